@@ -7,8 +7,18 @@ import pytest
 import time_machine
 
 from dataset_platform_tests.projects import Sandbox
+from dataset_platform_tests.servers.azure import azure, azure_server  # noqa: F401
+from dataset_platform_tests.servers.mariadb import mariadb, mariadb_server  # noqa: F401
+from dataset_platform_tests.servers.postgres import postgres, postgres_server  # noqa: F401
+from dataset_platform_tests.servers.s3 import s3, s3_server  # noqa: F401
+from dataset_platform_tests.servers.sftp import sftp, sftp_server  # noqa: F401
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"
+# obstore has no such switch. Left without credentials, it asks this closed port instead of a cloud's metadata address.
+for variable in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT", "IDENTITY_ENDPOINT"):
+    os.environ[variable] = "http://127.0.0.1:1"
 for variable in ("DSP_PROJECT", "DAGSTER_HOME"):
     os.environ.pop(variable, None)
 
