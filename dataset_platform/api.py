@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -70,9 +71,11 @@ class Dataset:
             raise ConfigError("Name at least one file. To load what is new at the dataset's source, call refresh().")
         return load(self._declaration, _request(paths, mode, mapping or {}, force, backup))
 
-    def refresh(self, *, mode: Mode | None = None, force: bool = False, backup: bool = False) -> Report:
-        """Load what is new in the dropzone and the connection."""
-        return load(self._declaration, _request(None, mode, {}, force, backup))
+    def refresh(
+        self, *, mode: Mode | None = None, force: bool = False, full: bool = False, backup: bool = False
+    ) -> Report:
+        """Load what is new at the source or, with `full`, build the table anew from all that it has."""
+        return load(self._declaration, replace(_request(None, mode, {}, force, backup), full=full))
 
     def preview(
         self, *files: str | Path, mode: Mode | None = None, mapping: Mapping[str, str] | None = None

@@ -16,6 +16,14 @@ class ConfigError(PlatformError):
     """The project's YAML, or the way a command was called, is wrong."""
 
 
+class SourceError(PlatformError):
+    """A source failed. What it `said` may hold a dataset's values, so it is kept apart from the `reason`."""
+
+    def __init__(self, reason: str, said: str | None = None) -> None:
+        self.reason, self.said = reason, said
+        super().__init__(f"{reason} The source said: {said}" if said else reason)
+
+
 @dataclass(frozen=True)
 class Finding:
     """Something to say about a file. The value is kept apart from the words so that it can be withheld."""

@@ -12,6 +12,7 @@ from dataset_platform_tests.servers.mariadb import mariadb, mariadb_server  # no
 from dataset_platform_tests.servers.postgres import postgres, postgres_server  # noqa: F401
 from dataset_platform_tests.servers.s3 import s3, s3_server  # noqa: F401
 from dataset_platform_tests.servers.sftp import sftp, sftp_server  # noqa: F401
+from dataset_platform_tests.servers.web import certificate, pauses, rsa_key, serve  # noqa: F401
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

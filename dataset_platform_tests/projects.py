@@ -54,6 +54,12 @@ class Sandbox:
     def declare(self, text="", **settings):
         self.write("datasets/d.yaml", text or (yaml.safe_dump(settings, sort_keys=False) if settings else ""))
 
+    def connect(self, **settings):
+        """Declare the connection `c`."""
+        platform = yaml.safe_load((self.root / "platform.yaml").read_text())
+        platform["connections"]["c"] = settings
+        self.write("platform.yaml", yaml.safe_dump(platform, sort_keys=False))
+
     def reads_as(self, **settings):
         self.declare(source={"format": settings})
 
@@ -74,8 +80,11 @@ class Sandbox:
 
     def refuses(self, files, **options) -> str:
         """The messages of a load that must fail and leave the table as it was."""
+        return self._failure(lambda: self.load(files, **options))
+
+    def _failure(self, load) -> str:
         before = self.stored_files()
-        report = self.load(files, **options)
+        report = load()
         assert report.status == "failure"
         assert self.stored_files() == before
         assert not any("unexpected" in error.message.lower() for error in report.all_errors()), report.all_errors()
@@ -86,6 +95,15 @@ class Sandbox:
 
     def refresh(self, **options):
         return self.dataset.refresh(**options)
+
+    def refreshes(self, **options):
+        report = self.refresh(**options)
+        assert report.ok, [error.message for error in report.all_errors()]
+        return report
+
+    def refresh_fails(self, **options) -> str:
+        """The messages of a refresh that must fail and leave table and ledger as they were."""
+        return self._failure(lambda: self.refresh(**options))
 
     def frame(self) -> pl.DataFrame:
         """The table as deltalake's own engine reads it, with none of our code."""

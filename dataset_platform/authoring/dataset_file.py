@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import yaml
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.project import ID_PATTERN, ProjectConfig
 from dataset_platform.errors import ConfigError
+from dataset_platform.schema.names import column_name
 
 
 @dataclass
@@ -58,7 +60,14 @@ def write(datasets: list[NewDataset], project: ProjectConfig) -> None:
         dataset.path(project).parent.mkdir(parents=True, exist_ok=True)
         with dataset.path(project).open("x", encoding="utf-8") as file:
             file.write(dataset.text(project))
-        (project.root / "dropzones" / dataset.id).mkdir(parents=True, exist_ok=True)
+        if dataset.config(project).takes_files:
+            (project.root / "dropzones" / dataset.id).mkdir(parents=True, exist_ok=True)
+
+
+def plain_id(name: str) -> str:
+    """What an id can hold of the name. It may be nothing."""
+    plain = unicodedata.normalize("NFKD", column_name(name)).encode("ascii", "ignore").decode()
+    return re.sub(r"[\W_]+", "_", plain).strip("_")[:60]
 
 
 def title(dataset_id: str) -> str:

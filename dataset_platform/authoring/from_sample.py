@@ -1,14 +1,12 @@
 """Datasets declared from what a data file holds."""
 
-import re
 import tempfile
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dataset_platform.authoring.dataset_file import NewDataset, check_free, title
+from dataset_platform.authoring.dataset_file import NewDataset, check_free, plain_id, title
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
 from dataset_platform.loading.preview import FileColumn, preview_files
@@ -65,8 +63,7 @@ def one_per_sheet(
         raise PlatformError(rejection.findings[0].describe(sample.name)) from None
     datasets: dict[str, NewDataset] = {}
     for number, sheet in enumerate(sheets, 1):
-        plain = unicodedata.normalize("NFKD", column_name(sheet)).encode("ascii", "ignore").decode()
-        name = f"{dataset.id}_{re.sub('_+', '_', plain).strip('_') or number}"[:60]
+        name = f"{dataset.id}_{plain_id(sheet) or number}"[:60]
         datasets[sheet] = NewDataset(
             free_name(name, [each.id for each in datasets.values()]), dataset.space, {"name": sheet}
         )

@@ -34,13 +34,14 @@ def refresh(
     context: typer.Context,
     dataset_id: Id,
     mode: ModeOption = None,
+    full: Annotated[bool, typer.Option("--full", help="Build the table anew from all that the source has.")] = False,
     force: Force = False,
     backup: Backup = False,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Load what is new in a dataset's dropzone and connection."""
-    _run(context, dataset_id, None, mode, {}, force, backup, yes, as_json)
+    """Load what is new at a dataset's source."""
+    _run(context, dataset_id, None, mode, {}, force, backup, yes, as_json, full)
 
 
 def _run(
@@ -53,19 +54,30 @@ def _run(
     backup: bool,
     yes: bool,
     as_json: bool,
+    full: bool = False,
 ) -> None:
     dataset = project_of(context).dataset(dataset_id)
 
     from dataset_platform.loading import run
-    from dataset_platform.loading.request import Request, by_user
+    from dataset_platform.loading.request import Request, by_user, check_request
+    from dataset_platform.sources.files import DROPZONE
     from dataset_platform.store.snapshot import Snapshot
 
     if mode == "replace" != dataset.config.mode and (rows := Snapshot(dataset.table_folder).row_count):
         confirm(f"--mode replace removes the {counted(rows, 'row')} that {dataset.id} has.", yes=yes)
     trigger = by_user("cli")
+    if full:
+        check_request(dataset, Request(trigger, full=True))
+        places = Snapshot(dataset.table_folder).ledger.live_entries()["place"].fill_null(DROPZONE)
+        if given := places.eq(DROPZONE).sum():
+            confirm(
+                f"--full removes the rows of {counted(int(given), 'file')} that did not come from the source.", yes=yes
+            )
     try:
         with progress() as update:
-            request = Request(trigger, files, mode=mode, mapped=mapped, force=force, backup=backup, progress=update)
+            request = Request(
+                trigger, files, mode=mode, mapped=mapped, force=force, full=full, backup=backup, progress=update
+            )
             report = run.load(dataset, request)
     except KeyboardInterrupt:
         say(f"Interrupted. A load commits whole or not at all; to see which: dsp history {dataset.id}", err=True)

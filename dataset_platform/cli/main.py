@@ -8,14 +8,15 @@ from typing import Annotated
 
 import typer
 
-from dataset_platform.cli import backups, batches, changing, loading, looking, previewing, setup
+from dataset_platform.cli import adding, backups, batches, changing, connections, loading, looking, previewing, setup
 from dataset_platform.cli.output import fail
 from dataset_platform.errors import ConfigError, PlatformError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
 
-for command in (setup.init, previewing.add, setup.validate, setup.schema, setup.dev):
+for command in (setup.init, adding.add, setup.validate, setup.schema, setup.dev):
     app.command()(command)
+app.command()(connections.discover)
 app.command()(previewing.preview)
 app.command()(loading.load)
 app.command()(loading.refresh)

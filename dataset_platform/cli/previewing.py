@@ -1,4 +1,4 @@
-"""Commands that look at a file before it is loaded."""
+"""The command that shows what a load would do."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import typer
 
 from dataset_platform.cli.options import AsJson, Id, Maps, ModeOption, header_mapping, project_of
 from dataset_platform.cli.output import progress, say, say_json, say_table
-from dataset_platform.errors import ConfigError, counted, quoted, shortened
+from dataset_platform.errors import counted, quoted, shortened
 
 if TYPE_CHECKING:
     from dataset_platform.loading.preview import FilePreview, Table
@@ -21,13 +21,13 @@ MOST_COLUMNS = 12
 def preview(
     context: typer.Context,
     dataset_id: Id,
-    files: Annotated[list[Path] | None, typer.Argument(metavar="FILE...", help="By default those that wait.")] = None,
+    files: Annotated[list[Path] | None, typer.Argument(metavar="FILE...", help="By default the source.")] = None,
     mode: ModeOption = None,
     maps: Maps = None,
     rows: Annotated[int, typer.Option(min=0, metavar="N", help="How many rows to show.")] = 10,
     as_json: AsJson = False,
 ) -> None:
-    """Show how files would be read, and what loading them would do. Changes nothing."""
+    """Show how files or the source's first rows would be read, and what loading them would do. Changes nothing."""
     from dataset_platform.loading import preview as previews
     from dataset_platform.loading.request import Request, by_user
 
@@ -40,6 +40,11 @@ def preview(
     else:
         for number, file in enumerate(result.files):
             _say_file(file, in_full=number < MOST_FILES)
+        for note in result.notes:
+            say(note.message)
+        if result.is_sample:
+            say("Only the start of the source was fetched; later rows may differ. Nothing was written.")
+            raise typer.Exit(0 if result.ok else 1)
         verbs = {"insert": result.rows.inserted, "update": result.rows.updated, "skip": result.rows.skipped}
         verbs |= {"reject": result.rows.rejected, "delete": result.rows.deleted}
         effects = ", ".join(f"{verb} {count:,}" for verb, count in verbs.items())
@@ -82,60 +87,3 @@ def _setting(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(value)
     return "yes" if value is True else quoted(value) if isinstance(value, str) and len(value) == 1 else str(value)
-
-
-def add(
-    context: typer.Context,
-    dataset_id: Id,
-    sample: Annotated[Path, typer.Argument(help="A data file, or a .sql file with a CREATE TABLE statement.")],
-    space: Annotated[str | None, typer.Option(metavar="NAME", help="The folder under datasets/.")] = None,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting of source.format.")
-    ] = None,
-    all_sheets: Annotated[bool, typer.Option("--all-sheets", help="One dataset per sheet, as ID_<sheet>.")] = False,
-    table: Annotated[str | None, typer.Option(metavar="NAME", help="Which of a .sql file's tables.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Write a new dataset's YAML from a sample. Loads nothing."""
-    from dataset_platform.authoring import dataset_file, from_sample
-    from dataset_platform.sources.files import named_file
-
-    project, dataset, stated = project_of(context), dataset_file.NewDataset(dataset_id, space), _format(settings or [])
-    named_file(sample)
-    if sample.suffix.lower() in (".sql", ".ddl"):
-        from dataset_platform.authoring.from_sql import from_sql
-
-        datasets = [from_sql(dataset, sample, table, stated.get("encoding", "utf-8"))]
-    else:
-        sheets = from_sample.one_per_sheet(project, dataset, sample, stated) if all_sheets else {"": dataset}
-        with progress() as update:
-            datasets = [
-                from_sample.from_sample(project, each, sample, stated | ({"sheet": sheet} if sheet else {}), update)
-                for sheet, each in sheets.items()
-            ]
-    dataset_file.write(datasets, project)
-    written = [{"id": d.id, "file": project.shown(d.path(project)), "notes": d.notes} for d in datasets]
-    if as_json:
-        return say_json({"datasets": written})
-    for each in datasets:
-        columns = counted(len(each.settings.get("columns", ())), "column")
-        say("\n".join([f"Wrote {project.shown(each.path(project))}, with {columns}.", *each.notes]))
-    return None
-
-
-def _format(pairs: list[str]) -> dict[str, Any]:
-    from dataset_platform.config.fields import suggestion
-    from dataset_platform.config.source import Format
-
-    settings: dict[str, Any] = {}
-    for key, equals, value in (pair.partition("=") for pair in pairs):
-        if not equals or key not in Format.annotations():
-            advice = suggestion(key, Format.annotations())
-            raise ConfigError(f"--set takes a key of source.format and its value, as in --set locale=en_GB.{advice}")
-        if key == "null_values":
-            settings[key] = [*settings.get(key, []), value]
-        elif Format.annotations()[key] in (bool, bool | None):
-            settings[key] = {"true": True, "false": False}.get(value.lower(), value)
-        else:
-            settings[key] = int(value) if value.isdecimal() and key != "sheet" else value
-    return settings

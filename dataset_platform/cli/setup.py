@@ -62,7 +62,8 @@ def dev(context: typer.Context, port: Annotated[int, typer.Option(min=1, max=655
     """Run Dagster for the project, on this machine only."""
     project = project_of(context)
     for dataset in project.check():
-        dataset.dropzone.mkdir(parents=True, exist_ok=True)
+        if dataset.config.takes_files:
+            dataset.dropzone.mkdir(parents=True, exist_ok=True)
     say("Starting Dagster…")
     from dataset_platform.orchestration.dev import serve
 

@@ -2,11 +2,12 @@
 
 import hashlib
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from dataset_platform.config.fields import (
+    ByType,
     ColumnFormat,
     ColumnName,
     ColumnNames,
@@ -19,6 +20,7 @@ from dataset_platform.config.fields import (
     TimeZone,
     TypeName,
 )
+from dataset_platform.config.pulls import Pulled, PulledSource, SalesforceSource
 from dataset_platform.config.source import FilesSource
 from dataset_platform.schema.names import column_name
 
@@ -70,7 +72,8 @@ class DeclaredColumn(Section):
 
 class LoadSettings(Section):
     mode: Mode | None = None
-    """How a delivery meets the stored rows. By default upsert if a key is stated, otherwise append."""
+    """How a delivery meets the stored rows. By default replace for a pull without a cursor; else upsert if a key
+    is stated; else append."""
     key: ColumnNames = ()
     """The columns that identify a row. By default the one column marked unique."""
     updated_at: ColumnName | None = None
@@ -113,7 +116,7 @@ class DatasetConfig(Section):
     """Values of sensitive and restricted datasets never reach Dagster."""
     labels: tuple[Scalar, ...] = ()
     """Words to find the dataset by."""
-    source: FilesSource = Field(default_factory=FilesSource)
+    source: Annotated[FilesSource | Pulled, ByType("files")] = Field(default_factory=FilesSource)
     """Where the data comes from."""
     columns: dict[ColumnName, DeclaredColumn] = Field(default_factory=dict)
     """The columns that you care about. The rest are inferred."""
@@ -130,7 +133,20 @@ class DatasetConfig(Section):
 
     @property
     def mode(self) -> Mode:
-        return self.load.mode or ("upsert" if self.load.key else "append")
+        if self.load.mode:
+            return self.load.mode
+        if isinstance(self.source, PulledSource) and not self.source.is_incremental:
+            return "replace"
+        return "upsert" if self.load.key or isinstance(self.source, SalesforceSource) else "append"
+
+    @property
+    def takes_files(self) -> bool:
+        return isinstance(self.source, FilesSource)
+
+    @property
+    def files(self) -> FilesSource:
+        """Whatever its source, a dataset can be given files by name."""
+        return self.source if isinstance(self.source, FilesSource) else FilesSource()
 
     @property
     def unique_columns(self) -> list[str]:
@@ -146,11 +162,14 @@ class DatasetConfig(Section):
 
     @property
     def key(self) -> list[str]:
+        if isinstance(self.source, SalesforceSource) and not self.load.key:
+            return [next((name for name, column in self.columns.items() if column.from_ == "Id"), "id")]
         return list(self.load.key) or (self.unique_columns if len(self.unique_columns) == 1 else [])
 
     @property
     def watches_connection(self) -> bool:
-        return self.schedule is None if self.source.watch is None else self.source.watch
+        files = self.files
+        return bool(files.connection) and (self.schedule is None if files.watch is None else files.watch)
 
     @property
     def fingerprint(self) -> str:

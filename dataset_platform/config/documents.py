@@ -5,6 +5,7 @@ Scalars stay text until a model types them, so `NO`, `01000` and `12:30` remain 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,17 @@ from typing import Any
 import yaml
 
 KeyPath = tuple[str | int, ...]
+Broken = Iterator[tuple[KeyPath, str]]
+"""Rules that a document breaks: where, and why."""
 MOST_VALUES = 100_000
 MOST_DEPTH = 20
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Quoted(str):
+    """A scalar that stood in quotes, and so is text even where a number could be."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, order=True)
@@ -44,8 +53,20 @@ class Document:
     def inheriting(self, parent: Document, section: str) -> Document:
         """This document laid over a section of `parent`. Mappings merge; lists and scalars replace."""
         inherited = {path[1:]: place for path, place in parent.places.items() if path[0] == section and path[1:]}
-        data = _merged(parent.data.get(section) or {}, self.data)
+        data = _merged(_for_source(parent.data.get(section) or {}, self.data), self.data)
         return Document(self.file, data, inherited | self.places, self.mistakes)
+
+
+def _for_source(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """A source of another type than the default one inherits only the keys that all types have."""
+    base, source = defaults.get("source"), own.get("source")
+    if (
+        not isinstance(base, dict)
+        or not isinstance(source, dict)
+        or source.get("type") in (None, base.get("type", "files"))
+    ):
+        return defaults
+    return defaults | {"source": {key: value for key, value in base.items() if key in ("format", "add_columns")}}
 
 
 def _merged(base: Any, own: Any) -> Any:
@@ -92,7 +113,7 @@ def _plain(node: yaml.Node, path: KeyPath, document: Document) -> Any:
         limits = f"more than {MOST_DEPTH} levels or {MOST_VALUES:,} values"
         raise yaml.MarkedYAMLError(problem=limits, problem_mark=node.start_mark)
     if isinstance(node, yaml.ScalarNode):
-        return node.value
+        return Quoted(node.value) if node.style else node.value
     if isinstance(node, yaml.SequenceNode):
         document.places |= {(*path, n): (document.file, _line(item)) for n, item in enumerate(node.value)}
         return [_plain(item, (*path, n), document) for n, item in enumerate(node.value)]

@@ -8,6 +8,8 @@ from dotenv import dotenv_values
 
 from dataset_platform.errors import ConfigError
 
+REFERENCE = re.compile(r"\$\{(\w+)\}")
+
 
 def expand(text: str, root: Path) -> str:
     """The result may be a secret: messages and reports name `text` instead."""
@@ -18,4 +20,4 @@ def expand(text: str, root: Path) -> str:
             raise ConfigError(f"{reference[0]} has no value. Set it in the environment or in the project's .env file.")
         return value
 
-    return re.sub(r"\$\{(\w+)\}", lookup, text)
+    return REFERENCE.sub(lookup, text)

@@ -1,10 +1,14 @@
 """The base of all config models, and the kinds of value that they share."""
 
 import difflib
+import operator
 import re
+import typing
 import zoneinfo
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import reduce
 from typing import Annotated, Any
 
 from cronsim import CronSim, CronSimError
@@ -13,11 +17,15 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
+    GetCoreSchemaHandler,
     PlainSerializer,
     PlainValidator,
+    Tag,
     WithJsonSchema,
     model_validator,
 )
+from pydantic_core import CoreSchema
 
 from dataset_platform.schema.names import column_name
 from dataset_platform.schema.types import SIMPLE_KINDS, ColumnType, parse_type
@@ -39,6 +47,25 @@ class Section(BaseModel):
         if isinstance(data, dict):
             return {key: value for key, value in data.items() if value is not None or key not in cls.annotations()}
         return {} if data is None else data
+
+
+def sections_by_type(union: Any) -> dict[str, type[Section]]:
+    return {typing.get_args(model.model_fields["type"].annotation)[0]: model for model in typing.get_args(union)}
+
+
+@dataclass(frozen=True)
+class ByType:
+    """Marks a union of sections whose key `type` says which one is meant."""
+
+    default: str | None = None
+
+    def __get_pydantic_core_schema__(self, union: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        members = (Annotated[model, Tag(f"<{name}>")] for name, model in sections_by_type(union).items())
+        return handler.generate_schema(Annotated[reduce(operator.or_, members), Discriminator(self._tag)])
+
+    def _tag(self, value: object) -> str:
+        stated = value.get("type") if isinstance(value, dict) else getattr(value, "type", None)
+        return f"<{stated or self.default}>"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -154,14 +181,14 @@ def _owner(text: str) -> str:
     return text
 
 
-def _one_or_many(value: object) -> object:
+def one_or_many(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
 _TYPE_NAMES = {"anyOf": [{"enum": [*SIMPLE_KINDS, "decimal"]}, {"type": "string", "pattern": r"^\w+\s*[(<]"}]}
 TypeName = Annotated[ColumnType, PlainValidator(_column_type), PlainSerializer(str), WithJsonSchema(_TYPE_NAMES)]
 ColumnName = Annotated[str, AfterValidator(_column_name)]
-ColumnNames = Annotated[tuple[ColumnName, ...], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])]
+ColumnNames = Annotated[tuple[ColumnName, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
 Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 """Text that editors may take for a number or a boolean."""
 TimeZone = Annotated[str, AfterValidator(_time_zone)]

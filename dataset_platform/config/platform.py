@@ -1,18 +1,13 @@
 """platform.yaml: what all datasets of a project share."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from dataset_platform.config.connections import Connection, Folder
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.fields import Section, TimeZone
-
-
-def local_folder(path: str) -> str:
-    if "://" in path:
-        raise ValueError("must be a folder on this machine, not a URL")
-    return path
+from dataset_platform.config.fields import ByType, Section, TimeZone
 
 
 def _connection_name(name: str) -> str:
@@ -21,14 +16,7 @@ def _connection_name(name: str) -> str:
     return name
 
 
-Folder = Annotated[str, Field(min_length=1), AfterValidator(local_folder)]
-
-
-class FolderConnection(Section):
-    type: Literal["folder"]
-    """The kind of connection: a local or mounted folder, whose files are left where they are."""
-    path: Folder
-    """The folder, absolute or from the project. May hold ${NAME}."""
+ConnectionName = Annotated[str, AfterValidator(_connection_name)]
 
 
 class PlatformConfig(Section):
@@ -40,5 +28,5 @@ class PlatformConfig(Section):
     """Where the project's files can be browsed. Dagster links each dataset's YAML there, or else to the local file."""
     defaults: DatasetConfig = Field(default_factory=DatasetConfig)
     """Settings that every dataset inherits, key by key, unless it states its own."""
-    connections: dict[Annotated[str, AfterValidator(_connection_name)], FolderConnection] = Field(default_factory=dict)
-    """Places that datasets take files from, by name."""
+    connections: dict[ConnectionName, Annotated[Connection, ByType()]] = Field(default_factory=dict)
+    """The folders, servers, databases and APIs that datasets take data from, by name."""

@@ -7,12 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from dataset_platform.config.connections import Connection, local_folder
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.documents import Mistake, read_document
 from dataset_platform.config.environment import expand
 from dataset_platform.config.fields import suggestion
 from dataset_platform.config.layout_columns import with_layout
-from dataset_platform.config.platform import PlatformConfig, local_folder
+from dataset_platform.config.platform import PlatformConfig
 from dataset_platform.config.rules import broken_rules
 from dataset_platform.config.validation import validate
 from dataset_platform.errors import ConfigError
@@ -39,6 +40,7 @@ class Declaration:
 
     @property
     def dropzone(self) -> Path:
+        """It is watched only if the dataset's source is files."""
         return self.project.root / "dropzones" / self.id
 
     @property
@@ -57,6 +59,13 @@ def find_root(start: Path) -> Path:
             if (folder / PLATFORM_FILE).is_file():
                 return folder
     raise ConfigError(f"No {PLATFORM_FILE} in {start} or above it. Name a project with --project, or run: dsp init DIR")
+
+
+def folder_at(setting: str, root: Path) -> Path:
+    try:
+        return root / Path(local_folder(expand(setting, root))).expanduser()
+    except ValueError as error:
+        raise ConfigError(f"{setting} {error}.") from None
 
 
 def dataset_files(root: Path) -> list[Path]:
@@ -91,10 +100,13 @@ class ProjectConfig:
         return sorted(paths[0].stem for paths in self._files.values())
 
     def folder(self, setting: str) -> Path:
-        try:
-            return self.root / Path(local_folder(expand(setting, self.root))).expanduser()
-        except ValueError as error:
-            raise ConfigError(f"{setting} {error}.") from None
+        return folder_at(setting, self.root)
+
+    def connection(self, name: str) -> Connection:
+        connections = self.platform.connections
+        if name not in connections:
+            raise ConfigError(f'{PLATFORM_FILE} has no connection "{name}".{suggestion(name, connections)}')
+        return connections[name]
 
     def dataset(self, dataset_id: str) -> Declaration:
         if dataset_id.lower() not in self._files:

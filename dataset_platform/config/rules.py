@@ -1,39 +1,61 @@
 """Rules that tie several settings of a dataset together."""
 
-from collections.abc import Collection, Iterator
-from pathlib import PurePath
+import posixpath
+from collections.abc import Mapping
 
+from dataset_platform.config.connections import Connection, FileConnection
 from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
-from dataset_platform.config.documents import KeyPath
-from dataset_platform.config.fields import suggestion
-from dataset_platform.config.source import Format
+from dataset_platform.config.documents import Broken
+from dataset_platform.config.fields import sections_by_type, suggestion
+from dataset_platform.config.pull_rules import pull_rules
+from dataset_platform.config.source import FilesSource, Format
+from dataset_platform.config.web_fields import json_path
 from dataset_platform.schema.literals import parse_literal
 from dataset_platform.schema.types import STRING
 
-Broken = Iterator[tuple[KeyPath, str]]
 NEEDS_KEY = "needs a key: state load.key, or mark exactly one column unique"
 
 
-def broken_rules(config: DatasetConfig, connections: Collection[str]) -> Broken:
-    yield from _source_rules(config, connections)
+def broken_rules(config: DatasetConfig, connections: Mapping[str, Connection]) -> Broken:
+    source = config.source
+    yield from _connection_rules(source.type, source.connection, connections)
+    if isinstance(source, FilesSource):
+        yield from _files_rules(config, source)
+    else:
+        yield from pull_rules(config, source, connections.get(source.connection))
+    yield from _format_rules(source.format)
     yield from _load_rules(config)
     yield from _column_rules(config)
 
 
-def _source_rules(config: DatasetConfig, connections: Collection[str]) -> Broken:
-    source = config.source
-    if source.connection is not None and source.connection not in connections:
-        advice = suggestion(source.connection, connections)
-        yield ("source", "connection"), f'platform.yaml has no connection "{source.connection}".{advice}'
-    if source.path and source.connection is None:
-        yield ("source", "path"), "needs source.connection, a connection of type folder in platform.yaml"
-    if PurePath(source.path).is_absolute() or ".." in PurePath(source.path).parts:
+def _connection_rules(source_type: str, name: str | None, connections: Mapping[str, Connection]) -> Broken:
+    if name is None:
+        return
+    if name not in connections:
+        yield ("source", "connection"), f'platform.yaml has no connection "{name}".{suggestion(name, connections)}'
+        return
+    kind = connections[name].type
+    if source_type != (fitting := "files" if kind in sections_by_type(FileConnection) else kind):
+        yield ("source", "connection"), f"{name} is a connection of type {kind}, so source.type must be {fitting}"
+
+
+def _files_rules(config: DatasetConfig, source: FilesSource) -> Broken:
+    for key in ("path", "subfolders", "after") if source.connection is None else ():
+        if getattr(source, key) != FilesSource.model_fields[key].default:
+            yield ("source", key), "needs source.connection, a connection of platform.yaml that has files"
+    if source.path.startswith("/") or ".." in source.path.split("/"):
         yield ("source", "path"), "must be a folder inside the connection"
     if "/" in source.pattern:
         yield ("source", "pattern"), "matches names only. The folder goes in source.path"
     if source.select == "all" and config.mode != "replace":
         yield ("source", "select"), '"all" needs load.mode: replace'
-    yield from _format_rules(source.format)
+    if source.select != "new" and source.after != "leave":
+        yield ("source", "after"), f"does not go with select: {source.select}, which goes by the files that are there"
+    target = posixpath.normpath(posixpath.join(source.path, source.move_to))
+    if target.startswith(("/", "../")) or target in ("..", posixpath.normpath(source.path)):
+        yield ("source", "move_to"), "must be another folder inside the connection"
+    elif source.subfolders and (target == "." or f"{source.path}/".startswith(f"{target}/")):
+        yield ("source", "move_to"), "cannot be a folder above source.path if subfolders are read"
 
 
 def _format_rules(settings: Format) -> Broken:
@@ -41,12 +63,10 @@ def _format_rules(settings: Format) -> Broken:
     if (settings.type == "fixed_width") != bool(settings.layout) and settings.type is not None:
         yield (*here, "layout" if settings.layout else "type"), "type: fixed_width and layout go together"
     if settings.path and settings.path.startswith("$"):
-        import jsonpath
-
         try:
-            jsonpath.compile(settings.path, strict=True)
-        except jsonpath.JSONPathError as error:
-            yield (*here, "path"), f"is not a JSONPath: {error.args[0]}. Odd names go in brackets, as in $['a-b']"
+            json_path(settings.path)
+        except ValueError as error:
+            yield (*here, "path"), str(error)
     elif settings.path and settings.type == "json":
         yield (*here, "path"), "a JSONPath starts with $, as in $.items[*]"
     signs = [sign for sign in (settings.delimiter, settings.quote, settings.escape) if sign]
@@ -66,7 +86,7 @@ def _load_rules(config: DatasetConfig) -> Broken:
         yield ("load", "updated_at"), "cannot be part of the key"
     if load.supersede and config.mode != "append":
         yield ("load", "supersede"), f"applies to mode append, and the mode is {config.mode}"
-    if load.supersede == "file_date" and not config.source.date_pattern:
+    if load.supersede == "file_date" and not config.files.date_pattern:
         yield ("load", "supersede"), "file_date needs source.date_pattern"
     if config.mode == "upsert" and config.keep.batches:
         yield ("keep", "batches"), "would remove rows that are still current in upsert mode. Use keep.age"

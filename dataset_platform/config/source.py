@@ -1,8 +1,8 @@
 """The `source` section of a dataset: where its files come from and how they are read."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from dataset_platform.config.fields import (
@@ -14,10 +14,12 @@ from dataset_platform.config.fields import (
     Scalar,
     Section,
     TimeZone,
+    one_or_many,
 )
 from dataset_platform.config.fixed_layout import FixedField
 
 AddedColumn = Literal["file_name", "file_date", "loaded_at"]
+Patterns = Annotated[tuple[Scalar, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
 
 
 class Format(Section):
@@ -84,10 +86,18 @@ class FilesSource(Section):
     """A folder inside the connection."""
     pattern: Scalar = "*"
     """Which names to take from the connection or, without one, from the dropzone. Case is ignored."""
+    exclude: Patterns = ()
+    """Patterns of the names of files and subfolders to leave out."""
+    subfolders: bool = False
+    """Also take the files in the folders inside the connection's. Their names then start with those folders."""
     date_pattern: DatePattern | None = None
     """A regular expression whose groups find a date in each file's name. Files load in that order."""
-    select: Literal["new", "all"] = "new"
-    """In replace mode, `all` makes the table the union of the files, instead of the newest one."""
+    select: Literal["new", "latest", "all"] = "new"
+    """Every new file; only the connection's latest, if it is new; or, in replace mode, the union of all."""
+    after: Literal["leave", "move", "delete"] = "leave"
+    """What becomes of a connection's file once it is committed."""
+    move_to: Scalar = "processed"
+    """Where files are moved: a folder from source.path, inside the connection."""
     watch: bool | None = None
     """Load the connection's files as they appear. By default true, unless the dataset has a schedule."""
     settle_seconds: float = Field(5, ge=0, le=86_400)

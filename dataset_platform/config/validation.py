@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from dataset_platform.config.documents import Document, KeyPath, Mistake
-from dataset_platform.config.fields import Section, suggestion
+from dataset_platform.config.fields import Section, sections_by_type, suggestion
 
 S = TypeVar("S", bound=Section)
 
@@ -23,6 +23,7 @@ _PLAIN_WORDS = {
     "bool_type": "must be true or false",
     "int_parsing": "must be a whole number",
     "float_parsing": "must be a number",
+    "string_pattern_mismatch": "is not written as the docs of this key show",
 }
 
 
@@ -36,19 +37,31 @@ def validate(model: type[S], document: Document) -> tuple[S | None, list[Mistake
 
 
 def _path(error: ErrorDetails) -> KeyPath:
-    return tuple(key for key in error["loc"] if key != "[key]")
+    path = tuple(key for key in error["loc"] if key != "[key]" and not _is_tag(key))
+    return (*path, "type") if error["type"] == "union_tag_invalid" and isinstance(error["input"], dict) else path
+
+
+def _is_tag(key: str | int) -> bool:
+    """Pydantic tells which member of a union it tried. See ByType."""
+    return re.fullmatch(r"<\w+>", str(key)) is not None
 
 
 def _message(model: type[Section], error: ErrorDetails) -> str:
     match error["type"]:
         case "extra_forbidden":
-            *section, key = _path(error)
+            *section, key = error["loc"]
             keys = _keys_at(model, section)
             return "unknown key." + (suggestion(str(key), keys) or f" The keys here are {', '.join(keys)}.")
         case "literal_error":
             choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
             word = error["input"] if isinstance(error["input"], str) else "…"
             return f'"{word}" is not one of {", ".join(choices)}.{suggestion(word, choices)}'
+        case "union_tag_invalid" if not isinstance(error["input"], dict):
+            return _PLAIN_WORDS["model_type"]
+        case "union_tag_invalid":
+            choices, word = re.findall(r"<(\w+)>", error["ctx"]["expected_tags"]), error["input"].get("type")
+            start = f'"{word}" is not' if isinstance(word, str) else "must be"
+            return f"{start} one of {', '.join(choices)}.{suggestion(str(word), choices)}"
         case "value_error":
             return str(error["ctx"]["error"])
     return _PLAIN_WORDS.get(error["type"], error["msg"].replace("Input should", "must"))
@@ -56,6 +69,16 @@ def _message(model: type[Section], error: ErrorDetails) -> str:
 
 def _keys_at(annotation: Any, path: list[str | int]) -> list[str]:
     for key in path:
-        is_mapping = typing.get_origin(annotation) is dict
-        annotation = typing.get_args(annotation)[1] if is_mapping else annotation.annotations()[key]
+        if _is_tag(key):
+            annotation = sections_by_type(annotation)[str(key)[1:-1]]
+        else:
+            is_mapping = typing.get_origin(annotation) is dict
+            annotation = _bare(typing.get_args(annotation)[1] if is_mapping else annotation.annotations()[key])
     return list(annotation.annotations())
+
+
+def _bare(annotation: Any) -> Any:
+    """Without what makes it optional, a list, or annotated."""
+    arguments = typing.get_args(annotation)
+    is_wrapped = typing.get_origin(annotation) in (typing.Annotated, tuple) or type(None) in arguments
+    return _bare(arguments[0]) if is_wrapped else annotation

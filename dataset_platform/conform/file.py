@@ -21,7 +21,7 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.reading import Block, Reading
 from dataset_platform.readers.shapes import NO_SHAPE
 from dataset_platform.schema.columns import LINE, Column, Columns
-from dataset_platform.schema.types import STRING
+from dataset_platform.schema.types import STRING, UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,8 @@ class _Passes:
                 raw = block.columns[position]
                 if name not in self.converters:
                     self.converters[name] = self._converter(position, raw)
-                values = self.converters[name].take(raw, block.lines, faults, block.native.get(position))
+                native = block.lines.is_not_null() if position in self.reading.spelled else block.native.get(position)
+                values = self.converters[name].take(raw, block.lines, faults, native)
                 check_values(name, values, block.lines, self.config, required, faults)
                 if values is not None:
                     columns[name] = values
@@ -143,7 +144,8 @@ class _Passes:
         expected = self.expected[self.kept[position]]
         if not isinstance(raw, pl.Series):
             return DocumentColumn(expected, self.reading.shapes[position])
-        if raw.dtype != pl.String or (self.reading.values == "typed" and expected.type in (None, STRING)):
+        is_plain_text = expected.type == STRING or (expected.type is None and position not in self.reading.spelled)
+        if raw.dtype != pl.String or (self.reading.values == "typed" and is_plain_text):
             return TypedColumn(expected)
         return DocumentColumn(expected, NO_SHAPE) if expected.type and expected.type.is_nested else TextColumn(expected)
 
@@ -156,6 +158,8 @@ def _expectation(name: str, position: int, reading: Reading, target: Target) -> 
     wants_text = settings.all_text or bool(declared and declared.max_length)
     if wants_text and not declared_type and column_type in (None, STRING):
         column_type = declared_type = STRING
+    if column_type is None and reading.spelled.get(position) != UNKNOWN:
+        column_type = reading.spelled.get(position)
     return Expectation(
         name,
         settings.model_copy(update={"locale": declared.locale}) if declared and declared.locale else settings,

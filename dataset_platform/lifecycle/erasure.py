@@ -12,7 +12,7 @@ from dataset_platform.lifecycle.matching import Matcher, matcher_of
 from dataset_platform.lifecycle.scrubbing import Scrubbing
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.types import parse_type
-from dataset_platform.sources.files import list_files
+from dataset_platform.sources.listing import list_files
 from dataset_platform.store.backups import backups
 from dataset_platform.store.history import History, strip_values
 from dataset_platform.store.report import Message
@@ -73,10 +73,10 @@ def _all_columns(context: Context) -> Columns:
 
 def _out_of_reach(context: Context, unreadable: list[str]) -> list[str]:
     dataset = context.dataset
-    listing = list_files(dataset, connection=False)
+    listing, connection = list_files(dataset), dataset.config.source.connection
     places = {
         "the systems that sent the data, and files that were named in dsp load": True,
-        f"the files of connection {dataset.config.source.connection}": dataset.config.source.connection,
+        f"what connection {connection} has, which a later load may bring again": connection,
         "previews and messages in Dagster's event log": dataset.config.sensitivity == "internal",
         "files that wait in the dropzone": listing.files or listing.unfinished or listing.unmatched,
         f"files that cannot be read: {listed(unreadable)}": unreadable,

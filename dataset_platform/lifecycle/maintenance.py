@@ -13,6 +13,7 @@ from dataset_platform.loading.retention import apply_retention, expired_rows
 from dataset_platform.store import rejects
 from dataset_platform.store.backups import backups
 from dataset_platform.store.history import History
+from dataset_platform.store.ledger import IS_PULL
 from dataset_platform.store.originals import originals
 from dataset_platform.store.report import Message
 from dataset_platform.store.snapshot import Snapshot
@@ -50,18 +51,18 @@ def _clean_up(context: Context) -> None:
 
 
 def _forget_copies(context: Context, oldest: int) -> None:
-    """Originals and quarantined rows last as long as their batch can come back, or for ever without a `keep`."""
+    """Originals and quarantined rows last as long as their batch can come back; without a `keep`, files for ever."""
     folder, keep = context.draft.base.folder, context.dataset.config.keep
     entries = Snapshot(folder).ledger.entries().filter(pl.col("batch").is_not_null())
+    states = [*states_since(folder, oldest), *(Snapshot(backup.folder).ledger.state for backup in backups(folder))]
+    ends = dict(sorted({span for state in states for span in state.live}))  # of ranges that start alike, the longest
+    reachable = pl.col("batch").is_in(list({n for first, last in ends.items() for n in range(first, last + 1)}))
     if keep.age or keep.batches:
-        states = [*states_since(folder, oldest), *(Snapshot(backup.folder).ledger.state for backup in backups(folder))]
-        ends = dict(
-            sorted({span for state in states for span in state.live})
-        )  # of ranges that start alike, the longest
-        reachable = pl.col("batch").is_in(list({n for first, last in ends.items() for n in range(first, last + 1)}))
         is_young = pl.col("loaded_at") >= datetime.now(UTC) - keep.age if keep.age and not keep.batches else False
         entries = entries.filter(reachable | is_young)
         rejects.keep_only(folder, set(entries.select("batch").collect().to_series()))
+    else:  # a source that is pulled whole every hour would fill the disk with its past
+        entries = entries.filter(reachable | ~IS_PULL)
     hashes = set(entries.select("sha256").collect().to_series()) if keep.originals else set()
     for sha256, path in originals(folder):
         if sha256 not in hashes:

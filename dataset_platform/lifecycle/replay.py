@@ -16,7 +16,7 @@ from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.request import check_request, resolved
 from dataset_platform.loading.retention import apply_retention
 from dataset_platform.readers.content import REMAINDER_MEMBER
-from dataset_platform.sources.files import SourceFile
+from dataset_platform.sources.files import LocalFile
 from dataset_platform.store.ledger import Entry, Replay
 from dataset_platform.store.originals import REMAINDER, originals
 from dataset_platform.store.report import FileReport, Message
@@ -30,7 +30,7 @@ def reload(without: Sequence[int] = ()) -> Change:
         if missing := [f"{entry.name} (batch {entry.batch})" for entry in entries if entry.sha256 not in kept]:
             raise PlatformError(f"The original of {listed(missing)} is not kept, so the table cannot be rebuilt.")
         draft.remove_everything()
-        draft.columns, draft.ledger = {}, draft.ledger.model_copy(update={"proven": {}})
+        draft.forget_columns()
         context.report.files, rows, last_upsert = [], {}, 0
         for number, batch in batches.items():
             written, mode = _replay(context, number, batch, kept)
@@ -92,6 +92,6 @@ def _replay(context: Context, number: int, entries: list[Entry], kept: dict[str,
     return written, dataset.config.mode
 
 
-def kept_file(path: Path, entry: Entry) -> SourceFile:
+def kept_file(path: Path, entry: Entry) -> LocalFile:
     name = f"{entry.name}{REMAINDER_MEMBER}{REMAINDER}" if path.suffix == REMAINDER else entry.name
-    return SourceFile(path, None, path.stat(), known_as=name)
+    return LocalFile(path, name=name, is_pull=entry.is_pull)

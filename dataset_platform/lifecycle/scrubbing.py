@@ -4,7 +4,7 @@ import shutil
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from dataset_platform.lifecycle.replay import kept_file
 from dataset_platform.lifecycle.searching import Found, matching_faults, search_file
 from dataset_platform.readers import remainder
 from dataset_platform.readers.content import REMAINDER_MEMBER
-from dataset_platform.sources.files import SourceFile
+from dataset_platform.sources.files import LocalFile, SourceFile
 from dataset_platform.store import rejects
 from dataset_platform.store.backups import backups
 from dataset_platform.store.draft import Draft
@@ -63,7 +63,7 @@ class Scrubbing:
             elif path.suffix != REMAINDER:
                 clean.add(sha256)
         for path in put_away_files(self.context.dataset):
-            file = SourceFile(path, None, path.stat())
+            file = LocalFile(path)
             if file.sha256 not in clean and self._holds_a_match(file):
                 self._delete(path.with_name(f"{path.name}.report.json"))
                 self._delete(path)
@@ -133,7 +133,7 @@ class Scrubbing:
     def _holds_a_match(self, file: SourceFile) -> bool:
         entries = self._entries.get(file.sha256, [])
         tables = search_file(
-            self.context, self.matcher, replace(file, known_as=entries[0].name) if entries else file, entries
+            self.context, self.matcher, LocalFile(file.path, name=entries[0].name) if entries else file, entries
         )
         if any(table.is_hit for table in tables or ()) or (not entries and self._mentions(file.path)):
             return True

@@ -16,7 +16,6 @@ from dataset_platform.lifecycle.matching import Matcher
 from dataset_platform.loading.columns import merged_columns
 from dataset_platform.loading.intake import added_columns
 from dataset_platform.readers import formats
-from dataset_platform.readers.content import contents
 from dataset_platform.readers.reading import Reading
 from dataset_platform.schema.columns import BATCH, LINE, Column
 from dataset_platform.sources.files import SourceFile
@@ -100,7 +99,7 @@ def _search(
         | {BATCH: pl.lit(entry.batch, pl.Int64)}
         for entry in entries
     ]
-    for content in contents(file.path, settings, file.name):
+    for content in file.contents(settings):
         reading, result = formats.read(content, settings), Conformed(Spool(scratch), Spool(scratch))
         conform(reading, target, result, lambda _: None)
         headers = dict(zip(result.names, reading.headers, strict=True))

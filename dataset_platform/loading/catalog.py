@@ -8,8 +8,10 @@ import polars as pl
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading.columns import merged_columns
+from dataset_platform.sources.pulls.cursors import value_at
 from dataset_platform.store.backups import backups
 from dataset_platform.store.history import History
+from dataset_platform.store.position import Position
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -23,12 +25,13 @@ def describe(dataset: Declaration) -> dict[str, Any]:
         **config.model_dump(include={"description", "owner", "classification", "sensitivity", "labels"}),
         "mode": config.mode,
         "key": config.key,
+        "source": config.source.type,
         "connection": config.source.connection,
         "schedule": config.schedule and f"{config.schedule} ({dataset.timezone})",
         "yaml": project.shown(dataset.file),
-        "dropzone": project.shown(dataset.dropzone),
+        "dropzone": project.shown(dataset.dropzone) if config.takes_files else None,
         "table": f"{project.platform.storage}/{dataset.id}",
-        **dict.fromkeys(["rows", "bytes", "batches", "version", "backups", "last_load", "status", "error"]),
+        **dict.fromkeys(["rows", "bytes", "batches", "version", "cursor", "backups", "last_load", "status", "error"]),
         "columns": [],
     }
     try:
@@ -46,6 +49,7 @@ def describe(dataset: Declaration) -> dict[str, Any]:
             "bytes": sum(file.size for file in snapshot.files),
             "batches": snapshot.ledger.state.batch_count,
             "version": snapshot.version,
+            "cursor": _cursor(snapshot.ledger.state.position),
             "backups": [backup.name for backup in backups(dataset.table_folder)],
         }
     facts["columns"] = [
@@ -53,6 +57,13 @@ def describe(dataset: Declaration) -> dict[str, Any]:
         for c in (snapshot.columns or merged_columns({}, {}, config)).values()
     ]
     return facts
+
+
+def _cursor(position: Position | None) -> str | None:
+    if position is None or position.kind is None or position.greatest is None or position.start is None:
+        return None
+    greatest, start = (value_at(int(point), position.kind) for point in (position.greatest, position.start))
+    return f"{greatest}; the next pull starts at {start}"
 
 
 def mentions(facts: dict[str, Any], search: str) -> bool:

@@ -19,9 +19,10 @@ from dataset_platform.loading.batch import Batch
 from dataset_platform.loading.columns import merge_columns
 from dataset_platform.loading.modes import apply_batch
 from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.removals import split_removals
 from dataset_platform.loading.request import Request
 from dataset_platform.readers import formats
-from dataset_platform.readers.content import Content, contents, is_remainder
+from dataset_platform.readers.content import Content, is_remainder
 from dataset_platform.readers.reading import NOTHING, Block, Reading
 from dataset_platform.schema.columns import LINE
 from dataset_platform.store.draft import Draft
@@ -54,18 +55,18 @@ class Intake:
         if earlier:
             added = added_columns(dataset, earlier.name, earlier.day(dataset.timezone), earlier.loaded_at)
         else:
-            day = (item.date or datetime.fromtimestamp(file.status.st_mtime, ZoneInfo(dataset.timezone))).date()
+            day = (item.date or datetime.fromtimestamp(file.modified_ns / 1e9, ZoneInfo(dataset.timezone))).date()
             added = added_columns(dataset, file.name, day, self.report.started_at)
             if dataset.config.keep.originals and not self.observe:
                 self.draft.keep_original(file.path, file.sha256)  # the check for changes, later on, covers the copy
-        for content in contents(file.path, dataset.config.source.format, file.name):
+        for content in file.contents(dataset.config.source.format):
             reading = None
             try:
                 with _only_this_file():
                     reading = formats.read(content, self.dataset.config.source.format)
                 self._take_content(item, batch, added, content, reading)
             except Rejected as rejection:
-                findings = [_placed(finding, content, reading) for finding in rejection.findings]
+                findings = [_placed(finding, item, content, reading) for finding in rejection.findings]
                 if isinstance(rejection, InvalidRows) and self.dataset.config.load.on_invalid != "quarantine":
                     findings[-1] = replace(findings[-1], fix=" ".join(filter(None, [findings[-1].fix, _QUARANTINE])))
                 if item.report.columns and content.member and not isinstance(rejection, InvalidRows):
@@ -81,6 +82,7 @@ class Intake:
             raise Rejected(
                 Finding("is empty, without even a header", fix="To accept that, set load.allow_empty: true.")
             )
+        reading, gone = split_removals(reading) if file.is_pull else (reading, None)
         self.widest = max(self.widest, len(reading.headers))
         result = Conformed(Spool(self.workspace.scratch), Spool(self.workspace.scratch))
         try:
@@ -91,7 +93,14 @@ class Intake:
                 raise Rejected(Finding("changed while it was read"))
             self.request.progress(f"Writing {file.name}: {result.read:,} rows")
             merge_columns(draft, result.filled, config)
-            counts = self._apply(Batch(draft, config, batch, result.rows, added), result, is_remainder(content))
+            is_increment = file.is_pull and config.mode != "replace" and draft.row_count > 0
+            may_be_all_invalid = is_remainder(content) or is_increment
+            counts = self._apply(Batch(draft, config, batch, result.rows, added), result, may_be_all_invalid)
+            if gone is not None and len(gone) and config.mode == "upsert":
+                key = result.names[reading.headers.index(gone.name)]
+                counts.deleted = draft.remove_rows(
+                    pl.col(key).is_in(gone.implode()), within={key: (gone.min(), gone.max())}
+                )
             if result.quarantined.count:
                 name = f"{file.name}/{content.member}" if content.member else file.name
                 where = {"batch": pl.lit(batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}
@@ -109,7 +118,7 @@ class Intake:
         proven = {n: tuple(sorted({proof, *draft.ledger.proven.get(n, ())})) for n, proof in result.proofs.items()}
         draft.ledger = draft.ledger.model_copy(update={"proven": draft.ledger.proven | proven})
         for messages, findings in ((report.notes, result.notes), (report.errors, result.errors)):
-            messages += [Message.of(_placed(finding, content, reading), file.name) for finding in findings]
+            messages += [Message.of(_placed(finding, item, content, reading), file.name) for finding in findings]
             del messages[MOST_SHOWN:]
 
     def _apply(self, batch: Batch, result: Conformed, may_be_all_invalid: bool) -> RowCounts:
@@ -152,5 +161,7 @@ def _only_this_file() -> Iterator[None]:
         raise Rejected(Finding(reason, value=str(error))) from error
 
 
-def _placed(finding: Finding, content: Content, reading: Reading | None) -> Finding:
+def _placed(finding: Finding, item: Delivered, content: Content, reading: Reading | None) -> Finding:
+    if item.file.is_pull and finding.fix:
+        finding = replace(finding, fix=finding.fix.replace("Mend the file", "Mend the source"))
     return replace(finding, member=content.member, unit=finding.unit or (reading.unit if reading else None))

@@ -79,7 +79,7 @@ class Precedent:
             entry = Entry(**row)
             if item.date and entry.file_date:
                 return entry if entry.file_date > item.date else None
-            if file.place and entry.place == file.place and file.is_older_than(entry.stamp):
+            if file.place and entry.place == file.place and entry.name != file.name and file.is_older_than(entry.stamp):
                 return entry
         return None
 

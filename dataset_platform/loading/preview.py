@@ -1,19 +1,23 @@
 """What a load would do. It is the load itself, run in a temporary folder and never committed."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 from pydantic import BaseModel
 
 from dataset_platform.config.project import Declaration
+from dataset_platform.config.source import FilesSource
 from dataset_platform.conform.faults import text_of
 from dataset_platform.conform.file import Conformed
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
 from dataset_platform.loading.attempt import Attempt
 from dataset_platform.loading.columns import LossyTypeChange
+from dataset_platform.loading.file_attempt import FileAttempt
 from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.outcome import conclude
 from dataset_platform.loading.precedent import Delivered
@@ -23,14 +27,18 @@ from dataset_platform.readers.content import Content
 from dataset_platform.readers.formats import format_of
 from dataset_platform.readers.json_text import as_text
 from dataset_platform.readers.reading import Reading
-from dataset_platform.sources.files import SourceFile, list_files, named_file
+from dataset_platform.sources.files import SourceFile, named_file
+from dataset_platform.sources.folders.remote_file import RemoteFile, start_of
+from dataset_platform.sources.folders.watched_folder import WatchedFolder, watched_folder
+from dataset_platform.sources.listing import list_files
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.rejections import read_rejections
-from dataset_platform.store.report import FileReport, Report, RowCounts, Status
+from dataset_platform.store.report import FileReport, Message, Report, RowCounts, Status
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import trial_workspace
 
 FIRST_ROWS = 10
+SAMPLE_ROWS = 50
 
 
 class FileColumn(BaseModel):
@@ -62,7 +70,10 @@ class Preview(BaseModel):
     status: Status
     rows: RowCounts
     table_rows: int | None
+    is_sample: bool
+    """Whether only the first rows of the source were fetched. The counts are then those of a table without rows."""
     files: list[FilePreview]
+    notes: list[Message]
 
     @property
     def ok(self) -> bool:
@@ -72,13 +83,47 @@ class Preview(BaseModel):
 def preview(dataset: Declaration, request: Request, first_rows: int = FIRST_ROWS) -> Preview:
     dataset = resolved(dataset, request)
     check_request(dataset, request)
-    snapshot = Snapshot(dataset.table_folder)
-    files = _watched_files(dataset, snapshot) if request.files is None else list(map(named_file, request.files))
-    return preview_files(dataset, request, snapshot, files, first_rows)
+    snapshot, source = Snapshot(dataset.table_folder), dataset.config.source
+    if request.files is not None:
+        return preview_files(dataset, request, snapshot, list(map(named_file, request.files)), first_rows)
+    if not isinstance(source, FilesSource):
+        from dataset_platform.loading.pull_attempt import PullAttempt
+
+        def pull(intake: Intake) -> Attempt:
+            (attempt := PullAttempt(intake, source)).apply(sample=max(SAMPLE_ROWS, first_rows))
+            return attempt
+
+        return _tried(dataset, request, _without_rows(snapshot), pull, first_rows, is_sample=True)
+    with tempfile.TemporaryDirectory() as downloads, watched_folder(dataset, Path(downloads)) as folder:
+        files = _watched_files(dataset, snapshot, folder)
+        if not (remote := [file for file in files if isinstance(file, RemoteFile)]):
+            return preview_files(dataset, request, snapshot, files, first_rows)
+        start = start_of(max(remote, key=lambda file: file.modified_ns), source.format)
+        return preview_files(dataset, request, _without_rows(snapshot), [start], first_rows, is_sample=True)
 
 
 def preview_files(
-    dataset: Declaration, request: Request, snapshot: Snapshot, files: Sequence[SourceFile], first_rows: int
+    dataset: Declaration,
+    request: Request,
+    snapshot: Snapshot,
+    files: Sequence[SourceFile],
+    first_rows: int,
+    is_sample: bool = False,
+) -> Preview:
+    def apply(intake: Intake) -> Attempt:
+        (attempt := FileAttempt(intake)).apply(files)
+        return attempt
+
+    return _tried(dataset, request, snapshot, apply, first_rows, is_sample)
+
+
+def _tried(
+    dataset: Declaration,
+    request: Request,
+    snapshot: Snapshot,
+    apply: Callable[[Intake], Attempt],
+    first_rows: int,
+    is_sample: bool,
 ) -> Preview:
     tables: dict[SourceFile, list[Table]] = {}
 
@@ -88,25 +133,35 @@ def preview_files(
     report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config={})
     with trial_workspace(report.id) as workspace:
         intake = Intake(dataset, request, Draft(snapshot, dataset.config, workspace), report, workspace, observe)
-        attempt = Attempt(intake)
         try:
-            attempt.apply(files)
+            attempt = apply(intake)
         except LossyTypeChange as change:
             reasons = " ".join(message.message for message in change.messages)
             raise PlatformError(f"A load would fail: a declared type does not fit. {reasons}") from None
-        report = conclude(report, intake.draft, intake.widest, attempt.expired, None)
+        notes, report = report.notes, conclude(report, intake.draft, intake.widest, attempt.expired, None)
         for item in attempt.items:
             if item.report.status == "skipped" and item.file not in tables:  # it is worth seeing all the same
                 _look_into(item, replace(intake, draft=Draft(snapshot, dataset.config, workspace)))
     previews = [FilePreview(**dict(item.report), tables=tables.get(item.file, [])) for item in attempt.items]
-    return Preview(**report.model_dump(include={"dataset", "mode", "status", "rows", "table_rows"}), files=previews)
+    facts = report.model_dump(include={"dataset", "mode", "status", "rows", "table_rows"})
+    return Preview(
+        **facts | ({"table_rows": None} if is_sample else {}), is_sample=is_sample, files=previews, notes=notes
+    )
 
 
-def _watched_files(dataset: Declaration, snapshot: Snapshot) -> list[SourceFile]:
+def _without_rows(snapshot: Snapshot) -> Snapshot:
+    """A sample is held to the table's columns. What it would do to the table's rows says nothing."""
+    empty = Snapshot(snapshot.folder, -1)
+    empty.columns = snapshot.columns
+    empty.ledger.state = empty.ledger.state.model_copy(update={"proven": snapshot.ledger.state.proven})
+    return empty
+
+
+def _watched_files(dataset: Declaration, snapshot: Snapshot, folder: WatchedFolder | None) -> list[SourceFile]:
     """The new ones or, if none is, the latest."""
-    listing = list_files(dataset)
+    listing = list_files(dataset, folder)
     new, waiting = Watched(dataset.config, listing).new_files(snapshot.ledger, read_rejections(dataset.table_folder))
-    if not (files := new or waiting or sorted(listing.files, key=lambda file: file.status.st_mtime_ns)[-1:]):
+    if not (files := new or waiting or sorted(listing.files, key=lambda file: file.modified_ns)[-1:]):
         raise ConfigError(f"No file waits for {dataset.id}. Name one: dsp preview {dataset.id} FILE")
     return files
 
@@ -137,7 +192,11 @@ def _table(dataset: Declaration, content: Content, reading: Reading, result: Con
     ]
     rows = result.rows.scan().head(count).collect() if result.rows.count else pl.DataFrame()
     text = pl.DataFrame({name: text_of(rows[name]) for name in result.filled if name in rows.columns})
-    dialect = {"format": format_of(content, dataset.config.source.format), "compression": content.packing}
+    source = dataset.config.source
+    dialect = {
+        "format": source.type if content.is_pull else format_of(content, source.format),
+        "compression": content.packing,
+    }
     return Table(member=content.member, dialect=dialect | reading.dialect, columns=columns, first_rows=text.to_dicts())
 
 

@@ -24,8 +24,13 @@ class Request:
     mode: Mode | None = None
     mapped: Mapping[str, str] = field(default_factory=dict)
     force: bool = False
+    full: bool = False
+    """Build the table anew from all that the source has."""
     backup: bool = False
     progress: Callable[[str], None] = lambda _: None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "force", self.force or self.full)
 
 
 def resolved(dataset: Declaration, request: Request) -> Declaration:
@@ -40,6 +45,11 @@ def check_request(dataset: Declaration, request: Request) -> None:
         dataset.config.keep.batches or (dataset.config.keep.age and not dataset.config.load.updated_at)
     ):
         raise ConfigError("The dataset's keep goes by batches, which mode upsert would mix.")
+    files = dataset.config.files
+    if request.full and dataset.config.takes_files and (not files.connection or files.after != "leave"):
+        raise ConfigError(
+            f"--full needs a source that still has everything. To rebuild from the kept files: dsp reload {dataset.id}"
+        )
     for name in request.mapped.values():
         if not name or column_name(name) != name or name in dataset.config.source.add_columns:
             raise ConfigError(f'A header cannot be mapped to "{name}": that is no lower snake_case column of a file.')

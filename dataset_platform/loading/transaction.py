@@ -10,7 +10,7 @@ from pathlib import Path
 
 from polars.exceptions import PanicException
 
-from dataset_platform.errors import PlatformError, is_disk_full
+from dataset_platform.errors import PlatformError, SourceError, is_disk_full
 from dataset_platform.loading.columns import LossyTypeChange
 from dataset_platform.store.delta_log import Conflict
 from dataset_platform.store.draft import Draft
@@ -77,6 +77,9 @@ class Transaction:
         elif isinstance(cause, LossyTypeChange):
             self.report = self.report.stopped(status, f"A declared type does not fit the table. {nothing}")
             self.report.errors += cause.messages
+        elif isinstance(cause, SourceError):
+            self.report = self.report.stopped(status, f"{cause.reason} {nothing}")
+            self.report.errors[0].message += f" The source said: {cause.said}" * bool(cause.said)
         else:
             reason = "It was cancelled." if status == "cancelled" else _explained(cause)
             self.report = self.report.stopped(status, f"{reason} {nothing}")

@@ -1,12 +1,16 @@
 """Which watched files are new to a dataset."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.sources.files import DROPZONE, Listing, SourceFile, being_written
+from dataset_platform.errors import Rejected
+from dataset_platform.sources.files import DROPZONE, SourceFile, date_in_name
+from dataset_platform.sources.listing import Listing, being_written
 from dataset_platform.store.ledger import Ledger
 
 
@@ -17,7 +21,7 @@ class Watched:
 
     @property
     def is_union(self) -> bool:
-        return self.config.mode == "replace" and self.config.source.select == "all"
+        return self.config.mode == "replace" and self.config.files.select == "all"
 
     def fingerprint(self) -> str:
         """Changes with the config and with any complete file."""
@@ -28,29 +32,48 @@ class Watched:
         context = self.fingerprint() if self.is_union else self.config.fingerprint
         return {f: _digest(context, f"{f.place}/{f.name}/{f.stamp}") for f in self.listing.files if f.place != DROPZONE}
 
+    def known(self, ledger: Ledger) -> dict[SourceFile, str]:
+        """The connection's files that have not changed since they were dealt with, each with its hash."""
+        if not (files := [file for file in self.listing.files if file.place != DROPZONE]):
+            return {}
+        seen = ledger.entries().filter(place=files[0].place).select("name", "stamp", "sha256").collect()
+        hashes = {(name, stamp): sha256 for name, stamp, sha256 in seen.iter_rows()}
+        return {file: hashes[file.name, file.stamp] for file in files if (file.name, file.stamp) in hashes}
+
     def new_files(
         self, ledger: Ledger, rejected: set[str], *, force: bool = False
     ) -> tuple[list[SourceFile], list[SourceFile]]:
         """The files to deal with, and those that have to wait because they are still being written.
 
-        A file in the dropzone always counts: even one that was loaded has yet to be put away.
+        A file that is to be put away always counts: even one that was loaded is not done with.
         """
         files = self.listing.files
-        if not force and any(file.place != DROPZONE for file in files):
-            places = list({file.place for file in files})
-            seen = ledger.entries().filter(pl.col("place").is_in(places)).select("place", "name", "stamp").collect()
-            stamps, marks = set(seen.iter_rows()), self.rejection_marks()
-            files = [
-                file
-                for file in files
-                if file.place == DROPZONE
-                or ((file.place, file.name, file.stamp) not in stamps and marks[file] not in rejected)
-            ]
+        if self.config.files.select == "latest":
+            passed_over = self._not_the_latest(None if force else ledger)
+            files = [file for file in files if file not in passed_over]
+        if not force:
+            known, marks = self.known(ledger) if self.config.files.after == "leave" else {}, self.rejection_marks()
+            files = [file for file in files if file not in known and marks.get(file) not in rejected]
         if self.is_union and files:
             files = self.listing.files
         held = being_written(files)
         waiting = [*self.listing.unfinished, *held]
         return [] if self.is_union and waiting else [file for file in files if file not in held], waiting
+
+    def _not_the_latest(self, ledger: Ledger | None) -> set[SourceFile]:
+        """A file that only became the latest because a later one went away is not. One without a date is rejected."""
+        ranks = {}
+        for file in (*self.listing.files, *self.listing.unfinished):
+            with suppress(Rejected):
+                if file.place != DROPZONE:
+                    date = date_in_name(file.name, self.config.files.date_pattern)
+                    ranks[file] = (date or datetime.min, file.modified_ns, file.name)
+        if not ranks:
+            return set()
+        latest = max(ranks, key=ranks.__getitem__)
+        others = ledger.find((pl.col("place") == latest.place) & (pl.col("name") != latest.name)) if ledger else []
+        is_outdone = any((e.file_date or datetime.min, e.modified_ns) > ranks[latest][:2] for e in others)
+        return set(ranks) - (set() if is_outdone else {latest})
 
 
 def _digest(*parts: str) -> str:

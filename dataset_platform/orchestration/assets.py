@@ -27,6 +27,8 @@ class LoadOptions(dg.Config):
     """For this run, instead of the dataset's own mode. `replace` removes the rows that the table has."""
     force: bool = False
     """Load files again although they were loaded before."""
+    full: bool = False
+    """Build the table anew from all that the source has. Rows that came another way leave."""
     backup: bool = False
     """Copy the table before it changes."""
 
@@ -42,9 +44,12 @@ def spec_of(dataset: Declaration) -> dg.AssetSpec:
     facts: dict[str, Any] = {
         "name": dg.MetadataValue.text(config.name or dataset.id),
         "yaml": dg.MetadataValue.text(file),
-        "dropzone": dg.MetadataValue.path(str(dataset.dropzone)),
         "dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[link]),
     }
+    if config.takes_files:
+        facts["dropzone"] = dg.MetadataValue.path(str(dataset.dropzone))
+    if config.source.connection:
+        facts["connection"] = dg.MetadataValue.text(config.source.connection)
     if config.columns:
         facts["dagster/column_schema"] = metadata.table_schema(merged_columns({}, {}, config), config)
     tags = {"classification": config.classification, "sensitivity": config.sensitivity, "mode": config.mode}
@@ -53,7 +58,7 @@ def spec_of(dataset: Declaration) -> dg.AssetSpec:
         description=config.description,
         group_name=_plain(dataset.space or "default", "[^A-Za-z0-9_]"),
         owners=[config.owner] if config.owner else None,
-        kinds={"deltalake", config.source.format.type or "file"},
+        kinds={"deltalake", (config.source.format.type or "file") if config.takes_files else config.source.type},
         tags={f"label/{_plain(label, '[^A-Za-z0-9_.-]')}": "" for label in config.labels} | tags,
         metadata=facts,
         skippable=True,
@@ -100,9 +105,10 @@ def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, option
     request = Request(
         trigger_of(context.run),
         dropzone=place != "connection",
-        connection=place != "dropzone" or dataset.config.source.select == "all",
+        connection=place != "dropzone" or dataset.config.files.select == "all",
         mode=None if options.mode == "as_declared" else options.mode,
         force=options.force,
+        full=options.full,
         backup=options.backup,
     )
     report = load(dataset, request)

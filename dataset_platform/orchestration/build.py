@@ -44,6 +44,7 @@ def build(path: Path) -> Definitions:
         if dataset.config.schedule:
             timings[timing_name(dataset)].append(dataset)
     ids = list(filter(ID_PATTERN.fullmatch, project.ids))
+    pulled = {dataset.id for dataset in datasets if not dataset.config.takes_files}
     load_all = job("load_datasets", project.ids)
     watched = {name: job(f"load_from_{name}", group) for name, group in watchers.items()}
     timed = {name: job(f"load_at_{name}", [dataset.id for dataset in group]) for name, group in timings.items()}
@@ -55,8 +56,8 @@ def build(path: Path) -> Definitions:
             maintenance_schedule(root, project.platform.timezone if datasets else "UTC"),
         ],
         sensors=[
-            dropzone_sensor(root, ids, load_all),
-            *(connection_sensor(root, name, group, watched[name]) for name, group in watchers.items()),
+            dropzone_sensor(root, [each for each in ids if each not in pulled], load_all),
+            *(connection_sensor(project, name, group, watched[name]) for name, group in watchers.items()),
             reports_sensor(root, ids),
         ],
     )

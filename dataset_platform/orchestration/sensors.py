@@ -5,6 +5,7 @@ They only list. What is new is decided again, and for good, by the load.
 
 import json
 import time
+from contextlib import closing
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,13 @@ from typing import Any
 import dagster as dg
 
 from dataset_platform.config.project import Declaration, ProjectConfig
-from dataset_platform.errors import PlatformError
+from dataset_platform.errors import PlatformError, SourceError
 from dataset_platform.loading.watched import Watched
 from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, Place, request_load, runs_in
-from dataset_platform.sources.files import list_files
+from dataset_platform.sources.access import access_to
+from dataset_platform.sources.folders.folder import Folder, Unreadable, open_folder
+from dataset_platform.sources.folders.watched_folder import WatchedFolder
+from dataset_platform.sources.listing import Listing, list_files
 from dataset_platform.store.rejections import read_rejections
 from dataset_platform.store.snapshot import Snapshot
 
@@ -24,6 +28,9 @@ INTERVAL_SECONDS = 4
 FIRST_RETRY_SECONDS = 30
 LONGEST_RETRY_SECONDS = 1800
 RECHECK_SECONDS = 300
+TICK_SECONDS = 25
+PATIENCE_SECONDS = 12
+"""With TICK_SECONDS, it keeps a tick inside Dagster's limit of 60 s."""
 
 
 @dataclass(frozen=True)
@@ -36,20 +43,25 @@ class _Memory:
 
 
 def dropzone_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
-    return _sensor("dropzones", "Loads the files in each dataset's dropzone.", root, ids, "dropzone", job)
+    return _sensor("dropzones", "Loads the files in each dataset's dropzone.", root, ids, job, INTERVAL_SECONDS)
 
 
-def connection_sensor(root: Path, connection: str, ids: list[str], job: Any) -> dg.SensorDefinition:
+def connection_sensor(project: ProjectConfig, connection: str, ids: list[str], job: Any) -> dg.SensorDefinition:
     description = f"Loads the new files of connection {connection}."
-    return _sensor(f"files_of_{connection}", description, root, ids, "connection", job)
+    interval = getattr(project.connection(connection), "poll_seconds", INTERVAL_SECONDS)
+    return _sensor(f"files_of_{connection}", description, project.root, ids, job, interval, connection)
 
 
-def _sensor(name: str, description: str, root: Path, ids: list[str], place: Place, job: Any) -> dg.SensorDefinition:
+def _sensor(
+    name: str, description: str, root: Path, ids: list[str], job: Any, interval: int, connection: str | None = None
+) -> dg.SensorDefinition:
+    place: Place = "connection" if connection else "dropzone"
+
     @dg.sensor(
         name=name,
         description=description,
         job=job,
-        minimum_interval_seconds=INTERVAL_SECONDS,
+        minimum_interval_seconds=interval,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
@@ -57,20 +69,23 @@ def _sensor(name: str, description: str, root: Path, ids: list[str], place: Plac
         memories = {key: _Memory(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
         busy = {run.tags.get(DATASET_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
         requests, problems = [], []
-        for dataset_id in ids:
-            if dataset_id in busy:
-                continue
-            before = memories.pop(dataset_id, _Memory())
-            try:
-                if place == "dropzone" and not _has_files(root / "dropzones" / dataset_id):
+        turns = {dataset_id: turn for turn, dataset_id in enumerate(memories)}
+        with closing(_Lister(connection)) as lister:
+            for dataset_id in sorted(set(ids) - busy, key=lambda each: (turns.get(each, -1), each)):
+                if time.time() > now + TICK_SECONDS:  # those that have waited longest come first next time
+                    break
+                before = memories.pop(dataset_id, _Memory())
+                try:
+                    if place == "dropzone" and not _has_files(root / "dropzones" / dataset_id):
+                        continue
+                    dataset = project.dataset(dataset_id)
+                    memory = memories[dataset_id] = _look(dataset, lister.listing(dataset), before, now)
+                except (PlatformError, OSError) as error:
+                    problems.append(f"{dataset_id}: {error}")
                     continue
-                memory = memories[dataset_id] = _look(project.dataset(dataset_id), place, before, now)
-            except (PlatformError, OSError) as error:
-                problems.append(f"{dataset_id}: {error}")
-                continue
-            if memory is not before and memory.attempts:
-                # A failed run uses up its key, so each attempt has its own.
-                requests.append(request_load(dataset_id, f"{dataset_id}:{memory.listing}:{now:.0f}", place))
+                if memory is not before and memory.attempts:
+                    # A failed run uses up its key, so each attempt has its own.
+                    requests.append(request_load(dataset_id, f"{dataset_id}:{memory.listing}:{now:.0f}", place))
         return dg.SensorResult(
             run_requests=requests,
             skip_reason=None if requests else "\n".join(problems) or "Nothing is new.",
@@ -80,15 +95,38 @@ def _sensor(name: str, description: str, root: Path, ids: list[str], place: Plac
     return sensor
 
 
-def _look(dataset: Declaration, place: Place, before: _Memory, now: float) -> _Memory:
+class _Lister:
+    """Lists for all datasets of a tick with one login, and with little patience."""
+
+    def __init__(self, connection: str | None) -> None:
+        self._connection, self._is_down = connection, False
+        self._folder: Folder | None = None
+
+    def listing(self, dataset: Declaration) -> Listing | None:
+        """None if it cannot be had. A run then fails with the reason, where people will see it."""
+        if self._connection is None:
+            return list_files(dataset) if dataset.config.takes_files else Listing()
+        if dataset.config.files.connection != self._connection:  # the YAML has changed since the sensor was made
+            return Listing()
+        try:
+            if self._folder is None:
+                access = access_to(dataset.project, self._connection)
+                access.retries, access.timeout = min(access.retries, 1), min(access.timeout, PATIENCE_SECONDS)
+                self._folder = open_folder(access)
+            return None if self._is_down else list_files(dataset, WatchedFolder(dataset, self._folder), dropzone=False)
+        except PlatformError as error:
+            self._is_down = isinstance(error, SourceError) and not isinstance(error, Unreadable)
+            return None
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.close()
+
+
+def _look(dataset: Declaration, listing: Listing | None, before: _Memory, now: float) -> _Memory:
     """`before` if there is nothing to do yet. Files that a run left as they were are retried ever more slowly."""
-    try:
-        listing = list_files(dataset, dropzone=place == "dropzone", connection=place == "connection")
-    except PlatformError:
-        watched, fingerprint = None, "unreachable"  # a run fails with the reason, where people will see it
-    else:
-        watched = Watched(dataset.config, listing)
-        fingerprint = watched.fingerprint()
+    watched = Watched(dataset.config, listing) if listing else None
+    fingerprint = watched.fingerprint() if watched else "unreachable"
     if fingerprint == before.listing and now < before.quiet_until:
         return before
     if watched is not None:

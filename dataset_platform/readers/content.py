@@ -46,6 +46,7 @@ class Content:
     """What it may expand to."""
     member: str | None = None
     packing: str | None = None
+    is_pull: bool = False
 
     @property
     def suffix(self) -> str:
@@ -68,12 +69,14 @@ class Content:
             raise Rejected(Finding(f"expands to more than {self.most_bytes:,} bytes, the limit for its size", fix=fix))
 
 
-def contents(path: Path, settings: Format, name: str | None = None) -> list[Content]:
+def contents(path: Path, settings: Format, name: str | None = None, *, is_pull: bool = False) -> list[Content]:
     """One, except for a zip archive of several files."""
     size = path.stat().st_size
     whole = Content(
         name or path.name, lambda: path.open("rb"), size, max(FREE_EXPANSION, size * settings.max_expansion)
     )
+    if is_pull and not whole.name.endswith(f"{REMAINDER_MEMBER}.zip"):
+        return [replace(whole, is_pull=True)]
     return [_decompressed(part) for part in (_members(path, whole, settings) if whole.suffix == ".zip" else [whole])]
 
 

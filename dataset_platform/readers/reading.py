@@ -8,6 +8,7 @@ import polars as pl
 
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.shapes import Shape
+from dataset_platform.schema.types import UNKNOWN, ColumnType, parse_type
 
 MOST_COLUMNS = 5_000
 
@@ -51,6 +52,8 @@ class Reading:
     """For documents, how each column nests."""
     numeric: frozenset[int] = frozenset()
     """The columns that the file's layout declares to be numbers."""
+    spelled: Mapping[int, ColumnType] = field(default_factory=dict)
+    """Among typed columns, those of text that spells another type as programs do; UNKNOWN if the values must tell."""
     decimal_point_implied: bool = False
     """Whether the layout settles `1.234`, as commas between the fields do."""
     proven: Mapping[str, str] = field(default_factory=dict)
@@ -62,6 +65,11 @@ class Reading:
 
 
 NOTHING = Reading([], lambda: iter(()))
+
+
+def spelled_types(names: Mapping[Any, str]) -> dict[int, ColumnType]:
+    """`Reading.spelled`, back from JSON."""
+    return {int(position): UNKNOWN if name == str(UNKNOWN) else parse_type(name) for position, name in names.items()}
 
 
 def check_width(columns: int) -> None:

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from dataset_platform.config.source import Format
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.json_text import DECODER, encoded
-from dataset_platform.readers.reading import Block, Reading
+from dataset_platform.readers.reading import Block, Reading, spelled_types
 from dataset_platform.readers.records import Records, read_records
 from dataset_platform.schema.columns import LINE
 
@@ -28,6 +28,7 @@ def write_remainder(reading: Reading, without: pl.Series, proven: Mapping[str, s
     facts = {
         **{name: getattr(reading, name) for name in ("headers", "values", "decimal_point_implied", "unit")},
         "numeric": sorted(reading.numeric),
+        "spelled": {position: str(column_type) for position, column_type in reading.spelled.items()},
         "proven": dict(proven),
     }
     tables = (
@@ -77,4 +78,5 @@ def read(content: Content, settings: Format) -> Reading:
     if facts["values"] in ("json", "xml"):
         return replace(read_records(records, facts["values"], facts["unit"], {}, []), proven=facts["proven"])
     facts["numeric"] = frozenset(facts["numeric"])
+    facts["spelled"] = spelled_types(facts.get("spelled", {}))
     return Reading(blocks=blocks, **facts)

@@ -1,12 +1,9 @@
 """Puts dropzone files away once their load has ended. Nothing is overwritten."""
 
 import os
-from itertools import count
 from pathlib import Path
 
-from dataset_platform.sources.files import SourceFile
-
-LONGEST_STEM = 200
+from dataset_platform.sources.files import SourceFile, names_for
 
 
 def put_away(file: SourceFile, report: bytes | None = None) -> None:
@@ -22,8 +19,7 @@ def put_away(file: SourceFile, report: bytes | None = None) -> None:
 
 
 def _free_path(folder: Path, path: Path) -> Path:
-    stem = os.fsdecode(os.fsencode(path.stem)[:LONGEST_STEM])
-    paths = (folder / f"{stem}{f' ({n})' if n > 1 else ''}{path.suffix[:16]}" for n in count(1))
+    paths = (folder / name for name in names_for(path.name))
     return next(path for path in paths if not os.path.lexists(path) and not _report_path(path).exists())
 
 

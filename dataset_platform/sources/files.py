@@ -1,50 +1,41 @@
 """Files that are offered to a dataset: by name, in its dropzone, or in a connection's folder."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
 import stat
-import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from datetime import datetime
-from fnmatch import fnmatchcase
 from functools import cached_property
-from pathlib import Path
+from itertools import count
+from pathlib import Path, PurePosixPath
 
-from dataset_platform.config.environment import expand
-from dataset_platform.config.project import Declaration
-from dataset_platform.errors import ConfigError, Finding, PlatformError, Rejected
+from dataset_platform.config.source import Format
+from dataset_platform.errors import ConfigError, Finding, Rejected
+from dataset_platform.readers.content import Content, contents
 
 DROPZONE = "dropzone"
+LONGEST_STEM = 200
 _UNFINISHED = re.compile(
-    r"(?i)^[.~]|\.(?:part|filepart|partial|tmp|temp|crdownload|swp)$|~$|^(?:thumbs\.db|desktop\.ini)$"
+    r"(?i)^[.~]|\.(?:part|filepart|partial|tmp|temp|crdownload|swp)$|~$"
+    r"|^(?:thumbs\.db|desktop\.ini|_success|_temporary)$"
 )
 
 
-@dataclass(frozen=True)
 class SourceFile:
     path: Path
-    place: str | None
-    """The watched folder that holds it: DROPZONE, or a connection and path. None if it was named."""
-    status: os.stat_result
-    known_as: str | None = None
-    """The name that a kept original was delivered under."""
+    """Its bytes on this machine."""
+    is_pull = False
+    may_come_right = False
+    """Whether it was rejected for a reason that can pass without the file changing."""
 
-    @property
-    def name(self) -> str:
-        """Bytes that are no UTF-8 are written as escapes."""
-        return self.known_as or os.fsencode(self.path.name).decode(errors="backslashreplace")
-
-    @property
-    def size(self) -> int:
-        return self.status.st_size
-
-    @property
-    def stamp(self) -> str:
-        """Changes whenever the file is written or put back, even if its modification time is kept or set."""
-        return _stamp(self.status)
+    def __init__(self, name: str, place: str | None, stamp: str) -> None:
+        self.name = os.fsencode(name).decode(errors="backslashreplace")
+        self.place = place
+        """The watched folder that holds it: DROPZONE, or a connection and path. None if it was named."""
+        self.stamp = stamp
+        """Size, time of writing and time of any change. It changes with the file, even if the first time is kept."""
+        self.size, self.modified_ns, self.changed_ns = map(int, stamp.split(":")[:3])
 
     @cached_property
     def sha256(self) -> str:
@@ -58,25 +49,38 @@ class SourceFile:
                 size -= len(chunk)
         return digest.hexdigest()
 
+    def contents(self, settings: Format) -> list[Content]:
+        return contents(self.path, settings, self.name, is_pull=self.is_pull)
+
     def is_older_than(self, stamp: str) -> bool:
         """Whether it was both written and put here before the file of that stamp."""
-        _, modified, changed = map(int, stamp.split(":"))
-        return self.status.st_mtime_ns <= modified and self.status.st_ctime_ns < changed
+        _, modified, changed = map(int, stamp.split(":")[:3])
+        return self.modified_ns <= modified and self.changed_ns < changed
+
+    def is_at(self, path: object) -> bool:
+        """Whether an error about that path is the file's fault, and not our own storage's."""
+        return False
+
+    def is_unchanged(self) -> bool:
+        """Whether what was read of it is what was listed."""
+        raise NotImplementedError
+
+
+class LocalFile(SourceFile):
+    def __init__(
+        self, path: Path, place: str | None = None, name: str | None = None, stamp: str = "", is_pull: bool = False
+    ) -> None:
+        super().__init__(name or path.name, place, stamp or _stamp(path.stat()))
+        self.path, self.is_pull = path, is_pull
+
+    def is_at(self, path: object) -> bool:
+        return path in (self.path, str(self.path))
 
     def is_unchanged(self) -> bool:
         try:
-            return _stamp(self.path.stat()) == self.stamp
+            return self.is_pull or _stamp(self.path.stat()) == self.stamp
         except FileNotFoundError:
             return False
-
-
-@dataclass
-class Listing:
-    files: list[SourceFile] = field(default_factory=list)
-    unfinished: list[SourceFile] = field(default_factory=list)
-    """Files that are still being written."""
-    unmatched: list[str] = field(default_factory=list)
-    """Names in the dropzone that source.pattern leaves out."""
 
 
 def named_file(path: Path) -> SourceFile:
@@ -87,51 +91,21 @@ def named_file(path: Path) -> SourceFile:
     if not stat.S_ISREG(status.st_mode):
         advice = f"Name the files in it, as in {path / '*.csv'}" if path.is_dir() else "Save the data to a file first"
         raise ConfigError(f"{path} is not a file. {advice}.")
-    return SourceFile(path.absolute(), None, status)
+    return LocalFile(path.absolute(), stamp=_stamp(status))
 
 
-def list_files(dataset: Declaration, *, dropzone: bool = True, connection: bool = True) -> Listing:
-    """Looks at names and times only."""
-    source, listing = dataset.config.source, Listing()
-    found: list[SourceFile] = []
-    if dropzone and dataset.dropzone.is_dir():
-        for file in _files_in(dataset.dropzone, DROPZONE):
-            if source.connection or _matches(file, source.pattern):
-                found.append(file)
-            else:
-                listing.unmatched.append(file.name)
-    if connection and source.connection:
-        project, place = dataset.project, f"{source.connection}:{source.path}"
-        root = project.folder(project.platform.connections[source.connection].path)
-        try:
-            files = _files_in(root / expand(source.path, project.root), place)
-        except OSError as error:
-            folder = f'folder "{source.path}"' if source.path else "folder"
-            raise PlatformError(
-                f"The {folder} of connection {source.connection} cannot be listed: {error.strerror}."
-            ) from None
-        found += [file for file in files if _matches(file, source.pattern)]
-    now = time.time()
-    for file in found:
-        # The time of the last change of any kind: a copy may keep an old modification time.
-        is_quiet = abs(now - file.status.st_ctime) >= source.settle_seconds
-        (listing.files if is_quiet else listing.unfinished).append(file)
-    return listing
+def is_unfinished(name: str) -> bool:
+    """Whether the name is that of an upload in progress, or of a file that programs keep for themselves."""
+    return _UNFINISHED.search(name) is not None
 
 
-def being_written(files: list[SourceFile]) -> list[SourceFile]:
-    """Those that a process on this machine holds open for writing, however long it has paused."""
-    if not files:
-        return []
-    import psutil
-
-    held = {
-        file.path
-        for process in psutil.process_iter(["open_files"])
-        for file in process.info["open_files"] or ()
-        if getattr(file, "mode", "w") != "r"
-    }
-    return [file for file in files if str(file.path.resolve()) in held]
+def names_for(name: str) -> Iterator[str]:
+    """The name, then others to take if it is taken."""
+    path = PurePosixPath(name)
+    stem = path.stem
+    while len(os.fsencode(stem)) > LONGEST_STEM:
+        stem = stem[:-1]
+    return (f"{stem}{f' ({n})' if n > 1 else ''}{path.suffix[:16]}" for n in count(1))
 
 
 def date_in_name(name: str, pattern: str | None) -> datetime | None:
@@ -157,22 +131,6 @@ def date_in_name(name: str, pattern: str | None) -> datetime | None:
     except ValueError:
         fix = "Rename the file, or change the pattern: its groups give the year first, unless they are named."
         raise Rejected(Finding(f"source.date_pattern '{pattern}' finds no date in its name", fix=fix)) from None
-
-
-def _files_in(folder: Path, place: str) -> list[SourceFile]:
-    files = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            try:
-                if not _UNFINISHED.search(entry.name) and entry.is_file():
-                    files.append(SourceFile(Path(entry.path), place, entry.stat()))
-            except FileNotFoundError:  # moved away since the listing
-                continue
-    return files
-
-
-def _matches(file: SourceFile, pattern: str) -> bool:
-    return fnmatchcase(file.name.lower(), pattern.lower())
 
 
 def _stamp(status: os.stat_result) -> str:

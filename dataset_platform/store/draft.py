@@ -19,6 +19,7 @@ from dataset_platform.store import delta_log, originals, rejects
 from dataset_platform.store.data_files import DataFile, write_data_file
 from dataset_platform.store.durable import sync
 from dataset_platform.store.ledger import Entry, State, Step
+from dataset_platform.store.position import Position
 from dataset_platform.store.snapshot import Snapshot, scan_files
 from dataset_platform.store.workspace import Workspace
 
@@ -55,6 +56,7 @@ class Draft:
         self._elsewhere: dict[str, Path] = {}
         """Added files that were not written here, with where they lie."""
         self._only_compacted = False
+        self._seen: pl.DataFrame | None = None
 
     @property
     def changes_rows(self) -> bool:
@@ -195,6 +197,14 @@ class Draft:
                 name = file.name if is_own else self._new_name()
                 self._rows.added[name], self._elsewhere[name] = replace(file, name=name), other.folder / file.name
         self.columns, self.ledger = dict(other.columns), self.ledger.rewound_to(other.ledger.state)
+        self._seen = other.ledger.seen(self.ledger.position)
+
+    def forget_columns(self) -> None:
+        """Of a table that has been emptied, so that its next rows decide anew."""
+        self.columns, self.ledger = {}, self.ledger.model_copy(update={"proven": {}})
+
+    def move_to(self, position: Position | None, seen: pl.DataFrame | None) -> None:
+        self.ledger, self._seen = self.ledger.model_copy(update={"position": position}), seen
 
     def keep_original(self, path: Path, sha256: str) -> None:
         originals.stage_original(path, sha256, self._workspace.scratch)
@@ -223,7 +233,7 @@ class Draft:
             step = Step(version=base.version, at=datetime.now(UTC), what=undoable_as)
             self.ledger = self.ledger.model_copy(update={"undo": step})
         originals.publish_originals(base.folder, {entry.sha256 for entry in self.entries}, workspace.scratch)
-        base.ledger.write(self.ledger, self.entries, pointer, workspace.scratch)
+        base.ledger.write(self.ledger, self.entries, self._seen, pointer, workspace.scratch)
         actions = delta_log.schema_actions(base.delta, self.columns) if self.changes_columns or version == 0 else []
         actions += delta_log.file_actions(
             self._rows.added.values(), self._rows.removed.values(), not self._only_compacted

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -15,14 +16,16 @@ from pydantic import BaseModel, ConfigDict
 
 from dataset_platform.errors import PlatformError
 from dataset_platform.store.durable import create_file, sync
+from dataset_platform.store.position import SEEN_SCHEMA, Position
 
 FORMAT = 1
 FOLDER = "_ledger"
+IS_PULL = pl.col("options").str.json_path_match("$.pull").is_not_null()
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One file that a load has dealt with."""
+    """One file or pull that a load has dealt with."""
 
     name: str
     sha256: str
@@ -47,10 +50,17 @@ class Entry:
     settings: str
     """JSON: the format and the declared columns that it was read with."""
 
+    @property
+    def is_pull(self) -> bool:
+        return "pull" in json.loads(self.options)
+
+    @property
+    def modified_ns(self) -> int:
+        return int(self.stamp.split(":")[1])
+
     def day(self, timezone: str) -> date:
         """The date in its name, or else that of its last modification."""
-        modified = int(self.stamp.split(":")[1]) / 1e9
-        return (self.file_date or datetime.fromtimestamp(modified, ZoneInfo(timezone))).date()
+        return (self.file_date or datetime.fromtimestamp(self.modified_ns / 1e9, ZoneInfo(timezone))).date()
 
 
 _ENTRY_SCHEMA: dict[str, Any] = {
@@ -109,6 +119,7 @@ class State(BaseModel):
     """The batches in the table, as inclusive ranges."""
     proven: dict[str, tuple[str, ...]] = {}
     """Per column, the conventions for numbers and dates that earlier files proved."""
+    position: Position | None = None
     segments: tuple[tuple[int, int], ...] = ()
     """The files that hold the entries, oldest first: each one's pointer and its number of entries."""
 
@@ -130,8 +141,8 @@ class State(BaseModel):
 
     def rewound_to(self, other: State) -> State:
         """The next batch number and the files seen never go back."""
-        rewound = {"live": other.live, "proven": other.proven, "replay": other.replay, "epoch": self.epoch + 1}
-        return self.model_copy(update=rewound)
+        rewound = {name: getattr(other, name) for name in ("live", "proven", "replay", "position")}
+        return self.model_copy(update=rewound | {"epoch": self.epoch + 1})
 
     def without(self, batches: Iterable[int]) -> State:
         live = list(self.live)
@@ -174,10 +185,18 @@ class Ledger:
         later = entries.filter(pl.col("batch") > (replay.last_batch if replay else 0)).select(pl.max("batch")).item()
         return later or (replay.last_upsert if replay and self.state.is_live(replay.last_upsert) else 0)
 
+    def seen(self, position: Position | None) -> pl.DataFrame:
+        """The rows that the next pull from that position will bring again."""
+        if position is None:
+            return pl.DataFrame(schema=SEEN_SCHEMA)
+        return pl.read_parquet(self.path(position.seen, "seen"), glob=False, hive_partitioning=False)
+
     def next_pointer(self) -> int:
         return ((self.state.pointer >> 32) + 1) << 32 | secrets.randbits(32)
 
-    def write(self, state: State, entries: Sequence[Entry], pointer: int, scratch: Path) -> None:
+    def write(
+        self, state: State, entries: Sequence[Entry], seen: pl.DataFrame | None, pointer: int, scratch: Path
+    ) -> None:
         """Write the next state. It counts for nothing until a commit points to it.
 
         New entries swallow the segments that are not much bigger, so n entries lie in at most log2(n) files.
@@ -191,18 +210,22 @@ class Ledger:
             rows = pl.DataFrame([asdict(entry) for entry in entries], schema=_ENTRY_SCHEMA)
             if swallowed := self.state.segments[len(kept) :]:
                 rows = pl.concat([self._scan(swallowed).collect(), rows])
-            with self.path(pointer, "parquet").open("xb") as file:
-                rows.write_parquet(file)
-            sync(self.path(pointer, "parquet"))
+            _write_frame(rows, self.path(pointer, "parquet"))
             kept.append((pointer, count))
+        if state.position and seen is not None:
+            _write_frame(seen, self.path(pointer, "seen"))
+            state = state.model_copy(update={"position": state.position.model_copy(update={"seen": pointer})})
         state = state.model_copy(update={"pointer": pointer, "segments": tuple(kept)})
         create_file(self.path(pointer, "json"), state.model_dump_json().encode(), scratch)
 
     def path(self, pointer: int, extension: str) -> Path:
         return self.folder / f"{pointer:016x}.{extension}"
 
-    def files(self) -> list[Path]:
-        return [self.path(self.state.pointer, "json"), *(self.path(p, "parquet") for p, _ in self.state.segments)]
+    def files(self, state: State | None = None) -> list[Path]:
+        """Those that make up this state, or another."""
+        state = state or self.state
+        seen = [self.path(state.position.seen, "seen")] if state.position else []
+        return [self.path(state.pointer, "json"), *(self.path(p, "parquet") for p, _ in state.segments), *seen]
 
     def _scan(self, segments: Sequence[tuple[int, int]]) -> pl.LazyFrame:
         return pl.scan_parquet([self.path(p, "parquet") for p, _ in segments], glob=False, hive_partitioning=False)
@@ -218,3 +241,9 @@ class Ledger:
                 f"The table's ledger file {FOLDER}/{pointer:016x}.json is missing or damaged. "
                 "Restore it: without it, files could load twice."
             ) from None
+
+
+def _write_frame(rows: pl.DataFrame, path: Path) -> None:
+    with path.open("xb") as file:
+        rows.write_parquet(file)
+    sync(path)

@@ -12,7 +12,12 @@ REMAINDER = ".zip"
 
 def stage_original(source: Path, sha256: str, scratch: Path) -> None:
     (scratch / FOLDER).mkdir(exist_ok=True)
-    shutil.copyfile(source, scratch / FOLDER / sha256)
+    staged = scratch / FOLDER / sha256
+    staged.unlink(missing_ok=True)
+    if source.is_relative_to(scratch):  # a download or a pull, which nobody else will change
+        staged.hardlink_to(source)
+    else:
+        shutil.copyfile(source, staged)
 
 
 def publish_originals(table_folder: Path, hashes: set[str], scratch: Path) -> None:
@@ -27,3 +32,9 @@ def publish_originals(table_folder: Path, hashes: set[str], scratch: Path) -> No
 
 def originals(table_folder: Path) -> list[tuple[str, Path]]:
     return [(path.name.removesuffix(REMAINDER), path) for path in sorted((table_folder / FOLDER).glob("*"))]
+
+
+def original(table_folder: Path, sha256: str) -> Path | None:
+    """If it is kept whole."""
+    path = table_folder / FOLDER / sha256
+    return path if path.is_file() else None

@@ -51,8 +51,7 @@ def forget_before(folder: Path, oldest: int, moment: datetime) -> int:
         and (path.name in once_committed or path.stat().st_mtime < moment.timestamp())
     ]
     states = list(states_since(folder, oldest))
-    kept = {start.ledger.path(state.pointer, "json") for state in states}
-    kept |= {start.ledger.path(pointer, "parquet") for state in states for pointer, _ in state.segments}
+    kept = {path for state in states for path in start.ledger.files(state)}
     sequence = states[-1].pointer >> 32  # a higher one belongs to a writer that is about to commit
     doomed += [p for p in start.ledger.folder.glob("*") if p not in kept and int(p.stem, 16) >> 32 <= sequence]
     freed = _delete(doomed)

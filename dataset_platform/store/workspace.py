@@ -69,7 +69,7 @@ class Workspace:
                 for path in folder.glob(f"{self.data_prefix}*"):
                     path.unlink(missing_ok=True)
             if intent := _read(self.folder / "intent.json"):
-                for extension in ("json", "parquet"):
+                for extension in ("json", "parquet", "seen"):
                     Ledger(self.table_folder, None).path(json.loads(intent)["pointer"], extension).unlink(True)
         for path in self.scratch.glob("*"):
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)

@@ -1,0 +1,33 @@
+"""Datasets declared for what a connection has. Their columns come from the source, so the YAML lists none."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from dataset_platform.authoring.dataset_file import NewDataset, plain_id, title
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.schema.names import free_name
+from dataset_platform.sources.access import access_to
+from dataset_platform.sources.connectors import connector_of
+
+HOURLY = "0 * * * *"
+
+
+def from_connection(
+    project: ProjectConfig, connection: str, names: Sequence[str], space: str | None
+) -> list[NewDataset]:
+    """A dataset is named after its table, object or file; if that id is taken, with the connection's name in front."""
+    access, datasets = access_to(project, connection), list[NewDataset]()
+    taken = set(map(str.lower, project.ids))
+    for name in dict.fromkeys(names):
+        with access.guarded():
+            own, settings = access.retrying(partial(connector_of(access).declare, access, name))
+        dataset_id = plain_id(own)
+        if not dataset_id or dataset_id in taken:
+            dataset_id = free_name(plain_id(f"{connection}_{dataset_id}") or "dataset", taken)
+        taken.add(dataset_id)
+        kind = {"type": settings["source"].pop("type")} if "type" in settings["source"] else {}
+        source = kind | {"connection": connection} | settings["source"]
+        datasets.append(
+            NewDataset(dataset_id, space, {"name": title(dataset_id), "schedule": HOURLY, **settings, "source": source})
+        )
+    return datasets

@@ -1,0 +1,291 @@
+"""The connections of platform.yaml: how to reach a server, and how to log in. Any text in them may hold ${NAME}."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from dataset_platform.config.fields import ByType, Scalar, Section
+from dataset_platform.config.web_fields import Headers, Parameters, Url
+
+SQL_SCHEMES = {
+    "postgresql": "postgres",
+    "postgres": "postgres",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+    "sqlite": "sqlite",
+    "snowflake": "snowflake",
+    "mssql": "tsql",
+    "sqlserver": "tsql",
+    "oracle": "oracle",
+}
+"""How a database's URL may start, with the name that sqlglot has for its dialect."""
+SECRET_KEYS = {
+    *("password", "passphrase", "private_key", "client_secret", "token", "key"),
+    *("secret_access_key", "session_token", "account_key", "sas_token"),
+}
+"""Their values are hidden from messages even if the YAML holds them as they are."""
+
+
+def local_folder(path: str) -> str:
+    if "://" in path:
+        raise ValueError("must be a folder on this machine, not a URL")
+    return path
+
+
+def dialect_of(url: str) -> str | None:
+    """A driver's name after a plus sign, as SQLAlchemy has it, is ignored."""
+    return SQL_SCHEMES.get(url.partition("://")[0].partition("+")[0].lower())
+
+
+def _database_url(url: str) -> str:
+    if not url.startswith("${") and dialect_of(url) is None:
+        raise ValueError(
+            "must start with postgresql://, mysql://, mariadb://, sqlite:///, snowflake://, mssql:// or oracle://"
+        )
+    return url
+
+
+Folder = Annotated[str, Field(min_length=1), AfterValidator(local_folder)]
+
+
+class FolderConnection(Section):
+    type: Literal["folder"]
+    """The kind of connection: a local or mounted folder."""
+    path: Folder
+    """The folder, absolute or from the project."""
+
+
+class ServerConnection(Section):
+    timeout_seconds: float = Field(60, gt=0, le=86_400)
+    """How long the server may stay silent."""
+    retries: int = Field(4, ge=0, le=20)
+    """How often to try again after a failure that may pass, with pauses that grow from half a second."""
+
+
+class FileServer(ServerConnection):
+    poll_seconds: int = Field(60, ge=5, le=86_400)
+    """How often the connection's sensor looks for new files."""
+
+
+class SftpConnection(FileServer):
+    type: Literal["sftp"]
+    """The kind of connection."""
+    host: Scalar
+    """The server's name or address."""
+    port: int = Field(22, ge=1, le=65_535)
+    """The server's port."""
+    user: Scalar
+    """Who logs in."""
+    password: Scalar | None = None
+    """The user's password."""
+    private_key: str | None = None
+    """The user's key, as text."""
+    private_key_file: str | None = None
+    """The user's key, as a file."""
+    passphrase: Scalar | None = None
+    """If the key is encrypted."""
+    host_key: str | None = None
+    """The server's public key, as in "ssh-ed25519 AAAA…", or its fingerprint, as in "SHA256:…"."""
+    known_hosts: str = "~/.ssh/known_hosts"
+    """The file that vouches for the server if host_key is not stated."""
+    path: Scalar = ""
+    """The folder that datasets start from. By default the user's own."""
+
+    @model_validator(mode="after")
+    def _can_log_in(self) -> Self:
+        if not (self.password or self.private_key or self.private_key_file):
+            raise ValueError("needs a password, private_key or private_key_file")
+        return self
+
+
+class S3Connection(FileServer):
+    type: Literal["s3"]
+    """The kind of connection: Amazon S3, or a server that works like it."""
+    bucket: Scalar
+    """The bucket's name."""
+    path: Scalar = ""
+    """The folder that datasets start from."""
+    region: str | None = None
+    """The bucket's region. By default $AWS_REGION, or us-east-1."""
+    endpoint: Url | None = None
+    """The URL of a server other than Amazon's."""
+    access_key_id: Scalar | None = None
+    """Without it, the AWS_ variables of the environment log in, or the machine's role."""
+    secret_access_key: Scalar | None = None
+    """Goes with access_key_id."""
+    session_token: Scalar | None = None
+    """For temporary keys."""
+    anonymous: bool = False
+    """Read a public bucket without logging in."""
+
+    @model_validator(mode="after")
+    def _has_both_keys(self) -> Self:
+        if bool(self.access_key_id) != bool(self.secret_access_key):
+            raise ValueError("access_key_id and secret_access_key go together")
+        return self
+
+
+class AzureConnection(FileServer):
+    type: Literal["azure"]
+    """The kind of connection: Azure Blob Storage."""
+    account: Scalar
+    """The storage account's name."""
+    container: Scalar
+    """The container's name."""
+    path: Scalar = ""
+    """The folder that datasets start from."""
+    endpoint: Url | None = None
+    """The account's URL, if it is not in Azure's public cloud."""
+    account_key: Scalar | None = None
+    """Without it, a sas_token or a client_secret, the AZURE_ variables log in, or the machine's managed identity."""
+    sas_token: Scalar | None = None
+    """A shared access signature."""
+    tenant: Scalar | None = None
+    """The Entra tenant of an application."""
+    client_id: Scalar | None = None
+    """The application's id."""
+    client_secret: Scalar | None = None
+    """The application's secret."""
+
+    @model_validator(mode="after")
+    def _names_the_application(self) -> Self:
+        if self.client_secret and not (self.tenant and self.client_id):
+            raise ValueError("client_secret needs tenant and client_id")
+        return self
+
+
+class SqlConnection(ServerConnection):
+    type: Literal["sql"]
+    """The kind of connection: a database."""
+    url: Annotated[str, AfterValidator(_database_url)]
+    """As in postgresql://user@host:5432/database."""
+    password: Scalar | None = None
+    """The user's password, if the URL has none."""
+    private_key: str | None = None
+    """For Snowflake, the user's key as PEM text."""
+    private_key_file: str | None = None
+    """For Snowflake, the user's key as a file."""
+    passphrase: Scalar | None = None
+    """If the key is encrypted."""
+    query_timeout_seconds: int = Field(3600, ge=1, le=604_800)
+    """How long one query may take."""
+
+
+class ApiKey(Section):
+    type: Literal["api_key"]
+    """The kind of login."""
+    key: Scalar
+    """The key."""
+    name: Scalar = "X-API-Key"
+    """The header or parameter that carries it."""
+    send_in: Literal["header", "query"] = "header"
+    """Where it goes."""
+
+
+class BasicLogin(Section):
+    type: Literal["basic"]
+    """The kind of login."""
+    user: Scalar
+    """Who logs in."""
+    password: Scalar = ""
+    """The user's password."""
+
+
+class BearerToken(Section):
+    type: Literal["bearer"]
+    """The kind of login."""
+    token: Scalar
+    """Sent as `Authorization: Bearer`."""
+
+
+class ClientCredentials(Section):
+    type: Literal["oauth2"]
+    """The kind of login: OAuth2 client credentials. The token is renewed when it expires or is refused."""
+    token_url: Url
+    """Where tokens are given out."""
+    client_id: Scalar
+    """The application's id."""
+    client_secret: Scalar
+    """The application's secret."""
+    scope: Scalar | None = None
+    """The scopes to ask for, with spaces between them."""
+    audience: Scalar | None = None
+    """For servers that need to know which API the token is for."""
+    send_in: Literal["body", "header"] = "body"
+    """Whether the id and secret go in the form, or in a Basic header."""
+
+
+Login = ApiKey | BasicLogin | BearerToken | ClientCredentials
+
+
+class WebConnection(ServerConnection):
+    ca_file: str | None = None
+    """The certificates to trust, instead of the public authorities."""
+
+
+class RestConnection(WebConnection):
+    type: Literal["rest"]
+    """The kind of connection: an API that answers in JSON."""
+    base_url: Url
+    """What every endpoint starts with."""
+    endpoint: Scalar = ""
+    """For datasets that state none, and for `dsp discover`."""
+    params: Parameters = Field(default_factory=dict)
+    """Query parameters of every request."""
+    headers: Headers = Field(default_factory=dict)
+    """Headers of every request."""
+    auth: Annotated[Login, ByType()] | None = None
+    """How to log in."""
+    other_hosts: tuple[Url, ...] = ()
+    """Further servers that links and redirects may lead to. They get none of the login, headers or parameters."""
+
+
+class SalesforceConnection(WebConnection):
+    type: Literal["salesforce"]
+    """The kind of connection."""
+    url: Url
+    """The org's My Domain, as in https://acme.my.salesforce.com."""
+    client_id: Scalar
+    """The connected app's consumer key."""
+    client_secret: Scalar | None = None
+    """Its consumer secret, for the client credentials flow."""
+    user: Scalar | None = None
+    """For the JWT flow, the user to act as."""
+    private_key: str | None = None
+    """For the JWT flow, the app's key as PEM text."""
+    private_key_file: str | None = None
+    """For the JWT flow, the app's key as a file."""
+    passphrase: Scalar | None = None
+    """If the key is encrypted."""
+    api_version: Scalar = Field("67.0", pattern=r"^\d{2,3}\.0$")
+    """The version of Salesforce's API."""
+
+    @model_validator(mode="after")
+    def _has_one_flow(self) -> Self:
+        has_key = bool(self.private_key or self.private_key_file)
+        if bool(self.client_secret) == has_key or has_key != bool(self.user):
+            raise ValueError("needs either a client_secret, or a user with a private_key or private_key_file")
+        return self
+
+
+class BusinessCentralConnection(WebConnection):
+    type: Literal["business_central"]
+    """The kind of connection."""
+    tenant: Scalar
+    """The Entra tenant's id or domain."""
+    environment: Scalar = "Production"
+    """The environment's name."""
+    client_id: Scalar
+    """The Entra application's id."""
+    client_secret: Scalar
+    """Its secret."""
+    company: Scalar | None = None
+    """For datasets that state none: a company's name or id."""
+    base_url: Url = "https://api.businesscentral.dynamics.com"
+    """The server of the API."""
+    login_url: Url = "https://login.microsoftonline.com"
+    """The server that gives out tokens."""
+
+
+FileConnection = FolderConnection | SftpConnection | S3Connection | AzureConnection
+Connection = FileConnection | SqlConnection | RestConnection | SalesforceConnection | BusinessCentralConnection

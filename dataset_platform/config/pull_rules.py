@@ -1,0 +1,86 @@
+"""Rules that tie the settings of a pulled source together."""
+
+import re
+from collections.abc import Iterator
+
+from dataset_platform.config.connections import SQL_SCHEMES, Connection, SqlConnection, dialect_of
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.documents import Broken
+from dataset_platform.config.pulls import (
+    CURSOR,
+    BusinessCentralSource,
+    ObjectSource,
+    PulledSource,
+    RestSource,
+    SalesforceSource,
+    SqlSource,
+)
+
+_LOSES_ROWS = "would lose rows with a cursor, which moves past those that the limit cuts off"
+
+
+def pull_rules(config: DatasetConfig, source: PulledSource, connection: Connection | None) -> Broken:
+    if source.cursor and config.load.mode == "replace":
+        yield ("load", "mode"), "replace needs all rows in each pull, so it does not go with source.cursor"
+    for key in ("look_back", "null_cursor"):
+        if key in source.model_fields_set and not source.is_incremental:
+            yield ("source", key), "needs source.cursor"
+    if config.load.supersede:
+        yield ("load", "supersede"), "applies to files"
+    if isinstance(source, SqlSource) and source.query:
+        yield from ((("source", "query"), reason) for reason in _query_faults(source, source.query, connection))
+    if isinstance(source, RestSource):
+        yield from _request_rules(source)
+    if isinstance(source, ObjectSource):
+        if source.limit and source.cursor:
+            yield ("source", "limit"), _LOSES_ROWS
+        yield from ((("source", "filter"), reason) for reason in _filter_faults(source))
+
+
+def _query_faults(source: SqlSource, query: str, connection: Connection | None) -> Iterator[str]:
+    """A URL in the environment hides the dialect. Then any will do, and the pull checks again."""
+    from dataset_platform.config.table_query import parse_table_query
+
+    known = dialect_of(connection.url) if isinstance(connection, SqlConnection) else None
+    first, *others = [known] if known else dict.fromkeys(SQL_SCHEMES.values())
+    for dialect in [*others, first]:
+        try:
+            select = parse_table_query(query, source.table, dialect)
+        except ValueError as error:
+            if dialect == first:
+                yield str(error)
+            continue
+        if source.cursor and (select.args.get("limit") or select.args.get("offset")):
+            yield f"LIMIT {_LOSES_ROWS}"
+        return
+
+
+def _request_rules(source: RestSource) -> Broken:
+    if source.body is not None and source.method != "POST":
+        yield ("source", "body"), "needs method: POST"
+    if source.pagination and source.pagination.send_in == "body" and source.method != "POST":
+        yield ("source", "pagination", "send_in"), "body needs method: POST"
+    if re.match(r"\w+://", source.endpoint or ""):
+        yield ("source", "endpoint"), "is what follows the base URL, as in /orders"
+    if CURSOR in f"{source.endpoint}{source.headers}":
+        yield ("source",), f"{CURSOR} can stand only in params and body"
+    for key, value in (("params", source.params), ("body", source.body)):
+        if CURSOR in str(value) and not source.cursor:
+            yield ("source", key), f"{CURSOR} needs source.cursor"
+
+
+def _filter_faults(source: ObjectSource) -> Iterator[str]:
+    """The filter is put in brackets beside the cursor's condition, and must stay inside them."""
+    literal = r"'(?:[^'\\]|\\.)*'" if isinstance(source, SalesforceSource) else r"'[^']*'"
+    bare = re.sub(literal, "''", source.filter or "", flags=re.S)
+    if "'" in bare.replace("''", ""):
+        yield "has a quote that is not closed"
+    if isinstance(source, BusinessCentralSource) and re.search(r"(?i)/\s*(?:any|all)\s*\(", bare):
+        yield "has any() or all(), which Business Central ignores without a word"
+    count = 1
+    while count:
+        bare, count = re.subn(r"\([^()]*\)", " ", bare)
+    if re.search("[()]", bare):
+        yield "has brackets that do not match"
+    if isinstance(source, SalesforceSource) and re.search(r"(?i)^\s*where\s|\s(?:order\s+by|limit\s+\d)", bare):
+        yield "is only the condition, without WHERE. ORDER BY and LIMIT go in source.order and source.limit"

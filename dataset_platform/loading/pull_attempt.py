@@ -1,0 +1,143 @@
+"""One attempt of a load from a database or an API: the pull is written to a file, which is then applied."""
+
+from datetime import UTC, datetime
+
+import polars as pl
+
+from dataset_platform.config.dataset import KEYED_MODES
+from dataset_platform.config.pulls import PulledSource
+from dataset_platform.errors import Finding, PlatformError, Rejected
+from dataset_platform.loading.attempt import ALLOW_EMPTY, Attempt, Stopped
+from dataset_platform.loading.columns import migrate_types
+from dataset_platform.loading.intake import Intake
+from dataset_platform.loading.precedent import Delivered
+from dataset_platform.sources.access import access_to
+from dataset_platform.sources.connectors import connector_of
+from dataset_platform.sources.files import LocalFile
+from dataset_platform.sources.pulls import cursors
+from dataset_platform.sources.pulls.ask import Ask, Since
+from dataset_platform.sources.pulls.outlet import Outlet
+from dataset_platform.store.ledger import IS_PULL
+from dataset_platform.store.position import Position
+from dataset_platform.store.report import FileReport, Message
+
+
+class PullAttempt(Attempt):
+    def __init__(self, intake: Intake, source: PulledSource) -> None:
+        super().__init__(intake)
+        self._source, self._has_key = source, self._config.mode in KEYED_MODES
+        self._rebuilds = self._request.full or self._config.mode == "replace"
+
+    def apply(self, sample: int | None = None) -> None:
+        """With `sample`, only about so many rows, from the source's start."""
+        before, started_at = None if sample else self._widened(self._position()), datetime.now(UTC)
+        pulled = self._pull(self._ask(before, sample))
+        if pulled.is_mirror:
+            before, self._rebuilds = None, True
+        after = None
+        if pulled.cursor is not None:
+            from dataset_platform.sources.pulls.increment import Increment
+
+            seen = self._draft.base.ledger.seen(before)
+            after = Increment(pulled, self._source, before, seen, self._has_key, started_at).take()
+        self._report.notes += map(Message.plain, pulled.notes)
+        file = LocalFile(pulled.path, f"{self._source.connection}:", self._source.label, is_pull=True)
+        item = Delivered(file, None, FileReport(name=file.name, size=file.size, sha256=file.sha256))
+        self._report.files = []
+        is_news = bool(sample) or self._is_news(item, pulled, is_increment=after is not None)
+        if is_news:
+            self.items, self._report.files = [item], [item.report]
+            self._take(item, pulled)
+        if item.report.status != "rejected" and (is_news or before is None or before.scope != self._source.scope_hash):
+            self._draft.move_to(*after or (None, None))
+        self._finish()
+
+    def _position(self) -> Position | None:
+        """Where to go on from. None pulls everything."""
+        position, ledger, source = self._draft.ledger.position, self._draft.base.ledger, self._source
+        if self._rebuilds or not source.is_incremental:
+            return None
+        if position is None:
+            earlier = ledger.find(pl.col("batch").is_in(ledger.state.batches()) & IS_PULL)
+            self._rebuilds = bool(earlier) and all(entry.mode == "replace" for entry in earlier)
+            if any(entry.rows for entry in earlier) and not self._rebuilds and not self._has_key:
+                raise PlatformError(
+                    "The table was pulled without a cursor. To start over with one, use refresh --full."
+                )
+            return None
+        if position.scope == source.scope_hash or (self._request.force and position.cursor == source.cursor):
+            return position
+        if self._has_key:
+            self._report.notes.append(
+                Message.plain("The source's settings have changed, so all of its rows were pulled.")
+            )
+            return None
+        go_on = ", or --force to go on from where it stands" * (position.cursor == source.cursor)
+        reason = "The source's settings have changed since the last pull, so its cursor may have passed rows."
+        raise PlatformError(f"{reason} Use refresh --full to start over{go_on}.")
+
+    def _widened(self, before: Position | None) -> Position | None:
+        """With a key, a longer look-back applies at once. Without, it would bring rows again that are not known."""
+        if not (self._has_key and before and before.kind) or before.start is None or before.greatest is None:
+            return before
+        start = cursors.start_behind(before.greatest, before.kind, self._source.look_back, 0)
+        return before.model_copy(update={"start": min(start, before.start)})
+
+    def _ask(self, before: Position | None, sample: int | None) -> Ask:
+        source, since = self._source, None
+        if before and before.kind and before.start is not None:
+            since = Since(cursors.value_at(before.start, before.kind), before.pulled_at)
+        declared = self._config.columns.get(source.cursor or "")
+        return Ask(
+            cursor=(declared and declared.from_) or source.cursor,
+            since=since,
+            with_nulls=source.null_cursor != "drop",
+            with_removals=self._config.mode == "upsert",
+            sample=sample,
+        )
+
+    def _pull(self, ask: Ask) -> Outlet:
+        access, label = access_to(self._intake.dataset.project, self._source.connection), self._source.label
+        progress = self._request.progress
+
+        def pull() -> Outlet:
+            outlet = Outlet(self._intake.workspace.scratch / "pull", lambda n: progress(f"Pulling {label}: {n:,} rows"))
+            try:
+                connector_of(access).pull(access, self._source, ask, outlet)
+            finally:
+                outlet.close()
+            return outlet
+
+        progress(f"Pulling {label}")
+        with access.guarded():
+            return access.retrying(pull)
+
+    def _is_news(self, item: Delivered, pulled: Outlet, is_increment: bool) -> bool:
+        """A pull without rows still brings the columns of a table that has none yet."""
+        draft = self._draft
+        if self._request.full:
+            return True
+        if not pulled.count and not (self._rebuilds and draft.row_count):
+            return not pulled.facts.are_records and not any(column.header for column in draft.columns.values())
+        if self._request.force or (is_increment and not self._rebuilds) or "loaded_at" in self._source.add_columns:
+            return True
+        latest = draft.base.ledger.find(pl.col("batch") == draft.ledger.live[-1][1]) if draft.ledger.live else []
+        is_alone = draft.ledger.batch_count == 1 or not self._rebuilds
+        return not is_alone or [(e.sha256, e.config) for e in latest] != [(item.file.sha256, self._settings)]
+
+    def _take(self, item: Delivered, pulled: Outlet) -> None:
+        draft = self._draft
+        displaced = draft.ledger.batches() if self._rebuilds else []
+        try:
+            with draft.all_or_nothing(), self._blame(item):
+                deleted = draft.remove_everything() if self._rebuilds else 0
+                if deleted and not pulled.count and not self._config.load.allow_empty:
+                    raise Rejected(Finding("has no rows", fix=ALLOW_EMPTY))
+                if self._request.full and (pulled.count or not pulled.facts.are_records):
+                    draft.forget_columns()
+                migrate_types(draft, self._config)
+                self._intake.take(item, self._new_batch())
+        except Stopped:
+            return
+        item.report.rows.deleted += deleted
+        self._record(item, displaced)

@@ -1,0 +1,86 @@
+"""One round of a dataset's watched folders: which files a load takes, and what becomes of them after its commit."""
+
+import polars as pl
+
+from dataset_platform.errors import PlatformError, SourceError
+from dataset_platform.loading.attempt import Attempt
+from dataset_platform.loading.intake import Intake
+from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.watched import Watched
+from dataset_platform.sources import dropzone
+from dataset_platform.sources.files import DROPZONE, SourceFile
+from dataset_platform.sources.folders.remote_file import RemoteFile
+from dataset_platform.sources.folders.watched_folder import WatchedFolder
+from dataset_platform.sources.listing import list_files
+from dataset_platform.store.originals import original
+from dataset_platform.store.rejections import read_rejections, write_rejections
+from dataset_platform.store.report import Message, Report
+from dataset_platform.store.snapshot import Snapshot
+
+
+class Round:
+    def __init__(self, intake: Intake, folder: WatchedFolder | None) -> None:
+        self._intake, self._folder, self._table = intake, folder, intake.dataset.table_folder
+        self._source = intake.dataset.config.files
+        self._watched = Watched(
+            intake.dataset.config, list_files(intake.dataset, folder, dropzone=intake.request.dropzone)
+        )
+
+    def new_files(self) -> list[SourceFile]:
+        request, watched, ledger = self._intake.request, self._watched, self._intake.draft.base.ledger
+        files, waiting = watched.new_files(ledger, read_rejections(self._table), force=request.force)
+        if growing := self._folder.growing(files) if self._folder else []:
+            files = [] if watched.is_union else [file for file in files if file not in growing]
+        settle = f"{self._source.settle_seconds:g}"
+        for names, reason in (
+            (
+                [f.name for f in (*waiting, *growing)],
+                f"Left for later, being written or changed in the last {settle} s",
+            ),
+            (watched.listing.unmatched, "Left in the dropzone, since source.pattern does not match"),
+        ):
+            if names:
+                note = f"{reason}: {', '.join(names[:10])}{', …' * (len(names) > 10)}."
+                self._intake.report.notes.append(Message.plain(note))
+        if request.full and (waiting or growing or not files):
+            raise PlatformError(
+                "A full refresh needs all of the connection's files, and there is none or one is still being written."
+            )
+        if watched.is_union and not request.force and any(isinstance(file, RemoteFile) for file in files):
+            for file, sha256 in watched.known(ledger).items():
+                if kept := original(self._table, sha256):  # it need not be downloaded again
+                    file.path = kept
+        return files
+
+    def put_away(self, attempt: Attempt, report: Report) -> None:
+        """After the commit only. If this fails or is cut short, the next load finishes it."""
+        items = [item for item in attempt.items if item.file not in attempt.moving]
+        refused = {"rejected", "not_loaded"} if report.rejected_files else {"rejected"}
+        done = dict.fromkeys(item for item in items if item.report.status in ("loaded", "skipped"))
+        try:
+            if self._intake.request.connection:
+                self._mark([item.file for item in items if item.report.status in refused])
+            for item in items:
+                if item.file.place == DROPZONE and item in done:
+                    dropzone.put_away(item.file)
+                elif item.file.place == DROPZONE and item.report.status in refused:
+                    dropzone.put_away(item.file, report.model_copy(update={"files": [item.report]}).to_bytes())
+            if self._folder and self._source.after != "leave":
+                self._clear(self._folder, [item for item in done if item.file.place != DROPZONE])
+        except (OSError, SourceError) as error:
+            reason = error.reason if isinstance(error, SourceError) else f"{error.strerror}."
+            report.notes.append(Message.plain(f"Files could not be put away: {reason}"))
+            report.status = "warning" if report.status == "success" else report.status
+
+    def _mark(self, refused: list[SourceFile]) -> None:
+        marks, earlier = self._watched.rejection_marks(), read_rejections(self._table)
+        if self._watched.is_union and any(file.may_come_right for file in refused):
+            refused = []
+        now = {marks[file] for file in refused if file in marks and not file.may_come_right}
+        write_rejections(self._table, now | (earlier & set(marks.values())), self._intake.workspace.scratch)
+
+    def _clear(self, folder: WatchedFolder, items: list[Delivered]) -> None:
+        loaded = pl.col("sha256").is_in([item.file.sha256 for item in items]) & pl.col("batch").is_not_null()
+        hashes = {entry.sha256 for entry in Snapshot(self._table).ledger.find(loaded)} if items else set()
+        for item in items:
+            folder.put_away(item.file, was_loaded=item.file.sha256 in hashes)

@@ -1,0 +1,50 @@
+"""Which module serves which type of connection. It is imported when it is first needed."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from dataset_platform.sources.access import Access
+from dataset_platform.sources.pulls.ask import Ask
+from dataset_platform.sources.pulls.outlet import Outlet
+
+_FILES = "folders.connector"
+CONNECTORS = {
+    **dict.fromkeys(["folder", "sftp", "s3", "azure"], _FILES),
+    "sql": "sql.connector",
+    "rest": "rest.connector",
+    "salesforce": "salesforce.connector",
+    "business_central": "business_central.connector",
+}
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Something that a connection has."""
+
+    name: str
+    """As `dsp discover` and `dsp add --from` take it."""
+    kind: str
+    detail: str = ""
+
+
+class Connector(Protocol):
+    """A module. Its functions run inside `access.guarded()`."""
+
+    def discover(self, access: Access[Any], inside: str | None) -> list[Offer]:
+        """Log in, and list what there is: at the top, or inside a folder, schema or company."""
+
+    def declare(self, access: Access[Any], name: str) -> tuple[str, dict[str, Any]]:
+        """What to name a dataset for it after, and its YAML less connection and schedule. Fails if it is not there."""
+
+    def pull(self, access: Access[Any], source: Any, ask: Ask, outlet: Outlet) -> None:
+        """Write the rows. If it raises Transient, the pull starts again with a new outlet. Files have no pull."""
+
+
+def connector_of(access: Access[Any]) -> Connector:
+    return cast(Connector, import_module(f"{__package__}.{CONNECTORS[access.connection.type]}"))
+
+
+def offers_of(access: Access[Any], inside: str | None = None) -> list[Offer]:
+    with access.guarded():
+        return access.retrying(lambda: connector_of(access).discover(access, inside))

@@ -1,0 +1,56 @@
+"""A folder on this machine, or mounted on it."""
+
+import os
+import posixpath
+import shutil
+import stat
+from pathlib import Path
+
+from dataset_platform.config.connections import FolderConnection
+from dataset_platform.config.project import folder_at
+from dataset_platform.sources.access import Access
+from dataset_platform.sources.folders.folder import Listed, Unreadable, described
+
+
+class LocalFolder:
+    shows_partial_files = False
+
+    def __init__(self, root: Path, owner: str) -> None:
+        self.root, self._owner = root, owner
+
+    def entries(self, path: str, deep: bool = False) -> list[Listed]:
+        try:
+            with os.scandir(self.root / path) as found:
+                entries = [(entry.name, entry.is_symlink()) for entry in found]
+        except OSError as error:
+            raise Unreadable(f"The {described(path)} of {self._owner} cannot be listed: {error.strerror}.") from None
+        listed = ((self.look(posixpath.join(path, name)), is_link) for name, is_link in entries)
+        return [each for each, is_link in listed if each and not (each.is_folder and is_link)]
+
+    def look(self, path: str) -> Listed | None:
+        try:
+            status = (self.root / path).stat()
+        except OSError:  # moved away since the listing, or a broken link
+            return None
+        if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
+            return None
+        name = path.rpartition("/")[2]
+        version = f"{status.st_mtime_ns}:{status.st_ctime_ns}"
+        return Listed(name, stat.S_ISDIR(status.st_mode), status.st_size, status.st_mtime_ns, version)
+
+    def download(self, path: str, target: Path, most: int | None = None) -> None:
+        shutil.copyfile(self.root / path, target)
+
+    def move(self, path: str, target: str) -> None:
+        (self.root / target).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(self.root / path, self.root / target)
+
+    def delete(self, path: str) -> None:
+        (self.root / path).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        pass
+
+
+def open_folder(access: Access[FolderConnection]) -> LocalFolder:
+    return LocalFolder(folder_at(access.connection.path, access.root), f"connection {access.name}")

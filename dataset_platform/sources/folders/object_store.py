@@ -1,0 +1,132 @@
+"""A bucket of S3, or a container of Azure Blob Storage."""
+
+import posixpath
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from obstore import exceptions
+from obstore.store import AzureStore, S3Store
+
+from dataset_platform.config.connections import AzureConnection, S3Connection
+from dataset_platform.sources.access import FIRST_PAUSE_SECONDS, Access
+from dataset_platform.sources.folders.folder import Listed, Unreadable, described
+
+T = TypeVar("T")
+PIECE = 8 * 2**20
+
+
+class ObjectFolder:
+    shows_partial_files = False
+
+    def __init__(self, access: Access[S3Connection | AzureConnection]) -> None:
+        self._access = access
+
+    def entries(self, path: str, deep: bool = False) -> list[Listed]:
+        def listed() -> list[Listed]:
+            prefix = self._at(path)
+            start, folders = len(prefix) + bool(prefix), list[str]()
+            if deep:
+                objects = [meta for page in self._store.list(prefix or None, chunk_size=1000) for meta in page]
+            else:
+                found = self._store.list_with_delimiter(prefix or None)
+                objects, folders = list(found["objects"]), list(found["common_prefixes"])
+            files = [_listed(meta["path"][start:], meta) for meta in objects]
+            # An empty object without an extension is how tools mark a folder.
+            files = [file for file in files if file.name and (file.size or "." in posixpath.basename(file.name))]
+            return [*(Listed(folder[start:], is_folder=True) for folder in folders), *files]
+
+        return self._do(f"its {described(path)} cannot be listed", listed)
+
+    def look(self, path: str) -> Listed | None:
+        def head() -> Listed | None:
+            try:
+                return _listed(posixpath.basename(path), self._store.head(self._at(path)))
+            except FileNotFoundError:
+                return None
+
+        return self._do(f"{path} cannot be looked at", head)
+
+    def download(self, path: str, target: Path, most: int | None = None) -> None:
+        def fetch() -> None:
+            found = self._store.get(self._at(path), options={"range": (0, most)} if most else None)
+            with target.open("wb") as file:
+                file.writelines(found.stream(PIECE))
+
+        self._do(f"{path} cannot be downloaded", fetch)
+
+    def move(self, path: str, target: str) -> None:
+        self._do(f"{path} cannot be moved", lambda: self._store.rename(self._at(path), self._at(target)))
+
+    def delete(self, path: str) -> None:
+        self._do(f"{path} cannot be deleted", lambda: self._store.delete(self._at(path)))
+
+    def close(self) -> None:
+        pass
+
+    def _at(self, path: str) -> str:
+        return posixpath.join(self._access.text(self._access.connection.path), path).strip("/")
+
+    @cached_property
+    def _store(self) -> S3Store | AzureStore:
+        access, settings = self._access, self._access.connection
+        patience = timedelta(seconds=access.timeout)
+        endpoint = access.optional(settings.endpoint)
+        options: dict[str, Any] = {
+            "client_options": {
+                "allow_http": (endpoint or "").startswith("http://"),
+                "connect_timeout": patience,
+                "read_timeout": patience,
+                "timeout": timedelta(days=1),  # of a whole download
+            },
+            "retry_config": {
+                "max_retries": access.retries,
+                "backoff": {"init_backoff": timedelta(seconds=FIRST_PAUSE_SECONDS)},
+                "retry_timeout": timedelta(minutes=3) + patience * access.retries,
+            },
+        }
+
+        def stated(*keys: str, **renamed: str) -> Any:
+            names = {key: key for key in keys} | renamed
+            return {name: access.text(value) for name, key in names.items() if (value := getattr(settings, key))}
+
+        if isinstance(settings, S3Connection):
+            config = stated("endpoint", "region", "access_key_id", "secret_access_key", "session_token")
+            return S3Store(access.text(settings.bucket), skip_signature=settings.anonymous, **config, **options)
+        keys = ("endpoint", "account_key", "client_id", "client_secret")
+        config = stated(*keys, account_name="account", sas_key="sas_token", tenant_id="tenant")
+        for pair in config.get("sas_key", "").split("&"):
+            if pair.startswith("sig="):
+                access.conceal(pair[4:])
+        return AzureStore(access.text(settings.container), **config, **options)
+
+    def _do(self, failure: str, work: Callable[[], T]) -> T:
+        """obstore retries by itself."""
+        access = self._access
+        with access.guarded():
+            try:
+                return work()
+            except (exceptions.BaseError, FileNotFoundError) as error:
+                said = str(error).partition("Debug source")[0]
+                place = "bucket" if isinstance(access.connection, S3Connection) else "container"
+                if isinstance(error, FileNotFoundError | exceptions.PermissionDeniedError):
+                    why = "it is not there" if isinstance(error, FileNotFoundError) else "these keys may not"
+                    raise Unreadable(access.error(f"{failure}: {why}").reason) from None
+                if "403" in said or "401" in said:
+                    fix = f"Check the keys of connection {access.name}, and that they may use the {place}."
+                elif "404" in said:
+                    fix = f"Check {access.setting(place)}."
+                else:
+                    fix = f"Check {access.setting('endpoint')} and the {place}'s region."
+                raise access.error(failure, fix, said) from None
+
+
+def _listed(name: str, meta: Any) -> Listed:
+    modified = meta["last_modified"].timestamp()
+    version = (meta["e_tag"] or f"{modified:.0f}").strip('"')
+    return Listed(name, False, meta["size"], round(modified * 1000) * 10**6, version)
+
+
+open_folder = ObjectFolder

@@ -1,0 +1,100 @@
+"""The folder of a connection, as one dataset uses it."""
+
+import posixpath
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from dataset_platform.config.environment import expand
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import SourceError
+from dataset_platform.sources.access import access_to
+from dataset_platform.sources.files import LocalFile, SourceFile, is_unfinished, names_for
+from dataset_platform.sources.folders.folder import Folder, Listed, open_folder
+from dataset_platform.sources.folders.local import LocalFolder
+from dataset_platform.sources.folders.remote_file import RemoteFile
+
+LONGEST_WATCH_SECONDS = 5
+MOST_LEVELS = 32
+
+
+class WatchedFolder:
+    def __init__(self, dataset: Declaration, folder: Folder, downloads: Path | None = None) -> None:
+        """`downloads` is where files go when they are read."""
+        self._source = source = dataset.config.files
+        self._folder, self._downloads = folder, downloads
+        path = posixpath.normpath(expand(source.path, dataset.project.root))
+        self._path = "" if path == "." else path
+        self._moved_to = posixpath.normpath(posixpath.join(self._path, source.move_to))
+        self._place = f"{source.connection}:{source.path}"
+        self._listed: dict[SourceFile, Listed] = {}
+        self._listed_at = 0.0
+
+    def files(self) -> list[SourceFile]:
+        self._listed = {self._file(listed): listed for listed in self._walk()}
+        self._listed_at = time.monotonic()
+        return list(self._listed)
+
+    def growing(self, files: list[SourceFile]) -> list[SourceFile]:
+        """Those that change while they are watched for a moment. The server's clock may make an upload look old."""
+        own = [file for file in files if file in self._listed]
+        if not own or not self._folder.shows_partial_files or not self._source.settle_seconds:
+            return []
+        time.sleep(max(0, self._listed_at + min(self._source.settle_seconds, LONGEST_WATCH_SECONDS) - time.monotonic()))
+        now = {listed.name: listed for listed in self._walk()}
+        return [file for file in own if not self._listed[file].is_same_file(now.get(self._listed[file].name))]
+
+    def put_away(self, file: SourceFile, was_loaded: bool) -> None:
+        """As source.after says. A file that has changed stays, and one that never loaded is moved, not deleted."""
+        listed = self._listed[file]
+        key = posixpath.join(self._path, listed.name)
+        if self._source.after == "delete" and was_loaded:
+            if listed.is_same_file(self._folder.look(key)):
+                self._folder.delete(key)
+            return
+        folder, name = posixpath.split(posixpath.join(self._moved_to, listed.name))
+        targets = (posixpath.normpath(posixpath.join(folder, each)) for each in names_for(name))
+        target = next(each for each in targets if self._folder.look(each) is None)
+        if listed.is_same_file(self._folder.look(key)):
+            self._folder.move(key, target)
+
+    def _walk(self, inside: str = "") -> Iterator[Listed]:
+        source, folder = self._source, posixpath.join(self._path, inside).rstrip("/")
+        if inside.count("/") > MOST_LEVELS:
+            raise SourceError(f"Connection {source.connection} has more than {MOST_LEVELS} levels of subfolders.")
+        for entry in self._folder.entries(folder, deep=source.subfolders):
+            name = posixpath.join(inside, entry.name)
+            if self._is_left_out(name):
+                continue
+            if entry.is_folder and source.subfolders:
+                yield from self._walk(name)
+            elif not entry.is_folder and fnmatchcase(posixpath.basename(name).lower(), source.pattern.lower()):
+                yield Listed(name, False, entry.size, entry.modified_ns, entry.version)
+
+    def _is_left_out(self, name: str) -> bool:
+        parts = name.lower().split("/")
+        texts = {*parts, *("/".join(parts[:n]) for n in range(2, len(parts) + 1))}
+        is_put_away = f"{posixpath.join(self._path, name)}/".startswith(f"{self._moved_to}/")
+        return (
+            any(map(is_unfinished, parts))
+            or any(fnmatchcase(text, pattern.lower().rstrip("/")) for pattern in self._source.exclude for text in texts)
+            or (is_put_away and self._source.after != "leave")
+        )
+
+    def _file(self, listed: Listed) -> SourceFile:
+        key = posixpath.join(self._path, listed.name)
+        if isinstance(self._folder, LocalFolder):
+            return LocalFile(self._folder.root / key, self._place, listed.name, f"{listed.size}:{listed.version}")
+        return RemoteFile(self._folder, key, listed, self._place, self._downloads)
+
+
+@contextmanager
+def watched_folder(dataset: Declaration, downloads: Path, wanted: bool = True) -> Iterator[WatchedFolder | None]:
+    """None if the dataset has no connection to take files from."""
+    if not wanted or not (name := dataset.config.files.connection):
+        yield None
+        return
+    with closing(open_folder(access_to(dataset.project, name))) as folder:
+        yield WatchedFolder(dataset, folder, downloads)

@@ -1,0 +1,54 @@
+"""What waits for a dataset in its dropzone and its connection's folder. It looks at names and times only."""
+
+import time
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from dataset_platform.config.project import Declaration
+from dataset_platform.sources.files import DROPZONE, LocalFile, SourceFile, is_unfinished
+from dataset_platform.sources.folders.local import LocalFolder
+from dataset_platform.sources.folders.watched_folder import WatchedFolder
+
+
+@dataclass
+class Listing:
+    files: list[SourceFile] = field(default_factory=list)
+    unfinished: list[SourceFile] = field(default_factory=list)
+    """Files that are still being written."""
+    unmatched: list[str] = field(default_factory=list)
+    """Names in the dropzone that source.pattern leaves out."""
+
+
+def list_files(dataset: Declaration, folder: WatchedFolder | None = None, *, dropzone: bool = True) -> Listing:
+    source, listing = dataset.config.files, Listing()
+    found: list[SourceFile] = []
+    if dropzone and dataset.dropzone.is_dir():
+        for entry in LocalFolder(dataset.dropzone, f"{dataset.id}'s dropzone").entries(""):
+            if entry.is_folder or is_unfinished(entry.name):
+                continue
+            file = LocalFile(dataset.dropzone / entry.name, DROPZONE, stamp=f"{entry.size}:{entry.version}")
+            if source.connection or fnmatchcase(file.name.lower(), source.pattern.lower()):
+                found.append(file)
+            else:
+                listing.unmatched.append(file.name)
+    found += folder.files() if folder else ()
+    now = time.time()
+    for each in found:
+        is_quiet = abs(now - each.changed_ns / 1e9) >= source.settle_seconds
+        (listing.files if is_quiet else listing.unfinished).append(each)
+    return listing
+
+
+def being_written(files: list[SourceFile]) -> list[SourceFile]:
+    """Those that a process on this machine holds open for writing, however long it has paused."""
+    if not (local := [file for file in files if isinstance(file, LocalFile)]):
+        return []
+    import psutil
+
+    held = {
+        file.path
+        for process in psutil.process_iter(["open_files"])
+        for file in process.info["open_files"] or ()
+        if getattr(file, "mode", "w") != "r"
+    }
+    return [file for file in local if str(file.path.resolve()) in held]

@@ -1,0 +1,1 @@
+"""What all sources of rows share: a pull is written to a file, which then loads like any other."""

@@ -1,0 +1,44 @@
+"""A REST source's first request."""
+
+from datetime import date
+from typing import Any
+
+from dataset_platform.config.connections import RestConnection
+from dataset_platform.config.pulls import CURSOR, RestSource
+from dataset_platform.sources.access import Access
+from dataset_platform.sources.rest.client import Call, Client
+
+Start = int | date | None
+
+
+def client_for(access: Access[RestConnection], source: RestSource) -> Client:
+    own = {name: values for name, values in access.connection.params.items() if name not in source.params}
+    standing = [(name, access.text(value)) for name, values in own.items() for value in values]
+    return Client(access, source.method, source.headers, standing)
+
+
+def first_call(access: Access[RestConnection], source: RestSource, start: Start) -> Call:
+    """Without a start, whatever has {cursor} in it is left out."""
+    base = access.text(source.base_url or access.connection.base_url)
+    endpoint = access.text(access.connection.endpoint if source.endpoint is None else source.endpoint)
+    url = f"{base.rstrip('/')}/{endpoint.lstrip('/')}" if endpoint else base
+    params = [
+        (name, str(value)) for name, values in source.params.items() for value in _filled(list(values), start, access)
+    ]
+    return Call(url, params, None if source.body is None else _filled(source.body, start, access))
+
+
+def _filled(value: Any, start: Start, access: Access[RestConnection]) -> Any:
+    def is_wanted(item: Any) -> bool:
+        return start is not None or not (isinstance(item, str) and CURSOR in item)
+
+    if isinstance(value, dict):
+        return {key: _filled(item, start, access) for key, item in value.items() if is_wanted(item)}
+    if isinstance(value, list):
+        return [_filled(item, start, access) for item in value if is_wanted(item)]
+    if not isinstance(value, str):
+        return value
+    if value == CURSOR and isinstance(start, int):
+        return start
+    written = start.isoformat().replace("+00:00", "Z") if isinstance(start, date) else str(start)
+    return written.join(map(access.text, value.split(CURSOR)))

@@ -1,0 +1,83 @@
+"""What every database offers, and which module has which."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Protocol
+
+from sqlglot import exp
+
+from dataset_platform.config.connections import SqlConnection
+from dataset_platform.sources.access import Access
+from dataset_platform.sources.pulls.outlet import Field, Outlet
+from dataset_platform.sources.sql.address import address_of
+
+_MODULES = {
+    "postgres": "postgres",
+    "mysql": "mysql",
+    "sqlite": "sqlite",
+    "snowflake": "snowflake",
+    "tsql": "sql_server",
+    "oracle": "oracle",
+}
+_EXTRAS = {"tsql": "sqlserver", "oracle": "oracle"}
+BATCH_ROWS = 20_000
+BATCH_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: str
+    name: str
+    kind: str
+    """table or view."""
+    is_at_home: bool
+    """Whether its name alone finds it."""
+
+    @property
+    def shown(self) -> str:
+        return self.name if self.is_at_home else f"{self.schema}.{self.name}"
+
+
+class Database(Protocol):
+    """A session that only reads. Its errors are those of `access`, and Transient if they may pass."""
+
+    dialect: str
+
+    def tables(self) -> list[Table]: ...
+
+    def columns(self, select: exp.Select) -> list[Field]:
+        """What the statement gives, without running it. Only a column of text has neither a type nor a meaning."""
+
+    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+        """The condition that a column which is not text has reached an int, a date or a datetime."""
+
+    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+        """Start the outlet, and write the rows to it in batches. `select` is `SELECT * FROM (…) AS q …`."""
+
+
+def open_database(access: Access[SqlConnection]) -> AbstractContextManager[Database]:
+    address = address_of(access)
+    try:
+        module = import_module(f"{__package__}.{_MODULES[address.dialect]}")
+    except ImportError as error:
+        extra = _EXTRAS.get(address.dialect)
+        fix = extra and f'Install dataset-platform with its extra "{extra}".'
+        raise access.error("its driver is not installed", fix, error) from None
+    opened: AbstractContextManager[Database] = module.connect(access, address)
+    return opened
+
+
+def quoted_column(name: str) -> exp.Column:
+    return exp.column(name, quoted=True)
+
+
+def in_batches(cursor: Any) -> Iterator[list[tuple[Any, ...]]]:
+    """A DB-API cursor's rows as columns. Batches start small and follow the size of the rows, which bounds memory."""
+    size = 64
+    while rows := cursor.fetchmany(size):
+        yield list(zip(*rows, strict=True))
+        probe = rows[:: max(1, len(rows) // 64)]
+        width = sum(len(v) + 50 if isinstance(v, str | bytes) else 50 for row in probe for v in row) // len(probe)
+        size = max(1, min(size * 4, BATCH_ROWS, BATCH_BYTES // width))

@@ -1,0 +1,165 @@
+"""MySQL and MariaDB. Values are taken as the server writes them, since PyMySQL's own conversions guess."""
+
+import ssl
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pymysql
+from pymysql.constants import FIELD_TYPE as KIND
+from pymysql.constants import FLAG
+from pymysql.cursors import SSCursor
+from sqlglot import exp
+
+from dataset_platform.config.connections import SqlConnection
+from dataset_platform.errors import SourceError
+from dataset_platform.schema import types
+from dataset_platform.sources.access import Access
+from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
+from dataset_platform.sources.pulls.outlet import Field, Outlet
+from dataset_platform.sources.sql.address import Address
+from dataset_platform.sources.sql.database import Table, in_batches, quoted_column
+
+_BINARY_CHARSET = 63
+_MOMENTS = {KIND.DATE: types.DATE, KIND.DATETIME: types.TIMESTAMP, KIND.TIMESTAMP: types.TIMESTAMP_TZ}
+_SMALL = (KIND.TINY, KIND.SHORT, KIND.INT24, KIND.YEAR)
+_TABLES = """
+    select table_schema, table_name, if(table_type like '%VIEW', 'view', 'table'), table_schema <=> database()
+    from information_schema.tables
+    where table_schema not in ('information_schema', 'mysql', 'performance_schema', 'sys')
+"""
+_PASSING = {1040, 1053, 1205, 1213, 1927, 2003, 2006, 2013}
+_OUT_OF_TIME = {1969, 3024}
+
+
+@dataclass
+class MySql:
+    session: Any
+    dialect = "mysql"
+
+    def __post_init__(self) -> None:
+        self._bits: set[str] = set()
+
+    def tables(self) -> list[Table]:
+        self.session.execute(_TABLES)
+        return [Table(schema, name, kind, at_home == "1") for schema, name, kind, at_home in self.session.fetchall()]
+
+    def columns(self, select: exp.Select) -> list[Field]:
+        self.session.execute(select.limit(0).sql(self.dialect))
+        described = self.session._result.fields  # `description` lacks the flags and the character set
+        self.session.fetchall()
+        self._bits = {column.name for column in described if column.type_code == KIND.BIT}
+        return list(map(_field, described))
+
+    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+        if isinstance(value, int):
+            return column >= exp.Literal.number(value)
+        is_zero = column < exp.Literal.string("0001-01-01")
+        return exp.or_(column >= exp.Literal.string(str(value).removesuffix("+00:00")), is_zero)
+
+    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+        outlet.start(fields, cursor)
+        self.session.execute(select.select(*map(self._selected, fields), append=False).sql(self.dialect))
+        for columns in in_batches(self.session):
+            outlet.write([_values(*each, outlet) for each in zip(columns, fields, strict=True)])
+
+    def _selected(self, field: Field) -> exp.Expr:
+        """A FLOAT is written with six digits only, and a BIT as bytes."""
+        column = quoted_column(field.name)
+        if field.arrow == pa.float32():
+            return exp.Add(this=column, expression=exp.Literal.number("0e0"))
+        return column + 0 if field.name in self._bits else column
+
+
+@contextmanager
+def connect(access: Access[SqlConnection], address: Address) -> Iterator[MySql]:
+    options, limit = dict(address.options), access.connection.query_timeout_seconds
+    options.pop("charset", None)
+    settings: dict[str, Any] = {"unix_socket": options.pop("unix_socket", None), "ssl": _tls(access, options)}
+    if options:
+        raise access.error(
+            f"its url has the unknown option {next(iter(options))}", "There are ssl, ssl_ca and unix_socket."
+        )
+    try:
+        connection = pymysql.connect(
+            host=address.host or None,
+            port=address.port or 3306,
+            user=address.user or None,
+            password=address.password.encode(),
+            database=address.database or None,
+            charset="utf8mb4",
+            conv={},
+            connect_timeout=max(1, round(access.timeout)),
+            read_timeout=access.timeout,
+            **settings,
+        )
+        with closing(connection):
+            connection._read_timeout = limit + access.timeout  # type: ignore[attr-defined]
+            session = SSCursor(connection)
+            is_mariadb = "MariaDB" in connection.get_server_info()
+            timeout = f"max_statement_time = {limit}" if is_mariadb else f"max_execution_time = {limit * 1000}"
+            # An empty sql_mode is the dialect that the query was checked in.
+            session.execute(f"set time_zone = '+00:00', sql_mode = '', net_write_timeout = 3600, {timeout}")
+            session.execute("start transaction read only")
+            try:
+                yield MySql(session)
+            finally:
+                if result := session._result:  # type: ignore[attr-defined]
+                    result.unbuffered_active = False  # or the rest of the rows would be read first
+    except pymysql.MySQLError as error:
+        raise _explained(error, access) from None
+
+
+def _tls(access: Access[SqlConnection], options: dict[str, str]) -> ssl.SSLContext | None:
+    authority, wanted = options.pop("ssl_ca", None), options.pop("ssl", "false").lower() in ("true", "1")
+    return ssl.create_default_context(cafile=authority and access.path(authority)) if authority or wanted else None
+
+
+def _explained(error: pymysql.MySQLError, access: Access[SqlConnection]) -> SourceError:
+    code, said, url = error.args[0] if error.args else 0, error.args[-1] if error.args else "", access.setting("url")
+    if code in _OUT_OF_TIME:
+        return access.error("the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}.")
+    if code in _PASSING:
+        return access.transient("the database cannot be reached, or hung up", f"Check {url}.", said)
+    if code in (1044, 1045, 1049, 1698):
+        return access.error("the database refused the login", f"Check the user, password and database of {url}.", said)
+    fix = "Grant its user SELECT on the table." if code in (1142, 1143) else "Check source.query."
+    return access.error("the database refused", fix, said)
+
+
+def _field(column: Any) -> Field:
+    name, kind, is_unsigned = column.name, column.type_code, bool(column.flags & FLAG.UNSIGNED)
+    if kind in _SMALL or (kind == KIND.LONG and not is_unsigned):
+        return Field(name, pa.int32())
+    if (kind == KIND.LONGLONG and is_unsigned) or (kind == KIND.BIT and column.length == 64):
+        return Field(name, pa.decimal128(20, 0))
+    if kind in (KIND.LONG, KIND.LONGLONG, KIND.BIT):
+        return Field(name, pa.int64())
+    if kind in (KIND.FLOAT, KIND.DOUBLE):
+        return Field(name, pa.float32() if kind == KIND.FLOAT else pa.float64())
+    if kind in (KIND.DECIMAL, KIND.NEWDECIMAL):
+        precision = max(column.length - bool(column.scale) - (not is_unsigned), column.scale, 1)
+        if precision <= types.MAX_PRECISION:
+            return Field(name, pa.decimal128(precision, column.scale))
+        fitting = types.decimal_type(types.MAX_PRECISION, column.scale) if column.scale <= 20 else ANY_DECIMAL
+        return Field(name, means=fitting, is_open=True)
+    if kind in _MOMENTS:
+        return Field(name, means=_MOMENTS[kind])
+    is_binary = column.charsetnr == _BINARY_CHARSET and kind not in (KIND.TIME, KIND.JSON, KIND.NULL)
+    return Field(name, pa.binary() if is_binary else pa.string())
+
+
+def _values(values: tuple[Any, ...], field: Field, outlet: Outlet) -> pa.Array | pl.Series:
+    if field.arrow == pa.binary():
+        return pa.array(values, pa.binary())
+    text = pa.array(values, pa.string())
+    if not (field.means and field.means.is_moment):
+        return text
+    moments = pl.Series(text)
+    if (is_zero := moments.str.starts_with("0000-00-00")).any():
+        outlet.note(f"Zero dates in {field.name} were read as null.")
+        moments = moments.set(is_zero.fill_null(False), None)
+    return moments + "Z" if field.means == types.TIMESTAMP_TZ else moments

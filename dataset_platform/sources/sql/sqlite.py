@@ -1,0 +1,111 @@
+"""SQLite. Any column can hold any value, so its type is settled by what the rows hold, then by its declaration."""
+
+import re
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dataset_platform.config.connections import SqlConnection
+from dataset_platform.schema import types
+from dataset_platform.sources.access import Access
+from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
+from dataset_platform.sources.pulls.outlet import Field, Outlet
+from dataset_platform.sources.sql.address import Address
+from dataset_platform.sources.sql.database import Table, in_batches, quoted_column
+
+_WORDS = {"inf": "Infinity", "-inf": "-Infinity"}
+
+
+@dataclass
+class Sqlite:
+    access: Access[SqlConnection]
+    connection: sqlite3.Connection
+    dialect = "sqlite"
+
+    def tables(self) -> list[Table]:
+        query = "select name, type from sqlite_master where type in ('table', 'view') and name not glob 'sqlite_*'"
+        return [Table("main", name, kind, True) for name, kind in self.connection.execute(query)]
+
+    def columns(self, select: exp.Select) -> list[Field]:
+        described = self.connection.execute(select.limit(0).sql(self.dialect)).description
+        return [Field(column[0], means=types.UNKNOWN) for column in described]
+
+    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+        """Numbers sort before all text. Whatever follows the date in ISO text, it is within two days."""
+        if isinstance(value, date):
+            day = exp.Literal.string((value - timedelta(days=2)).isoformat()[:10])
+            return exp.or_(column >= day, column <= exp.Literal.string(""))
+        return exp.or_(column >= exp.Literal.number(value), column >= exp.Literal.string(""))
+
+    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+        table = next(select.find_all(exp.Table)).name
+        declared = dict(self.connection.execute("select name, upper(type) from pragma_table_xinfo(?)", [table]))
+        names, statement = [field.name for field in fields], select.sql(self.dialect)
+        probes = ", ".join(f"group_concat(distinct typeof({quoted_column(name).sql(self.dialect)}))" for name in names)
+        held = self.connection.execute(f"select {probes} from ({statement})").fetchone()
+        fields = [
+            self._field(name, declared.get(name, ""), set((kinds or "null").split(",")) - {"null"})
+            for name, kinds in zip(names, held, strict=True)
+        ]
+        outlet.start(fields, cursor)
+        for columns in in_batches(self.connection.execute(statement)):
+            outlet.write([_values(*each) for each in zip(columns, fields, strict=True)])
+
+    def _field(self, name: str, declared: str, held: set[str]) -> Field:
+        if "blob" in held or (not held and "BLOB" in declared):
+            if held - {"blob", "text"}:
+                raise self.access.error(f"column {name} has both bytes and numbers", "CAST it in source.query.")
+            return Field(name, pa.binary())
+        if re.search("DATE|TIMESTAMP", declared) and held <= {"text"}:
+            return Field(name, means=types.UNKNOWN)
+        if "text" in held or (not held and re.search("CHAR|CLOB|TEXT", declared)):
+            return Field(name)
+        if declared.startswith("BOOL"):
+            return Field(name, means=types.BOOLEAN)
+        if re.search("DEC|NUMERIC|NUMBER|MONEY", declared):
+            size = re.search(r"\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)", declared)
+            precision, scale = (int(size[1]), int(size[2] or 0)) if size else (0, 0)
+            is_sized = 0 < precision <= types.MAX_PRECISION and scale <= precision
+            return Field(name, means=types.decimal_type(precision, scale) if is_sized else ANY_DECIMAL, is_open=True)
+        if "real" in held or re.search("REAL|FLOA|DOUB", declared):
+            return Field(name, means=types.DOUBLE)
+        return Field(name, pa.int64()) if held or "INT" in declared else Field(name, means=types.UNKNOWN)
+
+
+@contextmanager
+def connect(access: Access[SqlConnection], address: Address) -> Iterator[Sqlite]:
+    path = access.path(address.database)
+    if not path.is_file():
+        fix = f"In {access.setting('url')}, three slashes start from the project's folder, and four from the root."
+        raise access.error(f"there is no file {address.database}", fix)
+    deadline = time.monotonic() + access.connection.query_timeout_seconds
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", access.timeout, uri=True)) as connection:
+            connection.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+            connection.execute("begin")  # the look at the values and their reading see the same rows
+            yield Sqlite(access, connection)
+    except sqlite3.Error as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+            raise access.transient("another program keeps the database locked") from None
+        if name == "SQLITE_INTERRUPT" and time.monotonic() > deadline:
+            raise access.error(
+                "the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}."
+            ) from None
+        if name == "SQLITE_INTERRUPT":  # Ctrl-C arrived inside the progress handler
+            raise KeyboardInterrupt from None
+        raise access.error("the database refused", said=error) from None
+
+
+def _values(values: Sequence[Any], field: Field) -> Sequence[Any]:
+    if field.arrow != pa.string() or set(map(type, values)) <= {str, type(None)}:
+        return values
+    words = {"0": "false", "1": "true"} if field.means == types.BOOLEAN else _WORDS
+    return [value if value is None or type(value) is str else words.get(repr(value), repr(value)) for value in values]

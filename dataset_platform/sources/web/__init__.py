@@ -1,0 +1,1 @@
+"""HTTP, as REST APIs, Salesforce and Business Central need it."""
