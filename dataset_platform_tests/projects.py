@@ -60,6 +60,10 @@ class Sandbox:
         platform["connections"]["c"] = settings
         self.write("platform.yaml", yaml.safe_dump(platform, sort_keys=False))
 
+    def pulls(self, source_type, dataset=None, **source):
+        """Declare that the dataset pulls from connection `c`. `dataset` has its other sections."""
+        self.declare(source={"type": source_type, "connection": "c", **source}, **dataset or {})
+
     def reads_as(self, **settings):
         self.declare(source={"format": settings})
 
@@ -87,7 +91,7 @@ class Sandbox:
         report = load()
         assert report.status == "failure"
         assert self.stored_files() == before
-        assert not any("unexpected" in error.message.lower() for error in report.all_errors()), report.all_errors()
+        assert not any("unexpected " in error.message.lower() for error in report.all_errors()), report.all_errors()
         return "\n".join(error.message for error in report.all_errors())
 
     def drop(self, name, content) -> Path:

@@ -4,6 +4,7 @@ import re
 import typing
 
 import pytest
+import yaml
 
 from dataset_platform import open_project
 from dataset_platform.config import platform  # noqa: F401 (it imports every section)
@@ -19,10 +20,20 @@ def choices(annotation) -> list[str]:
     return [choice for argument in typing.get_args(annotation) for choice in choices(argument)]
 
 
+def inherited(model, name) -> bool:
+    return name not in model.__annotations__
+
+
+def sections(base=Section) -> dict:
+    """Those that are not only a base of others."""
+    found = (sections(model) or {model.__name__: model} for model in base.__subclasses__())
+    return {name: model for each in found for name, model in each.items()}
+
+
 def table_of_keys(found: re.Match) -> str:
-    (model,) = (section for section in Section.__subclasses__() if section.__name__ == found[1])
+    model = sections()[found[1]]
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-    for name, field in model.model_fields.items():
+    for name, field in sorted(model.model_fields.items(), key=lambda item: inherited(model, item[0])):
         if (field.alias or name) not in model.annotations():
             continue
         default = field.default if isinstance(field.default, str | int | float) and field.default != "" else None
@@ -34,19 +45,26 @@ def table_of_keys(found: re.Match) -> str:
 
 
 def test_the_docs_list_every_key_as_the_models_have_it():
-    page = REPOSITORY / "docs" / "configuration.md"
-    current = re.sub(r"<!-- keys: (\w+) -->.*?<!-- end -->", table_of_keys, page.read_text(), flags=re.S)
-    if os.environ.get("UPDATE_DOCS"):
-        page.write_text(current)
-    assert page.read_text() == current, "Run: UPDATE_DOCS=1 uv run pytest -k docs"
-    assert set(re.findall(r"keys: (\w+)", current)) == {section.__name__ for section in Section.__subclasses__()}
+    for page in PAGES:
+        current = re.sub(r"<!-- keys: (\w+) -->.*?<!-- end -->", table_of_keys, page.read_text(), flags=re.S)
+        if os.environ.get("UPDATE_DOCS"):
+            page.write_text(current)
+        assert page.read_text() == current, "Run: UPDATE_DOCS=1 uv run pytest -k docs"
+    assert {name for page in PAGES for name in re.findall(r"keys: (\w+)", page.read_text())} == sections().keys()
 
 
 def test_the_yaml_in_the_docs_is_valid(project):
     examples = [text for page in PAGES for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
-    for number, text in enumerate(examples):
-        project.write("platform.yaml" if text.startswith("# platform.yaml") else f"datasets/e{number}.yaml", text)
-    assert len(open_project(project.root).datasets()) == len(examples)
+    datasets, connections = [text for text in examples if not text.startswith("# platform.yaml")], {}
+    for text in set(examples) - set(datasets):
+        project.write("platform.yaml", text)
+        assert open_project(project.root).datasets()
+        connections |= yaml.safe_load(text).get("connections", {})
+    project.write("platform.yaml", yaml.safe_dump({"connections": connections}))
+    for number, text in enumerate(datasets):
+        named = re.match(r"# datasets/(\S+)", text)
+        project.write(f"datasets/{named[1] if named else f'e{number}.yaml'}", text)
+    assert len(open_project(project.root).datasets()) == len(datasets) + 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

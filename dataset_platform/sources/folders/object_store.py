@@ -1,6 +1,7 @@
 """A bucket of S3, or a container of Azure Blob Storage."""
 
 import posixpath
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
@@ -114,9 +115,9 @@ class ObjectFolder:
                 if isinstance(error, FileNotFoundError | exceptions.PermissionDeniedError):
                     why = "it is not there" if isinstance(error, FileNotFoundError) else "these keys may not"
                     raise Unreadable(access.error(f"{failure}: {why}").reason) from None
-                if "403" in said or "401" in said:
+                if re.search(r"status code: 40[13]", said):
                     fix = f"Check the keys of connection {access.name}, and that they may use the {place}."
-                elif "404" in said:
+                elif "status code: 404" in said:
                     fix = f"Check {access.setting(place)}."
                 else:
                     fix = f"Check {access.setting('endpoint')} and the {place}'s region."

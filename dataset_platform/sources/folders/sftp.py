@@ -5,6 +5,7 @@ import posixpath
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -46,6 +47,8 @@ class SftpFolder:
     def download(self, path: str, target: Path, most: int | None = None) -> None:
         def fetch(client: paramiko.SFTPClient) -> None:
             with client.open(self._at(path), "rb") as remote, target.open("wb") as local:
+                # paramiko asks ahead in a thread, which would print a traceback. The read itself fails too.
+                remote._prefetch_thread = partial(_quietly, remote._prefetch_thread)  # type: ignore[attr-defined]
                 size = most or remote.stat().st_size or 0
                 for start in range(0, size, PIECE):
                     local.writelines(remote.readv([(start, min(PIECE, size - start))]))
@@ -101,6 +104,11 @@ class SftpFolder:
 
         with access.guarded():
             return access.retrying(once)
+
+
+def _quietly(work: Callable[..., None], *arguments: object) -> None:
+    with suppress(OSError, EOFError, paramiko.SSHException):
+        work(*arguments)
 
 
 def _listed(name: str, entry: paramiko.SFTPAttributes) -> Listed | None:

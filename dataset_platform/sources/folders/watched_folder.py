@@ -1,11 +1,11 @@
 """The folder of a connection, as one dataset uses it."""
 
 import posixpath
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
+from time import monotonic, sleep
 
 from dataset_platform.config.environment import expand
 from dataset_platform.config.project import Declaration
@@ -34,7 +34,7 @@ class WatchedFolder:
 
     def files(self) -> list[SourceFile]:
         self._listed = {self._file(listed): listed for listed in self._walk()}
-        self._listed_at = time.monotonic()
+        self._listed_at = monotonic()
         return list(self._listed)
 
     def growing(self, files: list[SourceFile]) -> list[SourceFile]:
@@ -42,7 +42,7 @@ class WatchedFolder:
         own = [file for file in files if file in self._listed]
         if not own or not self._folder.shows_partial_files or not self._source.settle_seconds:
             return []
-        time.sleep(max(0, self._listed_at + min(self._source.settle_seconds, LONGEST_WATCH_SECONDS) - time.monotonic()))
+        sleep(max(0, self._listed_at + min(self._source.settle_seconds, LONGEST_WATCH_SECONDS) - monotonic()))
         now = {listed.name: listed for listed in self._walk()}
         return [file for file in own if not self._listed[file].is_same_file(now.get(self._listed[file].name))]
 

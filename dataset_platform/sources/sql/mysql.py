@@ -4,13 +4,14 @@ import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 import pyarrow as pa
 import pymysql
 from pymysql.constants import FIELD_TYPE as KIND
 from pymysql.constants import FLAG
+from pymysql.converters import encoders
 from pymysql.cursors import SSCursor
 from sqlglot import exp
 
@@ -91,7 +92,7 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[MySql]:
             password=address.password.encode(),
             database=address.database or None,
             charset="utf8mb4",
-            conv={},
+            conv=cast(Any, encoders),  # and no decoders
             connect_timeout=max(1, round(access.timeout)),
             read_timeout=access.timeout,
             **settings,
