@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from dataset_platform.errors import Finding, shortened
 
-Action = Literal["load", "undo", "reload", "rollback", "delete_batches", "backup", "erase", "maintain"]
+Action = Literal["load", "undo", "reload", "rollback", "delete_batches", "backup", "erase", "maintain", "check"]
 Status = Literal["running", "success", "warning", "failure", "cancelled"]
 
 
@@ -73,6 +73,15 @@ class Step(BaseModel):
     columns: int
 
 
+class CheckResult(BaseModel):
+    name: str
+    severity: Literal["error", "warn"]
+    passed: bool
+    measured: float | None = None
+    """What a trend plots: the failing rows, the row count, its change, or the age in seconds."""
+    message: Message
+
+
 class Trigger(BaseModel):
     kind: Literal["cli", "python", "sensor", "schedule", "dagster"]
     name: str
@@ -103,6 +112,8 @@ class Report(BaseModel):
     errors: list[Message] = []
     """What stopped the load as a whole. What is wrong with a file stands with that file."""
     notes: list[Message] = []
+    checks: list[CheckResult] = []
+    """Those that were judged. A check that is not here has its verdict from an earlier report."""
     changed: bool = False
     """Whether the table's rows or columns changed."""
     version: int | None = None

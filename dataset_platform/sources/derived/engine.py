@@ -1,0 +1,59 @@
+"""DuckDB for users' SQL. It sees the tables that it is handed, and no file, network or Python variable."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import psutil
+import pyarrow as pa
+
+from dataset_platform.errors import SourceError, is_disk_full
+
+Engine = duckdb.DuckDBPyConnection
+SHARE_OF_MEMORY = 0.25
+"""What does not fit goes to the disk. Four runs may be at work side by side."""
+BATCH_ROWS = 122_880
+_AS_TEXT = {"interval", "time", "time with time zone", "time_ns", "uuid", "enum", "bit", "union", "bignum", "variant"}
+
+
+@contextmanager
+def engine(scratch: Path | None, timezone: str, what: str, memory: str | None = None) -> Iterator[Engine]:
+    """Errors say that `what` failed. DuckDB's own words may quote values, so they are kept apart."""
+    limit = memory or f"{int(psutil.virtual_memory().total * SHARE_OF_MEMORY)}B"
+    settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "memory_limit": limit}
+    with tempfile.TemporaryDirectory(dir=scratch) as spill:
+        try:
+            with duckdb.connect(config={**settings, "temp_directory": spill}) as database:
+                database.execute("set TimeZone = ?", [timezone])
+                database.execute("set enable_progress_bar = false; set python_enable_replacements = false")
+                database.execute("set enable_external_access = false; set lock_configuration = true")
+                yield database
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            if is_disk_full(error) or getattr(error, "errno", None):
+                raise
+            words = " ".join(str(error).partition("\n\nLINE ")[0].split())
+            if "INTERRUPT" in words[:20].upper():
+                raise KeyboardInterrupt from None
+            if isinstance(error, duckdb.BinderException | duckdb.ParserException | duckdb.CatalogException):
+                raise SourceError(f"{what} failed: {words}") from None  # no row has been read yet
+            raise SourceError(f"{what} failed.", words) from None
+
+
+def quoted_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def rows_of(database: Engine, sql: str) -> pa.RecordBatchReader:
+    """The result of one SELECT, in types that a table holds. A sum of whole numbers is a long, or fails."""
+    statements = database.extract_statements(sql)
+    if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+        raise SourceError("The SQL must be one SELECT. For PIVOT, list the values with IN.")
+    result = database.sql(statements[0])
+    columns = []
+    for position, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
+        cast = "::BIGINT" if kind.id == "hugeint" else "::VARCHAR" if kind.id in _AS_TEXT or kind == "JSON" else ""
+        columns.append(f"#{position}{cast} AS {quoted_name(name)}")
+    reader: pa.RecordBatchReader = result.select(", ".join(columns)).to_arrow_reader(BATCH_ROWS)
+    return reader
