@@ -66,7 +66,7 @@ class WebSession(requests.Session):
             raise access.error("a header's value has a line break or a sign that HTTP cannot carry") from None
         if reply.status_code in self.passing:
             raise access.transient(
-                f"{server} answered {status_of(reply)}", said=words_of(reply), wait=_asked_wait(reply)
+                f"{server} answered {status_of(reply)}", said=words_of(reply), wait=asked_wait(reply)
             )
         return reply
 
@@ -118,7 +118,7 @@ def words_of(reply: requests.Response) -> str:
     return reply.content[:20_000].decode(errors="replace")
 
 
-def _asked_wait(reply: requests.Response) -> float | None:
+def asked_wait(reply: requests.Response) -> float | None:
     try:
         return Retry().parse_retry_after(reply.headers["Retry-After"])
     except (KeyError, InvalidHeader):
