@@ -1,0 +1,1 @@
+"""Dynamics 365 Business Central, through its standard and custom APIs."""

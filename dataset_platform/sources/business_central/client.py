@@ -1,0 +1,105 @@
+"""Reads from an environment's APIs, page by page."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import requests
+
+from dataset_platform.config.connections import BusinessCentralConnection
+from dataset_platform.sources.access import Access
+from dataset_platform.sources.business_central.login import Login, path_segment
+from dataset_platform.sources.rest.pages import Page
+from dataset_platform.sources.web.session import (
+    PASSING,
+    WebSession,
+    asked_wait,
+    json_of,
+    refusal,
+    refuse_other_server,
+    status_of,
+    words_of,
+)
+
+MOST_PAGES = 100_000
+OUT_OF_TIME = frozenset({408, 504})
+_PERMISSIONS = (
+    "The application needs API.ReadWrite.All with an admin's consent, and must be enabled, with permission sets, "
+    "on Business Central's page Microsoft Entra Applications."
+)
+
+
+class Client:
+    def __init__(self, access: Access[BusinessCentralConnection], login: Login, session: WebSession) -> None:
+        self.access, self._login, self._session = access, login, session
+        server = access.text(access.connection.base_url).rstrip("/")
+        self._root = f"{server}/v2.0/{path_segment(access, 'tenant')}/{path_segment(access, 'environment')}/api"
+        self.page_size: int | None = None
+        """Of the pages that are being read. It shrinks when the server runs out of time."""
+
+    def metadata(self, api: str, options: Mapping[str, str]) -> bytes:
+        self.page_size = None
+        return self._get(self._url(f"{api}/$metadata", options), "application/xml").content
+
+    def pages(self, path: str, options: Mapping[str, str], size: int | None = None) -> Iterator[list[dict[str, Any]]]:
+        access, asked = self.access, set[str]()
+        self.page_size = size
+        url: str | None = self._url(path, options)
+        while url:
+            if url in asked:
+                raise access.error("a next link leads to a page that came before", "Try again later.")
+            if len(asked) >= MOST_PAGES:
+                raise access.error(f"there are over {MOST_PAGES:,} pages", "Raise source.page_size.")
+            asked.add(url)
+            reply = self._get(url, "application/json")
+            document = json_of(reply, access)
+            records = document.get("value") if isinstance(document, dict) else None
+            if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+                raise access.error("a reply has no list of records", f"Check {access.setting('base_url')}.")
+            yield records
+            url = Page(reply, document, records).odata_link()
+
+    def _url(self, path: str, options: Mapping[str, str]) -> str:
+        query = urlencode(options, quote_via=quote, safe="$,")
+        return f"{self._root}/{quote(path, safe='/()$')}" + f"?{query}" * bool(query)
+
+    def _get(self, url: str, kind: str) -> requests.Response:
+        access = self.access
+        refuse_other_server(url, self._root, access, f"Check {access.setting('base_url')}.")
+        reply = access.retrying(lambda: self._in_time(url, kind))
+        if reply.status_code == 200:
+            return reply
+        fixes = {
+            400: "Check source.filter and source.order." if "$select" in url else None,
+            401: _PERMISSIONS,
+            403: _PERMISSIONS,
+            404: f"Check {access.setting('environment')}, and the name of the API.",
+        }
+        raise refusal(reply, access, fixes.get(reply.status_code))
+
+    def _in_time(self, url: str, kind: str) -> requests.Response:
+        reply = self._send(url, kind)
+        if reply.status_code == 401:
+            self._login.forget_token()
+            reply = self._send(url, kind)
+        if reply.status_code not in OUT_OF_TIME:
+            return reply
+        fix = None
+        if self.page_size:
+            self.page_size = max(self.page_size // 4, 1)
+            fix = "Ask for fewer source.columns, a simpler source.filter or a smaller source.page_size."
+        raise self.access.transient(f"it ran out of time ({status_of(reply)})", fix, words_of(reply), asked_wait(reply))
+
+    def _send(self, url: str, kind: str) -> requests.Response:
+        headers = {"Accept": kind, "Authorization": f"Bearer {self._login.token()}"}
+        if self.page_size:
+            headers["Prefer"] = f"odata.maxpagesize={self.page_size}"
+        return self._session.get(url, headers=headers)
+
+
+@contextmanager
+def open_client(access: Access[BusinessCentralConnection]) -> Iterator[Client]:
+    login = Login(access)
+    with login.session, WebSession(access, PASSING - OUT_OF_TIME) as session:
+        yield Client(access, login, session)
