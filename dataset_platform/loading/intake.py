@@ -96,11 +96,14 @@ class Intake:
             is_increment = file.is_pull and config.mode != "replace" and draft.row_count > 0
             may_be_all_invalid = is_remainder(content) or is_increment
             counts = self._apply(Batch(draft, config, batch, result.rows, added), result, may_be_all_invalid)
-            if gone is not None and len(gone) and config.mode == "upsert":
-                key = result.names[reading.headers.index(gone.name)]
-                counts.deleted = draft.remove_rows(
-                    pl.col(key).is_in(gone.implode()), within={key: (gone.min(), gone.max())}
-                )
+            if gone is not None and config.mode == "upsert":
+                if (key := result.names[reading.headers.index(gone.name)]) not in result.filled:
+                    reason = "is ignored, but deleted records are found by it"
+                    raise Rejected(Finding(reason, column=key, fix="Declare it under columns."))
+                if len(gone):
+                    counts.deleted = draft.remove_rows(
+                        pl.col(key).is_in(gone.implode()), within={key: (gone.min(), gone.max())}
+                    )
             if result.quarantined.count:
                 name = f"{file.name}/{content.member}" if content.member else file.name
                 where = {"batch": pl.lit(batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}
