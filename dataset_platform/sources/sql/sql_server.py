@@ -1,0 +1,185 @@
+"""SQL Server. It names the columns' types itself, and turns those that ODBC would round or garble into text."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import mssql_python
+import pyarrow as pa
+from sqlglot import exp
+
+from dataset_platform.config.connections import SqlConnection
+from dataset_platform.errors import SourceError
+from dataset_platform.schema import types
+from dataset_platform.sources.access import Access
+from dataset_platform.sources.pulls.outlet import Field, Outlet
+from dataset_platform.sources.sql.address import Address
+from dataset_platform.sources.sql.database import Table, in_batches, quoted_column
+
+_OPTIONS = (
+    *("Encrypt", "TrustServerCertificate", "HostnameInCertificate", "ServerCertificate", "Authentication"),
+    *("Trusted_Connection", "ServerSPN", "ApplicationIntent", "MultiSubnetFailover", "IpAddressPreference"),
+    *("KeepAlive", "KeepAliveInterval", "PacketSize"),
+)
+_TABLES = """
+    select schema_name(schema_id), name, case type when 'V' then N'view' else N'table' end,
+        case when schema_id = schema_id() then 1 else 0 end
+    from sys.objects where type in ('U', 'V') and is_ms_shipped = 0
+"""
+_NATIVE = {
+    "bit": pa.bool_(),
+    "bigint": pa.int64(),
+    "real": pa.float32(),
+    "float": pa.float64(),
+    **dict.fromkeys(["tinyint", "smallint", "int"], pa.int32()),
+    **dict.fromkeys(["binary", "varbinary"], pa.binary()),
+    **dict.fromkeys(["nchar", "nvarchar"], pa.string()),
+}
+_ROWVERSION = "timestamp"
+_TEXT = "CAST({0} AS NVARCHAR(MAX))"
+_BASE_TYPE = "CAST(SQL_VARIANT_PROPERTY({0}, 'BaseType') AS SYSNAME)"
+_VARIANT = (
+    f"CASE WHEN {_BASE_TYPE} LIKE '%binary' THEN CONVERT(NVARCHAR(MAX), CAST({{0}} AS VARBINARY(8000)), 1)"
+    f" WHEN {_BASE_TYPE} IN ('float', 'real') THEN CONVERT(NVARCHAR(40), CAST({{0}} AS FLOAT), 3)"
+    f" WHEN {_BASE_TYPE} LIKE '%money' THEN CONVERT(NVARCHAR(40), CAST({{0}} AS MONEY), 2)"
+    f" WHEN {_BASE_TYPE} LIKE '%date%' THEN CONVERT(NVARCHAR(40), {{0}}, 126) ELSE {_TEXT} END"
+)
+_AS_TEXT: dict[str, tuple[types.ColumnType | None, str]] = {
+    "date": (types.DATE, "CONVERT(NVARCHAR(10), {0}, 23)"),
+    **dict.fromkeys(["smalldatetime", "datetime", "datetime2"], (types.TIMESTAMP, "CONVERT(NVARCHAR(27), {0}, 126)")),
+    "datetimeoffset": (
+        types.TIMESTAMP_TZ,
+        "CONVERT(NVARCHAR(27), CAST(SWITCHOFFSET({0}, '+00:00') AS DATETIME2(7)), 126) + N'Z'",
+    ),
+    "time": (None, "CAST({0} AS NVARCHAR(16))"),
+    "uniqueidentifier": (None, "LOWER(CAST({0} AS NVARCHAR(36)))"),
+    "sql_variant": (None, _VARIANT),
+}
+_LONGEST_NVARCHAR = 4000
+_PASSING = {1205, 10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920}
+
+
+@dataclass
+class SqlServer:
+    session: Any
+    dialect = "tsql"
+
+    def __post_init__(self) -> None:
+        self._kinds: dict[str, str] = {}
+        self._forms: dict[str, str] = {}
+
+    def tables(self) -> list[Table]:
+        rows = self.session.execute(_TABLES).fetchall()
+        return [Table(schema, name, kind, bool(at_home)) for schema, name, kind, at_home in rows]
+
+    def columns(self, select: exp.Select) -> list[Field]:
+        """The driver's own description does not tell money from decimal, or a rowversion from bytes."""
+        statement = exp.National(this=select.sql(self.dialect)).sql(self.dialect)
+        fields = []
+        for row in self.session.execute(f"EXEC sys.sp_describe_first_result_set {statement}").fetchall():
+            self._kinds[row.name] = kind = (row.system_type_name or "").partition("(")[0]
+            field, self._forms[row.name] = column_of(row.name, kind, row.max_length, row.precision, row.scale)
+            fields.append(field)
+        return fields
+
+    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+        return column >= exp.var(cursor_literal(self._kinds[field.name], value))
+
+    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+        outlet.start(fields, cursor)
+        self.session.execute(statement_of(select, self._forms))
+        for columns in in_batches(self.session):
+            outlet.write(columns)
+
+
+@contextmanager
+def connect(access: Access[SqlConnection], address: Address) -> Iterator[SqlServer]:
+    settings = connection_string(access, address)
+    mssql_python.pooling(enabled=False)  # a new try must not get the connection that failed
+    connection = None
+    try:
+        # There are no read-only transactions, but this one is never committed.
+        connection = mssql_python.connect(settings, autocommit=False, timeout=math.ceil(access.timeout))
+        connection.timeout = access.connection.query_timeout_seconds
+        yield SqlServer(connection.cursor())
+    except (mssql_python.Error, RuntimeError) as error:
+        if connection and not isinstance(error, mssql_python.Error):
+            raise
+        raise _explained(error, access, is_connected=connection is not None) from None
+    finally:
+        with suppress(mssql_python.Error):
+            if connection:
+                connection.close()
+
+
+def connection_string(access: Access[SqlConnection], address: Address) -> str:
+    if not address.host:
+        raise access.error("its url has no host", "Write it as in mssql://user@host:1433/database.")
+    server = f"tcp:{address.host}" + f",{address.port}" * bool(address.port)
+    settings = {"Server": server, "Database": address.database, "UID": address.user, "PWD": address.password}
+    settings |= {"Encrypt": "yes", "TrustServerCertificate": "no", "ConnectRetryCount": "0"}
+    known = {name.lower(): name for name in _OPTIONS}
+    for name, value in address.options.items():
+        if name.lower() in known:
+            settings[known[name.lower()]] = value
+        elif name.lower() != "driver":  # SQLAlchemy's URLs name one
+            raise access.error(f"its url has the unknown option {name}", f"There are {', '.join(_OPTIONS)}.")
+    access.conceal(address.password.replace("}", "}}"))
+    return ";".join(f"{name}={{{value.replace('}', '}}')}}}" for name, value in settings.items() if value)
+
+
+def column_of(name: str, kind: str, size: int, precision: int, scale: int) -> tuple[Field, str]:
+    """The field, and the SQL that selects it."""
+    if kind in _NATIVE:
+        return Field(name, _NATIVE[kind]), "{0}"
+    if kind in ("decimal", "numeric", "money", "smallmoney"):
+        return Field(name, pa.decimal128(precision, scale)), f"CAST({{0}} AS DECIMAL({precision}, {scale}))"
+    if kind == _ROWVERSION:
+        return Field(name, pa.int64()), "CAST({0} AS BIGINT)"
+    if kind == "image":
+        return Field(name, pa.binary()), "CAST({0} AS VARBINARY(MAX))"
+    if kind in ("char", "varchar") and 0 < size <= _LONGEST_NVARCHAR:  # the server knows the column's code page
+        return Field(name), f"CAST({{0}} AS NVARCHAR({size}))"
+    means, form = _AS_TEXT.get(kind, (None, _TEXT))
+    return Field(name, means=means), form
+
+
+def statement_of(select: exp.Select, forms: dict[str, str]) -> str:
+    selected = (
+        exp.var(form.format(quoted_column(name).sql("tsql"))).as_(name, quoted=True) for name, form in forms.items()
+    )
+    return select.select(*selected, append=False).sql("tsql")
+
+
+def cursor_literal(kind: str, value: Any) -> str:
+    """Bare text would be read as the column's type: for a `datetime` by the login's language, and from 1753 only."""
+    if kind == _ROWVERSION:
+        return f"0x{max(value, 0):016X}"
+    if isinstance(value, int):
+        return str(value)
+    target = ("DATETIMEOFFSET" if value.tzinfo else "DATETIME2") if isinstance(value, datetime) else "DATE"
+    return f"CAST('{value.isoformat()}' AS {target})"
+
+
+def _explained(error: Exception, access: Access[SqlConnection], is_connected: bool) -> SourceError:
+    state, code = getattr(error, "sqlstate", None) or "", getattr(error, "native_error", None)
+    said, url = getattr(error, "ddbc_error", None) or str(error), access.setting("url")
+    if "Failed to load the driver" in said:
+        fix = "On Debian or Ubuntu, install libltdl7, libkrb5-3 and libgssapi-krb5-2."
+        return access.error("its driver lacks a library of the system", fix, said)
+    if is_connected and state == "HYT00":
+        return access.error("the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}.")
+    if not is_connected and "certificate" in said.lower():
+        fix = f"Have this machine trust its issuer, or add ServerCertificate=FILE to {url}."
+        return access.error("the server's certificate is not trusted", fix, said)
+    if not is_connected and (state == "28000" or code in (4060, 18456)):
+        return access.error("the database refused the login", f"Check the user, password and database of {url}.", said)
+    if not is_connected and "connection string attribute" in said:
+        return access.error("the driver refused an option", f"Check {url}.", said)
+    if state.startswith(("08", "HYT")) or code in _PASSING:
+        return access.transient("the database cannot be reached, or hung up", f"Check {url}.", said)
+    fix = "Grant its user SELECT on the table." if code in (229, 230) else "Check source.query."
+    return access.error("the database refused", fix if is_connected else f"Check {url}.", said)
