@@ -287,5 +287,12 @@ class BusinessCentralConnection(WebConnection):
     """The server that gives out tokens."""
 
 
+def contents_of(connection: Section) -> str:
+    """The settings that choose among a server's data, as written. A host or a login may change while the data stays."""
+    if isinstance(connection, SqlConnection):
+        return connection.url.partition("://")[2].rpartition("@")[2].partition("?")[0].partition("/")[2]
+    return connection.model_dump_json(include={"url", "endpoint", "company", "environment"}, exclude_defaults=True)
+
+
 FileConnection = FolderConnection | SftpConnection | S3Connection | AzureConnection
 Connection = FileConnection | SqlConnection | RestConnection | SalesforceConnection | BusinessCentralConnection

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from dataset_platform.config.connections import contents_of
 from dataset_platform.config.fields import Scalar, Section, one_or_many
 from dataset_platform.config.source import AddedColumn, Format
 from dataset_platform.config.web_fields import Headers, JsonBody, JsonPath, Parameters, Url
@@ -68,11 +69,11 @@ class PulledSource(Section):
         names = (getattr(self, key, None) for key in ("table", "endpoint", "object", "entity"))
         return next(filter(None, names), self.connection)
 
-    @property
-    def scope_hash(self) -> str:
+    def scope_hash(self, connection: Section) -> str:
         """Changes with the settings that say which rows and columns are pulled."""
         beside = {"connection", "look_back", "format", "add_columns", *self._how()}
-        return hashlib.sha256(self.model_dump_json(exclude=beside, exclude_defaults=True).encode()).hexdigest()[:16]
+        settings = self.model_dump_json(exclude=beside, exclude_defaults=True) + contents_of(connection)
+        return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     def _how(self) -> set[str]:
         """The source's own keys that change how rows come, but not which."""

@@ -26,6 +26,7 @@ class PullAttempt(Attempt):
     def __init__(self, intake: Intake, source: PulledSource) -> None:
         super().__init__(intake)
         self._source, self._has_key = source, self._config.mode in KEYED_MODES
+        self._scope = source.scope_hash(intake.dataset.project.connection(source.connection))
         self._rebuilds = self._request.full or self._config.mode == "replace"
 
     def apply(self, sample: int | None = None) -> None:
@@ -39,7 +40,7 @@ class PullAttempt(Attempt):
             from dataset_platform.sources.pulls.increment import Increment
 
             seen = self._draft.base.ledger.seen(before)
-            after = Increment(pulled, self._source, before, seen, self._has_key, started_at).take()
+            after = Increment(pulled, self._source, self._scope, before, seen, self._has_key, started_at).take()
         self._report.notes += map(Message.plain, pulled.notes)
         file = LocalFile(pulled.path, f"{self._source.connection}:", self._source.label, is_pull=True)
         item = Delivered(file, None, FileReport(name=file.name, size=file.size, sha256=file.sha256))
@@ -48,7 +49,7 @@ class PullAttempt(Attempt):
         if is_news:
             self.items, self._report.files = [item], [item.report]
             self._take(item, pulled)
-        if item.report.status != "rejected" and (is_news or before is None or before.scope != self._source.scope_hash):
+        if item.report.status != "rejected" and (is_news or before is None or before.scope != self._scope):
             self._draft.move_to(*after or (None, None))
         self._finish()
 
@@ -65,7 +66,7 @@ class PullAttempt(Attempt):
                     "The table was pulled without a cursor. To start over with one, use refresh --full."
                 )
             return None
-        if position.scope == source.scope_hash or (self._request.force and position.cursor == source.cursor):
+        if position.scope == self._scope or (self._request.force and position.cursor == source.cursor):
             return position
         if self._has_key:
             self._report.notes.append(

@@ -148,6 +148,13 @@ def test_a_changed_query_stops_an_append_and_makes_an_upsert_read_everything(pro
     assert project.rows("id", "_batch") == [(1, 2), (2, 1)]
 
 
+def test_another_database_behind_the_connection_stops_an_append(project, database):
+    table(project, database)((1, 1))
+    project.write("other.db", database.path.read_bytes())
+    project.connect(type="sql", url="sqlite:///other.db")
+    assert "settings have changed" in project.refresh_fails()
+
+
 def test_a_cursor_can_be_added_to_a_table_that_was_pulled_whole(project, database):
     step = table(project, database, cursor=None)
     step((1, 1))

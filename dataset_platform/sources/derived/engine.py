@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import psutil
@@ -22,7 +23,11 @@ _AS_TEXT = {"interval", "time", "time with time zone", "time_ns", "uuid", "enum"
 def engine(scratch: Path | None, timezone: str, what: str, memory: str | None = None) -> Iterator[Engine]:
     """Errors say that `what` failed. DuckDB's own words may quote values, so they are kept apart."""
     limit = memory or f"{int(psutil.virtual_memory().total * SHARE_OF_MEMORY)}B"
-    settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "memory_limit": limit}
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "memory_limit": limit,
+    }
     with tempfile.TemporaryDirectory(dir=scratch) as spill:
         try:
             with duckdb.connect(config={**settings, "temp_directory": spill}) as database:
@@ -50,7 +55,7 @@ def rows_of(database: Engine, sql: str) -> pa.RecordBatchReader:
     statements = database.extract_statements(sql)
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
         raise SourceError("The SQL must be one SELECT. For PIVOT, list the values with IN.")
-    result = database.sql(statements[0])
+    result = database.sql(sql)
     columns = []
     for position, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
         cast = "::BIGINT" if kind.id == "hugeint" else "::VARCHAR" if kind.id in _AS_TEXT or kind == "JSON" else ""

@@ -29,6 +29,7 @@ BLOCK_ROWS = 32_768
 class Increment:
     pulled: Outlet
     source: PulledSource
+    scope: str
     before: Position | None
     seen: pl.DataFrame
     has_key: bool
@@ -51,7 +52,7 @@ class Increment:
             overlap = pl.concat([older, overlap]).group_by(_SAME).agg(pl.max("count"))
         self._rewrite(repeated)
         position = Position(
-            scope=self.source.scope_hash,
+            scope=self.scope,
             cursor=self.source.cursor,
             kind=kind,
             start=start,

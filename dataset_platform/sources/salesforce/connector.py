@@ -57,7 +57,7 @@ def pull(access: Access[SalesforceConnection], source: SalesforceSource, ask: As
         marker = [Field(removal_header(ID))] if ask.with_removals and cursor else []
         outlet.start([*map(outlet_field, fields), *marker], cursor.name if cursor else None)
         since = _since(ask, outlet) if cursor else None
-        outlet.is_mirror = ask.with_removals and not since and not ask.sample
+        outlet.is_mirror = ask.with_removals and source.is_incremental and not since and not ask.sample
 
         reader = Reader(org, source.api, outlet, is_preview=bool(ask.sample))
         changed, gone = None, None
