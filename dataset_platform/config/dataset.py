@@ -20,6 +20,7 @@ from dataset_platform.config.fields import (
     TimeZone,
     TypeName,
 )
+from dataset_platform.config.preparation import Steps, holds_contacts
 from dataset_platform.config.pulls import Pulled, PulledSource, SalesforceSource
 from dataset_platform.config.source import FilesSource
 from dataset_platform.schema.names import column_name
@@ -53,6 +54,8 @@ class DeclaredColumn(Section):
     """What the column means."""
     tags: tuple[Scalar, ...] = ()
     """Words that classify the column. Values of a column with a personal tag, such as email, never reach Dagster."""
+    prepare: Steps = ()
+    """[Steps](preparation.md) that clean the text before it is typed and keys are compared."""
     format: ColumnFormat | None = None
     """How the values are written: a date pattern such as "%d/%m/%Y", epoch_seconds, epoch_milliseconds or
     excel_serial; or padded, for whole numbers with leading zeros or a plus sign."""
@@ -158,7 +161,12 @@ class DatasetConfig(Section):
 
     @property
     def personal_columns(self) -> set[str]:
-        return {name for name, column in self.columns.items() if PERSONAL_TAGS & set(map(column_name, column.tags))}
+        tagged = {name for name, column in self.columns.items() if PERSONAL_TAGS & set(map(column_name, column.tags))}
+        return tagged | {name for name, steps in self.preparation.items() if holds_contacts(steps)}
+
+    @property
+    def preparation(self) -> dict[str, Steps]:
+        return {name: column.prepare for name, column in self.columns.items() if column.prepare}
 
     @property
     def key(self) -> list[str]:

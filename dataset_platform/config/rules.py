@@ -11,7 +11,7 @@ from dataset_platform.config.pull_rules import pull_rules
 from dataset_platform.config.source import FilesSource, Format
 from dataset_platform.config.web_fields import json_path
 from dataset_platform.schema.literals import parse_literal
-from dataset_platform.schema.types import STRING
+from dataset_platform.schema.types import BINARY, STRING
 
 NEEDS_KEY = "needs a key: state load.key, or mark exactly one column unique"
 
@@ -103,6 +103,10 @@ def _column_rules(config: DatasetConfig) -> Broken:
             yield ("columns", name, "from"), f"this header already fills {headers[column.from_]}"
         if name in config.source.add_columns and (column.type or column.from_ or column.default):
             yield ("columns", name), "is filled by source.add_columns, so it takes no type, from or default"
+        if column.prepare and name in config.source.add_columns:
+            yield ("columns", name, "prepare"), "does not apply to a column that source.add_columns fills"
+        if column.prepare and column.type and (column.type.is_nested or column.type == BINARY):
+            yield ("columns", name, "prepare"), f"does not apply to {column.type.with_article}"
         if column.max_length and column.type not in (None, STRING):
             yield ("columns", name, "max_length"), f"applies to text, and the type is {column.type}"
         if column.type and column.type.is_nested and (column.unique or column.index or name in config.key):

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.preparation import holds_contacts
 from dataset_platform.conform.constraints import check_presence, check_values, required_columns
 from dataset_platform.conform.document_column import DocumentColumn
 from dataset_platform.conform.expectation import Converter, Expectation
 from dataset_platform.conform.faults import MOST_SHOWN, Faults, InvalidRows
 from dataset_platform.conform.mapping import known_columns, map_headers
+from dataset_platform.conform.prepared_column import PreparedColumn
 from dataset_platform.conform.quarantine import with_rows
 from dataset_platform.conform.spool import Spool
 from dataset_platform.conform.text_column import TextColumn
@@ -141,6 +143,14 @@ class _Passes:
             self.result.rows.add(rows)
 
     def _converter(self, position: int, raw: object) -> Converter:
+        name, plain = self.kept[position], self._plain_converter(position, raw)
+        if not (steps := self.config.preparation.get(name)):
+            return plain
+        if isinstance(raw, pl.Series):
+            return PreparedColumn(plain, self.expected[name], steps, NO_SHAPE, is_typed=raw.dtype != pl.String)
+        return PreparedColumn(plain, self.expected[name], steps, self.reading.shapes[position], is_typed=False)
+
+    def _plain_converter(self, position: int, raw: object) -> Converter:
         expected = self.expected[self.kept[position]]
         if not isinstance(raw, pl.Series):
             return DocumentColumn(expected, self.reading.shapes[position])
@@ -155,7 +165,7 @@ def _expectation(name: str, position: int, reading: Reading, target: Target) -> 
     declared, stored = target.config.columns.get(name), target.columns.get(name)
     declared_type = declared.type if declared else None
     column_type = declared_type or (stored.type if stored else None)
-    wants_text = settings.all_text or bool(declared and declared.max_length)
+    wants_text = settings.all_text or bool(declared and (declared.max_length or holds_contacts(declared.prepare)))
     if wants_text and not declared_type and column_type in (None, STRING):
         column_type = declared_type = STRING
     if column_type is None and reading.spelled.get(position) != UNKNOWN:

@@ -6,10 +6,12 @@ from dataclasses import replace
 import polars as pl
 
 from dataset_platform.config.dataset import KEYED_MODES
+from dataset_platform.config.preparation import Steps
 from dataset_platform.errors import counted
 from dataset_platform.lifecycle.change import Change, Context, listed
 from dataset_platform.lifecycle.matching import Matcher, matcher_of
 from dataset_platform.lifecycle.scrubbing import Scrubbing
+from dataset_platform.loading.prepared_keys import steps_in
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.types import parse_type
 from dataset_platform.sources.listing import list_files
@@ -44,7 +46,7 @@ def erase(where: str) -> Change:
 
 def _matcher(context: Context, where: str) -> Matcher:
     config, draft = context.dataset.config, context.draft
-    matcher = matcher_of(where, config, _all_columns(context))
+    matcher = replace(matcher_of(where, config, _all_columns(context)), preparations=_all_steps(context))
     needed = [name for name in draft.scan().collect_schema() if name in (*matcher.names, BATCH)]
     rows = draft.scan(*draft.parts()).select(needed).collect()
     is_match = matcher.matches(rows)
@@ -69,6 +71,13 @@ def _all_columns(context: Context) -> Columns:
     for backup in backups(base.folder):
         columns |= Snapshot(backup.folder).columns
     return columns | context.draft.columns
+
+
+def _all_steps(context: Context) -> list[dict[str, Steps]]:
+    ledger = context.draft.base.ledger
+    texts = {*ledger.entries().select("settings").unique().collect().to_series()}
+    texts |= {context.dataset.config.reading_settings, *([ledger.state.replay.settings] if ledger.state.replay else [])}
+    return [steps for steps in map(steps_in, texts) if steps]
 
 
 def _out_of_reach(context: Context, unreadable: list[str]) -> list[str]:

@@ -1,15 +1,17 @@
 """Finds the rows to erase in whatever holds rows of a dataset, under whichever columns it has."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.preparation import Steps
 from dataset_platform.conform.expectation import Expectation
 from dataset_platform.conform.faults import Faults, text_of
+from dataset_platform.conform.preparation import prepared
 from dataset_platform.conform.text_column import TextColumn
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.columns import BATCH, Column, Columns
@@ -37,6 +39,8 @@ class Matcher:
     """No version of these keys does."""
     batches: tuple[int, ...] = ()
     """The batches that have matching rows in the table."""
+    preparations: Sequence[Mapping[str, Steps]] = ()
+    """The steps by column that the dataset has or had."""
 
     def matches(self, rows: pl.DataFrame, own: Columns | None = None) -> pl.Series:
         """`own` are the columns of a copy, which may be others than the table's."""
@@ -51,6 +55,15 @@ class Matcher:
             found |= self.keys_of(rows, own).to_struct().is_in(self.keys.to_struct().implode())
         if self.spared is not None:
             found &= ~self.keys_of(rows, own).to_struct().is_in(self.spared.to_struct().implode())
+        return found
+
+    def matches_unprepared(self, rows: pl.DataFrame, own: Columns, ways: Sequence[Mapping[str, Steps]]) -> pl.Series:
+        """For cells that may be as their file had them: as they are, or once they are prepared in any of these ways."""
+        found = self.matches(rows, own)
+        for way in ways:
+            steps = {self._source(name, own): way[name] for name in self.names if name in way}
+            if cells := [prepared(text_of(cell), steps[cell.name]).values for cell in rows if cell.name in steps]:
+                found |= self.matches(rows.with_columns(cells), own)
         return found
 
     def judge(self, values: pl.DataFrame) -> pl.Series:

@@ -3,9 +3,9 @@
 import shutil
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -15,8 +15,10 @@ from dataset_platform.lifecycle.change import Context
 from dataset_platform.lifecycle.matching import Matcher
 from dataset_platform.lifecycle.replay import kept_file
 from dataset_platform.lifecycle.searching import Found, matching_faults, search_file
+from dataset_platform.loading.prepared_keys import stored_steps
 from dataset_platform.readers import remainder
 from dataset_platform.readers.content import REMAINDER_MEMBER
+from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files import LocalFile, SourceFile
 from dataset_platform.store import rejects
 from dataset_platform.store.backups import backups
@@ -86,7 +88,7 @@ class Scrubbing:
         count = 0
         for backup in backups(self._folder):
             copy = Snapshot(backup.folder)
-            matches = partial(self.matcher.matches, own=copy.columns)
+            matches = self._matches_in(copy)
             if self.context.is_plan:
                 count += sum(int(matches(rows).sum()) for rows in copy.scan().collect_batches())
                 continue
@@ -100,6 +102,24 @@ class Scrubbing:
             forget_history(backup.folder)
             count += removed
         return count
+
+    def _matches_in(self, copy: Snapshot) -> Callable[[pl.DataFrame], pl.Series]:
+        """A backup may be older than the steps that prepare a column today."""
+        today = self.matcher.config.preparation
+        lacking = [
+            ({name: steps for name, steps in today.items() if steps != had.get(name)}, batches)
+            for had, batches in stored_steps(copy.ledger, copy.ledger.state)
+        ]
+
+        def matches(rows: pl.DataFrame) -> pl.Series:
+            found = self.matcher.matches(rows, copy.columns)
+            for steps, batches in lacking:
+                if steps:
+                    is_older = rows[BATCH].is_in(batches.implode())
+                    found |= is_older & self.matcher.matches_unprepared(rows, copy.columns, [steps])
+            return found
+
+        return matches
 
     @property
     def _folder(self) -> Path:

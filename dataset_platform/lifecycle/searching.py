@@ -57,7 +57,7 @@ def matching_faults(matcher: Matcher, faults: pl.DataFrame) -> pl.Series:
     own = {name: Column(name) for row in cells for name in row}
     rows = pl.DataFrame({name: [row.get(name) for row in cells] for name in own}, dict.fromkeys(own, pl.String))
     batches = faults["batch"] if "batch" in faults.columns else faults["line"].clear(faults.height)
-    found = matcher.matches(pl.DataFrame([*rows.get_columns(), batches.alias(BATCH)]), own)
+    found = matcher.matches_unprepared(pl.DataFrame([*rows, batches.alias(BATCH)]), own, matcher.preparations)
     if pattern := matcher.pattern():
         is_unsure = faults["column"].is_null() | faults["column"].is_in(matcher.condition.meta.root_names())
         found |= is_unsure & faults["row"].str.contains(pattern).fill_null(False)

@@ -12,6 +12,7 @@ from polars.exceptions import PanicException
 from dataset_platform.config.project import Declaration
 from dataset_platform.conform.faults import MOST_SHOWN, InvalidRows
 from dataset_platform.conform.file import Conformed, Target, conform
+from dataset_platform.conform.preparation import prepared
 from dataset_platform.conform.quarantine import with_rows
 from dataset_platform.conform.spool import Spool
 from dataset_platform.errors import Finding, Rejected, is_disk_full
@@ -19,6 +20,7 @@ from dataset_platform.loading.batch import Batch
 from dataset_platform.loading.columns import merge_columns
 from dataset_platform.loading.modes import apply_batch
 from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.prepared_keys import check_prepared_keys
 from dataset_platform.loading.removals import split_removals
 from dataset_platform.loading.request import Request
 from dataset_platform.readers import formats
@@ -45,6 +47,7 @@ class Intake:
     observe: Observer | None = None
     """Sees each file once it has been conformed, or has failed to."""
     widest: int = 0
+    _has_checked_keys: bool = False
 
     def take(self, item: Delivered, batch: int, earlier: Entry | None = None) -> None:
         """Fills the file's report, or raises Rejected. The files of an archive stand or fall together.
@@ -55,6 +58,9 @@ class Intake:
         if earlier:
             added = added_columns(dataset, earlier.name, earlier.day(dataset.timezone), earlier.loaded_at)
         else:
+            if not self._has_checked_keys:
+                check_prepared_keys(self.draft, dataset.config)
+                self._has_checked_keys = True
             day = (item.date or datetime.fromtimestamp(file.modified_ns / 1e9, ZoneInfo(dataset.timezone))).date()
             added = added_columns(dataset, file.name, day, self.report.started_at)
             if dataset.config.keep.originals and not self.observe:
@@ -101,6 +107,7 @@ class Intake:
                     reason = "is ignored, but deleted records are found by it"
                     raise Rejected(Finding(reason, column=key, fix="Declare it under columns."))
                 if len(gone):
+                    gone = prepared(gone, config.preparation.get(key, ())).values
                     counts.deleted = draft.remove_rows(
                         pl.col(key).is_in(gone.implode()), within={key: (gone.min(), gone.max())}
                     )

@@ -1,0 +1,102 @@
+"""A column with preparation steps: whatever its file holds becomes text, is prepared, and then gets its type."""
+
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from dataset_platform.config.preparation import Steps, contact_kind, holds_contacts
+from dataset_platform.conform.document_column import DocumentColumn
+from dataset_platform.conform.expectation import Converter, Expectation
+from dataset_platform.conform.faults import Faults, Tally, text_of
+from dataset_platform.conform.preparation import Prepared, prepared
+from dataset_platform.conform.spellings import where
+from dataset_platform.conform.text_column import TextColumn
+from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.shapes import NO_SHAPE, Native, Shape
+from dataset_platform.schema.types import BINARY, STRING, ColumnType
+
+_AS_PROGRAMS_WRITE = r"(?i)^(?:-?(?:[0-9.]+(?:e[-+]?[0-9]+)?|inf|infinity)|nan|true|false|[0-9]{4}-[0-9]{2}-[0-9].*)$"
+_NOUNS = {"email": "an email address", "phone": "a phone number"}
+
+
+class PreparedColumn:
+    """A value that has a type in its file takes the steps only on its way into a column of text.
+
+    Otherwise a step that drops the point of `1.234,50` would make 12345 of a sheet's number 1234.5.
+    """
+
+    def __init__(self, plain: Converter, expected: Expectation, steps: Steps, shape: Shape, is_typed: bool) -> None:
+        """`plain` would convert the column without steps. `is_typed`: the file has it in a type other than text."""
+        self._expected, self._steps, self._odd = expected, steps, Tally()
+        self._keeps_types = not holds_contacts(steps)
+        self._is_typed = is_typed and (self._keeps_types or expected.type == STRING)
+        is_document = isinstance(plain, DocumentColumn) or is_typed
+        self._inner = TextColumn(expected) if is_document and not self._is_typed else plain
+        self._cells = DocumentColumn(replace(expected, type=STRING, declared=True), NO_SHAPE)
+        self._check_is_flat(shape.kind in ("array", "struct") and expected.type != STRING)
+
+    @property
+    def type(self) -> ColumnType | None:
+        return self._inner.type
+
+    @property
+    def overturned(self) -> bool:
+        return self._inner.overturned
+
+    def take(self, values: Any, lines: pl.Series, faults: Faults, native: pl.Series | None = None) -> pl.Series | None:
+        if self._is_typed:
+            typed = self._inner.take(values, lines, faults)
+            self._check_is_flat()
+            if typed is None or self.type != STRING:
+                return typed
+            return self._judged(prepared(typed, self._steps), typed, lines, faults)
+        if isinstance(values, list):
+            if self._expected.values != "xml":
+                native = pl.Series([type(value) in (Native, bool) for value in values], dtype=pl.Boolean)
+            values = self._cells.take(values, lines, faults)
+        written = text_of(values)
+        text = self._judged(prepared(written, self._steps), written, lines, faults)
+        if self._expected.type == STRING:
+            return text
+        bare = text.str.strip_chars()  # "12 €" without its sign
+        bare = where(bare, bare != "")
+        if native is not None:
+            if self._keeps_types:
+                bare = written.zip_with((native & written.str.contains(_AS_PROGRAMS_WRITE)).fill_null(False), bare)
+            native = native & bare.eq_missing(written)
+        converted = self._inner.take(bare, lines, faults, native)
+        return text if self.type == STRING else converted
+
+    def settle(self) -> None:
+        self._odd = Tally()
+        self._inner.settle()
+
+    def proofs(self) -> dict[str, str]:
+        return self._inner.proofs()
+
+    def doubts(self, beside_commas: bool) -> list[Finding]:
+        return self._inner.doubts(beside_commas)
+
+    def notes(self) -> list[Finding]:
+        empties = any(getattr(step, "invalid", None) == "empty" for step in self._steps)
+        reason = f"{self._reason}, and was {'emptied' if empties else 'kept as written'}"
+        fix = f'To change that, state "invalid" in the step of {self._expected.setting}.prepare.'
+        return [*self._odd.findings(self._expected.name, reason, fix, most=3), *self._inner.notes()]
+
+    @property
+    def _reason(self) -> str:
+        return "is not " + " or ".join(dict.fromkeys(_NOUNS[k] for k in map(contact_kind, self._steps) if k))
+
+    def _judged(self, result: Prepared, written: pl.Series, lines: pl.Series, faults: Faults) -> pl.Series:
+        fix = f'Mend the file, or change "invalid" in {self._expected.setting}.prepare.'
+        faults.add(result.is_rejected, written, lines, self._expected.name, self._reason, fix)
+        noted = result.is_odd & ~result.is_rejected
+        self._odd.add(lines.filter(noted), written.filter(noted))
+        return result.values
+
+    def _check_is_flat(self, is_nested: bool = False) -> None:
+        known = self._expected.type or self.type
+        if is_nested or (known and (known.is_nested or known == BINARY)):
+            fix = f"Remove {self._expected.setting}.prepare."
+            raise Rejected(Finding("is nested or binary, and steps prepare text", column=self._expected.name, fix=fix))

@@ -1,0 +1,65 @@
+"""Stored rows were prepared by the steps of their day. Keys that today's steps spell otherwise would not meet them."""
+
+import json
+from collections.abc import Iterator
+
+import polars as pl
+from pydantic import TypeAdapter
+
+from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
+from dataset_platform.config.preparation import EmailStep, PhoneStep, Step, Steps
+from dataset_platform.conform.faults import text_of
+from dataset_platform.conform.preparation import prepared
+from dataset_platform.errors import PlatformError
+from dataset_platform.schema.columns import BATCH
+from dataset_platform.store.draft import Draft
+from dataset_platform.store.ledger import Ledger, State
+
+
+def check_prepared_keys(draft: Draft, config: DatasetConfig) -> None:
+    compared = dict.fromkeys([*(config.key if config.mode in KEYED_MODES else ()), *config.unique_columns])
+    names = [name for name in compared if name in draft.columns and draft.columns[name].type]
+    for earlier, batches in stored_steps(draft.base.ledger, draft.ledger) if names else ():
+        for name in names:
+            if not _still_meet(draft, name, batches, earlier.get(name, ()), config.preparation.get(name, ())):
+                raise PlatformError(
+                    f"columns.{name}.prepare has changed since the stored rows were loaded, so the same {name} could "
+                    "stand in the table twice. Rebuild the table with dsp reload, or load everything in replace "
+                    "mode, or put the steps back."
+                )
+
+
+def stored_steps(ledger: Ledger, state: State) -> Iterator[tuple[dict[str, Steps], pl.Series]]:
+    """The steps by column that live batches were last read with, and those batches."""
+    settings = pl.col("settings")
+    if state.replay:
+        is_replayed = pl.col("batch") <= state.replay.last_batch
+        settings = pl.when(is_replayed).then(pl.lit(state.replay.settings)).otherwise(settings)
+    entries = ledger.entries().filter(pl.col("batch").is_in(state.batches()))
+    groups = entries.group_by(settings.alias("settings")).agg("batch").collect()
+    return zip(map(steps_in, groups["settings"]), groups["batch"], strict=True)
+
+
+def steps_in(reading_settings: str) -> dict[str, Steps]:
+    columns = json.loads(reading_settings).get("columns", {})
+    written = {name: column["prepare"] for name, column in columns.items() if "prepare" in column}
+    return TypeAdapter(dict[str, Steps]).validate_python(written) if written else {}
+
+
+def _still_meet(draft: Draft, name: str, batches: pl.Series, earlier: Steps, steps: Steps) -> bool:
+    """Steps that were only added do no harm if they leave every stored value as it is."""
+    old, new = list(map(_spelling, earlier)), list(map(_spelling, steps))
+    if old == new:
+        return True
+    stored = draft.scan(*draft.parts()).filter(pl.col(BATCH).is_in(batches.implode())).select(name).drop_nulls()
+    text = text_of(stored.collect().to_series())
+    remaining = iter(new)
+    only_added = all(step in remaining for step in old)
+    return text.is_empty() or (only_added and prepared(text, tuple(new)).values.equals(text))
+
+
+def _spelling(step: Step) -> Step:
+    """What becomes of odd values does not change how the others are spelled."""
+    if isinstance(step, PhoneStep):
+        return PhoneStep(phone=step.phone)
+    return "email" if isinstance(step, EmailStep) else step
