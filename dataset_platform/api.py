@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -13,12 +13,12 @@ from dataset_platform.config.dataset import DatasetConfig, Mode
 from dataset_platform.config.project import Declaration, ProjectConfig, find_root
 from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle import erasure, going_back, maintenance, replay
+from dataset_platform.lifecycle.aftermath import load_and_follow_up
 from dataset_platform.lifecycle.backups import BackupSummary, create_backup, list_backups
 from dataset_platform.lifecycle.batches import Batch, list_batches, scan_batches
 from dataset_platform.lifecycle.change import Change, carry_out
 from dataset_platform.loading.preview import Preview, preview
 from dataset_platform.loading.request import Request, by_user
-from dataset_platform.loading.run import load
 from dataset_platform.schema.columns import Column
 from dataset_platform.store.history import History
 from dataset_platform.store.rejects import scan_rejects
@@ -64,18 +64,29 @@ class Dataset:
         mapping: Mapping[str, str] | None = None,
         force: bool = False,
         backup: bool = False,
+        trigger: bool = True,
     ) -> Report:
         """Load the files, and leave them where they are. A failed load is told by its report: look at `ok`."""
         paths = [Path(path) for item in files for path in ([item] if isinstance(item, str | Path) else item)]
         if not paths:
             raise ConfigError("Name at least one file. To load what is new at the dataset's source, call refresh().")
-        return load(self._declaration, _request(paths, mode, mapping or {}, force, backup))
+        return load_and_follow_up(
+            self._declaration, _request(paths, mode, mapping or {}, force=force, backup=backup, triggers=trigger)
+        )
 
     def refresh(
-        self, *, mode: Mode | None = None, force: bool = False, full: bool = False, backup: bool = False
+        self,
+        *,
+        mode: Mode | None = None,
+        force: bool = False,
+        full: bool = False,
+        backup: bool = False,
+        trigger: bool = True,
     ) -> Report:
         """Load what is new at the source or, with `full`, build the table anew from all that it has."""
-        return load(self._declaration, replace(_request(None, mode, {}, force, backup), full=full))
+        return load_and_follow_up(
+            self._declaration, _request(None, mode, {}, force=force, full=full, backup=backup, triggers=trigger)
+        )
 
     def preview(
         self, *files: str | Path, mode: Mode | None = None, mapping: Mapping[str, str] | None = None
@@ -126,12 +137,10 @@ class Dataset:
         return Snapshot(self._declaration.table_folder)
 
 
-def _request(
-    files: list[Path] | None, mode: Mode | None, mapping: Mapping[str, str], force: bool = False, backup: bool = False
-) -> Request:
+def _request(files: list[Path] | None, mode: Mode | None, mapping: Mapping[str, str], **options: Any) -> Request:
     if mode is not None and mode not in typing.get_args(Mode):
         raise ConfigError(f'"{mode}" is not one of {", ".join(typing.get_args(Mode))}.')
-    return Request(by_user("python"), files, mode=mode, mapped=mapping, force=force, backup=backup)
+    return Request(by_user("python"), files, mode=mode, mapped=mapping, **options)
 
 
 class Project:
@@ -142,6 +151,13 @@ class Project:
 
     def dataset(self, dataset_id: str) -> Dataset:
         return Dataset(ProjectConfig(self.root).dataset(dataset_id))
+
+    def query(self, sql: str) -> pl.DataFrame:
+        """One SELECT in DuckDB's SQL, whose tables are the ids of datasets."""
+        from dataset_platform.loading.ad_hoc import answer
+
+        with answer(ProjectConfig(self.root), sql) as blocks:
+            return pl.concat(blocks)
 
     def datasets(self) -> list[Dataset]:
         """Raises ConfigError, with every mistake, if any of the YAML is wrong."""

@@ -1,5 +1,6 @@
 """A project in a temporary folder, with one dataset `d`, used the way people use one."""
 
+import copy
 import gzip
 import io
 import json
@@ -30,8 +31,7 @@ def lacking(what: str):
 class Sandbox:
     def __init__(self, root: Path):
         self.root = root
-        self.table = root / "lake" / "d"
-        self.dropzone = root / "dropzones" / "d"
+        self.id = "d"
         self.inbox = root / "inbox"
         self.inbox.mkdir(parents=True)
         self.write(
@@ -39,6 +39,20 @@ class Sandbox:
             "defaults: {source: {settle_seconds: 0}}\nconnections: {inbox: {type: folder, path: inbox}}\n",
         )
         self.declare()
+
+    @property
+    def table(self) -> Path:
+        return self.root / "lake" / self.id
+
+    @property
+    def dropzone(self) -> Path:
+        return self.root / "dropzones" / self.id
+
+    def other(self, dataset_id) -> "Sandbox":
+        """The same project, for another dataset."""
+        other = copy.copy(self)
+        other.id = dataset_id
+        return other
 
     def write(self, name, content) -> Path:
         path = self.root / name
@@ -52,7 +66,7 @@ class Sandbox:
         return path
 
     def declare(self, text="", **settings):
-        self.write("datasets/d.yaml", text or (yaml.safe_dump(settings, sort_keys=False) if settings else ""))
+        self.write(f"datasets/{self.id}.yaml", text or (yaml.safe_dump(settings, sort_keys=False) if settings else ""))
 
     def connect(self, **settings):
         """Declare the connection `c`."""
@@ -69,7 +83,7 @@ class Sandbox:
 
     @property
     def dataset(self):
-        return open_project(self.root).dataset("d")
+        return open_project(self.root).dataset(self.id)
 
     def load(self, files, **options):
         """`files` maps names to contents, or is the content of one CSV file."""
@@ -95,7 +109,7 @@ class Sandbox:
         return "\n".join(error.message for error in report.all_errors())
 
     def drop(self, name, content) -> Path:
-        return self.write(f"dropzones/d/{name}", content)
+        return self.write(f"dropzones/{self.id}/{name}", content)
 
     def refresh(self, **options):
         return self.dataset.refresh(**options)

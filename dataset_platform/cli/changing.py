@@ -128,5 +128,9 @@ def rename(context: typer.Context, dataset_id: Id, new_id: str, as_json: AsJson 
     """Give a dataset another id. Its YAML file, table, history and dropzone move with it."""
     from dataset_platform.lifecycle import moving
 
-    moving.rename(project_of(context), dataset_id, new_id)
-    say_json({"status": "success", "id": new_id}) if as_json else say(f"Renamed {dataset_id} to {new_id}.")
+    project = project_of(context)
+    readers = project.readers_of(dataset_id)
+    moving.rename(project, dataset_id, new_id)
+    if as_json:
+        return say_json({"status": "success", "id": new_id, "readers": readers})
+    return say(f"Renamed {dataset_id} to {new_id}." + f" Change the id in {', '.join(readers)} too." * bool(readers))

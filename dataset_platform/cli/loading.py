@@ -1,15 +1,14 @@
 """Commands that bring data in."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from dataset_platform.cli.options import AsJson, Id, Maps, ModeOption, Yes, header_mapping, project_of
+from dataset_platform.cli.options import AsJson, Id, Maps, ModeOption, NoTrigger, Yes, header_mapping, project_of
 from dataset_platform.cli.output import confirm, progress, say, say_json
 from dataset_platform.cli.reports import say_report
-from dataset_platform.errors import counted
 
 Force = Annotated[bool, typer.Option("--force", help="Load files again although they were loaded before.")]
 Backup = Annotated[bool, typer.Option("--backup", help="Copy the table before it changes.")]
@@ -23,11 +22,13 @@ def load(
     maps: Maps = None,
     force: Force = False,
     backup: Backup = False,
+    no_trigger: NoTrigger = False,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Load files into a dataset. They stay where they are."""
-    _run(context, dataset_id, files, mode, header_mapping(maps), force, backup, yes, as_json)
+    options = {"mode": mode, "force": force, "backup": backup, "triggers": not no_trigger}
+    _run(context, dataset_id, yes, as_json, files=files, mapped=header_mapping(maps), **options)
 
 
 def refresh(
@@ -37,48 +38,27 @@ def refresh(
     full: Annotated[bool, typer.Option("--full", help="Build the table anew from all that the source has.")] = False,
     force: Force = False,
     backup: Backup = False,
+    no_trigger: NoTrigger = False,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Load what is new at a dataset's source."""
-    _run(context, dataset_id, None, mode, {}, force, backup, yes, as_json, full)
+    _run(context, dataset_id, yes, as_json, mode=mode, full=full, force=force, backup=backup, triggers=not no_trigger)
 
 
-def _run(
-    context: typer.Context,
-    dataset_id: str,
-    files: list[Path] | None,
-    mode: ModeOption,
-    mapped: Mapping[str, str],
-    force: bool,
-    backup: bool,
-    yes: bool,
-    as_json: bool,
-    full: bool = False,
-) -> None:
+def _run(context: typer.Context, dataset_id: str, yes: bool, as_json: bool, **options: Any) -> None:
     dataset = project_of(context).dataset(dataset_id)
 
-    from dataset_platform.loading import run
-    from dataset_platform.loading.request import Request, by_user, check_request
-    from dataset_platform.sources.files import DROPZONE
-    from dataset_platform.store.snapshot import Snapshot
+    from dataset_platform.lifecycle.aftermath import load_and_follow_up
+    from dataset_platform.loading.request import Request, by_user
+    from dataset_platform.loading.stakes import stakes_of
 
-    if mode == "replace" != dataset.config.mode and (rows := Snapshot(dataset.table_folder).row_count):
-        confirm(f"--mode replace removes the {counted(rows, 'row')} that {dataset.id} has.", yes=yes)
-    trigger = by_user("cli")
-    if full:
-        check_request(dataset, Request(trigger, full=True))
-        places = Snapshot(dataset.table_folder).ledger.live_entries()["place"].fill_null(DROPZONE)
-        if given := places.eq(DROPZONE).sum():
-            confirm(
-                f"--full removes the rows of {counted(int(given), 'file')} that did not come from the source.", yes=yes
-            )
+    request = Request(by_user("cli"), **options)
+    if stakes := stakes_of(dataset, request):
+        confirm(stakes, yes=yes)
     try:
         with progress() as update:
-            request = Request(
-                trigger, files, mode=mode, mapped=mapped, force=force, full=full, backup=backup, progress=update
-            )
-            report = run.load(dataset, request)
+            report = load_and_follow_up(dataset, replace(request, progress=update))
     except KeyboardInterrupt:
         say(f"Interrupted. A load commits whole or not at all; to see which: dsp history {dataset.id}", err=True)
         raise typer.Exit(1) from None

@@ -8,7 +8,18 @@ from typing import Annotated
 
 import typer
 
-from dataset_platform.cli import adding, backups, batches, changing, connections, loading, looking, previewing, setup
+from dataset_platform.cli import (
+    adding,
+    backups,
+    batches,
+    changing,
+    connections,
+    loading,
+    looking,
+    previewing,
+    querying,
+    setup,
+)
 from dataset_platform.cli.output import fail
 from dataset_platform.errors import ConfigError, PlatformError
 
@@ -24,6 +35,7 @@ app.command("list")(looking.list_datasets)
 app.command()(looking.show)
 app.command()(looking.history)
 app.command()(looking.rejects)
+app.command()(querying.query)
 for change in (changing.undo, changing.reload, changing.rollback, changing.erase):
     app.command()(change)
 for upkeep in (changing.maintain, changing.rename, changing.drop):

@@ -1,6 +1,5 @@
 """The arguments that several commands share."""
 
-import re
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -17,6 +16,7 @@ ModeOption = Annotated[
     Literal["append", "replace", "upsert", "insert_new"] | None,
     typer.Option("--mode", help="For this load, instead of the dataset's own mode."),
 ]
+NoTrigger = Annotated[bool, typer.Option("--no-trigger", help="Start no dataset that is built from this one.")]
 Maps = Annotated[list[str] | None, typer.Option("--map", metavar="HEADER=COLUMN", help="Fill a column from a header.")]
 
 
@@ -28,13 +28,12 @@ def header_mapping(pairs: list[str] | None) -> dict[str, str]:
 
 
 def batch_numbers(words: list[str]) -> list[int]:
-    numbers: list[int] = []
-    for word in words:
-        found = re.fullmatch(r"([0-9]{1,7})(?:-([0-9]{1,7}))?", word)
-        if not found or int(found[1]) > int(found[2] or found[1]):
-            raise ConfigError(f'"{word}" is neither the number of a batch nor a range such as 3-7.')
-        numbers += range(int(found[1]), int(found[2] or found[1]) + 1)
-    return numbers
+    from dataset_platform.config import fields
+
+    try:
+        return fields.batch_numbers(words)
+    except ValueError as error:
+        raise ConfigError(f"{error}.") from None
 
 
 def project_of(context: typer.Context) -> "ProjectConfig":

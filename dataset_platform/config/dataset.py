@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from dataset_platform.config.combine import CombineSource
+from dataset_platform.config.derived import DerivedSource, PythonSource, QuerySource, Selection
 from dataset_platform.config.fields import (
     ByType,
     ColumnFormat,
@@ -21,11 +23,13 @@ from dataset_platform.config.fields import (
     TypeName,
 )
 from dataset_platform.config.preparation import Steps, holds_contacts
-from dataset_platform.config.pulls import Pulled, PulledSource, SalesforceSource
+from dataset_platform.config.pulls import Pulled, SalesforceSource
 from dataset_platform.config.source import FilesSource
 from dataset_platform.schema.names import column_name
 
 Mode = Literal["append", "replace", "upsert", "insert_new"]
+Derived = QuerySource | CombineSource | PythonSource
+Sensitivity = Literal["internal", "sensitive", "restricted"]
 Compression = Literal["zstd", "snappy", "gzip", "none"]
 KEYED_MODES = ("upsert", "insert_new")
 PERSONAL_TAGS = {
@@ -75,7 +79,7 @@ class DeclaredColumn(Section):
 
 class LoadSettings(Section):
     mode: Mode | None = None
-    """How a delivery meets the stored rows. By default replace for a pull without a cursor; else upsert if a key
+    """How a delivery meets the stored rows. By default replace for a source that is read whole; else upsert if a key
     is stated; else append."""
     key: ColumnNames = ()
     """The columns that identify a row. By default the one column marked unique."""
@@ -102,6 +106,8 @@ class Keep(Section):
     """Expire batches that were loaded longer ago, such as 90d; in upsert mode, rows by load.updated_at."""
     undo: Duration = Field(default_factory=lambda: timedelta(days=7))
     """How long a change can be undone, and old versions stay on the disk. By default 7d."""
+    until_processed: bool = False
+    """Expire a batch once every dataset that is built from this one has processed it."""
     originals: bool = True
     """Keep a copy of each loaded file, for `dsp reload`."""
 
@@ -115,11 +121,11 @@ class DatasetConfig(Section):
     """An email address, or team:NAME."""
     classification: Literal["bronze", "silver", "gold"] = "bronze"
     """How refined the data is."""
-    sensitivity: Literal["internal", "sensitive", "restricted"] = "internal"
-    """Values of sensitive and restricted datasets never reach Dagster."""
+    sensitivity: Sensitivity = "internal"
+    """Values of sensitive and restricted datasets never reach Dagster. It is never below that of a dataset's inputs."""
     labels: tuple[Scalar, ...] = ()
     """Words to find the dataset by."""
-    source: Annotated[FilesSource | Pulled, ByType("files")] = Field(default_factory=FilesSource)
+    source: Annotated[FilesSource | Pulled | Derived, ByType("files")] = Field(default_factory=FilesSource)
     """Where the data comes from."""
     columns: dict[ColumnName, DeclaredColumn] = Field(default_factory=dict)
     """The columns that you care about. The rest are inferred."""
@@ -138,13 +144,27 @@ class DatasetConfig(Section):
     def mode(self) -> Mode:
         if self.load.mode:
             return self.load.mode
-        if isinstance(self.source, PulledSource) and not self.source.is_incremental:
+        if not isinstance(self.source, FilesSource) and not self.source.is_incremental:
             return "replace"
         return "upsert" if self.load.key or isinstance(self.source, SalesforceSource) else "append"
 
     @property
     def takes_files(self) -> bool:
         return isinstance(self.source, FilesSource)
+
+    @property
+    def is_derived(self) -> bool:
+        return isinstance(self.source, DerivedSource)
+
+    @property
+    def selections(self) -> dict[str, Selection]:
+        """The datasets that it is built from, by their ids in lower case."""
+        return self.source.selections if isinstance(self.source, DerivedSource) else {}
+
+    @property
+    def watches_inputs(self) -> bool:
+        source = self.source
+        return isinstance(source, DerivedSource) and (self.schedule is None if source.watch is None else source.watch)
 
     @property
     def files(self) -> FilesSource:

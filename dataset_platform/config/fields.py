@@ -202,3 +202,13 @@ LatestYear = Annotated[Scalar, AfterValidator(_latest_year)]
 _DURATIONS = {"type": "string", "pattern": r"^\d+ ?[hdwy]$"}
 Duration = Annotated[timedelta, PlainValidator(parse_duration), PlainSerializer(spelled), WithJsonSchema(_DURATIONS)]
 Owner = Annotated[str, AfterValidator(_owner)]
+
+
+def batch_numbers(words: Iterable[str]) -> list[int]:
+    numbers: list[int] = []
+    for word in words:
+        found = re.fullmatch(r"([0-9]{1,7})(?:-([0-9]{1,7}))?", word)
+        if not found or int(found[1]) > int(found[2] or found[1]):
+            raise ValueError(f'"{word}" is neither the number of a batch nor a range such as 3-7')
+        numbers += range(int(found[1]), int(found[2] or found[1]) + 1)
+    return numbers

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+import typing
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 from dataset_platform.config.connections import Connection, local_folder
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.documents import Mistake, read_document
+from dataset_platform.config.dataset import DatasetConfig, Sensitivity
+from dataset_platform.config.derived_rules import function_rules, input_rules
+from dataset_platform.config.documents import Document, Mistake, read_document
 from dataset_platform.config.environment import expand
 from dataset_platform.config.fields import suggestion
 from dataset_platform.config.layout_columns import with_layout
@@ -37,6 +41,8 @@ class Declaration:
     file: Path
     config: DatasetConfig
     project: ProjectConfig
+    inputs: tuple[Declaration, ...] = field(default=(), repr=False, compare=False)
+    """The datasets that it is built from."""
 
     @property
     def dropzone(self) -> Path:
@@ -50,6 +56,13 @@ class Declaration:
     @property
     def timezone(self) -> str:
         return self.config.timezone or self.project.platform.timezone
+
+
+def in_order(datasets: Iterable[Declaration]) -> list[Declaration]:
+    """Each after those of its inputs that are among them."""
+    by_id = {dataset.id: dataset for dataset in datasets}
+    order = TopologicalSorter({name: [each.id for each in dataset.inputs] for name, dataset in by_id.items()})
+    return [by_id[name] for name in order.static_order() if name in by_id]
 
 
 def find_root(start: Path) -> Path:
@@ -88,6 +101,9 @@ class ProjectConfig:
         self._files: dict[str, list[Path]] = defaultdict(list)
         for path in dataset_files(root):
             self._files[path.stem.lower()].append(path)  # some file systems ignore case
+        self._ids = {lower: paths[0].stem for lower, paths in self._files.items()}
+        self._own_settings: dict[Path, tuple[DatasetConfig | None, Document, list[Mistake]]] = {}
+        self._declarations: dict[Path, Declaration] = {}
 
     @property
     def platform(self) -> PlatformConfig:
@@ -97,7 +113,7 @@ class ProjectConfig:
 
     @property
     def ids(self) -> list[str]:
-        return sorted(paths[0].stem for paths in self._files.values())
+        return sorted(self._ids.values())
 
     def folder(self, setting: str) -> Path:
         return folder_at(setting, self.root)
@@ -113,12 +129,29 @@ class ProjectConfig:
             advice = suggestion(dataset_id, self.ids) or f" To declare it, create datasets/{dataset_id}.yaml."
             raise ConfigError(f'There is no dataset "{dataset_id}".{advice}')
         path, *namesakes = self._files[dataset_id.lower()]
-        config, mistakes = self._read(path)
-        mistakes += [Mistake(self.shown(other), 1, f"{self.shown(path)} has the same id") for other in namesakes]
+        if path in self._declarations:
+            return self._declarations[path]
+        config, document, mistakes = self._settings_of(path)
+        mistakes = [
+            *mistakes,
+            *(Mistake(self.shown(other), 1, f"{self.shown(path)} has the same id") for other in namesakes),
+        ]
+        if config is not None:
+            rules = input_rules(path.stem, config, self._ids, self._own_config)
+            mistakes += [document.mistake(*rule) for rule in rules]
         if config is None or mistakes or self._mistakes:
             raise InvalidConfig(mistakes + self._mistakes)
+        inputs = tuple(self.dataset(name) for name in config.selections)  # their mistakes are its own too
+        levels = [each.sensitivity for each in (config, *(each.config for each in inputs))]
+        config = config.model_copy(update={"sensitivity": max(levels, key=typing.get_args(Sensitivity).index)})
         *folders, _ = path.relative_to(self.root / "datasets").parts
-        return Declaration(path.stem, folders[0] if folders else None, path, config, self)
+        self._declarations[path] = Declaration(path.stem, folders[0] if folders else None, path, config, self, inputs)
+        return self._declarations[path]
+
+    def readers_of(self, dataset_id: str) -> list[str]:
+        """The ids of the datasets that name this one as an input, whether or not they are valid."""
+        configs = ((name, self._own_config(name)) for name in self.ids)
+        return [name for name, config in configs if config and dataset_id.lower() in config.selections]
 
     def datasets(self) -> tuple[list[Declaration], dict[str, InvalidConfig]]:
         """The valid datasets, and what is wrong with each of the others."""
@@ -142,21 +175,31 @@ class ProjectConfig:
 
     def read(self, path: Path, text: str) -> DatasetConfig:
         """What a dataset file would mean if it held this text."""
-        config, mistakes = self._read(path, text)
+        config, _, mistakes = self._read(path, text)
         if config is None or mistakes or self._mistakes:
             raise InvalidConfig(mistakes + self._mistakes)
         return config
 
-    def _read(self, path: Path, text: str | None = None) -> tuple[DatasetConfig | None, list[Mistake]]:
+    def _own_config(self, dataset_id: str) -> DatasetConfig | None:
+        return self._settings_of(self._files[dataset_id.lower()][0])[0] if dataset_id.lower() in self._files else None
+
+    def _settings_of(self, path: Path) -> tuple[DatasetConfig | None, Document, list[Mistake]]:
+        if path not in self._own_settings:
+            self._own_settings[path] = self._read(path)
+        return self._own_settings[path]
+
+    def _read(self, path: Path, text: str | None = None) -> tuple[DatasetConfig | None, Document, list[Mistake]]:
         document = read_document(path, self.shown(path), text)
         if self._platform is not None:
             document = document.inheriting(self._document, "defaults")
         config, mistakes = validate(DatasetConfig, document)
         if config is not None:
             config = with_layout(config, self.root, document, mistakes)
+        if config is not None:
+            mistakes += [document.mistake(*rule) for rule in function_rules(config, self.root)]
         if config is not None and self._platform is not None:
             mistakes += [document.mistake(*rule) for rule in broken_rules(config, self._platform.connections)]
         if not ID_PATTERN.fullmatch(path.stem):
             rule = "the file's name is the dataset's id: up to 63 ASCII letters, digits and _, as in sales_2025.yaml"
             mistakes.append(Mistake(document.file, 1, rule))
-        return config, mistakes
+        return config, document, mistakes

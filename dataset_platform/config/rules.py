@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 from dataset_platform.config.connections import Connection, FileConnection
 from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
+from dataset_platform.config.derived import DerivedSource
+from dataset_platform.config.derived_rules import derived_rules
 from dataset_platform.config.documents import Broken
 from dataset_platform.config.fields import sections_by_type, suggestion
 from dataset_platform.config.pull_rules import pull_rules
@@ -21,6 +23,8 @@ def broken_rules(config: DatasetConfig, connections: Mapping[str, Connection]) -
     yield from _connection_rules(source.type, source.connection, connections)
     if isinstance(source, FilesSource):
         yield from _files_rules(config, source)
+    elif isinstance(source, DerivedSource):
+        yield from derived_rules(config, source)
     else:
         yield from pull_rules(config, source, connections.get(source.connection))
     yield from _format_rules(source.format)
@@ -92,6 +96,8 @@ def _load_rules(config: DatasetConfig) -> Broken:
         yield ("keep", "batches"), "would remove rows that are still current in upsert mode. Use keep.age"
     if config.mode == "upsert" and config.keep.age and not load.updated_at:
         yield ("keep", "age"), "needs load.updated_at in upsert mode"
+    if config.keep.until_processed and config.mode != "append":
+        yield ("keep", "until_processed"), f"applies to mode append, and the mode is {config.mode}"
     if load.extra_columns != "add" and not config.columns:
         yield ("load", "extra_columns"), f'"{load.extra_columns}" needs the wanted columns under "columns"'
 

@@ -144,7 +144,7 @@ class _Passes:
 
     def _converter(self, position: int, raw: object) -> Converter:
         name, plain = self.kept[position], self._plain_converter(position, raw)
-        if not (steps := self.config.preparation.get(name)):
+        if not (steps := self.config.preparation.get(name)) or self.reading.headers[position] in self.reading.prepared:
             return plain
         if isinstance(raw, pl.Series):
             return PreparedColumn(plain, self.expected[name], steps, NO_SHAPE, is_typed=raw.dtype != pl.String)

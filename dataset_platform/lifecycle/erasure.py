@@ -1,20 +1,22 @@
 """Erases rows for good, as a privacy request demands. The condition holds personal data, and is recorded nowhere."""
 
-import json
 from dataclasses import replace
 
 import polars as pl
 
 from dataset_platform.config.dataset import KEYED_MODES
 from dataset_platform.config.preparation import Steps
-from dataset_platform.errors import counted
-from dataset_platform.lifecycle.change import Change, Context, listed
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import PlatformError, counted
+from dataset_platform.lifecycle.change import Change, Context, carry_out, listed
+from dataset_platform.lifecycle.descendants import Descendant, descendants
 from dataset_platform.lifecycle.matching import Matcher, matcher_of
 from dataset_platform.lifecycle.scrubbing import Scrubbing
 from dataset_platform.loading.prepared_keys import steps_in
-from dataset_platform.schema.columns import BATCH, Column, Columns
-from dataset_platform.schema.types import parse_type
+from dataset_platform.loading.run import load
+from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.sources.listing import list_files
+from dataset_platform.store import rejects
 from dataset_platform.store.backups import backups
 from dataset_platform.store.history import History, strip_values
 from dataset_platform.store.report import Message
@@ -22,26 +24,75 @@ from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import forget_history
 
 
-def erase(where: str) -> Change:
+def erase(where: str, *, reaches_on: bool = True) -> Change:
+    """`reaches_on` takes it to the datasets that are built from this one."""
+    followers: list[Descendant] = []
+
     def build(context: Context) -> str:
         draft, matcher = context.draft, _matcher(context, where)
+        followers[:], invalid = descendants(context.dataset, _with_keys(context, matcher)) if reaches_on else ([], [])
         # The table comes last: if this is cut short, its rows still tell the next run which keys to look for.
         scrubbing = Scrubbing(context, matcher)
         files, faults, copies = scrubbing.files(), scrubbing.quarantine(), scrubbing.backups()
         if not context.is_plan:
-            History(draft.base.folder).strip_values()
-            for path in (context.dataset.dropzone / "rejected").glob("*.report.json"):
-                strip_values(path, context.workspace.scratch)
+            _strip_reports(context)
+            for each in followers:
+                if each.where:
+                    _in_follower(context, each.dataset, erase(each.where, reaches_on=False))
         removed = draft.remove_rows(matcher.matches, matcher.names)
-        draft.ledger = draft.ledger.model_copy(update={"undo": None, "epoch": draft.ledger.epoch + 1})
+        draft.ledger = draft.ledger.model_copy(update={"undo": None})
         notes = ["All old versions of the table go too, so no earlier change can be undone."]
+        notes += [*(each.note() for each in followers), *(f"Not reached: {n}, whose YAML is wrong." for n in invalid)]
         context.report.notes = list(map(Message.plain, [*notes, *_out_of_reach(context, scrubbing.unreadable)]))
         places = f"{faults:,} from quarantine, {copies:,} from backups, and those in {counted(files, 'kept file')}"
         return f"erase {counted(removed, 'row')} from the table, {places}"
 
-    return Change(
-        "erase", build, is_undoable=False, afterwards=lambda context: forget_history(context.draft.base.folder)
+    def afterwards(context: Context) -> None:
+        forget_history(context.draft.base.folder)
+        for each in followers:
+            if each.can_rebuild:
+                _rebuild(context, each.dataset)
+            elif each.where:  # it may have run once more meanwhile
+                _in_follower(context, each.dataset, erase(each.where, reaches_on=False))
+
+    return Change("erase", build, is_undoable=False, afterwards=afterwards)
+
+
+def _rebuild(context: Context, dataset: Declaration) -> None:
+    def forget(own: Context) -> str:
+        _strip_reports(own)
+        rejects.keep_only(own.draft.base.folder, set(own.draft.ledger.batches()))
+        own.draft.ledger = own.draft.ledger.model_copy(update={"undo": None})
+        return f"erase the versions that were built from rows which {context.dataset.id} has lost"
+
+    config = dataset.config.model_copy(update={"load": dataset.config.load.model_copy(update={"backup": False})})
+    if load(replace(dataset, config=config), replace(context.request, full=True)).status == "failure":
+        raise PlatformError(f"{dataset.id} could not be built anew; dsp history {dataset.id} tells why")
+    _in_follower(context, dataset, Change("erase", forget, False, lambda own: forget_history(own.draft.base.folder)))
+
+
+def _in_follower(context: Context, dataset: Declaration, change: Change) -> None:
+    if not carry_out(dataset, context.request, change).ok:
+        raise PlatformError(f"Erasing in {dataset.id} failed; dsp history {dataset.id} tells why.")
+
+
+def _strip_reports(context: Context) -> None:
+    History(context.draft.base.folder).strip_values()
+    for path in (context.dataset.dropzone / "rejected").glob("*.report.json"):
+        strip_values(path, context.workspace.scratch)
+
+
+def _with_keys(context: Context, matcher: Matcher) -> Matcher:
+    """A unique column tells the rows apart in a derived dataset, whatever the mode."""
+    draft, key = context.draft, context.dataset.config.key
+    if matcher.keys is not None or not key or not context.dataset.project.readers_of(context.dataset.id):
+        return matcher
+    rows = (
+        draft.scan(*draft.parts())
+        .select(n for n in draft.scan().collect_schema() if n in (*matcher.names, BATCH))
+        .collect()
     )
+    return replace(matcher, keys=matcher.keys_of(rows.filter(matcher.matches(rows))).drop_nulls())
 
 
 def _matcher(context: Context, where: str) -> Matcher:
@@ -63,11 +114,8 @@ def _matcher(context: Context, where: str) -> Matcher:
 
 def _all_columns(context: Context) -> Columns:
     """An undo may have taken a column from the table, and left it in kept files and backups."""
-    base, columns = context.draft.base, Columns()
-    for options in base.ledger.entries().select("options").unique(maintain_order=True).collect().to_series():
-        columns |= {
-            name: Column(name, kind and parse_type(kind)) for name, kind in json.loads(options)["columns"].items()
-        }
+    base = context.draft.base
+    columns = base.ledger.columns_ever()
     for backup in backups(base.folder):
         columns |= Snapshot(backup.folder).columns
     return columns | context.draft.columns
@@ -86,6 +134,7 @@ def _out_of_reach(context: Context, unreadable: list[str]) -> list[str]:
     places = {
         "the systems that sent the data, and files that were named in dsp load": True,
         f"what connection {connection} has, which a later load may bring again": connection,
+        f"its inputs, {', '.join(each.id for each in dataset.inputs)}, from which it is built again": dataset.inputs,
         "previews and messages in Dagster's event log": dataset.config.sensitivity == "internal",
         "files that wait in the dropzone": listing.files or listing.unfinished or listing.unmatched,
         f"files that cannot be read: {listed(unreadable)}": unreadable,

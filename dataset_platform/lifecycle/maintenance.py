@@ -8,6 +8,7 @@ import polars as pl
 from dataset_platform.errors import counted
 from dataset_platform.lifecycle.change import Change, Context
 from dataset_platform.lifecycle.matching import Matcher
+from dataset_platform.lifecycle.processed import processed_batches
 from dataset_platform.lifecycle.scrubbing import Scrubbing, put_away_files
 from dataset_platform.loading.retention import apply_retention, expired_rows
 from dataset_platform.store import rejects
@@ -27,6 +28,8 @@ def maintain() -> Change:
     def build(context: Context) -> str:
         draft = context.draft
         expired = apply_retention(draft, context.dataset.config)
+        if processed := processed_batches(context.dataset, draft.ledger.batches()):
+            expired += draft.expire(processed)
         small = [part for part in draft.parts() if part and part.size < SMALL_FILE]
         if len(small) >= FEWEST_TO_COMPACT:
             draft.compact(small)
@@ -57,7 +60,7 @@ def _forget_copies(context: Context, oldest: int) -> None:
     states = [*states_since(folder, oldest), *(Snapshot(backup.folder).ledger.state for backup in backups(folder))]
     ends = dict(sorted({span for state in states for span in state.live}))  # of ranges that start alike, the longest
     reachable = pl.col("batch").is_in(list({n for first, last in ends.items() for n in range(first, last + 1)}))
-    if keep.age or keep.batches:
+    if keep.age or keep.batches or keep.until_processed:
         is_young = pl.col("loaded_at") >= datetime.now(UTC) - keep.age if keep.age and not keep.batches else False
         entries = entries.filter(reachable | is_young)
         rejects.keep_only(folder, set(entries.select("batch").collect().to_series()))

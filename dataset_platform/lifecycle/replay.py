@@ -25,12 +25,15 @@ from dataset_platform.store.report import FileReport, Message
 def reload(without: Sequence[int] = ()) -> Change:
     def build(context: Context) -> str:
         draft, config = context.draft, context.dataset.config
+        if config.is_derived:
+            raise PlatformError(f"It is built from other datasets. Use: dsp refresh {context.dataset.id} --full")
         batches, kept = _batches(context, set(without)), dict(reversed(originals(draft.base.folder)))
         entries = [entry for batch in batches.values() for entry in batch]
         if missing := [f"{entry.name} (batch {entry.batch})" for entry in entries if entry.sha256 not in kept]:
             raise PlatformError(f"The original of {listed(missing)} is not kept, so the table cannot be rebuilt.")
         draft.remove_everything()
         draft.forget_columns()
+        draft.start_epoch()
         context.report.files, rows, last_upsert = [], {}, 0
         for number, batch in batches.items():
             written, mode = _replay(context, number, batch, kept)

@@ -1,6 +1,7 @@
 """What there is to know about a dataset, from its YAML, its table and its latest report."""
 
 import base64
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -27,11 +28,14 @@ def describe(dataset: Declaration) -> dict[str, Any]:
         "key": config.key,
         "source": config.source.type,
         "connection": config.source.connection,
+        "inputs": [each.id for each in dataset.inputs],
         "schedule": config.schedule and f"{config.schedule} ({dataset.timezone})",
         "yaml": project.shown(dataset.file),
         "dropzone": project.shown(dataset.dropzone) if config.takes_files else None,
         "table": f"{project.platform.storage}/{dataset.id}",
-        **dict.fromkeys(["rows", "bytes", "batches", "version", "cursor", "backups", "last_load", "status", "error"]),
+        **dict.fromkeys(
+            ["rows", "bytes", "batches", "version", "cursor", "backups", "last_load", "status", "stale", "error"]
+        ),
         "columns": [],
     }
     try:
@@ -43,6 +47,12 @@ def describe(dataset: Declaration) -> dict[str, Any]:
         latest = history.latest_with_files() or latest
     if latest:
         facts |= {"last_load": latest.started_at, "status": latest.status}
+    if config.is_derived:
+        from dataset_platform.sources.derived.standing import Standing
+
+        with suppress(PlatformError):  # an input that cannot be read says so itself
+            if stale := Standing(dataset, snapshot).staleness:
+                facts |= {"status": "stale", "stale": stale}
     if snapshot.version >= 0:
         facts |= {
             "rows": snapshot.row_count,

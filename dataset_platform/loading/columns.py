@@ -40,6 +40,7 @@ def migrate_types(draft: Draft, config: DatasetConfig) -> None:
         if stored and stored.type and declared.type and stored.type != declared.type:
             before = dict(draft.columns)
             draft.columns[name] = replace(stored, type=declared.type)
+            draft.start_epoch()
             try:
                 _migrate(draft, before, name, declared.type, config)
             except Rejected as rejection:

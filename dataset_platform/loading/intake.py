@@ -63,7 +63,7 @@ class Intake:
                 self._has_checked_keys = True
             day = (item.date or datetime.fromtimestamp(file.modified_ns / 1e9, ZoneInfo(dataset.timezone))).date()
             added = added_columns(dataset, file.name, day, self.report.started_at)
-            if dataset.config.keep.originals and not self.observe:
+            if dataset.config.keep.originals and file.is_kept and not self.observe:
                 self.draft.keep_original(file.path, file.sha256)  # the check for changes, later on, covers the copy
         for content in file.contents(dataset.config.source.format):
             reading = None
@@ -111,6 +111,8 @@ class Intake:
                     counts.deleted = draft.remove_rows(
                         pl.col(key).is_in(gone.implode()), within={key: (gone.min(), gone.max())}
                     )
+            if counts.deleted:
+                draft.start_epoch()
             if result.quarantined.count:
                 name = f"{file.name}/{content.member}" if content.member else file.name
                 where = {"batch": pl.lit(batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}

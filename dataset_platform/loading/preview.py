@@ -22,6 +22,7 @@ from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.outcome import conclude
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.request import Request, check_request, resolved
+from dataset_platform.loading.rows_attempt import rows_attempt
 from dataset_platform.loading.watched import Watched
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.formats import format_of
@@ -87,12 +88,13 @@ def preview(dataset: Declaration, request: Request, first_rows: int = FIRST_ROWS
     if request.files is not None:
         return preview_files(dataset, request, snapshot, list(map(named_file, request.files)), first_rows)
     if not isinstance(source, FilesSource):
-        from dataset_platform.loading.pull_attempt import PullAttempt
 
         def pull(intake: Intake) -> Attempt:
-            (attempt := PullAttempt(intake, source)).apply(sample=max(SAMPLE_ROWS, first_rows))
+            (attempt := rows_attempt(intake)).apply(sample=max(SAMPLE_ROWS, first_rows))
             return attempt
 
+        if dataset.config.is_derived:
+            return _tried(dataset, request, snapshot, pull, first_rows, is_sample=False)
         return _tried(dataset, request, _without_rows(snapshot), pull, first_rows, is_sample=True)
     with tempfile.TemporaryDirectory() as downloads, watched_folder(dataset, Path(downloads)) as folder:
         files = _watched_files(dataset, snapshot, folder)

@@ -7,10 +7,11 @@ import polars as pl
 from dataset_platform.config.dataset import KEYED_MODES
 from dataset_platform.config.pulls import PulledSource
 from dataset_platform.errors import Finding, PlatformError, Rejected
-from dataset_platform.loading.attempt import ALLOW_EMPTY, Attempt, Stopped
+from dataset_platform.loading.attempt import ALLOW_EMPTY, Stopped
 from dataset_platform.loading.columns import migrate_types
 from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.rows_attempt import RowsAttempt
 from dataset_platform.sources.access import access_to
 from dataset_platform.sources.connectors import connector_of
 from dataset_platform.sources.files import LocalFile
@@ -22,7 +23,7 @@ from dataset_platform.store.position import Position
 from dataset_platform.store.report import FileReport, Message
 
 
-class PullAttempt(Attempt):
+class PullAttempt(RowsAttempt):
     def __init__(self, intake: Intake, source: PulledSource) -> None:
         super().__init__(intake)
         self._source, self._has_key = source, self._config.mode in KEYED_MODES

@@ -27,6 +27,12 @@ class Request:
     full: bool = False
     """Build the table anew from all that the source has."""
     backup: bool = False
+    triggers: bool = True
+    """Whether the datasets that are built from this one should follow."""
+    only_if_due: bool = False
+    """Leave a derived dataset as it is unless its inputs have changed."""
+    outside: Mapping[str, str] = field(default_factory=dict)
+    """The latest materializations of the other Dagster assets that it depends on."""
     progress: Callable[[str], None] = lambda _: None
 
     def __post_init__(self) -> None:
@@ -45,6 +51,8 @@ def check_request(dataset: Declaration, request: Request) -> None:
         dataset.config.keep.batches or (dataset.config.keep.age and not dataset.config.load.updated_at)
     ):
         raise ConfigError("The dataset's keep goes by batches, which mode upsert would mix.")
+    if dataset.config.is_derived and (request.files is not None or request.mode):
+        raise ConfigError(f"{dataset.id} is built from other datasets, so it takes no files and no other mode.")
     files = dataset.config.files
     if request.full and dataset.config.takes_files and (not files.connection or files.after != "leave"):
         raise ConfigError(

@@ -16,7 +16,9 @@ def apply_retention(draft: Draft, config: DatasetConfig, now: datetime | None = 
     keep, now = config.keep, now or datetime.now(UTC)
     if config.mode == "upsert":
         condition = expired_rows(config, draft.columns, now - keep.age) if keep.age else None
-        return 0 if condition is None else draft.remove_rows(condition)
+        count = 0 if condition is None else draft.remove_rows(condition)
+        draft.ledger = draft.ledger.after_expiry(count)
+        return count
     if not keep.age and not keep.batches:
         return 0
     live = draft.ledger.batches()
@@ -24,7 +26,7 @@ def apply_retention(draft: Draft, config: DatasetConfig, now: datetime | None = 
     if keep.age:
         old = draft.base.ledger.entries().filter(pl.col("loaded_at") < now - keep.age, pl.col("batch").is_in(live))
         leaving |= set(old.select("batch").collect().to_series())
-    return draft.remove_batches(sorted(leaving)) if leaving else 0
+    return draft.expire(sorted(leaving)) if leaving else 0
 
 
 def expired_rows(config: DatasetConfig, columns: Columns, cutoff: datetime) -> pl.Expr | None:

@@ -9,6 +9,7 @@ from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.outcome import conclude
 from dataset_platform.loading.request import Request, check_request, resolved
 from dataset_platform.loading.rounds import Round
+from dataset_platform.loading.rows_attempt import rows_attempt
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.sources.files import SourceFile, named_file
 from dataset_platform.sources.folders.watched_folder import watched_folder
@@ -43,6 +44,7 @@ class _Load(Transaction):
         check_request(dataset, request)
         draft = Draft(Snapshot(self.folder), dataset.config, self.workspace)
         intake = Intake(dataset, request, draft, self.report, self.workspace)
+        draft.triggers = request.triggers
         if self._named is not None:
             self._load_files(intake, self._named)
         elif isinstance(source, FilesSource):
@@ -52,11 +54,9 @@ class _Load(Transaction):
                 attempt = self._load_files(intake, watching.new_files())
                 watching.put_away(attempt, self.report)
         else:
-            from dataset_platform.loading.pull_attempt import PullAttempt
-
-            pull = PullAttempt(intake, source)
-            pull.apply()
-            self._commit(intake, pull)
+            rows = rows_attempt(intake)
+            rows.apply()
+            self._commit(intake, rows)
 
     def _load_files(self, intake: Intake, files: list[SourceFile]) -> Attempt:
         self.report.files = [FileReport(name=file.name, size=file.size) for file in files]

@@ -10,12 +10,14 @@ from urllib.parse import quote
 import dagster as dg
 
 from dataset_platform.config.dataset import Mode
+from dataset_platform.config.derived import QuerySource
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig
 from dataset_platform.errors import PlatformError
+from dataset_platform.lifecycle.aftermath import load_and_follow_up
 from dataset_platform.loading.columns import merged_columns
 from dataset_platform.loading.request import Request
-from dataset_platform.loading.run import load
 from dataset_platform.orchestration import metadata
+from dataset_platform.orchestration.inputs_sensor import other_assets, outside_of
 from dataset_platform.orchestration.runs import CHECK, PLACE_TAG, step_of, trigger_of
 from dataset_platform.store.history import History
 
@@ -31,6 +33,8 @@ class LoadOptions(dg.Config):
     """Build the table anew from all that the source has. Rows that came another way leave."""
     backup: bool = False
     """Copy the table before it changes."""
+    trigger: bool = True
+    """Whether the datasets that are built from this one should follow."""
 
 
 def spec_of(dataset: Declaration) -> dg.AssetSpec:
@@ -50,11 +54,14 @@ def spec_of(dataset: Declaration) -> dg.AssetSpec:
         facts["dropzone"] = dg.MetadataValue.path(str(dataset.dropzone))
     if config.source.connection:
         facts["connection"] = dg.MetadataValue.text(config.source.connection)
+    if isinstance(config.source, QuerySource):
+        facts["sql"] = dg.MetadataValue.text(config.source.sql)
     if config.columns:
         facts["dagster/column_schema"] = metadata.table_schema(merged_columns({}, {}, config), config)
     tags = {"classification": config.classification, "sensitivity": config.sensitivity, "mode": config.mode}
     return dg.AssetSpec(
         dataset.id,
+        deps=[*(each.id for each in dataset.inputs), *other_assets(dataset)],
         description=config.description,
         group_name=_plain(dataset.space or "default", "[^A-Za-z0-9_]"),
         owners=[config.owner] if config.owner else None,
@@ -110,8 +117,11 @@ def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, option
         force=options.force,
         full=options.full,
         backup=options.backup,
+        triggers=options.trigger,
+        only_if_due=place == "inputs",
+        outside=outside_of(dataset, context.instance),
     )
-    report = load(dataset, request)
+    report = load_and_follow_up(dataset, request)
     for file in report.files:
         if file.status == "loaded":
             context.log.info(f"{dataset.id}: loaded {file.name}, {file.rows.read:,} rows, as batch {file.batch}.")

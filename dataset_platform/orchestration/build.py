@@ -10,6 +10,7 @@ from dagster import Definitions as Definitions
 
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig, find_root
 from dataset_platform.orchestration.assets import dataset_asset, invalid_spec, spec_of
+from dataset_platform.orchestration.inputs_sensor import inputs_sensor
 from dataset_platform.orchestration.reports_sensor import reports_sensor
 from dataset_platform.orchestration.schedules import schedule_of, timing_name
 from dataset_platform.orchestration.sensors import connection_sensor, dropzone_sensor
@@ -48,9 +49,11 @@ def build(path: Path) -> Definitions:
     load_all = job("load_datasets", project.ids)
     watched = {name: job(f"load_from_{name}", group) for name, group in watchers.items()}
     timed = {name: job(f"load_at_{name}", [dataset.id for dataset in group]) for name, group in timings.items()}
+    derived = [dataset.id for dataset in datasets if dataset.config.watches_inputs]
+    following = [job("load_derived", derived)] if derived else []
     return Definitions(
         assets=assets,
-        jobs=[load_all, *watched.values(), *timed.values(), *(upkeep_jobs(root, ids) if ids else ())],
+        jobs=[load_all, *watched.values(), *timed.values(), *following, *(upkeep_jobs(root, ids) if ids else ())],
         schedules=[
             *(schedule_of(dataset, timed[name]) for name, group in timings.items() for dataset in group),
             maintenance_schedule(root, project.platform.timezone if datasets else "UTC"),
@@ -58,6 +61,7 @@ def build(path: Path) -> Definitions:
         sensors=[
             dropzone_sensor(root, [each for each in ids if each not in pulled], load_all),
             *(connection_sensor(project, name, group, watched[name]) for name, group in watchers.items()),
+            *(inputs_sensor(root, derived, each) for each in following),
             reports_sensor(root, ids),
         ],
     )

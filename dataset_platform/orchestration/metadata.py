@@ -9,6 +9,7 @@ from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import shortened
 from dataset_platform.schema.columns import Column, Columns
+from dataset_platform.sources.derived.lineage import lineage_of
 from dataset_platform.store.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
 
@@ -35,6 +36,8 @@ def of_load(dataset: Declaration, report: Report) -> dict[str, Any]:
         **{f"rows_{name}": count for name, count in report.rows},
         "report": report_json(dataset, report),
     }
+    if dataset.inputs:
+        facts["dagster/column_lineage"] = _lineage(dataset, snapshot.columns)
     shown = [name for name in snapshot.columns if name not in dataset.config.personal_columns][:PREVIEW_COLUMNS]
     if _shows_values(dataset) and shown:
         facts["preview"] = _preview(snapshot, shown)
@@ -84,6 +87,16 @@ def report_json(dataset: Declaration, report: Report) -> dg.JsonMetadataValue:
 
 def table_schema(columns: Columns, config: DatasetConfig) -> dg.TableSchema:
     return dg.TableSchema([_table_column(column, config) for column in columns.values()])
+
+
+def _lineage(dataset: Declaration, columns: Columns) -> dg.TableColumnLineage:
+    origins = {name: sorted(origin.columns) for name, origin in lineage_of(dataset, columns).items() if origin.columns}
+    return dg.TableColumnLineage(
+        {
+            name: [dg.TableColumnDep(dg.AssetKey(table), theirs) for table, theirs in each]
+            for name, each in origins.items()
+        }
+    )
 
 
 def _table_column(column: Column, config: DatasetConfig) -> dg.TableColumn:

@@ -9,7 +9,7 @@ from dataset_platform.store.report import Trigger
 CHECK = "files_accepted"
 DATASET_TAG = "dsp/dataset"
 PLACE_TAG = "dsp/place"
-Place = Literal["dropzone", "connection"]
+Place = Literal["dropzone", "connection", "inputs"]
 
 WAITING = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED]
 WORKING = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]

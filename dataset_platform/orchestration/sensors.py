@@ -34,12 +34,19 @@ PATIENCE_SECONDS = 12
 
 
 @dataclass(frozen=True)
-class _Memory:
+class Memory:
     """What a sensor remembers of a dataset from one tick to the next."""
 
     listing: str = ""
     attempts: int = 0
     quiet_until: float = 0
+
+    def tried(self, listing: str, now: float) -> "Memory":
+        """What a run leaves as it was is tried again ever more slowly."""
+        attempts = self.attempts if listing == self.listing else 0
+        return Memory(
+            listing, attempts + 1, now + min(FIRST_RETRY_SECONDS * 2 ** min(attempts, 10), LONGEST_RETRY_SECONDS)
+        )
 
 
 def dropzone_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
@@ -66,7 +73,7 @@ def _sensor(
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         project, now = ProjectConfig(root), time.time()
-        memories = {key: _Memory(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
+        memories = {key: Memory(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
         busy = {run.tags.get(DATASET_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
         requests, problems = [], []
         turns = {dataset_id: turn for turn, dataset_id in enumerate(memories)}
@@ -74,7 +81,7 @@ def _sensor(
             for dataset_id in sorted(set(ids) - busy, key=lambda each: (turns.get(each, -1), each)):
                 if time.time() > now + TICK_SECONDS:  # those that have waited longest come first next time
                     break
-                before = memories.pop(dataset_id, _Memory())
+                before = memories.pop(dataset_id, Memory())
                 try:
                     if place == "dropzone" and not _has_files(root / "dropzones" / dataset_id):
                         continue
@@ -123,8 +130,8 @@ class _Lister:
             self._folder.close()
 
 
-def _look(dataset: Declaration, listing: Listing | None, before: _Memory, now: float) -> _Memory:
-    """`before` if there is nothing to do yet. Files that a run left as they were are retried ever more slowly."""
+def _look(dataset: Declaration, listing: Listing | None, before: Memory, now: float) -> Memory:
+    """`before` if there is nothing to do yet."""
     watched = Watched(dataset.config, listing) if listing else None
     fingerprint = watched.fingerprint() if watched else "unreachable"
     if fingerprint == before.listing and now < before.quiet_until:
@@ -136,11 +143,8 @@ def _look(dataset: Declaration, listing: Listing | None, before: _Memory, now: f
         except PlatformError:
             new, waiting = watched.listing.files, []
         if not new:
-            return _Memory() if waiting else _Memory(fingerprint, 0, now + RECHECK_SECONDS)
-    attempts = before.attempts if fingerprint == before.listing else 0
-    return _Memory(
-        fingerprint, attempts + 1, now + min(FIRST_RETRY_SECONDS * 2 ** min(attempts, 10), LONGEST_RETRY_SECONDS)
-    )
+            return Memory() if waiting else Memory(fingerprint, 0, now + RECHECK_SECONDS)
+    return before.tried(fingerprint, now)
 
 
 def _has_files(dropzone: Path) -> bool:

@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.reading import Reading
 
 FREE_EXPANSION = 128 * 2**20
 REMAINDER_MEMBER = ".remainder"
@@ -47,6 +48,8 @@ class Content:
     member: str | None = None
     packing: str | None = None
     is_pull: bool = False
+    reading: Reading | None = None
+    """If it has no bytes, but is rows already."""
 
     @property
     def suffix(self) -> str:

@@ -39,6 +39,8 @@ def format_of(content: Content, settings: Format) -> str:
 
 
 def read(content: Content, settings: Format) -> Reading:
+    if content.reading:
+        return content.reading
     own = "remainder" if is_remainder(content) else "pulled" if content.is_pull else None
     module = import_module(f"{__package__}.{own or READERS[format_of(content, settings)].module}")
     reading: Reading = module.read(content, settings)

@@ -22,7 +22,7 @@ def read(content: Content, settings: Format) -> Reading:
         schema = file.schema_arrow
         old_timestamps = [c.path for c in file.schema if c.physical_type == "INT96" and c.path in schema.names]
     check_width(len(schema))
-    plain = pa.schema([(str(n), _plain(field.type, field.name)) for n, field in enumerate(schema)])
+    plain = plain_schema(schema)
     if old_timestamps:
         _check_no_nanoseconds(content, old_timestamps)
 
@@ -37,6 +37,11 @@ def read(content: Content, settings: Format) -> Reading:
                 start += block.height
 
     return Reading(schema.names, blocks, "typed", unit="row")
+
+
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    """With each column named by its position."""
+    return pa.schema([(str(n), _plain(field.type, field.name)) for n, field in enumerate(schema)])
 
 
 def _plain(arrow: pa.DataType, column: str) -> pa.DataType:

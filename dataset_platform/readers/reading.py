@@ -1,6 +1,6 @@
 """What every reader gives."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -54,6 +54,8 @@ class Reading:
     """The columns that the file's layout declares to be numbers."""
     spelled: Mapping[int, ColumnType] = field(default_factory=dict)
     """Among typed columns, those of text that spells another type as programs do; UNKNOWN if the values must tell."""
+    prepared: Collection[str] = ()
+    """The headers whose values have been through their preparation steps already."""
     decimal_point_implied: bool = False
     """Whether the layout settles `1.234`, as commas between the fields do."""
     proven: Mapping[str, str] = field(default_factory=dict)

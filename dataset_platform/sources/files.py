@@ -26,6 +26,8 @@ class SourceFile:
     path: Path
     """Its bytes on this machine."""
     is_pull = False
+    is_kept = True
+    """Whether it has bytes to keep as an original."""
     may_come_right = False
     """Whether it was rejected for a reason that can pass without the file changing."""
 

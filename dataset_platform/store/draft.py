@@ -56,7 +56,11 @@ class Draft:
         self._elsewhere: dict[str, Path] = {}
         """Added files that were not written here, with where they lie."""
         self._only_compacted = False
+        self._pointer = base.ledger.next_pointer()
         self._seen: pl.DataFrame | None = None
+        self._is_restored = False
+        self.triggers = True
+        """Whether the datasets that are built from this one should follow."""
 
     @property
     def changes_rows(self) -> bool:
@@ -175,14 +179,12 @@ class Draft:
                 self.remove(part)
                 self.put([staying])
                 count += int(leaving.sum())
-        if count:
-            self.ledger = self.ledger.model_copy(update={"epoch": self.ledger.epoch + 1})
         return count
 
     def compact(self, files: Sequence[DataFile]) -> None:
         """Must be the draft's last step."""
         self._only_compacted = not self.changes_rows
-        for file in files:
+        for file in sorted(files, key=lambda file: file.bounds.get(BATCH, (0, 0))):
             rows = self.scan(file).collect()
             self.remove(file)
             self.put([rows])
@@ -197,11 +199,21 @@ class Draft:
                 name = file.name if is_own else self._new_name()
                 self._rows.added[name], self._elsewhere[name] = replace(file, name=name), other.folder / file.name
         self.columns, self.ledger = dict(other.columns), self.ledger.rewound_to(other.ledger.state)
+        self._is_restored = True
         self._seen = other.ledger.seen(self.ledger.position)
 
     def forget_columns(self) -> None:
         """Of a table that has been emptied, so that its next rows decide anew."""
         self.columns, self.ledger = {}, self.ledger.model_copy(update={"proven": {}})
+
+    def start_epoch(self) -> None:
+        """Stored rows have changed or left under their own batch, where reading only later batches would miss it."""
+        self.ledger = self.ledger.model_copy(update={"epoch": self._pointer})
+
+    def expire(self, batches: Sequence[int]) -> int:
+        count = self.remove_batches(batches)
+        self.ledger = self.ledger.after_expiry(count, batches)
+        return count
 
     def move_to(self, position: Position | None, seen: pl.DataFrame | None) -> None:
         self.ledger, self._seen = self.ledger.model_copy(update={"position": position}), seen
@@ -227,11 +239,14 @@ class Draft:
         """
         base, workspace = self.base, self._workspace
         self.finish_files()
-        version, pointer = base.version + 1, base.ledger.next_pointer()
+        version, pointer = base.version + 1, self._pointer
         workspace.intend(version, pointer, outcome)
         if undoable_as:
             step = Step(version=base.version, at=datetime.now(UTC), what=undoable_as)
             self.ledger = self.ledger.model_copy(update={"undo": step})
+        if self._alters_data:
+            marks = ["signal"] * self.triggers + ["content"] * (not self._is_restored)
+            self.ledger = self.ledger.model_copy(update=dict.fromkeys(marks, pointer))
         originals.publish_originals(base.folder, {entry.sha256 for entry in self.entries}, workspace.scratch)
         base.ledger.write(self.ledger, self.entries, self._seen, pointer, workspace.scratch)
         actions = delta_log.schema_actions(base.delta, self.columns) if self.changes_columns or version == 0 else []
@@ -242,6 +257,12 @@ class Draft:
         if version and version % delta_log.CHECKPOINT_EVERY == 0:
             with suppress(DeltaError, OSError):  # a checkpoint only saves time, and the next one makes up for it
                 Snapshot(base.folder).checkpoint()
+
+    @property
+    def _alters_data(self) -> bool:
+        types = [{name: column.type for name, column in each.items()} for each in (self.columns, self.base.columns)]
+        has_other_rows = self.changes_rows and not self._only_compacted
+        return has_other_rows or types[0] != types[1] or self.ledger.epoch != self.base.ledger.state.epoch
 
     def _path(self, file: DataFile) -> Path:
         folder = self._folder if file.name in self._rows.added else self.base.folder

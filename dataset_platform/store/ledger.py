@@ -15,6 +15,9 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict
 
 from dataset_platform.errors import PlatformError
+from dataset_platform.schema.columns import Column, Columns
+from dataset_platform.schema.types import parse_type
+from dataset_platform.store.consumption import Consumption, Ranges, numbers_in, ranges_of
 from dataset_platform.store.durable import create_file, sync
 from dataset_platform.store.position import SEEN_SCHEMA, Position
 
@@ -113,13 +116,23 @@ class State(BaseModel):
     undo: Step | None = None
     replay: Replay | None = None
     next_batch: int = 1
+    content: int = 0
+    """The pointer of the latest commit that changed rows or columns."""
     epoch: int = 0
-    """Rises whenever batches leave the table."""
-    live: tuple[tuple[int, int], ...] = ()
-    """The batches in the table, as inclusive ranges."""
+    """That of the latest which changed rows other than by adding batches, or by removing whole ones."""
+    signal: int = 0
+    """That of the latest change, undo included, that should start the datasets which are built from this one."""
+    live: Ranges = ()
+    """The batches in the table."""
+    expired: Ranges = ()
+    """Those that left by the dataset's `keep`. They were not wrong, so what was built from them stands."""
+    expired_rows: int = 0
     proven: dict[str, tuple[str, ...]] = {}
     """Per column, the conventions for numbers and dates that earlier files proved."""
     position: Position | None = None
+    consumption: Consumption | None = None
+    answered: dict[str, str] = {}
+    """Of a derived dataset, the signals of its inputs at its latest run."""
     segments: tuple[tuple[int, int], ...] = ()
     """The files that hold the entries, oldest first: each one's pointer and its number of entries."""
 
@@ -131,7 +144,10 @@ class State(BaseModel):
         return sum(last - first + 1 for first, last in self.live)
 
     def batches(self) -> list[int]:
-        return [batch for first, last in self.live for batch in range(first, last + 1)]
+        return numbers_in(self.live)
+
+    def taken(self) -> set[int]:
+        return {*self.batches(), *numbers_in(self.expired)}
 
     def with_batch(self, batch: int) -> State:
         """It must be greater than all the live ones."""
@@ -140,22 +156,23 @@ class State(BaseModel):
         return self.model_copy(update={"next_batch": max(self.next_batch, batch + 1), "live": live})
 
     def rewound_to(self, other: State) -> State:
-        """The next batch number and the files seen never go back."""
-        rewound = {name: getattr(other, name) for name in ("live", "proven", "replay", "position")}
-        return self.model_copy(update=rewound | {"epoch": self.epoch + 1})
+        """The next batch number, the files seen and the signals never go back."""
+        names = ("live", "expired", "expired_rows", "content", "epoch", "proven", "replay", "position", "consumption")
+        return self.model_copy(update={name: getattr(other, name) for name in names})
 
     def without(self, batches: Iterable[int]) -> State:
         live = list(self.live)
         for batch in batches:
             halves = [((first, min(last, batch - 1)), (max(first, batch + 1), last)) for first, last in live]
             live = [half for pair in halves for half in pair if half[0] <= half[1]]
-        return self._shrunk_to(tuple(live))
+        return self.model_copy(update={"live": tuple(live)})
 
     def emptied(self) -> State:
-        return self._shrunk_to(())
+        return self.model_copy(update={"live": ()})
 
-    def _shrunk_to(self, live: tuple[tuple[int, int], ...]) -> State:
-        return self.model_copy(update={"live": live, "epoch": self.epoch + (live != self.live)})
+    def after_expiry(self, rows: int, batches: Iterable[int] = ()) -> State:
+        expired = ranges_of({*numbers_in(self.expired), *batches})
+        return self.model_copy(update={"expired": expired, "expired_rows": self.expired_rows + rows})
 
 
 class _Format(BaseModel):
@@ -184,6 +201,13 @@ class Ledger:
         replay, entries = self.state.replay, self.live_entries().filter(mode="upsert")
         later = entries.filter(pl.col("batch") > (replay.last_batch if replay else 0)).select(pl.max("batch")).item()
         return later or (replay.last_upsert if replay and self.state.is_live(replay.last_upsert) else 0)
+
+    def columns_ever(self) -> Columns:
+        """Those that any load has filled. An undo may have taken some from the table."""
+        loads = map(json.loads, self.entries().select("options").unique(maintain_order=True).collect().to_series())
+        return {
+            name: Column(name, kind and parse_type(kind)) for load in loads for name, kind in load["columns"].items()
+        }
 
     def seen(self, position: Position | None) -> pl.DataFrame:
         """The rows that the next pull from that position will bring again."""

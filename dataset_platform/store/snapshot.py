@@ -37,6 +37,10 @@ class Snapshot:
         self.ledger = Ledger(folder, pointer)
 
     @property
+    def table_id(self) -> str:
+        return "" if self.delta is None else str(self.delta.metadata().id)
+
+    @property
     def row_count(self) -> int:
         return 0 if self.delta is None else self.delta.count()
 

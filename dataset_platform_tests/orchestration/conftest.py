@@ -30,8 +30,8 @@ class Dagster:
             raise_on_error=False,
         )
 
-    def materializations(self):
-        records = self.instance.fetch_materializations(dg.AssetKey("d"), limit=100, ascending=True).records
+    def materializations(self, dataset="d"):
+        records = self.instance.fetch_materializations(dg.AssetKey(dataset), limit=100, ascending=True).records
         return [{key: entry.value for key, entry in r.asset_materialization.metadata.items()} for r in records]
 
     def check(self):

@@ -1,0 +1,71 @@
+"""Rules that tie the settings of a derived dataset together, and to those of its inputs."""
+
+import ast
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.derived import DerivedSource, PythonSource
+from dataset_platform.config.documents import Broken, KeyPath
+from dataset_platform.config.fields import suggestion
+
+_WHERE_INPUTS_STAND = {"query": "sql", "combine": "datasets", "python": "inputs"}
+
+
+def derived_rules(config: DatasetConfig, source: DerivedSource) -> Broken:
+    if source.is_incremental and config.load.mode is None:
+        yield (
+            ("load", "mode"),
+            "must be stated, since an input has rows: new. Use append, upsert, insert_new or history",
+        )
+    if source.is_incremental and config.load.mode == "replace":
+        yield ("load", "mode"), "replace would keep only the latest run's rows, since an input has rows: new"
+    if config.load.supersede:
+        yield ("load", "supersede"), "applies to files"
+
+
+def input_rules(
+    dataset_id: str, config: DatasetConfig, ids: Mapping[str, str], read: Callable[[str], DatasetConfig | None]
+) -> Broken:
+    """`ids` are the project's, by their lower case. `read` gives a dataset's own settings, or None if wrong."""
+    here: KeyPath = ("source", _WHERE_INPUTS_STAND.get(config.source.type, "type"))
+    for name, selection in config.selections.items():
+        if name not in ids:
+            yield here, f'there is no dataset "{name}".{suggestion(name, ids.values())}'
+        elif (theirs := read(name)) and theirs.keep.until_processed and selection.rows != "new":
+            yield (
+                here,
+                f"{ids[name]} deletes its batches once they are processed, so it can be read only with rows: new",
+            )
+    paths = [[name] for name in config.selections]
+    reached = set[str]()
+    for path in paths:
+        if path[-1] == dataset_id.lower():
+            yield here, f"its inputs form a cycle: {' reads '.join(ids.get(n, n) for n in [path[-1], *path])}"
+            return
+        if path[-1] not in reached and (theirs := read(path[-1])):
+            reached.add(path[-1])
+            paths += [[*path, name] for name in theirs.selections]
+
+
+def function_rules(config: DatasetConfig, root: Path) -> Broken:
+    """The file is read, not run."""
+    if not isinstance(config.source, PythonSource):
+        return
+    file, _, name = config.source.function.rpartition(":")
+    try:
+        module = ast.parse((root / file).read_bytes())
+    except (OSError, SyntaxError, ValueError) as error:
+        reason = (
+            error.strerror if isinstance(error, OSError) else f"line {getattr(error, 'lineno', 1)} is not valid Python"
+        )
+        yield ("source", "function"), f"{file} cannot be read: {reason}"
+        return
+    functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
+    if name not in functions:
+        yield ("source", "function"), f'{file} defines no function "{name}".{suggestion(name, functions)}'
+        return
+    taken = functions[name].args
+    names = [each.arg for each in (*taken.args, *taken.kwonlyargs)]
+    if not taken.kwarg and not functions[name].decorator_list and (odd := set(config.source.inputs) - set(names)):
+        yield ("source", "inputs"), f"{name}() has no parameter {', '.join(sorted(odd))}"

@@ -1,0 +1,95 @@
+"""The datasets that are built from one, directly or not, and how an erasure can reach each of them."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import polars as pl
+
+from dataset_platform.config.project import Declaration, in_order
+from dataset_platform.errors import ConfigError
+from dataset_platform.lifecycle.matching import Matcher, matcher_of
+from dataset_platform.store.backups import backups
+from dataset_platform.store.snapshot import Snapshot
+
+MOST_COMPOUND_KEYS = 200
+
+
+@dataclass(frozen=True)
+class Descendant:
+    dataset: Declaration
+    can_rebuild: bool
+    where: str | None
+    """The erasure's condition in its own columns, if those are plain copies."""
+
+    def note(self) -> str:
+        name, kept = self.dataset.id, [backup.name for backup in backups(self.dataset.table_folder)]
+        if self.can_rebuild and (self.where or not kept):
+            return f"{name} is built anew, and loses its old versions."
+        if self.can_rebuild:
+            return f"{name} is built anew, and loses its old versions. Not reached: its backups {', '.join(kept)}."
+        if self.where:
+            return f"{name} loses the rows that came from those, and its old versions."
+        return f"Not reached: {name}, which keeps earlier results without the condition's columns. Erase there too."
+
+
+def descendants(root: Declaration, matcher: Matcher) -> tuple[list[Descendant], list[str]]:
+    """Those that have a table, each after its inputs; and the ids of those whose YAML is wrong."""
+    ids, valid, invalid = root.project.readers_of(root.id), [], []
+    for name in ids:
+        ids += [reader for reader in root.project.readers_of(name) if reader not in ids]
+        try:
+            valid.append(root.project.dataset(name))
+        except ConfigError:
+            invalid.append(name)
+    if not valid:
+        return [], invalid
+    from dataset_platform.sources.derived.lineage import lineage_of
+    from dataset_platform.sources.derived.standing import Standing
+
+    found, copies = [], {(root.id, name): name for name in matcher.columns}
+    for dataset in in_order(valid):
+        if (snapshot := Snapshot(dataset.table_folder)).version < 0:
+            continue
+        names = {}
+        for name, origin in lineage_of(dataset, snapshot.columns).items():
+            # A column that other datasets fill too may have the same value for someone else.
+            roots = {copies.get(column) for column in origin.columns}
+            if origin.is_copy and len(roots) == 1 and (theirs := roots.pop()):
+                copies[dataset.id, name], names[theirs] = theirs, name
+        standing, where = Standing(dataset, snapshot), None
+        with suppress(ConfigError):
+            where = (text := _condition(matcher, names)) and matcher_of(text, dataset.config, snapshot.columns).sql
+        found.append(Descendant(dataset, standing.has_all_inputs and standing.loss is None, where))
+    return found, invalid
+
+
+def _condition(matcher: Matcher, names: dict[str, str]) -> str | None:
+    """`names` are the descendant's columns, by the columns that they copy."""
+    import sqlglot
+    from sqlglot import exp
+
+    parts = []
+    if matcher.sql and set(matcher.condition.meta.root_names()) <= names.keys():
+        with suppress(sqlglot.errors.SqlglotError):
+            text = matcher.sql
+            for column in sorted(sqlglot.parse_one(text).find_all(exp.Column), key=lambda c: -c.this.meta["start"]):
+                text = f'{text[: column.this.meta["start"]]}"{names[column.name]}"{text[column.this.meta["end"] + 1 :]}'
+            parts.append(f"({text}\n)")
+    keys = matcher.keys
+    if (
+        keys is not None
+        and set(keys.columns) <= names.keys()
+        and (keys.width == 1 or keys.height <= MOST_COMPOUND_KEYS)
+    ):
+        literals = {f'"{names[values.name]}"': _literals(values) for values in keys.unique()}
+        if keys.width == 1:
+            parts += [f"{name} IN ({', '.join(values)})" for name, values in literals.items() if values]
+        else:
+            rows = zip(*literals.values(), strict=True)
+            parts += ["(" + " AND ".join(map("{} = {}".format, literals, row)) + ")" for row in rows]
+    return " OR ".join(parts) or None
+
+
+def _literals(values: pl.Series) -> list[str]:
+    text = values.cast(pl.String)
+    return (text if values.dtype.is_numeric() else "'" + text.str.replace_all("'", "''") + "'").to_list()

@@ -1,0 +1,113 @@
+"""One run of a derived dataset. What it has read of its inputs commits with what it made of them."""
+
+from importlib import import_module
+
+import polars as pl
+
+from dataset_platform.errors import PlatformError, Rejected
+from dataset_platform.loading.attempt import Stopped
+from dataset_platform.loading.columns import migrate_types
+from dataset_platform.loading.intake import Intake
+from dataset_platform.loading.leavers import remove_leavers
+from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.rows_attempt import RowsAttempt
+from dataset_platform.sources.derived.result import Result
+from dataset_platform.sources.derived.standing import Standing
+from dataset_platform.store.report import FileReport, Message
+
+_MODULES = {"query": "query", "combine": "combine.statement", "python": "python"}
+
+
+class DerivedAttempt(RowsAttempt):
+    def __init__(self, intake: Intake) -> None:
+        super().__init__(intake)
+        self._standing = Standing(intake.dataset, intake.draft.base)
+
+    def apply(self, sample: int | None = None) -> None:
+        standing, draft, self._report.files = self._standing, self._draft, []
+        rebuilds = self._rebuilds()
+        if rebuilds or sample or self._is_worth_a_run():
+            if not rebuilds:
+                standing.go_on()
+            if not self._take(self._computed(), rebuilds, is_shown=bool(sample)):
+                return
+            draft.ledger = draft.ledger.model_copy(update={"consumption": standing.consumption(rebuilds)})
+        draft.ledger = draft.ledger.model_copy(
+            update={"answered": draft.ledger.answered | standing.signals(self._request.outside)}
+        )
+        self._finish()
+
+    def _rebuilds(self) -> bool:
+        standing, request = self._standing, self._request
+        if request.full:
+            return True
+        if self._config.mode == "replace":
+            return not request.only_if_due or standing.is_due(request.outside)
+        if standing.staleness and not request.force:
+            raise PlatformError(standing.staleness)
+        if standing.breach and not standing.loss:
+            self._say(f"It was built anew, since {standing.breach}.")
+            return True
+        return not self._draft.row_count and self._draft.ledger.consumption is None
+
+    def _is_worth_a_run(self) -> bool:
+        """A snapshot is taken whenever it is asked for. Anything else would only repeat itself."""
+        standing, request = self._standing, self._request
+        if request.only_if_due or not standing.accumulates:
+            return standing.is_due(request.outside) if request.only_if_due else standing.has_news
+        return True
+
+    def _computed(self) -> Result:
+        dataset, scratch, progress = self._intake.dataset, self._intake.workspace.scratch, self._request.progress
+        source, inputs = dataset.config.source, self._standing.inputs
+        origin = ", ".join(each.id for each in inputs)
+        result = Result(source.type, origin, scratch, lambda count: progress(f"Computing: {count:,} rows"))
+        progress("Computing")
+        try:
+            module = import_module(f"dataset_platform.sources.derived.{_MODULES[source.type]}")
+            module.compute(dataset, source, inputs, scratch, result)
+        except Rejected as rejection:
+            raise PlatformError(rejection.findings[0].describe(result.name, show_value=False)) from None
+        for note in result.notes:
+            self._say(note)
+        for each in (each for each in inputs if each.after):
+            if missed := self._standing.missed(each):
+                self._say(f"{len(missed):,} of {each.id}'s batches expired before they were processed.")
+        return result
+
+    def _take(self, result: Result, rebuilds: bool, is_shown: bool) -> bool:
+        """False if it was rejected. An empty result is a result: no delivery has failed to come."""
+        draft, item = self._draft, Delivered(result, None, FileReport(name=result.name, sha256=result.sha256))
+        displaced = draft.ledger.batches() if rebuilds else []
+        if not is_shown and self._is_known(result, rebuilds):
+            return True
+        self.items, self._report.files = [item], [item.report]
+        try:
+            with draft.all_or_nothing(), self._blame(item):
+                deleted = draft.remove_everything() if rebuilds else 0
+                if rebuilds:
+                    draft.forget_columns()
+                migrate_types(draft, self._config)
+                self._intake.take(item, self._new_batch())
+                if not rebuilds:
+                    deleted = remove_leavers(self._intake.dataset, draft, self._standing.inputs, result)
+        except Stopped:
+            return False
+        item.report.rows.deleted += deleted
+        self._record(item, displaced)
+        return True
+
+    def _is_known(self, result: Result, rebuilds: bool) -> bool:
+        """Whether the latest batch was this very result, where it would be the whole table or be added again."""
+        draft, request = self._draft, self._request
+        is_snapshot = "loaded_at" in self._config.source.add_columns and not rebuilds
+        if request.force or is_snapshot or not draft.ledger.live:
+            return False
+        if not (draft.ledger.batch_count == 1 if rebuilds else self._standing.accumulates):
+            return False
+        latest = draft.base.ledger.find(pl.col("batch") == draft.ledger.live[-1][1])
+        is_whole = not rebuilds or sum(entry.rows for entry in latest) == draft.row_count
+        return is_whole and [(e.sha256, e.config) for e in latest] == [(result.sha256, self._settings)]
+
+    def _say(self, text: str) -> None:
+        self._report.notes.append(Message.plain(text))

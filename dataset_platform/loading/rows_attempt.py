@@ -1,0 +1,24 @@
+"""An attempt whose source gives rows, not files: all of them are one delivery."""
+
+from dataset_platform.config.derived import DerivedSource
+from dataset_platform.config.pulls import PulledSource
+from dataset_platform.loading.attempt import Attempt
+from dataset_platform.loading.intake import Intake
+
+
+class RowsAttempt(Attempt):
+    def apply(self, sample: int | None = None) -> None:
+        """`sample` is the number of rows that a preview needs."""
+        raise NotImplementedError
+
+
+def rows_attempt(intake: Intake) -> RowsAttempt:
+    source = intake.dataset.config.source
+    if isinstance(source, DerivedSource):
+        from dataset_platform.loading.derived_attempt import DerivedAttempt
+
+        return DerivedAttempt(intake)
+    from dataset_platform.loading.pull_attempt import PullAttempt
+
+    assert isinstance(source, PulledSource)
+    return PullAttempt(intake, source)

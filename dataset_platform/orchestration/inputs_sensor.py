@@ -1,0 +1,93 @@
+"""Starts a derived dataset when an input has changed. It goes by the inputs' ledgers, so every route counts."""
+
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from dataset_platform.config.derived import PythonSource
+from dataset_platform.config.project import Declaration, ProjectConfig, in_order
+from dataset_platform.errors import PlatformError
+from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, request_load, runs_in
+from dataset_platform.orchestration.sensors import INTERVAL_SECONDS, RECHECK_SECONDS, Memory
+from dataset_platform.sources.derived.standing import Standing, scope_of
+from dataset_platform.store.history import History
+from dataset_platform.store.snapshot import Snapshot
+
+
+def inputs_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="changed_inputs",
+        description="Runs each derived dataset whose inputs have changed.",
+        job=job,
+        minimum_interval_seconds=INTERVAL_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        project, now = ProjectConfig(root), time.time()
+        memories = {key: Memory(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
+        busy = {run.tags.get(DATASET_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
+        datasets, problems = _watching(project, ids)
+        requests, coming = [], {dataset.id for dataset in datasets} & busy
+        for dataset in datasets:
+            if coming & {dataset.id, *(each.id for each in dataset.inputs)}:  # it runs once, when all have followed
+                coming.add(dataset.id)
+                continue
+            before = memories.get(dataset.id, Memory())
+            try:
+                memory = memories[dataset.id] = _look(dataset, outside_of(dataset, context.instance), before, now)
+            except (PlatformError, OSError) as error:
+                problems.append(f"{dataset.id}: {error}")
+                continue
+            if memory is not before and memory.attempts:
+                requests.append(request_load(dataset.id, f"{dataset.id}:{memory.listing}:{now:.0f}", "inputs"))
+                coming.add(dataset.id)
+        return dg.SensorResult(
+            run_requests=requests,
+            skip_reason=None if requests else "\n".join(problems) or "No input has changed.",
+            cursor=json.dumps({key: astuple(memory) for key, memory in memories.items()}),
+        )
+
+    return sensor
+
+
+def other_assets(dataset: Declaration) -> Sequence[dg.AssetKey]:
+    source = dataset.config.source
+    return [dg.AssetKey(key.split("/")) for key in source.assets] if isinstance(source, PythonSource) else ()
+
+
+def outside_of(dataset: Declaration, instance: dg.DagsterInstance) -> dict[str, str]:
+    events = {key: instance.get_latest_materialization_event(key) for key in other_assets(dataset)}
+    return {f"/{key.to_user_string()}": str(event.timestamp) for key, event in events.items() if event}
+
+
+def _watching(project: ProjectConfig, ids: list[str]) -> tuple[list[Declaration], list[str]]:
+    datasets, problems = [], []
+    for dataset_id in ids:
+        try:
+            datasets.append(project.dataset(dataset_id))
+        except PlatformError as error:
+            problems.append(f"{dataset_id}: {error}")
+    return in_order(dataset for dataset in datasets if dataset.config.watches_inputs), problems
+
+
+def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: float) -> Memory:
+    """Tables are opened only if a report tells of a change. What a run refused, it would refuse again."""
+    changes = [History(each.table_folder).latest_change_id() for each in dataset.inputs]
+    facts = (changes, outside, scope_of(dataset), dataset.config.model_dump_json())
+    fingerprint = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+    is_same = fingerprint == before.listing
+    if is_same and now < before.quiet_until:
+        return before
+    standing = Standing(dataset, Snapshot(dataset.table_folder))
+    if not standing.is_due(outside):
+        return Memory(fingerprint, 0, now + RECHECK_SECONDS)
+    latest = next(History(dataset.table_folder).reports(most=1), None)
+    if is_same and before.attempts and (standing.staleness or (latest and latest.rejected_files)):
+        return before
+    return before.tried(fingerprint, now)

@@ -1,0 +1,1 @@
+"""Puts datasets together without code."""

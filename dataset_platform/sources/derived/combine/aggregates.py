@@ -1,0 +1,45 @@
+"""What a record gains from the rows of a joined dataset."""
+
+from dataset_platform.config.combine import Aggregate, Measure
+from dataset_platform.errors import SourceError
+from dataset_platform.schema.types import STRING
+from dataset_platform.sources.derived.combine.records import GROUP, Records
+from dataset_platform.sources.derived.combine.staging import ROW, Taken, type_of
+from dataset_platform.sources.derived.engine import quoted_name
+from dataset_platform.sources.derived.inputs import InputTable
+
+_FUNCTIONS = {"count": "count({})", "count_distinct": "count(DISTINCT {})", "average": "avg({})"}
+
+
+def aggregated(records: Records, view: str, table: InputTable, aggregate: Aggregate) -> str:
+    """SQL that gives GROUP and the aggregate's columns. A record is joined by the values of all of its rows.
+
+    So orders that were placed under an email address which did not survive count too.
+    """
+    setting, columns = f"source.aggregates.{table.id}", {}
+    for name, theirs in aggregate.join.items():
+        records.check_known(name, f"{setting}.join")
+        declared, ours = records.config.columns.get(name), set(records.types[name].values())
+        columns[name] = Taken(theirs or name, (declared.prepare if declared else (),), as_text=ours == {STRING})
+        if type_of(columns[name], table) == STRING and ours - {STRING}:
+            fix = f"Give them one type, or declare columns.{name}.type: string."
+            raise SourceError(f"{setting}.join: {table.id}.{theirs or name} is text, and {name} is not. {fix}")
+    measured = {f"_of_{each.of}": Taken(each.of) for each in aggregate.columns.values() if each.of}
+    columns |= measured | ({"_order": Taken(aggregate.order_by)} if aggregate.order_by else {})
+    records.stage.add(f"{view}_typed", table, columns, aggregate.where, setting)
+    untyped = "".join(f", NULL AS {quoted_name(n)}" for n, taken in columns.items() if not type_of(taken, table))
+    records.stage.database.execute(f"CREATE VIEW {view} AS SELECT *{untyped} FROM {view}_typed")
+
+    keys = ", ".join(f"{records.value_to_match(name, 'members')} AS {quoted_name(name)}" for name in aggregate.join)
+    equal = " AND ".join(f"ours.{quoted_name(name)} = {records.value_to_match(name, view)}" for name in aggregate.join)
+    values = ", ".join(f"{_value(measure, view)} AS {quoted_name(name)}" for name, measure in aggregate.columns.items())
+    members = f"(SELECT DISTINCT {GROUP}, {keys} FROM members) AS ours"
+    return f"SELECT {GROUP}, {values} FROM {members} JOIN {view} ON {equal} GROUP BY {GROUP}"
+
+
+def _value(measure: Measure, view: str) -> str:
+    column = f"{view}.{quoted_name(f'_of_{measure.of}')}" if measure.of else "*"
+    if measure.function in ("first", "last"):
+        pick = "arg_min" if measure.function == "first" else "arg_max"
+        return f"{pick}({column}, ({view}._order, {view}.{ROW})) FILTER ({view}._order IS NOT NULL)"
+    return _FUNCTIONS.get(measure.function, measure.function + "({})").format(column)

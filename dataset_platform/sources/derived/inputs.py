@@ -1,0 +1,77 @@
+"""A dataset as another one reads it: one version of its table, narrowed to some batches."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+import pyarrow.dataset as ds
+
+from dataset_platform.config.derived import Input, Selection
+from dataset_platform.config.fields import batch_numbers
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import PlatformError
+from dataset_platform.schema.columns import BATCH, Column, Columns
+from dataset_platform.schema.dtypes import dtype_of
+from dataset_platform.sources.derived.engine import Engine, quoted_name
+from dataset_platform.store.consumption import ranges_of
+from dataset_platform.store.data_files import DataFile
+from dataset_platform.store.snapshot import Snapshot, scan_files
+
+
+@dataclass
+class InputTable:
+    dataset: Declaration
+    snapshot: Snapshot
+    selection: Selection
+    after: int = 0
+    """Only later batches are read."""
+
+    @property
+    def id(self) -> str:
+        return self.dataset.id
+
+    @cached_property
+    def columns(self) -> Columns:
+        """An undo of its first load leaves it without any. It then counts as empty, with those that it had."""
+        if self.snapshot.version < 0:
+            raise PlatformError(f"{self.id} has no table yet. Load it first.")
+        declared = {name: Column(name, column.type) for name, column in self.dataset.config.columns.items()}
+        return self.snapshot.columns or declared | self.snapshot.ledger.columns_ever()
+
+    @cached_property
+    def batches(self) -> list[int] | None:
+        """None for all."""
+        live, selection = self.snapshot.ledger.state.batches(), self.selection
+        if selection.batches:
+            return sorted(set(live) & set(batch_numbers(selection.batches)))
+        if selection.latest:
+            return live[-selection.latest :]
+        return [batch for batch in live if batch > self.after] if self.after else None
+
+    def whole(self) -> "InputTable":
+        return InputTable(self.dataset, self.snapshot, Input())
+
+    def scan(self) -> pl.LazyFrame:
+        rows = scan_files([self.snapshot.folder / file.name for file in self._files()], self.columns)
+        rows = rows if self.batches is None else rows.filter(pl.col(BATCH).is_in(self.batches))
+        untyped = (pl.lit(None).alias(name) for name, column in self.columns.items() if not column.type)
+        return rows.with_columns(untyped).select(list(self.columns))
+
+    def expose(self, database: Engine, name: str, with_batch: bool = False) -> None:
+        """As a view, over Arrow since DuckDB may read no file itself. A column that has had no value is NULL."""
+        typed = {name: dtype_of(column.type) for name, column in self.columns.items() if column.type}
+        schema = pl.DataFrame(schema=typed | {BATCH: pl.Int64()}).to_arrow().schema
+        paths = [str(self.snapshot.folder / file.name) for file in self._files()]
+        database.register(f"_rows_of_{name}", ds.dataset(paths, schema, format="parquet"))
+        columns = [quoted_name(n) if n in typed else f"NULL AS {quoted_name(n)}" for n in self.columns]
+        spans = [f"{BATCH} BETWEEN {first} AND {last}" for first, last in ranges_of(set(self.batches or ()))]
+        chosen = "true" if self.batches is None else " OR ".join(spans) or "false"
+        rows = f"SELECT {', '.join(columns + [BATCH] * with_batch) or BATCH} FROM {quoted_name(f'_rows_of_{name}')}"
+        database.execute(f"CREATE VIEW {quoted_name(name)} AS {rows} WHERE {chosen}")
+
+    def _files(self) -> list[DataFile]:
+        """In the order of their batches."""
+        files, batches = self.snapshot.files, self.batches
+        if batches is not None:
+            files = [file for file in files if batches and file.may_hold(BATCH, batches[0], batches[-1])]
+        return sorted(files, key=lambda file: (file.bounds.get(BATCH, (0, 0)), file.name))

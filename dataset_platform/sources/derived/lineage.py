@@ -1,0 +1,106 @@
+"""Which columns of its inputs each column of a derived dataset is made from."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from dataset_platform.config.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineSource
+from dataset_platform.config.derived import QuerySource
+from dataset_platform.config.project import Declaration
+from dataset_platform.config.sql_text import DIALECT, parse
+from dataset_platform.schema.columns import BATCH, Columns
+from dataset_platform.schema.names import loose_name
+from dataset_platform.store.snapshot import Snapshot
+
+Schemas = Mapping[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Origin:
+    columns: frozenset[tuple[str, str]]
+    """Each as a dataset's id and its column."""
+    is_copy: bool
+    """Whether every value is one of theirs, unchanged."""
+
+
+def lineage_of(dataset: Declaration, own: Columns) -> dict[str, Origin]:
+    """A column whose origin cannot be told, such as one of a Python function's, is left out."""
+    source = dataset.config.source
+    schemas = {each.id: list(Snapshot(each.table_folder).columns) for each in dataset.inputs}
+    found: dict[str, list[Origin]] = defaultdict(list)
+    if isinstance(source, QuerySource | CombineSource):
+        origins = (
+            _of_query(source.sql, schemas) if isinstance(source, QuerySource) else _of_combination(source, schemas)
+        )
+        for header, origin in origins:
+            found[loose_name(header)].append(origin)
+    lineage = dict.fromkeys(own.keys() & source.add_columns, Origin(frozenset(), False))
+    for name, column in own.items():
+        if namesakes := found.get(loose_name(column.header or "")):
+            is_prepared = name in dataset.config.columns and bool(dataset.config.columns[name].prepare)
+            columns = frozenset().union(*(origin.columns for origin in namesakes))
+            lineage[name] = Origin(columns, len(namesakes) == 1 and namesakes[0].is_copy and not is_prepared)
+    return lineage
+
+
+def _of_query(sql: str, schemas: Schemas) -> Iterator[tuple[str, Origin]]:
+    from sqlglot import exp
+    from sqlglot.errors import SqlglotError
+    from sqlglot.lineage import to_node
+    from sqlglot.optimizer import build_scope, qualify
+    from sqlglot.schema import MappingSchema
+
+    ids = {name.lower(): name for name in schemas}
+    tables: dict[str, object] = {n: dict.fromkeys(columns or [BATCH], "unknown") for n, columns in schemas.items()}
+    schema = MappingSchema(tables, dialect=DIALECT)
+    try:
+        query = qualify.qualify(
+            parse(sql), dialect=DIALECT, schema=schema, validate_qualify_columns=False, identify=False
+        )
+        if not (scope := build_scope(query)) or not isinstance(query, exp.Query):
+            return
+        trees = [
+            (each.alias_or_name, to_node(n, scope, DIALECT, schema=schema, trim_selects=False))
+            for n, each in enumerate(query.selects)
+        ]
+    except (SqlglotError, ValueError, IndexError, KeyError, RecursionError):
+        return
+    for header, tree in trees:
+        nodes = list(tree.walk())
+        leaves = [
+            (node.expression.name.lower(), exp.to_column(node.name).name)
+            for node in nodes
+            if isinstance(node.expression, exp.Table)
+        ]
+        columns = frozenset((ids[table], name) for table, name in leaves if name in schemas.get(ids.get(table, ""), ()))
+        steps = [node.expression.unalias() for node in nodes if not isinstance(node.expression, exp.Table)]
+        is_opaque = any(
+            isinstance(step, exp.Placeholder)
+            or step.find(exp.Columns, exp.TableColumn, exp.PositionalColumn)
+            or step.is_star
+            for step in steps
+        )
+        if not is_opaque and all(name == BATCH or (ids.get(table), name) in columns for table, name in leaves):
+            yield header, Origin(columns, bool(columns) and all(isinstance(step, exp.Column) for step in steps))
+
+
+def _of_combination(source: CombineSource, schemas: Schemas) -> Iterator[tuple[str, Origin]]:
+    from sqlglot import exp
+
+    ids = {name.lower(): name for name in schemas}
+    made: dict[str, set[tuple[str, str]]] = {SOURCES: set(), CATEGORIES: set()}
+    for name, part in source.datasets.items():
+        table = ids[name.lower()]
+        mapped = {n: c.from_ or n for n, c in part.columns.items()} or {n: n for n in schemas[table]}
+        for column, theirs in (mapped | ({UPDATED_AT: part.updated_at} if part.updated_at else {})).items():
+            made.setdefault(column, set()).add((table, theirs))
+    copies = {name for name, columns in made.items() if columns}
+    copies -= {name for part in source.datasets.values() for name, column in part.columns.items() if column.prepare}
+    for name, aggregate in source.aggregates.items():
+        made |= {n: {(ids[name.lower()], each.of)} if each.of else set() for n, each in aggregate.columns.items()}
+    formulas = {name: [text] for name, text in source.computed.items()}
+    for name, texts in (formulas | {n: [each.when for each in points] for n, points in source.scores.items()}).items():
+        used = {column.parts[0].name.lower() for text in texts for column in parse(text).find_all(exp.Column)}
+        made[name] = {each for column in used for each in made.get(column, ())}
+        copies.discard(name)
+    return ((name, Origin(frozenset(columns), name in copies)) for name, columns in made.items())

@@ -1,0 +1,60 @@
+"""A function of the user's project, from LazyFrames to a LazyFrame."""
+
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+import polars as pl
+from polars.exceptions import PanicException
+
+from dataset_platform.config.derived import PythonSource
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import Rejected, SourceError, is_disk_full
+from dataset_platform.sources.derived.engine import BATCH_ROWS
+from dataset_platform.sources.derived.inputs import InputTable
+from dataset_platform.sources.derived.result import Result
+
+
+def compute(
+    dataset: Declaration, source: PythonSource, inputs: Sequence[InputTable], scratch: Path, result: Result
+) -> None:
+    root, (file, _, name) = dataset.project.root, source.function.rpartition(":")
+    tables = {each.id.lower(): each for each in inputs}
+    frames = {parameter: tables[parameter.lower()].scan() for parameter in source.inputs}
+    with _as_users_code(root, source.function):
+        module = sys.modules["dsp_function"] = types.ModuleType("dsp_function")
+        module.__file__ = str(root / file)
+        exec(compile((root / file).read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
+        made = getattr(module, name)(**frames)
+        if not isinstance(made, pl.LazyFrame | pl.DataFrame):
+            raise SourceError(f"{source.function} returned a {type(made).__name__}, not a Polars LazyFrame.")
+        schema = made.lazy().collect_schema()
+        result.headers = schema.names()
+        for rows in made.lazy().collect_batches(chunk_size=BATCH_ROWS):
+            result.add(rows)
+        if not result.rows.count:
+            result.add(pl.DataFrame(schema=schema))
+
+
+@contextmanager
+def _as_users_code(root: Path, function: str) -> Iterator[None]:
+    """It can import the project's other files. What it prints must not get into a command's JSON."""
+    sys.path.insert(0, str(root))
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (SourceError, Rejected):
+        raise
+    except (Exception, PanicException, SystemExit) as error:
+        if is_disk_full(error):
+            raise
+        frames = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+        own = [(path, line) for path, line in frames if path.is_relative_to(root) and "site-packages" not in path.parts]
+        place = f" at {own[-1][0].relative_to(root)}, line {own[-1][1]}" if own else ""
+        said = " ".join(str(error).partition("\n\nResolved plan")[0].split())[:1000]
+        raise SourceError(f"{function} raised {type(error).__name__}{place}.", said or None) from None
+    finally:
+        sys.path.remove(str(root))

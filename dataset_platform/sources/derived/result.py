@@ -1,0 +1,64 @@
+"""What a run of a derived dataset gives, offered to the load like a file."""
+
+import hashlib
+import io
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+
+from dataset_platform.config.source import Format
+from dataset_platform.conform.faults import text_of
+from dataset_platform.conform.spool import Spool
+from dataset_platform.readers.content import Content
+from dataset_platform.readers.parquet import plain_schema
+from dataset_platform.readers.reading import Block, Reading, check_width
+from dataset_platform.schema.columns import LINE
+from dataset_platform.sources.files import SourceFile
+
+
+class Result(SourceFile):
+    is_pull, is_kept = True, False
+
+    def __init__(self, name: str, origin: str, scratch: Path, progress: Callable[[int], None]) -> None:
+        super().__init__(name, origin, f"0:{time.time_ns()}:{time.time_ns()}")
+        self.headers: Sequence[str] = ()
+        self.rows, self._progress, self._sum, self._schema = Spool(scratch), progress, 0, ""
+        self.notes: list[str] = []
+        self.prepared: set[str] = set()
+        """The columns whose preparation steps have run already."""
+
+    def add(self, rows: pl.DataFrame) -> None:
+        """Its columns count by position. There must be one call at least, even if it has no rows."""
+        check_width(rows.width)
+        rows = rows.rename({name: str(position) for position, name in enumerate(rows.columns)})
+        hashable = rows.with_columns(text_of(values) for values in rows if "Map" in str(values.dtype))
+        self._sum += int(hashable.hash_rows().cast(pl.Int128).sum()) if rows.width else 0
+        self._schema, self.size = str(rows.schema), self.size + int(rows.estimated_size())
+        start = self.rows.count + 1
+        self.rows.add(rows.with_columns(pl.int_range(start, start + rows.height, eager=True).alias(LINE)))
+        self._progress(self.rows.count)
+
+    def add_all(self, reader: pa.RecordBatchReader) -> None:
+        self.headers, plain = reader.schema.names, plain_schema(reader.schema)
+        for batch in reader:
+            self.add(pl.DataFrame(batch.rename_columns(plain.names).cast(plain)))
+        if not self.rows.count:
+            self.add(pl.DataFrame(plain.empty_table()))
+
+    @property
+    def sha256(self) -> str:
+        """Of the rows in any order. Another version of Polars may hash them otherwise, which costs one more load."""
+        return hashlib.sha256(f"{self.headers} {self._schema} {self.rows.count} {self._sum}".encode()).hexdigest()
+
+    def contents(self, settings: Format) -> list[Content]:
+        def blocks() -> Iterator[Block]:
+            return map(Block.of, self.rows.blocks())
+
+        reading = Reading(list(self.headers), blocks, "typed", prepared=self.prepared, unit="row")
+        return [Content(self.name, io.BytesIO, self.size, self.size, is_pull=True, reading=reading)]
+
+    def is_unchanged(self) -> bool:
+        return True

@@ -1,0 +1,162 @@
+"""Where a derived dataset stands against its inputs: whether it is behind, and whether going on is enough."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+
+from dataset_platform.config.derived import DerivedSource, PythonSource
+from dataset_platform.config.project import Declaration
+from dataset_platform.sources.derived.inputs import InputTable
+from dataset_platform.store.consumption import Consumption, InputPosition, numbers_in, ranges_of
+from dataset_platform.store.snapshot import Snapshot
+
+SETTINGS = ""
+"""Among the signals that a dataset has answered, the key of its own settings."""
+
+
+def scope_of(dataset: Declaration) -> str:
+    """Changes with whatever says how the rows are made."""
+    source, code = dataset.config.source, b""
+    if isinstance(source, PythonSource):
+        code = (dataset.project.root / source.function.rpartition(":")[0]).read_bytes()
+    steps = dataset.config.preparation
+    settings = source.model_dump_json(exclude={"watch"}, exclude_defaults=True)
+    return hashlib.sha256(f"{settings}{steps}".encode() + code).hexdigest()[:16]
+
+
+class Standing:
+    def __init__(self, dataset: Declaration, own: Snapshot) -> None:
+        assert isinstance(dataset.config.source, DerivedSource)
+        self._dataset, self._source, self._own = dataset, dataset.config.source, own
+        self.scope = scope_of(dataset)
+        self._before = own.ledger.state.consumption
+        self.inputs = [
+            InputTable(each, Snapshot(each.table_folder), self._source.selections[each.id.lower()])
+            for each in dataset.inputs
+        ]
+        self._incremental = [each for each in self.inputs if each.selection.rows == "new"]
+
+    @property
+    def has_all_inputs(self) -> bool:
+        return all(each.snapshot.version >= 0 for each in self.inputs)
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether each run over whole inputs adds to what the earlier ones left."""
+        return not self._incremental and self._dataset.config.mode != "replace"
+
+    @property
+    def has_news(self) -> bool:
+        """Of a dataset with incremental inputs, only those count: the others are looked up."""
+        if self._before is None or self._before.scope != self.scope or self.breach:
+            return True
+        if self._incremental:
+            return any(self._batches_since(each) for each in self._incremental)
+        return any(
+            not (at := self._position(each)) or at.content != each.snapshot.ledger.state.content for each in self.inputs
+        )
+
+    def signals(self, outside: Mapping[str, str]) -> dict[str, str]:
+        """What a run answers. Undo does not rewind the answer, or the run that was undone would start again."""
+        own = {each.id: str(each.snapshot.ledger.state.signal) for each in self._incremental or self.inputs}
+        return own | dict(outside) | {SETTINGS: f"{self.scope} {self._dataset.config.fingerprint}"}
+
+    def is_due(self, outside: Mapping[str, str]) -> bool:
+        """Whether it should run by itself. `outside` tells the latest materialization of other Dagster assets."""
+        answered = self._own.ledger.state.answered
+        unanswered = {name for name, signal in self.signals(outside).items() if answered.get(name) != signal}
+        if not self.has_all_inputs or (unanswered == {SETTINGS} and answered and self.accumulates):
+            return False
+        is_own_reason = unanswered & outside.keys() or (SETTINGS in unanswered and not self._incremental)
+        return bool(is_own_reason or (unanswered and self.has_news))
+
+    @cached_property
+    def breach(self) -> str | None:
+        """Why the new rows of its incremental inputs are no longer enough."""
+        if not self._incremental or (self._before is None and not self._own.row_count):
+            return None
+        if self._before is None or self._before.scope != self.scope:
+            return "its source has changed"
+        for each in self._incremental:
+            position, state = self._position(each), each.snapshot.ledger.state
+            if position is None:
+                return f"{each.id} was dropped"
+            now = {batch for batch in state.taken() if batch <= position.last_batch}
+            if gone := set(numbers_in(position.taken)) - now:
+                return f"batch {min(gone)} of {each.id}, which it has processed, was undone, replaced or deleted"
+            if back := now - set(numbers_in(position.taken)):
+                return f"batch {min(back)} of {each.id} has come back"
+            if state.epoch != position.epoch:
+                return f"rows of {each.id} that it has processed were rewritten or removed"
+            if each.dataset.config.keep.until_processed and (missed := self.missed(each)):
+                return f"batch {missed[0]} of {each.id} was deleted, and it does not have its rows"
+        return None
+
+    @cached_property
+    def loss(self) -> str | None:
+        """What a rebuild would lose, if anything."""
+        config, before = self._dataset.config, self._before
+        if config.mode == "replace" or not self._own.row_count:
+            return None
+        if before is None or before.has_own_past or self.accumulates:
+            return "it has rows from earlier states of its source"
+        tables = {each.snapshot.table_id for each in self.inputs}
+        if any(position.is_incremental and table not in tables for table, position in before.positions.items()):
+            return "it has rows from a table that it no longer reads"
+        if config.mode == "history" and not config.load.updated_at:
+            return "its versions are dated by its own runs"
+        for each in self._incremental:
+            position, ledger = self._position(each), each.snapshot.ledger
+            if position and ledger.state.expired_rows > position.expired_before:
+                return f"{each.id} no longer has all the rows that it has processed"
+            if config.mode != "upsert" and ledger.last_upsert():
+                return f"{each.id} keeps only the latest version of each row"
+        return None
+
+    @property
+    def staleness(self) -> str | None:
+        if not (self.has_all_inputs and self.breach and self.loss):
+            return None
+        ways = "Use refresh --full to rebuild it all the same, or --force to go on with what it has."
+        return f"{self._dataset.id} is stale: {self.breach}. A rebuild would lose rows, since {self.loss}. {ways}"
+
+    def missed(self, each: InputTable) -> list[int]:
+        """Batches that expired before they were processed."""
+        position = self._position(each)
+        return [n for n in numbers_in(each.snapshot.ledger.state.expired) if position and n > position.last_batch]
+
+    def go_on(self) -> None:
+        """Narrow the incremental inputs to their new rows."""
+        for each in self._incremental:
+            each.after = position.last_batch if (position := self._position(each)) else 0
+
+    def consumption(self, is_rebuilt: bool) -> Consumption:
+        """As it will stand after a run."""
+        positions = {}
+        for each in self.inputs:
+            state, before = each.snapshot.ledger.state, None if is_rebuilt else self._position(each)
+            positions[each.snapshot.table_id] = InputPosition(
+                content=state.content,
+                epoch=state.epoch,
+                last_batch=state.next_batch - 1,
+                taken=ranges_of(state.taken()),
+                expired_before=before.expired_before if before else state.expired_rows,
+                is_incremental=each.selection.rows == "new",
+            )
+        had_past = self._own.row_count > 0 and (self._before is None or self._before.has_own_past)
+        is_forced = self.breach is not None and self.loss is not None
+        has_own_past = self.accumulates or (not is_rebuilt and (had_past or is_forced))
+        return Consumption(scope=self.scope, positions=positions, has_own_past=has_own_past)
+
+    def processed(self, input_id: str) -> set[int]:
+        """The input's batches whose rows this dataset has."""
+        (each,) = (each for each in self.inputs if each.id == input_id)
+        position = self._position(each)
+        return set(numbers_in(position.taken)) if position and not self.breach else set()
+
+    def _position(self, each: InputTable) -> InputPosition | None:
+        return self._before.positions.get(each.snapshot.table_id) if self._before else None
+
+    def _batches_since(self, each: InputTable) -> bool:
+        position, state = self._position(each), each.snapshot.ledger.state
+        return position is None or bool(state.live and state.live[-1][1] > position.last_batch)

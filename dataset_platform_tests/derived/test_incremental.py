@@ -1,0 +1,174 @@
+import random
+
+import pytest
+
+from dataset_platform import ConfigError
+
+APPEND = {"load": {"mode": "append"}}
+
+
+def new_rows(sql="select * from d"):
+    return {"type": "query", "sql": sql, "inputs": {"d": {"rows": "new"}}}
+
+
+def deliver(project, *ids):
+    for number in ids:
+        project.loads({f"{number}.csv": f"id\n{number}\n"})
+
+
+def test_each_row_is_processed_once_and_an_undo_takes_the_position_back(project, derive):
+    e = derive(new_rows(), **APPEND)
+    deliver(project, 1, 2)
+    e.refreshes()
+    deliver(project, 3)
+    assert (e.refreshes().rows.read, e.refreshes().rows.read) == (1, 0)
+    assert e.dataset.undo().ok
+    e.refreshes()
+    assert e.rows("id", "_batch") == [(1, 1), (2, 1), (3, 3)]
+
+
+def test_the_mode_must_be_stated(derive):
+    with pytest.raises(ConfigError, match=r"load.mode: must be stated"):
+        derive(new_rows()).refresh()
+
+
+@pytest.mark.parametrize(("selection", "ids"), [({"batches": [1, "3-4"]}, [1, 3, 4]), ({"latest": 2}, [3, 4])])
+def test_an_input_can_be_chosen_batches(project, derive, selection, ids):
+    deliver(project, 1, 2, 3, 4)
+    project.write("code.py", "def build(d): return d")
+    for source in ({"type": "query", "sql": "from d"}, {"type": "python", "function": "code.py:build"}):
+        e = derive(source | {"inputs": {"d": selection}}, source["type"])
+        e.refreshes()
+        assert sorted(e.column("id")) == ids
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_incremental_results_equal_a_full_rebuild(project, derive, mode, seed):
+    chance, sql = random.Random(seed), "select id as ident, v * 2 as twice from d where v % 3 <> 0"
+    project.declare(load={"key": "id"} if mode == "upsert" else {"supersede": "file_name"})
+    e, whole = derive(new_rows(sql), load={"mode": mode, "key": "ident"}), derive(sql, "whole")
+    d = project.dataset
+
+    def load(**options):
+        rows = "".join(f"{n},{chance.randrange(1000)}\n" for n in chance.sample(range(8), 3))
+        project.loads({f"{chance.randrange(6)}.csv": f"id,v\n{rows}"}, **options)
+
+    def some_batch():
+        return [chance.choice(batches).number] if (batches := d.batches()) else []
+
+    load(), d.backup("first")
+    others = [
+        d.undo,
+        d.maintain,
+        lambda: d.rollback("first"),
+        lambda: d.reload(some_batch()),
+        lambda: (batch := some_batch()) and d.delete_batches(*batch),
+        lambda: load(mode="replace") if mode == "upsert" else d.erase(f"id = {chance.randrange(8)}"),
+        lambda: e.table.exists() and e.dataset.undo(),
+    ]
+    for _ in range(12):
+        chance.choice([load] * 5 + others)()
+        if chance.random() < 0.6:
+            e.refreshes(), whole.refreshes()
+            assert e.rows() == whole.rows()
+
+
+def test_an_undo_upstream_rebuilds_only_if_it_took_what_was_processed(project, derive):
+    e = derive(new_rows(), **APPEND)
+    deliver(project, 1)
+    e.refreshes()
+    deliver(project, 2), project.dataset.undo(), deliver(project, 3)
+    assert e.refreshes().rows.read == 1
+    project.dataset.undo()
+    assert "built anew, since batch 3 of d" in e.refreshes().notes[0].message
+    project.dataset.undo()
+    e.refreshes()
+    assert (e.rows(), e.types()) == ([], {"id": "long"})
+
+
+def test_what_expires_upstream_stays_and_then_an_undo_makes_it_stale(project, derive):
+    project.declare(keep={"batches": 1})
+    e = derive(new_rows(), **APPEND)
+    for number in (1, 2, 3):
+        deliver(project, number), e.refreshes()
+    assert (e.rows(), project.rows()) == ([(1,), (2,), (3,)], [(3,)])
+    project.dataset.undo()
+    message = e.refresh_fails()
+    assert "e is stale: batch 3 of d, which it has processed, was undone" in message
+    assert "d no longer has all the rows" in message
+    assert project.dsp_json("show", "e")["status"] == "stale"
+    assert "add --yes" in project.dsp("refresh", "e", "--full", status=2)
+    deliver(project, 4)
+    e.refreshes(force=True), deliver(project, 5), e.refreshes()
+    assert e.rows() == [(1,), (2,), (3,), (4,), (5,)]
+
+
+def test_a_log_of_changes_is_not_rebuilt_from_the_latest_versions(project, derive):
+    project.declare(load={"key": "id"})
+    e = derive(new_rows(), **APPEND)
+    for version in "abc":
+        project.loads(f"id,v\n1,{version}\n"), e.refreshes()
+    assert e.rows() == [(1, "a"), (1, "b"), (1, "c")]
+    project.dataset.undo()
+    assert "keeps only the latest version" in e.refresh_fails()
+
+
+def test_a_changed_query_rebuilds(project, derive):
+    deliver(project, 1)
+    derive(new_rows(), **APPEND).refreshes()
+    e = derive(new_rows("select id * 10 as id from d"), **APPEND)
+    e.refreshes()
+    assert e.rows() == [(10,)]
+
+
+def test_a_batch_is_deleted_once_every_reader_has_processed_it(project, derive):
+    project.declare(keep={"until_processed": True})
+    e, f = (derive(new_rows(), name, **APPEND) for name in "ef")
+    deliver(project, 1), e.refreshes(), deliver(project, 2)
+    assert project.dataset.maintain().ok and project.rows() == [(1,), (2,)]
+    f.refreshes()
+    assert project.rows() == [(2,)]
+    e.refreshes(), f.refreshes()
+    assert (project.rows(), e.rows(), f.rows()) == ([], [(1,), (2,)], [(1,), (2,)])
+    e.dataset.undo()
+    assert "batch 2 of d was deleted, and it does not have its rows" in e.refresh_fails()
+    with pytest.raises(ConfigError, match="only with rows: new"):
+        derive("select * from d", "g").refresh()
+
+
+def test_snapshots_keep_a_series(project, derive):
+    e = derive({"type": "query", "sql": "select count(*) as n from d", "add_columns": ["loaded_at"]}, **APPEND)
+    deliver(project, 1), e.refreshes(), e.refreshes(), deliver(project, 2), e.refreshes()
+    assert e.frame().sort("loaded_at")["n"].to_list() == [1, 1, 2]
+    assert e.frame()["loaded_at"].n_unique() == 3
+
+
+def test_racing_runs_process_each_row_once(project, derive):
+    e = derive(new_rows(), **APPEND)
+    deliver(project, 1), e.refreshes(), deliver(project, 2)
+    assert [run.wait(120) for run in [project.start("refresh", "e") for _ in range(2)]] == [0, 0]
+    assert e.rows() == [(1,), (2,)]
+
+
+def test_an_erasure_reaches_every_dataset_that_is_built_from_the_rows(project, derive):
+    project.declare(columns={"id": {"unique": True}})
+    project.loads("id,email,name\n1,jo@example.com,Jo Doe\n2,al@example.com,Al\n")
+    series = {"type": "query", "add_columns": ["loaded_at"]}
+    made = [
+        derive("select upper(name) as shout, name || '!' as call from d", "whole", load={"backup": True}),
+        derive(new_rows(), "incremental", **APPEND),
+        derive(series | {"sql": "select email as mail, name from incremental"}, "by_condition", **APPEND),
+        derive(series | {"sql": "select id as who, name from d"}, "by_key", **APPEND),
+        derive("select max(name) as name from by_key", "last"),
+    ]
+    blind = derive(series | {"sql": "select length(name) as n from d"}, "blind", **APPEND)
+    for each in (*made, blind):
+        each.refreshes()
+    made[2].dataset.backup("kept")
+    said = project.dsp("erase", "d", "--where", "email = 'jo@example.com'", "--yes")
+    assert [project.holders_of(value) for value in ("Jo Doe", "JO DOE", "jo@example.com")] == [[], [], []]
+    assert [len(each.rows()) for each in made] == [1] * 5
+    assert "Not reached: blind" in said
+    project.loads({"b.csv": "id,email,name\n3,x,y\n"})
+    assert made[1].refreshes().rows.read == 1
