@@ -163,7 +163,7 @@ class Sandbox:
         """Table and ledger agree, and no file lies about that no version of the table has."""
         frame, batches = self.frame(), self.dataset.batches()
         stored = dict(frame["_batch"].value_counts().rows()) if frame.height else {}
-        if self.dataset.config.mode == "upsert":
+        if self.dataset.config.mode in ("upsert", "history"):
             assert stored.keys() <= {batch.number for batch in batches}
         else:
             assert stored == {batch.number: batch.rows for batch in batches if batch.rows}

@@ -13,7 +13,7 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="The dataset: the name of 
 AsJson = Annotated[bool, typer.Option("--json", help="Answer in JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 ModeOption = Annotated[
-    Literal["append", "replace", "upsert", "insert_new"] | None,
+    Literal["append", "replace", "upsert", "insert_new", "history"] | None,
     typer.Option("--mode", help="For this load, instead of the dataset's own mode."),
 ]
 NoTrigger = Annotated[bool, typer.Option("--no-trigger", help="Start no dataset that is built from this one.")]

@@ -25,13 +25,16 @@ from dataset_platform.config.fields import (
 from dataset_platform.config.preparation import Steps, holds_contacts
 from dataset_platform.config.pulls import Pulled, SalesforceSource
 from dataset_platform.config.source import FilesSource
+from dataset_platform.schema.columns import VALIDITY
 from dataset_platform.schema.names import column_name
 
-Mode = Literal["append", "replace", "upsert", "insert_new"]
 Derived = QuerySource | CombineSource | PythonSource
 Sensitivity = Literal["internal", "sensitive", "restricted"]
+Mode = Literal["append", "replace", "upsert", "insert_new", "history"]
 Compression = Literal["zstd", "snappy", "gzip", "none"]
-KEYED_MODES = ("upsert", "insert_new")
+KEYED_MODES = ("upsert", "insert_new", "history")
+UPDATING_MODES = ("upsert", "history")
+"""Those in which a batch changes the rows of earlier ones."""
 PERSONAL_TAGS = {
     "personal",
     "pii",
@@ -84,9 +87,13 @@ class LoadSettings(Section):
     key: ColumnNames = ()
     """The columns that identify a row. By default the one column marked unique."""
     updated_at: ColumnName | None = None
-    """In upsert mode, the column whose greatest value marks the newest version of a key."""
+    """In upsert mode, the column whose greatest value marks the newest version of a key. In history mode, the time
+    that a version is valid from."""
     null_updated_at: Literal["oldest", "newest", "drop"] = "oldest"
     """A row without updated_at loses to all others, takes the file's greatest value, or is skipped."""
+    close_missing: bool | None = None
+    """In history mode, a delivery ends the current version of each key that it lacks. By default only a pull of the
+    whole source does."""
     supersede: Literal["file_name", "file_date"] | None = None
     """In append mode, a file replaces the batches that have its name or its date."""
     on_invalid: Literal["reject_file", "quarantine"] = "reject_file"
@@ -94,7 +101,7 @@ class LoadSettings(Section):
     extra_columns: Literal["add", "ignore", "reject"] = "add"
     """What to do with a file's columns that are neither declared nor stored."""
     allow_empty: bool = False
-    """Let a delivery without rows empty the table, or supersede a batch."""
+    """Let a delivery without rows empty the table, supersede a batch, or close every key."""
     backup: bool = False
     """Copy the table before each load."""
 
@@ -103,7 +110,8 @@ class Keep(Section):
     batches: int | None = Field(None, ge=1)
     """Keep only the latest batches. By default all."""
     age: Duration | None = None
-    """Expire batches that were loaded longer ago, such as 90d; in upsert mode, rows by load.updated_at."""
+    """Expire batches that were loaded longer ago, such as 90d; in upsert mode, rows by load.updated_at; in history
+    mode, versions that ended longer ago."""
     undo: Duration = Field(default_factory=lambda: timedelta(days=7))
     """How long a change can be undone, and old versions stay on the disk. By default 7d."""
     until_processed: bool = False
@@ -147,6 +155,16 @@ class DatasetConfig(Section):
         if not isinstance(self.source, FilesSource) and not self.source.is_incremental:
             return "replace"
         return "upsert" if self.load.key or isinstance(self.source, SalesforceSource) else "append"
+
+    @property
+    def delivers_whole_source(self) -> bool:
+        """Whether each refresh brings all rows, so that a key which it lacks has gone."""
+        return isinstance(self.source, PulledSource) and not self.source.is_incremental
+
+    @property
+    def stamped_columns(self) -> tuple[str, ...]:
+        """Those that the load fills, and no header can."""
+        return (*self.source.add_columns, *(VALIDITY if self.mode == "history" else ()))
 
     @property
     def takes_files(self) -> bool:

@@ -4,11 +4,12 @@ import posixpath
 from collections.abc import Mapping
 
 from dataset_platform.config.connections import Connection, FileConnection
-from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
 from dataset_platform.config.derived import DerivedSource
 from dataset_platform.config.derived_rules import derived_rules
+from dataset_platform.config.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
 from dataset_platform.config.documents import Broken
 from dataset_platform.config.fields import sections_by_type, suggestion
+from dataset_platform.config.history_rules import history_rules
 from dataset_platform.config.pull_rules import pull_rules
 from dataset_platform.config.source import FilesSource, Format
 from dataset_platform.config.web_fields import json_path
@@ -29,6 +30,7 @@ def broken_rules(config: DatasetConfig, connections: Mapping[str, Connection]) -
         yield from pull_rules(config, source, connections.get(source.connection))
     yield from _format_rules(source.format)
     yield from _load_rules(config)
+    yield from history_rules(config)
     yield from _column_rules(config)
 
 
@@ -84,8 +86,8 @@ def _load_rules(config: DatasetConfig) -> Broken:
         yield ("load", "mode"), f"{config.mode} {NEEDS_KEY}"
     if len(set(load.key)) < len(load.key):
         yield ("load", "key"), "names a column twice"
-    if load.updated_at and config.mode != "upsert":
-        yield ("load", "updated_at"), f"applies to mode upsert, and the mode is {config.mode}"
+    if load.updated_at and config.mode not in UPDATING_MODES:
+        yield ("load", "updated_at"), f"applies to mode upsert or history, and the mode is {config.mode}"
     if load.updated_at in config.key:
         yield ("load", "updated_at"), "cannot be part of the key"
     if load.supersede and config.mode != "append":

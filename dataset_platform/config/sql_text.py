@@ -78,6 +78,14 @@ def _expression(text: str) -> str:
     return text
 
 
+def without_ending(statement: str) -> str:
+    """Less the semicolons after it, and the comments that follow those."""
+    from sqlglot import TokenType, tokenize
+
+    ends = [token.start for token in tokenize(statement, DIALECT) if token.token_type == TokenType.SEMICOLON]
+    return statement[: ends[0]] + "\n" if ends else statement + "\n"
+
+
 def bracketed(expression: str) -> str:
     """To put a SqlExpression into a statement. It may end in a comment."""
     return f"({expression}\n)"

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
+from dataset_platform.config.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
 from dataset_platform.conform.expectation import Expectation
 from dataset_platform.conform.faults import Faults
 from dataset_platform.conform.text_column import TextColumn
@@ -25,7 +25,7 @@ def required_columns(config: DatasetConfig) -> dict[str, str]:
 
 def check_presence(names: list[str], config: DatasetConfig) -> None:
     required = required_columns(config)
-    if config.mode == "upsert":  # it may only update rows, and those keep the values that they have
+    if config.mode in UPDATING_MODES:  # it may only update rows, and those keep the values that they have
         required = {name: why for name, why in required.items() if name in config.key}
         if config.load.updated_at:
             required[config.load.updated_at] = "load.updated_at names it"

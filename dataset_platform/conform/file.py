@@ -54,6 +54,8 @@ class Conformed:
     errors: list[Finding] = field(default_factory=list)
     """Why rows were quarantined."""
     notes: list[Finding] = field(default_factory=list)
+    invalid_keys: list[pl.DataFrame] = field(default_factory=list)
+    """In mode history, the key columns of the quarantined rows that could be split."""
 
 
 def conform(reading: Reading, target: Target, result: Conformed, progress: Callable[[int], None]) -> None:
@@ -114,6 +116,7 @@ class _Passes:
         result.read = 0
         result.rows.clear()
         result.quarantined.clear()
+        result.invalid_keys.clear()
         for block in _one_ahead(self.reading.blocks()):
             faults.add_broken(block.broken)
             columns = {}
@@ -136,7 +139,11 @@ class _Passes:
         if any(converter.overturned for converter in self.converters.values()):
             return
         if invalid is not None:
-            rows = rows.filter(~pl.col(LINE).is_in(invalid["line"].implode()))
+            is_invalid = pl.col(LINE).is_in(invalid["line"].implode())
+            if quarantines and self.config.mode == "history":
+                key = [name for name in self.config.key if name in rows.columns]
+                self.result.invalid_keys.append(rows.select(*key, LINE).filter(is_invalid))
+            rows = rows.filter(~is_invalid)
             if quarantines:
                 self.result.quarantined.add(with_rows(invalid, block, self.result.names, [*self.kept.values()]))
         if quarantines or not faults or not self.result.rows.count:  # the first rows serve a preview in any case

@@ -14,7 +14,7 @@ LONGEST_NAME = 255
 def known_columns(config: DatasetConfig, stored: Columns) -> Columns:
     """The stored and declared columns that a file can fill."""
     columns = stored | {name: Column(name) for name in config.columns if name not in stored}
-    return {name: column for name, column in columns.items() if name not in config.source.add_columns}
+    return {name: column for name, column in columns.items() if name not in config.stamped_columns}
 
 
 def map_headers(headers: list[str], config: DatasetConfig, stored: Columns, chosen: Mapping[str, str]) -> list[str]:
@@ -26,7 +26,7 @@ def map_headers(headers: list[str], config: DatasetConfig, stored: Columns, chos
             _match(headers, claims, form, targets)
     # A declared `amount_2` that no header has claimed is the place for a second `Amount`.
     vacant = {name for name, column in known.items() if not column.header and not _from(config, name)}
-    taken = {*known, *targets.values(), *config.source.add_columns} - (vacant - set(targets.values()))
+    taken = {*known, *targets.values(), *config.stamped_columns} - (vacant - set(targets.values()))
     for position, header in enumerate(headers):
         if position not in targets:
             targets[position] = free_name(

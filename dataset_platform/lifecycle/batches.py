@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.store import delta_log
@@ -70,7 +71,7 @@ def _as_of(folder: Path, batch: int) -> Snapshot:
         raise ConfigError(f"{folder.name} has never had a batch {batch}.")
     version = entries[0].version
     later = ledger.find((pl.col("version") == version) & (pl.col("batch") > batch))
-    if any(entry.mode == "upsert" or entry.displaced for entry in later):
+    if any(entry.mode in UPDATING_MODES or entry.displaced for entry in later):
         last = max(entry.batch or 0 for entry in later)
         raise PlatformError(f"Batch {batch} was committed together with batch {last}, which changed its rows.")
     if version not in delta_log.versions(folder):

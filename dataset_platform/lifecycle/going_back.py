@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.config.fields import spelled
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.change import Change, Context, listed
@@ -43,9 +44,10 @@ def delete_batches(numbers: Sequence[int]) -> Change:
 
     def build(context: Context) -> str:
         _check_live(context, batches)
-        if context.dataset.config.mode == "upsert" or batches[0] <= context.draft.base.ledger.last_upsert():
+        if context.dataset.config.mode in UPDATING_MODES or batches[0] <= context.draft.base.ledger.last_upsert():
             command = f"dsp reload {context.dataset.id} --without {' '.join(map(str, batches))}"
-            raise PlatformError(f"Upserts have mixed these rows with those of other batches. Use: {command}")
+            cause = "New versions" if context.draft.ledger.history_at else "Upserts"
+            raise PlatformError(f"{cause} have mixed these rows with those of other batches. Use: {command}")
         context.draft.remove_batches(batches)
         return f"delete batch {listed(batches)}"
 

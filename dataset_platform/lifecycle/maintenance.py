@@ -11,6 +11,7 @@ from dataset_platform.lifecycle.matching import Matcher
 from dataset_platform.lifecycle.processed import processed_batches
 from dataset_platform.lifecycle.scrubbing import Scrubbing, put_away_files
 from dataset_platform.loading.retention import apply_retention, expired_rows
+from dataset_platform.schema.columns import BATCH
 from dataset_platform.store import rejects
 from dataset_platform.store.backups import backups
 from dataset_platform.store.history import History
@@ -48,7 +49,7 @@ def _clean_up(context: Context) -> None:
     oldest = version_at(folder, now - keep.undo)
     _forget_copies(context, oldest)
     if keep.age:
-        _forget_expired(context, now - keep.age - keep.undo)
+        _forget_expired(context, now - keep.age - keep.undo, oldest)
     if freed := forget_before(folder, oldest, now - keep.undo):
         context.report.notes.append(Message.plain(f"Freed {freed:,} bytes of old versions."))
 
@@ -72,14 +73,16 @@ def _forget_copies(context: Context, oldest: int) -> None:
             path.unlink()
 
 
-def _forget_expired(context: Context, cutoff: datetime) -> None:
+def _forget_expired(context: Context, cutoff: datetime, oldest: int) -> None:
     config, draft = context.dataset.config, context.draft
     for path in put_away_files(context.dataset):
         if path.stat().st_ctime < cutoff.timestamp():  # the time when it was moved there
             path.with_name(f"{path.name}.report.json").unlink(missing_ok=True)
             path.unlink()
     History(draft.base.folder).strip_values(before=cutoff)
-    if config.mode == "upsert" and (condition := expired_rows(config, draft.columns, cutoff)) is not None:
+    if draft.ledger.history_at:
+        _forget_ended_keys(context, cutoff, oldest)
+    elif config.mode == "upsert" and (condition := expired_rows(config, draft.columns, cutoff)) is not None:
         matcher = Matcher(config, draft.columns, condition)
         # Older versions of a row that is still there stay: a reload needs the values that they gave it.
         live = matcher.keys_of(Snapshot(draft.base.folder).scan().select(config.key).collect())
@@ -87,3 +90,21 @@ def _forget_expired(context: Context, cutoff: datetime) -> None:
         scrubbing.files()
         scrubbing.quarantine()
         rejects.delete_loaded_before(draft.base.folder, cutoff)
+
+
+def _forget_ended_keys(context: Context, cutoff: datetime, oldest: int) -> None:
+    """Those of a history whose last version has expired, and that no undo can bring back."""
+    config, base = context.dataset.config, context.draft.base
+    old = base.ledger.entries().filter(pl.col("loaded_at") < cutoff).select(pl.max("batch")).collect().item()
+    if old is None or config.mode != "history" or not set(config.key) <= set(base.columns):
+        return
+    matcher = Matcher(config, context.draft.columns, pl.col(BATCH) <= old)
+    tables = (snapshot.scan() for snapshot in (Snapshot(base.folder), Snapshot(base.folder, oldest)))
+    live = [
+        matcher.keys_of(rows.select(config.key).unique().collect())
+        for rows in tables
+        if set(config.key) <= set(rows.collect_schema())
+    ]
+    scrubbing = Scrubbing(context, replace(matcher, spared=pl.concat(live)))
+    scrubbing.files()
+    rejects.delete_loaded_before(base.folder, cutoff)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
 from dataset_platform.lifecycle.change import Change, Context, listed
 from dataset_platform.loading.columns import merge_columns
@@ -37,7 +38,7 @@ def reload(without: Sequence[int] = ()) -> Change:
         context.report.files, rows, last_upsert = [], {}, 0
         for number, batch in batches.items():
             written, mode = _replay(context, number, batch, kept)
-            last_upsert = number if mode == "upsert" else last_upsert
+            last_upsert = number if mode in UPDATING_MODES else last_upsert
             if context.report.rejected_files:
                 break
             if written != sum(entry.rows for entry in batch):
@@ -73,19 +74,23 @@ def _batches(context: Context, without: set[int]) -> dict[int, list[Entry]]:
 def _replay(context: Context, number: int, entries: list[Entry], kept: dict[str, Path]) -> tuple[int, str]:
     """The rows that the batch wrote, and its mode. A mode or mapping that was given for its load applies again."""
     draft, options = context.draft, json.loads(entries[0].options)
-    request = replace(context.request, mode=options["mode"], mapped=options["map"])
+    mode = (
+        None if "history" in (options["mode"], context.dataset.config.mode) else options["mode"]
+    )  # it mixes with none
+    is_whole = options.get("whole", entries[0].mode == "replace")
+    request = replace(context.request, mode=mode, mapped=options["map"])
     dataset = resolved(context.dataset, request)
     check_request(dataset, request)
     if dataset.config.mode == "replace":
         draft.remove_everything()
-    elif dataset.config.mode == "upsert":  # a row that had expired by then must not lend its values to a new one
+    elif dataset.config.mode in UPDATING_MODES:  # a row that had expired by then must not lend its values to a new one
         apply_retention(draft, dataset.config, entries[0].loaded_at)
     draft.ledger = draft.ledger.with_batch(number)
     written = 0
     for entry in entries:
         report = FileReport(name=entry.name, size=entry.size, sha256=entry.sha256)
         context.report.files.append(report)
-        item = Delivered(kept_file(kept[entry.sha256], entry), entry.file_date, report)
+        item = Delivered(kept_file(kept[entry.sha256], entry), entry.file_date, report, is_whole)
         try:
             Intake(dataset, request, draft, context.report, context.workspace).take(item, number, earlier=entry)
         except Rejected as rejection:

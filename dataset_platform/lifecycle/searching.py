@@ -71,6 +71,7 @@ def _settings(context: Context, entries: list[Entry]) -> list[DatasetConfig]:
     texts += [*(entry.settings for entry in reversed(entries)), context.dataset.config.reading_settings]
     configs = [DatasetConfig.model_validate_json(text) for text in dict.fromkeys(texts)]
     free, load = {"nullable": True, "unique": False}, {"on_invalid": "quarantine"}
+    load |= {"mode": "history"} if context.draft.base.ledger.state.history_at else {}  # no header fills valid_from
     return [
         config.model_copy(
             update={

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.columns import merge_columns, migrate_types
+from dataset_platform.loading.history.switching import check_mode_suits_table
 from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.retention import apply_retention
@@ -26,6 +27,7 @@ class Attempt:
     def __init__(self, intake: Intake) -> None:
         self._intake, self._config, self._request = intake, intake.dataset.config, intake.request
         self._draft, self._report = intake.draft, intake.report
+        check_mode_suits_table(intake.dataset, intake.draft)
         settings = f"{self._config.fingerprint} {sorted(self._request.mapped.items())}"
         self._settings = hashlib.sha256(settings.encode()).hexdigest()[:16]
         self.expired = 0
@@ -78,6 +80,7 @@ class Attempt:
             "columns": {c.name: str(c.type) if c.type and not c.type.is_nested else None for c in columns},
             "proven": {name: ways for name, ways in proven.items() if name.partition(".")[0] in report.columns},
         } | ({"pull": True} if file.is_pull else {})
+        options |= {"whole": True} if item.is_whole else {}
         entry = Entry(
             name=file.name,
             sha256=file.sha256,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 
 import polars as pl
 
@@ -22,6 +23,10 @@ class Batch:
     rows: Spool
     added: dict[str, pl.Expr]
     """The columns of source.add_columns."""
+    moment: datetime | None = None
+    """In mode history, the time that the delivery speaks of."""
+    is_whole: bool = False
+    """In mode history, whether it has every current key."""
 
     @property
     def stamps(self) -> dict[str, pl.Expr]:

@@ -17,7 +17,7 @@ from dataset_platform.conform.typed_column import TypedColumn
 from dataset_platform.errors import Finding, PlatformError, Rejected
 from dataset_platform.readers.shapes import MIXED
 from dataset_platform.schema import types
-from dataset_platform.schema.columns import Column, Columns
+from dataset_platform.schema.columns import VALIDITY, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.store.draft import Draft
@@ -124,7 +124,7 @@ def merged_columns(stored: Columns, filled: Columns, config: DatasetConfig) -> C
     """The stored columns, then a file's new ones, then the declared and added ones, with the YAML's words."""
     columns = stored | filled
     for name in config.columns:
-        if name not in config.source.add_columns:
+        if name not in config.stamped_columns:
             column = columns.get(name) or Column(name)
             columns[name] = replace(
                 column, type=config.columns[name].type or column.type or type_of_default(name, config)
@@ -133,6 +133,10 @@ def merged_columns(stored: Columns, filled: Columns, config: DatasetConfig) -> C
         if added in columns and (columns[added].header or columns[added].type != ADDED_TYPES[added]):
             raise PlatformError(f"source.add_columns would overwrite the column {added}, which came from files.")
         columns.setdefault(added, Column(added, ADDED_TYPES[added]))
+    for name in VALIDITY if config.mode == "history" else ():
+        if name in columns and (columns[name].header or columns[name].type != types.TIMESTAMP_TZ):
+            raise PlatformError(f"Mode history would overwrite the column {name}. Use dsp reload, which renames it.")
+        columns.setdefault(name, Column(name, types.TIMESTAMP_TZ))
     words = {name: (declared.label, declared.description, declared.tags) for name, declared in config.columns.items()}
     for name, column in columns.items():
         label, description, tags = words.get(name, (None, None, ()))

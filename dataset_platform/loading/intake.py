@@ -18,10 +18,11 @@ from dataset_platform.conform.spool import Spool
 from dataset_platform.errors import Finding, Rejected, is_disk_full
 from dataset_platform.loading.batch import Batch
 from dataset_platform.loading.columns import merge_columns
+from dataset_platform.loading.history.delivery import Delivery
 from dataset_platform.loading.modes import apply_batch
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.prepared_keys import check_prepared_keys
-from dataset_platform.loading.removals import split_removals
+from dataset_platform.loading.removals import removal_of, split_removals
 from dataset_platform.loading.request import Request
 from dataset_platform.readers import formats
 from dataset_platform.readers.content import Content, is_remainder
@@ -65,12 +66,16 @@ class Intake:
             added = added_columns(dataset, file.name, day, self.report.started_at)
             if dataset.config.keep.originals and file.is_kept and not self.observe:
                 self.draft.keep_original(file.path, file.sha256)  # the check for changes, later on, covers the copy
-        for content in file.contents(dataset.config.source.format):
+        contents, history = file.contents(dataset.config.source.format), None
+        if dataset.config.mode == "history":
+            loaded_at = earlier.loaded_at if earlier else self.report.started_at
+            history = Delivery(item, dataset.config, self.draft, loaded_at, len(contents))
+        for content in contents:
             reading = None
             try:
                 with _only_this_file():
                     reading = formats.read(content, self.dataset.config.source.format)
-                self._take_content(item, batch, added, content, reading)
+                self._take_content(item, batch, added, content, reading, history)
             except Rejected as rejection:
                 findings = [_placed(finding, item, content, reading) for finding in rejection.findings]
                 if isinstance(rejection, InvalidRows) and self.dataset.config.load.on_invalid != "quarantine":
@@ -81,7 +86,13 @@ class Intake:
         item.report.status, item.report.batch = "loaded", batch
 
     def _take_content(
-        self, item: Delivered, batch: int, added: dict[str, pl.Expr], content: Content, reading: Reading
+        self,
+        item: Delivered,
+        batch: int,
+        added: dict[str, pl.Expr],
+        content: Content,
+        reading: Reading,
+        history: Delivery | None,
     ) -> None:
         draft, config, file, report = self.draft, self.dataset.config, item.file, item.report
         if reading is NOTHING and not config.load.allow_empty:
@@ -101,18 +112,16 @@ class Intake:
             merge_columns(draft, result.filled, config)
             is_increment = file.is_pull and config.mode != "replace" and draft.row_count > 0
             may_be_all_invalid = is_remainder(content) or is_increment
-            counts = self._apply(Batch(draft, config, batch, result.rows, added), result, may_be_all_invalid)
-            if gone is not None and config.mode == "upsert":
-                if (key := result.names[reading.headers.index(gone.name)]) not in result.filled:
-                    reason = "is ignored, but deleted records are found by it"
-                    raise Rejected(Finding(reason, column=key, fix="Declare it under columns."))
-                if len(gone):
-                    gone = prepared(gone, config.preparation.get(key, ())).values
-                    counts.deleted = draft.remove_rows(
-                        pl.col(key).is_in(gone.implode()), within={key: (gone.min(), gone.max())}
-                    )
+            own = Batch(draft, config, batch, result.rows, added)
+            own = history.before(own, result, is_remainder(content)) if history else own
+            counts = self._apply(own, result, may_be_all_invalid)
+            is_gone = None if gone is None else removal_of(gone, reading, result, config)
+            if is_gone is not None and config.mode == "upsert":
+                counts.deleted = draft.remove_rows(is_gone)
             if counts.deleted:
                 draft.start_epoch()
+            if history:
+                history.after(own, is_gone)
             if result.quarantined.count:
                 name = f"{file.name}/{content.member}" if content.member else file.name
                 where = {"batch": pl.lit(batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}

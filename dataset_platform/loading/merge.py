@@ -5,7 +5,7 @@ Each data file that holds a known key is rewritten on its own, so memory does no
 
 import polars as pl
 
-from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.dataset import UPDATING_MODES, DatasetConfig
 from dataset_platform.conform.constraints import defaults, required_columns
 from dataset_platform.conform.faults import Faults, InvalidRows
 from dataset_platform.errors import Finding, Rejected
@@ -20,8 +20,7 @@ _ROW, _CHANGES = "_row", "_changes"
 def merge(batch: Batch) -> tuple[int, int]:
     """The numbers of rows inserted and updated."""
     draft, key, updates = batch.draft, batch.config.key, batch.config.mode == "upsert"
-    deciding = [name for name in batch.added if name in (*key, batch.config.load.updated_at)]
-    rows = _versions(batch, batch.rows.scan().with_columns(batch.added[name].alias(name) for name in deciding))
+    rows = deciding_rows(batch)
     winners = _winners(rows, batch.config)
     if winners.is_empty():
         return 0, 0
@@ -37,7 +36,7 @@ def merge(batch: Batch) -> tuple[int, int]:
         raise Rejected(Finding("its key stands in several stored rows", known.filter(repeated)[0], fix=fix))
     new = winners[LINE].filter(~winners[LINE].is_in(known.implode())).sort()
     if len(new):
-        _check_complete(batch, new, faults)
+        check_complete(batch, new, faults)
     if faults:
         raise InvalidRows(faults)
     if len(new):
@@ -45,8 +44,14 @@ def merge(batch: Batch) -> tuple[int, int]:
     return len(new), updated
 
 
+def deciding_rows(batch: Batch) -> pl.LazyFrame:
+    """The rows, with those added columns that are the key or updated_at."""
+    deciding = [name for name in batch.added if name in (*batch.config.key, batch.config.load.updated_at)]
+    return _versions(batch, batch.rows.scan().with_columns(batch.added[name].alias(name) for name in deciding))
+
+
 def _updated_at(config: DatasetConfig) -> str | None:
-    return config.load.updated_at if config.mode == "upsert" else None
+    return config.load.updated_at if config.mode in UPDATING_MODES else None
 
 
 def _versions(batch: Batch, rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -107,7 +112,7 @@ def _update(batch: Batch, part: Part, pairs: pl.DataFrame, rows: pl.LazyFrame, f
     return int(both[_CHANGES].sum())
 
 
-def _check_complete(batch: Batch, lines: pl.Series, faults: Faults) -> None:
+def check_complete(batch: Batch, lines: pl.Series, faults: Faults) -> None:
     present = {*batch.rows.scan().collect_schema(), *batch.added}
     for name, why in required_columns(batch.config).items():
         if name not in present:

@@ -6,6 +6,8 @@ from dataset_platform.config.dataset import KEYED_MODES
 from dataset_platform.conform.faults import Faults, InvalidRows
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.batch import Batch
+from dataset_platform.loading.history.closing import IS_CURRENT
+from dataset_platform.loading.history.versions import add_versions
 from dataset_platform.loading.merge import merge
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.store.report import RowCounts
@@ -16,26 +18,30 @@ def apply_batch(batch: Batch) -> RowCounts:
     config, read = batch.config, batch.rows.count
     if not read:
         return RowCounts()
-    if config.mode in KEYED_MODES:
+    if config.mode == "history":
+        counts = add_versions(batch)
+    elif config.mode in KEYED_MODES:
         inserted, updated = merge(batch)
+        counts = RowCounts(read=read, inserted=inserted, updated=updated, skipped=read - inserted - updated)
     else:
         batch.insert()
-        inserted, updated = read, 0
+        counts = RowCounts(read=read, inserted=read)
     for name in config.unique_columns:
         if batch.draft.columns[name].type and (config.mode not in KEYED_MODES or config.key != [name]):
             _check_unique(batch, name)
-    return RowCounts(read=read, inserted=inserted, updated=updated, skipped=read - inserted - updated)
+    return counts
 
 
 def _check_unique(batch: Batch, name: str) -> None:
     draft, is_new = batch.draft, pl.col(BATCH) == batch.number
     key = batch.config.key if batch.config.mode in KEYED_MODES else []
-    own = draft.scan(*draft.parts({BATCH: (batch.number, batch.number)})).filter(is_new)
+    counts = IS_CURRENT if batch.config.mode == "history" else pl.lit(True)
+    own = draft.scan(*draft.parts({BATCH: (batch.number, batch.number)})).filter(is_new, counts)
     written = own.select(*dict.fromkeys([name, *key])).drop_nulls(name).collect()
     if written.is_empty():
         return
     values = written[name]
-    others = draft.scan(*draft.parts({name: (values.min(), values.max())})).filter(~is_new).select(name)
+    others = draft.scan(*draft.parts({name: (values.min(), values.max())})).filter(~is_new, counts).select(name)
     is_taken = values.is_in(others.join(written.lazy(), on=name, how="semi").collect()[name].implode())
     is_repeated = values.is_duplicated() & ~is_taken
     if not is_taken.any() and not is_repeated.any():

@@ -14,7 +14,7 @@ def conclude(running: Report, draft: Draft, widest_file: int, expired: int, back
     rows.deleted += expired
     report.changed = draft.changes_rows or draft.changes_columns
     report.table_rows = draft.row_count
-    all_known = rows.skipped > 0 and rows.skipped == rows.read
+    all_known = rows.skipped > 0 and rows.skipped == rows.read and not (report.mode == "history" and draft.changes_rows)
     report.status = _status(report, len(loaded), all_known)
     if all_known:
         report.notes.append(Message.plain("The table already has every row, or a newer version of it."))

@@ -25,6 +25,8 @@ class Delivered:
     file: SourceFile
     date: datetime | None
     report: FileReport
+    is_whole: bool = False
+    """Whether it is a pull of all that the source has."""
 
 
 class Precedent:
@@ -141,7 +143,8 @@ class Precedent:
 
     def _traits(self, sha256: str, name: str, date: datetime | None) -> tuple[str, ...]:
         recorded = self._config.source.add_columns
-        return sha256, name if "file_name" in recorded else "", str(date) if "file_date" in recorded else ""
+        is_dated = "file_date" in recorded or self._config.mode == "history"
+        return sha256, name if "file_name" in recorded else "", str(date) if is_dated else ""
 
     def _latest(self) -> list[Entry]:
         live = self._draft.ledger.live

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from dataset_platform.config.dataset import KEYED_MODES
+from dataset_platform.config.dataset import KEYED_MODES, UPDATING_MODES
 from dataset_platform.config.pulls import PulledSource
 from dataset_platform.errors import Finding, PlatformError, Rejected
 from dataset_platform.loading.attempt import ALLOW_EMPTY, Stopped
@@ -28,14 +28,15 @@ class PullAttempt(RowsAttempt):
         super().__init__(intake)
         self._source, self._has_key = source, self._config.mode in KEYED_MODES
         self._scope = source.scope_hash(intake.dataset.project.connection(source.connection))
-        self._rebuilds = self._request.full or self._config.mode == "replace"
+        self._may_rebuild = self._config.mode != "history"
+        self._rebuilds = self._may_rebuild and (self._request.full or self._config.mode == "replace")
 
     def apply(self, sample: int | None = None) -> None:
         """With `sample`, only about so many rows, from the source's start."""
         before, started_at = None if sample else self._widened(self._position()), datetime.now(UTC)
         pulled = self._pull(self._ask(before, sample))
         if pulled.is_mirror:
-            before, self._rebuilds = None, True
+            before, self._rebuilds = None, self._may_rebuild
         after = None
         if pulled.cursor is not None:
             from dataset_platform.sources.pulls.increment import Increment
@@ -44,7 +45,8 @@ class PullAttempt(RowsAttempt):
             after = Increment(pulled, self._source, self._scope, before, seen, self._has_key, started_at).take()
         self._report.notes += map(Message.plain, pulled.notes)
         file = LocalFile(pulled.path, f"{self._source.connection}:", self._source.label, is_pull=True)
-        item = Delivered(file, None, FileReport(name=file.name, size=file.size, sha256=file.sha256))
+        is_whole = self._config.delivers_whole_source or self._request.full or pulled.is_mirror
+        item = Delivered(file, None, FileReport(name=file.name, size=file.size, sha256=file.sha256), is_whole)
         self._report.files = []
         is_news = bool(sample) or self._is_news(item, pulled, is_increment=after is not None)
         if is_news:
@@ -57,11 +59,11 @@ class PullAttempt(RowsAttempt):
     def _position(self) -> Position | None:
         """Where to go on from. None pulls everything."""
         position, ledger, source = self._draft.ledger.position, self._draft.base.ledger, self._source
-        if self._rebuilds or not source.is_incremental:
+        if self._rebuilds or self._request.full or not source.is_incremental:
             return None
         if position is None:
             earlier = ledger.find(pl.col("batch").is_in(ledger.state.batches()) & IS_PULL)
-            self._rebuilds = bool(earlier) and all(entry.mode == "replace" for entry in earlier)
+            self._rebuilds = self._may_rebuild and bool(earlier) and all(entry.mode == "replace" for entry in earlier)
             if any(entry.rows for entry in earlier) and not self._rebuilds and not self._has_key:
                 raise PlatformError(
                     "The table was pulled without a cursor. To start over with one, use refresh --full."
@@ -94,7 +96,7 @@ class PullAttempt(RowsAttempt):
             cursor=(declared and declared.from_) or source.cursor,
             since=since,
             with_nulls=source.null_cursor != "drop",
-            with_removals=self._config.mode == "upsert",
+            with_removals=self._config.mode in UPDATING_MODES,
             sample=sample,
         )
 
@@ -119,7 +121,8 @@ class PullAttempt(RowsAttempt):
         draft = self._draft
         if self._request.full:
             return True
-        if not pulled.count and not (self._rebuilds and draft.row_count):
+        closes = item.is_whole and self._config.mode == "history" and self._config.load.close_missing is not False
+        if not pulled.count and not ((self._rebuilds or closes) and draft.row_count):
             return not pulled.facts.are_records and not any(column.header for column in draft.columns.values())
         if self._request.force or (is_increment and not self._rebuilds) or "loaded_at" in self._source.add_columns:
             return True
@@ -135,7 +138,7 @@ class PullAttempt(RowsAttempt):
                 deleted = draft.remove_everything() if self._rebuilds else 0
                 if deleted and not pulled.count and not self._config.load.allow_empty:
                     raise Rejected(Finding("has no rows", fix=ALLOW_EMPTY))
-                if self._request.full and (pulled.count or not pulled.facts.are_records):
+                if self._request.full and self._rebuilds and (pulled.count or not pulled.facts.are_records):
                     draft.forget_columns()
                 migrate_types(draft, self._config)
                 self._intake.take(item, self._new_batch())

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from dataset_platform.config.dataset import KEYED_MODES, Mode
+from dataset_platform.config.history_rules import history_rules
 from dataset_platform.config.project import Declaration
 from dataset_platform.config.rules import NEEDS_KEY
 from dataset_platform.errors import ConfigError
@@ -53,13 +54,17 @@ def check_request(dataset: Declaration, request: Request) -> None:
         raise ConfigError("The dataset's keep goes by batches, which mode upsert would mix.")
     if dataset.config.is_derived and (request.files is not None or request.mode):
         raise ConfigError(f"{dataset.id} is built from other datasets, so it takes no files and no other mode.")
+    for place, reason in history_rules(dataset.config) if request.mode == "history" else ():
+        raise ConfigError(f"{'.'.join(map(str, place))}: {reason}.")
+    if request.full and dataset.config.takes_files and dataset.config.mode == "history":
+        raise ConfigError(f"--full would lose the history. To rebuild from the kept files: dsp reload {dataset.id}")
     files = dataset.config.files
     if request.full and dataset.config.takes_files and (not files.connection or files.after != "leave"):
         raise ConfigError(
             f"--full needs a source that still has everything. To rebuild from the kept files: dsp reload {dataset.id}"
         )
     for name in request.mapped.values():
-        if not name or column_name(name) != name or name in dataset.config.source.add_columns:
+        if not name or column_name(name) != name or name in dataset.config.stamped_columns:
             raise ConfigError(f'A header cannot be mapped to "{name}": that is no lower snake_case column of a file.')
     if len(set(request.mapped.values())) < len(request.mapped):
         raise ConfigError("Two headers are mapped to the same column.")

@@ -6,7 +6,7 @@ import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.errors import PlatformError
-from dataset_platform.schema.columns import Columns
+from dataset_platform.schema.columns import VALID_TO, Columns
 from dataset_platform.schema.types import TIMESTAMP_TZ
 from dataset_platform.store.draft import Draft
 
@@ -14,6 +14,8 @@ from dataset_platform.store.draft import Draft
 def apply_retention(draft: Draft, config: DatasetConfig, now: datetime | None = None) -> int:
     """The number of rows that left."""
     keep, now = config.keep, now or datetime.now(UTC)
+    if draft.ledger.history_at or config.mode == "history":  # the YAML may have been switched, and the table not yet
+        return draft.remove_rows(pl.col(VALID_TO) < now - keep.age) if keep.age and draft.ledger.history_at else 0
     if config.mode == "upsert":
         condition = expired_rows(config, draft.columns, now - keep.age) if keep.age else None
         count = 0 if condition is None else draft.remove_rows(condition)

@@ -9,7 +9,7 @@ from dataset_platform.store.snapshot import Snapshot
 
 def stakes_of(dataset: Declaration, request: Request) -> str | None:
     replaces = request.mode == "replace" != dataset.config.mode
-    if not replaces and not request.full:
+    if not (replaces or request.full) or dataset.config.mode == "history":  # there, no load removes rows
         return None
     check_request(resolved(dataset, request), request)
     snapshot = Snapshot(dataset.table_folder)

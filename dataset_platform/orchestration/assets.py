@@ -85,12 +85,13 @@ def dataset_asset(root: Path, spec: dg.AssetSpec) -> dg.AssetsDefinition:
     # The output has a name of its own because Dagster refuses some that are good ids, such as `class`.
     @dg.multi_asset(
         name=step_of(dataset_id),
-        outs={"table": dg.AssetOut.from_spec(spec, dagster_type=dg.Nothing, is_required=False)},
+        outs={"table": dg.AssetOut.from_spec(spec.replace_attributes(deps=[]), dagster_type=dg.Nothing, is_required=False)},
         check_specs=[
             dg.AssetCheckSpec(
                 CHECK, asset=spec.key, description="Fails if the latest load rejected a file or set rows aside."
             )
         ],
+        deps=[dep.asset_key for dep in spec.deps],
         can_subset=True,
         pool=f"dsp_{dataset_id}",
     )

@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.schema.types import parse_type
@@ -101,7 +102,7 @@ class Replay(BaseModel):
     load_id: str
     last_batch: int
     last_upsert: int
-    """The last batch that it applied in upsert mode, or 0."""
+    """The last batch that it applied in upsert or history mode, or 0."""
     settings: str
     rows: dict[int, int]
     """What batches wrote this time, where it differs from their entries."""
@@ -133,6 +134,8 @@ class State(BaseModel):
     consumption: Consumption | None = None
     answered: dict[str, str] = {}
     """Of a derived dataset, the signals of its inputs at its latest run."""
+    history_at: datetime | None = None
+    """If the table was loaded in mode history, the latest time that a delivery spoke of."""
     segments: tuple[tuple[int, int], ...] = ()
     """The files that hold the entries, oldest first: each one's pointer and its number of entries."""
 
@@ -157,8 +160,8 @@ class State(BaseModel):
 
     def rewound_to(self, other: State) -> State:
         """The next batch number, the files seen and the signals never go back."""
-        names = ("live", "expired", "expired_rows", "content", "epoch", "proven", "replay", "position", "consumption")
-        return self.model_copy(update={name: getattr(other, name) for name in names})
+        lasting = {"format", "pointer", "undo", "next_batch", "signal", "answered", "segments"}
+        return self.model_copy(update={name: value for name, value in other if name not in lasting})
 
     def without(self, batches: Iterable[int]) -> State:
         live = list(self.live)
@@ -168,7 +171,7 @@ class State(BaseModel):
         return self.model_copy(update={"live": tuple(live)})
 
     def emptied(self) -> State:
-        return self.model_copy(update={"live": ()})
+        return self.model_copy(update={"live": (), "history_at": None})
 
     def after_expiry(self, rows: int, batches: Iterable[int] = ()) -> State:
         expired = ranges_of({*numbers_in(self.expired), *batches})
@@ -198,7 +201,7 @@ class Ledger:
 
     def last_upsert(self) -> int:
         """The rows of the batches up to this one may be mixed."""
-        replay, entries = self.state.replay, self.live_entries().filter(mode="upsert")
+        replay, entries = self.state.replay, self.live_entries().filter(pl.col("mode").is_in(UPDATING_MODES))
         later = entries.filter(pl.col("batch") > (replay.last_batch if replay else 0)).select(pl.max("batch")).item()
         return later or (replay.last_upsert if replay and self.state.is_live(replay.last_upsert) else 0)
 

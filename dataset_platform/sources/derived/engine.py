@@ -10,6 +10,7 @@ import duckdb
 import psutil
 import pyarrow as pa
 
+from dataset_platform.config.sql_text import without_ending
 from dataset_platform.errors import SourceError, is_disk_full
 
 Engine = duckdb.DuckDBPyConnection
@@ -55,7 +56,7 @@ def rows_of(database: Engine, sql: str) -> pa.RecordBatchReader:
     statements = database.extract_statements(sql)
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
         raise SourceError("The SQL must be one SELECT. For PIVOT, list the values with IN.")
-    result = database.sql(sql)
+    result = database.sql(without_ending(sql))
     columns = []
     for position, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
         cast = "::BIGINT" if kind.id == "hugeint" else "::VARCHAR" if kind.id in _AS_TEXT or kind == "JSON" else ""

@@ -40,7 +40,7 @@ class Outlet:
         self.cursor: str | None = None
         """The column that holds the cursor. In records, the key."""
         self.is_mirror = False
-        """A connector sets it if the rows are all that the dataset should have, although its mode is upsert."""
+        """A connector sets it if the rows are all that the dataset should have, although its mode has a key."""
         self.notes: list[str] = []
         """For the report. They hold no values."""
         self.facts = Facts()

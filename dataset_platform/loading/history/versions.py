@@ -1,0 +1,83 @@
+"""Adds a delivery's rows as versions, and ends those that they follow.
+
+Each data file that holds such a version is rewritten on its own, so memory does not grow with the table.
+"""
+
+import polars as pl
+
+from dataset_platform.conform.constraints import defaults
+from dataset_platform.conform.faults import Faults, InvalidRows
+from dataset_platform.loading.batch import BLOCK_ROWS, Batch
+from dataset_platform.loading.history.timeline import END, IN_FORCE, PART, ROW, START, delivered_times, places
+from dataset_platform.loading.merge import check_complete, deciding_rows
+from dataset_platform.schema.columns import BATCH, LINE, VALID_FROM, VALID_TO
+from dataset_platform.store.draft import Part
+from dataset_platform.store.report import RowCounts
+
+
+def add_versions(batch: Batch) -> RowCounts:
+    """New versions count as inserted, and those that were ended or corrected as updated."""
+    draft, key, read = batch.draft, batch.config.key, batch.rows.count
+    rows = deciding_rows(batch)
+    times = delivered_times(batch, rows)
+    counts = RowCounts(read=read, skipped=read)
+    if times.is_empty():
+        return counts
+    filling = defaults(batch.config, draft.columns)
+    present = rows.collect_schema()
+    rows = rows.with_columns(pl.col(name).fill_null(value) for name, value in filling.items() if name in present)
+    parts = draft.parts({name: (times[name].min(), times[name].max()) for name in key})
+    placed = places(batch, times, parts)
+    first, faults = placed.filter(pl.col(PART).is_null()).sort(LINE), Faults()
+    if first.height:
+        check_complete(batch, first[LINE], faults)
+    if faults:
+        raise InvalidRows(faults)
+    for number, part in enumerate(parts):
+        if (own := placed.filter(pl.col(PART) == number)).height:
+            counts += _follow(batch, part, own, rows)
+    if first.height:
+        lacking = {name: value for name, value in filling.items() if name not in present}
+        blocks = rows.filter(pl.col(LINE).is_in(first[LINE].implode())).collect_batches(chunk_size=BLOCK_ROWS)
+        draft.put(
+            _versions(batch, block.with_columns(**lacking), first[first[LINE].search_sorted(block[LINE])]).drop(LINE)
+            for block in blocks
+        )
+    return counts + RowCounts(inserted=first.height, skipped=-first.height)
+
+
+def _follow(batch: Batch, part: Part, placed: pl.DataFrame, rows: pl.LazyFrame) -> RowCounts:
+    """Apply the rows whose places are after versions of this part."""
+    draft = batch.draft
+    incoming = rows.filter(pl.col(LINE).is_in(placed[LINE].implode())).collect()
+    # Rows are paired by position, because Polars cannot carry a map column through a join.
+    new = incoming[incoming[LINE].search_sorted(placed[LINE])].drop(LINE)
+    stored = draft.scan(part).collect()
+    old = stored[placed[ROW]]
+    changes = ~placed[IN_FORCE] | ~placed[ROW].is_first_distinct() | differs(old, new)
+    if not changes.any():
+        return RowCounts()
+    placed = placed.filter(changes)
+    versions = _versions(batch, old.with_columns(new).filter(changes), placed)
+
+    ending = placed.filter(pl.col(IN_FORCE), pl.col(ROW).is_first_distinct())
+    if ending.height:
+        ends = pl.lit(stored[VALID_TO].clear(stored.height).scatter(ending[ROW], ending[START]))
+        stored = stored.with_columns(
+            pl.coalesce(ends, VALID_TO).alias(VALID_TO),
+            pl.when(ends.is_null()).then(BATCH).otherwise(batch.stamps[BATCH]).alias(BATCH),
+        )
+        draft.remove(part)
+        draft.put([stored.filter(pl.col(VALID_TO).ne_missing(pl.col(VALID_FROM)))])  # a tie takes the other's place
+    draft.put([versions])
+    corrected = int((ending[START] == ending[VALID_FROM]).sum())
+    return RowCounts(inserted=placed.height - corrected, updated=ending.height, skipped=-placed.height)
+
+
+def differs(old: pl.DataFrame, new: pl.DataFrame) -> pl.Series:
+    """Row by row, in the columns of `new`."""
+    return pl.select(pl.any_horizontal(old[name].ne_missing(new[name]) for name in new.columns)).to_series()
+
+
+def _versions(batch: Batch, rows: pl.DataFrame, placed: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(placed[START].alias(VALID_FROM), placed[END].alias(VALID_TO), **batch.stamps)
