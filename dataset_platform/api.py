@@ -9,10 +9,11 @@ from typing import Any
 
 import polars as pl
 
+from dataset_platform.checks.trends import check_results
 from dataset_platform.config.dataset import DatasetConfig, Mode
 from dataset_platform.config.project import Declaration, ProjectConfig, find_root
 from dataset_platform.errors import ConfigError
-from dataset_platform.lifecycle import erasure, going_back, maintenance, replay
+from dataset_platform.lifecycle import checking, erasure, going_back, maintenance, replay
 from dataset_platform.lifecycle.aftermath import load_and_follow_up
 from dataset_platform.lifecycle.backups import BackupSummary, create_backup, list_backups
 from dataset_platform.lifecycle.batches import Batch, list_batches, scan_batches
@@ -101,6 +102,14 @@ class Dataset:
     def history(self) -> Iterator[Report]:
         """Newest first, running loads included."""
         return History(self._declaration.table_folder).reports()
+
+    def check(self) -> Report:
+        """Judge the stored table by all of its checks, now."""
+        return checking.check(self._declaration, _request(None, None, {}))
+
+    def check_results(self) -> pl.LazyFrame:
+        """One row for each check that a load or a run of checks has judged, oldest first."""
+        return check_results(self._declaration).lazy()
 
     def batches(self) -> list[Batch]:
         """The batches in the table, oldest first."""

@@ -13,6 +13,7 @@ from dataset_platform.cli import (
     backups,
     batches,
     changing,
+    checking,
     connections,
     loading,
     looking,
@@ -36,6 +37,7 @@ app.command()(looking.show)
 app.command()(looking.history)
 app.command()(looking.rejects)
 app.command()(querying.query)
+app.command()(checking.check)
 for change in (changing.undo, changing.reload, changing.rollback, changing.erase):
     app.command()(change)
 for upkeep in (changing.maintain, changing.rename, changing.drop):

@@ -9,6 +9,7 @@ import typer
 
 from dataset_platform.cli.options import AsJson, Id, Maps, ModeOption, header_mapping, project_of
 from dataset_platform.cli.output import progress, say, say_json, say_table
+from dataset_platform.cli.reports import say_checks
 from dataset_platform.errors import counted, quoted, shortened
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def preview(
             _say_file(file, in_full=number < MOST_FILES)
         for note in result.notes:
             say(note.message)
+        say_checks(result.checks, [error for file in result.files for error in file.errors if error.line])
         if result.is_sample:
             say("Only the start of the source was fetched; later rows may differ. Nothing was written.")
             raise typer.Exit(0 if result.ok else 1)

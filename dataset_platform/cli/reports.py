@@ -8,7 +8,7 @@ from dataset_platform.cli.output import cell_text, say, say_table
 from dataset_platform.errors import counted
 
 if TYPE_CHECKING:
-    from dataset_platform.store.report import Report, RowCounts
+    from dataset_platform.store.report import CheckResult, Message, Report, RowCounts
 
 MOST_FILES = 20
 
@@ -29,9 +29,22 @@ def say_report(report: Report) -> None:
         say(f"{counted(len(report.files) - len(files), 'more file')}: --json tells of each.")
     for message in (*report.errors, *report.notes):
         say(message.message)
+    say_checks(report.checks, report.all_errors())
     if report.backup and report.action == "load":
         say(f"Backed up as {report.backup}.")
     say(f"{report.dataset}: {report.status}.{_summary(report)}")
+
+
+def say_checks(results: list[CheckResult], said: list[Message]) -> None:
+    failed = [result for result in results if not result.passed]
+    for result in failed:
+        if result.severity == "warn":
+            say(f"Warning: {result.message.message}")
+        elif not any(f"check {result.name}" in message.message for message in said):
+            say(result.message.message)
+    if results:
+        names = f", {len(failed):,} failed: {', '.join(result.name for result in failed)}" if failed else ""
+        say(f"Checks: {len(results) - len(failed):,} passed{names}.")
 
 
 def say_details(report: Report) -> None:

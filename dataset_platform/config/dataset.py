@@ -8,6 +8,7 @@ from pydantic import Field
 
 from dataset_platform.config.combine import CombineSource
 from dataset_platform.config.derived import DerivedSource, PythonSource, QuerySource, Selection
+from dataset_platform.config.checks import Check
 from dataset_platform.config.fields import (
     ByType,
     ColumnFormat,
@@ -139,6 +140,8 @@ class DatasetConfig(Section):
     """The columns that you care about. The rest are inferred."""
     load: LoadSettings = Field(default_factory=LoadSettings)
     """How deliveries are applied."""
+    checks: tuple[Check, ...] = ()
+    """What the data must be like. They are judged before each commit."""
     keep: Keep = Field(default_factory=Keep)
     """How long data is kept. By default for ever."""
     compression: Compression = "zstd"
@@ -152,14 +155,14 @@ class DatasetConfig(Section):
     def mode(self) -> Mode:
         if self.load.mode:
             return self.load.mode
-        if not isinstance(self.source, FilesSource) and not self.source.is_incremental:
+        if self.delivers_whole_source:
             return "replace"
         return "upsert" if self.load.key or isinstance(self.source, SalesforceSource) else "append"
 
     @property
     def delivers_whole_source(self) -> bool:
         """Whether each refresh brings all rows, so that a key which it lacks has gone."""
-        return isinstance(self.source, PulledSource) and not self.source.is_incremental
+        return not isinstance(self.source, FilesSource) and not self.source.is_incremental
 
     @property
     def stamped_columns(self) -> tuple[str, ...]:
@@ -220,7 +223,7 @@ class DatasetConfig(Section):
     @property
     def fingerprint(self) -> str:
         """Changes with every setting that can change what a file loads as."""
-        settings = self.model_dump_json(include={"source", "columns", "load"}, exclude_defaults=True)
+        settings = self.model_dump_json(include={"source", "columns", "load", "checks"}, exclude_defaults=True)
         return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     @property

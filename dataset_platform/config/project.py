@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+from dataset_platform.config.check_rules import check_rules
 from dataset_platform.config.connections import Connection, local_folder
 from dataset_platform.config.dataset import DatasetConfig, Sensitivity
 from dataset_platform.config.derived_rules import function_rules, input_rules
@@ -199,6 +200,7 @@ class ProjectConfig:
             mistakes += [document.mistake(*rule) for rule in function_rules(config, self.root)]
         if config is not None and self._platform is not None:
             mistakes += [document.mistake(*rule) for rule in broken_rules(config, self._platform.connections)]
+            mistakes += [document.mistake(*rule) for rule in check_rules(config, self._files)]
         if not ID_PATTERN.fullmatch(path.stem):
             rule = "the file's name is the dataset's id: up to 63 ASCII letters, digits and _, as in sales_2025.yaml"
             mistakes.append(Mistake(document.file, 1, rule))

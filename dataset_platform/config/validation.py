@@ -71,7 +71,7 @@ def _keys_at(annotation: Any, path: list[str | int]) -> list[str]:
     for key in path:
         if _is_tag(key):
             annotation = sections_by_type(annotation)[str(key)[1:-1]]
-        else:
+        elif not isinstance(key, int):  # a place in a list
             is_mapping = typing.get_origin(annotation) is dict
             annotation = _bare(typing.get_args(annotation)[1] if is_mapping else annotation.annotations()[key])
     return list(annotation.annotations())

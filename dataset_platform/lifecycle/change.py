@@ -108,8 +108,9 @@ def _draft(snapshot: Snapshot, dataset: Declaration, workspace: Workspace) -> Dr
 
 def _outcome(report: Report, draft: Draft, what: str) -> Report:
     gained = draft.row_count - draft.base.row_count
+    is_flawed = any(file.errors for file in report.files) or not all(result.passed for result in report.checks)
     facts = {
-        "status": "warning" if any(file.errors for file in report.files) else "success",
+        "status": "warning" if is_flawed else "success",
         "finished_at": datetime.now(UTC),
         "rows": RowCounts(
             inserted=max(gained, 0), deleted=max(-gained, 0), rejected=sum(f.rows.rejected for f in report.files)

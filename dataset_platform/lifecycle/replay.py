@@ -53,9 +53,18 @@ def reload(without: Sequence[int] = ()) -> Change:
         draft.ledger = draft.ledger.model_copy(update={"replay": replay})
         merge_columns(draft, {}, config)
         apply_retention(draft, config)
+        if config.checks and not context.report.rejected_files:
+            _check_table(context)
         return "reload the kept originals" + (f" without batch {listed(sorted(without))}" if without else "")
 
     return Change("reload", build)
+
+
+def _check_table(context: Context) -> None:
+    from dataset_platform.checks.table import judge_draft
+
+    if stopping := judge_draft(context.dataset, context.draft, context.report, context.workspace):
+        raise PlatformError(" ".join(result.message.without_values for result in stopping))
 
 
 def _batches(context: Context, without: set[int]) -> dict[int, list[Entry]]:

@@ -33,7 +33,7 @@ class Attempt:
         self.expired = 0
         self.items: list[Delivered] = []
         self.moving: set[SourceFile] = set()
-        """Watched files that changed while they were read. They wait for the next load."""
+        """Watched files that wait for the next load, such as those that changed while they were read."""
 
     def _finish(self) -> None:
         if self._draft.base.version >= 0 and not self._report.rejected_files:
@@ -41,6 +41,29 @@ class Attempt:
             merge_columns(self._draft, {}, self._config)
         if any(entry.batch for entry in self._draft.entries):
             self.expired = apply_retention(self._draft, self._config)
+            if self._config.checks and not self._intake.is_sample:
+                self._check_table()
+
+    def _check_table(self) -> None:
+        """No one file is to blame if the table fails. All that came are rejected, so that none is tried for ever."""
+        from dataset_platform.checks.table import judge_draft
+
+        self._request.progress("Checking")
+        if not (stopping := judge_draft(self._intake.dataset, self._draft, self._report, self._intake.workspace)):
+            return
+        self._draft.abandon()
+        self.expired, self._report.errors = 0, [result.message for result in stopping]
+        finding = Finding(f"was rejected: with its load, the table would fail check {stopping[0].name}")
+        for item in self.items:
+            report = item.report
+            if report.status == "loaded":
+                report.status, report.batch, report.notes = "rejected", None, []
+                report.rows = RowCounts(read=report.rows.read, rejected=report.rows.read)
+                report.errors = [Message.of(finding, item.file.name)]
+            elif report.status == "skipped" and self._config.files.select == "all":
+                report.status = "not_loaded"
+            elif report.status == "skipped":  # perhaps in favour of a file that has not loaded after all
+                self.moving.add(item.file)
 
     def _new_batch(self) -> int:
         number = self._draft.ledger.next_batch

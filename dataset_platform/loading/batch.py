@@ -1,6 +1,6 @@
 """One file's rows on their way into a draft, and how they are inserted."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -27,6 +27,8 @@ class Batch:
     """In mode history, the time that the delivery speaks of."""
     is_whole: bool = False
     """In mode history, whether it has every current key."""
+    witness: Callable[[pl.DataFrame], None] | None = None
+    """Must be shown every row that is inserted or updated, as it will be stored and with its line: checks go by it."""
 
     @property
     def stamps(self) -> dict[str, pl.Expr]:
@@ -46,4 +48,8 @@ class Batch:
             blocks = rows.sort(*order, LINE).collect_batches(chunk_size=BLOCK_ROWS)
         else:
             blocks = self.rows.blocks() if chosen is None else chosen.collect_batches(chunk_size=BLOCK_ROWS)
-        self.draft.put(block.with_columns(values[name].alias(name) for name in values).drop(LINE) for block in blocks)
+        for block in blocks:
+            stored = block.with_columns(values[name].alias(name) for name in values)
+            if self.witness:
+                self.witness(stored)
+            self.draft.put([stored.drop(LINE)])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -27,7 +28,7 @@ from dataset_platform.loading.request import Request
 from dataset_platform.readers import formats
 from dataset_platform.readers.content import Content, is_remainder
 from dataset_platform.readers.reading import NOTHING, Block, Reading
-from dataset_platform.schema.columns import LINE
+from dataset_platform.schema.columns import LINE, Column
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.ledger import Entry
 from dataset_platform.store.report import Message, Report, RowCounts
@@ -49,6 +50,8 @@ class Intake:
     """Sees each file once it has been conformed, or has failed to."""
     widest: int = 0
     _has_checked_keys: bool = False
+    is_sample: bool = False
+    """Whether the draft has only the start of the source, and none of the table's rows."""
 
     def take(self, item: Delivered, batch: int, earlier: Entry | None = None) -> None:
         """Fills the file's report, or raises Rejected. The files of an archive stand or fall together.
@@ -114,7 +117,9 @@ class Intake:
             may_be_all_invalid = is_remainder(content) or is_increment
             own = Batch(draft, config, batch, result.rows, added)
             own = history.before(own, result, is_remainder(content)) if history else own
-            counts = self._apply(own, result, may_be_all_invalid)
+            name = f"{file.name}/{content.member}" if content.member else file.name
+            apply = partial(self._checked, name, reading.unit) if config.checks else apply_batch
+            counts = self._apply(apply, own, result, may_be_all_invalid)
             is_gone = None if gone is None else removal_of(gone, reading, result, config)
             if is_gone is not None and config.mode == "upsert":
                 counts.deleted = draft.remove_rows(is_gone)
@@ -123,7 +128,6 @@ class Intake:
             if history:
                 history.after(own, is_gone)
             if result.quarantined.count:
-                name = f"{file.name}/{content.member}" if content.member else file.name
                 where = {"batch": pl.lit(batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}
                 draft.set_aside(result.quarantined.scan().with_columns(**where))
             report.rows += counts.model_copy(update={"read": 0, "rejected": result.read - result.rows.count})
@@ -142,14 +146,32 @@ class Intake:
             messages += [Message.of(_placed(finding, item, content, reading), file.name) for finding in findings]
             del messages[MOST_SHOWN:]
 
-    def _apply(self, batch: Batch, result: Conformed, may_be_all_invalid: bool) -> RowCounts:
+    def _checked(self, file: str, unit: str | None, batch: Batch) -> RowCounts:
+        from dataset_platform.checks.subject import Subject
+        from dataset_platform.checks.written import WrittenRows
+
+        columns = self.draft.columns
+        if self.report.action == "reload":  # a later file may bring a column that a check names
+            columns = {name: Column(name) for name in self.draft.base.columns} | columns
+        rows = Spool(self.workspace.scratch)
+        written = WrittenRows(Subject(self.dataset, self.draft, columns, self.workspace.scratch), rows, self.is_sample)
+        try:
+            counts = apply_batch(replace(batch, witness=written.see))
+            written.judge(self.report, file, unit)
+        finally:
+            rows.clear()
+        return counts
+
+    def _apply(
+        self, apply: Callable[[Batch], RowCounts], batch: Batch, result: Conformed, may_be_all_invalid: bool
+    ) -> RowCounts:
         """Some rows prove invalid only against the table. In quarantine, the others are applied again without them."""
         while True:
             if result.errors and not result.rows.count and not may_be_all_invalid:
                 raise Rejected([*result.errors, Finding("has no valid row, so none was set aside")])
             try:
                 with batch.draft.all_or_nothing():
-                    return apply_batch(batch)
+                    return apply(batch)
             except InvalidRows as invalid:
                 if batch.config.load.on_invalid != "quarantine" or (faults := invalid.faults.drain()) is None:
                     raise

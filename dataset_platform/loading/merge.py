@@ -107,6 +107,8 @@ def _update(batch: Batch, part: Part, pairs: pl.DataFrame, rows: pl.LazyFrame, f
         if name in config.columns and not config.columns[name].nullable:
             reason = "has no value, and a default fills only new rows"
             faults.add(both[_CHANGES] & both[name].is_null(), both[name], both[LINE], name, reason)
+    if batch.witness:
+        batch.witness(both.filter(_CHANGES))
     draft.remove(part)
     draft.put([both.select(stored.columns)])
     return int(both[_CHANGES].sum())

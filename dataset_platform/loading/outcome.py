@@ -35,4 +35,6 @@ def conclude(running: Report, draft: Draft, widest_file: int, expired: int, back
 def _status(report: Report, loaded: int, all_known: bool) -> Status:
     if report.rejected_files and not loaded:
         return "failure"
+    if not all(result.passed for result in report.checks):
+        return "warning"
     return "warning" if all_known or report.rows.rejected or loaded < len(report.files) else "success"

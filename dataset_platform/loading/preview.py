@@ -34,7 +34,7 @@ from dataset_platform.sources.folders.watched_folder import WatchedFolder, watch
 from dataset_platform.sources.listing import list_files
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.rejections import read_rejections
-from dataset_platform.store.report import FileReport, Message, Report, RowCounts, Status
+from dataset_platform.store.report import CheckResult, FileReport, Message, Report, RowCounts, Status
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import trial_workspace
 
@@ -75,6 +75,7 @@ class Preview(BaseModel):
     """Whether only the first rows of the source were fetched. The counts are then those of a table without rows."""
     files: list[FilePreview]
     notes: list[Message]
+    checks: list[CheckResult]
 
     @property
     def ok(self) -> bool:
@@ -135,6 +136,7 @@ def _tried(
     report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config={})
     with trial_workspace(report.id) as workspace:
         intake = Intake(dataset, request, Draft(snapshot, dataset.config, workspace), report, workspace, observe)
+        intake.is_sample = is_sample
         try:
             attempt = apply(intake)
         except LossyTypeChange as change:
@@ -145,7 +147,7 @@ def _tried(
             if item.report.status == "skipped" and item.file not in tables:  # it is worth seeing all the same
                 _look_into(item, replace(intake, draft=Draft(snapshot, dataset.config, workspace)))
     previews = [FilePreview(**dict(item.report), tables=tables.get(item.file, [])) for item in attempt.items]
-    facts = report.model_dump(include={"dataset", "mode", "status", "rows", "table_rows"})
+    facts = report.model_dump(include={"dataset", "mode", "status", "rows", "table_rows", "checks"})
     return Preview(
         **facts | ({"table_rows": None} if is_sample else {}), is_sample=is_sample, files=previews, notes=notes
     )

@@ -60,7 +60,7 @@ class Transaction:
     def _repeat(self, attempt: Callable[[], None]) -> None:
         for number in range(MOST_ATTEMPTS):
             try:
-                self.report.notes = []
+                self.report.notes, self.report.checks = [], []
                 return attempt()
             except Conflict:
                 self.workspace.discard_uncommitted()

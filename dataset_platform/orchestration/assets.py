@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
@@ -18,6 +18,7 @@ from dataset_platform.loading.columns import merged_columns
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.inputs_sensor import other_assets, outside_of
+from dataset_platform.orchestration.checks import judge_in_run, results_in_run
 from dataset_platform.orchestration.runs import CHECK, PLACE_TAG, step_of, trigger_of
 from dataset_platform.store.history import History
 
@@ -79,7 +80,7 @@ def invalid_spec(dataset_id: str, error: PlatformError) -> dg.AssetSpec:
     return dg.AssetSpec(key, description=f"The YAML is wrong:\n\n{mistakes}", group_name="invalid", skippable=True)
 
 
-def dataset_asset(root: Path, spec: dg.AssetSpec) -> dg.AssetsDefinition:
+def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheckSpec] = ()) -> dg.AssetsDefinition:
     dataset_id = spec.key.path[-1]
 
     # The output has a name of its own because Dagster refuses some that are good ids, such as `class`.
@@ -89,7 +90,8 @@ def dataset_asset(root: Path, spec: dg.AssetSpec) -> dg.AssetsDefinition:
         check_specs=[
             dg.AssetCheckSpec(
                 CHECK, asset=spec.key, description="Fails if the latest load rejected a file or set rows aside."
-            )
+            ),
+            *checks,
         ],
         deps=[dep.asset_key for dep in spec.deps],
         can_subset=True,
@@ -101,7 +103,8 @@ def dataset_asset(root: Path, spec: dg.AssetSpec) -> dg.AssetsDefinition:
             if context.selected_asset_keys:
                 yield from _materialize(dataset, context, config)
             else:
-                yield _check(dataset)
+                yield from _check(dataset, context)
+                yield from judge_in_run(dataset, context)
         except PlatformError as error:
             raise dg.Failure(str(error)) from None
 
@@ -132,18 +135,19 @@ def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, option
         context.log.error(metadata.words(dataset, error))
     if report.changed:
         yield dg.MaterializeResult(asset_key=dataset.id, metadata=metadata.of_load(dataset, report))
-    if context.selected_asset_check_keys:
-        yield _check(dataset)
+    yield from _check(dataset, context)
+    yield from results_in_run(dataset, report, context)
     History(dataset.table_folder).mark_announced(report.id)
     if report.errors:
         reasons = " ".join(metadata.words(dataset, error) for error in report.errors)
         raise dg.Failure(reasons, metadata={"report": metadata.report_json(dataset, report)})
 
 
-def _check(dataset: Declaration) -> dg.AssetCheckResult:
+def _check(dataset: Declaration, context: dg.AssetExecutionContext) -> Iterator[dg.AssetCheckResult]:
     """A run that found nothing new repeats the last verdict. Without one, the UI would hide a failure as skipped."""
-    latest = History(dataset.table_folder).latest_with_files()
-    return dg.AssetCheckResult(check_name=CHECK, **metadata.check_outcome(dataset, latest))
+    if any(key.name == CHECK for key in context.selected_asset_check_keys):
+        latest = History(dataset.table_folder).latest_with_files()
+        yield dg.AssetCheckResult(check_name=CHECK, **metadata.check_outcome(dataset, latest))
 
 
 def _plain(text: str, forbidden: str) -> str:

@@ -11,6 +11,7 @@ from dagster import Definitions as Definitions
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig, find_root
 from dataset_platform.orchestration.assets import dataset_asset, invalid_spec, spec_of
 from dataset_platform.orchestration.inputs_sensor import inputs_sensor
+from dataset_platform.orchestration.checks import check_specs, freshness_sensor
 from dataset_platform.orchestration.reports_sensor import reports_sensor
 from dataset_platform.orchestration.schedules import schedule_of, timing_name
 from dataset_platform.orchestration.sensors import connection_sensor, dropzone_sensor
@@ -26,7 +27,8 @@ def build(path: Path) -> Definitions:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)
         specs = [*map(spec_of, datasets), *(invalid_spec(*item) for item in invalid.items())]
-        assets = [dataset_asset(root, spec) for spec in specs]
+        checks = {dataset.id: check_specs(dataset) for dataset in datasets}
+        assets = [dataset_asset(root, spec, checks.get(spec.key.path[-1], ())) for spec in specs]
     asset_of = dict(zip([*(dataset.id for dataset in datasets), *invalid], assets, strict=True))
 
     # Datasets that start alike share a job: one for each makes a large project three times slower to load,
@@ -63,5 +65,6 @@ def build(path: Path) -> Definitions:
             *(connection_sensor(project, name, group, watched[name]) for name, group in watchers.items()),
             *(inputs_sensor(root, derived, each) for each in following),
             reports_sensor(root, ids),
+            freshness_sensor(root, ids),
         ],
     )

@@ -5,12 +5,13 @@ from typing import Any
 
 import dagster as dg
 
+from dataset_platform.config.checks import Rule
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import shortened
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.sources.derived.lineage import lineage_of
-from dataset_platform.store.report import Message, Report
+from dataset_platform.store.report import CheckResult, Message, Report
 from dataset_platform.store.snapshot import Snapshot
 
 PREVIEW_ROWS = 10
@@ -75,6 +76,28 @@ def check_outcome(dataset: Declaration, report: Report | None) -> dict[str, Any]
     }
 
 
+def result_outcome(
+    dataset: Declaration, result: CheckResult, load_id: str, is_repeated: bool = False
+) -> dict[str, Any]:
+    """A verdict that is only repeated has no figure, so that a plot has each one once."""
+    facts: dict[str, Any] = {"load": dg.MetadataValue.text(load_id)}
+    if result.measured is not None and not is_repeated:
+        facts["measured"] = dg.MetadataValue.float(float(result.measured))
+    return {
+        "asset_key": dg.AssetKey(dataset.id),
+        "check_name": result.name,
+        "passed": result.passed,
+        "severity": dg.AssetCheckSeverity.ERROR if result.severity == "error" else dg.AssetCheckSeverity.WARN,
+        "description": _markdown_text(words(dataset, result.message)),
+        "metadata": facts,
+    }
+
+
+def check_spec(dataset: Declaration, rule: Rule) -> dg.AssetCheckSpec:
+    """It is not blocking: rows that fail with severity error are not in the table, so those downstream are safe."""
+    return dg.AssetCheckSpec(rule.name, asset=dataset.id, description=_markdown_text(rule.description))
+
+
 def report_json(dataset: Declaration, report: Report) -> dg.JsonMetadataValue:
     files = sorted(report.files, key=lambda file: file.status != "rejected")[:MOST_FILES]
     shown = report.model_copy(update={"files": files})
@@ -82,6 +105,8 @@ def report_json(dataset: Declaration, report: Report) -> dg.JsonMetadataValue:
     for part, model in zip([data, *data["files"]], [shown, *files], strict=True):
         part["errors"] = [words(dataset, message) for message in model.errors]  # type: ignore[attr-defined]
         part["notes"] = [words(dataset, message) for message in model.notes]  # type: ignore[attr-defined]
+    for part, result in zip(data["checks"], report.checks, strict=True):
+        part["message"] = words(dataset, result.message)
     return dg.MetadataValue.json(data)
 
 

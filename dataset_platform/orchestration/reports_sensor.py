@@ -8,6 +8,7 @@ import dagster as dg
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.orchestration import metadata
+from dataset_platform.orchestration.checks import announce_results
 from dataset_platform.orchestration.dead_runs import end_dead_runs
 from dataset_platform.orchestration.runs import CHECK
 from dataset_platform.orchestration.sensors import INTERVAL_SECONDS
@@ -70,6 +71,7 @@ def _is_in_open_run(report: Report, instance: dg.DagsterInstance) -> bool:
 
 def _announce(dataset: Declaration, report: Report, instance: dg.DagsterInstance) -> None:
     instance.report_runless_asset_event(metadata.event_of(dataset, report))
+    announce_results(dataset, report, instance)
     if report.judged_files:
         outcome = metadata.check_outcome(dataset, History(dataset.table_folder).latest_with_files())
         instance.report_runless_asset_event(dg.AssetCheckEvaluation(check_name=CHECK, **outcome))

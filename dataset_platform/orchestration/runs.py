@@ -4,9 +4,10 @@ from typing import Literal
 
 import dagster as dg
 
+from dataset_platform.config.checks import FILES_ACCEPTED
 from dataset_platform.store.report import Trigger
 
-CHECK = "files_accepted"
+CHECK = FILES_ACCEPTED
 DATASET_TAG = "dsp/dataset"
 PLACE_TAG = "dsp/place"
 Place = Literal["dropzone", "connection", "inputs"]

@@ -99,6 +99,11 @@ class Draft:
             del self.entries[kept:]
             raise
 
+    def abandon(self) -> None:
+        """Take back everything, so that there is nothing to commit."""
+        self.columns, self.ledger, self.entries = dict(self.base.columns), self.base.ledger.state, []
+        self._rows, self._seen = _Rows(), None
+
     def parts(self, ranges: Ranges | None = None) -> list[Part]:
         """The parts that may hold values in all the ranges. Waiting rows come first, since `put` may write them."""
         stored = [file for file in self.base.files if file.name not in self._rows.removed]

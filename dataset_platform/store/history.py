@@ -1,11 +1,14 @@
 """The reports of a table's loads: finished ones, running ones, and those whose process died."""
 
+import json
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
+from filelock import FileLock
+
 from dataset_platform.store.durable import replace_file
-from dataset_platform.store.report import Report
+from dataset_platform.store.report import CheckResult, Report
 from dataset_platform.store.workspace import Workspace, workspaces
 
 FOLDER = "_reports"
@@ -43,7 +46,25 @@ class History:
             replace_file(self._folder / "latest_with_files", report.id.encode(), workspace.folder)
         if report.changed:
             replace_file(self._folder / "latest_change", report.id.encode(), workspace.folder)
+        if report.checks:
+            with FileLock(workspace.folder.with_name("checks.lock")):
+                latest = self._judged_by() | {result.name: report.id for result in report.checks}
+                replace_file(self._folder / "latest_checks", json.dumps(latest).encode(), workspace.folder)
         workspace.close()
+
+    def latest_checks(self) -> dict[str, tuple[str, CheckResult]]:
+        """By name, each check's latest result, with the id of its report."""
+        judged_by = self._judged_by()
+        reports = filter(None, map(self.report, sorted(set(judged_by.values()))))
+        return {c.name: (r.id, c) for r in reports for c in r.checks if judged_by.get(c.name) == r.id}
+
+    def first_report_at(self) -> datetime | None:
+        first = min((path.stem for path in self._folder.glob("*.json")), default=None)
+        return datetime.strptime(first[:22], "%Y%m%d-%H%M%S-%f").replace(tzinfo=UTC) if first else None
+
+    def stamp(self) -> str:
+        """Changes with every report that changed the table, took a file or judged a check."""
+        return " ".join(self._pointer(name) or "" for name in ("latest_change", "latest_with_files", "latest_checks"))
 
     def is_running(self) -> bool:
         states = map(_state_of, workspaces(self._table_folder))
@@ -82,8 +103,14 @@ class History:
         """Reports that Dagster has not shown yet, oldest first."""
         return [report for path in sorted(self._news.glob("*"))[:most] if (report := self.report(path.name))]
 
+    def is_announced(self, load_id: str) -> bool:
+        return not (self._news / load_id).exists()
+
     def mark_announced(self, load_id: str) -> None:
         (self._news / load_id).unlink(missing_ok=True)
+
+    def _judged_by(self) -> dict[str, str]:
+        return dict(json.loads(self._pointer("latest_checks") or "{}"))
 
     def _pointer(self, name: str) -> str | None:
         try:
@@ -94,7 +121,8 @@ class History:
 
 def strip_values(path: Path, scratch: Path) -> None:
     report = Report.model_validate_json(path.read_bytes())
-    revealing = [m for m in (*report.all_errors(), *report.all_notes()) if m.value or m.message != m.without_values]
+    messages = (*report.all_errors(), *report.all_notes(), *(result.message for result in report.checks))
+    revealing = [m for m in messages if m.value or m.message != m.without_values]
     for message in revealing:
         message.message, message.value = message.without_values, None
     if revealing:

@@ -17,7 +17,12 @@ def test_the_example_has_these_definitions_all_switched_on():
         "customers": "sales",
         "orders": "sales",
     }
-    assert {sensor.name for sensor in definitions.sensors} == {"dropzones", "files_of_samples", "outside_loads"}
+    assert {sensor.name for sensor in definitions.sensors} == {
+        "dropzones",
+        "freshness",
+        "files_of_samples",
+        "outside_loads",
+    }
     assert [(s.name, s.cron_schedule, s.execution_timezone) for s in definitions.schedules] == [
         ("refresh_products", "0 6 * * *", "Europe/Paris"),
         ("daily_maintenance", "30 3 * * *", "Europe/Paris"),

@@ -34,6 +34,8 @@ def join_equal_versions(batch: Batch) -> RowCounts:
     old, new = (side[side.select(pl.arg_sort_by(key)).to_series()] for side in (old, new))
     is_same = among(new.select(key).filter(~differs(old, new)))
     removed = draft.remove_rows(begins & is_same)
+    if removed:
+        draft.start_epoch()
     _set_end(batch, ends & is_same, pl.lit(None, INSTANT))
     return RowCounts(deleted=removed)
 
@@ -60,5 +62,5 @@ def _set_end(batch: Batch, chosen: pl.Expr, end: pl.Expr) -> tuple[int, int]:
         draft.put([rows])
         count, void = count + int(is_chosen.sum()), void + len(is_chosen) - rows.height
     if void:
-        draft.ledger = draft.ledger.model_copy(update={"epoch": draft.ledger.epoch + 1})
+        draft.start_epoch()
     return count, void

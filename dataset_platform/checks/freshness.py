@@ -1,0 +1,73 @@
+"""How old a table's data is: by its latest delivery, or by the newest value of a column."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from dataset_platform.checks.subject import CannotJudge, Subject, result_of
+from dataset_platform.config.checks import Rule
+from dataset_platform.config.fields import spelled
+from dataset_platform.errors import Finding, counted
+from dataset_platform.store.history import History
+from dataset_platform.store.report import CheckResult
+
+
+@dataclass(frozen=True)
+class Age:
+    rule: Rule
+    since: float
+    """In seconds since 1970."""
+    of: str
+
+    @property
+    def stale_at(self) -> float:
+        return self.since + (self.rule.entry.freshness or timedelta()).total_seconds()
+
+    def result(self) -> CheckResult:
+        now = datetime.now(UTC).timestamp()
+        seconds, passed = max(round(now - self.since), 0), now <= self.stale_at
+        limit = spelled(self.rule.entry.freshness or timedelta())
+        verdict = f"{'within' if passed else 'more than'} the {limit} of check {self.rule.name}"
+        return result_of(
+            self.rule, passed, seconds, Finding(f"{self.of.format(_span(seconds))}, {verdict}"), "The table"
+        )
+
+
+def age_of(rule: Rule, subject: Subject) -> Age:
+    """While there is no data, the clock runs from the dataset's first report."""
+    draft = subject.draft
+    if not rule.columns:
+        stored = draft.base.ledger.entries().drop_nulls("batch").select(pl.max("loaded_at")).collect().item()
+        if latest := datetime.now(UTC) if any(entry.batch for entry in draft.entries) else stored:
+            return Age(rule, latest.timestamp(), "its latest delivery came {} ago")
+    elif subject.columns:
+        name = rule.columns[0]
+        if subject.type_of(rule, name) and (newest := _newest(subject, name)) is not None:
+            return Age(rule, _seconds(newest, subject), f"the newest value of {name} is {{}} old")
+        if draft.row_count:
+            raise CannotJudge(f"{name} has no value in any row")
+    first = History(subject.dataset.table_folder).first_report_at() or datetime.now(UTC)
+    return Age(rule, first.timestamp(), "it has waited for data for {}")
+
+
+def _newest(subject: Subject, name: str) -> date | None:
+    """The rows written last give a floor, by which Parquet's statistics skip most of the others."""
+    draft, parts = subject.draft, subject.draft.parts()
+    last = [None] if None in parts else parts[-1:]
+    floor: date | None = draft.scan(*last).select(pl.max(name)).collect().item()
+    rows = subject.scan() if floor is None else subject.scan().filter(pl.col(name) > floor)
+    return rows.select(pl.max(name)).collect(engine="streaming").item() or floor
+
+
+def _seconds(value: date, subject: Subject) -> float:
+    """A date lasts to the end of its day."""
+    moment = value if isinstance(value, datetime) else datetime.combine(value, time.max)
+    return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(subject.dataset.timezone)).timestamp()
+
+
+def _span(seconds: int) -> str:
+    if seconds >= 3 * 86400:
+        return counted(seconds // 86400, "day")
+    return counted(seconds // 3600, "hour") if seconds >= 3600 else counted(seconds // 60, "minute")

@@ -1,0 +1,111 @@
+"""The checks that single rows pass or fail."""
+
+import math
+from collections.abc import Iterator
+from decimal import Decimal
+from fractions import Fraction
+
+import polars as pl
+
+from dataset_platform.checks import conditions
+from dataset_platform.checks.references import unknown_values
+from dataset_platform.checks.subject import Subject
+from dataset_platform.config.checks import COLUMN_KINDS, Rule, whole_match
+from dataset_platform.conform.faults import text_of
+from dataset_platform.errors import shortened
+from dataset_platform.schema.columns import BATCH, LINE
+from dataset_platform.schema.dtypes import dtype_of
+from dataset_platform.schema.literals import parse_literal
+from dataset_platform.schema.types import ColumnType
+
+KEYS_PER_PASS = 5_000_000
+_COUNT = "_count"
+
+
+def is_about_rows(rule: Rule) -> bool:
+    return rule.kind in COLUMN_KINDS or (rule.kind == "sql" and not conditions.needs_the_table(str(rule.entry.sql)))
+
+
+def breaking_rows(rule: Rule, subject: Subject, written: pl.LazyFrame | None = None) -> Iterator[pl.DataFrame]:
+    """Of the rows that have just been `written` to the draft, with their lines, or else of the whole table."""
+    types = [subject.type_of(rule, name) for name in rule.columns]
+    rows = subject.scan() if written is None else written
+    rows = rows.select(*conditions.columns_read(rule, subject.columns), BATCH, *([] if written is None else [LINE]))
+    if rule.kind == "sql":
+        yield from conditions.breaking_rows(rule, rows, subject)
+    elif rule.kind == "not_null":
+        yield from rows.filter(pl.col(rule.columns[0]).is_null()).collect_batches()
+    elif types[0] is None or None in types:
+        return
+    elif rule.kind == "unique":
+        yield from _repeated(rule, rows, subject) if written is None else _clashing(rule, rows, subject)
+    else:
+        yield from rows.filter(_breaks(rule, rows, types[0], subject)).collect_batches()
+
+
+def blame(rule: Rule, subject: Subject) -> tuple[str | None, str]:
+    """The column, if it is one, and the words that follow the value."""
+    entry, names = rule.entry, conditions.columns_read(rule, subject.columns)
+    bounds = [f"{word} {bound}" for word, bound in (("at least", entry.min), ("at most", entry.max)) if bound]
+    reason = {
+        "not_null": "has no value",
+        "unique": "occurs more than once",
+        "range": f"is not {' and '.join(bounds)}",
+        "values": f"is not one of {shortened(', '.join(entry.values or ()))}",
+        "pattern": f"does not match {shortened(entry.pattern or '')}",
+        "references": f"is not in {entry.references}",
+        "sql": f"does not satisfy {shortened(' '.join(str(entry.sql).split()))}",
+    }[rule.kind]
+    where = f"in columns {', '.join(names)} " if len(names) > 1 else ""
+    return names[0] if len(names) == 1 else None, f"{where}{reason}, which fails check {rule.name}"
+
+
+def values_of(rule: Rule, rows: pl.DataFrame, subject: Subject) -> pl.Series:
+    texts = pl.DataFrame({n: text_of(rows[n]) for n in conditions.columns_read(rule, subject.columns)})
+    if texts.width > 1:
+        return texts.select(pl.concat_str(pl.all().fill_null("null"), separator=", ")).to_series()
+    return texts.to_series() if texts.width else pl.Series(dtype=pl.String).clear(rows.height)
+
+
+def _breaks(rule: Rule, rows: pl.LazyFrame, column_type: ColumnType, subject: Subject) -> pl.Expr:
+    entry, value = rule.entry, pl.col(rule.columns[0])
+    if rule.kind == "values":
+        allowed = [parse_literal(text, column_type) for text in entry.values or ()]
+        return ~value.is_in(pl.Series(allowed, dtype=dtype_of(column_type)).implode())
+    if rule.kind == "pattern":
+        return ~value.cast(pl.String).str.contains(whole_match(str(entry.pattern)))
+    if rule.kind == "references":
+        return value.is_in(unknown_values(rule, rows, column_type, subject).implode())
+    is_float = column_type.kind in ("float", "double")
+    is_exact = column_type.is_number and not is_float
+
+    def bound(text: str, is_least: bool) -> pl.Expr:
+        if not is_exact:
+            return pl.lit(parse_literal(text, column_type), dtype_of(column_type))
+        units = (math.ceil if is_least else math.floor)(Fraction(Decimal(text)) * 10**column_type.scale)
+        return pl.lit(max(-(10**38), min(units, 10**38)), pl.Int128)
+
+    value = value.to_physical().cast(pl.Int128) if is_exact else value
+    below = [value < bound(entry.min, True)] if entry.min else []
+    above = [value > bound(entry.max, False)] if entry.max else []
+    return pl.any_horizontal(*below, *above, *([value.is_nan()] if is_float else []))
+
+
+def _clashing(rule: Rule, written: pl.LazyFrame, subject: Subject) -> Iterator[pl.DataFrame]:
+    """Of rows that repeat each other, the first is not to blame."""
+    names = list(rule.columns)
+    rows = written.drop_nulls(names).sort(LINE).collect()
+    if rows.is_empty():
+        return
+    table = subject.scan({name: (rows[name].min(), rows[name].max()) for name in names}).select(names)
+    counts = table.join(rows.lazy(), on=names, how="semi").group_by(names).len(_COUNT).filter(pl.col(_COUNT) > 1)
+    repeated = rows.join(counts.collect(engine="streaming"), on=names, maintain_order="left")
+    yield repeated.filter((pl.col(_COUNT) > pl.len().over(names)) | ~pl.struct(names).is_first_distinct())
+
+
+def _repeated(rule: Rule, table: pl.LazyFrame, subject: Subject) -> Iterator[pl.DataFrame]:
+    """A large table is taken in several passes, each with a share of its keys."""
+    key, passes = pl.struct(rule.columns), subject.draft.row_count // KEYS_PER_PASS + 1
+    for number in range(passes):
+        share = table.drop_nulls(rule.columns).filter(key.hash() % passes == number).collect(engine="streaming")
+        yield share.filter(~key.is_first_distinct())
