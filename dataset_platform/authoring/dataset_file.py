@@ -33,9 +33,9 @@ class NewDataset:
         text = f"# yaml-language-server: $schema={link}\n" if schema.is_file() else ""
         for key, value in self.settings.items():
             if isinstance(value, dict) and value:
-                text += f"\n{key}:\n" + "".join(f"  {_flow(name)}: {_flow(item)}\n" for name, item in value.items())
+                text += f"\n{key}:\n" + "".join(f"  {flow(name)}: {flow(item)}\n" for name, item in value.items())
             elif value:
-                text += f"{key}: {_flow(value)}\n"
+                text += f"{key}: {flow(value)}\n"
         return text
 
     def config(self, project: ProjectConfig) -> DatasetConfig:
@@ -74,11 +74,11 @@ def title(dataset_id: str) -> str:
     return dataset_id.replace("_", " ").capitalize()
 
 
-def _flow(value: Any) -> str:
+def flow(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
+        return f"[{', '.join(map(flow, value))}]"
     if isinstance(value, str) and re.fullmatch(r"\w(?:[\w ./()<>-]*[\w.)>])?", value):
         is_plain = isinstance(yaml.safe_load(value), str) if not value[0].isdigit() else False
         if is_plain:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset_platform.authoring.dataset_file import NewDataset, check_free, plain_id, title
+from dataset_platform.authoring.tagging import tag_new
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
 from dataset_platform.loading.preview import FileColumn, preview_files
@@ -44,6 +45,7 @@ def from_sample(
         found = [column for table in file.tables for column in table.columns]
         repeated = {h for table in file.tables for h, n in Counter(c.header for c in table.columns).items() if n > 1}
         dataset.settings["columns"] = {column.column: _declared(column, repeated) for column in found if column.column}
+    tag_new(dataset, dataset.config(project), [table.sample for table in file.tables])
     return dataset
 
 

@@ -65,14 +65,18 @@ def _from_sample(
     all_sheets: bool,
     table: str | None,
 ) -> list[NewDataset]:
-    from dataset_platform.authoring import from_sample
+    from dataset_platform.authoring import dataset_file, from_sample
     from dataset_platform.sources.files import named_file
 
     named_file(sample)
     if sample.suffix.lower() in (".sql", ".ddl"):
         from dataset_platform.authoring.from_sql import from_sql
+        from dataset_platform.authoring.tagging import tag_new
 
-        return [from_sql(dataset, sample, table, stated.get("encoding", "utf-8"))]
+        dataset_file.check_free(dataset, project)
+        from_sql(dataset, sample, table, stated.get("encoding", "utf-8"))
+        tag_new(dataset, dataset.config(project))
+        return [dataset]
     sheets = from_sample.one_per_sheet(project, dataset, sample, stated) if all_sheets else {"": dataset}
     with progress() as update:
         return [

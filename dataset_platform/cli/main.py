@@ -22,6 +22,7 @@ from dataset_platform.cli import (
     setup,
 )
 from dataset_platform.cli.output import fail
+from dataset_platform.cli.tagging import tag
 from dataset_platform.errors import ConfigError, PlatformError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
@@ -30,6 +31,7 @@ for command in (setup.init, adding.add, setup.validate, setup.schema, setup.dev)
     app.command()(command)
 app.command()(connections.discover)
 app.command()(previewing.preview)
+app.command()(tag)
 app.command()(loading.load)
 app.command()(loading.refresh)
 app.command("list")(looking.list_datasets)

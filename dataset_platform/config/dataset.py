@@ -80,6 +80,11 @@ class DeclaredColumn(Section):
     index: bool = False
     """Sort each load by this column, so that a filter on it skips most data files."""
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it states nothing, or nothing but tags."""
+        return not self.model_dump(exclude_defaults=True, exclude={"tags"})
+
 
 class LoadSettings(Section):
     mode: Mode | None = None
@@ -202,8 +207,16 @@ class DatasetConfig(Section):
 
     @property
     def personal_columns(self) -> set[str]:
-        tagged = {name for name, column in self.columns.items() if PERSONAL_TAGS & set(map(column_name, column.tags))}
-        return tagged | {name for name, steps in self.preparation.items() if holds_contacts(steps)}
+        contacts = {name for name, steps in self.preparation.items() if holds_contacts(steps)}
+        return (self._tagged(PERSONAL_TAGS) | contacts) - self.not_personal_columns
+
+    @property
+    def not_personal_columns(self) -> set[str]:
+        """A shop's email is an email, and not personal. Only a tag that says the opposite outright weighs more."""
+        return self._tagged({"not_personal"}) - self._tagged({"personal", "pii"})
+
+    def _tagged(self, tags: set[str]) -> set[str]:
+        return {name for name, column in self.columns.items() if tags & set(map(column_name, column.tags))}
 
     @property
     def preparation(self) -> dict[str, Steps]:
@@ -223,6 +236,15 @@ class DatasetConfig(Section):
     @property
     def fingerprint(self) -> str:
         """Changes with every setting that can change what a file loads as."""
+        columns = {
+            name: self.columns[name].model_copy(update={"tags": ()})
+            for name in (sorted(self.columns) if self.source.format.layout else self.columns)
+            if not self.columns[name].is_bare or self.load.extra_columns != "add"
+        }
+        return self.model_copy(update={"columns": columns}).fingerprint_with_tags
+
+    @property
+    def fingerprint_with_tags(self) -> str:
         settings = self.model_dump_json(include={"source", "columns", "load", "checks"}, exclude_defaults=True)
         return hashlib.sha256(settings.encode()).hexdigest()[:16]
 

@@ -92,7 +92,8 @@ def _check_something_matches(
     names: list[str], config: DatasetConfig, stored: Columns, known: Columns, chosen: Mapping[str, str]
 ) -> None:
     takes_no_others = config.load.extra_columns != "add"
-    awaited = [name for name in known if name in stored or takes_no_others or config.columns[name].default is None]
+    optional = {name for name, own in config.columns.items() if own.default is not None or (own.tags and own.is_bare)}
+    awaited = [name for name in known if name in stored or takes_no_others or name not in optional]
     if names and awaited and not set(names) & {*known, *chosen.values()}:
         shown = ", ".join(awaited[:8]) + ", …" * (len(awaited) > 8)
         fix = 'If it is the right file, map its headers with "from" in the YAML, or with --map HEADER=COLUMN.'

@@ -1,6 +1,5 @@
 """One attempt of a load, on a draft of the table as it stood: what files and pulls have in common."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from dataset_platform.loading.history.switching import check_mode_suits_table
 from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.retention import apply_retention
+from dataset_platform.loading.settings_mark import SettingsMark
 from dataset_platform.sources.files import SourceFile
 from dataset_platform.store.ledger import Entry
 from dataset_platform.store.report import Message, RowCounts
@@ -28,8 +28,7 @@ class Attempt:
         self._intake, self._config, self._request = intake, intake.dataset.config, intake.request
         self._draft, self._report = intake.draft, intake.report
         check_mode_suits_table(intake.dataset, intake.draft)
-        settings = f"{self._config.fingerprint} {sorted(self._request.mapped.items())}"
-        self._settings = hashlib.sha256(settings.encode()).hexdigest()[:16]
+        self._settings = SettingsMark(self._config, self._request.mapped)
         self.expired = 0
         self.items: list[Delivered] = []
         self.moving: set[SourceFile] = set()
@@ -114,7 +113,7 @@ class Attempt:
             batch=report.batch,
             rows=report.rows.inserted + report.rows.updated,
             mode=self._config.mode,
-            config=self._settings,
+            config=self._settings.digest,
             load_id=self._report.id,
             loaded_at=self._report.started_at,
             version=self._draft.base.version + 1,

@@ -9,6 +9,7 @@ import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.loading.settings_mark import SettingsMark
 from dataset_platform.sources.files import DROPZONE, SourceFile
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.ledger import Entry
@@ -30,8 +31,8 @@ class Delivered:
 
 
 class Precedent:
-    def __init__(self, draft: Draft, config: DatasetConfig, settings: str, files: Sequence[Delivered]) -> None:
-        """Reads the entries that can matter to `files`, in one query. `settings` is the load's fingerprint."""
+    def __init__(self, draft: Draft, config: DatasetConfig, settings: SettingsMark, files: Sequence[Delivered]) -> None:
+        """Reads the entries that can matter to `files`, in one query."""
         self._draft, self._config, self._settings = draft, config, settings
         self._by: dict[object, list[Entry]] = defaultdict(list)
         live = draft.ledger.live
@@ -66,7 +67,7 @@ class Precedent:
     def is_latest(self, delivery: Sequence[Delivered]) -> int | None:
         """The number of the latest batch, if it was this same delivery under the same settings."""
         latest = self._latest()
-        same_settings = all(entry.config == self._settings for entry in latest)
+        same_settings = all(map(self._settings.is_on, latest))
         same_files = sorted(map(self._identity, latest)) == sorted(map(self.identity, delivery))
         return latest[0].batch if latest and same_settings and same_files else None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from dataset_platform.config.project import Declaration
 from dataset_platform.config.source import FilesSource
@@ -40,6 +40,7 @@ from dataset_platform.store.workspace import trial_workspace
 
 FIRST_ROWS = 10
 SAMPLE_ROWS = 50
+SPREAD_ROWS = 1_000
 
 
 class FileColumn(BaseModel):
@@ -54,11 +55,15 @@ class FileColumn(BaseModel):
 class Table(BaseModel):
     """What a file holds. An archive has one for each of its files."""
 
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
     member: str | None
     dialect: dict[str, Any]
     columns: list[FileColumn]
     first_rows: list[dict[str, str | None]]
     """As they would be stored, in text."""
+    sample: pl.DataFrame = Field(exclude=True, repr=False)
+    """Rows from all over the file, with their types."""
 
 
 class FilePreview(FileReport):
@@ -201,7 +206,21 @@ def _table(dataset: Declaration, content: Content, reading: Reading, result: Con
         "format": source.type if content.is_pull else format_of(content, source.format),
         "compression": content.packing,
     }
-    return Table(member=content.member, dialect=dialect | reading.dialect, columns=columns, first_rows=text.to_dicts())
+    return Table(
+        member=content.member,
+        dialect=dialect | reading.dialect,
+        columns=columns,
+        first_rows=text.to_dicts(),
+        sample=_spread(result),
+    )
+
+
+def _spread(result: Conformed) -> pl.DataFrame:
+    rows = result.rows.scan() if result.rows.count else pl.LazyFrame()
+    rows = rows.gather_every(result.rows.count // SPREAD_ROWS + 1)
+    present = rows.collect_schema()
+    untyped = (pl.lit(None).alias(name) for name in result.filled if name not in present)
+    return rows.with_columns(untyped).select(list(result.filled)).collect(engine="streaming")
 
 
 def _sample(column: pl.Series | list[Any]) -> str | None:

@@ -128,7 +128,7 @@ class PullAttempt(RowsAttempt):
             return True
         latest = draft.base.ledger.find(pl.col("batch") == draft.ledger.live[-1][1]) if draft.ledger.live else []
         is_alone = draft.ledger.batch_count == 1 or not self._rebuilds
-        return not is_alone or [(e.sha256, e.config) for e in latest] != [(item.file.sha256, self._settings)]
+        return not is_alone or [(e.sha256, self._settings.is_on(e)) for e in latest] != [(item.file.sha256, True)]
 
     def _take(self, item: Delivered, pulled: Outlet) -> None:
         draft = self._draft

@@ -15,6 +15,7 @@ from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConf
 from dataset_platform.errors import PlatformError
 from dataset_platform.lifecycle.aftermath import load_and_follow_up
 from dataset_platform.loading.columns import merged_columns
+from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.inputs_sensor import other_assets, outside_of
@@ -130,16 +131,16 @@ def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, option
         if file.status == "loaded":
             context.log.info(f"{dataset.id}: loaded {file.name}, {file.rows.read:,} rows, as batch {file.batch}.")
     for note in report.all_notes():
-        context.log.info(metadata.words(dataset, note))
+        context.log.info(words(dataset, note))
     for error in report.all_errors():
-        context.log.error(metadata.words(dataset, error))
+        context.log.error(words(dataset, error))
     if report.changed:
         yield dg.MaterializeResult(asset_key=dataset.id, metadata=metadata.of_load(dataset, report))
     yield from _check(dataset, context)
     yield from results_in_run(dataset, report, context)
     History(dataset.table_folder).mark_announced(report.id)
     if report.errors:
-        reasons = " ".join(metadata.words(dataset, error) for error in report.errors)
+        reasons = " ".join(words(dataset, error) for error in report.errors)
         raise dg.Failure(reasons, metadata={"report": metadata.report_json(dataset, report)})
 
 

@@ -9,20 +9,15 @@ from dataset_platform.config.checks import Rule
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import shortened
+from dataset_platform.loading.privacy import personal_columns, personal_in, words
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.sources.derived.lineage import lineage_of
-from dataset_platform.store.report import CheckResult, Message, Report
+from dataset_platform.store.report import CheckResult, Report
 from dataset_platform.store.snapshot import Snapshot
 
 PREVIEW_ROWS = 10
 PREVIEW_COLUMNS = 50
 MOST_FILES = 100
-
-
-def words(dataset: Declaration, message: Message) -> str:
-    is_personal = (message.column or "").partition(".")[0] in dataset.config.personal_columns
-    may_be_personal = message.column is None and dataset.config.personal_columns
-    return message.without_values if is_personal or may_be_personal or not _shows_values(dataset) else message.message
 
 
 def of_load(dataset: Declaration, report: Report) -> dict[str, Any]:
@@ -39,10 +34,7 @@ def of_load(dataset: Declaration, report: Report) -> dict[str, Any]:
     }
     if dataset.inputs:
         facts["dagster/column_lineage"] = _lineage(dataset, snapshot.columns)
-    shown = [name for name in snapshot.columns if name not in dataset.config.personal_columns][:PREVIEW_COLUMNS]
-    if _shows_values(dataset) and shown:
-        facts["preview"] = _preview(snapshot, shown)
-    return facts
+    return facts | _preview(dataset, snapshot) if _shows_values(dataset) else facts
 
 
 def event_of(dataset: Declaration, report: Report) -> dg.AssetMaterialization | dg.AssetObservation:
@@ -134,11 +126,24 @@ def _table_column(column: Column, config: DatasetConfig) -> dg.TableColumn:
         dg.TableColumnConstraints(
             nullable=not declared or declared.nullable, unique=bool(declared and declared.unique)
         ),
+        tags=dict.fromkeys(declared.tags if declared else (), ""),
     )
 
 
-def _preview(snapshot: Snapshot, names: list[str]) -> dg.TableMetadataValue:
-    rows = snapshot.scan().select(names).head(PREVIEW_ROWS).collect().iter_rows(named=True)
+def _preview(dataset: Declaration, snapshot: Snapshot) -> dict[str, Any]:
+    personal = personal_columns(dataset)
+    names = [name for name in snapshot.columns if name not in personal][:PREVIEW_COLUMNS]
+    rows = snapshot.scan().select(names).head(PREVIEW_ROWS).collect()
+    personal |= personal_in(dataset, rows)
+    facts: dict[str, Any] = {}
+    if shown := [name for name in names if name not in personal]:
+        facts["preview"] = _table(rows.select(shown).to_dicts(), shown)
+    if hidden := [name for name in snapshot.columns if name in personal]:
+        facts["hidden_columns"] = dg.MetadataValue.text(", ".join(hidden))
+    return facts
+
+
+def _table(rows: list[dict[str, Any]], names: list[str]) -> dg.TableMetadataValue:
     records = [dg.TableRecord({n: "" if v is None else shortened(str(v)) for n, v in row.items()}) for row in rows]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
 

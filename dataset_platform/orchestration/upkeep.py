@@ -10,6 +10,7 @@ from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.lifecycle import backups, going_back, maintenance
 from dataset_platform.lifecycle.change import Change, carry_out
+from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.runs import trigger_of
@@ -70,8 +71,8 @@ def _job_of(step: dg.OpDefinition, name: str, description: str) -> dg.JobDefinit
 def _carry_out(context: dg.OpExecutionContext, dataset: Declaration, change: Change) -> list[str]:
     report = carry_out(dataset, Request(trigger_of(context.run)), change)
     for note in report.all_notes():
-        context.log.info(f"{dataset.id}: {metadata.words(dataset, note)}")
+        context.log.info(f"{dataset.id}: {words(dataset, note)}")
     if report.is_news:
         context.log_event(metadata.event_of(dataset, report))
     History(dataset.table_folder).mark_announced(report.id)
-    return [metadata.words(dataset, error) for error in report.errors]
+    return [words(dataset, error) for error in report.errors]

@@ -1,0 +1,83 @@
+"""The tags to suggest for a dataset, and what adding or removing some comes to."""
+
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from dataset_platform.authoring.dataset_file import NewDataset
+from dataset_platform.authoring.tag_file import Tags
+from dataset_platform.config.dataset import PERSONAL_TAGS, DatasetConfig
+from dataset_platform.config.fields import suggestion
+from dataset_platform.config.project import Declaration
+from dataset_platform.conform.tags.suggestions import Suggestion, suggest
+from dataset_platform.errors import ConfigError
+from dataset_platform.schema.dtypes import dtype_of
+from dataset_platform.schema.names import column_name
+from dataset_platform.store.sample import sample_of
+from dataset_platform.store.snapshot import Snapshot
+
+Choice = tuple[str, str | None]
+"""A column, and one tag or all."""
+
+
+def new_suggestions(dataset_id: str, config: DatasetConfig, samples: Sequence[pl.DataFrame]) -> list[Suggestion]:
+    """Those that the config neither has nor overrules. Declared columns that no sample has go by their names."""
+    sampled = {name for sample in samples for name in sample.columns}
+    others = {n: dtype_of(c.type) if c.type else pl.Null() for n, c in config.columns.items() if n not in sampled}
+    found = {
+        (each.column, each.tag): each
+        for sample in (*samples, pl.DataFrame(schema=others))
+        for each in suggest(sample.drop(config.source.add_columns, strict=False), dataset_id)
+    }
+    return [
+        each
+        for each in found.values()
+        if each.tag not in map(column_name, tags_of(config, each.column))
+        and not (each.tag in PERSONAL_TAGS and each.column in config.not_personal_columns)
+    ]
+
+
+def suggestions_for(dataset: Declaration, snapshot: Snapshot) -> list[Suggestion]:
+    return new_suggestions(dataset.id, dataset.config, [sample_of(snapshot)])
+
+
+def tag_new(dataset: NewDataset, config: DatasetConfig, samples: Sequence[pl.DataFrame] = ()) -> None:
+    found = new_suggestions(dataset.id, config, samples)
+    for column, tags in adding(config, [(each.column, each.tag) for each in found]).items():
+        dataset.settings.setdefault("columns", {}).setdefault(column, {})["tags"] = list(tags)
+    if found:
+        dataset.notes.append(f"Tagged {', '.join(f'{each.column} as {each.tag}' for each in found)}.")
+
+
+def tags_of(config: DatasetConfig, column: str) -> tuple[str, ...]:
+    return config.columns[column].tags if column in config.columns else ()
+
+
+def choices(words: Iterable[str], columns: Sequence[str]) -> list[Choice]:
+    """From COLUMN, COLUMN=TAG and all."""
+    chosen: list[Choice] = []
+    for column, equals, tag in (word.partition("=") for word in words):
+        if column not in (*columns, "all"):
+            raise ConfigError(f'There is no column "{column}".{suggestion(column, columns)}')
+        if equals and not column_name(tag):
+            raise ConfigError(f"Name a tag after the =, as in {column}=email.")
+        chosen += [(name, tag or None) for name in ([column] if column in columns else columns)]
+    return chosen
+
+
+def adding(config: DatasetConfig, pairs: Iterable[tuple[str, str]]) -> Tags:
+    changed: dict[str, tuple[str, ...]] = {}
+    for column, tag in pairs:
+        tags = changed.get(column, tags_of(config, column))
+        if column_name(tag) not in map(column_name, tags):
+            changed[column] = (*tags, tag)
+    return changed
+
+
+def removing(config: DatasetConfig, chosen: Iterable[Choice]) -> Tags:
+    changed: dict[str, tuple[str, ...]] = {}
+    for column, tag in chosen:
+        tags = changed.get(column, tags_of(config, column))
+        if (kept := tuple(own for own in tags if tag and column_name(own) != column_name(tag))) != tags:
+            changed[column] = kept
+    return changed

@@ -1,0 +1,90 @@
+"""Which of a dataset's values may be shown to those who cannot read it: in Dagster, and in alerts."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import polars as pl
+
+from dataset_platform.config.dataset import PERSONAL_TAGS
+from dataset_platform.config.project import Declaration
+from dataset_platform.conform.tags import names
+from dataset_platform.conform.tags.mentions import mentioned
+from dataset_platform.conform.tags.suggestions import name_at, suggest, with_mentions
+from dataset_platform.conform.tags.values import has_given_name
+from dataset_platform.errors import PlatformError
+from dataset_platform.store.report import Message
+from dataset_platform.store.sample import sample_of
+from dataset_platform.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class _Detected:
+    personal: frozenset[str] = frozenset()
+    judged: frozenset[str] = frozenset()
+    """The columns that had values to judge."""
+
+
+def personal_columns(dataset: Declaration) -> set[str]:
+    """Those declared so, and those that the stored table's names and sample give away."""
+    return dataset.config.personal_columns | (_detected(dataset).personal - dataset.config.not_personal_columns)
+
+
+def personal_in(dataset: Declaration, rows: pl.DataFrame) -> set[str]:
+    """The columns to leave out of these very rows, which the sample may have missed."""
+    return _personal(rows, dataset.id) - dataset.config.not_personal_columns
+
+
+def words(dataset: Declaration, message: Message) -> str:
+    """The message, without its values unless they may be shown."""
+    if message.message == message.without_values or dataset.config.sensitivity != "internal":
+        return message.without_values
+    try:
+        return message.without_values if _may_be_personal(dataset, message) else message.message
+    except (PlatformError, OSError, pl.exceptions.PolarsError):  # the message may be about that very failure
+        return message.without_values
+
+
+def _may_be_personal(dataset: Declaration, message: Message) -> bool:
+    personal = personal_columns(dataset)
+    if message.column is None:
+        is_of_unknown_rows = message.value is not None and not _detected(dataset).judged
+        return bool(personal) or is_of_unknown_rows or _quotes_personal(message, "")
+    path = tuple(message.column.split("."))
+    if path[0] in personal or path[0] in dataset.config.not_personal_columns:
+        return path[0] in personal
+    name = name_at(path)
+    is_open = names.is_any_name(name) or names.is_of_people(name)
+    # A value that was refused is unlike those stored, so a name that their sample overruled counts again.
+    is_named_so = bool(PERSONAL_TAGS.intersection(names.said_by(name)))
+    return is_named_so or (is_open and path[0] not in _detected(dataset).judged) or _quotes_personal(message, name)
+
+
+def _quotes_personal(message: Message, name: str) -> bool:
+    if message.value is not None:
+        value = pl.Series([message.value])
+        is_cut = message.value.endswith("…")  # what was cut in two cannot be recognized
+        if is_cut or mentioned(value, name) or has_given_name(value).any():
+            return True
+    # What a source said has no value of its own. An IP address in it is a server's.
+    return bool(set(mentioned(pl.Series([message.message]))) - {"ip_address"})
+
+
+def _detected(dataset: Declaration) -> _Detected:
+    try:
+        log = (dataset.table_folder / "_delta_log").stat()
+    except FileNotFoundError:
+        return _Detected()
+    return _detect(dataset.table_folder, (log.st_ino, log.st_mtime_ns))
+
+
+@lru_cache(maxsize=1024)
+def _detect(folder: Path, _changes_with_each_commit: tuple[int, int]) -> _Detected:
+    sample = sample_of(Snapshot(folder))
+    judged = frozenset(column.name for column in sample if column.count())
+    return _Detected(frozenset(_personal(sample, folder.name)), judged)
+
+
+def _personal(rows: pl.DataFrame, dataset_id: str) -> set[str]:
+    found = {suggestion.column for suggestion in suggest(rows, dataset_id) if suggestion.tag in PERSONAL_TAGS}
+    return found | with_mentions(rows.drop(found))
