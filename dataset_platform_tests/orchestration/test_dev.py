@@ -4,50 +4,14 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
-import time
-from contextlib import contextmanager, suppress
 
-import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from dataset_platform import open_project
+from dataset_platform_tests.dev import PATIENCE, dev, eventually
 from dataset_platform_tests.projects import DSP, REPOSITORY, lacking
-
-PATIENCE = 180
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.5)
-
-
-@contextmanager
-def dev(root, stop=signal.SIGTERM):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    log = root / "dev.log"
-    with log.open("w") as output:
-        command = [DSP, "--project", root, "dev", "--port", str(port)]
-        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
-    try:
-        eventually(lambda: "Dagster is at" in log.read_text() or process.poll() is not None)
-        assert process.poll() is None, log.read_text()
-        family = psutil.Process(process.pid).children(recursive=True)
-        listening = {c.laddr.ip for p in family if p.is_running() for c in p.net_connections() if c.status == "LISTEN"}
-        assert listening == {"127.0.0.1"}
-        yield f"http://127.0.0.1:{port}", family
-        process.send_signal(stop)
-        assert process.wait(PATIENCE) == (0 if stop == signal.SIGTERM else -stop)
-    except BaseException:
-        print(log.read_text())
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        raise
 
 
 def have_ended(processes):
