@@ -12,9 +12,10 @@ import polars as pl
 from dataset_platform.checks.trends import check_results
 from dataset_platform.config.dataset import DatasetConfig, Mode
 from dataset_platform.config.project import Declaration, ProjectConfig, find_root
+from dataset_platform.delivery.alerts.after_load import alert_after
 from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle import checking, erasure, going_back, maintenance, replay
-from dataset_platform.lifecycle.aftermath import load_and_follow_up
+from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.lifecycle.backups import BackupSummary, create_backup, list_backups
 from dataset_platform.lifecycle.batches import Batch, list_batches, scan_batches
 from dataset_platform.lifecycle.change import Change, carry_out
@@ -105,7 +106,7 @@ class Dataset:
 
     def check(self) -> Report:
         """Judge the stored table by all of its checks, now."""
-        return checking.check(self._declaration, _request(None, None, {}))
+        return self._alerted(checking.check(self._declaration, _request(None, None, {})))
 
     def check_results(self) -> pl.LazyFrame:
         """One row for each check that a load or a run of checks has judged, oldest first."""
@@ -140,7 +141,11 @@ class Dataset:
         return self._carry_out(maintenance.maintain())
 
     def _carry_out(self, change: Change) -> Report:
-        return carry_out(self._declaration, _request(None, None, {}), change)
+        return self._alerted(carry_out(self._declaration, _request(None, None, {}), change))
+
+    def _alerted(self, report: Report) -> Report:
+        alert_after(self._declaration)
+        return report
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._declaration.table_folder)

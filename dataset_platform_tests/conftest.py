@@ -8,6 +8,7 @@ import time_machine
 
 from dataset_platform_tests.projects import Sandbox
 from dataset_platform_tests.servers.azure import azure, azure_server  # noqa: F401
+from dataset_platform_tests.servers.mail import mail  # noqa: F401
 from dataset_platform_tests.servers.mariadb import mariadb, mariadb_server  # noqa: F401
 from dataset_platform_tests.servers.postgres import postgres, postgres_server  # noqa: F401
 from dataset_platform_tests.servers.s3 import s3, s3_server  # noqa: F401

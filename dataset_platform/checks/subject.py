@@ -10,7 +10,7 @@ from dataset_platform.config.checks import Rule
 from dataset_platform.config.fields import suggestion
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import Finding
-from dataset_platform.schema.columns import Columns
+from dataset_platform.schema.columns import VALID_TO, Columns
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.store.draft import Draft, Ranges
 from dataset_platform.store.report import CheckResult, Message
@@ -48,11 +48,17 @@ class Subject:
             raise CannotJudge(reason, f"Change the check, or declare columns.{name}.type.")
         return column_type
 
+    @property
+    def row_count(self) -> int:
+        is_history = self.draft.ledger.history_at and self.draft.row_count
+        return int(self.scan().select(pl.len()).collect().item()) if is_history else self.draft.row_count
+
     def scan(self, ranges: Ranges | None = None) -> pl.LazyFrame:
         return self.completed(self.draft.scan(*self.draft.parts(ranges)))
 
     def completed(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        """With the columns that have no type, and are therefore not stored."""
+        """With the columns that have no type, and are therefore not stored. Of a history, only what is current."""
+        rows = rows.filter(pl.col(VALID_TO).is_null()) if self.draft.ledger.history_at and VALID_TO in self.columns else rows
         return rows.with_columns(pl.lit(None).alias(name) for name, c in self.columns.items() if c.type is None)
 
 

@@ -22,10 +22,10 @@ def judge_draft(dataset: Declaration, draft: Draft, report: Report, workspace: W
     """Adds the results of the checks on the table to the report, and returns those that stop the commit."""
     subject = Subject(dataset, draft, draft.columns, workspace.scratch)
     before = replace(subject, draft=Draft(draft.base, dataset.config, workspace), columns=draft.base.columns)
-    stopping = []
+    stopping, rows_before = [], before.row_count
     for rule in rules_of(dataset.config.checks):
         is_judged = row_checks.is_about_rows(rule)
-        if (result := _lacking(rule, subject) if is_judged else judge(rule, subject, draft.base.row_count)) is None:
+        if (result := _lacking(rule, subject) if is_judged else judge(rule, subject, rows_before)) is None:
             continue
         add_results(report, [result])
         is_error = not result.passed and result.severity == "error"
@@ -61,9 +61,9 @@ def judge(rule: Rule, subject: Subject, rows_before: int) -> CheckResult:
         if rule.kind == "freshness":
             return age_of(rule, subject).result()
         if rule.kind == "row_count":
-            return _row_count(rule, subject.draft.row_count)
+            return _row_count(rule, subject.row_count)
         if rule.kind == "max_change":
-            return _change(rule, rows_before, subject.draft.row_count)
+            return _change(rule, rows_before, subject.row_count)
         return _every_row(rule, subject) if row_checks.is_about_rows(rule) else _condition(rule, subject)
     except CannotJudge as obstacle:
         return result_of(rule, False, None, obstacle.finding(rule), _TABLE)

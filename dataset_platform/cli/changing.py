@@ -24,6 +24,7 @@ def run_change(context: typer.Context, dataset_id: str, change: Change, *, yes: 
 
 
 def _carried_out(dataset: Declaration, change: Change, *, yes: bool) -> Report:
+    from dataset_platform.delivery.alerts.after_load import alert_after
     from dataset_platform.lifecycle.change import carry_out, plan
     from dataset_platform.loading.request import Request, by_user
 
@@ -33,7 +34,9 @@ def _carried_out(dataset: Declaration, change: Change, *, yes: bool) -> Report:
             planned = plan(dataset, Request(trigger, progress=update), change)
         confirm(planned.text, yes=yes)
     with progress() as update:
-        return carry_out(dataset, Request(trigger, progress=update), change, None if yes else planned)
+        report = carry_out(dataset, Request(trigger, progress=update), change, None if yes else planned)
+    alert_after(dataset)
+    return report
 
 
 def undo(context: typer.Context, dataset_id: Id, yes: Yes = False, as_json: AsJson = False) -> None:

@@ -21,6 +21,7 @@ def check(
     from dataset_platform.checks.trends import check_results
     from dataset_platform.config.checks import rules_of
     from dataset_platform.config.fields import suggestion
+    from dataset_platform.delivery.alerts.after_load import alert_after
     from dataset_platform.lifecycle import checking
     from dataset_platform.loading.request import Request, by_user
 
@@ -55,6 +56,7 @@ def check(
         )
     with progress() as update:
         report = checking.check(dataset, Request(by_user("cli"), progress=update), None if name is None else [name])
+    alert_after(dataset)
     if as_json:
         say_json(report.model_dump(mode="json"))
     else:

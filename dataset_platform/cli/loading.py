@@ -49,7 +49,7 @@ def refresh(
 def _run(context: typer.Context, dataset_id: str, yes: bool, as_json: bool, **options: Any) -> None:
     dataset = project_of(context).dataset(dataset_id)
 
-    from dataset_platform.lifecycle.aftermath import load_and_follow_up
+    from dataset_platform.delivery.aftermath import load_and_follow_up
     from dataset_platform.loading.request import Request, by_user
     from dataset_platform.loading.stakes import stakes_of
 

@@ -10,6 +10,7 @@ import typer
 
 from dataset_platform.cli import (
     adding,
+    alerts,
     backups,
     batches,
     changing,
@@ -46,6 +47,7 @@ for upkeep in (changing.maintain, changing.rename, changing.drop):
     app.command()(upkeep)
 app.add_typer(batches.app, name="batches")
 app.add_typer(backups.app, name="backup")
+app.add_typer(alerts.app, name="alerts")
 
 
 def _show_version(asked: bool) -> None:

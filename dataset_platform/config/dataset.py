@@ -9,6 +9,7 @@ from pydantic import Field
 from dataset_platform.config.combine import CombineSource
 from dataset_platform.config.derived import DerivedSource, PythonSource, QuerySource, Selection
 from dataset_platform.config.checks import Check
+from dataset_platform.config.alerts import DatasetAlerts
 from dataset_platform.config.fields import (
     ByType,
     ColumnFormat,
@@ -155,6 +156,8 @@ class DatasetConfig(Section):
     """When to refresh, as a cron expression."""
     timezone: TimeZone | None = None
     """The time zone of the schedule. By default the project's."""
+    alerts: DatasetAlerts = Field(default_factory=DatasetAlerts)
+    """Who is told of failures and of quality results. By default the owner."""
 
     @property
     def mode(self) -> Mode:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from dataset_platform.config.alerts import AlertSettings
 from dataset_platform.config.connections import Connection, Folder
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.fields import ByType, Section, TimeZone
@@ -30,3 +31,5 @@ class PlatformConfig(Section):
     """Settings that every dataset inherits, key by key, unless it states its own."""
     connections: dict[ConnectionName, Annotated[Connection, ByType()]] = Field(default_factory=dict)
     """The folders, servers, databases and APIs that datasets take data from, by name."""
+    alerts: AlertSettings = Field(default_factory=AlertSettings)
+    """The mail server, channels and teams that alerts go to."""

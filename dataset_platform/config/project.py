@@ -11,6 +11,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from dataset_platform.config.check_rules import check_rules
+from dataset_platform.config.alerts import alert_rules
 from dataset_platform.config.connections import Connection, local_folder
 from dataset_platform.config.dataset import DatasetConfig, Sensitivity
 from dataset_platform.config.derived_rules import function_rules, input_rules
@@ -201,6 +202,7 @@ class ProjectConfig:
         if config is not None and self._platform is not None:
             mistakes += [document.mistake(*rule) for rule in broken_rules(config, self._platform.connections)]
             mistakes += [document.mistake(*rule) for rule in check_rules(config, self._files)]
+            mistakes += [document.mistake(*rule) for rule in alert_rules(config.alerts, self._platform.alerts)]
         if not ID_PATTERN.fullmatch(path.stem):
             rule = "the file's name is the dataset's id: up to 63 ASCII letters, digits and _, as in sales_2025.yaml"
             mistakes.append(Mistake(document.file, 1, rule))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import polars as pl
 import pyarrow as pa
 
+from dataset_platform.checks.trends import check_results
 from dataset_platform.config.derived import Input
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.config.sql_text import datasets_in
@@ -16,6 +17,9 @@ from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.query import running
 from dataset_platform.store.snapshot import Snapshot
 
+CHECKS = "_checks"
+"""The table of all datasets' check results. No dataset's id starts with _."""
+
 
 @contextmanager
 def answer(project: ProjectConfig, sql: str) -> Iterator[Iterator[pl.DataFrame]]:
@@ -24,9 +28,15 @@ def answer(project: ProjectConfig, sql: str) -> Iterator[Iterator[pl.DataFrame]]
         names = datasets_in(sql)
     except ValueError as error:
         raise ConfigError(f"The query {error}.") from None
-    inputs = [InputTable(each, Snapshot(each.table_folder), Input()) for each in map(project.dataset, names)]
-    with running(sql, inputs, project.platform.timezone) as reader:
+    inputs = [InputTable(each, Snapshot(each.table_folder), Input()) for each in map(project.dataset, (n for n in names if n != CHECKS))]
+    frames = {CHECKS: _check_results(project)} if CHECKS in names else {}
+    with running(sql, inputs, project.platform.timezone, frames=frames) as reader:
         yield _blocks(reader)
+
+
+def _check_results(project: ProjectConfig) -> pl.DataFrame:
+    results = [check_results(each).select(pl.lit(each.id).alias("dataset"), pl.all()) for each in project.datasets()[0]]
+    return pl.concat(results) if results else pl.DataFrame(schema={"dataset": pl.String})
 
 
 def _blocks(reader: pa.RecordBatchReader) -> Iterator[pl.DataFrame]:

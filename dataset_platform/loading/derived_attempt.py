@@ -40,7 +40,7 @@ class DerivedAttempt(RowsAttempt):
     def _rebuilds(self) -> bool:
         standing, request = self._standing, self._request
         if request.full:
-            return True
+            return not (self._config.mode == "history" and standing.accumulates)
         if self._config.mode == "replace":
             return not request.only_if_due or standing.is_due(request.outside)
         if standing.staleness and not request.force:
@@ -77,7 +77,7 @@ class DerivedAttempt(RowsAttempt):
 
     def _take(self, result: Result, rebuilds: bool, is_shown: bool) -> bool:
         """False if it was rejected. An empty result is a result: no delivery has failed to come."""
-        draft, item = self._draft, Delivered(result, None, FileReport(name=result.name, sha256=result.sha256))
+        draft, item = self._draft, Delivered(result, None, FileReport(name=result.name, sha256=result.sha256), self._config.delivers_whole_source)
         displaced = draft.ledger.batches() if rebuilds else []
         if not is_shown and self._is_known(result, rebuilds):
             return True
@@ -107,7 +107,7 @@ class DerivedAttempt(RowsAttempt):
             return False
         latest = draft.base.ledger.find(pl.col("batch") == draft.ledger.live[-1][1])
         is_whole = not rebuilds or sum(entry.rows for entry in latest) == draft.row_count
-        return is_whole and [(e.sha256, e.config) for e in latest] == [(result.sha256, self._settings)]
+        return is_whole and [(e.sha256, self._settings.is_on(e)) for e in latest] == [(result.sha256, True)]
 
     def _say(self, text: str) -> None:
         self._report.notes.append(Message.plain(text))

@@ -26,8 +26,26 @@ class _Detected:
 
 
 def personal_columns(dataset: Declaration) -> set[str]:
-    """Those declared so, and those that the stored table's names and sample give away."""
-    return dataset.config.personal_columns | (_detected(dataset).personal - dataset.config.not_personal_columns)
+    """Those declared so, those that the stored table's names and sample give away, and those made from such."""
+    return _personal_columns(dataset, {})
+
+
+def _personal_columns(dataset: Declaration, known: dict[str, set[str]]) -> set[str]:
+    if dataset.id not in known:
+        theirs = {(each.id, name) for each in dataset.inputs for name in _personal_columns(each, known)}
+        found = _detected(dataset).personal | (_inherited(dataset, theirs) if theirs else set())
+        known[dataset.id] = dataset.config.personal_columns | (found - dataset.config.not_personal_columns)
+    return known[dataset.id]
+
+
+def _inherited(dataset: Declaration, personal: set[tuple[str, str]]) -> set[str]:
+    """A column of unknown origin counts, unless it has the name of an input's column that is not personal."""
+    from dataset_platform.sources.derived.lineage import lineage_of
+
+    columns = Snapshot(dataset.table_folder).columns
+    lineage = lineage_of(dataset, columns)
+    plain = {name for each in dataset.inputs for name in Snapshot(each.table_folder).columns} - {n for _, n in personal}
+    return {n for n in columns if (lineage[n].columns & personal if n in lineage else n not in plain)}
 
 
 def personal_in(dataset: Declaration, rows: pl.DataFrame) -> set[str]:
@@ -47,6 +65,8 @@ def words(dataset: Declaration, message: Message) -> str:
 
 def _may_be_personal(dataset: Declaration, message: Message) -> bool:
     personal = personal_columns(dataset)
+    if any(map(personal_columns, dataset.inputs)):  # the run that failed may have made other columns than the stored ones
+        return True
     if message.column is None:
         is_of_unknown_rows = message.value is not None and not _detected(dataset).judged
         return bool(personal) or is_of_unknown_rows or _quotes_personal(message, "")

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.dataset import UPDATING_MODES, DatasetConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import VALID_TO, Columns
 from dataset_platform.schema.types import TIMESTAMP_TZ
@@ -14,10 +14,13 @@ from dataset_platform.store.draft import Draft
 def apply_retention(draft: Draft, config: DatasetConfig, now: datetime | None = None) -> int:
     """The number of rows that left."""
     keep, now = config.keep, now or datetime.now(UTC)
-    if draft.ledger.history_at or config.mode == "history":  # the YAML may have been switched, and the table not yet
-        return draft.remove_rows(pl.col(VALID_TO) < now - keep.age) if keep.age and draft.ledger.history_at else 0
-    if config.mode == "upsert":
-        condition = expired_rows(config, draft.columns, now - keep.age) if keep.age else None
+    is_history = draft.ledger.history_at is not None  # the YAML may have been switched, and the table not yet
+    if is_history or config.mode in UPDATING_MODES:
+        condition = None
+        if keep.age and is_history:
+            condition = pl.col(VALID_TO) < now - keep.age
+        elif keep.age and config.mode == "upsert":
+            condition = expired_rows(config, draft.columns, now - keep.age)
         count = 0 if condition is None else draft.remove_rows(condition)
         draft.ledger = draft.ledger.after_expiry(count)
         return count

@@ -37,6 +37,7 @@ class _Load(Transaction):
         applied["options"] = {"force": request.force, "full": request.full, "map": dict(request.mapped)}
         report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config=applied)
         report.files = [FileReport(name=file.name, size=file.size) for file in self._named or ()]
+        report.is_refresh = request.files is None and (request.connection or not dataset.config.source.connection)
         super().__init__(dataset.table_folder, report, request.progress)
 
     def attempt(self) -> None:

@@ -9,7 +9,8 @@ from dataset_platform.store.snapshot import Snapshot
 
 def stakes_of(dataset: Declaration, request: Request) -> str | None:
     replaces = request.mode == "replace" != dataset.config.mode
-    if not (replaces or request.full) or dataset.config.mode == "history":  # there, no load removes rows
+    keeps_rows = dataset.config.mode == "history" and (not dataset.config.is_derived or dataset.config.delivers_whole_source)
+    if not (replaces or request.full) or keeps_rows:
         return None
     check_request(resolved(dataset, request), request)
     snapshot = Snapshot(dataset.table_folder)

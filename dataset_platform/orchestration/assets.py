@@ -13,7 +13,7 @@ from dataset_platform.config.dataset import Mode
 from dataset_platform.config.derived import QuerySource
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig
 from dataset_platform.errors import PlatformError
-from dataset_platform.lifecycle.aftermath import load_and_follow_up
+from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.loading.columns import merged_columns
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request

@@ -9,6 +9,7 @@ import dagster as dg
 from dagster import Definitions as Definitions
 
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig, find_root
+from dataset_platform.orchestration.alerts_sensor import alerts_sensors
 from dataset_platform.orchestration.assets import dataset_asset, invalid_spec, spec_of
 from dataset_platform.orchestration.inputs_sensor import inputs_sensor
 from dataset_platform.orchestration.checks import check_specs, freshness_sensor
@@ -66,5 +67,6 @@ def build(path: Path) -> Definitions:
             *(inputs_sensor(root, derived, each) for each in following),
             reports_sensor(root, ids),
             freshness_sensor(root, ids),
+            *alerts_sensors(project, ids),
         ],
     )

@@ -21,6 +21,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig, dataset_files
+from dataset_platform.delivery.alerts.text import OWN_DAGSTER
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.orchestration.dead_runs import end_run
 from dataset_platform.orchestration.runs import WORKING
@@ -38,6 +39,7 @@ def serve(root: Path, port: int, say: Callable[[str], None]) -> None:
             _end_leftovers(home)
             _check_free(port)
             _prepare(root, home)
+            os.environ[OWN_DAGSTER] = f"http://{HOST}:{port}"
             threading.Thread(target=_follow, args=(root, f"http://{HOST}:{port}", say), daemon=True).start()
             _run_dagster(root, port)
     except Timeout:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from dataset_platform.store.report import CheckResult, Report
 from dataset_platform.store.workspace import Workspace, workspaces
 
 FOLDER = "_reports"
+UNREAD = f"{FOLDER}/alerts/unread"
+"""Once alerts have made this folder, each new report leaves its id there."""
 _DIED = "Its process died before it committed. The table did not change."
 
 
@@ -50,6 +53,9 @@ class History:
             with FileLock(workspace.folder.with_name("checks.lock")):
                 latest = self._judged_by() | {result.name: report.id for result in report.checks}
                 replace_file(self._folder / "latest_checks", json.dumps(latest).encode(), workspace.folder)
+        with suppress(OSError):  # alerts never fail a load
+            if (self._table_folder / UNREAD).is_dir():
+                (self._table_folder / UNREAD / report.id).touch()
         workspace.close()
 
     def latest_checks(self) -> dict[str, tuple[str, CheckResult]]:

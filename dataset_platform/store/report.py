@@ -101,6 +101,8 @@ class Report(BaseModel):
     """Ids sort by the time the load started."""
     dataset: str
     action: Action = "load"
+    is_refresh: bool = True
+    """False for a load that did not ask the dataset's source: it took named files, or only the dropzone."""
     status: Status = "running"
     started_by: Trigger
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))

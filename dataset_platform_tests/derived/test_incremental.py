@@ -172,3 +172,24 @@ def test_an_erasure_reaches_every_dataset_that_is_built_from_the_rows(project, d
     assert "Not reached: blind" in said
     project.loads({"b.csv": "id,email,name\n3,x,y\n"})
     assert made[1].refreshes().rows.read == 1
+
+
+def test_a_history_follows_a_query_and_checks_judge_its_current_versions(project, derive):
+    project.declare(load={"mode": "replace"})
+    checks = [{"column": "id", "unique": True}, {"max_rows": 2}, {"column": "v", "min": 0}]
+    e = derive("select * from d", load={"mode": "history", "key": "id"}, checks=checks)
+    for text in ("1,1\n2,1", "1,2\n2,1", "1,2\n3,1"):
+        project.loads(f"id,v\n{text}\n"), e.refreshes()
+    e.refreshes(full=True)
+    assert [(n, v, end is None) for n, v, end in e.rows("id", "v", "valid_to")] == [(1, 1, False), (1, 2, True), (2, 1, False), (3, 1, True)]
+    project.loads("id,v\n1,-1\n")
+    assert "v_min" in e.refresh_fails()
+    failed = project.dsp_json("query", "select dataset, name from _checks where not passed")
+    assert failed == [{"dataset": "e", "name": "v_min"}]
+
+
+def test_a_failed_check_keeps_the_position(project, derive):
+    deliver(project, 1, 2)
+    assert "row_count" in derive(new_rows(), checks=[{"min_rows": 3}], **APPEND).refresh_fails()
+    deliver(project, 3)
+    assert project.other("e").refreshes().table_rows == 3

@@ -40,7 +40,7 @@ def add_versions(batch: Batch) -> RowCounts:
         lacking = {name: value for name, value in filling.items() if name not in present}
         blocks = rows.filter(pl.col(LINE).is_in(first[LINE].implode())).collect_batches(chunk_size=BLOCK_ROWS)
         draft.put(
-            _versions(batch, block.with_columns(**lacking), first[first[LINE].search_sorted(block[LINE])]).drop(LINE)
+            _versions(batch, block.with_columns(**lacking), first[first[LINE].search_sorted(block[LINE])])
             for block in blocks
         )
     return counts + RowCounts(inserted=first.height, skipped=-first.height)
@@ -80,4 +80,7 @@ def differs(old: pl.DataFrame, new: pl.DataFrame) -> pl.Series:
 
 
 def _versions(batch: Batch, rows: pl.DataFrame, placed: pl.DataFrame) -> pl.DataFrame:
-    return rows.with_columns(placed[START].alias(VALID_FROM), placed[END].alias(VALID_TO), **batch.stamps)
+    versions = rows.with_columns(placed[START].alias(VALID_FROM), placed[END].alias(VALID_TO), placed[LINE], **batch.stamps)
+    if batch.witness:
+        batch.witness(versions)
+    return versions.drop(LINE)

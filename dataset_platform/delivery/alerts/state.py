@@ -1,0 +1,109 @@
+"""What alerts keep beside a table's reports: its incidents, the reports not read yet, and the sends that failed."""
+
+import os
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import BaseModel
+
+from dataset_platform.delivery.alerts.incidents import Incident
+from dataset_platform.delivery.alerts.subscriptions import Audience
+from dataset_platform.store.durable import replace_file
+from dataset_platform.store.history import FOLDER, UNREAD
+
+FIRST_RETRY = timedelta(minutes=1)
+LONGEST_RETRY = timedelta(hours=1)
+FIRST_LOOK = 50
+"""How many of a table's reports are read when alerts are switched on."""
+
+
+class Setback(BaseModel):
+    attempts: int
+    at: datetime
+    reason: str
+
+    @property
+    def retry_at(self) -> datetime:
+        return self.at + min(FIRST_RETRY * (1 << min(self.attempts - 1, 10)), LONGEST_RETRY)
+
+
+class State(BaseModel):
+    format: int = 1
+    incidents: list[Incident] = []
+    setbacks: dict[str, Setback] = {}
+    audience: Audience | None = None
+    """As it was when the YAML was last right."""
+    read: list[str] = []
+    """The latest reports that were followed. After a crash they may still be marked unread."""
+
+    def waiting(self) -> list[str]:
+        return sorted({recipient for incident in self.incidents for recipient in incident.due})
+
+    def due_at(self, recipient: str) -> float:
+        return self.setbacks[recipient].retry_at.timestamp() if recipient in self.setbacks else 0
+
+    def due_now(self) -> list[str]:
+        return [recipient for recipient in self.waiting() if self.due_at(recipient) <= time.time()]
+
+    def set_back(self, recipient: str, reason: str, *, is_new_attempt: bool) -> None:
+        attempts = self.setbacks[recipient].attempts if recipient in self.setbacks else 0
+        self.setbacks[recipient] = Setback(attempts=attempts + is_new_attempt, at=datetime.now(UTC), reason=reason)
+
+
+class AlertFiles:
+    def __init__(self, table_folder: Path) -> None:
+        self._reports, self._unread = table_folder / FOLDER, table_folder / UNREAD
+        self._folder = self._unread.parent
+        self._state, self._alarm = self._folder / "state.json", self._folder / "due_at"
+
+    def has_reports(self) -> bool:
+        return self._reports.is_dir()
+
+    def is_new(self) -> bool:
+        return not self._state.exists()
+
+    def has_work(self) -> bool:
+        """Cheap enough to ask of every dataset, every few seconds."""
+        if self.is_new() or not self._unread.is_dir():
+            return self.has_reports()
+        try:
+            return bool(os.listdir(self._unread)) or float(self._alarm.read_bytes()) <= time.time()  # noqa: PTH208
+        except FileNotFoundError:
+            return False
+
+    def lock(self, patience: float) -> FileLock:
+        self._folder.mkdir(exist_ok=True)
+        return FileLock(self._folder / "sender.lock", timeout=patience)
+
+    def state(self) -> State:
+        """One that a power cut or an edit has spoilt costs a repeated alert, not all future ones."""
+        try:
+            return State.model_validate_json(self._state.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return State()
+
+    def save(self, state: State) -> None:
+        """In this order, a crash never leaves a message waiting without the alarm that has it sent."""
+        if waiting := state.waiting():
+            replace_file(self._alarm, str(min(map(state.due_at, waiting))).encode(), self._folder)
+        replace_file(self._state, state.model_dump_json(indent=1).encode(), self._folder)
+        if not waiting:
+            self._alarm.unlink(missing_ok=True)
+
+    def unread(self) -> dict[str, float]:
+        """The ids of reports, each with the time when it was filed."""
+        has_gap = self.is_new() or not self._unread.is_dir()  # some ways to copy a lake leave out empty folders
+        self._unread.mkdir(exist_ok=True)
+        latest = sorted(self._reports.glob("*.json"))[-FIRST_LOOK:] if has_gap else []
+        return {path.stem: path.stat().st_mtime for path in (*latest, *self._unread.iterdir())}
+
+    def mark_read(self, load_ids: list[str]) -> None:
+        for load_id in load_ids:
+            (self._unread / load_id).unlink(missing_ok=True)
+
+    def mark_unread(self, load_ids: list[str]) -> None:
+        for load_id in load_ids:
+            if not (self._unread / load_id).exists():
+                (self._unread / load_id).touch()
