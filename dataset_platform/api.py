@@ -12,10 +12,10 @@ import polars as pl
 from dataset_platform.checks.trends import check_results
 from dataset_platform.config.dataset import DatasetConfig, Mode
 from dataset_platform.config.project import Declaration, ProjectConfig, find_root
+from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.delivery.alerts.after_load import alert_after
 from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle import checking, erasure, going_back, maintenance, replay
-from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.lifecycle.backups import BackupSummary, create_backup, list_backups
 from dataset_platform.lifecycle.batches import Batch, list_batches, scan_batches
 from dataset_platform.lifecycle.change import Change, carry_out

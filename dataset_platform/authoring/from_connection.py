@@ -18,15 +18,16 @@ HOURLY = "0 * * * *"
 def from_connection(
     project: ProjectConfig, connection: str, names: Sequence[str], space: str | None
 ) -> list[NewDataset]:
-    """A dataset is named after its table, object or file; if that id is taken, with the connection's name in front."""
+    """A dataset is named after its table, object or file; if that is taken, with its schema or connection in front."""
     access, datasets = access_to(project, connection), list[NewDataset]()
     taken = set(map(str.lower, project.ids))
     for name in dict.fromkeys(names):
         with access.guarded():
             own, settings = access.retrying(partial(connector_of(access).declare, access, name))
-        dataset_id = plain_id(own)
-        if not dataset_id or dataset_id in taken:
-            dataset_id = free_name(plain_id(f"{connection}_{dataset_id}") or "dataset", taken)
+        choices = [each for each in map(plain_id, (own, name, f"{connection}_{own}")) if each]
+        dataset_id = next(
+            (each for each in choices if each not in taken), free_name(choices[-1] if choices else "dataset", taken)
+        )
         taken.add(dataset_id)
         kind = {"type": settings["source"].pop("type")} if "type" in settings["source"] else {}
         source = kind | {"connection": connection} | settings["source"]

@@ -58,7 +58,11 @@ class Subject:
 
     def completed(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """With the columns that have no type, and are therefore not stored. Of a history, only what is current."""
-        rows = rows.filter(pl.col(VALID_TO).is_null()) if self.draft.ledger.history_at and VALID_TO in self.columns else rows
+        rows = (
+            rows.filter(pl.col(VALID_TO).is_null())
+            if self.draft.ledger.history_at and VALID_TO in self.columns
+            else rows
+        )
         return rows.with_columns(pl.lit(None).alias(name) for name, c in self.columns.items() if c.type is None)
 
 

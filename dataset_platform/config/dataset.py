@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from dataset_platform.config.alerts import DatasetAlerts
+from dataset_platform.config.checks import Check
 from dataset_platform.config.combine import CombineSource
 from dataset_platform.config.derived import DerivedSource, PythonSource, QuerySource, Selection
-from dataset_platform.config.checks import Check
-from dataset_platform.config.alerts import DatasetAlerts
 from dataset_platform.config.fields import (
     ByType,
     ColumnFormat,

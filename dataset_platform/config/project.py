@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from dataset_platform.config.check_rules import check_rules
 from dataset_platform.config.alerts import alert_rules
+from dataset_platform.config.check_rules import check_rules
 from dataset_platform.config.connections import Connection, local_folder
 from dataset_platform.config.dataset import DatasetConfig, Sensitivity
 from dataset_platform.config.derived_rules import function_rules, input_rules
@@ -21,6 +21,7 @@ from dataset_platform.config.fields import suggestion
 from dataset_platform.config.layout_columns import with_layout
 from dataset_platform.config.platform import PlatformConfig
 from dataset_platform.config.rules import broken_rules
+from dataset_platform.config.sharing_rules import sharing_rules
 from dataset_platform.config.validation import validate
 from dataset_platform.errors import ConfigError
 
@@ -140,7 +141,8 @@ class ProjectConfig:
         ]
         if config is not None:
             rules = input_rules(path.stem, config, self._ids, self._own_config)
-            mistakes += [document.mistake(*rule) for rule in rules]
+            sharing = sharing_rules(path.stem, config, self._ids.values(), self._own_config)
+            mistakes += [document.mistake(*rule) for rule in (*rules, *sharing)]
         if config is None or mistakes or self._mistakes:
             raise InvalidConfig(mistakes + self._mistakes)
         inputs = tuple(self.dataset(name) for name in config.selections)  # their mistakes are its own too

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from dataset_platform.config.connections import SQL_SCHEMES, Connection, SqlConnection, dialect_of
-from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.dataset import UPDATING_MODES, DatasetConfig
 from dataset_platform.config.documents import Broken
 from dataset_platform.config.pulls import (
     CURSOR,
@@ -28,16 +28,20 @@ def pull_rules(config: DatasetConfig, source: PulledSource, connection: Connecti
     if config.load.supersede:
         yield ("load", "supersede"), "applies to files"
     if isinstance(source, SqlSource) and source.query:
-        yield from ((("source", "query"), reason) for reason in _query_faults(source, source.query, connection))
+        yield from ((("source", "query"), reason) for reason in _query_faults(config, source, source.query, connection))
     if isinstance(source, RestSource):
         yield from _request_rules(source)
+    if isinstance(source, SalesforceSource) and source.is_incremental and config.mode in UPDATING_MODES:
+        ids = [name for name, column in config.columns.items() if column.from_ == "Id"] or ["id"]
+        if config.key != ids:
+            yield ("load", "key"), f"must be {ids[0]}, by which Salesforce tells of changed and deleted records"
     if isinstance(source, ObjectSource):
         if source.limit and source.cursor:
             yield ("source", "limit"), _LOSES_ROWS
         yield from ((("source", "filter"), reason) for reason in _filter_faults(source))
 
 
-def _query_faults(source: SqlSource, query: str, connection: Connection | None) -> Iterator[str]:
+def _query_faults(config: DatasetConfig, source: SqlSource, query: str, connection: Connection | None) -> Iterator[str]:
     """A URL in the environment hides the dialect. Then any will do, and the pull checks again."""
     from dataset_platform.config.table_query import parse_table_query
 
@@ -52,6 +56,8 @@ def _query_faults(source: SqlSource, query: str, connection: Connection | None) 
             continue
         if source.cursor and (select.args.get("limit") or select.args.get("offset")):
             yield f"LIMIT {_LOSES_ROWS}"
+        if source.cursor and select.args.get("group") and config.mode not in UPDATING_MODES:
+            yield "GROUP BY with a cursor needs load.key, since a group's figures change"
         return
 
 
@@ -67,6 +73,11 @@ def _request_rules(source: RestSource) -> Broken:
     for key, value in (("params", source.params), ("body", source.body)):
         if CURSOR in str(value) and not source.cursor:
             yield ("source", key), f"{CURSOR} needs source.cursor"
+    stand_alone = [*(v for values in source.params.values() for v in values), *(source.body or {}).values()].count(
+        CURSOR
+    )
+    if f"{source.params}{source.body}".count(CURSOR) > stand_alone and source.first_cursor is None:
+        yield ("source",), f"needs first_cursor, as in 1970-01-01T00:00:00Z, since {CURSOR} is part of a longer value"
 
 
 def _filter_faults(source: ObjectSource) -> Iterator[str]:

@@ -98,6 +98,8 @@ class Pagination(Section):
     """Where the parameters go; by default in the body, if there is one. There, a.b is the key b inside a."""
     first_page: int | None = Field(None, ge=0)
     """The first page's number. By default 1, and one more request makes sure that there is no page 0."""
+    first_offset: int = Field(0, ge=0, le=1)
+    """The offset of the first record."""
     page_size: int | None = Field(None, ge=1)
     """How many records to ask for."""
     size_param: Scalar = "limit"
@@ -141,6 +143,8 @@ class RestSource(PulledSource):
     """What a POST sends, as JSON. Numbers, true and false are text only if they stand in quotes."""
     path: JsonPath | None = None
     """Where a reply has the records. By default it is a list, or has one under data, results, records or value."""
+    first_cursor: Scalar | None = None
+    """What {cursor} is in the first pull. Without it, a parameter that is only {cursor} is left out then."""
     pagination: Pagination | None = None
     """How to get the following pages. Without it, a reply that plainly has more fails the pull."""
 

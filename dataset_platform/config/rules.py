@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Mapping
 
 from dataset_platform.config.connections import Connection, FileConnection
+from dataset_platform.config.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
 from dataset_platform.config.derived import DerivedSource
 from dataset_platform.config.derived_rules import derived_rules
-from dataset_platform.config.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
 from dataset_platform.config.documents import Broken
 from dataset_platform.config.fields import sections_by_type, suggestion
 from dataset_platform.config.history_rules import history_rules
@@ -58,10 +58,10 @@ def _files_rules(config: DatasetConfig, source: FilesSource) -> Broken:
     if source.select != "new" and source.after != "leave":
         yield ("source", "after"), f"does not go with select: {source.select}, which goes by the files that are there"
     target = posixpath.normpath(posixpath.join(source.path, source.move_to))
+    if source.after == "leave":
+        return
     if target.startswith(("/", "../")) or target in ("..", posixpath.normpath(source.path)):
         yield ("source", "move_to"), "must be another folder inside the connection"
-    elif source.subfolders and (target == "." or f"{source.path}/".startswith(f"{target}/")):
-        yield ("source", "move_to"), "cannot be a folder above source.path if subfolders are read"
 
 
 def _format_rules(settings: Format) -> Broken:

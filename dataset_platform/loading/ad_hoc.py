@@ -28,7 +28,10 @@ def answer(project: ProjectConfig, sql: str) -> Iterator[Iterator[pl.DataFrame]]
         names = datasets_in(sql)
     except ValueError as error:
         raise ConfigError(f"The query {error}.") from None
-    inputs = [InputTable(each, Snapshot(each.table_folder), Input()) for each in map(project.dataset, (n for n in names if n != CHECKS))]
+    inputs = [
+        InputTable(each, Snapshot(each.table_folder), Input())
+        for each in map(project.dataset, (n for n in names if n != CHECKS))
+    ]
     frames = {CHECKS: _check_results(project)} if CHECKS in names else {}
     with running(sql, inputs, project.platform.timezone, frames=frames) as reader:
         yield _blocks(reader)

@@ -27,6 +27,8 @@ class Batch:
     """In mode history, the time that the delivery speaks of."""
     is_whole: bool = False
     """In mode history, whether it has every current key."""
+    cursor: str | None = None
+    """A column of a pull that tells the newer of two rows of a key, unless load.updated_at does."""
     witness: Callable[[pl.DataFrame], None] | None = None
     """Must be shown every row that is inserted or updated, as it will be stored and with its line: checks go by it."""
 

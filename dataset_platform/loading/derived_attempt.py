@@ -77,7 +77,15 @@ class DerivedAttempt(RowsAttempt):
 
     def _take(self, result: Result, rebuilds: bool, is_shown: bool) -> bool:
         """False if it was rejected. An empty result is a result: no delivery has failed to come."""
-        draft, item = self._draft, Delivered(result, None, FileReport(name=result.name, sha256=result.sha256), self._config.delivers_whole_source)
+        draft, item = (
+            self._draft,
+            Delivered(
+                result,
+                None,
+                FileReport(name=result.name, size=result.size, sha256=result.sha256),
+                self._config.delivers_whole_source,
+            ),
+        )
         displaced = draft.ledger.batches() if rebuilds else []
         if not is_shown and self._is_known(result, rebuilds):
             return True
@@ -94,6 +102,7 @@ class DerivedAttempt(RowsAttempt):
         except Stopped:
             return False
         item.report.rows.deleted += deleted
+        item.report.extra_columns = [name for name in item.report.extra_columns if name not in draft.base.columns]
         self._record(item, displaced)
         return True
 

@@ -68,6 +68,7 @@ class FileAttempt(Attempt):
             return self._pass_over(item, f"was already loaded, in the latest batch, {latest}", FORCE)
         try:
             with self._draft.all_or_nothing(), self._blame(item):
+                self._check_in_order(item)
                 superseded = precedent.superseded(item, force) if is_append else []
                 migrate_types(self._draft, self._config)
                 deleted = self._draft.remove_batches(superseded) if superseded else 0
@@ -83,6 +84,12 @@ class FileAttempt(Attempt):
             fix = "If such a file corrects the earlier one, set load.supersede: file_name."
             note(item, f"has the name of batch {namesakes[-1].batch} but other content, and was added to it", fix)
         return self._record(item, superseded)
+
+    def _check_in_order(self, item: Delivered) -> None:
+        goes_by_order = self._config.mode == "upsert" and not self._config.load.updated_at and not self._request.force
+        if goes_by_order and item.date and (newer := self._precedent.dated_after(item.date)):
+            fix = "To let the newest version of each row win, state load.updated_at. " + FORCE
+            raise Rejected(Finding(f"is older than {newer}, whose rows it would overwrite", fix=fix))
 
     def _replace_by_newest(self, items: list[Delivered]) -> None:
         while items:

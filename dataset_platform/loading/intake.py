@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from polars.exceptions import PanicException
 
+from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.project import Declaration
 from dataset_platform.conform.faults import MOST_SHOWN, InvalidRows
 from dataset_platform.conform.file import Conformed, Target, conform
-from dataset_platform.conform.preparation import prepared
 from dataset_platform.conform.quarantine import with_rows
 from dataset_platform.conform.spool import Spool
 from dataset_platform.errors import Finding, Rejected, is_disk_full
@@ -29,6 +29,7 @@ from dataset_platform.readers import formats
 from dataset_platform.readers.content import Content, is_remainder
 from dataset_platform.readers.reading import NOTHING, Block, Reading
 from dataset_platform.schema.columns import LINE, Column
+from dataset_platform.schema.names import loose_name
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.ledger import Entry
 from dataset_platform.store.report import Message, Report, RowCounts
@@ -115,7 +116,9 @@ class Intake:
             merge_columns(draft, result.filled, config)
             is_increment = file.is_pull and config.mode != "replace" and draft.row_count > 0
             may_be_all_invalid = is_remainder(content) or is_increment
-            own = Batch(draft, config, batch, result.rows, added)
+            own = Batch(
+                draft, config, batch, result.rows, added, cursor=_cursor(config, result) if file.is_pull else None
+            )
             own = history.before(own, result, is_remainder(content)) if history else own
             name = f"{file.name}/{content.member}" if content.member else file.name
             apply = partial(self._checked, name, reading.unit) if config.checks else apply_batch
@@ -179,6 +182,12 @@ class Intake:
                 rows = result.rows.remove(faults["line"])
                 names = [name for name in rows.columns if name != LINE]
                 result.quarantined.add(with_rows(faults, Block.of(rows), names, names))
+
+
+def _cursor(config: DatasetConfig, result: Conformed) -> str | None:
+    stated = loose_name(getattr(config.source, "cursor", None) or "")
+    found = (c for c in result.filled.values() if stated in (loose_name(c.name), loose_name(c.header or c.name)))
+    return next((c.name for c in found if c.type and (c.type.is_number or c.type.is_moment)), None)
 
 
 def added_columns(dataset: Declaration, name: str, day: date, loaded_at: datetime) -> dict[str, pl.Expr]:

@@ -21,7 +21,7 @@ def merge(batch: Batch) -> tuple[int, int]:
     """The numbers of rows inserted and updated."""
     draft, key, updates = batch.draft, batch.config.key, batch.config.mode == "upsert"
     rows = deciding_rows(batch)
-    winners = _winners(rows, batch.config)
+    winners = _winners(rows, batch)
     if winners.is_empty():
         return 0, 0
     known, updated, faults = winners[LINE].clear(), 0, Faults()
@@ -70,10 +70,11 @@ def _versions(batch: Batch, rows: pl.LazyFrame) -> pl.LazyFrame:
     return rows.drop_nulls(name) if rule == "drop" else rows
 
 
-def _winners(rows: pl.LazyFrame, config: DatasetConfig) -> pl.DataFrame:
+def _winners(rows: pl.LazyFrame, batch: Batch) -> pl.DataFrame:
     """The key and line of the one row that counts for each key."""
-    order = [name for name in (_updated_at(config), LINE) if name and name in rows.collect_schema()]
-    keys = rows.select(*config.key, *order).collect()
+    config = batch.config
+    order = [name for name in (_updated_at(config) or batch.cursor, LINE) if name and name in rows.collect_schema()]
+    keys = rows.select(*dict.fromkeys([*config.key, *order])).collect()
     if keys.n_unique(config.key) < keys.height:
         keys = keys.sort(order).unique(config.key, keep="last" if config.mode == "upsert" else "first")
     return keys.select(*config.key, LINE)
@@ -97,6 +98,8 @@ def _update(batch: Batch, part: Part, pairs: pl.DataFrame, rows: pl.LazyFrame, f
     changes = pl.col(LINE).is_not_null() & pl.any_horizontal(differences or [False])
     if (version := _updated_at(config)) and version in new:
         changes &= pl.col(version).is_null() | (new[version] >= pl.col(version)).fill_null(False)
+    elif not version and batch.cursor and batch.cursor in new:
+        changes &= (new[batch.cursor] >= pl.col(batch.cursor)).fill_null(True)
     both = both.with_columns(changes.alias(_CHANGES))
     if not both[_CHANGES].any():
         return 0

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 import polars as pl
 
@@ -85,6 +86,17 @@ class Precedent:
             if file.place and entry.place == file.place and entry.name != file.name and file.is_older_than(entry.stamp):
                 return entry
         return None
+
+    def dated_after(self, date: datetime) -> str | None:
+        """The name of a file in the table with a later date."""
+        return self._newest[0] if self._newest and self._newest[1] > date else None
+
+    @cached_property
+    def _newest(self) -> tuple[str, datetime] | None:
+        dated = self._draft.base.ledger.live_entries().filter(pl.col("batch").is_in(self._draft.ledger.batches()))
+        return next(
+            dated.drop_nulls("file_date").top_k(1, by="file_date").select("name", "file_date").iter_rows(), None
+        )
 
     def namesakes(self, item: Delivered) -> list[Entry]:
         return self._live(self._by["name", item.file.name])

@@ -65,7 +65,9 @@ def words(dataset: Declaration, message: Message) -> str:
 
 def _may_be_personal(dataset: Declaration, message: Message) -> bool:
     personal = personal_columns(dataset)
-    if any(map(personal_columns, dataset.inputs)):  # the run that failed may have made other columns than the stored ones
+    if any(
+        map(personal_columns, dataset.inputs)
+    ):  # the run that failed may have made other columns than the stored ones
         return True
     if message.column is None:
         is_of_unknown_rows = message.value is not None and not _detected(dataset).judged

@@ -22,6 +22,8 @@ from dataset_platform.store.ledger import IS_PULL
 from dataset_platform.store.position import Position
 from dataset_platform.store.report import FileReport, Message
 
+_OTHERS = "To remove rows that it no longer gives, use refresh --full."
+
 
 class PullAttempt(RowsAttempt):
     def __init__(self, intake: Intake, source: PulledSource) -> None:
@@ -42,7 +44,9 @@ class PullAttempt(RowsAttempt):
             from dataset_platform.sources.pulls.increment import Increment
 
             seen = self._draft.base.ledger.seen(before)
-            after = Increment(pulled, self._source, self._scope, before, seen, self._has_key, started_at).take()
+            after = Increment(
+                pulled, self._source, self._scope, before, seen, self._has_key, started_at, self._request.force
+            ).take()
         self._report.notes += map(Message.plain, pulled.notes)
         file = LocalFile(pulled.path, f"{self._source.connection}:", self._source.label, is_pull=True)
         is_whole = self._config.delivers_whole_source or self._request.full or pulled.is_mirror
@@ -73,7 +77,7 @@ class PullAttempt(RowsAttempt):
             return position
         if self._has_key:
             self._report.notes.append(
-                Message.plain("The source's settings have changed, so all of its rows were pulled.")
+                Message.plain("The source's settings have changed, so all of its rows were pulled. " + _OTHERS)
             )
             return None
         go_on = ", or --force to go on from where it stands" * (position.cursor == source.cursor)

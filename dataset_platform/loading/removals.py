@@ -8,7 +8,6 @@ import polars as pl
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.conform.file import Conformed
 from dataset_platform.conform.preparation import prepared
-from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.pulled import REMOVAL
 from dataset_platform.readers.reading import Block, Reading
 
@@ -34,7 +33,5 @@ def split_removals(reading: Reading) -> tuple[Reading, pl.Series | None]:
 
 def removal_of(gone: pl.Series, reading: Reading, result: Conformed, config: DatasetConfig) -> pl.Expr | None:
     """The condition of the stored rows that have gone, if any have."""
-    if (key := result.names[reading.headers.index(gone.name)]) not in result.filled:
-        reason = "is ignored, but deleted records are found by it"
-        raise Rejected(Finding(reason, column=key, fix="Declare it under columns."))
+    key = result.names[reading.headers.index(gone.name)]
     return pl.col(key).is_in(prepared(gone, config.preparation.get(key, ())).values.implode()) if len(gone) else None

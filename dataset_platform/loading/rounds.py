@@ -1,14 +1,17 @@
 """One round of a dataset's watched folders: which files a load takes, and what becomes of them after its commit."""
 
+from contextlib import suppress
+
 import polars as pl
 
-from dataset_platform.errors import PlatformError, SourceError
+from dataset_platform.config.dataset import KEYED_MODES
+from dataset_platform.errors import PlatformError, Rejected, SourceError
 from dataset_platform.loading.attempt import Attempt
 from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.watched import Watched
 from dataset_platform.sources import dropzone
-from dataset_platform.sources.files import DROPZONE, SourceFile
+from dataset_platform.sources.files import DROPZONE, SourceFile, date_in_name
 from dataset_platform.sources.folders.remote_file import RemoteFile
 from dataset_platform.sources.folders.watched_folder import WatchedFolder
 from dataset_platform.sources.listing import list_files
@@ -31,6 +34,13 @@ class Round:
         files, waiting = watched.new_files(ledger, read_rejections(self._table), force=request.force)
         if growing := self._folder.growing(files) if self._folder else []:
             files = [] if watched.is_union else [file for file in files if file not in growing]
+        if self._intake.dataset.config.mode in KEYED_MODES:  # there, the order of the dates decides the rows
+            files, behind = self._up_to(files, [*waiting, *growing])
+            waiting += behind
+        if self._folder and not watched.listing.files and not waiting and self._intake.draft.base.version < 0:
+            self._intake.report.notes.append(
+                Message.plain("The connection has no file that source.path and pattern match.")
+            )
         settle = f"{self._source.settle_seconds:g}"
         for names, reason in (
             (
@@ -51,6 +61,16 @@ class Round:
                 if kept := original(self._table, sha256):  # it need not be downloaded again
                     file.path = kept
         return files
+
+    def _up_to(self, files: list[SourceFile], waiting: list[SourceFile]) -> tuple[list[SourceFile], list[SourceFile]]:
+        """The files that are dated before all that wait, and the others."""
+        dates = {}
+        for file in (*files, *waiting):
+            with suppress(Rejected):
+                dates[file] = date_in_name(file.name, self._source.date_pattern)
+        first = min(filter(None, map(dates.get, waiting)), default=None)
+        behind = [file for file in files if first and (dates.get(file) or first) > first]
+        return [file for file in files if file not in behind], behind
 
     def put_away(self, attempt: Attempt, report: Report) -> None:
         """After the commit only. If this fails or is cut short, the next load finishes it."""

@@ -9,7 +9,9 @@ from dataset_platform.store.snapshot import Snapshot
 
 def stakes_of(dataset: Declaration, request: Request) -> str | None:
     replaces = request.mode == "replace" != dataset.config.mode
-    keeps_rows = dataset.config.mode == "history" and (not dataset.config.is_derived or dataset.config.delivers_whole_source)
+    keeps_rows = dataset.config.mode == "history" and (
+        not dataset.config.is_derived or dataset.config.delivers_whole_source
+    )
     if not (replaces or request.full) or keeps_rows:
         return None
     check_request(resolved(dataset, request), request)

@@ -72,7 +72,10 @@ class Watched:
             return set()
         latest = max(ranks, key=ranks.__getitem__)
         others = ledger.find((pl.col("place") == latest.place) & (pl.col("name") != latest.name)) if ledger else []
-        is_outdone = any((e.file_date or datetime.min, e.modified_ns) > ranks[latest][:2] for e in others)
+        standing = ledger.state.taken() if ledger else set()
+        is_outdone = any(
+            e.batch in standing and (e.file_date or datetime.min, e.modified_ns) > ranks[latest][:2] for e in others
+        )
         return set(ranks) - (set() if is_outdone else {latest})
 
 

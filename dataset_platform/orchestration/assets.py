@@ -12,14 +12,14 @@ import dagster as dg
 from dataset_platform.config.dataset import Mode
 from dataset_platform.config.derived import QuerySource
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig
-from dataset_platform.errors import PlatformError
 from dataset_platform.delivery.aftermath import load_and_follow_up
+from dataset_platform.errors import PlatformError
 from dataset_platform.loading.columns import merged_columns
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
-from dataset_platform.orchestration.inputs_sensor import other_assets, outside_of
 from dataset_platform.orchestration.checks import judge_in_run, results_in_run
+from dataset_platform.orchestration.inputs_sensor import other_assets, outside_of
 from dataset_platform.orchestration.runs import CHECK, PLACE_TAG, step_of, trigger_of
 from dataset_platform.store.history import History
 
@@ -87,7 +87,9 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
     # The output has a name of its own because Dagster refuses some that are good ids, such as `class`.
     @dg.multi_asset(
         name=step_of(dataset_id),
-        outs={"table": dg.AssetOut.from_spec(spec.replace_attributes(deps=[]), dagster_type=dg.Nothing, is_required=False)},
+        outs={
+            "table": dg.AssetOut.from_spec(spec.replace_attributes(deps=[]), dagster_type=dg.Nothing, is_required=False)
+        },
         check_specs=[
             dg.AssetCheckSpec(
                 CHECK, asset=spec.key, description="Fails if the latest load rejected a file or set rows aside."

@@ -11,8 +11,8 @@ from dagster import Definitions as Definitions
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig, find_root
 from dataset_platform.orchestration.alerts_sensor import alerts_sensors
 from dataset_platform.orchestration.assets import dataset_asset, invalid_spec, spec_of
-from dataset_platform.orchestration.inputs_sensor import inputs_sensor
 from dataset_platform.orchestration.checks import check_specs, freshness_sensor
+from dataset_platform.orchestration.inputs_sensor import inputs_sensor
 from dataset_platform.orchestration.reports_sensor import reports_sensor
 from dataset_platform.orchestration.schedules import schedule_of, timing_name
 from dataset_platform.orchestration.sensors import connection_sensor, dropzone_sensor

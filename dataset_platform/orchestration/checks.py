@@ -15,6 +15,7 @@ from dataset_platform.config.checks import rules_of
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.lifecycle.checking import check, watch_freshness
+from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.runs import trigger_of
@@ -54,7 +55,7 @@ def judge_in_run(dataset: Declaration, context: dg.AssetExecutionContext) -> Ite
         yield from results_in_run(dataset, report, context)
         History(dataset.table_folder).mark_announced(report.id)
         if report.errors:
-            raise dg.Failure(" ".join(metadata.words(dataset, error) for error in report.errors))
+            raise dg.Failure(" ".join(words(dataset, error) for error in report.errors))
 
 
 def announce_results(dataset: Declaration, report: Report, instance: dg.DagsterInstance) -> None:

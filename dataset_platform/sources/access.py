@@ -1,6 +1,7 @@
 """A connection in use: its settings with ${NAME} filled in, its retries, and errors that hold none of its secrets."""
 
 import base64
+import html
 import logging
 import random
 import re
@@ -26,6 +27,7 @@ LONGEST_WAIT_SECONDS = 600
 """A server that asks for a longer wait fails the load."""
 LONGEST_QUOTE = 400
 _SHORTEST_SECRET = 4
+_NAMES_A_SECRET = re.compile("(?i)key|token|secret|pass|auth|sig|cookie")
 _TALKATIVE_LOGGERS = ("urllib3.connectionpool", "urllib3.connection")  # they log whole URLs
 
 
@@ -46,6 +48,13 @@ class Access(Generic[C]):
             for key, value in section:
                 if key in SECRET_KEYS and value and not REFERENCE.search(value):
                     self.conceal(value)
+        sent = [
+            *getattr(connection, "headers", {}).items(),
+            *((n, v) for n, vs in getattr(connection, "params", {}).items() for v in vs),
+        ]
+        for name, value in sent:
+            if _NAMES_A_SECRET.search(name) and value and not REFERENCE.search(value):
+                self.conceal(value.split()[-1] if value.strip() else "")
 
     def text(self, setting: str) -> str:
         """The setting's value. Messages show ${NAME} in place of what came from the environment."""
@@ -148,9 +157,15 @@ class Access(Generic[C]):
         return True
 
     def _words(self, reason: str, fix: str | None, said: object) -> tuple[str, str | None]:
-        words = " ".join(self.hide(str(said or "")).split())
+        words = " ".join(self.hide(_unescaped(self.hide(str(said or "")))).split())
         words = words if len(words) <= LONGEST_QUOTE else f"{words[:LONGEST_QUOTE]}…"
         return f"Connection {self.name}: {self.hide(reason)}." + f" {self.hide(fix or '')}" * bool(fix), words or None
+
+
+def _unescaped(text: str) -> str:
+    """A server that repeats a secret may write it as JSON or HTML does."""
+    text = re.sub(r"\\u00([2-7][0-9A-Fa-f])", lambda escape: chr(int(escape[1], 16)), text)
+    return html.unescape(re.sub(r'\\([/"\\])', r"\1", text))
 
 
 def access_to(project: ProjectConfig, name: str) -> Access[Any]:

@@ -181,7 +181,12 @@ def test_a_history_follows_a_query_and_checks_judge_its_current_versions(project
     for text in ("1,1\n2,1", "1,2\n2,1", "1,2\n3,1"):
         project.loads(f"id,v\n{text}\n"), e.refreshes()
     e.refreshes(full=True)
-    assert [(n, v, end is None) for n, v, end in e.rows("id", "v", "valid_to")] == [(1, 1, False), (1, 2, True), (2, 1, False), (3, 1, True)]
+    assert [(n, v, end is None) for n, v, end in e.rows("id", "v", "valid_to")] == [
+        (1, 1, False),
+        (1, 2, True),
+        (2, 1, False),
+        (3, 1, True),
+    ]
     project.loads("id,v\n1,-1\n")
     assert "v_min" in e.refresh_fails()
     failed = project.dsp_json("query", "select dataset, name from _checks where not passed")
@@ -190,6 +195,6 @@ def test_a_history_follows_a_query_and_checks_judge_its_current_versions(project
 
 def test_a_failed_check_keeps_the_position(project, derive):
     deliver(project, 1, 2)
-    assert "row_count" in derive(new_rows(), checks=[{"min_rows": 3}], **APPEND).refresh_fails()
+    assert "min_rows" in derive(new_rows(), checks=[{"min_rows": 3}], **APPEND).refresh_fails()
     deliver(project, 3)
     assert project.other("e").refreshes().table_rows == 3

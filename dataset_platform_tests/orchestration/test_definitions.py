@@ -16,11 +16,14 @@ def test_the_example_has_these_definitions_all_switched_on():
         "products": "reference",
         "customers": "sales",
         "orders": "sales",
+        **dict.fromkeys(["crm_contacts", "shop_accounts", "desk_callers"], "contacts"),
+        **dict.fromkeys(["contacts", "contact_orders", "top_customers_france"], "contacts"),
     }
     assert {sensor.name for sensor in definitions.sensors} == {
         "dropzones",
         "freshness",
         "files_of_samples",
+        "changed_inputs",
         "outside_loads",
     }
     assert [(s.name, s.cron_schedule, s.execution_timezone) for s in definitions.schedules] == [
@@ -34,7 +37,7 @@ def test_the_example_has_these_definitions_all_switched_on():
     assert {"label/sales": "", "classification": "bronze", "mode": "append"}.items() <= orders.tags.items()
     assert orders.metadata["dagster/code_references"].code_references[0].file_path.endswith("sales/orders.yaml")
     assert orders.metadata["dagster/column_schema"].columns[1].type == "decimal(19,2)"
-    assert len({asset.op.pool for asset in definitions.assets}) == 4
+    assert len({asset.op.pool for asset in definitions.assets}) == 10
 
 
 def test_names_that_dagster_would_refuse_and_a_broken_dataset_do_not_stop_the_rest(project):

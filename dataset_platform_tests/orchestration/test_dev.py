@@ -38,7 +38,7 @@ def sees(page, url, *texts):
         expect(page.get_by_text(text, exact=True).first).to_be_visible(timeout=PATIENCE * 1000)
 
 
-def test_the_example_loads_by_itself_shows_a_dropped_file_and_survives_a_restart(tmp_path, page):
+def test_the_example_loads_by_itself_takes_a_dropped_file_through_to_gold_and_survives_a_restart(tmp_path, page):
     root = tmp_path / "example"
     shutil.copytree(REPOSITORY / "example", root, ignore=shutil.ignore_patterns("lake", ".dagster", "dropzones"))
     project = open_project(root)
@@ -55,6 +55,12 @@ def test_the_example_loads_by_itself_shows_a_dropped_file_and_survives_a_restart
         run = next(project.dataset("airports").history()).started_by
         assert (run.kind, run.name) == ("sensor", "dropzones")
         sees(page, f"{url}/runs/{run.dagster_run}", "Success")
+
+        eventually(lambda: rows("top_customers_france") == 2)
+        moved = "Mail,Country,Modified\nSAM@example.com,FR,2025-06-01\n"
+        (root / "dropzones" / "crm_contacts" / "moved.csv").write_text(moved)
+        eventually(lambda: rows("top_customers_france") == 3)
+        sees(page, f"{url}/assets/top_customers_france", "order_count")
 
         (root / "datasets" / "added.yaml").write_text("schedule: '* * * * *'")
         eventually(lambda: any(r.started_by.kind == "schedule" for r in project.dataset("added").history()))

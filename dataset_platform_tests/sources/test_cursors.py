@@ -180,7 +180,7 @@ def test_a_new_column_repeats_nothing_and_a_dropped_one_is_refused(project, data
     project.refreshes()
     assert project.rows() == [(1, 1, None), (2, 1, "y")]
     database.run("alter table t drop column v")
-    assert "no longer has v" in project.refresh_fails()
+    assert "2 rows changed at the source without the cursor moving" in project.refresh_fails()
 
 
 def test_a_rejected_pull_leaves_the_cursor_and_a_quarantined_row_is_set_aside_once(project, database):
@@ -229,3 +229,49 @@ def test_the_stored_hashes_never_change():
     assert hashes_of(rows, rows.columns, are_records=False).item() == 11817552375903291614
     records = pl.DataFrame({"record": ['{"b":[1.0,null],"a":"é"}', '{"a":"é","b":[1.0,null],"c":null,"new":1}']})
     assert hashes_of(records, "abc", are_records=True).unique().item() == 4168429980505086237
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_wider_type_at_the_source_repeats_nothing(project, database):
+    table(project, database, "date")((1, "2025-01-01"), (2, None))
+    database.run("alter table t alter id type numeric(12,4), alter rev type timestamp")
+    assert not project.refreshes().changed
+
+
+@everywhere
+def test_a_primary_key_as_cursor_brings_no_row_twice_however_it_changes(project, database):
+    database.run("create table t (id int primary key, v int); insert into t values (1, 0), (2, 0)")
+    project.pulls("sql", table="t", cursor="id")
+    project.refreshes()
+    database.run("update t set v = 1; insert into t values (3, 1)")
+    project.refreshes()
+    assert project.rows() == [(1, 0), (2, 0), (3, 1)]
+
+
+def test_a_row_that_changes_under_its_cursor_comes_with_a_note(project, database):
+    step = table(project, database)
+    step((1, 1), (2, 2), (3, 3))
+    database.run("update t set id = 9 where id = 3")
+    assert "1 row changed at the source" in step().notes[0].message
+    assert (not step().changed, project.rows("id")) == (True, [(1,), (2,), (3,), (9,)])
+
+
+def test_of_several_rows_of_a_key_the_one_with_the_greatest_cursor_wins(project, database):
+    step = table(project, database, dataset={"load": {"key": "id"}})
+    step((1, 5), (1, 3))
+    step((1, 4))
+    assert project.rows() == [(1, 5)]
+
+
+def test_a_sqlite_column_that_an_old_row_made_text_goes_on_taking_numbers(project, database):
+    step = table(project, database, look_back=0)
+    step(("", 1), (7, 2))
+    step((8, 3))
+    assert project.rows("id") == [("",), ("7",), ("8",)]
+
+
+@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+def test_a_cursor_that_is_no_date_is_an_invalid_row(project, database):
+    table(project, database, "date")
+    database.run("insert into t values (1, '2024-02-00')")
+    assert 'row 1, column rev: "2024-02-00" is not a date' in project.refresh_fails()

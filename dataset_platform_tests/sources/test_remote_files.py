@@ -274,3 +274,51 @@ def test_a_session_that_is_cut_is_opened_again(project, remote, pauses, monkeypa
     monkeypatch.setattr(paramiko.SFTPFile, "readv", cut_once)
     project.refreshes()
     assert (project.rows(), len(pauses)) == ([(1,)], 1)
+
+
+@on("sftp")
+def test_in_upsert_mode_a_later_file_waits_for_an_earlier_and_a_late_one_is_refused(project, remote, monkeypatch):
+    monkeypatch.setattr(watched_folder, "sleep", lambda _: None)
+    project.pulls("files", {"load": {"key": "id"}}, date_pattern=r"(\d{4})", settle_seconds=600)
+    remote.put("2024.csv", "id,v\n1,old\n"), remote.put("2025.csv", "id,v\n1,new\n")
+    os.utime(remote.folder / "2024.csv")
+    assert not project.refreshes().files
+    remote.put("2024.csv", "id,v\n1,old\n")
+    project.refreshes()
+    remote.put("2023.csv", "id,v\n1,older\n")
+    assert "is older than 2025.csv, whose rows it would overwrite" in project.refresh_fails()
+    assert project.rows() == [(1, "new")]
+
+
+@on("folder")
+def test_latest_goes_on_after_a_file_with_a_wrong_date_is_undone(project, remote):
+    project.pulls("files", select="latest", date_pattern=r"(\d{4})")
+    fill(remote, **{"2052.csv": 1})
+    project.refreshes(), project.dataset.undo(), remote.remove("2052.csv")
+    fill(remote, **{"2025.csv": 2})
+    project.refreshes()
+    assert project.rows() == [(2,)]
+
+
+@on("folder")
+def test_files_can_move_to_a_folder_above(project, remote):
+    project.pulls("files", path="in/new", after="move", move_to="..", subfolders=True)
+    fill(remote, **{"in/new/a.csv": 1})
+    project.refreshes()
+    assert (project.rows(), list(remote.files())) == ([(1,)], ["in/a.csv"])
+
+
+@on("folder")
+@pytest.mark.parametrize(
+    ("other", "clashes"),
+    [
+        ({"path": "in"}, True),
+        ({"subfolders": True}, True),
+        ({"path": "in", "pattern": "b_*"}, False),
+        ({"path": "out"}, False),
+    ],
+)
+def test_no_dataset_takes_files_away_from_another(project, remote, other, clashes):
+    project.pulls("files", path="in/", pattern="a_*.csv", after="delete")
+    project.other("e").pulls("files", **other)
+    assert ("would take files away from e" in project.dsp("validate", status=2 * clashes)) == clashes

@@ -118,15 +118,19 @@ def test_paging_that_goes_wrong_fails(project, api, pagination, words):
         ({"nextPageToken": "a"}, {}),
         ({"@odata.nextLink": "/2"}, {}),
         ({"total_count": 2}, {}),
-        ({"total_pages": 2}, {}),
+        ({"total_pages": "2"}, {}),
+        ({"has_more": 1}, {}),
+        ({"offset": "itrA"}, {}),
+        ({"hits": {"total": {"value": 9}}}, {}),
+        ({"link": [{"relation": "next", "url": "/2"}]}, {}),
         ({}, {"Link": "</2>; rel=next"}),
         ({}, {"X-Total-Count": "2"}),
     ],
 )
 def test_a_first_page_is_not_passed_off_as_everything(project, api, more, headers):
-    api(lambda _: Reply({"data": [{"id": 1}], **more}, headers=headers))
+    api(lambda _: Reply({"data": [{"id": 1}], **more}, headers=headers), path="$.data")
     assert "one page of several" in project.refresh_fails()
-    project.pulls("rest", pagination={"type": "none"})
+    project.pulls("rest", path="$.data", pagination={"type": "none"})
     project.refreshes()
     assert project.rows() == [(1,)]
 
@@ -144,6 +148,9 @@ def test_a_reply_that_is_complete_needs_no_settings_and_keeps_every_digit(projec
         Reply("no", 400),
         Reply("<html>"),
         Reply({"error": "x"}),
+        Reply({"results": [], "errors": [{"message": "Throttled"}]}),
+        Reply({"results": [], "success": False}),
+        Reply({}, 202),
         Reply({"results": RECORDS}, is_cut=True),
     ],
 )
@@ -293,7 +300,7 @@ def test_a_cursor_is_sent_to_the_api_and_ties_come_once(project, api, cursor):
 
     records = [record(1, "2025-01-01T00:00:00Z"), record(2, "2025-02-01T14:00:00+02:00"), record(3, None)]
     params = {"filter": "at ge {cursor}", "x": "1"}
-    server = api(lambda _: records, cursor=cursor, params=params, null_cursor="newest")
+    server = api(lambda _: records, cursor=cursor, params=params, first_cursor="1970-01-01", null_cursor="newest")
     project.refreshes()
     records += [record(4, records[1]["changedAt"])]
     records[1] = dict(reversed(records[1].items()))
@@ -302,7 +309,7 @@ def test_a_cursor_is_sent_to_the_api_and_ties_come_once(project, api, cursor):
     assert project.rows("id", "_batch") == [(1, 1), (2, 1), (3, 1), (4, 2)]
     filled = project.frame().filter(id=3).row(0, named=True)
     assert (filled["meta"]["at"] if "." in cursor else filled[cursor]) == datetime(2025, 2, 1, 12, tzinfo=UTC)
-    assert server.calls[0].query == {"x": "1"}
+    assert server.calls[0].query == {"filter": "at ge 1970-01-01", "x": "1"}
     assert "at ge 2025-02-01T11:49:00Z" < server.calls[1].query["filter"] <= "at ge 2025-02-01T11:50:00Z"
 
 
@@ -333,3 +340,50 @@ def test_discover_add_and_preview(project, api):
     server.calls.clear()
     assert (project.dsp_json("preview", "items")["rows"]["read"], len(server.calls)) == (50, 3)
     assert "The table has 200 rows" in project.dsp("refresh", "items")
+
+
+@pytest.mark.parametrize("second", [{}, {"results": None}, Reply("", 204)])
+def test_a_page_that_a_token_promised_must_have_its_list(project, api, second):
+    api(lambda call: second if "after" in call.query else paged(call), pagination=STYLES["cursor"])
+    assert "That was page 2" in project.refresh_fails()
+
+
+@pytest.mark.parametrize(("path", "count"), [("$.results[*].lines[*]", 56), ("$.results[?@.id > 20]", 8)])
+@pytest.mark.parametrize("style", ["offset and total", "until an empty page"])
+def test_paging_counts_what_the_server_sent_and_not_what_the_path_selects(project, api, path, count, style):
+    def answer(call):
+        reply = paged(call)
+        reply.body["results"] = [r | {"lines": [r, r]} for r in reply.body.get("results", ())]
+        return reply
+
+    api(answer, path=path, pagination=STYLES[style])
+    assert project.refreshes().table_rows == count
+
+
+def test_a_throttled_look_at_page_0_is_tried_again(project, api):
+    busy = [Reply("", 429)]
+    api(lambda call: busy.pop() if busy and call.query["page"] == "0" else paged(call, 0), pagination={"type": "page"})
+    assert "first_page" in project.refresh_fails()
+
+
+def test_offsets_may_start_at_1(project, api):
+    def answer(call):
+        start = max(int(call.query["offset"]), 1) - 1
+        return RECORDS[start : start + 3]
+
+    api(answer, {"retries": 0}, pagination={"type": "offset"})
+    assert "first_offset" in project.refresh_fails()
+    project.pulls("rest", pagination={"type": "offset", "first_offset": 1})
+    project.refreshes()
+    assert project.rows() == EVERYTHING
+
+
+def test_a_cursor_inside_a_longer_filter_needs_a_first_value(project, api):
+    api(lambda _: [], cursor="at", params={"filter": "open and at ge {cursor}"})
+    assert "needs first_cursor" in project.dsp("validate", status=2)
+
+
+def test_a_secret_that_comes_back_escaped_is_hidden(project, api):
+    connection = {"auth": {"type": "bearer", "token": "plant/ed+1"}, "headers": {"X-Api-Key": "literal-key"}}
+    api(lambda _: Reply(r'{"bad": ["plant\/ed\u002B1", "literal-key"]}', 401), connection)
+    assert '{"bad": ["***", "***"]}' in project.refresh_fails()

@@ -128,12 +128,8 @@ def test_a_pull_of_nothing_but_deletions_can_empty_the_table(project, accounts):
     assert project.rows() == []
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{"columns": {"account": {"from": "Id"}}}, {"load": {"key": "name"}}],
-)
-def test_deletions_reach_a_table_with_its_own_key(project, accounts, settings):
-    project.declare(source={"type": "salesforce", "connection": "c", "object": "Account"}, **settings)
+def test_deletions_reach_a_table_that_names_the_id_its_own_way(project, accounts):
+    project.pulls("salesforce", {"columns": {"account": {"from": "Id"}}}, object="Account")
     a, _ = fill(accounts, "ab")
     project.refreshes()
     accounts.delete(a)
@@ -141,13 +137,9 @@ def test_deletions_reach_a_table_with_its_own_key(project, accounts, settings):
     assert names(project) == "b"
 
 
-def test_a_table_that_could_not_take_deletions_is_refused(project, accounts):
-    source = {"type": "salesforce", "connection": "c", "object": "Account"}
-    project.declare(
-        source=source, load={"key": "name", "extra_columns": "ignore"}, columns={"name": {"type": "string"}}
-    )
-    fill(accounts, "a")
-    assert "column id: is ignored, but deleted records are found by it" in project.refresh_fails()
+def test_another_key_than_the_id_is_refused(project, accounts):
+    project.pulls("salesforce", {"load": {"key": "name"}}, object="Account")
+    assert "load.key: must be id" in project.dsp("validate", status=2)
 
 
 def test_records_come_and_go_as_they_pass_the_filter(project, accounts):
@@ -406,5 +398,6 @@ def test_the_commands_discover_add_and_preview(project, org):
     project.dsp("add", "--from", "c", "invoice__c")
     (written,) = project.root.glob("datasets/**/*invoice*.yaml")
     assert yaml.safe_load(written.read_text())["source"]["object"] == "Invoice__c"
+    org.rows_sent = 0
     assert "invoice 0" in project.dsp("preview", written.stem)
     assert org.rows_sent <= 60 and not org.calls("jobs")

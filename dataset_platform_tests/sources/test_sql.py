@@ -201,7 +201,6 @@ def test_names_stay_names(project, database):
         ("select * into u from t", "writes"),
         ("select * from t for update", "lock"),
         ("select * from u", "must select from t"),
-        ("select * from other.t", "must select from t"),
         ("select 1", "must select from t"),
         ("select * from t where a = 'x", "not valid SQL"),
     ],
@@ -312,9 +311,35 @@ def test_discover_add_and_preview(project, database):
     assert [(each["name"], each["kind"]) for each in found] == [("Orders", "table"), ("sales.orders", "view")]
     assert "no table" in project.dsp("add", "--from", "c", "Orders", "nope", status=1)
     project.dsp("add", "--from", "c", "Orders", "sales.orders", "--space", "erp")
-    assert (project.root / "datasets/erp/c_orders.yaml").read_text() == (
-        'name: C orders\nschedule: "0 * * * *"\n\nsource:\n  type: sql\n  connection: c\n  table: sales.orders\n'
+    assert (project.root / "datasets/erp/sales_orders.yaml").read_text() == (
+        'name: Sales orders\nschedule: "0 * * * *"\n\nsource:\n  type: sql\n  connection: c\n  table: sales.orders\n'
     )
     preview = project.dsp_json("preview", "orders")
     assert (preview["is_sample"], preview["rows"]["read"], (project.root / "lake").exists()) == (True, 50, False)
     assert "The table has 500 rows" in project.dsp("refresh", "orders")
+
+
+@pytest.mark.parametrize(
+    ("database", "query", "value"),
+    [
+        ("sqlite", "select mod(12.5, 2) as v from t", 0.5),
+        ("sqlite", "select sum(flag) as flag from main.T -- why", 1),
+        ("mariadb", "select 'a;\\'b' as v from t where 'a' regexp 'a'", "a;'b"),
+        ("postgres", "select $$x$$ || E'\\n' || public.t.flag::text /* c */ from public.t", "x\ntrue"),
+    ],
+    indirect=["database"],
+)
+def test_a_query_runs_as_it_was_written(project, database, query, value):
+    database.run("create table t (flag boolean); insert into t values (true)")
+    project.pulls("sql", table="t", query=query)
+    project.refreshes()
+    assert (project.rows(), type(project.rows()[0][0])) == ([(value,)], type(value))
+
+
+@on("postgres")
+def test_a_query_cannot_name_a_namesake_of_its_table_and_an_option_may_hold_an_at_sign(project, database):
+    database.run("create table t as select 1 as id; create schema other; create table other.t as select 2 as id")
+    project.connect(type="sql", url=f"{database.url}?application_name=etl@corp")
+    project.refreshes()
+    project.pulls("sql", table="t", query="select * from other.t")
+    assert "must select from public.t" in project.refresh_fails()

@@ -210,14 +210,13 @@ def test_sql_server_gets_an_ordered_query_that_it_accepts_as_a_subquery():
     statement = sql_server.statement_of(
         select_from(Table("dbo", "orders", "table", True), "tsql", query), {"id": "{0}"}
     )
-    assert "(SELECT TOP 9223372036854775807 " in statement
-    assert statement.endswith("FROM [dbo].[orders] AS orders WHERE name = N'Zoë' ORDER BY id DESC) AS q")
+    assert "from [dbo].[orders] where name = N'Zoë' order by id desc OFFSET 0 ROWS) AS q" in statement
 
 
 def test_oracle_gets_no_as_before_a_table_alias_and_no_fetch_first_of_ours():
     select = select_from(Table("SHOP", "ORDERS", "table", True), "oracle", "select id from orders order by id").limit(5)
     assert oracle.statement_of(select, {"ID": "{}"}) == (
-        'SELECT "ID" AS "ID" FROM (SELECT id FROM "SHOP"."ORDERS" orders ORDER BY id) q WHERE ROWNUM <= 5'
+        'SELECT "ID" AS "ID" FROM (select id from "SHOP"."ORDERS" order by id) q WHERE ROWNUM <= 5'
     )
 
 

@@ -80,7 +80,9 @@ def differs(old: pl.DataFrame, new: pl.DataFrame) -> pl.Series:
 
 
 def _versions(batch: Batch, rows: pl.DataFrame, placed: pl.DataFrame) -> pl.DataFrame:
-    versions = rows.with_columns(placed[START].alias(VALID_FROM), placed[END].alias(VALID_TO), placed[LINE], **batch.stamps)
+    versions = rows.with_columns(
+        placed[START].alias(VALID_FROM), placed[END].alias(VALID_TO), placed[LINE], **batch.stamps
+    )
     if batch.witness:
         batch.witness(versions)
     return versions.drop(LINE)

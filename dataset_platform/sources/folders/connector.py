@@ -25,10 +25,12 @@ def declare(access: Access[Any], name: str) -> tuple[str, dict[str, Any]]:
     path, own = posixpath.split(_inside(name))
     with closing(open_folder(access)) as folder:
         entries = {entry.name: entry for entry in folder.entries(path)}
+        inner = folder.entries(posixpath.join(path, own)) if own in entries and entries[own].is_folder else []
     if own not in entries:
         raise ConfigError(f'Connection {access.name} has no file or folder "{name}".{suggestion(own, entries)}')
     if entries[own].is_folder:
-        return own, {"source": {"path": posixpath.join(path, own)}}
+        is_deep = inner and all(entry.is_folder for entry in inner)
+        return own, {"source": {"path": posixpath.join(path, own)} | ({"subfolders": True} if is_deep else {})}
     source = {"path": path, "pattern": glob.escape(own)} if path else {"pattern": glob.escape(own)}
     return own.partition(".")[0] or own, {"source": source, "load": {"mode": "replace"}}
 

@@ -35,7 +35,9 @@ class ObjectFolder:
                 found = self._store.list_with_delimiter(prefix or None)
                 objects, folders = list(found["objects"]), list(found["common_prefixes"])
             files = [_listed(meta["path"][start:], meta) for meta in objects]
-            # An empty object without an extension is how tools mark a folder.
+            # An empty object is how tools mark a folder.
+            parents = {posixpath.dirname(file.name) for file in files} | {folder[start:] for folder in folders}
+            files = [file for file in files if file.size or file.name not in parents]
             files = [file for file in files if file.name and (file.size or "." in posixpath.basename(file.name))]
             return [*(Listed(folder[start:], is_folder=True) for folder in folders), *files]
 
@@ -115,7 +117,9 @@ class ObjectFolder:
                 if isinstance(error, FileNotFoundError | exceptions.PermissionDeniedError):
                     why = "it is not there" if isinstance(error, FileNotFoundError) else "these keys may not"
                     raise Unreadable(access.error(f"{failure}: {why}").reason) from None
-                if re.search(r"status code: 40[13]", said):
+                if isinstance(error, exceptions.InvalidPathError):
+                    fix = "Rename the object that it names: one with // or a control sign stops every listing."
+                elif re.search(r"status code: 40[13]", said):
                     fix = f"Check the keys of connection {access.name}, and that they may use the {place}."
                 elif "status code: 404" in said:
                     fix = f"Check {access.setting(place)}."

@@ -76,7 +76,7 @@ class WatchedFolder:
     def _is_left_out(self, name: str) -> bool:
         parts = name.lower().split("/")
         texts = {*parts, *("/".join(parts[:n]) for n in range(2, len(parts) + 1))}
-        is_put_away = f"{posixpath.join(self._path, name)}/".startswith(f"{self._moved_to}/")
+        is_put_away = f"{name}/".startswith(f"{posixpath.relpath(self._moved_to, self._path or '.')}/")
         return (
             any(map(is_unfinished, parts))
             or any(fnmatchcase(text, pattern.lower().rstrip("/")) for pattern in self._source.exclude for text in texts)

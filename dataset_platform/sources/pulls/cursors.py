@@ -25,8 +25,8 @@ _BY_DETAIL: list[CursorKind] = ["date", "time", "instant"]
 _FIX = "A cursor must be a number, a date or a timestamp; as text, in ISO form. Change source.cursor."
 
 
-def points_of(values: pl.Series) -> tuple[pl.Series, CursorKind | None]:
-    """The kind is None if there is no value."""
+def points_of(values: pl.Series, is_lenient: bool = False) -> tuple[pl.Series, CursorKind | None]:
+    """The kind is None if there is no value. `is_lenient` leaves text that is no time for the load to blame."""
     if values.dtype == pl.String:
         values = values.str.strip_chars().replace("", None)
     if values.null_count() == len(values):
@@ -41,7 +41,7 @@ def points_of(values: pl.Series) -> tuple[pl.Series, CursorKind | None]:
         raise SourceError(f"The cursor has type {values.dtype}. {_FIX}")
     if values.str.contains(_NUMBER).all():
         return _finite(values.cast(pl.Float64)), "number"
-    return _from_iso(values)
+    return _from_iso(values, is_lenient)
 
 
 def one_kind(first: CursorKind | None, second: CursorKind | None) -> CursorKind | None:
@@ -88,7 +88,7 @@ def _finite(points: pl.Series) -> pl.Series:
     return pl.select(pl.when(points.is_finite()).then(points)).to_series()
 
 
-def _from_iso(text: pl.Series) -> tuple[pl.Series, CursorKind]:
+def _from_iso(text: pl.Series, is_lenient: bool) -> tuple[pl.Series, CursorKind]:
     parts = text.str.extract_groups(_ISO).struct.unnest()
 
     def seconds(**units: int) -> pl.Expr:
@@ -97,7 +97,7 @@ def _from_iso(text: pl.Series) -> tuple[pl.Series, CursorKind]:
     day = pl.col("day").str.to_date("%Y-%m-%d", strict=False).to_physical().cast(pl.Float64) * 86_400
     offset = seconds(hours=3600, minutes=60) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
     points = parts.select(day + seconds(hour=3600, minute=60, second=1) - offset).to_series()
-    if (odd := points.is_null() & text.is_not_null()).any():
+    if (odd := points.is_null() & text.is_not_null()).any() and not is_lenient:
         strangers = text.filter(odd & ~text.str.contains(_NUMBER))
         raise SourceError(f"The cursor has other values. {_FIX}", quoted(pl.concat([strangers, text.filter(odd)])[0]))
     return points, "instant" if parts["zone"].count() else "time" if parts["hour"].count() else "date"

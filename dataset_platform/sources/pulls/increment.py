@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from dataset_platform.config.pulls import PulledSource
-from dataset_platform.errors import SourceError
+from dataset_platform.errors import SourceError, counted
 from dataset_platform.readers.json_text import DECODER, encoded
 from dataset_platform.readers.pulled import FACTS, RECORD
 from dataset_platform.sources.pulls import cursors
@@ -35,6 +35,7 @@ class Increment:
     has_key: bool
     """Then a row that comes twice does no harm."""
     started_at: datetime
+    is_forced: bool = False
 
     def take(self) -> tuple[Position, pl.DataFrame]:
         """Rewrites the pull's file. Returns the next position, with the rows of its overlap."""
@@ -46,9 +47,13 @@ class Increment:
             behind = cursors.start_behind(greatest, kind, self.source.look_back, taken)
             start = behind if start is None else max(start, behind)  # nothing is known of the rows before that
         names = self._names(start)
-        repeated, overlap = self._compare(start, names)
+        repeated, overlap, changed = self._compare(start, names)
+        if changed.height and not self.has_key:
+            self._mind(int(changed["count"].sum()))
         if before and not self.has_key and names == set(before.columns):  # a row may be missing from one pull only
-            older = self.seen.filter(self._reaches(pl.col("point"), start))
+            older = self.seen.filter(self._reaches(pl.col("point"), start)).join(
+                changed, on="point", how="anti", nulls_equal=True
+            )
             overlap = pl.concat([older, overlap]).group_by(_SAME).agg(pl.max("count"))
         self._rewrite(repeated)
         position = Position(
@@ -62,7 +67,8 @@ class Increment:
         )
         if self._newest is None and self.seen["point"].count() and not pulled.facts.are_records:
             pulled.note("The source no longer has the last rows that were pulled. If it was reset, use refresh --full.")
-        if before and pulled.count and (new := names - set(before.columns)) and not pulled.facts.are_records:
+        new = names - set(before.columns) if before and len(before.columns) > 1 else set()
+        if new and pulled.count and not pulled.facts.are_records:
             pulled.note(f"The rows pulled before have no {', '.join(sorted(new))}. To fill them, use refresh --full.")
         return position, overlap
 
@@ -70,7 +76,12 @@ class Increment:
         with pq.ParquetFile(self.pulled.path, pre_buffer=False) as file:
             for batch in file.iter_batches(BLOCK_ROWS, columns=columns or None):
                 rows = pl.DataFrame(batch)
-                yield rows, *cursors.points_of(rows[self._cursor])
+                yield (
+                    rows,
+                    *cursors.points_of(
+                        rows[self._cursor], self._cursor in self.pulled.meaning("date") | self.pulled.meaning("time")
+                    ),
+                )
 
     @property
     def _cursor(self) -> str:
@@ -99,32 +110,41 @@ class Increment:
         if self.pulled.facts.are_records:
             overlap = (rows.filter(self._reaches(points, start)) for rows, points, _ in self._blocks())
             return known.union(*(names_in(rows, are_records=True) for rows in overlap))
-        names = set(pq.read_schema(self.pulled.path).names)
-        if not self.has_key and self.seen.height and (gone := sorted(known - names)):
-            reason = (
-                f"The source no longer has {', '.join(gone)}, so the rows pulled before cannot be told from new ones."
-            )
-            raise SourceError(f"{reason} State load.key, or use refresh --full.")
-        return names
+        is_enough = self.pulled.cursor_is_key and not self.has_key
+        return {self._cursor} if is_enough else set(pq.read_schema(self.pulled.path).names)
 
-    def _compare(self, start: int | None, names: set[str]) -> tuple[pl.Series, pl.DataFrame]:
-        """The positions of the rows that came before, and the rows that the next pull will bring again."""
+    def _compare(self, start: int | None, names: set[str]) -> tuple[pl.Series, pl.DataFrame, pl.DataFrame]:
+        """The positions of the rows that came before; the rows that the next pull will bring again; and by cursor
+        value, how many known rows have given way to unknown ones."""
+        decimals = self.pulled.meaning("decimal")
         are_records, known = self.pulled.facts.are_records, set(self.before.columns if self.before else ())
         suspects = [pl.DataFrame(schema={_ROW: pl.UInt32, "point": pl.Float64, "hash": pl.UInt64})]
         overlap, offset = [pl.DataFrame(schema=SEEN_SCHEMA).drop("count")], 0
         seen_points = self.seen["point"].unique().implode()
         for rows, points, _ in self._blocks():
             if (is_suspect := points.is_in(seen_points, nulls_equal=True)).any():
-                hashes = hashes_of(rows.filter(is_suspect), known, are_records)
+                hashes = hashes_of(rows.filter(is_suspect), known, are_records, decimals)
                 found = {_ROW: is_suspect.arg_true() + offset, "point": points.filter(is_suspect), "hash": hashes}
                 suspects.append(pl.DataFrame(found))
             stays = self._reaches(points, start)
-            hashes = hashes_of(rows.filter(stays), names, are_records)
+            hashes = hashes_of(rows.filter(stays), names, are_records, decimals)
             overlap.append(pl.DataFrame({"point": points.filter(stays), "hash": hashes}))
             offset += rows.height
         matched = pl.concat(suspects).join(self.seen, on=_SAME, nulls_equal=True, maintain_order="left")
         repeated = matched.filter(pl.int_range(pl.len()).over(_SAME) < pl.col("count"))[_ROW]
-        return repeated, pl.concat(overlap).group_by(_SAME).agg(count=pl.len())
+        came = pl.concat(suspects).group_by(_SAME).agg(came=pl.len())
+        both = came.join(self.seen, on=_SAME, how="full", coalesce=True, nulls_equal=True)
+        gain = pl.col("came").fill_null(0).cast(pl.Int64) - pl.col("count").fill_null(0)
+        changed = both.group_by("point").agg(count=pl.min_horizontal(gain.clip(0).sum(), (-gain).clip(0).sum()))
+        return repeated, pl.concat(overlap).group_by(_SAME).agg(count=pl.len()), changed.filter(pl.col("count") > 0)
+
+    def _mind(self, changed: int) -> None:
+        """Without a key, a row that has changed cannot be told from a new one in the place of one that left."""
+        reason = f"{counted(changed, 'row')} changed at the source without the cursor moving"
+        if changed > max(1, self.seen["count"].sum() / 2) and not self.is_forced:
+            why = "as when a column is dropped, gets another type, or differs in every pull"
+            raise SourceError(f"{reason}, {why}. State load.key, or use refresh --full; --force adds them as new rows.")
+        self.pulled.note(f"{reason}, and came as new rows. To update rows instead, state load.key.")
 
     def _rewrite(self, repeated: pl.Series) -> None:
         if self.before is None and self.source.null_cursor == "load":

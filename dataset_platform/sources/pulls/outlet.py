@@ -39,6 +39,8 @@ class Outlet:
         self.path, self.count = path, 0
         self.cursor: str | None = None
         """The column that holds the cursor. In records, the key."""
+        self.cursor_is_key = False
+        """A connector sets it if no two rows of the source can have the same cursor value."""
         self.is_mirror = False
         """A connector sets it if the rows are all that the dataset should have, although its mode has a key."""
         self.notes: list[str] = []
@@ -82,6 +84,10 @@ class Outlet:
             raise SourceError(
                 "A record has half of an escaped character (a lone surrogate), which is no text."
             ) from None
+
+    def meaning(self, kind: str) -> set[str]:
+        """The columns of text that spell a type of this kind."""
+        return {field.name for field in self._fields if field.means and field.means.kind.startswith(kind)}
 
     def note(self, text: str) -> None:
         if text not in self.notes:

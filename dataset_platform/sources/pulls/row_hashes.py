@@ -14,15 +14,17 @@ def names_in(rows: pl.DataFrame, are_records: bool) -> set[str]:
     return {key for text in rows[RECORD] for key in DECODER.decode(text)} if are_records else set(rows.columns)
 
 
-def hashes_of(rows: pl.DataFrame, names: Collection[str], are_records: bool) -> pl.Series:
-    """Over the named columns. A null counts like a column that is not there."""
+def hashes_of(
+    rows: pl.DataFrame, names: Collection[str], are_records: bool, decimals: Collection[str] = ()
+) -> pl.Series:
+    """Over the named columns. A null counts like a column that is not there. `decimals` are spelled in text."""
     if rows.is_empty():
         return pl.Series(dtype=pl.UInt64)
     if are_records:
         records = ({k: v for k, v in DECODER.decode(text).items() if k in names} for text in rows[RECORD])
         texts = pl.Series([encoded(_in_order(record)) for record in records])
     else:
-        cells = {name: _text(rows[name]) for name in sorted(names) if name in rows.columns}
+        cells = {name: _text(rows[name], name in decimals) for name in sorted(names) if name in rows.columns}
         parts = [f"{name}:" + text.str.len_bytes().cast(pl.String) + ":" + text for name, text in cells.items()]
         frame = pl.DataFrame({str(n): part for n, part in enumerate(parts)})
         texts = frame.select(pl.concat_str(pl.all(), ignore_nulls=True)).to_series()
@@ -37,12 +39,14 @@ def _in_order(value: Any) -> Any:
     return list(map(_in_order, value)) if isinstance(value, list) else value
 
 
-def _text(values: pl.Series) -> pl.Series:
+def _text(values: pl.Series, is_decimal: bool) -> pl.Series:
     if values.dtype.is_nested():
         return pl.Series(list(map(as_text, values.to_list())), dtype=pl.String)
     if values.dtype == pl.Binary:
         return values.bin.encode("hex")
-    if values.dtype.is_decimal():
+    if values.dtype == pl.Date:
+        values = values.cast(pl.Datetime("us"))
+    if is_decimal or values.dtype.is_decimal():
         return values.cast(pl.String).str.replace(r"(\.[0-9]*?)0*$", "${1}").str.strip_suffix(".")
     if values.dtype.is_float():
         return values.cast(pl.Float64).reinterpret(dtype=pl.UInt64).cast(pl.String)

@@ -36,7 +36,7 @@ def discover(access: Access[RestConnection], inside: str | None) -> list[Offer]:
 
 
 def declare(access: Access[RestConnection], name: str) -> tuple[str, dict[str, Any]]:
-    """It states the pagination only where a standard names it."""
+    """It states the pagination only where the reply has a link to the next page."""
     client, reply = _ask_once(access, name)
     document = json_of(client.checked(reply), access)
     paths = json_paths.suggested_paths(document)
@@ -45,6 +45,8 @@ def declare(access: Access[RestConnection], name: str) -> tuple[str, dict[str, A
     source: dict[str, Any] = {"type": "rest", "endpoint": name, "path": path}
     if page.header_link() or page.odata_link():
         source["pagination"] = {"type": "odata" if page.odata_link() else "header_link"}
+    elif isinstance(document, dict) and str(document.get("next")).startswith(("http://", "https://")):
+        source["pagination"] = {"type": "link", "next_path": "$.next"}
     return name.partition("?")[0], {"source": source}
 
 

@@ -1,7 +1,7 @@
 """One reply of an API: its records, and what it says of further pages."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin
@@ -11,29 +11,21 @@ import requests
 
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import json_paths
-from dataset_platform.readers.shapes import Native
+from dataset_platform.readers.json_text import as_text, encoded
 from dataset_platform.sources.access import Access
 
 _LINK = re.compile(r'<([^>]*)>((?:\s*;\s*[\w*-]+(?:\s*=\s*(?:"[^"]*"|[^\s;,]*))?)*)')
 _RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]*))')
 _NEXT = re.compile(
-    r"(?:odata)?next(?:page|records)?(?:url|uri|link|cursor|token|offset|number|key)?|(?:continuation|page)token"
+    r"(?:odata)?next(?:page|records)?(?:url|uri|link|cursor|token|offset|start|number|key)?"
+    r"|(?:continuation|page)token|after(?:url|cursor)|cursor"
 )
-_MORE = {"hasmore", "hasnext", "hasnextpage", "hasmorepages", "more", "morerecords", "istruncated"}
-_LAST = {"done", "islast", "islastpage", "last"}
-_TOTALS = {
-    "total",
-    "count",
-    "totalcount",
-    "totalsize",
-    "totalresults",
-    "totalitems",
-    "totalelements",
-    "totalrecords",
-    "totalentries",
-    "odatacount",
-}
-_PAGES = {"totalpages", "pages", "pagecount", "lastpage", "numpages"}
+_MORE = re.compile(r"has(?:more|next)(?:pages?)?|more(?:records|itemsincollection)?|istruncated|exceededtransferlimit")
+_LAST = re.compile(r"done|(?:is)?last(?:page)?|endofstream")
+_TOTAL = re.compile(
+    r"(?:odata)?count|total(?:size|results?|items?|elements|records?|entries|rows|value)?(?:count)?|nbhits"
+)
+_PAGES = re.compile(r"(?:total|nb|num)?pages|pagecount|lastpage")
 
 
 @dataclass
@@ -41,6 +33,8 @@ class Page:
     reply: requests.Response
     document: Any
     records: list[dict[str, Any]]
+    items: Sequence[Any] = ()
+    """What the server pages by. The path may lead inside these, or leave some out."""
 
     def values_at(self, path: str) -> list[Any]:
         return jsonpath.findall(path, self.document, strict=True) if isinstance(self.document, dict | list) else []
@@ -66,21 +60,40 @@ class Page:
         """What plainly shows that this page is not the only one."""
         if self.header_link():
             return "its Link header has a next page"
-        facts = [
-            (f"its header {n}", n.lower().removeprefix("x-").removeprefix("wp-"), v)
-            for n, v in self.reply.headers.items()
-        ]
-        facts = [(shown, key, Native(value) if value.isdecimal() else value) for shown, key, value in facts]
-        for shown, key, value in [*facts, *(_envelope(self.document, "$", 0) if looks_at_body else ())]:
-            word = re.sub("[^a-z]", "", key.lower())
-            number = int(value) if type(value) is Native and value.isdecimal() else 0
-            if _NEXT.fullmatch(word) and value and value not in ("0", "-1", "null"):
+        headers = [(f"its header {n}", re.sub("(?i)^(x-)?(wp-)?", "", n), v) for n, v in self.reply.headers.items()]
+        for shown, key, value in [*headers, *(_envelope(self.document, "$", 0) if looks_at_body else ())]:
+            word, text = re.sub("[^a-z]", "", key.lower()), (as_text(value) or "").lower()
+            number = int(text) if text.isdecimal() else 0
+            is_token = _NEXT.fullmatch(word) or (word == "offset" and isinstance(value, str) and not text.isdecimal())
+            if is_token and value and text not in ("0", "-1", "null"):
                 return f"{shown} has a value"
-            if (word in _MORE and value is True) or (word in _LAST and value is False):
-                return f"{shown} is {str(value).lower()}"
-            if (word in _TOTALS and number > len(self.records)) or (word in _PAGES and number > 1):
+            if (_MORE.fullmatch(word) and text in ("true", "1")) or (_LAST.fullmatch(word) and value is False):
+                return f"{shown} is {text}"
+            if (_TOTAL.fullmatch(word) and number > len(self.items)) or (_PAGES.fullmatch(word) and number > 1):
                 return f"{shown} counts more than it has"
         return None
+
+    def says_more_follows(self) -> bool:
+        facts = _envelope(self.document, "$", 0)
+        return any(_MORE.fullmatch(re.sub("[^a-z]", "", key.lower())) and value is True for _, key, value in facts)
+
+
+def complaint_in(document: Any, path: str | None) -> str | None:
+    """What a reply with status 200 says has gone wrong, beside its records."""
+    if not isinstance(document, dict) or path == "$":
+        return None
+    keys = [key for key in ("errors", "error") if document.get(key) and not (path or "").startswith(f"$.{key}")]
+    keys += [key for key in ("success", "ok") if document.get(key) is False]
+    return encoded({key: document[key] for key in (*keys, "message") if key in document}) if keys else None
+
+
+def items_of(document: Any, path: str) -> list[Any] | None:
+    """The outermost list on the path, which is what the server counts. None if that is null or missing."""
+    container = re.split(r"\[[*?]|\.\*", path)[0]
+    found = jsonpath.findall(container, document, strict=True) if isinstance(document, dict | list) else []
+    if not found or found == [None]:
+        return None
+    return json_paths.select(document, container + "[*]" * (container != path)) or []
 
 
 def records_path(document: Any, access: Access[Any]) -> str:
@@ -113,5 +126,8 @@ def _envelope(value: Any, path: str, level: int) -> Iterator[tuple[str, str, Any
     """The keys around the records, which stand in a list."""
     if isinstance(value, dict) and level < 4:
         for key, item in value.items():
-            yield f"{path}.{key}", key, item
+            yield f"{path}.{key}", "total" if key == "value" and path.endswith(".total") else key, item
+            for link in item if key in ("link", "links") and isinstance(item, list) else ():
+                if isinstance(link, dict) and "next" in (link.get("rel"), link.get("relation")):
+                    yield f"{path}.{key}", "next", link
             yield from _envelope(item, f"{path}.{key}", level + 1)

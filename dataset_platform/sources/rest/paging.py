@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import requests
+
 from dataset_platform.config.pulls import Pagination
 from dataset_platform.errors import SourceError
 from dataset_platform.readers.json_text import as_text, encoded
 from dataset_platform.readers.shapes import Native
 from dataset_platform.sources.rest.client import Call, Client
-from dataset_platform.sources.rest.pages import Page, records_of, records_path
+from dataset_platform.sources.rest.pages import Page, complaint_in, items_of, records_of, records_path
 from dataset_platform.sources.web.session import json_of
 
 _SETTING = "source.pagination"
@@ -29,19 +31,23 @@ class Pager:
 
     def pages(self) -> Iterator[Page]:
         settings, seen = self._settings, set[bytes]()
-        start = {"page": self._first_page, "offset": 0}.get(settings.type)
+        start = {"page": self._first_page, "offset": settings.first_offset}.get(settings.type)
         call: Call | None = self._first if start is None else self._at(start)
+        before: Page | None = None
         while call is not None:
             if self._pages == settings.max_pages:
                 raise self._error(
                     f"it has more than {settings.max_pages:,} pages", f"If so, raise {_SETTING}.max_pages."
                 )
             page = self._page(call)
-            marks = {_digest(repr(call)), *([_digest(encoded(page.records))] if page.records else ())}
+            marks = {_digest(repr(call)), *([_digest(encoded(page.items))] if page.items else ())}
             if marks & seen:
                 raise self._error("it repeats an earlier page, so paging goes in a loop", f"Check {_SETTING}.")
+            if before:
+                self._check_no_overlap(before, page)
             seen |= marks
-            self._pages, self._records = self._pages + 1, self._records + len(page.records)
+            before = page
+            self._pages, self._records = self._pages + 1, self._records + len(page.items)
             if self._pages == 1 and settings.type == "page" and settings.first_page is None:
                 self._check_no_page_0(page)
             yield page
@@ -51,14 +57,29 @@ class Pager:
 
     def _page(self, call: Call) -> Page:
         try:
-            reply = self._client.checked(self._client.send(call))
-            document = json_of(reply, self._access) if reply.status_code != 204 else None
-            self._path = self._path or (records_path(document, self._access) if document else None)
-            return Page(reply, document, records_of(document, self._path or "$", self._access))
+            page = self._read(self._client.checked(self._client.send(call)))
+            is_promised = self._pages and (self._settings.type not in ("page", "offset") or self._knows_its_end)
+            if is_promised and (page.document == {} or items_of(page.document, self._path or "$") is None):
+                raise self._error("a page that was announced has no list of records")
+            return page
         except SourceError as error:
             raise SourceError(
-                f"{error.reason} That was page {self._pages + 1}." if self._pages else error.reason, error.said
+                error.reason + f" That was page {self._pages + 1}." * bool(self._pages), error.said
             ) from None
+
+    def _read(self, reply: requests.Response) -> Page:
+        if reply.status_code == 202:
+            raise self._error("the server has only accepted the request (202), and has no records yet")
+        document = json_of(reply, self._access) if reply.status_code != 204 else None
+        if complaint := complaint_in(document, self._path):
+            raise self._access.error("a reply tells of an error, although its status does not", said=complaint)
+        self._path = self._path or (records_path(document, self._access) if document else None)
+        path = self._path or "$"
+        return Page(reply, document, records_of(document, path, self._access), items_of(document or None, path) or [])
+
+    @property
+    def _knows_its_end(self) -> bool:
+        return any([self._settings.has_more_path, self._settings.total_pages_path, self._settings.total_path])
 
     def _next(self, page: Page) -> Call | None:
         steps: dict[str, Callable[[Page], Call | None]] = {
@@ -76,12 +97,12 @@ class Pager:
         if (total := self._number(page, "total_pages_path")) is not None:
             goes_on = self._pages < total
         else:
-            goes_on = self._has_more(page) or (bool(page.records) and not self._has_all(page))
+            goes_on = self._has_more(page) or (bool(page.items) and not self._has_all(page))
         return self._at(self._first_page + self._pages) if goes_on else None
 
     def _next_offset(self, page: Page) -> Call | None:
         """It goes by the records that came, since a server may give fewer than it was asked for."""
-        return self._at(self._records) if page.records and not self._has_all(page) else None
+        return self._at(self._settings.first_offset + self._records) if page.items and not self._has_all(page) else None
 
     def _has_all(self, page: Page) -> bool:
         total = self._number(page, "total_path")
@@ -105,7 +126,8 @@ class Pager:
         inner = body = copy.deepcopy(call.body or {})
         *path, key = name.split(".")
         for step in path:
-            inner = inner.setdefault(step, {})
+            if not isinstance(inner := inner.setdefault(step, {}), dict):
+                raise self._error(f"source.body has no section {step} for {name}", f"Check {_SETTING}.")
         inner[key] = int(value) if type(value) is Native and value.lstrip("-").isdecimal() else value
         return replace(call, body=body)
 
@@ -128,18 +150,32 @@ class Pager:
 
     def _check_no_page_0(self, first: Page) -> None:
         """An API that counts from 1 refuses page 0, or gives nothing for it, or page 1."""
-        retries, self._access.retries, records = self._access.retries, 0, []
+        session, records = self._client.session, []
+        passing, session.passing = session.passing, set(session.passing) - {500}  # as for an offset below 0
+        reply, session.passing = self._client.send(self._at(0)), passing
         with suppress(SourceError):
-            records = self._page(self._at(0)).records
-        self._access.retries = retries
+            records = self._read(reply).records if reply.ok else []
         if records and records != first.records:
             raise self._error(
                 "its page 0 has other records than its page 1", f"State {_SETTING}.first_page, as 0 or 1."
             )
 
+    def _check_no_overlap(self, before: Page, page: Page) -> None:
+        last, first = before.items[-1:], page.items[:1]
+        if (
+            self._settings.type in ("page", "offset")
+            and last
+            and last == first
+            and isinstance(last[0], dict)
+            and "id" in last[0]
+        ):
+            fix = f"If its offsets start at 1, state {_SETTING}.first_offset. Otherwise its records moved meanwhile."
+            raise self._access.transient(f"page {self._pages + 1} starts with the last record of the page before", fix)
+
     def _check_complete(self, last: Page) -> None:
         settings = self._settings
-        if self._has_more(last):
+        ends_empty = settings.type in ("page", "offset") and not last.items and not self._knows_its_end
+        if self._has_more(last) or (ends_empty and last.says_more_follows()):
             raise self._error(
                 f"page {self._pages} says that more follows, and gives no way to it", f"Check {_SETTING}."
             )

@@ -8,7 +8,7 @@ from dataset_platform.config.pulls import CURSOR, RestSource
 from dataset_platform.sources.access import Access
 from dataset_platform.sources.rest.client import Call, Client
 
-Start = int | date | None
+Start = int | date | str | None
 
 
 def client_for(access: Access[RestConnection], source: RestSource) -> Client:
@@ -19,6 +19,8 @@ def client_for(access: Access[RestConnection], source: RestSource) -> Client:
 
 def first_call(access: Access[RestConnection], source: RestSource, start: Start) -> Call:
     """Without a start, whatever has {cursor} in it is left out."""
+    if start is None and source.first_cursor is not None:
+        start = int(source.first_cursor) if source.first_cursor.isdecimal() else source.first_cursor
     base = access.text(source.base_url or access.connection.base_url)
     endpoint = access.text(access.connection.endpoint if source.endpoint is None else source.endpoint)
     url = f"{base.rstrip('/')}/{endpoint.lstrip('/')}" if endpoint else base

@@ -9,10 +9,11 @@ from dataset_platform.config.environment import REFERENCE
 from dataset_platform.sources.access import Access
 
 _URL = re.compile(
-    r"[^:/]+://(?:(?P<user>[^:/]*)(?::(?P<password>.*))?@)?(?P<host>\[[^\]]*\]|[^:/?@]*)(?::(?P<port>\d{1,5}))?"
-    r"(?:/(?P<path>[^?]*))?(?:\?(?P<options>.*))?",
+    r"[^:/]+://(?:(?P<user>[^:/?]*)(?::(?P<password>[^/?]*))?@)?(?P<host>\[[^\]]*\]|[^:/?@]*)(?::(?P<port>\d{1,5}))?"
+    r"(?:/(?P<path>[^?]*))?(?:\?(?P<options>[\w.-]+=.*)?)?",
     re.S,
 )
+_LOGIN = re.compile(r"[^:/]+://[^/?]*@")
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,16 +30,20 @@ class Address:
 
 def address_of(access: Access[SqlConnection]) -> Address:
     """A ${NAME} that stands for a user or a password is taken as it is, whatever signs it has."""
-    login, at, rest = access.connection.url.rpartition("@")
-    if "://" in login:
-        login = REFERENCE.sub(lambda reference: quote(access.text(reference[0]), safe=""), login)
-    url = (access.text(login) + at + access.text(rest)).strip()
+    login = found[0] if (found := _LOGIN.match(access.connection.url)) else ""
+    rest = access.text(access.connection.url.removeprefix(login))
+    url = (REFERENCE.sub(lambda reference: quote(access.text(reference[0]), safe=""), login) + rest).strip()
     parts, dialect = _URL.fullmatch(url), dialect_of(url)
-    if not parts or not dialect:
-        raise access.error("its url is not that of a known database", "Write it as in postgresql://user@host/database.")
-    options = dict(parse_qsl(parts["options"] or ""))
+    if not parts or not dialect or ("@" in (parts["path"] or "") and dialect != "sqlite"):
+        fix = (
+            f"Write it as in postgresql://user@host/database. An awkward password goes in {access.setting('password')}."
+        )
+        raise access.error("its url is not that of a known database", fix)
+    options = dict(parse_qsl((parts["options"] or "").replace("+", "%2B")))
     password = unquote(parts["password"] or "") or access.optional(access.connection.password) or ""
-    for secret in (password, parts["password"], *(v for k, v in options.items() if re.search("(?i)pass|pwd|token", k))):
+    after_secret = re.split(r"(?i)(?:pass|pwd|token)\w*=", parts["options"] or "", maxsplit=1)[1:]
+    for secret in (password, parts["password"], *(each for text in after_secret for each in re.split("[&=]", text))):
         access.conceal(secret or "")
+        access.conceal(unquote(secret or ""))
     host, user, path = (unquote(parts[name] or "") for name in ("host", "user", "path"))
     return Address(dialect, host.strip("[]"), int(parts["port"] or 0) or None, user, password, path, options)

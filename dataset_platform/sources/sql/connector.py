@@ -9,21 +9,23 @@ from sqlglot import exp
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.config.fields import suggestion
 from dataset_platform.config.pulls import SqlSource
-from dataset_platform.config.table_query import parse_table_query
+from dataset_platform.config.table_query import as_written, parse_table_query
 from dataset_platform.errors import ConfigError
 from dataset_platform.sources.access import Access
 from dataset_platform.sources.connectors import Offer
-from dataset_platform.sources.pulls.ask import Ask
+from dataset_platform.sources.pulls.ask import Ask, one_of
 from dataset_platform.sources.pulls.outlet import Field, Outlet
 from dataset_platform.sources.sql.database import Database, Table, open_database, quoted_column
 
-_ALL_ROWS = 2**63 - 1
+_KEEPS_ORDER = {"mysql": f" LIMIT {2**63 - 1}", "tsql": " OFFSET 0 ROWS"}
+"""Without this, they ignore or refuse the order of a subquery."""
 
 
 def discover(access: Access[SqlConnection], inside: str | None) -> list[Offer]:
     with open_database(access) as database:
         tables = sorted(database.tables(), key=lambda table: (not table.is_at_home, table.shown))
-    return [Offer(t.shown, t.kind) for t in tables if inside is None or t.schema.lower() == inside.lower()]
+    schema = inside and one_of(inside, [table.schema for table in tables], f"Connection {access.name}", "schema")
+    return [Offer(table.shown, table.kind) for table in tables if schema in (None, table.schema)]
 
 
 def declare(access: Access[SqlConnection], name: str) -> tuple[str, dict[str, Any]]:
@@ -34,9 +36,11 @@ def declare(access: Access[SqlConnection], name: str) -> tuple[str, dict[str, An
 
 def pull(access: Access[SqlConnection], source: SqlSource, ask: Ask, outlet: Outlet) -> None:
     with open_database(access) as database:
-        select = exp.select("*").from_(_own_select(source, _table(access, database, source.table), database.dialect))
+        table = _table(access, database, source.table)
+        select = exp.select("*").from_(_own_select(source, table, database.dialect))
         fields = database.columns(select)
         cursor = ask.cursor_among([field.name for field in fields])
+        outlet.cursor_is_key = cursor is not None and _is_key(database, source, table, cursor)
         if ask.since and cursor:
             field = next(field for field in fields if field.name == cursor)
             select = select.where(_since(database, field, ask.since.value, ask.with_nulls))
@@ -55,23 +59,27 @@ def _table(access: Access[SqlConnection], database: Database, name: str) -> Tabl
     raise access.error(f'its user sees no table or view "{name}"', advice.strip() or f"See: dsp discover {access.name}")
 
 
-def _own_select(source: SqlSource, table: Table, dialect: str) -> exp.Subquery:
+def _own_select(source: SqlSource, table: Table, dialect: str) -> exp.Expr:
     named = exp.table_(table.name, table.schema or None, quoted=True)
     if not source.query:
         return exp.select("*").from_(named).subquery("q")
     try:
-        select = parse_table_query(source.query, source.table, dialect)
+        select = parse_table_query(source.query, f"{table.schema}.{table.name}", dialect)
     except ValueError as error:
         raise ConfigError(f"source.query {error}.") from None
-    for node in select.walk():
-        node.comments = None
-    written = next(select.find_all(exp.Table))
-    written.set("alias", written.args.get("alias") or exp.TableAlias(this=written.this.copy()))
-    for part in ("this", "db", "catalog"):
-        written.set(part, named.args.get(part))
-    if dialect in ("mysql", "tsql") and select.args.get("order") and not select.args.get("limit"):
-        select = select.limit(_ALL_ROWS)  # without one, these ignore or refuse the order of a subquery
-    return select.subquery("q")
+    text = as_written(source.query, select, named.sql(dialect), dialect)
+    if select.args.get("order") and not (select.args.get("limit") or select.args.get("offset")):
+        text += _KEEPS_ORDER.get(dialect, "")
+    return exp.Table(this=exp.Var(this=f"({text})"), alias=exp.TableAlias(this=exp.to_identifier("q")))
+
+
+def _is_key(database: Database, source: SqlSource, table: Table, cursor: str) -> bool:
+    aliases = (
+        parse_table_query(source.query, f"{table.schema}.{table.name}", database.dialect).find_all(exp.Alias)
+        if source.query
+        else ()
+    )
+    return database.key_of(table) == [cursor] and cursor.lower() not in (each.alias.lower() for each in aliases)
 
 
 def _since(database: Database, field: Field, value: int | date, with_nulls: bool) -> exp.Expr:

@@ -47,6 +47,9 @@ class Database(Protocol):
 
     def tables(self) -> list[Table]: ...
 
+    def key_of(self, table: Table) -> list[str]:
+        """Its primary key, if that is enforced and known."""
+
     def columns(self, select: exp.Select) -> list[Field]:
         """What the statement gives, without running it. Only a column of text has neither a type nor a meaning."""
 

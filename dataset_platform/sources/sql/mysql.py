@@ -32,6 +32,10 @@ _TABLES = """
     from information_schema.tables
     where table_schema not in ('information_schema', 'mysql', 'performance_schema', 'sys')
 """
+_KEY = """
+    select column_name from information_schema.statistics
+    where table_schema = %s and table_name = %s and index_name = 'PRIMARY'
+"""
 _PASSING = {1040, 1053, 1205, 1213, 1927, 2003, 2006, 2013}
 _OUT_OF_TIME = {1969, 3024}
 
@@ -47,6 +51,10 @@ class MySql:
     def tables(self) -> list[Table]:
         self.session.execute(_TABLES)
         return [Table(schema, name, kind, at_home == "1") for schema, name, kind, at_home in self.session.fetchall()]
+
+    def key_of(self, table: Table) -> list[str]:
+        self.session.execute(_KEY, [table.schema, table.name])
+        return [name for (name,) in self.session.fetchall()]
 
     def columns(self, select: exp.Select) -> list[Field]:
         self.session.execute(select.limit(0).sql(self.dialect))

@@ -78,6 +78,9 @@ class Oracle:
         rows = self.session.execute(_TABLES).fetchall()
         return [Table(schema, name, kind, bool(at_home)) for schema, name, kind, at_home in rows]
 
+    def key_of(self, table: Table) -> list[str]:
+        return []
+
     def columns(self, select: exp.Select) -> list[Field]:
         self.session.execute(select.where("1 = 0").sql(self.dialect))
         fields = []

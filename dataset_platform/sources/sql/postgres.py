@@ -61,6 +61,10 @@ _TABLES = """
     from pg_class c join pg_namespace n on n.oid = c.relnamespace
     where c.relkind in ('r', 'p', 'f', 'v', 'm') and n.nspname !~ '^(pg_|information_schema$)'
 """
+_KEY = """
+    select attname from pg_index join pg_attribute on attrelid = indrelid and attnum = any(indkey)
+    where indisprimary and indrelid = format('%%I.%%I', %s, %s)::regclass
+"""
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _EPOCH_DAYS = 10_957
 _PASSING_STATES = ("08", "40", "53300", "57P")
@@ -79,6 +83,10 @@ class Postgres:
     def tables(self) -> list[Table]:
         self.session.execute(_TABLES)
         return [Table(*row) for row in self.session.fetchall()]
+
+    def key_of(self, table: Table) -> list[str]:
+        self.session.execute(_KEY, [table.schema, table.name])
+        return [name for (name,) in self.session.fetchall()]
 
     def columns(self, select: exp.Select) -> list[Field]:
         self.session.execute(select.limit(0).sql(self.dialect))

@@ -78,6 +78,9 @@ class Snowflake:
         rows = self.session.execute(_TABLES).fetchall()
         return [Table(schema, name, kind, bool(at_home)) for schema, name, kind, at_home in rows]
 
+    def key_of(self, table: Table) -> list[str]:
+        return []
+
     def columns(self, select: exp.Select) -> list[Field]:
         columns = list(map(_column, self.session.describe(select.sql(self.dialect))))
         self._selected = [

@@ -75,6 +75,9 @@ class SqlServer:
         rows = self.session.execute(_TABLES).fetchall()
         return [Table(schema, name, kind, bool(at_home)) for schema, name, kind, at_home in rows]
 
+    def key_of(self, table: Table) -> list[str]:
+        return []
+
     def columns(self, select: exp.Select) -> list[Field]:
         """The driver's own description does not tell money from decimal, or a rowversion from bytes."""
         statement = exp.National(this=select.sql(self.dialect)).sql(self.dialect)

@@ -33,6 +33,11 @@ class Sqlite:
         query = "select name, type from sqlite_master where type in ('table', 'view') and name not glob 'sqlite_*'"
         return [Table("main", name, kind, True) for name, kind in self.connection.execute(query)]
 
+    def key_of(self, table: Table) -> list[str]:
+        return [
+            name for (name,) in self.connection.execute("select name from pragma_table_xinfo(?) where pk", [table.name])
+        ]
+
     def columns(self, select: exp.Select) -> list[Field]:
         described = self.connection.execute(select.limit(0).sql(self.dialect)).description
         return [Field(column[0], means=types.UNKNOWN) for column in described]
@@ -45,9 +50,10 @@ class Sqlite:
         return exp.or_(column >= exp.Literal.number(value), column >= exp.Literal.string(""))
 
     def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
-        table = next(select.find_all(exp.Table)).name
-        declared = dict(self.connection.execute("select name, upper(type) from pragma_table_xinfo(?)", [table]))
         names, statement = [field.name for field in fields], select.sql(self.dialect)
+        # A view's columns have the declared types of those that they plainly copy. It is no part of the file.
+        self.connection.execute(f"create temp view dsp_query as {statement}")
+        declared = dict(self.connection.execute("select name, upper(type) from pragma_table_xinfo('dsp_query')"))
         probes = ", ".join(f"group_concat(distinct typeof({quoted_column(name).sql(self.dialect)}))" for name in names)
         held = self.connection.execute(f"select {probes} from ({statement})").fetchone()
         fields = [
@@ -59,7 +65,7 @@ class Sqlite:
             outlet.write([_values(*each) for each in zip(columns, fields, strict=True)])
 
     def _field(self, name: str, declared: str, held: set[str]) -> Field:
-        if "blob" in held or (not held and "BLOB" in declared):
+        if "blob" in held:
             if held - {"blob", "text"}:
                 raise self.access.error(f"column {name} has both bytes and numbers", "CAST it in source.query.")
             return Field(name, pa.binary())
@@ -76,7 +82,7 @@ class Sqlite:
             return Field(name, means=types.decimal_type(precision, scale) if is_sized else ANY_DECIMAL, is_open=True)
         if "real" in held or re.search("REAL|FLOA|DOUB", declared):
             return Field(name, means=types.DOUBLE)
-        return Field(name, pa.int64()) if held or "INT" in declared else Field(name, means=types.UNKNOWN)
+        return Field(name, means=types.LONG if held or "INT" in declared else types.UNKNOWN)
 
 
 @contextmanager
@@ -104,8 +110,10 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[Sqlite]
         raise access.error("the database refused", said=error) from None
 
 
-def _values(values: Sequence[Any], field: Field) -> Sequence[Any]:
+def _values(values: Sequence[Any], field: Field) -> Sequence[Any] | pa.Array:
     if field.arrow != pa.string() or set(map(type, values)) <= {str, type(None)}:
         return values
+    if field.means == types.LONG:  # as text, they also go into a column that other rows have made text
+        return pa.array(values, pa.int64()).cast(pa.string())
     words = {"0": "false", "1": "true"} if field.means == types.BOOLEAN else _WORDS
     return [value if value is None or type(value) is str else words.get(repr(value), repr(value)) for value in values]

@@ -66,8 +66,8 @@ class Stage:
         self.database.register(view, ds.dataset([str(path)], format="ipc"))
         for name, count in odd.items():
             if count:
-                reason = "are not what their email or phone step needs. They match no other row"
-                self.notes.append(f"{counted(count, 'value')} of {table.id}.{typed[name].own} {reason}.")
+                reason = "that its email or phone step cannot read, and by which no rows were matched"
+                self.notes.append(f"{table.id}.{typed[name].own} has {counted(count, 'value')} {reason}.")
 
     def _prepared(self, rows: pa.Table, columns: Mapping[str, Taken], odd: dict[str, int]) -> pa.Table:
         for name, taken in columns.items():
