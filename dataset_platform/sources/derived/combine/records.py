@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
-from sqlglot import exp
 
 from dataset_platform.config.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineSource, Part
 from dataset_platform.config.dataset import DatasetConfig
@@ -64,7 +63,16 @@ class Records:
     def sql(self) -> str:
         """It gives the columns of `made`, and GROUP."""
         values = ", ".join(f"{value} AS {quoted_name(name)}" for name, value in self.made().items())
+        if self._groups_directly:
+            key = [self.value_to_match(name, "members") for name in self.source.keys[0]]
+            alone = f"CASE WHEN {' OR '.join(f'{value} IS NULL' for value in key)} THEN {ROW} END"
+            return f"SELECT {values}, min({ROW}) AS {GROUP} FROM members GROUP BY {', '.join(key)}, {alone}"
         return f"SELECT {values}, {GROUP} FROM members" + f" GROUP BY {GROUP}" * bool(self.source.keys)
+
+    @property
+    def _groups_directly(self) -> bool:
+        """With one key and nothing to join, no row needs to know its group beforehand."""
+        return len(self.source.keys) == 1 and not self.source.aggregates
 
     def made(self) -> dict[str, str]:
         merges, parts = bool(self.source.keys), self.source.datasets
@@ -126,7 +134,7 @@ class Records:
 
     def _group(self) -> None:
         database, rows = self.stage.database, f"SELECT *, {ROW} AS {GROUP} FROM dated"
-        if self.source.keys:
+        if self.source.keys and not self._groups_directly:
             links = " UNION ALL ".join(map(self._links, self.source.keys))
             groups = groups_of(self.stage.count, pl.DataFrame(database.sql(links).to_arrow_table()))
             merged = groups.to_frame("_first").with_row_index("_other").filter(pl.col("_first") != pl.col("_other"))
@@ -158,6 +166,8 @@ class Records:
             rank = f"{age} * {2 ** (_ROW_BITS + _PART_BITS)} + ({trust} * {2**_ROW_BITS} + {row})"
         else:
             rank = f"{trust} * {2 ** (_ROW_BITS + 66)}::HUGEINT + {age} * {2**_ROW_BITS} + {ROW}"
+        if self._groups_directly and name in self.source.keys[0]:
+            return f"any_value({quoted_name(name)})"
         if (good := self.value_to_match(name, "members")).startswith("CASE"):  # an odd value is better only than none
             rank = f"{rank} + CASE WHEN {good} IS NULL THEN 0 ELSE {2**120}::HUGEINT END"
         return f"arg_max({quoted_name(name)}, {rank})"
@@ -167,7 +177,7 @@ class Records:
         items = []
         for text in dict.fromkeys(filter(None, texts)):
             has = f"{_PART} IN ({', '.join(str(n) for n, each in enumerate(texts) if each == text)})"
-            literal = exp.Literal.string(text).sql("duckdb")
+            literal = "'" + text.replace("'", "''") + "'"
             items.append(f"CASE WHEN {f'bool_or({has})' if self.source.keys else has} THEN {literal} END")
         return f"list_filter([{', '.join(items)}], lambda text: text IS NOT NULL)"
 
