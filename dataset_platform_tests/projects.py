@@ -179,17 +179,17 @@ class Sandbox:
     def holders_of(self, value: str) -> list[str]:
         """Every file of the project that has the value in its bytes, compressed or not."""
         files = (path for path in self.root.rglob("*") if path.is_file() and path.parent.name not in ("in", "inbox"))
-        return sorted(str(path.relative_to(self.root)) for path in files if _holds(path.read_bytes(), value))
+        return sorted(str(path.relative_to(self.root)) for path in files if holds(path.read_bytes(), value))
 
 
-def _holds(data: bytes, value: str) -> bool:
+def holds(data: bytes, value: str) -> bool:
     if data.startswith(b"PAR1"):
         data += str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
     elif data.startswith(b"\x1f\x8b"):
         data = gzip.decompress(data)
     elif data.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            return any(_holds(archive.read(name), value) for name in archive.namelist())
+            return any(holds(archive.read(name), value) for name in archive.namelist())
     return value.encode() in data
 
 

@@ -1,14 +1,25 @@
 """platform.yaml: what all datasets of a project share."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
 from dataset_platform.config.alerts import AlertSettings
-from dataset_platform.config.connections import Connection, Folder
+from dataset_platform.config.connections import Connection
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.fields import ByType, Section, TimeZone
+from dataset_platform.config.fields import ByType, Scalar, Section, TimeZone
+
+StorageOption = Literal[
+    "endpoint", "region", "access_key_id", "secret_access_key", "session_token",
+    "account", "account_key", "sas_token", "tenant", "client_id", "client_secret",
+]  # fmt: skip
+
+
+def lake_place(text: str) -> str:
+    if "://" in text and not re.fullmatch(r"(?:s3|az)://[^/@\s]+(?:/[\w./${}=-]*)?", text, re.ASCII):
+        raise ValueError("must be a folder, s3://BUCKET/PATH or az://CONTAINER/PATH, with a PATH of plain ASCII")
+    return text
 
 
 def _connection_name(name: str) -> str:
@@ -21,8 +32,10 @@ ConnectionName = Annotated[str, AfterValidator(_connection_name)]
 
 
 class PlatformConfig(Section):
-    storage: Folder = "lake"
-    """The folder of the Delta tables, absolute or from the project. May hold ${NAME}."""
+    storage: Annotated[str, Field(min_length=1), AfterValidator(lake_place)] = "lake"
+    """Where the Delta tables lie: a folder, s3://BUCKET/PATH or az://CONTAINER/PATH. May hold ${NAME}."""
+    storage_options: dict[StorageOption, Scalar] = Field(default_factory=dict)
+    """How to reach S3 or Azure, by the keys of such a connection. The environment gives what is not stated."""
     timezone: TimeZone = "UTC"
     """The time zone of schedules."""
     repository_url: str | None = Field(None, pattern="^https?://")

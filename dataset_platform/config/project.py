@@ -7,6 +7,7 @@ import typing
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -19,11 +20,12 @@ from dataset_platform.config.documents import Document, Mistake, read_document
 from dataset_platform.config.environment import expand
 from dataset_platform.config.fields import suggestion
 from dataset_platform.config.layout_columns import with_layout
-from dataset_platform.config.platform import PlatformConfig
+from dataset_platform.config.platform import PlatformConfig, lake_place
 from dataset_platform.config.rules import broken_rules
 from dataset_platform.config.sharing_rules import sharing_rules
 from dataset_platform.config.validation import validate
 from dataset_platform.errors import ConfigError
+from dataset_platform.storage.object_path import object_path
 
 PLATFORM_FILE = "platform.yaml"
 ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,62}")
@@ -54,7 +56,7 @@ class Declaration:
 
     @property
     def table_folder(self) -> Path:
-        return self.project.folder(self.project.platform.storage) / self.id
+        return self.project.lake / self.id
 
     @property
     def timezone(self) -> str:
@@ -118,8 +120,18 @@ class ProjectConfig:
     def ids(self) -> list[str]:
         return sorted(self._ids.values())
 
-    def folder(self, setting: str) -> Path:
-        return folder_at(setting, self.root)
+    @cached_property
+    def lake(self) -> Path:
+        setting = self.platform.storage
+        try:
+            place = lake_place(expand(setting, self.root))
+        except ValueError as error:
+            raise ConfigError(f"{setting} {error}.") from None
+        if "://" not in place:
+            return folder_at(setting, self.root)
+        return object_path(
+            place, {name: expand(text, self.root) for name, text in self.platform.storage_options.items()}
+        )
 
     def connection(self, name: str) -> Connection:
         connections = self.platform.connections

@@ -65,7 +65,7 @@ def rename_backup(name: str, new_name: str) -> Change:
     def build(context: Context) -> str:
         old, new = existing_backup(context.draft.base.folder, name), new_backup(context.draft.base.folder, new_name)
         if not context.is_plan:
-            old.folder.rename(new.folder)
+            old.rename(new)
         return f"rename backup {name} to {new_name}"
 
     return Change("backup", build)

@@ -6,18 +6,25 @@ from pathlib import Path
 
 from dataset_platform.config.project import ID_PATTERN, ProjectConfig
 from dataset_platform.errors import ConfigError
+from dataset_platform.storage.moving import move_folder, remove_folder
+from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store.backups import backups
+from dataset_platform.store.history import FOLDER as REPORTS
 from dataset_platform.store.workspace import FOLDER as WORK
 from dataset_platform.store.workspace import sole_writer
 
 
 def stored_folder(project: ProjectConfig, dataset_id: str) -> Path:
     """It need not have a YAML file any more."""
-    lake = project.folder(project.platform.storage)
-    folders = (path for path in lake.glob("*") if path.name.lower() == dataset_id.lower() and (path / WORK).is_dir())
+    lake = project.lake
+    folders = (path for path in lake.glob("*") if path.name.lower() == dataset_id.lower() and _is_ours(path))
     if (folder := next(folders, None)) is None:
         raise ConfigError(f'There is no stored data of a dataset "{dataset_id}".')
     return folder
+
+
+def _is_ours(folder: Path) -> bool:
+    return (folder / WORK).is_dir() or (folder / REPORTS).is_dir()
 
 
 def describe_drop(folder: Path) -> str:
@@ -28,6 +35,9 @@ def describe_drop(folder: Path) -> str:
 
 def drop(folder: Path) -> None:
     with sole_writer(folder):
+        if isinstance(folder, ObjectPath):
+            remove_folder(folder, first="_delta_log", last=WORK)
+            return
         folder.rename(folder.with_name(f"_dropped-{uuid.uuid4().hex}"))
     for dropped in folder.parent.glob("_dropped-*"):
         shutil.rmtree(dropped)
@@ -36,7 +46,7 @@ def drop(folder: Path) -> None:
 def rename(project: ProjectConfig, old: str, new: str) -> None:
     """The YAML is hidden first, so that no load starts half way. If this is cut short, running it again ends it."""
     hidden = next((project.root / "datasets").rglob(f".{old}.renaming"), None) if ID_PATTERN.fullmatch(old) else None
-    lake, dropzones = project.folder(project.platform.storage), project.root / "dropzones"
+    lake, dropzones = project.lake, project.root / "dropzones"
     if not ID_PATTERN.fullmatch(new):
         raise ConfigError(f'"{new}" is no id: that has up to 63 ASCII letters, digits and _.')
     if hidden is None:
@@ -47,7 +57,7 @@ def rename(project: ProjectConfig, old: str, new: str) -> None:
         old, hidden = dataset.id, dataset.file.rename(dataset.file.with_name(f".{dataset.id}.renaming"))
     if (lake / old).is_dir():
         with sole_writer(lake / old):
-            (lake / old).rename(lake / new)
+            move_folder(lake / old, lake / new, "_delta_log")
     if (dropzones / old).is_dir() and not (dropzones / new).exists():
         (dropzones / old).rename(dropzones / new)
     hidden.rename(hidden.with_name(f"{new}.yaml"))

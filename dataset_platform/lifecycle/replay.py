@@ -18,6 +18,7 @@ from dataset_platform.loading.request import check_request, resolved
 from dataset_platform.loading.retention import apply_retention
 from dataset_platform.readers.content import REMAINDER_MEMBER
 from dataset_platform.sources.files import LocalFile
+from dataset_platform.storage.moving import on_this_machine
 from dataset_platform.store.ledger import Entry, Replay
 from dataset_platform.store.originals import REMAINDER, originals
 from dataset_platform.store.report import FileReport, Message
@@ -99,7 +100,9 @@ def _replay(context: Context, number: int, entries: list[Entry], kept: dict[str,
     for entry in entries:
         report = FileReport(name=entry.name, size=entry.size, sha256=entry.sha256)
         context.report.files.append(report)
-        item = Delivered(kept_file(kept[entry.sha256], entry), entry.file_date, report, is_whole)
+        item = Delivered(
+            kept_file(kept[entry.sha256], entry, context.workspace.scratch), entry.file_date, report, is_whole
+        )
         try:
             Intake(dataset, request, draft, context.report, context.workspace).take(item, number, earlier=entry)
         except Rejected as rejection:
@@ -109,6 +112,6 @@ def _replay(context: Context, number: int, entries: list[Entry], kept: dict[str,
     return written, dataset.config.mode
 
 
-def kept_file(path: Path, entry: Entry) -> LocalFile:
+def kept_file(path: Path, entry: Entry, scratch: Path) -> LocalFile:
     name = f"{entry.name}{REMAINDER_MEMBER}{REMAINDER}" if path.suffix == REMAINDER else entry.name
-    return LocalFile(path, name=name, is_pull=entry.is_pull)
+    return LocalFile(on_this_machine(path, scratch), name=name, is_pull=entry.is_pull)

@@ -1,6 +1,5 @@
 """Removes matching rows from the copies that a dataset keeps beside its table: files, quarantine and backups."""
 
-import shutil
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -20,12 +19,14 @@ from dataset_platform.readers import remainder
 from dataset_platform.readers.content import REMAINDER_MEMBER
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files import LocalFile, SourceFile
+from dataset_platform.storage.moving import move_file, remove_folder
 from dataset_platform.store import rejects
 from dataset_platform.store.backups import backups
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.durable import sync
 from dataset_platform.store.ledger import Entry
 from dataset_platform.store.originals import REMAINDER, originals
+from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import forget_history
 from dataset_platform.store.workspace import Workspace
@@ -75,13 +76,13 @@ class Scrubbing:
     def quarantine(self) -> int:
         count = 0
         for path in rejects.files(self._folder):
-            faults = pl.read_parquet(path, glob=False, hive_partitioning=False)
+            faults = scan_parquet([path]).collect()
             found = matching_faults(self.matcher, faults)
             count += faults.filter(found).n_unique("line")
             if found.any() and not self.context.is_plan:
                 rewritten = self.context.workspace.scratch / path.name
                 rejects.write_rejects(faults.filter(~found).lazy(), rewritten)
-                rewritten.replace(path)
+                move_file(rewritten, path)
         return count
 
     def backups(self) -> int:
@@ -93,8 +94,8 @@ class Scrubbing:
                 count += sum(int(matches(rows).sum()) for rows in copy.scan().collect_batches())
                 continue
             workspace = Workspace(backup.folder, self.context.report.id)
-            shutil.rmtree(workspace.folder.parent, ignore_errors=True)  # of an erasure that was cut short
-            workspace.scratch.mkdir(parents=True)
+            remove_folder(workspace.folder.parent)  # of an erasure that was cut short
+            workspace.make_scratch()
             draft = Draft(copy, self.context.dataset.config, workspace)
             if removed := draft.remove_rows(matches, copy.columns):
                 draft.commit(b"", None)
@@ -134,7 +135,13 @@ class Scrubbing:
 
     def _search_original(self, sha256: str, path: Path) -> list[Found] | None:
         entries = self._entries.get(sha256)
-        return search_file(self.context, self.matcher, kept_file(path, entries[0]), entries) if entries else None
+        return (
+            search_file(
+                self.context, self.matcher, kept_file(path, entries[0], self.context.workspace.scratch), entries
+            )
+            if entries
+            else None
+        )
 
     def _keep_the_rest(self, path: Path, tables: list[Found]) -> None:
         if self.context.is_plan:
@@ -146,7 +153,7 @@ class Scrubbing:
                 archive.write(part, f"{number:05}{REMAINDER_MEMBER}")
         part.unlink()
         sync(rest)
-        rest.replace(path.with_suffix(REMAINDER))
+        move_file(rest, path.with_suffix(REMAINDER))
         if path.suffix != REMAINDER:
             path.unlink()
 

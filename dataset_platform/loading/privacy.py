@@ -13,6 +13,7 @@ from dataset_platform.conform.tags.mentions import mentioned
 from dataset_platform.conform.tags.suggestions import name_at, suggest, with_mentions
 from dataset_platform.conform.tags.values import has_given_name
 from dataset_platform.errors import PlatformError
+from dataset_platform.store.history import History
 from dataset_platform.store.report import Message
 from dataset_platform.store.sample import sample_of
 from dataset_platform.store.snapshot import Snapshot
@@ -93,16 +94,15 @@ def _quotes_personal(message: Message, name: str) -> bool:
 
 
 def _detected(dataset: Declaration) -> _Detected:
-    try:
-        log = (dataset.table_folder / "_delta_log").stat()
-    except FileNotFoundError:
-        return _Detected()
-    return _detect(dataset.table_folder, (log.st_ino, log.st_mtime_ns))
+    change = History(dataset.table_folder).latest_change_id()
+    return _detect(dataset.table_folder, change) if change else _detect.__wrapped__(dataset.table_folder, "")
 
 
 @lru_cache(maxsize=1024)
-def _detect(folder: Path, _changes_with_each_commit: tuple[int, int]) -> _Detected:
-    sample = sample_of(Snapshot(folder))
+def _detect(folder: Path, _latest_change: str) -> _Detected:
+    if (snapshot := Snapshot(folder)).version < 0:
+        return _Detected()
+    sample = sample_of(snapshot)
     judged = frozenset(column.name for column in sample if column.count())
     return _Detected(frozenset(_personal(sample, folder.name)), judged)
 

@@ -15,6 +15,7 @@ from dataset_platform.sources.files import DROPZONE, SourceFile, date_in_name
 from dataset_platform.sources.folders.remote_file import RemoteFile
 from dataset_platform.sources.folders.watched_folder import WatchedFolder
 from dataset_platform.sources.listing import list_files
+from dataset_platform.storage.moving import on_this_machine
 from dataset_platform.store.originals import original
 from dataset_platform.store.rejections import read_rejections, write_rejections
 from dataset_platform.store.report import Message, Report
@@ -59,7 +60,7 @@ class Round:
         if watched.is_union and not request.force and any(isinstance(file, RemoteFile) for file in files):
             for file, sha256 in watched.known(ledger).items():
                 if kept := original(self._table, sha256):  # it need not be downloaded again
-                    file.path = kept
+                    file.path = on_this_machine(kept, self._intake.workspace.scratch)
         return files
 
     def _up_to(self, files: list[SourceFile], waiting: list[SourceFile]) -> tuple[list[SourceFile], list[SourceFile]]:

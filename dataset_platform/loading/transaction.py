@@ -12,6 +12,7 @@ from polars.exceptions import PanicException
 
 from dataset_platform.errors import PlatformError, SourceError, is_disk_full
 from dataset_platform.loading.columns import LossyTypeChange
+from dataset_platform.storage.bucket import without_signatures
 from dataset_platform.store.delta_log import Conflict
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import History
@@ -84,7 +85,7 @@ class Transaction:
             reason = "It was cancelled." if status == "cancelled" else _explained(cause)
             self.report = self.report.stopped(status, f"{reason} {nothing}")
             if reason.startswith("Unexpected") and self.report.action != "erase":
-                self.report.errors[0].message += f" It said: {cause}"
+                self.report.errors[0].message += f" It said: {without_signatures(str(cause))}"
                 _log.debug("The load failed", exc_info=cause)
 
 

@@ -34,7 +34,7 @@ def _sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         project, instance, deadline = ProjectConfig(root), context.instance, time.monotonic() + TICK_SECONDS
         try:
-            lake = project.folder(project.platform.storage)
+            lake = project.lake
         except PlatformError as error:
             return dg.SensorResult(skip_reason=str(error))
         if not project.platform.alerts.can_send:

@@ -28,7 +28,7 @@ def reports_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         project, instance = ProjectConfig(root), context.instance
         try:
-            lake = project.folder(project.platform.storage)
+            lake = project.lake
         except PlatformError as error:
             return dg.SensorResult(skip_reason=str(error))
         end_dead_runs(instance, ids, lambda dataset_id: History(lake / dataset_id))

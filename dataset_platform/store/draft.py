@@ -1,6 +1,5 @@
 """The next version of a table, while a load builds it. Readers see none of it before the commit."""
 
-import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,15 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.schema.columns import BATCH, Columns
+from dataset_platform.storage.moving import copy_file
 from dataset_platform.store import delta_log, originals, rejects
 from dataset_platform.store.data_files import DataFile, write_data_file
 from dataset_platform.store.durable import sync
 from dataset_platform.store.ledger import Entry, State, Step
+from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.position import Position
 from dataset_platform.store.snapshot import Snapshot, scan_files
 from dataset_platform.store.workspace import Workspace
@@ -146,7 +146,7 @@ class Draft:
         """Before a column takes its first type. Another tool's compaction may have written its nulls out as text."""
         others = {other: column for other, column in self.columns.items() if other != name}
         for part in self.parts():
-            if part is not None and name in pq.read_schema(self._path(part)).names:
+            if part is not None and name in scan_parquet([self._path(part)]).collect_schema():
                 self.remove(part)
                 self.put([self.scan(part, columns=others).collect()])
 
@@ -232,7 +232,7 @@ class Draft:
         while self._elsewhere:
             name, source = self._elsewhere.popitem()
             if source != self._folder / name:
-                sync(Path(shutil.copyfile(source, self._folder / name)))
+                sync(copy_file(source, self._folder / name))
         for name in set(self._written) - {*self._rows.added, *self._rows.rejects}:
             (self._folder / name).unlink(missing_ok=True)
         sync(self._folder)

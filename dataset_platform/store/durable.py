@@ -6,9 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dataset_platform.storage.object_path import ObjectPath
+
 
 def create_file(path: Path, data: bytes, scratch: Path) -> None:
     """Raises FileExistsError if `path` is taken: of any number of racing callers, exactly one succeeds."""
+    if isinstance(path, ObjectPath):
+        path.create(data)
+        return
     with _written(data, scratch) as temporary:
         path.parent.mkdir(parents=True, exist_ok=True)
         os.link(temporary, path)
@@ -16,6 +21,9 @@ def create_file(path: Path, data: bytes, scratch: Path) -> None:
 
 
 def replace_file(path: Path, data: bytes, scratch: Path) -> None:
+    if isinstance(path, ObjectPath):
+        path.write_bytes(data)
+        return
     with _written(data, scratch) as temporary:
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary.replace(path)
@@ -23,6 +31,8 @@ def replace_file(path: Path, data: bytes, scratch: Path) -> None:
 
 def sync(path: Path) -> None:
     """Flush a file, or the list of names in a folder, to the disk."""
+    if isinstance(path, ObjectPath):
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

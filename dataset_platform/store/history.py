@@ -6,8 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from filelock import FileLock
-
+from dataset_platform.storage.locks import lock_at
 from dataset_platform.store.durable import replace_file
 from dataset_platform.store.report import CheckResult, Report
 from dataset_platform.store.workspace import Workspace, workspaces
@@ -15,6 +14,7 @@ from dataset_platform.store.workspace import Workspace, workspaces
 FOLDER = "_reports"
 UNREAD = f"{FOLDER}/alerts/unread"
 """Once alerts have made this folder, each new report leaves its id there."""
+ALERTS_ON = f"{FOLDER}/alerts/on"
 _DIED = "Its process died before it committed. The table did not change."
 
 
@@ -50,11 +50,12 @@ class History:
         if report.changed:
             replace_file(self._folder / "latest_change", report.id.encode(), workspace.folder)
         if report.checks:
-            with FileLock(workspace.folder.with_name("checks.lock")):
+            with lock_at(workspace.folder.with_name("checks.lock")):
                 latest = self._judged_by() | {result.name: report.id for result in report.checks}
                 replace_file(self._folder / "latest_checks", json.dumps(latest).encode(), workspace.folder)
         with suppress(OSError):  # alerts never fail a load
-            if (self._table_folder / UNREAD).is_dir():
+            if (self._table_folder / ALERTS_ON).is_file():
+                (self._table_folder / UNREAD).mkdir(exist_ok=True)
                 (self._table_folder / UNREAD / report.id).touch()
         workspace.close()
 
@@ -136,13 +137,10 @@ def strip_values(path: Path, scratch: Path) -> None:
 
 
 def _state_of(workspace: Workspace) -> Report | None:
-    if not workspace.claim():
-        running = workspace.running_report()
-        return Report.model_validate_json(running) if running else None
-    try:
+    if not workspace.is_alive():
         return _last_words(workspace)
-    finally:
-        workspace.release()
+    running = workspace.running_report()
+    return Report.model_validate_json(running) if running else None
 
 
 def _last_words(workspace: Workspace) -> Report | None:

@@ -20,6 +20,7 @@ from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.schema.types import parse_type
 from dataset_platform.store.consumption import Consumption, Ranges, numbers_in, ranges_of
 from dataset_platform.store.durable import create_file, sync
+from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.position import SEEN_SCHEMA, Position
 
 FORMAT = 1
@@ -216,7 +217,7 @@ class Ledger:
         """The rows that the next pull from that position will bring again."""
         if position is None:
             return pl.DataFrame(schema=SEEN_SCHEMA)
-        return pl.read_parquet(self.path(position.seen, "seen"), glob=False, hive_partitioning=False)
+        return scan_parquet([self.path(position.seen, "seen")]).collect()
 
     def next_pointer(self) -> int:
         return ((self.state.pointer >> 32) + 1) << 32 | secrets.randbits(32)
@@ -255,7 +256,7 @@ class Ledger:
         return [self.path(state.pointer, "json"), *(self.path(p, "parquet") for p, _ in state.segments), *seen]
 
     def _scan(self, segments: Sequence[tuple[int, int]]) -> pl.LazyFrame:
-        return pl.scan_parquet([self.path(p, "parquet") for p, _ in segments], glob=False, hive_partitioning=False)
+        return scan_parquet([self.path(p, "parquet") for p, _ in segments])
 
     def _read(self, pointer: int) -> State:
         try:

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from dataset_platform.storage.moving import move_file
 from dataset_platform.store.durable import sync
 
 FOLDER = "_originals"
@@ -26,7 +27,7 @@ def publish_originals(table_folder: Path, hashes: set[str], scratch: Path) -> No
         (table_folder / FOLDER).mkdir(exist_ok=True)
         for path in staged:
             sync(path)
-            path.replace(table_folder / FOLDER / path.name)
+            move_file(path, table_folder / FOLDER / path.name)
         sync(table_folder / FOLDER)
 
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from dataset_platform.store.durable import sync
 from dataset_platform.store.ledger import Ledger
+from dataset_platform.store.parquet_files import scan_parquet
 
 FOLDER = "_rejects"
 SCHEMA: dict[str, Any] = {
@@ -40,7 +41,7 @@ def scan_rejects(ledger: Ledger, *, only_live: bool) -> pl.LazyFrame:
     paths = [path for path in files(ledger.folder.parent) if _load_of(path) in loads]
     if not paths:
         return pl.LazyFrame(schema=SCHEMA)
-    rows = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+    rows = scan_parquet(paths)
     counted = rows.join(
         entries.lazy().select("batch", "load_id"), on=["batch", "load_id"], how="semi", maintain_order="left"
     )
@@ -50,9 +51,7 @@ def scan_rejects(ledger: Ledger, *, only_live: bool) -> pl.LazyFrame:
 def keep_only(table_folder: Path, batches: set[int]) -> None:
     """Each file holds rows of one batch."""
     for path in files(table_folder):
-        if not batches & set(
-            pl.read_parquet(path, columns=["batch"], n_rows=1, glob=False, hive_partitioning=False)["batch"]
-        ):
+        if not batches & set(scan_parquet([path]).select("batch").head(1).collect()["batch"]):
             path.unlink()
 
 

@@ -14,10 +14,13 @@ from deltalake.exceptions import DeltaError
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.schema.dtypes import dtype_of
+from dataset_platform.storage.bucket import without_signatures
+from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store.data_files import DataFile
 from dataset_platform.store.delta_log import APP_ID
 from dataset_platform.store.delta_schema import columns_of
 from dataset_platform.store.ledger import Ledger
+from dataset_platform.store.parquet_files import access_to, scan_parquet
 
 
 class Snapshot:
@@ -54,7 +57,7 @@ class Snapshot:
     def scan(self) -> pl.LazyFrame:
         if self.delta is None:
             return scan_files([], self.columns)
-        return pl.scan_delta(self.delta)
+        return pl.scan_delta(self.delta, credential_provider=None)
 
     def checkpoint(self) -> None:
         if self.delta is not None:
@@ -66,26 +69,19 @@ def scan_files(paths: Sequence[Path], columns: Columns) -> pl.LazyFrame:
     schema = {name: dtype_of(column.type) for name, column in columns.items() if column.type} | {BATCH: pl.Int64()}
     if not paths:
         return pl.LazyFrame(schema=schema)
-    return pl.scan_parquet(
-        list(paths),
-        schema=schema,
-        missing_columns="insert",
-        extra_columns="ignore",
-        glob=False,
-        hive_partitioning=False,
-    )
+    return scan_parquet(paths, schema=schema, missing_columns="insert", extra_columns="ignore")
 
 
 def _open(folder: Path, version: int | None) -> DeltaTable | None:
     if re.search(r"%[0-9A-Fa-f]{2}|\\", str(folder)):
         raise PlatformError("deltalake cannot read from a path that has a backslash, or % before two hex digits.")
     log = folder / "_delta_log"
-    if not log.is_dir() or not any(log.glob("*.json")):
+    if not log.is_dir() or not (isinstance(log, ObjectPath) or any(log.glob("*.json"))):
         return None
     try:
-        return DeltaTable(folder.as_uri(), version)
-    except DeltaError as error:
-        reason = str(error).replace(str(folder), folder.name)
+        return DeltaTable(folder.as_uri(), version, access_to(folder).get("storage_options"))
+    except (DeltaError, OSError) as error:
+        reason = without_signatures(str(error)).replace(str(folder), folder.name)
         raise PlatformError(f"The Delta log of {folder.name} cannot be read: {reason}") from None
 
 

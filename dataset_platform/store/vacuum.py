@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from dataset_platform.store import delta_log
+from dataset_platform.store.backups import remove_partial
 from dataset_platform.store.ledger import Ledger, State
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import workspaces
@@ -37,6 +38,7 @@ def forget_before(folder: Path, oldest: int, moment: datetime) -> int:
     Files that no version has are orphans of a crash. Those of a running load stay, and so do another tool's that
     were written after `moment`, since it may be about to commit them.
     """
+    remove_partial(folder)
     start, versions = Snapshot(folder, oldest), delta_log.versions(folder)
     later = [action for version in versions if version > oldest for action in delta_log.actions(folder, version)]
     needed = {file.name for file in start.files} | {unquote(a["add"]["path"]) for a in later if "add" in a}

@@ -3,12 +3,15 @@
 import json
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
+from dataset_platform.storage.locks import Timeout, is_held, lock_at
+from dataset_platform.storage.moving import remove_folder
+from dataset_platform.storage.object_path import ObjectPath
+from dataset_platform.storage.scratch import scratch_root, sweep_scratch
 from dataset_platform.store import delta_log, rejects
 from dataset_platform.store.durable import replace_file, sync
 from dataset_platform.store.ledger import Ledger
@@ -23,15 +26,28 @@ class Workspace:
         self.table_folder = table_folder
         self.load_id = load_id
         self.folder = table_folder / FOLDER / load_id
-        self.scratch = self.folder / "scratch"
+        self._is_remote = isinstance(table_folder, ObjectPath)
+        self.scratch = scratch_root() / f"{load_id}-{uuid.uuid4().hex}" if self._is_remote else self.folder / "scratch"
         self.data_prefix = f"part-{load_id}-"
-        self._lock = FileLock(table_folder / FOLDER / f"{load_id}.lock", blocking=False)
+        self._lock_path = table_folder / FOLDER / f"{load_id}.lock"
+        self._lock, self._scratch_lock = lock_at(self._lock_path, 0), lock_at(self.scratch.with_suffix(".lock"), 0)
+        self._is_own = False
 
     def open(self, report: bytes) -> None:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         self._lock.acquire()
-        self.scratch.mkdir(parents=True)
+        self.make_scratch()
         self.update(report)
+
+    def make_scratch(self) -> None:
+        if self._is_remote:
+            sweep_scratch()
+            self._scratch_lock.acquire()
+        self.scratch.mkdir(parents=True)
+        self._is_own = True
+
+    def is_alive(self) -> bool:
+        return is_held(self._lock_path)
 
     def update(self, report: bytes) -> None:
         replace_file(self.folder / "running.json", report, self.scratch)
@@ -64,7 +80,7 @@ class Workspace:
 
     def discard_uncommitted(self) -> None:
         """Delete what the load wrote for a commit that did not happen, and its scratch files."""
-        if self.committed_report() is None and not self._is_forgotten():
+        if self.committed_report() is None and not self._is_forgotten() and not self._may_yet_commit():
             for folder in (self.table_folder, self.table_folder / rejects.FOLDER):
                 for path in folder.glob(f"{self.data_prefix}*"):
                     path.unlink(missing_ok=True)
@@ -74,16 +90,33 @@ class Workspace:
         for path in self.scratch.glob("*"):
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
 
+    def _may_yet_commit(self) -> bool:
+        """In an object store a request can land late, and a load that lost its lease may be alive.
+
+        Its files then stay, until maintenance finds them to be orphans.
+        """
+        if not self._is_remote:
+            return False
+        intent = json.loads(_read(self.folder / "intent.json") or "null")
+        return not (self._is_own and (intent is None or intent["version"] in delta_log.versions(self.table_folder)))
+
     def _is_forgotten(self) -> bool:
         """Whether the log no longer has the version that the load meant to commit. Its files may then be in use."""
         intent, versions = _read(self.folder / "intent.json"), delta_log.versions(self.table_folder)
         return bool(intent and versions and json.loads(intent)["version"] < versions[0])
 
     def close(self) -> None:
+        if self._is_remote:
+            remove_folder(self.folder)
+            remove_folder(self.scratch)
+            self.scratch.with_suffix(".lock").unlink(missing_ok=True)
+            self._scratch_lock.release()
+            self.release()
+            return
         if self.folder.exists():
             # The rename ends the workspace in one step. Half of one could pass for a load that never committed.
             shutil.rmtree(self.folder.rename(self.folder.with_suffix(".done")), ignore_errors=True)
-        Path(self._lock.lock_file).unlink(missing_ok=True)
+        self._lock_path.unlink(missing_ok=True)
         self.release()
 
 
@@ -92,7 +125,7 @@ def trial_workspace(load_id: str) -> Iterator[Workspace]:
     """One in a temporary folder, for a draft that is never committed."""
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder), load_id)
-        workspace.scratch.mkdir(parents=True)
+        workspace.make_scratch()
         yield workspace
 
 
@@ -104,7 +137,7 @@ def workspaces(table_folder: Path) -> list[Workspace]:
 @contextmanager
 def sole_writer(table_folder: Path) -> Iterator[None]:
     """Wait for other loads of this table. That saves work only: the commit alone keeps racing writers right."""
-    with FileLock(table_folder / FOLDER / "writer.lock"):
+    with lock_at(table_folder / FOLDER / "writer.lock"):
         for leftover in (table_folder / FOLDER).glob("*.done"):
             shutil.rmtree(leftover, ignore_errors=True)
         yield

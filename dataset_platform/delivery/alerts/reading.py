@@ -29,7 +29,7 @@ def final(_: Report) -> Fate:
 
 def table_folder(project: ProjectConfig, dataset_id: str) -> Path:
     """Also of a dataset whose YAML is wrong."""
-    return project.folder(project.platform.storage) / dataset_id
+    return project.lake / dataset_id
 
 
 def switched_on_at(project: ProjectConfig) -> float:

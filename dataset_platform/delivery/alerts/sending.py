@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from filelock import Timeout
-
 from dataset_platform.config.project import Declaration, InvalidConfig, ProjectConfig
 from dataset_platform.delivery.alerts.reading import Fate, catch_up, final, table_folder, tidy
 from dataset_platform.delivery.alerts.state import AlertFiles, State
 from dataset_platform.delivery.alerts.text import alert_about
+from dataset_platform.storage.locks import Timeout
 from dataset_platform.store.report import Report
 
 _UNDER_WAY = "It is being sent, or its sender was stopped."

@@ -1,17 +1,16 @@
 """What alerts keep beside a table's reports: its incidents, the reports not read yet, and the sends that failed."""
 
-import os
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from filelock import FileLock
 from pydantic import BaseModel
 
 from dataset_platform.delivery.alerts.incidents import Incident
 from dataset_platform.delivery.alerts.subscriptions import Audience
+from dataset_platform.storage.locks import Lock, lock_at
 from dataset_platform.store.durable import replace_file
-from dataset_platform.store.history import FOLDER, UNREAD
+from dataset_platform.store.history import ALERTS_ON, FOLDER, UNREAD
 
 FIRST_RETRY = timedelta(minutes=1)
 LONGEST_RETRY = timedelta(hours=1)
@@ -55,7 +54,7 @@ class State(BaseModel):
 class AlertFiles:
     def __init__(self, table_folder: Path) -> None:
         self._reports, self._unread = table_folder / FOLDER, table_folder / UNREAD
-        self._folder = self._unread.parent
+        self._folder, self._switch = self._unread.parent, table_folder / ALERTS_ON
         self._state, self._alarm = self._folder / "state.json", self._folder / "due_at"
 
     def has_reports(self) -> bool:
@@ -66,16 +65,16 @@ class AlertFiles:
 
     def has_work(self) -> bool:
         """Cheap enough to ask of every dataset, every few seconds."""
-        if self.is_new() or not self._unread.is_dir():
+        if self.is_new():
             return self.has_reports()
         try:
-            return bool(os.listdir(self._unread)) or float(self._alarm.read_bytes()) <= time.time()  # noqa: PTH208
+            return any(self._unread.glob("*")) or float(self._alarm.read_bytes()) <= time.time()
         except FileNotFoundError:
             return False
 
-    def lock(self, patience: float) -> FileLock:
+    def lock(self, patience: float) -> Lock:
         self._folder.mkdir(exist_ok=True)
-        return FileLock(self._folder / "sender.lock", timeout=patience)
+        return lock_at(self._folder / "sender.lock", timeout=patience)
 
     def state(self) -> State:
         """One that a power cut or an edit has spoilt costs a repeated alert, not all future ones."""
@@ -94,7 +93,8 @@ class AlertFiles:
 
     def unread(self) -> dict[str, float]:
         """The ids of reports, each with the time when it was filed."""
-        has_gap = self.is_new() or not self._unread.is_dir()  # some ways to copy a lake leave out empty folders
+        if has_gap := self.is_new():
+            self._switch.touch()
         self._unread.mkdir(exist_ok=True)
         latest = sorted(self._reports.glob("*.json"))[-FIRST_LOOK:] if has_gap else []
         return {path.stem: path.stat().st_mtime for path in (*latest, *self._unread.iterdir())}

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
-import pyarrow.dataset as ds
 
 from dataset_platform.config.derived import Input, Selection
 from dataset_platform.config.fields import batch_numbers
@@ -15,6 +14,7 @@ from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.sources.derived.engine import Engine, quoted_name
 from dataset_platform.store.consumption import ranges_of
 from dataset_platform.store.data_files import DataFile
+from dataset_platform.store.parquet_files import arrow_dataset
 from dataset_platform.store.snapshot import Snapshot, scan_files
 
 
@@ -61,8 +61,9 @@ class InputTable:
         """As a view, over Arrow since DuckDB may read no file itself. A column that has had no value is NULL."""
         typed = {name: dtype_of(column.type) for name, column in self.columns.items() if column.type}
         schema = pl.DataFrame(schema=typed | {BATCH: pl.Int64()}).to_arrow().schema
-        paths = [str(self.snapshot.folder / file.name) for file in self._files()]
-        database.register(f"_rows_of_{name}", ds.dataset(paths, schema, format="parquet"))
+        database.register(
+            f"_rows_of_{name}", arrow_dataset(self.snapshot.folder, [f.name for f in self._files()], schema)
+        )
         columns = [quoted_name(n) if n in typed else f"NULL AS {quoted_name(n)}" for n in self.columns]
         spans = [f"{BATCH} BETWEEN {first} AND {last}" for first, last in ranges_of(set(self.batches or ()))]
         chosen = "true" if self.batches is None else " OR ".join(spans) or "false"

@@ -1,0 +1,68 @@
+"""The bucket or container of a lake, and how each library is told to reach it."""
+
+import errno
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+_PREFIXES = {"s3": "aws_", "az": "azure_storage_"}
+_NAMES = {"account": "account_name", "sas_token": "sas_key", "tenant": "tenant_id"}
+_OPEN: dict[str, "Bucket"] = {}
+
+
+class Bucket:
+    def __init__(self, url: str, settings: Mapping[str, str]) -> None:
+        """`url` has no path. What `settings` lack, each library takes from the environment."""
+        self.url, prefix = url, _PREFIXES[url.partition(":")[0]]
+        self._config = {prefix + _NAMES.get(name, name): value for name, value in settings.items()}
+        self._is_plain = settings.get("endpoint", "").startswith("http://")
+        self.token = hashlib.sha256(f"{url} {sorted(settings.items())}".encode()).hexdigest()[:16]
+        """Stands for it at the start of a path."""
+
+    @property
+    def options(self) -> dict[str, str]:
+        """For deltalake and Polars."""
+        return self._config | ({"allow_http": "true"} if self._is_plain else {})
+
+    @cached_property
+    def store(self) -> Any:
+        from obstore.store import from_url
+
+        client: Any = {"read_timeout": timedelta(seconds=60), "timeout": timedelta(hours=6)}
+        client |= {"allow_http": True} if self._is_plain else {}
+        retries: Any = {"max_retries": 6, "retry_timeout": timedelta(minutes=3)}
+        config: Any = self._config
+        return from_url(self.url, config=config, client_options=client, retry_config=retries)
+
+    @contextmanager
+    def asking(self) -> Iterator[Any]:
+        """The store, with its errors as those of a file system."""
+        from obstore import exceptions
+
+        try:
+            yield self.store
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, "No such file in the storage") from None
+        except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+            raise FileExistsError(errno.EEXIST, "Another writer came first") from None
+        except exceptions.BaseError as error:
+            said = without_signatures(" ".join(str(error).partition("Debug source")[0].split()))[:400]
+            raise OSError(errno.EIO, f"check storage and storage_options. It said: {said}") from None
+
+
+def bucket_at(url: str, settings: Mapping[str, str]) -> Bucket:
+    bucket = Bucket(url, settings)
+    return _OPEN.setdefault(bucket.token, bucket)
+
+
+def bucket_of(token: str) -> Bucket:
+    return _OPEN[token]
+
+
+def without_signatures(text: str) -> str:
+    """A URL in an error may carry a shared access signature."""
+    return re.sub(r"(?i)\b(sig|signature|x-amz-security-token)=[^&\s\"']+", r"\1=***", text)

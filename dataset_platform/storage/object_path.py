@@ -1,0 +1,150 @@
+"""A path in S3 or Azure, with the part of pathlib's interface that the lake uses.
+
+It is a Path so that one code serves every storage. It cannot be handed to the operating system or to a library:
+storage/moving.py and store/parquet_files.py have what they would do.
+"""
+
+import io
+import os
+import stat
+import tempfile
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PosixPath
+from typing import IO, Any, Self
+
+from dataset_platform.storage.bucket import Bucket, bucket_at, bucket_of
+
+PIECE = 8 * 2**20
+
+
+class ObjectPath(PosixPath):
+    """A folder exists while it holds a file."""
+
+    _listed: os.stat_result | None = None
+
+    @property
+    def bucket(self) -> Bucket:
+        return bucket_of(self.parts[1])
+
+    @property
+    def key(self) -> str:
+        return "/".join(self.parts[2:])
+
+    def __fspath__(self) -> str:
+        raise TypeError(f"{self.as_uri()} is not on this machine")
+
+    def as_uri(self) -> str:
+        return f"{self.bucket.url}/{self.key}"
+
+    def stat(self, **_: Any) -> os.stat_result:
+        if self._listed:
+            return self._listed
+        with self.bucket.asking() as store:
+            return _status(store.head(self.key))
+
+    def is_file(self, **_: Any) -> bool:
+        try:
+            return stat.S_ISREG(self.stat().st_mode)
+        except FileNotFoundError:
+            return False
+
+    def is_dir(self, **_: Any) -> bool:
+        return stat.S_ISDIR(self._listed.st_mode) if self._listed else next(self.files(), None) is not None
+
+    def exists(self, **_: Any) -> bool:
+        return self.is_file() or self.is_dir()
+
+    def mkdir(self, mode: int = 0, parents: bool = False, exist_ok: bool = False) -> None:
+        pass
+
+    def iterdir(self) -> Generator[Self, None, None]:
+        with self.bucket.asking() as store:
+            found = store.list_with_delimiter(self.key or None)
+        folder = os.stat_result((stat.S_IFDIR, *[0] * 9))
+        yield from (self._at(prefix, folder) for prefix in found["common_prefixes"])
+        yield from (self._at(meta["path"], _status(meta)) for meta in found["objects"] if meta["path"] != self.key)
+
+    def files(self) -> Iterator[Self]:
+        """All that lie below it, at any depth."""
+        with self.bucket.asking() as store:
+            for page in store.list(self.key or None):
+                yield from (self._at(meta["path"], _status(meta)) for meta in page)
+
+    def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
+        first, _slash, rest = pattern.partition("/")
+        for path in self.iterdir():
+            if fnmatchcase(path.name, first):
+                yield from path.glob(rest) if rest else [path]
+
+    def rglob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
+        return (path for path in self.files() if fnmatchcase(path.name, pattern))
+
+    def read_bytes(self) -> bytes:
+        with self.bucket.asking() as store:
+            return bytes(store.get(self.key).bytes())
+
+    def read_text(self, encoding: str | None = None, errors: str | None = None, **_: Any) -> str:
+        return self.read_bytes().decode(encoding or "utf-8", errors or "strict")
+
+    def write_bytes(self, data: Any) -> int:
+        with self.bucket.asking() as store:
+            store.put(self.key, data)
+        return len(data)
+
+    def create(self, data: bytes) -> None:
+        """Of racing callers, one succeeds. The client's own retry may meet what its first attempt wrote."""
+        try:
+            with self.bucket.asking() as store:
+                store.put(self.key, data, mode="create")
+        except FileExistsError:
+            if not data or self.read_bytes() != data:
+                raise
+
+    def touch(self, mode: int = 0, exist_ok: bool = True) -> None:
+        self.write_bytes(b"")
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        with suppress(FileNotFoundError), self.bucket.asking() as store:
+            store.delete(self.key)
+
+    def open(self, mode: str = "r", *_: Any, **__: Any) -> Any:
+        """It is read whole. What is written appears whole, when the `with` block ends."""
+        if "r" in mode:
+            return io.BytesIO(self.read_bytes()) if "b" in mode else io.StringIO(self.read_text())
+        return self._uploading()
+
+    def download(self, target: Path) -> None:
+        with self.bucket.asking() as store, target.open("wb") as file:
+            file.writelines(store.get(self.key).stream(PIECE))
+
+    def upload(self, source: Path) -> None:
+        with self.bucket.asking() as store:
+            store.put(self.key, source, chunk_size=PIECE * 2, max_concurrency=4)
+
+    @contextmanager
+    def _uploading(self) -> Iterator[IO[bytes]]:
+        with tempfile.TemporaryFile() as file:
+            yield file
+            file.flush()
+            file.seek(0)
+            with self.bucket.asking() as store:
+                store.put(self.key, file, chunk_size=PIECE * 2, max_concurrency=4)
+
+    def _at(self, key: str, status: os.stat_result) -> Self:
+        path = type(self)("/", self.parts[1], key)
+        path._listed = status
+        return path
+
+
+def object_path(url: str, settings: Mapping[str, str]) -> ObjectPath:
+    scheme, _, rest = url.partition("://")
+    name, _, key = rest.partition("/")
+    return ObjectPath("/", bucket_at(f"{scheme}://{name}", settings).token, key.strip("/"))
+
+
+def _status(meta: Mapping[str, Any]) -> os.stat_result:
+    modified = meta["last_modified"].timestamp()
+    nanoseconds = {"st_mtime_ns": int(modified * 1e9), "st_ctime_ns": int(modified * 1e9)}
+    return os.stat_result((stat.S_IFREG, 0, 0, 1, 0, 0, meta["size"], modified, modified, modified), nanoseconds)

@@ -1,0 +1,137 @@
+import os
+import signal
+import sqlite3
+import time
+
+import pytest
+import yaml
+
+from dataset_platform import open_project
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.loading import transaction
+from dataset_platform.storage import locks
+from dataset_platform.storage.object_path import ObjectPath
+from dataset_platform.store import delta_log
+from dataset_platform.store.history import History
+from dataset_platform_tests.dev import eventually
+from dataset_platform_tests.projects import holds
+
+
+@pytest.fixture(params=[pytest.param("s3", marks=pytest.mark.xdist_group("s3")), "azure"])
+def lake(request, project):
+    """The project's lake, in an object store. Nothing of it may come to lie in the project's folder."""
+    options = {name: value for name, value in vars(request.getfixturevalue(request.param)).items() if name != "store"}
+    url = f"s3://{options.pop('bucket')}" if request.param == "s3" else f"az://{options.pop('container')}"
+    platform = yaml.safe_load((project.root / "platform.yaml").read_text())
+    project.write("platform.yaml", yaml.safe_dump(platform | {"storage": f"{url}/my/lake", "storage_options": options}))
+    yield ProjectConfig(project.root).lake
+    assert not (project.root / "lake").exists()
+
+
+def rows(dataset, *columns):
+    return sorted(dataset.scan().select(columns or ["id"]).collect().rows())
+
+
+def test_loads_backups_and_every_way_back_work(project, lake):
+    project.declare(load={"key": "id", "on_invalid": "quarantine"}, columns={"id": {"type": "long"}})
+    d = project.dataset
+    project.loads("id,v,later\n1,a,\n2,b,\n")
+    assert d.backup("première").ok
+    assert d.preview(project.write("p.csv", "id,v\n2,x\n3,y\n")).rows.updated == 1
+    assert project.load({"b.csv": "id,v,later\n2,c,5\nx,d,6\n"}).status == "warning"
+    assert (rows(d, "id", "v"), d.rejects().collect().height) == ([(1, "a"), (2, "c")], 1)
+    assert d.undo().ok and rows(d, "v") == [("a",), ("b",)]
+    project.loads({"c.csv": "id,v\n3,e\n"})
+    assert d.reload(without=[1]).ok and rows(d) == [(3,)]
+    project.dsp("backup", "rename", "d", "première", "kept")
+    assert d.rollback("kept").ok and rows(d) == [(1,), (2,)]
+    assert [report.action for report in d.history()][:3] == ["rollback", "backup", "reload"]
+    assert not list((lake / "d" / "_work").glob("*"))
+
+
+def test_cursors_derived_datasets_erasure_and_maintenance_work(project, lake):
+    with sqlite3.connect(project.root / "erp.db") as database:
+        database.executescript("create table t (id int, who text); insert into t values (1, 'Jo Doe'), (2, 'Al')")
+    project.connect(type="sql", url="sqlite:///erp.db")
+    project.pulls("sql", {"checks": [{"column": "id", "unique": True}]}, table="t", cursor="id")
+    project.other("e").declare(source={"type": "query", "sql": "select id, upper(who) as who from d"})
+    d, e = project.dataset, project.other("e").dataset
+    assert (d.refresh().rows.read, d.refresh().rows.read, e.refresh().rows.read, d.backup("b").ok) == (2, 0, 2, True)
+    assert d.erase("who = 'Jo Doe'").ok
+    assert (rows(d), rows(e, "who")) == ([(2,)], [("AL",)])
+    assert not [path.key for path in lake.files() if any(holds(path.read_bytes(), v) for v in ("Jo Doe", "JO DOE"))]
+    assert d.maintain().ok and d.reload().ok and d.rollback("b").ok and rows(d) == [(2,)]
+
+
+def test_a_dataset_can_be_renamed_and_dropped(project, lake):
+    project.loads("id\n1\n")
+    project.dsp("rename", "d", "f")
+    assert (rows(open_project(project.root).dataset("f")), [path.name for path in lake.glob("*")]) == ([(1,)], ["f"])
+    project.dsp("drop", "f", "--yes")
+    assert not list(lake.files())
+
+
+def test_racing_loads_land_once_each(project, lake):
+    files = [project.write(f"in/{n}.csv", f"id\n{n}\n") for n in range(3)]
+    runs = [project.start("load", "d", path) for path in (*files, files[0])]
+    assert [run.wait(120) for run in runs] == [0] * 4
+    assert rows(project.dataset) == [(0,), (1,), (2,)]
+
+
+def test_a_load_that_is_taken_for_dead_and_then_commits_leaves_a_whole_table(project, lake, monkeypatch):
+    commit = delta_log.commit
+
+    def after_a_long_sleep(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(locks, "LEASE_SECONDS", -5)
+            History(lake / "d").recover()
+        commit(*arguments)
+
+    monkeypatch.setattr(delta_log, "commit", after_a_long_sleep)
+    project.loads("id\n1\n")
+    assert (rows(project.dataset), next(project.dataset.history()).status) == ([(1,)], "success")
+
+
+def test_a_writer_without_its_lease_loses_the_race_and_tries_again(project, lake, monkeypatch):
+    commit, rivals = delta_log.commit, ["id\n2\n"]
+    monkeypatch.setattr(transaction, "sole_writer", lambda _: monkeypatch.context())
+
+    def second(*arguments):
+        if rivals:
+            project.loads({"b.csv": rivals.pop()})
+        commit(*arguments)
+
+    monkeypatch.setattr(delta_log, "commit", second)
+    project.loads("id\n1\n")
+    assert rows(project.dataset, "id", "_batch") == [(1, 2), (2, 1)]
+    assert len(list((lake / "d").glob("*.parquet"))) == 2
+
+
+def test_a_killed_loads_lease_runs_out_and_its_file_lands_once(project, lake, monkeypatch):
+    path = project.write("in/a.csv", "id\n" + "1\n" * 3_000_000)
+    run = project.start("load", "d", path)
+    while not (lake / "d" / "_work" / "writer.lock").is_file():
+        assert run.poll() is None
+        time.sleep(0.01)
+    os.kill(run.pid, signal.SIGKILL), run.wait()
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 2)
+    assert project.dataset.load(path).table_rows == 3_000_000
+    eventually(lambda: "running" not in [report.status for report in project.dataset.history()])
+
+
+def test_a_lease_is_renewed_for_as_long_as_it_is_held(lake, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 2)
+    with locks.lock_at(lake / "a.lock"), pytest.raises(locks.Timeout):
+        locks.lock_at(lake / "a.lock", timeout=3).acquire()
+    assert not locks.is_held(lake / "a.lock")
+
+
+def test_wrong_keys_say_what_to_check(project, lake):
+    text = (project.root / "platform.yaml").read_text()
+    options = yaml.safe_load(text)["storage_options"]
+    secret = options.get("secret_access_key") or options["account_key"]
+    project.write("platform.yaml", text.replace(secret, "d3Jvbmc="))
+    assert isinstance(lake, ObjectPath)
+    for command in (["load", "d", project.write("a.csv", "id\n1\n")], ["show", "d"], ["history", "d"]):
+        assert "check storage and storage_options" in (said := project.dsp(*command, status=1))
+        assert "d3Jvbmc" not in said
