@@ -71,7 +71,8 @@ def _may_be_personal(dataset: Declaration, message: Message) -> bool:
     ):  # the run that failed may have made other columns than the stored ones
         return True
     if message.column is None:
-        is_of_unknown_rows = message.value is not None and not _detected(dataset).judged
+        is_of_check = " check " in message.without_values  # it may have read columns that the table does not have yet
+        is_of_unknown_rows = message.value is not None and (is_of_check or not _detected(dataset).judged)
         return bool(personal) or is_of_unknown_rows or _quotes_personal(message, "")
     path = tuple(message.column.split("."))
     if path[0] in personal or path[0] in dataset.config.not_personal_columns:
