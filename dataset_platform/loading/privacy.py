@@ -27,7 +27,7 @@ class _Detected:
 
 
 def personal_columns(dataset: Declaration) -> set[str]:
-    """Those declared so, those that the stored table's names and sample give away, and those made from such."""
+    """Those declared so, those that the stored table's names and sample give away, and those that come from such."""
     return _personal_columns(dataset, {})
 
 
@@ -35,8 +35,25 @@ def _personal_columns(dataset: Declaration, known: dict[str, set[str]]) -> set[s
     if dataset.id not in known:
         theirs = {(each.id, name) for each in dataset.inputs for name in _personal_columns(each, known)}
         found = _detected(dataset).personal | (_inherited(dataset, theirs) if theirs else set())
+        found |= _referring(dataset)
         known[dataset.id] = dataset.config.personal_columns | (found - dataset.config.not_personal_columns)
     return known[dataset.id]
+
+
+def _referring(dataset: Declaration) -> set[str]:
+    """The columns that a check ties to a personal one. While the other dataset's YAML is wrong, any may be."""
+    ids, found = {each.lower(): each for each in dataset.project.ids}, set[str]()
+    for entry in (entry for entry in dataset.config.checks if entry.references):
+        target, _, column = str(entry.references).partition(".")
+        try:
+            other = dataset.project.dataset(ids.get(target.lower(), target))
+            if column in other.config.personal_columns | (
+                _detected(other).personal - other.config.not_personal_columns
+            ):
+                found.update(entry.column)
+        except PlatformError:
+            found.update(entry.column)
+    return found
 
 
 def _inherited(dataset: Declaration, personal: set[tuple[str, str]]) -> set[str]:

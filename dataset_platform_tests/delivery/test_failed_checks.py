@@ -12,3 +12,14 @@ def test_a_check_on_several_columns_quotes_none_that_the_table_has_yet_to_see(ow
     assert "Okafor" in owned.refuses("n,surname\n2,Okafor\n2,Okafor\n")
     (alert,) = mail.take()
     assert "a value in columns n, surname" in alert.body and "Okafor" not in alert.body
+
+
+@pytest.mark.parametrize(("tags", "is_shown"), [(["pii"], False), ([], True)])
+def test_a_column_that_refers_to_a_personal_one_is_personal(owned, mail, tags, is_shown):
+    patients = owned.other("patients")
+    patients.declare(columns={"code": {"tags": tags}})
+    patients.loads("code\nA1\n")
+    declare(owned, checks=[{"column": "code", "references": "patients.code"}])
+    owned.refuses("n,code\n1,SECRET\n")
+    (alert,) = mail.take()
+    assert ("SECRET" in alert.body) == is_shown
