@@ -23,3 +23,17 @@ def test_a_column_that_refers_to_a_personal_one_is_personal(owned, mail, tags, i
     owned.refuses("n,code\n1,SECRET\n")
     (alert,) = mail.take()
     assert ("SECRET" in alert.body) == is_shown
+
+
+def test_files_that_a_check_on_the_table_stops_are_one_incident_across_idle_refreshes(owned, mail):
+    declare(owned, load={"mode": "replace"}, checks=[{"min_rows": 2}])
+    for number in (1, 2):
+        owned.drop(f"{number}.csv", f"n\n{number}\n")
+        owned.refresh_fails()
+        owned.refreshes()
+    (alert,) = mail.take()
+    assert alert.subject == "d: a file was rejected, check min_rows failed"
+    assert "1 row, fewer than the 2" in alert.body
+    owned.drop("3.csv", "n\n1\n2\n")
+    owned.refreshes()
+    assert mail.subjects() == ["d recovered: files load again, check min_rows passes again"]

@@ -74,15 +74,21 @@ def _troubles(report: Report) -> dict[tuple[Kind, str | None], list[Message]]:
 
 
 def _load_troubles(report: Report) -> Iterator[tuple[Kind, list[Message]]]:
-    if report.errors:
-        yield "load", report.errors
-    # What a rejected pull held is pulled again, so it is a refresh that failed and not a file that was left behind.
-    is_pull = report.is_refresh and report.config.get("source", {}).get("type", "files") != "files"
+    # Files that a check on the table stopped are put away, so the next refresh works and proves nothing.
+    of_files = [check.message for check in report.checks] if report.rejected_files else []
+    if errors := [error for error in report.errors if error not in of_files]:
+        yield "load", errors
     for file in report.files:
         if file.status == "rejected":
-            yield "load" if is_pull else "rejected", file.errors
+            yield "load" if _is_pull(report) else "rejected", file.errors
         elif file.status == "loaded" and file.rows.rejected:
             yield "quarantine", file.errors
+
+
+def _is_pull(report: Report) -> bool:
+    """What a rejected pull held is pulled again, so it is a refresh that failed and not a file that was left behind."""
+    is_refresh = report.action == "load" and report.is_refresh
+    return is_refresh and report.config.get("source", {}).get("type", "files") != "files"
 
 
 def _mends(report: Report, incident: Incident) -> bool:
