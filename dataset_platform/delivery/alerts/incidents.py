@@ -23,6 +23,8 @@ class Incident(BaseModel):
     """The one that tells the cause."""
     needs_refresh: bool = False
     """A refresh failed, so files that come another way prove nothing."""
+    kept_out: Literal["rows", "pull"] | None = None
+    """What the check kept out of the table. That the table then passes it proves nothing."""
     ended_at: datetime | None = None
     ended_by: str | None = None
     due: set[str] = set()
@@ -56,6 +58,7 @@ def follow(incidents: list[Incident], report: Report, audience: Audience, *, wil
         if not found.due:
             found.report = report.id
         found.needs_refresh |= kind == "load" and report.is_refresh
+        found.kept_out = _kept_out(report, check) or found.kept_out
         found.due |= {name for name, topics in audience.items() if found.topic in topics} - found.told
 
 
@@ -91,10 +94,26 @@ def _is_pull(report: Report) -> bool:
     return is_refresh and report.config.get("source", {}).get("type", "files") != "files"
 
 
+def _kept_out(report: Report, name: str | None) -> Literal["rows", "pull"] | None:
+    is_error = any(check.name == name and check.severity == "error" for check in report.checks)
+    if report.action != "load" or not is_error or report.ok:
+        return None
+    return "pull" if _is_pull(report) and report.rejected_files else "rows"
+
+
+def _passes_again(report: Report, incident: Incident) -> bool:
+    is_judged = any(check.name == incident.check for check in report.checks)
+    if report.action == "check":
+        return is_judged and not incident.kept_out
+    if report.status == "failure":  # what passed is not in the table
+        return False
+    return is_judged or (incident.kept_out == "pull" and _is_pull(report))  # the source no longer has those rows
+
+
 def _mends(report: Report, incident: Incident) -> bool:
     """For a report that does not have the incident's trouble itself."""
     if incident.kind == "check":
-        return any(check.name == incident.check for check in report.checks)
+        return _passes_again(report, incident)
     loaded = [file for file in report.files if file.status == "loaded"]
     if incident.kind == "quarantine":
         return report.action in ("load", "reload") and bool(loaded) and not any(file.rows.rejected for file in loaded)
