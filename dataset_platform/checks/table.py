@@ -31,6 +31,9 @@ def judge_draft(dataset: Declaration, draft: Draft, report: Report, workspace: W
         is_error = not result.passed and result.severity == "error"
         if is_error and not (rule.kind == "freshness" and _does_no_harm(rule, subject, before)):
             stopping.append(result)
+    if stopping:  # data that stays out makes the table no fresher
+        fresh = {rule.name for rule in rules_of(dataset.config.checks) if rule.kind == "freshness"}
+        report.checks = [result for result in report.checks if not (result.passed and result.name in fresh)]
     return stopping
 
 

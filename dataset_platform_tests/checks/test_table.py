@@ -105,3 +105,8 @@ def test_the_commands_show_results_and_their_history(project):
     history = project.dsp_json("check", "d", "--history", "--name", "max_rows")["results"]
     assert [(r["action"], r["passed"], r["measured"]) for r in history] == [("load", True, 2), ("check", False, 2)]
     assert project.dataset.check_results().filter(passed=False).collect()["name"].to_list() == ["v_min", "max_rows"]
+
+
+def test_a_load_that_is_stopped_does_not_pass_for_a_fresh_delivery(project):
+    project.declare(checks=[{"min_rows": 2}, {"freshness": "1d"}])
+    assert [(result.name, result.passed) for result in project.load("v\n1\n").checks] == [("min_rows", False)]
