@@ -91,3 +91,9 @@ def test_a_pull_recovers_once_when_the_bad_row_leaves_its_source(owned, mail, cu
     assert pulls_after("insert into t values (2, -1)") == ["d: a load failed, check n_min failed"]
     assert pulls_after("delete from t where id = 2") == ["d recovered: loads work again, check n_min passes again"]
     assert pulls_after("insert into t values (3, 1)") == []
+
+
+def test_a_row_that_fails_a_check_is_named_once(owned, mail):
+    declare(owned, checks=[{"column": "n", "min": 0}])
+    owned.refuses("n\n-1\n")
+    assert mail.take()[0].body.count("is not at least 0") == 1

@@ -66,7 +66,8 @@ def alert_about(
         lines = [f"{_sentence(headline(incident))} at {_time(incident.since, zone)}."]
         if report := _report(history, incident.report):
             causes = [words(dataset, each) if dataset else each.without_values for each in incident.causes(report)]
-            causes = [cause for cause in causes if cause not in said]  # a failed check also fails its load
+            # A failed check also rejects its file, in the same words and with advice after them.
+            causes = [cause for cause in causes if not any(each.startswith(cause) for each in said)]
             said.update(causes)
             lines += [f"- {_cut(_plain(cause), LONGEST_CAUSE)}" for cause in causes[:MOST_CAUSES]]
             lines += [f"- and {len(causes) - MOST_CAUSES:,} more"] * (len(causes) > MOST_CAUSES)
