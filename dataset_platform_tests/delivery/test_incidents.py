@@ -21,6 +21,9 @@ from dataset_platform_tests.delivery.alerting import BAD, GOOD, OWNER, declare, 
 from dataset_platform_tests.dev import eventually
 from dataset_platform_tests.projects import REPOSITORY
 
+CHECKS = [{"name": name, "min_rows": 0} for name in ("fresh", "unique", "positive")]
+"""Those of `file_report`. A check that the YAML lacks has no incident."""
+
 
 def declaration(project):
     return ProjectConfig(project.root).dataset("d")
@@ -92,6 +95,7 @@ def test_quarantined_rows_are_a_matter_of_quality_and_a_reload_can_mend_them(own
 
 
 def test_each_check_is_its_own_incident_and_one_that_is_not_judged_stays_as_it_is(owned, mail):
+    declare(owned, checks=CHECKS)
     file_report(owned, fresh=False, unique=True)
     file_report(owned, unique=False)
     file_report(owned, unique=False)
@@ -108,7 +112,7 @@ def test_each_check_is_its_own_incident_and_one_that_is_not_judged_stays_as_it_i
 
 def test_one_event_is_one_mail_for_a_person_who_is_named_three_times(owned, mail):
     switch_on(owned, mail=mail.settings, teams={"sales": ["Owner@Example.com", "jo@example.com"]})
-    declare(owned, alerts={"subscribers": {OWNER: "quality", "team:sales": None}})
+    declare(owned, checks=CHECKS, alerts={"subscribers": {OWNER: "quality", "team:sales": None}})
     file_report(owned, "load", "failure", "About positive.", positive=False)
     mails = mail.take()
     assert [each.to for each in mails] == ["jo@example.com", OWNER]
@@ -181,6 +185,7 @@ def test_a_failed_send_is_retried_later_for_that_recipient_only(owned, mail, wai
 
 
 def test_racing_senders_send_once(owned, mail):
+    declare(owned, checks=CHECKS)
     file_report(owned, send=False, fresh=False)
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda _: Mailing(ProjectConfig(owned.root)).send("d"), range(6)))
@@ -210,6 +215,7 @@ def test_an_alert_that_waits_holds_no_value_and_does_not_bring_an_erased_one_bac
 
 
 def test_damaged_state_fails_no_load_and_silences_no_alert(owned, mail, caplog):
+    declare(owned, checks=CHECKS)
     owned.loads(GOOD)
     folder = owned.table / "_reports/alerts"
     (folder / "unread").rmdir()
