@@ -20,6 +20,7 @@ from dataset_platform.cli import (
     looking,
     previewing,
     querying,
+    serving,
     setup,
 )
 from dataset_platform.cli.output import fail
@@ -45,6 +46,9 @@ for change in (changing.undo, changing.reload, changing.rollback, changing.erase
     app.command()(change)
 for upkeep in (changing.maintain, changing.rename, changing.drop):
     app.command()(upkeep)
+app.command()(serving.serve)
+app.add_typer(serving.keys, name="keys")
+app.add_typer(serving.links, name="links")
 app.add_typer(batches.app, name="batches")
 app.add_typer(backups.app, name="backup")
 app.add_typer(alerts.app, name="alerts")

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from dataset_platform.config.alerts import AlertSettings
+from dataset_platform.config.api import ApiSettings
 from dataset_platform.config.connections import Connection
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.fields import ByType, Scalar, Section, TimeZone
@@ -46,3 +47,5 @@ class PlatformConfig(Section):
     """The folders, servers, databases and APIs that datasets take data from, by name."""
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     """The mail server, channels and teams that alerts go to."""
+    api: ApiSettings = Field(default_factory=ApiSettings)
+    """How `dsp serve` is reached, and what it takes."""

@@ -13,6 +13,9 @@ from dataset_platform.store.history import FOLDER as REPORTS
 from dataset_platform.store.workspace import FOLDER as WORK
 from dataset_platform.store.workspace import sole_writer
 
+KEY_MARKS = "_keys"
+"""In a table's folder, a file for each API key and share link that opens it."""
+
 
 def stored_folder(project: ProjectConfig, dataset_id: str) -> Path:
     """It need not have a YAML file any more."""
@@ -24,13 +27,14 @@ def stored_folder(project: ProjectConfig, dataset_id: str) -> Path:
 
 
 def _is_ours(folder: Path) -> bool:
-    return (folder / WORK).is_dir() or (folder / REPORTS).is_dir()
+    return any((folder / name).is_dir() for name in (WORK, REPORTS, KEY_MARKS))
 
 
 def describe_drop(folder: Path) -> str:
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     kept = f"its history, kept originals and {len(backups(folder)):,} backups"
-    return f"This will delete the table {folder.name} with {kept}: {size:,} bytes. It cannot be undone."
+    keys = " Its API keys and share links will no longer open it." * (folder / KEY_MARKS).is_dir()
+    return f"This will delete the table {folder.name} with {kept}: {size:,} bytes.{keys} It cannot be undone."
 
 
 def drop(folder: Path) -> None:

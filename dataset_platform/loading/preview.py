@@ -125,6 +125,14 @@ def preview_files(
     return _tried(dataset, request, snapshot, apply, first_rows, is_sample)
 
 
+def preview_alone(dataset: Declaration, request: Request) -> Preview:
+    """Of named files, held to the table's columns only. It tells nothing of the stored rows."""
+    dataset = resolved(dataset, request)
+    check_request(dataset, request)
+    files, snapshot = list(map(named_file, request.files or ())), _without_rows(Snapshot(dataset.table_folder))
+    return preview_files(dataset, request, snapshot, files, FIRST_ROWS, is_sample=True)
+
+
 def _tried(
     dataset: Declaration,
     request: Request,

@@ -83,9 +83,9 @@ class CheckResult(BaseModel):
 
 
 class Trigger(BaseModel):
-    kind: Literal["cli", "python", "sensor", "schedule", "dagster"]
+    kind: Literal["cli", "python", "sensor", "schedule", "dagster", "key"]
     name: str
-    """A user's login, or the name of a sensor or schedule."""
+    """A user's login, or the name of a sensor, a schedule or an API key."""
     dagster_run: str | None = None
 
     def __str__(self) -> str:

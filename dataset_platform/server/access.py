@@ -1,0 +1,138 @@
+"""Who is calling, and which datasets are open to them. Every route that shows or takes data starts here."""
+
+import base64
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.openapi.models import HTTPBase
+from fastapi.security.base import SecurityBase
+
+from dataset_platform.config.project import Declaration, InvalidConfig, ProjectConfig
+from dataset_platform.server.addresses import stated_url
+from dataset_platform.server.keys import Key, Keys
+from dataset_platform.server.publishing import Scope, obstacle_to_publishing
+
+
+@dataclass(frozen=True)
+class Caller:
+    key: Key
+    project: ProjectConfig
+    """The YAML as it is at this call."""
+
+
+class _Scheme(SecurityBase):
+    """The secret in the Authorization header. FastAPI's own Basic answers a malformed header by itself."""
+
+    def __init__(self, scheme: str, description: str) -> None:
+        self.scheme_name, self.model = scheme, HTTPBase(scheme=scheme, description=description)
+
+    async def __call__(self, request: Request) -> str | None:
+        scheme, _, value = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != self.scheme_name:
+            return None
+        if self.scheme_name == "basic":
+            try:
+                user, _, password = base64.b64decode(value).decode(errors="replace").partition(":")
+            except ValueError:
+                return None
+            value = password or user
+        return value.strip()
+
+
+_BEARER = _Scheme("bearer", "A key from `dsp keys create`.")
+_BASIC = _Scheme("basic", "Any user name, with the key as the password.")
+
+
+def project_of(request: Request) -> ProjectConfig:
+    if not hasattr(request.state, "project"):
+        request.state.project = ProjectConfig(request.app.state.root)
+    project: ProjectConfig = request.state.project
+    return project
+
+
+def verified_caller(
+    request: Request, bearer: Annotated[str | None, Depends(_BEARER)], basic: Annotated[str | None, Depends(_BASIC)]
+) -> Caller:
+    if not (secret := bearer or basic):
+        raise _unauthorized("Send a key: as a Bearer token, or as the password of Basic authentication.")
+    keys = Keys(project_of(request))
+    if (key := keys.find("key", secret)) is None:
+        raise _unauthorized("The key is not known.")
+    if key.status != "active":
+        raise _unauthorized("The key has expired." if key.status == "expired" else "The key was revoked.")
+    request.app.state.counter.count(keys.folder, key.id)
+    return Caller(key, project_of(request))
+
+
+Verified = Annotated[Caller, Depends(verified_caller)]
+
+
+def still_valid(request: Request, caller: Caller, dataset: Declaration) -> None:
+    """An upload can take long to arrive, and its key may have been revoked or its dataset renamed meanwhile."""
+    project = ProjectConfig(request.app.state.root)
+    key = Keys(project).read(caller.key.id)
+    if key.status != "active":
+        raise _unauthorized("The key has expired, or was revoked.")
+    permitted(Caller(key, project), dataset.id, "upload")
+
+
+def shared(request: Request, secret: str) -> Declaration:
+    """The dataset of a share link."""
+    keys = Keys(project_of(request))
+    link = keys.find("link", secret)
+    if link and link.status == "active":
+        for dataset_id in keys.datasets_of(link):
+            if dataset := _opened(Caller(link, project_of(request)), dataset_id, "link"):
+                request.app.state.counter.count(keys.folder, link.id)
+                return dataset
+    raise HTTPException(404, "This link does not work. It may have expired or been revoked.")
+
+
+def readable(caller: Caller, dataset_id: str) -> Declaration:
+    return permitted(caller, dataset_id, "read")
+
+
+def permitted(caller: Caller, dataset_id: str, *scopes: Scope) -> Declaration:
+    """For any of the scopes. A dataset that does not exist gets the same answer as one that is not the caller's."""
+    for scope in scopes:
+        if dataset := _opened(caller, dataset_id, scope):
+            return dataset
+    verbs = " or ".join("upload to" if scope == "upload" else "read" for scope in scopes)
+    raise HTTPException(404, f"There is no such dataset that this key may {verbs}.")
+
+
+def readable_datasets(caller: Caller) -> list[Declaration]:
+    return permitted_datasets(caller, "read")
+
+
+def permitted_datasets(caller: Caller, *scopes: Scope) -> list[Declaration]:
+    """Those whose YAML is broken are left out."""
+    datasets = []
+    for dataset_id in Keys(caller.project).datasets_of(caller.key):
+        with suppress(InvalidConfig):
+            dataset = caller.project.dataset(dataset_id)
+            datasets += [dataset] if any(may(caller, dataset, scope) for scope in scopes) else []
+    return datasets
+
+
+def may(caller: Caller, dataset: Declaration, scope: Scope) -> bool:
+    """Of one of the caller's datasets."""
+    return scope in caller.key.scopes and not obstacle_to_publishing(dataset, scope)
+
+
+def public_url(request: Request) -> str:
+    """Without a slash at its end. Forwarded headers never count: anyone can send them."""
+    return stated_url(project_of(request)) or str(request.base_url).rstrip("/")
+
+
+def _opened(caller: Caller, dataset_id: str, scope: Scope) -> Declaration | None:
+    if scope not in caller.key.scopes or not Keys(caller.project).opens(caller.key, dataset_id):
+        return None
+    dataset = caller.project.dataset(dataset_id)
+    return dataset if may(caller, dataset, scope) else None
+
+
+def _unauthorized(reason: str) -> HTTPException:
+    return HTTPException(401, reason, {"WWW-Authenticate": 'Basic realm="Dataset Platform", charset="UTF-8"'})

@@ -1,0 +1,17 @@
+"""Where the server is reached."""
+
+from dataset_platform.config.api import base_url
+from dataset_platform.config.environment import expand
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.errors import ConfigError
+
+LOCAL_URL = "http://127.0.0.1:8000"
+SHARE = "/share"
+
+
+def stated_url(project: ProjectConfig) -> str | None:
+    stated = project.platform.api.public_url
+    try:
+        return stated and base_url(expand(stated, project.root))
+    except ValueError as error:
+        raise ConfigError(f"api.public_url {error}.") from None

@@ -1,0 +1,60 @@
+"""The HTTP API of one project."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import anyio
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dataset_platform.server import catalog, upload_page, uploads
+from dataset_platform.server.calls import Counter
+from dataset_platform.server.failures import answer_failures
+
+
+def create_app(root: Path) -> FastAPI:
+    """The YAML is read at each call, so an edit needs no restart."""
+    app = FastAPIOffline(
+        title="Dataset Platform",
+        version=version("dataset-platform"),
+        redoc_url=None,
+        static_url="/docs/assets",
+        swagger_ui_parameters={"validatorUrl": None},
+        redirect_slashes=False,
+        lifespan=_lifespan,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # spans hold addresses
+    )
+    app.state.root, app.state.counter = root, Counter()
+    app.state.loads = anyio.Semaphore(uploads.LOADS_AT_ONCE)
+    answer_failures(app)
+    app.add_middleware(_Private)
+    for routes in (catalog, uploads, upload_page):
+        app.include_router(routes.router)
+    return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    yield
+    app.state.counter.save()
+
+
+class _Private:
+    """No cache may answer for a revoked key, and no page may pass a link on."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(
+                    {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
+                )
+            await send(message)
+
+        await self._app(scope, receive, marked)

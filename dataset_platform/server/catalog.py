@@ -1,0 +1,115 @@
+"""Routes that tell which datasets a key opens, and what their columns are."""
+
+import logging
+from datetime import datetime
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict
+
+from dataset_platform.config.dataset import Mode, Sensitivity
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import PlatformError
+from dataset_platform.schema.columns import Column
+from dataset_platform.server.access import Caller, Verified, may, permitted, permitted_datasets
+from dataset_platform.server.failures import failures
+from dataset_platform.server.publishing import Scope
+from dataset_platform.server.uploads import modes_of
+from dataset_platform.store.snapshot import Snapshot
+
+router = APIRouter(tags=["Catalog"], responses=failures(401))
+_SCOPES: tuple[Scope, ...] = ("read", "upload")
+
+
+class Dataset(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    id: str
+    name: str
+    """The external label, if it has one."""
+    description: str | None
+    owner: str | None
+    classification: str
+    sensitivity: Sensitivity
+    labels: list[str]
+    scopes: list[Scope]
+    """What this key may do with it."""
+    modes: list[Mode]
+    """Those that this key may upload in. The first is the dataset's own."""
+    rows: int | None
+    """Null for a key that cannot read."""
+
+
+class Catalog(BaseModel):
+    key: str
+    expires_at: datetime | None
+    max_upload: str
+    datasets: list[Dataset]
+
+
+class SchemaColumn(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    name: str
+    type: str | None
+    """Null until the first value comes."""
+    label: str
+    description: str | None
+    nullable: bool
+    tags: list[str]
+
+
+class Schema(BaseModel):
+    key: list[str]
+    columns: list[SchemaColumn]
+
+
+@router.get("/datasets")
+def list_datasets(caller: Verified) -> Catalog:
+    """The datasets that this key opens."""
+    datasets = []
+    for dataset in permitted_datasets(caller, *_SCOPES):
+        try:
+            datasets.append(_described(caller, dataset))
+        except (PlatformError, OSError) as error:
+            logging.getLogger("dsp.server").error("%s is left out of the catalog: %s", dataset.id, error)
+    key, limit = caller.key, caller.project.platform.api.max_upload
+    return Catalog(key=key.name, expires_at=key.expires_at, max_upload=limit, datasets=datasets)
+
+
+@router.get("/datasets/{dataset_id}", responses=failures(404, 422))
+def show_dataset(caller: Verified, dataset_id: str) -> Dataset:
+    return _described(caller, permitted(caller, dataset_id, *_SCOPES))
+
+
+@router.get("/datasets/{dataset_id}/schema", responses=failures(404, 422))
+def show_schema(caller: Verified, dataset_id: str) -> Schema:
+    """The table's columns, then those that are declared and not stored yet."""
+    dataset = permitted(caller, dataset_id, *_SCOPES)
+    stored = Snapshot(dataset.table_folder).columns
+    awaited = [Column(name, each.type) for name, each in dataset.config.columns.items() if name not in stored]
+    return Schema(key=dataset.config.key, columns=[_column(dataset, each) for each in (*stored.values(), *awaited)])
+
+
+def _described(caller: Caller, dataset: Declaration) -> Dataset:
+    config, scopes = dataset.config, [scope for scope in _SCOPES if may(caller, dataset, scope)]
+    return Dataset(
+        **config.model_dump(include={"description", "owner", "classification", "sensitivity", "labels"}),
+        id=dataset.id,
+        name=config.external_label or config.name or dataset.id,
+        scopes=scopes,
+        modes=modes_of(caller, dataset) if "upload" in scopes else [],
+        rows=Snapshot(dataset.table_folder).row_count if "read" in scopes else None,
+    )
+
+
+def _column(dataset: Declaration, column: Column) -> SchemaColumn:
+    """The YAML's words count at once. The table has them only after the next load."""
+    declared = dataset.config.columns.get(column.name)
+    return SchemaColumn(
+        name=column.name,
+        type=str(column.type) if column.type else None,
+        label=(declared and declared.label) or column.label,
+        description=(declared and declared.description) or column.description,
+        nullable=declared.nullable if declared else True,
+        tags=list(declared.tags if declared else column.tags),
+    )

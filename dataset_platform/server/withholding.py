@@ -1,0 +1,43 @@
+"""A load's report, without what its caller may not know."""
+
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import PlatformError
+from dataset_platform.loading.preview import preview_alone
+from dataset_platform.loading.request import Request
+from dataset_platform.store.report import CheckResult, Message, Report
+
+
+def without_settings(report: Report) -> Report:
+    """The others name connections, queries and people."""
+    return report.model_copy(update={"config": {name: report.config[name] for name in ("load", "options")}})
+
+
+def without_stored_values(report: Report, dataset: Declaration, request: Request) -> Report:
+    """For a key that cannot read. Checks see stored values too, even where they blame a line of the file."""
+    quotes = any(error.message != error.without_values for file in report.files for error in file.errors)
+    own = _errors_of_files_alone(dataset, request) if quotes else set()
+    verdicts = {check.message.message: _verdict(check) for check in report.checks}
+
+    def told(messages: list[Message]) -> list[Message]:
+        return [each if each.message in own else verdicts.get(each.message) or _bare(each) for each in messages]
+
+    files = [file.model_copy(update={"errors": told(file.errors), "notes": told(file.notes)}) for file in report.files]
+    checks = [check.model_copy(update={"message": _verdict(check), "measured": None}) for check in report.checks]
+    messages = {"errors": told(report.errors), "notes": told(report.notes)}
+    return report.model_copy(update={"files": files, "checks": checks, "table_rows": None} | messages)
+
+
+def _errors_of_files_alone(dataset: Declaration, request: Request) -> set[str]:
+    """What is also said where there are no stored rows cannot quote one."""
+    try:
+        return {error.message for file in preview_alone(dataset, request).files for error in file.errors}
+    except PlatformError:
+        return set()
+
+
+def _verdict(check: CheckResult) -> Message:
+    return Message.plain(f"Check {check.name} {'passes' if check.passed else 'fails'}.")
+
+
+def _bare(message: Message) -> Message:
+    return message.model_copy(update={"message": message.without_values, "value": None})
