@@ -96,6 +96,31 @@ class Dataset:
         """What loading these files, or those that wait, would do. Changes nothing."""
         return preview(self._declaration, _request([*map(Path, files)] or None, mode, mapping or {}))
 
+    def export(
+        self,
+        output: str | Path | typing.BinaryIO,
+        *,
+        columns: Iterable[str] = (),
+        batches: Iterable[int] = (),
+        rule: str | None = None,
+        **settings: Any,
+    ) -> int:
+        """Write the table to a path or an open binary file, and return the number of rows.
+
+        The `settings` are those of `dsp export`, such as `format`. By default a path's extension decides.
+        """
+        from dataset_platform.delivery.exports import ExportSettings, export_bytes
+        from dataset_platform.delivery.exports.destination import check_destination, save
+        from dataset_platform.delivery.extract import extract
+
+        rows = extract(self._declaration, columns=columns, batches=batches, rule=rule)
+        if isinstance(output, str | Path):
+            check_destination(path := Path(output))
+            save(export_bytes(rows, ExportSettings.for_file(path.name, **settings)), path)
+        else:
+            output.writelines(export_bytes(rows, ExportSettings.for_file(None, **settings)))
+        return rows.row_count
+
     def rejects(self, *, only_live: bool = True) -> pl.LazyFrame:
         """The quarantined rows of the batches in the table, or of all: one row per fault."""
         return scan_rejects(self._snapshot().ledger, only_live=only_live)

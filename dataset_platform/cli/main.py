@@ -16,6 +16,7 @@ from dataset_platform.cli import (
     changing,
     checking,
     connections,
+    exporting,
     loading,
     looking,
     previewing,
@@ -42,6 +43,7 @@ app.command()(looking.history)
 app.command()(looking.rejects)
 app.command()(querying.query)
 app.command()(checking.check)
+app.command()(exporting.export)
 for change in (changing.undo, changing.reload, changing.rollback, changing.erase):
     app.command()(change)
 for upkeep in (changing.maintain, changing.rename, changing.drop):

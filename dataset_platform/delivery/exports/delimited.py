@@ -1,0 +1,39 @@
+"""CSV as in RFC 4180. Null is nothing, and empty text is a pair of quotes."""
+
+import codecs
+import io
+from collections.abc import Iterator
+
+import polars as pl
+
+from dataset_platform.delivery.exports.settings import ExportSettings
+from dataset_platform.delivery.exports.text import as_text
+from dataset_platform.delivery.extract import Extract
+from dataset_platform.schema.types import BOOLEAN, STRING, ColumnType
+
+
+def write_csv(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
+    columns = extract.columns.values()
+    headers = pl.DataFrame({column.name: [column.label if settings.labels else column.name] for column in columns})
+    yield codecs.BOM_UTF8 * settings.bom + _lines(headers.select(_field(pl.all(), STRING, settings)), settings)
+    fields = {column.name: _field(pl.col(column.name), column.stored_type, settings) for column in columns}
+    for block in extract.blocks():
+        yield _lines(block.select(field.alias(name) for name, field in fields.items()), settings)
+
+
+def _field(values: pl.Expr, column_type: ColumnType, settings: ExportSettings) -> pl.Expr:
+    if column_type == STRING and settings.defuse:
+        return values.str.replace(r"^([=+\-@\t\r])", "'${1}")
+    return values if column_type.is_number or column_type == BOOLEAN else as_text(values, column_type)
+
+
+def _lines(rows: pl.DataFrame, settings: ExportSettings) -> bytes:
+    file = io.BytesIO()
+    rows.write_csv(
+        file,
+        include_header=False,
+        separator=settings.delimiter,
+        line_terminator="\r\n",
+        quote_style="non_numeric" if settings.quote == "text" else "necessary",
+    )
+    return file.getvalue()

@@ -1,0 +1,172 @@
+"""Each database's names, types and literals.
+
+Text that a server's mode or a command-line client could read in two ways is written so that it has only one.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from dataset_platform.delivery.exports.settings import DialectName
+from dataset_platform.delivery.exports.text import as_text, between, spelled_out
+from dataset_platform.schema.types import ColumnType
+
+Spelling = Callable[[pl.Expr], pl.Expr]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    title: str
+    quotes: str
+    name_fits: Callable[[str], bool]
+    opening: str
+    begin: str
+    types: Mapping[str, str]
+    text: Spelling
+    floating: Spelling
+    binary: tuple[str, str]
+    refusals: Mapping[str, tuple[Spelling, str]]
+    """By kind of column: the values that it cannot store, and what they are called."""
+    booleans: tuple[str, str] = ("TRUE", "FALSE")
+    greatest_scale: int = 38
+    """A decimal with more places is stored as text."""
+    utc: str = ""
+    table_options: str = ""
+
+    def name(self, name: str) -> str:
+        opening, closing = self.quotes
+        return opening + name.replace(closing, closing * 2) + closing
+
+    def type(self, column_type: ColumnType) -> str:
+        if column_type.kind == "decimal":
+            return self.types["string"] if column_type.scale > self.greatest_scale else str(column_type).upper()
+        return self.types["nested" if column_type.is_nested else column_type.kind]
+
+    def literal(self, values: pl.Expr, column_type: ColumnType) -> pl.Expr:
+        match column_type.kind:
+            case "integer" | "long" | "decimal":
+                digits = values.cast(pl.String)
+                return _plain(digits) if self.type(column_type) == self.types["string"] else digits
+            case "float" | "double":
+                return self.floating(values.cast(pl.String))
+            case "boolean":
+                return pl.when(values).then(pl.lit(self.booleans[0])).when(~values).then(pl.lit(self.booleans[1]))
+            case "binary":
+                return between(self.binary[0], values.bin.encode("hex"), self.binary[1])
+            case "timestamp" | "timestamp_tz":
+                offset = self.utc if column_type.kind == "timestamp_tz" else ""
+                return values.dt.to_string(f"'%Y-%m-%d %H:%M:%S%.f{offset}'")
+            case "date":
+                return values.dt.to_string("'%Y-%m-%d'")
+        return self.text(as_text(values, column_type))
+
+
+def _plain(text: pl.Expr, prefix: str = "") -> pl.Expr:
+    return between(f"{prefix}'", text.str.replace_all("'", "''", literal=True), "'")
+
+
+def _postgres_text(text: pl.Expr) -> pl.Expr:
+    escaped = _plain(text.str.replace_many(["\\", "\r", "\x1a"], ["\\\\", "\\r", "\\x1a"]), "E")
+    return pl.when(text.str.contains(r"[\\\r\x1a]")).then(escaped).otherwise(_plain(text))
+
+
+def _hex_if(awkward: str, before: str, after: str) -> Spelling:
+    def spelling(text: pl.Expr) -> pl.Expr:
+        in_hex = pl.when(text.str.contains(awkward)).then(text).cast(pl.Binary).bin.encode("hex")
+        return pl.coalesce(between(before, in_hex, after), _plain(text))
+
+    return spelling
+
+
+def _sql_server_text(text: pl.Expr) -> pl.Expr:
+    """The server drops a backslash before a line end, and sqlcmd acts on `$(name)` and on a line such as `GO`."""
+    awkward = pl.when(text.str.contains(r"[\x00\r\n\x1a]|\$\(")).then(text)
+    in_hex = awkward.map_elements(lambda value: value.encode("utf-16-le").hex(), pl.String)  # Polars has no UTF-16
+    return pl.coalesce(between("CAST(0x", in_hex, " AS NVARCHAR(MAX))"), _plain(text, "N"))
+
+
+def _with_exponent(digits: pl.Expr) -> pl.Expr:
+    """Without one, the literal would be a decimal."""
+    return pl.when(digits.str.contains("e", literal=True)).then(digits).otherwise(digits + "e0")
+
+
+def _floats(is_refused: Spelling, called: str) -> dict[str, tuple[Spelling, str]]:
+    return dict.fromkeys(["float", "double"], (is_refused, called))
+
+
+def _beyond_sql_server(least: float) -> tuple[Spelling, str]:
+    return lambda values: ~values.is_finite() | ((values != 0) & (values.abs() < least)), "NaN, infinity or a subnormal"
+
+
+_KINDS = ("string", "integer", "long", "float", "double", "boolean", "date", "timestamp", "timestamp_tz", "binary")
+
+
+def _types(names: str) -> dict[str, str]:
+    return dict(zip((*_KINDS, "nested"), names.split(", "), strict=True))
+
+
+DIALECTS: dict[DialectName, Dialect] = {
+    "postgres": Dialect(
+        title="PostgreSQL",
+        quotes='""',
+        name_fits=lambda name: len(name.encode()) <= 63,
+        opening="SET client_encoding = 'UTF8';\n",
+        begin="BEGIN",
+        types=_types(
+            "TEXT, INTEGER, BIGINT, REAL, DOUBLE PRECISION, BOOLEAN, DATE, TIMESTAMP, TIMESTAMPTZ, BYTEA, JSON"
+        ),
+        text=_postgres_text,
+        floating=lambda digits: between("'", spelled_out(digits), "'"),
+        binary=("decode('", "', 'hex')"),
+        refusals={"string": (lambda text: text.str.contains("\x00", literal=True), "text with a NUL character")},
+        utc="+00:00",
+    ),
+    "mysql": Dialect(
+        title="MySQL",
+        quotes="``",
+        name_fits=lambda name: len(name) <= 64,
+        opening="SET NAMES utf8mb4;\n",
+        begin="START TRANSACTION",
+        types=_types("LONGTEXT, INT, BIGINT, DOUBLE, DOUBLE, BOOLEAN, DATE, DATETIME(6), DATETIME(6), LONGBLOB, JSON"),
+        text=_hex_if(r"[\\\x00\r\x1a]", "_utf8mb4 X'", "'"),
+        floating=_with_exponent,
+        binary=("X'", "'"),
+        refusals=_floats(lambda values: ~values.is_finite(), "NaN or infinity"),
+        greatest_scale=30,
+        table_options=" CHARACTER SET utf8mb4",
+    ),
+    "sqlite": Dialect(
+        title="SQLite",
+        quotes='""',
+        name_fits=lambda name: True,
+        opening="",
+        begin="BEGIN",
+        types=_types("TEXT, INTEGER, INTEGER, REAL, REAL, INTEGER, TEXT, TEXT, TEXT, BLOB, TEXT"),
+        text=_hex_if(r"[\x00\r\x1a]", "CAST(X'", "' AS TEXT)"),
+        floating=lambda digits: digits.str.replace("inf", "9e999", literal=True),
+        binary=("X'", "'"),
+        refusals=_floats(lambda values: values.is_nan(), "NaN"),
+        booleans=("1", "0"),
+        greatest_scale=-1,
+        utc="+00:00",
+    ),
+    "sqlserver": Dialect(
+        title="SQL Server",
+        quotes="[]",
+        name_fits=lambda name: len(name) <= 128,
+        opening="SET NOCOUNT ON;\nSET XACT_ABORT ON;\n",
+        begin="BEGIN TRANSACTION",
+        types=_types(
+            "NVARCHAR(MAX), INT, BIGINT, REAL, FLOAT, BIT, DATE, DATETIME2(6), DATETIMEOFFSET(6), VARBINARY(MAX), "
+            "NVARCHAR(MAX)"
+        ),
+        text=_sql_server_text,
+        floating=_with_exponent,
+        binary=("0x", ""),
+        refusals={"float": _beyond_sql_server(2.0**-126), "double": _beyond_sql_server(sys.float_info.min)},
+        booleans=("1", "0"),
+        utc="+00:00",
+    ),
+}

@@ -1,0 +1,107 @@
+"""The rows that leave the platform: some columns and batches of one version of a table."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from dataset_platform.config.fields import suggestion
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import ConfigError, PlatformError, quoted, shortened
+from dataset_platform.schema.columns import BATCH, Column, Columns
+from dataset_platform.schema.dtypes import dtype_of
+from dataset_platform.schema.types import LONG
+from dataset_platform.store.data_files import DataFile
+from dataset_platform.store.snapshot import Snapshot, scan_files
+
+READ_ROWS = 256 * 1024
+BLOCK_ROWS = 64 * 1024
+BLOCK_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Extract:
+    dataset_id: str
+    columns: Columns
+    row_count: int
+    blocks: Callable[[], Iterator[pl.DataFrame]]
+    """Bounded frames of `schema`, none of them empty. Each call gives the same rows in the same order."""
+
+    @property
+    def schema(self) -> pl.Schema:
+        return pl.Schema({name: dtype_of(column.stored_type) for name, column in self.columns.items()})
+
+
+def extract(
+    dataset: Declaration,
+    *,
+    columns: Iterable[str] = (),
+    batches: Iterable[int] = (),
+    rule: str | None = None,
+    snapshot: Snapshot | None = None,
+) -> Extract:
+    """All of the dataset's own columns and all batches, unless some are named. Later loads do not change it."""
+    if rule is not None:
+        raise ConfigError(f"There is no masking rule {quoted(rule)}.")
+    table = snapshot or Snapshot(dataset.table_folder)
+    chosen = _chosen_columns(dataset.id, table, list(columns))
+    numbers = _chosen_batches(dataset.id, table, batches)
+    files = sorted(table.files, key=lambda file: (file.bounds.get(BATCH, (0, 0)), file.name))
+    if numbers:
+        files = [file for file in files if file.may_hold(BATCH, numbers[0], numbers[-1])]
+    count = sum(rows.height for rows in _read(table, files, {BATCH: _BATCH}, numbers)) if numbers else table.row_count
+    return Extract(dataset.id, chosen, count, lambda: _evened(_read(table, files, chosen, numbers)))
+
+
+_BATCH = Column(BATCH, LONG, description="The batch that last wrote the row.")
+
+
+def _chosen_columns(dataset_id: str, table: Snapshot, names: list[str]) -> Columns:
+    known = table.columns | {BATCH: _BATCH}
+    for position, name in enumerate(names):
+        if name not in known:
+            raise ConfigError(f"{dataset_id} has no column {quoted(name)}.{suggestion(name, known)}")
+        if name in names[:position]:
+            raise ConfigError(f"The column {name} is chosen twice.")
+    return {name: known[name] for name in names or table.columns}
+
+
+def _chosen_batches(dataset_id: str, table: Snapshot, batches: Iterable[int]) -> list[int]:
+    numbers = sorted(set(batches))
+    if numbers and (missing := sorted(set(numbers).difference(table.ledger.state.batches()))):
+        listed = shortened(", ".join(map(str, missing[:50])))
+        raise ConfigError(f"{dataset_id} has no batch {listed}. See: dsp batches list {dataset_id}")
+    return numbers
+
+
+def _read(table: Snapshot, files: Sequence[DataFile], columns: Columns, batches: list[int]) -> Iterator[pl.DataFrame]:
+    """One file at a time: a scan of them all would read ahead of a slow consumer."""
+    untyped = [pl.lit(None, pl.String).alias(name) for name, column in columns.items() if column.type is None]
+    for file in files:
+        for start in range(0, file.rows, READ_ROWS):
+            rows = scan_files([table.folder / file.name], table.columns).slice(start, READ_ROWS)
+            if batches:
+                rows = rows.filter(pl.col(BATCH).is_in(batches))
+            try:
+                yield rows.with_columns(untyped).select(list(columns)).collect()
+            except (OSError, pl.exceptions.ComputeError) as error:
+                raise PlatformError(
+                    f"The file {file.name} of {table.folder.name} cannot be read. "
+                    "If the table was erased from, cleaned up or dropped meanwhile, start again."
+                ) from error
+
+
+def _evened(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Cuts large frames, and joins small ones."""
+    waiting: list[pl.DataFrame] = []
+    height = size = 0
+    for frame in frames:
+        row_bytes = int(frame.estimated_size() // max(frame.height, 1)) + 8 * frame.width
+        for part in frame.iter_slices(max(1, min(BLOCK_ROWS, BLOCK_BYTES // max(row_bytes, 1)))):
+            if waiting and (height + part.height > BLOCK_ROWS or size + part.height * row_bytes > BLOCK_BYTES):
+                yield pl.concat(waiting, rechunk=True)
+                waiting, height, size = [], 0, 0
+            waiting.append(part)
+            height, size = height + part.height, size + part.height * row_bytes
+    if waiting:
+        yield pl.concat(waiting, rechunk=True)
