@@ -169,6 +169,8 @@ class SqlConnection(ServerConnection):
     """If the key is encrypted."""
     query_timeout_seconds: int = Field(3600, ge=1, le=604_800)
     """How long one query may take."""
+    allow_overwrite: bool = False
+    """Let sinks replace, and masking rules overwrite, tables that the platform did not create."""
 
 
 class ApiKey(Section):

@@ -40,6 +40,17 @@ class Table:
         return self.name if self.is_at_home else f"{self.schema}.{self.name}"
 
 
+@dataclass(frozen=True)
+class Advice:
+    """What to tell the user when the database refuses a statement."""
+
+    if_denied: str
+    otherwise: str | None = None
+
+
+FOR_READING = Advice("Grant its user SELECT on the table.", "Check source.query.")
+
+
 class Database(Protocol):
     """A session that only reads. Its errors are those of `access`, and Transient if they may pass."""
 

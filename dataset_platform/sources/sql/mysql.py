@@ -4,7 +4,7 @@ import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -22,7 +22,7 @@ from dataset_platform.sources.access import Access
 from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
 from dataset_platform.sources.pulls.outlet import Field, Outlet
 from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table, in_batches, quoted_column
+from dataset_platform.sources.sql.database import FOR_READING, Advice, Table, in_batches, quoted_column
 
 _BINARY_CHARSET = 63
 _MOMENTS = {KIND.DATE: types.DATE, KIND.DATETIME: types.TIMESTAMP, KIND.TIMESTAMP: types.TIMESTAMP_TZ}
@@ -83,35 +83,39 @@ class MySql:
         return column + 0 if field.name in self._bits else column
 
 
-@contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[MySql]:
+def connection_to(access: Access[SqlConnection], address: Address, **settings: Any) -> Any:
+    """In UTC, and with the connection's time limits."""
     options, limit = dict(address.options), access.connection.query_timeout_seconds
     options.pop("charset", None)
-    settings: dict[str, Any] = {"unix_socket": options.pop("unix_socket", None), "ssl": _tls(access, options)}
+    settings |= {"unix_socket": options.pop("unix_socket", None), "ssl": _tls(access, options)}
     if options:
         raise access.error(
             f"its url has the unknown option {next(iter(options))}", "There are ssl, ssl_ca and unix_socket."
         )
+    connection: Any = pymysql.connect(
+        host=address.host or None,
+        port=address.port or 3306,
+        user=address.user or None,
+        password=address.password.encode(),
+        database=address.database or None,
+        charset="utf8mb4",
+        connect_timeout=max(1, round(access.timeout)),
+        read_timeout=access.timeout,
+        **settings,
+    )
+    connection._read_timeout = limit + access.timeout
+    is_mariadb = "MariaDB" in connection.get_server_info()
+    timeout = f"max_statement_time = {limit}" if is_mariadb else f"max_execution_time = {limit * 1000}"
+    connection.query(f"set time_zone = '+00:00', net_write_timeout = 3600, {timeout}")
+    return connection
+
+
+@contextmanager
+def connect(access: Access[SqlConnection], address: Address) -> Iterator[MySql]:
     try:
-        connection = pymysql.connect(
-            host=address.host or None,
-            port=address.port or 3306,
-            user=address.user or None,
-            password=address.password.encode(),
-            database=address.database or None,
-            charset="utf8mb4",
-            conv=cast(Any, encoders),  # and no decoders
-            connect_timeout=max(1, round(access.timeout)),
-            read_timeout=access.timeout,
-            **settings,
-        )
-        with closing(connection):
-            connection._read_timeout = limit + access.timeout  # type: ignore[attr-defined]
+        with closing(connection_to(access, address, conv=encoders)) as connection:  # and no decoders
             session = SSCursor(connection)
-            is_mariadb = "MariaDB" in connection.get_server_info()
-            timeout = f"max_statement_time = {limit}" if is_mariadb else f"max_execution_time = {limit * 1000}"
-            # An empty sql_mode is the dialect that the query was checked in.
-            session.execute(f"set time_zone = '+00:00', sql_mode = '', net_write_timeout = 3600, {timeout}")
+            session.execute("set sql_mode = ''")  # the dialect that the query was checked in
             session.execute("start transaction read only")
             try:
                 yield MySql(session)
@@ -119,7 +123,7 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[MySql]:
                 if result := session._result:  # type: ignore[attr-defined]
                     result.unbuffered_active = False  # or the rest of the rows would be read first
     except pymysql.MySQLError as error:
-        raise _explained(error, access) from None
+        raise explained(error, access) from None
 
 
 def _tls(access: Access[SqlConnection], options: dict[str, str]) -> ssl.SSLContext | None:
@@ -127,7 +131,7 @@ def _tls(access: Access[SqlConnection], options: dict[str, str]) -> ssl.SSLConte
     return ssl.create_default_context(cafile=authority and access.path(authority)) if authority or wanted else None
 
 
-def _explained(error: pymysql.MySQLError, access: Access[SqlConnection]) -> SourceError:
+def explained(error: pymysql.MySQLError, access: Access[SqlConnection], advice: Advice = FOR_READING) -> SourceError:
     code, said, url = error.args[0] if error.args else 0, error.args[-1] if error.args else "", access.setting("url")
     if code in _OUT_OF_TIME:
         return access.error("the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}.")
@@ -135,7 +139,7 @@ def _explained(error: pymysql.MySQLError, access: Access[SqlConnection]) -> Sour
         return access.transient("the database cannot be reached, or hung up", f"Check {url}.", said)
     if code in (1044, 1045, 1049, 1698):
         return access.error("the database refused the login", f"Check the user, password and database of {url}.", said)
-    fix = "Grant its user SELECT on the table." if code in (1142, 1143) else "Check source.query."
+    fix = advice.if_denied if code in (1142, 1143) else advice.otherwise
     return access.error("the database refused", fix, said)
 
 

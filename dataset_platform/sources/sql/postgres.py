@@ -22,7 +22,7 @@ from dataset_platform.sources.access import Access
 from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
 from dataset_platform.sources.pulls.outlet import Field, Outlet
 from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import BATCH_BYTES, Table, quoted_column
+from dataset_platform.sources.sql.database import BATCH_BYTES, FOR_READING, Advice, Table, quoted_column
 
 _NATIVE = {
     "bool": pa.bool_(),
@@ -106,7 +106,7 @@ class Postgres:
         outlet.start(fields, cursor)
         select = select.select(*(_selected(field.name, self._kinds[field.name]) for field in fields), append=False)
         with dbapi.connect(self.dsn) as connection, connection.cursor() as rows:
-            rows.execute(_prelude(self.access))
+            rows.execute(prelude(self.access))
             rows.fetchall()
             rows.execute("set transaction read only")
             hint = adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value
@@ -116,25 +116,29 @@ class Postgres:
                 outlet.write([_finite(*each, outlet) for each in zip(batch.columns, fields, strict=True)])
 
 
-@contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[Postgres]:
+def dsn_of(access: Access[SqlConnection], address: Address) -> str:
     login = {"host": address.host, "port": address.port, "user": address.user, "password": address.password}
     patience = max(2, round(access.timeout))
     defaults = {"connect_timeout": patience, "keepalives_idle": patience, "application_name": "dataset-platform"}
     stated = {name: value for name, value in (login | {"dbname": address.database}).items() if value}
+    return make_dsn(None, **defaults | stated | address.options | {"client_encoding": "UTF8"})
+
+
+@contextmanager
+def connect(access: Access[SqlConnection], address: Address) -> Iterator[Postgres]:
     try:
-        dsn = make_dsn(None, **defaults | stated | address.options | {"client_encoding": "UTF8"})
+        dsn = dsn_of(access, address)
         with closing(psycopg2.connect(dsn)) as connection:
             connection.autocommit = True
             with connection.cursor() as session:
-                session.execute(_prelude(access))
+                session.execute(prelude(access))
                 yield Postgres(access, dsn, session)
     except (psycopg2.Error, dbapi.Error) as error:
-        raise _explained(error, access) from None
+        raise explained(error, access) from None
 
 
-def _prelude(access: Access[SqlConnection]) -> str:
-    settings = _SETTINGS | {"statement_timeout": f"{access.connection.query_timeout_seconds}s"}
+def prelude(access: Access[SqlConnection], **others: str) -> str:
+    settings = _SETTINGS | others | {"statement_timeout": f"{access.connection.query_timeout_seconds}s"}
     return "select " + ", ".join(f"set_config('{name}', '{value}', false)" for name, value in settings.items())
 
 
@@ -142,10 +146,10 @@ def _batches(reader: pa.RecordBatchReader, access: Access[SqlConnection]) -> Ite
     try:
         yield from reader
     except (OSError, pa.ArrowException) as error:
-        raise _explained(error, access) from None
+        raise explained(error, access) from None
 
 
-def _explained(error: Exception, access: Access[SqlConnection]) -> SourceError:
+def explained(error: Exception, access: Access[SqlConnection], advice: Advice = FOR_READING) -> SourceError:
     state, words = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None) or "", str(error)
     said = words.partition("\nLINE ")[0].partition("Query was:")[0]
     if "statement timeout" in words:
@@ -158,7 +162,7 @@ def _explained(error: Exception, access: Access[SqlConnection]) -> SourceError:
         return access.error("the server has no such database or user", f"Check {access.setting('url')}.", said)
     if state.startswith(_PASSING_STATES) or (not state and "connection" in words.replace("connection option", "")):
         return access.transient("the database cannot be reached, or hung up", f"Check {access.setting('url')}.", said)
-    fix = "Grant its user SELECT on the table." if state == "42501" else "Check source.query." if state else None
+    fix = advice.if_denied if state == "42501" else advice.otherwise if state else None
     return access.error("the database refused", fix, said)
 
 

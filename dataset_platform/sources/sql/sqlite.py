@@ -87,16 +87,24 @@ class Sqlite:
 
 @contextmanager
 def connect(access: Access[SqlConnection], address: Address) -> Iterator[Sqlite]:
+    with connection_to(access, address, "ro") as connection:
+        connection.execute("begin")  # the look at the values and their reading see the same rows
+        yield Sqlite(access, connection)
+
+
+@contextmanager
+def connection_to(access: Access[SqlConnection], address: Address, mode: str) -> Iterator[sqlite3.Connection]:
+    """`mode` is ro, rw, or rwc to create the file. Transactions are the caller's."""
     path = access.path(address.database)
-    if not path.is_file():
+    if not (path.is_file() or (mode == "rwc" and path.parent.is_dir() and not path.exists())):
         fix = f"In {access.setting('url')}, three slashes start from the project's folder, and four from the root."
         raise access.error(f"there is no file {address.database}", fix)
     deadline = time.monotonic() + access.connection.query_timeout_seconds
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", access.timeout, uri=True)) as connection:
+        uri = f"{path.as_uri()}?mode={mode}"
+        with closing(sqlite3.connect(uri, access.timeout, isolation_level=None, uri=True)) as connection:
             connection.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
-            connection.execute("begin")  # the look at the values and their reading see the same rows
-            yield Sqlite(access, connection)
+            yield connection
     except sqlite3.Error as error:
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):

@@ -1,0 +1,1 @@
+"""Sends datasets to tables of other databases."""

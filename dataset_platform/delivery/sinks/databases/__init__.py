@@ -1,0 +1,1 @@
+"""Writing to PostgreSQL, MySQL and SQLite."""

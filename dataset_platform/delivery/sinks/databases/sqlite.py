@@ -1,0 +1,73 @@
+"""Writes to SQLite. It has no decimals, so those are text."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+
+import polars as pl
+
+from dataset_platform.config.connections import SqlConnection
+from dataset_platform.delivery.sinks.databases.cells import flat, refuse
+from dataset_platform.delivery.sinks.databases.writer import Stored, Writer
+from dataset_platform.schema.types import ColumnType
+from dataset_platform.sources.access import Access
+from dataset_platform.sources.sql.address import Address
+from dataset_platform.sources.sql.database import BATCH_ROWS
+from dataset_platform.sources.sql.sqlite import connection_to
+
+_TYPES = {
+    "integer": "int",  # as a key, an "integer" would turn null into a number
+    "long": "bigint",
+    "float": "real",
+    "double": "real",
+    "boolean": "boolean",
+    "date": "date",
+    "timestamp": "timestamp",
+    "timestamp_tz": "timestamp",
+    "binary": "blob",
+}
+
+
+class SqliteWriter(Writer):
+    dialect, title, placeholder = "sqlite", "SQLite", "?"
+
+    def type_of(self, column_type: ColumnType, key_columns: int = 0) -> str:
+        return _TYPES.get(column_type.kind, "text")
+
+    def describe(self, name: str, schema: str | None = None) -> Stored | None:
+        found = self.rows("select sql from sqlite_master where name = ? collate nocase and type != 'trigger'", [name])
+        types = dict(self.rows("select name, lower(type) from pragma_table_xinfo(?)", [name]))
+        return Stored(types, frozenset(re.findall(r"(?i)constraint\W+(\w+)", found[0][0]))) if found else None
+
+    def take_turn(self, name: str) -> None:
+        """A transaction has the whole file to itself."""
+
+    def differs(self, stored: str, exact: str, column_type: ColumnType) -> str:
+        if column_type.kind == "decimal":
+            return f"not dsp_same_number({stored}, {exact})"
+        if column_type.kind == "string":
+            return f"cast({stored} as text) collate binary is not {exact}"
+        return f"{stored} collate binary is not {exact}"
+
+    def _begin(self) -> None:
+        self.run("begin immediate")
+
+    def _load(self, table: str, frame: pl.DataFrame) -> None:
+        refuse(frame, (pl.Float32, pl.Float64), pl.Series.is_nan, "NaN, which SQLite would store as null")
+        statement = (
+            f"insert or abort into {table} ({self.listed(frame.columns)}) values ({','.join('?' * frame.width)})"
+        )
+        self.cursor.executemany(statement, flat(frame, "+00:00").iter_rows(buffer_size=BATCH_ROWS))
+
+
+def _same_number(stored: object, exact: str | None) -> bool:
+    return stored is exact if stored is None or exact is None else Decimal(str(stored)) == Decimal(exact)
+
+
+@contextmanager
+def connect(access: Access[SqlConnection], address: Address, *, may_create: bool) -> Iterator[Writer]:
+    with connection_to(access, address, "rwc" if may_create else "rw") as connection:
+        connection.create_function("dsp_same_number", 2, _same_number, deterministic=True)
+        connection.execute("pragma secure_delete = on")  # or deleted values would stay in the file
+        yield SqliteWriter(access, connection)
