@@ -24,13 +24,14 @@ from dataset_platform.config.fields import (
     TimeZone,
     TypeName,
 )
+from dataset_platform.config.masking import MaskedSource
 from dataset_platform.config.preparation import Steps, holds_contacts
 from dataset_platform.config.pulls import Pulled, SalesforceSource
 from dataset_platform.config.source import FilesSource
 from dataset_platform.schema.columns import VALIDITY
 from dataset_platform.schema.names import column_name
 
-Derived = QuerySource | CombineSource | PythonSource
+Derived = QuerySource | CombineSource | PythonSource | MaskedSource
 Sensitivity = Literal["internal", "sensitive", "restricted"]
 Mode = Literal["append", "replace", "upsert", "insert_new", "history"]
 Compression = Literal["zstd", "snappy", "gzip", "none"]

@@ -8,8 +8,9 @@ from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.derived import DerivedSource, PythonSource
 from dataset_platform.config.documents import Broken, KeyPath
 from dataset_platform.config.fields import suggestion
+from dataset_platform.config.masking import MaskedSource, MaskingRule
 
-_WHERE_INPUTS_STAND = {"query": "sql", "combine": "datasets", "python": "inputs"}
+_WHERE_INPUTS_STAND = {"query": "sql", "combine": "datasets", "python": "inputs", "masked": "dataset"}
 
 
 def derived_rules(config: DatasetConfig, source: DerivedSource) -> Broken:
@@ -22,6 +23,18 @@ def derived_rules(config: DatasetConfig, source: DerivedSource) -> Broken:
         yield ("load", "mode"), "replace would keep only the latest run's rows, since an input has rows: new"
     if config.load.supersede:
         yield ("load", "supersede"), "applies to files"
+
+
+def masking_rules(config: DatasetConfig, rules: Mapping[str, MaskingRule]) -> Broken:
+    if not isinstance(config.source, MaskedSource):
+        return
+    if (name := config.source.rule) not in rules:
+        yield ("source", "rule"), f'platform.yaml has no masking rule "{name}".{suggestion(name, rules)}'
+    if config.mode != "replace":
+        yield (
+            ("load", "mode"),
+            "must be replace for a masked dataset, so that a changed rule and an erasure reach every row",
+        )
 
 
 def input_rules(

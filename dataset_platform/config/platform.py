@@ -10,6 +10,7 @@ from dataset_platform.config.api import ApiSettings
 from dataset_platform.config.connections import Connection
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.fields import ByType, Scalar, Section, TimeZone
+from dataset_platform.config.masking import MaskingRule, RuleName
 
 StorageOption = Literal[
     "endpoint", "region", "access_key_id", "secret_access_key", "session_token",
@@ -21,6 +22,8 @@ def lake_place(text: str) -> str:
     if "://" in text and not re.fullmatch(r"(?:s3|az)://[^/@\s]+(?:/[\w./${}=-]*)?", text, re.ASCII):
         raise ValueError("must be a folder, s3://BUCKET/PATH or az://CONTAINER/PATH, with a PATH of plain ASCII")
     return text
+
+
 
 
 def _connection_name(name: str) -> str:
@@ -45,6 +48,8 @@ class PlatformConfig(Section):
     """Settings that every dataset inherits, key by key, unless it states its own."""
     connections: dict[ConnectionName, Annotated[Connection, ByType()]] = Field(default_factory=dict)
     """The folders, servers, databases and APIs that datasets take data from, by name."""
+    masking: dict[RuleName, MaskingRule] = Field(default_factory=dict)
+    """[Rules](masking.md) that subset and mask data, by name."""
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     """The mail server, channels and teams that alerts go to."""
     api: ApiSettings = Field(default_factory=ApiSettings)

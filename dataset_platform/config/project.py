@@ -15,11 +15,12 @@ from dataset_platform.config.alerts import alert_rules
 from dataset_platform.config.check_rules import check_rules
 from dataset_platform.config.connections import Connection, local_folder
 from dataset_platform.config.dataset import DatasetConfig, Sensitivity
-from dataset_platform.config.derived_rules import function_rules, input_rules
+from dataset_platform.config.derived_rules import function_rules, input_rules, masking_rules
 from dataset_platform.config.documents import Document, Mistake, read_document
 from dataset_platform.config.environment import expand
 from dataset_platform.config.fields import suggestion
 from dataset_platform.config.layout_columns import with_layout
+from dataset_platform.config.masking import MaskingRule
 from dataset_platform.config.platform import PlatformConfig, lake_place
 from dataset_platform.config.rules import broken_rules
 from dataset_platform.config.sharing_rules import sharing_rules
@@ -139,6 +140,12 @@ class ProjectConfig:
             raise ConfigError(f'{PLATFORM_FILE} has no connection "{name}".{suggestion(name, connections)}')
         return connections[name]
 
+    def masking_rule(self, name: str) -> MaskingRule:
+        rules = self.platform.masking
+        if name not in rules:
+            raise ConfigError(f'{PLATFORM_FILE} has no masking rule "{name}".{suggestion(name, rules)}')
+        return rules[name]
+
     def dataset(self, dataset_id: str) -> Declaration:
         if dataset_id.lower() not in self._files:
             advice = suggestion(dataset_id, self.ids) or f" To declare it, create datasets/{dataset_id}.yaml."
@@ -217,6 +224,7 @@ class ProjectConfig:
             mistakes += [document.mistake(*rule) for rule in broken_rules(config, self._platform.connections)]
             mistakes += [document.mistake(*rule) for rule in check_rules(config, self._files)]
             mistakes += [document.mistake(*rule) for rule in alert_rules(config.alerts, self._platform.alerts)]
+            mistakes += [document.mistake(*rule) for rule in masking_rules(config, self._platform.masking)]
         if not ID_PATTERN.fullmatch(path.stem):
             rule = "the file's name is the dataset's id: up to 63 ASCII letters, digits and _, as in sales_2025.yaml"
             mistakes.append(Mistake(document.file, 1, rule))

@@ -15,7 +15,12 @@ from dataset_platform.sources.derived.result import Result
 from dataset_platform.sources.derived.standing import Standing
 from dataset_platform.store.report import FileReport, Message
 
-_MODULES = {"query": "query", "combine": "combine.statement", "python": "python"}
+_MODULES = {
+    "query": "sources.derived.query",
+    "combine": "sources.derived.combine.statement",
+    "python": "sources.derived.python",
+    "masked": "loading.masking",
+}
 
 
 class DerivedAttempt(RowsAttempt):
@@ -64,7 +69,7 @@ class DerivedAttempt(RowsAttempt):
         result = Result(source.type, origin, scratch, lambda count: progress(f"Computing: {count:,} rows"))
         progress("Computing")
         try:
-            module = import_module(f"dataset_platform.sources.derived.{_MODULES[source.type]}")
+            module = import_module(f"dataset_platform.{_MODULES[source.type]}")
             module.compute(dataset, source, inputs, scratch, result)
         except Rejected as rejection:
             raise PlatformError(rejection.findings[0].describe(result.name, show_value=False)) from None

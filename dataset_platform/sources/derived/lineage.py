@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dataset_platform.config.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineSource
 from dataset_platform.config.derived import QuerySource
+from dataset_platform.config.masking import MaskedSource, MaskingRule
 from dataset_platform.config.project import Declaration
 from dataset_platform.config.sql_text import DIALECT, parse
 from dataset_platform.schema.columns import BATCH, Columns
@@ -33,6 +34,9 @@ def lineage_of(dataset: Declaration, own: Columns) -> dict[str, Origin]:
             _of_query(source.sql, schemas) if isinstance(source, QuerySource) else _of_combination(source, schemas)
         )
         for header, origin in origins:
+            found[loose_name(header)].append(origin)
+    elif isinstance(source, MaskedSource):
+        for header, origin in _of_masking(dataset.project.masking_rule(source.rule), schemas):
             found[loose_name(header)].append(origin)
     lineage = dict.fromkeys(own.keys() & source.add_columns, Origin(frozenset(), False))
     for name, column in own.items():
@@ -82,6 +86,16 @@ def _of_query(sql: str, schemas: Schemas) -> Iterator[tuple[str, Origin]]:
         )
         if not is_opaque and all(name == BATCH or (ids.get(table), name) in columns for table, name in leaves):
             yield header, Origin(columns, bool(columns) and all(isinstance(step, exp.Column) for step in steps))
+
+
+def _of_masking(rule: MaskingRule, schemas: Schemas) -> Iterator[tuple[str, Origin]]:
+    """A column that some tag might have masked does not count as a copy."""
+    ((table, names),) = schemas.items()
+    for name in names:
+        masks = [rule.columns[name]] if name in rule.columns else list(rule.tags.values())
+        by = rule.columns[name].by if name in rule.columns else None
+        columns = frozenset((table, each) for each in names if each in (name, by))
+        yield name, Origin(columns, all(mask.method == "keep" for mask in masks))
 
 
 def _of_combination(source: CombineSource, schemas: Schemas) -> Iterator[tuple[str, Origin]]:

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from dataset_platform.config.derived import DerivedSource, PythonSource
+from dataset_platform.config.masking import MaskedSource
 from dataset_platform.config.project import Declaration
+from dataset_platform.conform.masking.mark import mark_of
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.store.consumption import Consumption, InputPosition, numbers_in, ranges_of
 from dataset_platform.store.snapshot import Snapshot
@@ -19,6 +21,8 @@ def scope_of(dataset: Declaration) -> str:
     source, code = dataset.config.source, b""
     if isinstance(source, PythonSource):
         code = (dataset.project.root / source.function.rpartition(":")[0]).read_bytes()
+    elif isinstance(source, MaskedSource):
+        code = mark_of(dataset.inputs[0], source.rule).encode()
     steps = dataset.config.preparation
     settings = source.model_dump_json(exclude={"watch"}, exclude_defaults=True)
     return hashlib.sha256(f"{settings}{steps}".encode() + code).hexdigest()[:16]

@@ -1,0 +1,148 @@
+"""A rule, applied to one table. Whatever can be refused without rows is refused when it is made."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import polars as pl
+
+from dataset_platform.config.masking import Mask, MaskingRule
+from dataset_platform.config.sql_text import parse
+from dataset_platform.conform.masking.keyed import Key
+from dataset_platform.conform.masking.method import Method, Unfit
+from dataset_platform.conform.masking.methods import method_of
+from dataset_platform.conform.masking.table import Table
+from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.schema.dtypes import dtype_of
+from dataset_platform.schema.names import column_name
+
+Judge = Callable[[pl.DataFrame, str, str], pl.Series]
+"""For rows, a SQL condition and the name of its setting: whether it is true of each."""
+_PARTS_OF_NAMES = {"first_name": "first|given|fore|prenom|vorname", "last_name": "last|family|surname|nachname"}
+
+
+class Masker:
+    """It keeps nothing from one block to the next."""
+
+    def __init__(self, name: str, rule: MaskingRule, table: Table, secret: bytes, judge: Judge) -> None:
+        self.name, self._rule, self._table, self._judge = name, rule, table, judge
+        self.limit = rule.limit
+        """The most rows. `apply` heeds it; who calls `chosen` must count them."""
+        self.columns = [
+            column
+            for column in table.types
+            if column_name(column) not in rule.exclude_columns
+            and (not rule.include_columns or column_name(column) in rule.include_columns)
+        ]
+        """Those that `mask` gives."""
+        masks = {column: mask for column in self.columns if (mask := self._mask_of(column))}
+        self._check_columns(masks)
+        self.masked = {column: mask for column, mask in masks.items() if mask.method != "keep"}
+        """Those of them that it changes."""
+        self._by = {column: self._column_by(column, mask.by) for column, mask in self.masked.items() if mask.by}
+        self._methods: dict[str, Method] = {}
+        for column, mask in self.masked.items():
+            if column_type := table.types[column]:
+                with self._blaming(column, ConfigError):
+                    self._methods[column] = method = method_of(mask, column_type, Key(secret))
+                    self._check_constraints(column, mask, method)
+        self._tested = self._columns_in_conditions()
+        self.reads = [c for c in table.types if c in (*self.columns, *self._by.values(), *self._tested)]
+        """The columns that a block needs."""
+        self.chosen(pl.DataFrame(schema={c: dtype_of(t) if t else pl.Null for c, t in table.types.items()}))
+
+    def chosen(self, rows: pl.DataFrame) -> pl.Series:
+        """For each row, whether `include` and `exclude` let it through. Never null."""
+        chosen = pl.repeat(True, rows.height, eager=True)
+        for setting, condition in (("include", self._rule.include), ("exclude", self._rule.exclude)):
+            if condition is not None:
+                tested = rows.select(self._tested) if self._tested else chosen.to_frame()
+                is_met = self._judge(tested, condition, f"masking.{self.name}.{setting}, on {self._table.name},")
+                chosen &= is_met if setting == "include" else ~is_met
+        return chosen
+
+    def mask(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The same rows, masked, less the columns that the rule leaves out. Those that the table lacks pass through."""
+        masked = []
+        for column in (column for column in self.masked if column in rows.columns):
+            if rows[column].null_count() < rows.height:
+                by = [rows[self._by[column]]] if column in self._by else []
+                with self._blaming(column, PlatformError):
+                    masked.append(self._methods[column].apply(rows[column], *by).alias(column))
+        return rows.with_columns(masked).drop(self._table.types.keys() - self.columns, strict=False)
+
+    def apply(self, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """The whole rule, over all of a table's blocks."""
+        count = 0
+        for block in blocks:
+            rows = block.filter(self.chosen(block))
+            rows = rows if self.limit is None else rows.head(self.limit - count)
+            yield self.mask(rows)
+            if (count := count + rows.height) == self.limit:
+                return
+
+    def _mask_of(self, column: str) -> Mask | None:
+        rule, name = self._rule, column_name(column)
+        tags = [tag for tag in rule.tags if tag in self._table.tags.get(column, ())]
+        if name in rule.columns:
+            mask, kind = rule.columns[name], name
+        elif tags:
+            kind = min(tags, key=lambda tag: tag == "personal")
+            mask = rule.tags[kind]
+            if kind == "name":
+                kind = next((part for part, words in _PARTS_OF_NAMES.items() if re.search(words, name)), kind)
+        else:
+            return None
+        defaults = {"kind": mask.kind or kind, "locale": mask.locale or rule.locale}
+        return mask.model_copy(update=defaults) if mask.method == "fake" else mask
+
+    def _check_columns(self, masks: dict[str, Mask]) -> None:
+        table = self._table
+        if not self.columns:
+            raise ConfigError(f"masking.{self.name} leaves no column of {table.name}.")
+        if bare := [c for c in self.columns if "personal" in table.tags.get(c, ()) and c not in masks]:
+            raise ConfigError(
+                f"masking.{self.name} would leave personal data of {table.name} unmasked: {', '.join(bare)}. "
+                f'Mask each under columns or tags, put it in exclude_columns, or state {column_name(bare[0])}: keep.'
+            )
+
+    def _column_by(self, column: str, name: str) -> str:
+        for other, its_type in self._table.types.items():
+            if column_name(other) == name and not (its_type and its_type.is_nested):
+                return other
+        with self._blaming(column, ConfigError):
+            raise Unfit(f"goes by {name}, and the table has no such column of single values")
+
+    def _check_constraints(self, column: str, mask: Mask, method: Method) -> None:
+        table = self._table
+        for group in table.unique:
+            # Dates that move alike stay apart.
+            is_safe = method.keeps_unique or self._by.get(column) in set(group) - self._by.keys()
+            if column in group and set(group) <= set(self.columns) and not is_safe:
+                raise Unfit(
+                    f"cannot keep {' with '.join(group)} unique. "
+                    'That takes hash at a length of 32 or more, a fake email, or date_shift without "by"'
+                )
+        if mask.method == "null" and column in table.required:
+            raise Unfit("does not apply to a column that must have a value")
+        if method.longest > (most := table.max_lengths.get(column, method.longest)):
+            setting = 'a shorter "with"' if mask.method == "redact" else f"length: {most}"
+            raise Unfit(f"gives up to {method.longest} characters, and the column takes {most}. State {setting}")
+
+    def _columns_in_conditions(self) -> list[str]:
+        conditions = [text for text in (self._rule.include, self._rule.exclude) if text is not None]
+        if not conditions:
+            return []
+        from sqlglot import exp
+
+        words = {word.name.lower() for text in conditions for word in parse(text).find_all(exp.Identifier)}
+        is_all = any(parse(text).find(exp.Columns, exp.Star, exp.PositionalColumn) for text in conditions)
+        return [column for column in self._table.types if is_all or column.lower() in words]
+
+    @contextmanager
+    def _blaming(self, column: str, error: type[PlatformError]) -> Iterator[None]:
+        try:
+            yield
+        except Unfit as unfit:
+            said = f"masking.{self.name}, column {column} of {self._table.name}: {self.masked[column].method} {unfit}"
+            raise error(said if said.endswith((".", "?")) else f"{said}.") from None

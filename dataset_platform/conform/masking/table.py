@@ -1,0 +1,55 @@
+"""What a rule must know of a table, be it a dataset's or a database's."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from dataset_platform.config.dataset import PERSONAL_TAGS
+from dataset_platform.config.fields import suggestion
+from dataset_platform.config.masking import MaskingRule
+from dataset_platform.conform.tags.suggestions import suggest, with_mentions
+from dataset_platform.errors import ConfigError
+from dataset_platform.schema.names import column_name
+from dataset_platform.schema.types import ColumnType
+
+_DETECTABLE = {*PERSONAL_TAGS, "url", "country"}
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    types: Mapping[str, ColumnType | None]
+    """Its columns in order, as its frames name them. A rule names them in snake_case. None: it has no value yet."""
+    tags: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """Declared and detected. A column with the tag `personal` must be masked, kept or left out."""
+    unique: Sequence[Sequence[str]] = ()
+    """Its key and each unique constraint, as the columns that are unique together."""
+    max_lengths: Mapping[str, int] = field(default_factory=dict)
+    required: Collection[str] = ()
+    """The columns that take no null."""
+
+
+def detected_tags(sample: pl.DataFrame, table_name: str) -> dict[str, set[str]]:
+    """For `Table.tags`, from some of its rows."""
+    tags: dict[str, set[str]] = defaultdict(set)
+    for found in suggest(sample, table_name):
+        tags[found.column] |= {found.tag, "personal"} if found.tag in PERSONAL_TAGS else {found.tag}
+    for name in with_mentions(sample.drop(name for name in tags if "personal" in tags[name])):
+        tags[name].add("personal")
+    return dict(tags)
+
+
+def check_names(rule_name: str, rule: MaskingRule, tables: Sequence[Table]) -> None:
+    """A name that none of the rule's tables has is a slip or a renamed column, whose values would go out unmasked."""
+    columns = {column_name(name) for table in tables for name in table.types}
+    tags = _DETECTABLE.union(*(own for table in tables for own in table.tags.values()))
+    for setting in ("columns", "include_columns", "exclude_columns", "tags"):
+        noun, known = ("tag", tags) if setting == "tags" else ("column", columns)
+        for name in getattr(rule, setting):
+            if name not in known:
+                where = " or ".join(dict.fromkeys(table.name for table in tables))
+                raise ConfigError(
+                    f'masking.{rule_name}.{setting}: there is no {noun} "{name}" in {where}.{suggestion(name, known)}'
+                )

@@ -1,0 +1,87 @@
+"""Masking rules in their project: the masker of a table or a dataset, and the rows of a masked dataset."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from dataset_platform.config.masking import MaskedSource
+from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.config.sql_text import bracketed
+from dataset_platform.conform.masking.masker import Masker
+from dataset_platform.conform.masking.table import Table, check_names, detected_tags
+from dataset_platform.errors import ConfigError
+from dataset_platform.loading.privacy import personal_columns
+from dataset_platform.schema.columns import Columns
+from dataset_platform.schema.names import column_name
+from dataset_platform.sources.derived.engine import BATCH_ROWS, engine
+from dataset_platform.sources.derived.inputs import InputTable
+from dataset_platform.sources.derived.result import Result
+from dataset_platform.store.sample import sample_of
+from dataset_platform.store.snapshot import Snapshot
+
+
+def masker_for(
+    project: ProjectConfig, rule_name: str, table: Table, others: Sequence[Table] = (), timezone: str | None = None
+) -> Masker:
+    """`others` are the rule's other tables, whose columns it may name too. The datasets that use it always count."""
+    rule = project.masking_rule(rule_name)
+    secret = rule.secret(project.root)
+    try:
+        check_names(rule_name, rule, [table, *others])
+    except ConfigError:
+        check_names(rule_name, rule, [table, *others, *_datasets_of(project, rule_name)])
+    return Masker(rule_name, rule, table, secret, partial(_meets, timezone or project.platform.timezone))
+
+
+def dataset_masker(dataset: Declaration, rule_name: str, snapshot: Snapshot, columns: Columns | None = None) -> Masker:
+    config, columns = dataset.config, columns or snapshot.columns
+    detected = detected_tags(sample_of(snapshot), dataset.id) if snapshot.columns else {}
+    personal, tags = personal_columns(dataset), {}
+    for name in columns:
+        found = set() if name in config.not_personal_columns else detected.get(name, set())
+        declared = set(map(column_name, config.columns[name].tags if name in config.columns else ()))
+        tags[name] = found | declared | ({"personal"} if name in personal else set())
+    table = Table(
+        dataset.id,
+        {name: column.type for name, column in columns.items()},
+        tags,
+        unique=[config.key, *([name] for name in config.unique_columns)],
+        max_lengths={name: column.max_length for name, column in config.columns.items() if column.max_length},
+        required=[name for name, column in config.columns.items() if not column.nullable],
+    )
+    return masker_for(dataset.project, rule_name, table, timezone=dataset.timezone)
+
+
+def compute(
+    dataset: Declaration, source: MaskedSource, inputs: Sequence[InputTable], scratch: Path, result: Result
+) -> None:
+    (original,) = inputs
+    masker = dataset_masker(original.dataset, source.rule, original.snapshot, original.columns)
+    rows, result.headers = original.scan().select(masker.reads), masker.columns
+    for block in masker.apply(rows.collect_batches(chunk_size=BATCH_ROWS)):
+        result.add(block)
+    if not result.rows.count:
+        result.add(masker.mask(rows.head(0).collect()))
+
+
+def _datasets_of(project: ProjectConfig, rule_name: str) -> Iterator[Table]:
+    """Only their names and declared tags."""
+    ids = list(project.masking_rule(rule_name).datasets)
+    for each in project.datasets()[0]:
+        if isinstance(source := each.config.source, MaskedSource) and source.rule == rule_name:
+            ids.append(source.dataset)
+    for dataset in map(project.dataset, ids):
+        declared = dataset.config.columns
+        tags = {name: set(map(column_name, column.tags)) for name, column in declared.items()}
+        yield Table(dataset.id, dict.fromkeys([*Snapshot(dataset.table_folder).columns, *declared]), tags)
+
+
+def _meets(timezone: str, rows: pl.DataFrame, condition: str, setting: str) -> pl.Series:
+    with engine(None, timezone, setting) as database:
+        database.register("_rows", rows.to_arrow())
+        result = database.sql(f"SELECT {bracketed(condition)} FROM _rows")
+        if [str(kind) for kind in result.types] != ["BOOLEAN"] and pl.Null not in rows.dtypes:
+            raise ConfigError(f"{setting} must be true or false for each row, as in: country = 'FR'")
+        return pl.Series(result.to_arrow_table().column(0)).cast(pl.Boolean).fill_null(False)
