@@ -56,13 +56,14 @@ def test_the_docs_list_every_key_as_the_models_have_it():
 def test_the_yaml_in_the_docs_is_valid(project):
     examples = [text for page in PAGES for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
     datasets, connections = [text for text in examples if not text.startswith("# platform.yaml")], {}
-    alerts = {}
+    alerts, masking = {}, {}
     for text in set(examples) - set(datasets):
         project.write("platform.yaml", text)
         assert open_project(project.root).datasets()
         connections |= yaml.safe_load(text).get("connections", {})
         alerts |= yaml.safe_load(text).get("alerts", {})
-    project.write("platform.yaml", yaml.safe_dump({"connections": connections, "alerts": alerts}))
+        masking |= yaml.safe_load(text).get("masking", {})
+    project.write("platform.yaml", yaml.safe_dump({"connections": connections, "alerts": alerts, "masking": masking}))
     for number, text in enumerate(datasets):
         named = re.match(r"# datasets/(\S+)", text)
         project.write(f"datasets/{named[1] if named else f'e{number}.yaml'}", text)

@@ -24,8 +24,6 @@ def lake_place(text: str) -> str:
     return text
 
 
-
-
 def _connection_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_]+", name):
         raise ValueError("a connection's name has only ASCII letters, digits and _")

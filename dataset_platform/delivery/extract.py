@@ -41,14 +41,21 @@ def extract(
     snapshot: Snapshot | None = None,
 ) -> Extract:
     """All of the dataset's own columns and all batches, unless some are named. Later loads do not change it."""
-    if rule is not None:
-        raise ConfigError(f"There is no masking rule {quoted(rule)}.")
     table = snapshot or Snapshot(dataset.table_folder)
-    chosen = _chosen_columns(dataset.id, table, list(columns))
+    wanted = list(columns)
+    chosen = _chosen_columns(dataset.id, table, wanted)
     numbers = _chosen_batches(dataset.id, table, batches)
     files = sorted(table.files, key=lambda file: (file.bounds.get(BATCH, (0, 0)), file.name))
     if numbers:
         files = [file for file in files if file.may_hold(BATCH, numbers[0], numbers[-1])]
+    if rule is not None:
+        from dataset_platform.delivery.masked_extract import MaskedRows
+
+        def read(names: list[str]) -> Iterator[pl.DataFrame]:
+            return _read(table, files, _chosen_columns(dataset.id, table, names), numbers)
+
+        masked = MaskedRows(dataset, rule, table, wanted, read)
+        return Extract(dataset.id, {n: chosen[n] for n in masked.names}, masked.count, lambda: _evened(masked.frames()))
     count = sum(rows.height for rows in _read(table, files, {BATCH: _BATCH}, numbers)) if numbers else table.row_count
     return Extract(dataset.id, chosen, count, lambda: _evened(_read(table, files, chosen, numbers)))
 

@@ -23,7 +23,12 @@ from dataset_platform.store.snapshot import Snapshot
 
 
 def masker_for(
-    project: ProjectConfig, rule_name: str, table: Table, others: Sequence[Table] = (), timezone: str | None = None
+    project: ProjectConfig,
+    rule_name: str,
+    table: Table,
+    others: Sequence[Table] = (),
+    timezone: str | None = None,
+    wanted: Sequence[str] = (),
 ) -> Masker:
     """`others` are the rule's other tables, whose columns it may name too. The datasets that use it always count."""
     rule = project.masking_rule(rule_name)
@@ -32,10 +37,12 @@ def masker_for(
         check_names(rule_name, rule, [table, *others])
     except ConfigError:
         check_names(rule_name, rule, [table, *others, *_datasets_of(project, rule_name)])
-    return Masker(rule_name, rule, table, secret, partial(_meets, timezone or project.platform.timezone))
+    return Masker(rule_name, rule, table, secret, partial(_meets, timezone or project.platform.timezone), wanted)
 
 
-def dataset_masker(dataset: Declaration, rule_name: str, snapshot: Snapshot, columns: Columns | None = None) -> Masker:
+def dataset_masker(
+    dataset: Declaration, rule_name: str, snapshot: Snapshot, columns: Columns | None = None, wanted: Sequence[str] = ()
+) -> Masker:
     config, columns = dataset.config, columns or snapshot.columns
     detected = detected_tags(sample_of(snapshot), dataset.id) if snapshot.columns else {}
     personal, tags = personal_columns(dataset), {}
@@ -51,7 +58,7 @@ def dataset_masker(dataset: Declaration, rule_name: str, snapshot: Snapshot, col
         max_lengths={name: column.max_length for name, column in config.columns.items() if column.max_length},
         required=[name for name, column in config.columns.items() if not column.nullable],
     )
-    return masker_for(dataset.project, rule_name, table, timezone=dataset.timezone)
+    return masker_for(dataset.project, rule_name, table, timezone=dataset.timezone, wanted=wanted)
 
 
 def compute(

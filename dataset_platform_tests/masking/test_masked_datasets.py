@@ -46,7 +46,9 @@ def test_a_rule_takes_a_subset_of_rows_and_columns(project, rule, settings, ids)
 def test_a_name_outweighs_a_tag_and_personal_takes_what_is_left(project, rule):
     project.declare(columns={"pay": {"tags": ["Top Secret"]}, "shop": {"tags": ["not_personal"]}})
     project.loads("a,b,phone,pay,shop,none\nann@corp.fr,bob@corp.fr,+33612345678,5,shop@corp.fr,\n")
-    masked = rule(columns={"b": "keep", "none": "hash"}, tags={"personal": "redact", "email": "partial", "top_secret": None})
+    masked = rule(
+        columns={"b": "keep", "none": "hash"}, tags={"personal": "redact", "email": "partial", "top_secret": None}
+    )
     masked.refreshes()
     assert masked.rows() == [("*******p.fr", "bob@corp.fr", "***", None, "shop@corp.fr", None)]
 
@@ -87,7 +89,11 @@ def test_a_missing_or_short_key_is_refused_and_not_shown(project, rule, monkeypa
         ({"columns": {"a": {"method": "hash", "lenght": 3}}}, {}, 'Did you mean "length"'),
         ({"include": "id in (select 1)"}, {}, "must be a SQL expression"),
         ({}, {"source": {"type": "masked", "dataset": "d", "rule": "q"}}, 'no masking rule "q"'),
-        ({}, {"source": {"type": "masked", "dataset": "d", "rule": "r"}, "load": {"mode": "append"}}, "must be replace"),
+        (
+            {},
+            {"source": {"type": "masked", "dataset": "d", "rule": "r"}, "load": {"mode": "append"}},
+            "must be replace",
+        ),
     ],
 )
 def test_mistakes_are_config_errors(project, rule, settings, dataset, words):

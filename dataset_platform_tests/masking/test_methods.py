@@ -44,7 +44,8 @@ def test_a_value_is_masked_alike_in_any_block_and_table_and_otherwise_by_another
 
 
 def test_hashes_and_shifts_are_those_that_earlier_versions_gave():
-    assert one(["ann"], "hash") + one([1, -1, 10**12], "hash") + one([date(2020, 1, 1)], "date_shift") == PINNED
+    results = one(["ann"], "hash") + one([1, -1, 10**12], "hash") + one([date(2020, 1, 1)], "date_shift")
+    assert results == ["87ccc5aa28e82e62af06a25b9df1ee32", 14981, -1334, 7366359906610, date(2020, 1, 23)]
 
 
 def test_hashed_numbers_are_a_permutation():

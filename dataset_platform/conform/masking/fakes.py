@@ -63,7 +63,7 @@ def _in_ascii(kind: str, locale: str) -> pl.Series:
 
 
 def _within(choices: pl.Series, length: int | None) -> pl.Series:
-    fitting = choices if length is None else choices.filter(choices.str.len_chars() <= length)
+    fitting = choices if length is None else choices.filter(choices.str.len_chars().cast(pl.Int64) <= length)
     if fitting.is_empty():
         raise Unfit("has no value as short as its length")
     return fitting

@@ -1,7 +1,7 @@
 """A rule, applied to one table. Whatever can be refused without rows is refused when it is made."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 import polars as pl
@@ -24,7 +24,10 @@ _PARTS_OF_NAMES = {"first_name": "first|given|fore|prenom|vorname", "last_name":
 class Masker:
     """It keeps nothing from one block to the next."""
 
-    def __init__(self, name: str, rule: MaskingRule, table: Table, secret: bytes, judge: Judge) -> None:
+    def __init__(
+        self, name: str, rule: MaskingRule, table: Table, secret: bytes, judge: Judge, wanted: Collection[str] = ()
+    ) -> None:
+        """`wanted` narrows the columns further than the rule does."""
         self.name, self._rule, self._table, self._judge = name, rule, table, judge
         self.limit = rule.limit
         """The most rows. `apply` heeds it; who calls `chosen` must count them."""
@@ -33,6 +36,7 @@ class Masker:
             for column in table.types
             if column_name(column) not in rule.exclude_columns
             and (not rule.include_columns or column_name(column) in rule.include_columns)
+            and (not wanted or column in wanted)
         ]
         """Those that `mask` gives."""
         masks = {column: mask for column in self.columns if (mask := self._mask_of(column))}
@@ -46,8 +50,9 @@ class Masker:
                 with self._blaming(column, ConfigError):
                     self._methods[column] = method = method_of(mask, column_type, Key(secret))
                     self._check_constraints(column, mask, method)
-        self._tested = self._columns_in_conditions()
-        self.reads = [c for c in table.types if c in (*self.columns, *self._by.values(), *self._tested)]
+        self.tested = self._columns_in_conditions()
+        """The columns that `chosen` needs."""
+        self.reads = [c for c in table.types if c in (*self.columns, *self._by.values(), *self.tested)]
         """The columns that a block needs."""
         self.chosen(pl.DataFrame(schema={c: dtype_of(t) if t else pl.Null for c, t in table.types.items()}))
 
@@ -56,7 +61,8 @@ class Masker:
         chosen = pl.repeat(True, rows.height, eager=True)
         for setting, condition in (("include", self._rule.include), ("exclude", self._rule.exclude)):
             if condition is not None:
-                tested = rows.select(self._tested) if self._tested else chosen.to_frame()
+                columns = [pl.col(c) if self._table.types[c] else pl.lit(None).alias(c) for c in self.tested]
+                tested = rows.with_columns(columns).select(self.tested) if columns else chosen.to_frame("_")
                 is_met = self._judge(tested, condition, f"masking.{self.name}.{setting}, on {self._table.name},")
                 chosen &= is_met if setting == "include" else ~is_met
         return chosen
@@ -103,7 +109,7 @@ class Masker:
         if bare := [c for c in self.columns if "personal" in table.tags.get(c, ()) and c not in masks]:
             raise ConfigError(
                 f"masking.{self.name} would leave personal data of {table.name} unmasked: {', '.join(bare)}. "
-                f'Mask each under columns or tags, put it in exclude_columns, or state {column_name(bare[0])}: keep.'
+                f"Mask each under columns or tags, put it in exclude_columns, or state {column_name(bare[0])}: keep."
             )
 
     def _column_by(self, column: str, name: str) -> str:
