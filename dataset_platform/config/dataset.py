@@ -131,6 +131,8 @@ class Keep(Section):
 class DatasetConfig(Section):
     name: Scalar | None = None
     """The name that people see. By default the id."""
+    external_label: Scalar | None = None
+    """The name that outside systems see, in the API's catalog and in [OData](odata.md)."""
     description: Scalar | None = None
     """What one row is, and where it comes from."""
     owner: Owner | None = None
