@@ -7,8 +7,9 @@ import pytest
 import yaml
 
 from dataset_platform import open_project
-from dataset_platform.config import platform  # noqa: F401 (it imports every section)
+from dataset_platform.config import json_schema  # noqa: F401 (it imports every section)
 from dataset_platform.config.fields import Section
+from dataset_platform.config.grants import GrantsConfig
 from dataset_platform_tests.projects import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -55,6 +56,9 @@ def test_the_docs_list_every_key_as_the_models_have_it():
 
 def test_the_yaml_in_the_docs_is_valid(project):
     examples = [text for page in PAGES for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
+    for text in [text for text in examples if text.startswith("# grants.yaml")]:
+        GrantsConfig.model_validate(yaml.load(text, yaml.BaseLoader))
+        examples.remove(text)
     datasets, connections = [text for text in examples if not text.startswith("# platform.yaml")], {}
     alerts, masking = {}, {}
     for text in set(examples) - set(datasets):

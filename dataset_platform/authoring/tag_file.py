@@ -36,7 +36,8 @@ def _edited(dataset: Declaration, text: str, column: str, meant: DatasetConfig) 
         # Without the key, tags from the defaults, an anchor or a layout may apply again.
         for candidate in [edited] if wanted else [without_key(edited, path), edited]:
             with suppress(InvalidConfig):
-                if dataset.project.read(dataset.file, candidate).model_dump() == meant.model_dump():
+                read = dataset.project.read(dataset.file, candidate)
+                if read.model_dump(exclude={"sensitivity"}) == meant.model_dump(exclude={"sensitivity"}):  # inherited
                     return candidate
     raise PlatformError(
         f"{dataset.project.shown(dataset.file)}: the tags of {column} cannot be edited without changing something "

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from dataset_platform.config.fields import ByType, Scalar, Section
+from dataset_platform.config.sensitivity import Sensitivity
 from dataset_platform.config.web_fields import Headers, Parameters, Url
 
 SQL_SCHEMES = {
@@ -48,14 +49,19 @@ def _database_url(url: str) -> str:
 Folder = Annotated[str, Field(min_length=1), AfterValidator(local_folder)]
 
 
-class FolderConnection(Section):
+class AnyConnection(Section):
+    sensitivity: Sensitivity = "internal"
+    """Its datasets inherit it. Above internal, a space needs a [grant](access.md) to use the connection."""
+
+
+class FolderConnection(AnyConnection):
     type: Literal["folder"]
     """The kind of connection: a local or mounted folder."""
     path: Folder
     """The folder, absolute or from the project."""
 
 
-class ServerConnection(Section):
+class ServerConnection(AnyConnection):
     timeout_seconds: float = Field(60, gt=0, le=86_400)
     """How long the server may stay silent."""
     retries: int = Field(4, ge=0, le=20)

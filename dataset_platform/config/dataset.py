@@ -27,12 +27,12 @@ from dataset_platform.config.fields import (
 from dataset_platform.config.masking import MaskedSource
 from dataset_platform.config.preparation import Steps, holds_contacts
 from dataset_platform.config.pulls import Pulled, SalesforceSource
+from dataset_platform.config.sensitivity import Sensitivity as Sensitivity
 from dataset_platform.config.source import FilesSource
 from dataset_platform.schema.columns import VALIDITY
 from dataset_platform.schema.names import column_name
 
 Derived = QuerySource | CombineSource | PythonSource | MaskedSource
-Sensitivity = Literal["internal", "sensitive", "restricted"]
 Mode = Literal["append", "replace", "upsert", "insert_new", "history"]
 Compression = Literal["zstd", "snappy", "gzip", "none"]
 KEYED_MODES = ("upsert", "insert_new", "history")
@@ -140,7 +140,10 @@ class DatasetConfig(Section):
     classification: Literal["bronze", "silver", "gold"] = "bronze"
     """How refined the data is."""
     sensitivity: Sensitivity = "internal"
-    """Values of sensitive and restricted datasets never reach Dagster. It is never below that of a dataset's inputs."""
+    """Values of sensitive and restricted datasets never reach Dagster, and other spaces need a [grant](access.md).
+    It is never below that of a dataset's inputs or connection, unless grants.yaml lowers it."""
+    visibility: Literal["organization", "space"] = "organization"
+    """With `space`, other spaces need a [grant](access.md) to use the dataset or to find it in the catalog."""
     labels: tuple[Scalar, ...] = ()
     """Words to find the dataset by."""
     source: Annotated[FilesSource | Pulled | Derived, ByType("files")] = Field(default_factory=FilesSource)

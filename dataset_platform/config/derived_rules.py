@@ -37,11 +37,15 @@ def masking_rules(config: DatasetConfig, rules: Mapping[str, MaskingRule]) -> Br
         )
 
 
+def inputs_key(config: DatasetConfig) -> KeyPath:
+    return "source", _WHERE_INPUTS_STAND.get(config.source.type, "type")
+
+
 def input_rules(
     dataset_id: str, config: DatasetConfig, ids: Mapping[str, str], read: Callable[[str], DatasetConfig | None]
 ) -> Broken:
     """`ids` are the project's, by their lower case. `read` gives a dataset's own settings, or None if wrong."""
-    here: KeyPath = ("source", _WHERE_INPUTS_STAND.get(config.source.type, "type"))
+    here = inputs_key(config)
     for name, selection in config.selections.items():
         if name not in ids:
             yield here, f'there is no dataset "{name}".{suggestion(name, ids.values())}'

@@ -6,9 +6,10 @@ from typing import Any
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.fields import Section
+from dataset_platform.config.grants import GrantsConfig
 from dataset_platform.config.platform import PlatformConfig
 
-_MODELS: dict[str, type[Section]] = {"dataset": DatasetConfig, "platform": PlatformConfig}
+_MODELS: dict[str, type[Section]] = {"dataset": DatasetConfig, "platform": PlatformConfig, "grants": GrantsConfig}
 
 
 def write_schemas(root: Path) -> list[Path]:

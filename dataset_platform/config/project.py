@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import re
-import typing
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,12 +13,14 @@ from pathlib import Path
 
 from dataset_platform.config.alerts import alert_rules
 from dataset_platform.config.check_rules import check_rules
+from dataset_platform.config.clearance import Clearances
 from dataset_platform.config.connections import Connection, local_folder
-from dataset_platform.config.dataset import DatasetConfig, Sensitivity
+from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.derived_rules import function_rules, input_rules, masking_rules
 from dataset_platform.config.documents import Document, Mistake, read_document
 from dataset_platform.config.environment import expand
 from dataset_platform.config.fields import suggestion
+from dataset_platform.config.grants import GRANTS_FILE, NO_SPACE, GrantsConfig, stale_entries
 from dataset_platform.config.layout_columns import with_layout
 from dataset_platform.config.masking import MaskingRule
 from dataset_platform.config.platform import PlatformConfig, lake_place
@@ -108,6 +110,9 @@ class ProjectConfig:
         for path in dataset_files(root):
             self._files[path.stem.lower()].append(path)  # some file systems ignore case
         self._ids = {lower: paths[0].stem for lower, paths in self._files.items()}
+        grants = root / GRANTS_FILE
+        self._grants_document = read_document(grants, GRANTS_FILE, None if os.path.lexists(grants) else "")
+        self._grants, self._grants_mistakes = validate(GrantsConfig, self._grants_document)
         self._own_settings: dict[Path, tuple[DatasetConfig | None, Document, list[Mistake]]] = {}
         self._declarations: dict[Path, Declaration] = {}
 
@@ -116,6 +121,26 @@ class ProjectConfig:
         if self._platform is None or self._mistakes:
             raise InvalidConfig(self._mistakes)
         return self._platform
+
+    @property
+    def grants(self) -> GrantsConfig:
+        """Without a grants.yaml it is empty."""
+        if self._grants is None or self._grants_mistakes:
+            raise InvalidConfig(self._grants_mistakes)
+        return self._grants
+
+    @cached_property
+    def clearances(self) -> Clearances:
+        """A grants.yaml with a mistake grants and lowers nothing. The datasets that need neither go on."""
+        places = {
+            lower: (self._ids[lower], self._space_of(paths[0]) or NO_SPACE) for lower, paths in self._files.items()
+        }
+        grants = GrantsConfig() if self._grants_mistakes else self.grants
+        return Clearances(grants, self.platform.connections, places, self._own_config)
+
+    @property
+    def spaces(self) -> set[str]:
+        return {self._space_of(paths[0]) or NO_SPACE for paths in self._files.values()}
 
     @property
     def ids(self) -> list[str]:
@@ -165,10 +190,10 @@ class ProjectConfig:
         if config is None or mistakes or self._mistakes:
             raise InvalidConfig(mistakes + self._mistakes)
         inputs = tuple(self.dataset(name) for name in config.selections)  # their mistakes are its own too
-        levels = [each.sensitivity for each in (config, *(each.config for each in inputs))]
-        config = config.model_copy(update={"sensitivity": max(levels, key=typing.get_args(Sensitivity).index)})
-        *folders, _ = path.relative_to(self.root / "datasets").parts
-        self._declarations[path] = Declaration(path.stem, folders[0] if folders else None, path, config, self, inputs)
+        if refusals := [document.mistake(*rule) for rule in self.clearances.rules(path.stem, config)]:
+            raise InvalidConfig(refusals + self._grants_mistakes)
+        config = config.model_copy(update={"sensitivity": self.clearances.of(path.stem).sensitivity})
+        self._declarations[path] = Declaration(path.stem, self._space_of(path), path, config, self, inputs)
         return self._declarations[path]
 
     def readers_of(self, dataset_id: str) -> list[str]:
@@ -189,7 +214,11 @@ class ProjectConfig:
     def check(self) -> list[Declaration]:
         """All the datasets, or InvalidConfig with every mistake in the project."""
         valid, invalid = self.datasets()
-        if mistakes := self._mistakes + [mistake for error in invalid.values() for mistake in error.mistakes]:
+        mistakes = self._mistakes + self._grants_mistakes
+        if not mistakes:
+            stale = stale_entries(self.grants, self.ids, self.platform.connections, self.spaces)
+            mistakes = [self._grants_document.mistake(*rule) for rule in stale]
+        if mistakes := mistakes + [mistake for error in invalid.values() for mistake in error.mistakes]:
             raise InvalidConfig(mistakes)
         return valid
 
@@ -202,6 +231,10 @@ class ProjectConfig:
         if config is None or mistakes or self._mistakes:
             raise InvalidConfig(mistakes + self._mistakes)
         return config
+
+    def _space_of(self, path: Path) -> str | None:
+        *folders, _ = path.parts[len(self.root.parts) + 1 :]
+        return folders[0] if folders else None
 
     def _own_config(self, dataset_id: str) -> DatasetConfig | None:
         return self._settings_of(self._files[dataset_id.lower()][0])[0] if dataset_id.lower() in self._files else None
