@@ -119,7 +119,7 @@ class MaskingRule(Section):
     exclude_columns: ColumnNames = ()
     """Leave out these columns."""
     datasets: Annotated[tuple[str, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = ()
-    """Datasets whose columns it may name, besides those that a masked dataset or a sink applies it to."""
+    """Datasets whose columns it may name, besides the one at hand and the inputs of its masked datasets."""
 
     @model_validator(mode="after")
     def _says_what_to_fake(self) -> Self:

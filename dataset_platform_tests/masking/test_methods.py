@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -77,6 +80,12 @@ def test_every_kind_of_fake_varies_within_its_length(kind):
     assert len(set(fakes)) > 25 and max(map(len, fakes)) <= 45
 
 
+def test_fakes_are_the_same_in_another_process():
+    code = "from dataset_platform.conform.masking.fakes import _choices; print(ascii(list(_choices('city', 'it_IT'))))"
+    runs = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
+    assert len({subprocess.check_output([sys.executable, "-c", code], env=env) for env in runs}) == 1
+
+
 @pytest.mark.parametrize(
     "values, mask, expected",
     [
@@ -125,6 +134,7 @@ def test_one_persons_intervals_hold_although_the_id_is_masked_too():
         ("x", None, {"required": ["a"]}, "must have a value"),
         ("x", EMAIL | {"length": 20}, {}, "no value as short"),
         ("x", EMAIL | {"locale": "br_FR"}, {}, "has no locale"),
+        ("x", {"method": "fake", "kind": "phone", "locale": "en_PH"}, {}, "has no phone for en_PH"),
         (1.5, "hash", {}, "does not apply to a double"),
         (1, "redact", {}, 'needs "with"'),
         (1, {"method": "redact", "with": "x"}, {}, "is not a long"),

@@ -51,7 +51,11 @@ def _choices(kind: str, locale: str) -> pl.Series:
         return pl.concat([f"https://{domain}/" + _in_ascii("last_name", locale) for domain in _DOMAINS])
     faker = Faker(locale, use_weighting=False)
     faker.seed_instance(0)
-    make = getattr(faker, _PROVIDERS.get(kind, kind))
+    for provider in faker.get_providers():
+        if isinstance(cities := getattr(provider, "cities", None), list):
+            vars(provider)["cities"] = sorted(cities)  # Italy's come from a set, in another order in each process
+    if not (make := getattr(faker, _PROVIDERS.get(kind, kind), None)):
+        raise Unfit(f"has no {kind} for {locale}. State another locale for this column")
     return pl.Series(sorted({" ".join(make().split()) for _ in range(DRAWS)} - {""}))
 
 

@@ -108,9 +108,7 @@ class MySqlWriter(Writer):
         if self._takes_files:
             return self._send_as_file(table, rows)
         cells = [
-            ("x'" + c.bin.encode("hex") + "'" if c.dtype == pl.Binary else _literals(c))
-            .fill_null("null")
-            .alias(c.name)
+            ("x'" + c.bin.encode("hex") + "'" if c.dtype == pl.Binary else _literals(c)).fill_null("null").alias(c.name)
             for c in rows
         ]
         lines = pl.DataFrame(cells).select(line=pl.concat_str(pl.all(), separator=","))
