@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import time_machine
 
+from dataset_platform_tests.browser import page  # noqa: F401
 from dataset_platform_tests.projects import Sandbox
 from dataset_platform_tests.servers.azure import azure, azure_server  # noqa: F401
 from dataset_platform_tests.servers.mail import mail  # noqa: F401

@@ -18,20 +18,6 @@ def have_ended(processes):
     return not any(process.is_running() and process.status() != "zombie" for process in processes)
 
 
-@pytest.fixture
-def page():
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not program:
-        lacking("Chromium is needed: apt-get install chromium fonts-dejavu-core, or set CHROMIUM to a browser")
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-        browser = playwright.chromium.launch(executable_path=program, args=quiet)
-        page = browser.new_page(viewport={"width": 1400, "height": 1000}, locale="en-US")
-        page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
-        yield page
-        browser.close()
-
-
 def sees(page, url, *texts):
     page.goto(url)
     for text in texts:

@@ -1,6 +1,12 @@
 """Keys, and clients that call a project's API in this process."""
 
+import socket
+import threading
+from contextlib import contextmanager
+
+import uvicorn
 from fastapi.testclient import TestClient
+from dataset_platform.server.calls import usages
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.server.app import create_app
@@ -23,3 +29,30 @@ def bearer(key) -> dict[str, str]:
 
 def client_of(project, key=None) -> TestClient:
     return TestClient(create_app(project.root), headers=bearer(key) if key else None)
+
+
+def upload(client, files, route="uploads", dataset="d", **params):
+    """`files` maps names to contents, or is the content of one CSV file."""
+    named = files if isinstance(files, dict) else {"a.csv": files}
+    parts = [("files", (name, content.encode())) for name, content in named.items()]
+    return client.post(f"/datasets/{dataset}/{route}", files=parts, params=params)
+
+
+def calls_of(project) -> dict[str, int]:
+    keys = keys_of(project)
+    used = usages(keys.folder)
+    return {key.name: used[key.id].calls for key in keys.all("key") + keys.all("link") if key.id in used}
+
+
+@contextmanager
+def running(project):
+    """The address of a server in a thread of this process."""
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        server = uvicorn.Server(uvicorn.Config(create_app(project.root), log_config=None, ws="none", loop="asyncio"))
+        thread = threading.Thread(target=server.run, args=([listening],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listening.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
