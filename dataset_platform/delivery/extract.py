@@ -45,7 +45,7 @@ def extract(
     wanted = list(columns)
     chosen = _chosen_columns(dataset.id, table, wanted)
     numbers = _chosen_batches(dataset.id, table, batches)
-    files = sorted(table.files, key=lambda file: (file.bounds.get(BATCH, (0, 0)), file.name))
+    files = _in_order(table)
     if numbers:
         files = [file for file in files if file.may_hold(BATCH, numbers[0], numbers[-1])]
     if rule is not None:
@@ -58,6 +58,19 @@ def extract(
         return Extract(dataset.id, {n: chosen[n] for n in masked.names}, masked.count, lambda: _evened(masked.frames()))
     count = sum(rows.height for rows in _read(table, files, {BATCH: _BATCH}, numbers)) if numbers else table.row_count
     return Extract(dataset.id, chosen, count, lambda: _evened(_read(table, files, chosen, numbers)))
+
+
+def extract_page(table: Snapshot, columns: Iterable[str], window: range) -> Extract:
+    """The rows at those positions of the table's extract. Only the files that hold them are read."""
+    chosen = _chosen_columns(table.folder.name, table, list(columns))
+    count = len(range(window.start, min(window.stop, table.row_count)))
+    return Extract(
+        table.folder.name, chosen, count, lambda: _evened(_read(table, _in_order(table), chosen, [], window))
+    )
+
+
+def _in_order(table: Snapshot) -> list[DataFile]:
+    return sorted(table.files, key=lambda file: (file.bounds.get(BATCH, (0, 0)), file.name))
 
 
 _BATCH = Column(BATCH, LONG, description="The batch that last wrote the row.")
@@ -81,12 +94,17 @@ def _chosen_batches(dataset_id: str, table: Snapshot, batches: Iterable[int]) ->
     return numbers
 
 
-def _read(table: Snapshot, files: Sequence[DataFile], columns: Columns, batches: list[int]) -> Iterator[pl.DataFrame]:
+def _read(
+    table: Snapshot, files: Sequence[DataFile], columns: Columns, batches: list[int], window: range = range(2**62)
+) -> Iterator[pl.DataFrame]:
     """One file at a time: a scan of them all would read ahead of a slow consumer."""
     untyped = [pl.lit(None, pl.String).alias(name) for name, column in columns.items() if column.type is None]
+    passed = 0
     for file in files:
-        for start in range(0, file.rows, READ_ROWS):
-            rows = scan_files([table.folder / file.name], table.columns).slice(start, READ_ROWS)
+        first, end = max(window.start - passed, 0), min(window.stop - passed, file.rows)
+        passed += file.rows
+        for start in range(first, end, READ_ROWS):
+            rows = scan_files([table.folder / file.name], table.columns).slice(start, min(READ_ROWS, end - start))
             if batches:
                 rows = rows.filter(pl.col(BATCH).is_in(batches))
             try:

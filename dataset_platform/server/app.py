@@ -11,7 +11,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dataset_platform.server import catalog, upload_page, uploads
+from dataset_platform.server import catalog, downloads, rows, upload_page, uploads
 from dataset_platform.server.calls import Counter
 from dataset_platform.server.failures import answer_failures
 
@@ -32,7 +32,7 @@ def create_app(root: Path) -> FastAPI:
     app.state.loads = anyio.Semaphore(uploads.LOADS_AT_ONCE)
     answer_failures(app)
     app.add_middleware(_Private)
-    for routes in (catalog, uploads, upload_page):
+    for routes in (catalog, rows, downloads, uploads, upload_page):
         app.include_router(routes.router)
     return app
 

@@ -1,14 +1,15 @@
-"""How the API says no. An answer never repeats what was sent, nor tells of the server's files and settings."""
+"""How the API says no. An answer never repeats a key, nor tells of the server's files and settings."""
 
 import logging
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from dataset_platform.errors import PlatformError
+from dataset_platform.server.keys import SECRET
 
 
 class Failure(BaseModel):
@@ -18,6 +19,23 @@ class Failure(BaseModel):
 def failures(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """For a route's documentation."""
     return {status: {"model": Failure} for status in statuses}
+
+
+def refusal(status: int, error: PlatformError) -> HTTPException:
+    """For an error about the call itself, which may quote it."""
+    return HTTPException(status, SECRET.sub("***", str(error)))
+
+
+def only_known_parameters(request: Request) -> None:
+    """A misspelled `mode` or an imagined filter must not pass for one that was applied."""
+    route = request.scope["route"]
+    known = [
+        each["name"]
+        for each in request.app.openapi()["paths"][route.path][min(route.methods).lower()].get("parameters", [])
+        if each["in"] == "query"
+    ]
+    if request.query_params.keys() - set(known):
+        raise HTTPException(422, f"A parameter is not known. There are: {', '.join(known)}.")
 
 
 def answer_failures(app: FastAPI) -> None:

@@ -15,7 +15,7 @@ from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.loading.preview import Preview, preview, preview_alone
 from dataset_platform.loading.request import Request, check_request, resolved
 from dataset_platform.server.access import Caller, Verified, may, permitted, public_url, still_valid
-from dataset_platform.server.failures import Failure, failures
+from dataset_platform.server.failures import Failure, failures, only_known_parameters, refusal
 from dataset_platform.server.receiving import BODY, received
 from dataset_platform.server.withholding import without_settings, without_stored_values
 from dataset_platform.store.report import Report, Trigger
@@ -44,6 +44,7 @@ def _asked(
     maps: Annotated[list[str] | None, Query(alias="map", description="HEADER=COLUMN, to fill a column.")] = None,
 ) -> Upload:
     dataset = permitted(caller, dataset_id, "upload")
+    only_known_parameters(http)
     if _is_from_another_site(http):
         raise HTTPException(403, "A page of another site cannot upload with Basic authentication.")
     if mode and mode not in modes_of(caller, dataset):
@@ -57,7 +58,7 @@ def _asked(
     try:
         check_request(resolved(dataset, request), request)
     except ConfigError as error:
-        raise HTTPException(422, str(error)) from None
+        raise refusal(422, error) from None
     return Upload(dataset, request, may(caller, dataset, "read"))
 
 
@@ -80,7 +81,7 @@ def preview_upload(upload: Received) -> Preview:
         return (preview if upload.may_read else preview_alone)(upload.dataset, upload.request)
     except PlatformError as error:
         if upload.may_read and not isinstance(error, ConfigError):
-            raise HTTPException(422, str(error)) from None
+            raise refusal(422, error) from None
         raise
 
 

@@ -1,17 +1,14 @@
 """The README's first command, with the real daemon, web server and browser."""
 
-import os
-import re
 import shutil
 import signal
 import subprocess
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from dataset_platform import open_project
 from dataset_platform_tests.dev import PATIENCE, dev, eventually
-from dataset_platform_tests.projects import DSP, REPOSITORY, lacking
+from dataset_platform_tests.projects import DSP, REPOSITORY
 
 
 def have_ended(processes):

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import uvicorn
 from fastapi.testclient import TestClient
-from dataset_platform.server.calls import usages
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.server.app import create_app
+from dataset_platform.server.calls import usages
 from dataset_platform.server.keys import Keys
 
 

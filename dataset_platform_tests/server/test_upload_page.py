@@ -38,7 +38,7 @@ def test_files_are_dropped_previewed_mapped_and_confirmed_with_nothing_from_anot
         sees(page, "Columns that the dataset does not have: client")
         page.get_by_label("Column for Client").fill("customer")
         page.keyboard.press("Enter")
-        expect(page.get_by_role("columnheader", name="customer").or_(page.locator("th:text-is('customer')"))).to_be_visible(timeout=PATIENCE * 1000)
+        expect(page.locator("th:text-is('customer')")).to_be_visible(timeout=PATIENCE * 1000)
         sees(page, "<b>Bo</b>", "preview")
         assert len(project.rows()) == 1
         page.get_by_role("button", name="Load 1 file").click()

@@ -39,6 +39,7 @@ def test_only_a_key_made_for_it_may_choose_another_mode(project, client):
     project.loads("id\n1\n")
     refused = upload(client, "id\n2\n", mode="replace")
     assert refused.status_code == 403 and "--mode replace" in refused.text and project.rows() == [(1,)]
+    assert upload(client, "id\n2\n", mod="replace").status_code == 422
     trusted = client_of(project, new_key(project, "upload", modes=["replace", "upsert"]))
     assert "needs" in upload(trusted, "id\n2\n", mode="upsert").json()["detail"]
     assert upload(trusted, "id\n2\n", mode="replace").is_success and project.rows() == [(2,)]
@@ -77,7 +78,9 @@ def test_a_body_that_is_cut_short_or_is_no_upload_loads_nothing(project, client)
 
 def test_a_key_that_is_revoked_while_its_files_arrive_loads_nothing(project, client, monkeypatch):
     receive = uploads.received
-    monkeypatch.setattr(uploads, "received", lambda *a: keys_of(project).revoke("key", "partner", by="") and receive(*a))
+    monkeypatch.setattr(
+        uploads, "received", lambda *a: keys_of(project).revoke("key", "partner", by="") and receive(*a)
+    )
     assert upload(client, "id\n1\n").status_code == 401 and project.rows() == []
 
 

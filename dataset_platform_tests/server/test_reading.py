@@ -1,0 +1,131 @@
+"""The catalog, pages of rows, downloads and share links."""
+
+import io
+import json
+import sqlite3
+import zipfile
+from datetime import timedelta
+
+import pytest
+
+from dataset_platform_tests.server.callers import bearer, calls_of, client_of, keys_of, new_key
+from dataset_platform_tests.store.test_object_storage import lake  # noqa: F401
+
+
+@pytest.fixture
+def client(project):
+    return client_of(project, new_key(project))
+
+
+def numbers(first, last):
+    return "id\n" + "".join(f"{n}\n" for n in range(first, last + 1))
+
+
+def unzipped(answer) -> str:
+    with zipfile.ZipFile(io.BytesIO(answer.content)) as archive:
+        (name,) = archive.namelist()
+        return archive.read(name).decode()
+
+
+def test_the_catalog_and_the_schema_have_the_yamls_words(project, client):
+    project.loads("ID,Net Amount\n1,2.5\n")
+    columns = {"net_amount": {"description": "Before tax"}, "due": {"type": "date"}}
+    project.declare(name="Orders", external_label="Sales", columns=columns)
+    (listed,) = client.get("/datasets").json()["datasets"]
+    assert (listed["id"], listed["name"], listed["rows"], listed["modes"]) == ("d", "Sales", 1, [])
+    described = client.get("/datasets/d/schema").json()["columns"]
+    assert [(c["name"], c["type"], c["label"], c["description"]) for c in described] == [
+        ("id", "long", "ID", None),
+        ("net_amount", "double", "Net Amount", "Before tax"),
+        ("due", "date", "due", None),
+    ]
+
+
+def test_before_the_first_load_there_are_no_rows_and_no_file(client):
+    assert client.get("/datasets/d/rows").json() == {"version": -1, "total": 0, "next": None, "rows": []}
+    assert client.get("/datasets/d/download").status_code == 409
+
+
+@pytest.mark.parametrize("limit", [3, 5, 10])
+def test_pages_are_of_one_version_whatever_loads_meanwhile(project, client, limit):
+    for first, last in [(1, 4), (5, 5), (6, 10)]:
+        project.loads(numbers(first, last))
+    url, seen = f"/datasets/d/rows?limit={limit}&columns=_batch,id", []
+    while url:
+        page = client.get(url).json()
+        assert page["total"] == 10 and 0 < len(page["rows"]) <= limit and list(page["rows"][0]) == ["_batch", "id"]
+        url, seen = page["next"], seen + [row["id"] for row in page["rows"]]
+        project.loads(numbers(100, 100 + len(seen)), mode="replace")
+    assert seen == list(range(1, 11))
+
+
+def test_a_page_cannot_be_made_up_lent_or_kept_for_ever(project, client, wait):
+    project.loads(numbers(1, 3))
+    project.loads(numbers(4, 6), mode="replace")
+    page = client.get("/datasets/d/rows?limit=1").json()
+    assert client.get(page["next"].replace(f"page={page['version']}.", "page=0.")).status_code == 422
+    assert client.get(page["next"], headers=bearer(new_key(project))).status_code == 422
+    wait(2)
+    assert client.get(page["next"]).status_code == 410
+
+
+def test_an_erased_row_is_not_served_from_a_pinned_version(project, client):
+    project.loads(numbers(1, 3))
+    following = client.get("/datasets/d/rows?limit=1").json()["next"]
+    assert project.dataset.erase("id = 2").ok
+    assert client.get(following).status_code == 410
+
+
+def test_the_next_page_is_at_the_public_url_whatever_headers_say(project, client):
+    project.loads(numbers(1, 2))
+    forged = {"X-Forwarded-Host": "evil.example", "X-Forwarded-Proto": "https", "Forwarded": "host=evil.example"}
+    assert client.get("/datasets/d/rows?limit=1", headers=forged).json()["next"].startswith("http://testserver/data")
+    project.write("platform.yaml", "api: {public_url: 'https://data.example.com/v1/'}")
+    page = client.get("/datasets/d/rows?limit=1", headers=forged | {"Host": "evil.example"}).json()
+    assert page["next"].startswith("https://data.example.com/v1/datasets/d/rows?")
+
+
+@pytest.mark.parametrize(
+    "call", ["rows?limit=0", "rows?columns=x", "rows?id=1", "rows?page=é", "download?format=pdf", "download?fromat=sql"]
+)
+def test_a_wrong_or_unknown_parameter_is_refused(project, client, call):
+    project.loads(numbers(1, 2))
+    answer = client.get(f"/datasets/d/{call}")
+    assert answer.status_code == 422 and isinstance(answer.json()["detail"], str)
+
+
+def test_downloads_hold_the_rows(project, client):
+    project.loads("id,note\n1,O'Neil\n2,=1+1\n")
+    answer = client.get("/datasets/d/download?format=csv-zip")
+    assert answer.headers["content-disposition"] == 'attachment; filename="d.csv.zip"'
+    assert unzipped(answer).splitlines() == ['"id","note"', '1,"O\'Neil"', '2,"\'=1+1"']
+    assert json.loads(unzipped(client.get("/datasets/d/download?format=json-zip&columns=id"))) == [{"id": 1}, {"id": 2}]
+    database = sqlite3.connect(":memory:")
+    database.executescript(client.get("/datasets/d/download?format=sql&dialect=sqlite").text)
+    assert database.execute("select * from d").fetchall() == project.rows()
+
+
+def test_a_link_downloads_and_is_counted_until_it_expires_is_revoked_or_may_not_be(project, wait):
+    project.loads(numbers(1, 2))
+    links = {name: new_key(project, "link", name=name, lifetime=timedelta(days=n)) for n, name in enumerate("abc", 1)}
+    with client_of(project) as anyone:
+
+        def working():
+            return [name for name, link in links.items() if anyone.get(f"/share/{link}").status_code != 404]
+
+        assert anyone.get(f"/share/{links['a']}?format=json").json() == [{"id": 1}, {"id": 2}]
+        wait(1.5)
+        keys_of(project).revoke("link", "b", by="test")
+        assert working() == ["c"]
+        project.declare(sensitivity="restricted")
+        assert working() == []
+    assert calls_of(project) == {"a": 1, "c": 1}
+
+
+def test_keys_and_rows_may_lie_in_an_object_store(project, lake):  # noqa: F811
+    with client_of(project, new_key(project, "read", "upload", name="k")) as client:
+        assert client.post("/datasets/d/uploads", files={"files": ("a.csv", b"id\n1\n2\n")}).is_success
+        assert client.get(client.get("/datasets/d/rows?limit=1").json()["next"]).json()["rows"] == [{"id": 2}]
+        keys_of(project).revoke("key", "k", by="test")
+        assert client.get("/datasets").status_code == 401
+    assert calls_of(project) == {"k": 3}
