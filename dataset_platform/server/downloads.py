@@ -42,7 +42,7 @@ def download(
 
 @router.get(SHARE + "/{token}")
 def follow_link(request: Request, token: str, options: Annotated[Options, Depends()]) -> StreamingResponse:
-    """The same for a link from `dsp links create`, which needs no key. Mail programs may add parameters of their own."""
+    """The same for a link from `dsp links create`, which needs no key. Other parameters are ignored."""
     return _file(shared(request, token), options)
 
 

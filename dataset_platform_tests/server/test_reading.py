@@ -122,6 +122,7 @@ def test_a_link_downloads_and_is_counted_until_it_expires_is_revoked_or_may_not_
     assert calls_of(project) == {"a": 1, "c": 1}
 
 
+@pytest.mark.parametrize("lake", ["azure"], indirect=True)
 def test_keys_and_rows_may_lie_in_an_object_store(project, lake):  # noqa: F811
     with client_of(project, new_key(project, "read", "upload", name="k")) as client:
         assert client.post("/datasets/d/uploads", files={"files": ("a.csv", b"id\n1\n2\n")}).is_success

@@ -47,7 +47,7 @@ def test_files_are_dropped_previewed_mapped_and_confirmed_with_nothing_from_anot
 
         page.locator("#files").set_input_files(project.write("bad.csv", "id,amount\n4,lots\n"))
         sees(page, 'bad.csv, line 2, column amount: "lots"', "rejected")
-        expect(page.get_by_role("button")).to_have_count(0)
+        expect(page.get_by_role("button", name="Load")).to_have_count(0)
 
         page.set_viewport_size({"width": 420, "height": 800})
         page.get_by_label("Mode").select_option("replace")

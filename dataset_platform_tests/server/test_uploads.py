@@ -51,7 +51,7 @@ def test_file_names_cannot_escape_and_no_copy_stays(project, client, tmp_path, m
     names = ["../../x.csv", f"{tmp_path}/x.csv", "..\\..\\y.csv", "..", "é" * 300 + ".csv", "z\u202e.csv"]
     report = upload(client, {name: f"id,v\n{n},a\n" for n, name in enumerate(names)}).json()
     assert [f["name"] for f in report["files"]] == ["x.csv", "x.csv", "y.csv", "upload", "é" * 100 + ".csv", "z.csv"]
-    assert len(project.rows()) == 6
+    assert len(project.rows()) == 6, [f["errors"] for f in report["files"]]
     assert list((tmp_path / "a").rglob("*")) == [scratch] and not (tmp_path / "x.csv").exists()
 
 
@@ -98,7 +98,7 @@ def test_another_sites_form_cannot_use_a_key_that_the_browser_remembers(project)
         {"checks": [{"column": "pay", "max": 10}]},
         {"checks": [{"column": "pay", "max": 10, "severity": "warn"}]},
         {"checks": [{"column": "pay", "max": 10}], "load": {"key": "id", "on_invalid": "quarantine"}},
-        {"columns": {"pay": {"type": "boolean"}}},
+        {"columns": {"pay": {"type": "decimal(5,2)"}}},
     ],
 )
 def test_a_key_that_cannot_read_is_told_no_stored_value(project, client, route, settings):
