@@ -1,6 +1,7 @@
 """The pages, in Chromium. With SCREENSHOTS=FOLDER, each step leaves a picture there."""
 
 import os
+import re
 
 from playwright.sync_api import expect
 
@@ -15,7 +16,7 @@ DROP = """([name, text]) => {
 
 
 def sees(page, text, picture=None):
-    expect(page.get_by_text(text).first).to_be_visible(timeout=PATIENCE * 1000)
+    expect(page.get_by_text(re.compile(re.escape(text))).first).to_be_visible(timeout=PATIENCE * 1000)
     if picture and (folder := os.environ.get("SCREENSHOTS")):
         page.screenshot(path=f"{folder}/{picture}.png", full_page=True)
 

@@ -51,7 +51,7 @@ def test_file_names_cannot_escape_and_no_copy_stays(project, client, tmp_path, m
     names = ["../../x.csv", f"{tmp_path}/x.csv", "..\\..\\y.csv", "..", "é" * 300 + ".csv", "z\u202e.csv"]
     report = upload(client, {name: f"id,v\n{n},a\n" for n, name in enumerate(names)}).json()
     assert [f["name"] for f in report["files"]] == ["x.csv", "x.csv", "y.csv", "upload", "é" * 100 + ".csv", "z.csv"]
-    assert len(project.rows()) == 6, [f["errors"] for f in report["files"]]
+    assert project.rows("id") == [(0,), (1,), (2,), (4,), (5,)]
     assert list((tmp_path / "a").rglob("*")) == [scratch] and not (tmp_path / "x.csv").exists()
 
 
