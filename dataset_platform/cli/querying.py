@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,7 +37,8 @@ def query(
         rows = _first(blocks, most and most + 1)
     shown = rows.head(most or rows.height)
     if as_json:
-        print("[" + ",\n ".join(json.dumps(row, default=_plain) for row in shown.iter_rows(named=True)) + "]")
+        shown = shown.with_columns(text_of(values) for values in shown if values.dtype.is_temporal())
+        print("[" + ",\n ".join(json.dumps(_plain(row)) for row in shown.iter_rows(named=True)) + "]")
     else:
         say_table(shown.columns, zip(*map(text_of, shown), strict=True))
     if shown.height < rows.height:
@@ -50,8 +52,13 @@ def _first(blocks: Iterator[pl.DataFrame], most: int | None) -> pl.DataFrame:
     return rows
 
 
-def _plain(value: Any) -> str:
-    """Decimals are text, so that no reader rounds them."""
+def _plain(value: Any) -> Any:
+    """Decimals are text, so that no reader rounds them. So is what JSON has no number for."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
-    return str(value.isoformat() if hasattr(value, "isoformat") else value)
+    is_json = value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_json else str(value)

@@ -41,7 +41,7 @@ def tag(
     tags = tagging.removing(config, chosen) if remove else tagging.adding(config, pairs)
     if tags:
         write_tags(dataset, tags)
-        dataset = project.dataset(dataset_id)
+        dataset = project_of(context).dataset(dataset_id)
     changes = [(c, t) for c, now in tags.items() for t in sorted(set(now) ^ set(tagging.tags_of(config, c)))]
     file, personal = project.shown(dataset.file), personal_columns(dataset)
     hidden = [column for column in columns if column in personal]

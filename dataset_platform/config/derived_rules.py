@@ -54,6 +54,9 @@ def input_rules(
                 here,
                 f"{ids[name]} deletes its batches once they are processed, so it can be read only with rows: new",
             )
+    for key in config.source.assets if isinstance(config.source, PythonSource) else ():
+        if key.lower() in ids:
+            yield ("source", "assets"), f"{key} is a dataset of this project, so it goes in source.inputs"
     paths = [[name] for name in config.selections]
     reached = set[str]()
     for path in paths:

@@ -74,7 +74,9 @@ def _expression(text: str) -> str:
 
     found = parse(text)
     if found.find(exp.Query, exp.Table, exp.Command) or isinstance(found, exp.Alias) or text.rstrip().endswith(";"):
-        raise ValueError("must be a SQL expression over the columns, such as: amount > 0 and country = 'FR'")
+        raise ValueError(
+            "must be a SQL expression over the columns, without a subquery, such as: amount > 0 and country = 'FR'"
+        )
     return text
 
 

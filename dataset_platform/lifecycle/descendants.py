@@ -1,17 +1,21 @@
 """The datasets that are built from one, directly or not, and how an erasure can reach each of them."""
 
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice, product
 
 import polars as pl
 
 from dataset_platform.config.project import Declaration, in_order
 from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle.matching import Matcher, matcher_of
+from dataset_platform.schema.columns import BATCH
 from dataset_platform.store.backups import backups
 from dataset_platform.store.snapshot import Snapshot
 
 MOST_COMPOUND_KEYS = 200
+MOST_WAYS = 64
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Descendant:
     can_rebuild: bool
     where: str | None
     """The erasure's condition in its own columns, if those are plain copies."""
+    is_exact: bool
+    """Whether that finds every row which came from the erased ones."""
 
     def note(self) -> str:
         name, kept = self.dataset.id, [backup.name for backup in backups(self.dataset.table_folder)]
@@ -27,6 +33,9 @@ class Descendant:
             return f"{name} is built anew, and loses its old versions."
         if self.can_rebuild:
             return f"{name} is built anew, and loses its old versions. Not reached: its backups {', '.join(kept)}."
+        if self.where and not self.is_exact:
+            reason = "It lacks the condition's columns or the key, so rows from earlier versions of those may stay."
+            return f"{name} loses the rows that are known to come from those, and its old versions. {reason}"
         if self.where:
             return f"{name} loses the rows that came from those, and its old versions."
         return f"Not reached: {name}, which keeps earlier results without the condition's columns. Erase there too."
@@ -47,20 +56,32 @@ def descendants(root: Declaration, matcher: Matcher) -> tuple[list[Descendant], 
     from dataset_platform.sources.derived.standing import Standing
 
     found, copies = [], {(root.id, name): name for name in matcher.columns}
+    needed = set(matcher.names)
     for dataset in in_order(valid):
         if (snapshot := Snapshot(dataset.table_folder)).version < 0:
             continue
-        names = {}
+        names: dict[str, list[str]] = defaultdict(list)
         for name, origin in lineage_of(dataset, snapshot.columns).items():
             # A column that other datasets fill too may have the same value for someone else.
             roots = {copies.get(column) for column in origin.columns}
             if origin.is_copy and len(roots) == 1 and (theirs := roots.pop()):
-                copies[dataset.id, name], names[theirs] = theirs, name
+                copies[dataset.id, name] = theirs
+                names[theirs].append(name)
         standing, where = Standing(dataset, snapshot), None
         with suppress(ConfigError):
-            where = (text := _condition(matcher, names)) and matcher_of(text, dataset.config, snapshot.columns).sql
-        found.append(Descendant(dataset, standing.has_all_inputs and standing.loss is None, where))
+            # A join of a dataset with itself copies a column twice.
+            ways = islice(product(*(names[name] for name in needed & names.keys())), MOST_WAYS)
+            conditions = (_condition(matcher, dict(zip(needed & names.keys(), way, strict=True))) for way in ways)
+            text = " OR ".join(dict.fromkeys(filter(None, conditions)))
+            where = matcher_of(text, dataset.config, snapshot.columns).sql if text else None
+        is_exact = needed <= names.keys() and not _takes_nulls(matcher)
+        found.append(Descendant(dataset, standing.has_all_inputs and standing.loss is None, where, is_exact))
     return found, invalid
+
+
+def _takes_nulls(matcher: Matcher) -> bool:
+    """Then it would also take the rows that an outer join has left empty, which came from nobody."""
+    return bool(matcher.matches(pl.DataFrame({BATCH: [None]})).item())
 
 
 def _condition(matcher: Matcher, names: dict[str, str]) -> str | None:
@@ -69,7 +90,7 @@ def _condition(matcher: Matcher, names: dict[str, str]) -> str | None:
     from sqlglot import exp
 
     parts = []
-    if matcher.sql and set(matcher.condition.meta.root_names()) <= names.keys():
+    if matcher.sql and set(matcher.condition.meta.root_names()) <= names.keys() and not _takes_nulls(matcher):
         with suppress(sqlglot.errors.SqlglotError):
             text = matcher.sql
             for column in sorted(sqlglot.parse_one(text).find_all(exp.Column), key=lambda c: -c.this.meta["start"]):

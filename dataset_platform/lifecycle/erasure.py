@@ -27,18 +27,20 @@ from dataset_platform.store.vacuum import forget_history
 def erase(where: str, *, reaches_on: bool = True) -> Change:
     """`reaches_on` takes it to the datasets that are built from this one."""
     followers: list[Descendant] = []
+    failed: list[str] = []
 
     def build(context: Context) -> str:
         draft, matcher = context.draft, _matcher(context, where)
-        followers[:], invalid = descendants(context.dataset, _with_keys(context, matcher)) if reaches_on else ([], [])
+        invalid: list[str] = []
+        if reaches_on and context.dataset.project.readers_of(context.dataset.id):
+            keyed = matcher if matcher.keys is not None else _matcher(context, where, by_key=True)
+            followers[:], invalid = descendants(context.dataset, keyed)
         # The table comes last: if this is cut short, its rows still tell the next run which keys to look for.
         scrubbing = Scrubbing(context, matcher)
         files, faults, copies = scrubbing.files(), scrubbing.quarantine(), scrubbing.backups()
         if not context.is_plan:
             _strip_reports(context)
-            for each in followers:
-                if each.where:
-                    _in_follower(context, each.dataset, erase(each.where, reaches_on=False))
+            failed[:] = _followed(context, [replace(each, can_rebuild=False) for each in followers])
         removed = draft.remove_rows(matcher.matches, matcher.names)
         draft.ledger = draft.ledger.model_copy(update={"undo": None})
         notes = ["All old versions of the table go too, so no earlier change can be undone."]
@@ -49,31 +51,36 @@ def erase(where: str, *, reaches_on: bool = True) -> Change:
 
     def afterwards(context: Context) -> None:
         forget_history(context.draft.base.folder)
-        for each in followers:
-            if each.can_rebuild:
-                _rebuild(context, each.dataset)
-            elif each.where:  # it may have run once more meanwhile
-                _in_follower(context, each.dataset, erase(each.where, reaches_on=False))
+        if ids := sorted({*failed, *_followed(context, followers)}):  # one may have run once more meanwhile
+            raise PlatformError(f"it did not reach {', '.join(ids)}, and dsp history tells why")
 
     return Change("erase", build, is_undoable=False, afterwards=afterwards)
 
 
-def _rebuild(context: Context, dataset: Declaration) -> None:
+def _followed(context: Context, followers: list[Descendant]) -> list[str]:
+    """The ids of those in which it failed. They hold back no other."""
+
+    def follow(each: Descendant) -> bool:
+        if each.can_rebuild:
+            return _rebuild(context, each.dataset)
+        return not each.where or carry_out(each.dataset, context.request, erase(each.where, reaches_on=False)).ok
+
+    return [each.dataset.id for each in followers if not follow(each)]
+
+
+def _rebuild(context: Context, dataset: Declaration) -> bool:
+    """No check may stand in its way, and no backup is made of what is to go."""
+
     def forget(own: Context) -> str:
         _strip_reports(own)
         rejects.keep_only(own.draft.base.folder, set(own.draft.ledger.batches()))
         own.draft.ledger = own.draft.ledger.model_copy(update={"undo": None})
         return f"erase the versions that were built from rows which {context.dataset.id} has lost"
 
-    config = dataset.config.model_copy(update={"load": dataset.config.load.model_copy(update={"backup": False})})
-    if load(replace(dataset, config=config), replace(context.request, full=True)).status == "failure":
-        raise PlatformError(f"{dataset.id} could not be built anew; dsp history {dataset.id} tells why")
-    _in_follower(context, dataset, Change("erase", forget, False, lambda own: forget_history(own.draft.base.folder)))
-
-
-def _in_follower(context: Context, dataset: Declaration, change: Change) -> None:
-    if not carry_out(dataset, context.request, change).ok:
-        raise PlatformError(f"Erasing in {dataset.id} failed; dsp history {dataset.id} tells why.")
+    plain = {"load": dataset.config.load.model_copy(update={"backup": False}), "checks": ()}
+    report = load(replace(dataset, config=dataset.config.model_copy(update=plain)), replace(context.request, full=True))
+    forgetting = Change("erase", forget, False, lambda own: forget_history(own.draft.base.folder))
+    return carry_out(dataset, context.request, forgetting).ok and report.status != "failure"
 
 
 def _strip_reports(context: Context) -> None:
@@ -82,27 +89,15 @@ def _strip_reports(context: Context) -> None:
         strip_values(path, context.workspace.scratch)
 
 
-def _with_keys(context: Context, matcher: Matcher) -> Matcher:
-    """A unique column tells the rows apart in a derived dataset, whatever the mode."""
-    draft, key = context.draft, context.dataset.config.key
-    if matcher.keys is not None or not key or not context.dataset.project.readers_of(context.dataset.id):
-        return matcher
-    rows = (
-        draft.scan(*draft.parts())
-        .select(n for n in draft.scan().collect_schema() if n in (*matcher.names, BATCH))
-        .collect()
-    )
-    return replace(matcher, keys=matcher.keys_of(rows.filter(matcher.matches(rows))).drop_nulls())
-
-
-def _matcher(context: Context, where: str) -> Matcher:
+def _matcher(context: Context, where: str, by_key: bool = False) -> Matcher:
+    """`by_key` also finds the values of a unique column, which tell the rows apart in a derived dataset."""
     config, draft = context.dataset.config, context.draft
     matcher = replace(matcher_of(where, config, _all_columns(context)), preparations=_all_steps(context))
     needed = [name for name in draft.scan().collect_schema() if name in (*matcher.names, BATCH)]
     rows = draft.scan(*draft.parts()).select(needed).collect()
     is_match = matcher.matches(rows)
     matcher = replace(matcher, batches=tuple(rows[BATCH].filter(is_match).unique()))
-    if config.mode not in KEYED_MODES:
+    if config.mode not in KEYED_MODES and not (by_key and config.key):
         return matcher
     # A key that matches only in a copy goes as a whole, unless the table has a row of it that no longer matches.
     keys = matcher.keys_of(rows)

@@ -73,6 +73,8 @@ class DerivedAttempt(RowsAttempt):
             module.compute(dataset, source, inputs, scratch, result)
         except Rejected as rejection:
             raise PlatformError(rejection.findings[0].describe(result.name, show_value=False)) from None
+        untyped = any(column.type is None for each in inputs for column in each.columns.values())
+        result.guesses_types = untyped and self._config.mode != "replace"
         for note in result.notes:
             self._say(note)
         for each in (each for each in inputs if each.after):

@@ -71,6 +71,7 @@ class FileAttempt(Attempt):
                 self._check_in_order(item)
                 superseded = precedent.superseded(item, force) if is_append else []
                 migrate_types(self._draft, self._config)
+                displaced = list(filter(self._draft.ledger.is_live, superseded))
                 deleted = self._draft.remove_batches(superseded) if superseded else 0
                 self._intake.take(item, self._new_batch())
                 if deleted:
@@ -83,7 +84,7 @@ class FileAttempt(Attempt):
         elif is_append and (namesakes := precedent.namesakes(item)):
             fix = "If such a file corrects the earlier one, set load.supersede: file_name."
             note(item, f"has the name of batch {namesakes[-1].batch} but other content, and was added to it", fix)
-        return self._record(item, superseded)
+        return self._record(item, displaced)
 
     def _check_in_order(self, item: Delivered) -> None:
         goes_by_order = self._config.mode == "upsert" and not self._config.load.updated_at and not self._request.force

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.config.project import Declaration
+from dataset_platform.schema.columns import VALID_TO
 from dataset_platform.schema.names import loose_name
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.lineage import lineage_of
@@ -15,7 +17,7 @@ from dataset_platform.store.draft import Draft
 def remove_leavers(dataset: Declaration, draft: Draft, inputs: Sequence[InputTable], result: Result) -> int:
     """That can be told if the dataset's key is a plain copy of the key of an input that is upserted itself."""
     config = dataset.config
-    changing = [each for each in inputs if each.after and each.dataset.config.mode == "upsert"]
+    changing = [each for each in inputs if each.after and each.dataset.config.mode in UPDATING_MODES]
     if config.mode != "upsert" or not changing:
         return 0
     lineage, count = lineage_of(dataset, draft.columns), 0
@@ -27,20 +29,35 @@ def remove_leavers(dataset: Declaration, draft: Draft, inputs: Sequence[InputTab
             for name, origin in zip(config.key, origins, strict=True)
             if origin and origin.is_copy and len(origin.columns) == 1
             for table, theirs in origin.columns
-            if table == each.id and each.columns[theirs].type == draft.columns[name].type
+            if table == each.id
         }
         if len(copied) < len(config.key) or set(copied.values()) != set(each.dataset.config.key):
             continue
-        changed = each.scan().select(pl.col(theirs).alias(name) for name, theirs in copied.items())
+        changed = _changed(each).select(pl.col(theirs).alias(name) for name, theirs in copied.items())
+        types = draft.scan().select(config.key).collect_schema()
         staying = result.rows.scan().select(
             pl.col(positions[loose_name(draft.columns[n].header or n)]).alias(n) for n in copied
         )
         count += _remove(
-            draft, changed.join(staying.cast(changed.collect_schema()), on=config.key, how="anti").collect()
+            draft,
+            changed.cast(types, strict=False)
+            .join(staying.cast(types, strict=False), on=config.key, how="anti")
+            .drop_nulls()
+            .collect(),
         )
     if count:
         draft.start_epoch()
     return count
+
+
+def _changed(each: InputTable) -> pl.LazyFrame:
+    """Of a history, a key counts unless its current version is one that was read before."""
+    rows = each.scan()
+    if each.dataset.config.mode != "history":
+        return rows
+    current, key = pl.col(VALID_TO).is_null(), each.dataset.config.key
+    as_before = each.whole().scan().filter(current).join(rows.filter(current), on=key, how="anti")
+    return rows.select(key).join(as_before.select(key), on=key, how="anti")
 
 
 def _remove(draft: Draft, keys: pl.DataFrame) -> int:

@@ -93,7 +93,9 @@ def _update(batch: Batch, part: Part, pairs: pl.DataFrame, rows: pl.LazyFrame, f
 
     for name, default in defaults(config, draft.columns).items():
         if name in new:  # the empty cell that took the default when it was inserted is no change now
-            new[name] = new[name].fill_null(pl.when(pl.col(name) == default).then(default))
+            new[name] = new[name].fill_null(
+                default if config.is_derived else pl.when(pl.col(name) == default).then(default)
+            )
     differences = [pl.col(name).ne_missing(value) for name, value in new.items()]
     changes = pl.col(LINE).is_not_null() & pl.any_horizontal(differences or [False])
     if (version := _updated_at(config)) and version in new:

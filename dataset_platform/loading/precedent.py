@@ -119,7 +119,7 @@ class Precedent:
 
     def _by_rule(self, item: Delivered) -> list[Entry]:
         rule = self._config.load.supersede
-        return self._live(
+        return self._taken(
             self._by["name", item.file.name] if rule == "file_name" else self._by["date", item.date] if rule else []
         )
 
@@ -138,7 +138,7 @@ class Precedent:
                 )
         if "file_name" in self._config.source.add_columns:
             found = [entry for entry in found if entry.name == file.name]
-        return [entry for entry in self._live(found) if entry.rows]
+        return [entry for entry in self._taken(found) if entry.rows]
 
     def _check_separable(self, entries: list[Entry]) -> None:
         last_upsert = self._draft.base.ledger.last_upsert()
@@ -162,6 +162,15 @@ class Precedent:
     def _latest(self) -> list[Entry]:
         live = self._draft.ledger.live
         return self._by["batch", live[-1][1]] if live else []
+
+    def _taken(self, entries: Iterable[Entry]) -> list[Entry]:
+        """An expired batch can still be superseded: its rows may live on in a derived dataset."""
+        expired = self._draft.ledger.expired
+        return [
+            e
+            for e in entries
+            if self._draft.ledger.is_live(e.batch) or any(a <= (e.batch or 0) <= b for a, b in expired)
+        ]
 
     def _live(self, entries: Iterable[Entry]) -> list[Entry]:
         return [entry for entry in entries if self._draft.ledger.is_live(entry.batch)]

@@ -165,11 +165,9 @@ class State(BaseModel):
         return self.model_copy(update={name: value for name, value in other if name not in lasting})
 
     def without(self, batches: Iterable[int]) -> State:
-        live = list(self.live)
-        for batch in batches:
-            halves = [((first, min(last, batch - 1)), (max(first, batch + 1), last)) for first, last in live]
-            live = [half for pair in halves for half in pair if half[0] <= half[1]]
-        return self.model_copy(update={"live": tuple(live)})
+        leaving = set(batches)
+        live, expired = (ranges_of(set(numbers_in(ranges)) - leaving) for ranges in (self.live, self.expired))
+        return self.model_copy(update={"live": live, "expired": expired})
 
     def emptied(self) -> State:
         return self.model_copy(update={"live": (), "history_at": None})

@@ -142,7 +142,7 @@ def test_mistakes_name_their_setting(combine):
         files, fails=True, datasets={"a": {"columns": ["mail"]}}
     )
     assert "updated_at must be times" in combine(files, fails=True, datasets={"a": {"updated_at": "at"}})
-    with pytest.raises(ConfigError, match="must be a SQL expression"):
+    with pytest.raises(ConfigError, match="without a subquery"):
         combine(files, where="email in (select 1 from d)")
     with pytest.raises(ConfigError, match="need all rows"):
         combine(files, {"load": {"mode": "append"}}, key="email", datasets={"a": {"rows": "new"}})
@@ -161,3 +161,14 @@ def test_groups_are_those_that_a_plain_search_finds(links):
 def test_a_long_chain_is_one_group():
     order = pl.int_range(200_000, eager=True).shuffle(seed=1)
     assert groups_of(200_000, pl.DataFrame({"a": order[1:], "b": order[:-1]})).unique().to_list() == [0]
+
+
+def test_declared_types_and_defaults_apply_before_filter_and_order_and_steps_spare_numbers(combine):
+    steps = [{"replace": ".", "with": ""}, {"replace": ",", "with": "."}, {"replace": "€", "with": ""}]
+    columns = {"price": {"type": "decimal", "prepare": steps}, "land": {"default": "FR"}}
+    files = {"a": "price;land\n1.000,50€;\n9,00€;FR\n", "b": "price\n1234.5\n"}
+    e = combine(files, {"columns": columns}, where="land = 'FR'", order="price desc", limit=2)
+    assert e.column("price") == [Decimal("1234.50"), Decimal("1000.50")]
+    assert "a, column price: a value is not a decimal" in combine(
+        {"a": "price\nfree\n"}, {"columns": columns}, fails=True
+    )

@@ -198,3 +198,46 @@ def test_a_failed_check_keeps_the_position(project, derive):
     assert "min_rows" in derive(new_rows(), checks=[{"min_rows": 3}], **APPEND).refresh_fails()
     deliver(project, 3)
     assert project.other("e").refreshes().table_rows == 3
+
+
+def test_a_file_that_grows_after_its_batch_has_expired_is_not_processed_twice(project, derive):
+    project.declare(keep={"until_processed": True})
+    e = derive(new_rows(), **APPEND)
+    project.loads("id\n1\n"), e.refreshes(), project.loads("id\n1\n2\n")
+    assert "is stale" in e.refresh_fails()
+
+
+def test_undoing_the_first_run_over_deleted_batches_makes_it_stale(project, derive):
+    project.declare(keep={"until_processed": True})
+    e = derive(new_rows(), **APPEND)
+    deliver(project, 1), e.refreshes(), e.dataset.undo(), deliver(project, 2)
+    assert "its first run was undone" in e.refresh_fails()
+    assert e.refreshes(force=True).table_rows == 1
+
+
+def test_an_input_column_without_values_gives_no_type(project, derive):
+    e = derive(new_rows("select id, n * 1 as n from d"), **APPEND)
+    project.loads("id,n\n1,\n"), e.refreshes(), project.loads({"b.csv": "id,n\n2,1.5\n"}), e.refreshes()
+    assert e.rows() == [(1, None), (2, 1.5)]
+
+
+def test_the_current_rows_of_a_history_can_be_followed(project, derive):
+    project.declare(load={"mode": "history", "key": "id", "close_missing": True})
+    columns = {"id": {"type": "integer"}, "v": {"default": "none"}}
+    e = derive(
+        new_rows("select id, v from d where valid_to is null"), load={"mode": "upsert", "key": "id"}, columns=columns
+    )
+    for text in ("1,a\n2,a\n3,a", "1,a\n2,"):
+        project.loads(f"id,v\n{text}\n"), e.refreshes()
+    assert e.rows() == [(1, "a"), (2, "none")]
+
+
+def test_an_erasure_finds_every_copy_spares_outer_rows_and_is_not_stopped_by_a_check(project, derive):
+    project.loads("id,email\n1,jo@example.com\n2,al@example.com\n3,\n")
+    series = {"type": "query", "add_columns": ["loaded_at"]}
+    pairs = derive(series | {"sql": "select a.email as x, b.email as y from d a, d b"}, "pairs", **APPEND)
+    outer = derive(series | {"sql": "select n, email from range(9) t(n) left join d on id = n"}, "wide", **APPEND)
+    checked = derive("select * from d", "checked", checks=[{"min_rows": 3}])
+    pairs.refreshes(), outer.refreshes(), checked.refreshes()
+    assert project.dataset.erase("email = 'jo@example.com'").ok and project.dataset.erase("email is null").ok
+    assert (project.holders_of("jo@example.com"), len(outer.rows()), len(checked.rows())) == ([], 8, 1)

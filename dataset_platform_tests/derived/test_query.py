@@ -103,6 +103,8 @@ def test_a_dataset_is_never_less_sensitive_than_its_inputs(project, derive):
         ),
         ("select email as v from d union all select id::varchar from d", {"v": ("email id", False)}),
         ("select upper(email), count(*) as n from d group by 1", {"n": ("", False)}),
+        ("select email.upper() as x from d", {}),
+        ("select id, 'a' as v from d union all by name select email as v, id from d", {}),
         ("select d as whole, columns('e.*') from d", {}),
     ],
 )
@@ -119,6 +121,8 @@ def test_dsp_query_answers_ad_hoc(project):
     assert project.dsp_json("query", "select count(*) as n, 1.50 as d, max(_batch) as b from d") == [
         {"n": 150, "d": "1.50", "b": 1}
     ]
+    odd = project.dsp_json("query", "select 1 / 0 as a, [interval 1 day] as b, 'infinity'::date is not null as c")
+    assert odd == [{"a": "inf", "b": '["1 day"]', "c": True}]
     assert "more rows than these 100" in project.dsp("query", "from d")
     assert "only datasets" in project.dsp("query", "from read_csv('in/a.csv')", status=2)
     assert open_project(project.root).query("select max(id) from d").item() == 149

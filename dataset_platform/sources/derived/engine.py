@@ -1,5 +1,6 @@
 """DuckDB for users' SQL. It sees the tables that it is handed, and no file, network or Python variable."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ SHARE_OF_MEMORY = 0.25
 """What does not fit goes to the disk. Four runs may be at work side by side."""
 BATCH_ROWS = 122_880
 _AS_TEXT = {"interval", "time", "time with time zone", "time_ns", "uuid", "enum", "bit", "union", "bignum", "variant"}
+_HOLDS_ODD_TYPES = re.compile(r"\b(?:INTERVAL|TIME|UUID|BIT|UNION)\b(?! ZONE)")
 
 
 @contextmanager
@@ -51,6 +53,10 @@ def quoted_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def quoted_text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
 def rows_of(database: Engine, sql: str) -> pa.RecordBatchReader:
     """The result of one SELECT, in types that a table holds. A sum of whole numbers is a long, or fails."""
     statements = database.extract_statements(sql)
@@ -60,6 +66,8 @@ def rows_of(database: Engine, sql: str) -> pa.RecordBatchReader:
     columns = []
     for position, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
         cast = "::BIGINT" if kind.id == "hugeint" else "::VARCHAR" if kind.id in _AS_TEXT or kind == "JSON" else ""
+        if kind.id in ("list", "array", "struct", "map") and _HOLDS_ODD_TYPES.search(str(kind)):
+            cast = "::JSON::VARCHAR"
         columns.append(f"#{position}{cast} AS {quoted_name(name)}")
     reader: pa.RecordBatchReader = result.select(", ".join(columns)).to_arrow_reader(BATCH_ROWS)
     return reader

@@ -61,7 +61,8 @@ def _of_query(sql: str, schemas: Schemas) -> Iterator[tuple[str, Origin]]:
         query = qualify.qualify(
             parse(sql), dialect=DIALECT, schema=schema, validate_qualify_columns=False, identify=False
         )
-        if not (scope := build_scope(query)) or not isinstance(query, exp.Query):
+        by_name = any(union.args.get("by_name") for union in query.find_all(exp.SetOperation))
+        if not (scope := build_scope(query)) or not isinstance(query, exp.Query) or by_name or query.find(exp.Pivot):
             return
         trees = [
             (each.alias_or_name, to_node(n, scope, DIALECT, schema=schema, trim_selects=False))
@@ -81,6 +82,7 @@ def _of_query(sql: str, schemas: Schemas) -> Iterator[tuple[str, Origin]]:
         is_opaque = any(
             isinstance(step, exp.Placeholder)
             or step.find(exp.Columns, exp.TableColumn, exp.PositionalColumn)
+            or any(isinstance(dot.this, exp.Identifier) for dot in step.find_all(exp.Dot))
             or step.is_star
             for step in steps
         )

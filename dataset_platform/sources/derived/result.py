@@ -27,6 +27,9 @@ class Result(SourceFile):
         self.headers: Sequence[str] = ()
         self.rows, self._progress, self._sum, self._schema = Spool(scratch), progress, 0, ""
         self.notes: list[str] = []
+        self.guesses_types = False
+        """Whether an input has a column without a type yet. The type of a result without values then means nothing."""
+        self._without_values: set[str] = set()
         self.prepared: set[str] = set()
         """The columns whose preparation steps have run already."""
 
@@ -34,6 +37,8 @@ class Result(SourceFile):
         """Its columns count by position. There must be one call at least, even if it has no rows."""
         check_width(rows.width)
         rows = rows.rename({name: str(position) for position, name in enumerate(rows.columns)})
+        empty = {values.name for values in rows if not values.count()}
+        self._without_values = self._without_values & empty if self.rows.count else empty
         hashable = rows.with_columns(text_of(values) for values in rows if "Map" in str(values.dtype))
         self._sum += int(hashable.hash_rows().cast(pl.Int128).sum()) if rows.width else 0
         self._schema, self.size = str(rows.schema), self.size + int(rows.estimated_size())
@@ -55,7 +60,8 @@ class Result(SourceFile):
 
     def contents(self, settings: Format) -> list[Content]:
         def blocks() -> Iterator[Block]:
-            return map(Block.of, self.rows.blocks())
+            untyped = [pl.lit(None).alias(name) for name in self._without_values] * self.guesses_types
+            return (Block.of(rows.with_columns(untyped)) for rows in self.rows.blocks())
 
         reading = Reading(list(self.headers), blocks, "typed", prepared=self.prepared, unit="row")
         return [Content(self.name, io.BytesIO, self.size, self.size, is_pull=True, reading=reading)]

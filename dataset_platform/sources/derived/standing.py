@@ -78,7 +78,7 @@ class Standing:
     def breach(self) -> str | None:
         """Why the new rows of its incremental inputs are no longer enough."""
         if not self._incremental or (self._before is None and not self._own.row_count):
-            return None
+            return "its first run was undone" if self._emptied_input else None
         if self._before is None or self._before.scope != self.scope:
             return "its source has changed"
         for each in self._incremental:
@@ -100,6 +100,8 @@ class Standing:
     def loss(self) -> str | None:
         """What a rebuild would lose, if anything."""
         config, before = self._dataset.config, self._before
+        if self._emptied_input:
+            return f"{self._emptied_input} has deleted the batches that it processed"
         if config.mode == "replace" or not self._own.row_count:
             return None
         if before is None or before.has_own_past or self.accumulates:
@@ -157,6 +159,13 @@ class Standing:
         (each,) = (each for each in self.inputs if each.id == input_id)
         position = self._position(each)
         return set(numbers_in(position.taken)) if position and not self.breach else set()
+
+    @property
+    def _emptied_input(self) -> str | None:
+        if self._before is not None or not self._own.ledger.state.answered:
+            return None
+        staged = (each for each in self._incremental if each.dataset.config.keep.until_processed)
+        return next((each.id for each in staged if each.snapshot.ledger.state.expired), None)
 
     def _position(self, each: InputTable) -> InputPosition | None:
         return self._before.positions.get(each.snapshot.table_id) if self._before else None

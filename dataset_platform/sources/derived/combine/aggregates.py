@@ -1,10 +1,11 @@
 """What a record gains from the rows of a joined dataset."""
 
 from dataset_platform.config.combine import Aggregate, Measure
+from dataset_platform.conform.expectation import Expectation
 from dataset_platform.errors import SourceError
 from dataset_platform.schema.types import STRING
 from dataset_platform.sources.derived.combine.records import GROUP, Records
-from dataset_platform.sources.derived.combine.staging import ROW, Taken, type_of
+from dataset_platform.sources.derived.combine.staging import ROW, Taken
 from dataset_platform.sources.derived.engine import quoted_name
 from dataset_platform.sources.derived.inputs import InputTable
 
@@ -20,14 +21,17 @@ def aggregated(records: Records, view: str, table: InputTable, aggregate: Aggreg
     for name, theirs in aggregate.join.items():
         records.check_known(name, f"{setting}.join")
         declared, ours = records.config.columns.get(name), set(records.types[name].values())
-        columns[name] = Taken(theirs or name, (declared.prepare if declared else (),), as_text=ours == {STRING})
-        if type_of(columns[name], table) == STRING and ours - {STRING}:
-            fix = f"Give them one type, or declare columns.{name}.type: string."
+        parts = {part.columns[name].prepare for part in records.source.datasets.values() if name in part.columns}
+        steps = (*(parts if len(parts) == 1 else ()), declared.prepare if declared else ())
+        as_text = Expectation(name, records.source.format, STRING) if ours == {STRING} else None
+        columns[name] = Taken(theirs or name, steps, records.expectation(name) or as_text)
+        if columns[name].type_in(table) == STRING and ours - {STRING}:
+            fix = f"Give them one type, or declare columns.{name}.type."
             raise SourceError(f"{setting}.join: {table.id}.{theirs or name} is text, and {name} is not. {fix}")
     measured = {f"_of_{each.of}": Taken(each.of) for each in aggregate.columns.values() if each.of}
     columns |= measured | ({"_order": Taken(aggregate.order_by)} if aggregate.order_by else {})
     records.stage.add(f"{view}_typed", table, columns, aggregate.where, setting)
-    untyped = "".join(f", NULL AS {quoted_name(n)}" for n, taken in columns.items() if not type_of(taken, table))
+    untyped = "".join(f", NULL AS {quoted_name(n)}" for n, taken in columns.items() if not taken.type_in(table))
     records.stage.database.execute(f"CREATE VIEW {view} AS SELECT *{untyped} FROM {view}_typed")
 
     keys = ", ".join(f"{records.value_to_match(name, 'members')} AS {quoted_name(name)}" for name in aggregate.join)

@@ -8,11 +8,12 @@ import polars as pl
 from dataset_platform.config.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineSource, Part
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.fields import suggestion
+from dataset_platform.conform.expectation import Expectation
 from dataset_platform.errors import SourceError
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.sources.derived.combine.grouping import groups_of
-from dataset_platform.sources.derived.combine.staging import ROW, Stage, Taken, odd_flag, type_of
-from dataset_platform.sources.derived.engine import quoted_name
+from dataset_platform.sources.derived.combine.staging import ROW, Stage, Taken, odd_flag
+from dataset_platform.sources.derived.engine import quoted_name, quoted_text
 from dataset_platform.sources.derived.inputs import InputTable
 
 GROUP = "_group"
@@ -36,7 +37,7 @@ class Records:
             columns = self._columns_of(part, table)
             self.stage.add(f"part_{number}", table, columns, part.where, f"source.datasets.{name}")
             for column, taken in columns.items():
-                self.types.setdefault(column, {}).update({table.id: own} if (own := type_of(taken, table)) else {})
+                self.types.setdefault(column, {}).update({table.id: own} if (own := taken.type_in(table)) else {})
             parts.append(f"SELECT *, {number}::SMALLINT AS {_PART} FROM part_{number}")
         self._check()
         untyped = "".join(f", NULL AS {quoted_name(name)}" for name, types in self.types.items() if not types)
@@ -55,6 +56,13 @@ class Records:
         value, flag = f"{view}.{quoted_name(name)}", odd_flag(name)
         has_flag = flag in self.stage.database.table(view).columns
         return f"CASE WHEN {view}.{quoted_name(flag)} IS NOT true THEN {value} END" if has_flag else value
+
+    def expectation(self, name: str) -> Expectation | None:
+        declared, settings = self.config.columns.get(name), self.source.format
+        if not declared or not declared.type or declared.type.is_nested:
+            return None
+        settings = settings.model_copy(update={"locale": declared.locale or settings.locale})
+        return Expectation(name, settings, declared.type, declared=True, format=declared.format)
 
     def check_known(self, name: str, setting: str) -> None:
         if name not in self.columns:
@@ -98,8 +106,7 @@ class Records:
         columns = {}
         for name, (theirs, steps) in (stated or own).items():
             declared = self.config.columns.get(name)
-            as_text = bool(declared and declared.type and declared.type.kind == "string")
-            columns[name] = Taken(theirs, (steps, declared.prepare if declared else ()), as_text)
+            columns[name] = Taken(theirs, (steps, declared.prepare if declared else ()), self.expectation(name))
         return columns | ({_UPDATED: Taken(part.updated_at)} if part.updated_at else {})
 
     def _check(self) -> None:
@@ -108,8 +115,8 @@ class Records:
             listed = ", ".join(f"{each.with_article} in {table}" for table, each in types.items())
             if name == _UPDATED and kinds - {"whole"} and kinds - {"time", "timestamp_tz"}:
                 raise SourceError(f"updated_at must be times, or whole numbers, in all datasets. It is {listed}.")
-            if name != _UPDATED and len(kinds) > 1 and kinds not in ({"whole", "decimal"}, {"whole", "float"}):
-                fix = f"Give it one type in those datasets, or declare columns.{name}.type: string."
+            if name != _UPDATED and len(kinds) > 1 and kinds != {"whole", "decimal"}:
+                fix = f"Declare columns.{name}.type."
                 raise SourceError(f"The column {name} is {listed}. {fix}")
         if _UPDATED in self.types and UPDATED_AT in self.types:
             raise SourceError(
@@ -177,8 +184,7 @@ class Records:
         items = []
         for text in dict.fromkeys(filter(None, texts)):
             has = f"{_PART} IN ({', '.join(str(n) for n, each in enumerate(texts) if each == text)})"
-            literal = "'" + text.replace("'", "''") + "'"
-            items.append(f"CASE WHEN {f'bool_or({has})' if self.source.keys else has} THEN {literal} END")
+            items.append(f"CASE WHEN {f'bool_or({has})' if self.source.keys else has} THEN {quoted_text(text)} END")
         return f"list_filter([{', '.join(items)}], lambda text: text IS NOT NULL)"
 
 

@@ -1,7 +1,7 @@
 """Brings one dataset's rows under the combined columns' names, prepared, to the disk where DuckDB reads them again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -9,10 +9,14 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from dataset_platform.config.fields import suggestion
-from dataset_platform.config.preparation import Steps
+from dataset_platform.config.preparation import Steps, holds_contacts
 from dataset_platform.config.sql_text import bracketed
+from dataset_platform.conform.expectation import Converter, Expectation
+from dataset_platform.conform.faults import Faults
 from dataset_platform.conform.preparation import prepared
-from dataset_platform.errors import SourceError, counted, quoted
+from dataset_platform.conform.text_column import TextColumn
+from dataset_platform.conform.typed_column import TypedColumn
+from dataset_platform.errors import Finding, SourceError, counted, quoted
 from dataset_platform.schema.types import STRING, ColumnType
 from dataset_platform.sources.derived.engine import BATCH_ROWS, Engine, quoted_name
 from dataset_platform.sources.derived.inputs import InputTable
@@ -31,7 +35,18 @@ class Taken:
 
     own: str
     steps: tuple[Steps, ...] = ()
-    as_text: bool = False
+    expected: Expectation | None = None
+    """If the combined column has a type of its own."""
+
+    def type_in(self, table: InputTable) -> ColumnType | None:
+        """Once it is staged. Steps apply to text only, as in a load: they must not turn 1234.5 into 12345."""
+        own = table.columns[self.own].type if self.own in table.columns else None
+        wanted = self.expected.type if self.expected else STRING if any(map(holds_contacts, self.steps)) else None
+        return own and (wanted or own)
+
+    def is_text_in(self, table: InputTable) -> bool:
+        own = table.columns[self.own].type
+        return STRING in (own, self.type_in(table)) or any(map(holds_contacts, self.steps))
 
 
 @dataclass
@@ -50,19 +65,32 @@ class Stage:
                     f"{setting}: {table.id} has no column {taken.own}.{suggestion(taken.own, table.columns)}"
                 )
         table.expose(self.database, f"{view}_input", with_batch=True)
-        typed = {name: taken for name, taken in columns.items() if table.columns[taken.own].type}
+        typed = {
+            name: taken if taken.is_text_in(table) else replace(taken, steps=())
+            for name, taken in columns.items()
+            if table.columns[taken.own].type
+        }
+        converters: dict[str, Converter] = {
+            name: (TextColumn if taken.is_text_in(table) else TypedColumn)(taken.expected)
+            for name, taken in typed.items()
+            if taken.expected and taken.expected.type != STRING
+        }
         selected = [
-            f"nullif({quoted_name(t.own)}::VARCHAR, '')" if type_of(t, table) == STRING else quoted_name(t.own)
+            f"nullif({quoted_name(t.own)}::VARCHAR, '')" if t.is_text_in(table) else quoted_name(t.own)
             for t in typed.values()
         ]
         names = ", ".join(f"{value} AS {quoted_name(name)}" for name, value in zip(typed, selected, strict=True))
         rows = f"SELECT {names or '_batch'} FROM {view}_input WHERE {bracketed(where or 'true')}"
         reader, path = self.database.sql(rows).to_arrow_reader(BATCH_ROWS), self.scratch / f"{view}.arrow"
         odd = dict.fromkeys(typed, 0)
-        schema = self._prepared(reader.schema.empty_table(), typed, odd).schema
+
+        def staged(rows: pa.Table) -> pa.Table:
+            return _converted(self._prepared(rows, typed, odd), converters, table.id)
+
+        schema = staged(reader.schema.empty_table()).schema
         with pa.ipc.new_file(str(path), schema) as file:
             for batch in reader:
-                file.write_table(self._prepared(pa.Table.from_batches([batch]), typed, odd))
+                file.write_table(staged(pa.Table.from_batches([batch])))
         self.database.register(view, ds.dataset([str(path)], format="ipc"))
         for name, count in odd.items():
             if count:
@@ -87,6 +115,15 @@ class Stage:
         return rows.append_column(ROW, numbers.to_arrow())
 
 
-def type_of(taken: Taken, table: InputTable) -> ColumnType | None:
-    own = table.columns[taken.own].type if taken.own in table.columns else None
-    return STRING if own and (taken.as_text or any(taken.steps)) else own
+def _converted(rows: pa.Table, converters: Mapping[str, Converter], table: str) -> pa.Table:
+    """Strictly, and before anything is compared or sorted."""
+    faults, lines = Faults(), pl.int_range(len(rows), eager=True)
+    for name, converter in converters.items():
+        values = converter.take(pl.Series(rows[name]), lines, faults)
+        unsure = [Finding("is written in several ways", column=name, fix="State its locale.")] * converter.overturned
+        for finding in (*faults.findings(), *converter.doubts(beside_commas=False), *unsure):
+            reason = replace(finding, line=None, fix=(finding.fix or "").replace("the file", table) or None)
+            raise SourceError(reason.describe(table, show_value=False), finding.value and quoted(finding.value))
+        assert values is not None
+        rows = rows.set_column(rows.schema.get_field_index(name), name, values.to_arrow())
+    return rows

@@ -10,7 +10,7 @@ from dataset_platform.errors import SourceError
 from dataset_platform.sources.derived.combine.aggregates import aggregated
 from dataset_platform.sources.derived.combine.records import GROUP, Records
 from dataset_platform.sources.derived.combine.staging import Stage
-from dataset_platform.sources.derived.engine import engine, quoted_name, rows_of
+from dataset_platform.sources.derived.engine import engine, quoted_name, quoted_text, rows_of
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import Result
 
@@ -35,7 +35,11 @@ def compute(
                 for n, each in aggregate.columns.items()
             )
             sql = f"SELECT records.*, {values} FROM ({sql}) AS records LEFT JOIN ({figures}) USING ({GROUP})"
-        for name, formula in _formulas(source).items():
+        stated = {name: column.default for name, column in dataset.config.columns.items() if name in names}
+        defaults = [
+            (n, f"coalesce({quoted_name(n)}, {quoted_text(text)})") for n, text in stated.items() if text is not None
+        ]
+        for name, formula in (*defaults, *_formulas(source).items()):
             value = f"{formula} AS {quoted_name(name)}"
             sql = f"SELECT * REPLACE ({value}) FROM ({sql})" if name in names else f"SELECT *, {value} FROM ({sql})"
         result.add_all(rows_of(database, _narrowed(sql, source)))
