@@ -121,6 +121,13 @@ class Dataset:
             output.writelines(export_bytes(rows, ExportSettings.for_file(None, **settings)))
         return rows.row_count
 
+    def push(self, sink: str, *, full: bool = False, force: bool = False) -> Report:
+        """Send what is new to one of the dataset's sinks. A failed push is told by its report: look at `ok`."""
+        from dataset_platform.delivery.sinks.push import push
+        from dataset_platform.delivery.sinks.target import Target
+
+        return push(Target(self._declaration, sink), _request(None, None, {}, full=full, force=force))
+
     def rejects(self, *, only_live: bool = True) -> pl.LazyFrame:
         """The quarantined rows of the batches in the table, or of all: one row per fault."""
         return scan_rejects(self._snapshot().ledger, only_live=only_live)

@@ -143,7 +143,7 @@ def history(
                     r.id,
                     r.started_at,
                     r.started_by,
-                    r.mode if r.action == "load" else r.action,
+                    r.mode if r.action == "load" else f"push {r.sink}" if r.sink else r.action,
                     r.status,
                     r.rows.read,
                     r.rows.inserted,

@@ -20,6 +20,7 @@ from dataset_platform.cli import (
     loading,
     looking,
     previewing,
+    pushing,
     querying,
     serving,
     setup,
@@ -43,6 +44,7 @@ app.command()(looking.history)
 app.command()(looking.rejects)
 app.command()(querying.query)
 app.command()(checking.check)
+app.command()(pushing.push)
 app.command()(exporting.export)
 for change in (changing.undo, changing.reload, changing.rollback, changing.erase):
     app.command()(change)

@@ -28,6 +28,7 @@ from dataset_platform.config.masking import MaskedSource
 from dataset_platform.config.preparation import Steps, holds_contacts
 from dataset_platform.config.pulls import Pulled, SalesforceSource
 from dataset_platform.config.sensitivity import Sensitivity as Sensitivity
+from dataset_platform.config.sinks import Sink, SinkName
 from dataset_platform.config.source import FilesSource
 from dataset_platform.schema.columns import VALIDITY
 from dataset_platform.schema.names import column_name
@@ -164,6 +165,8 @@ class DatasetConfig(Section):
     """The time zone of the schedule. By default the project's."""
     alerts: DatasetAlerts = Field(default_factory=DatasetAlerts)
     """Who is told of failures and of quality results. By default the owner."""
+    sinks: dict[SinkName, Sink] = Field(default_factory=dict)
+    """The tables of other databases that the dataset is [sent to](sinks.md), by name."""
 
     @property
     def mode(self) -> Mode:

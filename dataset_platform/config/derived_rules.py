@@ -26,6 +26,10 @@ def derived_rules(config: DatasetConfig, source: DerivedSource) -> Broken:
 
 
 def masking_rules(config: DatasetConfig, rules: Mapping[str, MaskingRule]) -> Broken:
+    for label, sink in config.sinks.items():
+        if sink.rule is not None and sink.rule not in rules:
+            advice = suggestion(sink.rule, rules)
+            yield ("sinks", label, "rule"), f'platform.yaml has no masking rule "{sink.rule}".{advice}'
     if not isinstance(config.source, MaskedSource):
         return
     if (name := config.source.rule) not in rules:

@@ -26,6 +26,7 @@ from dataset_platform.config.masking import MaskingRule
 from dataset_platform.config.platform import PlatformConfig, lake_place
 from dataset_platform.config.rules import broken_rules
 from dataset_platform.config.sharing_rules import sharing_rules
+from dataset_platform.config.sink_rules import sink_rules
 from dataset_platform.config.validation import validate
 from dataset_platform.errors import ConfigError
 from dataset_platform.storage.object_path import object_path
@@ -255,6 +256,7 @@ class ProjectConfig:
             mistakes += [document.mistake(*rule) for rule in function_rules(config, self.root)]
         if config is not None and self._platform is not None:
             mistakes += [document.mistake(*rule) for rule in broken_rules(config, self._platform.connections)]
+            mistakes += [document.mistake(*rule) for rule in sink_rules(path.stem, config, self._platform.connections)]
             mistakes += [document.mistake(*rule) for rule in check_rules(config, self._files)]
             mistakes += [document.mistake(*rule) for rule in alert_rules(config.alerts, self._platform.alerts)]
             mistakes += [document.mistake(*rule) for rule in masking_rules(config, self._platform.masking)]

@@ -12,6 +12,7 @@ from dataset_platform.lifecycle.change import Change, Context, carry_out, listed
 from dataset_platform.lifecycle.descendants import Descendant, descendants
 from dataset_platform.lifecycle.matching import Matcher, matcher_of
 from dataset_platform.lifecycle.scrubbing import Scrubbing
+from dataset_platform.lifecycle.sink_notes import sink_notes
 from dataset_platform.loading.prepared_keys import steps_in
 from dataset_platform.loading.run import load
 from dataset_platform.schema.columns import BATCH, Columns
@@ -42,9 +43,10 @@ def erase(where: str, *, reaches_on: bool = True) -> Change:
             _strip_reports(context)
             failed[:] = _followed(context, [replace(each, can_rebuild=False) for each in followers])
         removed = draft.remove_rows(matcher.matches, matcher.names)
-        draft.ledger = draft.ledger.model_copy(update={"undo": None})
+        draft.ledger = draft.ledger.after_erasure()
         notes = ["All old versions of the table go too, so no earlier change can be undone."]
         notes += [*(each.note() for each in followers), *(f"Not reached: {n}, whose YAML is wrong." for n in invalid)]
+        notes += sink_notes([context.dataset, *(each.dataset for each in followers)])
         context.report.notes = list(map(Message.plain, [*notes, *_out_of_reach(context, scrubbing.unreadable)]))
         places = f"{faults:,} from quarantine, {copies:,} from backups, and those in {counted(files, 'kept file')}"
         return f"erase {counted(removed, 'row')} from the table, {places}"
@@ -74,7 +76,7 @@ def _rebuild(context: Context, dataset: Declaration) -> bool:
     def forget(own: Context) -> str:
         _strip_reports(own)
         rejects.keep_only(own.draft.base.folder, set(own.draft.ledger.batches()))
-        own.draft.ledger = own.draft.ledger.model_copy(update={"undo": None})
+        own.draft.ledger = own.draft.ledger.after_erasure()
         return f"erase the versions that were built from rows which {context.dataset.id} has lost"
 
     plain = {"load": dataset.config.load.model_copy(update={"backup": False}), "checks": ()}

@@ -42,7 +42,7 @@ def describe(dataset: Declaration) -> dict[str, Any]:
         snapshot, history = Snapshot(dataset.table_folder), History(dataset.table_folder)
     except PlatformError as error:
         return facts | {"error": str(error)}
-    latest = next((report for report in history.reports() if report.action != "check"), None)
+    latest = next((report for report in history.reports() if report.action not in ("check", "push")), None)
     if latest and latest.status == "success" and not latest.files:  # finding nothing new mends no rejection
         latest = history.latest_with_files() or latest
     if latest:

@@ -79,6 +79,8 @@ def _datasets_of(project: ProjectConfig, rule_name: str) -> Iterator[Table]:
     for each in project.datasets()[0]:
         if isinstance(source := each.config.source, MaskedSource) and source.rule == rule_name:
             ids.append(source.dataset)
+        if any(sink.rule == rule_name for sink in each.config.sinks.values()):
+            ids.append(each.id)
     for dataset in map(project.dataset, ids):
         declared = dataset.config.columns
         tags = {name: set(map(column_name, column.tags)) for name, column in declared.items()}

@@ -4,9 +4,10 @@ import logging
 import random
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from polars.exceptions import PanicException
 
@@ -24,6 +25,8 @@ _log = logging.getLogger(__name__)
 
 
 class Transaction:
+    other_side = "source"
+
     def __init__(self, folder: Path, report: Report, progress: Callable[[str], None]) -> None:
         self.folder, self.report, self.progress = folder, report, progress
         self.workspace = Workspace(folder, report.id)
@@ -34,8 +37,7 @@ class Transaction:
         try:
             self.history.recover()  # first, since what a dead load left may be what fills the disk
             self.workspace.open(self.report.to_bytes())
-            self.progress("Waiting for another load of this dataset")
-            with sole_writer(self.folder):
+            with self.turn():
                 self.history.recover()  # the load that had the turn before may have died since
                 self._repeat(attempt)
         except (Exception, PanicException) as error:
@@ -49,6 +51,10 @@ class Transaction:
             except OSError:
                 self.workspace.release()  # the next load files the report, from what the workspace holds
         return self.report
+
+    def turn(self) -> AbstractContextManager[Any]:
+        self.progress("Waiting for another load of this dataset")
+        return sole_writer(self.folder)
 
     def finish(self, draft: Draft, outcome: Report, undoable_as: str | None) -> None:
         """Commit the draft, if it holds anything."""
@@ -80,7 +86,7 @@ class Transaction:
             self.report.errors += cause.messages
         elif isinstance(cause, SourceError):
             self.report = self.report.stopped(status, f"{cause.reason} {nothing}")
-            self.report.errors[0].message += f" The source said: {cause.said}" * bool(cause.said)
+            self.report.errors[0].message += f" The {self.other_side} said: {cause.said}" * bool(cause.said)
         else:
             reason = "It was cancelled." if status == "cancelled" else _explained(cause)
             self.report = self.report.stopped(status, f"{reason} {nothing}")
@@ -89,7 +95,12 @@ class Transaction:
                 _log.debug("The load failed", exc_info=cause)
 
 
-_AFTERMATH = {"load": "Nothing was loaded.", "erase": "It is not finished.", "maintain": "It is not finished."}
+_AFTERMATH = {
+    "load": "Nothing was loaded.",
+    "erase": "It is not finished.",
+    "maintain": "It is not finished.",
+    "push": "A push arrives whole or not at all.",
+}
 
 
 def _explained(error: BaseException) -> str:

@@ -16,6 +16,7 @@ from dataset_platform.orchestration.inputs_sensor import inputs_sensor
 from dataset_platform.orchestration.reports_sensor import reports_sensor
 from dataset_platform.orchestration.schedules import schedule_of, timing_name
 from dataset_platform.orchestration.sensors import connection_sensor, dropzone_sensor
+from dataset_platform.orchestration.sinks import sink_definitions
 from dataset_platform.orchestration.upkeep import maintenance_schedule, upkeep_jobs
 
 
@@ -54,9 +55,17 @@ def build(path: Path) -> Definitions:
     timed = {name: job(f"load_at_{name}", [dataset.id for dataset in group]) for name, group in timings.items()}
     derived = [dataset.id for dataset in datasets if dataset.config.watches_inputs]
     following = [job("load_derived", derived)] if derived else []
+    sinks, pushing, sink_sensors = sink_definitions(root, list(zip(datasets, specs, strict=False)))
     return Definitions(
-        assets=assets,
-        jobs=[load_all, *watched.values(), *timed.values(), *following, *(upkeep_jobs(root, ids) if ids else ())],
+        assets=[*assets, *sinks],
+        jobs=[
+            load_all,
+            *watched.values(),
+            *timed.values(),
+            *following,
+            *pushing,
+            *(upkeep_jobs(root, ids) if ids else ()),
+        ],
         schedules=[
             *(schedule_of(dataset, timed[name]) for name, group in timings.items() for dataset in group),
             maintenance_schedule(root, project.platform.timezone if datasets else "UTC"),
@@ -65,6 +74,7 @@ def build(path: Path) -> Definitions:
             dropzone_sensor(root, [each for each in ids if each not in pulled], load_all),
             *(connection_sensor(project, name, group, watched[name]) for name, group in watchers.items()),
             *(inputs_sensor(root, derived, each) for each in following),
+            *sink_sensors,
             reports_sensor(root, ids),
             freshness_sensor(root, ids),
             *alerts_sensors(project, ids),

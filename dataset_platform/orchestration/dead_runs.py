@@ -8,22 +8,23 @@ from collections.abc import Callable
 
 import dagster as dg
 
-from dataset_platform.orchestration.runs import DATASET_TAG, runs_in, step_of
+from dataset_platform.orchestration.runs import DATASET_TAG, SINK_TAG, dataset_of_step, runs_in
 from dataset_platform.store.history import History
 
 SILENCE_SECONDS = 60
 
 
 def end_dead_runs(instance: dg.DagsterInstance, ids: list[str], history_of: Callable[[str], History]) -> None:
-    steps = {step_of(dataset_id): dataset_id for dataset_id in ids}
     for run in runs_in(instance, [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]):
         events = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
         if not events or time.time() - events[0].timestamp < SILENCE_SECONDS:
             continue
         open_steps = [step.step_key for step in instance.get_run_step_stats(run.run_id) if step.end_time is None]
-        if not steps.keys() >= set(open_steps):
+        owners = [dataset_of_step(step) or "" for step in open_steps]
+        if not set(ids) >= set(owners):
             continue  # it is busy with someone else's asset
-        datasets = [steps[step] for step in open_steps] or [name for name in ids if name == run.tags.get(DATASET_TAG)]
+        tagged = run.tags.get(DATASET_TAG) or run.tags.get(SINK_TAG, "").partition(".")[0]
+        datasets = owners or [name for name in ids if name == tagged]
         if datasets and not any(_shows_life(history_of(dataset_id), run.run_id) for dataset_id in datasets):
             end_run(instance, run, "The run's process is gone.")
 

@@ -87,7 +87,7 @@ def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: fl
     standing = Standing(dataset, Snapshot(dataset.table_folder))
     if not standing.is_due(outside):
         return Memory(fingerprint, 0, now + RECHECK_SECONDS)
-    latest = next(History(dataset.table_folder).reports(most=1), None)
+    latest = next((report for report in History(dataset.table_folder).reports() if not report.sink), None)
     if is_same and before.attempts and (standing.staleness or (latest and latest.rejected_files)):
         return before
     return before.tried(fingerprint, now)

@@ -10,6 +10,7 @@ from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import shortened
 from dataset_platform.loading.privacy import personal_columns, personal_in, words
+from dataset_platform.orchestration.runs import sink_key
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.sources.derived.lineage import lineage_of
 from dataset_platform.store.report import CheckResult, Report
@@ -37,6 +38,12 @@ def of_load(dataset: Declaration, report: Report) -> dict[str, Any]:
     return facts | _preview(dataset, snapshot) if _shows_values(dataset) else facts
 
 
+def of_push(dataset: Declaration, report: Report) -> dict[str, Any]:
+    facts = {"status": dg.MetadataValue.text(report.status), "report": report_json(dataset, report)}
+    counts = {"dagster/row_count": report.sink_rows, **{f"rows_{name}": count for name, count in report.rows}}
+    return facts | counts if report.ok else facts
+
+
 def event_of(dataset: Declaration, report: Report) -> dg.AssetMaterialization | dg.AssetObservation:
     """For the asset's timeline, where no run of the asset itself tells of it."""
     description = _markdown_text(
@@ -44,6 +51,9 @@ def event_of(dataset: Declaration, report: Report) -> dg.AssetMaterialization | 
     )
     if report.action != "load" and report.notes:
         description += f". {_markdown_text(words(dataset, report.notes[0]))}"
+    if report.sink:
+        event = dg.AssetMaterialization if report.ok else dg.AssetObservation
+        return event(sink_key(dataset.id, report.sink), description, of_push(dataset, report))
     if report.changed:
         return dg.AssetMaterialization(dataset.id, description, of_load(dataset, report))
     facts = {"status": dg.MetadataValue.text(report.status), "report": report_json(dataset, report)}

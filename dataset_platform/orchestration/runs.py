@@ -1,5 +1,6 @@
 """How schedules and sensors ask for a load, and how a run knows who asked."""
 
+import re
 from typing import Literal
 
 import dagster as dg
@@ -9,6 +10,7 @@ from dataset_platform.store.report import Trigger
 
 CHECK = FILES_ACCEPTED
 DATASET_TAG = "dsp/dataset"
+SINK_TAG = "dsp/sink"
 PLACE_TAG = "dsp/place"
 Place = Literal["dropzone", "connection", "inputs"]
 
@@ -24,6 +26,20 @@ def request_load(dataset_id: str, run_key: str | None = None, place: Place | Non
 
 def step_of(dataset_id: str) -> str:
     return f"load_{dataset_id}"
+
+
+def push_step_of(dataset_id: str, sink: str) -> str:
+    return f"push_{dataset_id}__{sink}"
+
+
+def dataset_of_step(step: str) -> str | None:
+    """Of a load or a push."""
+    found = re.fullmatch(r"load_(\w+)|push_(\w+)__\w+", step)
+    return found and (found[1] or found[2])
+
+
+def sink_key(dataset_id: str, sink: str) -> dg.AssetKey:
+    return dg.AssetKey(["sinks", dataset_id, sink])
 
 
 def runs_in(instance: dg.DagsterInstance, statuses: list[dg.DagsterRunStatus]) -> list[dg.DagsterRun]:

@@ -16,6 +16,7 @@ UNREAD = f"{FOLDER}/alerts/unread"
 """Once alerts have made this folder, each new report leaves its id there."""
 ALERTS_ON = f"{FOLDER}/alerts/on"
 _DIED = "Its process died before it committed. The table did not change."
+_PUSH_DIED = "Its process died. A push arrives whole or not at all, so it is safe to push again."
 
 
 class History:
@@ -147,5 +148,6 @@ def _last_words(workspace: Workspace) -> Report | None:
     if committed := workspace.committed_report():
         return Report.model_validate_json(committed)
     if running := workspace.running_report():
-        return Report.model_validate_json(running).stopped("failure", _DIED).model_copy(update={"finished_at": None})
+        report = Report.model_validate_json(running)
+        return report.stopped("failure", _PUSH_DIED if report.sink else _DIED).model_copy(update={"finished_at": None})
     return None

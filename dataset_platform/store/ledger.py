@@ -124,6 +124,8 @@ class State(BaseModel):
     """That of the latest which changed rows other than by adding batches, or by removing whole ones."""
     signal: int = 0
     """That of the latest change, undo included, that should start the datasets which are built from this one."""
+    erasures: int = 0
+    """How often rows were erased. It tells sinks, which no erasure reaches."""
     live: Ranges = ()
     """The batches in the table."""
     expired: Ranges = ()
@@ -161,7 +163,7 @@ class State(BaseModel):
 
     def rewound_to(self, other: State) -> State:
         """The next batch number, the files seen and the signals never go back."""
-        lasting = {"format", "pointer", "undo", "next_batch", "signal", "answered", "segments"}
+        lasting = {"format", "pointer", "undo", "next_batch", "signal", "erasures", "answered", "segments"}
         return self.model_copy(update={name: value for name, value in other if name not in lasting})
 
     def without(self, batches: Iterable[int]) -> State:
@@ -171,6 +173,9 @@ class State(BaseModel):
 
     def emptied(self) -> State:
         return self.model_copy(update={"live": (), "history_at": None})
+
+    def after_erasure(self) -> State:
+        return self.model_copy(update={"undo": None, "erasures": self.erasures + 1})
 
     def after_expiry(self, rows: int, batches: Iterable[int] = ()) -> State:
         expired = ranges_of({*numbers_in(self.expired), *batches})

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from dataset_platform.errors import Finding, shortened
 
-Action = Literal["load", "undo", "reload", "rollback", "delete_batches", "backup", "erase", "maintain", "check"]
+Action = Literal["load", "undo", "reload", "rollback", "delete_batches", "backup", "erase", "maintain", "check", "push"]
 Status = Literal["running", "success", "warning", "failure", "cancelled"]
 
 
@@ -122,6 +122,9 @@ class Report(BaseModel):
     """The Delta version that the load committed."""
     table_rows: int | None = None
     backup: str | None = None
+    sink: str | None = None
+    """The one that a push went to. Its `rows` are then those of the sink's table."""
+    sink_rows: int | None = None
     config: dict[str, Any]
 
     @property

@@ -100,7 +100,9 @@ def test_basic_takes_the_key_as_password_or_as_user(world):
 
 def test_the_lake_holds_no_secret(world):
     files = [path for path in (world.root / "lake").rglob("*") if path.is_file() and path.suffix != ".tmp"]
-    assert not [path for path in files for key in world.keys.values() if key in str(path) or holds(path.read_bytes(), key)]
+    assert not [
+        path for path in files for key in world.keys.values() if key in str(path) or holds(path.read_bytes(), key)
+    ]
 
 
 def test_revocation_and_expiry_count_at_the_next_call(project, wait):

@@ -10,7 +10,7 @@ from dataset_platform.config.alerts import Topic
 from dataset_platform.delivery.alerts.subscriptions import Audience
 from dataset_platform.store.report import Message, Report
 
-Kind = Literal["load", "rejected", "quarantine", "check"]
+Kind = Literal["load", "rejected", "quarantine", "check", "push"]
 
 
 class Incident(BaseModel):
@@ -18,6 +18,7 @@ class Incident(BaseModel):
 
     kind: Kind
     check: str | None = None
+    """The name of the check or, for a push, of the sink."""
     since: datetime
     report: str
     """The one that tells the cause."""
@@ -34,7 +35,7 @@ class Incident(BaseModel):
 
     @property
     def topic(self) -> Topic:
-        return "failures" if self.kind in ("load", "rejected") else "quality"
+        return "failures" if self.kind in ("load", "rejected", "push") else "quality"
 
     def causes(self, report: Report) -> list[Message]:
         return _troubles(report).get((self.kind, self.check), [])
@@ -70,6 +71,8 @@ def _troubles(report: Report) -> dict[tuple[Kind, str | None], list[Message]]:
     found: dict[tuple[Kind, str | None], list[Message]] = {}
     for kind, messages in _load_troubles(report) if report.action == "load" else ():
         found.setdefault((kind, None), []).extend(messages)
+    if report.sink and report.errors:
+        found["push", report.sink] = report.errors
     for check in report.checks:
         if not check.passed:
             found.setdefault(("check", check.name), []).append(check.message)
@@ -112,6 +115,8 @@ def _passes_again(report: Report, incident: Incident) -> bool:
 
 def _mends(report: Report, incident: Incident) -> bool:
     """For a report that does not have the incident's trouble itself."""
+    if incident.kind == "push":
+        return report.sink == incident.check
     if incident.kind == "check":
         return _passes_again(report, incident)
     loaded = [file for file in report.files if file.status == "loaded"]

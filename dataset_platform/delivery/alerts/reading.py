@@ -62,9 +62,11 @@ def catch_up(
             later = [each.id for each in reports[position:]]
             break
         follow(state.incidents, report, audience if is_news else {}, will_retry=fate == "will_retry")
-    if dataset:  # a check that has left the YAML will never pass
+    if dataset:  # a check or a sink that has left the YAML will never pass
         names = {None, *(rule.name for rule in rules_of(dataset.config.checks))}
-        state.incidents = [incident for incident in state.incidents if incident.check in names]
+        state.incidents = [
+            each for each in state.incidents if each.check in (dataset.config.sinks if each.kind == "push" else names)
+        ]
     done = sorted(unread.keys() - set(later))
     state.read = [*[load_id for load_id in state.read[-FIRST_LOOK:] if load_id not in done], *done]
     for incident in state.incidents:

@@ -48,6 +48,8 @@ def trial_alert(project: ProjectConfig) -> Alert:
 
 
 def headline(incident: Incident, *, is_over: bool = False) -> str:
+    if incident.kind == "push":
+        return f"pushes to {incident.check} work again" if is_over else f"a push to {incident.check} failed"
     if incident.kind == "check":
         return _plain(f"check {incident.check} {'passes again' if is_over else 'failed'}")
     return (_RECOVERY if is_over else _TROUBLE)[incident.kind]

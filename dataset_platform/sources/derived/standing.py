@@ -9,7 +9,8 @@ from dataset_platform.config.masking import MaskedSource
 from dataset_platform.config.project import Declaration
 from dataset_platform.conform.masking.mark import mark_of
 from dataset_platform.sources.derived.inputs import InputTable
-from dataset_platform.store.consumption import Consumption, InputPosition, numbers_in, ranges_of
+from dataset_platform.store.consumption import Consumption, InputPosition, numbers_in
+from dataset_platform.store.following import breach_since, missed_since, position_at
 from dataset_platform.store.snapshot import Snapshot
 
 SETTINGS = ""
@@ -85,13 +86,8 @@ class Standing:
             position, state = self._position(each), each.snapshot.ledger.state
             if position is None:
                 return f"{each.id} was dropped"
-            now = {batch for batch in state.taken() if batch <= position.last_batch}
-            if gone := set(numbers_in(position.taken)) - now:
-                return f"batch {min(gone)} of {each.id}, which it has processed, was undone, replaced or deleted"
-            if back := now - set(numbers_in(position.taken)):
-                return f"batch {min(back)} of {each.id} has come back"
-            if state.epoch != position.epoch:
-                return f"rows of {each.id} that it has processed were rewritten or removed"
+            if reason := breach_since(position, state, each.id):
+                return reason
             if each.dataset.config.keep.until_processed and (missed := self.missed(each)):
                 return f"batch {missed[0]} of {each.id} was deleted, and it does not have its rows"
         return None
@@ -129,7 +125,7 @@ class Standing:
     def missed(self, each: InputTable) -> list[int]:
         """Batches that expired before they were processed."""
         position = self._position(each)
-        return [n for n in numbers_in(each.snapshot.ledger.state.expired) if position and n > position.last_batch]
+        return missed_since(position, each.snapshot.ledger.state) if position else []
 
     def go_on(self) -> None:
         """Narrow the incremental inputs to their new rows."""
@@ -141,12 +137,9 @@ class Standing:
         positions = {}
         for each in self.inputs:
             state, before = each.snapshot.ledger.state, None if is_rebuilt else self._position(each)
-            positions[each.snapshot.table_id] = InputPosition(
-                content=state.content,
-                epoch=state.epoch,
-                last_batch=state.next_batch - 1,
-                taken=ranges_of(state.taken()),
-                expired_before=before.expired_before if before else state.expired_rows,
+            positions[each.snapshot.table_id] = position_at(
+                state,
+                before.expired_before if before else state.expired_rows,
                 is_incremental=each.selection.rows == "new",
             )
         had_past = self._own.row_count > 0 and (self._before is None or self._before.has_own_past)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from dataset_platform.config.connections import SqlConnection
+from dataset_platform.config.sink_rules import WRITABLE_DIALECTS
 from dataset_platform.errors import PlatformError, quoted
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.sources.access import Access
@@ -147,7 +148,7 @@ class Writer(ABC):
 def open_writer(access: Access[SqlConnection], *, may_create: bool = False) -> AbstractContextManager[Writer]:
     """`may_create` allows a new SQLite file. What no transaction has committed is lost at the end."""
     address = address_of(access)
-    if address.dialect not in ("postgres", "mysql", "sqlite"):
+    if address.dialect not in WRITABLE_DIALECTS:
         raise access.error("only PostgreSQL, MySQL, MariaDB and SQLite can be written to")
     module = import_module(f"{__package__}.{address.dialect}")
     options = {"may_create": may_create} if address.dialect == "sqlite" else {}

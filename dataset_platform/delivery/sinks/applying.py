@@ -1,0 +1,99 @@
+"""Puts rows into a table: straight in, or by way of temporary tables that show what it would change or merge."""
+
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from dataset_platform.delivery.sinks.databases.writer import Writer
+from dataset_platform.delivery.sinks.table import SinkTable
+from dataset_platform.errors import PlatformError
+from dataset_platform.schema.columns import Columns
+from dataset_platform.store.report import RowCounts
+
+EXACT, FITTED, ROW = "_dsp_exact", "_dsp_fitted", "_dsp_row"
+
+
+class Applying:
+    def __init__(self, writer: Writer, table: SinkTable, columns: Columns, key: list[str]) -> None:
+        self._writer, self._table, self._sql = writer, table, table.sql
+        self._names = {name: table.column_for(name) or name for name in columns}
+        self._types = {self._names[name]: column.stored_type for name, column in columns.items()}
+        self._key = [self._names[name] for name in key]
+        self._exact = {n: writer.type_of(kind, len(key) * (n in self._key)) for n, kind in self._types.items()}
+        self._narrow = [name for name, kind in self._exact.items() if table.types[name] != kind]
+        self._staged = FITTED if self._narrow else EXACT
+
+    def insert(self, blocks: Iterable[pl.DataFrame]) -> RowCounts:
+        if not self._narrow:
+            return RowCounts(inserted=self._writer.load(self._sql, (block.rename(self._names) for block in blocks)))
+        self._stage(blocks)
+        return RowCounts(inserted=self._insert_staged())
+
+    def merge(self, blocks: Iterable[pl.DataFrame], *, inserts: bool) -> RowCounts:
+        writer = self._writer
+        self._stage(blocks)
+        self._check_keys()
+        others = [name for name in self._types if name not in self._key]
+        updated = writer.update_from(self._sql, self._staged, self._key, others) if others else 0
+        is_new = (
+            f"left join {self._sql} as t on {writer.same_key(self._key)} where t.{writer.quote(self._key[0])} is null"
+        )
+        return RowCounts(updated=updated, inserted=self._insert_staged(is_new) if inserts else 0)
+
+    def _insert_staged(self, condition: str = "") -> int:
+        writer = self._writer
+        rows = f"select {writer.listed(self._types, 's')} from {self._staged} as s {condition}"
+        return writer.run(f"insert into {self._sql} ({writer.listed(self._types)}) {rows}")
+
+    def _stage(self, blocks: Iterable[pl.DataFrame]) -> None:
+        writer = self._writer
+        writer.create(EXACT, {ROW: "bigint"} | self._exact, [f"primary key ({ROW})"], temporary=True)
+        writer.load(EXACT, self._numbered(blocks))
+        if self._narrow:
+            self._fit()
+        if writer.dialect == "postgres":  # nothing else gathers statistics of a temporary table
+            writer.run(f"analyze {self._staged}")
+
+    def _numbered(self, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        start = 0
+        for block in blocks:
+            yield block.rename(self._names).with_columns((pl.int_range(pl.len()) + start).alias(ROW))
+            start += block.height
+
+    def _fit(self) -> None:
+        """Databases round and cut values without a word. So copy them into the table's types, and compare."""
+        writer, stored = self._writer, self._table.types
+        shape = f"select s.{ROW}, {writer.listed(self._types, 't')} from {EXACT} as s, {self._sql} as t where 1 = 0"
+        writer.run(f"create temporary table {FITTED} as {shape}")
+        values = ", ".join(writer.converted(writer.quote(name), stored[name]) for name in self._types)
+        writer.run(f"insert into {FITTED} select {ROW}, {values} from {EXACT}")
+        counts = ", ".join(f"count(case when {self._differs('f', name)} then 1 end)" for name in self._narrow)
+        (found,) = writer.rows(f"select {counts} from {FITTED} as f join {EXACT} as e on e.{ROW} = f.{ROW}")
+        for name, count in zip(self._narrow, found, strict=True):
+            if count:
+                raise PlatformError(
+                    f"Column {name} is of type {stored[name]} in the table, which would change {count:,} of the "
+                    f"values. Make it {self._exact[name]}."
+                )
+
+    def _check_keys(self) -> None:
+        """A collation may take different keys for the same."""
+        writer, key = self._writer, self._key
+        if not any(self._types[name].kind == "string" for name in key) or not (
+            self._narrow or writer.dialect == "sqlite"  # it does not tell a column's collation
+        ):
+            return
+        pairs = f"{self._staged} as s join {self._sql} as t on {writer.same_key(key)}"
+        other = "e" if self._narrow else "s"
+        pairs += f" join {EXACT} as e on e.{ROW} = s.{ROW}" * bool(self._narrow)
+        is_other = " or ".join(self._differs("t", name, other) for name in key)
+        repeats = f"select 1 from {self._staged} group by {writer.listed(key)} having count(*) > 1 limit 1"
+        if writer.rows(repeats) or writer.rows(f"select 1 from {pairs} where {is_other} limit 1"):
+            raise PlatformError(
+                f"The table takes different values of {', '.join(key)} for the same, as with a and A, so rows would "
+                "be merged. Give the key a binary collation there."
+            )
+
+    def _differs(self, alias: str, name: str, exact: str = "e") -> str:
+        column = self._writer.quote(name)
+        return self._writer.differs(f"{alias}.{column}", f"{exact}.{column}", self._types[name])

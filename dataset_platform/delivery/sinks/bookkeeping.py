@@ -1,0 +1,78 @@
+"""The table beside a sink's that says what it has been sent. It changes in the same transaction as the rows."""
+
+import secrets
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from dataset_platform.delivery.sinks.databases.writer import Writer
+from dataset_platform.errors import PlatformError
+from dataset_platform.schema.types import STRING
+from dataset_platform.store.consumption import InputPosition, Ranges
+
+NAME = "_dsp_sinks"
+MARK_PREFIX = "dsp_sink_"
+FORMAT = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    mark: str
+    """If we created the table, a constraint that it has. Another of its name lacks it, and a dump keeps it."""
+    dataset: str
+    table_id: str
+    scope: str
+    position: InputPosition
+    erasures: int
+    sent: Ranges
+    """The batches that the table got since it was last emptied."""
+    rows: int
+    types: dict[str, str]
+    """The columns that we made."""
+    key: list[str]
+    has_own_past: bool
+    """Whether the table has rows that sending everything again would not bring back."""
+    pushed_at: datetime
+
+
+def new_mark() -> str:
+    return MARK_PREFIX + secrets.token_hex(8)
+
+
+class Bookkeeping:
+    def __init__(self, writer: Writer, name: str, schema: str | None) -> None:
+        self._writer, self._table = writer, writer.table(NAME, schema)
+        self._name = writer.literal(name.lower() if writer.dialect == "sqlite" else name)
+        if writer.describe(NAME, schema) is None:
+            writer.take_turn(NAME)
+            if writer.describe(NAME, schema) is None:
+                types = dict.fromkeys(["table_name", "mark", "dataset"], writer.type_of(STRING, 3))
+                key = f"primary key ({', '.join(types)})"
+                writer.create(self._table, types | {"position": writer.type_of(STRING)}, [key])
+
+    def records(self, dataset_id: str, table_id: str) -> list[Record]:
+        """A dataset keeps its table's id when it is renamed, and its own when it is dropped."""
+        found = self._writer.rows(f"select b.position from {self._table} as b where table_name = {self._name}")
+        try:
+            records = [Record.model_validate_json(text) for (text,) in found]
+        except ValidationError:
+            raise PlatformError(
+                f"The table's row in {NAME} is damaged. Restore it, or drop the table and the row."
+            ) from None
+        if any(record.format > FORMAT for record in records):
+            raise PlatformError("A newer version of the platform has pushed to the table. Upgrade this one.")
+        return [record for record in records if record.table_id == table_id or record.dataset == dataset_id]
+
+    def save(self, record: Record, instead_of: list[Record]) -> None:
+        writer = self._writer
+        self.forget(instead_of)
+        values = ", ".join(map(writer.literal, [record.mark, record.dataset, record.model_dump_json()]))
+        writer.run(f"insert into {self._table} values ({self._name}, {values})")
+
+    def forget(self, records: list[Record]) -> None:
+        for record in records:
+            mark, dataset = map(self._writer.literal, [record.mark, record.dataset])
+            row = f"table_name = {self._name} and mark = {mark} and dataset = {dataset}"
+            self._writer.run(f"delete from {self._table} where {row}")

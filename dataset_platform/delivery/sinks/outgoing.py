@@ -1,0 +1,61 @@
+"""The rows of one push, with one row for each key."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import polars as pl
+
+from dataset_platform.delivery.extract import Extract, extract
+from dataset_platform.delivery.sinks.planning import upserts_by_key
+from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.errors import PlatformError
+from dataset_platform.schema.columns import BATCH, Columns
+from dataset_platform.store.snapshot import Snapshot
+
+
+class Outgoing:
+    def __init__(self, target: Target, snapshot: Snapshot, progress: Callable[[str], None]) -> None:
+        self._target, self._snapshot, self._progress = target, snapshot, progress
+        self.read = 0
+
+    @cached_property
+    def columns(self) -> Columns:
+        target = self._target
+        columns = self._extract(list(target.sink.columns), self._snapshot.ledger.state.batches()[-1:]).columns
+        if missing := [name for name in target.key if name not in columns]:
+            raise PlatformError(f"{target.setting('key')} has {missing[0]}, which is not among the columns to send.")
+        return columns
+
+    def blocks(self, batches: list[int]) -> Iterator[pl.DataFrame]:
+        if not batches:
+            return
+        target, snapshot, start = self._target, self._snapshot, 0
+        is_unique = not target.key or (not target.sink.rule and upserts_by_key(target, snapshot, batches))
+        is_all = len(batches) == snapshot.ledger.state.batch_count
+        rows = self._extract([*self.columns, *[BATCH] * (not is_unique)], [] if is_all else batches)
+        self.read = rows.row_count
+        is_kept = None if is_unique or not rows.row_count else self._latest(rows)
+        for block in rows.blocks():
+            self._progress(f"Sending to {target.table}: {start:,} of {rows.row_count:,} rows")
+            yield block if is_kept is None else block.drop(BATCH).filter(is_kept.slice(start, block.height))
+            start += block.height
+        self._progress(f"Applying {rows.row_count:,} rows to {target.table}")
+
+    def _extract(self, columns: list[str], batches: list[int]) -> Extract:
+        dataset, rule = self._target.dataset, self._target.sink.rule
+        return extract(dataset, columns=columns, batches=batches, rule=rule, snapshot=self._snapshot)
+
+    def _latest(self, rows: Extract) -> pl.Series:
+        """In a merge or an update, the latest batch wins, as it would if each had been pushed alone."""
+        target, key = self._target, self._target.key
+        self._progress("Comparing keys")
+        keys = pl.concat([block.select(*key, BATCH) for block in rows.blocks()])
+        fix = f"Change {target.setting('key')}, or mend the rows."
+        if empty := [name for name in key if keys[name].has_nulls()]:
+            raise PlatformError(f"Column {empty[0]} is in the key, and some rows have no value there. {fix}")
+        is_latest = pl.col(BATCH) == pl.max(BATCH).over(key)
+        may_win = target.sink.mode in ("merge", "update")
+        is_kept = keys.select(is_latest if may_win else pl.col(BATCH).is_not_null()).to_series()
+        if len(repeated := (kept := keys.filter(is_kept))[BATCH].filter(kept.select(key).is_duplicated())):
+            raise PlatformError(f"Rows of batch {repeated[-1]} share their {', '.join(key)} with other rows. {fix}")
+        return is_kept

@@ -1,0 +1,155 @@
+"""What a push must send, and whether it may empty the table first."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import polars as pl
+
+from dataset_platform.config.dataset import UPDATING_MODES
+from dataset_platform.delivery.sinks.bookkeeping import NAME, Record
+from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.errors import PlatformError
+from dataset_platform.store.consumption import numbers_in
+from dataset_platform.store.following import breach_since, gone_since, missed_since
+from dataset_platform.store.snapshot import Snapshot
+
+_ERASED = "rows of the dataset were erased"
+_RESCOPED = "its mode, columns, key or rule have changed"
+_DROPPED = "the dataset was dropped since the last push"
+
+
+@dataclass(frozen=True)
+class Found:
+    """The table, before the push."""
+
+    exists: bool
+    rows: int
+    record: Record | None
+    is_strange: bool
+    """Whether a sink has filled it that left no record of this dataset."""
+    is_misshapen: bool
+    """Whether columns that we made have left or changed their type."""
+
+    @property
+    def is_ours(self) -> bool:
+        return bool(self.record and self.record.mark)
+
+
+@dataclass(frozen=True)
+class Plan:
+    batches: list[int]
+    how: Literal["insert", "merge", "update"]
+    empties: bool = False
+    has_own_past: bool = False
+    why: str | None = None
+    """Why everything is sent again."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def plan_push(target: Target, snapshot: Snapshot, found: Found, *, full: bool, force: bool) -> Plan:
+    mode, record, state = target.sink.mode, found.record, snapshot.ledger.state
+    everything = Plan(state.batches(), "insert" if mode in ("replace", "append") else mode)
+    anew = Plan(state.batches(), "insert", empties=True)
+    if not found.exists:
+        if mode == "update":
+            raise PlatformError(f"There is no {target.shown} to update. To create it, use mode merge.")
+        return anew
+    if mode == "replace" or (full and mode == "append"):
+        _check_may_overwrite(target, found)
+    if full:
+        return anew if mode in ("replace", "append") or (found.is_ours and mode == "merge") else _kept(everything)
+    if record is None:
+        if mode == "append" and found.is_strange and not force:
+            raise PlatformError(
+                f"A sink has filled {target.shown}, but {NAME} does not say that it was this one, or with what. "
+                "Use --force to append all rows all the same."
+            )
+        return anew if mode == "replace" else _kept(everything)
+    breach = _breach(target, snapshot, record)
+    if not found.rows and record.rows and mode != "update":
+        return replace(anew, why="someone has emptied the table")
+    if mode == "replace" or not _has_own_past(target, snapshot, found, record):
+        return _mirroring(target, snapshot, found, record, breach)
+    return _keeping(target, snapshot, found, record, breach, force)
+
+
+def _kept(plan: Plan) -> Plan:
+    return replace(plan, has_own_past=True)
+
+
+def _check_may_overwrite(target: Target, found: Found) -> None:
+    name = target.sink.connection
+    if not found.is_ours and not getattr(target.dataset.project.connection(name), "allow_overwrite", False):
+        raise PlatformError(
+            f"This sink did not create {target.shown}, so it does not replace its rows. "
+            f"Change {target.setting('table')}, or set connections.{name}.allow_overwrite: true."
+        )
+
+
+def _breach(target: Target, snapshot: Snapshot, record: Record) -> str | None:
+    state = snapshot.ledger.state
+    if record.table_id != snapshot.table_id:
+        return _DROPPED
+    if record.erasures != state.erasures:
+        return _ERASED
+    if record.scope != target.scope:
+        return _RESCOPED
+    return breach_since(record.position, state, target.dataset.id)
+
+
+def _has_own_past(target: Target, snapshot: Snapshot, found: Found, record: Record) -> bool:
+    """Whether emptying the table would lose rows that were not wrong."""
+    state, position = snapshot.ledger.state, record.position
+    is_replaced = target.dataset.config.mode == "replace" and gone_since(position, state)
+    is_log = target.sink.mode == "append" and snapshot.ledger.last_upsert() > position.last_batch
+    is_shared = not found.is_ours or found.rows != record.rows or target.sink.mode == "update"
+    has_lost = record.table_id != snapshot.table_id or state.expired_rows > position.expired_before
+    return bool(record.has_own_past or is_replaced or is_log or is_shared or has_lost)
+
+
+def _mirroring(target: Target, snapshot: Snapshot, found: Found, record: Record, breach: str | None) -> Plan:
+    """For a table that has the dataset's rows and no others."""
+    ledger, position = snapshot.ledger, record.position
+    later = [batch for batch in ledger.state.batches() if batch > position.last_batch]
+    updates = ledger.last_upsert() > position.last_batch
+    reasons = {
+        "rows of the dataset have expired": ledger.state.expired_rows != position.expired_before,
+        "someone has added or deleted rows": found.rows != record.rows,
+        "columns have left or changed their type": found.is_misshapen,
+        "its rule takes some rows only": later and target.depends_on_all_rows(updates=updates),
+        "rows have changed that its key cannot find": updates and not upserts_by_key(target, snapshot, later),
+    }
+    if why := breach or next((reason for reason, applies in reasons.items() if applies), None):
+        return Plan(ledger.state.batches(), "insert", empties=True, why=why)
+    return Plan(later, "merge" if updates or target.sink.mode == "merge" else "insert")
+
+
+def _keeping(target: Target, snapshot: Snapshot, found: Found, record: Record, breach: str | None, force: bool) -> Plan:
+    """For a table from which nothing is deleted."""
+    mode, config, state = target.sink.mode, target.dataset.config, snapshot.ledger.state
+    sent = set() if breach == _DROPPED else set(numbers_in(record.sent))
+    unsent, warnings = [batch for batch in state.batches() if batch not in sent], []
+    if breach != _DROPPED and (missed := missed_since(record.position, state)):
+        warnings.append(f"Batch {missed[0]} expired before it was pushed, so the table lacks its rows.")
+    is_grave = breach in (_DROPPED, _ERASED, _RESCOPED)
+    if mode == "append" and breach and not force and (is_grave or config.mode not in ("replace", *UPDATING_MODES)):
+        raise PlatformError(
+            f"Sink {target.name} is stale: {breach}. Its table may have rows that sending everything again would "
+            f"lose. Use {target.command} --full to do so all the same, or --force to go on with what it has."
+        )
+    if breach and (is_grave or config.mode != "replace"):
+        way = f", or use {target.command} --full" if found.is_ours and mode != "update" else ""
+        warnings.append(f"The table keeps rows from before, although {breach}. Delete them there{way}.")
+    if mode == "append":
+        return Plan(unsent, "insert", has_own_past=True, warnings=warnings)
+    why = breach or ("someone has added or deleted rows" if found.rows != record.rows else None)
+    is_whole = why or (unsent and state.history_at)
+    how: Literal["merge", "update"] = "update" if mode == "update" else "merge"
+    return Plan(state.batches() if is_whole else unsent, how, has_own_past=True, why=why, warnings=warnings)
+
+
+def upserts_by_key(target: Target, snapshot: Snapshot, batches: list[int]) -> bool:
+    """Whether these batches were all upserted by the sink's own key."""
+    modes = snapshot.ledger.live_entries().filter(pl.col("batch").is_in(batches))["mode"]
+    config = target.dataset.config
+    return config.mode == "upsert" and set(target.key) == set(config.key) and set(modes) <= {"upsert"}

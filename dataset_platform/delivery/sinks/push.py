@@ -1,0 +1,84 @@
+"""A push from start to report, as Dagster, `dsp` and Python run it."""
+
+from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from dataset_platform.delivery.alerts.after_load import alert_after
+from dataset_platform.delivery.sinks.databases.writer import open_writer
+from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.delivery.sinks.transfer import Outcome, Transfer
+from dataset_platform.errors import PlatformError, counted
+from dataset_platform.loading.request import Request
+from dataset_platform.loading.transaction import Transaction
+from dataset_platform.sources.access import access_to
+from dataset_platform.store.report import Message, Report
+from dataset_platform.store.snapshot import Snapshot
+
+
+def push(target: Target, request: Request) -> Report:
+    """Failures come back in the report. Of the request, `full` and `force` count."""
+    dataset = target.dataset
+    if not Snapshot(dataset.table_folder).columns:
+        raise PlatformError(f"{dataset.id} has no table yet, so there is nothing to push.")
+    running = _Push(target, request)
+    report = running.run(running.attempt)
+    if not request.started_by.dagster_run:  # its sensor knows whether the run will be retried
+        alert_after(dataset)
+    return report
+
+
+class _Push(Transaction):
+    other_side = "database"
+
+    def __init__(self, target: Target, request: Request) -> None:
+        self._target, self._request = target, request
+        applied = target.sink.model_dump(mode="json") | {"table": target.table, "key": target.key}
+        report = Report(
+            dataset=target.dataset.id,
+            action="push",
+            sink=target.name,
+            is_refresh=False,
+            started_by=request.started_by,
+            mode=target.sink.mode,
+            config=applied | {"options": {"full": request.full, "force": request.force}},
+        )
+        super().__init__(target.dataset.table_folder, report, request.progress)
+
+    def turn(self) -> AbstractContextManager[Any]:
+        """Loads need not wait for a push, and pushes take turns in the database."""
+        return nullcontext()
+
+    def attempt(self) -> None:
+        target, request = self._target, self._request
+        access = access_to(target.dataset.project, target.sink.connection)
+
+        def transfer() -> Outcome:
+            self.progress(f"Connecting to {access.name}")
+            with open_writer(access, may_create=target.sink.mode != "update") as writer:
+                return Transfer(writer, target, self.progress).run(full=request.full, force=request.force)
+
+        with access.guarded():
+            outcome = access.retrying(transfer)
+        with suppress(OSError):  # it only spares Dagster a push that finds nothing new
+            target.note_answered(outcome.snapshot, self.workspace.scratch)
+        warnings = list(outcome.plan.warnings)
+        if target.sink.mode == "update" and outcome.rows.skipped:
+            warnings.append(f"{counted(outcome.rows.skipped, 'row')} updated nothing. To add new keys, use mode merge.")
+        report = self.report
+        report.rows, report.sink_rows, report.finished_at = outcome.rows, outcome.table_rows, datetime.now(UTC)
+        report.status = "warning" if warnings else "success"
+        report.notes = list(map(Message.plain, [*_summary(target, outcome), *warnings]))
+
+
+def _summary(target: Target, outcome: Outcome) -> list[str]:
+    rows, why = outcome.rows, outcome.plan.why
+    counts = [f"{count:,} {name}" for name, count in rows if count and name != "read"]
+    table = f"{'the new ' * outcome.is_created}{target.shown}"
+    done = (
+        f"Sent {counted(rows.read, 'row')} to {table}"
+        if counts or outcome.is_created
+        else f"Nothing is new for {table}"
+    )
+    lines = [f"{done}{': ' * bool(counts)}{', '.join(counts)}. It has {counted(outcome.table_rows, 'row')}."]
+    return lines + [f"Everything was sent, since {why}."] * bool(why)

@@ -1,0 +1,98 @@
+"""A sink's table, and the changes of its columns."""
+
+import hashlib
+
+from dataset_platform.delivery.sinks.bookkeeping import Record, new_mark
+from dataset_platform.delivery.sinks.databases.writer import Writer
+from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.errors import PlatformError
+
+
+class SinkTable:
+    def __init__(self, writer: Writer, target: Target) -> None:
+        self._writer, self._target = writer, target
+        *schema, self.name = [target.table] if writer.dialect == "sqlite" else target.table.split(".", 1)
+        self.schema = schema[0] if schema else None
+        self.sql = self._own_sql = writer.table(self.name, self.schema)
+        """Where the rows go."""
+        self.types: dict[str, str] = {}
+        digest = hashlib.sha256(self.name.encode()).hexdigest()[:16]
+        self._new, self._old = (f"_dsp_{age}_{digest}" for age in ("new", "old"))
+
+    def open(self) -> frozenset[str] | None:
+        """Waits for other pushes to it. Returns its constraints, if it exists."""
+        writer = self._writer
+        writer.take_turn(self.name)
+        self.drop_leftovers()
+        if (stored := writer.describe(self.name, self.schema)) is None:
+            return None
+        if not stored.can_roll_back:
+            raise PlatformError(f"The {self._target.shown} has no transactions. Make it a table of engine InnoDB.")
+        self.types = stored.types
+        return stored.constraints
+
+    def column_for(self, name: str) -> str | None:
+        alike = (other for other in self.types if other.lower() == name)
+        return name if name in self.types else next(alike, None)
+
+    def create(self, types: dict[str, str]) -> str:
+        """Instead of the one that there may be. Returns its mark. Where DDL commits, it waits for `publish`."""
+        writer, mark = self._writer, new_mark()
+        if writer.ddl_commits:
+            self.sql = writer.table(self._new, self.schema)
+        elif self.types:
+            writer.run(f"drop table {self.sql}")
+        writer.create(self.sql, types, [f"constraint {mark} check (1 = 1)", *self._primary_key(mark)])
+        self.types = dict(types)
+        return mark
+
+    def reshape(self, types: dict[str, str], before: Record) -> str:
+        """Of a table of ours that is to be emptied. On PostgreSQL it stays the same, with its grants and views."""
+        writer = self._writer
+        if writer.dialect != "postgres":
+            return self.create(types)
+        changes = [f"drop constraint if exists {before.mark}_key"]
+        for name in (name for name in before.types if name in self.types):
+            if name not in types:
+                changes.append(f"drop column {writer.quote(name)}")
+                continue
+            if name in before.key:
+                changes.append(f"alter column {writer.quote(name)} drop not null")
+            if before.types[name] != types[name]:
+                changes.append(f"alter column {writer.quote(name)} type {types[name]} using null")
+                self.types[name] = types[name]
+        writer.run(f"delete from {self.sql}")
+        self.add_columns(types)
+        for change in (*changes, *(f"add {key}" for key in self._primary_key(before.mark))):
+            writer.run(f"alter table {self.sql} {change}")
+        return before.mark
+
+    def add_columns(self, types: dict[str, str]) -> dict[str, str]:
+        missing = {name: kind for name, kind in types.items() if not self.column_for(name)}
+        for change in [f"add column {self._writer.quote(name)} {kind}" for name, kind in missing.items()]:
+            self._writer.run(f"alter table {self.sql} {change}")
+        self.types |= missing
+        return missing
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.sql != self._own_sql
+
+    def publish(self) -> None:
+        """Commits, and then swaps the tables in one step. The mark tells which record is true of the one in place."""
+        writer, moves = self._writer, [f"{self.sql} to {self._own_sql}"]
+        if writer.describe(self.name, self.schema):
+            moves.insert(0, f"{self._own_sql} to {writer.table(self._old, self.schema)}")
+        writer.run(f"rename table {', '.join(moves)}")
+        self.sql = self._own_sql
+        self.drop_leftovers()
+
+    def drop_leftovers(self) -> None:
+        writer = self._writer
+        for name in (self._new, self._old) if writer.ddl_commits else ():
+            if writer.describe(name, self.schema):
+                writer.run(f"drop table {writer.table(name, self.schema)}")
+
+    def _primary_key(self, mark: str) -> list[str]:
+        key = self._target.key
+        return [f"constraint {mark}_key primary key ({self._writer.listed(key)})"] if key else []

@@ -1,0 +1,82 @@
+"""A sink of a dataset, with its defaults filled in, and the signal of the dataset that it last answered."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from dataset_platform.config.fields import suggestion
+from dataset_platform.config.project import Declaration
+from dataset_platform.config.sink_rules import key_of
+from dataset_platform.config.sinks import Sink
+from dataset_platform.conform.masking.mark import mark_of
+from dataset_platform.errors import ConfigError
+from dataset_platform.store.durable import replace_file
+from dataset_platform.store.history import FOLDER
+from dataset_platform.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Target:
+    dataset: Declaration
+    name: str
+
+    def __post_init__(self) -> None:
+        if self.name not in (sinks := self.dataset.config.sinks):
+            known = f" It has {', '.join(sinks)}." if sinks else " Declare it under sinks in the dataset's YAML."
+            raise ConfigError(f'{self.dataset.id} has no sink "{self.name}".{suggestion(self.name, sinks) or known}')
+
+    @property
+    def sink(self) -> Sink:
+        return self.dataset.config.sinks[self.name]
+
+    @property
+    def table(self) -> str:
+        return self.sink.table or self.dataset.id
+
+    @property
+    def shown(self) -> str:
+        return f"table {self.table} of connection {self.sink.connection}"
+
+    @property
+    def key(self) -> list[str]:
+        return key_of(self.dataset.config, self.sink)
+
+    @property
+    def command(self) -> str:
+        return f"dsp push {self.dataset.id} {self.name}"
+
+    def setting(self, key: str) -> str:
+        return f"sinks.{self.name}.{key}"
+
+    @property
+    def scope(self) -> str:
+        """Changes with whatever says which rows and values the table gets."""
+        sink = self.sink
+        facts = [sink.mode, sorted(sink.columns), self.key, sink.rule and mark_of(self.dataset, sink.rule)]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+    def depends_on_all_rows(self, *, updates: bool) -> bool:
+        """Whether new batches can change which of the earlier rows its rule takes."""
+        rule = self.dataset.project.masking_rule(self.sink.rule) if self.sink.rule else None
+        return bool(rule and (rule.limit or (updates and (rule.include or rule.exclude))))
+
+    def is_due(self, snapshot: Snapshot) -> bool:
+        """Whether it should be pushed by itself. The lake tells, so that no database is asked every few seconds."""
+        state = snapshot.ledger.state
+        try:
+            return self._answered.read_bytes() != self._answer(snapshot)
+        except FileNotFoundError:  # a table from before there were signals has no content mark either
+            return bool(snapshot.columns) and bool(state.signal or not state.content)
+
+    def note_answered(self, snapshot: Snapshot, scratch: Path) -> None:
+        self._answered.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(self._answered, self._answer(snapshot), scratch)
+
+    @property
+    def _answered(self) -> Path:
+        return self.dataset.table_folder / FOLDER / "sinks" / self.name
+
+    def _answer(self, snapshot: Snapshot) -> bytes:
+        state = snapshot.ledger.state
+        return json.dumps([state.signal, state.erasures, self.sink.connection, self.table, self.scope]).encode()

@@ -1,0 +1,122 @@
+"""One asset per sink, downstream of its dataset, and the sensor that pushes it when the dataset has changed."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.errors import PlatformError
+from dataset_platform.loading.privacy import words
+from dataset_platform.loading.request import Request
+from dataset_platform.orchestration import metadata
+from dataset_platform.orchestration.runs import SINK_TAG, WAITING, WORKING, push_step_of, runs_in, sink_key, trigger_of
+from dataset_platform.orchestration.sensors import INTERVAL_SECONDS, RECHECK_SECONDS, Memory
+from dataset_platform.store.history import History
+from dataset_platform.store.snapshot import Snapshot
+
+
+class PushOptions(dg.Config):
+    """What the launchpad offers."""
+
+    full: bool = False
+    """Send everything again, into an emptied table. Rows that the dataset no longer has leave."""
+    force: bool = False
+    """Go on appending to a table that is stale."""
+
+
+def sink_definitions(root: Path, datasets: list[tuple[Declaration, dg.AssetSpec]]) -> tuple[list[Any], ...]:
+    """Assets, jobs and sensors."""
+    targets = [(Target(dataset, name), spec) for dataset, spec in datasets for name in dataset.config.sinks]
+    if not targets:
+        return [], [], []
+    assets = [_asset(root, target, spec) for target, spec in targets]
+    job = dg.define_asset_job(
+        "push_sinks", assets, description="Sends what is new.", executor_def=dg.in_process_executor
+    )
+    return assets, [job], [_sensor(root, [(target.dataset.id, target.name) for target, _ in targets], job)]
+
+
+def _asset(root: Path, target: Target, upstream: dg.AssetSpec) -> dg.AssetsDefinition:
+    dataset_id, name, sink = target.dataset.id, target.name, target.sink
+    spec = dg.AssetSpec(
+        sink_key(dataset_id, name),
+        deps=[upstream.key],
+        group_name=upstream.group_name,
+        owners=upstream.owners,
+        kinds={"sql"},
+        tags={"mode": sink.mode},
+        metadata={"connection": dg.MetadataValue.text(sink.connection), "table": dg.MetadataValue.text(target.table)},
+    )
+
+    @dg.multi_asset(name=push_step_of(dataset_id, name), specs=[spec], pool=f"dsp_{push_step_of(dataset_id, name)}")
+    def asset(context: dg.AssetExecutionContext, config: PushOptions) -> Iterator[Any]:
+        from dataset_platform.delivery.sinks.push import push
+
+        try:
+            dataset = ProjectConfig(root).dataset(dataset_id)  # read anew, so that an edit needs no reload
+            report = push(Target(dataset, name), Request(trigger_of(context.run), full=config.full, force=config.force))
+        except PlatformError as error:
+            raise dg.Failure(str(error)) from None
+        for note in report.notes:
+            context.log.info(words(dataset, note))
+        if report.ok:
+            yield dg.MaterializeResult(asset_key=spec.key, metadata=metadata.of_push(dataset, report))
+        History(dataset.table_folder).mark_announced(report.id)
+        if not report.ok:
+            reasons = " ".join(words(dataset, error) for error in report.errors)
+            raise dg.Failure(reasons, metadata={"report": metadata.report_json(dataset, report)})
+
+    return asset
+
+
+def _sensor(root: Path, sinks: list[tuple[str, str]], job: Any) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="sinks",
+        description="Pushes each sink whose dataset has changed.",
+        job=job,
+        minimum_interval_seconds=INTERVAL_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        project, now = ProjectConfig(root), time.time()
+        memories = {key: Memory(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
+        busy = {run.tags.get(SINK_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
+        requests, problems = [], []
+        for dataset_id, name in sinks:
+            if (label := f"{dataset_id}.{name}") in busy:
+                continue
+            before = memories.get(label, Memory())
+            try:
+                memory = memories[label] = _look(Target(project.dataset(dataset_id), name), before, now)
+            except (PlatformError, OSError) as error:
+                problems.append(f"{label}: {error}")
+                continue
+            if memory is not before and memory.attempts:
+                run_key, key = f"{label}:{memory.listing}:{now:.0f}", sink_key(dataset_id, name)
+                requests.append(dg.RunRequest(run_key, tags={SINK_TAG: label}, asset_selection=[key]))
+        return dg.SensorResult(
+            run_requests=requests,
+            skip_reason=None if requests else "\n".join(problems) or "No sink is behind its dataset.",
+            cursor=json.dumps({key: astuple(memory) for key, memory in memories.items()}),
+        )
+
+    return sensor
+
+
+def _look(target: Target, before: Memory, now: float) -> Memory:
+    """The table is opened only if a report tells of a change."""
+    folder = target.dataset.table_folder
+    facts = (History(folder).latest_change_id(), target.scope, target.sink.model_dump_json())
+    fingerprint = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+    if fingerprint == before.listing and now < before.quiet_until:
+        return before
+    if target.sink.watch and target.is_due(Snapshot(folder)):
+        return before.tried(fingerprint, now)
+    return Memory(fingerprint, 0, now + RECHECK_SECONDS)

@@ -1,0 +1,28 @@
+"""A dataset with the sink `s`, which writes to table `t` of connection `c`."""
+
+UPSERT = {"load": {"key": "id"}}
+REPLACE = {"load": {"mode": "replace"}}
+
+
+def declare(project, mode="replace", dataset=None, **sink):
+    project.declare(sinks={"s": {"connection": "c", "table": "t", "mode": mode, **sink}}, **dataset or {})
+
+
+def pushes(project, status="success", **options):
+    report = project.dataset.push("s", **options)
+    assert report.status == status, [message.message for message in (*report.errors, *report.notes)]
+    return report
+
+
+def fails(project, **options) -> str:
+    (error,) = pushes(project, "failure", **options).errors
+    assert "unexpected" not in error.message.lower(), error.message
+    return error.message
+
+
+def rows(database, columns="*"):
+    return database.run(f"select {columns} from t order by 1")
+
+
+def notes(report) -> str:
+    return " ".join(note.message for note in report.notes)
