@@ -14,6 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from dataset_platform.server import catalog, downloads, rows, upload_page, uploads
 from dataset_platform.server.calls import Counter
 from dataset_platform.server.failures import answer_failures
+from dataset_platform.server.odata import routes as odata
+from dataset_platform.server.odata.refusals import shape_failures
 
 
 def create_app(root: Path) -> FastAPI:
@@ -31,8 +33,9 @@ def create_app(root: Path) -> FastAPI:
     app.state.root, app.state.counter = root, Counter()
     app.state.loads = anyio.Semaphore(uploads.LOADS_AT_ONCE)
     answer_failures(app)
+    shape_failures(app)
     app.add_middleware(_Private)
-    for routes in (catalog, rows, downloads, uploads, upload_page):
+    for routes in (catalog, rows, downloads, uploads, upload_page, odata):
         app.include_router(routes.router)
     return app
 

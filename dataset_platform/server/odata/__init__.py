@@ -1,0 +1,1 @@
+"""A dataset as a read-only OData v4 service."""
