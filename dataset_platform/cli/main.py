@@ -19,6 +19,7 @@ from dataset_platform.cli import (
     exporting,
     loading,
     looking,
+    planning,
     previewing,
     pushing,
     querying,
@@ -31,7 +32,7 @@ from dataset_platform.errors import ConfigError, PlatformError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
 
-for command in (setup.init, adding.add, setup.validate, setup.schema, setup.dev):
+for command in (setup.init, adding.add, setup.validate, planning.plan, setup.schema, setup.dev):
     app.command()(command)
 app.command()(connections.discover)
 app.command()(previewing.preview)

@@ -20,23 +20,36 @@ _TEMPLATE = {
 }
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: AsJson = False) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    package: Annotated[
+        str | None, typer.Option(metavar="URL", help="Where the GitHub workflow installs Dataset Platform from.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Make a new project. Files that DIR already has are kept."""
+    from dataset_platform.authoring.github_files import WORKFLOW, github_files, place_in_repository
     from dataset_platform.config.json_schema import write_schemas
 
     if (folder / "platform.yaml").exists():
         raise ConfigError(f"{folder} is a project already.")
-    kept = [name for name in _TEMPLATE if (folder / name).exists()]
-    for name, source in _TEMPLATE.items():
+    contents = {name: (files("dataset_platform") / "template" / each).read_bytes() for name, each in _TEMPLATE.items()}
+    contents |= github_files(folder, package)
+    kept = [name for name in contents if (folder / name).exists()]
+    for name, content in contents.items():
         if name not in kept:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes((files("dataset_platform") / "template" / source).read_bytes())
+            (folder / name).write_bytes(content)
     (folder / "dropzones" / "orders").mkdir(parents=True, exist_ok=True)
     (folder / "dropzones" / "orders" / ".gitkeep").touch()
     write_schemas(folder)
     if as_json:
         return say_json({"project": str(folder.resolve()), "kept": kept})
     say(f"Made a project in {folder.resolve()}." + (f" Kept as they were: {', '.join(kept)}." if kept else ""))
+    if package is None and WORKFLOW not in kept:
+        say(f"For plans on pull requests, state DSP_PACKAGE in {folder / WORKFLOW}")
+    if place_in_repository(folder) != ".":
+        say(f"GitHub reads only the .github at the top of a repository: move the files of {folder / '.github'} there.")
     return say(f"Start it with: dsp --project {folder} dev\nThen put a CSV file in {folder / 'dropzones' / 'orders'}")
 
 

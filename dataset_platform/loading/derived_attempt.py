@@ -30,7 +30,7 @@ class DerivedAttempt(RowsAttempt):
 
     def apply(self, sample: int | None = None) -> None:
         standing, draft, self._report.files = self._standing, self._draft, []
-        rebuilds = self._rebuilds()
+        rebuilds = self.starts_over()
         if rebuilds or sample or self._is_worth_a_run():
             if not rebuilds:
                 standing.go_on()
@@ -42,7 +42,7 @@ class DerivedAttempt(RowsAttempt):
         )
         self._finish()
 
-    def _rebuilds(self) -> bool:
+    def starts_over(self) -> bool:
         standing, request = self._standing, self._request
         if request.full:
             return not (self._config.mode == "history" and standing.accumulates)

@@ -17,8 +17,7 @@ from dataset_platform.store.ledger import Ledger, State
 
 
 def check_prepared_keys(draft: Draft, config: DatasetConfig) -> None:
-    compared = dict.fromkeys([*(config.key if config.mode in KEYED_MODES else ()), *config.unique_columns])
-    names = [name for name in compared if name in draft.columns and draft.columns[name].type]
+    names = [name for name in compared_columns(config) if name in draft.columns and draft.columns[name].type]
     for earlier, batches in stored_steps(draft.base.ledger, draft.ledger) if names else ():
         for name in names:
             if not _still_meet(draft, name, batches, earlier.get(name, ()), config.preparation.get(name, ())):
@@ -29,15 +28,24 @@ def check_prepared_keys(draft: Draft, config: DatasetConfig) -> None:
                 )
 
 
+def compared_columns(config: DatasetConfig) -> list[str]:
+    return list(dict.fromkeys([*(config.key if config.mode in KEYED_MODES else ()), *config.unique_columns]))
+
+
 def stored_steps(ledger: Ledger, state: State) -> Iterator[tuple[dict[str, Steps], pl.Series]]:
     """The steps by column that live batches were last read with, and those batches."""
+    return ((steps_in(settings), batches) for settings, batches in stored_settings(ledger, state))
+
+
+def stored_settings(ledger: Ledger, state: State) -> Iterator[tuple[str, pl.Series]]:
+    """The same for all reading settings, as JSON."""
     settings = pl.col("settings")
     if state.replay:
         is_replayed = pl.col("batch") <= state.replay.last_batch
         settings = pl.when(is_replayed).then(pl.lit(state.replay.settings)).otherwise(settings)
     entries = ledger.entries().filter(pl.col("batch").is_in(state.batches()))
     groups = entries.group_by(settings.alias("settings")).agg("batch").collect()
-    return zip(map(steps_in, groups["settings"]), groups["batch"], strict=True)
+    return zip(groups["settings"], groups["batch"], strict=True)
 
 
 def steps_in(reading_settings: str) -> dict[str, Steps]:
@@ -53,9 +61,12 @@ def _still_meet(draft: Draft, name: str, batches: pl.Series, earlier: Steps, ste
         return True
     stored = draft.scan(*draft.parts()).filter(pl.col(BATCH).is_in(batches.implode())).select(name).drop_nulls()
     text = text_of(stored.collect().to_series())
-    remaining = iter(new)
-    only_added = all(step in remaining for step in old)
-    return text.is_empty() or (only_added and prepared(text, tuple(new)).values.equals(text))
+    return text.is_empty() or (only_adds_steps(earlier, steps) and prepared(text, tuple(new)).values.equals(text))
+
+
+def only_adds_steps(earlier: Steps, steps: Steps) -> bool:
+    remaining = map(_spelling, steps)
+    return all(_spelling(step) in remaining for step in earlier)
 
 
 def _spelling(step: Step) -> Step:

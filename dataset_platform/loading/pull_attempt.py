@@ -60,6 +60,10 @@ class PullAttempt(RowsAttempt):
             self._draft.move_to(*after or (None, None))
         self._finish()
 
+    def starts_over(self) -> bool:
+        self._position()
+        return self._rebuilds
+
     def _position(self) -> Position | None:
         """Where to go on from. None pulls everything."""
         position, ledger, source = self._draft.ledger.position, self._draft.base.ledger, self._source

@@ -11,6 +11,10 @@ class RowsAttempt(Attempt):
         """`sample` is the number of rows that a preview needs."""
         raise NotImplementedError
 
+    def starts_over(self) -> bool:
+        """Whether its delivery would take the place of all rows. Asks no source, and raises what would stop it."""
+        raise NotImplementedError
+
 
 def rows_attempt(intake: Intake) -> RowsAttempt:
     source = intake.dataset.config.source

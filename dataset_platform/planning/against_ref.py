@@ -1,0 +1,109 @@
+"""Compares the YAML with that of a git ref. It opens no storage and expands no ${NAME}."""
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from pathlib import Path
+
+from dataset_platform.config.grants import GRANTS_FILE, GrantsConfig
+from dataset_platform.config.project import PLATFORM_FILE, Declaration, InvalidConfig, ProjectConfig, dataset_files
+from dataset_platform.planning.declared import add_downstream, how_to_rename, untriggered
+from dataset_platform.planning.forecast import forecast
+from dataset_platform.planning.git_ref import project_at
+from dataset_platform.planning.grants import grant_changes
+from dataset_platform.planning.plan import Changes, DatasetChanges, Effect, Plan, effect, plan_of
+from dataset_platform.planning.settings import dataset_settings, differences, settings_of, stating
+from dataset_platform.planning.surroundings import settings_in_project
+
+LEAST_LIKENESS = 0.7
+
+
+def plan_against_ref(project: ProjectConfig, ref: str) -> Plan:
+    datasets = project.check()
+    with project_at(project.root, ref) as root:
+        base = ProjectConfig(root) if (root / PLATFORM_FILE).is_file() else None
+        files = {path.stem: path for path in dataset_files(root)} if base else {}
+        gone = {name: path for name, path in files.items() if name not in project.ids}
+        former = dict(_renamings(gone, [each for each in datasets if each.id not in files]))
+        planned = []
+        for dataset in datasets:
+            changes = DatasetChanges(id=dataset.id, status="new", file=project.shown(dataset.file))
+            if base and (old_id := former.get(dataset.id, dataset.id)) in files:
+                _compare(base, files[old_id], dataset, changes)
+            else:
+                plain = dataset_settings(type(dataset.config)())
+                changes.settings = differences(plain, dataset_settings(dataset.config))
+            changes.effects += untriggered(dataset) if changes.status != "unchanged" else ()
+            planned.append(changes)
+        for name in gone.keys() - former.values():
+            text = f"Its YAML file is gone. Nothing loads its table any more, which stays until: dsp drop {name}"
+            planned.append(DatasetChanges(id=name, status="orphaned", effects=[effect("storage", "warns", text)]))
+        add_downstream(planned, datasets)
+        return plan_of(ref, _project_changes(base, project), planned)
+
+
+def _compare(base: ProjectConfig, file: Path, dataset: Declaration, changes: DatasetChanges) -> None:
+    was, is_renamed = base.shown(file), file.stem != dataset.id
+    try:
+        old = base.dataset(file.stem)
+    except InvalidConfig as error:
+        place = f"{error.mistakes[0].file}:{error.mistakes[0].line}"
+        text = f"It was not valid at the base ({place}), so its settings cannot be compared."
+        changes.effects.append(effect("file", "warns", text))
+    else:
+        changes.settings = differences(*(settings_in_project(e) | stating({"space": e.space}) for e in (old, dataset)))
+        changes.effects += forecast(old, dataset, changes.settings)
+    changes.status = "changed" if changes.settings or changes.effects else "unchanged"
+    if is_renamed:
+        changes.status = "renamed"
+        changes.effects.append(effect("file", "warns", f"It was {was}. {how_to_rename(file.stem, dataset.id)}"))
+    elif was != changes.file:
+        changes.status = "moved"
+        changes.effects.append(effect("file", "informs", f"It was {was}. It keeps its table."))
+
+
+def _renamings(gone: dict[str, Path], new: list[Declaration]) -> Iterator[tuple[str, str]]:
+    """New ids with their old ones: files that are more like each other than either is like any other."""
+    old_words = {name: _words(path) for name, path in gone.items()}
+    likeness = {
+        (dataset.id, name): 2 if name.lower() == dataset.id.lower() else matcher.ratio()
+        for dataset, words in ((each, _words(each.file)) for each in new if gone)
+        for name in gone
+        if (matcher := SequenceMatcher(None, old_words[name], words)).quick_ratio() >= LEAST_LIKENESS
+        or name.lower() == dataset.id.lower()
+    }
+    for pair, score in likeness.items():
+        rivals = (other for each, other in likeness.items() if each != pair and set(each) & set(pair))
+        if score >= LEAST_LIKENESS and all(other < score for other in rivals):
+            yield pair
+
+
+def _words(path: Path) -> list[bytes]:
+    lines = path.read_bytes().splitlines()
+    return [word for line in lines if not line.lstrip().startswith(b"#") for word in line.split()]
+
+
+def _project_changes(base: ProjectConfig | None, project: ProjectConfig) -> Changes:
+    changes, before = Changes(effects=list(_grants_changes(base, project))), settings_of(type(project.platform)())
+    if base is None:
+        changes.effects.append(effect("file", "informs", "The base has no project in this folder."))
+    else:
+        try:
+            before = settings_of(base.platform)
+        except InvalidConfig:
+            text = f"{PLATFORM_FILE} was not valid at the base, so all of its settings are listed."
+            changes.effects.append(effect("file", "warns", text))
+        else:
+            if base.platform.storage != project.platform.storage:
+                text = "Tables do not follow storage: every dataset starts empty, unless they are copied there first."
+                changes.effects.append(effect("storage", "warns", text))
+    changes.settings = differences(before, settings_of(project.platform))
+    return changes
+
+
+def _grants_changes(base: ProjectConfig | None, project: ProjectConfig) -> Iterator[Effect]:
+    before = GrantsConfig()
+    try:
+        before = base.grants if base else before
+    except InvalidConfig:
+        yield effect("file", "warns", f"{GRANTS_FILE} was not valid at the base, so all of its entries are new.")
+    yield from grant_changes(before, project.grants)

@@ -1,0 +1,123 @@
+"""Compares the YAML with the stored tables."""
+
+from collections.abc import Callable, Iterator
+
+from polars.exceptions import PanicException
+
+from dataset_platform.config.derived import PythonSource
+from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig, in_order
+from dataset_platform.errors import PlatformError, counted
+from dataset_platform.planning.applied import as_reported, last_applied
+from dataset_platform.planning.declared import add_downstream, exposure, how_to_rename, untriggered
+from dataset_platform.planning.plan import Changes, DatasetChanges, Effect, Plan, effect, plan_of
+from dataset_platform.planning.settings import dataset_settings, differences
+from dataset_platform.planning.trial import Trial
+from dataset_platform.sources.derived.standing import Standing
+from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.workspace import trial_workspace
+
+_LASTING = ("reload", "constraint")
+"""Effects that outlast the load which applies their settings."""
+
+
+def plan_against_tables(project: ProjectConfig, progress: Callable[[str], None] = lambda _: None) -> Plan:
+    datasets = project.check()
+    stored = sorted(path.name for path in project.lake.glob("*") if ID_PATTERN.fullmatch(path.name))
+    planned: dict[str, DatasetChanges] = {}
+    epochs: dict[str, int] = {}
+    for dataset in in_order(datasets):
+        progress(f"Planning {dataset.id}")
+        changes = planned[dataset.id] = DatasetChanges(id=dataset.id, status="new", file=project.shown(dataset.file))
+        try:
+            _plan(dataset, changes, planned, epochs)
+        except (Exception, PanicException) as error:
+            changes.status = "unreadable"
+            changes.effects.append(effect("unreadable", "blocks", _reason(error)))
+        changes.effects += untriggered(dataset)
+    new = [each for each in datasets if planned[each.id].status == "new"]
+    orphans = [found for name in stored if name not in planned for found in _orphan(project, name, new)]
+    add_downstream(list(planned.values()), datasets)
+    return plan_of(None, Changes(), [*planned.values(), *orphans])
+
+
+def _plan(
+    dataset: Declaration, changes: DatasetChanges, planned: dict[str, DatasetChanges], epochs: dict[str, int]
+) -> None:
+    """`epochs` are those that inputs will start, by rewriting their rows."""
+    config, snapshot = dataset.config, Snapshot(dataset.table_folder)
+    with trial_workspace("plan") as workspace:
+        trial = Trial(dataset, snapshot, workspace)
+        if snapshot.version >= 0:
+            if then := last_applied(snapshot, config):
+                changes.settings = differences(dataset_settings(then), dataset_settings(as_reported(config)))
+                changes.effects += exposure(then, config)
+            trial.of_stored_rows()
+            if trial.draft.ledger.epoch != snapshot.ledger.state.epoch:
+                epochs[dataset.id] = trial.draft.ledger.epoch
+        if config.is_derived and not any(each.level == "blocks" for each in trial.effects):
+            standing, before = Standing(dataset, snapshot), snapshot.ledger.state.consumption
+            if before and before.scope != standing.scope:
+                changes.effects.append(effect("source", "informs", "Its query, code or masking rule has changed."))
+            is_other = snapshot.version < 0 or changes.settings or changes.effects
+            if is_other and _is_settled(dataset, planned) and standing.has_all_inputs:
+                trial.of_whole_run()
+            changes.effects += _after_inputs_migrate(dataset, snapshot, epochs)
+        changes.effects += trial.effects
+    if snapshot.version >= 0:
+        is_pending = changes.is_blocked or any(each.kind not in _LASTING for each in changes.effects)
+        changes.status = "changed" if changes.settings or is_pending else "unchanged"
+
+
+def _is_settled(dataset: Declaration, planned: dict[str, DatasetChanges]) -> bool:
+    """Whether a run now tells how the next will go. The user's code is never run: it could do anything."""
+    inputs = [planned[each.id] for each in dataset.inputs]
+    return not (
+        isinstance(dataset.config.source, PythonSource)
+        or any(setting.key.startswith(("source.", "columns.")) for each in inputs for setting in each.settings)
+        or any(found.kind in ("type", "source", "load", "unreadable") for each in inputs for found in each.effects)
+    )
+
+
+def _after_inputs_migrate(dataset: Declaration, snapshot: Snapshot, epochs: dict[str, int]) -> Iterator[Effect]:
+    standing = Standing(dataset, snapshot)
+    if not (migrating := [each for each in standing.inputs if each.id in epochs and each.selection.rows == "new"]):
+        return
+    for each in migrating:
+        each.snapshot.ledger.state = each.snapshot.ledger.state.model_copy(update={"epoch": epochs[each.id]})
+    once = f"Once the types of {', '.join(each.id for each in migrating)} have changed,"
+    if standing.staleness:
+        yield effect("source", "blocks", f"{once} {standing.staleness}")
+    elif standing.breach:
+        yield effect("source", "warns", f"{once} it is built anew.")
+
+
+def _orphan(project: ProjectConfig, name: str, new: list[Declaration]) -> Iterator[DatasetChanges]:
+    """It blocks nothing, since nothing loads it."""
+    text, rows, heirs = "No YAML file declares this table.", None, []
+    try:
+        if not (project.lake / name / "_ledger").is_dir():
+            return
+        snapshot = Snapshot(project.lake / name)
+        rows = snapshot.row_count
+        text = f"No YAML file declares this table of {counted(rows, 'row')}."
+        heirs = [each for each in new if _has_same_settings(snapshot, each)]
+    except (Exception, PanicException) as error:
+        text += f" {_reason(error)}"
+    effects = [effect("storage", "warns", f"{text} It stays until: dsp drop {name}", rows=rows)]
+    if len(heirs) == 1:
+        text = f"The new dataset {heirs[0].id} has its settings, so its file may have been renamed."
+        effects.append(effect("file", "warns", f"{text} {how_to_rename(name, heirs[0].id)}"))
+    yield DatasetChanges(id=name, status="orphaned", effects=effects)
+
+
+def _has_same_settings(snapshot: Snapshot, dataset: Declaration) -> bool:
+    then = last_applied(snapshot, dataset.config)
+    return then is not None and not differences(dataset_settings(then), dataset_settings(as_reported(dataset.config)))
+
+
+def _reason(error: BaseException) -> str:
+    """What a library says may hold values."""
+    if isinstance(error, PlatformError):
+        return str(error)
+    reason = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+    return f"Its table, or one that it reads, cannot be read: {reason}."

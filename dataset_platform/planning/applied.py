@@ -1,0 +1,79 @@
+"""The settings that a table was loaded with, from its reports and its ledger."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import polars as pl
+from pydantic import ValidationError
+
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import counted
+from dataset_platform.loading.prepared_keys import stored_settings
+from dataset_platform.planning.declared import reading_changes
+from dataset_platform.planning.plan import Effect, effect
+from dataset_platform.planning.settings import dataset_settings, differences
+from dataset_platform.store.history import History
+from dataset_platform.store.originals import originals
+from dataset_platform.store.report import Report
+from dataset_platform.store.snapshot import Snapshot
+
+
+def as_reported(config: DatasetConfig) -> DatasetConfig:
+    """What is left of a config once a report has held it, so that like is compared with like."""
+    return DatasetConfig.model_validate(config.model_dump(mode="json", by_alias=True))
+
+
+def last_applied(snapshot: Snapshot, now: DatasetConfig | None) -> DatasetConfig | None:
+    """At the latest load that did not fail. An option of that one load is no setting, so `now` stands in for it."""
+    report = _latest(snapshot.folder, lambda each: each.action in ("load", "reload"))
+    config = _config_of(report) if report else None
+    if report is None or config is None or now is None:
+        return config
+    own = {"backup": now.load.backup} if config.load.backup else {}
+    options = snapshot.ledger.entries().filter(pl.col("load_id") == report.id).select("options").collect().to_series()
+    if options.is_empty() or options.str.json_path_match("$.mode").is_not_null().any():
+        usual = snapshot.ledger.entries().filter(pl.col("options").str.json_path_match("$.mode").is_null())
+        modes = usual.select("mode").tail(1).collect().to_series()
+        mode = now.mode if now.mode == config.mode or modes.is_empty() else modes.item()
+        config = config.in_mode(mode)
+    return config.model_copy(update={"load": config.load.model_copy(update=own)})
+
+
+def last_expired_by(folder: Path) -> DatasetConfig | None:
+    """At the latest run that applied `keep`. A refresh that finds nothing new does not."""
+    report = _latest(
+        folder, lambda each: each.action in ("maintain", "reload") or any(f.status == "loaded" for f in each.files)
+    )
+    return _config_of(report) if report else None
+
+
+def _latest(folder: Path, counts: Callable[[Report], bool]) -> Report | None:
+    reports = History(folder).reports()
+    return next((each for each in reports if each.status in ("success", "warning") and counts(each)), None)
+
+
+def _config_of(report: Report) -> DatasetConfig | None:
+    try:
+        return DatasetConfig.model_validate({key: value for key, value in report.config.items() if key != "options"})
+    except ValidationError:
+        return None
+
+
+def read_otherwise(dataset: Declaration, snapshot: Snapshot) -> Iterator[Effect]:
+    """Batches that today's settings would read otherwise."""
+    now, batches = DatasetConfig.model_validate_json(dataset.config.reading_settings), defaultdict[str, set[int]](set)
+    for settings, numbers in stored_settings(snapshot.ledger, snapshot.ledger.state):
+        then = DatasetConfig.model_validate_json(settings)
+        for key in reading_changes(then, now, differences(dataset_settings(then), dataset_settings(now))):
+            batches[key].update(numbers)
+    if not batches:
+        return
+    way = f"To read them again: dsp reload {dataset.id}"
+    if dataset.config.is_derived:
+        way = f"To build them again: dsp refresh {dataset.id} --full"
+    elif set(snapshot.ledger.live_entries()["sha256"]) - {sha256 for sha256, _ in originals(snapshot.folder)}:
+        way = "Not all originals are kept, so dsp reload cannot read them again."
+    count = counted(len(set[int]().union(*batches.values())), "batch")
+    yield effect("reload", "warns", f"The rows of {count} stay as they were read, by other {', '.join(batches)}. {way}")

@@ -1,0 +1,77 @@
+"""What follows from the YAML alone, whatever it is compared with."""
+
+import re
+import typing
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from dataset_platform.config.dataset import DatasetConfig, Sensitivity
+from dataset_platform.config.project import Declaration
+from dataset_platform.planning.plan import DatasetChanges, Effect, Level, Setting, effect
+
+_READING = re.compile(r"source\.(?:format\..+|add_columns)|columns\.\w+\.(?:from|prepare|format|locale|default)")
+
+
+def reading_changes(before: DatasetConfig, after: DatasetConfig, changed: Iterable[Setting]) -> list[str]:
+    """The keys by which a file that is loaded already would now give other rows."""
+    keys = [each.key for each in changed if _READING.fullmatch(each.key)]
+    places = [[(f.header, f.start, f.end, f.kind) for f in each.source.format.fields] for each in (before, after)]
+    layout = ["source.format.layout"] * (places[0] != places[1])
+    return [key for key in keys if key not in ("source.format.fields", "source.format.layout")] + layout
+
+
+def untriggered(dataset: Declaration) -> Iterator[Effect]:
+    config = dataset.config
+    if config.schedule or config.watches_connection or (config.takes_files and not config.source.connection):
+        return
+    if config.watches_inputs and (dataset.inputs or getattr(config.source, "assets", ())):
+        return
+    reason = "it has no schedule"
+    if config.takes_files or config.is_derived:
+        reason += ", and source.watch is false" if getattr(config.source, "watch", None) is False else " and no input"
+    yield effect("trigger", "warns", f"Nothing triggers its source: {reason}. Only dsp refresh {dataset.id} loads it.")
+
+
+def exposure(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
+    """Who may see its values. Both configs have the sensitivity that they inherit."""
+    old, new = (typing.get_args(Sensitivity).index(each.sensitivity) for each in (before, after))
+    if old != new:
+        text = f"Its sensitivity {'falls' if new < old else 'rises'} from {before.sensitivity} to {after.sensitivity}."
+        text += " Its values may then show in Dagster and in alerts." * (after.sensitivity == "internal")
+        yield effect("sensitivity", "warns" if new < old else "informs", text)
+    if before.visibility != after.visibility:
+        level: Level = "informs" if after.visibility == "space" else "warns"
+        yield effect(
+            "sensitivity", level, f"It becomes visible to {'only its' if level == 'informs' else 'every'} space."
+        )
+    for name in sorted(before.personal_columns - after.personal_columns):
+        yield effect("sensitivity", "warns", f"Column {name} is no longer declared personal.", name)
+
+
+def add_downstream(changes: Sequence[DatasetChanges], datasets: Iterable[Declaration]) -> None:
+    """Those built from a dataset, however indirectly, and those whose checks refer to one of these."""
+    readers, referrers = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    for dataset in datasets:
+        for name in dataset.config.selections:
+            readers[name].add(dataset.id)
+        for check in dataset.config.checks:
+            referrers[(check.references or "").partition(".")[0].lower()].add(dataset.id)
+    for each in (each for each in changes if each.status != "unchanged"):
+        built = [each.id]
+        for name in built:
+            built += readers[name.lower()].difference(built)
+        each.downstream = sorted(set(built).union(*(referrers[name.lower()] for name in built)) - {each.id})
+
+
+def how_to_rename(old: str, new: str) -> str:
+    return (
+        f"A table does not follow its file: {new} starts empty, and the table {old} is left behind. To keep the data, "
+        f"run dsp rename {old} {new} where the tables are, while the file has its old name."
+    )
+
+
+def pulled_again(dataset: Declaration) -> str:
+    return (
+        "The source's settings have changed, so the next load pulls all of its rows. "
+        f"To remove those that it no longer gives: dsp refresh {dataset.id} --full"
+    )

@@ -1,0 +1,96 @@
+"""Settings as dotted keys, and how two sets of them differ. What may be a secret is compared, and not shown."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from dataset_platform.config.checks import rules_of
+from dataset_platform.config.connections import SECRET_KEYS
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.planning.plan import Setting
+
+LONGEST = 300
+_HIDDEN = "(not shown)"
+_MAY_HOLD_SECRETS = re.compile(
+    r"(?:defaults\.)?source\.(?:headers|params|body)\b|storage_options\.|alerts\.channels\."
+    rf"|connections\.\w+\.(?:headers|params)\b|(?:connections|alerts)\.(?:.*\.)?(?:url|{'|'.join(SECRET_KEYS)})$"
+)
+_IS_ADDRESS = re.compile(r"(?:url|endpoint|other_hosts)$")
+
+
+@dataclass(frozen=True)
+class Settings:
+    values: dict[str, Any] = field(default_factory=dict)
+    stated: frozenset[str] = frozenset()
+    """The keys that are not at their default."""
+
+    def __or__(self, other: "Settings") -> "Settings":
+        return Settings(self.values | other.values, self.stated | other.stated)
+
+
+def stating(values: Mapping[str, Any]) -> Settings:
+    return Settings(dict(values), frozenset(values))
+
+
+def settings_of(model: BaseModel, under: str = "") -> Settings:
+    full, sparse = (model.model_dump(mode="json", by_alias=True, exclude_defaults=each) for each in (False, True))
+    return Settings(dict(_flat(full, under)), frozenset(key for key, _ in _flat(sparse, under)))
+
+
+def dataset_settings(config: DatasetConfig) -> Settings:
+    """As they take effect: a mode that follows from other settings counts, and each check stands by its name."""
+    checks = {f"checks.{r.name}": f"{r.description}; severity: {r.entry.severity}" for r in rules_of(config.checks)}
+    declared = {f"columns.{name}": "declared" for name, column in config.columns.items() if column == type(column)()}
+    own = settings_of(config.model_copy(update={"checks": ()}))
+    follows = {"load.mode": config.mode, "load.key": config.key, "source.type": config.source.type}
+    return own | stating(checks | declared | follows)
+
+
+def differences(before: Settings, after: Settings) -> list[Setting]:
+    found = []
+    for key in sorted(before.stated | after.stated):
+        old, new = before.values.get(key), after.values.get(key)
+        if old != new and not _is_bare_column(key, before, after):
+            found.append(Setting(key=key, before=_shown(key, old), after=_shown(key, new)))
+    return [each for each in found if each.before or each.after]
+
+
+def _is_bare_column(key: str, *sides: Settings) -> bool:
+    """That a column gains its first setting, or loses its last, is told by that setting."""
+    return bool(re.fullmatch(r"columns\.\w+", key)) and all(f"{key}.type" in side.values for side in sides)
+
+
+def _flat(data: Mapping[str, Any], under: str) -> Iterator[tuple[str, Any]]:
+    for key, value in data.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{under}{key}.")
+        else:
+            yield f"{under}{key}", value
+
+
+def _shown(key: str, value: Any) -> str | None:
+    if value is None or value == []:
+        return None
+    text = value if isinstance(value, str) and value.strip() else json.dumps(value, ensure_ascii=False)
+    if _MAY_HOLD_SECRETS.match(key) and not re.fullmatch(r"\$\{\w+\}", text):
+        return _HIDDEN
+    if _IS_ADDRESS.search(key):
+        text = re.sub(r"(?<=://)[^/]*@|(?<=\?).+", _HIDDEN, text)
+    return text
+
+
+def shortened(setting: Setting) -> Setting:
+    """Of two long texts, such as queries, the part from where they differ."""
+    old, new = (text and " ".join(text.split()) for text in (setting.before, setting.after))
+    same = next((n for n, pair in enumerate(zip(old or "", new or "", strict=False)) if pair[0] != pair[1]), None)
+    same = min(len(old or ""), len(new or "")) if same is None else same
+    start = max(same - 40, 0) if max(len(old or ""), len(new or "")) > LONGEST else 0
+
+    def part(text: str | None) -> str | None:
+        return text and "…" * bool(start) + text[start : start + LONGEST] + "…" * (len(text) > start + LONGEST)
+
+    return Setting(key=setting.key, before=part(old), after=part(new))

@@ -1,0 +1,23 @@
+"""A plan for a terminal."""
+
+from collections.abc import Iterator
+
+from dataset_platform.planning.plan import Changes, Plan
+from dataset_platform.planning.settings import shortened
+
+LEVELS = {"blocks": "Cannot be applied", "warns": "Warning", "informs": "Note"}
+
+
+def as_text(plan: Plan) -> str:
+    lines = [f"Compared with {'the stored tables' if plan.base is None else plan.base}.", ""]
+    if details := list(_details(plan.project)):
+        lines += ["The project", *details, ""]
+    for each in plan.datasets:
+        downstream = [f"  Downstream: {', '.join(each.downstream)}"] * bool(each.downstream)
+        lines += [f"{each.id}: {each.status}" + f" ({each.file})" * bool(each.file), *_details(each), *downstream, ""]
+    return "\n".join([*lines, plan.summary])
+
+
+def _details(changes: Changes) -> Iterator[str]:
+    yield from (f"  {shortened(setting)}" for setting in changes.settings)
+    yield from (f"  {LEVELS[each.level]}: {' '.join(each.message.splitlines())}" for each in changes.effects)
