@@ -51,6 +51,9 @@ def _plan(
             if then := last_applied(snapshot, config):
                 changes.settings = differences(dataset_settings(then), dataset_settings(as_reported(config)))
                 changes.effects += exposure(then, config)
+            else:
+                text = "No report tells the settings that it was loaded with, so they are not compared."
+                changes.effects.append(effect("file", "informs", text))
             trial.of_stored_rows()
             if trial.draft.ledger.epoch != snapshot.ledger.state.epoch:
                 epochs[dataset.id] = trial.draft.ledger.epoch

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from pydantic import ValidationError
@@ -13,7 +14,7 @@ from dataset_platform.errors import counted
 from dataset_platform.loading.prepared_keys import stored_settings
 from dataset_platform.planning.declared import reading_changes
 from dataset_platform.planning.plan import Effect, effect
-from dataset_platform.planning.settings import dataset_settings, differences
+from dataset_platform.planning.settings import as_written, dataset_settings, differences
 from dataset_platform.store.history import History
 from dataset_platform.store.originals import originals
 from dataset_platform.store.report import Report
@@ -22,7 +23,7 @@ from dataset_platform.store.snapshot import Snapshot
 
 def as_reported(config: DatasetConfig) -> DatasetConfig:
     """What is left of a config once a report has held it, so that like is compared with like."""
-    return DatasetConfig.model_validate(config.model_dump(mode="json", by_alias=True))
+    return _parsed(config.model_dump(mode="json", by_alias=True))
 
 
 def last_applied(snapshot: Snapshot, now: DatasetConfig | None) -> DatasetConfig | None:
@@ -56,9 +57,19 @@ def _latest(folder: Path, counts: Callable[[Report], bool]) -> Report | None:
 
 def _config_of(report: Report) -> DatasetConfig | None:
     try:
-        return DatasetConfig.model_validate({key: value for key, value in report.config.items() if key != "options"})
+        return _parsed(report.config)
     except ValidationError:
         return None
+
+
+def _parsed(dump: dict[str, Any]) -> DatasetConfig:
+    def respelled(section: dict[str, Any], *keys: str) -> dict[str, Any]:
+        return section | {key: as_written(section[key]) for key in keys if section.get(key)}
+
+    own = {key: value for key, value in dump.items() if key != "options"}
+    own["keep"] = respelled(own.get("keep", {}), "age", "undo")
+    own["checks"] = [respelled(each, "freshness") for each in own.get("checks", ())]
+    return DatasetConfig.model_validate(own)
 
 
 def read_otherwise(dataset: Declaration, snapshot: Snapshot) -> Iterator[Effect]:

@@ -14,6 +14,7 @@ from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.planning.plan import Setting
 
 LONGEST = 300
+_HOURS_A_YEAR = 8766
 _HIDDEN = "(not shown)"
 _MAY_HOLD_SECRETS = re.compile(
     r"(?:defaults\.)?source\.(?:headers|params|body)\b|storage_options\.|alerts\.channels\."
@@ -50,6 +51,16 @@ def dataset_settings(config: DatasetConfig) -> Settings:
     return own | stating(checks | declared | follows)
 
 
+def as_written(duration: str) -> str:
+    """Models dump years as hours and weeks as days, which can be more than the YAML allows."""
+    if not (found := re.fullmatch(r"(\d{4,})([hd])", duration)):
+        return duration
+    hours = int(found[1]) * (24 if found[2] == "d" else 1)
+    if hours % _HOURS_A_YEAR == 0 and hours <= 100 * _HOURS_A_YEAR:
+        return f"{hours // _HOURS_A_YEAR}y"
+    return f"{hours // 168}w" if len(found[1]) > 4 else duration
+
+
 def differences(before: Settings, after: Settings) -> list[Setting]:
     found = []
     for key in sorted(before.stated | after.stated):
@@ -80,7 +91,7 @@ def _shown(key: str, value: Any) -> str | None:
         return _HIDDEN
     if _IS_ADDRESS.search(key):
         text = re.sub(r"(?<=://)[^/]*@|(?<=\?).+", _HIDDEN, text)
-    return text
+    return as_written(text) if key.endswith(("keep.age", "keep.undo")) else text
 
 
 def shortened(setting: Setting) -> Setting:

@@ -17,7 +17,7 @@ from dataset_platform.loading.privacy import words
 from dataset_platform.planning.plan import Effect, Kind, Level, effect
 from dataset_platform.store.report import Message
 
-_STAY = "They stay, but a delivery with such rows is invalid."
+_STAY = "Stored rows stay, but such a row in a delivery is invalid."
 
 
 def told(dataset: Declaration, kind: Kind, level: Level, message: Message, then: str = "") -> Effect:

@@ -18,8 +18,11 @@ def settings_in_project(dataset: Declaration) -> Settings:
     found = dataset_settings(dataset.config) | stating(
         {"timezone": dataset.timezone, "storage": project.platform.storage}
     )
-    if source.connection:
-        found |= settings_of(project.connection(source.connection), f"connections.{source.connection}.")
+    sinks = dataset.config.sinks.values()
+    for name in filter(None, [source.connection, *(sink.connection for sink in sinks)]):
+        found |= settings_of(project.connection(name), f"connections.{name}.")
+    for name in filter(None, [sink.rule for sink in sinks]):
+        found |= settings_of(project.masking_rule(name), f"masking.{name}.")
     if isinstance(source, MaskedSource):
         (original,) = dataset.inputs
         tags = {f"masking.{source.rule}, tags of {n}": list(c.tags) for n, c in original.config.columns.items()}

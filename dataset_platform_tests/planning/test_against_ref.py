@@ -44,11 +44,13 @@ def test_platform_yaml_changes_datasets_without_storage_or_secrets(project):
     project.declare(source={"type": "sql", "connection": "erp", "table": "t", "cursor": "id"}, schedule="@daily")
     project.other("m").declare(source={"type": "masked", "dataset": "d", "rule": "r"})
     project.other("same").declare()
+    project.other("sent").declare(sinks={"copy": {"connection": "erp", "rule": "r"}})
     commit(project.root)
     write(url="postgresql://u:hunter2@127.0.0.1:1/b", password="hunter3")
     planned = plan(project, "HEAD")
     assert (effects(planned), of(planned).downstream, planned.unchanged) == ([("source", "blocks")], ["m"], 1)
     assert list(map(str, of(planned, "m").settings)) == ["masking.r.limit: 1 -> 2"]
+    assert {"connections.erp.url", "masking.r.limit"} < {each.key for each in of(planned, "sent").settings}
     assert "connections.erp.url: changed (not shown)" in as_text(planned)
     assert "hunter" not in as_text(planned) + as_markdown(planned) + planned.model_dump_json()
     project.write("platform.yaml", (project.root / "platform.yaml").read_text().replace("UNSET_LAKE", "OTHER"))

@@ -119,16 +119,24 @@ def test_a_changed_layout_file_calls_for_a_reload(project):
     assert "source.format.layout" in said(plan(project))
 
 
+def test_long_durations_are_read_back_from_a_report(project):
+    project.declare(keep={"age": "2y", "undo": "9999w"}, checks=[{"freshness": "3y"}])
+    project.loads(STORED)
+    project.declare(keep={"age": "1y", "undo": "9999w"}, checks=[{"freshness": "3y"}])
+    assert list(map(str, of(plan(project)).settings)) == ["keep.age: 2y -> 1y"]
+
+
 def test_the_options_of_one_load_are_no_change(project):
     project.loads(STORED)
     project.loads({"b.csv": "id\n3\n"}, mode="replace", backup=True)
     assert plan(project).summary == "No changes."
 
 
-def test_the_example_has_no_changes_once_it_is_loaded(tmp_path):
+def test_the_example_has_no_changes_once_it_is_loaded(tmp_path, wait):
     project = Sandbox(tmp_path / "project")
     shutil.rmtree(project.root)
     shutil.copytree(REPOSITORY / "example", project.root, ignore=shutil.ignore_patterns("lake", ".dagster"))
+    wait(1)
     loaded = [each.id for each in plan(project).datasets if project.other(each.id).refresh().changed]
     assert len(loaded) > 1
     assert [each for each in plan(project).datasets if each.id in loaded] == []
