@@ -14,6 +14,7 @@ links = {{values = ["{link}"]}}
 
 [parameters]
 "path.dataset_id" = {{dictionary = "datasets", probability = 0.9}}
+"path.entity_set" = {{dictionary = "datasets", probability = 0.9}}
 "path.token" = {{dictionary = "links", probability = 0.9}}
 """
 
