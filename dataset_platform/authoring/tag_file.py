@@ -26,7 +26,8 @@ def write_tags(dataset: Declaration, tags: Tags) -> None:
         declared = config.columns.get(column, DeclaredColumn()).model_copy(update={"tags": wanted})
         config = config.model_copy(update={"columns": config.columns | {column: declared}})
         text = _edited(dataset, text, column, config)
-    _replace(dataset, before, (BOM * before.startswith(BOM.encode()) + text).encode())
+    after = (BOM * before.startswith(BOM.encode()) + text).encode()
+    replace_text(dataset.file, dataset.project.shown(dataset.file), before, after)
 
 
 def _edited(dataset: Declaration, text: str, column: str, meant: DatasetConfig) -> str:
@@ -46,8 +47,8 @@ def _edited(dataset: Declaration, text: str, column: str, meant: DatasetConfig) 
     )
 
 
-def _replace(dataset: Declaration, before: bytes, after: bytes) -> None:
-    path, shown = dataset.file.resolve(), dataset.project.shown(dataset.file)
+def replace_text(path: Path, shown: str, before: bytes, after: bytes) -> None:
+    path = path.resolve()
     if not os.access(path, os.W_OK):
         raise PlatformError(f"{shown} is read-only. Nothing was written.")
     handle, name = tempfile.mkstemp(prefix=".", dir=path.parent)

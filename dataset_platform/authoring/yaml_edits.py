@@ -61,6 +61,28 @@ def with_list(text: str, path: Sequence[str], items: Sequence[str]) -> str:
     return _spliced(text, start, end, " " * (start == end) + flow(missing))
 
 
+def with_entry(text: str, key: str, entry: dict[str, str]) -> str:
+    """With one more section at the end of a list at the top level."""
+    node, depth = _nearest(text, [key])
+    lines = [f"{'  ' if n else '- '}{flow(name)}: {flow(value)}" for n, (name, value) in enumerate(entry.items())]
+    if depth == 0 and isinstance(node, MappingNode):
+        block = [f"{key}:", *(f"  {line}" for line in lines)]
+        return _appended(text, node, [f"{key}: {flow([entry])}"] if node.flow_style else block)
+    if depth == 0:
+        text = _spliced(text, *_span(node), "") if node else text
+        return _with_lines(text, len(text), [f"{key}:", *(f"  {line}" for line in lines)])
+    if isinstance(node, SequenceNode) and node.value and node.flow_style:
+        return _appended(text, node, [flow(entry)])
+    if isinstance(node, SequenceNode) and node.value:
+        return _with_lines(text, _span(node)[1], [" " * node.start_mark.column + line for line in lines])
+    if node is None or isinstance(node, _Alias):
+        raise NotEditable
+    start, end = _span(node)
+    if getattr(_nearest(text, ())[0], "flow_style", False):
+        return _spliced(text, start, end, f" {flow([entry])}")
+    return _with_lines(text[:start].rstrip(" ") + text[end:], len(text[:start].rstrip(" ")), [f"  {n}" for n in lines])
+
+
 def without_key(text: str, path: Sequence[str]) -> str:
     """For a key whose list is empty. Its comment stays."""
     parent, depth = _nearest(text, path[:-1])

@@ -120,20 +120,25 @@ def maintain(
 def drop(context: typer.Context, dataset_id: Id, yes: Yes = False, as_json: AsJson = False) -> None:
     """Delete a dataset's table, history and backups. Its YAML and its dropzone stay."""
     from dataset_platform.lifecycle import moving
+    from dataset_platform.loading.request import by_user
 
     folder = moving.stored_folder(project_of(context), dataset_id)
     confirm(moving.describe_drop(folder), yes=yes)
-    moving.drop(folder)
+    moving.drop(folder, by_user("cli"))
     say_json({"status": "success", "dropped": folder.name}) if as_json else say(f"Dropped {folder.name}.")
 
 
 def rename(context: typer.Context, dataset_id: Id, new_id: str, as_json: AsJson = False) -> None:
     """Give a dataset another id. Its YAML file, table, history and dropzone move with it."""
     from dataset_platform.lifecycle import moving
+    from dataset_platform.loading.request import by_user
 
     project = project_of(context)
     readers = project.readers_of(dataset_id)
-    moving.rename(project, dataset_id, new_id)
+    entries = (*project.grants.grants, *project.grants.lowered, *project.grants.sinks)
+    named = {name.lower() for each in entries for name in (each.dataset, *getattr(each, "from_", ())) if name}
+    moving.rename(project, dataset_id, new_id, by_user("cli"))
     if as_json:
         return say_json({"status": "success", "id": new_id, "readers": readers})
-    return say(f"Renamed {dataset_id} to {new_id}." + f" Change the id in {', '.join(readers)} too." * bool(readers))
+    places = readers + ["grants.yaml"] * (dataset_id.lower() in named)
+    return say(f"Renamed {dataset_id} to {new_id}." + f" Change the id in {', '.join(places)} too." * bool(places))

@@ -21,33 +21,33 @@ _LISTED = ("id", "name", "space", "owner", "classification", "mode", "rows", "la
 
 def list_datasets(
     context: typer.Context,
-    search: Annotated[str, typer.Argument(help="Words in the id, name, description, labels or columns.")] = "",
+    words: Annotated[str, typer.Argument(help="Words in the id, name, description, labels or columns.")] = "",
+    column: Annotated[str | None, typer.Option(help="A column's whole name or label.")] = None,
     space: str | None = None,
     owner: str | None = None,
     label: str | None = None,
     classification: Literal["bronze", "silver", "gold"] | None = None,
     sensitivity: Literal["internal", "sensitive", "restricted"] | None = None,
+    connector: Annotated[str | None, typer.Option(help="Such as dropzone, sftp, sql or query.")] = None,
+    connection: str | None = None,
+    as_space: Annotated[
+        str | None, typer.Option(envvar="DSP_SPACE", metavar="SPACE", help="Only what is visible to this space.")
+    ] = None,
     status: Status = None,
     sort: Literal["id", "name", "space", "owner", "rows", "last_load"] = "id",
     descending: Annotated[bool, typer.Option("--desc", help="Greatest first.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the datasets."""
-    from dataset_platform.loading.catalog import describe, mentions
+    from dataset_platform.loading.catalog import describe
+    from dataset_platform.loading.search import Search, search
 
     project = project_of(context)
     datasets, invalid = project.datasets()
     if not datasets:
         project.check()
-    filters = {"space": space, "owner": owner, "classification": classification, "sensitivity": sensitivity}
-    wanted = {key: value.casefold() for key, value in (filters | {"status": status}).items() if value}
-    found = [
-        facts
-        for facts in map(describe, datasets)
-        if mentions(facts, search)
-        and all(str(facts[key]).casefold() == value for key, value in wanted.items())
-        and (label is None or label.casefold() in map(str.casefold, facts["labels"]))
-    ]
+    asked = Search(words, column, space, owner, label, classification, sensitivity, connector, connection, as_space)
+    found = [facts for facts in map(describe, search(datasets, asked)) if status in (None, facts["status"])]
 
     def order(facts: dict[str, Any]) -> Any:
         return facts[sort].casefold() if isinstance(facts[sort], str) else facts[sort]

@@ -9,8 +9,10 @@ from typing import Annotated
 import typer
 
 from dataset_platform.cli import (
+    access,
     adding,
     alerts,
+    auditing,
     backups,
     batches,
     changing,
@@ -56,6 +58,8 @@ app.add_typer(serving.keys, name="keys")
 app.add_typer(serving.links, name="links")
 app.add_typer(batches.app, name="batches")
 app.add_typer(backups.app, name="backup")
+app.command()(auditing.audit)
+app.add_typer(access.app, name="access")
 app.add_typer(alerts.app, name="alerts")
 
 

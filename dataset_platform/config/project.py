@@ -63,6 +63,13 @@ class Declaration:
         return self.project.lake / self.id
 
     @property
+    def connector(self) -> str:
+        """The type of its connection. Without one, `dropzone` or the type of its source."""
+        if name := self.config.source.connection:
+            return self.project.connection(name).type
+        return "dropzone" if self.config.takes_files else self.config.source.type
+
+    @property
     def timezone(self) -> str:
         return self.config.timezone or self.project.platform.timezone
 

@@ -78,7 +78,7 @@ def delete_backup(name: str) -> Change:
             backup.delete(context.workspace)
         return f"delete backup {name} for good"
 
-    return Change("backup", build)
+    return Change("backup", build, act="delete_backup", details={"backup": name})
 
 
 def expire_backup(name: str, expires: Expiry) -> Change:
@@ -89,7 +89,7 @@ def expire_backup(name: str, expires: Expiry) -> Change:
         when = f"on {expires:%Y-%m-%d %H:%M} UTC" if isinstance(expires, datetime) else expires or "by keep.age"
         return f"let backup {name} expire {when}"
 
-    return Change("backup", build)
+    return Change("backup", build, act="expire_backup", details={"backup": name, "expires": str(expires or "keep.age")})
 
 
 def _types(columns: Columns) -> dict[str, object]:

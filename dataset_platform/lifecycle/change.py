@@ -1,7 +1,7 @@
 """A change of a table other than a load: first planned, so that it can be shown, then carried out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from dataset_platform.config.project import Declaration
@@ -9,6 +9,7 @@ from dataset_platform.errors import PlatformError
 from dataset_platform.loading.columns import LossyTypeChange
 from dataset_platform.loading.request import Request
 from dataset_platform.loading.transaction import Transaction
+from dataset_platform.store.audit import Act, event_of
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.report import Action, Message, Report, RowCounts
 from dataset_platform.store.snapshot import Snapshot
@@ -34,6 +35,9 @@ class Change:
     is_undoable: bool = True
     afterwards: Callable[[Context], None] | None = None
     """Runs after the commit, before any other writer."""
+    act: Act | None = None
+    """What the audit trail calls it, if it belongs there."""
+    details: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,9 @@ def carry_out(dataset: Declaration, request: Request, change: Change, planned: P
                 Context(dataset, request, draft, transaction.report, transaction.workspace, False),
             )
 
-    return transaction.run(attempt)
+    if change.act is None:
+        return transaction.run(attempt)
+    return transaction.run_audited(attempt, event_of(change.act, dataset.id, request.started_by, **change.details))
 
 
 def _follow_up(transaction: Transaction, afterwards: Callable[[Context], None], context: Context) -> None:

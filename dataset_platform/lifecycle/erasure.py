@@ -56,7 +56,7 @@ def erase(where: str, *, reaches_on: bool = True) -> Change:
         if ids := sorted({*failed, *_followed(context, followers)}):  # one may have run once more meanwhile
             raise PlatformError(f"it did not reach {', '.join(ids)}, and dsp history tells why")
 
-    return Change("erase", build, is_undoable=False, afterwards=afterwards)
+    return Change("erase", build, is_undoable=False, afterwards=afterwards, act="erase")
 
 
 def _followed(context: Context, followers: list[Descendant]) -> list[str]:
@@ -81,7 +81,7 @@ def _rebuild(context: Context, dataset: Declaration) -> bool:
 
     plain = {"load": dataset.config.load.model_copy(update={"backup": False}), "checks": ()}
     report = load(replace(dataset, config=dataset.config.model_copy(update=plain)), replace(context.request, full=True))
-    forgetting = Change("erase", forget, False, lambda own: forget_history(own.draft.base.folder))
+    forgetting = Change("erase", forget, False, lambda own: forget_history(own.draft.base.folder), act="erase")
     return carry_out(dataset, context.request, forgetting).ok and report.status != "failure"
 
 

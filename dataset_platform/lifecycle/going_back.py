@@ -28,7 +28,7 @@ def undo() -> Change:
         draft.ledger = draft.ledger.model_copy(update={"undo": target.ledger.state.undo})
         return f"undo {change}"
 
-    return Change("undo", build, is_undoable=False)
+    return Change("undo", build, is_undoable=False, act="undo")
 
 
 def rollback(name: str) -> Change:
@@ -36,7 +36,7 @@ def rollback(name: str) -> Change:
         context.draft.restore(Snapshot(existing_backup(context.draft.base.folder, name).folder))
         return f"roll back to backup {name}"
 
-    return Change("rollback", build)
+    return Change("rollback", build, act="rollback", details={"backup": name})
 
 
 def delete_batches(numbers: Sequence[int]) -> Change:
@@ -53,7 +53,7 @@ def delete_batches(numbers: Sequence[int]) -> Change:
 
     if not batches:
         raise ConfigError("Name at least one batch.")
-    return Change("delete_batches", build)
+    return Change("delete_batches", build, act="delete_batches", details={"batches": listed(batches)})
 
 
 def _check_live(context: Context, batches: Sequence[int]) -> None:

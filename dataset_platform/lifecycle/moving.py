@@ -8,8 +8,10 @@ from dataset_platform.config.project import ID_PATTERN, ProjectConfig
 from dataset_platform.errors import ConfigError
 from dataset_platform.storage.moving import move_folder, remove_folder
 from dataset_platform.storage.object_path import ObjectPath
+from dataset_platform.store.audit import event_of, recording
 from dataset_platform.store.backups import backups
 from dataset_platform.store.history import FOLDER as REPORTS
+from dataset_platform.store.report import Trigger
 from dataset_platform.store.workspace import FOLDER as WORK
 from dataset_platform.store.workspace import sole_writer
 
@@ -27,7 +29,8 @@ def stored_folder(project: ProjectConfig, dataset_id: str) -> Path:
 
 
 def _is_ours(folder: Path) -> bool:
-    return any((folder / name).is_dir() for name in (WORK, REPORTS, KEY_MARKS))
+    is_of_dataset = not folder.name.startswith("_")  # the keys and the audit trail are not
+    return is_of_dataset and any((folder / name).is_dir() for name in (WORK, REPORTS, KEY_MARKS))
 
 
 def describe_drop(folder: Path) -> str:
@@ -37,8 +40,8 @@ def describe_drop(folder: Path) -> str:
     return f"This will delete the table {folder.name} with {kept}: {size:,} bytes.{keys} It cannot be undone."
 
 
-def drop(folder: Path) -> None:
-    with sole_writer(folder):
+def drop(folder: Path, by: Trigger) -> None:
+    with recording(folder.parent, event_of("drop", folder.name, by)), sole_writer(folder):
         if isinstance(folder, ObjectPath):
             remove_folder(folder, first="_delta_log", last=WORK)
             return
@@ -47,7 +50,7 @@ def drop(folder: Path) -> None:
         shutil.rmtree(dropped)
 
 
-def rename(project: ProjectConfig, old: str, new: str) -> None:
+def rename(project: ProjectConfig, old: str, new: str, by: Trigger) -> None:
     """The YAML is hidden first, so that no load starts half way. If this is cut short, running it again ends it."""
     hidden = next((project.root / "datasets").rglob(f".{old}.renaming"), None) if ID_PATTERN.fullmatch(old) else None
     lake, dropzones = project.lake, project.root / "dropzones"
@@ -60,7 +63,7 @@ def rename(project: ProjectConfig, old: str, new: str) -> None:
             raise ConfigError(f"There is a dataset, table or dropzone {new} already.")
         old, hidden = dataset.id, dataset.file.rename(dataset.file.with_name(f".{dataset.id}.renaming"))
     if (lake / old).is_dir():
-        with sole_writer(lake / old):
+        with recording(lake, event_of("rename", [old, new], by)), sole_writer(lake / old):
             move_folder(lake / old, lake / new, "_delta_log")
     if (dropzones / old).is_dir() and not (dropzones / new).exists():
         (dropzones / old).rename(dropzones / new)

@@ -58,7 +58,7 @@ def reload(without: Sequence[int] = ()) -> Change:
             _check_table(context)
         return "reload the kept originals" + (f" without batch {listed(sorted(without))}" if without else "")
 
-    return Change("reload", build)
+    return Change("reload", build, act="reload", details={"without": listed(sorted(without))} if without else {})
 
 
 def _check_table(context: Context) -> None:

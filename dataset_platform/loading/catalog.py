@@ -23,10 +23,11 @@ def describe(dataset: Declaration) -> dict[str, Any]:
         "id": dataset.id,
         "name": config.name or dataset.id,
         "space": dataset.space,
-        **config.model_dump(include={"description", "owner", "classification", "sensitivity", "labels"}),
+        **config.model_dump(include={"description", "owner", "classification", "sensitivity", "visibility", "labels"}),
         "mode": config.mode,
         "key": config.key,
         "source": config.source.type,
+        "connector": dataset.connector,
         "connection": config.source.connection,
         "inputs": [each.id for each in dataset.inputs],
         "schedule": config.schedule and f"{config.schedule} ({dataset.timezone})",
@@ -74,13 +75,6 @@ def _cursor(position: Position | None) -> str | None:
         return None
     greatest, start = (value_at(int(point), position.kind) for point in (position.greatest, position.start))
     return f"{greatest}; the next pull starts at {start}"
-
-
-def mentions(facts: dict[str, Any], search: str) -> bool:
-    texts = [facts["id"], facts["name"], facts["description"], *facts["labels"]]
-    texts += [column[key] for column in facts["columns"] for key in ("name", "label", "description")]
-    everything = "\n".join(filter(None, texts)).casefold()
-    return all(word in everything for word in search.casefold().split())
 
 
 def first_rows(dataset: Declaration, count: int) -> list[dict[str, str | None]]:

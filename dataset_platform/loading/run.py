@@ -13,6 +13,7 @@ from dataset_platform.loading.rows_attempt import rows_attempt
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.sources.files import SourceFile, named_file
 from dataset_platform.sources.folders.watched_folder import watched_folder
+from dataset_platform.store.audit import event_of
 from dataset_platform.store.backups import Backup, back_up, facts_now
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.report import FileReport, Report, Step
@@ -21,11 +22,15 @@ from dataset_platform.store.snapshot import Snapshot
 
 def load(dataset: Declaration, request: Request) -> Report:
     """Failures come back in the report. Only a wrong request raises, or an interruption, once it is reported."""
+    overwrites = request.full or (request.mode in ("replace", "upsert") and request.mode != dataset.config.mode)
     dataset = resolved(dataset, request)
     if not request.started_by.dagster_run:  # nobody sees a run's exception later, so it gets a report instead
         check_request(dataset, request)
     running = _Load(dataset, request)
-    return running.run(running.attempt)
+    if not overwrites:
+        return running.run(running.attempt)
+    event = event_of("overwrite", dataset.id, request.started_by, mode=request.mode, full=request.full or None)
+    return running.run_audited(running.attempt, event)
 
 
 class _Load(Transaction):

@@ -4,7 +4,7 @@ import logging
 import random
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from polars.exceptions import PanicException
 from dataset_platform.errors import PlatformError, SourceError, is_disk_full
 from dataset_platform.loading.columns import LossyTypeChange
 from dataset_platform.storage.bucket import without_signatures
+from dataset_platform.store.audit import Event, recording
 from dataset_platform.store.delta_log import Conflict
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import History
@@ -55,6 +56,20 @@ class Transaction:
     def turn(self) -> AbstractContextManager[Any]:
         self.progress("Waiting for another load of this dataset")
         return sole_writer(self.folder)
+
+    def run_audited(self, attempt: Callable[[], None], event: Event) -> Report:
+        """The event is written before anything is touched. If that fails, so does the change."""
+        event.details["report"] = self.report.id
+        with ExitStack() as trail:
+
+            def recorded_attempt() -> None:
+                if not begun:
+                    begun.append(trail.enter_context(recording(self.folder.parent, event)))
+                attempt()
+
+            begun: list[Event] = []
+            event.ends_as(self.run(recorded_attempt))
+        return self.report
 
     def finish(self, draft: Draft, outcome: Report, undoable_as: str | None) -> None:
         """Commit the draft, if it holds anything."""

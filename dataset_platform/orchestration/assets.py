@@ -23,6 +23,8 @@ from dataset_platform.orchestration.inputs_sensor import other_assets, outside_o
 from dataset_platform.orchestration.runs import CHECK, PLACE_TAG, step_of, trigger_of
 from dataset_platform.store.history import History
 
+_NOT_IN_TAGS = "[^A-Za-z0-9_.-]"
+
 
 class LoadOptions(dg.Config):
     """What the launchpad offers."""
@@ -61,6 +63,10 @@ def spec_of(dataset: Declaration) -> dg.AssetSpec:
     if config.columns:
         facts["dagster/column_schema"] = metadata.table_schema(merged_columns({}, {}, config), config)
     tags = {"classification": config.classification, "sensitivity": config.sensitivity, "mode": config.mode}
+    tags |= {"visibility": config.visibility, "connector": dataset.connector}
+    named = {"owner": config.owner and config.owner.replace("@", "_at_"), "connection": config.source.connection}
+    tags |= {key: _plain(value, _NOT_IN_TAGS) for key, value in named.items() if value}
+    tags |= {f"column/{_plain(name, _NOT_IN_TAGS)}": "" for name in config.columns}
     return dg.AssetSpec(
         dataset.id,
         deps=[*(each.id for each in dataset.inputs), *other_assets(dataset)],
@@ -68,7 +74,7 @@ def spec_of(dataset: Declaration) -> dg.AssetSpec:
         group_name=_plain(dataset.space or "default", "[^A-Za-z0-9_]"),
         owners=[config.owner] if config.owner else None,
         kinds={"deltalake", (config.source.format.type or "file") if config.takes_files else config.source.type},
-        tags={f"label/{_plain(label, '[^A-Za-z0-9_.-]')}": "" for label in config.labels} | tags,
+        tags={f"label/{_plain(label, _NOT_IN_TAGS)}": "" for label in config.labels} | tags,
         metadata=facts,
         skippable=True,
     )

@@ -2,13 +2,15 @@
 
 import logging
 from datetime import datetime
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict
 
 from dataset_platform.config.dataset import Mode, Sensitivity
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import PlatformError
+from dataset_platform.loading.search import Search, search
 from dataset_platform.schema.columns import Column
 from dataset_platform.server.access import Caller, Verified, may, permitted, permitted_datasets
 from dataset_platform.server.failures import failures
@@ -31,6 +33,7 @@ class Dataset(BaseModel):
     classification: str
     sensitivity: Sensitivity
     labels: list[str]
+    connector: str
     scopes: list[Scope]
     """What this key may do with it."""
     modes: list[Mode]
@@ -64,10 +67,19 @@ class Schema(BaseModel):
 
 
 @router.get("/datasets")
-def list_datasets(caller: Verified) -> Catalog:
-    """The datasets that this key opens."""
-    datasets = []
-    for dataset in permitted_datasets(caller, *_SCOPES):
+def list_datasets(
+    caller: Verified,
+    q: Annotated[str | None, Query(description="Words in the id, name, description, labels or columns.")] = None,
+    column: Annotated[str | None, Query(description="A column's whole name or label.")] = None,
+    owner: str | None = None,
+    label: str | None = None,
+    classification: Literal["bronze", "silver", "gold"] | None = None,
+    sensitivity: Sensitivity | None = None,
+    connector: Annotated[str | None, Query(description="Such as dropzone, sftp, sql or query.")] = None,
+) -> Catalog:
+    """The datasets that this key opens, or those of them that match."""
+    asked, datasets = Search(q, column, None, owner, label, classification, sensitivity, connector), []
+    for dataset in search(permitted_datasets(caller, *_SCOPES), asked):
         try:
             datasets.append(_described(caller, dataset))
         except (PlatformError, OSError) as error:
@@ -96,6 +108,7 @@ def _described(caller: Caller, dataset: Declaration) -> Dataset:
         **config.model_dump(include={"description", "owner", "classification", "sensitivity", "labels"}),
         id=dataset.id,
         name=config.external_label or config.name or dataset.id,
+        connector=dataset.connector,
         scopes=scopes,
         modes=modes_of(caller, dataset) if "upload" in scopes else [],
         rows=Snapshot(dataset.table_folder).row_count if "read" in scopes else None,

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.grants import GRANTS_FILE, NO_SPACE, Outlet
+from dataset_platform.config.project import Declaration, InvalidConfig
 
 Scope = Literal["read", "upload", "link"]
 
@@ -12,4 +13,19 @@ def obstacle_to_publishing(dataset: Declaration, scope: Scope) -> str | None:
         return f"{dataset.id} is built from other datasets, so it takes no files."
     if scope == "link" and dataset.config.sensitivity == "restricted":
         return f"{dataset.id} has sensitivity: restricted, and a link works for whoever sees it. Use a key instead."
+    return None if scope == "upload" else _ban(dataset, "links" if scope == "link" else "keys")
+
+
+def _ban(dataset: Declaration, outlet: Outlet) -> str | None:
+    """It reaches what is built from a space's datasets: else a copy in another space would get around it."""
+    try:
+        banned = {ban.space for ban in dataset.project.grants.no_publishing if outlet in ban.through}
+    except InvalidConfig as error:
+        return f"Nothing is published while {GRANTS_FILE} is wrong.\n{error}"
+    origins = [dataset]
+    for origin in origins if banned else ():
+        if (space := origin.space or NO_SPACE) in banned:
+            subject = dataset.id if origin is dataset else f"{dataset.id} is built from {origin.id}, which"
+            return f"{subject} belongs to space {space}, and {GRANTS_FILE} forbids that to publish through {outlet}."
+        origins += [each for each in origin.inputs if all(each is not seen for seen in origins)]
     return None

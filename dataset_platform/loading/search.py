@@ -1,0 +1,73 @@
+"""The search of the catalog, for `dsp list` and the API alike."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import PlatformError
+from dataset_platform.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Search:
+    """All that is stated must hold, in any letter case."""
+
+    words: str | None = None
+    """Each is part of the id, name, description, a label, or a column's name, label or description."""
+    column: str | None = None
+    """A column's whole name or label."""
+    space: str | None = None
+    owner: str | None = None
+    label: str | None = None
+    classification: str | None = None
+    sensitivity: str | None = None
+    connector: str | None = None
+    connection: str | None = None
+    seen_from: str | None = None
+    """The space of the one who asks, if that is known."""
+
+
+def search(datasets: Iterable[Declaration], asked: Search) -> list[Declaration]:
+    """Only a search for words or a column reads tables."""
+    return [
+        each for each in datasets if _is_visible(each, asked) and _has_facts(each, asked) and _mentions(each, asked)
+    ]
+
+
+def _is_visible(dataset: Declaration, asked: Search) -> bool:
+    return asked.seen_from is None or dataset.project.clearances.is_visible(asked.seen_from, dataset.id)
+
+
+def _has_facts(dataset: Declaration, asked: Search) -> bool:
+    config = dataset.config
+    pairs = [
+        (asked.space, [dataset.project.clearances.of(dataset.id).space]),
+        (asked.owner, [config.owner]),
+        (asked.label, config.labels),
+        (asked.classification, [config.classification]),
+        (asked.sensitivity, [config.sensitivity]),
+        (asked.connector, [dataset.connector]),
+        (asked.connection, [config.source.connection]),
+    ]
+    return all(_is_among(wanted, facts) for wanted, facts in pairs if wanted)
+
+
+def _mentions(dataset: Declaration, asked: Search) -> bool:
+    if not asked.words and not asked.column:
+        return True
+    config = dataset.config
+    columns = [(name, each.label, each.description) for name, each in config.columns.items()]
+    with suppress(PlatformError):  # a table that cannot be read is still found by its YAML
+        columns += [
+            (each.name, each.label, each.description) for each in Snapshot(dataset.table_folder).columns.values()
+        ]
+    if asked.column and not _is_among(asked.column, (text for column in columns for text in column[:2])):
+        return False
+    texts = [dataset.id, config.name, config.external_label, config.description, *config.labels]
+    everything = "\n".join(filter(None, [*texts, *(text for column in columns for text in column)])).casefold()
+    return all(word in everything for word in (asked.words or "").casefold().split())
+
+
+def _is_among(wanted: str, facts: Iterable[str | None]) -> bool:
+    return any(wanted.casefold() == fact.casefold() for fact in facts if fact)
