@@ -109,16 +109,19 @@ class Dataset:
 
         The `settings` are those of `dsp export`, such as `format`. By default a path's extension decides.
         """
+        from dataset_platform.delivery.audited_export import audited_export
         from dataset_platform.delivery.exports import ExportSettings, export_bytes
         from dataset_platform.delivery.exports.destination import check_destination, save
         from dataset_platform.delivery.extract import extract
 
         rows = extract(self._declaration, columns=columns, batches=batches, rule=rule)
-        if isinstance(output, str | Path):
-            check_destination(path := Path(output))
-            save(export_bytes(rows, ExportSettings.for_file(path.name, **settings)), path)
-        else:
-            output.writelines(export_bytes(rows, ExportSettings.for_file(None, **settings)))
+        target = Path(output) if isinstance(output, str | Path) else output
+        if isinstance(target, Path):
+            check_destination(target)
+        chosen = ExportSettings.for_file(target.name if isinstance(target, Path) else None, **settings)
+        with audited_export(self._declaration, rows, by_user("python"), chosen.format, rule):
+            chunks = export_bytes(rows, chosen)
+            save(chunks, target) if isinstance(target, Path) else target.writelines(chunks)
         return rows.row_count
 
     def push(self, sink: str, *, full: bool = False, force: bool = False) -> Report:

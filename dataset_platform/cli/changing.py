@@ -135,10 +135,8 @@ def rename(context: typer.Context, dataset_id: Id, new_id: str, as_json: AsJson 
 
     project = project_of(context)
     readers = project.readers_of(dataset_id)
-    entries = (*project.grants.grants, *project.grants.lowered, *project.grants.sinks)
-    named = {name.lower() for each in entries for name in (each.dataset, *getattr(each, "from_", ())) if name}
+    places = readers + ["grants.yaml"] * project.grants.names(dataset_id)
     moving.rename(project, dataset_id, new_id, by_user("cli"))
     if as_json:
         return say_json({"status": "success", "id": new_id, "readers": readers})
-    places = readers + ["grants.yaml"] * (dataset_id.lower() in named)
     return say(f"Renamed {dataset_id} to {new_id}." + f" Change the id in {', '.join(places)} too." * bool(places))

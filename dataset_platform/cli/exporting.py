@@ -52,9 +52,11 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a dataset as CSV, JSON, JSON Lines, Parquet, a workbook or SQL."""
+    from dataset_platform.delivery.audited_export import audited_export
     from dataset_platform.delivery.exports import ExportSettings, export_bytes
     from dataset_platform.delivery.exports.destination import check_destination, save
     from dataset_platform.delivery.extract import extract
+    from dataset_platform.loading.request import by_user
 
     output = None if str(output) in ("-", "/dev/stdout") else output
     settings = ExportSettings.for_file(
@@ -78,13 +80,14 @@ def export(
         raise ConfigError(f"{settings.file_name(dataset_id)} is not text for a terminal. Name a file with --output.")
     dataset = project_of(context).dataset(dataset_id)
     rows = extract(dataset, columns=_items(columns), batches=batch_numbers(_items(batches)), rule=rule)
-    if not output and sys.stdout.isatty():
-        for chunk in export_bytes(rows, settings):
-            say(chunk.decode().replace("\r\n", "\n").strip("\n"))
-        return
-    with progress() as update:
-        chunks = export_bytes(_watched(rows, update), settings)
-        save(chunks, output) if output else _pipe(chunks)
+    with audited_export(dataset, rows, by_user("cli"), settings.format, rule):
+        if not output and sys.stdout.isatty():
+            for chunk in export_bytes(rows, settings):
+                say(chunk.decode().replace("\r\n", "\n").strip("\n"))
+            return
+        with progress() as update:
+            chunks = export_bytes(_watched(rows, update), settings)
+            save(chunks, output) if output else _pipe(chunks)
     if as_json:
         described = {"output": str(output), "format": settings.format, "zip": settings.zip}
         say_json({"status": "success", **described, "rows": rows.row_count, "columns": list(rows.columns)})

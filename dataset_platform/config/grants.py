@@ -102,6 +102,11 @@ class GrantsConfig(Section):
     def allows(self, space: str, kind: Kind, name: str) -> bool:
         return any(grant.space == space and grant.opens(kind, name) for grant in self.grants)
 
+    def names(self, dataset_id: str) -> bool:
+        named = [grant.dataset or "" for grant in self.grants] + [sink.dataset for sink in self.sinks]
+        named += [name for each in self.lowered for name in (each.dataset, *each.from_)]
+        return dataset_id.lower() in map(str.lower, named)
+
     def allows_sink(self, dataset_id: str, connection: str) -> bool:
         return any((each.dataset.lower(), each.connection) == (dataset_id.lower(), connection) for each in self.sinks)
 

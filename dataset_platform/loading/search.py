@@ -41,7 +41,7 @@ def _is_visible(dataset: Declaration, asked: Search) -> bool:
 
 def _has_facts(dataset: Declaration, asked: Search) -> bool:
     config = dataset.config
-    pairs = [
+    pairs: list[tuple[str | None, Iterable[str | None]]] = [
         (asked.space, [dataset.project.clearances.of(dataset.id).space]),
         (asked.owner, [config.owner]),
         (asked.label, config.labels),

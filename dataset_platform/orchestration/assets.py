@@ -62,7 +62,11 @@ def spec_of(dataset: Declaration) -> dg.AssetSpec:
         facts["sql"] = dg.MetadataValue.text(config.source.sql)
     if config.columns:
         facts["dagster/column_schema"] = metadata.table_schema(merged_columns({}, {}, config), config)
-    tags = {"classification": config.classification, "sensitivity": config.sensitivity, "mode": config.mode}
+    tags: dict[str, str] = {
+        "classification": config.classification,
+        "sensitivity": config.sensitivity,
+        "mode": config.mode,
+    }
     tags |= {"visibility": config.visibility, "connector": dataset.connector}
     named = {"owner": config.owner and config.owner.replace("@", "_at_"), "connection": config.source.connection}
     tags |= {key: _plain(value, _NOT_IN_TAGS) for key, value in named.items() if value}

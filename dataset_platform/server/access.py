@@ -8,11 +8,13 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.openapi.models import HTTPBase
 from fastapi.security.base import SecurityBase
+from pydantic import JsonValue
 
 from dataset_platform.config.project import Declaration, InvalidConfig, ProjectConfig
 from dataset_platform.server.addresses import stated_url
 from dataset_platform.server.keys import Key, Keys
 from dataset_platform.server.publishing import Scope, obstacle_to_publishing
+from dataset_platform.store.audit import Event, record
 
 
 @dataclass(frozen=True)
@@ -78,15 +80,15 @@ def still_valid(request: Request, caller: Caller, dataset: Declaration) -> None:
     permitted(Caller(key, project), dataset.id, "upload")
 
 
-def shared(request: Request, secret: str) -> Declaration:
-    """The dataset of a share link."""
+def shared(request: Request, secret: str) -> tuple[Key, Declaration]:
+    """A share link, and its dataset."""
     keys = Keys(project_of(request))
     link = keys.find("link", secret)
     if link and link.status == "active":
         for dataset_id in keys.datasets_of(link):
             if dataset := _opened(Caller(link, project_of(request)), dataset_id, "link"):
                 request.app.state.counter.count(keys.folder, link.id)
-                return dataset
+                return link, dataset
     raise HTTPException(404, "This link does not work. It may have expired or been revoked.")
 
 
@@ -120,6 +122,13 @@ def permitted_datasets(caller: Caller, *scopes: Scope) -> list[Declaration]:
 def may(caller: Caller, dataset: Declaration, scope: Scope) -> bool:
     """Of one of the caller's datasets."""
     return scope in caller.key.scopes and not obstacle_to_publishing(dataset, scope)
+
+
+def record_reading(key: Key, dataset: Declaration, form: str, rows: int | None) -> None:
+    """Before the first byte leaves. Pages are one reading, recorded at the first."""
+    details: dict[str, JsonValue] = {"format": form, "key": key.id} | ({} if rows is None else {"rows": rows})
+    event = Event(action="download", datasets=[dataset.id], by=key.name, via=key.kind, details=details)
+    record(dataset.project.lake, event)
 
 
 def public_url(request: Request) -> str:

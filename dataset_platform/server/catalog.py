@@ -66,7 +66,7 @@ class Schema(BaseModel):
     columns: list[SchemaColumn]
 
 
-@router.get("/datasets")
+@router.get("/datasets", responses=failures(422))
 def list_datasets(
     caller: Verified,
     q: Annotated[str | None, Query(description="Words in the id, name, description, labels or columns.")] = None,

@@ -11,9 +11,10 @@ from dataset_platform.delivery.exports import ExportSettings, export_bytes
 from dataset_platform.delivery.exports.settings import DialectName
 from dataset_platform.delivery.extract import extract
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.server.access import Verified, readable, shared
+from dataset_platform.server.access import Verified, readable, record_reading, shared
 from dataset_platform.server.addresses import SHARE
 from dataset_platform.server.failures import failures, only_known_parameters, refusal
+from dataset_platform.server.keys import Key
 from dataset_platform.server.rows import Columns, names_in
 
 _FILE: dict[int | str, dict[str, Any]] = {200: {"description": "The file", "content": {"*/*": {}}}}
@@ -37,16 +38,16 @@ def download(
     """The latest version of the table, as it is read."""
     dataset = readable(caller, dataset_id)
     only_known_parameters(request)
-    return _file(dataset, options)
+    return _file(caller.key, dataset, options)
 
 
 @router.get(SHARE + "/{token}")
 def follow_link(request: Request, token: str, options: Annotated[Options, Depends()]) -> StreamingResponse:
     """The same for a link from `dsp links create`, which needs no key. Other parameters are ignored."""
-    return _file(shared(request, token), options)
+    return _file(*shared(request, token), options)
 
 
-def _file(dataset: Declaration, options: Options) -> StreamingResponse:
+def _file(key: Key, dataset: Declaration, options: Options) -> StreamingResponse:
     kind, _, packing = options.format.partition("-")
     stated = {"delimiter": options.delimiter, "defuse": options.defuse, "dialect": options.dialect}
     try:
@@ -60,6 +61,7 @@ def _file(dataset: Declaration, options: Options) -> StreamingResponse:
         chunks = export_bytes(rows, settings)
     except PlatformError as error:
         raise refusal(409, error) from None
+    record_reading(key, dataset, options.format, rows.row_count)
     name = settings.file_name(dataset.id)
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return StreamingResponse(chunks, media_type=settings.media_type, headers=headers)

@@ -8,11 +8,12 @@ import hashlib
 import re
 import secrets
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from dataset_platform.config.dataset import Mode
 from dataset_platform.config.fields import suggestion
@@ -21,7 +22,9 @@ from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.moving import KEY_MARKS
 from dataset_platform.server.publishing import Scope, obstacle_to_publishing
 from dataset_platform.storage.locks import lock_at
+from dataset_platform.store.audit import Act, Event, event_of, recording
 from dataset_platform.store.durable import create_file
+from dataset_platform.store.report import Trigger
 from dataset_platform.store.workspace import FOLDER as WORK
 
 Kind = Literal["key", "link"]
@@ -103,9 +106,11 @@ class Keys:
         with lock_at(self.folder / WORK / "keys.lock"):
             if any(other.name == name and other.status == "active" for other in self.all(key.kind)):
                 raise ConfigError(f'There is a {key.kind} "{name}" already. Revoke it, or choose another name.')
-            for dataset in datasets:
-                create_file(self._mark(key, dataset.id), b"", self.folder / WORK)
-            create_file(self.folder / "keys" / f"{key.id}.json", key.model_dump_json().encode(), self.folder / WORK)
+            terms = key.model_dump(mode="json", include={"scopes", "modes", "expires_at"}, exclude_defaults=True)
+            with self._recording("create_link" if key.kind == "link" else "create_key", key, by, **terms):
+                for dataset in datasets:
+                    create_file(self._mark(key, dataset.id), b"", self.folder / WORK)
+                create_file(self.folder / "keys" / f"{key.id}.json", key.model_dump_json().encode(), self.folder / WORK)
         return key, secret
 
     def revoke(self, kind: Kind, name: str, *, by: str) -> Key:
@@ -118,7 +123,8 @@ class Keys:
         with lock_at(self.folder / WORK / "keys.lock"):
             for key in named:
                 if not (path := self.folder / "revoked" / f"{key.id}.json").exists():
-                    create_file(path, revocation.model_dump_json().encode(), self.folder / WORK)
+                    with self._recording("revoke_link" if kind == "link" else "revoke_key", key, by):
+                        create_file(path, revocation.model_dump_json().encode(), self.folder / WORK)
         return self.read(named[-1].id)
 
     def find(self, kind: Kind, secret: str) -> Key | None:
@@ -153,6 +159,12 @@ class Keys:
         except ValueError:
             raise PlatformError(f"The key {key_id} in {self.folder} is damaged. Restore or delete its files.") from None
         return key.model_copy(update={"revoked": revocation})
+
+    def _recording(self, act: Act, key: Key, by: str, **terms: JsonValue) -> AbstractContextManager[Event]:
+        ids = self.datasets_of(key) or key.datasets
+        return recording(
+            self._lake, event_of(act, ids, Trigger(kind="cli", name=by), name=key.name, key=key.id, **terms)
+        )
 
     def _mark(self, key: Key, dataset_id: str) -> Path:
         return self._lake / dataset_id / KEY_MARKS / key.id

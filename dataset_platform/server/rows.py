@@ -14,7 +14,7 @@ from dataset_platform.config.project import Declaration
 from dataset_platform.delivery.exports import ExportSettings, export_bytes
 from dataset_platform.delivery.extract import extract_page
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.server.access import Verified, public_url, readable
+from dataset_platform.server.access import Verified, public_url, readable, record_reading
 from dataset_platform.server.failures import failures, only_known_parameters, refusal
 from dataset_platform.server.keys import Key
 from dataset_platform.store.snapshot import Snapshot
@@ -84,6 +84,8 @@ def read_rows(
         if page:
             raise HTTPException(410, _GONE) from None
         raise
+    if not page:
+        record_reading(caller.key, dataset, "pages", table.row_count)
     following = None
     if window.stop < table.row_count:
         token = replace(place, offset=window.stop).token(caller.key, dataset)

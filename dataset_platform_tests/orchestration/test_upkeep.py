@@ -1,5 +1,7 @@
 import dagster as dg
 
+from dataset_platform.store.audit import events
+
 
 def launch(dagster, job, **options):
     steps = (
@@ -37,3 +39,14 @@ def test_daily_maintenance_reaches_every_table_past_a_broken_dataset(project, da
     project.write("datasets/never_loaded.yaml", "")
     assert not launch(dagster, "maintain_datasets").success
     assert project.rows() == [(2,)]
+
+
+def test_the_audit_trail_names_the_user_who_started_a_run_even_a_schedules(project, dagster):
+    project.loads("id\n1\n")
+    run = dagster.definitions.resolve_job_def("dataset_undo").execute_in_process(
+        {"ops": {"dsp_undo": {"config": {"dataset": "d"}}}},
+        instance=dagster.instance,
+        tags={"user": "ana", "dagster/schedule_name": "nightly"},
+    )
+    (event,) = events(project.root / "lake")
+    assert (event.action, event.via, event.by, event.details["dagster_run"]) == ("undo", "dagster", "ana", run.run_id)

@@ -66,9 +66,16 @@ def test_cursors_derived_datasets_erasure_and_maintenance_work(project, lake):
 def test_a_dataset_can_be_renamed_and_dropped(project, lake):
     project.loads("id\n1\n")
     project.dsp("rename", "d", "f")
-    assert (rows(open_project(project.root).dataset("f")), [path.name for path in lake.glob("*")]) == ([(1,)], ["f"])
+    assert (rows(open_project(project.root).dataset("f")), [path.name for path in lake.glob("[!_]*")]) == (
+        [(1,)],
+        ["f"],
+    )
     project.dsp("drop", "f", "--yes")
-    assert not list(lake.files())
+    assert {path.parent.parent.name for path in lake.files()} == {"_audit"}
+    assert [(each["action"], each["outcome"]) for each in project.dsp_json("audit")] == [
+        ("drop", "done"),
+        ("rename", "done"),
+    ]
 
 
 def test_racing_loads_land_once_each(project, lake):
