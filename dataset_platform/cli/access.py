@@ -23,7 +23,7 @@ def request(
     dataset: Dataset = None,
     connection: Connection = None,
     into: Annotated[
-        str | None, typer.Option(metavar="CONNECTION", help="Let --dataset be pushed into this less sensitive one.")
+        str | None, typer.Option(metavar="CONNECTION", help="Let the sinks of --dataset write to this one.")
     ] = None,
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Who asks. By default your login.")] = None,
     as_json: AsJson = False,

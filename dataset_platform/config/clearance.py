@@ -73,6 +73,24 @@ class Clearances:
                     yield place, f"nobody can tell whether {lacked.id} needs a grant while its YAML is wrong"
         if config.source.connection:
             yield from self._connection_rules(own, ("source", "connection"), config.source.connection)
+        for name, sink in config.sinks.items():
+            yield from self._connection_rules(own, ("sinks", name, "connection"), sink.connection)
+            yield from self._sink_rules(own, ("sinks", name, "connection"), sink.connection)
+
+    def _sink_rules(self, own: Clearance, place: KeyPath, name: str) -> Broken:
+        """Another space may read the same connection, so a sink could also pass a grant on."""
+        if name not in self._connections or self.grants.allows_sink(own.id, name):
+            return
+        if rank(level := self._connections[name].sensitivity) < rank(own.sensitivity):
+            why = f"{own.id} is {own.sensitivity} and connection {name} is only {level}"
+        elif lent := sorted(each.id for each in own.borrowed if each.space != own.space):
+            why = f"{own.id} is built from {', '.join(lent)}, which took a grant"
+        else:
+            return
+        yield (
+            place,
+            f"{why}, so the sink needs an entry in {GRANTS_FILE}. {_advice('--dataset', own.id, '--into', name)}",
+        )
 
     def _connection_rules(self, own: Clearance, place: KeyPath, name: str) -> Broken:
         level = self._connections[name].sensitivity if name in self._connections else "internal"

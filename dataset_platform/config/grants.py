@@ -77,7 +77,7 @@ class SinkGrant(Decision):
     dataset: Text
     """The dataset whose sinks may write there."""
     connection: Text
-    """A connection that is less sensitive than the dataset."""
+    """The connection that they write to."""
 
 
 class PublishingBan(Decision):
@@ -95,7 +95,7 @@ class GrantsConfig(Section):
     lowered: tuple[Lowering, ...] = ()
     """The datasets that do not inherit a sensitivity."""
     sinks: tuple[SinkGrant, ...] = ()
-    """The datasets that may be pushed into a less sensitive connection."""
+    """The datasets that may be pushed into a less sensitive connection, or with data that took a grant."""
     no_publishing: tuple[PublishingBan, ...] = ()
     """The spaces that keys, links and OData do not serve."""
 

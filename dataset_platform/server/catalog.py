@@ -4,7 +4,7 @@ import logging
 from datetime import datetime
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict
 
 from dataset_platform.config.dataset import Mode, Sensitivity
@@ -13,7 +13,7 @@ from dataset_platform.errors import PlatformError
 from dataset_platform.loading.search import Search, search
 from dataset_platform.schema.columns import Column
 from dataset_platform.server.access import Caller, Verified, may, permitted, permitted_datasets
-from dataset_platform.server.failures import failures
+from dataset_platform.server.failures import failures, only_known_parameters
 from dataset_platform.server.publishing import Scope
 from dataset_platform.server.uploads import modes_of
 from dataset_platform.store.snapshot import Snapshot
@@ -68,6 +68,7 @@ class Schema(BaseModel):
 
 @router.get("/datasets", responses=failures(422))
 def list_datasets(
+    request: Request,
     caller: Verified,
     q: Annotated[str | None, Query(description="Words in the id, name, description, labels or columns.")] = None,
     column: Annotated[str | None, Query(description="A column's whole name or label.")] = None,
@@ -78,6 +79,7 @@ def list_datasets(
     connector: Annotated[str | None, Query(description="Such as dropzone, sftp, sql or query.")] = None,
 ) -> Catalog:
     """The datasets that this key opens, or those of them that match."""
+    only_known_parameters(request)
     asked, datasets = Search(q, column, None, owner, label, classification, sensitivity, connector), []
     for dataset in search(permitted_datasets(caller, *_SCOPES), asked):
         try:

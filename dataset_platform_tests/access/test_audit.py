@@ -56,6 +56,7 @@ def test_whatever_leaves_is_recorded_with_who_took_it(project, dsp, tmp_path):
     client = client_of(project, key)
     assert client.get(client.get("/datasets/d/rows?limit=1").json()["next"]).json()["rows"] == [{"id": 2}]
     assert client.get("/datasets/d/download").is_success and client_of(project).get(url).is_success
+    assert client.get("/odata/d/d").is_success
     dsp("keys", "revoke", "bi")
     assert client.get("/datasets/d/download").status_code == 401
     me = getpass.getuser()
@@ -67,9 +68,20 @@ def test_whatever_leaves_is_recorded_with_who_took_it(project, dsp, tmp_path):
         ("download", "key", "bi"),
         ("download", "key", "bi"),
         ("download", "link", "auditor"),
+        ("download", "key", "bi"),
         ("revoke_key", "cli", me),
     ]
     assert project.holders_of(key) == project.holders_of(url.rpartition("/")[2]) == []
+
+
+def test_a_push_is_recorded_with_whether_it_overwrote_the_table(project, dsp):
+    project.connect(type="sql", url="sqlite:///out.db")
+    project.declare(sinks={"s": {"connection": "c", "table": "copy"}})
+    project.loads("id\n1\n")
+    dsp("push", "d", "s")
+    dsp("push", "d", "s", "--full", "--yes")
+    pushes = [(each["table"], each["overwrote"]) for (each,) in trail(dsp, "--outcome", "done", keys=["details"])]
+    assert pushes == [("copy", False), ("copy", True)]
 
 
 def test_an_act_is_on_the_trail_if_its_process_dies_right_after_the_commit(project, dsp):

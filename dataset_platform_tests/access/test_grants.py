@@ -102,6 +102,21 @@ def test_a_grant_on_a_summary_is_enough_for_it_and_does_not_open_its_input(proje
     assert "--space sales --dataset pay" in mistakes(project)
 
 
+def test_a_sink_into_a_less_sensitive_connection_needs_an_entry(project, dsp):
+    project.write("datasets/hr/pay.yaml", "sensitivity: restricted\nsinks: {s: {connection: open}}")
+    assert "pay.yaml:2: sinks.s.connection: pay is restricted and connection open is only internal" in mistakes(project)
+    assert follow_advice(project, dsp)["section"] == "sinks"
+    assert levels(project)["pay"] == "restricted"
+
+
+def test_a_sink_needs_the_connections_grant_and_does_not_pass_a_datasets_grant_on(project, dsp):
+    project.write("datasets/hr/pay.yaml", "sensitivity: sensitive")
+    reads(project, "sales/peek", "pay", more="sinks: {s: {connection: payroll}}")
+    grant(project, ("sales", "pay"))
+    assert follow_advice(project, dsp)["section"] == "grants"
+    assert "peek is built from pay, which took a grant, so the sink needs an entry" in mistakes(project)
+
+
 def test_a_lowering_covers_only_the_inputs_that_it_names(project):
     project.write("datasets/hr/health.yaml", "sensitivity: sensitive")
     reads(project, "hr/totals", "pay")
@@ -175,15 +190,16 @@ def test_a_ban_on_publishing_stops_existing_keys_and_links_at_once_also_for_copi
     link = new_key(project, "link", datasets=["copy"])
 
     def answers():
-        return [client.get(path).status_code for path in ("/datasets/sites/rows", f"/share/{link}")]
+        paths = ("/datasets/sites/rows", "/odata/sites/sites", f"/share/{link}")
+        return [client.get(path).status_code for path in paths]
 
-    assert answers() == [200, 200]
+    assert answers() == [200, 200, 200]
     grant(project, no_publishing=[{"space": "hr", "through": "links", "reason": "r"}])
-    assert answers() == [200, 404]
+    assert answers() == [200, 200, 404]
     grant(project, no_publishing=[{"space": "hr", "reason": "r"}])
-    assert answers() == [404, 404]
+    assert answers() == [404, 404, 404]
     assert client.post("/datasets/sites/uploads", files={"files": ("b.csv", "id\n2\n")}).status_code == 200
     with pytest.raises(ConfigError, match="copy is built from sites, which belongs to space hr"):
         new_key(project, datasets=["copy"])
     project.write("grants.yaml", "no_publishing: [{space: hr}]")
-    assert answers() == [404, 404]
+    assert answers() == [404, 404, 404]

@@ -156,4 +156,4 @@ def test_a_renamed_dataset_keeps_everything_and_a_dropped_one_nothing(project):
     assert "1 backups" in project.dsp("drop", "f", status=2)
     assert "no stored data" in project.dsp("drop", "..", "--yes", status=2)
     project.dsp("drop", "f", "--yes")
-    assert not list((project.root / "lake").iterdir())
+    assert [path.name for path in (project.root / "lake").iterdir()] == ["_audit"]

@@ -12,6 +12,7 @@ from dataset_platform.errors import PlatformError, counted
 from dataset_platform.loading.request import Request
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.sources.access import access_to
+from dataset_platform.store.audit import event_of
 from dataset_platform.store.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
 
@@ -22,7 +23,7 @@ def push(target: Target, request: Request) -> Report:
     if not Snapshot(dataset.table_folder).columns:
         raise PlatformError(f"{dataset.id} has no table yet, so there is nothing to push.")
     running = _Push(target, request)
-    report = running.run(running.attempt)
+    report = running.run_audited(running.attempt, running.event)
     if not request.started_by.dagster_run:  # its sensor knows whether the run will be retried
         alert_after(dataset)
     return report
@@ -43,6 +44,9 @@ class _Push(Transaction):
             mode=target.sink.mode,
             config=applied | {"options": {"full": request.full, "force": request.force}},
         )
+        where = {"sink": target.name, "connection": target.sink.connection, "table": target.table}
+        how = {"mode": target.sink.mode, "rule": target.sink.rule, "full": request.full or None}
+        self.event = event_of("push", target.dataset.id, request.started_by, **where, **how)
         super().__init__(target.dataset.table_folder, report, request.progress)
 
     def turn(self) -> AbstractContextManager[Any]:
@@ -60,6 +64,7 @@ class _Push(Transaction):
 
         with access.guarded():
             outcome = access.retrying(transfer)
+        self.event.details["overwrote"] = outcome.plan.empties and not outcome.is_created
         with suppress(OSError):  # it only spares Dagster a push that finds nothing new
             target.note_answered(outcome.snapshot, self.workspace.scratch)
         warnings = list(outcome.plan.warnings)

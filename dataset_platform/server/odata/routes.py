@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 
-from dataset_platform.server.access import Caller, Verified, public_url, readable
+from dataset_platform.server.access import Caller, Verified, public_url, readable, record_reading
 from dataset_platform.server.odata import negotiation
 from dataset_platform.server.odata.csdl import metadata_document
 from dataset_platform.server.odata.feed import Feed
@@ -56,6 +56,8 @@ def entities(request: Request, caller: Verified, dataset_id: str, entity_set: st
     form = _json_format(request, options)
     preferred = negotiation.preferred_page_size(",".join(request.headers.getlist("prefer")))
     body, size = feed.page(options, form, preferred)
+    if "$skiptoken" not in options:
+        record_reading(caller.key, feed.dataset, "odata", None)
     applied = {"Preference-Applied": f"odata.maxpagesize={size}"} if preferred else {}
     return Response(body, headers=VERSION | applied, media_type=form.media_type)
 
