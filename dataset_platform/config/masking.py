@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from dataset_platform.config.derived import DerivedSource, Input, Selection
 from dataset_platform.config.environment import REFERENCE, expand
 from dataset_platform.config.fields import ColumnName, ColumnNames, Locale, Scalar, Section, one_or_many
+from dataset_platform.config.overwriting import Overwrite
 from dataset_platform.config.sql_text import SqlExpression
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.names import column_name
@@ -120,6 +121,8 @@ class MaskingRule(Section):
     """Leave out these columns."""
     datasets: Annotated[tuple[str, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = ()
     """Datasets whose columns it may name, besides the one at hand and the inputs of its masked datasets."""
+    overwrite: dict[str, Overwrite] = Field(default_factory=dict)
+    """The tables that `dsp mask` [masks in place](masking-in-place.md), by connection."""
 
     @model_validator(mode="after")
     def _says_what_to_fake(self) -> Self:

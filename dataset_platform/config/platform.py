@@ -1,9 +1,9 @@
 """platform.yaml: what all datasets of a project share."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from dataset_platform.config.alerts import AlertSettings
 from dataset_platform.config.api import ApiSettings
@@ -52,3 +52,11 @@ class PlatformConfig(Section):
     """The mail server, channels and teams that alerts go to."""
     api: ApiSettings = Field(default_factory=ApiSettings)
     """How `dsp serve` is reached, and what it takes."""
+
+    @model_validator(mode="after")
+    def _overwrites_only_databases(self) -> Self:
+        for name, rule in self.masking.items():
+            for connection in rule.overwrite:
+                if connection not in self.connections or self.connections[connection].type != "sql":
+                    raise ValueError(f'masking.{name}.overwrite: there is no connection "{connection}" of type sql')
+        return self

@@ -131,6 +131,8 @@ def _out_of_reach(context: Context, unreadable: list[str]) -> list[str]:
     places = {
         "the systems that sent the data, and files that were named in dsp load": True,
         f"what connection {connection} has, which a later load may bring again": connection,
+        f"the backups of its masking in place; see dsp backup list {connection}": connection
+        and any((dataset.project.lake / "_overwrites" / connection).glob("backup-*/*.rows")),
         f"its inputs, {', '.join(each.id for each in dataset.inputs)}, from which it is built again": dataset.inputs,
         "previews and messages in Dagster's event log": dataset.config.sensitivity == "internal",
         "files that wait in the dropzone": listing.files or listing.unfinished or listing.unmatched,

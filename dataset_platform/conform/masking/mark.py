@@ -11,6 +11,6 @@ def mark_of(dataset: Declaration, rule_name: str) -> str:
     rule = dataset.project.masking_rule(rule_name)
     fakes = any(mask.method == "fake" for mask in (*rule.columns.values(), *rule.tags.values()))
     tags = {name: column.tags for name, column in dataset.config.columns.items() if column.tags}
-    settings = rule.model_dump_json(exclude={"key", "datasets"}, exclude_defaults=True)
+    settings = rule.model_dump_json(exclude={"key", "datasets", "overwrite"}, exclude_defaults=True)
     facts = f"{settings} {tags} {fakes and version('faker')}"
     return hmac.digest(rule.secret(dataset.project.root), facts.encode(), "sha256").hex()[:32]

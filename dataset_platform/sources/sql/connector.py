@@ -30,13 +30,13 @@ def discover(access: Access[SqlConnection], inside: str | None) -> list[Offer]:
 
 def declare(access: Access[SqlConnection], name: str) -> tuple[str, dict[str, Any]]:
     with open_database(access) as database:
-        table = _table(access, database, name)
+        table = table_named(access, database.tables(), name)
     return table.name, {"source": {"type": "sql", "table": table.shown}}
 
 
 def pull(access: Access[SqlConnection], source: SqlSource, ask: Ask, outlet: Outlet) -> None:
     with open_database(access) as database:
-        table = _table(access, database, source.table)
+        table = table_named(access, database.tables(), source.table)
         select = exp.select("*").from_(_own_select(source, table, database.dialect))
         fields = database.columns(select)
         cursor = ask.cursor_among([field.name for field in fields])
@@ -47,9 +47,8 @@ def pull(access: Access[SqlConnection], source: SqlSource, ask: Ask, outlet: Out
         database.fetch(select.limit(ask.sample) if ask.sample else select, fields, cursor, outlet)
 
 
-def _table(access: Access[SqlConnection], database: Database, name: str) -> Table:
+def table_named(access: Access[SqlConnection], tables: list[Table], name: str) -> Table:
     """Names are looked up, never parsed, so any name is safe."""
-    tables = database.tables()
     for form in (str, str.casefold):
         found = [table for table in tables if form(name) in (form(table.shown), form(f"{table.schema}.{table.name}"))]
         if len(found) == 1:

@@ -1,0 +1,1 @@
+"""Masks a source database's tables in place, and writes the originals back."""

@@ -1,0 +1,106 @@
+"""A job's chunks of one table. Each is up to three files, which are written once and in this order:
+
+`.rows` before the database is written to, `.marks` before it commits, and then `.done` or `.void`.
+"""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+from pydantic import BaseModel
+
+from dataset_platform.delivery.overwriting.jobs import Job, Jobs, Target
+from dataset_platform.delivery.overwriting.marks import Marks, marks_of
+from dataset_platform.delivery.overwriting.session import Session, Shape
+from dataset_platform.errors import PlatformError
+
+_ORIGINAL, _MARK = "original ", "mark "
+
+
+class Span(BaseModel):
+    after: list[str] | None = None
+    last: list[str] | None = None
+    chosen_before: int = 0
+    chosen: int = 0
+    """The rows of the table, up to the last, that count towards the rule's limit."""
+    masked_before: int = 0
+    masked: int = 0
+
+
+@dataclass(frozen=True)
+class Saved:
+    span: Span
+    originals: pl.DataFrame
+    """Without a backup it has no column."""
+    marks: pl.DataFrame
+
+
+class Chunks:
+    def __init__(self, jobs: Jobs, job: Job, target: Target) -> None:
+        self._jobs, self._job, self.target = jobs, job, target
+        self._folder, self._prefix = jobs.folder / job.name, f"{job.targets.index(target):03}-"
+
+    def numbers(self, kind: str) -> list[int]:
+        return sorted(int(path.stem[len(self._prefix) :]) for path in self._folder.glob(f"{self._prefix}*.{kind}"))
+
+    def save(self, number: int, span: Span, rows: pl.DataFrame) -> None:
+        columns = [each.alias(_MARK + each.name) for each in marks_of(rows, self.target)]
+        if self._job.has_backup:
+            columns += [each.alias(_ORIGINAL + each.name) for each in rows]
+        self._write(number, "rows", pl.DataFrame(columns), {"span": span.model_dump_json()})
+
+    def save_marks(self, number: int, marks: pl.DataFrame) -> None:
+        self._write(number, "marks", marks, {})
+
+    def end(self, number: int, *, is_committed: bool) -> None:
+        self._jobs.create(self._path(number, "done" if is_committed else "void"), b"")
+
+    def saved(self, number: int) -> Saved:
+        frame, metadata = self._read(number, "rows")
+        originals, marks = (
+            pl.DataFrame([each.alias(each.name[len(start) :]) for each in frame if each.name.startswith(start)])
+            for start in (_ORIGINAL, _MARK)
+        )
+        return Saved(Span.model_validate_json(metadata["span"]), originals, marks)
+
+    def written(self, number: int) -> pl.DataFrame:
+        """The marks of what the database held once the chunk was masked, row by row."""
+        return self._read(number, "marks")[0]
+
+    def is_done(self, number: int) -> bool:
+        return self._path(number, "done").exists()
+
+    def settle(self, session: Session, shape: Shape) -> None:
+        """If a process died around its commit, the rows tell whether that went through.
+
+        A commit is all or nothing, so the cells that nobody has changed since all say the same.
+        """
+        number = max(self.numbers("rows"), default=0)
+        if not number or self.is_done(number) or self._path(number, "void").exists():
+            return
+        saved = self.saved(number)
+        with session.transaction():  # the locks wait for the dead process's transaction to end
+            now = marks_of(session.rows_between(shape, saved.span.after, saved.span.last, None), self.target)
+            if not self._path(number, "marks").exists():
+                return self.end(number, is_committed=False)
+            votes = 0
+            for before, after in zip(saved.marks, self.written(number), strict=True):
+                held, differs = Marks([now[before.name]]), before != after
+                votes += int((held.has(after) & differs).sum()) - int((held.has(before) & differs).sum())
+            return self.end(number, is_committed=votes >= 0)
+
+    def _path(self, number: int, kind: str) -> Path:
+        return self._folder / f"{self._prefix}{number:06}.{kind}"
+
+    def _write(self, number: int, kind: str, frame: pl.DataFrame, metadata: dict[str, str]) -> None:
+        frame.write_parquet(data := io.BytesIO(), statistics=False, metadata=metadata)
+        self._jobs.create(self._path(number, kind), data.getvalue())
+
+    def _read(self, number: int, kind: str) -> tuple[pl.DataFrame, dict[str, str]]:
+        path = self._path(number, kind)
+        try:
+            data = path.read_bytes()
+            return pl.read_parquet(io.BytesIO(data)), pl.read_parquet_metadata(io.BytesIO(data))
+        except (FileNotFoundError, pl.exceptions.PolarsError):
+            raise PlatformError(f"{self._job.name} is damaged: its file {path.name} cannot be read.") from None

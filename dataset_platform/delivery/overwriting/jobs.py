@@ -1,0 +1,128 @@
+"""A connection's masking jobs in the lake. A job's folder is its backup, and tells how far the job has come."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from dataset_platform.config.fields import suggestion
+from dataset_platform.config.overwriting import OverwriteMode
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.storage.locks import Timeout, is_held, lock_at
+from dataset_platform.store.durable import create_file, replace_file, sync
+from dataset_platform.store.report import Trigger
+
+FOLDER = "_overwrites"
+FORMAT = 1
+State = Literal["masking", "masked", "given_up", "rolling_back", "rolled_back"]
+
+
+class Target(BaseModel):
+    name: tuple[str, str]
+    shown: str
+    key: list[str]
+    signatures: dict[str, str]
+    """For each masked column, a digest of its mask and the rule's key."""
+    tags: dict[str, list[str]]
+    """As they were before any row was masked."""
+
+
+class Job(BaseModel):
+    format: int = FORMAT
+    name: str
+    position: int
+    rule: str
+    subset: str
+    database: str
+    """A digest of where the connection led."""
+    mode: OverwriteMode
+    targets: list[Target]
+    created_at: datetime
+    started_by: Trigger
+    has_backup: bool
+    state: State = "masking"
+    rows: int = 0
+    """Those that it masked, once it has finished."""
+
+    def shares_a_table(self, targets: list[Target]) -> bool:
+        return not {target.name for target in self.targets}.isdisjoint(target.name for target in targets)
+
+
+class Jobs:
+    def __init__(self, project: ProjectConfig, connection: str) -> None:
+        self.connection, self.folder = connection, project.lake / FOLDER / connection
+        self._scratch = self.folder / "scratch"
+
+    def all(self) -> list[Job]:
+        """Oldest first."""
+        jobs = [Job.model_validate_json(path.read_bytes()) for path in self.folder.glob("*/job.json")]
+        if any(job.format > FORMAT for job in jobs):
+            raise PlatformError(f"A newer version of the platform has masked {self.connection}. Upgrade this one.")
+        return sorted(jobs, key=lambda job: job.position)
+
+    def backups(self) -> list[Job]:
+        """Those too whose deletion was cut short."""
+        return [job for job in self.all() if job.has_backup or (job.name.startswith("backup") and self._rows(job))]
+
+    def backup(self, name: str) -> Job:
+        jobs = {job.name: job for job in self.backups()}
+        if name not in jobs:
+            raise ConfigError(f'Connection {self.connection} has no backup "{name}".{suggestion(name, jobs)}')
+        return jobs[name]
+
+    def next_name(self, rule: str, has_backup: bool) -> str:
+        start = f"{'backup' if has_backup else 'job'}-{self.connection}-{rule}-"
+        return f"{start}{1 + sum(job.name.lower().startswith(start.lower()) for job in self.all())}"
+
+    def add(self, job: Job) -> None:
+        self.create(self.folder / job.name / "job.json", job.model_dump_json().encode())
+        for folder in (self.folder, self.folder.parent, self.folder.parent.parent):
+            sync(folder)
+
+    def save(self, job: Job) -> None:
+        self.replace(self.folder / job.name / "job.json", job.model_dump_json().encode())
+
+    def size(self, job: Job) -> int:
+        return sum(path.stat().st_size for path in self._rows(job))
+
+    def forget_rows(self, job: Job) -> None:
+        for path in self._rows(job):
+            path.unlink(missing_ok=True)
+
+    def create(self, path: Path, data: bytes) -> None:
+        try:
+            create_file(path, data, self._scratch)
+        except FileExistsError:
+            raise self._busy() from None
+
+    def replace(self, path: Path, data: bytes) -> None:
+        replace_file(path, data, self._scratch)
+        sync(path.parent)
+
+    @contextmanager
+    def sole_job(self) -> Iterator[None]:
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        lock = lock_at(self.folder / "job.lock", 1)  # is_busy takes it for a moment
+        try:
+            lock.acquire()
+        except Timeout:
+            raise self._busy() from None
+        try:
+            for leftover in self._scratch.glob("*"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def is_busy(self) -> bool:
+        return self.folder.is_dir() and is_held(self.folder / "job.lock")
+
+    def _rows(self, job: Job) -> list[Path]:
+        return list((self.folder / job.name).glob("*.rows"))
+
+    def _busy(self) -> PlatformError:
+        return PlatformError(f"Another job is masking or rolling back connection {self.connection}.")

@@ -1,0 +1,145 @@
+"""Which job a request starts or takes up, and all that can be refused before a row is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from dataset_platform.config.connections import SqlConnection
+from dataset_platform.config.overwriting import Overwrite, OverwriteMode
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.delivery.overwriting import guards, relations
+from dataset_platform.delivery.overwriting.chunks import Chunks
+from dataset_platform.delivery.overwriting.jobs import Job, Jobs
+from dataset_platform.delivery.overwriting.session import Session
+from dataset_platform.delivery.overwriting.table_mask import TableMask, table_mask, tags_of
+from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.sources.access import Access
+from dataset_platform.sources.sql.connector import table_named
+from dataset_platform.store.report import Trigger
+
+
+@dataclass(frozen=True)
+class MaskRequest:
+    connection: str
+    rule: str
+    started_by: Trigger
+    tables: Sequence[str] = ()
+    mode: OverwriteMode | None = None
+    backup: bool = True
+    is_new: bool = False
+    """Give up an unfinished job instead of going on with it."""
+    has_moved: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    masks: list[TableMask]
+    chunk_rows: int
+    is_restart: bool
+    given_up: list[Job]
+    text: str
+
+
+def plan(project: ProjectConfig, access: Access[SqlConnection], session: Session, request: MaskRequest) -> Plan:
+    rule, jobs = project.masking_rule(request.rule), Jobs(project, request.connection)
+    settings, setting = rule.overwrite.get(request.connection, Overwrite()), _setting(request)
+    earlier = jobs.all()
+    unfinished = [job for job in earlier if job.state == "masking"]
+    own = None if request.is_new else next((job for job in unfinished if job.rule == request.rule), None)
+    names = request.tables or ([target.shown for target in own.targets] if own else settings.tables)
+    if not names:
+        raise ConfigError(f"Name the tables to mask, or list them under {setting}.tables.")
+    if own:
+        guards.check_database(access, own, has_moved=request.has_moved)
+    masks = _masks(project, access, session, request, names, settings, own)
+    followers = relations.follow_references(session, masks)
+    if not (masks := [mask for mask in masks if mask.target.signatures]):
+        raise ConfigError(f"masking.{request.rule} masks no column of {', '.join(names)}.")
+    for shape in [*(mask.shape for mask in masks), *(shape for shape, _ in followers)]:
+        if settings.triggers == "refuse":
+            relations.refuse_triggers(shape, setting)
+    job = Job(
+        name=jobs.next_name(request.rule, request.backup),
+        position=len(earlier) + 1,
+        rule=request.rule,
+        subset=rule.model_dump_json(include={"include", "exclude", "limit"}),
+        database=guards.database_of(access),
+        mode=request.mode or (own.mode if own else settings.mode),
+        targets=[mask.target for mask in masks],
+        created_at=datetime.now(UTC),
+        started_by=request.started_by,
+        has_backup=request.backup,
+    )
+    if job.mode == "merge" and not job.has_backup:
+        raise ConfigError("Mode merge takes deleted rows from the backup. Without one, use mode update.")
+    difference = own and _difference(own, job)
+    if own and difference and any(Chunks(jobs, own, target).numbers("marks") for target in own.targets):
+        raise PlatformError(f"{own.name} is unfinished, and {difference}. {_ways_out(request, own)}")
+    is_restart = own is not None and not difference
+    if own and is_restart:
+        job = own.model_copy(update={"mode": job.mode, "database": job.database})
+        masks.sort(key=lambda mask: job.targets.index(mask.target))
+    given_up = [each for each in unfinished if each.rule == job.rule and each.name != job.name]
+    for other in (each for each in earlier if each.name != job.name and each.shares_a_table(job.targets)):
+        if other.state == "rolling_back":
+            raise PlatformError(f"Finish the rollback first: dsp rollback {request.connection} {other.name}")
+        if other.state == "masking" and other not in given_up:
+            if not request.is_new:
+                raise PlatformError(f"{other.name} is unfinished. {_ways_out(request, other)}")
+            given_up.append(other)
+    notes = [f"{name} of {shape.table.shown} follows by its foreign key." for shape, name in followers]
+    notes += [f"The unfinished {each.name} is given up." for each in given_up]
+    return Plan(job, masks, settings.chunk_rows, is_restart, given_up, _text(request, job, masks, is_restart, notes))
+
+
+def _masks(
+    project: ProjectConfig,
+    access: Access[SqlConnection],
+    session: Session,
+    request: MaskRequest,
+    names: Sequence[str],
+    settings: Overwrite,
+    own: Job | None,
+) -> list[TableMask]:
+    tables = session.tables()
+    found = (guards.maskable_shape(session, table_named(access, tables, name)) for name in names)
+    shapes = {shape.name: shape for shape in found}
+    others = [*shapes.values(), *(session.shape(table_named(access, tables, name)) for name in settings.tables)]
+    known = {target.name: target.tags for target in own.targets} if own else {}
+    masks = []
+    for name in relations.children_first(shapes, session.references()):
+        tags = known[name] if name in known else tags_of(project, request.connection, session, shapes[name])
+        masks.append(table_mask(project, request.rule, shapes[name], tags, others, session.dialect))
+    return masks
+
+
+def _difference(old: Job, new: Job) -> str | None:
+    was, now = ({target.name: target for target in job.targets} for job in (old, new))
+    if was.keys() != now.keys():
+        return f"it masks {', '.join(target.shown for target in old.targets)}"
+    if old.has_backup != new.has_backup:
+        return f"it was started {'without' if old.has_backup else 'with'} --no-backup"
+    if was != now or old.subset != new.subset:
+        return "the rule, its key or the tables have changed since"
+    return None
+
+
+def _ways_out(request: MaskRequest, job: Job) -> str:
+    back = f", take it back with dsp rollback {request.connection} {job.name}" * job.has_backup
+    return f"Finish it as it began with dsp mask {request.connection} {job.rule}{back}, or give it up with --new."
+
+
+def _setting(request: MaskRequest) -> str:
+    return f"masking.{request.rule}.overwrite.{request.connection}"
+
+
+def _text(request: MaskRequest, job: Job, masks: list[TableMask], is_restart: bool, notes: list[str]) -> str:
+    start = "goes on overwriting" if is_restart else "overwrites"
+    lines = [f"Rule {job.rule} {start} these columns in connection {request.connection}, in {job.mode} mode:"]
+    for mask in masks:
+        columns = ", ".join(f"{name} ({mask.masker.masked[name].method})" for name in mask.target.signatures)
+        fired = f". Triggers fire: {', '.join(mask.shape.triggers)}" * bool(mask.shape.triggers)
+        lines.append(f"  {mask.target.shown}: {columns}{fired}")
+    backup = f"The originals go to {job.name}." if job.has_backup else "There is no backup: the originals are lost."
+    return "\n".join([*lines, *notes, backup])

@@ -1,0 +1,121 @@
+"""Masking in place: jobs to mask and to roll back, and an asset for each connection that shows what befell it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import dagster as dg
+
+from dataset_platform.config.connections import SqlConnection
+from dataset_platform.config.project import InvalidConfig, ProjectConfig
+from dataset_platform.delivery.overwriting.jobs import Jobs
+from dataset_platform.delivery.overwriting.runs import Run, Runs, without_values
+from dataset_platform.errors import PlatformError
+from dataset_platform.orchestration.metadata import _markdown_text
+from dataset_platform.orchestration.runs import trigger_of
+from dataset_platform.orchestration.sensors import INTERVAL_SECONDS
+from dataset_platform.store.report import Trigger
+
+GROUP = "masked_in_place"
+
+
+def overwriting_definitions(project: ProjectConfig) -> dg.Definitions:
+    try:
+        platform = project.platform
+    except InvalidConfig:
+        return dg.Definitions()
+    names = [n for n, each in platform.connections.items() if isinstance(each, SqlConnection) and each.allow_overwrite]
+    if not names or not platform.masking:
+        return dg.Definitions()
+    shared = {
+        "connection": _choice("OverwrittenConnection", names),
+        "mode": dg.Field(dg.Enum("OverwriteMode", list(map(dg.EnumValue, ("update", "merge")))), is_required=False),
+        "moved": dg.Field(bool, False),
+    }
+    to_mask = {"rule": _choice("MaskingRule", list(platform.masking)), "tables": dg.Field([str], [])}
+    to_mask |= {"backup": dg.Field(bool, True), "new": dg.Field(bool, False)}
+    to_roll_back = {"name": dg.Field(str), "keep_changes": dg.Field(bool, False)}
+    root, about = project.root, "The tables of this connection that masking rules overwrite, and their restores."
+    return dg.Definitions(
+        assets=[
+            dg.AssetSpec([GROUP, name], description=about, group_name=GROUP, tags={"sensitivity": "restricted"})
+            for name in names
+        ],
+        jobs=[
+            _job(root, "mask", "Masks a database's tables in place, or goes on with that.", shared | to_mask, _mask),
+            _job(root, "rollback", "Restores a database's originals from a backup.", shared | to_roll_back, _roll_back),
+        ],
+        sensors=[_sensor(root, names)],
+    )
+
+
+def _choice(name: str, choices: list[str]) -> dg.Field:
+    return dg.Field(dg.Enum(name, list(map(dg.EnumValue, choices))))
+
+
+def _mask(project: ProjectConfig, asked: dict[str, Any], by: Trigger, log: Callable[[str], None]) -> Run:
+    from dataset_platform.delivery.overwriting import planning, run
+
+    options = (asked.get(name) for name in ("tables", "mode", "backup", "new", "moved"))
+    return run.mask(project, planning.MaskRequest(asked["connection"], asked["rule"], by, *options), log)
+
+
+def _roll_back(project: ProjectConfig, asked: dict[str, Any], by: Trigger, log: Callable[[str], None]) -> Run:
+    from dataset_platform.delivery.overwriting import restoring, run
+
+    options = (asked.get(name) for name in ("mode", "keep_changes", "moved"))
+    return run.roll_back(project, restoring.RollbackRequest(asked["connection"], asked["name"], by, *options), log)
+
+
+def _job(root: Path, name: str, about: str, schema: dict[str, Any], work: Callable[..., Run]) -> dg.JobDefinition:
+    @dg.op(name=f"dsp_database_{name}", config_schema=schema)
+    def step(context: dg.OpExecutionContext) -> None:
+        try:
+            project = ProjectConfig(root)
+            run = work(project, context.op_config, trigger_of(context.run), context.log.info)
+            context.log_event(_event_of(run))
+            Runs(Jobs(project, run.connection)).mark_announced(run)
+            errors = run.errors
+        except PlatformError as error:
+            errors = [without_values(error)]
+        if errors:
+            raise dg.Failure(" ".join(errors))
+
+    graph = dg.GraphDefinition(f"database_{name}", node_defs=[step])
+    return graph.to_job(description=about, executor_def=dg.in_process_executor)
+
+
+def _sensor(root: Path, connections: list[str]) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="outside_overwrites",
+        description="Shows the maskings in place and the restores that were made outside this Dagster.",
+        minimum_interval_seconds=INTERVAL_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        shown, problems = 0, []
+        for name in connections:
+            try:
+                runs = Runs(Jobs(ProjectConfig(root), name))
+                for run in runs.unannounced():
+                    own = context.instance.get_run_by_id(run.started_by.dagster_run or "")
+                    if own and not own.is_finished and run.finished_at:
+                        break
+                    context.instance.report_runless_asset_event(_event_of(run))
+                    runs.mark_announced(run)
+                    shown += 1
+            except (PlatformError, OSError) as error:
+                problems.append(f"{name}: {without_values(error)}")
+        return dg.SkipReason("\n".join([f"Showed {shown} runs.", *problems]))
+
+    return sensor
+
+
+def _event_of(run: Run) -> dg.AssetMaterialization | dg.AssetObservation:
+    texts = {"action": run.action, "status": run.status, "started_by": str(run.started_by), "backup": run.backup}
+    facts: dict[str, Any] = {name: dg.MetadataValue.text(text) for name, text in texts.items() if text}
+    facts |= {f"rows_{name}": count for name, count in run.rows}
+    facts["report"] = dg.MetadataValue.json(run.model_dump(mode="json"))
+    has_written = run.action != "delete_backup" and run.status in ("success", "warning")
+    event = dg.AssetMaterialization if has_written else dg.AssetObservation
+    return event([GROUP, run.connection], _markdown_text(run.summary), facts)
