@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 
 import typer
 
+from dataset_platform.cli import overwriting
 from dataset_platform.cli.changing import run_change
 from dataset_platform.cli.options import AsJson, Id, Yes, project_of
 from dataset_platform.cli.output import say, say_json, say_table
 from dataset_platform.errors import ConfigError
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="A dataset's backups.")
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="The backups of a dataset, or of a connection.")
 _WHEN = "A time from now such as 30d, or never, or default: after the dataset's keep.age."
 
 
@@ -30,16 +31,21 @@ def create(
 
 
 @app.command("list")
-def list_all(context: typer.Context, dataset_id: Id, as_json: AsJson = False) -> None:
+def list_all(context: typer.Context, dataset_id: overwriting.IdOrConnection, as_json: AsJson = False) -> None:
     """List the backups, oldest first."""
     from dataset_platform.lifecycle.backups import list_backups
 
-    backups = list_backups(project_of(context).dataset(dataset_id))
+    is_connection = overwriting.is_connection(project := project_of(context), dataset_id)
+    originals = overwriting.backups_of(project, dataset_id) if is_connection else []
+    backups = [] if is_connection and dataset_id not in project.ids else list_backups(project.dataset(dataset_id))
     if as_json:
-        say_json(list(map(asdict, backups)))
-    elif backups:
+        say_json([*map(asdict, backups), *originals])
+        return
+    if backups:
         say_table(["name", "made", "by", "rows", "bytes", "schema is current", "expires"], map(astuple, backups))
-    else:
+    if originals:
+        overwriting.say_backups(originals)
+    elif not backups:
         say(f"{dataset_id} has no backups.")
 
 
@@ -60,10 +66,14 @@ def copy(context: typer.Context, dataset_id: Id, name: str, new_name: str, as_js
 
 
 @app.command()
-def delete(context: typer.Context, dataset_id: Id, name: str, yes: Yes = False, as_json: AsJson = False) -> None:
+def delete(
+    context: typer.Context, dataset_id: overwriting.IdOrConnection, name: str, yes: Yes = False, as_json: AsJson = False
+) -> None:
     """Delete a backup for good."""
     from dataset_platform.lifecycle.backups import delete_backup
 
+    if overwriting.is_connection(project := project_of(context), dataset_id, name):
+        overwriting.delete_backup(project, dataset_id, name, yes, as_json)
     run_change(context, dataset_id, delete_backup(name), yes=yes, as_json=as_json)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dataset_platform.cli import overwriting
 from dataset_platform.cli.options import AsJson, Id, Yes, batch_numbers, project_of
 from dataset_platform.cli.output import confirm, progress, say, say_json
 from dataset_platform.cli.reports import say_report
@@ -46,10 +47,24 @@ def undo(context: typer.Context, dataset_id: Id, yes: Yes = False, as_json: AsJs
     run_change(context, dataset_id, going_back.undo(), yes=yes, as_json=as_json)
 
 
-def rollback(context: typer.Context, dataset_id: Id, name: str, yes: Yes = False, as_json: AsJson = False) -> None:
-    """Make the table what a backup holds. This can be undone."""
+def rollback(
+    context: typer.Context,
+    dataset_id: overwriting.IdOrConnection,
+    name: str,
+    mode: overwriting.Mode = None,
+    keep_changes: overwriting.KeepChanges = False,
+    moved: overwriting.Moved = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make a dataset's table what a backup holds, which can be undone; or write a database's originals back."""
     from dataset_platform.lifecycle import going_back
 
+    if overwriting.is_connection(project := project_of(context), dataset_id, name):
+        options = {"mode": mode, "keeps_changes": keep_changes, "has_moved": moved}
+        overwriting.roll_back(project, dataset_id, name, yes, as_json, **options)
+    if mode or keep_changes or moved:
+        raise ConfigError("--mode, --keep-changes and --moved are for the backups of a connection.")
     run_change(context, dataset_id, going_back.rollback(name), yes=yes, as_json=as_json)
 
 

@@ -21,6 +21,7 @@ from dataset_platform.cli import (
     exporting,
     loading,
     looking,
+    overwriting,
     planning,
     previewing,
     pushing,
@@ -49,6 +50,7 @@ app.command()(querying.query)
 app.command()(checking.check)
 app.command()(pushing.push)
 app.command()(exporting.export)
+app.command()(overwriting.mask)
 for change in (changing.undo, changing.reload, changing.rollback, changing.erase):
     app.command()(change)
 for upkeep in (changing.maintain, changing.rename, changing.drop):

@@ -13,6 +13,7 @@ from dataset_platform.orchestration.alerts_sensor import alerts_sensors
 from dataset_platform.orchestration.assets import dataset_asset, invalid_spec, spec_of
 from dataset_platform.orchestration.checks import check_specs, freshness_sensor
 from dataset_platform.orchestration.inputs_sensor import inputs_sensor
+from dataset_platform.orchestration.overwriting import overwriting_definitions
 from dataset_platform.orchestration.reports_sensor import reports_sensor
 from dataset_platform.orchestration.schedules import schedule_of, timing_name
 from dataset_platform.orchestration.sensors import connection_sensor, dropzone_sensor
@@ -25,7 +26,7 @@ def build(path: Path) -> Definitions:
     root = project.root
     datasets, invalid = project.datasets()
     if not project.ids:
-        return Definitions()
+        return overwriting_definitions(project)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)
         specs = [*map(spec_of, datasets), *(invalid_spec(*item) for item in invalid.items())]
@@ -56,7 +57,7 @@ def build(path: Path) -> Definitions:
     derived = [dataset.id for dataset in datasets if dataset.config.watches_inputs]
     following = [job("load_derived", derived)] if derived else []
     sinks, pushing, sink_sensors = sink_definitions(root, list(zip(datasets, specs, strict=False)))
-    return Definitions(
+    definitions = Definitions(
         assets=[*assets, *sinks],
         jobs=[
             load_all,
@@ -80,3 +81,4 @@ def build(path: Path) -> Definitions:
             *alerts_sensors(project, ids),
         ],
     )
+    return Definitions.merge(definitions, overwriting_definitions(project))

@@ -46,11 +46,11 @@ def of_push(dataset: Declaration, report: Report) -> dict[str, Any]:
 
 def event_of(dataset: Declaration, report: Report) -> dg.AssetMaterialization | dg.AssetObservation:
     """For the asset's timeline, where no run of the asset itself tells of it."""
-    description = _markdown_text(
+    description = markdown_text(
         f"{report.action.replace('_', ' ').capitalize()} by {report.started_by}: {report.status}"
     )
     if report.action != "load" and report.notes:
-        description += f". {_markdown_text(words(dataset, report.notes[0]))}"
+        description += f". {markdown_text(words(dataset, report.notes[0]))}"
     if report.sink:
         event = dg.AssetMaterialization if report.ok else dg.AssetObservation
         return event(sink_key(dataset.id, report.sink), description, of_push(dataset, report))
@@ -68,7 +68,7 @@ def check_outcome(dataset: Declaration, report: Report | None) -> dict[str, Any]
         "asset_key": dg.AssetKey(dataset.id),
         "passed": not errors,
         "severity": dg.AssetCheckSeverity.ERROR if report.rejected_files else dg.AssetCheckSeverity.WARN,
-        "description": _markdown_text(errors[0]) if errors else "No file was rejected.",
+        "description": markdown_text(errors[0]) if errors else "No file was rejected.",
         "metadata": {
             "rejected_files": dg.MetadataValue.int(len(report.rejected_files)),
             "rejected_rows": dg.MetadataValue.int(report.rows.rejected),
@@ -90,14 +90,14 @@ def result_outcome(
         "check_name": result.name,
         "passed": result.passed,
         "severity": dg.AssetCheckSeverity.ERROR if result.severity == "error" else dg.AssetCheckSeverity.WARN,
-        "description": _markdown_text(words(dataset, result.message)),
+        "description": markdown_text(words(dataset, result.message)),
         "metadata": facts,
     }
 
 
 def check_spec(dataset: Declaration, rule: Rule) -> dg.AssetCheckSpec:
     """It is not blocking: rows that fail with severity error are not in the table, so those downstream are safe."""
-    return dg.AssetCheckSpec(rule.name, asset=dataset.id, description=_markdown_text(rule.description))
+    return dg.AssetCheckSpec(rule.name, asset=dataset.id, description=markdown_text(rule.description))
 
 
 def report_json(dataset: Declaration, report: Report) -> dg.JsonMetadataValue:
@@ -128,7 +128,7 @@ def _lineage(dataset: Declaration, columns: Columns) -> dg.TableColumnLineage:
 
 def _table_column(column: Column, config: DatasetConfig) -> dg.TableColumn:
     declared = config.columns.get(column.name)
-    label = _markdown_text(column.label) if column.label != column.name else None
+    label = markdown_text(column.label) if column.label != column.name else None
     return dg.TableColumn(
         column.name,
         str(column.type or "no value yet"),
@@ -162,5 +162,5 @@ def _shows_values(dataset: Declaration) -> bool:
     return dataset.config.sensitivity == "internal"
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>&|~#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dagster as dg
 
@@ -11,7 +11,7 @@ from dataset_platform.config.project import InvalidConfig, ProjectConfig
 from dataset_platform.delivery.overwriting.jobs import Jobs
 from dataset_platform.delivery.overwriting.runs import Run, Runs, without_values
 from dataset_platform.errors import PlatformError
-from dataset_platform.orchestration.metadata import _markdown_text
+from dataset_platform.orchestration.metadata import markdown_text
 from dataset_platform.orchestration.runs import trigger_of
 from dataset_platform.orchestration.sensors import INTERVAL_SECONDS
 from dataset_platform.store.report import Trigger
@@ -118,4 +118,4 @@ def _event_of(run: Run) -> dg.AssetMaterialization | dg.AssetObservation:
     facts["report"] = dg.MetadataValue.json(run.model_dump(mode="json"))
     has_written = run.action != "delete_backup" and run.status in ("success", "warning")
     event = dg.AssetMaterialization if has_written else dg.AssetObservation
-    return event([GROUP, run.connection], _markdown_text(run.summary), facts)
+    return event([GROUP, run.connection], markdown_text(run.summary), facts)

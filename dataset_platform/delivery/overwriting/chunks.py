@@ -1,4 +1,4 @@
-"""A job's chunks of one table. Each is up to three files, which are written once and in this order:
+"""A job's chunks of one table. Each has three files, which are written once and in this order:
 
 `.rows` before the database is written to, `.marks` before it commits, and then `.done` or `.void`.
 """
@@ -68,26 +68,29 @@ class Chunks:
         """The marks of what the database held once the chunk was masked, row by row."""
         return self._read(number, "marks")[0]
 
-    def is_done(self, number: int) -> bool:
-        return self._path(number, "done").exists()
+    def has(self, number: int, kind: str) -> bool:
+        return self._path(number, kind).exists()
 
     def settle(self, session: Session, shape: Shape) -> None:
         """If a process died around its commit, the rows tell whether that went through.
 
-        A commit is all or nothing, so the cells that nobody has changed since all say the same.
+        A commit is all or nothing, so the cells that nobody has changed since all say the same. If they leave
+        it open, the chunk's originals and marks count, and its rows are gone over again.
         """
         number = max(self.numbers("rows"), default=0)
-        if not number or self.is_done(number) or self._path(number, "void").exists():
-            return
+        if not number or self.has(number, "done") or self.has(number, "void"):
+            return None
         saved = self.saved(number)
         with session.transaction():  # the locks wait for the dead process's transaction to end
             now = marks_of(session.rows_between(shape, saved.span.after, saved.span.last, None), self.target)
-            if not self._path(number, "marks").exists():
+            if not self.has(number, "marks"):
                 return self.end(number, is_committed=False)
             votes = 0
             for before, after in zip(saved.marks, self.written(number), strict=True):
                 held, differs = Marks([now[before.name]]), before != after
                 votes += int((held.has(after) & differs).sum()) - int((held.has(before) & differs).sum())
+            if votes == 0:
+                self._jobs.replace(self._path(number, "unsure"), b"")
             return self.end(number, is_committed=votes >= 0)
 
     def _path(self, number: int, kind: str) -> Path:

@@ -36,7 +36,7 @@ class TableMasking:
         if self._number:
             saved = self._chunks.saved(self._number)
             span = saved.span
-            if not self._chunks.is_done(self._number):
+            if self._chunks.has(self._number, "void") or self._chunks.has(self._number, "unsure"):
                 before = Span(last=span.after, chosen=span.chosen_before, masked=span.masked_before)
                 span = self._chunk(before, span.last, saved.originals if self.job.mode == "merge" else None) or before
         while span.chosen != self.mask.masker.limit and (following := self._chunk(span)):
@@ -44,7 +44,7 @@ class TableMasking:
         return span.masked
 
     def _chunk(self, before: Span, last: list[str] | None = None, saved: pl.DataFrame | None = None) -> Span | None:
-        """With `last`, it does a chunk again that did not commit, from the rows as they are now."""
+        """With `last`, it does a chunk again that may not have committed, from the rows as they are now."""
         session, shape, limit = self.session, self._shape, self.mask.masker.limit
         with session.transaction():
             back = 0 if saved is None else writing.bring_back(session, shape, saved)
@@ -93,11 +93,10 @@ class TableMasking:
         return old, new
 
     def _marks_so_far(self) -> Iterator[pl.Series]:
-        for job in self.jobs.all():
-            if job.state == "rolled_back" or (job.name == self.job.name and not self._uniques):
-                continue
-            for target in (target for target in job.targets if target.name == self._target.name):
+        for job in (job for job in self.jobs.all() if job.state != "rolled_back"):
+            kind = "unsure" if job.name == self.job.name and not self._uniques else "done"
+            for target in (each for each in job.targets if each.name == self._target.name):
                 alike = [name for name, _ in target.signatures.items() & self._target.signatures.items()]
                 chunks = Chunks(self.jobs, job, target)
-                for number in chunks.numbers("done") if alike else ():
+                for number in chunks.numbers(kind) if alike else ():
                     yield from chunks.written(number)[alike]

@@ -138,7 +138,9 @@ class MySql:
     def _insert(self, table: str, shape: Shape, rows: pl.DataFrame) -> None:
         literals = pl.DataFrame([_literals(each, shape.columns[each.name]) for each in rows])
         tuples = literals.select(row="(" + pl.concat_str(pl.all(), separator=",") + ")")
-        packets = tuples.group_by(packet=pl.col("row").str.len_bytes().cum_sum() // _STATEMENT_BYTES, maintain_order=True)
+        packets = tuples.group_by(
+            packet=pl.col("row").str.len_bytes().cum_sum() // _STATEMENT_BYTES, maintain_order=True
+        )
         for values in packets.agg(pl.col("row").str.join(","))["row"]:
             self._run(f"insert into {table} ({', '.join(map(_name, rows.columns))}) values {values}")
 
@@ -205,8 +207,10 @@ def _beyond(shape: Shape, end: Key, sign: str, last_sign: str) -> str:
     test = ""
     for name, value in reversed(list(zip(shape.key, end, strict=True))):
         column, literal = f"t.{_name(name)}", _literals(pl.Series([value]), shape.columns[name]).item()
-        test = f"({column} {sign} {literal} or {column} = {literal} and {test})" if test else (
-            f"{column} {last_sign} {literal}"
+        test = (
+            f"({column} {sign} {literal} or {column} = {literal} and {test})"
+            if test
+            else (f"{column} {last_sign} {literal}")
         )
     return test
 

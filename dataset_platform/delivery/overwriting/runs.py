@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from dataset_platform.config.overwriting import OverwriteMode
 from dataset_platform.delivery.overwriting.jobs import Job, Jobs
-from dataset_platform.errors import PlatformError, SourceError
+from dataset_platform.errors import PlatformError, SourceError, counted
 from dataset_platform.store.report import Status, Trigger
 
 _DIED = "Its process died. Run it again to finish it."
@@ -44,6 +44,22 @@ class Run(BaseModel):
     is_restart: bool = False
     rows: Counts = Field(default_factory=Counts)
     errors: list[str] = []
+
+    @property
+    def summary(self) -> str:
+        what = {"mask": f"Masking with rule {self.rule}", "restore": f"Restore of {self.backup}"}
+        start = f"{what.get(self.action, f'Deletion of {self.backup}')} by {self.started_by}: {self.status}."
+        if self.action == "delete_backup":
+            return start
+        others = {
+            "brought back": self.rows.inserted,
+            "deleted since and not brought back": self.rows.missing,
+            "changed by others since": self.rows.changed_since,
+            "changed by a trigger, and so not exact": self.rows.inexact,
+        }
+        counts = "".join(f", {count:,} {words}" for words, count in others.items() if count)
+        backup = f" Backup: {self.backup or 'none'}." * (self.action == "mask")
+        return f"{start} {counted(self.rows.written, 'row')} written{counts}.{backup}"
 
     def concerns(self, job: Job) -> None:
         self.job, self.backup, self.rule = job.name, job.name if job.has_backup else None, job.rule

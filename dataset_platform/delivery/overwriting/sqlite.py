@@ -57,8 +57,12 @@ class Sqlite:
         return sqlite.Sqlite(self.access, self.connection).tables()
 
     def shape(self, table: Table) -> Shape:
-        described = self._run('select name, upper(type), "notnull", hidden, pk from pragma_table_xinfo(?)', [table.name])
-        columns = {n: Column(n, kind, _dtype(kind), not required, hidden > 0) for n, kind, required, hidden, _ in described}
+        described = self._run(
+            'select name, upper(type), "notnull", hidden, pk from pragma_table_xinfo(?)', [table.name]
+        )
+        columns = {
+            n: Column(n, kind, _dtype(kind), not required, hidden > 0) for n, kind, required, hidden, _ in described
+        }
         key = [row[0] for row in sorted(described, key=lambda row: row[4]) if row[4]]
         indexes = groupby(self._run(_INDEXES, [table.name]), lambda row: row[0])
         triggers = [name for name, sql in self._run(_TRIGGERS, [table.name]) if not _is_on_delete(sql)]

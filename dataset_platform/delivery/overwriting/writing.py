@@ -29,7 +29,9 @@ def differing(rows: pl.DataFrame, others: pl.DataFrame, columns: Iterable[str]) 
     return differs
 
 
-def write(session: Session, shape: Shape, old: pl.DataFrame, new: pl.DataFrame, columns: Collection[str]) -> pl.DataFrame:
+def write(
+    session: Session, shape: Shape, old: pl.DataFrame, new: pl.DataFrame, columns: Collection[str]
+) -> pl.DataFrame:
     """Returns the rows as the database then has them, since it may round or a trigger may change them."""
     changes = differing(old, new, columns)
     if not changes.any():
@@ -38,7 +40,7 @@ def write(session: Session, shape: Shape, old: pl.DataFrame, new: pl.DataFrame, 
     for group in shape.uniques:
         if name := next((name for name in group if name in columns), None):
             is_wanted = identities(leaving, group).is_in(identities(coming, group).drop_nulls().implode())
-            _step_aside(session, shape, leaving.filter(is_wanted & differing(leaving, coming, group)), name)
+            _step_aside(session, shape, leaving.filter(is_wanted & differing(leaving, coming, group)), coming[name])
     session.update(shape, coming[[*shape.key, *columns]])
     stored = current(session, shape, old)
     if stored[shape.key[0]].has_nulls():
@@ -54,13 +56,13 @@ def bring_back(session: Session, shape: Shape, originals: pl.DataFrame) -> int:
     return gone.height
 
 
-def _step_aside(session: Session, shape: Shape, rows: pl.DataFrame, name: str) -> None:
+def _step_aside(session: Session, shape: Shape, rows: pl.DataFrame, coming: pl.Series) -> None:
     """Databases judge uniqueness row by row, so values that other rows want give way to spare ones first."""
     if not rows.height:
         return
-    column, steps = shape.columns[name], pl.int_range(1, rows.height + 1, eager=True)
+    column, steps = shape.columns[coming.name], pl.int_range(1, rows.height + 1, eager=True)
     if column.dtype.is_numeric() or column.dtype.is_temporal():
-        top = values.typed(session.greatest(shape, name), column, session.dialect).item()
+        top = values.typed(pl.concat([session.greatest(shape, coming.name), coming]), column, session.dialect).max()
         step = pl.duration(days=steps) if column.dtype.is_temporal() else steps
         spare = pl.select((pl.lit(top, column.dtype) + step).cast(column.dtype)).to_series()
     else:
