@@ -56,14 +56,14 @@ def _choice(name: str, choices: list[str]) -> dg.Field:
 def _mask(project: ProjectConfig, asked: dict[str, Any], by: Trigger, log: Callable[[str], None]) -> Run:
     from dataset_platform.delivery.overwriting import planning, run
 
-    options = (asked.get(name) for name in ("tables", "mode", "backup", "new", "moved"))
+    options: list[Any] = [asked.get(name) for name in ("tables", "mode", "backup", "new", "moved")]
     return run.mask(project, planning.MaskRequest(asked["connection"], asked["rule"], by, *options), log)
 
 
 def _roll_back(project: ProjectConfig, asked: dict[str, Any], by: Trigger, log: Callable[[str], None]) -> Run:
     from dataset_platform.delivery.overwriting import restoring, run
 
-    options = (asked.get(name) for name in ("mode", "keep_changes", "moved"))
+    options: list[Any] = [asked.get(name) for name in ("mode", "keep_changes", "moved")]
     return run.roll_back(project, restoring.RollbackRequest(asked["connection"], asked["name"], by, *options), log)
 
 

@@ -63,7 +63,7 @@ def _step_aside(session: Session, shape: Shape, rows: pl.DataFrame, coming: pl.S
     column, steps = shape.columns[coming.name], pl.int_range(1, rows.height + 1, eager=True)
     if column.dtype.is_numeric() or column.dtype.is_temporal():
         top = values.typed(pl.concat([session.greatest(shape, coming.name), coming]), column, session.dialect).max()
-        step = pl.duration(days=steps) if column.dtype.is_temporal() else steps
+        step = pl.duration(days=pl.lit(steps)) if column.dtype.is_temporal() else steps
         spare = pl.select((pl.lit(top, column.dtype) + step).cast(column.dtype)).to_series()
     else:
         spare = pl.Series([secrets.token_hex(16)[: column.length] for _ in steps]).cast(column.dtype)

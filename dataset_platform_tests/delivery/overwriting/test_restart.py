@@ -16,6 +16,7 @@ from dataset_platform.delivery.overwriting.runs import Runs
 from dataset_platform.errors import PlatformError
 from dataset_platform_tests.delivery.overwriting.conftest import ANN, FIRST, SECOND, everywhere, interrupted, on
 from dataset_platform_tests.projects import REPOSITORY
+from dataset_platform_tests.store.test_object_storage import lake  # noqa: F401
 
 FAULTY = REPOSITORY / "dataset_platform_tests/loading/faulty.py"
 
@@ -36,7 +37,7 @@ def masked_once(source):
 
 @on("postgres")
 def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to_the_original(source):
-    before, lake = source.fill(), source.project.root / "lake"
+    before, folder = source.fill(), source.project.root / "lake"
     steps = faulty(source, 0, "mask", "c", "r").stderr.splitlines()
     expected = source.rows()
     source.roll_back()
@@ -46,16 +47,16 @@ def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to
     chosen += [chosen[2] + 1, chosen[-1] + 2]  # about to commit, and finished but for its record
     assert len(chosen) == 7
     for number in chosen:
-        lake.rename(lake.with_name(f"lake{number}"))
+        folder.rename(folder.with_name(f"lake{number}"))
         assert faulty(source, number, "mask", "c", "r").returncode == -signal.SIGKILL
-        saved = {path: path.read_bytes() for path in lake.rglob("*.rows")}
+        saved = {path: path.read_bytes() for path in folder.rglob("*.rows")}
         source.mask()
         assert source.rows() == expected, steps[number - 1]
         assert saved == {path: path.read_bytes() for path in saved}
         assert list(source.backups()) == [FIRST, SECOND][: 1 + (number == chosen[-1])]
         assert [each.status for each in Runs(Jobs(source.config, "c")).all()] == ["failure", "success"]
         source.roll_back()
-        assert (source.rows(), list(lake.rglob("*.tmp"))) == (before, [])
+        assert (source.rows(), list(folder.rglob("*.tmp"))) == (before, [])
 
 
 @everywhere
@@ -221,3 +222,14 @@ def test_no_query_reads_a_backup_and_an_erasure_says_that_it_does_not_reach_it(s
         open_project(project.root).query(f"select * from read_parquet('{next(project.root.rglob('*1.rows'))}')")
     assert "original1" not in str(refused.value)
     assert any("dsp backup list c" in note.message for note in project.dataset.erase("id = 1").notes)
+
+
+@pytest.mark.parametrize("lake", ["azure"], indirect=True)
+def test_a_backup_may_lie_in_an_object_store(source, lake, stop_at):  # noqa: F811
+    before = source.fill()
+    stop_at("2.done")
+    interrupted(source.mask)
+    assert source.mask().rows.written == 1
+    assert len(list(lake.glob(f"_overwrites/c/{FIRST}/*.rows"))) == 3
+    source.roll_back()
+    assert source.rows() == before
