@@ -85,9 +85,14 @@ def export(
             for chunk in export_bytes(rows, settings):
                 say(chunk.decode().replace("\r\n", "\n").strip("\n"))
             return
-        with progress() as update:
-            chunks = export_bytes(_watched(rows, update), settings)
-            save(chunks, output) if output else _pipe(chunks)
+        if output:
+            with progress() as update:
+                save(export_bytes(_watched(rows, update), settings), output)
+        elif sys.stdout.seekable():
+            with progress() as update:
+                _pipe(export_bytes(_watched(rows, update), settings))
+        else:  # the pipe's reader may be using the terminal
+            _pipe(export_bytes(rows, settings))
     if as_json:
         described = {"output": str(output), "format": settings.format, "zip": settings.zip}
         say_json({"status": "success", **described, "rows": rows.row_count, "columns": list(rows.columns)})

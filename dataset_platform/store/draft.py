@@ -274,7 +274,9 @@ class Draft:
         return self._elsewhere.get(file.name, folder / file.name)
 
     def _new_name(self, folder: str = "") -> str:
-        self._written.append(f"{folder}{self._workspace.data_prefix}{uuid.uuid4().hex[:12]}.parquet")
+        """The names of a load sort as they were written, which lets an export keep the order of its rows."""
+        ending = f"{len(self._written):06x}{uuid.uuid4().hex[:12]}"
+        self._written.append(f"{folder}{self._workspace.data_prefix}{ending}.parquet")
         return self._written[-1]
 
     def _write_waiting(self) -> None:

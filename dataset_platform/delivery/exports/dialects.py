@@ -36,7 +36,7 @@ class Dialect:
     table_options: str = ""
 
     def name(self, name: str) -> str:
-        opening, closing = self.quotes
+        opening, closing = self.quotes[0], self.quotes[1]
         return opening + name.replace(closing, closing * 2) + closing
 
     def type(self, column_type: ColumnType) -> str:
@@ -92,6 +92,25 @@ def _with_exponent(digits: pl.Expr) -> pl.Expr:
     return pl.when(digits.str.contains("e", literal=True)).then(digits).otherwise(digits + "e0")
 
 
+def _sqlite_float(digits: pl.Expr) -> pl.Expr:
+    """SQLite may read the shortest digits as the double next door, and so may it any digits of a tiny number."""
+    values, step = digits.cast(pl.Float64), 2**62
+    is_tiny = values.abs() < 1e-280
+    in_full = pl.when(is_tiny).then(values * float(step**2)).otherwise(values).map_batches(_in_full, pl.String)
+    return (
+        pl.when(digits.str.contains(r"^-?(inf|\d{1,11}\.\d{1,4})$"))
+        .then(digits.str.replace("inf", "9e999", literal=True))
+        .when(is_tiny)
+        .then(in_full + f" / {step} / {step}")
+        .otherwise(in_full)
+    )
+
+
+def _in_full(values: pl.Series) -> pl.Series:
+    lines = values.to_frame().write_csv(include_header=False, float_scientific=True, float_precision=17)
+    return pl.Series(lines.splitlines(), dtype=pl.String).replace("", None)
+
+
 def _floats(is_refused: Spelling, called: str) -> dict[str, tuple[Spelling, str]]:
     return dict.fromkeys(["float", "double"], (is_refused, called))
 
@@ -145,7 +164,7 @@ DIALECTS: dict[DialectName, Dialect] = {
         begin="BEGIN",
         types=_types("TEXT, INTEGER, INTEGER, REAL, REAL, INTEGER, TEXT, TEXT, TEXT, BLOB, TEXT"),
         text=_hex_if(r"[\x00\r\x1a]", "CAST(X'", "' AS TEXT)"),
-        floating=lambda digits: digits.str.replace("inf", "9e999", literal=True),
+        floating=_sqlite_float,
         binary=("X'", "'"),
         refusals=_floats(lambda values: values.is_nan(), "NaN"),
         booleans=("1", "0"),
