@@ -53,3 +53,8 @@ def test_dsp_asks_first_and_its_rollback_shows_as_a_restore(source, dagster, pro
     dagster.tick("outside_overwrites")
     assert [event.metadata["action"].value for event in events(dagster)] == ["mask", "restore"]
     assert (source.rows(), source.backups()) == (before, {})
+    trail = json.loads(dsp(project, "audit", "--json").stdout)
+    assert [(each["action"], each["details"]["backup"], each["outcome"]) for each in trail] == [
+        (action, FIRST, "done") for action in ("delete_backup", "rollback", "mask")
+    ]
+    assert FIRST in dsp(project, "audit").stdout

@@ -55,7 +55,7 @@ class Job(BaseModel):
 class Jobs:
     def __init__(self, project: ProjectConfig, connection: str) -> None:
         self.connection, self.folder = connection, project.lake / FOLDER / connection
-        self._scratch = self.folder / "scratch"
+        self.lake, self._scratch = project.lake, self.folder / "scratch"
 
     def all(self) -> list[Job]:
         """Oldest first."""

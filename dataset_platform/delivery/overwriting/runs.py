@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from dataset_platform.config.overwriting import OverwriteMode
 from dataset_platform.delivery.overwriting.jobs import Job, Jobs
 from dataset_platform.errors import PlatformError, SourceError, counted
+from dataset_platform.store import audit
 from dataset_platform.store.report import Status, Trigger
 
 _DIED = "Its process died. Run it again to finish it."
@@ -88,8 +89,12 @@ class Runs:
             self._save(_as_dead(dead))
         self._jobs.create(self._news / run.id, b"")
         self._save(run)
+        facts = run.model_dump(mode="json", include={"connection", "rule", "backup", "mode", "columns"})
+        event = audit.event_of("rollback" if run.action == "restore" else run.action, [], run.started_by, **facts)
         try:
-            yield
+            with audit.recording(self._jobs.lake, event):
+                yield
+                event.details["rows"] = run.rows.written
             run.status = "warning" if run.rows.inexact else "success"
         except (Exception, PanicException) as error:
             run.status, run.errors = "failure", [without_values(error)]

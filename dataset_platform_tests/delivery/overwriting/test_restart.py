@@ -44,7 +44,7 @@ def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to
     assert not set(expected) & set(before)
     kinds = r"link .*(job\.json|2\.rows|2\.marks|2\.done)$|rename .*job\.json$"
     chosen = [number for number, step in enumerate(steps, 1) if re.search(kinds, step)]
-    chosen += [chosen[2] + 1, chosen[-1] + 2]  # about to commit, and finished but for its record
+    chosen += [chosen[2] + 1, len(steps) - 1]  # about to commit, and finished but for its record
     assert len(chosen) == 7
     for number in chosen:
         folder.rename(folder.with_name(f"lake{number}"))
