@@ -14,8 +14,8 @@ from dataset_platform_tests.projects import DSP
 PATIENCE = 180
 
 
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+def eventually(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.5)

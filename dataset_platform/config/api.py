@@ -30,6 +30,6 @@ def base_url(text: str) -> str:
 class ApiSettings(Section):
     public_url: Annotated[str, AfterValidator(lambda text: text if "${" in text else base_url(text))] | None = None
     """The address that callers reach the server at, for share links and next pages. Behind a proxy it is needed. May
-    hold ${NAME}."""
+    hold ${NAME}. By default the variable DSP_PUBLIC_URL."""
     max_upload: Annotated[str, AfterValidator(_size)] = "500MB"
     """The size of one upload's files together, in KB, MB or GB."""

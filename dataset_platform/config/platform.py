@@ -38,6 +38,8 @@ class PlatformConfig(Section):
     """Where the Delta tables lie: a folder, s3://BUCKET/PATH or az://CONTAINER/PATH. May hold ${NAME}."""
     storage_options: dict[StorageOption, Scalar] = Field(default_factory=dict)
     """How to reach S3 or Azure, by the keys of such a connection. The environment gives what is not stated."""
+    dropzones: bool = True
+    """Whether Dagster loads from dropzones. Turn it off where its machines do not share the project's folder."""
     timezone: TimeZone = "UTC"
     """The time zone of schedules."""
     repository_url: str | None = Field(None, pattern="^https?://")

@@ -20,6 +20,7 @@ from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import judge_in_run, results_in_run
 from dataset_platform.orchestration.inputs_sensor import other_assets, outside_of
+from dataset_platform.orchestration.retries import has_landed
 from dataset_platform.orchestration.runs import CHECK, PLACE_TAG, step_of, trigger_of
 from dataset_platform.store.history import History
 
@@ -41,6 +42,10 @@ class LoadOptions(dg.Config):
     """Whether the datasets that are built from this one should follow."""
 
 
+_OPTIONS = LoadOptions.to_fields_dict()
+"""Made once. As a parameter's type, it would be worked out anew for every dataset."""
+
+
 def spec_of(dataset: Declaration) -> dg.AssetSpec:
     config, project = dataset.config, dataset.project
     file, repository = project.shown(dataset.file), project.platform.repository_url
@@ -54,7 +59,7 @@ def spec_of(dataset: Declaration) -> dg.AssetSpec:
         "yaml": dg.MetadataValue.text(file),
         "dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[link]),
     }
-    if config.takes_files:
+    if config.takes_files and project.platform.dropzones:
         facts["dropzone"] = dg.MetadataValue.path(str(dataset.dropzone))
     if config.source.connection:
         facts["connection"] = dg.MetadataValue.text(config.source.connection)
@@ -108,13 +113,14 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
         ],
         deps=[dep.asset_key for dep in spec.deps],
         can_subset=True,
+        config_schema=_OPTIONS,
         pool=f"dsp_{dataset_id}",
     )
-    def asset(context: dg.AssetExecutionContext, config: LoadOptions) -> Iterator[Any]:
+    def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
         try:
             dataset = ProjectConfig(root).dataset(dataset_id)  # read anew, so that an edit needs no reload
             if context.selected_asset_keys:
-                yield from _materialize(dataset, context, config)
+                yield from _materialize(dataset, context, LoadOptions(**context.op_execution_context.op_config))
             else:
                 yield from _check(dataset, context)
                 yield from judge_in_run(dataset, context)
@@ -126,9 +132,15 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
 
 def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, options: LoadOptions) -> Iterator[Any]:
     place = context.run.tags.get(PLACE_TAG)
+    may_repeat = options.force or options.full or not dataset.config.takes_files  # else the ledger knows the files
+    if may_repeat and has_landed(dataset, context.run, context.instance):
+        context.log.info(f"{dataset.id}: an earlier attempt of this run has committed, so nothing is loaded again.")
+        yield from _check(dataset, context)
+        yield from judge_in_run(dataset, context)
+        return
     request = Request(
         trigger_of(context.run),
-        dropzone=place != "connection",
+        dropzone=place != "connection" and dataset.project.platform.dropzones,
         connection=place != "dropzone" or dataset.config.files.select == "all",
         mode=None if options.mode == "as_declared" else options.mode,
         force=options.force,

@@ -51,6 +51,7 @@ def build(path: Path) -> Definitions:
             timings[timing_name(dataset)].append(dataset)
     ids = list(filter(ID_PATTERN.fullmatch, project.ids))
     pulled = {dataset.id for dataset in datasets if not dataset.config.takes_files}
+    has_dropzones = not datasets or project.platform.dropzones
     load_all = job("load_datasets", project.ids)
     watched = {name: job(f"load_from_{name}", group) for name, group in watchers.items()}
     timed = {name: job(f"load_at_{name}", [dataset.id for dataset in group]) for name, group in timings.items()}
@@ -72,7 +73,7 @@ def build(path: Path) -> Definitions:
             maintenance_schedule(root, project.platform.timezone if datasets else "UTC"),
         ],
         sensors=[
-            dropzone_sensor(root, [each for each in ids if each not in pulled], load_all),
+            *([dropzone_sensor(root, [each for each in ids if each not in pulled], load_all)] if has_dropzones else ()),
             *(connection_sensor(project, name, group, watched[name]) for name, group in watchers.items()),
             *(inputs_sensor(root, derived, each) for each in following),
             *sink_sensors,

@@ -15,6 +15,10 @@ SILENCE_SECONDS = 60
 
 
 def end_dead_runs(instance: dg.DagsterInstance, ids: list[str], history_of: Callable[[str], History]) -> None:
+    if has_lost := getattr(instance.run_launcher, "has_lost", None):  # run monitoring sees to those that have started
+        for run in filter(has_lost, runs_in(instance, [dg.DagsterRunStatus.STARTING])):
+            end_run(instance, run, "The run's worker died before the run started.")
+        return
     for run in runs_in(instance, [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]):
         events = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
         if not events or time.time() - events[0].timestamp < SILENCE_SECONDS:

@@ -1,11 +1,15 @@
 """The code location that a project's workspace.yaml names: the project in $DSP_PROJECT, or the one it runs in."""
 
+import gc
 import os
 from pathlib import Path
 
-import dagster as dg
+# Definitions last as long as the process. At Python's own pace, a fifth of a large load is a search for garbage.
+gc.set_threshold(200_000)
 
-from dataset_platform.orchestration.build import build
+import dagster as dg  # noqa: E402
+
+from dataset_platform.orchestration.build import build  # noqa: E402
 
 # A process per step would add seconds to each click on Materialize.
 defs = dg.Definitions.merge(

@@ -13,6 +13,7 @@ from dataset_platform.lifecycle.change import Change, carry_out
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
+from dataset_platform.orchestration.retries import NO_RETRIES
 from dataset_platform.orchestration.runs import trigger_of
 from dataset_platform.store.delta_log import versions
 from dataset_platform.store.history import History
@@ -63,8 +64,9 @@ def maintenance_schedule(root: Path, timezone: str) -> dg.ScheduleDefinition:
 
 
 def _job_of(step: dg.OpDefinition, name: str, description: str) -> dg.JobDefinition:
+    """It is never retried: a second undo would take back another change."""
     return dg.GraphDefinition(name, node_defs=[step]).to_job(
-        description=description, executor_def=dg.in_process_executor
+        description=description, executor_def=dg.in_process_executor, tags=NO_RETRIES
     )
 
 

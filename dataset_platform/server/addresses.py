@@ -1,5 +1,7 @@
 """Where the server is reached."""
 
+import os
+
 from dataset_platform.config.api import base_url
 from dataset_platform.config.environment import expand
 from dataset_platform.config.project import ProjectConfig
@@ -10,7 +12,7 @@ SHARE = "/share"
 
 
 def stated_url(project: ProjectConfig) -> str | None:
-    stated = project.platform.api.public_url
+    stated = project.platform.api.public_url or os.environ.get("DSP_PUBLIC_URL") or None
     try:
         return stated and base_url(expand(stated, project.root))
     except ValueError as error:

@@ -75,8 +75,12 @@ class ObjectPath(PosixPath):
     def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
         first, _slash, rest = pattern.partition("/")
         for path in self.iterdir():
-            if fnmatchcase(path.name, first):
-                yield from path.glob(rest) if rest else [path]
+            if not fnmatchcase(path.name, first):
+                continue
+            if rest:
+                yield from path.glob(rest)
+            elif not path.is_dir() or any(path.files()):  # some stores go on listing a folder that was emptied
+                yield path
 
     def rglob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
         return (path for path in self.files() if fnmatchcase(path.name, pattern))

@@ -84,4 +84,7 @@ def test_every_dagster_yaml_has_the_same_settings():
     template, server = settings("dataset_platform/template"), settings("deploy")
     assert template["telemetry"] == {"enabled": False}
     assert "postgres" in server.pop("storage")
+    for only_on_servers in ("run_launcher", "compute_logs", "run_retries", "sensors"):
+        del server[only_on_servers]
+    del server["run_monitoring"]["start_timeout_seconds"]
     assert settings(".") == settings("example") == server == template
