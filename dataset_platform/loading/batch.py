@@ -9,10 +9,15 @@ import polars as pl
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.conform.constraints import defaults
 from dataset_platform.conform.spool import Spool
+from dataset_platform.loading.written_ahead import WrittenAhead
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.store.draft import Draft
 
 BLOCK_ROWS = 50_000
+
+
+def stamps_of(batch: int, added: dict[str, pl.Expr]) -> dict[str, pl.Expr]:
+    return added | {BATCH: pl.lit(batch, pl.Int64)}
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,12 @@ class Batch:
     @property
     def stamps(self) -> dict[str, pl.Expr]:
         """What every row gets that this batch writes."""
-        return self.added | {BATCH: pl.lit(self.number, pl.Int64)}
+        return stamps_of(self.number, self.added)
 
     def insert(self, chosen: pl.LazyFrame | None = None) -> None:
         """Insert the chosen rows, or all."""
+        if isinstance(self.rows, WrittenAhead):
+            self.draft.put_files(self.rows.files())
         rows = self.rows.scan() if chosen is None else chosen
         present = rows.collect_schema().names()
         values = self.stamps | {

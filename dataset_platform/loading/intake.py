@@ -1,6 +1,7 @@
 """Takes one file into a draft: reads it, conforms it, and applies its rows."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -17,7 +18,7 @@ from dataset_platform.conform.file import Conformed, Target, conform
 from dataset_platform.conform.quarantine import with_rows
 from dataset_platform.conform.spool import Spool
 from dataset_platform.errors import Finding, Rejected, is_disk_full
-from dataset_platform.loading.batch import Batch
+from dataset_platform.loading.batch import Batch, stamps_of
 from dataset_platform.loading.columns import merge_columns
 from dataset_platform.loading.history.delivery import Delivery
 from dataset_platform.loading.modes import apply_batch
@@ -25,6 +26,7 @@ from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.prepared_keys import check_prepared_keys
 from dataset_platform.loading.removals import removal_of, split_removals
 from dataset_platform.loading.request import Request
+from dataset_platform.loading.written_ahead import WrittenAhead, may_write_ahead
 from dataset_platform.readers import formats
 from dataset_platform.readers.content import Content, is_remainder
 from dataset_platform.readers.reading import NOTHING, Block, Reading
@@ -51,6 +53,8 @@ class Intake:
     """Sees each file once it has been conformed, or has failed to."""
     widest: int = 0
     _has_checked_keys: bool = False
+    _copy: Future[None] | None = None
+    """Of the original, made while it is read."""
     is_sample: bool = False
     """Whether the draft has only the start of the source, and none of the table's rows."""
 
@@ -59,6 +63,14 @@ class Intake:
 
         `earlier` is the file's own entry, if it is being replayed.
         """
+        with ThreadPoolExecutor(1) as copier:
+            file, keeps = item.file, self.dataset.config.keep.originals and not earlier and not self.observe
+            self._copy = (
+                copier.submit(self.draft.keep_original, file.path, file.sha256) if keeps and file.is_kept else None
+            )
+            self._take(item, batch, earlier)
+
+    def _take(self, item: Delivered, batch: int, earlier: Entry | None) -> None:
         dataset, file = self.dataset, item.file
         if earlier:
             added = added_columns(dataset, earlier.name, earlier.day(dataset.timezone), earlier.loaded_at)
@@ -68,8 +80,6 @@ class Intake:
                 self._has_checked_keys = True
             day = (item.date or datetime.fromtimestamp(file.modified_ns / 1e9, ZoneInfo(dataset.timezone))).date()
             added = added_columns(dataset, file.name, day, self.report.started_at)
-            if dataset.config.keep.originals and file.is_kept and not self.observe:
-                self.draft.keep_original(file.path, file.sha256)  # the check for changes, later on, covers the copy
         contents, history = file.contents(dataset.config.source.format), None
         if dataset.config.mode == "history":
             loaded_at = earlier.loaded_at if earlier else self.report.started_at
@@ -105,11 +115,15 @@ class Intake:
             )
         reading, gone = split_removals(reading) if file.is_pull else (reading, None)
         self.widest = max(self.widest, len(reading.headers))
-        result = Conformed(Spool(self.workspace.scratch), Spool(self.workspace.scratch))
+        is_direct = may_write_ahead(config) and not self.observe
+        rows = WrittenAhead(draft, stamps_of(batch, added)) if is_direct else Spool(self.workspace.scratch)
+        result = Conformed(rows, Spool(self.workspace.scratch))
         try:
             target = Target(config, draft.columns, draft.ledger.proven, self.request.mapped)
             with _only_this_file():
                 conform(reading, target, result, lambda n: self.request.progress(f"Reading {file.name}: {n:,} rows"))
+            if self._copy:
+                self._copy.result()  # first, so that the check for changes covers it
             if not file.is_unchanged():
                 raise Rejected(Finding("changed while it was read"))
             self.request.progress(f"Writing {file.name}: {result.read:,} rows")

@@ -6,8 +6,10 @@ from dataset_platform.config.source import Format
 
 
 def tidied(cells: pl.DataFrame, settings: Format) -> pl.DataFrame:
-    if settings.trim:
-        cells = cells.select(pl.all().str.strip_chars())
+    return emptied(cells.select(pl.all().str.strip_chars()) if settings.trim else cells, settings)
+
+
+def emptied(cells: pl.DataFrame, settings: Format) -> pl.DataFrame:
     empty = pl.all().is_in(["", *settings.null_values]) if settings.null_values else pl.all() == ""
     return cells.select(pl.when(~empty).then(pl.all()).name.keep())
 

@@ -23,26 +23,26 @@ def opened(content: Content, encoding: str) -> Iterator[TextIO]:
         with content.open() as stream:
             yield io.TextIOWrapper(stream, encoding, newline="")
     except UnicodeError:
-        line = _first_bad_line(content, encoding)
+        line = _first_line_with("\ufffd", content, encoding)
         raise Rejected(Finding(f"is not {encoding} text", line, fix=NAME_ENCODING, unit="line")) from None
 
 
 def pieces(content: Content, encoding: str, size: int | None = None) -> Iterator[str]:
     """Each piece ends with a line end, the last one too."""
-    line = 1
+    is_first = True
     with opened(content, encoding) as file:
         while piece := file.read(size or PIECE):
             rest = file.readline(LONGEST_RECORD)
-            piece = (piece.removeprefix("\ufeff") if line == 1 else piece) + rest
-            if line == 1 and piece.startswith("\xef\xbb\xbf"):
+            piece = (piece.removeprefix("\ufeff") if is_first else piece) + rest
+            if is_first and piece.startswith("\xef\xbb\xbf"):
                 raise Rejected(Finding("starts with the mark of UTF-8", fix="Remove source.format.encoding."))
             if "\0" in piece:
-                line += count_lines(piece[: piece.index("\0")])
+                line = _first_line_with("\0", content, encoding)
                 raise Rejected(Finding(f"holds a NUL, so it is not {encoding} text", line, fix=NAME_ENCODING))
             if len(rest) == LONGEST_RECORD:
                 raise Rejected(Finding(f"has a line of more than {LONGEST_RECORD:,} characters, the limit"))
             yield piece if piece.endswith(("\n", "\r")) else piece + "\n"
-            line += count_lines(piece)
+            is_first = False
 
 
 def body(content: Content, settings: Format, first_line: int, size: int | None = None) -> Iterator[str]:
@@ -86,13 +86,13 @@ def _without_footer(pieces: Iterator[str], settings: Format) -> Iterator[str]:
         held = held[end:]
 
 
-def _first_bad_line(content: Content, encoding: str) -> int | None:
+def _first_line_with(sign: str, content: Content, encoding: str) -> int | None:
     try:
         with content.open() as stream:
             file, line = io.TextIOWrapper(stream, encoding, errors="replace"), 1
             while piece := file.read(PIECE):
-                if "\ufffd" in piece:
-                    return line + piece.count("\n", 0, piece.index("\ufffd"))
+                if sign in piece:
+                    return line + piece.count("\n", 0, piece.index(sign))
                 line += piece.count("\n")
     except UnicodeError:  # UTF-16 without its byte order mark fails whatever `errors` says
         pass

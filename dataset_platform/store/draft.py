@@ -131,6 +131,19 @@ class Draft:
                 self._rows.waiting.append(frame)
                 self._rows.waiting_bytes += size
 
+    def write(self, rows: pl.DataFrame) -> DataFile:
+        """The file is deleted again unless it is passed to `put_files`."""
+        config = self._config
+        if order := [name for name in config.index_columns if name in rows.columns]:
+            rows = rows.sort(order, maintain_order=True)
+        tracked = dict.fromkeys([BATCH, *config.key, *config.unique_columns, *config.index_columns])
+        return write_data_file(rows, self._folder / self._new_name(), config.compression, tracked)
+
+    def put_files(self, files: Sequence[DataFile]) -> None:
+        if files:
+            self._write_waiting()
+            self._rows.added |= {file.name: file for file in files}
+
     def set_aside(self, invalid: pl.LazyFrame) -> None:
         name = self._new_name(f"{rejects.FOLDER}/")
         rejects.write_rejects(invalid, self._folder / name)
@@ -276,18 +289,14 @@ class Draft:
     def _new_name(self, folder: str = "") -> str:
         """The names of a load sort as they were written, which lets an export keep the order of its rows."""
         ending = f"{len(self._written):06x}{uuid.uuid4().hex[:12]}"
-        self._written.append(f"{folder}{self._workspace.data_prefix}{ending}.parquet")
-        return self._written[-1]
+        self._written.append(name := f"{folder}{self._workspace.data_prefix}{ending}.parquet")
+        return name
 
     def _write_waiting(self) -> None:
         if not self._rows.waiting:
             return
-        config = self._config
         rows = pl.concat(self._rows.waiting, how="diagonal")
         rows = rows.select(*(name for name in self.columns if name in rows.columns), BATCH)
-        if order := [name for name in config.index_columns if name in rows.columns]:
-            rows = rows.sort(order, maintain_order=True)
-        name = self._new_name()
-        tracked = dict.fromkeys([BATCH, *config.key, *config.unique_columns, *config.index_columns])
-        self._rows.added[name] = write_data_file(rows, self._folder / name, config.compression, tracked)
+        file = self.write(rows)
+        self._rows.added[file.name] = file
         self.remove(None)

@@ -19,6 +19,7 @@ def stage_original(source: Path, sha256: str, scratch: Path) -> None:
         staged.hardlink_to(source)
     else:
         shutil.copyfile(source, staged)
+    sync(staged)
 
 
 def publish_originals(table_folder: Path, hashes: set[str], scratch: Path) -> None:
@@ -26,7 +27,6 @@ def publish_originals(table_folder: Path, hashes: set[str], scratch: Path) -> No
     if staged:
         (table_folder / FOLDER).mkdir(exist_ok=True)
         for path in staged:
-            sync(path)
             move_file(path, table_folder / FOLDER / path.name)
         sync(table_folder / FOLDER)
 

@@ -1,0 +1,53 @@
+"""Rows that go into data files while the rest of their file is still read. The draft takes the files only later."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+import polars as pl
+
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.conform.spool import Spool
+from dataset_platform.schema.columns import LINE
+from dataset_platform.store import draft as drafts
+from dataset_platform.store.data_files import DataFile
+
+
+def may_write_ahead(config: DatasetConfig) -> bool:
+    """Whether rows are stored as they come, and nothing needs to see them again."""
+    needs_rows = config.checks or config.unique_columns or config.index_columns
+    has_defaults = any(column.default is not None for column in config.columns.values())
+    return config.mode in ("append", "replace") and not needs_rows and not has_defaults
+
+
+class WrittenAhead(Spool):
+    """`blocks` has only the rows that are in none of the `files`."""
+
+    def __init__(self, draft: drafts.Draft, stamps: dict[str, pl.Expr]) -> None:
+        self.count = 0
+        self._draft, self._stamps = draft, stamps
+        self._blocks, self._paths, self._bytes = [], [], 0
+        self._files: list[Future[DataFile]] = []
+
+    def add(self, block: pl.DataFrame) -> None:
+        size = block.estimated_size()
+        if self._blocks and self._bytes + size > drafts.FILE_BYTES:
+            self.files()  # one at a time, which bounds the memory
+            rows = pl.concat(self._blocks).drop(LINE).with_columns(**self._stamps)
+            writer = ThreadPoolExecutor(1)
+            self._files.append(writer.submit(self._draft.write, rows))
+            writer.shutdown(wait=False)
+            self._blocks, self._bytes = [], 0
+        self.count += block.height
+        self._blocks.append(block)
+        self._bytes += size
+
+    def files(self) -> list[DataFile]:
+        return [file.result() for file in self._files]
+
+    def blocks(self) -> Iterator[pl.DataFrame]:
+        return iter(self._blocks)
+
+    def clear(self) -> None:
+        wait(self._files)
+        self._files = []
+        super().clear()
