@@ -8,6 +8,7 @@ import yaml
 
 from dataset_platform import open_project
 from dataset_platform.config import json_schema  # noqa: F401 (it imports every section)
+from dataset_platform.config.descriptions import descriptions
 from dataset_platform.config.fields import Section
 from dataset_platform.config.grants import GrantsConfig
 from dataset_platform_tests.projects import REPOSITORY
@@ -40,7 +41,7 @@ def table_of_keys(found: re.Match) -> str:
         default = field.default if isinstance(field.default, str | int | float) and field.default != "" else None
         shown = "" if default is None else f"`{default if isinstance(default, str) else json.dumps(default)}`"
         values = ", ".join(f"`{choice}`" for choice in choices(field.annotation))
-        meaning = " ".join(field.description.split()) + (f" Values: {values}." if values else "")
+        meaning = " ".join(descriptions(model)[field.alias or name].split()) + (f" Values: {values}." if values else "")
         rows.append(f"| `{field.alias or name}` | {shown} | {meaning} |")
     return "\n".join([f"<!-- keys: {found[1]} -->", *rows, "<!-- end -->"])
 

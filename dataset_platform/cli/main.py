@@ -1,6 +1,8 @@
 """The `dsp` command's entry point, and its table of commands."""
 
+import gc
 import io
+import os
 import signal
 import sys
 from pathlib import Path
@@ -90,6 +92,8 @@ def dsp(
 
 
 def main() -> None:
+    gc.set_threshold(200_000, 20)  # imports make many lasting objects, and searching them for garbage takes a tenth
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -98,3 +102,5 @@ def main() -> None:
     except (PlatformError, OSError) as error:
         fail(error, as_json="--json" in sys.argv)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+    finally:
+        gc.freeze()

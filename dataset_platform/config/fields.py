@@ -6,9 +6,10 @@ import re
 import typing
 import zoneinfo
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import reduce
+from functools import cache, reduce
 from typing import Annotated, Any
 
 from cronsim import CronSim, CronSimError
@@ -19,13 +20,17 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
     PlainSerializer,
     PlainValidator,
     Tag,
+    TypeAdapter,
+    ValidationError,
     WithJsonSchema,
     model_validator,
 )
 from pydantic_core import CoreSchema
+from pydantic_core.core_schema import no_info_plain_validator_function
 
 from dataset_platform.schema.names import column_name
 from dataset_platform.schema.types import SIMPLE_KINDS, ColumnType, parse_type
@@ -34,12 +39,21 @@ NAMED_FORMATS = ("padded", "epoch_seconds", "epoch_milliseconds", "excel_serial"
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @classmethod
     def annotations(cls) -> dict[str, Any]:
         """The section's YAML keys, each with its annotation."""
         return {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        from dataset_platform.config.descriptions import descriptions
+
+        found = handler(schema)
+        for key, part in handler.resolve_ref_schema(found).get("properties", {}).items():
+            part["description"] = descriptions(cls)[key]
+        return found
 
     @model_validator(mode="before")
     @classmethod
@@ -60,8 +74,23 @@ class ByType:
     default: str | None = None
 
     def __get_pydantic_core_schema__(self, union: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        members = (Annotated[model, Tag(f"<{name}>")] for name, model in sections_by_type(union).items())
-        return handler.generate_schema(Annotated[reduce(operator.or_, members), Discriminator(self._tag)])
+        """A member is built when it is first used. The whole union is built only to word an error, or for editors."""
+        members = {f"<{name}>": model for name, model in sections_by_type(union).items()}
+
+        @cache
+        def whole() -> TypeAdapter[Any]:
+            tagged = reduce(operator.or_, (Annotated[model, Tag(tag)] for tag, model in members.items()))
+            annotation: Any = Annotated[tagged, Discriminator(self._tag)]
+            return TypeAdapter(annotation)
+
+        def validate(value: object) -> object:
+            if member := members.get(self._tag(value)):
+                with suppress(ValidationError):
+                    return member.model_validate(value)
+            return whole().validate_python(value)
+
+        described = {"pydantic_js_functions": [lambda _, describe: describe(whole().core_schema)]}
+        return no_info_plain_validator_function(validate, metadata=described)
 
     def _tag(self, value: object) -> str:
         stated = value.get("type") if isinstance(value, dict) else getattr(value, "type", None)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import polars as pl
-import pyarrow as pa
 
 from dataset_platform.conform.spellings import where
 from dataset_platform.readers.shapes import TEXT_FIELD
@@ -13,6 +12,8 @@ from dataset_platform.schema.types import UNKNOWN, ColumnType, struct_type
 
 def arrays(elements: pl.Series, lengths: pl.Series) -> pl.Series:
     """A null length makes a null array."""
+    import pyarrow as pa
+
     offsets = pl.concat([pl.Series([0]), lengths.cast(pl.Int64).fill_null(0).cum_sum().alias("")])
     values, mask = elements.rechunk().to_arrow(), lengths.is_null().rechunk().to_arrow()
     return pl.Series(pa.LargeListArray.from_arrays(offsets.rechunk().to_arrow(), values, mask=mask))

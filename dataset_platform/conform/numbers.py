@@ -86,15 +86,16 @@ class Numbers:
             traits["odd_minus"] = where(text, plain.is_not_null()).str.contains(r"[-)]$").any()
         if plain.cast(pl.Int64, strict=False).null_count() > plain.null_count():
             point = plain.str.find(".", literal=True)
-            exponent = plain.str.contains("[eE]").any()
+            has_letters = plain.str.contains("[a-zA-Z]").any()
+            exponent = has_letters and plain.str.contains("[eE]").any()
             lengths = pl.DataFrame({"size": plain.str.len_bytes(), "point": point, "minus": plain.str.starts_with("-")})
             whole, scale = lengths.select(
                 (pl.coalesce("point", "size") - pl.col("minus").cast(pl.UInt32)).max().alias("whole"),
                 (pl.col("size") - pl.col("point") - 1).max().fill_null(0),
             ).row(0)
             traits |= {"whole_digits": whole, "scale": scale, "exponent": exponent, "not_long": 1}
-            traits["not_finite"] = plain.str.contains("[nN]").any()
-            traits["amounts"] &= plain.str.contains("[0-9]").any()
+            traits["not_finite"] = has_letters and plain.str.contains("[nN]").any()
+            traits["amounts"] &= not has_letters or plain.str.contains("[0-9]").any()
         if size > _SAFE_DIGITS["double"] or traits.get("exponent"):
             traits["too_fine"] = fit_number(plain, DOUBLE).null_count() > plain.null_count()
         return traits
@@ -133,7 +134,7 @@ def fit_number(plain: pl.Series, column_type: ColumnType) -> pl.Series:
         return fit_number(plain, decimal_type(MAX_PRECISION, 0)).cast(dtype, strict=False)
     if dtype.is_float():
         doubtful = (plain.str.len_bytes() > _SAFE_DIGITS[column_type.kind]) | plain.str.contains("[0-9][eE]")
-        doubtful &= ~plain.str.ends_with("Infinity")
+        doubtful = doubtful & ~plain.str.ends_with("Infinity") if doubtful.any() else doubtful
     else:
         doubtful = plain.str.contains(rf"\.[0-9]{{{column_type.scale + 1}}}|[eE]")
     if not doubtful.any():

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import filterfalse
 
 from dataset_platform.errors import Finding, PlatformError, Rejected
+from dataset_platform.loading import together
 from dataset_platform.loading.attempt import ALLOW_EMPTY, FORCE, Attempt, Stopped, note
 from dataset_platform.loading.columns import migrate_types
 from dataset_platform.loading.precedent import Delivered, Precedent
@@ -23,9 +25,8 @@ class FileAttempt(Attempt):
         )
         takes_all = is_one_delivery or self._request.force
         fresh = [item for item in items if takes_all or not self._precedent.seen_before(item)]
-        for item in items:
-            if item not in fresh:
-                self._pass_over(item, "has not changed since it was already dealt with")
+        for item in filterfalse(set(fresh).__contains__, items):
+            self._pass_over(item, "has not changed since it was already dealt with")
         if is_one_delivery and len(items) < len(self.items):
             self._abandon(fresh)
         elif is_one_delivery:
@@ -33,8 +34,8 @@ class FileAttempt(Attempt):
         elif self._config.mode == "replace":
             self._replace_by_newest(fresh)
         else:
-            for item in fresh:
-                self._add(item)
+            self._add_all(fresh[:1])
+            self._add_all(fresh[1:])
         if self._request.full and any(
             item.report.status == "rejected" or item.file in self.moving for item in self.items
         ):
@@ -57,6 +58,18 @@ class FileAttempt(Attempt):
         self.items.sort(key=lambda item: item.date or datetime.min)
         self._report.files = [item.report for item in self.items]
         return [item for item in self.items if item.report.status == "pending"]
+
+    def _add_all(self, items: list[Delivered]) -> None:
+        """Halving finds the few files that must go alone."""
+        if len(items) < together.FEWEST or not together.may_go_together(self._intake):
+            for item in items:
+                self._add(item)
+        elif self._precedent.are_all_new(items) and together.take_together(self._intake, items):
+            for item in items:
+                self._record(item)
+        else:
+            self._add_all(items[: len(items) // 2])
+            self._add_all(items[len(items) // 2 :])
 
     def _add(self, item: Delivered) -> None:
         precedent, force, is_append = self._precedent, self._request.force, self._config.mode == "append"

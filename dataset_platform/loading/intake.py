@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import partial
-from zoneinfo import ZoneInfo
 
 import polars as pl
 from polars.exceptions import PanicException
@@ -52,6 +51,8 @@ class Intake:
     observe: Observer | None = None
     """Sees each file once it has been conformed, or has failed to."""
     widest: int = 0
+    has_taken: bool = False
+    """Whether a file has gone in, which has brought the table's columns in line with the YAML."""
     _has_checked_keys: bool = False
     _copy: Future[None] | None = None
     """Of the original, made while it is read."""
@@ -78,8 +79,7 @@ class Intake:
             if not self._has_checked_keys:
                 check_prepared_keys(self.draft, dataset.config)
                 self._has_checked_keys = True
-            day = (item.date or datetime.fromtimestamp(file.modified_ns / 1e9, ZoneInfo(dataset.timezone))).date()
-            added = added_columns(dataset, file.name, day, self.report.started_at)
+            added = added_columns(dataset, file.name, item.day(dataset.timezone), self.report.started_at)
         contents, history = file.contents(dataset.config.source.format), None
         if dataset.config.mode == "history":
             loaded_at = earlier.loaded_at if earlier else self.report.started_at
@@ -98,6 +98,7 @@ class Intake:
                     findings.append(Finding("was read with the other files of its archive", fix=_MEMBER))
                 raise Rejected(findings) from None
         item.report.status, item.report.batch = "loaded", batch
+        self.has_taken = True
 
     def _take_content(
         self,

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date as Date
 from datetime import datetime
 from functools import cached_property
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -30,6 +32,9 @@ class Delivered:
     is_whole: bool = False
     """Whether it is a pull of all that the source has."""
 
+    def day(self, timezone: str) -> Date:
+        return (self.date or datetime.fromtimestamp(self.file.modified_ns / 1e9, ZoneInfo(timezone))).date()
+
 
 class Precedent:
     def __init__(self, draft: Draft, config: DatasetConfig, settings: SettingsMark, files: Sequence[Delivered]) -> None:
@@ -51,6 +56,11 @@ class Precedent:
     def learn(self, entry: Entry) -> None:
         for key in (("name", entry.name), ("sha256", entry.sha256), ("date", entry.file_date), ("batch", entry.batch)):
             self._by[key].append(entry)
+
+    def are_all_new(self, items: Sequence[Delivered]) -> bool:
+        """Whether no name and no content is known, or comes twice."""
+        marks = {mark for item in items for mark in (("name", item.file.name), ("sha256", item.file.sha256))}
+        return len(marks) == 2 * len(items) and not any(map(self._by.get, marks))
 
     def seen_before(self, item: Delivered) -> bool:
         """Whether this very watched file was dealt with: it was only touched, or a crash left it in the dropzone."""

@@ -8,8 +8,7 @@ import polars as pl
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.conform.file import Conformed
 from dataset_platform.conform.preparation import prepared
-from dataset_platform.readers.pulled import REMOVAL
-from dataset_platform.readers.reading import Block, Reading
+from dataset_platform.readers.reading import REMOVAL, Block, Reading
 
 
 def split_removals(reading: Reading) -> tuple[Reading, pl.Series | None]:

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import posixpath
 import shutil
 import tempfile
 import zipfile
@@ -14,8 +15,6 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
-
-import pyarrow as pa
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
@@ -29,11 +28,11 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gzip": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": lambda stream: pa.CompressedInputStream(stream, "zstd"),
-    ".zstd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+    ".zst": lambda stream: _open_zstd(stream),
+    ".zstd": lambda stream: _open_zstd(stream),
 }
 _DAMAGED = Finding("cannot be unpacked: it is damaged, cut short, or not what its extension says")
-_CODEC_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_CODEC_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Content:
 
     @property
     def suffix(self) -> str:
-        return PurePosixPath(self.name).suffix.lower()
+        return posixpath.splitext(self.name)[1].lower()
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
@@ -98,6 +97,12 @@ def _decompressed(packed: Content) -> Content:
             yield io.BufferedReader(_Guarded(expanded, packed), 2**18)
 
     return replace(packed, name=PurePosixPath(packed.name).stem, open=opened, size=None, packing=packed.suffix[1:])
+
+
+def _open_zstd(stream: IO[bytes]) -> Any:
+    import pyarrow as pa
+
+    return pa.CompressedInputStream(stream, "zstd")
 
 
 def _members(path: Path, whole: Content, settings: Format) -> list[Content]:

@@ -1,8 +1,9 @@
 """Rows inside and below a table that are not data: totals, closing remarks and repeated headers."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 import polars as pl
 
@@ -46,6 +47,22 @@ def only_data(blocks: Blocks, layout: Layout, settings: Format) -> Iterator[Bloc
         _check_last_row(tail, count, blocks, layout, settings.skip_footer or 0)
     if inner:
         raise Rejected(inner)
+
+
+def has_no_marks(cells: pl.DataFrame, headers: list[str]) -> bool:
+    """Whether no row is labelled as a total, or could be the header again."""
+    labels = cells.get_columns()[:LABEL_COLUMNS]
+    has_total = any(column.str.contains(f"{_TOTAL}|{_ENDS_IN_TOTAL}").any() for column in labels)
+    return not has_total and not labels[0].str.ends_with(headers[0]).any()
+
+
+def ends_like_data(row: Sequence[str | None]) -> bool:
+    """Whether `only_data` is sure to pass this last row of a file that `has_no_marks`."""
+    filled = list(filter(None, row))
+    words = list(islice((cell for cell in filled if shape(cell) == "text" and not _is_amount(cell)), 2))
+    if len(filled) < 2 or (words and re.match(_TOTAL, words[0])):
+        return False
+    return len(words) > 1 or (row[0] is not None and row[0] not in words)
 
 
 def _frame(block: Block) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dataset_platform.config.source import Format
@@ -66,6 +67,15 @@ def find_layout(rows: list[Row], settings: Format) -> Layout:
     ]
     data = [row for row in body[:-1] if row.line > last_header_row.line and row.filled >= min(width, 2)]
     return Layout(header.cells, header.line, last_header_row.last_line + 1, set(_figure_shapes(data, width)), notes[:3])
+
+
+def starts_like_data(rows: Sequence[Sequence[str | None]]) -> bool:
+    """Whether the first of these rows is sure to be no second header row: each of its words has another below it."""
+
+    def is_word(cell: str | None) -> bool:
+        return cell is not None and cell.lower() not in _NO_VALUE and shape(cell) == "text"
+
+    return all(any(map(is_word, below)) for cell, *below in zip(*rows, strict=True) if is_word(cell))
 
 
 def _title_rows(rows: list[Row]) -> int:

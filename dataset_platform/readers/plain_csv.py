@@ -17,7 +17,7 @@ def plain_cells(piece: str, dialect: Dialect, width: int) -> pl.DataFrame | None
         return None
     names = list(map(str, range(width)))
     # The header keeps Polars from taking the start of the text for a byte order mark, or for compression.
-    data = (dialect.delimiter.join("x" * width) + "\n" + piece).encode()
+    data = (dialect.delimiter.join("0" * width) + "\n" + piece).encode()
     if not pl.Series([data]).cast(pl.String).str.contains(_pattern(dialect, width)).item():
         return None
     return pl.read_csv(

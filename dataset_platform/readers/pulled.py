@@ -13,12 +13,11 @@ from dataset_platform.config.source import Format
 from dataset_platform.readers import parquet
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.json_text import DECODER
-from dataset_platform.readers.reading import Reading, spelled_types
+from dataset_platform.readers.reading import REMOVAL, Reading, spelled_types
 from dataset_platform.readers.records import Records, read_records
 
 FACTS = "dsp.pull"
 RECORD = "record"
-REMOVAL = "dsp:removed:"
 BLOCK_RECORDS = 5_000
 
 

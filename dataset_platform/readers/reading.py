@@ -11,6 +11,8 @@ from dataset_platform.readers.shapes import Shape
 from dataset_platform.schema.types import UNKNOWN, ColumnType, parse_type
 
 MOST_COLUMNS = 5_000
+REMOVAL = "dsp:removed:"
+"""How the header starts under which a pull has the keys that are gone from its source."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import secrets
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
@@ -238,7 +238,7 @@ class Ledger:
             count = len(entries)
             while kept and kept[-1][1] < 2 * count:
                 count += kept.pop()[1]
-            rows = pl.DataFrame([asdict(entry) for entry in entries], schema=_ENTRY_SCHEMA)
+            rows = pl.DataFrame([vars(entry) for entry in entries], schema=_ENTRY_SCHEMA)
             if swallowed := self.state.segments[len(kept) :]:
                 rows = pl.concat([self._scan(swallowed).collect(), rows])
             _write_frame(rows, self.path(pointer, "parquet"))

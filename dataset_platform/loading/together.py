@@ -1,0 +1,92 @@
+"""Appends many small files in one step, each as its own batch, where one by one they would load without a remark."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+
+import polars as pl
+from polars.exceptions import PanicException
+
+from dataset_platform.conform.file import Conformed, Target, conform
+from dataset_platform.conform.spool import Spool
+from dataset_platform.loading.intake import Intake, added_columns
+from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.written_ahead import may_write_ahead
+from dataset_platform.readers.alike import read_alike
+from dataset_platform.schema.columns import BATCH, LINE
+from dataset_platform.store.report import RowCounts
+
+FEWEST = 8
+MOST_BYTES = 16 * 2**20
+LARGEST_FILE = 2**20
+COPIERS = 8
+"""A disk flushes several files in about the time of one."""
+
+
+def may_go_together(intake: Intake) -> bool:
+    config = intake.dataset.config
+    is_plain_append = config.mode == "append" and not config.load.supersede and not intake.request.force
+    return is_plain_append and may_write_ahead(config) and not intake.observe
+
+
+def take_together(intake: Intake, items: Sequence[Delivered]) -> bool:
+    """Fills their reports. If not, nothing has changed."""
+    draft, sizes = intake.draft, [item.file.size for item in items]
+    if not intake.has_taken or sum(sizes) > MOST_BYTES or max(sizes) > LARGEST_FILE:
+        return False
+    result = Conformed(Spool(intake.workspace.scratch), Spool(intake.workspace.scratch))
+    try:
+        if not (counts := _conform(intake, items, result)):
+            return False
+        batches = range(draft.ledger.next_batch, draft.ledger.next_batch + len(items))
+        rows = pl.concat(result.rows.blocks()).drop(LINE)
+        draft.put([rows.hstack(_stamps(intake, items, batches, counts))])
+    finally:
+        result.rows.clear()
+        result.quarantined.clear()
+    for item, batch, count in zip(items, batches, counts, strict=True):
+        draft.ledger = draft.ledger.with_batch(batch)
+        report = item.report
+        report.status, report.batch, report.rows = "loaded", batch, RowCounts(read=count, inserted=count)
+        report.columns, report.extra_columns, report.missing_columns = list(result.filled), result.extra, result.missing
+    intake.widest = max(intake.widest, len(result.names))
+    return True
+
+
+def _conform(intake: Intake, items: Sequence[Delivered], result: Conformed) -> list[int] | None:
+    """Each file's number of rows. Whatever goes wrong here happens again when they go one by one, and is told then."""
+    draft, config, files = intake.draft, intake.dataset.config, [item.file for item in items]
+    proven = draft.ledger.proven
+    intake.request.progress(f"Reading {files[0].name} and {len(files) - 1:,} more")
+    try:
+        contents = [content for file in files for content in file.contents(config.source.format)]
+        if not (alike := read_alike(contents, config.source.format)):
+            return None
+        reading, counts = alike
+        # No file may lean on what another one of the group proves.
+        if any(len(ways) > 1 or (reading.decimal_point_implied and "comma" in ways) for ways in proven.values()):
+            return None
+        conform(reading, Target(config, draft.columns, proven, intake.request.mapped), result, lambda _: None)
+        is_known = all(draft.columns.get(name) == column for name, column in result.filled.items())
+        proves_nothing_new = all(proven.get(name) == (way,) for name, way in result.proofs.items())
+        if result.errors or result.notes or not is_known or not proves_nothing_new:
+            return None
+        if config.keep.originals:
+            with ThreadPoolExecutor(COPIERS) as copiers:
+                list(copiers.map(lambda file: draft.keep_original(file.path, file.sha256), files))
+        return counts if all(file.is_unchanged() for file in files) else None
+    except (Exception, PanicException):
+        return None
+
+
+def _stamps(intake: Intake, items: Sequence[Delivered], batches: range, counts: list[int]) -> pl.DataFrame:
+    dataset = intake.dataset
+    own: dict[str, list[object]] = {
+        "file_name": [item.file.name for item in items],
+        "file_date": [item.day(dataset.timezone) for item in items],
+    }
+    added = added_columns(dataset, "", date.min, intake.report.started_at)
+    per_file = pl.DataFrame({BATCH: pl.Series(batches, dtype=pl.Int64)}).with_columns(
+        (pl.Series(own[name]) if name in own else value).alias(name) for name, value in added.items()
+    )
+    return per_file[pl.int_range(len(items), eager=True).repeat_by(pl.Series(counts)).explode()]
