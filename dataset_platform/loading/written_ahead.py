@@ -31,6 +31,7 @@ class WrittenAhead(Spool):
     def add(self, block: pl.DataFrame) -> None:
         size = block.estimated_size()
         if self._blocks and self._bytes + size > drafts.FILE_BYTES:
+            self._draft.write_waiting()  # earlier rows go into earlier files
             self.files()  # one at a time, which bounds the memory
             rows = pl.concat(self._blocks).drop(LINE).with_columns(**self._stamps)
             writer = ThreadPoolExecutor(1)

@@ -126,7 +126,7 @@ class Draft:
         for frame in frames:
             size = frame.estimated_size()
             if self._rows.waiting_bytes + size > FILE_BYTES:
-                self._write_waiting()
+                self.write_waiting()
             if frame.height:
                 self._rows.waiting.append(frame)
                 self._rows.waiting_bytes += size
@@ -140,9 +140,7 @@ class Draft:
         return write_data_file(rows, self._folder / self._new_name(), config.compression, tracked)
 
     def put_files(self, files: Sequence[DataFile]) -> None:
-        if files:
-            self._write_waiting()
-            self._rows.added |= {file.name: file for file in files}
+        self._rows.added |= {file.name: file for file in files}
 
     def set_aside(self, invalid: pl.LazyFrame) -> None:
         name = self._new_name(f"{rejects.FOLDER}/")
@@ -241,7 +239,7 @@ class Draft:
 
     def finish_files(self) -> None:
         """Write what waits in memory or lies elsewhere, and delete the files that this draft wrote and then rewrote."""
-        self._write_waiting()
+        self.write_waiting()
         while self._elsewhere:
             name, source = self._elsewhere.popitem()
             if source != self._folder / name:
@@ -292,7 +290,7 @@ class Draft:
         self._written.append(name := f"{folder}{self._workspace.data_prefix}{ending}.parquet")
         return name
 
-    def _write_waiting(self) -> None:
+    def write_waiting(self) -> None:
         if not self._rows.waiting:
             return
         rows = pl.concat(self._rows.waiting, how="diagonal")
