@@ -12,6 +12,7 @@ from dataset_platform.delivery.overwriting.jobs import Jobs
 from dataset_platform.delivery.overwriting.runs import Run, Runs, without_values
 from dataset_platform.errors import PlatformError
 from dataset_platform.orchestration.metadata import markdown_text
+from dataset_platform.orchestration.retries import NO_RETRIES
 from dataset_platform.orchestration.runs import trigger_of
 from dataset_platform.orchestration.sensors import INTERVAL_SECONDS
 from dataset_platform.store.report import Trigger
@@ -82,7 +83,7 @@ def _job(root: Path, name: str, about: str, schema: dict[str, Any], work: Callab
             raise dg.Failure(" ".join(errors))
 
     graph = dg.GraphDefinition(f"database_{name}", node_defs=[step])
-    return graph.to_job(description=about, executor_def=dg.in_process_executor)
+    return graph.to_job(description=about, executor_def=dg.in_process_executor, tags=NO_RETRIES)
 
 
 def _sensor(root: Path, connections: list[str]) -> dg.SensorDefinition:
