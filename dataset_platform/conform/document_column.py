@@ -14,6 +14,7 @@ from dataset_platform.conform.text_column import NULL_WORDS, TextColumn
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.cells import tidied
 from dataset_platform.readers.json_text import DECODER, as_text
+from dataset_platform.readers.reading import Scalars
 from dataset_platform.readers.shapes import MIXED, NO_SHAPE, TEXT_FIELD, Native, Shape, merged
 from dataset_platform.schema.types import STRING, UNKNOWN, ColumnType, struct_type
 
@@ -37,7 +38,7 @@ class DocumentColumn:
     def take(self, values: Any, lines: pl.Series, faults: Faults, native: pl.Series | None = None) -> pl.Series | None:
         try:
             converted = self._root.take(
-                values if isinstance(values, list) else list(map(_parsed, values)), lines, faults
+                values if isinstance(values, list | Scalars) else list(map(_parsed, values)), lines, faults
             )
         except UnicodeEncodeError:
             reason = "has half of an escaped character (a lone surrogate), which is no text"
@@ -98,7 +99,11 @@ class _Node:
     def leaves(self) -> Iterator[TextColumn]:
         return chain(*(child.leaves() for child in self._children.values())) if self._children else iter([self._leaf])
 
-    def take(self, values: list[Any], lines: pl.Series, faults: Faults) -> pl.Series:
+    def take(self, values: list[Any] | Scalars, lines: pl.Series, faults: Faults) -> pl.Series:
+        if isinstance(values, Scalars):
+            if not self._children:
+                return self._take_text(values.text, values.native, lines, faults)
+            values = list(values)
         if not self._children:
             return self._take_leaf(values, lines, faults)
         values = self._fitting([self._promoted(value) for value in values] if self._is_xml else values, lines, faults)
@@ -166,15 +171,21 @@ class _Node:
             odd = [row for row, value in enumerate(values) if type(value) in (list, dict)]
             values = self._without(odd, values, lines, faults)
         text = pl.Series(list(map(as_text, values)) if kinds & {list, dict, bool} else values, dtype=pl.String)
-        native = None
+        return self._take_text(text, None if self._is_xml else unquoted(values), lines, faults)
+
+    def _take_text(self, text: pl.Series, native: pl.Series | None, lines: pl.Series, faults: Faults) -> pl.Series:
         if self._is_xml:
             text = tidied(text.to_frame("text"), self.expected.settings).to_series()
-        else:
-            if null_values := self.expected.settings.null_values:
-                text = text.replace(list(null_values), None)
-            native = pl.Series([type(value) in (Native, bool) for value in values], dtype=pl.Boolean)
+        elif null_values := self.expected.settings.null_values:
+            text = text.replace(list(null_values), None)
         converted = self._leaf.take(text, lines, faults, native)
         return text if converted is None else converted
+
+
+def unquoted(values: list[Any] | Scalars) -> pl.Series:
+    if isinstance(values, Scalars):
+        return values.native
+    return pl.Series([type(value) in (Native, bool) for value in values], dtype=pl.Boolean)
 
 
 def _parsed(text: str | None) -> Any:

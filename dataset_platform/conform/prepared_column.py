@@ -6,14 +6,14 @@ from typing import Any
 import polars as pl
 
 from dataset_platform.config.preparation import Steps, contact_kind, holds_contacts
-from dataset_platform.conform.document_column import DocumentColumn
+from dataset_platform.conform.document_column import DocumentColumn, unquoted
 from dataset_platform.conform.expectation import Converter, Expectation
 from dataset_platform.conform.faults import Faults, Tally, text_of
 from dataset_platform.conform.preparation import Prepared, prepared
 from dataset_platform.conform.spellings import where
 from dataset_platform.conform.text_column import TextColumn
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.shapes import NO_SHAPE, Native, Shape
+from dataset_platform.readers.shapes import NO_SHAPE, Shape
 from dataset_platform.schema.types import BINARY, STRING, ColumnType
 
 _AS_PROGRAMS_WRITE = r"(?i)^(?:-?(?:[0-9.]+(?:e[-+]?[0-9]+)?|inf|infinity)|nan|true|false|[0-9]{4}-[0-9]{2}-[0-9].*)$"
@@ -51,9 +51,9 @@ class PreparedColumn:
             if typed is None or self.type != STRING:
                 return typed
             return self._judged(prepared(typed, self._steps), typed, lines, faults)
-        if isinstance(values, list):
+        if not isinstance(values, pl.Series):
             if self._expected.values != "xml":
-                native = pl.Series([type(value) in (Native, bool) for value in values], dtype=pl.Boolean)
+                native = unquoted(values)
             values = self._cells.take(values, lines, faults)
         written = text_of(values)
         text = self._judged(prepared(written, self._steps), written, lines, faults)

@@ -7,7 +7,7 @@ import polars as pl
 
 from dataset_platform.conform.faults import text_of
 from dataset_platform.readers.json_text import as_text
-from dataset_platform.readers.reading import Block
+from dataset_platform.readers.reading import Block, Scalars
 
 
 def with_rows(faults: pl.DataFrame, block: Block, names: Sequence[str], kept: Sequence[str]) -> pl.DataFrame:
@@ -23,7 +23,7 @@ def with_rows(faults: pl.DataFrame, block: Block, names: Sequence[str], kept: Se
     return faults.join(pl.concat([rows, broken]), on="line", how="left").sort("line", maintain_order=True)
 
 
-def _cells(column: pl.Series | list[Any], chosen: pl.Series) -> pl.Series:
+def _cells(column: pl.Series | Scalars | list[Any], chosen: pl.Series) -> pl.Series:
     if isinstance(column, list):
         return pl.Series([as_text(column[row]) for row in chosen.arg_true()], dtype=pl.String)
-    return text_of(column.filter(chosen))
+    return text_of((column.text if isinstance(column, Scalars) else column).filter(chosen))

@@ -1,7 +1,7 @@
 """What a load would do. It is the load itself, run in a temporary folder and never committed."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -231,6 +231,6 @@ def _spread(result: Conformed) -> pl.DataFrame:
     return rows.with_columns(untyped).select(list(result.filled)).collect(engine="streaming")
 
 
-def _sample(column: pl.Series | list[Any]) -> str | None:
+def _sample(column: pl.Series | Iterable[Any]) -> str | None:
     values = text_of(column.drop_nulls().head(1)) if isinstance(column, pl.Series) else map(as_text, column)
     return next(filter(None, values), None)

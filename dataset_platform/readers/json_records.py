@@ -9,6 +9,7 @@ from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers import json_paths, text
 from dataset_platform.readers.content import Content
+from dataset_platform.readers.json_flat import FlatLines, Form, form_of
 from dataset_platform.readers.json_text import DECODER, encoded
 from dataset_platform.readers.reading import NOTHING, BrokenRow, Reading
 from dataset_platform.readers.records import Records, read_records
@@ -48,12 +49,25 @@ def _has_lines(content: Content, settings: Format) -> bool:
 def _read_lines(content: Content, settings: Format) -> Reading:
     path = settings.path
     dialect: dict[str, Any] = {"encoding": settings.encoding, "lines": True, "path": path or "$"}
+    forms: dict[tuple[int, int], tuple[Form | None, int]] = {}  # what the first pass found, for the later ones
 
-    def source() -> Iterator[Records]:
-        line = count = 0
-        for piece in text.body(content, settings, (settings.skip_rows or 0) + 1, PIECE):
-            records = Records()
+    def source() -> Iterator[Records | FlatLines]:
+        line, count, earlier = 0, 0, None
+        for piece in text.body(content, settings, (settings.skip_rows or 0) + 1, 4 * PIECE):
+            if (place := (line, len(piece))) not in forms:
+                forms[place] = None if path else form_of(piece, earlier), text.count_lines(piece)
+            form, lines = forms[place]
+            if form:
+                dialect.setdefault("suggested paths", [])
+                yield FlatLines(piece, form, line + 1 + (settings.skip_rows or 0))
+                line, earlier = line + lines, form
+                continue
+            records, size = Records(), 0
             for row in text.split_lines(piece):
+                if size > PIECE:  # parsed values take many times the room of their text
+                    yield records
+                    records, size = Records(), 0
+                size += len(row) + 1
                 line += 1
                 at = line + (settings.skip_rows or 0)
                 if not row or row.isspace():

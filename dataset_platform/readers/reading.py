@@ -7,7 +7,7 @@ from typing import Any, Literal
 import polars as pl
 
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.shapes import Shape
+from dataset_platform.readers.shapes import Native, Shape
 from dataset_platform.schema.types import UNKNOWN, ColumnType, parse_type
 
 MOST_COLUMNS = 5_000
@@ -27,9 +27,24 @@ class BrokenRow:
 
 
 @dataclass(frozen=True)
+class Scalars:
+    """JSON values of which none is nested."""
+
+    text: pl.Series
+    native: pl.Series
+    """Which of them stood without quotes."""
+
+    def __iter__(self) -> Iterator[str | None]:
+        return (Native(text) if native else text for text, native in zip(self.text, self.native, strict=True))
+
+    def __getitem__(self, rows: slice) -> "Scalars":
+        return Scalars(self.text[rows], self.native[rows])
+
+
+@dataclass(frozen=True)
 class Block:
-    columns: Sequence[pl.Series | list[Any]]
-    """One per header: a series, or for documents a list of text, Native, lists, dicts and None."""
+    columns: Sequence[pl.Series | Scalars | list[Any]]
+    """One per header: a series, or for documents Scalars or a list of text, Native, lists, dicts and None."""
     lines: pl.Series
     """Rising, and different for each row of the file."""
     native: Mapping[int, pl.Series] = field(default_factory=dict)

@@ -7,8 +7,9 @@ from typing import Any, Literal
 import polars as pl
 
 from dataset_platform.errors import Finding
-from dataset_platform.readers.reading import Block, BrokenRow, Reading, check_width
-from dataset_platform.readers.shapes import NO_SHAPE, Shape, merged, shape_of
+from dataset_platform.readers.json_flat import FlatLines
+from dataset_platform.readers.reading import Block, BrokenRow, Reading, Scalars, check_width
+from dataset_platform.readers.shapes import NO_SHAPE, SCALAR, Shape, merged, shape_of
 
 MOST_CELLS = 500_000
 """Per block, which bounds its memory when there are many keys and each record has few."""
@@ -24,17 +25,23 @@ class Records:
 
 
 def read_records(
-    source: Callable[[], Iterator[Records]],
+    source: Callable[[], Iterator[Records | FlatLines]],
     kind: Literal["json", "xml"],
     unit: str,
     dialect: dict[str, Any],
     notes: list[Finding],
 ) -> Reading:
     shapes: dict[str, Shape] = {}
-    kept: list[Records] = []
+    kept: list[Records | FlatLines] = []
     count = 0
     for count, records in enumerate(source(), 1):
         kept = [records] if count == 1 else []
+        if isinstance(records, FlatLines):
+            check_width(len(shapes.keys() | records.keys))
+            for key in records.keys:
+                if shapes.setdefault(key, NO_SHAPE) != SCALAR and records.has_value(key):
+                    shapes[key] = merged([shapes[key], SCALAR], xml=False)
+            continue
         keys: dict[str, Any] = {}
         for value in records.values:
             keys |= value
@@ -46,6 +53,9 @@ def read_records(
     def blocks() -> Iterator[Block]:
         step = max(1, MOST_CELLS // max(1, len(shapes)))
         for records in source() if count > 1 else kept:
+            if isinstance(records, FlatLines):
+                yield from _flat_blocks(records, list(shapes), step)
+                continue
             for start in range(0, max(1, len(records.values)), step):
                 values = records.values[start : start + step]
                 columns = [[value.get(key) for value in values] for key in shapes]
@@ -62,3 +72,11 @@ def read_records(
         dialect=dialect,
         notes=notes,
     )
+
+
+def _flat_blocks(records: FlatLines, keys: list[str], step: int) -> Iterator[Block]:
+    columns, lines = records.columns()
+    absent = Scalars(pl.Series(dtype=pl.String).clear(len(lines)), lines.is_null())
+    for start in range(0, len(lines), step):
+        rows = slice(start, start + step)
+        yield Block([columns.get(key, absent)[rows] for key in keys], lines[rows])

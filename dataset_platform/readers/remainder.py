@@ -47,7 +47,7 @@ def write_remainder(reading: Reading, without: pl.Series, proven: Mapping[str, s
 
 def _stored(block: Block, reading: Reading) -> pl.DataFrame:
     columns = {
-        str(n): pl.Series(list(map(encoded, cells)), dtype=pl.String) if isinstance(cells, list) else cells
+        str(n): cells if isinstance(cells, pl.Series) else pl.Series(list(map(encoded, cells)), dtype=pl.String)
         for n, cells in enumerate(block.columns)
     }
     if reading.values == "cells":

@@ -1,8 +1,8 @@
 """A sheet's cells as text that loses nothing, so that a mixed column is judged like any other."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime, time, timedelta
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import Any
 
 import polars as pl
@@ -55,7 +55,7 @@ def read_sheet(sheet: CalamineSheet, settings: Format) -> Reading:
     layout = find_layout(sample, settings)
 
     def blocks() -> Iterator[Block]:
-        data = (row for row in rows() if row[0] >= layout.data_line)
+        data = dropwhile(lambda row: row[0] < layout.data_line, rows())
         while some := list(islice(data, BLOCK_CELLS // width + 1)):
             yield _block(some, settings)
 
@@ -77,25 +77,49 @@ def _rows_of(sheet: CalamineSheet, settings: Format) -> Callable[[], Iterator[tu
     def grid() -> Iterator[tuple[int, Cells]]:
         # The library starts at the sheet's first row, but at the first column that is used.
         numbered = enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), 1) if sheet.start else iter(())
-        kept = ((n, cells[cut:]) for n, cells in numbered if n > max(top, settings.skip_rows or 0))
+        kept: Iterator[tuple[int, Cells]] = islice(numbered, max(top, settings.skip_rows or 0), None)
+        if cut:
+            kept = ((n, cells[cut:]) for n, cells in kept)
         if settings.transpose:
             return enumerate(map(list, zip(*(cells for _, cells in kept), strict=True)), left + cut + 1)
         return kept
 
     def filled() -> Iterator[tuple[int, Cells]]:
-        return (row for row in grid() if any(c is not None and (type(c) is not str or c.strip()) for c in row[1]))
+        for row in grid():
+            for cell in row[1]:
+                if cell is not None and (type(cell) is not str or cell.strip()):
+                    yield row
+                    break
 
     count = max(0, sum(1 for _ in filled()) - settings.skip_footer) if settings.skip_footer else None
     return lambda: islice(filled(), count)
 
 
 def _block(rows: list[tuple[int, Cells]], settings: Format) -> Block:
-    texts, native = [], {}
-    for position, cells in enumerate(zip(*(cells for _, cells in rows), strict=True)):
-        kinds = set(map(type, cells))
-        text = cells if kinds <= {str, type(None)} else [_TEXT_OF[type(cell)](cell) for cell in cells]
-        texts.append(pl.Series(str(position), text, pl.String))
+    texts, native = {}, {}
+    for position, cells in enumerate(zip(*[cells for _, cells in rows], strict=True)):
+        kinds = set(map(type, cells)) - {type(None)}
+        texts[str(position)] = text = _text(cells, kinds)
         if kinds & _NATIVE:
-            native[position] = pl.Series([type(cell) in _NATIVE for cell in cells])
+            native[position] = (
+                text.is_not_null() if kinds <= _NATIVE else pl.Series([type(c) in _NATIVE for c in cells])
+            )
     lines = pl.Series([number for number, _ in rows], dtype=pl.Int64)
     return Block(tidied(pl.DataFrame(texts), settings).get_columns(), lines, native)
+
+
+def _text(cells: Sequence[Any], kinds: set[type]) -> pl.Series:
+    """What `_TEXT_OF` gives, for a whole column at once where its cells are of one kind."""
+    if kinds <= {str}:
+        return pl.Series(cells, dtype=pl.String)
+    if kinds == {bool}:
+        return pl.Series(cells, dtype=pl.Boolean).cast(pl.String)
+    if kinds == {float}:
+        numbers = pl.Series(cells, dtype=pl.Float64)
+        size = numbers.abs()
+        if ((size < 2.0**53) & ((size >= 1e-4) | (size == 0))).all():  # beyond, Polars writes exponents otherwise
+            is_whole, whole = numbers == numbers.floor(), numbers.cast(pl.Int64).cast(pl.String)
+            return whole if is_whole.all() else whole.zip_with(is_whole, numbers.cast(pl.String))
+    if kinds <= {date, datetime}:
+        return pl.Series([cell and cell.isoformat() for cell in cells]).str.replace("T", " ", literal=True)
+    return pl.Series([_TEXT_OF[type(cell)](cell) for cell in cells], dtype=pl.String)

@@ -1,7 +1,9 @@
 """Excel and OpenDocument workbooks: opens one, and chooses its sheet."""
 
+import io
 import zipfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO
@@ -20,20 +22,25 @@ from dataset_platform.errors import Finding, Rejected, quoted
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.reading import NOTHING, Reading
 from dataset_platform.readers.sheets import read_sheet
-from dataset_platform.readers.xlsx_cells import check_cells
+from dataset_platform.readers.xlsx_cells import check_negative_cells, scan_cells
 
 LARGEST_WORKBOOK = 2_000_000_000
 """Unpacked. A sheet is read into memory whole."""
 
 
 def read(content: Content, settings: Format) -> Reading:
-    with _opened(content) as (workbook, stream):
+    with _opened(content) as (workbook, stream), ThreadPoolExecutor(1) as scanner:
+        archive = _own_archive(stream)
+        # The likely sheet's XML is scanned while the library parses it.
+        likely = _named(workbook, settings.sheet) if settings.sheet is not None else next(_visible(workbook), None)
+        scan = scanner.submit(scan_cells, archive, likely) if archive and likely else None
         sheet, others = _choose(workbook, settings.sheet)
         if sheet is None:
             return NOTHING
         try:
-            if zipfile.is_zipfile(stream):
-                check_cells(zipfile.ZipFile(stream), sheet)
+            if archive:
+                negative = scan.result() if scan and sheet.name == likely else scan_cells(archive, sheet.name)
+                check_negative_cells(sheet, negative)
             reading = read_sheet(sheet, settings)
         except Rejected as rejection:
             raise Rejected(replace(finding, unit=finding.unit or "row") for finding in rejection.findings) from None
@@ -49,6 +56,14 @@ def sheets_with_data(content: Content) -> list[str]:
         return [sheet.name for sheet in _visible_with_data(workbook)]
 
 
+def _own_archive(stream: IO[bytes]) -> zipfile.ZipFile | None:
+    """A copy, so that two threads never share a position in the file."""
+    if not zipfile.is_zipfile(stream):
+        return None
+    stream.seek(0)
+    return zipfile.ZipFile(io.BytesIO(stream.read()))
+
+
 def _choose(workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet | None, list[str]]:
     """The sheet to read and, if none was asked for, the names of the others that hold data."""
     if wanted is None:
@@ -58,26 +73,33 @@ def _choose(workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineShe
             fix = f"State source.format.sheet: {' or '.join(map(quoted, [*others, first.name]))}."
             raise Rejected(Finding(f"its first sheet, {quoted(first.name)}, may be only a cover", fix=fix))
         return first, list(others)
+    if (name := _named(workbook, wanted)) is None:
+        fix = f"Set source.format.sheet to one of {', '.join(map(quoted, workbook.sheet_names))}."
+        raise Rejected(Finding(f"has no sheet {quoted(wanted)}", fix=fix))
+    return workbook.get_sheet_by_name(name, load_merged_cells=False), []
+
+
+def _named(workbook: CalamineWorkbook, wanted: str) -> str | None:
     names = workbook.sheet_names
     matches = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
     if not matches and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
         matches = [names[int(wanted) - 1]]
-    if not matches:
-        fix = f"Set source.format.sheet to one of {', '.join(map(quoted, names))}."
-        raise Rejected(Finding(f"has no sheet {quoted(wanted)}", fix=fix))
-    return workbook.get_sheet_by_name(wanted if wanted in names else matches[0], load_merged_cells=False), []
+    return wanted if wanted in names else next(iter(matches), None)
 
 
 def _is_table(sheet: CalamineSheet) -> bool:
     return sheet.height > 1 and sheet.width > 1
 
 
-def _visible_with_data(workbook: CalamineWorkbook) -> Iterator[CalamineSheet]:
+def _visible(workbook: CalamineWorkbook) -> Iterator[str]:
     for facts in workbook.sheets_metadata:
         if facts.typ == SheetTypeEnum.WorkSheet and facts.visible == SheetVisibleEnum.Visible:
-            sheet = workbook.get_sheet_by_name(facts.name, load_merged_cells=False)
-            if sheet.start is not None:
-                yield sheet
+            yield facts.name
+
+
+def _visible_with_data(workbook: CalamineWorkbook) -> Iterator[CalamineSheet]:
+    sheets = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in _visible(workbook))
+    return (sheet for sheet in sheets if sheet.start is not None)
 
 
 @contextmanager

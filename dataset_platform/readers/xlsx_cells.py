@@ -13,28 +13,33 @@ from python_calamine import CalamineSheet
 from dataset_platform.errors import Finding, Rejected
 
 _FORMULA = re.compile(rb"<(?:\w+:)?c ([^<>]*)>\s*<(?:\w+:)?f\b(?:[^<>]*/>|[^<]*</[\w:]+>)\s*(?:<(?:\w+:)?v>([^<]*))?")
-_FORMULA_TAG = re.compile(rb"[<:]f[ >/]")
+_FORMULA_TAG = re.compile(rb"f(?<=[<:]f)[ >/]")  # a search that starts with a fixed byte is many times quicker
 _NEGATIVE = re.compile(rb'<c r="([A-Z]+)(\d+)" s="\d+"(?: t="n")?>(?:<f[^<]*</f>|<f[^<]*/>)?<v>-')
 
 
-def check_cells(archive: zipfile.ZipFile, sheet: CalamineSheet) -> None:
-    """A formula that was never calculated reads as empty or 0, and a negative date as a time of day."""
+def scan_cells(archive: zipfile.ZipFile, sheet: str) -> dict[int, list[bytes]]:
+    """Refuses a formula that was never calculated, which reads as empty or 0. Gives the negative cells by row."""
     if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= set(archive.namelist()):
-        return
+        return {}
     workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     # Programs that cannot calculate write 0 for every formula, and ask Excel to do it on opening.
     all_zero = any(calc.get("fullCalcOnLoad") in ("1", "true") for calc in workbook.iterfind(".//{*}calcPr"))
     first = None
     negative: dict[int, list[bytes]] = defaultdict(list)
-    for cells in _cells(archive, workbook, sheet.name):
-        for attributes, value in _FORMULA.findall(cells) if _FORMULA_TAG.search(cells) else ():
+    for cells in _cells(archive, workbook, sheet):
+        for attributes, value in _FORMULA.findall(cells) if b"f" in cells and _FORMULA_TAG.search(cells) else ():
             if not value and b't="str"' not in attributes and b't="inlineStr"' not in attributes:
                 raise Rejected(_uncalculated(attributes))
             first, all_zero = first or attributes, all_zero and value == b"0"
-        for letters, row in _NEGATIVE.findall(cells) if b"<v>-" in cells else ():
+        for letters, row in _NEGATIVE.findall(cells) if b"-" in cells and b"<v>-" in cells else ():
             negative[int(row)].append(letters)
     if first and all_zero:
         raise Rejected(_uncalculated(first))
+    return negative
+
+
+def check_negative_cells(sheet: CalamineSheet, negative: dict[int, list[bytes]]) -> None:
+    """A negative date reads as a time of day."""
     for number, values in enumerate(sheet.iter_rows(), 1) if negative and sheet.start else ():
         for letters in negative.get(number, ()):
             column = reduce(lambda total, letter: total * 26 + letter - ord("@"), letters, 0)
