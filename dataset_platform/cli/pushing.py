@@ -14,7 +14,7 @@ def push(
     dataset_id: Id,
     sink: Annotated[str, typer.Argument(metavar="SINK", help="A name under `sinks` in the dataset's YAML.")],
     full: Annotated[bool, typer.Option("--full", help="Send everything again, into an emptied table.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Go on appending to a table that is stale.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Go on with a table that is stale.")] = False,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:

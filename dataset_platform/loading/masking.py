@@ -41,8 +41,14 @@ def masker_for(
 
 
 def dataset_masker(
-    dataset: Declaration, rule_name: str, snapshot: Snapshot, columns: Columns | None = None, wanted: Sequence[str] = ()
+    dataset: Declaration,
+    rule_name: str,
+    snapshot: Snapshot,
+    columns: Columns | None = None,
+    wanted: Sequence[str] = (),
+    key: Sequence[str] = (),
 ) -> Masker:
+    """`key` must stay unique, as the dataset's own must."""
     config, columns = dataset.config, columns or snapshot.columns
     detected = detected_tags(sample_of(snapshot), dataset.id) if snapshot.columns else {}
     personal, tags = personal_columns(dataset), {}
@@ -54,7 +60,7 @@ def dataset_masker(
         dataset.id,
         {name: column.type for name, column in columns.items()},
         tags,
-        unique=[config.key, *([name] for name in config.unique_columns)],
+        unique=[config.key, key, *([name] for name in config.unique_columns)],
         max_lengths={name: column.max_length for name, column in config.columns.items() if column.max_length},
         required=[name for name, column in config.columns.items() if not column.nullable],
     )

@@ -28,7 +28,7 @@ class PushOptions(dg.Config):
     full: bool = False
     """Send everything again, into an emptied table. Rows that the dataset no longer has leave."""
     force: bool = False
-    """Go on appending to a table that is stale."""
+    """Go on with a table that is stale."""
 
 
 def sink_definitions(root: Path, datasets: list[tuple[Declaration, dg.AssetSpec]]) -> tuple[list[Any], ...]:

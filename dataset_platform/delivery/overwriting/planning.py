@@ -10,7 +10,7 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.overwriting import guards, relations
 from dataset_platform.delivery.overwriting.chunks import Chunks
 from dataset_platform.delivery.overwriting.jobs import Job, Jobs
-from dataset_platform.delivery.overwriting.session import Session
+from dataset_platform.delivery.overwriting.session import Session, Shape
 from dataset_platform.delivery.overwriting.table_mask import TableMask, table_mask, tags_of
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.sources.access import Access
@@ -107,11 +107,21 @@ def _masks(
     shapes = {shape.name: shape for shape in found}
     others = [*shapes.values(), *(session.shape(table_named(access, tables, name)) for name in settings.tables)]
     known = {target.name: target.tags for target in own.targets} if own else {}
-    masks = []
+    masks, earlier = [], Jobs(project, request.connection).all()
     for name in relations.children_first(shapes, session.references()):
-        tags = known[name] if name in known else tags_of(project, request.connection, session, shapes[name])
+        if (tags := known.get(name)) is None:
+            tags = _with_earlier(tags_of(project, request.connection, session, shapes[name]), shapes[name], earlier)
         masks.append(table_mask(project, request.rule, shapes[name], tags, others, session.dialect))
     return masks
+
+
+def _with_earlier(tags: dict[str, list[str]], shape: Shape, jobs: list[Job]) -> dict[str, list[str]]:
+    """Masked values no longer show what a column holds, yet its new rows hold the same."""
+    targets = (target for job in jobs if job.state != "rolled_back" for target in job.targets)
+    for target in (target for target in targets if target.name == shape.name):
+        for name in target.signatures.keys() & target.tags.keys() & shape.columns.keys():
+            tags[name] = sorted({*tags.get(name, ()), *target.tags[name]})
+    return tags
 
 
 def _difference(old: Job, new: Job) -> str | None:

@@ -35,6 +35,7 @@ class Record(BaseModel):
     has_own_past: bool
     """Whether the table has rows that sending everything again would not bring back."""
     pushed_at: datetime
+    masks: dict[str, str] = {}
 
 
 def new_mark() -> str:

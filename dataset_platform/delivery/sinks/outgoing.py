@@ -1,6 +1,7 @@
 """The rows of one push, with one row for each key."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import polars as pl
@@ -32,12 +33,16 @@ class Outgoing:
         target, snapshot, start = self._target, self._snapshot, 0
         is_unique = not target.key or (not target.sink.rule and upserts_by_key(target, snapshot, batches))
         is_all = len(batches) == snapshot.ledger.state.batch_count
-        rows = self._extract([*self.columns, *[BATCH] * (not is_unique)], [] if is_all else batches)
+        if target.has_limit and not is_all:  # it counts over the dataset, not for each push
+            rows = _of_batches(self._extract([*self.columns, BATCH], []), batches)
+        else:
+            rows = self._extract([*self.columns, *[BATCH] * (not is_unique)], [] if is_all else batches)
         self.read = rows.row_count
         is_kept = None if is_unique or not rows.row_count else self._latest(rows)
         for block in rows.blocks():
             self._progress(f"Sending to {target.table}: {start:,} of {rows.row_count:,} rows")
-            yield block if is_kept is None else block.drop(BATCH).filter(is_kept.slice(start, block.height))
+            own = block.drop(BATCH, strict=False) if BATCH not in self.columns else block
+            yield own if is_kept is None else own.filter(is_kept.slice(start, block.height))
             start += block.height
         self._progress(f"Applying {rows.row_count:,} rows to {target.table}")
 
@@ -59,3 +64,10 @@ class Outgoing:
         if len(repeated := (kept := keys.filter(is_kept))[BATCH].filter(kept.select(key).is_duplicated())):
             raise PlatformError(f"Rows of batch {repeated[-1]} share their {', '.join(key)} with other rows. {fix}")
         return is_kept
+
+
+def _of_batches(rows: Extract, batches: list[int]) -> Extract:
+    def blocks() -> Iterator[pl.DataFrame]:
+        return (own for block in rows.blocks() if (own := block.filter(pl.col(BATCH).is_in(batches))).height)
+
+    return replace(rows, row_count=sum(block.height for block in blocks()), blocks=blocks)

@@ -7,6 +7,7 @@ import polars as pl
 
 from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.delivery.sinks.bookkeeping import NAME, Record
+from dataset_platform.delivery.sinks.masks import RULES, Masks, are_other
 from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.errors import PlatformError
 from dataset_platform.store.consumption import numbers_in
@@ -15,6 +16,7 @@ from dataset_platform.store.snapshot import Snapshot
 
 _ERASED = "rows of the dataset were erased"
 _RESCOPED = "its mode, columns, key or rule have changed"
+_REMASKED = "its rows are now masked otherwise"
 _DROPPED = "the dataset was dropped since the last push"
 
 
@@ -46,7 +48,7 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
 
 
-def plan_push(target: Target, snapshot: Snapshot, found: Found, *, full: bool, force: bool) -> Plan:
+def plan_push(target: Target, snapshot: Snapshot, found: Found, masks: Masks, *, full: bool, force: bool) -> Plan:
     mode, record, state = target.sink.mode, found.record, snapshot.ledger.state
     everything = Plan(state.batches(), "insert" if mode in ("replace", "append") else mode)
     anew = Plan(state.batches(), "insert", empties=True)
@@ -55,7 +57,10 @@ def plan_push(target: Target, snapshot: Snapshot, found: Found, *, full: bool, f
             raise PlatformError(f"There is no {target.shown} to update. To create it, use mode merge.")
         return anew
     if mode == "replace" or (full and mode == "append"):
-        _check_may_overwrite(target, found)
+        _check_may_overwrite(target, found, "replace its rows")
+    is_remasked = record is not None and are_other(record.masks, masks)
+    if mode in ("merge", "update") and masks[RULES] and found.rows and (record is None or is_remasked):
+        _check_may_overwrite(target, found, "overwrite its rows with masked values, of which it keeps no backup")
     if full:
         return anew if mode in ("replace", "append") or (found.is_ours and mode == "merge") else _kept(everything)
     if record is None:
@@ -65,7 +70,7 @@ def plan_push(target: Target, snapshot: Snapshot, found: Found, *, full: bool, f
                 "Use --force to append all rows all the same."
             )
         return anew if mode == "replace" else _kept(everything)
-    breach = _breach(target, snapshot, record)
+    breach = _REMASKED if is_remasked else _breach(target, snapshot, record)
     if not found.rows and record.rows and mode != "update":
         return replace(anew, why="someone has emptied the table")
     if mode == "replace" or not _has_own_past(target, snapshot, found, record):
@@ -77,11 +82,11 @@ def _kept(plan: Plan) -> Plan:
     return replace(plan, has_own_past=True)
 
 
-def _check_may_overwrite(target: Target, found: Found) -> None:
+def _check_may_overwrite(target: Target, found: Found, act: str) -> None:
     name = target.sink.connection
     if not found.is_ours and not getattr(target.dataset.project.connection(name), "allow_overwrite", False):
         raise PlatformError(
-            f"This sink did not create {target.shown}, so it does not replace its rows. "
+            f"This sink did not create {target.shown}, so it does not {act}. "
             f"Change {target.setting('table')}, or set connections.{name}.allow_overwrite: true."
         )
 
@@ -127,11 +132,18 @@ def _mirroring(target: Target, snapshot: Snapshot, found: Found, record: Record,
 def _keeping(target: Target, snapshot: Snapshot, found: Found, record: Record, breach: str | None, force: bool) -> Plan:
     """For a table from which nothing is deleted."""
     mode, config, state = target.sink.mode, target.dataset.config, snapshot.ledger.state
-    sent = set() if breach == _DROPPED else set(numbers_in(record.sent))
+    is_dropped = record.table_id != snapshot.table_id
+    sent = set() if is_dropped else set(numbers_in(record.sent))
     unsent, warnings = [batch for batch in state.batches() if batch not in sent], []
-    if breach != _DROPPED and (missed := missed_since(record.position, state)):
+    if not is_dropped and (missed := missed_since(record.position, state)):
         warnings.append(f"Batch {missed[0]} expired before it was pushed, so the table lacks its rows.")
-    is_grave = breach in (_DROPPED, _ERASED, _RESCOPED)
+    is_grave = breach in (_DROPPED, _ERASED, _RESCOPED, _REMASKED)
+    if mode == "merge" and breach == _REMASKED and not force:
+        way = f"Use {target.command} --full to empty it first" if found.is_ours else "Empty it"
+        raise PlatformError(
+            f"Sink {target.name} is stale: {breach}, and its table would keep rows as they were sent before. "
+            f"{way}, or use --force to go on with what it has."
+        )
     if mode == "append" and breach and not force and (is_grave or config.mode not in ("replace", *UPDATING_MODES)):
         raise PlatformError(
             f"Sink {target.name} is stale: {breach}. Its table may have rows that sending everything again would "

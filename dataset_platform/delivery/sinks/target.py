@@ -56,6 +56,10 @@ class Target:
         facts = [sink.mode, sorted(sink.columns), self.key, sink.rule and mark_of(self.dataset, sink.rule)]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
+    @property
+    def has_limit(self) -> bool:
+        return bool(self.sink.rule and self.dataset.project.masking_rule(self.sink.rule).limit)
+
     def depends_on_all_rows(self, *, updates: bool) -> bool:
         """Whether new batches can change which of the earlier rows its rule takes."""
         rule = self.dataset.project.masking_rule(self.sink.rule) if self.sink.rule else None

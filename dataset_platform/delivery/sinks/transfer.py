@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from dataset_platform.delivery.sinks.applying import Applying
 from dataset_platform.delivery.sinks.bookkeeping import MARK_PREFIX, Bookkeeping, Record
 from dataset_platform.delivery.sinks.databases.writer import Writer
+from dataset_platform.delivery.sinks.masks import masks_of, refuse_unmasking
 from dataset_platform.delivery.sinks.outgoing import Outgoing
 from dataset_platform.delivery.sinks.planning import Found, Plan, plan_push
 from dataset_platform.delivery.sinks.table import SinkTable
@@ -58,7 +59,9 @@ class Transfer:
         types = {n: writer.type_of(c.stored_type, len(key) * (n in key)) for n, c in outgoing.columns.items()}
         records = book.records(target.dataset.id, snapshot.table_id)
         found = self._found(constraints, records, types)
-        plan = plan_push(target, snapshot, found, full=full, force=force)
+        masks = masks_of(target, snapshot)
+        refuse_unmasking(target, found.record.masks if found.record else {}, masks)
+        plan = plan_push(target, snapshot, found, masks, full=full, force=force)
         mark, made = self._shape(found, plan, types)
 
         rows, applying = RowCounts(), Applying(writer, table, outgoing.columns, key)
@@ -86,6 +89,7 @@ class Transfer:
             key=before.key if before and not plan.empties else key,
             has_own_past=plan.has_own_past,
             pushed_at=datetime.now(UTC),
+            masks=masks,
         )
         book.save(record, instead_of=[] if table.is_waiting else records)
         if table.is_waiting:

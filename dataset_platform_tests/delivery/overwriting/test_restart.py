@@ -9,7 +9,7 @@ import psycopg2
 import pytest
 
 from dataset_platform import open_project
-from dataset_platform.delivery.overwriting import restoring, run
+from dataset_platform.delivery.overwriting import restoring, run, table_mask
 from dataset_platform.delivery.overwriting.chunks import Chunks
 from dataset_platform.delivery.overwriting.jobs import Jobs
 from dataset_platform.delivery.overwriting.runs import Runs
@@ -233,3 +233,15 @@ def test_a_backup_may_lie_in_an_object_store(source, lake, stop_at):  # noqa: F8
     assert len(list(lake.glob(f"_overwrites/c/{FIRST}/*.rows"))) == 3
     source.roll_back()
     assert source.rows() == before
+
+
+def test_a_new_job_keeps_the_tags_that_masking_has_made_undetectable(source, monkeypatch):
+    monkeypatch.setattr(table_mask, "SAMPLE_ROWS", 9)
+    source.run("create table t (id int primary key, v text, n int)")
+    source.run("insert into t values " + ", ".join(f"({n}, 'u{n}@example.com', 1)" for n in range(9)))
+    source.rule(tags={"email": "hash"}, columns={"n": "null"}, overwrite={"chunk_rows": 99})
+    source.mask()
+    once = source.rows()
+    source.run("insert into t values (9, 'u0@example.com', 1)")
+    source.mask()
+    assert source.rows() == [*once, (9, once[0][1], None)]

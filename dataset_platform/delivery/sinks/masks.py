@@ -1,0 +1,37 @@
+"""How the rows of a push are masked, so that a table never mixes two ways unawares."""
+
+from dataset_platform.config.masking import MaskedSource
+from dataset_platform.conform.masking.mark import mark_of
+from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.errors import PlatformError
+from dataset_platform.store.snapshot import Snapshot
+
+Masks = dict[str, str]
+"""Each column's method, which detected tags may change, and under `RULES` the marks of the rules."""
+RULES = ""
+
+
+def masks_of(target: Target, snapshot: Snapshot) -> Masks:
+    dataset, rule, built = target.dataset, target.sink.rule, snapshot.ledger.state.consumption
+    marks = built.scope if built and isinstance(dataset.config.source, MaskedSource) else ""
+    if not rule:
+        return {RULES: marks}
+    from dataset_platform.loading.masking import dataset_masker
+
+    masker = dataset_masker(dataset, rule, snapshot, wanted=target.sink.columns, key=target.key)
+    methods = {name: f"{mask.method} {mask.kind or ''}".strip() for name, mask in masker.masked.items()}
+    typed = (name for name in masker.columns if snapshot.columns[name].type)
+    return {RULES: marks + mark_of(dataset, rule)} | {name: methods.get(name, "") for name in typed}
+
+
+def are_other(before: Masks, now: Masks) -> bool:
+    return any(before[name] != now[name] for name in before.keys() & now.keys())
+
+
+def refuse_unmasking(target: Target, before: Masks, now: Masks) -> None:
+    """Under the same rule, a sample that no longer shows a tag is no reason to send a column as it is."""
+    if before.get(RULES) == now[RULES] and (bare := [name for name in now if before.get(name) and not now[name]]):
+        raise PlatformError(
+            f"Column {bare[0]} was masked by a tag that it no longer seems to have. Declare its tags, or name it "
+            f"under masking.{target.sink.rule}.columns, with keep if it may be seen."
+        )
