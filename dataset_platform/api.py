@@ -100,8 +100,8 @@ class Dataset:
         self,
         output: str | Path | typing.BinaryIO,
         *,
-        columns: Iterable[str] = (),
-        batches: Iterable[int] = (),
+        columns: Iterable[str] | None = None,
+        batches: Iterable[int] | None = None,
         rule: str | None = None,
         **settings: Any,
     ) -> int:
@@ -114,7 +114,11 @@ class Dataset:
         from dataset_platform.delivery.exports.destination import check_destination, save
         from dataset_platform.delivery.extract import extract
 
-        rows = extract(self._declaration, columns=columns, batches=batches, rule=rule)
+        names, numbers = [] if columns is None else list(columns), [] if batches is None else list(batches)
+        for option, stated, chosen_items in (("columns", columns, names), ("batches", batches, numbers)):
+            if stated is not None and not chosen_items:
+                raise ConfigError(f"{option} is empty. To export all, leave it out.")
+        rows = extract(self._declaration, columns=names, batches=numbers, rule=rule)
         target = Path(output) if isinstance(output, str | Path) else output
         if isinstance(target, Path):
             check_destination(target)

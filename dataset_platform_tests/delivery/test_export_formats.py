@@ -8,6 +8,7 @@ from math import inf, nan
 
 import openpyxl
 import polars as pl
+import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 from python_calamine import CalamineWorkbook
@@ -80,6 +81,12 @@ def test_json_and_json_lines_hold_the_same_strict_json():
     assert json.loads(written({"x": [[{"y": nan}, None]]}, "jsonl")) == {"x": [{"y": "NaN"}, None]}
     texts = [*TEXTS, "\x00}", "null"]
     assert [row["t"] for row in json.loads(written({"t": texts}, "json"))] == texts
+
+
+def test_a_field_whose_name_looks_like_a_pattern_is_one_field():
+    record = {"*": 1, "^a.*$": 2, "ab": 3, "": 4, "f0": 5}
+    rows = [{"one": record, "many": [record, None]}, {"one": None, "many": None}]
+    assert json.loads(written(pa.Table.from_pylist(rows), "json")) == rows
 
 
 def test_no_rows_make_a_valid_file():

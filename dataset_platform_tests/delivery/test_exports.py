@@ -56,6 +56,8 @@ def test_blocks_are_bounded_and_keep_the_order_of_the_rows(project, monkeypatch)
         ("o.csv", {"columns": ["notes"]}, 'no column "notes". Did you mean "note"'),
         ("o.csv", {"columns": ["id", "id"]}, "chosen twice"),
         ("o.csv", {"batches": [1, 9]}, "no batch 9"),
+        ("o.csv", {"batches": []}, "batches is empty"),
+        ("o.csv", {"columns": []}, "columns is empty"),
         ("o.csv", {"rule": "unknown"}, "unknown"),
         ("o.csv", {"delimiter": '"'}, "delimiter"),
         ("o.csv", {"format": "pdf"}, "is not one of csv"),

@@ -33,7 +33,9 @@ def as_json(values: pl.Expr, column_type: ColumnType) -> pl.Expr:
             value = as_json(pl.element().struct[1], column_type.children[1]).fill_null("null")
             return _listed("{", values.map.entries(), pl.concat_str(key, value, separator=":"), "}")
         case "struct":
-            fields = ((name, values.struct[n], child) for n, (name, child) in enumerate(column_type.fields.items()))
+            # Polars would read a stored name such as * as a pattern, even if the field is asked for by its place.
+            plain = values.struct.rename_fields([f"f{n}" for n in range(len(column_type.children))])
+            fields = ((name, plain.struct[n], child) for n, (name, child) in enumerate(column_type.fields.items()))
             return pl.when(values.is_not_null()).then(json_object(fields))
         case "string" | "unknown":
             return _json_string(values)
