@@ -29,13 +29,17 @@ def refusal(status: int, error: PlatformError) -> HTTPException:
 def only_known_parameters(request: Request) -> None:
     """A misspelled `mode` or an imagined filter must not pass for one that was applied."""
     route = request.scope["route"]
-    known = [
-        each["name"]
+    known = {
+        each["name"]: each["schema"]
         for each in request.app.openapi()["paths"][route.path][min(route.methods).lower()].get("parameters", [])
         if each["in"] == "query"
-    ]
-    if request.query_params.keys() - set(known):
-        raise HTTPException(422, f"A parameter is not known. There are: {', '.join(known)}.")
+    }
+    for name in request.query_params:
+        if name not in known:
+            raise HTTPException(422, f"A parameter is not known. There are: {', '.join(known)}.")
+        is_list = any(each.get("type") == "array" for each in known[name].get("anyOf", [known[name]]))
+        if len(request.query_params.getlist(name)) > 1 and not is_list:
+            raise HTTPException(422, f"{name} is given twice.")
 
 
 def answer_failures(app: FastAPI) -> None:

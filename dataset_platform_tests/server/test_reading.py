@@ -8,6 +8,9 @@ from datetime import timedelta
 
 import pytest
 
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.lifecycle import moving
+from dataset_platform.loading.request import by_user
 from dataset_platform_tests.server.callers import bearer, calls_of, client_of, keys_of, new_key
 from dataset_platform_tests.store.test_object_storage import lake  # noqa: F401
 
@@ -62,11 +65,32 @@ def test_pages_are_of_one_version_whatever_loads_meanwhile(project, client, limi
 def test_a_page_cannot_be_made_up_lent_or_kept_for_ever(project, client, wait):
     project.loads(numbers(1, 3))
     project.loads(numbers(4, 6), mode="replace")
-    page = client.get("/datasets/d/rows?limit=1").json()
-    assert client.get(page["next"].replace(f"page={page['version']}.", "page=0.")).status_code == 422
-    assert client.get(page["next"], headers=bearer(new_key(project))).status_code == 422
-    wait(2)
-    assert client.get(page["next"]).status_code == 410
+    link, other = (client.get(f"/datasets/d/rows?limit={limit}").json()["next"] for limit in (1, 2))
+    assert client.get(f"{link.rpartition('.')[0]}.{other.rpartition('.')[2]}").status_code == 422
+    assert client.get(link, headers=bearer(new_key(project))).status_code == 422
+    wait(29 / 1440)
+    assert client.get(link).json()["rows"] == [{"id": 5}]
+    wait(2 / 1440)
+    assert client.get(link).status_code == 410
+
+
+def test_a_page_does_not_open_an_old_version_of_another_table_that_took_the_id(project):
+    (other := project.other("e")).declare()
+    project.loads(numbers(1, 2))
+    other.loads(numbers(7, 8))
+    assert other.dataset.undo().ok
+    client = client_of(project, new_key(project, datasets=["d", "e"]))
+    link = client.get("/datasets/d/rows?limit=1").json()["next"]
+    for old, new in ("df", "ed"):
+        moving.rename(ProjectConfig(project.root), old, new, by_user("cli"))
+    assert client.get(link).status_code == 410
+
+
+def test_a_fault_of_the_storage_is_not_taken_for_a_version_that_is_gone(project, client):
+    project.loads(numbers(1, 2))
+    link = client.get("/datasets/d/rows?limit=1").json()["next"]
+    next(project.table.glob("*.parquet")).unlink()
+    assert client.get(link).status_code == 503
 
 
 def test_an_erased_row_is_not_served_from_a_pinned_version(project, client):
@@ -85,13 +109,12 @@ def test_the_next_page_is_at_the_public_url_whatever_headers_say(project, client
     assert page["next"].startswith("https://data.example.com/v1/datasets/d/rows?")
 
 
-@pytest.mark.parametrize(
-    "call", ["rows?limit=0", "rows?columns=x", "rows?id=1", "rows?page=é", "download?format=pdf", "download?fromat=sql"]
-)
-def test_a_wrong_or_unknown_parameter_is_refused(project, client, call):
+def test_a_wrong_unknown_or_repeated_parameter_is_refused(project, client):
     project.loads(numbers(1, 2))
-    answer = client.get(f"/datasets/d/{call}")
-    assert answer.status_code == 422 and isinstance(answer.json()["detail"], str)
+    paged = ("limit=0", "columns=x", "id=1", "page=é", "page=", "columns=id&columns=_batch")
+    for call in (*(f"rows?{each}" for each in paged), "download?format=pdf", "download?fromat=sql"):
+        answer = client.get(f"/datasets/d/{call}")
+        assert answer.status_code == 422 and isinstance(answer.json()["detail"], str), call
 
 
 def test_downloads_hold_the_rows(project, client):

@@ -3,10 +3,9 @@
 import json
 import re
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from urllib.parse import quote, urlencode
 
@@ -14,22 +13,31 @@ import polars as pl
 
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import PlatformError, quoted
-from dataset_platform.server.odata import edm, links
+from dataset_platform.server.odata import edm
 from dataset_platform.server.odata.json_rows import entity_json
 from dataset_platform.server.odata.negotiation import JsonFormat
 from dataset_platform.server.odata.options import parse_query
 from dataset_platform.server.odata.pages import read_page
-from dataset_platform.server.odata.refusals import Refusal, gone
+from dataset_platform.server.odata.refusals import Refusal
 from dataset_platform.server.odata.table import Table, set_name
-from dataset_platform.store import delta_log
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.server.pinning import Pin, Tokens, pinned_table
 
 PAGE_ROWS = 10_000
 MOST_PAGE_ROWS = 100_000
 _READERS = threading.BoundedSemaphore(2)
 """Each uses all cores, so more at once would only take more memory."""
 _OVERFLOW = re.compile(r"\b(overflow|conversion from|fit)", re.IGNORECASE)
-_VERSION_GONE = "The version of the table that this read began with has been cleaned up or erased."
+_CARRIED = ("$select", "$filter", "$orderby", "$count", "$format")
+"""The options that a next link repeats. What is left of $top and $skip is in its token."""
+
+
+@dataclass(frozen=True)
+class _Bookmark:
+    after: int
+    """The number of the last row that was sent."""
+    top: int | None
+    page_size: int
+    count: int | None
 
 
 @dataclass(frozen=True)
@@ -45,23 +53,21 @@ class Feed:
             raise Refusal(f"There is nothing at this address. The rows are at {quoted(own)}.{advice}", 404)
 
     def entities(self) -> edm.EntitySet:
-        with self._table() as table:
+        with self._table() as (table, _):
             return table.entities
 
     def count(self, options: Mapping[str, str]) -> int:
-        with self._table() as table:
+        with self._table() as (table, _):
             return table.count(parse_query(options, table.entities, datetime.now(UTC)).condition)
 
     def page(self, options: Mapping[str, str], form: JsonFormat, preferred: int | None) -> tuple[str, int]:
         """The body, and the page size that applied."""
-        now = time.time()
-        mark = links.bookmark_in(options, self.seal, self.dataset.id, now) if "$skiptoken" in options else None
-        with self._table(mark) as table:
-            entities, snapshot = table.entities, table.snapshot
-            query = parse_query(options, entities, datetime.fromtimestamp(mark.started_at if mark else now, UTC))
-            if mark is None:
-                count = table.count(query.condition) if query.counts else None
-                mark = links.Bookmark(snapshot.table_id, snapshot.version, 0, query.top, PAGE_ROWS, count, now, now)
+        tokens = Tokens(self.seal, ["odata", self.dataset.id, *map(options.get, _CARRIED)])
+        earlier, mark = _resumed(tokens, options) if "$skiptoken" in options else (None, None)
+        with self._table(earlier) as (table, pin):
+            entities = table.entities
+            query = parse_query(options, entities, datetime.fromtimestamp(pin.started_at, UTC))
+            mark = mark or _Bookmark(0, query.top, PAGE_ROWS, table.count(query.condition) if query.counts else None)
             size = min(preferred or mark.page_size, MOST_PAGE_ROWS)
             url = f"{self.root}/{quote(entities.name)}"
             as_json = entity_json(entities, query.selected, url if form.metadata != "none" else None, form.ieee754)
@@ -76,31 +82,28 @@ class Feed:
         members = [*(f'"{name}":{json.dumps(value)}' for name, value in before.items()), f'"value":[{page.json}]']
         top = None if mark.top is None else mark.top - page.rows
         if page.continues_after and top != 0:
-            mark = replace(mark, after=page.continues_after, top=top, page_size=size, issued_at=time.time())
-            carried = {name: options[name] for name in links.CARRIED if name in options}
-            carried["$skiptoken"] = links.token_of(mark, self.seal, self.dataset.id, options)
+            carried = {name: options[name] for name in _CARRIED if name in options}
+            carried["$skiptoken"] = tokens.issue(pin, astuple(_Bookmark(page.continues_after, top, size, mark.count)))
             link = f"{url}?{urlencode(carried, quote_via=quote, safe='$,')}"
             members.append(f'"@odata.nextLink":{json.dumps(link)}')
         return f"{{{','.join(members)}}}", size
 
     @contextmanager
-    def _table(self, mark: links.Bookmark | None = None) -> Iterator[Table]:
-        folder = self.dataset.table_folder
-        with _READERS:
+    def _table(self, earlier: Pin | None = None) -> Iterator[tuple[Table, Pin]]:
+        with _READERS, pinned_table(self.dataset, earlier) as (snapshot, pin):
             try:
-                if mark and mark.version not in delta_log.versions(folder):
-                    raise gone(_VERSION_GONE)
-                snapshot = Snapshot(folder, mark.version if mark else None)
-                if mark and snapshot.table_id != mark.table_id:
-                    raise gone(_VERSION_GONE)
-                yield Table(self.dataset, snapshot)
+                yield Table(self.dataset, snapshot), pin
             except (pl.exceptions.InvalidOperationError, pl.exceptions.ComputeError) as error:
                 if not _OVERFLOW.search(str(error)):
                     # Polars' own words may quote values.
                     raise PlatformError(f"{self.dataset.id} cannot be read: {type(error).__name__}.") from None
                 raise Refusal("$filter: A result does not fit its type.") from None
-            except (PlatformError, OSError):
-                # A clean-up deletes data files first and the log last, and another tool's leaves the log.
-                if mark and mark.version != Snapshot(folder).version:
-                    raise gone(_VERSION_GONE) from None
-                raise
+
+
+def _resumed(tokens: Tokens, options: Mapping[str, str]) -> tuple[Pin, _Bookmark]:
+    if not (redeemed := tokens.redeem(options["$skiptoken"])):
+        raise Refusal("$skiptoken: Follow a next link unchanged, with the key that it was given to.")
+    if options.keys() & {"$top", "$skip"}:
+        raise Refusal("$top and $skip go with the first page. A next link remembers them.")
+    pin, place = redeemed
+    return pin, _Bookmark(*place)

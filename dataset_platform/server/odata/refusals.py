@@ -22,10 +22,6 @@ class Refusal(HTTPException):
         super().__init__(status, message)
 
 
-def gone(reason: str) -> Refusal:
-    return Refusal(f"{reason} Read again from the first page.", 410)
-
-
 class ODataError(BaseModel):
     code: str
     message: str
