@@ -1,6 +1,4 @@
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -11,6 +9,7 @@ from dataset_platform.delivery.sinks.push import push
 from dataset_platform.delivery.sinks.table import SinkTable
 from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.loading.request import Request, by_user
+from dataset_platform_tests.forks import run_forked
 from dataset_platform_tests.projects import lacking
 from dataset_platform_tests.sinks.pushing import REPLACE, declare, fails, pushes, rows
 
@@ -42,7 +41,7 @@ def test_a_killed_push_leaves_nothing_and_its_retry_duplicates_nothing(project, 
     project.loads("id\n1\n")
     pushes(project)
     project.loads("id\n2\n3\n")
-    assert subprocess.run([sys.executable, "-c", KILLED, project.root], check=False).returncode == -signal.SIGKILL
+    assert run_forked(project.write("killed.py", KILLED), project.root, cwd=project.root)[0] == -signal.SIGKILL
     assert rows(database) == [(1,)]
     assert [pushes(project).rows.inserted for _ in range(2)] == [2, 0]
     assert rows(database) == [(1,), (2,), (3,)]

@@ -37,6 +37,8 @@ def plan(jobs: Jobs, session: Session, job: Job, request: RollbackRequest) -> st
         triggers = guards.shape_now(session, job, target).triggers
         fired = f". Triggers fire: {', '.join(triggers)}" * bool(triggers)
         lines.append(f"  {target.shown}: {', '.join(target.signatures)}{fired}")
+    if job.state == "rolled_back":
+        lines.append("It was rolled back already, so the tables may have newer values than the backup.")
     changed = "stay" if request.keeps_changes else "are overwritten too, unless you add --keep-changes"
     deleted = "come back" if (request.mode or job.mode) == "merge" else "stay away"
     return "\n".join([*lines, f"Values that were changed since {changed}. Rows that were deleted since {deleted}."])

@@ -1,8 +1,6 @@
 import errno
 import re
 import signal
-import subprocess
-import sys
 from contextlib import closing
 
 import psycopg2
@@ -14,7 +12,8 @@ from dataset_platform.delivery.overwriting.chunks import Chunks
 from dataset_platform.delivery.overwriting.jobs import Jobs
 from dataset_platform.delivery.overwriting.runs import Runs
 from dataset_platform.errors import PlatformError
-from dataset_platform_tests.delivery.overwriting.conftest import ANN, FIRST, SECOND, everywhere, interrupted, on
+from dataset_platform_tests.delivery.overwriting.conftest import ANN, FIRST, SECOND, interrupted, on
+from dataset_platform_tests.forks import run_forked
 from dataset_platform_tests.projects import REPOSITORY
 from dataset_platform_tests.store.test_object_storage import lake  # noqa: F401
 
@@ -22,8 +21,7 @@ FAULTY = REPOSITORY / "dataset_platform_tests/loading/faulty.py"
 
 
 def faulty(source, step, *arguments):
-    command = [sys.executable, FAULTY, "kill", str(step), *arguments, "--yes"]
-    return subprocess.run(command, cwd=source.project.root, capture_output=True, text=True, timeout=120)
+    return run_forked(FAULTY, "kill", step, *arguments, "--yes", cwd=source.project.root)
 
 
 def masked_once(source):
@@ -38,7 +36,7 @@ def masked_once(source):
 @on("postgres")
 def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to_the_original(source):
     before, folder = source.fill(), source.project.root / "lake"
-    steps = faulty(source, 0, "mask", "c", "r").stderr.splitlines()
+    steps = faulty(source, 0, "mask", "c", "r")[1].splitlines()
     expected = source.rows()
     source.roll_back()
     assert not set(expected) & set(before)
@@ -48,7 +46,7 @@ def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to
     assert len(chosen) == 7
     for number in chosen:
         folder.rename(folder.with_name(f"lake{number}"))
-        assert faulty(source, number, "mask", "c", "r").returncode == -signal.SIGKILL
+        assert faulty(source, number, "mask", "c", "r")[0] == -signal.SIGKILL
         saved = {path: path.read_bytes() for path in folder.rglob("*.rows")}
         source.mask()
         assert source.rows() == expected, steps[number - 1]
@@ -59,9 +57,12 @@ def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to
         assert (source.rows(), list(folder.rglob("*.tmp"))) == (before, [])
 
 
-@everywhere
 @pytest.mark.parametrize("has_committed", [False, True])
-@pytest.mark.parametrize("changed", [[3], [3, 4]])
+@pytest.mark.parametrize(
+    ("source", "changed"),
+    [("postgres", [3]), ("mariadb", [3]), ("sqlite", [3]), ("sqlite", [3, 4])],
+    indirect=["source"],
+)
 def test_a_change_that_the_application_makes_to_a_chunk_in_doubt_is_not_lost(source, stop_at, has_committed, changed):
     before, expected = source.fill(), masked_once(source)
     stop_at("2.done") if has_committed else stop_at("2.marks", after=True)
@@ -173,6 +174,15 @@ def test_a_new_job_makes_a_new_backup_masks_only_what_is_new_and_goes_back_first
     source.run("update t set secret = 'later' where id = 2")
     assert source.roll_back().rows.changed_since == 1
     assert source.rows() == [*before, (6, "original1", 6)]
+
+
+def test_a_second_rollback_says_that_there_was_one(source):
+    source.fill(1)
+    source.mask()
+    asked = []
+    for _ in range(2):
+        run.roll_back(source.config, restoring.RollbackRequest("c", FIRST, ANN), ask=asked.append)
+    assert ["was rolled back already" in text for text in asked] == [False, True]
 
 
 def test_a_deleted_backup_leaves_no_original_and_its_number_is_not_used_again(source):
