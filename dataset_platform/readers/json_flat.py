@@ -1,6 +1,7 @@
 """JSON Lines of flat records, which Polars checks and takes apart. Any other piece of a file is parsed in Python."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -21,6 +22,7 @@ _CODE_POINT = r"(?i:[0-9a-cef][0-9a-f]|d[0-7]|d[89ab][0-9a-f]{2}(?-i:\\u)d[c-f])
 _ESCAPE = rf'\\(?:["\\/bfnrt]|u{_CODE_POINT})'
 _NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 _VALUE = rf'(?:"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"|{_NUMBER}|true|false|null|NaN)'
+_FILLED_LINE = re.compile(r"[^\r\n]+")
 # A key must not look like what follows a closing quote, nor end like what precedes another key.
 _KEY = re.compile(r'(?![,:} ])[^"\\\x00-\x1f\ud800-\udfff]{1,200}(?<![, ])')
 
@@ -43,7 +45,8 @@ class Form:
 
 @dataclass(frozen=True)
 class FlatLines:
-    piece: str
+    text: pl.Series
+    """A piece of the file, as one value."""
     form: Form
     first_line: int
 
@@ -53,46 +56,43 @@ class FlatLines:
         return list(dict.fromkeys(chain(*self.form.examples)))
 
     def has_value(self, key: str) -> bool:
-        return bool(self._text.str.contains(rf'[{{,] ?"{pl.escape_regex(key)}": ?[^n ]').item())
+        return bool(self.text.str.contains(rf'[{{,] ?"{pl.escape_regex(key)}": ?[^n ]').item())
 
     def columns(self) -> tuple[dict[str, Scalars], pl.Series]:
         """By key, and the numbers of the lines."""
-        form, separator = self.form, f'{self.form.comma}"'
-        text, may_escape = self._text, "\\" in self.piece
+        text, separator = self.text, f'{self.form.comma}"'
         if text.str.contains(ends_text := f"{separator}([,}}])").item():  # text that ends in a comma: escape that
-            text, may_escape = text.str.replace_all(ends_text, rf"\u002c{separator[1:]}${{1}}"), True
+            text = text.str.replace_all(ends_text, rf"\u002c{separator[1:]}${{1}}")
         rows = text.str.split("\n").explode().str.strip_chars_end("}\r")
         is_filled = rows != ""
-        lines = is_filled.arg_true().cast(pl.Int64) + self.first_line
-        members = rows.filter(is_filled).str.split(separator)
-        is_full = members.list.len().min() == len(form.order)
-        place = pl.repeat(1, len(lines), dtype=pl.Int64, eager=True)
-        columns = {}
-        for position, key in enumerate(form.order):
-            label = f'{key}"{form.colon}' if position else f'{{"{key}"{form.colon}'
-            if is_full or not position:
-                member = members.list.get(position)
-            else:
-                member = members.list.get(place, null_on_oob=True)
-                is_there = member.str.starts_with(label).fill_null(False)
-                member, place = _only(member, is_there), place + is_there
-            columns[key] = _scalars(member.str.slice(len(label)), may_escape)
-        return columns, lines
+        members = self._members(rows.filter(is_filled), separator)
+        columns = {key: _scalars(member.str.slice(len(label))) for key, label, member in members}
+        return columns, is_filled.arg_true().cast(pl.Int64) + self.first_line
 
-    @cached_property
-    def _text(self) -> pl.Series:
-        return pl.Series([self.piece], dtype=pl.String)
+    def _members(self, rows: pl.Series, separator: str) -> Iterator[tuple[str, str, pl.Series]]:
+        """Each key, what stands before its values, and the two together."""
+        order, colon = self.form.order, self.form.colon
+        labels = [f'{{"{order[0]}"{colon}', *(f'{key}"{colon}' for key in order[1:])]
+        if len(self.form.examples) == 1:
+            parts = rows.str.splitn(separator, len(order)).struct.unnest().get_columns()
+            if not parts[-1].null_count():
+                yield from zip(order, labels, parts, strict=True)
+                return
+        members, place = rows.str.split(separator), pl.zeros(len(rows), pl.Int64, eager=True)
+        for key, label in zip(order, labels, strict=True):
+            member = members.list.get(place, null_on_oob=True)
+            is_there = member.str.starts_with(label).fill_null(False)
+            place += is_there
+            yield key, label, _only(member, is_there)
 
 
-def form_of(piece: str, earlier: Form | None) -> Form | None:
-    """The form that every line has, if there is one. `earlier` is that of a piece before this one."""
-    if len(piece) < SHORTEST_PIECE:
-        return None
-    own = _learnt(None, piece.lstrip("\r\n").partition("\n")[0])
-    if own is None:
+def flat_lines(piece: str, first_line: int, earlier: Form | None) -> FlatLines | None:
+    """None unless all lines have one form. `earlier` is that of a piece before this one."""
+    first = _FILLED_LINE.search(piece) if len(piece) >= SHORTEST_PIECE else None
+    if not first or not (own := _learnt(None, first[0])):
         return None
     try:
-        text = pl.Series([piece], dtype=pl.String)
+        text = as_series(piece)
     except UnicodeEncodeError:
         return None
     form: Form | None = earlier if earlier and own.order[0] == earlier.order[0] else own
@@ -100,7 +100,11 @@ def form_of(piece: str, earlier: Form | None) -> Form | None:
         rows = text.str.split("\n").explode()
         odd = rows.filter(~rows.str.contains(rf"\A{form.pattern}\z"))
         form = _learnt(form, odd[0]) if len(odd) else None
-    return form
+    return FlatLines(text, form, first_line) if form else None
+
+
+def as_series(piece: str) -> pl.Series:
+    return pl.Series([piece.encode()]).cast(pl.String)  # three times as quick as from a str
 
 
 def _learnt(form: Form | None, line: str) -> Form | None:
@@ -128,7 +132,7 @@ def _learnt(form: Form | None, line: str) -> Form | None:
     return Form(examples, order, comma, colon)
 
 
-def _scalars(tokens: pl.Series, may_escape: bool) -> Scalars:
+def _scalars(tokens: pl.Series) -> Scalars:
     if (is_null := tokens == "null").any():
         tokens = _only(tokens, ~is_null)
     is_quoted = tokens.str.starts_with('"')
@@ -136,7 +140,7 @@ def _scalars(tokens: pl.Series, may_escape: bool) -> Scalars:
     if not is_quoted.any():
         return Scalars(tokens, native)
     text = tokens.str.strip_chars('"')
-    if may_escape and (escapes := tokens.str.contains("\\", literal=True).fill_null(False)).any():
+    if (escapes := tokens.str.contains("\\", literal=True).fill_null(False)).any():
         text = _only(tokens, escapes).str.json_decode(pl.String).zip_with(escapes, text)
     return Scalars(text, native)
 

@@ -9,7 +9,7 @@ from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers import json_paths, text
 from dataset_platform.readers.content import Content
-from dataset_platform.readers.json_flat import FlatLines, Form, form_of
+from dataset_platform.readers.json_flat import FlatLines, Form, as_series, flat_lines
 from dataset_platform.readers.json_text import DECODER, encoded
 from dataset_platform.readers.reading import NOTHING, BrokenRow, Reading
 from dataset_platform.readers.records import Records, read_records
@@ -54,13 +54,17 @@ def _read_lines(content: Content, settings: Format) -> Reading:
     def source() -> Iterator[Records | FlatLines]:
         line, count, earlier = 0, 0, None
         for piece in text.body(content, settings, (settings.skip_rows or 0) + 1, 4 * PIECE):
-            if (place := (line, len(piece))) not in forms:
-                forms[place] = None if path else form_of(piece, earlier), text.count_lines(piece)
-            form, lines = forms[place]
-            if form:
+            place, at = (line, len(piece)), line + 1 + (settings.skip_rows or 0)
+            if place in forms:
+                form, lines = forms[place]
+                flat = FlatLines(as_series(piece), form, at) if form else None
+            else:
+                flat, lines = None if path else flat_lines(piece, at, earlier), text.count_lines(piece)
+                forms[place] = flat.form if flat else None, lines
+            if flat:
                 dialect.setdefault("suggested paths", [])
-                yield FlatLines(piece, form, line + 1 + (settings.skip_rows or 0))
-                line, earlier = line + lines, form
+                yield flat
+                line, earlier = line + lines, flat.form
                 continue
             records, size = Records(), 0
             for row in text.split_lines(piece):

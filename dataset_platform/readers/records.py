@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Literal
 
 import polars as pl
@@ -13,6 +14,8 @@ from dataset_platform.readers.shapes import NO_SHAPE, SCALAR, Shape, merged, sha
 
 MOST_CELLS = 500_000
 """Per block, which bounds its memory when there are many keys and each record has few."""
+MOST_KEPT_BYTES = 128 * 2**20
+"""Flat lines up to this size stay in memory after the first pass, and are not read again."""
 
 
 @dataclass
@@ -33,9 +36,10 @@ def read_records(
 ) -> Reading:
     shapes: dict[str, Shape] = {}
     kept: list[Records | FlatLines] = []
-    count = 0
+    count, size = 0, 0.0
     for count, records in enumerate(source(), 1):
-        kept = [records] if count == 1 else []
+        size += records.text.estimated_size() if isinstance(records, FlatLines) else inf
+        kept = [*kept, records] if count == 1 or size <= MOST_KEPT_BYTES else []
         if isinstance(records, FlatLines):
             check_width(len(shapes.keys() | records.keys))
             for key in records.keys:
@@ -52,7 +56,7 @@ def read_records(
 
     def blocks() -> Iterator[Block]:
         step = max(1, MOST_CELLS // max(1, len(shapes)))
-        for records in source() if count > 1 else kept:
+        for records in kept or source():
             if isinstance(records, FlatLines):
                 yield from _flat_blocks(records, list(shapes), step)
                 continue

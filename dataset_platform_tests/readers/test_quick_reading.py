@@ -9,7 +9,7 @@ import pytest
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Rejected
-from dataset_platform.readers import formats, json_flat, json_records, sheets
+from dataset_platform.readers import formats, json_flat, json_records, records, sheets
 from dataset_platform.readers.content import contents
 from dataset_platform.readers.json_text import encoded
 from dataset_platform.readers.reading import Scalars
@@ -67,6 +67,7 @@ def test_random_json_lines_read_the_same_both_ways(tmp_path, monkeypatch):
         chance = random.Random(seed)
         path.write_bytes(random_lines(chance, chance.sample(KEYS, chance.randint(0, 4))).encode())
         monkeypatch.setattr(json_records, "PIECE", chance.choice([60, 2**20]))
+        monkeypatch.setattr(records, "MOST_KEPT_BYTES", chance.choice([0, 2**20]))
         monkeypatch.setattr(json_flat, "SHORTEST_PIECE", 2**30)
         expected, _ = read(path)
         monkeypatch.setattr(json_flat, "SHORTEST_PIECE", 0)
