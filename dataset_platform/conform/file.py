@@ -1,8 +1,7 @@
 """One file, conformed to its dataset."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -20,6 +19,7 @@ from dataset_platform.conform.spool import Spool
 from dataset_platform.conform.text_column import TextColumn
 from dataset_platform.conform.typed_column import TypedColumn
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.ahead import one_ahead
 from dataset_platform.readers.reading import Block, Reading
 from dataset_platform.readers.shapes import NO_SHAPE
 from dataset_platform.schema.columns import LINE, Column, Columns
@@ -117,7 +117,7 @@ class _Passes:
         result.rows.clear()
         result.quarantined.clear()
         result.invalid_keys.clear()
-        for block in _one_ahead(self.reading.blocks()):
+        for block in one_ahead(self.reading.blocks()):
             faults.add_broken(block.broken)
             columns = {}
             for position, name in self.kept.items():
@@ -190,13 +190,3 @@ def _expectation(name: str, position: int, reading: Reading, target: Target) -> 
         values=reading.values,
         decimal_point_implied=reading.decimal_point_implied,
     )
-
-
-def _one_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
-    """Parse the next block while this one is conformed."""
-    block = next(blocks, None)
-    with ThreadPoolExecutor(1) as reader:
-        while block is not None:
-            coming = reader.submit(next, blocks, None)
-            yield block
-            block = coming.result()

@@ -8,6 +8,7 @@ from typing import Any
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers import json_paths, text
+from dataset_platform.readers.ahead import one_ahead
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.json_flat import FlatLines, Form, as_series, flat_lines
 from dataset_platform.readers.json_text import DECODER, encoded
@@ -53,7 +54,7 @@ def _read_lines(content: Content, settings: Format) -> Reading:
 
     def source() -> Iterator[Records | FlatLines]:
         line, count, earlier = 0, 0, None
-        for piece in text.body(content, settings, (settings.skip_rows or 0) + 1, 4 * PIECE):
+        for piece in one_ahead(text.body(content, settings, (settings.skip_rows or 0) + 1, 4 * PIECE)):
             place, at = (line, len(piece)), line + 1 + (settings.skip_rows or 0)
             if place in forms:
                 form, lines = forms[place]
