@@ -14,10 +14,10 @@ from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.loading.preview import Preview, preview, preview_alone
 from dataset_platform.loading.request import Request, check_request, resolved
-from dataset_platform.server.access import Caller, Verified, may, permitted, public_url, still_valid
+from dataset_platform.server.access import Caller, Verified, may, permitted, public_url, readable_datasets, still_valid
 from dataset_platform.server.failures import Failure, failures, only_known_parameters, refusal
 from dataset_platform.server.receiving import BODY, received
-from dataset_platform.server.withholding import without_settings, without_stored_values
+from dataset_platform.server.withholding import without_lookups, without_settings, without_stored_values
 from dataset_platform.store.report import Report, Trigger
 
 router = APIRouter(tags=["Upload"], responses=failures(400, 401, 403, 404, 413, 415, 422))
@@ -75,14 +75,16 @@ Received = Annotated[Upload, Depends(_with_files, scope="function")]
 
 
 @router.post("/datasets/{dataset_id}/preview", openapi_extra=BODY)
-def preview_upload(upload: Received) -> Preview:
+def preview_upload(caller: Verified, upload: Received) -> Preview:
     """What an upload would do. It changes nothing. For a key that cannot read, the stored rows play no part."""
+    dataset, notes = without_lookups(upload.dataset, [each.id for each in readable_datasets(caller)])
     try:
-        return (preview if upload.may_read else preview_alone)(upload.dataset, upload.request)
+        result = (preview if upload.may_read else preview_alone)(dataset, upload.request)
     except PlatformError as error:
         if upload.may_read and not isinstance(error, ConfigError):
             raise refusal(422, error) from None
         raise
+    return result.model_copy(update={"notes": [*result.notes, *notes]})
 
 
 @router.post("/datasets/{dataset_id}/uploads", openapi_extra=BODY, responses={422: {"model": Report | Failure}})

@@ -1,4 +1,7 @@
-"""A load's report, without what its caller may not know."""
+"""A load's report or preview, without what its caller may not know."""
+
+from collections.abc import Collection
+from dataclasses import replace
 
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import PlatformError
@@ -25,6 +28,19 @@ def without_stored_values(report: Report, dataset: Declaration, request: Request
     checks = [check.model_copy(update={"message": _verdict(check), "measured": None}) for check in report.checks]
     messages = {"errors": told(report.errors), "notes": told(report.notes)}
     return report.model_copy(update={"files": files, "checks": checks, "table_rows": None} | messages)
+
+
+def without_lookups(dataset: Declaration, readable: Collection[str]) -> tuple[Declaration, list[Message]]:
+    """For a preview, which leaves no trace: `references` would tell which guesses another dataset holds."""
+    known = {each.lower() for each in (dataset.id, *readable)}
+    checks, notes = [], []
+    for check in dataset.config.checks:
+        if check.references and check.references.partition(".")[0].lower() not in known:
+            said = f"Whether another dataset has the values of {', '.join(check.column)} is judged only by the load."
+            notes.append(Message.plain(said))
+            check = check.model_copy(update={"references": None})
+        checks += [check] if check.kinds else []
+    return replace(dataset, config=dataset.config.model_copy(update={"checks": tuple(checks)})), notes
 
 
 def _errors_of_files_alone(dataset: Declaration, request: Request) -> set[str]:

@@ -92,7 +92,6 @@ def test_another_sites_form_cannot_use_a_key_that_the_browser_remembers(project)
         assert (answer.status_code, bool(project.rows())) == (status, status == 200)
 
 
-@pytest.mark.parametrize("route", ["preview", "uploads"])
 @pytest.mark.parametrize(
     "settings",
     [
@@ -102,13 +101,15 @@ def test_another_sites_form_cannot_use_a_key_that_the_browser_remembers(project)
         {"columns": {"pay": {"type": "decimal(5,2)"}}},
     ],
 )
-def test_a_key_that_cannot_read_is_told_no_stored_value(project, client, route, settings):
+def test_a_key_that_cannot_read_is_told_no_stored_value(project, client, settings):
     project.declare(load={"key": "id"})
     project.loads("id,pay,note\n1,987654321,a\n")
     project.declare(**{"load": {"key": "id"}} | settings)
-    assert "987654321" in upload(client, "id,note\n1,b\n", route).text
-    answer = upload(client_of(project, new_key(project, "upload")), "id,note\n1,c\n", route)
-    assert "987654321" not in answer.text and answer.json()["table_rows"] is None
+    blind = client_of(project, new_key(project, "upload"))
+    for route in ("preview", "uploads"):
+        assert "987654321" in upload(client, "id,note\n1,b\n", route).text
+        answer = upload(blind, "id,note\n1,c\n", route)
+        assert "987654321" not in answer.text and answer.json()["table_rows"] is None
 
 
 def test_a_key_that_cannot_read_sees_its_own_values_but_cannot_try_out_guesses(project):
@@ -118,3 +119,16 @@ def test_a_key_that_cannot_read_sees_its_own_values_but_cannot_try_out_guesses(p
     right, wrong = (upload(client, f"id,pay\n1,{guess}\n", "preview").json()["rows"] for guess in (5, 6))
     assert right == wrong
     assert 'line 2, column pay: "lots"' in upload(client, "id,pay\n2,lots\n").json()["files"][0]["errors"][0]["message"]
+
+
+def test_a_preview_does_not_tell_which_guesses_another_dataset_holds(project, client):
+    (patients := project.other("patients")).declare(sensitivity="restricted")
+    patients.loads("name\nAda\n")
+    project.declare(checks=[{"column": "name", "references": "patients.name", "pattern": "[A-Za-z]+"}])
+    for stranger in (client, client_of(project, new_key(project, "upload"))):
+        guessed = upload(stranger, "name\nAda\nBo\n", "preview").json()
+        assert [(check["name"], check["passed"]) for check in guessed["checks"]] == [("name_pattern", True)]
+        assert guessed["status"] != "failure" and "only by the load" in guessed["notes"][-1]["message"]
+    trusted = client_of(project, new_key(project, "read", "upload", datasets=["d", "patients"]))
+    assert upload(trusted, "name\nBo\n", "preview").json()["status"] == "failure"
+    assert upload(client, "name\nBo\n").status_code == 422 and project.rows() == []
