@@ -15,6 +15,9 @@ from python_calamine import CalamineWorkbook
 
 from dataset_platform import PlatformError
 from dataset_platform.delivery.exports import ExportSettings, export_bytes
+from dataset_platform.delivery.extract import Extract
+from dataset_platform.schema.columns import Column
+from dataset_platform.schema.types import LONG
 from dataset_platform_tests.delivery.exporting import EVERY_TYPE, NESTED_AS_JSON, TEXTS, exported, extract_of, written
 
 FLOATS = {"x": [nan, inf, -inf, 5e-324]}
@@ -137,7 +140,6 @@ def test_text_in_a_sheet_stays_text():
     ("rows", "message"),
     [
         (lambda: pl.select(n=pl.int_range(1_048_576)), "1,048,576 rows to export, and a sheet holds 1,048,575"),
-        (lambda: {f"c{n}": [1] for n in range(16_385)}, "16,385 columns"),
         (lambda: {"t": ["a", "b", "😀" * 16_384]}, "row 3, column t: the value is longer"),
         (lambda: {"t": [["a" * 32_767]]}, "row 1, column t"),
     ],
@@ -145,6 +147,12 @@ def test_text_in_a_sheet_stays_text():
 def test_what_a_sheet_cannot_hold_is_refused_before_the_first_byte(rows, message):
     with pytest.raises(PlatformError, match=message):
         export_bytes(extract_of(rows()), ExportSettings("xlsx", zip=True))
+
+
+def test_more_columns_than_a_sheet_holds_are_refused():
+    columns = {f"c{n}": Column(f"c{n}", LONG) for n in range(16_385)}
+    with pytest.raises(PlatformError, match="16,385 columns"):
+        export_bytes(Extract("d", columns, 0, lambda: iter([])), ExportSettings("xlsx"))
 
 
 def test_an_archive_may_outgrow_the_limit_of_plain_zip(monkeypatch):

@@ -1,24 +1,41 @@
 import json
 import os
 import pty
+import select
 import zipfile
+from contextlib import redirect_stdout
 
 import polars as pl
 import pytest
 
 from dataset_platform import ConfigError, PlatformError
+from dataset_platform.cli.main import app
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery import extract as extracts
 from dataset_platform.delivery.exports import ExportSettings
 from dataset_platform.store import draft
 from dataset_platform_tests.delivery.exporting import exported
+from dataset_platform_tests.projects import Sandbox
+
+
+def filled(project):
+    project.loads({"a.csv": "id,empty\n1,\n2,\n", "b.csv": "id,note\n3,x\n"})
+    project.loads({"c.csv": "id,note\n4,y\n"})
+    return project
 
 
 @pytest.fixture
 def loaded(project):
-    project.loads({"a.csv": "id,empty\n1,\n2,\n", "b.csv": "id,note\n3,x\n"})
-    project.loads({"c.csv": "id,note\n4,y\n"})
-    return project
+    return filled(project)
+
+
+@pytest.fixture(scope="module")
+def unchanging(tmp_path_factory):
+    return filled(Sandbox(tmp_path_factory.mktemp("exports")))
+
+
+def export_command(project, *options):
+    app(["--project", str(project.root), "export", "d", *map(str, options)], standalone_mode=False)
 
 
 def extract(project, **options):
@@ -69,10 +86,10 @@ def test_blocks_are_bounded_and_keep_the_order_of_the_rows(project, monkeypatch)
         ("", {}, "is a folder"),
     ],
 )
-def test_wrong_usage_is_named_and_writes_nothing(loaded, tmp_path, name, options, message):
+def test_wrong_usage_is_named_and_writes_nothing(unchanging, tmp_path, name, options, message):
     with pytest.raises(ConfigError, match=message):
-        loaded.dataset.export(tmp_path / name, **options)
-    assert list(tmp_path.iterdir()) == [loaded.root]
+        unchanging.dataset.export(tmp_path / name, **options)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_dataset_that_was_never_loaded_is_not_an_empty_file(project):
@@ -108,10 +125,11 @@ def test_a_file_is_replaced_only_on_success_and_keeps_its_permissions(loaded, mo
     assert (list(output.parent.iterdir()), output.read_text()) == ([output], before)
 
 
-def test_the_command_writes_a_file_and_reports(loaded):
-    report = loaded.dsp_json("export", "d", "-o", "o.json.zip", "--columns", "note, id", "--batches", "2-3")
+def test_the_command_writes_a_file_and_reports(unchanging, tmp_path, capsys):
+    export_command(unchanging, "-o", tmp_path / "o.json.zip", "--columns", "note, id", "--batches", "2-3", "--json")
+    report = json.loads(capsys.readouterr().out)
     assert (report["rows"], report["format"]) == (2, "json")
-    with zipfile.ZipFile(loaded.root / "o.json.zip") as archive:
+    with zipfile.ZipFile(tmp_path / "o.json.zip") as archive:
         assert json.loads(archive.read("d.json")) == [{"note": "x", "id": 3}, {"note": "y", "id": 4}]
 
 
@@ -127,10 +145,11 @@ def test_a_terminal_gets_neither_binary_formats_nor_control_characters(project):
     project.loads("note\na\x1b[2Jb\n")
     screen, terminal = pty.openpty()
     try:
-        refused = project.start("export", "d", "--format", "parquet", stdout=terminal)
-        assert "--output" in refused.communicate(timeout=120)[1] and refused.returncode == 2
-        project.start("export", "d", stdout=terminal).communicate(timeout=120)
-        os.set_blocking(screen, False)
+        with os.fdopen(terminal, "w", closefd=False) as output, redirect_stdout(output):
+            with pytest.raises(ConfigError, match="--output"):
+                export_command(project, "--format", "parquet")
+            export_command(project)
+        assert select.select([screen], [], [], 120)[0]
         assert os.read(screen, 1000) == b'"note"\r\n"a\\x1b[2Jb"\r\n'
     finally:
         os.close(screen)

@@ -1,10 +1,14 @@
 """Keys, and clients that call a project's API in this process."""
 
+import copy
 import socket
 import threading
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from dataset_platform.config.project import ProjectConfig
@@ -27,8 +31,22 @@ def bearer(key) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"}
 
 
+@cache
+def _prepared() -> FastAPI:
+    app = create_app(Path())
+    app.openapi()
+    return app
+
+
+def app_of(project) -> FastAPI:
+    """With a state of its own. Routes and their schema are shared: building them costs more than most tests."""
+    app = copy.copy(_prepared())
+    app.state = create_app(project.root).state
+    return app
+
+
 def client_of(project, key=None) -> TestClient:
-    return TestClient(create_app(project.root), headers=bearer(key) if key else None)
+    return TestClient(app_of(project), headers=bearer(key) if key else None)
 
 
 def upload(client, files, route="uploads", dataset="d", **params):
@@ -48,7 +66,7 @@ def calls_of(project) -> dict[str, int]:
 def running(project):
     """The address of a server in a thread of this process."""
     with socket.create_server(("127.0.0.1", 0)) as listening:
-        server = uvicorn.Server(uvicorn.Config(create_app(project.root), log_config=None, ws="none", loop="asyncio"))
+        server = uvicorn.Server(uvicorn.Config(app_of(project), log_config=None, ws="none", loop="asyncio"))
         thread = threading.Thread(target=server.run, args=([listening],))
         thread.start()
         try:

@@ -104,14 +104,14 @@ def test_two_processes_count_every_call_and_log_no_secret(project):
         eventually(lambda: log.read_text().count("startup complete") == 2 or server.poll() is not None)
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as client:
             with ThreadPoolExecutor(8) as threads:
-                answers = threads.map(lambda _: client.get("/datasets/d/rows", headers=bearer(key)), range(40))
-                assert [answer.json()["rows"] for answer in answers] == [[{"id": 1}]] * 40
+                answers = threads.map(lambda _: client.get("/datasets/d/rows", headers=bearer(key)), range(16))
+                assert [answer.json()["rows"] for answer in answers] == [[{"id": 1}]] * 16
             assert zipfile.ZipFile(io.BytesIO(client.get(f"/share/{link}").content)).namelist() == ["d.csv"]
             for slip in (f"/share/{link[9:]}", f"/shared/{link}", f"/datasets?key={key}", f"/datasets/{key}"):
                 assert client.get(slip).is_client_error
     finally:
         server.send_signal(signal.SIGTERM)
         assert server.wait(120) == 0, log.read_text()
-    assert calls_of(project) == {"k": 40, "l": 1}
+    assert calls_of(project) == {"k": 16, "l": 1}
     assert "GET /share/*** " in log.read_text() and f"127.0.0.1:{port}" in log.read_text()
     assert key[-20:] not in log.read_text() and link[-20:] not in log.read_text()

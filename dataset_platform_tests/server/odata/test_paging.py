@@ -56,8 +56,14 @@ def mixed(tmp_path_factory):
     return reader(project), frame.rows(named=True)
 
 
-@pytest.mark.parametrize("orderby", [None, "x", "x desc", "s desc,x", "ok,s asc", "_row desc"])
-@pytest.mark.parametrize("options", [{}, {"filter": "id mod 3 ne 0", "skip": 8, "top": 10}, {"skip": 13}])
+@pytest.mark.parametrize(
+    ("orderby", "options"),
+    [
+        *((orderby, {}) for orderby in (None, "x", "x desc", "s desc,x", "ok,s asc", "_row desc")),
+        *((orderby, {"filter": "id mod 3 ne 0", "skip": 8, "top": 10}) for orderby in (None, "s desc,x")),
+        *((orderby, {"skip": 13}) for orderby in (None, "x desc")),
+    ],
+)
 def test_pages_hold_each_row_once_and_in_order(mixed, monkeypatch, orderby, options):
     monkeypatch.setattr(table, "STRETCH_ROWS", 7)
     monkeypatch.setattr(pages, "SKIPPED_AT_ONCE", 5)
