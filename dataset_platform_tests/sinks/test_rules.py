@@ -91,3 +91,12 @@ def test_a_tag_that_is_no_longer_detected_unmasks_nothing(project, database, mas
     project.loads("id,v\n1,ann at example.com\n")
     assert "Declare its tags" in fails(project)
     assert rows(database, "v") == [("***",)] * 2
+
+
+def test_a_condition_on_the_time_is_judged_again_for_rows_that_were_sent(project, database, masking):
+    masking(include="day > current_date - 30")
+    declare(project, rule="r")
+    project.loads("day\n2999-01-01\n2000-01-01\n")
+    pushes(project)
+    sent = pushes(project).rows
+    assert (sent.deleted, sent.inserted, rows(database)) == (1, 1, [("2999-01-01",)])

@@ -122,6 +122,7 @@ def _mirroring(target: Target, snapshot: Snapshot, found: Found, record: Record,
         "someone has added or deleted rows": found.rows != record.rows,
         "columns have left or changed their type": found.is_misshapen,
         "its rule takes some rows only": later and target.depends_on_all_rows(updates=updates),
+        "its rule goes by the time or by chance": target.is_volatile,
         "rows have changed that its key cannot find": updates and not upserts_by_key(target, snapshot, later),
     }
     if why := breach or next((reason for reason, applies in reasons.items() if applies), None):

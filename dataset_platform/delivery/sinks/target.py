@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,12 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.store.durable import replace_file
 from dataset_platform.store.history import FOLDER
 from dataset_platform.store.snapshot import Snapshot
+
+_VOLATILE = re.compile(
+    r"\b(?:current_(?:date|time|timestamp)\b|localtime(?:stamp)?\b"
+    r"|(?:now|today|age|ago|random|(?:get_)?current_\w+|transaction_timestamp)\s*\()",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,12 @@ class Target:
     @property
     def has_limit(self) -> bool:
         return bool(self.sink.rule and self.dataset.project.masking_rule(self.sink.rule).limit)
+
+    @property
+    def is_volatile(self) -> bool:
+        """Whether its rule may take other rows of the same dataset next time."""
+        rule = self.dataset.project.masking_rule(self.sink.rule) if self.sink.rule else None
+        return bool(rule and _VOLATILE.search(f"{rule.include} {rule.exclude}"))
 
     def depends_on_all_rows(self, *, updates: bool) -> bool:
         """Whether new batches can change which of the earlier rows its rule takes."""
