@@ -1,16 +1,21 @@
 import json
 import os
 import re
+import tomllib
 import typing
 
 import pytest
 import yaml
+from typer.main import get_command
 
 from dataset_platform import open_project
+from dataset_platform.cli.main import app
 from dataset_platform.config import json_schema  # noqa: F401 (it imports every section)
+from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.descriptions import descriptions
 from dataset_platform.config.fields import Section
 from dataset_platform.config.grants import GrantsConfig
+from dataset_platform.config.platform import PlatformConfig
 from dataset_platform_tests.projects import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -55,8 +60,48 @@ def test_the_docs_list_every_key_as_the_models_have_it():
     assert {name for page in PAGES for name in re.findall(r"keys: (\w+)", page.read_text())} == sections().keys()
 
 
+def anchors(text: str) -> list[str]:
+    headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", text, flags=re.S), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def places(annotation, path=""):
+    """Each section within an annotation, with the path that leads to it in the YAML."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is None and isinstance(annotation, type) and issubclass(annotation, Section):
+        yield path, annotation
+        for key, inner in annotation.annotations().items():
+            if key != "defaults":
+                yield from places(inner, f"{path}.{key}".lstrip("."))
+    for argument in arguments:
+        yield from places(argument, path + {dict: ".*", tuple: "[]", list: "[]"}.get(origin, ""))
+
+
+def index_row(path: str, model) -> str:
+    marker = f"<!-- keys: {model.__name__} -->"
+    page = next(page for page in PAGES if marker in page.read_text())
+    link = f"{page.name}#{anchors(page.read_text().partition(marker)[0])[-1]}"
+    kinds = choices(model.annotations().get("type"))
+    place = (f"`{path}`" if path else "The top level") + (f" of type `{kinds[0]}`" if len(kinds) == 1 else "")
+    return f"| [{place}]({link}) | {', '.join(f'`{key}`' for key in sorted(model.annotations()))} |"
+
+
+def test_the_docs_list_every_key_in_one_index():
+    files = {"A dataset": DatasetConfig, "platform.yaml": PlatformConfig, "grants.yaml": GrantsConfig}
+    page = REPOSITORY / "docs/keys.md"
+    current = page.read_text().partition("\n## ")[0]
+    for title, model in files.items():
+        rows = [index_row(*place) for place in dict.fromkeys(places(model))]
+        current += "\n".join([f"\n## {title}\n", "| Under | Keys |", "|---|---|", *rows, ""])
+    if os.environ.get("UPDATE_DOCS"):
+        page.write_text(current)
+    assert page.read_text() == current, "Run: UPDATE_DOCS=1 uv run pytest -k docs_list"
+    assert {inner.__name__ for model in files.values() for _, inner in places(model)} == sections().keys()
+
+
 def test_the_yaml_in_the_docs_is_valid(project):
-    examples = [text for page in PAGES for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
+    pages = [page for page in PAGES if page.name != "tutorial.md"]  # a project of its own, in test_tutorial.py
+    examples = [text for page in pages for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
     for text in [text for text in examples if text.startswith("# grants.yaml")]:
         GrantsConfig.model_validate(yaml.load(text, yaml.BaseLoader))
         examples.remove(text)
@@ -81,5 +126,28 @@ def test_links_in_the_docs_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.is_file()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+            assert anchor in anchors(target.read_text())
+
+
+def test_the_readme_leads_to_every_page():
+    manual = (REPOSITORY / "README.md").read_text().partition("## Manual")[2]
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", manual)) == {page.name for page in REPOSITORY.glob("docs/*.md")}
+
+
+def commands(command, *path) -> dict[str, set[str]]:
+    if hasattr(command, "commands"):
+        return {k: v for name, inner in command.commands.items() for k, v in commands(inner, *path, name).items()}
+    options = {name for parameter in command.params for name in parameter.opts if name.startswith("--")}
+    return {" ".join(path): options - {"--json", "--yes"}}
+
+
+def test_the_page_of_commands_has_every_command_with_its_options():
+    page = (REPOSITORY / "docs/commands.md").read_text().partition("## Python")[0]
+    rows = re.findall(r"^\| `([a-z]+(?: [a-z]+)?)(.*)", page, re.M)
+    assert {name: set(re.findall(r"--[a-z-]+", rest)) for name, rest in rows} == commands(get_command(app))
+
+
+def test_the_architecture_has_the_packages_in_the_order_of_their_layers():
+    contracts = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    table = (REPOSITORY / "docs/architecture.md").read_text().partition("\n## ")[0]
+    assert re.findall(r"^\| `(\w+)`", table, re.M) == contracts[0]["layers"][::-1]

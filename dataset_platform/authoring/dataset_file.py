@@ -47,7 +47,7 @@ def check_free(dataset: NewDataset, project: ProjectConfig) -> None:
     if not ID_PATTERN.fullmatch(dataset.id):
         raise ConfigError(f'"{dataset.id}" is no id: that has up to 63 ASCII letters, digits and _.')
     if dataset.id.lower() in map(str.lower, project.ids):
-        raise ConfigError(f"There is a dataset {dataset.id} already.")
+        raise ConfigError(f"There is a dataset {dataset.id} already. Choose another id, or delete its YAML file first.")
     if dataset.space is not None and not re.fullmatch(r"\w[\w -]*", dataset.space):
         raise ConfigError(f'"{dataset.space}" is no space: that is the name of one folder under datasets/.')
 

@@ -66,6 +66,9 @@ app.command()(auditing.audit)
 app.add_typer(access.app, name="access")
 app.add_typer(alerts.app, name="alerts")
 
+for listed in app.registered_commands:  # otherwise the list of commands cuts sentences off
+    listed.short_help = (listed.callback.__doc__ or "").partition(". ")[0].partition("\n")[0].rstrip(".") + "."
+
 
 def _show_version(asked: bool) -> None:
     if asked:

@@ -104,7 +104,13 @@ def test_commands_import_only_what_they_need(project, arguments, unwanted):
     done = subprocess.run([*command, *arguments], cwd=project.root, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert unwanted not in imported
+    assert not {unwanted, "dagster"} & imported
+
+
+def test_the_list_of_commands_has_whole_sentences(project):
+    listed = " ".join(project.dsp("--help").partition("Commands:")[2].split())
+    assert "export Write a dataset as CSV, JSON, JSON Lines, Parquet, a workbook or SQL." in listed
+    assert "..." not in listed
 
 
 def test_list_keeps_a_rejection_in_sight_and_goes_on_past_a_broken_dataset(project):
