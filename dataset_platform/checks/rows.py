@@ -1,6 +1,7 @@
 """The checks that single rows pass or fail."""
 
 import math
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
@@ -80,6 +81,8 @@ def _breaks(rule: Rule, rows: pl.LazyFrame, column_type: ColumnType, subject: Su
     is_exact = column_type.is_number and not is_float
 
     def bound(text: str, is_least: bool) -> pl.Expr:
+        if not is_least and column_type.kind.startswith("timestamp") and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+            text += "T23:59:59.999999"
         if not is_exact:
             return pl.lit(parse_literal(text, column_type), dtype_of(column_type))
         units = (math.ceil if is_least else math.floor)(Fraction(Decimal(text)) * 10**column_type.scale)

@@ -73,7 +73,7 @@ class Check(Section):
     min: Scalar | None = None
     """The least value allowed: a number with a decimal point, or an ISO date or time."""
     max: Scalar | None = None
-    """The greatest value allowed."""
+    """The greatest value allowed. A date allows all of that day."""
     values: tuple[Scalar, ...] | None = None
     """The values allowed."""
     pattern: Annotated[Scalar, AfterValidator(_pattern)] | None = None

@@ -31,11 +31,11 @@ def read_alike(contents: Sequence[Content], settings: Format) -> tuple[Reading, 
     dialect = Dialect(first.dialect["delimiter"], settings.quote, first.dialect["escape"], settings.multiline)
     headers, bodies = zip(*(_split(content, settings) for content in contents), strict=True)
     text, counts = "".join(bodies), [body.count("\n") for body in bodies]
-    if len(set(headers)) > 1 or not all(counts) or "\0" in text or "\\" in text:
+    if len(set(headers)) > 1 or not all(counts) or "\\" in text:
         return None
     if not _is_plain_header(headers[0], first.headers, dialect):
         return None
-    cells = plain_cells(text, dialect, len(first.headers))
+    cells = plain_cells(text.encode(), dialect, len(first.headers))
     if cells is None or not has_values(cells).all() or not has_no_marks(cells, first.headers):
         return None
     rows = emptied(cells, settings)
@@ -54,7 +54,7 @@ def _split(content: Content, settings: Format) -> tuple[str, str]:
 def _is_plain_header(line: str, names: list[str], dialect: Dialect) -> bool:
     """Such a line settles the delimiter, and is neither a title nor data, whatever follows it."""
     rivals = re.escape("".join(DELIMITERS).replace(dialect.delimiter, ""))
-    is_one_row = not re.search(f"[{rivals}]", line) and plain_cells(line, dialect, len(names)) is not None
+    is_one_row = not re.search(f"[{rivals}]", line) and plain_cells(line.encode(), dialect, len(names)) is not None
     return is_one_row and all(name and shape(name) == "text" for name in names)
 
 

@@ -3,20 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
-
-import polars as pl
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers import text
-from dataset_platform.readers.cells import emptied, has_values
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.footers import only_data
 from dataset_platform.readers.layout import find_layout
-from dataset_platform.readers.plain_csv import plain_cells
+from dataset_platform.readers.plain_csv import plain_blocks
 from dataset_platform.readers.reading import NOTHING, Block, Reading, check_width
 from dataset_platform.readers.sniffing import sample_rows, sniff
-from dataset_platform.schema.columns import LINE
 
 
 def read(content: Content, settings: Format) -> Reading:
@@ -39,18 +34,12 @@ def read(content: Content, settings: Format) -> Reading:
     list(dialect.records([header_text], layout.header_line))  # refuses a header whose quotes are not in order
 
     def parsed() -> Iterator[Block]:
-        line, width, pieces = layout.data_line, len(layout.headers), text.body(content, settings, layout.data_line)
-        for piece in pieces:
-            if (cells := plain_cells(piece, dialect, width)) is None:
-                from dataset_platform.readers.uneven_csv import parse
+        width = len(layout.headers)
+        if rest := (yield from plain_blocks(content, settings, dialect, width, layout.data_line)):
+            from dataset_platform.readers.uneven_csv import parse
 
-                for start, records in dialect.records(chain([piece], pieces), line):
-                    yield parse(records, start, dialect, width, settings)
-            elif cells.height:
-                rows = emptied(cells, settings).with_columns(pl.int_range(line, line + cells.height).alias(LINE))
-                first = cells.to_series()
-                yield Block.of(rows.filter(has_values(cells)) if first.null_count() or (first == "").any() else rows)
-                line += cells.height
+            for line, records in dialect.records(text.body(content, settings, rest), rest):
+                yield parse(records, line, dialect, width, settings)
 
     signs = {"delimiter": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape}
     return Reading(

@@ -23,6 +23,7 @@ def verdicts(report):
         ({"min": 0.5, "max": "1e40"}, "1", "0", '"0" is not at least 0.5 and at most 1e40, which fails check v_range'),
         ({"max": 0.1}, "0.1", "0.11", '"0.11" is not at most 0.1'),
         ({"max": 2**53}, str(2**53), str(2**53 + 1), f'"{2**53 + 1}" is not at most'),
+        ({"max": "2025-01-31"}, "2025-01-31 23:30:00", "2025-02-01 00:00:00", '"2025-02-01 00:00:00.000000" is not'),
         ({"min": "2025-01-31"}, "2025-01-31", "2025-01-30", '"2025-01-30" is not at least 2025-01-31'),
         ({"values": ["NO", "01000"]}, "NO", "1000", '"1000" is not one of NO, 01000, which fails check v_values'),
         ({"values": [1, 2]}, "2", "3", '"3" is not one of 1, 2'),

@@ -15,6 +15,7 @@ from dataset_platform_tests.servers.processes import free_ports
 from dataset_platform_tests.servers.web import Reply
 
 MARKUP = {"<!channel> {{footer}}\nBcc: x@example.com.csv": "n\n<at>jo</at> [é](https://example.com) <b>\n"}
+QUOTABLE = {"n": {"type": "long", "tags": ["not_personal"]}}
 LINK = "https://dagster.example.com/assets/d"
 TEAMS = "/powerautomate/automations/direct/workflows/ab12/triggers/manual/paths/invoke"
 
@@ -23,7 +24,7 @@ def subscribe(project, kind, url, timeout=10, **settings):
     project.write(".env", f"HOOK={url}\nTOKEN=t0ken-s3cret\n")
     channels = {"ops": {"type": kind, "url": "${HOOK}", **settings}}
     switch_on(project, channels=channels, dagster_url="https://dagster.example.com/", timeout_seconds=timeout)
-    declare(project, alerts={"owner": False, "subscribers": {"ops": True}})
+    declare(project, columns=QUOTABLE, alerts={"owner": False, "subscribers": {"ops": True}})
 
 
 def problem(project):
@@ -31,6 +32,7 @@ def problem(project):
 
 
 def test_a_mail_is_plain_text_with_nothing_of_the_data_in_its_headers(owned, mail):
+    declare(owned, columns=QUOTABLE)
     owned.load(MARKUP)
     (alert,) = mail.take()
     assert (alert.to, alert.subject, alert.message["Bcc"]) == (OWNER, "d: a file was rejected", None)

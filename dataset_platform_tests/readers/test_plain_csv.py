@@ -24,7 +24,7 @@ def test_whatever_counts_as_plain_reads_as_it_would_otherwise(delimiter, quote):
     for _ in range(1_000):
         widths = chance.choices([1, 2, 3], [1, 20, 1], k=2)
         piece = "".join(delimiter.join(field() for _ in range(n)) + chance.choice(["\n", "\r\n"]) for n in widths)
-        if (cells := plain_cells(piece, dialect, 2)) is None:
+        if (cells := plain_cells(piece.encode(), dialect, 2)) is None:
             continue
         taken += 1
         ((line, records),) = dialect.records([piece], 1)
