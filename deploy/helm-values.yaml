@@ -25,6 +25,7 @@ dagster-user-deployments:
       includeConfigInLaunchedRuns: {enabled: true}
       securityContext: &unprivileged
         runAsNonRoot: true
+        runAsUser: 1000 # also for the chart's init containers, whose images would run as root
         allowPrivilegeEscalation: false
         capabilities: {drop: [ALL]}
 
@@ -43,10 +44,7 @@ ingress:
 dagsterDaemon:
   image: *image
   securityContext: *unprivileged
-  runCoordinator:
-    enabled: true
-    config:
-      queuedRunCoordinator: {maxConcurrentRuns: 20}
+  runCoordinator: {enabled: true}
   runMonitoring:
     enabled: true
     pollIntervalSeconds: 15
@@ -57,6 +55,15 @@ dagsterDaemon:
     maxRetries: 3
     retryOnAssetOrOpFailure: false
   sensors: {useThreads: true, numWorkers: 8}
+
+# Dagster does not start with pools and a limit under runCoordinator.
+concurrency:
+  enabled: true
+  runs: {maxConcurrentRuns: 20}
+  pools: {defaultLimit: 1, granularity: op}
+
+pythonLogs:
+  pythonLogLevel: INFO
 
 runLauncher:
   type: K8sRunLauncher
@@ -78,5 +85,3 @@ telemetry:
 
 additionalInstanceConfig:
   nux: {enabled: false}
-  concurrency:
-    pools: {default_limit: 1, granularity: op}

@@ -3,6 +3,7 @@ import os
 import subprocess
 
 import pytest
+import yaml
 from dotenv import dotenv_values
 
 from dataset_platform_tests.deploy.stack import DEPLOY
@@ -46,3 +47,10 @@ def test_compose_refuses_to_start_without_a_setting(setting):
 def test_the_example_names_every_setting_and_has_no_password():
     example = dotenv_values(DEPLOY / "env.example")
     assert example == dict.fromkeys(SETTINGS, "") | {"DSP_RUN_AS": "1000:1000"}
+
+
+def test_the_helm_values_avoid_what_keeps_the_charts_pods_from_starting():
+    values = yaml.safe_load((DEPLOY / "helm-values.yaml").read_text())
+    assert values["concurrency"]["pools"] == {"defaultLimit": 1, "granularity": "op"}
+    assert "config" not in values["dagsterDaemon"]["runCoordinator"]  # Dagster refuses a limit there beside pools
+    assert {values[part]["securityContext"]["runAsUser"] for part in ("dagsterDaemon", "dagsterWebserver")} == {1000}
