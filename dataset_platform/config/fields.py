@@ -192,16 +192,22 @@ def _latest_year(text: str) -> str:
     return text
 
 
+_HOURS = {"h": 1, "d": 24, "w": 168, "y": 8766}
+
+
 def parse_duration(value: object) -> timedelta:
     found = re.fullmatch(r"([1-9]\d{0,3}) ?([hdwy])", str(value))
     if not found or (found[2] == "y" and int(found[1]) > 100):
         raise ValueError("must be a number of hours, days, weeks or years, such as 12h, 90d, 4w or 2y")
-    return timedelta(hours=int(found[1]) * {"h": 1, "d": 24, "w": 168, "y": 8766}[found[2]])
+    return timedelta(hours=int(found[1]) * _HOURS[found[2]])
 
 
 def spelled(duration: timedelta) -> str:
     hours = int(duration.total_seconds() // 3600)
-    return f"{hours // 24}d" if hours % 24 == 0 else f"{hours}h"
+    if hours and hours % _HOURS["y"] == 0 and hours <= 100 * _HOURS["y"]:
+        return f"{hours // _HOURS['y']}y"
+    unit = "h" if hours % 24 else "w" if hours // 24 > 9999 and hours % _HOURS["w"] == 0 else "d"
+    return f"{hours // _HOURS[unit]}{unit}"
 
 
 def _owner(text: str) -> str:

@@ -52,7 +52,7 @@ def dataset_settings(config: DatasetConfig) -> Settings:
 
 
 def as_written(duration: str) -> str:
-    """Models dump years as hours and weeks as days, which can be more than the YAML allows."""
+    """Older reports have years as hours and weeks as days, which can be more than the YAML allows."""
     if not (found := re.fullmatch(r"(\d{4,})([hd])", duration)):
         return duration
     hours = int(found[1]) * (24 if found[2] == "d" else 1)
