@@ -47,8 +47,9 @@ def runs_in(instance: dg.DagsterInstance, statuses: list[dg.DagsterRunStatus]) -
 
 
 def trigger_of(run: dg.DagsterRun) -> Trigger:
+    """Whoever launches a run can give it any tag."""
     if name := run.tags.get("user"):  # a run that someone starts again keeps the tags of its sensor or schedule
-        return Trigger(kind="dagster", name=name, dagster_run=run.run_id)
+        return Trigger(kind="dagster", name=f"{name} (unverified)", dagster_run=run.run_id)
     if name := run.tags.get("dagster/sensor_name"):
         return Trigger(kind="sensor", name=name, dagster_run=run.run_id)
     if name := run.tags.get("dagster/schedule_name"):

@@ -36,7 +36,7 @@ def test_jobs_mask_and_restore_and_no_value_reaches_dagster(source, dagster):  #
     dagster.tick("outside_overwrites")
     assert ([result.success for result in results], source.rows()) == ([False, True, True], before)
     assert [event.metadata["action"].value for event in events(dagster)] == ["mask", "restore"]
-    assert "Restore of backup-c-r-2 by dagster bob: success" in events(dagster)[1].description
+    assert "Restore of backup-c-r-2 by dagster bob (unverified): success" in events(dagster)[1].description
     assert "original1" not in str([dagster.instance.all_logs(result.run_id) for result in results])
 
 

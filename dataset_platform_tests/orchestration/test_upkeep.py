@@ -49,4 +49,9 @@ def test_the_audit_trail_names_the_user_who_started_a_run_even_a_schedules(proje
         tags={"user": "ana", "dagster/schedule_name": "nightly"},
     )
     (event,) = events(project.root / "lake")
-    assert (event.action, event.via, event.by, event.details["dagster_run"]) == ("undo", "dagster", "ana", run.run_id)
+    assert (event.action, event.via, event.by, event.details["dagster_run"]) == (
+        "undo",
+        "dagster",
+        "ana (unverified)",
+        run.run_id,
+    )
