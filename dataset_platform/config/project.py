@@ -110,8 +110,9 @@ def dataset_files(root: Path) -> list[Path]:
 class ProjectConfig:
     """Dataset files are read when they are asked for, so one broken dataset does not stop the others."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, *, needs_grants: bool = True) -> None:
+        """`needs_grants` is off only to take rows out of a table, never to read an input."""
+        self.root, self._needs_grants = root, needs_grants
         self._document = read_document(root / PLATFORM_FILE, PLATFORM_FILE)
         self._platform, self._mistakes = validate(PlatformConfig, self._document)
         self._files: dict[str, list[Path]] = defaultdict(list)
@@ -198,7 +199,8 @@ class ProjectConfig:
         if config is None or mistakes or self._mistakes:
             raise InvalidConfig(mistakes + self._mistakes)
         inputs = tuple(self.dataset(name) for name in config.selections)  # their mistakes are its own too
-        if refusals := [document.mistake(*rule) for rule in self.clearances.rules(path.stem, config)]:
+        refusals = [document.mistake(*rule) for rule in self.clearances.rules(path.stem, config)]
+        if refusals and self._needs_grants:
             raise InvalidConfig(refusals + self._grants_mistakes)
         config = config.model_copy(update={"sensitivity": self.clearances.of(path.stem).sensitivity})
         self._declarations[path] = Declaration(path.stem, self._space_of(path), path, config, self, inputs)

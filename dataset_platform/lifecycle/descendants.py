@@ -7,7 +7,7 @@ from itertools import islice, product
 
 import polars as pl
 
-from dataset_platform.config.project import Declaration, in_order
+from dataset_platform.config.project import Declaration, ProjectConfig, in_order
 from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle.matching import Matcher, matcher_of
 from dataset_platform.schema.columns import BATCH
@@ -42,16 +42,20 @@ class Descendant:
 
 
 def descendants(root: Declaration, matcher: Matcher) -> tuple[list[Descendant], list[str]]:
-    """Those that have a table, each after its inputs; and the ids of those whose YAML is wrong."""
-    ids, valid, invalid = root.project.readers_of(root.id), [], []
+    """Those that have a table, each after its inputs; and the ids of the tables that are out of reach."""
+    ids, valid, ungranted = root.project.readers_of(root.id), [], set()
+    lenient = ProjectConfig(root.project.root, needs_grants=False)
     for name in ids:
         ids += [reader for reader in root.project.readers_of(name) if reader not in ids]
         try:
             valid.append(root.project.dataset(name))
         except ConfigError:
-            invalid.append(name)
+            with suppress(ConfigError):
+                valid.append(lenient.dataset(name))
+                ungranted.add(name)
+    unreached = _strays(root, valid, ids)
     if not valid:
-        return [], invalid
+        return [], unreached
     from dataset_platform.sources.derived.lineage import lineage_of
     from dataset_platform.sources.derived.standing import Standing
 
@@ -75,8 +79,31 @@ def descendants(root: Declaration, matcher: Matcher) -> tuple[list[Descendant], 
             text = " OR ".join(dict.fromkeys(filter(None, conditions)))
             where = matcher_of(text, dataset.config, snapshot.columns).sql if text else None
         is_exact = needed <= names.keys() and not _takes_nulls(matcher)
-        found.append(Descendant(dataset, standing.has_all_inputs and standing.loss is None, where, is_exact))
-    return found, invalid
+        # Without its grant, a rebuild would hand it the rows that have come since.
+        can_rebuild = standing.has_all_inputs and standing.loss is None and dataset.id not in ungranted
+        if dataset.id in ungranted and not where:
+            unreached.append(dataset.id)
+        else:
+            found.append(Descendant(dataset, can_rebuild, where, is_exact))
+    return found, unreached
+
+
+def _strays(root: Declaration, valid: list[Declaration], readers: list[str]) -> list[str]:
+    """Tables built from these whose YAML is wrong or gone. Where it cannot be read, their ledgers tell."""
+    project, sources = root.project, {Snapshot(each.table_folder).table_id for each in (root, *valid)}
+    sound = {each.id.lower() for each in (*project.datasets()[0], *valid)}
+    folders = (each for each in project.lake.glob("[0-9A-Za-z]*") if each.name.lower() not in sound and each.is_dir())
+    tables = {folder.name: table for folder in folders if (table := Snapshot(folder)).version >= 0}
+
+    def is_built_from(name: str) -> bool:
+        read = tables[name].ledger.state.consumption
+        return name in readers or bool(read and sources & read.positions.keys())
+
+    found: list[str] = []
+    while more := [name for name in tables if name not in found and is_built_from(name)]:
+        found += more
+        sources |= {tables[name].table_id for name in more}
+    return sorted(found)
 
 
 def _takes_nulls(matcher: Matcher) -> bool:

@@ -24,18 +24,21 @@ from dataset_platform.store.report import Message
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import forget_history
 
+_NO_WAY_IN = "whose YAML is wrong, is gone or lacks a grant. Mend that, or use dsp drop"
+
 
 def erase(where: str, *, reaches_on: bool = True) -> Change:
     """`reaches_on` takes it to the datasets that are built from this one."""
     followers: list[Descendant] = []
     failed: list[str] = []
+    unreached: list[str] = []
 
     def build(context: Context) -> str:
         draft, matcher = context.draft, _matcher(context, where)
-        invalid: list[str] = []
-        if reaches_on and context.dataset.project.readers_of(context.dataset.id):
-            keyed = matcher if matcher.keys is not None else _matcher(context, where, by_key=True)
-            followers[:], invalid = descendants(context.dataset, keyed)
+        if reaches_on:
+            needs_keys = matcher.keys is None and context.dataset.project.readers_of(context.dataset.id)
+            keyed = _matcher(context, where, by_key=True) if needs_keys else matcher
+            followers[:], unreached[:] = descendants(context.dataset, keyed)
         # The table comes last: if this is cut short, its rows still tell the next run which keys to look for.
         scrubbing = Scrubbing(context, matcher)
         files, faults, copies = scrubbing.files(), scrubbing.quarantine(), scrubbing.backups()
@@ -45,7 +48,7 @@ def erase(where: str, *, reaches_on: bool = True) -> Change:
         removed = draft.remove_rows(matcher.matches, matcher.names)
         draft.ledger = draft.ledger.after_erasure()
         notes = ["All old versions of the table go too, so no earlier change can be undone."]
-        notes += [*(each.note() for each in followers), *(f"Not reached: {n}, whose YAML is wrong." for n in invalid)]
+        notes += [*(each.note() for each in followers), *(f"Not reached: {name}, {_NO_WAY_IN}." for name in unreached)]
         notes += sink_notes([context.dataset, *(each.dataset for each in followers)])
         context.report.notes = list(map(Message.plain, [*notes, *_out_of_reach(context, scrubbing.unreadable)]))
         places = f"{faults:,} from quarantine, {copies:,} from backups, and those in {counted(files, 'kept file')}"
@@ -55,6 +58,8 @@ def erase(where: str, *, reaches_on: bool = True) -> Change:
         forget_history(context.draft.base.folder)
         if ids := sorted({*failed, *_followed(context, followers)}):  # one may have run once more meanwhile
             raise PlatformError(f"it did not reach {', '.join(ids)}, and dsp history tells why")
+        if unreached:
+            raise PlatformError(f"it did not reach {', '.join(unreached)}, {_NO_WAY_IN}")
 
     return Change("erase", build, is_undoable=False, afterwards=afterwards, act="erase")
 
