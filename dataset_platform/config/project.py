@@ -103,7 +103,7 @@ def dataset_files(root: Path) -> list[Path]:
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in (".yaml", ".yml")
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not any(part.startswith(".") for part in path.parts[len(folder.parts) :])
     )
 
 

@@ -1,8 +1,10 @@
 """One asset per dataset. Materializing it loads what is new."""
 
+import inspect
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
@@ -42,8 +44,23 @@ class LoadOptions(dg.Config):
     """Whether the datasets that are built from this one should follow."""
 
 
-_OPTIONS = LoadOptions.to_fields_dict()
-"""Made once. As a parameter's type, it would be worked out anew for every dataset."""
+class _Option(dg.Field):
+    """Dagster asks for the default's JSON again for every dataset in every job."""
+
+    @cached_property
+    def default_value_as_json_str(self) -> str:
+        return super().default_value_as_json_str
+
+
+_OPTIONS = {
+    name: _Option(
+        bool if isinstance(field.default_value, bool) else field.config_type,
+        field.default_value,
+        description=field.description,
+    )
+    for name, field in LoadOptions.to_fields_dict().items()
+}
+"""Made once, and of plain types: Dagster walks through them for every dataset in every job."""
 
 
 def spec_of(dataset: Declaration) -> dg.AssetSpec:
@@ -99,23 +116,6 @@ def invalid_spec(dataset_id: str, error: PlatformError) -> dg.AssetSpec:
 def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheckSpec] = ()) -> dg.AssetsDefinition:
     dataset_id = spec.key.path[-1]
 
-    # The output has a name of its own because Dagster refuses some that are good ids, such as `class`.
-    @dg.multi_asset(
-        name=step_of(dataset_id),
-        outs={
-            "table": dg.AssetOut.from_spec(spec.replace_attributes(deps=[]), dagster_type=dg.Nothing, is_required=False)
-        },
-        check_specs=[
-            dg.AssetCheckSpec(
-                CHECK, asset=spec.key, description="Fails if the latest load rejected a file or set rows aside."
-            ),
-            *checks,
-        ],
-        deps=[dep.asset_key for dep in spec.deps],
-        can_subset=True,
-        config_schema=_OPTIONS,
-        pool=f"dsp_{dataset_id}",
-    )
     def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
         try:
             dataset = ProjectConfig(root).dataset(dataset_id)  # read anew, so that an edit needs no reload
@@ -127,7 +127,23 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
         except PlatformError as error:
             raise dg.Failure(str(error)) from None
 
-    return asset
+    asset.__signature__ = inspect.signature(asset)  # type: ignore[attr-defined]  # Dagster asks for it 15 times
+    unlinked = spec.replace_attributes(deps=[]) if spec.deps else spec
+    # The output has a name of its own because Dagster refuses some that are good ids, such as `class`.
+    return dg.multi_asset(
+        name=step_of(dataset_id),
+        outs={"table": dg.AssetOut.from_spec(unlinked, dagster_type=dg.Nothing, is_required=False)},
+        check_specs=[
+            dg.AssetCheckSpec(
+                CHECK, asset=spec.key, description="Fails if the latest load rejected a file or set rows aside."
+            ),
+            *checks,
+        ],
+        deps=[dep.asset_key for dep in spec.deps],
+        can_subset=True,
+        config_schema=_OPTIONS,
+        pool=f"dsp_{dataset_id}",
+    )(asset)
 
 
 def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, options: LoadOptions) -> Iterator[Any]:
