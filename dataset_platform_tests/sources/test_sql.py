@@ -1,8 +1,10 @@
+import errno
 import threading
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pyarrow.parquet as pq
 import pytest
 
 from dataset_platform import ConfigError
@@ -124,6 +126,24 @@ def test_a_value_that_no_decimal_holds_names_its_row_and_can_be_declared_a_place
     project.pulls("sql", {"columns": {"n": {"type": "string"}}}, table="t")
     project.refreshes()
     assert project.column("n") == ["1.50", "NaN"]
+
+
+@on("sqlite")
+@pytest.mark.parametrize("failing_row", [0, 99], ids=["first batch", "last batch"])
+def test_a_batch_that_cannot_be_written_fails_the_pull(project, database, monkeypatch, failing_row):
+    database.run("create table t (n integer)")
+    database.run(f"insert into t values {', '.join(f'({n})' for n in range(100))}")
+    project.refreshes()
+    write = pq.ParquetWriter.write_table
+
+    def write_or_fail(writer, rows):
+        if failing_row in map(int, rows["n"].to_pylist()):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(writer, rows)
+
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", write_or_fail)
+    assert "The disk is full" in project.refresh_fails()
+    assert project.column("n") == list(range(100))
 
 
 @everywhere

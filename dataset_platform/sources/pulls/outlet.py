@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,9 @@ class Outlet:
         self._fields: Sequence[Field] = ()
         self._open: dict[int, OpenType] = {}
         self._writer: pq.ParquetWriter | None = None
+        self._behind = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        """One batch is written while the next is fetched."""
 
     def start(self, fields: Sequence[Field], cursor: str | None = None) -> None:
         """A field named by `pulled.removal_header` holds, in rows that are otherwise null, keys that have gone."""
@@ -66,7 +70,9 @@ class Outlet:
         assert self._writer is not None
         arrays = [self._array(position, column) for position, column in enumerate(columns)]
         if arrays and len(arrays[0]):
-            self._writer.write_table(pa.Table.from_arrays(arrays, schema=self._writer.schema))
+            rows = pa.Table.from_arrays(arrays, schema=self._writer.schema)
+            self._catch_up()
+            self._writing = self._behind.submit(self._writer.write_table, rows)
             self.count += len(arrays[0])
             self._progress(self.count)
 
@@ -102,8 +108,14 @@ class Outlet:
             for position, field in enumerate(self._fields)
             if field.means
         }
-        self._writer.add_key_value_metadata({FACTS: json.dumps(vars(self.facts))})
-        self._writer.close()
+        self._behind.shutdown()
+        with self._writer:
+            self._catch_up()
+            self._writer.add_key_value_metadata({FACTS: json.dumps(vars(self.facts))})
+
+    def _catch_up(self) -> None:
+        if self._writing:
+            self._writing.result()
 
     def _array(self, position: int, column: Any) -> pa.Array:
         field = self._fields[position]

@@ -65,7 +65,6 @@ _KEY = """
     select attname from pg_index join pg_attribute on attrelid = indrelid and attnum = any(indkey)
     where indisprimary and indrelid = format('%%I.%%I', %s, %s)::regclass
 """
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _EPOCH_DAYS = 10_957
 _PASSING_STATES = ("08", "40", "53300", "57P")
 
@@ -182,9 +181,9 @@ def _field(name: str, kind: str, precision: int | None, scale: int | None) -> Fi
 
 
 def _selected(name: str, kind: str) -> exp.Expr:
-    """ADBC flattens arrays of several dimensions, and gives other types in PostgreSQL's binary form."""
+    """ADBC flattens arrays of several dimensions, spells numerics slowly, and gives other types in binary form."""
     column: exp.Expr = quoted_column(name)
-    if kind in _NATIVE or kind == "numeric":
+    if kind in _NATIVE:
         return column
     if kind == "money":
         column = exp.cast(column, "decimal")
@@ -200,9 +199,6 @@ def _selected(name: str, kind: str) -> exp.Expr:
 
 def _finite(values: pa.Array, field: Field, outlet: Outlet) -> pa.Array | pl.Series:
     """ADBC adds PostgreSQL's epoch to the ends of the number range that stand for infinity, which wraps around."""
-    if isinstance(values, pa.ExtensionArray):
-        text = pl.Series(values.storage)
-        return text.replace(_NOT_FINITE) if text.str.contains("n", literal=True).any() else text
     if not pa.types.is_temporal(values.type):
         return values
     moments = pl.Series(values)
