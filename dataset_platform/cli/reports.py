@@ -57,6 +57,8 @@ def say_details(report: Report) -> None:
 
 def _summary(report: Report) -> str:
     rejected = f" {counted(len(report.rejected_files), 'file')} rejected." if report.rejected_files else ""
+    if report.is_refresh and report.config.get("source", {}).get("type", "files") != "files":
+        rejected = ""  # a pull or a derived result is no file to its user
     if set_aside := sum(file.rows.rejected for file in report.files if file.status == "loaded"):
         rejected += f" {counted(set_aside, 'row')} set aside: see dsp rejects {report.dataset}."
     if report.table_rows is None:
