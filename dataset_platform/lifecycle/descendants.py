@@ -8,7 +8,7 @@ from itertools import islice, product
 import polars as pl
 
 from dataset_platform.config.project import Declaration, ProjectConfig, in_order
-from dataset_platform.errors import ConfigError
+from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.matching import Matcher, matcher_of
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.store.backups import backups
@@ -92,17 +92,18 @@ def _strays(root: Declaration, valid: list[Declaration], readers: list[str]) -> 
     """Tables built from these whose YAML is wrong or gone. Where it cannot be read, their ledgers tell."""
     project, sources = root.project, {Snapshot(each.table_folder).table_id for each in (root, *valid)}
     sound = {each.id.lower() for each in (*project.datasets()[0], *valid)}
-    folders = (each for each in project.lake.glob("[0-9A-Za-z]*") if each.name.lower() not in sound and each.is_dir())
-    tables = {folder.name: table for folder in folders if (table := Snapshot(folder)).version >= 0}
-
-    def is_built_from(name: str) -> bool:
-        read = tables[name].ledger.state.consumption
-        return name in readers or bool(read and sources & read.positions.keys())
-
-    found: list[str] = []
-    while more := [name for name in tables if name not in found and is_built_from(name)]:
-        found += more
-        sources |= {tables[name].table_id for name in more}
+    found, tables = set[str](), dict[str, tuple[str, set[str]]]()
+    for folder in project.lake.glob("[0-9A-Za-z]*"):
+        if folder.name.lower() in sound or not (folder / "_ledger").is_dir():
+            continue
+        found |= {folder.name} & set(readers)
+        with suppress(PlatformError, OSError):  # a damaged table elsewhere must not stand in the way
+            table = Snapshot(folder)
+            read = table.ledger.state.consumption
+            tables[folder.name] = (table.table_id, set(read.positions if read else ()))
+    while more := [name for name, (_, inputs) in tables.items() if name in found or inputs & sources]:
+        found |= set(more)
+        sources |= {tables.pop(name)[0] for name in more}
     return sorted(found)
 
 

@@ -39,3 +39,10 @@ def test_an_erasure_that_cannot_reach_a_table_fails_and_names_it(project, dsp, m
     dsp("drop", "costs", "--yes")
     assert dsp("erase", "pay", "--where", "id = 1", "--yes")["status"] == "success"
     assert project.holders_of("JO DOE") == []
+
+
+def test_a_damaged_table_that_nothing_declares_does_not_stop_an_erasure(project, dsp):
+    build(project, "select * from pay")
+    project.write("lake/old/_ledger/x", "")
+    project.write(f"lake/old/_delta_log/{0:020}.json", "{")
+    assert dsp("erase", "pay", "--where", "id = 1", "--yes")["status"] == "success"
