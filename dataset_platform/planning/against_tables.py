@@ -25,6 +25,7 @@ def plan_against_tables(project: ProjectConfig, progress: Callable[[str], None] 
     stored = sorted(path.name for path in project.lake.glob("*") if ID_PATTERN.fullmatch(path.name))
     planned: dict[str, DatasetChanges] = {}
     epochs: dict[str, int] = {}
+    guarded: set[str] = set()
     for dataset in in_order(datasets):
         progress(f"Planning {dataset.id}")
         changes = planned[dataset.id] = DatasetChanges(id=dataset.id, status="new", file=project.shown(dataset.file))
@@ -34,6 +35,10 @@ def plan_against_tables(project: ProjectConfig, progress: Callable[[str], None] 
             changes.status = "unreadable"
             changes.effects.append(effect("unreadable", "blocks", _reason(error)))
         changes.effects += untriggered(dataset)
+        # A change that is only proposed must not show what is guarded today.
+        if guarded & {each.id for each in dataset.inputs} or any(e.kind == "sensitivity" for e in changes.effects):
+            guarded.add(dataset.id)
+            changes.effects = [each.model_copy(update={"message": each.without_values}) for each in changes.effects]
     new = [each for each in datasets if planned[each.id].status == "new"]
     orphans = [found for name in stored if name not in planned for found in _orphan(project, name, new)]
     add_downstream(list(planned.values()), datasets)
