@@ -6,7 +6,6 @@ from pathlib import Path
 import dagster as dg
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.alerts.sending import Mailing
 from dataset_platform.delivery.alerts.state import AlertFiles
 from dataset_platform.errors import PlatformError, counted
 from dataset_platform.orchestration.failed_runs import fate_of, report_failed_runs
@@ -32,6 +31,8 @@ def _sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        from dataset_platform.delivery.alerts.sending import Mailing
+
         project, instance, deadline = ProjectConfig(root), context.instance, time.monotonic() + TICK_SECONDS
         try:
             lake = project.lake

@@ -14,7 +14,6 @@ import dagster as dg
 from dataset_platform.config.dataset import Mode
 from dataset_platform.config.derived import QuerySource
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig
-from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading.columns import merged_columns
 from dataset_platform.loading.privacy import words
@@ -147,6 +146,8 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
 
 
 def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, options: LoadOptions) -> Iterator[Any]:
+    from dataset_platform.delivery.aftermath import load_and_follow_up
+
     place = context.run.tags.get(PLACE_TAG)
     may_repeat = options.force or options.full or not dataset.config.takes_files  # else the ledger knows the files
     if may_repeat and has_landed(dataset, context.run, context.instance):

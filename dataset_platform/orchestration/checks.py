@@ -14,7 +14,6 @@ from polars.exceptions import PolarsError
 from dataset_platform.config.checks import rules_of
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.errors import PlatformError
-from dataset_platform.lifecycle.checking import check, watch_freshness
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
@@ -51,6 +50,8 @@ def judge_in_run(dataset: Declaration, context: dg.AssetExecutionContext) -> Ite
     """For a run of checks alone."""
     selected = {key.name for key in context.selected_asset_check_keys}
     if names := selected & {rule.name for rule in rules_of(dataset.config.checks)}:
+        from dataset_platform.lifecycle.checking import check
+
         report = check(dataset, Request(trigger_of(context.run)), names)
         yield from results_in_run(dataset, report, context)
         History(dataset.table_folder).mark_announced(report.id)
@@ -79,6 +80,8 @@ def freshness_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        from dataset_platform.lifecycle.checking import watch_freshness
+
         project, started = ProjectConfig(root), time.time()
         known: dict[str, tuple[str, float | None]] = json.loads(context.cursor or "{}")
         turns, looked_at, problems = {dataset_id: turn for turn, dataset_id in enumerate(known)}, 0, []

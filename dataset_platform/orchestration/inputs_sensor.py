@@ -15,7 +15,6 @@ from dataset_platform.config.project import Declaration, ProjectConfig, in_order
 from dataset_platform.errors import PlatformError
 from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, request_load, runs_in
 from dataset_platform.orchestration.sensors import INTERVAL_SECONDS, RECHECK_SECONDS, Memory
-from dataset_platform.sources.derived.standing import Standing, scope_of
 from dataset_platform.store.history import History
 from dataset_platform.store.snapshot import Snapshot
 
@@ -78,6 +77,8 @@ def _watching(project: ProjectConfig, ids: list[str]) -> tuple[list[Declaration]
 
 def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: float) -> Memory:
     """Tables are opened only if a report tells of a change. What a run refused, it would refuse again."""
+    from dataset_platform.sources.derived.standing import Standing, scope_of
+
     changes = [History(each.table_folder).latest_change_id() for each in dataset.inputs]
     facts = (changes, outside, scope_of(dataset), dataset.config.model_dump_json())
     fingerprint = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]

@@ -12,7 +12,6 @@ from dataset_platform.errors import shortened
 from dataset_platform.loading.privacy import personal_columns, personal_in, words
 from dataset_platform.orchestration.runs import sink_key
 from dataset_platform.schema.columns import Column, Columns
-from dataset_platform.sources.derived.lineage import lineage_of
 from dataset_platform.store.report import CheckResult, Report
 from dataset_platform.store.snapshot import Snapshot
 
@@ -117,6 +116,8 @@ def table_schema(columns: Columns, config: DatasetConfig) -> dg.TableSchema:
 
 
 def _lineage(dataset: Declaration, columns: Columns) -> dg.TableColumnLineage:
+    from dataset_platform.sources.derived.lineage import lineage_of
+
     origins = {name: sorted(origin.columns) for name, origin in lineage_of(dataset, columns).items() if origin.columns}
     return dg.TableColumnLineage(
         {

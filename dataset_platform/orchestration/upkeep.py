@@ -8,7 +8,7 @@ import dagster as dg
 
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.errors import PlatformError
-from dataset_platform.lifecycle import backups, going_back, maintenance
+from dataset_platform.lifecycle import backups, going_back
 from dataset_platform.lifecycle.change import Change, carry_out
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
@@ -46,6 +46,8 @@ def upkeep_jobs(root: Path, ids: list[str]) -> list[dg.JobDefinition]:
 def maintenance_schedule(root: Path, timezone: str) -> dg.ScheduleDefinition:
     @dg.op(name="dsp_maintain")
     def step(context: dg.OpExecutionContext) -> None:
+        from dataset_platform.lifecycle import maintenance
+
         datasets, invalid = ProjectConfig(root).datasets()
         errors = [f"{dataset_id}: its YAML is wrong." for dataset_id in invalid]
         for dataset in datasets:

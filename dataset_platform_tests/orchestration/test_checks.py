@@ -3,8 +3,6 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 import time_machine
 
-from dataset_platform.orchestration import checks
-
 
 def evaluations(dagster, name):
     """Oldest first: the verdict, and the figure that the UI plots."""
@@ -93,7 +91,9 @@ def test_the_timer_opens_no_table_until_something_changes(project, dagster, monk
     project.loads("v\n1\n")
     dagster.tick("freshness")
     opened = []
-    monkeypatch.setattr(checks, "watch_freshness", lambda dataset, _: opened.append(dataset.id) or 0)
+    monkeypatch.setattr(
+        "dataset_platform.lifecycle.checking.watch_freshness", lambda dataset, _: opened.append(dataset.id) or 0
+    )
     dagster.tick("freshness")
     assert opened == []
     project.loads({"b.csv": "v\n2\n"})

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import dagster as dg
@@ -88,3 +90,9 @@ def test_every_dagster_yaml_has_the_same_settings():
         del server[only_on_servers]
     del server["run_monitoring"]["start_timeout_seconds"]
     assert settings(".") == settings("example") == server == template
+
+
+def test_defining_datasets_imports_no_engine_that_only_runs_need(project):
+    project.declare()
+    code = "import sys, dataset_platform.orchestration.definitions; print({'duckdb', 'pyarrow'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=project.root, text=True) == "set()\n"
