@@ -31,6 +31,8 @@ class Spelling(Protocol):
 
 
 def where(values: pl.Series, condition: pl.Series) -> pl.Series:
+    if len(condition) == len(values) and not condition.null_count() and condition.all():
+        return values
     return pl.select(pl.when(condition).then(values)).to_series()
 
 

@@ -126,8 +126,10 @@ class TextColumn:
     ) -> dict[str, pl.Series]:
         if native is None:
             return spelling.read(text, conventions)
-        own = spelling.read_native(where(text, native))
         is_quoted_text = self.expected.values == "json" and not self.expected.type and not isinstance(spelling, Moments)
+        if not is_quoted_text and not native.any():
+            return spelling.read(text, conventions)
+        own = spelling.read_native(where(text, native))
         if is_quoted_text or own.null_count() == text.null_count():
             return dict.fromkeys(conventions, own)
         readings = spelling.read(where(text, own.is_null()), conventions)
