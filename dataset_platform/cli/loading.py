@@ -27,6 +27,9 @@ def load(
     as_json: AsJson = False,
 ) -> None:
     """Load files into a dataset. They stay where they are."""
+    from dataset_platform.sources.hashing import start_hashing
+
+    start_hashing(files[0])
     options = {"mode": mode, "force": force, "backup": backup, "triggers": not no_trigger}
     _run(context, dataset_id, yes, as_json, files=files, mapped=header_mapping(maps), **options)
 

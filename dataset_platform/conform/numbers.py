@@ -50,6 +50,20 @@ class Numbers:
     def read_native(self, text: pl.Series) -> pl.Series:
         return where(text, text.str.contains(rf"^(?:-?[0-9.]+(?:[eE][-+]?[0-9]+)?|{_NOT_FINITE})$"))
 
+    def read_usual(
+        self, text: pl.Series, conventions: Sequence[str], column_type: ColumnType, traits: Traits, are_native: bool
+    ) -> pl.Series | None:
+        if column_type not in (LONG, DOUBLE) or longest(text) > _SAFE_DIGITS["double"]:
+            return None
+        digits, scale = (traits["whole_digits"], traits.get("scale", 0)) if traits else (15, 15)
+        sign = "." if are_native else _DECIMAL_SIGN[conventions[0]]
+        has_fractions = column_type == DOUBLE and scale and (are_native or len(conventions) == 1)
+        fraction = f"(?:[{sign}][0-9]{{1,{scale}}})?" if has_fractions else ""
+        if not digits or not text.str.contains(f"^-?(?:0|[1-9][0-9]{{0,{digits - 1}}}){fraction}$").all():
+            return None
+        plain = text.str.replace(",", ".", literal=True) if fraction and sign == "," else text
+        return plain.cast(dtype_of(column_type))
+
     def _read(self, text: pl.Series, convention: str) -> pl.Series:
         sign = _DECIMAL_SIGN[convention]
         if not text.str.contains(f"^{_WHOLE}(?:[{sign}][0-9]+)?$").all():

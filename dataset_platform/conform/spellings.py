@@ -21,6 +21,11 @@ class Spelling(Protocol):
     def read_native(self, text: pl.Series) -> pl.Series:
         """The same for values that had a type in their file, and whose text is ours."""
 
+    def read_usual(
+        self, text: pl.Series, conventions: Sequence[str], column_type: ColumnType, traits: Traits, are_native: bool
+    ) -> pl.Series | None:
+        """A shortcut to what `cast` would give, if all conventions read every value alike and no trait would grow."""
+
     def traits(self, plain: pl.Series, text: pl.Series) -> Traits: ...
 
     def narrowest(self, traits: Traits) -> ColumnType | None:
@@ -60,6 +65,9 @@ class Booleans:
 
     def read_native(self, text: pl.Series) -> pl.Series:
         return self.read(text, self.conventions)["words"]
+
+    def read_usual(self, *_: object) -> None:
+        return None
 
     def traits(self, plain: pl.Series, text: pl.Series) -> Traits:
         return {"words": 1}

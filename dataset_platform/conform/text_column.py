@@ -50,6 +50,8 @@ class TextColumn:
     def take(
         self, text: pl.Series, lines: pl.Series, faults: Faults, native: pl.Series | None = None
     ) -> pl.Series | None:
+        if (usual := self._take_usual(text, native)) is not None:
+            return usual
         plain: dict[str, pl.Series] = {}
         if self._settled:
             plain = self._read(self._chosen.spelling, [self._chosen.convention], text, native) if self._chosen else {}
@@ -120,6 +122,21 @@ class TextColumn:
         if column_type.is_number and not expected.format and values.str.contains(r"^(?:\+|-?0)[0-9]+$").all():
             fix = f"To keep its zeros or sign, declare {expected.setting}.type: string; to drop them, format: padded."
         return reason, fix
+
+    def _take_usual(self, text: pl.Series, native: pl.Series | None) -> pl.Series | None:
+        """Most blocks are like those before them, and can change no judgement."""
+        chosen, rivals, natives = self._chosen, self._candidates, 0 if native is None else native.sum()
+        if not chosen or not self.type or self._settled or natives not in (0, text.count()):
+            return None
+        if any(rival.spelling is not chosen.spelling or rival.traits != chosen.traits for rival in rivals):
+            return None
+        if self.expected.values == "json" and not natives and isinstance(chosen.spelling, Numbers):
+            return None
+        conventions = [rival.convention for rival in rivals]
+        values = chosen.spelling.read_usual(text, conventions, self.type, chosen.traits, bool(natives))
+        for rival in rivals if values is not None else ():
+            rival.matches += text.count()
+        return values
 
     def _read(
         self, spelling: Spelling, conventions: Sequence[str], text: pl.Series, native: pl.Series | None

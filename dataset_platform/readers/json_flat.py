@@ -86,14 +86,10 @@ class FlatLines:
             yield key, label, _only(member, is_there)
 
 
-def flat_lines(piece: str, first_line: int, earlier: Form | None) -> FlatLines | None:
+def flat_lines(piece: str, text: pl.Series, first_line: int, earlier: Form | None) -> FlatLines | None:
     """None unless all lines have one form. `earlier` is that of a piece before this one."""
     first = _FILLED_LINE.search(piece) if len(piece) >= SHORTEST_PIECE else None
     if not first or not (own := _learnt(None, first[0])):
-        return None
-    try:
-        text = as_series(piece)
-    except UnicodeEncodeError:
         return None
     form: Form | None = earlier if earlier and own.order[0] == earlier.order[0] else own
     while form and not text.str.contains(rf"\A(?:{form.pattern}\n)*\z").item():
@@ -103,8 +99,11 @@ def flat_lines(piece: str, first_line: int, earlier: Form | None) -> FlatLines |
     return FlatLines(text, form, first_line) if form else None
 
 
-def as_series(piece: str) -> pl.Series:
-    return pl.Series([piece.encode()]).cast(pl.String)  # three times as quick as from a str
+def as_series(piece: str) -> pl.Series | None:
+    try:
+        return pl.Series([piece.encode()]).cast(pl.String)  # three times as quick as from a str
+    except UnicodeEncodeError:
+        return None
 
 
 def _learnt(form: Form | None, line: str) -> Form | None:

@@ -50,18 +50,18 @@ def _has_lines(content: Content, settings: Format) -> bool:
 def _read_lines(content: Content, settings: Format) -> Reading:
     path = settings.path
     dialect: dict[str, Any] = {"encoding": settings.encoding, "lines": True, "path": path or "$"}
-    forms: dict[tuple[int, int], tuple[Form | None, int]] = {}  # what the first pass found, for the later ones
+    forms: dict[tuple[int, int], Form | None] = {}  # what the first pass found, for the later ones
 
     def source() -> Iterator[Records | FlatLines]:
         line, count, earlier = 0, 0, None
-        for piece in one_ahead(text.body(content, settings, (settings.skip_rows or 0) + 1, 4 * PIECE)):
+        pieces = text.body(content, settings, (settings.skip_rows or 0) + 1, 4 * PIECE)
+        for piece, whole, lines in one_ahead((each, as_series(each), text.count_lines(each)) for each in pieces):
             place, at = (line, len(piece)), line + 1 + (settings.skip_rows or 0)
             if place in forms:
-                form, lines = forms[place]
-                flat = FlatLines(as_series(piece), form, at) if form else None
+                flat = FlatLines(whole, form, at) if whole is not None and (form := forms[place]) else None
             else:
-                flat, lines = None if path else flat_lines(piece, at, earlier), text.count_lines(piece)
-                forms[place] = flat.form if flat else None, lines
+                flat = None if path or whole is None else flat_lines(piece, whole, at, earlier)
+                forms[place] = flat.form if flat else None
             if flat:
                 dialect.setdefault("suggested paths", [])
                 yield flat

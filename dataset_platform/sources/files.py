@@ -1,6 +1,5 @@
 """Files that are offered to a dataset: by name, in its dropzone, or in a connection's folder."""
 
-import hashlib
 import os
 import re
 import stat
@@ -13,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from dataset_platform.config.source import Format
 from dataset_platform.errors import ConfigError, Finding, Rejected
 from dataset_platform.readers.content import Content, contents
+from dataset_platform.sources.hashing import sha256_of, stamp_of, started_hash
 
 DROPZONE = "dropzone"
 LONGEST_STEM = 200
@@ -41,15 +41,10 @@ class SourceFile:
 
     @cached_property
     def sha256(self) -> str:
-        return self.sha256_of_first(self.size)
+        return started_hash(self.path, self.stamp) or self.sha256_of_first(self.size)
 
     def sha256_of_first(self, size: int) -> str:
-        digest = hashlib.sha256()
-        with self.path.open("rb") as file:
-            while chunk := file.read(min(size, 2**20)):
-                digest.update(chunk)
-                size -= len(chunk)
-        return digest.hexdigest()
+        return sha256_of(self.path, size)
 
     def contents(self, settings: Format) -> list[Content]:
         return contents(self.path, settings, self.name, is_pull=self.is_pull)
@@ -72,7 +67,7 @@ class LocalFile(SourceFile):
     def __init__(
         self, path: Path, place: str | None = None, name: str | None = None, stamp: str = "", is_pull: bool = False
     ) -> None:
-        super().__init__(name or path.name, place, stamp or _stamp(path.stat()))
+        super().__init__(name or path.name, place, stamp or stamp_of(path.stat()))
         self.path, self.is_pull = path, is_pull
 
     def is_at(self, path: object) -> bool:
@@ -80,7 +75,7 @@ class LocalFile(SourceFile):
 
     def is_unchanged(self) -> bool:
         try:
-            return self.is_pull or _stamp(self.path.stat()) == self.stamp
+            return self.is_pull or stamp_of(self.path.stat()) == self.stamp
         except FileNotFoundError:
             return False
 
@@ -93,7 +88,7 @@ def named_file(path: Path) -> SourceFile:
     if not stat.S_ISREG(status.st_mode):
         advice = f"Name the files in it, as in {path / '*.csv'}" if path.is_dir() else "Save the data to a file first"
         raise ConfigError(f"{path} is not a file. {advice}.")
-    return LocalFile(path.absolute(), stamp=_stamp(status))
+    return LocalFile(path.absolute(), stamp=stamp_of(status))
 
 
 def is_unfinished(name: str) -> bool:
@@ -133,7 +128,3 @@ def date_in_name(name: str, pattern: str | None) -> datetime | None:
     except ValueError:
         fix = "Rename the file, or change the pattern: its groups give the year first, unless they are named."
         raise Rejected(Finding(f"source.date_pattern '{pattern}' finds no date in its name", fix=fix)) from None
-
-
-def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

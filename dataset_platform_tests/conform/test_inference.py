@@ -1,9 +1,16 @@
+import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import polars as pl
 import pytest
 
+from dataset_platform.config.source import Format
+from dataset_platform.conform.expectation import Expectation
+from dataset_platform.conform.faults import Faults
+from dataset_platform.conform.text_column import TextColumn
 from dataset_platform.readers import text
+from dataset_platform.schema import types
 
 
 def column(*values, delimiter=",") -> str:
@@ -219,3 +226,39 @@ def test_commas_between_fields_settle_a_point_unless_another_column_has_decimal_
     assert "locale" in project.refuses('a,b\n1.234,"2,5"\n')
     project.loads("a,b\n1.234,2\n")
     assert project.rows() == [(1.234, 2)]
+
+
+def test_the_shortcut_for_usual_blocks_changes_no_judgement(monkeypatch):
+    families = [
+        ["1", "-20", "300", "0", "-0"],
+        ["1.5", "-20.25", "3"],
+        ["1,5", "-20,25", "3"],
+        ["1.234", "5.678"],
+        ["2026-01-31 10:00:00"],
+        ["2026-01-31T10:00:00"],
+        ["01/02/2026 10:00:00", "13/02/2026 23:59:59"],
+        ["01/02/2026 10:00:00", "02/13/2026 10:00:00"],
+        ["31.01.2026 00:00:00"],
+    ]
+    odd = [None, "007", "1.23456", "0.12345678901234567", "9" * 15, "9" * 20, "1e5", "1,234", "x", "N/A", "2026-01-31"]
+    odd += ["2026-02-30 10:00:00", "2026-01-31 24:00:00", "2026-01-31 10:00:00Z", "31/04/2026 10:00:00"]
+    shortcut, taken = TextColumn._take_usual, []
+
+    def judged(seed, take_usual):
+        monkeypatch.setattr(TextColumn, "_take_usual", take_usual)
+        chance = random.Random(seed)
+        family, kind = chance.choice(families), chance.choice(["text", "text", "json", "cells"])
+        known = chance.choice([None, None, None, types.LONG, types.DOUBLE, types.TIMESTAMP])
+        column, faults, blocks = TextColumn(Expectation("c", Format(), known, values=kind)), Faults(), []
+        is_native = chance.random() < 0.5
+        for _ in range(4):
+            text = pl.Series([*chance.choices(family, k=25), chance.choice([*odd, *family * 15])], dtype=pl.String)
+            native = None if kind == "text" else text.is_not_null() & is_native
+            values = column.take(text, pl.int_range(26, eager=True), faults, native)
+            blocks.append((values.dtype, values.to_list(), column.overturned))
+        return blocks, column.proofs(), column.doubts(False), column.notes(), faults.findings()
+
+    for seed in range(200):
+        quick = judged(seed, lambda *args: taken.append(shortcut(*args)) or taken[-1])
+        assert quick == judged(seed, lambda *_: None), seed
+    assert sum(values is not None for values in taken) > 50

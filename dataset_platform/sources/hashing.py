@@ -1,0 +1,46 @@
+"""The hash of a file on this machine. `dsp load` starts on it while the program is still being imported."""
+
+import hashlib
+import os
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+
+WORTH_STARTING = 16 * 2**20
+_started: dict[tuple[Path, str], Future[str]] = {}
+
+
+def stamp_of(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def sha256_of(path: Path, size: int, chunk_bytes: int = 2**20) -> str:
+    """Of its first bytes."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(min(size, chunk_bytes)):
+            digest.update(chunk)
+            size -= len(chunk)
+    return digest.hexdigest()
+
+
+def start_hashing(path: Path) -> None:
+    with suppress(OSError):
+        status, path = path.stat(), path.absolute()
+        if status.st_size >= WORTH_STARTING:
+            result = _started[path, stamp_of(status)] = Future()
+            threading.Thread(target=_hash_into, args=(result, path, status.st_size), daemon=True).start()
+
+
+def started_hash(path: Path, stamp: str) -> str | None:
+    """If it was started on the file as it is now."""
+    result = _started.pop((path, stamp), None)
+    return result.result() if result else None
+
+
+def _hash_into(result: Future[str], path: Path, size: int) -> None:
+    try:
+        result.set_result(sha256_of(path, size, WORTH_STARTING))  # after each chunk it must wait for the interpreter
+    except BaseException as error:
+        result.set_exception(error)
