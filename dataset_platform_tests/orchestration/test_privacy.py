@@ -52,4 +52,5 @@ def test_many_messages_read_the_table_once_and_a_broken_table_withholds_values(p
     monkeypatch.setattr(privacy, "sample_of", lambda snapshot: reads.append(1) or sample_of(snapshot))
     assert ({privacy.words(declaration(project), message) for _ in range(5)}, reads) == ({"x"}, [1])
     project.write(f"lake/d/_delta_log/{1:020}.json", "broken")
+    privacy._detect.cache_clear()
     assert privacy.words(declaration(project), message) == "-"
