@@ -67,7 +67,7 @@ class Intake:
         with ThreadPoolExecutor(1) as copier:
             file, keeps = item.file, self.dataset.config.keep.originals and not earlier and not self.observe
             self._copy = (
-                copier.submit(self.draft.keep_original, file.path, file.sha256) if keeps and file.is_kept else None
+                copier.submit(self.draft.keep_originals, {file.sha256: file.path}) if keeps and file.is_kept else None
             )
             self._take(item, batch, earlier)
 

@@ -1,7 +1,6 @@
 """Appends many small files in one step, each as its own batch, where one by one they would load without a remark."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import polars as pl
@@ -19,8 +18,6 @@ from dataset_platform.store.report import RowCounts
 FEWEST = 8
 MOST_BYTES = 16 * 2**20
 LARGEST_FILE = 2**20
-COPIERS = 8
-"""A disk flushes several files in about the time of one."""
 
 
 def may_go_together(intake: Intake) -> bool:
@@ -72,8 +69,7 @@ def _conform(intake: Intake, items: Sequence[Delivered], result: Conformed) -> l
         if result.errors or result.notes or not is_known or not proves_nothing_new:
             return None
         if config.keep.originals:
-            with ThreadPoolExecutor(COPIERS) as copiers:
-                list(copiers.map(lambda file: draft.keep_original(file.path, file.sha256), files))
+            draft.keep_originals({file.sha256: file.path for file in files})
         return counts if all(file.is_unchanged() for file in files) else None
     except (Exception, PanicException):
         return None

@@ -19,7 +19,7 @@ def sha256_of(path: Path, size: int, chunk_bytes: int = 2**20) -> str:
     """Of its first bytes."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        while chunk := file.read(min(size, chunk_bytes)):
+        while size and (chunk := file.read(min(size, chunk_bytes))):
             digest.update(chunk)
             size -= len(chunk)
     return digest.hexdigest()

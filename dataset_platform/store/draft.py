@@ -234,8 +234,8 @@ class Draft:
     def move_to(self, position: Position | None, seen: pl.DataFrame | None) -> None:
         self.ledger, self._seen = self.ledger.model_copy(update={"position": position}), seen
 
-    def keep_original(self, path: Path, sha256: str) -> None:
-        originals.stage_original(path, sha256, self._workspace.scratch)
+    def keep_originals(self, sources: Mapping[str, Path]) -> None:
+        originals.stage_originals(sources, self._workspace.scratch)
 
     def finish_files(self) -> None:
         """Write what waits in memory or lies elsewhere, and delete the files that this draft wrote and then rewrote."""
