@@ -69,8 +69,8 @@ def write_files(folder: Path) -> None:
 
 
 @contextmanager
-def postgres(tables: dict[str, Path]) -> Iterator[str]:
-    """The URL of a server on loopback that has a table for each CSV file."""
+def postgres(table: str, path: Path) -> Iterator[str]:
+    """The URL of a server on loopback that has the CSV file as a table."""
     programs = Path(shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))).resolve().parent
     user = "nobody" if os.getuid() == 0 else None
     with tempfile.TemporaryDirectory() as home, socket.socket() as probe:
@@ -91,16 +91,15 @@ def postgres(tables: dict[str, Path]) -> Iterator[str]:
             "-l",
             "log",
             "-o",
-            f"-h 127.0.0.1 -p {port} -k '' -F --wal_level=minimal --max_wal_senders=0",
+            f"-h 127.0.0.1 -p {port} -k '' -F --autovacuum=off --wal_level=minimal --max_wal_senders=0",
             "start",
         )
         try:
             url = f"postgresql://bench@127.0.0.1:{port}/postgres"
             columns = ", ".join(map(" ".join, SQL_TYPES.items()))
-            for table, path in tables.items():
-                fill = f"create table {table} ({columns}); copy {table} from stdin (format csv, header, freeze)"
-                with path.open("rb") as rows:
-                    subprocess.run([programs / "psql", "-q", url, "-c", fill], stdin=rows, check=True)
+            fill = f"create table {table} ({columns}); copy {table} from stdin (format csv, header, freeze)"
+            with path.open("rb") as rows:
+                subprocess.run([programs / "psql", "-q", url, "-c", fill], stdin=rows, check=True)
             yield url
         finally:
             run("pg_ctl", "-D", "data", "-m", "immediate", "stop")

@@ -76,7 +76,7 @@ class Bench:
             load = self.command(tool, project, workload.source, bool(workload.into))
             _run(["/usr/bin/time", "--format=%e %M", f"--output={project / 'time'}", *load])
             seconds, kibibytes = map(float, (project / "time").read_text().split())
-            cents = (pl.col("amount").cast(pl.Float64) * 100).round().cast(pl.Int64).sum()
+            cents = (pl.col("amount").ext.storage().cast(pl.Float64) * 100).round().cast(pl.Int64).sum()
             return (
                 seconds,
                 kibibytes / 1024,
@@ -126,13 +126,11 @@ def main() -> None:
                     *rivals.PACKAGES,
                 ]
             )
-        tables = {each.source: folder / f"{each.source}.csv" for each in chosen if "." not in each.source}
-        with orders.postgres(tables) if tables else nullcontext("") as url:
-            print(
-                "| Workload | `dsp` | Bare | Floe | dlt | `dsp` to bare | Peak of `dsp` |", "|---" * 7 + "|", sep="\n"
-            )
-            tools = [tool for tool in TOOLS if tool not in options.without]
-            for workload in chosen:
+        print("| Workload | `dsp` | Bare | Floe | dlt | `dsp` to bare | Peak of `dsp` |", "|---" * 7 + "|", sep="\n")
+        tools = [tool for tool in TOOLS if tool not in options.without]
+        for workload in chosen:
+            table = workload.source
+            with nullcontext("") if "." in table else orders.postgres(table, folder / f"{table}.csv") as url:
                 print(Bench(folder, url).line(workload, tools, options.runs), flush=True)
     finally:
         if not options.keep:
