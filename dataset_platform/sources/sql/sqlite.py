@@ -96,7 +96,8 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[Sqlite]
 def connection_to(access: Access[SqlConnection], address: Address, mode: str) -> Iterator[sqlite3.Connection]:
     """`mode` is ro, rw, or rwc to create the file. Transactions are the caller's."""
     path = access.path(address.database)
-    if not (path.is_file() or (mode == "rwc" and path.parent.is_dir() and not path.exists())):
+    is_to_create = mode == "rwc" and path.parent.is_dir() and not path.exists()
+    if not is_to_create and not path.is_file():  # in this order, since another push may create it meanwhile
         fix = f"In {access.setting('url')}, three slashes start from the project's folder, and four from the root."
         raise access.error(f"there is no file {address.database}", fix)
     deadline = time.monotonic() + access.connection.query_timeout_seconds
