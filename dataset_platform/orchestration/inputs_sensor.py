@@ -1,10 +1,7 @@
 """Starts a derived dataset when an input has changed. It goes by the inputs' ledgers, so every route counts."""
 
-import hashlib
-import json
 import time
 from collections.abc import Sequence
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +10,9 @@ import dagster as dg
 from dataset_platform.config.derived import PythonSource
 from dataset_platform.config.project import Declaration, ProjectConfig, in_order
 from dataset_platform.errors import PlatformError
+from dataset_platform.orchestration.memory import Memory, fingerprint_of, memories_of, tick_result
 from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, request_load, runs_in
-from dataset_platform.orchestration.sensors import INTERVAL_SECONDS, RECHECK_SECONDS, Memory
+from dataset_platform.orchestration.sensors import INTERVAL_SECONDS, RECHECK_SECONDS
 from dataset_platform.store.history import History
 from dataset_platform.store.snapshot import Snapshot
 
@@ -29,7 +27,7 @@ def inputs_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         project, now = ProjectConfig(root), time.time()
-        memories = {key: Memory(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
+        memories = memories_of(context)
         busy = {run.tags.get(DATASET_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
         datasets, problems = _watching(project, ids)
         requests, coming = [], {dataset.id for dataset in datasets} & busy
@@ -46,11 +44,7 @@ def inputs_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
             if memory is not before and memory.attempts:
                 requests.append(request_load(dataset.id, f"{dataset.id}:{memory.listing}:{now:.0f}", "inputs"))
                 coming.add(dataset.id)
-        return dg.SensorResult(
-            run_requests=requests,
-            skip_reason=None if requests else "\n".join(problems) or "No input has changed.",
-            cursor=json.dumps({key: astuple(memory) for key, memory in memories.items()}),
-        )
+        return tick_result(memories, requests, problems, "No input has changed.")
 
     return sensor
 
@@ -80,8 +74,7 @@ def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: fl
     from dataset_platform.sources.derived.standing import Standing, scope_of
 
     changes = [History(each.table_folder).latest_change_id() for each in dataset.inputs]
-    facts = (changes, outside, scope_of(dataset), dataset.config.model_dump_json())
-    fingerprint = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+    fingerprint = fingerprint_of(changes, outside, scope_of(dataset), dataset.config.model_dump_json())
     is_same = fingerprint == before.listing
     if is_same and now < before.quiet_until:
         return before

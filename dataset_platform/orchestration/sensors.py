@@ -3,10 +3,8 @@
 They only list. What is new is decided again, and for good, by the load.
 """
 
-import json
 import time
 from contextlib import closing
-from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ import dagster as dg
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.errors import PlatformError, SourceError
 from dataset_platform.loading.watched import Watched
+from dataset_platform.orchestration.memory import Memory, memories_of, tick_result
 from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, Place, request_load, runs_in
 from dataset_platform.sources.access import access_to
 from dataset_platform.sources.folders.folder import Folder, Unreadable, open_folder
@@ -25,28 +24,10 @@ from dataset_platform.store.snapshot import Snapshot
 
 INTERVAL_SECONDS = 4
 """Just under the 5 s of the daemon's own loop, so that no turn is missed."""
-FIRST_RETRY_SECONDS = 30
-LONGEST_RETRY_SECONDS = 1800
 RECHECK_SECONDS = 300
 TICK_SECONDS = 25
 PATIENCE_SECONDS = 12
 """With TICK_SECONDS, it keeps a tick inside Dagster's limit of 60 s."""
-
-
-@dataclass(frozen=True)
-class Memory:
-    """What a sensor remembers of a dataset from one tick to the next."""
-
-    listing: str = ""
-    attempts: int = 0
-    quiet_until: float = 0
-
-    def tried(self, listing: str, now: float) -> "Memory":
-        """What a run leaves as it was is tried again ever more slowly."""
-        attempts = self.attempts if listing == self.listing else 0
-        return Memory(
-            listing, attempts + 1, now + min(FIRST_RETRY_SECONDS * 2 ** min(attempts, 10), LONGEST_RETRY_SECONDS)
-        )
 
 
 def dropzone_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
@@ -73,7 +54,7 @@ def _sensor(
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         project, now = ProjectConfig(root), time.time()
-        memories = {key: Memory(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
+        memories = memories_of(context)
         busy = {run.tags.get(DATASET_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
         requests, problems = [], []
         turns = {dataset_id: turn for turn, dataset_id in enumerate(memories)}
@@ -93,11 +74,7 @@ def _sensor(
                 if memory is not before and memory.attempts:
                     # A failed run uses up its key, so each attempt has its own.
                     requests.append(request_load(dataset_id, f"{dataset_id}:{memory.listing}:{now:.0f}", place))
-        return dg.SensorResult(
-            run_requests=requests,
-            skip_reason=None if requests else "\n".join(problems) or "Nothing is new.",
-            cursor=json.dumps({key: astuple(memory) for key, memory in memories.items()}),
-        )
+        return tick_result(memories, requests, problems, "Nothing is new.")
 
     return sensor
 

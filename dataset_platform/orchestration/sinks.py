@@ -1,10 +1,7 @@
 """One asset per sink, downstream of its dataset, and the sensor that pushes it when the dataset has changed."""
 
-import hashlib
-import json
 import time
 from collections.abc import Iterator
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +13,9 @@ from dataset_platform.errors import PlatformError
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
+from dataset_platform.orchestration.memory import Memory, fingerprint_of, memories_of, tick_result
 from dataset_platform.orchestration.runs import SINK_TAG, WAITING, WORKING, push_step_of, runs_in, sink_key, trigger_of
-from dataset_platform.orchestration.sensors import INTERVAL_SECONDS, RECHECK_SECONDS, Memory
+from dataset_platform.orchestration.sensors import INTERVAL_SECONDS, RECHECK_SECONDS
 from dataset_platform.store.history import History
 from dataset_platform.store.snapshot import Snapshot
 
@@ -86,7 +84,7 @@ def _sensor(root: Path, sinks: list[tuple[str, str]], job: Any) -> dg.SensorDefi
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         project, now = ProjectConfig(root), time.time()
-        memories = {key: Memory(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
+        memories = memories_of(context)
         busy = {run.tags.get(SINK_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
         requests, problems = [], []
         for dataset_id, name in sinks:
@@ -101,11 +99,7 @@ def _sensor(root: Path, sinks: list[tuple[str, str]], job: Any) -> dg.SensorDefi
             if memory is not before and memory.attempts:
                 run_key, key = f"{label}:{memory.listing}:{now:.0f}", sink_key(dataset_id, name)
                 requests.append(dg.RunRequest(run_key, tags={SINK_TAG: label}, asset_selection=[key]))
-        return dg.SensorResult(
-            run_requests=requests,
-            skip_reason=None if requests else "\n".join(problems) or "No sink is behind its dataset.",
-            cursor=json.dumps({key: astuple(memory) for key, memory in memories.items()}),
-        )
+        return tick_result(memories, requests, problems, "No sink is behind its dataset.")
 
     return sensor
 
@@ -113,8 +107,7 @@ def _sensor(root: Path, sinks: list[tuple[str, str]], job: Any) -> dg.SensorDefi
 def _look(target: Target, before: Memory, now: float) -> Memory:
     """The table is opened only if a report tells of a change."""
     folder = target.dataset.table_folder
-    facts = (History(folder).latest_change_id(), target.scope, target.sink.model_dump_json())
-    fingerprint = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+    fingerprint = fingerprint_of(History(folder).latest_change_id(), target.scope, target.sink.model_dump_json())
     if fingerprint == before.listing and now < before.quiet_until:
         return before
     if target.sink.watch and target.is_due(Snapshot(folder)):
