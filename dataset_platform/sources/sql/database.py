@@ -1,6 +1,6 @@
 """What every database offers, and which module has which."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
@@ -85,6 +85,16 @@ def open_database(access: Access[SqlConnection]) -> AbstractContextManager[Datab
 
 def quoted_column(name: str) -> exp.Column:
     return exp.column(name, quoted=True)
+
+
+def selecting(select: exp.Select, forms: Iterable[tuple[str, str]], dialect: str) -> exp.Select:
+    """Each column under its own name, in its form: SQL with a place for the column."""
+    selected = (exp.var(form.format(quoted_column(name).sql(dialect))).as_(name, quoted=True) for name, form in forms)
+    return select.select(*selected, append=False)
+
+
+def tables_of(rows: Iterable[Sequence[Any]]) -> list[Table]:
+    return [Table(schema, name, kind, bool(at_home)) for schema, name, kind, at_home in rows]
 
 
 def in_batches(cursor: Any) -> Iterator[list[tuple[Any, ...]]]:

@@ -18,7 +18,7 @@ from dataset_platform.sources.access import Access
 from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
 from dataset_platform.sources.pulls.outlet import Field, Outlet
 from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table, in_batches, quoted_column
+from dataset_platform.sources.sql.database import Table, in_batches, selecting, tables_of
 
 _OPTIONS = ("service_name", "sid", "protocol", "ssl_server_cert_dn", "wallet_location", "wallet_password")
 _PRELUDE = (
@@ -75,8 +75,7 @@ class Oracle:
         self._forms: dict[str, str] = {}
 
     def tables(self) -> list[Table]:
-        rows = self.session.execute(_TABLES).fetchall()
-        return [Table(schema, name, kind, bool(at_home)) for schema, name, kind, at_home in rows]
+        return tables_of(self.session.execute(_TABLES).fetchall())
 
     def key_of(self, table: Table) -> list[str]:
         return []
@@ -154,10 +153,7 @@ def column_of(name: str, kind: str, precision: int | None, scale: int | None) ->
 
 
 def statement_of(select: exp.Select, forms: dict[str, str]) -> str:
-    selected = (
-        exp.var(form.format(quoted_column(name).sql("oracle"))).as_(name, quoted=True) for name, form in forms.items()
-    )
-    select = select.select(*selected, append=False)
+    select = selecting(select, forms.items(), "oracle")
     if limit := select.args.pop("limit", None):  # FETCH FIRST is refused beside a LONG
         select = select.where(exp.var("ROWNUM") <= limit.expression)
     return select.sql("oracle")

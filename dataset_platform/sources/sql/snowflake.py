@@ -20,7 +20,7 @@ from dataset_platform.sources.access import FIRST_PAUSE_SECONDS, LONGEST_BACKOFF
 from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
 from dataset_platform.sources.pulls.outlet import Field, Outlet
 from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table, quoted_column
+from dataset_platform.sources.sql.database import Table, selecting, tables_of
 
 os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"  # or each login probes the clouds' metadata addresses
 
@@ -72,21 +72,17 @@ class Snowflake:
     dialect = "snowflake"
 
     def __post_init__(self) -> None:
-        self._selected: list[exp.Expr] = []
+        self._forms: list[tuple[str, str]] = []
 
     def tables(self) -> list[Table]:
-        rows = self.session.execute(_TABLES).fetchall()
-        return [Table(schema, name, kind, bool(at_home)) for schema, name, kind, at_home in rows]
+        return tables_of(self.session.execute(_TABLES).fetchall())
 
     def key_of(self, table: Table) -> list[str]:
         return []
 
     def columns(self, select: exp.Select) -> list[Field]:
         columns = list(map(_column, self.session.describe(select.sql(self.dialect))))
-        self._selected = [
-            exp.var(form.format(quoted_column(field.name).sql(self.dialect))).as_(field.name, quoted=True)
-            for field, form in columns
-        ]
+        self._forms = [(field.name, form) for field, form in columns]
         return [field for field, _ in columns]
 
     def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
@@ -97,7 +93,7 @@ class Snowflake:
 
     def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
         outlet.start(fields, cursor)
-        self.session.execute(select.select(*self._selected, append=False).sql(self.dialect))
+        self.session.execute(selecting(select, self._forms, self.dialect).sql(self.dialect))
         # fetch_arrow_batches fails when the width of integers changes between chunks.
         for chunk in self.session.get_result_batches() or ():
             batch = chunk.to_arrow(self.session.connection, number_to_decimal=True)

@@ -17,7 +17,7 @@ from dataset_platform.schema import types
 from dataset_platform.sources.access import Access
 from dataset_platform.sources.pulls.outlet import Field, Outlet
 from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table, in_batches, quoted_column
+from dataset_platform.sources.sql.database import Table, in_batches, selecting, tables_of
 
 _OPTIONS = (
     *("Encrypt", "TrustServerCertificate", "HostnameInCertificate", "ServerCertificate", "Authentication"),
@@ -72,8 +72,7 @@ class SqlServer:
         self._forms: dict[str, str] = {}
 
     def tables(self) -> list[Table]:
-        rows = self.session.execute(_TABLES).fetchall()
-        return [Table(schema, name, kind, bool(at_home)) for schema, name, kind, at_home in rows]
+        return tables_of(self.session.execute(_TABLES).fetchall())
 
     def key_of(self, table: Table) -> list[str]:
         return []
@@ -151,10 +150,7 @@ def column_of(name: str, kind: str, size: int, precision: int, scale: int) -> tu
 
 
 def statement_of(select: exp.Select, forms: dict[str, str]) -> str:
-    selected = (
-        exp.var(form.format(quoted_column(name).sql("tsql"))).as_(name, quoted=True) for name, form in forms.items()
-    )
-    return select.select(*selected, append=False).sql("tsql")
+    return selecting(select, forms.items(), "tsql").sql("tsql")
 
 
 def cursor_literal(kind: str, value: Any) -> str:
