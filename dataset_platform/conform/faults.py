@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.cells import where
 from dataset_platform.readers.json_text import as_text
 from dataset_platform.readers.reading import BrokenRow
 
@@ -94,6 +95,6 @@ def text_of(values: pl.Series) -> pl.Series:
     if values.dtype.is_temporal():
         counts = values.to_physical()
         is_sound = counts.abs() < (10**7 if values.dtype == pl.Date else 2**62)
-        sound = pl.select(pl.when(is_sound).then(values)).to_series().dt.to_string("iso")
+        sound = where(values, is_sound).dt.to_string("iso")
         return sound.fill_null(counts.cast(pl.String))  # beyond any calendar
     return pl.Series([as_text(value) for value in values.to_list()], dtype=pl.String)

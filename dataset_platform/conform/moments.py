@@ -9,7 +9,8 @@ import polars as pl
 from dataset_platform.conform import date_patterns
 from dataset_platform.conform.expectation import Expectation
 from dataset_platform.conform.numbers import fit_number
-from dataset_platform.conform.spellings import Traits, where
+from dataset_platform.conform.spellings import Traits
+from dataset_platform.readers.cells import where
 from dataset_platform.schema.types import DATE, TIMESTAMP, TIMESTAMP_TZ, ColumnType, decimal_type
 
 _CLOCK = r"[0-9]{2}:[0-9]{2}:[0-5][0-9]"

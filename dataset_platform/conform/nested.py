@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from dataset_platform.conform.spellings import where
+from dataset_platform.readers.cells import where
 from dataset_platform.readers.shapes import TEXT_FIELD
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import UNKNOWN, ColumnType, struct_type

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from dataset_platform.conform.expectation import Expectation
-from dataset_platform.conform.spellings import Traits, longest, where
+from dataset_platform.conform.spellings import Traits, longest
+from dataset_platform.readers.cells import where
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import DOUBLE, INTEGER, LONG, MAX_PRECISION, ColumnType, decimal_type
 

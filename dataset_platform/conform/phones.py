@@ -15,7 +15,7 @@ import phonenumbers
 import polars as pl
 from phonenumbers import PhoneMetadata
 
-from dataset_platform.conform.spellings import where
+from dataset_platform.readers.cells import where
 
 FEWEST_FOR_COLUMNS = 50
 """For fewer numbers of a country, compiling its patterns takes longer than the library does."""

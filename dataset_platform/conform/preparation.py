@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from dataset_platform.config.preparation import PhoneStep, RegexStep, ReplaceStep, Step, Steps, contact_kind
-from dataset_platform.conform.spellings import where
+from dataset_platform.readers.cells import where
 
 _WRAPPED = r'^(?:"[^"]*"|[^<>@"]*|[^<>@\s]+@[^<>@\s]+)\s*<([^<>]*)>$'
 _ADDRESS = r'^[^\s@<>()\[\],;:"\\]+@[\w-]+(?:\.[\w-]+)+$'

@@ -10,9 +10,9 @@ from dataset_platform.conform.document_column import DocumentColumn, unquoted
 from dataset_platform.conform.expectation import Converter, Expectation
 from dataset_platform.conform.faults import Faults, Tally, text_of
 from dataset_platform.conform.preparation import Prepared, prepared
-from dataset_platform.conform.spellings import where
 from dataset_platform.conform.text_column import TextColumn
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.cells import where
 from dataset_platform.readers.shapes import NO_SHAPE, Shape
 from dataset_platform.schema.types import BINARY, STRING, ColumnType
 

@@ -35,12 +35,6 @@ class Spelling(Protocol):
         """Null where a value does not fit exactly."""
 
 
-def where(values: pl.Series, condition: pl.Series) -> pl.Series:
-    if len(condition) == len(values) and not condition.null_count() and condition.all():
-        return values
-    return pl.select(pl.when(condition).then(values)).to_series()
-
-
 def longest(text: pl.Series) -> int:
     length = text.str.len_bytes().max()
     return length if isinstance(length, int) else 0

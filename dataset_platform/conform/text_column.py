@@ -12,8 +12,9 @@ from dataset_platform.conform.expectation import Expectation
 from dataset_platform.conform.faults import Faults, Tally
 from dataset_platform.conform.moments import Moments
 from dataset_platform.conform.numbers import Numbers
-from dataset_platform.conform.spellings import Booleans, Spelling, Traits, where
+from dataset_platform.conform.spellings import Booleans, Spelling, Traits
 from dataset_platform.errors import Finding
+from dataset_platform.readers.cells import where
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import BINARY, BOOLEAN, MAX_PRECISION, STRING, TIMESTAMP_TZ, ColumnType, decimal_type
 

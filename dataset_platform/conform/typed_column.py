@@ -10,8 +10,8 @@ from dataset_platform.conform.faults import Faults
 from dataset_platform.conform.moments import fit_moment, plain_moments
 from dataset_platform.conform.nested import joined, reshaped
 from dataset_platform.conform.numbers import fit_number
-from dataset_platform.conform.spellings import where
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.cells import where
 from dataset_platform.schema import types
 from dataset_platform.schema.dtypes import dtype_of, type_holding
 from dataset_platform.schema.types import ColumnType

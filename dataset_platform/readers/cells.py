@@ -20,3 +20,9 @@ def has_values(cells: pl.DataFrame) -> pl.Series:
     if filled.all():
         return filled
     return cells.select(pl.any_horizontal((pl.all().str.strip_chars() != "").fill_null(False))).to_series()
+
+
+def where(values: pl.Series, condition: pl.Series) -> pl.Series:
+    if len(condition) == len(values) and not condition.null_count() and condition.all():
+        return values
+    return pl.select(pl.when(condition).then(values)).to_series()

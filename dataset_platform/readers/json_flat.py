@@ -9,6 +9,7 @@ from itertools import chain, pairwise
 
 import polars as pl
 
+from dataset_platform.readers.cells import where
 from dataset_platform.readers.json_text import DECODER
 from dataset_platform.readers.reading import Scalars
 
@@ -83,7 +84,7 @@ class FlatLines:
             member = members.list.get(place, null_on_oob=True)
             is_there = member.str.starts_with(label).fill_null(False)
             place += is_there
-            yield key, label, _only(member, is_there)
+            yield key, label, where(member, is_there)
 
 
 def flat_lines(piece: str, text: pl.Series, first_line: int, earlier: Form | None) -> FlatLines | None:
@@ -133,16 +134,12 @@ def _learnt(form: Form | None, line: str) -> Form | None:
 
 def _scalars(tokens: pl.Series) -> Scalars:
     if (is_null := tokens == "null").any():
-        tokens = _only(tokens, ~is_null)
+        tokens = where(tokens, ~is_null)
     is_quoted = tokens.str.starts_with('"')
     native = (~is_quoted).fill_null(False)
     if not is_quoted.any():
         return Scalars(tokens, native)
     text = tokens.str.strip_chars('"')
     if (escapes := tokens.str.contains("\\", literal=True).fill_null(False)).any():
-        text = _only(tokens, escapes).str.json_decode(pl.String).zip_with(escapes, text)
+        text = where(tokens, escapes).str.json_decode(pl.String).zip_with(escapes, text)
     return Scalars(text, native)
-
-
-def _only(values: pl.Series, chosen: pl.Series) -> pl.Series:
-    return pl.select(pl.when(chosen).then(values)).to_series()
