@@ -1,4 +1,4 @@
-"""Which of a dataset's values may be shown to those who cannot read it: in Dagster, and in alerts."""
+"""Which of a dataset's values may be shown to those who cannot read it, as in Dagster."""
 
 from dataclasses import dataclass
 from functools import lru_cache

@@ -14,8 +14,7 @@ from dataset_platform_tests.servers.mail import mail_server
 from dataset_platform_tests.servers.processes import free_ports
 from dataset_platform_tests.servers.web import Reply
 
-MARKUP = {"<!channel> {{footer}}\nBcc: x@example.com.csv": "n\n<at>jo</at> [é](https://example.com) <b>\n"}
-QUOTABLE = {"n": {"type": "long", "tags": ["not_personal"]}}
+MARKUP = {"<!channel> {{footer}}\nBcc: x@example.com <at>jo [é](www.example.com) <b>.csv": BAD}
 LINK = "https://dagster.example.com/assets/d"
 TEAMS = "/powerautomate/automations/direct/workflows/ab12/triggers/manual/paths/invoke"
 
@@ -24,7 +23,7 @@ def subscribe(project, kind, url, timeout=10, **settings):
     project.write(".env", f"HOOK={url}\nTOKEN=t0ken-s3cret\n")
     channels = {"ops": {"type": kind, "url": "${HOOK}", **settings}}
     switch_on(project, channels=channels, dagster_url="https://dagster.example.com/", timeout_seconds=timeout)
-    declare(project, columns=QUOTABLE, alerts={"owner": False, "subscribers": {"ops": True}})
+    declare(project, alerts={"owner": False, "subscribers": {"ops": True}})
 
 
 def problem(project):
@@ -32,13 +31,12 @@ def problem(project):
 
 
 def test_a_mail_is_plain_text_with_nothing_of_the_data_in_its_headers(owned, mail):
-    declare(owned, columns=QUOTABLE)
     owned.load(MARKUP)
     (alert,) = mail.take()
     assert (alert.to, alert.subject, alert.message["Bcc"]) == (OWNER, "d: a file was rejected", None)
     assert alert.message.get_content_type() == "text/plain"
-    assert "<!channel> {{footer}} Bcc: x@example.com.csv" in alert.body
-    assert "[é](https[:]//example.com) <b>" in alert.body
+    assert "<!channel> {{footer}} Bcc: x@example.com" in alert.body
+    assert "[é](www[.]example.com) <b>" in alert.body
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -93,7 +91,7 @@ def test_teams_gets_the_data_in_runs_of_text_without_mentions(project, serve, mo
     card = call.json["attachments"][0]["content"]
     assert (call.path, call.query["sig"], call.query["api-version"], problem(project)) == (TEAMS, "a-b_C", "1", None)
     assert {run["type"] for block in card["body"] for run in block["inlines"]} == {"TextRun"}
-    assert "<at>jo</at>" in json.dumps(card["body"]) and "entities" not in card["msteams"]
+    assert "<at>jo" in json.dumps(card["body"]) and "entities" not in card["msteams"]
     assert [action["url"] for action in card["actions"]] == [LINK]
 
 

@@ -47,7 +47,7 @@ def test_the_owner_hears_once_of_rejected_files_and_once_when_a_file_loads_again
     owned.load({"first.csv": BAD})
     (alert,) = mail.take()
     assert (alert.to, alert.subject) == (OWNER, "d: a file was rejected")
-    assert 'first.csv, line 2, column n: "secret7" is not' in alert.body
+    assert "first.csv, line 2, column n: a value is not" in alert.body
     owned.load({"second.csv": BAD})
     owned.refreshes()
     assert mail.take() == []
@@ -192,15 +192,14 @@ def test_racing_senders_send_once(owned, mail):
     assert mail.subjects() == ["d: check fresh failed"]
 
 
-@pytest.mark.parametrize(
-    "private", [{"sensitivity": "sensitive"}, {"columns": {"n": {"type": "long", "tags": ["pii"]}}}]
-)
-def test_private_values_reach_no_alert(owned, mail, private):
-    declare(owned, **private)
-    owned.load(BAD)
+@pytest.mark.parametrize("value", ["secret7", "okafor77(at)example", "06 12 34 5"])
+def test_no_value_reaches_an_alert_however_harmless_it_looks(owned, mail, value):
+    owned.loads(GOOD)
+    declare(owned, columns={"ref": {"max_length": 2}})
+    assert value in owned.refuses(f"n,ref\n2,{value}\n")
     (alert,) = mail.take()
-    assert "column n: a value is not" in alert.body
-    assert "secret7" not in alert.body
+    assert value not in alert.body
+    assert "line 2, column ref: a value " in alert.body
 
 
 def test_an_alert_that_waits_holds_no_value_and_does_not_bring_an_erased_one_back(owned, mail):

@@ -97,5 +97,5 @@ def test_the_real_daemon_mails_the_owner_about_a_dropped_file_and_about_the_reco
         eventually(lambda: len(mail.mails) > 1)
     alert, recovery = mail.take()
     assert (alert.to, alert.subject) == (OWNER, "d: a file was rejected")
-    assert 'bad.csv, line 2, column n: "secret7"' in alert.body and f"{url}/runs/{run}" in alert.body
+    assert "bad.csv, line 2, column n: a value" in alert.body and f"{url}/runs/{run}" in alert.body
     assert recovery.subject == "d recovered: files load again"

@@ -54,3 +54,22 @@ def test_many_messages_read_the_table_once_and_a_broken_table_withholds_values(p
     project.write(f"lake/d/_delta_log/{1:020}.json", "broken")
     privacy._detect.cache_clear()
     assert privacy.words(declaration(project), message) == "-"
+
+
+@pytest.mark.parametrize("check", [{"column": ["n", "surname"], "unique": True}, {"sql": "length(surname) < n"}])
+def test_a_check_on_several_columns_quotes_none_that_the_table_has_yet_to_see(project, check):
+    project.loads("n\n1\n")
+    project.declare(checks=[check])
+    (error,) = project.load("n,surname\n2,Okafor\n2,Okafor\n").all_errors()
+    assert "Okafor" in error.message
+    assert "a value in columns n, surname" in privacy.words(declaration(project), error)
+
+
+@pytest.mark.parametrize(("tags", "is_shown"), [(["pii"], False), ([], True)])
+def test_a_column_that_refers_to_a_personal_one_is_personal(project, tags, is_shown):
+    patients = project.other("patients")
+    patients.declare(columns={"code": {"tags": tags}})
+    patients.loads("code\nA1\n")
+    project.declare(checks=[{"column": "code", "references": "patients.code"}])
+    (error,) = project.load("n,code\n1,SECRET\n").all_errors()
+    assert ("SECRET" in privacy.words(declaration(project), error)) == is_shown

@@ -1,4 +1,4 @@
-"""What an alert says. Words from the data stand only in its body, never in its title or its link."""
+"""What an alert says. It quotes no value, and names of files and columns stand only in its body."""
 
 import os
 import re
@@ -14,7 +14,6 @@ from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.delivery.alerts.incidents import Incident
 from dataset_platform.delivery.alerts.reading import table_folder
 from dataset_platform.errors import ConfigError
-from dataset_platform.loading.privacy import words
 from dataset_platform.store.history import History
 from dataset_platform.store.report import Report
 
@@ -58,7 +57,6 @@ def headline(incident: Incident, *, is_over: bool = False) -> str:
 def alert_about(
     project: ProjectConfig, dataset_id: str, dataset: Declaration | None, incidents: list[Incident], recipient: str
 ) -> Alert:
-    """Without the dataset's settings, no value is shown."""
     history = History(table_folder(project, dataset_id))
     zone = ZoneInfo(dataset.timezone if dataset else project.platform.timezone)
     incidents = sorted(incidents, key=lambda incident: incident.ended_at is not None)
@@ -67,7 +65,7 @@ def alert_about(
     for incident in incidents:
         lines = [f"{_sentence(headline(incident))} at {_time(incident.since, zone)}."]
         if report := _report(history, incident.report):
-            causes = [words(dataset, each) if dataset else each.without_values for each in incident.causes(report)]
+            causes = [each.without_values for each in incident.causes(report)]
             # A failed check also rejects its file, in the same words and with advice after them.
             causes = [cause for cause in causes if not any(each.startswith(cause) for each in said)]
             said.update(causes)
