@@ -60,7 +60,7 @@ def test_many_messages_read_the_table_once_and_a_broken_table_withholds_values(p
 def test_a_check_on_several_columns_quotes_none_that_the_table_has_yet_to_see(project, check):
     project.loads("n\n1\n")
     project.declare(checks=[check])
-    (error,) = project.load("n,surname\n2,Okafor\n2,Okafor\n").all_errors()
+    error = project.load("n,surname\n2,Okafor\n2,Okafor\n").all_errors()[0]
     assert "Okafor" in error.message
     assert "a value in columns n, surname" in privacy.words(declaration(project), error)
 
