@@ -30,6 +30,8 @@ class Consumption(BaseModel):
     """By the id of each input's Delta table, which outlives a renaming but not a drop."""
     has_own_past: bool
     """Whether the table has results of earlier runs over whole inputs, which no rebuild can bring back."""
+    masked_by: tuple[str, ...] | None = None
+    """The scopes of the masked datasets that its rows came through, itself included. Release 0.2.0 stored none."""
 
 
 def ranges_of(numbers: set[int]) -> Ranges:

@@ -1,5 +1,7 @@
 """Sinks whose rows go through a masking rule."""
 
+import json
+
 import pytest
 
 from dataset_platform_tests.masking.conftest import rule  # noqa: F401
@@ -100,3 +102,41 @@ def test_a_condition_on_the_time_is_judged_again_for_rows_that_were_sent(project
     pushes(project)
     sent = pushes(project).rows
     assert (sent.deleted, sent.inserted, rows(database)) == (1, 1, [("2999-01-01",)])
+
+
+def built_on(masked, mode, key):
+    """`q` reads `p`, which reads the masked dataset."""
+    between, last = masked.other("p"), masked.other("q")
+    between.declare(source={"type": "query", "sql": "select * from m"})
+    declare(last, mode, {"source": {"type": "query", "sql": "select * from p"}}, key=key)
+    for each in (masked, between, last):
+        each.refreshes()
+    return last
+
+
+@pytest.mark.parametrize("is_from_0_2_0", [False, True])
+def test_what_is_built_from_a_masked_dataset_overwrites_no_rows_of_others(project, database, masking, is_from_0_2_0):
+    database.run("create table t (id bigint primary key, v text)")
+    database.run("insert into t values (1, 'original')")
+    project.loads("id,v\n1,original\n")
+    last = built_on(masking(columns={"v": "redact"}), "merge", "id")
+    for path in project.root.glob("lake/*/_ledger/*.json") if is_from_0_2_0 else ():
+        state = json.loads(path.read_text())
+        (state["consumption"] or {}).pop("masked_by", None)
+        path.write_text(json.dumps(state))
+    assert "connections.c.allow_overwrite" in fails(last)
+    assert rows(database) == [(1, "original")]
+
+
+def test_what_is_built_from_a_masked_dataset_does_not_mix_rows_of_two_rules(project, database, masking):
+    project.loads("k\nann\n")
+    last = built_on(masking(columns={"k": "keep"}), "merge", "k")
+    pushes(last)
+    masked = masking(columns={"k": "hash"})
+    masked.refreshes()
+    pushes(last)  # it still has the rows of the first rule
+    built_on(masked, "merge", "k")
+    assert "masked otherwise" in fails(last)
+    assert rows(database) == [("ann",)]
+    pushes(last, full=True)
+    assert [len(key) for (key,) in rows(database)] == [32]

@@ -1,9 +1,9 @@
 """How the rows of a push are masked, so that a table never mixes two ways unawares."""
 
-from dataset_platform.config.masking import MaskedSource
 from dataset_platform.conform.masking.mark import mark_of
 from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.errors import PlatformError
+from dataset_platform.sources.derived.standing import masked_by
 from dataset_platform.store.snapshot import Snapshot
 
 Masks = dict[str, str]
@@ -12,8 +12,8 @@ RULES = ""
 
 
 def masks_of(target: Target, snapshot: Snapshot) -> Masks:
-    dataset, rule, built = target.dataset, target.sink.rule, snapshot.ledger.state.consumption
-    marks = built.scope if built and isinstance(dataset.config.source, MaskedSource) else ""
+    dataset, rule = target.dataset, target.sink.rule
+    marks = "".join(masked_by(dataset, snapshot))
     if not rule:
         return {RULES: marks}
     from dataset_platform.loading.masking import dataset_masker

@@ -29,6 +29,20 @@ def scope_of(dataset: Declaration) -> str:
     return hashlib.sha256(f"{settings}{steps}".encode() + code).hexdigest()[:16]
 
 
+def masked_by(dataset: Declaration, snapshot: Snapshot) -> tuple[str, ...]:
+    """How the stored rows were masked, here or upstream. A masked input may have been built anew since."""
+    if (built := snapshot.ledger.state.consumption) is None:
+        return ()
+    if built.masked_by is not None:
+        return built.masked_by
+    return _masked_by(dataset, built.scope, [Snapshot(each.table_folder) for each in dataset.inputs])
+
+
+def _masked_by(dataset: Declaration, scope: str, inputs: list[Snapshot]) -> tuple[str, ...]:
+    own = [scope] if isinstance(dataset.config.source, MaskedSource) else []
+    return tuple(sorted(set(own).union(*map(masked_by, dataset.inputs, inputs))))
+
+
 class Standing:
     def __init__(self, dataset: Declaration, own: Snapshot) -> None:
         assert isinstance(dataset.config.source, DerivedSource)
@@ -145,7 +159,8 @@ class Standing:
         had_past = self._own.row_count > 0 and (self._before is None or self._before.has_own_past)
         is_forced = self.breach is not None and self.loss is not None
         has_own_past = self.accumulates or (not is_rebuilt and (had_past or is_forced))
-        return Consumption(scope=self.scope, positions=positions, has_own_past=has_own_past)
+        masks = _masked_by(self._dataset, self.scope, [each.snapshot for each in self.inputs])
+        return Consumption(scope=self.scope, positions=positions, has_own_past=has_own_past, masked_by=masks)
 
     def processed(self, input_id: str) -> set[int]:
         """The input's batches whose rows this dataset has."""
