@@ -296,7 +296,7 @@ class BusinessCentralConnection(WebConnection):
 
 
 def contents_of(connection: Section) -> str:
-    """The settings that choose among a server's data, as written. A host or a login may change while the data stays."""
+    """The settings that choose among a server's data, as written."""
     if isinstance(connection, SqlConnection):
         return connection.url.partition("://")[2].partition("?")[0].partition("/")[2]
     return connection.model_dump_json(include={"url", "endpoint", "company", "environment"}, exclude_defaults=True)

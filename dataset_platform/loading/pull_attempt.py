@@ -17,11 +17,13 @@ from dataset_platform.sources.connectors import connector_of
 from dataset_platform.sources.files import LocalFile
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.ask import Ask, Since
+from dataset_platform.sources.pulls.origin import are_other, origin_of
 from dataset_platform.sources.pulls.outlet import Outlet
 from dataset_platform.store.ledger import IS_PULL
 from dataset_platform.store.position import Position
 from dataset_platform.store.report import FileReport, Message
 
+_CHANGED = "The source's settings have changed"
 _OTHERS = "To remove rows that it no longer gives, use refresh --full."
 
 
@@ -29,7 +31,8 @@ class PullAttempt(RowsAttempt):
     def __init__(self, intake: Intake, source: PulledSource) -> None:
         super().__init__(intake)
         self._source, self._has_key = source, self._config.mode in KEYED_MODES
-        self._scope = source.scope_hash(intake.dataset.project.connection(source.connection))
+        connection = intake.dataset.project.connection(source.connection)
+        self._scope, self._origin = source.scope_hash(connection), origin_of(connection, intake.dataset.project.root)
         self._may_rebuild = self._config.mode != "history"
         self._rebuilds = self._may_rebuild and (self._request.full or self._config.mode == "replace")
 
@@ -44,9 +47,10 @@ class PullAttempt(RowsAttempt):
             from dataset_platform.sources.pulls.increment import Increment
 
             seen = self._draft.base.ledger.seen(before)
-            after = Increment(
+            position, overlap = Increment(
                 pulled, self._source, self._scope, before, seen, self._has_key, started_at, self._request.force
             ).take()
+            after = position.model_copy(update={"origin": self._origin}), overlap
         self._report.notes += map(Message.plain, pulled.notes)
         file = LocalFile(pulled.path, f"{self._source.connection}:", self._source.label, is_pull=True)
         is_whole = self._config.delivers_whole_source or self._request.full or pulled.is_mirror
@@ -56,7 +60,8 @@ class PullAttempt(RowsAttempt):
         if is_news:
             self.items, self._report.files = [item], [item.report]
             self._take(item, pulled)
-        if item.report.status != "rejected" and (is_news or before is None or before.scope != self._scope):
+        is_same_source = before and (before.scope, before.origin) == (self._scope, self._origin)
+        if item.report.status != "rejected" and (is_news or not is_same_source):
             self._draft.move_to(*after or (None, None))
         self._finish()
 
@@ -77,15 +82,17 @@ class PullAttempt(RowsAttempt):
                     "The table was pulled without a cursor. To start over with one, use refresh --full."
                 )
             return None
-        if position.scope == self._scope or (self._request.force and position.cursor == source.cursor):
+        is_same_scope = position.scope == self._scope
+        if is_same_scope and not are_other(position.origin, self._origin):
             return position
+        if self._request.force and position.cursor == source.cursor:
+            return position
+        change = "The connection leads to another server or database" if is_same_scope else _CHANGED
         if self._has_key:
-            self._report.notes.append(
-                Message.plain("The source's settings have changed, so all of its rows were pulled. " + _OTHERS)
-            )
+            self._report.notes.append(Message.plain(f"{change}, so all of its rows were pulled. {_OTHERS}"))
             return None
         go_on = ", or --force to go on from where it stands" * (position.cursor == source.cursor)
-        reason = "The source's settings have changed since the last pull, so its cursor may have passed rows."
+        reason = f"{change} since the last pull, so its cursor may have passed rows."
         raise PlatformError(f"{reason} Use refresh --full to start over{go_on}.")
 
     def _widened(self, before: Position | None) -> Position | None:

@@ -11,6 +11,7 @@ from dataset_platform.loading.prepared_keys import compared_columns, only_adds_s
 from dataset_platform.planning.declared import exposure, pulled_again, reading_changes
 from dataset_platform.planning.plan import Effect, Setting, effect
 from dataset_platform.planning.surroundings import CODE
+from dataset_platform.sources.pulls.origin import are_other, origin_of
 
 _ASK = "dsp plan without --base tells"
 
@@ -80,8 +81,11 @@ def _retention(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
 def _source(old: Declaration, new: Declaration, changed: Sequence[Setting]) -> Iterator[Effect]:
     before, after = old.config.source, new.config.source
     if isinstance(before, PulledSource) and isinstance(after, PulledSource):
-        scopes = {s.scope_hash(each.project.connection(s.connection)) for s, each in ((before, old), (after, new))}
-        if len(scopes) == 1 or not after.is_incremental or "replace" in (old.config.mode, new.config.mode):
+        sides = (before, old), (after, new)
+        scopes = {s.scope_hash(each.project.connection(s.connection)) for s, each in sides}
+        origins = (origin_of(each.project.connection(s.connection), new.project.root) for s, each in sides)
+        is_same = len(scopes) == 1 and not are_other(*origins)
+        if is_same or not after.is_incremental or "replace" in (old.config.mode, new.config.mode):
             return
         if new.config.mode in KEYED_MODES:
             yield effect("source", "warns", pulled_again(new))

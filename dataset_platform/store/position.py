@@ -16,6 +16,8 @@ class Position(BaseModel):
 
     scope: str
     """A hash of the settings that say which rows are pulled."""
+    origin: str | None = None
+    """A hash of the server and the database. Release 0.2.0 stored none."""
     cursor: str | None
     """As the YAML states it."""
     kind: CursorKind | None

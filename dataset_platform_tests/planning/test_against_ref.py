@@ -33,6 +33,17 @@ def test_it_blocks_only_what_a_table_with_rows_would_refuse(project, before, aft
     assert project.load({"b.csv": "code\nc\n"}).ok == (planned.status == "success")
 
 
+@pytest.mark.parametrize(
+    ("login", "expected"), [("u:new@127.0.0.1:1", []), ("u:old@127.0.0.1:2", [("source", "blocks")])]
+)
+def test_another_server_blocks_a_cursor_and_another_password_does_not(project, login, expected):
+    project.connect(type="sql", url="postgresql://u:old@127.0.0.1:1/a")
+    project.pulls("sql", {"schedule": "@daily"}, table="t", cursor="id")
+    commit(project.root)
+    project.connect(type="sql", url=f"postgresql://{login}/a")
+    assert effects(plan(project, "HEAD")) == expected
+
+
 def test_platform_yaml_changes_datasets_without_storage_or_secrets(project):
     def write(**erp):
         connections = {"erp": {"type": "sql", **erp}}

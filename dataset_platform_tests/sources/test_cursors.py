@@ -1,3 +1,4 @@
+import json
 import random
 from collections import Counter
 from contextlib import closing
@@ -7,6 +8,8 @@ import polars as pl
 import pytest
 
 from dataset_platform import ConfigError
+from dataset_platform.config.connections import SqlConnection
+from dataset_platform.sources.pulls.origin import origin_of
 from dataset_platform.sources.pulls.row_hashes import hashes_of
 
 everywhere = pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
@@ -153,6 +156,54 @@ def test_another_database_behind_the_connection_stops_an_append(project, databas
     project.write("other.db", database.path.read_bytes())
     project.connect(type="sql", url="sqlite:///other.db")
     assert "settings have changed" in project.refresh_fails()
+
+
+@pytest.mark.parametrize("dataset", [None, {"load": {"key": "id"}}], ids=["no key", "key"])
+def test_the_cursor_of_one_server_skips_no_row_of_another(project, serve, dataset):
+    first, second = serve(lambda _: [{"id": 9000}]), serve(lambda _: [{"id": 1}])
+    project.pulls("rest", dataset, endpoint="/t", cursor="id")
+    for server, token in ((first, "first-token"), (first, "second-token")):
+        project.connect(type="rest", base_url=server.url, auth={"type": "bearer", "token": token})
+        assert not any("changed" in note.message for note in project.refreshes().notes)
+    project.connect(type="rest", base_url=second.url)
+    if dataset:
+        project.refreshes()
+        assert project.rows() == [(1,), (9000,)]
+    else:
+        assert "another server or database" in project.refresh_fails()
+        project.refreshes(force=True)
+        assert not project.refreshes().changed
+
+
+def test_a_position_of_0_2_0_goes_on_and_then_knows_the_database_behind_a_variable(project, database, monkeypatch):
+    monkeypatch.setenv("ERP", database.url)
+    project.connect(type="sql", url="${ERP}")
+    table(project, database)((1, 1))
+    for path in project.table.glob("_ledger/*.json"):
+        state = json.loads(path.read_text())
+        state["position"].pop("origin", None)
+        path.write_text(json.dumps(state))
+    assert not project.refreshes().changed
+    project.write("other.db", database.path.read_bytes())
+    monkeypatch.setenv("ERP", "sqlite:///other.db")
+    assert "another server or database" in project.refresh_fails()
+
+
+@pytest.mark.parametrize(
+    ("url", "is_same"),
+    [
+        ("postgres://other:n3w@db:5432/erp?sslmode=require&password=x", True),
+        ("postgresql://${LOGIN}@${HOST}/erp", True),
+        ("${URL}", True),
+        ("postgresql://jo:old@replica/erp", False),
+        ("postgresql://jo:old@db:5433/erp", False),
+        ("postgresql://jo:old@db/erp?dbname=crm", False),
+    ],
+)
+def test_a_source_is_its_server_and_database_whatever_the_login(tmp_path, url, is_same):
+    (tmp_path / ".env").write_text("LOGIN=jo:a/b?c@d\nHOST=DB\nURL=postgresql://jo:p@ss@db/erp\n")
+    origins = {origin_of(SqlConnection(type="sql", url=each), tmp_path) for each in (url, "postgresql://jo:old@db/erp")}
+    assert (len(origins) == 1) == is_same
 
 
 def test_a_cursor_can_be_added_to_a_table_that_was_pulled_whole(project, database):
