@@ -1,5 +1,6 @@
 """Judges a whole table: a draft before its commit, or the stored one."""
 
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
@@ -12,6 +13,7 @@ from dataset_platform.config.checks import Rule, rules_of
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import Finding, counted, shortened
 from dataset_platform.store.draft import Draft
+from dataset_platform.store.history import History
 from dataset_platform.store.report import CheckResult, Report
 from dataset_platform.store.workspace import Workspace
 
@@ -34,7 +36,19 @@ def judge_draft(dataset: Declaration, draft: Draft, report: Report, workspace: W
     if stopping:  # data that stays out makes the table no fresher
         fresh = {rule.name for rule in rules_of(dataset.config.checks) if rule.kind == "freshness"}
         report.checks = [result for result in report.checks if not (result.passed and result.name in fresh)]
+    else:
+        add_results(report, _still_failing(subject, report))
     return stopping
+
+
+def _still_failing(subject: Subject, report: Report) -> list[CheckResult]:
+    """That the written rows pass does not mend a check that failed last time: stored rows may fail it still."""
+    passing = {result.name for result in report.checks if result.passed}
+    with suppress(ValueError):  # a damaged report vouches for nothing
+        passing &= History(subject.dataset.table_folder).failing_checks()
+    rules = [rule for rule in rules_of(subject.dataset.config.checks) if rule.name in passing]
+    results = (judge(rule, subject, 0) for rule in rules if row_checks.is_about_rows(rule))
+    return [result for result in results if not result.passed]
 
 
 def _does_no_harm(rule: Rule, subject: Subject, before: Subject) -> bool:

@@ -206,6 +206,10 @@ class ProjectConfig:
         self._declarations[path] = Declaration(path.stem, self._space_of(path), path, config, self, inputs)
         return self._declarations[path]
 
+    def edited_at(self, dataset_id: str) -> float:
+        """When its settings last may have changed. It reads no YAML."""
+        return max(path.stat().st_mtime for path in (self.root / PLATFORM_FILE, *self._files[dataset_id.lower()]))
+
     def readers_of(self, dataset_id: str) -> list[str]:
         """The ids of the datasets that name this one as an input, whether or not they are valid."""
         configs = ((name, self._own_config(name)) for name in self.ids)

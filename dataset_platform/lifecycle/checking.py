@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 
 from dataset_platform.checks.freshness import age_of
@@ -23,7 +23,16 @@ RETRY_SECONDS = 1800
 _NEED_NO_TABLE = ("freshness", "row_count")
 
 
-def check(dataset: Declaration, request: Request, names: Collection[str] | None = None) -> Report:
+class _WithoutTurn(Transaction):
+    """For the timer: a load that hangs is a reason why a table goes stale. The next look mends a verdict that raced."""
+
+    def turn(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+def check(
+    dataset: Declaration, request: Request, names: Collection[str] | None = None, *, waits: bool = True
+) -> Report:
     """Files a report on all checks, or on the named ones. It takes its turn like a load, so verdicts stay in order."""
     config = dataset.config
     if not (rules := [rule for rule in rules_of(config.checks) if names is None or rule.name in names]):
@@ -32,7 +41,7 @@ def check(dataset: Declaration, request: Request, names: Collection[str] | None 
     running = Report(
         dataset=dataset.id, action="check", started_by=request.started_by, mode=config.mode, config=applied
     )
-    transaction = Transaction(dataset.table_folder, running, request.progress)
+    transaction = (Transaction if waits else _WithoutTurn)(dataset.table_folder, running, request.progress)
 
     def attempt() -> None:
         subject, report = _stored(dataset, transaction.workspace), transaction.report
@@ -53,8 +62,6 @@ def check(dataset: Declaration, request: Request, names: Collection[str] | None 
 def watch_freshness(dataset: Declaration, trigger: Trigger) -> float:
     """Files a report if a verdict has changed. Returns the time at which the next one will, unless data comes."""
     history = History(dataset.table_folder)
-    if history.is_running():  # a timer must not wait for its turn
-        return 0
     subject = _stored(dataset, Workspace(dataset.table_folder, "unopened"))
     verdicts, now, due, changed = history.latest_checks(), datetime.now(UTC).timestamp(), math.inf, []
     for rule in (rule for rule in rules_of(dataset.config.checks) if rule.kind == "freshness"):
@@ -66,7 +73,7 @@ def watch_freshness(dataset: Declaration, trigger: Trigger) -> float:
         known = verdicts[rule.name][1] if rule.name in verdicts else None
         if not known or (known.passed, known.severity) != (now <= stale_at, rule.entry.severity):
             changed.append(rule.name)
-    if changed and check(dataset, Request(trigger), changed).errors:
+    if changed and check(dataset, Request(trigger), changed, waits=False).errors:
         return now + RETRY_SECONDS
     return due
 

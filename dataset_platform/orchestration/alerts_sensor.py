@@ -45,7 +45,10 @@ def _sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
         mailing = Mailing(project, 0, deadline, lambda report: fate_of(report, instance))
         for dataset_id in present:
             try:
-                if time.monotonic() < deadline and AlertFiles(lake / dataset_id).has_work():
+                files = AlertFiles(lake / dataset_id)
+                if time.monotonic() < deadline and (
+                    files.has_work() or files.may_be_outdated(project.edited_at(dataset_id))
+                ):
                     mailing.send(dataset_id)
             except Exception as error:  # its words may hold values, and the other datasets must have their turn
                 reason = error.strerror if isinstance(error, OSError) else type(error).__name__

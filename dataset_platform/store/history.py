@@ -52,7 +52,11 @@ class History:
             replace_file(self._folder / "latest_change", report.id.encode(), workspace.folder)
         if report.checks:
             with lock_at(workspace.folder.with_name("checks.lock")):
-                latest = self._judged_by() | {result.name: report.id for result in report.checks}
+                latest = self._judged_by()
+                is_void = report.action != "check" and report.status in ("failure", "cancelled")
+                for result in report.checks:
+                    if not (is_void and result.passed and result.name in latest):  # what passed is not in the table
+                        latest[result.name] = report.id
                 replace_file(self._folder / "latest_checks", json.dumps(latest).encode(), workspace.folder)
         with suppress(OSError):  # alerts never fail a load
             if (self._table_folder / ALERTS_ON).is_file():
@@ -65,6 +69,9 @@ class History:
         judged_by = self._judged_by()
         reports = filter(None, map(self.report, sorted(set(judged_by.values()))))
         return {c.name: (r.id, c) for r in reports for c in r.checks if judged_by.get(c.name) == r.id}
+
+    def failing_checks(self) -> set[str]:
+        return {name for name, (_, result) in self.latest_checks().items() if not result.passed}
 
     def first_report_at(self) -> datetime | None:
         first = min((path.stem for path in self._folder.glob("*.json")), default=None)

@@ -77,3 +77,24 @@ def test_a_row_that_fails_a_check_is_named_once(owned, mail):
     declare(owned, checks=[{"column": "n", "min": 0}])
     owned.refuses("n\n-1\n")
     assert mail.take()[0].body.count("is not at least 0") == 1
+
+
+def test_a_warning_lasts_as_long_as_its_rows_are_in_the_table(owned, mail):
+    checks = [{"column": "n", "min": 0, "severity": "warn"}, {"column": "n", "max": 9}]
+    declare(owned, load={"key": "id"}, checks=checks, alerts={"owner": "quality"})
+    owned.loads("id,n\n1,-1\n")
+    assert owned.loads("id,n\n2,2\n").status == "warning"
+    assert mail.subjects() == ["d: check n_min failed"]
+    owned.refuses("id,n\n3,10\n")
+    owned.loads("id,n\n3,3\n")
+    assert mail.subjects() == ["d: check n_max failed", "d recovered: check n_max passes again"]
+    assert owned.loads("id,n\n1,1\n").status == "success"
+    assert mail.subjects() == ["d recovered: check n_min passes again"]
+
+
+def test_good_rows_neither_mend_nor_are_stopped_by_stored_ones_that_fail_a_later_check(owned, mail):
+    owned.loads("n\n-1\n")
+    declare(owned, checks=[{"column": "n", "min": 0}])
+    owned.dataset.check()
+    owned.loads("n\n2\n")
+    assert (mail.subjects(), owned.rows()) == (["d: check n_min failed"], [(-1,), (2,)])

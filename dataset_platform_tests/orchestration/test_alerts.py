@@ -37,7 +37,8 @@ def test_a_run_that_died_before_its_load_is_an_incident(project, dagster, mail):
     run = killed_run(dagster)
     dagster.tick("alerts")
     (alert,) = mail.take()
-    assert "The run's process is gone." in alert.body and f"/runs/{run.run_id}" in alert.body
+    assert "failed before its load could report" in alert.body and f"/runs/{run.run_id}" in alert.body
+    assert "The run's process is gone." in project.dataset.history()[0].errors[0].message
     dagster.cursors.clear()
     dagster.tick("alerts")
     assert [report.status for report in project.dataset.history()] == ["failure"]
@@ -71,6 +72,17 @@ def test_only_the_last_attempt_of_a_run_counts(project, tmp_path, mail):
         dagster.run(dg.RunRequest(asset_selection=[dg.AssetKey("d")], tags={"dagster/max_retries": "0"}))
         dagster.tick("alerts")
     assert mail.subjects() == ["d: a load failed"]
+
+
+def test_those_who_heard_of_a_check_hear_that_it_was_removed_although_nothing_loads(project, dagster, mail):
+    declare(project, checks=[{"min_rows": 2, "severity": "warn"}])
+    project.drop("a.csv", "n\n1\n")
+    dagster.run()
+    dagster.tick("alerts")
+    assert mail.subjects() == ["d: check min_rows failed"]
+    declare(project)
+    dagster.tick("alerts"), dagster.tick("alerts")
+    assert mail.subjects() == ["d: check min_rows was removed"]
 
 
 def test_the_sensor_retries_a_send_and_reads_no_dataset_while_idle(project, dagster, mail, wait, monkeypatch):

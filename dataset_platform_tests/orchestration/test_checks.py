@@ -3,6 +3,8 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 import time_machine
 
+from dataset_platform.store.workspace import Workspace, sole_writer
+
 
 def evaluations(dagster, name):
     """Oldest first: the verdict, and the figure that the UI plots."""
@@ -99,3 +101,15 @@ def test_the_timer_opens_no_table_until_something_changes(project, dagster, monk
     project.loads({"b.csv": "v\n2\n"})
     dagster.tick("freshness")
     assert opened == ["d"]
+
+
+def test_a_load_that_hangs_does_not_hide_that_the_table_is_stale(project, dagster, wait):
+    project.declare(checks=[{"freshness": "1d"}])
+    hung = project.loads("v\n1\n").model_copy(update={"id": "hung", "status": "running"})
+    workspace = Workspace(project.table, hung.id)
+    workspace.open(hung.to_bytes())
+    wait(2)
+    with sole_writer(project.table):
+        dagster.tick("freshness")
+    workspace.close()
+    assert project.dataset.check_results().select("action", "passed").collect().rows()[1:] == [("check", False)]

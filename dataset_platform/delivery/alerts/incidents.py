@@ -28,6 +28,8 @@ class Incident(BaseModel):
     """What the check kept out of the table. That the table then passes it proves nothing."""
     ended_at: datetime | None = None
     ended_by: str | None = None
+    is_removed: bool = False
+    """It ended because its check or sink left the YAML."""
     due: set[str] = set()
     """Recipients who have yet to hear of it, or of its end."""
     told: set[str] = set()

@@ -64,9 +64,9 @@ def catch_up(
         follow(state.incidents, report, audience if is_news else {}, will_retry=fate == "will_retry")
     if dataset:  # a check or a sink that has left the YAML will never pass
         names = {None, *(rule.name for rule in rules_of(dataset.config.checks))}
-        state.incidents = [
-            each for each in state.incidents if each.check in (dataset.config.sinks if each.kind == "push" else names)
-        ]
+        for each in state.incidents:
+            if not each.ended_at and each.check not in (dataset.config.sinks if each.kind == "push" else names):
+                each.ended_at, each.is_removed, each.due = datetime.now(UTC), True, set(each.told)
     done = sorted(unread.keys() - set(later))
     state.read = [*[load_id for load_id in state.read[-FIRST_LOOK:] if load_id not in done], *done]
     for incident in state.incidents:

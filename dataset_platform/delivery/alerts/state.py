@@ -72,6 +72,13 @@ class AlertFiles:
         except FileNotFoundError:
             return False
 
+    def may_be_outdated(self, settings_changed_at: float) -> bool:
+        """Whether the YAML is newer than the incidents, of which one may have lost its check or sink."""
+        try:
+            return self._state.stat().st_mtime < settings_changed_at
+        except FileNotFoundError:
+            return False
+
     def lock(self, patience: float) -> Lock:
         self._folder.mkdir(exist_ok=True)
         return lock_at(self._folder / "sender.lock", timeout=patience)

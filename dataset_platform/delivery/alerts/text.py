@@ -47,6 +47,8 @@ def trial_alert(project: ProjectConfig) -> Alert:
 
 
 def headline(incident: Incident, *, is_over: bool = False) -> str:
+    if is_over and incident.is_removed:
+        return _plain(f"{'sink' if incident.kind == 'push' else 'check'} {incident.check} was removed")
     if incident.kind == "push":
         return f"pushes to {incident.check} work again" if is_over else f"a push to {incident.check} failed"
     if incident.kind == "check":
@@ -72,7 +74,8 @@ def alert_about(
             lines += [f"- {_cut(_plain(cause), LONGEST_CAUSE)}" for cause in causes[:MOST_CAUSES]]
             lines += [f"- and {len(causes) - MOST_CAUSES:,} more"] * (len(causes) > MOST_CAUSES)
         if incident.ended_at:
-            end = f"{_sentence(headline(incident, is_over=True))} since {_time(incident.ended_at, zone)}."
+            when = f"{'by' if incident.is_removed else 'since'} {_time(incident.ended_at, zone)}"
+            end = f"{_sentence(headline(incident, is_over=True))} {when}."
             lines = [f"{end} Before:", *lines, *filter(None, [_LEFT.get(incident.kind, "").format(dataset_id)])]
         paragraphs.append("\n".join(lines))
 
@@ -80,7 +83,8 @@ def alert_about(
     bad_news = [each for each in incidents if not each.ended_at or recipient not in each.told]
     first = (bad_news or incidents)[0]
     subjects = dict.fromkeys(headline(each, is_over=not bad_news) for each in bad_news or incidents)
-    title = f"{dataset_id}{'' if bad_news else ' recovered'}: {', '.join(subjects)}"
+    is_recovery = not bad_news and not all(each.is_removed for each in incidents)
+    title = f"{dataset_id}{' recovered' * is_recovery}: {', '.join(subjects)}"
     title += " (since recovered)" * bool(bad_news and first.ended_at)
     report = _report(history, first.report if bad_news else first.ended_by or "")
     run = report.started_by.dagster_run if report else None
