@@ -70,10 +70,15 @@ def _watching(project: ProjectConfig, ids: list[str]) -> tuple[list[Declaration]
 
 
 def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: float) -> Memory:
-    """Tables are opened only if a report tells of a change. What a run refused, it would refuse again."""
+    """Tables are opened only if a report tells of a change.
+
+    What a run refused, it would refuse again until an input changes, or a dataset that its checks refer to.
+    """
     from dataset_platform.sources.derived.standing import Standing, scope_of
 
-    changes = [History(each.table_folder).latest_change_id() for each in dataset.inputs]
+    targets = {entry.references.partition(".")[0].lower() for entry in dataset.config.checks if entry.references}
+    ids = [*(each.id for each in dataset.inputs), *(each for each in dataset.project.ids if each.lower() in targets)]
+    changes = [History(dataset.project.lake / each).latest_change_id() for each in ids]
     fingerprint = fingerprint_of(changes, outside, scope_of(dataset), dataset.config.model_dump_json())
     is_same = fingerprint == before.listing
     if is_same and now < before.quiet_until:

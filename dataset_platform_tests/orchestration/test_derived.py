@@ -75,3 +75,17 @@ def test_a_function_follows_another_dagster_asset(project, dagster, follow):
     dagster.instance.report_runless_asset_event(dg.AssetMaterialization(["warehouse", "rates"]))
     assert (follow(), follow()) == (["e"], [])
     dg.Definitions.validate_loadable(dagster.definitions)
+
+
+def test_a_result_that_came_before_what_it_refers_to_is_tried_again_when_that_loads(project, follow):
+    known, derived = project.other("Known"), project.other("e")
+    known.declare()
+    derived.declare(source={"type": "query", "sql": "from d"}, checks=[{"column": "id", "references": "known.id"}])
+    project.loads("id\n1\n")
+    assert (follow(), derived.rows()) == (["e"], [])
+    known.loads("id\n2\n")
+    assert (follow(), derived.rows()) == (["e"], [])
+    known.loads("id\n1\n")
+    assert (follow(), derived.rows()) == (["e"], [(1,)])
+    known.loads("id\n3\n")
+    assert follow() == []
