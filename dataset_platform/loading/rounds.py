@@ -33,6 +33,11 @@ class Round:
     def new_files(self) -> list[SourceFile]:
         request, watched, ledger = self._intake.request, self._watched, self._intake.draft.base.ledger
         files, waiting = watched.new_files(ledger, read_rejections(self._table), force=request.force)
+        if self._folder and watched.has_lost_all_files(ledger):
+            raise PlatformError(
+                "The table is the union of a folder that has none of its files left. Check the connection, or empty "
+                "the table with a file that has no rows and load.allow_empty: true."
+            )
         if growing := self._folder.growing(files) if self._folder else []:
             files = [] if watched.is_union else [file for file in files if file not in growing]
         if self._intake.dataset.config.mode in KEYED_MODES:  # there, the order of the dates decides the rows

@@ -13,6 +13,8 @@ from dataset_platform.sources.files import DROPZONE, SourceFile, date_in_name
 from dataset_platform.sources.listing import Listing, being_written
 from dataset_platform.store.ledger import Ledger
 
+_IN_FOLDER = pl.col("place") != DROPZONE
+
 
 @dataclass
 class Watched:
@@ -53,12 +55,26 @@ class Watched:
             files = [file for file in files if file not in passed_over]
         if not force:
             known, marks = self.known(ledger) if self.config.files.after == "leave" else {}, self.rejection_marks()
+            if self.is_union and self._is_another_union(ledger):
+                known = {}
             files = [file for file in files if file not in known and marks.get(file) not in rejected]
         if self.is_union and files:
             files = self.listing.files
         held = being_written(files)
         waiting = [*self.listing.unfinished, *held]
         return [] if self.is_union and waiting else [file for file in files if file not in held], waiting
+
+    def has_lost_all_files(self, ledger: Ledger) -> bool:
+        """Whether the table has rows of a union, of whose folder nothing is left."""
+        if not self.is_union or self.listing.files or self.listing.unfinished:
+            return False
+        return ledger.live_entries().filter(_IN_FOLDER, pl.col("rows") > 0).height > 0
+
+    def _is_another_union(self, ledger: Ledger) -> bool:
+        """Whether the folder has other files than its last load dealt with. An undo of that load changes nothing."""
+        last = ledger.entries().filter(_IN_FOLDER).filter(pl.col("load_id") == pl.col("load_id").last())
+        names = {file.name for file in self.listing.files if file.place != DROPZONE}
+        return names != set(last.select("name").collect().to_series())
 
     def _not_the_latest(self, ledger: Ledger | None) -> set[SourceFile]:
         """A file that only became the latest because a later one went away is not. One without a date is rejected."""

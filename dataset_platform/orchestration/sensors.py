@@ -67,7 +67,7 @@ def _sensor(
                     if place == "dropzone" and not _has_files(root / "dropzones" / dataset_id):
                         continue
                     dataset = project.dataset(dataset_id)
-                    memory = memories[dataset_id] = _look(dataset, lister.listing(dataset), before, now)
+                    memory = memories[dataset_id] = _look(dataset, lister.listing(dataset), place, before, now)
                 except (PlatformError, OSError) as error:
                     problems.append(f"{dataset_id}: {error}")
                     continue
@@ -107,7 +107,7 @@ class _Lister:
             self._folder.close()
 
 
-def _look(dataset: Declaration, listing: Listing | None, before: Memory, now: float) -> Memory:
+def _look(dataset: Declaration, listing: Listing | None, place: Place, before: Memory, now: float) -> Memory:
     """`before` if there is nothing to do yet."""
     watched = Watched(dataset.config, listing) if listing else None
     fingerprint = watched.fingerprint() if watched else "unreachable"
@@ -117,9 +117,10 @@ def _look(dataset: Declaration, listing: Listing | None, before: Memory, now: fl
         try:
             ledger = Snapshot(dataset.table_folder).ledger
             new, waiting = watched.new_files(ledger, read_rejections(dataset.table_folder))
+            is_due = bool(new) or (place == "connection" and watched.has_lost_all_files(ledger))
         except PlatformError:
-            new, waiting = watched.listing.files, []
-        if not new:
+            is_due, waiting = bool(watched.listing.files), []
+        if not is_due:
             return Memory() if waiting else Memory(fingerprint, 0, now + RECHECK_SECONDS)
     return before.tried(fingerprint, now)
 

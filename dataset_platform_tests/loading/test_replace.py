@@ -86,6 +86,42 @@ def test_select_all_keeps_the_table_the_union_of_a_folder(project):
     assert project.rows() == [(1,), (2,)]
 
 
+def union_of(project, settings=None, **files):
+    project.declare(load={"mode": "replace"}, source={"connection": "inbox", "select": "all"}, **settings or {})
+    for name, value in files.items():
+        project.write(f"inbox/{name}.csv", f"id\n{value}\n")
+    project.refreshes()
+
+
+def test_the_rows_of_a_removed_file_leave_the_union_until_that_is_undone(project):
+    union_of(project, a=1, b=2, copy_of_a=1)
+    (project.inbox / "a.csv").unlink()
+    assert not project.refreshes().changed and not project.refreshes().files
+    (project.inbox / "b.csv").unlink()
+    project.refreshes()
+    assert (project.rows(), project.refreshes().files) == ([(1,)], [])
+    project.dataset.undo()
+    assert (project.refreshes().files, project.rows()) == ([], [(1,), (2,)])
+
+
+def test_a_removal_that_a_check_refuses_is_tried_once(project):
+    union_of(project, {"checks": [{"min_rows": 2}]}, a=1, b=2)
+    (project.inbox / "b.csv").unlink()
+    assert "min_rows" in project.refresh_fails()
+    assert (project.refreshes().files, project.rows()) == ([], [(1,), (2,)])
+
+
+def test_a_union_whose_files_are_all_gone_fails_and_keeps_its_rows(project):
+    union_of(project, a=1)
+    (project.inbox / "a.csv").unlink()
+    assert "none of its files" in project.refresh_fails()
+    project.declare(load={"mode": "replace", "allow_empty": True}, source={"connection": "inbox", "select": "all"})
+    project.write("inbox/empty.csv", "id\n")
+    project.refreshes()
+    (project.inbox / "empty.csv").unlink()
+    assert (project.refreshes().files, project.rows()) == ([], [])
+
+
 def test_a_new_type_needs_no_migration_of_rows_that_leave(project):
     project.loads("id\nx\n")
     project.declare(load={"mode": "replace"}, columns={"id": {"type": "long"}})

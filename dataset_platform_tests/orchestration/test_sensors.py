@@ -104,3 +104,15 @@ def test_a_silent_run_is_ended_only_once_no_load_is_alive(project, dagster, monk
     load.communicate()
     assert is_ended()
     assert dagster.tick()
+
+
+def test_a_file_that_leaves_a_union_starts_a_run(project, dagster):
+    project.declare(load={"mode": "replace"}, source={"connection": "inbox", "select": "all"})
+    first, second = (project.write(f"inbox/{number}.csv", f"id\n{number}\n") for number in (1, 2))
+    project.refreshes()
+    assert dagster.tick("files_of_inbox") == []
+    first.unlink()
+    assert dagster.run(*dagster.tick("files_of_inbox")).success and project.rows() == [(2,)]
+    second.unlink()
+    (request,) = dagster.tick("files_of_inbox")
+    assert not dagster.run(request).success and project.rows() == [(2,)]
