@@ -4,16 +4,20 @@ import json
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
+import polars as pl
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 
-from dataset_platform.delivery.exports import ExportSettings, export_bytes
+from dataset_platform.delivery.exports.json_rows import json_row
 from dataset_platform.delivery.extract import extract_page
 from dataset_platform.errors import ConfigError
 from dataset_platform.server.access import Verified, public_url, readable, record_reading
 from dataset_platform.server.failures import failures, only_known_parameters, refusal
+from dataset_platform.server.odata.pages import PAGE_BYTES
 from dataset_platform.server.pinning import Tokens, pinned_table
+from dataset_platform.store.snapshot import Snapshot
 
+FIRST_STEP = 64
 router = APIRouter(tags=["Read"], responses=failures(401, 404, 410, 422))
 Columns = Annotated[str | None, Query(description="Names with commas between them. By default all but _batch.")]
 
@@ -34,7 +38,9 @@ def read_rows(
     request: Request,
     caller: Verified,
     dataset_id: str,
-    limit: Annotated[int, Query(ge=1, le=50_000, description="The rows of a page.")] = 1000,
+    limit: Annotated[
+        int, Query(ge=1, le=50_000, description="The most rows of a page. It ends early at 16 MB.")
+    ] = 1000,
     columns: Columns = None,
     page: Annotated[str | None, Query(description="As it stands in the `next` of the page before.")] = None,
 ) -> Response:
@@ -45,22 +51,38 @@ def read_rows(
     if not (redeemed := (None, [0]) if page is None else tokens.redeem(page)):
         raise HTTPException(422, "page: It is not one that this key was given for this dataset.")
     earlier, (offset,) = redeemed
-    window = range(offset, offset + limit)
     with pinned_table(dataset, earlier) as (table, pin):
         try:
-            chosen = extract_page(table, names_in(columns), window)
+            rows = _fitting_rows(table, names_in(columns), offset, limit)
         except ConfigError as error:
             raise refusal(422, error) from None
-        rows = b"".join(export_bytes(chosen, ExportSettings("json"))) if chosen.row_count else b"[]"
     if not page:
         record_reading(caller.key, dataset, "pages", table.row_count)
     following = None
-    if window.stop < table.row_count:
-        token = tokens.issue(pin, [window.stop])
+    if (end := offset + len(rows)) < table.row_count:
+        token = tokens.issue(pin, [end])
         query = urlencode({"limit": limit, "page": token} | ({"columns": columns} if columns else {}))
         following = f"{public_url(request)}/datasets/{dataset.id}/rows?{query}"
     facts = json.dumps({"version": table.version, "total": table.row_count, "next": following})
-    return Response(facts[:-1].encode() + b', "rows": ' + rows.strip() + b"}", media_type="application/json")
+    body = rows.str.join(",\n").item()
+    return Response(f'{facts[:-1]}, "rows": [{body}]}}', media_type="application/json")
+
+
+def _fitting_rows(table: Snapshot, columns: list[str], offset: int, limit: int) -> pl.Series:
+    """As JSON. They are read in growing steps, so that memory too is bounded by what the rows so far have weighed."""
+    rows, size, step = pl.Series(dtype=pl.String), 0, FIRST_STEP
+    while size < PAGE_BYTES and len(rows) < limit:
+        chosen = extract_page(table, columns, range(offset + len(rows), offset + min(len(rows) + step, limit)))
+        if not chosen.row_count:
+            break
+        for block in chosen.blocks():
+            texts = block.select(json_row(chosen.columns)).to_series()
+            sizes = texts.str.len_bytes().cast(pl.Int64)
+            rows.append(texts.filter(size + sizes.cum_sum() - sizes < PAGE_BYTES))
+            if (size := size + int(sizes.sum())) >= PAGE_BYTES:
+                break
+        step = min(15 * len(rows), (PAGE_BYTES - size) * len(rows) // size + FIRST_STEP)
+    return rows
 
 
 def names_in(columns: str | None) -> list[str]:

@@ -6,6 +6,7 @@ import sqlite3
 import zipfile
 from datetime import timedelta
 
+import polars as pl
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
@@ -60,6 +61,24 @@ def test_pages_are_of_one_version_whatever_loads_meanwhile(project, client, limi
         url, seen = page["next"], seen + [row["id"] for row in page["rows"]]
         project.loads(numbers(100, 100 + len(seen)), mode="replace")
     assert seen == list(range(1, 11))
+
+
+def test_a_page_of_short_rows_is_full(project, client):
+    project.loads(numbers(1, 2000))
+    first = client.get("/datasets/d/rows?limit=1500").json()
+    last = client.get(first["next"]).json()
+    assert (len(first["rows"]), last["next"]) == (1500, None)
+    assert [row["id"] for row in first["rows"] + last["rows"]] == list(range(1, 2001))
+
+
+def test_a_page_of_long_rows_ends_early_and_the_next_goes_on_from_there(project, client):
+    sizes = [17, 1, 7, 7, 7, 0]
+    project.loads(pl.DataFrame({"id": range(6), "text": ["x" * (size * 2**20) for size in sizes]}))
+    url, pages = "/datasets/d/rows", []
+    while url:
+        page = client.get(url).json()
+        url, pages = page["next"], [*pages, [row["id"] for row in page["rows"]]]
+    assert pages == [[0], [1, 2, 3, 4], [5]]
 
 
 def test_a_page_cannot_be_made_up_lent_or_kept_for_ever(project, client, wait):
