@@ -3,7 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -143,10 +143,8 @@ class Sqlite:
 
 @contextmanager
 def connect(access: Access[SqlConnection], address: Address) -> Iterator[Sqlite]:
-    path = access.path(address.database)
-    if not path.is_file():
-        raise access.error(f"there is no file {address.database}", f"Check {access.setting('url')}.")
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", access.timeout, isolation_level=None, uri=True)) as opened:
+    with sqlite.connection_to(access, address, "rw") as opened:
+        opened.set_progress_handler(None, 0)  # its time limit is for one query, and a job has many
         session = Sqlite(access, opened)
         for setting in ("foreign_keys = on", "secure_delete = on", "synchronous = full"):
             session._run(f"pragma {setting}")
