@@ -38,7 +38,7 @@ def test_a_run_that_died_before_its_load_is_an_incident(project, dagster, mail):
     dagster.tick("alerts")
     (alert,) = mail.take()
     assert "failed before its load could report" in alert.body and f"/runs/{run.run_id}" in alert.body
-    assert "The run's process is gone." in project.dataset.history()[0].errors[0].message
+    assert "The run's process is gone." in next(iter(project.dataset.history())).errors[0].message
     dagster.cursors.clear()
     dagster.tick("alerts")
     assert [report.status for report in project.dataset.history()] == ["failure"]
