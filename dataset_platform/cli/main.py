@@ -1,4 +1,4 @@
-"""The `dsp` command's entry point, and its table of commands."""
+"""The `dsp` command's entry point."""
 
 import gc
 import io
@@ -10,64 +10,13 @@ from typing import Annotated
 
 import typer
 
-from dataset_platform.cli import (
-    access,
-    adding,
-    alerts,
-    auditing,
-    backups,
-    batches,
-    changing,
-    checking,
-    connections,
-    exporting,
-    loading,
-    looking,
-    overwriting,
-    planning,
-    previewing,
-    pushing,
-    querying,
-    serving,
-    setup,
-)
+from dataset_platform.cli.commands import Commands
 from dataset_platform.cli.output import fail
-from dataset_platform.cli.tagging import tag
 from dataset_platform.errors import ConfigError, PlatformError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
-
-for command in (setup.init, adding.add, setup.validate, planning.plan, setup.schema, setup.dev):
-    app.command()(command)
-app.command()(connections.discover)
-app.command()(previewing.preview)
-app.command()(tag)
-app.command()(loading.load)
-app.command()(loading.refresh)
-app.command("list")(looking.list_datasets)
-app.command()(looking.show)
-app.command()(looking.history)
-app.command()(looking.rejects)
-app.command()(querying.query)
-app.command()(checking.check)
-app.command()(pushing.push)
-app.command()(exporting.export)
-app.command()(overwriting.mask)
-for change in (changing.undo, changing.reload, changing.rollback, changing.erase):
-    app.command()(change)
-for upkeep in (changing.maintain, changing.rename, changing.drop):
-    app.command()(upkeep)
-app.command()(serving.serve)
-app.add_typer(serving.keys, name="keys")
-app.add_typer(serving.links, name="links")
-app.add_typer(batches.app, name="batches")
-app.add_typer(backups.app, name="backup")
-app.command()(auditing.audit)
-app.add_typer(access.app, name="access")
-app.add_typer(alerts.app, name="alerts")
-
-for listed in app.registered_commands:  # otherwise the list of commands cuts sentences off
-    listed.short_help = (listed.callback.__doc__ or "").partition(". ")[0].partition("\n")[0].rstrip(".") + "."
+app = typer.Typer(
+    cls=Commands, no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None
+)
 
 
 def _show_version(asked: bool) -> None:
