@@ -17,7 +17,7 @@ Backup = Annotated[bool, typer.Option("--backup", help="Copy the table before it
 def load(
     context: typer.Context,
     dataset_id: Id,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...")],
+    names: Annotated[list[str], typer.Argument(metavar="FILE...")],  # Typer is slow to make many paths
     mode: ModeOption = None,
     maps: Maps = None,
     force: Force = False,
@@ -27,9 +27,8 @@ def load(
     as_json: AsJson = False,
 ) -> None:
     """Load files into a dataset. They stay where they are."""
-    from dataset_platform.sources.hashing import start_hashing
-
-    start_hashing(files[0])
+    files = list(map(Path, names))
+    _start_early(files[0])
     options = {"mode": mode, "force": force, "backup": backup, "triggers": not no_trigger}
     _run(context, dataset_id, yes, as_json, files=files, mapped=header_mapping(maps), **options)
 
@@ -47,6 +46,17 @@ def refresh(
 ) -> None:
     """Load what is new at a dataset's source."""
     _run(context, dataset_id, yes, as_json, mode=mode, full=full, force=force, backup=backup, triggers=not no_trigger)
+
+
+def _start_early(file: Path) -> None:
+    """Gives the other cores work while this one imports."""
+    from dataset_platform.sources.hashing import start_hashing
+
+    start_hashing(file)
+    if file.suffix.lower() in (".xlsx", ".xlsm"):
+        from dataset_platform.readers.first_sheet import start_parsing
+
+        start_parsing(file)
 
 
 def _run(context: typer.Context, dataset_id: str, yes: bool, as_json: bool, **options: Any) -> None:

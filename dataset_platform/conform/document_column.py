@@ -35,6 +35,11 @@ class DocumentColumn:
     def overturned(self) -> bool:
         return any(leaf.overturned for leaf in self._root.leaves())
 
+    @property
+    def leaf(self) -> TextColumn | None:
+        """What judges the values, if none of them is nested."""
+        return next(self._root.leaves()) if self._root.is_leaf else None
+
     def take(self, values: Any, lines: pl.Series, faults: Faults, native: pl.Series | None = None) -> pl.Series | None:
         try:
             converted = self._root.take(
@@ -95,6 +100,10 @@ class _Node:
         if self._children:
             return ColumnType(self.kind, children=tuple(child.type for child in self._children.values()))
         return self._leaf.type or UNKNOWN
+
+    @property
+    def is_leaf(self) -> bool:
+        return not self._children
 
     def leaves(self) -> Iterator[TextColumn]:
         return chain(*(child.leaves() for child in self._children.values())) if self._children else iter([self._leaf])

@@ -22,6 +22,7 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.ahead import one_ahead
 from dataset_platform.readers.reading import Block, Reading
 from dataset_platform.readers.shapes import NO_SHAPE
+from dataset_platform.readers.usual import Usual
 from dataset_platform.schema.columns import LINE, Column, Columns
 from dataset_platform.schema.types import STRING, UNKNOWN
 
@@ -112,20 +113,19 @@ class _Passes:
     converters: dict[str, Converter] = field(default_factory=dict)
 
     def read_through(self) -> Faults:
-        result, faults, required = self.result, Faults(), required_columns(self.config)
+        reading, result, faults, required = self.reading, self.result, Faults(), required_columns(self.config)
         result.read = 0
         result.rows.clear()
         result.quarantined.clear()
         result.invalid_keys.clear()
-        for block in one_ahead(self.reading.blocks()):
+        usual: dict[int, Usual] = {}
+        for block in one_ahead(reading.quick_blocks(usual) if reading.quick_blocks else reading.blocks()):
+            if not block.usual.items() <= usual.items():  # it was read before a judgement changed
+                block = block.as_text()
             faults.add_broken(block.broken)
             columns = {}
             for position, name in self.kept.items():
-                raw = block.columns[position]
-                if name not in self.converters:
-                    self.converters[name] = self._converter(position, raw)
-                native = block.lines.is_not_null() if position in self.reading.spelled else block.native.get(position)
-                values = self.converters[name].take(raw, block.lines, faults, native)
+                values = self._take(position, block, faults, usual)
                 check_values(name, values, block.lines, self.config, required, faults)
                 if values is not None:
                     columns[name] = values
@@ -133,6 +133,23 @@ class _Passes:
             result.read += len(block.lines) + len(block.broken)
             self.progress(result.read)
         return faults
+
+    def _take(self, position: int, block: Block, faults: Faults, usual: dict[int, Usual]) -> pl.Series | None:
+        """Keeps `usual` up to date for the reader."""
+        name, raw = self.kept[position], block.columns[position]
+        if name not in self.converters:
+            self.converters[name] = self._converter(position, raw)
+        converter = self.converters[name]
+        leaf = converter.leaf if isinstance(converter, DocumentColumn) else converter
+        if isinstance(leaf, TextColumn) and isinstance(raw, pl.Series) and position in block.usual:
+            return leaf.take_usual(raw)
+        native = block.lines.is_not_null() if position in self.reading.spelled else block.native.get(position)
+        values = converter.take(raw, block.lines, faults, native)
+        if isinstance(leaf, TextColumn) and leaf.usual:
+            usual[position] = leaf.usual
+        else:
+            usual.pop(position, None)
+        return values
 
     def _keep(self, rows: pl.DataFrame, block: Block, faults: Faults) -> None:
         invalid, quarantines = faults.drain(), self.config.load.on_invalid == "quarantine"
@@ -145,7 +162,9 @@ class _Passes:
                 self.result.invalid_keys.append(rows.select(*key, LINE).filter(is_invalid))
             rows = rows.filter(~is_invalid)
             if quarantines:
-                self.result.quarantined.add(with_rows(invalid, block, self.result.names, [*self.kept.values()]))
+                self.result.quarantined.add(
+                    with_rows(invalid, block.as_text(), self.result.names, [*self.kept.values()])
+                )
         if quarantines or not faults or not self.result.rows.count:  # the first rows serve a preview in any case
             self.result.rows.add(rows)
 

@@ -1,6 +1,5 @@
 """Dates and timestamps written as text, day first or month first."""
 
-import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -11,12 +10,14 @@ from dataset_platform.conform.expectation import Expectation
 from dataset_platform.conform.numbers import fit_number
 from dataset_platform.conform.spellings import Traits
 from dataset_platform.readers.cells import where
+from dataset_platform.readers.usual import Usual, usual_moment
+from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import DATE, TIMESTAMP, TIMESTAMP_TZ, ColumnType, decimal_type
 
 _CLOCK = r"[0-9]{2}:[0-9]{2}:[0-5][0-9]"
 _ISO = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(?:[T ]{_CLOCK}(?:\.[0-9]{{1,6}})?)?$"
 _PADDED = rf"^[0-9]{{2}}(?:/[0-9]{{2}}/|\.[0-9]{{2}}\.|-[0-9]{{2}}-)[0-9]{{4}}(?: {_CLOCK})?$"
-_USUAL = {None: ("%Y-%m-%d ", "%Y-%m-%dT"), "dmy": ("%d/%m/%Y ", "%d.%m.%Y "), "mdy": ("%m/%d/%Y ",)}
+_USUAL_DAYS = {"dmy": ("%d/%m/%Y", "%d.%m.%Y"), "mdy": ("%m/%d/%Y",)}
 _EPOCH_DECIMALS = {"epoch_seconds": 6, "epoch_milliseconds": 3}
 _SERIAL_OF_1970 = 25_569
 
@@ -46,19 +47,15 @@ class Moments:
     def read_native(self, text: pl.Series) -> pl.Series:
         return _from_iso(where(text, text.str.contains(_ISO)))
 
-    def read_usual(
+    def usual(
         self, text: pl.Series, conventions: Sequence[str], column_type: ColumnType, traits: Traits, are_native: bool
-    ) -> pl.Series | None:
-        if column_type != TIMESTAMP or self._expected.format:
+    ) -> Usual | None:
+        if column_type not in (DATE, TIMESTAMP) or self._expected.format:
             return None
-        layouts = _USUAL[None] + (_USUAL.get(conventions[0], ()) if len(conventions) == 1 and not are_native else ())
-        first = str(text.first(ignore_nulls=True))
-        for layout in layouts:
-            pattern = re.sub("%[md]", "[0-9]{2}", layout.replace("%Y", "[1-9][0-9]{3}").replace(".", "[.]"))
-            if re.match(pattern, first) and text.str.contains(f"^{pattern}{_CLOCK}$").all():
-                values = text.str.to_datetime(f"{layout}%H:%M:%S", time_unit="us", strict=False, cache=False)
-                return values if values.null_count() == text.null_count() else None
-        return None
+        days = ["%Y-%m-%d", *(_USUAL_DAYS.get(conventions[0], ()) if len(conventions) == 1 and not are_native else ())]
+        layouts = days if column_type == DATE else ["%Y-%m-%dT%H:%M:%S", *(f"{day} %H:%M:%S" for day in days)]
+        ways = (usual_moment(dtype_of(column_type), layout) for layout in layouts)
+        return next((way for way in ways if way.matches(str(text.first(ignore_nulls=True)))), None)
 
     def _in_format(self, text: pl.Series, pattern: str) -> pl.Series:
         if pattern in _EPOCH_DECIMALS:

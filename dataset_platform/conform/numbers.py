@@ -8,6 +8,7 @@ import polars as pl
 from dataset_platform.conform.expectation import Expectation
 from dataset_platform.conform.spellings import Traits, longest
 from dataset_platform.readers.cells import where
+from dataset_platform.readers.usual import MOST_DIGITS, Usual, usual_number
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import DOUBLE, INTEGER, LONG, MAX_PRECISION, ColumnType, decimal_type
 
@@ -18,7 +19,7 @@ _DECIMAL_SIGN = {"point": ".", "comma": ","}
 _NOT_FINITE = "NaN|nan|-?(?:inf|Inf|Infinity)"
 _FULL_WIDTH = {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789.,+-"}
 _GROUPED_CODE = r"^(?:[0-9]{3}(?:[ .][0-9]{3}){2,}|[0-9]{1,3}(?:\.[12][0-9]{2}){3})$"
-_SAFE_DIGITS = {"float": 6, "double": 15}
+_SAFE_DIGITS = {"float": 6, "double": MOST_DIGITS}
 
 
 class Numbers:
@@ -51,19 +52,20 @@ class Numbers:
     def read_native(self, text: pl.Series) -> pl.Series:
         return where(text, text.str.contains(rf"^(?:-?[0-9.]+(?:[eE][-+]?[0-9]+)?|{_NOT_FINITE})$"))
 
-    def read_usual(
+    def usual(
         self, text: pl.Series, conventions: Sequence[str], column_type: ColumnType, traits: Traits, are_native: bool
-    ) -> pl.Series | None:
-        if column_type not in (LONG, DOUBLE) or longest(text) > _SAFE_DIGITS["double"]:
+    ) -> Usual | None:
+        dtype, sign = dtype_of(column_type), "." if are_native else _DECIMAL_SIGN[conventions[0]]
+        digits = {"integer": 9, "long": MOST_DIGITS, "double": MOST_DIGITS}.get(column_type.kind, 0)
+        if column_type.kind == "decimal":
+            digits, scale = column_type.precision, column_type.scale
+        elif column_type != DOUBLE:
+            scale = 0
+        else:
+            scale = traits.get("scale", 0) if traits else longest(text.str.extract(f"[{sign}]([0-9]+)$"))
+        if digits <= scale or (traits and column_type.kind == "decimal"):  # more digits might make that one text
             return None
-        digits, scale = (traits["whole_digits"], traits.get("scale", 0)) if traits else (15, 15)
-        sign = "." if are_native else _DECIMAL_SIGN[conventions[0]]
-        has_fractions = column_type == DOUBLE and scale and (are_native or len(conventions) == 1)
-        fraction = f"(?:[{sign}][0-9]{{1,{scale}}})?" if has_fractions else ""
-        if not digits or not text.str.contains(f"^-?(?:0|[1-9][0-9]{{0,{digits - 1}}}){fraction}$").all():
-            return None
-        plain = text.str.replace(",", ".", literal=True) if fraction and sign == "," else text
-        return plain.cast(dtype_of(column_type))
+        return usual_number(dtype, digits - scale, scale if are_native or len(conventions) == 1 else 0, sign)
 
     def _read(self, text: pl.Series, convention: str) -> pl.Series:
         sign = _DECIMAL_SIGN[convention]

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import polars as pl
 
+from dataset_platform.readers.usual import USUAL_BOOLEAN, Usual
 from dataset_platform.schema.types import BOOLEAN, ColumnType
 
 Traits = dict[str, int]
@@ -21,10 +22,10 @@ class Spelling(Protocol):
     def read_native(self, text: pl.Series) -> pl.Series:
         """The same for values that had a type in their file, and whose text is ours."""
 
-    def read_usual(
+    def usual(
         self, text: pl.Series, conventions: Sequence[str], column_type: ColumnType, traits: Traits, are_native: bool
-    ) -> pl.Series | None:
-        """A shortcut to what `cast` would give, if all conventions read every value alike and no trait would grow."""
+    ) -> Usual | None:
+        """A plain way of writing, like that of the text, that all conventions read alike and that keeps the type."""
 
     def traits(self, plain: pl.Series, text: pl.Series) -> Traits: ...
 
@@ -60,8 +61,8 @@ class Booleans:
     def read_native(self, text: pl.Series) -> pl.Series:
         return self.read(text, self.conventions)["words"]
 
-    def read_usual(self, *_: object) -> None:
-        return None
+    def usual(self, *_: object) -> Usual:
+        return USUAL_BOOLEAN
 
     def traits(self, plain: pl.Series, text: pl.Series) -> Traits:
         return {"words": 1}

@@ -5,6 +5,7 @@ Each block is cast by what the blocks so far have shown. If a later block overtu
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
@@ -15,12 +16,15 @@ from dataset_platform.conform.numbers import Numbers
 from dataset_platform.conform.spellings import Booleans, Spelling, Traits
 from dataset_platform.errors import Finding
 from dataset_platform.readers.cells import where
+from dataset_platform.readers.usual import Usual
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import BINARY, BOOLEAN, MAX_PRECISION, STRING, TIMESTAMP_TZ, ColumnType, decimal_type
 
 NULL_WORDS = ["", "NULL", "N/A", "NA", "#N/A", r"\N"]
 FEW_STRAYS = 20
 _PROBE = 64
+_OPENING = 1_000
+"""So many values are judged first, in the hope that the rest of their block is usual."""
 
 
 @dataclass
@@ -37,6 +41,10 @@ class _Candidate:
 class TextColumn:
     def __init__(self, expected: Expectation) -> None:
         self.expected = expected
+        self._begin()
+
+    def _begin(self) -> None:
+        expected = self.expected
         self.type = expected.type
         self.overturned = False
         self._candidates = [
@@ -47,19 +55,32 @@ class TextColumn:
         self._contested: set[Spelling] = set()
         """Those whose conventions have each read a value that the other could not."""
         self._started = self._settled = False
+        self.usual: Usual | None = None
+        """Most blocks are written like the one before them, in a way that can change no judgement."""
+        self.is_usually_native = False
 
     def take(
         self, text: pl.Series, lines: pl.Series, faults: Faults, native: pl.Series | None = None
     ) -> pl.Series | None:
-        if (usual := self._take_usual(text, native)) is not None:
-            return usual
+        if not self._started and len(text) > 4 * _OPENING and self._candidates:
+            self.take(
+                text.head(_OPENING), lines.head(_OPENING), Faults(), None if native is None else native.head(_OPENING)
+            )
+            if (usual := self._cast_usual(text, native)) is not None:
+                self.take_usual(usual.slice(_OPENING))
+                return usual
+            if self._candidates:
+                self._begin()
+        elif (usual := self._cast_usual(text, native)) is not None:
+            return self.take_usual(usual)
         plain: dict[str, pl.Series] = {}
         if self._settled:
             plain = self._read(self._chosen.spelling, [self._chosen.convention], text, native) if self._chosen else {}
         elif text.null_count() < len(text):
             plain = self._weigh(text, lines, native)
             self._choose()
-        self._started = True
+        self._started, self.is_usually_native = True, native is not None and native.any()
+        self.usual = self._usual_like(text, self.is_usually_native)
         if self.type is None or self.type == STRING:
             return text if self.type else None
         if self._chosen and plain:
@@ -70,6 +91,18 @@ class TextColumn:
             values = pl.Series(dtype=dtype_of(self.type)).clear(len(text))
         if values.null_count() > text.null_count() and (lost := _lost(text, values)).any():
             faults.add(lost, text, lines, self.expected.name, *self._misfit(self.type, text.filter(lost)))
+        return values
+
+    def take_usual(self, values: pl.Series) -> pl.Series:
+        """Those that `usual` has cast."""
+        digits = 0
+        if self.expected.type is None and values.dtype.is_numeric() and values.count():
+            ends: list[Any] = [values.min(), values.max()]
+            digits = len(str(int(max(map(abs, ends)))))
+        for rival in self._candidates:
+            rival.matches += values.count()
+            if digits > rival.traits.get("whole_digits", digits):
+                rival.traits["whole_digits"] = digits
         return values
 
     def settle(self) -> None:
@@ -124,20 +157,31 @@ class TextColumn:
             fix = f"To keep its zeros or sign, declare {expected.setting}.type: string; to drop them, format: padded."
         return reason, fix
 
-    def _take_usual(self, text: pl.Series, native: pl.Series | None) -> pl.Series | None:
-        """Most blocks are like those before them, and can change no judgement."""
-        chosen, rivals, natives = self._chosen, self._candidates, 0 if native is None else native.sum()
-        if not chosen or not self.type or self._settled or natives not in (0, text.count()):
+    def _cast_usual(self, text: pl.Series, native: pl.Series | None) -> pl.Series | None:
+        natives = text.count() if self.is_usually_native else 0
+        if not self.usual or natives != (0 if native is None else native.sum()) or not self.usual.fits(text):
             return None
-        if any(rival.spelling is not chosen.spelling or rival.traits != chosen.traits for rival in rivals):
+        try:
+            return self.usual.cast(text)
+        except pl.exceptions.PolarsError:
             return None
-        if self.expected.values == "json" and not natives and isinstance(chosen.spelling, Numbers):
+
+    def _usual_like(self, text: pl.Series, are_native: bool) -> Usual | None:
+        chosen, rivals = self._chosen, [self._chosen] if self._settled and self._chosen else self._candidates
+        if (
+            not chosen
+            or not self.type
+            or any(r.spelling is not chosen.spelling or r.traits != chosen.traits for r in rivals)
+        ):
             return None
-        conventions = [rival.convention for rival in rivals]
-        values = chosen.spelling.read_usual(text, conventions, self.type, chosen.traits, bool(natives))
-        for rival in rivals if values is not None else ():
-            rival.matches += text.count()
-        return values
+        if self.expected.values == "json" and not are_native and not isinstance(chosen.spelling, Moments):
+            return None
+        usual = chosen.spelling.usual(
+            text, [rival.convention for rival in rivals], self.type, chosen.traits, are_native
+        )
+        if not usual or any(map(usual.matches, self.expected.settings.null_values)):
+            return None
+        return usual if usual.fits(text) else None
 
     def _read(
         self, spelling: Spelling, conventions: Sequence[str], text: pl.Series, native: pl.Series | None

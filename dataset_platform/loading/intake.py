@@ -1,7 +1,7 @@
 """Takes one file into a draft: reads it, conforms it, and applies its rows."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -33,12 +33,24 @@ from dataset_platform.schema.columns import LINE, Column
 from dataset_platform.schema.names import loose_name
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.ledger import Entry
-from dataset_platform.store.report import Message, Report, RowCounts
+from dataset_platform.store.report import FileReport, Message, Report, RowCounts
 from dataset_platform.store.workspace import Workspace
 
 Observer = Callable[[Delivered, Content, Reading, Conformed], None]
 _MEMBER = "To leave some out, state source.format.member."
 _QUARANTINE = "To set invalid rows aside, use load.on_invalid: quarantine."
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A file, or one member of its archive."""
+
+    item: Delivered
+    content: Content
+    reading: Reading
+    batch: int
+    added: dict[str, pl.Expr]
+    history: Delivery | None
 
 
 @dataclass
@@ -54,8 +66,6 @@ class Intake:
     has_taken: bool = False
     """Whether a file has gone in, which has brought the table's columns in line with the YAML."""
     _has_checked_keys: bool = False
-    _copy: Future[None] | None = None
-    """Of the original, made while it is read."""
     is_sample: bool = False
     """Whether the draft has only the start of the source, and none of the table's rows."""
 
@@ -64,14 +74,20 @@ class Intake:
 
         `earlier` is the file's own entry, if it is being replayed.
         """
+        file = item.file
+        keeps = self.dataset.config.keep.originals and file.is_kept and not earlier and not self.observe
         with ThreadPoolExecutor(1) as copier:
-            file, keeps = item.file, self.dataset.config.keep.originals and not earlier and not self.observe
-            self._copy = (
-                copier.submit(self.draft.keep_originals, {file.sha256: file.path}) if keeps and file.is_kept else None
-            )
-            self._take(item, batch, earlier)
+            copying = copier.submit(self.draft.originals.copy, {file.sha256: file.path} if keeps else {})
 
-    def _take(self, item: Delivered, batch: int, earlier: Entry | None) -> None:
+            def check_unchanged() -> None:
+                copies = copying.result()  # first, so that the check covers it
+                if not file.is_unchanged():
+                    raise Rejected(Finding("changed while it was read"))
+                self.draft.originals.keep(copies)
+
+            self._take(item, batch, earlier, check_unchanged)
+
+    def _take(self, item: Delivered, batch: int, earlier: Entry | None, check_unchanged: Callable[[], None]) -> None:
         dataset, file = self.dataset, item.file
         if earlier:
             added = added_columns(dataset, earlier.name, earlier.day(dataset.timezone), earlier.loaded_at)
@@ -89,7 +105,7 @@ class Intake:
             try:
                 with _only_this_file():
                     reading = formats.read(content, self.dataset.config.source.format)
-                self._take_content(item, batch, added, content, reading, history)
+                self._take_content(_Part(item, content, reading, batch, added, history), check_unchanged)
             except Rejected as rejection:
                 findings = [_placed(finding, item, content, reading) for finding in rejection.findings]
                 if isinstance(rejection, InvalidRows) and self.dataset.config.load.on_invalid != "quarantine":
@@ -100,69 +116,60 @@ class Intake:
         item.report.status, item.report.batch = "loaded", batch
         self.has_taken = True
 
-    def _take_content(
-        self,
-        item: Delivered,
-        batch: int,
-        added: dict[str, pl.Expr],
-        content: Content,
-        reading: Reading,
-        history: Delivery | None,
-    ) -> None:
-        draft, config, file, report = self.draft, self.dataset.config, item.file, item.report
-        if reading is NOTHING and not config.load.allow_empty:
+    def _take_content(self, part: _Part, check_unchanged: Callable[[], None]) -> None:
+        draft, config, file = self.draft, self.dataset.config, part.item.file
+        if part.reading is NOTHING and not config.load.allow_empty:
             raise Rejected(
                 Finding("is empty, without even a header", fix="To accept that, set load.allow_empty: true.")
             )
-        reading, gone = split_removals(reading) if file.is_pull else (reading, None)
+        reading, gone = split_removals(part.reading) if file.is_pull else (part.reading, None)
+        part = replace(part, reading=reading)
         self.widest = max(self.widest, len(reading.headers))
         is_direct = may_write_ahead(config) and not self.observe
-        rows = WrittenAhead(draft, stamps_of(batch, added)) if is_direct else Spool(self.workspace.scratch)
+        rows = WrittenAhead(draft, stamps_of(part.batch, part.added)) if is_direct else Spool(self.workspace.scratch)
         result = Conformed(rows, Spool(self.workspace.scratch))
         try:
             target = Target(config, draft.columns, draft.ledger.proven, self.request.mapped)
             with _only_this_file():
                 conform(reading, target, result, lambda n: self.request.progress(f"Reading {file.name}: {n:,} rows"))
-            if self._copy:
-                self._copy.result()  # first, so that the check for changes covers it
-            if not file.is_unchanged():
-                raise Rejected(Finding("changed while it was read"))
+            check_unchanged()
             self.request.progress(f"Writing {file.name}: {result.read:,} rows")
-            merge_columns(draft, result.filled, config)
-            is_increment = file.is_pull and config.mode != "replace" and draft.row_count > 0
-            may_be_all_invalid = is_remainder(content) or is_increment
-            own = Batch(
-                draft, config, batch, result.rows, added, cursor=_cursor(config, result) if file.is_pull else None
-            )
-            own = history.before(own, result, is_remainder(content)) if history else own
-            name = f"{file.name}/{content.member}" if content.member else file.name
-            apply = partial(self._checked, name, reading.unit) if config.checks else apply_batch
-            counts = self._apply(apply, own, result, may_be_all_invalid)
-            is_gone = None if gone is None else removal_of(gone, reading, result, config)
-            if is_gone is not None and config.mode == "upsert":
-                counts.deleted = draft.remove_rows(is_gone)
-            if counts.deleted:
-                draft.start_epoch()
-            if history:
-                history.after(own, is_gone)
-            if result.quarantined.count:
-                where = {"batch": pl.lit(batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}
-                draft.set_aside(result.quarantined.scan().with_columns(**where))
-            report.rows += counts.model_copy(update={"read": 0, "rejected": result.read - result.rows.count})
+            self._store(part, result, gone)
         finally:
             if self.observe:
-                self.observe(item, content, reading, result)
+                self.observe(part.item, part.content, reading, result)
             result.rows.clear()
             result.quarantined.clear()
-            report.rows.read += result.read
-            report.columns = list(dict.fromkeys([*report.columns, *result.filled]))
-            report.extra_columns = list(dict.fromkeys([*report.extra_columns, *result.extra]))
-            report.missing_columns = list(dict.fromkeys([*report.missing_columns, *result.missing]))
+            _report_columns(part.item.report, result)
         proven = {n: tuple(sorted({proof, *draft.ledger.proven.get(n, ())})) for n, proof in result.proofs.items()}
         draft.ledger = draft.ledger.model_copy(update={"proven": draft.ledger.proven | proven})
+        report = part.item.report
         for messages, findings in ((report.notes, result.notes), (report.errors, result.errors)):
-            messages += [Message.of(_placed(finding, item, content, reading), file.name) for finding in findings]
+            messages += [Message.of(_placed(each, part.item, part.content, reading), file.name) for each in findings]
             del messages[MOST_SHOWN:]
+
+    def _store(self, part: _Part, result: Conformed, gone: pl.Series | None) -> None:
+        """`gone` are the keys that a pull says have left its source."""
+        draft, config, file, content = self.draft, self.dataset.config, part.item.file, part.content
+        merge_columns(draft, result.filled, config)
+        is_increment = file.is_pull and config.mode != "replace" and draft.row_count > 0
+        cursor = _cursor(config, result) if file.is_pull else None
+        own = Batch(draft, config, part.batch, result.rows, part.added, cursor=cursor)
+        own = part.history.before(own, result, is_remainder(content)) if part.history else own
+        name = f"{file.name}/{content.member}" if content.member else file.name
+        apply = partial(self._checked, name, part.reading.unit) if config.checks else apply_batch
+        counts = self._apply(apply, own, result, may_be_all_invalid=is_remainder(content) or is_increment)
+        is_gone = None if gone is None else removal_of(gone, part.reading, result, config)
+        if is_gone is not None and config.mode == "upsert":
+            counts.deleted = draft.remove_rows(is_gone)
+        if counts.deleted:
+            draft.start_epoch()
+        if part.history:
+            part.history.after(own, is_gone)
+        if result.quarantined.count:
+            where = {"batch": pl.lit(part.batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}
+            draft.set_aside(result.quarantined.scan().with_columns(**where))
+        part.item.report.rows += counts.model_copy(update={"read": 0, "rejected": result.read - result.rows.count})
 
     def _checked(self, file: str, unit: str | None, batch: Batch) -> RowCounts:
         from dataset_platform.checks.subject import Subject
@@ -197,6 +204,13 @@ class Intake:
                 rows = result.rows.remove(faults["line"])
                 names = [name for name in rows.columns if name != LINE]
                 result.quarantined.add(with_rows(faults, Block.of(rows), names, names))
+
+
+def _report_columns(report: FileReport, result: Conformed) -> None:
+    report.rows.read += result.read
+    report.columns = list(dict.fromkeys([*report.columns, *result.filled]))
+    report.extra_columns = list(dict.fromkeys([*report.extra_columns, *result.extra]))
+    report.missing_columns = list(dict.fromkeys([*report.missing_columns, *result.missing]))
 
 
 def _cursor(config: DatasetConfig, result: Conformed) -> str | None:

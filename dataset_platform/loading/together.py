@@ -63,14 +63,16 @@ def _conform(intake: Intake, items: Sequence[Delivered], result: Conformed) -> l
         # No file may lean on what another one of the group proves.
         if any(len(ways) > 1 or (reading.decimal_point_implied and "comma" in ways) for ways in proven.values()):
             return None
+        copies = draft.originals.copy({file.sha256: file.path for file in files if config.keep.originals})
         conform(reading, Target(config, draft.columns, proven, intake.request.mapped), result, lambda _: None)
         is_known = all(draft.columns.get(name) == column for name, column in result.filled.items())
         proves_nothing_new = all(proven.get(name) == (way,) for name, way in result.proofs.items())
         if result.errors or result.notes or not is_known or not proves_nothing_new:
             return None
-        if config.keep.originals:
-            draft.keep_originals({file.sha256: file.path for file in files})
-        return counts if all(file.is_unchanged() for file in files) else None
+        if not all(file.is_unchanged() for file in files):
+            return None
+        draft.originals.keep(copies)
+        return counts
     except (Exception, PanicException):
         return None
 

@@ -42,7 +42,7 @@ def read_alike(contents: Sequence[Content], settings: Format) -> tuple[Reading, 
     if not all(_is_whole(contents[n], counts[n], settings) for n in _doubtful(rows, counts)):
         return None
     block = Block(rows.get_columns(), pl.int_range(rows.height, eager=True))
-    return replace(first, blocks=lambda: iter([block])), counts
+    return replace(first, blocks=lambda: iter([block]), quick_blocks=None), counts
 
 
 def _split(content: Content, settings: Format) -> tuple[str, str]:

@@ -10,8 +10,11 @@ def tidied(cells: pl.DataFrame, settings: Format) -> pl.DataFrame:
 
 
 def emptied(cells: pl.DataFrame, settings: Format) -> pl.DataFrame:
-    empty = pl.all().is_in(["", *settings.null_values]) if settings.null_values else pl.all() == ""
-    return cells.select(pl.when(~empty).then(pl.all()).name.keep())
+    def filled(text: pl.Series) -> pl.Series:
+        is_empty = text.is_in(["", *settings.null_values]) if settings.null_values else text == ""
+        return where(text, ~is_empty).alias(text.name) if is_empty.any() else text
+
+    return pl.DataFrame([filled(column) if column.dtype == pl.String else column for column in cells])
 
 
 def has_values(cells: pl.DataFrame) -> pl.Series:

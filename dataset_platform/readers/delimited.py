@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers import text
@@ -12,6 +13,7 @@ from dataset_platform.readers.layout import find_layout
 from dataset_platform.readers.plain_csv import plain_blocks
 from dataset_platform.readers.reading import NOTHING, Block, Reading, check_width
 from dataset_platform.readers.sniffing import sample_rows, sniff
+from dataset_platform.readers.usual import UsualColumns
 
 
 def read(content: Content, settings: Format) -> Reading:
@@ -33,9 +35,9 @@ def read(content: Content, settings: Format) -> Reading:
     header_text = header_text.removesuffix(text.after_lines(header_text, layout.data_line - layout.header_line))
     list(dialect.records([header_text], layout.header_line))  # refuses a header whose quotes are not in order
 
-    def parsed() -> Iterator[Block]:
+    def parsed(usual: UsualColumns) -> Iterator[Block]:
         width = len(layout.headers)
-        if rest := (yield from plain_blocks(content, settings, dialect, width, layout.data_line)):
+        if rest := (yield from plain_blocks(content, settings, dialect, width, layout.data_line, usual)):
             from dataset_platform.readers.uneven_csv import parse
 
             for line, records in dialect.records(text.body(content, settings, rest), rest):
@@ -44,10 +46,11 @@ def read(content: Content, settings: Format) -> Reading:
     signs = {"delimiter": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape}
     return Reading(
         layout.headers,
-        lambda: only_data(parsed, layout, settings),
+        lambda: only_data(partial(parsed, {}), layout, settings),
         decimal_point_implied=dialect.delimiter == "," and len(layout.headers) > 1,
         dialect={"encoding": settings.encoding, **signs, "header line": layout.named_by},
         notes=layout.notes,
+        quick_blocks=lambda usual: only_data(partial(parsed, usual), layout, settings),
     )
 
 

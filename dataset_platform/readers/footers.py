@@ -1,6 +1,7 @@
 """Rows inside and below a table that are not data: totals, closing remarks and repeated headers."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -21,7 +22,7 @@ _TOTAL = (
 )
 _ONLY_TOTAL = _TOTAL + r"(?: (?:général|general|geral|generale|amount|rows|records|ht|ttc))?\W*(?:\d[\d.,]*\W*)?$"
 _SUBTOTAL = r"(?i)^(?:sub[ -]?total|sous-total|zwischensumme)\b"
-_ENDS_IN_TOTAL = r"\s(?:sub)?total$"
+_MARK = _TOTAL + r"|\s(?:sub)?total$"
 _SUMMARY = r"(?i)(?:average|mean|avg|moyenne|mittelwert|durchschnitt|count|min|max|median)\W*$"
 _CURRENCY = "[$€£¥]"
 LABEL_COLUMNS = 4
@@ -31,19 +32,24 @@ Blocks = Callable[[], Iterator[Block]]
 def only_data(blocks: Blocks, layout: Layout, settings: Format) -> Iterator[Block]:
     """The blocks as they are, or a rejection."""
     is_table = len(layout.headers) > 1
-    tail, count, inner = pl.DataFrame(), 0, None
+    last: deque[Block] = deque(maxlen=2)
+    count, inner = 0, None
     if settings.skip_footer is None and len(layout.headers) > 2:
         blocks = partial(without_remarks, blocks, layout)
     for whole in blocks():
-        block = _frame(whole)
-        if is_table and settings.header is not False and settings.header_rows is None:
-            _check_no_repeated_header(block, layout)
-        if is_table and settings.skip_footer != 0:
-            inner = inner or _inner_total(block, layout)
-        tail = pl.concat([tail, block.tail(2)]).tail(2) if count else block.tail(2)
-        count += block.height
+        if not whole.usual or _may_have_marks(whole, layout):
+            block = _frame(whole.as_text())
+            if is_table and settings.header is not False and settings.header_rows is None:
+                _check_no_repeated_header(block, layout)
+            if is_table and settings.skip_footer != 0:
+                inner = inner or _inner_total(block, layout)
+        if len(whole.lines):
+            last.append(whole)
+        count += len(whole.lines)
         yield whole
     if is_table and settings.skip_footer != 0 and count > 1:
+        ending = [last[-1]] if len(last[-1].lines) > 1 else last
+        tail = pl.concat(_frame(block.as_text()) for block in ending).tail(2)
         _check_last_row(tail, count, blocks, layout, settings.skip_footer or 0)
     if inner:
         raise Rejected(inner)
@@ -52,7 +58,7 @@ def only_data(blocks: Blocks, layout: Layout, settings: Format) -> Iterator[Bloc
 def has_no_marks(cells: pl.DataFrame, headers: list[str]) -> bool:
     """Whether no row is labelled as a total, or could be the header again."""
     labels = cells.get_columns()[:LABEL_COLUMNS]
-    has_total = any(column.str.contains(f"{_TOTAL}|{_ENDS_IN_TOTAL}").any() for column in labels)
+    has_total = any(column.str.contains(_MARK).any() for column in labels)
     return not has_total and not labels[0].str.ends_with(headers[0]).any()
 
 
@@ -69,6 +75,18 @@ def _frame(block: Block) -> pl.DataFrame:
     return pl.DataFrame({**{str(n): column for n, column in enumerate(block.columns)}, LINE: block.lines})
 
 
+def _may_have_marks(block: Block, layout: Layout) -> bool:
+    """A usual value is no label of a total, and seldom a header."""
+    if all(not layout.headers[n] or way.matches(layout.headers[n]) for n, way in block.usual.items()):
+        return True
+    labels = _labels([pl.Series(column) for column in block.columns])
+    return any(column.str.contains(_MARK).any() for n, column in enumerate(labels) if n not in block.usual)
+
+
+def _labels(cells: list[pl.Series]) -> list[pl.Series]:
+    return cells[:LABEL_COLUMNS] if any(column.null_count() for column in cells) else cells[:1]
+
+
 def _check_no_repeated_header(block: pl.DataFrame, layout: Layout) -> None:
     for position, header in enumerate(layout.headers):
         if header:
@@ -82,9 +100,7 @@ def _check_no_repeated_header(block: pl.DataFrame, layout: Layout) -> None:
 def _inner_total(block: pl.DataFrame, layout: Layout) -> Finding | None:
     """Statistics have Total as a category, with all of its cells filled. A totals row lacks what other rows have."""
     cells = block.get_columns()[:-1]
-    has_gaps = any(column.null_count() for column in cells)
-    labels = cells[:LABEL_COLUMNS] if has_gaps else cells[:1]
-    marks = [column.str.contains(f"{_TOTAL}|{_ENDS_IN_TOTAL}").fill_null(False) for column in labels]
+    marks = [column.str.contains(_MARK).fill_null(False) for column in _labels(cells)]
     if not any(mark.any() for mark in marks):
         return None
     is_marked = pl.select(pl.any_horizontal(marks)).to_series()
@@ -126,7 +142,8 @@ def _check_last_row(tail: pl.DataFrame, count: int, blocks: Blocks, layout: Layo
     is_unlabelled_or_odd = len(words) <= 1 and (has_gaps or words.keys() & layout.figure_columns)
     sums = [n for n, cell in filled.items() if _is_amount(cell)]
     if sums and count > 2 and (re.match(_TOTAL, label) or (is_unlabelled_or_odd and (0 not in filled or 0 in words))):
-        totals = pl.concat(_frame(block).select(_digits(pl.nth(n)).sum() for n in sums) for block in blocks()).sum()
+        as_text = map(Block.as_text, blocks())
+        totals = pl.concat(_frame(block).select(_digits(pl.nth(n)).sum() for n in sums) for block in as_text).sum()
         last = tail.tail(1).select(_digits(pl.nth(n)) for n in sums).row(0)
         adds_up = [bool(own) and abs(total - 2 * own) < 0.005 for total, own in zip(totals.row(0), last, strict=True)]
         if all(adds_up) or (any(adds_up) and re.match(_TOTAL, label)):

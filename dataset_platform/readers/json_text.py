@@ -34,3 +34,10 @@ def encoded(value: Any) -> str:
 def as_text(value: Any) -> str | None:
     """Text as it is, and anything else as JSON."""
     return value if value is None or isinstance(value, str) else encoded(value)
+
+
+def why_invalid(error: ValueError) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        words = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+        return f"is not valid JSON: {words} at character {error.colno}"
+    return str(error)

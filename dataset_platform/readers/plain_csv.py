@@ -1,73 +1,121 @@
 """The quick way through delimited UTF-8 that needs no mending: a pattern vouches for a piece, and Polars splits it."""
 
-import codecs
 import re
 from collections.abc import Generator
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers import text
+from dataset_platform.readers.ahead import mapped_ahead
 from dataset_platform.readers.cells import emptied, has_values
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.quoting import Dialect
 from dataset_platform.readers.reading import Block
+from dataset_platform.readers.usual import Usual, UsualColumns
 from dataset_platform.schema.columns import LINE
 
 MOST_COLUMNS = 250
 """The pattern grows with the columns, and beyond this it is no longer quick."""
 
 
+@dataclass(frozen=True)
+class _Piece:
+    data: bytes
+    cells: pl.DataFrame
+    usual: UsualColumns
+
+
 def plain_blocks(
-    content: Content, settings: Format, dialect: Dialect, width: int, line: int
+    content: Content, settings: Format, dialect: Dialect, width: int, line: int, usual: UsualColumns
 ) -> Generator[Block, None, int | None]:
     """The blocks from a line on. Returns the line from which the rest is left to the general reader, if any is."""
-    if settings.skip_footer or codecs.lookup(settings.encoding).name != "utf-8":
-        return line
-    with content.open() as stream:
-        for _ in range(line - 1):
-            skipped = stream.readline(text.PIECE)
-            if not skipped.endswith(b"\n") or b"\r" in skipped[:-2]:
-                return line
-        while piece := stream.read(text.PIECE):
-            rest = stream.readline(text.PIECE)
-            piece = (piece.removeprefix(codecs.BOM_UTF8) if line == 1 else piece) + rest
-            cells = plain_cells(piece if piece.endswith(b"\n") else piece + b"\n", dialect, width)
-            if cells is None or len(rest) == text.PIECE:
-                return line
-            rows = emptied(cells, settings).with_columns(pl.int_range(line, line + cells.height).alias(LINE))
-            yield Block.of(rows.filter(has_values(cells)) if rows.to_series().null_count() else rows)
-            line += cells.height
+
+    def parse(data: bytes | None) -> _Piece | None:
+        if data and (asked := dict(usual)) and (cells := _usual_cells(data, dialect, width, asked)) is not None:
+            return _Piece(data, emptied(cells, settings), asked)
+        return _Piece(data, cells, {}) if data and (cells := plain_cells(data, dialect, width)) is not None else None
+
+    def as_text(cells: pl.DataFrame, lines: pl.Series) -> Block:
+        rows = emptied(cells, settings).with_columns(lines)
+        return Block.of(rows.filter(has_values(cells)) if rows.to_series().null_count() else rows)
+
+    def reread(data: bytes, lines: pl.Series) -> Block:
+        return as_text(_scan(data, dialect, width, {}).collect(), lines)
+
+    for piece in mapped_ahead(parse, text.raw_pieces(content, settings, line)):
+        if piece is None:
+            return line
+        lines = pl.int_range(line, line + piece.cells.height, eager=True).alias(LINE)
+        if piece.usual:
+            block = Block(piece.cells.get_columns(), lines, usual=piece.usual)
+            yield replace(block, reread=partial(reread, piece.data, lines))
+        else:
+            yield as_text(piece.cells, lines)
+        line += piece.cells.height
     return None
 
 
 def plain_cells(data: bytes, dialect: Dialect, width: int) -> pl.DataFrame | None:
     """One row per line, if each line has `width` fields with their quotes in order and no space around a value."""
-    if dialect.escape or not (dialect.delimiter + dialect.quote).isascii() or not 1 < width <= MOST_COLUMNS:
+    return _scan(data, dialect, width, {}).collect() if _is_plain(data, dialect, width, {}) else None
+
+
+def _usual_cells(data: bytes, dialect: Dialect, width: int, usual: UsualColumns) -> pl.DataFrame | None:
+    """The same with some columns cast, if all their values are usual and no line is without one."""
+    if not _is_plain(data, dialect, width, usual):
         return None
+    casts = [way.cast(pl.when(pl.nth(n) != "").then(pl.nth(n))) for n, way in usual.items() if way.needs_cast]
     try:
-        if not pl.Series([data]).cast(pl.String).str.contains(_pattern(dialect, width)).item():
-            return None
-    except pl.exceptions.ComputeError:  # it is not UTF-8
+        cells = _scan(data, dialect, width, usual).with_columns(casts).collect()
+    except pl.exceptions.PolarsError:
         return None
+    cast = cells[:, list(usual)]
+    is_filled = 0 in cast.null_count().row(0) or cast.select(pl.any_horizontal(pl.all().is_not_null()).all()).item()
+    return cells if is_filled else None
+
+
+def _is_plain(data: bytes, dialect: Dialect, width: int, usual: UsualColumns) -> bool:
+    if dialect.escape or not (dialect.delimiter + dialect.quote).isascii() or not 1 < width <= MOST_COLUMNS:
+        return False
+    delimiter = _sign(dialect.delimiter)
+    row = delimiter.join(_usual_field(usual[n], dialect) if n in usual else _field(dialect) for n in range(width))
+    return text.has_pattern(data, rf"\A(?:{row}\r?\n)*\z")
+
+
+def _scan(data: bytes, dialect: Dialect, width: int, usual: UsualColumns) -> pl.LazyFrame:
+    parsed = {n: way.dtype for n, way in usual.items() if not way.needs_cast}
     # Polars would take some starts for a byte order mark, an empty line or compression. A line before them hides them.
-    lead = b"" if re.match(rb'["0-9A-Za-w]', data) else dialect.delimiter.join("0" * width).encode() + b"\n"
-    return pl.read_csv(
-        lead + data,
+    has_lead = not re.match(rb'["0-9A-Za-w]', data)
+    return pl.scan_csv(
+        dialect.delimiter.join("0" * width).encode() + b"\n" + data if has_lead else data,
         has_header=False,
+        skip_rows=int(has_lead),
         separator=dialect.delimiter,
         quote_char=dialect.quote or None,
-        schema=dict.fromkeys(map(str, range(width)), pl.String),
-    ).slice(1 if lead else 0)
+        schema={str(n): parsed.get(n, pl.String()) for n in range(width)},
+    )
 
 
-@lru_cache
-def _pattern(dialect: Dialect, width: int) -> str:
-    delimiter, quote = (rf"\x{ord(sign):02x}" if sign else "" for sign in (dialect.delimiter, dialect.quote))
+def _field(dialect: Dialect) -> str:
+    delimiter, quote = _sign(dialect.delimiter), _sign(dialect.quote)
     edge = rf"[^\x00\s{delimiter}{quote}]"
     field = rf"(?:{edge}(?:[^\x00\r\n{delimiter}{quote}]*{edge})?)?"
-    if quote:
-        edge = rf"(?:[^\x00\s{quote}]|{quote}{quote})"
-        field = rf"(?:{field}|{quote}(?:{edge}(?:(?:[^\x00\r\n{quote}]|{quote}{quote})*{edge})?)?{quote})"
-    return rf"\A(?:{field}(?:{delimiter}{field}){{{width - 1}}}\r?\n)*\z"
+    if not quote:
+        return field
+    edge = rf"(?:[^\x00\s{quote}]|{quote}{quote})"
+    return rf"(?:{field}|{quote}(?:{edge}(?:(?:[^\x00\r\n{quote}]|{quote}{quote})*{edge})?)?{quote})"
+
+
+def _usual_field(usual: Usual, dialect: Dialect) -> str:
+    if set(dialect.quote) & set(usual.signs):
+        return ""
+    quote, value = _sign(dialect.quote), f"(?:{usual.pattern})?"
+    ways = [value] * (dialect.delimiter not in usual.signs) + [f"{quote}{value}{quote}"] * bool(quote)
+    return f"(?:{'|'.join(ways)})?"
+
+
+def _sign(sign: str) -> str:
+    return rf"\x{ord(sign):02x}" if sign else ""

@@ -8,6 +8,7 @@ import polars as pl
 
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.shapes import Native, Shape
+from dataset_platform.readers.usual import UsualColumns
 from dataset_platform.schema.types import UNKNOWN, ColumnType, parse_type
 
 MOST_COLUMNS = 5_000
@@ -50,6 +51,13 @@ class Block:
     native: Mapping[int, pl.Series] = field(default_factory=dict)
     """Per column of text, which cells were numbers, dates or booleans in the file, and so follow no locale."""
     broken: Sequence[BrokenRow] = ()
+    usual: UsualColumns = field(default_factory=dict)
+    """The columns that have been cast, since all their values were written that way."""
+    reread: Callable[[], "Block"] | None = None
+    """Gives the same rows with nothing cast."""
+
+    def as_text(self) -> "Block":
+        return self.reread() if self.reread else self
 
     @classmethod
     def of(cls, frame: pl.DataFrame, broken: Sequence[BrokenRow] = ()) -> "Block":
@@ -81,6 +89,8 @@ class Reading:
     dialect: dict[str, Any] = field(default_factory=dict)
     """What was stated or detected, for people to see."""
     notes: list[Finding] = field(default_factory=list)
+    quick_blocks: Callable[[UsualColumns], Iterator[Block]] | None = None
+    """The same as `blocks`, but it may cast the columns whose usual values it is told."""
 
 
 NOTHING = Reading([], lambda: iter(()))

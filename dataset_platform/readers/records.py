@@ -9,8 +9,10 @@ import polars as pl
 
 from dataset_platform.errors import Finding
 from dataset_platform.readers.json_flat import FlatLines
-from dataset_platform.readers.reading import Block, BrokenRow, Reading, Scalars, check_width
+from dataset_platform.readers.json_text import encoded
+from dataset_platform.readers.reading import Block, BrokenRow, Reading, check_width
 from dataset_platform.readers.shapes import NO_SHAPE, SCALAR, Shape, merged, shape_of
+from dataset_platform.readers.usual import UsualColumns
 
 MOST_CELLS = 500_000
 """Per block, which bounds its memory when there are many keys and each record has few."""
@@ -26,6 +28,14 @@ class Records:
     values: list[dict[str, Any]] = field(default_factory=list)
     broken: list[BrokenRow] = field(default_factory=list)
 
+    def add_json(self, line: int, value: Any) -> None:
+        if isinstance(value, list) or value is None:
+            fix = "State source.format.path so that it leads to objects."
+            self.broken.append(BrokenRow(line, encoded(value), "is not an object with named values", fix))
+        elif value != {}:
+            self.lines.append(line)
+            self.values.append(value if isinstance(value, dict) else {"value": value})
+
 
 def read_records(
     source: Callable[[], Iterator[Records | FlatLines]],
@@ -38,12 +48,12 @@ def read_records(
     kept: list[Records | FlatLines] = []
     count, size = 0, 0.0
     for count, records in enumerate(source(), 1):
-        size += records.text.estimated_size() if isinstance(records, FlatLines) else inf
+        size += len(records.piece) if isinstance(records, FlatLines) else inf
         kept = [*kept, records] if count == 1 or size <= MOST_KEPT_BYTES else []
         if isinstance(records, FlatLines):
-            check_width(len(shapes.keys() | records.keys))
-            for key in records.keys:
-                if shapes.setdefault(key, NO_SHAPE) != SCALAR and records.has_value(key):
+            check_width(len(shapes.keys() | records.form.keys))
+            for key in records.form.keys:
+                if shapes.setdefault(key, NO_SHAPE) != SCALAR and key in records.form.kinds:
                     shapes[key] = merged([shapes[key], SCALAR], xml=False)
             continue
         keys: dict[str, Any] = {}
@@ -54,11 +64,11 @@ def read_records(
             found = shape_of([value[key] for value in records.values if key in value], xml=kind == "xml")
             shapes[key] = merged([shapes.get(key, NO_SHAPE), found], xml=kind == "xml")
 
-    def blocks() -> Iterator[Block]:
+    def blocks(usual: UsualColumns) -> Iterator[Block]:
         step = max(1, MOST_CELLS // max(1, len(shapes)))
         for records in kept or source():
             if isinstance(records, FlatLines):
-                yield from _flat_blocks(records, list(shapes), step)
+                yield from _flat_blocks(records, list(shapes), step, dict(usual))
                 continue
             for start in range(0, max(1, len(records.values)), step):
                 values = records.values[start : start + step]
@@ -68,19 +78,22 @@ def read_records(
 
     return Reading(
         list(shapes),
-        blocks,
+        lambda: blocks({}),
         kind,
         list(shapes.values()),
         decimal_point_implied=True,
         unit=unit,
         dialect=dialect,
         notes=notes,
+        quick_blocks=blocks,
     )
 
 
-def _flat_blocks(records: FlatLines, keys: list[str], step: int) -> Iterator[Block]:
-    columns, lines = records.columns()
-    absent = Scalars(pl.Series(dtype=pl.String).clear(len(lines)), lines.is_null())
-    for start in range(0, len(lines), step):
+def _flat_blocks(records: FlatLines, keys: list[str], step: int, usual: UsualColumns) -> Iterator[Block]:
+    if len(records.lines) * len(keys) <= len(records.piece):  # most records have most keys
+        yield records.block(keys, usual)
+        return
+    whole = records.block(keys, {})
+    for start in range(0, len(whole.lines), step):
         rows = slice(start, start + step)
-        yield Block([columns.get(key, absent)[rows] for key in keys], lines[rows])
+        yield Block([column[rows] for column in whole.columns], whole.lines[rows])

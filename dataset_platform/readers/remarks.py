@@ -17,6 +17,7 @@ def without_remarks(blocks: Callable[[], Iterator[Block]], layout: Layout) -> It
     held: Block | None = None
     for block in blocks():
         if held and len(block.lines) <= MOST_REMARKS and not held.native and not block.native:
+            held, block = held.as_text(), block.as_text()
             columns = [
                 pl.concat([pl.Series(a), pl.Series(b)]) for a, b in zip(held.columns, block.columns, strict=True)
             ]
@@ -25,7 +26,7 @@ def without_remarks(blocks: Callable[[], Iterator[Block]], layout: Layout) -> It
             yield held
         held = block
     if held:
-        yield _trimmed(held, layout)
+        yield _trimmed(held.as_text(), layout)
 
 
 def _trimmed(block: Block, layout: Layout) -> Block:

@@ -1,11 +1,14 @@
 """A text file in pieces that end at line ends."""
 
+import codecs
 import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from typing import TextIO
+
+import polars as pl
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
@@ -54,6 +57,34 @@ def body(content: Content, settings: Format, first_line: int, size: int | None =
             return chain([after_lines(piece, skip)], rest)
         skip -= lines
     return rest
+
+
+def raw_pieces(content: Content, settings: Format, first_line: int) -> Iterator[bytes | None]:
+    """The same as unchecked bytes, each ending with a line feed. None stands for a rest that only `body` can give."""
+    if settings.skip_footer or codecs.lookup(settings.encoding).name != "utf-8":
+        yield None
+        return
+    with content.open() as stream:
+        for _ in range(first_line - 1):
+            skipped = stream.readline(PIECE)
+            if not skipped.endswith(b"\n") or b"\r" in skipped[:-2]:
+                yield None
+                return
+        mark = codecs.BOM_UTF8 if first_line == 1 else b""
+        while piece := stream.read(PIECE):
+            if len(rest := stream.readline(PIECE)) == PIECE:
+                yield None
+                return
+            piece, mark = (piece + rest).removeprefix(mark), b""
+            yield piece if piece.endswith(b"\n") else piece + b"\n"
+
+
+def has_pattern(piece: bytes, pattern: str) -> bool:
+    """Never if it is not UTF-8, or if the pattern is too large."""
+    try:
+        return bool(pl.Series([piece]).cast(pl.String).str.contains(pattern).item())
+    except pl.exceptions.ComputeError:
+        return False
 
 
 def count_lines(text: str) -> int:

@@ -8,18 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO
 
-from python_calamine import (
-    CalamineError,
-    CalamineSheet,
-    CalamineWorkbook,
-    PasswordError,
-    SheetTypeEnum,
-    SheetVisibleEnum,
-)
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, PasswordError
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected, quoted
 from dataset_platform.readers.content import Content
+from dataset_platform.readers.first_sheet import started_sheet, visible_sheets
 from dataset_platform.readers.reading import NOTHING, Reading
 from dataset_platform.readers.sheets import read_sheet
 from dataset_platform.readers.xlsx_cells import check_negative_cells, scan_cells
@@ -30,11 +24,14 @@ LARGEST_WORKBOOK = 2_000_000_000
 
 def read(content: Content, settings: Format) -> Reading:
     with _opened(content) as (workbook, stream), ThreadPoolExecutor(1) as scanner:
-        archive = _own_archive(stream)
+        packed = _packed(stream)
+        archive = zipfile.ZipFile(io.BytesIO(packed)) if packed else None
         # The likely sheet's XML is scanned while the library parses it.
-        likely = _named(workbook, settings.sheet) if settings.sheet is not None else next(_visible(workbook), None)
+        likely = (
+            _named(workbook, settings.sheet) if settings.sheet is not None else next(visible_sheets(workbook), None)
+        )
         scan = scanner.submit(scan_cells, archive, likely) if archive and likely else None
-        sheet, others = _choose(workbook, settings.sheet)
+        sheet, others = _choose(workbook, settings.sheet, started_sheet(packed))
         if sheet is None:
             return NOTHING
         try:
@@ -56,18 +53,24 @@ def sheets_with_data(content: Content) -> list[str]:
         return [sheet.name for sheet in _visible_with_data(workbook)]
 
 
-def _own_archive(stream: IO[bytes]) -> zipfile.ZipFile | None:
-    """A copy, so that two threads never share a position in the file."""
+def _packed(stream: IO[bytes]) -> bytes:
+    """A zip archive's own copy, so that two threads never share a position in the file."""
     if not zipfile.is_zipfile(stream):
-        return None
+        return b""
     stream.seek(0)
-    return zipfile.ZipFile(io.BytesIO(stream.read()))
+    return stream.read()
 
 
-def _choose(workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet | None, list[str]]:
+def _sheet(workbook: CalamineWorkbook, name: str, started: CalamineSheet | None) -> CalamineSheet:
+    return started if started and started.name == name else workbook.get_sheet_by_name(name, load_merged_cells=False)
+
+
+def _choose(
+    workbook: CalamineWorkbook, wanted: str | None, started: CalamineSheet | None
+) -> tuple[CalamineSheet | None, list[str]]:
     """The sheet to read and, if none was asked for, the names of the others that hold data."""
     if wanted is None:
-        sheets = _visible_with_data(workbook)
+        sheets = _visible_with_data(workbook, started)
         first, others = next(sheets, None), {sheet.name: _is_table(sheet) for sheet in sheets}
         if first and not _is_table(first) and any(others.values()):
             fix = f"State source.format.sheet: {' or '.join(map(quoted, [*others, first.name]))}."
@@ -76,7 +79,7 @@ def _choose(workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineShe
     if (name := _named(workbook, wanted)) is None:
         fix = f"Set source.format.sheet to one of {', '.join(map(quoted, workbook.sheet_names))}."
         raise Rejected(Finding(f"has no sheet {quoted(wanted)}", fix=fix))
-    return workbook.get_sheet_by_name(name, load_merged_cells=False), []
+    return _sheet(workbook, name, started), []
 
 
 def _named(workbook: CalamineWorkbook, wanted: str) -> str | None:
@@ -91,14 +94,8 @@ def _is_table(sheet: CalamineSheet) -> bool:
     return sheet.height > 1 and sheet.width > 1
 
 
-def _visible(workbook: CalamineWorkbook) -> Iterator[str]:
-    for facts in workbook.sheets_metadata:
-        if facts.typ == SheetTypeEnum.WorkSheet and facts.visible == SheetVisibleEnum.Visible:
-            yield facts.name
-
-
-def _visible_with_data(workbook: CalamineWorkbook) -> Iterator[CalamineSheet]:
-    sheets = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in _visible(workbook))
+def _visible_with_data(workbook: CalamineWorkbook, started: CalamineSheet | None = None) -> Iterator[CalamineSheet]:
+    sheets = (_sheet(workbook, name, started) for name in visible_sheets(workbook))
     return (sheet for sheet in sheets if sheet.start is not None)
 
 

@@ -14,10 +14,11 @@ from deltalake.exceptions import DeltaError
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.storage.moving import copy_file
-from dataset_platform.store import delta_log, originals, rejects
+from dataset_platform.store import delta_log, rejects
 from dataset_platform.store.data_files import DataFile, write_data_file
 from dataset_platform.store.durable import sync
 from dataset_platform.store.ledger import Entry, State, Step
+from dataset_platform.store.originals import Staging
 from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.position import Position
 from dataset_platform.store.snapshot import Snapshot, scan_files
@@ -53,6 +54,7 @@ class Draft:
         self._folder = workspace.table_folder  # a preview's is not the table's
         self._rows = _Rows()
         self._written: list[str] = []
+        self.originals = Staging(workspace.scratch)
         self._elsewhere: dict[str, Path] = {}
         """Added files that were not written here, with where they lie."""
         self._only_compacted = False
@@ -234,9 +236,6 @@ class Draft:
     def move_to(self, position: Position | None, seen: pl.DataFrame | None) -> None:
         self.ledger, self._seen = self.ledger.model_copy(update={"position": position}), seen
 
-    def keep_originals(self, sources: Mapping[str, Path]) -> None:
-        originals.stage_originals(sources, self._workspace.scratch)
-
     def finish_files(self) -> None:
         """Write what waits in memory or lies elsewhere, and delete the files that this draft wrote and then rewrote."""
         self.write_waiting()
@@ -263,7 +262,7 @@ class Draft:
         if self._alters_data:
             marks = ["signal"] * self.triggers + ["content"] * (not self._is_restored)
             self.ledger = self.ledger.model_copy(update=dict.fromkeys(marks, pointer))
-        originals.publish_originals(base.folder, {entry.sha256 for entry in self.entries}, workspace.scratch)
+        self.originals.publish(base.folder, {entry.sha256 for entry in self.entries})
         base.ledger.write(self.ledger, self.entries, self._seen, pointer, workspace.scratch)
         actions = delta_log.schema_actions(base.delta, self.columns) if self.changes_columns or version == 0 else []
         actions += delta_log.file_actions(

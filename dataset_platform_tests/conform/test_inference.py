@@ -242,10 +242,10 @@ def test_the_shortcut_for_usual_blocks_changes_no_judgement(monkeypatch):
     ]
     odd = [None, "007", "1.23456", "0.12345678901234567", "9" * 15, "9" * 20, "1e5", "1,234", "x", "N/A", "2026-01-31"]
     odd += ["2026-02-30 10:00:00", "2026-01-31 24:00:00", "2026-01-31 10:00:00Z", "31/04/2026 10:00:00"]
-    shortcut, taken = TextColumn._take_usual, []
+    shortcut, taken = TextColumn._cast_usual, []
 
     def judged(seed, take_usual):
-        monkeypatch.setattr(TextColumn, "_take_usual", take_usual)
+        monkeypatch.setattr(TextColumn, "_cast_usual", take_usual)
         chance = random.Random(seed)
         family, kind = chance.choice(families), chance.choice(["text", "text", "json", "cells"])
         known = chance.choice([None, None, None, types.LONG, types.DOUBLE, types.TIMESTAMP])

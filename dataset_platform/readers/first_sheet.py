@@ -1,0 +1,41 @@
+"""A workbook's first sheet, which `dsp load` starts to parse while the program is still being imported."""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+LARGEST = 128 * 2**20
+"""Unpacked. No setting refuses a workbook of this size."""
+_started: dict[bytes, Future[CalamineSheet]] = {}
+
+
+def visible_sheets(workbook: CalamineWorkbook) -> Iterator[str]:
+    for facts in workbook.sheets_metadata:
+        if facts.typ == SheetTypeEnum.WorkSheet and facts.visible == SheetVisibleEnum.Visible:
+            yield facts.name
+
+
+def start_parsing(path: Path) -> None:
+    with suppress(Exception):  # the reader will tell
+        if path.is_file() and path.stat().st_size <= LARGEST:
+            data = path.read_bytes()
+            if sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist()) <= LARGEST:
+                parser = ThreadPoolExecutor(1)
+                _started[data] = parser.submit(_first_sheet, data)
+                parser.shutdown(wait=False)
+
+
+def started_sheet(data: bytes) -> CalamineSheet | None:
+    """If it was started on these very bytes, and went well."""
+    started = _started.pop(data, None) if _started else None
+    return started.result() if started and not started.exception() else None
+
+
+def _first_sheet(data: bytes) -> CalamineSheet:
+    with CalamineWorkbook.from_filelike(io.BytesIO(data)) as workbook:
+        return workbook.get_sheet_by_name(next(visible_sheets(workbook)), load_merged_cells=False)

@@ -1,0 +1,61 @@
+"""Plain ways to write values, which Polars reads exactly. A reader that knows a column's can cast it while parsing."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import polars as pl
+
+MOST_DIGITS = 15
+"""So many survive in a double."""
+Text = TypeVar("Text", pl.Series, pl.Expr)
+
+
+@dataclass(frozen=True)
+class Usual:
+    dtype: pl.DataType
+    pattern: str
+    """Matches no empty text, no quote and no space at either end."""
+    signs: str = ""
+    """Those that a value may hold, beside letters and digits."""
+    layout: str | None = None
+    """Of a date or a timestamp."""
+    scale: int = 0
+
+    @property
+    def needs_cast(self) -> bool:
+        """Whether a parser must be asked for text."""
+        return self.layout is not None or "," in self.signs or self.dtype.is_decimal()
+
+    def fits(self, text: pl.Series) -> bool:
+        return text.str.contains(f"^(?:{self.pattern})$").all()
+
+    def matches(self, text: str) -> bool:
+        return re.fullmatch(self.pattern, text) is not None
+
+    def cast(self, text: Text) -> Text:
+        """Of text that fits. A day that no calendar has raises a PolarsError."""
+        if self.layout:
+            return text.str.strptime(pl.Date if self.dtype == pl.Date else pl.Datetime("us"), self.layout, cache=False)
+        if self.dtype == pl.Boolean:
+            return text == "true"
+        return (text.str.replace(",", ".", literal=True) if "," in self.signs else text).cast(self.dtype)
+
+
+UsualColumns = Mapping[int, Usual]
+"""By position. It may change while a file is read."""
+USUAL_BOOLEAN = Usual(pl.Boolean(), "true|false")
+
+
+def usual_number(dtype: pl.DataType, digits: int, scale: int = 0, sign: str = ".") -> Usual:
+    """With at most so many digits before and after the decimal sign."""
+    whole = f"-?(?:0|[1-9][0-9]{{0,{digits - 1}}})"
+    if not scale:
+        return Usual(dtype, whole, "-")
+    return Usual(dtype, f"{whole}(?:[{sign}][0-9]{{1,{scale}}})?", f"-{sign}", scale=scale)
+
+
+def usual_moment(dtype: pl.DataType, layout: str) -> Usual:
+    pattern = layout.replace("%Y", "[1-9][0-9]{3}").replace("%S", "[0-5][0-9]").replace(".", "[.]")
+    return Usual(dtype, re.sub("%[mdHM]", "[0-9]{2}", pattern), re.sub("%.", "", layout), layout)
