@@ -18,6 +18,7 @@ _CLOCK = r"[0-9]{2}:[0-9]{2}:[0-5][0-9]"
 _ISO = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(?:[T ]{_CLOCK}(?:\.[0-9]{{1,6}})?)?$"
 _PADDED = rf"^[0-9]{{2}}(?:/[0-9]{{2}}/|\.[0-9]{{2}}\.|-[0-9]{{2}}-)[0-9]{{4}}(?: {_CLOCK})?$"
 _USUAL_DAYS = {"dmy": ("%d/%m/%Y", "%d.%m.%Y"), "mdy": ("%m/%d/%Y",)}
+_PLAIN = pl.Struct({"local": pl.Datetime("us"), "offset": pl.Int32, "timed": pl.Boolean})
 _EPOCH_DECIMALS = {"epoch_seconds": 6, "epoch_milliseconds": 3}
 _SERIAL_OF_1970 = 25_569
 
@@ -40,7 +41,7 @@ class Moments:
             return {convention: _from_iso(_padded_as_iso(text, convention)) for convention in conventions}
         parts = text.str.extract_groups(date_patterns.ANY_MOMENT).struct.unnest()
         if parts["a"].null_count() == parts["packed"].null_count() == len(text):
-            return dict.fromkeys(conventions, _from_iso(text.clear(len(text))))
+            return dict.fromkeys(conventions, pl.Series(dtype=_PLAIN).clear(len(text)))
         is_expected = self._expected.type is not None
         return {c: _assembled(parts, date_patterns.day_of_any(c, self._settings, is_expected)) for c in conventions}
 

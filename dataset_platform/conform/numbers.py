@@ -17,6 +17,8 @@ _SPACES = " \u00a0\u202f\u2009"
 _GROUP_SIGNS = {"point": f",'’{_SPACES}", "comma": f".'’{_SPACES}"}
 _DECIMAL_SIGN = {"point": ".", "comma": ","}
 _NOT_FINITE = "NaN|nan|-?(?:inf|Inf|Infinity)"
+_FIGURES = f"^(?:[^A-Za-z:]+(?:[eE][^A-Za-z]+)?|{_NOT_FINITE})$"
+"""Whatever is a number in any convention, and more."""
 _FULL_WIDTH = {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789.,+-"}
 _GROUPED_CODE = r"^(?:[0-9]{3}(?:[ .][0-9]{3}){2,}|[0-9]{1,3}(?:\.[12][0-9]{2}){3})$"
 _SAFE_DIGITS = {"float": 6, "double": MOST_DIGITS}
@@ -47,6 +49,8 @@ class Numbers:
     def read(self, text: pl.Series, conventions: Sequence[str]) -> dict[str, pl.Series]:
         if len(conventions) > 1 and text.str.contains(f"^{_WHOLE}$").all():
             return dict.fromkeys(conventions, text)
+        if not text.str.contains(_FIGURES).any():
+            return dict.fromkeys(conventions, text.clear(len(text)))
         return {convention: self._read(text, convention) for convention in conventions}
 
     def read_native(self, text: pl.Series) -> pl.Series:

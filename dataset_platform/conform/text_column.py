@@ -202,12 +202,7 @@ class TextColumn:
         if is_open and len(text) > _PROBE and not self._started:
             # The first values spare most columns a full reading in every wrong way.
             probe, own = text.head(_PROBE), None if native is None else native.head(_PROBE)
-            readings = {c.convention: self._read(c.spelling, [c.convention], probe, own) for c in self._candidates}
-            hopeless = {
-                spelling
-                for spelling in {c.spelling for c in self._candidates}
-                if all(_lost(probe, readings[name][name]).sum() > FEW_STRAYS for name in spelling.conventions)
-            }
+            hopeless = {s for s in {c.spelling for c in self._candidates} if self._is_hopeless(s, probe, own)}
             self._candidates = [c for c in self._candidates if c.spelling not in hopeless]
         plain: dict[str, pl.Series] = {}
         for spelling in dict.fromkeys(candidate.spelling for candidate in self._candidates):
@@ -219,6 +214,10 @@ class TextColumn:
         fewest = 0 if is_open else min((c.strays.count for c in self._candidates), default=0)
         self._candidates = [c for c in self._candidates if c.strays.count <= fewest + FEW_STRAYS]
         return plain
+
+    def _is_hopeless(self, spelling: Spelling, text: pl.Series, native: pl.Series | None) -> bool:
+        most_read = max(self._read(spelling, spelling.conventions, text, native).values(), key=pl.Series.count)
+        return text.count() - most_read.count() > FEW_STRAYS and _lost(text, most_read).sum() > FEW_STRAYS
 
     def _count(
         self, candidates: list[_Candidate], plain: dict[str, pl.Series], text: pl.Series, lines: pl.Series

@@ -2,7 +2,6 @@
 
 from dataset_platform.config.project import Declaration
 from dataset_platform.delivery.alerts.after_load import alert_after
-from dataset_platform.lifecycle.processed import release_inputs
 from dataset_platform.loading.request import Request
 from dataset_platform.loading.run import load
 from dataset_platform.store.report import Report
@@ -10,7 +9,10 @@ from dataset_platform.store.report import Report
 
 def load_and_follow_up(dataset: Declaration, request: Request) -> Report:
     report = load(dataset, request)
-    release_inputs(dataset, request)
+    if dataset.inputs:
+        from dataset_platform.lifecycle.processed import release_inputs
+
+        release_inputs(dataset, request)
     if not request.started_by.dagster_run:  # its sensor knows whether the run will be retried
         alert_after(dataset)
     return report

@@ -1,7 +1,6 @@
 """Takes one file into a draft: reads it, conforms it, and applies its rows."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -76,14 +75,14 @@ class Intake:
         """
         file = item.file
         keeps = self.dataset.config.keep.originals and file.is_kept and not earlier and not self.observe
-        with ThreadPoolExecutor(1) as copier:
-            copying = copier.submit(self.draft.originals.copy, {file.sha256: file.path} if keeps else {})
+        original = {file.sha256: file.path} if keeps else {}
+        with self.draft.originals.copying(original) as copying:
 
             def check_unchanged() -> None:
-                copies = copying.result()  # first, so that the check covers it
+                copying.result()  # first, so that the check covers it
                 if not file.is_unchanged():
                     raise Rejected(Finding("changed while it was read"))
-                self.draft.originals.keep(copies)
+                self.draft.originals.keep(original)
 
             self._take(item, batch, earlier, check_unchanged)
 

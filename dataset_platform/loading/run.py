@@ -8,11 +8,9 @@ from dataset_platform.loading.file_attempt import FileAttempt
 from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.outcome import conclude
 from dataset_platform.loading.request import Request, check_request, resolved
-from dataset_platform.loading.rounds import Round
 from dataset_platform.loading.rows_attempt import rows_attempt
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.sources.files import SourceFile, named_file
-from dataset_platform.sources.folders.watched_folder import watched_folder
 from dataset_platform.store.audit import event_of
 from dataset_platform.store.backups import Backup, back_up, facts_now
 from dataset_platform.store.draft import Draft
@@ -54,6 +52,9 @@ class _Load(Transaction):
         if self._named is not None:
             self._load_files(intake, self._named)
         elif isinstance(source, FilesSource):
+            from dataset_platform.loading.rounds import Round
+            from dataset_platform.sources.folders.watched_folder import watched_folder
+
             request.progress("Looking at the files")
             with watched_folder(dataset, self.workspace.scratch, request.connection) as folder:
                 watching = Round(intake, folder)

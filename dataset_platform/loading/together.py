@@ -31,10 +31,14 @@ def take_together(intake: Intake, items: Sequence[Delivered]) -> bool:
     draft, sizes = intake.draft, [item.file.size for item in items]
     if not intake.has_taken or sum(sizes) > MOST_BYTES or max(sizes) > LARGEST_FILE:
         return False
+    originals = {item.file.sha256: item.file.path for item in items if intake.dataset.config.keep.originals}
     result = Conformed(Spool(intake.workspace.scratch), Spool(intake.workspace.scratch))
     try:
-        if not (counts := _conform(intake, items, result)):
+        with draft.originals.copying(originals) as copying:
+            counts = _conform(intake, items, result)
+        if not counts or copying.exception() or not all(item.file.is_unchanged() for item in items):
             return False
+        draft.originals.keep(originals)
         batches = range(draft.ledger.next_batch, draft.ledger.next_batch + len(items))
         rows = pl.concat(result.rows.blocks()).drop(LINE)
         draft.put([rows.hstack(_stamps(intake, items, batches, counts))])
@@ -63,15 +67,11 @@ def _conform(intake: Intake, items: Sequence[Delivered], result: Conformed) -> l
         # No file may lean on what another one of the group proves.
         if any(len(ways) > 1 or (reading.decimal_point_implied and "comma" in ways) for ways in proven.values()):
             return None
-        copies = draft.originals.copy({file.sha256: file.path for file in files if config.keep.originals})
         conform(reading, Target(config, draft.columns, proven, intake.request.mapped), result, lambda _: None)
         is_known = all(draft.columns.get(name) == column for name, column in result.filled.items())
         proves_nothing_new = all(proven.get(name) == (way,) for name, way in result.proofs.items())
         if result.errors or result.notes or not is_known or not proves_nothing_new:
             return None
-        if not all(file.is_unchanged() for file in files):
-            return None
-        draft.originals.keep(copies)
         return counts
     except (Exception, PanicException):
         return None

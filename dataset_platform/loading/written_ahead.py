@@ -33,7 +33,7 @@ class WrittenAhead(Spool):
         if self._blocks and self._bytes + size > drafts.FILE_BYTES:
             self._draft.write_waiting()  # earlier rows go into earlier files
             self.files()  # one at a time, which bounds the memory
-            rows = pl.concat(self._blocks).drop(LINE).with_columns(**self._stamps)
+            rows = pl.concat([each.drop(LINE).with_columns(**self._stamps) for each in self._blocks], rechunk=False)
             writer = ThreadPoolExecutor(1)
             self._files.append(writer.submit(self._draft.write, rows))
             writer.shutdown(wait=False)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import TextIO
+from typing import TextIO, cast
 
 import polars as pl
 
@@ -71,11 +71,12 @@ def raw_pieces(content: Content, settings: Format, first_line: int) -> Iterator[
                 yield None
                 return
         mark = codecs.BOM_UTF8 if first_line == 1 else b""
-        while piece := stream.read(PIECE):
+        buffer = memoryview(bytearray(min(PIECE, content.size or PIECE)))  # fresh memory costs more than reading does
+        while size := cast(io.BufferedReader, stream).readinto(buffer):
             if len(rest := stream.readline(PIECE)) == PIECE:
                 yield None
                 return
-            piece, mark = (piece + rest).removeprefix(mark), b""
+            piece, mark = b"".join([buffer[:size], rest]).removeprefix(mark), b""
             yield piece if piece.endswith(b"\n") else piece + b"\n"
 
 

@@ -14,6 +14,7 @@ from dataset_platform.config.dataset import Compression
 from dataset_platform.store.durable import sync
 
 LONGEST_BOUND = 256
+ROW_GROUP = 64 * 1024
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -50,7 +51,7 @@ def write_data_file(rows: pl.DataFrame, path: Path, compression: Compression, tr
             file,
             compression="uncompressed" if compression == "none" else compression,
             compression_level=1 if compression == "zstd" else None,
-            row_group_size=128 * 1024,
+            row_group_size=ROW_GROUP,
         )
     sync(path)
     present = [rows[name] for name in tracked if name in rows.columns and not rows[name].dtype.is_nested()]

@@ -3,8 +3,9 @@
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -24,30 +25,20 @@ class Staging:
     def __init__(self, scratch: Path) -> None:
         self._scratch, self._folder = scratch, scratch / uuid.uuid4().hex
         self._numbers = count()
+        self._copies: dict[tuple[str, Path], Path] = {}
         self._kept: dict[str, Path] = {}
         self._flushes: list[Future[None]] = []
         self._flushers = ThreadPoolExecutor(FLUSHERS)
 
-    def copy(self, sources: Mapping[str, Path]) -> dict[str, Path]:
-        """Both go by hash."""
-        if sources:
-            self._folder.mkdir(exist_ok=True)
-        own, copies = f"{self._scratch}{os.sep}", {}
-        for sha256, source in sources.items():
-            copies[sha256] = target = self._folder / f"{next(self._numbers)}"
-            if str(source).startswith(own):  # a download or a pull, which nobody else will change
-                target.hardlink_to(source)
-            else:
-                shutil.copyfile(source, target)
-        paths = list(copies.values())
-        self._flushes += [
-            self._flushers.submit(_sync_all, paths[n::FLUSHERS]) for n in range(min(FLUSHERS, len(paths)))
-        ]
-        return copies
+    @contextmanager
+    def copying(self, sources: Mapping[str, Path]) -> Iterator[Future[None]]:
+        """By hash, while the caller reads them."""
+        with ThreadPoolExecutor(1) as copier:
+            yield copier.submit(self._copy, [source for source in sources.items() if source not in self._copies])
 
-    def keep(self, copies: Mapping[str, Path]) -> None:
-        """Once their sources have proved unchanged."""
-        self._kept |= copies
+    def keep(self, sources: Mapping[str, Path]) -> None:
+        """Once they have been copied and have then proved unchanged."""
+        self._kept |= {sha256: self._copies[sha256, source] for sha256, source in sources.items()}
 
     def publish(self, table_folder: Path, hashes: set[str]) -> None:
         for flush in self._flushes:
@@ -57,6 +48,20 @@ class Staging:
             for sha256 in wanted:
                 move_file(self._kept.pop(sha256), folder / sha256)
             sync(folder)
+
+    def _copy(self, sources: list[tuple[str, Path]]) -> None:
+        own, copies = f"{self._scratch}{os.sep}", {}
+        if sources:
+            self._folder.mkdir(exist_ok=True)
+        for sha256, source in sources:
+            copies[sha256, source] = target = self._folder / str(next(self._numbers))
+            if str(source).startswith(own):  # a download or a pull, which nobody else will change
+                target.hardlink_to(source)
+            else:
+                shutil.copyfile(source, target)
+        shares = ([*copies.values()][n::FLUSHERS] for n in range(min(FLUSHERS, len(copies))))
+        self._flushes += [self._flushers.submit(_sync_all, share) for share in shares]
+        self._copies |= copies
 
 
 def _sync_all(paths: list[Path]) -> None:
