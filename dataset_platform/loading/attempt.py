@@ -29,6 +29,7 @@ class Attempt:
         self._draft, self._report = intake.draft, intake.report
         check_mode_suits_table(intake.dataset, intake.draft)
         self._settings = SettingsMark(self._config, self._request.mapped)
+        self._reading_settings = self._config.reading_settings
         self.expired = 0
         self.items: list[Delivered] = []
         self.moving: set[SourceFile] = set()
@@ -93,16 +94,20 @@ class Attempt:
             report.errors = [Message.of(finding, file.name) for finding in findings]
         raise Stopped
 
-    def _record(self, item: Delivered, displaced: Sequence[int] = ()) -> None:
-        file, report = item.file, item.report
-        columns, proven = (self._draft.columns[name] for name in report.columns), self._draft.ledger.proven
+    def _options(self, item: Delivered) -> str:
+        """As JSON, what a replay of the file must know."""
+        names, proven = item.report.columns, self._draft.ledger.proven
+        columns = (self._draft.columns[name] for name in names)
         options = {
             "mode": self._request.mode,
             "map": dict(self._request.mapped),
             "columns": {c.name: str(c.type) if c.type and not c.type.is_nested else None for c in columns},
-            "proven": {name: ways for name, ways in proven.items() if name.partition(".")[0] in report.columns},
-        } | ({"pull": True} if file.is_pull else {})
-        options |= {"whole": True} if item.is_whole else {}
+            "proven": {name: ways for name, ways in proven.items() if name.partition(".")[0] in names},
+        } | ({"pull": True} if item.file.is_pull else {})
+        return json.dumps(options | ({"whole": True} if item.is_whole else {}))
+
+    def _record(self, item: Delivered, displaced: Sequence[int] = (), options: str | None = None) -> None:
+        file, report = item.file, item.report
         entry = Entry(
             name=file.name,
             sha256=file.sha256,
@@ -118,8 +123,8 @@ class Attempt:
             loaded_at=self._report.started_at,
             version=self._draft.base.version + 1,
             displaced=list(displaced),
-            options=json.dumps(options),
-            settings=self._config.reading_settings,
+            options=options or self._options(item),
+            settings=self._reading_settings,
         )
         self._draft.entries.append(entry)
 

@@ -65,8 +65,9 @@ class FileAttempt(Attempt):
             for item in items:
                 self._add(item)
         elif self._precedent.are_all_new(items) and together.take_together(self._intake, items):
+            options = self._options(items[0])
             for item in items:
-                self._record(item)
+                self._record(item, options=options)
         else:
             self._add_all(items[: len(items) // 2])
             self._add_all(items[len(items) // 2 :])
@@ -171,6 +172,6 @@ class FileAttempt(Attempt):
         if item.file.place is not None:
             self._record(item)
 
-    def _record(self, item: Delivered, displaced: Sequence[int] = ()) -> None:
-        super()._record(item, displaced)
+    def _record(self, item: Delivered, displaced: Sequence[int] = (), options: str | None = None) -> None:
+        super()._record(item, displaced, options)
         self._precedent.learn(self._draft.entries[-1])

@@ -1,5 +1,6 @@
 """Small delimited files under one header, read as if they were one. Only where each alone would give the same rows."""
 
+import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from dataset_platform.readers.plain_csv import plain_cells
 from dataset_platform.readers.quoting import Dialect
 from dataset_platform.readers.reading import Block, Reading
 from dataset_platform.readers.sniffing import DELIMITERS
+from dataset_platform.readers.text import is_utf8
 
 
 def read_alike(contents: Sequence[Content], settings: Format) -> tuple[Reading, list[int]] | None:
@@ -30,12 +32,12 @@ def read_alike(contents: Sequence[Content], settings: Format) -> tuple[Reading, 
         return None
     dialect = Dialect(first.dialect["delimiter"], settings.quote, first.dialect["escape"], settings.multiline)
     headers, bodies = zip(*(_split(content, settings) for content in contents), strict=True)
-    text, counts = "".join(bodies), [body.count("\n") for body in bodies]
-    if len(set(headers)) > 1 or not all(counts) or "\\" in text:
+    data, counts = b"".join(bodies), [body.count(b"\n") for body in bodies]
+    if len(set(headers)) > 1 or not all(counts) or b"\\" in data:
         return None
-    if not _is_plain_header(headers[0], first.headers, dialect):
+    if not _is_plain_header(headers[0].decode(), first.headers, dialect):
         return None
-    cells = plain_cells(text.encode(), dialect, len(first.headers))
+    cells = plain_cells(data, dialect, len(first.headers))
     if cells is None or not has_values(cells).all() or not has_no_marks(cells, first.headers):
         return None
     rows = emptied(cells, settings)
@@ -45,10 +47,11 @@ def read_alike(contents: Sequence[Content], settings: Format) -> tuple[Reading, 
     return replace(first, blocks=lambda: iter([block]), quick_blocks=None), counts
 
 
-def _split(content: Content, settings: Format) -> tuple[str, str]:
+def _split(content: Content, settings: Format) -> tuple[bytes, bytes]:
     with content.open() as stream:
-        header, _, body = stream.read().decode(settings.encoding).removeprefix("\ufeff").partition("\n")
-    return header + "\n", body if not body or body.endswith("\n") else body + "\n"
+        data = stream.read() if is_utf8(settings) else stream.read().decode(settings.encoding).encode()
+    header, _, body = data.removeprefix(codecs.BOM_UTF8).partition(b"\n")
+    return header + b"\n", body if not body or body.endswith(b"\n") else body + b"\n"
 
 
 def _is_plain_header(line: str, names: list[str], dialect: Dialect) -> bool:

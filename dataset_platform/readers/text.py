@@ -59,9 +59,13 @@ def body(content: Content, settings: Format, first_line: int, size: int | None =
     return rest
 
 
+def is_utf8(settings: Format) -> bool:
+    return codecs.lookup(settings.encoding).name == "utf-8"
+
+
 def raw_pieces(content: Content, settings: Format, first_line: int) -> Iterator[bytes | None]:
     """The same as unchecked bytes, each ending with a line feed. None stands for a rest that only `body` can give."""
-    if settings.skip_footer or codecs.lookup(settings.encoding).name != "utf-8":
+    if settings.skip_footer or not is_utf8(settings):
         yield None
         return
     with content.open() as stream:

@@ -59,12 +59,12 @@ class FileReport(BaseModel):
     sha256: str | None = None
     batch: int | None = None
     rows: RowCounts = Field(default_factory=RowCounts)
-    columns: list[str] = []
+    columns: list[str] = Field(default_factory=list)
     """The columns that the file fills."""
-    extra_columns: list[str] = []
-    missing_columns: list[str] = []
-    errors: list[Message] = []
-    notes: list[Message] = []
+    extra_columns: list[str] = Field(default_factory=list)
+    missing_columns: list[str] = Field(default_factory=list)
+    errors: list[Message] = Field(default_factory=list)
+    notes: list[Message] = Field(default_factory=list)
 
 
 class Step(BaseModel):
