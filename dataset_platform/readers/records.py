@@ -1,8 +1,8 @@
 """Records of JSON and XML as blocks of columns. A first pass finds every key, however late it comes."""
 
+import marshal
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from math import inf
 from typing import Any, Literal
 
 import polars as pl
@@ -17,7 +17,6 @@ from dataset_platform.readers.usual import UsualColumns
 MOST_CELLS = 500_000
 """Per block, which bounds its memory when there are many keys and each record has few."""
 MOST_KEPT_BYTES = 128 * 2**20
-"""Flat lines up to this size stay in memory after the first pass, and are not read again."""
 
 
 @dataclass
@@ -37,6 +36,33 @@ class Records:
             self.values.append(value if isinstance(value, dict) else {"value": value})
 
 
+@dataclass
+class _Kept:
+    """What the first pass read, as long as it takes little room, so that the file need not be parsed again."""
+
+    can_pack: bool
+    _parts: list[Records | FlatLines | bytes] = field(default_factory=list)
+    _size: int = 0
+
+    def add(self, part: Records | FlatLines) -> None:
+        is_first = not self._size
+        if isinstance(part, FlatLines):
+            self._size += len(part.piece)
+        elif self.can_pack and self._size <= MOST_KEPT_BYTES:
+            self._parts.append(packed := marshal.dumps((part.lines, part.values)))
+            self._size += len(packed)
+        else:
+            self._size += MOST_KEPT_BYTES + 1
+        if self._size > MOST_KEPT_BYTES and not is_first:
+            self._parts = []
+        elif not self.can_pack:
+            self._parts.append(part)
+
+    def all(self) -> Iterator[Records | FlatLines] | None:
+        parts = (Records(*marshal.loads(part)) if isinstance(part, bytes) else part for part in self._parts)
+        return parts if self._parts else None
+
+
 def read_records(
     source: Callable[[], Iterator[Records | FlatLines]],
     kind: Literal["json", "xml"],
@@ -45,12 +71,10 @@ def read_records(
     notes: list[Finding],
 ) -> Reading:
     shapes: dict[str, Shape] = {}
-    kept: list[Records | FlatLines] = []
-    count, size = 0, 0.0
-    for count, records in enumerate(source(), 1):
-        size += len(records.piece) if isinstance(records, FlatLines) else inf
-        kept = [*kept, records] if count == 1 or size <= MOST_KEPT_BYTES else []
+    kept = _Kept(can_pack=kind == "xml")
+    for records in source():
         if isinstance(records, FlatLines):
+            kept.add(records)
             check_width(len(shapes.keys() | records.form.keys))
             for key in records.form.keys:
                 if shapes.setdefault(key, NO_SHAPE) != SCALAR and key in records.form.kinds:
@@ -63,10 +87,11 @@ def read_records(
         for key in keys:
             found = shape_of([value[key] for value in records.values if key in value], xml=kind == "xml")
             shapes[key] = merged([shapes.get(key, NO_SHAPE), found], xml=kind == "xml")
+        kept.add(records)
 
     def blocks(usual: UsualColumns) -> Iterator[Block]:
         step = max(1, MOST_CELLS // max(1, len(shapes)))
-        for records in kept or source():
+        for records in kept.all() or source():
             if isinstance(records, FlatLines):
                 yield from _flat_blocks(records, list(shapes), step, dict(usual))
                 continue

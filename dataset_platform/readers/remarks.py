@@ -15,18 +15,33 @@ MOST_REMARKS = 100
 def without_remarks(blocks: Callable[[], Iterator[Block]], layout: Layout) -> Iterator[Block]:
     """Like a title, remarks that an empty line sets apart are passed over, and noted in the layout."""
     held: Block | None = None
+    was_short = False
     for block in blocks():
-        if held and len(block.lines) <= MOST_REMARKS and not held.native and not block.native:
+        is_short = len(block.lines) <= MOST_REMARKS
+        if held and is_short and not held.native and not block.native:
             held, block = held.as_text(), block.as_text()
+            if was_short and len(held.lines) > 2 * MOST_REMARKS:  # very long rows, which would fill the memory
+                passed, held = _split(held, len(held.lines) - MOST_REMARKS - 2)
+                yield passed
             columns = [
                 pl.concat([pl.Series(a), pl.Series(b)]) for a, b in zip(held.columns, block.columns, strict=True)
             ]
             block = Block(columns, pl.concat([held.lines, block.lines]), broken=[*held.broken, *block.broken])
         elif held:
             yield held
-        held = block
+        held, was_short = block, is_short
     if held:
         yield _trimmed(held.as_text(), layout)
+
+
+def _split(block: Block, rows: int) -> tuple[Block, Block]:
+    first, second = (
+        [row for row in block.broken if (row.line < block.lines[rows]) == early] for early in (True, False)
+    )
+    return (
+        Block([column[:rows] for column in block.columns], block.lines[:rows], broken=first),
+        Block([column[rows:] for column in block.columns], block.lines[rows:], broken=second),
+    )
 
 
 def _trimmed(block: Block, layout: Layout) -> Block:

@@ -49,11 +49,11 @@ USUAL_BOOLEAN = Usual(pl.Boolean(), "true|false")
 
 
 def usual_number(dtype: pl.DataType, digits: int, scale: int = 0, sign: str = ".") -> Usual:
-    """With at most so many digits before and after the decimal sign."""
-    whole = f"-?(?:0|[1-9][0-9]{{0,{digits - 1}}})"
+    """With at most so many digits before and after the decimal sign. Not -0, which parsers read in two ways."""
+    whole, fraction = f"0|-?[1-9][0-9]{{0,{digits - 1}}}", f"[{sign}][0-9]{{1,{scale}}}"
     if not scale:
         return Usual(dtype, whole, "-")
-    return Usual(dtype, f"{whole}(?:[{sign}][0-9]{{1,{scale}}})?", f"-{sign}", scale=scale)
+    return Usual(dtype, f"(?:{whole})(?:{fraction})?|-0{fraction}", f"-{sign}", scale=scale)
 
 
 def usual_moment(dtype: pl.DataType, layout: str) -> Usual:

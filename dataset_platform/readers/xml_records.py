@@ -87,7 +87,9 @@ def _steps(path: str) -> Steps:
 def _matches(trail: list[str] | Steps, steps: Steps, from_root: bool) -> bool:
     if len(trail) < len(steps) or (from_root and len(trail) > len(steps)) or not steps:
         return False
-    return all(step in ("*", name) for step, name in zip(steps, trail[-len(steps) :], strict=True))
+    return tuple(trail) == steps or all(
+        step in ("*", name) for step, name in zip(steps, trail[-len(steps) :], strict=True)
+    )
 
 
 def _default_path(survey: _Survey) -> Steps:

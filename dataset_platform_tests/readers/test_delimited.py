@@ -1,6 +1,8 @@
 import pytest
 
-from dataset_platform.readers import quoting, text
+from dataset_platform.config.source import Format
+from dataset_platform.readers import formats, quoting, text
+from dataset_platform.readers.content import contents
 
 CLEAN = [(1, "Lyon", 5), (2, "Nice", 6)]
 
@@ -181,3 +183,14 @@ def test_remarks_that_were_passed_over_are_told_wherever_the_pieces_are_cut(proj
         report = project.loads(content, force=True)
         assert report.rows.inserted == 300
         assert 'line 303: "Made by our ERP" was taken for a remark' in report.files[0].notes[0].message
+
+
+def test_very_long_rows_pass_in_small_blocks_and_the_remarks_below_them_are_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "PIECE", 100)
+    path = tmp_path / "a.csv"
+    path.write_text("a,b,c\n" + "".join(f"{n},x,y\n" for n in range(1_000)) + "\n" + "Source: our own survey,,\n" * 9)
+    reading = formats.read(contents(path, Format())[0], Format())
+    blocks = list(reading.blocks())
+    assert [value for block in blocks for value in block.columns[0]] == [*map(str, range(1_000))]
+    assert max(len(block.lines) for block in blocks) < 250
+    assert [note.count for note in reading.notes] == [9]

@@ -1,0 +1,123 @@
+"""Where values are cast as usual ones, a file conforms as it would if each were judged."""
+
+import os
+import random
+from collections import Counter
+
+import polars as pl
+import pytest
+
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.conform import text_column
+from dataset_platform.conform.file import Conformed, Target, conform
+from dataset_platform.conform.spool import Spool
+from dataset_platform.conform.text_column import TextColumn
+from dataset_platform.errors import Rejected
+from dataset_platform.readers import formats, json_forms, remarks, text
+from dataset_platform.readers.content import contents
+from dataset_platform.readers.reading import Block
+
+FILES = int(os.environ.get("RANDOM_FILES", "25"))
+FAMILIES = [
+    (["1", "-20", "300", "0", "2147483647"], ["long", "integer", "double", "decimal(12,2)", "string"]),
+    (["1.5", "-20.25", "3", "0.10", "-0.0", "1234567890123.45"], ["double", "decimal(15,2)", "float"]),
+    (["1,5", "-20,25", "3"], ["double", "decimal(4,2)"]),
+    (["1.234", "5.678"], ["double"]),
+    (["true", "false"], ["boolean"]),
+    (["2026-01-31", "1999-12-01"], ["date", "timestamp"]),
+    (["2026-01-31 10:00:00"], ["timestamp", "timestamp_tz"]),
+    (["2026-01-31T23:59:59"], ["timestamp"]),
+    (["01/02/2026 10:00:00", "13/02/2026 23:59:59"], ["timestamp"]),
+    (["01/02/2026", "02/13/2026"], ["date"]),
+    (["31.01.2026"], ["date"]),
+    (["x", "a, b", 'size "L"', "é"], ["string"]),
+]
+ODD = ["007", "+1", "-0", "1.", "1.23456", "0.12345678901234567", "9" * 15, "9" * 20, "1e5", "1,234", "2147483648"]
+ODD += ["x", "N/A", "TRUE", " 1", "Total", "2026-02-30", "2026-02-30 10:00:00", "2026-01-31 24:00:00", "31/04/2026"]
+ODD += ["2026-01-31 10:60:00", "2026-13-01", "0000-01-01", "2026-01-31 10:00:00Z", "00/01/2026", "0." + "1" * 24]
+
+
+def random_table(chance) -> tuple[list[list[str | None]], dict]:
+    families = chance.choices(FAMILIES, k=3)
+    oddity, gaps = chance.choice([0, 0.001, 0.005]), chance.choice([0, 0.2])
+
+    def cell(values):
+        return None if chance.random() < gaps else chance.choice(ODD if chance.random() < oddity else values)
+
+    rows = [[cell(values) for values, _ in families] for _ in range(600)]
+    types = {name: chance.choice(types) for name, (_, types) in zip("abc", families, strict=True)}
+    settings = chance.choice([{}, {}, {}, {"locale": "de_DE"}, {"locale": "en_US"}, {"null_values": ["3", "x"]}])
+    return rows, {
+        "source": {"format": settings},
+        "columns": {
+            name: {"type": types[name], "nullable": chance.random() < 0.8} for name in chance.choice(["", "ab"])
+        },
+        "load": {"on_invalid": chance.choice(["reject_file", "quarantine"])},
+    }
+
+
+def as_csv(rows, chance) -> str:
+    delimiter, end, quotes_all = chance.choice(",;\t|"), chance.choice(["\n", "\r\n"]), chance.random() < 0.3
+    if chance.random() < 0.2:
+        rows.insert(
+            chance.choice([500, 600]), chance.choice([[*"abc"], ["Total", "5", None], ["See note 1", None, None]])
+        )
+
+    def field(cell):
+        return '"' + cell.replace('"', '""') + '"' if quotes_all or {delimiter, '"'} & set(cell) else cell
+
+    return "".join(delimiter.join(field(cell or "") for cell in row) + end for row in [[*"abc"], *rows])
+
+
+def as_jsonl(rows, chance) -> str:
+    def value(cell):
+        is_bare = cell is None or json_forms.ANY.matches(cell)
+        return (cell or "null") if is_bare and chance.random() > 0.001 else '"' + str(cell).replace('"', '\\"') + '"'
+
+    members = [[f'"{key}":{value(cell)}' for key, cell in zip("abc", row, strict=True)] for row in rows]
+    return "".join("{" + ",".join(each for each in row if each != '"b":null') + "}\n" for row in members)
+
+
+def conformed(path, settings):
+    config = DatasetConfig.model_validate(settings)
+    result = Conformed(Spool(path.parent), Spool(path.parent))
+    try:
+        reading = formats.read(contents(path, config.source.format)[0], config.source.format)
+        conform(reading, Target(config, {}, {}), result, lambda _: None)
+    except Rejected as rejection:
+        return rejection.findings
+    rows = [pl.concat(blocks).rows() for spool in (result.rows, result.quarantined) if (blocks := [*spool.blocks()])]
+    return repr((result.filled, result.proofs, result.notes, result.errors, result.read, rows))
+
+
+@pytest.mark.parametrize(("name", "written"), [("a.csv", as_csv), ("a.jsonl", as_jsonl)])
+def test_random_files_conform_the_same_both_ways(tmp_path, monkeypatch, name, written):
+    path, cast, make = tmp_path / name, Counter(), Block.__init__
+
+    def counting(block, *args, **named):
+        make(block, *args, **named)
+        cast.update(way.dtype.base_type() for way in block.usual.values())
+
+    monkeypatch.setattr(Block, "__init__", counting)
+    monkeypatch.setattr(text, "PIECE", 700)
+    monkeypatch.setattr(remarks, "MOST_REMARKS", 5)
+    monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 0)
+    for seed in range(FILES):
+        chance = random.Random(seed)
+        rows, settings = random_table(chance)
+        path.write_bytes(written(rows, chance).encode())
+        with monkeypatch.context() as patch:
+            patch.setattr(text_column, "_OPENING", chance.choice([3, 1000]))
+            quick = conformed(path, settings)
+        with monkeypatch.context() as patch:
+            patch.setattr(TextColumn, "_usual_like", lambda *_: None)
+            assert quick == conformed(path, settings), seed
+    assert {pl.Int64, pl.Float64, pl.Boolean} <= cast.keys()
+
+
+def test_a_repeated_header_of_figures_is_found_among_usual_rows(project, monkeypatch):
+    monkeypatch.setattr(text, "PIECE", 100)
+    monkeypatch.setattr(remarks, "MOST_REMARKS", 1)
+    rows = "".join(f"a{n},{n},{n}\n" for n in range(200))
+    project.reads_as(header=True)
+    assert "line 202: repeats the header" in project.refuses(f"name,2025,2026\n{rows}name,2025,2026\n{rows}")
