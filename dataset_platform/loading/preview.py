@@ -23,6 +23,7 @@ from dataset_platform.loading.outcome import conclude
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.request import Request, check_request, resolved
 from dataset_platform.loading.rows_attempt import rows_attempt
+from dataset_platform.loading.unions import awaited_files
 from dataset_platform.loading.watched import Watched
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.formats import format_of
@@ -177,7 +178,10 @@ def _without_rows(snapshot: Snapshot) -> Snapshot:
 def _watched_files(dataset: Declaration, snapshot: Snapshot, folder: WatchedFolder | None) -> list[SourceFile]:
     """The new ones or, if none is, the latest."""
     listing = list_files(dataset, folder)
-    new, waiting = Watched(dataset.config, listing).new_files(snapshot.ledger, read_rejections(dataset.table_folder))
+    watched = Watched(dataset.config, listing)
+    new, waiting = watched.new_files(snapshot.ledger, read_rejections(dataset.table_folder))
+    if folder and watched.is_union and new and (awaited := awaited_files(watched, snapshot.ledger, folder)):
+        raise PlatformError(f"Nothing would load yet, since {awaited[0]} is missing but may be on its way back.")
     if not (files := new or waiting or sorted(listing.files, key=lambda file: file.modified_ns)[-1:]):
         raise ConfigError(f"No file waits for {dataset.id}. Name one: dsp preview {dataset.id} FILE")
     return files

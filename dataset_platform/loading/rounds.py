@@ -9,6 +9,7 @@ from dataset_platform.errors import PlatformError, Rejected, SourceError
 from dataset_platform.loading.attempt import Attempt
 from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.unions import awaited_files
 from dataset_platform.loading.watched import Watched
 from dataset_platform.sources import dropzone
 from dataset_platform.sources.files import DROPZONE, SourceFile, date_in_name
@@ -35,11 +36,15 @@ class Round:
         files, waiting = watched.new_files(ledger, read_rejections(self._table), force=request.force)
         if self._folder and watched.has_lost_all_files(ledger):
             raise PlatformError(
-                "The table is the union of a folder that has none of its files left. Check the connection, or empty "
-                "the table with a file that has no rows and load.allow_empty: true."
+                "The table is the union of a folder that has none of its files left. Check the connection and "
+                "source.pattern. To empty the table, put a file without rows there, and set load.allow_empty: true."
             )
         if growing := self._folder.growing(files) if self._folder else []:
             files = [] if watched.is_union else [file for file in files if file not in growing]
+        awaited: list[str] = []
+        if self._folder and watched.is_union and files and not request.full:
+            awaited = awaited_files(watched, ledger, self._folder)
+            files = [] if awaited else files
         if self._intake.dataset.config.mode in KEYED_MODES:  # there, the order of the dates decides the rows
             files, behind = self._up_to(files, [*waiting, *growing])
             waiting += behind
@@ -53,6 +58,7 @@ class Round:
                 [f.name for f in (*waiting, *growing)],
                 f"Left for later, being written or changed in the last {settle} s",
             ),
+            (awaited, "Nothing is loaded yet, since these files are missing but may be on their way back"),
             (watched.listing.unmatched, "Left in the dropzone, since source.pattern does not match"),
         ):
             if names:

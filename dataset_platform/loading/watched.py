@@ -66,7 +66,7 @@ class Watched:
 
     def has_lost_all_files(self, ledger: Ledger) -> bool:
         """Whether the table has rows of a union, of whose folder nothing is left."""
-        if not self.is_union or self.listing.files or self.listing.unfinished:
+        if not self.is_union or any(f.place != DROPZONE for f in (*self.listing.files, *self.listing.unfinished)):
             return False
         return ledger.live_entries().filter(_IN_FOLDER, pl.col("rows") > 0).height > 0
 

@@ -89,6 +89,18 @@ def test_a_union_downloads_only_what_has_changed(project, remote, downloads):
     assert (project.rows(), sorted(downloads)) == ([(1,), (3,)], ["a.csv", "b.csv", "b.csv"])
 
 
+@on_servers
+def test_a_union_loses_a_removed_file_but_not_one_that_a_pattern_leaves_out(project, remote):
+    project.pulls("files", {"load": {"mode": "replace"}}, select="all", subfolders=True)
+    fill(remote, **{"x/a.csv": 1, "x/b.csv": 2})
+    project.refreshes()
+    project.pulls("files", {"load": {"mode": "replace"}}, select="all", subfolders=True, pattern="a*")
+    assert "x/b.csv is still there" in project.refresh_fails()
+    remote.remove("x/b.csv")
+    project.refreshes()
+    assert project.rows() == [(1,)]
+
+
 def test_files_are_moved_after_their_commit_and_nothing_is_overwritten(project, remote):
     project.pulls("files", after="move", subfolders=True)
     for number in (1, 2):

@@ -37,6 +37,9 @@ class Folder(Protocol):
     def entries(self, path: str, deep: bool = False) -> list[Listed]:
         """With `deep`, the files of subfolders may be given at once, in place of those folders."""
 
+    def names(self, path: str) -> list[str]:
+        """All that a folder has, also what cannot be looked at and is therefore no entry."""
+
     def look(self, path: str) -> Listed | None: ...
 
     def download(self, path: str, target: Path, most: int | None = None) -> None:

@@ -19,13 +19,11 @@ class LocalFolder:
         self.root, self._owner = root, owner
 
     def entries(self, path: str, deep: bool = False) -> list[Listed]:
-        try:
-            with os.scandir(self.root / path) as found:
-                entries = [(entry.name, entry.is_symlink()) for entry in found]
-        except OSError as error:
-            raise Unreadable(f"The {described(path)} of {self._owner} cannot be listed: {error.strerror}.") from None
-        listed = ((self.look(posixpath.join(path, name)), is_link) for name, is_link in entries)
+        listed = ((self.look(posixpath.join(path, name)), is_link) for name, is_link in self._scan(path))
         return [each for each, is_link in listed if each and not (each.is_folder and is_link)]
+
+    def names(self, path: str) -> list[str]:
+        return [name for name, _ in self._scan(path)]
 
     def look(self, path: str) -> Listed | None:
         try:
@@ -50,6 +48,13 @@ class LocalFolder:
 
     def close(self) -> None:
         pass
+
+    def _scan(self, path: str) -> list[tuple[str, bool]]:
+        try:
+            with os.scandir(self.root / path) as found:
+                return [(entry.name, entry.is_symlink()) for entry in found]
+        except OSError as error:
+            raise Unreadable(f"The {described(path)} of {self._owner} cannot be listed: {error.strerror}.") from None
 
 
 def open_folder(access: Access[FolderConnection]) -> LocalFolder:

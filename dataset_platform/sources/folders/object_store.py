@@ -43,6 +43,9 @@ class ObjectFolder:
 
         return self._do(f"its {described(path)} cannot be listed", listed)
 
+    def names(self, path: str) -> list[str]:
+        return [entry.name for entry in self.entries(path)]
+
     def look(self, path: str) -> Listed | None:
         def head() -> Listed | None:
             try:

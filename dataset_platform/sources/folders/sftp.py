@@ -41,6 +41,9 @@ class SftpFolder:
 
         return self._do(f"its {described(path)} cannot be listed", listed)
 
+    def names(self, path: str) -> list[str]:
+        return self._do(f"its {described(path)} cannot be listed", lambda client: client.listdir(self._at(path)))
+
     def look(self, path: str) -> Listed | None:
         return self._do(f"{path} cannot be looked at", lambda client: self._look(client, path))
 

@@ -28,7 +28,7 @@ class WatchedFolder:
         path = posixpath.normpath(expand(source.path, dataset.project.root))
         self._path = "" if path == "." else path
         self._moved_to = posixpath.normpath(posixpath.join(self._path, source.move_to))
-        self._place = f"{source.connection}:{source.path}"
+        self.place = f"{source.connection}:{source.path}"
         self._listed: dict[SourceFile, Listed] = {}
         self._listed_at = 0.0
 
@@ -42,9 +42,19 @@ class WatchedFolder:
         own = [file for file in files if file in self._listed]
         if not own or not self._folder.shows_partial_files or not self._source.settle_seconds:
             return []
-        sleep(max(0, self._listed_at + min(self._source.settle_seconds, LONGEST_WATCH_SECONDS) - monotonic()))
-        now = {listed.name: listed for listed in self._walk()}
+        now = self._a_moment_later()
         return [file for file in own if not self._listed[file].is_same_file(now.get(self._listed[file].name))]
+
+    def is_changing(self) -> bool:
+        """Whether files come or go while the folder is watched for a moment."""
+        return self._a_moment_later().keys() != {listed.name for listed in self._listed.values()}
+
+    def names(self, inside: str) -> list[str]:
+        """Whatever the dataset's settings leave out."""
+        return self._folder.names(posixpath.join(self._path, inside).rstrip("/"))
+
+    def look(self, name: str) -> Listed | None:
+        return self._folder.look(posixpath.join(self._path, name))
 
     def put_away(self, file: SourceFile, was_loaded: bool) -> None:
         """As source.after says. A file that has changed stays, and one that never loaded is moved, not deleted."""
@@ -59,6 +69,10 @@ class WatchedFolder:
         target = next(each for each in targets if self._folder.look(each) is None)
         if listed.is_same_file(self._folder.look(key)):
             self._folder.move(key, target)
+
+    def _a_moment_later(self) -> dict[str, Listed]:
+        sleep(max(0, self._listed_at + min(self._source.settle_seconds, LONGEST_WATCH_SECONDS) - monotonic()))
+        return {listed.name: listed for listed in self._walk()}
 
     def _walk(self, inside: str = "") -> Iterator[Listed]:
         source, folder = self._source, posixpath.join(self._path, inside).rstrip("/")
@@ -86,8 +100,8 @@ class WatchedFolder:
     def _file(self, listed: Listed) -> SourceFile:
         key = posixpath.join(self._path, listed.name)
         if isinstance(self._folder, LocalFolder):
-            return LocalFile(self._folder.root / key, self._place, listed.name, f"{listed.size}:{listed.version}")
-        return RemoteFile(self._folder, key, listed, self._place, self._downloads)
+            return LocalFile(self._folder.root / key, self.place, listed.name, f"{listed.size}:{listed.version}")
+        return RemoteFile(self._folder, key, listed, self.place, self._downloads)
 
 
 @contextmanager
