@@ -1,5 +1,6 @@
 """Datasets declared from what a data file holds."""
 
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -17,6 +18,8 @@ from dataset_platform.readers.formats import format_of
 from dataset_platform.schema.names import column_name, free_name, symbols
 from dataset_platform.sources.files import named_file
 from dataset_platform.store.snapshot import Snapshot
+
+_ANY_SETTING = "Give a setting of source.format as in --set locale=en_GB."
 
 
 def from_sample(
@@ -38,8 +41,10 @@ def from_sample(
     with tempfile.TemporaryDirectory() as nowhere:
         (file,) = preview_files(declaration, request, Snapshot(Path(nowhere)), [named_file(sample)], 0).files
     if file.status == "rejected":
-        how = "Give a setting of source.format as in --set locale=en_GB."
-        raise PlatformError("\n".join([*(error.message for error in file.errors), f"Nothing was written. {how}"]))
+        errors = "\n".join(error.message for error in file.errors)
+        named = re.search(r"source\.format\.(\w+)", errors)
+        how = f"State source.format.{named[1]} with --set {named[1]}=VALUE." if named else _ANY_SETTING
+        raise PlatformError(f"{errors}\nNothing was written. {how}")
     dataset.notes = [note.message for note in file.notes]
     if not settings.get("layout"):  # a layout declares its own columns
         found = [column for table in file.tables for column in table.columns]

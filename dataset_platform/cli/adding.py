@@ -91,6 +91,7 @@ def _format(pairs: list[str]) -> dict[str, Any]:
 
     settings: dict[str, Any] = {}
     for key, equals, value in (pair.partition("=") for pair in pairs):
+        key = key.removeprefix("source.format.")  # as messages spell it
         if not equals or key not in Format.annotations():
             advice = suggestion(key, Format.annotations())
             raise ConfigError(f"--set takes a key of source.format and its value, as in --set locale=en_GB.{advice}")

@@ -9,6 +9,13 @@ def written(project, name="new") -> dict:
     return yaml.safe_load((project.root / "datasets" / f"{name}.yaml").read_text())
 
 
+def test_a_refused_sample_names_the_option_that_mends_it(project):
+    sample = project.write("a.csv", "name\nHélène\n".encode("cp1252"))
+    assert "--set encoding=VALUE" in project.dsp("add", "new", sample, status=1)
+    project.dsp("add", "new", sample, "--set", "source.format.encoding=cp1252")
+    assert written(project)["source"] == {"format": {"encoding": "cp1252"}}
+
+
 def test_a_sample_gives_yaml_that_loads_it(project):
     sample = project.write("a.csv", 'Order ID;No;Fee $;"Fee: #1, %";Fee €;Day;Empty\n1;007;1,5;2;3;03/04/2025;\n')
     assert "--set locale=" in project.dsp("add", "new", sample, status=1)
