@@ -14,7 +14,7 @@ import dagster as dg
 from dataset_platform.config.dataset import Mode
 from dataset_platform.config.derived import QuerySource
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig
-from dataset_platform.errors import PlatformError
+from dataset_platform.errors import PlatformError, counted
 from dataset_platform.loading.columns import merged_columns
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
@@ -170,7 +170,8 @@ def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, option
     report = load_and_follow_up(dataset, request)
     for file in report.files:
         if file.status == "loaded":
-            context.log.info(f"{dataset.id}: loaded {file.name}, {file.rows.read:,} rows, as batch {file.batch}.")
+            rows = counted(file.rows.read, "row")
+            context.log.info(f"{dataset.id}: loaded {file.name}, {rows}, as batch {file.batch}.")
     for note in report.all_notes():
         context.log.info(words(dataset, note))
     for error in report.all_errors():

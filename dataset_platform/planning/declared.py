@@ -37,7 +37,7 @@ def exposure(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
     old, new = (typing.get_args(Sensitivity).index(each.sensitivity) for each in (before, after))
     if old != new:
         text = f"Its sensitivity {'falls' if new < old else 'rises'} from {before.sensitivity} to {after.sensitivity}."
-        text += " Its values may then show in Dagster and in alerts." * (after.sensitivity == "internal")
+        text += " Its values may then show in Dagster." * (after.sensitivity == "internal")
         yield effect("sensitivity", "warns" if new < old else "informs", text)
     if before.visibility != after.visibility:
         level: Level = "informs" if after.visibility == "space" else "warns"

@@ -20,7 +20,7 @@ def origin_of(connection: Section, root: Path) -> str | None:
     settings = connection.model_dump()
     try:
         # The login goes before ${NAME} is read, since a password that comes that way may have any sign.
-        url = expand(_LOGIN.sub(r"\1", settings.get("url") or settings["base_url"]), root)
+        url = expand(_LOGIN.sub(r"\1", settings.get("url") or settings.get("base_url") or ""), root)
         names = [expand(settings.get(key) or "", root).lower() for key in ("tenant", "environment", "company")]
     except ConfigError:
         return None
