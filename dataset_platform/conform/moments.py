@@ -51,12 +51,17 @@ class Moments:
     def usual(
         self, text: pl.Series, conventions: Sequence[str], column_type: ColumnType, traits: Traits, are_native: bool
     ) -> Usual | None:
-        if column_type not in (DATE, TIMESTAMP) or self._expected.format:
+        if self._expected.format:
             return None
+        first = str(text.first(ignore_nulls=True))
         days = ["%Y-%m-%d", *(_USUAL_DAYS.get(conventions[0], ()) if len(conventions) == 1 and not are_native else ())]
-        layouts = days if column_type == DATE else ["%Y-%m-%dT%H:%M:%S", *(f"{day} %H:%M:%S" for day in days)]
-        ways = (usual_moment(dtype_of(column_type), layout) for layout in layouts)
-        return next((way for way in ways if way.matches(str(text.first(ignore_nulls=True)))), None)
+        clock = "" if column_type == DATE else f"{'T' if 'T' in first else ' '}%H:%M:%S"
+        if clock and text.str.contains(r":[0-9]{2}\.").any():
+            clock += "%.f"
+        if column_type == TIMESTAMP_TZ:
+            clock += "Z" if text.str.ends_with("Z").all() else "%#z"  # the first is parsed far more quickly
+        ways = (usual_moment(dtype_of(column_type), day + clock) for day in days)
+        return next((way for way in ways if way.matches(first)), None)
 
     def _in_format(self, text: pl.Series, pattern: str) -> pl.Series:
         if pattern in _EPOCH_DECIMALS:

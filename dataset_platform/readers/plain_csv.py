@@ -1,4 +1,4 @@
-"""The quick way through delimited UTF-8 that needs no mending: a pattern vouches for a piece, and Polars splits it."""
+"""The quick way through delimited text that needs no mending: a pattern vouches for a piece, and Polars splits it."""
 
 import re
 from collections.abc import Generator

@@ -64,9 +64,9 @@ def is_utf8(settings: Format) -> bool:
 
 
 def raw_pieces(content: Content, settings: Format, first_line: int) -> Iterator[bytes | None]:
-    """The same as unchecked bytes, each ending with a line feed. None stands for a rest that only `body` can give."""
+    """The same as bytes that are meant to be UTF-8. None stands for a rest that only `body` can give."""
     if settings.skip_footer or not is_utf8(settings):
-        yield None
+        yield from (piece.encode(errors="surrogatepass") for piece in body(content, settings, first_line))
         return
     with content.open() as stream:
         for _ in range(first_line - 1):

@@ -9,6 +9,7 @@ import polars as pl
 
 MOST_DIGITS = 15
 """So many survive in a double."""
+_OFFSET = "(?:Z|[-+](?:0[0-9]|1[0-4])(?::?[0-5][0-9])?)"
 Text = TypeVar("Text", pl.Series, pl.Expr)
 
 
@@ -37,7 +38,7 @@ class Usual:
     def cast(self, text: Text) -> Text:
         """Of text that fits. A day that no calendar has raises a PolarsError."""
         if self.layout:
-            return text.str.strptime(pl.Date if self.dtype == pl.Date else pl.Datetime("us"), self.layout, cache=False)
+            return text.str.strptime(self.dtype, self.layout, cache=False)  # type: ignore[arg-type]
         if self.dtype == pl.Boolean:
             return text == "true"
         return (text.str.replace(",", ".", literal=True) if "," in self.signs else text).cast(self.dtype)
@@ -57,5 +58,7 @@ def usual_number(dtype: pl.DataType, digits: int, scale: int = 0, sign: str = ".
 
 
 def usual_moment(dtype: pl.DataType, layout: str) -> Usual:
-    pattern = layout.replace("%Y", "[1-9][0-9]{3}").replace("%S", "[0-5][0-9]").replace(".", "[.]")
-    return Usual(dtype, re.sub("%[mdHM]", "[0-9]{2}", pattern), re.sub("%.", "", layout), layout)
+    year = "[1-8][0-9]{3}" if "%#z" in layout else "[1-9][0-9]{3}"  # an offset must not lead out of the calendar
+    codes = {"%Y": year, "%S": "[0-5][0-9]", "%.f": "(?:[.][0-9]{1,6})?", "%#z": _OFFSET, ".": "[.]"}
+    pattern = re.sub(r"%[.#]?\w|\.", lambda code: codes.get(code[0], "[0-9]{2}"), layout)
+    return Usual(dtype, pattern, re.sub(r"[%\w]", "", layout.replace("%#z", "+-")), layout)

@@ -118,5 +118,5 @@ def _opened(content: Content) -> Iterator[tuple[CalamineWorkbook, IO[bytes]]]:
         if "limit" in str(error).lower():
             fix = "Delete the stray cells far below or to the right of the table."
             raise Rejected(Finding("has a sheet that spans more than 100,000,000 cells, the limit", fix=fix)) from None
-        fix = "If it is text or HTML under a workbook's name, state source.format.type or save it anew."
+        fix = "If it is text under a workbook's name, state source.format.type. If it is HTML, save it as a workbook."
         raise Rejected(Finding("is not a workbook, or is damaged or protected by a password", fix=fix)) from None

@@ -17,7 +17,7 @@ from dataset_platform.readers import formats, json_forms, remarks, text
 from dataset_platform.readers.content import contents
 from dataset_platform.readers.reading import Block
 
-FILES = int(os.environ.get("RANDOM_FILES", "25"))
+FILES = int(os.environ.get("RANDOM_FILES", "30"))
 FAMILIES = [
     (["1", "-20", "300", "0", "2147483647"], ["long", "integer", "double", "decimal(12,2)", "string"]),
     (["1.5", "-20.25", "3", "0.10", "-0.0", "1234567890123.45"], ["double", "decimal(15,2)", "float"]),
@@ -26,7 +26,11 @@ FAMILIES = [
     (["true", "false"], ["boolean"]),
     (["2026-01-31", "1999-12-01"], ["date", "timestamp"]),
     (["2026-01-31 10:00:00"], ["timestamp", "timestamp_tz"]),
-    (["2026-01-31T23:59:59"], ["timestamp"]),
+    (["2026-01-31T23:59:59", "2026-01-31T23:59:59.12", "2026-01-31T23:59:59.000001"], ["timestamp"]),
+    (["2026-01-31T23:59:59Z"], ["timestamp_tz"]),
+    (["2026-01-31 23:59:59.5Z", "2026-01-31 23:59:59+01", "2026-06-01 00:00:00-03:30"], ["timestamp_tz"]),
+    (["13/01/2026 23:59:59+1400", "01/02/2026 23:59:59-00:00"], ["timestamp_tz"]),
+    (["13/01/2026T23:59:59.250"], ["timestamp"]),
     (["01/02/2026 10:00:00", "13/02/2026 23:59:59"], ["timestamp"]),
     (["01/02/2026", "02/13/2026"], ["date"]),
     (["31.01.2026"], ["date"]),
@@ -35,10 +39,11 @@ FAMILIES = [
 ODD = ["007", "+1", "-0", "1.", "1.23456", "0.12345678901234567", "9" * 15, "9" * 20, "1e5", "1,234", "2147483648"]
 ODD += ["x", "N/A", "TRUE", " 1", "Total", "2026-02-30", "2026-02-30 10:00:00", "2026-01-31 24:00:00", "31/04/2026"]
 ODD += ["2026-01-31 10:60:00", "2026-13-01", "0000-01-01", "2026-01-31 10:00:00Z", "00/01/2026", "0." + "1" * 24]
+ODD += ["9999-12-31 23:59:59-05", "2026-01-31 23:59:59+15", "2026-01-31T23:59:59.1234567", "2026-02-30T10:00:00Z"]
 
 
 def random_table(chance) -> tuple[list[list[str | None]], dict]:
-    families = chance.choices(FAMILIES, k=3)
+    families = chance.sample([chance.choice(FAMILIES[:5]), *chance.choices(FAMILIES, k=2)], 3)
     oddity, gaps = chance.choice([0, 0.001, 0.005]), chance.choice([0, 0.2])
 
     def cell(values):
@@ -47,6 +52,7 @@ def random_table(chance) -> tuple[list[list[str | None]], dict]:
     rows = [[cell(values) for values, _ in families] for _ in range(600)]
     types = {name: chance.choice(types) for name, (_, types) in zip("abc", families, strict=True)}
     settings = chance.choice([{}, {}, {}, {"locale": "de_DE"}, {"locale": "en_US"}, {"null_values": ["3", "x"]}])
+    settings |= chance.choice([{}, {}, {}, {"encoding": "cp1252"}, {"skip_footer": 1}])
     return rows, {
         "source": {"format": settings},
         "columns": {
@@ -105,7 +111,7 @@ def test_random_files_conform_the_same_both_ways(tmp_path, monkeypatch, name, wr
     for seed in range(FILES):
         chance = random.Random(seed)
         rows, settings = random_table(chance)
-        path.write_bytes(written(rows, chance).encode())
+        path.write_bytes(written(rows, chance).encode(settings["source"]["format"].get("encoding", "utf-8")))
         with monkeypatch.context() as patch:
             patch.setattr(text_column, "_OPENING", chance.choice([3, 1000]))
             quick = conformed(path, settings)
