@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dataset_platform.cli.options import AsJson, Id, Maps, ModeOption, NoTrigger, Yes, header_mapping, project_of
 from dataset_platform.cli.output import confirm, progress, say, say_json
 from dataset_platform.cli.reports import say_report
+
+if TYPE_CHECKING:
+    from dataset_platform.config.project import Declaration
 
 Force = Annotated[bool, typer.Option("--force", help="Load files again although they were loaded before.")]
 Backup = Annotated[bool, typer.Option("--backup", help="Copy the table before it changes.")]
@@ -27,10 +30,17 @@ def load(
     as_json: AsJson = False,
 ) -> None:
     """Load files into a dataset. They stay where they are."""
+    from dataset_platform.sources.hashing import start_hashing
+
     files = list(map(Path, names))
-    _start_early(files[0])
+    start_hashing(files[0])
+    dataset = project_of(context).dataset(dataset_id)
+    if files[0].suffix.lower() in (".xlsx", ".xlsm") and dataset.config.source.format.sheet is None:
+        from dataset_platform.readers.first_sheet import start_parsing
+
+        start_parsing(files[0])
     options = {"mode": mode, "force": force, "backup": backup, "triggers": not no_trigger}
-    _run(context, dataset_id, yes, as_json, files=files, mapped=header_mapping(maps), **options)
+    _run(dataset, yes, as_json, files=files, mapped=header_mapping(maps), **options)
 
 
 def refresh(
@@ -45,23 +55,11 @@ def refresh(
     as_json: AsJson = False,
 ) -> None:
     """Load what is new at a dataset's source."""
-    _run(context, dataset_id, yes, as_json, mode=mode, full=full, force=force, backup=backup, triggers=not no_trigger)
-
-
-def _start_early(file: Path) -> None:
-    """Gives the other cores work while this one imports."""
-    from dataset_platform.sources.hashing import start_hashing
-
-    start_hashing(file)
-    if file.suffix.lower() in (".xlsx", ".xlsm"):
-        from dataset_platform.readers.first_sheet import start_parsing
-
-        start_parsing(file)
-
-
-def _run(context: typer.Context, dataset_id: str, yes: bool, as_json: bool, **options: Any) -> None:
     dataset = project_of(context).dataset(dataset_id)
+    _run(dataset, yes, as_json, mode=mode, full=full, force=force, backup=backup, triggers=not no_trigger)
 
+
+def _run(dataset: "Declaration", yes: bool, as_json: bool, **options: Any) -> None:
     from dataset_platform.delivery.aftermath import load_and_follow_up
     from dataset_platform.loading.request import Request, by_user
     from dataset_platform.loading.stakes import stakes_of

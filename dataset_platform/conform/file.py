@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -119,19 +120,20 @@ class _Passes:
         result.quarantined.clear()
         result.invalid_keys.clear()
         usual: dict[int, Usual] = {}
-        for block in one_ahead(reading.quick_blocks(usual) if reading.quick_blocks else reading.blocks()):
-            if not block.usual.items() <= usual.items():  # it was read before a judgement changed
-                block = block.as_text()
-            faults.add_broken(block.broken)
-            columns = {}
-            for position, name in self.kept.items():
-                values = self._take(position, block, faults, usual)
-                check_values(name, values, block.lines, self.config, required, faults)
-                if values is not None:
-                    columns[name] = values
-            self._keep(pl.DataFrame({**columns, LINE: block.lines}), block, faults)
-            result.read += len(block.lines) + len(block.broken)
-            self.progress(result.read)
+        with closing(one_ahead(reading.quick_blocks(usual) if reading.quick_blocks else reading.blocks())) as blocks:
+            for block in blocks:
+                if not block.usual.items() <= usual.items():  # it was read before a judgement changed
+                    block = block.as_text()
+                faults.add_broken(block.broken)
+                columns = {}
+                for position, name in self.kept.items():
+                    values = self._take(position, block, faults, usual)
+                    check_values(name, values, block.lines, self.config, required, faults)
+                    if values is not None:
+                        columns[name] = values
+                self._keep(pl.DataFrame({**columns, LINE: block.lines}), block, faults)
+                result.read += len(block.lines) + len(block.broken)
+                self.progress(result.read)
         return faults
 
     def _take(self, position: int, block: Block, faults: Faults, usual: dict[int, Usual]) -> pl.Series | None:

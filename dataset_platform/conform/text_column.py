@@ -51,26 +51,21 @@ class TextColumn:
             _Candidate(spelling, convention) for spelling in _spellings(expected) for convention in spelling.conventions
         ]
         self._chosen: _Candidate | None = None
+        self._given_up: dict[Spelling, _Candidate] = {}
         self._doubts: dict[Spelling, tuple[int, str]] = {}
         self._contested: set[Spelling] = set()
         """Those whose conventions have each read a value that the other could not."""
         self._started = self._settled = False
         self.usual: Usual | None = None
         """Most blocks are written like the one before them, in a way that can change no judgement."""
-        self.is_usually_native = False
+        self._is_usually_native = False
 
     def take(
         self, text: pl.Series, lines: pl.Series, faults: Faults, native: pl.Series | None = None
     ) -> pl.Series | None:
         if not self._started and len(text) > 4 * _OPENING and self._candidates:
-            self.take(
-                text.head(_OPENING), lines.head(_OPENING), Faults(), None if native is None else native.head(_OPENING)
-            )
-            if (usual := self._cast_usual(text, native)) is not None:
-                self.take_usual(usual.slice(_OPENING))
+            if (usual := self._take_like_opening(text, lines, native)) is not None:
                 return usual
-            if self._candidates:
-                self._begin()
         elif (usual := self._cast_usual(text, native)) is not None:
             return self.take_usual(usual)
         plain: dict[str, pl.Series] = {}
@@ -79,8 +74,10 @@ class TextColumn:
         elif text.null_count() < len(text):
             plain = self._weigh(text, lines, native)
             self._choose()
-        self._started, self.is_usually_native = True, native is not None and native.any()
-        self.usual = self._usual_like(text, self.is_usually_native)
+        if self._chosen and plain:
+            self._consult_rival(self._chosen, plain, text, lines, native)
+        self._started, self._is_usually_native = True, native is not None and (native & text.is_not_null()).any()
+        self.usual = self._usual_like(text, self._is_usually_native)
         if self.type is None or self.type == STRING:
             return text if self.type else None
         if self._chosen and plain:
@@ -157,9 +154,19 @@ class TextColumn:
             fix = f"To keep its zeros or sign, declare {expected.setting}.type: string; to drop them, format: padded."
         return reason, fix
 
+    def _take_like_opening(self, text: pl.Series, lines: pl.Series, native: pl.Series | None) -> pl.Series | None:
+        self.take(
+            text.head(_OPENING), lines.head(_OPENING), Faults(), None if native is None else native.head(_OPENING)
+        )
+        if (usual := self._cast_usual(text, native)) is not None:
+            self.take_usual(usual.slice(_OPENING))
+        elif self._candidates:  # otherwise the opening has shown that it is text
+            self._begin()
+        return usual
+
     def _cast_usual(self, text: pl.Series, native: pl.Series | None) -> pl.Series | None:
-        natives = text.count() if self.is_usually_native else 0
-        if not self.usual or natives != (0 if native is None else native.sum()) or not self.usual.fits(text):
+        natives = 0 if native is None else (native & text.is_not_null()).sum()
+        if not self.usual or natives != text.count() * self._is_usually_native or not self.usual.fits(text):
             return None
         try:
             return self.usual.cast(text)
@@ -179,8 +186,11 @@ class TextColumn:
         usual = chosen.spelling.usual(
             text, [rival.convention for rival in rivals], self.type, chosen.traits, are_native
         )
-        if not usual or any(map(usual.matches, self.expected.settings.null_values)):
+        if not usual or chosen.spelling in self._contested:
             return None
+        for word in self.expected.settings.null_values:  # a reader of JSON may cast longer numbers than were asked for
+            if usual.matches(word) or (usual.dtype.is_numeric() and any(map(str.isdigit, word))):
+                return None
         return usual if usual.fits(text) else None
 
     def _read(
@@ -212,6 +222,7 @@ class TextColumn:
             if len(candidates) == 2:
                 self._compare(candidates, plain, text, lines)
         fewest = 0 if is_open else min((c.strays.count for c in self._candidates), default=0)
+        self._given_up |= {c.spelling: c for c in self._candidates if c.strays.count > fewest + FEW_STRAYS}
         self._candidates = [c for c in self._candidates if c.strays.count <= fewest + FEW_STRAYS]
         return plain
 
@@ -255,6 +266,22 @@ class TextColumn:
             return
         row = differs.arg_true()[0]
         self._doubts[spelling] = (lines[row], text[row])
+
+    def _consult_rival(
+        self,
+        chosen: _Candidate,
+        plain: dict[str, pl.Series],
+        text: pl.Series,
+        lines: pl.Series,
+        native: pl.Series | None,
+    ) -> None:
+        """A convention that was given up may yet read values that the chosen one cannot."""
+        spelling, was_contested = chosen.spelling, chosen.spelling in self._contested
+        rival = self._given_up.get(spelling)
+        if rival and (was_contested or plain[chosen.convention].null_count() > text.null_count()):
+            self._compare([chosen, rival], plain | self._read(spelling, [rival.convention], text, native), text, lines)
+            if not was_contested and spelling in self._contested and spelling not in self._doubts:
+                self.overturned = True  # earlier blocks may have values that the two read differently
 
     def _choose(self) -> None:
         ranked = sorted(self._candidates, key=lambda c: (c.strays.count, [c.convention] != self._earlier(c.spelling)))

@@ -1,10 +1,11 @@
 """Takes one file into a draft: reads it, conforms it, and applies its rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import partial
+from pathlib import Path
 
 import polars as pl
 from polars.exceptions import PanicException
@@ -30,6 +31,7 @@ from dataset_platform.readers.content import Content, is_remainder
 from dataset_platform.readers.reading import NOTHING, Block, Reading
 from dataset_platform.schema.columns import LINE, Column
 from dataset_platform.schema.names import loose_name
+from dataset_platform.sources.files import SourceFile
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.ledger import Entry
 from dataset_platform.store.report import FileReport, Message, Report, RowCounts
@@ -74,17 +76,21 @@ class Intake:
         `earlier` is the file's own entry, if it is being replayed.
         """
         file = item.file
-        keeps = self.dataset.config.keep.originals and file.is_kept and not earlier and not self.observe
-        original = {file.sha256: file.path} if keeps else {}
+        original = self.originals_of([] if earlier else [file])
         with self.draft.originals.copying(original) as copying:
 
             def check_unchanged() -> None:
                 copying.result()  # first, so that the check covers it
                 if not file.is_unchanged():
                     raise Rejected(Finding("changed while it was read"))
-                self.draft.originals.keep(original)
 
             self._take(item, batch, earlier, check_unchanged)
+        self.draft.originals.keep(original)
+
+    def originals_of(self, files: Iterable[SourceFile]) -> dict[str, Path]:
+        """Those that are to be kept, by hash."""
+        keeps = self.dataset.config.keep.originals and not self.observe
+        return {file.sha256: file.path for file in files if keeps and file.is_kept}
 
     def _take(self, item: Delivered, batch: int, earlier: Entry | None, check_unchanged: Callable[[], None]) -> None:
         dataset, file = self.dataset, item.file
@@ -125,8 +131,9 @@ class Intake:
         part = replace(part, reading=reading)
         self.widest = max(self.widest, len(reading.headers))
         is_direct = may_write_ahead(config) and not self.observe
-        rows = WrittenAhead(draft, stamps_of(part.batch, part.added)) if is_direct else Spool(self.workspace.scratch)
-        result = Conformed(rows, Spool(self.workspace.scratch))
+        scratch = self.workspace.scratch
+        rows = WrittenAhead(draft, stamps_of(part.batch, part.added), scratch) if is_direct else Spool(scratch)
+        result = Conformed(rows, Spool(scratch))
         try:
             target = Target(config, draft.columns, draft.ledger.proven, self.request.mapped)
             with _only_this_file():

@@ -31,7 +31,7 @@ def take_together(intake: Intake, items: Sequence[Delivered]) -> bool:
     draft, sizes = intake.draft, [item.file.size for item in items]
     if not intake.has_taken or sum(sizes) > MOST_BYTES or max(sizes) > LARGEST_FILE:
         return False
-    originals = {item.file.sha256: item.file.path for item in items if intake.dataset.config.keep.originals}
+    originals = intake.originals_of(item.file for item in items)
     result = Conformed(Spool(intake.workspace.scratch), Spool(intake.workspace.scratch))
     try:
         with draft.originals.copying(originals) as copying:

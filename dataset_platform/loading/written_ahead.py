@@ -1,12 +1,13 @@
 """Rows that go into data files while the rest of their file is still read. The draft takes the files only later."""
 
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
+from pathlib import Path
 
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.conform.spool import Spool
+from dataset_platform.readers.ahead import in_background
 from dataset_platform.schema.columns import LINE
 from dataset_platform.store import draft as drafts
 from dataset_platform.store.data_files import DataFile
@@ -20,12 +21,11 @@ def may_write_ahead(config: DatasetConfig) -> bool:
 
 
 class WrittenAhead(Spool):
-    """`blocks` has only the rows that are in none of the `files`."""
+    """`blocks` and `scan` have only the rows that are in none of the `files`."""
 
-    def __init__(self, draft: drafts.Draft, stamps: dict[str, pl.Expr]) -> None:
-        self.count = 0
+    def __init__(self, draft: drafts.Draft, stamps: dict[str, pl.Expr], scratch: Path) -> None:
+        super().__init__(scratch)
         self._draft, self._stamps = draft, stamps
-        self._blocks, self._paths, self._bytes = [], [], 0
         self._files: list[Future[DataFile]] = []
 
     def add(self, block: pl.DataFrame) -> None:
@@ -34,9 +34,7 @@ class WrittenAhead(Spool):
             self._draft.write_waiting()  # earlier rows go into earlier files
             self.files()  # one at a time, which bounds the memory
             rows = pl.concat([each.drop(LINE).with_columns(**self._stamps) for each in self._blocks], rechunk=False)
-            writer = ThreadPoolExecutor(1)
-            self._files.append(writer.submit(self._draft.write, rows))
-            writer.shutdown(wait=False)
+            self._files.append(in_background(lambda: self._draft.write(rows)))
             self._blocks, self._bytes = [], 0
         self.count += block.height
         self._blocks.append(block)
@@ -44,9 +42,6 @@ class WrittenAhead(Spool):
 
     def files(self) -> list[DataFile]:
         return [file.result() for file in self._files]
-
-    def blocks(self) -> Iterator[pl.DataFrame]:
-        return iter(self._blocks)
 
     def clear(self) -> None:
         wait(self._files)

@@ -1,8 +1,10 @@
 """Work on several cores: the next items are made while this one is used."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from threading import Thread
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -10,7 +12,7 @@ Result = TypeVar("Result")
 WORKERS = 2
 
 
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def one_ahead(items: Iterator[Item]) -> Generator[Item]:
     item = next(items, None)
     with ThreadPoolExecutor(1) as reader:
         while item is not None:
@@ -19,13 +21,30 @@ def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
             item = coming.result()
 
 
-def mapped_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def mapped_ahead(function: Callable[[Item], Result], items: Iterator[Item]) -> Iterator[Result]:
     """In their order. Unlike an executor's `map`, it takes only a few items more than were asked for."""
-    coming: deque[Future[Result]] = deque()
+    if len(opening := list(islice(items, 2))) < 2:
+        yield from map(function, opening)
+        return
     with ThreadPoolExecutor(WORKERS) as workers:
+        coming = deque(workers.submit(function, opening.pop(0)) for _ in range(2))
         for item in items:
             coming.append(workers.submit(function, item))
             if len(coming) > WORKERS:
                 yield coming.popleft().result()
         while coming:
             yield coming.popleft().result()
+
+
+def in_background(function: Callable[[], Result]) -> Future[Result]:
+    """Unlike an executor's, its thread does not keep the program from ending."""
+    result = Future[Result]()
+
+    def run() -> None:
+        try:
+            result.set_result(function())
+        except BaseException as error:
+            result.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return result

@@ -3,11 +3,13 @@
 import io
 import zipfile
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from dataset_platform.readers.ahead import in_background
 
 LARGEST = 128 * 2**20
 """Unpacked. No setting refuses a workbook of this size."""
@@ -25,9 +27,7 @@ def start_parsing(path: Path) -> None:
         if path.is_file() and path.stat().st_size <= LARGEST:
             data = path.read_bytes()
             if sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist()) <= LARGEST:
-                parser = ThreadPoolExecutor(1)
-                _started[data] = parser.submit(_first_sheet, data)
-                parser.shutdown(wait=False)
+                _started[data] = in_background(lambda: _first_sheet(data))
 
 
 def started_sheet(data: bytes) -> CalamineSheet | None:

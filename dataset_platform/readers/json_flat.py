@@ -26,10 +26,8 @@ class FlatLines:
             if cells.height == len(self.lines):
                 lines = pl.int_range(self.lines.start, self.lines.stop, eager=True)
                 absent = _absent(lines)
-                found = {
-                    n: values if n in cast else Scalars(values, absent.native)
-                    for n, values in zip(kinds, cells, strict=True)
-                }
+                unnamed = zip(kinds, (values.alias("") for values in cells), strict=True)  # a name may be a pattern
+                found = {n: values if n in cast else Scalars(values, absent.native) for n, values in unnamed}
                 columns = [found.get(n, absent) for n in range(len(keys))]
                 return Block(columns, lines, usual=cast, reread=lambda: self._as_text(keys))
         return self._as_text(keys)

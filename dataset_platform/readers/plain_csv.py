@@ -17,7 +17,7 @@ from dataset_platform.readers.reading import Block
 from dataset_platform.readers.usual import Usual, UsualColumns
 from dataset_platform.schema.columns import LINE
 
-MOST_COLUMNS = 250
+WIDEST = 250
 """The pattern grows with the columns, and beyond this it is no longer quick."""
 
 
@@ -78,7 +78,7 @@ def _usual_cells(data: bytes, dialect: Dialect, width: int, usual: UsualColumns)
 
 
 def _is_plain(data: bytes, dialect: Dialect, width: int, usual: UsualColumns) -> bool:
-    if dialect.escape or not (dialect.delimiter + dialect.quote).isascii() or not 1 < width <= MOST_COLUMNS:
+    if dialect.escape or not (dialect.delimiter + dialect.quote).isascii() or not 1 < width <= WIDEST:
         return False
     delimiter = _sign(dialect.delimiter)
     row = delimiter.join(_usual_field(usual[n], dialect) if n in usual else _field(dialect) for n in range(width))

@@ -3,6 +3,7 @@
 import marshal
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Literal
 
 import polars as pl
@@ -40,23 +41,17 @@ class Records:
 class _Kept:
     """What the first pass read, as long as it takes little room, so that the file need not be parsed again."""
 
-    can_pack: bool
+    kind: str
     _parts: list[Records | FlatLines | bytes] = field(default_factory=list)
-    _size: int = 0
+    _size: float = 0
 
     def add(self, part: Records | FlatLines) -> None:
+        kept: Records | FlatLines | bytes = part
+        if isinstance(part, Records) and self.kind == "xml" and self._size <= MOST_KEPT_BYTES:
+            kept = marshal.dumps((part.lines, part.values))  # XML has only text, and no broken records
         is_first = not self._size
-        if isinstance(part, FlatLines):
-            self._size += len(part.piece)
-        elif self.can_pack and self._size <= MOST_KEPT_BYTES:
-            self._parts.append(packed := marshal.dumps((part.lines, part.values)))
-            self._size += len(packed)
-        else:
-            self._size += MOST_KEPT_BYTES + 1
-        if self._size > MOST_KEPT_BYTES and not is_first:
-            self._parts = []
-        elif not self.can_pack:
-            self._parts.append(part)
+        self._size += len(kept.piece) if isinstance(kept, FlatLines) else len(kept) if isinstance(kept, bytes) else inf
+        self._parts = [*self._parts, kept] if is_first or self._size <= MOST_KEPT_BYTES else []
 
     def all(self) -> Iterator[Records | FlatLines] | None:
         parts = (Records(*marshal.loads(part)) if isinstance(part, bytes) else part for part in self._parts)
@@ -71,7 +66,7 @@ def read_records(
     notes: list[Finding],
 ) -> Reading:
     shapes: dict[str, Shape] = {}
-    kept = _Kept(can_pack=kind == "xml")
+    kept = _Kept(kind)
     for records in source():
         if isinstance(records, FlatLines):
             kept.add(records)

@@ -75,13 +75,15 @@ def raw_pieces(content: Content, settings: Format, first_line: int) -> Iterator[
                 yield None
                 return
         mark = codecs.BOM_UTF8 if first_line == 1 else b""
-        buffer = memoryview(bytearray(min(PIECE, content.size or PIECE)))  # fresh memory costs more than reading does
-        while size := cast(io.BufferedReader, stream).readinto(buffer):
+        chunk: bytes | memoryview = stream.read(PIECE)
+        buffer = memoryview(bytearray(len(chunk)))  # fresh memory for each chunk would cost more than reading it
+        while chunk:
             if len(rest := stream.readline(PIECE)) == PIECE:
                 yield None
                 return
-            piece, mark = b"".join([buffer[:size], rest]).removeprefix(mark), b""
+            piece, mark = b"".join([chunk, rest]).removeprefix(mark), b""
             yield piece if piece.endswith(b"\n") else piece + b"\n"
+            chunk = buffer[: cast(io.BufferedReader, stream).readinto(buffer)]
 
 
 def has_pattern(piece: bytes, pattern: str) -> bool:

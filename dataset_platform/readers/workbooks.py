@@ -111,6 +111,8 @@ def _opened(content: Content) -> Iterator[tuple[CalamineWorkbook, IO[bytes]]]:
                 raise Rejected(Finding(f"unpacks to more than {LARGEST_WORKBOOK:,} bytes", fix="Save it as CSV."))
             stream.seek(0)
             with CalamineWorkbook.from_filelike(stream) as workbook:
+                if not workbook.sheet_names:  # the library reads a damaged list of sheets as none
+                    raise zipfile.BadZipFile
                 yield workbook, stream
     except PasswordError:
         raise Rejected(Finding("is protected by a password")) from None

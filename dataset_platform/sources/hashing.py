@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-import threading
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
+
+from dataset_platform.readers.ahead import in_background
 
 WORTH_STARTING = 16 * 2**20
 _started: dict[tuple[Path, str], Future[str]] = {}
@@ -29,18 +30,11 @@ def start_hashing(path: Path) -> None:
     with suppress(OSError):
         status, path = path.stat(), path.absolute()
         if status.st_size >= WORTH_STARTING:
-            result = _started[path, stamp_of(status)] = Future()
-            threading.Thread(target=_hash_into, args=(result, path, status.st_size), daemon=True).start()
+            chunk_bytes = WORTH_STARTING  # after each chunk it must wait for the interpreter
+            _started[path, stamp_of(status)] = in_background(lambda: sha256_of(path, status.st_size, chunk_bytes))
 
 
 def started_hash(path: Path, stamp: str) -> str | None:
     """If it was started on the file as it is now."""
     result = _started.pop((path, stamp), None)
     return result.result() if result else None
-
-
-def _hash_into(result: Future[str], path: Path, size: int) -> None:
-    try:
-        result.set_result(sha256_of(path, size, WORTH_STARTING))  # after each chunk it must wait for the interpreter
-    except BaseException as error:
-        result.set_exception(error)

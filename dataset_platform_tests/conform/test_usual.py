@@ -127,3 +127,41 @@ def test_a_repeated_header_of_figures_is_found_among_usual_rows(project, monkeyp
     rows = "".join(f"a{n},{n},{n}\n" for n in range(200))
     project.reads_as(header=True)
     assert "line 202: repeats the header" in project.refuses(f"name,2025,2026\n{rows}name,2025,2026\n{rows}")
+
+
+def test_a_null_value_longer_than_the_usual_numbers_is_null(project, monkeypatch):
+    monkeypatch.setattr(text, "PIECE", 500)
+    monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 0)
+    project.reads_as(null_values=["-9999"])
+    values = ["0.333333333333" if n == 0 else "12.5" for n in range(40)]
+    lines = [f'{{"x":{value},"s":"a"}}\n' for value in values]
+    lines += ['{"s":"a","x":12.5}\n'] * 200 + ['{"s":"a","x":-9999}\n'] * 200
+    project.loads({"a.jsonl": "".join(lines)})
+    assert Counter(project.column("x")) == {0.333333333333: 1, 12.5: 239, None: 200}
+
+
+def test_text_beside_a_number_that_means_null_follows_the_locale(project, monkeypatch):
+    monkeypatch.setattr(text_column, "_OPENING", 3)
+    project.declare(source={"format": {"locale": "de_DE", "null_values": ["1e9"]}}, columns={"x": {"type": "double"}})
+    values = ["1.125"] * 20 + ["1e9", '"1.250"']
+    project.loads({"a.jsonl": "".join(f'{{"x":{value}}}\n' for value in values)})
+    assert project.column("x")[-2:] == [None, 1250]
+
+
+@pytest.mark.parametrize("doubtful_at", [0, 1_000, 2_000])
+def test_a_late_date_in_the_other_order_makes_a_doubtful_one_refuse_the_file(project, monkeypatch, doubtful_at):
+    monkeypatch.setattr(text, "PIECE", 2_000)
+    project.declare(columns={"day": {"type": "date"}}, load={"on_invalid": "quarantine"})
+    rows = ["a,31/01/2025\n"] * 2_000 + ["a,02/13/2025\n"]
+    assert project.load("k,day\n" + "".join(rows)).rows.rejected == 1
+    rows.insert(doubtful_at, "a,03/04/2025\n")
+    assert f'line {doubtful_at + 2}, column day: "03/04/2025" may have the day or the month first' in project.refuses(
+        {"b.csv": "k,day\n" + "".join(rows)}
+    )
+
+
+def test_a_key_that_looks_like_a_pattern_is_a_name(project, monkeypatch):
+    monkeypatch.setattr(text, "PIECE", 500)
+    monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 0)
+    project.loads({"a.jsonl": "".join(f'{{"^n$":{n},"^day$":"2025-01-31","*":"x"}}\n' for n in range(300))})
+    assert [row[0] for row in project.rows()] == [*range(300)]
