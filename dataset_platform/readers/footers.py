@@ -104,7 +104,7 @@ def _inner_total(block: pl.DataFrame, layout: Layout) -> Finding | None:
     if not any(mark.any() for mark in marks):
         return None
     is_marked = pl.select(pl.any_horizontal(marks)).to_series()
-    always = [pl.nth(n).is_null() for n, column in enumerate(cells) if not column.filter(~is_marked).null_count()]
+    always = [pl.nth(n).is_null() for n, column in enumerate(cells) if _is_expected(column, is_marked)]
     is_bare = pl.nth(0).str.contains(_ONLY_TOTAL) & (0 in layout.figure_columns)
     is_total = pl.any_horizontal(False, *always) if not is_marked.all() else pl.lit(False)
     found = block.filter(is_marked).filter(is_total | is_bare | pl.nth(0).str.contains(_SUBTOTAL))
@@ -112,6 +112,12 @@ def _inner_total(block: pl.DataFrame, layout: Layout) -> Finding | None:
         return None
     fix = "Remove such rows, or state source.format.skip_footer: their number at the end, or 0 if they are data."
     return Finding("marks a totals row", found[LINE][0], value=next(filter(None, found.row(0))), fix=fix)
+
+
+def _is_expected(column: pl.Series, is_marked: pl.Series) -> bool:
+    """Whether the other rows fill it: all of them or, if no marked row does, nine in ten."""
+    others = column.filter(~is_marked)
+    return others.null_count() <= (0 if column.filter(is_marked).count() else len(others) // 10)
 
 
 def _is_amount(cell: str) -> bool:

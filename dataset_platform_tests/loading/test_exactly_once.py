@@ -171,6 +171,12 @@ def small_disk(project):
     subprocess.run(["umount", "--lazy", lake], check=True)
 
 
+def test_the_copy_of_a_rejected_file_leaves_room_for_the_others(project, small_disk):
+    report = project.load({"a.csv": "1,2\n" * 1_000_000, "b.csv": "id\n1\n"})
+    assert [file.status for file in report.files] == ["rejected", "loaded"]
+    assert project.rows() == [(1,)]
+
+
 def test_a_disk_that_really_fills_up_loses_nothing(project, small_disk):
     project.loads("id\n-1\n")
     path = project.drop("b.parquet", pl.select(id=pl.int_range(20_000).hash().reinterpret(signed=True)))

@@ -194,3 +194,8 @@ def test_very_long_rows_pass_in_small_blocks_and_the_remarks_below_them_are_foun
     assert [value for block in blocks for value in block.columns[0]] == [*map(str, range(1_000))]
     assert max(len(block.lines) for block in blocks) < 250
     assert [note.count for note in reading.notes] == [9]
+
+
+def test_a_totals_row_is_found_although_a_few_other_rows_have_its_gap(project):
+    rows = "".join(f"shop {n},{'' if n == 7 else 'tea'},{n}\n" for n in range(30))
+    assert 'line 32: "Total" marks a totals row' in project.refuses(f"shop,item,amount\n{rows}Total,,435\n{rows}")
