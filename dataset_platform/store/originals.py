@@ -13,7 +13,7 @@ from dataset_platform.storage.moving import move_file
 from dataset_platform.store.durable import sync
 
 FOLDER = "_originals"
-FLUSHERS = 4
+FLUSHERS = 8
 """A disk flushes several files in about the time of one."""
 REMAINDER = ".zip"
 """The ending of what is left of an original once rows were erased from it. See readers/remainder.py."""
