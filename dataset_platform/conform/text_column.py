@@ -11,6 +11,7 @@ import polars as pl
 
 from dataset_platform.conform.expectation import Expectation
 from dataset_platform.conform.faults import Faults, Tally
+from dataset_platform.conform.misfits import why_misfit
 from dataset_platform.conform.moments import Moments
 from dataset_platform.conform.numbers import Numbers
 from dataset_platform.conform.spellings import Booleans, Spelling, Traits
@@ -18,7 +19,7 @@ from dataset_platform.errors import Finding
 from dataset_platform.readers.cells import where
 from dataset_platform.readers.usual import Usual
 from dataset_platform.schema.dtypes import dtype_of
-from dataset_platform.schema.types import BINARY, BOOLEAN, MAX_PRECISION, STRING, TIMESTAMP_TZ, ColumnType, decimal_type
+from dataset_platform.schema.types import BINARY, BOOLEAN, MAX_PRECISION, STRING, decimal_type
 
 NULL_WORDS = ["", "NULL", "N/A", "NA", "#N/A", r"\N"]
 FEW_STRAYS = 20
@@ -87,7 +88,7 @@ class TextColumn:
         else:
             values = pl.Series(dtype=dtype_of(self.type)).clear(len(text))
         if values.null_count() > text.null_count() and (lost := _lost(text, values)).any():
-            faults.add(lost, text, lines, self.expected.name, *self._misfit(self.type, text.filter(lost)))
+            faults.add(lost, text, lines, self.expected.name, *why_misfit(self.expected, self.type, text.filter(lost)))
         return values
 
     def take_usual(self, values: pl.Series) -> pl.Series:
@@ -132,27 +133,6 @@ class TextColumn:
         best = min(near, key=lambda candidate: candidate.strays.count)
         reason = f"keeps the column text; the other values are of type {best.spelling.narrowest(best.traits)}"
         return best.strays.findings(self.expected.name, reason)
-
-    def _misfit(self, column_type: ColumnType, values: pl.Series) -> tuple[str, str]:
-        expected, settings = self.expected, self.expected.settings
-        reason, fix = f"is not {column_type.with_article}", expected.fix
-        if column_type == BINARY:
-            reason = "is not base64, as a binary column needs"
-        elif expected.numeric and not expected.type:
-            reason, fix = "is not a number", "Mend the file or its layout."
-        elif column_type.is_moment and expected.format:
-            reason += f" in format {expected.format}"
-        elif settings.locale and (column_type.is_number or column_type.is_moment):
-            reason += f" in locale {settings.locale}"
-        if column_type == TIMESTAMP_TZ and settings.timezone != "UTC":
-            reason += f", or is a time that clocks in {settings.timezone} skip or repeat"
-        if column_type.is_moment and values.str.contains(r"[.,][0-9]{6}0*[1-9]").all():
-            reason, fix = "is finer than a microsecond", f"To keep it, declare {expected.setting}.type: string."
-        elif column_type.is_moment and not expected.format:
-            fix = f"Mend the file, or state how it writes dates in {expected.setting}.format, or change its type."
-        if column_type.is_number and not expected.format and values.str.contains(r"^(?:\+|-?0)[0-9]+$").all():
-            fix = f"To keep its zeros or sign, declare {expected.setting}.type: string; to drop them, format: padded."
-        return reason, fix
 
     def _take_like_opening(self, text: pl.Series, lines: pl.Series, native: pl.Series | None) -> pl.Series | None:
         self.take(
