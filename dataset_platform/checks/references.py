@@ -12,8 +12,7 @@ _EXACT = ("integer", "long", "decimal")
 
 
 def refers_to_itself(rule: Rule, subject: Subject) -> bool:
-    target = str(rule.entry.references).partition(".")[0]
-    return rule.kind == "references" and target.lower() == subject.dataset.id.lower()
+    return rule.kind == "references" and rule.entry.referred_dataset.lower() == subject.dataset.id.lower()
 
 
 def unknown_values(rule: Rule, rows: pl.LazyFrame, own_type: ColumnType, subject: Subject) -> pl.Series:

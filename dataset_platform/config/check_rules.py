@@ -50,7 +50,7 @@ def _entry_rules(entry: Check, ids: Collection[str]) -> Broken:
             yield ("min",), "is greater than max"
     if entry.max_rows is not None and (entry.min_rows or 0) > entry.max_rows:
         yield ("min_rows",), "is greater than max_rows"
-    if entry.references and (other := entry.references.partition(".")[0]).lower() not in map(str.lower, ids):
+    if entry.references and (other := entry.referred_dataset).lower() not in map(str.lower, ids):
         yield ("references",), f'there is no dataset "{other}".{suggestion(other, ids)}'
 
 

@@ -100,6 +100,11 @@ class Check(Section):
         return [key for key in _KEYS[kind] if all(getattr(self, key) is not unset for unset in (None, False))]
 
     @property
+    def referred_dataset(self) -> str:
+        """The id that `references` names, as it is written there. Empty without one."""
+        return (self.references or "").partition(".")[0]
+
+    @property
     def kinds(self) -> list[str]:
         return [kind for kind in _KEYS if self.stated(kind)]
 

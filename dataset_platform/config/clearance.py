@@ -118,7 +118,7 @@ def _datasets_used(config: DatasetConfig) -> Iterator[tuple[KeyPath, str]]:
     yield from ((inputs_key(config), name) for name in config.selections)
     for position, check in enumerate(config.checks):
         if check.references:
-            yield ("checks", position, "references"), check.references.partition(".")[0]
+            yield ("checks", position, "references"), check.referred_dataset
 
 
 def _why_guarded(used: Clearance, guarded: Clearance) -> str:

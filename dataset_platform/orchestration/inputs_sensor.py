@@ -76,7 +76,7 @@ def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: fl
     """
     from dataset_platform.sources.derived.standing import Standing, scope_of
 
-    targets = {entry.references.partition(".")[0].lower() for entry in dataset.config.checks if entry.references}
+    targets = {entry.referred_dataset.lower() for entry in dataset.config.checks if entry.references}
     ids = [*(each.id for each in dataset.inputs), *(each for each in dataset.project.ids if each.lower() in targets)]
     changes = [History(dataset.project.lake / each).latest_change_id() for each in ids]
     fingerprint = fingerprint_of(changes, outside, scope_of(dataset), dataset.config.model_dump_json())

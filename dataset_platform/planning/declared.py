@@ -55,7 +55,7 @@ def add_downstream(changes: Sequence[DatasetChanges], datasets: Iterable[Declara
         for name in dataset.config.selections:
             readers[name].add(dataset.id)
         for check in dataset.config.checks:
-            referrers[(check.references or "").partition(".")[0].lower()].add(dataset.id)
+            referrers[check.referred_dataset.lower()].add(dataset.id)
     for each in (each for each in changes if each.status != "unchanged"):
         built = [each.id]
         for name in built:

@@ -35,7 +35,7 @@ def without_lookups(dataset: Declaration, readable: Collection[str]) -> tuple[De
     known = {each.lower() for each in (dataset.id, *readable)}
     checks, notes = [], []
     for check in dataset.config.checks:
-        if check.references and check.references.partition(".")[0].lower() not in known:
+        if check.references and check.referred_dataset.lower() not in known:
             said = f"Whether another dataset has the values of {', '.join(check.column)} is judged only by the load."
             notes.append(Message.plain(said))
             check = check.model_copy(update={"references": None})
