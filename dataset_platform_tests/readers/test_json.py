@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from dataset_platform.readers import json_lines
+from dataset_platform.readers import json_lines, text
 
 
 def lines(*values) -> dict:
@@ -72,6 +72,7 @@ def test_numbers_are_exact_and_follow_no_locale(project):
 
 
 def test_late_keys_and_late_fractions_count_at_any_depth(project, monkeypatch):
+    monkeypatch.setattr(text, "PIECE", 2_000)
     monkeypatch.setattr(json_lines, "MOST_PARSED", 500)
     content = lines(*[{"a": 1}] * 200, {"a": 2.5, "b": [True]})["a.jsonl"] + '{"id": 201, "tip": 5}\n'
     project.loads({"a.jsonl": content})
