@@ -58,10 +58,9 @@ class _OnDemand(Mapping[str, Any]):
         found, holder = getattr(import_module(f"{__package__}.{module}"), member), typer.Typer(rich_markup_mode=None)
         if isinstance(found, typer.Typer):
             holder.add_typer(found, name=name)
-        else:  # otherwise the list of commands cuts sentences off
-            holder.command(name, short_help=found.__doc__.partition(". ")[0].partition("\n")[0].rstrip(".") + ".")(
-                found
-            )
+        else:
+            first_sentence = found.__doc__.partition(". ")[0].partition("\n")[0].rstrip(".") + "."
+            holder.command(name, short_help=first_sentence)(found)  # Typer's own would be cut off
         return typer.main.get_group(holder).commands[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -59,17 +59,20 @@ class Numbers:
     def usual(
         self, text: pl.Series, conventions: Sequence[str], column_type: ColumnType, traits: Traits, are_native: bool
     ) -> Usual | None:
-        dtype, sign = dtype_of(column_type), "." if are_native else _DECIMAL_SIGN[conventions[0]]
-        digits = {"integer": 9, "long": MOST_DIGITS, "double": MOST_DIGITS}.get(column_type.kind, 0)
-        if column_type.kind == "decimal":
-            digits, scale = column_type.precision, column_type.scale
-        elif column_type != DOUBLE:
-            scale = 0
-        else:
+        sign = "." if are_native else _DECIMAL_SIGN[conventions[0]]
+        if column_type in (INTEGER, LONG):
+            digits, scale = 9 if column_type == INTEGER else MOST_DIGITS, 0
+        elif column_type == DOUBLE:
+            digits = MOST_DIGITS
             scale = traits.get("scale", 0) if traits else longest(text.str.extract(f"[{sign}]([0-9]+)$"))
-        if digits <= scale or (traits and column_type.kind == "decimal"):  # more digits might make that one text
+        elif column_type.kind == "decimal" and not traits:  # more digits might make an inferred one text
+            digits, scale = column_type.precision, column_type.scale
+        else:
             return None
-        return usual_number(dtype, digits - scale, scale if are_native or len(conventions) == 1 else 0, sign)
+        if digits <= scale:
+            return None
+        has_fractions = are_native or len(conventions) == 1
+        return usual_number(dtype_of(column_type), digits - scale, scale if has_fractions else 0, sign)
 
     def _read(self, text: pl.Series, convention: str) -> pl.Series:
         sign = _DECIMAL_SIGN[convention]

@@ -77,7 +77,7 @@ class TextColumn:
             self._choose()
         if self._chosen and plain:
             self._consult_rival(self._chosen, plain, text, lines, native)
-        self._started, self._is_usually_native = True, native is not None and (native & text.is_not_null()).any()
+        self._started, self._is_usually_native = True, _natives(text, native) > 0
         self.usual = self._usual_like(text, self._is_usually_native)
         if self.type is None or self.type == STRING:
             return text if self.type else None
@@ -145,8 +145,9 @@ class TextColumn:
         return usual
 
     def _cast_usual(self, text: pl.Series, native: pl.Series | None) -> pl.Series | None:
-        natives = 0 if native is None else (native & text.is_not_null()).sum()
-        if not self.usual or natives != text.count() * self._is_usually_native or not self.usual.fits(text):
+        if not self.usual:
+            return None
+        if _natives(text, native) != text.count() * self._is_usually_native or not self.usual.fits(text):
             return None
         try:
             return self.usual.cast(text)
@@ -154,19 +155,16 @@ class TextColumn:
             return None
 
     def _usual_like(self, text: pl.Series, are_native: bool) -> Usual | None:
-        chosen, rivals = self._chosen, [self._chosen] if self._settled and self._chosen else self._candidates
-        if (
-            not chosen
-            or not self.type
-            or any(r.spelling is not chosen.spelling or r.traits != chosen.traits for r in rivals)
-        ):
+        chosen = self._chosen
+        if not chosen or not self.type or chosen.spelling in self._contested:
+            return None
+        rivals = [chosen] if self._settled else self._candidates
+        if any(rival.spelling is not chosen.spelling or rival.traits != chosen.traits for rival in rivals):
             return None
         if self.expected.values == "json" and not are_native and not isinstance(chosen.spelling, Moments):
             return None
-        usual = chosen.spelling.usual(
-            text, [rival.convention for rival in rivals], self.type, chosen.traits, are_native
-        )
-        if not usual or chosen.spelling in self._contested:
+        conventions = [rival.convention for rival in rivals]
+        if not (usual := chosen.spelling.usual(text, conventions, self.type, chosen.traits, are_native)):
             return None
         for word in self.expected.settings.null_values:  # a reader of JSON may cast longer numbers than were asked for
             if usual.matches(word) or (usual.dtype.is_numeric() and any(map(str.isdigit, word))):
@@ -290,6 +288,11 @@ def _spellings(expected: Expectation) -> list[Spelling]:
     if known == BOOLEAN:
         return [Booleans(expected.declared)]
     return [Numbers(expected)] if known.is_number else [Moments(expected)] if known.is_moment else []
+
+
+def _natives(text: pl.Series, native: pl.Series | None) -> int:
+    """A cell that source.format.null_values has emptied does not count."""
+    return 0 if native is None else int((native & text.is_not_null()).sum())
 
 
 def _lost(text: pl.Series, values: pl.Series) -> pl.Series:

@@ -146,7 +146,7 @@ class Intake:
                 self.observe(part.item, part.content, reading, result)
             result.rows.clear()
             result.quarantined.clear()
-            _report_columns(part.item.report, result)
+            _report_what_was_read(part.item.report, result)
         proven = {n: tuple(sorted({proof, *draft.ledger.proven.get(n, ())})) for n, proof in result.proofs.items()}
         draft.ledger = draft.ledger.model_copy(update={"proven": draft.ledger.proven | proven})
         report = part.item.report
@@ -212,7 +212,7 @@ class Intake:
                 result.quarantined.add(with_rows(faults, Block.of(rows), names, names))
 
 
-def _report_columns(report: FileReport, result: Conformed) -> None:
+def _report_what_was_read(report: FileReport, result: Conformed) -> None:
     report.rows.read += result.read
     report.columns = list(dict.fromkeys([*report.columns, *result.filled]))
     report.extra_columns = list(dict.fromkeys([*report.extra_columns, *result.extra]))

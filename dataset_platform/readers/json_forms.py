@@ -59,9 +59,9 @@ class Form:
 
 def form_of(piece: bytes, earlier: Form | None) -> Form | None:
     """None unless all lines have one form. `earlier` is that of a piece before this one."""
-    opening = list(islice(filter(bytes.strip, io.BytesIO(piece)), LINES_PER_LESSON))
     if not earlier and len(piece) < SHORTEST_PIECE:
         return None
+    opening = list(islice(filter(bytes.strip, io.BytesIO(piece)), LINES_PER_LESSON))
     form = _learnt(earlier, opening[:1]) if earlier else None
     form = form or _learnt(None, opening)
     while form and not has_pattern(piece, rf"\A(?:{form.pattern}\n)*\z"):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
@@ -50,8 +50,7 @@ def plain_blocks(
             return line
         lines = pl.int_range(line, line + piece.cells.height, eager=True).alias(LINE)
         if piece.usual:
-            block = Block(piece.cells.get_columns(), lines, usual=piece.usual)
-            yield replace(block, reread=partial(reread, piece.data, lines))
+            yield Block(piece.cells.get_columns(), lines, usual=piece.usual, reread=partial(reread, piece.data, lines))
         else:
             yield as_text(piece.cells, lines)
         line += piece.cells.height
@@ -80,8 +79,8 @@ def _usual_cells(data: bytes, dialect: Dialect, width: int, usual: UsualColumns)
 def _is_plain(data: bytes, dialect: Dialect, width: int, usual: UsualColumns) -> bool:
     if dialect.escape or not (dialect.delimiter + dialect.quote).isascii() or not 1 < width <= WIDEST:
         return False
-    delimiter = _sign(dialect.delimiter)
-    row = delimiter.join(_usual_field(usual[n], dialect) if n in usual else _field(dialect) for n in range(width))
+    delimiter, field = _sign(dialect.delimiter), _field(dialect)
+    row = delimiter.join(_usual_field(usual[n], dialect) if n in usual else field for n in range(width))
     return text.has_pattern(data, rf"\A(?:{row}\r?\n)*\z")
 
 

@@ -68,8 +68,8 @@ def read_records(
     shapes: dict[str, Shape] = {}
     kept = _Kept(kind)
     for records in source():
+        kept.add(records)
         if isinstance(records, FlatLines):
-            kept.add(records)
             check_width(len(shapes.keys() | records.form.keys))
             for key in records.form.keys:
                 if shapes.setdefault(key, NO_SHAPE) != SCALAR and key in records.form.kinds:
@@ -82,7 +82,6 @@ def read_records(
         for key in keys:
             found = shape_of([value[key] for value in records.values if key in value], xml=kind == "xml")
             shapes[key] = merged([shapes.get(key, NO_SHAPE), found], xml=kind == "xml")
-        kept.add(records)
 
     def blocks(usual: UsualColumns) -> Iterator[Block]:
         step = max(1, MOST_CELLS // max(1, len(shapes)))
