@@ -21,7 +21,7 @@ from dataset_platform.conform.text_column import TextColumn
 from dataset_platform.conform.typed_column import TypedColumn
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.ahead import one_ahead
-from dataset_platform.readers.reading import Block, Reading
+from dataset_platform.readers.reading import Block, Reading, WrongGuess
 from dataset_platform.readers.shapes import NO_SHAPE
 from dataset_platform.readers.usual import Usual
 from dataset_platform.schema.columns import LINE, Column, Columns
@@ -62,6 +62,16 @@ class Conformed:
 
 def conform(reading: Reading, target: Target, result: Conformed, progress: Callable[[int], None]) -> None:
     """Fill `result`, or raise Rejected."""
+    try:
+        _conform(reading, target, result, progress)
+    except (WrongGuess, Rejected):  # a later record may have the column that was missed
+        if not (corrected := reading.corrected()):
+            raise
+        result.read = 0
+        _conform(corrected, target, result, progress)
+
+
+def _conform(reading: Reading, target: Target, result: Conformed, progress: Callable[[int], None]) -> None:
     config = target.config
     known = known_columns(config, target.columns)
     result.names = map_headers(reading.headers, config, target.columns, target.mapped)

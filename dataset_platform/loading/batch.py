@@ -45,7 +45,8 @@ class Batch:
     def insert(self, chosen: pl.LazyFrame | None = None) -> None:
         """Insert the chosen rows, or all."""
         if isinstance(self.rows, WrittenAhead):
-            self.draft.put_files(self.rows.files())
+            self.rows.hand_over()
+            return
         rows = self.rows.scan() if chosen is None else chosen
         present = rows.collect_schema().names()
         values = self.stamps | {
@@ -58,7 +59,7 @@ class Batch:
         else:
             blocks = self.rows.blocks() if chosen is None else chosen.collect_batches(chunk_size=BLOCK_ROWS)
         for block in blocks:
-            stored = block.with_columns(values[name].alias(name) for name in values)
+            stored = block.drop(LINE).with_columns(**values)  # beside the lines, Polars would copy every column
             if self.witness:
-                self.witness(stored)
-            self.draft.put([stored.drop(LINE)])
+                self.witness(stored.with_columns(block[LINE]))
+            self.draft.put([stored])

@@ -1,11 +1,10 @@
 """Takes one file into a draft: reads it, conforms it, and applies its rows."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 from polars.exceptions import PanicException
@@ -76,21 +75,19 @@ class Intake:
         `earlier` is the file's own entry, if it is being replayed.
         """
         file = item.file
-        original = self.originals_of([] if earlier else [file])
-        with self.draft.originals.copying(original) as copying:
+        is_kept = not earlier and self.keeps_original(file)
+        with self.draft.originals.copying(file.sha256, file.path) if is_kept else nullcontext() as wait_for_copy:
 
             def check_unchanged() -> None:
-                copying.result()  # first, so that the check covers it
+                if wait_for_copy:
+                    wait_for_copy()  # first, so that the check covers it
                 if not file.is_unchanged():
                     raise Rejected(Finding("changed while it was read"))
 
             self._take(item, batch, earlier, check_unchanged)
-        self.draft.originals.keep(original)
 
-    def originals_of(self, files: Iterable[SourceFile]) -> dict[str, Path]:
-        """Those that are to be kept, by hash."""
-        keeps = self.dataset.config.keep.originals and not self.observe
-        return {file.sha256: file.path for file in files if keeps and file.is_kept}
+    def keeps_original(self, file: SourceFile) -> bool:
+        return self.dataset.config.keep.originals and not self.observe and file.is_kept
 
     def _take(self, item: Delivered, batch: int, earlier: Entry | None, check_unchanged: Callable[[], None]) -> None:
         dataset, file = self.dataset, item.file
@@ -109,7 +106,7 @@ class Intake:
             reading = None
             try:
                 with _only_this_file():
-                    reading = formats.read(content, self.dataset.config.source.format)
+                    reading = (formats.read if self.observe else formats.guess)(content, dataset.config.source.format)
                 self._take_content(_Part(item, content, reading, batch, added, history), check_unchanged)
             except Rejected as rejection:
                 findings = [_placed(finding, item, content, reading) for finding in rejection.findings]
@@ -129,7 +126,6 @@ class Intake:
             )
         reading, gone = split_removals(part.reading) if file.is_pull else (part.reading, None)
         part = replace(part, reading=reading)
-        self.widest = max(self.widest, len(reading.headers))
         is_direct = may_write_ahead(config) and not self.observe
         scratch = self.workspace.scratch
         rows = WrittenAhead(draft, stamps_of(part.batch, part.added), scratch) if is_direct else Spool(scratch)
@@ -142,6 +138,7 @@ class Intake:
             self.request.progress(f"Writing {file.name}: {result.read:,} rows")
             self._store(part, result, gone)
         finally:
+            self.widest = max(self.widest, len(reading.headers), len(result.names))
             if self.observe:
                 self.observe(part.item, part.content, reading, result)
             result.rows.clear()

@@ -31,14 +31,10 @@ def take_together(intake: Intake, items: Sequence[Delivered]) -> bool:
     draft, sizes = intake.draft, [item.file.size for item in items]
     if not intake.has_taken or sum(sizes) > MOST_BYTES or max(sizes) > LARGEST_FILE:
         return False
-    originals = intake.originals_of(item.file for item in items)
     result = Conformed(Spool(intake.workspace.scratch), Spool(intake.workspace.scratch))
     try:
-        with draft.originals.copying(originals) as copying:
-            counts = _conform(intake, items, result)
-        if not counts or copying.exception() or not all(item.file.is_unchanged() for item in items):
+        if not (counts := _conform(intake, items, result)):
             return False
-        draft.originals.keep(originals)
         batches = range(draft.ledger.next_batch, draft.ledger.next_batch + len(items))
         rows = pl.concat(result.rows.blocks()).drop(LINE)
         draft.put([rows.hstack(_stamps(intake, items, batches, counts))])
@@ -60,8 +56,11 @@ def _conform(intake: Intake, items: Sequence[Delivered], result: Conformed) -> l
     proven = draft.ledger.proven
     intake.request.progress(f"Reading {files[0].name} and {len(files) - 1:,} more")
     try:
-        contents = [content for file in files for content in file.contents(config.source.format)]
-        if not (alike := read_alike(contents, config.source.format)):
+        held = {file: file.path.read_bytes() for file in files}
+        if not all(file.is_unchanged() for file in files):
+            return None
+        draft.originals.put({file.sha256: data for file, data in held.items() if intake.keeps_original(file)})
+        if not (alike := read_alike([(file.name, data) for file, data in held.items()], config.source.format)):
             return None
         reading, counts = alike
         # No file may lean on what another one of the group proves.

@@ -1,6 +1,7 @@
 """Rows that go into data files while the rest of their file is still read. The draft takes the files only later."""
 
 from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -21,29 +22,36 @@ def may_write_ahead(config: DatasetConfig) -> bool:
 
 
 class WrittenAhead(Spool):
-    """`blocks` and `scan` have only the rows that are in none of the `files`."""
+    """Its rows cannot be read again. They can only be handed over."""
 
     def __init__(self, draft: drafts.Draft, stamps: dict[str, pl.Expr], scratch: Path) -> None:
         super().__init__(scratch)
         self._draft, self._stamps = draft, stamps
         self._files: list[Future[DataFile]] = []
+        self._waiting: list[pl.DataFrame] = []
 
     def add(self, block: pl.DataFrame) -> None:
         size = block.estimated_size()
-        if self._blocks and self._bytes + size > drafts.FILE_BYTES:
+        if self._waiting and self._bytes + size > drafts.FILE_BYTES:
             self._draft.write_waiting()  # earlier rows go into earlier files
-            self.files()  # one at a time, which bounds the memory
-            rows = pl.concat([each.drop(LINE).with_columns(**self._stamps) for each in self._blocks], rechunk=False)
-            self._files.append(in_background(lambda: self._draft.write(rows)))
-            self._blocks, self._bytes = [], 0
+            self._written()  # one at a time, which bounds the memory
+            self._files.append(in_background(partial(self._draft.write, self._stamped())))
+            self._waiting, self._bytes = [], 0
         self.count += block.height
-        self._blocks.append(block)
+        self._waiting.append(block[[name for name in block.columns if name != LINE]])  # unlike `drop`, it runs no query
         self._bytes += size
 
-    def files(self) -> list[DataFile]:
-        return [file.result() for file in self._files]
+    def hand_over(self) -> None:
+        self._draft.put_files(self._written())
+        self._draft.put([self._stamped()])
 
     def clear(self) -> None:
         wait(self._files)
-        self._files = []
+        self._files, self._waiting = [], []
         super().clear()
+
+    def _stamped(self) -> pl.DataFrame:
+        return pl.concat(self._waiting).with_columns(**self._stamps)
+
+    def _written(self) -> list[DataFile]:
+        return [file.result() for file in self._files]

@@ -9,10 +9,12 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-WORKERS = 2
+WORKERS = 3
 
 
 def one_ahead(items: Iterator[Item]) -> Generator[Item]:
+    """From the second item on, since what the first one teaches may change how the others are made."""
+    yield from islice(items, 1)
     item = next(items, None)
     with ThreadPoolExecutor(1) as reader:
         while item is not None:
@@ -21,8 +23,13 @@ def one_ahead(items: Iterator[Item]) -> Generator[Item]:
             item = coming.result()
 
 
-def mapped_ahead(function: Callable[[Item], Result], items: Iterator[Item]) -> Iterator[Result]:
-    """In their order. Unlike an executor's `map`, it takes only a few items more than were asked for."""
+def mapped_ahead(function: Callable[[Item], Result], items: Iterator[Item], first: int = 0) -> Iterator[Result]:
+    """In their order. Unlike an executor's `map`, it takes only a few items more than were asked for.
+
+    No other item is begun until the `first` ones have been used, which may teach the function something.
+    """
+    if first:
+        yield from mapped_ahead(function, islice(items, first))
     if len(opening := list(islice(items, 2))) < 2:
         yield from map(function, opening)
         return

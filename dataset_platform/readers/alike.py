@@ -1,55 +1,74 @@
 """Small delimited files under one header, read as if they were one. Only where each alone would give the same rows."""
 
 import codecs
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from functools import partial
 
 import polars as pl
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers import delimited, formats
-from dataset_platform.readers.cells import emptied, has_values
+from dataset_platform.readers.cells import emptied
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.footers import ends_like_data, has_no_marks
 from dataset_platform.readers.layout import shape, starts_like_data
-from dataset_platform.readers.plain_csv import plain_cells
+from dataset_platform.readers.plain_csv import plain_blocks, plain_cells
 from dataset_platform.readers.quoting import Dialect
-from dataset_platform.readers.reading import Block, Reading
+from dataset_platform.readers.reading import Block, Reading, WrongGuess
 from dataset_platform.readers.sniffing import DELIMITERS
 from dataset_platform.readers.text import is_utf8
+from dataset_platform.readers.usual import UsualColumns
+
+PIECE = 2 * 2**20
 
 
-def read_alike(contents: Sequence[Content], settings: Format) -> tuple[Reading, list[int]] | None:
-    """With each file's number of rows. None, Rejected and UnicodeError all mean that they must be read one by one."""
+def read_alike(files: Sequence[tuple[str, bytes]], settings: Format) -> tuple[Reading, list[int]] | None:
+    """With each file's number of rows. None, or an exception now or later, means that they must be read one by one."""
     if settings.skip_rows or settings.skip_footer or settings.header_rows:
         return None
-    if any(content.packing or formats.format_of(content, settings) != "csv" for content in contents):
+    contents = [Content(name, partial(io.BytesIO, data), len(data), len(data)) for name, data in files]
+    if any(content.is_packed or formats.format_of(content, settings) != "csv" for content in contents):
         return None
     first = delimited.read(contents[0], settings)
     if first.dialect.get("header line") != 1 or first.notes:
         return None
     dialect = Dialect(first.dialect["delimiter"], settings.quote, first.dialect["escape"], settings.multiline)
-    headers, bodies = zip(*(_split(content, settings) for content in contents), strict=True)
-    data, counts = b"".join(bodies), [body.count(b"\n") for body in bodies]
-    if len(set(headers)) > 1 or not all(counts) or b"\\" in data:
+    headers, bodies = zip(*(_split(data, settings) for _, data in files), strict=True)
+    counts, width = [body.count(b"\n") for body in bodies], len(first.headers)
+    if len(set(headers)) > 1 or not all(counts) or any(b"\\" in body for body in bodies):
         return None
     if not _is_plain_header(headers[0].decode(), first.headers, dialect):
         return None
-    cells = plain_cells(data, dialect, len(first.headers))
-    if cells is None or not has_values(cells).all() or not has_no_marks(cells, first.headers):
+
+    def blocks(usual: UsualColumns) -> Iterator[Block]:
+        rows = 0
+        for block in plain_blocks(_pieces(bodies), settings, dialect, width, 0, usual):
+            if not has_no_marks(block, first.headers):
+                raise WrongGuess
+            rows += len(block.lines)
+            yield block
+        if rows != sum(counts):
+            raise WrongGuess
+
+    edges = plain_cells(b"".join(map(_edges, bodies)), dialect, width)
+    if edges is None or not all(_is_whole(contents[n], counts[n], settings) for n in _doubtful(edges, settings)):
         return None
-    rows = emptied(cells, settings)
-    if not all(_is_whole(contents[n], counts[n], settings) for n in _doubtful(rows, counts)):
-        return None
-    block = Block(rows.get_columns(), pl.int_range(rows.height, eager=True))
-    return replace(first, blocks=lambda: iter([block]), quick_blocks=None), counts
+    return replace(first, blocks=lambda: blocks({}), quick_blocks=blocks), counts
 
 
-def _split(content: Content, settings: Format) -> tuple[bytes, bytes]:
-    with content.open() as stream:
-        data = stream.read() if is_utf8(settings) else stream.read().decode(settings.encoding).encode()
+def _pieces(bodies: Sequence[bytes]) -> Iterator[bytes]:
+    """The first two files go alone, to show what is usual."""
+    yield from bodies[:2]
+    step = max(1, PIECE * len(bodies) // sum(map(len, bodies)))
+    for start in range(2, len(bodies), step):
+        yield b"".join(bodies[start : start + step])
+
+
+def _split(data: bytes, settings: Format) -> tuple[bytes, bytes]:
+    data = data if is_utf8(settings) else data.decode(settings.encoding).encode()
     header, _, body = data.removeprefix(codecs.BOM_UTF8).partition(b"\n")
     return header + b"\n", body if not body or body.endswith(b"\n") else body + b"\n"
 
@@ -61,19 +80,19 @@ def _is_plain_header(line: str, names: list[str], dialect: Dialect) -> bool:
     return is_one_row and all(name and shape(name) == "text" for name in names)
 
 
-def _doubtful(rows: pl.DataFrame, counts: list[int]) -> list[int]:
+def _edges(body: bytes) -> bytes:
+    """Its first three lines and its last one, which also stands in for any that it lacks."""
+    last = body[body.rfind(b"\n", 0, -1) + 1 : -1]
+    return b"\n".join([*body.split(b"\n", 3)[:-1], last, last, last][:4]) + b"\n"
+
+
+def _doubtful(edges: pl.DataFrame, settings: Format) -> list[int]:
     """The files whose first or last row might be something else than data."""
-    ends = list(accumulate(counts))
-    picked = [
-        row
-        for end, count in zip(ends, counts, strict=True)
-        for row in (end - count, min(end - count + 1, end - 1), min(end - count + 2, end - 1), end - 1)
-    ]
-    found = rows[picked].rows()
+    rows = emptied(edges, settings).rows()
     return [
-        n
-        for n in range(len(counts))
-        if not starts_like_data(found[4 * n : 4 * n + 3]) or not ends_like_data(found[4 * n + 3])
+        n // 4
+        for n in range(0, len(rows), 4)
+        if not (starts_like_data(rows[n : n + 3]) and ends_like_data(rows[n + 3]))
     ]
 
 

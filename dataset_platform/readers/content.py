@@ -54,6 +54,10 @@ class Content:
     def suffix(self) -> str:
         return posixpath.splitext(self.name)[1].lower()
 
+    @property
+    def is_packed(self) -> bool:
+        return self.suffix in (".zip", *_DECOMPRESSORS)
+
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
         with self.open() as stream:

@@ -36,8 +36,8 @@ def read(content: Content, settings: Format) -> Reading:
     list(dialect.records([header_text], layout.header_line))  # refuses a header whose quotes are not in order
 
     def parsed(usual: UsualColumns) -> Iterator[Block]:
-        width = len(layout.headers)
-        if rest := (yield from plain_blocks(content, settings, dialect, width, layout.data_line, usual)):
+        width, pieces = len(layout.headers), text.raw_pieces(content, settings, layout.data_line)
+        if rest := (yield from plain_blocks(pieces, settings, dialect, width, layout.data_line, usual)):
             from dataset_platform.readers.uneven_csv import parse
 
             for line, records in dialect.records(text.body(content, settings, rest), rest):

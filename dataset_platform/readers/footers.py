@@ -55,11 +55,13 @@ def only_data(blocks: Blocks, layout: Layout, settings: Format) -> Iterator[Bloc
         raise Rejected(inner)
 
 
-def has_no_marks(cells: pl.DataFrame, headers: list[str]) -> bool:
+def has_no_marks(block: Block, headers: list[str]) -> bool:
     """Whether no row is labelled as a total, or could be the header again."""
-    labels = cells.get_columns()[:LABEL_COLUMNS]
-    has_total = any(column.str.contains(_MARK).any() for column in labels)
-    return not has_total and not labels[0].str.ends_with(headers[0]).any()
+    if 0 in block.usual and block.usual[0].matches(headers[0]):
+        return False
+    labels = {n: pl.Series(column) for n, column in enumerate(block.columns[:LABEL_COLUMNS]) if n not in block.usual}
+    has_total = any(column.str.contains(_MARK).any() for column in labels.values())
+    return not has_total and not (0 in labels and labels[0].str.ends_with(headers[0]).any())
 
 
 def ends_like_data(row: Sequence[str | None]) -> bool:

@@ -39,6 +39,11 @@ def format_of(content: Content, settings: Format) -> str:
 
 
 def read(content: Content, settings: Format) -> Reading:
+    return guess(content, settings).certain()
+
+
+def guess(content: Content, settings: Format) -> Reading:
+    """Spares a pass over the file, for a caller who can start again with `Reading.corrected`."""
     if content.reading:
         return content.reading
     own = "remainder" if is_remainder(content) else "pulled" if content.is_pull else None

@@ -17,6 +17,10 @@ class FlatLines:
     form: Form
     lines: range
 
+    def is_dense(self, keys: list[str]) -> bool:
+        """Whether most records have most keys, so that a block takes no more room than the text."""
+        return len(self.lines) * len(keys) <= len(self.piece)
+
     def block(self, keys: list[str], usual: UsualColumns) -> Block:
         """A column for each of the file's keys."""
         kinds = {n: self.form.kinds[key] for n, key in enumerate(keys) if key in self.form.kinds}

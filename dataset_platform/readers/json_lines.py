@@ -14,7 +14,8 @@ from dataset_platform.readers.json_flat import FlatLines
 from dataset_platform.readers.json_forms import Form, form_of
 from dataset_platform.readers.json_text import DECODER, why_invalid
 from dataset_platform.readers.reading import BrokenRow, Reading
-from dataset_platform.readers.records import Records, read_records
+from dataset_platform.readers.records import read_records
+from dataset_platform.readers.survey import Records
 
 MOST_PARSED = 2**20
 """Characters per block. Parsed values take many times the room of their text."""
@@ -57,7 +58,7 @@ class _Lines:
             return None
         if (key := (place, len(piece))) not in self._forms:
             self._forms[key] = form_of(piece, self._earlier)
-        return FlatLines(piece, form, range(piece.count(b"\n"))) if (form := self._forms[key]) else None
+        return FlatLines(piece, form, range(text.count_line_feeds(piece))) if (form := self._forms[key]) else None
 
     def _placed(self, flat: FlatLines, line: int) -> FlatLines:
         self._earlier = flat.form

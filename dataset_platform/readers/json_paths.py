@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import jsonpath
-
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.shapes import Native
 
@@ -33,6 +31,8 @@ def select(document: Any, path: str) -> list[Any] | None:
         return document
     if isinstance(document, str):  # the library would parse it
         return [document] if path == "$" else None
+    import jsonpath
+
     has_filter = "?" in path
     found: list[Any] = jsonpath.findall(
         path.removesuffix("[*]"), _swap_numbers(document) if has_filter else document, strict=True

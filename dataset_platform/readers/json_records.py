@@ -11,8 +11,9 @@ from dataset_platform.readers.content import Content
 from dataset_platform.readers.json_lines import read_lines
 from dataset_platform.readers.json_text import DECODER, why_invalid
 from dataset_platform.readers.reading import NOTHING, Reading
-from dataset_platform.readers.records import Records, read_records
+from dataset_platform.readers.records import read_records
 from dataset_platform.readers.shapes import TOO_DEEP
+from dataset_platform.readers.survey import Records
 
 LARGEST_DOCUMENT = 500_000_000
 PIECE = 2**20
@@ -67,7 +68,7 @@ def _read_document(content: Content, settings: Format) -> Reading:
             yield records
 
     dialect = {"encoding": settings.encoding, "path": path, "suggested paths": json_paths.suggested_paths(first)}
-    return read_records(source, "json", "record", dialect, notes)
+    return read_records(source, "json", "record", dialect, notes).certain()
 
 
 def _documents(content: Content, settings: Format) -> list[Any]:

@@ -1,7 +1,7 @@
 """The quick way through delimited text that needs no mending: a pattern vouches for a piece, and Polars splits it."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,6 @@ from dataset_platform.config.source import Format
 from dataset_platform.readers import text
 from dataset_platform.readers.ahead import mapped_ahead
 from dataset_platform.readers.cells import emptied, has_values
-from dataset_platform.readers.content import Content
 from dataset_platform.readers.quoting import Dialect
 from dataset_platform.readers.reading import Block
 from dataset_platform.readers.usual import Usual, UsualColumns
@@ -29,9 +28,9 @@ class _Piece:
 
 
 def plain_blocks(
-    content: Content, settings: Format, dialect: Dialect, width: int, line: int, usual: UsualColumns
+    pieces: Iterator[bytes | None], settings: Format, dialect: Dialect, width: int, line: int, usual: UsualColumns
 ) -> Generator[Block, None, int | None]:
-    """The blocks from a line on. Returns the line from which the rest is left to the general reader, if any is."""
+    """The pieces start at `line`. Returns the line from which the rest is left to the general reader, if any is."""
 
     def parse(data: bytes | None) -> _Piece | None:
         if data and (asked := dict(usual)) and (cells := _usual_cells(data, dialect, width, asked)) is not None:
@@ -45,7 +44,7 @@ def plain_blocks(
     def reread(data: bytes, lines: pl.Series) -> Block:
         return as_text(_scan(data, dialect, width, {}).collect(), lines)
 
-    for piece in mapped_ahead(parse, text.raw_pieces(content, settings, line)):
+    for piece in mapped_ahead(parse, pieces, first=2):  # a caller may look one block ahead
         if piece is None:
             return line
         lines = pl.int_range(line, line + piece.cells.height, eager=True).alias(LINE)

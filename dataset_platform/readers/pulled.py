@@ -14,7 +14,8 @@ from dataset_platform.readers import parquet
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.json_text import DECODER
 from dataset_platform.readers.reading import REMOVAL, Reading, spelled_types
-from dataset_platform.readers.records import Records, read_records
+from dataset_platform.readers.records import read_records
+from dataset_platform.readers.survey import Records
 
 FACTS = "dsp.pull"
 RECORD = "record"
@@ -47,4 +48,4 @@ def read(content: Content, settings: Format) -> Reading:
                 values = list(map(DECODER.decode, batch[RECORD].to_pylist()))
                 yield Records(list(range(start, start := start + len(values))), values)
 
-    return read_records(records, "json", "record", {}, [])
+    return read_records(records, "json", "record", {}, []).certain()

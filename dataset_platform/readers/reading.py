@@ -91,6 +91,15 @@ class Reading:
     notes: list[Finding] = field(default_factory=list)
     quick_blocks: Callable[[UsualColumns], Iterator[Block]] | None = None
     """The same as `blocks`, but it may cast the columns whose usual values it is told."""
+    corrected: Callable[[], "Reading | None"] = lambda: None
+    """Where headers and shapes are a guess, it reads to the end and gives a better reading, if there is one."""
+
+    def certain(self) -> "Reading":
+        return self.corrected() or self
+
+
+class WrongGuess(Exception):
+    """A reading rests on a guess, which the next block contradicts."""
 
 
 NOTHING = Reading([], lambda: iter(()))

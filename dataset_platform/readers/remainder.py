@@ -17,7 +17,8 @@ from dataset_platform.config.source import Format
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.json_text import DECODER, encoded
 from dataset_platform.readers.reading import Block, Reading, spelled_types
-from dataset_platform.readers.records import Records, read_records
+from dataset_platform.readers.records import read_records
+from dataset_platform.readers.survey import Records
 from dataset_platform.schema.columns import LINE
 
 _FACTS = b"dsp.reading"
@@ -76,7 +77,8 @@ def read(content: Content, settings: Format) -> Reading:
             yield Records(block.lines.to_list(), values)
 
     if facts["values"] in ("json", "xml"):
-        return replace(read_records(records, facts["values"], facts["unit"], {}, []), proven=facts["proven"])
+        reading = read_records(records, facts["values"], facts["unit"], {}, []).certain()
+        return replace(reading, proven=facts["proven"])
     facts["numeric"] = frozenset(facts["numeric"])
     facts["spelled"] = spelled_types(facts.get("spelled", {}))
     return Reading(blocks=blocks, **facts)

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, repeat
 from typing import TextIO, cast
 
 import polars as pl
@@ -75,15 +75,17 @@ def raw_pieces(content: Content, settings: Format, first_line: int) -> Iterator[
                 yield None
                 return
         mark = codecs.BOM_UTF8 if first_line == 1 else b""
-        chunk: bytes | memoryview = stream.read(PIECE)
-        buffer = memoryview(bytearray(len(chunk)))  # fresh memory for each chunk would cost more than reading it
-        while chunk:
+        # Fresh memory for each chunk would cost more than reading it. Short first pieces soon show what is usual.
+        buffer = memoryview(bytearray(min(PIECE, (content.size or PIECE) + 1)))
+        opening = [buffer[: PIECE // 16 + 1]] * 2 if (content.size or 0) > PIECE else []
+        for room in chain(opening, repeat(buffer)):
+            if not (size := cast(io.BufferedReader, stream).readinto(room)):
+                return
             if len(rest := stream.readline(PIECE)) == PIECE:
                 yield None
                 return
-            piece, mark = b"".join([chunk, rest]).removeprefix(mark), b""
+            piece, mark = b"".join([room[:size], rest]).removeprefix(mark), b""
             yield piece if piece.endswith(b"\n") else piece + b"\n"
-            chunk = buffer[: cast(io.BufferedReader, stream).readinto(buffer)]
 
 
 def has_pattern(piece: bytes, pattern: str) -> bool:
@@ -96,6 +98,10 @@ def has_pattern(piece: bytes, pattern: str) -> bool:
 
 def count_lines(text: str) -> int:
     return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def count_line_feeds(piece: bytes) -> int:
+    return len(piece) - len(piece.replace(b"\n", b""))  # in half the time of `count`
 
 
 def split_lines(piece: str) -> list[str]:

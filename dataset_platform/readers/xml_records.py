@@ -8,7 +8,8 @@ from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.content import Content
 from dataset_platform.readers.reading import NOTHING, Reading
-from dataset_platform.readers.records import Records, read_records
+from dataset_platform.readers.records import read_records
+from dataset_platform.readers.survey import Records
 from dataset_platform.readers.text import LONGEST_RECORD
 from dataset_platform.readers.xml_elements import discard, events, split_tag, value_of
 

@@ -18,11 +18,11 @@ def stamp_of(status: os.stat_result) -> str:
 
 def sha256_of(path: Path, size: int, chunk_bytes: int = 2**20) -> str:
     """Of its first bytes."""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while size and (chunk := file.read(min(size, chunk_bytes))):
-            digest.update(chunk)
-            size -= len(chunk)
+    digest, buffer = hashlib.sha256(), memoryview(bytearray(min(size, chunk_bytes)))
+    with path.open("rb", buffering=0) as file:
+        while size and (count := file.readinto(buffer[:size])):
+            digest.update(buffer[:count])
+            size -= count
     return digest.hexdigest()
 
 
@@ -30,7 +30,7 @@ def start_hashing(path: Path) -> None:
     with suppress(OSError):
         status, path = path.stat(), path.absolute()
         if status.st_size >= WORTH_STARTING:
-            chunk_bytes = WORTH_STARTING  # after each chunk it must wait for the interpreter
+            chunk_bytes = WORTH_STARTING // 2  # after each chunk it must wait for the interpreter
             _started[path, stamp_of(status)] = in_background(lambda: sha256_of(path, status.st_size, chunk_bytes))
 
 

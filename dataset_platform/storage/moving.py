@@ -35,6 +35,17 @@ def move_file(source: Path, target: Path) -> None:
         source.replace(target)
 
 
+def move_as_new_folder(source: Path, target: Path) -> bool:
+    """From scratch into the lake, if that takes one step. It does not if the target has files already."""
+    if isinstance(target, ObjectPath):
+        return False
+    try:
+        source.rename(target)
+    except OSError:
+        return False
+    return True
+
+
 def on_this_machine(path: Path, scratch: Path) -> Path:
     """The file itself, or a copy under its name."""
     if not isinstance(path, ObjectPath):

@@ -1,15 +1,13 @@
 """The files that were loaded, kept by hash so that they can be read again under other settings."""
 
-import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
-from dataset_platform.storage.moving import move_file
+from dataset_platform.storage.moving import move_as_new_folder, move_file
 from dataset_platform.store.durable import sync
 
 FOLDER = "_originals"
@@ -17,59 +15,60 @@ FLUSHERS = 8
 """A disk flushes several files in about the time of one."""
 REMAINDER = ".zip"
 """The ending of what is left of an original once rows were erased from it. See readers/remainder.py."""
-Source = tuple[str, Path]
-"""A file with its hash."""
 
 
 class Staging:
-    """Originals that wait in a load's scratch folder for its commit, and are flushed meanwhile."""
+    """Originals that wait in a load's scratch folder for its commit, under their hashes, and are flushed meanwhile."""
 
     def __init__(self, scratch: Path) -> None:
         self._scratch, self._folder = scratch, scratch / uuid.uuid4().hex
-        self._numbers = count()
-        self._copies: dict[Source, Path] = {}
-        self._kept: dict[str, Source] = {}
-        self._flushes: dict[Source, Future[None]] = {}
+        self._flushes: dict[str, Future[None]] = {}
         self._flushers = ThreadPoolExecutor(FLUSHERS)
 
     @contextmanager
-    def copying(self, sources: Mapping[str, Path]) -> Iterator[Future[None]]:
-        """By hash, while the caller reads them. If either fails, the copies make room for those of other files."""
-        new = {each: self._folder / str(next(self._numbers)) for each in sources.items() if each not in self._copies}
+    def copying(self, sha256: str, source: Path) -> Iterator[Callable[[], object]]:
+        """While the caller reads the file, who then waits for the copy and makes sure that the file is unchanged."""
+        if sha256 in self._flushes:
+            yield lambda: None
+            return
         try:
             with ThreadPoolExecutor(1) as copier:
-                yield (copy := copier.submit(self._copy, new))
-            if not copy.exception():
-                self._copies |= new
-                new = {}
-        finally:
-            for path in new.values():
-                path.unlink(missing_ok=True)
+                yield (copy := copier.submit(self._copy, source, self._folder / sha256)).result
+            self._flushes[sha256] = copy.result()
+        except BaseException:
+            (self._folder / sha256).unlink(missing_ok=True)
+            raise
 
-    def keep(self, sources: Mapping[str, Path]) -> None:
-        """Once they have been copied and have then proved unchanged."""
-        self._kept |= {source[0]: source for source in sources.items()}
+    def put(self, files: Mapping[str, bytes]) -> None:
+        new = {sha256: data for sha256, data in files.items() if sha256 not in self._flushes}
+        self._flushes |= dict.fromkeys(new, self._flushers.submit(self._write, new))
 
     def publish(self, table_folder: Path, hashes: set[str]) -> None:
-        if wanted := [self._kept.pop(sha256) for sha256 in hashes & self._kept.keys()]:
-            for flush in {self._flushes[source] for source in wanted}:
+        if wanted := hashes & self._flushes.keys():
+            for flush in {self._flushes.pop(sha256) for sha256 in wanted}:
                 flush.result()
-            (folder := table_folder / FOLDER).mkdir(exist_ok=True)
-            for source in wanted:
-                move_file(self._copies.pop(source), folder / source[0])
+            folder = table_folder / FOLDER
+            if self._flushes or not move_as_new_folder(self._folder, folder):
+                folder.mkdir(exist_ok=True)
+                for sha256 in wanted:
+                    move_file(self._folder / sha256, folder / sha256)
             sync(folder)
 
-    def _copy(self, targets: dict[Source, Path]) -> None:
-        own, sources = f"{self._scratch}{os.sep}", list(targets)
-        if targets:
-            self._folder.mkdir(exist_ok=True)
-        for (_, path), target in targets.items():
-            if str(path).startswith(own):  # a download or a pull, which nobody else will change
-                target.hardlink_to(path)
-            else:
-                shutil.copyfile(path, target)
-        for share in filter(None, (sources[n::FLUSHERS] for n in range(FLUSHERS))):
-            self._flushes |= dict.fromkeys(share, self._flushers.submit(_sync_all, [*map(targets.__getitem__, share)]))
+    def _copy(self, source: Path, target: Path) -> Future[None]:
+        self._folder.mkdir(exist_ok=True)
+        if source.is_relative_to(self._scratch):  # a download or a pull, which nobody else will change
+            target.hardlink_to(source)
+        else:
+            shutil.copyfile(source, target)
+        return self._flushers.submit(sync, target)
+
+    def _write(self, files: Mapping[str, bytes]) -> None:
+        self._folder.mkdir(exist_ok=True)
+        paths = [self._folder / sha256 for sha256 in files]
+        for path, data in zip(paths, files.values(), strict=True):
+            path.write_bytes(data)
+        with ThreadPoolExecutor(FLUSHERS) as flushers:  # only now, since each flush stops all writing
+            list(flushers.map(_sync_all, filter(None, (paths[n::FLUSHERS] for n in range(FLUSHERS)))))
 
 
 def _sync_all(paths: list[Path]) -> None:

@@ -20,6 +20,10 @@ ODD_FILES = {
     "a remark": HEADER + "7,x,1.5,2026-01-07\n8,x,1.5,2026-01-07\n,,,\n,Printed by the night shift,,\n",
     "a day that only its neighbour would settle": HEADER + "7,x,1.5,01/02/2026\n",
     "an escaped quote": HEADER + '7,"a\\",b",1.5,2026-01-07\n',
+    "the header again": HEADER + "7,x,1.5,2026-01-07\n" + HEADER + "8,x,1.5,2026-01-07\n" * 3,
+    "an inner totals row": HEADER + "7,x,1.5,2026-01-07\n" * 3 + "9,Total,4.5,\n8,x,1.5,2026-01-07\n",
+    "an inner empty row": HEADER + "7,x,1.5,2026-01-07\n" * 3 + ",,,\n8,x,1.5,2026-01-07\n",
+    "an inner ragged row": HEADER + "7,x,1.5,2026-01-07\n" * 3 + "7,x\n8,x,1.5,2026-01-07\n",
     "no text": HEADER.encode() + b"7,\xe9,1.5,2026-01-07\n",
 }
 
@@ -36,7 +40,7 @@ def test_one_odd_file_among_many_fares_as_it_would_alone(project, monkeypatch, o
         monkeypatch.setattr(together, "FEWEST", fewest)
         own.declare(source={"add_columns": ["file_name", "file_date"]})
         report = own.load(files)
-        kept = sorted(path.name for path in (own.table / "_originals").iterdir())
+        kept = sorted((path.name, path.read_bytes()) for path in (own.table / "_originals").iterdir())
         outcomes.append((report.status, report.files, report.steps, own.dataset.scan().collect().rows(), kept))
     assert any(groups)
     assert outcomes[0] == outcomes[1]

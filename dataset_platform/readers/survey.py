@@ -1,0 +1,107 @@
+"""The keys of a file's records and how their values nest, learnt while the file is read."""
+
+import marshal
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from typing import Any
+
+from dataset_platform.errors import Rejected
+from dataset_platform.readers.json_flat import FlatLines
+from dataset_platform.readers.json_text import encoded
+from dataset_platform.readers.reading import BrokenRow, WrongGuess, check_width
+from dataset_platform.readers.shapes import NO_SHAPE, SCALAR, TOO_DEEP, Shape, merged, shape_of
+
+OPENING = 2
+"""The first guess goes by so many parts."""
+MOST_KEPT_BYTES = 128 * 2**20
+
+
+@dataclass
+class Records:
+    """Some records of a file."""
+
+    lines: list[int] = field(default_factory=list)
+    values: list[dict[str, Any]] = field(default_factory=list)
+    broken: list[BrokenRow] = field(default_factory=list)
+
+    def add_json(self, line: int, value: Any) -> None:
+        if isinstance(value, list) or value is None:
+            fix = "State source.format.path so that it leads to objects."
+            self.broken.append(BrokenRow(line, encoded(value), "is not an object with named values", fix))
+        elif value != {}:
+            self.lines.append(line)
+            self.values.append(value if isinstance(value, dict) else {"value": value})
+
+
+Part = Records | FlatLines
+Source = Callable[[], Iterator[Part]]
+
+
+class Survey:
+    def __init__(self, source: Source, is_xml: bool) -> None:
+        self.shapes: dict[str, Shape] = {}
+        """Of the parts that have been read."""
+        self._source, self._is_xml = source, is_xml
+        self._kept: list[Part | bytes] | None = []
+        """Those parts, as long as they take little room, so that the file need not be parsed again."""
+        self._kept_bytes = 0
+        self._failure: Exception | None = None
+        self._unread = self._first_pass()
+        deque(islice(self._unread, OPENING), 0)
+
+    def finish(self) -> None:
+        deque(self._unread, 0)
+        if self._failure:
+            raise self._failure
+
+    def parts(self, guess: dict[str, Shape]) -> Iterator[Part]:
+        """From the start. Raises WrongGuess at the first part that the guess does not cover."""
+        if self._kept is None or self._failure:
+            self.finish()
+        for part in self._source() if self._kept is None else chain(map(_unpacked, [*self._kept]), self._unread):
+            if self.shapes != guess:
+                raise WrongGuess
+            yield part
+
+    def _first_pass(self) -> Iterator[Part]:
+        try:
+            for part in self._source():
+                self._learn(part)
+                self._keep(part)
+                yield part
+        except Rejected as rejection:  # a parser counts lines, also where the reading counts records
+            self._failure = Rejected(replace(finding, unit=finding.unit or "line") for finding in rejection.findings)
+        except Exception as error:
+            self._failure = Rejected(TOO_DEEP) if isinstance(error, RecursionError) else error
+        if self._failure:
+            raise self._failure
+
+    def _learn(self, part: Part) -> None:
+        if isinstance(part, FlatLines):
+            found = {key: SCALAR if key in part.form.kinds else NO_SHAPE for key in part.form.keys}
+            check_width(len(self.shapes.keys() | found))
+        else:
+            keys: dict[str, Any] = {}
+            for value in part.values:
+                keys |= value
+            check_width(len(self.shapes.keys() | keys))
+            found = {key: shape_of([v[key] for v in part.values if key in v], xml=self._is_xml) for key in keys}
+        for key, shape in found.items():
+            self.shapes[key] = merged([self.shapes.get(key, NO_SHAPE), shape], xml=self._is_xml)
+
+    def _keep(self, part: Part) -> None:
+        if self._kept is None:
+            return
+        if len(self._kept) < OPENING:
+            self._kept.append(part)
+        elif isinstance(part, Records) and self._is_xml and self._kept_bytes < MOST_KEPT_BYTES:
+            self._kept.append(packed := marshal.dumps((part.lines, part.values)))  # only text, and nothing broken
+            self._kept_bytes += len(packed)
+        else:
+            self._kept = None
+
+
+def _unpacked(part: Part | bytes) -> Part:
+    return Records(*marshal.loads(part)) if isinstance(part, bytes) else part
