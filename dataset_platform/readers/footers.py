@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -13,46 +13,47 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.layout import Layout, shape
 from dataset_platform.readers.reading import Block
 from dataset_platform.readers.remarks import without_remarks
+from dataset_platform.readers.totals import (
+    LABEL_COLUMNS,
+    MARK,
+    ONLY_TOTAL,
+    TOTAL,
+    Blocks,
+    InnerTotals,
+    as_figure,
+    frame_of,
+    is_amount,
+    label_columns,
+)
 from dataset_platform.schema.columns import LINE
 
-_TOTAL = (
-    r"(?i)^\W*(?:(?:grand|overall|sub|sous)[ -]?)?"
-    r"(?:totals?|totaux|totale|totali|totaal|totalt|sum|summe|somme|suma|summa|gesamt\w*|insgesamt|zwischensumme"
-    r"|razem|итого|всего|合計|合计|总计)\b"
-)
-_ONLY_TOTAL = _TOTAL + r"(?: (?:général|general|geral|generale|amount|rows|records|ht|ttc))?\W*(?:\d[\d.,]*\W*)?$"
-_SUBTOTAL = r"(?i)^(?:sub[ -]?total|sous-total|zwischensumme)\b"
-_MARK = _TOTAL + r"|\s(?:sub)?total$"
 _SUMMARY = r"(?i)(?:average|mean|avg|moyenne|mittelwert|durchschnitt|count|min|max|median)\W*$"
-_CURRENCY = "[$€£¥]"
-LABEL_COLUMNS = 4
-Blocks = Callable[[], Iterator[Block]]
 
 
 def only_data(blocks: Blocks, layout: Layout, settings: Format) -> Iterator[Block]:
     """The blocks as they are, or a rejection."""
     is_table = len(layout.headers) > 1
     last: deque[Block] = deque(maxlen=2)
-    count, inner = 0, None
+    count, inner = 0, InnerTotals(layout)
     if settings.skip_footer is None and len(layout.headers) > 2:
         blocks = partial(without_remarks, blocks, layout)
     for whole in blocks():
         if not whole.usual or _may_have_marks(whole, layout):
-            block = _frame(whole.as_text())
+            block = frame_of(whole.as_text())
             if is_table and settings.header is not False and settings.header_rows is None:
                 _check_no_repeated_header(block, layout)
             if is_table and settings.skip_footer != 0:
-                inner = inner or _inner_total(block, layout)
+                inner.see(block)
         if len(whole.lines):
             last.append(whole)
         count += len(whole.lines)
         yield whole
     if is_table and settings.skip_footer != 0 and count > 1:
         ending = [last[-1]] if len(last[-1].lines) > 1 else last
-        tail = pl.concat(_frame(block.as_text()) for block in ending).tail(2)
+        tail = pl.concat(frame_of(block.as_text()) for block in ending).tail(2)
         _check_last_row(tail, count, blocks, layout, settings.skip_footer or 0)
-    if inner:
-        raise Rejected(inner)
+    if finding := inner.finding(blocks):
+        raise Rejected(finding)
 
 
 def has_no_marks(block: Block, headers: list[str]) -> bool:
@@ -60,33 +61,25 @@ def has_no_marks(block: Block, headers: list[str]) -> bool:
     if 0 in block.usual and block.usual[0].matches(headers[0]):
         return False
     labels = {n: pl.Series(column) for n, column in enumerate(block.columns[:LABEL_COLUMNS]) if n not in block.usual}
-    has_total = any(column.str.contains(_MARK).any() for column in labels.values())
+    has_total = any(column.str.contains(MARK).any() for column in labels.values())
     return not has_total and not (0 in labels and labels[0].str.ends_with(headers[0]).any())
 
 
 def ends_like_data(row: Sequence[str | None]) -> bool:
     """Whether `only_data` is sure to pass this last row of a file that `has_no_marks`."""
     filled = list(filter(None, row))
-    words = list(islice((cell for cell in filled if shape(cell) == "text" and not _is_amount(cell)), 2))
-    if len(filled) < 2 or (words and re.match(_TOTAL, words[0])):
+    words = list(islice((cell for cell in filled if shape(cell) == "text" and not is_amount(cell)), 2))
+    if len(filled) < 2 or (words and re.match(TOTAL, words[0])):
         return False
     return len(words) > 1 or (row[0] is not None and row[0] not in words)
-
-
-def _frame(block: Block) -> pl.DataFrame:
-    return pl.DataFrame({**{str(n): column for n, column in enumerate(block.columns)}, LINE: block.lines})
 
 
 def _may_have_marks(block: Block, layout: Layout) -> bool:
     """A usual value is no label of a total, and seldom a header."""
     if all(not layout.headers[n] or way.matches(layout.headers[n]) for n, way in block.usual.items()):
         return True
-    labels = _labels([pl.Series(column) for column in block.columns])
-    return any(column.str.contains(_MARK).any() for n, column in enumerate(labels) if n not in block.usual)
-
-
-def _labels(cells: list[pl.Series]) -> list[pl.Series]:
-    return cells[:LABEL_COLUMNS] if any(column.null_count() for column in cells) else cells[:1]
+    labels = label_columns([pl.Series(column) for column in block.columns])
+    return any(column.str.contains(MARK).any() for n, column in enumerate(labels) if n not in block.usual)
 
 
 def _check_no_repeated_header(block: pl.DataFrame, layout: Layout) -> None:
@@ -99,38 +92,11 @@ def _check_no_repeated_header(block: pl.DataFrame, layout: Layout) -> None:
     raise Rejected(Finding("repeats the header", block[LINE][0], fix=fix))
 
 
-def _inner_total(block: pl.DataFrame, layout: Layout) -> Finding | None:
-    """Statistics have Total as a category, with all of its cells filled. A totals row lacks what other rows have."""
-    cells = block.get_columns()[:-1]
-    marks = [column.str.contains(_MARK).fill_null(False) for column in _labels(cells)]
-    if not any(mark.any() for mark in marks):
-        return None
-    is_marked = pl.select(pl.any_horizontal(marks)).to_series()
-    always = [pl.nth(n).is_null() for n, column in enumerate(cells) if _is_expected(column, is_marked)]
-    is_bare = pl.nth(0).str.contains(_ONLY_TOTAL) & (0 in layout.figure_columns)
-    is_total = pl.any_horizontal(False, *always) if not is_marked.all() else pl.lit(False)
-    found = block.filter(is_marked).filter(is_total | is_bare | pl.nth(0).str.contains(_SUBTOTAL))
-    if found.is_empty() or not any(_is_amount(cell or "") for cell in found.row(0)[:-1]):
-        return None
-    fix = "Remove such rows, or state source.format.skip_footer: their number at the end, or 0 if they are data."
-    return Finding("marks a totals row", found[LINE][0], value=next(filter(None, found.row(0))), fix=fix)
-
-
-def _is_expected(column: pl.Series, is_marked: pl.Series) -> bool:
-    """Whether the other rows fill it: all of them or, if no marked row does, nine in ten."""
-    others = column.filter(~is_marked)
-    return others.null_count() <= (0 if column.filter(is_marked).count() else len(others) // 10)
-
-
-def _is_amount(cell: str) -> bool:
-    return shape(re.sub(_CURRENCY, "", cell).strip()) == "number"
-
-
 def _check_last_row(tail: pl.DataFrame, count: int, blocks: Blocks, layout: Layout, skipped: int) -> None:
     *above, line_above = tail.row(0)
     *cells, line = tail.row(1)
     filled = {n: cell.strip() for n, cell in enumerate(cells) if cell and cell.strip()}
-    words = {n: cell for n, cell in filled.items() if shape(cell) == "text" and not _is_amount(cell)}
+    words = {n: cell for n, cell in filled.items() if shape(cell) == "text" and not is_amount(cell)}
     label, has_gaps = next(iter(words.values()), ""), len(filled) < sum(map(bool, above))
 
     def refuse(reason: str, value: str, rows: int = 1) -> Rejected:
@@ -138,29 +104,21 @@ def _check_last_row(tail: pl.DataFrame, count: int, blocks: Blocks, layout: Layo
         return Rejected(Finding(reason, line, value=value, fix=fix))
 
     # Where a footer is stated, 0 is no way out, so a label alone is not enough.
-    if re.match(_ONLY_TOTAL, label) and (has_gaps or (len(words) == 1 and not skipped)):
+    if re.match(ONLY_TOTAL, label) and (has_gaps or (len(words) == 1 and not skipped)):
         raise refuse("marks a totals row", label)
     stands_apart = line > line_above + 1 + sum(cell.count("\n") for cell in above if cell)
-    follows_total = bool(re.match(_ONLY_TOTAL, above[0] or ""))
+    follows_total = bool(re.match(ONLY_TOTAL, above[0] or ""))
     if follows_total and re.match(_SUMMARY, label):
         raise refuse("follows a totals row", label, 2)
     if list(filled) == list(words) == [0] and (0 in layout.figure_columns or stands_apart or follows_total):
         raise refuse("looks like a remark below the table", label, 1 + follows_total)
     # Any other row that stands out is a total if its figures add up.
     is_unlabelled_or_odd = len(words) <= 1 and (has_gaps or words.keys() & layout.figure_columns)
-    sums = [n for n, cell in filled.items() if _is_amount(cell)]
-    if sums and count > 2 and (re.match(_TOTAL, label) or (is_unlabelled_or_odd and (0 not in filled or 0 in words))):
+    sums = [n for n, cell in filled.items() if is_amount(cell)]
+    if sums and count > 2 and (re.match(TOTAL, label) or (is_unlabelled_or_odd and (0 not in filled or 0 in words))):
         as_text = map(Block.as_text, blocks())
-        totals = pl.concat(_frame(block).select(_digits(pl.nth(n)).sum() for n in sums) for block in as_text).sum()
-        last = tail.tail(1).select(_digits(pl.nth(n)) for n in sums).row(0)
+        totals = pl.concat(frame_of(block).select(as_figure(pl.nth(n)).sum() for n in sums) for block in as_text).sum()
+        last = tail.tail(1).select(as_figure(pl.nth(n)) for n in sums).row(0)
         adds_up = [bool(own) and abs(total - 2 * own) < 0.005 for total, own in zip(totals.row(0), last, strict=True)]
-        if all(adds_up) or (any(adds_up) and re.match(_TOTAL, label)):
+        if all(adds_up) or (any(adds_up) and re.match(TOTAL, label)):
             raise refuse("is the sum of the values above it", filled[sums[adds_up.index(True)]])
-
-
-def _digits(text: pl.Expr) -> pl.Expr:
-    """A number near enough to add up, whichever its decimal sign: three digits after a sign are a group."""
-    text = text.str.replace_all(_CURRENCY, "").str.strip_chars().str.replace(r"^\((.*)\)$|^(.*)-$", "-${1}${2}")
-    as_written = text.cast(pl.Float64, strict=False)
-    plain = text.str.replace_all(r"[.,](\d{3})\b", "${1}").str.replace_all(r"['\s]", "").str.replace(",", ".")
-    return pl.when(text.str.contains(r"\.\d{4}")).then(as_written).otherwise(plain.cast(pl.Float64, strict=False))

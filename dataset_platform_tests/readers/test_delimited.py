@@ -199,3 +199,13 @@ def test_very_long_rows_pass_in_small_blocks_and_the_remarks_below_them_are_foun
 def test_a_totals_row_is_found_although_a_few_other_rows_have_its_gap(project):
     rows = "".join(f"shop {n},{'' if n == 7 else 'tea'},{n}\n" for n in range(30))
     assert 'line 32: "Total" marks a totals row' in project.refuses(f"shop,item,amount\n{rows}Total,,435\n{rows}")
+
+
+@pytest.mark.parametrize("piece", [150, 2**20])
+def test_totals_rows_are_told_by_their_sums_where_many_other_rows_have_their_gap(project, monkeypatch, piece):
+    monkeypatch.setattr(text, "PIECE", piece)
+    rows = "".join(f"s{n},{'tea' * bool(n % 4)},{n}.5\n" for n in range(30))
+    both = "shop,item,amount\n" + rows + "Total,,450\n" + rows + "Total,,{}\n" + rows
+    for second in (450, 900):
+        assert 'line 32: "Total" marks a totals row' in project.refuses(both.format(second))
+    assert project.loads(both.format(17)).rows.inserted == 92
