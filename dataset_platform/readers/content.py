@@ -14,11 +14,13 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.reading import Reading
+
+if TYPE_CHECKING:  # it imports Polars, which first_sheet.py must not wait for
+    from dataset_platform.readers.reading import Reading
 
 FREE_EXPANSION = 128 * 2**20
 REMAINDER_MEMBER = ".remainder"
@@ -47,7 +49,7 @@ class Content:
     member: str | None = None
     packing: str | None = None
     is_pull: bool = False
-    reading: Reading | None = None
+    reading: "Reading | None" = None
     """If it has no bytes, but is rows already."""
 
     @property

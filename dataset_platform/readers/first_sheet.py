@@ -10,9 +10,8 @@ from pathlib import Path
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from dataset_platform.readers.ahead import in_background
+from dataset_platform.readers.content import FREE_EXPANSION
 
-LARGEST = 128 * 2**20
-"""Unpacked. No setting refuses a workbook of this size."""
 _started: dict[bytes, Future[CalamineSheet]] = {}
 
 
@@ -24,9 +23,9 @@ def visible_sheets(workbook: CalamineWorkbook) -> Iterator[str]:
 
 def start_parsing(path: Path) -> None:
     with suppress(Exception):  # the reader will tell
-        if path.is_file() and path.stat().st_size <= LARGEST:
+        if path.is_file() and path.stat().st_size <= FREE_EXPANSION:
             data = path.read_bytes()
-            if sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist()) <= LARGEST:
+            if sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist()) <= FREE_EXPANSION:
                 _started[data] = in_background(lambda: _first_sheet(data))
 
 

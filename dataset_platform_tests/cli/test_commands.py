@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from dataset_platform_tests.projects import Sandbox
+
 
 def test_init_makes_a_project_that_loads_and_overwrites_nothing(project):
     project.write("new/.gitignore", "mine\n")
@@ -108,9 +110,17 @@ def test_commands_import_only_what_they_need(project, arguments, unwanted):
 
 
 def test_the_list_of_commands_has_whole_sentences(project):
-    listed = " ".join(project.dsp("--help").partition("Commands:")[2].split())
+    listed = " ".join(project.dsp("--help").partition("Setting up:")[2].split())
     assert "export Write a dataset as CSV, JSON, JSON Lines, Parquet, a workbook or SQL." in listed
     assert "..." not in listed
+
+
+def test_the_project_may_be_named_after_the_command(project, tmp_path):
+    other = Sandbox(tmp_path / "elsewhere")
+    other.loads("id\n7\n")
+    for option in (["--project", str(other.root)], [f"--project={other.root}"]):
+        assert project.dsp("query", "select id from d", *option).split() == ["id", "7"]
+    assert "requires an argument" in project.dsp("list", "--project", status=2)
 
 
 def test_list_keeps_a_rejection_in_sight_and_goes_on_past_a_broken_dataset(project):
