@@ -3,7 +3,7 @@
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,6 +23,7 @@ class Staging:
     def __init__(self, scratch: Path) -> None:
         self._scratch, self._folder = scratch, scratch / uuid.uuid4().hex
         self._flushes: dict[str, Future[None]] = {}
+        self._writing: list[Future[None]] = []
         self._flushers = ThreadPoolExecutor(FLUSHERS)
 
     @contextmanager
@@ -41,7 +42,10 @@ class Staging:
 
     def put(self, files: Mapping[str, bytes]) -> None:
         new = {sha256: data for sha256, data in files.items() if sha256 not in self._flushes}
-        self._flushes |= dict.fromkeys(new, self._flushers.submit(self._write, new))
+        if new:
+            wait(self._writing)  # one group at a time, which bounds the memory
+            self._writing = [self._flushers.submit(self._write, new)]
+            self._flushes |= dict.fromkeys(new, self._writing[0])
 
     def publish(self, table_folder: Path, hashes: set[str]) -> None:
         if wanted := hashes & self._flushes.keys():
