@@ -98,12 +98,14 @@ class Attempt:
         """As JSON, what a replay of the file must know."""
         names, proven = item.report.columns, self._draft.ledger.proven
         columns = (self._draft.columns[name] for name in names)
-        options = {
+        options: dict[str, object] = {
             "mode": self._request.mode,
             "map": dict(self._request.mapped),
             "columns": {c.name: str(c.type) if c.type and not c.type.is_nested else None for c in columns},
             "proven": {name: ways for name, ways in proven.items() if name.partition(".")[0] in names},
         } | ({"pull": True} if item.file.is_pull else {})
+        if item.file.origin and self._config.mode == "replace":
+            options["origin"] = item.file.origin
         return json.dumps(options | ({"whole": True} if item.is_whole else {}))
 
     def _record(self, item: Delivered, displaced: Sequence[int] = (), options: str | None = None) -> None:

@@ -59,7 +59,8 @@ class Batch:
         else:
             blocks = self.rows.blocks() if chosen is None else chosen.collect_batches(chunk_size=BLOCK_ROWS)
         for block in blocks:
-            stored = block.drop(LINE).with_columns(**values)  # beside the lines, Polars would copy every column
+            rows_only = block.drop(LINE)  # beside the lines, Polars would copy every column
+            stored = rows_only.with_columns(values[name].alias(name) for name in values)
             if self.witness:
                 self.witness(stored.with_columns(block[LINE]))
             self.draft.put([stored])

@@ -38,7 +38,8 @@ class WrittenAhead(Spool):
             self._files.append(in_background(partial(self._draft.write, self._stamped())))
             self._waiting, self._bytes = [], 0
         self.count += block.height
-        self._waiting.append(block[[name for name in block.columns if name != LINE]])  # unlike `drop`, it runs no query
+        self._waiting.append(rows := block.clone())
+        rows.drop_in_place(LINE)  # `drop` would wait its turn behind the parser
         self._bytes += size
 
     def hand_over(self) -> None:

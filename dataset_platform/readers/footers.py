@@ -43,7 +43,8 @@ def only_data(blocks: Blocks, layout: Layout, settings: Format) -> Iterator[Bloc
             if is_table and settings.header is not False and settings.header_rows is None:
                 _check_no_repeated_header(block, layout)
             if is_table and settings.skip_footer != 0:
-                inner.see(block)
+                inner.look_at(block)
+        inner.count(whole)
         if len(whole.lines):
             last.append(whole)
         count += len(whole.lines)

@@ -1,7 +1,8 @@
 """Totals rows amid the rows of a table, and what marks such a row."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
@@ -26,67 +27,84 @@ LABEL_COLUMNS = 4
 Blocks = Callable[[], Iterator[Block]]
 
 
-@dataclass
 class InnerTotals:
     """Statistics have Total as a category, with all of its cells filled. A totals row lacks what other rows have."""
 
-    layout: Layout
-    _found: Finding | None = None
-    _doubtful: list[pl.Series] = field(default_factory=list)
-    """The lines of marked rows that lack a cell which most other rows have."""
-    _first_doubtful: pl.DataFrame | None = None
+    def __init__(self, layout: Layout) -> None:
+        is_bare = pl.nth(0).str.contains(ONLY_TOTAL) & (0 in layout.figure_columns)
+        self._is_evident = is_bare | pl.nth(0).str.contains(_SUBTOTAL)
+        self._all, self._marked = _Gaps(), _Gaps()
+        self._samples: list[pl.DataFrame] = []
+        """Of the marked rows that have the same gaps, the first."""
 
-    def see(self, block: pl.DataFrame) -> None:
-        cells = block.get_columns()[:-1]
-        if self._found or not (is_marked := _marked(label_columns(cells))).any():
-            return
-        always = [n for n, column in enumerate(cells) if not is_marked.all() and _is_expected(column, is_marked)]
-        mostly = [n for n, column in enumerate(cells) if column.filter(~is_marked).count() * 2 > (~is_marked).sum()]
-        is_bare = pl.nth(0).str.contains(ONLY_TOTAL) & (0 in self.layout.figure_columns)
-        marked = block.filter(is_marked)
-        found = marked.filter(_lacks_any(always) | is_bare | pl.nth(0).str.contains(_SUBTOTAL))
-        if found.height and _amounts(found):
-            self._found = _finding(found)
-        elif (doubtful := marked.filter(_lacks_any(mostly))).height:
-            self._first_doubtful = doubtful.head(1) if self._first_doubtful is None else self._first_doubtful
-            self._doubtful.append(doubtful[LINE])
+    def count(self, block: Block) -> None:
+        self._all.add(len(block.lines), map(pl.Series, block.columns))
+
+    def look_at(self, block: pl.DataFrame) -> None:
+        if (is_marked := _marked(block)).any():
+            rows = block.filter(is_marked)
+            self._marked.add(rows.height, rows.get_columns()[:-1])
+            kind = pl.struct(pl.exclude(LINE).is_null(), evident=self._is_evident)
+            self._samples = [pl.concat([*self._samples, rows]).filter(kind.is_first_distinct())]
 
     def finding(self, blocks: Blocks) -> Finding | None:
-        """Doubtful rows are totals if all of them add up in one column."""
-        if self._found or (first := self._first_doubtful) is None or not (amounts := _amounts(first)):
-            return self._found
-        sums = _sums_at_marks(blocks, amounts).filter(pl.col(LINE).is_in(pl.concat(self._doubtful).implode()))
-        adds_up = sums.select(_adds_up(n).all() for n in amounts).row(0)
-        return _finding(first) if any(adds_up) and (sums["rows"] > 1).any() else None
+        """Rows that lack what just most others have are totals if all of them add up in one column."""
+        if not self._samples:
+            return None
+        others, marked = self._all.rows - self._marked.rows, self._marked
+        gaps = {n: count - marked.columns[n] for n, count in self._all.columns.items() if others}
+        always = [n for n in gaps if gaps[n] <= (others // 10 if marked.columns[n] == marked.rows else 0)]
+        found = self._samples[0].filter(_lacks_any(always) | self._is_evident)
+        if found.height and _amounts(found):
+            return _finding(found)
+        is_doubtful = _lacks_any([n for n in gaps if 2 * gaps[n] < others])
+        if (found := self._samples[0].filter(is_doubtful)).is_empty() or not (amounts := _amounts(found)):
+            return None
+        sums = _sums_at_marks(blocks, amounts, is_doubtful).filter("is_doubtful")
+        return _finding(found) if any(sums.select(map(_adds_up, amounts)).row(0)) else None
 
 
-def _sums_at_marks(blocks: Blocks, columns: list[int]) -> pl.DataFrame:
+@dataclass
+class _Gaps:
+    rows: int = 0
+    columns: Counter[int] = field(default_factory=Counter)
+
+    def add(self, rows: int, columns: Iterable[pl.Series]) -> None:
+        self.rows += rows
+        self.columns.update(dict(enumerate(column.null_count() for column in columns)))
+
+
+def _sums_at_marks(blocks: Blocks, columns: list[int], is_doubtful: pl.Expr) -> pl.DataFrame:
     """For each marked row its own figures, and the sums and number of the rows since the marked row before it."""
+    figures = {str(n): as_figure(pl.nth(n)) for n in columns}
     parts, marks_before = [], 0
     for block in map(frame_of, map(Block.as_text, blocks())):
-        is_marked = _marked(label_columns(block.get_columns()[:-1]))
-        figures = {str(n): as_figure(pl.nth(n)) for n in columns}
+        is_marked = _marked(block)
         group = is_marked.cum_sum() - is_marked + marks_before
-        rows = block.select(LINE, **figures).with_columns(group=group, is_marked=is_marked)
+        rows = block.select(**figures, group=group, is_marked=is_marked, is_doubtful=is_doubtful & is_marked)
         parts.append(
             rows.group_by("group").agg(
-                pl.col(LINE).max(),
+                pl.col("is_doubtful").sum(),
                 (~pl.col("is_marked")).sum().alias("rows"),
                 pl.col(*figures).filter("is_marked").sum().name.prefix("own "),
                 pl.col(*figures).filter(~pl.col("is_marked")).sum().name.prefix("since "),
             )
         )
         marks_before += int(is_marked.sum())
-    sums = pl.concat(parts).group_by("group").agg(pl.col(LINE).max(), pl.exclude(LINE).sum()).sort("group")
+    sums = pl.concat(parts).group_by("group").sum().sort("group").cast({"is_doubtful": pl.Boolean})
     return sums.with_columns(pl.col(f"since {n}").cum_sum().alias(f"all {n}") for n in columns)
 
 
 def _adds_up(column: int) -> pl.Expr:
+    """Ranks and quantities add up by chance, as 1 and 2 do to 3."""
     own = pl.col(f"own {column}")
-    return (own != 0) & pl.any_horizontal((own - pl.col(f"{rows} {column}")).abs() < 0.005 for rows in ("since", "all"))
+    is_sum = pl.any_horizontal((own - pl.col(f"{rows} {column}")).abs() < 0.005 for rows in ("since", "all"))
+    is_telling = (pl.col("rows") > 1) & ((own.abs() >= 100) | (own != own.round()))
+    return (is_sum.all() & is_telling.any()).alias(str(column))
 
 
-def _marked(labels: list[pl.Series]) -> pl.Series:
+def _marked(block: pl.DataFrame) -> pl.Series:
+    labels = label_columns(block.get_columns()[:-1])
     return reduce(or_, (column.str.contains(MARK).fill_null(False) for column in labels))
 
 
@@ -100,7 +118,8 @@ def _amounts(rows: pl.DataFrame) -> list[int]:
 
 def _finding(rows: pl.DataFrame) -> Finding:
     fix = "Remove such rows, or state source.format.skip_footer: their number at the end, or 0 if they are data."
-    return Finding("marks a totals row", rows[LINE][0], value=next(filter(None, rows.row(0))), fix=fix)
+    cells = pl.Series(rows.row(0)[:-1], dtype=pl.String)
+    return Finding("marks a totals row", rows[LINE][0], value=cells.filter(cells.str.contains(MARK))[0], fix=fix)
 
 
 def frame_of(block: Block) -> pl.DataFrame:
@@ -109,12 +128,6 @@ def frame_of(block: Block) -> pl.DataFrame:
 
 def label_columns(cells: list[pl.Series]) -> list[pl.Series]:
     return cells[:LABEL_COLUMNS] if any(column.null_count() for column in cells) else cells[:1]
-
-
-def _is_expected(column: pl.Series, is_marked: pl.Series) -> bool:
-    """Whether the other rows fill it: all of them or, if no marked row does, nine in ten."""
-    others = column.filter(~is_marked)
-    return others.null_count() <= (0 if column.filter(is_marked).count() else len(others) // 10)
 
 
 def is_amount(cell: str) -> bool:

@@ -25,6 +25,8 @@ _UNFINISHED = re.compile(
 class SourceFile:
     path: Path
     """Its bytes on this machine."""
+    origin: str | None = None
+    """For a connection's file, a hash of where its folder is."""
     is_pull = False
     is_kept = True
     """Whether it has bytes to keep as an original."""
@@ -32,7 +34,7 @@ class SourceFile:
     """Whether it was rejected for a reason that can pass without the file changing."""
 
     def __init__(self, name: str, place: str | None, stamp: str) -> None:
-        self.name = os.fsencode(name).decode(errors="backslashreplace")
+        self.name = readable(name)
         self.place = place
         """The watched folder that holds it: DROPZONE, or a connection and path. None if it was named."""
         self.stamp = stamp
@@ -89,6 +91,10 @@ def named_file(path: Path) -> SourceFile:
         advice = f"Name the files in it, as in {path / '*.csv'}" if path.is_dir() else "Save the data to a file first"
         raise ConfigError(f"{path} is not a file. {advice}.")
     return LocalFile(path.absolute(), stamp=stamp_of(status))
+
+
+def readable(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def is_unfinished(name: str) -> bool:

@@ -51,7 +51,8 @@ class Entry:
     displaced: list[int]
     """The batches that it replaced or superseded."""
     options: str
-    """JSON: the `mode` and `map` that its load was given, its `columns`, and the conventions `proven` for them."""
+    """JSON: the `mode` and `map` that its load was given, its `columns`, the conventions `proven` for them, and
+    in replace mode the `origin` of its folder."""
     settings: str
     """JSON: the format and the declared columns that it was read with."""
 

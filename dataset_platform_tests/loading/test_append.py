@@ -129,3 +129,18 @@ def test_a_hash_that_was_started_early_counts_only_for_the_same_bytes(project, m
         path.write_text("n\n22\n")
     (file,) = project.dataset.load([path]).files
     assert file.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+@pytest.mark.parametrize("file_bytes", [1, 2**20])
+def test_rows_are_stored_although_no_column_has_a_value_yet(project, monkeypatch, file_bytes):
+    monkeypatch.setattr("dataset_platform.readers.json_lines.MOST_PARSED", 1)
+    monkeypatch.setattr("dataset_platform.store.draft.FILE_BYTES", file_bytes)
+    project.loads({"a.jsonl": '{"a":null}\n' * 3})
+    assert project.rows() == [(None,)] * 3
+    project.assert_consistent()
+
+
+def test_a_column_named_self_takes_its_default(project):
+    project.declare(columns={"self": {"default": "none"}})
+    project.loads("id,self\n1,\n2,x\n")
+    assert project.rows("id", "self") == [(1, "none"), (2, "x")]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from dataset_platform.errors import PlatformError
+from dataset_platform.loading import unions
 from dataset_platform.sources.folders import watched_folder
 
 BOTH = [(1,), (2,)]
@@ -64,12 +65,13 @@ def test_an_empty_subfolder_may_be_a_missing_mount_but_a_removed_one_is_not(proj
     assert project.rows() == [(1,)]
 
 
-@pytest.mark.parametrize("name", ["b.csv.filepart", ".b.csv.Xy12", "b.tmp"])
-def test_a_file_that_is_uploaded_anew_under_a_temporary_name_is_waited_for(project, second, name):
+@pytest.mark.parametrize("name", ["b.csv.filepart", ".b.csv.Xy12", "b.tmp", "B.CSV.part", ".in.b.csv."])
+def test_a_file_that_is_uploaded_anew_under_a_temporary_name_is_waited_for(project, second, monkeypatch, name):
+    os.utime(second, (0, 0))
     upload = second.rename(second.with_name(name))
     assert "more/b.csv" in project.refreshes().notes[0].message
     assert project.rows() == BOTH
-    os.utime(upload, (0, 0))
+    monkeypatch.setattr(unions, "ABANDONED_SECONDS", 0)
     assert name in project.refresh_fails()
     upload.write_text("id\n3\n")
     upload.rename(second)
@@ -131,3 +133,40 @@ def test_another_path_costs_no_rows_unless_forced_by_a_full_refresh(project, sec
     assert "a.csv came from another connection or path" in project.refresh_fails(force=True)
     project.refreshes(full=True)
     assert project.rows() == [(2,)]
+
+
+@pytest.mark.parametrize("name", ["c.csv", "caf\udce9.csv"])
+def test_a_file_is_guarded_under_the_name_that_it_has_last_had(project, second, name):
+    renamed = second.rename(second.with_name(name))
+    project.refresh()
+    declare(project, exclude=["c*"])
+    assert "is still there" in project.refresh_fails()
+    declare(project)
+    renamed.rename(f"{renamed}.part")
+    assert "on their way back" in project.refreshes().notes[0].message
+    assert project.rows() == BOTH
+
+
+def test_a_namesake_does_not_stand_in_for_a_file_that_came_another_way(project, second):
+    project.drop("a.csv", "id\n9\n")
+    project.refreshes()
+    project.write("inbox/c.csv", "id\n3\n")
+    assert "a.csv came by the dropzone" in project.refresh_fails()
+    assert project.rows() == [*BOTH, (9,)]
+
+
+def test_a_connection_that_leads_elsewhere_costs_no_rows_unless_the_files_have_come_along(project, second):
+    project.write("other/a.csv", "id\n3\n")
+    platform = project.root / "platform.yaml"
+    platform.write_text(platform.read_text().replace("path: inbox", "path: other"))
+    assert "came from another connection or path" in project.refresh_fails()
+    project.write("other/first.csv", "id\n1\n")
+    project.write("other/second.csv", "id\n2\n")
+    project.refreshes()
+    assert project.rows() == [*BOTH, (3,)]
+
+
+def test_a_mount_point_with_only_a_hidden_file_is_empty(project, second):
+    second.rename(second.with_name(".keep"))
+    assert 'folder "more" is empty' in project.refresh_fails()
+    assert project.rows() == BOTH

@@ -209,3 +209,14 @@ def test_totals_rows_are_told_by_their_sums_where_many_other_rows_have_their_gap
     for second in (450, 900):
         assert 'line 32: "Total" marks a totals row' in project.refuses(both.format(second))
     assert project.loads(both.format(17)).rows.inserted == 92
+
+
+def test_a_rank_that_is_the_sum_of_those_above_it_makes_no_totals_row(project):
+    rows = "1,Shell,SHEL,380\n2,BP,BP,240\n3,Total,,230\n4,Eni,ENI,130\n5,Aramco,,600\n6,Galp,GALP,20\n"
+    assert project.loads("rank,company,ticker,revenue\n" + rows).rows.inserted == 6
+
+
+def test_what_other_rows_have_is_judged_over_the_whole_file(project, monkeypatch):
+    monkeypatch.setattr(text, "PIECE", 150)
+    full, sparse = "s,tea,1\n" * 40, "s,,1\n" * 40
+    assert project.loads(f"shop,item,n\n{full}Total Wine,,77\n{full}{sparse}").rows.inserted == 121

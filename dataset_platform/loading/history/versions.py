@@ -37,10 +37,10 @@ def add_versions(batch: Batch) -> RowCounts:
         if (own := placed.filter(pl.col(PART) == number)).height:
             counts += _follow(batch, part, own, rows)
     if first.height:
-        lacking = {name: value for name, value in filling.items() if name not in present}
+        lacking = [value.alias(name) for name, value in filling.items() if name not in present]
         blocks = rows.filter(pl.col(LINE).is_in(first[LINE].implode())).collect_batches(chunk_size=BLOCK_ROWS)
         draft.put(
-            _versions(batch, block.with_columns(**lacking), first[first[LINE].search_sorted(block[LINE])])
+            _versions(batch, block.with_columns(lacking), first[first[LINE].search_sorted(block[LINE])])
             for block in blocks
         )
     return counts + RowCounts(inserted=first.height, skipped=-first.height)

@@ -1,9 +1,11 @@
 """The folder of a connection, as one dataset uses it."""
 
+import hashlib
 import posixpath
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from time import monotonic, sleep
 
@@ -18,6 +20,7 @@ from dataset_platform.sources.folders.remote_file import RemoteFile
 
 LONGEST_WATCH_SECONDS = 5
 MOST_LEVELS = 32
+_PLACING = ("host", "port", "endpoint", "bucket", "account", "container", "path")
 
 
 class WatchedFolder:
@@ -29,8 +32,16 @@ class WatchedFolder:
         self._path = "" if path == "." else path
         self._moved_to = posixpath.normpath(posixpath.join(self._path, source.move_to))
         self.place = f"{source.connection}:{source.path}"
+        self._project = dataset.project
         self._listed: dict[SourceFile, Listed] = {}
         self._listed_at = 0.0
+
+    @cached_property
+    def origin(self) -> str:
+        """Unlike `place`, it changes with the connection's settings and with a ${NAME}."""
+        connection = self._project.platform.connections[self._source.connection or ""]
+        parts = [expand(str(getattr(connection, key, None) or ""), self._project.root) for key in _PLACING]
+        return hashlib.sha256(repr([*map(posixpath.normpath, parts), self._path]).encode()).hexdigest()[:16]
 
     def files(self) -> list[SourceFile]:
         self._listed = {self._file(listed): listed for listed in self._walk()}
@@ -53,8 +64,10 @@ class WatchedFolder:
         """Whatever the dataset's settings leave out."""
         return self._folder.names(posixpath.join(self._path, inside).rstrip("/"))
 
-    def look(self, name: str) -> Listed | None:
-        return self._folder.look(posixpath.join(self._path, name))
+    def changed_ns(self, name: str) -> int | None:
+        """When a file was last written or, if the folder tells that, renamed."""
+        listed = self._folder.look(posixpath.join(self._path, name))
+        return self._file(listed).changed_ns if listed else None
 
     def put_away(self, file: SourceFile, was_loaded: bool) -> None:
         """As source.after says. A file that has changed stays, and one that never loaded is moved, not deleted."""
@@ -99,9 +112,13 @@ class WatchedFolder:
 
     def _file(self, listed: Listed) -> SourceFile:
         key = posixpath.join(self._path, listed.name)
+        file: SourceFile
         if isinstance(self._folder, LocalFolder):
-            return LocalFile(self._folder.root / key, self.place, listed.name, f"{listed.size}:{listed.version}")
-        return RemoteFile(self._folder, key, listed, self.place, self._downloads)
+            file = LocalFile(self._folder.root / key, self.place, listed.name, f"{listed.size}:{listed.version}")
+        else:
+            file = RemoteFile(self._folder, key, listed, self.place, self._downloads)
+        file.origin = self.origin
+        return file
 
 
 @contextmanager
