@@ -53,8 +53,8 @@ class Table:
         length = length if most is None else min(length, most)
         if length < stretch.file_rows:
             rows = rows.slice(stretch.offset, length)
-        untyped = {name: pl.lit(None, pl.String) for name, column in self._columns.items() if not column.type}
-        return rows.with_row_index(ROW, stretch.first).with_columns(pl.col(ROW).cast(pl.Int64), **untyped)
+        untyped = [pl.lit(None, pl.String).alias(name) for name, column in self._columns.items() if not column.type]
+        return rows.with_row_index(ROW, stretch.first).with_columns(pl.col(ROW).cast(pl.Int64), *untyped)
 
     def count(self, condition: pl.Expr | None) -> int:
         if condition is None:

@@ -106,3 +106,8 @@ def test_before_its_first_load_a_dataset_has_its_declared_columns(project):
     client = reader(project)
     assert key_of(client) == ["id"]
     assert rows(client, filter="a eq 'x'", orderby="id") == [] and get(client, "d/$count").text == "0"
+
+
+def test_a_column_without_a_value_yet_is_null_whatever_its_name(project):
+    project.loads("id,self\n1,\n")
+    assert rows(reader(project)) == [{"id": 1, "self": None, "_row": 1}]
