@@ -61,16 +61,27 @@ class FileAttempt(Attempt):
 
     def _add_all(self, items: list[Delivered]) -> None:
         """Halving finds the few files that must go alone."""
-        if len(items) < together.FEWEST or not together.may_go_together(self._intake):
+        batches = range(self._draft.ledger.next_batch, self._draft.ledger.next_batch + len(items))
+        if not together.may_go_together(self._intake, items):
             for item in items:
                 self._add(item)
-        elif self._precedent.are_all_new(items) and together.take_together(self._intake, items):
+        elif self._precedent.are_all_new(items) and together.take_together(self._intake, items, batches):
             options = self._options(items[0])
             for item in items:
+                self._new_batch()
                 self._record(item, options=options)
         else:
             self._add_all(items[: len(items) // 2])
             self._add_all(items[len(items) // 2 :])
+
+    def _take_all(self, items: list[Delivered], batch: int) -> None:
+        if not together.may_go_together(self._intake, items):
+            for item in items:
+                with self._blame(item):
+                    self._intake.take(item, batch)
+        elif not together.take_together(self._intake, items, [batch] * len(items)):
+            self._take_all(items[: len(items) // 2], batch)
+            self._take_all(items[len(items) // 2 :], batch)
 
     def _add(self, item: Delivered) -> None:
         precedent, force, is_append = self._precedent, self._request.force, self._config.mode == "append"
@@ -119,23 +130,23 @@ class FileAttempt(Attempt):
         if not items or self._is_outdated(items):
             return None
         distinct = {self._precedent.identity(item): item for item in reversed(items)}
-        delivery = [item for item in items if item in distinct.values()]
+        firsts = set(distinct.values())
+        delivery = [item for item in items if item in firsts]
         replaced = self._draft.ledger.batches()
         try:
             with self._draft.all_or_nothing():
                 deleted = self._draft.remove_everything()
                 migrate_types(self._draft, self._config)
                 batch = self._new_batch()
-                for item in delivery:
-                    with self._blame(item):
-                        self._intake.take(item, batch)
+                self._take_all(delivery[:1], batch)
+                self._take_all(delivery[1:], batch)
                 with self._blame(delivery[-1]):
                     self._check_not_empty(delivery)
         except Stopped:
             return self._abandon(items)
         delivery[0].report.rows.deleted = deleted
         for item in items:
-            if item in delivery:
+            if item in firsts:
                 self._record(item, replaced if item is delivery[0] else [])
             else:
                 self._pass_over(item, f"is a copy of {distinct[self._precedent.identity(item)].file.name}")

@@ -1,4 +1,4 @@
-"""Appends many small files in one step, each as its own batch, where one by one they would load without a remark."""
+"""Takes many small files in one step, where one by one they would load without a remark."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -8,9 +8,10 @@ from polars.exceptions import PanicException
 
 from dataset_platform.conform.file import Conformed, Target, conform
 from dataset_platform.conform.spool import Spool
+from dataset_platform.loading.batch import with_defaults
 from dataset_platform.loading.intake import Intake, added_columns
 from dataset_platform.loading.precedent import Delivered
-from dataset_platform.loading.written_ahead import may_write_ahead
+from dataset_platform.loading.written_ahead import is_stored_unseen
 from dataset_platform.readers.alike import read_alike
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.store.report import RowCounts
@@ -20,13 +21,13 @@ MOST_BYTES = 16 * 2**20
 LARGEST_FILE = 2**20
 
 
-def may_go_together(intake: Intake) -> bool:
+def may_go_together(intake: Intake, items: Sequence[Delivered]) -> bool:
     config = intake.dataset.config
-    is_plain_append = config.mode == "append" and not config.load.supersede and not intake.request.force
-    return is_plain_append and may_write_ahead(config) and not intake.observe
+    may_supersede = config.mode == "append" and (config.load.supersede or intake.request.force)
+    return len(items) >= FEWEST and is_stored_unseen(config) and not may_supersede and not intake.observe
 
 
-def take_together(intake: Intake, items: Sequence[Delivered]) -> bool:
+def take_together(intake: Intake, items: Sequence[Delivered], batches: Sequence[int]) -> bool:
     """Fills their reports. If not, nothing has changed."""
     draft, sizes = intake.draft, [item.file.size for item in items]
     if not intake.has_taken or sum(sizes) > MOST_BYTES or max(sizes) > LARGEST_FILE:
@@ -35,14 +36,13 @@ def take_together(intake: Intake, items: Sequence[Delivered]) -> bool:
     try:
         if not (counts := _conform(intake, items, result)):
             return False
-        batches = range(draft.ledger.next_batch, draft.ledger.next_batch + len(items))
         rows = pl.concat(result.rows.blocks()).drop(LINE)
+        rows = rows.with_columns(with_defaults(intake.dataset.config, draft.columns, rows.columns))
         draft.put([rows.hstack(_stamps(intake, items, batches, counts))])
     finally:
         result.rows.clear()
         result.quarantined.clear()
     for item, batch, count in zip(items, batches, counts, strict=True):
-        draft.ledger = draft.ledger.with_batch(batch)
         report = item.report
         report.status, report.batch, report.rows = "loaded", batch, RowCounts(read=count, inserted=count)
         report.columns, report.extra_columns, report.missing_columns = list(result.filled), result.extra, result.missing
@@ -76,7 +76,7 @@ def _conform(intake: Intake, items: Sequence[Delivered], result: Conformed) -> l
         return None
 
 
-def _stamps(intake: Intake, items: Sequence[Delivered], batches: range, counts: list[int]) -> pl.DataFrame:
+def _stamps(intake: Intake, items: Sequence[Delivered], batches: Sequence[int], counts: list[int]) -> pl.DataFrame:
     dataset = intake.dataset
     own: dict[str, list[object]] = {
         "file_name": [item.file.name for item in items],

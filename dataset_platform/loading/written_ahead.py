@@ -14,11 +14,14 @@ from dataset_platform.store import draft as drafts
 from dataset_platform.store.data_files import DataFile
 
 
-def may_write_ahead(config: DatasetConfig) -> bool:
+def is_stored_unseen(config: DatasetConfig) -> bool:
     """Whether rows are stored as they come, and nothing needs to see them again."""
-    needs_rows = config.checks or config.unique_columns or config.index_columns
-    has_defaults = any(column.default is not None for column in config.columns.values())
-    return config.mode in ("append", "replace") and not needs_rows and not has_defaults
+    return config.mode in ("append", "replace") and not (config.checks or config.unique_columns or config.index_columns)
+
+
+def may_write_ahead(config: DatasetConfig) -> bool:
+    """A default has to wait for its column's type."""
+    return is_stored_unseen(config) and all(column.default is None for column in config.columns.values())
 
 
 class WrittenAhead(Spool):

@@ -7,6 +7,7 @@ from dataset_platform.loading import together
 HEADER = "id,name,amount,day\n"
 ODD_FILES = {
     "nothing odd": HEADER + "7,Zoé,1.5,2026-01-07\n",
+    "an empty name": HEADER + "7,,1.5,2026-01-07\n8,x,1.5,2026-01-07\n",
     "no last line end, a mark and CRLF": "\ufeff" + HEADER + "7,Zoé,1.5,2026-01-07\r\n8,,,",
     "a copy": HEADER + "1,n,1.5,2026-01-01\n1,m,2.5,2026-01-02\n",
     "only a header": HEADER,
@@ -28,8 +29,12 @@ ODD_FILES = {
 }
 
 
-@pytest.mark.parametrize("odd", ODD_FILES)
-def test_one_odd_file_among_many_fares_as_it_would_alone(project, monkeypatch, odd):
+REPLACING = {"load": {"mode": "replace"}, "columns": {"name": {"default": "none"}, "land": {"default": "FR"}}}
+CASES = [*((odd, {}) for odd in ODD_FILES), *((odd, REPLACING) for odd in [*ODD_FILES][:8])]
+
+
+@pytest.mark.parametrize(("odd", "settings"), CASES)
+def test_one_odd_file_among_many_fares_as_it_would_alone(project, monkeypatch, odd, settings):
     files = {f"{n:02}.csv": f"{HEADER}{n},n,1.5,2026-01-01\n{n},m,2.5,2026-01-02\n" for n in range(9)}
     files["04.csv"] = ODD_FILES[odd]
     if "neighbour" in odd:
@@ -38,9 +43,10 @@ def test_one_odd_file_among_many_fares_as_it_would_alone(project, monkeypatch, o
     monkeypatch.setattr(together, "take_together", lambda *args: groups.append(take(*args)) or groups[-1])
     for fewest, own in ((2, project), (100, project.other("alone"))):
         monkeypatch.setattr(together, "FEWEST", fewest)
-        own.declare(source={"add_columns": ["file_name", "file_date"]})
+        own.declare(source={"add_columns": ["file_name", "file_date"]}, **settings)
         report = own.load(files)
-        kept = sorted((path.name, path.read_bytes()) for path in (own.table / "_originals").iterdir())
-        outcomes.append((report.status, report.files, report.steps, own.dataset.scan().collect().rows(), kept))
+        kept = sorted((path.name, path.read_bytes()) for path in own.table.glob("_originals/*"))
+        outcomes.append((report.status, report.files, report.steps, own.frame().rows(), kept))
+        own.assert_consistent()
     assert any(groups)
     assert outcomes[0] == outcomes[1]
