@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dataset_platform.cli.leaving import Done
 from dataset_platform.cli.options import AsJson, Id, Maps, ModeOption, NoTrigger, Yes, header_mapping, project_of
 from dataset_platform.cli.output import confirm, progress, say, say_json
 from dataset_platform.cli.reports import say_report
@@ -40,7 +41,7 @@ def load(
 
         start_parsing(files[0])
     options = {"mode": mode, "force": force, "backup": backup, "triggers": not no_trigger}
-    _run(dataset, yes, as_json, files=files, mapped=header_mapping(maps), **options)
+    raise Done(_run(dataset, yes, as_json, files=files, mapped=header_mapping(maps), **options))
 
 
 def refresh(
@@ -56,10 +57,11 @@ def refresh(
 ) -> None:
     """Load what is new at a dataset's source."""
     dataset = project_of(context).dataset(dataset_id)
-    _run(dataset, yes, as_json, mode=mode, full=full, force=force, backup=backup, triggers=not no_trigger)
+    options = {"mode": mode, "full": full, "force": force, "backup": backup, "triggers": not no_trigger}
+    raise typer.Exit(_run(dataset, yes, as_json, **options))
 
 
-def _run(dataset: "Declaration", yes: bool, as_json: bool, **options: Any) -> None:
+def _run(dataset: "Declaration", yes: bool, as_json: bool, **options: Any) -> int:
     from dataset_platform.delivery.aftermath import load_and_follow_up
     from dataset_platform.loading.request import Request, by_user
     from dataset_platform.loading.stakes import stakes_of
@@ -77,4 +79,4 @@ def _run(dataset: "Declaration", yes: bool, as_json: bool, **options: Any) -> No
         say_json(report.model_dump(mode="json"))
     else:
         say_report(report)
-    raise typer.Exit(0 if report.ok else 1)
+    return 0 if report.ok else 1

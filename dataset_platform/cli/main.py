@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from dataset_platform.cli.commands import Commands
+from dataset_platform.cli.leaving import leaving_quickly
 from dataset_platform.cli.output import fail
 from dataset_platform.errors import ConfigError, PlatformError
 
@@ -55,7 +56,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
+        with leaving_quickly():
+            app()
     except (PlatformError, OSError) as error:
         fail(error, as_json="--json" in sys.argv)
         sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -65,7 +65,8 @@ def _usual_cells(data: bytes, dialect: Dialect, width: int, usual: UsualColumns)
     """The same with some columns cast, if all their values are usual and no line is without one."""
     if not _is_plain(data, dialect, width, usual):
         return None
-    casts = [way.cast(pl.when(pl.nth(n) != "").then(pl.nth(n))) for n, way in usual.items() if way.needs_cast]
+    parsed = _parsed_types(usual, dialect)
+    casts = [way.cast(pl.when(pl.nth(n) != "").then(pl.nth(n))) for n, way in usual.items() if n not in parsed]
     try:
         cells = _scan(data, dialect, width, usual).with_columns(casts).collect()
     except pl.exceptions.PolarsError:
@@ -84,7 +85,7 @@ def _is_plain(data: bytes, dialect: Dialect, width: int, usual: UsualColumns) ->
 
 
 def _scan(data: bytes, dialect: Dialect, width: int, usual: UsualColumns) -> pl.LazyFrame:
-    parsed = {n: way.dtype for n, way in usual.items() if not way.needs_cast}
+    parsed = _parsed_types(usual, dialect)
     # Polars would take some starts for a byte order mark, an empty line or compression. A line before them hides them.
     has_lead = not re.match(rb'["0-9A-Za-w]', data)
     return pl.scan_csv(
@@ -93,8 +94,16 @@ def _scan(data: bytes, dialect: Dialect, width: int, usual: UsualColumns) -> pl.
         skip_rows=int(has_lead),
         separator=dialect.delimiter,
         quote_char=dialect.quote or None,
+        decimal_comma=any("," in usual[n].signs for n in parsed),
         schema={str(n): parsed.get(n, pl.String()) for n in range(width)},
     )
+
+
+def _parsed_types(usual: UsualColumns, dialect: Dialect) -> dict[int, pl.DataType]:
+    """Of the columns that Polars can cast while it splits. It takes one decimal sign for all of them."""
+    doubles = {n: way for n, way in usual.items() if way.dtype == pl.Float64}
+    has_commas = dialect.delimiter != "," and not any("." in way.signs for way in doubles.values())
+    return {n: way.dtype for n, way in usual.items() if not way.needs_cast or (has_commas and n in doubles)}
 
 
 def _field(dialect: Dialect) -> str:
