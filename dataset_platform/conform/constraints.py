@@ -80,3 +80,10 @@ def defaults(config: DatasetConfig, columns: Columns) -> dict[str, pl.Expr]:
                 fix = f"Change columns.{name}.default, or declare the column's type."
                 raise Rejected(Finding(f"the default {error}", column=name, fix=fix)) from None
     return values
+
+
+def with_defaults(filling: dict[str, pl.Expr], present: list[str]) -> list[pl.Expr]:
+    """`filling` is what `defaults` gave, and `present` are the columns that the rows have."""
+    return [
+        (pl.col(name).fill_null(value) if name in present else value).alias(name) for name, value in filling.items()
+    ]

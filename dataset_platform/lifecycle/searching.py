@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.conform.constraints import defaults
+from dataset_platform.conform.constraints import defaults, with_defaults
 from dataset_platform.conform.file import Conformed, Target, conform
 from dataset_platform.conform.spool import Spool
 from dataset_platform.errors import Rejected
@@ -110,9 +110,9 @@ def _search(
         filling = defaults(config, merged_columns(result.filled, {}, config))
         own = result.filled | {name: Column(name) for name in (*filling, *dataset.config.source.add_columns)}
         for block in result.rows.blocks():
-            values = {name: pl.col(name).fill_null(v) if name in block.columns else v for name, v in filling.items()}
+            filled = block.with_columns(with_defaults(filling, block.columns))
             for stamp in stamps or [{}]:
-                rows = block.with_columns(value.alias(name) for name, value in (values | stamp).items())
+                rows = filled.with_columns(value.alias(name) for name, value in stamp.items())
                 if (hits := rows.filter(matcher.matches(rows, own))).height:
                     found.lines = pl.concat([found.lines, hits[LINE]])
                     found.keys.append(matcher.keys_of(hits, own))

@@ -1,16 +1,16 @@
 """One file's rows on their way into a draft, and how they are inserted."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.conform.constraints import defaults
+from dataset_platform.conform.constraints import defaults, with_defaults
 from dataset_platform.conform.spool import Spool
 from dataset_platform.loading.written_ahead import WrittenAhead
-from dataset_platform.schema.columns import BATCH, LINE, Columns
+from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.store.draft import Draft
 
 BLOCK_ROWS = 50_000
@@ -18,13 +18,6 @@ BLOCK_ROWS = 50_000
 
 def stamps_of(batch: int, added: dict[str, pl.Expr]) -> dict[str, pl.Expr]:
     return added | {BATCH: pl.lit(batch, pl.Int64)}
-
-
-def with_defaults(config: DatasetConfig, columns: Columns, present: Collection[str]) -> list[pl.Expr]:
-    return [
-        (pl.col(name).fill_null(default) if name in present else default).alias(name)
-        for name, default in defaults(config, columns).items()
-    ]
 
 
 @dataclass(frozen=True)
@@ -57,7 +50,7 @@ class Batch:
         rows = self.rows.scan() if chosen is None else chosen
         present = rows.collect_schema().names()
         values = [value.alias(name) for name, value in self.stamps.items()]
-        values += with_defaults(self.config, self.draft.columns, present)
+        values += with_defaults(defaults(self.config, self.draft.columns), present)
         blocks: Iterable[pl.DataFrame]
         if order := [name for name in self.config.index_columns if name in present]:
             blocks = rows.sort(*order, LINE).collect_batches(chunk_size=BLOCK_ROWS)

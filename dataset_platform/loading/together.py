@@ -6,9 +6,9 @@ from datetime import date
 import polars as pl
 from polars.exceptions import PanicException
 
+from dataset_platform.conform.constraints import defaults, with_defaults
 from dataset_platform.conform.file import Conformed, Target, conform
 from dataset_platform.conform.spool import Spool
-from dataset_platform.loading.batch import with_defaults
 from dataset_platform.loading.intake import Intake, added_columns
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.written_ahead import is_stored_unseen
@@ -37,7 +37,7 @@ def take_together(intake: Intake, items: Sequence[Delivered], batches: Sequence[
         if not (counts := _conform(intake, items, result)):
             return False
         rows = pl.concat(result.rows.blocks()).drop(LINE)
-        rows = rows.with_columns(with_defaults(intake.dataset.config, draft.columns, rows.columns))
+        rows = rows.with_columns(with_defaults(defaults(intake.dataset.config, draft.columns), rows.columns))
         draft.put([rows.hstack(_stamps(intake, items, batches, counts))])
     finally:
         result.rows.clear()

@@ -30,9 +30,8 @@ class _Names(NamedTuple):
 def awaited_files(watched: Watched, ledger: Ledger, folder: WatchedFolder) -> list[str]:
     """The table's files that are not listed, but may be about to come back. Raises unless the others are gone."""
     listed, leaving = {(file.place, file.name) for file in watched.listing.files}, _leaving(watched, ledger)
-    if (
-        missing := [entry.name for entry in leaving if (entry.place, entry.name) not in listed]
-    ) and folder.is_changing():
+    missing = [entry.name for entry in leaving if (entry.place, entry.name) not in listed]
+    if missing and folder.is_changing():
         return missing
     for entry in leaving:
         _check_came_from(folder, entry, is_listed=(entry.place, entry.name) in listed)

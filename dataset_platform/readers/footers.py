@@ -11,14 +11,13 @@ import polars as pl
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.layout import Layout, shape
-from dataset_platform.readers.reading import Block
+from dataset_platform.readers.reading import Block, Blocks
 from dataset_platform.readers.remarks import without_remarks
 from dataset_platform.readers.totals import (
     LABEL_COLUMNS,
     MARK,
     ONLY_TOTAL,
     TOTAL,
-    Blocks,
     InnerTotals,
     as_figure,
     frame_of,

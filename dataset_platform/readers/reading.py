@@ -66,10 +66,13 @@ class Block:
         return cls(columns, lines, broken=broken)
 
 
+Blocks = Callable[[], Iterator[Block]]
+
+
 @dataclass(frozen=True)
 class Reading:
     headers: list[str]
-    blocks: Callable[[], Iterator[Block]]
+    blocks: Blocks
     """Reads the file from its start."""
     values: Literal["text", "cells", "json", "xml", "typed"] = "text"
     """All but `typed` are judged as text. In `json`, text in quotes is no number unless its column is one."""

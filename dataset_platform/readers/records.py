@@ -1,6 +1,7 @@
 """Records of JSON and XML as blocks of columns. Every key gets one, however late it comes."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal
 
 import polars as pl
@@ -9,6 +10,7 @@ from dataset_platform.errors import Finding
 from dataset_platform.readers.ahead import mapped_ahead
 from dataset_platform.readers.json_flat import FlatLines
 from dataset_platform.readers.reading import Block, Reading
+from dataset_platform.readers.shapes import Shape
 from dataset_platform.readers.survey import Part, Records, Source, Survey
 from dataset_platform.readers.usual import UsualColumns
 
@@ -24,26 +26,14 @@ def read_records(
 
     def reading() -> Reading:
         shapes = dict(survey.shapes)
-        keys, step = list(shapes), max(1, MOST_CELLS // max(1, len(shapes)))
-
-        def blocks(usual: UsualColumns) -> Iterator[Block]:
-            def made_ahead(part: Part) -> Part | Block:
-                return part.block(keys, dict(usual)) if isinstance(part, FlatLines) and part.is_dense(keys) else part
-
-            for part in mapped_ahead(made_ahead, survey.parts(shapes), first=1):
-                if isinstance(part, Block):
-                    yield part
-                elif isinstance(part, FlatLines):
-                    yield from _sliced(part.block(keys, {}), step)
-                else:
-                    yield from _parsed_blocks(part, keys, step)
+        blocks = partial(_blocks, survey, shapes)
 
         def corrected() -> Reading | None:
             survey.finish()
             return None if survey.shapes == shapes else reading()
 
         return Reading(
-            keys,
+            list(shapes),
             lambda: blocks({}),
             kind,
             list(shapes.values()),
@@ -56,6 +46,21 @@ def read_records(
         )
 
     return reading()
+
+
+def _blocks(survey: Survey, shapes: dict[str, Shape], usual: UsualColumns) -> Iterator[Block]:
+    keys, step = list(shapes), max(1, MOST_CELLS // max(1, len(shapes)))
+
+    def made_ahead(part: Part) -> Part | Block:
+        return part.block(keys, dict(usual)) if isinstance(part, FlatLines) and part.is_dense(keys) else part
+
+    for part in mapped_ahead(made_ahead, survey.parts(shapes), first=1):
+        if isinstance(part, Block):
+            yield part
+        elif isinstance(part, FlatLines):
+            yield from _sliced(part.block(keys, {}), step)
+        else:
+            yield from _parsed_blocks(part, keys, step)
 
 
 def _parsed_blocks(records: Records, keys: list[str], step: int) -> Iterator[Block]:

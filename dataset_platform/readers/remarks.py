@@ -1,18 +1,18 @@
 """Remarks below a table, such as footnotes: lines with one cell, after the last row."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import polars as pl
 
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.layout import Layout, shape
-from dataset_platform.readers.reading import Block
+from dataset_platform.readers.reading import Block, Blocks
 
 MOST_REMARKS = 100
 
 
-def without_remarks(blocks: Callable[[], Iterator[Block]], layout: Layout) -> Iterator[Block]:
+def without_remarks(blocks: Blocks, layout: Layout) -> Iterator[Block]:
     """Like a title, remarks that an empty line sets apart are passed over, and noted in the layout."""
     held: Block | None = None
     was_short = False

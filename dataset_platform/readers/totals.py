@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
@@ -11,7 +11,7 @@ import polars as pl
 
 from dataset_platform.errors import Finding
 from dataset_platform.readers.layout import Layout, shape
-from dataset_platform.readers.reading import Block
+from dataset_platform.readers.reading import Block, Blocks
 from dataset_platform.schema.columns import LINE
 
 TOTAL = (
@@ -24,7 +24,6 @@ _SUBTOTAL = r"(?i)^(?:sub[ -]?total|sous-total|zwischensumme)\b"
 MARK = TOTAL + r"|\s(?:sub)?total$"
 _CURRENCY = "[$€£¥]"
 LABEL_COLUMNS = 4
-Blocks = Callable[[], Iterator[Block]]
 
 
 class InnerTotals:
@@ -34,7 +33,7 @@ class InnerTotals:
         is_bare = pl.nth(0).str.contains(ONLY_TOTAL) & (0 in layout.figure_columns)
         self._is_evident = is_bare | pl.nth(0).str.contains(_SUBTOTAL)
         self._all, self._marked = _Gaps(), _Gaps()
-        self._samples: list[pl.DataFrame] = []
+        self._samples: pl.DataFrame | None = None
         """Of the marked rows that have the same gaps, the first."""
 
     def count(self, block: Block) -> None:
@@ -45,20 +44,21 @@ class InnerTotals:
             rows = block.filter(is_marked)
             self._marked.add(rows.height, rows.get_columns()[:-1])
             kind = pl.struct(pl.exclude(LINE).is_null(), evident=self._is_evident)
-            self._samples = [pl.concat([*self._samples, rows]).filter(kind.is_first_distinct())]
+            seen = rows if self._samples is None else pl.concat([self._samples, rows])
+            self._samples = seen.filter(kind.is_first_distinct())
 
     def finding(self, blocks: Blocks) -> Finding | None:
         """Rows that lack what just most others have are totals if all of them add up in one column."""
-        if not self._samples:
+        if self._samples is None:
             return None
         others, marked = self._all.rows - self._marked.rows, self._marked
         gaps = {n: count - marked.columns[n] for n, count in self._all.columns.items() if others}
         always = [n for n in gaps if gaps[n] <= (others // 10 if marked.columns[n] == marked.rows else 0)]
-        found = self._samples[0].filter(_lacks_any(always) | self._is_evident)
+        found = self._samples.filter(_lacks_any(always) | self._is_evident)
         if found.height and _amounts(found):
             return _finding(found)
         is_doubtful = _lacks_any([n for n in gaps if 2 * gaps[n] < others])
-        if (found := self._samples[0].filter(is_doubtful)).is_empty() or not (amounts := _amounts(found)):
+        if (found := self._samples.filter(is_doubtful)).is_empty() or not (amounts := _amounts(found)):
             return None
         sums = _sums_at_marks(blocks, amounts, is_doubtful).filter("is_doubtful")
         return _finding(found) if any(sums.select(map(_adds_up, amounts)).row(0)) else None

@@ -1,6 +1,7 @@
 """A connection in use: its settings with ${NAME} filled in, its retries, and errors that hold none of its secrets."""
 
 import base64
+import hashlib
 import html
 import logging
 import random
@@ -170,3 +171,8 @@ def _unescaped(text: str) -> str:
 
 def access_to(project: ProjectConfig, name: str) -> Access[Any]:
     return Access(name, project.connection(name), project.root)
+
+
+def place_digest(parts: list[object]) -> str:
+    """Of what says where a connection leads. It is stored, so it must stay as it is."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

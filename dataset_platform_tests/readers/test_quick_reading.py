@@ -9,7 +9,7 @@ import pytest
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Rejected
-from dataset_platform.readers import formats, json_forms, json_lines, sheets, survey, text
+from dataset_platform.readers import formats, json_forms, json_lines, sheets, text
 from dataset_platform.readers.content import contents
 from dataset_platform.readers.json_text import encoded
 from dataset_platform.readers.reading import Scalars
@@ -68,7 +68,6 @@ def test_random_json_lines_read_the_same_both_ways(tmp_path, monkeypatch):
         path.write_bytes(random_lines(chance, chance.sample(KEYS, chance.randint(0, 4))).encode())
         monkeypatch.setattr(text, "PIECE", chance.choice([240, 2**20]))
         monkeypatch.setattr(json_lines, "MOST_PARSED", text.PIECE // 4)
-        monkeypatch.setattr(survey, "MOST_KEPT_BYTES", chance.choice([0, 2**20]))
         monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 2**30)
         expected, _ = read(path)
         monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 0)

@@ -1,13 +1,11 @@
 """What must hold before a job writes to a database."""
 
-import hashlib
-
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.overwriting.jobs import Job, Target
 from dataset_platform.delivery.overwriting.session import Session, Shape
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.sources.access import Access, access_to
+from dataset_platform.sources.access import Access, access_to, place_digest
 from dataset_platform.sources.sql.address import address_of
 from dataset_platform.sources.sql.database import Table
 
@@ -28,7 +26,7 @@ def writable(project: ProjectConfig, connection: str) -> Access[SqlConnection]:
 def database_of(access: Access[SqlConnection]) -> str:
     address = address_of(access)
     places = [address.options.get(name) for name in ("host", "port", "dbname", "service", "unix_socket")]
-    return hashlib.sha256(repr([address.host, address.port, address.database, *places]).encode()).hexdigest()[:16]
+    return place_digest([address.host, address.port, address.database, *places])
 
 
 def check_database(access: Access[SqlConnection], job: Job, *, has_moved: bool) -> None:

@@ -1,6 +1,5 @@
 """The folder of a connection, as one dataset uses it."""
 
-import hashlib
 import posixpath
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -12,7 +11,7 @@ from time import monotonic, sleep
 from dataset_platform.config.environment import expand
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.access import access_to
+from dataset_platform.sources.access import access_to, place_digest
 from dataset_platform.sources.files import LocalFile, SourceFile, is_unfinished, names_for
 from dataset_platform.sources.folders.folder import Folder, Listed, open_folder
 from dataset_platform.sources.folders.local import LocalFolder
@@ -41,7 +40,7 @@ class WatchedFolder:
         """Unlike `place`, it changes with the connection's settings and with a ${NAME}."""
         connection = self._project.platform.connections[self._source.connection or ""]
         parts = [expand(str(getattr(connection, key, None) or ""), self._project.root) for key in _PLACING]
-        return hashlib.sha256(repr([*map(posixpath.normpath, parts), self._path]).encode()).hexdigest()[:16]
+        return place_digest([*map(posixpath.normpath, parts), self._path])
 
     def files(self) -> list[SourceFile]:
         self._listed = {self._file(listed): listed for listed in self._walk()}

@@ -1,6 +1,5 @@
 """Which server and database a connection leads to. A cursor holds only where it was set."""
 
-import hashlib
 import re
 from pathlib import Path
 from urllib.parse import parse_qsl
@@ -9,6 +8,7 @@ from dataset_platform.config.connections import dialect_of
 from dataset_platform.config.environment import expand
 from dataset_platform.config.fields import Section
 from dataset_platform.errors import ConfigError
+from dataset_platform.sources.access import place_digest
 
 _LOGIN = re.compile(r"^([^:/]+://)[^/?]*@")
 _PLACING_OPTIONS = ("host", "hostaddr", "port", "dbname", "service", "unix_socket", "service_name", "sid")
@@ -24,7 +24,7 @@ def origin_of(connection: Section, root: Path) -> str | None:
         names = [expand(settings.get(key) or "", root).lower() for key in ("tenant", "environment", "company")]
     except ConfigError:
         return None
-    return hashlib.sha256(repr([_place(url.strip()), names]).encode()).hexdigest()[:16]
+    return place_digest([_place(url.strip()), names])
 
 
 def are_other(before: str | None, now: str | None) -> bool:
