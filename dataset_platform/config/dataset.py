@@ -111,6 +111,9 @@ class LoadSettings(Section):
     """What to do with a file's columns that are neither declared nor stored."""
     allow_empty: bool = False
     """Let a delivery without rows empty the table, supersede a batch, or close every key."""
+    allow_shrink: bool = False
+    """Let a delivery remove over half of the table's rows, or replace the table while it lacks over half of the
+    columns."""
     backup: bool = False
     """Copy the table before each load."""
 
@@ -141,8 +144,11 @@ class DatasetConfig(Section):
     classification: Literal["bronze", "silver", "gold"] = "bronze"
     """How refined the data is."""
     sensitivity: Sensitivity = "internal"
-    """Values of sensitive and restricted datasets never reach Dagster, and other spaces need a [grant](access.md).
+    """Other spaces need a [grant](access.md) for a sensitive or restricted dataset, and reading it is audited.
     It is never below that of a dataset's inputs or connection, unless grants.yaml lowers it."""
+    show_values: bool = False
+    """Let Dagster show rows, and quote values in messages. Its event log has no login and cannot be erased. Columns
+    with a personal tag stay hidden, and so does all of a sensitive or restricted dataset."""
     visibility: Literal["organization", "space"] = "organization"
     """With `space`, other spaces need a [grant](access.md) to use the dataset or to find it in the catalog."""
     labels: tuple[Scalar, ...] = ()
