@@ -1,0 +1,96 @@
+"""When each sensor and schedule last ticked, so that `dsp status` can tell that one has stopped without asking Dagster.
+
+Each has one small file in `lake/_heartbeats/`, which says by when its next heartbeat is due.
+"""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from dataset_platform.config.automations import Automation, automations_of
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.store.durable import replace_file
+
+FOLDER = "_heartbeats"
+RENEWAL = timedelta(seconds=30)
+"""A sensor ticks every few seconds, but writes its heartbeat only this often."""
+GRACE = timedelta(minutes=2)
+"""How late a heartbeat may be. It covers a slow tick, or a restart of the daemon."""
+
+
+@dataclass(frozen=True)
+class StoppedAutomation:
+    """A sensor or schedule that once ran, is still declared, and has missed its next tick."""
+
+    name: str
+    kind: Literal["sensor", "schedule"]
+    dataset: str | None
+    last_tick_at: datetime
+    due_at: datetime
+
+    @property
+    def message(self) -> str:
+        return (
+            f"The {self.kind} {self.name} has stopped: it last ran at {self.last_tick_at:%Y-%m-%d %H:%M} UTC. "
+            "Check that Dagster's daemon is running, and that it is switched on there."
+        )
+
+
+def record_sensor_tick(lake: Path, name: str, interval_seconds: int, now: datetime) -> None:
+    _write(lake, Automation(name), now, now + timedelta(seconds=interval_seconds) + RENEWAL)
+
+
+def record_schedule_tick(lake: Path, name: str, cron: str, timezone: str, now: datetime) -> None:
+    next_tick = next(CronSim(cron, now.astimezone(ZoneInfo(timezone))))
+    _write(lake, Automation(name, cron=cron, timezone=timezone), now, next_tick)
+
+
+def stopped_automations(project: ProjectConfig, now: datetime | None = None) -> list[StoppedAutomation]:
+    """By name. A schedule whose timing was edited counts again once it has run at the new time."""
+    paths = sorted((project.lake / FOLDER).glob("*.json"))
+    declared = automations_of(project) if paths else {}
+    overdue_before = (now or datetime.now(UTC)) - GRACE
+    stopped = []
+    for path in paths:
+        automation = declared.get(path.stem)
+        if automation is None:
+            continue
+        try:
+            heartbeat = json.loads(path.read_bytes())
+            last_tick_at = datetime.fromisoformat(heartbeat["last_tick_at"])
+            due_at = datetime.fromisoformat(heartbeat["due_at"])
+            is_overdue = heartbeat["timing"] == _timing(automation) and due_at < overdue_before
+        except (FileNotFoundError, ValueError, KeyError, TypeError):  # cleared just now, or not one of our files
+            continue
+        if is_overdue:
+            kind: Literal["sensor", "schedule"] = "schedule" if automation.cron else "sensor"
+            stopped.append(StoppedAutomation(automation.name, kind, automation.dataset, last_tick_at, due_at))
+    return stopped
+
+
+def clear_heartbeat(lake: Path, name: str) -> bool:
+    """Forget a sensor or schedule that was stopped on purpose, until it runs again. False if it has no heartbeat."""
+    paths = [path for path in (lake / FOLDER).glob("*.json") if path.stem == name]
+    for path in paths:
+        path.unlink(missing_ok=True)
+    return bool(paths)
+
+
+def _write(lake: Path, automation: Automation, now: datetime, due_at: datetime) -> None:
+    heartbeat = {
+        "last_tick_at": now.astimezone(UTC).isoformat(),
+        "due_at": due_at.astimezone(UTC).isoformat(),
+        "timing": _timing(automation),
+    }
+    folder = lake / FOLDER
+    folder.mkdir(parents=True, exist_ok=True)
+    replace_file(folder / f"{automation.name}.json", json.dumps(heartbeat).encode(), folder)
+
+
+def _timing(automation: Automation) -> str | None:
+    return f"{automation.cron} {automation.timezone}" if automation.cron else None
