@@ -1,0 +1,59 @@
+"""A table's list of erased people, whose rows later loads skip. It holds salted hashes, never a value."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import polars as pl
+from pydantic import BaseModel, ConfigDict
+
+HASHES_SCHEMA: dict[str, Any] = {"entry": pl.String, "hash": pl.String, "condition_hash": pl.String}
+"""`condition_hash` ties a key to the condition's values that its row had, so that both can be lifted together."""
+
+
+class BlockedColumn(BaseModel):
+    """A column as it was at the erasure. Its name, type and preparation may change later."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    fields: tuple[str, ...] = ()
+    """The path to a field inside a struct."""
+    header: str | None = None
+    type: str
+    prepare: tuple[Any, ...] = ()
+    """Its preparation steps, as in the YAML."""
+
+    @property
+    def path(self) -> str:
+        return ".".join([self.name, *self.fields])
+
+
+class BlocklistEntry(BaseModel):
+    """What one erasure blocks in one set of columns. A row is blocked if all these columns have the blocked values."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    kind: Literal["key", "condition"]
+    columns: tuple[BlockedColumn, ...]
+    count: int
+    """The number of blocked keys, or of combinations of values."""
+    erasure: str
+    """The id of the erasure's report."""
+    created_at: datetime
+    author: str
+
+    @property
+    def paths(self) -> list[str]:
+        return [column.path for column in self.columns]
+
+
+class Blocklist(BaseModel):
+    """Part of the ledger's state, so it commits with the erasure, and a load that races the erasure starts again."""
+
+    model_config = ConfigDict(frozen=True)
+
+    salt: str
+    entries: tuple[BlocklistEntry, ...] = ()
+    pointer: int = 0
+    """Names the ledger's file that holds the hashes."""
