@@ -1,0 +1,104 @@
+"""The record of each erasure that is not finished, in the folder of the table where it started.
+
+It is written before anything is touched, and deleted once nothing of ours holds the person. It holds no value and no
+condition: a second file beside it has the salted hashes by which a later run recognises the same rows.
+"""
+
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from dataset_platform.store.durable import replace_file, sync
+
+FOLDER = "_open_erasures"
+
+
+class Leftover(BaseModel):
+    """A place that may still hold the person, and that only the user can clear."""
+
+    message: str
+    """It names the place and the next step."""
+    path: str | None = None
+    """Relative to the lake. Once that is gone, so is the leftover."""
+
+    def is_open(self, lake: Path) -> bool:
+        return self.path is None or (lake / self.path).exists()
+
+
+class ErasureRecord(BaseModel):
+    id: str
+    """That of the report of its first run."""
+    started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    salt: str = Field(default_factory=lambda: secrets.token_hex(16))
+    fingerprint: str = ""
+    """A salted hash of the condition, by which a second run of the same command continues this erasure."""
+    is_searched: bool = False
+    """Whether the search ended and its hashes are stored. Until then nothing has changed."""
+    pending: list[str] = []
+    """The datasets whose rows have yet to be removed and purged."""
+    leftovers: list[Leftover] = []
+
+    def save(self, table_folder: Path, scratch: Path) -> None:
+        self._write(table_folder / FOLDER / f"{self.id}.json", self.model_dump_json(indent=1), scratch)
+
+    def save_hashes(self, table_folder: Path, hashes: str, scratch: Path) -> None:
+        self._write(table_folder / FOLDER / f"{self.id}.hashes", hashes, scratch)
+
+    def read_hashes(self, table_folder: Path) -> bytes:
+        return (table_folder / FOLDER / f"{self.id}.hashes").read_bytes()
+
+    def delete(self, table_folder: Path) -> None:
+        for extension in ("json", "hashes"):
+            (table_folder / FOLDER / f"{self.id}.{extension}").unlink(missing_ok=True)
+
+    @staticmethod
+    def _write(path: Path, text: str, scratch: Path) -> None:
+        replace_file(path, text.encode(), scratch)
+        sync(path.parent)
+
+
+@dataclass(frozen=True)
+class ErasureProblem:
+    erasure_id: str
+    since: datetime
+    message: str
+    """With the next step, and without any value."""
+
+
+def open_erasures(table_folder: Path) -> list[ErasureRecord]:
+    """Oldest first."""
+    records = []
+    for path in sorted((table_folder / FOLDER).glob("[0-9]*.json")):
+        try:
+            records.append(ErasureRecord.model_validate_json(path.read_bytes()))
+        except FileNotFoundError:  # it was finished just now
+            continue
+        except ValueError:  # a damaged record stays open, like one whose search never ended
+            records.append(ErasureRecord(id=path.stem))
+    return records
+
+
+def open_erasure_problems(table_folder: Path) -> list[ErasureProblem]:
+    """What keeps the erasures of this dataset from being finished. It reads no table and no YAML."""
+    return [
+        ErasureProblem(record.id, record.started_at, message)
+        for record in open_erasures(table_folder)
+        for message in problems_of(record, table_folder)
+    ]
+
+
+def problems_of(record: ErasureRecord, table_folder: Path) -> list[str]:
+    dataset_id = table_folder.name
+    if not record.is_searched:
+        return [
+            f"Erasure {record.id} has not got past its search, so nothing is erased yet. Run the same dsp erase "
+            f"again. To give it up: dsp erase {dataset_id} --dismiss {record.id}"
+        ]
+    messages = [leftover.message for leftover in record.leftovers if leftover.is_open(table_folder.parent)]
+    if record.pending:
+        places = ", ".join(record.pending)
+        messages.insert(0, f"Erasure {record.id} is not finished in {places}. Run: dsp maintain {dataset_id}")
+    return messages
