@@ -176,7 +176,7 @@ class SqlConnection(ServerConnection):
     query_timeout_seconds: int = Field(3600, ge=1, le=604_800)
     """How long one query may take."""
     allow_overwrite: bool = False
-    """Let sinks replace, and masking rules overwrite, tables that the platform did not create."""
+    """Let sinks and masking rules overwrite rows of tables that the platform did not create."""
 
 
 class ApiKey(Section):

@@ -1,11 +1,19 @@
 """A dataset with the sink `s`, which writes to table `t` of connection `c`."""
 
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.delivery.sinks.problems import sink_problems
+from dataset_platform.store.snapshot import Snapshot
+
 UPSERT = {"load": {"key": "id"}}
 REPLACE = {"load": {"mode": "replace"}}
 
 
 def declare(project, mode="replace", dataset=None, **sink):
     project.declare(sinks={"s": {"connection": "c", "table": "t", "mode": mode, **sink}}, **dataset or {})
+
+
+def allow_overwrite(project, database):
+    project.connect(type="sql", url=database.url, retries=0, allow_overwrite=True)
 
 
 def pushes(project, status="success", **options):
@@ -26,3 +34,8 @@ def rows(database, columns="*"):
 
 def notes(report) -> str:
     return " ".join(note.message for note in report.notes)
+
+
+def problems(project) -> list[str]:
+    dataset = ProjectConfig(project.root).dataset(project.id)
+    return [problem.kind for problem in sink_problems(dataset, Snapshot(dataset.table_folder))]

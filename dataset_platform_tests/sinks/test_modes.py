@@ -1,7 +1,7 @@
 import pytest
 
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform_tests.sinks.pushing import REPLACE, UPSERT, declare, fails, notes, pushes, rows
+from dataset_platform_tests.sinks.pushing import REPLACE, UPSERT, allow_overwrite, declare, fails, notes, pushes, rows
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 A, B = "id,v\n1,a\n", "id,v\n2,b\n"
@@ -52,6 +52,7 @@ def test_a_table_of_someone_else_is_replaced_only_if_the_connection_allows_it(pr
 
 
 def test_update_and_merge_leave_other_rows_and_columns_alone(project, database):
+    allow_overwrite(project, database)
     database.run("create table t (id integer primary key, v varchar(9), own text)")
     database.run("insert into t values (1, 'old', 'x'), (7, 'theirs', 'y')")
     declare(project, "update", key="id")
@@ -80,6 +81,7 @@ def test_a_collation_that_would_merge_keys_is_refused(project, database):
     kind = "varchar(9)" if database.scheme == "mysql" else "text collate nocase"
     database.run(f"create table t (k {kind} primary key, n bigint)")
     database.run("insert into t values ('e', 0)")
+    allow_overwrite(project, database)
     declare(project, "merge", key="k")
     project.loads("k,n\nE,1\n")
     assert "rows would be merged" in fails(project)

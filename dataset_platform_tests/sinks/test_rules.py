@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dataset_platform_tests.masking.conftest import rule  # noqa: F401
-from dataset_platform_tests.sinks.pushing import REPLACE, declare, fails, pushes, rows
+from dataset_platform_tests.sinks.pushing import REPLACE, allow_overwrite, declare, fails, pushes, rows
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -18,6 +18,7 @@ def masking(request):
 @pytest.mark.parametrize("mode", ["append", "merge"])
 def test_a_limit_counts_over_all_pushes_in_a_table_with_its_own_past(project, database, masking, mode):
     database.run("create table t (id bigint)")
+    allow_overwrite(project, database)
     masking(limit=3)
     declare(project, mode, key="id", rule="r")
     for text in ("id\n1\n2\n", "id\n3\n4\n", "id\n5\n"):

@@ -43,7 +43,7 @@ class Applying:
     def _insert_staged(self, condition: str = "") -> int:
         writer = self._writer
         rows = f"select {writer.listed(self._types, 's')} from {self._staged} as s {condition}"
-        return writer.run(f"insert into {self._sql} ({writer.listed(self._types)}) {rows}")
+        return writer.run(f"{writer.insert} into {self._sql} ({writer.listed(self._types)}) {rows}")
 
     def _stage(self, blocks: Iterable[pl.DataFrame]) -> None:
         writer = self._writer

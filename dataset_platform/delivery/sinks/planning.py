@@ -7,7 +7,8 @@ import polars as pl
 
 from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.delivery.sinks.bookkeeping import NAME, Record
-from dataset_platform.delivery.sinks.masks import RULES, Masks, are_other
+from dataset_platform.delivery.sinks.masks import Masks, are_other
+from dataset_platform.delivery.sinks.overwrite import check_may_overwrite
 from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.errors import PlatformError
 from dataset_platform.store.consumption import numbers_in
@@ -18,6 +19,10 @@ _ERASED = "rows of the dataset were erased"
 _RESCOPED = "its mode, columns, key or rule have changed"
 _REMASKED = "its rows are now masked otherwise"
 _DROPPED = "the dataset was dropped since the last push"
+
+
+class StaleSink(PlatformError):
+    """A push would lose or mix rows, so the user must choose between --full and --force."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ class Plan:
     why: str | None = None
     """Why everything is sent again."""
     warnings: list[str] = field(default_factory=list)
+    outdated_rows: str | None = None
+    """The warning that the table keeps rows which the dataset took back."""
 
 
 def plan_push(target: Target, snapshot: Snapshot, found: Found, masks: Masks, *, full: bool, force: bool) -> Plan:
@@ -56,11 +63,8 @@ def plan_push(target: Target, snapshot: Snapshot, found: Found, masks: Masks, *,
         if mode == "update":
             raise PlatformError(f"There is no {target.shown} to update. To create it, use mode merge.")
         return anew
-    if mode == "replace" or (full and mode == "append"):
-        _check_may_overwrite(target, found, "replace its rows")
-    is_remasked = record is not None and are_other(record.masks, masks)
-    if mode in ("merge", "update") and masks[RULES] and found.rows and (record is None or is_remasked):
-        _check_may_overwrite(target, found, "overwrite its rows with masked values, of which it keeps no backup")
+    if not found.is_ours:
+        check_may_overwrite(target, full=full)
     if full:
         return anew if mode in ("replace", "append") or (found.is_ours and mode == "merge") else _kept(everything)
     if record is None:
@@ -70,7 +74,7 @@ def plan_push(target: Target, snapshot: Snapshot, found: Found, masks: Masks, *,
                 "Use --force to append all rows all the same."
             )
         return anew if mode == "replace" else _kept(everything)
-    breach = _REMASKED if is_remasked else _breach(target, snapshot, record)
+    breach = _REMASKED if are_other(record.masks, masks) else _breach(target, snapshot, record)
     if not found.rows and record.rows and mode != "update":
         return replace(anew, why="someone has emptied the table")
     if mode == "replace" or not _has_own_past(target, snapshot, found, record):
@@ -80,15 +84,6 @@ def plan_push(target: Target, snapshot: Snapshot, found: Found, masks: Masks, *,
 
 def _kept(plan: Plan) -> Plan:
     return replace(plan, has_own_past=True)
-
-
-def _check_may_overwrite(target: Target, found: Found, act: str) -> None:
-    name = target.sink.connection
-    if not found.is_ours and not getattr(target.dataset.project.connection(name), "allow_overwrite", False):
-        raise PlatformError(
-            f"This sink did not create {target.shown}, so it does not {act}. "
-            f"Change {target.setting('table')}, or set connections.{name}.allow_overwrite: true."
-        )
 
 
 def _breach(target: Target, snapshot: Snapshot, record: Record) -> str | None:
@@ -141,24 +136,27 @@ def _keeping(target: Target, snapshot: Snapshot, found: Found, record: Record, b
     is_grave = breach in (_DROPPED, _ERASED, _RESCOPED, _REMASKED)
     if mode == "merge" and breach == _REMASKED and not force:
         way = f"Use {target.command} --full to empty it first" if found.is_ours else "Empty it"
-        raise PlatformError(
+        raise StaleSink(
             f"Sink {target.name} is stale: {breach}, and its table would keep rows as they were sent before. "
             f"{way}, or use --force to go on with what it has."
         )
     if mode == "append" and breach and not force and (is_grave or config.mode not in ("replace", *UPDATING_MODES)):
-        raise PlatformError(
+        raise StaleSink(
             f"Sink {target.name} is stale: {breach}. Its table may have rows that sending everything again would "
             f"lose. Use {target.command} --full to do so all the same, or --force to go on with what it has."
         )
+    outdated = None
     if breach and (is_grave or config.mode != "replace"):
         way = f", or use {target.command} --full" if found.is_ours and mode != "update" else ""
-        warnings.append(f"The table keeps rows from before, although {breach}. Delete them there{way}.")
+        outdated = f"The {target.shown} keeps rows from before, although {breach}. Delete them there{way}."
+        warnings.append(outdated)
     if mode == "append":
-        return Plan(unsent, "insert", has_own_past=True, warnings=warnings)
+        return Plan(unsent, "insert", has_own_past=True, warnings=warnings, outdated_rows=outdated)
     why = breach or ("someone has added or deleted rows" if found.rows != record.rows else None)
     is_whole = why or (unsent and state.history_at)
     how: Literal["merge", "update"] = "update" if mode == "update" else "merge"
-    return Plan(state.batches() if is_whole else unsent, how, has_own_past=True, why=why, warnings=warnings)
+    batches = state.batches() if is_whole else unsent
+    return Plan(batches, how, has_own_past=True, why=why, warnings=warnings, outdated_rows=outdated)
 
 
 def upserts_by_key(target: Target, snapshot: Snapshot, batches: list[int]) -> bool:

@@ -2,10 +2,12 @@
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from dataset_platform.delivery.alerts.after_load import alert_after
 from dataset_platform.delivery.sinks.databases.writer import open_writer
+from dataset_platform.delivery.sinks.planning import StaleSink
+from dataset_platform.delivery.sinks.state import PushProblem, read_state, save_state
 from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.delivery.sinks.transfer import Outcome, Transfer
 from dataset_platform.errors import PlatformError, counted
@@ -24,6 +26,8 @@ def push(target: Target, request: Request) -> Report:
         raise PlatformError(f"{dataset.id} has no table yet, so there is nothing to push.")
     running = _Push(target, request)
     report = running.run_audited(running.attempt, running.event)
+    with suppress(OSError):  # the push has its report all the same
+        running.save_state()
     if not request.started_by.dagster_run:  # its sensor knows whether the run will be retried
         alert_after(dataset)
     return report
@@ -34,6 +38,8 @@ class _Push(Transaction):
 
     def __init__(self, target: Target, request: Request) -> None:
         self._target, self._request = target, request
+        self._state = read_state(target)
+        self._is_stale = False
         applied = target.sink.model_dump(mode="json") | {"table": target.table, "key": target.key}
         report = Report(
             dataset=target.dataset.id,
@@ -60,10 +66,18 @@ class _Push(Transaction):
         def transfer() -> Outcome:
             self.progress(f"Connecting to {access.name}")
             with open_writer(access, may_create=target.sink.mode != "update") as writer:
-                return Transfer(writer, target, self.progress).run(full=request.full, force=request.force)
+                return Transfer(writer, target, self._state, self.progress).run(full=request.full, force=request.force)
 
-        with access.guarded():
-            outcome = access.retrying(transfer)
+        try:
+            with access.guarded():
+                outcome = access.retrying(transfer)
+        except StaleSink:
+            self._is_stale = True
+            raise
+        if outcome.plan.empties or request.force:
+            self._state.outdated_rows = None
+        elif outcome.plan.outdated_rows:
+            self._state.outdated_rows = self._problem("stale", outcome.plan.outdated_rows)
         self.event.details["overwrote"] = outcome.plan.empties and not outcome.is_created
         with suppress(OSError):  # it only spares Dagster a push that finds nothing new
             target.note_answered(outcome.snapshot, self.workspace.scratch)
@@ -74,6 +88,19 @@ class _Push(Transaction):
         report.rows, report.sink_rows, report.finished_at = outcome.rows, outcome.table_rows, datetime.now(UTC)
         report.status = "warning" if warnings else "success"
         report.notes = list(map(Message.plain, [*_summary(target, outcome), *warnings]))
+
+    def save_state(self) -> None:
+        state, earlier = self._state, self._state.failure
+        state.failure = None
+        if not self.report.ok:
+            reasons = " ".join(error.without_values for error in self.report.errors)
+            state.failure = self._problem("stale" if self._is_stale else "failed", reasons)
+            if earlier:
+                state.failure.since = earlier.since
+        save_state(self._target, state)
+
+    def _problem(self, kind: Literal["failed", "stale"], message: str) -> PushProblem:
+        return PushProblem(kind=kind, message=message, since=self.report.started_at, report=self.report.id)
 
 
 def _summary(target: Target, outcome: Outcome) -> list[str]:

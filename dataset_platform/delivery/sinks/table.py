@@ -16,6 +16,7 @@ class SinkTable:
         self.sql = self._own_sql = writer.table(self.name, self.schema)
         """Where the rows go."""
         self.types: dict[str, str] = {}
+        self._existed = False
         digest = hashlib.sha256(self.name.encode()).hexdigest()[:16]
         self._new, self._old = (f"_dsp_{age}_{digest}" for age in ("new", "old"))
 
@@ -29,6 +30,7 @@ class SinkTable:
         if not stored.can_roll_back:
             raise PlatformError(f"The {self._target.shown} has no transactions. Make it a table of engine InnoDB.")
         self.types = stored.types
+        self._existed = True
         return stored.constraints
 
     def column_for(self, name: str) -> str | None:
@@ -81,7 +83,7 @@ class SinkTable:
     def publish(self) -> None:
         """Commits, and then swaps the tables in one step. The mark tells which record is true of the one in place."""
         writer, moves = self._writer, [f"{self.sql} to {self._own_sql}"]
-        if writer.describe(self.name, self.schema):
+        if self._existed:  # a table that somebody has created meanwhile makes the rename fail
             moves.insert(0, f"{self._own_sql} to {writer.table(self._old, self.schema)}")
         writer.run(f"rename table {', '.join(moves)}")
         self.sql = self._own_sql

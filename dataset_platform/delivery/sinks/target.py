@@ -50,6 +50,16 @@ class Target:
         return key_of(self.dataset.config, self.sink)
 
     @property
+    def may_overwrite(self) -> bool:
+        """Whether its connection lets it overwrite a table that it did not create."""
+        return bool(getattr(self.dataset.project.connection(self.sink.connection), "allow_overwrite", False))
+
+    @property
+    def folder(self) -> Path:
+        """Where the lake keeps what it knows of the dataset's sinks."""
+        return self.dataset.table_folder / FOLDER / "sinks"
+
+    @property
     def command(self) -> str:
         return f"dsp push {self.dataset.id} {self.name}"
 
@@ -92,7 +102,7 @@ class Target:
 
     @property
     def _answered(self) -> Path:
-        return self.dataset.table_folder / FOLDER / "sinks" / self.name
+        return self.folder / self.name
 
     def _answer(self, snapshot: Snapshot) -> bytes:
         state = snapshot.ledger.state

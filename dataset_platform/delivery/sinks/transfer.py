@@ -11,6 +11,7 @@ from dataset_platform.delivery.sinks.databases.writer import Writer
 from dataset_platform.delivery.sinks.masks import masks_of, refuse_unmasking
 from dataset_platform.delivery.sinks.outgoing import Outgoing
 from dataset_platform.delivery.sinks.planning import Found, Plan, plan_push
+from dataset_platform.delivery.sinks.state import SinkState
 from dataset_platform.delivery.sinks.table import SinkTable
 from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.errors import PlatformError
@@ -30,8 +31,9 @@ class Outcome:
 
 
 class Transfer:
-    def __init__(self, writer: Writer, target: Target, progress: Callable[[str], None]) -> None:
-        self._writer, self._target, self._progress = writer, target, progress
+    def __init__(self, writer: Writer, target: Target, state: SinkState, progress: Callable[[str], None]) -> None:
+        """`state` is told whose the table is, also if the push then fails."""
+        self._writer, self._target, self._state, self._progress = writer, target, state, progress
         self._table = SinkTable(writer, target)
 
     def run(self, *, full: bool, force: bool) -> Outcome:
@@ -59,13 +61,14 @@ class Transfer:
         types = {n: writer.type_of(c.stored_type, len(key) * (n in key)) for n, c in outgoing.columns.items()}
         records = book.records(target.dataset.id, snapshot.table_id)
         found = self._found(constraints, records, types)
+        self._state.is_ours = found.is_ours if found.exists else None
         masks = masks_of(target, snapshot)
         refuse_unmasking(target, found.record.masks if found.record else {}, masks)
         plan = plan_push(target, snapshot, found, masks, full=full, force=force)
         mark, made = self._shape(found, plan, types)
 
         rows, applying = RowCounts(), Applying(writer, table, outgoing.columns, key)
-        if plan.empties:
+        if plan.empties and found.rows:
             writer.run(f"delete from {table.sql}")  # TRUNCATE would stop readers, or show them an empty table
         if plan.batches:
             blocks = outgoing.blocks(plan.batches)
@@ -95,6 +98,7 @@ class Transfer:
         if table.is_waiting:
             table.publish()
             book.forget(records)
+        self._state.is_ours = bool(mark)
         return Outcome(snapshot, plan, rows, record.rows, is_created=not found.exists)
 
     def _found(self, constraints: frozenset[str] | None, records: list[Record], types: dict[str, str]) -> Found:

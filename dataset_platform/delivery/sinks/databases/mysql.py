@@ -81,8 +81,10 @@ class MySqlWriter(Writer):
                 self.run("do release_all_locks()")
 
     def take_turn(self, name: str) -> None:
-        lock = f"concat('dsp ', md5(concat_ws(' ', database(), '{hashlib.sha256(name.encode()).hexdigest()}')))"
-        if self.rows(f"select get_lock({lock}, {self.access.connection.query_timeout_seconds})") != [(1,)]:
+        ((database,),) = self.rows("select database()")
+        place = " ".join(filter(None, [database, hashlib.sha256(name.encode()).hexdigest()]))
+        lock = "dsp " + hashlib.md5(place.encode(), usedforsecurity=False).hexdigest()  # MySQL 9.6 has no md5()
+        if self.rows("select get_lock(%s, %s)", [lock, self.access.connection.query_timeout_seconds]) != [(1,)]:
             raise self.access.error("another writer of the table did not finish in time")
 
     def update_from(self, table: str, other: str, key: Sequence[str], columns: Sequence[str]) -> int:
@@ -168,6 +170,7 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[Writer]
         with closing(connection):
             writer = MySqlWriter(access, connection)
             writer.run(f"set sql_mode = '{_MODES}', sql_notes = 1, sql_safe_updates = 0")
+            writer.run("set session transaction isolation level read committed")  # it must see the push before it
             yield writer
     except pymysql.MySQLError as error:
         raise explained(error, access, FOR_WRITING) from None

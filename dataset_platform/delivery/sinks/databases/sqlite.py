@@ -31,6 +31,7 @@ _TYPES = {
 
 class SqliteWriter(Writer):
     dialect, title, placeholder = "sqlite", "SQLite", "?"
+    insert = "insert or abort"  # a table may say ON CONFLICT REPLACE
 
     def type_of(self, column_type: ColumnType, key_columns: int = 0) -> str:
         return _TYPES.get(column_type.kind, "text")
@@ -55,9 +56,7 @@ class SqliteWriter(Writer):
 
     def _load(self, table: str, frame: pl.DataFrame) -> None:
         refuse(frame, (pl.Float32, pl.Float64), pl.Series.is_nan, "NaN, which SQLite would store as null")
-        statement = (
-            f"insert or abort into {table} ({self.listed(frame.columns)}) values ({','.join('?' * frame.width)})"
-        )
+        statement = f"{self.insert} into {table} ({self.listed(frame.columns)}) values ({','.join('?' * frame.width)})"
         self.cursor.executemany(statement, flat(frame, "+00:00").iter_rows(buffer_size=BATCH_ROWS))
 
 

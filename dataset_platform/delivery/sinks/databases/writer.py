@@ -39,6 +39,8 @@ class Writer(ABC):
     dialect: ClassVar[str]
     title: ClassVar[str]
     placeholder: ClassVar[str] = "%s"
+    insert: ClassVar[str] = "insert"
+    """The statement that adds rows and never replaces one."""
     ddl_commits: ClassVar[bool] = False
     """Whether creating or altering a table that is not temporary ends the transaction."""
 

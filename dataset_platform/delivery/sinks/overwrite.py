@@ -1,0 +1,61 @@
+"""When a sink may overwrite a table that it did not create, for a push and for `dsp plan`."""
+
+from dataclasses import dataclass
+
+from dataset_platform.config.project import Declaration
+from dataset_platform.delivery.sinks.state import read_state
+from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.errors import PlatformError
+
+_ACTS = {
+    "replace": "replace its rows",
+    "merge": "overwrite its rows that have the dataset's keys",
+    "update": "overwrite its rows that have the dataset's keys",
+    "append": "empty it",
+}
+
+
+@dataclass(frozen=True)
+class OverwriteNote:
+    sink: str
+    text: str
+    is_refused: bool
+    """Whether the next push is known to fail for want of `allow_overwrite`."""
+
+
+def check_may_overwrite(target: Target, *, full: bool) -> None:
+    """Refuses a push to a table that the sink did not create, unless it only appends or the connection allows it."""
+    if target.may_overwrite or (target.sink.mode == "append" and not full):
+        return
+    raise PlatformError(
+        f"This sink did not create {target.shown}, so it does not {_ACTS[target.sink.mode]}. {_fix(target)}"
+    )
+
+
+def overwrite_notes(dataset: Declaration) -> list[OverwriteNote]:
+    """What a plan says of the sinks that could overwrite somebody else's table. It asks no database."""
+    targets = [Target(dataset, name) for name, sink in dataset.config.sinks.items() if sink.mode != "append"]
+    return [note for target in targets if (note := _note(target))]
+
+
+def _note(target: Target) -> OverwriteNote | None:
+    is_ours = read_state(target).is_ours
+    if is_ours:
+        return None
+    name, act = target.name, _ACTS[target.sink.mode]
+    is_foreign = is_ours is False or target.sink.mode == "update"  # an update creates no table
+    if is_foreign:
+        start = f"Sink {name} did not create {target.shown}, so"
+    else:
+        start = f"If {target.shown} exists and sink {name} did not create it,"
+    if target.may_overwrite:
+        return OverwriteNote(name, f"{start} a push will {act} without a backup, as {_setting(target)} allows.", False)
+    return OverwriteNote(name, f"{start} a push is refused: it would {act}. {_fix(target)}", is_foreign)
+
+
+def _setting(target: Target) -> str:
+    return f"connections.{target.sink.connection}.allow_overwrite"
+
+
+def _fix(target: Target) -> str:
+    return f"Change {target.setting('table')}, or set {_setting(target)}: true."
