@@ -1,0 +1,106 @@
+"""Turns a condition of `=` and `IN` into the combinations of values that satisfy it."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+
+import polars as pl
+import sqlglot
+from sqlglot import exp
+
+from dataset_platform.errors import ConfigError
+from dataset_platform.loading.blocklist.hashing import canonical_text
+from dataset_platform.schema.columns import Columns
+from dataset_platform.schema.dtypes import dtype_of
+from dataset_platform.schema.types import ColumnType
+
+MAX_COMBINATIONS = 1_000_000
+
+
+class _NotEquality(Exception):
+    """The condition has something other than `=` and `IN` between a column and constants."""
+
+
+def combinations(where: str, columns: Columns) -> list[pl.DataFrame] | None:
+    """A row matches if it has the values of a row of one of the frames. None if the condition has other operators.
+
+    The frames hold canonical text. Their columns are sorted, and a field of a struct is named by its path.
+    """
+    try:
+        return _alternatives(sqlglot.parse_one(where), columns)
+    except (_NotEquality, sqlglot.errors.SqlglotError, pl.exceptions.PolarsError):
+        return None
+
+
+def type_at(path: str, columns: Columns) -> ColumnType | None:
+    """The type of a column, or of a field inside it. None if there is no such column or field."""
+    name, *fields = path.split(".")
+    found = columns[name].stored_type if name in columns else None
+    for field in fields:
+        found = found.fields.get(field) if found and found.kind == "struct" else None
+    return found
+
+
+def _alternatives(node: exp.Expr, columns: Columns) -> list[pl.DataFrame]:
+    node = node.unnest()
+    if isinstance(node, exp.Or):
+        return _merged(frame for operand in node.flatten() for frame in _alternatives(operand, columns))
+    if isinstance(node, exp.And):
+        result, *others = (_alternatives(operand, columns) for operand in node.flatten())
+        for other in others:
+            result = _merged(_both(left, right) for left in result for right in other)
+        return result
+    if isinstance(node, exp.EQ):
+        left, right = node.left.unnest(), node.right.unnest()
+        subject, constant = (left, right) if left.find(exp.Column) else (right, left)
+        return [_values(subject, [constant], columns)]
+    if isinstance(node, exp.In) and node.expressions:
+        return [_values(node.this.unnest(), node.expressions, columns)]
+    raise _NotEquality
+
+
+def _merged(frames: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
+    """One frame for each set of columns."""
+    by_columns: dict[tuple[str, ...], list[pl.DataFrame]] = {}
+    for frame in frames:
+        names = tuple(sorted(frame.columns))
+        by_columns.setdefault(names, []).append(frame.select(names))
+    return [pl.concat(group).unique() for group in by_columns.values()]
+
+
+def _both(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
+    if shared := [name for name in left.columns if name in right.columns]:
+        return left.join(right, on=shared)
+    if left.height * right.height > MAX_COMBINATIONS:
+        raise ConfigError(f"--where has over {MAX_COMBINATIONS:,} combinations of values. Split it up.")
+    return left.join(right, how="cross")
+
+
+def _values(subject: exp.Expr, constants: list[exp.Expr], columns: Columns) -> pl.DataFrame:
+    if not isinstance(subject, exp.Column) or any(constant.find(exp.Column) for constant in constants):
+        raise _NotEquality
+    path = ".".join(part.name for part in subject.parts)
+    column_type = type_at(path, columns)
+    if column_type is None or column_type.is_nested:
+        raise _NotEquality
+    texts = pl.concat([canonical_text(_constant(constant, column_type)) for constant in constants])
+    return texts.drop_nulls().unique().to_frame(path)
+
+
+def _constant(node: exp.Expr, column_type: ColumnType) -> pl.Series:
+    """In the column's type, except that an integer or a decimal keeps all of its digits."""
+    if node.is_number:
+        value = pl.Series([format(Decimal(node.to_py()), "f")])
+    elif node.is_string:
+        value = pl.Series([node.name])
+    else:
+        value = pl.select(pl.sql_expr(node.sql())).to_series()
+    if value.dtype != pl.String:
+        return value
+    if column_type.is_moment:
+        return value.str.to_datetime(time_zone="UTC")
+    if column_type.is_number and column_type.kind not in ("float", "double"):
+        _, _, decimals = (value.item() or "").partition(".")
+        return value.cast(pl.Decimal(38, min(len(decimals), 38)))
+    if column_type.kind == "boolean":
+        return value.str.to_lowercase()
+    return value.cast(dtype_of(column_type))

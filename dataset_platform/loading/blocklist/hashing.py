@@ -1,0 +1,52 @@
+"""Salted hashes of values. They are stored, so neither the text of a value nor its hash may ever change."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import duckdb
+import polars as pl
+
+from dataset_platform.conform.faults import text_of
+
+_TIMESTAMP = "%Y-%m-%d %H:%M:%S%.6f"
+
+
+def canonical_text(values: pl.Series) -> pl.Series:
+    """Text that is the same for equal values of related types, such as 7 and 7.00, or a date and its midnight."""
+    dtype = values.dtype
+    if dtype.is_float():
+        text = values.cast(pl.String)
+        plain = text.cast(pl.Decimal(38, 18), strict=False).cast(pl.String)  # without an exponent
+        return _without_trailing_zeros(plain.fill_null(text))
+    if dtype.is_decimal():
+        return _without_trailing_zeros(values.cast(pl.String))
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    if dtype == pl.Date or isinstance(dtype, pl.Datetime):
+        return values.cast(pl.Datetime("us")).dt.to_string(_TIMESTAMP).str.strip_suffix(" 00:00:00.000000")
+    if dtype == pl.Binary:
+        return values.bin.encode("hex")
+    return text_of(values)
+
+
+def _without_trailing_zeros(numbers: pl.Series) -> pl.Series:
+    return numbers.str.replace(r"(\.[0-9]*?)0*$", "${1}").str.strip_suffix(".")
+
+
+class Hasher:
+    """SHA-256 over the salt and a row's values. Polars has no hash that stays the same between its releases."""
+
+    def __init__(self, salt: str) -> None:
+        self._salt = salt
+
+    def hashes(self, texts: Sequence[pl.Series]) -> pl.Series:
+        """One hash per row of the columns of canonical text, or null where one of them is null."""
+        columns = pl.DataFrame({str(position): text for position, text in enumerate(texts)})
+        parts = [part for name in columns.columns for part in (pl.col(name).str.len_bytes(), pl.col(name))]
+        messages = columns.select(pl.concat_str(pl.lit(self._salt), *parts, separator=":").alias("message"))
+        hashed = self._database.from_arrow(messages.to_arrow()).select("sha256(message) AS hash")
+        return pl.DataFrame(hashed.to_arrow_table()).to_series()
+
+    @cached_property
+    def _database(self) -> duckdb.DuckDBPyConnection:
+        return duckdb.connect()
