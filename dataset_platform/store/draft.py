@@ -15,6 +15,7 @@ from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.storage.moving import copy_file
 from dataset_platform.store import delta_log, rejects
+from dataset_platform.store.blocklist import Blocklist
 from dataset_platform.store.data_files import DataFile, write_data_file
 from dataset_platform.store.durable import sync
 from dataset_platform.store.ledger import Entry, State, Step
@@ -60,6 +61,7 @@ class Draft:
         self._only_compacted = False
         self._pointer = base.ledger.next_pointer()
         self._seen: pl.DataFrame | None = None
+        self._blocked_hashes: pl.DataFrame | None = None
         self._is_restored = False
         self.triggers = True
         """Whether the datasets that are built from this one should follow."""
@@ -236,6 +238,11 @@ class Draft:
     def move_to(self, position: Position | None, seen: pl.DataFrame | None) -> None:
         self.ledger, self._seen = self.ledger.model_copy(update={"position": position}), seen
 
+    def set_blocklist(self, blocklist: Blocklist, hashes: pl.DataFrame) -> None:
+        """Replace the whole list. One without entries is dropped."""
+        stored = blocklist.model_copy(update={"pointer": self._pointer}) if blocklist.entries else None
+        self.ledger, self._blocked_hashes = self.ledger.model_copy(update={"blocklist": stored}), hashes
+
     def finish_files(self) -> None:
         """Write what waits in memory or lies elsewhere, and delete the files that this draft wrote and then rewrote."""
         self.write_waiting()
@@ -263,6 +270,8 @@ class Draft:
             marks = ["signal"] * self.triggers + ["content"] * (not self._is_restored)
             self.ledger = self.ledger.model_copy(update=dict.fromkeys(marks, pointer))
         self.originals.publish(base.folder, {entry.sha256 for entry in self.entries})
+        if self._blocked_hashes is not None and self.ledger.blocklist:
+            base.ledger.write_blocked_hashes(self._blocked_hashes, pointer)
         base.ledger.write(self.ledger, self.entries, self._seen, pointer, workspace.scratch)
         actions = delta_log.schema_actions(base.delta, self.columns) if self.changes_columns or version == 0 else []
         actions += delta_log.file_actions(

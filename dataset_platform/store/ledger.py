@@ -18,6 +18,7 @@ from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.schema.types import parse_type
+from dataset_platform.store.blocklist import HASHES_SCHEMA, Blocklist
 from dataset_platform.store.consumption import Consumption, Ranges, numbers_in, ranges_of
 from dataset_platform.store.durable import create_file, sync
 from dataset_platform.store.parquet_files import scan_parquet
@@ -127,6 +128,7 @@ class State(BaseModel):
     """That of the latest change, undo included, that should start the datasets which are built from this one."""
     erasures: int = 0
     """How often rows were erased. It tells sinks, which no erasure reaches."""
+    blocklist: Blocklist | None = None
     live: Ranges = ()
     """The batches in the table."""
     expired: Ranges = ()
@@ -163,8 +165,9 @@ class State(BaseModel):
         return self.model_copy(update={"next_batch": max(self.next_batch, batch + 1), "live": live})
 
     def rewound_to(self, other: State) -> State:
-        """The next batch number, the files seen and the signals never go back."""
+        """The next batch number, the files seen, the signals and the blocklist never go back."""
         lasting = {"format", "pointer", "undo", "next_batch", "signal", "erasures", "answered", "segments"}
+        lasting.add("blocklist")
         return self.model_copy(update={name: value for name, value in other if name not in lasting})
 
     def without(self, batches: Iterable[int]) -> State:
@@ -223,6 +226,15 @@ class Ledger:
             return pl.DataFrame(schema=SEEN_SCHEMA)
         return scan_parquet([self.path(position.seen, "seen")]).collect()
 
+    def blocked_hashes(self) -> pl.DataFrame:
+        if self.state.blocklist is None:
+            return pl.DataFrame(schema=HASHES_SCHEMA)
+        return scan_parquet([self.path(self.state.blocklist.pointer, "blocked")]).collect()
+
+    def write_blocked_hashes(self, hashes: pl.DataFrame, pointer: int) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        _write_frame(hashes, self.path(pointer, "blocked"))
+
     def next_pointer(self) -> int:
         return ((self.state.pointer >> 32) + 1) << 32 | secrets.randbits(32)
 
@@ -257,7 +269,9 @@ class Ledger:
         """Those that make up this state, or another."""
         state = state or self.state
         seen = [self.path(state.position.seen, "seen")] if state.position else []
-        return [self.path(state.pointer, "json"), *(self.path(p, "parquet") for p, _ in state.segments), *seen]
+        blocked = [self.path(state.blocklist.pointer, "blocked")] if state.blocklist else []
+        segments = [self.path(pointer, "parquet") for pointer, _ in state.segments]
+        return [self.path(state.pointer, "json"), *segments, *seen, *blocked]
 
     def _scan(self, segments: Sequence[tuple[int, int]]) -> pl.LazyFrame:
         return scan_parquet([self.path(p, "parquet") for p, _ in segments])
