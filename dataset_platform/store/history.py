@@ -15,6 +15,8 @@ FOLDER = "_reports"
 UNREAD = f"{FOLDER}/alerts/unread"
 """Once alerts have made this folder, each new report leaves its id there."""
 ALERTS_ON = f"{FOLDER}/alerts/on"
+CHECKPOINT = f"{FOLDER}/open_failures"
+"""A cache of what the reports leave open."""
 _DIED = "Its process died before it committed. The table did not change."
 _PUSH_DIED = "Its process died. A push arrives whole or not at all, so it is safe to push again."
 
@@ -28,11 +30,19 @@ class History:
     def reports(self, most: int | None = None) -> Iterator[Report]:
         """Newest first. Changes nothing."""
         unfinished = {workspace.load_id: workspace for workspace in workspaces(self._table_folder)}
-        finished = {path.stem for path in self._folder.glob("*.json")}
+        finished = set(self.filed_ids())
         for load_id in sorted(finished | unfinished.keys(), reverse=True)[:most]:
             current = None if load_id in finished else _state_of(unfinished[load_id])
             if report := self.report(load_id) or current:
                 yield report
+
+    def filed_ids(self) -> list[str]:
+        """Oldest first. Files that other programs leave, such as the ._ files of macOS, are no reports."""
+        return sorted(path.stem for path in self._folder.glob("[0-9]*.json"))
+
+    def unfiled_reports(self) -> list[Report]:
+        """Those of running loads, and of loads whose process died."""
+        return [report for report in map(_state_of, workspaces(self._table_folder)) if report]
 
     def report(self, load_id: str) -> Report | None:
         try:
@@ -74,8 +84,8 @@ class History:
         return {name for name, (_, result) in self.latest_checks().items() if not result.passed}
 
     def first_report_at(self) -> datetime | None:
-        first = min((path.stem for path in self._folder.glob("*.json")), default=None)
-        return datetime.strptime(first[:22], "%Y%m%d-%H%M%S-%f").replace(tzinfo=UTC) if first else None
+        ids = self.filed_ids()
+        return started_at(ids[0]) if ids else None
 
     def stamp(self) -> str:
         """Changes with every report that changed the table, took a file or judged a check."""
@@ -132,6 +142,10 @@ class History:
             return (self._folder / name).read_text()
         except FileNotFoundError:
             return None
+
+
+def started_at(load_id: str) -> datetime:
+    return datetime.strptime(load_id[:22], "%Y%m%d-%H%M%S-%f").replace(tzinfo=UTC)
 
 
 def strip_values(path: Path, scratch: Path) -> None:

@@ -1,0 +1,178 @@
+"""What a dataset's reports leave open: the rules by which a report opens a problem, and a later one closes it."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from dataset_platform.errors import Rejected
+from dataset_platform.sources.files import date_in_name
+from dataset_platform.store.dismissals import dismissal_key
+from dataset_platform.store.report import CheckResult, FileReport, Message, Report
+
+MAX_CAUSES = 5
+
+
+class Failure(BaseModel):
+    """A failure that no later report has resolved."""
+
+    since: datetime
+    report: str
+    """The latest report in which it happened."""
+    causes: list[str]
+    """That report's messages, without values."""
+
+
+class MissingFile(Failure):
+    """A delivered file whose rows are not in the table."""
+
+    sha256: str | None
+    file_date: datetime | None
+
+
+class FailedCheck(Failure):
+    kept_out: Literal["rows", "pull"] | None
+    """What the check kept out of the table. That the stored table passes the check then proves nothing."""
+    fails_in_table: bool
+    """Whether the stored table has failed it too."""
+
+
+class ReportSummary(BaseModel):
+    failed_refresh: Failure | None = None
+    failed_delivery: Failure | None = None
+    """A failed load of named files, or of the dropzone beside a connection."""
+    undelivered_files: dict[str, MissingFile] = {}
+    """By name, the files of failed deliveries that have not loaded since."""
+    rejected_files: dict[str, MissingFile] = {}
+    failed_checks: dict[str, FailedCheck] = {}
+    failed_pushes: dict[str, Failure] = {}
+
+    def add(self, report: Report) -> None:
+        """Reports must be added in the order in which they ended."""
+        if report.status in ("running", "cancelled"):
+            return
+        if report.action == "load":
+            self._add_load(report)
+        if report.sink and report.errors:
+            self.failed_pushes[report.sink] = _failure(self.failed_pushes.get(report.sink), report, report.errors)
+        elif report.sink:
+            self.failed_pushes.pop(report.sink, None)
+        for result in report.checks:
+            self._add_check(report, result)
+
+    def drop_dismissed(self, dismissed: Collection[str]) -> None:
+        """A dismissal names the report that it answers, so the same failure in a later report is open again."""
+        if not dismissed:
+            return
+        if self.failed_refresh and dismissal_key("failed_load", None, self.failed_refresh.report) in dismissed:
+            self.failed_refresh = None
+        if self.failed_delivery and dismissal_key("failed_load", None, self.failed_delivery.report) in dismissed:
+            self.failed_delivery = None
+            self.undelivered_files = {}
+        for name, file in list(self.rejected_files.items()):
+            if dismissal_key("rejected_file", name, file.report) in dismissed:
+                del self.rejected_files[name]
+        for name, check in list(self.failed_checks.items()):
+            if dismissal_key("failing_check", name, check.report) in dismissed:
+                del self.failed_checks[name]
+
+    def _add_load(self, report: Report) -> None:
+        _drop_resolved(self.rejected_files, report)
+        _drop_resolved(self.undelivered_files, report)
+        errors = _load_errors(report)
+        if report.is_refresh:
+            self.failed_refresh = _failure(self.failed_refresh, report, errors) if errors else None
+        if not _is_pull(report):
+            for file in report.rejected_files:
+                earlier = self.rejected_files.get(file.name)
+                self.rejected_files[file.name] = _missing_file(earlier, report, file, file.errors)
+                self.undelivered_files.pop(file.name, None)
+        if errors and not report.is_refresh:
+            self.failed_delivery = _failure(self.failed_delivery, report, errors)
+            for file in report.files:
+                if file.status == "not_loaded":
+                    self.undelivered_files[file.name] = _missing_file(None, report, file, [])
+        elif not errors and report.files and not self.undelivered_files:
+            self.failed_delivery = None
+        if _is_pull(report) and not errors:  # the source no longer has the rows that a check kept out
+            self.failed_checks = {name: each for name, each in self.failed_checks.items() if each.kept_out != "pull"}
+
+    def _add_check(self, report: Report, result: CheckResult) -> None:
+        earlier = self.failed_checks.get(result.name)
+        if not result.passed:
+            kept_out = _kept_out(report, result)
+            self.failed_checks[result.name] = FailedCheck(
+                **dict(_failure(earlier, report, [result.message])),
+                kept_out=kept_out or (earlier.kept_out if earlier else None),
+                fails_in_table=kept_out is None or (earlier is not None and earlier.fails_in_table),
+            )
+        elif earlier and report.action == "check" and earlier.kept_out:
+            earlier.fails_in_table = False
+        elif earlier and (report.action == "check" or report.status != "failure"):  # a failed load stored nothing
+            del self.failed_checks[result.name]
+
+
+def ended_at(report: Report) -> datetime:
+    """A load whose process died has no end, so its start counts."""
+    return report.finished_at or report.started_at
+
+
+def _drop_resolved(files: dict[str, MissingFile], report: Report) -> None:
+    """Removes the files that this load brought in, and those that it superseded."""
+    if not files:
+        return
+    loaded = [file for file in report.files if file.status == "loaded"]
+    # A skipped file is in the table already, or has a successor there. One that was left for later has no hash.
+    skipped = [file for file in report.files if file.status == "skipped" and file.sha256 and not report.errors]
+    names = {file.name for file in (*loaded, *skipped)}
+    hashes = {file.sha256 for file in loaded}
+    dates = {date for file in loaded if (date := _file_date(report, file))}
+    is_full = bool(report.config.get("options", {}).get("full"))
+    replaces_table = bool(loaded) and (report.mode == "replace" or is_full)
+    supersedes_by_date = report.config.get("load", {}).get("supersede") == "file_date"
+    for name, file in list(files.items()):
+        is_newer = bool(file.file_date and dates and file.file_date > max(dates))
+        is_superseded = (replaces_table and not is_newer) or (supersedes_by_date and file.file_date in dates)
+        if name in names or (file.sha256 and file.sha256 in hashes) or is_superseded:
+            del files[name]
+
+
+def _load_errors(report: Report) -> list[Message]:
+    """Why the load as a whole failed. A check that rejected its files is a problem of those files instead."""
+    check_messages = [result.message for result in report.checks] if report.rejected_files else []
+    errors = [error for error in report.errors if error not in check_messages]
+    if _is_pull(report):  # the next refresh pulls the same rows again, so no file was left behind
+        errors += [error for file in report.rejected_files for error in file.errors]
+    return errors
+
+
+def _is_pull(report: Report) -> bool:
+    """Whether it is a refresh from a database, an API or other datasets."""
+    is_refresh = report.action == "load" and report.is_refresh
+    return is_refresh and report.config.get("source", {}).get("type", "files") != "files"
+
+
+def _kept_out(report: Report, result: CheckResult) -> Literal["rows", "pull"] | None:
+    if report.action != "load" or result.severity != "error" or report.ok:
+        return None
+    return "pull" if _is_pull(report) and report.rejected_files else "rows"
+
+
+def _failure(earlier: Failure | None, report: Report, messages: list[Message]) -> Failure:
+    causes = [message.without_values for message in messages[:MAX_CAUSES]]
+    if len(messages) > MAX_CAUSES:
+        causes.append(f"And {len(messages) - MAX_CAUSES:,} more.")
+    return Failure(since=earlier.since if earlier else ended_at(report), report=report.id, causes=causes)
+
+
+def _missing_file(earlier: Failure | None, report: Report, file: FileReport, messages: list[Message]) -> MissingFile:
+    failure = _failure(earlier, report, messages)
+    return MissingFile(**dict(failure), sha256=file.sha256, file_date=_file_date(report, file))
+
+
+def _file_date(report: Report, file: FileReport) -> datetime | None:
+    try:
+        return date_in_name(file.name, report.config.get("source", {}).get("date_pattern"))
+    except Rejected:
+        return None
