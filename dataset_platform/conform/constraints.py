@@ -31,7 +31,7 @@ def check_presence(names: list[str], config: DatasetConfig) -> None:
             required[config.load.updated_at] = "load.updated_at names it"
     lacking = [name for name in required if name not in names and name not in config.source.add_columns]
     if names and lacking:
-        fix = 'If its header differs, give that in the column\'s "from", or with --map HEADER=COLUMN.'
+        fix = "If its header differs, give that in the column's `from`, or with --map HEADER=COLUMN."
         raise Rejected(Finding(f"has no column {name}, and {required[name]}", fix=fix) for name in lacking)
 
 

@@ -70,7 +70,7 @@ def _match(
             continue
         rivals = [c for c in claimants.get(form(header), {}).values() if c.name not in taken and _agree(header, c)]
         if form is loose_name and len(rivals) > 1 and len({column.header for column in rivals}) > 1:
-            fix = f'Say which with "from" in the YAML, or with --map {quoted(f"{header}={rivals[0].name}")}.'
+            fix = f"Say which with `from` in the YAML, or with --map {quoted(f'{header}={rivals[0].name}')}."
             names = " or ".join(column.name for column in rivals)
             raise Rejected(Finding(f"the header {quoted(header)} could fill {names}", fix=fix))
         if rivals:
@@ -96,5 +96,5 @@ def _check_something_matches(
     awaited = [name for name in known if name in stored or takes_no_others or name not in optional]
     if names and awaited and not set(names) & {*known, *chosen.values()}:
         shown = ", ".join(awaited[:8]) + ", …" * (len(awaited) > 8)
-        fix = 'If it is the right file, map its headers with "from" in the YAML, or with --map HEADER=COLUMN.'
+        fix = "If it is the right file, map its headers with `from` in the YAML, or with --map HEADER=COLUMN."
         raise Rejected(Finding(f"none of its columns is one of the dataset's ({shown})", fix=fix))

@@ -81,7 +81,7 @@ class PreparedColumn:
     def notes(self) -> list[Finding]:
         empties = any(getattr(step, "invalid", None) == "empty" for step in self._steps)
         reason = f"{self._reason}, and was {'emptied' if empties else 'kept as written'}"
-        fix = f'To change that, state "invalid" in the step of {self._expected.setting}.prepare.'
+        fix = f"To change that, state `invalid` in the step of {self._expected.setting}.prepare."
         return [*self._odd.findings(self._expected.name, reason, fix, most=3), *self._inner.notes()]
 
     @property
@@ -89,7 +89,7 @@ class PreparedColumn:
         return "is not " + " or ".join(dict.fromkeys(_NOUNS[k] for k in map(contact_kind, self._steps) if k))
 
     def _judged(self, result: Prepared, written: pl.Series, lines: pl.Series, faults: Faults) -> pl.Series:
-        fix = f'Mend the file, or change "invalid" in {self._expected.setting}.prepare.'
+        fix = f"Mend the file, or change `invalid` in {self._expected.setting}.prepare."
         faults.add(result.is_rejected, written, lines, self._expected.name, self._reason, fix)
         noted = result.is_odd & ~result.is_rejected
         self._odd.add(lines.filter(noted), written.filter(noted))

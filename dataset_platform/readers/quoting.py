@@ -70,7 +70,7 @@ class Dialect:
     def _bad_quote(self, text: str, line: int) -> Finding:
         start, closed = self._last_quote(text)
         line += count_lines(text[:start])
-        fix = 'If quotes are ordinary text here, set source.format.quote: ""; if a sign escapes them, set escape.'
+        fix = "If quotes are ordinary text here, set source.format.quote: ''; if a sign escapes them, set escape."
         if closed is None:
             return Finding(
                 "a quote opens and never closes",
