@@ -1,5 +1,6 @@
 """Commands that bring data in."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,11 +11,12 @@ from dataset_platform.cli.leaving import Done
 from dataset_platform.cli.options import AsJson, Id, Maps, ModeOption, NoTrigger, Yes, header_mapping, project_of
 from dataset_platform.cli.output import confirm, progress, say, say_json
 from dataset_platform.cli.reports import say_report
+from dataset_platform.errors import ConfigError
 
 if TYPE_CHECKING:
     from dataset_platform.config.project import Declaration
 
-Force = Annotated[bool, typer.Option("--force", help="Load files again although they were loaded before.")]
+Force = Annotated[bool, typer.Option("--force", help="Load what was loaded before, or what shrinks the table.")]
 Backup = Annotated[bool, typer.Option("--backup", help="Copy the table before it changes.")]
 
 
@@ -61,6 +63,13 @@ def refresh(
     raise typer.Exit(_run(dataset, yes, as_json, **options))
 
 
+class _NotConfirmed(BaseException):
+    """Like an interruption, it cancels the load: its files stay where they are, and nothing has failed."""
+
+    def __init__(self, answer: Exception) -> None:
+        self.answer = answer
+
+
 def _run(dataset: "Declaration", yes: bool, as_json: bool, **options: Any) -> int:
     from dataset_platform.delivery.aftermath import load_and_follow_up
     from dataset_platform.loading.request import Request, by_user
@@ -69,9 +78,22 @@ def _run(dataset: "Declaration", yes: bool, as_json: bool, **options: Any) -> in
     request = Request(by_user("cli"), **options)
     if stakes := stakes_of(dataset, request):
         confirm(stakes, yes=yes)
+    progress_line = ExitStack()
+
+    def confirm_shrink(what_will_happen: str) -> None:
+        """Only the load itself knows what it removes, so it waits for the answer."""
+        progress_line.close()
+        try:
+            confirm(what_will_happen, yes=yes)
+        except (ConfigError, typer.Abort) as answer:
+            raise _NotConfirmed(answer) from None
+
     try:
-        with progress() as update:
-            report = load_and_follow_up(dataset, replace(request, progress=update))
+        with progress_line:
+            update = progress_line.enter_context(progress())
+            report = load_and_follow_up(dataset, replace(request, progress=update, confirm_shrink=confirm_shrink))
+    except _NotConfirmed as refusal:
+        raise refusal.answer from None
     except KeyboardInterrupt:
         say(f"Interrupted. A load commits whole or not at all; to see which: dsp history {dataset.id}", err=True)
         raise typer.Exit(1) from None

@@ -11,6 +11,7 @@ from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.retention import apply_retention
 from dataset_platform.loading.settings_mark import SettingsMark
+from dataset_platform.loading.shrink_guard import ShrinkRefused
 from dataset_platform.sources.files import SourceFile
 from dataset_platform.store.ledger import Entry
 from dataset_platform.store.report import Message, RowCounts
@@ -76,12 +77,15 @@ class Attempt:
         file, report = item.file, item.report
         try:
             yield
+        except ShrinkRefused as refusal:
+            marks = {"kind": "shrink", "reason": refusal.findings[0].reason}
+            errors = [Message.of(refusal.findings[0], file.name).model_copy(update=marks)]
         except Rejected as rejection:
-            findings = rejection.findings
+            errors = [Message.of(finding, file.name) for finding in rejection.findings]
         except OSError as error:
             if not file.is_at(error.filename) or error.filename2:  # a failed copy names both
                 raise
-            findings = [Finding(f"cannot be read: {error.strerror}")]
+            errors = [Message.of(Finding(f"cannot be read: {error.strerror}"), file.name)]
         else:
             return
         report.batch, report.notes, report.errors = None, [], []
@@ -91,7 +95,7 @@ class Attempt:
             note(item, "changed while it was read, and was left for the next load")
         else:
             report.status, report.rows = "rejected", RowCounts(read=report.rows.read, rejected=report.rows.read)
-            report.errors = [Message.of(finding, file.name) for finding in findings]
+            report.errors = errors
         raise Stopped
 
     def _options(self, item: Delivered) -> str:

@@ -1,6 +1,7 @@
 """One attempt of a load of files."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import filterfalse
 
@@ -9,13 +10,17 @@ from dataset_platform.loading import together
 from dataset_platform.loading.attempt import ALLOW_EMPTY, FORCE, Attempt, Stopped, note
 from dataset_platform.loading.columns import migrate_types
 from dataset_platform.loading.precedent import Delivered, Precedent
+from dataset_platform.loading.shrink_guard import ShrinkGuard
 from dataset_platform.sources.files import SourceFile, date_in_name
 from dataset_platform.store.report import FileReport, RowCounts
+
+_MERGING_MODES = ("upsert", "insert_new")
 
 
 class FileAttempt(Attempt):
     def apply(self, files: Sequence[SourceFile]) -> None:
         items = self._in_order(files)
+        full_guard = ShrinkGuard(self._intake) if self._request.full else None
         if self._request.full:
             self._draft.remove_everything()
             self._draft.forget_columns()
@@ -23,8 +28,7 @@ class FileAttempt(Attempt):
         is_one_delivery = self._config.mode == "replace" and (
             self._request.files is not None or self._config.files.select == "all"
         )
-        takes_all = is_one_delivery or self._request.force
-        fresh = [item for item in items if takes_all or not self._precedent.seen_before(item)]
+        fresh = items if is_one_delivery else list(filter(self._is_due, items))
         for item in filterfalse(set(fresh).__contains__, items):
             self._pass_over(item, "has not changed since it was already dealt with")
         if is_one_delivery and len(items) < len(self.items):
@@ -36,11 +40,27 @@ class FileAttempt(Attempt):
         else:
             self._add_all(fresh[:1])
             self._add_all(fresh[1:])
-        if self._request.full and any(
-            item.report.status == "rejected" or item.file in self.moving for item in self.items
-        ):
-            raise PlatformError("A full refresh takes all of its files or none.")
+        if full_guard:
+            self._check_full_refresh(full_guard)
         self._finish()
+
+    def _is_due(self, item: Delivered) -> bool:
+        """Force takes a watched file again, except into a history that has it: its old rows would be new versions."""
+        if not self._precedent.seen_before(item):
+            return True
+        return self._request.force and not (self._config.mode == "history" and self._precedent.loaded_earlier(item))
+
+    def _check_full_refresh(self, guard: ShrinkGuard) -> None:
+        """All of its files are one delivery."""
+        loaded = [item for item in self.items if item.report.status == "loaded"]
+        if loaded and not self._has_failed_file():
+            with suppress(Stopped), self._blame(loaded[-1]):
+                guard.check(loaded)
+        if self._has_failed_file():
+            raise PlatformError("A full refresh takes all of its files or none.")
+
+    def _has_failed_file(self) -> bool:
+        return any(item.report.status == "rejected" or item.file in self.moving for item in self.items)
 
     def _in_order(self, files: Sequence[SourceFile]) -> list[Delivered]:
         """The files that can be opened and dated: by date, then as they were named or by modification time."""
@@ -91,16 +111,24 @@ class FileAttempt(Attempt):
             return self._pass_over(item, f"was already loaded{under}, in batch {copies[0].batch}", FORCE)
         if not is_append and not force and (latest := precedent.is_latest([item])):
             return self._pass_over(item, f"was already loaded, in the latest batch, {latest}", FORCE)
+        if self._config.mode in _MERGING_MODES and not force and (batch := precedent.loaded_earlier(item)):
+            return self._pass_over(
+                item, f"was already loaded, in batch {batch}, and newer files have come since", FORCE
+            )
         try:
             with self._draft.all_or_nothing(), self._blame(item):
                 self._check_in_order(item)
                 superseded = precedent.superseded(item, force) if is_append else []
+                removes_rows = (superseded or self._config.load.close_missing) and not self._request.full
+                guard = ShrinkGuard(self._intake) if removes_rows else None
                 migrate_types(self._draft, self._config)
                 displaced = list(filter(self._draft.ledger.is_live, superseded))
                 deleted = self._draft.remove_batches(superseded) if superseded else 0
                 self._intake.take(item, self._new_batch())
                 if deleted:
                     self._check_not_empty([item])
+                if guard:
+                    guard.check([item])
         except Stopped:
             return None
         item.report.rows.deleted += deleted
@@ -133,6 +161,7 @@ class FileAttempt(Attempt):
         firsts = set(distinct.values())
         delivery = [item for item in items if item in firsts]
         replaced = self._draft.ledger.batches()
+        guard = ShrinkGuard(self._intake)
         try:
             with self._draft.all_or_nothing():
                 deleted = self._draft.remove_everything()
@@ -142,6 +171,7 @@ class FileAttempt(Attempt):
                 self._take_all(delivery[1:], batch)
                 with self._blame(delivery[-1]):
                     self._check_not_empty(delivery)
+                    guard.check(delivery)
         except Stopped:
             return self._abandon(items)
         delivery[0].report.rows.deleted = deleted
@@ -180,7 +210,8 @@ class FileAttempt(Attempt):
     def _pass_over(self, item: Delivered, reason: str, fix: str | None = None) -> None:
         item.report.status = "skipped"
         note(item, reason, fix)
-        if item.file.place is not None:
+        is_news_of_name = self._config.mode in _MERGING_MODES and self._precedent.had_other_bytes(item)
+        if item.file.place is not None or is_news_of_name:
             self._record(item)
 
     def _record(self, item: Delivered, displaced: Sequence[int] = (), options: str | None = None) -> None:

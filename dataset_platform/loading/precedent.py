@@ -82,6 +82,39 @@ class Precedent:
         same_files = sorted(map(self._identity, latest)) == sorted(map(self.identity, delivery))
         return latest[0].batch if latest and same_settings and same_files else None
 
+    def loaded_earlier(self, item: Delivered) -> int | None:
+        """The batch that loaded this name with these bytes, if later batches followed it.
+
+        None if the name has had other bytes since. A batch that was undone or deleted does not count.
+        """
+        for entry in reversed(self._by["name", item.file.name]):
+            if entry.batch is not None and not self._was_kept(entry):
+                continue
+            if entry.sha256 != item.file.sha256:
+                return None
+            if entry.batch is not None:
+                return None if entry in self._latest() else entry.batch
+        return None
+
+    def had_other_bytes(self, item: Delivered) -> bool:
+        """Whether the file's name last came with other bytes."""
+        entries = self._by["name", item.file.name]
+        return bool(entries) and entries[-1].sha256 != item.file.sha256
+
+    def _was_kept(self, entry: Entry) -> bool:
+        """Whether its batch is in the table, or left in the ordinary way: it expired, or a later one replaced it."""
+        return bool(self._taken([entry])) or entry.batch in self._displaced
+
+    @cached_property
+    def _displaced(self) -> set[int]:
+        """The batches that the table's own have replaced or superseded, directly or not."""
+        entries = self._draft.base.ledger.entries().filter(pl.col("displaced").list.len() > 0)
+        taken, displaced = self._draft.ledger.taken(), set[int]()
+        for batch, earlier in entries.select("batch", "displaced").collect().reverse().iter_rows():
+            if batch in taken or batch in displaced:
+                displaced.update(earlier)
+        return displaced
+
     def newer_than(self, item: Delivered) -> Entry | None:
         """A file in the table with a later date or, without dates, one that came to the same folder later."""
         file = item.file

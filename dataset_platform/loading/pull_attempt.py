@@ -12,6 +12,7 @@ from dataset_platform.loading.columns import migrate_types
 from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.rows_attempt import RowsAttempt
+from dataset_platform.loading.shrink_guard import ShrinkGuard
 from dataset_platform.sources.access import access_to
 from dataset_platform.sources.connectors import connector_of
 from dataset_platform.sources.files import LocalFile
@@ -148,6 +149,7 @@ class PullAttempt(RowsAttempt):
     def _take(self, item: Delivered, pulled: Outlet) -> None:
         draft = self._draft
         displaced = draft.ledger.batches() if self._rebuilds else []
+        guard = ShrinkGuard(self._intake)
         try:
             with draft.all_or_nothing(), self._blame(item):
                 deleted = draft.remove_everything() if self._rebuilds else 0
@@ -157,6 +159,7 @@ class PullAttempt(RowsAttempt):
                     draft.forget_columns()
                 migrate_types(draft, self._config)
                 self._intake.take(item, self._new_batch())
+                guard.check([item], is_increment=not (self._rebuilds or item.is_whole))
         except Stopped:
             return
         item.report.rows.deleted += deleted

@@ -27,6 +27,12 @@ class Request:
     force: bool = False
     full: bool = False
     """Build the table anew from all that the source has."""
+    allow_shrink: bool | None = None
+    """Pass the guard against shrinking. By default `force` does, but `full` alone does not."""
+    confirm_shrink: Callable[[str], None] = lambda _: None
+    """Is told what passing the guard will remove, and raises to stop the load."""
+    audited: bool = False
+    """Put the load on the audit trail, even in the dataset's own mode."""
     backup: bool = False
     triggers: bool = True
     """Whether the datasets that are built from this one should follow."""
@@ -37,6 +43,8 @@ class Request:
     progress: Callable[[str], None] = lambda _: None
 
     def __post_init__(self) -> None:
+        if self.allow_shrink is None:
+            object.__setattr__(self, "allow_shrink", self.force)
         object.__setattr__(self, "force", self.force or self.full)
 
 

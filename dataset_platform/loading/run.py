@@ -25,9 +25,17 @@ def load(dataset: Declaration, request: Request) -> Report:
     if not request.started_by.dagster_run:  # nobody sees a run's exception later, so it gets a report instead
         check_request(dataset, request)
     running = _Load(dataset, request)
-    if not overwrites:
+    if not overwrites and not request.audited:
         return running.run(running.attempt)
-    event = event_of("overwrite", dataset.id, request.started_by, mode=request.mode, full=request.full or None)
+    mode = dataset.config.mode if request.audited else request.mode
+    event = event_of(
+        "overwrite",
+        dataset.id,
+        request.started_by,
+        mode=mode,
+        full=request.full or None,
+        force=request.allow_shrink or None,
+    )
     return running.run_audited(running.attempt, event)
 
 
@@ -37,7 +45,12 @@ class _Load(Transaction):
         self._named = None if request.files is None else [named_file(path) for path in request.files]
         applied = dataset.config.in_mode(dataset.config.mode).model_dump(mode="json", by_alias=True)
         applied["load"] |= {"key": dataset.config.key, "backup": request.backup or dataset.config.load.backup}
-        applied["options"] = {"force": request.force, "full": request.full, "map": dict(request.mapped)}
+        applied["options"] = {
+            "force": request.force,
+            "full": request.full,
+            "allow_shrink": request.allow_shrink,
+            "map": dict(request.mapped),
+        }
         report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config=applied)
         report.files = [FileReport(name=file.name, size=file.size) for file in self._named or ()]
         report.is_refresh = request.files is None and (request.connection or not dataset.config.source.connection)

@@ -22,6 +22,10 @@ class Message(BaseModel):
     column: str | None = None
     value: str | None = None
     count: int = 1
+    kind: Literal["shrink"] | None = None
+    """Set where a front end has advice of its own. `shrink`: the guard against shrinking refused the delivery."""
+    reason: str | None = None
+    """With a `kind`, the words without the file's name and the advice."""
 
     @classmethod
     def of(cls, finding: Finding, file: str) -> Message:
@@ -46,6 +50,8 @@ class RowCounts(BaseModel):
     skipped: int = 0
     rejected: int = 0
     deleted: int = 0
+    blocked: int = 0
+    """Rows of erased people, which the dataset's blocklist kept out."""
 
     def __add__(self, other: RowCounts) -> RowCounts:
         return RowCounts(**{name: count + getattr(other, name) for name, count in self})

@@ -89,7 +89,9 @@ class _Recording:
 
     def finish(self) -> None:
         if len(self._entries) > len(self._blocklist.entries):
-            self._draft.set_blocklist(self._blocklist.model_copy(update={"entries": tuple(self._entries)}), self._hashes)
+            self._draft.set_blocklist(
+                self._blocklist.model_copy(update={"entries": tuple(self._entries)}), self._hashes
+            )
 
     def _links(self, key: list[str]) -> pl.DataFrame:
         """For each stored row that matches the condition, the hashes of its key and of its values."""
