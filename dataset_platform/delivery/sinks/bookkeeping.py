@@ -36,6 +36,18 @@ class Record(BaseModel):
     """Whether the table has rows that sending everything again would not bring back."""
     pushed_at: datetime
     masks: dict[str, str] = {}
+    mixed_columns: list[str] = []
+    """Columns that earlier rows lack, or have under another mask."""
+    erased_through: int = 0
+    """The dataset's count of erasures up to which rows were deleted from the table, if that is ahead of `erasures`."""
+    last_erasure: str | None = None
+    """The id of the erasure that was applied last, so that none is applied twice."""
+
+
+def record_of(records: list[Record], constraints: frozenset[str]) -> Record | None:
+    """The one that describes the table with these constraints, and not an earlier table of its name."""
+    fitting = [record for record in records if not record.mark or record.mark in constraints]
+    return max(fitting, key=lambda record: record.mark, default=None)
 
 
 def new_mark() -> str:

@@ -1,6 +1,7 @@
 """How the rows of a push are masked, so that a table never mixes two ways unawares."""
 
 from dataset_platform.conform.masking.mark import mark_of
+from dataset_platform.delivery.sinks.bookkeeping import Record
 from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.errors import PlatformError
 from dataset_platform.sources.derived.standing import masked_by
@@ -26,6 +27,14 @@ def masks_of(target: Target, snapshot: Snapshot) -> Masks:
 
 def are_other(before: Masks, now: Masks) -> bool:
     return any(before[name] != now[name] for name in before.keys() & now.keys())
+
+
+def changed_columns(record: Record, scope: str, masks: Masks, names: list[str]) -> set[str]:
+    """Of the columns that are sent now, those that rows in the table lack or have under another mask."""
+    if not masks or are_other(record.masks, masks):
+        return set(names) | set(record.types)
+    added = set(names) - set(record.types) if scope != record.scope else set()
+    return added | set(record.mixed_columns)
 
 
 def refuse_unmasking(target: Target, before: Masks, now: Masks) -> None:

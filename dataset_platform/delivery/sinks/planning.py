@@ -77,8 +77,9 @@ def plan_push(target: Target, snapshot: Snapshot, found: Found, masks: Masks, *,
     breach = _REMASKED if are_other(record.masks, masks) else _breach(target, snapshot, record)
     if not found.rows and record.rows and mode != "update":
         return replace(anew, why="someone has emptied the table")
-    if mode == "replace" or not _has_own_past(target, snapshot, found, record):
-        return _mirroring(target, snapshot, found, record, breach)
+    if mode == "replace" or not has_own_past(target, snapshot, found.rows, record):
+        is_erased = record.erasures != state.erasures
+        return _mirroring(target, snapshot, found, record, breach or (_ERASED if is_erased else None))
     return _keeping(target, snapshot, found, record, breach, force)
 
 
@@ -90,19 +91,19 @@ def _breach(target: Target, snapshot: Snapshot, record: Record) -> str | None:
     state = snapshot.ledger.state
     if record.table_id != snapshot.table_id:
         return _DROPPED
-    if record.erasures != state.erasures:
+    if max(record.erasures, record.erased_through) != state.erasures:
         return _ERASED
     if record.scope != target.scope:
         return _RESCOPED
     return breach_since(record.position, state, target.dataset.id)
 
 
-def _has_own_past(target: Target, snapshot: Snapshot, found: Found, record: Record) -> bool:
+def has_own_past(target: Target, snapshot: Snapshot, rows: int, record: Record) -> bool:
     """Whether emptying the table would lose rows that were not wrong."""
     state, position = snapshot.ledger.state, record.position
     is_replaced = target.dataset.config.mode == "replace" and gone_since(position, state)
     is_log = target.sink.mode == "append" and snapshot.ledger.last_upsert() > position.last_batch
-    is_shared = not found.is_ours or found.rows != record.rows or target.sink.mode == "update"
+    is_shared = not record.mark or rows != record.rows or target.sink.mode == "update"
     has_lost = record.table_id != snapshot.table_id or state.expired_rows > position.expired_before
     return bool(record.has_own_past or is_replaced or is_log or is_shared or has_lost)
 
@@ -153,6 +154,8 @@ def _keeping(target: Target, snapshot: Snapshot, found: Found, record: Record, b
     if mode == "append":
         return Plan(unsent, "insert", has_own_past=True, warnings=warnings, outdated_rows=outdated)
     why = breach or ("someone has added or deleted rows" if found.rows != record.rows else None)
+    if not why and record.erasures != state.erasures:  # an erased row may have hidden another of its key
+        why = _ERASED
     is_whole = why or (unsent and state.history_at)
     how: Literal["merge", "update"] = "update" if mode == "update" else "merge"
     batches = state.batches() if is_whole else unsent

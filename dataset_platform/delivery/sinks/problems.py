@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Literal
 
 from dataset_platform.config.project import Declaration
-from dataset_platform.delivery.sinks.state import read_state
-from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue, unidentified_rows, waiting_rows
+from dataset_platform.delivery.sinks.state import is_foreign, read_state
+from dataset_platform.delivery.sinks.target import Target, target_for
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -23,7 +24,7 @@ class SinkProblem:
 
 
 def sink_problems(dataset: Declaration, snapshot: Snapshot) -> list[SinkProblem]:
-    problems: list[SinkProblem] = []
+    problems = _erasure_problems(dataset, snapshot)
     for name in dataset.config.sinks:
         target = Target(dataset, name)
         problems += _push_problems(target)
@@ -32,6 +33,17 @@ def sink_problems(dataset: Declaration, snapshot: Snapshot) -> list[SinkProblem]
             message = f"{dataset.id} has changes that were not pushed to {target.shown}."
             problems.append(SinkProblem(name, "behind", message, f"Run {target.command}."))
     return problems
+
+
+def _erasure_problems(dataset: Declaration, snapshot: Snapshot) -> list[SinkProblem]:
+    """One for each table, from its oldest erasure."""
+    problems: dict[str, SinkProblem] = {}
+    for entry in ErasureQueue(dataset).entries():
+        target = target_for(dataset, entry.sink, entry.settings)
+        if entry.is_due(snapshot.ledger.state.erasures) and not is_foreign(target):
+            message, fix = unidentified_rows(target) if entry.is_applied else waiting_rows(target)
+            problems.setdefault(target.shown, SinkProblem(target.name, "erasure", message, fix, entry.created_at))
+    return list(problems.values())
 
 
 def _push_problems(target: Target) -> list[SinkProblem]:

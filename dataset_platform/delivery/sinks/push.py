@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from dataset_platform.delivery.alerts.after_load import alert_after
-from dataset_platform.delivery.sinks.databases.writer import open_writer
+from dataset_platform.delivery.sinks.databases.writer import Writer, open_writer
+from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue, unidentified_rows
 from dataset_platform.delivery.sinks.planning import StaleSink
 from dataset_platform.delivery.sinks.state import PushProblem, read_state, save_state
 from dataset_platform.delivery.sinks.target import Target
@@ -40,7 +41,8 @@ class _Push(Transaction):
         self._target, self._request = target, request
         self._state = read_state(target)
         self._is_stale = False
-        applied = target.sink.model_dump(mode="json") | {"table": target.table, "key": target.key}
+        self._erasures = ErasureQueue(target.dataset)
+        self._erased = 0
         report = Report(
             dataset=target.dataset.id,
             action="push",
@@ -48,7 +50,7 @@ class _Push(Transaction):
             is_refresh=False,
             started_by=request.started_by,
             mode=target.sink.mode,
-            config=applied | {"options": {"full": request.full, "force": request.force}},
+            config=target.settings | {"options": {"full": request.full, "force": request.force}},
         )
         where = {"sink": target.name, "connection": target.sink.connection, "table": target.table}
         how = {"mode": target.sink.mode, "rule": target.sink.rule, "full": request.full or None}
@@ -66,6 +68,7 @@ class _Push(Transaction):
         def transfer() -> Outcome:
             self.progress(f"Connecting to {access.name}")
             with open_writer(access, may_create=target.sink.mode != "update") as writer:
+                self._apply_erasures(writer)
                 return Transfer(writer, target, self._state, self.progress).run(full=request.full, force=request.force)
 
         try:
@@ -81,13 +84,36 @@ class _Push(Transaction):
         self.event.details["overwrote"] = outcome.plan.empties and not outcome.is_created
         with suppress(OSError):  # it only spares Dagster a push that finds nothing new
             target.note_answered(outcome.snapshot, self.workspace.scratch)
-        warnings = list(outcome.plan.warnings)
+        warnings = [*outcome.plan.warnings, *self._close_erasures(outcome)]
         if target.sink.mode == "update" and outcome.rows.skipped:
             warnings.append(f"{counted(outcome.rows.skipped, 'row')} updated nothing. To add new keys, use mode merge.")
         report = self.report
         report.rows, report.sink_rows, report.finished_at = outcome.rows, outcome.table_rows, datetime.now(UTC)
         report.status = "warning" if warnings else "success"
-        report.notes = list(map(Message.plain, [*_summary(target, outcome), *warnings]))
+        erased = [f"Deleted {counted(self._erased, 'erased row')} from {target.shown}."] if self._erased else []
+        report.notes = list(map(Message.plain, [*erased, *_summary(target, outcome), *warnings]))
+
+    def _apply_erasures(self, writer: Writer) -> None:
+        """They commit by themselves, so they stand even if the push is then refused."""
+        target = self._target
+        if waiting := [entry for entry in self._erasures.entries(target) if not entry.is_applied]:
+            from dataset_platform.delivery.sinks.erasure_delete import apply_erasure
+
+            erasures = Snapshot(target.dataset.table_folder).ledger.state.erasures
+            for entry in waiting:
+                if entry.is_due(erasures):
+                    self._erased += apply_erasure(writer, target, entry).deleted
+
+    def _close_erasures(self, outcome: Outcome) -> list[str]:
+        """Of the erasures that could not identify all rows. Returns a warning if they stay open."""
+        erasures = outcome.snapshot.ledger.state.erasures
+        entries = self._erasures.entries(self._target)
+        applied = [entry for entry in entries if entry.is_applied and (entry.erasures_after or 0) <= erasures]
+        if applied and not (outcome.plan.empties or self._request.force):
+            return [" ".join(unidentified_rows(self._target))]
+        for entry in applied:
+            self._erasures.remove(entry)
+        return []
 
     def save_state(self) -> None:
         state, earlier = self._state, self._state.failure

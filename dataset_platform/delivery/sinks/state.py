@@ -39,6 +39,12 @@ def read_state(target: Target) -> SinkState:
     return state if (state.connection, state.table) == (empty.connection, empty.table) else empty
 
 
+def is_foreign(target: Target) -> bool:
+    """Whether the table is known to be somebody else's, with rows that the sink does not replace."""
+    is_replaced = target.has_connection and target.sink.mode == "replace" and target.may_overwrite
+    return read_state(target).is_ours is False and not is_replaced
+
+
 def save_state(target: Target, state: SinkState) -> None:
     target.folder.mkdir(parents=True, exist_ok=True)
     replace_file(_path(target), state.model_dump_json().encode(), target.folder)

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from dataset_platform.delivery.sinks.bookkeeping import Record, new_mark
+from dataset_platform.delivery.sinks.bookkeeping import MARK_PREFIX, Record, new_mark
 from dataset_platform.delivery.sinks.databases.writer import Writer
 from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.errors import PlatformError
@@ -17,6 +17,7 @@ class SinkTable:
         """Where the rows go."""
         self.types: dict[str, str] = {}
         self._existed = False
+        self.is_made_by_a_sink = False
         digest = hashlib.sha256(self.name.encode()).hexdigest()[:16]
         self._new, self._old = (f"_dsp_{age}_{digest}" for age in ("new", "old"))
 
@@ -31,6 +32,7 @@ class SinkTable:
             raise PlatformError(f"The {self._target.shown} has no transactions. Make it a table of engine InnoDB.")
         self.types = stored.types
         self._existed = True
+        self.is_made_by_a_sink = any(name.startswith(MARK_PREFIX) for name in stored.constraints)
         return stored.constraints
 
     def column_for(self, name: str) -> str | None:

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dataset_platform.config.fields import suggestion
@@ -13,7 +14,7 @@ from dataset_platform.config.sinks import Sink
 from dataset_platform.conform.masking.mark import mark_of
 from dataset_platform.errors import ConfigError
 from dataset_platform.store.durable import replace_file
-from dataset_platform.store.history import FOLDER
+from dataset_platform.store.history import FOLDER, History
 from dataset_platform.store.snapshot import Snapshot
 
 _VOLATILE = re.compile(
@@ -27,6 +28,8 @@ _VOLATILE = re.compile(
 class Target:
     dataset: Declaration
     name: str
+    is_former: bool = False
+    """Whether the dataset's YAML no longer sends to this table. Only an erasure still goes there."""
 
     def __post_init__(self) -> None:
         if self.name not in (sinks := self.dataset.config.sinks):
@@ -50,14 +53,22 @@ class Target:
         return key_of(self.dataset.config, self.sink)
 
     @property
+    def settings(self) -> dict[str, object]:
+        """With the defaults filled in, as reports and waiting erasures store them."""
+        return self.sink.model_dump(mode="json") | {"table": self.table, "key": self.key}
+
+    @property
+    def has_connection(self) -> bool:
+        return self.sink.connection in self.dataset.project.platform.connections
+
+    @property
     def may_overwrite(self) -> bool:
         """Whether its connection lets it overwrite a table that it did not create."""
         return bool(getattr(self.dataset.project.connection(self.sink.connection), "allow_overwrite", False))
 
     @property
     def folder(self) -> Path:
-        """Where the lake keeps what it knows of the dataset's sinks."""
-        return self.dataset.table_folder / FOLDER / "sinks"
+        return sinks_folder(self.dataset)
 
     @property
     def command(self) -> str:
@@ -107,3 +118,31 @@ class Target:
     def _answer(self, snapshot: Snapshot) -> bytes:
         state = snapshot.ledger.state
         return json.dumps([state.signal, state.erasures, self.sink.connection, self.table, self.scope]).encode()
+
+
+def sinks_folder(dataset: Declaration) -> Path:
+    """Where the lake keeps what it knows of the dataset's sinks."""
+    return dataset.table_folder / FOLDER / "sinks"
+
+
+def target_for(dataset: Declaration, name: str, settings: Mapping[str, object]) -> Target:
+    """The dataset's sink for the table that stored settings name, or a former sink with those settings."""
+    for declared in (Target(dataset, each) for each in dataset.config.sinks):
+        if (declared.sink.connection, declared.table) == (settings["connection"], settings["table"]):
+            return declared
+    sink = Sink.model_validate({key: value for key, value in settings.items() if key in Sink.model_fields})
+    config = dataset.config.model_copy(update={"sinks": {name: sink}})
+    return Target(replace(dataset, config=config), name, is_former=True)
+
+
+def pushed_targets(dataset: Declaration) -> list[Target]:
+    """One for each table that a push of the dataset may have written to, also by a sink that it no longer has."""
+    if not dataset.config.sinks and not sinks_folder(dataset).is_dir():
+        return []
+    targets: dict[tuple[str, str], Target] = {}
+    for report in History(dataset.table_folder).reports():
+        if report.sink and (place := (report.config["connection"], report.config["table"])) not in targets:
+            target = target_for(dataset, report.sink, report.config)
+            if report.ok or not target.is_former:  # a push that failed may have lost only the answer to its commit
+                targets[place] = target
+    return list(targets.values())

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from dataset_platform.delivery.sinks.applying import Applying
-from dataset_platform.delivery.sinks.bookkeeping import MARK_PREFIX, Bookkeeping, Record
+from dataset_platform.delivery.sinks.bookkeeping import Bookkeeping, Record, record_of
 from dataset_platform.delivery.sinks.databases.writer import Writer
-from dataset_platform.delivery.sinks.masks import masks_of, refuse_unmasking
+from dataset_platform.delivery.sinks.masks import changed_columns, masks_of, refuse_unmasking
 from dataset_platform.delivery.sinks.outgoing import Outgoing
 from dataset_platform.delivery.sinks.planning import Found, Plan, plan_push
 from dataset_platform.delivery.sinks.state import SinkState
@@ -79,6 +79,8 @@ class Transfer:
 
         state, before = snapshot.ledger.state, found.record
         goes_on = before and not plan.empties and before.table_id == snapshot.table_id
+        keeps_rows = before and not plan.empties
+        mixed = changed_columns(before, target.scope, masks, list(types)) if before and keeps_rows else set()
         record = Record(
             mark=mark,
             dataset=target.dataset.id,
@@ -93,6 +95,8 @@ class Transfer:
             has_own_past=plan.has_own_past,
             pushed_at=datetime.now(UTC),
             masks=masks,
+            mixed_columns=sorted(mixed),
+            last_erasure=before.last_erasure if before else None,
         )
         book.save(record, instead_of=[] if table.is_waiting else records)
         if table.is_waiting:
@@ -104,9 +108,8 @@ class Transfer:
     def _found(self, constraints: frozenset[str] | None, records: list[Record], types: dict[str, str]) -> Found:
         if constraints is None:
             return Found(exists=False, rows=0, record=None, is_strange=False, is_misshapen=False)
-        fitting = [record for record in records if not record.mark or record.mark in constraints]
-        record, rows = max(fitting, key=lambda each: each.mark, default=None), self._writer.count(self._table.sql)
-        is_marked = any(name.startswith(MARK_PREFIX) for name in constraints)
+        record, rows = record_of(records, constraints), self._writer.count(self._table.sql)
+        is_marked = self._table.is_made_by_a_sink
         is_misshapen = bool(
             record and record.mark and (record.key != self._target.key or not record.types.items() <= types.items())
         )

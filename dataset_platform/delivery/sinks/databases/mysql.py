@@ -9,12 +9,13 @@ from typing import Any
 import polars as pl
 import pymysql
 from pymysql.constants import CLIENT, COMMAND
+from pymysql.cursors import SSCursor
 from pymysql.protocol import OKPacketWrapper
 
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.delivery.sinks.databases.cells import flat, refuse
 from dataset_platform.delivery.sinks.databases.writer import FOR_WRITING, Stored, Writer
-from dataset_platform.schema.types import ColumnType
+from dataset_platform.schema.types import STRING, ColumnType
 from dataset_platform.sources.access import Access
 from dataset_platform.sources.sql.address import Address
 from dataset_platform.sources.sql.mysql import connection_to, explained
@@ -91,6 +92,18 @@ class MySqlWriter(Writer):
         settings = ", ".join(f"t.{self.quote(name)} = s.{self.quote(name)}" for name in columns)
         return self.run(f"update {table} as t join {other} as s on {self.same_key(key)} set {settings}")
 
+    def row_id(self, texts: Sequence[str]) -> str:
+        """MySQL has no id of a row, so this is a digest of its values."""
+        digests = ", ".join(f"coalesce(sha2({text}, 256), '')" for text in texts)
+        return f"sha2(concat_ws(',', {digests}), 256)"
+
+    def as_text(self, value: str, column_type: ColumnType = STRING) -> str:
+        if column_type.kind == "binary":
+            return f"hex({value})"
+        if column_type.kind == "float":  # it would be written with six digits
+            return f"cast({value} + 0e0 as char)"
+        return f"cast({value} as char)"
+
     def differs(self, stored: str, exact: str, column_type: ColumnType) -> str:
         if column_type.kind == "string":
             return f"not (cast(convert({stored} using utf8mb4) as binary) <=> cast({exact} as binary))"
@@ -147,6 +160,9 @@ class MySqlWriter(Writer):
         """Even in strict mode, LOAD DATA LOCAL only warns of what it cuts or skips, and any statement of rounding."""
         said = "; ".join(warning[2] for warning in self.connection.show_warnings()[:3])
         raise self.access.error("the database would have changed or skipped values", said=said)
+
+    def _streaming_cursor(self) -> Any:
+        return SSCursor(self.connection)
 
     def _fits(self, name: str) -> bool:
         return len(name) <= 64

@@ -2,8 +2,9 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from typing import Any
 
 import polars as pl
 import psycopg2
@@ -11,7 +12,7 @@ import psycopg2
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.delivery.sinks.databases.cells import flat, refuse
 from dataset_platform.delivery.sinks.databases.writer import FOR_WRITING, Stored, Writer
-from dataset_platform.schema.types import ColumnType
+from dataset_platform.schema.types import STRING, ColumnType
 from dataset_platform.sources.access import Access
 from dataset_platform.sources.sql.address import Address
 from dataset_platform.sources.sql.postgres import dsn_of, explained, prelude
@@ -54,6 +55,15 @@ class PostgresWriter(Writer):
         number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
         self.run("select pg_advisory_xact_lock(%s)", [number])
 
+    def lock_rows(self, table: str) -> None:
+        self.run(f"lock table {table} in share row exclusive mode")
+
+    def row_id(self, texts: Sequence[str]) -> str:
+        return "ctid"
+
+    def as_text(self, value: str, column_type: ColumnType = STRING) -> str:
+        return f"encode({value}, 'hex')" if column_type.kind == "binary" else f"cast({value} as text)"
+
     def converted(self, value: str, stored_type: str) -> str:
         return f"cast({value} as {stored_type.partition(' collate ')[0]})"
 
@@ -72,6 +82,9 @@ class PostgresWriter(Writer):
         rows.write_csv(text, include_header=False, quote_style="non_numeric", null_value="")
         text.seek(0)
         self.cursor.copy_expert(f"copy {table} ({self.listed(frame.columns)}) from stdin (format csv)", text, 2**18)
+
+    def _streaming_cursor(self) -> Any:
+        return self.connection.cursor(name="dsp_rows")
 
     def _fits(self, name: str) -> bool:
         return len(name.encode()) <= 63

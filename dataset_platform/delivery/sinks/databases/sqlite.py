@@ -1,7 +1,7 @@
 """Writes to SQLite. It has no decimals, so those are text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 
@@ -10,7 +10,7 @@ import polars as pl
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.delivery.sinks.databases.cells import flat, refuse
 from dataset_platform.delivery.sinks.databases.writer import Stored, Writer
-from dataset_platform.schema.types import ColumnType
+from dataset_platform.schema.types import STRING, ColumnType
 from dataset_platform.sources.access import Access
 from dataset_platform.sources.sql.address import Address
 from dataset_platform.sources.sql.database import BATCH_ROWS
@@ -44,6 +44,16 @@ class SqliteWriter(Writer):
     def take_turn(self, name: str) -> None:
         """A transaction has the whole file to itself."""
 
+    def row_id(self, texts: Sequence[str]) -> str:
+        return "_rowid_"
+
+    def as_text(self, value: str, column_type: ColumnType = STRING) -> str:
+        if column_type.kind in ("float", "double"):  # SQLite's own text may round
+            return f"dsp_float_text({value})"
+        if column_type.kind == "binary":
+            return f"case when {value} is not null then hex({value}) end"
+        return f"cast({value} as text)"
+
     def differs(self, stored: str, exact: str, column_type: ColumnType) -> str:
         if column_type.kind == "decimal":
             return f"not dsp_same_number({stored}, {exact})"
@@ -64,9 +74,14 @@ def _same_number(stored: object, exact: str | None) -> bool:
     return stored is exact if stored is None or exact is None else Decimal(str(stored)) == Decimal(exact)
 
 
+def _float_text(stored: object) -> str | None:
+    return None if stored is None else str(stored)
+
+
 @contextmanager
 def connect(access: Access[SqlConnection], address: Address, *, may_create: bool) -> Iterator[Writer]:
     with connection_to(access, address, "rwc" if may_create else "rw") as connection:
         connection.create_function("dsp_same_number", 2, _same_number, deterministic=True)
+        connection.create_function("dsp_float_text", 1, _float_text, deterministic=True)
         connection.execute("pragma secure_delete = on")  # or deleted values would stay in the file
         yield SqliteWriter(access, connection)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, ClassVar
@@ -12,12 +12,13 @@ import polars as pl
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.config.sink_rules import WRITABLE_DIALECTS
 from dataset_platform.errors import PlatformError, quoted
-from dataset_platform.schema.types import ColumnType
+from dataset_platform.schema.types import STRING, ColumnType
 from dataset_platform.sources.access import Access
 from dataset_platform.sources.sql.address import address_of
-from dataset_platform.sources.sql.database import BATCH_BYTES, Advice
+from dataset_platform.sources.sql.database import BATCH_BYTES, Advice, in_batches
 
 FOR_WRITING = Advice("Grant its user the right to write the table, and to create tables and temporary ones.")
+_IDS_PER_DELETE = 10_000
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,33 @@ class Writer(ABC):
         """SQL for a value on its way into a column of another type."""
         return value
 
+    def read_text(self, table: str, texts: Mapping[str, str]) -> Iterator[pl.DataFrame]:
+        """All rows of the table, in bounded blocks. `texts` are SQL from `as_text`, by the name that each gets."""
+        with closing(self._streaming_cursor()) as cursor:
+            cursor.execute(f"select {', '.join(texts.values())} from {table}")
+            for columns in in_batches(cursor):
+                yield pl.DataFrame(dict(zip(texts, columns, strict=True)), schema=dict.fromkeys(texts, pl.String))
+
+    def delete_rows(self, table: str, row_id: str, ids: pl.Series) -> int:
+        """`ids` are values of `row_id`, as text."""
+        deleted = 0
+        for start in range(0, len(ids), _IDS_PER_DELETE):
+            listed = ("'" + ids.slice(start, _IDS_PER_DELETE) + "'").str.join(", ").item()
+            deleted += self.run(f"delete from {table} where {row_id} in ({listed})")
+        return deleted
+
+    def lock_rows(self, table: str) -> None:
+        """Keeps each `row_id` valid until the transaction ends. Readers go on."""
+        return
+
+    @abstractmethod
+    def row_id(self, texts: Sequence[str]) -> str:
+        """SQL that identifies a row. Rows may share it only if all `texts`, from `as_text`, are equal."""
+
+    @abstractmethod
+    def as_text(self, value: str, column_type: ColumnType = STRING) -> str:
+        """SQL for a value as exact text, which `cells.from_text` reads."""
+
     @abstractmethod
     def differs(self, stored: str, exact: str, column_type: ColumnType) -> str:
         """The condition that a value in a column of any type is no longer the one in a column of `type_of`."""
@@ -136,6 +164,9 @@ class Writer(ABC):
 
     @abstractmethod
     def _load(self, table: str, frame: pl.DataFrame) -> None: ...
+
+    def _streaming_cursor(self) -> Any:
+        return self.connection.cursor()
 
     def _begin(self) -> None:
         return

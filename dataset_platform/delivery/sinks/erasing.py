@@ -1,0 +1,256 @@
+"""Takes an erasure to the tables that a dataset's sinks created. What cannot be done now waits for the next push."""
+
+import hmac
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import polars as pl
+
+from dataset_platform.config.project import Declaration
+from dataset_platform.delivery.sinks.databases.writer import open_writer
+from dataset_platform.delivery.sinks.erasure_delete import Deletion, apply_erasure
+from dataset_platform.delivery.sinks.erasure_hashes import SinkHashes
+from dataset_platform.delivery.sinks.erasure_queue import (
+    ErasureQueue,
+    PendingErasure,
+    Rebuild,
+    unidentified_rows,
+    waiting_rows,
+)
+from dataset_platform.delivery.sinks.masks import masks_of
+from dataset_platform.delivery.sinks.push import push
+from dataset_platform.delivery.sinks.state import is_foreign
+from dataset_platform.delivery.sinks.target import Target, pushed_targets, target_for
+from dataset_platform.errors import PlatformError, SourceError, counted
+from dataset_platform.lifecycle.matching import Matcher
+from dataset_platform.loading.request import Request
+from dataset_platform.sources.access import access_to
+from dataset_platform.store.consumption import numbers_in, ranges_of
+from dataset_platform.store.following import position_at
+from dataset_platform.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class SinkResult:
+    dataset: str
+    sink: str
+    connection: str
+    table: str
+    state: Literal["erased", "open", "foreign"]
+    """`open`: a table of ours may still hold the person. `foreign`: the sink did not create the table."""
+    deleted: int
+    message: str
+
+
+@dataclass
+class _Prepared:
+    target: Target
+    entry: PendingErasure
+    hashes: pl.DataFrame
+    before: Snapshot
+    all_rows: pl.DataFrame | None = None
+    """Of a dataset that will be built again, the hashes of all its rows."""
+
+
+class SinkErasure:
+    """One erasure in the sinks of one dataset: `prepare` before the dataset changes, and `finish` after it.
+
+    `is_exact` says that the matcher finds every row of the person. Of a dataset that `is_rebuilt` without such a
+    matcher, the sinks lose the rows that the rebuild removes.
+    """
+
+    def __init__(
+        self, dataset: Declaration, matcher: Matcher | None, is_exact: bool = True, is_rebuilt: bool = False
+    ) -> None:
+        self._dataset, self._is_rebuilt = dataset, is_rebuilt
+        self._matcher = matcher if is_exact or not is_rebuilt else None
+        self._queue = ErasureQueue(dataset)
+        self._prepared: list[_Prepared] = []
+
+    def describe(self) -> list[str]:
+        """For the confirmation. It asks no database."""
+        return [
+            _foreign_message(target)
+            if is_foreign(target) or not target.has_connection
+            else f"Matching rows are deleted from {target.shown}, if sink {target.name} created it."
+            for target in self._targets()
+        ]
+
+    def prepare(self) -> None:
+        """Stores the hashes of the person's rows, as each sink has them."""
+        snapshot = Snapshot(self._dataset.table_folder)
+        self._prepared = [self._prepare(target, snapshot) for target in self._targets()]
+
+    def finish(self, request: Request) -> list[SinkResult]:
+        """Deletes in the databases. A failure there comes back as an open result."""
+        results = []
+        for prepared in self._prepared:
+            after = Snapshot(self._dataset.table_folder)
+            with suppress(PlatformError):  # the entry then covers no batch, and stays open
+                self._compare(prepared, after)
+            prepared.entry.erasures_after = after.ledger.state.erasures
+            self._queue.save(prepared.entry, prepared.hashes)
+            results.append(_erase_in(prepared.target, request, prepared.entry.id, self._matcher))
+        return [result for result in results if result]
+
+    def _targets(self) -> list[Target]:
+        return pushed_targets(self._dataset) if self._matcher or self._is_rebuilt else []
+
+    def _prepare(self, target: Target, snapshot: Snapshot) -> _Prepared:
+        """It adds to the entry of an interrupted erasure, whose rows may have left the dataset already."""
+        entry = next((each for each in self._queue.entries(target) if each.erasures_after is None), None)
+        entry = entry or PendingErasure(
+            sink=target.name, settings=target.settings, erasures_before=snapshot.ledger.state.erasures
+        )
+        entry.is_rebuilt = self._is_rebuilt
+        prepared = _Prepared(target, entry, self._queue.hashes(entry), snapshot)
+        with suppress(PlatformError):  # its masking rule cannot be applied, so its rows cannot be identified
+            self._hash(prepared, snapshot)
+        self._queue.save(entry, prepared.hashes)
+        return prepared
+
+    def _hash(self, prepared: _Prepared, snapshot: Snapshot) -> None:
+        target, entry, matcher = prepared.target, prepared.entry, self._matcher
+        hashes = SinkHashes(target, snapshot, entry.salt)
+        entry.masks, entry.scope, entry.table_id = masks_of(target, snapshot), target.scope, snapshot.table_id
+        entry.types = {name: str(kind) for name, kind in hashes.types.items()}
+        if self._is_rebuilt:
+            prepared.all_rows = hashes.of_all_rows()
+        if matcher is None:
+            return
+        rows, searched = hashes.of_matching_rows(matcher)
+        keys = None if matcher.keys is None else hashes.of_values(matcher.keys)
+        condition = hashes.of_condition(matcher)
+        found = pl.concat([part for part in (prepared.hashes, rows, keys, condition) if part is not None])
+        prepared.hashes = found.group_by("columns", "hash", "batch").max()
+        if matcher.sql:
+            entry.condition_hash = _condition_hash(entry, matcher.sql)
+            entry.condition_columns = None if condition is None else matcher.condition.meta.root_names()
+        if hashes.can_hash_rows and _has_whole_batches(target, snapshot, has_keys=keys is not None):
+            entry.searched = ranges_of(searched | set(numbers_in(entry.searched)))
+
+    def _compare(self, prepared: _Prepared, after: Snapshot) -> None:
+        """Finds the rows that a rebuild removed, and whether it left the sink anything to send."""
+        if prepared.all_rows is None:
+            return
+        entry, before, state = prepared.entry, prepared.before.ledger.state, after.ledger.state
+        hashes = SinkHashes(prepared.target, after, entry.salt)
+        if not hashes.can_hash_rows or list(hashes.types) != list(entry.types):
+            return
+        gained = hashes.of_all_rows().with_columns(-pl.col("copies"))
+        change = pl.concat([prepared.all_rows, gained]).group_by("hash").sum()
+        removed = change.filter(pl.col("copies") > 0)
+        if self._matcher is None:
+            prepared.hashes = pl.concat([prepared.hashes, hashes.of_counted_rows(removed)])
+            is_first_attempt = before.erasures == entry.erasures_before
+            if is_first_attempt and _has_whole_batches(prepared.target, prepared.before, has_keys=False):
+                entry.searched = before.live
+        are_all_deleted = removed["hash"].is_in(prepared.hashes["hash"].implode()).all()
+        has_rows_to_append = prepared.target.sink.mode == "append" and (change["copies"] < 0).any()
+        if are_all_deleted and not has_rows_to_append and state.erasures > before.erasures:
+            entry.rebuild = Rebuild(
+                content_before=before.content,
+                batches_before=before.live,
+                position_after=position_at(state, state.expired_rows),
+                batches_after=state.live,
+            )
+
+
+def finish_pending(dataset: Declaration, request: Request) -> list[SinkResult]:
+    """Tries again the erasures that wait for the dataset's sinks. No database is asked if none waits."""
+    waiting = [entry for entry in ErasureQueue(dataset).entries() if entry.erasures_after is not None]
+    targets = {(entry.settings["connection"], entry.settings["table"]): entry for entry in waiting}
+    results = [_erase_in(target_for(dataset, entry.sink, entry.settings), request) for entry in targets.values()]
+    return [result for result in results if result]
+
+
+def dismiss_sink_erasures(dataset: Declaration) -> list[str]:
+    """Closes the erasures that wait for the dataset's sinks, on the user's word. Returns the names of those sinks."""
+    queue = ErasureQueue(dataset)
+    entries = queue.entries()
+    for entry in entries:
+        queue.remove(entry)
+    return sorted({entry.sink for entry in entries})
+
+
+def _erase_in(
+    target: Target, request: Request, current: str | None = None, matcher: Matcher | None = None
+) -> SinkResult | None:
+    """Applies all erasures that wait for the table. The `matcher` belongs to the entry whose id is `current`."""
+    queue = ErasureQueue(target.dataset)
+
+    def result(state: Literal["erased", "open", "foreign"], deleted: int, message: str) -> SinkResult:
+        return SinkResult(target.dataset.id, target.name, target.sink.connection, target.table, state, deleted, message)
+
+    if not target.has_connection:
+        for entry in queue.entries(target):
+            queue.remove(entry)
+        return result("foreign", 0, _foreign_message(target))
+    request.progress(f"Erasing in {target.shown}")
+    try:
+        deletions = _apply_all(target, current, matcher)
+    except PlatformError as error:
+        if is_foreign(target):
+            return result("foreign", 0, _foreign_message(target))
+        message, fix = waiting_rows(target)
+        return result("open", 0, f"{message} {error.reason if isinstance(error, SourceError) else error} {fix}")
+    if any(deletion.owner == "other" for deletion in deletions):
+        return result("foreign", 0, _foreign_message(target))
+    deleted = sum(deletion.deleted for deletion in deletions)
+    done = f"Deleted {counted(deleted, 'row')} from {target.shown}."
+    is_mirror = any(deletion.is_mirror for deletion in deletions)
+    if queue.entries(target) and is_mirror and not target.is_former:
+        push(target, replace(request, full=False, force=False))
+        done = f"Sent all rows of {target.dataset.id} to {target.shown} again, in place of those that it had."
+    if queue.entries(target):
+        return result("open", deleted, " ".join(unidentified_rows(target)))
+    return None if all(deletion.owner == "none" for deletion in deletions) else result("erased", deleted, done)
+
+
+def _apply_all(target: Target, current: str | None, matcher: Matcher | None) -> list[Deletion]:
+    queue, access = ErasureQueue(target.dataset), access_to(target.dataset.project, target.sink.connection)
+    deletions: list[Deletion] = []
+
+    def apply() -> None:
+        waiting = [each for each in queue.entries(target) if each.erasures_after is not None and not each.is_applied]
+        if not waiting:
+            return
+        with open_writer(access) as writer:
+            for entry in waiting:
+                own_matcher = matcher if entry.id == current else None
+                deletions.append(apply_erasure(writer, target, entry, own_matcher))
+                if deletions[-1].is_complete:
+                    _close_earlier(target, deletions[-1], own_matcher)
+
+    with access.guarded():
+        access.retrying(apply)
+    return deletions
+
+
+def _close_earlier(target: Target, deletion: Deletion, matcher: Matcher | None) -> None:
+    """Earlier erasures that stayed open are done if the table is gone, or if this one had the same condition."""
+    queue = ErasureQueue(target.dataset)
+    for entry in queue.entries(target):
+        is_repeated = matcher and matcher.sql and entry.condition_hash == _condition_hash(entry, matcher.sql)
+        if entry.is_applied and (is_repeated or deletion.owner == "none"):
+            queue.remove(entry)
+
+
+def _has_whole_batches(target: Target, snapshot: Snapshot, *, has_keys: bool) -> bool:
+    """An upsert keeps its batch while single rows expire, or give way to later versions that an append collects."""
+    if not snapshot.ledger.last_upsert():
+        return True
+    return not snapshot.ledger.state.expired_rows and (has_keys or target.sink.mode != "append")
+
+
+def _condition_hash(entry: PendingErasure, sql: str) -> str:
+    return hmac.new(entry.salt.encode(), sql.encode(), "sha256").hexdigest()
+
+
+def _foreign_message(target: Target) -> str:
+    reason = "did not create it" if target.has_connection else "platform.yaml no longer has that connection"
+    return (
+        f"Not reached: {target.shown}. Sink {target.name} of {target.dataset.id} wrote to it, but {reason}. "
+        "Delete the matching rows there."
+    )

@@ -1,0 +1,171 @@
+"""Deletes erased rows from a sink's table, in one transaction of the database. It sends no rows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from dataset_platform.delivery.sinks.bookkeeping import Bookkeeping, Record, record_of
+from dataset_platform.delivery.sinks.databases.cells import from_text
+from dataset_platform.delivery.sinks.databases.writer import Writer
+from dataset_platform.delivery.sinks.erasure_hashes import row_hashes
+from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue, PendingErasure
+from dataset_platform.delivery.sinks.masks import changed_columns
+from dataset_platform.delivery.sinks.planning import has_own_past
+from dataset_platform.delivery.sinks.table import SinkTable
+from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.lifecycle.matching import Matcher
+from dataset_platform.loading.blocklist.hashing import Hasher
+from dataset_platform.schema.types import parse_type
+from dataset_platform.store.consumption import numbers_in, ranges_of
+from dataset_platform.store.snapshot import Snapshot
+
+_ID = "_dsp_row"
+
+
+@dataclass(frozen=True)
+class Deletion:
+    owner: Literal["sink", "other", "none"]
+    """Who created the table. `none` if there is no table that the sink has written to."""
+    deleted: int = 0
+    is_complete: bool = True
+    """Whether every row that may be the person's was tested."""
+    is_mirror: bool = False
+    """Whether a push may empty the table and send everything again."""
+
+
+def apply_erasure(writer: Writer, target: Target, entry: PendingErasure, matcher: Matcher | None = None) -> Deletion:
+    """Then updates the queue. Only the erasure itself has the `matcher`; a later push goes by the stored hashes."""
+    queue, table = ErasureQueue(target.dataset), SinkTable(writer, target)
+    with writer.transaction():
+        book = Bookkeeping(writer, table.name, table.schema)
+    with writer.transaction():
+        constraints = table.open()
+        snapshot = Snapshot(target.dataset.table_folder)
+        record = (
+            None if constraints is None else record_of(book.records(target.dataset.id, snapshot.table_id), constraints)
+        )
+        if record is None:
+            result = Deletion("other" if table.is_made_by_a_sink else "none")
+        else:
+            rows = writer.count(table.sql)
+            is_mirror = target.sink.mode == "replace" or not has_own_past(target, snapshot, rows, record)
+            if record.mark:
+                search = _Search(writer, table, record, entry, queue.hashes(entry), matcher)
+                result = Deletion("sink", search.delete(), search.is_complete, is_mirror)
+            elif is_mirror and target.may_overwrite and not target.is_former:  # every row of it is ours
+                is_unchanged = (
+                    entry.erasures_after == entry.erasures_before
+                    and record.position.content == snapshot.ledger.state.content
+                )
+                result = Deletion("sink", 0, is_unchanged, is_mirror)
+            else:
+                result = Deletion("other")
+            erasures = snapshot.ledger.state.erasures if entry.erasures_after is None else entry.erasures_after
+            book.save(_after(record, entry, result.deleted, erasures), instead_of=[record])
+    if entry.erasures_after is None:  # the erasure has not ended, and may add to it
+        return result
+    if result.is_complete:
+        queue.remove(entry)
+    else:
+        queue.mark_applied(entry)
+    return result
+
+
+def _after(record: Record, entry: PendingErasure, deleted: int, erasures: int) -> Record:
+    after = record.model_copy(update={"rows": record.rows - deleted, "last_erasure": entry.id})
+    if max(record.erasures, record.erased_through) >= entry.erasures_before:  # else an earlier one never reached it
+        after = after.model_copy(update={"erased_through": max(erasures, record.erased_through)})
+    rebuild = entry.rebuild
+    if rebuild and record.mark and record.position.content == rebuild.content_before:
+        sent = set(numbers_in(record.sent)) - set(numbers_in(rebuild.batches_before))
+        sent |= set(numbers_in(rebuild.batches_after))
+        after = after.model_copy(update={"position": rebuild.position_after, "sent": ranges_of(sent)})
+    return after
+
+
+class _Search:
+    """Reads the table and compares in Polars, so that no erased value is sent to the database or gets into its logs."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        table: SinkTable,
+        record: Record,
+        entry: PendingErasure,
+        hashes: pl.DataFrame,
+        matcher: Matcher | None,
+    ) -> None:
+        self._writer, self._table, self._record, self._entry = writer, table, record, entry
+        self._hasher = Hasher(entry.salt)
+        types = {name: parse_type(text) for name, text in entry.types.items()}
+        self._types = {name: kind for name, kind in types.items() if not kind.is_nested}
+        self._changed = changed_columns(record, entry.scope, entry.masks, list(types))
+        self._by_value = hashes.filter(pl.col("copies").is_null()).group_by("columns").agg("hash").rows()
+        self._copies = self._copies_to_delete(hashes.filter(pl.col("copies").is_not_null()))
+        self._tested = list(dict.fromkeys(matcher.condition.meta.root_names())) if matcher else []
+        is_testable = all(name in self._types and not entry.masks.get(name) for name in self._tested)
+        self._matcher = matcher if is_testable else None
+        self._is_ambiguous = False
+
+    @property
+    def is_complete(self) -> bool:
+        entry, record = self._entry, self._record
+        condition = self._tested if self._matcher else entry.condition_columns
+        if condition and not self._changed & set(condition):
+            return True
+        if self._changed or self._is_ambiguous or record.table_id != entry.table_id:
+            return False
+        return set(numbers_in(record.sent)) <= set(numbers_in(entry.searched))
+
+    def delete(self) -> int:
+        writer, table = self._writer, self._table
+        stored = {name: kind for name, kind in self._types.items() if name in table.types}
+        if not stored or not (self._matcher or self._by_value or self._copies.height):
+            return 0
+        writer.lock_rows(table.sql)
+        texts = {name: writer.as_text(writer.quote(name), kind) for name, kind in stored.items()}
+        row_id = writer.row_id(list(texts.values()))
+        blocks = writer.read_text(table.sql, {_ID: writer.as_text(row_id)} | texts)
+        found = [self._candidates(block) for block in blocks]
+        if not found:
+            return 0
+        rows = pl.concat(found).join(self._copies, on="hash", how="left").sort("is_certain", descending=True)
+        is_among_copies = (pl.int_range(pl.len()).over("hash") < pl.col("copies")).fill_null(False)
+        if len(self._types) < len(self._entry.types):  # rows that look equal may differ in a nested column
+            has_more = ((pl.len().over("hash") > pl.col("copies")) & ~pl.col("is_certain")).fill_null(False)
+            self._is_ambiguous = rows.select(has_more.any()).item()
+            is_among_copies &= ~has_more
+        goes = pl.col("is_certain") | is_among_copies
+        counts = rows.with_columns(goes=goes).group_by(_ID).agg(going=pl.col("goes").sum(), total=pl.len())
+        whole = counts.filter(pl.col("going") == pl.col("total"))[_ID]
+        deleted = writer.delete_rows(table.sql, row_id, whole)
+        partial = counts.filter(pl.col("going").is_between(1, pl.col("total"), closed="left"))
+        for identifier, going, _ in partial.iter_rows():  # only in MySQL, where equal rows share their id
+            deleted += writer.run(
+                f"delete from {table.sql} where {row_id} = {writer.literal(identifier)} limit {going}"
+            )
+        return deleted
+
+    def _copies_to_delete(self, counted: pl.DataFrame) -> pl.DataFrame:
+        if self._record.last_erasure == self._entry.id:  # they are gone, and any equal row is somebody else's
+            counted = counted.clear()
+        elif not self._record.key:
+            counted = counted.filter(pl.col("batch").is_in(numbers_in(self._record.sent)).fill_null(True))
+        return counted.group_by("hash").agg(pl.col("copies").sum())
+
+    def _candidates(self, block: pl.DataFrame) -> pl.DataFrame:
+        """The rows that have an erased key or meet the condition, which is certain, or that equal an erased row."""
+        missing = pl.Series(dtype=pl.String).clear(block.height)
+        rows = pl.DataFrame(
+            {name: from_text(block.get_column(name, default=missing), kind) for name, kind in self._types.items()}
+        )
+        is_certain = pl.repeat(False, block.height, eager=True)
+        if self._matcher:
+            is_certain |= self._matcher.judge(rows.select(self._tested)).fill_null(False)
+        for names, hashes in self._by_value:
+            is_certain |= row_hashes(self._hasher, rows, names).is_in(hashes)
+        found = block.select(_ID, is_certain=is_certain, hash=pl.lit(None, pl.Int64))
+        if self._copies.height:
+            found = found.with_columns(row_hashes(self._hasher, rows, rows.columns))
+        return found.filter(pl.col("is_certain") | pl.col("hash").is_in(self._copies["hash"].implode()))
