@@ -103,8 +103,8 @@ def records_path(document: Any, access: Access[Any]) -> str:
             return path
     except Rejected:
         pass
-    choices = " or ".join([*(f'"{each}"' for each in json_paths.suggested_paths(document)), '"$" for one record'])
-    raise access.error("it is not plain where a reply has its records", f"State source.path: {choices}.")
+    fix = 'State source.path, as "$" for one record.'
+    raise access.error("it is not plain where a reply has its records", fix, _outline(document))
 
 
 def records_of(document: Any, path: str, access: Access[Any]) -> list[dict[str, Any]]:
@@ -113,13 +113,17 @@ def records_of(document: Any, path: str, access: Access[Any]) -> list[dict[str, 
         container = re.split(r"\[[*?]", path)[0]  # a list that is empty, or of which a filter leaves nothing
         items = json_paths.select(document, container) if container != path else None
         if items is None or (items and "?" not in path):
-            choices = " or ".join(f'"{each}"' for each in json_paths.suggested_paths(document))
-            keys = ", ".join(list(document)[:20]) if isinstance(document, dict) else None
-            fix = f"State source.path: {choices}." if choices else "Check source.path."
-            raise access.error(f"a reply has nothing at {path}", fix, keys and f"an object with the keys {keys}")
+            raise access.error(f"a reply has nothing at {path}", "Check source.path.", _outline(document))
     if any(record is None or isinstance(record, list) for record in found or ()):
         raise access.error(f"{path} leads to lists or nulls", "State source.path so that it leads to objects.")
     return [record if isinstance(record, dict) else {"value": record} for record in found or () if record != {}]
+
+
+def _outline(document: Any) -> str | None:
+    """Where a reply has records. Its keys may be data, such as email addresses, so this counts as what it said."""
+    if paths := json_paths.suggested_paths(document):
+        return "records at " + " or ".join(f'"{path}"' for path in paths)
+    return f"an object with the keys {', '.join(list(document)[:20])}" if isinstance(document, dict) else None
 
 
 def _envelope(value: Any, path: str, level: int) -> Iterator[tuple[str, str, Any]]:

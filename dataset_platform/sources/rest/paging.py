@@ -186,7 +186,7 @@ class Pager:
         )
         if (is_unproven or not self._is_stated) and (sign := last.sign_of_more(looks_at_body=self._path != "$")):
             fix = f"Check {_SETTING}." if self._is_stated else f"State {_SETTING}; type: none if this reply is all."
-            raise self._error(f"the reply is one page of several: {sign}", fix)
+            raise self._access.error("the reply is one page of several", fix, sign)  # its keys may be data
 
     def _error(self, reason: str, fix: str | None = None) -> SourceError:
         return self._access.error(reason, fix)
