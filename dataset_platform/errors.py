@@ -2,10 +2,13 @@
 
 import errno
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 LONGEST_VALUE_SHOWN = 80
+_QUOTED = re.compile('".*"', re.DOTALL)
+"""From the first double quote to the last, so that a quote inside the text cannot end the match early."""
 
 
 class PlatformError(Exception):
@@ -26,7 +29,11 @@ class SourceError(PlatformError):
 
 @dataclass(frozen=True)
 class Finding:
-    """Something to say about a file. The value is kept apart from the words so that it can be withheld."""
+    """Something to say about a file. The value is kept apart from the words so that it can be withheld.
+
+    Any other text from the file, such as a JSON key, goes into `reason` or `fix` in double quotes: see `quoted`.
+    Whatever stands in double quotes there is withheld with the value, and so are the keys inside a nested column.
+    """
 
     reason: str
     line: int | None = None
@@ -40,16 +47,21 @@ class Finding:
     """The file inside an archive."""
 
     def describe(self, file: str, *, show_value: bool = True) -> str:
+        reason, fix, column = self.reason, self.fix, self.column
+        if not show_value:
+            reason = _QUOTED.sub('"…"', reason)
+            fix = fix and _QUOTED.sub('"…"', fix)
+            column = column and column.partition(".")[0]
         place = [f"{file}/{self.member}" if self.member else file]
         if self.line is not None:
             place.append(f"{self.unit or 'line'} {self.line}")
-        if self.column is not None:
-            place.append(f"column {self.column}")
+        if column is not None:
+            place.append(f"column {column}")
         subject = ""
         if self.value is not None:
             subject = f"{quoted(self.value)} " if show_value else "a value "
         more = f" (and {self.count - 1:,} more like it)" if self.count > 1 else ""
-        return f"{', '.join(place)}: {subject}{self.reason}{more}." + (f" {self.fix}" if self.fix else "")
+        return f"{', '.join(place)}: {subject}{reason}{more}." + (f" {fix}" if fix else "")
 
 
 class Rejected(Exception):
