@@ -57,10 +57,17 @@ def test_csv_tells_null_from_empty_text_however_it_quotes():
 
 
 def test_csv_defuses_text_but_not_numbers_unless_told_not_to():
-    texts = ["=1+1", "+1", "-1", "@a", "\ta", "\ra", "a\n=1"]
+    texts = ["=1+1", "+1+SUM(A1)", "-2+3", "@a", "\ta", "\ra", "a\n=1"]
     rows = {"n": [-5] * 7, "t": texts}
     assert csv_rows(written(rows, "csv"))[1:] == [["-5", f"'{text}"] for text in texts[:6]] + [["-5", "a\n=1"]]
     assert csv_rows(written(rows, "csv", defuse=False))[1:] == [["-5", text] for text in texts]
+
+
+def test_csv_keeps_phone_numbers_and_signed_numbers_that_are_text():
+    kept = ["+33612345678", "+1 (415) 555-2671 ext. 12", "+49 30/123456", "-1", "-1.234,50", "-1e-5", "+5 %", "-", "--"]
+    formulas = ["+33612345678+A1", "-cmd|' /C calc'!A0", "+1\n=A1", "+A1", "-1&B2", "+(A1)"]
+    expected = [*kept, *(f"'{text}" for text in formulas)]
+    assert [text for (text,) in csv_rows(written({"t": [*kept, *formulas]}, "csv"))[1:]] == expected
 
 
 def test_labels_as_headers_are_text_too(project):

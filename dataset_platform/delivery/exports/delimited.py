@@ -11,6 +11,10 @@ from dataset_platform.delivery.exports.text import as_text
 from dataset_platform.delivery.extract import Extract
 from dataset_platform.schema.types import BOOLEAN, STRING, ColumnType
 
+_FORMULA_START = r"^[=+\-@\t\r]"
+_SIGNED_NUMBER_OR_PHONE = r"^(?:-+|[+-][0-9 ().,/-]*(?:[0-9](?:[eE][+-]?[0-9]+| ?%| ?(?i:x|ext\.?) ?[0-9]+))?)$"
+"""Text that starts like a formula, but can call no function and no program."""
+
 
 def write_csv(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
     columns = extract.columns.values()
@@ -23,7 +27,8 @@ def write_csv(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
 
 def _field(values: pl.Expr, column_type: ColumnType, settings: ExportSettings) -> pl.Expr:
     if column_type == STRING and settings.defuse:
-        return values.str.replace(r"^([=+\-@\t\r])", "'${1}")
+        is_formula = values.str.contains(_FORMULA_START) & ~values.str.contains(_SIGNED_NUMBER_OR_PHONE)
+        return pl.when(is_formula).then(values.str.replace("^", "'")).otherwise(values)
     return values if column_type.is_number or column_type == BOOLEAN else as_text(values, column_type)
 
 
