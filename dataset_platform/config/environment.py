@@ -8,16 +8,26 @@ from dotenv import dotenv_values
 
 from dataset_platform.errors import ConfigError
 
-REFERENCE = re.compile(r"\$\{(\w+)\}")
+REFERENCE = re.compile(r"\$\{(?P<name>\w+)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\}")
+"""`${NAME}`, or `${NAME:-default}`."""
+UNREADABLE_REFERENCE = "has a ${ that starts neither ${NAME} nor ${NAME:-default}"
+
+
+def has_unreadable_reference(text: str) -> bool:
+    """Another tool's way to name a variable, such as ${NAME-default}, must not pass for plain text."""
+    return "${" in REFERENCE.sub("", text)
 
 
 def expand(text: str, root: Path) -> str:
     """The result may be a secret: messages and reports name `text` instead."""
 
     def lookup(reference: re.Match[str]) -> str:
-        value = os.environ.get(reference[1]) or dotenv_values(root / ".env", encoding="utf-8-sig").get(reference[1])
-        if not value:
+        name, default = reference["name"], reference["default"]
+        value = os.environ.get(name) or dotenv_values(root / ".env", encoding="utf-8-sig").get(name) or default
+        if value is None:
             raise ConfigError(f"{reference[0]} has no value. Set it in the environment or in the project's .env file.")
         return value
 
+    if has_unreadable_reference(text):
+        raise ConfigError(f"A setting {UNREADABLE_REFERENCE}. To keep those characters, put its text into a variable.")
     return REFERENCE.sub(lookup, text)

@@ -9,6 +9,7 @@ from dataset_platform.config.alerts import AlertSettings
 from dataset_platform.config.api import ApiSettings
 from dataset_platform.config.connections import Connection
 from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.environment import REFERENCE, UNREADABLE_REFERENCE, has_unreadable_reference
 from dataset_platform.config.fields import ByType, Scalar, Section, TimeZone
 from dataset_platform.config.masking import MaskingRule, RuleName
 
@@ -19,8 +20,18 @@ StorageOption = Literal[
 
 
 def lake_place(text: str) -> str:
-    if "://" in text and not re.fullmatch(r"(?:s3|az)://[^/@\s]+(?:/[\w./${}=-]*)?", text, re.ASCII):
+    if not text or ("://" in text and not re.fullmatch(r"(?:s3|az)://[^/@\s]+(?:/[\w./${}=-]*)?", text, re.ASCII)):
         raise ValueError("must be a folder, s3://BUCKET/PATH or az://CONTAINER/PATH, with a PATH of plain ASCII")
+    return text
+
+
+def _storage_setting(text: str) -> str:
+    """A variable that is not read would become the name of a new, empty lake."""
+    if has_unreadable_reference(text):
+        raise ValueError(UNREADABLE_REFERENCE)
+    if re.search(r"(?:^|/)(?:\$\w|\$\(|%\w+%)|\{\{", text):
+        raise ValueError("seems to name a variable. Write that as ${NAME} or ${NAME:-default}")
+    lake_place(REFERENCE.sub("variable", text))
     return text
 
 
@@ -34,7 +45,7 @@ ConnectionName = Annotated[str, AfterValidator(_connection_name)]
 
 
 class PlatformConfig(Section):
-    storage: Annotated[str, Field(min_length=1), AfterValidator(lake_place)] = "lake"
+    storage: Annotated[str, Field(min_length=1), AfterValidator(_storage_setting)] = "lake"
     """Where the Delta tables lie: a folder, s3://BUCKET/PATH or az://CONTAINER/PATH. May hold ${NAME}."""
     storage_options: dict[StorageOption, Scalar] = Field(default_factory=dict)
     """How to reach S3 or Azure, by the keys of such a connection. The environment gives what is not stated."""
