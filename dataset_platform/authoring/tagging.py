@@ -53,15 +53,20 @@ def tags_of(config: DatasetConfig, column: str) -> tuple[str, ...]:
     return config.columns[column].tags if column in config.columns else ()
 
 
-def choices(words: Iterable[str], columns: Sequence[str]) -> list[Choice]:
-    """From COLUMN, COLUMN=TAG and all."""
+def choices(words: Iterable[str], columns: Sequence[str], unclassified: Sequence[str]) -> list[Choice]:
+    """From COLUMN and COLUMN=TAG. In place of a column, `all` and `unclassified` name several."""
+    groups = {"all": columns, "unclassified": unclassified} | {column: [column] for column in columns}
+    parts = [word.partition("=") for word in words]
+    if "unclassified" not in columns:  # a column that is named in the same command is no longer one of them
+        named = {column for column, _, _ in parts}
+        groups["unclassified"] = [column for column in unclassified if column not in named]
     chosen: list[Choice] = []
-    for column, equals, tag in (word.partition("=") for word in words):
-        if column not in (*columns, "all"):
+    for column, equals, tag in parts:
+        if column not in groups:
             raise ConfigError(f'There is no column "{column}".{suggestion(column, columns)}')
         if equals and not column_name(tag):
             raise ConfigError(f"Name a tag after the =, as in {column}=email.")
-        chosen += [(name, tag or None) for name in ([column] if column in columns else columns)]
+        chosen += [(name, tag or None) for name in groups[column]]
     return chosen
 
 

@@ -9,7 +9,7 @@ from dataset_platform.cli.options import AsJson, Id, project_of
 from dataset_platform.cli.output import say, say_json, say_table
 from dataset_platform.errors import ConfigError, counted
 
-_WHICH = "Only these columns, or all. With =TAG, that tag, whether it is suggested or not."
+_WHICH = "Only these columns, or all, or unclassified. With =TAG, that tag, whether it is suggested or not."
 
 
 def tag(
@@ -23,7 +23,7 @@ def tag(
     """Suggest tags for columns from their names and values. Changes nothing without --write or --remove."""
     from dataset_platform.authoring import tagging
     from dataset_platform.authoring.tag_file import write_tags
-    from dataset_platform.loading.privacy import personal_columns
+    from dataset_platform.loading.classification import classified_table, personal_columns
     from dataset_platform.store.snapshot import Snapshot
 
     if remove and (write or not which):
@@ -32,7 +32,7 @@ def tag(
     dataset = project.dataset(dataset_id)
     config, snapshot = dataset.config, Snapshot(dataset.table_folder)
     columns = list(dict.fromkeys([*snapshot.columns, *config.columns]))
-    chosen = tagging.choices(which or columns, columns)
+    chosen = tagging.choices(which or columns, columns, classified_table(dataset, snapshot).unclassified)
     stated = [(column, own) for column, own in chosen if own]
     if stated and not (write or remove):
         raise ConfigError("COLUMN=TAG goes with --write or --remove.")
@@ -44,11 +44,14 @@ def tag(
         dataset = project_of(context).dataset(dataset_id)
     changes = [(c, t) for c, now in tags.items() for t in sorted(set(now) ^ set(tagging.tags_of(config, c)))]
     file, personal = project.shown(dataset.file), personal_columns(dataset)
-    hidden = [column for column in columns if column in personal]
+    classes = {
+        "personal_columns": [column for column in columns if column in personal],
+        "unclassified_columns": classified_table(dataset, snapshot).unclassified,
+    }
     if as_json:
         listed = [{"column": column, "tag": own} for column, own in changes]
         done = {"written": listed if write else [], "removed": listed if remove else []}
-        return say_json({"file": file, "suggestions": list(map(asdict, found)), **done, "personal_columns": hidden})
+        return say_json({"file": file, "suggestions": list(map(asdict, found)), **done, **classes})
     if found:
         say_table(["Column", "Tag", "Why"], [(each.column, each.tag, each.reason) for each in found])
     if changes:
@@ -59,6 +62,14 @@ def tag(
         say("There is no such tag to remove." if remove else "There is no new tag.")
     if snapshot.version < 0 and not remove and not stated:
         say("Nothing is loaded yet, so only the names of declared columns were judged.")
-    if hidden:
-        say(f"Hidden in Dagster: {', '.join(hidden)}. To show one: dsp tag {dataset.id} --write COLUMN=not_personal")
+    _say_classes(dataset.id, **classes)
     return None
+
+
+def _say_classes(dataset_id: str, personal_columns: list[str], unclassified_columns: list[str]) -> None:
+    if personal_columns:
+        say(f"Personal: {', '.join(personal_columns)}.")
+    if unclassified_columns:
+        say(f"Unclassified text, which a masking rule by tags refuses: {', '.join(unclassified_columns)}.")
+        say(f"For each that is personal: dsp tag {dataset_id} --write COLUMN=personal")
+        say(f"Then, for the rest: dsp tag {dataset_id} --write unclassified=not_personal")

@@ -51,6 +51,10 @@ PERSONAL_TAGS = {
     "card_number",
     "ip_address",
     "birth_date",
+    "national_id",
+    "passport",
+    "password",
+    "token",
 }
 
 
@@ -64,7 +68,7 @@ class DeclaredColumn(Section):
     description: Scalar | None = None
     """What the column means."""
     tags: tuple[Scalar, ...] = ()
-    """Words that classify the column. Values of a column with a personal tag, such as email, never reach Dagster."""
+    """Words that classify the column. [Masking rules](masking.md) and `dsp erase --all` go by them."""
     prepare: Steps = ()
     """[Steps](preparation.md) that clean the text before it is typed and keys are compared."""
     format: ColumnFormat | None = None

@@ -79,7 +79,8 @@ def _as_mask(value: object) -> object:
 
 
 def _reference(text: str) -> str:
-    if not REFERENCE.fullmatch(text):
+    reference = REFERENCE.fullmatch(text)
+    if not reference or reference["default"] is not None:
         raise ValueError("is a secret: write ${NAME}, and set that in the environment or in the project's .env file")
     return text
 
@@ -106,7 +107,8 @@ class MaskingRule(Section):
     columns: dict[ColumnName, _Mask] = Field(default_factory=dict)
     """How to mask the columns of these names."""
     tags: dict[Annotated[str, AfterValidator(_tag)], _Mask] = Field(default_factory=dict)
-    """How to mask other columns that have these tags. The first that fits counts; `personal` takes what is left."""
+    """How to mask other columns that have these tags. The first that fits counts; `personal` takes the other personal
+    columns, and `unclassified` the text that [nobody has classified](#unclassified-text)."""
     locale: Locale = "en_US"
     """The language and country of fakes."""
     include: SqlExpression | None = None

@@ -1,6 +1,7 @@
 """Masking rules in their project: the masker of a table or a dataset, and the rows of a masked dataset."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,15 +11,14 @@ from dataset_platform.config.masking import MaskedSource
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.config.sql_text import bracketed
 from dataset_platform.conform.masking.masker import Masker
-from dataset_platform.conform.masking.table import Table, check_names, detected_tags
+from dataset_platform.conform.masking.table import Table, check_names
 from dataset_platform.errors import ConfigError
-from dataset_platform.loading.privacy import personal_columns
+from dataset_platform.loading.classification import classified_table
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.names import column_name
 from dataset_platform.sources.derived.engine import BATCH_ROWS, engine
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import Result
-from dataset_platform.store.sample import sample_of
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -49,17 +49,9 @@ def dataset_masker(
     key: Sequence[str] = (),
 ) -> Masker:
     """`key` must stay unique, as the dataset's own must."""
-    config, columns = dataset.config, columns or snapshot.columns
-    detected = detected_tags(sample_of(snapshot), dataset.id) if snapshot.columns else {}
-    personal, tags = personal_columns(dataset), {}
-    for name in columns:
-        found = set() if name in config.not_personal_columns else detected.get(name, set())
-        declared = set(map(column_name, config.columns[name].tags if name in config.columns else ()))
-        tags[name] = found | declared | ({"personal"} if name in personal else set())
-    table = Table(
-        dataset.id,
-        {name: column.type for name, column in columns.items()},
-        tags,
+    config = dataset.config
+    table = replace(
+        classified_table(dataset, snapshot, columns),
         unique=[config.key, key, *([name] for name in config.unique_columns)],
         max_lengths={name: column.max_length for name, column in config.columns.items() if column.max_length},
         required=[name for name, column in config.columns.items() if not column.nullable],

@@ -22,7 +22,13 @@ def taken(project):
 
 
 def test_an_extract_has_the_rows_of_the_masked_dataset(rule, taken):
-    masked = rule(columns={"id": "hash"}, tags={"email": "fake"}, include="plan = 'a'", exclude="empty > 5", limit=2)
+    masked = rule(
+        columns={"id": "hash", "plan": "keep"},
+        tags={"email": "fake"},
+        include="plan = 'a'",
+        exclude="empty > 5",
+        limit=2,
+    )
     masked.refreshes()
     assert sorted(taken().rows()) == masked.rows()
     assert taken().height == 2 and not taken()["email"].str.contains("corp").any()

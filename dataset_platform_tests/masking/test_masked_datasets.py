@@ -16,7 +16,8 @@ def test_masked_datasets_join_as_their_inputs_do(project, rule):
     orders = project.other("orders")
     orders.declare(columns={"buyer": {"type": "integer"}})
     orders.loads("buyer,amount\n2,10\n2,20\n4,30\n")
-    people, bought = rule(columns={"id": "hash", "buyer": "hash"}, tags={"email": "fake"}), project.other("n")
+    people = rule(columns={"id": "hash", "buyer": "hash", "plan": "keep"}, tags={"email": "fake"})
+    bought = project.other("n")
     bought.declare(source={"type": "masked", "dataset": "orders", "rule": "r"})
     people.refreshes(), bought.refreshes()
     joined = bought.frame().join(people.frame(), left_on="buyer", right_on="id")
@@ -61,8 +62,8 @@ def test_a_name_outweighs_a_tag_and_personal_takes_what_is_left(project, rule):
         ({"exclude_columns": ["contact", "pay"]}, 'exclude_columns: there is no column "pay"'),
         ({"tags": {"email": "hash", "secrte": None}}, 'no tag "secrte"'),
         ({"columns": {"contact": "hash", "id": None}}, "cannot keep id unique"),
-        ({"tags": {"email": "hash"}, "exclude": "staff"}, "masking.r.exclude, on d, failed"),
-        ({"tags": {"email": "hash"}, "include": "id"}, "must be true or false"),
+        ({"columns": {"contact": "hash"}, "exclude": "staff"}, "masking.r.exclude, on d, failed"),
+        ({"columns": {"contact": "hash"}, "include": "id"}, "must be true or false"),
     ],
 )
 def test_a_rule_that_could_leak_is_refused(project, rule, settings, words):
@@ -111,11 +112,11 @@ def test_it_is_due_again_when_the_rule_or_the_key_changes(project, rule, monkeyp
         return is_due
 
     project.loads(PEOPLE)
-    masked, results = rule(tags={"email": "hash"}), []
+    masked, results = rule(tags={"email": "hash", "unclassified": "keep"}), []
     assert follows() and not follows()
     monkeypatch.setenv("MASKING_KEY", KEY[::-1])
     assert follows()
-    rule(tags={"email": "redact"})
+    rule(tags={"email": "redact", "unclassified": "keep"})
     assert follows()
     assert results[0] == results[1] != results[2] != results[3]
 

@@ -11,7 +11,7 @@ from dataset_platform.config.sql_text import parse
 from dataset_platform.conform.masking.keyed import Key
 from dataset_platform.conform.masking.method import Method, Unfit
 from dataset_platform.conform.masking.methods import method_of
-from dataset_platform.conform.masking.table import Table
+from dataset_platform.conform.masking.table import UNCLASSIFIED, Table
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import column_name
@@ -39,6 +39,7 @@ class Masker:
             and (not wanted or column in wanted)
         ]
         """Those that `mask` gives."""
+        self._unclassified = set(table.unclassified)
         masks = {column: mask for column in self.columns if (mask := self._mask_of(column))}
         self._check_columns(masks)
         self.masked = {column: mask for column, mask in masks.items() if mask.method != "keep"}
@@ -92,6 +93,8 @@ class Masker:
         tags = [tag for tag in rule.tags if tag in self._table.tags.get(column, ())]
         if name in rule.columns:
             mask, kind = rule.columns[name], name
+        elif not tags and column in self._unclassified and UNCLASSIFIED in rule.tags:
+            mask, kind = rule.tags[UNCLASSIFIED], UNCLASSIFIED
         elif tags:
             kind = min(tags, key=lambda tag: tag == "personal")
             mask = rule.tags[kind]
@@ -110,6 +113,14 @@ class Masker:
             raise ConfigError(
                 f"masking.{self.name} would leave personal data of {table.name} unmasked: {', '.join(bare)}. "
                 f"Mask each under columns or tags, put it in exclude_columns, or state {column_name(bare[0])}: keep."
+            )
+        # Detection can miss, so a rule that relies on tags passes only text that somebody has looked at.
+        unclassified = [column for column in self.columns if column in self._unclassified and column not in masks]
+        if self._rule.tags and unclassified:
+            raise ConfigError(
+                f"masking.{self.name} goes by tags, and nobody has classified these text columns of {table.name}: "
+                f"{', '.join(unclassified)}. Tag each as personal or not_personal (dsp tag helps with a dataset), "
+                f"name it under columns with a mask or keep, or mask them all with tags.{UNCLASSIFIED}."
             )
 
     def _column_by(self, column: str, name: str) -> str:

@@ -14,7 +14,10 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.schema.names import column_name
 from dataset_platform.schema.types import ColumnType
 
-_DETECTABLE = {*PERSONAL_TAGS, "url", "country"}
+UNCLASSIFIED = "unclassified"
+"""The tag by which a rule can mask the text columns that nobody has classified."""
+_CLASSIFYING_TAGS = {"personal", "not_personal", "country"}
+_BUILT_IN_TAGS = {*PERSONAL_TAGS, *_CLASSIFYING_TAGS, UNCLASSIFIED, "url"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,19 @@ class Table:
     required: Collection[str] = ()
     """The columns that take no null."""
 
+    @property
+    def unclassified(self) -> list[str]:
+        """The columns that hold text, and of which no tag says whether it is personal."""
+        return [
+            name
+            for name, column_type in self.types.items()
+            if column_type and _holds_text(column_type) and _CLASSIFYING_TAGS.isdisjoint(self.tags.get(name, ()))
+        ]
+
+
+def _holds_text(column_type: ColumnType) -> bool:
+    return column_type.kind in ("string", "binary") or any(map(_holds_text, column_type.children))
+
 
 def detected_tags(sample: pl.DataFrame, table_name: str) -> dict[str, set[str]]:
     """For `Table.tags`, from some of its rows."""
@@ -44,7 +60,7 @@ def detected_tags(sample: pl.DataFrame, table_name: str) -> dict[str, set[str]]:
 def check_names(rule_name: str, rule: MaskingRule, tables: Sequence[Table]) -> None:
     """A name that none of the rule's tables has is a slip or a renamed column, whose values would go out unmasked."""
     columns = {column_name(name) for table in tables for name in table.types}
-    tags = _DETECTABLE.union(*(own for table in tables for own in table.tags.values()))
+    tags = _BUILT_IN_TAGS.union(*(own for table in tables for own in table.tags.values()))
     for setting in ("columns", "include_columns", "exclude_columns", "tags"):
         noun, known = ("tag", tags) if setting == "tags" else ("column", columns)
         for name in getattr(rule, setting):

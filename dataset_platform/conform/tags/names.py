@@ -35,6 +35,27 @@ _SAYS = {
         "nacimiento cumpleanos"
     ),
 }
+_IDENTIFIERS_AND_SECRETS = {
+    "national_id": _word(
+        "ssns? social_security national_(?:id|identity|insurance|number|no) nino ni_number nhs_(?:number|no) "
+        "tax_(?:id|payer_id) id_card identity_card drivers?_licen[cs]e driving_licen[cs]e nir securite_sociale secu "
+        "sozialversicherung[a-z]* sv_(?:nummer|nr) steuer_id[a-z]* (?:personal)?ausweis[a-z]* ahv dni nie nif "
+        "seguridad_social curp cpf bsn codice_fiscale person_nummer pesel aadhaa?r"
+    ),
+    "passport": _word("passports?(?:number|no)? passeport reisepass[a-z]* pass_(?:nummer|nr) pasaporte"),
+    "password": _word(
+        "[a-z]*passwords?(?:hash)? passwd pwd pass_phrase pass_code mot_de_passe mdp passwort kennwort contrasena"
+    ),
+    "token": _word(
+        "(?:access|refresh|auth|session|api)?tokens? (?:api|access|secret|private)_keys? secrets? jwt bearer "
+        "session_(?:key|cookie) jeton"
+    ),
+}
+"""Their names may well have `id` or `hash`, which say of other tags that the column holds no such values."""
+_ABOUT_AN_IDENTIFIER = _word(
+    "count total types? kind status is has flag verified valid length score policy strength at date time expir[a-z]* "
+    "changed updated required country issuer issued office pays pais typ art tipo"
+)
 _ABOUT_IT = _word(
     "ids? count total types? kind status is has flag opt optin consent verified valid sent opened bounced subject body "
     "template campaign domain provider format length score rate price cost fee amount model brand version enabled "
@@ -82,6 +103,8 @@ def plain(name: str) -> str:
 
 def said_by(name: str) -> list[str]:
     """The tags that a plain name points to. `email_count` is about emails, and holds none."""
+    if identifiers := [tag for tag, says in _IDENTIFIERS_AND_SECRETS.items() if says.search(name)]:
+        return [] if _ABOUT_AN_IDENTIFIER.search(name) else identifiers
     if _ABOUT_IT.search(name) and not re.fullmatch(r"e?_?mail_id", name):
         return []
     tags = [tag for tag, says in _SAYS.items() if says.search(name)]

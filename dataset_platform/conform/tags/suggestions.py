@@ -14,7 +14,7 @@ MOST_MAP_KEYS = 50
 _TAKE_THEIR_PARENTS_NAME = {"value", "text", "number", "name", "first", "last", "given", "family", "date", "code"}
 _TAKE_THEIR_PARENTS_NAME |= {"line", "line1", "line2", "line_1", "line_2", "home", "work", "nom", "nombre"}
 _OF_A_PERSON = {"email", "phone", "name", "birth_date"}
-_AS_NUMBERS = {"phone", "postcode", "card_number", "birth_date"}
+_AS_NUMBERS = {"phone", "postcode", "card_number", "birth_date", "national_id", "passport", "password"}
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _judged(leaf: _Leaf) -> dict[str, str]:
 
 
 def _can_be_proved(tag: str, leaf: _Leaf) -> bool:
-    if tag in ("phone", "card_number") and names.is_code(leaf.name):
+    if tag in ("phone", "card_number", "national_id") and names.is_code(leaf.name):
         return False
     if leaf.dtype.is_numeric() or not leaf.may_hold(tag):
         return tag == "card_number" and leaf.may_hold(tag)

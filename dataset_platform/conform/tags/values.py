@@ -29,6 +29,20 @@ STREET = (
     r"|\p{Lu}[\p{L}-]* ?(?i:straße|strasse|str\.|weg|allee|gasse|platz) ?[0-9]+"
     r"|(?:(?i:calle|avenida|avda\.?|paseo|plaza)|C/) [\p{L} .]{2,40},? [0-9]+"
 )
+NATIONAL_ID = (
+    r"[0-9]{3}-[0-9]{2}-[0-9]{4}"  # United States
+    r"|[A-CEGHJ-PR-TW-Z]{2}(?: ?[0-9]{2}){3} ?[A-D]"  # United Kingdom
+    r"|[12] ?[0-9]{2} ?[0-9]{2} ?(?:[0-9]{2}|2[AB])(?: ?[0-9]{3}){2} ?[0-9]{2}"  # France
+    r"|[0-9XYZ][0-9]{7}-?[A-Z]"  # Spain
+    r"|[A-Z]{6}[0-9]{2}[A-Z][0-9]{2}[A-Z][0-9]{3}[A-Z]"  # Italy
+)
+PASSWORD_HASH = r"(?:\$(?:2[abxy]|[156y])\$|\$?(?:argon2(?:id?|d)?|scrypt|pbkdf2)[_:$-])\S{20,}"
+TOKEN = (
+    r"eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]*"  # a JSON Web Token
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16}"
+    r"|(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|[sr]k_(?:live|test)_|sk-|AIza|dsp_(?:key|link)_)[\w-]{20,}"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----.*"
+)
 _ISSUED = re.compile(r"4(?:\d{12}|\d{15}|\d{18})|(?:5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}|3[068]\d{12}")
 _COMPANY = r"(?i)\b(?:inc|ltd|llc|plc|corp|co|company|group|gmbh|ag|kg|sa|sas|sarl|sl|s\.[al]|bv|holdings?)\b|&"
 
@@ -44,6 +58,16 @@ def is_card(text: str) -> bool:
 
     digits = re.sub("[ -]", "", text)
     return bool(_ISSUED.fullmatch(digits) and luhn.is_valid(digits))
+
+
+def is_national_id(text: str) -> bool:
+    """Whether a text of such a shape has right check digits. American and British numbers have none."""
+    from stdnum.es import dni, nie
+    from stdnum.fr import nir
+    from stdnum.it import codicefiscale
+
+    has_no_check_digits = text.count("-") == 2 or (text[:2].isalpha() and not text[2].isalpha())
+    return has_no_check_digits or any(scheme.is_valid(text) for scheme in (nir, dni, nie, codicefiscale))
 
 
 def is_ip(text: str) -> bool:
@@ -117,6 +141,9 @@ PROVES: dict[str, Test] = {
     "email": _whole(rf"(?:[^<>@]*<)?{EMAIL}>?(?:[,; ]+{EMAIL})*"),
     "iban": _whole(IBAN, is_iban),
     "card_number": _whole(CARD, is_card),
+    "national_id": _whole(NATIONAL_ID, is_national_id),
+    "password": _whole(PASSWORD_HASH),
+    "token": _whole(rf"(?:Bearer )?(?:{TOKEN})"),
     "ip_address": _whole(IP, is_ip),
     "url": _whole(r"(?i:https?://|s?ftp://|www\.)\S+"),
     "phone": _whole(PHONE, is_phone),
@@ -132,6 +159,10 @@ ALLOWS: dict[str, Test] = {
     "iban": _whole(r"[A-Za-z]{2}[0-9]{2}[\w *-]{8,}"),
     "card_number": _whole(r"(?:[0-9*Xx][ -]?){12,19}"),
     "ip_address": _whole(rf"(?:{IP}|::[\w:.]+)(?:[/:][0-9]+)?"),
+    "national_id": _whole(r"(?:[\w ./-]*[0-9]){5}[\w ./-]*"),
+    "passport": _whole(r"(?:[\w -]*[0-9]){2}[\w -]*"),
+    "password": _whole(r".{4,}"),
+    "token": _whole(rf"(?:Bearer )?\S{{8,}}|{TOKEN}"),
     "url": _whole(r"\S*(?:/|\.\p{L}{2})\S*"),
     "phone": _whole(r"[+(]{0,2}[0-9](?:[ ./()-]{0,3}[0-9]){6,16}(?:[ ,;x/].*)?"),
     "address": lambda values: values.str.contains(r"\b\p{L}{3,}\b") & ~values.str.contains(r"@|://"),

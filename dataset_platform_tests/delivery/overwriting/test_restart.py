@@ -134,7 +134,7 @@ def test_a_restart_under_other_settings_is_refused_and_a_rollback_still_works(so
 
 def test_another_rule_waits_for_an_unfinished_job_unless_that_is_given_up(source, stop_at):
     before = source.fill()
-    source.rule("other", columns={"n": "null"})
+    source.rule("other", columns={"n": "null", "secret": "keep"})
     stop_at("2.done")
     interrupted(source.mask)
     with pytest.raises(PlatformError, match=f"{FIRST} is unfinished"):
