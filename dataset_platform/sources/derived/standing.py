@@ -1,13 +1,12 @@
 """Where a derived dataset stands against its inputs: whether it is behind, and whether going on is enough."""
 
-import hashlib
 from collections.abc import Mapping
 from functools import cached_property
 
-from dataset_platform.config.derived import DerivedSource, PythonSource
+from dataset_platform.config.derived import DerivedSource
 from dataset_platform.config.masking import MaskedSource
 from dataset_platform.config.project import Declaration
-from dataset_platform.conform.masking.mark import mark_of
+from dataset_platform.sources.derived.fingerprint import scope_of as scope_of
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.store.consumption import Consumption, InputPosition, numbers_in
 from dataset_platform.store.following import breach_since, missed_since, position_at
@@ -15,18 +14,6 @@ from dataset_platform.store.snapshot import Snapshot
 
 SETTINGS = ""
 """Among the signals that a dataset has answered, the key of its own settings."""
-
-
-def scope_of(dataset: Declaration) -> str:
-    """Changes with whatever says how the rows are made."""
-    source, code = dataset.config.source, b""
-    if isinstance(source, PythonSource):
-        code = (dataset.project.root / source.function.rpartition(":")[0]).read_bytes()
-    elif isinstance(source, MaskedSource):
-        code = mark_of(dataset.inputs[0], source.rule).encode()
-    steps = dataset.config.preparation
-    settings = source.model_dump_json(exclude={"watch"}, exclude_defaults=True)
-    return hashlib.sha256(f"{settings}{steps}".encode() + code).hexdigest()[:16]
 
 
 def masked_by(dataset: Declaration, snapshot: Snapshot) -> tuple[str, ...]:
