@@ -21,6 +21,7 @@ from dataset_platform.config.documents import Document, Mistake, read_document
 from dataset_platform.config.environment import expand
 from dataset_platform.config.fields import suggestion
 from dataset_platform.config.grants import GRANTS_FILE, NO_SPACE, GrantsConfig, stale_entries
+from dataset_platform.config.increment_rules import increment_rules
 from dataset_platform.config.layout_columns import with_layout
 from dataset_platform.config.masking import MaskingRule
 from dataset_platform.config.platform import PlatformConfig, lake_place
@@ -195,7 +196,7 @@ class ProjectConfig:
         if config is not None:
             rules = input_rules(path.stem, config, self._ids, self._own_config)
             sharing = sharing_rules(path.stem, config, self._ids.values(), self._own_config)
-            mistakes += [document.mistake(*rule) for rule in (*rules, *sharing)]
+            mistakes += [document.mistake(*rule) for rule in (*rules, *sharing, *increment_rules(config))]
         if config is None or mistakes or self._mistakes:
             raise InvalidConfig(mistakes + self._mistakes)
         inputs = tuple(self.dataset(name) for name in config.selections)  # their mistakes are its own too
