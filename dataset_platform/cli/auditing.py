@@ -24,7 +24,7 @@ def audit(
     limit: Annotated[int, typer.Option(min=0, metavar="N", help="0 for no limit.")] = 100,
     as_json: AsJson = False,
 ) -> None:
-    """List who undid, deleted, overwrote, exported or shared what, newest first."""
+    """List who undid, deleted, overwrote, exported, shared or read what, newest first."""
     from dataset_platform.store.audit import Act, events
 
     for action in set(actions or ()) - set(get_args(Act)):

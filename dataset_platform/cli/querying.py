@@ -30,9 +30,10 @@ def query(
     """Run SQL over datasets. It can read nothing else, and changes nothing."""
     from dataset_platform.conform.faults import text_of
     from dataset_platform.loading.ad_hoc import answer
+    from dataset_platform.loading.request import by_user
 
     most = limit or (None if as_json else ROWS_SHOWN)
-    with progress() as update, answer(project_of(context), sql) as blocks:
+    with progress() as update, answer(project_of(context), sql, by_user("cli")) as blocks:
         update("Querying")
         rows = _first(blocks, most and most + 1)
     shown = rows.head(most or rows.height)

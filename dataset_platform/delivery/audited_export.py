@@ -14,12 +14,14 @@ from dataset_platform.store.report import Trigger
 def audited_export(
     dataset: Declaration, rows: Extract, by: Trigger, file_format: str, rule: str | None
 ) -> Iterator[None]:
-    """Whoever may only read the lake cannot write the trail. Refusing them would protect nothing."""
+    """Whoever may only read the lake cannot write the trail. They may still export an internal dataset."""
     facts = {"format": file_format, "rule": rule}
     event = event_of("export", dataset.id, by, rows=rows.row_count, columns=len(rows.columns), **facts)
     with ExitStack() as trail:
         try:
             trail.enter_context(recording(dataset.project.lake, event))
         except Unrecorded as error:
+            if dataset.config.sensitivity != "internal":
+                raise
             logging.getLogger(__name__).warning("%s This export is not recorded.", error)
         yield

@@ -11,10 +11,14 @@ from dataset_platform.config.derived import Input
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.config.sql_text import datasets_in
 from dataset_platform.errors import ConfigError
+from dataset_platform.loading.audited_reads import audit_read
+from dataset_platform.loading.request import by_user
 from dataset_platform.readers.parquet import plain_schema
 from dataset_platform.schema.names import free_name
+from dataset_platform.sources.derived.function_access import check_function_may_open
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.query import running
+from dataset_platform.store.report import Trigger
 from dataset_platform.store.snapshot import Snapshot
 
 CHECKS = "_checks"
@@ -22,16 +26,17 @@ CHECKS = "_checks"
 
 
 @contextmanager
-def answer(project: ProjectConfig, sql: str) -> Iterator[Iterator[pl.DataFrame]]:
-    """The rows in blocks, of which there is one at least."""
+def answer(project: ProjectConfig, sql: str, by: Trigger | None = None) -> Iterator[Iterator[pl.DataFrame]]:
+    """The rows in blocks, of which there is one at least. By default the Python API's user is the one who asks."""
     try:
         names = datasets_in(sql)
     except ValueError as error:
         raise ConfigError(f"The query {error}.") from None
-    inputs = [
-        InputTable(each, Snapshot(each.table_folder), Input())
-        for each in map(project.dataset, (n for n in names if n != CHECKS))
-    ]
+    datasets = [project.dataset(name) for name in names if name != CHECKS]
+    for dataset in datasets:
+        check_function_may_open(dataset)
+    audit_read("query", datasets, by or by_user("python"))
+    inputs = [InputTable(dataset, Snapshot(dataset.table_folder), Input()) for dataset in datasets]
     frames = {CHECKS: _check_results(project)} if CHECKS in names else {}
     with running(sql, inputs, project.platform.timezone, frames=frames) as reader:
         yield _blocks(reader)

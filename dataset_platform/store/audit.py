@@ -1,4 +1,4 @@
-"""The audit trail: who undid, deleted, overwrote, exported or shared what.
+"""The audit trail: who undid, deleted, overwrote, exported or shared what, and who read sensitive rows.
 
 An act is written down before it starts, and again when it has ended. Neither file ever changes. They lie outside the
 tables, so they outlive a drop, and no erasure reaches them: they must hold no value, condition or name of a data file.
@@ -22,6 +22,7 @@ FOLDER = "_audit"
 Act = Literal[
     "undo", "rollback", "reload", "delete_batches", "delete_backup", "expire_backup", "erase", "drop", "rename",
     "overwrite", "export", "download", "push", "mask", "create_key", "revoke_key", "create_link", "revoke_link",
+    "query", "show",
 ]  # fmt: skip
 Outcome = Literal["done", "failed", "unconfirmed"]
 

@@ -14,6 +14,7 @@ from dataset_platform.config.derived import PythonSource
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import Rejected, SourceError, is_disk_full
 from dataset_platform.sources.derived.engine import BATCH_ROWS
+from dataset_platform.sources.derived.function_access import running_function_of
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import Result
 
@@ -24,7 +25,7 @@ def compute(
     root, (file, _, name) = dataset.project.root, source.function.rpartition(":")
     tables = {each.id.lower(): each for each in inputs}
     frames = {parameter: tables[parameter.lower()].scan() for parameter in source.inputs}
-    with _as_users_code(root, source.function):
+    with running_function_of(dataset), _as_users_code(root, source.function):
         module = sys.modules["dsp_function"] = types.ModuleType("dsp_function")
         module.__file__ = str(root / file)
         exec(compile((root / file).read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
