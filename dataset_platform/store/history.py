@@ -1,6 +1,7 @@
 """The reports of a table's loads: finished ones, running ones, and those whose process died."""
 
 import json
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,6 +18,8 @@ UNREAD = f"{FOLDER}/alerts/unread"
 ALERTS_ON = f"{FOLDER}/alerts/on"
 CHECKPOINT = f"{FOLDER}/open_failures"
 """A cache of what the reports leave open."""
+CHECKPOINT_SECONDS = 120
+MIN_REPORTS_FOR_CHECKPOINT = 20
 _DIED = "Its process died before it committed. The table did not change."
 _PUSH_DIED = "Its process died. A push arrives whole or not at all, so it is safe to push again."
 
@@ -55,7 +58,11 @@ class History:
         if report.is_news:
             self._news.mkdir(parents=True, exist_ok=True)
             (self._news / report.id).touch()
-        replace_file(self._folder / f"{report.id}.json", report.to_bytes(), workspace.folder)
+        path = self._folder / f"{report.id}.json"
+        is_refiled = path.is_file()  # a paused load that was taken for dead has ended after all
+        replace_file(path, report.to_bytes(), workspace.folder)
+        if is_refiled:
+            (self._table_folder / CHECKPOINT).unlink(missing_ok=True)
         if report.judged_files:
             replace_file(self._folder / "latest_with_files", report.id.encode(), workspace.folder)
         if report.changed:
@@ -90,6 +97,13 @@ class History:
     def stamp(self) -> str:
         """Changes with every report that changed the table, took a file or judged a check."""
         return " ".join(self._pointer(name) or "" for name in ("latest_change", "latest_with_files", "latest_checks"))
+
+    def needs_checkpoint(self) -> bool:
+        """A few reports are read faster than a checkpoint is written."""
+        try:
+            return time.time() - (self._table_folder / CHECKPOINT).stat().st_mtime > CHECKPOINT_SECONDS
+        except FileNotFoundError:
+            return len(self.filed_ids()) >= MIN_REPORTS_FOR_CHECKPOINT
 
     def is_running(self) -> bool:
         states = map(_state_of, workspaces(self._table_folder))

@@ -1,12 +1,14 @@
-"""Quarantined rows. They count from the commit that records their batch."""
+"""Quarantined rows, which count from the commit that records their batch, and the lists of those that were closed."""
 
+import io
+import uuid
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from dataset_platform.store.durable import sync
+from dataset_platform.store.durable import create_file, sync
 from dataset_platform.store.ledger import Ledger
 from dataset_platform.store.parquet_files import scan_parquet
 
@@ -21,6 +23,10 @@ SCHEMA: dict[str, Any] = {
     "row": pl.String,
     "load_id": pl.String,
 }
+ROW_ID = ["batch", "file", "line"]
+"""These columns identify a quarantined row, also after a reload."""
+_CLOSED = f"{FOLDER}/closed"
+_CLOSER_SCHEMA: dict[str, Any] = {"by_load": pl.String, "by_batch": pl.Int64, "by_file": pl.String}
 
 
 def write_rejects(rows: pl.LazyFrame, path: Path) -> None:
@@ -33,12 +39,14 @@ def write_rejects(rows: pl.LazyFrame, path: Path) -> None:
 
 def scan_rejects(ledger: Ledger, *, only_live: bool) -> pl.LazyFrame:
     """Oldest first. A reload's take the place of those of the batches that it read anew."""
+    if not (stored := files(ledger.folder.parent)):
+        return pl.LazyFrame(schema=SCHEMA)
     entries = (ledger.live_entries() if only_live else ledger.entries().collect()).drop_nulls("batch")
     if replay := ledger.state.replay:
         is_replayed = (pl.col("batch") <= replay.last_batch) & pl.col("batch").is_in(ledger.state.batches())
         entries = entries.with_columns(load_id=pl.when(is_replayed).then(pl.lit(replay.load_id)).otherwise("load_id"))
     loads = set(entries["load_id"])
-    paths = [path for path in files(ledger.folder.parent) if _load_of(path) in loads]
+    paths = [path for path in stored if _load_of(path) in loads]
     if not paths:
         return pl.LazyFrame(schema=SCHEMA)
     rows = scan_parquet(paths)
@@ -48,8 +56,31 @@ def scan_rejects(ledger: Ledger, *, only_live: bool) -> pl.LazyFrame:
     return counted.sort("batch", "file", "line", maintain_order=True)
 
 
+def close_rows(table_folder: Path, rows: pl.DataFrame, scratch: Path, by: tuple[str, int, str] | None = None) -> None:
+    """`by` is the load, batch and file that brought their keys. Without it, they were dismissed."""
+    closer = pl.DataFrame([by or (None, None, None)], _CLOSER_SCHEMA, orient="row")
+    data = io.BytesIO()
+    rows.select(ROW_ID).unique().join(closer, how="cross").write_parquet(data)
+    create_file(table_folder / _CLOSED / f"rows-{uuid.uuid4().hex}.parquet", data.getvalue(), scratch)
+
+
+def without_closed(faults: pl.LazyFrame, ledger: Ledger) -> pl.LazyFrame:
+    """What a load closed counts only once that load has committed, and until it is undone."""
+    if not (paths := _closed_lists(ledger.folder.parent)):
+        return faults
+    closed = scan_parquet(paths)
+    standing = ledger.entries().filter(pl.col("batch").is_in(list(ledger.state.taken())))
+    closers = standing.select(by_load="load_id", by_batch="batch", by_file="name")
+    loaded = closed.join(closers, on=list(_CLOSER_SCHEMA), how="semi")
+    dismissed = closed.filter(pl.col("by_load").is_null())
+    return faults.join(pl.concat([loaded, dismissed]), on=ROW_ID, how="anti", nulls_equal=True, maintain_order="left")
+
+
 def keep_only(table_folder: Path, batches: set[int]) -> None:
-    """Each file holds rows of one batch."""
+    """Each file of quarantined rows holds one batch."""
+    for path in _closed_lists(table_folder):
+        if not batches & set(scan_parquet([path]).select(pl.col("batch").unique()).collect()["batch"]):
+            path.unlink()
     for path in files(table_folder):
         if not batches & set(scan_parquet([path]).select("batch").head(1).collect()["batch"]):
             path.unlink()
@@ -63,6 +94,10 @@ def delete_loaded_before(table_folder: Path, moment: datetime) -> None:
 
 def files(table_folder: Path) -> list[Path]:
     return sorted((table_folder / FOLDER).glob("part-*"))
+
+
+def _closed_lists(table_folder: Path) -> list[Path]:
+    return sorted((table_folder / _CLOSED).glob("rows-*.parquet"))
 
 
 def _load_of(path: Path) -> str:

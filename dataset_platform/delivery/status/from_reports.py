@@ -2,20 +2,36 @@
 
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from dataset_platform.config.checks import rules_of
-from dataset_platform.config.project import Declaration
-from dataset_platform.delivery.status.checkpoint import OpenFailures
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.delivery.status.checkpoint import open_failures
 from dataset_platform.delivery.status.problem import Kind, Problem
-from dataset_platform.delivery.status.report_summary import Failure, ReportSummary
+from dataset_platform.delivery.status.report_summary import NAMED_FILES, Failure, ReportSummary
 from dataset_platform.store.history import FOLDER
 
 MAX_NAMES = 5
 
 
-def load_problems(dataset_id: str, failures: OpenFailures) -> Iterator[Problem]:
-    """They do not depend on the YAML, so they stay visible while it is broken."""
-    summary = failures.summary
+def report_problems(dataset_id: str, config: DatasetConfig | None, table_folder: Path) -> Iterator[Problem]:
+    """`config` is None while the YAML is broken."""
+    failures = open_failures(table_folder)
+    yield from summary_problems(dataset_id, config, failures.summary)
+    for load_id in failures.damaged_reports:
+        path = f"{dataset_id}/{FOLDER}/{load_id}.json"
+        message = f"Report {load_id} is damaged, so what it told is unknown."
+        yield Problem(dataset_id, "unreadable", load_id, None, message, f"Restore or delete {path} in the storage.")
+
+
+def summary_problems(dataset_id: str, config: DatasetConfig | None, summary: ReportSummary) -> Iterator[Problem]:
+    """A check or a sink that has left the YAML has no problem."""
+    yield from _load_problems(dataset_id, summary)
+    yield from _check_problems(dataset_id, config, summary)
+    yield from _push_problems(dataset_id, config, summary)
+
+
+def _load_problems(dataset_id: str, summary: ReportSummary) -> Iterator[Problem]:
     if failure := summary.failed_refresh:
         step = f"Fix the cause, then run: dsp refresh {dataset_id}"
         yield _problem(dataset_id, "failed_load", None, failure, step)
@@ -25,38 +41,33 @@ def load_problems(dataset_id: str, failures: OpenFailures) -> Iterator[Problem]:
         if len(names) > MAX_NAMES:
             listed += f" and {len(names) - MAX_NAMES:,} more"
         step = f"Load {listed} again, or run: dsp dismiss {dataset_id} --failed-load"
-        yield _problem(dataset_id, "failed_load", "files", failure, step)
+        yield _problem(dataset_id, "failed_load", NAMED_FILES, failure, step)
     for name, file in summary.rejected_files.items():
         step = (
             f"Fix the file or the YAML and deliver the file again, or run: dsp dismiss {dataset_id} {_argument(name)}"
         )
         yield _problem(dataset_id, "rejected_file", name, file, step)
-    for load_id in failures.damaged_reports:
-        path = f"{dataset_id}/{FOLDER}/{load_id}.json"
-        message = f"Report {load_id} is damaged, so what it told is unknown."
-        yield Problem(dataset_id, "unreadable", load_id, None, message, f"Restore or delete {path} in the storage.")
 
 
-def check_problems(dataset: Declaration, summary: ReportSummary) -> Iterator[Problem]:
-    """Freshness is left out, since it is evaluated now. So is a check that has left the YAML."""
-    for rule in rules_of(dataset.config.checks):
-        failure = summary.failed_checks.get(rule.name)
-        if failure is None or rule.kind == "freshness":
+def _check_problems(dataset_id: str, config: DatasetConfig | None, summary: ReportSummary) -> Iterator[Problem]:
+    """Whether the stored table is fresh is evaluated now, so its last result does not count."""
+    kinds = {rule.name: rule.kind for rule in rules_of(config.checks)} if config else None
+    for name, failure in summary.failed_checks.items():
+        if kinds is not None and name not in kinds:
             continue
-        if failure.fails_in_table:
-            step = f"Fix the data or the check, then run: dsp check {dataset.id}"
-        else:
-            step = (
-                f"It kept data out. Deliver data that passes it, or run: dsp dismiss {dataset.id} --check {rule.name}"
-            )
-        yield _problem(dataset.id, "failing_check", rule.name, failure, step)
+        if failure.fails_in_table and (kinds is None or kinds[name] != "freshness"):
+            step = f"Fix the data or the check, then run: dsp check {dataset_id}"
+            yield _problem(dataset_id, "failing_check", name, failure, step)
+        elif failure.kept_out:
+            step = f"It kept data out. Deliver data that passes it, or run: dsp dismiss {dataset_id} --check {name}"
+            yield _problem(dataset_id, "failing_check", name, failure, step)
 
 
-def push_problems(dataset: Declaration, summary: ReportSummary) -> Iterator[Problem]:
+def _push_problems(dataset_id: str, config: DatasetConfig | None, summary: ReportSummary) -> Iterator[Problem]:
     for sink, failure in summary.failed_pushes.items():
-        if sink in dataset.config.sinks:
-            step = f"Fix the cause, then run: dsp push {dataset.id} {sink}"
-            yield _problem(dataset.id, "failed_push", sink, failure, step)
+        if config is None or sink in config.sinks:
+            step = f"Fix the cause, then run: dsp push {dataset_id} {sink}"
+            yield _problem(dataset_id, "failed_push", sink, failure, step)
 
 
 def _problem(dataset_id: str, kind: Kind, subject: str | None, failure: Failure, next_step: str) -> Problem:

@@ -1,4 +1,4 @@
-"""The problems that a dataset's table shows now: quarantined rows, old data, and lag behind its inputs."""
+"""The problems that a dataset's table shows now: quarantined rows, old data, and inputs or sinks out of step."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -8,26 +8,30 @@ import polars as pl
 from dataset_platform.checks.freshness import age_of
 from dataset_platform.checks.subject import CannotJudge, Subject
 from dataset_platform.config.checks import rules_of
+from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.project import Declaration
-from dataset_platform.delivery.status.problem import Problem
+from dataset_platform.delivery.sinks import problems as sinks
+from dataset_platform.delivery.status.problem import Kind, Problem
 from dataset_platform.errors import counted
+from dataset_platform.loading.quarantine import open_faults
+from dataset_platform.store import rejects
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import started_at
-from dataset_platform.store.rejects import scan_rejects
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
 
-def quarantine_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Problem]:
-    faults = scan_rejects(snapshot.ledger, only_live=True)
-    totals = faults.select(
-        rows=pl.struct("batch", "file", "line").n_unique(), first=pl.min("load_id"), last=pl.max("load_id")
+def quarantine_problems(dataset_id: str, config: DatasetConfig, snapshot: Snapshot) -> Iterator[Problem]:
+    if not rejects.files(snapshot.folder):
+        return
+    totals = open_faults(config, snapshot).select(
+        rows=pl.struct(rejects.ROW_ID).n_unique(), first=pl.min("load_id"), last=pl.max("load_id")
     )
-    rows, first_load, last_load = totals.collect().row(0)
+    rows, first_load, last_load = totals.collect(engine="streaming").row(0)
     if rows:
         message = f"{counted(rows, 'row')} in quarantine."
-        step = f"See them with: dsp rejects {dataset.id}. Load them corrected, or run: dsp dismiss {dataset.id} --rows"
-        yield Problem(dataset.id, "quarantined_rows", None, started_at(first_load), message, step, last_load, rows)
+        step = f"See them with: dsp rejects {dataset_id}. Load them corrected, or run: dsp dismiss {dataset_id} --rows"
+        yield Problem(dataset_id, "quarantined_rows", None, started_at(first_load), message, step, last_load, rows)
 
 
 def freshness_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Problem]:
@@ -60,5 +64,14 @@ def staleness_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Pro
         yield Problem(dataset.id, "stale_dataset", None, None, message, step)
     elif dataset.config.watches_inputs and standing.is_due({}):
         message = "Its inputs or its settings have changed since it was last built."
-        step = f"Dagster refreshes it by itself. Without Dagster, run: dsp refresh {dataset.id}"
+        step = f"Wait for Dagster, or run: dsp refresh {dataset.id}"
         yield Problem(dataset.id, "stale_dataset", None, None, message, step, is_pending=True)
+
+
+def sink_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Problem]:
+    """A failed push is left out: the reports tell of it, also if its process died."""
+    for found in sinks.sink_problems(dataset, snapshot):
+        if found.kind != "failed":
+            kind: Kind = "unfinished_erasure" if found.kind == "erasure" else "stale_sink"
+            facts = (found.sink, found.since, found.message, found.fix, found.report)
+            yield Problem(dataset.id, kind, *facts, is_pending=found.kind == "behind")

@@ -1,41 +1,52 @@
-"""Finds the open problems of a dataset or a project. It changes nothing and asks no source."""
+"""Finds the open problems of a dataset or a project. It changes nothing and asks no source.
+
+Each part is read on its own. One that cannot be read is a problem itself, and hides no other.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 
 from polars.exceptions import PanicException
 
-from dataset_platform.config.project import Declaration, InvalidConfig, ProjectConfig
-from dataset_platform.delivery.status import from_reports, from_table
-from dataset_platform.delivery.status.checkpoint import open_failures
-from dataset_platform.delivery.status.problem import Problem
-from dataset_platform.errors import PlatformError
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.grants import GRANTS_FILE
+from dataset_platform.config.project import PLATFORM_FILE, Declaration, InvalidConfig, ProjectConfig
+from dataset_platform.delivery.status import from_table
+from dataset_platform.delivery.status.from_reports import report_problems
+from dataset_platform.delivery.status.problem import Kind, Problem
+from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.lifecycle.erasure_records import open_erasure_problems
 from dataset_platform.store.dismissals import read_dismissals
+from dataset_platform.store.heartbeats import stopped_automations
 from dataset_platform.store.history import History
 from dataset_platform.store.snapshot import Snapshot
+
+_FIX_YAML = "Fix the YAML, then run: dsp validate"
 
 
 def project_problems(project: ProjectConfig, ids: Sequence[str] | None = None) -> list[Problem]:
     """Of the named datasets, or of all and of the project itself. Raises ConfigError only for an unknown id."""
-    return [problem for dataset_id in ids or project.ids for problem in problems_by_id(project, dataset_id)]
+    try:
+        project.lake  # noqa: B018
+    except ConfigError as error:
+        return [Problem(None, "invalid_config", PLATFORM_FILE, None, str(error), _FIX_YAML)]
+    finder = ProblemFinder(project)
+    problems = [] if ids else finder.of_project()
+    for dataset_id in dict.fromkeys(stored_id(project, name) for name in ids or project.ids):
+        problems += finder.of_dataset(dataset_id)
+    return problems
 
 
 def problems_by_id(project: ProjectConfig, dataset_id: str) -> list[Problem]:
     """Also for a dataset whose YAML is broken."""
-    try:
-        return dataset_problems(project.dataset(dataset_id))
-    except InvalidConfig as error:
-        since = datetime.fromtimestamp(project.edited_at(dataset_id), UTC)
-        return [Problem(dataset_id, "invalid_config", None, since, str(error), "Fix the YAML, then run: dsp validate")]
+    return project_problems(project, [dataset_id])
 
 
 def dataset_problems(dataset: Declaration) -> list[Problem]:
-    """Never raises: what cannot be read is a problem itself, and hides no other."""
-    return [
-        *_isolated(dataset.id, "reports", partial(_report_problems, dataset)),
-        *_isolated(dataset.id, "table", partial(_table_problems, dataset)),
-    ]
+    """All but a stopped schedule, which takes the YAML of the whole project to tell. Never raises."""
+    return _stored_problems(dataset.id, dataset, dataset.table_folder)
 
 
 def problems_stamp(dataset: Declaration) -> str:
@@ -44,22 +55,103 @@ def problems_stamp(dataset: Declaration) -> str:
     return f"{History(dataset.table_folder).stamp()} {dismissals} {dataset.config.fingerprint}"
 
 
-def _report_problems(dataset: Declaration) -> Iterator[Problem]:
-    failures = open_failures(dataset.table_folder)
-    yield from from_reports.load_problems(dataset.id, failures)
-    yield from from_reports.check_problems(dataset, failures.summary)
-    yield from from_reports.push_problems(dataset, failures.summary)
+def stored_id(project: ProjectConfig, name: str) -> str:
+    """The id as its YAML file spells it, whether or not that file is valid. Raises ConfigError if there is none."""
+    if name in (ids := project.ids):
+        return name
+    return next((each for each in ids if each.lower() == name.lower()), None) or project.dataset(name).id
 
 
-def _table_problems(dataset: Declaration) -> Iterator[Problem]:
-    snapshot = Snapshot(dataset.table_folder)
-    finders = {
-        "quarantine": from_table.quarantine_problems,
-        "freshness": from_table.freshness_problems,
-        "inputs": from_table.staleness_problems,
-    }
-    for part, find in finders.items():
-        yield from _isolated(dataset.id, part, partial(find, dataset, snapshot))
+class ProblemFinder:
+    """For one look at a project whose platform.yaml is valid. It reads the heartbeats once."""
+
+    def __init__(self, project: ProjectConfig) -> None:
+        self._project = project
+
+    def of_dataset(self, dataset_id: str) -> list[Problem]:
+        project = self._project
+        try:
+            dataset = project.dataset(dataset_id)
+        except InvalidConfig as error:
+            invalid = Problem(dataset_id, "invalid_config", None, self._edited_at(dataset_id), str(error), _FIX_YAML)
+            return [invalid, *_stored_problems(dataset_id, None, project.lake / dataset_id)]
+        problems = dataset_problems(dataset)
+        if dataset.config.schedule:
+            problems += [problem for problem in self.stopped if problem.dataset == dataset_id]
+        return problems
+
+    def of_project(self) -> list[Problem]:
+        """Those that belong to no declared dataset."""
+        return [
+            *self._grants_problems(),
+            *(problem for problem in self.stopped if problem.dataset is None),
+            *_isolated(None, "storage", self._undeclared_erasures),
+        ]
+
+    @cached_property
+    def stopped(self) -> list[Problem]:
+        """The schedules and sensors that have stopped."""
+        return list(_isolated(None, "heartbeats", partial(_automation_problems, self._project)))
+
+    def _edited_at(self, dataset_id: str) -> datetime | None:
+        try:
+            return datetime.fromtimestamp(self._project.edited_at(dataset_id), UTC)
+        except OSError:  # a link to a file that is gone
+            return None
+
+    def _grants_problems(self) -> Iterator[Problem]:
+        try:
+            self._project.check()
+        except InvalidConfig as error:
+            if mistakes := [str(mistake) for mistake in error.mistakes if mistake.file == GRANTS_FILE]:
+                yield Problem(None, "invalid_config", GRANTS_FILE, None, "\n".join(mistakes), _FIX_YAML)
+
+    def _undeclared_erasures(self) -> Iterator[Problem]:
+        """Deleting a dataset's YAML does not finish its erasures."""
+        declared = set(self._project.ids)
+        for folder in sorted(self._project.lake.glob("[!_.]*")):
+            if folder.name not in declared:
+                yield from _erasure_problems(folder.name, folder)
+
+
+def _stored_problems(dataset_id: str, dataset: Declaration | None, folder: Path) -> list[Problem]:
+    """`dataset` is None while the YAML is broken."""
+    config = dataset.config if dataset else None
+    from_reports = list(_isolated(dataset_id, "reports", partial(report_problems, dataset_id, config, folder)))
+    current = list(_isolated(dataset_id, "table", partial(_table_problems, dataset_id, dataset, folder)))
+    erasures = _isolated(dataset_id, "erasures", partial(_erasure_problems, dataset_id, folder))
+    return [*(each for each in from_reports if not _is_repeated(each, current)), *current, *erasures]
+
+
+def _is_repeated(problem: Problem, current: list[Problem]) -> bool:
+    """Whether the table tells the same as a report, with a better next step."""
+    same_subject = [other for other in current if other.subject == problem.subject]
+    if problem.kind == "failed_push":
+        return any(other.kind == "stale_sink" and other.report == problem.report for other in same_subject)
+    return any(other.kind == problem.kind for other in same_subject)
+
+
+def _table_problems(dataset_id: str, dataset: Declaration | None, folder: Path) -> Iterator[Problem]:
+    snapshot = Snapshot(folder)
+    config = dataset.config if dataset else DatasetConfig()
+    yield from _isolated(dataset_id, "quarantine", partial(from_table.quarantine_problems, dataset_id, config, snapshot))
+    if dataset:
+        yield from _isolated(dataset_id, "rows", partial(from_table.freshness_problems, dataset, snapshot))
+        yield from _isolated(dataset_id, "inputs", partial(from_table.staleness_problems, dataset, snapshot))
+        yield from _isolated(dataset_id, "sinks", partial(from_table.sink_problems, dataset, snapshot))
+
+
+def _erasure_problems(dataset_id: str, folder: Path) -> Iterator[Problem]:
+    for found in open_erasure_problems(folder):
+        message = "An erasure is not finished."
+        yield Problem(dataset_id, "unfinished_erasure", found.erasure_id, found.since, message, found.message)
+
+
+def _automation_problems(project: ProjectConfig) -> Iterator[Problem]:
+    for stopped in stopped_automations(project):
+        kind: Kind = "stopped_schedule" if stopped.kind == "schedule" else "stopped_sensor"
+        step = f"Start it again. If it was stopped on purpose, run: dsp dismiss --stopped {stopped.name}"
+        yield Problem(stopped.dataset, kind, stopped.name, stopped.due_at, stopped.message, step)
 
 
 def _isolated(dataset_id: str | None, part: str, find: Callable[[], Iterable[Problem]]) -> Iterator[Problem]:

@@ -12,6 +12,8 @@ from dataset_platform.store.dismissals import dismissal_key
 from dataset_platform.store.report import CheckResult, FileReport, Message, Report
 
 MAX_CAUSES = 5
+NAMED_FILES = "files"
+"""The subject of a failed load that was no refresh."""
 
 
 class Failure(BaseModel):
@@ -67,7 +69,7 @@ class ReportSummary(BaseModel):
             return
         if self.failed_refresh and dismissal_key("failed_load", None, self.failed_refresh.report) in dismissed:
             self.failed_refresh = None
-        if self.failed_delivery and dismissal_key("failed_load", None, self.failed_delivery.report) in dismissed:
+        if self.failed_delivery and dismissal_key("failed_load", NAMED_FILES, self.failed_delivery.report) in dismissed:
             self.failed_delivery = None
             self.undelivered_files = {}
         for name, file in list(self.rejected_files.items()):
@@ -75,7 +77,12 @@ class ReportSummary(BaseModel):
                 del self.rejected_files[name]
         for name, check in list(self.failed_checks.items()):
             if dismissal_key("failing_check", name, check.report) in dismissed:
-                del self.failed_checks[name]
+                self._forget_kept_out(name)
+
+    def _forget_kept_out(self, check_name: str) -> None:
+        self.failed_checks[check_name].kept_out = None
+        if not self.failed_checks[check_name].fails_in_table:
+            del self.failed_checks[check_name]
 
     def _add_load(self, report: Report) -> None:
         _drop_resolved(self.rejected_files, report)
@@ -96,7 +103,9 @@ class ReportSummary(BaseModel):
         elif not errors and report.files and not self.undelivered_files:
             self.failed_delivery = None
         if _is_pull(report) and not errors:  # the source no longer has the rows that a check kept out
-            self.failed_checks = {name: each for name, each in self.failed_checks.items() if each.kept_out != "pull"}
+            for name, check in list(self.failed_checks.items()):
+                if check.kept_out == "pull":
+                    self._forget_kept_out(name)
 
     def _add_check(self, report: Report, result: CheckResult) -> None:
         earlier = self.failed_checks.get(result.name)

@@ -1,0 +1,113 @@
+"""Closes problems that will not be fixed, and records who did it. No data is changed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from dataset_platform.config.fields import suggestion
+from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.delivery.status.checkpoint import open_failures
+from dataset_platform.delivery.status.problem import Problem
+from dataset_platform.delivery.status.problems import ProblemFinder, dataset_problems
+from dataset_platform.errors import ConfigError
+from dataset_platform.loading.quarantine import open_faults
+from dataset_platform.store import rejects
+from dataset_platform.store.audit import event_of, recording
+from dataset_platform.store.dismissals import dismissal_key, write_dismissal
+from dataset_platform.store.heartbeats import clear_heartbeat
+from dataset_platform.store.history import FOLDER
+from dataset_platform.store.report import Trigger
+from dataset_platform.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which problems of a dataset to dismiss."""
+
+    files: Sequence[str] = ()
+    rows: bool = False
+    failed_load: bool = False
+    checks: Sequence[str] = ()
+    everything: bool = False
+
+    def includes(self, problem: Problem) -> bool:
+        if problem.kind == "rejected_file":
+            return self.everything or problem.subject in self.files
+        if problem.kind == "quarantined_rows":
+            return self.everything or self.rows
+        return problem.kind == "failed_load" and (self.everything or self.failed_load)
+
+
+def select_problems(dataset: Declaration, selection: Selection) -> list[Problem]:
+    """The open problems that the selection names. A check that only kept the selected data out goes with it."""
+    if not (selection.files or selection.rows or selection.failed_load or selection.checks or selection.everything):
+        raise ConfigError("Name what to dismiss: rejected files, --rows, --failed-load, --check NAME or --all.")
+    problems = dataset_problems(dataset)
+    rejected = [problem.subject or "" for problem in problems if problem.kind == "rejected_file"]
+    for name in selection.files:
+        if name not in rejected:
+            advice = suggestion(name, rejected) or f" See: dsp status {dataset.id}"
+            raise ConfigError(f'{dataset.id} has no open rejected file "{name}".{advice}')
+    chosen = [problem for problem in problems if selection.includes(problem)]
+    return chosen + _select_checks(dataset, selection, problems, {problem.report for problem in chosen})
+
+
+def dismiss(dataset: Declaration, problems: Sequence[Problem], by: Trigger) -> None:
+    """Only what the problems showed is dismissed. A file or a row that fails later is a new problem."""
+    if not problems:
+        return
+    counts = Counter[str]()
+    for problem in problems:
+        counts[problem.kind] += problem.count
+    with recording(dataset.project.lake, event_of("dismiss", dataset.id, by, **counts)) as event:
+        event.details["reports"] = [*dict.fromkeys(problem.report for problem in problems)]
+        for problem in problems:
+            assert problem.report is not None
+            if problem.kind == "quarantined_rows":
+                _dismiss_rows(dataset, problem.report)
+            write_dismissal(dataset.table_folder, dismissal_key(problem.kind, problem.subject, problem.report))
+
+
+def select_stopped(project: ProjectConfig, names: Sequence[str]) -> list[Problem]:
+    """The stopped schedules and sensors of these names. `all` stands for every one."""
+    stopped = {problem.subject: problem for problem in ProblemFinder(project).stopped if problem.kind != "unreadable"}
+    if "all" in names:
+        return list(stopped.values())
+    for name in names:
+        if name not in stopped:
+            raise ConfigError(f'No schedule or sensor "{name}" has stopped. See: dsp status')
+    return [stopped[name] for name in dict.fromkeys(names)]
+
+
+def dismiss_stopped(project: ProjectConfig, problems: Sequence[Problem], by: Trigger) -> None:
+    """Each counts again once it has run again."""
+    for problem in problems:
+        datasets = [problem.dataset] if problem.dataset else []
+        with recording(project.lake, event_of("dismiss", datasets, by, stopped=problem.subject)):
+            clear_heartbeat(project.lake, problem.subject or "")
+
+
+def _select_checks(
+    dataset: Declaration, selection: Selection, problems: list[Problem], chosen_reports: set[str | None]
+) -> list[Problem]:
+    """A check that the stored table fails cannot be dismissed."""
+    failures = open_failures(dataset.table_folder).summary.failed_checks
+    kept_out = {name for name, failure in failures.items() if failure.kept_out and not failure.fails_in_table}
+    checks = [each for each in problems if each.kind == "failing_check" and each.report and each.subject in kept_out]
+    for name in selection.checks:
+        if all(check.subject != name for check in checks):
+            raise ConfigError(
+                f'No check "{name}" of {dataset.id} has only kept data out. One that the stored table fails cannot be '
+                "dismissed: fix the data, or change the check."
+            )
+    if selection.everything:
+        return checks
+    return [check for check in checks if check.subject in selection.checks or check.report in chosen_reports]
+
+
+def _dismiss_rows(dataset: Declaration, last_load: str) -> None:
+    faults = open_faults(dataset.config, Snapshot(dataset.table_folder))
+    rows = faults.filter(pl.col("load_id") <= last_load).select(rejects.ROW_ID).collect(engine="streaming")
+    rejects.close_rows(dataset.table_folder, rows, dataset.table_folder / FOLDER)
