@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dataset_platform.cli import overwriting
+from dataset_platform.cli.erasing import erase as erase  # until commands.py names it
 from dataset_platform.cli.options import AsJson, Id, Yes, batch_numbers, project_of
 from dataset_platform.cli.output import confirm, progress, say, say_json
 from dataset_platform.cli.reports import say_report
@@ -30,7 +31,7 @@ def _carried_out(dataset: Declaration, change: Change, *, yes: bool) -> Report:
     from dataset_platform.loading.request import Request, by_user
 
     trigger, planned = by_user("cli"), None
-    if not yes or change.action not in ("reload", "maintain"):  # their plans are as much work as they are
+    if not yes or change.action != "reload":  # its plan is as much work as it is
         with progress() as update:
             planned = plan(dataset, Request(trigger, progress=update), change)
         confirm(planned.text, yes=yes)
@@ -98,31 +99,25 @@ def reload(
     run_change(context, dataset_id, change, yes=yes, as_json=as_json)
 
 
-def erase(
-    context: typer.Context,
-    dataset_id: Id,
-    where: Annotated[str, typer.Option(metavar="SQL", help="A condition such as: email = 'jo@example.com'")],
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Erase rows for good: from the table, its old versions, backups, quarantine, reports and kept files."""
-    from dataset_platform.lifecycle import erasure
-
-    run_change(context, dataset_id, erasure.erase(where), yes=yes, as_json=as_json)
-
-
 def maintain(
     context: typer.Context,
     ids: Annotated[list[str] | None, typer.Argument(metavar="ID...", help="By default all.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Apply retention, compact tables, and delete what the undo window no longer needs."""
-    from dataset_platform.lifecycle import maintenance
+    """Finish open erasures, apply retention, compact tables, and delete what undo no longer needs."""
+    from dataset_platform.delivery import erasure
+    from dataset_platform.delivery.alerts.after_load import alert_after
+    from dataset_platform.loading.request import Request, by_user
     from dataset_platform.store.delta_log import versions
 
     project = project_of(context)
     datasets, invalid = ([project.dataset(each) for each in ids], {}) if ids else project.datasets()
-    reports = [_carried_out(d, maintenance.maintain(), yes=True) for d in datasets if versions(d.table_folder)]
+    reports = []
+    for dataset in datasets:
+        if versions(dataset.table_folder):
+            with progress() as update:
+                reports.append(erasure.maintain(dataset, Request(by_user("cli"), progress=update)))
+            alert_after(dataset)
     if as_json:
         say_json([report.model_dump(mode="json") for report in reports])
     for report in () if as_json else reports:

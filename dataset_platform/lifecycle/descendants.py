@@ -2,47 +2,85 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, product
 
 import polars as pl
 
 from dataset_platform.config.project import Declaration, ProjectConfig, in_order
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.lifecycle.matching import Matcher, matcher_of
-from dataset_platform.schema.columns import BATCH
-from dataset_platform.store.backups import backups
+from dataset_platform.lifecycle.matching import Matcher, matcher_by_test
+from dataset_platform.schema.columns import Columns
 from dataset_platform.store.snapshot import Snapshot
 
-MOST_COMPOUND_KEYS = 200
-MOST_WAYS = 64
+MAX_COLUMN_MAPPINGS = 64
 
 
 @dataclass(frozen=True)
 class Descendant:
     dataset: Declaration
+    table_id: str
     can_rebuild: bool
-    where: str | None
-    """The erasure's condition in its own columns, if those are plain copies."""
-    is_exact: bool
-    """Whether that finds every row which came from the erased ones."""
-
-    def note(self) -> str:
-        name, kept = self.dataset.id, [backup.name for backup in backups(self.dataset.table_folder)]
-        if self.can_rebuild and (self.where or not kept):
-            return f"{name} is built anew, and loses its old versions."
-        if self.can_rebuild:
-            return f"{name} is built anew, and loses its old versions. Not reached: its backups {', '.join(kept)}."
-        if self.where and not self.is_exact:
-            reason = "It lacks the condition's columns or the key, so rows from earlier versions of those may stay."
-            return f"{name} loses the rows that are known to come from those, and its old versions. {reason}"
-        if self.where:
-            return f"{name} loses the rows that came from those, and its old versions."
-        return f"Not reached: {name}, which keeps earlier results without the condition's columns. Erase there too."
+    is_granted: bool
+    has_source_values: bool
+    """False if none of its columns is made from a column of the erased dataset, as with a count of rows."""
+    matcher: Matcher | None = None
+    """The erasure's condition and keys in its own columns, as far as those are plain copies."""
+    has_condition: bool = False
+    """Whether the matcher finds every row that satisfies the condition."""
+    has_key: bool = False
+    """Whether it finds every row of an erased key."""
 
 
 def descendants(root: Declaration, matcher: Matcher) -> tuple[list[Descendant], list[str]]:
     """Those that have a table, each after its inputs; and the ids of the tables that are out of reach."""
+    readers, valid, ungranted = _readers(root)
+    snapshots, damaged = {}, []
+    for dataset in valid:
+        try:
+            snapshots[dataset.id] = Snapshot(dataset.table_folder)
+        except PlatformError:
+            damaged.append(dataset.id)
+    sources = {snapshot.table_id for snapshot in (Snapshot(root.table_folder), *snapshots.values())} - {""}
+    unreached = [*damaged, *_strays(root, valid, readers, sources)]
+    if not valid:
+        return [], unreached
+    from dataset_platform.sources.derived.lineage import lineage_of
+    from dataset_platform.sources.derived.standing import Standing
+
+    found = []
+    copies = {(root.id, name): name for name in matcher.columns}
+    unrelated: set[tuple[str, str]] = set()
+    for dataset in in_order(valid):
+        snapshot = snapshots.get(dataset.id)
+        if snapshot is None or snapshot.version < 0:
+            continue
+        try:
+            lineage, standing = lineage_of(dataset, snapshot.columns), Standing(dataset, snapshot)
+            # Without its grant, a rebuild would hand it the rows that have come since.
+            can_rebuild = standing.has_all_inputs and standing.loss is None and dataset.id not in ungranted
+        except ConfigError:
+            raise
+        except PlatformError:  # one of its inputs is damaged
+            unreached.append(dataset.id)
+            continue
+        names: dict[str, list[str]] = defaultdict(list)
+        for name, origin in lineage.items():
+            # A column that other datasets fill too may have the same value for someone else.
+            roots = {copies.get(column) for column in origin.columns}
+            if origin.is_copy and len(roots) == 1 and (theirs := roots.pop()):
+                copies[dataset.id, name] = theirs
+                names[theirs].append(name)
+            if all(table != root.id and table not in readers for table, _ in origin.columns - unrelated):
+                unrelated.add((dataset.id, name))
+        has_source_values = any((dataset.id, name) not in unrelated for name in snapshot.columns)
+        descendant = Descendant(dataset, snapshot.table_id, can_rebuild, dataset.id not in ungranted, has_source_values)
+        found.append(_with_matcher(descendant, snapshot.columns, matcher, dict(names)))
+    return found, unreached
+
+
+def _readers(root: Declaration) -> tuple[list[str], list[Declaration], set[str]]:
+    """The ids of all that read it, directly or not; those whose YAML is right; and which of these lack a grant."""
     ids, valid, ungranted = root.project.readers_of(root.id), [], set()
     lenient = ProjectConfig(root.project.root, needs_grants=False)
     for name in ids:
@@ -53,44 +91,63 @@ def descendants(root: Declaration, matcher: Matcher) -> tuple[list[Descendant], 
             with suppress(ConfigError):
                 valid.append(lenient.dataset(name))
                 ungranted.add(name)
-    unreached = _strays(root, valid, ids)
-    if not valid:
-        return [], unreached
-    from dataset_platform.sources.derived.lineage import lineage_of
-    from dataset_platform.sources.derived.standing import Standing
-
-    found, copies = [], {(root.id, name): name for name in matcher.columns}
-    needed = set(matcher.names)
-    for dataset in in_order(valid):
-        if (snapshot := Snapshot(dataset.table_folder)).version < 0:
-            continue
-        names: dict[str, list[str]] = defaultdict(list)
-        for name, origin in lineage_of(dataset, snapshot.columns).items():
-            # A column that other datasets fill too may have the same value for someone else.
-            roots = {copies.get(column) for column in origin.columns}
-            if origin.is_copy and len(roots) == 1 and (theirs := roots.pop()):
-                copies[dataset.id, name] = theirs
-                names[theirs].append(name)
-        standing, where = Standing(dataset, snapshot), None
-        with suppress(ConfigError):
-            # A join of a dataset with itself copies a column twice.
-            ways = islice(product(*(names[name] for name in needed & names.keys())), MOST_WAYS)
-            conditions = (_condition(matcher, dict(zip(needed & names.keys(), way, strict=True))) for way in ways)
-            text = " OR ".join(dict.fromkeys(filter(None, conditions)))
-            where = matcher_of(text, dataset.config, snapshot.columns).sql if text else None
-        is_exact = needed <= names.keys() and not _takes_nulls(matcher)
-        # Without its grant, a rebuild would hand it the rows that have come since.
-        can_rebuild = standing.has_all_inputs and standing.loss is None and dataset.id not in ungranted
-        if dataset.id in ungranted and not where:
-            unreached.append(dataset.id)
-        else:
-            found.append(Descendant(dataset, can_rebuild, where, is_exact))
-    return found, unreached
+    return ids, valid, ungranted
 
 
-def _strays(root: Declaration, valid: list[Declaration], readers: list[str]) -> list[str]:
+def _with_matcher(descendant: Descendant, columns: Columns, root: Matcher, names: dict[str, list[str]]) -> Descendant:
+    """`names` are its columns, by the root's columns that they copy."""
+    copied = [name for name in root.condition_columns if name in names]
+    # A condition that holds for nulls would also take the rows that an outer join has left empty.
+    has_condition = copied == root.condition_columns and not root.matches_nulls
+    uses_condition = has_condition or (root.needs_one_column and bool(copied))
+    knows_keys = root.keys is not None or root.is_known_key is not None
+    has_key = knows_keys and all(name in names for name in root.config.key)
+    used = list(dict.fromkeys([*(copied if uses_condition else ()), *(root.config.key if has_key else ())]))
+    if not used:
+        return descendant
+    judge = replace(root, scope=None)
+    if not uses_condition:
+        judge = replace(judge, test=lambda values: pl.repeat(False, values.height, eager=True))
+    if not has_key:
+        judge = replace(judge, keys=None, is_known_key=None)
+    # A join of a dataset with itself copies a column twice.
+    mappings = list(islice(product(*(names[name] for name in used)), MAX_COLUMN_MAPPINGS))
+
+    def test(rows: pl.DataFrame) -> pl.Series:
+        found = pl.repeat(False, rows.height, eager=True)
+        for mapping in mappings:
+            found |= judge.matches(pl.DataFrame({theirs: rows[own] for theirs, own in zip(used, mapping, strict=True)}))
+        return found
+
+    own_columns = [own for name in used for own in names[name]]
+    matcher = matcher_by_test(descendant.dataset.config, columns, own_columns, test)
+    renamings = [dict(zip(used, mapping, strict=True)) for mapping in mappings]
+    sql = _renamed_sql(root.sql, renamings) if root.sql and has_condition else None
+    matcher = replace(matcher, text=root.text, sql=sql)
+    return replace(descendant, matcher=matcher, has_condition=has_condition, has_key=has_key)
+
+
+def _renamed_sql(sql: str, renamings: list[dict[str, str]]) -> str | None:
+    """The condition in a derived dataset's columns, from which its sinks take the values to look for."""
+    import sqlglot
+    from sqlglot import exp
+
+    try:
+        parsed = sqlglot.parse_one(sql)
+    except sqlglot.errors.SqlglotError:
+        return None
+    conditions = []
+    for names in renamings:
+        condition = parsed.copy()
+        for first, *_ in (column.parts for column in condition.find_all(exp.Column)):
+            first.replace(exp.to_identifier(names.get(first.name, first.name), quoted=True))
+        conditions.append(f"({condition.sql()})")
+    return " OR ".join(dict.fromkeys(conditions))
+
+
+def _strays(root: Declaration, valid: list[Declaration], readers: list[str], sources: set[str]) -> list[str]:
     """Tables built from these whose YAML is wrong or gone. Where it cannot be read, their ledgers tell."""
-    project, sources = root.project, {Snapshot(each.table_folder).table_id for each in (root, *valid)}
+    project, sources = root.project, set(sources)
     sound = {each.id.lower() for each in (*project.datasets()[0], *valid)}
     found, tables = set[str](), dict[str, tuple[str, set[str]]]()
     for folder in project.lake.glob("[0-9A-Za-z]*"):
@@ -105,40 +162,3 @@ def _strays(root: Declaration, valid: list[Declaration], readers: list[str]) -> 
         found |= set(more)
         sources |= {tables.pop(name)[0] for name in more}
     return sorted(found)
-
-
-def _takes_nulls(matcher: Matcher) -> bool:
-    """Then it would also take the rows that an outer join has left empty, which came from nobody."""
-    return bool(matcher.matches(pl.DataFrame({BATCH: [None]})).item())
-
-
-def _condition(matcher: Matcher, names: dict[str, str]) -> str | None:
-    """`names` are the descendant's columns, by the columns that they copy."""
-    import sqlglot
-    from sqlglot import exp
-
-    parts = []
-    if matcher.sql and set(matcher.condition.meta.root_names()) <= names.keys() and not _takes_nulls(matcher):
-        with suppress(sqlglot.errors.SqlglotError):
-            text = matcher.sql
-            for column in sorted(sqlglot.parse_one(text).find_all(exp.Column), key=lambda c: -c.this.meta["start"]):
-                text = f'{text[: column.this.meta["start"]]}"{names[column.name]}"{text[column.this.meta["end"] + 1 :]}'
-            parts.append(f"({text}\n)")
-    keys = matcher.keys
-    if (
-        keys is not None
-        and set(keys.columns) <= names.keys()
-        and (keys.width == 1 or keys.height <= MOST_COMPOUND_KEYS)
-    ):
-        literals = {f'"{names[values.name]}"': _literals(values) for values in keys.unique()}
-        if keys.width == 1:
-            parts += [f"{name} IN ({', '.join(values)})" for name, values in literals.items() if values]
-        else:
-            rows = zip(*literals.values(), strict=True)
-            parts += ["(" + " AND ".join(map("{} = {}".format, literals, row)) + ")" for row in rows]
-    return " OR ".join(parts) or None
-
-
-def _literals(values: pl.Series) -> list[str]:
-    text = values.cast(pl.String)
-    return (text if values.dtype.is_numeric() else "'" + text.str.replace_all("'", "''") + "'").to_list()

@@ -1,148 +1,356 @@
-"""Erases rows for good, as a privacy request demands. The condition holds personal data, and is recorded nowhere."""
+"""Erases rows for good, as a privacy request demands. The condition holds personal data, and is recorded nowhere.
 
-from dataclasses import replace
+1. Record the erasure as open.
+2. Search the dataset and those that are built from it, and store what was found as salted hashes.
+3. Commit the table without the rows, together with its blocklist.
+4. Scrub the copies and purge the old versions, then do the same in each derived dataset, then in the sinks.
+5. Delete the record, unless something still holds the person.
+
+From step 3 on, the hashes are enough for `dsp maintain` to finish it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Protocol
 
 import polars as pl
 
 from dataset_platform.config.dataset import KEYED_MODES
-from dataset_platform.config.preparation import Steps
 from dataset_platform.config.project import Declaration
-from dataset_platform.errors import PlatformError, counted
-from dataset_platform.lifecycle.change import Change, Context, carry_out, listed
+from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.lifecycle import erasure_steps
+from dataset_platform.lifecycle.change import Change, Context, Plan, carry_out, plan
 from dataset_platform.lifecycle.descendants import Descendant, descendants
-from dataset_platform.lifecycle.matching import Matcher, matcher_of
-from dataset_platform.lifecycle.scrubbing import Scrubbing
-from dataset_platform.lifecycle.sink_notes import sink_notes
-from dataset_platform.loading.prepared_keys import steps_in
-from dataset_platform.loading.run import load
-from dataset_platform.schema.columns import BATCH, Columns
-from dataset_platform.sources.listing import list_files
-from dataset_platform.store import rejects
-from dataset_platform.store.backups import backups
-from dataset_platform.store.history import History, strip_values
-from dataset_platform.store.report import Message
+from dataset_platform.lifecycle.erasure_criteria import Criteria
+from dataset_platform.lifecycle.erasure_hashes import ErasureHashes
+from dataset_platform.lifecycle.erasure_leftovers import LeftoverSearch, has_values, is_exact, outside_notes
+from dataset_platform.lifecycle.erasure_records import ErasureRecord, Leftover, open_erasures, problems_of
+from dataset_platform.lifecycle.erasure_search import (
+    Findings,
+    all_columns,
+    all_steps,
+    reading_context,
+    search,
+    waiting_files,
+)
+from dataset_platform.lifecycle.matching import MatchedRows, Matcher
+from dataset_platform.lifecycle.scrubbing import put_away_files
+from dataset_platform.loading.blocklist.recording import block
+from dataset_platform.loading.request import Request
+from dataset_platform.sources.files import LocalFile
+from dataset_platform.store.draft import Draft
+from dataset_platform.store.history import History
+from dataset_platform.store.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.vacuum import forget_history
 
-_NO_WAY_IN = "whose YAML is wrong, is gone or lacks a grant. Mend that, or use dsp drop"
+NOBODY = "erase nothing, since it found nobody in the table, its versions and copies, or what is built from it"
 
 
-def erase(where: str, *, reaches_on: bool = True) -> Change:
-    """`reaches_on` takes it to the datasets that are built from this one."""
-    followers: list[Descendant] = []
-    failed: list[str] = []
-    unreached: list[str] = []
+class SinkResult(Protocol):
+    @property
+    def state(self) -> str: ...
+    @property
+    def deleted(self) -> int: ...
+    @property
+    def message(self) -> str: ...
+
+
+class Sinks(Protocol):
+    """The erasure in the sinks of one dataset. They belong to a higher layer, which hands them in."""
+
+    def describe(self) -> list[str]: ...
+    def prepare(self) -> None: ...
+    def finish(self, request: Request) -> Sequence[SinkResult]: ...
+
+
+SinksFactory = Callable[[Declaration, Matcher | None, bool, bool], Sinks]
+"""Takes a dataset, its matcher, whether that finds all of the person's rows, and whether the dataset is rebuilt."""
+
+
+@dataclass
+class _Search:
+    """The result of step 2."""
+
+    hashes: ErasureHashes
+    findings: Findings
+    descendants: list[Descendant]
+    unreached: list[str]
+    found_values: list[pl.DataFrame]
+    sinks: dict[str, Sinks] = field(default_factory=dict)
+
+
+class Erasure:
+    """One run of an erasure. Without `criteria` it continues the `record` of an earlier run, from its hashes."""
+
+    def __init__(
+        self,
+        dataset: Declaration,
+        request: Request,
+        sinks: SinksFactory,
+        criteria: Criteria | None = None,
+        record: ErasureRecord | None = None,
+    ) -> None:
+        self._dataset, self._request, self._sinks, self._criteria = dataset, request, sinks, criteria
+        self._folder = dataset.table_folder
+        self._record = record or self._record_for(criteria.identity if criteria else "")
+        self._change = Change("erase", self._build, is_undoable=False, afterwards=self._finish, act="erase")
+        self._search: _Search
+        self._is_continued = False
+        self.has_found = False
+        """After a plan or a run: whether anything matched, or an earlier run had left work."""
+        self.may_change_anything = False
+        """After a plan. A sink may have rows that the lake no longer has."""
+
+    @property
+    def id(self) -> str:
+        return self._record.id
+
+    def check(self) -> None:
+        """Raises what a plan would for a wrong condition, without a search."""
+        snapshot = Snapshot(self._folder)
+        if snapshot.version < 0:
+            raise PlatformError(f"{self._dataset.id} has no table yet.")
+        if self._criteria:
+            self._criteria.matcher(self._dataset.config, all_columns(snapshot), [])
+
+    def plan(self) -> Plan:
+        return plan(self._dataset, self._request, self._change)
+
+    def run(self, planned: Plan | None = None) -> Report:
+        if self._criteria and not self._stored_record() and Snapshot(self._folder).version >= 0:
+            self._record = ErasureRecord(**self._record.model_dump(include={"id", "started_at", "salt", "fingerprint"}))
+            self._record.save(self._folder)
+        return carry_out(self._dataset, self._request, self._change, planned)
+
+    def _record_for(self, condition: str) -> ErasureRecord:
+        earlier = (each for each in open_erasures(self._folder) if each.fingerprint == each.fingerprint_of(condition))
+        return next(earlier, None) or ErasureRecord.new(condition)
+
+    def _stored_record(self) -> ErasureRecord | None:
+        return next((each for each in open_erasures(self._folder) if each.id == self._record.id), None)
+
+    def _build(self, context: Context) -> str:
+        stored = self._stored_record()
+        if self._criteria is None and not (stored and stored.is_searched):
+            raise ConfigError(f"Another run has dealt with erasure {self._record.id} meanwhile.")
+        record = self._record = stored or ErasureRecord.new(self._criteria.identity if self._criteria else "")
+        self._is_continued = record.is_searched
+        try:
+            found = self._search = self._find(context)
+        except ConfigError:
+            if not context.is_plan and not record.is_searched:  # a wrong condition leaves nothing to finish
+                record.delete(self._folder)
+            raise
+        leftovers = self._leftovers(is_done=False)  # it also finds the texts that a later run has to recognise
+        self.has_found = found.findings.has_match or bool(record.pending or record.seen_in) or self._is_continued
+        notes = self._change_table(context)
+        notes += filter(None, (_note_on(each) for each in found.descendants if each.dataset.id in record.pending))
+        if context.is_plan:
+            of_sinks = [line for sinks in found.sinks.values() for line in sinks.describe()]
+            self.may_change_anything = self.has_found or bool(of_sinks)
+            notes += [*of_sinks, *(leftover.message for leftover in leftovers)]
+        else:
+            self._store(context)
+        notes += outside_notes(self._dataset) if found.findings.has_match else []
+        context.report.notes = [Message.plain(note) for note in notes]
+        if found.findings.had_rows or found.findings.dropzone_files:
+            return f"erase {found.findings.describe()}"
+        if self._is_continued:
+            return f"continue erasure {record.id}"
+        return "erase nothing from the table, since only other places match" if self.has_found else NOBODY
+
+    def _find(self, context: Context) -> _Search:
+        record, base, config = self._record, context.draft.base, self._dataset.config
+        hashes = ErasureHashes(salt=record.salt)
+        if record.is_searched:
+            hashes = ErasureHashes.model_validate_json(record.read_hashes(self._folder))
+        if self._criteria:
+            matcher = self._criteria.matcher(config, all_columns(base), all_steps(context))
+            hashes.columns, hashes.needs_one_column = matcher.condition_columns, matcher.needs_one_column
+            hashes.next_batch = base.ledger.state.next_batch
+        else:
+            matcher = hashes.matcher(config, all_columns(base), base.ledger)
+        matcher = replace(matcher, batches=tuple(hashes.batches))
+        if config.mode in KEYED_MODES:
+            matcher = hashes.with_known_keys(matcher)
+        found_values: list[pl.DataFrame] = []
+
+        def observe(matched: MatchedRows) -> None:
+            found_values.append(matched.values.unique())
+            hashes.observe(matched)
+
+        self._request.progress(f"Searching {self._dataset.id}")
+        findings = search(context, replace(matcher, observer=observe))
+        hashes.batches.update(findings.matcher.batches)
+        for_derived = hashes.with_known_keys(replace(findings.matcher, keys=findings.keys, observer=hashes.add_values))
+        if findings.keys is not None:
+            hashes.add_keys(findings.keys)
+        found = _Search(hashes, findings, *descendants(self._dataset, for_derived), found_values)
+        self._choose_datasets(context, found)
+        return found
+
+    def _choose_datasets(self, context: Context, found: _Search) -> None:
+        """Those that have or had matching rows, those that an earlier run left, and all that are built from them."""
+        record, root, text = self._record, self._dataset.id, found.findings.matcher.text
+        left = {*record.pending, *(name for name in record.affected if name not in record.reached_at)}
+        pending = [root] if found.findings.had_rows or root in left else []
+        redoes_sinks = self._criteria is not None or not record.is_run_complete
+        if pending or redoes_sinks:
+            found.sinks[root] = self._sinks(self._dataset, found.findings.matcher, True, False)
+        for each in found.descendants:
+            name, matcher = each.dataset.id, each.matcher
+            is_affected = name in left or any(source.id in pending for source in each.dataset.inputs)
+            if matcher and (self._criteria or is_affected):
+                self._request.progress(f"Searching {name}")
+                in_descendant = search(reading_context(context, each.dataset), matcher)
+                matcher, is_affected = in_descendant.matcher, is_affected or in_descendant.had_rows
+            if self._criteria and not is_affected and each.can_rebuild and not each.has_condition:
+                is_affected = each.has_source_values and has_values(each.dataset.table_folder, text)
+            if is_affected:
+                pending.append(name)
+                record.affected[name] = each.table_id
+                found.sinks[name] = self._sinks(each.dataset, matcher, is_exact(each, found.hashes), each.can_rebuild)
+            elif matcher and redoes_sinks:
+                found.sinks[name] = self._sinks(each.dataset, matcher, True, False)
+        for name in found.unreached:
+            if pending or name in left or has_values(self._dataset.project.lake / name, text):
+                record.affected.setdefault(name, "")
+                record.reached_at.pop(name, None)
+        known = {*found.unreached, *(each.dataset.id for each in found.descendants)}
+        record.affected = {name: table for name, table in record.affected.items() if name in known}
+        record.pending = pending
+
+    def _change_table(self, context: Context) -> list[str]:
+        draft, config, found = context.draft, self._dataset.config, self._search
+        matcher, notes = found.findings.matcher, []
+        if self._criteria and self.has_found:
+            # A column that is merely unique may be a row number, which the next file gives to someone else.
+            keys = found.findings.keys if config.mode in KEYED_MODES or config.load.key else None
+            where = self._criteria.blocked(matcher, found.found_values)
+            notes.append(block(draft, config, context.report, matcher.columns, where, keys))
+        if self._dataset.id in self._record.pending:
+            draft.remove_rows(matcher.matches, matcher.names)
+            draft.ledger = draft.ledger.after_erasure()
+            notes.insert(0, "All old versions of the table go too, so no earlier change can be undone.")
+        return notes
+
+    def _store(self, context: Context) -> None:
+        record, found = self._record, self._search
+        if self._criteria:
+            found.hashes.add_texts(found.findings.matcher.text)
+            files = map(LocalFile, [*waiting_files(self._dataset), *put_away_files(self._dataset)])
+            found.hashes.files.update(
+                found.hashes.of_texts(text for file in files for text in (file.name, file.sha256))
+            )
+        for sinks in found.sinks.values():
+            sinks.prepare()
+        record.save_hashes(self._folder, found.hashes.model_dump_json())
+        if self._criteria and not record.is_searched and context.draft.changes_anything:
+            record.awaited_report = context.report.id
+        record.is_searched, record.is_run_complete = True, False
+        record.save(self._folder)
+
+    def _finish(self, context: Context) -> None:
+        record, found, report = self._record, self._search, context.report
+        record.awaited_report = None
+        record.save(self._folder)
+        results = self._finish_in_dataset(context)
+        for descendant in found.descendants:
+            results += self._finish_in_descendant(context, descendant)
+        record.leftovers = self._leftovers(is_done=True)
+        record.is_run_complete = True
+        problems = problems_of(record, self._folder)
+        if problems:
+            record.save(self._folder)
+        else:
+            record.delete(self._folder)
+        if record.pending:
+            problems.insert(0, f"It failed in {', '.join(record.pending)}. dsp history {record.pending[0]} tells why.")
+        problems += [result.message for result in results if result.state == "open"]
+        if not self.has_found and any(result.deleted for result in results):
+            self.has_found = True
+            report.notes[0] = Message.plain("Done: erase nothing from the table, since only its sinks match.")
+        report.notes += [Message.plain(result.message) for result in results if result.state != "open"]
+        report.errors = [Message.plain(problem) for problem in problems]
+        report.status = "failure" if problems else "success" if self.has_found else "warning"
+
+    def _finish_in_dataset(self, context: Context) -> list[SinkResult]:
+        findings, name = self._search.findings, self._dataset.id
+        if name in self._record.pending or findings.dropzone_files or findings.reports:
+            self._request.progress(f"Erasing the copies of {name}")
+            draft = Draft(Snapshot(self._folder), self._dataset.config, context.workspace)
+            erasure_steps.scrub_copies(replace(context, draft=draft), findings.matcher)
+        if name in self._record.pending:
+            erasure_steps.purge(context, findings.matcher)
+        erasure_steps.remove_abandoned_folders(context)
+        return self._close(name)
+
+    def _finish_in_descendant(self, context: Context, descendant: Descendant) -> list[SinkResult]:
+        """One that fails stays pending, and holds back no other."""
+        name = descendant.dataset.id
+        if name in self._record.pending:
+            self._request.progress(f"Erasing in {name}")
+            if not erasure_steps.erase_in_descendant(context, descendant):
+                return []
+            self._record.reached_at[name] = datetime.now(UTC)
+        return self._close(name)
+
+    def _close(self, dataset_id: str) -> list[SinkResult]:
+        """Finishes the dataset's sinks, and takes it off the list."""
+        sinks = self._search.sinks.get(dataset_id)
+        results = list(sinks.finish(self._request)) if sinks else []
+        if dataset_id in self._record.pending:
+            self._record.pending.remove(dataset_id)
+            self._record.save(self._folder)
+        return results
+
+    def _leftovers(self, *, is_done: bool) -> list[Leftover]:
+        found = self._search
+        text = found.findings.matcher.text
+        return LeftoverSearch(self._dataset, self._record, found.hashes, text, is_done).all(
+            found.findings, found.descendants, found.unreached
+        )
+
+
+def _note_on(descendant: Descendant) -> str | None:
+    if descendant.can_rebuild:
+        return f"{descendant.dataset.id} is rebuilt, and loses its old versions."
+    if descendant.matcher:
+        return f"{descendant.dataset.id} loses the rows that came from those, and its old versions."
+    return None
+
+
+def can_be_continued(dataset: Declaration, record: ErasureRecord) -> bool:
+    """Not if it was cut short before its first commit: the blocklist needs the condition, which only the user has."""
+    if record.awaited_report:
+        history = History(dataset.table_folder)
+        report = next((each for each in history.reports() if each.id == record.awaited_report), None)
+        if report is None or report.version is None:
+            if report is None or report.status != "running":
+                record.is_searched, record.awaited_report, record.pending = False, None, []
+                record.save(dataset.table_folder)
+            return False
+    return record.is_searched
+
+
+def erase(where: str) -> Change:
+    """For api.py, until it calls delivery/erasure.py."""
+    from dataset_platform.lifecycle.erasure_criteria import SqlCriteria
+
+    class NoSinks:
+        def __init__(self, *_: object) -> None: ...
+        def describe(self) -> list[str]:
+            return []
+
+        def prepare(self) -> None: ...
+        def finish(self, request: Request) -> Sequence[SinkResult]:
+            return []
+
+    runs: list[Erasure] = []
 
     def build(context: Context) -> str:
-        draft, matcher = context.draft, _matcher(context, where)
-        if reaches_on:
-            needs_keys = matcher.keys is None and context.dataset.project.readers_of(context.dataset.id)
-            keyed = _matcher(context, where, by_key=True) if needs_keys else matcher
-            followers[:], unreached[:] = descendants(context.dataset, keyed)
-        # The table comes last: if this is cut short, its rows still tell the next run which keys to look for.
-        scrubbing = Scrubbing(context, matcher)
-        files, faults, copies = scrubbing.files(), scrubbing.quarantine(), scrubbing.backups()
-        if not context.is_plan:
-            _strip_reports(context)
-            failed[:] = _followed(context, [replace(each, can_rebuild=False) for each in followers])
-        removed = draft.remove_rows(matcher.matches, matcher.names)
-        draft.ledger = draft.ledger.after_erasure()
-        notes = ["All old versions of the table go too, so no earlier change can be undone."]
-        notes += [*(each.note() for each in followers), *(f"Not reached: {name}, {_NO_WAY_IN}." for name in unreached)]
-        notes += sink_notes([context.dataset, *(each.dataset for each in followers)])
-        context.report.notes = list(map(Message.plain, [*notes, *_out_of_reach(context, scrubbing.unreadable)]))
-        places = f"{faults:,} from quarantine, {copies:,} from backups, and those in {counted(files, 'kept file')}"
-        return f"erase {counted(removed, 'row')} from the table, {places}"
+        runs.append(Erasure(context.dataset, context.request, NoSinks, SqlCriteria(where)))
+        return runs[-1]._build(context)
 
-    def afterwards(context: Context) -> None:
-        forget_history(context.draft.base.folder)
-        if ids := sorted({*failed, *_followed(context, followers)}):  # one may have run once more meanwhile
-            raise PlatformError(f"it did not reach {', '.join(ids)}, and dsp history tells why")
-        if unreached:
-            raise PlatformError(f"it did not reach {', '.join(unreached)}, {_NO_WAY_IN}")
-
-    return Change("erase", build, is_undoable=False, afterwards=afterwards, act="erase")
-
-
-def _followed(context: Context, followers: list[Descendant]) -> list[str]:
-    """The ids of those in which it failed. They hold back no other."""
-
-    def follow(each: Descendant) -> bool:
-        if each.can_rebuild:
-            return _rebuild(context, each.dataset)
-        return not each.where or carry_out(each.dataset, context.request, erase(each.where, reaches_on=False)).ok
-
-    return [each.dataset.id for each in followers if not follow(each)]
-
-
-def _rebuild(context: Context, dataset: Declaration) -> bool:
-    """No check may stand in its way, and no backup is made of what is to go."""
-
-    def forget(own: Context) -> str:
-        _strip_reports(own)
-        rejects.keep_only(own.draft.base.folder, set(own.draft.ledger.batches()))
-        own.draft.ledger = own.draft.ledger.after_erasure()
-        return f"erase the versions that were built from rows which {context.dataset.id} has lost"
-
-    plain = {"load": dataset.config.load.model_copy(update={"backup": False}), "checks": ()}
-    report = load(replace(dataset, config=dataset.config.model_copy(update=plain)), replace(context.request, full=True))
-    forgetting = Change("erase", forget, False, lambda own: forget_history(own.draft.base.folder), act="erase")
-    return carry_out(dataset, context.request, forgetting).ok and report.status != "failure"
-
-
-def _strip_reports(context: Context) -> None:
-    History(context.draft.base.folder).strip_values()
-    for path in (context.dataset.dropzone / "rejected").glob("*.report.json"):
-        strip_values(path, context.workspace.scratch)
-
-
-def _matcher(context: Context, where: str, by_key: bool = False) -> Matcher:
-    """`by_key` also finds the values of a unique column, which tell the rows apart in a derived dataset."""
-    config, draft = context.dataset.config, context.draft
-    matcher = replace(matcher_of(where, config, _all_columns(context)), preparations=_all_steps(context))
-    needed = [name for name in draft.scan().collect_schema() if name in (*matcher.names, BATCH)]
-    rows = draft.scan(*draft.parts()).select(needed).collect()
-    is_match = matcher.matches(rows)
-    matcher = replace(matcher, batches=tuple(rows[BATCH].filter(is_match).unique()))
-    if config.mode not in KEYED_MODES and not (by_key and config.key):
-        return matcher
-    # A key that matches only in a copy goes as a whole, unless the table has a row of it that no longer matches.
-    keys = matcher.keys_of(rows)
-    in_copies = pl.concat([keys.clear(), *Scrubbing(context, matcher).keys_in_copies()])
-    return replace(
-        matcher, keys=pl.concat([keys.filter(is_match), in_copies.join(keys, config.key, how="anti")]).drop_nulls()
-    )
-
-
-def _all_columns(context: Context) -> Columns:
-    """An undo may have taken a column from the table, and left it in kept files and backups."""
-    base = context.draft.base
-    columns = base.ledger.columns_ever()
-    for backup in backups(base.folder):
-        columns |= Snapshot(backup.folder).columns
-    return columns | context.draft.columns
-
-
-def _all_steps(context: Context) -> list[dict[str, Steps]]:
-    ledger = context.draft.base.ledger
-    texts = {*ledger.entries().select("settings").unique().collect().to_series()}
-    texts |= {context.dataset.config.reading_settings, *([ledger.state.replay.settings] if ledger.state.replay else [])}
-    return [steps for steps in map(steps_in, texts) if steps]
-
-
-def _out_of_reach(context: Context, unreadable: list[str]) -> list[str]:
-    dataset = context.dataset
-    listing, connection = list_files(dataset), dataset.config.source.connection
-    places = {
-        "the systems that sent the data, and files that were named in dsp load": True,
-        f"what connection {connection} has, which a later load may bring again": connection,
-        f"the backups of its masking in place; see dsp backup list {connection}": connection
-        and any((dataset.project.lake / "_overwrites" / connection).glob("backup-*/*.rows")),
-        f"its inputs, {', '.join(each.id for each in dataset.inputs)}, from which it is built again": dataset.inputs,
-        "previews and messages in Dagster's event log": dataset.config.sensitivity == "internal",
-        "files that wait in the dropzone": listing.files or listing.unfinished or listing.unmatched,
-        f"files that cannot be read: {listed(unreadable)}": unreadable,
-        "the names of files and columns, and parts of kept files that were never read, such as other sheets": True,
-        "copies that other tools made of the table": True,
-    }
-    return [f"Not reached: {place}." for place, applies in places.items() if applies]
+    return Change("erase", build, False, lambda context: runs[-1]._finish(context), act="erase")

@@ -4,6 +4,7 @@ It is written before anything is touched, and deleted once nothing of ours holds
 condition: a second file beside it has the salted hashes by which a later run recognises the same rows.
 """
 
+import hashlib
 import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -30,22 +31,40 @@ class Leftover(BaseModel):
 
 class ErasureRecord(BaseModel):
     id: str
-    """That of the report of its first run."""
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     salt: str = Field(default_factory=lambda: secrets.token_hex(16))
     fingerprint: str = ""
     """A salted hash of the condition, by which a second run of the same command continues this erasure."""
     is_searched: bool = False
-    """Whether the search ended and its hashes are stored. Until then nothing has changed."""
+    """Whether the search has ended and its hashes are stored. Until then nothing has changed."""
+    awaited_report: str | None = None
+    """Of the run that is about to commit the blocklist. Without that commit, the user has to run it again."""
+    is_run_complete: bool = False
+    """Whether the latest run came to its end."""
     pending: list[str] = []
     """The datasets whose rows have yet to be removed and purged."""
+    affected: dict[str, str] = {}
+    """The derived datasets that may have been built from the erased rows, with the ids of their Delta tables."""
+    reached_at: dict[str, datetime] = {}
+    """When each of them was erased from or rebuilt. A later backup cannot hold the person."""
+    seen_in: set[str] = set()
+    """The places where the values were left as text. Once they are gone from there, that place is done."""
     leftovers: list[Leftover] = []
 
-    def save(self, table_folder: Path, scratch: Path) -> None:
-        self._write(table_folder / FOLDER / f"{self.id}.json", self.model_dump_json(indent=1), scratch)
+    @classmethod
+    def new(cls, condition: str) -> "ErasureRecord":
+        record = cls(id=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+        record.fingerprint = record.fingerprint_of(condition)
+        return record
 
-    def save_hashes(self, table_folder: Path, hashes: str, scratch: Path) -> None:
-        self._write(table_folder / FOLDER / f"{self.id}.hashes", hashes, scratch)
+    def fingerprint_of(self, condition: str) -> str:
+        return hashlib.sha256(f"{self.salt}{condition.strip()}".encode(errors="replace")).hexdigest()
+
+    def save(self, table_folder: Path) -> None:
+        _write(table_folder / FOLDER / f"{self.id}.json", self.model_dump_json(indent=1))
+
+    def save_hashes(self, table_folder: Path, hashes: str) -> None:
+        _write(table_folder / FOLDER / f"{self.id}.hashes", hashes)
 
     def read_hashes(self, table_folder: Path) -> bytes:
         return (table_folder / FOLDER / f"{self.id}.hashes").read_bytes()
@@ -54,10 +73,11 @@ class ErasureRecord(BaseModel):
         for extension in ("json", "hashes"):
             (table_folder / FOLDER / f"{self.id}.{extension}").unlink(missing_ok=True)
 
-    @staticmethod
-    def _write(path: Path, text: str, scratch: Path) -> None:
-        replace_file(path, text.encode(), scratch)
-        sync(path.parent)
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    replace_file(path, text.encode(), path.parent)
+    sync(path.parent)
 
 
 @dataclass(frozen=True)
@@ -94,11 +114,11 @@ def problems_of(record: ErasureRecord, table_folder: Path) -> list[str]:
     dataset_id = table_folder.name
     if not record.is_searched:
         return [
-            f"Erasure {record.id} has not got past its search, so nothing is erased yet. Run the same dsp erase "
+            f"Erasure {record.id} has not erased anything yet. Unless it is still running, run the same dsp erase "
             f"again. To give it up: dsp erase {dataset_id} --dismiss {record.id}"
         ]
     messages = [leftover.message for leftover in record.leftovers if leftover.is_open(table_folder.parent)]
-    if record.pending:
-        places = ", ".join(record.pending)
+    if record.pending or not record.is_run_complete:
+        places = ", ".join(record.pending) or dataset_id
         messages.insert(0, f"Erasure {record.id} is not finished in {places}. Run: dsp maintain {dataset_id}")
     return messages

@@ -1,9 +1,9 @@
 """Finds the rows to erase in whatever holds rows of a dataset, under whichever columns it has."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -14,13 +14,37 @@ from dataset_platform.conform.faults import Faults, text_of
 from dataset_platform.conform.preparation import prepared
 from dataset_platform.conform.text_column import TextColumn
 from dataset_platform.errors import ConfigError
+from dataset_platform.lifecycle.text_search import QUOTED, TextSearch, alternatives_of, words_of
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
 from dataset_platform.schema.types import LONG, STRING
 
-_QUOTED = r"'((?:[^']|'')*)'"
 _OVER_ROWS = r"(?i)\b(?:select|over)\b|\b(?:min|max|sum|avg|count|first|last|median|std\w*|var\w*|\w+_agg)\s*\("
+_KEEP_WORDS = ("trim", "lowercase", "uppercase", "titlecase", "email")
+"""Preparation steps after which a value still stands in its file as a word, in some case."""
+
+RowTest = Callable[[pl.DataFrame], pl.Series]
+
+
+@dataclass(frozen=True)
+class MatchedRows:
+    rows: pl.DataFrame
+    values: pl.DataFrame
+    """The condition's columns, of those rows that satisfy it."""
+    has_rows_without_key: bool
+    """Whether some matched by the condition alone."""
+    has_other_versions: bool
+    """Whether some matched by their key alone."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What existed when an erasure was confirmed. A later run of it leaves all else alone."""
+
+    later_batches: frozenset[int]
+    has_file: Callable[[str, str], bool]
+    """By name and hash, for a file that was not loaded."""
 
 
 @dataclass(frozen=True)
@@ -31,30 +55,51 @@ class Matcher:
     condition: pl.Expr
     sql: str | None = None
     """The condition as it was written. Run as a query, it reads '2025-01-31' as a date beside a date column."""
-    words: tuple[str, ...] = ()
-    """The condition's own values, for text that cannot be split into columns."""
+    test: RowTest | None = None
+    """For a condition that is neither SQL nor a plain expression. It takes precedence over `sql`."""
+    text: TextSearch = field(default_factory=TextSearch)
+    """For text that cannot be split into columns."""
     keys: pl.DataFrame | None = None
     """Every version of these keys matches."""
+    is_known_key: RowTest | None = None
+    """The same for the keys that an earlier run found, of which only hashes are left."""
     spared: pl.DataFrame | None = None
     """No version of these keys does."""
     batches: tuple[int, ...] = ()
     """The batches that have matching rows in the table."""
     preparations: Sequence[Mapping[str, Steps]] = ()
     """The steps by column that the dataset has or had."""
+    needs_one_column: bool = False
+    """Whether the condition holds as soon as it holds for one of its columns."""
+    scope: Scope | None = None
+    observer: Callable[[MatchedRows], None] | None = None
 
     def matches(self, rows: pl.DataFrame, own: Columns | None = None) -> pl.Series:
         """`own` are the columns of a copy, which may be others than the table's."""
-        values = self._values(rows, self.condition.meta.root_names(), own)
+        values = self._values(rows, self.condition_columns, own)
         with _without_its_words():
             found = self.judge(values).fill_null(False)
             takes_nulls = self.judge(values.clear(1)).item()
         if own is not None and takes_nulls and not all(self._source(name, own) for name in values.columns):
             # A column that a copy lacks says nothing of its rows, unless the table holds those very rows as nulls.
             found &= self._values(rows, [BATCH], own).to_series().is_in(self.batches).fill_null(False)
-        if self.keys is not None:
-            found |= self.keys_of(rows, own).to_struct().is_in(self.keys.to_struct().implode())
+        by_condition, by_key = found, self.has_erased_key(rows, own)
+        found = by_condition | by_key
         if self.spared is not None:
             found &= ~self.keys_of(rows, own).to_struct().is_in(self.spared.to_struct().implode())
+        if self.scope and BATCH in rows.columns:
+            found &= ~rows[BATCH].cast(pl.Int64).is_in(self.scope.later_batches).fill_null(False)
+        if self.observer and found.any():
+            without_key, other_versions = (found & ~by_key).any(), (found & ~by_condition).any()
+            self.observer(MatchedRows(rows.filter(found), values.filter(by_condition), without_key, other_versions))
+        return found
+
+    def has_erased_key(self, rows: pl.DataFrame, own: Columns | None) -> pl.Series:
+        found = pl.repeat(False, rows.height, eager=True)
+        if self.keys is not None:
+            found |= self.keys_of(rows, own).to_struct().is_in(self.keys.to_struct().implode())
+        if self.is_known_key:
+            found |= self.is_known_key(self.keys_of(rows, own))
         return found
 
     def matches_unprepared(self, rows: pl.DataFrame, own: Columns, ways: Sequence[Mapping[str, Steps]]) -> pl.Series:
@@ -67,6 +112,8 @@ class Matcher:
         return found
 
     def judge(self, values: pl.DataFrame) -> pl.Series:
+        if self.test:
+            return self.test(values)
         if self.sql is None:
             return values.select(self.condition).to_series()
         return values.sql(f"SELECT ({self.sql}\n) AS verdict FROM self").to_series()
@@ -76,12 +123,17 @@ class Matcher:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.condition.meta.root_names(), *self.config.key]))
+        return list(dict.fromkeys([*self.condition_columns, *self.config.key]))
 
-    def pattern(self, shortest: int = 1) -> str | None:
-        """Finds the condition's values where they stand as whole words."""
-        words = "|".join(pl.escape_regex(word) for word in self.words if len(word) >= shortest)
-        return rf"(?i)(?:^|[^\w.@-])(?:{words})(?:$|[^\w@-])" if words else None
+    @property
+    def condition_columns(self) -> list[str]:
+        return list(dict.fromkeys(self.condition.meta.root_names()))
+
+    @property
+    def matches_nulls(self) -> bool:
+        """Whether the condition holds for a row in which all of its columns are empty."""
+        with _without_its_words():
+            return bool(self.judge(self._values(pl.DataFrame({BATCH: [None]}), self.condition_columns, None)).item())
 
     def _source(self, name: str, own: Columns) -> str | None:
         """A column may have had another name, but the same header."""
@@ -118,8 +170,7 @@ class Matcher:
 
 def matcher_of(sql: str, config: DatasetConfig, columns: Columns) -> Matcher:
     schema = {name: dtype_of(column.stored_type) for name, column in columns.items()} | {BATCH: pl.Int64()}
-    bare = re.sub(_QUOTED, "", sql)
-    if re.search(_OVER_ROWS, bare):
+    if re.search(_OVER_ROWS, re.sub(QUOTED, "", sql)):
         raise ConfigError("--where must judge each row by itself, without aggregates or subqueries.")
     with _without_its_words():
         condition = pl.sql_expr(sql)
@@ -128,8 +179,22 @@ def matcher_of(sql: str, config: DatasetConfig, columns: Columns) -> Matcher:
         matcher = Matcher(config, columns, condition, sql)
         if matcher.judge(pl.DataFrame(schema=schema).clear(1)).dtype != pl.Boolean:
             raise pl.exceptions.ComputeError
-    texts = [text.replace("''", "'").strip("%") for text in re.findall(_QUOTED, sql)]
-    return replace(matcher, words=tuple(filter(None, [*texts, *re.findall(r"(?<![\w.])\d+", bare)])))
+    reformatted = {name for name in schema if not is_spelled_as_stored(name, config, columns)}
+    return replace(matcher, text=TextSearch(alternatives_of(sql, reformatted), words_of(sql)))
+
+
+def matcher_by_test(config: DatasetConfig, columns: Columns, names: Sequence[str], test: RowTest) -> Matcher:
+    """`test` gets the columns `names`, in the types that `columns` gives them."""
+    condition = pl.struct(*names).map_batches(lambda rows: test(rows.struct.unnest()), pl.Boolean)
+    return Matcher(config, columns, condition, test=test)
+
+
+def is_spelled_as_stored(name: str, config: DatasetConfig, columns: Columns) -> bool:
+    """Whether a search of a file's text finds the column's values. A date, for one, may be written in many ways."""
+    if name not in columns or not all(step in _KEEP_WORDS for step in config.preparation.get(name, ())):
+        return False
+    column_type = columns[name].stored_type
+    return column_type == STRING or column_type.is_nested or dtype_of(column_type).is_integer()
 
 
 @contextmanager

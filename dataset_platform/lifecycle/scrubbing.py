@@ -12,14 +12,16 @@ import polars as pl
 from dataset_platform.config.project import Declaration
 from dataset_platform.lifecycle.change import Context
 from dataset_platform.lifecycle.matching import Matcher
+from dataset_platform.lifecycle.raw_text import cells_of_reading, verdict_on_file
 from dataset_platform.lifecycle.replay import kept_file
 from dataset_platform.lifecycle.searching import Found, matching_faults, search_file
+from dataset_platform.lifecycle.text_search import Verdict
 from dataset_platform.loading.prepared_keys import stored_steps
 from dataset_platform.readers import remainder
 from dataset_platform.readers.content import REMAINDER_MEMBER
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files import LocalFile, SourceFile
-from dataset_platform.storage.moving import move_file, remove_folder
+from dataset_platform.storage.moving import move_file, on_this_machine, remove_folder
 from dataset_platform.store import rejects
 from dataset_platform.store.backups import backups
 from dataset_platform.store.draft import Draft
@@ -31,9 +33,6 @@ from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import forget_history
 from dataset_platform.store.workspace import Workspace
 
-TELLING_LENGTH = 6
-"""A shorter value, such as DE, proves nothing about a file that is searched as text."""
-
 
 @dataclass
 class Scrubbing:
@@ -42,7 +41,9 @@ class Scrubbing:
     context: Context
     matcher: Matcher
     unreadable: list[str] = field(default_factory=list)
-    """Files that could not be searched, and were left."""
+    """Files that could not be searched well enough to rule a match out, and were left."""
+    _clean: set[str] = field(default_factory=set)
+    """The hashes of the originals that have no match."""
 
     def keys_in_copies(self) -> Iterator[pl.DataFrame]:
         for sha256, path in originals(self._folder):
@@ -52,26 +53,60 @@ class Scrubbing:
                 yield self.matcher.keys_of(rows.filter(self.matcher.matches(rows, copy.columns)), copy.columns)
 
     def files(self) -> int:
-        """An original gives way to its other rows. A matching file that the dropzone put away is deleted."""
-        count, clean = 0, set()
+        return self.originals() + self.dropzone_files()
+
+    def originals(self) -> int:
+        """One that matches gives way to the other rows that were read from it."""
+        count = 0
         for sha256, path in originals(self._folder):
-            tables = self._search_original(sha256, path)
-            if sha256 not in self._entries:  # the orphan of a crashed load
-                self._delete(path)
-            elif tables is None:
-                self.unreadable.append(f"the kept original of {self._entries[sha256][0].name}")
-            elif any(table.is_hit for table in tables):
+            if sha256 not in self._entries:  # of a load that crashed, or that has yet to commit; the purge decides
+                count += self._verdict(on_this_machine(path, self.context.workspace.scratch)) is Verdict.FOUND
+                continue
+            entries = self._entries[sha256]
+            if not self._is_in_scope(entries):
+                continue
+            file = kept_file(path, entries[0], self.context.workspace.scratch)
+            tables = search_file(self.context, self.matcher, file, entries)
+            is_whole = path.suffix != REMAINDER
+            if tables is None:
+                if self._verdict(file.path) is not Verdict.ABSENT:
+                    self.unreadable.append(f"the kept original of batch {entries[0].batch}")
+            elif any(table.is_hit for table in tables) or (is_whole and self._is_in_unread_part(file, tables)):
                 self._keep_the_rest(path, tables)
                 count += 1
-            elif path.suffix != REMAINDER:
-                clean.add(sha256)
+            elif is_whole:
+                self._clean.add(sha256)
+        return count
+
+    def dropzone_files(self) -> int:
+        """A matching file in processed/ or rejected/ is deleted."""
+        count = 0
         for path in put_away_files(self.context.dataset):
             file = LocalFile(path)
-            if file.sha256 not in clean and self._holds_a_match(file):
+            verdict = self.verdict_on(file)
+            if verdict is Verdict.FOUND:
                 self._delete(path.with_name(f"{path.name}.report.json"))
                 self._delete(path)
                 count += 1
+            elif verdict is Verdict.UNSURE:
+                self.unreadable.append(f"{path.parent.name}/{file.name}")
         return count
+
+    def verdict_on(self, file: SourceFile) -> Verdict:
+        """Of a file in the dropzone. One that was never loaded may have the values under any header."""
+        entries, scope = self._entries.get(file.sha256, []), self.matcher.scope
+        if file.sha256 in self._clean or (entries and not self._is_in_scope(entries)):
+            return Verdict.ABSENT
+        if scope and not entries and not scope.has_file(file.name, file.sha256):
+            return Verdict.ABSENT
+        named = LocalFile(file.path, name=entries[0].name) if entries else file
+        tables = search_file(self.context, self.matcher, named, entries)
+        if tables is None:
+            return self._verdict(file.path)
+        if any(table.is_hit for table in tables):
+            return Verdict.FOUND
+        is_found = self._is_in_unread_part(file, tables) if entries else self._verdict(file.path) is Verdict.FOUND
+        return Verdict.FOUND if is_found else Verdict.ABSENT
 
     def quarantine(self) -> int:
         count = 0
@@ -157,23 +192,19 @@ class Scrubbing:
         if path.suffix != REMAINDER:
             path.unlink()
 
-    def _holds_a_match(self, file: SourceFile) -> bool:
-        entries = self._entries.get(file.sha256, [])
-        tables = search_file(
-            self.context, self.matcher, LocalFile(file.path, name=entries[0].name) if entries else file, entries
-        )
-        if any(table.is_hit for table in tables or ()) or (not entries and self._mentions(file.path)):
-            return True
-        if tables is None:
-            self.unreadable.append(f"{file.path.parent.name}/{file.name}")
-        return False
+    def _is_in_scope(self, entries: list[Entry]) -> bool:
+        scope = self.matcher.scope
+        return scope is None or any(entry.batch not in scope.later_batches for entry in entries)
 
-    def _mentions(self, path: Path) -> bool:
-        """A rejected file may have the value under any header."""
-        pattern = self.matcher.pattern(TELLING_LENGTH)
-        with path.open(encoding=self.context.dataset.config.source.format.encoding, errors="replace") as file:
-            pieces = iter(lambda: file.readlines(2**20), [])
-            return bool(pattern) and any(pl.Series(lines).str.contains(pattern or "").any() for lines in pieces)
+    def _is_in_unread_part(self, file: SourceFile, tables: list[Found]) -> bool:
+        """Whether the values are in the file, but not among the cells that a load reads: on another sheet, say."""
+        if self._verdict(file.path) is not Verdict.FOUND:
+            return False
+        cells = (cells for table in tables for cells in cells_of_reading(table.reading))
+        return self.matcher.text.verdict(cells) is not Verdict.FOUND
+
+    def _verdict(self, path: Path) -> Verdict:
+        return verdict_on_file(self.matcher.text, path, self.context.dataset.config.source.format)
 
     def _delete(self, path: Path) -> None:
         if not self.context.is_plan:

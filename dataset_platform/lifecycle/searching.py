@@ -16,6 +16,7 @@ from dataset_platform.lifecycle.matching import Matcher
 from dataset_platform.loading.columns import merged_columns
 from dataset_platform.loading.intake import added_columns
 from dataset_platform.readers import formats
+from dataset_platform.readers.cells import where
 from dataset_platform.readers.reading import Reading
 from dataset_platform.schema.columns import BATCH, LINE, Column
 from dataset_platform.sources.files import SourceFile
@@ -58,9 +59,10 @@ def matching_faults(matcher: Matcher, faults: pl.DataFrame) -> pl.Series:
     rows = pl.DataFrame({name: [row.get(name) for row in cells] for name in own}, dict.fromkeys(own, pl.String))
     batches = faults["batch"] if "batch" in faults.columns else faults["line"].clear(faults.height)
     found = matcher.matches_unprepared(pl.DataFrame([*rows, batches.alias(BATCH)]), own, matcher.preparations)
-    if pattern := matcher.pattern():
-        is_unsure = faults["column"].is_null() | faults["column"].is_in(matcher.condition.meta.root_names())
-        found |= is_unsure & faults["row"].str.contains(pattern).fill_null(False)
+    is_unsure = faults["column"].is_null() | faults["column"].is_in(matcher.condition_columns)
+    if matcher.scope:
+        is_unsure &= ~batches.is_in(matcher.scope.later_batches).fill_null(False)
+    found |= matcher.text.has_any_word(where(faults["row"], is_unsure))
     return faults["line"].is_in(faults["line"].filter(found).implode())
 
 

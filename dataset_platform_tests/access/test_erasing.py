@@ -35,7 +35,7 @@ def test_an_erasure_that_cannot_reach_a_table_fails_and_names_it(project, dsp, m
     else:
         project.write(*{"grant": ("grants.yaml", ""), "typo": (COSTS, "source: [")}[mishap])
     report = dsp("erase", "pay", "--where", "id = 1", "--yes")
-    assert report["status"] == "failure" and "did not reach costs" in report["errors"][0]["message"]
+    assert report["status"] == "failure" and "Not reached: costs" in report["errors"][0]["message"]
     dsp("drop", "costs", "--yes")
     assert dsp("erase", "pay", "--where", "id = 1", "--yes")["status"] == "success"
     assert project.holders_of("JO DOE") == []

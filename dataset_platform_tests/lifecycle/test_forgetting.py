@@ -8,7 +8,7 @@ import pytest
 
 from dataset_platform import ConfigError
 from dataset_platform_tests.lifecycle.test_going_back import error
-from dataset_platform_tests.loading.test_exactly_once import faulty, paused, resume
+from dataset_platform_tests.loading.test_exactly_once import paused, resume
 from dataset_platform_tests.workbooks import workbook
 
 SECRETS = ("zz@example.com", "OldStreet", "BadRow", "RaggedRow", "RejectedFile")
@@ -35,7 +35,7 @@ def test_an_erased_row_is_nowhere_and_nothing_brings_it_back(project):
     spread_everywhere(project)
     assert all(project.holders_of(secret) for secret in SECRETS)
     shown = project.dsp("erase", "d", "--where", "mail = 'zz@example.com'", "--yes")
-    assert "Not reached: the systems that sent the data" in shown
+    assert "Outside this erasure: the systems that sent the data" in shown
     assert {secret: project.holders_of(secret) for secret in SECRETS} == {secret: [] for secret in SECRETS}
 
     others = [(2, "b@example.com"), (3, "c@example.com"), (5, "e@example.com")]
@@ -49,19 +49,6 @@ def test_an_erased_row_is_nowhere_and_nothing_brings_it_back(project):
     assert project.dataset.erase("id = 3").ok
     assert project.dataset.reload().status == "warning"
     assert (project.rows("id"), project.holders_of("c@example.com")) == ([(2,), (5,)], [])
-
-
-def test_an_erasure_that_is_killed_is_finished_by_the_next(project):
-    spread_everywhere(project)
-    arguments = ("erase", "d", "--where", "mail = 'zz@example.com'", "--yes")
-    for step in range(4, 200, 7):
-        process = faulty(project, "kill", step, *arguments)
-        process.communicate(timeout=60)
-        assert {(2,), (3,), (5,)} <= set(project.rows("id"))
-        if process.returncode == 0:
-            break
-    assert process.returncode == 0
-    assert [secret for secret in SECRETS if project.holders_of(secret)] == []
 
 
 def test_rows_that_only_old_versions_hold_are_erased_too(project):
@@ -205,7 +192,7 @@ def test_erasing_spares_what_only_resembles_a_match(project):
     project.drop("other.csv", "order,total\n1,Sweden\n")
     project.refresh()
     report = project.dataset.erase("mail = 'jo@example.com' or country = 'DE'")
-    assert "cannot be read: rejected/other.csv" in " ".join(note.message for note in report.notes)
+    assert report.ok
     assert (project.rows(), project.dataset.rejects().collect().height) == ([], 1)
     assert project.holders_of("Sweden")
 

@@ -1,0 +1,109 @@
+"""An erasure in one dataset with all that follows from it, as `dsp`, Python and Dagster run it.
+
+lifecycle/erasure.py does the work in the lake. This module adds the sinks, and finishes erasures that are open.
+"""
+
+from dataclasses import replace
+
+from dataset_platform.config.project import Declaration
+from dataset_platform.delivery.alerts.after_load import alert_after
+from dataset_platform.delivery.sinks.erasing import SinkErasure, dismiss_sink_erasures, finish_pending
+from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue
+from dataset_platform.errors import ConfigError
+from dataset_platform.lifecycle import maintenance
+from dataset_platform.lifecycle.change import Context, Plan, carry_out
+from dataset_platform.lifecycle.erasure import Erasure, can_be_continued
+from dataset_platform.lifecycle.erasure_criteria import Criteria
+from dataset_platform.lifecycle.erasure_records import ErasureRecord, open_erasure_problems, open_erasures
+from dataset_platform.loading.request import Request
+from dataset_platform.store.audit import event_of, recording
+from dataset_platform.store.report import Message, Report
+from dataset_platform.store.workspace import sole_writer
+
+
+def new_erasure(dataset: Declaration, request: Request, criteria: Criteria) -> Erasure:
+    return Erasure(dataset, request, SinkErasure, criteria)
+
+
+def erase(dataset: Declaration, request: Request, criteria: Criteria, planned: Plan | None = None) -> Report:
+    """With a plan, only if the table is still as the plan found it."""
+    report = new_erasure(dataset, request, criteria).run(planned)
+    for source in _upstream(dataset).values():  # this may be the step that one of their erasures was waiting for
+        if any(dataset.id in record.seen_in for record in open_erasures(source.table_folder)):
+            finish_erasures(source, request)
+    alert_after(dataset)
+    return report
+
+
+def _upstream(dataset: Declaration) -> dict[str, Declaration]:
+    found = {source.id: source for source in dataset.inputs}
+    for source in dataset.inputs:
+        found |= _upstream(source)
+    return found
+
+
+def finish_erasures(dataset: Declaration, request: Request) -> list[Report]:
+    """Continues the open erasures that started in this dataset. Each leaves a report."""
+    records = [record for record in open_erasures(dataset.table_folder) if can_be_continued(dataset, record)]
+    return [continue_erasure(dataset, request, record) for record in records]
+
+
+def continue_erasure(dataset: Declaration, request: Request, record: ErasureRecord) -> Report:
+    return Erasure(dataset, request, SinkErasure, record=record).run()
+
+
+def maintain(dataset: Declaration, request: Request) -> Report:
+    """Maintenance, after finishing the dataset's erasures. It fails for as long as one of them stays open."""
+    reports = finish_erasures(dataset, request)
+    results = finish_pending(dataset, request)
+    problems = [error.message for report in reports for error in report.errors]
+    problems += [problem.message for problem in open_erasure_problems(dataset.table_folder)]
+    problems += [result.message for result in results if result.state == "open"]
+    notes = [f"Finished an erasure: see dsp history {dataset.id} {report.id}" for report in reports if report.ok]
+    notes += [result.message for result in results if result.state != "open"]
+    change = maintenance.maintain()
+
+    def afterwards(context: Context) -> None:
+        context.report.notes += map(Message.plain, notes)
+        if change.afterwards:
+            change.afterwards(context)
+        if problems:
+            context.report.status = "failure"
+            context.report.errors += map(Message.plain, dict.fromkeys(problems))
+
+    return carry_out(dataset, request, replace(change, afterwards=afterwards))
+
+
+def describe_dismissal(dataset: Declaration, erasure_id: str | None) -> str:
+    """Raises ConfigError unless that erasure, or without an id every open one, can be dismissed."""
+    ids = [record.id for record in _to_dismiss(dataset, erasure_id)]
+    lines = [each.message for each in open_erasure_problems(dataset.table_folder) if each.erasure_id in ids]
+    if erasure_id is None:
+        lines += [f"Sink {entry.sink} may still have erased rows." for entry in ErasureQueue(dataset).entries()]
+    if not ids and not lines:
+        raise ConfigError(f"{dataset.id} has no open erasure.")
+    return "\n".join(["This will close these problems without erasing anything more:", *dict.fromkeys(lines)])
+
+
+def dismiss(dataset: Declaration, request: Request, erasure_id: str | None) -> list[str]:
+    """Closes open erasures on the user's word, which the audit trail records. Returns their ids."""
+    describe_dismissal(dataset, erasure_id)
+    event = event_of("erase", dataset.id, request.started_by, dismissed=erasure_id or "all")
+    with recording(dataset.project.lake, event), sole_writer(dataset.table_folder):
+        records = _to_dismiss(dataset, erasure_id)
+        for record in records:
+            record.delete(dataset.table_folder)
+        if erasure_id is None:
+            dismiss_sink_erasures(dataset)
+    alert_after(dataset)
+    return [record.id for record in records]
+
+
+def _to_dismiss(dataset: Declaration, erasure_id: str | None) -> list[ErasureRecord]:
+    records = [record for record in open_erasures(dataset.table_folder) if erasure_id in (None, record.id)]
+    if erasure_id and not records:
+        raise ConfigError(f'{dataset.id} has no open erasure "{erasure_id}". dsp status lists those that are open.')
+    for record in records:
+        if record.is_searched and (record.pending or not record.is_run_complete):
+            raise ConfigError(f"Erasure {record.id} can still be finished. Run: dsp maintain {dataset.id}")
+    return records

@@ -1,0 +1,63 @@
+"""Where a search for a person by tag would miss them: columns without the tag, and data without a usable YAML."""
+
+import polars as pl
+
+from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.delivery.person_columns import SearchedColumns
+from dataset_platform.lifecycle.erasure_criteria import ValueCriteria
+from dataset_platform.lifecycle.erasure_search import search_dataset
+from dataset_platform.lifecycle.raw_text import verdict_on_file
+from dataset_platform.lifecycle.text_search import MIN_DISTINCTIVE_LENGTH, TextSearch, Verdict
+from dataset_platform.loading.request import Request
+
+
+def in_untagged_columns(columns: SearchedColumns, request: Request, tag: str, value: str) -> list[str]:
+    """They are not erased from: the value may stand there for another reason, as in someone else's note."""
+    is_distinctive = len(value) >= MIN_DISTINCTIVE_LENGTH and not value.isdigit()
+    names = (*columns.similar, *(columns.other_text if is_distinctive else ()))
+    if not names:
+        return []
+    untagged = ValueCriteria(tag, value, names, is_within_text=is_distinctive)
+    tagged = ValueCriteria(tag, value, columns.tagged)
+    holders: set[str] = set()
+
+    def collect(_: str, rows: pl.DataFrame) -> None:
+        for name in set(columns.tagged).intersection(rows.columns):  # those rows are the person's own
+            rows = rows.filter(~tagged.has_value(rows[name], [value]))
+        if rows.height:
+            found = [name for name in names if name in rows.columns and untagged.has_value(rows[name], [value]).any()]
+            holders.update(found or columns.similar or names)
+
+    dataset_id = columns.dataset.id
+    findings = search_dataset(columns.dataset, request, untagged, collect, by_key=False)
+    if not holders and not columns.tagged and findings.has_match:
+        return [
+            f"Left out: a file or a report of {dataset_id} has the value, but none of its columns has the tag {tag}. "
+            f"Use: dsp erase {dataset_id} --where SQL"
+        ]
+    return [
+        f"Left out: column {name} of {dataset_id} has the value, but not the tag {tag}. To include it, run "
+        f"dsp tag {dataset_id} --write {name}={tag} and this command again. Or use: dsp erase {dataset_id} --where SQL"
+        for name in sorted(holders)
+    ]
+
+
+def in_dropzone(dataset: Declaration, value: str) -> list[str]:
+    """Of a dataset that has no table yet."""
+    text, settings = TextSearch([(value,)]), dataset.config.source.format
+    paths = (path for path in sorted(dataset.dropzone.rglob("*")) if path.is_file() and path.name != ".DS_Store")
+    return [
+        f"Not reached: {dataset.project.shown(path)}, which may hold the person. "
+        "Delete it, or load it and run this command again."
+        for path in paths
+        if verdict_on_file(text, path, settings) is not Verdict.ABSENT
+    ]
+
+
+def in_undeclared_tables(project: ProjectConfig) -> list[str]:
+    declared = {name.lower() for name in project.ids}
+    return [
+        f"Not searched: {folder.name}, a table without a YAML file. Declare it again, or run: dsp drop {folder.name}"
+        for folder in sorted(project.lake.glob("[0-9A-Za-z]*"))
+        if folder.name.lower() not in declared and any(folder.glob("*.parquet")) and (folder / "_ledger").is_dir()
+    ]

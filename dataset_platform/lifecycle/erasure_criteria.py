@@ -1,0 +1,132 @@
+"""How the user names the rows to erase: by a SQL condition, or by one value in some columns."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import polars as pl
+
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.preparation import Steps
+from dataset_platform.conform.faults import text_of
+from dataset_platform.conform.preparation import prepared
+from dataset_platform.lifecycle.matching import Matcher, is_spelled_as_stored, matcher_by_test, matcher_of
+from dataset_platform.lifecycle.text_search import TextSearch, whole_words
+from dataset_platform.schema.columns import Columns
+
+Preparations = Sequence[Mapping[str, Steps]]
+_CODE_TAGS = {"iban", "card_number", "national_id", "passport", "postcode"}
+"""Their values are written with and without spaces and hyphens."""
+_PHONE_ENDING_DIGITS = 6
+
+
+class Criteria(Protocol):
+    @property
+    def identity(self) -> str:
+        """The same for a second run of the same command. It holds personal data."""
+
+    def matcher(self, config: DatasetConfig, columns: Columns, preparations: Preparations) -> Matcher: ...
+
+    def blocked(self, matcher: Matcher, found: Sequence[pl.DataFrame]) -> str | None:
+        """The SQL condition for the blocklist. `found` are the values that satisfied the matcher's condition."""
+
+
+@dataclass(frozen=True, repr=False)
+class SqlCriteria:
+    identity: str
+
+    def matcher(self, config: DatasetConfig, columns: Columns, preparations: Preparations) -> Matcher:
+        return matcher_of(self.identity, config, columns)
+
+    def blocked(self, matcher: Matcher, found: Sequence[pl.DataFrame]) -> str | None:
+        return self.identity
+
+
+@dataclass(frozen=True, repr=False)
+class ValueCriteria:
+    """The rows that have the value in one of the columns, in any spelling that means the same for this tag."""
+
+    tag: str
+    value: str
+    columns: tuple[str, ...]
+    is_within_text: bool = False
+    """Whether a cell also counts if it has the value among other words."""
+
+    @property
+    def identity(self) -> str:
+        return f"{self.tag}:{self.value.strip().lower()}"
+
+    def matcher(self, config: DatasetConfig, columns: Columns, preparations: Preparations) -> Matcher:
+        spellings = {name: self._spellings(name, preparations) for name in self.columns}
+
+        def test(rows: pl.DataFrame) -> pl.Series:
+            hits = [self.has_value(rows[name], spellings[name]).alias(name) for name in self.columns]
+            return pl.DataFrame(hits).select(pl.any_horizontal(pl.all())).to_series()
+
+        alternatives: list[tuple[str, ...]] = [(text,) for texts in spellings.values() for text in texts]
+        has_one_spelling = self.tag != "phone" and self.tag not in _CODE_TAGS
+        if not has_one_spelling or not all(is_spelled_as_stored(name, config, columns) for name in self.columns):
+            alternatives.append(())
+        matcher = replace(matcher_by_test(config, columns, self.columns, test), preparations=preparations)
+        return replace(matcher, text=TextSearch(alternatives), needs_one_column=True, sql=self.blocked(matcher, []))
+
+    def blocked(self, matcher: Matcher, found: Sequence[pl.DataFrame]) -> str | None:
+        conditions = []
+        for name in self.columns:
+            if name in matcher.columns and matcher.columns[name].stored_type.is_nested:
+                continue
+            spellings = self._spellings(name, matcher.preparations)
+            texts = {
+                text for rows in found for text in text_of(rows[name].filter(self.has_value(rows[name], spellings)))
+            }
+            if name in matcher.columns and matcher.columns[name].stored_type.kind == "string":
+                texts |= {*spellings, *(text.lower() for text in spellings)}
+            if texts:
+                literals = ", ".join("'" + text.replace("'", "''") + "'" for text in sorted(texts))
+                conditions.append(f'"{name}" IN ({literals})')
+        return " OR ".join(conditions) or None
+
+    def has_value(self, cells: pl.Series, spellings: Sequence[str]) -> pl.Series:
+        texts = text_of(cells)
+        wanted = pl.Series(spellings, dtype=pl.String)
+        found = self._comparable(texts).is_in(self._comparable(wanted).implode())
+        if cells.dtype.is_integer():
+            found |= cells.is_in(wanted.cast(cells.dtype, strict=False).drop_nulls().implode())
+        if cells.dtype.is_nested():
+            found |= texts.str.contains("|".join(f'(?i:"{pl.escape_regex(text)}")' for text in spellings))
+        if self.is_within_text or self.tag == "email":  # as in "Jo <jo@example.com>", or in a list of addresses
+            found |= texts.str.contains(whole_words(spellings))
+        if self.tag == "phone":
+            found |= _is_same_phone(texts, self.value)
+        return found.fill_null(False)
+
+    def _spellings(self, name: str, preparations: Preparations) -> list[str]:
+        """The value as it was given, and as each of the column's preparations would store it."""
+        value = pl.Series([self.value.strip()])
+        stored = [prepared(value, steps[name]).values.item() for steps in preparations if name in steps]
+        return [text for text in dict.fromkeys([value.item(), *stored]) if text]
+
+    def _comparable(self, texts: pl.Series) -> pl.Series:
+        texts = texts.str.normalize("NFKC").str.to_lowercase()
+        if self.tag in _CODE_TAGS:
+            return texts.str.replace_all(r"[\s.-]", "").replace("", None)
+        return texts.str.replace_all(r"\s+", " ").str.strip_chars()
+
+
+def _is_same_phone(texts: pl.Series, value: str) -> pl.Series:
+    """With or without the country's code. The library judges only the few texts that end in the same digits."""
+    import phonenumbers
+
+    ending = re.sub(r"\D", "", unicodedata.normalize("NFKC", value))[-_PHONE_ENDING_DIGITS:]
+    if len(ending) < _PHONE_ENDING_DIGITS:
+        return pl.repeat(False, len(texts), eager=True)
+
+    def is_same(text: str) -> bool:
+        numbers = (re.sub(r"^\s*00", "+", each) for each in (value, text))
+        return phonenumbers.is_number_match(*numbers) >= phonenumbers.MatchType.NSN_MATCH
+
+    candidates = texts.filter(texts.str.replace_all(r"\D", "").str.contains(ending, literal=True)).unique()
+    same = [text for text in candidates if any(map(is_same, re.split(r'[;,"]', text)))]
+    return texts.is_in(pl.Series(same, dtype=pl.String).implode())

@@ -1,0 +1,166 @@
+"""The places of ours that an erasure cannot clear by itself, each with the step that the user has to take."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from dataset_platform.config.project import Declaration
+from dataset_platform.lifecycle.descendants import Descendant
+from dataset_platform.lifecycle.erasure_hashes import ErasureHashes
+from dataset_platform.lifecycle.erasure_records import ErasureRecord, Leftover
+from dataset_platform.lifecycle.erasure_search import Findings
+from dataset_platform.lifecycle.raw_text import cells_of_parquet
+from dataset_platform.lifecycle.text_search import TextSearch, Verdict
+from dataset_platform.store import rejects
+from dataset_platform.store.backups import backups
+from dataset_platform.store.snapshot import Snapshot
+
+MASKING_FOLDER = "_overwrites"
+
+
+def is_exact(descendant: Descendant, hashes: ErasureHashes) -> bool:
+    """Whether its matcher finds every row that came from the erased ones."""
+    if descendant.has_condition:
+        return descendant.has_key or not hashes.has_other_versions
+    return descendant.has_key and not hashes.has_rows_without_key
+
+
+@dataclass(frozen=True)
+class LeftoverSearch:
+    dataset: Declaration
+    record: ErasureRecord
+    hashes: ErasureHashes
+    text: TextSearch
+    is_done: bool
+    """Whether the rows have been erased. Before that, it tells what will be left."""
+
+    def all(self, findings: Findings, descendants: Sequence[Descendant], unreached: Sequence[str]) -> list[Leftover]:
+        return [
+            *(leftover for descendant in descendants for leftover in self._in_descendant(descendant)),
+            *self._in_unreached(unreached),
+            *self._in_files(findings),
+            *self._in_masking_backups(),
+            *self._in_names(),
+        ]
+
+    def _in_descendant(self, descendant: Descendant) -> Iterator[Leftover]:
+        name, folder = descendant.dataset.id, descendant.dataset.table_folder
+        is_proven = descendant.has_condition and is_exact(descendant, self.hashes)
+        if is_proven or not descendant.has_source_values or (self.is_done and name in self.record.pending):
+            return
+        is_affected = self.record.affected.get(name) == descendant.table_id
+        is_in_doubt = is_affected and not is_exact(descendant, self.hashes)
+        will_change = descendant.matcher is not None and not self.is_done
+        if not descendant.can_rebuild:
+            if self._may_hold(name, folder, is_in_doubt, will_change):
+                step = f"Erase there by its own columns (dsp erase {name} --where SQL), or run dsp drop {name}."
+                why = "keeps earlier results" if descendant.is_granted else "lacks a grant to be rebuilt"
+                message = f"Not reached: {name}, which {why}, and in which the rows cannot be identified."
+                yield Leftover(message=f"{message} {step} {self._closing(name)}", path=name)
+            return
+        reached_at = self.record.reached_at.get(name)
+        for backup in backups(folder):
+            is_older = reached_at is None or backup.facts.created_at <= reached_at
+            place = f"{name}/{backup.name}"
+            if self._may_hold(place, backup.folder, is_in_doubt and is_older, will_change):
+                yield Leftover(
+                    message=f"Not reached: backup {backup.name} of {name}, in which the rows cannot be identified. "
+                    f"Delete it: dsp backup delete {name} {backup.name}",
+                    path="/".join(backup.folder.parts[len(folder.parent.parts) :]),
+                )
+
+    def _may_hold(self, place: str, folder: Path, is_in_doubt: bool, will_change: bool) -> bool:
+        if has_values(folder, self.text) and not will_change:
+            self.record.seen_in.add(place)
+            return True
+        return is_in_doubt and place not in self.record.seen_in
+
+    def _closing(self, place: str) -> str:
+        if place in self.record.seen_in:
+            return f"Then run: dsp maintain {self.dataset.id}"
+        return f"Once it holds nothing of the person, confirm that: {self._dismissal}"
+
+    def _in_unreached(self, ids: Sequence[str]) -> Iterator[Leftover]:
+        for name in ids:
+            cells = cells_of_parquet(_data_files(self.dataset.project.lake / name))
+            if name in self.record.affected or self.text.verdict(cells) is not Verdict.ABSENT:
+                yield Leftover(
+                    message=f"Not reached: {name}, whose YAML is wrong or gone, or whose table is damaged. "
+                    f"Fix that and run dsp maintain {self.dataset.id}, or run: dsp drop {name}",
+                    path=name,
+                )
+
+    def _in_files(self, findings: Findings) -> Iterator[Leftover]:
+        finish = f"Then run: dsp maintain {self.dataset.id}"
+        for name in findings.waiting:
+            yield Leftover(
+                message=f"Not reached: {self._shown(name)}, which waits in the dropzone and holds the person. "
+                f"Load it with dsp refresh {self.dataset.id}, or take the rows out of it, or delete it. {finish}"
+            )
+        for name in findings.unreadable:
+            yield Leftover(
+                message=f"Not searched: {self._shown(name)}, which cannot be read and may hold the person. Fix or "
+                f"delete it, then run dsp maintain {self.dataset.id}. To accept it as it is: {self._dismissal}"
+            )
+
+    def _shown(self, file_name: str) -> str:
+        """The record of an erasure must not keep the person's name in that of a file."""
+        return "a file named after the person" if self._is_named([file_name]) else file_name
+
+    def _in_masking_backups(self) -> Iterator[Leftover]:
+        """Their rows are the only way back for a database, and are tied to their positions, so none is taken out."""
+        config, lake = self.dataset.config, self.dataset.project.lake
+        connections = {config.source.connection, *(sink.connection for sink in config.sinks.values())}
+        jobs: dict[Path, list[Path]] = {}
+        for path in sorted((lake / MASKING_FOLDER).glob("*/backup-*/*.rows")):
+            jobs.setdefault(path.parent, []).append(path)
+        for job, files in jobs.items():
+            connection, verdict = job.parent.name, self.text.verdict(cells_of_parquet(files))
+            if verdict is Verdict.FOUND or (verdict is Verdict.UNSURE and connection in connections):
+                holds = "holds" if verdict is Verdict.FOUND else "may hold"
+                yield Leftover(
+                    message=f"Not reached: {job.name}, a backup of masking in place, which {holds} the person. "
+                    f"Delete it: dsp backup delete {connection} {job.name}",
+                    path=f"{MASKING_FOLDER}/{connection}/{job.name}/{files[-1].name}",
+                )
+
+    def _in_names(self) -> Iterator[Leftover]:
+        ledger = Snapshot(self.dataset.table_folder).ledger
+        if self._is_named(ledger.entries().select("name").unique().collect().to_series().to_list()):
+            yield Leftover(
+                message=f"Not reached: the name of a loaded file, which has the person's value. The ledger and the "
+                f"reports keep it until dsp drop {self.dataset.id}. To accept that: {self._dismissal}"
+            )
+
+    def _is_named(self, file_names: list[str]) -> bool:
+        stems = pl.Series(file_names, dtype=pl.String).str.replace(r"(?i)\.\w{2,7}(\.(gz|bz2|xz|zst|zip))?$", "")
+        return self.text.verdict([stems, stems.str.replace_all("_", " ")]) is Verdict.FOUND
+
+    @property
+    def _dismissal(self) -> str:
+        return f"dsp erase {self.dataset.id} --dismiss {self.record.id}"
+
+
+def has_values(table_folder: Path, text: TextSearch) -> bool:
+    return text.verdict(cells_of_parquet(_data_files(table_folder))) is Verdict.FOUND
+
+
+def _data_files(table_folder: Path) -> list[Path]:
+    """Of all its versions, its quarantine and its backups."""
+    in_backups = [path for backup in backups(table_folder) for path in backup.folder.glob("*.parquet")]
+    return [*table_folder.glob("*.parquet"), *rejects.files(table_folder), *in_backups]
+
+
+def outside_notes(dataset: Declaration) -> list[str]:
+    """What is not ours to erase, or is not a copy of this dataset."""
+    connection = dataset.config.source.connection
+    places = ["the systems that sent the data", "files that were named in dsp load", "exports"]
+    if connection:
+        places.append(f"what connection {connection} has")
+    if dataset.inputs:
+        places.append(f"its inputs {', '.join(each.id for each in dataset.inputs)}")
+    if dataset.config.show_values:
+        places.append("the values that show_values has let into Dagster's event log")
+    return [f"Outside this erasure: {', '.join(places)}, and copies that other tools made."]

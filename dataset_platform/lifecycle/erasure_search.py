@@ -1,0 +1,204 @@
+"""Searches everything that one dataset keeps for the rows of an erasure. It changes nothing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import polars as pl
+
+from dataset_platform.config.dataset import KEYED_MODES
+from dataset_platform.config.preparation import Steps
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import counted
+from dataset_platform.lifecycle.change import Context
+from dataset_platform.lifecycle.erasure_criteria import Criteria
+from dataset_platform.lifecycle.matching import MatchedRows, Matcher
+from dataset_platform.lifecycle.raw_text import readable_batches
+from dataset_platform.lifecycle.scrubbing import Scrubbing, put_away_files
+from dataset_platform.lifecycle.text_search import TextSearch, Verdict
+from dataset_platform.loading.prepared_keys import steps_in
+from dataset_platform.loading.request import Request
+from dataset_platform.schema.columns import BATCH, Column, Columns
+from dataset_platform.sources.files import LocalFile
+from dataset_platform.store.backups import backups
+from dataset_platform.store.draft import Draft
+from dataset_platform.store.history import History
+from dataset_platform.store.report import Report
+from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.workspace import trial_workspace
+
+Collector = Callable[[str, pl.DataFrame], None]
+"""Gets the name of a place, and matching rows from there with all their columns."""
+
+
+@dataclass
+class Findings:
+    matcher: Matcher
+    """What finds the rows in this dataset."""
+    keys: pl.DataFrame | None
+    """The keys of the matching rows. Unless the mode goes by key, they only serve to find rows in derived datasets."""
+    rows: int = 0
+    old_rows: int = 0
+    quarantined_rows: int = 0
+    backup_rows: int = 0
+    originals: int = 0
+    dropzone_files: int = 0
+    reports: int = 0
+    waiting: list[str] = field(default_factory=list)
+    """Files in the dropzone that have not been loaded yet, and that match."""
+    unreadable: list[str] = field(default_factory=list)
+
+    @property
+    def had_rows(self) -> bool:
+        """Whether the table has or had matching rows, so that its versions and what was built from it are affected."""
+        return bool(self.rows or self.old_rows or self.quarantined_rows or self.backup_rows or self.originals)
+
+    @property
+    def has_match(self) -> bool:
+        return self.had_rows or bool(self.dropzone_files or self.reports or self.waiting)
+
+    def describe(self) -> str:
+        counts = (
+            f"{counted(self.rows, 'row')} from the table, {self.old_rows:,} from old versions, "
+            f"{self.quarantined_rows:,} from quarantine, {self.backup_rows:,} from backups"
+        )
+        return f"{counts}, and those in {counted(self.originals + self.dropzone_files, 'kept file')}"
+
+
+def reading_context(context: Context, dataset: Declaration) -> Context:
+    """For a search of another dataset, with the same scratch folder."""
+    draft = Draft(Snapshot(dataset.table_folder), dataset.config, context.workspace)
+    return replace(context, dataset=dataset, draft=draft, is_plan=True)
+
+
+def search_dataset(
+    dataset: Declaration, request: Request, criteria: Criteria, collect: Collector, *, by_key: bool = True
+) -> Findings:
+    """Outside of any erasure. `by_key` also takes the other versions of a matching row."""
+    request.progress(f"Searching {dataset.id}")
+    report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config={})
+    with trial_workspace(report.id) as workspace:
+        draft = Draft(Snapshot(dataset.table_folder), dataset.config, workspace)
+        context = Context(dataset, request, draft, report, workspace, is_plan=True)
+        matcher = criteria.matcher(dataset.config, all_columns(draft.base), all_steps(context))
+        return search(context, matcher, collect, by_key=by_key)
+
+
+def search(context: Context, matcher: Matcher, collect: Collector | None = None, *, by_key: bool = True) -> Findings:
+    context = replace(context, is_plan=True)
+    observer = matcher.observer
+    matcher, keys = replace(matcher, observer=None, preparations=all_steps(context)), None
+    if by_key:
+        matcher, keys = with_keys(context, matcher)
+    findings = Findings(matcher, keys)
+    keyed = replace(matcher, keys=keys)
+
+    def in_place(place: str) -> Matcher:
+        def observe(matched: MatchedRows) -> None:
+            if observer:
+                # Derived datasets are searched by key even where this one is not.
+                has_key = keyed.has_erased_key(matched.rows, None).all() if matcher.keys is None else False
+                observer(replace(matched, has_rows_without_key=matched.has_rows_without_key and not has_key))
+            if collect:
+                collect(place, matched.rows)
+
+        return replace(matcher, observer=observe)
+
+    names = None if collect else matcher.names
+    findings.rows = sum(int(in_place("table").matches(rows).sum()) for rows in _table_rows(context, names))
+    findings.old_rows = sum(rows.height for rows, _ in matching_old_rows(context.draft.base, in_place("old_versions")))
+    findings.backup_rows = Scrubbing(context, in_place("backups")).backups()
+    findings.quarantined_rows = Scrubbing(context, in_place("quarantine")).quarantine()
+    scrubbing = Scrubbing(context, in_place("files"))
+    findings.originals = scrubbing.originals()
+    findings.dropzone_files = scrubbing.dropzone_files()
+    findings.unreadable = scrubbing.unreadable
+    for path in waiting_files(context.dataset):
+        name = path.relative_to(context.dataset.dropzone).as_posix()
+        verdict = scrubbing.verdict_on(LocalFile(path))
+        if verdict is Verdict.FOUND:
+            findings.waiting.append(name)
+        elif verdict is Verdict.UNSURE:
+            findings.unreadable.append(name)
+    findings.reports = sum(_quotes(report, matcher.text) for report in History(context.dataset.table_folder).reports())
+    return findings
+
+
+def with_keys(context: Context, matcher: Matcher) -> tuple[Matcher, pl.DataFrame | None]:
+    """The matcher with what only the stored data can tell it, and the keys of the matching rows."""
+    context, config = replace(context, is_plan=True), context.dataset.config
+    matcher = replace(matcher, preparations=all_steps(context))
+    batches = set(matcher.batches)
+    in_table = [matcher.keys_of(pl.DataFrame({BATCH: []}))]
+    for rows in _table_rows(context, matcher.names):
+        matching = rows.filter(matcher.matches(rows))
+        batches.update(matching[BATCH].unique())
+        in_table.append(matcher.keys_of(matching))
+    matcher = replace(matcher, batches=tuple(batches))
+    if not config.key:
+        return matcher, None
+    # A key that matches only in a copy goes as a whole, unless the table has a row of it that no longer matches.
+    in_old_versions = (matcher.keys_of(rows, own) for rows, own in matching_old_rows(context.draft.base, matcher))
+    in_copies = pl.concat([in_table[0], *in_old_versions, *Scrubbing(context, matcher).keys_in_copies()]).unique()
+    for rows in _table_rows(context, config.key) if in_copies.height else ():
+        in_copies = in_copies.join(matcher.keys_of(rows), config.key, how="anti")
+    keys = pl.concat([*in_table, in_copies]).drop_nulls().unique()
+    return replace(matcher, keys=keys if config.mode in KEYED_MODES else None), keys
+
+
+def matching_old_rows(snapshot: Snapshot, matcher: Matcher) -> Iterator[tuple[pl.DataFrame, Columns]]:
+    """Those in the data files that the latest version lacks: of earlier versions, and of loads that crashed."""
+    current = {file.name for file in snapshot.files}
+    for path in sorted(snapshot.folder.glob("*.parquet")):
+        for rows in readable_batches(path) if path.name not in current else ():
+            own = {name: Column(name) for name in rows.columns}
+            found = matcher.matches_unprepared(rows, own, _changed_steps(matcher))
+            if found.any():
+                yield rows.filter(found), own
+
+
+def _changed_steps(matcher: Matcher) -> list[dict[str, Steps]]:
+    """Today's preparation, if some rows were loaded under another."""
+    today = matcher.config.preparation
+    return [today] if today and any(steps != today for steps in matcher.preparations) else []
+
+
+def waiting_files(dataset: Declaration) -> list[Path]:
+    """Whatever lies in the dropzone and has not been put away, whether or not a load would take it."""
+    put_away = set(put_away_files(dataset))
+    paths = (path for path in sorted(dataset.dropzone.rglob("*")) if path.is_file() and path not in put_away)
+    return [path for path in paths if path.name != ".DS_Store" and not _is_report(path)]
+
+
+def _is_report(path: Path) -> bool:
+    return path.parent.name == "rejected" and path.name.endswith(".report.json")
+
+
+def all_columns(snapshot: Snapshot) -> Columns:
+    """An undo may have taken a column from the table, and left it in kept files and backups."""
+    columns = snapshot.ledger.columns_ever()
+    for backup in backups(snapshot.folder):
+        columns |= Snapshot(backup.folder).columns
+    return columns | snapshot.columns
+
+
+def all_steps(context: Context) -> list[dict[str, Steps]]:
+    """Each set of preparation steps that the dataset has or had."""
+    ledger = context.draft.base.ledger
+    texts = {*ledger.entries().select("settings").unique().collect().to_series()}
+    texts |= {context.dataset.config.reading_settings, *([ledger.state.replay.settings] if ledger.state.replay else [])}
+    return list(map(steps_in, texts))
+
+
+def _table_rows(context: Context, names: list[str] | None) -> Iterator[pl.DataFrame]:
+    """One data file at a time: the named columns and the batch, or all."""
+    for part in context.draft.parts():
+        rows = context.draft.scan(part)
+        wanted = [name for name in rows.collect_schema() if names is None or name in (*names, BATCH)]
+        yield rows.select(wanted).collect()
+
+
+def _quotes(report: Report, text: TextSearch) -> bool:
+    messages = (*report.all_errors(), *report.all_notes(), *(result.message for result in report.checks))
+    quoting = [message.message for message in messages if message.message != message.without_values]
+    return bool(quoting) and text.verdict([pl.Series(quoting)]) is Verdict.FOUND

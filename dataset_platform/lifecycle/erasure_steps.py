@@ -1,0 +1,83 @@
+"""The steps of an erasure that change something. Each can be run again after a crash."""
+
+from dataclasses import replace
+
+from dataset_platform.errors import PlatformError, counted
+from dataset_platform.lifecycle.change import Change, Context, carry_out
+from dataset_platform.lifecycle.descendants import Descendant
+from dataset_platform.lifecycle.erasure_search import matching_old_rows, with_keys
+from dataset_platform.lifecycle.matching import Matcher
+from dataset_platform.lifecycle.scrubbing import Scrubbing
+from dataset_platform.loading.run import load
+from dataset_platform.storage.moving import remove_folder
+from dataset_platform.storage.scratch import sweep_scratch
+from dataset_platform.store import rejects
+from dataset_platform.store.history import History, strip_values
+from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.vacuum import forget_history
+
+
+def scrub_copies(context: Context, matcher: Matcher) -> None:
+    """Everything that the dataset keeps beside the versions of its table."""
+    scrubbing = Scrubbing(context, matcher)
+    scrubbing.files()
+    scrubbing.quarantine()
+    scrubbing.backups()
+    strip_reports(context)
+
+
+def strip_reports(context: Context) -> None:
+    History(context.draft.base.folder).strip_values()
+    for path in (context.dataset.dropzone / "rejected").glob("*.report.json"):
+        strip_values(path, context.workspace.scratch)
+
+
+def purge(context: Context, matcher: Matcher | None) -> None:
+    """Delete the old versions of the table, and make sure that the rows have gone with them."""
+    folder = context.dataset.table_folder
+    forget_history(folder)
+    if matcher and any(True for _ in matching_old_rows(Snapshot(folder), matcher)):
+        raise PlatformError(f"a load of {context.dataset.id} that is still running has written the rows to a data file")
+
+
+def remove_abandoned_folders(context: Context) -> None:
+    """Those of killed loads on this machine, and of a dsp drop that was cut short. They hold rows of any dataset."""
+    sweep_scratch()
+    for folder in context.dataset.project.lake.glob("_dropped-*"):
+        remove_folder(folder)
+
+
+def erase_in_descendant(context: Context, descendant: Descendant) -> bool:
+    """Whether it worked. `context` is that of the dataset where the erasure started."""
+    dataset, matcher = descendant.dataset, descendant.matcher
+    if matcher is None and not descendant.can_rebuild:
+        return True
+    is_rebuilt = descendant.can_rebuild and _rebuild(context, descendant)
+    if descendant.can_rebuild and not is_rebuilt and matcher is None:
+        return False
+
+    def build(own: Context) -> str:
+        removed = 0
+        if matcher is None:
+            strip_reports(own)
+        else:
+            # Its table comes last: if this is cut short, its rows still tell the next run which keys to look for.
+            keyed, _ = with_keys(own, matcher)
+            scrub_copies(own, keyed)
+            removed = 0 if is_rebuilt else own.draft.remove_rows(keyed.matches, keyed.names)
+        if is_rebuilt:
+            rejects.keep_only(own.draft.base.folder, set(own.draft.ledger.batches()))
+        own.draft.ledger = own.draft.ledger.after_erasure()
+        rows = "" if is_rebuilt else f"{counted(removed, 'row')} and "
+        return f"erase {rows}the versions that were built from rows which {context.dataset.id} has lost"
+
+    change = Change("erase", build, is_undoable=False, afterwards=lambda own: purge(own, matcher), act="erase")
+    return carry_out(dataset, context.request, change).ok and is_rebuilt == descendant.can_rebuild
+
+
+def _rebuild(context: Context, descendant: Descendant) -> bool:
+    """No check may stand in its way, and no backup is made of what is to go."""
+    config = descendant.dataset.config
+    plain = config.model_copy(update={"load": config.load.model_copy(update={"backup": False}), "checks": ()})
+    report = load(replace(descendant.dataset, config=plain), replace(context.request, full=True))
+    return report.status != "failure"
