@@ -22,6 +22,7 @@ from dataset_platform.lifecycle.change import Change, carry_out
 from dataset_platform.loading.preview import Preview, preview
 from dataset_platform.loading.request import Request, by_user
 from dataset_platform.schema.columns import Column
+from dataset_platform.sources.derived.function_access import check_function_may_open
 from dataset_platform.store.history import History
 from dataset_platform.store.rejects import scan_rejects
 from dataset_platform.store.report import Report
@@ -32,15 +33,21 @@ class Dataset:
     """Holds the config as it was when the dataset was opened. Each call sees the table's latest version."""
 
     def __init__(self, declaration: Declaration) -> None:
-        self._declaration = declaration
+        self._opened = declaration
+
+    @property
+    def _declaration(self) -> Declaration:
+        """Every method that touches the table comes through here."""
+        check_function_may_open(self._opened)
+        return self._opened
 
     @property
     def id(self) -> str:
-        return self._declaration.id
+        return self._opened.id
 
     @property
     def config(self) -> DatasetConfig:
-        return self._declaration.config
+        return self._opened.config
 
     def scan(
         self,

@@ -14,7 +14,8 @@ import pytest
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.loading.settings_mark import SettingsMark
-from dataset_platform.sources.derived.standing import Standing, scope_of
+from dataset_platform.sources.derived.fingerprint import scope_of
+from dataset_platform.sources.derived.standing import Standing
 from dataset_platform.sources.pulls.origin import origin_of
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.projects import holds
