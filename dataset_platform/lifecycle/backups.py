@@ -7,7 +7,19 @@ from typing import Literal
 from dataset_platform.config.project import Declaration
 from dataset_platform.lifecycle.change import Change, Context
 from dataset_platform.schema.columns import Columns
-from dataset_platform.store.backups import back_up, backups, existing_backup, facts_now, new_backup
+from dataset_platform.storage.moving import remove_folder
+from dataset_platform.store.backups import (
+    Backup,
+    add_backup,
+    backups_of,
+    check_new_name,
+    existing_backup,
+    facts_now,
+    move_backup,
+    remove_backup,
+    set_facts,
+)
+from dataset_platform.store.outside_changes import refuse_outside_change
 from dataset_platform.store.snapshot import Snapshot
 
 Expiry = datetime | Literal["never"] | None
@@ -25,9 +37,10 @@ class BackupSummary:
 
 
 def list_backups(dataset: Declaration) -> list[BackupSummary]:
-    current, summaries = _types(Snapshot(dataset.table_folder).columns), []
-    for backup in backups(dataset.table_folder):
-        facts, copy = backup.facts, Snapshot(backup.folder)
+    table = Snapshot(dataset.table_folder)
+    current, summaries = _types(table.columns), []
+    for backup in backups_of(table):
+        facts, copy = backup.facts, backup.snapshot()
         size, expiry = sum(file.size for file in copy.files), facts.expiry(dataset.config.keep.age)
         is_current = _types(copy.columns) == current
         summaries.append(
@@ -39,10 +52,11 @@ def list_backups(dataset: Declaration) -> list[BackupSummary]:
 def create_backup(name: str, expires: Expiry = None) -> Change:
     def build(context: Context) -> str:
         table = context.draft.base
-        backup = new_backup(table.folder, name)
+        check_new_name(table, name)
+        refuse_outside_change(table)
         if not context.is_plan:
             facts = facts_now(table, str(context.request.started_by)).model_copy(update={"expires": expires})
-            back_up(table, backup, facts, context.workspace)
+            add_backup(context.draft, table, name, facts)
             context.report.backup = name
         return f"make backup {name}"
 
@@ -53,9 +67,10 @@ def copy_backup(name: str, new_name: str) -> Change:
     """The copy holds the same moment, so it keeps the time and the expiry."""
 
     def build(context: Context) -> str:
-        source, copy = existing_backup(context.draft.base.folder, name), new_backup(context.draft.base.folder, new_name)
+        source = existing_backup(context.draft.base, name)
+        check_new_name(context.draft.base, new_name)
         if not context.is_plan:
-            back_up(Snapshot(source.folder), copy, source.facts, context.workspace)
+            add_backup(context.draft, source.snapshot(), new_name, source.facts)
         return f"copy backup {name} to {new_name}"
 
     return Change("backup", build)
@@ -63,29 +78,35 @@ def copy_backup(name: str, new_name: str) -> Change:
 
 def rename_backup(name: str, new_name: str) -> Change:
     def build(context: Context) -> str:
-        old, new = existing_backup(context.draft.base.folder, name), new_backup(context.draft.base.folder, new_name)
+        backup = existing_backup(context.draft.base, name)
+        check_new_name(context.draft.base, new_name)
         if not context.is_plan:
-            old.rename(new)
+            move_backup(context.draft, backup, new_name)
         return f"rename backup {name} to {new_name}"
 
     return Change("backup", build)
 
 
 def delete_backup(name: str) -> Change:
+    deleted: list[Backup] = []
+
     def build(context: Context) -> str:
-        backup = existing_backup(context.draft.base.folder, name)
+        deleted[:] = [existing_backup(context.draft.base, name)]
         if not context.is_plan:
-            backup.delete(context.workspace)
+            remove_backup(context.draft, deleted[0])
         return f"delete backup {name} for good"
 
-    return Change("backup", build, act="delete_backup", details={"backup": name})
+    def delete_files(_context: Context) -> None:
+        remove_folder(deleted[0].folder)
+
+    return Change("backup", build, afterwards=delete_files, act="delete_backup", details={"backup": name})
 
 
 def expire_backup(name: str, expires: Expiry) -> Change:
     def build(context: Context) -> str:
-        backup = existing_backup(context.draft.base.folder, name)
+        backup = existing_backup(context.draft.base, name)
         if not context.is_plan:
-            backup.set_facts(backup.facts.model_copy(update={"expires": expires}), context.workspace)
+            set_facts(context.draft, backup, backup.facts.model_copy(update={"expires": expires}))
         when = f"on {expires:%Y-%m-%d %H:%M} UTC" if isinstance(expires, datetime) else expires or "by keep.age"
         return f"let backup {name} expire {when}"
 

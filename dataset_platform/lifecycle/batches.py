@@ -66,7 +66,8 @@ def scan_batches(
 
 def _as_of(folder: Path, batch: int) -> Snapshot:
     """The version that the batch's load committed."""
-    ledger = Snapshot(folder).ledger
+    table = Snapshot(folder)
+    ledger = table.ledger
     if not (entries := ledger.find(pl.col("batch") == batch)):
         raise ConfigError(f"{folder.name} has never had a batch {batch}.")
     version = entries[0].version
@@ -74,7 +75,10 @@ def _as_of(folder: Path, batch: int) -> Snapshot:
     if any(entry.mode in UPDATING_MODES or entry.displaced for entry in later):
         last = max(entry.batch or 0 for entry in later)
         raise PlatformError(f"Batch {batch} was committed together with batch {last}, which changed its rows.")
-    if version not in delta_log.versions(folder):
+    if ledger.state.version_shift:  # a rename has given the versions other numbers
+        load_id = entries[0].load_id
+        version = next((n for n in delta_log.versions(folder) if delta_log.committed_by(folder, n) == load_id), -1)
+    if version < table.oldest_version():
         raise PlatformError(
             f"The table as of batch {batch} has been cleaned up. Old versions last for keep.undo, or until an erasure."
         )

@@ -34,7 +34,7 @@ class Change:
     """Changes the draft, and says what it does, without any value: "undo the load of a.csv"."""
     is_undoable: bool = True
     afterwards: Callable[[Context], None] | None = None
-    """Runs after the commit, before any other writer."""
+    """Runs after the commit. The change has succeeded only once this has ended."""
     act: Act | None = None
     """What the audit trail calls it, if it belongs there."""
     details: Mapping[str, str] = field(default_factory=dict)
@@ -75,7 +75,7 @@ def carry_out(dataset: Declaration, request: Request, change: Change, planned: P
         draft.finish_files()
         outcome = _outcome(report, draft, what)
         is_step = change.is_undoable and (draft.changes_content or draft.changes_columns)
-        transaction.finish(draft, outcome, what if is_step else None)
+        transaction.finish(draft, outcome, what if is_step else None, needs_clean_up=change.afterwards is not None)
         if change.afterwards:
             _follow_up(
                 transaction,
@@ -92,11 +92,10 @@ def _follow_up(transaction: Transaction, afterwards: Callable[[Context], None], 
     try:
         afterwards(context)
     except (OSError, PlatformError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
+        reason = error.strerror if isinstance(error, OSError) else getattr(error, "reason", error)
         transaction.report.status = "failure"
-        transaction.report.errors = [
-            Message.plain(f"It was committed, but cleaning up failed: {reason}. Run it again.")
-        ]
+        message = f"It was committed, but cleaning up failed: {str(reason).rstrip('.')}."
+        transaction.report.errors = [Message.plain(f"{message} Run: dsp maintain {context.dataset.id}")]
 
 
 def _report(dataset: Declaration, request: Request, change: Change) -> Report:

@@ -7,21 +7,25 @@ from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.config.fields import spelled
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.change import Change, Context, listed
-from dataset_platform.store import delta_log
 from dataset_platform.store.backups import existing_backup
+from dataset_platform.store.outside_changes import describe_outside_change
 from dataset_platform.store.snapshot import Snapshot
 
 
 def undo() -> Change:
     def build(context: Context) -> str:
         draft, window = context.draft, context.dataset.config.keep.undo
-        step, folder = draft.ledger.undo, draft.base.folder
+        state, folder = draft.ledger, draft.base.folder
+        step = state.outside_change.undo if state.outside_change else state.undo
+        if step is None and state.outside_change:
+            raise PlatformError(describe_outside_change(state.outside_change, context.dataset.id))
         if step is None:
             raise PlatformError("There is nothing to undo.")
         change = f'"{step.what}" of {step.at:%Y-%m-%d %H:%M} UTC'
         if step.at < datetime.now(UTC) - window:
             raise PlatformError(f"The latest change, {change}, is older than the undo window of {spelled(window)}.")
-        target = Snapshot(folder, step.version) if step.version in (-1, *delta_log.versions(folder)) else None
+        version = state.version_before(step)
+        target = Snapshot(folder, version) if version == -1 or version >= draft.base.oldest_version() else None
         if target is None or not all((folder / file.name).exists() for file in target.files):
             raise PlatformError(f"The table as it was before {change} has been cleaned up.")
         draft.restore(target)
@@ -33,7 +37,7 @@ def undo() -> Change:
 
 def rollback(name: str) -> Change:
     def build(context: Context) -> str:
-        context.draft.restore(Snapshot(existing_backup(context.draft.base.folder, name).folder))
+        context.draft.restore(existing_backup(context.draft.base, name).snapshot())
         return f"roll back to backup {name}"
 
     return Change("rollback", build, act="rollback", details={"backup": name})

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 
 import polars as pl
 
+from dataset_platform.config.dataset import Keep
 from dataset_platform.errors import counted
 from dataset_platform.lifecycle.change import Change, Context
 from dataset_platform.lifecycle.matching import Matcher
@@ -13,13 +16,13 @@ from dataset_platform.lifecycle.scrubbing import Scrubbing, put_away_files
 from dataset_platform.loading.retention import apply_retention, expired_rows
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.store import rejects
-from dataset_platform.store.backups import backups
+from dataset_platform.store.backups import backups_of, remove_backup
 from dataset_platform.store.history import History
-from dataset_platform.store.ledger import IS_PULL
+from dataset_platform.store.ledger import IS_PULL, State
 from dataset_platform.store.originals import originals
 from dataset_platform.store.report import Message
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.vacuum import forget_before, states_since, version_at
+from dataset_platform.store.vacuum import forget_before, quarantine_outside
 
 SMALL_FILE = 2 * 2**20
 FEWEST_TO_COMPACT = 8
@@ -31,6 +34,8 @@ def maintain() -> Change:
         expired = apply_retention(draft, context.dataset.config)
         if processed := processed_batches(context.dataset, draft.ledger.batches()):
             expired += draft.expire(processed)
+        if not context.is_plan:
+            _remove_expired_backups(context)
         small = [part for part in draft.parts() if part and part.size < SMALL_FILE]
         if len(small) >= FEWEST_TO_COMPACT:
             draft.compact(small)
@@ -40,37 +45,36 @@ def maintain() -> Change:
     return Change("maintain", build, afterwards=_clean_up)
 
 
+def _remove_expired_backups(context: Context) -> None:
+    for backup in backups_of(context.draft.base):
+        expiry = backup.facts.expiry(context.dataset.config.keep.age)
+        if expiry and expiry <= datetime.now(UTC):
+            remove_backup(context.draft, backup)
+            context.report.notes.append(Message.plain(f"Deleted backup {backup.name}, which had expired."))
+
+
 def _clean_up(context: Context) -> None:
     folder, keep, now = context.draft.base.folder, context.dataset.config.keep, datetime.now(UTC)
-    expired = [backup for backup in backups(folder) if (expiry := backup.facts.expiry(keep.age)) and expiry <= now]
-    for backup in expired:
-        backup.delete(context.workspace)
-        context.report.notes.append(Message.plain(f"Deleted backup {backup.name}, which had expired."))
-    oldest = version_at(folder, now - keep.undo)
-    _forget_copies(context, oldest)
-    if keep.age:
-        _forget_expired(context, now - keep.age - keep.undo, oldest)
-    if freed := forget_before(folder, oldest, now - keep.undo):
+    if freed := forget_before(folder, now - keep.undo, partial(_unwanted_copies, keep)):
         context.report.notes.append(Message.plain(f"Freed {freed:,} bytes of old versions."))
+    if keep.age:
+        _forget_expired(context, now - keep.age - keep.undo, Snapshot(folder).oldest_version())
 
 
-def _forget_copies(context: Context, oldest: int) -> None:
+def _unwanted_copies(keep: Keep, latest: Snapshot, states: list[State]) -> list[Path]:
     """Originals and quarantined rows last as long as their batch can come back; without a `keep`, files for ever."""
-    folder, keep = context.draft.base.folder, context.dataset.config.keep
-    entries = Snapshot(folder).ledger.entries().filter(pl.col("batch").is_not_null())
-    states = [*states_since(folder, oldest), *(Snapshot(backup.folder).ledger.state for backup in backups(folder))]
+    entries = latest.ledger.entries().filter(pl.col("batch").is_not_null())
     ends = dict(sorted({span for state in states for span in state.live}))  # of ranges that start alike, the longest
     reachable = pl.col("batch").is_in(list({n for first, last in ends.items() for n in range(first, last + 1)}))
+    unwanted = []
     if keep.age or keep.batches or keep.until_processed:
         is_young = pl.col("loaded_at") >= datetime.now(UTC) - keep.age if keep.age and not keep.batches else False
         entries = entries.filter(reachable | is_young)
-        rejects.keep_only(folder, set(entries.select("batch").collect().to_series()))
+        unwanted += quarantine_outside(latest.folder, set(entries.select("batch").collect().to_series()))
     else:  # a source that is pulled whole every hour would fill the disk with its past
         entries = entries.filter(reachable | ~IS_PULL)
     hashes = set(entries.select("sha256").collect().to_series()) if keep.originals else set()
-    for sha256, path in originals(folder):
-        if sha256 not in hashes:
-            path.unlink()
+    return unwanted + [path for sha256, path in originals(latest.folder) if sha256 not in hashes]
 
 
 def _forget_expired(context: Context, cutoff: datetime, oldest: int) -> None:

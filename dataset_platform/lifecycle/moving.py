@@ -6,11 +6,15 @@ from pathlib import Path
 
 from dataset_platform.config.project import ID_PATTERN, ProjectConfig
 from dataset_platform.errors import ConfigError
-from dataset_platform.storage.moving import move_folder, remove_folder
+from dataset_platform.lifecycle.erasure_records import open_erasure_problems
+from dataset_platform.storage.moving import remove_folder
 from dataset_platform.storage.object_path import ObjectPath
+from dataset_platform.store import delta_log
 from dataset_platform.store.audit import event_of, recording
-from dataset_platform.store.backups import backups
+from dataset_platform.store.backups import FOLDER as BACKUPS
 from dataset_platform.store.history import FOLDER as REPORTS
+from dataset_platform.store.history import History
+from dataset_platform.store.relocation import TargetTaken, drop_table, rename_table
 from dataset_platform.store.report import Trigger
 from dataset_platform.store.workspace import FOLDER as WORK
 from dataset_platform.store.workspace import sole_writer
@@ -35,15 +39,20 @@ def _is_ours(folder: Path) -> bool:
 
 def describe_drop(folder: Path) -> str:
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    kept = f"its history, kept originals and {len(backups(folder)):,} backups"
+    backup_count = sum(path.is_dir() for path in (folder / BACKUPS).glob("*"))  # the table itself may be damaged
+    kept = f"its history, kept originals and {backup_count:,} backups"
     keys = " Its API keys and share links will no longer open it." * (folder / KEY_MARKS).is_dir()
-    return f"This will delete the table {folder.name} with {kept}: {size:,} bytes.{keys} It cannot be undone."
+    lines = [f"This will delete the table {folder.name} with {kept}: {size:,} bytes.{keys} It cannot be undone."]
+    if problems := open_erasure_problems(folder):
+        lines += ["It also forgets these open erasures, without finishing them:", *(each.message for each in problems)]
+    return "\n".join(lines)
 
 
 def drop(folder: Path, by: Trigger) -> None:
     with recording(folder.parent, event_of("drop", folder.name, by)), sole_writer(folder):
         if isinstance(folder, ObjectPath):
-            remove_folder(folder, first="_delta_log", last=WORK)
+            remove_folder(folder / KEY_MARKS)  # first, so that no key opens the next table if this is cut short
+            drop_table(folder)
             return
         folder.rename(folder.with_name(f"_dropped-{uuid.uuid4().hex}"))
     for dropped in folder.parent.glob("_dropped-*"):
@@ -58,13 +67,33 @@ def rename(project: ProjectConfig, old: str, new: str, by: Trigger) -> None:
         raise ConfigError(f'"{new}" is no id: that has up to 63 ASCII letters, digits and _.')
     if hidden is None:
         dataset = project.dataset(old)
-        taken = {*project.ids, *(path.name for folder in (lake, dropzones) for path in folder.glob("*"))} - {dataset.id}
+        tables = (path for path in lake.glob("*") if path.name.lower() == new.lower() and _is_in_use(path))
+        taken = {*project.ids, *(path.name for path in (*tables, *dropzones.glob("*")))} - {dataset.id}
         if new == dataset.id or new.lower() in map(str.lower, taken):
             raise ConfigError(f"There is a dataset, table or dropzone {new} already.")
         old, hidden = dataset.id, dataset.file.rename(dataset.file.with_name(f".{dataset.id}.renaming"))
     if (lake / old).is_dir():
-        with recording(lake, event_of("rename", [old, new], by)), sole_writer(lake / old):
-            move_folder(lake / old, lake / new, "_delta_log")
+        try:
+            with recording(lake, event_of("rename", [old, new], by)), sole_writer(lake / old):
+                _move_table(lake / old, lake / new)
+        except TargetTaken:
+            hidden.rename(hidden.with_name(f"{old}.yaml"))
+            raise
     if (dropzones / old).is_dir() and not (dropzones / new).exists():
         (dropzones / old).rename(dropzones / new)
-    hidden.rename(hidden.with_name(f"{new}.yaml"))
+    renamed = hidden.with_name(f"{new}.yaml")
+    if hidden.exists() or not renamed.exists():  # otherwise a second run has finished it
+        hidden.rename(renamed)
+
+
+def _is_in_use(folder: Path) -> bool:
+    """In an object store, a drop leaves a placeholder behind."""
+    return not isinstance(folder, ObjectPath) or delta_log.has_table(folder) or (folder / REPORTS).is_dir()
+
+
+def _move_table(old: Path, new: Path) -> None:
+    if isinstance(old, ObjectPath) and isinstance(new, ObjectPath):
+        History(old).recover()  # the workspaces of dead loads do not move
+        rename_table(old, new)
+    else:
+        old.rename(new)

@@ -15,10 +15,11 @@ from dataset_platform.errors import PlatformError, SourceError, is_disk_full
 from dataset_platform.loading.columns import LossyTypeChange
 from dataset_platform.storage.bucket import without_signatures
 from dataset_platform.store.audit import Event, recording
-from dataset_platform.store.delta_log import Conflict
+from dataset_platform.store.delta_log import Conflict, latest_version
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import History
-from dataset_platform.store.report import Report, Status
+from dataset_platform.store.outside_changes import describe_outside_change
+from dataset_platform.store.report import Message, Report, Status
 from dataset_platform.store.workspace import Workspace, sole_writer
 
 MOST_ATTEMPTS = 50
@@ -32,6 +33,7 @@ class Transaction:
         self.folder, self.report, self.progress = folder, report, progress
         self.workspace = Workspace(folder, report.id)
         self.history = History(folder)
+        self._is_outcome_known = True
 
     def run(self, attempt: Callable[[], None]) -> Report:
         """Failures come back in the report. An interruption is raised again once it is reported."""
@@ -47,10 +49,7 @@ class Transaction:
             self._stop("cancelled", interruption)
             raise
         finally:
-            try:
-                self.history.file(self.report, self.workspace)
-            except OSError:
-                self.workspace.release()  # the next load files the report, from what the workspace holds
+            self._file_report()
         return self.report
 
     def turn(self) -> AbstractContextManager[Any]:
@@ -71,12 +70,14 @@ class Transaction:
             event.ends_as(self.run(recorded_attempt))
         return self.report
 
-    def finish(self, draft: Draft, outcome: Report, undoable_as: str | None) -> None:
-        """Commit the draft, if it holds anything."""
+    def finish(self, draft: Draft, outcome: Report, undoable_as: str | None, *, needs_clean_up: bool = False) -> None:
+        """Commit the draft, if it holds anything. With `needs_clean_up`, a process that then dies has failed."""
+        if outcome.action == "load" and draft.ledger.outside_change:
+            raise PlatformError(describe_outside_change(draft.ledger.outside_change, outcome.dataset))
         if draft.changes_anything:
-            outcome.version = draft.base.version + 1
+            outcome.version = draft.base.next_version
             self.progress("Committing")
-            draft.commit(outcome.to_bytes(), undoable_as)
+            draft.commit((_unfinished(outcome) if needs_clean_up else outcome).to_bytes(), undoable_as)
         self.report = outcome.model_copy(update={"finished_at": datetime.now(UTC)})
 
     def _repeat(self, attempt: Callable[[], None]) -> None:
@@ -84,17 +85,42 @@ class Transaction:
             try:
                 self.report.notes, self.report.checks = [], []
                 return attempt()
-            except Conflict:
+            except (Exception, PanicException) as error:
+                if not isinstance(error, Conflict) and not self._was_overtaken():
+                    raise
                 self.workspace.discard_uncommitted()
                 time.sleep(random.uniform(0, 0.02 * min(number, 10)))
         raise PlatformError(f"Other writers changed the table during each of {MOST_ATTEMPTS} attempts.")
+
+    def _was_overtaken(self) -> bool:
+        """Whether another writer has committed during the attempt. It may have deleted files that the attempt read."""
+        workspace = self.workspace
+        base_version, workspace.base_version = workspace.base_version, None
+        if base_version is None or workspace.is_in_doubt or workspace.committed_report():
+            return False
+        with suppress(OSError):
+            return latest_version(self.folder) != base_version
+        return False
+
+    def _file_report(self) -> None:
+        """If it cannot be filed, or is not known, the next load files it from the workspace and the log."""
+        if self._is_outcome_known and self.report.status != "running":
+            with suppress(OSError):
+                self.history.file(self.report, self.workspace)
+        self.workspace.release()
 
     def _stop(self, status: Status, cause: BaseException) -> None:
         """Whatever went wrong, the log decides whether the change happened."""
         with suppress(OSError):
             self.workspace.discard_uncommitted()
         nothing = _AFTERMATH.get(self.report.action, "Nothing was changed.")
-        if committed := self.workspace.committed_report():
+        try:
+            committed = self.workspace.committed_report()
+        except OSError:
+            committed = None
+            self._is_outcome_known = False
+            nothing = f"It may have committed. Once the storage is back, see: dsp history {self.report.dataset}"
+        if committed:
             self.report = Report.model_validate_json(committed)
         elif isinstance(cause, LossyTypeChange):
             self.report = self.report.stopped(status, f"A declared type does not fit the table. {nothing}")
@@ -116,6 +142,11 @@ _AFTERMATH = {
     "maintain": "It is not finished.",
     "push": "A push arrives whole or not at all.",
 }
+
+
+def _unfinished(outcome: Report) -> Report:
+    message = f"It was committed, but its clean-up did not finish. Run: dsp maintain {outcome.dataset}"
+    return outcome.model_copy(update={"status": "failure", "errors": [Message.plain(message)], "notes": []})
 
 
 def _explained(error: BaseException) -> str:

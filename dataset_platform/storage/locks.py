@@ -17,11 +17,11 @@ LEASE_SECONDS = 45.0
 
 
 class Lease:
-    """A holder that stands still for longer can lose it unawares. Commits are safe without it."""
+    """A holder that stands still for longer can lose it unawares. So it only saves work, and no safety rests on it."""
 
     def __init__(self, path: ObjectPath, timeout: float) -> None:
         self.lock_file, self._timeout = path, timeout
-        self._version: Any = None
+        self._version: str | None = None
         self._ended, self._turn = threading.Event(), threading.Lock()
 
     def acquire(self) -> None:
@@ -54,10 +54,10 @@ class Lease:
         self.release()
 
     def _take(self) -> bool:
-        if self._write("create"):
+        if self._write(None):
             return True
         found = self._look()
-        return found is not None and _has_run_out(found) and self._write({"e_tag": found["e_tag"]})
+        return found is not None and _has_run_out(found) and self._write(found["e_tag"])
 
     def _keep(self, ended: threading.Event) -> None:
         while not ended.wait(LEASE_SECONDS / 9):
@@ -65,12 +65,11 @@ class Lease:
                 if not ended.is_set() and not self._write(self._version):
                     return
 
-    def _write(self, mode: Any) -> bool:
+    def _write(self, e_tag: str | None) -> bool:
         """Each writing has other bytes, and so another ETag."""
         try:
-            with self.lock_file.bucket.asking() as store:
-                self._version = {"e_tag": store.put(self.lock_file.key, secrets.token_bytes(16), mode=mode)["e_tag"]}
-        except (FileExistsError, FileNotFoundError):
+            self._version = self.lock_file.put_if(secrets.token_bytes(16), e_tag)
+        except FileExistsError:
             return False
         return True
 

@@ -4,19 +4,15 @@ import shutil
 import uuid
 from pathlib import Path
 
+from dataset_platform.storage.object_copy import copy_object
 from dataset_platform.storage.object_path import ObjectPath
-
-LARGEST_SERVER_COPY = 5 * 10**9
 
 
 def copy_file(source: Path, target: Path) -> Path:
     if isinstance(source, ObjectPath) and isinstance(target, ObjectPath):
-        if source.stat().st_size < LARGEST_SERVER_COPY:
-            with source.bucket.asking() as store:
-                store.copy(source.key, target.key)
-        else:
-            with source.bucket.asking() as store:
-                store.put(target.key, iter(store.get(source.key).stream()), max_concurrency=4)
+        size = source.stat().st_size
+        with source.bucket.asking() as store:
+            copy_object(store, source.key, target.key, size)
     elif isinstance(source, ObjectPath):
         source.download(target)
     elif isinstance(target, ObjectPath):
@@ -55,26 +51,9 @@ def on_this_machine(path: Path, scratch: Path) -> Path:
     return copy_file(path, folder / path.name)
 
 
-def remove_folder(folder: Path, first: str = "", last: str = "") -> None:
-    """An object store cannot do it in one step. `first` and `last` name entries whose turn matters then."""
+def remove_folder(folder: Path) -> None:
     if not isinstance(folder, ObjectPath):
         shutil.rmtree(folder, ignore_errors=True)
         return
-    for path in sorted(folder.files(), key=lambda path: _turn(path, folder, first, last)):
+    for path in list(folder.files()):
         path.unlink()
-
-
-def move_folder(source: Path, target: Path, marker: str) -> None:
-    """`marker` is the entry that makes a folder count. In an object store it arrives last, and leaves first."""
-    if not isinstance(source, ObjectPath):
-        source.rename(target)
-        return
-    for path in sorted(source.files(), key=lambda path: _turn(path, source, "", marker)):
-        if path.suffix != ".lock":
-            copy_file(path, target.joinpath(*path.parts[len(source.parts) :]))
-    remove_folder(source, first=marker)
-
-
-def _turn(path: Path, folder: Path, first: str, last: str) -> int:
-    entry = path.parts[len(folder.parts)]
-    return (entry == last) - (entry == first)

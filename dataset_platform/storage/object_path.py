@@ -4,10 +4,12 @@ It is a Path so that one code serves every storage. It cannot be handed to the o
 storage/moving.py and store/parquet_files.py have what they would do.
 """
 
+import errno
 import io
 import os
 import stat
 import tempfile
+import time
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
@@ -17,12 +19,16 @@ from typing import IO, Any, Self
 from dataset_platform.storage.bucket import Bucket, bucket_at, bucket_of
 
 PIECE = 8 * 2**20
+CONDITIONAL_PUT_PAUSES = (0.1, 0.2, 0.5, 1, 2, 4, 8, 8, 8)
+"""Seconds between the attempts of a conditional put that the store neither took nor refused for good."""
 
 
 class ObjectPath(PosixPath):
     """A folder exists while it holds a file."""
 
     _listed: os.stat_result | None = None
+    e_tag: str | None = None
+    """Of a path that came from a listing: the version of the object that was listed."""
 
     @property
     def bucket(self) -> Bucket:
@@ -64,13 +70,13 @@ class ObjectPath(PosixPath):
             found = store.list_with_delimiter(self.key or None)
         folder = os.stat_result((stat.S_IFDIR, *[0] * 9))
         yield from (self._at(prefix, folder) for prefix in found["common_prefixes"])
-        yield from (self._at(meta["path"], _status(meta)) for meta in found["objects"] if meta["path"] != self.key)
+        yield from (self._listed_file(meta) for meta in found["objects"] if meta["path"] != self.key)
 
     def files(self) -> Iterator[Self]:
         """All that lie below it, at any depth."""
         with self.bucket.asking() as store:
             for page in store.list(self.key or None):
-                yield from (self._at(meta["path"], _status(meta)) for meta in page)
+                yield from (self._listed_file(meta) for meta in page)
 
     def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
         first, _slash, rest = pattern.partition("/")
@@ -97,14 +103,38 @@ class ObjectPath(PosixPath):
             store.put(self.key, data)
         return len(data)
 
-    def create(self, data: bytes) -> None:
-        """Of racing callers, one succeeds. The client's own retry may meet what its first attempt wrote."""
-        try:
-            with self.bucket.asking() as store:
-                store.put(self.key, data, mode="create")
-        except FileExistsError:
-            if not data or self.read_bytes() != data:
-                raise
+    def put_if(self, data: bytes, e_tag: str | None) -> str:
+        """Write if the object still has that ETag or, without one, does not exist. Returns the new ETag.
+
+        Of racing callers one succeeds, and the others get FileExistsError. An error does not prove that the put failed:
+        its answer may have been lost, and S3 answers 409 while another put is under way. So the object itself decides.
+        """
+        from obstore.exceptions import PermissionDeniedError, UnauthenticatedError
+
+        pauses = iter(CONDITIONAL_PUT_PAUSES)
+        while True:
+            try:
+                with self.bucket.asking() as store:
+                    return str(store.put(self.key, data, mode={"e_tag": e_tag} if e_tag else "create")["e_tag"])
+            except OSError as error:
+                if isinstance(error.__context__, PermissionDeniedError | UnauthenticatedError):
+                    raise
+                failure = error
+            stored, stored_e_tag = self._read_with_e_tag()
+            if stored_e_tag and stored == data:
+                return stored_e_tag
+            if stored_e_tag != e_tag:
+                raise FileExistsError(errno.EEXIST, "Another writer came first")
+            if (pause := next(pauses, None)) is None:
+                raise OSError(errno.EIO, failure.strerror)
+            time.sleep(pause)
+
+    def _read_with_e_tag(self) -> tuple[bytes | None, str | None]:
+        with suppress(FileNotFoundError), self.bucket.asking() as store:
+            found = store.get(self.key)
+            e_tag = found.meta["e_tag"]
+            return bytes(found.bytes()), e_tag
+        return None, None
 
     def touch(self, mode: int = 0, exist_ok: bool = True) -> None:
         self.write_bytes(b"")
@@ -135,6 +165,11 @@ class ObjectPath(PosixPath):
             file.seek(0)
             with self.bucket.asking() as store:
                 store.put(self.key, file, chunk_size=PIECE * 2, max_concurrency=4)
+
+    def _listed_file(self, meta: Mapping[str, Any]) -> Self:
+        path = self._at(meta["path"], _status(meta))
+        path.e_tag = meta["e_tag"]
+        return path
 
     def _at(self, key: str, status: os.stat_result) -> Self:
         path = type(self)("/", self.parts[1], key)

@@ -1,15 +1,33 @@
-"""Scratch folders on this machine, for loads whose lake is elsewhere."""
+"""Scratch folders on this machine, for previews, plans and loads whose lake is elsewhere."""
 
 import os
 import shutil
 import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from dataset_platform.storage.locks import is_held
+from dataset_platform.storage.locks import is_held, lock_at
 
 
 def scratch_root() -> Path:
     return Path(tempfile.gettempdir()) / f"dataset-platform-{os.getuid()}"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that the next sweep deletes if its process is killed."""
+    sweep_scratch()
+    folder = scratch_root() / uuid.uuid4().hex
+    lock = folder.with_suffix(".lock")
+    with lock_at(lock):
+        try:
+            folder.mkdir()
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            lock.unlink(missing_ok=True)
 
 
 def sweep_scratch() -> None:

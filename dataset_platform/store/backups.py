@@ -1,6 +1,12 @@
-"""Backups: physical copies of one version of a table, each a Delta table of its own with its ledger."""
+"""Backups: physical copies of one version of a table, each a Delta table of its own with its ledger.
+
+In a folder, a backup appears, moves and goes by one rename. An object store has no such step. There each backup has a
+folder whose name is never used again, and it counts while the table's ledger names that folder. So every change of
+the backups is a commit, and fails if a clean-up or an erasure came in between.
+"""
 
 import re
+import secrets
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
@@ -8,16 +14,18 @@ from typing import Literal
 from pydantic import BaseModel
 
 from dataset_platform.config.fields import suggestion
-from dataset_platform.errors import ConfigError
-from dataset_platform.storage.moving import copy_file, move_folder, remove_folder
+from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.storage.moving import copy_file, remove_folder
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log, ledger
+from dataset_platform.store.draft import Draft
 from dataset_platform.store.durable import replace_file, sync
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
 FOLDER = "_backups"
 _FACTS = "_backup.json"
+_UNIQUE_MARK = "~"
 
 
 class Facts(BaseModel):
@@ -35,70 +43,123 @@ class Facts(BaseModel):
 
 
 class Backup:
-    def __init__(self, table_folder: Path, name: str) -> None:
-        self.name, self.folder = name, table_folder / FOLDER / name
+    def __init__(self, table_folder: Path, name: str, folder_name: str | None = None) -> None:
+        self.name = name
+        self.folder = table_folder / FOLDER / (folder_name or name)
 
     @property
     def facts(self) -> Facts:
         return Facts.model_validate_json((self.folder / _FACTS).read_bytes())
 
-    def set_facts(self, facts: Facts, workspace: Workspace) -> None:
-        replace_file(self.folder / _FACTS, facts.model_dump_json().encode(), workspace.scratch)
-
-    def delete(self, workspace: Workspace) -> None:
-        is_local = not isinstance(self.folder, ObjectPath)
-        remove_folder(
-            self.folder.rename(workspace.scratch / f"deleted-{self.name}") if is_local else self.folder, _FACTS
-        )
-
-    def rename(self, new: "Backup") -> None:
-        remove_partial(self.folder.parent.parent)
-        move_folder(self.folder, new.folder, _FACTS)
+    def snapshot(self) -> Snapshot:
+        """Raises if it has been deleted, which would otherwise read as an empty table."""
+        copy = Snapshot(self.folder)
+        if copy.delta is None:
+            raise PlatformError(f"Backup {self.name} has been deleted.")
+        return copy
 
 
 def backups(table_folder: Path) -> list[Backup]:
     """Oldest first."""
-    found = [Backup(table_folder, path.parent.name) for path in (table_folder / FOLDER).glob(f"*/{_FACTS}")]
+    return backups_of(Snapshot(table_folder)) if (table_folder / FOLDER).is_dir() else []
+
+
+def backups_of(table: Snapshot) -> list[Backup]:
+    """Oldest first."""
+    found = [Backup(table.folder, name, folder) for name, folder in _folder_names(table).items()]
     return sorted(found, key=lambda backup: (backup.facts.created_at, backup.name))
 
 
-def existing_backup(table_folder: Path, name: str) -> Backup:
-    names = [backup.name for backup in backups(table_folder)]
-    if name not in names:
-        raise ConfigError(f'{table_folder.name} has no backup "{name}".{suggestion(name, names)}')
-    return Backup(table_folder, name)
+def existing_backup(table: Snapshot, name: str) -> Backup:
+    folders = _folder_names(table)
+    if name not in folders:
+        raise ConfigError(f'{table.folder.name} has no backup "{name}".{suggestion(name, list(folders))}')
+    return Backup(table.folder, name, folders[name])
 
 
-def new_backup(table_folder: Path, name: str) -> Backup:
+def check_new_name(table: Snapshot, name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]{0,79}", name):
         raise ConfigError(f'"{name}" is no name for a backup: that has up to 80 letters, digits, _, - and points.')
-    if name.lower() in (backup.name.lower() for backup in backups(table_folder)):
-        raise ConfigError(f'{table_folder.name} has a backup "{name}" already.')
-    return Backup(table_folder, name)
+    if name.lower() in map(str.lower, _folder_names(table)):
+        raise ConfigError(f'{table.folder.name} has a backup "{name}" already.')
+
+
+def add_backup(draft: Draft, source: Snapshot, name: str, facts: Facts) -> None:
+    """A backup is whole or absent. In an object store it counts once the draft is committed."""
+    workspace, parent = draft.workspace, draft.base.folder / FOLDER
+    if _needs_commit(draft.base):
+        folder = parent / f"{name}{_UNIQUE_MARK}{secrets.token_hex(6)}"
+        workspace.new_folders.append(folder)
+        _copy(source, folder, facts, workspace)
+        _register(draft, {name: folder.name})
+        return
+    copy = workspace.scratch / f"backup-{name}"
+    _copy(source, copy, facts, workspace)
+    parent.mkdir(exist_ok=True)
+    copy.rename(parent / name)
+    sync(parent)
+
+
+def remove_backup(draft: Draft, backup: Backup) -> None:
+    """In an object store its files stay, for the caller to delete once the draft is committed."""
+    if _needs_commit(draft.base):
+        _register(draft, {}, without=backup.name)
+    else:
+        remove_folder(backup.folder.rename(draft.workspace.scratch / f"deleted-{backup.name}"))
+
+
+def move_backup(draft: Draft, backup: Backup, new_name: str) -> None:
+    if _needs_commit(draft.base):
+        _register(draft, {new_name: backup.folder.name}, without=backup.name)
+    else:
+        backup.folder.rename(backup.folder.with_name(new_name))
+
+
+def set_facts(draft: Draft, backup: Backup, facts: Facts) -> None:
+    replace_file(backup.folder / _FACTS, facts.model_dump_json().encode(), draft.workspace.scratch)
+    if _needs_commit(draft.base):
+        draft.force_commit()  # a maintenance that has read the old expiry must lose its commit
+
+
+def unregistered_folders(table: Snapshot) -> list[Path]:
+    """Deleted backups, and those whose commit has not come."""
+    if not _needs_commit(table):
+        return []
+    registered = set(_folder_names(table).values())
+    return [path for path in (table.folder / FOLDER).glob("*") if path.is_dir() and path.name not in registered]
+
+
+def _needs_commit(table: Snapshot) -> bool:
+    """A lake that was copied from an object store into a folder goes on as it was."""
+    return isinstance(table.folder, ObjectPath) or table.ledger.state.backups is not None
+
+
+def _folder_names(table: Snapshot) -> dict[str, str]:
+    """By the name of the backup."""
+    if table.ledger.state.backups is not None:
+        return table.ledger.state.backups
+    names = (path.parent.name for path in (table.folder / FOLDER).glob(f"*/{_FACTS}"))
+    return {name: name for name in names if _UNIQUE_MARK not in name}
+
+
+def _register(draft: Draft, added: dict[str, str], without: str | None = None) -> None:
+    before = _folder_names(draft.base) if draft.ledger.backups is None else draft.ledger.backups
+    after = {name: folder for name, folder in before.items() if name != without} | added
+    draft.ledger = draft.ledger.model_copy(update={"backups": after})
+
+
+def _copy(source: Snapshot, folder: Path, facts: Facts, workspace: Workspace) -> None:
+    (folder / ledger.FOLDER).mkdir(parents=True)
+    for path in [*(source.folder / file.name for file in source.files), *source.ledger.files()]:
+        sync(copy_file(path, folder.joinpath(*path.parts[len(source.folder.parts) :])))
+    actions = delta_log.schema_actions(None, source.columns, source.schema) + delta_log.file_actions(source.files, [])
+    delta_log.start_log(folder, actions, source.ledger.state.pointer, workspace.load_id, workspace.scratch)
+    replace_file(folder / _FACTS, facts.model_dump_json().encode(), workspace.scratch)
+    sync(folder)
 
 
 def back_up(snapshot: Snapshot, backup: Backup, facts: Facts, workspace: Workspace) -> None:
-    """A backup is whole or absent."""
-    remove_partial(backup.folder.parent.parent)
-    copy = backup.folder if isinstance(backup.folder, ObjectPath) else workspace.scratch / f"backup-{backup.name}"
-    (copy / ledger.FOLDER).mkdir(parents=True)
-    for path in [*(snapshot.folder / file.name for file in snapshot.files), *snapshot.ledger.files()]:
-        sync(copy_file(path, copy.joinpath(*path.parts[len(snapshot.folder.parts) :])))
-    actions = delta_log.schema_actions(None, snapshot.columns) + delta_log.file_actions(snapshot.files, [])
-    delta_log.commit(copy, 0, actions, snapshot.ledger.state.pointer, workspace.load_id, workspace.scratch)
-    replace_file(copy / _FACTS, facts.model_dump_json().encode(), workspace.scratch)
-    if copy != backup.folder:
-        sync(copy)
-        backup.folder.parent.mkdir(exist_ok=True)
-        copy.rename(backup.folder)
-        sync(backup.folder.parent)
-
-
-def remove_partial(table_folder: Path) -> None:
-    """In an object store, a crash can leave part of a backup. The caller must be the table's sole writer."""
-    for folder in (table_folder / FOLDER).glob("*") if isinstance(table_folder, ObjectPath) else ():
-        if not (folder / _FACTS).is_file():
-            remove_folder(folder)
+    _copy(snapshot, backup.folder, facts, workspace)
 
 
 def facts_now(snapshot: Snapshot, author: str) -> Facts:

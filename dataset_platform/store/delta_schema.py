@@ -1,5 +1,6 @@
 """Columns as a Delta schema, and back. Labels and descriptions live in each field's metadata."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,9 +14,27 @@ _DELTA_NAMES = {"timestamp": "timestamp_ntz", "timestamp_tz": "timestamp", "unkn
 _OUR_NAMES = {"timestamp_ntz": "timestamp", "timestamp": "timestamp_tz"}
 
 
-def schema_string(columns: Columns) -> str:
-    fields = [_field(column.name, column.stored_type, _metadata(column)) for column in columns.values()]
-    return json.dumps({"type": "struct", "fields": [*fields, _field(BATCH, types.LONG, {})]})
+def schema_string(columns: Columns, old_schema: str | None = None) -> str:
+    """Fields keep the metadata that other tools gave them in `old_schema`, at any depth."""
+    comments = foreign_comments(old_schema) if old_schema else {}
+    fields = [
+        _field(column.name, column.stored_type, _metadata(column, comments.get(column.name)))
+        for column in columns.values()
+    ]
+    schema = {"type": "struct", "fields": [*fields, _field(BATCH, types.LONG, {})]}
+    if old_schema:
+        _keep_foreign_metadata(schema, json.loads(old_schema), is_top=True)
+    return json.dumps(schema)
+
+
+def foreign_comments(schema: str) -> dict[str, str]:
+    """By column, the comments that did not come from the YAML."""
+    metadata = {field["name"]: field["metadata"] for field in json.loads(schema)["fields"]}
+    return {
+        name: each["comment"]
+        for name, each in metadata.items()
+        if "comment" in each and each.get("dsp.comment") != _digest(each["comment"])
+    }
 
 
 def columns_of(schema: str) -> Columns:
@@ -37,9 +56,35 @@ def has_naive_timestamp(column_type: ColumnType) -> bool:
     return column_type == types.TIMESTAMP or any(map(has_naive_timestamp, column_type.children))
 
 
-def _metadata(column: Column) -> dict[str, str]:
+def _keep_foreign_metadata(new: Any, old: Any, is_top: bool = False) -> None:
+    """Both are Delta types. A struct that has become an array of structs keeps the metadata of its fields."""
+    if isinstance(new, str) or isinstance(old, str):
+        return
+    if new["type"] == "array":
+        _keep_foreign_metadata(new["elementType"], old.get("elementType", old))
+    elif new["type"] == old["type"] == "map":
+        for part in ("keyType", "valueType"):
+            _keep_foreign_metadata(new[part], old[part])
+    elif new["type"] == old["type"] == "struct":
+        old_fields = {field["name"]: field for field in old["fields"]}
+        for field in new["fields"]:
+            if old_field := old_fields.get(field["name"]):
+                is_column = is_top and field["name"] != BATCH
+                for key, value in old_field["metadata"].items():
+                    if not key.startswith("dsp.") and not (is_column and key == "comment"):
+                        field["metadata"][key] = value
+                _keep_foreign_metadata(field["type"], old_field["type"])
+
+
+def _digest(comment: str) -> str:
+    return hashlib.sha256(str(comment).encode()).hexdigest()[:16]
+
+
+def _metadata(column: Column, foreign_comment: str | None) -> dict[str, str]:
+    description = column.description
     metadata = {
-        "comment": column.description,
+        "comment": description,
+        "dsp.comment": _digest(description) if description and description != foreign_comment else None,
         "dsp.header": column.header,
         "dsp.label": column.declared_label,
         "dsp.tags": json.dumps(column.tags) if column.tags else None,

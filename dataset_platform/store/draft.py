@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,18 @@ import polars as pl
 from deltalake.exceptions import DeltaError
 
 from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.storage.moving import copy_file
 from dataset_platform.store import delta_log, rejects
 from dataset_platform.store.blocklist import Blocklist
+from dataset_platform.store.checkpoints import write_checkpoint
 from dataset_platform.store.data_files import DataFile, write_data_file
+from dataset_platform.store.delta_schema import foreign_comments
 from dataset_platform.store.durable import sync
 from dataset_platform.store.ledger import Entry, State, Step
 from dataset_platform.store.originals import Staging
+from dataset_platform.store.outside_changes import outside_change
 from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.position import Position
 from dataset_platform.store.snapshot import Snapshot, scan_files
@@ -48,10 +53,11 @@ class Draft:
             delta_log.check_writable(base.delta)
         self.base = base
         self.columns: Columns = dict(base.columns)
-        self.ledger: State = base.ledger.state
+        self.ledger: State = self._base_state
         self.entries: list[Entry] = []
         self._config = config
-        self._workspace = workspace
+        self.workspace = workspace
+        workspace.base_version = base.log_version
         self._folder = workspace.table_folder  # a preview's is not the table's
         self._rows = _Rows()
         self._written: list[str] = []
@@ -63,6 +69,7 @@ class Draft:
         self._seen: pl.DataFrame | None = None
         self._blocked_hashes: pl.DataFrame | None = None
         self._is_restored = False
+        self._is_forced = False
         self.triggers = True
         """Whether the datasets that are built from this one should follow."""
 
@@ -73,15 +80,47 @@ class Draft:
     @property
     def changes_content(self) -> bool:
         """Whether there are other rows or batches, not just other files."""
+        if self._base_state.outside_change and not self.ledger.outside_change:
+            return True
         return (self.changes_rows and not self._only_compacted) or self.ledger.live != self.base.ledger.state.live
 
     @property
     def changes_anything(self) -> bool:
-        return bool(self.entries) or self.changes_rows or self.changes_columns or self.ledger != self.base.ledger.state
+        changes_ledger = bool(self.entries) or self.ledger != self._base_state
+        return self._is_forced or changes_ledger or self.changes_rows or self.changes_columns
 
     @property
     def changes_columns(self) -> bool:
-        return self.columns != self.base.columns
+        return self._columns_to_store() != self.base.columns
+
+    @cached_property
+    def _base_state(self) -> State:
+        """Every commit carries another tool's unresolved change along, so that none hides it."""
+        state, change = self.base.ledger.state, outside_change(self.base)
+        return state.model_copy(update={"outside_change": change}) if change else state
+
+    @cached_property
+    def _foreign_comments(self) -> dict[str, str]:
+        return foreign_comments(self.base.schema) if self.base.schema else {}
+
+    def _columns_to_store(self) -> Columns:
+        """Another tool's comment stays unless the YAML describes the column."""
+        columns = dict(self.columns)
+        for name, comment in self._foreign_comments.items():
+            declared = self._config.columns.get(name)
+            if name in columns and not (declared and declared.description):
+                columns[name] = replace(columns[name], description=comment)
+        return columns
+
+    def force_commit(self) -> None:
+        """Commit even if nothing changes, to prove that no other writer came in between."""
+        self._is_forced = True
+
+    def resolve_outside_change(self) -> None:
+        """Followers cannot tell by the batches what another tool has changed, so they start from scratch."""
+        if self.ledger.outside_change:
+            self.ledger = self.ledger.model_copy(update={"outside_change": None})
+            self.start_epoch()
 
     @property
     def row_count(self) -> int:
@@ -105,7 +144,7 @@ class Draft:
 
     def abandon(self) -> None:
         """Take back everything, so that there is nothing to commit."""
-        self.columns, self.ledger, self.entries = dict(self.base.columns), self.base.ledger.state, []
+        self.columns, self.ledger, self.entries = dict(self.base.columns), self._base_state, []
         self._rows, self._seen = _Rows(), None
 
     def parts(self, ranges: Ranges | None = None) -> list[Part]:
@@ -170,6 +209,7 @@ class Draft:
         for part in self.parts():
             self.remove(part)
         self.ledger = self.ledger.emptied()
+        self.resolve_outside_change()
         return count
 
     def remove_batches(self, batches: Sequence[int]) -> int:
@@ -219,6 +259,7 @@ class Draft:
                 name = file.name if is_own else self._new_name()
                 self._rows.added[name], self._elsewhere[name] = replace(file, name=name), other.folder / file.name
         self.columns, self.ledger = dict(other.columns), self.ledger.rewound_to(other.ledger.state)
+        self.ledger = self.ledger.model_copy(update={"outside_change": outside_change(other) if is_own else None})
         self._is_restored = True
         self._seen = other.ledger.seen(self.ledger.position)
 
@@ -259,28 +300,46 @@ class Draft:
 
         `outcome` is the load's report as it will stand if the commit succeeds, in case the process then dies.
         """
-        base, workspace = self.base, self._workspace
+        base, workspace = self.base, self.workspace
         self.finish_files()
-        version, pointer = base.version + 1, self._pointer
+        version, pointer = base.next_version, self._pointer
         workspace.intend(version, pointer, outcome)
-        if undoable_as:
-            step = Step(version=base.version, at=datetime.now(UTC), what=undoable_as)
-            self.ledger = self.ledger.model_copy(update={"undo": step})
-        if self._alters_data:
-            marks = ["signal"] * self.triggers + ["content"] * (not self._is_restored)
-            self.ledger = self.ledger.model_copy(update=dict.fromkeys(marks, pointer))
-        self.originals.publish(base.folder, {entry.sha256 for entry in self.entries})
+        self._mark_state(undoable_as)
+        entries = self.entries
+        if version != base.version + 1:  # the first version after a drop
+            entries = [replace(entry, version=version) for entry in entries]
+            self.ledger = self.ledger.model_copy(update={"kept_from": version, "backups": {}})
+            write_checkpoint(base)  # the drop may have been cut short before it wrote its own
+        self.originals.publish(base.folder, {entry.sha256 for entry in entries}, workspace.load_id, version)
         if self._blocked_hashes is not None and self.ledger.blocklist:
             base.ledger.write_blocked_hashes(self._blocked_hashes, pointer)
-        base.ledger.write(self.ledger, self.entries, self._seen, pointer, workspace.scratch)
-        actions = delta_log.schema_actions(base.delta, self.columns) if self.changes_columns or version == 0 else []
+        base.ledger.write(self.ledger, entries, self._seen, pointer, workspace.scratch)
+        actions = []
+        # Another tool may have replaced the schema by one without our batch column.
+        if self.changes_columns or base.delta is None or self._base_state.outside_change:
+            actions += delta_log.schema_actions(base.delta, self._columns_to_store(), base.schema)
         actions += delta_log.file_actions(
             self._rows.added.values(), self._rows.removed.values(), not self._only_compacted
         )
-        delta_log.commit(base.folder, version, actions, pointer, workspace.load_id, workspace.scratch)
+        workspace.commit(actions)
         if version and version % delta_log.CHECKPOINT_EVERY == 0:
-            with suppress(DeltaError, OSError):  # a checkpoint only saves time, and the next one makes up for it
-                Snapshot(base.folder).checkpoint()
+            with suppress(DeltaError, OSError, PlatformError):  # it only saves time, and the next one makes up for it
+                write_checkpoint(Snapshot(base.folder))
+
+    def _mark_state(self, undoable_as: str | None) -> None:
+        """Record how to undo this commit, and whether others should follow it."""
+        state, changes = self.ledger, dict[str, Any]()
+        if undoable_as:
+            now = datetime.now(UTC)
+            changes["undo"] = Step(version=self.base.version, at=now, what=undoable_as, shift=state.version_shift)
+        if self._alters_data and self.triggers:
+            changes["signal"] = self._pointer
+        if self._alters_data and not self._is_restored:
+            changes["content"] = self._pointer
+        changes_rows_too = (self._alters_data and not self._is_restored) or state.erasures != self._base_state.erasures
+        if state.outside_change and changes_rows_too:
+            changes["outside_change"] = state.outside_change.model_copy(update={"undo": None})
+        self.ledger = state.model_copy(update=changes)
 
     @property
     def _alters_data(self) -> bool:
@@ -295,7 +354,7 @@ class Draft:
     def _new_name(self, folder: str = "") -> str:
         """The names of a load sort as they were written, which lets an export keep the order of its rows."""
         ending = f"{len(self._written):06x}{uuid.uuid4().hex[:12]}"
-        self._written.append(name := f"{folder}{self._workspace.data_prefix}{ending}.parquet")
+        self._written.append(name := f"{folder}{self.workspace.data_prefix}{ending}.parquet")
         return name
 
     def write_waiting(self) -> None:

@@ -9,10 +9,14 @@ from pathlib import Path
 from dataset_platform.storage.object_path import ObjectPath
 
 
+class Conflict(Exception):
+    """Another writer came first. The change starts again from the table's latest version."""
+
+
 def create_file(path: Path, data: bytes, scratch: Path) -> None:
     """Raises FileExistsError if `path` is taken: of any number of racing callers, exactly one succeeds."""
     if isinstance(path, ObjectPath):
-        path.create(data)
+        path.put_if(data, None)
         return
     with _written(data, scratch) as temporary:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -27,6 +31,20 @@ def replace_file(path: Path, data: bytes, scratch: Path) -> None:
     with _written(data, scratch) as temporary:
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary.replace(path)
+
+
+def rewrite_file(listed: Path, rewritten: Path) -> None:
+    """Move a scratch file over a file of the lake. Raises Conflict if that has changed since it was listed."""
+    if not isinstance(listed, ObjectPath):
+        rewritten.replace(listed)
+        return
+    assert listed.e_tag, "The path must come from a listing."
+    try:
+        listed.put_if(rewritten.read_bytes(), listed.e_tag)
+    except FileExistsError:
+        raise Conflict from None
+    finally:
+        rewritten.unlink()
 
 
 def sync(path: Path) -> None:

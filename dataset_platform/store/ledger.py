@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ from dataset_platform.store.position import SEEN_SCHEMA, Position
 
 FORMAT = 1
 FOLDER = "_ledger"
+_EXTENSIONS = ("json", "parquet", "seen", "blocked")
+_FILE_NAME = re.compile(rf"[0-9a-f]{{16}}\.({'|'.join(_EXTENSIONS)})")
 IS_PULL = pl.col("options").str.json_path_match("$.pull").is_not_null()
 
 
@@ -97,6 +100,18 @@ class Step(BaseModel):
     """The table's version before the change; -1 before the first."""
     at: datetime
     what: str
+    shift: int = 0
+    """The state's `version_shift` at the time."""
+
+
+class OutsideChange(BaseModel):
+    """A commit of another tool that changed rows."""
+
+    version: int
+    operation: str
+    at: datetime
+    undo: Step | None
+    """None once our own commits have changed the rows as well."""
 
 
 class Replay(BaseModel):
@@ -144,6 +159,17 @@ class State(BaseModel):
     """If the table was loaded in mode history, the latest time that a delivery spoke of."""
     segments: tuple[tuple[int, int], ...] = ()
     """The files that hold the entries, oldest first: each one's pointer and its number of entries."""
+    kept_from: int = 0
+    """The files of earlier versions may be deleted at any moment, so nothing may return to one."""
+    version_shift: int = 0
+    """What renames have added to the table's version numbers."""
+    backups: dict[str, str] | None = None
+    """The folder of each backup, by name. None while each backup is simply the folder of its name."""
+    outside_change: OutsideChange | None = None
+    """One that was unresolved when this state was committed."""
+
+    def version_before(self, step: Step) -> int:
+        return -1 if step.version < 0 else step.version + self.version_shift - step.shift
 
     def is_live(self, batch: int | None) -> bool:
         return batch is not None and any(first <= batch <= last for first, last in self.live)
@@ -167,7 +193,7 @@ class State(BaseModel):
     def rewound_to(self, other: State) -> State:
         """The next batch number, the files seen, the signals and the blocklist never go back."""
         lasting = {"format", "pointer", "undo", "next_batch", "signal", "erasures", "answered", "segments"}
-        lasting.add("blocklist")
+        lasting |= {"blocklist", "kept_from", "version_shift", "backups"}
         return self.model_copy(update={name: value for name, value in other if name not in lasting})
 
     def without(self, batches: Iterable[int]) -> State:
@@ -265,6 +291,10 @@ class Ledger:
     def path(self, pointer: int, extension: str) -> Path:
         return self.folder / f"{pointer:016x}.{extension}"
 
+    def possible_files(self, pointer: int) -> list[Path]:
+        """All that a commit with this pointer may have written."""
+        return [self.path(pointer, extension) for extension in _EXTENSIONS]
+
     def files(self, state: State | None = None) -> list[Path]:
         """Those that make up this state, or another."""
         state = state or self.state
@@ -287,6 +317,11 @@ class Ledger:
                 f"The table's ledger file {FOLDER}/{pointer:016x}.json is missing or damaged. "
                 "Restore it: without it, files could load twice."
             ) from None
+
+
+def ledger_files(table_folder: Path) -> list[Path]:
+    """Those of all states. Stray files are left out."""
+    return [path for path in (table_folder / FOLDER).glob("*") if _FILE_NAME.fullmatch(path.name)]
 
 
 def _write_frame(rows: pl.DataFrame, path: Path) -> None:

@@ -1,5 +1,10 @@
-"""The files that were loaded, kept by hash so that they can be read again under other settings."""
+"""The files that were loaded, kept by hash so that they can be read again under other settings.
 
+In an object store, a name also holds the load and the version that it meant to commit. So no name is used twice, and
+the late delete of a paused clean-up cannot hit a later load's copy of the same bytes. A folder's lock never runs out.
+"""
+
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -7,14 +12,19 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 
+import polars as pl
+
 from dataset_platform.storage.moving import move_as_new_folder, move_file
-from dataset_platform.store.durable import sync
+from dataset_platform.storage.object_path import ObjectPath
+from dataset_platform.store.durable import Conflict, rewrite_file, sync
+from dataset_platform.store.ledger import Ledger
 
 FOLDER = "_originals"
 FLUSHERS = 8
 """A disk flushes several files in about the time of one."""
 REMAINDER = ".zip"
 """The ending of what is left of an original once rows were erased from it. See readers/remainder.py."""
+_NAME = re.compile(r"(?P<sha256>[0-9a-f]{64})(-[\w-]+)?(\.zip)?")
 
 
 class Staging:
@@ -47,7 +57,7 @@ class Staging:
             self._writing = [self._flushers.submit(self._write, new)]
             self._flushes |= dict.fromkeys(new, self._writing[0])
 
-    def publish(self, table_folder: Path, hashes: set[str]) -> None:
+    def publish(self, table_folder: Path, hashes: set[str], load_id: str, version: int) -> None:
         if wanted := hashes & self._flushes.keys():
             for flush in {self._flushes.pop(sha256) for sha256 in wanted}:
                 flush.result()
@@ -55,7 +65,8 @@ class Staging:
             if self._flushes or not move_as_new_folder(self._folder, folder):
                 folder.mkdir(exist_ok=True)
                 for sha256 in wanted:
-                    move_file(self._folder / sha256, folder / sha256)
+                    name = _unique_name(sha256, load_id, version) if isinstance(folder, ObjectPath) else sha256
+                    move_file(self._folder / sha256, folder / name)
             sync(folder)
 
     def _copy(self, source: Path, target: Path) -> Future[None]:
@@ -81,10 +92,51 @@ def _sync_all(paths: list[Path]) -> None:
 
 
 def originals(table_folder: Path) -> list[tuple[str, Path]]:
-    return [(path.name.removesuffix(REMAINDER), path) for path in sorted((table_folder / FOLDER).glob("*"))]
+    """Each with its hash. For one hash, the latest load's comes first, and a whole file before a remainder."""
+    paths = sorted((table_folder / FOLDER).glob("*"), key=lambda path: (path.stem, not path.suffix), reverse=True)
+    return [(match["sha256"], path) for path in paths if (match := _NAME.fullmatch(path.name))]
+
+
+def whole_originals(table_folder: Path) -> dict[str, Path]:
+    return {sha256: path for sha256, path in reversed(originals(table_folder)) if path.suffix != REMAINDER}
 
 
 def original(table_folder: Path, sha256: str) -> Path | None:
     """If it is kept whole."""
-    path = table_folder / FOLDER / sha256
-    return path if path.is_file() else None
+    return whole_originals(table_folder).get(sha256)
+
+
+def originals_of_load(table_folder: Path, load_id: str) -> list[Path]:
+    """Empty in a folder, where loads share their originals."""
+    return list((table_folder / FOLDER).glob(f"*-{load_id}-*")) if isinstance(table_folder, ObjectPath) else []
+
+
+def surplus_originals(ledger: Ledger) -> list[Path]:
+    """Those that no load has committed, and those whose bytes a later load has kept again."""
+    if not (stored := originals(ledger.folder.parent)):
+        return []
+    entries = ledger.entries().filter(pl.col("batch").is_not_null()).select("sha256", "load_id", "version").collect()
+    committed = {*entries["sha256"], *(_unique_name(*entry) for entry in entries.iter_rows())}
+    kept = {sha256: path.stem for sha256, path in reversed(stored) if path.stem in committed}
+    return [path for sha256, path in stored if path.stem != kept.get(sha256)]
+
+
+def replace_by_remainder(listed: Path, remainder: Path) -> None:
+    """Put a scratch file in the place of an original. Raises Conflict if another erasure has rewritten that."""
+    target = listed.with_suffix(REMAINDER)
+    if listed.suffix == REMAINDER:
+        rewrite_file(listed, remainder)
+    elif not isinstance(target, ObjectPath):
+        remainder.replace(target)
+        listed.unlink()
+    else:
+        try:
+            target.put_if(remainder.read_bytes(), None)
+        except FileExistsError:
+            listed.unlink()  # the other erasure's remainder stands for it, and the next attempt searches that
+            raise Conflict from None
+        listed.unlink()
+
+
+def _unique_name(sha256: str, load_id: str, version: int) -> str:
+    return f"{sha256}-{load_id}-v{version}"

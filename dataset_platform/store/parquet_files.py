@@ -25,7 +25,9 @@ def scan_parquet(paths: Sequence[Path], **options: Any) -> pl.LazyFrame:
 
 
 def access_to(path: Path) -> dict[str, Any]:
-    return {"storage_options": path.bucket.options, "credential_provider": None} if isinstance(path, ObjectPath) else {}
+    """The arguments with which Polars reaches it."""
+    options = path.bucket.polars_options if isinstance(path, ObjectPath) else None
+    return {"storage_options": options, "credential_provider": None}
 
 
 def arrow_dataset(folder: Path, names: Sequence[str], schema: "pa.Schema") -> "ds.Dataset":

@@ -16,8 +16,8 @@ from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.storage.bucket import without_signatures
 from dataset_platform.storage.object_path import ObjectPath
+from dataset_platform.store import delta_log
 from dataset_platform.store.data_files import DataFile
-from dataset_platform.store.delta_log import APP_ID
 from dataset_platform.store.delta_schema import columns_of
 from dataset_platform.store.ledger import Ledger
 from dataset_platform.store.parquet_files import access_to, scan_parquet
@@ -29,15 +29,24 @@ class Snapshot:
     def __init__(self, folder: Path, version: int | None = None) -> None:
         self.folder = folder
         self.delta = None if version == -1 else _open(folder, version)
-        self.version = -1 if self.delta is None else self.delta.version()
+        self.log_version = -1 if self.delta is None else self.delta.version()
+        """Differs from `version` only where a drop has left a placeholder."""
+        if self.delta is not None and delta_log.PLACEHOLDER_PROPERTY in self.delta.metadata().configuration:
+            self.delta = None
+        self.version = -1 if self.delta is None else self.log_version
+        self.schema = None if self.delta is None else self.delta.schema().to_json()
         self.columns: Columns = {}
         pointer = None
-        if self.delta is not None:
-            pointer = self.delta.transaction_version(APP_ID)
+        if self.delta is not None and self.schema:
+            pointer = self.delta.transaction_version(delta_log.APP_ID)
             if pointer is None:
                 raise PlatformError(f"The storage holds a Delta table {folder.name} that was made by another tool.")
-            self.columns = columns_of(self.delta.schema().to_json())
+            self.columns = columns_of(self.schema)
         self.ledger = Ledger(folder, pointer)
+
+    @property
+    def next_version(self) -> int:
+        return self.log_version + 1
 
     @property
     def table_id(self) -> str:
@@ -57,11 +66,13 @@ class Snapshot:
     def scan(self) -> pl.LazyFrame:
         if self.delta is None:
             return scan_files([], self.columns)
-        return pl.scan_delta(self.delta, credential_provider=None)
+        return pl.scan_delta(self.delta, **access_to(self.folder))
 
-    def checkpoint(self) -> None:
-        if self.delta is not None:
-            self.delta.create_checkpoint()
+    def oldest_version(self) -> int:
+        """Of the latest snapshot: the oldest version whose files no clean-up is deleting."""
+        if self.delta is None:
+            return self.log_version
+        return max(delta_log.versions(self.folder)[0], self.ledger.state.kept_from)
 
 
 def scan_files(paths: Sequence[Path], columns: Columns) -> pl.LazyFrame:
@@ -75,13 +86,15 @@ def scan_files(paths: Sequence[Path], columns: Columns) -> pl.LazyFrame:
 def _open(folder: Path, version: int | None) -> DeltaTable | None:
     if re.search(r"%[0-9A-Fa-f]{2}|\\", str(folder)):
         raise PlatformError("deltalake cannot read from a path that has a backslash, or % before two hex digits.")
-    log = folder / "_delta_log"
-    if not log.is_dir() or not (isinstance(log, ObjectPath) or any(log.glob("*.json"))):
+    log = folder / delta_log.FOLDER
+    files = log.files() if isinstance(log, ObjectPath) else log.glob("*.json")
+    if not any(path.name[:20].isdecimal() for path in files):
         return None
     try:
-        return DeltaTable(folder.as_uri(), version, access_to(folder).get("storage_options"))
+        return DeltaTable(folder.as_uri(), version, folder.bucket.options if isinstance(folder, ObjectPath) else None)
     except (DeltaError, OSError) as error:
         reason = without_signatures(str(error)).replace(str(folder), folder.name)
+        reason = re.split('["{]', reason)[0].strip()  # it may quote an entry, whose statistics hold values
         raise PlatformError(f"The Delta log of {folder.name} cannot be read: {reason}") from None
 
 

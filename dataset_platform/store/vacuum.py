@@ -1,71 +1,151 @@
-"""Removes from the disk what only old versions of a table need. The caller must be the table's sole writer."""
+"""Deletes what only old versions of a table need, and what crashed writers have left. It needs no lock.
 
-from collections.abc import Iterator
+It lists the files, commits a version, and only then deletes. A writer that had written one of the listed files loses
+its commit to that version, and writes new files under new names. So a delete is harmless however late it arrives.
+"""
+
+import re
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import unquote
 
-from dataset_platform.store import delta_log
-from dataset_platform.store.backups import remove_partial
-from dataset_platform.store.ledger import Ledger, State
+from dataset_platform.errors import PlatformError
+from dataset_platform.storage.moving import remove_folder
+from dataset_platform.store import delta_log, rejects
+from dataset_platform.store.backups import backups_of, unregistered_folders
+from dataset_platform.store.checkpoints import write_checkpoint
+from dataset_platform.store.ledger import Ledger, State, ledger_files
+from dataset_platform.store.originals import surplus_originals
+from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.workspace import workspaces
+from dataset_platform.store.state_commit import commit_state
+from dataset_platform.store.workspace import LOAD_ID
+
+MAX_ATTEMPTS = 20
+_OUR_FILE = re.compile(rf"part-({LOAD_ID.pattern})-[0-9a-f]+\.parquet")
+
+Unwanted = Callable[[Snapshot, list[State]], list[Path]]
+"""Names further files to delete, given the latest version and every state that the table can return to."""
 
 
-def version_at(folder: Path, moment: datetime) -> int:
-    """The version that was the latest at that moment, or the oldest that the log still has."""
-    versions = delta_log.versions(folder)
-    times = ((version, delta_log.committed_at(folder, version)) for version in reversed(versions))
-    return next((version for version, time in times if time < moment.timestamp()), versions[0])
+def _version_at(latest: Snapshot, moment: datetime) -> int:
+    """The version that was the latest at that moment, or the oldest that is kept."""
+    oldest = latest.oldest_version()
+    for version in range(latest.version, oldest, -1):
+        if delta_log.committed_at(latest.folder, version) < moment.timestamp():
+            return version
+    return oldest
 
 
-def states_since(folder: Path, oldest: int) -> Iterator[State]:
-    yield Snapshot(folder, oldest).ledger.state
-    for version in delta_log.versions(folder):
-        for action in delta_log.actions(folder, version) if version > oldest else ():
-            if action.get("txn", {}).get("appId") == delta_log.APP_ID:
-                yield Ledger(folder, action["txn"]["version"]).state
-
-
-def forget_history(folder: Path) -> None:
+def forget_history(folder: Path, *, only_live_quarantine: bool = False) -> None:
     """Keep the latest version only, whoever is still reading an older one."""
-    forget_before(folder, delta_log.versions(folder)[-1], datetime.now(UTC))
+
+    def unwanted(latest: Snapshot, _states: list[State]) -> list[Path]:
+        return quarantine_outside(folder, set(latest.ledger.state.batches())) if only_live_quarantine else []
+
+    forget_before(folder, None, unwanted)
 
 
-def forget_before(folder: Path, oldest: int, moment: datetime) -> int:
-    """Keep the versions from `oldest` on, and return the bytes freed.
+def forget_before(folder: Path, moment: datetime | None, unwanted: Unwanted) -> int:
+    """Keep the versions since that moment, or without one only the latest. Returns the bytes freed."""
+    for _ in range(MAX_ATTEMPTS):
+        version = delta_log.latest_version(folder)
+        try:
+            return _purge(folder, moment, unwanted)
+        except delta_log.Conflict:
+            continue
+        except FileNotFoundError:
+            if delta_log.latest_version(folder) == version:  # otherwise another clean-up took what this one was reading
+                raise
+    raise PlatformError(f"Other writers changed the table during each of {MAX_ATTEMPTS} attempts to clean it up.")
 
-    Files that no version has are orphans of a crash. Those of a running load stay, and so do another tool's that
-    were written after `moment`, since it may be about to commit them.
-    """
-    remove_partial(folder)
-    start, versions = Snapshot(folder, oldest), delta_log.versions(folder)
-    later = [action for version in versions if version > oldest for action in delta_log.actions(folder, version)]
-    needed = {file.name for file in start.files} | {unquote(a["add"]["path"]) for a in later if "add" in a}
-    earlier = [action for version in versions if version <= oldest for action in delta_log.actions(folder, version)]
-    once_committed = {unquote(a[kind]["path"]) for a in earlier for kind in ("add", "remove") if kind in a}
-    running = tuple(workspace.data_prefix for workspace in workspaces(folder) if not workspace.committed_report())
-    doomed = [
+
+def quarantine_outside(folder: Path, batches: set[int]) -> list[Path]:
+    """The quarantine files of other batches. Each file holds rows of one batch."""
+    return [
         path
-        for path in folder.glob("*.parquet")
-        if path.name not in needed
-        and not path.name.startswith(running)
-        and (path.name in once_committed or path.stat().st_mtime < moment.timestamp())
+        for path in _quarantine_files(folder)
+        if not batches & set(scan_parquet([path]).select("batch").head(1).collect()["batch"])
     ]
-    states = list(states_since(folder, oldest))
-    kept = {path for state in states for path in start.ledger.files(state)}
-    sequence = states[-1].pointer >> 32  # a higher one belongs to a writer that is about to commit
-    doomed += [p for p in start.ledger.folder.glob("*") if p not in kept and int(p.stem, 16) >> 32 <= sequence]
-    freed = _delete(doomed)
-    if versions[0] < oldest:
-        start.checkpoint()
-    if versions[0] < oldest < versions[-1] or versions[-1] >= delta_log.CHECKPOINT_EVERY:
-        Snapshot(folder).checkpoint()
-    return freed + _delete(delta_log.files_before(folder, oldest))
+
+
+def _purge(folder: Path, moment: datetime | None, unwanted: Unwanted) -> int:
+    stored_ledger_files = ledger_files(folder)  # before the snapshot, so that none is of a later table
+    latest = Snapshot(folder)
+    if latest.delta is None:
+        raise PlatformError(f"{folder.name} was dropped or renamed meanwhile.")
+    oldest = _version_at(latest, moment) if moment else latest.version
+    start = latest if oldest == latest.version else Snapshot(folder, oldest)
+    later = [
+        action for version in range(oldest + 1, latest.next_version) for action in delta_log.actions(folder, version)
+    ]
+    states = [start.ledger.state, *_states_in(folder, later)]
+    reachable = [*states, *(Snapshot(backup.folder).ledger.state for backup in backups_of(latest))]
+
+    garbage = _unused_data_files(start, later, moment or datetime.now(UTC))
+    garbage += _orphan_quarantine(latest, reachable) + surplus_originals(latest.ledger) + unwanted(latest, reachable)
+    backup_folders = unregistered_folders(latest)
+    kept = {path for state in states for path in latest.ledger.files(state)}
+    history = [path for path in stored_ledger_files if path not in kept]
+    has_uncommitted_state = any(int(path.stem, 16) >> 32 > latest.ledger.state.pointer >> 32 for path in history)
+
+    # Old log entries and old states alone need no commit: no later version can come to depend on them.
+    if garbage or backup_folders or has_uncommitted_state or (history and moment is None):
+        commit_state(latest, {"kept_from": oldest})
+    freed = _delete([*dict.fromkeys(garbage), *history])
+    for backup_folder in backup_folders:
+        remove_folder(backup_folder)
+    return freed + _purge_log(start, latest)
+
+
+def _purge_log(start: Snapshot, latest: Snapshot) -> int:
+    has_older_versions = bool(delta_log.files_before(start.folder, start.version))
+    if has_older_versions:
+        write_checkpoint(start)
+    if (has_older_versions and start is not latest) or latest.version >= delta_log.CHECKPOINT_EVERY:
+        write_checkpoint(Snapshot(start.folder))
+    return delta_log.purge_before(start.folder, start.version) if has_older_versions else 0
+
+
+def _states_in(folder: Path, actions: list[delta_log.Action]) -> Iterator[State]:
+    for action in actions:
+        if action.get("txn", {}).get("appId") == delta_log.APP_ID:
+            yield Ledger(folder, action["txn"]["version"]).state
+
+
+def _unused_data_files(start: Snapshot, later: list[delta_log.Action], moment: datetime) -> list[Path]:
+    """Another tool's uncommitted files stay if they were written after `moment`: it may be about to commit them."""
+    folder = start.folder
+    needed = {file.name for file in start.files} | {unquote(each["add"]["path"]) for each in later if "add" in each}
+    once_committed = set()
+    for version in delta_log.versions(folder):
+        for action in delta_log.actions(folder, version) if version <= start.version else ():
+            once_committed |= {unquote(action[kind]["path"]) for kind in ("add", "remove") if kind in action}
+    return [
+        path
+        for path in folder.glob("[!._]*.parquet")
+        if path.name not in needed
+        and (path.name in once_committed or _OUR_FILE.fullmatch(path.name) or path.stat().st_mtime < moment.timestamp())
+    ]
+
+
+def _orphan_quarantine(latest: Snapshot, states: list[State]) -> list[Path]:
+    """The quarantine files of loads that never committed, and of reloads that cannot come back."""
+    if not (files := _quarantine_files(latest.folder)):
+        return []
+    loads = set(latest.ledger.entries().select("load_id").unique().collect().to_series())
+    loads |= {state.replay.load_id for state in states if state.replay}
+    return [path for path, load_id in files.items() if load_id not in loads]
+
+
+def _quarantine_files(folder: Path) -> dict[Path, str]:
+    """Each with the id of its load."""
+    return {path: match[1] for path in rejects.files(folder) if (match := _OUR_FILE.fullmatch(path.name))}
 
 
 def _delete(paths: list[Path]) -> int:
     size = sum(path.stat().st_size for path in paths)
     for path in paths:
-        path.unlink()
+        path.unlink(missing_ok=True)
     return size

@@ -66,12 +66,10 @@ def test_cursors_derived_datasets_erasure_and_maintenance_work(project, lake):
 def test_a_dataset_can_be_renamed_and_dropped(project, lake):
     project.loads("id\n1\n")
     project.dsp("rename", "d", "f")
-    assert (rows(open_project(project.root).dataset("f")), [path.name for path in lake.glob("[!_]*")]) == (
-        [(1,)],
-        ["f"],
-    )
+    assert rows(open_project(project.root).dataset("f")) == [(1,)]
     project.dsp("drop", "f", "--yes")
-    assert {path.parent.parent.name for path in lake.files()} == {"_audit"}
+    assert {path.parent.name for folder in "df" for path in (lake / folder).files()} == {"_delta_log"}
+    assert "no stored data" in project.dsp("drop", "f", "--yes", status=2)
     assert [(each["action"], each["outcome"]) for each in project.dsp_json("audit")] == [
         ("drop", "done"),
         ("rename", "done"),

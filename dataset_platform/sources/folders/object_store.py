@@ -14,6 +14,7 @@ from obstore.store import AzureStore, S3Store
 from dataset_platform.config.connections import AzureConnection, S3Connection
 from dataset_platform.sources.access import FIRST_PAUSE_SECONDS, Access
 from dataset_platform.sources.folders.folder import Listed, Unreadable, described
+from dataset_platform.storage.object_copy import copy_object
 
 T = TypeVar("T")
 PIECE = 8 * 2**20
@@ -64,7 +65,12 @@ class ObjectFolder:
         self._do(f"{path} cannot be downloaded", fetch)
 
     def move(self, path: str, target: str) -> None:
-        self._do(f"{path} cannot be moved", lambda: self._store.rename(self._at(path), self._at(target)))
+        def copy_and_delete() -> None:
+            source = self._at(path)
+            copy_object(self._store, source, self._at(target), self._store.head(source)["size"])
+            self._store.delete(source)
+
+        self._do(f"{path} cannot be moved", copy_and_delete)
 
     def delete(self, path: str) -> None:
         self._do(f"{path} cannot be deleted", lambda: self._store.delete(self._at(path)))

@@ -1,0 +1,38 @@
+"""Claims on versions of a Delta log. They keep a paused writer from creating an entry that a clean-up has removed.
+
+A conditional put only fails while the entry exists. So a writer first claims the version, then checks that it is still
+the next one, and only then puts. A clean-up first lists the entries, then the claims, and deletes no claimed entry.
+However long either one pauses, the put meets the entry of whoever came first. A claim never expires.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+WORK_FOLDER = "_work"
+_NAME = re.compile(r"(\d+)\.(.+)\.claim")
+
+
+@dataclass(frozen=True)
+class Claim:
+    table_folder: Path
+    version: int
+    owner: str
+    """The id of a load, or of another change."""
+
+    def publish(self) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.touch()
+
+    def release(self) -> None:
+        """Only once no put of the owner can arrive any more."""
+        self._path.unlink(missing_ok=True)
+
+    @property
+    def _path(self) -> Path:
+        return self.table_folder / WORK_FOLDER / f"{self.version}.{self.owner}.claim"
+
+
+def claims(table_folder: Path) -> list[Claim]:
+    matches = (_NAME.fullmatch(path.name) for path in (table_folder / WORK_FOLDER).glob("*.claim"))
+    return [Claim(table_folder, int(match[1]), match[2]) for match in matches if match]
