@@ -49,6 +49,8 @@ def preview(
             raise typer.Exit(0 if result.ok else 1)
         verbs = {"insert": result.rows.inserted, "update": result.rows.updated, "skip": result.rows.skipped}
         verbs |= {"reject": result.rows.rejected, "delete": result.rows.deleted}
+        if result.rows.blocked:
+            verbs["block"] = result.rows.blocked
         effects = ", ".join(f"{verb} {count:,}" for verb, count in verbs.items())
         say(f"A load in mode {result.mode} would end as {result.status}: {effects}. Nothing was written.")
     raise typer.Exit(0 if result.ok else 1)

@@ -36,6 +36,8 @@ class Target:
     columns: Columns
     proven: Mapping[str, tuple[str, ...]]
     mapped: Mapping[str, str] = field(default_factory=dict)
+    find_blocked: Callable[[Reading, Block, pl.DataFrame], pl.Series] | None = None
+    """Is shown each block with its typed rows, valid or not, and gives the lines of those that must not load."""
 
 
 @dataclass
@@ -58,6 +60,8 @@ class Conformed:
     notes: list[Finding] = field(default_factory=list)
     invalid_keys: list[pl.DataFrame] = field(default_factory=list)
     """In mode history, the key columns of the quarantined rows that could be split."""
+    blocked: list[pl.Series] = field(default_factory=list)
+    """The lines that `Target.find_blocked` gave. If there are any, the caller must read again without them."""
 
 
 def conform(reading: Reading, target: Target, result: Conformed, progress: Callable[[int], None]) -> None:
@@ -83,7 +87,7 @@ def _conform(reading: Reading, target: Target, result: Conformed, progress: Call
 
     kept = {n: name for n, name in enumerate(headers) if name in wanted or config.load.extra_columns != "ignore"}
     expected = {name: _expectation(name, n, reading, target) for n, name in kept.items()}
-    passes = _Passes(reading, config, kept, expected, result, progress)
+    passes = _Passes(reading, config, kept, expected, result, progress, target.find_blocked)
     faults = passes.read_through()
     converters = passes.converters.values()
     if any(converter.overturned for converter in converters):
@@ -121,6 +125,7 @@ class _Passes:
     expected: dict[str, Expectation]
     result: Conformed
     progress: Callable[[int], None]
+    find_blocked: Callable[[Reading, Block, pl.DataFrame], pl.Series] | None
     converters: dict[str, Converter] = field(default_factory=dict)
 
     def read_through(self) -> Faults:
@@ -129,6 +134,7 @@ class _Passes:
         result.rows.clear()
         result.quarantined.clear()
         result.invalid_keys.clear()
+        result.blocked.clear()
         usual: dict[int, Usual] = {}
         with closing(one_ahead(reading.quick_blocks(usual) if reading.quick_blocks else reading.blocks())) as blocks:
             for block in blocks:
@@ -141,7 +147,10 @@ class _Passes:
                     check_values(name, values, block.lines, self.config, required, faults)
                     if values is not None:
                         columns[name] = values
-                self._keep(pl.DataFrame({**columns, LINE: block.lines}), block, faults)
+                rows = pl.DataFrame({**columns, LINE: block.lines})
+                if self.find_blocked and len(blocked := self.find_blocked(reading, block, rows)):
+                    result.blocked.append(blocked)
+                self._keep(rows, block, faults)
                 result.read += len(block.lines) + len(block.broken)
                 self.progress(result.read)
         return faults

@@ -14,7 +14,7 @@ def with_rows(faults: pl.DataFrame, block: Block, names: Sequence[str], kept: Se
     """Only the `kept` columns are: one that the dataset ignores must not reach the lake this way."""
     is_invalid = block.lines.is_in(faults["line"].implode())
     columns = {
-        name: _cells(column, is_invalid) for name, column in zip(names, block.columns, strict=True) if name in kept
+        name: cells_as_text(column, is_invalid) for name, column in zip(names, block.columns, strict=True) if name in kept
     }
     rows = pl.DataFrame({"line": block.lines.filter(is_invalid)})
     rows = rows.with_columns(row=pl.DataFrame(columns).to_struct().struct.json_encode() if columns else pl.lit("{}"))
@@ -23,7 +23,10 @@ def with_rows(faults: pl.DataFrame, block: Block, names: Sequence[str], kept: Se
     return faults.join(pl.concat([rows, broken]), on="line", how="left").sort("line", maintain_order=True)
 
 
-def _cells(column: pl.Series | Scalars | list[Any], chosen: pl.Series) -> pl.Series:
+def cells_as_text(column: pl.Series | Scalars | list[Any], chosen: pl.Series | None = None) -> pl.Series:
+    """Of the chosen rows, or of all."""
     if isinstance(column, list):
-        return pl.Series([as_text(column[row]) for row in chosen.arg_true()], dtype=pl.String)
-    return text_of((column.text if isinstance(column, Scalars) else column).filter(chosen))
+        cells = column if chosen is None else [column[row] for row in chosen.arg_true()]
+        return pl.Series(list(map(as_text, cells)), dtype=pl.String)
+    values = column.text if isinstance(column, Scalars) else column
+    return text_of(values if chosen is None else values.filter(chosen))

@@ -22,7 +22,7 @@ def conclude(running: Report, draft: Draft, widest_file: int, expired: int, back
         report.notes.append(Message.plain(f"{expired:,} rows left the table, by its keep."))
     if not report.files:
         report.notes.append(Message.plain("The columns now match the YAML." if report.changed else "Nothing is new."))
-    conformed = sum(file.rows.read - file.rows.rejected for file in loaded)
+    conformed = sum(file.rows.read - file.rows.rejected - file.rows.blocked for file in loaded)
     report.steps = [
         Step(name="read", rows=rows.read, columns=widest_file),
         Step(name="conform", rows=conformed, columns=len({name for file in loaded for name in file.columns})),

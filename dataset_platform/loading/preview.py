@@ -171,7 +171,8 @@ def _without_rows(snapshot: Snapshot) -> Snapshot:
     """A sample is held to the table's columns. What it would do to the table's rows says nothing."""
     empty = Snapshot(snapshot.folder, -1)
     empty.columns = snapshot.columns
-    empty.ledger.state = empty.ledger.state.model_copy(update={"proven": snapshot.ledger.state.proven})
+    state = snapshot.ledger.state
+    empty.ledger.state = empty.ledger.state.model_copy(update={"proven": state.proven, "blocklist": state.blocklist})
     return empty
 
 

@@ -24,6 +24,8 @@ LARGEST_FILE = 2**20
 def may_go_together(intake: Intake, items: Sequence[Delivered]) -> bool:
     config = intake.dataset.config
     may_supersede = config.mode == "append" and (config.load.supersede or intake.request.force)
+    if intake.draft.ledger.blocklist:
+        return False
     return len(items) >= FEWEST and is_stored_unseen(config) and not may_supersede and not intake.observe
 
 

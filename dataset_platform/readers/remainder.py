@@ -4,17 +4,18 @@ It is a zip archive with one Parquet file per table. Settings for values still a
 """
 
 import json
-from collections.abc import Iterator, Mapping
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dataset_platform.config.source import Format
-from dataset_platform.readers.content import Content
+from dataset_platform.readers.content import REMAINDER_MEMBER, Content
 from dataset_platform.readers.json_text import DECODER, encoded
 from dataset_platform.readers.reading import Block, Reading, spelled_types
 from dataset_platform.readers.records import read_records
@@ -22,6 +23,23 @@ from dataset_platform.readers.survey import Records
 from dataset_platform.schema.columns import LINE
 
 _FACTS = b"dsp.reading"
+
+
+class RemainderTable(NamedTuple):
+    """The arguments of `write_remainder`, for one table of a file."""
+
+    reading: Reading
+    without: pl.Series
+    proven: Mapping[str, str]
+
+
+def write_remainder_archive(tables: Iterable[RemainderTable], path: Path) -> None:
+    part = path.with_name(f"{path.name}.part")
+    with zipfile.ZipFile(path, "w") as archive:
+        for number, table in enumerate(tables):
+            write_remainder(table.reading.certain(), table.without, table.proven, part)
+            archive.write(part, f"{number:05}{REMAINDER_MEMBER}")
+    part.unlink(missing_ok=True)
 
 
 def write_remainder(reading: Reading, without: pl.Series, proven: Mapping[str, str], path: Path) -> None:

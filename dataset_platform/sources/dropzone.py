@@ -7,7 +7,14 @@ from dataset_platform.sources.files import SourceFile, names_for
 
 
 def put_away(file: SourceFile, report: bytes | None = None) -> None:
-    """Move the file to processed/ or, with a report, to rejected/. A file that has changed meanwhile stays."""
+    """Move the file to processed/ or, with a report, to rejected/. A file that has changed meanwhile stays.
+
+    One with rows of erased people is deleted instead of being kept in processed/.
+    """
+    if file.has_blocked_rows and report is None:
+        if file.is_unchanged():
+            file.path.unlink()
+        return
     folder = file.path.parent / ("processed" if report is None else "rejected")
     folder.mkdir(exist_ok=True)
     destination = _free_path(folder, file.path)

@@ -32,6 +32,8 @@ class SourceFile:
     """Whether it has bytes to keep as an original."""
     may_come_right = False
     """Whether it was rejected for a reason that can pass without the file changing."""
+    has_blocked_rows = False
+    """Whether a load has found rows of erased people in it, so that no copy of it may be kept."""
 
     def __init__(self, name: str, place: str | None, stamp: str) -> None:
         self.name = readable(name)

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from dataset_platform.schema.types import ColumnType, parse_type
+
 HASHES_SCHEMA: dict[str, Any] = {"entry": pl.String, "hash": pl.String, "condition_hash": pl.String}
 """`condition_hash` ties a key to the condition's values that its row had, so that both can be lifted together."""
 
@@ -57,3 +59,7 @@ class Blocklist(BaseModel):
     entries: tuple[BlocklistEntry, ...] = ()
     pointer: int = 0
     """Names the ledger's file that holds the hashes."""
+
+    def types(self) -> dict[str, ColumnType]:
+        """Of the blocked columns and fields, by path. The table may no longer have them."""
+        return {column.path: parse_type(column.type) for entry in self.entries for column in entry.columns}

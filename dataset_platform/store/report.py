@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from dataset_platform.errors import Finding, shortened
 
-Action = Literal["load", "undo", "reload", "rollback", "delete_batches", "backup", "erase", "maintain", "check", "push"]
+Action = Literal["load", "undo", "reload", "rollback", "delete_batches", "backup", "erase", "maintain", "check", "push", "unblock"]
 Status = Literal["running", "success", "warning", "failure", "cancelled"]
 
 

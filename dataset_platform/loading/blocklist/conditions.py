@@ -1,6 +1,6 @@
 """Turns a condition of `=` and `IN` into the combinations of values that satisfy it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 import polars as pl
@@ -20,41 +20,43 @@ class _NotEquality(Exception):
     """The condition has something other than `=` and `IN` between a column and constants."""
 
 
-def combinations(where: str, columns: Columns) -> list[pl.DataFrame] | None:
+def combinations(where: str, types: Mapping[str, ColumnType]) -> list[pl.DataFrame] | None:
     """A row matches if it has the values of a row of one of the frames. None if the condition has other operators.
 
     The frames hold canonical text. Their columns are sorted, and a field of a struct is named by its path.
     """
     try:
-        return _alternatives(sqlglot.parse_one(where), columns)
+        return _alternatives(sqlglot.parse_one(where), types)
     except (_NotEquality, sqlglot.errors.SqlglotError, pl.exceptions.PolarsError):
         return None
 
 
-def type_at(path: str, columns: Columns) -> ColumnType | None:
-    """The type of a column, or of a field inside it. None if there is no such column or field."""
-    name, *fields = path.split(".")
-    found = columns[name].stored_type if name in columns else None
-    for field in fields:
-        found = found.fields.get(field) if found and found.kind == "struct" else None
-    return found
+def types_by_path(columns: Columns) -> dict[str, ColumnType]:
+    """The types of the columns and of the fields inside them, as in `address.city`."""
+    types, waiting = {}, [(name, column.stored_type) for name, column in columns.items()]
+    while waiting:
+        path, column_type = waiting.pop()
+        types[path] = column_type
+        if column_type.kind == "struct":
+            waiting += [(f"{path}.{name}", child) for name, child in column_type.fields.items() if "." not in name]
+    return types
 
 
-def _alternatives(node: exp.Expr, columns: Columns) -> list[pl.DataFrame]:
+def _alternatives(node: exp.Expr, types: Mapping[str, ColumnType]) -> list[pl.DataFrame]:
     node = node.unnest()
     if isinstance(node, exp.Or):
-        return _merged(frame for operand in node.flatten() for frame in _alternatives(operand, columns))
+        return _merged(frame for operand in node.flatten() for frame in _alternatives(operand, types))
     if isinstance(node, exp.And):
-        result, *others = (_alternatives(operand, columns) for operand in node.flatten())
+        result, *others = (_alternatives(operand, types) for operand in node.flatten())
         for other in others:
             result = _merged(_both(left, right) for left in result for right in other)
         return result
     if isinstance(node, exp.EQ):
         left, right = node.left.unnest(), node.right.unnest()
         subject, constant = (left, right) if left.find(exp.Column) else (right, left)
-        return [_values(subject, [constant], columns)]
+        return [_values(subject, [constant], types)]
     if isinstance(node, exp.In) and node.expressions:
-        return [_values(node.this.unnest(), node.expressions, columns)]
+        return [_values(node.this.unnest(), node.expressions, types)]
     raise _NotEquality
 
 
@@ -75,11 +77,11 @@ def _both(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
     return left.join(right, how="cross")
 
 
-def _values(subject: exp.Expr, constants: list[exp.Expr], columns: Columns) -> pl.DataFrame:
+def _values(subject: exp.Expr, constants: list[exp.Expr], types: Mapping[str, ColumnType]) -> pl.DataFrame:
     if not isinstance(subject, exp.Column) or any(constant.find(exp.Column) for constant in constants):
         raise _NotEquality
     path = ".".join(part.name for part in subject.parts)
-    column_type = type_at(path, columns)
+    column_type = types.get(path)
     if column_type is None or column_type.is_nested:
         raise _NotEquality
     texts = pl.concat([canonical_text(_constant(constant, column_type)) for constant in constants])

@@ -9,7 +9,7 @@ import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.errors import counted
-from dataset_platform.loading.blocklist.conditions import combinations, type_at
+from dataset_platform.loading.blocklist.conditions import combinations, types_by_path
 from dataset_platform.loading.blocklist.hashing import Hasher, canonical_text
 from dataset_platform.schema.columns import VALIDITY, Column, Columns
 from dataset_platform.store.blocklist import HASHES_SCHEMA, BlockedColumn, Blocklist, BlocklistEntry
@@ -28,7 +28,7 @@ def block(
     if config.mode == "history":  # no delivery has them
         columns = {name: column for name, column in columns.items() if name not in VALIDITY}
     recording = _Recording(draft, config, report, columns)
-    alternatives = [frame for frame in (where and combinations(where, columns)) or () if frame.height]
+    alternatives = [frame for frame in (where and combinations(where, types_by_path(columns))) or () if frame.height]
     for values in alternatives:
         recording.add("condition", values)
     keys = pl.DataFrame() if keys is None else keys.drop_nulls().unique()
@@ -96,9 +96,9 @@ class _Recording:
     def _links(self, key: list[str]) -> pl.DataFrame:
         """For each stored row that matches the condition, the hashes of its key and of its values."""
         links = [pl.DataFrame(schema=HASHES_SCHEMA).drop("entry")]
-        typed = {name: column for name, column in self._draft.columns.items() if column.type}
+        typed = types_by_path({name: column for name, column in self._draft.columns.items() if column.type})
         for paths, blocked in self._conditions if key else ():
-            if not all(type_at(path, typed) for path in [*key, *paths]):
+            if not {*key, *paths} <= typed.keys():
                 continue
             for part in self._draft.parts():
                 wanted = {path: _selection(path) for path in [*key, *paths]}
@@ -119,7 +119,7 @@ class _Recording:
             name=name,
             fields=tuple(fields),
             header=declared.get("from") or self._columns.get(name, Column(name)).header,
-            type=str(type_at(path, self._columns) or "string"),
+            type=str(types_by_path(self._columns).get(path, "string")),
             prepare=tuple(declared.get("prepare", ())),
         )
 

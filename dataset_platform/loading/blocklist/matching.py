@@ -1,0 +1,160 @@
+"""Finds the rows of a delivery that are on the dataset's blocklist."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from pydantic import TypeAdapter
+
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.preparation import Steps
+from dataset_platform.conform.constraints import defaults, with_defaults
+from dataset_platform.conform.preparation import prepared
+from dataset_platform.conform.quarantine import cells_as_text
+from dataset_platform.loading.blocklist.hashing import Hasher, canonical_text
+from dataset_platform.readers.reading import REMOVAL, Block, Reading
+from dataset_platform.schema.columns import LINE
+from dataset_platform.schema.dtypes import dtype_of
+from dataset_platform.schema.names import loose_name
+from dataset_platform.schema.types import parse_type
+from dataset_platform.store.blocklist import BlockedColumn, Blocklist
+from dataset_platform.store.draft import Draft
+
+MIN_WORD_LENGTH = 6
+"""In a row that cannot be split into its columns, a shorter value does not identify a person by itself."""
+_STEPS = TypeAdapter[Steps](Steps)
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The sorted hashes of all entries that have these columns."""
+
+    columns: tuple[BlockedColumn, ...]
+    hashes: pl.Series
+
+
+class BlockedRows:
+    """Compares rows as they would be stored: prepared, typed, and with their defaults and added columns."""
+
+    def __init__(self, blocklist: Blocklist, draft: Draft, config: DatasetConfig) -> None:
+        self._draft, self._config, self._hasher = draft, config, Hasher(blocklist.salt)
+        hashes, ids = draft.base.ledger.blocked_hashes(), defaultdict[str, list[str]](list)
+        columns = {}
+        for entry in blocklist.entries:
+            ids[layout := entry.model_dump_json(include={"columns"})].append(entry.id)
+            columns[layout] = entry.columns
+        self._groups = [
+            _Group(columns[layout], hashes.filter(pl.col("entry").is_in(ids[layout]))["hash"].unique().sort())
+            for layout in ids
+        ]
+
+    def in_block(
+        self, reading: Reading, added: Mapping[str, pl.Expr], block: Block, names: Sequence[str], rows: pl.DataFrame
+    ) -> pl.Series:
+        """The lines of the blocked rows. `names` are the columns of the headers, and `rows` the block once typed."""
+        filling = {name: value for name, value in self._defaults().items() if _can_fill(rows, name, value)}
+        rows = rows.with_columns(with_defaults(filling, rows.columns)).with_columns(**added)
+        found = [rows[LINE].clear()]
+        for group in self._groups:
+            positions = [_position(column, names, reading.headers) for column in group.columns]
+            for texts in self._spellings(group, positions, names, block, rows):
+                found.append(rows[LINE].filter(self._is_blocked(group, texts)))
+            if block.broken:
+                found += self._in_broken_rows(group, positions, block, reading)
+        return pl.concat([lines.cast(pl.Int64) for lines in found])
+
+    def in_removals(self, reading: Reading, names: Sequence[str]) -> Iterator[pl.Series]:
+        """The lines in which a pull reports that a blocked key has left its source."""
+        key = reading.headers.index(reading.headers[-1].removeprefix(REMOVAL))
+        groups = [group for group in self._groups if [column.path for column in group.columns] == [names[key]]]
+        for block in reading.blocks() if groups else ():
+            for group in groups:
+                keys = _as_at_erasure(cells_as_text(block.columns[-1]), group.columns[0])
+                yield block.lines.filter(self._is_blocked(group, [keys]))
+
+    def _defaults(self) -> dict[str, pl.Expr]:
+        known = {name: column for name, column in self._config.columns.items() if name in self._draft.columns}
+        return defaults(self._config.model_copy(update={"columns": known}), self._draft.columns)
+
+    def _spellings(
+        self, group: _Group, positions: list[int | None], names: Sequence[str], block: Block, rows: pl.DataFrame
+    ) -> Iterator[list[pl.Series]]:
+        """The values as they are read today, and as they were read at the erasure if a column has changed since."""
+        today, earlier, has_changed = [], [], False
+        for column, position in zip(group.columns, positions, strict=True):
+            name = column.name if position is None else names[position]
+            values = _field(rows, name, column.fields)
+            text = None if values is None else canonical_text(self._in_zone_of(column, values))
+            today.append(text)
+            if position is not None and not column.fields and self._has_changed(column, name, values):
+                text = _as_at_erasure(cells_as_text(block.as_text().columns[position]), column)
+                has_changed = True
+            earlier.append(text)
+        for texts in [today, earlier] if has_changed else [today]:
+            if len(present := [text for text in texts if text is not None]) == len(texts):
+                yield present
+
+    def _has_changed(self, column: BlockedColumn, name: str, values: pl.Series | None) -> bool:
+        if values is None or values.dtype != dtype_of(parse_type(column.type)):
+            return True
+        return tuple(self._config.preparation.get(name, ())) != _STEPS.validate_python(list(column.prepare))
+
+    def _in_zone_of(self, column: BlockedColumn, values: pl.Series) -> pl.Series:
+        """A column of times may have gained or lost its time zone."""
+        zone, had_zone = self._config.source.format.timezone, column.type == "timestamp_tz"
+        if not isinstance(values.dtype, pl.Datetime) or bool(values.dtype.time_zone) == had_zone:
+            return values
+        if had_zone:
+            return values.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        return values.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+
+    def _in_broken_rows(
+        self, group: _Group, positions: list[int | None], block: Block, reading: Reading
+    ) -> Iterator[pl.Series]:
+        """Such a row is blocked if it has the values in their places, or one long blocked text anywhere."""
+        broken = pl.DataFrame({LINE: [row.line for row in block.broken], "text": [row.text for row in block.broken]})
+        if (delimiter := reading.dialect.get("delimiter")) and None not in positions:
+            fields = broken["text"].str.split(delimiter)
+            cells = [fields.list.get(position or 0, null_on_oob=True).str.strip_chars(' "\r\n') for position in positions]
+            yield broken[LINE].filter(self._is_blocked(group, list(map(_as_at_erasure, cells, group.columns))))
+        if len(group.columns) == 1 and group.columns[0].type == "string":
+            words = broken.with_columns(pl.col("text").str.extract_all(r'[^,;|"\t\r\n]+')).explode("text")
+            words = words.with_columns(pl.col("text").str.strip_chars())
+            words = words.filter(pl.col("text").str.len_chars() >= MIN_WORD_LENGTH)
+            yield words[LINE].filter(self._is_blocked(group, [_as_at_erasure(words["text"], group.columns[0])]))
+
+    def _is_blocked(self, group: _Group, texts: Sequence[pl.Series]) -> pl.Series:
+        """By binary search, since `is_in` would index the whole list again for each block."""
+        hashes = self._hasher.hashes(texts).fill_null("")
+        places = group.hashes.search_sorted(hashes).clip(upper_bound=len(group.hashes) - 1)
+        return group.hashes.gather(places) == hashes
+
+
+def _can_fill(rows: pl.DataFrame, name: str, default: pl.Expr) -> bool:
+    return name not in rows.columns or rows[name].dtype == pl.select(default).dtypes[0]
+
+
+def _position(column: BlockedColumn, names: Sequence[str], headers: Sequence[str]) -> int | None:
+    """Among the file's columns. One that was renamed since the erasure is known by its header."""
+    if column.name in names:
+        return names.index(column.name)
+    wanted = loose_name(column.header or column.name)
+    return next((position for position, header in enumerate(headers) if loose_name(header) == wanted), None)
+
+
+def _field(rows: pl.DataFrame, name: str, fields: Sequence[str]) -> pl.Series | None:
+    values = rows.get_column(name, default=None)
+    for field in fields:
+        if values is None or not isinstance(values.dtype, pl.Struct) or field not in values.struct.fields:
+            return None
+        values = values.struct.field(field)
+    return values
+
+
+def _as_at_erasure(cells: pl.Series, column: BlockedColumn) -> pl.Series:
+    """The canonical text of a file's cells, under the preparation that the column had."""
+    text = prepared(cells, _STEPS.validate_python(list(column.prepare))).values
+    if parse_type(column.type).is_number:
+        return text.str.replace(r"^(-?[0-9]+\.[0-9]*?)0*$", "${1}").str.strip_suffix(".")
+    return text
