@@ -30,9 +30,12 @@ def preview(
 ) -> None:
     """Show how files or the source's first rows would be read, and what loading them would do. Changes nothing."""
     from dataset_platform.loading import preview as previews
+    from dataset_platform.loading.audited_reads import audit_read
     from dataset_platform.loading.request import Request, by_user
 
     dataset, trigger = project_of(context).dataset(dataset_id), by_user("cli")
+    if not files:
+        audit_read("show", [dataset], trigger, "preview")
     with progress() as update:
         request = Request(trigger, files or None, mode=mode, mapped=header_mapping(maps), progress=update)
         result = previews.preview(dataset, request, rows)
