@@ -77,7 +77,8 @@ def day_of_any(convention: str, settings: Format, expected: bool) -> pl.Expr:
 
 
 def iso_day(year: pl.Expr, month: pl.Expr, day: pl.Expr, settings: Format) -> pl.Expr:
-    last = int(settings.latest_year) + date.today().year * (len(settings.latest_year) < 4)
+    latest = settings.latest_year or "+49"
+    last = int(latest) if len(latest) >= 4 else date.today().year + int(latest)
     in_window = (last - (last - year.cast(pl.Int32, strict=False)) % 100).cast(pl.String)
     year = pl.when(year.str.len_bytes() == 2).then(in_window).when(year.str.len_bytes() == 4).then(year)
     month = month.str.to_lowercase().replace(_months(settings.locale))

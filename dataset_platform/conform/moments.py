@@ -1,7 +1,7 @@
 """Dates and timestamps written as text, day first or month first."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
 
 import polars as pl
 
@@ -21,6 +21,8 @@ _USUAL_DAYS = {"dmy": ("%d/%m/%Y", "%d.%m.%Y"), "mdy": ("%m/%d/%Y",)}
 _PLAIN = pl.Struct({"local": pl.Datetime("us"), "offset": pl.Int32, "timed": pl.Boolean})
 _EPOCH_DECIMALS = {"epoch_seconds": 6, "epoch_milliseconds": 3}
 _SERIAL_OF_1970 = 25_569
+MAX_YEARS_AHEAD = 20
+"""Further ahead, a two-digit year may as well be one of the last century, as in a date of birth."""
 
 
 class Moments:
@@ -77,6 +79,18 @@ class Moments:
             return plain_moments(_in_range((milliseconds * 1000).cast(pl.Datetime("us"))), None, True)
         day = date_patterns.iso_day(pl.col("year"), pl.col("month"), pl.col("day"), self._settings)
         return _assembled(date_patterns.parts_in_format(text, pattern), day)
+
+    def first_with_unclear_century(self, plain: pl.Series, text: pl.Series) -> int | None:
+        """The position of the first value whose two-digit year only `latest_year` can place."""
+        pattern = self._expected.format
+        if self._settings.latest_year or (pattern and "%y" not in pattern):
+            return None
+        years = plain.struct.field("local").dt.year()
+        is_far_ahead = years > date.today().year + MAX_YEARS_AHEAD
+        if not is_far_ahead.any():
+            return None
+        is_unclear = is_far_ahead & ~text.str.contains(years.cast(pl.String), literal=True)
+        return int(is_unclear.arg_true()[0]) if is_unclear.any() else None
 
     def traits(self, plain: pl.Series, text: pl.Series) -> Traits:
         offset = plain.struct.field("offset")

@@ -56,6 +56,7 @@ class TextColumn:
         self._doubts: dict[Spelling, tuple[int, str]] = {}
         self._contested: set[Spelling] = set()
         """Those whose conventions have each read a value that the other could not."""
+        self._unclear_century: Finding | None = None
         self._started = self._settled = False
         self.usual: Usual | None = None
         """Most blocks are written like the one before them, in a way that can change no judgement."""
@@ -77,6 +78,7 @@ class TextColumn:
             self._choose()
         if self._chosen and plain:
             self._consult_rival(self._chosen, plain, text, lines, native)
+            self._check_century(self._chosen.spelling, plain[self._chosen.convention], text, lines)
         self._started, self._is_usually_native = True, _natives(text, native) > 0
         self.usual = self._usual_like(text, self._is_usually_native)
         if self.type is None or self.type == STRING:
@@ -112,6 +114,19 @@ class TextColumn:
         return {self.expected.name: chosen.convention} if chosen and is_proven else {}
 
     def doubts(self, beside_commas: bool) -> list[Finding]:
+        has_dates = self._chosen is not None and isinstance(self._chosen.spelling, Moments)
+        century = [self._unclear_century] if self._unclear_century and has_dates else []
+        return [*self._doubts_of_convention(beside_commas), *century]
+
+    def _check_century(self, spelling: Spelling, plain: pl.Series, text: pl.Series, lines: pl.Series) -> None:
+        if self._unclear_century or not isinstance(spelling, Moments):
+            return
+        if (row := spelling.first_with_unclear_century(plain, text)) is not None:
+            fix = "Set source.format.latest_year: +0 if no date is in the future, or a year such as 2099."
+            reason = "may be in this century or in the last"
+            self._unclear_century = Finding(reason, lines[row], self.expected.name, text[row], fix)
+
+    def _doubts_of_convention(self, beside_commas: bool) -> list[Finding]:
         if not self._chosen or self.proofs() or not (doubt := self._doubts.get(self._chosen.spelling)):
             return []
         (line, value), spelling = doubt, self._chosen.spelling
