@@ -12,7 +12,7 @@ from dataset_platform.loading.rows_attempt import rows_attempt
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.sources.files import SourceFile, named_file
 from dataset_platform.store.audit import event_of
-from dataset_platform.store.backups import Backup, back_up, facts_now
+from dataset_platform.store.backups import add_backup, facts_now
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.report import FileReport, Report, Step
 from dataset_platform.store.snapshot import Snapshot
@@ -60,6 +60,8 @@ class _Load(Transaction):
         dataset, request, source = self._dataset, self._request, self._dataset.config.source
         check_request(dataset, request)
         draft = Draft(Snapshot(self.folder), dataset.config, self.workspace)
+        if draft.base.version < 0 and not dataset.file.exists():
+            raise PlatformError(f"{dataset.id} was renamed or removed while this load was running.")
         intake = Intake(dataset, request, draft, self.report, self.workspace)
         draft.triggers = request.triggers
         if self._named is not None:
@@ -88,21 +90,22 @@ class _Load(Transaction):
 
     def _commit(self, intake: Intake, attempt: Attempt) -> None:
         draft, report = intake.draft, self.report
-        backup = self._back_up(draft.base) if draft.changes_rows and report.config["load"]["backup"] else None
+        backup = self._back_up(draft) if draft.changes_rows and report.config["load"]["backup"] else None
         draft.finish_files()
         outcome = conclude(report, draft, intake.widest, attempt.expired, backup)
         names = [file.name for file in report.files if file.status == "loaded"]
         what = f"load {names[0]}{f' and {len(names) - 1:,} more' * (len(names) > 1)}" if names else "change a type"
         self.finish(draft, outcome, what if draft.changes_content else None)
 
-    def _back_up(self, snapshot: Snapshot) -> Step | None:
+    def _back_up(self, draft: Draft) -> Step | None:
+        snapshot = draft.base
         if snapshot.version < 0:
             return None
         self._request.progress("Backing up")
         try:
-            backup = Backup(self.folder, f"before-{self.report.id}-v{snapshot.version}")
-            back_up(snapshot, backup, facts_now(snapshot, str(self._request.started_by)), self.workspace)
-            self.report.backup = backup.name
+            name = f"before-{self.report.id}-v{snapshot.version}"
+            add_backup(draft, snapshot, name, facts_now(snapshot, str(self._request.started_by)))
+            self.report.backup = name
         except OSError as error:
             raise PlatformError(f"The backup failed: {error.strerror}.") from None
         return Step(name="backup", rows=snapshot.row_count, columns=len(snapshot.columns))

@@ -10,7 +10,10 @@ from pydantic import BaseModel, Field
 
 from dataset_platform.errors import Finding, shortened
 
-Action = Literal["load", "undo", "reload", "rollback", "delete_batches", "backup", "erase", "maintain", "check", "push", "unblock"]
+Action = Literal[
+    "load", "undo", "reload", "rollback", "delete_batches", "backup", "erase", "maintain", "check", "push", "accept",
+    "unblock",
+]  # fmt: skip
 Status = Literal["running", "success", "warning", "failure", "cancelled"]
 
 
