@@ -20,6 +20,8 @@ class Age:
     since: float
     """In seconds since 1970."""
     of: str
+    column: str | None = None
+    """The column whose newest value gives the age."""
 
     @property
     def stale_at(self) -> float:
@@ -30,9 +32,12 @@ class Age:
         seconds, passed = max(round(now - self.since), 0), now <= self.stale_at
         limit = spelled(self.rule.entry.freshness or timedelta())
         verdict = f"{'within' if passed else 'more than'} the {limit} of check {self.rule.name}"
-        return result_of(
-            self.rule, passed, seconds, Finding(f"{self.of.format(_span(seconds))}, {verdict}"), "The table"
-        )
+        finding = Finding(f"{self.of.format(_span(seconds))}, {verdict}")
+        result = result_of(self.rule, passed, seconds, finding, "The table")
+        if self.column:  # its age gives that value away
+            result.message.column = self.column
+            result.message.without_values = f"The table: the age of the newest value of {self.column} is {verdict}."
+        return result
 
 
 def age_of(rule: Rule, subject: Subject) -> Age:
@@ -45,7 +50,7 @@ def age_of(rule: Rule, subject: Subject) -> Age:
     elif subject.columns:
         name = rule.columns[0]
         if subject.type_of(rule, name) and (newest := _newest(subject, name)) is not None:
-            return Age(rule, _seconds(newest, subject), f"the newest value of {name} is {{}} old")
+            return Age(rule, _seconds(newest, subject), f"the newest value of {name} is {{}} old", name)
         if draft.row_count:
             raise CannotJudge(f"{name} has no value in any row")
     first = History(subject.dataset.table_folder).first_report_at() or datetime.now(UTC)

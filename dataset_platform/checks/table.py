@@ -44,7 +44,7 @@ def judge_draft(dataset: Declaration, draft: Draft, report: Report, workspace: W
 def _still_failing(subject: Subject, report: Report) -> list[CheckResult]:
     """That the written rows pass does not mend a check that failed last time: stored rows may fail it still."""
     passing = {result.name for result in report.checks if result.passed}
-    with suppress(ValueError):  # a damaged report vouches for nothing
+    with suppress(ValueError):  # if the list of latest results is damaged, all are judged
         passing &= History(subject.dataset.table_folder).failing_checks()
     rules = [rule for rule in rules_of(subject.dataset.config.checks) if rule.name in passing]
     results = (judge(rule, subject, 0) for rule in rules if row_checks.is_about_rows(rule))

@@ -33,13 +33,17 @@ def list_datasets(
     as_space: Annotated[
         str | None, typer.Option(envvar="DSP_SPACE", metavar="SPACE", help="Only what is visible to this space.")
     ] = None,
-    status: Status = None,
+    status: Annotated[
+        Literal["running", "success", "warning", "stale", "failure", "cancelled"] | None,
+        typer.Option(help="Only datasets with this status."),
+    ] = None,
     sort: Literal["id", "name", "space", "owner", "rows", "last_load"] = "id",
     descending: Annotated[bool, typer.Option("--desc", help="Greatest first.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the datasets."""
-    from dataset_platform.loading.catalog import describe
+    from dataset_platform.delivery.status.catalog import describe_with_problems
+    from dataset_platform.delivery.status.problems import ProblemFinder
     from dataset_platform.loading.search import Search, search
 
     project = project_of(context)
@@ -47,7 +51,9 @@ def list_datasets(
     if not datasets:
         project.check()
     asked = Search(words, column, space, owner, label, classification, sensitivity, connector, connection, as_space)
-    found = [facts for facts in map(describe, search(datasets, asked)) if status in (None, facts["status"])]
+    finder = ProblemFinder(project)
+    described = (describe_with_problems(dataset, finder) for dataset in search(datasets, asked))
+    found = [facts for facts in described if status in (None, facts["status"])]
 
     def order(facts: dict[str, Any]) -> Any:
         return facts[sort].casefold() if isinstance(facts[sort], str) else facts[sort]
@@ -58,7 +64,8 @@ def list_datasets(
     if as_json:
         say_json(found)
     elif found:
-        say_table([key.replace("_", " ") for key in _LISTED], ([facts[key] for key in _LISTED] for facts in found))
+        headings = [*(key.replace("_", " ") for key in _LISTED), "problems"]
+        say_table(headings, ([*(facts[key] for key in _LISTED), len(facts["problems"]) or None] for facts in found))
     else:
         say("No dataset matches.")
     for facts in found:
@@ -76,17 +83,21 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a dataset: its settings, size, columns and latest load."""
+    from dataset_platform.delivery.status.catalog import describe_with_problems
+    from dataset_platform.delivery.status.problems import ProblemFinder
     from dataset_platform.errors import PlatformError
-    from dataset_platform.loading.catalog import describe, first_rows
+    from dataset_platform.loading.catalog import first_rows
 
     dataset = project_of(context).dataset(dataset_id)
-    facts = describe(dataset)
+    facts = describe_with_problems(dataset, ProblemFinder(dataset.project))
     if error := facts.pop("error"):
         raise PlatformError(error)
     sample = first_rows(dataset, rows) if rows else []
     if as_json:
         return say_json(facts | {"first_rows": sample, "config": dataset.config.model_dump(mode="json", by_alias=True)})
     columns = facts.pop("columns")
+    if facts["problems"]:
+        facts["problems"] = f"{len(facts['problems']):,}. See: dsp status {dataset.id}"
     for key, value in facts.items():
         if cell_text(value):
             say(f"{key.replace('_', ' '):15} {cell_text(value)}")
@@ -162,11 +173,11 @@ def rejects(
     context: typer.Context,
     dataset_id: Id,
     batch: Annotated[int | None, typer.Option(metavar="N", help="Only this batch.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Also of batches that have left the table.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also the rows that are closed.")] = False,
     limit: Annotated[int, typer.Option(min=0, metavar="N", help="0 for no limit.")] = 100,
     as_json: AsJson = False,
 ) -> None:
-    """List the quarantined rows: each fault with its file, line and reason."""
+    """List the open quarantined rows: each fault with its file, line and reason."""
     from dataset_platform.api import Dataset
 
     faults = Dataset(project_of(context).dataset(dataset_id)).rejects(only_live=not everything)

@@ -38,7 +38,8 @@ Subscriber = Annotated[
 Topics = Annotated[
     tuple[Topic, ...], BeforeValidator(_topics, json_schema_input_type=bool | Topic | list[Topic] | None)
 ]
-Sender = Annotated[str, _matching(rf"{_ADDRESS}|\$\{{\w+\}}", "must be an email address, without a name")]
+_VARIABLE = rf"\$\{{\w+(?::-{_ADDRESS})?\}}"
+Sender = Annotated[str, _matching(f"{_ADDRESS}|{_VARIABLE}", "must be an email address, without a name")]
 
 
 class MailServer(Section):
@@ -95,7 +96,7 @@ class AlertSettings(Section):
     """Slack channels, Teams channels and webhooks, by name."""
     teams: dict[Name, Members] = Field(default_factory=dict)
     """Who team:NAME is: email addresses, and names of channels."""
-    dagster_url: str | None = Field(None, pattern=r"^(https?://[^\s<>|@$]+|\$\{\w+\})$")
+    dagster_url: str | None = Field(None, pattern=r"^(https?://[^\s<>|@$]+|\$\{\w+(:-https?://[^\s<>|@$]+)?\})$")
     """Where people open Dagster, for links to runs. `dsp dev` uses its own address."""
     timeout_seconds: float = Field(10, gt=0, le=15)
     """How long a server may stay silent. One message may take twice as long in all."""

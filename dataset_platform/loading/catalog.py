@@ -1,7 +1,6 @@
 """What there is to know about a dataset, from its YAML, its table and its latest report."""
 
 import base64
-from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -35,39 +34,43 @@ def describe(dataset: Declaration) -> dict[str, Any]:
         "dropzone": project.shown(dataset.dropzone) if config.takes_files else None,
         "table": f"{project.platform.storage}/{dataset.id}",
         **dict.fromkeys(
-            ["rows", "bytes", "batches", "version", "cursor", "backups", "last_load", "status", "stale", "error"]
+            ["rows", "bytes", "batches", "version", "cursor", "backups", "last_load", "status", "error"]
         ),
         "columns": [],
     }
     try:
-        snapshot, history = Snapshot(dataset.table_folder), History(dataset.table_folder)
+        return facts | _latest_load(dataset) | _table_facts(dataset)
     except PlatformError as error:
         return facts | {"error": str(error)}
-    latest = next((report for report in history.reports() if report.action not in ("check", "push")), None)
-    if latest and latest.status == "success" and not latest.files:  # finding nothing new mends no rejection
-        latest = history.latest_with_files() or latest
-    if latest:
-        facts |= {"last_load": latest.started_at, "status": latest.status}
-    if config.is_derived:
-        from dataset_platform.sources.derived.standing import Standing
+    except OSError as error:
+        return facts | {"error": f"The storage failed: {error.strerror}."}
 
-        with suppress(PlatformError):  # an input that cannot be read says so itself
-            if stale := Standing(dataset, snapshot).staleness:
-                facts |= {"status": "stale", "stale": stale}
-    if snapshot.version >= 0:
-        facts |= {
-            "rows": snapshot.row_count,
-            "bytes": sum(file.size for file in snapshot.files),
-            "batches": snapshot.ledger.state.batch_count,
-            "version": snapshot.version,
-            "cursor": _cursor(snapshot.ledger.state.position),
-            "backups": [backup.name for backup in backups(dataset.table_folder)],
-        }
-    facts["columns"] = [
+
+def _latest_load(dataset: Declaration) -> dict[str, Any]:
+    history = History(dataset.table_folder)
+    latest = next((report for report in history.reports() if report.action not in ("check", "push")), None)
+    if latest and latest.status == "success" and not latest.files:  # a refresh that found nothing new is no load
+        latest = history.latest_with_files() or latest
+    return {"last_load": latest.started_at, "status": latest.status} if latest else {}
+
+
+def _table_facts(dataset: Declaration) -> dict[str, Any]:
+    snapshot = Snapshot(dataset.table_folder)
+    columns = [
         {"name": c.name, "type": c.type and str(c.type), "label": c.label, "description": c.description}
-        for c in (snapshot.columns or merged_columns({}, {}, config)).values()
+        for c in (snapshot.columns or merged_columns({}, {}, dataset.config)).values()
     ]
-    return facts
+    if snapshot.version < 0:
+        return {"columns": columns}
+    return {
+        "rows": snapshot.row_count,
+        "bytes": sum(file.size for file in snapshot.files),
+        "batches": snapshot.ledger.state.batch_count,
+        "version": snapshot.version,
+        "cursor": _cursor(snapshot.ledger.state.position),
+        "backups": [backup.name for backup in backups(dataset.table_folder)],
+        "columns": columns,
+    }
 
 
 def _cursor(position: Position | None) -> str | None:

@@ -31,12 +31,12 @@ class History:
         self._news = self._folder / "unannounced"
 
     def reports(self, most: int | None = None) -> Iterator[Report]:
-        """Newest first. Changes nothing."""
+        """Newest first. Changes nothing. A damaged report is left out; `dsp status` shows it."""
         unfinished = {workspace.load_id: workspace for workspace in workspaces(self._table_folder)}
         finished = set(self.filed_ids())
         for load_id in sorted(finished | unfinished.keys(), reverse=True)[:most]:
             current = None if load_id in finished else _state_of(unfinished[load_id])
-            if report := self.report(load_id) or current:
+            if report := self._intact_report(load_id) or current:
                 yield report
 
     def filed_ids(self) -> list[str]:
@@ -84,11 +84,13 @@ class History:
     def latest_checks(self) -> dict[str, tuple[str, CheckResult]]:
         """By name, each check's latest result, with the id of its report."""
         judged_by = self._judged_by()
-        reports = filter(None, map(self.report, sorted(set(judged_by.values()))))
+        reports = filter(None, map(self._intact_report, sorted(set(judged_by.values()))))
         return {c.name: (r.id, c) for r in reports for c in r.checks if judged_by.get(c.name) == r.id}
 
     def failing_checks(self) -> set[str]:
-        return {name for name, (_, result) in self.latest_checks().items() if not result.passed}
+        """Also those whose latest report is damaged, since nothing shows that they pass."""
+        passing = {name for name, (_, result) in self.latest_checks().items() if result.passed}
+        return self._judged_by().keys() - passing
 
     def first_report_at(self) -> datetime | None:
         ids = self.filed_ids()
@@ -115,7 +117,7 @@ class History:
     def latest_with_files(self) -> Report | None:
         """The last load that loaded or rejected a file, however many found nothing new after it."""
         load_id = self._pointer("latest_with_files")
-        return self.report(load_id) if load_id else None
+        return self._intact_report(load_id) if load_id else None
 
     def recover(self) -> None:
         """Clean up after loads whose process died, and file their reports."""
@@ -134,19 +136,25 @@ class History:
 
     def strip_values(self, before: datetime | None = None) -> None:
         """Take the quoted values out of the finished reports."""
-        for path in self._folder.glob("*.json"):
+        for path in self._folder.glob("[0-9]*.json"):
             if before is None or path.stem < f"{before:%Y%m%d-%H%M%S}":
                 strip_values(path, self._folder)
 
     def unannounced(self, most: int) -> list[Report]:
         """Reports that Dagster has not shown yet, oldest first."""
-        return [report for path in sorted(self._news.glob("*"))[:most] if (report := self.report(path.name))]
+        return [report for path in sorted(self._news.glob("*"))[:most] if (report := self._intact_report(path.name))]
 
     def is_announced(self, load_id: str) -> bool:
         return not (self._news / load_id).exists()
 
     def mark_announced(self, load_id: str) -> None:
         (self._news / load_id).unlink(missing_ok=True)
+
+    def _intact_report(self, load_id: str) -> Report | None:
+        try:
+            return self.report(load_id)
+        except ValueError:
+            return None
 
     def _judged_by(self) -> dict[str, str]:
         return dict(json.loads(self._pointer("latest_checks") or "{}"))

@@ -49,10 +49,10 @@ def dataset_problems(dataset: Declaration) -> list[Problem]:
     return _stored_problems(dataset.id, dataset, dataset.table_folder)
 
 
-def problems_stamp(dataset: Declaration) -> str:
-    """Changes whenever its rejected files, quarantined rows or judged checks may have. It opens no table."""
-    dismissals = len(read_dismissals(dataset.table_folder))
-    return f"{History(dataset.table_folder).stamp()} {dismissals} {dataset.config.fingerprint}"
+def problems_stamp(project: ProjectConfig, dataset_id: str) -> str:
+    """Changes whenever its rejected files, quarantined rows or judged checks may have. It reads no table or YAML."""
+    folder = project.lake / dataset_id
+    return f"{History(folder).stamp()} {len(read_dismissals(folder))} {project.edited_at(dataset_id)}"
 
 
 def stored_id(project: ProjectConfig, name: str) -> str:

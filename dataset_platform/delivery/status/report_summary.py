@@ -41,6 +41,8 @@ class FailedCheck(Failure):
 
 
 class ReportSummary(BaseModel):
+    last_successful_load: datetime | None = None
+    """When the last load ended that failed in nothing, even if it found nothing new."""
     failed_refresh: Failure | None = None
     failed_delivery: Failure | None = None
     """A failed load of named files, or of the dropzone beside a connection."""
@@ -85,6 +87,8 @@ class ReportSummary(BaseModel):
             del self.failed_checks[check_name]
 
     def _add_load(self, report: Report) -> None:
+        if report.ok:
+            self.last_successful_load = ended_at(report)
         _drop_resolved(self.rejected_files, report)
         _drop_resolved(self.undelivered_files, report)
         errors = _load_errors(report)
