@@ -86,12 +86,16 @@ def show(
     from dataset_platform.delivery.status.catalog import describe_with_problems
     from dataset_platform.delivery.status.problems import ProblemFinder
     from dataset_platform.errors import PlatformError
+    from dataset_platform.loading.audited_reads import audit_read
     from dataset_platform.loading.catalog import first_rows
+    from dataset_platform.loading.request import by_user
 
     dataset = project_of(context).dataset(dataset_id)
     facts = describe_with_problems(dataset, ProblemFinder(dataset.project))
     if error := facts.pop("error"):
         raise PlatformError(error)
+    if rows:
+        audit_read("show", [dataset], by_user("cli"), "show")
     sample = first_rows(dataset, rows) if rows else []
     if as_json:
         return say_json(facts | {"first_rows": sample, "config": dataset.config.model_dump(mode="json", by_alias=True)})
@@ -179,8 +183,12 @@ def rejects(
 ) -> None:
     """List the open quarantined rows: each fault with its file, line and reason."""
     from dataset_platform.api import Dataset
+    from dataset_platform.loading.audited_reads import audit_read
+    from dataset_platform.loading.request import by_user
 
-    faults = Dataset(project_of(context).dataset(dataset_id)).rejects(only_live=not everything)
+    dataset = project_of(context).dataset(dataset_id)
+    audit_read("show", [dataset], by_user("cli"), "rejects")
+    faults = Dataset(dataset).rejects(only_live=not everything)
     faults = faults if batch is None else faults.filter(batch=batch)
     total = faults.select("batch").count().collect().item()
     shown = (faults.head(limit) if limit else faults).collect()
