@@ -33,7 +33,7 @@ def open_faults(config: DatasetConfig, snapshot: Snapshot) -> pl.LazyFrame:
 
 
 class QuarantineCloser:
-    """Records which quarantined rows one load closes.
+    """Records which quarantined rows one load in a keyed mode closes.
 
     The table alone cannot tell: a corrected row that equals the stored one is skipped, and a key may be deleted later.
     """
