@@ -15,7 +15,7 @@ from dataset_platform.config.project import Declaration, ProjectConfig, find_roo
 from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.delivery.alerts.after_load import alert_after
 from dataset_platform.errors import ConfigError
-from dataset_platform.lifecycle import checking, erasure, going_back, maintenance, replay
+from dataset_platform.lifecycle import checking, going_back, replay
 from dataset_platform.lifecycle.backups import BackupSummary, create_backup, list_backups
 from dataset_platform.lifecycle.batches import Batch, list_batches, scan_batches
 from dataset_platform.lifecycle.change import Change, carry_out
@@ -27,6 +27,9 @@ from dataset_platform.store.history import History
 from dataset_platform.store.rejects import scan_rejects
 from dataset_platform.store.report import Report
 from dataset_platform.store.snapshot import Snapshot
+
+if typing.TYPE_CHECKING:
+    from dataset_platform.delivery.person import PersonResult
 
 
 class Dataset:
@@ -181,10 +184,16 @@ class Dataset:
         return self._carry_out(going_back.rollback(name))
 
     def erase(self, where: str) -> Report:
-        return self._carry_out(erasure.erase(where))
+        """Erase the rows that match a SQL condition, for good. The report fails while anything still holds them."""
+        from dataset_platform.delivery.erasure import erase
+        from dataset_platform.lifecycle.erasure_criteria import SqlCriteria
+
+        return erase(self._declaration, _request(None, None, {}), SqlCriteria(where))
 
     def maintain(self) -> Report:
-        return self._carry_out(maintenance.maintain())
+        from dataset_platform.delivery.erasure import maintain
+
+        return self._alerted(maintain(self._declaration, _request(None, None, {})))
 
     def _carry_out(self, change: Change) -> Report:
         return self._alerted(carry_out(self._declaration, _request(None, None, {}), change))
@@ -218,6 +227,18 @@ class Project:
 
         with answer(ProjectConfig(self.root), sql) as blocks:
             return pl.concat(blocks)
+
+    def erase_person(self, tag: str, value: str) -> PersonResult:
+        """Erase, in every dataset, the rows that have the value in a column with the tag. Look at `ok`."""
+        from dataset_platform.delivery.person import PersonSearch
+
+        return PersonSearch(ProjectConfig(self.root), _request(None, None, {}), tag, value).erase()
+
+    def export_person(self, tag: str, value: str, output: str | Path) -> PersonResult:
+        """Write the rows that `erase_person` would erase to a JSON file, and change nothing."""
+        from dataset_platform.delivery.person import PersonSearch
+
+        return PersonSearch(ProjectConfig(self.root), _request(None, None, {}), tag, value).export(Path(output))
 
     def datasets(self) -> list[Dataset]:
         """Raises ConfigError, with every mistake, if any of the YAML is wrong."""

@@ -39,7 +39,7 @@ PURPOSES = {
         "reload": "changing.reload",
         "backup": "backups.app",
         "rollback": "changing.rollback",
-        "erase": "changing.erase",
+        "erase": "erasing.erase",
         "maintain": "changing.maintain",
         "rename": "changing.rename",
         "drop": "changing.drop",
