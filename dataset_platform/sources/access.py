@@ -60,7 +60,7 @@ class Access(Generic[C]):
     def text(self, setting: str) -> str:
         """The setting's value. Messages show ${NAME} in place of what came from the environment."""
         for reference in REFERENCE.finditer(setting):
-            self.conceal(expand(reference[0], self.root), reference[0])
+            self.conceal(expand(reference[0], self.root), f"${{{reference['name']}}}")
         return expand(setting, self.root)
 
     def optional(self, setting: str | None) -> str | None:

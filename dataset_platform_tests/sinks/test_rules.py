@@ -55,7 +55,7 @@ def test_a_merge_of_a_masked_dataset_does_not_mix_rows_of_two_rules(project, dat
 
 
 def test_a_tag_that_is_detected_later_masks_the_rows_that_were_sent_before(project, database, masking):
-    masking(tags={"email": "redact", "personal": "keep"})
+    masking(tags={"email": "redact", "personal": "keep", "unclassified": "keep"})
     declare(project, rule="r")
     project.loads("id,v\n1,ann at home\n")
     pushes(project)
@@ -87,7 +87,7 @@ def test_masked_values_overwrite_the_rows_of_others_only_if_the_connection_allow
 
 
 def test_a_tag_that_is_no_longer_detected_unmasks_nothing(project, database, masking):
-    masking(tags={"email": "redact", "personal": "keep"})
+    masking(tags={"email": "redact", "personal": "keep", "unclassified": "keep"})
     declare(project, dataset=REPLACE, rule="r")
     project.loads("id,v\n1,ann@example.com\n2,bob@example.com\n")
     pushes(project)

@@ -14,8 +14,8 @@ from dataset_platform.delivery.overwriting import values
 from dataset_platform.delivery.overwriting.jobs import Target
 from dataset_platform.delivery.overwriting.session import Session, Shape
 from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.loading.classification import personal_columns
 from dataset_platform.loading.masking import masker_for
-from dataset_platform.loading.privacy import personal_columns
 from dataset_platform.schema.dtypes import type_holding
 from dataset_platform.schema.names import column_name
 
