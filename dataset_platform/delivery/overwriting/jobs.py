@@ -1,7 +1,8 @@
 """A connection's masking jobs in the lake. A job's folder is its backup, and tells how far the job has come."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -13,11 +14,15 @@ from dataset_platform.config.overwriting import OverwriteMode
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.storage.locks import Timeout, is_held, lock_at
+from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store.durable import create_file, replace_file, sync
 from dataset_platform.store.report import Trigger
 
 FOLDER = "_overwrites"
 FORMAT = 1
+_PRIVATE_FOLDER = 0o700
+_PRIVATE_FILE = 0o600
+_OTHERS = 0o077
 State = Literal["masking", "masked", "given_up", "rolling_back", "rolled_back"]
 
 
@@ -59,10 +64,29 @@ class Jobs:
 
     def all(self) -> list[Job]:
         """Oldest first."""
+        self.restrict()
         jobs = [Job.model_validate_json(path.read_bytes()) for path in self.folder.glob("*/job.json")]
         if any(job.format > FORMAT for job in jobs):
             raise PlatformError(f"A newer version of the platform has masked {self.connection}. Upgrade this one.")
         return sorted(jobs, key=lambda job: job.position)
+
+    def restrict(self) -> None:
+        """Makes the jobs' folders and files private to their owner, where an earlier release left them open."""
+        if isinstance(self.folder, ObjectPath) or not self.folder.is_dir():
+            return
+        for folder in self.folder.iterdir():
+            if not folder.name.startswith(("backup-", "job-", "scratch")) or not folder.is_dir():
+                continue
+            if not os.access(folder, os.R_OK | os.X_OK):  # it must not pass for a job that never was
+                raise PlatformError(
+                    f"Another user has masked connection {self.connection}, and only that user can read its backups. "
+                    "Run the command as that user."
+                )
+            if folder.stat().st_mode & _OTHERS and os.geteuid() in (0, folder.stat().st_uid):
+                for path in folder.iterdir():
+                    with suppress(FileNotFoundError):
+                        path.chmod(_PRIVATE_FILE)
+                folder.chmod(_PRIVATE_FOLDER)
 
     def backups(self) -> list[Job]:
         """Those too whose deletion was cut short."""
@@ -79,6 +103,7 @@ class Jobs:
         return f"{start}{1 + sum(job.name.lower().startswith(start.lower()) for job in self.all())}"
 
     def add(self, job: Job) -> None:
+        (self.folder / job.name).mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
         self.create(self.folder / job.name / "job.json", job.model_dump_json().encode())
         for folder in (self.folder, self.folder.parent, self.folder.parent.parent):
             sync(folder)
@@ -98,14 +123,17 @@ class Jobs:
             create_file(path, data, self._scratch)
         except FileExistsError:
             raise self._busy() from None
+        self._restrict_file(path)
 
     def replace(self, path: Path, data: bytes) -> None:
         replace_file(path, data, self._scratch)
+        self._restrict_file(path)
         sync(path.parent)
 
     @contextmanager
     def sole_job(self) -> Iterator[None]:
-        self._scratch.mkdir(parents=True, exist_ok=True)
+        self._scratch.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
+        self.restrict()
         lock = lock_at(self.folder / "job.lock", 1)  # is_busy takes it for a moment
         try:
             lock.acquire()
@@ -121,8 +149,20 @@ class Jobs:
     def is_busy(self) -> bool:
         return self.folder.is_dir() and is_held(self.folder / "job.lock")
 
+    def _restrict_file(self, path: Path) -> None:
+        """Its folder is private already. The file's own mode goes with a copy of it."""
+        if not isinstance(path, ObjectPath) and path.parent.name.startswith(("backup-", "job-")):
+            path.chmod(_PRIVATE_FILE)
+
     def _rows(self, job: Job) -> list[Path]:
         return list((self.folder / job.name).glob("*.rows"))
 
     def _busy(self) -> PlatformError:
         return PlatformError(f"Another job is masking or rolling back connection {self.connection}.")
+
+
+def restrict_backups(project: ProjectConfig) -> None:
+    """For maintenance: makes the backups of every connection private, as far as they are this user's."""
+    for folder in (project.lake / FOLDER).glob("*"):
+        with suppress(PlatformError, OSError):
+            Jobs(project, folder.name).restrict()
