@@ -17,6 +17,7 @@ from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.errors import PlatformError
 from dataset_platform.store.consumption import numbers_in, ranges_of
 from dataset_platform.store.following import position_at
+from dataset_platform.store.outside_changes import refuse_outside_change
 from dataset_platform.store.report import RowCounts
 from dataset_platform.store.snapshot import Snapshot
 
@@ -57,6 +58,7 @@ class Transfer:
     def _send(self, book: Bookkeeping, constraints: frozenset[str] | None, full: bool, force: bool) -> Outcome:
         writer, target, table = self._writer, self._target, self._table
         snapshot = Snapshot(target.dataset.table_folder)  # only now, or a push that waited would send an older version
+        refuse_outside_change(snapshot)
         outgoing, key = Outgoing(target, snapshot, self._progress), target.key
         types = {n: writer.type_of(c.stored_type, len(key) * (n in key)) for n, c in outgoing.columns.items()}
         records = book.records(target.dataset.id, snapshot.table_id)
