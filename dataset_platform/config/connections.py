@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from dataset_platform.config.fields import ByType, Scalar, Section
+from dataset_platform.config.network import may_hold_secrets, refuse_remote_http
 from dataset_platform.config.sensitivity import Sensitivity
 from dataset_platform.config.web_fields import Headers, Parameters, Url
 
@@ -47,6 +48,7 @@ def _database_url(url: str) -> str:
 
 
 Folder = Annotated[str, Field(min_length=1), AfterValidator(local_folder)]
+TlsMode = Literal["verify", "unverified", "none"]
 
 
 class AnyConnection(Section):
@@ -104,7 +106,14 @@ class SftpConnection(FileServer):
         return self
 
 
-class S3Connection(FileServer):
+class ObjectStoreConnection(FileServer):
+    ca_file: str | None = None
+    """Certificates to trust besides the system's authorities."""
+    allow_http: bool = False
+    """Let an http:// endpoint be on another host. Logins and data then travel unencrypted."""
+
+
+class S3Connection(ObjectStoreConnection):
     type: Literal["s3"]
     """The kind of connection: Amazon S3, or a server that works like it."""
     bucket: Scalar
@@ -130,8 +139,13 @@ class S3Connection(FileServer):
             raise ValueError("access_key_id and secret_access_key go together")
         return self
 
+    @model_validator(mode="after")
+    def _is_encrypted(self) -> Self:
+        refuse_remote_http("endpoint", self.endpoint, allow_http=self.allow_http or self.anonymous)
+        return self
 
-class AzureConnection(FileServer):
+
+class AzureConnection(ObjectStoreConnection):
     type: Literal["azure"]
     """The kind of connection: Azure Blob Storage."""
     account: Scalar
@@ -159,6 +173,11 @@ class AzureConnection(FileServer):
             raise ValueError("client_secret needs tenant and client_id")
         return self
 
+    @model_validator(mode="after")
+    def _is_encrypted(self) -> Self:
+        refuse_remote_http("endpoint", self.endpoint, allow_http=self.allow_http)
+        return self
+
 
 class SqlConnection(ServerConnection):
     type: Literal["sql"]
@@ -173,10 +192,21 @@ class SqlConnection(ServerConnection):
     """For Snowflake, the user's key as a file."""
     passphrase: Scalar | None = None
     """If the key is encrypted."""
+    tls: TlsMode | None = None
+    """Whether the connection is [encrypted](#tls) and the server's certificate checked. For another host, by default
+    `verify`."""
+    ca_file: str | None = None
+    """The certificates to trust, instead of the system's authorities."""
     query_timeout_seconds: int = Field(3600, ge=1, le=604_800)
     """How long one query may take."""
     allow_overwrite: bool = False
     """Let sinks and masking rules overwrite rows of tables that the platform did not create."""
+
+    @model_validator(mode="after")
+    def _uses_its_ca_file(self) -> Self:
+        if self.ca_file and self.tls not in ("verify", None):
+            raise ValueError(f"ca_file has no effect with tls: {self.tls}")
+        return self
 
 
 class ApiKey(Section):
@@ -228,7 +258,7 @@ Login = ApiKey | BasicLogin | BearerToken | ClientCredentials
 
 class WebConnection(ServerConnection):
     ca_file: str | None = None
-    """The certificates to trust, instead of the public authorities."""
+    """The certificates to trust, instead of the system's authorities."""
 
 
 class RestConnection(WebConnection):
@@ -246,6 +276,20 @@ class RestConnection(WebConnection):
     """How to log in."""
     other_hosts: tuple[Url, ...] = ()
     """Further servers that links and redirects may lead to. They get none of the login, headers or parameters."""
+    allow_http: bool = False
+    """Let the login and other secrets go to another host over http://, unencrypted."""
+
+    @property
+    def sends_secrets(self) -> bool:
+        return bool(self.auth) or may_hold_secrets([self.base_url, f"/{self.endpoint}"], self.headers, self.params)
+
+    @model_validator(mode="after")
+    def _is_encrypted(self) -> Self:
+        if self.sends_secrets:
+            refuse_remote_http("base_url", self.base_url, allow_http=self.allow_http)
+        if isinstance(self.auth, ClientCredentials):
+            refuse_remote_http("auth.token_url", self.auth.token_url, allow_http=self.allow_http)
+        return self
 
 
 class SalesforceConnection(WebConnection):
@@ -275,6 +319,11 @@ class SalesforceConnection(WebConnection):
             raise ValueError("needs either a client_secret, or a user with a private_key or private_key_file")
         return self
 
+    @model_validator(mode="after")
+    def _is_encrypted(self) -> Self:
+        refuse_remote_http("url", self.url)
+        return self
+
 
 class BusinessCentralConnection(WebConnection):
     type: Literal["business_central"]
@@ -293,6 +342,14 @@ class BusinessCentralConnection(WebConnection):
     """The server of the API."""
     login_url: Url = "https://login.microsoftonline.com"
     """The server that gives out tokens."""
+    allow_http: bool = False
+    """Let the token go to a base_url on another host over http://, unencrypted."""
+
+    @model_validator(mode="after")
+    def _is_encrypted(self) -> Self:
+        refuse_remote_http("base_url", self.base_url, allow_http=self.allow_http)
+        refuse_remote_http("login_url", self.login_url)
+        return self
 
 
 def contents_of(connection: Section) -> str:

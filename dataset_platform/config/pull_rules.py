@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from dataset_platform.config.connections import SQL_SCHEMES, Connection, SqlConnection, dialect_of
+from dataset_platform.config.connections import SQL_SCHEMES, Connection, RestConnection, SqlConnection, dialect_of
 from dataset_platform.config.dataset import UPDATING_MODES, DatasetConfig
 from dataset_platform.config.documents import Broken
+from dataset_platform.config.network import is_remote_http
 from dataset_platform.config.pulls import (
     CURSOR,
     BusinessCentralSource,
@@ -31,6 +32,8 @@ def pull_rules(config: DatasetConfig, source: PulledSource, connection: Connecti
         yield from ((("source", "query"), reason) for reason in _query_faults(config, source, source.query, connection))
     if isinstance(source, RestSource):
         yield from _request_rules(source)
+    if isinstance(source, RestSource) and isinstance(connection, RestConnection):
+        yield from _encryption_rules(source, connection)
     if isinstance(source, SalesforceSource) and source.is_incremental and config.mode in UPDATING_MODES:
         ids = [name for name, column in config.columns.items() if column.from_ == "Id"] or ["id"]
         if config.key != ids:
@@ -78,6 +81,12 @@ def _request_rules(source: RestSource) -> Broken:
     )
     if f"{source.params}{source.body}".count(CURSOR) > stand_alone and source.first_cursor is None:
         yield ("source",), f"needs first_cursor, as in 1970-01-01T00:00:00Z, since {CURSOR} is part of a longer value"
+
+
+def _encryption_rules(source: RestSource, connection: RestConnection) -> Broken:
+    if source.sends_secrets and is_remote_http(source.base_url or connection.base_url) and not connection.allow_http:
+        way = f"Use https://, or set connections.{source.connection}.allow_http: true if you trust the network"
+        yield ("source",), f"its headers or parameters may be secrets, and would go to another host unencrypted. {way}"
 
 
 def _filter_faults(source: ObjectSource) -> Iterator[str]:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dataset_platform.config.connections import contents_of
 from dataset_platform.config.fields import Scalar, Section, one_or_many
+from dataset_platform.config.network import may_hold_secrets
 from dataset_platform.config.source import AddedColumn, Format
 from dataset_platform.config.web_fields import Headers, JsonBody, JsonPath, Parameters, Url
 
@@ -147,6 +148,11 @@ class RestSource(PulledSource):
     """What {cursor} is in the first pull. Without it, a parameter that is only {cursor} is left out then."""
     pagination: Pagination | None = None
     """How to get the following pages. Without it, a reply that plainly has more fails the pull."""
+
+    @property
+    def sends_secrets(self) -> bool:
+        values = {**self.params, **(self.body or {})}
+        return may_hold_secrets([self.base_url, f"/{self.endpoint or ''}"], self.headers, values)
 
     def _how(self) -> set[str]:
         return {"pagination", "headers"}

@@ -16,6 +16,7 @@ from urllib.parse import quote, quote_plus
 from dataset_platform.config.connections import SECRET_KEYS
 from dataset_platform.config.environment import REFERENCE, expand
 from dataset_platform.config.fields import Section
+from dataset_platform.config.network import SECRET_NAME, is_remote_http
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError, SourceError, is_disk_full
 
@@ -28,7 +29,6 @@ LONGEST_WAIT_SECONDS = 600
 """A server that asks for a longer wait fails the load."""
 LONGEST_QUOTE = 400
 _SHORTEST_SECRET = 4
-_NAMES_A_SECRET = re.compile("(?i)key|token|secret|pass|auth|sig|cookie")
 _TALKATIVE_LOGGERS = ("urllib3.connectionpool", "urllib3.connection")  # they log whole URLs
 
 
@@ -54,7 +54,7 @@ class Access(Generic[C]):
             *((n, v) for n, vs in getattr(connection, "params", {}).items() for v in vs),
         ]
         for name, value in sent:
-            if _NAMES_A_SECRET.search(name) and value and not REFERENCE.search(value):
+            if SECRET_NAME.search(name) and value and not REFERENCE.search(value):
                 self.conceal(value.split()[-1] if value.strip() else "")
 
     def text(self, setting: str) -> str:
@@ -96,6 +96,12 @@ class Access(Generic[C]):
 
     def setting(self, key: str) -> str:
         return f"connections.{self.name}.{key}"
+
+    def refuse_remote_http(self, url: str) -> None:
+        """Call it before a secret is sent to the URL."""
+        if is_remote_http(url) and not getattr(self.connection, "allow_http", False):
+            fix = f"Use https://, or set {self.setting('allow_http')}: true if you trust the network."
+            raise self.error("it would send secrets to another host over plain http", fix)
 
     def conceal(self, secret: str, stand_in: str = "***") -> None:
         """For what is learnt on the way, such as tokens."""

@@ -1,10 +1,12 @@
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pymysql
 import pytest
 from pymysql.constants import CLIENT
 
-from dataset_platform_tests.servers.databases import Database
+from dataset_platform_tests.servers.databases import Database, private_copy
 from dataset_platform_tests.servers.processes import (
     HOST,
     UNPRIVILEGED,
@@ -33,8 +35,9 @@ class MariaDB(Database):
             return list(cursor.fetchall()) if cursor.description else None
 
 
-@pytest.fixture(scope="session")
-def mariadb_server():
+@contextmanager
+def running_mariadb(certificate: Path | None = None):
+    """With a certificate and its key in one file, it offers TLS."""
     server = MariaDB(HOST, *free_ports(1), "tester", awkward_password(), "mysql")
     with server_folder() as folder:
         settings = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", "--skip-name-resolve"]
@@ -42,6 +45,9 @@ def mariadb_server():
         command = [program("mariadbd"), *settings, f"--bind-address={HOST}", f"--port={server.port}"]
         command += [f"--socket={folder}/socket", f"--init-file={folder}/user.sql"]
         command += ["--character-set-server=utf8mb4", "--default-time-zone=+00:00"]
+        if certificate:
+            copy = private_copy(certificate, folder)
+            command += [f"--ssl-cert={copy}", f"--ssl-key={copy}"]
         (folder / "user.sql").write_text(
             f"grant all on *.* to {server.user}@'%' identified by '{server.password}' with grant option;\n"
         )
@@ -49,6 +55,12 @@ def mariadb_server():
         prepare([program("mariadb-install-db"), *settings, "--skip-test-db"], folder, **UNPRIVILEGED)
         with running(command, folder, lambda: server.run("select 1"), **UNPRIVILEGED):
             yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with running_mariadb() as server:
+        yield server
 
 
 @pytest.fixture

@@ -363,3 +363,13 @@ def test_a_query_cannot_name_a_namesake_of_its_table_and_an_option_may_hold_an_a
     project.refreshes()
     project.pulls("sql", table="t", query="select * from other.t")
     assert "must select from public.t" in project.refresh_fails()
+
+
+@on("mariadb")
+def test_a_long_value_that_mysql_would_cut_arrives_whole_or_is_refused(project, database):
+    database.run("create table t (v longtext); insert into t values (repeat('a', 900000)), (repeat('b', 900000))")
+    project.pulls("sql", table="t", query="select group_concat(v) as v from t")
+    project.refreshes()
+    assert [len(value) for value in project.column("v")] == [1_800_001]
+    project.pulls("sql", table="t", query="select repeat(v, 100) as v from t")
+    assert "max_allowed_packet" in project.refresh_fails()

@@ -16,6 +16,7 @@ from dataset_platform.sources.web.session import (
     WebSession,
     asked_wait,
     json_of,
+    origin_of,
     refusal,
     refuse_other_server,
     status_of,
@@ -67,6 +68,7 @@ class Client:
     def _get(self, url: str, kind: str) -> requests.Response:
         access = self.access
         refuse_other_server(url, self._root, access, f"Check {access.setting('base_url')}.")
+        access.refuse_remote_http(origin_of(url))
         reply = access.retrying(lambda: self._in_time(url, kind))
         if reply.status_code == 200:
             return reply

@@ -2,7 +2,6 @@
 
 import base64
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, quote, quote_plus, urlencode, urlsplit
@@ -11,6 +10,8 @@ import requests
 from requests.structures import CaseInsensitiveDict
 
 from dataset_platform.config.connections import ApiKey, BasicLogin, BearerToken, ClientCredentials, RestConnection
+from dataset_platform.config.network import may_hold_secrets
+from dataset_platform.config.pulls import RestSource
 from dataset_platform.sources.access import Access
 from dataset_platform.sources.web.session import WebSession, following, json_of, origin_of, refusal, refuse_other_server
 
@@ -27,16 +28,15 @@ class Call:
 
 
 class Client:
-    def __init__(
-        self, access: Access[RestConnection], method: str, headers: Mapping[str, str | None], standing: Pairs
-    ) -> None:
+    def __init__(self, access: Access[RestConnection], source: RestSource, standing: Pairs) -> None:
         """`standing` are the connection's parameters. A link gets those that it lacks."""
-        self.access, self._method, self._standing = access, method, standing
+        self.access, self._method, self._standing = access, source.method, standing
+        self._source_has_secrets = source.sends_secrets
         self.session = WebSession(access)
         self._home = access.text(access.connection.base_url)
         stated = CaseInsensitiveDict[str | None]({"Accept": "application/json"})
         stated.update(access.connection.headers)
-        stated.update(headers)
+        stated.update(source.headers)
         self._headers = {name: access.text(value) for name, value in stated.items() if value is not None}
         self._token, self._renew_at = "", 0.0
 
@@ -60,15 +60,22 @@ class Client:
         raise refusal(reply, self.access, fixes.get(reply.status_code, "Check the request's parameters."))
 
     def _send(self, call: Call) -> requests.Response:
+        if self._source_has_secrets and call.params:
+            self.access.refuse_remote_http(origin_of(call.url))
         return following(_with_query(call.url, call.params), lambda url: self._request(url, call.body), self.access)
 
     def _request(self, url: str, body: dict[str, Any] | None) -> requests.Response:
         access, login = self.access, self.access.connection.auth
-        if origin_of(url) in {origin_of(access.text(host)) for host in access.connection.other_hosts} - {
-            origin_of(self._home)
-        }:
+        origin, parts = origin_of(url), urlsplit(url)
+        target = f"{parts.path}?{parts.query}"
+        if access.hide(target) != target:  # a link or a redirect may repeat a secret
+            access.refuse_remote_http(origin)
+        other_hosts = {origin_of(access.text(host)) for host in access.connection.other_hosts}
+        if origin in other_hosts and origin != origin_of(self._home):
             return self.session.request("GET", url, headers={"Accept": "application/json"})
         refuse_other_server(url, self._home, access, f"To go there without it, use {access.setting('other_hosts')}.")
+        if access.connection.sends_secrets or self._source_has_secrets or may_hold_secrets([self._home], {}, {}):
+            access.refuse_remote_http(origin)
         headers, params = dict(self._headers), list(self._standing)
         if isinstance(login, ApiKey) and login.send_in == "query":
             params.append((login.name, access.text(login.key)))
@@ -101,7 +108,9 @@ class Client:
             headers["Authorization"] = self._basic(quote_plus(client), quote_plus(secret))
         else:
             form |= {"client_id": client, "client_secret": secret}
-        reply = self.session.request("POST", access.text(login.token_url), data=form, headers=headers)
+        token_url = access.text(login.token_url)
+        access.refuse_remote_http(origin_of(token_url))
+        reply = self.session.request("POST", token_url, data=form, headers=headers)
         fix = f"Check the token_url, client_id, client_secret, scope and send_in of {access.setting('auth')}."
         if reply.status_code >= 300:
             raise refusal(reply, access, f"No token was given. {fix}")

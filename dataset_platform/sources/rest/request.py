@@ -14,7 +14,7 @@ Start = int | date | str | None
 def client_for(access: Access[RestConnection], source: RestSource) -> Client:
     own = {name: values for name, values in access.connection.params.items() if name not in source.params}
     standing = [(name, access.text(value)) for name, values in own.items() for value in values]
-    return Client(access, source.method, source.headers, standing)
+    return Client(access, source, standing)
 
 
 def first_call(access: Access[RestConnection], source: RestSource, start: Start) -> Call:

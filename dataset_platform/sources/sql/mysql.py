@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 import pymysql
+from pymysql.constants import CR, FLAG
 from pymysql.constants import FIELD_TYPE as KIND
-from pymysql.constants import FLAG
 from pymysql.converters import encoders
 from pymysql.cursors import SSCursor
 from sqlglot import exp
@@ -23,6 +23,7 @@ from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
 from dataset_platform.sources.pulls.outlet import Field, Outlet
 from dataset_platform.sources.sql.address import Address
 from dataset_platform.sources.sql.database import FOR_READING, Advice, Table, in_batches, quoted_column
+from dataset_platform.sources.sql.tls import no_tls, tls_context, tls_mode, untrusted_certificate
 
 _BINARY_CHARSET = 63
 _MOMENTS = {KIND.DATE: types.DATE, KIND.DATETIME: types.TIMESTAMP, KIND.TIMESTAMP: types.TIMESTAMP_TZ}
@@ -37,11 +38,14 @@ _KEY = """
     where table_schema = %s and table_name = %s and index_name = 'PRIMARY'
 """
 _PASSING = {1040, 1053, 1205, 1213, 1927, 2003, 2006, 2013}
+_CUT_VALUE = {1260, 1301}
+"""Warnings that GROUP_CONCAT cut its result, or that a function gave null for one over max_allowed_packet."""
 _OUT_OF_TIME = {1969, 3024}
 
 
 @dataclass
 class MySql:
+    access: Access[SqlConnection]
     session: Any
     dialect = "mysql"
 
@@ -74,6 +78,10 @@ class MySql:
         self.session.execute(select.select(*map(self._selected, fields), append=False).sql(self.dialect))
         for columns in in_batches(self.session):
             outlet.write([_values(*each, outlet) for each in zip(columns, fields, strict=True)])
+        self.session.execute("show warnings")
+        if any(int(code) in _CUT_VALUE for _, code, _ in self.session.fetchall()):
+            fix = "Make the values of source.query shorter, or raise max_allowed_packet at the server."
+            raise self.access.error("the database cut a value that was too long for it", fix)
 
     def _selected(self, field: Field) -> exp.Expr:
         """A FLOAT is written with six digits only, and a BIT as bytes."""
@@ -87,7 +95,8 @@ def connection_to(access: Access[SqlConnection], address: Address, **settings: A
     """In UTC, and with the connection's time limits."""
     options, limit = dict(address.options), access.connection.query_timeout_seconds
     options.pop("charset", None)
-    settings |= {"unix_socket": options.pop("unix_socket", None), "ssl": _tls(access, options)}
+    socket = options.pop("unix_socket", None)
+    settings |= {"unix_socket": socket} | _tls(access, "" if socket else address.host, options)
     if options:
         raise access.error(
             f"its url has the unknown option {next(iter(options))}", "There are ssl, ssl_ca and unix_socket."
@@ -116,9 +125,11 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[MySql]:
         with closing(connection_to(access, address, conv=encoders)) as connection:  # and no decoders
             session = SSCursor(connection)
             session.execute("set sql_mode = ''")  # the dialect that the query was checked in
+            # GROUP_CONCAT would end after 1,024 bytes, and other warnings could crowd out the one that says so.
+            session.execute(f"set group_concat_max_len = {2**30}, max_error_count = 65535")
             session.execute("start transaction read only")
             try:
-                yield MySql(session)
+                yield MySql(access, session)
             finally:
                 if result := session._result:  # type: ignore[attr-defined]
                     result.unbuffered_active = False  # or the rest of the rows would be read first
@@ -126,15 +137,31 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[MySql]:
         raise explained(error, access) from None
 
 
-def _tls(access: Access[SqlConnection], options: dict[str, str]) -> ssl.SSLContext | None:
-    authority, wanted = options.pop("ssl_ca", None), options.pop("ssl", "false").lower() in ("true", "1")
-    return ssl.create_default_context(cafile=authority and access.path(authority)) if authority or wanted else None
+def _tls(access: Access[SqlConnection], host: str, options: dict[str, str]) -> dict[str, Any]:
+    """Takes its own options out of the URL's. PyMySQL would fall back to plain text, and accept any certificate."""
+    authority, wanted = options.pop("ssl_ca", None), options.pop("ssl", "").lower()
+    if wanted not in ("", "true", "1", "false", "0"):
+        raise access.error("the option ssl of its url is neither true nor false", f"Use {access.setting('tls')}.")
+    mode = tls_mode(access, [host], url_decides=bool(authority or wanted))
+    if mode is None and (authority or wanted in ("true", "1")):
+        mode = "verify"
+    if mode == "verify" and authority and not access.connection.ca_file:
+        return {"ssl": ssl.create_default_context(cafile=access.path(authority))}
+    if mode is None:
+        return {}
+    return {"ssl_disabled": True} if mode == "none" else {"ssl": tls_context(access, mode)}
 
 
 def explained(error: pymysql.MySQLError, access: Access[SqlConnection], advice: Advice = FOR_READING) -> SourceError:
     code, said, url = error.args[0] if error.args else 0, error.args[-1] if error.args else "", access.setting("url")
     if code in _OUT_OF_TIME:
         return access.error("the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}.")
+    cause = getattr(error, "original_exception", None)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return untrusted_certificate(access, cause.verify_message)
+    is_refused_handshake = isinstance(cause, ssl.SSLError) and cause.errno == ssl.SSL_ERROR_SSL
+    if code == CR.CR_SSL_CONNECTION_ERROR or is_refused_handshake:
+        return no_tls(access, said)
     if code in _PASSING:
         return access.transient("the database cannot be reached, or hung up", f"Check {url}.", said)
     if code in (1044, 1045, 1049, 1698):

@@ -19,6 +19,7 @@ from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
 from dataset_platform.sources.pulls.outlet import Field, Outlet
 from dataset_platform.sources.sql.address import Address
 from dataset_platform.sources.sql.database import Table, in_batches, selecting, tables_of
+from dataset_platform.sources.sql.tls import no_tls, tls_context, tls_mode, untrusted_certificate
 
 _OPTIONS = ("service_name", "sid", "protocol", "ssl_server_cert_dn", "wallet_location", "wallet_password")
 _PRELUDE = (
@@ -124,7 +125,7 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[Oracle]
 
 
 def connection_settings(access: Access[SqlConnection], address: Address) -> dict[str, Any]:
-    options = ({"service_name": address.database} if address.database else {}) | address.options
+    options: dict[str, Any] = ({"service_name": address.database} if address.database else {}) | address.options
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise access.error(f"its url has the unknown option {unknown[0]}", f"There are {', '.join(_OPTIONS)}.")
     if not (address.host and address.user and ("service_name" in options) != ("sid" in options)):
@@ -132,8 +133,18 @@ def connection_settings(access: Access[SqlConnection], address: Address) -> dict
         raise access.error("its url needs a user, a host and a service", fix)
     if "wallet_location" in options:
         options["wallet_location"] = str(access.path(options["wallet_location"]))
+    options |= _tls(access, address)
     login = {"host": address.host, "port": address.port or 1521, "user": address.user, "password": address.password}
     return login | options | {"tcp_connect_timeout": access.timeout, "retry_count": 0, "expire_time": 1}
+
+
+def _tls(access: Access[SqlConnection], address: Address) -> dict[str, Any]:
+    mode = tls_mode(access, [address.host], url_decides="protocol" in address.options)
+    if mode is None:
+        return {}
+    if mode == "none":
+        return {"protocol": "tcp"}
+    return {"protocol": "tcps", "ssl_context": tls_context(access, mode), "ssl_server_dn_match": mode == "verify"}
 
 
 def column_of(name: str, kind: str, precision: int | None, scale: int | None) -> tuple[Field, str]:
@@ -203,9 +214,13 @@ def _explained(error: Exception, access: Access[SqlConnection], is_connected: bo
         return access.error("the database refused the login", f"Check the user and password of {url}.", said)
     if has("DPY-6001", "DPY-6003"):
         return access.error("the server has no such service", f"Check {url}.", said)
-    if has("CERTIFICATE_VERIFY_FAILED"):
-        return access.error("the server's certificate is not trusted", f"Add wallet_location=FOLDER to {url}.", said)
+    if has("CERTIFICATE_VERIFY_FAILED", "DPY-6006"):
+        return untrusted_certificate(access, said)
+    if not is_connected and has("[SSL"):
+        return no_tls(access, said)
     if has(*_PASSING) or isinstance(error, OSError):
-        return access.transient("the database cannot be reached, or hung up", f"Check {url}.", said)
+        return access.transient(
+            "the database cannot be reached, or hung up", f"Check {url} and {access.setting('tls')}.", said
+        )
     fix = "Grant its user SELECT on the table." if has("ORA-00942", "ORA-01031") else "Check source.query."
     return access.error("the database refused", fix if is_connected else f"Check {url}.", said)

@@ -1,9 +1,11 @@
 """PostgreSQL. psycopg2 asks about tables and types, which ADBC does not tell exactly; ADBC streams the rows."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import adbc_driver_postgresql
@@ -19,10 +21,12 @@ from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.sources.access import Access
+from dataset_platform.sources.certificates import own_ca_file, system_ca_file
 from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
 from dataset_platform.sources.pulls.outlet import Field, Outlet
 from dataset_platform.sources.sql.address import Address
 from dataset_platform.sources.sql.database import BATCH_BYTES, FOR_READING, Advice, Table, quoted_column
+from dataset_platform.sources.sql.tls import no_tls, tls_mode, untrusted_certificate
 
 _NATIVE = {
     "bool": pa.bool_(),
@@ -65,6 +69,8 @@ _KEY = """
     select attname from pg_index join pg_attribute on attrelid = indrelid and attnum = any(indkey)
     where indisprimary and indrelid = format('%%I.%%I', %s, %s)::regclass
 """
+_SSL_MODES = {"verify": "verify-full", "unverified": "require", "none": "disable"}
+_CERTIFICATE_ERRORS = ("certificate verify failed", "does not match host name", "root certificate file")
 _EPOCH_DAYS = 10_957
 _PASSING_STATES = ("08", "40", "53300", "57P")
 
@@ -120,7 +126,38 @@ def dsn_of(access: Access[SqlConnection], address: Address) -> str:
     patience = max(2, round(access.timeout))
     defaults = {"connect_timeout": patience, "keepalives_idle": patience, "application_name": "dataset-platform"}
     stated = {name: value for name, value in (login | {"dbname": address.database}).items() if value}
-    return make_dsn(None, **defaults | stated | address.options | {"client_encoding": "UTF8"})
+    return make_dsn(None, **defaults | stated | address.options | _tls(access, address) | {"client_encoding": "UTF8"})
+
+
+def _tls(access: Access[SqlConnection], address: Address) -> dict[str, str]:
+    """libpq would fall back to plain text, and accept any certificate."""
+    options = address.options
+    mode = tls_mode(access, _hosts(address), url_decides="sslmode" in options)
+    settings = {"sslmode": _SSL_MODES[mode]} if mode else {}
+    if not (options | settings).get("sslmode", "").startswith("verify"):
+        return settings
+    is_named = options.get("sslrootcert") or os.environ.get("PGSSLROOTCERT") or _has_own_root_certificate()
+    if ca_file := own_ca_file(access):
+        settings["sslrootcert"] = ca_file
+    elif not is_named or options.get("sslrootcert") == "system":  # the drivers' own OpenSSL looks in other places
+        settings["sslrootcert"] = system_ca_file()
+    return settings
+
+
+def _has_own_root_certificate() -> bool:
+    try:
+        return (Path.home() / ".postgresql" / "root.crt").is_file()
+    except (RuntimeError, OSError):  # a container's user may have no home
+        return False
+
+
+def _hosts(address: Address) -> list[str]:
+    """Those that libpq may connect to. It takes what the URL lacks from a service file and the environment."""
+    options, variables = address.options, os.environ
+    hosts = (options.get("host") or address.host or variables.get("PGHOST", "")).split(",")
+    hosts += (options.get("hostaddr") or variables.get("PGHOSTADDR", "")).split(",")
+    has_service = options.get("service") or variables.get("PGSERVICE")
+    return [*hosts, "the host of a service"] if has_service and not (options.get("host") or address.host) else hosts
 
 
 @contextmanager
@@ -153,6 +190,11 @@ def explained(error: Exception, access: Access[SqlConnection], advice: Advice = 
     said = words.partition("\nLINE ")[0].partition("Query was:")[0]
     if "statement timeout" in words:
         return access.error("the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}.")
+    is_connecting = "connection to server" in words  # libpq has no codes for what goes wrong then
+    if is_connecting and any(sign in words for sign in _CERTIFICATE_ERRORS):
+        return untrusted_certificate(access, said)
+    if is_connecting and "server does not support SSL" in words:
+        return no_tls(access, said)
     if any(sign in words for sign in ("authentication failed", "no password", "pg_hba.conf")):
         return access.error(
             "the database refused the login", f"Check the user and password of {access.setting('url')}.", said

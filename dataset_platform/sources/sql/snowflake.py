@@ -31,6 +31,7 @@ _OPTIONS = ("warehouse", "role", "host", "port", "protocol")
 _FORM = "Write it as in snowflake://USER@ACCOUNT/DATABASE/SCHEMA?warehouse=NAME."
 _SESSION = {
     "TIMEZONE": "UTC",
+    **dict.fromkeys(["TIMESTAMP_INPUT_FORMAT", "DATE_INPUT_FORMAT"], "AUTO"),  # an account's own may misread a cursor
     "CLIENT_TELEMETRY_ENABLED": False,
     "CLIENT_RESULT_CHUNK_SIZE": 48,
     "QUOTED_IDENTIFIERS_IGNORE_CASE": False,
@@ -128,6 +129,8 @@ def _place(access: Access[SqlConnection], address: Address) -> dict[str, Any]:
     port, protocol = options.get("port", str(address.port or 443)), options.get("protocol", "https")
     if not (port.isdecimal() and 0 < int(port) < 2**16):
         raise access.error("the port in its url is not a number from 1 to 65535")
+    if access.connection.ca_file or access.connection.tls not in ("verify", None):
+        raise access.error("Snowflake's certificate is always verified", f"Remove {access.setting('tls')} and ca_file.")
     is_local = options.get("host") in ("127.0.0.1", "localhost")
     if protocol != "https" and not (protocol == "http" and is_local):
         raise access.error("its protocol must be https", "Only host=127.0.0.1 and host=localhost may use http.")
@@ -174,6 +177,9 @@ def _explained(error: connector.Error, access: Access[SqlConnection]) -> SourceE
     if state == "28000" or "Login error" in said:
         fix = f"Check the account, user and role in {url}, and that the user's RSA_PUBLIC_KEY goes with the key."
         return access.error("Snowflake refused the login", fix, said)
+    if "certificate" in said.lower() and not state.startswith(("22", "42")):
+        fix = f"Check the account and the host in {url}, and whether a proxy intercepts the connection."
+        return access.error("Snowflake's certificate cannot be verified", fix, said)
     if "fetch chunk" in said:
         return access.error("a part of Snowflake's result could not be fetched", check, said)
     if state.startswith(("08", "HYT")) or isinstance(error, connector.OperationalError):

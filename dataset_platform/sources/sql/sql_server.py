@@ -24,6 +24,11 @@ _OPTIONS = (
     *("Trusted_Connection", "ServerSPN", "ApplicationIntent", "MultiSubnetFailover", "IpAddressPreference"),
     *("KeepAlive", "KeepAliveInterval", "PacketSize"),
 )
+_TLS = {
+    "verify": {"Encrypt": "yes", "TrustServerCertificate": "no"},
+    "unverified": {"Encrypt": "yes", "TrustServerCertificate": "yes"},
+    "none": {"Encrypt": "no", "TrustServerCertificate": "yes"},
+}
 _TABLES = """
     select schema_name(schema_id), name, case type when 'V' then N'view' else N'table' end,
         case when schema_id = schema_id() then 1 else 0 end
@@ -122,13 +127,18 @@ def connection_string(access: Access[SqlConnection], address: Address) -> str:
         raise access.error("its url has no host", "Write it as in mssql://user@host:1433/database.")
     server = f"tcp:{address.host}" + f",{address.port}" * bool(address.port)
     settings = {"Server": server, "Database": address.database, "UID": address.user, "PWD": address.password}
-    settings |= {"Encrypt": "yes", "TrustServerCertificate": "no", "ConnectRetryCount": "0"}
+    settings |= _TLS["verify"] | {"ConnectRetryCount": "0"}
     known = {name.lower(): name for name in _OPTIONS}
     for name, value in address.options.items():
         if name.lower() in known:
             settings[known[name.lower()]] = value
         elif name.lower() != "driver":  # SQLAlchemy's URLs name one
             raise access.error(f"its url has the unknown option {name}", f"There are {', '.join(_OPTIONS)}.")
+    if access.connection.ca_file:
+        fix = f"Have this machine trust the authority, or add ServerCertificate=FILE to {access.setting('url')}."
+        raise access.error("SQL Server's driver takes no ca_file", fix)
+    if access.connection.tls:
+        settings |= _TLS[access.connection.tls]
     access.conceal(address.password.replace("}", "}}"))
     return ";".join(f"{name}={{{value.replace('}', '}}')}}}" for name, value in settings.items() if value)
 

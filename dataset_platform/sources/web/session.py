@@ -1,5 +1,6 @@
 """A requests session with timeouts, bounded retries and bounded replies, which follows no link to another server."""
 
+import os
 from collections.abc import Callable, Collection
 from http.client import responses
 from typing import Any
@@ -10,9 +11,11 @@ from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from dataset_platform.config.connections import WebConnection
+from dataset_platform.config.network import is_remote_http
 from dataset_platform.errors import SourceError
 from dataset_platform.readers.json_text import DECODER
 from dataset_platform.sources.access import Access
+from dataset_platform.sources.certificates import own_ca_file, system_ca_file
 
 LARGEST_REPLY = 128 * 2**20
 MOST_REDIRECTS = 10
@@ -27,12 +30,15 @@ class WebSession(requests.Session):
         self.access, self.passing = access, passing
         self.auth = lambda request: request  # otherwise ~/.netrc would take the place of the connection's login
         self.headers["User-Agent"] = "dataset-platform"
-        self._authorities = str(access.file("ca_file")) if access.connection.ca_file else None
+        self._authorities = own_ca_file(access) or os.environ.get("REQUESTS_CA_BUNDLE") or system_ca_file()
 
     def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
         """Redirects come back too: see `following`."""
         options |= {"timeout": self.access.timeout, "allow_redirects": False, "stream": True}
-        options |= {"verify": self._authorities} if self._authorities else {}
+        options["verify"] = self._authorities
+        origin = origin_of(url)
+        if origin.startswith("http://") and not is_remote_http(origin):  # a proxy would get it unencrypted
+            options["proxies"] = {"no_proxy": urlsplit(url).hostname}
         return self.access.retrying(lambda: self._once(method, url, *arguments, **options))
 
     def get_redirect_target(self, resp: requests.Response) -> None:
@@ -84,7 +90,8 @@ def origin_of(url: str) -> str:
     """Scheme, host and port, as requests itself will read them."""
     try:
         parts = urlsplit(requests.Request("GET", url).prepare().url or "")
-        return f"{parts.scheme}://{parts.hostname}:{parts.port or {'http': 80, 'https': 443}.get(parts.scheme)}"
+        host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
+        return f"{parts.scheme}://{host}:{parts.port or {'http': 80, 'https': 443}.get(parts.scheme)}"
     except (requests.RequestException, ValueError):
         return "no valid URL"
 

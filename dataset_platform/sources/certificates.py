@@ -1,0 +1,28 @@
+"""The certificate authorities that a connection trusts."""
+
+import ssl
+from typing import Any
+
+from dataset_platform.sources.access import Access
+
+
+def system_ca_file() -> str:
+    """The system's authorities, or $SSL_CERT_FILE. Where the system has no such file, the public ones."""
+    if path := ssl.get_default_verify_paths().cafile:
+        return path
+    from requests.utils import DEFAULT_CA_BUNDLE_PATH
+
+    return DEFAULT_CA_BUNDLE_PATH
+
+
+def own_ca_file(access: Access[Any]) -> str | None:
+    """The connection's `ca_file`, if it has one."""
+    if not access.connection.ca_file:
+        return None
+    path = str(access.file("ca_file"))
+    try:
+        ssl.create_default_context(cafile=path)
+    except OSError:
+        fix = f"{access.setting('ca_file')} must be a readable file of certificates in PEM format."
+        raise access.error("its ca_file cannot be read", fix) from None
+    return path
