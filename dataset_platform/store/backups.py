@@ -158,9 +158,5 @@ def _copy(source: Snapshot, folder: Path, facts: Facts, workspace: Workspace) ->
     sync(folder)
 
 
-def back_up(snapshot: Snapshot, backup: Backup, facts: Facts, workspace: Workspace) -> None:
-    _copy(snapshot, backup.folder, facts, workspace)
-
-
 def facts_now(snapshot: Snapshot, author: str) -> Facts:
     return Facts(created_at=datetime.now(UTC), author=author, version=snapshot.version)

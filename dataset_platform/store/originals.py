@@ -34,6 +34,7 @@ class Staging:
         self._scratch, self._folder = scratch, scratch / uuid.uuid4().hex
         self._flushes: dict[str, Future[None]] = {}
         self._writing: list[Future[None]] = []
+        self._remainders: set[str] = set()
         self._flushers = ThreadPoolExecutor(FLUSHERS)
 
     @contextmanager
@@ -57,6 +58,14 @@ class Staging:
             self._writing = [self._flushers.submit(self._write, new)]
             self._flushes |= dict.fromkeys(new, self._writing[0])
 
+    def keep_remainder(self, sha256: str, remainder: Path) -> None:
+        """Put a scratch file in the place of a copy that has rows of erased people."""
+        self._flushes[sha256].result()
+        sync(remainder)
+        (self._folder / sha256).unlink(missing_ok=True)
+        remainder.replace(self._folder / f"{sha256}{REMAINDER}")
+        self._remainders.add(sha256)
+
     def publish(self, table_folder: Path, hashes: set[str], load_id: str, version: int) -> None:
         if wanted := hashes & self._flushes.keys():
             for flush in {self._flushes.pop(sha256) for sha256 in wanted}:
@@ -66,7 +75,8 @@ class Staging:
                 folder.mkdir(exist_ok=True)
                 for sha256 in wanted:
                     name = _unique_name(sha256, load_id, version) if isinstance(folder, ObjectPath) else sha256
-                    move_file(self._folder / sha256, folder / name)
+                    ending = REMAINDER if sha256 in self._remainders else ""
+                    move_file(self._folder / f"{sha256}{ending}", folder / f"{name}{ending}")
             sync(folder)
 
     def _copy(self, source: Path, target: Path) -> Future[None]:
