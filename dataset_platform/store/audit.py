@@ -22,7 +22,7 @@ FOLDER = "_audit"
 Act = Literal[
     "undo", "rollback", "reload", "delete_batches", "delete_backup", "expire_backup", "erase", "drop", "rename",
     "overwrite", "export", "download", "push", "mask", "create_key", "revoke_key", "create_link", "revoke_link",
-    "query", "show",
+    "query", "show", "dismiss", "accept", "unblock",
 ]  # fmt: skip
 Outcome = Literal["done", "failed", "unconfirmed"]
 
