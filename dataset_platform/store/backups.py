@@ -150,7 +150,11 @@ def _register(draft: Draft, added: dict[str, str], without: str | None = None) -
 
 def _copy(source: Snapshot, folder: Path, facts: Facts, workspace: Workspace) -> None:
     (folder / ledger.FOLDER).mkdir(parents=True)
-    for path in [*(source.folder / file.name for file in source.files), *source.ledger.files()]:
+    # The copy has a log of its own, and no backups.
+    state_file, *ledger_files = source.ledger.files()
+    state = source.ledger.state.model_copy(update={"kept_from": 0, "backups": None})
+    replace_file(folder / ledger.FOLDER / state_file.name, state.model_dump_json().encode(), workspace.scratch)
+    for path in [*(source.folder / file.name for file in source.files), *ledger_files]:
         sync(copy_file(path, folder.joinpath(*path.parts[len(source.folder.parts) :])))
     actions = delta_log.schema_actions(None, source.columns, source.schema) + delta_log.file_actions(source.files, [])
     delta_log.start_log(folder, actions, source.ledger.state.pointer, workspace.load_id, workspace.scratch)
