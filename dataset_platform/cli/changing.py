@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dataset_platform.cli import overwriting
-from dataset_platform.cli.erasing import erase as erase  # until commands.py names it
 from dataset_platform.cli.options import AsJson, Id, Yes, batch_numbers, project_of
 from dataset_platform.cli.output import confirm, progress, say, say_json
 from dataset_platform.cli.reports import say_report
@@ -108,13 +107,13 @@ def maintain(
     from dataset_platform.delivery import erasure
     from dataset_platform.delivery.alerts.after_load import alert_after
     from dataset_platform.loading.request import Request, by_user
-    from dataset_platform.store.delta_log import versions
+    from dataset_platform.store.delta_log import has_table
 
     project = project_of(context)
     datasets, invalid = ([project.dataset(each) for each in ids], {}) if ids else project.datasets()
     reports = []
     for dataset in datasets:
-        if versions(dataset.table_folder):
+        if has_table(dataset.table_folder):
             with progress() as update:
                 reports.append(erasure.maintain(dataset, Request(by_user("cli"), progress=update)))
             alert_after(dataset)

@@ -56,7 +56,7 @@ def maintain(dataset: Declaration, request: Request) -> Report:
     """Maintenance, after finishing the dataset's erasures. It fails for as long as one of them stays open."""
     reports = finish_erasures(dataset, request)
     results = finish_pending(dataset, request)
-    problems = [error.message for report in reports for error in report.errors]
+    problems = [error.without_values for report in reports for error in report.errors]
     problems += [problem.message for problem in open_erasure_problems(dataset.table_folder)]
     problems += [result.message for result in results if result.state == "open"]
     notes = [f"Finished an erasure: see dsp history {dataset.id} {report.id}" for report in reports if report.ok]

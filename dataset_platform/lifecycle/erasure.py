@@ -39,7 +39,6 @@ from dataset_platform.lifecycle.scrubbing import put_away_files
 from dataset_platform.loading.blocklist.recording import block
 from dataset_platform.loading.request import Request
 from dataset_platform.sources.files import LocalFile
-from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import History
 from dataset_platform.store.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
@@ -279,8 +278,7 @@ class Erasure:
         findings, name = self._search.findings, self._dataset.id
         if name in self._record.pending or findings.dropzone_files or findings.reports:
             self._request.progress(f"Erasing the copies of {name}")
-            draft = Draft(Snapshot(self._folder), self._dataset.config, context.workspace)
-            erasure_steps.scrub_copies(replace(context, draft=draft), findings.matcher)
+            erasure_steps.scrub_after_commit(context, findings.matcher)
         if name in self._record.pending:
             erasure_steps.purge(context, findings.matcher)
         erasure_steps.remove_abandoned_folders(context)
@@ -332,25 +330,3 @@ def can_be_continued(dataset: Declaration, record: ErasureRecord) -> bool:
                 record.save(dataset.table_folder)
             return False
     return record.is_searched
-
-
-def erase(where: str) -> Change:
-    """For api.py, until it calls delivery/erasure.py."""
-    from dataset_platform.lifecycle.erasure_criteria import SqlCriteria
-
-    class NoSinks:
-        def __init__(self, *_: object) -> None: ...
-        def describe(self) -> list[str]:
-            return []
-
-        def prepare(self) -> None: ...
-        def finish(self, request: Request) -> Sequence[SinkResult]:
-            return []
-
-    runs: list[Erasure] = []
-
-    def build(context: Context) -> str:
-        runs.append(Erasure(context.dataset, context.request, NoSinks, SqlCriteria(where)))
-        return runs[-1]._build(context)
-
-    return Change("erase", build, False, lambda context: runs[-1]._finish(context), act="erase")

@@ -14,6 +14,7 @@ from dataset_platform.lifecycle.erasure_search import Findings
 from dataset_platform.lifecycle.raw_text import cells_of_parquet
 from dataset_platform.lifecycle.text_search import TextSearch, Verdict
 from dataset_platform.store import rejects
+from dataset_platform.store.backups import FOLDER as BACKUPS_FOLDER
 from dataset_platform.store.backups import backups
 from dataset_platform.store.snapshot import Snapshot
 
@@ -149,8 +150,8 @@ def has_values(table_folder: Path, text: TextSearch) -> bool:
 
 def _data_files(table_folder: Path) -> list[Path]:
     """Of all its versions, its quarantine and its backups."""
-    in_backups = [path for backup in backups(table_folder) for path in backup.folder.glob("*.parquet")]
-    return [*table_folder.glob("*.parquet"), *rejects.files(table_folder), *in_backups]
+    in_backups = table_folder.glob(f"{BACKUPS_FOLDER}/*/[!._]*.parquet")
+    return [*table_folder.glob("[!._]*.parquet"), *rejects.files(table_folder), *in_backups]
 
 
 def outside_notes(dataset: Declaration) -> list[str]:

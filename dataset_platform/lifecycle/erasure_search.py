@@ -20,7 +20,7 @@ from dataset_platform.loading.prepared_keys import steps_in
 from dataset_platform.loading.request import Request
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.sources.files import LocalFile
-from dataset_platform.store.backups import backups
+from dataset_platform.store.backups import backups_of
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import History
 from dataset_platform.store.report import Report
@@ -95,10 +95,13 @@ def search(context: Context, matcher: Matcher, collect: Collector | None = None,
 
     def in_place(place: str) -> Matcher:
         def observe(matched: MatchedRows) -> None:
-            if observer:
+            if observer and _were_in_table(place, matched.rows):
                 # Derived datasets are searched by key even where this one is not.
-                has_key = keyed.has_erased_key(matched.rows, None).all() if matcher.keys is None else False
-                observer(replace(matched, has_rows_without_key=matched.has_rows_without_key and not has_key))
+                observer(
+                    replace(matched, has_rows_without_key=not keyed.has_erased_key(matched.rows, matched.own).all())
+                )
+            elif observer:
+                observer(replace(matched, has_rows_without_key=False, has_other_versions=False))
             if collect:
                 collect(place, matched.rows)
 
@@ -122,6 +125,11 @@ def search(context: Context, matcher: Matcher, collect: Collector | None = None,
             findings.unreadable.append(name)
     findings.reports = sum(_quotes(report, matcher.text) for report in History(context.dataset.table_folder).reports())
     return findings
+
+
+def _were_in_table(place: str, rows: pl.DataFrame) -> bool:
+    """Quarantined rows, and those of a file that was never loaded, cannot have reached a derived dataset."""
+    return place != "quarantine" and BATCH in rows.columns and rows[BATCH].count() > 0
 
 
 def with_keys(context: Context, matcher: Matcher) -> tuple[Matcher, pl.DataFrame | None]:
@@ -149,7 +157,7 @@ def with_keys(context: Context, matcher: Matcher) -> tuple[Matcher, pl.DataFrame
 def matching_old_rows(snapshot: Snapshot, matcher: Matcher) -> Iterator[tuple[pl.DataFrame, Columns]]:
     """Those in the data files that the latest version lacks: of earlier versions, and of loads that crashed."""
     current = {file.name for file in snapshot.files}
-    for path in sorted(snapshot.folder.glob("*.parquet")):
+    for path in sorted(snapshot.folder.glob("[!._]*.parquet")):
         for rows in readable_batches(path) if path.name not in current else ():
             own = {name: Column(name) for name in rows.columns}
             found = matcher.matches_unprepared(rows, own, _changed_steps(matcher))
@@ -177,8 +185,8 @@ def _is_report(path: Path) -> bool:
 def all_columns(snapshot: Snapshot) -> Columns:
     """An undo may have taken a column from the table, and left it in kept files and backups."""
     columns = snapshot.ledger.columns_ever()
-    for backup in backups(snapshot.folder):
-        columns |= Snapshot(backup.folder).columns
+    for backup in backups_of(snapshot):
+        columns |= backup.snapshot().columns
     return columns | snapshot.columns
 
 

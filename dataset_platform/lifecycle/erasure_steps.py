@@ -1,6 +1,7 @@
 """The steps of an erasure that change something. Each can be run again after a crash."""
 
 from dataclasses import replace
+from functools import partial
 
 from dataset_platform.errors import PlatformError, counted
 from dataset_platform.lifecycle.change import Change, Context, carry_out
@@ -11,9 +12,10 @@ from dataset_platform.lifecycle.scrubbing import Scrubbing
 from dataset_platform.loading.run import load
 from dataset_platform.storage.moving import remove_folder
 from dataset_platform.storage.scratch import sweep_scratch
-from dataset_platform.store import rejects
+from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import History, strip_values
 from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.state_commit import commit_state
 from dataset_platform.store.vacuum import forget_history
 
 
@@ -26,18 +28,25 @@ def scrub_copies(context: Context, matcher: Matcher) -> None:
     strip_reports(context)
 
 
+def scrub_after_commit(context: Context, matcher: Matcher) -> None:
+    """Raises Conflict if another writer came in between, since its backup or original may have been missed."""
+    snapshot = Snapshot(context.dataset.table_folder)
+    scrub_copies(replace(context, draft=Draft(snapshot, context.dataset.config, context.workspace)), matcher)
+    commit_state(snapshot, {})
+
+
 def strip_reports(context: Context) -> None:
     History(context.draft.base.folder).strip_values()
     for path in (context.dataset.dropzone / "rejected").glob("*.report.json"):
         strip_values(path, context.workspace.scratch)
 
 
-def purge(context: Context, matcher: Matcher | None) -> None:
+def purge(context: Context, matcher: Matcher | None, *, is_rebuilt: bool = False) -> None:
     """Delete the old versions of the table, and make sure that the rows have gone with them."""
     folder = context.dataset.table_folder
-    forget_history(folder)
+    forget_history(folder, only_live_quarantine=is_rebuilt)
     if matcher and any(True for _ in matching_old_rows(Snapshot(folder), matcher)):
-        raise PlatformError(f"a load of {context.dataset.id} that is still running has written the rows to a data file")
+        raise PlatformError(f"another writer has put the rows into a data file of {context.dataset.id}")
 
 
 def remove_abandoned_folders(context: Context) -> None:
@@ -65,13 +74,12 @@ def erase_in_descendant(context: Context, descendant: Descendant) -> bool:
             keyed, _ = with_keys(own, matcher)
             scrub_copies(own, keyed)
             removed = 0 if is_rebuilt else own.draft.remove_rows(keyed.matches, keyed.names)
-        if is_rebuilt:
-            rejects.keep_only(own.draft.base.folder, set(own.draft.ledger.batches()))
         own.draft.ledger = own.draft.ledger.after_erasure()
         rows = "" if is_rebuilt else f"{counted(removed, 'row')} and "
         return f"erase {rows}the versions that were built from rows which {context.dataset.id} has lost"
 
-    change = Change("erase", build, is_undoable=False, afterwards=lambda own: purge(own, matcher), act="erase")
+    afterwards = partial(purge, matcher=matcher, is_rebuilt=is_rebuilt)
+    change = Change("erase", build, is_undoable=False, afterwards=afterwards, act="erase")
     return carry_out(dataset, context.request, change).ok and is_rebuilt == descendant.can_rebuild
 
 

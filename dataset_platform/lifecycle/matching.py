@@ -30,6 +30,7 @@ RowTest = Callable[[pl.DataFrame], pl.Series]
 @dataclass(frozen=True)
 class MatchedRows:
     rows: pl.DataFrame
+    own: Columns | None
     values: pl.DataFrame
     """The condition's columns, of those rows that satisfy it."""
     has_rows_without_key: bool
@@ -91,7 +92,9 @@ class Matcher:
             found &= ~rows[BATCH].cast(pl.Int64).is_in(self.scope.later_batches).fill_null(False)
         if self.observer and found.any():
             without_key, other_versions = (found & ~by_key).any(), (found & ~by_condition).any()
-            self.observer(MatchedRows(rows.filter(found), values.filter(by_condition), without_key, other_versions))
+            self.observer(
+                MatchedRows(rows.filter(found), own, values.filter(by_condition), without_key, other_versions)
+            )
         return found
 
     def has_erased_key(self, rows: pl.DataFrame, own: Columns | None) -> pl.Series:

@@ -1,6 +1,5 @@
 """Removes matching rows from the copies that a dataset keeps beside its table: files, quarantine and backups."""
 
-import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -17,17 +16,16 @@ from dataset_platform.lifecycle.replay import kept_file
 from dataset_platform.lifecycle.searching import Found, matching_faults, search_file
 from dataset_platform.lifecycle.text_search import Verdict
 from dataset_platform.loading.prepared_keys import stored_steps
-from dataset_platform.readers import remainder
-from dataset_platform.readers.content import REMAINDER_MEMBER
+from dataset_platform.readers.remainder import RemainderTable, write_remainder_archive
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files import LocalFile, SourceFile
-from dataset_platform.storage.moving import move_file, on_this_machine, remove_folder
+from dataset_platform.storage.moving import on_this_machine
 from dataset_platform.store import rejects
-from dataset_platform.store.backups import backups
+from dataset_platform.store.backups import backups_of
 from dataset_platform.store.draft import Draft
-from dataset_platform.store.durable import sync
+from dataset_platform.store.durable import rewrite_file, sync
 from dataset_platform.store.ledger import Entry
-from dataset_platform.store.originals import REMAINDER, originals
+from dataset_platform.store.originals import REMAINDER, originals, replace_by_remainder
 from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import forget_history
@@ -48,7 +46,7 @@ class Scrubbing:
     def keys_in_copies(self) -> Iterator[pl.DataFrame]:
         for sha256, path in originals(self._folder):
             yield from (keys for table in self._search_original(sha256, path) or () for keys in table.keys)
-        for copy in (Snapshot(backup.folder) for backup in backups(self._folder)):
+        for copy in (backup.snapshot() for backup in backups_of(self.context.draft.base)):
             for rows in copy.scan().collect_batches():
                 yield self.matcher.keys_of(rows.filter(self.matcher.matches(rows, copy.columns)), copy.columns)
 
@@ -117,24 +115,25 @@ class Scrubbing:
             if found.any() and not self.context.is_plan:
                 rewritten = self.context.workspace.scratch / path.name
                 rejects.write_rejects(faults.filter(~found).lazy(), rewritten)
-                move_file(rewritten, path)
+                rewrite_file(path, rewritten)
         return count
 
     def backups(self) -> int:
         count = 0
-        for backup in backups(self._folder):
-            copy = Snapshot(backup.folder)
+        for backup in backups_of(self.context.draft.base):
+            copy = backup.snapshot()
             matches = self._matches_in(copy)
             if self.context.is_plan:
                 count += sum(int(matches(rows).sum()) for rows in copy.scan().collect_batches())
                 continue
             workspace = Workspace(backup.folder, self.context.report.id)
-            remove_folder(workspace.folder.parent)  # of an erasure that was cut short
             workspace.make_scratch()
-            draft = Draft(copy, self.context.dataset.config, workspace)
-            if removed := draft.remove_rows(matches, copy.columns):
-                draft.commit(b"", None)
-            workspace.close()
+            try:
+                draft = Draft(copy, self.context.dataset.config, workspace)
+                if removed := draft.remove_rows(matches, copy.columns):
+                    draft.commit(b"", None)
+            finally:
+                workspace.close()
             forget_history(backup.folder)
             count += removed
         return count
@@ -181,16 +180,10 @@ class Scrubbing:
     def _keep_the_rest(self, path: Path, tables: list[Found]) -> None:
         if self.context.is_plan:
             return
-        rest, part = self.context.workspace.scratch / "rest", self.context.workspace.scratch / "part"
-        with zipfile.ZipFile(rest, "w") as archive:
-            for number, table in enumerate(tables):
-                remainder.write_remainder(table.reading, table.lines, table.proven, part)
-                archive.write(part, f"{number:05}{REMAINDER_MEMBER}")
-        part.unlink()
+        rest = self.context.workspace.scratch / "rest"
+        write_remainder_archive((RemainderTable(table.reading, table.lines, table.proven) for table in tables), rest)
         sync(rest)
-        move_file(rest, path.with_suffix(REMAINDER))
-        if path.suffix != REMAINDER:
-            path.unlink()
+        replace_by_remainder(path, rest)
 
     def _is_in_scope(self, entries: list[Entry]) -> bool:
         scope = self.matcher.scope

@@ -90,6 +90,8 @@ def alternatives_of(sql: str, reformatted: set[str]) -> Alternatives:
     import sqlglot
     from sqlglot import exp
 
+    plain = (exp.Literal, exp.Column, exp.Identifier, exp.Paren, exp.Lower, exp.Upper, exp.Trim)
+
     def walk(node: exp.Expr) -> list[tuple[str, ...]]:
         node = node.unnest()
         if isinstance(node, exp.Or):
@@ -110,7 +112,7 @@ def alternatives_of(sql: str, reformatted: set[str]) -> Alternatives:
             isinstance(node, exp.EQ | exp.In)
             and all(values)
             and len(values) == len(operands) - 1
-            and all(isinstance(each, exp.Lower | exp.Upper | exp.Trim) for each in node.find_all(exp.Func))
+            and all(isinstance(part, plain) for operand in operands for part in operand.walk())
             and not any(column.name in reformatted for column in node.find_all(exp.Column))
         )
         found: list[tuple[str, ...]] = [(value,) for value in values if value]

@@ -143,7 +143,7 @@ def test_by_default_maintenance_keeps_all_data_and_only_compacts(project, wait):
     assert project.rows() == [(n,) for n in range(29)]
     assert [
         len(list(project.table.glob(pattern))) for pattern in ("*.parquet", "_delta_log/*.json", "_ledger/*.json")
-    ] == [1, 1, 1]
+    ] == [1, 2, 2]  # the clean-up commits a version of its own
     assert (len(project.dataset.backups()), len(list(project.dropzone.glob("processed/*")))) == (1, 30)
     assert project.loads("id\n7\n").status == "warning"
     assert project.dataset.reload().table_rows == 29
