@@ -110,27 +110,15 @@ def test_repeated_and_null_keys_are_refused(project, database, text, words):
 
 
 @on_sqlite
-@pytest.mark.parametrize("mode", ["replace", "append", "merge"])
-def test_erased_rows_leave_a_table_of_ours_at_the_next_push(project, database, mode):
-    declare(project, mode, key="id")
-    project.loads("id,v\n1,a\n2,secret7\n")
-    pushes(project)
-    assert "dsp push d s" in notes(project.dataset.erase("id = 2"))
-    pushes(project)
-    assert rows(database) == [(1, "a")]
-    assert project.holders_of("secret7") == []
-
-
-@on_sqlite
-def test_an_append_collects_deliveries_and_is_stale_after_an_erasure(project, database):
+def test_an_append_collects_deliveries_and_is_stale_after_a_change_of_its_settings(project, database):
     declare(project, "append", REPLACE)
     for text in (A, B):
         project.loads(text)
         pushes(project)
     project.dataset.undo()
     assert pushes(project).rows.read == 0
-    project.dataset.erase("id = 2")
-    assert "stale: rows of the dataset were erased" in fails(project)
+    declare(project, "append", REPLACE, columns=["v", "id"])
+    assert "is stale: its mode, columns, key or rule have changed" in fails(project)
     assert "keeps rows from before" in notes(pushes(project, "warning", force=True))
     assert rows(database) == [(1, "a"), (2, "b")]
     pushes(project, full=True)

@@ -28,6 +28,7 @@ from dataset_platform.loading.request import Request
 from dataset_platform.sources.access import access_to
 from dataset_platform.store.consumption import numbers_in, ranges_of
 from dataset_platform.store.following import position_at
+from dataset_platform.store.ledger import State
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -48,7 +49,9 @@ class _Prepared:
     target: Target
     entry: PendingErasure
     hashes: pl.DataFrame
-    before: Snapshot
+    before: State
+    has_whole_batches: bool
+    """Both are read beforehand, since the erasure deletes the files of that version."""
     all_rows: pl.DataFrame | None = None
     """Of a dataset that will be built again, the hashes of all its rows."""
 
@@ -104,7 +107,8 @@ class SinkErasure:
             sink=target.name, settings=target.settings, erasures_before=snapshot.ledger.state.erasures
         )
         entry.is_rebuilt = self._is_rebuilt
-        prepared = _Prepared(target, entry, self._queue.hashes(entry), snapshot)
+        is_whole = _has_whole_batches(target, snapshot, has_keys=False)
+        prepared = _Prepared(target, entry, self._queue.hashes(entry), snapshot.ledger.state, is_whole)
         with suppress(PlatformError):  # its masking rule cannot be applied, so its rows cannot be identified
             self._hash(prepared, snapshot)
         self._queue.save(entry, prepared.hashes)
@@ -134,7 +138,7 @@ class SinkErasure:
         """Finds the rows that a rebuild removed, and whether it left the sink anything to send."""
         if prepared.all_rows is None:
             return
-        entry, before, state = prepared.entry, prepared.before.ledger.state, after.ledger.state
+        entry, before, state = prepared.entry, prepared.before, after.ledger.state
         hashes = SinkHashes(prepared.target, after, entry.salt)
         if not hashes.can_hash_rows or list(hashes.types) != list(entry.types):
             return
@@ -144,7 +148,7 @@ class SinkErasure:
         if self._matcher is None:
             prepared.hashes = pl.concat([prepared.hashes, hashes.of_counted_rows(removed)])
             is_first_attempt = before.erasures == entry.erasures_before
-            if is_first_attempt and _has_whole_batches(prepared.target, prepared.before, has_keys=False):
+            if is_first_attempt and prepared.has_whole_batches:
                 entry.searched = before.live
         are_all_deleted = removed["hash"].is_in(prepared.hashes["hash"].implode()).all()
         has_rows_to_append = prepared.target.sink.mode == "append" and (change["copies"] < 0).any()

@@ -43,7 +43,7 @@ class SinkHashes:
 
     def of_condition(self, matcher: Matcher) -> pl.DataFrame | None:
         """None unless the condition has only = and IN, and the sink has all its columns in a form that tells."""
-        alternatives = combinations(matcher.sql, self._snapshot.columns) if matcher.sql else None
+        alternatives = combinations(matcher.sql, self.types) if matcher.sql else None
         if alternatives is None:
             return None
         found = [hashes for values in alternatives if (hashes := self.of_values(values)) is not None]
