@@ -47,3 +47,11 @@ def refuse_remote_http(key: str, url: str | None, *, allow_http: bool | None = N
     if url and is_remote_http(url) and not allow_http:
         way = "" if allow_http is None else ", or set allow_http: true if you trust the network"
         raise ValueError(f"{key} would send secrets to another host unencrypted. Use https://{way}")
+
+
+def checked_storage_options(options: Mapping[str, str]) -> dict[str, str]:
+    """The lake's `storage_options` as its libraries take them. Raises ValueError for plain http that is not allowed."""
+    allow_http = options.get("allow_http", "false").lower()
+    if "${" not in allow_http:
+        refuse_remote_http("storage_options.endpoint", options.get("endpoint"), allow_http=allow_http == "true")
+    return {name: value for name, value in options.items() if name != "allow_http"}

@@ -1,5 +1,6 @@
 """The certificate authorities that a connection trusts."""
 
+import os
 import ssl
 from typing import Any
 
@@ -13,6 +14,11 @@ def system_ca_file() -> str:
     from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
     return DEFAULT_CA_BUNDLE_PATH
+
+
+def web_ca_file() -> str:
+    """The same, unless the variable that requests reads names another file."""
+    return os.environ.get("REQUESTS_CA_BUNDLE") or system_ca_file()
 
 
 def own_ca_file(access: Access[Any]) -> str | None:

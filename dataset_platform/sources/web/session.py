@@ -1,6 +1,5 @@
 """A requests session with timeouts, bounded retries and bounded replies, which follows no link to another server."""
 
-import os
 from collections.abc import Callable, Collection
 from http.client import responses
 from typing import Any
@@ -15,7 +14,7 @@ from dataset_platform.config.network import is_remote_http
 from dataset_platform.errors import SourceError
 from dataset_platform.readers.json_text import DECODER
 from dataset_platform.sources.access import Access
-from dataset_platform.sources.certificates import own_ca_file, system_ca_file
+from dataset_platform.sources.certificates import own_ca_file, web_ca_file
 
 LARGEST_REPLY = 128 * 2**20
 MOST_REDIRECTS = 10
@@ -30,7 +29,7 @@ class WebSession(requests.Session):
         self.access, self.passing = access, passing
         self.auth = lambda request: request  # otherwise ~/.netrc would take the place of the connection's login
         self.headers["User-Agent"] = "dataset-platform"
-        self._authorities = own_ca_file(access) or os.environ.get("REQUESTS_CA_BUNDLE") or system_ca_file()
+        self._authorities = own_ca_file(access) or web_ca_file()
 
     def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
         """Redirects come back too: see `following`."""
