@@ -14,12 +14,16 @@ from dataset_platform.config.dataset import DatasetConfig, Mode
 from dataset_platform.config.project import Declaration, ProjectConfig, find_root
 from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.delivery.alerts.after_load import alert_after
+from dataset_platform.delivery.status import dismissing
+from dataset_platform.delivery.status.problem import Problem
+from dataset_platform.delivery.status.problems import ProblemFinder, project_problems
 from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle import checking, going_back, replay
 from dataset_platform.lifecycle.backups import BackupSummary, create_backup, list_backups
 from dataset_platform.lifecycle.batches import Batch, list_batches, scan_batches
 from dataset_platform.lifecycle.change import Change, carry_out
 from dataset_platform.loading.preview import Preview, preview
+from dataset_platform.loading.quarantine import open_faults
 from dataset_platform.loading.request import Request, by_user
 from dataset_platform.schema.columns import Column
 from dataset_platform.sources.derived.function_access import check_function_may_open
@@ -146,8 +150,28 @@ class Dataset:
         return push(Target(self._declaration, sink), _request(None, None, {}, full=full, force=force))
 
     def rejects(self, *, only_live: bool = True) -> pl.LazyFrame:
-        """The quarantined rows of the batches in the table, or of all: one row per fault."""
-        return scan_rejects(self._snapshot().ledger, only_live=only_live)
+        """The quarantined rows that are still open, or all that were kept: one row per fault."""
+        snapshot = self._snapshot()
+        return open_faults(self.config, snapshot) if only_live else scan_rejects(snapshot.ledger, only_live=False)
+
+    def status(self) -> list[Problem]:
+        """The dataset's open problems, as `dsp status` shows them."""
+        return ProblemFinder(self._declaration.project).of_dataset(self.id)
+
+    def dismiss(
+        self,
+        *files: str,
+        rows: bool = False,
+        failed_load: bool = False,
+        checks: Sequence[str] = (),
+        everything: bool = False,
+    ) -> list[Problem]:
+        """Close the problems of these rejected files, or the others that are named, and return them."""
+        selection = dismissing.Selection(files, rows, failed_load, checks, everything)
+        problems = dismissing.select_problems(self._declaration, selection)
+        dismissing.dismiss(self._declaration, problems, by_user("python"))
+        alert_after(self._declaration)
+        return problems
 
     def history(self) -> Iterator[Report]:
         """Newest first, running loads included."""
@@ -220,6 +244,10 @@ class Project:
 
     def dataset(self, dataset_id: str) -> Dataset:
         return Dataset(ProjectConfig(self.root).dataset(dataset_id))
+
+    def status(self, *ids: str) -> list[Problem]:
+        """The open problems of these datasets, or of the whole project. Broken YAML is one of them."""
+        return project_problems(ProjectConfig(self.root), ids)
 
     def query(self, sql: str) -> pl.DataFrame:
         """One SELECT in DuckDB's SQL, whose tables are the ids of datasets."""

@@ -25,6 +25,7 @@ PURPOSES = {
         "refresh": "loading.refresh",
     },
     "Looking": {
+        "status": "status.status",
         "list": "looking.list_datasets",
         "show": "looking.show",
         "query": "querying.query",
@@ -35,6 +36,7 @@ PURPOSES = {
         "audit": "auditing.audit",
     },
     "Going back and keeping house": {
+        "dismiss": "status.dismiss",
         "undo": "changing.undo",
         "reload": "changing.reload",
         "backup": "backups.app",
