@@ -67,8 +67,9 @@ class Format(Section):
     """How numbers and dates are written, such as fr_FR. By default the values must prove it."""
     timezone: TimeZone = "UTC"
     """The time zone of timestamps without an offset in a timestamp_tz column."""
-    latest_year: LatestYear = "+49"
-    """The latest year that two digits can mean: fixed, as in 2049, or counted from today, as in +20."""
+    latest_year: LatestYear | None = None
+    """The latest year that two digits can mean: fixed, as in 2049, or counted from today, as in +0. By default a year
+    that would be 21 to 49 years ahead is refused, since it may as well be past."""
     fields: SkipJsonSchema[tuple[FixedField, ...]] = ()
     """What the layout file says. It is no key of the YAML."""
 

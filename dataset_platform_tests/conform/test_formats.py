@@ -69,12 +69,26 @@ def test_there_is_no_fallback_from_what_is_stated(project, written, column):
 
 
 @pytest.mark.parametrize(
-    ("latest", "ahead", "century"), [(None, 49, 0), (None, 50, -100), ("+0", 0, 0), ("+0", 1, -100), (1999, 0, -100)]
+    ("latest", "ahead", "century"),
+    [(None, 20, 0), (None, 50, -100), ("+49", 49, 0), ("+0", 0, 0), ("+0", 1, -100), (1999, 0, -100)],
 )
 def test_two_digit_years_end_at_the_latest_year(project, latest, ahead, century):
     year = date.today().year + ahead
     load(project, f"31/01/{year % 100:02}", {"latest_year": latest})
     assert project.column("v") == [date(year + century, 1, 31)]
+
+
+@pytest.mark.parametrize("ahead", [21, 49])
+@pytest.mark.parametrize("column", [{}, {"type": "date"}, {"type": "date", "format": "%d/%m/%y"}])
+def test_a_two_digit_year_far_ahead_is_refused_since_it_may_be_a_birth_date(project, ahead, column):
+    project.declare(columns={"v": column}, load={"on_invalid": "quarantine"})
+    message = project.refuses(f"v\n31/01/99\n31/01/{(date.today().year + ahead) % 100:02}\n")
+    assert "line 3, column v" in message and "latest_year" in message
+
+
+def test_a_year_far_ahead_loads_if_it_is_written_in_full_or_is_no_date(project):
+    project.loads("v,w\n31/01/2065,31/01/65\n31/01/99,x\n")
+    assert project.rows() == [(date(1999, 1, 31), "x"), (date(2065, 1, 31), "31/01/65")]
 
 
 @pytest.mark.parametrize(
