@@ -12,10 +12,11 @@ from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.environment import REFERENCE, UNREADABLE_REFERENCE, has_unreadable_reference
 from dataset_platform.config.fields import ByType, Scalar, Section, TimeZone
 from dataset_platform.config.masking import MaskingRule, RuleName
+from dataset_platform.config.network import checked_storage_options
 
 StorageOption = Literal[
     "endpoint", "region", "access_key_id", "secret_access_key", "session_token",
-    "account", "account_key", "sas_token", "tenant", "client_id", "client_secret",
+    "account", "account_key", "sas_token", "tenant", "client_id", "client_secret", "allow_http",
 ]  # fmt: skip
 
 
@@ -65,6 +66,11 @@ class PlatformConfig(Section):
     """The mail server, channels and teams that alerts go to."""
     api: ApiSettings = Field(default_factory=ApiSettings)
     """How `dsp serve` is reached, and what it takes."""
+
+    @model_validator(mode="after")
+    def _storage_is_encrypted(self) -> Self:
+        checked_storage_options(self.storage_options)
+        return self
 
     @model_validator(mode="after")
     def _overwrites_only_databases(self) -> Self:
