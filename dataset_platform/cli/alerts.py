@@ -1,13 +1,17 @@
 """`dsp alerts`."""
 
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dataset_platform.cli.options import AsJson, project_of
 from dataset_platform.cli.output import cell_text, progress, say, say_json, say_table
-from dataset_platform.errors import ConfigError, counted
+from dataset_platform.errors import ConfigError, PlatformError, counted
+
+if TYPE_CHECKING:
+    from dataset_platform.delivery.alerts.overview import Overview
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Who is told of failures and quality results.")
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...", help="By default all.")]
@@ -19,9 +23,20 @@ def list_all(context: typer.Context, ids: Ids = None, as_json: AsJson = False) -
     from dataset_platform.delivery.alerts.overview import overview
 
     project = project_of(context)
-    overviews = list(map(overview, map(project.dataset, ids) if ids else project.check()))
+    datasets, invalid = ([project.dataset(name) for name in ids], {}) if ids else project.datasets()
+    if not datasets:
+        project.check()
+    overviews = list(map(overview, datasets))
     if as_json:
-        return say_json(list(map(asdict, overviews)))
+        say_json(list(map(asdict, overviews)))
+    else:
+        _say_overviews(overviews)
+    for error in invalid.values():
+        say(str(error), err=True)
+    raise typer.Exit(2 if invalid else 0)
+
+
+def _say_overviews(overviews: "list[Overview]") -> None:
     rows: list[tuple[str | None, ...]] = []
     for each in overviews:
         for line in each.subscriptions:
@@ -34,7 +49,6 @@ def list_all(context: typer.Context, ids: Ids = None, as_json: AsJson = False) -
     if incidents := [(o.dataset, i.what, i.since, i.told or "nobody") for o in overviews for i in o.incidents]:
         say()
         say_table(["dataset", "open incident", "since", "told"], incidents)
-    return None
 
 
 @app.command()
@@ -76,6 +90,7 @@ def send(context: typer.Context, ids: Ids = None, as_json: AsJson = False) -> No
     """Send the alerts that wait, without the pause after a failed attempt."""
     from dataset_platform.delivery.alerts.reading import table_folder
     from dataset_platform.delivery.alerts.sending import Mailing
+    from dataset_platform.delivery.status.problems import stored_id
     from dataset_platform.store.history import History
 
     project = project_of(context)
@@ -83,10 +98,14 @@ def send(context: typer.Context, ids: Ids = None, as_json: AsJson = False) -> No
         raise ConfigError("platform.yaml has neither alerts.mail nor alerts.channels.")
     mailing = Mailing(project, retries_now=True)
     with progress() as update:
-        for dataset_id in [project.dataset(name).id for name in ids] if ids else project.ids:
-            update(f"Sending the alerts of {dataset_id}")
-            History(table_folder(project, dataset_id)).recover()
-            mailing.send(dataset_id)
+        for dataset_id in [stored_id(project, name) for name in ids] if ids else [*project.ids, None]:
+            update(f"Sending the alerts of {dataset_id or 'the project'}")
+            with suppress(OSError, PlatformError, ValueError):  # what cannot be read raises an alert of its own
+                History(table_folder(project, dataset_id)).recover()
+            try:
+                mailing.send(dataset_id)
+            except OSError as error:
+                mailing.problems.append(f"{dataset_id or 'The project'}: its alerts failed: {error.strerror}.")
     if as_json:
         say_json({"sent": mailing.sent, "problems": mailing.problems})
     else:

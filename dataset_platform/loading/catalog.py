@@ -33,9 +33,7 @@ def describe(dataset: Declaration) -> dict[str, Any]:
         "yaml": project.shown(dataset.file),
         "dropzone": project.shown(dataset.dropzone) if config.takes_files else None,
         "table": f"{project.platform.storage}/{dataset.id}",
-        **dict.fromkeys(
-            ["rows", "bytes", "batches", "version", "cursor", "backups", "last_load", "status", "error"]
-        ),
+        **dict.fromkeys(["rows", "bytes", "batches", "version", "cursor", "backups", "last_load", "status", "error"]),
         "columns": [],
     }
     try:

@@ -17,7 +17,7 @@ from dataset_platform.sources.folders.remote_file import RemoteFile
 from dataset_platform.sources.folders.watched_folder import WatchedFolder
 from dataset_platform.sources.listing import list_files
 from dataset_platform.storage.moving import on_this_machine
-from dataset_platform.store.originals import original
+from dataset_platform.store.originals import whole_originals
 from dataset_platform.store.rejections import read_rejections, write_rejections
 from dataset_platform.store.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
@@ -69,8 +69,9 @@ class Round:
                 "A full refresh needs all of the connection's files, and there is none or one is still being written."
             )
         if watched.is_union and not request.force and any(isinstance(file, RemoteFile) for file in files):
+            originals = whole_originals(self._table)
             for file, sha256 in watched.known(ledger).items():
-                if kept := original(self._table, sha256):  # it need not be downloaded again
+                if kept := originals.get(sha256):  # it need not be downloaded again
                     file.path = on_this_machine(kept, self._intake.workspace.scratch)
         return files
 

@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 
 from dataset_platform.storage.locks import lock_at
-from dataset_platform.store.durable import replace_file
+from dataset_platform.store.durable import create_file, replace_file
 from dataset_platform.store.report import CheckResult, Report
-from dataset_platform.store.workspace import Workspace, workspaces
+from dataset_platform.store.workspace import LOAD_ID, Workspace, workspaces
 
 FOLDER = "_reports"
 UNREAD = f"{FOLDER}/alerts/unread"
@@ -40,8 +41,8 @@ class History:
                 yield report
 
     def filed_ids(self) -> list[str]:
-        """Oldest first. Files that other programs leave, such as the ._ files of macOS, are no reports."""
-        return sorted(path.stem for path in self._folder.glob("[0-9]*.json"))
+        """Oldest first."""
+        return _ids_in(self._folder, ".json")
 
     def unfiled_reports(self) -> list[Report]:
         """Those of running loads, and of loads whose process died."""
@@ -53,16 +54,20 @@ class History:
         except FileNotFoundError:
             return None
 
-    def file(self, report: Report, workspace: Workspace) -> None:
-        """Keep a load's final report, and end its workspace."""
+    def file(self, report: Report, workspace: Workspace, *, is_recovered: bool = False) -> None:
+        """Keep a load's final report, and end its workspace. A recovered report never replaces the load's own."""
         if report.is_news:
             self._news.mkdir(parents=True, exist_ok=True)
             (self._news / report.id).touch()
         path = self._folder / f"{report.id}.json"
-        is_refiled = path.is_file()  # a paused load that was taken for dead has ended after all
-        replace_file(path, report.to_bytes(), workspace.folder)
-        if is_refiled:
-            (self._table_folder / CHECKPOINT).unlink(missing_ok=True)
+        if is_recovered:
+            with suppress(FileExistsError):
+                create_file(path, report.to_bytes(), workspace.folder)
+        else:
+            was_recovered = path.is_file()  # the load was paused, and taken for dead
+            replace_file(path, report.to_bytes(), workspace.folder)
+            if was_recovered:
+                (self._table_folder / CHECKPOINT).unlink(missing_ok=True)
         if report.judged_files:
             replace_file(self._folder / "latest_with_files", report.id.encode(), workspace.folder)
         if report.changed:
@@ -125,10 +130,10 @@ class History:
             if not workspace.claim():
                 continue
             try:
-                report = self.report(workspace.load_id) or _last_words(workspace)
+                report = self._intact_report(workspace.load_id) or _last_words(workspace)
                 if report is not None and workspace.folder.exists():
                     workspace.discard_uncommitted()
-                    self.file(report, workspace)
+                    self.file(report, workspace, is_recovered=True)
                 else:
                     workspace.close()
             finally:
@@ -136,13 +141,13 @@ class History:
 
     def strip_values(self, before: datetime | None = None) -> None:
         """Take the quoted values out of the finished reports."""
-        for path in self._folder.glob("[0-9]*.json"):
-            if before is None or path.stem < f"{before:%Y%m%d-%H%M%S}":
-                strip_values(path, self._folder)
+        for load_id in self.filed_ids():
+            if before is None or load_id < f"{before:%Y%m%d-%H%M%S}":
+                strip_values(self._folder / f"{load_id}.json", self._folder)
 
     def unannounced(self, most: int) -> list[Report]:
         """Reports that Dagster has not shown yet, oldest first."""
-        return [report for path in sorted(self._news.glob("*"))[:most] if (report := self._intact_report(path.name))]
+        return list(islice(filter(None, map(self._intact_report, _ids_in(self._news))), most))
 
     def is_announced(self, load_id: str) -> bool:
         return not (self._news / load_id).exists()
@@ -178,6 +183,13 @@ def strip_values(path: Path, scratch: Path) -> None:
         message.message, message.value = message.without_values, None
     if revealing:
         replace_file(path, report.to_bytes(), scratch)
+
+
+def _ids_in(folder: Path, suffix: str = "") -> list[str]:
+    """Sorted. Files that other programs leave, such as .DS_Store, are no reports."""
+    return sorted(
+        path.stem for path in folder.glob(f"*{suffix}") if path.suffix == suffix and LOAD_ID.fullmatch(path.stem)
+    )
 
 
 def _state_of(workspace: Workspace) -> Report | None:

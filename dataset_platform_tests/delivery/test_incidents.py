@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -14,6 +15,7 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.alerts.after_load import alert_after
 from dataset_platform.delivery.alerts.overview import overview
 from dataset_platform.delivery.alerts.sending import Mailing
+from dataset_platform.store.heartbeats import record_sensor_tick
 from dataset_platform.store.history import History
 from dataset_platform.store.report import CheckResult, Message, Report, Trigger
 from dataset_platform.store.workspace import Workspace
@@ -43,7 +45,7 @@ def file_report(project, action="check", status="success", error=None, send=True
         alert_after(declaration(project))
 
 
-def test_the_owner_hears_once_of_rejected_files_and_once_when_a_file_loads_again(owned, mail):
+def test_the_owner_hears_once_of_rejected_files_and_once_when_all_of_them_have_loaded(owned, mail):
     owned.load({"first.csv": BAD})
     (alert,) = mail.take()
     assert (alert.to, alert.subject) == (OWNER, "d: a file was rejected")
@@ -52,10 +54,69 @@ def test_the_owner_hears_once_of_rejected_files_and_once_when_a_file_loads_again
     owned.refreshes()
     assert mail.take() == []
     owned.loads(GOOD)
-    owned.loads("n\n2\n")
+    owned.loads({"first.csv": "n\n2\n"})
+    assert mail.take() == []
+    owned.loads({"second.csv": "n\n3\n"})
     assert mail.subjects() == ["d recovered: files load again"]
     owned.load(BAD)
     assert mail.subjects() == ["d: a file was rejected"]
+
+
+def test_a_file_that_is_rejected_a_day_into_an_open_incident_is_told_too(owned, mail, wait):
+    owned.load({"first.csv": BAD})
+    mail.take()
+    wait(1.5)
+    owned.refreshes()
+    assert mail.take() == []
+    owned.load({"second.csv": BAD})
+    assert "second.csv, line 2" in mail.take()[0].body
+
+
+def test_no_alert_says_recovered_while_a_rejected_file_is_open_or_when_it_is_dismissed(owned, mail):
+    declare(owned, checks=[{"column": "n", "min": 0}])
+    owned.load({"first.csv": "n\n-1\n"})
+    mail.take()
+    owned.loads(GOOD)
+    (alert,) = mail.take()
+    assert alert.subject == "d: check n_min passes again"
+    assert "Still open: a file was rejected." in alert.body
+    owned.dataset.dismiss("first.csv")
+    assert mail.subjects() == ["d: a rejected file was dismissed"]
+
+
+@pytest.mark.parametrize("was_loaded", [True, False])
+def test_broken_yaml_raises_one_alert_and_its_fix_ends_it(owned, mail, was_loaded):
+    def tick():
+        Mailing(ProjectConfig(owned.root)).send_if_due("d")
+        return [(each.to, each.subject) for each in mail.take()]
+
+    if was_loaded:
+        owned.loads(GOOD)
+    assert tick() == []
+    assert owned.table.exists() == was_loaded
+    owned.declare("columns: [" if was_loaded else f"owner: {OWNER}\ncolumns: [")
+    assert tick() + tick() == [(OWNER, "d: its YAML is wrong")]
+    declare(owned)
+    assert tick() == [(OWNER, "d recovered: its YAML is valid again")]
+
+
+def test_an_incident_does_not_end_because_its_table_cannot_be_read(owned, mail):
+    declare(owned, load={"on_invalid": "quarantine"})
+    owned.load("n\n1\nx\n")
+    mail.take()
+    next(owned.table.glob("_ledger/*.json")).write_text("{")
+    Mailing(ProjectConfig(owned.root)).send("d")
+    assert mail.subjects() == ["d: its stored data cannot be read"]
+
+
+def test_a_stopped_sensor_is_told_to_the_default_owner(owned, mail):
+    platform = (owned.root / "platform.yaml").read_text()
+    owned.write("platform.yaml", platform.replace("defaults:\n", "defaults:\n  owner: ops@example.com\n"))
+    record_sensor_tick(owned.root / "lake", "dropzones", 5, datetime.now(UTC) - timedelta(hours=1))
+    owned.dsp("alerts", "send")
+    assert [(each.to, each.subject) for each in mail.take()] == [
+        ("ops@example.com", "Project project: sensor dropzones has stopped")
+    ]
 
 
 def test_an_empty_refresh_mends_a_dead_connection_and_a_named_file_does_not(owned, mail):

@@ -1,133 +1,83 @@
-"""What a report opens, and what it ends."""
+"""Incidents: the open problems of `dsp status`, with who has been told of them."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal
 
 from pydantic import BaseModel
 
 from dataset_platform.config.alerts import Topic
-from dataset_platform.delivery.alerts.subscriptions import Audience
-from dataset_platform.store.report import Message, Report
+from dataset_platform.delivery.status.problem import Kind, Problem
+from dataset_platform.store.dismissals import dismissal_key
 
-Kind = Literal["load", "rejected", "quarantine", "check", "push"]
+MAX_PROBLEMS_QUOTED = 5
+
+IncidentKey = tuple[str, str | None]
+"""An incident's kind, and the name of its check, sink, schedule or sensor."""
+
+_SHORT_KINDS: dict[Kind, str] = {
+    "failed_load": "load",
+    "rejected_file": "rejected",
+    "quarantined_rows": "quarantine",
+    "failing_check": "check",
+    "failed_push": "push",
+}
+"""What webhooks and the stored incidents call these kinds. The others keep their names."""
+_ONE_PER_SUBJECT: tuple[Kind, ...] = (
+    "failing_check",
+    "failed_push",
+    "stale_sink",
+    "stopped_schedule",
+    "stopped_sensor",
+)
 
 
 class Incident(BaseModel):
-    """It names reports instead of quoting them, so that it holds no value."""
+    """The open problems of one kind, such as all rejected files of a dataset. It holds no value."""
 
-    kind: Kind
+    kind: str
     check: str | None = None
-    """The name of the check or, for a push, of the sink."""
+    """The name of the check, sink, schedule or sensor."""
     since: datetime
-    report: str
-    """The one that tells the cause."""
-    needs_refresh: bool = False
-    """A refresh failed, so files that come another way prove nothing."""
-    kept_out: Literal["rows", "pull"] | None = None
-    """What the check kept out of the table. That the table then passes it proves nothing."""
+    report: str | None = None
+    """The latest one that tells a cause."""
+    causes: list[str] = []
+    next_step: str | None = None
+    dismissal_keys: list[str] = []
+    """If one of these is on record when the incident ends, it was dismissed and has not recovered."""
     ended_at: datetime | None = None
     ended_by: str | None = None
     is_removed: bool = False
     """It ended because its check or sink left the YAML."""
+    is_dismissed: bool = False
     due: set[str] = set()
     """Recipients who have yet to hear of it, or of its end."""
     told: set[str] = set()
     """Recipients who have heard that it is open."""
+    told_at: datetime | None = None
+
+    @property
+    def key(self) -> IncidentKey:
+        return self.kind, self.check
 
     @property
     def topic(self) -> Topic:
-        return "failures" if self.kind in ("load", "rejected", "push") else "quality"
+        return "quality" if self.kind in ("quarantine", "check") else "failures"
 
-    def causes(self, report: Report) -> list[Message]:
-        return _troubles(report).get((self.kind, self.check), [])
-
-
-def follow(incidents: list[Incident], report: Report, audience: Audience, *, will_retry: bool = False) -> None:
-    """Bring the incidents up to this report. Whoever of the audience has not heard of its troubles is then due."""
-    if report.status == "cancelled":
-        return
-    troubles = _troubles(report)
-    current = {(each.kind, each.check): each for each in incidents if not each.ended_at}
-    for key, incident in current.items():
-        if key not in troubles and _mends(report, incident):
-            incident.ended_at, incident.ended_by = moment_of(report), report.id
-            incident.due |= incident.told
-    for kind, check in troubles:
-        if will_retry and kind != "rejected":  # a rejected file is put away, so the retry does not meet it
-            continue
-        if (found := current.get((kind, check))) is None:
-            incidents.append(found := Incident(kind=kind, check=check, since=moment_of(report), report=report.id))
-        if not found.due:
-            found.report = report.id
-        found.needs_refresh |= kind == "load" and report.is_refresh
-        found.kept_out = _kept_out(report, check) or found.kept_out
-        found.due |= {name for name, topics in audience.items() if found.topic in topics} - found.told
+    def describe(self, problems: list[Problem]) -> None:
+        """Takes its words from the problems as they are now, the latest first."""
+        latest = sorted(problems, key=lambda problem: problem.report or "", reverse=True)[:MAX_PROBLEMS_QUOTED]
+        self.report = latest[0].report
+        self.causes = [line for problem in latest for line in problem.message.splitlines()]
+        self.next_step = latest[0].next_step
+        self.dismissal_keys = [dismissal_key(each.kind, each.subject, each.report) for each in latest if each.report]
 
 
-def moment_of(report: Report) -> datetime:
-    return report.finished_at or report.started_at
-
-
-def _troubles(report: Report) -> dict[tuple[Kind, str | None], list[Message]]:
-    found: dict[tuple[Kind, str | None], list[Message]] = {}
-    for kind, messages in _load_troubles(report) if report.action == "load" else ():
-        found.setdefault((kind, None), []).extend(messages)
-    if report.sink and report.errors:
-        found["push", report.sink] = report.errors
-    for check in report.checks:
-        if not check.passed:
-            found.setdefault(("check", check.name), []).append(check.message)
-    return found
-
-
-def _load_troubles(report: Report) -> Iterator[tuple[Kind, list[Message]]]:
-    # Files that a check on the table stopped are put away, so the next refresh works and proves nothing.
-    of_files = [check.message for check in report.checks] if report.rejected_files else []
-    if errors := [error for error in report.errors if error not in of_files]:
-        yield "load", errors
-    for file in report.files:
-        if file.status == "rejected":
-            yield "load" if _is_pull(report) else "rejected", file.errors
-        elif file.status == "loaded" and file.rows.rejected:
-            yield "quarantine", file.errors
-
-
-def _is_pull(report: Report) -> bool:
-    """What a rejected pull held is pulled again, so it is a refresh that failed and not a file that was left behind."""
-    is_refresh = report.action == "load" and report.is_refresh
-    return is_refresh and report.config.get("source", {}).get("type", "files") != "files"
-
-
-def _kept_out(report: Report, name: str | None) -> Literal["rows", "pull"] | None:
-    is_error = any(check.name == name and check.severity == "error" for check in report.checks)
-    if report.action != "load" or not is_error or report.ok:
-        return None
-    return "pull" if _is_pull(report) and report.rejected_files else "rows"
-
-
-def _passes_again(report: Report, incident: Incident) -> bool:
-    is_judged = any(check.name == incident.check for check in report.checks)
-    if report.action == "check":
-        return is_judged and not incident.kept_out
-    if report.status == "failure":  # what passed is not in the table
-        return False
-    return is_judged or (incident.kept_out == "pull" and _is_pull(report))  # the source no longer has those rows
-
-
-def _mends(report: Report, incident: Incident) -> bool:
-    """For a report that does not have the incident's trouble itself."""
-    if incident.kind == "push":
-        return report.sink == incident.check
-    if incident.kind == "check":
-        return _passes_again(report, incident)
-    loaded = [file for file in report.files if file.status == "loaded"]
-    if incident.kind == "quarantine":
-        return report.action in ("load", "reload") and bool(loaded) and not any(file.rows.rejected for file in loaded)
-    if report.action != "load":
-        return False
-    if incident.kind == "rejected":
-        return bool(loaded) and not report.rejected_files
-    if incident.needs_refresh:
-        return report.is_refresh
-    return any(file.status in ("loaded", "skipped") for file in report.files)
+def group_problems(problems: Iterable[Problem]) -> dict[IncidentKey, list[Problem]]:
+    """By incident. One that only waits for Dagster's next run has none: if that run fails, the failure has one."""
+    groups = defaultdict(list)
+    for problem in problems:
+        if not problem.is_pending:
+            name = problem.subject if problem.kind in _ONE_PER_SUBJECT else None
+            groups[_SHORT_KINDS.get(problem.kind, problem.kind), name].append(problem)
+    return dict(groups)

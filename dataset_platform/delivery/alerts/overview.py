@@ -24,7 +24,7 @@ class Line:
 class OpenIncident:
     what: str
     since: datetime
-    report: str
+    report: str | None
     told: list[str]
 
 

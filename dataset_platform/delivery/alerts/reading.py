@@ -1,35 +1,57 @@
-"""Reads a table's new reports into its incidents. The caller holds the lock."""
+"""Brings the incidents of a dataset, or of the project, in line with its open problems. The caller holds the lock."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
 from dataset_platform.config.checks import rules_of
-from dataset_platform.config.project import PLATFORM_FILE, Declaration, ProjectConfig
-from dataset_platform.delivery.alerts.incidents import follow, moment_of
+from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.project import PLATFORM_FILE, InvalidConfig, ProjectConfig
+from dataset_platform.delivery.alerts.incidents import Incident, IncidentKey, group_problems
 from dataset_platform.delivery.alerts.state import FIRST_LOOK, AlertFiles, State
-from dataset_platform.delivery.alerts.subscriptions import audience_of, obstacle, salvaged
+from dataset_platform.delivery.alerts.subscriptions import Audience, audience_of, obstacle, salvaged
+from dataset_platform.delivery.status.from_reports import summary_problems
+from dataset_platform.delivery.status.problem import Problem
+from dataset_platform.delivery.status.problems import ProblemFinder
+from dataset_platform.delivery.status.report_summary import ReportSummary, ended_at
+from dataset_platform.store.dismissals import read_dismissals
 from dataset_platform.store.history import History
 from dataset_platform.store.report import Report
 
+PROJECT_FOLDER = "_project"
 STALE = timedelta(days=3)
 """Nobody is told of a report, or of an incident's end, that is older."""
+REMINDER = timedelta(days=1)
+"""More rejected files or quarantined rows in an open incident are told once this has passed since the last message."""
 MOST_ENDED = 20
 
 Fate = Literal["final", "will_retry", "unknown_yet"]
 """Whether the Dagster run of a report was the last attempt."""
 
 
+@dataclass
+class _News:
+    """What the reports that alerts have not read yet have to tell."""
+
+    reports: dict[str, Report] = field(default_factory=dict)
+    """By id, in the order in which they ended. Old ones, and attempts that Dagster will retry, are left out."""
+    problems: dict[IncidentKey, list[Problem]] = field(default_factory=dict)
+    """Those that these reports opened, even if a later one has closed them."""
+    postponed: list[str] = field(default_factory=list)
+    """Ids of reports that wait until Dagster knows whether it will retry."""
+
+
 def final(_: Report) -> Fate:
     return "final"
 
 
-def table_folder(project: ProjectConfig, dataset_id: str) -> Path:
-    """Also of a dataset whose YAML is wrong."""
-    return project.lake / dataset_id
+def table_folder(project: ProjectConfig, dataset_id: str | None) -> Path:
+    """Also of a dataset whose YAML is wrong. For None, the folder of the project's own incidents."""
+    return project.lake / (dataset_id or PROJECT_FOLDER)
 
 
 def switched_on_at(project: ProjectConfig) -> float:
@@ -37,42 +59,36 @@ def switched_on_at(project: ProjectConfig) -> float:
     return max((project.root / PLATFORM_FILE).stat().st_mtime, time.time() - STALE.total_seconds())
 
 
+def valid_config(project: ProjectConfig, dataset_id: str | None) -> DatasetConfig | None:
+    """None if the YAML is wrong. The project's own alerts go by its defaults."""
+    try:
+        return project.dataset(dataset_id).config if dataset_id else project.platform.defaults
+    except InvalidConfig:
+        return None
+
+
 def catch_up(
-    project: ProjectConfig, dataset_id: str, dataset: Declaration | None, fate_of: Callable[[Report], Fate] = final
+    project: ProjectConfig, dataset_id: str | None, finder: ProblemFinder, fate_of: Callable[[Report], Fate] = final
 ) -> State:
-    """`dataset` is None if its YAML is wrong."""
-    folder, settings = table_folder(project, dataset_id), project.platform.alerts
-    files, history = AlertFiles(folder), History(folder)
+    """`dataset_id` is None for the problems that belong to no dataset."""
+    folder, config = table_folder(project, dataset_id), valid_config(project, dataset_id)
+    files = AlertFiles(folder)
     state, unread = files.state(), files.unread()
-    if dataset:
-        state.audience = audience_of(dataset.config, settings)
-    known = audience_of(salvaged(project, dataset_id), settings) if state.audience is None else state.audience
-    audience = {name: topics for name, topics in known.items() if not obstacle(name, settings)}
     horizon = switched_on_at(project) if files.is_new() else time.time() - STALE.total_seconds()
-    reports: list[Report] = []
-    for load_id in unread.keys() - set(state.read):
-        with suppress(ValueError):  # one damaged report must not silence a dataset for good
-            reports += filter(None, [history.report(load_id)])
-    reports.sort(key=moment_of)
-    later: list[str] = []
-    for position, report in enumerate(reports):
-        is_news = unread[report.id] > horizon
-        fate = fate_of(report) if is_news else "final"
-        if fate == "unknown_yet":
-            later = [each.id for each in reports[position:]]
-            break
-        follow(state.incidents, report, audience if is_news else {}, will_retry=fate == "will_retry")
-    if dataset:  # a check or a sink that has left the YAML will never pass
-        names = {None, *(rule.name for rule in rules_of(dataset.config.checks))}
-        for each in state.incidents:
-            if not each.ended_at and each.check not in (dataset.config.sinks if each.kind == "push" else names):
-                each.ended_at, each.is_removed, each.due = datetime.now(UTC), True, set(each.told)
-    done = sorted(unread.keys() - set(later))
-    state.read = [*[load_id for load_id in state.read[-FIRST_LOOK:] if load_id not in done], *done]
+    recent = [load_id for load_id, filed_at in unread.items() if filed_at > horizon and load_id not in state.read]
+    news = _read_news(folder, config, recent, fate_of)
+    problems = group_problems(finder.of_dataset(dataset_id) if dataset_id else finder.of_project())
+    audience = _audience(project, dataset_id, config, state)
+
+    _open_incidents(state, problems, news, audience)
+    _end_incidents(state, problems, news, config, folder)
     for incident in state.incidents:
         incident.due = {name for name in incident.due if incident.topic in audience.get(name, ())}
+
+    done = sorted(unread.keys() - set(news.postponed))
+    state.read = [*[load_id for load_id in state.read[-FIRST_LOOK:] if load_id not in done], *done]
     tidy(state)
-    files.mark_unread(later)
+    files.mark_unread(news.postponed)
     files.save(state)
     files.mark_read(done)
     return state
@@ -85,3 +101,76 @@ def tidy(state: State) -> None:
     state.incidents = [*ended[-MOST_ENDED:], *(each for each in state.incidents if not each.ended_at)]
     waiting = state.waiting()
     state.setbacks = {name: setback for name, setback in state.setbacks.items() if name in waiting}
+
+
+def _audience(project: ProjectConfig, dataset_id: str | None, config: DatasetConfig | None, state: State) -> Audience:
+    """Those who can be reached. While the YAML is wrong, those who subscribed last, or whom it still names."""
+    settings = project.platform.alerts
+    if config:
+        state.audience = audience_of(config, settings)
+    known = audience_of(salvaged(project, dataset_id or ""), settings) if state.audience is None else state.audience
+    return {name: topics for name, topics in known.items() if not obstacle(name, settings)}
+
+
+def _read_news(folder: Path, config: DatasetConfig | None, ids: list[str], fate_of: Callable[[Report], Fate]) -> _News:
+    history, news = History(folder), _News()
+    reports: list[Report] = []
+    for load_id in ids:
+        with suppress(ValueError):  # a damaged report is a problem of its own
+            reports += filter(None, [history.report(load_id)])
+    reports.sort(key=ended_at)
+    for position, report in enumerate(reports):
+        fate = fate_of(report)
+        if fate == "unknown_yet":
+            news.postponed = [each.id for each in reports[position:]]
+            break
+        summary = ReportSummary()
+        summary.add(report)
+        problems = summary_problems(folder.name, config, summary)
+        if fate == "will_retry":  # a rejected file is put away, so the retry does not meet it
+            problems = (problem for problem in problems if problem.kind == "rejected_file")
+        else:
+            news.reports[report.id] = report
+        news.problems |= group_problems(problems)
+    return news
+
+
+def _open_incidents(state: State, current: dict[IncidentKey, list[Problem]], news: _News, audience: Audience) -> None:
+    """A problem that a report shows is told when that report is new. Any other is told when it is first seen."""
+    now = datetime.now(UTC)
+    open_incidents = {each.key: each for each in state.incidents if not each.ended_at}
+    for key, problems in (news.problems | current).items():
+        incident = open_incidents.get(key)
+        if incident is None:
+            incident = Incident(kind=key[0], check=key[1], since=min(problem.since or now for problem in problems))
+            state.incidents.append(incident)
+        incident.describe(problems)
+        if key in news.problems or any(each.report is None or each.report in news.reports for each in problems):
+            subscribers = {name for name, topics in audience.items() if incident.topic in topics}
+            last_told = incident.told_at or incident.since
+            is_reminder = incident.kind in ("rejected", "quarantine") and now - last_told > REMINDER
+            incident.due |= subscribers if is_reminder else subscribers - incident.told
+
+
+def _end_incidents(
+    state: State, current: dict[IncidentKey, list[Problem]], news: _News, config: DatasetConfig | None, folder: Path
+) -> None:
+    """While the YAML or the storage cannot be read, a problem that is not found may still be there."""
+    is_blind = config is None or ("unreadable", None) in current
+    last_report = next(reversed(news.reports.values()), None)
+    for incident in state.incidents:
+        if incident.ended_at or incident.key in current:
+            continue
+        if is_blind and incident.kind not in ("invalid_config", "unreadable"):
+            continue
+        incident.ended_at = ended_at(last_report) if last_report else datetime.now(UTC)
+        incident.ended_by = last_report.id if last_report else None
+        incident.is_removed = config is not None and _has_left_yaml(incident, config)
+        incident.is_dismissed = not read_dismissals(folder).isdisjoint(incident.dismissal_keys)
+        incident.due |= incident.told
+
+
+def _has_left_yaml(incident: Incident, config: DatasetConfig) -> bool:
+    if incident.kind == "check":
+        return all(rule.name != incident.check for rule in rules_of(config.checks))
+    return incident.kind in ("push", "stale_sink") and incident.check not in config.sinks

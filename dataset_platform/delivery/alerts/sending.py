@@ -3,26 +3,33 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
 
-from dataset_platform.config.project import Declaration, InvalidConfig, ProjectConfig
+from dataset_platform.config.grants import GRANTS_FILE
+from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.delivery.alerts.incidents import group_problems
 from dataset_platform.delivery.alerts.reading import Fate, catch_up, final, table_folder, tidy
 from dataset_platform.delivery.alerts.state import AlertFiles, State
 from dataset_platform.delivery.alerts.text import alert_about
+from dataset_platform.delivery.status.problems import ProblemFinder
 from dataset_platform.storage.locks import Timeout
 from dataset_platform.store.report import Report
 
+_PROJECT = "The project"
 _UNDER_WAY = "It is being sent, or its sender was stopped."
 
 
 def is_anything_due(dataset: Declaration) -> bool:
-    """Reads the new reports, and sends nothing."""
+    """Looks at the open problems, and sends nothing."""
     files = AlertFiles(dataset.table_folder)
-    if not files.has_work():
+    if not files.has_reports():
         return False
     try:
         with files.lock(0):
-            return bool(catch_up(dataset.project, dataset.id, dataset).due_now())
+            return bool(catch_up(dataset.project, dataset.id, ProblemFinder(dataset.project)).due_now())
     except Timeout:  # the sender that has the lock may have read the reports before the latest was filed
         return True
 
@@ -42,26 +49,40 @@ class Mailing:
     problems: list[str] = field(default_factory=list)
     _silent: dict[str, str] = field(default_factory=dict)
 
-    def send(self, dataset_id: str) -> None:
+    def send_if_due(self, dataset_id: str | None) -> None:
+        """Cheap enough to call for every dataset, every few seconds."""
         files = AlertFiles(table_folder(self.project, dataset_id))
-        if not files.has_reports():
-            return
-        try:
-            dataset = self.project.dataset(dataset_id)
-        except InvalidConfig:
-            dataset = None
+        if time.monotonic() < self.deadline and (
+            files.has_work() or files.may_be_outdated(self._edited_at(dataset_id))
+        ):
+            self.send(dataset_id)
+
+    def send(self, dataset_id: str | None) -> None:
+        """`dataset_id` is None for the problems that belong to no dataset, such as a stopped sensor."""
+        files = AlertFiles(table_folder(self.project, dataset_id))
+        if dataset_id and not files.has_reports() and not group_problems(self._finder.of_dataset(dataset_id)):
+            return  # a dataset that was never loaded gets no folder in the lake without need
         try:
             with files.lock(self.patience):
-                state = catch_up(self.project, dataset_id, dataset, self.fate_of)
+                state = catch_up(self.project, dataset_id, self._finder, self.fate_of)
                 for recipient in state.waiting() if self.retries_now else state.due_now():
                     if time.monotonic() < self.deadline:
-                        self._tell(recipient, dataset_id, dataset, state, files)
+                        self._tell(recipient, dataset_id, state, files)
         except Timeout:
-            self.problems.append(f"{dataset_id}: another process is sending its alerts.")
+            self.problems.append(f"{dataset_id or _PROJECT}: another process is sending its alerts.")
 
-    def _tell(
-        self, recipient: str, dataset_id: str, dataset: Declaration | None, state: State, files: AlertFiles
-    ) -> None:
+    @cached_property
+    def _finder(self) -> ProblemFinder:
+        return ProblemFinder(self.project)
+
+    def _edited_at(self, dataset_id: str | None) -> float:
+        with suppress(FileNotFoundError):
+            return (
+                self.project.edited_at(dataset_id) if dataset_id else (self.project.root / GRANTS_FILE).stat().st_mtime
+            )
+        return 0
+
+    def _tell(self, recipient: str, dataset_id: str | None, state: State, files: AlertFiles) -> None:
         from dataset_platform.delivery.alerts.transport import NotSent, transmit
 
         incidents = [incident for incident in state.incidents if recipient in incident.due]
@@ -71,16 +92,17 @@ class Mailing:
         try:
             if server in self._silent:  # waiting for it once more would hold up all the others
                 raise NotSent(self._silent[server], is_silence=True)
-            transmit(alert_about(self.project, dataset_id, dataset, incidents, recipient), recipient, self.project)
+            transmit(alert_about(self.project, dataset_id, state.incidents, recipient), recipient, self.project)
         except NotSent as failure:
             if failure.is_silence:
                 self._silent[server] = str(failure)
             state.set_back(recipient, str(failure), is_new_attempt=False)
-            self.problems.append(f"{dataset_id}: not sent to {recipient}. {failure}")
+            self.problems.append(f"{dataset_id or _PROJECT}: not sent to {recipient}. {failure}")
         else:
             for incident in incidents:
                 incident.due.remove(recipient)
                 incident.told.add(recipient)
+                incident.told_at = datetime.now(UTC)
             self.sent += 1
         tidy(state)
         files.save(state)

@@ -10,10 +10,13 @@ from dataset_platform.delivery.alerts.incidents import Incident
 from dataset_platform.delivery.alerts.subscriptions import Audience
 from dataset_platform.storage.locks import Lock, lock_at
 from dataset_platform.store.durable import replace_file
-from dataset_platform.store.history import ALERTS_ON, FOLDER, UNREAD
+from dataset_platform.store.history import ALERTS_ON, FOLDER, UNREAD, History
+from dataset_platform.store.workspace import LOAD_ID
 
 FIRST_RETRY = timedelta(minutes=1)
 LONGEST_RETRY = timedelta(hours=1)
+LOOK_SECONDS = 300
+"""How often problems are looked for while no report comes, since some begin or end without one."""
 FIRST_LOOK = 50
 """How many of a table's reports are read when alerts are switched on."""
 
@@ -65,22 +68,20 @@ class AlertFiles:
 
     def has_work(self) -> bool:
         """Cheap enough to ask of every dataset, every few seconds."""
-        if self.is_new():
-            return self.has_reports()
         try:
-            return any(self._unread.glob("*")) or float(self._alarm.read_bytes()) <= time.time()
-        except FileNotFoundError:
-            return False
+            return float(self._alarm.read_bytes()) <= time.time() or bool(self._unread_markers())
+        except (FileNotFoundError, ValueError):
+            return True
 
     def may_be_outdated(self, settings_changed_at: float) -> bool:
-        """Whether the YAML is newer than the incidents, of which one may have lost its check or sink."""
+        """Whether the YAML is newer than the incidents."""
         try:
             return self._state.stat().st_mtime < settings_changed_at
         except FileNotFoundError:
             return False
 
     def lock(self, patience: float) -> Lock:
-        self._folder.mkdir(exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         return lock_at(self._folder / "sender.lock", timeout=patience)
 
     def state(self) -> State:
@@ -92,19 +93,18 @@ class AlertFiles:
 
     def save(self, state: State) -> None:
         """In this order, a crash never leaves a message waiting without the alarm that has it sent."""
-        if waiting := state.waiting():
-            replace_file(self._alarm, str(min(map(state.due_at, waiting))).encode(), self._folder)
+        next_look = min([time.time() + LOOK_SECONDS, *map(state.due_at, state.waiting())])
+        replace_file(self._alarm, str(next_look).encode(), self._folder)
         replace_file(self._state, state.model_dump_json(indent=1).encode(), self._folder)
-        if not waiting:
-            self._alarm.unlink(missing_ok=True)
 
     def unread(self) -> dict[str, float]:
         """The ids of reports, each with the time when it was filed."""
         if has_gap := self.is_new():
             self._switch.touch()
         self._unread.mkdir(exist_ok=True)
-        latest = sorted(self._reports.glob("*.json"))[-FIRST_LOOK:] if has_gap else []
-        return {path.stem: path.stat().st_mtime for path in (*latest, *self._unread.iterdir())}
+        ids = History(self._reports.parent).filed_ids()[-FIRST_LOOK:] if has_gap else []
+        latest = [self._reports / f"{load_id}.json" for load_id in ids]
+        return {path.stem: path.stat().st_mtime for path in (*latest, *self._unread_markers())}
 
     def mark_read(self, load_ids: list[str]) -> None:
         for load_id in load_ids:
@@ -114,3 +114,6 @@ class AlertFiles:
         for load_id in load_ids:
             if not (self._unread / load_id).exists():
                 (self._unread / load_id).touch()
+
+    def _unread_markers(self) -> list[Path]:
+        return [path for path in self._unread.glob("*") if LOAD_ID.fullmatch(path.name)]

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import TypeAdapter
 
@@ -73,8 +74,18 @@ def salvaged(project: ProjectConfig, dataset_id: str) -> DatasetConfig:
     platform = read_document(project.root / PLATFORM_FILE, PLATFORM_FILE)
     for path in dataset_files(project.root):
         if path.stem == dataset_id:
-            data = read_document(path, project.shown(path)).inheriting(platform, "defaults").data
+            document = read_document(path, project.shown(path))
+            if not document.data:  # it is no YAML as a whole, but the owner's line may be
+                document = read_document(path, project.shown(path), _owner_line(path))
+            data = document.inheriting(platform, "defaults").data
             for keys in (("owner", "alerts"), ("owner",)):
                 with suppress(ValueError):
                     return DatasetConfig.model_validate({key: data.get(key) for key in keys})
     return project.platform.defaults
+
+
+def _owner_line(path: Path) -> str:
+    with suppress(OSError):
+        lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+        return next((line for line in lines if line.startswith("owner:")), "")
+    return ""

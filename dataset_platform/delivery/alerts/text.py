@@ -10,9 +10,9 @@ from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from dataset_platform.config.environment import expand
-from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.alerts.incidents import Incident
-from dataset_platform.delivery.alerts.reading import table_folder
+from dataset_platform.delivery.alerts.reading import table_folder, valid_config
 from dataset_platform.errors import ConfigError
 from dataset_platform.store.history import History
 from dataset_platform.store.report import Report
@@ -23,11 +23,27 @@ MOST_CAUSES = 5
 LONGEST_CAUSE = 700
 LONGEST_TITLE = 140
 
-_TROUBLE = {"load": "a load failed", "rejected": "a file was rejected", "quarantine": "rows were quarantined"}
-_RECOVERY = {"load": "loads work again", "rejected": "files load again", "quarantine": "all rows load again"}
-_LEFT = {
-    "rejected": "A rejected file stays out of the table until it is delivered again.",
-    "quarantine": "To see the rows that are still set aside: dsp rejects {}",
+_HEADLINES = {
+    "load": ("a load failed", "loads work again"),
+    "rejected": ("a file was rejected", "files load again"),
+    "quarantine": ("rows were quarantined", "all rows load again"),
+    "check": ("check {} failed", "check {} passes again"),
+    "push": ("a push to {} failed", "pushes to {} work again"),
+    "invalid_config": ("its YAML is wrong", "its YAML is valid again"),
+    "unreadable": ("its stored data cannot be read", "its stored data can be read again"),
+    "stale_dataset": ("it is stale", "it is no longer stale"),
+    "stale_sink": ("sink {} is stale", "sink {} is no longer stale"),
+    "stopped_schedule": ("schedule {} has stopped", "schedule {} no longer counts as stopped"),
+    "stopped_sensor": ("sensor {} has stopped", "sensor {} no longer counts as stopped"),
+    "unfinished_erasure": ("an erasure is not finished", "its erasures are finished"),
+    "external_change": ("another tool changed its rows", "the change by another tool is resolved"),
+}
+"""By kind, the words for an incident's start and for its end."""
+_DISMISSED = {
+    "load": "the failed load was dismissed",
+    "rejected": "a rejected file was dismissed",
+    "quarantine": "quarantined rows were dismissed",
+    "check": "the failure of check {} was dismissed",
 }
 
 
@@ -48,58 +64,81 @@ def trial_alert(project: ProjectConfig) -> Alert:
 
 def headline(incident: Incident, *, is_over: bool = False) -> str:
     if is_over and incident.is_removed:
-        return _plain(f"{'sink' if incident.kind == 'push' else 'check'} {incident.check} was removed")
-    if incident.kind == "push":
-        return f"pushes to {incident.check} work again" if is_over else f"a push to {incident.check} failed"
-    if incident.kind == "check":
-        return _plain(f"check {incident.check} {'passes again' if is_over else 'failed'}")
-    return (_RECOVERY if is_over else _TROUBLE)[incident.kind]
+        words = "check {} was removed" if incident.kind == "check" else "sink {} was removed"
+    elif is_over and incident.is_dismissed:
+        words = _DISMISSED[incident.kind]
+    else:
+        start, end = _HEADLINES[incident.kind]
+        words = end if is_over else start
+    return _plain(words.format(incident.check))
 
 
-def alert_about(
-    project: ProjectConfig, dataset_id: str, dataset: Declaration | None, incidents: list[Incident], recipient: str
-) -> Alert:
-    history = History(table_folder(project, dataset_id))
-    zone = ZoneInfo(dataset.timezone if dataset else project.platform.timezone)
-    incidents = sorted(incidents, key=lambda incident: incident.ended_at is not None)
-    paragraphs: list[str] = []
+def alert_about(project: ProjectConfig, dataset_id: str | None, all_incidents: list[Incident], recipient: str) -> Alert:
+    """Tells of the incidents that are due for the recipient. `dataset_id` is None for those of the project itself."""
+    config = valid_config(project, dataset_id)
+    zone = ZoneInfo((config.timezone if config else None) or project.platform.timezone)
+    due = (incident for incident in all_incidents if recipient in incident.due)
+    incidents = sorted(due, key=lambda incident: incident.ended_at is not None)
     said: set[str] = set()
-    for incident in incidents:
-        lines = [f"{_sentence(headline(incident))} at {_time(incident.since, zone)}."]
-        if report := _report(history, incident.report):
-            causes = [each.without_values for each in incident.causes(report)]
-            # A failed check also rejects its file, in the same words and with advice after them.
-            causes = [cause for cause in causes if not any(each.startswith(cause) for each in said)]
-            said.update(causes)
-            lines += [f"- {_cut(_plain(cause), LONGEST_CAUSE)}" for cause in causes[:MOST_CAUSES]]
-            lines += [f"- and {len(causes) - MOST_CAUSES:,} more"] * (len(causes) > MOST_CAUSES)
-        if incident.ended_at:
-            when = f"{'by' if incident.is_removed else 'since'} {_time(incident.ended_at, zone)}"
-            end = f"{_sentence(headline(incident, is_over=True))} {when}."
-            lines = [f"{end} Before:", *lines, *filter(None, [_LEFT.get(incident.kind, "").format(dataset_id)])]
-        paragraphs.append("\n".join(lines))
+    paragraphs = [_paragraph(incident, zone, said) for incident in incidents]
+    missing_data = [each for each in all_incidents if _leaves_data_out(each, recipient)]
+    if reminders := [headline(each) for each in missing_data if recipient not in each.due]:
+        paragraphs.append(f"Still open: {', '.join(reminders)}. See: dsp status {dataset_id}")
 
     # An incident that was over before the recipient heard of it is still news of a failure.
     bad_news = [each for each in incidents if not each.ended_at or recipient not in each.told]
     first = (bad_news or incidents)[0]
-    subjects = dict.fromkeys(headline(each, is_over=not bad_news) for each in bad_news or incidents)
-    is_recovery = not bad_news and not all(each.is_removed for each in incidents)
-    title = f"{dataset_id}{' recovered' * is_recovery}: {', '.join(subjects)}"
-    title += " (since recovered)" * bool(bad_news and first.ended_at)
-    report = _report(history, first.report if bad_news else first.ended_by or "")
+    load_id = first.report if bad_news else first.ended_by
+    report = _report(History(table_folder(project, dataset_id)), load_id) if load_id else None
     run = report.started_by.dagster_run if report else None
     if report:
-        origin = f"Report {report.id}, started by {_plain(str(report.started_by))}{f', run {run}' * bool(run)}."
+        origin = f"Report {report.id}, started by {_plain(str(report.started_by))}{f', run {run}' if run else ''}."
         paragraphs.append(f"{origin}\nDetails: dsp history {dataset_id}")
-    url = _dagster_url(project)
+    name = dataset_id or f"Project {_plain(project.root.name)}"
+    link = _dagster_url(project)
+    if link and dataset_id:
+        link += f"/runs/{quote(run)}" if run else f"/assets/{dataset_id}"
     return Alert(
-        "recovered" if first.ended_at else "failing",
-        _cut(title, LONGEST_TITLE),
+        "recovered" if first.ended_at and not missing_data else "failing",
+        _cut(_title(name, incidents, bad_news, may_recover=not missing_data), LONGEST_TITLE),
         "\n\n".join(paragraphs),
         dataset_id,
-        url and (f"{url}/runs/{quote(run)}" if run else f"{url}/assets/{dataset_id}"),
+        link,
         [_facts(incident) for incident in incidents],
     )
+
+
+def _leaves_data_out(incident: Incident, recipient: str) -> bool:
+    """While such an incident is open, the dataset has not recovered, whatever else works again."""
+    if incident.ended_at:
+        return False
+    return incident.kind == "rejected" or (incident.kind == "quarantine" and recipient in incident.told)
+
+
+def _title(name: str, incidents: list[Incident], bad_news: list[Incident], *, may_recover: bool) -> str:
+    headlines = ", ".join(dict.fromkeys(headline(each, is_over=not bad_news) for each in bad_news or incidents))
+    is_recovery = may_recover and not any(each.is_dismissed for each in incidents)
+    if bad_news and bad_news[0].ended_at:
+        return f"{name}: {headlines} (since {'recovered' if is_recovery else 'closed'})"
+    if is_recovery and not bad_news and not all(each.is_removed for each in incidents):
+        return f"{name} recovered: {headlines}"
+    return f"{name}: {headlines}"
+
+
+def _paragraph(incident: Incident, zone: ZoneInfo, said: set[str]) -> str:
+    """Adds its causes to `said`: a failed check also rejects its file, in the same words and with advice after them."""
+    lines = [f"{_sentence(headline(incident))} at {_time(incident.since, zone)}."]
+    causes = [cause for cause in incident.causes if not any(each.startswith(cause) for each in said)]
+    said.update(causes)
+    lines += [f"- {_cut(_plain(cause), LONGEST_CAUSE)}" for cause in causes[:MOST_CAUSES]]
+    if len(causes) > MOST_CAUSES:
+        lines.append("- and more: see dsp status")
+    if incident.ended_at:
+        when = f"{'by' if incident.is_removed or incident.is_dismissed else 'since'} {_time(incident.ended_at, zone)}"
+        lines.insert(0, f"{_sentence(headline(incident, is_over=True))} {when}. Before:")
+    elif incident.next_step:
+        lines.append(f"Next: {_cut(_plain(incident.next_step), LONGEST_CAUSE)}")
+    return "\n".join(lines)
 
 
 def _facts(incident: Incident) -> dict[str, str | None]:

@@ -17,6 +17,7 @@ from dataset_platform.loading.quarantine import open_faults
 from dataset_platform.store import rejects
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import started_at
+from dataset_platform.store.outside_changes import describe_outside_change, outside_change
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
@@ -75,3 +76,9 @@ def sink_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Problem]
             kind: Kind = "unfinished_erasure" if found.kind == "erasure" else "stale_sink"
             facts = (found.sink, found.since, found.message, found.fix, found.report)
             yield Problem(dataset.id, kind, *facts, is_pending=found.kind == "behind")
+
+
+def external_change_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Problem]:
+    if change := outside_change(snapshot):
+        step = f"Restore the table, or keep the change with: dsp accept {dataset_id}"
+        yield Problem(dataset_id, "external_change", None, change.at, describe_outside_change(change, dataset_id), step)

@@ -134,7 +134,10 @@ def _is_repeated(problem: Problem, current: list[Problem]) -> bool:
 def _table_problems(dataset_id: str, dataset: Declaration | None, folder: Path) -> Iterator[Problem]:
     snapshot = Snapshot(folder)
     config = dataset.config if dataset else DatasetConfig()
-    yield from _isolated(dataset_id, "quarantine", partial(from_table.quarantine_problems, dataset_id, config, snapshot))
+    yield from _isolated(
+        dataset_id, "quarantine", partial(from_table.quarantine_problems, dataset_id, config, snapshot)
+    )
+    yield from _isolated(dataset_id, "log", partial(from_table.external_change_problems, dataset_id, snapshot))
     if dataset:
         yield from _isolated(dataset_id, "rows", partial(from_table.freshness_problems, dataset, snapshot))
         yield from _isolated(dataset_id, "inputs", partial(from_table.staleness_problems, dataset, snapshot))
