@@ -106,11 +106,13 @@ def maintain(
     """Finish open erasures, apply retention, compact tables, and delete what undo no longer needs."""
     from dataset_platform.delivery import erasure
     from dataset_platform.delivery.alerts.after_load import alert_after
+    from dataset_platform.delivery.overwriting.jobs import restrict_backups
     from dataset_platform.loading.request import Request, by_user
     from dataset_platform.store.delta_log import has_table
 
     project = project_of(context)
     datasets, invalid = ([project.dataset(each) for each in ids], {}) if ids else project.datasets()
+    restrict_backups(project)
     reports = []
     for dataset in datasets:
         if has_table(dataset.table_folder):

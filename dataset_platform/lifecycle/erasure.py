@@ -186,8 +186,17 @@ class Erasure:
         if findings.keys is not None:
             hashes.add_keys(findings.keys)
         found = _Search(hashes, findings, *descendants(self._dataset, for_derived), found_values)
+        self._follow_renames(found.descendants)
         self._choose_datasets(context, found)
         return found
+
+    def _follow_renames(self, current: list[Descendant]) -> None:
+        record = self._record
+        record.follow_rename(record.dataset_id, self._dataset.id)
+        record.dataset_id = self._dataset.id
+        names = {table_id: name for name, table_id in record.affected.items()}
+        for each in current:
+            record.follow_rename(names.get(each.table_id, each.dataset.id), each.dataset.id)
 
     def _choose_datasets(self, context: Context, found: _Search) -> None:
         """Those that have or had matching rows, those that an earlier run left, and all that are built from them."""

@@ -96,6 +96,8 @@ class ErasureHashes(BaseModel):
 class _HashedTextSearch(TextSearch):
     """Recognises the very texts that the first search found."""
 
+    is_hashed = True
+
     def __init__(self, hashes: ErasureHashes) -> None:
         super().__init__()
         self._hashes = hashes

@@ -1,5 +1,6 @@
 """The places of ours that an erasure cannot clear by itself, each with the step that the user has to take."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,11 @@ from dataset_platform.lifecycle.erasure_records import ErasureRecord, Leftover
 from dataset_platform.lifecycle.erasure_search import Findings
 from dataset_platform.lifecycle.raw_text import cells_of_parquet
 from dataset_platform.lifecycle.text_search import TextSearch, Verdict
+from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import rejects
 from dataset_platform.store.backups import FOLDER as BACKUPS_FOLDER
 from dataset_platform.store.backups import backups
+from dataset_platform.store.history import History
 from dataset_platform.store.snapshot import Snapshot
 
 MASKING_FOLDER = "_overwrites"
@@ -102,8 +105,9 @@ class LeftoverSearch:
             )
         for name in findings.unreadable:
             yield Leftover(
-                message=f"Not searched: {self._shown(name)}, which cannot be read and may hold the person. Fix or "
-                f"delete it, then run dsp maintain {self.dataset.id}. To accept it as it is: {self._dismissal}"
+                message=f"Not searched: {self._shown(name)}, which cannot be read and may hold the person. Delete it "
+                f"and run dsp maintain {self.dataset.id}, or fix it and run the same dsp erase again. "
+                f"To accept it as it is: {self._dismissal}"
             )
 
     def _shown(self, file_name: str) -> str:
@@ -114,25 +118,40 @@ class LeftoverSearch:
         """Their rows are the only way back for a database, and are tied to their positions, so none is taken out."""
         config, lake = self.dataset.config, self.dataset.project.lake
         connections = {config.source.connection, *(sink.connection for sink in config.sinks.values())}
-        jobs: dict[Path, list[Path]] = {}
-        for path in sorted((lake / MASKING_FOLDER).glob("*/backup-*/*.rows")):
-            jobs.setdefault(path.parent, []).append(path)
-        for job, files in jobs.items():
-            connection, verdict = job.parent.name, self.text.verdict(cells_of_parquet(files))
+        for job in sorted((lake / MASKING_FOLDER).glob("*/backup-*")):
+            connection, place = job.parent.name, f"{MASKING_FOLDER}/{job.parent.name}/{job.name}"
+            is_closed = not isinstance(job, ObjectPath) and not os.access(job, os.R_OK | os.X_OK)
+            files = [] if is_closed else sorted(job.glob("*.rows"))
+            # Hashes know only what an earlier search has seen.
+            was_missed = self.text.is_hashed and any(each.path == place for each in self.record.leftovers)
+            if is_closed or (files and was_missed):
+                yield Leftover(
+                    message=f"Not searched: {job.name}, a backup of masking in place that only its owner can read. "
+                    "Run the same dsp erase as that user.",
+                    path=place,
+                )
+                continue
+            verdict = self.text.verdict(cells_of_parquet(files)) if files else Verdict.ABSENT
             if verdict is Verdict.FOUND or (verdict is Verdict.UNSURE and connection in connections):
                 holds = "holds" if verdict is Verdict.FOUND else "may hold"
                 yield Leftover(
                     message=f"Not reached: {job.name}, a backup of masking in place, which {holds} the person. "
                     f"Delete it: dsp backup delete {connection} {job.name}",
-                    path=f"{MASKING_FOLDER}/{connection}/{job.name}/{files[-1].name}",
+                    path=f"{place}/{files[-1].name}",
                 )
 
     def _in_names(self) -> Iterator[Leftover]:
-        ledger = Snapshot(self.dataset.table_folder).ledger
-        if self._is_named(ledger.entries().select("name").unique().collect().to_series().to_list()):
+        snapshot = Snapshot(self.dataset.table_folder)
+        files = [file for report in History(snapshot.folder).reports() for file in report.files]
+        loaded = snapshot.ledger.entries().select("name").unique().collect().to_series()
+        # A file without a header row gives its first values as headers. Plain words are the columns' own names.
+        headers = pl.Series([column.header for column in snapshot.columns.values()], dtype=pl.String)
+        in_header = self.text.verdict([headers.filter(headers.str.contains(r"[@\d]"))]) is Verdict.FOUND
+        if in_header or self._is_named([*loaded, *(file.name for file in files)]):
+            what = "the header of a column" if in_header else "the name of a delivered file"
             yield Leftover(
-                message=f"Not reached: the name of a loaded file, which has the person's value. The ledger and the "
-                f"reports keep it until dsp drop {self.dataset.id}. To accept that: {self._dismissal}"
+                message=f"Not reached: {what}, which has the person's value. It stays until "
+                f"dsp drop {self.dataset.id}. To accept that: {self._dismissal}"
             )
 
     def _is_named(self, file_names: list[str]) -> bool:

@@ -31,6 +31,8 @@ class Leftover(BaseModel):
 
 class ErasureRecord(BaseModel):
     id: str
+    dataset_id: str = ""
+    """As it was at the latest run."""
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     salt: str = Field(default_factory=lambda: secrets.token_hex(16))
     fingerprint: str = ""
@@ -59,6 +61,12 @@ class ErasureRecord(BaseModel):
 
     def fingerprint_of(self, condition: str) -> str:
         return hashlib.sha256(f"{self.salt}{condition.strip()}".encode(errors="replace")).hexdigest()
+
+    def follow_rename(self, old: str, new: str) -> None:
+        self.pending = [new if name == old else name for name in self.pending]
+        self.affected = {new if name == old else name: table for name, table in self.affected.items()}
+        self.reached_at = {new if name == old else name: time for name, time in self.reached_at.items()}
+        self.seen_in = {new if name == old else name for name in self.seen_in}
 
     def save(self, table_folder: Path) -> None:
         _write(table_folder / FOLDER / f"{self.id}.json", self.model_dump_json(indent=1))

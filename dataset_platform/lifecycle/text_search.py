@@ -27,6 +27,8 @@ class Verdict(Enum):
 class TextSearch:
     """It remembers the texts that decided its answers, so that they can be stored as hashes."""
 
+    is_hashed = False
+
     def __init__(self, alternatives: Alternatives = (), words: Iterable[str] = ()) -> None:
         self._alternatives = [tuple(word.lower() for word in each) for each in alternatives]
         self._words = {word for each in self._alternatives for word in each}

@@ -192,7 +192,7 @@ def test_a_backup_of_masking_in_place_that_holds_the_person_stays_open(project):
 
 def test_a_file_name_with_the_value_is_reported_without_being_recorded(project):
     project.loads({f"export_{JO}.csv": PEOPLE})
-    assert "the name of a loaded file" in failure(project.dataset.erase(WHERE))
+    assert "the name of a delivered file" in failure(project.dataset.erase(WHERE))
     assert not [path for path in project.holders_of(JO) if "_open_erasures" in path or "_audit" in path]
 
 
