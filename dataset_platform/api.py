@@ -18,7 +18,7 @@ from dataset_platform.delivery.status import dismissing
 from dataset_platform.delivery.status.problem import Problem
 from dataset_platform.delivery.status.problems import ProblemFinder, project_problems
 from dataset_platform.errors import ConfigError
-from dataset_platform.lifecycle import checking, going_back, replay
+from dataset_platform.lifecycle import checking, going_back, replay, unblocking
 from dataset_platform.lifecycle.backups import BackupSummary, create_backup, list_backups
 from dataset_platform.lifecycle.batches import Batch, list_batches, scan_batches
 from dataset_platform.lifecycle.change import Change, carry_out
@@ -27,6 +27,7 @@ from dataset_platform.loading.quarantine import open_faults
 from dataset_platform.loading.request import Request, by_user
 from dataset_platform.schema.columns import Column
 from dataset_platform.sources.derived.function_access import check_function_may_open
+from dataset_platform.store.blocklist import BlocklistEntry
 from dataset_platform.store.history import History
 from dataset_platform.store.rejects import scan_rejects
 from dataset_platform.store.report import Report
@@ -213,6 +214,14 @@ class Dataset:
         from dataset_platform.lifecycle.erasure_criteria import SqlCriteria
 
         return erase(self._declaration, _request(None, None, {}), SqlCriteria(where))
+
+    def blocklist(self) -> list[BlocklistEntry]:
+        """What erasures block, oldest first. The values are not stored."""
+        return unblocking.blocklist_entries(self._declaration)
+
+    def unblock(self, where: str | None = None, *, entries: Iterable[str] = (), everything: bool = False) -> Report:
+        """Let loads take the rows of erased people again."""
+        return self._carry_out(unblocking.unblock(where=where, entries=list(entries), everything=everything))
 
     def maintain(self) -> Report:
         from dataset_platform.delivery.erasure import maintain

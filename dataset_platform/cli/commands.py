@@ -42,6 +42,7 @@ PURPOSES = {
         "backup": "backups.app",
         "rollback": "changing.rollback",
         "erase": "erasing.erase",
+        "blocklist": "blocklist.app",
         "maintain": "changing.maintain",
         "rename": "changing.rename",
         "drop": "changing.drop",
