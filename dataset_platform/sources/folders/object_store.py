@@ -86,6 +86,8 @@ class ObjectFolder:
         access, settings = self._access, self._access.connection
         patience = timedelta(seconds=access.timeout)
         endpoint = access.optional(settings.endpoint)
+        if endpoint and not getattr(settings, "anonymous", False):
+            access.refuse_remote_http(endpoint)
         options: dict[str, Any] = {
             "client_options": {
                 "allow_http": (endpoint or "").startswith("http://"),
@@ -99,6 +101,8 @@ class ObjectFolder:
                 "retry_timeout": timedelta(minutes=3) + patience * access.retries,
             },
         }
+        if settings.ca_file:
+            options["client_options"]["root_certificate"] = access.file("ca_file").read_bytes()
 
         def stated(*keys: str, **renamed: str) -> Any:
             names = {key: key for key in keys} | renamed
@@ -128,6 +132,9 @@ class ObjectFolder:
                     raise Unreadable(access.error(f"{failure}: {why}").reason) from None
                 if isinstance(error, exceptions.InvalidPathError):
                     fix = "Rename the object that it names: one with // or a control sign stops every listing."
+                elif "InvalidCertificate" in str(error):
+                    said = "The server's certificate cannot be verified."
+                    fix = f"If a private authority signed the server's certificate, set {access.setting('ca_file')}."
                 elif re.search(r"status code: 40[13]", said):
                     fix = f"Check the keys of connection {access.name}, and that they may use the {place}."
                 elif "status code: 404" in said:
