@@ -1,0 +1,13 @@
+"""The command that keeps another tool's change of a table."""
+
+import typer
+
+from dataset_platform.cli.changing import run_change
+from dataset_platform.cli.options import AsJson, Id, Yes
+
+
+def accept(context: typer.Context, dataset_id: Id, yes: Yes = False, as_json: AsJson = False) -> None:
+    """Keep what another tool has done to the table's rows, so that loads go on."""
+    from dataset_platform.lifecycle import accepting
+
+    run_change(context, dataset_id, accepting.accept(), yes=yes, as_json=as_json)
