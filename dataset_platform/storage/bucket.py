@@ -15,7 +15,7 @@ RETRY_SECONDS = 180
 """How long a request is repeated during an outage. A signed request stays valid for five minutes."""
 FIRST_CONTACT_SECONDS = 20
 """The same for a store that has not answered yet, or was just given up on: its address may be wrong."""
-MAX_BACKOFF_SECONDS = 8
+MAX_BACKOFF_MILLISECONDS = 8000
 MAX_RETRIES = 1000
 _OPEN: dict[str, "Bucket"] = {}
 
@@ -37,7 +37,7 @@ class Bucket:
         return self._access | {
             "max_retries": str(MAX_RETRIES),
             "retry_timeout": f"{RETRY_SECONDS}s",
-            "backoff_config.max_backoff": f"{MAX_BACKOFF_SECONDS}s",
+            "backoff_config.max_backoff": f"{MAX_BACKOFF_MILLISECONDS}ms",
         }
 
     @property
@@ -46,7 +46,7 @@ class Bucket:
             **self._access,
             "max_retries": MAX_RETRIES,
             "retry_timeout_ms": RETRY_SECONDS * 1000,
-            "retry_max_backoff_ms": MAX_BACKOFF_SECONDS * 1000,
+            "retry_max_backoff_ms": MAX_BACKOFF_MILLISECONDS,
         }
 
     @property
@@ -63,7 +63,7 @@ class Bucket:
             retries: Any = {
                 "max_retries": MAX_RETRIES,
                 "retry_timeout": timedelta(seconds=seconds),
-                "backoff": {"max_backoff": timedelta(seconds=MAX_BACKOFF_SECONDS)},
+                "backoff": {"max_backoff": timedelta(milliseconds=MAX_BACKOFF_MILLISECONDS)},
             }
             config: Any = self._config
             self._stores[seconds] = from_url(self.url, config=config, client_options=client, retry_config=retries)
