@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dataset_platform.config.documents import Broken
 from dataset_platform.config.fields import ByType, Scalar, Section, one_or_many, suggestion
+from dataset_platform.config.network import refuse_remote_http
 from dataset_platform.config.web_fields import Headers, Url
 
 Topic = Literal["failures", "quality"]
@@ -63,7 +64,17 @@ class MailServer(Section):
         return self
 
 
-class SlackChannel(Section):
+class HttpChannel(Section):
+    allow_http: bool = False
+    """Let an http:// URL be on another host. The URL, its headers and the alerts then travel unencrypted."""
+
+    @model_validator(mode="after")
+    def _is_encrypted(self) -> Self:
+        refuse_remote_http("url", getattr(self, "url", None), allow_http=self.allow_http)
+        return self
+
+
+class SlackChannel(HttpChannel):
     type: Literal["slack"]
     """The kind of channel."""
     url: Url
@@ -77,7 +88,7 @@ class TeamsChannel(Section):
     """The URL of a workflow that posts webhook requests to a channel. It is a secret: write ${NAME}."""
 
 
-class WebhookChannel(Section):
+class WebhookChannel(HttpChannel):
     type: Literal["webhook"]
     """The kind of channel."""
     url: Url

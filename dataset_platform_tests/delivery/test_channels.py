@@ -95,6 +95,23 @@ def test_teams_gets_the_data_in_runs_of_text_without_mentions(project, serve, mo
     assert [action["url"] for action in card["actions"]] == [LINK]
 
 
+def test_a_webhook_on_another_host_gets_nothing_over_plain_http_unasked(project, serve, monkeypatch):
+    monkeypatch.setattr("dataset_platform.config.network.is_local_host", lambda host: False)
+    server = serve(lambda _: Reply(status=200))
+    subscribe(project, "webhook", server.url)
+    project.load(BAD)
+    assert "allow_http" in problem(project) and server.calls == []
+
+
+def test_a_webhook_trusts_the_systems_authorities(project, serve, monkeypatch):
+    server = serve(lambda _: Reply(status=200), tls=True)
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+    monkeypatch.setenv("SSL_CERT_FILE", str(server.ca_file))
+    subscribe(project, "webhook", server.url)
+    project.load(BAD)
+    assert (problem(project), len(server.calls)) == (None, 1)
+
+
 def test_a_webhook_gets_the_facts_of_an_incident_and_of_its_end(project, serve):
     server = serve(lambda _: Reply(status=200))
     subscribe(project, "webhook", f"{server.url}/a%2Fb?key=1&key=2", headers={"Authorization": "Bearer ${TOKEN}"})

@@ -13,11 +13,13 @@ from apprise.plugins.email import NotifyEmail
 from apprise.plugins.slack import NotifySlack
 from apprise.plugins.workflows import NotifyWorkflows
 
-from dataset_platform.config.alerts import MailServer, WebhookChannel
+from dataset_platform.config.alerts import HttpChannel, MailServer, WebhookChannel
 from dataset_platform.config.environment import expand
+from dataset_platform.config.network import is_remote_http
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.alerts.text import Alert
 from dataset_platform.errors import ConfigError
+from dataset_platform.sources.certificates import web_ca_file
 
 NAME = "Dataset Platform"
 LONGEST_SLACK_TEXT = 3000
@@ -45,6 +47,8 @@ def post(alert: Alert, recipient: str, project: ProjectConfig) -> bool:
     url = read(channel.url).strip()
     if not re.match(r"(?i)https?://[^\s/?#]", url):
         raise ConfigError(f"{key} must start with https:// or http://.")
+    if isinstance(channel, HttpChannel) and is_remote_http(url) and not channel.allow_http:
+        raise ConfigError(f"{key} is plain http to another host. Use https://, or set allow_http: true beside it.")
     if isinstance(channel, WebhookChannel):
         headers = {name: read(value) for name, value in channel.headers.items() if value is not None}
         return _webhook(alert, url, options | {"headers": headers})
@@ -52,6 +56,8 @@ def post(alert: Alert, recipient: str, project: ProjectConfig) -> bool:
 
 
 def _send(service: Any, alert: Alert, title: str, body: str) -> bool:
+    # requests takes a file here, and would use its own list instead of the system's. Mail only asks whether it is set.
+    service.verify_certificate = web_ca_file()
     return bool(service.send(body, title, _TYPES[alert.status], body_format=NotifyFormat.TEXT))
 
 

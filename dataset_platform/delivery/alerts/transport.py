@@ -18,7 +18,7 @@ _CAUSES = {
     r"^Failed to send.*error=(\d{3})": "The server answered with HTTP status {}.",
     r"Exception: \((53[045]), b": "The mail server wants another login, or encryption (SMTP status {}).",
     r"Exception: .*\(([45]\d\d), b": "The mail server refused it (SMTP status {}).",
-    r"CERTIFICATE_VERIFY_FAILED": "The server's certificate is not trusted.",
+    r"CERTIFICATE_VERIFY_FAILED": "The server's certificate is not trusted. Name its authority in $SSL_CERT_FILE.",
     r"STARTTLS extension not supported": "The mail server does not offer STARTTLS. Check alerts.mail.security.",
     r"AUTH extension not supported": "The mail server takes no login on this connection.",
     r"\[SSL": "No encrypted connection could be made.",
