@@ -74,7 +74,13 @@ def schema(context: typer.Context) -> None:
 def dev(context: typer.Context, port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 3000) -> None:
     """Run Dagster for the project, on this machine only."""
     project = project_of(context)
-    for dataset in project.check():
+    _ = project.platform  # without it no dataset works, so a mistake in it does stop the command
+    try:
+        project.check()
+    except ConfigError as mistakes:
+        say(f"The YAML has mistakes. The datasets that they concern do not load:\n{mistakes}")
+    datasets, _invalid = project.datasets()
+    for dataset in datasets:
         if dataset.config.takes_files:
             dataset.dropzone.mkdir(parents=True, exist_ok=True)
     say("Starting Dagster…")

@@ -150,6 +150,9 @@ def _cron(text: str) -> str:
         if len(text.split()) != 5:
             raise CronSimError("it needs five fields")
         CronSim(text, datetime.now(UTC))
+        _, _, day, _, weekday = text.upper().split()
+        if re.search("L[W/]", day) or "L" in weekday or len({"#" in each for each in weekday.split(",")}) > 1:
+            raise CronSimError("schedules know neither LW, L/N, a last weekday, nor # beside a plain weekday")
     except CronSimError as error:
         raise ValueError(f'"{text}" is not a cron expression such as "0 6 * * *": {str(error).lower()}') from None
     return text

@@ -1,130 +1,83 @@
-"""Which of a dataset's values may be shown to those who cannot read it, as in Dagster."""
+"""Which of a dataset's values may be shown to those who cannot read it: in Dagster, and in a plan.
 
-from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
+None, unless the dataset sets `show_values`. Only the YAML decides, never a guess from the data.
+"""
 
-import polars as pl
-
-from dataset_platform.config.dataset import PERSONAL_TAGS
 from dataset_platform.config.project import Declaration
-from dataset_platform.conform.tags import names
-from dataset_platform.conform.tags.mentions import mentioned
-from dataset_platform.conform.tags.suggestions import name_at, suggest, with_mentions
-from dataset_platform.conform.tags.values import has_given_name
 from dataset_platform.errors import PlatformError
-from dataset_platform.store.history import History
+from dataset_platform.schema.columns import Columns
 from dataset_platform.store.report import Message
-from dataset_platform.store.sample import sample_of
 from dataset_platform.store.snapshot import Snapshot
 
 
-@dataclass(frozen=True)
-class _Detected:
-    personal: frozenset[str] = frozenset()
-    judged: frozenset[str] = frozenset()
-    """The columns that had values to judge."""
+def shows_values(dataset: Declaration) -> bool:
+    """Whether it has opted in, and so has every dataset that it is built from."""
+    return all(each.config.show_values and each.config.sensitivity == "internal" for each in _with_upstream(dataset))
 
 
-def personal_columns(dataset: Declaration) -> set[str]:
-    """Those declared so, those that the stored table's names and sample give away, and those that come from such."""
-    return _personal_columns(dataset, {})
+def shows_all_values(dataset: Declaration) -> bool:
+    """Whether text may be shown that can quote any column of the dataset or of its inputs."""
+    return shows_values(dataset) and not any(map(_personal_columns, _with_upstream(dataset)))
 
 
-def _personal_columns(dataset: Declaration, known: dict[str, set[str]]) -> set[str]:
-    if dataset.id not in known:
-        theirs = {(each.id, name) for each in dataset.inputs for name in _personal_columns(each, known)}
-        found = _detected(dataset).personal | (_inherited(dataset, theirs) if theirs else set())
-        found |= _referring(dataset)
-        known[dataset.id] = dataset.config.personal_columns | (found - dataset.config.not_personal_columns)
-    return known[dataset.id]
-
-
-def _referring(dataset: Declaration) -> set[str]:
-    """The columns that a check ties to a personal one. While the other dataset's YAML is wrong, any may be."""
-    ids, found = {each.lower(): each for each in dataset.project.ids}, set[str]()
-    for entry in (entry for entry in dataset.config.checks if entry.references):
-        target, _, column = str(entry.references).partition(".")
-        try:
-            other = dataset.project.dataset(ids.get(target.lower(), target))
-            if column in other.config.personal_columns | (
-                _detected(other).personal - other.config.not_personal_columns
-            ):
-                found.update(entry.column)
-        except PlatformError:
-            found.update(entry.column)
-    return found
-
-
-def _inherited(dataset: Declaration, personal: set[tuple[str, str]]) -> set[str]:
-    """A column of unknown origin counts, unless it has the name of an input's column that is not personal."""
-    from dataset_platform.sources.derived.lineage import lineage_of
-
-    columns = Snapshot(dataset.table_folder).columns
-    lineage = lineage_of(dataset, columns)
-    plain = {name for each in dataset.inputs for name in Snapshot(each.table_folder).columns} - {n for _, n in personal}
-    return {n for n in columns if (lineage[n].columns & personal if n in lineage else n not in plain)}
-
-
-def personal_in(dataset: Declaration, rows: pl.DataFrame) -> set[str]:
-    """The columns to leave out of these very rows, which the sample may have missed."""
-    return _personal(rows, dataset.id) - dataset.config.not_personal_columns
+def shown_columns(dataset: Declaration, columns: Columns) -> list[str]:
+    """Those of the table's `columns` whose values may be shown."""
+    if not shows_values(dataset):
+        return []
+    hidden = _hidden_columns(dataset, columns, {})
+    return [name for name in columns if name not in hidden]
 
 
 def words(dataset: Declaration, message: Message) -> str:
     """The message, without its values unless they may be shown."""
-    if message.message == message.without_values or dataset.config.sensitivity != "internal":
+    if message.message == message.without_values or not shows_values(dataset):
         return message.without_values
-    try:
-        return message.without_values if _may_be_personal(dataset, message) else message.message
-    except (PlatformError, OSError, pl.exceptions.PolarsError):  # the message may be about that very failure
-        return message.without_values
-
-
-def _may_be_personal(dataset: Declaration, message: Message) -> bool:
-    personal = personal_columns(dataset)
-    if any(
-        map(personal_columns, dataset.inputs)
-    ):  # the run that failed may have made other columns than the stored ones
-        return True
     if message.column is None:
-        is_of_check = " check " in message.without_values  # it may have read columns that the table does not have yet
-        is_of_unknown_rows = message.value is not None and (is_of_check or not _detected(dataset).judged)
-        return bool(personal) or is_of_unknown_rows or _quotes_personal(message, "")
-    path = tuple(message.column.split("."))
-    if path[0] in personal or path[0] in dataset.config.not_personal_columns:
-        return path[0] in personal
-    name = name_at(path)
-    is_open = names.is_any_name(name) or names.is_of_people(name)
-    # A value that was refused is unlike those stored, so a name that their sample overruled counts again.
-    is_named_so = bool(PERSONAL_TAGS.intersection(names.said_by(name)))
-    return is_named_so or (is_open and path[0] not in _detected(dataset).judged) or _quotes_personal(message, name)
+        is_shown = shows_all_values(dataset)
+    else:  # a run that failed may have filled the column from other inputs than the stored table did
+        is_personal = message.column.partition(".")[0] in _personal_columns(dataset)
+        is_shown = not is_personal and all(map(shows_all_values, dataset.inputs))
+    return message.message if is_shown else message.without_values
 
 
-def _quotes_personal(message: Message, name: str) -> bool:
-    if message.value is not None:
-        value = pl.Series([message.value])
-        is_cut = message.value.endswith("…")  # what was cut in two cannot be recognized
-        if is_cut or mentioned(value, name) or has_given_name(value).any():
-            return True
-    # What a source said has no value of its own. An IP address in it is a server's.
-    return bool(set(mentioned(pl.Series([message.message]))) - {"ip_address"})
+def _with_upstream(dataset: Declaration) -> list[Declaration]:
+    found, pending = {}, [dataset]
+    while pending:
+        current = pending.pop()
+        if current.id not in found:
+            found[current.id] = current
+            pending += current.inputs
+    return list(found.values())
 
 
-def _detected(dataset: Declaration) -> _Detected:
-    change = History(dataset.table_folder).latest_change_id()
-    return _detect(dataset.table_folder, change) if change else _detect.__wrapped__(dataset.table_folder, "")
+def _personal_columns(dataset: Declaration) -> set[str]:
+    """Those declared so, and those that a check ties to a guarded column of another dataset."""
+    personal = dataset.config.personal_columns
+    for check in dataset.config.checks:
+        if check.references and _is_guarded(dataset, str(check.references)):
+            personal.update(check.column)
+    return personal
 
 
-@lru_cache(maxsize=1024)
-def _detect(folder: Path, _latest_change: str) -> _Detected:
-    if (snapshot := Snapshot(folder)).version < 0:
-        return _Detected()
-    sample = sample_of(snapshot)
-    judged = frozenset(column.name for column in sample if column.count())
-    return _Detected(frozenset(_personal(sample, folder.name)), judged)
+def _is_guarded(dataset: Declaration, reference: str) -> bool:
+    dataset_id, _, column = reference.partition(".")
+    try:
+        config = dataset.project.dataset(dataset_id).config
+    except PlatformError:  # while its YAML is wrong, it may be
+        return True
+    return config.sensitivity != "internal" or column in config.personal_columns
 
 
-def _personal(rows: pl.DataFrame, dataset_id: str) -> set[str]:
-    found = {suggestion.column for suggestion in suggest(rows, dataset_id) if suggestion.tag in PERSONAL_TAGS}
-    return found | with_mentions(rows.drop(found))
+def _hidden_columns(dataset: Declaration, columns: Columns, known: dict[str, set[str]]) -> set[str]:
+    """The personal ones, those made from a hidden column of an input, and those of unknown origin beside one."""
+    hidden = _personal_columns(dataset)
+    if all(map(shows_all_values, dataset.inputs)):
+        return hidden
+    from dataset_platform.sources.derived.lineage import lineage_of
+
+    for each in dataset.inputs:
+        if each.id not in known:
+            known[each.id] = _hidden_columns(each, Snapshot(each.table_folder).columns, known)
+    upstream = {(each.id, name) for each in dataset.inputs for name in known[each.id]}
+    lineage = lineage_of(dataset, columns)
+    return hidden | {name for name in columns if name not in lineage or lineage[name].columns & upstream}

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import dagster as dg
 
+from dataset_platform.config.checks import FILES_ACCEPTED, rules_of
 from dataset_platform.config.dataset import Mode
 from dataset_platform.config.derived import QuerySource
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig
@@ -19,10 +20,13 @@ from dataset_platform.loading.columns import merged_columns
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
-from dataset_platform.orchestration.checks import judge_in_run, results_in_run
+from dataset_platform.orchestration.checks import checks_in_run
+from dataset_platform.orchestration.forcing import is_confirmed, restore_refused_files
 from dataset_platform.orchestration.inputs_sensor import other_assets, outside_of
-from dataset_platform.orchestration.retries import has_landed
-from dataset_platform.orchestration.runs import CHECK, PLACE_TAG, step_of, trigger_of
+from dataset_platform.orchestration.isolation import guarded_step, output_withheld
+from dataset_platform.orchestration.retries import forbid_retry, has_landed
+from dataset_platform.orchestration.runs import PLACE_TAG, step_of, trigger_of
+from dataset_platform.orchestration.shown_report import file_errors
 from dataset_platform.store.history import History
 
 _NOT_IN_TAGS = "[^A-Za-z0-9_.-]"
@@ -35,6 +39,9 @@ class LoadOptions(dg.Config):
     """For this run, instead of the dataset's own mode. `replace` removes the rows that the table has."""
     force: bool = False
     """Load files again although they were loaded before."""
+    confirm: str = ""
+    """The dataset's id. With force, lets this run remove over half of the table's rows or columns, and takes the
+    delivery that was refused for that again."""
     full: bool = False
     """Build the table anew from all that the source has. Rows that came another way leave."""
     backup: bool = False
@@ -53,7 +60,7 @@ class _Option(dg.Field):
 
 _OPTIONS = {
     name: _Option(
-        bool if isinstance(field.default_value, bool) else field.config_type,
+        field.config_type if name == "mode" else type(field.default_value),
         field.default_value,
         description=field.description,
     )
@@ -115,16 +122,13 @@ def invalid_spec(dataset_id: str, error: PlatformError) -> dg.AssetSpec:
 def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheckSpec] = ()) -> dg.AssetsDefinition:
     dataset_id = spec.key.path[-1]
 
+    @guarded_step
     def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        try:
-            dataset = ProjectConfig(root).dataset(dataset_id)  # read anew, so that an edit needs no reload
-            if context.selected_asset_keys:
-                yield from _materialize(dataset, context, LoadOptions(**context.op_execution_context.op_config))
-            else:
-                yield from _check(dataset, context)
-                yield from judge_in_run(dataset, context)
-        except PlatformError as error:
-            raise dg.Failure(str(error)) from None
+        dataset = ProjectConfig(root).dataset(dataset_id)  # read anew, so that an edit needs no reload
+        if context.selected_asset_keys:
+            yield from _materialize(dataset, context, LoadOptions(**context.op_execution_context.op_config))
+        else:
+            yield from _run_checks(dataset, context)
 
     asset.__signature__ = inspect.signature(asset)  # type: ignore[attr-defined]  # Dagster asks for it 15 times
     unlinked = spec.replace_attributes(deps=[]) if spec.deps else spec
@@ -134,7 +138,9 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
         outs={"table": dg.AssetOut.from_spec(unlinked, dagster_type=dg.Nothing, is_required=False)},
         check_specs=[
             dg.AssetCheckSpec(
-                CHECK, asset=spec.key, description="Fails if the latest load rejected a file or set rows aside."
+                FILES_ACCEPTED,
+                asset=spec.key,
+                description="Fails while a rejected file, a quarantined row or a failed load is open.",
             ),
             *checks,
         ],
@@ -149,11 +155,11 @@ def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, option
     from dataset_platform.delivery.aftermath import load_and_follow_up
 
     place = context.run.tags.get(PLACE_TAG)
+    may_shrink = is_confirmed(dataset, options.force, options.confirm)
     may_repeat = options.force or options.full or not dataset.config.takes_files  # else the ledger knows the files
     if may_repeat and has_landed(dataset, context.run, context.instance):
         context.log.info(f"{dataset.id}: an earlier attempt of this run has committed, so nothing is loaded again.")
-        yield from _check(dataset, context)
-        yield from judge_in_run(dataset, context)
+        yield from _run_checks(dataset, context)
         return
     request = Request(
         trigger_of(context.run),
@@ -161,36 +167,55 @@ def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, option
         connection=place != "dropzone" or dataset.config.files.select == "all",
         mode=None if options.mode == "as_declared" else options.mode,
         force=options.force,
+        allow_shrink=may_shrink,
+        audited=may_shrink,
         full=options.full,
         backup=options.backup,
         triggers=options.trigger,
         only_if_due=place == "inputs",
         outside=outside_of(dataset, context.instance),
     )
-    report = load_and_follow_up(dataset, request)
+    if may_shrink and request.dropzone and dataset.config.takes_files:
+        for name in restore_refused_files(dataset):
+            context.log.info(f"{dataset.id}: took {name} back from the dropzone's rejected/ folder.")
+    with output_withheld(dataset):
+        report = load_and_follow_up(dataset, request)
     for file in report.files:
         if file.status == "loaded":
             rows = counted(file.rows.read, "row")
             context.log.info(f"{dataset.id}: loaded {file.name}, {rows}, as batch {file.batch}.")
     for note in report.all_notes():
         context.log.info(words(dataset, note))
-    for error in report.all_errors():
+    for error in report.errors:
         context.log.error(words(dataset, error))
+    for file in report.files:
+        for reason in file_errors(dataset, report, file):
+            context.log.error(reason)
     if report.changed:
         yield dg.MaterializeResult(asset_key=dataset.id, metadata=metadata.of_load(dataset, report))
-    yield from _check(dataset, context)
-    yield from results_in_run(dataset, report, context)
+    yield from checks_in_run(dataset, report, context)
+    History(dataset.table_folder).mark_announced(report.id)
+    if report.status == "failure":
+        if report.rejected_files:
+            forbid_retry(context.run, context.instance)
+        raise metadata.failure_of(dataset, report, allow_retries=not report.rejected_files)
+
+
+def _run_checks(dataset: Declaration, context: dg.AssetExecutionContext) -> Iterator[dg.AssetCheckResult]:
+    """Evaluates the selected checks on the stored table, and loads nothing."""
+    selected = {key.name for key in context.selected_asset_check_keys}
+    names = selected & {rule.name for rule in rules_of(dataset.config.checks)}
+    if not names:
+        yield from checks_in_run(dataset, None, context)
+        return
+    from dataset_platform.lifecycle.checking import check
+
+    with output_withheld(dataset):
+        report = check(dataset, Request(trigger_of(context.run)), names)
+    yield from checks_in_run(dataset, report, context)
     History(dataset.table_folder).mark_announced(report.id)
     if report.errors:
-        reasons = " ".join(words(dataset, error) for error in report.errors)
-        raise dg.Failure(reasons, metadata={"report": metadata.report_json(dataset, report)})
-
-
-def _check(dataset: Declaration, context: dg.AssetExecutionContext) -> Iterator[dg.AssetCheckResult]:
-    """A run that found nothing new repeats the last verdict. Without one, the UI would hide a failure as skipped."""
-    if any(key.name == CHECK for key in context.selected_asset_check_keys):
-        latest = History(dataset.table_folder).latest_with_files()
-        yield dg.AssetCheckResult(check_name=CHECK, **metadata.check_outcome(dataset, latest))
+        raise metadata.failure_of(dataset, report)
 
 
 def _plain(text: str, forbidden: str) -> str:

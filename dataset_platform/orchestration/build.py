@@ -11,7 +11,8 @@ from dagster import Definitions as Definitions
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig, find_root
 from dataset_platform.orchestration.alerts_sensor import alerts_sensors
 from dataset_platform.orchestration.assets import dataset_asset, invalid_spec, spec_of
-from dataset_platform.orchestration.checks import check_specs, freshness_sensor
+from dataset_platform.orchestration.checks import check_specs
+from dataset_platform.orchestration.freshness_sensor import freshness_sensor
 from dataset_platform.orchestration.inputs_sensor import inputs_sensor
 from dataset_platform.orchestration.overwriting import overwriting_definitions
 from dataset_platform.orchestration.reports_sensor import reports_sensor
@@ -33,11 +34,14 @@ def build(path: Path) -> Definitions:
         checks = {dataset.id: check_specs(dataset) for dataset in datasets}
         assets = [dataset_asset(root, spec, checks.get(spec.key.path[-1], ())) for spec in specs]
     asset_of = dict(zip([*(dataset.id for dataset in datasets), *invalid], assets, strict=True))
+    steps = {asset.op.name for asset in assets}
 
     # Datasets that start alike share a job: one for each makes a large project three times slower to load,
     # and with one for all, the UI would show every schedule on every asset.
     def job(name: str, ids: list[str]) -> Any:
         selection = [asset_of[dataset_id] for dataset_id in ids]
+        while name in steps:  # as for a dataset called `derived`: Dagster would refuse all the definitions
+            name += "_job"
         return dg.define_asset_job(
             name, selection, description="Loads what is new.", executor_def=dg.in_process_executor
         )

@@ -1,114 +1,152 @@
-"""A dataset's checks as asset checks, and the timer that judges freshness."""
+"""A dataset's asset checks. Each fails for as long as `dsp status` shows an open problem for it."""
 
-import hashlib
-import json
-import math
-import time
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import dagster as dg
-from polars.exceptions import PolarsError
 
-from dataset_platform.config.checks import rules_of
-from dataset_platform.config.project import Declaration, ProjectConfig
-from dataset_platform.errors import PlatformError
+from dataset_platform.config.checks import FILES_ACCEPTED, Rule, rules_of
+from dataset_platform.config.project import Declaration
+from dataset_platform.delivery.status.problem import Problem
 from dataset_platform.loading.privacy import words
-from dataset_platform.loading.request import Request
-from dataset_platform.orchestration import metadata
-from dataset_platform.orchestration.runs import trigger_of
-from dataset_platform.orchestration.sensors import TICK_SECONDS
+from dataset_platform.orchestration.metadata import markdown_text
+from dataset_platform.orchestration.shown_report import MAX_FILES, file_errors, shown_measure
 from dataset_platform.store.history import History
-from dataset_platform.store.report import Report, Trigger
+from dataset_platform.store.report import CheckResult, Report
 
-TIMER_SECONDS = 60
+Outcome = dict[str, Any]
+"""The arguments that an AssetCheckResult, in a run, and an AssetCheckEvaluation, outside one, have in common."""
+
+_LOAD_PROBLEMS = ("rejected_file", "failed_load", "unreadable", "external_change", "quarantined_rows")
+"""The kinds that fail the check files_accepted, in the order in which it lists them."""
 
 
 def check_specs(dataset: Declaration) -> list[dg.AssetCheckSpec]:
-    return [metadata.check_spec(dataset, rule) for rule in rules_of(dataset.config.checks)]
+    """They are not blocking: rows that fail with severity error are not in the table, so those downstream are safe."""
+    return [
+        dg.AssetCheckSpec(rule.name, asset=dataset.id, description=markdown_text(rule.description))
+        for rule in rules_of(dataset.config.checks)
+    ]
 
 
-def results_in_run(dataset: Declaration, report: Report, context: dg.AssetExecutionContext) -> Iterator[Any]:
-    """The YAML may have changed since the definitions were built, and a run may yield only the checks that it has."""
+def checks_in_run(
+    dataset: Declaration, report: Report | None, context: dg.AssetExecutionContext
+) -> Iterator[dg.AssetCheckResult]:
+    """Also those that the run did not evaluate: without a result, the UI would hide a failure as skipped."""
     selected = {key.name for key in context.selected_asset_check_keys}
-    for result in report.checks:
-        outcome = metadata.result_outcome(dataset, result, report.id)
-        if result.name in selected:
+    evaluated = {result.name for result in report.checks} if report else set()
+    for name, outcome in _current_outcomes(dataset, _open_problems(dataset), report).items():
+        if name in selected:
             yield dg.AssetCheckResult(**outcome)
-        else:
+        elif name in evaluated:  # it came into the YAML after the definitions were built
             context.instance.report_runless_asset_event(dg.AssetCheckEvaluation(**outcome))
-    declared = {rule.name for rule in rules_of(dataset.config.checks)}
-    if unjudged := selected & declared - {result.name for result in report.checks}:
-        # Without its last verdict, the UI would hide a failure as skipped.
-        for name, (load_id, result) in History(dataset.table_folder).latest_checks().items():
-            if name in unjudged:
-                yield dg.AssetCheckResult(**metadata.result_outcome(dataset, result, load_id, is_repeated=True))
-
-
-def judge_in_run(dataset: Declaration, context: dg.AssetExecutionContext) -> Iterator[Any]:
-    """For a run of checks alone."""
-    selected = {key.name for key in context.selected_asset_check_keys}
-    if names := selected & {rule.name for rule in rules_of(dataset.config.checks)}:
-        from dataset_platform.lifecycle.checking import check
-
-        report = check(dataset, Request(trigger_of(context.run)), names)
-        yield from results_in_run(dataset, report, context)
-        History(dataset.table_folder).mark_announced(report.id)
-        if report.errors:
-            raise dg.Failure(" ".join(words(dataset, error) for error in report.errors))
 
 
 def announce_results(dataset: Declaration, report: Report, instance: dg.DagsterInstance) -> None:
-    """A result that is shown late must not hide a later one, which a run has shown already."""
-    history = History(dataset.table_folder)
-    latest = history.latest_checks() if report.checks else {}
+    """Adds the results of a past load to the checks' histories. Call `update_checks` afterwards."""
     for result in report.checks:
-        outcomes = [metadata.result_outcome(dataset, result, report.id)]
-        load_id, newest = latest.get(result.name, (report.id, result))
-        if load_id != report.id and history.is_announced(load_id):
-            outcomes.append(metadata.result_outcome(dataset, newest, load_id, is_repeated=True))
-        for outcome in outcomes:
+        instance.report_runless_asset_event(dg.AssetCheckEvaluation(**_result_outcome(dataset, result, report.id)))
+
+
+def update_checks(dataset: Declaration, instance: dg.DagsterInstance) -> bool:
+    """Reports each check that Dagster shows otherwise than it is now. False if not all could be read."""
+    problems = _open_problems(dataset)
+    has_had_files = History(dataset.table_folder).latest_with_files() is not None
+    for name, outcome in _current_outcomes(dataset, problems, None).items():
+        record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(dg.AssetKey(dataset.id), name))
+        shown = record.evaluation if record else None
+        if not isinstance(shown, dg.AssetCheckEvaluation):
+            is_outdated = has_had_files or not outcome["passed"]
+        elif name == FILES_ACCEPTED:
+            is_outdated = shown.description != outcome["description"]
+        else:
+            is_outdated = shown.passed != outcome["passed"]
+        if is_outdated:
             instance.report_runless_asset_event(dg.AssetCheckEvaluation(**outcome))
+    return not any(problem.kind == "unreadable" for problem in problems)
 
 
-def freshness_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="freshness",
-        description="Judges the freshness checks as time passes, and files a report when a verdict changes.",
-        minimum_interval_seconds=TIMER_SECONDS,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        from dataset_platform.lifecycle.checking import watch_freshness
+def _open_problems(dataset: Declaration) -> list[Problem]:
+    from dataset_platform.delivery.status.problems import dataset_problems
 
-        project, started = ProjectConfig(root), time.time()
-        known: dict[str, tuple[str, float | None]] = json.loads(context.cursor or "{}")
-        turns, looked_at, problems = {dataset_id: turn for turn, dataset_id in enumerate(known)}, 0, []
-        for dataset_id in sorted(ids, key=lambda each: turns.get(each, -1)):
-            if time.time() > started + TICK_SECONDS:  # those that have waited longest come first next time
-                break
-            memory = known.pop(dataset_id, None)
-            try:
-                dataset = project.dataset(dataset_id)
-                if not any(entry.freshness for entry in dataset.config.checks):
-                    continue
-                stamp = _stamp(dataset)
-                if memory is None or memory[0] != stamp or (memory[1] is not None and started >= memory[1]):
-                    due = watch_freshness(dataset, Trigger(kind="sensor", name="freshness"))
-                    memory, looked_at = (stamp, due if math.isfinite(due) else None), looked_at + 1
-                known[dataset_id] = memory
-            except (PlatformError, OSError) as error:
-                problems.append(f"{dataset_id}: {error}")
-            except PolarsError:  # its words may hold values
-                problems.append(f"{dataset_id}: its table cannot be read.")
-        reason = "\n".join([f"Looked at {looked_at} tables.", *problems])
-        return dg.SensorResult(skip_reason=reason, cursor=json.dumps(known))
-
-    return sensor
+    return dataset_problems(dataset)
 
 
-def _stamp(dataset: Declaration) -> str:
-    """Until it changes, or the time comes, the table need not be opened."""
-    settings = f"{dataset.config.fingerprint} {dataset.timezone} {History(dataset.table_folder).stamp()}"
-    return hashlib.sha256(settings.encode()).hexdigest()[:12]
+def _current_outcomes(dataset: Declaration, problems: Collection[Problem], report: Report | None) -> dict[str, Outcome]:
+    """By name. A check that has never been evaluated has none. `report` is that of the run that asks."""
+    outcomes = {FILES_ACCEPTED: _files_outcome(dataset, problems)}
+    failing = {problem.subject: problem for problem in problems if problem.kind == "failing_check"}
+    own_results = {result.name: (report.id, result) for result in report.checks} if report else {}
+    rules = list(rules_of(dataset.config.checks))
+    # What cannot be read may hide a failure, so no check turns green for lack of a problem then.
+    is_readable = not any(problem.kind == "unreadable" for problem in problems)
+    latest = History(dataset.table_folder).latest_checks() if rules and is_readable else {}
+    for rule in rules:
+        problem = failing.get(rule.name)
+        load_id, result = own_results.get(rule.name) or latest.get(rule.name) or ("", None)
+        is_new = rule.name in own_results
+        if problem and (result is None or result.passed):
+            outcomes[rule.name] = _rule_outcome(dataset, rule, False, f"{problem.message} {problem.next_step}")
+        elif result and (is_new or problem or result.passed):
+            outcomes[rule.name] = _result_outcome(dataset, result, load_id, is_repeated=not is_new)
+        elif result:
+            outcomes[rule.name] = _rule_outcome(dataset, rule, True, "Its latest failure was solved or dismissed.")
+    return outcomes
+
+
+def _files_outcome(dataset: Declaration, problems: Collection[Problem]) -> Outcome:
+    relevant = [problem for kind in _LOAD_PROBLEMS for problem in problems if problem.kind == kind]
+    is_warning = all(problem.kind == "quarantined_rows" for problem in relevant)
+    lines = [f"{_message_of(dataset, problem)} {problem.next_step}" for problem in relevant[:MAX_FILES]]
+    description = lines[0] if lines else "No rejected file, quarantined row or failed load is open."
+    if len(relevant) > 1:
+        description = f"{len(relevant):,} open problems. {description}"
+    metadata: dict[str, Any] = {
+        "rejected_files": sum(problem.kind == "rejected_file" for problem in relevant),
+        "rejected_rows": sum(problem.count for problem in relevant if problem.kind == "quarantined_rows"),
+    }
+    if lines:
+        metadata["errors"] = dg.MetadataValue.text("\n".join(lines))
+    return {
+        "asset_key": dg.AssetKey(dataset.id),
+        "check_name": FILES_ACCEPTED,
+        "passed": not relevant,
+        "severity": dg.AssetCheckSeverity.WARN if is_warning else dg.AssetCheckSeverity.ERROR,
+        "description": markdown_text(description),
+        "metadata": metadata,
+    }
+
+
+def _message_of(dataset: Declaration, problem: Problem) -> str:
+    """A rejection is worded as its run worded it: with the launchpad's advice, and with values if they are shown."""
+    is_rejection = problem.kind == "rejected_file" or (problem.kind == "failed_load" and problem.subject is None)
+    report = History(dataset.table_folder).report(problem.report) if is_rejection and problem.report else None
+    if report and not report.errors:
+        for file in report.rejected_files:
+            if problem.subject in (file.name, None) and file.errors:
+                return file_errors(dataset, report, file)[0]
+    return problem.message
+
+
+def _result_outcome(dataset: Declaration, result: CheckResult, load_id: str, is_repeated: bool = False) -> Outcome:
+    """A result that is only repeated has no figure, so that a plot has each one once."""
+    metadata: dict[str, Any] = {"load": dg.MetadataValue.text(load_id)}
+    measured = shown_measure(dataset, result)
+    if measured is not None and not is_repeated:
+        metadata["measured"] = dg.MetadataValue.float(float(measured))
+    message = words(dataset, result.message)
+    return _outcome(dataset, result.name, result.severity, result.passed, message) | {"metadata": metadata}
+
+
+def _rule_outcome(dataset: Declaration, rule: Rule, passed: bool, message: str) -> Outcome:
+    return _outcome(dataset, rule.name, rule.entry.severity, passed, message)
+
+
+def _outcome(dataset: Declaration, name: str, severity: str, passed: bool, message: str) -> Outcome:
+    return {
+        "asset_key": dg.AssetKey(dataset.id),
+        "check_name": name,
+        "passed": passed,
+        "severity": dg.AssetCheckSeverity.ERROR if severity == "error" else dg.AssetCheckSeverity.WARN,
+        "description": markdown_text(message),
+    }

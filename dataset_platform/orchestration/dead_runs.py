@@ -4,33 +4,41 @@ Dagster's default launcher cannot tell, so such a run would hold its dataset's p
 """
 
 import time
-from collections.abc import Callable
+from pathlib import Path
 
 import dagster as dg
 
+from dataset_platform.orchestration.isolation import Problems
 from dataset_platform.orchestration.runs import DATASET_TAG, SINK_TAG, dataset_of_step, runs_in
 from dataset_platform.store.history import History
 
 SILENCE_SECONDS = 60
 
 
-def end_dead_runs(instance: dg.DagsterInstance, ids: list[str], history_of: Callable[[str], History]) -> None:
+def end_dead_runs(instance: dg.DagsterInstance, ids: list[str], lake: Path, problems: Problems) -> None:
     if has_lost := getattr(instance.run_launcher, "has_lost", None):  # run monitoring sees to those that have started
-        for run in filter(has_lost, runs_in(instance, [dg.DagsterRunStatus.STARTING])):
-            end_run(instance, run, "The run's worker died before the run started.")
+        for run in runs_in(instance, [dg.DagsterRunStatus.STARTING]):
+            with problems.isolating(f"Run {run.run_id}"):
+                if has_lost(run):
+                    end_run(instance, run, "The run's worker died before the run started.")
         return
     for run in runs_in(instance, [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]):
-        events = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-        if not events or time.time() - events[0].timestamp < SILENCE_SECONDS:
-            continue
-        open_steps = [step.step_key for step in instance.get_run_step_stats(run.run_id) if step.end_time is None]
-        owners = [dataset_of_step(step) or "" for step in open_steps]
-        if not set(ids) >= set(owners):
-            continue  # it is busy with someone else's asset
-        tagged = run.tags.get(DATASET_TAG) or run.tags.get(SINK_TAG, "").partition(".")[0]
-        datasets = owners or [name for name in ids if name == tagged]
-        if datasets and not any(_shows_life(history_of(dataset_id), run.run_id) for dataset_id in datasets):
-            end_run(instance, run, "The run's process is gone.")
+        with problems.isolating(f"Run {run.run_id}"):
+            if _is_dead(instance, run, ids, lake):
+                end_run(instance, run, "The run's process is gone.")
+
+
+def _is_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, ids: list[str], lake: Path) -> bool:
+    events = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
+    if not events or time.time() - events[0].timestamp < SILENCE_SECONDS:
+        return False
+    open_steps = [step.step_key for step in instance.get_run_step_stats(run.run_id) if step.end_time is None]
+    owners = [dataset_of_step(step) or "" for step in open_steps]
+    if not set(ids) >= set(owners):
+        return False  # it is busy with someone else's asset
+    tagged = run.tags.get(DATASET_TAG) or run.tags.get(SINK_TAG, "").partition(".")[0]
+    datasets = owners or [name for name in ids if name == tagged]
+    return bool(datasets) and not any(_shows_life(History(lake / dataset_id), run.run_id) for dataset_id in datasets)
 
 
 def end_run(instance: dg.DagsterInstance, run: dg.DagsterRun, reason: str) -> None:

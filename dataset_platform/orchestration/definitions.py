@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 # Definitions last as long as the process. At Python's own pace, a fifth of a large load is a search for garbage.
+_thresholds = gc.get_threshold()
 gc.set_threshold(200_000)
 
 import dagster as dg  # noqa: E402
@@ -15,3 +16,6 @@ from dataset_platform.orchestration.build import build  # noqa: E402
 defs = dg.Definitions.merge(
     build(Path(os.environ.get("DSP_PROJECT", "."))), dg.Definitions(executor=dg.in_process_executor)
 )
+# A code server lives for weeks, and its sensors leave cycles that hold tables.
+gc.freeze()
+gc.set_threshold(*_thresholds)

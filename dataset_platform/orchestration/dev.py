@@ -20,6 +20,7 @@ import psutil
 import yaml
 from filelock import FileLock, Timeout
 
+from dataset_platform.config.grants import GRANTS_FILE
 from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig, dataset_files
 from dataset_platform.delivery.alerts.text import OWN_DAGSTER
 from dataset_platform.errors import ConfigError, PlatformError
@@ -111,7 +112,7 @@ def _follow(root: Path, url: str, say: Callable[[str], None]) -> None:
 
 def _yaml_state(root: Path) -> dict[Path, int]:
     state = {}
-    for path in (root / PLATFORM_FILE, *dataset_files(root)):
+    for path in (root / PLATFORM_FILE, root / GRANTS_FILE, *dataset_files(root)):
         with suppress(FileNotFoundError):
             state[path] = path.stat().st_mtime_ns
     return state

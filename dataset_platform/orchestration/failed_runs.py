@@ -8,6 +8,7 @@ import dagster as dg
 
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
 from dataset_platform.delivery.alerts.reading import STALE, Fate, switched_on_at, table_folder
+from dataset_platform.orchestration.isolation import Problems
 from dataset_platform.orchestration.runs import PLACE_TAG, step_of, trigger_of
 from dataset_platform.store.history import History
 from dataset_platform.store.report import Message, Report
@@ -27,15 +28,14 @@ def fate_of(report: Report, instance: dg.DagsterInstance) -> Fate:
 
 
 def report_failed_runs(
-    project: ProjectConfig, ids: list[str], instance: dg.DagsterInstance, cursor: str | None
-) -> tuple[str | None, list[str]]:
-    """The new cursor, which is the latest failure that was dealt with, and what could not be filed."""
+    project: ProjectConfig, ids: list[str], instance: dg.DagsterInstance, cursor: str | None, problems: Problems
+) -> str | None:
+    """The new cursor, which is the latest failure that was dealt with."""
     recent = dg.RunStatusChangeRecordsFilter(
         dg.DagsterEventType.RUN_FAILURE,
         after_storage_id=int(cursor) if cursor else None,
         after_timestamp=time.time() - STALE.total_seconds() if cursor else switched_on_at(project),
     )
-    problems = []
     for failure in instance.fetch_run_status_changes(recent, MOST_PER_TICK, ascending=True).records:
         record = instance.get_run_record_by_id(failure.run_id)
         fate = _fate(record, instance) if record else None
@@ -43,12 +43,10 @@ def report_failed_runs(
             break
         if record and fate == "final":
             for dataset_id in _unfinished(record.dagster_run, ids, instance):
-                try:
+                with problems.isolating(f"{dataset_id}: run {failure.run_id} got no report"):
                     _file(project, dataset_id, record, failure.event_log_entry, instance)
-                except (OSError, ValueError) as error:
-                    problems.append(f"{dataset_id}: run {failure.run_id} got no report: {type(error).__name__}.")
         cursor = str(failure.storage_id)
-    return cursor, problems
+    return cursor
 
 
 def _fate(record: dg.RunRecord, instance: dg.DagsterInstance) -> Fate:

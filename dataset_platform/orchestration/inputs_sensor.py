@@ -9,41 +9,33 @@ import dagster as dg
 
 from dataset_platform.config.derived import PythonSource
 from dataset_platform.config.project import Declaration, ProjectConfig, in_order
-from dataset_platform.errors import PlatformError
+from dataset_platform.orchestration.isolation import Problems
 from dataset_platform.orchestration.memory import Memory, fingerprint_of, memories_of, tick_result
 from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, request_load, runs_in
-from dataset_platform.orchestration.sensors import INTERVAL_SECONDS, RECHECK_SECONDS
+from dataset_platform.orchestration.sensors import RECHECK_SECONDS
+from dataset_platform.orchestration.ticks import platform_sensor
 from dataset_platform.store.history import History
 from dataset_platform.store.snapshot import Snapshot
 
 
 def inputs_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="changed_inputs",
-        description="Runs each derived dataset whose inputs have changed.",
-        job=job,
-        minimum_interval_seconds=INTERVAL_SECONDS,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        project, now = ProjectConfig(root), time.time()
+    @platform_sensor(root, "changed_inputs", "Runs each derived dataset whose inputs have changed.", job)
+    def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
+        now, problems = time.time(), Problems()
         memories = memories_of(context)
         busy = {run.tags.get(DATASET_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
-        datasets, problems = _watching(project, ids)
+        datasets = _watching(project, ids, problems)
         requests, coming = [], {dataset.id for dataset in datasets} & busy
         for dataset in datasets:
             if coming & {dataset.id, *(each.id for each in dataset.inputs)}:  # it runs once, when all have followed
                 coming.add(dataset.id)
                 continue
             before = memories.get(dataset.id, Memory())
-            try:
+            with problems.isolating(dataset.id):
                 memory = memories[dataset.id] = _look(dataset, outside_of(dataset, context.instance), before, now)
-            except (PlatformError, OSError) as error:
-                problems.append(f"{dataset.id}: {error}")
-                continue
-            if memory is not before and memory.attempts:
-                requests.append(request_load(dataset.id, f"{dataset.id}:{memory.listing}:{now:.0f}", "inputs"))
-                coming.add(dataset.id)
+                if memory is not before and memory.attempts:
+                    requests.append(request_load(dataset.id, f"{dataset.id}:{memory.listing}:{now:.0f}", "inputs"))
+                    coming.add(dataset.id)
         return tick_result(memories, requests, problems, "No input has changed.")
 
     return sensor
@@ -59,14 +51,12 @@ def outside_of(dataset: Declaration, instance: dg.DagsterInstance) -> dict[str, 
     return {f"/{key.to_user_string()}": str(event.timestamp) for key, event in events.items() if event}
 
 
-def _watching(project: ProjectConfig, ids: list[str]) -> tuple[list[Declaration], list[str]]:
-    datasets, problems = [], []
+def _watching(project: ProjectConfig, ids: list[str], problems: Problems) -> list[Declaration]:
+    datasets = []
     for dataset_id in ids:
-        try:
+        with problems.isolating(dataset_id):
             datasets.append(project.dataset(dataset_id))
-        except PlatformError as error:
-            problems.append(f"{dataset_id}: {error}")
-    return in_order(dataset for dataset in datasets if dataset.config.watches_inputs), problems
+    return in_order(dataset for dataset in datasets if dataset.config.watches_inputs)
 
 
 def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: float) -> Memory:
@@ -74,7 +64,8 @@ def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: fl
 
     What a run refused, it would refuse again until an input changes, or a dataset that its checks refer to.
     """
-    from dataset_platform.sources.derived.standing import Standing, scope_of
+    from dataset_platform.sources.derived.fingerprint import scope_of
+    from dataset_platform.sources.derived.standing import Standing
 
     targets = {entry.referred_dataset.lower() for entry in dataset.config.checks if entry.references}
     ids = [*(each.id for each in dataset.inputs), *(each for each in dataset.project.ids if each.lower() in targets)]
@@ -86,7 +77,7 @@ def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: fl
     standing = Standing(dataset, Snapshot(dataset.table_folder))
     if not standing.is_due(outside):
         return Memory(fingerprint, 0, now + RECHECK_SECONDS)
-    latest = next((report for report in History(dataset.table_folder).reports() if not report.sink), None)
+    latest = next((report for report in History(dataset.table_folder).reports() if report.action == "load"), None)
     if is_same and before.attempts and (standing.staleness or (latest and latest.rejected_files)):
         return before
     return before.tried(fingerprint, now)

@@ -1,31 +1,35 @@
 """What Dagster shows of a load. Everything that it learns of a dataset's values passes through here."""
 
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
+from polars.exceptions import PolarsError
 
-from dataset_platform.config.checks import Rule
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import shortened
-from dataset_platform.loading.privacy import personal_columns, personal_in, words
+from dataset_platform.loading.privacy import shown_columns, shows_values, words
 from dataset_platform.orchestration.runs import sink_key
+from dataset_platform.orchestration.shown_report import file_errors, shown_report
 from dataset_platform.schema.columns import Column, Columns
-from dataset_platform.store.report import CheckResult, Report
+from dataset_platform.store.report import Report
 from dataset_platform.store.snapshot import Snapshot
 
 PREVIEW_ROWS = 10
 PREVIEW_COLUMNS = 50
-MOST_FILES = 100
+MAX_REASONS = 10
 
 
 def of_load(dataset: Declaration, report: Report) -> dict[str, Any]:
     """The table is shown as it is now, so that a load which is shown late does not hide a later one."""
     snapshot = Snapshot(dataset.table_folder)
+    shown = shown_columns(dataset, snapshot.columns)
     facts = {
         "dagster/row_count": snapshot.row_count,
-        "dagster/column_schema": table_schema(snapshot.columns, dataset.config),
+        "dagster/column_schema": table_schema(snapshot.columns, dataset.config, shown),
         "status": dg.MetadataValue.text(report.status),
         "load": dg.MetadataValue.text(report.id),
         "started_by": dg.MetadataValue.text(str(report.started_by)),
@@ -34,7 +38,7 @@ def of_load(dataset: Declaration, report: Report) -> dict[str, Any]:
     }
     if dataset.inputs:
         facts["dagster/column_lineage"] = _lineage(dataset, snapshot.columns)
-    return facts | _preview(dataset, snapshot) if _shows_values(dataset) else facts
+    return facts | _preview(snapshot, shown) if shows_values(dataset) else facts
 
 
 def of_push(dataset: Declaration, report: Report) -> dict[str, Any]:
@@ -59,60 +63,21 @@ def event_of(dataset: Declaration, report: Report) -> dg.AssetMaterialization | 
     return dg.AssetObservation(dataset.id, description, facts)
 
 
-def check_outcome(dataset: Declaration, report: Report | None) -> dict[str, Any]:
-    if report is None:
-        return {"asset_key": dg.AssetKey(dataset.id), "passed": True, "description": "No file has come yet."}
-    errors = [words(dataset, error) for file in report.files for error in file.errors][:MOST_FILES]
-    return {
-        "asset_key": dg.AssetKey(dataset.id),
-        "passed": not errors,
-        "severity": dg.AssetCheckSeverity.ERROR if report.rejected_files else dg.AssetCheckSeverity.WARN,
-        "description": markdown_text(errors[0]) if errors else "No file was rejected.",
-        "metadata": {
-            "rejected_files": dg.MetadataValue.int(len(report.rejected_files)),
-            "rejected_rows": dg.MetadataValue.int(report.rows.rejected),
-            **({"errors": dg.MetadataValue.text("\n".join(errors))} if errors else {}),
-            "report": report_json(dataset, report),
-        },
-    }
-
-
-def result_outcome(
-    dataset: Declaration, result: CheckResult, load_id: str, is_repeated: bool = False
-) -> dict[str, Any]:
-    """A verdict that is only repeated has no figure, so that a plot has each one once."""
-    facts: dict[str, Any] = {"load": dg.MetadataValue.text(load_id)}
-    if result.measured is not None and not is_repeated:
-        facts["measured"] = dg.MetadataValue.float(float(result.measured))
-    return {
-        "asset_key": dg.AssetKey(dataset.id),
-        "check_name": result.name,
-        "passed": result.passed,
-        "severity": dg.AssetCheckSeverity.ERROR if result.severity == "error" else dg.AssetCheckSeverity.WARN,
-        "description": markdown_text(words(dataset, result.message)),
-        "metadata": facts,
-    }
-
-
-def check_spec(dataset: Declaration, rule: Rule) -> dg.AssetCheckSpec:
-    """It is not blocking: rows that fail with severity error are not in the table, so those downstream are safe."""
-    return dg.AssetCheckSpec(rule.name, asset=dataset.id, description=markdown_text(rule.description))
+def failure_of(dataset: Declaration, report: Report, *, allow_retries: bool = True) -> dg.Failure:
+    """What a step raises for a report that ended as `failure`."""
+    reasons = [words(dataset, error) for error in report.errors]
+    for file in report.rejected_files[:MAX_REASONS]:
+        reasons += file_errors(dataset, report, file)[:1]
+    return dg.Failure(" ".join(reasons), {"report": report_json(dataset, report)}, allow_retries)
 
 
 def report_json(dataset: Declaration, report: Report) -> dg.JsonMetadataValue:
-    files = sorted(report.files, key=lambda file: file.status != "rejected")[:MOST_FILES]
-    shown = report.model_copy(update={"files": files})
-    data: dict[str, Any] = shown.model_dump(mode="json") | {"files_not_shown": len(report.files) - len(files)}
-    for part, model in zip([data, *data["files"]], [shown, *files], strict=True):
-        part["errors"] = [words(dataset, message) for message in model.errors]  # type: ignore[attr-defined]
-        part["notes"] = [words(dataset, message) for message in model.notes]  # type: ignore[attr-defined]
-    for part, result in zip(data["checks"], report.checks, strict=True):
-        part["message"] = words(dataset, result.message)
-    return dg.MetadataValue.json(data)
+    return dg.MetadataValue.json(shown_report(dataset, report))
 
 
-def table_schema(columns: Columns, config: DatasetConfig) -> dg.TableSchema:
-    return dg.TableSchema([_table_column(column, config) for column in columns.values()])
+def table_schema(columns: Columns, config: DatasetConfig, shown: Collection[str] = ()) -> dg.TableSchema:
+    """`shown` has the columns whose values may be shown."""
+    return dg.TableSchema([_table_column(column, config, name in shown) for name, column in columns.items()])
 
 
 def _lineage(dataset: Declaration, columns: Columns) -> dg.TableColumnLineage:
@@ -127,12 +92,15 @@ def _lineage(dataset: Declaration, columns: Columns) -> dg.TableColumnLineage:
     )
 
 
-def _table_column(column: Column, config: DatasetConfig) -> dg.TableColumn:
+def _table_column(column: Column, config: DatasetConfig, is_shown: bool) -> dg.TableColumn:
     declared = config.columns.get(column.name)
+    type_name = str(column.type or "no value yet")
+    if column.type and column.type.has_fields and not is_shown and not (declared and declared.type):
+        type_name = column.type.kind  # the keys inside a cell may be data, such as email addresses
     label = markdown_text(column.label) if column.label != column.name else None
     return dg.TableColumn(
         column.name,
-        str(column.type or "no value yet"),
+        type_name,
         ": ".join(filter(None, [label, column.description])) or None,
         dg.TableColumnConstraints(
             nullable=not declared or declared.nullable, unique=bool(declared and declared.unique)
@@ -141,26 +109,19 @@ def _table_column(column: Column, config: DatasetConfig) -> dg.TableColumn:
     )
 
 
-def _preview(dataset: Declaration, snapshot: Snapshot) -> dict[str, Any]:
-    personal = personal_columns(dataset)
-    names = [name for name in snapshot.columns if name not in personal][:PREVIEW_COLUMNS]
-    rows = snapshot.scan().select(names).head(PREVIEW_ROWS).collect()
-    personal |= personal_in(dataset, rows)
+def _preview(snapshot: Snapshot, shown: list[str]) -> dict[str, Any]:
     facts: dict[str, Any] = {}
-    if shown := [name for name in names if name not in personal]:
-        facts["preview"] = _table(rows.select(shown).to_dicts(), shown)
-    if hidden := [name for name in snapshot.columns if name in personal]:
+    if hidden := [name for name in snapshot.columns if name not in shown]:
         facts["hidden_columns"] = dg.MetadataValue.text(", ".join(hidden))
+    if names := shown[:PREVIEW_COLUMNS]:
+        with suppress(OSError, PolarsError):  # a damaged data file of an earlier load must not hide this one
+            facts["preview"] = _table(snapshot.scan().select(names).head(PREVIEW_ROWS).collect().to_dicts(), names)
     return facts
 
 
 def _table(rows: list[dict[str, Any]], names: list[str]) -> dg.TableMetadataValue:
     records = [dg.TableRecord({n: "" if v is None else shortened(str(v)) for n, v in row.items()}) for row in rows]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
-
-
-def _shows_values(dataset: Declaration) -> bool:
-    return dataset.config.sensitivity == "internal"
 
 
 def markdown_text(text: str) -> str:

@@ -6,15 +6,15 @@ from typing import Any
 
 import dagster as dg
 
-from dataset_platform.config.connections import SqlConnection
+from dataset_platform.config.automations import overwritten_connections
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
 from dataset_platform.delivery.overwriting.jobs import Jobs
-from dataset_platform.delivery.overwriting.runs import Run, Runs, without_values
-from dataset_platform.errors import PlatformError
+from dataset_platform.delivery.overwriting.runs import Run, Runs
+from dataset_platform.orchestration.isolation import Problems, guarded_step, output_discarded
 from dataset_platform.orchestration.metadata import markdown_text
 from dataset_platform.orchestration.retries import NO_RETRIES
 from dataset_platform.orchestration.runs import trigger_of
-from dataset_platform.orchestration.sensors import INTERVAL_SECONDS
+from dataset_platform.orchestration.ticks import platform_sensor
 from dataset_platform.store.report import Trigger
 
 GROUP = "masked_in_place"
@@ -25,8 +25,8 @@ def overwriting_definitions(project: ProjectConfig) -> dg.Definitions:
         platform = project.platform
     except InvalidConfig:
         return dg.Definitions()
-    names = [n for n, each in platform.connections.items() if isinstance(each, SqlConnection) and each.allow_overwrite]
-    if not names or not platform.masking:
+    names = overwritten_connections(platform)
+    if not names:
         return dg.Definitions()
     shared = {
         "connection": _choice("OverwrittenConnection", names),
@@ -69,35 +69,30 @@ def _roll_back(project: ProjectConfig, asked: dict[str, Any], by: Trigger, log: 
 
 
 def _job(root: Path, name: str, about: str, schema: dict[str, Any], work: Callable[..., Run]) -> dg.JobDefinition:
-    @dg.op(name=f"dsp_database_{name}", config_schema=schema)
+    @dg.op(name=f"dsp_database_{name}", config_schema=schema, out={})
+    @guarded_step
     def step(context: dg.OpExecutionContext) -> None:
-        try:
-            project = ProjectConfig(root)
+        project = ProjectConfig(root)
+        with output_discarded(keep_logging=True):  # its progress is logged
             run = work(project, context.op_config, trigger_of(context.run), context.log.info)
-            context.log_event(_event_of(run))
-            Runs(Jobs(project, run.connection)).mark_announced(run)
-            errors = run.errors
-        except PlatformError as error:
-            errors = [without_values(error)]
-        if errors:
-            raise dg.Failure(" ".join(errors))
+        context.log_event(_event_of(run))
+        Runs(Jobs(project, run.connection)).mark_announced(run)
+        if run.errors:
+            raise dg.Failure(" ".join(run.errors))
 
     graph = dg.GraphDefinition(f"database_{name}", node_defs=[step])
     return graph.to_job(description=about, executor_def=dg.in_process_executor, tags=NO_RETRIES)
 
 
 def _sensor(root: Path, connections: list[str]) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="outside_overwrites",
-        description="Shows the maskings in place and the restores that were made outside this Dagster.",
-        minimum_interval_seconds=INTERVAL_SECONDS,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        shown, problems = 0, []
+    description = "Shows the maskings in place and the restores that were made outside this Dagster."
+
+    @platform_sensor(root, "outside_overwrites", description)
+    def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
+        shown, problems = 0, Problems()
         for name in connections:
-            try:
-                runs = Runs(Jobs(ProjectConfig(root), name))
+            with problems.isolating(name):
+                runs = Runs(Jobs(project, name))
                 for run in runs.unannounced():
                     own = context.instance.get_run_by_id(run.started_by.dagster_run or "")
                     if own and not own.is_finished and run.finished_at:
@@ -105,9 +100,7 @@ def _sensor(root: Path, connections: list[str]) -> dg.SensorDefinition:
                     context.instance.report_runless_asset_event(_event_of(run))
                     runs.mark_announced(run)
                     shown += 1
-            except (PlatformError, OSError) as error:
-                problems.append(f"{name}: {without_values(error)}")
-        return dg.SkipReason("\n".join([f"Showed {shown} runs.", *problems]))
+        return dg.SensorResult(skip_reason="\n".join([f"Showed {shown} runs.", *problems.lines]))
 
     return sensor
 

@@ -1,4 +1,4 @@
-"""Keeps Dagster's automatic retry from repeating a load that committed just before its worker died."""
+"""Keeps Dagster's automatic retry from repeating a rejection, or a load that committed before its worker died."""
 
 import time
 
@@ -9,6 +9,11 @@ from dataset_platform.store.history import History
 
 NO_RETRIES = {"dagster/max_retries": "0"}
 _RETRY_TAG = "dagster/retry_number"
+
+
+def forbid_retry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> None:
+    """Whatever dagster.yaml says. A retry would reject the same rows again, or find the file gone and end as green."""
+    instance.add_run_tags(run.run_id, {"dagster/retry_on_asset_or_op_failure": "false"})
 
 
 def has_landed(dataset: Declaration, run: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:

@@ -5,10 +5,8 @@ from typing import Literal
 
 import dagster as dg
 
-from dataset_platform.config.checks import FILES_ACCEPTED
 from dataset_platform.store.report import Trigger
 
-CHECK = FILES_ACCEPTED
 DATASET_TAG = "dsp/dataset"
 SINK_TAG = "dsp/sink"
 PLACE_TAG = "dsp/place"

@@ -7,6 +7,7 @@ import dagster as dg
 
 from dataset_platform.config.project import Declaration
 from dataset_platform.orchestration.runs import DATASET_TAG, PLACE_TAG, WAITING, request_load, runs_in
+from dataset_platform.orchestration.ticks import platform_schedule
 
 
 def timing_name(dataset: Declaration) -> str:
@@ -18,15 +19,9 @@ def timing_name(dataset: Declaration) -> str:
 
 def schedule_of(dataset: Declaration, job: Any) -> dg.ScheduleDefinition:
     dataset_id = dataset.id
+    name, description = f"refresh_{dataset_id}", f"Loads what is new for {dataset_id}."
 
-    @dg.schedule(
-        cron_schedule=dataset.config.schedule or "",
-        name=f"refresh_{dataset_id}",
-        job=job,
-        execution_timezone=dataset.timezone,
-        default_status=dg.DefaultScheduleStatus.RUNNING,
-        description=f"Loads what is new for {dataset_id}.",
-    )
+    @platform_schedule(dataset.project.root, name, description, job, dataset.config.schedule or "", dataset.timezone)
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         waiting = runs_in(context.instance, WAITING)
         if any(run.tags.get(DATASET_TAG) == dataset_id and PLACE_TAG not in run.tags for run in waiting):

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from polars.exceptions import PolarsError
 
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.errors import PlatformError, SourceError
 from dataset_platform.loading.watched import Watched
+from dataset_platform.orchestration.isolation import Problems
 from dataset_platform.orchestration.memory import Memory, memories_of, tick_result
 from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, Place, request_load, runs_in
+from dataset_platform.orchestration.ticks import INTERVAL_SECONDS, platform_sensor
 from dataset_platform.sources.access import access_to
 from dataset_platform.sources.folders.folder import Folder, Unreadable, open_folder
 from dataset_platform.sources.folders.watched_folder import WatchedFolder
@@ -22,8 +25,6 @@ from dataset_platform.sources.listing import Listing, list_files
 from dataset_platform.store.rejections import read_rejections
 from dataset_platform.store.snapshot import Snapshot
 
-INTERVAL_SECONDS = 4
-"""Just under the 5 s of the daemon's own loop, so that no turn is missed."""
 RECHECK_SECONDS = 300
 TICK_SECONDS = 25
 PATIENCE_SECONDS = 12
@@ -45,35 +46,26 @@ def _sensor(
 ) -> dg.SensorDefinition:
     place: Place = "connection" if connection else "dropzone"
 
-    @dg.sensor(
-        name=name,
-        description=description,
-        job=job,
-        minimum_interval_seconds=interval,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        project, now = ProjectConfig(root), time.time()
+    @platform_sensor(root, name, description, job, interval)
+    def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
+        now = time.time()
         memories = memories_of(context)
         busy = {run.tags.get(DATASET_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
-        requests, problems = [], []
+        requests, problems = [], Problems()
         turns = {dataset_id: turn for turn, dataset_id in enumerate(memories)}
         with closing(_Lister(connection)) as lister:
             for dataset_id in sorted(set(ids) - busy, key=lambda each: (turns.get(each, -1), each)):
                 if time.time() > now + TICK_SECONDS:  # those that have waited longest come first next time
                     break
                 before = memories.pop(dataset_id, Memory())
-                try:
+                with problems.isolating(dataset_id):
                     if place == "dropzone" and not _has_files(root / "dropzones" / dataset_id):
                         continue
                     dataset = project.dataset(dataset_id)
                     memory = memories[dataset_id] = _look(dataset, lister.listing(dataset), place, before, now)
-                except (PlatformError, OSError) as error:
-                    problems.append(f"{dataset_id}: {error}")
-                    continue
-                if memory is not before and memory.attempts:
-                    # A failed run uses up its key, so each attempt has its own.
-                    requests.append(request_load(dataset_id, f"{dataset_id}:{memory.listing}:{now:.0f}", place))
+                    if memory is not before and memory.attempts:
+                        # A failed run uses up its key, so each attempt has its own.
+                        requests.append(request_load(dataset_id, f"{dataset_id}:{memory.listing}:{now:.0f}", place))
         return tick_result(memories, requests, problems, "Nothing is new.")
 
     return sensor
@@ -118,7 +110,7 @@ def _look(dataset: Declaration, listing: Listing | None, place: Place, before: M
             ledger = Snapshot(dataset.table_folder).ledger
             new, waiting = watched.new_files(ledger, read_rejections(dataset.table_folder))
             is_due = bool(new) or (place == "connection" and watched.has_lost_all_files(ledger))
-        except PlatformError:
+        except (PlatformError, PolarsError, ValueError):  # the table is damaged, and a run will say so
             is_due, waiting = bool(watched.listing.files), []
         if not is_due:
             return Memory() if waiting else Memory(fingerprint, 0, now + RECHECK_SECONDS)

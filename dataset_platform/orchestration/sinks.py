@@ -9,13 +9,14 @@ import dagster as dg
 
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.delivery.sinks.target import Target
-from dataset_platform.errors import PlatformError
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
+from dataset_platform.orchestration.isolation import Problems, guarded_step, output_withheld
 from dataset_platform.orchestration.memory import Memory, fingerprint_of, memories_of, tick_result
 from dataset_platform.orchestration.runs import SINK_TAG, WAITING, WORKING, push_step_of, runs_in, sink_key, trigger_of
-from dataset_platform.orchestration.sensors import INTERVAL_SECONDS, RECHECK_SECONDS
+from dataset_platform.orchestration.sensors import RECHECK_SECONDS
+from dataset_platform.orchestration.ticks import platform_sensor
 from dataset_platform.store.history import History
 from dataset_platform.store.snapshot import Snapshot
 
@@ -54,51 +55,40 @@ def _asset(root: Path, target: Target, upstream: dg.AssetSpec) -> dg.AssetsDefin
     )
 
     @dg.multi_asset(name=push_step_of(dataset_id, name), specs=[spec], pool=f"dsp_{push_step_of(dataset_id, name)}")
+    @guarded_step
     def asset(context: dg.AssetExecutionContext, config: PushOptions) -> Iterator[Any]:
         from dataset_platform.delivery.sinks.push import push
 
-        try:
-            dataset = ProjectConfig(root).dataset(dataset_id)  # read anew, so that an edit needs no reload
+        dataset = ProjectConfig(root).dataset(dataset_id)  # read anew, so that an edit needs no reload
+        with output_withheld(dataset):
             report = push(Target(dataset, name), Request(trigger_of(context.run), full=config.full, force=config.force))
-        except PlatformError as error:
-            raise dg.Failure(str(error)) from None
         for note in report.notes:
             context.log.info(words(dataset, note))
         if report.ok:
             yield dg.MaterializeResult(asset_key=spec.key, metadata=metadata.of_push(dataset, report))
         History(dataset.table_folder).mark_announced(report.id)
         if not report.ok:
-            reasons = " ".join(words(dataset, error) for error in report.errors)
-            raise dg.Failure(reasons, metadata={"report": metadata.report_json(dataset, report)})
+            raise metadata.failure_of(dataset, report)
 
     return asset
 
 
 def _sensor(root: Path, sinks: list[tuple[str, str]], job: Any) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="sinks",
-        description="Pushes each sink whose dataset has changed.",
-        job=job,
-        minimum_interval_seconds=INTERVAL_SECONDS,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        project, now = ProjectConfig(root), time.time()
+    @platform_sensor(root, "sinks", "Pushes each sink whose dataset has changed.", job)
+    def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
+        now = time.time()
         memories = memories_of(context)
         busy = {run.tags.get(SINK_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
-        requests, problems = [], []
+        requests, problems = [], Problems()
         for dataset_id, name in sinks:
             if (label := f"{dataset_id}.{name}") in busy:
                 continue
             before = memories.get(label, Memory())
-            try:
+            with problems.isolating(label):
                 memory = memories[label] = _look(Target(project.dataset(dataset_id), name), before, now)
-            except (PlatformError, OSError) as error:
-                problems.append(f"{label}: {error}")
-                continue
-            if memory is not before and memory.attempts:
-                run_key, key = f"{label}:{memory.listing}:{now:.0f}", sink_key(dataset_id, name)
-                requests.append(dg.RunRequest(run_key, tags={SINK_TAG: label}, asset_selection=[key]))
+                if memory is not before and memory.attempts:
+                    run_key, key = f"{label}:{memory.listing}:{now:.0f}", sink_key(dataset_id, name)
+                    requests.append(dg.RunRequest(run_key, tags={SINK_TAG: label}, asset_selection=[key]))
         return tick_result(memories, requests, problems, "No sink is behind its dataset.")
 
     return sensor

@@ -60,12 +60,12 @@ class ColumnType:
     @property
     def with_article(self) -> str:
         """For messages. Field names come from the data, so a type that has some is quoted: see `Finding`."""
-        name = f'"{self}"' if self._has_fields else str(self)
+        name = f'"{self}"' if self.has_fields else str(self)
         return f"{'an' if self.kind[0] in 'aeiou' else 'a'} {name}"
 
     @property
-    def _has_fields(self) -> bool:
-        return self.kind == "struct" or any(child._has_fields for child in self.children)
+    def has_fields(self) -> bool:
+        return self.kind == "struct" or any(child.has_fields for child in self.children)
 
     def __str__(self) -> str:
         if self.kind == "decimal":

@@ -21,6 +21,8 @@ RENEWAL = timedelta(seconds=30)
 """A sensor ticks every few seconds, but writes its heartbeat only this often."""
 GRACE = timedelta(minutes=2)
 """How late a heartbeat may be. It covers a slow tick, or a restart of the daemon."""
+CLOCK_SKEW = timedelta(seconds=30)
+"""A tick that comes early by this machine's clock must not count as the one before it."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def record_sensor_tick(lake: Path, name: str, interval_seconds: int, now: dateti
 
 
 def record_schedule_tick(lake: Path, name: str, cron: str, timezone: str, now: datetime) -> None:
-    next_tick = next(CronSim(cron, now.astimezone(ZoneInfo(timezone))))
+    next_tick = next(CronSim(cron, (now + CLOCK_SKEW).astimezone(ZoneInfo(timezone))))
     _write(lake, Automation(name, cron=cron, timezone=timezone), now, next_tick)
 
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import dagster as dg
 import pytest
 
@@ -9,6 +11,8 @@ class Dagster:
 
     def __init__(self, project, instance):
         self.project, self.instance, self.cursors = project, instance, {}
+        self.reasons, self.ticks = {}, []
+        self.options = {"instance": instance, "raise_on_error": False}
 
     @property
     def definitions(self):
@@ -19,7 +23,18 @@ class Dagster:
         context = dg.build_sensor_context(self.instance, self.cursors.get(sensor), definitions=definitions)
         result = definitions.resolve_sensor_def(sensor).evaluate_tick(context)
         self.cursors[sensor] = result.cursor
+        self.reasons[sensor] = result.skip_message
+        self.ticks.append(result)
         return result.run_requests
+
+    def tick_all(self):
+        return [request for sensor in self.definitions.sensors for request in self.tick(sensor.name)]
+
+    def holds(self, text):
+        """Whether anything that Dagster stores has it, in any case. The daemon would store the ticks."""
+        files = (path for path in Path(self.instance.root_directory).rglob("*") if path.is_file())
+        stored = [repr(self.ticks).encode(), *(path.read_bytes() for path in files)]
+        return any(text.lower().encode() in content.lower() for content in stored)
 
     def run(self, request=None, **options):
         return self.definitions.resolve_job_def("load_datasets").execute_in_process(
@@ -34,8 +49,8 @@ class Dagster:
         records = self.instance.fetch_materializations(dg.AssetKey(dataset), limit=100, ascending=True).records
         return [{key: entry.value for key, entry in r.asset_materialization.metadata.items()} for r in records]
 
-    def check(self):
-        key = dg.AssetCheckKey(dg.AssetKey("d"), "files_accepted")
+    def check(self, name="files_accepted"):
+        key = dg.AssetCheckKey(dg.AssetKey("d"), name)
         return self.instance.get_latest_asset_check_evaluation_record(key).evaluation
 
 

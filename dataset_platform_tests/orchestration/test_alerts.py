@@ -33,6 +33,16 @@ def test_a_failed_run_is_one_alert_with_its_link_and_a_run_for_the_dropzone_does
     assert len(list(project.dataset.history())) == 2
 
 
+def test_broken_yaml_is_an_alert_without_any_run(project, dagster, mail):
+    project.loads(GOOD)
+    dagster.tick("alerts")
+    declare(project, nme="x")
+    dagster.tick("alerts")
+    dagster.tick("alerts")
+    (alert,) = mail.take()
+    assert "datasets/d.yaml:" in alert.body
+
+
 def test_a_run_that_died_before_its_load_is_an_incident(project, dagster, mail):
     run = killed_run(dagster)
     dagster.tick("alerts")

@@ -1,10 +1,10 @@
 import dagster as dg
-import pytest
 
 from dataset_platform.loading import intake
 
 
 def test_a_run_shows_row_count_columns_report_and_preview(project, dagster):
+    project.declare(show_values=True)
     project.drop("a.csv", "Order ID,[x](y)\n1,a\n2,b\n")
     assert dagster.run().success
     (facts,) = dagster.materializations()
@@ -26,7 +26,7 @@ def test_nothing_new_means_no_materialization(project, dagster):
     assert len(dagster.materializations()) == 1
 
 
-def test_a_rejected_file_fails_the_check_until_a_later_load_is_clean(project, dagster):
+def test_a_rejected_file_fails_the_check_until_it_loads(project, dagster):
     project.drop("a.csv", "id,v\n1\n")
     project.drop("b.csv", "id,v\n2,b\n")
     assert dagster.run().success
@@ -35,6 +35,9 @@ def test_a_rejected_file_fails_the_check_until_a_later_load_is_clean(project, da
     dagster.run()
     assert not dagster.check().passed
     project.drop("c.csv", "id,v\n3,c\n")
+    dagster.run()
+    assert not dagster.check().passed
+    project.drop("a.csv", "id,v\n1,a\n")
     dagster.run()
     assert dagster.check().passed
 
@@ -77,26 +80,11 @@ def test_a_cancelled_run_commits_nothing(project, dagster, monkeypatch):
     assert path.exists()
 
 
-@pytest.mark.parametrize(("sensitivity", "is_shown"), [("internal", True), ("sensitive", False), ("restricted", False)])
-def test_values_reach_dagster_only_from_internal_datasets(project, dagster, tmp_path, sensitivity, is_shown):
-    project.declare(sensitivity=sensitivity, columns={"id": {"type": "long"}})
-    project.drop("a.csv", "Title SECRET0\n\nid,v,n\n1,SECRET1,1\n2,x,2\n3,y,SECRET2\n4,z,4\n")
-    project.drop("b.csv", "id,v\nSECRET3,x\n")
-    dagster.run()
-    project.load({"c.csv": "id,v\nSECRET4,x\n"})
-    dagster.tick("outside_loads")
-    stored = b"".join(path.read_bytes() for path in (tmp_path / "home").rglob("*") if path.is_file())
-    assert [f"SECRET{n}".encode() in stored for n in range(5)] == [is_shown] * 5
-    assert b"c.csv, line 2, column id" in stored
-
-
-def test_personal_columns_stay_out_of_dagster_and_quarantine_is_a_warning(project, dagster, tmp_path):
-    project.declare(columns={"phone": {"tags": ["Phone"], "max_length": 7}}, load={"on_invalid": "quarantine"})
-    project.drop("a.csv", "id,phone\n1,SECRET1\n2,SECRET22\n")
-    dagster.run()
-    assert dagster.materializations()[0]["preview"].records[0].data == {"id": "1"}
+def test_quarantined_rows_fail_the_check_as_a_warning(project, dagster):
+    project.declare(columns={"v": {"max_length": 1}}, load={"on_invalid": "quarantine"})
+    project.drop("a.csv", "id,v\n1,a\n2,bb\n")
+    assert dagster.run().success
     assert (dagster.check().passed, dagster.check().severity) == (False, dg.AssetCheckSeverity.WARN)
-    assert not any(b"SECRET" in path.read_bytes() for path in (tmp_path / "home").rglob("*") if path.is_file())
 
 
 def test_a_run_with_options_that_cannot_work_leaves_a_report_and_the_checks_verdict(project, dagster):

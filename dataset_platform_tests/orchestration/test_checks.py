@@ -23,7 +23,7 @@ def test_each_check_is_an_asset_check_whoever_loads(project, dagster):
     assert dagster.run().success
     project.drop("c.csv", "größe\n3\n")
     assert not dagster.run().success
-    assert evaluations(dagster, "gru00f6u00dfe_min") == [(True, 0), (False, 2), (False, None), (True, 0)]
+    assert evaluations(dagster, "gru00f6u00dfe_min") == [(True, 0), (False, 2), (False, None), (False, None)]
     assert evaluations(dagster, "max_rows") == [(True, 1), (True, None), (False, 2)]
 
 
@@ -52,19 +52,8 @@ def test_checks_may_change_after_the_definitions_were_built(project, dagster):
     job = dagster.definitions.resolve_job_def("load_datasets")
     project.declare(checks=[{"column": "v", "min": 0}])
     project.drop("a.csv", "v\n-1\n")
-    assert job.execute_in_process(instance=dagster.instance).success
+    assert not job.execute_in_process(**dagster.options).success
     assert (evaluations(dagster, "v_min"), project.rows()) == ([(False, 1)], [])
-
-
-def test_results_bring_no_personal_value_to_dagster(project, dagster, tmp_path):
-    entries = [{"column": "who", "pattern": "x"}, {"column": ["id", "who"], "unique": True}, {"sql": "who::int > id"}]
-    project.declare(columns={"who": {"tags": ["name"]}}, checks=[entry | {"severity": "warn"} for entry in entries])
-    project.drop("a.csv", "id,who\n1,SECRET\n1,SECRET\n")
-    dagster.run()
-    assert ["SECRET" in result.message.message for result in project.dataset.check().checks] == [True] * 3
-    dagster.tick("outside_loads")
-    assert evaluations(dagster, "who_pattern") == [(False, 2), (False, 2)]
-    assert not any(b"SECRET" in path.read_bytes() for path in (tmp_path / "home").rglob("*") if path.is_file())
 
 
 def test_the_timer_reports_each_change_of_freshness_even_if_nothing_ever_came(project, dagster):

@@ -43,13 +43,16 @@ def test_the_example_has_these_definitions_all_switched_on():
 
 
 def test_names_that_dagster_would_refuse_and_a_broken_dataset_do_not_stop_the_rest(project):
-    for name in ("class", "config", "2024", "Équipe R&D/context"):
+    for name in ("class", "config", "2024", "datasets", "Équipe R&D/context"):
         project.write(f"datasets/{name}.yaml", "labels: [été 2025, 売上]\nschedule: '*/5 1-3,7 * * mon#2'")
     project.write("datasets/broken.yaml", "nme: x")
+    for number, cron in enumerate(["0 0 LW * *", "0 0 L/2 * *", "0 0 * * 5L", "0 0 * * 1#1,3"]):
+        project.write(f"datasets/cron{number}.yaml", f"schedule: '{cron}'")
     project.write("datasets/class!.yaml", "")
     project.write("datasets/class?.yaml", "")
     definitions = build_definitions(project.root)
     dg.Definitions.validate_loadable(definitions)
+    definitions.get_repository_def().load_all_definitions()
     specs = {spec.key.to_user_string(): spec for spec in definitions.resolve_all_asset_specs()}
     assert specs["context"].group_name == "Equipe_R_D"
     assert "datasets/broken.yaml:1" in specs["broken"].description

@@ -55,17 +55,21 @@ def test_a_dataset_with_two_paths_to_a_change_runs_once_after_both(project, foll
 
 
 def test_dependencies_and_lineage_show_and_personal_columns_stay_hidden(project, dagster, follow):
-    project.declare(columns={"pay": {"tags": ["personal"]}})
-    project.other("e").declare(source={"type": "query", "sql": "select id, pay * 12 as yearly from d"})
+    project.declare(show_values=True, columns={"pay": {"tags": ["personal"]}})
+    project.other("e").declare(
+        show_values=True, source={"type": "query", "sql": "select id, pay * 12 as yearly from d"}
+    )
     project.write("code.py", "def build(e): return e.rename({'yearly': 'other'})")
-    project.other("f").declare(source={"type": "python", "function": "code.py:build", "inputs": ["e"]})
+    project.other("f").declare(
+        show_values=True, source={"type": "python", "function": "code.py:build", "inputs": ["e"]}
+    )
     project.loads("id,pay\n1,1000\n"), follow()
     assert [dep.asset_key for dep in dagster.definitions.resolve_assets_def("e").get_asset_spec().deps] == [
         dg.AssetKey("d")
     ]
     ((e,), (f,)) = dagster.materializations("e"), dagster.materializations("f")
     assert e["dagster/column_lineage"].deps_by_column["yearly"] == [dg.TableColumnDep(dg.AssetKey("d"), "pay")]
-    assert [each["preview"].records[0].data for each in (e, f)] == [{"id": "1"}] * 2
+    assert (e["preview"].records[0].data, f["hidden_columns"]) == ({"id": "1"}, "id, other")
 
 
 def test_a_function_follows_another_dagster_asset(project, dagster, follow):

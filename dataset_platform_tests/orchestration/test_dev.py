@@ -24,6 +24,7 @@ def sees(page, url, *texts):
 def test_the_example_loads_by_itself_takes_a_dropped_file_through_to_gold_and_survives_a_restart(tmp_path, page):
     root = tmp_path / "example"
     shutil.copytree(REPOSITORY / "example", root, ignore=shutil.ignore_patterns("lake", ".dagster", "dropzones"))
+    (root / "datasets" / "broken.yaml").write_text("nme: x")
     project = open_project(root)
 
     def rows(dataset_id):

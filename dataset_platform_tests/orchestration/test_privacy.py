@@ -1,75 +1,201 @@
-import polars as pl
+"""Marker values are planted in the data, and all of Dagster's storage is searched for them."""
+
+import json
+import os
+import sqlite3
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.loading import privacy
-from dataset_platform.store.report import Message
+from dataset_platform.orchestration import metadata
+from dataset_platform.store.history import History
+
+TALKATIVE = """
+import logging, os, subprocess, sys, warnings
+import dagster
+
+def f(a):
+    value = a.collect()["v"][0]
+    print(value)
+    print(value, file=sys.stderr)
+    os.write(2, value.encode())
+    subprocess.run(["echo", value])
+    warnings.showwarning(value, UserWarning, "f.py", 1, sys.stderr)
+    logging.getLogger("mine").error(value)
+    dagster.get_dagster_logger().error(value)
+    try:
+        int(value)
+    except ValueError as error:
+        raise KeyError(value) from error
+"""
 
 
-def declaration(project):
-    return ProjectConfig(project.root).dataset("d")
+def test_no_value_of_a_file_reaches_dagster_by_default(project, dagster):
+    checks = [{"column": "v", "pattern": "x"}, {"column": ["id", "v"], "unique": True}, {"sql": "v::int > id"}]
+    project.declare(columns={"id": {"type": "long"}}, checks=[check | {"severity": "warn"} for check in checks])
+    files = {
+        "a.csv": "Title SECRET\n\nid,v,n\n1,SECRET,1\n1,SECRET,2\n3,y,SECRET\n4,z,4\n",
+        "b.csv": "id,v\nSECRET,x\n",
+        "headless.csv": "SECRET,SECRET too\nx,y\n",
+        "nested.jsonl": '{"id": 5, "scores": {"SECRET": 1}}\n',
+        "nested_wrong.jsonl": '{"id": 6, "scores": {"SECRET": "x"}}\n',
+        "nested_flat.jsonl": '{"id": 7, "scores": 1}\n',
+        "twice.jsonl": '{"id": 8, "SECRET": 1, "SECRET": 2}\n',
+        "keyed.json": '{"SECRET\\"SECRET": [{"id": 9}], "other": [{"id": 10}]}',
+        "unclosed.xml": "<rows><row><id>1</id></row><row>&SECRET;</rows>",
+    }
+    for name, content in files.items():
+        project.drop(name, content)
+    assert dagster.run(*dagster.tick()).success
+    project.load({f"again_{name}": content + "\n" for name, content in files.items()})
+    project.dataset.check()
+    dagster.tick_all()
+    assert all(file.status == "loaded" or file.errors for file in next(project.dataset.history()).files)
+    assert not dagster.holds("SECRET")
+    assert dagster.holds("again_b.csv, line 2, column id: a value is not a long")
+    assert "preview" not in dagster.materializations()[0]
 
 
-def test_a_preview_leaves_out_detected_columns_and_says_which(project, dagster, tmp_path):
-    project.declare(columns={"shop": {"tags": ["email", "not_personal"]}})
-    project.drop("a.csv", "id,surname,note,shop\n1,SECRET,fine,a@shop.org\n2,SECRET,ask SECRET@x.org,a@shop.org\n")
+def test_headers_that_became_no_column_stay_out(project, dagster):
+    project.declare(columns={"id": {}}, load={"extra_columns": "reject"})
+    project.drop("a.csv", "id,SECRET\n1,x\n")
+    dagster.run()
+    project.declare(columns={"id": {}}, load={"extra_columns": "ignore"})
+    project.drop("b.csv", "id,SECRET\n1,x\n")
+    assert dagster.run().success
+    assert not dagster.holds("SECRET")
+
+
+def test_neither_what_a_database_said_nor_a_cursor_value_reaches_dagster(project, dagster):
+    with sqlite3.connect(project.root / "db.sqlite") as database:
+        database.executescript("create table t(id, v); insert into t values (987654321, '$SECRET');")
+        database.execute("create table sunk(id integer, v text)")
+        database.execute("create trigger no before insert on sunk begin select json_extract('{}', new.v); end")
+    project.connect(type="sql", url="sqlite:///db.sqlite", allow_overwrite=True)
+    sinks = {"s": {"connection": "c", "table": "sunk", "mode": "append"}}
+    project.pulls("sql", {"sinks": sinks}, table="t", cursor="id")
+    assert dagster.run().success
+    assert not dagster.definitions.resolve_job_def("push_sinks").execute_in_process(**dagster.options).success
+    project.pulls("sql", table="t", query="select json_extract('{}', v) as v from t")
+    assert not dagster.run().success
+    dagster.tick_all()
+    assert ["SECRET" in report.errors[0].message for report in list(project.dataset.history())[:2]] == [True, True]
+    assert not dagster.holds("SECRET") and not dagster.holds("987654321")
+
+
+@pytest.mark.parametrize("show_values", [False, True])
+def test_what_a_python_dataset_prints_logs_and_raises_needs_the_opt_in(project, dagster, capfd, show_values):
+    source = project.other("a")
+    source.declare(show_values=show_values)
+    source.loads("v\nSECRET\n")
+    project.write("f.py", TALKATIVE)
+    project.declare(show_values=show_values, source={"type": "python", "function": "f.py:f", "inputs": ["a"]})
+    assert not dagster.run().success
+    assert dagster.holds("f.py:f raised KeyError at f.py, line 17")
+    assert (dagster.holds("SECRET"), "SECRET" in "".join(capfd.readouterr())) == (show_values, show_values)
+    os.write(1, b"restored")
+    assert capfd.readouterr().out == "restored"
+
+
+@pytest.mark.parametrize("kind", [RuntimeError, dg.DagsterExecutionInterruptedError])
+def test_an_exception_of_our_own_code_brings_no_text_and_no_cause(project, dagster, monkeypatch, kind):
+    value = "".join(reversed("TERCES"))
+
+    def fail(*_):
+        try:
+            int(value)
+        except ValueError as error:
+            raise (kind(value) if kind is RuntimeError else kind()) from error
+
+    monkeypatch.setattr(metadata, "of_load", fail)
+    project.drop("a.csv", "id\n1\n")
+    assert not dagster.run().success
+    monkeypatch.setattr(History, "latest_change_id", lambda _: int(value))
+    dagster.tick_all()
+    assert "d: Unexpected ValueError at" in dagster.reasons["outside_loads"]
+    assert not dagster.holds(value)
+
+
+def test_a_damaged_log_entry_is_not_quoted(project, dagster):
+    project.declare(load={"key": ["id"]})
+    project.loads("id\nSECRET\n")
+    entry = next(project.table.glob("_delta_log/*.json"))
+    actions = [json.loads(line) for line in entry.read_text().splitlines()]
+    entry.write_text(
+        "\n".join(json.dumps({"add": each["add"]["stats"]} if "add" in each else each) for each in actions)
+    )
+    project.drop("b.csv", "id\nx\n")
+    assert not dagster.run().success
+    dagster.tick_all()
+    assert not dagster.holds("SECRET")
+
+
+def test_the_newest_time_of_a_column_cannot_be_read_from_its_freshness(project, dagster):
+    newest = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=37)
+    project.declare(checks=[{"column": "at", "freshness": "2d"}])
+    project.drop("a.csv", f"at\n{newest.isoformat()}\n")
+    dagster.run()
+    dagster.tick_all()
+    assert "measured" not in dagster.check("at_freshness").metadata
+    assert dagster.materializations()[0]["report"]["checks"][0]["measured"] is None
+    assert not dagster.holds("37 hours") and not dagster.holds(f"{(newest + timedelta(days=2)).timestamp():.0f}")
+
+
+@pytest.mark.parametrize(("sensitivity", "is_shown"), [("internal", True), ("sensitive", False), ("restricted", False)])
+def test_only_an_internal_dataset_can_opt_in(project, dagster, sensitivity, is_shown):
+    project.declare(show_values=True, sensitivity=sensitivity, columns={"id": {"type": "long"}})
+    project.drop("a.csv", "id,v\n1,SECRET0\n")
+    project.drop("b.csv", "id,v\nSECRET1,x\n")
+    dagster.run()
+    project.load({"c.csv": "id,v\nSECRET2,x\n"})
+    dagster.tick("outside_loads")
+    assert [dagster.holds(f"SECRET{n}") for n in range(3)] == [is_shown] * 3
+    assert ("SECRET1" in dagster.check().description) == is_shown
+
+
+def test_a_column_with_a_personal_tag_stays_hidden_after_the_opt_in(project, dagster):
+    columns = {"who": {"tags": ["Name"], "max_length": 7}, "shop": {"tags": ["email", "not_personal"]}}
+    checks = [{"column": ["id", "who"], "unique": True}, {"sql": "who::int > id"}]
+    checks = [check | {"severity": "warn"} for check in checks]
+    project.declare(show_values=True, columns=columns, load={"on_invalid": "quarantine"}, checks=checks)
+    project.drop("a.csv", "id,who,shop\n1,SECRET1,a@shop.org\n1,SECRET1,a@shop.org\n2,SECRET22,a@shop.org\n")
     dagster.run()
     (facts,) = dagster.materializations()
-    assert facts["preview"].records[0].data == {"id": "1", "shop": "a@shop.org"}
-    assert facts["hidden_columns"] == "surname, note"
-    assert facts["dagster/column_schema"].columns[3].tags == {"email": "", "not_personal": ""}
-    assert not any(b"SECRET" in path.read_bytes() for path in (tmp_path / "home").rglob("*") if path.is_file())
-
-
-def test_a_preview_judges_its_own_rows_whatever_the_sample_had(project, dagster, monkeypatch):
-    monkeypatch.setattr(privacy, "sample_of", lambda _: pl.DataFrame({"note": ["fine"]}))
-    project.drop("a.csv", f"id,note\n1,fine\n2,{'x ' * 35}someone@example.org\n")
-    dagster.run()
-    assert dagster.materializations()[0]["hidden_columns"] == "note"
-
-
-def test_the_sample_reaches_the_end_of_a_table_and_follows_its_loads(project):
-    project.loads(pl.DataFrame({"v": ["fine"] * 5000}))
-    assert privacy.personal_columns(declaration(project)) == set()
-    project.loads(pl.DataFrame({"v": ["fine"] * 4000 + ["a@example.org"] * 1000}))
-    assert privacy.personal_columns(declaration(project)) == {"v"}
+    assert (facts["preview"].records[0].data, facts["hidden_columns"]) == ({"id": "1", "shop": "a@shop.org"}, "who")
+    assert not dagster.holds("SECRET")
 
 
 @pytest.mark.parametrize(
-    ("column", "value", "is_shown"),
-    [("n", "12x", True), ("n", "ask a@example.org", False), ("n", "Marie Dupont", False), ("nachname", "Oka", False)],
+    ("upstream", "sql", "preview"),
+    [
+        ({}, "select id from b", None),
+        ({"show_values": True}, "select id, v from b", {"id": "1", "v": "SECRET"}),
+        ({"show_values": True, "columns": {"v": {"tags": ["pii"]}}}, "select id, v || '!' as w from b", {"id": "1"}),
+        ({"show_values": True, "columns": {"v": {"tags": ["pii"]}}}, "select b as id from b", None),
+        ({"show_values": True, "columns": {"v": {"tags": ["pii"]}}}, "select v::int as id from b", None),
+    ],
 )
-def test_a_first_file_that_is_rejected_is_quoted_unless_personal(project, column, value, is_shown):
-    project.declare(columns={column: {"max_length": 2}})
-    (error,) = project.load(f"id,{column}\n1,{value}\n").all_errors()
-    assert value in error.message
-    assert (value in privacy.words(declaration(project), error)) == is_shown
-
-
-def test_many_messages_read_the_table_once_and_a_broken_table_withholds_values(project, monkeypatch):
-    project.loads("n\n1\n")
-    message, reads, sample_of = Message(message="x", without_values="-", column="n", value="x"), [], privacy.sample_of
-    monkeypatch.setattr(privacy, "sample_of", lambda snapshot: reads.append(1) or sample_of(snapshot))
-    assert ({privacy.words(declaration(project), message) for _ in range(5)}, reads) == ({"x"}, [1])
-    project.write(f"lake/d/_delta_log/{1:020}.json", "broken")
-    privacy._detect.cache_clear()
-    assert privacy.words(declaration(project), message) == "-"
-
-
-@pytest.mark.parametrize("check", [{"column": ["n", "surname"], "unique": True}, {"sql": "length(surname) < n"}])
-def test_a_check_on_several_columns_quotes_none_that_the_table_has_yet_to_see(project, check):
-    project.loads("n\n1\n")
-    project.declare(checks=[check])
-    error = project.load("n,surname\n2,Okafor\n2,Okafor\n").all_errors()[0]
-    assert "Okafor" in error.message
-    assert "a value in columns n, surname" in privacy.words(declaration(project), error)
+def test_a_derived_dataset_shows_nothing_that_its_inputs_hide(project, dagster, upstream, sql, preview):
+    first, second = project.other("a"), project.other("b")
+    first.declare(**upstream)
+    first.loads("id,v\n1,SECRET\n")
+    second.declare(show_values=True, source={"type": "query", "sql": "select * from a"})
+    second.refreshes()
+    project.declare(show_values=True, source={"type": "query", "sql": sql})
+    dagster.run()
+    previews = [facts["preview"].records[0].data for facts in dagster.materializations() if "preview" in facts]
+    assert previews == ([preview] if preview else [])
+    assert dagster.holds("SECRET") == ("v" in (preview or {}))
 
 
 @pytest.mark.parametrize(("tags", "is_shown"), [(["pii"], False), ([], True)])
-def test_a_column_that_refers_to_a_personal_one_is_personal(project, tags, is_shown):
+def test_a_column_that_refers_to_a_personal_one_is_hidden(project, tags, is_shown):
     patients = project.other("patients")
     patients.declare(columns={"code": {"tags": tags}})
     patients.loads("code\nA1\n")
-    project.declare(checks=[{"column": "code", "references": "patients.code"}])
+    project.declare(show_values=True, checks=[{"column": "code", "references": "patients.code"}])
     (error,) = project.load("n,code\n1,SECRET\n").all_errors()
-    assert ("SECRET" in privacy.words(declaration(project), error)) == is_shown
+    assert ("SECRET" in privacy.words(ProjectConfig(project.root).dataset("d"), error)) == is_shown

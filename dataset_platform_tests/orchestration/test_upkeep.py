@@ -1,6 +1,7 @@
 import dagster as dg
 
 from dataset_platform.store.audit import events
+from dataset_platform_tests.lifecycle.test_erasure_crashes import fail_purges
 
 
 def launch(dagster, job, **options):
@@ -55,3 +56,14 @@ def test_the_audit_trail_names_the_user_who_started_a_run_even_a_schedules(proje
         "ana (unverified)",
         run.run_id,
     )
+
+
+def test_daily_maintenance_fails_until_it_has_finished_an_erasure(project, dagster, monkeypatch):
+    project.loads("id,mail\n1,zz@example.com\n2,b\n")
+    with monkeypatch.context() as patch:
+        fail_purges(patch)
+        assert project.dataset.erase("mail = 'zz@example.com'").status == "failure"
+        assert not launch(dagster, "maintain_datasets").success
+    assert launch(dagster, "maintain_datasets").success
+    dagster.tick_all()
+    assert (project.holders_of("zz@example.com"), dagster.holds("zz@example.com")) == ([], False)

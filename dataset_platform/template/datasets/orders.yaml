@@ -3,6 +3,8 @@
 name: Orders
 description: Files put in dropzones/orders/ are appended to this table.
 
+# show_values: true         # let Dagster show rows; its log has no login and cannot be erased
+
 # columns:                  # declare only what you care about; the rest is inferred
 #   order_id: {type: long, nullable: false, unique: true}
 #   amount: {type: "decimal(19,2)", description: Including tax.}

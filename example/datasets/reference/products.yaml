@@ -2,6 +2,7 @@
 name: Products
 description: The current price list. Each delivery replaces the last.
 labels: [sales, reference]
+show_values: true
 
 source:
   connection: samples

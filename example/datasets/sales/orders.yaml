@@ -3,6 +3,7 @@ name: Orders
 description: One row per order. Each month brings a file, which is appended once.
 owner: team:sales
 labels: [sales]
+show_values: true  # Dagster may show its rows: they name customers only by number
 
 source:
   connection: samples

@@ -1,0 +1,65 @@
+"""The timer that evaluates freshness checks."""
+
+import hashlib
+import json
+import math
+import time
+from pathlib import Path
+
+import dagster as dg
+
+from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.orchestration.sensors import TICK_SECONDS
+from dataset_platform.orchestration.ticks import platform_sensor
+from dataset_platform.store.history import History
+from dataset_platform.store.report import Trigger
+
+TIMER_SECONDS = 60
+MAX_WAIT_SECONDS = 3600
+
+
+def freshness_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
+    description = "Judges the freshness checks as time passes, and files a report when a verdict changes."
+
+    @platform_sensor(root, "freshness", description, interval_seconds=TIMER_SECONDS)
+    def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
+        from dataset_platform.lifecycle.checking import watch_freshness
+
+        started, problems, looked_at = time.time(), Problems(), 0
+        known: dict[str, tuple[str, float | None]] = json.loads(context.cursor or "{}")
+        turns = {dataset_id: turn for turn, dataset_id in enumerate(known)}
+        for dataset_id in sorted(ids, key=lambda each: turns.get(each, -1)):
+            if time.time() > started + TICK_SECONDS:  # those that have waited longest come first next time
+                break
+            memory = known.pop(dataset_id, None)
+            with problems.isolating(dataset_id):
+                dataset = project.dataset(dataset_id)
+                if not any(entry.freshness for entry in dataset.config.checks):
+                    continue
+                stamp = _stamp(dataset)
+                if memory is None or memory[0] != stamp or (memory[1] is not None and started >= memory[1]):
+                    stale_at = watch_freshness(dataset, Trigger(kind="sensor", name="freshness"))
+                    memory = (stamp, _next_look(stale_at, started))
+                    looked_at += 1
+                known[dataset_id] = memory
+        reason = "\n".join([f"Looked at {looked_at} tables.", *problems.lines])
+        return dg.SensorResult(skip_reason=reason, cursor=json.dumps(known))
+
+    return sensor
+
+
+def _next_look(stale_at: float, now: float) -> float | None:
+    """A time for the cursor. It nears `stale_at` in steps, since that time would give away a column's newest value."""
+    if not math.isfinite(stale_at):
+        return None
+    wait = MAX_WAIT_SECONDS
+    while wait >= TIMER_SECONDS and now + wait > stale_at:
+        wait //= 2
+    return now + wait
+
+
+def _stamp(dataset: Declaration) -> str:
+    """Until it changes, or the time comes, the table need not be opened."""
+    settings = f"{dataset.config.fingerprint} {dataset.timezone} {History(dataset.table_folder).stamp()}"
+    return hashlib.sha256(settings.encode()).hexdigest()[:12]

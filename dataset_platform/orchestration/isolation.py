@@ -1,0 +1,110 @@
+"""Keeps errors from spreading, and their text from reaching Dagster.
+
+Libraries quote the values that they fail on. Dagster stores an exception's text, its chained causes and whatever a step
+prints, and nothing can be erased from there. So no exception of a sensor or a step gets to Dagster as it was raised.
+"""
+
+import functools
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from polars.exceptions import PanicException
+
+from dataset_platform.config.project import Declaration
+from dataset_platform.errors import PlatformError, SourceError
+from dataset_platform.loading.privacy import shows_all_values
+
+_ERRORS = (Exception, PanicException)
+_STDOUT_AND_STDERR = (1, 2)
+
+
+def explain(error: BaseException) -> str:
+    """What went wrong, in words that hold no value of any dataset."""
+    if isinstance(error, SourceError):
+        return error.reason
+    if isinstance(error, PlatformError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno:
+        return f"The storage failed: {os.strerror(error.errno)}."
+    frames = traceback.extract_tb(error.__traceback__)
+    own_frames = [frame for frame in frames if "dataset_platform" in Path(frame.filename).parts]
+    place = f" at {Path(own_frames[-1].filename).name}, line {own_frames[-1].lineno}" if own_frames else ""
+    return f"Unexpected {type(error).__name__}{place}."
+
+
+class Problems:
+    """What went wrong in a loop over datasets, sinks or runs, each of which must have its turn."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    @contextmanager
+    def isolating(self, subject: str) -> Iterator[None]:
+        """An error ends the block, and becomes a line about `subject`."""
+        try:
+            yield
+        except _ERRORS as error:
+            self.lines.append(f"{subject}: {explain(error)}")
+
+
+def guarded_step(step: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
+    """Wraps the body of an op or an asset, so that it can only fail with a message that we have worded."""
+
+    @functools.wraps(step)
+    def guarded(*arguments: Any, **named: Any) -> Iterator[Any]:
+        failure: BaseException
+        try:
+            yield from step(*arguments, **named) or ()
+            return
+        except dg.Failure as own:
+            failure = own
+        except _ERRORS as error:
+            failure = dg.Failure(explain(error))
+        except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError) as interruption:
+            failure = interruption
+        # Raised outside the handlers: Dagster stores an exception's context even after `raise ... from None`.
+        failure.__context__ = None
+        raise failure from None
+
+    return guarded
+
+
+def output_withheld(dataset: Declaration) -> AbstractContextManager[None]:
+    """For work on a dataset's rows: what it prints reaches Dagster only if the dataset shows all its values."""
+    return nullcontext() if shows_all_values(dataset) else output_discarded()
+
+
+@contextmanager
+def output_discarded(*, keep_logging: bool = False) -> Iterator[None]:
+    """Drops what is printed or logged, such as a Python dataset's `print`, a warning, or a panic of native code.
+
+    It acts on the whole process, so it is for steps, which have theirs to themselves, and not for sensors.
+    """
+    with ExitStack() as restore:
+        nowhere = restore.enter_context(Path(os.devnull).open("w", encoding="utf-8", errors="replace"))
+        if not keep_logging:
+            restore.callback(logging.disable, logging.root.manager.disable)
+            logging.disable(logging.CRITICAL)
+        _flush()
+        for descriptor in _STDOUT_AND_STDERR:
+            original = os.dup(descriptor)
+            restore.callback(os.close, original)
+            restore.callback(os.dup2, original, descriptor)
+            os.dup2(nowhere.fileno(), descriptor)
+        restore.callback(_flush)
+        restore.enter_context(redirect_stdout(nowhere))
+        restore.enter_context(redirect_stderr(nowhere))
+        yield
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        if stream is not None:
+            stream.flush()

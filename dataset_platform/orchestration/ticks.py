@@ -1,0 +1,76 @@
+"""What all sensors and schedules share: they are on by default, leave a heartbeat, and raise nothing to Dagster."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.store import heartbeats
+
+INTERVAL_SECONDS = 4
+"""Just under the 5 s of the daemon's own loop, so that no turn is missed."""
+
+Tick = Callable[[dg.SensorEvaluationContext, ProjectConfig], dg.SensorResult]
+
+
+def platform_sensor(
+    root: Path, name: str, description: str, job: Any = None, interval_seconds: int = INTERVAL_SECONDS
+) -> Callable[[Tick], dg.SensorDefinition]:
+    """A decorator. The function gets the project as its YAML is now, so that an edit needs no reload.
+
+    A tick that fails as a whole leaves no heartbeat, so a sensor that keeps failing shows as stopped.
+    """
+
+    def define(tick: Tick) -> dg.SensorDefinition:
+        renew_at = 0.0
+
+        @dg.sensor(
+            name=name,
+            description=description,
+            job=job,
+            minimum_interval_seconds=interval_seconds,
+            default_status=dg.DefaultSensorStatus.RUNNING,
+        )
+        def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+            nonlocal renew_at
+            problems, result = Problems(), None
+            with problems.isolating(name):
+                project = ProjectConfig(root)
+                result = tick(context, project)
+                if time.time() >= renew_at:
+                    renew_at = time.time() + heartbeats.RENEWAL.total_seconds()
+                    heartbeats.record_sensor_tick(project.lake, name, interval_seconds, datetime.now(UTC))
+            return dg.SensorResult(skip_reason=problems.lines[0]) if result is None else result
+
+        return sensor
+
+    return define
+
+
+def platform_schedule(
+    root: Path, name: str, description: str, job: Any, cron: str, timezone: str
+) -> Callable[[Callable[[dg.ScheduleEvaluationContext], dg.RunRequest | dg.SkipReason]], dg.ScheduleDefinition]:
+    """A decorator. A heartbeat that cannot be written does not keep the run from starting."""
+
+    def define(tick: Callable[[dg.ScheduleEvaluationContext], dg.RunRequest | dg.SkipReason]) -> dg.ScheduleDefinition:
+        @dg.schedule(
+            name=name,
+            description=description,
+            job=job,
+            cron_schedule=cron,
+            execution_timezone=timezone,
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+        def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+            with Problems().isolating(name):
+                heartbeats.record_schedule_tick(ProjectConfig(root).lake, name, cron, timezone, datetime.now(UTC))
+            return tick(context)
+
+        return schedule
+
+    return define
