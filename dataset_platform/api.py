@@ -18,7 +18,11 @@ from dataset_platform.delivery.status import dismissing
 from dataset_platform.delivery.status.problem import Problem
 from dataset_platform.delivery.status.problems import ProblemFinder, project_problems
 from dataset_platform.errors import ConfigError
+<<<<<<< Updated upstream
 from dataset_platform.lifecycle import checking, going_back, replay, unblocking
+=======
+from dataset_platform.lifecycle import accepting, checking, going_back, replay
+>>>>>>> Stashed changes
 from dataset_platform.lifecycle.backups import BackupSummary, create_backup, list_backups
 from dataset_platform.lifecycle.batches import Batch, list_batches, scan_batches
 from dataset_platform.lifecycle.change import Change, carry_out
@@ -207,6 +211,10 @@ class Dataset:
 
     def rollback(self, name: str) -> Report:
         return self._carry_out(going_back.rollback(name))
+
+    def accept(self) -> Report:
+        """Keep what another tool has done to the table's rows, so that loads go on."""
+        return self._carry_out(accepting.accept())
 
     def erase(self, where: str) -> Report:
         """Erase the rows that match a SQL condition, for good. The report fails while anything still holds them."""

@@ -41,6 +41,7 @@ PURPOSES = {
         "reload": "changing.reload",
         "backup": "backups.app",
         "rollback": "changing.rollback",
+        "accept": "accepting.accept",
         "erase": "erasing.erase",
         "blocklist": "blocklist.app",
         "maintain": "changing.maintain",
