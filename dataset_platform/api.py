@@ -18,11 +18,7 @@ from dataset_platform.delivery.status import dismissing
 from dataset_platform.delivery.status.problem import Problem
 from dataset_platform.delivery.status.problems import ProblemFinder, project_problems
 from dataset_platform.errors import ConfigError
-<<<<<<< Updated upstream
-from dataset_platform.lifecycle import checking, going_back, replay, unblocking
-=======
-from dataset_platform.lifecycle import accepting, checking, going_back, replay
->>>>>>> Stashed changes
+from dataset_platform.lifecycle import accepting, checking, going_back, replay, unblocking
 from dataset_platform.lifecycle.backups import BackupSummary, create_backup, list_backups
 from dataset_platform.lifecycle.batches import Batch, list_batches, scan_batches
 from dataset_platform.lifecycle.change import Change, carry_out
