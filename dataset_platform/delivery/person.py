@@ -64,10 +64,14 @@ class PersonSearch:
     def question(self) -> str | None:
         """What `erase` will do, or None if it has nothing to change."""
         lines = []
+        rebuilt: list[str] = []
         for columns in self._tagged:
+            if columns.dataset.id in rebuilt:
+                continue
             with self._failing_alone(columns.dataset):
                 trial = erasure.new_erasure(columns.dataset, self._request, self._criteria(columns))
                 planned = trial.plan()
+                rebuilt += trial.rebuilt
                 if trial.may_change_anything:
                     lines += [f"{columns.dataset.id}, by {', '.join(columns.tagged)}: {planned.text}", ""]
         return "\n".join([*lines, *self._problems()]) if lines else None
@@ -108,6 +112,8 @@ class PersonSearch:
                 rows, findings = self._rows_in(columns)
                 if rows:
                     datasets[dataset.id] = rows
+                elif findings.has_match:
+                    unsearched.append(f"Left out: a file or a report of {dataset.id} has the value, but in no row.")
                 unsearched += [
                     f"Not searched: {name} of {dataset.id}, which cannot be read." for name in findings.unreadable
                 ]

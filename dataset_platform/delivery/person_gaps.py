@@ -36,8 +36,8 @@ def in_untagged_columns(columns: SearchedColumns, request: Request, tag: str, va
             f"Use: dsp erase {dataset_id} --where SQL"
         ]
     return [
-        f"Left out: column {name} of {dataset_id} has the value, but not the tag {tag}. To include it, run "
-        f"dsp tag {dataset_id} --write {name}={tag} and this command again. Or use: dsp erase {dataset_id} --where SQL"
+        f"Left out: column {name} of {dataset_id} has the value, but not the tag {tag}. If its rows are that person's, "
+        f"run dsp tag {dataset_id} --write {name}={tag} and this command again; or use dsp erase {dataset_id} --where."
         for name in sorted(holders)
     ]
 

@@ -105,6 +105,12 @@ class Erasure:
     def id(self) -> str:
         return self._record.id
 
+    @property
+    def rebuilt(self) -> list[str]:
+        """After a plan: the derived datasets that it will rebuild."""
+        found = self._search.descendants
+        return [each.dataset.id for each in found if each.can_rebuild and each.dataset.id in self._record.pending]
+
     def check(self) -> None:
         """Raises what a plan would for a wrong condition, without a search."""
         snapshot = Snapshot(self._folder)

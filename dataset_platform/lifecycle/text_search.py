@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from itertools import product
 
@@ -40,15 +40,16 @@ class TextSearch:
         self.evidence: dict[Verdict, set[str]] = {Verdict.FOUND: set(), Verdict.UNSURE: set()}
 
     def has_any_word(self, texts: pl.Series) -> pl.Series:
-        if not self._any_words:
-            return pl.repeat(False, len(texts), eager=True)
-        found = texts.str.contains(whole_words(self._any_words)).fill_null(False)
-        self.mentions.update(texts.filter(found))
-        return found
+        mentioning: set[str] = set()
+        for found in _texts_by_word([texts], self._any_words).values():
+            mentioning |= found
+        found_rows = texts.is_in(pl.Series(list(mentioning), dtype=pl.String).implode()).fill_null(False)
+        self.mentions |= mentioning
+        return found_rows
 
     def verdict(self, chunks: Iterable[pl.Series]) -> Verdict:
         """On all the texts of one file or table together."""
-        hits = self._texts_by_word(chunks)
+        hits = _texts_by_word(chunks, self._words)
         verdicts = set()
         for words in self._alternatives:
             if not words or not all(word in hits for word in words):
@@ -61,19 +62,27 @@ class TextSearch:
             return Verdict.FOUND
         return Verdict.UNSURE if verdicts or not self.is_conclusive else Verdict.ABSENT
 
-    def _texts_by_word(self, chunks: Iterable[pl.Series]) -> dict[str, set[str]]:
-        hits: dict[str, set[str]] = {}
-        if not self._words:
-            return hits
-        word_of = {spelling: word for word in self._words for spelling in _spellings(word)}
-        for texts in chunks:
-            lower = texts.str.to_lowercase()
-            candidates = texts.filter(lower.str.contains_any(list(word_of)).fill_null(False)).unique()
-            present = candidates.str.to_lowercase().str.extract_many(list(word_of), overlapping=True)
-            for word in {word_of[spelling] for spelling in present.explode().drop_nulls().unique()}:
-                if found := set(candidates.filter(candidates.str.contains(whole_words([word])))):
-                    hits.setdefault(word, set()).update(found)
+
+def _texts_by_word(chunks: Iterable[pl.Series], words: set[str]) -> dict[str, set[str]]:
+    hits: dict[str, set[str]] = {}
+    if not words:
         return hits
+    word_of = {spelling: word for word in words for spelling in _spellings(word)}
+    for texts in chunks:
+        for spelling, candidates in _containing(texts, list(word_of)):
+            word = word_of[spelling]
+            if found := set(candidates.filter(candidates.str.contains(whole_words([word])))):
+                hits.setdefault(word, set()).update(found)
+    return hits
+
+
+def _containing(texts: pl.Series, parts: list[str]) -> Iterator[tuple[str, pl.Series]]:
+    """Each lower-case part that occurs, with the texts that have it. One pass serves any number of parts."""
+    lower = pl.col("text").str.to_lowercase()
+    rows = texts.to_frame("text").filter(lower.str.contains_any(parts)).unique()
+    pairs = rows.with_columns(part=lower.str.extract_many(parts, overlapping=True)).explode("part")
+    for (part,), group in pairs.group_by("part"):
+        yield part, group["text"]
 
 
 def whole_words(words: Iterable[str]) -> str:
