@@ -13,6 +13,7 @@ from dataset_platform.config.sql_text import SqlExpression
 RULES = ("newest", "oldest", "priority")
 UPDATED_AT, SOURCES, CATEGORIES = "updated_at", "sources", "categories"
 _Named = BeforeValidator(by_name, json_schema_input_type=Any)
+_Values = Annotated[tuple[Scalar, ...], BeforeValidator(one_or_many, json_schema_input_type=Any)]
 
 
 class PartColumn(Section):
@@ -88,6 +89,10 @@ class CombineSource(DerivedSource):
     """Rows that agree in all of these columns become one record."""
     match_any: tuple[ColumnNames, ...] = ()
     """Instead of key: rows that agree in any of these, even through other rows, become one. Each may be a list."""
+    placeholders: dict[ColumnName, _Values] = Field(default_factory=dict)
+    """Per column, further values that stand for a missing key, and match nothing."""
+    real_keys: Annotated[dict[ColumnName, _Values | None], _Named] = Field(default_factory=dict)
+    """Per column, values that match although they look like placeholders; or a list of columns, for all values."""
     survive: dict[ColumnName, Annotated[tuple[str, ...], BeforeValidator(one_or_many, json_schema_input_type=Any)]] = (
         Field(default_factory=dict)
     )
@@ -112,6 +117,12 @@ class CombineSource(DerivedSource):
         return self.match_any or ((self.key,) if self.key else ())
 
     @property
+    def matched_columns(self) -> set[str]:
+        """The combined columns by which rows are merged or joined."""
+        joins = (aggregate.join for aggregate in self.aggregates.values())
+        return {name for columns in (*self.keys, *joins) for name in columns}
+
+    @property
     def selections(self) -> dict[str, Selection]:
         joined = dict.fromkeys(map(str.lower, self.aggregates), Input())
         return joined | {name.lower(): part for name, part in self.datasets.items()}
@@ -125,6 +136,8 @@ class CombineSource(DerivedSource):
             raise ValueError("takes either key or match_any")
         if self.survive and not self.keys:
             raise ValueError("survive needs key or match_any")
+        if unmatched := sorted({*self.placeholders, *self.real_keys} - self.matched_columns):
+            raise ValueError(f"placeholders and real_keys take the columns of a key or a join, not {unmatched[0]}")
         if self.is_incremental and (self.keys or self.limit):
             raise ValueError("key, match_any and limit need all rows, so they do not go with rows: new")
         for name, rule in self.survive.items():

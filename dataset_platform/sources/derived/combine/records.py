@@ -10,14 +10,16 @@ from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.fields import suggestion
 from dataset_platform.conform.expectation import Expectation
 from dataset_platform.errors import SourceError
-from dataset_platform.schema.types import ColumnType
+from dataset_platform.schema.types import STRING, ColumnType
 from dataset_platform.sources.derived.combine.grouping import groups_of
-from dataset_platform.sources.derived.combine.staging import ROW, Stage, Taken, odd_flag
+from dataset_platform.sources.derived.combine.placeholders import placeholders_of, tags_of
+from dataset_platform.sources.derived.combine.shared_keys import SharedKeyCheck
+from dataset_platform.sources.derived.combine.staging import PART, ROW, Stage, Taken, odd_flag
 from dataset_platform.sources.derived.engine import quoted_name, quoted_text
 from dataset_platform.sources.derived.inputs import InputTable
 
 GROUP = "_group"
-_PART, _UPDATED = "_part", "_updated"
+_UPDATED = "_updated"
 _ROW_BITS, _PART_BITS = 40, 10
 
 
@@ -38,13 +40,14 @@ class Records:
             self.stage.add(f"part_{number}", table, columns, part.where, f"source.datasets.{name}")
             for column, taken in columns.items():
                 self.types.setdefault(column, {}).update({table.id: own} if (own := taken.type_in(table)) else {})
-            parts.append(f"SELECT *, {number}::SMALLINT AS {_PART} FROM part_{number}")
+            parts.append(f"SELECT *, {number}::SMALLINT AS {PART} FROM part_{number}")
         self._check()
         untyped = "".join(f", NULL AS {quoted_name(name)}" for name, types in self.types.items() if not types)
         self.stage.database.execute(
             f"CREATE VIEW staged AS SELECT *{untyped} FROM ({' UNION ALL BY NAME '.join(parts)})"
         )
         self._date()
+        self._check_shared_keys()
         self._group()
 
     @property
@@ -106,7 +109,9 @@ class Records:
         columns = {}
         for name, (theirs, steps) in (stated or own).items():
             declared = self.config.columns.get(name)
-            columns[name] = Taken(theirs, (steps, declared.prepare if declared else ()), self.expectation(name))
+            all_steps = (steps, declared.prepare if declared else ())
+            placeholders = placeholders_of(self.config, self.source, name)
+            columns[name] = Taken(theirs, all_steps, self.expectation(name), placeholders)
         return columns | ({_UPDATED: Taken(part.updated_at)} if part.updated_at else {})
 
     def _check(self) -> None:
@@ -131,13 +136,21 @@ class Records:
         """Rows of a dataset that states no updated_at are older than all others."""
         rule, rows = self.source.null_updated_at, "SELECT * FROM staged"
         dated = [str(number) for number, part in enumerate(self.source.datasets.values()) if part.updated_at]
-        lacks = f"{_UPDATED} IS NULL AND {_PART} IN ({', '.join(dated)})"
+        lacks = f"{_UPDATED} IS NULL AND {PART} IN ({', '.join(dated)})"
         if dated and rule == "drop":
             rows += f" WHERE NOT ({lacks})"
         elif dated and rule == "newest":
             filled = f"CASE WHEN {lacks} THEN (SELECT max({_UPDATED}) FROM staged) ELSE {_UPDATED} END"
             rows = f"SELECT * REPLACE ({filled} AS {_UPDATED}) FROM staged"
         self.stage.database.execute(f"CREATE VIEW dated AS {rows}")
+
+    def _check_shared_keys(self) -> None:
+        values = {name: self.value_to_match(name, "dated") for name in self.columns}
+        tags = {name: tags_of(self.config, self.source, name) for name in self.columns}
+        texts = [name for name in self.columns if set(self.types[name].values()) == {STRING}]
+        for key in self.source.keys:
+            others = {name: values[name] for name in texts if name not in key}
+            SharedKeyCheck(self.stage.database, self.source, {name: values[name] for name in key}, others, tags).run()
 
     def _group(self) -> None:
         database, rows = self.stage.database, f"SELECT *, {ROW} AS {GROUP} FROM dated"
@@ -163,7 +176,7 @@ class Records:
         trusted = list(
             dict.fromkeys([*(each.lower() for each in rule if not is_by_time and each.lower() in ids), *ids])
         )
-        trust = f"[{', '.join(str(len(ids) - trusted.index(each)) for each in ids)}][{_PART} + 1]::BIGINT"
+        trust = f"[{', '.join(str(len(ids) - trusted.index(each)) for each in ids)}][{PART} + 1]::BIGINT"
         age = "0::HUGEINT"
         if self.types.get(_UPDATED):
             number = f"epoch_us({_UPDATED})" if next(iter(self.types[_UPDATED].values())).is_moment else _UPDATED
@@ -183,7 +196,7 @@ class Records:
         """The texts of the datasets that a record has rows of, in their order."""
         items = []
         for text in dict.fromkeys(filter(None, texts)):
-            has = f"{_PART} IN ({', '.join(str(n) for n, each in enumerate(texts) if each == text)})"
+            has = f"{PART} IN ({', '.join(str(n) for n, each in enumerate(texts) if each == text)})"
             items.append(f"CASE WHEN {f'bool_or({has})' if self.source.keys else has} THEN {quoted_text(text)} END")
         return f"list_filter([{', '.join(items)}], lambda text: text IS NOT NULL)"
 

@@ -18,14 +18,17 @@ from dataset_platform.conform.text_column import TextColumn
 from dataset_platform.conform.typed_column import TypedColumn
 from dataset_platform.errors import Finding, SourceError, counted, quoted
 from dataset_platform.schema.types import STRING, ColumnType
+from dataset_platform.sources.derived.combine.placeholders import Placeholders
 from dataset_platform.sources.derived.engine import BATCH_ROWS, Engine, quoted_name
 from dataset_platform.sources.derived.inputs import InputTable
 
 ROW = "_row"
+PART = "_part"
+"""The position of a row's dataset in `source.datasets`."""
 
 
 def odd_flag(name: str) -> str:
-    """The column that tells which values are no email address or phone number, and so match nothing."""
+    """The column that tells which values match nothing: placeholders, and invalid email addresses and phones."""
     return f"_odd_{name}"
 
 
@@ -37,6 +40,8 @@ class Taken:
     steps: tuple[Steps, ...] = ()
     expected: Expectation | None = None
     """If the combined column has a type of its own."""
+    placeholders: Placeholders | None = None
+    """If rows are matched by it."""
 
     def type_in(self, table: InputTable) -> ColumnType | None:
         """Once it is staged. Steps apply to text only, as in a load: they must not turn 1234.5 into 12345."""
@@ -82,10 +87,11 @@ class Stage:
         names = ", ".join(f"{value} AS {quoted_name(name)}" for name, value in zip(typed, selected, strict=True))
         rows = f"SELECT {names or '_batch'} FROM {view}_input WHERE {bracketed(where or 'true')}"
         reader, path = self.database.sql(rows).to_arrow_reader(BATCH_ROWS), self.scratch / f"{view}.arrow"
-        odd = dict.fromkeys(typed, 0)
+        odd, placeholders = dict.fromkeys(typed, 0), dict.fromkeys(typed, 0)
 
         def staged(rows: pa.Table) -> pa.Table:
-            return _converted(self._prepared(rows, typed, odd), converters, table.id)
+            flagged = _flag_placeholders(self._prepared(rows, typed, odd), rows, typed, placeholders)
+            return _converted(flagged, converters, table.id)
 
         schema = staged(reader.schema.empty_table()).schema
         with pa.ipc.new_file(str(path), schema) as file:
@@ -96,6 +102,12 @@ class Stage:
             if count:
                 reason = "that its email or phone step cannot read, and by which no rows were matched"
                 self.notes.append(f"{table.id}.{typed[name].own} has {counted(count, 'value')} {reason}.")
+        for name, count in placeholders.items():
+            if count:
+                self.notes.append(
+                    f"{table.id}.{typed[name].own} has {counted(count, 'placeholder')} for a missing value, by which "
+                    f"no rows were matched. To match by one, list it under source.real_keys.{name}."
+                )
 
     def _prepared(self, rows: pa.Table, columns: Mapping[str, Taken], odd: dict[str, int]) -> pa.Table:
         for name, taken in columns.items():
@@ -113,6 +125,29 @@ class Stage:
         numbers = pl.int_range(self.count, self.count + len(rows), eager=True)
         self.count += len(rows)
         return rows.append_column(ROW, numbers.to_arrow())
+
+
+def _flag_placeholders(
+    rows: pa.Table, unprepared: pa.Table, columns: Mapping[str, Taken], counts: dict[str, int]
+) -> pa.Table:
+    """Adds them to the values that match nothing. `counts` gains those that were not flagged yet."""
+    for name, taken in columns.items():
+        if taken.placeholders is None or not _can_be_text(rows[name].type):
+            continue
+        is_placeholder = taken.placeholders.found_in(pl.Series(rows[name]))
+        is_odd = pl.repeat(False, len(rows), eager=True)
+        if any(taken.steps):
+            if taken.placeholders.stated:
+                is_placeholder |= replace(taken.placeholders, pattern=None).found_in(pl.Series(unprepared[name]))
+            is_odd = pl.Series(rows[odd_flag(name)])
+            rows = rows.drop_columns(odd_flag(name))
+        counts[name] += int((is_placeholder & ~is_odd).sum())
+        rows = rows.append_column(odd_flag(name), (is_placeholder | is_odd).to_arrow())
+    return rows
+
+
+def _can_be_text(kind: pa.DataType) -> bool:
+    return not (pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
 def _converted(rows: pa.Table, converters: Mapping[str, Converter], table: str) -> pa.Table:
