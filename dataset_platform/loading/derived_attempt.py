@@ -13,6 +13,7 @@ from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.rows_attempt import RowsAttempt
 from dataset_platform.sources.derived.result import Result
 from dataset_platform.sources.derived.standing import Standing
+from dataset_platform.store.outside_changes import refuse_outside_change
 from dataset_platform.store.report import FileReport, Message
 
 _MODULES = {
@@ -30,6 +31,8 @@ class DerivedAttempt(RowsAttempt):
 
     def apply(self, sample: int | None = None) -> None:
         standing, draft, self._report.files = self._standing, self._draft, []
+        for each in standing.inputs:
+            refuse_outside_change(each.snapshot)
         rebuilds = self.starts_over()
         if rebuilds or sample or self._is_worth_a_run():
             if not rebuilds:

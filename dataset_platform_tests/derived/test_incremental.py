@@ -166,7 +166,7 @@ def test_an_erasure_reaches_every_dataset_that_is_built_from_the_rows(project, d
     for each in (*made, blind):
         each.refreshes()
     made[2].dataset.backup("kept")
-    said = project.dsp("erase", "d", "--where", "email = 'jo@example.com'", "--yes")
+    said = project.dsp("erase", "d", "--where", "email = 'jo@example.com'", "--yes", status=1)
     assert [project.holders_of(value) for value in ("Jo Doe", "JO DOE", "jo@example.com")] == [[], [], []]
     assert [len(each.rows()) for each in made] == [1] * 5
     assert "Not reached: blind" in said
@@ -239,5 +239,6 @@ def test_an_erasure_finds_every_copy_spares_outer_rows_and_is_not_stopped_by_a_c
     outer = derive(series | {"sql": "select n, email from range(9) t(n) left join d on id = n"}, "wide", **APPEND)
     checked = derive("select * from d", "checked", checks=[{"min_rows": 3}])
     pairs.refreshes(), outer.refreshes(), checked.refreshes()
-    assert project.dataset.erase("email = 'jo@example.com'").ok and project.dataset.erase("email is null").ok
+    assert project.dataset.erase("email = 'jo@example.com'").ok
+    assert "Not reached: wide" in project.dataset.erase("email is null").errors[0].message
     assert (project.holders_of("jo@example.com"), len(outer.rows()), len(checked.rows())) == ([], 8, 1)
