@@ -63,6 +63,14 @@ class Clearances:
         seen = self.of(dataset_id)
         return not seen.is_hidden or seen.space == space or self.grants.allows(space, "dataset", seen.id)
 
+    def may_hold(self, dataset_id: str, connection: str) -> bool:
+        """Whether the dataset has the grant and the sensitivity that naming this connection would demand."""
+        own, level = self.of(dataset_id), self._connections[connection].sensitivity
+        if level == "internal":
+            return True
+        is_labelled = rank(own.sensitivity) >= rank(self._lowered(own.id, connection, level))
+        return is_labelled and self.grants.allows(own.space, "connection", connection)
+
     def rules(self, dataset_id: str, config: DatasetConfig) -> Broken:
         own = self.of(dataset_id)
         for place, name in _datasets_used(config):

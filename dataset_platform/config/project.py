@@ -24,6 +24,8 @@ from dataset_platform.config.grants import GRANTS_FILE, NO_SPACE, GrantsConfig, 
 from dataset_platform.config.increment_rules import increment_rules
 from dataset_platform.config.layout_columns import with_layout
 from dataset_platform.config.masking import MaskingRule
+from dataset_platform.config.network import checked_storage_options
+from dataset_platform.config.places import nesting_rules
 from dataset_platform.config.platform import PlatformConfig, lake_place
 from dataset_platform.config.rules import broken_rules
 from dataset_platform.config.sharing_rules import sharing_rules
@@ -165,9 +167,11 @@ class ProjectConfig:
             raise ConfigError(f"{setting} {error}.") from None
         if "://" not in place:
             return folder_at(setting, self.root)
-        return object_path(
-            place, {name: expand(text, self.root) for name, text in self.platform.storage_options.items()}
-        )
+        options = {name: expand(text, self.root) for name, text in self.platform.storage_options.items()}
+        try:
+            return object_path(place, checked_storage_options(options))
+        except ValueError as error:
+            raise ConfigError(f"{error}.") from None
 
     def connection(self, name: str) -> Connection:
         connections = self.platform.connections
@@ -200,7 +204,8 @@ class ProjectConfig:
         if config is None or mistakes or self._mistakes:
             raise InvalidConfig(mistakes + self._mistakes)
         inputs = tuple(self.dataset(name) for name in config.selections)  # their mistakes are its own too
-        refusals = [document.mistake(*rule) for rule in self.clearances.rules(path.stem, config)]
+        nesting = nesting_rules(path.stem, config, self.platform.connections, self.clearances, self.root)
+        refusals = [document.mistake(*rule) for rule in (*self.clearances.rules(path.stem, config), *nesting)]
         if refusals and self._needs_grants:
             raise InvalidConfig(refusals + self._grants_mistakes)
         config = config.model_copy(update={"sensitivity": self.clearances.of(path.stem).sensitivity})

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from dataset_platform.config.project import Declaration
 from dataset_platform.sources.files import DROPZONE, LocalFile, SourceFile, is_unfinished
+from dataset_platform.sources.folders.guard import FolderGuard
 from dataset_platform.sources.folders.local import LocalFolder
 from dataset_platform.sources.folders.watched_folder import WatchedFolder
 
@@ -23,11 +24,14 @@ def list_files(dataset: Declaration, folder: WatchedFolder | None = None, *, dro
     source, listing = dataset.config.files, Listing()
     found: list[SourceFile] = []
     if dropzone and dataset.dropzone.is_dir():
-        for entry in LocalFolder(dataset.dropzone, f"{dataset.id}'s dropzone").entries(""):
+        local = LocalFolder(dataset.dropzone, f"{dataset.id}'s dropzone")
+        guard = FolderGuard(dataset, local, None)
+        for entry in local.entries(""):
             if entry.is_folder or is_unfinished(entry.name):
                 continue
             file = LocalFile(dataset.dropzone / entry.name, DROPZONE, stamp=f"{entry.size}:{entry.version}")
             if source.connection or fnmatchcase(file.name.lower(), source.pattern.lower()):
+                guard.check(entry.name, entry)
                 found.append(file)
             else:
                 listing.unmatched.append(file.name)

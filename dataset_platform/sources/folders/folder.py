@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from dataset_platform.errors import SourceError
 from dataset_platform.sources.access import Access
@@ -19,6 +19,7 @@ class Listed:
     modified_ns: int = 0
     version: str = ""
     """With the size, it changes whenever the file does, as far as the server lets that be seen."""
+    is_link: bool = False
 
     def is_same_file(self, other: "Listed | None") -> bool:
         return other is not None and (self.size, self.version) == (other.size, other.version)
@@ -50,6 +51,14 @@ class Folder(Protocol):
     def delete(self, path: str) -> None: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class ResolvesLinks(Protocol):
+    """A folder on a server that has symbolic links."""
+
+    def real_path(self, path: str) -> str:
+        """The absolute path without links. `path` is the server's own, and does not start from the connection."""
 
 
 def open_folder(access: Access[Any]) -> Folder:

@@ -4,6 +4,7 @@ import os
 import posixpath
 import shutil
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 from dataset_platform.config.connections import FolderConnection
@@ -20,7 +21,8 @@ class LocalFolder:
 
     def entries(self, path: str, deep: bool = False) -> list[Listed]:
         listed = ((self.look(posixpath.join(path, name)), is_link) for name, is_link in self._scan(path))
-        return [each for each, is_link in listed if each and not (each.is_folder and is_link)]
+        found = [(each, is_link) for each, is_link in listed if each and not (each.is_folder and is_link)]
+        return [replace(each, is_link=True) if is_link else each for each, is_link in found]
 
     def names(self, path: str) -> list[str]:
         return [name for name, _ in self._scan(path)]

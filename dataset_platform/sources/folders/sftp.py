@@ -5,6 +5,7 @@ import posixpath
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -36,7 +37,7 @@ class SftpFolder:
                 if not stat.S_ISLNK(entry.st_mode or 0):
                     found.append(_listed(entry.filename, entry))
                 elif (file := self._look(client, posixpath.join(path, entry.filename))) and not file.is_folder:
-                    found.append(file)
+                    found.append(replace(file, is_link=True))
             return [each for each in found if each and "/" not in each.name]
 
         return self._do(f"its {described(path)} cannot be listed", listed)
@@ -46,6 +47,9 @@ class SftpFolder:
 
     def look(self, path: str) -> Listed | None:
         return self._do(f"{path} cannot be looked at", lambda client: self._look(client, path))
+
+    def real_path(self, path: str) -> str:
+        return self._do("a path cannot be resolved", lambda client: client.normalize(path))
 
     def download(self, path: str, target: Path, most: int | None = None) -> None:
         def fetch(client: paramiko.SFTPClient) -> None:
