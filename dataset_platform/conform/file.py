@@ -60,8 +60,10 @@ class Conformed:
     notes: list[Finding] = field(default_factory=list)
     invalid_keys: list[pl.DataFrame] = field(default_factory=list)
     """In mode history, the key columns of the quarantined rows that could be split."""
-    blocked: list[pl.Series] = field(default_factory=list)
+    blocked_lines: list[pl.Series] = field(default_factory=list)
     """The lines that `Target.find_blocked` gave. If there are any, the caller must read again without them."""
+    blocked: int = 0
+    """How many rows were left out that way. `read` does not count them."""
 
 
 def conform(reading: Reading, target: Target, result: Conformed, progress: Callable[[int], None]) -> None:
@@ -134,7 +136,7 @@ class _Passes:
         result.rows.clear()
         result.quarantined.clear()
         result.invalid_keys.clear()
-        result.blocked.clear()
+        result.blocked_lines.clear()
         usual: dict[int, Usual] = {}
         with closing(one_ahead(reading.quick_blocks(usual) if reading.quick_blocks else reading.blocks())) as blocks:
             for block in blocks:
@@ -149,7 +151,7 @@ class _Passes:
                         columns[name] = values
                 rows = pl.DataFrame({**columns, LINE: block.lines})
                 if self.find_blocked and len(blocked := self.find_blocked(reading, block, rows)):
-                    result.blocked.append(blocked)
+                    result.blocked_lines.append(blocked)
                 self._keep(rows, block, faults)
                 result.read += len(block.lines) + len(block.broken)
                 self.progress(result.read)

@@ -11,7 +11,7 @@ from dataset_platform.loading.attempt import ALLOW_EMPTY, FORCE, Attempt, Stoppe
 from dataset_platform.loading.columns import migrate_types
 from dataset_platform.loading.precedent import Delivered, Precedent
 from dataset_platform.loading.shrink_guard import ShrinkGuard
-from dataset_platform.sources.files import SourceFile, date_in_name
+from dataset_platform.sources.files import DROPZONE, SourceFile, date_in_name
 from dataset_platform.store.report import FileReport, RowCounts
 
 _MERGING_MODES = ("upsert", "insert_new")
@@ -43,6 +43,19 @@ class FileAttempt(Attempt):
         if full_guard:
             self._check_full_refresh(full_guard)
         self._finish()
+        self._check_dropzone_for_blocked_rows()
+
+    def _check_dropzone_for_blocked_rows(self) -> None:
+        """A file that was skipped unread is put away like the others, so it must not hold an erased person either."""
+        for item in self.items if self._draft.ledger.blocklist else ():
+            if item.file.place != DROPZONE or item.file in self.moving:
+                continue
+            if item.report.status == "skipped":
+                self._intake.look_for_blocked_rows(item.file)
+            if item.file.has_blocked_rows and item.report.status in ("loaded", "skipped"):
+                note(item, "is deleted instead of being kept in processed/, since it has rows of erased people")
+            elif item.file.has_blocked_rows:
+                note(item, "has rows of erased people", "Delete it from rejected/ once you have dealt with it.")
 
     def _is_due(self, item: Delivered) -> bool:
         """Force takes a watched file again, except into a history that has it: its old rows would be new versions."""

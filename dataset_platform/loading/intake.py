@@ -1,13 +1,13 @@
 """Takes one file into a draft: reads it, conforms it, and applies its rows."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import polars as pl
-from polars.exceptions import PanicException
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.project import Declaration
@@ -15,7 +15,7 @@ from dataset_platform.conform.faults import MOST_SHOWN, InvalidRows
 from dataset_platform.conform.file import Conformed, Target, conform
 from dataset_platform.conform.quarantine import with_rows
 from dataset_platform.conform.spool import Spool
-from dataset_platform.errors import Finding, Rejected, is_disk_full
+from dataset_platform.errors import Finding, Rejected, counted
 from dataset_platform.loading.batch import Batch, stamps_of
 from dataset_platform.loading.columns import merge_columns
 from dataset_platform.loading.history.delivery import Delivery
@@ -36,6 +36,9 @@ from dataset_platform.store.ledger import Entry
 from dataset_platform.store.report import FileReport, Message, Report, RowCounts
 from dataset_platform.store.workspace import Workspace
 
+if TYPE_CHECKING:  # only a dataset with a blocklist pays for these imports
+    from dataset_platform.loading.blocklist.skipping import BlockedRowSkipper, BlocklistFilter
+
 Observer = Callable[[Delivered, Content, Reading, Conformed], None]
 _MEMBER = "To leave some out, state source.format.member."
 _QUARANTINE = "To set invalid rows aside, use load.on_invalid: quarantine."
@@ -51,6 +54,7 @@ class _Part:
     batch: int
     added: dict[str, pl.Expr]
     history: Delivery | None
+    skipper: "BlockedRowSkipper | None"
 
 
 @dataclass
@@ -84,12 +88,39 @@ class Intake:
                 if not file.is_unchanged():
                     raise Rejected(Finding("changed while it was read"))
 
-            self._take(item, batch, earlier, check_unchanged)
+            skippers = self._take(item, batch, earlier, check_unchanged)
+        if is_kept and self._blocklist and (remainder := self._blocklist.remainder(skippers, self.workspace.scratch)):
+            check_unchanged()
+            self.draft.originals.keep_remainder(file.sha256, remainder)
+
+    def look_for_blocked_rows(self, file: SourceFile) -> None:
+        """In a file that is not loaded. Sets its `has_blocked_rows`."""
+        if self._blocklist is None:
+            return
+        config, scratch = self.dataset.config, self.workspace.scratch
+        target = Target(config, self.draft.columns, self.draft.ledger.proven, self.request.mapped)
+        added = added_columns(self.dataset, file.name, self.report.started_at.date(), self.report.started_at)
+        with suppress(Rejected):
+            for content in file.contents(config.source.format):
+                skipper = self._blocklist.skipper(file, formats.guess(content, config.source.format), added)
+                result = Conformed(Spool(scratch), Spool(scratch))
+                with suppress(Rejected):
+                    skipper.conform(skipper.original, target, result, lambda _: None)
+                result.rows.clear()
+                result.quarantined.clear()
+
+    @cached_property
+    def _blocklist(self) -> "BlocklistFilter | None":
+        if self.draft.ledger.blocklist is None:
+            return None
+        from dataset_platform.loading.blocklist.skipping import BlocklistFilter
+
+        return BlocklistFilter(self.draft.ledger.blocklist, self.draft, self.dataset.config)
 
     def keeps_original(self, file: SourceFile) -> bool:
         return self.dataset.config.keep.originals and not self.observe and file.is_kept
 
-    def _take(self, item: Delivered, batch: int, earlier: Entry | None, check_unchanged: Callable[[], None]) -> None:
+    def _take(self, item: Delivered, batch: int, earlier: Entry | None, check_unchanged: Callable[[], None]) -> list["BlockedRowSkipper"]:
         dataset, file = self.dataset, item.file
         if earlier:
             added = added_columns(dataset, earlier.name, earlier.day(dataset.timezone), earlier.loaded_at)
@@ -102,12 +133,14 @@ class Intake:
         if dataset.config.mode == "history":
             loaded_at = earlier.loaded_at if earlier else self.report.started_at
             history = Delivery(item, dataset.config, self.draft, loaded_at, len(contents))
+        skippers = []
         for content in contents:
             reading = None
             try:
-                with _only_this_file():
-                    reading = (formats.read if self.observe else formats.guess)(content, dataset.config.source.format)
-                self._take_content(_Part(item, content, reading, batch, added, history), check_unchanged)
+                reading = (formats.read if self.observe else formats.guess)(content, dataset.config.source.format)
+                skipper = self._blocklist.skipper(file, reading, added) if self._blocklist else None
+                skippers += [skipper] if skipper else []
+                self._take_content(_Part(item, content, reading, batch, added, history, skipper), check_unchanged)
             except Rejected as rejection:
                 findings = [_placed(finding, item, content, reading) for finding in rejection.findings]
                 if isinstance(rejection, InvalidRows) and self.dataset.config.load.on_invalid != "quarantine":
@@ -117,6 +150,10 @@ class Intake:
                 raise Rejected(findings) from None
         item.report.status, item.report.batch = "loaded", batch
         self.has_taken = True
+        if blocked := item.report.rows.blocked:
+            finding = Finding(f"had {counted(blocked, 'row')} of erased people, which the blocklist kept out")
+            item.report.notes.append(Message.of(finding, file.name))
+        return skippers
 
     def _take_content(self, part: _Part, check_unchanged: Callable[[], None]) -> None:
         draft, config, file = self.draft, self.dataset.config, part.item.file
@@ -126,21 +163,21 @@ class Intake:
             )
         reading, gone = split_removals(part.reading) if file.is_pull else (part.reading, None)
         part = replace(part, reading=reading)
-        is_direct = may_write_ahead(config) and not self.observe
+        is_direct = may_write_ahead(config) and not self.observe and not part.skipper
         scratch = self.workspace.scratch
         rows = WrittenAhead(draft, stamps_of(part.batch, part.added), scratch) if is_direct else Spool(scratch)
         result = Conformed(rows, Spool(scratch))
         try:
             target = Target(config, draft.columns, draft.ledger.proven, self.request.mapped)
-            with _only_this_file():
-                conform(reading, target, result, lambda n: self.request.progress(f"Reading {file.name}: {n:,} rows"))
+            read = part.skipper.conform if part.skipper else conform
+            read(reading, target, result, lambda n: self.request.progress(f"Reading {file.name}: {n:,} rows"))
             check_unchanged()
             self.request.progress(f"Writing {file.name}: {result.read:,} rows")
             self._store(part, result, gone)
         finally:
             self.widest = max(self.widest, len(reading.headers), len(result.names))
             if self.observe:
-                self.observe(part.item, part.content, reading, result)
+                self.observe(part.item, part.content, part.skipper.reading if part.skipper else reading, result)
             result.rows.clear()
             result.quarantined.clear()
             _report_what_was_read(part.item.report, result)
@@ -158,7 +195,8 @@ class Intake:
         is_increment = file.is_pull and config.mode != "replace" and draft.row_count > 0
         cursor = _cursor(config, result) if file.is_pull else None
         own = Batch(draft, config, part.batch, result.rows, part.added, cursor=cursor)
-        own = part.history.before(own, result, is_remainder(content)) if part.history else own
+        was_erased_from = is_remainder(content) or result.blocked > 0
+        own = part.history.before(own, result, was_erased_from) if part.history else own
         name = f"{file.name}/{content.member}" if content.member else file.name
         apply = partial(self._checked, name, part.reading.unit) if config.checks else apply_batch
         counts = self._apply(apply, own, result, may_be_all_invalid=is_remainder(content) or is_increment)
@@ -172,7 +210,8 @@ class Intake:
         if result.quarantined.count:
             where = {"batch": pl.lit(part.batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}
             draft.set_aside(result.quarantined.scan().with_columns(**where))
-        part.item.report.rows += counts.model_copy(update={"read": 0, "rejected": result.read - result.rows.count})
+        left_out = {"rejected": result.read - result.rows.count, "blocked": result.blocked}
+        part.item.report.rows += counts.model_copy(update={"read": 0} | left_out)
 
     def _checked(self, file: str, unit: str | None, batch: Batch) -> RowCounts:
         from dataset_platform.checks.subject import Subject
@@ -210,7 +249,7 @@ class Intake:
 
 
 def _report_what_was_read(report: FileReport, result: Conformed) -> None:
-    report.rows.read += result.read
+    report.rows.read += result.read + result.blocked
     report.columns = list(dict.fromkeys([*report.columns, *result.filled]))
     report.extra_columns = list(dict.fromkeys([*report.extra_columns, *result.extra]))
     report.missing_columns = list(dict.fromkeys([*report.missing_columns, *result.missing]))
@@ -229,20 +268,6 @@ def added_columns(dataset: Declaration, name: str, day: date, loaded_at: datetim
         "loaded_at": pl.lit(loaded_at, pl.Datetime("us", "UTC")),
     }
     return {column: values[column] for column in dataset.config.source.add_columns}
-
-
-@contextmanager
-def _only_this_file() -> Iterator[None]:
-    """A file that trips a library up is rejected. Otherwise it would stop every later load of its folder."""
-    try:
-        yield
-    except (Rejected, OSError, MemoryError):
-        raise
-    except (Exception, PanicException) as error:
-        if is_disk_full(error):
-            raise
-        reason = f"is what an unexpected {type(error).__name__} said while the file was read"
-        raise Rejected(Finding(reason, value=str(error))) from error
 
 
 def _placed(finding: Finding, item: Delivered, content: Content, reading: Reading | None) -> Finding:
