@@ -92,6 +92,7 @@ class Attempt:
         if file.place is not None and not file.is_unchanged():
             self.moving.add(file)
             report.status, report.rows = "skipped", RowCounts()
+            report.sha256 = None  # its bytes were not judged, so it does not resolve an earlier rejection
             note(item, "changed while it was read, and was left for the next load")
         else:
             report.status, report.rows = "rejected", RowCounts(read=report.rows.read, rejected=report.rows.read)

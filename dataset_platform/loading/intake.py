@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
 from dataset_platform.config.project import Declaration
 from dataset_platform.conform.faults import MOST_SHOWN, InvalidRows
 from dataset_platform.conform.file import Conformed, Target, conform
@@ -36,8 +36,9 @@ from dataset_platform.store.ledger import Entry
 from dataset_platform.store.report import FileReport, Message, Report, RowCounts
 from dataset_platform.store.workspace import Workspace
 
-if TYPE_CHECKING:  # only a dataset with a blocklist pays for these imports
+if TYPE_CHECKING:  # only a dataset that needs them pays for these imports
     from dataset_platform.loading.blocklist.skipping import BlockedRowSkipper, BlocklistFilter
+    from dataset_platform.loading.quarantine import QuarantineCloser
 
 Observer = Callable[[Delivered, Content, Reading, Conformed], None]
 _MEMBER = "To leave some out, state source.format.member."
@@ -207,11 +208,19 @@ class Intake:
             draft.start_epoch()
         if part.history:
             part.history.after(own, is_gone)
+        if config.load.on_invalid == "quarantine" and config.mode in KEYED_MODES:
+            self._quarantine_closer.close_keys_of(result.rows, part.batch, file.name)
         if result.quarantined.count:
             where = {"batch": pl.lit(part.batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}
             draft.set_aside(result.quarantined.scan().with_columns(**where))
         left_out = {"rejected": result.read - result.rows.count, "blocked": result.blocked}
         part.item.report.rows += counts.model_copy(update={"read": 0} | left_out)
+
+    @cached_property
+    def _quarantine_closer(self) -> "QuarantineCloser":
+        from dataset_platform.loading.quarantine import QuarantineCloser
+
+        return QuarantineCloser(self.dataset.config, self.draft.base, self.workspace)
 
     def _checked(self, file: str, unit: str | None, batch: Batch) -> RowCounts:
         from dataset_platform.checks.subject import Subject
