@@ -14,7 +14,12 @@ from dataset_platform.lifecycle import maintenance
 from dataset_platform.lifecycle.change import Context, Plan, carry_out
 from dataset_platform.lifecycle.erasure import Erasure, can_be_continued
 from dataset_platform.lifecycle.erasure_criteria import Criteria
-from dataset_platform.lifecycle.erasure_records import ErasureRecord, open_erasure_problems, open_erasures
+from dataset_platform.lifecycle.erasure_records import (
+    ErasureRecord,
+    delete_unused_hashes,
+    open_erasure_problems,
+    open_erasures,
+)
 from dataset_platform.loading.request import Request
 from dataset_platform.store.audit import event_of, recording
 from dataset_platform.store.report import Message, Report
@@ -56,9 +61,6 @@ def maintain(dataset: Declaration, request: Request) -> Report:
     """Maintenance, after finishing the dataset's erasures. It fails for as long as one of them stays open."""
     reports = finish_erasures(dataset, request)
     results = finish_pending(dataset, request)
-    problems = [error.without_values for report in reports for error in report.errors]
-    problems += [problem.message for problem in open_erasure_problems(dataset.table_folder)]
-    problems += [result.message for result in results if result.state == "open"]
     notes = [f"Finished an erasure: see dsp history {dataset.id} {report.id}" for report in reports if report.ok]
     notes += [result.message for result in results if result.state != "open"]
     change = maintenance.maintain()
@@ -67,6 +69,11 @@ def maintain(dataset: Declaration, request: Request) -> Report:
         context.report.notes += map(Message.plain, notes)
         if change.afterwards:
             change.afterwards(context)
+        delete_unused_hashes(dataset.table_folder)
+        problems = [problem.message for problem in open_erasure_problems(dataset.table_folder)]
+        if problems:
+            problems[:0] = [error.without_values for report in reports for error in report.errors]
+        problems += [result.message for result in results if result.state == "open"]
         if problems:
             context.report.status = "failure"
             context.report.errors += map(Message.plain, dict.fromkeys(problems))

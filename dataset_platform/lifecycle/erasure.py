@@ -260,7 +260,8 @@ class Erasure:
         for sinks in found.sinks.values():
             sinks.prepare()
         record.save_hashes(self._folder, found.hashes.model_dump_json())
-        if self._criteria and not record.is_searched and context.draft.changes_anything:
+        is_first_commit = not record.is_searched or record.awaited_report is not None
+        if self._criteria and is_first_commit and context.draft.changes_anything:
             record.awaited_report = context.report.id
         record.is_searched, record.is_run_complete = True, False
         record.save(self._folder)
@@ -336,12 +337,14 @@ def _note_on(descendant: Descendant) -> str | None:
 
 def can_be_continued(dataset: Declaration, record: ErasureRecord) -> bool:
     """Not if it was cut short before its first commit: the blocklist needs the condition, which only the user has."""
+    can_continue = record.is_searched and record.has_hashes(dataset.table_folder)
     if record.awaited_report:
-        history = History(dataset.table_folder)
-        report = next((each for each in history.reports() if each.id == record.awaited_report), None)
-        if report is None or report.version is None:
-            if report is None or report.status != "running":
-                record.is_searched, record.awaited_report, record.pending = False, None, []
-                record.save(dataset.table_folder)
+        reports = History(dataset.table_folder).reports()
+        report = next((each for each in reports if each.id == record.awaited_report), None)
+        if report and report.status == "running":
             return False
-    return record.is_searched
+        can_continue &= report is not None and report.version is not None
+    if record.is_searched and not can_continue and record in open_erasures(dataset.table_folder):
+        record.is_searched, record.awaited_report = False, None
+        record.save(dataset.table_folder)
+    return can_continue

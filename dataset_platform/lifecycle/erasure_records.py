@@ -74,12 +74,21 @@ class ErasureRecord(BaseModel):
     def save_hashes(self, table_folder: Path, hashes: str) -> None:
         _write(table_folder / FOLDER / f"{self.id}.hashes", hashes)
 
+    def has_hashes(self, table_folder: Path) -> bool:
+        return (table_folder / FOLDER / f"{self.id}.hashes").is_file()
+
     def read_hashes(self, table_folder: Path) -> bytes:
         return (table_folder / FOLDER / f"{self.id}.hashes").read_bytes()
 
     def delete(self, table_folder: Path) -> None:
-        for extension in ("json", "hashes"):
-            (table_folder / FOLDER / f"{self.id}.{extension}").unlink(missing_ok=True)
+        (table_folder / FOLDER / f"{self.id}.json").unlink(missing_ok=True)
+        delete_unused_hashes(table_folder)
+
+
+def delete_unused_hashes(table_folder: Path) -> None:
+    for path in (table_folder / FOLDER).glob("*.hashes"):
+        if not path.with_suffix(".json").exists():
+            path.unlink(missing_ok=True)
 
 
 def _write(path: Path, text: str) -> None:
