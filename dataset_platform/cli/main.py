@@ -15,6 +15,8 @@ from dataset_platform.cli.leaving import leaving_quickly
 from dataset_platform.cli.output import fail
 from dataset_platform.errors import ConfigError, PlatformError
 
+_DEFAULT_GC_THRESHOLDS = gc.get_threshold()
+
 app = typer.Typer(
     cls=Commands,
     no_args_is_help=True,
@@ -47,6 +49,8 @@ def dsp(
     Exit status: 0 done, 1 failed or something was rejected, 2 wrong usage or config.
     """
     context.obj = project
+    if context.invoked_subcommand not in ("load", "refresh"):  # a process that lives long must collect its garbage
+        gc.set_threshold(*_DEFAULT_GC_THRESHOLDS)
 
 
 def main() -> None:
