@@ -17,6 +17,8 @@ from dataset_platform.store.snapshot import Snapshot, scan_files
 READ_ROWS = 256 * 1024
 BLOCK_ROWS = 64 * 1024
 BLOCK_BYTES = 8 * 2**20
+SAMPLE_ROWS = 1024
+"""The first read of an extract that is limited in bytes. It shows what a row weighs."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,13 @@ def extract(
     batches: Iterable[int] = (),
     rule: str | None = None,
     snapshot: Snapshot | None = None,
+    read_bytes: int | None = None,
+    block_bytes: int | None = None,
 ) -> Extract:
-    """All of the dataset's own columns and all batches, unless some are named. Later loads do not change it."""
+    """All of the dataset's own columns and all batches, unless some are named. Later loads do not change it.
+
+    `read_bytes` and `block_bytes` trade speed for memory: about so much is read at once, and put into one block.
+    """
     table = snapshot or Snapshot(dataset.table_folder)
     wanted = list(columns)
     chosen = _chosen_columns(dataset.id, table, wanted)
@@ -57,7 +64,11 @@ def extract(
         masked = MaskedRows(dataset, rule, table, wanted, read)
         return Extract(dataset.id, {n: chosen[n] for n in masked.names}, masked.count, lambda: _evened(masked.frames()))
     count = sum(rows.height for rows in _read(table, files, {BATCH: _BATCH}, numbers)) if numbers else table.row_count
-    return Extract(dataset.id, chosen, count, lambda: _evened(_read(table, files, chosen, numbers)))
+
+    def blocks() -> Iterator[pl.DataFrame]:
+        return _evened(_read(table, files, chosen, numbers, read_bytes=read_bytes), block_bytes)
+
+    return Extract(dataset.id, chosen, count, blocks)
 
 
 def extract_page(table: Snapshot, columns: Iterable[str], window: range) -> Extract:
@@ -95,35 +106,50 @@ def _chosen_batches(dataset_id: str, table: Snapshot, batches: Iterable[int]) ->
 
 
 def _read(
-    table: Snapshot, files: Sequence[DataFile], columns: Columns, batches: list[int], window: range = range(2**62)
+    table: Snapshot,
+    files: Sequence[DataFile],
+    columns: Columns,
+    batches: list[int],
+    window: range = range(2**62),
+    read_bytes: int | None = None,
 ) -> Iterator[pl.DataFrame]:
     """One file at a time: a scan of them all would read ahead of a slow consumer."""
     untyped = [pl.lit(None, pl.String).alias(name) for name, column in columns.items() if column.type is None]
     passed = 0
+    step = SAMPLE_ROWS if read_bytes else READ_ROWS
     for file in files:
-        first, end = max(window.start - passed, 0), min(window.stop - passed, file.rows)
+        start, end = max(window.start - passed, 0), min(window.stop - passed, file.rows)
         passed += file.rows
-        for start in range(first, end, READ_ROWS):
-            rows = scan_files([table.folder / file.name], table.columns).slice(start, min(READ_ROWS, end - start))
+        while start < end:
+            rows = scan_files([table.folder / file.name], table.columns).slice(start, min(step, end - start))
+            start += step
             if batches:
                 rows = rows.filter(pl.col(BATCH).is_in(batches))
             try:
-                yield rows.with_columns(untyped).select(list(columns)).collect()
+                frame = rows.with_columns(untyped).select(list(columns)).collect()
             except (OSError, pl.exceptions.ComputeError) as error:
                 raise PlatformError(
                     f"The file {file.name} of {table.folder.name} cannot be read. "
                     "If the table was erased from, cleaned up or dropped meanwhile, start again."
                 ) from error
+            if read_bytes:
+                step = max(1, min(READ_ROWS, read_bytes // _row_bytes(frame)))
+            yield frame
 
 
-def _evened(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _row_bytes(frame: pl.DataFrame) -> int:
+    return max(1, int(frame.estimated_size() // max(frame.height, 1)) + 8 * frame.width)
+
+
+def _evened(frames: Iterable[pl.DataFrame], block_bytes: int | None = None) -> Iterator[pl.DataFrame]:
     """Cuts large frames, and joins small ones."""
+    block_bytes = block_bytes or BLOCK_BYTES
     waiting: list[pl.DataFrame] = []
     height = size = 0
     for frame in frames:
-        row_bytes = int(frame.estimated_size() // max(frame.height, 1)) + 8 * frame.width
-        for part in frame.iter_slices(max(1, min(BLOCK_ROWS, BLOCK_BYTES // max(row_bytes, 1)))):
-            if waiting and (height + part.height > BLOCK_ROWS or size + part.height * row_bytes > BLOCK_BYTES):
+        row_bytes = _row_bytes(frame)
+        for part in frame.iter_slices(max(1, min(BLOCK_ROWS, block_bytes // row_bytes))):
+            if waiting and (height + part.height > BLOCK_ROWS or size + part.height * row_bytes > block_bytes):
                 yield pl.concat(waiting, rechunk=True)
                 waiting, height, size = [], 0, 0
             waiting.append(part)
