@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 keys = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keys for the HTTP API.")
 links = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Links that download one dataset without a key.")
 Name = Annotated[str, typer.Argument(metavar="NAME")]
-_Scope = StrEnum("_Scope", "read upload")
+_Scope = StrEnum("_Scope", "read upload metrics")
 _Mode = StrEnum("_Mode", "append replace upsert insert_new history")
 
 
@@ -43,10 +43,20 @@ def serve(
 def create_key(
     context: typer.Context,
     name: Name,
-    datasets: Annotated[list[str], typer.Option("--dataset", metavar="ID", help="Repeat it for several.")],
-    scopes: Annotated[list[_Scope] | None, typer.Option("--scope", help="By default read. Repeat it for both.")] = None,
+    datasets: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--dataset", metavar="ID", help="Repeat it for several. A key for metrics alone may leave it out."
+        ),
+    ] = None,
+    scopes: Annotated[list[_Scope] | None, typer.Option("--scope", help="By default read. Repeat it for more.")] = None,
     modes: Annotated[
-        list[_Mode] | None, typer.Option("--mode", help="A mode that uploads may choose beside the dataset's own.")
+        list[_Mode] | None,
+        typer.Option(
+            "--mode",
+            help="A mode that uploads may use beside the dataset's own. Its own needs this too, if that removes rows "
+            "which a connection brought.",
+        ),
     ] = None,
     expires: Annotated[str, typer.Option(metavar="WHEN", help="A time from now such as 90d, or never.")] = "never",
     as_json: AsJson = False,
@@ -57,10 +67,11 @@ def create_key(
     store, lifetime = _keys(context), None if expires == "never" else _lifetime(expires)
     allowed = cast("list[Mode]", [mode.value for mode in modes or ()])
     asked = cast("Any", [scope.value for scope in scopes or ()] or ["read"])
-    key, secret = store.create(name, datasets, asked, by=_user(), lifetime=lifetime, modes=allowed)
+    key, secret = store.create(name, datasets or [], asked, by=_user(), lifetime=lifetime, modes=allowed)
     if as_json:
         return say_json({"key": secret} | _facts(store, key, None))
-    say(f"Key {name} may {' and '.join(key.scopes)}: {', '.join(key.datasets)}.{_until(key)}", err=True)
+    rights = " and ".join("get metrics" if scope == "metrics" else scope for scope in key.scopes)
+    say(f"Key {name} may {rights}: {', '.join(key.datasets) or 'all datasets'}.{_until(key)}", err=True)
     say("Keep it safe now. It cannot be shown again.", err=True)
     return say(secret)
 
@@ -134,7 +145,7 @@ def _revoke(store: "Keys", kind: "Kind", name: str, as_json: bool) -> None:
 
 
 def _facts(store: "Keys", key: "Key", usage: "Usage | None") -> dict[str, Any]:
-    datasets = store.datasets_of(key)
+    datasets = ["*"] if key.monitors_project else store.datasets_of(key)
     status = "dataset gone" if key.status == "active" and not datasets else key.status
     used = usage.model_dump() if usage else {"calls": 0, "last_call": None}
     return key.model_dump(exclude={"sha256", "seal"}) | {"datasets": datasets, "status": status} | used

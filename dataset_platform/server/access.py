@@ -71,19 +71,19 @@ def verified_caller(
 Verified = Annotated[Caller, Depends(verified_caller)]
 
 
-def still_valid(request: Request, caller: Caller, dataset: Declaration) -> None:
-    """An upload can take long to arrive, and its key may have been revoked or its dataset renamed meanwhile."""
+def still_permitted(request: Request, caller: Caller, dataset: Declaration) -> Declaration:
+    """The dataset as it is now. While an upload arrives, its key may be revoked, or its dataset renamed or edited."""
     project = ProjectConfig(request.app.state.root)
     key = Keys(project).read(caller.key.id)
     if key.status != "active":
         raise _unauthorized("The key has expired, or was revoked.")
-    permitted(Caller(key, project), dataset.id, "upload")
+    return permitted(Caller(key, project), dataset.id, "upload")
 
 
-def shared(request: Request, secret: str) -> tuple[Key, Declaration]:
+def shared(request: Request, token: str) -> tuple[Key, Declaration]:
     """A share link, and its dataset."""
     keys = Keys(project_of(request))
-    link = keys.find("link", secret)
+    link = keys.find("link", token)
     if link and link.status == "active":
         for dataset_id in keys.datasets_of(link):
             if dataset := _opened(Caller(link, project_of(request)), dataset_id, "link"):

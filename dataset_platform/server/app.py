@@ -5,15 +5,16 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-import anyio
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dataset_platform.server import catalog, downloads, rows, upload_page, uploads
+from dataset_platform.server import catalog, downloads, monitoring, rows, upload_page, uploads
 from dataset_platform.server.calls import Counter
+from dataset_platform.server.connections import SendInPieces
 from dataset_platform.server.failures import answer_failures
+from dataset_platform.server.limits import Limits
 from dataset_platform.server.odata import routes as odata
 from dataset_platform.server.odata.refusals import shape_failures
 
@@ -31,11 +32,12 @@ def create_app(root: Path) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # spans hold addresses
     )
     app.state.root, app.state.counter = root, Counter()
-    app.state.loads = anyio.Semaphore(uploads.LOADS_AT_ONCE)
+    app.state.limits = Limits()
     answer_failures(app)
     shape_failures(app)
     app.add_middleware(_Private)
-    for routes in (catalog, rows, downloads, uploads, upload_page, odata):
+    app.add_middleware(SendInPieces)
+    for routes in (catalog, rows, downloads, uploads, upload_page, odata, monitoring):
         app.include_router(routes.router)
     return app
 

@@ -15,7 +15,7 @@ from dataset_platform.schema.columns import Column
 from dataset_platform.server.access import Caller, Verified, may, permitted, permitted_datasets
 from dataset_platform.server.failures import failures, only_known_parameters
 from dataset_platform.server.publishing import Scope
-from dataset_platform.server.uploads import modes_of
+from dataset_platform.server.upload_modes import allowed_modes
 from dataset_platform.store.snapshot import Snapshot
 
 router = APIRouter(tags=["Catalog"], responses=failures(401))
@@ -37,7 +37,7 @@ class Dataset(BaseModel):
     scopes: list[Scope]
     """What this key may do with it."""
     modes: list[Mode]
-    """Those that this key may upload in. The first is the dataset's own."""
+    """Those that this key may upload in. The dataset's own comes first, if it is among them."""
     rows: int | None
     """Null for a key that cannot read."""
 
@@ -112,7 +112,7 @@ def _described(caller: Caller, dataset: Declaration) -> Dataset:
         name=config.external_label or config.name or dataset.id,
         connector=dataset.connector,
         scopes=scopes,
-        modes=modes_of(caller, dataset) if "upload" in scopes else [],
+        modes=allowed_modes(dataset, caller.key.modes) if "upload" in scopes else [],
         rows=Snapshot(dataset.table_folder).row_count if "read" in scopes else None,
     )
 

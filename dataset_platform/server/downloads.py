@@ -1,10 +1,10 @@
 """A whole dataset as a file: for a key, or for whoever has a share link."""
 
+from collections.abc import AsyncIterator, Generator, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request
-from fastapi.responses import StreamingResponse
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from dataset_platform.config.project import Declaration
 from dataset_platform.delivery.exports import ExportSettings, export_bytes
@@ -13,12 +13,17 @@ from dataset_platform.delivery.extract import extract
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.server.access import Verified, readable, record_reading, shared
 from dataset_platform.server.addresses import SHARE
+from dataset_platform.server.export_response import ExportResponse
 from dataset_platform.server.failures import failures, only_known_parameters, refusal
-from dataset_platform.server.keys import Key
+from dataset_platform.server.keys import Key, Keys
+from dataset_platform.server.limits import limits_of, read_slot
 from dataset_platform.server.rows import Columns, names_in
 
+READ_BYTES = 8 * 2**20
+TEXT_BLOCK_BYTES = 2**20
+"""Rows take many times their size while they are written as text, most of all for a workbook."""
 _FILE: dict[int | str, dict[str, Any]] = {200: {"description": "The file", "content": {"*/*": {}}}}
-router = APIRouter(tags=["Read"], responses=_FILE | failures(404, 409, 422), default_response_class=StreamingResponse)
+router = APIRouter(tags=["Read"], responses=_FILE | failures(404, 409, 422, 429, 503), default_response_class=Response)
 Format = Literal["csv-zip", "json-zip", "sql", "csv", "json", "jsonl", "parquet", "xlsx", "jsonl-zip", "sql-zip"]
 
 
@@ -31,28 +36,40 @@ class Options:
     dialect: Annotated[DialectName | None, Query(description="Of SQL. By default postgres.")] = None
 
 
-@router.get("/datasets/{dataset_id}/download", responses=failures(401))
-def download(
-    request: Request, caller: Verified, dataset_id: str, options: Annotated[Options, Depends()]
-) -> StreamingResponse:
+Link = Annotated[tuple[Key, Declaration], Depends(shared)]
+
+
+async def _slot_for_key(request: Request, caller: Verified) -> AsyncIterator[None]:
+    async with read_slot(request, limits_of(request).downloads, caller.key):
+        yield
+
+
+async def _slot_for_link(request: Request, link: Link) -> AsyncIterator[None]:
+    async with read_slot(request, limits_of(request).downloads, link[0]):
+        yield
+
+
+@router.get("/datasets/{dataset_id}/download", responses=failures(401), dependencies=[Depends(_slot_for_key)])
+def download(request: Request, caller: Verified, dataset_id: str, options: Annotated[Options, Depends()]) -> Response:
     """The latest version of the table, as it is read."""
     dataset = readable(caller, dataset_id)
     only_known_parameters(request)
     return _file(caller.key, dataset, options)
 
 
-@router.get(SHARE + "/{token}")
-def follow_link(request: Request, token: str, options: Annotated[Options, Depends()]) -> StreamingResponse:
+@router.get(SHARE + "/{token}", dependencies=[Depends(_slot_for_link)])
+def follow_link(link: Link, options: Annotated[Options, Depends()]) -> Response:
     """The same for a link from `dsp links create`, which needs no key. Other parameters are ignored."""
-    return _file(*shared(request, token), options)
+    return _file(*link, options)
 
 
-def _file(key: Key, dataset: Declaration, options: Options) -> StreamingResponse:
+def _file(key: Key, dataset: Declaration, options: Options) -> Response:
     kind, _, packing = options.format.partition("-")
     stated = {"delimiter": options.delimiter, "defuse": options.defuse, "dialect": options.dialect}
     try:
         settings = ExportSettings.for_file(None, format=kind, zip=bool(packing), **stated)
-        rows = extract(dataset, columns=names_in(options.columns))
+        block_bytes = READ_BYTES if kind == "parquet" else TEXT_BLOCK_BYTES  # a block becomes a row group
+        rows = extract(dataset, columns=names_in(options.columns), read_bytes=READ_BYTES, block_bytes=block_bytes)
     except ConfigError as error:
         raise refusal(422, error) from None
     if not rows.columns:
@@ -62,6 +79,13 @@ def _file(key: Key, dataset: Declaration, options: Options) -> StreamingResponse
     except PlatformError as error:
         raise refusal(409, error) from None
     record_reading(key, dataset, options.format, rows.row_count)
-    name = settings.file_name(dataset.id)
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return StreamingResponse(chunks, media_type=settings.media_type, headers=headers)
+    return ExportResponse(_until_revoked(chunks, key, dataset), settings.file_name(dataset.id), settings.media_type)
+
+
+def _until_revoked(chunks: Iterator[bytes], key: Key, dataset: Declaration) -> Generator[bytes, None, None]:
+    """A slow download can last for hours, so it must not outlive a revocation."""
+    keys = Keys(dataset.project)
+    for chunk in chunks:
+        if keys.read(key.id).revoked:
+            raise PlatformError(f"The {key.kind} {key.name} was revoked.")
+        yield chunk

@@ -21,6 +21,7 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.moving import KEY_MARKS
 from dataset_platform.server.publishing import Scope, obstacle_to_publishing
+from dataset_platform.server.upload_modes import allowed_modes, obstacle_to_own_mode
 from dataset_platform.storage.locks import lock_at
 from dataset_platform.store.audit import Act, Event, event_of, recording
 from dataset_platform.store.durable import create_file
@@ -47,7 +48,7 @@ class Key(BaseModel):
     datasets: tuple[str, ...]
     """Their ids when the key was made."""
     modes: tuple[Mode, ...] = ()
-    """Those that an upload may choose, beside the dataset's own."""
+    """Those that `--mode` granted for uploads."""
     created_at: datetime
     created_by: str
     expires_at: datetime | None = None
@@ -60,6 +61,11 @@ class Key(BaseModel):
     @property
     def kind(self) -> Kind:
         return "link" if "link" in self.scopes else "key"
+
+    @property
+    def monitors_project(self) -> bool:
+        """Whether it gets the metrics of every dataset, those that are added later too."""
+        return self.scopes == ("metrics",) and not self.datasets
 
     @property
     def status(self) -> Literal["active", "expired", "revoked"]:
@@ -90,6 +96,11 @@ class Keys:
         datasets = list({each.id: each for each in map(self._project.dataset, dataset_ids)}.values())
         for obstacle in filter(None, (obstacle_to_publishing(each, scope) for each in datasets for scope in scopes)):
             raise ConfigError(obstacle)
+        if not datasets and set(scopes) != {"metrics"}:
+            raise ConfigError("Name the datasets that the key opens, with --dataset.")
+        for dataset in datasets:
+            if "upload" in scopes and not allowed_modes(dataset, modes):
+                raise ConfigError(str(obstacle_to_own_mode(dataset)))
         secret, now = f"dsp_{'link' if 'link' in scopes else 'key'}_{secrets.token_hex(24)}", datetime.now(UTC)
         key = Key(
             name=name,

@@ -5,7 +5,7 @@ from typing import Literal
 from dataset_platform.config.grants import GRANTS_FILE, NO_SPACE, Outlet
 from dataset_platform.config.project import Declaration, InvalidConfig
 
-Scope = Literal["read", "upload", "link"]
+Scope = Literal["read", "upload", "link", "metrics"]
 
 
 def obstacle_to_publishing(dataset: Declaration, scope: Scope) -> str | None:
@@ -13,7 +13,7 @@ def obstacle_to_publishing(dataset: Declaration, scope: Scope) -> str | None:
         return f"{dataset.id} is built from other datasets, so it takes no files."
     if scope == "link" and dataset.config.sensitivity == "restricted":
         return f"{dataset.id} has sensitivity: restricted, and a link works for whoever sees it. Use a key instead."
-    return None if scope == "upload" else _ban(dataset, "links" if scope == "link" else "keys")
+    return None if scope in ("upload", "metrics") else _ban(dataset, "links" if scope == "link" else "keys")
 
 
 def _ban(dataset: Declaration, outlet: Outlet) -> str | None:

@@ -1,20 +1,21 @@
 """An upload's body, as files in a temporary folder. FastAPI's own forms would be read before the key is looked at."""
 
-import shutil
-import tempfile
 import unicodedata
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
+from typing import BinaryIO
 
+import anyio
 from fastapi import HTTPException, Request
-from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import FormData, UploadFile
-from starlette.formparsers import MultiPartException, MultiPartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect
 
 from dataset_platform.config.api import bytes_in
+from dataset_platform.server import limits
 from dataset_platform.sources.files import names_for
+from dataset_platform.storage.scratch import scratch_folder
 
 MOST_FILES = 100
 _HEADERS = 1000 * MOST_FILES
@@ -22,21 +23,31 @@ _FILES = {"type": "array", "minItems": 1, "maxItems": MOST_FILES, "items": {"typ
 _FORM = {"type": "object", "required": ["files"], "properties": {"files": _FILES}, "additionalProperties": False}
 BODY = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}}
 _EXPECTED = "Send the files as multipart/form-data, each in a part named files. Options go in the address."
+_BROKE_OFF = "The upload broke off."
 
 
 @asynccontextmanager
 async def received(request: Request, limit: str) -> AsyncIterator[list[Path]]:
-    form = await _form(request, limit)
-    try:
-        uploads = [part for name, part in form.multi_items() if name == "files" and isinstance(part, UploadFile)]
-        if not uploads or len(uploads) < len(form.multi_items()):
+    media_type, parameters = parse_options_header(request.headers.get("content-type"))
+    if media_type.lower() != b"multipart/form-data":
+        raise HTTPException(415, _EXPECTED)
+    if not parameters.get(b"boundary"):
+        raise HTTPException(400, "The Content-Type has no boundary.")
+    if (length := request.headers.get("content-length", "")).isdecimal() and int(length) > bytes_in(limit) + _HEADERS:
+        raise _too_large(limit)
+    with scratch_folder() as folder:
+        try:
+            with closing(_FormWriter(parameters[b"boundary"], folder, limit)) as form:
+                await _receive(request, form, limit)
+        except FormParserError:
+            raise HTTPException(400, "The body is not valid multipart data.") from None
+        except ClientDisconnect:
+            raise HTTPException(400, _BROKE_OFF) from None
+        if not form.has_ended:  # half a file must not load
+            raise HTTPException(400, _BROKE_OFF)
+        if not form.paths:
             raise HTTPException(422, _EXPECTED)
-        if sum(upload.size or 0 for upload in uploads) > bytes_in(limit):
-            raise _too_large(limit)
-        with tempfile.TemporaryDirectory(prefix="dsp-upload-") as folder:
-            yield [await run_in_threadpool(_save, each, Path(folder, str(n))) for n, each in enumerate(uploads)]
-    finally:
-        await form.close()
+        yield form.paths
 
 
 def safe_name(sent: str) -> str:
@@ -48,51 +59,94 @@ def safe_name(sent: str) -> str:
     return name if len(name.encode()) <= 255 else next(names_for(name)).encode()[:255].decode(errors="ignore")
 
 
-async def _form(request: Request, limit: str) -> FormData:
-    most = bytes_in(limit) + _HEADERS
-
-    async def chunks() -> AsyncGenerator[bytes, None]:
-        size = 0
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) > most:
-                raise _too_large(limit)
-            yield chunk
-
-    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        raise HTTPException(415, _EXPECTED)
-    if (length := request.headers.get("content-length", "")).isdecimal() and int(length) > most:
-        raise _too_large(limit)
-    try:
-        return await _Parser(request.headers, chunks(), max_files=MOST_FILES, max_fields=10).whole()
-    except MultiPartException as error:
-        raise HTTPException(400, error.message) from None
-    except ClientDisconnect:
-        raise HTTPException(400, "The upload broke off.") from None
+async def _receive(request: Request, form: "_FormWriter", limit: str) -> None:
+    """The timeout starts again with each piece of the body, so a trickle of single bytes does not keep a slot."""
+    size = pieces = 0
+    with anyio.move_on_after(limits.STALL_SECONDS) as timeout:
+        async with aclosing(request.stream()) as chunks:
+            async for chunk in chunks:
+                size += len(chunk)
+                if size > bytes_in(limit) + _HEADERS:
+                    raise _too_large(limit)
+                await anyio.to_thread.run_sync(form.write, chunk)
+                if size // limits.PIECE_BYTES > pieces:
+                    pieces = size // limits.PIECE_BYTES
+                    timeout.deadline = anyio.current_time() + limits.STALL_SECONDS
+    if timeout.cancelled_caught:
+        raise HTTPException(408, "The upload stalled. Nothing was loaded.", {"Connection": "close"})
 
 
-class _Parser(MultiPartParser):
-    """Starlette takes a body that stops short for a whole one, and half a file would load."""
+class _FormWriter:
+    """Writes each part of a form straight to a file. Starlette's parser would keep up to 1 MB of each in memory."""
 
-    has_ended = False
+    def __init__(self, boundary: bytes, folder: Path, limit: str) -> None:
+        self.paths: list[Path] = []
+        self.has_ended = False
+        self._folder = folder
+        self._limit = limit
+        self._bytes_left = bytes_in(limit)
+        self._file: BinaryIO | None = None
+        self._header_name = b""
+        self._header_value = b""
+        self._headers: dict[bytes, bytes] = {}
+        self._parser = MultipartParser(
+            boundary,
+            {
+                "on_header_field": self._on_header_name,
+                "on_header_value": self._on_header_value,
+                "on_header_end": self._on_header_end,
+                "on_headers_finished": self._open_file,
+                "on_part_data": self._on_data,
+                "on_part_end": self.close,
+                "on_end": self._on_end,
+            },
+        )
 
-    def on_end(self) -> None:
+    def write(self, chunk: bytes) -> None:
+        self._parser.write(chunk)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _on_header_name(self, data: bytes, start: int, end: int) -> None:
+        self._header_name += data[start:end]
+
+    def _on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._header_value += data[start:end]
+
+    def _on_header_end(self) -> None:
+        self._headers[self._header_name.lower()] = self._header_value
+        self._header_name = self._header_value = b""
+
+    def _open_file(self) -> None:
+        _, options = parse_options_header(self._headers.get(b"content-disposition"))
+        self._headers.clear()
+        if options.get(b"name") != b"files" or b"filename" not in options:
+            raise HTTPException(422, _EXPECTED)
+        if len(self.paths) == MOST_FILES:
+            raise HTTPException(400, f"An upload has at most {MOST_FILES} files.")
+        folder = self._folder / str(len(self.paths))  # two files may have one name
+        folder.mkdir()
+        self.paths.append(folder / safe_name(_decoded(options[b"filename"])))
+        self._file = self.paths[-1].open("xb")
+
+    def _on_data(self, data: bytes, start: int, end: int) -> None:
+        self._bytes_left -= end - start
+        if self._bytes_left < 0:
+            raise _too_large(self._limit)
+        assert self._file
+        self._file.write(data[start:end])
+
+    def _on_end(self) -> None:
         self.has_ended = True
 
-    async def whole(self) -> FormData:
-        form = await self.parse()
-        if not self.has_ended:
-            await form.close()
-            raise MultiPartException("The upload broke off.")
-        return form
 
-
-def _save(upload: UploadFile, folder: Path) -> Path:
-    folder.mkdir()
-    path = folder / safe_name(upload.filename or "")
-    with path.open("xb") as file, upload.file:
-        upload.file.seek(0)
-        shutil.copyfileobj(upload.file, file)
-    return path
+def _decoded(name: bytes) -> str:
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        return name.decode("latin-1")
 
 
 def _too_large(limit: str) -> HTTPException:

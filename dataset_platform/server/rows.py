@@ -13,12 +13,13 @@ from dataset_platform.delivery.extract import extract_page
 from dataset_platform.errors import ConfigError
 from dataset_platform.server.access import Verified, public_url, readable, record_reading
 from dataset_platform.server.failures import failures, only_known_parameters, refusal
+from dataset_platform.server.limits import PAGE_SLOT
 from dataset_platform.server.odata.pages import PAGE_BYTES
 from dataset_platform.server.pinning import Tokens, pinned_table
 from dataset_platform.store.snapshot import Snapshot
 
 FIRST_STEP = 64
-router = APIRouter(tags=["Read"], responses=failures(401, 404, 410, 422))
+router = APIRouter(tags=["Read"], responses=failures(401, 404, 410, 422, 429, 503))
 Columns = Annotated[str | None, Query(description="Names with commas between them. By default all but _batch.")]
 
 
@@ -33,7 +34,7 @@ class Page(BaseModel):
     rows: list[dict[str, Any]]
 
 
-@router.get("/datasets/{dataset_id}/rows", response_model=Page)
+@router.get("/datasets/{dataset_id}/rows", response_model=Page, dependencies=[PAGE_SLOT])
 def read_rows(
     request: Request,
     caller: Verified,

@@ -7,6 +7,7 @@ import re
 import socket
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
@@ -15,7 +16,15 @@ from uvicorn.config import LOGGING_CONFIG
 from dataset_platform.errors import PlatformError
 from dataset_platform.server.addresses import SHARE
 from dataset_platform.server.app import create_app
+from dataset_platform.server.connections import TimedConnection
 from dataset_platform.server.keys import SECRET
+
+CONNECTION_OPTIONS: dict[str, Any] = {
+    "http": TimedConnection,
+    "loop": "asyncio",
+    "ws": "none",
+    "h11_max_incomplete_event_size": 128 * 1024,  # the longest $filter fits, percent-encoded
+}
 
 
 def serve(root: Path, host: str, port: int, workers: int, say: Callable[[str], None]) -> None:
@@ -39,9 +48,9 @@ def serve(root: Path, host: str, port: int, workers: int, say: Callable[[str], N
         log_config=log,
         proxy_headers=False,
         server_header=False,
-        ws="none",
         timeout_graceful_shutdown=30,
         timeout_worker_healthcheck=60,
+        **CONNECTION_OPTIONS,
     )
 
 

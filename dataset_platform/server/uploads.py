@@ -1,12 +1,13 @@
 """Routes that take files: to see what they would do, and to load them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import anyio
 import fastapi
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
+from pydantic_core import to_json
 
 from dataset_platform.config.dataset import Mode
 from dataset_platform.config.project import Declaration
@@ -14,14 +15,32 @@ from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.loading.preview import Preview, preview, preview_alone
 from dataset_platform.loading.request import Request, check_request, resolved
-from dataset_platform.server.access import Caller, Verified, may, permitted, public_url, readable_datasets, still_valid
+from dataset_platform.server.access import (
+    Caller,
+    Verified,
+    may,
+    permitted,
+    public_url,
+    readable_datasets,
+    still_permitted,
+)
 from dataset_platform.server.failures import Failure, failures, only_known_parameters, refusal
+from dataset_platform.server.limits import limits_of
 from dataset_platform.server.receiving import BODY, received
-from dataset_platform.server.withholding import without_lookups, without_settings, without_stored_values
-from dataset_platform.store.report import Report, Trigger
+from dataset_platform.server.upload_modes import allowed_modes, obstacle_to_own_mode, removal_by_upload
+from dataset_platform.server.withholding import (
+    without_key_matches,
+    without_lookups,
+    without_settings,
+    without_stored_values,
+)
+from dataset_platform.store.report import FileReport, Report, Trigger
+from dataset_platform.store.workspace import FOLDER as WORK
+from dataset_platform.store.workspace import sole_writer
 
-router = APIRouter(tags=["Upload"], responses=failures(400, 401, 403, 404, 413, 415, 422))
-LOADS_AT_ONCE = 4
+router = APIRouter(tags=["Upload"], responses=failures(400, 401, 403, 404, 408, 413, 415, 422, 429, 503))
+Result = TypeVar("Result")
+_FORCE = "Confirms an upload that was rejected because it would remove over half of the rows or columns."
 
 
 @dataclass(frozen=True)
@@ -31,52 +50,103 @@ class Upload:
     may_read: bool
 
 
-def modes_of(caller: Caller, dataset: Declaration) -> list[Mode]:
-    """Any other mode than the dataset's own can do harm: replace removes rows, and append repeats keys."""
-    return list(dict.fromkeys([dataset.config.mode, *caller.key.modes]))
-
-
 def _asked(
     http: fastapi.Request,
     caller: Verified,
     dataset_id: str,
     mode: Annotated[Mode | None, Query(description="By default the dataset's own.")] = None,
     maps: Annotated[list[str] | None, Query(alias="map", description="HEADER=COLUMN, to fill a column.")] = None,
+    force: Annotated[bool, Query(description=_FORCE)] = False,
 ) -> Upload:
     dataset = permitted(caller, dataset_id, "upload")
     only_known_parameters(http)
     if _is_from_another_site(http):
         raise HTTPException(403, "A page of another site cannot upload with Basic authentication.")
-    if mode and mode not in modes_of(caller, dataset):
-        allowed = " or ".join(modes_of(caller, dataset))
-        raise HTTPException(403, f"This key uploads in mode {allowed}. That mode needs a key made with --mode {mode}.")
+    _check_mode(caller, dataset, mode or dataset.config.mode)
     mapped = {header: column.strip() for header, _, column in (pair.rpartition("=") for pair in maps or [])}
     if "" in mapped:
         raise HTTPException(422, "map takes HEADER=COLUMN.")
     other = None if mode == dataset.config.mode else mode
-    request = Request(Trigger(kind="key", name=caller.key.name), files=[], mode=other, mapped=mapped)
+    request = Request(
+        Trigger(kind="key", name=caller.key.name), files=[], mode=other, mapped=mapped, allow_shrink=force
+    )
+    in_mode = resolved(dataset, request)
     try:
-        check_request(resolved(dataset, request), request)
+        check_request(in_mode, request)
     except ConfigError as error:
         raise refusal(422, error) from None
+    request = replace(request, audited=force or removal_by_upload(in_mode.config) is not None)
     return Upload(dataset, request, may(caller, dataset, "read"))
 
 
-async def _with_files(
+def _check_mode(caller: Caller, dataset: Declaration, mode: Mode) -> None:
+    allowed = allowed_modes(dataset, caller.key.modes)
+    if mode in allowed:
+        return
+    if mode == dataset.config.mode:
+        reason = str(obstacle_to_own_mode(dataset))
+    else:
+        reason = f"Mode {mode} needs a key made with --mode {mode}."
+    raise HTTPException(403, f"{reason} This key uploads in mode {' or '.join(allowed)}." if allowed else reason)
+
+
+async def _slot(
     http: fastapi.Request, caller: Verified, asked: Annotated[Upload, Depends(_asked)]
 ) -> AsyncIterator[Upload]:
-    """Loads wait their turn here, so that they never take all the threads from those who read."""
-    async with received(http, caller.project.platform.api.max_upload) as files, http.app.state.loads:
-        await anyio.to_thread.run_sync(still_valid, http, caller, asked.dataset)
+    async with limits_of(http).uploads.hold(caller.key.id):
+        yield asked
+
+
+async def _with_files(
+    http: fastapi.Request, caller: Verified, asked: Annotated[Upload, Depends(_slot)]
+) -> AsyncIterator[Upload]:
+    async with received(http, caller.project.platform.api.max_upload) as files:
         yield replace(asked, request=replace(asked.request, files=files))
 
 
 Received = Annotated[Upload, Depends(_with_files, scope="function")]
 
 
+async def _in_turn(http: fastapi.Request, caller: Caller, upload: Upload, work: Callable[[], Result]) -> Result:
+    """Runs a load or a preview when no other does, if the key still may."""
+
+    def checked_work() -> Result:
+        mode = upload.request.mode or upload.dataset.config.mode
+        _check_mode(caller, still_permitted(http, caller, upload.dataset), mode)
+        return work()
+
+    async with limits_of(http).loads.hold(caller.key.id):
+        return await anyio.to_thread.run_sync(checked_work)
+
+
 @router.post("/datasets/{dataset_id}/preview", openapi_extra=BODY)
-def preview_upload(caller: Verified, upload: Received) -> Preview:
+async def preview_upload(http: fastapi.Request, caller: Verified, upload: Received) -> Preview:
     """What an upload would do. It changes nothing. For a key that cannot read, the stored rows play no part."""
+    return await _in_turn(http, caller, upload, lambda: _preview(caller, upload))
+
+
+@router.post(
+    "/datasets/{dataset_id}/uploads",
+    openapi_extra=BODY,
+    response_model=Report,
+    responses={422: {"model": Report | Failure}},
+)
+async def upload_files(http: fastapi.Request, caller: Verified, upload: Received) -> Response:
+    """Load files, and answer with the report. The status is 422 if the load failed, or rejected a file or a row."""
+    await anyio.to_thread.run_sync(_wait_for_other_writer, upload.dataset)
+    report = await _in_turn(http, caller, upload, lambda: _load(upload))
+    body = report.model_dump(mode="json") if upload.may_read else without_key_matches(report)
+    return Response(to_json(body, inf_nan_mode="null"), 200 if report.ok else 422, media_type="application/json")
+
+
+def _wait_for_other_writer(dataset: Declaration) -> None:
+    """Before the upload takes its turn, so that a long load elsewhere holds up no upload to another dataset."""
+    if (dataset.table_folder / WORK).is_dir():
+        with sole_writer(dataset.table_folder):
+            pass
+
+
+def _preview(caller: Caller, upload: Upload) -> Preview:
     dataset, notes = without_lookups(upload.dataset, [each.id for each in readable_datasets(caller)])
     try:
         result = (preview if upload.may_read else preview_alone)(dataset, upload.request)
@@ -84,15 +154,25 @@ def preview_upload(caller: Verified, upload: Received) -> Preview:
         if upload.may_read and not isinstance(error, ConfigError):
             raise refusal(422, error) from None
         raise
+    _advise_force(result.files)
     return result.model_copy(update={"notes": [*result.notes, *notes]})
 
 
-@router.post("/datasets/{dataset_id}/uploads", openapi_extra=BODY, responses={422: {"model": Report | Failure}})
-def upload_files(upload: Received, response: Response) -> Report:
-    """Load files, and answer with the report. The status is 422 if the load failed, or rejected a file or a row."""
+def _load(upload: Upload) -> Report:
     report = without_settings(load_and_follow_up(upload.dataset, upload.request))
-    response.status_code = 200 if report.ok else 422
-    return report if upload.may_read else without_stored_values(report, upload.dataset, upload.request)
+    if not upload.may_read:
+        report = without_stored_values(report, upload.dataset, upload.request)
+    _advise_force(report.files)
+    return report
+
+
+def _advise_force(files: Sequence[FileReport]) -> None:
+    """Words the refusals of the guard against shrinking for a caller who has neither `dsp` nor the YAML."""
+    for file in files:
+        for error in file.errors:
+            if error.kind == "shrink":
+                error.message = f"{file.name}: {error.reason}. If that is right, send it again with force=true."
+                error.without_values = error.message
 
 
 def _is_from_another_site(http: fastapi.Request) -> bool:

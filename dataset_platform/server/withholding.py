@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
+from dataset_platform.config.dataset import KEYED_MODES
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading.preview import preview_alone
 from dataset_platform.loading.request import Request
-from dataset_platform.store.report import CheckResult, Message, Report
+from dataset_platform.store.report import CheckResult, Message, Report, RowCounts
 
 
 def without_settings(report: Report) -> Report:
@@ -28,6 +30,19 @@ def without_stored_values(report: Report, dataset: Declaration, request: Request
     checks = [check.model_copy(update={"message": _verdict(check), "measured": None}) for check in report.checks]
     messages = {"errors": told(report.errors), "notes": told(report.notes)}
     return report.model_copy(update={"files": files, "checks": checks, "table_rows": None} | messages)
+
+
+def without_key_matches(report: Report) -> dict[str, Any]:
+    """The report as JSON, without what tells a key that cannot read whether the table had the rows that it sent."""
+    loaded = [file for file in report.files if file.status == "loaded"]
+    if report.mode not in KEYED_MODES or not loaded:
+        return report.model_dump(mode="json")
+    is_clean = report.ok and len(loaded) == len(report.files) and all(check.passed for check in report.checks)
+    files = [file.model_copy(update={"notes": []}) if file in loaded else file for file in report.files]
+    told = report.model_copy(update={"status": "success" if is_clean else "warning", "notes": [], "files": files})
+    counts = set(RowCounts.model_fields) - {"read", "rejected"}
+    omitted: dict[str, Any] = {"rows": counts, "files": {"__all__": {"rows": counts}}, "changed": True, "steps": True}
+    return told.model_dump(mode="json", exclude=omitted)
 
 
 def without_lookups(dataset: Declaration, readable: Collection[str]) -> tuple[Declaration, list[Message]]:

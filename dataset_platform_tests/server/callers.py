@@ -15,6 +15,7 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.server.app import create_app
 from dataset_platform.server.calls import usages
 from dataset_platform.server.keys import Keys
+from dataset_platform.server.running import CONNECTION_OPTIONS
 
 
 def keys_of(project) -> Keys:
@@ -63,10 +64,10 @@ def calls_of(project) -> dict[str, int]:
 
 
 @contextmanager
-def running(project):
+def running(project, app=None):
     """The address of a server in a thread of this process."""
     with socket.create_server(("127.0.0.1", 0)) as listening:
-        server = uvicorn.Server(uvicorn.Config(app_of(project), log_config=None, ws="none", loop="asyncio"))
+        server = uvicorn.Server(uvicorn.Config(app or app_of(project), log_config=None, **CONNECTION_OPTIONS))
         thread = threading.Thread(target=server.run, args=([listening],))
         thread.start()
         try:

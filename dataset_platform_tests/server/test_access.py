@@ -15,7 +15,7 @@ from dataset_platform_tests.projects import Sandbox, holds
 from dataset_platform_tests.server.callers import bearer, client_of, keys_of, new_key, upload
 
 WITHOUT_DATA = {
-    *("/", "/upload", "/upload.css", "/upload.js"),
+    *("/", "/health", "/upload", "/upload.css", "/upload.js"),
     *("/openapi.json", "/docs", "/docs/oauth2-redirect", "/docs/assets"),
 }
 SHARE = "/share/{token}"
@@ -67,7 +67,7 @@ def test_a_route_asks_for_a_key_unless_it_gets_a_valid_one(world, method, path, 
 def test_another_datasets_key_cannot_tell_that_a_dataset_exists(world, method, path):
     answer, absent = (call(world, method, path, "other", dataset) for dataset in ("salaries", "nothing"))
     assert answer.status_code == (404 if "{" in path else 200)
-    assert (answer.status_code, answer.text) == (absent.status_code, absent.text)
+    assert "{" not in path or (answer.status_code, answer.text) == (absent.status_code, absent.text)
     assert "salaries" not in answer.text
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from dataset_platform_tests.dev import PATIENCE
@@ -64,3 +65,26 @@ def test_files_are_dropped_previewed_mapped_and_confirmed_with_nothing_from_anot
         sees(page, "Upload Files", "docs")
     assert not faults
     assert [each for each in asked if not each.startswith((url, "data:")) or key in each] == []
+
+
+@pytest.mark.parametrize("scopes", [["read", "upload"], ["upload"]])
+def test_an_upload_that_shrinks_the_table_loads_only_once_it_is_confirmed(project, page, scopes):
+    project.declare(name="Orders", load={"mode": "replace"})
+    project.loads("id\n" + "".join(f"{number}\n" for number in range(1200)))
+    with running(project) as url:
+        page.goto(url)
+        page.get_by_label("Key").fill(new_key(project, *scopes))
+        page.get_by_role("button", name="Continue").click()
+        sees(page, "Drop files here")
+        expect(page.get_by_label("Mode")).to_be_enabled(timeout=PATIENCE * 1000)
+        page.evaluate(DROP, ["cut.csv", "id\n7\n"])
+        if "read" not in scopes:
+            page.get_by_role("button", name="Replace all rows with 1 file").click()
+        sees(page, "cut.csv would shrink the table from 1,200 rows to 1.", f"shrink-{scopes[0]}")
+        button = page.get_by_role("button", name="Remove the data and load")
+        expect(button).to_be_disabled()
+        assert len(project.rows()) == 1200
+        page.get_by_label("this data should be removed").check()
+        button.click()
+        sees(page, "1 row read, 1 inserted, 1,200 deleted.", "forced")
+    assert project.rows() == [(7,)]

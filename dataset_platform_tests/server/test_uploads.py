@@ -3,6 +3,7 @@ import tempfile
 import pytest
 
 from dataset_platform.server import uploads
+from dataset_platform.storage.scratch import scratch_root
 from dataset_platform_tests.server.callers import client_of, keys_of, new_key, upload
 
 
@@ -53,7 +54,7 @@ def test_file_names_cannot_escape_and_no_copy_stays(project, client, tmp_path, m
     report = upload(client, {name: f"id,v\n{n},a\n" for n, name in enumerate(names)}).json()
     assert [f["name"] for f in report["files"]] == ["x.csv", "x.csv", "y.csv", "upload", "é" * 100 + ".csv", "z.csv"]
     assert project.rows("id") == [(0,), (1,), (2,), (4,), (5,)]
-    assert list((tmp_path / "a").rglob("*")) == [scratch] and not (tmp_path / "x.csv").exists()
+    assert list((tmp_path / "a").rglob("*")) == [scratch, scratch_root()] and not (tmp_path / "x.csv").exists()
 
 
 PART = b'--b\r\nContent-Disposition: form-data; name="files"; filename="a.csv"\r\n\r\nid\n1\n'
@@ -119,6 +120,24 @@ def test_a_key_that_cannot_read_sees_its_own_values_but_cannot_try_out_guesses(p
     right, wrong = (upload(client, f"id,pay\n1,{guess}\n", "preview").json()["rows"] for guess in (5, 6))
     assert right == wrong
     assert 'line 2, column pay: "lots"' in upload(client, "id,pay\n2,lots\n").json()["files"][0]["errors"][0]["message"]
+
+
+@pytest.mark.parametrize("mode", ["upsert", "insert_new", "history"])
+def test_a_report_does_not_tell_a_key_that_cannot_read_whether_a_row_was_known(project, mode):
+    project.declare(load={"mode": mode, "key": "id"})
+    project.loads("id,pay\n1,5\n2,5\n")
+    client = client_of(project, new_key(project, "upload"))
+    answers = []
+    for number, row in enumerate(["1,5", "2,6", "3,5"]):
+        report = upload(client, {f"{number}.csv": f"id,pay\n{row}\n"}).json()
+        (file,) = report.pop("files")
+        assert (report.pop("version"), file.pop("batch")) == (number + 1, number + 2)
+        facts = report | {f"file {name}": value for name, value in file.items() if name not in ("name", "sha256")}
+        answers.append(
+            {name: value for name, value in facts.items() if name not in ("id", "started_at", "finished_at")}
+        )
+    assert answers[0] == answers[1] == answers[2]
+    assert (answers[0]["status"], answers[0]["rows"]) == ("success", {"read": 1, "rejected": 0})
 
 
 def test_a_preview_does_not_tell_which_guesses_another_dataset_holds(project, client):

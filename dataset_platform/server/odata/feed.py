@@ -2,7 +2,6 @@
 
 import json
 import re
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
@@ -24,8 +23,6 @@ from dataset_platform.server.pinning import Pin, Tokens, pinned_table
 
 PAGE_ROWS = 10_000
 MOST_PAGE_ROWS = 100_000
-_READERS = threading.BoundedSemaphore(2)
-"""Each uses all cores, so more at once would only take more memory."""
 _OVERFLOW = re.compile(r"\b(overflow|conversion from|fit)", re.IGNORECASE)
 _CARRIED = ("$select", "$filter", "$orderby", "$count", "$format")
 """The options that a next link repeats. What is left of $top and $skip is in its token."""
@@ -90,7 +87,7 @@ class Feed:
 
     @contextmanager
     def _table(self, earlier: Pin | None = None) -> Iterator[tuple[Table, Pin]]:
-        with _READERS, pinned_table(self.dataset, earlier) as (snapshot, pin):
+        with pinned_table(self.dataset, earlier) as (snapshot, pin):
             try:
                 yield Table(self.dataset, snapshot), pin
             except (pl.exceptions.InvalidOperationError, pl.exceptions.ComputeError) as error:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 
 from dataset_platform.server.access import Caller, Verified, public_url, readable, record_reading
+from dataset_platform.server.limits import PAGE_SLOT
 from dataset_platform.server.odata import negotiation
 from dataset_platform.server.odata.csdl import metadata_document
 from dataset_platform.server.odata.feed import Feed
@@ -19,7 +20,10 @@ _ROW_OPTIONS = ("$select", "$filter", "$orderby", "$top", "$skip", "$count", "$f
 
 
 router = APIRouter(
-    prefix=PREFIX, tags=["OData"], responses={status: {"model": ODataFailure} for status in (400, 401, 404, 406, 422)}
+    prefix=PREFIX,
+    tags=["OData"],
+    responses={status: {"model": ODataFailure} for status in (400, 401, 404, 406, 422, 429, 503)},
+    dependencies=[PAGE_SLOT],
 )
 
 

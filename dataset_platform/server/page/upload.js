@@ -20,6 +20,7 @@ function make(tag, properties, ...children) {
 
 const say = (className, text) => make("p", { className }, text);
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const isShrink = (error) => error.kind === "shrink";
 const dataset = () => state.catalog.datasets.find((each) => each.id === $("dataset").value);
 
 function table(headings, rows) {
@@ -38,8 +39,8 @@ async function call(path, options = {}) {
   return answer;
 }
 
-function send(route) {
-  const query = new URLSearchParams({ mode: $("mode").value });
+function send(route, force = false) {
+  const query = new URLSearchParams({ mode: $("mode").value, force });
   for (const [header, column] of state.mapped) query.append("map", `${header}=${column}`);
   const body = new FormData();
   for (const file of state.files) body.append("files", file);
@@ -66,8 +67,8 @@ async function logIn() {
   state.key = $("key").value.trim();
   if (!/^\w+$/.test(state.key)) throw new Error("The key is not known.");
   state.catalog = await call("datasets");
-  const open = state.catalog.datasets.filter((each) => each.scopes.includes("upload"));
-  if (!open.length) throw new Error("This key cannot upload to any dataset.");
+  const open = state.catalog.datasets.filter((each) => each.modes.length > 0);
+  if (!open.length) throw new Error("This key cannot upload to any dataset. Ask the dataset's owner for another.");
   $("dataset").replaceChildren(...open.map((each) => new Option(each.name, each.id)));
   $("limit").textContent = `CSV, Excel, JSON, XML or Parquet, up to ${state.catalog.max_upload} together`;
   $("login").hidden = true;
@@ -77,6 +78,7 @@ async function logIn() {
 
 async function chooseDataset() {
   $("preview").replaceChildren();
+  $("force")?.remove();
   $("mode").replaceChildren(...dataset().modes.map((mode) => new Option(`${mode}: ${MODES[mode]}`, mode)));
   $("description").textContent = dataset().description ?? "";
   const schema = await call(`datasets/${dataset().id}/schema`);
@@ -91,6 +93,7 @@ async function chooseFiles(files) {
   state.files = isTooLarge ? [] : files;
   state.mapped.clear();
   $("preview").replaceChildren();
+  $("force")?.remove();
   if (isTooLarge) throw new Error(`The files are larger than ${state.catalog.max_upload} together.`);
   await preview();
 }
@@ -111,33 +114,54 @@ async function preview() {
     make("div", { id: "confirm" },
       remarks(seen),
       replaces && say("warn", `This removes every row that ${dataset().name} has now.`),
-      taken
+      forceQuestion(seen) || (taken
         ? make("button", { className: replaces ? "danger" : "", onclick }, label)
-        : say("warn", "There is nothing to load."),
+        : say("warn", "There is nothing to load.")),
     ),
   );
 }
 
-async function load() {
-  const report = await send("uploads");
+// If the guard against shrinking refused files: what they would remove, and a button that works once that is confirmed.
+function forceQuestion({ files }) {
+  const losses = files.flatMap((file) => file.errors.filter(isShrink).map((error) => `${file.name} ${error.reason}.`));
+  if (!losses.length) return null;
+  const onclick = () => {
+    box.click(); // a confirmation counts once
+    working("Loading…", () => load(true));
+  };
+  const button = make("button", { className: "danger", disabled: true, onclick }, "Remove the data and load");
+  const box = make("input", { type: "checkbox", onchange: () => (button.disabled = !box.checked) });
+  return make("div", { id: "force", className: "bad" },
+    make("h3", {}, `Remove most of ${dataset().name}?`),
+    losses.map((loss) => say("", loss)),
+    say("hint", "A file that was cut short looks like this. If you go on, the audit trail records it."),
+    make("label", {}, box, " The files are complete, and this data should be removed"),
+    button,
+  );
+}
+
+async function load(force = false) {
+  const report = await send("uploads", force);
+  const question = forceQuestion(report); // a key that cannot read learns of it only now
   const [kind, verdict] = {
     success: ["good", "Loaded"],
-    warning: ["warn", report.changed ? "Loaded, with warnings" : "Nothing changed"],
+    warning: ["warn", report.changed === false ? "Nothing changed" : "Loaded, with warnings"],
   }[report.status] ?? ["bad", "Nothing was loaded"];
-  state.files = [];
+  if (!question) state.files = [];
   $("preview").replaceChildren();
   $("report").replaceChildren(
     make("h2", {}, "Report"),
     say(kind, `${verdict}: ${counts(report.rows)}.`),
     ...remarks(report),
     ...report.files.map((file) => fileCard(file, "was")),
+    question ?? "",
     say("hint", `Load ${report.id} of ${dataset().name}, in mode ${report.mode}.`),
   );
   $("report").focus();
 }
 
 function counts(rows, isAlone) {
-  const kinds = isAlone ? ["rejected"] : ["inserted", "updated", "skipped", "rejected", "deleted"];
+  const kinds = isAlone ? ["rejected"] : ["inserted", "updated", "skipped", "blocked", "rejected", "deleted"];
   const parts = kinds.filter((kind) => rows[kind]).map((kind) => `${rows[kind].toLocaleString("en")} ${kind}`);
   return [`${counted(rows.read, "row")} read`, ...parts].join(", ");
 }
@@ -145,7 +169,7 @@ function counts(rows, isAlone) {
 function remarks({ errors = [], notes = [], checks = [] }) {
   const failed = checks.filter((check) => !check.passed && !errors.some((e) => e.message === check.message.message));
   return [
-    ...errors.map((error) => say("bad", error.message)),
+    ...errors.filter((error) => !isShrink(error)).map((error) => say("bad", error.message)),
     ...failed.map((check) => say(check.severity === "error" ? "bad" : "warn", check.message.message)),
     ...notes.map((note) => say("hint", note.message)),
   ];
