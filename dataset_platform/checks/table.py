@@ -11,7 +11,7 @@ from dataset_platform.checks.subject import CannotJudge, Subject, result_of
 from dataset_platform.checks.written import add_results
 from dataset_platform.config.checks import Rule, rules_of
 from dataset_platform.config.project import Declaration
-from dataset_platform.errors import Finding, counted, shortened
+from dataset_platform.errors import Finding, PlatformError, counted, shortened
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import History
 from dataset_platform.store.report import CheckResult, Report
@@ -39,6 +39,23 @@ def judge_draft(dataset: Declaration, draft: Draft, report: Report, workspace: W
     else:
         add_results(report, _still_failing(subject, report))
     return stopping
+
+
+def judge_restored(dataset: Declaration, draft: Draft, workspace: Workspace) -> list[CheckResult]:
+    """For an undo, a rollback or a deletion of batches, after which the last results no longer hold. It stops nothing.
+
+    Freshness is evaluated whenever it is asked for, and `max_change` is about loads: only its failure ends here.
+    """
+    subject, results = Subject(dataset, draft, draft.columns, workspace.scratch), []
+    failing = History(dataset.table_folder).failing_checks()
+    for rule in rules_of(dataset.config.checks):
+        if rule.kind == "row_count" or (draft.columns and rule.kind not in ("freshness", "max_change")):
+            with suppress(PlatformError):  # another table that it refers to cannot be read
+                results.append(judge(rule, subject, 0))
+        elif rule.kind != "freshness" and rule.name in failing:
+            finding = Finding(f"the load that failed check {rule.name} is no longer its latest change")
+            results.append(result_of(rule, True, None, finding, _TABLE))
+    return results
 
 
 def _still_failing(subject: Subject, report: Report) -> list[CheckResult]:

@@ -120,7 +120,7 @@ class ReportSummary(BaseModel):
                 kept_out=kept_out or (earlier.kept_out if earlier else None),
                 fails_in_table=kept_out is None or (earlier is not None and earlier.fails_in_table),
             )
-        elif earlier and report.action == "check" and earlier.kept_out:
+        elif earlier and earlier.kept_out and report.action not in ("load", "reload"):
             earlier.fails_in_table = False
         elif earlier and (report.action == "check" or report.status != "failure"):  # a failed load stored nothing
             del self.failed_checks[result.name]
