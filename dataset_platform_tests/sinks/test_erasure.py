@@ -1,12 +1,13 @@
 """An erasure in the tables that sinks wrote to."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import polars as pl
 import pytest
 
+from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue
 from dataset_platform_tests.masking.conftest import rule  # noqa: F401
 from dataset_platform_tests.sinks.pushing import (
     REPLACE,
@@ -69,7 +70,7 @@ def test_the_person_leaves_in_every_mode_and_the_rows_of_others_stay(project, da
     if mode != "replace":
         database.run("insert into t values (9, 'x@example.com')")
     erases(project, database, JO, is_down)
-    assert project.holders_of("jo@example.com") == []
+    assert (project.holders_of("jo@example.com"), problems(project)) == ([], [])
     pushes(project)
     assert rows(database, "id") == ([(2,)] if mode == "replace" else [(2,), (9,)])
     assert problems(project) == []
@@ -218,8 +219,54 @@ def test_a_table_of_someone_else_is_named_unless_the_sink_replaces_it(project, d
 
 
 @on_sqlite
-def test_a_sink_that_was_never_pushed_is_not_asked(project, database):
+def test_a_sink_that_was_never_pushed_holds_up_no_erasure(project, database):
     declare(project)
     project.loads(PEOPLE)
     assert project.dataset.erase(JO).ok
     assert not database.path.exists()
+    database.run("create table t (email text)")
+    assert project.dataset.erase("id = 2").ok
+    assert database.run("select name from sqlite_master") == [("t",)]
+
+
+@on_sqlite
+def test_rows_that_were_pushed_before_the_dataset_was_dropped_are_reached(project, database):
+    declare(project, "append")
+    project.loads(PEOPLE)
+    pushes(project)
+    project.dsp("drop", "d", "--yes")
+    project.loads(PEOPLE)
+    erases(project, database, JO)
+    assert rows(database, "id") == [(2,)]
+
+
+@on_sqlite
+def test_an_erasure_that_is_applied_again_after_a_crash_takes_no_equal_row_of_another(project, database, monkeypatch):
+    declare(project, "append", columns="n")
+    project.loads("n,email\n1,jo@example.com\n1,al@example.com\n")
+    pushes(project)
+    database.run("insert into t values (9)")
+
+    def crash(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(ErasureQueue, "remove", crash)
+        project.dataset.erase(JO)
+    assert problems(project) == ["erasure"]
+    pushes(project)
+    assert project.dataset.maintain().ok
+    assert (rows(database), problems(project)) == ([(1,), (9,)], [])
+
+
+@on_sqlite
+def test_a_row_that_the_erased_one_had_overwritten_is_sent_again(project, database):
+    declare(project, "merge", key="id")
+    project.loads("id,email\n1,al@example.com\n")
+    project.loads({"b.csv": "id,email\n1,jo@example.com\n"})
+    pushes(project)
+    database.run("insert into t values (9, 'theirs')")
+    erases(project, database, JO)
+    assert problems(project) == ["behind"]
+    pushes(project)
+    assert rows(database) == [(1, "al@example.com"), (9, "theirs")]

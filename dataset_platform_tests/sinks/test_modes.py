@@ -212,3 +212,16 @@ def test_a_dataset_without_a_table_empties_no_sink(project, database):
     with pytest.raises(PlatformError, match="no table yet"):
         project.dataset.push("s")
     assert not database.path.exists()
+
+
+def test_a_row_that_an_upsert_takes_out_of_the_rule_leaves_a_table_with_rows_of_others(project, database, monkeypatch):
+    monkeypatch.setenv("KEY", "k" * 32)
+    rule = "masking: {r: {key: '${KEY}', columns: {id: hash}, exclude: v = 0}}"
+    project.write("platform.yaml", (project.root / "platform.yaml").read_text() + rule)
+    declare(project, "merge", UPSERT, rule="r")
+    project.loads("id,v\na,1\nb,2\n")
+    pushes(project)
+    database.run("insert into t values ('theirs', 9)")
+    project.loads("id,v\na,0\nc,3\n")
+    assert pushes(project).rows.deleted == 1
+    assert rows(database, "v") == [(2,), (3,), (9,)]

@@ -11,6 +11,7 @@ from dataset_platform.schema.columns import Columns
 from dataset_platform.store.report import RowCounts
 
 EXACT, FITTED, ROW = "_dsp_exact", "_dsp_fitted", "_dsp_row"
+WITHDRAWN = "_dsp_withdrawn"
 
 
 class Applying:
@@ -39,6 +40,15 @@ class Applying:
             f"left join {self._sql} as t on {writer.same_key(self._key)} where t.{writer.quote(self._key[0])} is null"
         )
         return RowCounts(updated=updated, inserted=self._insert_staged(is_new) if inserts else 0)
+
+    def delete_keys(self, keys: Iterable[pl.DataFrame]) -> int:
+        writer, key = self._writer, self._key
+        types = {name: self._exact[name] for name in key}
+        writer.create(WITHDRAWN, types, [f"primary key ({writer.listed(key)})"], temporary=True)
+        if not writer.load(WITHDRAWN, (block.rename(self._names, strict=False) for block in keys)):
+            return 0
+        listed = writer.listed(key)
+        return writer.run(f"delete from {self._sql} where ({listed}) in (select {listed} from {WITHDRAWN})")
 
     def _insert_staged(self, condition: str = "") -> int:
         writer = self._writer

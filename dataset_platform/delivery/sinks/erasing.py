@@ -3,6 +3,7 @@
 import hmac
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import polars as pl
@@ -19,6 +20,7 @@ from dataset_platform.delivery.sinks.erasure_queue import (
     waiting_rows,
 )
 from dataset_platform.delivery.sinks.masks import masks_of
+from dataset_platform.delivery.sinks.planning import upserts_by_key
 from dataset_platform.delivery.sinks.push import push
 from dataset_platform.delivery.sinks.state import is_foreign
 from dataset_platform.delivery.sinks.target import Target, pushed_targets, target_for
@@ -52,6 +54,8 @@ class _Prepared:
     before: State
     has_whole_batches: bool
     """Both are read beforehand, since the erasure deletes the files of that version."""
+    stays_current: bool = False
+    """Whether the table was up to date, and will be again once the erased rows are deleted."""
     all_rows: pl.DataFrame | None = None
     """Of a dataset that will be built again, the hashes of all its rows."""
 
@@ -94,11 +98,30 @@ class SinkErasure:
                 self._compare(prepared, after)
             prepared.entry.erasures_after = after.ledger.state.erasures
             self._queue.save(prepared.entry, prepared.hashes)
-            results.append(_erase_in(prepared.target, request, prepared.entry.id, self._matcher))
+            target = prepared.target
+            result = _erase_in(target, request, prepared.entry.id, self._matcher)
+            is_same = prepared.entry.rebuild or after.ledger.state.live == prepared.before.live
+            if result and result.state == "erased" and prepared.stays_current and is_same and not target.is_former:
+                target.note_answered(after, target.folder)
+            was_pushed = any(each.shown == target.shown for each in self._pushed)
+            waiting = [each.id for each in self._queue.entries(target) if not each.is_applied]
+            if was_pushed or prepared.entry.id not in waiting:
+                results.append(result)
+            else:  # a database that is down, and that no push is known to have reached, holds up no erasure
+                self._queue.remove(prepared.entry)
         return [result for result in results if result]
 
     def _targets(self) -> list[Target]:
-        return pushed_targets(self._dataset) if self._matcher or self._is_rebuilt else []
+        """Also the sinks without a push on record: the dataset may have filled their tables before a `dsp drop`."""
+        if not (self._matcher or self._is_rebuilt):
+            return []
+        pushed = {target.shown: target for target in self._pushed}
+        declared = (Target(self._dataset, name) for name in self._dataset.config.sinks)
+        return list((pushed | {target.shown: target for target in declared}).values())
+
+    @cached_property
+    def _pushed(self) -> list[Target]:
+        return pushed_targets(self._dataset)
 
     def _prepare(self, target: Target, snapshot: Snapshot) -> _Prepared:
         """It adds to the entry of an interrupted erasure, whose rows may have left the dataset already."""
@@ -111,6 +134,7 @@ class SinkErasure:
         prepared = _Prepared(target, entry, self._queue.hashes(entry), snapshot.ledger.state, is_whole)
         with suppress(PlatformError):  # its masking rule cannot be applied, so its rows cannot be identified
             self._hash(prepared, snapshot)
+            prepared.stays_current = not target.is_due(snapshot) and not _may_uncover_rows(target, snapshot)
         self._queue.save(entry, prepared.hashes)
         return prepared
 
@@ -144,6 +168,8 @@ class SinkErasure:
             return
         gained = hashes.of_all_rows().with_columns(-pl.col("copies"))
         change = pl.concat([prepared.all_rows, gained]).group_by("hash").sum()
+        has_new_rows = bool((change["copies"] < 0).any())
+        prepared.stays_current &= not has_new_rows
         removed = change.filter(pl.col("copies") > 0)
         if self._matcher is None:
             prepared.hashes = pl.concat([prepared.hashes, hashes.of_counted_rows(removed)])
@@ -151,7 +177,7 @@ class SinkErasure:
             if is_first_attempt and prepared.has_whole_batches:
                 entry.searched = before.live
         are_all_deleted = removed["hash"].is_in(prepared.hashes["hash"].implode()).all()
-        has_rows_to_append = prepared.target.sink.mode == "append" and (change["copies"] < 0).any()
+        has_rows_to_append = prepared.target.sink.mode == "append" and has_new_rows
         if are_all_deleted and not has_rows_to_append and state.erasures > before.erasures:
             entry.rebuild = Rebuild(
                 content_before=before.content,
@@ -239,6 +265,12 @@ def _close_earlier(target: Target, deletion: Deletion, matcher: Matcher | None) 
         is_repeated = matcher and matcher.sql and entry.condition_hash == _condition_hash(entry, matcher.sql)
         if entry.is_applied and (is_repeated or deletion.owner == "none"):
             queue.remove(entry)
+
+
+def _may_uncover_rows(target: Target, snapshot: Snapshot) -> bool:
+    """Whether other rows may take the place of erased ones: those past a rule's limit, or earlier ones of their key."""
+    is_merged = target.sink.mode in ("merge", "update")
+    return target.has_limit or (is_merged and not upserts_by_key(target, snapshot, snapshot.ledger.state.batches()))
 
 
 def _has_whole_batches(target: Target, snapshot: Snapshot, *, has_keys: bool) -> bool:

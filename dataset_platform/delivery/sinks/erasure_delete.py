@@ -5,6 +5,7 @@ from typing import Literal
 
 import polars as pl
 
+from dataset_platform.delivery.sinks.bookkeeping import NAME as BOOKKEEPING_TABLE
 from dataset_platform.delivery.sinks.bookkeeping import Bookkeeping, Record, record_of
 from dataset_platform.delivery.sinks.databases.cells import from_text
 from dataset_platform.delivery.sinks.databases.writer import Writer
@@ -38,37 +39,41 @@ def apply_erasure(writer: Writer, target: Target, entry: PendingErasure, matcher
     """Then updates the queue. Only the erasure itself has the `matcher`; a later push goes by the stored hashes."""
     queue, table = ErasureQueue(target.dataset), SinkTable(writer, target)
     with writer.transaction():
-        book = Bookkeeping(writer, table.name, table.schema)
-    with writer.transaction():
-        constraints = table.open()
-        snapshot = Snapshot(target.dataset.table_folder)
-        record = (
-            None if constraints is None else record_of(book.records(target.dataset.id, snapshot.table_id), constraints)
-        )
-        if record is None:
-            result = Deletion("other" if table.is_made_by_a_sink else "none")
-        else:
-            rows = writer.count(table.sql)
-            is_mirror = target.sink.mode == "replace" or not has_own_past(target, snapshot, rows, record)
-            if record.mark:
-                search = _Search(writer, table, record, entry, queue.hashes(entry), matcher)
-                result = Deletion("sink", search.delete(), search.is_complete, is_mirror)
-            elif is_mirror and target.may_overwrite and not target.is_former:  # every row of it is ours
-                is_unchanged = (
-                    entry.erasures_after == entry.erasures_before
-                    and record.position.content == snapshot.ledger.state.content
-                )
-                result = Deletion("sink", 0, is_unchanged, is_mirror)
-            else:
-                result = Deletion("other")
-            erasures = snapshot.ledger.state.erasures if entry.erasures_after is None else entry.erasures_after
-            book.save(_after(record, entry, result.deleted, erasures), instead_of=[record])
+        result = _delete(writer, target, table, entry, matcher)
     if entry.erasures_after is None:  # the erasure has not ended, and may add to it
         return result
     if result.is_complete:
         queue.remove(entry)
     else:
         queue.mark_applied(entry)
+    return result
+
+
+def _delete(
+    writer: Writer, target: Target, table: SinkTable, entry: PendingErasure, matcher: Matcher | None
+) -> Deletion:
+    constraints = table.open()
+    snapshot = Snapshot(target.dataset.table_folder)
+    state = snapshot.ledger.state
+    not_written = Deletion("other" if table.is_made_by_a_sink else "none")
+    if constraints is None or writer.describe(BOOKKEEPING_TABLE, table.schema) is None:
+        return not_written
+    book = Bookkeeping(writer, table.name, table.schema)
+    record = record_of(book.records(target.dataset.id, snapshot.table_id), constraints)
+    if record is None:
+        return not_written
+    is_mirror = target.sink.mode == "replace" or not has_own_past(target, snapshot, writer.count(table.sql), record)
+    if record.mark:
+        search = _Search(writer, table, record, entry, ErasureQueue(target.dataset).hashes(entry), matcher)
+        deleted = search.delete()
+        result = Deletion("sink", deleted, search.is_complete, is_mirror)
+    elif is_mirror and target.may_overwrite and not target.is_former:  # every row is ours, and a push replaces them
+        is_unchanged = entry.erasures_after == entry.erasures_before and record.position.content == state.content
+        result = Deletion("sink", 0, is_unchanged, is_mirror)
+    else:
+        result = Deletion("other")
+    erasures = state.erasures if entry.erasures_after is None else entry.erasures_after
+    book.save(_after(record, entry, result.deleted, erasures), instead_of=[record])
     return result
 
 

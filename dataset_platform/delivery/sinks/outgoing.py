@@ -46,6 +46,16 @@ class Outgoing:
             start += block.height
         self._progress(f"Applying {rows.row_count:,} rows to {target.table}")
 
+    def withdrawn_keys(self, batches: list[int]) -> Iterator[pl.DataFrame]:
+        """The keys, as they are sent, of the rows of these batches that the rule's conditions do not take."""
+        from dataset_platform.loading.masking import dataset_masker
+
+        target, snapshot = self._target, self._snapshot
+        assert target.sink.rule
+        masker = dataset_masker(target.dataset, target.sink.rule, snapshot, wanted=target.key, key=target.key)
+        for block in extract(target.dataset, columns=masker.reads, batches=batches, snapshot=snapshot).blocks():
+            yield masker.mask(block.filter(~masker.chosen(block))).select(target.key)
+
     def _extract(self, columns: list[str], batches: list[int]) -> Extract:
         dataset, rule = self._target.dataset, self._target.sink.rule
         return extract(dataset, columns=columns, batches=batches, rule=rule, snapshot=self._snapshot)

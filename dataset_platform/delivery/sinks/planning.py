@@ -51,6 +51,8 @@ class Plan:
     why: str | None = None
     """Why everything is sent again."""
     warnings: list[str] = field(default_factory=list)
+    withdraws: bool = False
+    """Whether it deletes the rows of upserted keys that the rule's conditions no longer take."""
     outdated_rows: str | None = None
     """The warning that the table keeps rows which the dataset took back."""
 
@@ -127,7 +129,7 @@ def _mirroring(target: Target, snapshot: Snapshot, found: Found, record: Record,
 
 
 def _keeping(target: Target, snapshot: Snapshot, found: Found, record: Record, breach: str | None, force: bool) -> Plan:
-    """For a table from which nothing is deleted."""
+    """For a table that is never emptied."""
     mode, config, state = target.sink.mode, target.dataset.config, snapshot.ledger.state
     is_dropped = record.table_id != snapshot.table_id
     sent = set() if is_dropped else set(numbers_in(record.sent))
@@ -159,7 +161,10 @@ def _keeping(target: Target, snapshot: Snapshot, found: Found, record: Record, b
     is_whole = why or (unsent and state.history_at)
     how: Literal["merge", "update"] = "update" if mode == "update" else "merge"
     batches = state.batches() if is_whole else unsent
-    return Plan(batches, how, has_own_past=True, why=why, warnings=warnings, outdated_rows=outdated)
+    withdraws = bool(batches and found.is_ours and target.has_condition and upserts_by_key(target, snapshot, batches))
+    return Plan(
+        batches, how, has_own_past=True, why=why, warnings=warnings, withdraws=withdraws, outdated_rows=outdated
+    )
 
 
 def upserts_by_key(target: Target, snapshot: Snapshot, batches: list[int]) -> bool:

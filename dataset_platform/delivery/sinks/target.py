@@ -89,6 +89,11 @@ class Target:
         return bool(self.sink.rule and self.dataset.project.masking_rule(self.sink.rule).limit)
 
     @property
+    def has_condition(self) -> bool:
+        rule = self.dataset.project.masking_rule(self.sink.rule) if self.sink.rule else None
+        return bool(rule and (rule.include or rule.exclude))
+
+    @property
     def is_volatile(self) -> bool:
         """Whether its rule may take other rows of the same dataset next time."""
         rule = self.dataset.project.masking_rule(self.sink.rule) if self.sink.rule else None
@@ -96,8 +101,7 @@ class Target:
 
     def depends_on_all_rows(self, *, updates: bool) -> bool:
         """Whether new batches can change which of the earlier rows its rule takes."""
-        rule = self.dataset.project.masking_rule(self.sink.rule) if self.sink.rule else None
-        return bool(rule and (rule.limit or (updates and (rule.include or rule.exclude))))
+        return self.has_limit or (updates and self.has_condition)
 
     def is_due(self, snapshot: Snapshot) -> bool:
         """Whether it should be pushed by itself. The lake tells, so that no database is asked every few seconds."""

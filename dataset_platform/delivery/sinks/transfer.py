@@ -72,11 +72,14 @@ class Transfer:
         rows, applying = RowCounts(), Applying(writer, table, outgoing.columns, key)
         if plan.empties and found.rows:
             writer.run(f"delete from {table.sql}")  # TRUNCATE would stop readers, or show them an empty table
+        withdrawn = 0
+        if plan.withdraws:
+            withdrawn = applying.delete_keys(outgoing.withdrawn_keys(plan.batches))
         if plan.batches:
             blocks = outgoing.blocks(plan.batches)
             is_plain = plan.how == "insert"
             rows = applying.insert(blocks) if is_plain else applying.merge(blocks, inserts=plan.how == "merge")
-        rows.read, rows.deleted = outgoing.read, found.rows * plan.empties
+        rows.read, rows.deleted = outgoing.read, found.rows if plan.empties else withdrawn
         rows.skipped = max(rows.read - rows.inserted - rows.updated, 0)
 
         state, before = snapshot.ledger.state, found.record
