@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from ipaddress import IPv6Address, ip_address
+from typing import Any
 from urllib.parse import parse_qsl
 
 SECRET_NAME = re.compile("(?i)key|token|secret|pass|auth|sig|cookie")
@@ -49,7 +50,7 @@ def refuse_remote_http(key: str, url: str | None, *, allow_http: bool | None = N
         raise ValueError(f"{key} would send secrets to another host unencrypted. Use https://{way}")
 
 
-def checked_storage_options(options: Mapping[str, str]) -> dict[str, str]:
+def checked_storage_options(options: Mapping[Any, str]) -> dict[str, str]:
     """The lake's `storage_options` as its libraries take them. Raises ValueError for plain http that is not allowed."""
     allow_http = options.get("allow_http", "false").lower()
     if "${" not in allow_http:

@@ -212,3 +212,38 @@ def test_a_login_for_this_machine_does_not_pass_through_a_proxy(project, serve, 
     project.pulls("rest")
     project.refreshes()
     assert (project.rows(), proxy.calls) == ([(1,)], [])
+
+
+def test_a_bucket_gets_no_request_over_plain_http_or_without_a_trusted_certificate(project, serve, remote, monkeypatch):
+    plain = serve(lambda call: "")
+    secure = serve(lambda call: "<ListBucketResult></ListBucketResult>", tls=True)
+    bucket = {"type": "s3", "bucket": "b", "region": "r", "access_key_id": "i", "secret_access_key": "s", "retries": 0}
+    project.declare(source={"connection": "c"})
+    monkeypatch.setenv("ADDRESS", plain.url)
+    project.connect(endpoint="${ADDRESS}", **bucket)
+    assert "allow_http" in project.refresh_fails()
+    project.connect(endpoint=secure.url, **bucket)
+    assert "connections.c.ca_file" in project.refresh_fails()
+    assert plain.calls == secure.calls == []
+    project.connect(endpoint=secure.url, ca_file=str(secure.ca_file), **bucket)
+    project.refreshes()
+
+
+@pytest.mark.parametrize("endpoint", [ELSEWHERE, "${ADDRESS}"])
+def test_a_lake_on_another_host_needs_https_or_leave(project, monkeypatch, endpoint):
+    monkeypatch.setenv("ADDRESS", ELSEWHERE)
+    settings = f"storage: s3://b/lake\nstorage_options:\n  endpoint: {endpoint}\n"
+    project.write("platform.yaml", settings)
+    with pytest.raises(ConfigError, match="allow_http"):
+        _ = ProjectConfig(project.root).lake
+    project.write("platform.yaml", f"{settings}  allow_http: true\n")
+    assert ProjectConfig(project.root).lake.as_uri() == "s3://b/lake"
+
+
+def test_business_central_asks_for_no_token_that_would_go_over_plain_http(project, serve, remote, monkeypatch):
+    server, login = serve(lambda call: {}), serve(lambda call: {}, tls=True)
+    monkeypatch.setenv("ADDRESS", server.url)
+    project.connect(**ENTRA, base_url="${ADDRESS}", login_url=login.url, ca_file=str(login.ca_file))
+    project.pulls("business_central", entity="customers")
+    assert "connections.c.allow_http" in project.refresh_fails()
+    assert server.calls == login.calls == []

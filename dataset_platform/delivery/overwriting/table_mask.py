@@ -1,12 +1,13 @@
 """A rule, fitted to one table of a database."""
 
 import hmac
+import re
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 
 import polars as pl
 
-from dataset_platform.config.project import ProjectConfig
+from dataset_platform.config.project import ProjectConfig, dataset_files
 from dataset_platform.config.pulls import SqlSource
 from dataset_platform.conform.masking.masker import Masker
 from dataset_platform.conform.masking.table import Table, detected_tags
@@ -64,7 +65,9 @@ def tags_of(project: ProjectConfig, connection: str, session: Session, shape: Sh
     rows = session.rows_between(shape, None, None, SAMPLE_ROWS)
     sample = pl.DataFrame({n: values.typed(rows[n], column, session.dialect) for n, column in shape.columns.items()})
     tags = detected_tags(sample, shape.table.name)
-    for dataset in project.datasets()[0]:
+    datasets, invalid = project.datasets()
+    _refuse_unreadable_tags(project, list(invalid), shape)
+    for dataset in datasets:
         source, names = dataset.config.source, (shape.table.shown.casefold(), ".".join(shape.name).casefold())
         if isinstance(source, SqlSource) and source.connection == connection and source.table.casefold() in names:
             personal = personal_columns(dataset)
@@ -72,6 +75,17 @@ def tags_of(project: ProjectConfig, connection: str, session: Session, shape: Sh
                 for name in (name for name in shape.columns if column_name(name) == column_name(column.from_ or own)):
                     tags.setdefault(name, set()).update(map(column_name, column.tags), ["personal"] * (own in personal))
     return {name: sorted(own) for name, own in tags.items()}
+
+
+def _refuse_unreadable_tags(project: ProjectConfig, invalid: list[str], shape: Shape) -> None:
+    """A dataset whose YAML is wrong may pull the table, and declare a tag by which the rule would mask a column."""
+    names_the_table = re.compile(rf"(?<!\w){re.escape(shape.table.name)}(?!\w)", re.IGNORECASE)
+    for path in dataset_files(project.root):
+        if path.stem in invalid and names_the_table.search(path.read_text("utf-8", errors="replace")):
+            raise ConfigError(
+                f"{project.shown(path)} has a mistake, and may declare tags of {shape.table.shown}. "
+                "Fix it first: dsp validate"
+            )
 
 
 def table_mask(
