@@ -32,14 +32,14 @@ def check_may_overwrite(target: Target, *, full: bool) -> None:
     )
 
 
-def overwrite_notes(dataset: Declaration) -> list[OverwriteNote]:
+def overwrite_notes(dataset: Declaration, *, reads_storage: bool = True) -> list[OverwriteNote]:
     """What a plan says of the sinks that could overwrite somebody else's table. It asks no database."""
     targets = [Target(dataset, name) for name, sink in dataset.config.sinks.items() if sink.mode != "append"]
-    return [note for target in targets if (note := _note(target))]
+    notes = (_note(target, read_state(target).is_ours if reads_storage else None) for target in targets)
+    return [note for note in notes if note]
 
 
-def _note(target: Target) -> OverwriteNote | None:
-    is_ours = read_state(target).is_ours
+def _note(target: Target, is_ours: bool | None) -> OverwriteNote | None:
     if is_ours:
         return None
     name, act = target.name, _ACTS[target.sink.mode]
