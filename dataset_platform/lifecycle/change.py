@@ -73,6 +73,11 @@ def carry_out(dataset: Declaration, request: Request, change: Change, planned: P
         if report.rejected_files:
             raise PlatformError("A file that it needs was rejected.")
         draft.finish_files()
+        if dataset.config.checks and change.action in ("undo", "rollback", "delete_batches"):
+            from dataset_platform.checks.table import judge_restored
+
+            request.progress("Checking")
+            report.checks = judge_restored(dataset, draft, transaction.workspace)
         outcome = _outcome(report, draft, what)
         is_step = change.is_undoable and (draft.changes_content or draft.changes_columns)
         transaction.finish(draft, outcome, what if is_step else None, needs_clean_up=change.afterwards is not None)
