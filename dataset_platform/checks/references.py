@@ -15,6 +15,10 @@ def refers_to_itself(rule: Rule, subject: Subject) -> bool:
     return rule.kind == "references" and rule.entry.referred_dataset.lower() == subject.dataset.id.lower()
 
 
+def are_comparable(own: ColumnType, other: ColumnType) -> bool:
+    return own == other or (own.kind in _EXACT and other.kind in _EXACT)
+
+
 def unknown_values(rule: Rule, rows: pl.LazyFrame, own_type: ColumnType, subject: Subject) -> pl.Series:
     """Memory grows with the distinct values of `rows`, not with the other dataset."""
     name, (target, _, column) = rule.columns[0], str(rule.entry.references).partition(".")
@@ -33,7 +37,7 @@ def unknown_values(rule: Rule, rows: pl.LazyFrame, own_type: ColumnType, subject
         raise CannotJudge(f"{target} has no column {column}", suggestion(column, columns).strip() or None)
     if (other_type := columns[column].type) is None or values.is_empty():
         return values
-    if other_type != own_type and not (own_type.kind in _EXACT and other_type.kind in _EXACT):
+    if not are_comparable(own_type, other_type):
         reason = f"{name} is {own_type.with_article}, and {target}.{column} is {other_type.with_article}"
         raise CannotJudge(reason, "Declare the same type for both.")
     bounds = values.min(), values.max()
