@@ -91,6 +91,8 @@ class Round:
         refused = {"rejected", "not_loaded"} if report.rejected_files else {"rejected"}
         done = dict.fromkeys(item for item in items if item.report.status in ("loaded", "skipped"))
         try:
+            if report.rejected_files:  # if the process dies now, its report must still name the files that it moved
+                self._intake.workspace.update(report.to_bytes())
             if self._intake.request.connection:
                 self._mark([item.file for item in items if item.report.status in refused])
             for item in items:

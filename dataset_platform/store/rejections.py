@@ -14,7 +14,7 @@ _FILE = "_reports/rejected"
 def read_rejections(table_folder: Path) -> set[str]:
     try:
         return set(json.loads((table_folder / _FILE).read_bytes()))
-    except FileNotFoundError:
+    except (FileNotFoundError, ValueError):
         return set()
 
 

@@ -2,12 +2,14 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from deltalake import DeltaTable
 
 from dataset_platform import ConfigError, open_project
 from dataset_platform.delivery.status.checkpoint import write_checkpoint
 from dataset_platform.store.heartbeats import record_schedule_tick, record_sensor_tick
 from dataset_platform.store.history import CHECKPOINT, MIN_REPORTS_FOR_CHECKPOINT, History
 from dataset_platform_tests.status.problems import BAD, GOOD, NUMBERS, problems
+from dataset_platform_tests.store.test_object_storage import lake  # noqa: F401
 
 
 def test_dsp_status_exits_with_1_until_the_problem_is_dismissed_and_shows_no_value(project):
@@ -136,3 +138,28 @@ def test_a_checkpoint_that_missed_a_report_or_is_damaged_is_not_used(project):
     assert problems(project) == [("rejected_file", "a.csv")]
     (project.table / CHECKPOINT).write_text("{")
     assert problems(project) == [("rejected_file", "a.csv")]
+
+
+@pytest.mark.parametrize("pattern", ["*.parquet", "_ledger/*.parquet", "_delta_log/*"])
+def test_a_table_that_has_lost_files_is_a_problem(project, pattern):
+    project.loads(GOOD)
+    for path in project.table.glob(pattern):
+        path.unlink()
+    assert problems(project) == [("unreadable", "files")]
+
+
+def test_problems_open_and_close_in_an_object_store(project, lake):  # noqa: F811
+    project.declare(columns=NUMBERS, load={"key": "id", "on_invalid": "quarantine"})
+    project.load({"a.csv": "id,n\n1,1\n2,x\n3,y\n", "b.csv": BAD})
+    project.loads({"c.csv": "id,n\n2,2\n"})
+    write_checkpoint(lake / "d")
+    found = [(each.kind, each.count) for each in open_project(project.root).status()]
+    assert found == [("rejected_file", 1), ("quarantined_rows", 1)]
+    project.dataset.dismiss(everything=True)
+    assert problems(project) == []
+
+
+def test_another_tools_delete_is_a_problem(project):
+    project.loads("id\n1\n2\n")
+    DeltaTable(project.table).delete("id = 1")
+    assert problems(project) == [("external_change", None)]

@@ -1,6 +1,7 @@
 import pytest
 
 from dataset_platform import ConfigError
+from dataset_platform.store.history import History
 from dataset_platform_tests.status.problems import BAD, GOOD, NUMBERS, kill_before_commit, problems
 
 DATED = {"date_pattern": r"(\d{4}-\d\d)"}
@@ -109,3 +110,16 @@ def test_a_failed_refresh_is_closed_by_a_refresh_or_a_dismissal_but_not_by_a_nam
     project.inbox.mkdir()
     project.refreshes()
     assert problems(project) == []
+
+
+def test_a_rejected_file_is_not_forgotten_if_the_load_dies_just_after_moving_it(project, monkeypatch):
+    def die(history, report, workspace):
+        workspace.release()
+
+    project.declare(columns=NUMBERS)
+    project.drop("a.csv", BAD)
+    with monkeypatch.context() as patch:
+        patch.setattr(History, "file", die)
+        project.refresh()
+    project.refreshes()
+    assert problems(project) == [("rejected_file", "a.csv")]

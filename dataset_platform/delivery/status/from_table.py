@@ -16,10 +16,20 @@ from dataset_platform.errors import counted
 from dataset_platform.loading.quarantine import open_faults
 from dataset_platform.store import rejects
 from dataset_platform.store.draft import Draft
-from dataset_platform.store.history import started_at
+from dataset_platform.store.history import History, started_at
 from dataset_platform.store.outside_changes import describe_outside_change, outside_change
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
+
+
+def damage_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Problem]:
+    """Files are only listed, so damage inside one of the right size is found by whoever reads it."""
+    lost = _lost_files(snapshot)
+    if lost and Snapshot(snapshot.folder).version == snapshot.version:  # or else a writer has moved on meanwhile
+        others = f" and {counted(len(lost) - 1, 'other file')}" if len(lost) > 1 else ""
+        message = f"Its table is damaged. Missing or cut short: {lost[0]}{others}."
+        step = "Restore the files from a copy of the storage."
+        yield Problem(dataset_id, "unreadable", "files", None, message, step)
 
 
 def quarantine_problems(dataset_id: str, config: DatasetConfig, snapshot: Snapshot) -> Iterator[Problem]:
@@ -82,3 +92,18 @@ def external_change_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Pr
     if change := outside_change(snapshot):
         step = f"Restore the table, or keep the change with: dsp accept {dataset_id}"
         yield Problem(dataset_id, "external_change", None, change.at, describe_outside_change(change, dataset_id), step)
+
+
+def _lost_files(snapshot: Snapshot) -> list[str]:
+    if snapshot.version < 0:
+        return ["_delta_log"] if History(snapshot.folder).latest_change_id() else []
+    stored = {path.name: path for path in snapshot.folder.glob("*.parquet")}
+    lost = []
+    for file in snapshot.files:
+        try:
+            size = stored.get(file.name, snapshot.folder / file.name).stat().st_size
+        except FileNotFoundError:
+            size = 0
+        if size < file.size:
+            lost.append(file.name)
+    return lost + [f"{path.parent.name}/{path.name}" for path in snapshot.ledger.files() if not path.is_file()]

@@ -137,6 +137,7 @@ def _table_problems(dataset_id: str, dataset: Declaration | None, folder: Path) 
     yield from _isolated(
         dataset_id, "quarantine", partial(from_table.quarantine_problems, dataset_id, config, snapshot)
     )
+    yield from _isolated(dataset_id, "files", partial(from_table.damage_problems, dataset_id, snapshot))
     yield from _isolated(dataset_id, "log", partial(from_table.external_change_problems, dataset_id, snapshot))
     if dataset:
         yield from _isolated(dataset_id, "rows", partial(from_table.freshness_problems, dataset, snapshot))

@@ -54,6 +54,8 @@ class ReportSummary(BaseModel):
 
     def add(self, report: Report) -> None:
         """Reports must be added in the order in which they ended."""
+        if report.status == "cancelled" and report.action == "load":  # it may have put a rejected file away
+            self._add_rejected_files(report)
         if report.status in ("running", "cancelled"):
             return
         if report.action == "load":
@@ -94,11 +96,7 @@ class ReportSummary(BaseModel):
         errors = _load_errors(report)
         if report.is_refresh:
             self.failed_refresh = _failure(self.failed_refresh, report, errors) if errors else None
-        if not _is_pull(report):
-            for file in report.rejected_files:
-                earlier = self.rejected_files.get(file.name)
-                self.rejected_files[file.name] = _missing_file(earlier, report, file, file.errors)
-                self.undelivered_files.pop(file.name, None)
+        self._add_rejected_files(report)
         if errors and not report.is_refresh:
             self.failed_delivery = _failure(self.failed_delivery, report, errors)
             for file in report.files:
@@ -110,6 +108,14 @@ class ReportSummary(BaseModel):
             for name, check in list(self.failed_checks.items()):
                 if check.kept_out == "pull":
                     self._forget_kept_out(name)
+
+    def _add_rejected_files(self, report: Report) -> None:
+        if _is_pull(report):
+            return
+        for file in report.rejected_files:
+            earlier = self.rejected_files.get(file.name)
+            self.rejected_files[file.name] = _missing_file(earlier, report, file, file.errors)
+            self.undelivered_files.pop(file.name, None)
 
     def _add_check(self, report: Report, result: CheckResult) -> None:
         earlier = self.failed_checks.get(result.name)
