@@ -14,6 +14,7 @@ from dataset_platform.errors import SourceError
 from dataset_platform.sources.access import access_to, place_digest
 from dataset_platform.sources.files import LocalFile, SourceFile, is_unfinished, names_for
 from dataset_platform.sources.folders.folder import Folder, Listed, open_folder
+from dataset_platform.sources.folders.guard import FolderGuard
 from dataset_platform.sources.folders.local import LocalFolder
 from dataset_platform.sources.folders.remote_file import RemoteFile
 
@@ -32,6 +33,7 @@ class WatchedFolder:
         self._moved_to = posixpath.normpath(posixpath.join(self._path, source.move_to))
         self.place = f"{source.connection}:{source.path}"
         self._project = dataset.project
+        self._guard = FolderGuard(dataset, folder, source.connection)
         self._listed: dict[SourceFile, Listed] = {}
         self._listed_at = 0.0
 
@@ -97,6 +99,7 @@ class WatchedFolder:
             if entry.is_folder and source.subfolders:
                 yield from self._walk(name)
             elif not entry.is_folder and fnmatchcase(posixpath.basename(name).lower(), source.pattern.lower()):
+                self._guard.check(posixpath.join(self._path, name), entry)
                 yield Listed(name, False, entry.size, entry.modified_ns, entry.version)
 
     def _is_left_out(self, name: str) -> bool:
