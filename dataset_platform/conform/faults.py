@@ -9,6 +9,7 @@ import polars as pl
 
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.cells import where
+from dataset_platform.readers.damage import parsing
 from dataset_platform.readers.json_text import as_text
 from dataset_platform.readers.reading import BrokenRow
 
@@ -97,4 +98,6 @@ def text_of(values: pl.Series) -> pl.Series:
         is_sound = counts.abs() < (10**7 if values.dtype == pl.Date else 2**62)
         sound = where(values, is_sound).dt.to_string("iso")
         return sound.fill_null(counts.cast(pl.String))  # beyond any calendar
-    return pl.Series([as_text(value) for value in values.to_list()], dtype=pl.String)
+    with parsing(lambda _: Finding("has a nested date or time beyond any calendar")):
+        nested = values.to_list()
+    return pl.Series(list(map(as_text, nested)), dtype=pl.String)

@@ -89,7 +89,8 @@ class Moments:
         is_far_ahead = years > date.today().year + MAX_YEARS_AHEAD
         if not is_far_ahead.any():
             return None
-        is_unclear = is_far_ahead & ~text.str.contains(years.cast(pl.String), literal=True)
+        has_full_year = pl.select(pl.lit(text).str.contains(pl.lit(years).cast(pl.String), literal=True)).to_series()
+        is_unclear = is_far_ahead & ~has_full_year
         return int(is_unclear.arg_true()[0]) if is_unclear.any() else None
 
     def traits(self, plain: pl.Series, text: pl.Series) -> Traits:

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from dataset_platform.conform.faults import text_of
-from dataset_platform.readers.json_text import as_text
+from dataset_platform.readers.json_text import as_text, text_series
 from dataset_platform.readers.reading import Block, Scalars
 
 
@@ -14,12 +14,15 @@ def with_rows(faults: pl.DataFrame, block: Block, names: Sequence[str], kept: Se
     """Only the `kept` columns are: one that the dataset ignores must not reach the lake this way."""
     is_invalid = block.lines.is_in(faults["line"].implode())
     columns = {
-        name: cells_as_text(column, is_invalid) for name, column in zip(names, block.columns, strict=True) if name in kept
+        name: cells_as_text(column, is_invalid)
+        for name, column in zip(names, block.columns, strict=True)
+        if name in kept
     }
     rows = pl.DataFrame({"line": block.lines.filter(is_invalid)})
     rows = rows.with_columns(row=pl.DataFrame(columns).to_struct().struct.json_encode() if columns else pl.lit("{}"))
     whole = len(kept) == len(names)
-    broken = pl.DataFrame([(row.line, row.text if whole else None) for row in block.broken], rows.schema, orient="row")
+    texts = text_series([row.text if whole else None for row in block.broken])
+    broken = pl.DataFrame({"line": [row.line for row in block.broken], "row": texts}, rows.schema)
     return faults.join(pl.concat([rows, broken]), on="line", how="left").sort("line", maintain_order=True)
 
 
@@ -27,6 +30,6 @@ def cells_as_text(column: pl.Series | Scalars | list[Any], chosen: pl.Series | N
     """Of the chosen rows, or of all."""
     if isinstance(column, list):
         cells = column if chosen is None else [column[row] for row in chosen.arg_true()]
-        return pl.Series(list(map(as_text, cells)), dtype=pl.String)
+        return text_series(list(map(as_text, cells)))
     values = column.text if isinstance(column, Scalars) else column
     return text_of(values if chosen is None else values.filter(chosen))

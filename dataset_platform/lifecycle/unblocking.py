@@ -32,7 +32,9 @@ def unblock(*, where: str | None = None, entries: Sequence[str] = (), everything
             lifted = _of_entries(context, blocklist, hashes, entries or [entry.id for entry in blocklist.entries])
         rest = hashes.join(lifted, on=["entry", "hash"], how="anti")
         counts = dict(rest.group_by("entry").agg(pl.n_unique("hash")).iter_rows())
-        kept = [entry.model_copy(update={"count": counts[entry.id]}) for entry in blocklist.entries if entry.id in counts]
+        kept = [
+            entry.model_copy(update={"count": counts[entry.id]}) for entry in blocklist.entries if entry.id in counts
+        ]
         draft.set_blocklist(blocklist.model_copy(update={"entries": tuple(kept)}), rest)
         context.report.notes = list(map(Message.plain, _notes(context, lifted, rest)))
         return f"lift {counted(lifted.n_unique(['entry', 'hash']), 'block')}, so that loads take those rows again"

@@ -121,7 +121,9 @@ class Intake:
     def keeps_original(self, file: SourceFile) -> bool:
         return self.dataset.config.keep.originals and not self.observe and file.is_kept
 
-    def _take(self, item: Delivered, batch: int, earlier: Entry | None, check_unchanged: Callable[[], None]) -> list["BlockedRowSkipper"]:
+    def _take(
+        self, item: Delivered, batch: int, earlier: Entry | None, check_unchanged: Callable[[], None]
+    ) -> list["BlockedRowSkipper"]:
         dataset, file = self.dataset, item.file
         if earlier:
             added = added_columns(dataset, earlier.name, earlier.day(dataset.timezone), earlier.loaded_at)

@@ -8,7 +8,6 @@ import posixpath
 import shutil
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.damage import parsing
 
 if TYPE_CHECKING:  # it imports Polars, which first_sheet.py must not wait for
     from dataset_platform.readers.reading import Reading
@@ -33,8 +33,6 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".zst": lambda stream: _open_zstd(stream),
     ".zstd": lambda stream: _open_zstd(stream),
 }
-_DAMAGED = Finding("cannot be unpacked: it is damaged, cut short, or not what its extension says")
-_CODEC_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
@@ -112,8 +110,9 @@ def _open_zstd(stream: IO[bytes]) -> Any:
 
 
 def _members(path: Path, whole: Content, settings: Format) -> list[Content]:
-    with _unpacking(), zipfile.ZipFile(path) as archive:
-        files = [entry for entry in archive.infolist() if not entry.is_dir() and not _is_clutter(entry.filename)]
+    with parsing(_why_not_unpacked), zipfile.ZipFile(path) as archive:
+        entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    files = [entry for entry in entries if not _is_clutter(entry.filename)]
     pattern = "*" if whole.name.endswith(f"{REMAINDER_MEMBER}.zip") else settings.member.lower()
     chosen = [e for e in files if any(fnmatchcase(n.lower(), pattern) for n in (e.filename, e.filename.split("/")[-1]))]
     if not chosen:
@@ -129,7 +128,7 @@ def _members(path: Path, whole: Content, settings: Format) -> list[Content]:
         @contextmanager
         def opened() -> Iterator[IO[bytes]]:
             with zipfile.ZipFile(path) as archive:
-                with _unpacking():
+                with parsing(_why_not_unpacked):
                     stream = archive.open(entry)
                 with stream:
                     yield io.BufferedReader(_Guarded(stream, whole), 2**18)
@@ -147,16 +146,10 @@ def _is_clutter(name: str) -> bool:
     )
 
 
-@contextmanager
-def _unpacking() -> Iterator[None]:
-    try:
-        yield
-    except NotImplementedError:
-        raise Rejected(Finding("uses a compression method that cannot be read", fix="Zip it with Deflate.")) from None
-    except _CODEC_ERRORS as error:
-        if getattr(error, "errno", None):  # the disk's fault, not the file's
-            raise
-        raise Rejected(_DAMAGED) from None
+def _why_not_unpacked(error: BaseException) -> Finding:
+    if isinstance(error, NotImplementedError):
+        return Finding("uses a compression method that cannot be read", fix="Zip it with Deflate.")
+    return Finding("cannot be unpacked: it is damaged, cut short, or not what its extension says")
 
 
 class _Guarded(io.RawIOBase):
@@ -169,7 +162,7 @@ class _Guarded(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with _unpacking():
+        with parsing(_why_not_unpacked):
             data = self._stream.read(len(buffer))
         self._count += len(data)
         self._packed.check_expansion(self._count)

@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from typing import Any
 
+import polars as pl
+
 from dataset_platform.errors import quoted
 from dataset_platform.readers.shapes import Native
 
@@ -34,6 +36,14 @@ def encoded(value: Any) -> str:
 def as_text(value: Any) -> str | None:
     """Text as it is, and anything else as JSON."""
     return value if value is None or isinstance(value, str) else encoded(value)
+
+
+def text_series(texts: list[str | None]) -> pl.Series:
+    """Half of an escaped character, a lone surrogate, is no text. It is kept as its escape."""
+    try:
+        return pl.Series(texts, dtype=pl.String)
+    except UnicodeEncodeError:
+        return pl.Series([text and text.encode(errors="backslashreplace").decode() for text in texts], dtype=pl.String)
 
 
 def why_invalid(error: ValueError) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.content import Content
+from dataset_platform.readers.damage import parsing
 from dataset_platform.readers.reading import Block, Reading, check_width
 from dataset_platform.schema.types import MAX_PRECISION
 
@@ -18,7 +20,7 @@ BLOCK_BYTES = 16 * 2**20
 
 
 def read(content: Content, settings: Format) -> Reading:
-    with _opened(content) as file:
+    with _opened(content) as file, parsing(_why_unreadable):
         schema = file.schema_arrow
         old_timestamps = [c.path for c in file.schema if c.physical_type == "INT96" and c.path in schema.names]
     check_width(len(schema))
@@ -30,9 +32,11 @@ def read(content: Content, settings: Format) -> Reading:
         with _opened(content) as file:
             start, rows = 1, file.metadata.num_rows
             step = max(1, min(BLOCK_ROWS, rows * BLOCK_BYTES // max(_size(file), 1)))
-            for batch in file.iter_batches(step) if rows else [schema.empty_table()]:
-                batch.validate(full=True)  # text that is not UTF-8 would make the whole table unreadable
-                block = pl.DataFrame(batch.rename_columns(plain.names).cast(plain))
+            for batch in _batches(file, batch_size=step) if rows else [None]:
+                with parsing(_why_unreadable):
+                    cells = schema.empty_table() if batch is None else batch
+                    cells.validate(full=True)  # text that is not UTF-8 would make the whole table unreadable
+                    block = pl.DataFrame(cells.rename_columns(plain.names).cast(plain))
                 yield Block(block.get_columns(), pl.int_range(start, start + block.height, eager=True))
                 start += block.height
 
@@ -64,7 +68,7 @@ def _plain(arrow: pa.DataType, column: str) -> pa.DataType:
 def _check_no_nanoseconds(content: Content, columns: list[str]) -> None:
     """INT96 timestamps are read as microseconds, since nanoseconds cannot reach the year 9999."""
     with _opened(content) as coarse, _opened(content, "ns") as fine:
-        for batches in zip(coarse.iter_batches(columns=columns), fine.iter_batches(columns=columns), strict=True):
+        for batches in zip(_batches(coarse, columns=columns), _batches(fine, columns=columns), strict=True):
             for name in columns:
                 micros, nanos = (pl.Series(batch[name].cast(pa.int64())) for batch in batches)
                 if (micros * 1000 != nanos).any():  # both wrap around alike
@@ -74,14 +78,20 @@ def _check_no_nanoseconds(content: Content, columns: list[str]) -> None:
 
 
 def _size(file: pq.ParquetFile) -> int:
-    return sum(file.metadata.row_group(n).total_byte_size for n in range(file.metadata.num_row_groups))
+    with parsing(_why_unreadable):
+        return sum(file.metadata.row_group(n).total_byte_size for n in range(file.metadata.num_row_groups))
+
+
+def _batches(file: pq.ParquetFile, **options: Any) -> Iterator[pa.RecordBatch]:
+    with parsing(_why_unreadable):
+        yield from file.iter_batches(**options)
 
 
 @contextmanager
 def _opened(content: Content, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
     with content.seekable() as stream:
-        try:
-            yield pq.ParquetFile(
+        with parsing(_why_unreadable):
+            file = pq.ParquetFile(
                 stream,
                 buffer_size=2**20,
                 pre_buffer=False,
@@ -89,9 +99,10 @@ def _opened(content: Content, int96_unit: str = "us") -> Iterator[pq.ParquetFile
                 page_checksum_verification=True,
                 arrow_extensions_enabled=False,
             )
-        except (pa.ArrowException, OSError) as error:
-            if isinstance(error, OSError) and error.errno:
-                raise
-            if "UTF8" in str(error):
-                raise Rejected(Finding("has text that is not UTF-8, as Parquet demands")) from None
-            raise Rejected(Finding("is not a Parquet file, or is damaged or cut short")) from None
+        yield file
+
+
+def _why_unreadable(error: BaseException) -> Finding:
+    if "UTF8" in str(error):
+        return Finding("has text that is not UTF-8, as Parquet demands")
+    return Finding("is not a Parquet file, or is damaged or cut short")

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers.content import REMAINDER_MEMBER, Content
-from dataset_platform.readers.json_text import DECODER, encoded
+from dataset_platform.readers.json_text import DECODER, encoded, text_series
 from dataset_platform.readers.reading import Block, Reading, spelled_types
 from dataset_platform.readers.records import read_records
 from dataset_platform.readers.survey import Records
@@ -66,7 +66,7 @@ def write_remainder(reading: Reading, without: pl.Series, proven: Mapping[str, s
 
 def _stored(block: Block, reading: Reading) -> pl.DataFrame:
     columns = {
-        str(n): cells if isinstance(cells, pl.Series) else pl.Series(list(map(encoded, cells)), dtype=pl.String)
+        str(n): cells if isinstance(cells, pl.Series) else text_series(list(map(encoded, cells)))
         for n, cells in enumerate(block.columns)
     }
     if reading.values == "cells":

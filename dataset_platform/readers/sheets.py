@@ -10,9 +10,11 @@ from python_calamine import CalamineSheet, CellError
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers.cells import tidied
+from dataset_platform.readers.damage import parsed
 from dataset_platform.readers.footers import only_data
 from dataset_platform.readers.layout import SAMPLE_ROWS, Row, find_layout
 from dataset_platform.readers.reading import NOTHING, Block, Reading, check_width
+from dataset_platform.readers.workbook_errors import why_unreadable
 
 BLOCK_CELLS = 200_000
 Cells = list[Any]
@@ -76,7 +78,8 @@ def _rows_of(sheet: CalamineSheet, settings: Format) -> Callable[[], Iterator[tu
 
     def grid() -> Iterator[tuple[int, Cells]]:
         # The library starts at the sheet's first row, but at the first column that is used.
-        numbered = enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), 1) if sheet.start else iter(())
+        rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True) if sheet.start else ()
+        numbered = enumerate(parsed(rows, why_unreadable), 1)
         kept: Iterator[tuple[int, Cells]] = islice(numbered, max(top, settings.skip_rows or 0), None)
         if cut:
             kept = ((n, cells[cut:]) for n, cells in kept)

@@ -8,14 +8,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, PasswordError
+from python_calamine import CalamineSheet, CalamineWorkbook
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected, quoted
 from dataset_platform.readers.content import Content
+from dataset_platform.readers.damage import parsing
 from dataset_platform.readers.first_sheet import started_sheet, visible_sheets
 from dataset_platform.readers.reading import NOTHING, Reading
 from dataset_platform.readers.sheets import read_sheet
+from dataset_platform.readers.workbook_errors import NOT_A_WORKBOOK, why_unreadable
 from dataset_platform.readers.xlsx_cells import check_negative_cells, scan_cells
 
 LARGEST_WORKBOOK = 2_000_000_000
@@ -62,7 +64,10 @@ def _packed(stream: IO[bytes]) -> bytes:
 
 
 def _sheet(workbook: CalamineWorkbook, name: str, started: CalamineSheet | None) -> CalamineSheet:
-    return started if started and started.name == name else workbook.get_sheet_by_name(name, load_merged_cells=False)
+    if started and started.name == name:
+        return started
+    with parsing(why_unreadable):
+        return workbook.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _choose(
@@ -101,24 +106,18 @@ def _visible_with_data(workbook: CalamineWorkbook, started: CalamineSheet | None
 
 @contextmanager
 def _opened(content: Content) -> Iterator[tuple[CalamineWorkbook, IO[bytes]]]:
-    try:
-        with content.seekable() as stream:
-            size = stream.seek(0, 2)
+    with content.seekable() as stream:
+        size = stream.seek(0, 2)
+        with parsing(why_unreadable):
             if zipfile.is_zipfile(stream):
                 size = sum(entry.file_size for entry in zipfile.ZipFile(stream).infolist())
-            content.check_expansion(size)
-            if size > LARGEST_WORKBOOK:
-                raise Rejected(Finding(f"unpacks to more than {LARGEST_WORKBOOK:,} bytes", fix="Save it as CSV."))
-            stream.seek(0)
-            with CalamineWorkbook.from_filelike(stream) as workbook:
-                if not workbook.sheet_names:  # the library reads a damaged list of sheets as none
-                    raise zipfile.BadZipFile
-                yield workbook, stream
-    except PasswordError:
-        raise Rejected(Finding("is protected by a password")) from None
-    except (CalamineError, zipfile.BadZipFile) as error:
-        if "limit" in str(error).lower():
-            fix = "Delete the stray cells far below or to the right of the table."
-            raise Rejected(Finding("has a sheet that spans more than 100,000,000 cells, the limit", fix=fix)) from None
-        fix = "If it is text under a workbook's name, state source.format.type. If it is HTML, save it as a workbook."
-        raise Rejected(Finding("is not a workbook, or is damaged or protected by a password", fix=fix)) from None
+        content.check_expansion(size)
+        if size > LARGEST_WORKBOOK:
+            raise Rejected(Finding(f"unpacks to more than {LARGEST_WORKBOOK:,} bytes", fix="Save it as CSV."))
+        stream.seek(0)
+        with parsing(why_unreadable):
+            workbook = CalamineWorkbook.from_filelike(stream)
+        with workbook:
+            if not workbook.sheet_names:  # the library reads a damaged list of sheets as none
+                raise Rejected(NOT_A_WORKBOOK)
+            yield workbook, stream

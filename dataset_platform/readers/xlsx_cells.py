@@ -11,17 +11,19 @@ from xml.etree import ElementTree
 from python_calamine import CalamineSheet
 
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.damage import parsed, parsing
+from dataset_platform.readers.workbook_errors import NOT_A_WORKBOOK, why_unreadable
 
 _FORMULA = re.compile(rb"<(?:\w+:)?c ([^<>]*)>\s*<(?:\w+:)?f\b(?:[^<>]*/>|[^<]*</[\w:]+>)\s*(?:<(?:\w+:)?v>([^<]*))?")
 _FORMULA_TAG = re.compile(rb"f(?<=[<:]f)[ >/]")  # a search that starts with a fixed byte is many times quicker
-_NEGATIVE = re.compile(rb'<c r="([A-Z]+)(\d+)" s="\d+"(?: t="n")?>(?:<f[^<]*</f>|<f[^<]*/>)?<v>-')
+_NEGATIVE = re.compile(rb'<c r="([A-Z]+)(\d{1,10})" s="\d+"(?: t="n")?>(?:<f[^<]*</f>|<f[^<]*/>)?<v>-')
 
 
 def scan_cells(archive: zipfile.ZipFile, sheet: str) -> dict[int, list[bytes]]:
     """Refuses a formula that was never calculated, which reads as empty or 0. Gives the negative cells by row."""
     if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= set(archive.namelist()):
         return {}
-    workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+    workbook = _document(archive, "xl/workbook.xml")
     # Programs that cannot calculate write 0 for every formula, and ask Excel to do it on opening.
     all_zero = any(calc.get("fullCalcOnLoad") in ("1", "true") for calc in workbook.iterfind(".//{*}calcPr"))
     first = None
@@ -40,27 +42,40 @@ def scan_cells(archive: zipfile.ZipFile, sheet: str) -> dict[int, list[bytes]]:
 
 def check_negative_cells(sheet: CalamineSheet, negative: dict[int, list[bytes]]) -> None:
     """A negative date reads as a time of day."""
-    for number, values in enumerate(sheet.iter_rows(), 1) if negative and sheet.start else ():
+    for number, values in enumerate(parsed(sheet.iter_rows(), why_unreadable), 1) if negative and sheet.start else ():
         for letters in negative.get(number, ()):
             column = reduce(lambda total, letter: total * 26 + letter - ord("@"), letters, 0)
-            if isinstance(values[column - 1 - (sheet.start or (0, 0))[1]], date | time):
+            position = column - 1 - (sheet.start or (0, 0))[1]
+            if not 0 <= position < len(values):  # the library did not find the cell where the XML has it
+                raise Rejected(NOT_A_WORKBOOK)
+            if isinstance(values[position], date | time):
                 reason = f"cell {letters.decode()}{number} is a negative date or time, which a sheet cannot show"
                 raise Rejected(Finding(reason, fix="Save it as text, or with a number format."))
 
 
 def _cells(archive: zipfile.ZipFile, workbook: ElementTree.Element, sheet: str) -> Iterator[bytes]:
     """The sheet's XML, in pieces that end with a cell."""
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    links = _document(archive, "xl/_rels/workbook.xml.rels")
     named = (element for element in workbook.iterfind(".//{*}sheet") if element.get("name") == sheet)
     ids = [value for element in named for key, value in element.items() if key.endswith("}id")]
     targets = [link.get("Target", "") for link in links if link.get("Id") in ids]
     paths = {target[1:] if target.startswith("/") else f"xl/{target}" for target in targets}
     for path in paths & set(archive.namelist()):
-        with archive.open(path) as stream:
-            rest = b""
-            while chunk := stream.read(2**20):
-                cells, end, rest = (rest + chunk).rpartition(b"c>")
-                yield cells + end
+        rest = b""
+        for chunk in _chunks(archive, path):
+            cells, end, rest = (rest + chunk).rpartition(b"c>")
+            yield cells + end
+
+
+def _chunks(archive: zipfile.ZipFile, path: str) -> Iterator[bytes]:
+    with parsing(why_unreadable), archive.open(path) as stream:
+        while chunk := stream.read(2**20):
+            yield chunk
+
+
+def _document(archive: zipfile.ZipFile, path: str) -> ElementTree.Element:
+    with parsing(why_unreadable):
+        return ElementTree.fromstring(archive.read(path))
 
 
 def _uncalculated(attributes: bytes) -> Finding:

@@ -128,6 +128,27 @@ def test_a_pull_of_nothing_but_deletions_can_empty_the_table(project, accounts):
     assert project.rows() == []
 
 
+def test_deletions_may_not_remove_most_of_a_table_unasked(project, accounts):
+    pulls(project, load={"allow_empty": True})
+    records = fill(accounts, list(map(str, range(100))))
+    project.refreshes()
+    for record in records[:51]:
+        accounts.delete(record)
+    assert "from 100 rows to 49" in project.refresh_fails()
+    assert project.refreshes(force=True).rows.deleted == 51
+
+
+def test_the_deletion_of_an_erased_record_does_not_bring_its_id_back(project, accounts):
+    a, _ = fill(accounts, "ab")
+    project.refreshes()
+    (erased,) = project.frame().filter(name="a")["id"]
+    project.dataset.erase("name = 'a'")
+    accounts.delete(a)
+    project.refreshes()
+    assert project.holders_of(erased) == []
+    assert project.dataset.reload().ok and names(project) == "b"
+
+
 def test_deletions_reach_a_table_that_names_the_id_its_own_way(project, accounts):
     project.pulls("salesforce", {"columns": {"account": {"from": "Id"}}}, object="Account")
     a, _ = fill(accounts, "ab")

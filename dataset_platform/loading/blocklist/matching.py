@@ -13,6 +13,7 @@ from dataset_platform.conform.constraints import defaults, with_defaults
 from dataset_platform.conform.preparation import prepared
 from dataset_platform.conform.quarantine import cells_as_text
 from dataset_platform.loading.blocklist.hashing import Hasher, canonical_text
+from dataset_platform.readers.json_text import text_series
 from dataset_platform.readers.reading import REMOVAL, Block, Reading
 from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.dtypes import dtype_of
@@ -113,10 +114,13 @@ class BlockedRows:
         self, group: _Group, positions: list[int | None], block: Block, reading: Reading
     ) -> Iterator[pl.Series]:
         """Such a row is blocked if it has the values in their places, or one long blocked text anywhere."""
-        broken = pl.DataFrame({LINE: [row.line for row in block.broken], "text": [row.text for row in block.broken]})
+        texts = text_series([row.text for row in block.broken])
+        broken = pl.DataFrame({LINE: [row.line for row in block.broken], "text": texts})
         if (delimiter := reading.dialect.get("delimiter")) and None not in positions:
             fields = broken["text"].str.split(delimiter)
-            cells = [fields.list.get(position or 0, null_on_oob=True).str.strip_chars(' "\r\n') for position in positions]
+            cells = [
+                fields.list.get(position or 0, null_on_oob=True).str.strip_chars(' "\r\n') for position in positions
+            ]
             yield broken[LINE].filter(self._is_blocked(group, list(map(_as_at_erasure, cells, group.columns))))
         if len(group.columns) == 1 and group.columns[0].type == "string":
             words = broken.with_columns(pl.col("text").str.extract_all(r'[^,;|"\t\r\n]+')).explode("text")
@@ -144,7 +148,7 @@ def _position(column: BlockedColumn, names: Sequence[str], headers: Sequence[str
 
 
 def _field(rows: pl.DataFrame, name: str, fields: Sequence[str]) -> pl.Series | None:
-    values = rows.get_column(name, default=None)
+    values: pl.Series | None = rows.get_column(name, default=None)
     for field in fields:
         if values is None or not isinstance(values.dtype, pl.Struct) or field not in values.struct.fields:
             return None

@@ -10,12 +10,12 @@ from typing import Any
 
 import polars as pl
 
+from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.conform.file import Conformed, Target, conform
 from dataset_platform.errors import Rejected
 from dataset_platform.loading.blocklist.matching import BlockedRows
 from dataset_platform.readers.reading import REMOVAL, Block, Reading, Scalars
 from dataset_platform.readers.remainder import RemainderTable, write_remainder_archive
-from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.sources.files import SourceFile
 from dataset_platform.store.blocklist import Blocklist
 from dataset_platform.store.draft import Draft
