@@ -1,5 +1,6 @@
 """The places of ours that an erasure cannot clear by itself, each with the step that the user has to take."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -132,13 +133,25 @@ class LeftoverSearch:
                 )
                 continue
             verdict = self.text.verdict(cells_of_parquet(files)) if files else Verdict.ABSENT
-            if verdict is Verdict.FOUND or (verdict is Verdict.UNSURE and connection in connections):
+            # The dataset may have pulled masked values, which tell nothing about the originals in the backup.
+            is_of_source = bool(files and self.hashes.values) and self._masked_the_source(job)
+            if verdict is Verdict.FOUND or is_of_source or (verdict is Verdict.UNSURE and connection in connections):
                 holds = "holds" if verdict is Verdict.FOUND else "may hold"
                 yield Leftover(
                     message=f"Not reached: {job.name}, a backup of masking in place, which {holds} the person. "
                     f"Delete it: dsp backup delete {connection} {job.name}",
                     path=f"{place}/{files[-1].name}",
                 )
+
+    def _masked_the_source(self, job: Path) -> bool:
+        source = self.dataset.config.source
+        if job.parent.name != source.connection:
+            return False
+        table = getattr(source, "table", None)
+        if table is None:  # a query may read any table
+            return True
+        targets = json.loads((job / "job.json").read_bytes())["targets"]
+        return table.rpartition(".")[2].strip('"`[]').lower() in {target["name"][1].lower() for target in targets}
 
     def _in_names(self) -> Iterator[Leftover]:
         snapshot = Snapshot(self.dataset.table_folder)
