@@ -223,7 +223,7 @@ def test_a_damaged_backup_is_found_before_anything_is_written_back(source):
     assert source.rows() == masked
 
 
-def test_no_query_reads_a_backup_and_an_erasure_says_that_it_does_not_reach_it(source, project):
+def test_no_query_reads_a_backup_and_an_erasure_stays_open_until_it_is_deleted(source, project):
     source.fill()
     source.mask()
     project.pulls("sql", table="t")
@@ -231,7 +231,11 @@ def test_no_query_reads_a_backup_and_an_erasure_says_that_it_does_not_reach_it(s
     with pytest.raises(PlatformError) as refused:
         open_project(project.root).query(f"select * from read_parquet('{next(project.root.rglob('*1.rows'))}')")
     assert "original1" not in str(refused.value)
-    assert any("dsp backup list c" in note.message for note in project.dataset.erase("id = 1").notes)
+    column = next(name for name, kind in project.types().items() if kind == "string")
+    masked = project.frame()[column].drop_nulls()[0]
+    assert f"dsp backup delete c {FIRST}" in project.dataset.erase(f"{column} = '{masked}'").errors[0].message
+    project.dsp("backup", "delete", "c", FIRST, "--yes")
+    assert project.dataset.maintain().ok
 
 
 @pytest.mark.parametrize("lake", ["azure"], indirect=True)
