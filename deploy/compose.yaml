@@ -140,7 +140,7 @@ services:
     networks: [api]
     healthcheck:
       <<: *patience
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/upload')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
 
 # Neither the workers nor the API can reach the web servers, which have no login of their own.
 networks:

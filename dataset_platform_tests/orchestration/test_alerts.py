@@ -115,7 +115,7 @@ def test_the_real_daemon_mails_the_owner_about_a_dropped_file_and_about_the_reco
     with dev(project.root) as (url, _):
         eventually(lambda: mail.mails)
         run = next(project.dataset.history()).started_by.dagster_run
-        project.drop("good.csv", GOOD)
+        project.drop("bad.csv", GOOD)
         eventually(lambda: len(mail.mails) > 1)
     alert, recovery = mail.take()
     assert (alert.to, alert.subject) == (OWNER, "d: a file was rejected")

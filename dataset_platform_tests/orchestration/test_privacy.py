@@ -23,7 +23,7 @@ def f(a):
     print(value, file=sys.stderr)
     os.write(2, value.encode())
     subprocess.run(["echo", value])
-    warnings.showwarning(value, UserWarning, "f.py", 1, sys.stderr)
+    warnings.warn(value)
     logging.getLogger("mine").error(value)
     dagster.get_dagster_logger().error(value)
     try:
@@ -86,6 +86,7 @@ def test_neither_what_a_database_said_nor_a_cursor_value_reaches_dagster(project
     assert not dagster.holds("SECRET") and not dagster.holds("987654321")
 
 
+@pytest.mark.filterwarnings("ignore:SECRET")
 @pytest.mark.parametrize("show_values", [False, True])
 def test_what_a_python_dataset_prints_logs_and_raises_needs_the_opt_in(project, dagster, capfd, show_values):
     source = project.other("a")
