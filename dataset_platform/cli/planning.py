@@ -19,6 +19,7 @@ def plan(
 ) -> None:
     """Show what the YAML would do to the stored tables, and change nothing. Exits with 1 if it cannot be applied."""
     from dataset_platform.config.project import InvalidConfig
+    from dataset_platform.planning.invalid import split_invalid
     from dataset_platform.planning.markdown import as_markdown, mistakes_as_markdown
     from dataset_platform.planning.text import as_text
 
@@ -26,7 +27,7 @@ def plan(
         raise ConfigError("Choose one of --markdown and --json.")
     project = project_of(context)
     try:
-        project.check()
+        split_invalid(project)
     except InvalidConfig as invalid:
         if markdown:
             say(mistakes_as_markdown(invalid.mistakes))
@@ -44,4 +45,6 @@ def plan(
         say_json(planned.model_dump())
     else:
         say(as_markdown(planned) if markdown else as_text(planned))
+    if any(each.status == "invalid" for each in planned.datasets):
+        raise typer.Exit(2)
     raise typer.Exit(1 if planned.status == "failure" else 0)

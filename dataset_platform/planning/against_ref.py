@@ -5,20 +5,32 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from dataset_platform.config.grants import GRANTS_FILE, GrantsConfig
-from dataset_platform.config.project import PLATFORM_FILE, Declaration, InvalidConfig, ProjectConfig, dataset_files
+from dataset_platform.config.project import (
+    PLATFORM_FILE,
+    Declaration,
+    InvalidConfig,
+    ProjectConfig,
+    dataset_files,
+    in_order,
+)
+from dataset_platform.delivery.sinks.overwrite import overwrite_notes
+from dataset_platform.planning.column_flow import ColumnFlow
 from dataset_platform.planning.declared import add_downstream, how_to_rename, untriggered
 from dataset_platform.planning.forecast import forecast
 from dataset_platform.planning.git_ref import project_at
 from dataset_platform.planning.grants import grant_changes
+from dataset_platform.planning.invalid import split_invalid
 from dataset_platform.planning.plan import Changes, DatasetChanges, Effect, Plan, effect, plan_of
 from dataset_platform.planning.settings import dataset_settings, differences, settings_of, stating
+from dataset_platform.planning.shapes import Shape
+from dataset_platform.planning.sinks import changed_sinks, sink_effect
 from dataset_platform.planning.surroundings import settings_in_project
 
 LEAST_LIKENESS = 0.7
 
 
 def plan_against_ref(project: ProjectConfig, ref: str) -> Plan:
-    datasets = project.check()
+    datasets, invalid = split_invalid(project)
     with project_at(project.root, ref) as root:
         base = ProjectConfig(root) if (root / PLATFORM_FILE).is_file() else None
         files = {path.stem: path for path in dataset_files(root)} if base else {}
@@ -33,12 +45,41 @@ def plan_against_ref(project: ProjectConfig, ref: str) -> Plan:
                 plain = dataset_settings(type(dataset.config)())
                 changes.settings = differences(plain, dataset_settings(dataset.config))
             changes.effects += untriggered(dataset) if changes.status != "unchanged" else ()
+            changes.effects += _sink_effects(dataset, changes)
             planned.append(changes)
+        _add_column_effects(base, datasets, {each.id: each for each in planned}, former)
         for name in gone.keys() - former.values():
             text = f"Its YAML file is gone. Nothing loads its table any more, which stays until: dsp drop {name}"
             planned.append(DatasetChanges(id=name, status="orphaned", effects=[effect("storage", "warns", text)]))
         add_downstream(planned, datasets)
-        return plan_of(ref, _project_changes(base, project), planned)
+        return plan_of(ref, _project_changes(base, project), [*invalid, *planned])
+
+
+def _sink_effects(dataset: Declaration, changes: DatasetChanges) -> list[Effect]:
+    """Only of the sinks that change, or every pull request would have them."""
+    names = set(changed_sinks(dataset, changes.settings))
+    return [sink_effect(note) for note in overwrite_notes(dataset, reads_storage=False) if note.sink in names]
+
+
+def _add_column_effects(
+    base: ProjectConfig | None, datasets: list[Declaration], planned: dict[str, DatasetChanges], former: dict[str, str]
+) -> None:
+    """`former` has the old ids of renamed datasets."""
+    if all(changes.status == "unchanged" for changes in planned.values()):
+        return
+    olds = {old.id: old for old in base.datasets()[0]} if base else {}
+    at_base, flow = ColumnFlow(), ColumnFlow()
+    for each in in_order(olds.values()):
+        at_base.add(each, each.config, Shape())
+    for dataset in in_order(datasets):
+        old = olds.get(former.get(dataset.id, dataset.id))
+        before = at_base.after[old.id.lower()] if old else Shape()
+        if planned[dataset.id].status == "unchanged" and not flow.changing(dataset.config.selections):
+            flow.add_unchanged(dataset, before)
+        else:
+            flow.add(dataset, old.config if old else None, before)
+    for dataset in datasets:
+        planned[dataset.id].effects += flow.effects(dataset.id)
 
 
 def _compare(base: ProjectConfig, file: Path, dataset: Declaration, changes: DatasetChanges) -> None:

@@ -6,11 +6,16 @@ from polars.exceptions import PanicException
 
 from dataset_platform.config.derived import PythonSource
 from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig, in_order
+from dataset_platform.delivery.sinks.overwrite import overwrite_notes
 from dataset_platform.errors import PlatformError, counted
 from dataset_platform.planning.applied import as_reported, last_applied
+from dataset_platform.planning.column_flow import ColumnFlow
 from dataset_platform.planning.declared import add_downstream, exposure, how_to_rename, untriggered
+from dataset_platform.planning.invalid import split_invalid
 from dataset_platform.planning.plan import Changes, DatasetChanges, Effect, Plan, effect, plan_of
 from dataset_platform.planning.settings import dataset_settings, differences
+from dataset_platform.planning.shapes import Shape
+from dataset_platform.planning.sinks import sink_effect
 from dataset_platform.planning.trial import Trial
 from dataset_platform.sources.derived.standing import Standing
 from dataset_platform.store.snapshot import Snapshot
@@ -21,16 +26,17 @@ _LASTING = ("reload", "constraint")
 
 
 def plan_against_tables(project: ProjectConfig, progress: Callable[[str], None] = lambda _: None) -> Plan:
-    datasets = project.check()
+    datasets, invalid = split_invalid(project)
     stored = sorted(path.name for path in project.lake.glob("*") if ID_PATTERN.fullmatch(path.name))
     planned: dict[str, DatasetChanges] = {}
     epochs: dict[str, int] = {}
     guarded: set[str] = set()
+    flow = ColumnFlow()
     for dataset in in_order(datasets):
         progress(f"Planning {dataset.id}")
         changes = planned[dataset.id] = DatasetChanges(id=dataset.id, status="new", file=project.shown(dataset.file))
         try:
-            _plan(dataset, changes, planned, epochs)
+            _plan(dataset, changes, planned, epochs, flow)
         except (Exception, PanicException) as error:
             changes.status = "unreadable"
             changes.effects.append(effect("unreadable", "blocks", _reason(error)))
@@ -39,21 +45,31 @@ def plan_against_tables(project: ProjectConfig, progress: Callable[[str], None] 
         if guarded & {each.id for each in dataset.inputs} or any(e.kind == "sensitivity" for e in changes.effects):
             guarded.add(dataset.id)
             changes.effects = [each.model_copy(update={"message": each.without_values}) for each in changes.effects]
+    for dataset in datasets:
+        if (changes := planned[dataset.id]).status != "unreadable":
+            changes.effects += _beyond_trial(changes, flow)
+            changes.effects += map(sink_effect, overwrite_notes(dataset))
     new = [each for each in datasets if planned[each.id].status == "new"]
-    orphans = [found for name in stored if name not in planned for found in _orphan(project, name, new)]
+    orphans = [found for name in stored if name not in project.ids for found in _orphan(project, name, new)]
     add_downstream(list(planned.values()), datasets)
-    return plan_of(None, Changes(), [*planned.values(), *orphans])
+    return plan_of(None, Changes(), [*invalid, *planned.values(), *orphans])
 
 
 def _plan(
-    dataset: Declaration, changes: DatasetChanges, planned: dict[str, DatasetChanges], epochs: dict[str, int]
+    dataset: Declaration,
+    changes: DatasetChanges,
+    planned: dict[str, DatasetChanges],
+    epochs: dict[str, int],
+    flow: ColumnFlow,
 ) -> None:
     """`epochs` are those that inputs will start, by rewriting their rows."""
     config, snapshot = dataset.config, Snapshot(dataset.table_folder)
+    then = last_applied(snapshot, config) if snapshot.version >= 0 else None
+    flow.add(dataset, then, Shape(snapshot.columns, is_complete=bool(snapshot.columns)))
     with trial_workspace("plan") as workspace:
         trial = Trial(dataset, snapshot, workspace)
         if snapshot.version >= 0:
-            if then := last_applied(snapshot, config):
+            if then:
                 changes.settings = differences(dataset_settings(then), dataset_settings(as_reported(config)))
                 changes.effects += exposure(then, config)
             else:
@@ -67,13 +83,20 @@ def _plan(
             if before and before.scope != standing.scope:
                 changes.effects.append(effect("source", "informs", "Its query, code or masking rule has changed."))
             is_other = snapshot.version < 0 or changes.settings or changes.effects
-            if is_other and _is_settled(dataset, planned) and standing.has_all_inputs:
+            is_settled = _is_settled(dataset, planned) and not flow.changing(config.selections)
+            if is_other and is_settled and standing.has_all_inputs:
                 trial.of_whole_run()
             changes.effects += _after_inputs_migrate(dataset, snapshot, epochs)
         changes.effects += trial.effects
     if snapshot.version >= 0:
         is_pending = changes.is_blocked or any(each.kind not in _LASTING for each in changes.effects)
         changes.status = "changed" if changes.settings or is_pending else "unchanged"
+
+
+def _beyond_trial(changes: DatasetChanges, flow: ColumnFlow) -> list[Effect]:
+    """A trial run that failed has told the first mistake already."""
+    has_failed = any(each.kind == "load" and each.level == "blocks" for each in changes.effects)
+    return [] if has_failed else list(flow.effects(changes.id))
 
 
 def _is_settled(dataset: Declaration, planned: dict[str, DatasetChanges]) -> bool:

@@ -44,6 +44,8 @@ def exposure(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
         yield effect(
             "sensitivity", level, f"It becomes visible to {'only its' if level == 'informs' else 'every'} space."
         )
+    if after.show_values and not before.show_values:
+        yield effect("sensitivity", "warns", "Dagster will show its values, to anyone and for good.")
     for name in sorted(before.personal_columns - after.personal_columns):
         yield effect("sensitivity", "warns", f"Column {name} is no longer declared personal.", name)
 

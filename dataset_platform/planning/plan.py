@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 Level = Literal["blocks", "warns", "informs"]
 Kind = Literal[
     "type", "constraint", "retention", "reload", "mode", "source", "trigger", "sensitivity", "grant", "storage", "file",
-    "load", "unreadable",
+    "load", "column", "sink", "unreadable",
 ]  # fmt: skip
-Status = Literal["new", "changed", "moved", "renamed", "orphaned", "unreadable", "unchanged"]
+Status = Literal["new", "changed", "moved", "renamed", "orphaned", "unreadable", "invalid", "unchanged"]
 
 
 class Setting(BaseModel):

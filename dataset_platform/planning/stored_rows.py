@@ -62,6 +62,8 @@ def broken_checks(
             continue
         result = judge(rule, subject, rows_before)
         is_judged = result.measured is not None
+        if not is_judged and starts_over and subject.dataset.config.is_derived:  # its next result has other columns
+            continue
         if result.passed or (is_judged and rule.kind == "freshness"):  # that is the data's age, and no change
             continue
         if is_judged and row_checks.is_about_rows(rule):

@@ -73,6 +73,13 @@ def test_values_stay_out_of_markdown_and_out_of_any_plan_of_a_sensitive_dataset(
     project.loads(STORED)
     changes = {"columns": {"price": {"type": "long"}}, "checks": [{"column": "code", "pattern": "x"}]}
     project.declare(**changes)
+    assert "2.75" not in as_text(plan(project))
+    changes["show_values"] = True
+    project.declare(**changes)
+    assert "2.75" not in as_text(plan(project)) and "Dagster will show its values" in said(plan(project))
+    project.declare(show_values=True)
+    project.loads(STORED, mode="replace", force=True)
+    project.declare(**changes)
     planned = plan(project)
     assert "2.75" in as_text(planned)
     assert "2.75" not in as_markdown(planned) and "Ab" not in as_markdown(planned)
@@ -128,7 +135,7 @@ def test_long_durations_are_read_back_from_a_report(project):
 
 def test_the_options_of_one_load_are_no_change(project):
     project.loads(STORED)
-    project.loads({"b.csv": "id\n3\n"}, mode="replace", backup=True)
+    project.loads({"b.csv": "id,code,price\n3,c,1.5\n"}, mode="replace", backup=True)
     assert plan(project).summary == "No changes."
 
 

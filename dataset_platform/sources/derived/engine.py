@@ -58,6 +58,11 @@ def quoted_text(text: str) -> str:
 
 
 def rows_of(database: Engine, sql: str) -> pa.RecordBatchReader:
+    reader: pa.RecordBatchReader = storable_result(database, sql).to_arrow_reader(BATCH_ROWS)
+    return reader
+
+
+def storable_result(database: Engine, sql: str) -> duckdb.DuckDBPyRelation:
     """The result of one SELECT, in types that a table holds. A sum of whole numbers is a long, or fails."""
     statements = database.extract_statements(sql)
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
@@ -69,5 +74,4 @@ def rows_of(database: Engine, sql: str) -> pa.RecordBatchReader:
         if kind.id in ("list", "array", "struct", "map") and _HOLDS_ODD_TYPES.search(str(kind)):
             cast = "::JSON::VARCHAR"
         columns.append(f"#{position}{cast} AS {quoted_name(name)}")
-    reader: pa.RecordBatchReader = result.select(", ".join(columns)).to_arrow_reader(BATCH_ROWS)
-    return reader
+    return result.select(", ".join(columns))

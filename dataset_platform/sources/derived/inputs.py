@@ -49,7 +49,7 @@ class InputTable:
         return [batch for batch in live if batch > self.after] if self.after else None
 
     def whole(self) -> "InputTable":
-        return InputTable(self.dataset, self.snapshot, Input())
+        return self if self.batches is None else InputTable(self.dataset, self.snapshot, Input())
 
     def scan(self) -> pl.LazyFrame:
         rows = scan_files([self.snapshot.folder / file.name for file in self._files()], self.columns)

@@ -30,10 +30,7 @@ def lineage_of(dataset: Declaration, own: Columns) -> dict[str, Origin]:
     schemas = {each.id: list(Snapshot(each.table_folder).columns) for each in dataset.inputs}
     found: dict[str, list[Origin]] = defaultdict(list)
     if isinstance(source, QuerySource | CombineSource):
-        origins = (
-            _of_query(source.sql, schemas) if isinstance(source, QuerySource) else _of_combination(source, schemas)
-        )
-        for header, origin in origins:
+        for header, origin in origins_of(source, schemas):
             found[loose_name(header)].append(origin)
     elif isinstance(source, MaskedSource):
         for header, origin in _of_masking(dataset.project.masking_rule(source.rule), schemas):
@@ -45,6 +42,11 @@ def lineage_of(dataset: Declaration, own: Columns) -> dict[str, Origin]:
             columns = frozenset().union(*(origin.columns for origin in namesakes))
             lineage[name] = Origin(columns, len(namesakes) == 1 and namesakes[0].is_copy and not is_prepared)
     return lineage
+
+
+def origins_of(source: QuerySource | CombineSource, schemas: Schemas) -> Iterator[tuple[str, Origin]]:
+    """By the headers of its result. `schemas` has the names of each input's columns."""
+    return _of_query(source.sql, schemas) if isinstance(source, QuerySource) else _of_combination(source, schemas)
 
 
 def _of_query(sql: str, schemas: Schemas) -> Iterator[tuple[str, Origin]]:

@@ -25,6 +25,7 @@ class Result(SourceFile):
     def __init__(self, name: str, origin: str, scratch: Path, progress: Callable[[int], None]) -> None:
         super().__init__(name, origin, f"0:{time.time_ns()}:{time.time_ns()}")
         self.headers: Sequence[str] = ()
+        self.dtypes: Sequence[pl.DataType] = ()
         self.rows, self._progress, self._sum, self._schema = Spool(scratch), progress, 0, ""
         self.notes: list[str] = []
         self.guesses_types = False
@@ -36,6 +37,7 @@ class Result(SourceFile):
     def add(self, rows: pl.DataFrame) -> None:
         """Its columns count by position. There must be one call at least, even if it has no rows."""
         check_width(rows.width)
+        self.dtypes = rows.dtypes
         rows = rows.rename({name: str(position) for position, name in enumerate(rows.columns)})
         empty = {values.name for values in rows if not values.count()}
         self._without_values = self._without_values & empty if self.rows.count else empty

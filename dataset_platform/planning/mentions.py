@@ -1,0 +1,84 @@
+"""Which columns of its inputs a query or a combination names."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from dataset_platform.config.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineSource
+from dataset_platform.config.derived import QuerySource
+from dataset_platform.config.sql_text import parse
+
+
+@dataclass(frozen=True)
+class Mention:
+    name: str
+    inputs: tuple[str, ...]
+    """The ids, in lower case, of the inputs that it may belong to."""
+    is_in_each: bool = False
+    """Whether all of them may have it at once, as with USING. Otherwise two would be ambiguous."""
+
+
+def mentions_of(source: QuerySource | CombineSource) -> list[Mention]:
+    return _of_query(source) if isinstance(source, QuerySource) else _of_combination(source)
+
+
+def columns_in(expression: str | None) -> list[str]:
+    """Of a struct's field, the struct."""
+    return [column.parts[0].name.lower() for column in parse(expression).find_all(exp.Column)] if expression else []
+
+
+def _of_query(source: QuerySource) -> list[Mention]:
+    query, inputs = parse(source.sql), tuple(source.selections)
+    datasets = defaultdict[str, list[str]](list)
+    for table in query.find_all(exp.Table):
+        if table.name.lower() in inputs:
+            datasets[table.alias_or_name.lower()].append(table.name.lower())
+    aliases = {alias.name.lower() for alias in query.find_all(exp.TableAlias)} | datasets.keys()
+    mentions = []
+    for column in query.find_all(exp.Column):
+        first, *rest = (part.name.lower() for part in column.parts)
+        if rest and first in aliases:
+            mentions.append(Mention(rest[0], tuple(datasets.get(first) or inputs)))
+        elif not _is_alias(column):
+            mentions.append(Mention(first, _inputs_beside(column, inputs)))
+    for join in query.find_all(exp.Join):
+        mentions += [Mention(name.name.lower(), inputs, is_in_each=True) for name in join.args.get("using") or ()]
+    return [mention for mention in mentions if mention.name != "*"]
+
+
+def _is_alias(column: exp.Column) -> bool:
+    """Whether another item of its SELECT defines that name, as in: select a + 1 as b order by b."""
+    select = column.find_ancestor(exp.Select)
+    aliases = [each for each in select.expressions if isinstance(each, exp.Alias)] if select else []
+    own = column.find_ancestor(exp.Alias)
+    return any(alias is not own and alias.alias.lower() == column.name.lower() for alias in aliases)
+
+
+def _inputs_beside(column: exp.Column, inputs: tuple[str, ...]) -> tuple[str, ...]:
+    """Those that its own SELECT reads. If that reads a subquery or a part of a WITH, any."""
+    select = column.find_ancestor(exp.Select)
+    clauses = [select.args.get("from_"), *select.args.get("joins", ())] if select else []
+    tables = [clause.this for clause in clauses if clause]
+    names = tuple(table.name.lower() for table in tables if isinstance(table, exp.Table))
+    return names if names and len(names) == len(tables) and set(names) <= set(inputs) else inputs
+
+
+def _of_combination(source: CombineSource) -> list[Mention]:
+    mentions = []
+    for name, part in source.datasets.items():
+        own = [column.from_ or combined for combined, column in part.columns.items()]
+        own += [*filter(None, [part.updated_at]), *columns_in(part.where)]
+        mentions += [Mention(column, (name.lower(),)) for column in own]
+    for name, aggregate in source.aggregates.items():
+        own = [theirs or combined for combined, theirs in aggregate.join.items()]
+        own += filter(None, [aggregate.order_by, *(measure.of for measure in aggregate.columns.values())])
+        mentions += [Mention(column, (name.lower(),)) for column in (*own, *columns_in(aggregate.where))]
+
+    conditions = [points.when for score in source.scores.values() for points in score]
+    combined = {*source.matched_columns, *source.survive, *(each.partition(" ")[0] for each in source.order)}
+    combined.update(*map(columns_in, [*source.computed.values(), *conditions, source.where]))
+    combined -= {UPDATED_AT, SOURCES, CATEGORIES, *source.scores, *source.computed}
+    combined -= {name for aggregate in source.aggregates.values() for name in aggregate.columns}
+    unmapped = tuple(name.lower() for name, part in source.datasets.items() if not part.columns)
+    return mentions + [Mention(name, unmapped, is_in_each=True) for name in sorted(combined) if unmapped]
