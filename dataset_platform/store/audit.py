@@ -84,7 +84,7 @@ def events(lake: Path, since: datetime | None = None, until: datetime | None = N
     for day in sorted((lake / FOLDER).glob("[0-9]*"), key=lambda path: path.name, reverse=True):
         if not first[:8] <= day.name <= last[:8]:
             continue
-        names = {path.name for path in day.glob("*.json")}
+        names = {path.name for path in day.glob("[0-9]" * 8 + "-*.json")}
         for stem in sorted({name.partition(".")[0] for name in names}, reverse=True):
             if first <= stem < last:
                 yield _read(day / (f"{stem}.end.json" if f"{stem}.end.json" in names else f"{stem}.json"))
