@@ -155,7 +155,7 @@ class Jobs:
             path.chmod(_PRIVATE_FILE)
 
     def _rows(self, job: Job) -> list[Path]:
-        return list((self.folder / job.name).glob("*.rows"))
+        return list((self.folder / job.name).glob("[0-9]*.rows"))
 
     def _busy(self) -> PlatformError:
         return PlatformError(f"Another job is masking or rolling back connection {self.connection}.")

@@ -73,7 +73,7 @@ class Runs:
 
     def all(self) -> list[Run]:
         """Oldest first."""
-        return self._read([path.stem for path in self._folder.glob("*.json")])
+        return self._read([path.stem for path in self._folder.glob("[0-9]" * 8 + "-*.json")])
 
     def unannounced(self) -> list[Run]:
         """Those that have ended, and that Dagster has yet to show."""

@@ -73,7 +73,7 @@ class SinkHashes:
         searched = set(self._snapshot.ledger.state.batches())
         no_rows = HASHES_SCHEMA.to_frame().drop("columns")
         in_table, in_old_files, values = [no_rows], [no_rows], []
-        for path in self._snapshot.folder.glob("*.parquet"):
+        for path in self._snapshot.folder.glob("[!._]*.parquet"):
             if path.name in current:
                 counts, matched, _ = self._search(scan_parquet([path]), matcher)
                 in_table.append(counts)

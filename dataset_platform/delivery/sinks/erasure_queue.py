@@ -73,7 +73,8 @@ class ErasureQueue:
 
     def entries(self, target: Target | None = None) -> list[PendingErasure]:
         """Oldest first. With a target, only those for its table."""
-        found = [entry for path in self._folder.glob("*.json") if (entry := self._read(path))]
+        paths = self._folder.glob("[0-9a-f]" * 16 + ".json")  # not stray files
+        found = [entry for path in paths if (entry := self._read(path))]
         wanted = [entry for entry in found if target is None or entry.is_for(target)]
         return sorted(wanted, key=lambda entry: entry.created_at)
 
