@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 
 from dataset_platform.config.project import ID_PATTERN, ProjectConfig
-from dataset_platform.errors import ConfigError
+from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.erasure_records import open_erasure_problems
 from dataset_platform.storage.moving import remove_folder
 from dataset_platform.storage.object_path import ObjectPath
@@ -14,7 +14,7 @@ from dataset_platform.store.audit import event_of, recording
 from dataset_platform.store.backups import FOLDER as BACKUPS
 from dataset_platform.store.history import FOLDER as REPORTS
 from dataset_platform.store.history import History
-from dataset_platform.store.relocation import TargetTaken, drop_table, rename_table
+from dataset_platform.store.relocation import drop_table, rename_table
 from dataset_platform.store.report import Trigger
 from dataset_platform.store.workspace import FOLDER as WORK
 from dataset_platform.store.workspace import sole_writer
@@ -76,14 +76,20 @@ def rename(project: ProjectConfig, old: str, new: str, by: Trigger) -> None:
         try:
             with recording(lake, event_of("rename", [old, new], by)), sole_writer(lake / old):
                 _move_table(lake / old, lake / new)
-        except TargetTaken:
-            hidden.rename(hidden.with_name(f"{old}.yaml"))
+        except PlatformError:
+            if _is_untouched(lake / old):
+                hidden.rename(hidden.with_name(f"{old}.yaml"))
             raise
     if (dropzones / old).is_dir() and not (dropzones / new).exists():
         (dropzones / old).rename(dropzones / new)
     renamed = hidden.with_name(f"{new}.yaml")
     if hidden.exists() or not renamed.exists():  # otherwise a second run has finished it
         hidden.rename(renamed)
+
+
+def _is_untouched(folder: Path) -> bool:
+    """Whether a rename that failed has left the table usable under its old id."""
+    return delta_log.has_table(folder) and not delta_log.rename_at(folder, delta_log.latest_version(folder))
 
 
 def _is_in_use(folder: Path) -> bool:

@@ -111,11 +111,6 @@ def whole_originals(table_folder: Path) -> dict[str, Path]:
     return {sha256: path for sha256, path in reversed(originals(table_folder)) if path.suffix != REMAINDER}
 
 
-def original(table_folder: Path, sha256: str) -> Path | None:
-    """If it is kept whole."""
-    return whole_originals(table_folder).get(sha256)
-
-
 def originals_of_load(table_folder: Path, load_id: str) -> list[Path]:
     """Empty in a folder, where loads share their originals."""
     return list((table_folder / FOLDER).glob(f"*-{load_id}-*")) if isinstance(table_folder, ObjectPath) else []

@@ -28,10 +28,6 @@ MAX_ATTEMPTS = 20
 _DROP_PREFIX = "drop-"
 
 
-class TargetTaken(ConfigError):
-    """The new id cannot be used. The table is unchanged under its old one."""
-
-
 def drop_table(folder: ObjectPath) -> None:
     """Leaves only a placeholder version."""
     for _ in range(MAX_ATTEMPTS):
@@ -74,7 +70,7 @@ def _rename(old: ObjectPath, new: ObjectPath) -> None:
         raise Conflict  # go on from the sealed version
     if (rename.old, rename.new) != (old.name, new.name):
         raise PlatformError(rename.advice)
-    if not _reserve(new, rename, source.version):
+    if not _reserve(new, rename, source):
         _commit(old, source.next_version, [], ends_rename=True)
         raise _taken(new)
     if delta_log.latest_version(new) <= source.version + rename.shift:
@@ -87,7 +83,7 @@ def _seal(source: Snapshot, new: ObjectPath) -> None:
     if target.delta is not None:
         raise _taken(new)
     if any(claim.owner.startswith(_DROP_PREFIX) for claim in claims(new)):
-        raise TargetTaken(
+        raise ConfigError(
             f"A drop or rename of {new.name} has not ended, and could delete files there. Choose another id or, once "
             f"no such command is running, delete {new.as_uri()}/."
         )
@@ -96,12 +92,14 @@ def _seal(source: Snapshot, new: ObjectPath) -> None:
     _commit(source.folder, source.next_version, [], rename=rename)
 
 
-def _reserve(new: ObjectPath, rename: Rename, sealed_version: int) -> bool:
+def _reserve(new: ObjectPath, rename: Rename, source: Snapshot) -> bool:
     """False if another table got there first. The copy overwrites the reservation, but brings the seal before that."""
     with suppress(Conflict):
         _commit(new, rename.reserved_version, placeholder_actions(), rename=rename)
-    versions = (rename.reserved_version, sealed_version + rename.shift)
-    return any(delta_log.rename_at(new, version) == rename for version in versions)
+    versions = (rename.reserved_version, source.version + rename.shift)
+    if any(delta_log.rename_at(new, version) == rename for version in versions):
+        return True
+    return Snapshot(new).table_id == source.table_id  # an earlier run has unsealed the copy, and its log was purged
 
 
 def _copy_and_unseal(source: Snapshot, old: ObjectPath, new: ObjectPath, rename: Rename) -> None:
@@ -150,8 +148,8 @@ def _top(path: Path, folder: Path) -> str:
     return path.parts[len(folder.parts)]
 
 
-def _taken(new: Path) -> TargetTaken:
-    return TargetTaken(f"There is a table {new.name} already.")
+def _taken(new: Path) -> ConfigError:
+    return ConfigError(f"There is a table {new.name} already.")
 
 
 def _busy(folder: Path) -> PlatformError:

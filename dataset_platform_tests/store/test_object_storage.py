@@ -2,6 +2,7 @@ import os
 import signal
 import sqlite3
 import time
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,10 +12,14 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.loading import transaction
 from dataset_platform.storage import locks
 from dataset_platform.storage.object_path import ObjectPath
-from dataset_platform.store import delta_log
+from dataset_platform.store import delta_log, relocation
+from dataset_platform.lifecycle import moving
+from dataset_platform.loading.request import by_user
+from dataset_platform.store.checkpoints import write_checkpoint
+from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.history import History
 from dataset_platform_tests.dev import eventually
-from dataset_platform_tests.projects import holds
+from dataset_platform_tests.projects import Sandbox, holds
 
 
 @pytest.fixture(params=[pytest.param("s3", marks=pytest.mark.xdist_group("s3")), "azure"])
@@ -74,6 +79,82 @@ def test_a_dataset_can_be_renamed_and_dropped(project, lake):
         ("drop", "done"),
         ("rename", "done"),
     ]
+
+
+def test_a_table_that_gets_its_old_id_back_keeps_its_undo_history_and_backups(project, lake):
+    for number in range(3):
+        project.loads({f"{number}.csv": f"id\n{number}\n"})
+    project.dataset.backup("b")
+    for old, new in ("df", "fd"):
+        moving.rename(ProjectConfig(project.root), old, new, by_user("cli"))
+    d = project.dataset
+    assert sorted(d.scan(as_of=2).collect()["id"]) == [0, 1]
+    assert d.undo().ok and d.undo().ok and rows(d) == [(0,)]
+    assert d.rollback("b").ok and d.undo().ok and rows(d) == [(0,)]
+    assert d.erase("id = 2").ok and d.rollback("b").ok and d.reload().ok and rows(d) == [(0,), (1,)]
+
+
+@pytest.mark.parametrize("step", ["_reserve", "_is_sealed", "write_checkpoint", "write_placeholder_checkpoint"])
+def test_a_rename_that_is_cut_short_is_finished_by_the_next(project, lake, monkeypatch, step):
+    def fail(*arguments):
+        raise OSError("The store is down.")
+
+    project.loads("id\n1\n")
+    project.loads({"b.csv": "id\n2\n"})
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="down"):
+        patch.setattr(relocation, step, fail)
+        moving.rename(ProjectConfig(project.root), "d", "f", by_user("cli"))
+    moving.rename(ProjectConfig(project.root), "d", "f", by_user("cli"))
+    f = project.other("f").dataset
+    assert rows(f) == [(1,), (2,)] and f.undo().ok and len(list(f.history())) == 3
+    assert not delta_log.has_table(lake / "d") and not list((lake / "d").glob("*.parquet"))
+
+
+def test_a_damaged_table_can_be_dropped_and_loaded_again(project, lake):
+    project.loads("id\nSecret\n")
+    (lake / "d" / "_delta_log" / f"{1:020}.json").write_bytes(b"broken")
+    moving.drop(lake / "d", by_user("cli"))
+    assert not [path for path in lake.files() if holds(path.read_bytes(), "Secret")]
+    project.loads("id\n1\n")
+    assert rows(project.dataset, "id", "_batch") == [(1, 1)]
+    assert project.dataset.scan(as_of=1).collect().height == 1
+    assert project.dataset.maintain().ok and project.dataset.reload().ok
+    assert project.dataset.undo().ok and project.dataset.undo().ok and not project.dataset.batches()
+
+
+def test_a_checkpoint_that_arrives_after_an_erasure_is_taken_back(project, lake):
+    project.declare(load={"key": "id"})
+    project.loads("id\nSecret\nAl\n")
+    late = Snapshot(lake / "d")
+    late.delta.create_checkpoint()
+    written = {path: path.read_bytes() for path in (lake / "d" / "_delta_log").glob("*checkpoint*")}
+    assert project.dataset.erase("id = 'Secret'").ok
+
+    def arrive():
+        for path, content in written.items():
+            path.write_bytes(content)
+        assert rows(project.dataset) == [("Al",)]
+
+    late.delta.create_checkpoint = arrive
+    write_checkpoint(late)
+    assert rows(project.dataset) == [("Al",)]
+    assert not [path for path in lake.files() if holds(path.read_bytes(), "Secret")]
+
+
+def test_a_lake_can_be_copied_from_a_folder_and_back(project, lake, tmp_path):
+    folder, back = Sandbox(tmp_path / "folder"), Sandbox(tmp_path / "back")
+    folder.loads("id\n1\n")
+    folder.dataset.backup("first")
+    for path in filter(Path.is_file, folder.table.rglob("*")):
+        if path.suffix != ".lock":
+            (lake / "d" / path.relative_to(folder.table)).write_bytes(path.read_bytes())
+    project.loads({"b.csv": "id\n2\n"})
+    assert project.dataset.backup("second").ok and project.dataset.maintain().ok
+    for path in (lake / "d").files():
+        back.write(f"lake/d/{path.relative_to(lake / 'd')}", path.read_bytes())
+    d = back.dataset
+    assert d.backup("third").ok and d.maintain().ok and d.reload().table_rows == 2
+    assert [(backup.name, backup.rows) for backup in d.backups()] == [("first", 1), ("second", 2), ("third", 2)]
 
 
 def test_racing_loads_land_once_each(project, lake):
