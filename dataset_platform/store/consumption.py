@@ -19,6 +19,8 @@ class InputPosition(BaseModel):
     expired_before: int
     """How many of its rows had expired when the dataset was last built from scratch."""
     is_incremental: bool
+    rows: int | None = None
+    """How many rows it had, with those that had expired. Tells later whether any was updated. 0.3.0 stored none."""
 
 
 class Consumption(BaseModel):
