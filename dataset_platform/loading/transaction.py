@@ -82,24 +82,23 @@ class Transaction:
 
     def _repeat(self, attempt: Callable[[], None]) -> None:
         for number in range(MOST_ATTEMPTS):
+            version = latest_version(self.folder)
             try:
                 self.report.notes, self.report.checks = [], []
                 return attempt()
             except (Exception, PanicException) as error:
-                if not isinstance(error, Conflict) and not self._was_overtaken():
+                if not isinstance(error, Conflict) and not self._was_overtaken(version):
                     raise
                 self.workspace.discard_uncommitted()
                 time.sleep(random.uniform(0, 0.02 * min(number, 10)))
         raise PlatformError(f"Other writers changed the table during each of {MOST_ATTEMPTS} attempts.")
 
-    def _was_overtaken(self) -> bool:
+    def _was_overtaken(self, version: int) -> bool:
         """Whether another writer has committed during the attempt. It may have deleted files that the attempt read."""
-        workspace = self.workspace
-        base_version, workspace.base_version = workspace.base_version, None
-        if base_version is None or workspace.is_in_doubt or workspace.committed_report():
+        if self.report.action == "push" or self.workspace.is_in_doubt or self.workspace.committed_report():
             return False
         with suppress(OSError):
-            return latest_version(self.folder) != base_version
+            return latest_version(self.folder) != version
         return False
 
     def _file_report(self) -> None:

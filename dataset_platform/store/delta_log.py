@@ -277,7 +277,7 @@ def _entry_versions(folder: Path) -> list[int]:
     log = folder / FOLDER
     try:
         names = [path.name for path in log.files()] if isinstance(log, ObjectPath) else os.listdir(log)  # noqa: PTH208
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
     return [int(name[:20]) for name in names if _ENTRY_NAME.fullmatch(name)]
 

@@ -57,7 +57,6 @@ class Draft:
         self.entries: list[Entry] = []
         self._config = config
         self.workspace = workspace
-        workspace.base_version = base.log_version
         self._folder = workspace.table_folder  # a preview's is not the table's
         self._rows = _Rows()
         self._written: list[str] = []

@@ -53,8 +53,6 @@ class Workspace:
         self._claims: list[Claim] = []
         self.is_in_doubt = False
         """Whether a commit was sent, and got no answer."""
-        self.base_version: int | None = None
-        """The version of the log that the current attempt builds on."""
         self.new_folders: list[Path] = []
         """Backups that count only if the current attempt commits."""
 
