@@ -6,7 +6,6 @@ A token is signed, or a caller could ask for any old version, with the rows that
 import base64
 import hmac
 import json
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,13 +16,12 @@ from fastapi import HTTPException
 
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import PlatformError
+from dataset_platform.server.limits import HEAVY_WORK
 from dataset_platform.store import delta_log
 from dataset_platform.store.snapshot import Snapshot
 
 LINK_MINUTES = 30
 READ_HOURS = 6
-_READERS = threading.BoundedSemaphore(2)
-"""Each uses all cores, so more at once would only take more memory."""
 _VERSION_GONE = "The version of the table that this read began with has been cleaned up or erased."
 
 
@@ -70,7 +68,7 @@ def pinned_table(dataset: Declaration, pin: Pin | None) -> Iterator[tuple[Snapsh
         snapshot = Snapshot(folder, pin.version if pin else None)
         if pin and snapshot.table_id != pin.table_id:
             raise _gone(_VERSION_GONE)
-        with _READERS:
+        with HEAVY_WORK:
             yield snapshot, pin or Pin(snapshot.table_id, snapshot.version, time.time())
     except (PlatformError, OSError):
         # A clean-up deletes data files first and the log last, and another tool's leaves the log.

@@ -65,8 +65,8 @@ def read_rows(
         query = urlencode({"limit": limit, "page": token} | ({"columns": columns} if columns else {}))
         following = f"{public_url(request)}/datasets/{dataset.id}/rows?{query}"
     facts = json.dumps({"version": table.version, "total": table.row_count, "next": following})
-    body = rows.str.join(",\n").item()
-    return Response(f'{facts[:-1]}, "rows": [{body}]}}', media_type="application/json")
+    parts = [facts[:-1].encode(), b', "rows": [', rows.str.join(",\n").cast(pl.Binary).item(), b"]}"]
+    return Response(b"".join(parts), media_type="application/json")
 
 
 def _fitting_rows(table: Snapshot, columns: list[str], offset: int, limit: int) -> pl.Series:

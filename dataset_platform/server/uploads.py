@@ -25,7 +25,7 @@ from dataset_platform.server.access import (
     still_permitted,
 )
 from dataset_platform.server.failures import Failure, failures, only_known_parameters, refusal
-from dataset_platform.server.limits import limits_of
+from dataset_platform.server.limits import HEAVY_WORK, limits_of
 from dataset_platform.server.receiving import BODY, received
 from dataset_platform.server.upload_modes import allowed_modes, obstacle_to_own_mode, removal_by_upload
 from dataset_platform.server.withholding import (
@@ -113,7 +113,8 @@ async def _in_turn(http: fastapi.Request, caller: Caller, upload: Upload, work: 
     def checked_work() -> Result:
         mode = upload.request.mode or upload.dataset.config.mode
         _check_mode(caller, still_permitted(http, caller, upload.dataset), mode)
-        return work()
+        with HEAVY_WORK:
+            return work()
 
     async with limits_of(http).loads.hold(caller.key.id):
         return await anyio.to_thread.run_sync(checked_work)

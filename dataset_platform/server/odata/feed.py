@@ -57,7 +57,7 @@ class Feed:
         with self._table() as (table, _):
             return table.count(parse_query(options, table.entities, datetime.now(UTC)).condition)
 
-    def page(self, options: Mapping[str, str], form: JsonFormat, preferred: int | None) -> tuple[str, int]:
+    def page(self, options: Mapping[str, str], form: JsonFormat, preferred: int | None) -> tuple[bytes, int]:
         """The body, and the page size that applied."""
         tokens = Tokens(self.seal, ["odata", self.dataset.id, *map(options.get, _CARRIED)])
         earlier, mark = _resumed(tokens, options) if "$skiptoken" in options else (None, None)
@@ -76,14 +76,15 @@ class Feed:
             before["@odata.context"] = f"{self.root}/$metadata#{quote(entities.name)}{chosen}"
         if mark.count is not None:
             before["@odata.count"] = str(mark.count) if form.ieee754 else mark.count
-        members = [*(f'"{name}":{json.dumps(value)}' for name, value in before.items()), f'"value":[{page.json}]']
+        opening = "{" + "".join(f'"{name}":{json.dumps(value)},' for name, value in before.items()) + '"value":['
+        closing = "]}"
         top = None if mark.top is None else mark.top - page.rows
         if page.continues_after and top != 0:
             carried = {name: options[name] for name in _CARRIED if name in options}
             carried["$skiptoken"] = tokens.issue(pin, astuple(_Bookmark(page.continues_after, top, size, mark.count)))
             link = f"{url}?{urlencode(carried, quote_via=quote, safe='$,')}"
-            members.append(f'"@odata.nextLink":{json.dumps(link)}')
-        return f"{{{','.join(members)}}}", size
+            closing = f'],"@odata.nextLink":{json.dumps(link)}}}'
+        return b"".join([opening.encode(), page.json, closing.encode()]), size
 
     @contextmanager
     def _table(self, earlier: Pin | None = None) -> Iterator[tuple[Table, Pin]]:

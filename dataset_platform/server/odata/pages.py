@@ -16,7 +16,7 @@ _JSON, _RANK = "_json", "_rank"
 
 @dataclass(frozen=True)
 class Page:
-    json: str
+    json: bytes
     """The rows, with commas between them."""
     rows: int
     continues_after: int | None
@@ -29,7 +29,7 @@ def read_page(table: Table, query: Query, as_json: pl.Expr, after: int, size: in
         numbers = (_sorted_numbers if query.orders else _stored_numbers)(table, query, after, size + 1)
     rows = _written(table, numbers.head(size), as_json)
     last = rows[ROW][-1] if rows.height < len(numbers) else None
-    return Page(rows[_JSON].str.join(",").item(), rows.height, last)
+    return Page(rows[_JSON].str.join(",").cast(pl.Binary).item(), rows.height, last)
 
 
 def _stored_numbers(table: Table, query: Query, after: int, most: int) -> pl.Series:
