@@ -149,7 +149,8 @@ class Keys:
 
     def all(self, kind: Kind) -> list[Key]:
         """Oldest first."""
-        keys = (self.read(path.stem) for path in (self.folder / "keys").glob("*.json"))
+        paths = (self.folder / "keys").glob("[0-9a-f]" * 16 + ".json")  # not stray files
+        keys = (self.read(path.stem) for path in paths)
         return sorted((key for key in keys if key.kind == kind), key=lambda key: key.created_at)
 
     def datasets_of(self, key: Key) -> list[str]:
