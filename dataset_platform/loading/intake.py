@@ -124,6 +124,7 @@ class Intake:
     def _take(
         self, item: Delivered, batch: int, earlier: Entry | None, check_unchanged: Callable[[], None]
     ) -> list["BlockedRowSkipper"]:
+        """Returns what skipped the blocked rows of each of the file's tables, if the dataset has a blocklist."""
         dataset, file = self.dataset, item.file
         if earlier:
             added = added_columns(dataset, earlier.name, earlier.day(dataset.timezone), earlier.loaded_at)
@@ -142,7 +143,8 @@ class Intake:
             try:
                 reading = (formats.read if self.observe else formats.guess)(content, dataset.config.source.format)
                 skipper = self._blocklist.skipper(file, reading, added) if self._blocklist else None
-                skippers += [skipper] if skipper else []
+                if skipper:
+                    skippers.append(skipper)
                 self._take_content(_Part(item, content, reading, batch, added, history, skipper), check_unchanged)
             except Rejected as rejection:
                 findings = [_placed(finding, item, content, reading) for finding in rejection.findings]

@@ -11,18 +11,29 @@ def put_away(file: SourceFile, report: bytes | None = None) -> None:
 
     One with rows of erased people is deleted instead of being kept in processed/.
     """
-    if file.has_blocked_rows and report is None:
-        if file.is_unchanged():
-            file.path.unlink()
-        return
     folder = file.path.parent / ("processed" if report is None else "rejected")
     folder.mkdir(exist_ok=True)
     destination = _free_path(folder, file.path)
+    try:
+        before = _identity(file.path)
+    except FileNotFoundError:
+        return
     if not file.is_unchanged():
         return
     if report is not None:
         _report_path(destination).write_bytes(report)
     file.path.rename(destination)
+    if _identity(destination) != before:  # a new file took its name just before the move
+        destination.rename(_free_path(file.path.parent, file.path))
+        _report_path(destination).unlink(missing_ok=True)
+    elif file.has_blocked_rows and report is None:
+        destination.unlink()
+
+
+def _identity(path: Path) -> tuple[int, int, int]:
+    """What a rename leaves as it is."""
+    status = path.lstat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _free_path(folder: Path, path: Path) -> Path:

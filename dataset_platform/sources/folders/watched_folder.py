@@ -81,8 +81,19 @@ class WatchedFolder:
         folder, name = posixpath.split(posixpath.join(self._moved_to, listed.name))
         targets = (posixpath.normpath(posixpath.join(folder, each)) for each in names_for(name))
         target = next(each for each in targets if self._folder.look(each) is None)
-        if listed.is_same_file(self._folder.look(key)):
-            self._folder.move(key, target)
+        if not listed.is_same_file(self._folder.look(key)):
+            return
+        self._folder.move(key, target)
+        if self._is_another_file(listed, self._folder.look(target)):  # it took the name just before the move
+            names = (posixpath.join(posixpath.dirname(key), each) for each in names_for(posixpath.basename(key)))
+            self._folder.move(target, next(each for each in names if self._folder.look(each) is None))
+
+    def _is_another_file(self, listed: Listed, moved: Listed | None) -> bool:
+        """A move in an object store is a copy, which has a new time."""
+        if moved is None:
+            return False
+        keeps_time = self._folder.shows_partial_files
+        return moved.size != listed.size or (keeps_time and abs(moved.modified_ns - listed.modified_ns) >= 2 * 10**9)
 
     def _a_moment_later(self) -> dict[str, Listed]:
         sleep(max(0, self._listed_at + min(self._source.settle_seconds, LONGEST_WATCH_SECONDS) - monotonic()))
