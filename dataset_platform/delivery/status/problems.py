@@ -39,11 +39,6 @@ def project_problems(project: ProjectConfig, ids: Sequence[str] | None = None) -
     return problems
 
 
-def problems_by_id(project: ProjectConfig, dataset_id: str) -> list[Problem]:
-    """Also for a dataset whose YAML is broken."""
-    return project_problems(project, [dataset_id])
-
-
 def dataset_problems(dataset: Declaration) -> list[Problem]:
     """All but a stopped schedule, which takes the YAML of the whole project to tell. Never raises."""
     return _stored_problems(dataset.id, dataset, dataset.table_folder)
