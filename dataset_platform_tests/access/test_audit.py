@@ -15,7 +15,7 @@ def trail(dsp, *filters, keys=("action", "via", "outcome")):
 
 
 def test_destructive_acts_are_recorded_without_values_and_outlive_the_dataset(project, dsp):
-    project.loads({"secret.csv": "name\nsecret\n", "b.csv": "name\nother\n"})
+    project.loads({"secrets.csv": "name\nsecret\n", "b.csv": "name\nother\n"})
     d = project.dataset
     d.backup("b")
     d.delete_batches(2)
