@@ -29,13 +29,18 @@ def test_exit_status_tells_done_rejected_and_misused_apart(project):
     assert "append" in project.dsp("load", "d", good, "--mode", "apend", status=2)
 
 
-@pytest.mark.parametrize("command", [["validate"], ["load", "d", "a.csv"], ["list"], ["dev"]])
+@pytest.mark.parametrize("command", [["validate"], ["load", "d", "a.csv"], ["list"]])
 def test_bad_config_is_located_and_changes_nothing(project, command):
     project.write("a.csv", "id\n1\n")
     project.declare("name: D\nload:\n  mode: apend\n")
     before = set(project.root.rglob("*"))
     assert "datasets/d.yaml:3" in project.dsp(*command, status=2)
     assert set(project.root.rglob("*")) == before
+
+
+def test_dev_stops_only_for_a_mistake_that_concerns_every_dataset(project):
+    project.write("platform.yaml", "storge: lake")
+    assert "platform.yaml:1" in project.dsp("dev", status=2)
 
 
 def test_mistakes_come_as_json_too(project):
