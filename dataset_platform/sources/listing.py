@@ -1,6 +1,7 @@
 """What waits for a dataset in its dropzone and its connection's folder. It looks at names and times only."""
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -20,7 +21,10 @@ class Listing:
     """Names in the dropzone that source.pattern leaves out."""
 
 
-def list_files(dataset: Declaration, folder: WatchedFolder | None = None, *, dropzone: bool = True) -> Listing:
+def list_files(
+    dataset: Declaration, folder: WatchedFolder | None = None, *, dropzone: bool = True, complete: Collection[str] = ()
+) -> Listing:
+    """`complete` names dropzone files that need not settle."""
     source, listing = dataset.config.files, Listing()
     found: list[SourceFile] = []
     if dropzone and dataset.dropzone.is_dir():
@@ -39,7 +43,8 @@ def list_files(dataset: Declaration, folder: WatchedFolder | None = None, *, dro
     now = time.time()
     for each in found:
         is_quiet = abs(now - each.changed_ns / 1e9) >= source.settle_seconds
-        (listing.files if is_quiet else listing.unfinished).append(each)
+        is_complete = each.place == DROPZONE and each.name in complete
+        (listing.files if is_quiet or is_complete else listing.unfinished).append(each)
     return listing
 
 
