@@ -44,6 +44,8 @@ def predict(dataset: Declaration, before: Shape, inputs_before: Shapes, inputs: 
     try:
         headers = bind(dataset, source, assumed)
     except SourceError as error:
+        if lost := _lost_mentions(source, inputs):
+            return Prediction(Shape(), f"It names {', '.join(lost)}, which will be gone.")
         if _is_certain(dataset, source, inputs_before, inputs):
             return Prediction(Shape(), error.reason)
         headers = headers_by_name(source, assumed)
@@ -85,7 +87,7 @@ def _is_certain(
 ) -> bool:
     """DuckDB also refuses sound SQL over a column of unknown type, so a failure needs a cause that the plan sees."""
     types = [column.type for shape in inputs.values() for column in shape.columns.values()]
-    if (all(shape.is_complete for shape in inputs.values()) and all(types)) or _lost_mentions(source, inputs):
+    if all(shape.is_complete for shape in inputs.values()) and all(types):
         return True
     with_any_column = {name: Shape(shape.columns) for name, shape in inputs.items()}
     for control in (inputs_before, with_any_column):
@@ -169,7 +171,7 @@ def _stored_as(dataset: Declaration, headers: Headers, before: Shape, result: Sh
         for header, name in zip(headers, names, strict=True)
         if config.load.extra_columns == "add" or name in config.columns
     }
-    keeps_old_rows = config.mode != "replace" and not config.source.is_incremental
+    keeps_old_rows = config.mode != "replace" and config.delivers_whole_source
     columns = with_declared(filled, config)
     if keeps_old_rows:
         columns |= with_declared(

@@ -35,15 +35,21 @@ def _of_query(source: QuerySource) -> list[Mention]:
         if table.name.lower() in inputs:
             datasets[table.alias_or_name.lower()].append(table.name.lower())
     aliases = {alias.name.lower() for alias in query.find_all(exp.TableAlias)} | datasets.keys()
+    defined = {alias.alias.lower() for alias in query.find_all(exp.Alias) if alias.parent is not query}
+    defined |= {name.name.lower() for alias in query.find_all(exp.TableAlias) for name in alias.columns}
     mentions = []
     for column in query.find_all(exp.Column):
         first, *rest = (part.name.lower() for part in column.parts)
         if rest and first in aliases:
-            mentions.append(Mention(rest[0], tuple(datasets.get(first) or inputs)))
-        elif not _is_alias(column):
-            mentions.append(Mention(first, _inputs_beside(column, inputs)))
+            name, owners = rest[0], tuple(datasets.get(first, ()))
+        elif _is_alias(column):
+            continue
+        else:
+            name, owners = first, _inputs_beside(column, inputs)
+        if owners or name not in defined:
+            mentions.append(Mention(name, owners or inputs))
     for join in query.find_all(exp.Join):
-        mentions += [Mention(name.name.lower(), inputs, is_in_each=True) for name in join.args.get("using") or ()]
+        mentions += [Mention(each.name.lower(), inputs, is_in_each=True) for each in join.args.get("using") or ()]
     return [mention for mention in mentions if mention.name != "*"]
 
 
@@ -56,12 +62,12 @@ def _is_alias(column: exp.Column) -> bool:
 
 
 def _inputs_beside(column: exp.Column, inputs: tuple[str, ...]) -> tuple[str, ...]:
-    """Those that its own SELECT reads. If that reads a subquery or a part of a WITH, any."""
+    """Those that its own SELECT reads. If that reads a subquery or a part of a WITH, they cannot be told."""
     select = column.find_ancestor(exp.Select)
     clauses = [select.args.get("from_"), *select.args.get("joins", ())] if select else []
     tables = [clause.this for clause in clauses if clause]
     names = tuple(table.name.lower() for table in tables if isinstance(table, exp.Table))
-    return names if names and len(names) == len(tables) and set(names) <= set(inputs) else inputs
+    return names if names and len(names) == len(tables) and set(names) <= set(inputs) else ()
 
 
 def _of_combination(source: CombineSource) -> list[Mention]:

@@ -64,6 +64,18 @@ def test_a_column_that_a_star_leaves_out_is_missed(project, planner, sql):
     assert blocked(planned()) == ["gold"]
 
 
+def test_a_name_counts_only_where_it_is_the_lost_column(project):
+    declare(project, "s", SILVER)
+    declare(project, "broken", "select year(day) as y, sum(amount) as amount from s group by 1")
+    declare(project, "renaming", "with c as (select id as amount, year(day) as y from s) select amount from c")
+    declare(project, "joining", "select d.amount, year(s.day) as y from s join d using (id)")
+    commit(project.root)
+    declare(project, "s", RENAMED)
+    planned = plan(project, "HEAD")
+    assert blocked(planned) == ["broken"]
+    assert "It names s.amount, which will be gone" in said(planned, "broken")
+
+
 def test_a_new_type_breaks_a_query(project, planner):
     planned = planner(s=SILVER, m="from s", gold="select sum(amount) as t from m")
     declare(project, "s", "select id, 'EUR ' || amount as amount, day from d", columns={"amount": {"type": "string"}})
