@@ -8,7 +8,7 @@ from dataset_platform.errors import PlatformError, Rejected
 from dataset_platform.loading.attempt import Stopped
 from dataset_platform.loading.columns import migrate_types
 from dataset_platform.loading.intake import Intake
-from dataset_platform.loading.leavers import remove_leavers
+from dataset_platform.loading.leavers import copied_key, remove_leavers, updating_inputs
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.rows_attempt import RowsAttempt
 from dataset_platform.sources.derived.result import Result
@@ -37,7 +37,12 @@ class DerivedAttempt(RowsAttempt):
         if rebuilds or sample or self._is_worth_a_run():
             if not rebuilds:
                 standing.go_on()
-            if not self._take(self._computed(), rebuilds, is_shown=bool(sample)):
+            result = self._computed()
+            if not rebuilds and self._must_rebuild_for_updates(result):
+                rebuilds = True
+                standing.start_over()
+                result = self._computed()
+            if not self._take(result, rebuilds, is_shown=bool(sample)):
                 return
             draft.ledger = draft.ledger.model_copy(update={"consumption": standing.consumption(rebuilds)})
         draft.ledger = draft.ledger.model_copy(
@@ -57,6 +62,20 @@ class DerivedAttempt(RowsAttempt):
             self._say(f"It was built anew, since {standing.breach}.")
             return True
         return not self._draft.row_count and self._draft.ledger.consumption is None
+
+    def _must_rebuild_for_updates(self, result: Result) -> bool:
+        """Whether input rows were updated, and the rows that their former versions gave cannot be found."""
+        dataset, standing = self._intake.dataset, self._standing
+        for each in updating_inputs(dataset, standing.inputs):
+            if not standing.has_updates(each) or copied_key(dataset, self._draft.columns, each, result):
+                continue
+            reason = f"rows of {each.id} were updated, and load.key does not hold a plain copy of their key"
+            if standing.loss:
+                self._say(f"It keeps what the earlier versions gave, since {reason}. A rebuild would lose rows.")
+                return False
+            self._say(f"It was built anew, since {reason}.")
+            return True
+        return False
 
     def _is_worth_a_run(self) -> bool:
         """A snapshot is taken whenever it is asked for. Anything else would only repeat itself."""

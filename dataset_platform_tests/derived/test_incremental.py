@@ -240,5 +240,5 @@ def test_an_erasure_finds_every_copy_spares_outer_rows_and_is_not_stopped_by_a_c
     checked = derive("select * from d", "checked", checks=[{"min_rows": 3}])
     pairs.refreshes(), outer.refreshes(), checked.refreshes()
     assert project.dataset.erase("email = 'jo@example.com'").ok
-    assert "Not reached: wide" in project.dataset.erase("email is null").errors[0].message
+    assert any("Not reached: wide" in error.message for error in project.dataset.erase("email is null").errors)
     assert (project.holders_of("jo@example.com"), len(outer.rows()), len(checked.rows())) == ([], 8, 1)

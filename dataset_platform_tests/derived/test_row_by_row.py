@@ -116,3 +116,57 @@ def test_a_combination_of_new_rows_must_work_row_by_row(project, derive, setting
     assert derive(source, load=UPSERT).dataset.id == "e"
     with pytest.raises(ConfigError, match=said):
         derive(source | settings, load=UPSERT).refresh()
+
+
+@pytest.fixture
+def function_of_new_rows(project, derive):
+    def declare(expression, **load):
+        imports = "import time\nimport polars as pl\n"
+        project.write("code.py", f"{imports}def build(d): return {expression}")
+        return derive({"type": "python", "function": "code.py:build", "inputs": {"d": {"rows": "new"}}}, load=load)
+
+    return declare
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "d.group_by('k').agg(pl.sum('n'))",
+        "d.collect().select(k=pl.lit('all'), n=pl.len())",
+        "d.with_columns(share=pl.col('n') / pl.col('n').sum())",
+        "d.sort('n').head(1)",
+    ],
+)
+def test_a_function_across_rows_runs_only_where_each_result_is_appended(project, function_of_new_rows, expression):
+    project.loads("k,n\nx,100\n")
+    assert "does not treat each row by itself" in function_of_new_rows(expression, **UPSERT).refresh_fails()
+    assert function_of_new_rows(expression, mode="append").refreshes().table_rows == 1
+
+
+def test_a_function_may_filter_and_stamp_rows_and_its_leavers_go(project, function_of_new_rows):
+    project.declare(load={"key": "k"})
+    e = function_of_new_rows("d.filter(pl.col('n') > 0).with_columns(at=time.time_ns())", **UPSERT)
+    project.loads("k,n\nx,1\ny,2\nz,3\n")
+    e.refreshes()
+    project.loads({"b.csv": "k,n\nx,0\ny,5\n"})
+    assert (e.refreshes().rows.read, e.rows("k", "n")) == (1, [("y", 5), ("z", 3)])
+
+
+@pytest.mark.parametrize(
+    ("sql", "key", "rebuilds"),
+    [
+        ("select k, unnest(range(n)) as part from d", ["k", "part"], False),
+        ("select upper(k) as k, n from d where n > 1", ["k"], True),
+    ],
+)
+def test_what_an_updated_row_no_longer_gives_leaves_whatever_the_key(
+    project, derive, over_new_rows, sql, key, rebuilds
+):
+    project.declare(load={"key": "k"})
+    e, whole = over_new_rows(sql, mode="upsert", key=key), derive(sql, "whole")
+    for name, rows in (("a", "x,3\ny,2"), ("b", "z,2"), ("c", "x,1")):
+        project.loads({f"{name}.csv": f"k,n\n{rows}\n"})
+        notes = e.refreshes().notes
+        whole.refreshes()
+        assert e.rows() == whole.rows()
+        assert any("built anew" in note.message for note in notes) == (rebuilds and name == "c")

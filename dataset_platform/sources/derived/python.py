@@ -11,12 +11,14 @@ import polars as pl
 from polars.exceptions import PanicException
 
 from dataset_platform.config.derived import PythonSource
+from dataset_platform.config.increment_rules import COMPUTE_OVER_ALL_ROWS, KEEP_EACH_RESULT
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import Rejected, SourceError, is_disk_full
 from dataset_platform.sources.derived.engine import BATCH_ROWS
 from dataset_platform.sources.derived.function_access import running_function_of
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import Result
+from dataset_platform.sources.derived.row_by_row import works_across_rows
 
 
 def compute(
@@ -38,6 +40,13 @@ def compute(
             result.add(rows)
         if not result.rows.count:
             result.add(pl.DataFrame(schema=schema))
+        incremental = [parameter for parameter, selection in source.inputs.items() if selection.rows == "new"]
+        must_be_row_by_row = incremental and dataset.config.mode != "append"
+        if must_be_row_by_row and works_across_rows(getattr(module, name), frames, incremental):
+            raise SourceError(
+                f"{source.function} does not treat each row by itself, and under rows: new it sees only one run's "
+                f"rows, so the stored result would be wrong. {COMPUTE_OVER_ALL_ROWS}. {KEEP_EACH_RESULT}."
+            )
 
 
 @contextmanager

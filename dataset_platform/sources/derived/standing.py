@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+import polars as pl
+
 from dataset_platform.config.derived import DerivedSource
 from dataset_platform.config.masking import MaskedSource
 from dataset_platform.config.project import Declaration
-from dataset_platform.sources.derived.fingerprint import scope_of as scope_of
+from dataset_platform.sources.derived.fingerprint import scope_of
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.store.consumption import Consumption, InputPosition, numbers_in
 from dataset_platform.store.following import breach_since, missed_since, position_at
@@ -28,6 +30,10 @@ def masked_by(dataset: Declaration, snapshot: Snapshot) -> tuple[str, ...]:
 def _masked_by(dataset: Declaration, scope: str, inputs: list[Snapshot]) -> tuple[str, ...]:
     own = [scope] if isinstance(dataset.config.source, MaskedSource) else []
     return tuple(sorted(set(own).union(*map(masked_by, dataset.inputs, inputs))))
+
+
+def _rows_ever(snapshot: Snapshot) -> int:
+    return snapshot.row_count + snapshot.ledger.state.expired_rows
 
 
 class Standing:
@@ -133,16 +139,29 @@ class Standing:
         for each in self._incremental:
             each.after = position.last_batch if (position := self._position(each)) else 0
 
+    def start_over(self) -> None:
+        """Takes `go_on` back."""
+        self.inputs[:] = [InputTable(each.dataset, each.snapshot, each.selection) for each in self.inputs]
+
+    def has_updates(self, each: InputTable) -> bool:
+        """Whether some of an input's new rows took the place of rows that were processed. Ask after `go_on`."""
+        position = self._position(each)
+        if position is None or position.rows is None:
+            return False
+        new_rows: int = each.scan().select(pl.len()).collect().item()
+        return position.rows + new_rows > _rows_ever(each.snapshot)
+
     def consumption(self, is_rebuilt: bool) -> Consumption:
         """As it will stand after a run."""
         positions = {}
         for each in self.inputs:
             state, before = each.snapshot.ledger.state, None if is_rebuilt else self._position(each)
-            positions[each.snapshot.table_id] = position_at(
+            position = position_at(
                 state,
                 before.expired_before if before else state.expired_rows,
                 is_incremental=each.selection.rows == "new",
             )
+            positions[each.snapshot.table_id] = position.model_copy(update={"rows": _rows_ever(each.snapshot)})
         had_past = self._own.row_count > 0 and (self._before is None or self._before.has_own_past)
         is_forced = self.breach is not None and self.loss is not None
         has_own_past = self.accumulates or (not is_rebuilt and (had_past or is_forced))
