@@ -161,6 +161,18 @@ def test_a_file_that_changes_after_its_commit_is_not_moved(project):
     assert project.rows() == [(1,), (2,)]
 
 
+@pytest.mark.parametrize("source", [{}, {"connection": "inbox", "after": "move"}], ids=["dropzone", "connection"])
+def test_a_new_file_that_takes_the_name_just_before_the_move_is_loaded_too(project, source):
+    project.declare(source=source)
+    folder = project.inbox if source else project.dropzone
+    path = project.write(folder / "a.csv", "id\n1\n")
+    load = paused(project, "processed/a.csv", "refresh", "d", "--json")
+    project.write("new.csv", "id\n22\n").replace(path)
+    resume(project, load)
+    project.refresh()
+    assert project.rows() == [(1,), (22,)]
+
+
 @pytest.fixture
 def small_disk(project):
     lake = project.root / "lake"

@@ -25,11 +25,17 @@ class S3:
         return S3Store(**vars(self), client_options={"allow_http": True}, retry_config={"max_retries": 0})
 
 
-def _new_bucket(server: S3) -> S3:
+def new_bucket(server: S3) -> S3:
     # obstore has no call for this, but can sign the request: a bucket is created by a PUT to its path.
     fresh = replace(server, bucket=fresh_name())
     put(obstore.sign(fresh.store, "PUT", "", timedelta(minutes=5)))
     return fresh
+
+
+def storage_settings(s3: S3, prefix: str, endpoint: str | None = None) -> dict:
+    """The keys of platform.yaml for a lake in the bucket. `endpoint` is that of a proxy."""
+    options = {name: value for name, value in vars(s3).items() if name != "bucket"}
+    return {"storage": f"s3://{s3.bucket}/{prefix}", "storage_options": options | {"endpoint": endpoint or s3.endpoint}}
 
 
 @pytest.fixture(scope="session")
@@ -51,7 +57,7 @@ def s3_server():
         command += ["-volume.max=10000", "-volume.minFreeSpace=0"]
         environment = {"HOME": str(folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         try:
-            with running(command, folder, lambda: _new_bucket(server).store.put("probe", b"x"), env=environment):
+            with running(command, folder, lambda: new_bucket(server).store.put("probe", b"x"), env=environment):
                 yield server
         finally:
             # No option moves these sockets.
@@ -61,4 +67,4 @@ def s3_server():
 
 @pytest.fixture
 def s3(s3_server):
-    return _new_bucket(s3_server)
+    return new_bucket(s3_server)

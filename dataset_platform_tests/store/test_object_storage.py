@@ -9,15 +9,15 @@ import yaml
 
 from dataset_platform import open_project
 from dataset_platform.config.project import ProjectConfig
+from dataset_platform.lifecycle import moving
 from dataset_platform.loading import transaction
+from dataset_platform.loading.request import by_user
 from dataset_platform.storage import locks
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log, relocation
-from dataset_platform.lifecycle import moving
-from dataset_platform.loading.request import by_user
 from dataset_platform.store.checkpoints import write_checkpoint
-from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.history import History
+from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.dev import eventually
 from dataset_platform_tests.projects import Sandbox, holds
 
