@@ -26,7 +26,7 @@ from dataset_platform.config.places import (
 )
 from dataset_platform.config.project import Declaration, folder_at
 from dataset_platform.config.sensitivity import rank
-from dataset_platform.errors import ConfigError, PlatformError, SourceError
+from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.sources.access import access_to
 from dataset_platform.sources.folders.folder import Folder, Listed, ResolvesLinks, Unreadable, open_folder
 from dataset_platform.sources.folders.local import LocalFolder
@@ -42,7 +42,7 @@ class FolderGuard:
         self._checked_folders: set[str] = set()
 
     def check(self, path: str, file: Listed) -> None:
-        """Raises SourceError if the dataset may not read the file at this path of the folder."""
+        """Raises Unreadable if the dataset may not read the file at this path of the folder."""
         parent = posixpath.dirname(path)
         if not file.is_link and parent in self._checked_folders:
             return
@@ -52,7 +52,7 @@ class FolderGuard:
         is_in_own_dropzone = self._name is None and Path(place.path).parent == self._dataset.dropzone
         if not is_in_own_dropzone and (reason := next(self._refusals(place, path, file), None)):
             way = f"Connection {self._name}" if self._name else f"A link in the dropzone of {self._dataset.id}"
-            raise SourceError(f"{way} {reason}.")
+            raise Unreadable(f"{way} {reason}.")
         if not file.is_link:
             self._checked_folders.add(parent)
 
