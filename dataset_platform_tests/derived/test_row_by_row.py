@@ -143,6 +143,12 @@ def test_a_function_across_rows_runs_only_where_each_result_is_appended(project,
     assert function_of_new_rows(expression, mode="append").refreshes().table_rows == 1
 
 
+def test_a_function_that_names_no_method_across_rows_is_called_once(project, function_of_new_rows, capsys):
+    project.loads("k,n\nx,1\n")
+    function_of_new_rows("print('called') or d.collect()", **UPSERT).refreshes()
+    assert capsys.readouterr().err.count("called") == 1
+
+
 def test_a_function_may_filter_and_stamp_rows_and_its_leavers_go(project, function_of_new_rows):
     project.declare(load={"key": "k"})
     e = function_of_new_rows("d.filter(pl.col('n') > 0).with_columns(at=time.time_ns())", **UPSERT)

@@ -18,7 +18,7 @@ from dataset_platform.sources.derived.engine import BATCH_ROWS
 from dataset_platform.sources.derived.function_access import running_function_of
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import Result
-from dataset_platform.sources.derived.row_by_row import works_across_rows
+from dataset_platform.sources.derived.row_by_row import may_work_across_rows, works_across_rows
 
 
 def compute(
@@ -42,7 +42,8 @@ def compute(
             result.add(pl.DataFrame(schema=schema))
         incremental = [parameter for parameter, selection in source.inputs.items() if selection.rows == "new"]
         must_be_row_by_row = incremental and dataset.config.mode != "append"
-        if must_be_row_by_row and works_across_rows(getattr(module, name), frames, incremental):
+        needs_trial = must_be_row_by_row and may_work_across_rows(root)
+        if needs_trial and works_across_rows(getattr(module, name), frames, incremental):
             raise SourceError(
                 f"{source.function} does not treat each row by itself, and under rows: new it sees only one run's "
                 f"rows, so the stored result would be wrong. {COMPUTE_OVER_ALL_ROWS}. {KEEP_EACH_RESULT}."

@@ -1,16 +1,33 @@
 """Tries whether a Python function treats each row by itself, as `rows: new` needs unless its results are appended.
 
 Code cannot be analysed as SQL can. But such a function gives the same rows for two deliveries together as for each of
-them alone, so it is called on two overlapping samples of the new rows, and on both at once.
+them alone, so it is called on two overlapping samples of the new rows, and on both at once. A function may have
+side effects, so that is done only if its code names a method that can work across rows.
 """
 
+import re
+import sys
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 
 import polars as pl
 from polars.exceptions import PanicException
 
 SAMPLE_ROWS = 500
 Function = Callable[..., pl.LazyFrame | pl.DataFrame]
+_METHOD_ACROSS_ROWS = re.compile(
+    r"\.(?:group_?by\w*|agg|over|pivot\w*|unique\w*|n_unique|drop_duplicates|is_(?:unique|duplicated|\w+_distinct)"
+    r"|value_counts|head|tail|limit|slice|sample|top_k\w*|bottom_k\w*|gather\w*|first|last|len|count|sum|mean|median"
+    r"|min|max|std|var|quantile|rank|shift|diff|cum\w+|rolling\w*|ewm\w*|interpolate\w*|\w+ward_fill|with_row_index"
+    r"|implode|sql|execute)\("
+)
+
+
+def may_work_across_rows(root: Path) -> bool:
+    """Whether the code that has been imported from the project's folder names such a method."""
+    files = (Path(getattr(module, "__file__", None) or "/") for module in list(sys.modules.values()))
+    own = (file for file in files if file.is_relative_to(root) and "site-packages" not in file.parts)
+    return any(_METHOD_ACROSS_ROWS.search(file.read_text(errors="replace")) for file in own if file.is_file())
 
 
 def works_across_rows(function: Function, frames: Mapping[str, pl.LazyFrame], incremental: Collection[str]) -> bool:
