@@ -32,10 +32,12 @@ def test_a_sink_follows_its_dataset_by_any_route_unless_told_not_to(project, dag
     project.loads("id\n2\n", trigger=False)
     assert follow(dagster) == []
     project.dataset.erase("id = 1")
+    assert follow(dagster) == []  # the erasure has reached the sink's table itself
+    project.loads("id\n3\n")
     assert follow(dagster) == [True]
     with closing(sqlite3.connect(project.root / "erp.db")) as database:
-        assert database.execute("select * from t").fetchall() == [(2,)]
-    assert [each["dagster/row_count"] for each in dagster.materializations(KEY.path)] == [1, 1]
+        assert database.execute("select * from t").fetchall() == [(2,), (3,)]
+    assert [each["dagster/row_count"] for each in dagster.materializations(KEY.path)] == [1, 2]
 
 
 def test_a_push_from_outside_shows_on_the_sink_and_is_not_repeated(project, dagster):
