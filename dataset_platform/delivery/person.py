@@ -24,6 +24,7 @@ from dataset_platform.lifecycle.erasure_search import Findings, search_dataset
 from dataset_platform.loading.request import Request
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.schema.names import column_name
+from dataset_platform.sources.derived.function_access import check_function_may_open
 from dataset_platform.store.audit import event_of, recording
 from dataset_platform.store.report import Report
 
@@ -55,6 +56,8 @@ class PersonSearch:
         self._lake = project.lake  # first, since a mistake in platform.yaml is not one of each dataset
         self._project, self._request, self._tag, self._value = project, request, column_name(tag), value.strip()
         valid, self._invalid = project.datasets()
+        for dataset in valid:
+            check_function_may_open(dataset)
         self._columns, self._errors = columns_by_tag(valid, self._tag)
 
     def with_progress(self, progress: Callable[[str], None]) -> Self:
