@@ -42,6 +42,7 @@ def reader(project):
         "pay.history()",
         "pay.preview()",
         "project.query('select * from PAY')",
+        "project.export_person('email', 'jo@example.com', 'jo.json')",
         "[each.scan() for each in project.datasets() if each.id == 'pay']",
         "ThreadPoolExecutor().submit(pay.scan).result()",
         "pl.LazyFrame({'n': [1]}).map_batches(lambda rows: pay.scan().collect()).collect()",
