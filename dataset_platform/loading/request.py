@@ -22,6 +22,8 @@ class Request:
     """None takes what is new in the dropzone and the connection."""
     dropzone: bool = True
     connection: bool = True
+    complete_files: Sequence[str] = ()
+    """Names of dropzone files that the caller has just moved there, so that they need not settle."""
     mode: Mode | None = None
     mapped: Mapping[str, str] = field(default_factory=dict)
     force: bool = False
