@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from dataset_platform.errors import Finding, Rejected
-from dataset_platform.loading.columns import merge_columns, migrate_types
+from polars.exceptions import PanicException
+
+from dataset_platform.errors import Finding, PlatformError, Rejected
+from dataset_platform.loading.columns import LossyTypeChange, merge_columns, migrate_types
 from dataset_platform.loading.history.switching import check_mode_suits_table
 from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.precedent import Delivered
@@ -86,6 +88,11 @@ class Attempt:
             if not file.is_at(error.filename) or error.filename2:  # a failed copy names both
                 raise
             errors = [Message.of(Finding(f"cannot be read: {error.strerror}"), file.name)]
+        except (PlatformError, LossyTypeChange):
+            raise
+        except (Exception, PanicException):
+            report.errors = [Message.of(Finding("was being loaded when an internal error stopped the load"), file.name)]
+            raise
         else:
             return
         report.batch, report.notes, report.errors = None, [], []

@@ -44,14 +44,16 @@ def test_a_fault_of_our_own_is_reported_and_keeps_its_words_from_dagster(project
     assert path.exists()
 
 
-def test_a_file_that_trips_a_library_up_does_not_block_its_folder(project, monkeypatch):
+def test_a_fault_of_our_own_names_the_file_that_was_being_read(project, monkeypatch):
     def conform(reading, *arguments, real=intake.conform):
         return real(reading, *arguments) if reading.headers == ["id"] else 1 / 0
 
     monkeypatch.setattr(intake, "conform", conform)
-    project.drop("a.csv", "id,odd\n1,x\n")
-    project.drop("b.csv", "id\n2\n")
-    assert [file.status for file in project.refresh().files] == ["rejected", "loaded"]
+    project.drop("a.csv", "id\n2\n")
+    project.drop("b.csv", "id,odd\n1,x\n")
+    files = project.refresh().files
+    assert [(file.status, len(file.errors)) for file in files] == [("not_loaded", 0), ("not_loaded", 1)]
+    assert "b.csv: was being loaded" in files[1].errors[0].message
 
 
 def test_a_file_that_is_not_there_is_a_usage_error_and_loads_nothing(project):
