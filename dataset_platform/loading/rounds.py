@@ -27,9 +27,9 @@ class Round:
     def __init__(self, intake: Intake, folder: WatchedFolder | None) -> None:
         self._intake, self._folder, self._table = intake, folder, intake.dataset.table_folder
         self._source = intake.dataset.config.files
-        self._watched = Watched(
-            intake.dataset.config, list_files(intake.dataset, folder, dropzone=intake.request.dropzone)
-        )
+        request = intake.request
+        listing = list_files(intake.dataset, folder, dropzone=request.dropzone, complete=request.complete_files)
+        self._watched = Watched(intake.dataset.config, listing)
 
     def new_files(self) -> list[SourceFile]:
         request, watched, ledger = self._intake.request, self._watched, self._intake.draft.base.ledger
