@@ -4,6 +4,7 @@ import inspect
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -176,7 +177,8 @@ def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, option
         outside=outside_of(dataset, context.instance),
     )
     if may_shrink and request.dropzone and dataset.config.takes_files:
-        for name in restore_refused_files(dataset):
+        request = replace(request, complete_files=restore_refused_files(dataset))
+        for name in request.complete_files:
             context.log.info(f"{dataset.id}: took {name} back from the dropzone's rejected/ folder.")
     with output_withheld(dataset):
         report = load_and_follow_up(dataset, request)

@@ -172,6 +172,8 @@ def test_only_a_confirmed_force_passes_the_guard_against_shrinking(project, dags
     assert not dagster.run(force=True, confirm="e").success and not dagster.run(confirm="d").success
     assert len(project.rows()) == 200
 
+    if not source:  # a file that is taken back from rejected/ looks freshly written
+        project.declare(source={"settle_seconds": 60}, load={"mode": "replace"})
     assert dagster.run(force=True, confirm="d").success
     assert (len(project.rows()), dagster.check().passed) == (20, True)
     assert [event.details["force"] for event in events(project.root / "lake")] == [True]
