@@ -88,11 +88,16 @@ def cancel(server: Server) -> list[int]:
 
 
 def read_whole(server: Server, paths: list[str]) -> list[int]:
+    """A client that is refused tries again."""
+
     def read(number: int) -> int:
-        with server.client.stream("GET", paths[number], headers=server.headers(number)) as response:
-            for _ in response.iter_raw():
-                pass
-            return response.status_code
+        while True:
+            with server.client.stream("GET", paths[number], headers=server.headers(number)) as response:
+                for _ in response.iter_raw():
+                    pass
+            if "retry-after" not in response.headers:
+                return response.status_code
+            time.sleep(int(response.headers["retry-after"]))
 
     with ThreadPoolExecutor(len(paths)) as threads:
         return list(threads.map(read, range(len(paths))))

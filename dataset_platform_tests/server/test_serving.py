@@ -1,5 +1,6 @@
 """The commands, and real server processes."""
 
+import gc
 import io
 import json
 import signal
@@ -13,7 +14,7 @@ from typer.testing import CliRunner
 
 from dataset_platform.cli.main import app
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.server import calls
+from dataset_platform.server import calls, running
 from dataset_platform_tests.dev import eventually
 from dataset_platform_tests.server.callers import bearer, calls_of, client_of, keys_of, new_key
 
@@ -62,6 +63,17 @@ def test_a_wrong_command_makes_nothing(project, command, said):
     with pytest.raises(ConfigError, match=said):
         dsp(project, *command.split())
     assert not (project.root / "lake").exists()
+
+
+def test_the_server_collects_garbage_at_the_usual_pace(project, monkeypatch):
+    usual, seen = gc.get_threshold(), []
+    monkeypatch.setattr(running, "serve", lambda *_: seen.append(gc.get_threshold()))
+    gc.set_threshold(200_000, 20)  # as main() does for the imports
+    try:
+        dsp(project, "serve")
+    finally:
+        gc.set_threshold(*usual)
+    assert seen[0][0] < 10_000
 
 
 def test_a_port_in_use_is_told(project):
