@@ -13,7 +13,7 @@ from dataset_platform.delivery.overwriting.runs import Run, Runs
 from dataset_platform.orchestration.isolation import Problems, guarded_step, output_discarded
 from dataset_platform.orchestration.metadata import markdown_text
 from dataset_platform.orchestration.retries import NO_RETRIES
-from dataset_platform.orchestration.runs import trigger_of
+from dataset_platform.orchestration.runs import choice_field, trigger_of
 from dataset_platform.orchestration.ticks import platform_sensor
 from dataset_platform.store.report import Trigger
 
@@ -29,11 +29,11 @@ def overwriting_definitions(project: ProjectConfig) -> dg.Definitions:
     if not names:
         return dg.Definitions()
     shared = {
-        "connection": _choice("OverwrittenConnection", names),
+        "connection": choice_field("OverwrittenConnection", names),
         "mode": dg.Field(dg.Enum("OverwriteMode", list(map(dg.EnumValue, ("update", "merge")))), is_required=False),
         "moved": dg.Field(bool, False),
     }
-    to_mask = {"rule": _choice("MaskingRule", list(platform.masking)), "tables": dg.Field([str], [])}
+    to_mask = {"rule": choice_field("MaskingRule", list(platform.masking)), "tables": dg.Field([str], [])}
     to_mask |= {"backup": dg.Field(bool, True), "new": dg.Field(bool, False)}
     to_roll_back = {"name": dg.Field(str), "keep_changes": dg.Field(bool, False)}
     root, about = project.root, "The tables of this connection that masking rules overwrite, and their restores."
@@ -48,10 +48,6 @@ def overwriting_definitions(project: ProjectConfig) -> dg.Definitions:
         ],
         sensors=[_sensor(root, names)],
     )
-
-
-def _choice(name: str, choices: list[str]) -> dg.Field:
-    return dg.Field(dg.Enum(name, list(map(dg.EnumValue, choices))))
 
 
 def _mask(project: ProjectConfig, asked: dict[str, Any], by: Trigger, log: Callable[[str], None]) -> Run:

@@ -1,6 +1,7 @@
 """How schedules and sensors ask for a load, and how a run knows who asked."""
 
 import re
+import zlib
 from typing import Literal
 
 import dagster as dg
@@ -20,6 +21,12 @@ def request_load(dataset_id: str, run_key: str | None = None, place: Place | Non
     """`place` keeps a dropped file from also pulling a connection that is meant to be read on a schedule."""
     tags = {DATASET_TAG: dataset_id} | ({PLACE_TAG: place} if place else {})
     return dg.RunRequest(run_key, tags=tags, asset_selection=[dg.AssetKey(dataset_id)])
+
+
+def choice_field(name: str, choices: list[str]) -> dg.Field:
+    """An option of the launchpad. Dagster caches a process's config types by name, so the name follows the choices."""
+    checksum = zlib.crc32(repr(choices).encode())
+    return dg.Field(dg.Enum(f"{name}_{checksum:08x}", list(map(dg.EnumValue, choices))))
 
 
 def step_of(dataset_id: str) -> str:

@@ -17,7 +17,7 @@ from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.isolation import Problems, guarded_step, output_withheld
 from dataset_platform.orchestration.retries import NO_RETRIES
-from dataset_platform.orchestration.runs import trigger_of
+from dataset_platform.orchestration.runs import choice_field, trigger_of
 from dataset_platform.orchestration.ticks import platform_schedule
 from dataset_platform.store.delta_log import versions
 from dataset_platform.store.history import History
@@ -25,7 +25,7 @@ from dataset_platform.store.report import Report
 
 
 def upkeep_jobs(root: Path, ids: list[str]) -> list[dg.JobDefinition]:
-    dataset = dg.Field(dg.Enum("DatasetId", [dg.EnumValue(dataset_id) for dataset_id in ids]))
+    dataset = choice_field("DatasetId", ids)
 
     def job(name: str, description: str, options: dict[str, Any], change: Callable[..., Change]) -> dg.JobDefinition:
         @dg.op(name=f"dsp_{name}", config_schema={"dataset": dataset, **options}, out={})
