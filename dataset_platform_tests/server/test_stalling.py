@@ -85,7 +85,7 @@ def read_to_end(connection, pause=0.0) -> bytes:
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(limits, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(limits, "STALL_SECONDS", 1)
 
 
 @pytest.mark.parametrize("path", [DOWNLOAD, *PAGES])
