@@ -17,6 +17,7 @@ from dataset_platform.config.pulls import (
     SqlSource,
 )
 
+_HOLDS_A_SECRET = re.compile(r"(?i)authorization|cookie|password|secret|api.?key|(?:access|auth|api|private).?token")
 _LOSES_ROWS = "would lose rows with a cursor, which moves past those that the limit cuts off"
 
 
@@ -64,7 +65,16 @@ def _query_faults(config: DatasetConfig, source: SqlSource, query: str, connecti
         return
 
 
+def _secret_rules(source: RestSource) -> Broken:
+    """A dataset's settings are copied into each of its reports."""
+    for key, values in (("headers", source.headers), ("params", source.params), ("body", source.body or {})):
+        for name, value in values.items():
+            if value and isinstance(value, str | tuple) and _HOLDS_A_SECRET.search(name) and "${" not in str(value):
+                yield ("source", key, name), "is a secret: write ${NAME}, and set that in the environment or in .env"
+
+
 def _request_rules(source: RestSource) -> Broken:
+    yield from _secret_rules(source)
     if source.body is not None and source.method != "POST":
         yield ("source", "body"), "needs method: POST"
     if source.pagination and source.pagination.send_in == "body" and source.method != "POST":

@@ -20,6 +20,7 @@ from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.ask import Ask, Since
 from dataset_platform.sources.pulls.origin import are_other, origin_of
 from dataset_platform.sources.pulls.outlet import Outlet
+from dataset_platform.sources.pulls.request_variables import request_fingerprint
 from dataset_platform.store.ledger import IS_PULL
 from dataset_platform.store.position import Position
 from dataset_platform.store.report import FileReport, Message
@@ -34,6 +35,7 @@ class PullAttempt(RowsAttempt):
         self._source, self._has_key = source, self._config.mode in KEYED_MODES
         connection = intake.dataset.project.connection(source.connection)
         self._scope, self._origin = source.scope_hash(connection), origin_of(connection, intake.dataset.project.root)
+        self._variables = request_fingerprint(source, connection, intake.dataset.project.root)
         self._may_rebuild = self._config.mode != "history"
         self._rebuilds = self._may_rebuild and (self._request.full or self._config.mode == "replace")
 
@@ -51,7 +53,7 @@ class PullAttempt(RowsAttempt):
             position, overlap = Increment(
                 pulled, self._source, self._scope, before, seen, self._has_key, started_at, self._request.force
             ).take()
-            after = position.model_copy(update={"origin": self._origin}), overlap
+            after = position.model_copy(update={"origin": self._origin, "request": self._variables}), overlap
         self._report.notes += map(Message.plain, pulled.notes)
         file = LocalFile(pulled.path, f"{self._source.connection}:", self._source.label, is_pull=True)
         is_whole = self._config.delivers_whole_source or self._request.full or pulled.is_mirror
@@ -61,7 +63,8 @@ class PullAttempt(RowsAttempt):
         if is_news:
             self.items, self._report.files = [item], [item.report]
             self._take(item, pulled)
-        is_same_source = before and (before.scope, before.origin) == (self._scope, self._origin)
+        fingerprints = (self._scope, self._origin, self._variables)
+        is_same_source = before and (before.scope, before.origin, before.request) == fingerprints
         if item.report.status != "rejected" and (is_news or not is_same_source):
             self._draft.move_to(*after or (None, None))
         self._finish()
@@ -83,7 +86,7 @@ class PullAttempt(RowsAttempt):
                     "The table was pulled without a cursor. To start over with one, use refresh --full."
                 )
             return None
-        is_same_scope = position.scope == self._scope
+        is_same_scope = position.scope == self._scope and not are_other(position.request, self._variables)
         if is_same_scope and not are_other(position.origin, self._origin):
             return position
         if self._request.force and position.cursor == source.cursor:
