@@ -18,6 +18,8 @@ class Position(BaseModel):
     """A hash of the settings that say which rows are pulled."""
     origin: str | None = None
     """A hash of the server and the database. Release 0.2.0 stored none."""
+    request: str | None = None
+    """A hash of the values of the variables in a REST request, if it has any."""
     cursor: str | None
     """As the YAML states it."""
     kind: CursorKind | None
