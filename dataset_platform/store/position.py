@@ -30,5 +30,7 @@ class Position(BaseModel):
     columns: tuple[str, ...]
     """Those that the hashes of the rows from `start` on cover."""
     pulled_at: datetime
+    compared_at: datetime | None = None
+    """When a pull last compared all records with the table, for a source that does so."""
     seen: int = 0
     """The pointer that names the file of those hashes."""
