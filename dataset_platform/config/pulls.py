@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dataset_platform.config.connections import contents_of
-from dataset_platform.config.fields import Scalar, Section, one_or_many
+from dataset_platform.config.fields import Scalar, Section, one_or_many, parse_duration
 from dataset_platform.config.network import may_hold_secrets
 from dataset_platform.config.source import AddedColumn, Format
 from dataset_platform.config.web_fields import Headers, JsonBody, JsonPath, Parameters, Url
@@ -19,6 +19,12 @@ CURSOR = "{cursor}"
 def _look_back(text: str) -> str:
     if not re.fullmatch(r"\d{1,15} ?[smhd]?", text):
         raise ValueError("must be a time such as 30s, 10m, 2h or 1d; or, for a cursor that is a number, a number")
+    return text
+
+
+def _interval(text: str) -> str:
+    if text != "never":
+        parse_duration(text)
     return text
 
 
@@ -176,13 +182,15 @@ class SalesforceSource(ObjectSource):
     """The object's API name, such as Account or Invoice__c."""
     api: Literal["auto", "rest", "bulk"] = "auto"
     """By default Bulk API 2.0 for many rows or fields, and REST otherwise."""
+    compare_every: Annotated[Scalar, AfterValidator(_interval)] = "1d"
+    """How often a pull takes all records, to find the changes and deletions that the cursor misses; or never."""
 
     @property
     def is_incremental(self) -> bool:
         return self.limit is None
 
     def _how(self) -> set[str]:
-        return {"api"}
+        return {"api", "compare_every"}
 
 
 class BusinessCentralSource(ObjectSource):

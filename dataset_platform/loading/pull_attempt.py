@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 import polars as pl
 
 from dataset_platform.config.dataset import KEYED_MODES, UPDATING_MODES
-from dataset_platform.config.pulls import PulledSource
-from dataset_platform.errors import Finding, PlatformError, Rejected
+from dataset_platform.config.fields import parse_duration
+from dataset_platform.config.pulls import PulledSource, SalesforceSource
+from dataset_platform.errors import Finding, PlatformError, Rejected, counted
 from dataset_platform.loading.attempt import ALLOW_EMPTY, Stopped
 from dataset_platform.loading.columns import migrate_types
 from dataset_platform.loading.intake import Intake
@@ -42,8 +43,12 @@ class PullAttempt(RowsAttempt):
     def apply(self, sample: int | None = None) -> None:
         """With `sample`, only about so many rows, from the source's start."""
         before, started_at = None if sample else self._widened(self._position()), datetime.now(UTC)
-        pulled = self._pull(self._ask(before, sample))
-        if pulled.is_mirror:
+        compared_at = (before.compared_at or before.pulled_at) if before else started_at
+        pulled = self._pull(self._ask(None if self._is_comparison_due(compared_at) else before, sample))
+        compares = pulled.is_mirror and pulled.cursor is not None and before is not None
+        if compares:
+            before, compared_at, pulled.is_mirror = None, started_at, False
+        elif pulled.is_mirror:
             before, self._rebuilds = None, self._may_rebuild
         after = None
         if pulled.cursor is not None:
@@ -53,7 +58,10 @@ class PullAttempt(RowsAttempt):
             position, overlap = Increment(
                 pulled, self._source, self._scope, before, seen, self._has_key, started_at, self._request.force
             ).take()
-            after = position.model_copy(update={"origin": self._origin, "request": self._variables}), overlap
+            facts = {"origin": self._origin, "request": self._variables, "compared_at": compared_at}
+            after = position.model_copy(update=facts), overlap
+        if compares:
+            self._narrow_to_differences(pulled)
         self._report.notes += map(Message.plain, pulled.notes)
         file = LocalFile(pulled.path, f"{self._source.connection}:", self._source.label, is_pull=True)
         is_whole = self._config.delivers_whole_source or self._request.full or pulled.is_mirror
@@ -68,6 +76,21 @@ class PullAttempt(RowsAttempt):
         if item.report.status != "rejected" and (is_news or not is_same_source):
             self._draft.move_to(*after or (None, None))
         self._finish()
+
+    def _is_comparison_due(self, compared_at: datetime) -> bool:
+        source = self._source
+        if not isinstance(source, SalesforceSource) or source.compare_every == "never":
+            return False
+        is_due = datetime.now(UTC) - compared_at >= parse_duration(source.compare_every)
+        return is_due and self._config.mode in UPDATING_MODES
+
+    def _narrow_to_differences(self, pulled: Outlet) -> None:
+        from dataset_platform.loading.comparison import narrow_to_differences
+
+        self._request.progress("Comparing all records with the table")
+        total = pulled.count
+        narrow_to_differences(self._intake, pulled)
+        pulled.note(f"Compared {counted(total, 'record')} with the table: {counted(pulled.count, 'difference')}.")
 
     def starts_over(self) -> bool:
         self._position()

@@ -194,9 +194,61 @@ def test_after_two_weeks_everything_is_pulled_since_deletions_are_purged(project
     project.refreshes()
     del accounts.records[a]
     wait(15)
+    pulls(project, compare_every="never")
     assert "over 14 days ago" in notes(project.refreshes())
     assert names(project) == "b"
     assert notes(project.refreshes()) == "Nothing is new."
+
+
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+def test_a_daily_comparison_finds_what_the_cursor_misses(project, accounts, wait, mode):
+    def current():
+        rows = project.frame()
+        return sorted((rows.filter(rows["valid_to"].is_null()) if mode == "history" else rows)["name"])
+
+    pulls(project, {"mode": mode})
+    a, b, *_ = fill(accounts, "abcd")
+    project.refreshes()
+    project.loads("Id,Name\nown,from a file\n")
+    accounts.records[a]["Name"] = "formula"
+    del accounts.records[b]
+    assert not project.refreshes().changed
+
+    wait(1)
+    report = project.refreshes()
+    assert "Compared 3 records with the table: 2 differences." in notes(report)
+    assert report.rows.read == 1
+    assert current() == ["c", "d", "formula", "from a file"]
+    assert project.frame().filter(name="c")["_batch"].to_list() == [1]
+    assert notes(project.refreshes()) == "Nothing is new."
+    assert project.dataset.reload().ok
+    assert current() == ["c", "d", "formula", "from a file"]
+
+    wait(1)
+    report = project.refreshes()
+    assert "0 differences" in notes(report) and not report.changed
+    assert notes(project.refreshes()) == "Nothing is new."
+
+
+@pytest.mark.parametrize("on_invalid", ["reject_file", "quarantine"])
+def test_a_comparison_reports_a_record_that_has_become_invalid(project, accounts, wait, on_invalid):
+    source = {"type": "salesforce", "connection": "c", "object": "Account"}
+    project.declare(source=source, columns={"name": {"max_length": 3}}, load={"on_invalid": on_invalid})
+    _, b, _ = fill(accounts, "abc")
+    project.refreshes()
+    accounts.records[b]["Name"] = "too long"
+    wait(1)
+    assert '"too long"' in project.refresh().all_errors()[0].message
+    assert names(project) == "abc"
+
+
+def test_a_comparison_does_not_empty_the_table_of_a_user_who_has_lost_access(project, accounts, wait):
+    for _ in range(100):
+        accounts.add(Name="a")
+    project.refreshes()
+    accounts.records.clear()
+    wait(1)
+    assert "allow_shrink" in project.refresh_fails()
 
 
 def test_an_object_without_a_cursor_is_mirrored(project, org):

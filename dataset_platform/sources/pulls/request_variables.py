@@ -9,9 +9,9 @@ from pathlib import Path
 
 from dataset_platform.config.connections import Connection, RestConnection
 from dataset_platform.config.environment import REFERENCE, expand
+from dataset_platform.config.network import SECRET_NAME
 from dataset_platform.config.pulls import PulledSource, RestSource
 from dataset_platform.errors import ConfigError
-from dataset_platform.config.network import SECRET_NAME
 
 
 def request_fingerprint(source: PulledSource, connection: Connection, root: Path) -> str | None:
