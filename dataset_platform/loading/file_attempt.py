@@ -25,6 +25,8 @@ class FileAttempt(Attempt):
             self._draft.remove_everything()
             self._draft.forget_columns()
         self._precedent = Precedent(self._draft, self._config, self._settings, items)
+        if self._request.force and self._request.files is None and self._config.mode in _MERGING_MODES:
+            items = self._in_loaded_order(items)
         is_one_delivery = self._config.mode == "replace" and (
             self._request.files is not None or self._config.files.select == "all"
         )
@@ -66,8 +68,11 @@ class FileAttempt(Attempt):
     def _check_full_refresh(self, guard: ShrinkGuard) -> None:
         """All of its files are one delivery."""
         loaded = [item for item in self.items if item.report.status == "loaded"]
+        had_rows = self._draft.base.row_count > 0
         if loaded and not self._has_failed_file():
             with suppress(Stopped), self._blame(loaded[-1]):
+                if had_rows:
+                    self._check_not_empty(loaded)
                 guard.check(loaded)
         if self._has_failed_file():
             raise PlatformError("A full refresh takes all of its files or none.")
@@ -91,6 +96,17 @@ class FileAttempt(Attempt):
         self.items.sort(key=lambda item: item.date or datetime.min)
         self._report.files = [item.report for item in self.items]
         return [item for item in self.items if item.report.status == "pending"]
+
+    def _in_loaded_order(self, items: list[Delivered]) -> list[Delivered]:
+        """A file that was sent again has a newer modification time, but keeps its place. New files come last."""
+
+        def place(item: Delivered) -> tuple[datetime, datetime, int]:
+            entry = self._precedent.arrival_of(item)
+            if entry is None:
+                return item.date or datetime.min, self._report.started_at, 0
+            return item.date or datetime.min, entry.loaded_at, entry.batch or 0
+
+        return sorted(items, key=place)
 
     def _add_all(self, items: list[Delivered]) -> None:
         """Halving finds the few files that must go alone."""

@@ -96,6 +96,16 @@ class Precedent:
                 return None if entry in self._latest() else entry.batch
         return None
 
+    def arrival_of(self, item: Delivered) -> Entry | None:
+        """The entry that last loaded the name's present bytes or, if they were only ever skipped, first saw them."""
+        arrival = None
+        for entry in self._by["name", item.file.name]:
+            if entry.sha256 != item.file.sha256:
+                arrival = None
+            elif entry.batch or arrival is None:
+                arrival = entry
+        return arrival
+
     def had_other_bytes(self, item: Delivered) -> bool:
         """Whether the file's name last came with other bytes."""
         entries = self._by["name", item.file.name]

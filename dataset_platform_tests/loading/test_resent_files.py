@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 JANUARY, FEBRUARY = {"jan.csv": "id,v\n1,old\n"}, {"feb.csv": "id,v\n1,new\n"}
@@ -74,3 +76,17 @@ def test_changed_settings_load_only_the_latest_file_again(project):
     project.loads(FEBRUARY)
     project.loads(JANUARY)
     assert project.rows() == [(1, "NEW")]
+
+
+@pytest.mark.parametrize("option", ["full", "force"])
+def test_it_keeps_its_place_when_all_files_of_a_connection_load_again(project, option):
+    project.declare(source={"connection": "inbox"}, load={"key": ["id"]})
+    for seconds, files in enumerate((JANUARY, FEBRUARY, JANUARY), 1):
+        ((name, content),) = files.items()
+        os.utime(project.write(f"inbox/{name}", content), (seconds, seconds))
+        project.refreshes()
+    project.refreshes(**{option: True})
+    assert project.rows() == [(1, "new")]
+    os.utime(project.write("inbox/mar.csv", "id,v\n1,newest\n"), (2.5, 2.5))
+    project.refreshes(**{option: True})
+    assert project.rows() == [(1, "newest")]

@@ -197,3 +197,11 @@ def test_the_command_says_what_force_removes_and_asks(project):
     os.close(terminal)
     assert "from 100 rows to 1. Go on?" in question
     assert (process.returncode, len(project.rows())) == (0, 1)
+
+
+def test_a_full_refresh_without_rows_does_not_empty_a_small_table(project):
+    project.declare(source={"connection": "inbox"})
+    project.write("inbox/a.csv", rows(5))
+    project.refreshes()
+    project.write("inbox/a.csv", rows(0))
+    assert "load.allow_empty" in project.refresh_fails(full=True)
