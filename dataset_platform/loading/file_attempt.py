@@ -166,6 +166,7 @@ class FileAttempt(Attempt):
         elif is_append and (namesakes := precedent.namesakes(item)):
             fix = "If such a file corrects the earlier one, set load.supersede: file_name."
             note(item, f"has the name of batch {namesakes[-1].batch} but other content, and was added to it", fix)
+            item.report.notes[-1].kind = "reused_name"
         return self._record(item, displaced)
 
     def _check_in_order(self, item: Delivered) -> None:

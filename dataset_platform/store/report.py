@@ -25,10 +25,11 @@ class Message(BaseModel):
     column: str | None = None
     value: str | None = None
     count: int = 1
-    kind: Literal["shrink"] | None = None
-    """Set where a front end has advice of its own. `shrink`: the guard against shrinking refused the delivery."""
+    kind: Literal["shrink", "reused_name", "source_error"] | None = None
+    """Set where other code acts on the message. `shrink`: the guard against shrinking refused the delivery.
+    `reused_name`: a file was added beside an earlier one of its name. `source_error`: the source or query failed."""
     reason: str | None = None
-    """With a `kind`, the words without the file's name and the advice."""
+    """With the kind `shrink`, the words without the file's name and the advice."""
 
     @classmethod
     def of(cls, finding: Finding, file: str) -> Message:
