@@ -126,6 +126,7 @@ class Transaction:
             self.report.errors += cause.messages
         elif isinstance(cause, SourceError):
             self.report = self.report.stopped(status, f"{cause.reason} {nothing}")
+            self.report.errors[0].kind = "source_error"
             self.report.errors[0].message += f" The {self.other_side} said: {cause.said}" * bool(cause.said)
         else:
             reason = "It was cancelled." if status == "cancelled" else _explained(cause)
