@@ -48,6 +48,8 @@ def test_a_known_placeholder_matches_nothing(combine, column, values, setting):
     [
         ("email,name", "ask sales", 2, []),
         ("email,name", "test@test.com", 2, people(3)),
+        ("email,name", "x@x.com", 2, people(3)),
+        ("email,name", "unknown1@shop.com", 2, people(3)),
         ("email,name", "kund@butik.se", 3, people(3)),
         ("member,name", "ei tiedossa", 2, people(3, "M{}")),
         ("member,name", "-1", 2, people(3, "{}")),
@@ -75,23 +77,26 @@ def skewed_orders():
     [
         ("email,name,order", [("jo@example.com", "Jo", n) for n in range(300)] + [(*p, 0) for p in people(30)]),
         ("email,name", [("jo@example.com", name) for name in ("Jo Doe", "Joanne Doe", "J. Doe", "JO DOE")]),
+        ("email,name", [("jo@example.com", name) for name in ("Jo Doe", "Doe Joanne", "Dr. J. Doe-Lee", "Annie")]),
+        ("last_name,city", [("Blank", "Lyon"), ("Blank", "Lille")]),
         ("id,name", [(0, "Ann Lee"), (0, "Ann Ray"), (1, "Bob"), (11111, "Cy"), (11111, "Cy")]),
         ("country,name", [("NA", "Namibia"), ("NA", "Namibia"), ("FR", "France")]),
         ("company,name", [(company, name) for company in ("Acme", "Bolt", "Core") for name in NAMES]),
         ("customer,reference", skewed_orders()),
         ("id,status", [(1, f"step {number}") for number in range(20)] + [(2, "new")]),
     ],
-    ids=["frequent", "spellings", "odd ids", "Namibia", "groups", "skew", "versions"],
+    ids=["frequent", "spellings", "word order", "Blank", "odd ids", "Namibia", "groups", "skew", "versions"],
 )
 def test_ordinary_repeats_are_merged(combine, header, rows):
     report = combine(header, rows).refreshes()
     assert (report.table_rows, report.notes) == (len({row[0] for row in rows}), [])
 
 
-def test_a_placeholder_that_each_dataset_has_once_is_found_by_its_shape(project, derive):
+@pytest.mark.parametrize("value", ["saknas", "test@test.com"])
+def test_a_placeholder_that_each_dataset_has_once_is_found_by_its_shape(project, derive, value):
     for name, person in (("d", "Ann"), ("f", "Bob")):
         project.other(name).declare()
-        project.other(name).loads(f"email,name\nsaknas,{person}\njo@example.com,{person} Doe\n")
+        project.other(name).loads(f"email,name\n{value},{person}\njo@example.com,{person} Doe\n")
     assert "would merge 2 rows" in derive({"type": "combine", "datasets": ["d", "f"], "key": "email"}).refresh_fails()
 
 

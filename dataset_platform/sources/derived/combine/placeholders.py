@@ -25,6 +25,8 @@ _WORDS = """
     onbekend geen ok[äa]nd ukjent ukendt tuntematon nieznany brak nezn[áa]m[ýy] ismeretlen bilinmiyor
     неизвестно нет 不明 未知 なし 无 없음
 """
+_ALSO_NAMES = ("Nan", "Nil", "Blank", "Geen", "Brak")
+"""Written like this in a column of names, these words are people's names."""
 _WORD = "|".join(_WORDS.split()).replace("_", "[ ._-]*")
 _ABBREVIATION = r"n ?[/.] ?[acdr]\.?|k\. ?a\.?|s/[nd]|x{4,}"
 _SEPARATORS = r"[ ()./+-]*"
@@ -34,9 +36,10 @@ _REPEATED_DIGIT = "|".join(f"(?:{digit}{_SEPARATORS}){{8,}}" for digit in range(
 _CONTACT = rf"^(?:[0 ()+-]+|[+(]*[0-9]{{0,3}}{_SEPARATORS}(?:{_REPEATED_DIGIT})|0?1234567890?)$"
 
 _FILLED_IN = "|".join(rf"[{digit} -]{{5,}}" for digit in range(10))
+_DOUBTFUL_USER = rf"(?:[a-z]|a+|x+|na|no|abc|asdf|test|fake|guest|nobody|noone|sans|user|example|e?mail|{_WORD})"
 DOUBTFUL = (
     rf"(?i)^(?:na|nd|nc|no|unk|x+|test|other|guest|default|0+|-[19]+|9{{3,}}|{_FILLED_IN}|0?123456\d*"
-    r"|(?:na|no|xx+|abc|asdf|test|fake|guest|e?mail)@.*|(?:0001|1900|1970)-01-01.*|(?:1899|9999)-12-3.*)$"
+    rf"|{_DOUBTFUL_USER}[0-9]*@.*|(?:0001|1900|1970)-01-01.*|(?:1899|9999)-12-3.*)$"
     rf"|{_ANY_KEY}"
 )
 """Values that are often placeholders, and may be real: NA is Namibia, and 0 may be the first id."""
@@ -49,12 +52,15 @@ class Placeholders:
     stated: tuple[str, ...]
     pattern: str | None
     real: tuple[str, ...]
+    is_name: bool
 
     def found_in(self, values: pl.Series) -> pl.Series:
         text = values.cast(pl.String)
         found = pl.repeat(False, len(text), eager=True)
         if self.pattern:
             found = text.str.contains(self.pattern)
+        if self.is_name:
+            found &= ~text.is_in(_ALSO_NAMES)
         if self.stated or self.real:
             lowered = text.str.strip_chars().str.to_lowercase()
             found = (found & ~lowered.is_in(self.real)) | lowered.is_in(self.stated)
@@ -74,7 +80,8 @@ def placeholders_of(config: DatasetConfig, source: CombineSource, name: str) -> 
     pattern = None
     if not is_all_real and ((name,) in source.keys or tags & _IDENTIFYING):
         pattern = f"{_ANY_KEY}|{_CONTACT}" if tags & CONTACTS else _ANY_KEY
-    return Placeholders(lowered(source.placeholders.get(name)), pattern, lowered(source.real_keys.get(name)))
+    stated, real = lowered(source.placeholders.get(name)), lowered(source.real_keys.get(name))
+    return Placeholders(stated, pattern, real, is_name="name" in tags)
 
 
 def tags_of(config: DatasetConfig, source: CombineSource, name: str) -> set[str]:

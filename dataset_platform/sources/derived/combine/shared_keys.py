@@ -23,6 +23,15 @@ MIN_VALUES = 10
 MAX_OUTLIERS = 3
 """If more values than this merge many people, that is usual for the key, unless it is a contact."""
 
+_WORDS_OF_NAME = r"list_distinct(regexp_extract_all(name, '\p{L}{3,}'))"
+_WORDS = f"flatten(list_transform(list(DISTINCT _name), lambda name: {_WORDS_OF_NAME}))"
+_UNRELATED_NAMES = f"""least(
+    count(DISTINCT _name[:2]),
+    count(DISTINCT split_part(_name, ' ', -1)),
+    count(DISTINCT _name) + 1 - list_max(map_values(list_histogram({_WORDS})))
+)"""
+"""Names that start alike, end alike or share a word count as one: Jo Doe, Joanne Doe, and Doe, J."""
+
 
 @dataclass(frozen=True)
 class _Counts:
@@ -83,16 +92,17 @@ class SharedKeyCheck:
             for name, text in texts.items()
             for value in lowered(self.source.real_keys.get(name))
         ]
+        may_merge = "true" if self._is_contact else "_most > 1"
         per_dataset = ", ".join(f"count(*) FILTER ({PART} = {number})" for number in range(len(self.source.datasets)))
         self.database.execute(f"""
             CREATE OR REPLACE TEMP TABLE repeated AS
-            SELECT *, _most > 1 AND ({is_doubtful}) AS _is_doubtful
+            SELECT *, {may_merge} AND ({is_doubtful}) AS _is_doubtful
             FROM (
                 SELECT {self._names}, count(*) AS _rows, greatest({per_dataset}) AS _most,
                     NOT regexp_matches({self._shown}, '[0-9@]') AS _lacks_digit
                 FROM {self._matching_rows()} GROUP BY {self._names} HAVING count(*) > 1
             )
-            WHERE (_most > 1 OR _lacks_digit) AND NOT ({" OR ".join(is_real) or "false"})
+            WHERE (_most > 1 OR _is_doubtful OR _lacks_digit) AND NOT ({" OR ".join(is_real) or "false"})
         """)
 
     def _counts(self) -> _Counts:
@@ -106,8 +116,8 @@ class SharedKeyCheck:
         """Fills the table `people`: for each repeated value, how many people its rows are about.
 
         Names tell best. Without them it is the fewest distinct values of any identifying column, or else the rows.
-        `_strangers` counts only names that differ at both ends, so that Jo Doe and Joanne Doe are one. A value is
-        misshapen if it lacks the digit or the @ that the key's other values have. Its rows count across datasets.
+        A value is misshapen if it lacks the digit or the @ that the key's other values have. Its rows count across
+        datasets, and so do those of a doubtful email or phone.
         """
         names = [value for name, value in self.texts.items() if "name" in self.tags[name]]
         full_name = f"nullif(lower(strip_accents(trim(concat_ws(' ', {', '.join(names) or 'NULL'})))), '')"
@@ -115,7 +125,7 @@ class SharedKeyCheck:
         columns = [f"{full_name} AS _name", *(f"lower({value}) AS {alias}" for alias, value in witnesses.items())]
         distinct = [f"CASE WHEN count({alias}) > 1 THEN count(DISTINCT {alias}) END" for alias in witnesses]
         by_witnesses = f"least({', '.join([*distinct, 'count(*)'])})"
-        strangers = "least(count(DISTINCT _name[:2]), count(DISTINCT split_part(_name, ' ', -1)))"
+        spans_datasets = f"_is_misshapen OR (_is_doubtful AND {self._is_contact})"
         is_rare = counts.without_digit <= max(2, counts.total // 1000) and 2 * counts.without_digit < counts.total
         needs_digit = self._is_contact or is_rare
         self.database.execute(f"""
@@ -126,10 +136,11 @@ class SharedKeyCheck:
                 SELECT {self._names}, _rows, _is_doubtful, _is_misshapen,
                     count(_name) > 1 AS _has_names,
                     CASE WHEN _has_names THEN count(DISTINCT _name) ELSE {by_witnesses} END AS _people,
-                    CASE WHEN _has_names THEN {strangers} ELSE _people END AS _strangers
+                    CASE WHEN _has_names THEN {_UNRELATED_NAMES} ELSE _people END AS _strangers
                 FROM {self._matching_rows(*columns)}
                 JOIN (SELECT *, _lacks_digit AND {needs_digit} AS _is_misshapen FROM repeated) USING ({self._names})
-                GROUP BY {self._names}, _rows, _is_doubtful, _is_misshapen, CASE WHEN NOT _is_misshapen THEN {PART} END
+                GROUP BY {self._names}, _rows, _is_doubtful, _is_misshapen,
+                    CASE WHEN NOT ({spans_datasets}) THEN {PART} END
             )
             GROUP BY {self._names}, _rows, _is_doubtful, _is_misshapen
         """)
