@@ -62,3 +62,10 @@ def test_a_derived_column_is_classified_if_all_that_it_is_made_from_is(project, 
     derived.declare(source={"type": "query", "sql": "select upper(ward) as a, ward || diagnosis as b from d"})
     derived.refreshes()
     assert "text columns of q: b." in project.dsp("export", "q", "--rule", "r", status=2)
+
+
+def test_a_country_among_its_fields_does_not_classify_a_nested_column(project, rule):
+    countries = ["FR", "DE", "US"]
+    visits = [{"country": country, "why": "gout"} for country in countries]
+    project.loads(pl.DataFrame({"country": countries, "visit": visits}))
+    assert "text columns of d: visit." in rule(tags={"personal": None}).refresh_fails()

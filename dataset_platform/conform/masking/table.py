@@ -16,8 +16,8 @@ from dataset_platform.schema.types import ColumnType
 
 UNCLASSIFIED = "unclassified"
 """The tag by which a rule can mask the text columns that nobody has classified."""
-_CLASSIFYING_TAGS = {"personal", "not_personal", "country"}
-_BUILT_IN_TAGS = {*PERSONAL_TAGS, *_CLASSIFYING_TAGS, UNCLASSIFIED, "url"}
+_CLASSIFYING_TAGS = {"personal", "not_personal"}
+_BUILT_IN_TAGS = {*PERSONAL_TAGS, *_CLASSIFYING_TAGS, UNCLASSIFIED, "country", "url"}
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,13 @@ class Table:
         return [
             name
             for name, column_type in self.types.items()
-            if column_type and _holds_text(column_type) and _CLASSIFYING_TAGS.isdisjoint(self.tags.get(name, ()))
+            if column_type and _holds_text(column_type) and not _is_classified(column_type, self.tags.get(name, ()))
         ]
+
+
+def _is_classified(column_type: ColumnType, tags: Collection[str]) -> bool:
+    """A nested column gets the tag `country` from one of its fields, which says nothing about the others."""
+    return not _CLASSIFYING_TAGS.isdisjoint(tags) or ("country" in tags and not column_type.is_nested)
 
 
 def _holds_text(column_type: ColumnType) -> bool:
