@@ -1,6 +1,6 @@
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from math import inf, isnan, nan
 
 import pytest
@@ -31,6 +31,16 @@ def test_postgres_gets_every_value(postgres):
     postgres.run(script(numbered([nan, inf, -inf]), "postgres", table="f"))
     (first,), *others = postgres.run('select "group" from f order by "order"')
     assert isnan(first) and others == [(inf,), (-inf,)]
+
+
+def test_postgres_leaves_an_existing_table_alone_although_the_client_goes_on_after_errors(postgres):
+    postgres.run("create table d (id bigint)")
+    with closing(postgres.connect()) as connection, connection.cursor() as cursor:
+        connection.autocommit = True
+        for statement in script({"id": [1]}, "postgres").split(";\n"):
+            with suppress(Exception):
+                cursor.execute(statement)
+    assert postgres.run("select * from d") == []
 
 
 @pytest.mark.parametrize("conforming", ["on", "off"])

@@ -12,7 +12,8 @@ from dataset_platform.delivery.extract import Extract
 from dataset_platform.schema.types import BOOLEAN, STRING, ColumnType
 
 _FORMULA_START = r"^[=+\-@\t\r]"
-_SIGNED_NUMBER_OR_PHONE = r"^(?:-+|[+-][0-9 ().,/-]*(?:[0-9](?:[eE][+-]?[0-9]+| ?%| ?(?i:x|ext\.?) ?[0-9]+))?)$"
+_NUMBER = r"[+-][0-9\p{Zs}().,/-]*(?:[0-9](?:[eE][+-]?[0-9]+|\p{Zs}?%| ?(?i:x|ext\.?) ?[0-9]+))?"
+_SIGNED_NUMBER_OR_PHONE = rf"^{_NUMBER}(?:[,;] ?{_NUMBER})*$"
 """Text that starts like a formula, but can call no function and no program."""
 
 

@@ -34,6 +34,8 @@ class Dialect:
     """A decimal with more places is stored as text."""
     utc: str = ""
     table_options: str = ""
+    creates_in_transaction: bool = True
+    """Then a failed CREATE TABLE also aborts the inserts in PostgreSQL, whose client goes on after an error."""
 
     def name(self, name: str) -> str:
         opening, closing = self.quotes[0], self.quotes[1]
@@ -148,6 +150,7 @@ DIALECTS: dict[DialectName, Dialect] = {
         name_fits=lambda name: len(name) <= 64,
         opening="SET NAMES utf8mb4;\n",
         begin="START TRANSACTION",
+        creates_in_transaction=False,
         types=_types("LONGTEXT, INT, BIGINT, DOUBLE, DOUBLE, BOOLEAN, DATE, DATETIME(6), DATETIME(6), LONGBLOB, JSON"),
         text=_hex_if(r"[\\\x00\r\x1a]", "_utf8mb4 X'", "'"),
         floating=_with_exponent,

@@ -37,7 +37,9 @@ def _script(extract: Extract, dialect: Dialect, table: str, creates: bool) -> It
     types = {name: column.stored_type for name, column in extract.columns.items()}
     definitions = ",\n".join(f"  {dialect.name(name)} {dialect.type(each)}" for name, each in types.items())
     create = f"CREATE TABLE {table} (\n{definitions}\n){dialect.table_options};\n" if creates else ""
-    yield f"{dialect.opening}{create}{dialect.begin};\n".encode()
+    begin = f"{dialect.begin};\n"
+    start = begin + create if dialect.creates_in_transaction else create + begin
+    yield f"{dialect.opening}{start}".encode()
     insert = f"INSERT INTO {table} ({', '.join(map(dialect.name, types))}) VALUES\n"
     literals = (dialect.literal(pl.col(name), each).fill_null("NULL") for name, each in types.items())
     row = between("(", pl.concat_str(literals, separator=", "), ")").alias("row")
