@@ -11,6 +11,7 @@ from dataset_platform.loading.intake import Intake
 from dataset_platform.loading.leavers import copied_key, remove_leavers, updating_inputs
 from dataset_platform.loading.precedent import Delivered
 from dataset_platform.loading.rows_attempt import RowsAttempt
+from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import Result
 from dataset_platform.sources.derived.standing import Standing
 from dataset_platform.store.outside_changes import refuse_outside_change
@@ -38,12 +39,16 @@ class DerivedAttempt(RowsAttempt):
             if not rebuilds:
                 standing.go_on()
             result = self._computed()
-            if not rebuilds and self._must_rebuild_for_updates(result):
+            updated = None if rebuilds else self._untraceable_updates(result)
+            if updated and not standing.loss:
+                self._say(f"It was built anew, since {_why_untraceable(updated)}.")
                 rebuilds = True
                 standing.start_over()
                 result = self._computed()
             if not self._take(result, rebuilds, is_shown=bool(sample)):
                 return
+            if updated and not rebuilds:
+                self._check_no_row_is_outdated(updated, result)
             draft.ledger = draft.ledger.model_copy(update={"consumption": standing.consumption(rebuilds)})
         draft.ledger = draft.ledger.model_copy(
             update={"answered": draft.ledger.answered | standing.signals(self._request.outside)}
@@ -63,19 +68,27 @@ class DerivedAttempt(RowsAttempt):
             return True
         return not self._draft.row_count and self._draft.ledger.consumption is None
 
-    def _must_rebuild_for_updates(self, result: Result) -> bool:
-        """Whether input rows were updated, and the rows that their former versions gave cannot be found."""
+    def _untraceable_updates(self, result: Result) -> InputTable | None:
+        """An input with updated rows, if the rows that their former versions gave cannot be found."""
         dataset, standing = self._intake.dataset, self._standing
         for each in updating_inputs(dataset, standing.inputs):
-            if not standing.has_updates(each) or copied_key(dataset, self._draft.columns, each, result):
-                continue
-            reason = f"rows of {each.id} were updated, and load.key does not hold a plain copy of their key"
-            if standing.loss:
-                self._say(f"It keeps what the earlier versions gave, since {reason}. A rebuild would lose rows.")
-                return False
-            self._say(f"It was built anew, since {reason}.")
-            return True
-        return False
+            if standing.updated_rows(each) and not copied_key(dataset, self._draft.columns, each, result):
+                return each
+        return None
+
+    def _check_no_row_is_outdated(self, updated: InputTable, result: Result) -> None:
+        """Where a rebuild would lose rows, the run stands if each updated row has overwritten a stored one."""
+        overwritten = result.rows.count - sum(item.report.rows.inserted for item in self.items)
+        is_one_per_row = result.rows.count <= updated.scan().select(pl.len()).collect().item()
+        if is_one_per_row and overwritten >= self._standing.updated_rows(updated):
+            return
+        reason = _why_untraceable(updated)
+        if not self._request.force:
+            raise PlatformError(
+                f"The table may keep outdated rows, since {reason}. A rebuild would lose rows, since "
+                f"{self._standing.loss}. Use refresh --full to rebuild it all the same, or --force to keep them."
+            )
+        self._say(f"It may keep outdated rows, since {reason}.")
 
     def _is_worth_a_run(self) -> bool:
         """A snapshot is taken whenever it is asked for. Anything else would only repeat itself."""
@@ -149,3 +162,7 @@ class DerivedAttempt(RowsAttempt):
 
     def _say(self, text: str) -> None:
         self._report.notes.append(Message.plain(text))
+
+
+def _why_untraceable(updated: InputTable) -> str:
+    return f"rows of {updated.id} were updated, and load.key does not hold a plain copy of their key"

@@ -79,8 +79,8 @@ def _plan(
             if trial.draft.ledger.epoch != snapshot.ledger.state.epoch:
                 epochs[dataset.id] = trial.draft.ledger.epoch
         if config.is_derived and not any(each.level == "blocks" for each in trial.effects):
-            standing, before = Standing(dataset, snapshot), snapshot.ledger.state.consumption
-            if before and before.scope != standing.scope:
+            standing = Standing(dataset, snapshot)
+            if standing.has_other_source:
                 changes.effects.append(effect("source", "informs", "Its query, code or masking rule has changed."))
             is_other = snapshot.version < 0 or changes.settings or changes.effects
             is_settled = _is_settled(dataset, planned) and not flow.changing(config.selections)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from dataset_platform.config.checks import rules_of
 from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
-from dataset_platform.config.derived import DerivedSource, PythonSource
+from dataset_platform.config.derived import DerivedSource
 from dataset_platform.config.project import Declaration
 from dataset_platform.config.pulls import PulledSource
 from dataset_platform.loading.prepared_keys import compared_columns, only_adds_steps
@@ -93,14 +93,10 @@ def _source(old: Declaration, new: Declaration, changed: Sequence[Setting]) -> I
             text = "The source's settings have changed, so its cursor may have passed rows. Pulls are refused until:"
             yield effect("source", "blocks", f"{text} dsp refresh {new.id} --full")
     elif isinstance(after, DerivedSource):
-        own = (CODE + after.function.rpartition(":")[0].removeprefix("./"),) if isinstance(after, PythonSource) else ()
         keys = [each.key for each in changed if each.key != "source.watch"]
-        if any(key.startswith(("source.", "masking.", *own)) or key.endswith(".prepare") for key in keys):
+        if any(key.startswith(("source.", "masking.", CODE)) or key.endswith(".prepare") for key in keys):
             if new.config.mode == "replace":
                 yield effect("source", "informs", "Its next run builds the table anew.")
             elif after.is_incremental:
                 text = f"Its next run builds the table anew, or is refused if that would lose rows. {_ASK} which."
                 yield effect("source", "warns", text)
-        elif any(key.startswith(CODE) for key in keys):
-            text = f"Code that it imports has changed, which starts no run. To apply it: dsp refresh {new.id} --full"
-            yield effect("source", "warns", text)

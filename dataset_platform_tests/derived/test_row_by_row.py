@@ -143,6 +143,20 @@ def test_a_function_across_rows_runs_only_where_each_result_is_appended(project,
     assert function_of_new_rows(expression, mode="append").refreshes().table_rows == 1
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "d.filter(pl.col('n') == pl.col('n').min())",
+        "d.filter(pl.col('n') == pl.col('n').max())",
+        "d.fill_null(strategy='forward')",
+        "d.with_columns(rows=d.collect().height)",
+    ],
+)
+def test_a_function_across_rows_is_found_wherever_in_the_sample_it_shows(project, function_of_new_rows, expression):
+    project.loads("k,n\nw,1\nx,2\ny,\nz,3\n")
+    assert "does not treat each row by itself" in function_of_new_rows(expression, **UPSERT).refresh_fails()
+
+
 def test_a_function_that_names_no_method_across_rows_is_called_once(project, function_of_new_rows, capsys):
     project.loads("k,n\nx,1\n")
     function_of_new_rows("print('called') or d.collect()", **UPSERT).refreshes()
@@ -176,3 +190,19 @@ def test_what_an_updated_row_no_longer_gives_leaves_whatever_the_key(
         whole.refreshes()
         assert e.rows() == whole.rows()
         assert any("built anew" in note.message for note in notes) == (rebuilds and name == "c")
+
+
+def test_a_table_that_cannot_be_rebuilt_keeps_outdated_rows_only_by_force(project, derive, over_new_rows):
+    project.declare(load={"key": "k"})
+    project.loads("k,n\nx,3\ny,2\n")
+    sql = "select upper(k) as k, n from d where n > 1"
+    derive(sql, load=UPSERT).refreshes()  # so that it has rows from earlier states of its source
+    e = over_new_rows(sql, **UPSERT)
+    e.refreshes(force=True)
+    project.loads({"b.csv": "k,n\nx,4\nz,5\n"})
+    assert e.refreshes().notes == []
+
+    project.loads({"c.csv": "k,n\nx,0\n"})
+    assert "may keep outdated rows" in e.refresh_fails()
+    e.refreshes(force=True)
+    assert e.rows() == [("X", 4), ("Y", 2), ("Z", 5)]

@@ -15,6 +15,7 @@ from dataset_platform.config.masking import MaskedSource
 from dataset_platform.config.preparation import EmailStep, PhoneStep, RegexStep, ReplaceStep, Step, Steps
 from dataset_platform.config.project import Declaration
 from dataset_platform.conform.masking.mark import mark_of
+from dataset_platform.sources.derived.code_files import code_files
 
 SOURCE_FIELDS = (
     *("format", "add_columns", "type"),
@@ -26,12 +27,16 @@ SOURCE_FIELDS = (
 """The settings of all derived sources that decide the rows, in the order in which they are hashed."""
 
 
-def scope_of(dataset: Declaration) -> str:
-    """Changes with the source's settings, the preparation steps, and the Python file or the masking rule."""
+def scope_of(dataset: Declaration, *, with_imports: bool = True) -> str:
+    """Changes with the source's settings, the preparation steps, and the Python code or the masking rule.
+
+    Release 0.3.0 stored it without the files that the code imports.
+    """
     source = dataset.config.source
     code = b""
     if isinstance(source, PythonSource):
-        code = (dataset.project.root / source.function.rpartition(":")[0]).read_bytes()
+        files = code_files(dataset.project.root, source)
+        code = b"".join(file.read_bytes() for file in (files if with_imports else files[:1]))
     elif isinstance(source, MaskedSource):
         code = mark_of(dataset.inputs[0], source.rule).encode()
     text = _source_text(dataset.config) + _preparation_text(dataset.config)

@@ -14,6 +14,7 @@ from dataset_platform.config.derived import PythonSource
 from dataset_platform.config.increment_rules import COMPUTE_OVER_ALL_ROWS, KEEP_EACH_RESULT
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import Rejected, SourceError, is_disk_full
+from dataset_platform.sources.derived.code_files import code_files
 from dataset_platform.sources.derived.engine import BATCH_ROWS
 from dataset_platform.sources.derived.function_access import running_function_of
 from dataset_platform.sources.derived.inputs import InputTable
@@ -27,7 +28,8 @@ def compute(
     root, (file, _, name) = dataset.project.root, source.function.rpartition(":")
     tables = {each.id.lower(): each for each in inputs}
     frames = {parameter: tables[parameter.lower()].scan() for parameter in source.inputs}
-    with running_function_of(dataset), _as_users_code(root, source.function):
+    files = code_files(root, source)
+    with running_function_of(dataset), _as_users_code(root, source.function), _imported_once(root, files[1:]):
         module = sys.modules["dsp_function"] = types.ModuleType("dsp_function")
         module.__file__ = str(root / file)
         exec(compile((root / file).read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
@@ -42,12 +44,25 @@ def compute(
             result.add(pl.DataFrame(schema=schema))
         incremental = [parameter for parameter, selection in source.inputs.items() if selection.rows == "new"]
         must_be_row_by_row = incremental and dataset.config.mode != "append"
-        needs_trial = must_be_row_by_row and may_work_across_rows(root)
+        needs_trial = must_be_row_by_row and may_work_across_rows(files)
         if needs_trial and works_across_rows(getattr(module, name), frames, incremental):
             raise SourceError(
                 f"{source.function} does not treat each row by itself, and under rows: new it sees only one run's "
                 f"rows, so the stored result would be wrong. {COMPUTE_OVER_ALL_ROWS}. {KEEP_EACH_RESULT}."
             )
+
+
+@contextmanager
+def _imported_once(root: Path, files: Sequence[Path]) -> Iterator[None]:
+    """Unloads the project's modules afterwards, so that the next run in this process sees their changes."""
+    packages = {file.relative_to(root).parts[0].removesuffix(".py") for file in files}
+    loaded_before = set(sys.modules)
+    try:
+        yield
+    finally:
+        for name in set(sys.modules) - loaded_before:
+            if name.partition(".")[0] in packages:
+                sys.modules.pop(name, None)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
-from dataset_platform.config.derived import DerivedSource
+from dataset_platform.config.derived import DerivedSource, PythonSource
 from dataset_platform.config.masking import MaskedSource
 from dataset_platform.config.project import Declaration
 from dataset_platform.sources.derived.fingerprint import scope_of
@@ -58,9 +58,20 @@ class Standing:
         return not self._incremental and self._dataset.config.mode != "replace"
 
     @property
+    def has_other_source(self) -> bool:
+        """Whether the table was built by another query, combination, code or masking rule."""
+        return self._before is not None and self._before.scope not in self._current_scopes
+
+    @cached_property
+    def _current_scopes(self) -> set[str]:
+        if isinstance(self._source, PythonSource):
+            return {self.scope, scope_of(self._dataset, with_imports=False)}
+        return {self.scope}
+
+    @property
     def has_news(self) -> bool:
         """Of a dataset with incremental inputs, only those count: the others are looked up."""
-        if self._before is None or self._before.scope != self.scope or self.breach:
+        if self._before is None or self.has_other_source or self.breach:
             return True
         if self._incremental:
             return any(self._batches_since(each) for each in self._incremental)
@@ -71,12 +82,17 @@ class Standing:
     def signals(self, outside: Mapping[str, str]) -> dict[str, str]:
         """What a run answers. Undo does not rewind the answer, or the run that was undone would start again."""
         own = {each.id: str(each.snapshot.ledger.state.signal) for each in self._incremental or self.inputs}
-        return own | dict(outside) | {SETTINGS: f"{self.scope} {self._dataset.config.fingerprint}"}
+        return own | dict(outside) | {SETTINGS: self._settings_signal(self.scope)}
+
+    def _settings_signal(self, scope: str) -> str:
+        return f"{scope} {self._dataset.config.fingerprint}"
 
     def is_due(self, outside: Mapping[str, str]) -> bool:
         """Whether it should run by itself. `outside` tells the latest materialization of other Dagster assets."""
         answered = self._own.ledger.state.answered
         unanswered = {name for name, signal in self.signals(outside).items() if answered.get(name) != signal}
+        if answered.get(SETTINGS) in {self._settings_signal(scope) for scope in self._current_scopes}:
+            unanswered.discard(SETTINGS)
         if not self.has_all_inputs or (unanswered == {SETTINGS} and answered and self.accumulates):
             return False
         is_own_reason = unanswered & outside.keys() or (SETTINGS in unanswered and not self._incremental)
@@ -87,7 +103,7 @@ class Standing:
         """Why the new rows of its incremental inputs are no longer enough."""
         if not self._incremental or (self._before is None and not self._own.row_count):
             return "its first run was undone" if self._emptied_input else None
-        if self._before is None or self._before.scope != self.scope:
+        if self._before is None or self.has_other_source:
             return "its source has changed"
         for each in self._incremental:
             position, state = self._position(each), each.snapshot.ledger.state
@@ -143,13 +159,13 @@ class Standing:
         """Takes `go_on` back."""
         self.inputs[:] = [InputTable(each.dataset, each.snapshot, each.selection) for each in self.inputs]
 
-    def has_updates(self, each: InputTable) -> bool:
-        """Whether some of an input's new rows took the place of rows that were processed. Ask after `go_on`."""
+    def updated_rows(self, each: InputTable) -> int:
+        """How many of an input's new rows took the place of rows that were processed. Ask after `go_on`."""
         position = self._position(each)
         if position is None or position.rows is None:
-            return False
+            return 0
         new_rows: int = each.scan().select(pl.len()).collect().item()
-        return position.rows + new_rows > _rows_ever(each.snapshot)
+        return max(0, position.rows + new_rows - _rows_ever(each.snapshot))
 
     def consumption(self, is_rebuilt: bool) -> Consumption:
         """As it will stand after a run."""
