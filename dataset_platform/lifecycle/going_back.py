@@ -28,6 +28,7 @@ def undo() -> Change:
         target = Snapshot(folder, version) if version == -1 or version >= draft.base.oldest_version() else None
         if target is None or not all((folder / file.name).exists() for file in target.files):
             raise PlatformError(f"The table as it was before {change} has been cleaned up.")
+        _check_masked_alike(context, target)
         draft.restore(target)
         draft.ledger = draft.ledger.model_copy(update={"undo": target.ledger.state.undo})
         return f"undo {change}"
@@ -37,7 +38,9 @@ def undo() -> Change:
 
 def rollback(name: str) -> Change:
     def build(context: Context) -> str:
-        context.draft.restore(existing_backup(context.draft.base, name).snapshot())
+        target = existing_backup(context.draft.base, name).snapshot()
+        _check_masked_alike(context, target)
+        context.draft.restore(target)
         return f"roll back to backup {name}"
 
     return Change("rollback", build, act="rollback", details={"backup": name})
@@ -58,6 +61,20 @@ def delete_batches(numbers: Sequence[int]) -> Change:
     if not batches:
         raise ConfigError("Name at least one batch.")
     return Change("delete_batches", build, act="delete_batches", details={"batches": listed(batches)})
+
+
+def _check_masked_alike(context: Context, target: Snapshot) -> None:
+    """Keys, links and other spaces read the table on the strength of its present masking rule."""
+    dataset = context.dataset
+    if not dataset.config.is_derived or dataset.config.mode != "replace" or not target.row_count:
+        return
+    from dataset_platform.sources.derived.standing import masked_by
+
+    if set(masked_by(dataset, context.draft.base)) - set(masked_by(dataset, target)):
+        raise PlatformError(
+            "That version was masked by other settings, and may show what is hidden now. "
+            "To go back, restore those settings and run dsp refresh on the masked dataset."
+        )
 
 
 def _check_live(context: Context, batches: Sequence[int]) -> None:
