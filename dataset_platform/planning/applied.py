@@ -57,9 +57,17 @@ def _latest(folder: Path, counts: Callable[[Report], bool]) -> Report | None:
 
 def _config_of(report: Report) -> DatasetConfig | None:
     try:
-        return _parsed(report.config)
+        return _parsed(_without_former_default(report.config))
     except ValidationError:
         return None
+
+
+def _without_former_default(dump: dict[str, Any]) -> dict[str, Any]:
+    """Reports of 0.3.0, which have no `allow_shrink`, hold `latest_year: +49` where the YAML did not set it."""
+    source = dump.get("source", {})
+    if "allow_shrink" in dump.get("load", {}) or source.get("format", {}).get("latest_year") != "+49":
+        return dump
+    return dump | {"source": source | {"format": source["format"] | {"latest_year": None}}}
 
 
 def _parsed(dump: dict[str, Any]) -> DatasetConfig:
