@@ -100,6 +100,12 @@ def test_a_placeholder_that_each_dataset_has_once_is_found_by_its_shape(project,
     assert "would merge 2 rows" in derive({"type": "combine", "datasets": ["d", "f"], "key": "email"}).refresh_fails()
 
 
+def test_many_spellings_of_a_name_are_merged_where_that_is_usual(combine):
+    spellings = ("Joan Doe", "Doe Joan", "J. Doe", "Joan", "Dr. Joan Doe", "Joan Do")
+    rows = [(f"joan{number}@example.com", name) for number in range(5) for name in spellings]
+    assert combine("email,name", rows + people(30)).refreshes().table_rows == 35
+
+
 def test_part_of_a_key_is_a_placeholder_only_where_it_identifies_people(combine):
     rows = [("A1", "n/a", "Cap"), ("A1", "n/a", "Cap")]
     assert combine("sku,size,name", rows, key=["sku", "size"]).refreshes().table_rows == 1

@@ -143,18 +143,11 @@ def test_a_function_across_rows_runs_only_where_each_result_is_appended(project,
     assert function_of_new_rows(expression, mode="append").refreshes().table_rows == 1
 
 
-@pytest.mark.parametrize(
-    "expression",
-    [
-        "d.filter(pl.col('n') == pl.col('n').min())",
-        "d.filter(pl.col('n') == pl.col('n').max())",
-        "d.fill_null(strategy='forward')",
-        "d.with_columns(rows=d.collect().height)",
-    ],
-)
-def test_a_function_across_rows_is_found_wherever_in_the_sample_it_shows(project, function_of_new_rows, expression):
+def test_a_function_across_rows_is_found_wherever_in_the_sample_it_shows(project, function_of_new_rows):
     project.loads("k,n\nw,1\nx,2\ny,\nz,3\n")
-    assert "does not treat each row by itself" in function_of_new_rows(expression, **UPSERT).refresh_fails()
+    extremes = [f"d.filter(pl.col('n') == pl.col('n').{extreme}())" for extreme in ("min", "max")]
+    for expression in (*extremes, "d.fill_null(strategy='forward')", "d.with_columns(rows=d.collect().height)"):
+        assert "does not treat each row by itself" in function_of_new_rows(expression, **UPSERT).refresh_fails()
 
 
 def test_a_function_that_names_no_method_across_rows_is_called_once(project, function_of_new_rows, capsys):

@@ -169,7 +169,7 @@ class SharedKeyCheck:
             "_is_misshapen AND _people > 1",
             f"_is_doubtful AND _has_names AND _strangers >= {DOUBTFUL_FACTOR * usual}",
             f"_is_doubtful AND _people >= {CONTACT_FACTOR * usual} AND NOT _has_names",
-            f"_has_names AND _people >= {NAMES_FACTOR * (median if self._is_contact else usual)}",
+            f"_has_names AND _people >= {NAMES_FACTOR * usual}",
         ]
         if self._is_contact:
             conditions.append(f"_has_names AND _strangers >= {CONTACT_FACTOR * median}")
