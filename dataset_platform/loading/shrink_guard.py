@@ -91,7 +91,9 @@ class ShrinkGuard:
 
     def _advice(self, delivery: Sequence[Delivered]) -> str:
         dataset_id, file = self._intake.dataset.id, delivery[-1].file
-        if self._intake.request.files is not None or self._intake.request.full:
+        if self._intake.request.full:
+            once = f"run dsp refresh {dataset_id} --full --force"
+        elif self._intake.request.files is not None:
             once = "use --force"
         elif all(item.file.place == DROPZONE for item in delivery):
             once = f"load it from the dropzone's rejected/ folder with dsp load {dataset_id} FILE --force"

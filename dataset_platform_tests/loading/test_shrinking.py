@@ -205,3 +205,11 @@ def test_a_full_refresh_without_rows_does_not_empty_a_small_table(project):
     project.refreshes()
     project.write("inbox/a.csv", rows(0))
     assert "load.allow_empty" in project.refresh_fails(full=True)
+
+
+def test_a_refused_full_refresh_names_both_options(project):
+    source_has(project, 100)
+    project.pulls("sql", {"load": {"key": ["id"]}}, table="t", cursor="id")
+    project.refreshes()
+    source_has(project, 10)
+    assert "run dsp refresh d --full --force" in project.refresh_fails(full=True)
