@@ -42,7 +42,9 @@ def dismiss(
     files: Annotated[list[str] | None, typer.Argument(metavar="FILE...", help="Names of rejected files.")] = None,
     rows: Annotated[bool, typer.Option("--rows", help="Its quarantined rows.")] = False,
     failed_load: Annotated[bool, typer.Option("--failed-load", help="Its failed load.")] = False,
-    check: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A check that kept data out.")] = None,
+    check: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A check that kept data out, or max_change.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="All of these.")] = False,
     stopped: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Without ID: a stopped schedule or sensor, or `all`.")

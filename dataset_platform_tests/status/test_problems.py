@@ -163,3 +163,30 @@ def test_another_tools_delete_is_a_problem(project):
     project.loads("id\n1\n2\n")
     DeltaTable(project.table).delete("id = 1")
     assert problems(project) == [("external_change", None)]
+
+
+def test_a_jump_in_the_row_count_that_is_right_can_be_dismissed(project):
+    project.declare(checks=[{"max_change": "20%", "severity": "warn"}])
+    project.loads("id\n1\n")
+    project.loads({"b.csv": "id\n2\n3\n"})
+    (problem,) = project.dataset.status()
+    assert problem.next_step.endswith("dsp dismiss d --check max_change")
+    project.dataset.dismiss(checks=["max_change"])
+    assert problems(project) == []
+    project.loads({"c.csv": "id\n4\n5\n"})
+    assert problems(project) == [("failing_check", "max_change")]
+
+
+def test_quarantined_rows_without_a_key_ask_for_a_dismissal_after_their_correction(project):
+    project.declare(columns={"n": {"type": "long"}}, load={"on_invalid": "quarantine"})
+    project.load("n\n1\nx\n")
+    (problem,) = project.dataset.status()
+    assert problem.next_step.endswith("then run: dsp dismiss d --rows")
+
+
+def test_a_derived_dataset_whose_run_failed_is_not_also_waiting_for_a_run(project):
+    project.other("a").declare()
+    project.other("a").loads("v\nx\n")
+    project.declare(source={"type": "query", "sql": "select v::int as n from a"})
+    project.refresh()
+    assert problems(project) == [("failed_load", None)]

@@ -40,11 +40,46 @@ def test_the_same_bytes_under_another_name_close_a_rejected_file(project):
 
 
 def test_putting_back_the_version_that_was_loaded_closes_a_rejected_file(project):
-    project.declare(columns=NUMBERS, source={"connection": "inbox"})
+    project.declare(columns=NUMBERS, source={"connection": "inbox"}, load={"supersede": "file_name"})
     for content in (GOOD, BAD, GOOD):
         project.write("inbox/a.csv", content)
         project.refresh()
         assert bool(problems(project)) == (content == BAD)
+
+
+@pytest.mark.parametrize("later", [GOOD, "id,n\n3,3\n"], ids=["monday_again", "wednesday"])
+@pytest.mark.parametrize("other_files", [0, 30])
+def test_another_days_file_of_the_same_name_does_not_close_a_rejected_one(project, later, other_files):
+    project.declare(columns=NUMBERS)
+    project.loads({"export.csv": GOOD})
+    project.load({"export.csv": BAD})
+    project.loads({f"{number}.csv": f"id,n\n{number},0\n" for number in range(other_files)} | {"export.csv": later})
+    (problem,) = project.dataset.status()
+    assert problem.next_step.endswith("Once the rejected rows have loaded, run: dsp dismiss d export.csv")
+
+
+@pytest.mark.parametrize("has_loaded_before", [True, False])
+def test_each_rejected_delivery_of_one_name_has_to_load(project, has_loaded_before):
+    tuesday, wednesday = "id,v\n2,x\n", "id,v\n3,y\n"
+    project.declare(checks=[{"column": "v", "values": ["a"]}])
+    if has_loaded_before:
+        project.loads({"export.csv": "id,v\n1,a\n"})
+    project.load({"export.csv": tuesday})
+    project.load({"export.csv": wednesday})
+    assert project.dataset.status()[0].next_step.startswith("2 different files of this name were rejected.")
+    project.declare()
+    project.loads({"export.csv": tuesday})
+    assert problems(project) == [("rejected_file", "export.csv")]
+    project.loads({"export (2).csv": wednesday})
+    assert problems(project) == []
+
+
+def test_a_growing_file_closes_the_rejection_of_its_half_written_state(project):
+    project.declare(source={"connection": "inbox"})
+    for content in (GOOD, GOOD + "2\n", GOOD + "2,2\n"):
+        project.write("inbox/log.csv", content)
+        assert project.refresh().ok == (problems(project) == [])
+    assert project.rows() == [(1, 1), (2, 2)]
 
 
 def test_a_replacing_file_supersedes_older_rejected_files_only(project):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from dataset_platform.config.checks import rules_of
 from dataset_platform.config.fields import suggestion
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.delivery.status.checkpoint import open_failures
@@ -92,10 +93,11 @@ def dismiss_stopped(project: ProjectConfig, problems: Sequence[Problem], by: Tri
 def _select_checks(
     dataset: Declaration, selection: Selection, problems: list[Problem], chosen_reports: set[str | None]
 ) -> list[Problem]:
-    """A check that the stored table fails cannot be dismissed."""
+    """A check that the stored table fails cannot be dismissed. `max_change` is about one load, so it can."""
     failures = open_failures(dataset.table_folder).summary.failed_checks
-    kept_out = {name for name, failure in failures.items() if failure.kept_out and not failure.fails_in_table}
-    checks = [each for each in problems if each.kind == "failing_check" and each.report and each.subject in kept_out]
+    names = {name for name, failure in failures.items() if failure.kept_out and not failure.fails_in_table}
+    names |= {rule.name for rule in rules_of(dataset.config.checks) if rule.kind == "max_change"}
+    checks = [each for each in problems if each.kind == "failing_check" and each.report and each.subject in names]
     for name in selection.checks:
         if all(check.subject != name for check in checks):
             raise ConfigError(

@@ -43,9 +43,13 @@ def _load_problems(dataset_id: str, summary: ReportSummary) -> Iterator[Problem]
         step = f"Load {listed} again, or run: dsp dismiss {dataset_id} --failed-load"
         yield _problem(dataset_id, "failed_load", NAMED_FILES, failure, step)
     for name, file in summary.rejected_files.items():
-        step = (
-            f"Fix the file or the YAML and deliver the file again, or run: dsp dismiss {dataset_id} {_argument(name)}"
-        )
+        dismiss = f"dsp dismiss {dataset_id} {_argument(name)}"
+        if file.is_name_reused:
+            step = f"A later file of this name may hold other rows. Once the rejected rows have loaded, run: {dismiss}"
+        else:
+            step = f"Fix the file or the YAML and deliver the file again under its name, or run: {dismiss}"
+        if len(file.hashes) > 1:
+            step = f"{len(file.hashes):,} different files of this name were rejected. {step}"
         yield _problem(dataset_id, "rejected_file", name, file, step)
 
 
@@ -57,6 +61,8 @@ def _check_problems(dataset_id: str, config: DatasetConfig | None, summary: Repo
             continue
         if failure.fails_in_table and (kinds is None or kinds[name] != "freshness"):
             step = f"Fix the data or the check, then run: dsp check {dataset_id}"
+            if kinds and kinds[name] == "max_change":
+                step = f"Undo the load. If the change is right, run: dsp dismiss {dataset_id} --check {name}"
             yield _problem(dataset_id, "failing_check", name, failure, step)
         elif failure.kept_out:
             step = f"It kept data out. Deliver data that passes it, or run: dsp dismiss {dataset_id} --check {name}"

@@ -41,7 +41,8 @@ def quarantine_problems(dataset_id: str, config: DatasetConfig, snapshot: Snapsh
     rows, first_load, last_load = totals.collect(engine="streaming").row(0)
     if rows:
         message = f"{counted(rows, 'row')} in quarantine."
-        step = f"See them with: dsp rejects {dataset_id}. Load them corrected, or run: dsp dismiss {dataset_id} --rows"
+        advice = "Load them corrected, or run" if config.key else "Load any that you correct, then run"
+        step = f"See them with: dsp rejects {dataset_id}. {advice}: dsp dismiss {dataset_id} --rows"
         yield Problem(dataset_id, "quarantined_rows", None, started_at(first_load), message, step, last_load, rows)
 
 

@@ -115,6 +115,8 @@ def _stored_problems(dataset_id: str, dataset: Declaration | None, folder: Path)
     from_reports = list(_isolated(dataset_id, "reports", partial(report_problems, dataset_id, config, folder)))
     current = list(_isolated(dataset_id, "table", partial(_table_problems, dataset_id, dataset, folder)))
     erasures = _isolated(dataset_id, "erasures", partial(_erasure_problems, dataset_id, folder))
+    if any(each.kind == "failed_load" and each.subject is None for each in from_reports):  # waiting will not help
+        current = [each for each in current if not (each.kind == "stale_dataset" and each.is_pending)]
     return [*(each for each in from_reports if not _is_repeated(each, current)), *current, *erasures]
 
 

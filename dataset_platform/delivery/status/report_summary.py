@@ -29,8 +29,11 @@ class Failure(BaseModel):
 class MissingFile(Failure):
     """A delivered file whose rows are not in the table."""
 
-    sha256: str | None
+    hashes: list[str]
+    """The SHA-256 of each content that came under this name and has not loaded, oldest first."""
     file_date: datetime | None
+    is_name_reused: bool = False
+    """A later file of this name has come that may hold other rows."""
 
 
 class FailedCheck(Failure):
@@ -81,12 +84,7 @@ class ReportSummary(BaseModel):
                 del self.rejected_files[name]
         for name, check in list(self.failed_checks.items()):
             if dismissal_key("failing_check", name, check.report) in dismissed:
-                self._forget_kept_out(name)
-
-    def _forget_kept_out(self, check_name: str) -> None:
-        self.failed_checks[check_name].kept_out = None
-        if not self.failed_checks[check_name].fails_in_table:
-            del self.failed_checks[check_name]
+                del self.failed_checks[name]
 
     def _add_load(self, report: Report) -> None:
         if report.ok:
@@ -106,8 +104,10 @@ class ReportSummary(BaseModel):
             self.failed_delivery = None
         if _is_pull(report) and not errors:  # the source no longer has the rows that a check kept out
             for name, check in list(self.failed_checks.items()):
-                if check.kept_out == "pull":
-                    self._forget_kept_out(name)
+                if check.kept_out == "pull" and check.fails_in_table:
+                    check.kept_out = None
+                elif check.kept_out == "pull":
+                    del self.failed_checks[name]
 
     def _add_rejected_files(self, report: Report) -> None:
         if _is_pull(report):
@@ -144,8 +144,8 @@ def _drop_resolved(files: dict[str, MissingFile], report: Report) -> None:
     loaded = [file for file in report.files if file.status == "loaded"]
     # A skipped file is in the table already, or has a successor there. One that was left for later has no hash.
     skipped = [file for file in report.files if file.status == "skipped" and file.sha256 and not report.errors]
-    names = {file.name for file in (*loaded, *skipped)}
-    hashes = {file.sha256 for file in loaded}
+    namesakes = {file.name: file for file in (*skipped, *loaded)}
+    hashes = {file.sha256 for file in (*skipped, *loaded)}
     dates = {date for file in loaded if (date := _file_date(report, file))}
     is_full = bool(report.config.get("options", {}).get("full"))
     replaces_table = bool(loaded) and (report.mode == "replace" or is_full)
@@ -153,8 +153,22 @@ def _drop_resolved(files: dict[str, MissingFile], report: Report) -> None:
     for name, file in list(files.items()):
         is_newer = bool(file.file_date and dates and file.file_date > max(dates))
         is_superseded = (replaces_table and not is_newer) or (supersedes_by_date and file.file_date in dates)
-        if name in names or (file.sha256 and file.sha256 in hashes) or is_superseded:
+        missing = [sha256 for sha256 in file.hashes if sha256 not in hashes]
+        has_loaded = bool(file.hashes) and not missing
+        is_corrected = name in namesakes and _is_correction(report, namesakes[name], file)
+        if has_loaded or is_corrected or is_superseded:
             del files[name]
+        else:
+            file.hashes = missing
+            file.is_name_reused |= name in namesakes
+
+
+def _is_correction(report: Report, later: FileReport, missing: MissingFile) -> bool:
+    """Whether a later file of the same name stands for the missing one. The next day's export.csv does not."""
+    if report.mode != "append" or report.config.get("load", {}).get("supersede") or not missing.hashes:
+        return True
+    is_earlier_delivery = later.status == "skipped" or later.sha256 in missing.hashes[:-1]
+    return not (is_earlier_delivery or any(note.kind == "reused_name" for note in later.notes))
 
 
 def _load_errors(report: Report) -> list[Message]:
@@ -185,9 +199,12 @@ def _failure(earlier: Failure | None, report: Report, messages: list[Message]) -
     return Failure(since=earlier.since if earlier else ended_at(report), report=report.id, causes=causes)
 
 
-def _missing_file(earlier: Failure | None, report: Report, file: FileReport, messages: list[Message]) -> MissingFile:
-    failure = _failure(earlier, report, messages)
-    return MissingFile(**dict(failure), sha256=file.sha256, file_date=_file_date(report, file))
+def _missing_file(earlier: MissingFile | None, report: Report, file: FileReport, errors: list[Message]) -> MissingFile:
+    hashes = [sha256 for sha256 in earlier.hashes if sha256 != file.sha256] if earlier else []
+    if file.sha256:
+        hashes.append(file.sha256)
+    failure = _failure(earlier, report, errors)
+    return MissingFile(**dict(failure), hashes=hashes, file_date=_file_date(report, file))
 
 
 def _file_date(report: Report, file: FileReport) -> datetime | None:
