@@ -49,7 +49,10 @@ def announce_results(dataset: Declaration, report: Report, instance: dg.DagsterI
 
 
 def update_checks(dataset: Declaration, instance: dg.DagsterInstance) -> bool:
-    """Reports each check that Dagster shows otherwise than it is now. False if not all could be read."""
+    """Reports each check that Dagster shows otherwise than it is now.
+
+    False if a problem is open that can end without changing `problems_stamp`, so that the caller must ask again.
+    """
     problems = _open_problems(dataset)
     has_had_files = History(dataset.table_folder).latest_with_files() is not None
     for name, outcome in _current_outcomes(dataset, problems, None).items():
@@ -63,7 +66,7 @@ def update_checks(dataset: Declaration, instance: dg.DagsterInstance) -> bool:
             is_outdated = shown.passed != outcome["passed"]
         if is_outdated:
             instance.report_runless_asset_event(dg.AssetCheckEvaluation(**outcome))
-    return not any(problem.kind == "unreadable" for problem in problems)
+    return not any(problem.kind in ("unreadable", "failed_load") for problem in problems)
 
 
 def _open_problems(dataset: Declaration) -> list[Problem]:

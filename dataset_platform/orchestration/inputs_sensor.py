@@ -15,7 +15,11 @@ from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, r
 from dataset_platform.orchestration.sensors import RECHECK_SECONDS
 from dataset_platform.orchestration.ticks import platform_sensor
 from dataset_platform.store.history import History
+from dataset_platform.store.report import Report
 from dataset_platform.store.snapshot import Snapshot
+
+MAX_SQL_ATTEMPTS = 3
+"""SQL fails the same way on the same rows, unless it only ran out of memory beside other runs."""
 
 
 def inputs_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
@@ -80,4 +84,12 @@ def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: fl
     latest = next((report for report in History(dataset.table_folder).reports() if report.action == "load"), None)
     if is_same and before.attempts and (standing.staleness or (latest and latest.rejected_files)):
         return before
+    if is_same and before.attempts >= MAX_SQL_ATTEMPTS and latest and _is_sql_error(dataset, latest):
+        return before
     return before.tried(fingerprint, now)
+
+
+def _is_sql_error(dataset: Declaration, report: Report) -> bool:
+    """A Python function is tried without limit: it may depend on a service, or on a module that is fixed meanwhile."""
+    is_python = isinstance(dataset.config.source, PythonSource)
+    return not is_python and any(error.kind == "source_error" for error in report.errors)

@@ -2,6 +2,7 @@
 
 import json
 import time
+import zlib
 from pathlib import Path
 
 import dagster as dg
@@ -12,7 +13,7 @@ from dataset_platform.orchestration.checks import announce_results, update_check
 from dataset_platform.orchestration.dead_runs import end_dead_runs
 from dataset_platform.orchestration.isolation import Problems
 from dataset_platform.orchestration.memory import fingerprint_of
-from dataset_platform.orchestration.sensors import TICK_SECONDS
+from dataset_platform.orchestration.sensors import RECHECK_SECONDS, TICK_SECONDS
 from dataset_platform.orchestration.ticks import platform_sensor
 from dataset_platform.store.history import History
 from dataset_platform.store.report import Report
@@ -72,7 +73,9 @@ class _Tick:
 
         if time.monotonic() > self._deadline:  # the stamps are kept, so the next tick gets further
             return
-        stamp = fingerprint_of(problems_stamp(self._project, dataset_id))[:8]
+        # Damage and other tools' changes leave no report. The offset spreads the datasets' turns over the period.
+        period = (time.time() + zlib.crc32(dataset_id.encode())) // RECHECK_SECONDS
+        stamp = fingerprint_of(problems_stamp(self._project, dataset_id), period)[:8]
         key = _checks_key(dataset_id)
         if self.known.get(key) != stamp and update_checks(self._project.dataset(dataset_id), self._instance):
             self.known[key] = stamp

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 import pytest
+from deltalake import DeltaTable
 
 from dataset_platform.config.automations import automations_of
 from dataset_platform.config.project import ProjectConfig
@@ -57,6 +58,43 @@ def test_a_rejected_derived_result_waits_for_its_inputs_whatever_else_is_reporte
     assert not result.success and not will_retry(retrying, result)
     retrying.tick("freshness")
     assert requests_in_a_day(retrying, monkeypatch) == []
+
+
+def test_failing_sql_is_tried_three_times_and_then_waits_for_its_inputs(project, dagster, monkeypatch):
+    project.other("a").declare()
+    project.other("a").loads("v\nx\n")
+    project.declare(source={"type": "query", "sql": "select v::int as n from a"})
+    requests, now = [], time.time()
+    for day in range(5):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda day=day: now + day * 86_400)
+            requests += dagster.tick("changed_inputs")
+        project.refresh()
+    assert len(requests) == 3
+    project.other("a").loads("v\n1\n", mode="replace")
+    assert len(dagster.tick("changed_inputs")) == 1
+
+
+def test_the_check_turns_green_after_a_refresh_elsewhere_that_finds_nothing_new(project, dagster):
+    project.declare(source={"connection": "inbox"})
+    project.write("inbox/a.csv", "id\n1\n")
+    project.refreshes()
+    away = project.inbox.rename(project.root / "away")
+    project.refresh_fails()
+    dagster.tick("outside_loads")
+    assert not dagster.check().passed
+    away.rename(project.inbox)
+    project.refreshes()
+    dagster.tick("outside_loads")
+    assert dagster.check().passed
+
+
+def test_the_check_notices_another_tools_change_without_a_load(project, dagster, monkeypatch):
+    project.loads(rows(3))
+    dagster.tick("outside_loads")
+    DeltaTable(project.table).delete("id = 1")
+    requests_in_a_day(dagster, monkeypatch)
+    assert "Another tool changed" in dagster.check().description
 
 
 def test_a_bug_leaves_the_file_and_is_tried_again(project, retrying, monkeypatch):
