@@ -149,9 +149,6 @@ class History:
         """Reports that Dagster has not shown yet, oldest first."""
         return list(islice(filter(None, map(self._intact_report, _ids_in(self._news))), most))
 
-    def is_announced(self, load_id: str) -> bool:
-        return not (self._news / load_id).exists()
-
     def mark_announced(self, load_id: str) -> None:
         (self._news / load_id).unlink(missing_ok=True)
 
