@@ -8,7 +8,7 @@ import dagster as dg
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError, counted
 from dataset_platform.orchestration.failed_runs import fate_of, report_failed_runs
-from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.ticks import platform_sensor
 
 TICK_SECONDS = 20
@@ -28,16 +28,16 @@ def _sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
         from dataset_platform.delivery.alerts.sending import Mailing
 
-        instance, deadline, problems = context.instance, time.monotonic() + TICK_SECONDS, Problems()
+        instance, deadline, errors = context.instance, time.monotonic() + TICK_SECONDS, ErrorCollector()
         if not project.platform.alerts.can_send:
             return dg.SensorResult(skip_reason="platform.yaml has neither alerts.mail nor alerts.channels.")
         present = sorted(set(ids) & set(project.ids))
-        cursor = report_failed_runs(project, present, instance, context.cursor, problems)
+        cursor = report_failed_runs(project, present, instance, context.cursor, errors)
         mailing = Mailing(project, 0, deadline, lambda report: fate_of(report, instance))
         for dataset_id in (None, *project.ids):  # also those that are broken, or newer than the definitions
-            with problems.isolating(dataset_id or "The project"):
+            with errors.isolating(dataset_id or "The project"):
                 mailing.send_if_due(dataset_id)
-        lines = [f"Sent {counted(mailing.sent, 'alert')}.", *problems.lines, *mailing.problems]
+        lines = [f"Sent {counted(mailing.sent, 'alert')}.", *errors.lines, *mailing.problems]
         return dg.SensorResult(skip_reason="\n".join(lines), cursor=cursor)
 
     return sensor

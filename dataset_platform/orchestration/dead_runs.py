@@ -8,22 +8,22 @@ from pathlib import Path
 
 import dagster as dg
 
-from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.runs import DATASET_TAG, SINK_TAG, dataset_of_step, runs_in
 from dataset_platform.store.history import History
 
 SILENCE_SECONDS = 60
 
 
-def end_dead_runs(instance: dg.DagsterInstance, ids: list[str], lake: Path, problems: Problems) -> None:
+def end_dead_runs(instance: dg.DagsterInstance, ids: list[str], lake: Path, errors: ErrorCollector) -> None:
     if has_lost := getattr(instance.run_launcher, "has_lost", None):  # run monitoring sees to those that have started
         for run in runs_in(instance, [dg.DagsterRunStatus.STARTING]):
-            with problems.isolating(f"Run {run.run_id}"):
+            with errors.isolating(f"Run {run.run_id}"):
                 if has_lost(run):
                     end_run(instance, run, "The run's worker died before the run started.")
         return
     for run in runs_in(instance, [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]):
-        with problems.isolating(f"Run {run.run_id}"):
+        with errors.isolating(f"Run {run.run_id}"):
             if _is_dead(instance, run, ids, lake):
                 end_run(instance, run, "The run's process is gone.")
 

@@ -8,7 +8,7 @@ import dagster as dg
 
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
 from dataset_platform.delivery.alerts.reading import STALE, Fate, switched_on_at, table_folder
-from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.runs import PLACE_TAG, step_of, trigger_of
 from dataset_platform.store.history import History
 from dataset_platform.store.report import Message, Report
@@ -28,7 +28,7 @@ def fate_of(report: Report, instance: dg.DagsterInstance) -> Fate:
 
 
 def report_failed_runs(
-    project: ProjectConfig, ids: list[str], instance: dg.DagsterInstance, cursor: str | None, problems: Problems
+    project: ProjectConfig, ids: list[str], instance: dg.DagsterInstance, cursor: str | None, errors: ErrorCollector
 ) -> str | None:
     """The new cursor, which is the latest failure that was dealt with."""
     recent = dg.RunStatusChangeRecordsFilter(
@@ -43,7 +43,7 @@ def report_failed_runs(
             break
         if record and fate == "final":
             for dataset_id in _unfinished(record.dagster_run, ids, instance):
-                with problems.isolating(f"{dataset_id}: run {failure.run_id} got no report"):
+                with errors.isolating(f"{dataset_id}: run {failure.run_id} got no report"):
                     _file(project, dataset_id, record, failure.event_log_entry, instance)
         cursor = str(failure.storage_id)
     return cursor

@@ -9,7 +9,7 @@ from pathlib import Path
 import dagster as dg
 
 from dataset_platform.config.project import Declaration, ProjectConfig
-from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.sensors import TICK_SECONDS
 from dataset_platform.orchestration.ticks import platform_sensor
 from dataset_platform.store.history import History
@@ -26,14 +26,14 @@ def freshness_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
         from dataset_platform.lifecycle.checking import watch_freshness
 
-        started, problems, looked_at = time.time(), Problems(), 0
+        started, errors, looked_at = time.time(), ErrorCollector(), 0
         known: dict[str, tuple[str, float | None]] = json.loads(context.cursor or "{}")
         turns = {dataset_id: turn for turn, dataset_id in enumerate(known)}
         for dataset_id in sorted(ids, key=lambda each: turns.get(each, -1)):
             if time.time() > started + TICK_SECONDS:  # those that have waited longest come first next time
                 break
             memory = known.pop(dataset_id, None)
-            with problems.isolating(dataset_id):
+            with errors.isolating(dataset_id):
                 dataset = project.dataset(dataset_id)
                 if not any(entry.freshness for entry in dataset.config.checks):
                     continue
@@ -43,7 +43,7 @@ def freshness_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
                     memory = (stamp, _next_look(stale_at, started))
                     looked_at += 1
                 known[dataset_id] = memory
-        reason = "\n".join([f"Looked at {looked_at} tables.", *problems.lines])
+        reason = "\n".join([f"Looked at {looked_at} tables.", *errors.lines])
         return dg.SensorResult(skip_reason=reason, cursor=json.dumps(known))
 
     return sensor

@@ -9,7 +9,7 @@ import dagster as dg
 
 from dataset_platform.config.derived import PythonSource
 from dataset_platform.config.project import Declaration, ProjectConfig, in_order
-from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.memory import Memory, fingerprint_of, memories_of, tick_result
 from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, request_load, runs_in
 from dataset_platform.orchestration.sensors import RECHECK_SECONDS
@@ -25,22 +25,22 @@ MAX_SQL_ATTEMPTS = 3
 def inputs_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
     @platform_sensor(root, "changed_inputs", "Runs each derived dataset whose inputs have changed.", job)
     def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
-        now, problems = time.time(), Problems()
+        now, errors = time.time(), ErrorCollector()
         memories = memories_of(context)
         busy = {run.tags.get(DATASET_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
-        datasets = _watching(project, ids, problems)
+        datasets = _watching(project, ids, errors)
         requests, coming = [], {dataset.id for dataset in datasets} & busy
         for dataset in datasets:
             if coming & {dataset.id, *(each.id for each in dataset.inputs)}:  # it runs once, when all have followed
                 coming.add(dataset.id)
                 continue
             before = memories.get(dataset.id, Memory())
-            with problems.isolating(dataset.id):
+            with errors.isolating(dataset.id):
                 memory = memories[dataset.id] = _look(dataset, outside_of(dataset, context.instance), before, now)
                 if memory is not before and memory.attempts:
                     requests.append(request_load(dataset.id, f"{dataset.id}:{memory.listing}:{now:.0f}", "inputs"))
                     coming.add(dataset.id)
-        return tick_result(memories, requests, problems, "No input has changed.")
+        return tick_result(memories, requests, errors, "No input has changed.")
 
     return sensor
 
@@ -55,10 +55,10 @@ def outside_of(dataset: Declaration, instance: dg.DagsterInstance) -> dict[str, 
     return {f"/{key.to_user_string()}": str(event.timestamp) for key, event in events.items() if event}
 
 
-def _watching(project: ProjectConfig, ids: list[str], problems: Problems) -> list[Declaration]:
+def _watching(project: ProjectConfig, ids: list[str], errors: ErrorCollector) -> list[Declaration]:
     datasets = []
     for dataset_id in ids:
-        with problems.isolating(dataset_id):
+        with errors.isolating(dataset_id):
             datasets.append(project.dataset(dataset_id))
     return in_order(dataset for dataset in datasets if dataset.config.watches_inputs)
 

@@ -39,7 +39,7 @@ def explain(error: BaseException) -> str:
     return f"Unexpected {type(error).__name__}{place}."
 
 
-class Problems:
+class ErrorCollector:
     """What went wrong in a loop over datasets, sinks or runs, each of which must have its turn."""
 
     def __init__(self) -> None:

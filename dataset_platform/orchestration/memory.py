@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 
 import dagster as dg
 
-from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.orchestration.isolation import ErrorCollector
 
 FIRST_RETRY_SECONDS = 30
 LONGEST_RETRY_SECONDS = 1800
@@ -33,11 +33,11 @@ def memories_of(context: dg.SensorEvaluationContext) -> dict[str, Memory]:
 
 
 def tick_result(
-    memories: dict[str, Memory], requests: list[dg.RunRequest], problems: Problems, when_idle: str
+    memories: dict[str, Memory], requests: list[dg.RunRequest], errors: ErrorCollector, when_idle: str
 ) -> dg.SensorResult:
     return dg.SensorResult(
         run_requests=requests,
-        skip_reason=None if requests else "\n".join(problems.lines) or when_idle,
+        skip_reason=None if requests else "\n".join(errors.lines) or when_idle,
         cursor=json.dumps({key: astuple(memory) for key, memory in memories.items()}),
     )
 

@@ -10,7 +10,7 @@ from dataset_platform.config.automations import overwritten_connections
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
 from dataset_platform.delivery.overwriting.jobs import Jobs
 from dataset_platform.delivery.overwriting.runs import Run, Runs
-from dataset_platform.orchestration.isolation import Problems, guarded_step, output_discarded
+from dataset_platform.orchestration.isolation import ErrorCollector, guarded_step, output_discarded
 from dataset_platform.orchestration.metadata import markdown_text
 from dataset_platform.orchestration.retries import NO_RETRIES
 from dataset_platform.orchestration.runs import choice_field, trigger_of
@@ -85,9 +85,9 @@ def _sensor(root: Path, connections: list[str]) -> dg.SensorDefinition:
 
     @platform_sensor(root, "outside_overwrites", description)
     def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
-        shown, problems = 0, Problems()
+        shown, errors = 0, ErrorCollector()
         for name in connections:
-            with problems.isolating(name):
+            with errors.isolating(name):
                 runs = Runs(Jobs(project, name))
                 for run in runs.unannounced():
                     own = context.instance.get_run_by_id(run.started_by.dagster_run or "")
@@ -96,7 +96,7 @@ def _sensor(root: Path, connections: list[str]) -> dg.SensorDefinition:
                     context.instance.report_runless_asset_event(_event_of(run))
                     runs.mark_announced(run)
                     shown += 1
-        return dg.SensorResult(skip_reason="\n".join([f"Showed {shown} runs.", *problems.lines]))
+        return dg.SensorResult(skip_reason="\n".join([f"Showed {shown} runs.", *errors.lines]))
 
     return sensor
 

@@ -11,7 +11,7 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import announce_results, update_checks
 from dataset_platform.orchestration.dead_runs import end_dead_runs
-from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.memory import fingerprint_of
 from dataset_platform.orchestration.sensors import RECHECK_SECONDS, TICK_SECONDS
 from dataset_platform.orchestration.ticks import platform_sensor
@@ -26,14 +26,14 @@ def reports_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
 
     @platform_sensor(root, "outside_loads", description)
     def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
-        tick, problems = _Tick(project, context), Problems()
-        end_dead_runs(context.instance, ids, project.lake, problems)
+        tick, errors = _Tick(project, context), ErrorCollector()
+        end_dead_runs(context.instance, ids, project.lake, errors)
         for dataset_id in ids:
-            with problems.isolating(dataset_id):
+            with errors.isolating(dataset_id):
                 tick.show_reports(dataset_id)
-            with problems.isolating(dataset_id):  # a report that cannot be shown must not leave a check green
+            with errors.isolating(dataset_id):  # a report that cannot be shown must not leave a check green
                 tick.update_checks(dataset_id)
-        lines = [f"Showed {tick.shown} loads.", *dict.fromkeys(problems.lines)]
+        lines = [f"Showed {tick.shown} loads.", *dict.fromkeys(errors.lines)]
         return dg.SensorResult(skip_reason="\n".join(lines), cursor=json.dumps(tick.known))
 
     return sensor

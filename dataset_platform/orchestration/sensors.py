@@ -14,7 +14,7 @@ from polars.exceptions import PolarsError
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.errors import PlatformError, SourceError
 from dataset_platform.loading.watched import Watched
-from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.memory import Memory, memories_of, tick_result
 from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, Place, request_load, runs_in
 from dataset_platform.orchestration.ticks import INTERVAL_SECONDS, platform_sensor
@@ -51,14 +51,14 @@ def _sensor(
         now = time.time()
         memories = memories_of(context)
         busy = {run.tags.get(DATASET_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
-        requests, problems = [], Problems()
+        requests, errors = [], ErrorCollector()
         turns = {dataset_id: turn for turn, dataset_id in enumerate(memories)}
         with closing(_Lister(connection)) as lister:
             for dataset_id in sorted(set(ids) - busy, key=lambda each: (turns.get(each, -1), each)):
                 if time.time() > now + TICK_SECONDS:  # those that have waited longest come first next time
                     break
                 before = memories.pop(dataset_id, Memory())
-                with problems.isolating(dataset_id):
+                with errors.isolating(dataset_id):
                     if place == "dropzone" and not _has_files(root / "dropzones" / dataset_id):
                         continue
                     dataset = project.dataset(dataset_id)
@@ -66,7 +66,7 @@ def _sensor(
                     if memory is not before and memory.attempts:
                         # A failed run uses up its key, so each attempt has its own.
                         requests.append(request_load(dataset_id, f"{dataset_id}:{memory.listing}:{now:.0f}", place))
-        return tick_result(memories, requests, problems, "Nothing is new.")
+        return tick_result(memories, requests, errors, "Nothing is new.")
 
     return sensor
 

@@ -12,7 +12,7 @@ from dataset_platform.delivery.sinks.target import Target
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
-from dataset_platform.orchestration.isolation import Problems, guarded_step, output_withheld
+from dataset_platform.orchestration.isolation import ErrorCollector, guarded_step, output_withheld
 from dataset_platform.orchestration.memory import Memory, fingerprint_of, memories_of, tick_result
 from dataset_platform.orchestration.runs import SINK_TAG, WAITING, WORKING, push_step_of, runs_in, sink_key, trigger_of
 from dataset_platform.orchestration.sensors import RECHECK_SECONDS
@@ -79,17 +79,17 @@ def _sensor(root: Path, sinks: list[tuple[str, str]], job: Any) -> dg.SensorDefi
         now = time.time()
         memories = memories_of(context)
         busy = {run.tags.get(SINK_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
-        requests, problems = [], Problems()
+        requests, errors = [], ErrorCollector()
         for dataset_id, name in sinks:
             if (label := f"{dataset_id}.{name}") in busy:
                 continue
             before = memories.get(label, Memory())
-            with problems.isolating(label):
+            with errors.isolating(label):
                 memory = memories[label] = _look(Target(project.dataset(dataset_id), name), before, now)
                 if memory is not before and memory.attempts:
                     run_key, key = f"{label}:{memory.listing}:{now:.0f}", sink_key(dataset_id, name)
                     requests.append(dg.RunRequest(run_key, tags={SINK_TAG: label}, asset_selection=[key]))
-        return tick_result(memories, requests, problems, "No sink is behind its dataset.")
+        return tick_result(memories, requests, errors, "No sink is behind its dataset.")
 
     return sensor
 

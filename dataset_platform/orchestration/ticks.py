@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.orchestration.isolation import Problems
+from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.store import heartbeats
 
 INTERVAL_SECONDS = 4
@@ -38,14 +38,14 @@ def platform_sensor(
         )
         def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
             nonlocal renew_at
-            problems, result = Problems(), None
-            with problems.isolating(name):
+            errors, result = ErrorCollector(), None
+            with errors.isolating(name):
                 project = ProjectConfig(root)
                 result = tick(context, project)
                 if time.time() >= renew_at:
                     renew_at = time.time() + heartbeats.RENEWAL.total_seconds()
                     heartbeats.record_sensor_tick(project.lake, name, interval_seconds, datetime.now(UTC))
-            return dg.SensorResult(skip_reason=problems.lines[0]) if result is None else result
+            return dg.SensorResult(skip_reason=errors.lines[0]) if result is None else result
 
         return sensor
 
@@ -67,7 +67,7 @@ def platform_schedule(
             default_status=dg.DefaultScheduleStatus.RUNNING,
         )
         def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-            with Problems().isolating(name):
+            with ErrorCollector().isolating(name):
                 heartbeats.record_schedule_tick(ProjectConfig(root).lake, name, cron, timezone, datetime.now(UTC))
             return tick(context)
 

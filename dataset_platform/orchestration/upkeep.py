@@ -15,7 +15,7 @@ from dataset_platform.lifecycle.change import Change, carry_out
 from dataset_platform.loading.privacy import words
 from dataset_platform.loading.request import Request
 from dataset_platform.orchestration import metadata
-from dataset_platform.orchestration.isolation import Problems, guarded_step, output_withheld
+from dataset_platform.orchestration.isolation import ErrorCollector, guarded_step, output_withheld
 from dataset_platform.orchestration.retries import NO_RETRIES
 from dataset_platform.orchestration.runs import choice_field, trigger_of
 from dataset_platform.orchestration.ticks import platform_schedule
@@ -52,16 +52,16 @@ def maintenance_schedule(root: Path, timezone: str) -> dg.ScheduleDefinition:
         from dataset_platform.delivery import erasure
         from dataset_platform.delivery.overwriting.jobs import restrict_backups
 
-        project, problems = ProjectConfig(root), Problems()
-        with problems.isolating("The backups of masking in place"):
+        project, errors = ProjectConfig(root), ErrorCollector()
+        with errors.isolating("The backups of masking in place"):
             restrict_backups(project)
         for dataset_id in project.ids:
-            with problems.isolating(dataset_id):
+            with errors.isolating(dataset_id):
                 dataset = project.dataset(dataset_id)
                 if versions(dataset.table_folder):
                     _run(context, dataset, partial(erasure.maintain, dataset))
-        if problems.lines:
-            raise dg.Failure("\n".join(problems.lines))
+        if errors.lines:
+            raise dg.Failure("\n".join(errors.lines))
 
     description = "Finishes open erasures, applies retention, compacts tables and cleans up."
     job = _job_of(step, "maintain_datasets", description)

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dataset_platform.server import catalog, downloads, monitoring, rows, upload_page, uploads
 from dataset_platform.server.calls import Counter
-from dataset_platform.server.connections import SendInPieces
+from dataset_platform.server.connections import SendInChunks
 from dataset_platform.server.failures import answer_failures
 from dataset_platform.server.limits import Limits
 from dataset_platform.server.odata import routes as odata
@@ -36,7 +36,7 @@ def create_app(root: Path) -> FastAPI:
     answer_failures(app)
     shape_failures(app)
     app.add_middleware(_Private)
-    app.add_middleware(SendInPieces)
+    app.add_middleware(SendInChunks)
     for routes in (catalog, rows, downloads, uploads, upload_page, odata, monitoring):
         app.include_router(routes.router)
     return app

@@ -34,7 +34,7 @@ class TimedConnection(H11Protocol):
         self._reset_on_close(True)
         transport.set_write_buffer_limits(high=0)  # so that writing is paused exactly while bytes wait for the client
         if hasattr(socket, "TCP_NOTSENT_LOWAT"):  # or megabytes in the kernel would hide a slow reader's progress
-            self._set_option(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, limits.PIECE_BYTES)
+            self._set_option(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, limits.CHUNK_BYTES)
         if len(self.connections) > MAX_CONNECTIONS:
             self._close_longest_idle()
         self._start_idle_timer()
@@ -101,10 +101,10 @@ class TimedConnection(H11Protocol):
             self.transport.get_extra_info("socket").setsockopt(level, option, value)
 
 
-class SendInPieces:
-    """Hands a body to the connection piece by piece, each once the one before has left.
+class SendInChunks:
+    """Hands a body to the connection chunk by chunk, each once the one before has left.
 
-    So the connection holds no copy of a large body, the stall timeout starts again with each piece, and a call keeps
+    So the connection holds no copy of a large body, the stall timeout starts again with each chunk, and a call keeps
     its slot until the client has nearly all of its answer.
     """
 
@@ -112,8 +112,8 @@ class SendInPieces:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_in_pieces(message: Message) -> None:
-            body, size = message.get("body", b""), limits.PIECE_BYTES
+        async def send_in_chunks(message: Message) -> None:
+            body, size = message.get("body", b""), limits.CHUNK_BYTES
             if len(body) <= size:
                 await send(message)
                 return
@@ -122,4 +122,4 @@ class SendInPieces:
                 await send({"type": message["type"], "body": body[start : start + size], "more_body": more_body})
                 await anyio.lowlevel.checkpoint()
 
-        await self._app(scope, receive, send_in_pieces)
+        await self._app(scope, receive, send_in_chunks)

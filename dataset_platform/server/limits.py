@@ -13,7 +13,7 @@ from dataset_platform.server.slots import Slots
 
 STALL_SECONDS = 60.0
 """How long a client may keep the server waiting: for a request, for more of its body, or to take more of an answer."""
-PIECE_BYTES = 64 * 1024
+CHUNK_BYTES = 64 * 1024
 """The least that a client must send or take in that time, unless less is left."""
 HEAVY_WORK = threading.BoundedSemaphore(2)
 """Held by a thread while it reads a page or runs a load. Each uses all cores, so more would only take more memory."""

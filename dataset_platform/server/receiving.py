@@ -60,8 +60,9 @@ def safe_name(sent: str) -> str:
 
 
 async def _receive(request: Request, form: "_FormWriter", limit: str) -> None:
-    """The timeout starts again with each piece of the body, so a trickle of single bytes does not keep a slot."""
-    size = pieces = 0
+    """The timeout starts again with each CHUNK_BYTES of the body, so a trickle of single bytes does not keep a slot."""
+    size = 0
+    full_chunks = 0
     with anyio.move_on_after(limits.STALL_SECONDS) as timeout:
         async with aclosing(request.stream()) as chunks:
             async for chunk in chunks:
@@ -69,8 +70,8 @@ async def _receive(request: Request, form: "_FormWriter", limit: str) -> None:
                 if size > bytes_in(limit) + _HEADERS:
                     raise _too_large(limit)
                 await anyio.to_thread.run_sync(form.write, chunk)
-                if size // limits.PIECE_BYTES > pieces:
-                    pieces = size // limits.PIECE_BYTES
+                if size // limits.CHUNK_BYTES > full_chunks:
+                    full_chunks = size // limits.CHUNK_BYTES
                     timeout.deadline = anyio.current_time() + limits.STALL_SECONDS
     if timeout.cancelled_caught:
         raise HTTPException(408, "The upload stalled. Nothing was loaded.", {"Connection": "close"})
