@@ -10,9 +10,12 @@ from dataset_platform.errors import PlatformError, counted
 from dataset_platform.orchestration.failed_runs import fate_of, report_failed_runs
 from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.ticks import platform_sensor
+from dataset_platform.store import heartbeats
 
 TICK_SECONDS = 20
 """With the longest that one message may take, it keeps a tick inside Dagster's limit of 60 s."""
+RESTART_SECONDS = 60
+"""After the daemon was down, the other sensors and the schedules get this long to tick before they count as stopped."""
 
 
 def alerts_sensors(project: ProjectConfig, ids: list[str]) -> list[dg.SensorDefinition]:
@@ -24,10 +27,18 @@ def alerts_sensors(project: ProjectConfig, ids: list[str]) -> list[dg.SensorDefi
 
 
 def _sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
+    resume_at = 0.0
+
     @platform_sensor(root, "alerts", "Tells subscribers of failures, of quality results and of recoveries.")
     def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
         from dataset_platform.delivery.alerts.sending import Mailing
 
+        nonlocal resume_at
+        now, last_tick_at = time.time(), context.last_tick_completion_time
+        if last_tick_at and now - last_tick_at > heartbeats.GRACE.total_seconds():
+            resume_at = now + RESTART_SECONDS
+        if now < resume_at:
+            return dg.SensorResult(skip_reason="Dagster has just started again. Alerts resume within a minute.")
         instance, deadline, errors = context.instance, time.monotonic() + TICK_SECONDS, ErrorCollector()
         if not project.platform.alerts.can_send:
             return dg.SensorResult(skip_reason="platform.yaml has neither alerts.mail nor alerts.channels.")

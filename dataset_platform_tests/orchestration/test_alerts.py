@@ -1,7 +1,11 @@
+import time
+from datetime import UTC, datetime, timedelta
+
 import dagster as dg
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
+from dataset_platform.store import heartbeats
 from dataset_platform_tests.delivery.alerting import BAD, GOOD, OWNER, declare, switch_on
 from dataset_platform_tests.dev import dev, eventually
 from dataset_platform_tests.orchestration.conftest import Dagster
@@ -41,6 +45,30 @@ def test_broken_yaml_is_an_alert_without_any_run(project, dagster, mail):
     dagster.tick("alerts")
     (alert,) = mail.take()
     assert "datasets/d.yaml:" in alert.body
+
+
+def test_a_daemon_that_has_just_started_again_does_not_report_its_sensors_as_stopped(
+    project, dagster, mail, monkeypatch
+):
+    platform = (project.root / "platform.yaml").read_text()
+    project.write("platform.yaml", platform.replace("defaults:\n", f"defaults:\n  owner: {OWNER}\n"))
+    lake, yesterday = ProjectConfig(project.root).lake, datetime.now(UTC) - timedelta(days=1)
+    for name in ("alerts", "dropzones", "freshness"):
+        heartbeats.record_sensor_tick(lake, name, 4, yesterday)
+    sensor = dagster.definitions.resolve_sensor_def("alerts")
+
+    def tick(last_tick_at):
+        reference = dagster.instance.get_ref()
+        sensor.evaluate_tick(dg.SensorEvaluationContext(reference, last_tick_completion_time=last_tick_at))
+
+    tick(yesterday.timestamp())
+    tick(time.time())
+    assert mail.subjects() == []
+    dagster.tick("dropzones")
+    later = time.time() + 90
+    monkeypatch.setattr(time, "time", lambda: later)
+    tick(later)
+    assert mail.subjects() == [f"Project {project.root.name}: sensor freshness has stopped"]
 
 
 def test_a_run_that_died_before_its_load_is_an_incident(project, dagster, mail):
