@@ -130,10 +130,12 @@ def maintain(
 
 def drop(context: typer.Context, dataset_id: Id, yes: Yes = False, as_json: AsJson = False) -> None:
     """Delete a dataset's table, history and backups. Its YAML and its dropzone stay."""
+    from dataset_platform.delivery.erasure import refuse_drop_while_sinks_wait
     from dataset_platform.lifecycle import moving
     from dataset_platform.loading.request import by_user
 
     folder = moving.stored_folder(project_of(context), dataset_id)
+    refuse_drop_while_sinks_wait(folder)
     confirm(moving.describe_drop(folder), yes=yes)
     moving.drop(folder, by_user("cli"))
     say_json({"status": "success", "dropped": folder.name}) if as_json else say(f"Dropped {folder.name}.")

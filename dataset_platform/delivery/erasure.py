@@ -4,12 +4,13 @@ lifecycle/erasure.py does the work in the lake. This module adds the sinks, and 
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 from dataset_platform.config.project import Declaration
 from dataset_platform.delivery.alerts.after_load import alert_after
 from dataset_platform.delivery.sinks.erasing import SinkErasure, dismiss_sink_erasures, finish_pending
 from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue
-from dataset_platform.errors import ConfigError
+from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle import maintenance
 from dataset_platform.lifecycle.change import Context, Plan, carry_out
 from dataset_platform.lifecycle.erasure import Erasure, can_be_continued
@@ -81,12 +82,22 @@ def maintain(dataset: Declaration, request: Request) -> Report:
     return carry_out(dataset, request, replace(change, afterwards=afterwards))
 
 
+def refuse_drop_while_sinks_wait(table_folder: Path) -> None:
+    """A drop would delete the hashes by which the erased rows are found in the sinks."""
+    if entries := ErasureQueue(table_folder).entries():
+        name = table_folder.name
+        raise PlatformError(
+            f"{' '.join(dict.fromkeys(entry.description for entry in entries))} Take the step that dsp status {name} "
+            f"names before you drop it. To leave those rows there: dsp erase {name} --dismiss"
+        )
+
+
 def describe_dismissal(dataset: Declaration, erasure_id: str | None) -> str:
     """Raises ConfigError unless that erasure, or without an id every open one, can be dismissed."""
     ids = [record.id for record in _to_dismiss(dataset, erasure_id)]
     lines = [each.message for each in open_erasure_problems(dataset.table_folder) if each.erasure_id in ids]
     if erasure_id is None:
-        lines += [f"Sink {entry.sink} may still have erased rows." for entry in ErasureQueue(dataset).entries()]
+        lines += [entry.description for entry in ErasureQueue(dataset.table_folder).entries()]
     if not ids and not lines:
         raise ConfigError(f"{dataset.id} has no open erasure.")
     return "\n".join(["This will close these problems without erasing anything more:", *dict.fromkeys(lines)])

@@ -5,8 +5,9 @@ import polars as pl
 from dataset_platform.config.project import Declaration, ProjectConfig
 from dataset_platform.delivery.person_columns import SearchedColumns
 from dataset_platform.lifecycle.erasure_criteria import ValueCriteria
-from dataset_platform.lifecycle.erasure_search import search_dataset
+from dataset_platform.lifecycle.erasure_search import search_dataset, waiting_files
 from dataset_platform.lifecycle.raw_text import verdict_on_file
+from dataset_platform.lifecycle.scrubbing import put_away_files
 from dataset_platform.lifecycle.text_search import MIN_DISTINCTIVE_LENGTH, TextSearch, Verdict
 from dataset_platform.loading.request import Request
 
@@ -45,11 +46,10 @@ def in_untagged_columns(columns: SearchedColumns, request: Request, tag: str, va
 def in_dropzone(dataset: Declaration, value: str) -> list[str]:
     """Of a dataset that has no table yet."""
     text, settings = TextSearch([(value,)]), dataset.config.source.format
-    paths = (path for path in sorted(dataset.dropzone.rglob("*")) if path.is_file() and path.name != ".DS_Store")
     return [
         f"Not reached: {dataset.project.shown(path)}, which may hold the person. "
         "Delete it, or load it and run this command again."
-        for path in paths
+        for path in (*waiting_files(dataset), *put_away_files(dataset))
         if verdict_on_file(text, path, settings) is not Verdict.ABSENT
     ]
 

@@ -107,7 +107,7 @@ def _with_matcher(descendant: Descendant, columns: Columns, root: Matcher, names
         return descendant
     judge = replace(root, scope=None)
     if not uses_condition:
-        judge = replace(judge, test=lambda values: pl.repeat(False, values.height, eager=True))
+        judge = replace(judge, test=lambda values: pl.repeat(False, values.height, eager=True), spellings=None)
     if not has_key:
         judge = replace(judge, keys=None, is_known_key=None)
     # A join of a dataset with itself copies a column twice.

@@ -16,13 +16,12 @@ from typing import Protocol
 
 import polars as pl
 
-from dataset_platform.config.dataset import KEYED_MODES
 from dataset_platform.config.project import Declaration
-from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.errors import ConfigError, PlatformError, counted
 from dataset_platform.lifecycle import erasure_steps
 from dataset_platform.lifecycle.change import Change, Context, Plan, carry_out, plan
 from dataset_platform.lifecycle.descendants import Descendant, descendants
-from dataset_platform.lifecycle.erasure_criteria import Criteria
+from dataset_platform.lifecycle.erasure_criteria import Criteria, ValueCriteria
 from dataset_platform.lifecycle.erasure_hashes import ErasureHashes
 from dataset_platform.lifecycle.erasure_leftovers import LeftoverSearch, has_values, is_exact, outside_notes
 from dataset_platform.lifecycle.erasure_records import ErasureRecord, Leftover, open_erasures, problems_of
@@ -34,8 +33,9 @@ from dataset_platform.lifecycle.erasure_search import (
     search,
     waiting_files,
 )
-from dataset_platform.lifecycle.matching import MatchedRows, Matcher
+from dataset_platform.lifecycle.matching import MatchedRows, Matcher, has_identifying_key
 from dataset_platform.lifecycle.scrubbing import put_away_files
+from dataset_platform.loading.blocklist.hashing import text_hash
 from dataset_platform.loading.blocklist.recording import block
 from dataset_platform.loading.request import Request
 from dataset_platform.sources.files import LocalFile
@@ -96,6 +96,7 @@ class Erasure:
         self._change = Change("erase", self._build, is_undoable=False, afterwards=self._finish, act="erase")
         self._search: _Search
         self._is_continued = False
+        self._is_only_in_sinks = False
         self.has_found = False
         """After a plan or a run: whether anything matched, or an earlier run had left work."""
         self.may_change_anything = False
@@ -126,11 +127,25 @@ class Erasure:
         if self._criteria and not self._stored_record() and Snapshot(self._folder).version >= 0:
             self._record = ErasureRecord(**self._record.model_dump(include={"id", "started_at", "salt", "fingerprint"}))
             self._record.save(self._folder)
-        return carry_out(self._dataset, self._request, self._change, planned)
+        report = carry_out(self._dataset, self._request, self._change, planned)
+        if self._is_only_in_sinks and self._criteria:  # that showed only after the commit
+            change = Change("erase", self._block_afterwards, is_undoable=False, act="erase")
+            blocking = carry_out(self._dataset, self._request, change)
+            report.notes += blocking.notes[1:]
+            report.errors += blocking.errors
+            report.status = report.status if blocking.ok else "failure"
+        return report
+
+    def _block_afterwards(self, context: Context) -> str:
+        context.report.notes = [Message.plain(self._block(context))]
+        return "block the rows that were erased from sinks"
 
     def _record_for(self, condition: str) -> ErasureRecord:
-        earlier = (each for each in open_erasures(self._folder) if each.fingerprint == each.fingerprint_of(condition))
-        return next(earlier, None) or ErasureRecord.new(condition)
+        """That of an earlier run of the same command, or a new one."""
+        for record in open_erasures(self._folder):
+            if record.fingerprint == text_hash(record.salt, condition):
+                return record
+        return _new_record(condition)
 
     def _stored_record(self) -> ErasureRecord | None:
         return next((each for each in open_erasures(self._folder) if each.id == self._record.id), None)
@@ -139,7 +154,7 @@ class Erasure:
         stored = self._stored_record()
         if self._criteria is None and not (stored and stored.is_searched):
             raise ConfigError(f"Another run has dealt with erasure {self._record.id} meanwhile.")
-        record = self._record = stored or ErasureRecord.new(self._criteria.identity if self._criteria else "")
+        record = self._record = stored or _new_record(self._criteria.identity if self._criteria else "")
         self._is_continued = record.is_searched
         try:
             found = self._search = self._find(context)
@@ -150,6 +165,8 @@ class Erasure:
         leftovers = self._leftovers(is_done=False)  # it also finds the texts that a later run has to recognise
         self.has_found = found.findings.has_match or bool(record.pending or record.seen_in) or self._is_continued
         notes = self._change_table(context)
+        if count := found.findings.dropzone_files:
+            notes.append(f"Deleted whole, with all other rows: {counted(count, 'file')} in processed/ or rejected/.")
         notes += filter(None, (_note_on(each) for each in found.descendants if each.dataset.id in record.pending))
         if context.is_plan:
             of_sinks = [line for sinks in found.sinks.values() for line in sinks.describe()]
@@ -177,7 +194,7 @@ class Erasure:
         else:
             matcher = hashes.matcher(config, all_columns(base), base.ledger)
         matcher = replace(matcher, batches=tuple(hashes.batches))
-        if config.mode in KEYED_MODES:
+        if has_identifying_key(config):
             matcher = hashes.with_known_keys(matcher)
         found_values: list[pl.DataFrame] = []
 
@@ -225,7 +242,7 @@ class Erasure:
                 pending.append(name)
                 record.affected[name] = each.table_id
                 found.sinks[name] = self._sinks(each.dataset, matcher, is_exact(each, found.hashes), each.can_rebuild)
-            elif matcher and redoes_sinks:
+            elif (matcher or each.has_source_values) and redoes_sinks:
                 found.sinks[name] = self._sinks(each.dataset, matcher, True, False)
         for name in found.unreached:
             if pending or name in left or has_values(self._dataset.project.lake / name, text):
@@ -236,18 +253,20 @@ class Erasure:
         record.pending = pending
 
     def _change_table(self, context: Context) -> list[str]:
-        draft, config, found = context.draft, self._dataset.config, self._search
-        matcher, notes = found.findings.matcher, []
-        if self._criteria and self.has_found:
-            # A column that is merely unique may be a row number, which the next file gives to someone else.
-            keys = found.findings.keys if config.mode in KEYED_MODES or config.load.key else None
-            where = self._criteria.blocked(matcher, found.found_values)
-            notes.append(block(draft, config, context.report, matcher.columns, where, keys))
+        draft, matcher = context.draft, self._search.findings.matcher
+        notes = [self._block(context)] if self._criteria and self.has_found else []
         if self._dataset.id in self._record.pending:
             draft.remove_rows(matcher.matches, matcher.names)
             draft.ledger = draft.ledger.after_erasure()
             notes.insert(0, "All old versions of the table go too, so no earlier change can be undone.")
         return notes
+
+    def _block(self, context: Context) -> str:
+        config, found = self._dataset.config, self._search
+        keys = found.findings.keys if has_identifying_key(config) else None
+        where = self._criteria.blocked(found.findings.matcher, found.found_values) if self._criteria else None
+        columns, ignores_case = found.findings.matcher.columns, isinstance(self._criteria, ValueCriteria)
+        return block(context.draft, config, context.report, columns, where, keys, ignores_case=ignores_case)
 
     def _store(self, context: Context) -> None:
         record, found = self._record, self._search
@@ -285,6 +304,7 @@ class Erasure:
         problems += [result.message for result in results if result.state == "open"]
         if not self.has_found and any(result.deleted for result in results):
             self.has_found = True
+            self._is_only_in_sinks = True
             report.notes[0] = Message.plain("Done: erase nothing from the table, since only its sinks match.")
         report.notes += [Message.plain(result.message) for result in results if result.state != "open"]
         report.errors = [Message.plain(problem) for problem in problems]
@@ -325,6 +345,12 @@ class Erasure:
         return LeftoverSearch(self._dataset, self._record, found.hashes, text, is_done).all(
             found.findings, found.descendants, found.unreached
         )
+
+
+def _new_record(condition: str) -> ErasureRecord:
+    record = ErasureRecord()
+    record.fingerprint = text_hash(record.salt, condition)
+    return record
 
 
 def _note_on(descendant: Descendant) -> str | None:

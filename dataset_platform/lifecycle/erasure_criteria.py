@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import polars as pl
@@ -12,6 +13,7 @@ from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.preparation import Steps
 from dataset_platform.conform.faults import text_of
 from dataset_platform.conform.preparation import prepared
+from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle.matching import Matcher, is_spelled_as_stored, matcher_by_test, matcher_of
 from dataset_platform.lifecycle.text_search import TextSearch, whole_words
 from dataset_platform.schema.columns import Columns
@@ -20,6 +22,8 @@ Preparations = Sequence[Mapping[str, Steps]]
 _CODE_TAGS = {"iban", "card_number", "national_id", "passport", "postcode"}
 """Their values are written with and without spaces and hyphens."""
 _PHONE_ENDING_DIGITS = 6
+_APOSTROPHE = r"\b'\b"
+"""Inside a word it is part of an address: o'brien@example.com is not brien@example.com."""
 
 
 class Criteria(Protocol):
@@ -53,6 +57,8 @@ class ValueCriteria:
     columns: tuple[str, ...]
     is_within_text: bool = False
     """Whether a cell also counts if it has the value among other words."""
+    country_codes: set[int | None] = field(default_factory=set)
+    """Of the phone numbers that have matched so far. Those of two countries are not one person's."""
 
     @property
     def identity(self) -> str:
@@ -96,10 +102,13 @@ class ValueCriteria:
             found |= cells.is_in(wanted.cast(cells.dtype, strict=False).drop_nulls().implode())
         if cells.dtype.is_nested():
             found |= texts.str.contains("|".join(f'(?i:"{pl.escape_regex(text)}")' for text in spellings))
-        if self.is_within_text or self.tag == "email":  # as in "Jo <jo@example.com>", or in a list of addresses
+        if self.is_within_text:
             found |= texts.str.contains(whole_words(spellings))
+        elif self.tag == "email":  # as in "Jo <jo@example.com>", or in a list of addresses
+            addresses = whole_words(re.sub(_APOSTROPHE, "_", text) for text in spellings)
+            found |= texts.str.replace_all(_APOSTROPHE, "_").str.contains(addresses)
         if self.tag == "phone":
-            found |= _is_same_phone(texts, self.value)
+            found |= self._is_same_phone(texts)
         return found.fill_null(False)
 
     def _spellings(self, name: str, preparations: Preparations) -> list[str]:
@@ -114,19 +123,24 @@ class ValueCriteria:
             return texts.str.replace_all(r"[\s.-]", "").replace("", None)
         return texts.str.replace_all(r"\s+", " ").str.strip_chars()
 
+    def _is_same_phone(self, texts: pl.Series) -> pl.Series:
+        """With or without the country's code. The library judges only the few texts that end in the same digits."""
+        import phonenumbers
 
-def _is_same_phone(texts: pl.Series, value: str) -> pl.Series:
-    """With or without the country's code. The library judges only the few texts that end in the same digits."""
-    import phonenumbers
+        ending = re.sub(r"\D", "", unicodedata.normalize("NFKC", self.value))[-_PHONE_ENDING_DIGITS:]
+        if len(ending) < _PHONE_ENDING_DIGITS:
+            return pl.repeat(False, len(texts), eager=True)
+        wanted, same = _with_plus(self.value), []
+        for text in texts.filter(texts.str.replace_all(r"\D", "").str.contains(ending, literal=True)).unique():
+            for number in map(_with_plus, re.split(r'[;,"]', text)):
+                if phonenumbers.is_number_match(wanted, number) >= phonenumbers.MatchType.NSN_MATCH:
+                    same.append(text)
+                    with suppress(phonenumbers.NumberParseException):  # it has no country's code
+                        self.country_codes.add(phonenumbers.parse(number).country_code)
+        if len(self.country_codes) > 1:
+            raise ConfigError("--value matches phone numbers of several countries. Write it with its country's code.")
+        return texts.is_in(pl.Series(same, dtype=pl.String).implode())
 
-    ending = re.sub(r"\D", "", unicodedata.normalize("NFKC", value))[-_PHONE_ENDING_DIGITS:]
-    if len(ending) < _PHONE_ENDING_DIGITS:
-        return pl.repeat(False, len(texts), eager=True)
 
-    def is_same(text: str) -> bool:
-        numbers = (re.sub(r"^\s*00", "+", each) for each in (value, text))
-        return phonenumbers.is_number_match(*numbers) >= phonenumbers.MatchType.NSN_MATCH
-
-    candidates = texts.filter(texts.str.replace_all(r"\D", "").str.contains(ending, literal=True)).unique()
-    same = [text for text in candidates if any(map(is_same, re.split(r'[;,"]', text)))]
-    return texts.is_in(pl.Series(same, dtype=pl.String).implode())
+def _with_plus(number: str) -> str:
+    return re.sub(r"^\s*00", "+", number)

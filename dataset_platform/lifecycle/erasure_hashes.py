@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.lifecycle.matching import MatchedRows, Matcher, Scope, matcher_by_test
 from dataset_platform.lifecycle.text_search import TextSearch, Verdict
-from dataset_platform.loading.blocklist.hashing import Hasher, canonical_text
+from dataset_platform.loading.blocklist.hashing import Hasher
 from dataset_platform.schema.columns import Columns
 from dataset_platform.store.ledger import Ledger
 
@@ -29,7 +29,7 @@ class ErasureHashes(BaseModel):
     key: list[str] = []
     keys: set[str] = set()
     mentions: set[str] = set()
-    """Quarantined rows that had one of the condition's values as a word."""
+    """Quarantined rows that had the condition's values as words."""
     evidence: dict[Verdict, set[str]] = {}
     """The lines and cells that decided a search of text."""
     is_text_conclusive: bool = False
@@ -61,8 +61,7 @@ class ErasureHashes(BaseModel):
             self.evidence.setdefault(verdict, set()).update(self.of_texts(texts))
 
     def of_rows(self, rows: pl.DataFrame) -> pl.Series:
-        """A null is a value like any other here, since a condition can ask for it."""
-        return self._hasher.hashes([("=" + canonical_text(values)).fill_null("null") for values in rows])
+        return self._hasher.of_rows(rows)
 
     def of_texts(self, texts: Iterable[str] | pl.Series) -> pl.Series:
         series = texts if isinstance(texts, pl.Series) else pl.Series(list(texts), dtype=pl.String)
@@ -104,7 +103,7 @@ class _HashedTextSearch(TextSearch):
         self.is_empty = False
         self.is_conclusive = hashes.is_text_conclusive
 
-    def has_any_word(self, texts: pl.Series) -> pl.Series:
+    def in_rows(self, texts: pl.Series) -> pl.Series:
         return self._hashes.of_texts(texts).is_in(_lookup(self._hashes.mentions))
 
     def verdict(self, chunks: Iterable[pl.Series]) -> Verdict:

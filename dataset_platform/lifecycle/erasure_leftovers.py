@@ -60,7 +60,10 @@ class LeftoverSearch:
         will_change = descendant.matcher is not None and not self.is_done
         if not descendant.can_rebuild:
             if self._may_hold(name, folder, is_in_doubt, will_change):
-                step = f"Erase there by its own columns (dsp erase {name} --where SQL), or run dsp drop {name}."
+                drop = f"run dsp drop {name}"
+                if descendant.dataset.config.sinks:
+                    drop = f"empty the tables of its sinks and {drop}"
+                step = f"Erase there by its own columns (dsp erase {name} --where SQL), or {drop}."
                 why = "keeps earlier results" if descendant.is_granted else "lacks a grant to be rebuilt"
                 message = f"Not reached: {name}, which {why}, and in which the rows cannot be identified."
                 yield Leftover(message=f"{message} {step} {self._closing(name)}", path=name)

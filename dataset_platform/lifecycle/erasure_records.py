@@ -4,7 +4,6 @@ It is written before anything is touched, and deleted once nothing of ours holds
 condition: a second file beside it has the salted hashes by which a later run recognises the same rows.
 """
 
-import hashlib
 import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -30,7 +29,7 @@ class Leftover(BaseModel):
 
 
 class ErasureRecord(BaseModel):
-    id: str
+    id: str = Field(default_factory=lambda: f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
     dataset_id: str = ""
     """As it was at the latest run."""
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -52,15 +51,6 @@ class ErasureRecord(BaseModel):
     seen_in: set[str] = set()
     """The places where the values were left as text. Once they are gone from there, that place is done."""
     leftovers: list[Leftover] = []
-
-    @classmethod
-    def new(cls, condition: str) -> "ErasureRecord":
-        record = cls(id=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
-        record.fingerprint = record.fingerprint_of(condition)
-        return record
-
-    def fingerprint_of(self, condition: str) -> str:
-        return hashlib.sha256(f"{self.salt}{condition.strip()}".encode(errors="replace")).hexdigest()
 
     def follow_rename(self, old: str, new: str) -> None:
         self.pending = [new if name == old else name for name in self.pending]

@@ -6,17 +6,16 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.dataset import KEYED_MODES
 from dataset_platform.config.preparation import Steps
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import counted
 from dataset_platform.lifecycle.change import Context
 from dataset_platform.lifecycle.erasure_criteria import Criteria
-from dataset_platform.lifecycle.matching import MatchedRows, Matcher
+from dataset_platform.lifecycle.matching import MatchedRows, Matcher, has_identifying_key
 from dataset_platform.lifecycle.raw_text import readable_batches
 from dataset_platform.lifecycle.scrubbing import Scrubbing, put_away_files
 from dataset_platform.lifecycle.text_search import TextSearch, Verdict
-from dataset_platform.loading.prepared_keys import steps_in
+from dataset_platform.loading.prepared_keys import steps_in, stored_steps
 from dataset_platform.loading.request import Request
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.sources.files import LocalFile
@@ -27,6 +26,9 @@ from dataset_platform.store.report import Report
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import trial_workspace
 
+_TOOL_FILES = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "desktop.ini"}
+"""What operating systems and Git leave in a dropzone."""
+
 Collector = Callable[[str, pl.DataFrame], None]
 """Gets the name of a place, and matching rows from there with all their columns."""
 
@@ -36,7 +38,7 @@ class Findings:
     matcher: Matcher
     """What finds the rows in this dataset."""
     keys: pl.DataFrame | None
-    """The keys of the matching rows. Unless the mode goes by key, they only serve to find rows in derived datasets."""
+    """The keys of the matching rows. Without `has_identifying_key`, they serve only in derived datasets."""
     rows: int = 0
     old_rows: int = 0
     quarantined_rows: int = 0
@@ -88,6 +90,7 @@ def search(context: Context, matcher: Matcher, collect: Collector | None = None,
     context = replace(context, is_plan=True)
     observer = matcher.observer
     matcher, keys = replace(matcher, observer=None, preparations=all_steps(context)), None
+    matcher = _with_stored_spellings(context, matcher)
     if by_key:
         matcher, keys = with_keys(context, matcher)
     findings = Findings(matcher, keys)
@@ -127,6 +130,19 @@ def search(context: Context, matcher: Matcher, collect: Collector | None = None,
     return findings
 
 
+def _with_stored_spellings(context: Context, matcher: Matcher) -> Matcher:
+    """The table may have rows from before the steps that prepare the condition's columns today."""
+    ledger, today = context.draft.base.ledger, matcher.config.preparation
+    names = [name for name in matcher.condition_columns if name in today]
+    found = []
+    for earlier, batches in stored_steps(ledger, ledger.state) if names and not matcher.scope else ():
+        steps = {name: today[name] for name in names if today[name] != earlier.get(name)}
+        for rows in _table_rows(context, matcher.condition_columns) if steps else ():
+            found.append(matcher.spellings_in(rows.filter(pl.col(BATCH).is_in(batches.implode())), steps))
+    found = [spellings for spellings in found if spellings.height]
+    return replace(matcher, spellings=pl.concat(found).unique()) if found else matcher
+
+
 def _were_in_table(place: str, rows: pl.DataFrame) -> bool:
     """Quarantined rows, and those of a file that was never loaded, cannot have reached a derived dataset."""
     return place != "quarantine" and BATCH in rows.columns and rows[BATCH].count() > 0
@@ -151,7 +167,7 @@ def with_keys(context: Context, matcher: Matcher) -> tuple[Matcher, pl.DataFrame
     for rows in _table_rows(context, config.key) if in_copies.height else ():
         in_copies = in_copies.join(matcher.keys_of(rows), config.key, how="anti")
     keys = pl.concat([*in_table, in_copies]).drop_nulls().unique()
-    return replace(matcher, keys=keys if config.mode in KEYED_MODES else None), keys
+    return replace(matcher, keys=keys if has_identifying_key(config) else None), keys
 
 
 def matching_old_rows(snapshot: Snapshot, matcher: Matcher) -> Iterator[tuple[pl.DataFrame, Columns]]:
@@ -175,7 +191,7 @@ def waiting_files(dataset: Declaration) -> list[Path]:
     """Whatever lies in the dropzone and has not been put away, whether or not a load would take it."""
     put_away = set(put_away_files(dataset))
     paths = (path for path in sorted(dataset.dropzone.rglob("*")) if path.is_file() and path not in put_away)
-    return [path for path in paths if path.name != ".DS_Store" and not _is_report(path)]
+    return [path for path in paths if path.name not in _TOOL_FILES and not _is_report(path)]
 
 
 def _is_report(path: Path) -> bool:

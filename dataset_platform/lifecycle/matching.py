@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
 from dataset_platform.config.preparation import Steps
 from dataset_platform.conform.expectation import Expectation
 from dataset_platform.conform.faults import Faults, text_of
@@ -58,6 +58,8 @@ class Matcher:
     """The condition as it was written. Run as a query, it reads '2025-01-31' as a date beside a date column."""
     test: RowTest | None = None
     """For a condition that is neither SQL nor a plain expression. It takes precedence over `sql`."""
+    spellings: pl.DataFrame | None = None
+    """Stored values that satisfy the condition only under preparation steps that were added since. They match too."""
     text: TextSearch = field(default_factory=TextSearch)
     """For text that cannot be split into columns."""
     keys: pl.DataFrame | None = None
@@ -116,10 +118,23 @@ class Matcher:
 
     def judge(self, values: pl.DataFrame) -> pl.Series:
         if self.test:
-            return self.test(values)
-        if self.sql is None:
-            return values.select(self.condition).to_series()
-        return values.sql(f"SELECT ({self.sql}\n) AS verdict FROM self").to_series()
+            found = self.test(values)
+        elif self.sql is None:
+            found = values.select(self.condition).to_series()
+        else:
+            found = values.sql(f"SELECT ({self.sql}\n) AS verdict FROM self").to_series()
+        if self.spellings is None:
+            return found
+        return found | values.select(self.spellings.columns).to_struct().is_in(self.spellings.to_struct().implode())
+
+    def spellings_in(self, rows: pl.DataFrame, steps: Mapping[str, Steps]) -> pl.DataFrame:
+        """The values of the condition's columns that satisfy it only once they have gone through the steps."""
+        stored = self._values(rows, self.condition_columns, None).unique()
+        cells = [prepared(text_of(stored[name]), steps[name]).values.alias(name) for name in steps]
+        after = self._values(stored.with_columns(cells), self.condition_columns, None)
+        was_emptied = after.select(pl.any_horizontal(pl.col(list(steps)).is_null())).to_series()
+        with _without_its_words():
+            return stored.filter(self.judge(after) & ~self.judge(stored).fill_null(False) & ~was_emptied)
 
     def keys_of(self, rows: pl.DataFrame, own: Columns | None = None) -> pl.DataFrame:
         return self._values(rows, self.config.key, own)
@@ -190,6 +205,11 @@ def matcher_by_test(config: DatasetConfig, columns: Columns, names: Sequence[str
     """`test` gets the columns `names`, in the types that `columns` gives them."""
     condition = pl.struct(*names).map_batches(lambda rows: test(rows.struct.unnest()), pl.Boolean)
     return Matcher(config, columns, condition, test=test)
+
+
+def has_identifying_key(config: DatasetConfig) -> bool:
+    """Whether rows with one key are one person's. A column that is merely unique may be a row number."""
+    return config.mode in KEYED_MODES or bool(config.load.key)
 
 
 def is_spelled_as_stored(name: str, config: DatasetConfig, columns: Columns) -> bool:

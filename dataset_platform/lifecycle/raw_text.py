@@ -40,7 +40,7 @@ _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.
 
 def verdict_on_file(search: TextSearch, path: Path, settings: Format) -> Verdict:
     """A file that is damaged, encrypted or of an unknown binary format never counts as free of the values."""
-    if search.is_empty:
+    if search.is_empty or not path.stat().st_size:
         return Verdict.ABSENT
     extractor = _Extractor(settings.encoding, max(FREE_EXPANSION, path.stat().st_size * settings.max_expansion))
     with path.open("rb") as file:

@@ -68,7 +68,8 @@ class Scrubbing:
             is_whole = path.suffix != REMAINDER
             if tables is None:
                 if self._verdict(file.path) is not Verdict.ABSENT:
-                    self.unreadable.append(f"the kept original of batch {entries[0].batch}")
+                    in_lake = "/".join(path.parts[-3:])
+                    self.unreadable.append(f"the kept original of batch {entries[0].batch} ({in_lake} in the lake)")
             elif any(table.is_hit for table in tables) or (is_whole and self._is_in_unread_part(file, tables)):
                 self._keep_the_rest(path, tables)
                 count += 1

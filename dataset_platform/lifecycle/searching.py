@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.source import Format
 from dataset_platform.conform.constraints import defaults, with_defaults
 from dataset_platform.conform.file import Conformed, Target, conform
 from dataset_platform.conform.spool import Spool
@@ -62,7 +63,7 @@ def matching_faults(matcher: Matcher, faults: pl.DataFrame) -> pl.Series:
     is_unsure = faults["column"].is_null() | faults["column"].is_in(matcher.condition_columns)
     if matcher.scope:
         is_unsure &= ~batches.is_in(matcher.scope.later_batches).fill_null(False)
-    found |= matcher.text.has_any_word(where(faults["row"], is_unsure))
+    found |= matcher.text.in_rows(where(faults["row"], is_unsure))
     return faults["line"].is_in(faults["line"].filter(found).implode())
 
 
@@ -79,10 +80,16 @@ def _settings(context: Context, entries: list[Entry]) -> list[DatasetConfig]:
             update={
                 "columns": {name: column.model_copy(update=free) for name, column in config.columns.items()},
                 "load": config.load.model_copy(update=load),
+                "source": config.source.model_copy(update={"format": _with_latest_year(config.source.format)}),
             }
         )
         for config in configs
     ]
+
+
+def _with_latest_year(settings: Format) -> Format:
+    """A load refuses a two-digit year far ahead. A search reads it as the loads did that accepted it."""
+    return settings.model_copy(update={"latest_year": settings.latest_year or "+49"})
 
 
 def _search(
@@ -91,12 +98,7 @@ def _search(
     dataset, scratch, settings = context.dataset, context.workspace.scratch, config.source.format
     mapped = json.loads(entries[0].options)["map"] if entries else {}
     proven = {**context.draft.base.ledger.state.proven, **(json.loads(entries[0].options)["proven"] if entries else {})}
-    target = Target(
-        config,
-        matcher.columns,
-        proven,
-        mapped,
-    )
+    target = Target(config, matcher.columns, proven, mapped)
     stamps = [
         added_columns(dataset, entry.name, entry.day(dataset.timezone), entry.loaded_at)
         | {BATCH: pl.lit(entry.batch, pl.Int64)}

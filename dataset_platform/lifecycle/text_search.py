@@ -32,17 +32,25 @@ class TextSearch:
     def __init__(self, alternatives: Alternatives = (), words: Iterable[str] = ()) -> None:
         self._alternatives = [tuple(word.lower() for word in each) for each in alternatives]
         self._words = {word for each in self._alternatives for word in each}
-        self._any_words = self._words | {word.lower() for word in words}
+        self._other_words = {word.lower() for word in words}
         self.is_empty = not self._alternatives
         self.is_conclusive = all(self._alternatives)
         """Whether text without the words is known not to hold a matching row."""
         self.mentions: set[str] = set()
         self.evidence: dict[Verdict, set[str]] = {Verdict.FOUND: set(), Verdict.UNSURE: set()}
 
-    def has_any_word(self, texts: pl.Series) -> pl.Series:
+    def in_rows(self, texts: pl.Series) -> pl.Series:
+        """Which texts may be matching rows: those with all the words of an alternative.
+
+        If some matching rows have no word that gives them away, any value of the condition is enough.
+        """
+        alternatives = [words for words in self._alternatives if words]
+        if not self.is_conclusive:
+            alternatives += [(word,) for word in self._other_words]
+        hits = _texts_by_word([texts], {word for words in alternatives for word in words})
         mentioning: set[str] = set()
-        for found in _texts_by_word([texts], self._any_words).values():
-            mentioning |= found
+        for words in alternatives:
+            mentioning |= set.intersection(*(hits.get(word, set()) for word in words))
         found_rows = texts.is_in(pl.Series(list(mentioning), dtype=pl.String).implode()).fill_null(False)
         self.mentions |= mentioning
         return found_rows

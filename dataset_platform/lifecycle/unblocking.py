@@ -83,7 +83,7 @@ def _named_by(blocklist: Blocklist, hashes: pl.DataFrame, where: str) -> pl.Data
     hasher, named = Hasher(blocklist.salt), [hashes.clear()]
     for entry in blocklist.entries:
         for values in (frame for frame in alternatives if set(entry.paths) <= set(frame.columns)):
-            wanted = hasher.hashes(values.select(entry.paths).get_columns())
+            wanted = hasher.hashes(values.select(entry.paths).get_columns(), entry.ignores_case)
             named.append(hashes.filter(pl.col("entry") == entry.id, pl.col("hash").is_in(wanted.implode())))
     return pl.concat(named)
 

@@ -38,6 +38,8 @@ class BlocklistEntry(BaseModel):
     id: str
     kind: Literal["key", "condition"]
     columns: tuple[BlockedColumn, ...]
+    ignores_case: bool = False
+    """Whether the values were hashed in lower case."""
     count: int
     """The number of blocked keys, or of combinations of values."""
     erasure: str

@@ -110,3 +110,27 @@ def test_a_tag_that_no_column_has_is_no_success(project):
 )
 def test_options_that_do_not_go_together_are_refused(project, arguments):
     assert "--tag" in project.dsp("erase", *arguments, "--yes", status=2)
+
+
+def test_a_person_who_was_erased_by_tag_is_blocked_in_any_case_until_that_is_lifted(project):
+    people = tagged(project, "d", "email", "email\nJO@example.com\nal@example.com\n")
+    assert open_project(project.root).erase_person("email", JO).ok
+    later = {"b.csv": "email\nJo@Example.com\ncy@example.com\n"}
+    assert people.loads(later).rows.blocked == 1
+    assert people.dataset.unblock(f"email = '{JO}'").ok
+    assert people.dataset.blocklist() == []
+
+
+def test_an_address_with_an_apostrophe_is_someone_elses(project):
+    people = tagged(project, "d", "email", "email\nbrien@example.com\no'brien@example.com\n'brien@example.com'\n")
+    assert open_project(project.root).erase_person("email", "brien@example.com").ok
+    assert people.column("email") == ["o'brien@example.com"]
+
+
+def test_a_phone_number_that_matches_in_two_countries_erases_nobody(project):
+    people = tagged(project, "d", "tel", "tel\n+33612345678\n+31612345678\n", "phone", type="string")
+    result = open_project(project.root).erase_person("phone", "0612345678")
+    assert not result.ok and "with its country's code" in result.model_dump_json()
+    assert (len(people.rows()), people.dataset.status()) == (2, [])
+    assert open_project(project.root).erase_person("phone", "+33 6 12 34 56 78").ok
+    assert people.column("tel") == ["+31612345678"]

@@ -3,6 +3,7 @@
 import gzip
 import io
 import zipfile
+from datetime import date
 
 import polars as pl
 import pytest
@@ -211,3 +212,47 @@ def test_a_file_name_with_the_value_is_reported_without_being_recorded(project):
 )
 def test_text_is_ruled_out_only_by_words_that_every_matching_row_must_have(where, alternatives):
     assert alternatives_of(where, {"day"}) == alternatives
+
+
+def test_an_unreadable_row_of_someone_who_shares_one_value_of_the_condition_stays(project):
+    project.declare(load={"on_invalid": "quarantine"})
+    project.load("first,last\nJohn,Zwickel\nAl,Brown\nJohn,Miller,extra\nJohn,Zwickel,extra\nCy,Cole\n")
+    assert project.dataset.erase("first = 'John' and last = 'Zwickel'").ok
+    assert project.dataset.rejects().collect()["row"].to_list() == ["John,Miller,extra"]
+    assert project.holders_of("Zwickel") == []
+
+
+def test_rows_from_before_a_change_of_the_preparation_are_erased_without_a_reload(project):
+    project.loads("id,email\n1,JO@Example.com\n2,al@example.com\n")
+    snapshots = derive(project, "snap", "select email from d", "append")
+    project.declare(columns={"email": {"prepare": ["lowercase"]}})
+    assert project.dataset.erase(WHERE).status == "success"
+    assert project.column("email") == snapshots.column("email") == ["al@example.com"]
+    assert project.holders_of("JO@Example.com") == []
+
+
+def test_an_original_whose_two_digit_years_a_load_now_refuses_is_still_searched(project, monkeypatch):
+    project.declare(columns={"born": {"type": "date", "format": "%d.%m.%y"}})
+    year = (date.today().year + 30) % 100
+    with monkeypatch.context() as patch:
+        patch.setattr("dataset_platform.conform.moments.MAX_YEARS_AHEAD", 100)
+        project.loads(f"email,born\n{JO},01.02.{year:02}\nal@example.com,03.04.{year:02}\n")
+    assert project.dataset.erase(WHERE).status == "success"
+    assert project.holders_of(JO) == []
+
+
+def test_empty_files_and_those_of_git_do_not_keep_an_erasure_open(project):
+    project.loads("id,born\n1,1990-01-02\n2,1980-03-04\n")
+    project.drop(".gitignore", "*\n")
+    project.drop("done.flag", "")
+    assert project.dataset.erase("born < '1985-01-01'").status == "success"
+
+
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_a_key_that_is_blocked_is_erased_in_every_delivery(project, mode):
+    project.declare(load={"mode": mode, "key": "id"})
+    project.loads("id,email\n1,old@example.com\n2,al@example.com\n")
+    project.loads({"b.csv": PEOPLE})
+    assert project.dataset.erase(WHERE).ok
+    assert set(project.column("email")) == {"al@example.com"}
+    assert project.holders_of("old@example.com") == []

@@ -1,6 +1,6 @@
 """Takes an erasure to the tables that a dataset's sinks created. What cannot be done now waits for the next push."""
 
-import hmac
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,6 +26,7 @@ from dataset_platform.delivery.sinks.state import is_foreign
 from dataset_platform.delivery.sinks.target import Target, pushed_targets, target_for
 from dataset_platform.errors import PlatformError, SourceError, counted
 from dataset_platform.lifecycle.matching import Matcher
+from dataset_platform.loading.blocklist.hashing import text_hash
 from dataset_platform.loading.request import Request
 from dataset_platform.sources.access import access_to
 from dataset_platform.store.consumption import numbers_in, ranges_of
@@ -33,15 +34,14 @@ from dataset_platform.store.following import position_at
 from dataset_platform.store.ledger import State
 from dataset_platform.store.snapshot import Snapshot
 
+SinkOutcome = Literal["erased", "open", "foreign", "unsearched"]
+"""`open`: a table of ours may still hold the person. `foreign`: the sink did not create the table.
+`unsearched`: the table could not be searched, and nothing in the lake says that it has the person."""
+
 
 @dataclass(frozen=True)
 class SinkResult:
-    dataset: str
-    sink: str
-    connection: str
-    table: str
-    state: Literal["erased", "open", "foreign"]
-    """`open`: a table of ours may still hold the person. `foreign`: the sink did not create the table."""
+    state: SinkOutcome
     deleted: int
     message: str
 
@@ -56,6 +56,8 @@ class _Prepared:
     """Both are read beforehand, since the erasure deletes the files of that version."""
     stays_current: bool = False
     """Whether the table was up to date, and will be again once the erased rows are deleted."""
+    has_new_rows: bool = False
+    """Whether the rebuild added rows. They may stand for deleted ones, as a total does that has changed."""
     all_rows: pl.DataFrame | None = None
     """Of a dataset that will be built again, the hashes of all its rows."""
 
@@ -72,7 +74,7 @@ class SinkErasure:
     ) -> None:
         self._dataset, self._is_rebuilt = dataset, is_rebuilt
         self._matcher = matcher if is_exact or not is_rebuilt else None
-        self._queue = ErasureQueue(dataset)
+        self._queue = ErasureQueue(dataset.table_folder)
         self._prepared: list[_Prepared] = []
 
     def describe(self) -> list[str]:
@@ -91,25 +93,39 @@ class SinkErasure:
 
     def finish(self, request: Request) -> list[SinkResult]:
         """Deletes in the databases. A failure there comes back as an open result."""
-        results = []
-        for prepared in self._prepared:
-            after = Snapshot(self._dataset.table_folder)
-            with suppress(PlatformError):  # the entry then covers no batch, and stays open
-                self._compare(prepared, after)
-            prepared.entry.erasures_after = after.ledger.state.erasures
-            self._queue.save(prepared.entry, prepared.hashes)
-            target = prepared.target
-            result = _erase_in(target, request, prepared.entry.id, self._matcher)
-            is_same = prepared.entry.rebuild or after.ledger.state.live == prepared.before.live
-            if result and result.state == "erased" and prepared.stays_current and is_same and not target.is_former:
+        results = [self._finish(prepared, request) for prepared in self._prepared]
+        return [*(result for result in results if result), *self._unsearched()]
+
+    def _finish(self, prepared: _Prepared, request: Request) -> SinkResult | None:
+        target, entry, after = prepared.target, prepared.entry, Snapshot(self._dataset.table_folder)
+        with suppress(PlatformError):  # the entry then covers no batch, and stays open
+            self._compare(prepared, after)
+        entry.erasures_after = after.ledger.state.erasures
+        self._queue.save(entry, prepared.hashes)
+        result = _erase_in(target, request, entry.id, self._matcher)
+        was_pushed = any(each.shown == target.shown for each in self._pushed)
+        waiting = [each.id for each in self._queue.entries(target) if not each.is_applied]
+        if not was_pushed and entry.id in waiting:
+            self._queue.remove(entry)
+            reason = "its database cannot be reached. No push to it is on record"
+            return SinkResult("unsearched", 0, f"Not searched: {target.shown}, since {reason}.")
+        if result and result.state == "erased" and not target.is_former:
+            if prepared.stays_current and (entry.rebuild or after.ledger.state.live == prepared.before.live):
                 target.note_answered(after, target.folder)
-            was_pushed = any(each.shown == target.shown for each in self._pushed)
-            waiting = [each.id for each in self._queue.entries(target) if not each.is_applied]
-            if was_pushed or prepared.entry.id not in waiting:
-                results.append(result)
-            else:  # a database that is down, and that no push is known to have reached, holds up no erasure
-                self._queue.remove(prepared.entry)
-        return [result for result in results if result]
+            elif result.deleted and prepared.has_new_rows and target.sink.mode != "append" and target.is_due(after):
+                push(target, replace(request, full=False, force=False))
+        return result
+
+    def _unsearched(self) -> Iterator[SinkResult]:
+        """Tables that may keep rows which the dataset no longer has, and in which no row can be identified."""
+        for target in self._pushed if not (self._matcher or self._is_rebuilt) else ():
+            if target.sink.mode != "replace" or target.is_former:
+                yield SinkResult(
+                    "unsearched",
+                    0,
+                    f"Not searched: {target.shown}, which lacks the condition's columns and may keep earlier rows of "
+                    f"{self._dataset.id}. To search it by its own columns: dsp erase {self._dataset.id} --where SQL",
+                )
 
     def _targets(self) -> list[Target]:
         """Also the sinks without a push on record: the dataset may have filled their tables before a `dsp drop`."""
@@ -153,7 +169,7 @@ class SinkErasure:
         found = pl.concat([part for part in (prepared.hashes, rows, keys, condition) if part is not None])
         prepared.hashes = found.group_by("columns", "hash", "batch").max()
         if matcher.sql:
-            entry.condition_hash = _condition_hash(entry, matcher.sql)
+            entry.condition_hash = text_hash(entry.salt, matcher.sql)
             entry.condition_columns = None if condition is None else matcher.condition.meta.root_names()
         if hashes.can_hash_rows and _has_whole_batches(target, snapshot, has_keys=keys is not None):
             entry.searched = ranges_of(searched | set(numbers_in(entry.searched)))
@@ -168,8 +184,8 @@ class SinkErasure:
             return
         gained = hashes.of_all_rows().with_columns(-pl.col("copies"))
         change = pl.concat([prepared.all_rows, gained]).group_by("hash").sum()
-        has_new_rows = bool((change["copies"] < 0).any())
-        prepared.stays_current &= not has_new_rows
+        prepared.has_new_rows = bool((change["copies"] < 0).any())
+        prepared.stays_current &= not prepared.has_new_rows
         removed = change.filter(pl.col("copies") > 0)
         if self._matcher is None:
             prepared.hashes = pl.concat([prepared.hashes, hashes.of_counted_rows(removed)])
@@ -177,7 +193,7 @@ class SinkErasure:
             if is_first_attempt and prepared.has_whole_batches:
                 entry.searched = before.live
         are_all_deleted = removed["hash"].is_in(prepared.hashes["hash"].implode()).all()
-        has_rows_to_append = prepared.target.sink.mode == "append" and has_new_rows
+        has_rows_to_append = prepared.target.sink.mode == "append" and prepared.has_new_rows
         if are_all_deleted and not has_rows_to_append and state.erasures > before.erasures:
             entry.rebuild = Rebuild(
                 content_before=before.content,
@@ -189,44 +205,38 @@ class SinkErasure:
 
 def finish_pending(dataset: Declaration, request: Request) -> list[SinkResult]:
     """Tries again the erasures that wait for the dataset's sinks. No database is asked if none waits."""
-    waiting = [entry for entry in ErasureQueue(dataset).entries() if entry.erasures_after is not None]
+    waiting = [entry for entry in ErasureQueue(dataset.table_folder).entries() if entry.erasures_after is not None]
     targets = {(entry.settings["connection"], entry.settings["table"]): entry for entry in waiting}
     results = [_erase_in(target_for(dataset, entry.sink, entry.settings), request) for entry in targets.values()]
     return [result for result in results if result]
 
 
-def dismiss_sink_erasures(dataset: Declaration) -> list[str]:
-    """Closes the erasures that wait for the dataset's sinks, on the user's word. Returns the names of those sinks."""
-    queue = ErasureQueue(dataset)
-    entries = queue.entries()
-    for entry in entries:
+def dismiss_sink_erasures(dataset: Declaration) -> None:
+    """Closes the erasures that wait for the dataset's sinks, on the user's word."""
+    queue = ErasureQueue(dataset.table_folder)
+    for entry in queue.entries():
         queue.remove(entry)
-    return sorted({entry.sink for entry in entries})
 
 
 def _erase_in(
     target: Target, request: Request, current: str | None = None, matcher: Matcher | None = None
 ) -> SinkResult | None:
     """Applies all erasures that wait for the table. The `matcher` belongs to the entry whose id is `current`."""
-    queue = ErasureQueue(target.dataset)
-
-    def result(state: Literal["erased", "open", "foreign"], deleted: int, message: str) -> SinkResult:
-        return SinkResult(target.dataset.id, target.name, target.sink.connection, target.table, state, deleted, message)
-
+    queue = ErasureQueue(target.dataset.table_folder)
     if not target.has_connection:
         for entry in queue.entries(target):
             queue.remove(entry)
-        return result("foreign", 0, _foreign_message(target))
+        return SinkResult("foreign", 0, _foreign_message(target))
     request.progress(f"Erasing in {target.shown}")
     try:
         deletions = _apply_all(target, current, matcher)
     except PlatformError as error:
         if is_foreign(target):
-            return result("foreign", 0, _foreign_message(target))
+            return SinkResult("foreign", 0, _foreign_message(target))
         message, fix = waiting_rows(target)
-        return result("open", 0, f"{message} {error.reason if isinstance(error, SourceError) else error} {fix}")
+        return SinkResult("open", 0, f"{message} {error.reason if isinstance(error, SourceError) else error} {fix}")
     if any(deletion.owner == "other" for deletion in deletions):
-        return result("foreign", 0, _foreign_message(target))
+        return SinkResult("foreign", 0, _foreign_message(target))
     deleted = sum(deletion.deleted for deletion in deletions)
     done = f"Deleted {counted(deleted, 'row')} from {target.shown}."
     is_mirror = any(deletion.is_mirror for deletion in deletions)
@@ -234,12 +244,12 @@ def _erase_in(
         push(target, replace(request, full=False, force=False))
         done = f"Sent all rows of {target.dataset.id} to {target.shown} again, in place of those that it had."
     if queue.entries(target):
-        return result("open", deleted, " ".join(unidentified_rows(target)))
-    return None if all(deletion.owner == "none" for deletion in deletions) else result("erased", deleted, done)
+        return SinkResult("open", deleted, " ".join(unidentified_rows(target)))
+    return None if all(deletion.owner == "none" for deletion in deletions) else SinkResult("erased", deleted, done)
 
 
 def _apply_all(target: Target, current: str | None, matcher: Matcher | None) -> list[Deletion]:
-    queue, access = ErasureQueue(target.dataset), access_to(target.dataset.project, target.sink.connection)
+    queue, access = ErasureQueue(target.dataset.table_folder), access_to(target.dataset.project, target.sink.connection)
     deletions: list[Deletion] = []
 
     def apply() -> None:
@@ -260,9 +270,9 @@ def _apply_all(target: Target, current: str | None, matcher: Matcher | None) -> 
 
 def _close_earlier(target: Target, deletion: Deletion, matcher: Matcher | None) -> None:
     """Earlier erasures that stayed open are done if the table is gone, or if this one had the same condition."""
-    queue = ErasureQueue(target.dataset)
+    queue = ErasureQueue(target.dataset.table_folder)
     for entry in queue.entries(target):
-        is_repeated = matcher and matcher.sql and entry.condition_hash == _condition_hash(entry, matcher.sql)
+        is_repeated = matcher and matcher.sql and entry.condition_hash == text_hash(entry.salt, matcher.sql)
         if entry.is_applied and (is_repeated or deletion.owner == "none"):
             queue.remove(entry)
 
@@ -278,10 +288,6 @@ def _has_whole_batches(target: Target, snapshot: Snapshot, *, has_keys: bool) ->
     if not snapshot.ledger.last_upsert():
         return True
     return not snapshot.ledger.state.expired_rows and (has_keys or target.sink.mode != "append")
-
-
-def _condition_hash(entry: PendingErasure, sql: str) -> str:
-    return hmac.new(entry.salt.encode(), sql.encode(), "sha256").hexdigest()
 
 
 def _foreign_message(target: Target) -> str:

@@ -37,7 +37,7 @@ class Deletion:
 
 def apply_erasure(writer: Writer, target: Target, entry: PendingErasure, matcher: Matcher | None = None) -> Deletion:
     """Then updates the queue. Only the erasure itself has the `matcher`; a later push goes by the stored hashes."""
-    queue, table = ErasureQueue(target.dataset), SinkTable(writer, target)
+    queue, table = ErasureQueue(target.dataset.table_folder), SinkTable(writer, target)
     with writer.transaction():
         result = _delete(writer, target, table, entry, matcher)
     if entry.erasures_after is None:  # the erasure has not ended, and may add to it
@@ -64,7 +64,7 @@ def _delete(
         return not_written
     is_mirror = target.sink.mode == "replace" or not has_own_past(target, snapshot, writer.count(table.sql), record)
     if record.mark:
-        search = _Search(writer, table, record, entry, ErasureQueue(target.dataset).hashes(entry), matcher)
+        search = _Search(writer, table, record, entry, ErasureQueue(target.dataset.table_folder).hashes(entry), matcher)
         deleted = search.delete()
         result = Deletion("sink", deleted, search.is_complete, is_mirror)
     elif is_mirror and target.may_overwrite and not target.is_former:  # every row is ours, and a push replaces them
@@ -73,7 +73,8 @@ def _delete(
     else:
         result = Deletion("other")
     erasures = state.erasures if entry.erasures_after is None else entry.erasures_after
-    book.save(_after(record, entry, result.deleted, erasures), instead_of=[record])
+    if result.deleted or entry.rebuild or erasures != entry.erasures_before:  # else it found nobody
+        book.save(_after(record, entry, result.deleted, erasures), instead_of=[record])
     return result
 
 

@@ -24,9 +24,8 @@ _HEX_DIGITS = 15
 
 
 def row_hashes(hasher: Hasher, rows: pl.DataFrame, names: Sequence[str]) -> pl.Series:
-    """One hash per row, over the named columns. A null is a value like any other."""
-    texts = [("=" + canonical_text(rows[name])).fill_null("") for name in names]
-    return hasher.hashes(texts).str.slice(0, _HEX_DIGITS).str.to_integer(base=16).alias("hash")
+    """One hash per row over the named columns, as a number."""
+    return hasher.of_rows(rows.select(names)).str.slice(0, _HEX_DIGITS).str.to_integer(base=16).alias("hash")
 
 
 class SinkHashes:

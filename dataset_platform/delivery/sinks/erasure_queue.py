@@ -8,7 +8,6 @@ from pathlib import Path
 import polars as pl
 from pydantic import BaseModel, Field, ValidationError
 
-from dataset_platform.config.project import Declaration
 from dataset_platform.delivery.sinks.target import Target, sinks_folder
 from dataset_platform.errors import PlatformError
 from dataset_platform.store.consumption import InputPosition, Ranges
@@ -58,6 +57,11 @@ class PendingErasure(BaseModel):
     is_applied: bool = False
     """All rows that could be identified are deleted, but the table may have more. Only the user can close it."""
 
+    @property
+    def description(self) -> str:
+        table = f"table {self.settings['table']} of connection {self.settings['connection']}"
+        return f"The {table}, which sink {self.sink} wrote to, may still have erased rows."
+
     def is_for(self, target: Target) -> bool:
         return (self.settings["connection"], self.settings["table"]) == (target.sink.connection, target.table)
 
@@ -67,9 +71,11 @@ class PendingErasure(BaseModel):
 
 
 class ErasureQueue:
-    def __init__(self, dataset: Declaration) -> None:
-        self._dataset = dataset
-        self._folder = sinks_folder(dataset) / "_erasures"
+    """Those of one dataset. It needs no YAML."""
+
+    def __init__(self, table_folder: Path) -> None:
+        self._dataset_id = table_folder.name
+        self._folder = sinks_folder(table_folder) / "_erasures"
 
     def entries(self, target: Target | None = None) -> list[PendingErasure]:
         """Oldest first. With a target, only those for its table."""
@@ -108,7 +114,7 @@ class ErasureQueue:
             return None
         except ValidationError:
             raise PlatformError(
-                f"The file {path.name} of {self._dataset.id}, which holds an erasure for one of its sinks, is damaged. "
+                f"The file {path.name} of {self._dataset_id}, which holds an erasure for one of its sinks, is damaged. "
                 "Delete it from _reports/sinks/_erasures, and run the erasure again."
             ) from None
 

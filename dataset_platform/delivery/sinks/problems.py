@@ -38,7 +38,7 @@ def sink_problems(dataset: Declaration, snapshot: Snapshot) -> list[SinkProblem]
 def _erasure_problems(dataset: Declaration, snapshot: Snapshot) -> list[SinkProblem]:
     """One for each table, from its oldest erasure."""
     problems: dict[str, SinkProblem] = {}
-    for entry in ErasureQueue(dataset).entries():
+    for entry in ErasureQueue(dataset.table_folder).entries():
         target = target_for(dataset, entry.sink, entry.settings)
         if entry.is_due(snapshot.ledger.state.erasures) and not is_foreign(target):
             message, fix = unidentified_rows(target) if entry.is_applied else waiting_rows(target)

@@ -41,7 +41,7 @@ class _Push(Transaction):
         self._target, self._request = target, request
         self._state = read_state(target)
         self._is_stale = False
-        self._erasures = ErasureQueue(target.dataset)
+        self._erasures = ErasureQueue(target.dataset.table_folder)
         self._erased = 0
         report = Report(
             dataset=target.dataset.id,

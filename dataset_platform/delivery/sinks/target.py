@@ -68,7 +68,7 @@ class Target:
 
     @property
     def folder(self) -> Path:
-        return sinks_folder(self.dataset)
+        return sinks_folder(self.dataset.table_folder)
 
     @property
     def command(self) -> str:
@@ -124,9 +124,9 @@ class Target:
         return json.dumps([state.signal, state.erasures, self.sink.connection, self.table, self.scope]).encode()
 
 
-def sinks_folder(dataset: Declaration) -> Path:
-    """Where the lake keeps what it knows of the dataset's sinks."""
-    return dataset.table_folder / FOLDER / "sinks"
+def sinks_folder(table_folder: Path) -> Path:
+    """Where the lake keeps what it knows of a dataset's sinks."""
+    return table_folder / FOLDER / "sinks"
 
 
 def target_for(dataset: Declaration, name: str, settings: Mapping[str, object]) -> Target:
@@ -141,7 +141,7 @@ def target_for(dataset: Declaration, name: str, settings: Mapping[str, object]) 
 
 def pushed_targets(dataset: Declaration) -> list[Target]:
     """One for each table that a push of the dataset may have written to, also by a sink that it no longer has."""
-    if not dataset.config.sinks and not sinks_folder(dataset).is_dir():
+    if not dataset.config.sinks and not sinks_folder(dataset.table_folder).is_dir():
         return []
     targets: dict[tuple[str, str], Target] = {}
     for report in History(dataset.table_folder).reports():

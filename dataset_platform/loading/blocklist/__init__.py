@@ -1,1 +1,1 @@
-"""Keeps erased people out of a dataset: recording them, finding their rows in later deliveries, and lifting them."""
+"""Keeps erased people out of a dataset: recording them, and skipping their rows in later deliveries."""

@@ -1,5 +1,6 @@
 """Salted hashes of values. They are stored, so neither the text of a value nor its hash may ever change."""
 
+import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -33,19 +34,30 @@ def _without_trailing_zeros(numbers: pl.Series) -> pl.Series:
     return numbers.str.replace(r"(\.[0-9]*?)0*$", "${1}").str.strip_suffix(".")
 
 
+def text_hash(salt: str, text: str) -> str:
+    """Of one text, such as an erasure's condition, by which a later run of the same command is recognised."""
+    return hashlib.sha256(f"{salt}:{text.strip()}".encode(errors="replace")).hexdigest()
+
+
 class Hasher:
     """SHA-256 over the salt and a row's values. Polars has no hash that stays the same between its releases."""
 
     def __init__(self, salt: str) -> None:
         self._salt = salt
 
-    def hashes(self, texts: Sequence[pl.Series]) -> pl.Series:
+    def hashes(self, texts: Sequence[pl.Series], ignores_case: bool = False) -> pl.Series:
         """One hash per row of the columns of canonical text, or null where one of them is null."""
         columns = pl.DataFrame({str(position): text for position, text in enumerate(texts)})
+        if ignores_case:
+            columns = columns.select(pl.all().str.to_lowercase())
         parts = [part for name in columns.columns for part in (pl.col(name).str.len_bytes(), pl.col(name))]
         messages = columns.select(pl.concat_str(pl.lit(self._salt), *parts, separator=":").alias("message"))
         hashed = self._database.from_arrow(messages.to_arrow()).select("sha256(message) AS hash")
         return pl.DataFrame(hashed.to_arrow_table()).to_series()
+
+    def of_rows(self, rows: pl.DataFrame) -> pl.Series:
+        """One hash per row of typed values. A null is a value like any other, since a condition can ask for it."""
+        return self.hashes([("=" + canonical_text(values)).fill_null("") for values in rows])
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:

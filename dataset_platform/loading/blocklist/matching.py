@@ -19,7 +19,7 @@ from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
 from dataset_platform.schema.types import parse_type
-from dataset_platform.store.blocklist import BlockedColumn, Blocklist
+from dataset_platform.store.blocklist import BlockedColumn, Blocklist, BlocklistEntry
 from dataset_platform.store.draft import Draft
 
 MIN_WORD_LENGTH = 6
@@ -32,6 +32,7 @@ class _Group:
     """The sorted hashes of all entries that have these columns."""
 
     columns: tuple[BlockedColumn, ...]
+    ignores_case: bool
     hashes: pl.Series
 
 
@@ -40,15 +41,14 @@ class BlockedRows:
 
     def __init__(self, blocklist: Blocklist, draft: Draft, config: DatasetConfig) -> None:
         self._draft, self._config, self._hasher = draft, config, Hasher(blocklist.salt)
-        hashes, ids = draft.base.ledger.blocked_hashes(), defaultdict[str, list[str]](list)
-        columns = {}
+        by_layout = defaultdict[str, list[BlocklistEntry]](list)
         for entry in blocklist.entries:
-            ids[layout := entry.model_dump_json(include={"columns"})].append(entry.id)
-            columns[layout] = entry.columns
-        self._groups = [
-            _Group(columns[layout], hashes.filter(pl.col("entry").is_in(ids[layout]))["hash"].unique().sort())
-            for layout in ids
-        ]
+            by_layout[entry.model_dump_json(include={"columns", "ignores_case"})].append(entry)
+        all_hashes = draft.base.ledger.blocked_hashes()
+        self._groups = []
+        for entries in by_layout.values():
+            hashes = all_hashes.filter(pl.col("entry").is_in([entry.id for entry in entries]))["hash"]
+            self._groups.append(_Group(entries[0].columns, entries[0].ignores_case, hashes.unique().sort()))
 
     def in_block(
         self, reading: Reading, added: Mapping[str, pl.Expr], block: Block, names: Sequence[str], rows: pl.DataFrame
@@ -130,7 +130,7 @@ class BlockedRows:
 
     def _is_blocked(self, group: _Group, texts: Sequence[pl.Series]) -> pl.Series:
         """By binary search, since `is_in` would index the whole list again for each block."""
-        hashes = self._hasher.hashes(texts).fill_null("")
+        hashes = self._hasher.hashes(texts, group.ignores_case).fill_null("")
         places = group.hashes.search_sorted(hashes).clip(upper_bound=len(group.hashes) - 1)
         return group.hashes.gather(places) == hashes
 

@@ -18,19 +18,27 @@ from dataset_platform.store.report import Report
 
 
 def block(
-    draft: Draft, config: DatasetConfig, report: Report, columns: Columns, where: str | None, keys: pl.DataFrame | None
+    draft: Draft,
+    config: DatasetConfig,
+    report: Report,
+    columns: Columns,
+    where: str | None,
+    keys: pl.DataFrame | None,
+    *,
+    ignores_case: bool = False,
 ) -> str:
     """Make later loads skip the rows that have one of `keys` or match `where`. Returns a sentence that says so.
 
     Only the draft changes, so a plan may call this. Call it while the draft still has the rows that are erased.
-    `columns` are those that the condition and the keys may name, and `report` is the erasure's.
+    `columns` are those that the condition and the keys may name, and `report` is the erasure's. With `ignores_case`,
+    a text matches the condition in any case.
     """
     if config.mode == "history":  # no delivery has them
         columns = {name: column for name, column in columns.items() if name not in VALIDITY}
     recording = _Recording(draft, config, report, columns)
     alternatives = [frame for frame in (where and combinations(where, types_by_path(columns))) or () if frame.height]
     for values in alternatives:
-        recording.add("condition", values)
+        recording.add("condition", values, ignores_case)
     keys = pl.DataFrame() if keys is None else keys.drop_nulls().unique()
     if keys.height:
         recording.add("key", pl.DataFrame([canonical_text(keys[name]).alias(name) for name in sorted(keys.columns)]))
@@ -61,14 +69,16 @@ class _Recording:
         self._hasher = Hasher(self._blocklist.salt)
         self._entries = list(self._blocklist.entries)
         self._hashes = draft.base.ledger.blocked_hashes()
-        self._conditions: list[tuple[list[str], pl.Series]] = []
+        self._conditions: list[tuple[list[str], pl.Series, bool]] = []
 
-    def add(self, kind: Literal["key", "condition"], values: pl.DataFrame) -> None:
+    def add(self, kind: Literal["key", "condition"], values: pl.DataFrame, ignores_case: bool = False) -> None:
         """Values that an entry of the same columns has already are left out, so an erasure can be run again."""
-        hashes = self._hasher.hashes(values.get_columns())
+        hashes = self._hasher.hashes(values.get_columns(), ignores_case)
         if kind == "condition":
-            self._conditions.append((values.columns, hashes))
-        same_columns = [entry.id for entry in self._entries if entry.paths == values.columns]
+            self._conditions.append((values.columns, hashes, ignores_case))
+        same_columns = [
+            entry.id for entry in self._entries if entry.paths == values.columns and entry.ignores_case == ignores_case
+        ]
         known = self._hashes.filter(pl.col("entry").is_in(same_columns))["hash"]
         new = hashes.filter(~hashes.is_in(known.implode())).unique().to_frame("hash")
         if new.is_empty():
@@ -77,6 +87,7 @@ class _Recording:
             id=secrets.token_hex(4),
             kind=kind,
             columns=tuple(map(self._blocked_column, values.columns)),
+            ignores_case=ignores_case,
             count=new.height,
             erasure=self._report.id,
             created_at=self._report.started_at,
@@ -97,20 +108,20 @@ class _Recording:
         """For each stored row that matches the condition, the hashes of its key and of its values."""
         links = [pl.DataFrame(schema=HASHES_SCHEMA).drop("entry")]
         typed = types_by_path({name: column for name, column in self._draft.columns.items() if column.type})
-        for paths, blocked in self._conditions if key else ():
+        for paths, blocked, ignores_case in self._conditions if key else ():
             if not {*key, *paths} <= typed.keys():
                 continue
             for part in self._draft.parts():
                 wanted = {path: _selection(path) for path in [*key, *paths]}
                 rows = self._draft.scan(part).select(**wanted).collect()
-                condition_hashes = self._hashes_of(rows, paths)
+                condition_hashes = self._hashes_of(rows, paths, ignores_case)
                 matches = condition_hashes.is_in(blocked.implode()).fill_null(False)
                 key_hashes = self._hashes_of(rows.filter(matches), key)
                 links.append(pl.DataFrame({"hash": key_hashes, "condition_hash": condition_hashes.filter(matches)}))
         return pl.concat(links).unique()
 
-    def _hashes_of(self, rows: pl.DataFrame, paths: list[str]) -> pl.Series:
-        return self._hasher.hashes([canonical_text(rows[path]) for path in paths])
+    def _hashes_of(self, rows: pl.DataFrame, paths: list[str], ignores_case: bool = False) -> pl.Series:
+        return self._hasher.hashes([canonical_text(rows[path]) for path in paths], ignores_case)
 
     def _blocked_column(self, path: str) -> BlockedColumn:
         name, *fields = path.split(".")
