@@ -25,7 +25,7 @@ def test_files_that_a_check_on_the_table_stops_are_one_incident_across_idle_refr
 
 def test_judging_the_table_does_not_end_the_incident_of_rows_that_were_kept_out(owned, mail):
     declare(owned, checks=[{"column": "n", "min": 0}])
-    owned.loads("n\n1\n")
+    owned.loads({"first.csv": "n\n1\n"})
     for number in (1, 2):
         owned.refuses(f"n\n-{number}\n")
         assert owned.dataset.check().ok
