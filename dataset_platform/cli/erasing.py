@@ -62,9 +62,8 @@ def _erase_rows(dataset: Declaration, where: str, *, yes: bool, as_json: bool) -
     trigger, criteria, planned = by_user("cli"), SqlCriteria(where), None
     with progress() as update:
         trial = erasure.new_erasure(dataset, Request(trigger, progress=update), criteria)
-        if yes:
-            trial.check()
-        else:
+        trial.check()
+        if not yes:
             planned = trial.plan()
     if planned and trial.may_change_anything:
         confirm(planned.text, yes=yes)

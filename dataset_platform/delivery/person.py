@@ -100,7 +100,7 @@ class PersonSearch:
                         update={"status": later.status, "errors": later.errors}
                     )
             alert_after(dataset)
-        problems = self._problems()
+        problems = self._problems(is_erased=True)
         summary = self._summary("Erased the person", found, bool(problems) or not all(r.ok for r in reports.values()))
         return PersonResult(
             summary=summary, datasets=found, problems=problems, notes=self._notes(), reports=list(reports.values())
@@ -159,20 +159,28 @@ class PersonSearch:
         except PlatformError as error:
             self._errors[dataset.id] = error
 
-    def _problems(self) -> list[str]:
+    def _problems(self, *, is_erased: bool = False) -> list[str]:
         problems = []
         for columns in self._columns:
             with self._failing_alone(columns.dataset):
-                if columns.has_table:
-                    problems += person_gaps.in_untagged_columns(columns, self._request, self._tag, self._value)
-                else:
-                    problems += person_gaps.in_dropzone(columns.dataset, self._value)
+                problems += self._gaps_in(columns, is_erased)
         problems += [f"Not searched: {name}, whose YAML is wrong. See: dsp validate" for name in self._invalid]
         problems += [f"Not searched: {name}. {error}" for name, error in self._errors.items()]
         problems += person_gaps.in_undeclared_tables(self._project)
         if not self._tagged:
             problems.append(f"No column of any table has the tag {self._tag}. dsp tag ID suggests and adds tags.")
         return problems
+
+    def _gaps_in(self, columns: SearchedColumns, is_erased: bool) -> list[str]:
+        dataset = columns.dataset
+        if not columns.has_table:
+            return person_gaps.in_dropzone(dataset, self._value)
+        if gaps := person_gaps.in_untagged_columns(columns, self._request, self._tag, self._value):
+            return gaps
+        # Until they are erased, the rows that have the value in a tagged column are in the kept files too.
+        if not columns.tagged or (is_erased and dataset.config.load.extra_columns == "ignore"):
+            return person_gaps.in_kept_files(dataset, self._value)
+        return []
 
     def _notes(self) -> list[str]:
         similar = ", ".join(f"{columns.dataset.id}.{name}" for columns in self._columns for name in columns.similar)

@@ -10,11 +10,12 @@ from dataset_platform.lifecycle.raw_text import verdict_on_file
 from dataset_platform.lifecycle.scrubbing import put_away_files
 from dataset_platform.lifecycle.text_search import MIN_DISTINCTIVE_LENGTH, TextSearch, Verdict
 from dataset_platform.loading.request import Request
+from dataset_platform.store.originals import originals
 
 
 def in_untagged_columns(columns: SearchedColumns, request: Request, tag: str, value: str) -> list[str]:
     """They are not erased from: the value may stand there for another reason, as in someone else's note."""
-    is_distinctive = len(value) >= MIN_DISTINCTIVE_LENGTH and not value.isdigit()
+    is_distinctive = _is_distinctive(value)
     names = (*columns.similar, *(columns.other_text if is_distinctive else ()))
     if not names:
         return []
@@ -41,6 +42,24 @@ def in_untagged_columns(columns: SearchedColumns, request: Request, tag: str, va
         f"run dsp tag {dataset_id} --write {name}={tag} and this command again; or use dsp erase {dataset_id} --where."
         for name in sorted(holders)
     ]
+
+
+def in_kept_files(dataset: Declaration, value: str) -> list[str]:
+    """They also have the columns that the dataset ignores, which no search of rows sees."""
+    if not _is_distinctive(value):
+        return []
+    text, settings = TextSearch([(value,)]), dataset.config.source.format
+    paths = [*(path for _, path in originals(dataset.table_folder)), *put_away_files(dataset)]
+    if not any(verdict_on_file(text, path, settings) is Verdict.FOUND for path in paths):
+        return []
+    return [
+        f"Left out: a kept file of {dataset.id} has the value outside the table's columns. "
+        f"Erase the person's rows by another column: dsp erase {dataset.id} --where SQL"
+    ]
+
+
+def _is_distinctive(value: str) -> bool:
+    return len(value) >= MIN_DISTINCTIVE_LENGTH and not value.isdigit()
 
 
 def in_dropzone(dataset: Declaration, value: str) -> list[str]:

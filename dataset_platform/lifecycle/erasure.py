@@ -116,7 +116,9 @@ class Erasure:
         """Raises what a plan would for a wrong condition, without a search."""
         snapshot = Snapshot(self._folder)
         if snapshot.version < 0:
-            raise PlatformError(f"{self._dataset.id} has no table yet.")
+            raise PlatformError(
+                f"{self._dataset.id} has no table yet. If a file in its dropzone holds the person, delete that file."
+            )
         if self._criteria:
             self._criteria.matcher(self._dataset.config, all_columns(snapshot), [])
 

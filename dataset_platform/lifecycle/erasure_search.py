@@ -11,7 +11,7 @@ from dataset_platform.config.project import Declaration
 from dataset_platform.errors import counted
 from dataset_platform.lifecycle.change import Context
 from dataset_platform.lifecycle.erasure_criteria import Criteria
-from dataset_platform.lifecycle.matching import MatchedRows, Matcher, has_identifying_key
+from dataset_platform.lifecycle.matching import MatchedRows, Matcher, former_names_of, has_identifying_key
 from dataset_platform.lifecycle.raw_text import readable_batches
 from dataset_platform.lifecycle.scrubbing import Scrubbing, put_away_files
 from dataset_platform.lifecycle.text_search import TextSearch, Verdict
@@ -90,7 +90,7 @@ def search(context: Context, matcher: Matcher, collect: Collector | None = None,
     context = replace(context, is_plan=True)
     observer = matcher.observer
     matcher, keys = replace(matcher, observer=None, preparations=all_steps(context)), None
-    matcher = _with_stored_spellings(context, matcher)
+    matcher = _with_stored_spellings(context, replace(matcher, former_names=former_names_of(matcher)))
     if by_key:
         matcher, keys = with_keys(context, matcher)
     findings = Findings(matcher, keys)

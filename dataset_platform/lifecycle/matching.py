@@ -60,6 +60,8 @@ class Matcher:
     """For a condition that is neither SQL nor a plain expression. It takes precedence over `sql`."""
     spellings: pl.DataFrame | None = None
     """Stored values that satisfy the condition only under preparation steps that were added since. They match too."""
+    former_names: Mapping[str, str] = field(default_factory=dict)
+    """Of the condition's columns whose header once filled another column. Older rows have their values there."""
     text: TextSearch = field(default_factory=TextSearch)
     """For text that cannot be split into columns."""
     keys: pl.DataFrame | None = None
@@ -79,7 +81,7 @@ class Matcher:
 
     def matches(self, rows: pl.DataFrame, own: Columns | None = None) -> pl.Series:
         """`own` are the columns of a copy, which may be others than the table's."""
-        values = self._values(rows, self.condition_columns, own)
+        values = self._with_former_values(self._values(rows, self.condition_columns, own), rows)
         with _without_its_words():
             found = self.judge(values).fill_null(False)
             takes_nulls = self.judge(values.clear(1)).item()
@@ -141,7 +143,7 @@ class Matcher:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.condition_columns, *self.config.key]))
+        return list(dict.fromkeys([*self.condition_columns, *self.former_names.values(), *self.config.key]))
 
     @property
     def condition_columns(self) -> list[str]:
@@ -152,6 +154,12 @@ class Matcher:
         """Whether the condition holds for a row in which all of its columns are empty."""
         with _without_its_words():
             return bool(self.judge(self._values(pl.DataFrame({BATCH: [None]}), self.condition_columns, None)).item())
+
+    def _with_former_values(self, values: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+        for name, former in self.former_names.items():
+            if former in rows.columns and (older := self._as_column(rows[former], name)).dtype == values[name].dtype:
+                values = values.with_columns(pl.col(name).fill_null(older))
+        return values
 
     def _source(self, name: str, own: Columns) -> str | None:
         """A column may have had another name, but the same header."""
@@ -205,6 +213,15 @@ def matcher_by_test(config: DatasetConfig, columns: Columns, names: Sequence[str
     """`test` gets the columns `names`, in the types that `columns` gives them."""
     condition = pl.struct(*names).map_batches(lambda rows: test(rows.struct.unnest()), pl.Boolean)
     return Matcher(config, columns, condition, test=test)
+
+
+def former_names_of(matcher: Matcher) -> dict[str, str]:
+    """A new `from` in the YAML gives a header to another column, and leaves the stored rows as they are."""
+    declared = matcher.config.columns
+    undeclared = {loose_name(c.header or c.name): c.name for c in matcher.columns.values() if c.name not in declared}
+    headers = {name: declared[name].from_ for name in matcher.condition_columns if name in declared}
+    loose = {name: loose_name(header) for name, header in headers.items() if header}
+    return {name: undeclared[header] for name, header in loose.items() if header in undeclared}
 
 
 def has_identifying_key(config: DatasetConfig) -> bool:

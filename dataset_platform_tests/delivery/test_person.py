@@ -134,3 +134,15 @@ def test_a_phone_number_that_matches_in_two_countries_erases_nobody(project):
     assert (len(people.rows()), people.dataset.status()) == (2, [])
     assert open_project(project.root).erase_person("phone", "+33 6 12 34 56 78").ok
     assert people.column("tel") == ["+31612345678"]
+
+
+@pytest.mark.parametrize("tags", [[], ["email"]], ids=["no tag", "another tagged column"])
+def test_an_ignored_column_of_a_kept_file_that_has_the_value_is_named(project, tags):
+    tagged(project, "orders", "buyer", f"n,buyer\n1,{JO}\n")
+    project.declare(columns={"id": {"type": "long"}, "work": {"tags": tags}}, load={"extra_columns": "ignore"})
+    project.loads(f"id,work,private\n1,info@example.com,{JO}\n2,al@example.com,al@example.org\n")
+    (problem,) = open_project(project.root).erase_person("email", JO).problems
+    assert "a kept file of d" in problem
+    assert project.dataset.erase("id = 1").ok
+    assert open_project(project.root).erase_person("email", JO).ok
+    assert project.holders_of(JO) == []

@@ -256,3 +256,11 @@ def test_a_key_that_is_blocked_is_erased_in_every_delivery(project, mode):
     assert project.dataset.erase(WHERE).ok
     assert set(project.column("email")) == {"al@example.com"}
     assert project.holders_of("old@example.com") == []
+
+
+def test_rows_from_before_a_column_got_another_name_are_erased(project):
+    project.loads(PEOPLE)
+    project.declare(columns={"mail": {"from": "email"}})
+    project.loads({"b.csv": "id,email\n3,cy@example.com\n"})
+    assert project.dataset.erase(f"mail = '{JO}'").status == "success"
+    assert (project.rows("id"), project.holders_of(JO)) == ([(2,), (3,)], [])
