@@ -1,9 +1,11 @@
 """A command is paused past its lease at one of its storage requests, others run, and it resumes.
 
 The lake must end up as if the commands had run one after the other, which the same commands on a folder tell.
-DSP_PAUSES is the number of cases for each command, or `all`. DSP_PAUSES_SEED picks another sample.
+DSP_PAUSES is the size of the sample for each command, and DSP_PAUSES_SEED picks another. With `writes`, every request
+that writes or deletes is paused against the rivals that purge the table. With `all`, every request against all rivals.
 """
 
+import itertools
 import json
 import os
 import random
@@ -182,22 +184,34 @@ def stage(tmp_path_factory, s3_server):
 def test_a_command_that_is_paused_at_any_request_loses_nothing(stage, command, subtests, record_property):
     requests = stage.requests_of(command)
     cases = [(number, rivals) for number in range(len(requests)) for rivals in RIVALS]
-    record_property("cases", len(cases))
-    if CASES != "all":
+    if CASES == "writes":
+        cases = [(number, RIVALS[0]) for number, request in enumerate(requests) if _is_write(request)]
+    elif CASES != "all":
         # A late write can do more harm than a late read, and locks and reports hold no data.
         weights = [10 if _changes_data(requests[number]) else 1 for number, _ in cases]
         chance = random.Random(f"{command} {os.environ.get('DSP_PAUSES_SEED', '')}")
         ranks = {case: chance.random() ** (1 / weight) for case, weight in zip(cases, weights, strict=True)}
         cases = sorted(cases, key=ranks.__getitem__, reverse=True)[: int(CASES)]
+    record_property("cases", len(cases))
     for at, rivals in cases:
         with subtests.test(at=at, rivals=rivals):
-            stage.check(command, lambda number, _request, at=at: number == at, rivals)
+            stage.check(command, _is_like(requests, at), rivals)
+
+
+def _is_like(requests: list, at: int):
+    """Writes and reads are counted apart, since the number of reads varies from run to run."""
+    is_write = _is_write(requests[at])
+    position = sum(_is_write(request) == is_write for request in requests[:at])
+    counter = itertools.count()
+    return lambda _number, request: _is_write(request) == is_write and next(counter) == position
+
+
+def _is_write(request) -> bool:
+    return request.method in ("PUT", "POST", "DELETE")
 
 
 def _changes_data(request) -> bool:
-    return request.method in ("PUT", "POST", "DELETE") and not any(
-        part in request.path for part in ("/_work/", "/_reports/", "/_audit/")
-    )
+    return _is_write(request) and not any(part in request.path for part in ("/_work/", "/_reports/", "/_audit/"))
 
 
 @pytest.mark.parametrize(
