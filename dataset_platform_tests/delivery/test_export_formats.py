@@ -65,6 +65,7 @@ def test_csv_defuses_text_but_not_numbers_unless_told_not_to():
 
 def test_csv_keeps_phone_numbers_and_signed_numbers_that_are_text():
     kept = ["+33612345678", "+1 (415) 555-2671 ext. 12", "+49 30/123456", "-1", "-1.234,50", "-1e-5", "+5 %", "-", "--"]
+    kept += ["+33\N{NO-BREAK SPACE}612345678", "+33612345678; +33698765432"]
     formulas = ["+33612345678+A1", "-cmd|' /C calc'!A0", "+1\n=A1", "+A1", "-1&B2", "+(A1)"]
     expected = [*kept, *(f"'{text}" for text in formulas)]
     assert [text for (text,) in csv_rows(written({"t": [*kept, *formulas]}, "csv"))[1:]] == expected
