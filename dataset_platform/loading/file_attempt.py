@@ -48,12 +48,13 @@ class FileAttempt(Attempt):
         self._check_dropzone_for_blocked_rows()
 
     def _check_dropzone_for_blocked_rows(self) -> None:
-        """A file that was skipped unread is put away like the others, so it must not hold an erased person either."""
+        """A file that was skipped or rejected unread is put away like the others, so it is searched too."""
         for item in self.items if self._draft.ledger.blocklist else ():
             if item.file.place != DROPZONE or item.file in self.moving:
                 continue
-            if item.report.status == "skipped":
+            if item.report.status != "loaded" and not item.file.has_blocked_rows:
                 self._intake.look_for_blocked_rows(item.file)
+            item.report.has_blocked_rows = item.file.has_blocked_rows
             if item.file.has_blocked_rows and item.report.status in ("loaded", "skipped"):
                 note(item, "is deleted instead of being kept in processed/, since it has rows of erased people")
             elif item.file.has_blocked_rows:

@@ -98,7 +98,7 @@ class Intake:
         """In a file that is not loaded. Sets its `has_blocked_rows`."""
         if self._blocklist is None:
             return
-        config, scratch = self.dataset.config, self.workspace.scratch
+        config, scratch = _requiring_no_column(self.dataset.config), self.workspace.scratch
         target = Target(config, self.draft.columns, self.draft.ledger.proven, self.request.mapped)
         added = added_columns(self.dataset, file.name, self.report.started_at.date(), self.report.started_at)
         with suppress(Rejected):
@@ -272,6 +272,13 @@ def _cursor(config: DatasetConfig, result: Conformed) -> str | None:
     stated = loose_name(getattr(config.source, "cursor", None) or "")
     found = (c for c in result.filled.values() if stated in (loose_name(c.name), loose_name(c.header or c.name)))
     return next((c.name for c in found if c.type and (c.type.is_number or c.type.is_moment)), None)
+
+
+def _requiring_no_column(config: DatasetConfig) -> DatasetConfig:
+    """So that the rows of a file are read even if its headers would get it rejected."""
+    columns = {name: column.model_copy(update={"nullable": True}) for name, column in config.columns.items()}
+    load = {"mode": "append", "key": (), "updated_at": None, "extra_columns": "add"}
+    return config.model_copy(update={"columns": columns, "load": config.load.model_copy(update=load)})
 
 
 def added_columns(dataset: Declaration, name: str, day: date, loaded_at: datetime) -> dict[str, pl.Expr]:

@@ -73,6 +73,8 @@ class FileReport(BaseModel):
     """The columns that the file fills."""
     extra_columns: list[str] = Field(default_factory=list)
     missing_columns: list[str] = Field(default_factory=list)
+    has_blocked_rows: bool = False
+    """Whether it is a dropzone file in which rows of erased people were found."""
     errors: list[Message] = Field(default_factory=list)
     notes: list[Message] = Field(default_factory=list)
 
