@@ -11,7 +11,8 @@ from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.types import ColumnType
 
 _DELTA_NAMES = {"timestamp": "timestamp_ntz", "timestamp_tz": "timestamp", "unknown": "string"}
-_OUR_NAMES = {"timestamp_ntz": "timestamp", "timestamp": "timestamp_tz"}
+_SMALL_INTEGERS = ("byte", "short")
+_OUR_NAMES = {"timestamp_ntz": "timestamp", "timestamp": "timestamp_tz"} | dict.fromkeys(_SMALL_INTEGERS, "integer")
 
 
 def schema_string(columns: Columns, old_schema: str | None = None) -> str:
@@ -54,6 +55,19 @@ def columns_of(schema: str) -> Columns:
 
 def has_naive_timestamp(column_type: ColumnType) -> bool:
     return column_type == types.TIMESTAMP or any(map(has_naive_timestamp, column_type.children))
+
+
+def has_small_integers(schema: str) -> bool:
+    """Only other tools declare them. They are read as `integer`, and the next commit widens them to that."""
+
+    def is_in(delta: Any) -> bool:
+        if isinstance(delta, str):
+            return delta in _SMALL_INTEGERS
+        children = [field["type"] for field in delta.get("fields", ())]
+        children += [delta[key] for key in ("elementType", "keyType", "valueType") if key in delta]
+        return any(map(is_in, children))
+
+    return is_in(json.loads(schema))
 
 
 def _keep_foreign_metadata(new: Any, old: Any, is_top: bool = False) -> None:

@@ -20,7 +20,7 @@ from dataset_platform.store import delta_log, rejects
 from dataset_platform.store.blocklist import Blocklist
 from dataset_platform.store.checkpoints import write_checkpoint
 from dataset_platform.store.data_files import DataFile, write_data_file
-from dataset_platform.store.delta_schema import foreign_comments
+from dataset_platform.store.delta_schema import foreign_comments, has_small_integers
 from dataset_platform.store.durable import sync
 from dataset_platform.store.ledger import Entry, State, Step
 from dataset_platform.store.originals import Staging
@@ -314,8 +314,7 @@ class Draft:
             base.ledger.write_blocked_hashes(self._blocked_hashes, pointer)
         base.ledger.write(self.ledger, entries, self._seen, pointer, workspace.scratch)
         actions = []
-        # Another tool may have replaced the schema by one without our batch column.
-        if self.changes_columns or base.delta is None or self._base_state.outside_change:
+        if self._needs_schema:
             actions += delta_log.schema_actions(base.delta, self._columns_to_store(), base.schema)
         actions += delta_log.file_actions(
             self._rows.added.values(), self._rows.removed.values(), not self._only_compacted
@@ -325,9 +324,17 @@ class Draft:
             with suppress(DeltaError, OSError, PlatformError):  # it only saves time, and the next one makes up for it
                 write_checkpoint(Snapshot(base.folder))
 
+    @property
+    def _needs_schema(self) -> bool:
+        """Another tool that changed the rows may have replaced the schema by one without our batch column."""
+        if not self.base.schema or self._base_state.outside_change:
+            return True
+        return self.changes_columns or has_small_integers(self.base.schema)
+
     def _mark_state(self, undoable_as: str | None) -> None:
         """Record how to undo this commit, and whether others should follow it."""
-        state, changes = self.ledger, dict[str, Any]()
+        state = self.ledger
+        changes: dict[str, Any] = {"row_count": self.row_count}
         if undoable_as:
             now = datetime.now(UTC)
             changes["undo"] = Step(version=self.base.version, at=now, what=undoable_as, shift=state.version_shift)

@@ -165,6 +165,8 @@ class State(BaseModel):
     """What renames have added to the table's version numbers."""
     backups: dict[str, str] | None = None
     """The folder of each backup, by name. None while each backup is simply the folder of its name."""
+    row_count: int | None = None
+    """The table's rows. It reveals another tool's change whose log entry has been cleaned up."""
     outside_change: OutsideChange | None = None
     """One that was unresolved when this state was committed."""
 

@@ -22,7 +22,7 @@ def outside_change(snapshot: Snapshot) -> OutsideChange | None:
         try:
             actions = delta_log.actions_unless_ours(snapshot.folder, version)
         except FileNotFoundError:
-            break
+            return found or _change_of_row_count(snapshot)
         if actions is None:
             break
         if any(action.get(kind, {}).get("dataChange") for action in actions for kind in ("add", "remove")):
@@ -31,6 +31,14 @@ def outside_change(snapshot: Snapshot) -> OutsideChange | None:
             undo = Step(version=version - 1, at=at, what=f"{operation} by another tool", shift=state.version_shift)
             found = OutsideChange(version=version, operation=operation, at=at, undo=undo)
     return found
+
+
+def _change_of_row_count(snapshot: Snapshot) -> OutsideChange | None:
+    """All that can still be seen once another tool has cleaned up the log."""
+    if snapshot.ledger.state.row_count in (None, snapshot.row_count):
+        return None
+    at = datetime.fromtimestamp(delta_log.committed_at(snapshot.folder, snapshot.version), UTC)
+    return OutsideChange(version=snapshot.version, operation="a write", at=at, undo=None)
 
 
 def describe_outside_change(change: OutsideChange, dataset_id: str) -> str:

@@ -52,16 +52,26 @@ class Snapshot:
     def table_id(self) -> str:
         return "" if self.delta is None else str(self.delta.metadata().id)
 
-    @property
+    @cached_property
     def row_count(self) -> int:
-        return 0 if self.delta is None else self.delta.count()
+        return 0 if self.delta is None else self.delta.count() + sum(self._rows_without_statistics.values())
 
     @cached_property
     def files(self) -> list[DataFile]:
         if self.delta is None:
             return []
-        actions = pl.DataFrame(self.delta.get_add_actions())
-        return [_data_file(action) for action in actions.iter_rows(named=True)]
+        return [_data_file(action, self._rows_without_statistics) for action in self._adds.iter_rows(named=True)]
+
+    @cached_property
+    def _adds(self) -> pl.DataFrame:
+        assert self.delta is not None
+        return pl.DataFrame(self.delta.get_add_actions())
+
+    @cached_property
+    def _rows_without_statistics(self) -> dict[str, int]:
+        """By file name. Another tool need not put a file's row count in the log."""
+        names = map(unquote, self._adds.filter(pl.col("num_records").is_null())["path"])
+        return {name: scan_parquet([self.folder / name]).select(pl.len()).collect().item() for name in names}
 
     def scan(self) -> pl.LazyFrame:
         if self.delta is None:
@@ -80,7 +90,8 @@ def scan_files(paths: Sequence[Path], columns: Columns) -> pl.LazyFrame:
     schema = {name: dtype_of(column.type) for name, column in columns.items() if column.type} | {BATCH: pl.Int64()}
     if not paths:
         return pl.LazyFrame(schema=schema)
-    return scan_parquet(paths, schema=schema, missing_columns="insert", extra_columns="ignore")
+    casts = pl.ScanCastOptions(integer_cast="upcast")  # another tool may have written 8 or 16 bits
+    return scan_parquet(paths, schema=schema, missing_columns="insert", extra_columns="ignore", cast_options=casts)
 
 
 def _open(folder: Path, version: int | None) -> DeltaTable | None:
@@ -98,16 +109,17 @@ def _open(folder: Path, version: int | None) -> DeltaTable | None:
         raise PlatformError(f"The Delta log of {folder.name} cannot be read: {reason}") from None
 
 
-def _data_file(action: dict[str, Any]) -> DataFile:
+def _data_file(action: dict[str, Any], counted_rows: dict[str, int]) -> DataFile:
+    name = unquote(action["path"])
     least, greatest, nulls = (action.get(key) or {} for key in ("min", "max", "null_count"))
     return DataFile(
-        name=unquote(action["path"]),
+        name=name,
         size=action["size_bytes"],
-        rows=action["num_records"],
+        rows=counted_rows.get(name, action["num_records"]),
         bounds={
-            name: (low, greatest[name])
-            for name, low in least.items()
-            if low is not None and greatest.get(name) is not None and not isinstance(low, dict)
+            column: (low, greatest[column])
+            for column, low in least.items()
+            if low is not None and greatest.get(column) is not None and not isinstance(low, dict)
         },
-        nulls={name: count for name, count in nulls.items() if isinstance(count, int)},
+        nulls={column: count for column, count in nulls.items() if isinstance(count, int)},
     )

@@ -17,6 +17,7 @@ from dataset_platform.store.backups import backups_of, unregistered_folders
 from dataset_platform.store.checkpoints import write_checkpoint
 from dataset_platform.store.ledger import Ledger, State, ledger_files
 from dataset_platform.store.originals import surplus_originals
+from dataset_platform.store.outside_changes import outside_change
 from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.state_commit import commit_state
@@ -91,7 +92,9 @@ def _purge(folder: Path, moment: datetime | None, unwanted: Unwanted) -> int:
     has_uncommitted_state = any(int(path.stem, 16) >> 32 > latest.ledger.state.pointer >> 32 for path in history)
 
     # Old log entries and old states alone need no commit: no later version can come to depend on them.
-    if garbage or backup_folders or has_uncommitted_state or (history and moment is None):
+    # But they may be the only trace of another tool's change, which the commit then records.
+    has_unrecorded_change = outside_change(latest) != latest.ledger.state.outside_change
+    if garbage or backup_folders or has_uncommitted_state or has_unrecorded_change or (history and moment is None):
         commit_state(latest, {"kept_from": oldest})
     freed = _delete([*dict.fromkeys(garbage), *history])
     for backup_folder in backup_folders:

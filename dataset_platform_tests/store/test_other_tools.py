@@ -5,7 +5,7 @@ import sqlite3
 
 import polars as pl
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, Field, write_deltalake
 
 from dataset_platform.store.outside_changes import outside_change
 from dataset_platform.store.snapshot import Snapshot
@@ -68,6 +68,54 @@ def test_maintenance_and_erasure_do_not_hide_another_tools_change(loaded, wait):
     assert not loaded.dataset.undo().ok
     assert loaded.dataset.reload().ok and loaded.refreshes()
     assert loaded.rows() == LOADED[:2]
+
+
+@pytest.mark.parametrize("who_cleans_the_log", ["maintenance", "the other tool"])
+def test_a_change_is_noticed_after_its_log_entry_is_gone(loaded, wait, who_cleans_the_log):
+    table = DeltaTable(loaded.table)
+    if who_cleans_the_log == "maintenance":
+        table.update(new_values={"v": "Outsider"}, predicate="id = 2")
+        table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+    else:
+        table.delete("id = 2")
+        clean_log(table)
+    wait(30)
+    assert loaded.dataset.maintain().ok
+    assert "Another tool" in loaded.refresh_fails()
+    assert loaded.dataset.reload().ok and loaded.refreshes()
+    assert loaded.rows() == LOADED
+
+
+def clean_log(table):
+    table.alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
+    table.create_checkpoint()
+    table.cleanup_metadata()
+
+
+def test_loads_go_on_after_a_compaction_without_statistics_and_a_clean_up_of_the_log(loaded):
+    DeltaTable(loaded.table).optimize.compact()
+    entry = loaded.table / "_delta_log" / f"{2:020}.json"
+    actions = [json.loads(line) for line in entry.read_text().splitlines()]
+    for action in actions:
+        action.get("add", {}).pop("stats", None)
+    entry.write_text("\n".join(map(json.dumps, actions)))
+    clean_log(DeltaTable(loaded.table))
+    assert not entry.exists()
+    loaded.declare(load={"key": "id"})
+    assert loaded.loads({"c.csv": "id,v\n3,d\n"}).table_rows == 3
+    assert loaded.rows() == [*LOADED[:2], (3, "d")]
+
+
+@pytest.mark.parametrize("has_rows", [False, True])
+def test_another_tools_small_integers_are_widened(loaded, has_rows):
+    if has_rows:
+        rows = NEW_ROW.with_columns(n=pl.lit(7, pl.Int16))
+        write_deltalake(loaded.table, rows, mode="append", schema_mode="merge")
+        assert loaded.dataset.accept().ok
+    else:
+        DeltaTable(loaded.table).alter.add_columns([Field("n", "short")])
+    loaded.loads({"c.csv": "id,v,n\n4,d,100000\n"})
+    assert loaded.frame()["n"].sum() == 100_000 + 7 * has_rows
 
 
 def test_undoing_an_acceptance_stops_loads_again(loaded):
