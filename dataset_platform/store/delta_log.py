@@ -106,10 +106,10 @@ def file_actions(added: Iterable[DataFile], removed: Iterable[DataFile], changes
 
 
 @contextmanager
-def claimed(folder: Path, version: int, owner: str) -> Iterator[Claim]:
+def claimed(folder: Path, version: int, owner: str, deletes: Iterable[str] = ()) -> Iterator[Claim]:
     """After a storage error or an interruption the claim stays, since a request may still be on its way."""
     claim = Claim(folder, version, owner)
-    claim.publish()
+    claim.publish(deletes)
     try:
         yield claim
     except (Conflict, PlatformError):

@@ -6,6 +6,7 @@ However long either one pauses, the put meets the entry of whoever came first. A
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,16 +21,23 @@ class Claim:
     owner: str
     """The id of a load, or of another change."""
 
-    def publish(self) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.touch()
+    def publish(self, deletes: Iterable[str] = ()) -> None:
+        """`deletes` are the files that the owner deletes while it holds the claim, relative to the table's folder."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_bytes("\n".join(deletes).encode())
+
+    def pending_deletes(self) -> set[str]:
+        try:
+            return set(self.path.read_text().splitlines())
+        except FileNotFoundError:
+            return set()
 
     def release(self) -> None:
         """Only once no put of the owner can arrive any more."""
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
 
     @property
-    def _path(self) -> Path:
+    def path(self) -> Path:
         return self.table_folder / WORK_FOLDER / f"{self.version}.{self.owner}.claim"
 
 

@@ -25,7 +25,8 @@ from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.state_commit import commit_state
 
 MAX_ATTEMPTS = 20
-_DROP_PREFIX = "drop-"
+_SHARED_NAMES = ("_reports", "_keys")
+"""Every table uses some of the same names in these folders. They hold no rows."""
 
 
 def drop_table(folder: ObjectPath) -> None:
@@ -50,7 +51,8 @@ def rename_table(old: ObjectPath, new: ObjectPath) -> None:
 def _vacate(folder: ObjectPath, latest: int) -> None:
     """Raises Conflict unless `latest` is still the latest version, so none of the listed files is a later table's."""
     files = [path for path in folder.files() if _top(path, folder) != delta_log.FOLDER and not _guards(path)]
-    with delta_log.claimed(folder, latest + 1, f"{_DROP_PREFIX}{uuid.uuid4().hex}") as claim:
+    names = [_name(path, folder) for path in files if _top(path, folder) not in _SHARED_NAMES]
+    with delta_log.claimed(folder, latest + 1, f"drop-{uuid.uuid4().hex}", names) as claim:
         delta_log.commit(claim, placeholder_actions(), None, folder, ends_rename=True)
         write_placeholder_checkpoint(folder, claim.version)
         for path in files:
@@ -61,7 +63,7 @@ def _vacate(folder: ObjectPath, latest: int) -> None:
 def _rename(old: ObjectPath, new: ObjectPath) -> None:
     source = Snapshot(old)
     if source.delta is None:
-        _copy_beside_log(old, new, only=("_reports", "_keys"))
+        _copy_beside_log(old, new, only=_SHARED_NAMES)
         _vacate(old, source.log_version)
         return
     rename = delta_log.rename_at(old, source.version)
@@ -82,14 +84,20 @@ def _seal(source: Snapshot, new: ObjectPath) -> None:
     target = Snapshot(new)
     if target.delta is not None:
         raise _taken(new)
-    if any(claim.owner.startswith(_DROP_PREFIX) for claim in claims(new)):
-        raise ConfigError(
-            f"A drop or rename of {new.name} has not ended, and could delete files there. Choose another id or, once "
-            f"no such command is running, delete {new.as_uri()}/."
-        )
+    _refuse_pending_deletes(source.folder, new)
     shift = max(0, target.next_version - delta_log.versions(source.folder)[0])
     rename = Rename(uuid.uuid4().hex, source.folder.name, new.name, target.next_version, shift)
     _commit(source.folder, source.next_version, [], rename=rename)
+
+
+def _refuse_pending_deletes(old: Path, new: ObjectPath) -> None:
+    """Mostly when a table returns to its former id. A killed command cannot be told from a paused one."""
+    for claim in claims(new):
+        if (names := claim.pending_deletes()) and any(_name(path, old) in names for path in old.rglob("*")):
+            raise ConfigError(
+                f"A drop or rename of {new.name} has not ended, and could delete this table's files there. Choose "
+                f"another id or, if that command was killed, delete {claim.path.as_uri()}"
+            )
 
 
 def _reserve(new: ObjectPath, rename: Rename, source: Snapshot) -> bool:
@@ -127,7 +135,7 @@ def _copy_beside_log(old: ObjectPath, new: ObjectPath, only: tuple[str, ...] | N
     for path in list(old.files()):
         top = _top(path, old)
         if top not in (delta_log.FOLDER, WORK_FOLDER) and (only is None or top in only) and not _guards(path):
-            copy_file(path, new.joinpath(*path.parts[len(old.parts) :]))
+            copy_file(path, new / _name(path, old))
 
 
 def _commit(folder: Path, version: int, actions: list[delta_log.Action], **options: Any) -> None:
@@ -142,6 +150,10 @@ def _is_sealed(folder: Path, rename: Rename) -> bool:
 def _guards(path: Path) -> bool:
     """Locks and claims belong to running processes, which remove them."""
     return path.suffix in (".lock", ".claim")
+
+
+def _name(path: Path, folder: Path) -> str:
+    return "/".join(path.parts[len(folder.parts) :])
 
 
 def _top(path: Path, folder: Path) -> str:

@@ -110,6 +110,30 @@ def test_a_rename_that_is_cut_short_is_finished_by_the_next(project, lake, monke
     assert not delta_log.has_table(lake / "d") and not list((lake / "d").glob("*.parquet"))
 
 
+def test_a_killed_rename_keeps_only_its_own_table_from_the_old_id(project, lake, monkeypatch):
+    def rename(old, new):
+        moving.rename(ProjectConfig(project.root), old, new, by_user("cli"))
+
+    def fail(*arguments):
+        raise OSError("The store is down.")
+
+    project.loads("id\n1\n")
+    (other := project.other("e")).declare()
+    other.loads("id\n2\n")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="down"):
+        patch.setattr(relocation, "write_placeholder_checkpoint", fail)
+        rename("d", "f")
+    rename("d", "f")
+    rename("e", "d")
+    assert rows(project.dataset) == [(2,)]
+    rename("d", "e")
+    [claim] = (lake / "d" / "_work").glob("*.claim")
+    assert claim.as_uri() in project.dsp("rename", "f", "d", status=2)
+    claim.unlink()
+    rename("f", "d")
+    assert rows(project.dataset) == [(1,)]
+
+
 def test_a_damaged_table_can_be_dropped_and_loaded_again(project, lake):
     project.loads("id\nSecret\n")
     (lake / "d" / "_delta_log" / f"{1:020}.json").write_bytes(b"broken")
