@@ -17,9 +17,11 @@ from dataset_platform.storage.bucket import without_signatures
 from dataset_platform.store.audit import Event, recording
 from dataset_platform.store.delta_log import Conflict, latest_version
 from dataset_platform.store.draft import Draft
-from dataset_platform.store.history import History
+from dataset_platform.store.history import FOLDER as REPORTS
+from dataset_platform.store.history import History, strip_values
 from dataset_platform.store.outside_changes import describe_outside_change
 from dataset_platform.store.report import Message, Report, Status
+from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace, sole_writer
 
 MOST_ATTEMPTS = 50
@@ -34,6 +36,7 @@ class Transaction:
         self.workspace = Workspace(folder, report.id)
         self.history = History(folder)
         self._is_outcome_known = True
+        self._erasures_seen: int | None = None
 
     def run(self, attempt: Callable[[], None]) -> Report:
         """Failures come back in the report. An interruption is raised again once it is reported."""
@@ -72,6 +75,7 @@ class Transaction:
 
     def finish(self, draft: Draft, outcome: Report, undoable_as: str | None, *, needs_clean_up: bool = False) -> None:
         """Commit the draft, if it holds anything. With `needs_clean_up`, a process that then dies has failed."""
+        self._erasures_seen = draft.ledger.erasures
         if outcome.action == "load" and draft.ledger.outside_change:
             raise PlatformError(describe_outside_change(draft.ledger.outside_change, outcome.dataset))
         if draft.changes_anything:
@@ -106,7 +110,18 @@ class Transaction:
         if self._is_outcome_known and self.report.status != "running":
             with suppress(OSError):
                 self.history.file(self.report, self.workspace)
+                self._catch_up_with_erasures()
         self.workspace.release()
+
+    def _catch_up_with_erasures(self) -> None:
+        """An erasure takes the quoted values out of the filed reports. It has missed one that is filed after it."""
+        report = self.report
+        messages = (*report.all_errors(), *report.all_notes(), *(result.message for result in report.checks))
+        if self._erasures_seen is None or all(message.message == message.without_values for message in messages):
+            return
+        with suppress(PlatformError):
+            if Snapshot(self.folder).ledger.state.erasures > self._erasures_seen:
+                strip_values(self.folder / REPORTS / f"{report.id}.json", self.folder / REPORTS)
 
     def _stop(self, status: Status, cause: BaseException) -> None:
         """Whatever went wrong, the log decides whether the change happened."""

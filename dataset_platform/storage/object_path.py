@@ -120,7 +120,7 @@ class ObjectPath(PosixPath):
                 if isinstance(error.__context__, PermissionDeniedError | UnauthenticatedError):
                     raise
                 failure = error
-            stored, stored_e_tag = self._read_with_e_tag()
+            stored, stored_e_tag = self.read_with_e_tag()
             if stored_e_tag and stored == data:
                 return stored_e_tag
             if stored_e_tag != e_tag:
@@ -129,7 +129,7 @@ class ObjectPath(PosixPath):
                 raise OSError(errno.EIO, failure.strerror)
             time.sleep(pause)
 
-    def _read_with_e_tag(self) -> tuple[bytes | None, str | None]:
+    def read_with_e_tag(self) -> tuple[bytes | None, str | None]:
         with suppress(FileNotFoundError), self.bucket.asking() as store:
             found = store.get(self.key)
             e_tag = found.meta["e_tag"]

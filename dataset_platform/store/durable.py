@@ -2,10 +2,11 @@
 
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from dataset_platform.storage.locks import lock_at
 from dataset_platform.storage.object_path import ObjectPath
 
 
@@ -31,6 +32,22 @@ def replace_file(path: Path, data: bytes, scratch: Path) -> None:
     with _written(data, scratch) as temporary:
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary.replace(path)
+
+
+def update_file(path: Path, change: Callable[[bytes | None], bytes], scratch: Path, lock: Path) -> None:
+    """Read, change and write a small file, without losing another process's update.
+
+    A folder uses the lock. An object store compares the ETag, and `change` may then run again.
+    """
+    if not isinstance(path, ObjectPath):
+        with lock_at(lock):
+            replace_file(path, change(path.read_bytes() if path.exists() else None), scratch)
+        return
+    while True:
+        data, e_tag = path.read_with_e_tag()
+        with suppress(FileExistsError):
+            path.put_if(change(data), e_tag)
+            return
 
 
 def rewrite_file(listed: Path, rewritten: Path) -> None:

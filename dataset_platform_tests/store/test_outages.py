@@ -157,3 +157,20 @@ def test_azure_never_leaves_a_copy_to_the_server(project, azure):
     assert not [request for request in requests if "x-ms-copy-source" in request.headers]
     moved = azure.store.get("in/processed/a.csv")
     assert (moved.attributes["Content-Type"], bytes(moved.bytes())) == ("text/csv", b"id\n1\n")
+
+
+def test_a_report_that_is_filed_after_an_erasure_quotes_no_erased_value(project, proxy, direct, monkeypatch):
+    for machine in (project, direct):
+        machine.declare(load={"on_invalid": "quarantine"}, columns={"phone": {"type": "long"}})
+    project.drop("a.csv", "name,phone\nJo,1\nJo,555-SECRET\nAl,2\n")
+    proxy.intercept = pause = Pause(lambda _number, request: request.method == "PUT" and "/_reports/2" in request.path)
+    load = project.start("refresh", "d")
+    try:
+        assert pause.reached.wait(60)
+        monkeypatch.setattr(locks, "_has_run_out", lambda meta: True)
+        assert direct.dataset.erase("name = 'Jo'").ok
+    finally:
+        pause.resumed.set()
+    load.communicate(timeout=120)
+    assert statuses(direct) == ["success", "warning"]
+    assert not [path.key for path in ProjectConfig(direct.root).lake.files() if holds(path.read_bytes(), "SECRET")]
