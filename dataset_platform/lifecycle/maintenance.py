@@ -15,6 +15,7 @@ from dataset_platform.lifecycle.processed import processed_batches
 from dataset_platform.lifecycle.scrubbing import Scrubbing, put_away_files
 from dataset_platform.loading.retention import apply_retention, expired_rows
 from dataset_platform.schema.columns import BATCH
+from dataset_platform.sources.dropzone import finish_deletions
 from dataset_platform.store import rejects
 from dataset_platform.store.backups import backups_of, remove_backup
 from dataset_platform.store.history import History
@@ -55,6 +56,7 @@ def _remove_expired_backups(context: Context) -> None:
 
 def _clean_up(context: Context) -> None:
     folder, keep, now = context.draft.base.folder, context.dataset.config.keep, datetime.now(UTC)
+    finish_deletions(context.dataset.dropzone)
     if freed := forget_before(folder, now - keep.undo, partial(_unwanted_copies, keep)):
         context.report.notes.append(Message.plain(f"Freed {freed:,} bytes of old versions."))
     if keep.age:

@@ -2,6 +2,7 @@
 
 import shutil
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from dataset_platform.config.project import ID_PATTERN, ProjectConfig
@@ -16,6 +17,7 @@ from dataset_platform.store.history import FOLDER as REPORTS
 from dataset_platform.store.history import History
 from dataset_platform.store.relocation import drop_table, rename_table
 from dataset_platform.store.report import Trigger
+from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import FOLDER as WORK
 from dataset_platform.store.workspace import sole_writer
 
@@ -43,6 +45,9 @@ def describe_drop(folder: Path) -> str:
     kept = f"its history, kept originals and {backup_count:,} backups"
     keys = " Its API keys and share links will no longer open it." * (folder / KEY_MARKS).is_dir()
     lines = [f"This will delete the table {folder.name} with {kept}: {size:,} bytes.{keys} It cannot be undone."]
+    with suppress(PlatformError):
+        if Snapshot(folder).ledger.state.blocklist:
+            lines.append("Its blocklist goes too, so later loads can bring erased people back.")
     if problems := open_erasure_problems(folder):
         lines += ["It also forgets these open erasures, without finishing them:", *(each.message for each in problems)]
     return "\n".join(lines)
