@@ -95,6 +95,8 @@ class Round:
                 self._intake.workspace.update(report.to_bytes())
             if self._intake.request.connection:
                 self._mark([item.file for item in items if item.report.status in refused])
+            if self._intake.draft.ledger.blocklist:
+                dropzone.finish_deletions(self._intake.dataset.dropzone)
             for item in items:
                 if item.file.place == DROPZONE and item in done:
                     dropzone.put_away(item.file)

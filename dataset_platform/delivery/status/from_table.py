@@ -14,6 +14,7 @@ from dataset_platform.delivery.sinks import problems as sinks
 from dataset_platform.delivery.status.problem import Kind, Problem
 from dataset_platform.errors import counted
 from dataset_platform.loading.quarantine import open_faults
+from dataset_platform.sources.dropzone import rejected_with_blocked_rows
 from dataset_platform.store import rejects
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import History, started_at
@@ -87,6 +88,14 @@ def sink_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Problem]
             kind: Kind = "unfinished_erasure" if found.kind == "erasure" else "stale_sink"
             facts = (found.sink, found.since, found.message, found.fix, found.report)
             yield Problem(dataset.id, kind, *facts, is_pending=found.kind == "behind")
+
+
+def blocked_row_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Problem]:
+    """A rejected file is the only copy of its other rows, so it is kept although it has rows of erased people."""
+    for path, report in rejected_with_blocked_rows(dataset.dropzone) if snapshot.ledger.state.blocklist else ():
+        message = f"The rejected file {path.name} has rows of erased people."
+        step = f"Fix it and deliver it again if you need its other rows, and delete {dataset.project.shown(path)}"
+        yield Problem(dataset.id, "unfinished_erasure", path.name, report.started_at, message, step, report.id)
 
 
 def external_change_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Problem]:

@@ -13,6 +13,7 @@ from polars.exceptions import PanicException
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.grants import GRANTS_FILE
 from dataset_platform.config.project import PLATFORM_FILE, Declaration, InvalidConfig, ProjectConfig
+from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue
 from dataset_platform.delivery.status import from_table
 from dataset_platform.delivery.status.from_reports import report_problems
 from dataset_platform.delivery.status.problem import Kind, Problem
@@ -106,7 +107,7 @@ class ProblemFinder:
         declared = set(self._project.ids)
         for folder in sorted(self._project.lake.glob("[!_.]*")):
             if folder.name not in declared:
-                yield from _erasure_problems(folder.name, folder)
+                yield from _erasure_problems(folder.name, folder, has_yaml=False)
 
 
 def _stored_problems(dataset_id: str, dataset: Declaration | None, folder: Path) -> list[Problem]:
@@ -114,7 +115,7 @@ def _stored_problems(dataset_id: str, dataset: Declaration | None, folder: Path)
     config = dataset.config if dataset else None
     from_reports = list(_isolated(dataset_id, "reports", partial(report_problems, dataset_id, config, folder)))
     current = list(_isolated(dataset_id, "table", partial(_table_problems, dataset_id, dataset, folder)))
-    erasures = _isolated(dataset_id, "erasures", partial(_erasure_problems, dataset_id, folder))
+    erasures = _isolated(dataset_id, "erasures", partial(_erasure_problems, dataset_id, folder, dataset is not None))
     if any(each.kind == "failed_load" and each.subject is None for each in from_reports):  # waiting will not help
         current = [each for each in current if not (each.kind == "stale_dataset" and each.is_pending)]
     return [*(each for each in from_reports if not _is_repeated(each, current)), *current, *erasures]
@@ -139,13 +140,17 @@ def _table_problems(dataset_id: str, dataset: Declaration | None, folder: Path) 
     if dataset:
         yield from _isolated(dataset_id, "rows", partial(from_table.freshness_problems, dataset, snapshot))
         yield from _isolated(dataset_id, "inputs", partial(from_table.staleness_problems, dataset, snapshot))
+        yield from _isolated(dataset_id, "dropzone", partial(from_table.blocked_row_problems, dataset, snapshot))
         yield from _isolated(dataset_id, "sinks", partial(from_table.sink_problems, dataset, snapshot))
 
 
-def _erasure_problems(dataset_id: str, folder: Path) -> Iterator[Problem]:
+def _erasure_problems(dataset_id: str, folder: Path, has_yaml: bool) -> Iterator[Problem]:
     for found in open_erasure_problems(folder):
         message = "An erasure is not finished."
         yield Problem(dataset_id, "unfinished_erasure", found.erasure_id, found.since, message, found.message)
+    for entry in () if has_yaml else ErasureQueue(folder).entries():  # with YAML, they are among its sinks' problems
+        step = f"Fix or restore the YAML of {dataset_id}, then run: dsp maintain {dataset_id}"
+        yield Problem(dataset_id, "unfinished_erasure", entry.sink, entry.created_at, entry.description, step)
 
 
 def _automation_problems(project: ProjectConfig) -> Iterator[Problem]:
