@@ -6,6 +6,7 @@ from contextlib import closing, nullcontext
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from hashlib import sha256
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -14,6 +15,7 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.loading.blocklist.hashing import Hasher, canonical_text
 from dataset_platform.store.draft import Draft
 from dataset_platform_tests.projects import holds
+from dataset_platform_tests.server.callers import client_of, new_key, upload
 from dataset_platform_tests.store.test_object_storage import lake  # noqa: F401
 
 JO, AL, CY = "jo@example.com", "al@example.com", "cy@example.com"
@@ -300,3 +302,44 @@ def test_the_stored_hashes_never_change():
     ]
     message = "salt:1:7:3:1.5:9:0.0000001:10:2020-01-31:26:2020-01-31 10:00:00.000000:4:true:2:é"
     assert Hasher("salt").hashes(list(map(canonical_text, columns))).item() == sha256(message.encode()).hexdigest()
+
+
+@pytest.mark.parametrize("content", [f"id,email\n7,{JO}\nx,{CY}\n", f"email\n{JO}\n{CY}\n"], ids=["value", "header"])
+def test_a_rejected_file_with_blocked_rows_is_an_open_problem_until_it_is_deleted(project, content):
+    erased(project, load=KEYED, columns={"id": {"type": "long"}})
+    project.drop("b.csv", content)
+    assert not project.refresh().ok
+    project.drop("b.csv", f"id,email\n3,{CY}\n")
+    project.refreshes()
+    (problem,) = project.dataset.status()
+    assert problem.kind == "unfinished_erasure" and problem.next_step.endswith("delete dropzones/d/rejected/b.csv")
+    (project.dropzone / "rejected" / "b.csv").unlink()
+    assert (project.dataset.status(), project.holders_of(JO)) == ([], [])
+
+
+@pytest.mark.parametrize("step", ["maintain", "refresh"])
+def test_a_file_with_blocked_rows_that_a_crash_left_in_processed_is_deleted(project, monkeypatch, step):
+    erased(project)
+    project.drop("b.csv", NEXT)
+    unlink = Path.unlink
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", lambda path, **how: path.parent.name == "processed" or unlink(path, **how))
+        project.refreshes()
+    assert len(project.holders_of(JO)) == 1
+    assert getattr(project.dataset, step)().ok
+    assert project.holders_of(JO) == []
+
+
+def test_an_upload_skips_blocked_rows_and_keeps_them_nowhere(project):
+    erased(project)
+    client = client_of(project, new_key(project, "upload"))
+    assert JO not in upload(client, NEXT, "preview").text
+    reply = upload(client, NEXT)
+    assert reply.is_success and JO not in reply.text
+    assert JO not in upload(client, f"id,email\nx,{JO}\ny,{CY}\n").text
+    assert (emails(project), project.holders_of(JO)) == ([AL, CY], [])
+
+
+def test_a_drop_says_that_the_blocklist_goes(project):
+    erased(project)
+    assert "later loads can bring erased people back" in project.dsp("drop", "d", status=2)

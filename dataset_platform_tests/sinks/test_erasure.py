@@ -7,6 +7,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
+from dataset_platform import open_project
 from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue
 from dataset_platform_tests.masking.conftest import rule  # noqa: F401
 from dataset_platform_tests.sinks.pushing import (
@@ -270,3 +271,77 @@ def test_a_row_that_the_erased_one_had_overwritten_is_sent_again(project, databa
     assert problems(project) == ["behind"]
     pushes(project)
     assert rows(database) == [(1, "al@example.com"), (9, "theirs")]
+
+
+def derived_with_sink(project, sql, mode):
+    derived = project.other("e")
+    declare(derived, mode, {"source": {"type": "query", "sql": sql}})
+    derived.refreshes()
+    pushes(derived)
+    return derived
+
+
+@on_sqlite
+def test_a_total_that_an_erasure_changes_is_sent_again_at_once(project, database):
+    project.loads(PEOPLE)
+    derived = derived_with_sink(project, "select count(email) as people from d", "replace")
+    erases(project, database, JO)
+    assert (rows(database), problems(derived)) == ([(1,)], [])
+
+
+@on_sqlite
+def test_a_person_who_is_only_in_a_sink_is_blocked(project, database):
+    declare(project, "append", REPLACE | {"keep": {"originals": False}})
+    project.loads(PEOPLE)
+    pushes(project)
+    project.loads({"b.csv": "id,email\n3,cy@example.com\n4,di@example.com\n"})
+    pushes(project)
+    erases(project, database, "id = 4")  # it takes the old versions
+    assert "Blocked from now on" in words(project.dataset.erase(JO))
+    assert project.loads({"c.csv": PEOPLE}).rows.blocked == 1
+    assert project.holders_of("jo@example.com") == []
+
+
+@on_sqlite
+def test_an_erasure_that_finds_nobody_leaves_the_database_alone(project, database):
+    declare(project)
+    project.loads(PEOPLE)
+    pushes(project)
+    before = database.path.read_bytes()
+    assert project.dataset.erase("email = 'nobody@example.com'").status == "warning"
+    assert database.path.read_bytes() == before
+
+
+@on_sqlite
+def test_a_sink_with_earlier_rows_that_cannot_be_searched_is_named(project, database):
+    project.loads(PEOPLE)
+    derived_with_sink(project, "select upper(email) as who from d", "append")
+    report = project.dataset.erase("email = 'nobody@example.com'")
+    assert "Not searched: table t of connection c" in words(report) and "dsp erase e --where" in words(report)
+
+
+@on_sqlite
+def test_an_unreachable_sink_without_a_push_on_record_is_named(project, database):
+    declare(project)
+    project.loads(PEOPLE)
+    with unreachable(project, database):
+        report = project.dataset.erase(JO)
+    assert report.ok and "Not searched: table t of connection c" in words(report)
+
+
+@on_sqlite
+def test_an_erasure_that_waits_for_a_sink_outlasts_a_drop_and_the_yaml(project, database):
+    declare(project)
+    project.loads(PEOPLE)
+    pushes(project)
+    with unreachable(project, database):
+        assert not project.dataset.erase(JO).ok
+    assert "dsp erase d --dismiss" in project.dsp("drop", "d", "--yes", status=1)
+    project.declare("load: [")
+    assert "unfinished_erasure" in [problem.kind for problem in open_project(project.root).status()]
+    (project.root / "datasets" / "d.yaml").unlink()
+    assert [problem.kind for problem in open_project(project.root).status()] == ["unfinished_erasure"]
+    project.declare()
+    assert project.dataset.maintain().ok
+    assert rows(database) == [(2, "al@example.com")]
+    project.dsp("drop", "d", "--yes")
