@@ -3,16 +3,20 @@
 import posixpath
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote, urlsplit
 
+import obstore
 from obstore import exceptions
 from obstore.store import AzureStore, S3Store
 
 from dataset_platform.config.connections import AzureConnection, S3Connection
 from dataset_platform.sources.access import FIRST_PAUSE_SECONDS, Access
+from dataset_platform.sources.certificates import own_ca_file, web_ca_file
 from dataset_platform.sources.folders.folder import Listed, Unreadable, described
 from dataset_platform.storage.object_copy import copy_object
 
@@ -65,15 +69,51 @@ class ObjectFolder:
         self._do(f"{path} cannot be downloaded", fetch)
 
     def move(self, path: str, target: str) -> None:
-        def copy_and_delete() -> None:
-            source = self._at(path)
-            copy_object(self._store, source, self._at(target), self._store.head(source)["size"])
-            self._store.delete(source)
+        if listed := self.look(path):
+            self.move_if_same(path, target, listed)
 
-        self._do(f"{path} cannot be moved", copy_and_delete)
+    def move_if_same(self, path: str, target: str, listed: Listed) -> None:
+        """A newer file may be copied in its place, but then stays where it is."""
+        source, copy = self._at(path), self._at(target)
+        self._do(f"{path} cannot be moved", lambda: copy_object(self._store, source, copy, listed.size))
+        self.delete_if_same(path, listed)
 
     def delete(self, path: str) -> None:
         self._do(f"{path} cannot be deleted", lambda: self._store.delete(self._at(path)))
+
+    def delete_if_same(self, path: str, listed: Listed) -> None:
+        """Where the store takes no conditional delete, a last look has to do."""
+        if not self._delete_if_match(path, listed.version) and listed.is_same_file(self.look(path)):
+            self.delete(path)
+
+    def _delete_if_match(self, path: str, e_tag: str) -> bool:
+        """obstore has no call for this, so the request is sent here."""
+        import requests
+
+        access = self._access
+        if getattr(access.connection, "anonymous", False):
+            return False
+        with access.guarded(), suppress(exceptions.BaseError, requests.RequestException):
+            url = self._signed_delete_url(self._at(path))
+            access.conceal(url.partition("?")[2])
+            reply = requests.delete(
+                url,
+                headers={"If-Match": f'"{e_tag}"'},
+                auth=lambda request: request,  # otherwise ~/.netrc would add a login
+                proxies={"no_proxy": urlsplit(url).hostname or ""} if url.startswith("http://") else None,
+                verify=own_ca_file(access) or web_ca_file(),
+                timeout=access.timeout,
+                allow_redirects=False,
+            )
+            return reply.status_code in (200, 202, 204)
+        return False
+
+    def _signed_delete_url(self, key: str) -> str:
+        settings, text = self._access.connection, self._access.text
+        if isinstance(settings, S3Connection) or not settings.sas_token:
+            return obstore.sign(self._store, "DELETE", key, timedelta(minutes=5))
+        endpoint = text(settings.endpoint or f"https://{settings.account}.blob.core.windows.net").rstrip("/")
+        return f"{endpoint}/{text(settings.container)}/{quote(key)}?{text(settings.sas_token).removeprefix('?')}"
 
     def close(self) -> None:
         pass
