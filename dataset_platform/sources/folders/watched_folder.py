@@ -12,11 +12,12 @@ from dataset_platform.config.environment import expand
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import SourceError
 from dataset_platform.sources.access import access_to, place_digest
-from dataset_platform.sources.files import LocalFile, SourceFile, is_unfinished, names_for
+from dataset_platform.sources.files import LocalFile, SourceFile, is_unfinished
 from dataset_platform.sources.folders.folder import Folder, Listed, open_folder
 from dataset_platform.sources.folders.guard import FolderGuard
 from dataset_platform.sources.folders.local import LocalFolder
 from dataset_platform.sources.folders.remote_file import RemoteFile
+from dataset_platform.sources.folders.removal import delete_if_same, finish_deletes, move_if_same
 
 LONGEST_WATCH_SECONDS = 5
 MOST_LEVELS = 32
@@ -75,25 +76,9 @@ class WatchedFolder:
         listed = self._listed[file]
         key = posixpath.join(self._path, listed.name)
         if self._source.after == "delete" and was_loaded:
-            if listed.is_same_file(self._folder.look(key)):
-                self._folder.delete(key)
-            return
-        folder, name = posixpath.split(posixpath.join(self._moved_to, listed.name))
-        targets = (posixpath.normpath(posixpath.join(folder, each)) for each in names_for(name))
-        target = next(each for each in targets if self._folder.look(each) is None)
-        if not listed.is_same_file(self._folder.look(key)):
-            return
-        self._folder.move(key, target)
-        if self._is_another_file(listed, self._folder.look(target)):  # it took the name just before the move
-            names = (posixpath.join(posixpath.dirname(key), each) for each in names_for(posixpath.basename(key)))
-            self._folder.move(target, next(each for each in names if self._folder.look(each) is None))
-
-    def _is_another_file(self, listed: Listed, moved: Listed | None) -> bool:
-        """A move in an object store is a copy, which has a new time."""
-        if moved is None:
-            return False
-        keeps_time = self._folder.shows_partial_files
-        return moved.size != listed.size or (keeps_time and abs(moved.modified_ns - listed.modified_ns) >= 2 * 10**9)
+            delete_if_same(self._folder, key, listed, file.sha256)
+        else:
+            move_if_same(self._folder, key, posixpath.join(self._moved_to, listed.name), listed, file.sha256)
 
     def _a_moment_later(self) -> dict[str, Listed]:
         sleep(max(0, self._listed_at + min(self._source.settle_seconds, LONGEST_WATCH_SECONDS) - monotonic()))
@@ -103,7 +88,10 @@ class WatchedFolder:
         source, folder = self._source, posixpath.join(self._path, inside).rstrip("/")
         if inside.count("/") > MOST_LEVELS:
             raise SourceError(f"Connection {source.connection} has more than {MOST_LEVELS} levels of subfolders.")
-        for entry in self._folder.entries(folder, deep=source.subfolders):
+        entries = self._folder.entries(folder, deep=source.subfolders)
+        if source.after == "delete" and finish_deletes(self._folder, folder, entries):
+            entries = self._folder.entries(folder, deep=source.subfolders)
+        for entry in entries:
             name = posixpath.join(inside, entry.name)
             if self._is_left_out(name):
                 continue
