@@ -8,7 +8,8 @@ import polars as pl
 from dataset_platform.errors import PlatformError
 from dataset_platform.lifecycle.change import Change, Context
 from dataset_platform.schema.columns import BATCH
-from dataset_platform.store.ledger import Entry, OutsideChange
+from dataset_platform.store.ledger import Entry
+from dataset_platform.store.ledger_state import OutsideChange
 from dataset_platform.store.report import Message
 
 

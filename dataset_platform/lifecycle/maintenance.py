@@ -19,7 +19,8 @@ from dataset_platform.sources.dropzone import finish_deletions
 from dataset_platform.store import rejects
 from dataset_platform.store.backups import backups_of, remove_backup
 from dataset_platform.store.history import History
-from dataset_platform.store.ledger import IS_PULL, State
+from dataset_platform.store.ledger import IS_PULL
+from dataset_platform.store.ledger_state import State
 from dataset_platform.store.originals import originals
 from dataset_platform.store.report import Message
 from dataset_platform.store.snapshot import Snapshot

@@ -18,6 +18,7 @@ from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.storage.moving import copy_file, remove_folder
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log, ledger
+from dataset_platform.store.delta_actions import file_actions, schema_actions
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.durable import replace_file, sync
 from dataset_platform.store.snapshot import Snapshot
@@ -156,7 +157,7 @@ def _copy(source: Snapshot, folder: Path, facts: Facts, workspace: Workspace) ->
     replace_file(folder / ledger.FOLDER / state_file.name, state.model_dump_json().encode(), workspace.scratch)
     for path in [*(source.folder / file.name for file in source.files), *ledger_files]:
         sync(copy_file(path, folder.joinpath(*path.parts[len(source.folder.parts) :])))
-    actions = delta_log.schema_actions(None, source.columns, source.schema) + delta_log.file_actions(source.files, [])
+    actions = schema_actions(None, source.columns, source.schema) + file_actions(source.files, [])
     delta_log.start_log(folder, actions, source.ledger.state.pointer, workspace.load_id, workspace.scratch)
     replace_file(folder / _FACTS, facts.model_dump_json().encode(), workspace.scratch)
     sync(folder)

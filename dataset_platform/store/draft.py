@@ -1,12 +1,10 @@
 """The next version of a table, while a load builds it. Readers see none of it before the commit."""
 
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -15,55 +13,34 @@ from deltalake.exceptions import DeltaError
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
-from dataset_platform.storage.moving import copy_file
-from dataset_platform.store import delta_log, rejects
+from dataset_platform.store import delta_log
 from dataset_platform.store.blocklist import Blocklist
 from dataset_platform.store.checkpoints import write_checkpoint
-from dataset_platform.store.data_files import DataFile, write_data_file
+from dataset_platform.store.delta_actions import check_writable, file_actions, schema_actions
 from dataset_platform.store.delta_schema import foreign_comments, has_small_integers
-from dataset_platform.store.durable import sync
-from dataset_platform.store.ledger import Entry, State, Step
+from dataset_platform.store.draft_rows import DraftRows, RowChanges
+from dataset_platform.store.draft_rows import Part as Part
+from dataset_platform.store.draft_rows import Ranges as Ranges
+from dataset_platform.store.ledger import Entry
+from dataset_platform.store.ledger_state import State, Step
 from dataset_platform.store.originals import Staging
 from dataset_platform.store.outside_changes import outside_change
-from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.position import Position
-from dataset_platform.store.snapshot import Snapshot, scan_files
+from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
 FILE_BYTES = 48 * 2**20
 """How many rows a data file holds, by their size in memory."""
 
-Ranges = Mapping[str, tuple[Any, Any]]
-Part = DataFile | None
-"""A data file, or None for the rows that wait in memory to fill one."""
 
-
-@dataclass
-class _Rows:
-    added: dict[str, DataFile] = field(default_factory=dict)
-    removed: dict[str, DataFile] = field(default_factory=dict)
-    waiting: list[pl.DataFrame] = field(default_factory=list)
-    waiting_bytes: float = 0
-    rejects: tuple[str, ...] = ()
-
-
-class Draft:
+class Draft(DraftRows):
     def __init__(self, base: Snapshot, config: DatasetConfig, workspace: Workspace) -> None:
         if base.delta is not None:
-            delta_log.check_writable(base.delta)
-        self.base = base
-        self.columns: Columns = dict(base.columns)
+            check_writable(base.delta)
+        super().__init__(base, config, workspace, FILE_BYTES)
         self.ledger: State = self._base_state
         self.entries: list[Entry] = []
-        self._config = config
-        self.workspace = workspace
-        self._folder = workspace.table_folder  # a preview's is not the table's
-        self._rows = _Rows()
-        self._written: list[str] = []
         self.originals = Staging(workspace.scratch)
-        self._elsewhere: dict[str, Path] = {}
-        """Added files that were not written here, with where they lie."""
-        self._only_compacted = False
         self._pointer = base.ledger.next_pointer()
         self._seen: pl.DataFrame | None = None
         self._blocked_hashes: pl.DataFrame | None = None
@@ -71,10 +48,6 @@ class Draft:
         self._is_forced = False
         self.triggers = True
         """Whether the datasets that are built from this one should follow."""
-
-    @property
-    def changes_rows(self) -> bool:
-        return bool(self._rows.added or self._rows.removed or self._rows.waiting)
 
     @property
     def changes_content(self) -> bool:
@@ -121,12 +94,6 @@ class Draft:
             self.ledger = self.ledger.model_copy(update={"outside_change": None})
             self.start_epoch()
 
-    @property
-    def row_count(self) -> int:
-        rows = self._rows
-        gained = sum(file.rows for file in rows.added.values()) + sum(frame.height for frame in rows.waiting)
-        return self.base.row_count + gained - sum(file.rows for file in rows.removed.values())
-
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """If the block raises, the draft is as it was before."""
@@ -144,64 +111,7 @@ class Draft:
     def abandon(self) -> None:
         """Take back everything, so that there is nothing to commit."""
         self.columns, self.ledger, self.entries = dict(self.base.columns), self._base_state, []
-        self._rows, self._seen = _Rows(), None
-
-    def parts(self, ranges: Ranges | None = None) -> list[Part]:
-        """The parts that may hold values in all the ranges. Waiting rows come first, since `put` may write them."""
-        stored = [file for file in self.base.files if file.name not in self._rows.removed]
-        files = [
-            file
-            for file in (*stored, *self._rows.added.values())
-            if all(file.may_hold(column, *bounds) for column, bounds in (ranges or {}).items())
-        ]
-        return [None, *files] if self._rows.waiting else [*files]
-
-    def scan(self, *parts: Part, columns: Columns | None = None) -> pl.LazyFrame:
-        paths = [self._path(part) for part in parts if part is not None]
-        stored = scan_files(paths, columns or self.columns)
-        if None not in parts:
-            return stored
-        self._rows.waiting = [pl.concat(self._rows.waiting, how="diagonal")]
-        return pl.concat([stored, self._rows.waiting[0].lazy()], how="diagonal")
-
-    def put(self, frames: Iterable[pl.DataFrame]) -> None:
-        for frame in frames:
-            size = frame.estimated_size()
-            if self._rows.waiting_bytes + size > FILE_BYTES:
-                self.write_waiting()
-            if frame.height:
-                self._rows.waiting.append(frame)
-                self._rows.waiting_bytes += size
-
-    def write(self, rows: pl.DataFrame) -> DataFile:
-        """The file is deleted again unless it is passed to `put_files`."""
-        config = self._config
-        if order := [name for name in config.index_columns if name in rows.columns]:
-            rows = rows.sort(order, maintain_order=True)
-        tracked = dict.fromkeys([BATCH, *config.key, *config.unique_columns, *config.index_columns])
-        return write_data_file(rows, self._folder / self._new_name(), config.compression, tracked)
-
-    def put_files(self, files: Sequence[DataFile]) -> None:
-        self._rows.added |= {file.name: file for file in files}
-
-    def set_aside(self, invalid: pl.LazyFrame) -> None:
-        name = self._new_name(f"{rejects.FOLDER}/")
-        rejects.write_rejects(invalid, self._folder / name)
-        self._rows.rejects += (name,)
-
-    def remove(self, part: Part) -> None:
-        if part is None:
-            self._rows.waiting, self._rows.waiting_bytes = [], 0
-        elif self._rows.added.pop(part.name, None) is None:
-            self._rows.removed[part.name] = part
-
-    def clear_column(self, name: str) -> None:
-        """Before a column takes its first type. Another tool's compaction may have written its nulls out as text."""
-        others = {other: column for other, column in self.columns.items() if other != name}
-        for part in self.parts():
-            if part is not None and name in scan_parquet([self._path(part)]).collect_schema():
-                self.remove(part)
-                self.put([self.scan(part, columns=others).collect()])
+        self._rows, self._seen = RowChanges(), None
 
     def remove_everything(self) -> int:
         count = self.row_count
@@ -215,38 +125,6 @@ class Draft:
         count = self.remove_rows(pl.col(BATCH).is_in(batches), within={BATCH: (min(batches), max(batches))})
         self.ledger = self.ledger.without(batches)
         return count
-
-    def remove_rows(
-        self,
-        leaves: pl.Expr | Callable[[pl.DataFrame], pl.Series],
-        reads: Iterable[str] = (),
-        within: Ranges | None = None,
-    ) -> int:
-        """`reads` are the columns that a function needs."""
-        names = leaves.meta.root_names() if isinstance(leaves, pl.Expr) else list(reads)
-        count = 0
-        for part in self.parts(within):
-            rows = self.scan(part)
-            deciding = rows.select(name for name in rows.collect_schema() if name in (*names, BATCH)).collect()
-            leaving = (
-                deciding.select(leaves.fill_null(False)).to_series()
-                if isinstance(leaves, pl.Expr)
-                else leaves(deciding)
-            )
-            if leaving.any():
-                staying = rows.collect().filter(~leaving)
-                self.remove(part)
-                self.put([staying])
-                count += int(leaving.sum())
-        return count
-
-    def compact(self, files: Sequence[DataFile]) -> None:
-        """Must be the draft's last step."""
-        self._only_compacted = not self.changes_rows
-        for file in sorted(files, key=lambda file: file.bounds.get(BATCH, (0, 0))):
-            rows = self.scan(file).collect()
-            self.remove(file)
-            self.put([rows])
 
     def restore(self, other: Snapshot) -> None:
         """Take the rows, columns and batches of an earlier version or of a backup. Must be the draft's only step."""
@@ -283,17 +161,6 @@ class Draft:
         stored = blocklist.model_copy(update={"pointer": self._pointer}) if blocklist.entries else None
         self.ledger, self._blocked_hashes = self.ledger.model_copy(update={"blocklist": stored}), hashes
 
-    def finish_files(self) -> None:
-        """Write what waits in memory or lies elsewhere, and delete the files that this draft wrote and then rewrote."""
-        self.write_waiting()
-        while self._elsewhere:
-            name, source = self._elsewhere.popitem()
-            if source != self._folder / name:
-                sync(copy_file(source, self._folder / name))
-        for name in set(self._written) - {*self._rows.added, *self._rows.rejects}:
-            (self._folder / name).unlink(missing_ok=True)
-        sync(self._folder)
-
     def commit(self, outcome: bytes, undoable_as: str | None) -> None:
         """Make rows, columns and ledger visible in one step, or raise Conflict.
 
@@ -315,10 +182,8 @@ class Draft:
         base.ledger.write(self.ledger, entries, self._seen, pointer, workspace.scratch)
         actions = []
         if self._needs_schema:
-            actions += delta_log.schema_actions(base.delta, self._columns_to_store(), base.schema)
-        actions += delta_log.file_actions(
-            self._rows.added.values(), self._rows.removed.values(), not self._only_compacted
-        )
+            actions += schema_actions(base.delta, self._columns_to_store(), base.schema)
+        actions += file_actions(self._rows.added.values(), self._rows.removed.values(), not self._only_compacted)
         workspace.commit(actions)
         if version and version % delta_log.CHECKPOINT_EVERY == 0:
             with suppress(DeltaError, OSError, PlatformError):  # it only saves time, and the next one makes up for it
@@ -352,22 +217,3 @@ class Draft:
         types = [{name: column.type for name, column in each.items()} for each in (self.columns, self.base.columns)]
         has_other_rows = self.changes_rows and not self._only_compacted
         return has_other_rows or types[0] != types[1] or self.ledger.epoch != self.base.ledger.state.epoch
-
-    def _path(self, file: DataFile) -> Path:
-        folder = self._folder if file.name in self._rows.added else self.base.folder
-        return self._elsewhere.get(file.name, folder / file.name)
-
-    def _new_name(self, folder: str = "") -> str:
-        """The names of a load sort as they were written, which lets an export keep the order of its rows."""
-        ending = f"{len(self._written):06x}{uuid.uuid4().hex[:12]}"
-        self._written.append(name := f"{folder}{self.workspace.data_prefix}{ending}.parquet")
-        return name
-
-    def write_waiting(self) -> None:
-        if not self._rows.waiting:
-            return
-        rows = pl.concat(self._rows.waiting, how="diagonal")
-        rows = rows.select(*(name for name in self.columns if name in rows.columns), BATCH)
-        file = self.write(rows)
-        self._rows.added[file.name] = file
-        self.remove(None)

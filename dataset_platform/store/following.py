@@ -1,7 +1,7 @@
 """Whether a table's later batches are enough for one who follows it: a derived dataset, or a sink."""
 
 from dataset_platform.store.consumption import InputPosition, numbers_in, ranges_of
-from dataset_platform.store.ledger import State
+from dataset_platform.store.ledger_state import State
 
 
 def position_at(state: State, expired_before: int, *, is_incremental: bool = True) -> InputPosition:

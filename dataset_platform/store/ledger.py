@@ -1,11 +1,11 @@
-"""What a table has taken in. Each state is an immutable file that the table's own commit points to."""
+"""What a table has taken in: the entries and the files of the ledger. The table's own commit points to its state."""
 
 from __future__ import annotations
 
 import json
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
@@ -13,19 +13,20 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.schema.types import parse_type
-from dataset_platform.store.blocklist import HASHES_SCHEMA, Blocklist
-from dataset_platform.store.consumption import Consumption, Ranges, numbers_in, ranges_of
+from dataset_platform.store.blocklist import HASHES_SCHEMA
 from dataset_platform.store.durable import create_file, sync
+from dataset_platform.store.ledger_state import FORMAT
+from dataset_platform.store.ledger_state import Replay as Replay
+from dataset_platform.store.ledger_state import State as State
 from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.position import SEEN_SCHEMA, Position
 
-FORMAT = 1
 FOLDER = "_ledger"
 _EXTENSIONS = ("json", "parquet", "seen", "blocked")
 _FILE_NAME = re.compile(rf"[0-9a-f]{{16}}\.({'|'.join(_EXTENSIONS)})")
@@ -91,127 +92,6 @@ _ENTRY_SCHEMA: dict[str, Any] = {
     "options": pl.String,
     "settings": pl.String,
 }
-
-
-class Step(BaseModel):
-    """The latest change that can be undone. The state of the version before it names the change before that."""
-
-    version: int
-    """The table's version before the change; -1 before the first."""
-    at: datetime
-    what: str
-    shift: int = 0
-    """The state's `version_shift` at the time."""
-
-
-class OutsideChange(BaseModel):
-    """A commit of another tool that changed rows."""
-
-    version: int
-    operation: str
-    at: datetime
-    undo: Step | None
-    """None once our own commits have changed the rows as well."""
-
-
-class Replay(BaseModel):
-    """The latest reload, which read the batches up to one anew."""
-
-    load_id: str
-    last_batch: int
-    last_upsert: int
-    """The last batch that it applied in upsert or history mode, or 0."""
-    settings: str
-    rows: dict[int, int]
-    """What batches wrote this time, where it differs from their entries."""
-
-
-class State(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    format: int = FORMAT
-    pointer: int = 0
-    """`sequence << 32 | random`: the name of this state's file, and the table's app transaction."""
-    undo: Step | None = None
-    replay: Replay | None = None
-    next_batch: int = 1
-    content: int = 0
-    """The pointer of the latest commit that changed rows or columns."""
-    epoch: int = 0
-    """That of the latest which changed rows other than by adding batches, or by removing whole ones."""
-    signal: int = 0
-    """That of the latest change, undo included, that should start the datasets which are built from this one."""
-    erasures: int = 0
-    """How often rows were erased. It tells sinks, which no erasure reaches."""
-    blocklist: Blocklist | None = None
-    live: Ranges = ()
-    """The batches in the table."""
-    expired: Ranges = ()
-    """Those that left by the dataset's `keep`. They were not wrong, so what was built from them stands."""
-    expired_rows: int = 0
-    proven: dict[str, tuple[str, ...]] = {}
-    """Per column, the conventions for numbers and dates that earlier files proved."""
-    position: Position | None = None
-    consumption: Consumption | None = None
-    answered: dict[str, str] = {}
-    """Of a derived dataset, the signals of its inputs at its latest run."""
-    history_at: datetime | None = None
-    """If the table was loaded in mode history, the latest time that a delivery spoke of."""
-    segments: tuple[tuple[int, int], ...] = ()
-    """The files that hold the entries, oldest first: each one's pointer and its number of entries."""
-    kept_from: int = 0
-    """The files of earlier versions may be deleted at any moment, so nothing may return to one."""
-    version_shift: int = 0
-    """What renames have added to the table's version numbers."""
-    backups: dict[str, str] | None = None
-    """The folder of each backup, by name. None while each backup is simply the folder of its name."""
-    row_count: int | None = None
-    """The table's rows. It reveals another tool's change whose log entry has been cleaned up."""
-    outside_change: OutsideChange | None = None
-    """One that was unresolved when this state was committed."""
-
-    def version_before(self, step: Step) -> int:
-        return -1 if step.version < 0 else step.version + self.version_shift - step.shift
-
-    def is_live(self, batch: int | None) -> bool:
-        return batch is not None and any(first <= batch <= last for first, last in self.live)
-
-    @property
-    def batch_count(self) -> int:
-        return sum(last - first + 1 for first, last in self.live)
-
-    def batches(self) -> list[int]:
-        return numbers_in(self.live)
-
-    def taken(self) -> set[int]:
-        return {*self.batches(), *numbers_in(self.expired)}
-
-    def with_batch(self, batch: int) -> State:
-        """It must be greater than all the live ones."""
-        extends = self.is_live(batch - 1)
-        live = (*self.live[:-1], (self.live[-1][0], batch)) if extends else (*self.live, (batch, batch))
-        return self.model_copy(update={"next_batch": max(self.next_batch, batch + 1), "live": live})
-
-    def rewound_to(self, other: State) -> State:
-        """The next batch number, the files seen, the signals and the blocklist never go back."""
-        lasting = {"format", "pointer", "undo", "next_batch", "signal", "erasures", "answered", "segments"}
-        lasting |= {"blocklist", "kept_from", "version_shift", "backups"}
-        return self.model_copy(update={name: value for name, value in other if name not in lasting})
-
-    def without(self, batches: Iterable[int]) -> State:
-        leaving = set(batches)
-        live, expired = (ranges_of(set(numbers_in(ranges)) - leaving) for ranges in (self.live, self.expired))
-        return self.model_copy(update={"live": live, "expired": expired})
-
-    def emptied(self) -> State:
-        return self.model_copy(update={"live": (), "history_at": None})
-
-    def after_erasure(self) -> State:
-        return self.model_copy(update={"undo": None, "erasures": self.erasures + 1})
-
-    def after_expiry(self, rows: int, batches: Iterable[int] = ()) -> State:
-        expired = ranges_of({*numbers_in(self.expired), *batches})
-        return self.model_copy(update={"expired": expired, "expired_rows": self.expired_rows + rows})
 
 
 class _Format(BaseModel):

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from dataset_platform.errors import PlatformError
 from dataset_platform.store import delta_log
-from dataset_platform.store.ledger import OutsideChange, Step
+from dataset_platform.store.delta_actions import Action
+from dataset_platform.store.ledger_state import OutsideChange, Step
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -57,7 +58,7 @@ def refuse_outside_change(snapshot: Snapshot) -> None:
         raise PlatformError(describe_outside_change(change, snapshot.folder.name))
 
 
-def _operation(actions: list[delta_log.Action]) -> str:
+def _operation(actions: list[Action]) -> str:
     """Only its name: its parameters may hold values."""
     name = str(delta_log.commit_info(actions).get("operation"))
     return name if re.fullmatch(r"[A-Z _]{1,40}", name) else "a write"

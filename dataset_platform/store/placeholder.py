@@ -11,11 +11,12 @@ from pathlib import Path
 from deltalake import DeltaTable
 
 from dataset_platform.store import delta_log
+from dataset_platform.store.delta_actions import Action, schema_actions
 from dataset_platform.store.durable import replace_file
 
 
-def placeholder_actions() -> list[delta_log.Action]:
-    actions = delta_log.schema_actions(None, {})
+def placeholder_actions() -> list[Action]:
+    actions = schema_actions(None, {})
     actions[-1]["metaData"]["configuration"] |= {delta_log.PLACEHOLDER_PROPERTY: "true"}
     return actions
 

@@ -18,8 +18,10 @@ from dataset_platform.storage.moving import copy_file
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log
 from dataset_platform.store.checkpoints import write_checkpoint
+from dataset_platform.store.delta_actions import Action
 from dataset_platform.store.delta_log import Conflict, Rename
 from dataset_platform.store.log_claims import WORK_FOLDER, claims
+from dataset_platform.store.log_purge import files_before, purge_before
 from dataset_platform.store.placeholder import placeholder_actions, write_placeholder_checkpoint
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.state_commit import commit_state
@@ -57,7 +59,7 @@ def _vacate(folder: ObjectPath, latest: int) -> None:
         write_placeholder_checkpoint(folder, claim.version)
         for path in files:
             path.unlink()
-        delta_log.purge_before(folder, claim.version)
+        purge_before(folder, claim.version)
 
 
 def _rename(old: ObjectPath, new: ObjectPath) -> None:
@@ -114,7 +116,7 @@ def _copy_and_unseal(source: Snapshot, old: ObjectPath, new: ObjectPath, rename:
     first = delta_log.versions(old)[0]
     try:
         _copy_beside_log(old, new)
-        log = delta_log.files_before(old, source.next_version)
+        log = files_before(old, source.next_version)
         for path in sorted(log, reverse=True):  # newest first, so that the copy is sealed from the start
             if (version := int(path.name[:20])) >= first and path.name[20:].startswith((".json", ".checkpoint.")):
                 copy_file(path, new / delta_log.FOLDER / f"{version + rename.shift:020}{path.name[20:]}")
@@ -138,7 +140,7 @@ def _copy_beside_log(old: ObjectPath, new: ObjectPath, only: tuple[str, ...] | N
             copy_file(path, new / _name(path, old))
 
 
-def _commit(folder: Path, version: int, actions: list[delta_log.Action], **options: Any) -> None:
+def _commit(folder: Path, version: int, actions: list[Action], **options: Any) -> None:
     with delta_log.claimed(folder, version, f"rename-{uuid.uuid4().hex}") as claim:
         delta_log.commit(claim, actions, None, folder, **options)
 

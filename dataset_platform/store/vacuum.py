@@ -15,7 +15,10 @@ from dataset_platform.storage.moving import remove_folder
 from dataset_platform.store import delta_log, rejects
 from dataset_platform.store.backups import backups_of, unregistered_folders
 from dataset_platform.store.checkpoints import write_checkpoint
-from dataset_platform.store.ledger import Ledger, State, ledger_files
+from dataset_platform.store.delta_actions import Action
+from dataset_platform.store.ledger import Ledger, ledger_files
+from dataset_platform.store.ledger_state import State
+from dataset_platform.store.log_purge import files_before, purge_before
 from dataset_platform.store.originals import surplus_originals
 from dataset_platform.store.outside_changes import outside_change
 from dataset_platform.store.parquet_files import scan_parquet
@@ -103,21 +106,21 @@ def _purge(folder: Path, moment: datetime | None, unwanted: Unwanted) -> int:
 
 
 def _purge_log(start: Snapshot, latest: Snapshot) -> int:
-    has_older_versions = bool(delta_log.files_before(start.folder, start.version))
+    has_older_versions = bool(files_before(start.folder, start.version))
     if has_older_versions:
         write_checkpoint(start)
     if (has_older_versions and start is not latest) or latest.version >= delta_log.CHECKPOINT_EVERY:
         write_checkpoint(Snapshot(start.folder))
-    return delta_log.purge_before(start.folder, start.version) if has_older_versions else 0
+    return purge_before(start.folder, start.version) if has_older_versions else 0
 
 
-def _states_in(folder: Path, actions: list[delta_log.Action]) -> Iterator[State]:
+def _states_in(folder: Path, actions: list[Action]) -> Iterator[State]:
     for action in actions:
         if action.get("txn", {}).get("appId") == delta_log.APP_ID:
             yield Ledger(folder, action["txn"]["version"]).state
 
 
-def _unused_data_files(start: Snapshot, later: list[delta_log.Action], moment: datetime) -> list[Path]:
+def _unused_data_files(start: Snapshot, later: list[Action], moment: datetime) -> list[Path]:
     """Another tool's uncommitted files stay if they were written after `moment`: it may be about to commit them."""
     folder = start.folder
     needed = {file.name for file in start.files} | {unquote(each["add"]["path"]) for each in later if "add" in each}

@@ -15,6 +15,7 @@ from dataset_platform.storage.moving import remove_folder
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.storage.scratch import scratch_folder, scratch_root, sweep_scratch
 from dataset_platform.store import delta_log, rejects
+from dataset_platform.store.delta_actions import Action
 from dataset_platform.store.durable import replace_file, sync
 from dataset_platform.store.ledger import Ledger
 from dataset_platform.store.log_claims import WORK_FOLDER, Claim, claims
@@ -93,7 +94,7 @@ class Workspace:
         replace_file(self.folder / "intent.json", json.dumps(self._intent).encode(), self.scratch)
         sync(self.folder)
 
-    def commit(self, actions: list[delta_log.Action]) -> None:
+    def commit(self, actions: list[Action]) -> None:
         """Make the intended commit. Its claim lasts as long as the workspace, so the log can tell how it ended."""
         assert self._intent is not None
         claim = Claim(self.table_folder, self._intent["version"], self.load_id)
