@@ -156,7 +156,9 @@ def _copy(source: Snapshot, folder: Path, facts: Facts, workspace: Workspace) ->
     state = source.ledger.state.model_copy(update={"kept_from": 0, "backups": None})
     replace_file(folder / ledger.FOLDER / state_file.name, state.model_dump_json().encode(), workspace.scratch)
     for path in [*(source.folder / file.name for file in source.files), *ledger_files]:
-        sync(copy_file(path, folder.joinpath(*path.parts[len(source.folder.parts) :])))
+        target = folder.joinpath(*path.parts[len(source.folder.parts) :])
+        target.parent.mkdir(parents=True, exist_ok=True)  # another tool may have written to a subfolder
+        sync(copy_file(path, target))
     actions = schema_actions(None, source.columns, source.schema) + file_actions(source.files, [])
     delta_log.start_log(folder, actions, source.ledger.state.pointer, workspace.load_id, workspace.scratch)
     replace_file(folder / _FACTS, facts.model_dump_json().encode(), workspace.scratch)

@@ -1,7 +1,15 @@
 """Writes checkpoints of a Delta log."""
 
+import json
+import tempfile
+from pathlib import Path
+
+from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError
+
 from dataset_platform.store import delta_log
-from dataset_platform.store.placeholder import write_placeholder_checkpoint
+from dataset_platform.store.delta_actions import Action, file_actions, metadata_action, protocol_action
+from dataset_platform.store.durable import replace_file
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -11,7 +19,13 @@ def write_checkpoint(snapshot: Snapshot) -> None:
     if snapshot.delta is None:
         write_placeholder_checkpoint(folder, version)
     else:
-        snapshot.delta.create_checkpoint()
+        try:
+            snapshot.delta.create_checkpoint()
+        except DeltaError:  # with writeStatsAsStruct, deltalake cannot go on from a checkpoint of other column types
+            assert snapshot.schema
+            actions = [protocol_action(snapshot.delta), metadata_action(snapshot.delta, snapshot.schema)]
+            actions += file_actions(snapshot.files, [], changes_data=False)
+            _write_from_actions(folder, version, actions, snapshot.ledger.state.pointer)
     if delta_log.latest_version(folder) == version:
         return
     latest = Snapshot(folder)
@@ -19,3 +33,22 @@ def write_checkpoint(snapshot: Snapshot) -> None:
         for path in (folder / delta_log.FOLDER).glob(f"{version:020}.checkpoint.*"):
             path.unlink(missing_ok=True)
         write_checkpoint(latest)  # _last_checkpoint names the one that was just deleted
+
+
+def write_placeholder_checkpoint(folder: Path, version: int) -> None:
+    """It hides all earlier files from readers."""
+    actions = [action for action in delta_log.actions(folder, version) if "commitInfo" not in action]
+    _write_from_actions(folder, version, actions, None)
+
+
+def _write_from_actions(folder: Path, version: int, actions: list[Action], pointer: int | None) -> None:
+    """Builds the checkpoint apart from the table's log, which may be damaged."""
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        delta_log.start_log(scratch, actions, pointer, "", scratch)
+        DeltaTable(scratch).create_checkpoint()
+        checkpoint = (scratch / delta_log.FOLDER / f"{0:020}.checkpoint.parquet").read_bytes()
+    log = folder / delta_log.FOLDER
+    summary = {"version": version, "size": len(actions) + (pointer is not None)}
+    replace_file(log / f"{version:020}.checkpoint.parquet", checkpoint, log)
+    replace_file(log / "_last_checkpoint", json.dumps(summary).encode(), log)

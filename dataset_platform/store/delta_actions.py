@@ -43,33 +43,43 @@ def schema_actions(delta: DeltaTable | None, columns: Columns, old_schema: str |
             actions.append({"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
     elif delta is None:
         actions.append({"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}})
+    return [*actions, metadata_action(delta, schema_string(columns, old_schema))]
+
+
+def protocol_action(delta: DeltaTable) -> Action:
+    protocol = delta.protocol()
+    fields = {
+        "minReaderVersion": protocol.min_reader_version,
+        "minWriterVersion": protocol.min_writer_version,
+        "readerFeatures": protocol.reader_features,
+        "writerFeatures": protocol.writer_features,
+    }
+    return {"protocol": {name: value for name, value in fields.items() if value is not None}}
+
+
+def metadata_action(delta: DeltaTable | None, schema: str) -> Action:
     old = None if delta is None else delta.metadata()
     metadata: Action = {
         "id": old.id if old else str(uuid.uuid4()),
         "name": old.name if old else None,
         "description": old.description if old else None,
         "format": {"provider": "parquet", "options": {}},
-        "schemaString": schema_string(columns, old_schema),
+        "schemaString": schema,
         "partitionColumns": [],
         "createdTime": old.created_time if old else now_milliseconds(),
         "configuration": old.configuration if old else dict(_PROPERTIES),
     }
-    return [*actions, {"metaData": metadata}]
+    return {"metaData": metadata}
 
 
 def file_actions(added: Iterable[DataFile], removed: Iterable[DataFile], changes_data: bool = True) -> list[Action]:
     def located(file: DataFile) -> Action:
         return {"path": file.name, "size": file.size, "partitionValues": {}, "dataChange": changes_data}
 
+    now = now_milliseconds()
     return [
-        *(
-            {"remove": {**located(file), "deletionTimestamp": now_milliseconds(), "extendedFileMetadata": True}}
-            for file in removed
-        ),
-        *(
-            {"add": {**located(file), "modificationTime": now_milliseconds(), "stats": file.statistics()}}
-            for file in added
-        ),
+        *({"remove": {**located(file), "deletionTimestamp": now, "extendedFileMetadata": True}} for file in removed),
+        *({"add": {**located(file), "modificationTime": now, "stats": file.statistics()}} for file in added),
     ]
 
 

@@ -17,12 +17,12 @@ from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.storage.moving import copy_file
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log
-from dataset_platform.store.checkpoints import write_checkpoint
+from dataset_platform.store.checkpoints import write_checkpoint, write_placeholder_checkpoint
 from dataset_platform.store.delta_actions import Action
 from dataset_platform.store.delta_log import Conflict, Rename
 from dataset_platform.store.log_claims import WORK_FOLDER, claims
 from dataset_platform.store.log_purge import files_before, purge_before
-from dataset_platform.store.placeholder import placeholder_actions, write_placeholder_checkpoint
+from dataset_platform.store.placeholder import placeholder_actions
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.state_commit import commit_state
 

@@ -28,6 +28,8 @@ from dataset_platform.store.workspace import LOAD_ID
 
 MAX_ATTEMPTS = 20
 _OUR_FILE = re.compile(rf"part-({LOAD_ID.pattern})-[0-9a-f]+\.parquet")
+_IN_SUBFOLDER = re.compile(r"[0-9A-Za-z]+/[^/]+\.parquet")
+"""Where other tools write under the table property `delta.randomizeFilePrefixes`."""
 
 Unwanted = Callable[[Snapshot, list[State]], list[Path]]
 """Names further files to delete, given the latest version and every state that the table can return to."""
@@ -128,7 +130,8 @@ def _unused_data_files(start: Snapshot, later: list[Action], moment: datetime) -
     for version in delta_log.versions(folder):
         for action in delta_log.actions(folder, version) if version <= start.version else ():
             once_committed |= {unquote(action[kind]["path"]) for kind in ("add", "remove") if kind in action}
-    return [
+    in_subfolders = [folder / name for name in once_committed - needed if _IN_SUBFOLDER.fullmatch(name)]
+    return [path for path in in_subfolders if path.is_file()] + [
         path
         for path in folder.glob("[!._]*.parquet")
         if path.name not in needed

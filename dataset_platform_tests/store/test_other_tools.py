@@ -106,6 +106,30 @@ def test_loads_go_on_after_a_compaction_without_statistics_and_a_clean_up_of_the
     assert loaded.rows() == [*LOADED[:2], (3, "d")]
 
 
+def test_an_erasure_deletes_what_another_tool_compacted_into_a_subfolder(loaded):
+    loaded.loads({"c.csv": "id,v\n4,Secret\n"})
+    DeltaTable(loaded.table).optimize.compact()
+    [name] = pl.DataFrame(DeltaTable(loaded.table).get_add_actions())["path"]
+    (loaded.table / "Xy").mkdir()
+    (loaded.table / name).rename(loaded.table / "Xy" / name)
+    entry = loaded.table / "_delta_log" / f"{3:020}.json"
+    entry.write_text(entry.read_text().replace(name, f"Xy/{name}"))
+    assert loaded.dataset.backup("b").ok and loaded.dataset.erase("v = 'Secret'").ok
+    assert (loaded.rows(), loaded.holders_of("Secret")) == (LOADED, [])
+
+
+def test_an_erasure_ends_after_a_checkpoint_with_typed_statistics_and_a_change_of_type(project):
+    project.loads("id,later,at\n1,,2025-01-02 03:04:05\n2,,\n")
+    table = DeltaTable(project.table)
+    table.alter.set_table_properties({"delta.checkpoint.writeStatsAsStruct": "true"})
+    table.create_checkpoint()
+    project.loads({"b.csv": "id,later,at\n3,5,\n"})
+    assert project.dataset.erase("id = 1").ok
+    project.loads({"c.csv": "id,later,at\n4,6,\n"})
+    assert project.rows("id", "later") == [(2, None), (3, 5), (4, 6)]
+    assert DeltaTable(project.table).metadata().id == table.metadata().id
+
+
 @pytest.mark.parametrize("has_rows", [False, True])
 def test_another_tools_small_integers_are_widened(loaded, has_rows):
     if has_rows:
