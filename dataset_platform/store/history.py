@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
-from dataset_platform.storage.locks import lock_at
-from dataset_platform.store.durable import create_file, replace_file
+from dataset_platform.store.durable import create_file, replace_file, update_file
 from dataset_platform.store.report import CheckResult, Report
 from dataset_platform.store.workspace import LOAD_ID, Workspace, workspaces
 
@@ -68,23 +67,39 @@ class History:
             replace_file(path, report.to_bytes(), workspace.folder)
             if was_recovered:
                 (self._table_folder / CHECKPOINT).unlink(missing_ok=True)
-        if report.judged_files:
-            replace_file(self._folder / "latest_with_files", report.id.encode(), workspace.folder)
-        if report.changed:
-            replace_file(self._folder / "latest_change", report.id.encode(), workspace.folder)
-        if report.checks:
-            with lock_at(workspace.folder.with_name("checks.lock")):
-                latest = self._judged_by()
-                is_void = report.action != "check" and report.status in ("failure", "cancelled")
-                for result in report.checks:
-                    if not (is_void and result.passed and result.name in latest):  # what passed is not in the table
-                        latest[result.name] = report.id
-                replace_file(self._folder / "latest_checks", json.dumps(latest).encode(), workspace.folder)
+        self._update_pointers(report, workspace)
         with suppress(OSError):  # alerts never fail a load
             if (self._table_folder / ALERTS_ON).is_file():
                 (self._table_folder / UNREAD).mkdir(exist_ok=True)
                 (self._table_folder / UNREAD / report.id).touch()
         workspace.close()
+
+    def _update_pointers(self, report: Report, workspace: Workspace) -> None:
+        """A load that was paused files its report after later ones, and must not take their place."""
+
+        def newest(load_id: str | None) -> str:
+            other = self._intact_report(load_id) if load_id else None
+            return other.id if other and _is_later(other, report) else report.id
+
+        def with_report(stored: bytes | None) -> bytes:
+            return newest(stored.decode() if stored else None).encode()
+
+        def with_checks(stored: bytes | None) -> bytes:
+            latest = json.loads(stored or "{}")
+            successors = {load_id: newest(load_id) for load_id in {None, *latest.values()}}
+            is_void = report.action != "check" and report.status in ("failure", "cancelled")
+            for result in report.checks:
+                if not (is_void and result.passed and result.name in latest):  # what passed is not in the table
+                    latest[result.name] = successors[latest.get(result.name)]
+            return json.dumps(latest).encode()
+
+        lock = workspace.folder.with_name("checks.lock")
+        if report.judged_files:
+            update_file(self._folder / "latest_with_files", with_report, workspace.folder, lock)
+        if report.changed:
+            update_file(self._folder / "latest_change", with_report, workspace.folder, lock)
+        if report.checks:
+            update_file(self._folder / "latest_checks", with_checks, workspace.folder, lock)
 
     def latest_checks(self) -> dict[str, tuple[str, CheckResult]]:
         """By name, each check's latest result, with the id of its report."""
@@ -180,6 +195,12 @@ def strip_values(path: Path, scratch: Path) -> None:
         message.message, message.value = message.without_values, None
     if revealing:
         replace_file(path, report.to_bytes(), scratch)
+
+
+def _is_later(report: Report, other: Report) -> bool:
+    if report.version is not None and other.version is not None:
+        return report.version > other.version
+    return (report.finished_at or started_at(report.id)) > (other.finished_at or started_at(other.id))
 
 
 def _ids_in(folder: Path, suffix: str = "") -> list[str]:

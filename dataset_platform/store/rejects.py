@@ -76,16 +76,6 @@ def without_closed(faults: pl.LazyFrame, ledger: Ledger) -> pl.LazyFrame:
     return faults.join(pl.concat([loaded, dismissed]), on=ROW_ID, how="anti", nulls_equal=True, maintain_order="left")
 
 
-def keep_only(table_folder: Path, batches: set[int]) -> None:
-    """Each file of quarantined rows holds one batch."""
-    for path in _closed_lists(table_folder):
-        if not batches & set(scan_parquet([path]).select(pl.col("batch").unique()).collect()["batch"]):
-            path.unlink()
-    for path in files(table_folder):
-        if not batches & set(scan_parquet([path]).select("batch").head(1).collect()["batch"]):
-            path.unlink()
-
-
 def delete_loaded_before(table_folder: Path, moment: datetime) -> None:
     for path in files(table_folder):
         if _load_of(path) < f"{moment:%Y%m%d-%H%M%S}":
