@@ -12,7 +12,8 @@ from dataset_platform.config.project import Declaration
 from dataset_platform.errors import Finding
 from dataset_platform.schema.columns import VALID_TO, Columns
 from dataset_platform.schema.types import ColumnType
-from dataset_platform.store.draft import Draft, Ranges
+from dataset_platform.store.draft import Draft
+from dataset_platform.store.draft_rows import Ranges
 from dataset_platform.store.report import CheckResult, Message
 
 

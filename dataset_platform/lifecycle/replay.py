@@ -19,7 +19,8 @@ from dataset_platform.loading.retention import apply_retention
 from dataset_platform.readers.content import REMAINDER_MEMBER
 from dataset_platform.sources.files import LocalFile
 from dataset_platform.storage.moving import on_this_machine
-from dataset_platform.store.ledger import Entry, Replay
+from dataset_platform.store.ledger import Entry
+from dataset_platform.store.ledger_state import Replay
 from dataset_platform.store.originals import REMAINDER, originals
 from dataset_platform.store.report import FileReport, Message
 

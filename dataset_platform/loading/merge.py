@@ -12,7 +12,7 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.batch import Batch
 from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.types import STRING
-from dataset_platform.store.draft import Part
+from dataset_platform.store.draft_rows import Part
 
 _ROW, _CHANGES = "_row", "_changes"
 

@@ -13,7 +13,8 @@ from dataset_platform.conform.preparation import prepared
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.store.draft import Draft
-from dataset_platform.store.ledger import Ledger, State
+from dataset_platform.store.ledger import Ledger
+from dataset_platform.store.ledger_state import State
 
 
 def check_prepared_keys(draft: Draft, config: DatasetConfig) -> None:

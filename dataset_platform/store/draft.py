@@ -19,8 +19,6 @@ from dataset_platform.store.checkpoints import write_checkpoint
 from dataset_platform.store.delta_actions import check_writable, file_actions, schema_actions
 from dataset_platform.store.delta_schema import foreign_comments, has_small_integers
 from dataset_platform.store.draft_rows import DraftRows, RowChanges
-from dataset_platform.store.draft_rows import Part as Part
-from dataset_platform.store.draft_rows import Ranges as Ranges
 from dataset_platform.store.ledger import Entry
 from dataset_platform.store.ledger_state import State, Step
 from dataset_platform.store.originals import Staging

@@ -21,9 +21,7 @@ from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.schema.types import parse_type
 from dataset_platform.store.blocklist import HASHES_SCHEMA
 from dataset_platform.store.durable import create_file, sync
-from dataset_platform.store.ledger_state import FORMAT
-from dataset_platform.store.ledger_state import Replay as Replay
-from dataset_platform.store.ledger_state import State as State
+from dataset_platform.store.ledger_state import FORMAT, State
 from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.position import SEEN_SCHEMA, Position
 

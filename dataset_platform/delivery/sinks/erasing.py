@@ -31,7 +31,7 @@ from dataset_platform.loading.request import Request
 from dataset_platform.sources.access import access_to
 from dataset_platform.store.consumption import numbers_in, ranges_of
 from dataset_platform.store.following import position_at
-from dataset_platform.store.ledger import State
+from dataset_platform.store.ledger_state import State
 from dataset_platform.store.snapshot import Snapshot
 
 SinkOutcome = Literal["erased", "open", "foreign", "unsearched"]

@@ -8,7 +8,7 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.batch import Batch
 from dataset_platform.loading.history.times import INSTANT, updated_at
 from dataset_platform.schema.columns import LINE, VALID_FROM, VALID_TO
-from dataset_platform.store.draft import Part
+from dataset_platform.store.draft_rows import Part
 
 PART, ROW, START, END, IN_FORCE = "_part", "_row", "_start", "_end", "_in_force"
 _KEY, _UPDATED, _NEXT = "_key", "_updated", "_next"

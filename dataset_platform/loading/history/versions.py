@@ -11,7 +11,7 @@ from dataset_platform.loading.batch import BLOCK_ROWS, Batch
 from dataset_platform.loading.history.timeline import END, IN_FORCE, PART, ROW, START, delivered_times, places
 from dataset_platform.loading.merge import check_complete, deciding_rows
 from dataset_platform.schema.columns import BATCH, LINE, VALID_FROM, VALID_TO
-from dataset_platform.store.draft import Part
+from dataset_platform.store.draft_rows import Part
 from dataset_platform.store.report import RowCounts
 
 
