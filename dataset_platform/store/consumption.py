@@ -20,7 +20,7 @@ class InputPosition(BaseModel):
     """How many of its rows had expired when the dataset was last built from scratch."""
     is_incremental: bool
     rows: int | None = None
-    """How many rows it had, with those that had expired. Tells later whether any was updated. Older states have none."""
+    """How many rows it had, with those that had expired. Tells later whether any was updated. Optional."""
 
 
 class Consumption(BaseModel):
