@@ -84,6 +84,7 @@ COMMANDS = {
     "backup delete": lambda root: _change(root, backups.delete_backup("kept")),
     "backup rename": lambda root: _change(root, backups.rename_backup("kept", "new")),
     "backup copy": lambda root: _change(root, backups.copy_backup("kept", "new")),
+    "backup expire": lambda root: _change(root, backups.expire_backup("expired", "never")),
     "erase": lambda root: _dataset(root).erase(f"name = '{ERASED['erase']}'"),
     "maintain": _maintain,
     "rename": lambda root: moving.rename(ProjectConfig(root), "d", "e", by_user("python")),
