@@ -22,6 +22,24 @@ def test_another_value_of_a_variable_does_not_go_on_from_the_old_cursor(project,
     assert project.rows("id") == [(1,), (2,)]
 
 
+@pytest.mark.parametrize("name", ["project_key", "projectKey", "assignee", "author", "keyword", "token_type"])
+def test_a_name_that_only_resembles_a_secrets_is_no_secret(project, accounts, monkeypatch, name):
+    project.pulls("rest", {"load": {"key": ["id"]}}, cursor="n", params={name: f"${{{name.upper()}}}"})
+    for account in ACCOUNTS:
+        monkeypatch.setenv(name.upper(), account)
+        project.refreshes()
+    assert project.rows("id") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("name", ["key", "apiKey", "X-Api-Key", "access_token", "client_secret", "sig", "db_pass"])
+def test_the_value_of_a_secret_parameter_can_be_rotated(project, accounts, monkeypatch, name):
+    project.pulls("rest", cursor="n", params={name: "${LOGIN}"})
+    monkeypatch.setenv("LOGIN", "first-login")
+    project.refreshes()
+    monkeypatch.setenv("LOGIN", "second-login")
+    assert not project.refreshes().changed
+
+
 def test_without_a_key_it_stops_but_a_secret_can_be_rotated(project, accounts, monkeypatch):
     project.pulls("rest", cursor="n", endpoint="/${ACCOUNT}/${SHOP_TOKEN}")
     project.refreshes()

@@ -5,13 +5,20 @@ A cursor holds only for the values under which it was set. Secrets are left out,
 
 import hashlib
 import json
+import re
 from pathlib import Path
 
 from dataset_platform.config.connections import Connection, RestConnection
 from dataset_platform.config.environment import REFERENCE, expand
-from dataset_platform.config.network import SECRET_NAME
 from dataset_platform.config.pulls import PulledSource, RestSource
 from dataset_platform.errors import ConfigError
+
+_SECRET_NAME = re.compile(
+    r"(?i)(?:token|secret|password|passwd|authorization|signature|cookie"
+    r"|(?:^|[_-])(?:auth|pass|sig)"
+    r"|(?:^|api|app|access|auth|private|secret|subscription)[_-]?key)$"
+)
+"""Only names that leave no doubt. If PROJECT_KEY or ASSIGNEE counted, a new value would keep the old cursor."""
 
 
 def request_fingerprint(source: PulledSource, connection: Connection, root: Path) -> str | None:
@@ -21,10 +28,10 @@ def request_fingerprint(source: PulledSource, connection: Connection, root: Path
     named = [*(connection.params | source.params).items(), *(connection.headers | source.headers).items()]
     named += (source.body or {}).items()
     texts = [source.base_url, connection.endpoint if source.endpoint is None else source.endpoint]
-    texts += [json.dumps(value) for name, value in named if not SECRET_NAME.search(name)]
+    texts += [json.dumps(value) for name, value in named if not _SECRET_NAME.search(name)]
     references = [reference for text in texts for reference in REFERENCE.finditer(text or "")]
     try:
-        values = {each["name"]: expand(each[0], root) for each in references if not SECRET_NAME.search(each["name"])}
+        values = {each["name"]: expand(each[0], root) for each in references if not _SECRET_NAME.search(each["name"])}
     except ConfigError:
         return None
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16] if values else None
