@@ -35,6 +35,8 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.storage.object_path import object_path
 
 PLATFORM_FILE = "platform.yaml"
+OVERWRITES_FOLDER = "_overwrites"
+"""In the lake: the jobs that mask an outside database, and their backups."""
 ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,62}")
 
 
@@ -55,6 +57,18 @@ class Declaration:
     project: ProjectConfig
     inputs: tuple[Declaration, ...] = field(default=(), repr=False, compare=False)
     """The datasets that it is built from."""
+
+    @property
+    def upstream(self) -> list[Declaration]:
+        """Its inputs, their inputs and so on: each once, the nearest first."""
+        found: dict[str, Declaration] = {}
+        pending = list(self.inputs)
+        while pending:
+            current = pending.pop(0)
+            if current.id not in found:
+                found[current.id] = current
+                pending += current.inputs
+        return list(found.values())
 
     @property
     def dropzone(self) -> Path:

@@ -21,6 +21,9 @@ from dataset_platform.config.fixed_layout import FixedField
 AddedColumn = Literal["file_name", "file_date", "loaded_at"]
 Patterns = Annotated[tuple[Scalar, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
 
+DEFAULT_LATEST_YEAR = "+49"
+"""How two-digit years are read where `latest_year` is not set."""
+
 
 class Format(Section):
     type: Literal["csv", "excel", "json", "xml", "fixed_width", "parquet"] | None = None

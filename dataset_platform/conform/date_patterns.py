@@ -7,7 +7,7 @@ from functools import cache
 
 import polars as pl
 
-from dataset_platform.config.source import Format
+from dataset_platform.config.source import DEFAULT_LATEST_YEAR, Format
 
 _WORD = r"\p{L}[\p{L}\p{M}]+"
 _GAP = r"\.?(?: de | of |[-/. ]|, ?)|[年月년월] ?"
@@ -77,7 +77,7 @@ def day_of_any(convention: str, settings: Format, expected: bool) -> pl.Expr:
 
 
 def iso_day(year: pl.Expr, month: pl.Expr, day: pl.Expr, settings: Format) -> pl.Expr:
-    latest = settings.latest_year or "+49"
+    latest = settings.latest_year or DEFAULT_LATEST_YEAR
     last = int(latest) if len(latest) >= 4 else date.today().year + int(latest)
     in_window = (last - (last - year.cast(pl.Int32, strict=False)) % 100).cast(pl.String)
     year = pl.when(year.str.len_bytes() == 2).then(in_window).when(year.str.len_bytes() == 4).then(year)

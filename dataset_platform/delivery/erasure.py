@@ -34,18 +34,11 @@ def new_erasure(dataset: Declaration, request: Request, criteria: Criteria) -> E
 def erase(dataset: Declaration, request: Request, criteria: Criteria, planned: Plan | None = None) -> Report:
     """With a plan, only if the table is still as the plan found it."""
     report = new_erasure(dataset, request, criteria).run(planned)
-    for source in _upstream(dataset).values():  # this may be the step that one of their erasures was waiting for
+    for source in dataset.upstream:  # this may be the step that one of their erasures was waiting for
         if any(dataset.id in record.seen_in for record in open_erasures(source.table_folder)):
             finish_erasures(source, request)
     alert_after(dataset)
     return report
-
-
-def _upstream(dataset: Declaration) -> dict[str, Declaration]:
-    found = {source.id: source for source in dataset.inputs}
-    for source in dataset.inputs:
-        found |= _upstream(source)
-    return found
 
 
 def finish_erasures(dataset: Declaration, request: Request) -> list[Report]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import OVERWRITES_FOLDER, Declaration
 from dataset_platform.lifecycle.descendants import Descendant
 from dataset_platform.lifecycle.erasure_hashes import ErasureHashes
 from dataset_platform.lifecycle.erasure_records import ErasureRecord, Leftover
@@ -20,9 +20,8 @@ from dataset_platform.store import rejects
 from dataset_platform.store.backups import FOLDER as BACKUPS_FOLDER
 from dataset_platform.store.backups import backups
 from dataset_platform.store.history import History
+from dataset_platform.store.parquet_files import DATA_FILES
 from dataset_platform.store.snapshot import Snapshot
-
-MASKING_FOLDER = "_overwrites"
 
 
 def is_exact(descendant: Descendant, hashes: ErasureHashes) -> bool:
@@ -122,8 +121,8 @@ class LeftoverSearch:
         """Their rows are the only way back for a database, and are tied to their positions, so none is taken out."""
         config, lake = self.dataset.config, self.dataset.project.lake
         connections = {config.source.connection, *(sink.connection for sink in config.sinks.values())}
-        for job in sorted((lake / MASKING_FOLDER).glob("*/backup-*")):
-            connection, place = job.parent.name, f"{MASKING_FOLDER}/{job.parent.name}/{job.name}"
+        for job in sorted((lake / OVERWRITES_FOLDER).glob("*/backup-*")):
+            connection, place = job.parent.name, f"{OVERWRITES_FOLDER}/{job.parent.name}/{job.name}"
             is_closed = not isinstance(job, ObjectPath) and not os.access(job, os.R_OK | os.X_OK)
             files = [] if is_closed else sorted(job.glob("*.rows"))
             # Hashes know only what an earlier search has seen.
@@ -185,8 +184,8 @@ def has_values(table_folder: Path, text: TextSearch) -> bool:
 
 def _data_files(table_folder: Path) -> list[Path]:
     """Of all its versions, its quarantine and its backups."""
-    in_backups = table_folder.glob(f"{BACKUPS_FOLDER}/*/[!._]*.parquet")
-    return [*table_folder.glob("[!._]*.parquet"), *rejects.files(table_folder), *in_backups]
+    in_backups = table_folder.glob(f"{BACKUPS_FOLDER}/*/{DATA_FILES}")
+    return [*table_folder.glob(DATA_FILES), *rejects.files(table_folder), *in_backups]
 
 
 def outside_notes(dataset: Declaration) -> list[str]:

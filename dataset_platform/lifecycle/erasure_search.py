@@ -18,10 +18,12 @@ from dataset_platform.lifecycle.text_search import TextSearch, Verdict
 from dataset_platform.loading.prepared_keys import steps_in, stored_steps
 from dataset_platform.loading.request import Request
 from dataset_platform.schema.columns import BATCH, Column, Columns
+from dataset_platform.sources.dropzone import REPORT_SUFFIX
 from dataset_platform.sources.files import LocalFile
 from dataset_platform.store.backups import backups_of
 from dataset_platform.store.draft import Draft
 from dataset_platform.store.history import History
+from dataset_platform.store.parquet_files import DATA_FILES
 from dataset_platform.store.report import Report
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import trial_workspace
@@ -173,7 +175,7 @@ def with_keys(context: Context, matcher: Matcher) -> tuple[Matcher, pl.DataFrame
 def matching_old_rows(snapshot: Snapshot, matcher: Matcher) -> Iterator[tuple[pl.DataFrame, Columns]]:
     """Those in the data files that the latest version lacks: of earlier versions, and of loads that crashed."""
     current = {file.name for file in snapshot.files}
-    for path in sorted(snapshot.folder.glob("[!._]*.parquet")):
+    for path in sorted(snapshot.folder.glob(DATA_FILES)):
         for rows in readable_batches(path) if path.name not in current else ():
             own = {name: Column(name) for name in rows.columns}
             found = matcher.matches_unprepared(rows, own, _changed_steps(matcher))
@@ -195,7 +197,7 @@ def waiting_files(dataset: Declaration) -> list[Path]:
 
 
 def _is_report(path: Path) -> bool:
-    return path.parent.name == "rejected" and path.name.endswith(".report.json")
+    return path.parent.name == "rejected" and path.name.endswith(REPORT_SUFFIX)
 
 
 def all_columns(snapshot: Snapshot) -> Columns:
@@ -223,6 +225,5 @@ def _table_rows(context: Context, names: list[str] | None) -> Iterator[pl.DataFr
 
 
 def _quotes(report: Report, text: TextSearch) -> bool:
-    messages = (*report.all_errors(), *report.all_notes(), *(result.message for result in report.checks))
-    quoting = [message.message for message in messages if message.message != message.without_values]
+    quoting = [message.message for message in report.all_messages() if message.quotes_values]
     return bool(quoting) and text.verdict([pl.Series(quoting)]) is Verdict.FOUND

@@ -10,6 +10,7 @@ from dataset_platform.lifecycle.erasure_search import matching_old_rows, with_ke
 from dataset_platform.lifecycle.matching import Matcher
 from dataset_platform.lifecycle.scrubbing import Scrubbing
 from dataset_platform.loading.run import load
+from dataset_platform.sources.dropzone import REPORT_SUFFIX
 from dataset_platform.storage.moving import remove_folder
 from dataset_platform.storage.scratch import sweep_scratch
 from dataset_platform.store.draft import Draft
@@ -37,7 +38,7 @@ def scrub_after_commit(context: Context, matcher: Matcher) -> None:
 
 def strip_reports(context: Context) -> None:
     History(context.draft.base.folder).strip_values()
-    for path in (context.dataset.dropzone / "rejected").glob("*.report.json"):
+    for path in (context.dataset.dropzone / "rejected").glob(f"*{REPORT_SUFFIX}"):
         strip_values(path, context.workspace.scratch)
 
 

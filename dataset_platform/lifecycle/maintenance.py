@@ -15,7 +15,7 @@ from dataset_platform.lifecycle.processed import processed_batches
 from dataset_platform.lifecycle.scrubbing import Scrubbing, put_away_files
 from dataset_platform.loading.retention import apply_retention, expired_rows
 from dataset_platform.schema.columns import BATCH
-from dataset_platform.sources.dropzone import finish_deletions
+from dataset_platform.sources.dropzone import finish_deletions, report_path
 from dataset_platform.store import rejects
 from dataset_platform.store.backups import backups_of, remove_backup
 from dataset_platform.store.history import History
@@ -84,7 +84,7 @@ def _forget_expired(context: Context, cutoff: datetime, oldest: int) -> None:
     config, draft = context.dataset.config, context.draft
     for path in put_away_files(context.dataset):
         if path.stat().st_ctime < cutoff.timestamp():  # the time when it was moved there
-            path.with_name(f"{path.name}.report.json").unlink(missing_ok=True)
+            report_path(path).unlink(missing_ok=True)
             path.unlink()
     History(draft.base.folder).strip_values(before=cutoff)
     if draft.ledger.history_at:

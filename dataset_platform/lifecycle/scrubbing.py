@@ -18,6 +18,7 @@ from dataset_platform.lifecycle.text_search import Verdict
 from dataset_platform.loading.prepared_keys import stored_steps
 from dataset_platform.readers.remainder import RemainderTable, write_remainder_archive
 from dataset_platform.schema.columns import BATCH
+from dataset_platform.sources.dropzone import REPORT_SUFFIX, report_path
 from dataset_platform.sources.files import LocalFile, SourceFile
 from dataset_platform.storage.moving import on_this_machine
 from dataset_platform.store import rejects
@@ -84,7 +85,7 @@ class Scrubbing:
             file = LocalFile(path)
             verdict = self.verdict_on(file)
             if verdict is Verdict.FOUND:
-                self._delete(path.with_name(f"{path.name}.report.json"))
+                self._delete(report_path(path))
                 self._delete(path)
                 count += 1
             elif verdict is Verdict.UNSURE:
@@ -207,4 +208,4 @@ class Scrubbing:
 
 def put_away_files(dataset: Declaration) -> list[Path]:
     paths = (path for folder in ("processed", "rejected") for path in sorted((dataset.dropzone / folder).glob("*")))
-    return [path for path in paths if path.is_file() and not path.name.endswith(".report.json")]
+    return [path for path in paths if path.is_file() and not path.name.endswith(REPORT_SUFFIX)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.source import Format
+from dataset_platform.config.source import DEFAULT_LATEST_YEAR, Format
 from dataset_platform.conform.constraints import defaults, with_defaults
 from dataset_platform.conform.file import Conformed, Target, conform
 from dataset_platform.conform.spool import Spool
@@ -89,7 +89,7 @@ def _settings(context: Context, entries: list[Entry]) -> list[DatasetConfig]:
 
 def _with_latest_year(settings: Format) -> Format:
     """A load refuses a two-digit year far ahead. A search reads it as the loads did that accepted it."""
-    return settings.model_copy(update={"latest_year": settings.latest_year or "+49"})
+    return settings.model_copy(update={"latest_year": settings.latest_year or DEFAULT_LATEST_YEAR})
 
 
 def _search(

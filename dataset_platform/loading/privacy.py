@@ -12,12 +12,13 @@ from dataset_platform.store.snapshot import Snapshot
 
 def shows_values(dataset: Declaration) -> bool:
     """Whether it has opted in, and so has every dataset that it is built from."""
-    return all(each.config.show_values and each.config.sensitivity == "internal" for each in _with_upstream(dataset))
+    configs = [each.config for each in (dataset, *dataset.upstream)]
+    return all(config.show_values and config.sensitivity == "internal" for config in configs)
 
 
 def shows_all_values(dataset: Declaration) -> bool:
     """Whether text may be shown that can quote any column of the dataset or of its inputs."""
-    return shows_values(dataset) and not any(map(_personal_columns, _with_upstream(dataset)))
+    return shows_values(dataset) and not any(map(_personal_columns, (dataset, *dataset.upstream)))
 
 
 def shown_columns(dataset: Declaration, columns: Columns) -> list[str]:
@@ -38,16 +39,6 @@ def words(dataset: Declaration, message: Message) -> str:
         is_personal = message.column.partition(".")[0] in _personal_columns(dataset)
         is_shown = not is_personal and all(map(shows_all_values, dataset.inputs))
     return message.message if is_shown else message.without_values
-
-
-def _with_upstream(dataset: Declaration) -> list[Declaration]:
-    found, pending = {}, [dataset]
-    while pending:
-        current = pending.pop()
-        if current.id not in found:
-            found[current.id] = current
-            pending += current.inputs
-    return list(found.values())
 
 
 def _personal_columns(dataset: Declaration) -> set[str]:

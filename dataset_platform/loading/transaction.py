@@ -116,8 +116,7 @@ class Transaction:
     def _catch_up_with_erasures(self) -> None:
         """An erasure takes the quoted values out of the filed reports. It has missed one that is filed after it."""
         report = self.report
-        messages = (*report.all_errors(), *report.all_notes(), *(result.message for result in report.checks))
-        if self._erasures_seen is None or all(message.message == message.without_values for message in messages):
+        if self._erasures_seen is None or not any(message.quotes_values for message in report.all_messages()):
             return
         with suppress(PlatformError):
             if Snapshot(self.folder).ledger.state.erasures > self._erasures_seen:

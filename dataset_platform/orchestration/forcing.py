@@ -4,10 +4,9 @@ from pathlib import Path
 
 from dataset_platform.config.project import Declaration
 from dataset_platform.errors import ConfigError
+from dataset_platform.sources.dropzone import REPORT_SUFFIX
 from dataset_platform.store.history import History
 from dataset_platform.store.report import Message, Report
-
-_REPORT_SUFFIX = ".report.json"
 
 
 def is_confirmed(dataset: Declaration, force: bool, confirm: str) -> bool:
@@ -34,8 +33,8 @@ def restore_refused_files(dataset: Declaration) -> list[str]:
     """
     load_id = _latest_open_refusal(dataset)
     restored = []
-    for report_path in sorted((dataset.dropzone / "rejected").glob(f"*{_REPORT_SUFFIX}")) if load_id else ():
-        rejected = report_path.with_name(report_path.name.removesuffix(_REPORT_SUFFIX))
+    for report_path in sorted((dataset.dropzone / "rejected").glob(f"*{REPORT_SUFFIX}")) if load_id else ():
+        rejected = report_path.with_name(report_path.name.removesuffix(REPORT_SUFFIX))
         name = _original_name(report_path, load_id)
         if name and rejected.is_file() and not (dataset.dropzone / name).exists():
             rejected.rename(dataset.dropzone / name)

@@ -10,6 +10,8 @@ from pydantic import ValidationError
 from dataset_platform.sources.files import SourceFile, names_for
 from dataset_platform.store.report import Report
 
+REPORT_SUFFIX = ".report.json"
+"""Added to the name of a rejected file, for the report that lies beside it."""
 _DELETING = ".deleting"
 
 
@@ -29,11 +31,11 @@ def put_away(file: SourceFile, report: bytes | None = None) -> None:
     if not file.is_unchanged():
         return
     if report is not None:
-        _report_path(destination).write_bytes(report)
+        report_path(destination).write_bytes(report)
     file.path.rename(destination)
     if _identity(destination) != before:  # a new file took its name just before the move
         destination.rename(_free_path(file.path.parent, file.path))
-        _report_path(destination).unlink(missing_ok=True)
+        report_path(destination).unlink(missing_ok=True)
     elif is_deleted:
         destination.unlink(missing_ok=True)
 
@@ -50,7 +52,7 @@ def rejected_with_blocked_rows(dropzone: Path) -> Iterator[tuple[Path, Report]]:
     """The files in rejected/ in which their load found rows of erased people, each with its report."""
     for path in sorted((dropzone / "rejected").glob("*")):
         try:
-            report = Report.model_validate_json(_report_path(path).read_bytes())
+            report = Report.model_validate_json(report_path(path).read_bytes())
         except (OSError, ValidationError):  # it is a report itself, or somebody else put it there
             continue
         if any(file.has_blocked_rows for file in report.files):
@@ -70,8 +72,8 @@ def _identity(path: Path) -> tuple[int, int, int]:
 
 def _free_path(folder: Path, path: Path) -> Path:
     paths = (folder / name for name in names_for(path.name))
-    return next(path for path in paths if not os.path.lexists(path) and not _report_path(path).exists())
+    return next(path for path in paths if not os.path.lexists(path) and not report_path(path).exists())
 
 
-def _report_path(path: Path) -> Path:
-    return path.with_name(f"{path.name}.report.json")
+def report_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}{REPORT_SUFFIX}")

@@ -189,8 +189,7 @@ def started_at(load_id: str) -> datetime:
 
 def strip_values(path: Path, scratch: Path) -> None:
     report = Report.model_validate_json(path.read_bytes())
-    messages = (*report.all_errors(), *report.all_notes(), *(result.message for result in report.checks))
-    revealing = [m for m in messages if m.value or m.message != m.without_values]
+    revealing = [message for message in report.all_messages() if message.value or message.quotes_values]
     for message in revealing:
         message.message, message.value = message.without_values, None
     if revealing:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.dataset as ds
 
+DATA_FILES = "[!._]*.parquet"
+"""The glob of a table's data files, whether or not its log still lists them."""
+
 
 def scan_parquet(paths: Sequence[Path], **options: Any) -> pl.LazyFrame:
     """In their order. A preview has its own files on this machine, beside the table's."""

@@ -31,6 +31,10 @@ class Message(BaseModel):
     reason: str | None = None
     """With the kind `shrink`, the words without the file's name and the advice."""
 
+    @property
+    def quotes_values(self) -> bool:
+        return self.message != self.without_values
+
     @classmethod
     def of(cls, finding: Finding, file: str) -> Message:
         return cls(
@@ -161,6 +165,9 @@ class Report(BaseModel):
 
     def all_notes(self) -> list[Message]:
         return [*self.notes, *(note for file in self.files for note in file.notes)]
+
+    def all_messages(self) -> list[Message]:
+        return [*self.all_errors(), *self.all_notes(), *(result.message for result in self.checks)]
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=1).encode()

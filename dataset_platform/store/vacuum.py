@@ -21,7 +21,7 @@ from dataset_platform.store.ledger_state import State
 from dataset_platform.store.log_purge import files_before, purge_before
 from dataset_platform.store.originals import surplus_originals
 from dataset_platform.store.outside_changes import outside_change
-from dataset_platform.store.parquet_files import scan_parquet
+from dataset_platform.store.parquet_files import DATA_FILES, scan_parquet
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.state_commit import commit_state
 from dataset_platform.store.workspace import LOAD_ID
@@ -133,7 +133,7 @@ def _unused_data_files(start: Snapshot, later: list[Action], moment: datetime) -
     in_subfolders = [folder / name for name in once_committed - needed if _IN_SUBFOLDER.fullmatch(name)]
     return [path for path in in_subfolders if path.is_file()] + [
         path
-        for path in folder.glob("[!._]*.parquet")
+        for path in folder.glob(DATA_FILES)
         if path.name not in needed
         and (path.name in once_committed or _OUR_FILE.fullmatch(path.name) or path.stat().st_mtime < moment.timestamp())
     ]

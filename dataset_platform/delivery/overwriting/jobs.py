@@ -11,14 +11,13 @@ from pydantic import BaseModel
 
 from dataset_platform.config.fields import suggestion
 from dataset_platform.config.overwriting import OverwriteMode
-from dataset_platform.config.project import ProjectConfig
+from dataset_platform.config.project import OVERWRITES_FOLDER, ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.storage.locks import Timeout, is_held, lock_at
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store.durable import create_file, replace_file, sync
 from dataset_platform.store.report import Trigger
 
-FOLDER = "_overwrites"
 FORMAT = 1
 _PRIVATE_FOLDER = 0o700
 _PRIVATE_FILE = 0o600
@@ -59,7 +58,7 @@ class Job(BaseModel):
 
 class Jobs:
     def __init__(self, project: ProjectConfig, connection: str) -> None:
-        self.connection, self.folder = connection, project.lake / FOLDER / connection
+        self.connection, self.folder = connection, project.lake / OVERWRITES_FOLDER / connection
         self.lake, self._scratch = project.lake, self.folder / "scratch"
 
     def all(self) -> list[Job]:
@@ -163,6 +162,6 @@ class Jobs:
 
 def restrict_backups(project: ProjectConfig) -> None:
     """For maintenance: makes the backups of every connection private, as far as they are this user's."""
-    for folder in (project.lake / FOLDER).glob("*"):
+    for folder in (project.lake / OVERWRITES_FOLDER).glob("*"):
         with suppress(PlatformError, OSError):
             Jobs(project, folder.name).restrict()

@@ -16,7 +16,7 @@ from dataset_platform.loading.blocklist.hashing import Hasher, canonical_text
 from dataset_platform.loading.masking import dataset_masker
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.schema.dtypes import dtype_of
-from dataset_platform.store.parquet_files import scan_parquet
+from dataset_platform.store.parquet_files import DATA_FILES, scan_parquet
 from dataset_platform.store.snapshot import Snapshot
 
 _HEX_DIGITS = 15
@@ -72,7 +72,7 @@ class SinkHashes:
         searched = set(self._snapshot.ledger.state.batches())
         no_rows = HASHES_SCHEMA.to_frame().drop("columns")
         in_table, in_old_files, values = [no_rows], [no_rows], []
-        for path in self._snapshot.folder.glob("[!._]*.parquet"):
+        for path in self._snapshot.folder.glob(DATA_FILES):
             if path.name in current:
                 counts, matched, _ = self._search(scan_parquet([path]), matcher)
                 in_table.append(counts)
