@@ -32,7 +32,8 @@ def tag(
     dataset = project.dataset(dataset_id)
     config, snapshot = dataset.config, Snapshot(dataset.table_folder)
     columns = list(dict.fromkeys([*snapshot.columns, *config.columns]))
-    chosen = tagging.choices(which or columns, columns, classified_table(dataset, snapshot).unclassified)
+    unclassified = classified_table(dataset, snapshot).unclassified
+    chosen = tagging.choices(which or columns, columns, unclassified)
     stated = [(column, own) for column, own in chosen if own]
     if stated and not (write or remove):
         raise ConfigError("COLUMN=TAG goes with --write or --remove.")
@@ -42,11 +43,12 @@ def tag(
     if tags:
         write_tags(dataset, tags)
         dataset = project_of(context).dataset(dataset_id)
+        unclassified = classified_table(dataset, snapshot).unclassified
     changes = [(c, t) for c, now in tags.items() for t in sorted(set(now) ^ set(tagging.tags_of(config, c)))]
     file, personal = project.shown(dataset.file), personal_columns(dataset)
     classes = {
         "personal_columns": [column for column in columns if column in personal],
-        "unclassified_columns": classified_table(dataset, snapshot).unclassified,
+        "unclassified_columns": unclassified,
     }
     if as_json:
         listed = [{"column": column, "tag": own} for column, own in changes]
