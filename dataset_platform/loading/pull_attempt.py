@@ -47,7 +47,9 @@ class PullAttempt(RowsAttempt):
         pulled = self._pull(self._ask(None if self._is_comparison_due(compared_at) else before, sample))
         compares = pulled.is_mirror and pulled.cursor is not None and before is not None
         if compares:
-            before, compared_at, pulled.is_mirror = None, started_at, False
+            before = None
+            compared_at = started_at
+            pulled.is_mirror = False
         elif pulled.is_mirror:
             before, self._rebuilds = None, self._may_rebuild
         after = None

@@ -125,7 +125,7 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
 
     @guarded_step
     def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        dataset = ProjectConfig(root).dataset(dataset_id)  # read anew, so that an edit needs no reload
+        dataset = ProjectConfig(root).dataset(dataset_id)  # read again, so that an edit needs no reload
         if context.selected_asset_keys:
             yield from _materialize(dataset, context, LoadOptions(**context.op_execution_context.op_config))
         else:

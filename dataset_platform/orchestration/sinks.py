@@ -59,7 +59,7 @@ def _asset(root: Path, target: Target, upstream: dg.AssetSpec) -> dg.AssetsDefin
     def asset(context: dg.AssetExecutionContext, config: PushOptions) -> Iterator[Any]:
         from dataset_platform.delivery.sinks.push import push
 
-        dataset = ProjectConfig(root).dataset(dataset_id)  # read anew, so that an edit needs no reload
+        dataset = ProjectConfig(root).dataset(dataset_id)  # read again, so that an edit needs no reload
         with output_withheld(dataset):
             report = push(Target(dataset, name), Request(trigger_of(context.run), full=config.full, force=config.force))
         for note in report.notes:

@@ -36,7 +36,7 @@ class OutsideChange(BaseModel):
 
 
 class Replay(BaseModel):
-    """The latest reload, which read the batches up to one anew."""
+    """The latest reload, which loaded the batches up to a given one again."""
 
     load_id: str
     last_batch: int

@@ -121,10 +121,10 @@ class SharedKeyCheck:
         """
         names = [value for name, value in self.texts.items() if "name" in self.tags[name]]
         full_name = f"nullif(lower(strip_accents(trim(concat_ws(' ', {', '.join(names) or 'NULL'})))), '')"
-        witnesses = {f"_witness_{number}": value for number, value in enumerate(self._identifying(counts))}
-        columns = [f"{full_name} AS _name", *(f"lower({value}) AS {alias}" for alias, value in witnesses.items())]
-        distinct = [f"CASE WHEN count({alias}) > 1 THEN count(DISTINCT {alias}) END" for alias in witnesses]
-        by_witnesses = f"least({', '.join([*distinct, 'count(*)'])})"
+        identifiers = {f"_identifier_{number}": value for number, value in enumerate(self._identifying(counts))}
+        columns = [f"{full_name} AS _name", *(f"lower({value}) AS {alias}" for alias, value in identifiers.items())]
+        distinct = [f"CASE WHEN count({alias}) > 1 THEN count(DISTINCT {alias}) END" for alias in identifiers]
+        by_identifiers = f"least({', '.join([*distinct, 'count(*)'])})"
         spans_datasets = f"_is_misshapen OR (_is_doubtful AND {self._is_contact})"
         is_rare = counts.without_digit <= max(2, counts.total // 1000) and 2 * counts.without_digit < counts.total
         needs_digit = self._is_contact or is_rare
@@ -135,7 +135,7 @@ class SharedKeyCheck:
             FROM (
                 SELECT {self._names}, _rows, _is_doubtful, _is_misshapen,
                     count(_name) > 1 AS _has_names,
-                    CASE WHEN _has_names THEN count(DISTINCT _name) ELSE {by_witnesses} END AS _people,
+                    CASE WHEN _has_names THEN count(DISTINCT _name) ELSE {by_identifiers} END AS _people,
                     CASE WHEN _has_names THEN {_UNRELATED_NAMES} ELSE _people END AS _strangers
                 FROM {self._matching_rows(*columns)}
                 JOIN (SELECT *, _lacks_digit AND {needs_digit} AS _is_misshapen FROM repeated) USING ({self._names})
