@@ -78,10 +78,10 @@ def sensors(root: Path) -> Callable[[], None]:
     import dagster as dg
 
     from dataset_platform.orchestration.definitions import defs
-    from dataset_platform.store.history import History
+    from dataset_platform.store.history import ReportStore
 
     instance = dg.DagsterInstance.local_temp(tempfile.mkdtemp(dir=root), overrides={"telemetry": {"enabled": False}})
-    repository, change = defs.get_repository_def(), History(root / "lake" / "d1").latest_change_id()
+    repository, change = defs.get_repository_def(), ReportStore(root / "lake" / "d1").latest_change_id()
     cursors = {"outside_loads": json.dumps({f"d{number}": change for number in range(COUNT)})}  # all have been shown
 
     def one_pass() -> None:

@@ -13,7 +13,7 @@ import polars as pl
 
 from dataset_platform import open_project
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.store.draft import Draft
+from dataset_platform.store.draft import PendingCommit
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
@@ -28,7 +28,7 @@ def grow(root: Path) -> None:
     for commit in range(COMMITS):
         workspace = Workspace(dataset.table_folder, f"growth{commit}")
         workspace.open(b"")
-        draft = Draft(Snapshot(dataset.table_folder), dataset.config, workspace)
+        draft = PendingCommit(Snapshot(dataset.table_folder), dataset.config, workspace)
         batches = range(draft.ledger.next_batch, draft.ledger.next_batch + FILES_EACH)
         for batch in batches:
             draft.ledger = draft.ledger.with_batch(batch)

@@ -5,8 +5,8 @@ import time
 import polars as pl
 
 from dataset_platform.config.preparation import PhoneStep
-from dataset_platform.conform.phones import by_library
-from dataset_platform.conform.preparation import prepared
+from dataset_platform.conform.phones import parse_with_library
+from dataset_platform.conform.preparation import apply_steps
 
 COUNT = 2_000_000
 
@@ -20,11 +20,11 @@ text, wanted = pl.select(text=spellings.list.get(row % 5), wanted="+33" + digits
 times = []
 for _ in range(5):
     start = time.perf_counter()
-    result = prepared(text, (PhoneStep(phone="FR"),))
+    result = apply_steps(text, (PhoneStep(phone="FR"),))
     times.append(time.perf_counter() - start)
     assert result.values.equals(wanted)
 start = time.perf_counter()
 for each in text.head(COUNT // 100):
-    by_library(each, "FR")
+    parse_with_library(each, "FR")
 print(f"phone step, median of 5: {sorted(times)[2]:.2f} s")
 print(f"the library alone, scaled up from 1%: {(time.perf_counter() - start) * 100:.0f} s")

@@ -9,9 +9,9 @@ from typing import Any
 
 import polars as pl
 
-from dataset_platform.checks.trends import check_results
+from dataset_platform.checks.trends import check_history
 from dataset_platform.config.dataset import DatasetConfig, Mode
-from dataset_platform.config.project import Declaration, ProjectConfig, find_root
+from dataset_platform.config.project import DatasetSpec, ProjectConfig, find_project_root
 from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.delivery.alerts.after_load import alert_after
 from dataset_platform.delivery.status import dismissing
@@ -21,15 +21,15 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle import accepting, checking, going_back, replay, unblocking
 from dataset_platform.lifecycle.backups import BackupSummary, create_backup, list_backups
 from dataset_platform.lifecycle.batches import Batch, list_batches, scan_batches
-from dataset_platform.lifecycle.change import Change, carry_out
+from dataset_platform.lifecycle.change import TableChange, apply_change
 from dataset_platform.loading.preview import Preview, preview
-from dataset_platform.loading.quarantine import open_faults
-from dataset_platform.loading.request import Request, by_user
+from dataset_platform.loading.quarantine import open_quarantined_rows
+from dataset_platform.loading.request import LoadRequest, user_trigger
 from dataset_platform.schema.columns import Column
 from dataset_platform.sources.derived.function_access import check_function_may_open
 from dataset_platform.store.blocklist import BlocklistEntry
-from dataset_platform.store.history import History
-from dataset_platform.store.rejects import scan_rejects
+from dataset_platform.store.history import ReportStore
+from dataset_platform.store.rejects import scan_quarantine
 from dataset_platform.store.report import Report
 from dataset_platform.store.snapshot import Snapshot
 
@@ -40,11 +40,11 @@ if typing.TYPE_CHECKING:
 class Dataset:
     """Holds the config as it was when the dataset was opened. Each call sees the table's latest version."""
 
-    def __init__(self, declaration: Declaration) -> None:
+    def __init__(self, declaration: DatasetSpec) -> None:
         self._opened = declaration
 
     @property
-    def _declaration(self) -> Declaration:
+    def _declaration(self) -> DatasetSpec:
         """Every method that touches the table comes through here."""
         check_function_may_open(self._opened)
         return self._opened
@@ -126,38 +126,42 @@ class Dataset:
         """
         from dataset_platform.delivery.audited_export import audited_export
         from dataset_platform.delivery.exports import ExportSettings, export_bytes
-        from dataset_platform.delivery.exports.destination import check_destination, save
-        from dataset_platform.delivery.extract import extract
+        from dataset_platform.delivery.exports.destination import check_destination, save_export
+        from dataset_platform.delivery.extract import extract_dataset
 
         names, numbers = [] if columns is None else list(columns), [] if batches is None else list(batches)
         for option, stated, chosen_items in (("columns", columns, names), ("batches", batches, numbers)):
             if stated is not None and not chosen_items:
                 raise ConfigError(f"{option} is empty. To export all, leave it out.")
-        rows = extract(self._declaration, columns=names, batches=numbers, rule=rule)
+        rows = extract_dataset(self._declaration, columns=names, batches=numbers, rule=rule)
         target = Path(output) if isinstance(output, str | Path) else output
         if isinstance(target, Path):
             check_destination(target)
         chosen = ExportSettings.for_file(target.name if isinstance(target, Path) else None, **settings)
-        with audited_export(self._declaration, rows, by_user("python"), chosen.format, rule):
+        with audited_export(self._declaration, rows, user_trigger("python"), chosen.format, rule):
             chunks = export_bytes(rows, chosen)
-            save(chunks, target) if isinstance(target, Path) else target.writelines(chunks)
+            save_export(chunks, target) if isinstance(target, Path) else target.writelines(chunks)
         return rows.row_count
 
     def push(self, sink: str, *, full: bool = False, force: bool = False) -> Report:
         """Send what is new to one of the dataset's sinks. A failed push is told by its report: look at `ok`."""
         from dataset_platform.delivery.sinks.push import push
-        from dataset_platform.delivery.sinks.target import Target
+        from dataset_platform.delivery.sinks.target import SinkTarget
 
-        return push(Target(self._declaration, sink), _request(None, None, {}, full=full, force=force))
+        return push(SinkTarget(self._declaration, sink), _request(None, None, {}, full=full, force=force))
 
     def rejects(self, *, only_live: bool = True) -> pl.LazyFrame:
         """The quarantined rows that are still open, or all that were kept: one row per fault."""
         snapshot = self._snapshot()
-        return open_faults(self.config, snapshot) if only_live else scan_rejects(snapshot.ledger, only_live=False)
+        return (
+            open_quarantined_rows(self.config, snapshot)
+            if only_live
+            else scan_quarantine(snapshot.ledger, only_live=False)
+        )
 
     def status(self) -> list[Problem]:
         """The dataset's open problems, as `dsp status` shows them."""
-        return ProblemFinder(self._declaration.project).of_dataset(self.id)
+        return ProblemFinder(self._declaration.project).dataset_problems(self.id)
 
     def dismiss(
         self,
@@ -168,23 +172,23 @@ class Dataset:
         everything: bool = False,
     ) -> list[Problem]:
         """Close the problems of these rejected files, or the others that are named, and return them."""
-        selection = dismissing.Selection(files, rows, failed_load, checks, everything)
+        selection = dismissing.ProblemSelection(files, rows, failed_load, checks, everything)
         problems = dismissing.select_problems(self._declaration, selection)
-        dismissing.dismiss(self._declaration, problems, by_user("python"))
+        dismissing.dismiss_problems(self._declaration, problems, user_trigger("python"))
         alert_after(self._declaration)
         return problems
 
     def history(self) -> Iterator[Report]:
         """Newest first, running loads included."""
-        return History(self._declaration.table_folder).reports()
+        return ReportStore(self._declaration.table_folder).reports()
 
     def check(self) -> Report:
         """Judge the stored table by all of its checks, now."""
-        return self._alerted(checking.check(self._declaration, _request(None, None, {})))
+        return self._alerted(checking.check_table(self._declaration, _request(None, None, {})))
 
     def check_results(self) -> pl.LazyFrame:
         """One row for each check that a load or a run of checks has judged, oldest first."""
-        return check_results(self._declaration).lazy()
+        return check_history(self._declaration).lazy()
 
     def batches(self) -> list[Batch]:
         """The batches in the table, oldest first."""
@@ -210,7 +214,7 @@ class Dataset:
 
     def accept(self) -> Report:
         """Keep what another tool has done to the table's rows, so that loads go on."""
-        return self._carry_out(accepting.accept())
+        return self._carry_out(accepting.accept_external_change())
 
     def erase(self, where: str) -> Report:
         """Erase the rows that match a SQL condition, for good. The report fails while anything still holds them."""
@@ -232,8 +236,8 @@ class Dataset:
 
         return self._alerted(maintain(self._declaration, _request(None, None, {})))
 
-    def _carry_out(self, change: Change) -> Report:
-        return self._alerted(carry_out(self._declaration, _request(None, None, {}), change))
+    def _carry_out(self, change: TableChange) -> Report:
+        return self._alerted(apply_change(self._declaration, _request(None, None, {}), change))
 
     def _alerted(self, report: Report) -> Report:
         alert_after(self._declaration)
@@ -243,17 +247,17 @@ class Dataset:
         return Snapshot(self._declaration.table_folder)
 
 
-def _request(files: list[Path] | None, mode: Mode | None, mapping: Mapping[str, str], **options: Any) -> Request:
+def _request(files: list[Path] | None, mode: Mode | None, mapping: Mapping[str, str], **options: Any) -> LoadRequest:
     if mode is not None and mode not in typing.get_args(Mode):
         raise ConfigError(f'"{mode}" is not one of {", ".join(typing.get_args(Mode))}.')
-    return Request(by_user("python"), files, mode=mode, mapped=mapping, **options)
+    return LoadRequest(user_trigger("python"), files, mode=mode, mapped=mapping, **options)
 
 
 class Project:
     """Reads the YAML anew for each call."""
 
     def __init__(self, path: Path) -> None:
-        self.root = find_root(path)
+        self.root = find_project_root(path)
 
     def dataset(self, dataset_id: str) -> Dataset:
         return Dataset(ProjectConfig(self.root).dataset(dataset_id))
@@ -264,9 +268,9 @@ class Project:
 
     def query(self, sql: str) -> pl.DataFrame:
         """One SELECT in DuckDB's SQL, whose tables are the ids of datasets."""
-        from dataset_platform.loading.ad_hoc import answer
+        from dataset_platform.loading.ad_hoc import query_datasets
 
-        with answer(ProjectConfig(self.root), sql) as blocks:
+        with query_datasets(ProjectConfig(self.root), sql) as blocks:
             return pl.concat(blocks)
 
     def erase_person(self, tag: str, value: str) -> PersonResult:
@@ -283,4 +287,4 @@ class Project:
 
     def datasets(self) -> list[Dataset]:
         """Raises ConfigError, with every mistake, if any of the YAML is wrong."""
-        return [Dataset(declaration) for declaration in ProjectConfig(self.root).check()]
+        return [Dataset(declaration) for declaration in ProjectConfig(self.root).validate()]

@@ -23,7 +23,7 @@ class SourceError(PlatformError):
     """A source failed. What it `said` may hold a dataset's values, so it is kept apart from the `reason`."""
 
     def __init__(self, reason: str, said: str | None = None) -> None:
-        self.reason, self.said = reason, said
+        self.reason, self.detail = reason, said
         super().__init__(f"{reason} The source said: {said}" if said else reason)
 
 

@@ -12,7 +12,7 @@ from dataset_platform import open_project
 from dataset_platform.cli.main import app
 from dataset_platform.config import json_schema  # noqa: F401 (it imports every section)
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.descriptions import descriptions
+from dataset_platform.config.descriptions import key_descriptions
 from dataset_platform.config.fields import Section
 from dataset_platform.config.grants import GrantsConfig
 from dataset_platform.config.platform import PlatformConfig
@@ -41,12 +41,14 @@ def table_of_keys(found: re.Match) -> str:
     model = sections()[found[1]]
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
     for name, field in sorted(model.model_fields.items(), key=lambda item: inherited(model, item[0])):
-        if (field.alias or name) not in model.annotations():
+        if (field.alias or name) not in model.yaml_keys():
             continue
         default = field.default if isinstance(field.default, str | int | float) and field.default != "" else None
         shown = "" if default is None else f"`{default if isinstance(default, str) else json.dumps(default)}`"
         values = ", ".join(f"`{choice}`" for choice in choices(field.annotation))
-        meaning = " ".join(descriptions(model)[field.alias or name].split()) + (f" Values: {values}." if values else "")
+        meaning = " ".join(key_descriptions(model)[field.alias or name].split()) + (
+            f" Values: {values}." if values else ""
+        )
         rows.append(f"| `{field.alias or name}` | {shown} | {meaning} |")
     return "\n".join([f"<!-- keys: {found[1]} -->", *rows, "<!-- end -->"])
 
@@ -70,7 +72,7 @@ def places(annotation, path=""):
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is None and isinstance(annotation, type) and issubclass(annotation, Section):
         yield path, annotation
-        for key, inner in annotation.annotations().items():
+        for key, inner in annotation.yaml_keys().items():
             if key != "defaults":
                 yield from places(inner, f"{path}.{key}".lstrip("."))
     for argument in arguments:
@@ -81,9 +83,9 @@ def index_row(path: str, model) -> str:
     marker = f"<!-- keys: {model.__name__} -->"
     page = next(page for page in PAGES if marker in page.read_text())
     link = f"{page.name}#{anchors(page.read_text().partition(marker)[0])[-1]}"
-    kinds = choices(model.annotations().get("type"))
+    kinds = choices(model.yaml_keys().get("type"))
     place = (f"`{path}`" if path else "The top level") + (f" of type `{kinds[0]}`" if len(kinds) == 1 else "")
-    return f"| [{place}]({link}) | {', '.join(f'`{key}`' for key in sorted(model.annotations()))} |"
+    return f"| [{place}]({link}) | {', '.join(f'`{key}`' for key in sorted(model.yaml_keys()))} |"
 
 
 def test_the_docs_list_every_key_in_one_index():

@@ -33,17 +33,19 @@ class NewDataset:
         text = f"# yaml-language-server: $schema={link}\n" if schema.is_file() else ""
         for key, value in self.settings.items():
             if isinstance(value, dict) and value:
-                text += f"\n{key}:\n" + "".join(f"  {flow(name)}: {flow(item)}\n" for name, item in value.items())
+                text += f"\n{key}:\n" + "".join(
+                    f"  {flow_yaml(name)}: {flow_yaml(item)}\n" for name, item in value.items()
+                )
             elif value:
-                text += f"{key}: {flow(value)}\n"
+                text += f"{key}: {flow_yaml(value)}\n"
         return text
 
     def config(self, project: ProjectConfig) -> DatasetConfig:
         """As it would be in the project, defaults included."""
-        return project.read(self.path(project), self.text(project))
+        return project.parse_dataset(self.path(project), self.text(project))
 
 
-def check_free(dataset: NewDataset, project: ProjectConfig) -> None:
+def check_id_available(dataset: NewDataset, project: ProjectConfig) -> None:
     if not ID_PATTERN.fullmatch(dataset.id):
         raise ConfigError(f'"{dataset.id}" is no id: that has up to 63 ASCII letters, digits and _.')
     if dataset.id.lower() in map(str.lower, project.ids):
@@ -52,9 +54,9 @@ def check_free(dataset: NewDataset, project: ProjectConfig) -> None:
         raise ConfigError(f'"{dataset.space}" is no space: that is the name of one folder under datasets/.')
 
 
-def write(datasets: list[NewDataset], project: ProjectConfig) -> None:
+def write_datasets(datasets: list[NewDataset], project: ProjectConfig) -> None:
     for dataset in datasets:
-        check_free(dataset, project)
+        check_id_available(dataset, project)
         dataset.config(project)
     for dataset in datasets:
         dataset.path(project).parent.mkdir(parents=True, exist_ok=True)
@@ -64,21 +66,21 @@ def write(datasets: list[NewDataset], project: ProjectConfig) -> None:
             (project.root / "dropzones" / dataset.id).mkdir(parents=True, exist_ok=True)
 
 
-def plain_id(name: str) -> str:
+def to_dataset_id(name: str) -> str:
     """What an id can hold of the name. It may be nothing."""
     plain = unicodedata.normalize("NFKD", column_name(name)).encode("ascii", "ignore").decode()
     return re.sub(r"[\W_]+", "_", plain).strip("_")[:60]
 
 
-def title(dataset_id: str) -> str:
+def default_name(dataset_id: str) -> str:
     return dataset_id.replace("_", " ").capitalize()
 
 
-def flow(value: Any) -> str:
+def flow_yaml(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{flow_yaml(key)}: {flow_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{', '.join(map(flow, value))}]"
+        return f"[{', '.join(map(flow_yaml, value))}]"
     if isinstance(value, str) and re.fullmatch(r"\w(?:[\w ./()<>-]*[\w.)>])?", value):
         is_plain = isinstance(yaml.safe_load(value), str) if not value[0].isdigit() else False
         if is_plain:

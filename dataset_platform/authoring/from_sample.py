@@ -7,22 +7,22 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dataset_platform.authoring.dataset_file import NewDataset, check_free, plain_id, title
-from dataset_platform.authoring.tagging import tag_new
-from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.authoring.dataset_file import NewDataset, check_id_available, default_name, to_dataset_id
+from dataset_platform.authoring.tagging import tag_new_dataset
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
 from dataset_platform.loading.preview import FileColumn, preview_files
-from dataset_platform.loading.request import Request, by_user
-from dataset_platform.readers.content import contents
-from dataset_platform.readers.formats import format_of
-from dataset_platform.schema.names import column_name, free_name, symbols
+from dataset_platform.loading.request import LoadRequest, user_trigger
+from dataset_platform.readers.content import byte_sources
+from dataset_platform.readers.formats import detect_format
+from dataset_platform.schema.names import column_name, header_symbols, unique_name
 from dataset_platform.sources.files import named_file
 from dataset_platform.store.snapshot import Snapshot
 
 _ANY_SETTING = "Give a setting of source.format as in --set locale=en_GB."
 
 
-def from_sample(
+def dataset_from_sample(
     project: ProjectConfig,
     dataset: NewDataset,
     sample: Path,
@@ -30,14 +30,14 @@ def from_sample(
     progress: Callable[[str], None],
 ) -> NewDataset:
     """The sample is judged exactly as a first load would judge it. `settings` are those of source.format."""
-    check_free(dataset, project)
+    check_id_available(dataset, project)
     dataset.settings = {
-        "name": title(dataset.id),
+        "name": default_name(dataset.id),
         **dataset.settings,
         "source": {"format": dict(settings)} if settings else {},
     }
-    declaration = Declaration(dataset.id, dataset.space, dataset.path(project), dataset.config(project), project)
-    request = Request(by_user("cli"), [sample], progress=progress)
+    declaration = DatasetSpec(dataset.id, dataset.space, dataset.path(project), dataset.config(project), project)
+    request = LoadRequest(user_trigger("cli"), [sample], progress=progress)
     with tempfile.TemporaryDirectory() as nowhere:
         (file,) = preview_files(declaration, request, Snapshot(Path(nowhere)), [named_file(sample)], 0).files
     if file.status == "rejected":
@@ -50,11 +50,11 @@ def from_sample(
         found = [column for table in file.tables for column in table.columns]
         repeated = {h for table in file.tables for h, n in Counter(c.header for c in table.columns).items() if n > 1}
         dataset.settings["columns"] = {column.column: _declared(column, repeated) for column in found if column.column}
-    tag_new(dataset, dataset.config(project), [table.sample for table in file.tables])
+    tag_new_dataset(dataset, dataset.config(project), [table.sample for table in file.tables])
     return dataset
 
 
-def one_per_sheet(
+def datasets_per_sheet(
     project: ProjectConfig, dataset: NewDataset, sample: Path, settings: Mapping[str, Any]
 ) -> dict[str, NewDataset]:
     from dataset_platform.readers.workbooks import sheets_with_data
@@ -62,17 +62,17 @@ def one_per_sheet(
     dataset.settings = {"source": {"format": dict(settings)}}
     reading = dataset.config(project).source.format
     try:
-        content, *others = contents(named_file(sample).path, reading)
-        if others or format_of(content, reading) != "excel":
+        content, *others = byte_sources(named_file(sample).path, reading)
+        if others or detect_format(content, reading) != "excel":
             raise ConfigError(f"--all-sheets needs one workbook, and {sample.name} is none.")
         sheets = sheets_with_data(content)
     except Rejected as rejection:
         raise PlatformError(rejection.findings[0].describe(sample.name)) from None
     datasets: dict[str, NewDataset] = {}
     for number, sheet in enumerate(sheets, 1):
-        name = f"{dataset.id}_{plain_id(sheet) or number}"[:60]
+        name = f"{dataset.id}_{to_dataset_id(sheet) or number}"[:60]
         datasets[sheet] = NewDataset(
-            free_name(name, [each.id for each in datasets.values()]), dataset.space, {"name": sheet}
+            unique_name(name, [each.id for each in datasets.values()]), dataset.space, {"name": sheet}
         )
     if not datasets:
         raise PlatformError(f"{sample.name} has no sheet with data.")
@@ -84,7 +84,7 @@ def _declared(column: FileColumn, repeated: set[str]) -> dict[str, str]:
     declared = {}
     if column.type and "<" not in column.type:
         declared["type"] = column.type
-    is_telling = symbols(column.header) or column_name(column.header) != column.column
+    is_telling = header_symbols(column.header) or column_name(column.header) != column.column
     if column.header and is_telling and column.header not in repeated:
         declared["from"] = column.header
     return declared

@@ -11,11 +11,11 @@ import sqlglot
 from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
 
-from dataset_platform.authoring.dataset_file import NewDataset, title
-from dataset_platform.authoring.sql_types import column_type
+from dataset_platform.authoring.dataset_file import NewDataset, default_name
+from dataset_platform.authoring.sql_types import _map_sql_type
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.schema.literals import parse_literal
-from dataset_platform.schema.names import column_name, free_name
+from dataset_platform.schema.names import column_name, unique_name
 from dataset_platform.schema.types import BOOLEAN, STRING, ColumnType
 
 _CREATE = re.compile(r"(?im)(?:^|(?<=;))[ \t]*create\s+(?:\w+\s+){0,3}?table\b")
@@ -28,7 +28,7 @@ _HINTS = {
 }
 
 
-def from_sql(dataset: NewDataset, path: Path, table: str | None, encoding: str) -> NewDataset:
+def dataset_from_sql(dataset: NewDataset, path: Path, table: str | None, encoding: str) -> NewDataset:
     try:
         sql = path.read_text(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError):
@@ -96,7 +96,7 @@ def _declare(dataset: NewDataset, schema: exp.Schema, afterwards: list[Any], dia
     added = [column for s in afterwards for column in s.args.get("actions") or () if isinstance(column, exp.ColumnDef)]
     for definition in (*schema.expressions, *added):
         if isinstance(definition, exp.ColumnDef | exp.Identifier):
-            name = free_name(column_name(definition.name) or "column", columns)
+            name = unique_name(column_name(definition.name) or "column", columns)
             names[definition.name.lower()], columns[name] = name, _column(definition, dialect, dataset.notes)
             if column_name(definition.name) != name:
                 columns[name]["from"] = definition.name
@@ -126,13 +126,13 @@ def _declare(dataset: NewDataset, schema: exp.Schema, afterwards: list[Any], dia
     for name in key:
         columns[name].pop("default", None)
     load = {"key": key} if key else {}
-    dataset.settings = {"name": title(dataset.id), "description": description, "columns": columns, "load": load}
+    dataset.settings = {"name": default_name(dataset.id), "description": description, "columns": columns, "load": load}
 
 
 def _column(definition: Any, dialect: str, notes: list[str]) -> dict[str, Any]:
     declared: dict[str, Any] = {}
     sql_type = definition.args.get("kind")
-    kind, length = column_type(sql_type, dialect) if sql_type else (None, None)
+    kind, length = _map_sql_type(sql_type, dialect) if sql_type else (None, None)
     if kind:
         declared["type"] = str(kind)
     elif sql_type:

@@ -9,7 +9,7 @@ from dataset_platform.errors import ConfigError
 WORKFLOW = ".github/workflows/plan.yml"
 
 
-def place_in_repository(folder: Path) -> str:
+def path_in_repository(folder: Path) -> str:
     """The project's folder from the top of the git repository that it lies in. Without one, it will be the top."""
     folder = folder.resolve()
     top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
@@ -20,7 +20,7 @@ def github_files(folder: Path, package: str | None) -> dict[str, bytes]:
     """By their names in the project."""
     if package is not None and not ("/" in package or package.endswith(".whl")):
         raise ConfigError("--package must be a URL or a path, as in git+https://HOST/PATH@TAG: PyPI does not have it.")
-    templates, place = files("dataset_platform") / "template" / "github", place_in_repository(folder)
+    templates, place = files("dataset_platform") / "template" / "github", path_in_repository(folder)
     workflow = (templates / "plan.yml").read_text("utf-8")
     workflow = workflow.replace('DSP_PROJECT: "."', f"DSP_PROJECT: {_literal(place, 'DIR')}", 1)
     workflow = workflow.replace('DSP_PACKAGE: ""', f"DSP_PACKAGE: {_literal(package or '', '--package')}", 1)

@@ -9,16 +9,16 @@ import yaml
 from dataset_platform.authoring.tag_file import BOM, replace_text
 from dataset_platform.authoring.yaml_edits import NotEditable, with_entry
 from dataset_platform.config.documents import read_document
-from dataset_platform.config.fields import suggestion
-from dataset_platform.config.grants import GRANTS_FILE, NO_SPACE, GrantsConfig, Kind
+from dataset_platform.config.fields import did_you_mean
+from dataset_platform.config.grants import GRANTS_FILE, NO_SPACE, GrantKind, GrantsConfig
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.config.validation import validate
+from dataset_platform.config.validation import validate_document
 from dataset_platform.errors import ConfigError, PlatformError
 
 _HEADING = "# Who may use what. A change takes effect once it is merged, so have the data's owners review it.\n"
 
 
-def grant_entry(project: ProjectConfig, space: str, kind: Kind, name: str) -> dict[str, str] | None:
+def grant_entry(project: ProjectConfig, space: str, kind: GrantKind, name: str) -> dict[str, str] | None:
     """None if the grant is there already."""
     if space not in project.spaces and space != NO_SPACE and not re.fullmatch(r"\w[\w -]*", space):
         raise ConfigError(f'"{space}" is no space: that is the name of one folder under datasets/.')
@@ -26,7 +26,7 @@ def grant_entry(project: ProjectConfig, space: str, kind: Kind, name: str) -> di
         project.connection(name)
     else:
         name = _known_id(project, name)
-        if project.clearances.of(name).space == space:
+        if project.access_policy.access_of(name).space == space:
             raise ConfigError(f"{name} belongs to that space, so it needs no grant there.")
     return None if project.grants.allows(space, kind, name) else {"space": space, kind: name}
 
@@ -47,7 +47,10 @@ def add_entry(project: ProjectConfig, section: str, entry: dict[str, str]) -> No
     meant[section] = (*meant[section], entry)
     with suppress(NotEditable, yaml.YAMLError):
         edited = with_entry(text, section, entry)
-        if validate(GrantsConfig, read_document(path, GRANTS_FILE, edited)) == (GrantsConfig.model_validate(meant), []):
+        if validate_document(GrantsConfig, read_document(path, GRANTS_FILE, edited)) == (
+            GrantsConfig.model_validate(meant),
+            [],
+        ):
             if before is not None:
                 return replace_text(
                     path, GRANTS_FILE, before, (BOM * before.startswith(BOM.encode()) + edited).encode()
@@ -62,4 +65,4 @@ def _known_id(project: ProjectConfig, name: str) -> str:
     """Its YAML need not be valid: the lack of this very grant may be what is wrong."""
     if found := [each for each in project.ids if each.lower() == name.lower()]:
         return found[0]
-    raise ConfigError(f'There is no dataset "{name}".{suggestion(name, project.ids)}')
+    raise ConfigError(f'There is no dataset "{name}".{did_you_mean(name, project.ids)}')

@@ -26,7 +26,7 @@ _BY_NAME = {
 }
 
 
-def column_type(sql: exp.DataType, dialect: str) -> tuple[ColumnType | None, int | None]:
+def _map_sql_type(sql: exp.DataType, dialect: str) -> tuple[ColumnType | None, int | None]:
     """The type, if there is one, and for text its greatest length."""
     name = sql.this.name
     sizes = [int(size.name) for size in sql.expressions if size.name.isdecimal()]
@@ -40,6 +40,6 @@ def column_type(sql: exp.DataType, dialect: str) -> tuple[ColumnType | None, int
         return types.TIMESTAMP, None
     if name == "INT" and dialect in ("sqlite", "snowflake", "oracle"):
         return types.LONG, None
-    if name == "ARRAY" and sql.expressions and (element := column_type(sql.expressions[0], dialect)[0]):
+    if name == "ARRAY" and sql.expressions and (element := _map_sql_type(sql.expressions[0], dialect)[0]):
         return ColumnType("array", children=(element,)), None
     return _BY_NAME.get(name), (sizes[0] if sizes and name in _SIZED_TEXT.split() else None)

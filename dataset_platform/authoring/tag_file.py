@@ -11,15 +11,15 @@ import yaml
 
 from dataset_platform.authoring.yaml_edits import NotEditable, with_list, without_key
 from dataset_platform.config.dataset import DatasetConfig, DeclaredColumn
-from dataset_platform.config.project import Declaration, InvalidConfig
+from dataset_platform.config.project import DatasetSpec, InvalidConfig
 from dataset_platform.errors import PlatformError
 
-Tags = Mapping[str, tuple[str, ...]]
+TagChanges = Mapping[str, tuple[str, ...]]
 """For each column that changes, all the tags that it is to have."""
 BOM = "\ufeff"
 
 
-def write_tags(dataset: Declaration, tags: Tags) -> None:
+def write_tags(dataset: DatasetSpec, tags: TagChanges) -> None:
     before = dataset.file.read_bytes()
     text, config = before.decode().removeprefix(BOM), dataset.config
     for column, wanted in tags.items():
@@ -27,21 +27,21 @@ def write_tags(dataset: Declaration, tags: Tags) -> None:
         config = config.model_copy(update={"columns": config.columns | {column: declared}})
         text = _edited(dataset, text, column, config)
     after = (BOM * before.startswith(BOM.encode()) + text).encode()
-    replace_text(dataset.file, dataset.project.shown(dataset.file), before, after)
+    replace_text(dataset.file, dataset.project.relative_path(dataset.file), before, after)
 
 
-def _edited(dataset: Declaration, text: str, column: str, meant: DatasetConfig) -> str:
+def _edited(dataset: DatasetSpec, text: str, column: str, meant: DatasetConfig) -> str:
     path, wanted = ("columns", column, "tags"), meant.columns[column].tags
     with suppress(NotEditable, yaml.YAMLError):
         edited = with_list(text, path, wanted)
         # Without the key, tags from the defaults, an anchor or a layout may apply again.
         for candidate in [edited] if wanted else [without_key(edited, path), edited]:
             with suppress(InvalidConfig):
-                read = dataset.project.read(dataset.file, candidate)
+                read = dataset.project.parse_dataset(dataset.file, candidate)
                 if read.model_dump(exclude={"sensitivity"}) == meant.model_dump(exclude={"sensitivity"}):  # inherited
                     return candidate
     raise PlatformError(
-        f"{dataset.project.shown(dataset.file)}: the tags of {column} cannot be edited without changing something "
+        f"{dataset.project.relative_path(dataset.file)}: the tags of {column} cannot be edited without changing something "
         f"else, such as what shares an anchor with it. Nothing was written. "
         f"Set columns.{column}.tags to [{', '.join(wanted)}] by hand."
     )

@@ -5,29 +5,29 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from dataset_platform.authoring.dataset_file import NewDataset
-from dataset_platform.authoring.tag_file import Tags
+from dataset_platform.authoring.tag_file import TagChanges
 from dataset_platform.config.dataset import PERSONAL_TAGS, DatasetConfig
-from dataset_platform.config.fields import suggestion
-from dataset_platform.config.project import Declaration
-from dataset_platform.conform.tags.suggestions import Suggestion, suggest
+from dataset_platform.config.fields import did_you_mean
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.conform.tags.suggestions import TagSuggestion, suggest_tags
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import column_name
-from dataset_platform.store.sample import sample_of
+from dataset_platform.store.sample import sample_rows
 from dataset_platform.store.snapshot import Snapshot
 
-Choice = tuple[str, str | None]
+TagChoice = tuple[str, str | None]
 """A column, and one tag or all."""
 
 
-def new_suggestions(dataset_id: str, config: DatasetConfig, samples: Sequence[pl.DataFrame]) -> list[Suggestion]:
+def new_suggestions(dataset_id: str, config: DatasetConfig, samples: Sequence[pl.DataFrame]) -> list[TagSuggestion]:
     """Those that the config neither has nor overrules. Declared columns that no sample has go by their names."""
     sampled = {name for sample in samples for name in sample.columns}
     others = {n: dtype_of(c.type) if c.type else pl.Null() for n, c in config.columns.items() if n not in sampled}
     found = {
         (each.column, each.tag): each
         for sample in (*samples, pl.DataFrame(schema=others))
-        for each in suggest(sample.drop(config.source.add_columns, strict=False), dataset_id)
+        for each in suggest_tags(sample.drop(config.source.add_columns, strict=False), dataset_id)
     }
     return [
         each
@@ -37,13 +37,13 @@ def new_suggestions(dataset_id: str, config: DatasetConfig, samples: Sequence[pl
     ]
 
 
-def suggestions_for(dataset: Declaration, snapshot: Snapshot) -> list[Suggestion]:
-    return new_suggestions(dataset.id, dataset.config, [sample_of(snapshot)])
+def suggestions_for(dataset: DatasetSpec, snapshot: Snapshot) -> list[TagSuggestion]:
+    return new_suggestions(dataset.id, dataset.config, [sample_rows(snapshot)])
 
 
-def tag_new(dataset: NewDataset, config: DatasetConfig, samples: Sequence[pl.DataFrame] = ()) -> None:
+def tag_new_dataset(dataset: NewDataset, config: DatasetConfig, samples: Sequence[pl.DataFrame] = ()) -> None:
     found = new_suggestions(dataset.id, config, samples)
-    for column, tags in adding(config, [(each.column, each.tag) for each in found]).items():
+    for column, tags in tags_after_adding(config, [(each.column, each.tag) for each in found]).items():
         dataset.settings.setdefault("columns", {}).setdefault(column, {})["tags"] = list(tags)
     if found:
         dataset.notes.append(f"Tagged {', '.join(f'{each.column} as {each.tag}' for each in found)}.")
@@ -53,24 +53,24 @@ def tags_of(config: DatasetConfig, column: str) -> tuple[str, ...]:
     return config.columns[column].tags if column in config.columns else ()
 
 
-def choices(words: Iterable[str], columns: Sequence[str], unclassified: Sequence[str]) -> list[Choice]:
+def parse_tag_choices(words: Iterable[str], columns: Sequence[str], unclassified: Sequence[str]) -> list[TagChoice]:
     """From COLUMN and COLUMN=TAG. In place of a column, `all` and `unclassified` name several."""
     groups = {"all": columns, "unclassified": unclassified} | {column: [column] for column in columns}
     parts = [word.partition("=") for word in words]
     if "unclassified" not in columns:  # a column that is named in the same command is no longer one of them
         named = {column for column, _, _ in parts}
         groups["unclassified"] = [column for column in unclassified if column not in named]
-    chosen: list[Choice] = []
+    chosen: list[TagChoice] = []
     for column, equals, tag in parts:
         if column not in groups:
-            raise ConfigError(f'There is no column "{column}".{suggestion(column, columns)}')
+            raise ConfigError(f'There is no column "{column}".{did_you_mean(column, columns)}')
         if equals and not column_name(tag):
             raise ConfigError(f"Name a tag after the =, as in {column}=email.")
         chosen += [(name, tag or None) for name in groups[column]]
     return chosen
 
 
-def adding(config: DatasetConfig, pairs: Iterable[tuple[str, str]]) -> Tags:
+def tags_after_adding(config: DatasetConfig, pairs: Iterable[tuple[str, str]]) -> TagChanges:
     changed: dict[str, tuple[str, ...]] = {}
     for column, tag in pairs:
         tags = changed.get(column, tags_of(config, column))
@@ -79,7 +79,7 @@ def adding(config: DatasetConfig, pairs: Iterable[tuple[str, str]]) -> Tags:
     return changed
 
 
-def removing(config: DatasetConfig, chosen: Iterable[Choice]) -> Tags:
+def tags_after_removing(config: DatasetConfig, chosen: Iterable[TagChoice]) -> TagChanges:
     changed: dict[str, tuple[str, ...]] = {}
     for column, tag in chosen:
         tags = changed.get(column, tags_of(config, column))

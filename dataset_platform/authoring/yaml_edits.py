@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from dataset_platform.authoring.dataset_file import flow
+from dataset_platform.authoring.dataset_file import flow_yaml
 
 _TO_COMMA = re.compile(r"(?:\s|#[^\n]*)*,")
 
@@ -43,14 +43,14 @@ def with_list(text: str, path: Sequence[str], items: Sequence[str]) -> str:
         if gone := [n for n, item in enumerate(written) if item not in items]:
             return with_list(_without_item(text, node, gone[-1]), path, items)
         new = [item for item in items if item not in written]
-        return _appended(text, node, [flow(item) for item in new]) if new else text
+        return _appended(text, node, [flow_yaml(item) for item in new]) if new else text
     if node is None or (depth == 0 and isinstance(node, ScalarNode)):
         text = _spliced(text, *_span(node), "") if node else text
         return _with_lines(text, len(text), _block(missing, len(path) - 1))
     start, end = _span(node)
     is_column, is_shared = depth == len(path) - 1, text.startswith("&", start)
     if is_column and (isinstance(node, _Alias) or (is_shared and getattr(node, "flow_style", False))):
-        return _spliced(text, start, end, f"{{<<: {text[start:end]}, {flow(missing)[1:]}")
+        return _spliced(text, start, end, f"{{<<: {text[start:end]}, {flow_yaml(missing)[1:]}")
     if isinstance(node, MappingNode):
         return _appended(text, node, _block(missing, 1 if node.flow_style else len(path) - depth - 1))
     if isinstance(node, _Alias) and depth < len(path):
@@ -58,28 +58,30 @@ def with_list(text: str, path: Sequence[str], items: Sequence[str]) -> str:
     if start == end and depth == 1 and not getattr(_nearest(text, ())[0], "flow_style", False):
         indent = re.match(" *", text[_line_start(text, start) :])
         return _with_lines(text, start, [f"{indent[0] if indent else ''}  {line}" for line in _block(missing, 1)])
-    return _spliced(text, start, end, " " * (start == end) + flow(missing))
+    return _spliced(text, start, end, " " * (start == end) + flow_yaml(missing))
 
 
 def with_entry(text: str, key: str, entry: dict[str, str]) -> str:
     """With one more section at the end of a list at the top level."""
     node, depth = _nearest(text, [key])
-    lines = [f"{'  ' if n else '- '}{flow(name)}: {flow(value)}" for n, (name, value) in enumerate(entry.items())]
+    lines = [
+        f"{'  ' if n else '- '}{flow_yaml(name)}: {flow_yaml(value)}" for n, (name, value) in enumerate(entry.items())
+    ]
     if depth == 0 and isinstance(node, MappingNode):
         block = [f"{key}:", *(f"  {line}" for line in lines)]
-        return _appended(text, node, [f"{key}: {flow([entry])}"] if node.flow_style else block)
+        return _appended(text, node, [f"{key}: {flow_yaml([entry])}"] if node.flow_style else block)
     if depth == 0:
         text = _spliced(text, *_span(node), "") if node else text
         return _with_lines(text, len(text), [f"{key}:", *(f"  {line}" for line in lines)])
     if isinstance(node, SequenceNode) and node.value and node.flow_style:
-        return _appended(text, node, [flow(entry)])
+        return _appended(text, node, [flow_yaml(entry)])
     if isinstance(node, SequenceNode) and node.value:
         return _with_lines(text, _span(node)[1], [" " * node.start_mark.column + line for line in lines])
     if node is None or isinstance(node, _Alias):
         raise NotEditable
     start, end = _span(node)
     if getattr(_nearest(text, ())[0], "flow_style", False):
-        return _spliced(text, start, end, f" {flow([entry])}")
+        return _spliced(text, start, end, f" {flow_yaml([entry])}")
     return _with_lines(text[:start].rstrip(" ") + text[end:], len(text[:start].rstrip(" ")), [f"  {n}" for n in lines])
 
 
@@ -106,8 +108,8 @@ def _nearest(text: str, path: Sequence[str]) -> tuple[Node | None, int]:
 def _block(mapping: dict[str, Any], levels: int) -> list[str]:
     ((key, value),) = mapping.items()
     if levels > 1:
-        return [f"{flow(key)}:", *(f"  {line}" for line in _block(value, levels - 1))]
-    return [f"{flow(key)}: {flow(value)}"]
+        return [f"{flow_yaml(key)}:", *(f"  {line}" for line in _block(value, levels - 1))]
+    return [f"{flow_yaml(key)}: {flow_yaml(value)}"]
 
 
 def _span(item: Any) -> tuple[int, int]:

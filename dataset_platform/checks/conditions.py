@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 import polars as pl
 import pyarrow as pa
 
-from dataset_platform.checks.subject import CannotJudge, Subject
-from dataset_platform.config.checks import Rule
-from dataset_platform.config.sql_text import bracketed, parse
+from dataset_platform.checks.subject import CannotEvaluate, CheckContext
+from dataset_platform.config.checks import CheckRule
+from dataset_platform.config.sql_text import parenthesized, parse_sql
 from dataset_platform.errors import SourceError
 from dataset_platform.schema.columns import BATCH, Columns
 
 if TYPE_CHECKING:
-    from dataset_platform.sources.derived.engine import Engine
+    from dataset_platform.sources.derived.engine import DuckDbConnection
 
 
-def columns_read(rule: Rule, columns: Columns) -> list[str]:
+def columns_read(rule: CheckRule, columns: Columns) -> list[str]:
     if rule.kind != "sql":
         return [name for name in rule.columns if name in columns]
     words = _words(str(rule.entry.sql))
@@ -32,35 +32,35 @@ def _words(text: str) -> frozenset[str] | None:
     """None if it may read any column."""
     from sqlglot import exp
 
-    condition = parse(text)
+    condition = parse_sql(text)
     return (
         None if condition.find(exp.Columns) else frozenset(w.name.lower() for w in condition.find_all(exp.Identifier))
     )
 
 
 @lru_cache(maxsize=256)
-def needs_the_table(text: str) -> bool:
+def needs_whole_table(text: str) -> bool:
     """Whether it aggregates or has a window. Of a function that sqlglot does not know, DuckDB is asked."""
     from sqlglot import exp
 
-    condition = parse(text)
+    condition = parse_sql(text)
     if condition.find(exp.AggFunc, exp.Window):
         return True
     return any(_aggregates(call.name, len(call.expressions)) for call in condition.find_all(exp.Anonymous))
 
 
 def _aggregates(function: str, arguments: int) -> bool:
-    from dataset_platform.sources.derived.engine import engine, quoted_name
+    from dataset_platform.sources.derived.engine import open_sandbox, quote_identifier
 
     try:
-        with engine(None, "UTC", "A check") as database:  # only an aggregate makes a row out of none
-            call = f"{quoted_name(function)}({', '.join(['null'] * arguments)})"
+        with open_sandbox(None, "UTC", "A check") as database:  # only an aggregate makes a row out of none
+            call = f"{quote_identifier(function)}({', '.join(['null'] * arguments)})"
             return bool(database.execute(f"select {call} is null from range(0)").fetchall())
     except SourceError:
         return False
 
 
-def breaking_rows(rule: Rule, rows: pl.LazyFrame, subject: Subject) -> Iterator[pl.DataFrame]:
+def rows_failing_condition(rule: CheckRule, rows: pl.LazyFrame, subject: CheckContext) -> Iterator[pl.DataFrame]:
     """As with a CHECK constraint, a row for which the condition is null passes."""
     with _database(subject) as database:
         database.register(subject.dataset.id, rows.clear().collect().to_arrow())
@@ -69,15 +69,15 @@ def breaking_rows(rule: Rule, rows: pl.LazyFrame, subject: Subject) -> Iterator[
             database.register(subject.dataset.id, block.to_arrow())
             holds = pl.DataFrame(database.sql(query).to_arrow_table()).to_series()
             if len(holds) != block.height:
-                raise CannotJudge("its SQL does not give one answer for each row")
+                raise CannotEvaluate("its SQL does not give one answer for each row")
             yield block.filter(~holds.fill_null(True))
 
 
-def failures_in_table(rule: Rule, subject: Subject) -> tuple[int, bool]:
+def failures_in_table(rule: CheckRule, subject: CheckContext) -> tuple[int, bool]:
     """How often the condition fails, and whether it aggregates. An aggregate that is null fails."""
-    names, draft = [*columns_read(rule, subject.columns), BATCH], subject.draft
-    nothing = subject.completed(draft.scan()).select(names).collect().to_arrow()
-    parts = (subject.completed(draft.scan(part)).select(names).collect().to_arrow() for part in draft.parts())
+    names, draft = [*columns_read(rule, subject.columns), BATCH], subject.pending
+    nothing = subject.current_rows(draft.scan()).select(names).collect().to_arrow()
+    parts = (subject.current_rows(draft.scan(part)).select(names).collect().to_arrow() for part in draft.parts())
     with _database(subject) as database:
         database.register(subject.dataset.id, nothing)
         query = _query(rule, database, subject)
@@ -88,19 +88,19 @@ def failures_in_table(rule: Rule, subject: Subject) -> tuple[int, bool]:
         return database.execute(f"select count(*) from ({query}) where holds {fails}").fetchall()[0][0], aggregates
 
 
-def _query(rule: Rule, database: Engine, subject: Subject) -> str:
-    query = f'select {bracketed(str(rule.entry.sql))} as holds from "{subject.dataset.id}"'
+def _query(rule: CheckRule, database: DuckDbConnection, subject: CheckContext) -> str:
+    query = f'select {parenthesized(str(rule.entry.sql))} as holds from "{subject.dataset.id}"'
     if (kinds := [str(kind) for kind in database.sql(query).types]) != ["BOOLEAN"]:
-        raise CannotJudge(f"its SQL gives {', '.join(kinds)}, not true or false")
+        raise CannotEvaluate(f"its SQL gives {', '.join(kinds)}, not true or false")
     return query
 
 
 @contextmanager
-def _database(subject: Subject) -> Iterator[Engine]:
-    from dataset_platform.sources.derived.engine import engine
+def _database(subject: CheckContext) -> Iterator[DuckDbConnection]:
+    from dataset_platform.sources.derived.engine import open_sandbox
 
     try:
-        with engine(subject.scratch, subject.dataset.timezone, "its SQL") as database:
+        with open_sandbox(subject.scratch, subject.dataset.timezone, "its SQL") as database:
             yield database
     except SourceError as error:
-        raise CannotJudge(error.reason, said=error.said) from None
+        raise CannotEvaluate(error.reason, said=error.detail) from None

@@ -6,17 +6,17 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from dataset_platform.checks.subject import CannotJudge, Subject, result_of
-from dataset_platform.config.checks import Rule
-from dataset_platform.config.fields import spelled
+from dataset_platform.checks.subject import CannotEvaluate, CheckContext, check_result
+from dataset_platform.config.checks import CheckRule
+from dataset_platform.config.fields import format_duration
 from dataset_platform.errors import Finding, counted
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import CheckResult
 
 
 @dataclass(frozen=True)
-class Age:
-    rule: Rule
+class DataAge:
+    rule: CheckRule
     since: float
     """In seconds since 1970."""
     of: str
@@ -30,43 +30,43 @@ class Age:
     def result(self) -> CheckResult:
         now = datetime.now(UTC).timestamp()
         seconds, passed = max(round(now - self.since), 0), now <= self.stale_at
-        limit = spelled(self.rule.entry.freshness or timedelta())
+        limit = format_duration(self.rule.entry.freshness or timedelta())
         verdict = f"{'within' if passed else 'more than'} the {limit} of check {self.rule.name}"
         finding = Finding(f"{self.of.format(_span(seconds))}, {verdict}")
-        result = result_of(self.rule, passed, seconds, finding, "The table")
+        result = check_result(self.rule, passed, seconds, finding, "The table")
         if self.column:  # its age gives that value away
             result.message.column = self.column
             result.message.without_values = f"The table: the age of the newest value of {self.column} is {verdict}."
         return result
 
 
-def age_of(rule: Rule, subject: Subject) -> Age:
+def data_age(rule: CheckRule, subject: CheckContext) -> DataAge:
     """While there is no data, the clock runs from the dataset's first report."""
-    draft = subject.draft
+    draft = subject.pending
     if not rule.columns:
         stored = draft.base.ledger.entries().drop_nulls("batch").select(pl.max("loaded_at")).collect().item()
         if latest := datetime.now(UTC) if any(entry.batch for entry in draft.entries) else stored:
-            return Age(rule, latest.timestamp(), "its latest delivery came {} ago")
+            return DataAge(rule, latest.timestamp(), "its latest delivery came {} ago")
     elif subject.columns:
         name = rule.columns[0]
-        if subject.type_of(rule, name) and (newest := _newest(subject, name)) is not None:
-            return Age(rule, _seconds(newest, subject), f"the newest value of {name} is {{}} old", name)
+        if subject.column_type(rule, name) and (newest := _newest(subject, name)) is not None:
+            return DataAge(rule, _seconds(newest, subject), f"the newest value of {name} is {{}} old", name)
         if draft.row_count:
-            raise CannotJudge(f"{name} has no value in any row")
-    first = History(subject.dataset.table_folder).first_report_at() or datetime.now(UTC)
-    return Age(rule, first.timestamp(), "it has waited for data for {}")
+            raise CannotEvaluate(f"{name} has no value in any row")
+    first = ReportStore(subject.dataset.table_folder).first_report_at() or datetime.now(UTC)
+    return DataAge(rule, first.timestamp(), "it has waited for data for {}")
 
 
-def _newest(subject: Subject, name: str) -> date | None:
+def _newest(subject: CheckContext, name: str) -> date | None:
     """The rows written last give a floor, by which Parquet's statistics skip most of the others."""
-    draft, parts = subject.draft, subject.draft.parts()
+    draft, parts = subject.pending, subject.pending.parts()
     last = [None] if None in parts else parts[-1:]
     floor: date | None = draft.scan(*last).select(pl.max(name)).collect().item()
     rows = subject.scan() if floor is None else subject.scan().filter(pl.col(name) > floor)
     return rows.select(pl.max(name)).collect(engine="streaming").item() or floor
 
 
-def _seconds(value: date, subject: Subject) -> float:
+def _seconds(value: date, subject: CheckContext) -> float:
     """A date lasts to the end of its day."""
     moment = value if isinstance(value, datetime) else datetime.combine(value, time.max)
     return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(subject.dataset.timezone)).timestamp()

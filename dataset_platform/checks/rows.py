@@ -10,9 +10,9 @@ import polars as pl
 
 from dataset_platform.checks import conditions
 from dataset_platform.checks.references import unknown_values
-from dataset_platform.checks.subject import Subject
-from dataset_platform.config.checks import COLUMN_KINDS, Rule, whole_match
-from dataset_platform.conform.faults import text_of
+from dataset_platform.checks.subject import CheckContext
+from dataset_platform.config.checks import COLUMN_KINDS, CheckRule, full_match_pattern
+from dataset_platform.conform.faults import values_as_text
 from dataset_platform.errors import shortened
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.schema.dtypes import dtype_of
@@ -23,17 +23,17 @@ KEYS_PER_PASS = 5_000_000
 _COUNT = "_count"
 
 
-def is_about_rows(rule: Rule) -> bool:
-    return rule.kind in COLUMN_KINDS or (rule.kind == "sql" and not conditions.needs_the_table(str(rule.entry.sql)))
+def is_row_check(rule: CheckRule) -> bool:
+    return rule.kind in COLUMN_KINDS or (rule.kind == "sql" and not conditions.needs_whole_table(str(rule.entry.sql)))
 
 
-def breaking_rows(rule: Rule, subject: Subject, written: pl.LazyFrame | None = None) -> Iterator[pl.DataFrame]:
+def failing_rows(rule: CheckRule, subject: CheckContext, written: pl.LazyFrame | None = None) -> Iterator[pl.DataFrame]:
     """Of the rows that have just been `written` to the draft, with their lines, or else of the whole table."""
-    types = [subject.type_of(rule, name) for name in rule.columns]
+    types = [subject.column_type(rule, name) for name in rule.columns]
     rows = subject.scan() if written is None else written
     rows = rows.select(*conditions.columns_read(rule, subject.columns), BATCH, *([] if written is None else [LINE]))
     if rule.kind == "sql":
-        yield from conditions.breaking_rows(rule, rows, subject)
+        yield from conditions.rows_failing_condition(rule, rows, subject)
     elif rule.kind == "not_null":
         yield from rows.filter(pl.col(rule.columns[0]).is_null()).collect_batches()
     elif types[0] is None or None in types:
@@ -44,7 +44,7 @@ def breaking_rows(rule: Rule, subject: Subject, written: pl.LazyFrame | None = N
         yield from rows.filter(_breaks(rule, rows, types[0], subject)).collect_batches()
 
 
-def blame(rule: Rule, subject: Subject) -> tuple[str | None, str]:
+def describe_failure(rule: CheckRule, subject: CheckContext) -> tuple[str | None, str]:
     """The column, if it is one, and the words that follow the value."""
     entry, names = rule.entry, conditions.columns_read(rule, subject.columns)
     bounds = [f"{word} {bound}" for word, bound in (("at least", entry.min), ("at most", entry.max)) if bound]
@@ -61,20 +61,20 @@ def blame(rule: Rule, subject: Subject) -> tuple[str | None, str]:
     return names[0] if len(names) == 1 else None, f"{where}{reason}, which fails check {rule.name}"
 
 
-def values_of(rule: Rule, rows: pl.DataFrame, subject: Subject) -> pl.Series:
-    texts = pl.DataFrame({n: text_of(rows[n]) for n in conditions.columns_read(rule, subject.columns)})
+def failing_values(rule: CheckRule, rows: pl.DataFrame, subject: CheckContext) -> pl.Series:
+    texts = pl.DataFrame({n: values_as_text(rows[n]) for n in conditions.columns_read(rule, subject.columns)})
     if texts.width > 1:
         return texts.select(pl.concat_str(pl.all().fill_null("null"), separator=", ")).to_series()
     return texts.to_series() if texts.width else pl.Series(dtype=pl.String).clear(rows.height)
 
 
-def _breaks(rule: Rule, rows: pl.LazyFrame, column_type: ColumnType, subject: Subject) -> pl.Expr:
+def _breaks(rule: CheckRule, rows: pl.LazyFrame, column_type: ColumnType, subject: CheckContext) -> pl.Expr:
     entry, value = rule.entry, pl.col(rule.columns[0])
     if rule.kind == "values":
         allowed = [parse_literal(text, column_type) for text in entry.values or ()]
         return ~value.is_in(pl.Series(allowed, dtype=dtype_of(column_type)).implode())
     if rule.kind == "pattern":
-        return ~value.cast(pl.String).str.contains(whole_match(str(entry.pattern)))
+        return ~value.cast(pl.String).str.contains(full_match_pattern(str(entry.pattern)))
     if rule.kind == "references":
         return value.is_in(unknown_values(rule, rows, column_type, subject).implode())
     is_float = column_type.kind in ("float", "double")
@@ -94,7 +94,7 @@ def _breaks(rule: Rule, rows: pl.LazyFrame, column_type: ColumnType, subject: Su
     return pl.any_horizontal(*below, *above, *([value.is_nan()] if is_float else []))
 
 
-def _clashing(rule: Rule, written: pl.LazyFrame, subject: Subject) -> Iterator[pl.DataFrame]:
+def _clashing(rule: CheckRule, written: pl.LazyFrame, subject: CheckContext) -> Iterator[pl.DataFrame]:
     """Of rows that repeat each other, the first is not to blame."""
     names = list(rule.columns)
     rows = written.drop_nulls(names).sort(LINE).collect()
@@ -106,9 +106,9 @@ def _clashing(rule: Rule, written: pl.LazyFrame, subject: Subject) -> Iterator[p
     yield repeated.filter((pl.col(_COUNT) > pl.len().over(names)) | ~pl.struct(names).is_first_distinct())
 
 
-def _repeated(rule: Rule, table: pl.LazyFrame, subject: Subject) -> Iterator[pl.DataFrame]:
+def _repeated(rule: CheckRule, table: pl.LazyFrame, subject: CheckContext) -> Iterator[pl.DataFrame]:
     """A large table is taken in several passes, each with a share of its keys."""
-    key, passes = pl.struct(rule.columns), subject.draft.row_count // KEYS_PER_PASS + 1
+    key, passes = pl.struct(rule.columns), subject.pending.row_count // KEYS_PER_PASS + 1
     for number in range(passes):
         share = table.drop_nulls(rule.columns).filter(key.hash() % passes == number).collect(engine="streaming")
         yield share.filter(~key.is_first_distinct())

@@ -4,10 +4,10 @@ from typing import Any
 
 import polars as pl
 
-from dataset_platform.config.project import Declaration
-from dataset_platform.store.history import History
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.store.history import ReportStore
 
-SCHEMA: dict[str, Any] = {
+CHECK_HISTORY_SCHEMA: dict[str, Any] = {
     "checked_at": pl.Datetime("us", "UTC"),
     "name": pl.String,
     "severity": pl.String,
@@ -20,13 +20,13 @@ SCHEMA: dict[str, Any] = {
 }
 
 
-def check_results(dataset: Declaration) -> pl.DataFrame:
+def check_history(dataset: DatasetSpec) -> pl.DataFrame:
     """One row for each check and report, oldest first. Messages are without values, so the frame can go anywhere."""
     rows = [
         dict(result)
         | {"checked_at": report.finished_at or report.started_at, "message": result.message.without_values}
         | {"action": report.action, "status": report.status, "load_id": report.id}
-        for report in History(dataset.table_folder).reports()
+        for report in ReportStore(dataset.table_folder).reports()
         for result in report.checks
     ]
-    return pl.DataFrame(rows, SCHEMA).sort("checked_at", "load_id", "name")
+    return pl.DataFrame(rows, CHECK_HISTORY_SCHEMA).sort("checked_at", "load_id", "name")

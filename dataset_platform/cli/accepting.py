@@ -10,4 +10,4 @@ def accept(context: typer.Context, dataset_id: Id, yes: Yes = False, as_json: As
     """Keep what another tool has done to the table's rows, so that loads go on."""
     from dataset_platform.lifecycle import accepting
 
-    run_change(context, dataset_id, accepting.accept(), yes=yes, as_json=as_json)
+    run_change(context, dataset_id, accepting.accept_external_change(), yes=yes, as_json=as_json)

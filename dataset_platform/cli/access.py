@@ -30,8 +30,8 @@ def request(
 ) -> None:
     """Add a grant to grants.yaml, for review as a pull request."""
     from dataset_platform.authoring.grants_file import add_entry, grant_entry, sink_entry
-    from dataset_platform.config.fields import suggestion
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.config.fields import did_you_mean
+    from dataset_platform.loading.request import user_trigger
 
     project = project_of(context)
     if not any(sign.isalnum() for sign in reason):
@@ -44,11 +44,11 @@ def request(
     else:
         raise ConfigError("Name --space with either --dataset or --connection; or, for a sink, --dataset with --into.")
     if entry:
-        asker = (by or "").strip() or by_user("cli").name
+        asker = (by or "").strip() or user_trigger("cli").name
         entry |= {"reason": reason.strip(), "requested_by": asker, "requested_on": date.today().isoformat()}
         add_entry(project, section, entry)
     if space and space not in project.spaces:
-        say(f"Space {space} has no dataset yet.{suggestion(space, project.spaces)}", err=True)
+        say(f"Space {space} has no dataset yet.{did_you_mean(space, project.spaces)}", err=True)
     if as_json:
         return say_json({"status": "success", "section": section, "added": entry})
     return say(

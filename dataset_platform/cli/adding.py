@@ -37,23 +37,23 @@ def add(
 
     project = project_of(context)
     if connection is not None:
-        from dataset_platform.authoring.from_connection import from_connection
+        from dataset_platform.authoring.from_connection import datasets_from_connection
 
         if settings or all_sheets or table:
             raise ConfigError("--set, --all-sheets and --table go with a sample, not with --from.")
-        datasets = from_connection(project, connection, names, space)
+        datasets = datasets_from_connection(project, connection, names, space)
     elif len(names) == 2:
         dataset = dataset_file.NewDataset(names[0], space)
         datasets = _from_sample(project, dataset, Path(names[1]), _format(settings or []), all_sheets, table)
     else:
         raise ConfigError("Use dsp add ID SAMPLE, or dsp add --from CONNECTION NAME…")
-    dataset_file.write(datasets, project)
-    written = [{"id": d.id, "file": project.shown(d.path(project)), "notes": d.notes} for d in datasets]
+    dataset_file.write_datasets(datasets, project)
+    written = [{"id": d.id, "file": project.relative_path(d.path(project)), "notes": d.notes} for d in datasets]
     if as_json:
         return say_json({"datasets": written})
     for each in datasets:
         what = "refreshed hourly" if connection else f"with {counted(len(each.settings.get('columns', ())), 'column')}"
-        say("\n".join([f"Wrote {project.shown(each.path(project))}, {what}.", *each.notes]))
+        say("\n".join([f"Wrote {project.relative_path(each.path(project))}, {what}.", *each.notes]))
     return None
 
 
@@ -70,34 +70,34 @@ def _from_sample(
 
     named_file(sample)
     if sample.suffix.lower() in (".sql", ".ddl"):
-        from dataset_platform.authoring.from_sql import from_sql
-        from dataset_platform.authoring.tagging import tag_new
+        from dataset_platform.authoring.from_sql import dataset_from_sql
+        from dataset_platform.authoring.tagging import tag_new_dataset
 
-        dataset_file.check_free(dataset, project)
-        from_sql(dataset, sample, table, stated.get("encoding", "utf-8"))
-        tag_new(dataset, dataset.config(project))
+        dataset_file.check_id_available(dataset, project)
+        dataset_from_sql(dataset, sample, table, stated.get("encoding", "utf-8"))
+        tag_new_dataset(dataset, dataset.config(project))
         return [dataset]
-    sheets = from_sample.one_per_sheet(project, dataset, sample, stated) if all_sheets else {"": dataset}
+    sheets = from_sample.datasets_per_sheet(project, dataset, sample, stated) if all_sheets else {"": dataset}
     with progress() as update:
         return [
-            from_sample.from_sample(project, each, sample, stated | ({"sheet": sheet} if sheet else {}), update)
+            from_sample.dataset_from_sample(project, each, sample, stated | ({"sheet": sheet} if sheet else {}), update)
             for sheet, each in sheets.items()
         ]
 
 
 def _format(pairs: list[str]) -> dict[str, Any]:
-    from dataset_platform.config.fields import suggestion
+    from dataset_platform.config.fields import did_you_mean
     from dataset_platform.config.source import Format
 
     settings: dict[str, Any] = {}
     for key, equals, value in (pair.partition("=") for pair in pairs):
         key = key.removeprefix("source.format.")  # as messages spell it
-        if not equals or key not in Format.annotations():
-            advice = suggestion(key, Format.annotations())
+        if not equals or key not in Format.yaml_keys():
+            advice = did_you_mean(key, Format.yaml_keys())
             raise ConfigError(f"--set takes a key of source.format and its value, as in --set locale=en_GB.{advice}")
         if key == "null_values":
             settings[key] = [*settings.get(key, []), value]
-        elif Format.annotations()[key] in (bool, bool | None):
+        elif Format.yaml_keys()[key] in (bool, bool | None):
             settings[key] = {"true": True, "false": False}.get(value.lower(), value)
         else:
             settings[key] = int(value) if value.isdecimal() and key != "sheet" else value

@@ -11,7 +11,7 @@ from dataset_platform.cli.output import cell_text, progress, say, say_json, say_
 from dataset_platform.errors import ConfigError, PlatformError, counted
 
 if TYPE_CHECKING:
-    from dataset_platform.delivery.alerts.overview import Overview
+    from dataset_platform.delivery.alerts.overview import AlertOverview
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Who is told of failures and quality results.")
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...", help="By default all.")]
@@ -20,13 +20,13 @@ Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...", help="By defau
 @app.command("list")
 def list_all(context: typer.Context, ids: Ids = None, as_json: AsJson = False) -> None:
     """Show who gets what, what cannot be delivered, and the open incidents."""
-    from dataset_platform.delivery.alerts.overview import overview
+    from dataset_platform.delivery.alerts.overview import alert_overview
 
     project = project_of(context)
     datasets, invalid = ([project.dataset(name) for name in ids], {}) if ids else project.datasets()
     if not datasets:
-        project.check()
-    overviews = list(map(overview, datasets))
+        project.validate()
+    overviews = list(map(alert_overview, datasets))
     if as_json:
         say_json(list(map(asdict, overviews)))
     else:
@@ -36,7 +36,7 @@ def list_all(context: typer.Context, ids: Ids = None, as_json: AsJson = False) -
     raise typer.Exit(2 if invalid else 0)
 
 
-def _say_overviews(overviews: "list[Overview]") -> None:
+def _say_overviews(overviews: "list[AlertOverview]") -> None:
     rows: list[tuple[str | None, ...]] = []
     for each in overviews:
         for line in each.subscriptions:
@@ -60,8 +60,8 @@ def test(
 ) -> None:
     """Send a test message now, and tell how it went."""
     from dataset_platform.delivery.alerts.subscriptions import audience_of, named_recipients
-    from dataset_platform.delivery.alerts.text import trial_alert
-    from dataset_platform.delivery.alerts.transport import NotSent, transmit
+    from dataset_platform.delivery.alerts.text import sample_alert
+    from dataset_platform.delivery.alerts.transport import AlertNotSent, send_alert
 
     project = project_of(context)
     settings = project.platform.alerts
@@ -74,8 +74,8 @@ def test(
         for recipient in problems:
             update(f"Sending to {recipient}")
             try:
-                transmit(trial_alert(project), recipient, project)
-            except NotSent as failure:
+                send_alert(sample_alert(project), recipient, project)
+            except AlertNotSent as failure:
                 problems[recipient] = str(failure)
     if as_json:
         say_json([{"recipient": name, "sent": not problem, "problem": problem} for name, problem in problems.items()])
@@ -89,19 +89,19 @@ def test(
 def send(context: typer.Context, ids: Ids = None, as_json: AsJson = False) -> None:
     """Send the alerts that wait, without the pause after a failed attempt."""
     from dataset_platform.delivery.alerts.reading import table_folder
-    from dataset_platform.delivery.alerts.sending import Mailing
-    from dataset_platform.delivery.status.problems import stored_id
-    from dataset_platform.store.history import History
+    from dataset_platform.delivery.alerts.sending import AlertSender
+    from dataset_platform.delivery.status.problems import canonical_id
+    from dataset_platform.store.history import ReportStore
 
     project = project_of(context)
     if not project.platform.alerts.can_send:
         raise ConfigError("platform.yaml has neither alerts.mail nor alerts.channels.")
-    mailing = Mailing(project, retries_now=True)
+    mailing = AlertSender(project, ignores_back_off=True)
     with progress() as update:
-        for dataset_id in [stored_id(project, name) for name in ids] if ids else [*project.ids, None]:
+        for dataset_id in [canonical_id(project, name) for name in ids] if ids else [*project.ids, None]:
             update(f"Sending the alerts of {dataset_id or 'the project'}")
             with suppress(OSError, PlatformError, ValueError):  # what cannot be read raises an alert of its own
-                History(table_folder(project, dataset_id)).recover()
+                ReportStore(table_folder(project, dataset_id)).recover()
             try:
                 mailing.send(dataset_id)
             except OSError as error:

@@ -25,13 +25,13 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """List who undid, deleted, overwrote, exported, shared or read what, newest first."""
-    from dataset_platform.store.audit import Act, events
+    from dataset_platform.store.audit import AuditAction, read_audit_events
 
-    for action in set(actions or ()) - set(get_args(Act)):
-        raise ConfigError(f'--action "{action}" is not one of {", ".join(get_args(Act))}.')
+    for action in set(actions or ()) - set(get_args(AuditAction)):
+        raise ConfigError(f'--action "{action}" is not one of {", ".join(get_args(AuditAction))}.')
     matching = (
         event
-        for event in events(project_of(context).lake, since, until)
+        for event in read_audit_events(project_of(context).lake, since, until)
         if (dataset_id is None or dataset_id.lower() in map(str.lower, event.datasets))
         and (not actions or event.action in actions)
         and by.casefold() in f"{event.via} {event.by}".casefold()

@@ -86,9 +86,9 @@ def expire(
     as_json: AsJson = False,
 ) -> None:
     """Set when `dsp maintain` deletes a backup."""
-    from dataset_platform.lifecycle.backups import expire_backup
+    from dataset_platform.lifecycle.backups import set_backup_expiry
 
-    run_change(context, dataset_id, expire_backup(name, _expiry(when)), yes=True, as_json=as_json)
+    run_change(context, dataset_id, set_backup_expiry(name, _expiry(when)), yes=True, as_json=as_json)
 
 
 def _expiry(when: str) -> datetime | Literal["never"] | None:

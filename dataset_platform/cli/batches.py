@@ -43,10 +43,10 @@ def show(
     from dataset_platform.api import Dataset
     from dataset_platform.loading.audited_reads import audit_read
     from dataset_platform.loading.catalog import as_text_rows
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.loading.request import user_trigger
 
     declaration = project_of(context).dataset(dataset_id)
-    audit_read("show", [declaration], by_user("cli"), "batches show")
+    audit_read("show", [declaration], user_trigger("cli"), "batches show")
     dataset = Dataset(declaration)
     frame = dataset.scan(batches=batch_numbers(batches) if batches else None, latest=latest, as_of=as_of, sample=sample)
     total = frame.select("_batch").count().collect().item()

@@ -13,29 +13,29 @@ from dataset_platform.cli.reports import say_report
 from dataset_platform.errors import ConfigError
 
 if TYPE_CHECKING:
-    from dataset_platform.config.project import Declaration
-    from dataset_platform.lifecycle.change import Change
+    from dataset_platform.config.project import DatasetSpec
+    from dataset_platform.lifecycle.change import TableChange
     from dataset_platform.store.report import Report
 
 
-def run_change(context: typer.Context, dataset_id: str, change: Change, *, yes: bool, as_json: bool) -> None:
+def run_change(context: typer.Context, dataset_id: str, change: TableChange, *, yes: bool, as_json: bool) -> None:
     report = _carried_out(project_of(context).dataset(dataset_id), change, yes=yes)
     say_json(report.model_dump(mode="json")) if as_json else say_report(report)
     raise typer.Exit(0 if report.ok else 1)
 
 
-def _carried_out(dataset: Declaration, change: Change, *, yes: bool) -> Report:
+def _carried_out(dataset: DatasetSpec, change: TableChange, *, yes: bool) -> Report:
     from dataset_platform.delivery.alerts.after_load import alert_after
-    from dataset_platform.lifecycle.change import carry_out, plan
-    from dataset_platform.loading.request import Request, by_user
+    from dataset_platform.lifecycle.change import apply_change, plan_change
+    from dataset_platform.loading.request import LoadRequest, user_trigger
 
-    trigger, planned = by_user("cli"), None
+    trigger, planned = user_trigger("cli"), None
     if not yes or change.action != "reload":  # its plan is as much work as it is
         with progress() as update:
-            planned = plan(dataset, Request(trigger, progress=update), change)
+            planned = plan_change(dataset, LoadRequest(trigger, progress=update), change)
         confirm(planned.text, yes=yes)
     with progress() as update:
-        report = carry_out(dataset, Request(trigger, progress=update), change, None if yes else planned)
+        report = apply_change(dataset, LoadRequest(trigger, progress=update), change, None if yes else planned)
     alert_after(dataset)
     return report
 
@@ -106,18 +106,18 @@ def maintain(
     """Finish open erasures, apply retention, compact tables, and delete what undo no longer needs."""
     from dataset_platform.delivery import erasure
     from dataset_platform.delivery.alerts.after_load import alert_after
-    from dataset_platform.delivery.overwriting.jobs import restrict_backups
-    from dataset_platform.loading.request import Request, by_user
+    from dataset_platform.delivery.overwriting.jobs import make_backups_private
+    from dataset_platform.loading.request import LoadRequest, user_trigger
     from dataset_platform.store.delta_log import has_table
 
     project = project_of(context)
     datasets, invalid = ([project.dataset(each) for each in ids], {}) if ids else project.datasets()
-    restrict_backups(project)
+    make_backups_private(project)
     reports = []
     for dataset in datasets:
         if has_table(dataset.table_folder):
             with progress() as update:
-                reports.append(erasure.maintain(dataset, Request(by_user("cli"), progress=update)))
+                reports.append(erasure.maintain(dataset, LoadRequest(user_trigger("cli"), progress=update)))
             alert_after(dataset)
     if as_json:
         say_json([report.model_dump(mode="json") for report in reports])
@@ -132,24 +132,24 @@ def drop(context: typer.Context, dataset_id: Id, yes: Yes = False, as_json: AsJs
     """Delete a dataset's table, history and backups. Its YAML and its dropzone stay."""
     from dataset_platform.delivery.erasure import refuse_drop_while_sinks_wait
     from dataset_platform.lifecycle import moving
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.loading.request import user_trigger
 
-    folder = moving.stored_folder(project_of(context), dataset_id)
+    folder = moving.find_table_folder(project_of(context), dataset_id)
     refuse_drop_while_sinks_wait(folder)
     confirm(moving.describe_drop(folder), yes=yes)
-    moving.drop(folder, by_user("cli"))
+    moving.drop_dataset(folder, user_trigger("cli"))
     say_json({"status": "success", "dropped": folder.name}) if as_json else say(f"Dropped {folder.name}.")
 
 
 def rename(context: typer.Context, dataset_id: Id, new_id: str, as_json: AsJson = False) -> None:
     """Give a dataset another id. Its YAML file, table, history and dropzone move with it."""
     from dataset_platform.lifecycle import moving
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.loading.request import user_trigger
 
     project = project_of(context)
-    readers = project.readers_of(dataset_id)
-    places = readers + ["grants.yaml"] * project.grants.names(dataset_id)
-    moving.rename(project, dataset_id, new_id, by_user("cli"))
+    readers = project.consumers_of(dataset_id)
+    places = readers + ["grants.yaml"] * project.grants.mentions(dataset_id)
+    moving.rename_dataset(project, dataset_id, new_id, user_trigger("cli"))
     if as_json:
         return say_json({"status": "success", "id": new_id, "readers": readers})
     return say(f"Renamed {dataset_id} to {new_id}." + f" Change the id in {', '.join(places)} too." * bool(places))

@@ -18,18 +18,20 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Judge the stored table by its checks, now. Exits with 1 if one of severity error fails."""
-    from dataset_platform.checks.trends import check_results
-    from dataset_platform.config.checks import rules_of
-    from dataset_platform.config.fields import suggestion
+    from dataset_platform.checks.trends import check_history
+    from dataset_platform.config.checks import expand_checks
+    from dataset_platform.config.fields import did_you_mean
     from dataset_platform.delivery.alerts.after_load import alert_after
     from dataset_platform.lifecycle import checking
-    from dataset_platform.loading.request import Request, by_user
+    from dataset_platform.loading.request import LoadRequest, user_trigger
 
     dataset = project_of(context).dataset(dataset_id)
-    results = check_results(dataset) if history else None
-    names = {rule.name for rule in rules_of(dataset.config.checks)} | set(() if results is None else results["name"])
+    results = check_history(dataset) if history else None
+    names = {rule.name for rule in expand_checks(dataset.config.checks)} | set(
+        () if results is None else results["name"]
+    )
     if name is not None and name not in names:
-        raise ConfigError(f'{dataset.id} has no check "{name}".{suggestion(name, names)}')
+        raise ConfigError(f'{dataset.id} has no check "{name}".{did_you_mean(name, names)}')
     if results is not None:
         results = results if name is None else results.filter(name=name)
         shown = results.group_by("name").tail(limit).select(results.columns) if limit else results
@@ -55,7 +57,9 @@ def check(
             counted(results.height, "result") + (f"; {len(rows):,} shown." if len(rows) < results.height else ".")
         )
     with progress() as update:
-        report = checking.check(dataset, Request(by_user("cli"), progress=update), None if name is None else [name])
+        report = checking.check_table(
+            dataset, LoadRequest(user_trigger("cli"), progress=update), None if name is None else [name]
+        )
     alert_after(dataset)
     if as_json:
         say_json(report.model_dump(mode="json"))

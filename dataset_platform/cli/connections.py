@@ -16,13 +16,13 @@ def discover(
     as_json: AsJson = False,
 ) -> None:
     """Test a connection, and list its folders and files, tables and views, objects, or companies and entities."""
-    from dataset_platform.sources.access import access_to
-    from dataset_platform.sources.connectors import offers_of
+    from dataset_platform.sources.access import connection_context
+    from dataset_platform.sources.connectors import discover_objects
 
-    access = access_to(project_of(context), connection)
+    access = connection_context(project_of(context), connection)
     with progress() as update:
         update(f"Connecting to {connection}")
-        offers = offers_of(access, inside)
+        offers = discover_objects(access, inside)
     if as_json:
         return say_json({"status": "success", "connection": connection, "found": list(map(asdict, offers))})
     say(f"Connection {connection} works." + " It has nothing to list." * (not offers))

@@ -13,7 +13,7 @@ from dataset_platform.cli.reports import say_report
 from dataset_platform.errors import ConfigError
 
 if TYPE_CHECKING:
-    from dataset_platform.config.project import Declaration, ProjectConfig
+    from dataset_platform.config.project import DatasetSpec, ProjectConfig
 
 _USAGE = (
     "Use one of: dsp erase ID --where SQL; dsp erase --all --tag TAG --value VALUE [--export FILE]; "
@@ -54,21 +54,21 @@ def erase(
     raise typer.Exit(0 if is_ok else 1)
 
 
-def _erase_rows(dataset: Declaration, where: str, *, yes: bool, as_json: bool) -> bool:
+def _erase_rows(dataset: DatasetSpec, where: str, *, yes: bool, as_json: bool) -> bool:
     from dataset_platform.delivery import erasure
     from dataset_platform.lifecycle.erasure_criteria import SqlCriteria
-    from dataset_platform.loading.request import Request, by_user
+    from dataset_platform.loading.request import LoadRequest, user_trigger
 
-    trigger, criteria, planned = by_user("cli"), SqlCriteria(where), None
+    trigger, criteria, planned = user_trigger("cli"), SqlCriteria(where), None
     with progress() as update:
-        trial = erasure.new_erasure(dataset, Request(trigger, progress=update), criteria)
+        trial = erasure.new_erasure(dataset, LoadRequest(trigger, progress=update), criteria)
         trial.check()
         if not yes:
             planned = trial.plan()
     if planned and trial.may_change_anything:
         confirm(planned.text, yes=yes)
     with progress() as update:
-        report = erasure.erase(dataset, Request(trigger, progress=update), criteria, planned)
+        report = erasure.erase(dataset, LoadRequest(trigger, progress=update), criteria, planned)
     say_json(report.model_dump(mode="json")) if as_json else say_report(report)
     return report.ok
 
@@ -77,12 +77,12 @@ def _erase_person(
     project: ProjectConfig, tag: str, value: str, export: Path | None, *, yes: bool, as_json: bool
 ) -> bool:
     from dataset_platform.delivery.person import PersonSearch
-    from dataset_platform.loading.request import Request, by_user
+    from dataset_platform.loading.request import LoadRequest, user_trigger
 
-    person = PersonSearch(project, Request(by_user("cli")), tag, value)
+    person = PersonSearch(project, LoadRequest(user_trigger("cli")), tag, value)
     if export is None and not yes:
         with progress() as update:
-            question = person.with_progress(update).question()
+            question = person.with_progress(update).describe_erasure()
         if question:
             confirm(question, yes=yes)
     with progress() as update:
@@ -98,10 +98,10 @@ def _erase_person(
     return result.ok
 
 
-def _dismiss(dataset: Declaration, erasure_id: str | None, *, yes: bool, as_json: bool) -> None:
+def _dismiss(dataset: DatasetSpec, erasure_id: str | None, *, yes: bool, as_json: bool) -> None:
     from dataset_platform.delivery import erasure
-    from dataset_platform.loading.request import Request, by_user
+    from dataset_platform.loading.request import LoadRequest, user_trigger
 
     confirm(erasure.describe_dismissal(dataset, erasure_id), yes=yes)
-    ids = erasure.dismiss(dataset, Request(by_user("cli")), erasure_id)
+    ids = erasure.dismiss_erasures(dataset, LoadRequest(user_trigger("cli")), erasure_id)
     say_json({"status": "success", "dismissed": ids}) if as_json else say("Dismissed.")

@@ -54,9 +54,9 @@ def export(
     """Write a dataset as CSV, JSON, JSON Lines, Parquet, a workbook or SQL."""
     from dataset_platform.delivery.audited_export import audited_export
     from dataset_platform.delivery.exports import ExportSettings, export_bytes
-    from dataset_platform.delivery.exports.destination import check_destination, save
-    from dataset_platform.delivery.extract import extract
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.delivery.exports.destination import check_destination, save_export
+    from dataset_platform.delivery.extract import extract_dataset
+    from dataset_platform.loading.request import user_trigger
 
     output = None if str(output) in ("-", "/dev/stdout") else output
     settings = ExportSettings.for_file(
@@ -79,15 +79,15 @@ def export(
     elif settings.is_binary and sys.stdout.isatty():
         raise ConfigError(f"{settings.file_name(dataset_id)} is not text for a terminal. Name a file with --output.")
     dataset = project_of(context).dataset(dataset_id)
-    rows = extract(dataset, columns=_items(columns), batches=batch_numbers(_items(batches)), rule=rule)
-    with audited_export(dataset, rows, by_user("cli"), settings.format, rule):
+    rows = extract_dataset(dataset, columns=_items(columns), batches=batch_numbers(_items(batches)), rule=rule)
+    with audited_export(dataset, rows, user_trigger("cli"), settings.format, rule):
         if not output and sys.stdout.isatty():
             for chunk in export_bytes(rows, settings):
                 say(chunk.decode().replace("\r\n", "\n").strip("\n"))
             return
         if output:
             with progress() as update:
-                save(export_bytes(_watched(rows, update), settings), output)
+                save_export(export_bytes(_watched(rows, update), settings), output)
         elif sys.stdout.seekable():
             with progress() as update:
                 _pipe(export_bytes(_watched(rows, update), settings))

@@ -14,7 +14,7 @@ from dataset_platform.cli.reports import say_report
 from dataset_platform.errors import ConfigError
 
 if TYPE_CHECKING:
-    from dataset_platform.config.project import Declaration
+    from dataset_platform.config.project import DatasetSpec
 
 Force = Annotated[bool, typer.Option("--force", help="Load what was loaded before, or what shrinks the table.")]
 Backup = Annotated[bool, typer.Option("--backup", help="Copy the table before it changes.")]
@@ -70,13 +70,13 @@ class _NotConfirmed(BaseException):
         self.answer = answer
 
 
-def _run(dataset: "Declaration", yes: bool, as_json: bool, **options: Any) -> int:
+def _run(dataset: "DatasetSpec", yes: bool, as_json: bool, **options: Any) -> int:
     from dataset_platform.delivery.aftermath import load_and_follow_up
-    from dataset_platform.loading.request import Request, by_user
-    from dataset_platform.loading.stakes import stakes_of
+    from dataset_platform.loading.request import LoadRequest, user_trigger
+    from dataset_platform.loading.stakes import data_loss_warning
 
-    request = Request(by_user("cli"), **options)
-    if stakes := stakes_of(dataset, request):
+    request = LoadRequest(user_trigger("cli"), **options)
+    if stakes := data_loss_warning(dataset, request):
         confirm(stakes, yes=yes)
     progress_line = ExitStack()
 

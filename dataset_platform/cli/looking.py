@@ -44,15 +44,17 @@ def list_datasets(
     """List the datasets."""
     from dataset_platform.delivery.status.catalog import describe_with_problems
     from dataset_platform.delivery.status.problems import ProblemFinder
-    from dataset_platform.loading.search import Search, search
+    from dataset_platform.loading.search import CatalogFilter, search_catalog
 
     project = project_of(context)
     datasets, invalid = project.datasets()
     if not datasets:
-        project.check()
-    asked = Search(words, column, space, owner, label, classification, sensitivity, connector, connection, as_space)
+        project.validate()
+    asked = CatalogFilter(
+        words, column, space, owner, label, classification, sensitivity, connector, connection, as_space
+    )
     finder = ProblemFinder(project)
-    described = (describe_with_problems(dataset, finder) for dataset in search(datasets, asked))
+    described = (describe_with_problems(dataset, finder) for dataset in search_catalog(datasets, asked))
     found = [facts for facts in described if status in (None, facts["status"])]
 
     def order(facts: dict[str, Any]) -> Any:
@@ -88,14 +90,14 @@ def show(
     from dataset_platform.errors import PlatformError
     from dataset_platform.loading.audited_reads import audit_read
     from dataset_platform.loading.catalog import first_rows
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.loading.request import user_trigger
 
     dataset = project_of(context).dataset(dataset_id)
     facts = describe_with_problems(dataset, ProblemFinder(dataset.project))
     if error := facts.pop("error"):
         raise PlatformError(error)
     if rows:
-        audit_read("show", [dataset], by_user("cli"), "show")
+        audit_read("show", [dataset], user_trigger("cli"), "show")
     sample = first_rows(dataset, rows) if rows else []
     if as_json:
         return say_json(facts | {"first_rows": sample, "config": dataset.config.model_dump(mode="json", by_alias=True)})
@@ -127,10 +129,10 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """List a dataset's loads, newest first, with totals by status."""
-    from dataset_platform.store.history import History
+    from dataset_platform.store.history import ReportStore
     from dataset_platform.store.report import Report
 
-    reports = History(project_of(context).dataset(dataset_id).table_folder).reports()
+    reports = ReportStore(project_of(context).dataset(dataset_id).table_folder).reports()
     if load_id:
         if (report := next((report for report in reports if report.id == load_id), None)) is None:
             raise ConfigError(f'{dataset_id} has no load "{load_id}".')
@@ -184,10 +186,10 @@ def rejects(
     """List the open quarantined rows: each fault with its file, line and reason."""
     from dataset_platform.api import Dataset
     from dataset_platform.loading.audited_reads import audit_read
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.loading.request import user_trigger
 
     dataset = project_of(context).dataset(dataset_id)
-    audit_read("show", [dataset], by_user("cli"), "rejects")
+    audit_read("show", [dataset], user_trigger("cli"), "rejects")
     faults = Dataset(dataset).rejects(only_live=not everything)
     faults = faults if batch is None else faults.filter(batch=batch)
     total = faults.select("batch").count().collect().item()

@@ -31,12 +31,12 @@ def batch_numbers(words: list[str]) -> list[int]:
     from dataset_platform.config import fields
 
     try:
-        return fields.batch_numbers(words)
+        return fields.parse_batch_numbers(words)
     except ValueError as error:
         raise ConfigError(f"{error}.") from None
 
 
 def project_of(context: typer.Context) -> "ProjectConfig":
-    from dataset_platform.config.project import ProjectConfig, find_root
+    from dataset_platform.config.project import ProjectConfig, find_project_root
 
-    return ProjectConfig(find_root(context.obj))
+    return ProjectConfig(find_project_root(context.obj))

@@ -13,7 +13,7 @@ from dataset_platform.cli.output import confirm, progress, say, say_json, say_ta
 
 if TYPE_CHECKING:
     from dataset_platform.config.project import ProjectConfig
-    from dataset_platform.delivery.overwriting.runs import Run
+    from dataset_platform.delivery.overwriting.runs import MaskingReport
 
 IdOrConnection = Annotated[str, typer.Argument(metavar="ID", help="A dataset, or a connection masked in place.")]
 Mode = Annotated[
@@ -40,9 +40,9 @@ def mask(
 ) -> None:
     """Overwrite a database's tables with their masked values, or go on with a job that was cut short."""
     from dataset_platform.delivery.overwriting import planning, run
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.loading.request import user_trigger
 
-    request = planning.MaskRequest(connection, rule, by_user("cli"), tables or (), mode, not no_backup, new, moved)
+    request = planning.MaskRequest(connection, rule, user_trigger("cli"), tables or (), mode, not no_backup, new, moved)
     with _dialogue(yes, as_json) as (ask, update):
         outcome = run.mask(project_of(context), request, ask, update)
     _report(outcome, as_json)
@@ -52,17 +52,17 @@ def is_connection(project: ProjectConfig, name: str, backup: str | None = None) 
     """A dataset may have a connection's name. Then the backup tells which is meant."""
     if name not in project.platform.connections:
         return False
-    from dataset_platform.delivery.overwriting.jobs import Jobs
+    from dataset_platform.delivery.overwriting.jobs import MaskingJobStore
 
     is_dataset = name.lower() in map(str.lower, project.ids)
-    return not is_dataset or any(backup in (job.name, None) for job in Jobs(project, name).backups())
+    return not is_dataset or any(backup in (job.name, None) for job in MaskingJobStore(project, name).backups())
 
 
 def roll_back(project: ProjectConfig, connection: str, name: str, yes: bool, as_json: bool, **options: Any) -> None:
     from dataset_platform.delivery.overwriting import restoring, run
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.loading.request import user_trigger
 
-    request = restoring.RollbackRequest(connection, name, by_user("cli"), **options)
+    request = restoring.RollbackRequest(connection, name, user_trigger("cli"), **options)
     with _dialogue(yes, as_json) as (ask, update):
         outcome = run.roll_back(project, request, ask, update)
     _report(outcome, as_json)
@@ -70,18 +70,24 @@ def roll_back(project: ProjectConfig, connection: str, name: str, yes: bool, as_
 
 def delete_backup(project: ProjectConfig, connection: str, name: str, yes: bool, as_json: bool) -> None:
     from dataset_platform.delivery.overwriting import run
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.loading.request import user_trigger
 
-    _report(run.delete_backup(project, connection, name, by_user("cli"), lambda text: confirm(text, yes=yes)), as_json)
+    _report(
+        run.delete_backup(project, connection, name, user_trigger("cli"), lambda text: confirm(text, yes=yes)), as_json
+    )
 
 
 def backups_of(project: ProjectConfig, connection: str) -> list[dict[str, Any]]:
-    from dataset_platform.delivery.overwriting.jobs import Jobs
+    from dataset_platform.delivery.overwriting.jobs import MaskingJobStore
 
-    jobs = Jobs(project, connection)
+    jobs = MaskingJobStore(project, connection)
     return [
         {"name": job.name, "created_at": job.created_at, "author": str(job.started_by), "state": job.state}
-        | {"tables": [target.shown for target in job.targets], "rows": job.rows or None, "bytes": jobs.size(job)}
+        | {
+            "tables": [target.shown for target in job.targets],
+            "rows": job.rows or None,
+            "bytes": jobs.backup_bytes(job),
+        }
         | {"sensitivity": "restricted"}
         for job in jobs.backups()
     ]
@@ -107,7 +113,7 @@ def _dialogue(yes: bool, as_json: bool) -> Iterator[tuple[Callable[[str], None],
         yield ask, lambda text: updates[0](text)
 
 
-def _report(run: Run, as_json: bool) -> None:
+def _report(run: MaskingReport, as_json: bool) -> None:
     if as_json:
         say_json(run.model_dump(mode="json"))
     else:

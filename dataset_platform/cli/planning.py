@@ -20,8 +20,8 @@ def plan(
     """Show what the YAML would do to the stored tables, and change nothing. Exits with 1 if it cannot be applied."""
     from dataset_platform.config.project import InvalidConfig
     from dataset_platform.planning.invalid import split_invalid
-    from dataset_platform.planning.markdown import as_markdown, mistakes_as_markdown
-    from dataset_platform.planning.text import as_text
+    from dataset_platform.planning.markdown import mistakes_as_markdown, plan_as_markdown
+    from dataset_platform.planning.text import plan_as_text
 
     if markdown and as_json:
         raise ConfigError("Choose one of --markdown and --json.")
@@ -44,7 +44,7 @@ def plan(
     if as_json:
         say_json(planned.model_dump())
     else:
-        say(as_markdown(planned) if markdown else as_text(planned))
+        say(plan_as_markdown(planned) if markdown else plan_as_text(planned))
     if any(each.status == "invalid" for each in planned.datasets):
         raise typer.Exit(2)
     raise typer.Exit(1 if planned.status == "failure" else 0)

@@ -31,13 +31,13 @@ def preview(
     """Show how files or the source's first rows would be read, and what loading them would do. Changes nothing."""
     from dataset_platform.loading import preview as previews
     from dataset_platform.loading.audited_reads import audit_read
-    from dataset_platform.loading.request import Request, by_user
+    from dataset_platform.loading.request import LoadRequest, user_trigger
 
-    dataset, trigger = project_of(context).dataset(dataset_id), by_user("cli")
+    dataset, trigger = project_of(context).dataset(dataset_id), user_trigger("cli")
     if not files:
         audit_read("show", [dataset], trigger, "preview")
     with progress() as update:
-        request = Request(trigger, files or None, mode=mode, mapped=header_mapping(maps), progress=update)
+        request = LoadRequest(trigger, files or None, mode=mode, mapped=header_mapping(maps), progress=update)
         result = previews.preview(dataset, request, rows)
     if as_json:
         say_json(result.model_dump(mode="json"))

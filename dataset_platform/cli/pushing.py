@@ -20,16 +20,16 @@ def push(
 ) -> None:
     """Send what is new in a dataset to a table of another database."""
     from dataset_platform.delivery.sinks import push as pushing
-    from dataset_platform.delivery.sinks.target import Target
-    from dataset_platform.loading.request import Request, by_user
+    from dataset_platform.delivery.sinks.target import SinkTarget
+    from dataset_platform.loading.request import LoadRequest, user_trigger
 
-    target = Target(project_of(context).dataset(dataset_id), sink)
+    target = SinkTarget(project_of(context).dataset(dataset_id), sink)
     if full and target.sink.mode in ("append", "merge"):
-        lost = f"all rows of {target.shown}, also those that {target.dataset.id} no longer has"
+        lost = f"all rows of {target.display_name}, also those that {target.dataset.id} no longer has"
         confirm(f"This will delete {lost}{', if this sink created it' * (target.sink.mode == 'merge')}.", yes=yes)
     try:
         with progress() as update:
-            report = pushing.push(target, Request(by_user("cli"), full=full, force=force, progress=update))
+            report = pushing.push(target, LoadRequest(user_trigger("cli"), full=full, force=force, progress=update))
     except KeyboardInterrupt:
         say("Interrupted. A push arrives whole or not at all, so it is safe to push again.", err=True)
         raise typer.Exit(1) from None

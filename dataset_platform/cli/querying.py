@@ -28,20 +28,20 @@ def query(
     as_json: AsJson = False,
 ) -> None:
     """Run SQL over datasets. It can read nothing else, and changes nothing."""
-    from dataset_platform.conform.faults import text_of
-    from dataset_platform.loading.ad_hoc import answer
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.conform.faults import values_as_text
+    from dataset_platform.loading.ad_hoc import query_datasets
+    from dataset_platform.loading.request import user_trigger
 
     most = limit or (None if as_json else ROWS_SHOWN)
-    with progress() as update, answer(project_of(context), sql, by_user("cli")) as blocks:
+    with progress() as update, query_datasets(project_of(context), sql, user_trigger("cli")) as blocks:
         update("Querying")
         rows = _first(blocks, most and most + 1)
     shown = rows.head(most or rows.height)
     if as_json:
-        shown = shown.with_columns(text_of(values) for values in shown if values.dtype.is_temporal())
+        shown = shown.with_columns(values_as_text(values) for values in shown if values.dtype.is_temporal())
         print("[" + ",\n ".join(json.dumps(_plain(row)) for row in shown.iter_rows(named=True)) + "]")
     else:
-        say_table(shown.columns, zip(*map(text_of, shown), strict=True))
+        say_table(shown.columns, zip(*map(values_as_text, shown), strict=True))
     if shown.height < rows.height:
         say(f"There are more rows than these {most:,}. Use --limit.", err=True)
 

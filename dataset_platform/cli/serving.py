@@ -12,8 +12,8 @@ from dataset_platform.errors import ConfigError
 
 if TYPE_CHECKING:
     from dataset_platform.config.dataset import Mode
-    from dataset_platform.server.calls import Usage
-    from dataset_platform.server.keys import Key, Keys, Kind
+    from dataset_platform.server.calls import KeyUsage
+    from dataset_platform.server.keys import ApiKey, KeyKind, KeyStore
 
 keys = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keys for the HTTP API.")
 links = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Links that download one dataset without a key.")
@@ -30,10 +30,10 @@ def serve(
 ) -> None:
     """Run the HTTP API, with its upload page."""
     from dataset_platform.server import running
-    from dataset_platform.server.addresses import stated_url
+    from dataset_platform.server.addresses import configured_public_url
 
     project = project_of(context)
-    _ = stated_url(project), project.lake  # a variable that is not set stops the start, and not each call
+    _ = configured_public_url(project), project.lake  # a variable that is not set stops the start, and not each call
     for error in project.datasets()[1].values():
         say(str(error), err=True)
     running.serve(project.root, host, port, workers, say)
@@ -87,12 +87,12 @@ def create_link(
     """Make a link, and show it once."""
     import secrets
 
-    from dataset_platform.server.addresses import LOCAL_URL, SHARE, stated_url
+    from dataset_platform.server.addresses import LOCAL_URL, SHARE_PATH, configured_public_url
 
-    store, base = _keys(context), stated_url(project_of(context))
+    store, base = _keys(context), configured_public_url(project_of(context))
     name = name or f"{project_of(context).dataset(dataset_id).id}-{secrets.token_hex(3)}"
     link, secret = store.create(name, [dataset_id], ["link"], by=_user(), lifetime=_lifetime(expires))
-    url = f"{base or LOCAL_URL}{SHARE}/{secret}"
+    url = f"{base or LOCAL_URL}{SHARE_PATH}/{secret}"
     if as_json:
         return say_json({"url": url} | _facts(store, link, None))
     say(f"Whoever has link {name} can download {link.datasets[0]}.{_until(link)} It cannot be shown again.", err=True)
@@ -125,10 +125,10 @@ def revoke_link(context: typer.Context, name: Name, as_json: AsJson = False) -> 
     _revoke(_keys(context), "link", name, as_json)
 
 
-def _list(store: "Keys", kind: "Kind", as_json: bool) -> None:
-    from dataset_platform.server.calls import usages
+def _list(store: "KeyStore", kind: "KeyKind", as_json: bool) -> None:
+    from dataset_platform.server.calls import read_key_usage
 
-    used = usages(store.folder)
+    used = read_key_usage(store.folder)
     listed = [_facts(store, key, used.get(key.id)) for key in store.all(kind)]
     if as_json:
         return say_json(listed)
@@ -139,22 +139,22 @@ def _list(store: "Keys", kind: "Kind", as_json: bool) -> None:
     return say_table(headings, ([facts[name] for name in shown] for facts in listed))
 
 
-def _revoke(store: "Keys", kind: "Kind", name: str, as_json: bool) -> None:
+def _revoke(store: "KeyStore", kind: "KeyKind", name: str, as_json: bool) -> None:
     store.revoke(kind, name, by=_user())
     say_json({"status": "success", "revoked": name}) if as_json else say(f"Revoked {kind} {name}.")
 
 
-def _facts(store: "Keys", key: "Key", usage: "Usage | None") -> dict[str, Any]:
+def _facts(store: "KeyStore", key: "ApiKey", usage: "KeyUsage | None") -> dict[str, Any]:
     datasets = ["*"] if key.monitors_project else store.datasets_of(key)
     status = "dataset gone" if key.status == "active" and not datasets else key.status
     used = usage.model_dump() if usage else {"calls": 0, "last_call": None}
     return key.model_dump(exclude={"sha256", "seal"}) | {"datasets": datasets, "status": status} | used
 
 
-def _keys(context: typer.Context) -> "Keys":
-    from dataset_platform.server.keys import Keys
+def _keys(context: typer.Context) -> "KeyStore":
+    from dataset_platform.server.keys import KeyStore
 
-    return Keys(project_of(context))
+    return KeyStore(project_of(context))
 
 
 def _lifetime(when: str) -> timedelta:
@@ -166,11 +166,11 @@ def _lifetime(when: str) -> timedelta:
         raise ConfigError(f"--expires {error}.") from None
 
 
-def _until(key: "Key") -> str:
+def _until(key: "ApiKey") -> str:
     return f" It expires at {cell_text(key.expires_at)}." if key.expires_at else ""
 
 
 def _user() -> str:
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.loading.request import user_trigger
 
-    return by_user("cli").name
+    return user_trigger("cli").name

@@ -28,7 +28,7 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Make a new project. Files that DIR already has are kept."""
-    from dataset_platform.authoring.github_files import WORKFLOW, github_files, place_in_repository
+    from dataset_platform.authoring.github_files import WORKFLOW, github_files, path_in_repository
     from dataset_platform.config.json_schema import write_schemas
 
     if (folder / "platform.yaml").exists():
@@ -48,7 +48,7 @@ def init(
     say(f"Made a project in {folder.resolve()}." + (f" Kept as they were: {', '.join(kept)}." if kept else ""))
     if package is None and WORKFLOW not in kept:
         say(f"For plans on pull requests, state DSP_PACKAGE in {folder / WORKFLOW}")
-    if place_in_repository(folder) != ".":
+    if path_in_repository(folder) != ".":
         say(f"GitHub reads only the .github at the top of a repository: move the files of {folder / '.github'} there.")
     return say(f"Start it with: dsp --project {folder} dev\nThen put a CSV file in {folder / 'dropzones' / 'orders'}")
 
@@ -56,7 +56,7 @@ def init(
 def validate(context: typer.Context, as_json: AsJson = False) -> None:
     """Check all the YAML. Needs no storage and no secrets."""
     project = project_of(context)
-    project.check()
+    project.validate()
     if as_json:
         say_json({"status": "success", "datasets": project.ids, "errors": []})
     else:
@@ -76,7 +76,7 @@ def dev(context: typer.Context, port: Annotated[int, typer.Option(min=1, max=655
     project = project_of(context)
     _ = project.platform  # without it no dataset works, so a mistake in it does stop the command
     try:
-        project.check()
+        project.validate()
     except ConfigError as mistakes:
         say(f"The YAML has mistakes. The datasets that they concern do not load:\n{mistakes}")
     datasets, _invalid = project.datasets()

@@ -55,19 +55,19 @@ def dismiss(
     """Close problems that will not be fixed. No data changes, and the audit trail records it."""
     from dataset_platform.delivery.alerts.after_load import alert_after
     from dataset_platform.delivery.status import dismissing
-    from dataset_platform.loading.request import by_user
+    from dataset_platform.loading.request import user_trigger
 
     project = project_of(context)
     if stopped and dataset_id is None:
         problems = dismissing.select_stopped(project, stopped)
-        dismissing.dismiss_stopped(project, problems, by_user("cli"))
+        dismissing.dismiss_stopped(project, problems, user_trigger("cli"))
     elif dataset_id is not None and not stopped:
         dataset = project.dataset(dataset_id)
-        selection = dismissing.Selection(files or (), rows, failed_load, check or (), everything)
+        selection = dismissing.ProblemSelection(files or (), rows, failed_load, check or (), everything)
         problems = dismissing.select_problems(dataset, selection)
         if everything and problems:
             confirm(f"This will dismiss:\n{_listed(problems)}\nTheir data stays out of the table.", yes=yes)
-        dismissing.dismiss(dataset, problems, by_user("cli"))
+        dismissing.dismiss_problems(dataset, problems, user_trigger("cli"))
         alert_after(dataset)
     else:
         raise ConfigError("Name a dataset, or else use --stopped NAME.")

@@ -33,19 +33,19 @@ def tag(
     config, snapshot = dataset.config, Snapshot(dataset.table_folder)
     columns = list(dict.fromkeys([*snapshot.columns, *config.columns]))
     unclassified = classified_table(dataset, snapshot).unclassified
-    chosen = tagging.choices(which or columns, columns, unclassified)
+    chosen = tagging.parse_tag_choices(which or columns, columns, unclassified)
     stated = [(column, own) for column, own in chosen if own]
     if stated and not (write or remove):
         raise ConfigError("COLUMN=TAG goes with --write or --remove.")
     found = [] if remove else [s for s in tagging.suggestions_for(dataset, snapshot) if (s.column, None) in chosen]
     pairs = [*((each.column, each.tag) for each in found), *stated] if write else []
-    tags = tagging.removing(config, chosen) if remove else tagging.adding(config, pairs)
+    tags = tagging.tags_after_removing(config, chosen) if remove else tagging.tags_after_adding(config, pairs)
     if tags:
         write_tags(dataset, tags)
         dataset = project_of(context).dataset(dataset_id)
         unclassified = classified_table(dataset, snapshot).unclassified
     changes = [(c, t) for c, now in tags.items() for t in sorted(set(now) ^ set(tagging.tags_of(config, c)))]
-    file, personal = project.shown(dataset.file), personal_columns(dataset)
+    file, personal = project.relative_path(dataset.file), personal_columns(dataset)
     classes = {
         "personal_columns": [column for column in columns if column in personal],
         "unclassified_columns": unclassified,

@@ -5,14 +5,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dataset_platform.config.documents import Broken
-from dataset_platform.config.fields import ByType, Scalar, Section, one_or_many, suggestion
+from dataset_platform.config.documents import Violations
+from dataset_platform.config.fields import ByType, Scalar, Section, did_you_mean, one_or_many
 from dataset_platform.config.network import refuse_remote_http
 from dataset_platform.config.web_fields import Headers, Url
 
-Topic = Literal["failures", "quality"]
-TOPICS: tuple[Topic, ...] = ("failures", "quality")
-TEAM = "team:"
+AlertTopic = Literal["failures", "quality"]
+ALERT_TOPICS: tuple[AlertTopic, ...] = ("failures", "quality")
+TEAM_PREFIX = "team:"
 _ADDRESS = r"[\w.%+-]+@[\w.-]+\.[A-Za-z]{2,}"
 
 
@@ -27,17 +27,17 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
 
 def _topics(value: object) -> object:
     word = str(value).lower()
-    return TOPICS if value is None or word == "true" else () if word == "false" else one_or_many(value)
+    return ALERT_TOPICS if value is None or word == "true" else () if word == "false" else one_or_many(value)
 
 
 Name = Annotated[str, _matching(r"\w+", "a name has only ASCII letters, digits and _")]
-Member = Annotated[str, _matching(rf"{_ADDRESS}|\w+", "must be an email address, or the name of a channel")]
-Members = Annotated[tuple[Member, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
+TeamMember = Annotated[str, _matching(rf"{_ADDRESS}|\w+", "must be an email address, or the name of a channel")]
+Members = Annotated[tuple[TeamMember, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
 Subscriber = Annotated[
-    str, _matching(rf"{_ADDRESS}|({TEAM})?\w+", "must be an email address, team:NAME, or the name of a channel")
+    str, _matching(rf"{_ADDRESS}|({TEAM_PREFIX})?\w+", "must be an email address, team:NAME, or the name of a channel")
 ]
 Topics = Annotated[
-    tuple[Topic, ...], BeforeValidator(_topics, json_schema_input_type=bool | Topic | list[Topic] | None)
+    tuple[AlertTopic, ...], BeforeValidator(_topics, json_schema_input_type=bool | AlertTopic | list[AlertTopic] | None)
 ]
 _VARIABLE = rf"\$\{{\w+(?::-{_ADDRESS})?\}}"
 Sender = Annotated[str, _matching(f"{_ADDRESS}|{_VARIABLE}", "must be an email address, without a name")]
@@ -121,21 +121,21 @@ class AlertSettings(Section):
         for team, members in self.teams.items():
             for name in members:
                 if "@" not in name and name not in self.channels:
-                    raise ValueError(f'teams.{team}: there is no channel "{name}".{suggestion(name, self.channels)}')
+                    raise ValueError(f'teams.{team}: there is no channel "{name}".{did_you_mean(name, self.channels)}')
         return self
 
 
 class DatasetAlerts(Section):
-    owner: Topics = TOPICS
+    owner: Topics = ALERT_TOPICS
     """What the owner is told: by default both topics. `false` opts out."""
     subscribers: dict[Subscriber, Topics] = Field(default_factory=dict)
     """Email addresses, channels and team:NAME, each with one topic, a list, `true` for both, or `false`."""
 
 
-def alert_rules(alerts: DatasetAlerts, settings: AlertSettings) -> Broken:
+def validate_alerts(alerts: DatasetAlerts, settings: AlertSettings) -> Violations:
     """An owner who cannot be reached is no mistake: projects had owners before they had alerts."""
     for name in alerts.subscribers:
-        kind, known = ("team", settings.teams) if name.startswith(TEAM) else ("channel", settings.channels)
-        if "@" not in name and (bare := name.removeprefix(TEAM)) not in known:
-            advice = suggestion(bare, known)
+        kind, known = ("team", settings.teams) if name.startswith(TEAM_PREFIX) else ("channel", settings.channels)
+        if "@" not in name and (bare := name.removeprefix(TEAM_PREFIX)) not in known:
+            advice = did_you_mean(bare, known)
             yield ("alerts", "subscribers", name), f'platform.yaml has no {kind} "{bare}" in alerts.{kind}s.{advice}'

@@ -26,7 +26,7 @@ def automations_of(project: ProjectConfig) -> dict[str, Automation]:
     """By name. A dataset whose YAML is wrong declares none."""
     platform = project.platform
     datasets, _ = project.datasets()
-    sensors = ["outside_overwrites"] if overwritten_connections(platform) else []
+    sensors = ["outside_overwrites"] if overwritable_connections(platform) else []
     schedules = []
     if project.ids:
         sensors += ["outside_loads", "freshness"]
@@ -48,7 +48,7 @@ def automations_of(project: ProjectConfig) -> dict[str, Automation]:
     return {automation.name: automation for automation in (*map(Automation, sensors), *schedules)}
 
 
-def overwritten_connections(platform: PlatformConfig) -> list[str]:
+def overwritable_connections(platform: PlatformConfig) -> list[str]:
     """The connections whose tables can be masked in place."""
     if not platform.masking:
         return []

@@ -5,44 +5,44 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 
-from dataset_platform.config.checks import COLUMN_KINDS, FILES_ACCEPTED, Check, Rule, rules_of
+from dataset_platform.config.checks import COLUMN_KINDS, FILES_ACCEPTED, CheckConfig, CheckRule, expand_checks
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.documents import Broken
-from dataset_platform.config.fields import suggestion
+from dataset_platform.config.documents import Violations
+from dataset_platform.config.fields import did_you_mean
 from dataset_platform.schema.literals import parse_literal
 from dataset_platform.schema.types import STRING, ColumnType
 
 
-def check_rules(config: DatasetConfig, ids: Collection[str]) -> Broken:
+def validate_checks(config: DatasetConfig, ids: Collection[str]) -> Violations:
     """`ids` are those of the project's datasets, in any case."""
     for position, entry in enumerate(config.checks):
         for path, reason in _entry_rules(entry, ids):
             yield ("checks", position, *path), reason
     taken = {FILES_ACCEPTED}
-    for rule in rules_of(config.checks):
+    for rule in expand_checks(config.checks):
         if rule.name in taken:
             yield ("checks", rule.position), f"another check is called {rule.name} too. Give this one its own name"
         taken.add(rule.name)
         for name in rule.columns:
             declared = config.columns.get(name)
-            if declared and declared.type and (why := misfit(rule, name, declared.type)):
+            if declared and declared.type and (why := check_type_mismatch(rule, name, declared.type)):
                 yield ("checks", rule.position), why
 
 
-def _entry_rules(entry: Check, ids: Collection[str]) -> Broken:
+def _entry_rules(entry: CheckConfig, ids: Collection[str]) -> Violations:
     kinds = entry.kinds
     if not kinds:
         yield (), "has nothing to check. State a key such as not_null: true, min, min_rows, freshness or sql"
     elif entry.column and not {*COLUMN_KINDS, "freshness"} & {*kinds}:
-        yield ("column",), f"does not go with {entry.stated(kinds[0])[0]}"
+        yield ("column",), f"does not go with {entry.keys_of_kind(kinds[0])[0]}"
     for kind in kinds:
         if kind in COLUMN_KINDS and not entry.column:
-            yield (entry.stated(kind)[0],), 'needs a "column"'
+            yield (entry.keys_of_kind(kind)[0],), 'needs a "column"'
     if len(set(entry.column)) < len(entry.column):
         yield ("column",), "names a column twice"
     if entry.values == ():
         yield ("values",), "must list at least one value"
-    bounds = {key: _bound(getattr(entry, key)) for key in entry.stated("range")}
+    bounds = {key: _bound(getattr(entry, key)) for key in entry.keys_of_kind("range")}
     for key in (key for key, bound in bounds.items() if bound is None):
         yield (key,), "must be a number such as 0.5, or a date or time such as 2025-01-31"
     with suppress(KeyError, TypeError):
@@ -50,8 +50,8 @@ def _entry_rules(entry: Check, ids: Collection[str]) -> Broken:
             yield ("min",), "is greater than max"
     if entry.max_rows is not None and (entry.min_rows or 0) > entry.max_rows:
         yield ("min_rows",), "is greater than max_rows"
-    if entry.references and (other := entry.referred_dataset).lower() not in map(str.lower, ids):
-        yield ("references",), f'there is no dataset "{other}".{suggestion(other, ids)}'
+    if entry.references and (other := entry.referenced_dataset).lower() not in map(str.lower, ids):
+        yield ("references",), f'there is no dataset "{other}".{did_you_mean(other, ids)}'
 
 
 def _bound(text: str) -> Decimal | datetime | None:
@@ -63,16 +63,16 @@ def _bound(text: str) -> Decimal | datetime | None:
     return None
 
 
-def misfit(rule: Rule, name: str, column_type: ColumnType) -> str | None:
+def check_type_mismatch(rule: CheckRule, name: str, column_type: ColumnType) -> str | None:
     """Why the check cannot judge a column of that type."""
     needs = {
-        "range": (column_type.is_number or column_type.is_moment, "a number, a date or a timestamp"),
+        "range": (column_type.is_number or column_type.is_temporal, "a number, a date or a timestamp"),
         "pattern": (column_type == STRING or column_type.kind in ("integer", "long"), "text or a whole number"),
-        "freshness": (column_type.is_moment, "a date or a timestamp"),
+        "freshness": (column_type.is_temporal, "a date or a timestamp"),
         "not_null": (True, ""),
     }
     fits, wanted = needs.get(rule.kind, (not column_type.is_nested, "a type that is not nested"))
-    keys = rule.entry.stated(rule.kind)
+    keys = rule.entry.keys_of_kind(rule.kind)
     if not fits:
         return f"{name} is {column_type.with_article}, and {keys[0]} needs {wanted}"
     literals = [getattr(rule.entry, key) for key in keys] if rule.kind == "range" else []

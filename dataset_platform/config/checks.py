@@ -29,7 +29,7 @@ _KEYS = {
 }
 
 
-def whole_match(pattern: str) -> str:
+def full_match_pattern(pattern: str) -> str:
     return rf"\A(?:{pattern})\z"
 
 
@@ -37,7 +37,7 @@ def _pattern(text: str) -> str:
     import polars as pl
 
     try:
-        for pattern in (text, whole_match(text)):
+        for pattern in (text, full_match_pattern(text)):
             pl.Series([""]).str.contains(pattern)
     except pl.exceptions.PolarsError:
         raise ValueError("is not a regular expression, or uses look-around or a back-reference") from None
@@ -63,7 +63,7 @@ def _name(text: str) -> str:
     return text
 
 
-class Check(Section):
+class CheckConfig(Section):
     column: ColumnNames = ()
     """The column to judge, or a list. `unique` takes a list together; the others take each column on its own."""
     not_null: bool = False
@@ -95,35 +95,35 @@ class Check(Section):
     severity: Literal["error", "warn"] = "error"
     """Whether a failure stops the load, or lets it through."""
 
-    def stated(self, kind: str) -> list[str]:
+    def keys_of_kind(self, kind: str) -> list[str]:
         """The keys of that kind which the entry has. Zero counts."""
         return [key for key in _KEYS[kind] if all(getattr(self, key) is not unset for unset in (None, False))]
 
     @property
-    def referred_dataset(self) -> str:
+    def referenced_dataset(self) -> str:
         """The id that `references` names, as it is written there. Empty without one."""
         return (self.references or "").partition(".")[0]
 
     @property
     def kinds(self) -> list[str]:
-        return [kind for kind in _KEYS if self.stated(kind)]
+        return [kind for kind in _KEYS if self.keys_of_kind(kind)]
 
 
 @dataclass(frozen=True)
-class Rule:
+class CheckRule:
     """One check. An entry with several keys or columns makes several."""
 
     name: str
     kind: str
     columns: tuple[str, ...]
-    entry: Check
+    entry: CheckConfig
     position: int
     """That of its entry in the YAML's list."""
 
     @property
     def description(self) -> str:
         """As its YAML has it."""
-        settings = self.entry.model_dump(mode="json", include=set(self.entry.stated(self.kind)))
+        settings = self.entry.model_dump(mode="json", include=set(self.entry.keys_of_kind(self.kind)))
         parts = ({"column": list(self.columns)} if self.columns else {}) | settings
         return "; ".join(
             key if value is True else f"{key}: {', '.join(value) if isinstance(value, list) else value}"
@@ -131,7 +131,7 @@ class Rule:
         )
 
 
-def rules_of(checks: Sequence[Check]) -> list[Rule]:
+def expand_checks(checks: Sequence[CheckConfig]) -> list[CheckRule]:
     """Names do not depend on the order or on thresholds, so that a check keeps its history when those change."""
     rules = [rule for position, entry in enumerate(checks) for rule in _expanded(entry, position)]
     strict = {rule.name for rule in rules if rule.entry.severity == "error"}
@@ -143,20 +143,20 @@ def rules_of(checks: Sequence[Check]) -> list[Rule]:
     ]
 
 
-def _expanded(entry: Check, position: int) -> Iterator[Rule]:
+def _expanded(entry: CheckConfig, position: int) -> Iterator[CheckRule]:
     parts = [(kind, columns) for kind in entry.kinds for columns in _column_sets(entry, kind)]
     for kind, columns in parts:
-        keys = entry.stated(kind)
+        keys = entry.keys_of_kind(kind)
         words = [*columns, keys[0] if len(keys) == 1 else kind]
         if entry.name:
             words = [entry.name, *words] if len(parts) > 1 else [entry.name]
         elif kind == "sql":
             words.append(hashlib.sha256(" ".join(str(entry.sql).split()).encode()).hexdigest()[:8])
         name = re.sub(r"[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):04x}", "_".join(words))
-        yield Rule(name, kind, columns, entry, position)
+        yield CheckRule(name, kind, columns, entry, position)
 
 
-def _column_sets(entry: Check, kind: str) -> list[tuple[str, ...]]:
+def _column_sets(entry: CheckConfig, kind: str) -> list[tuple[str, ...]]:
     if kind == "unique":
         return [entry.column]
     takes_column = kind in COLUMN_KINDS or kind == "freshness"

@@ -4,29 +4,29 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dataset_platform.config.derived import DerivedSource, Input, Selection, as_section, by_name
+from dataset_platform.config.derived import DerivedInput, DerivedSource, RowSelection, as_section, by_name
 from dataset_platform.config.fields import ColumnName, ColumnNames, Scalar, Section, one_or_many
-from dataset_platform.config.preparation import Steps
+from dataset_platform.config.preparation import PrepareSteps
 from dataset_platform.config.pulls import Orderings
 from dataset_platform.config.sql_text import SqlExpression
 
-RULES = ("newest", "oldest", "priority")
+SURVIVORSHIP_RULES = ("newest", "oldest", "priority")
 UPDATED_AT, SOURCES, CATEGORIES = "updated_at", "sources", "categories"
 _Named = BeforeValidator(by_name, json_schema_input_type=Any)
 _Values = Annotated[tuple[Scalar, ...], BeforeValidator(one_or_many, json_schema_input_type=Any)]
 
 
-class PartColumn(Section):
+class CombineInputColumn(Section):
     from_: ColumnName | None = Field(None, alias="from")
     """The dataset's column, if its name differs. `email: mail` is short for `email: {from: mail}`."""
-    prepare: Steps = ()
+    prepare: PrepareSteps = ()
     """Steps for this dataset's values, before those of the combined column."""
 
 
-class Part(Selection):
+class CombineInput(RowSelection):
     category: Scalar | None = None
     """What kind of record it has for the business, such as customer or prospect."""
-    columns: Annotated[dict[ColumnName, Annotated[PartColumn, as_section("from")]], _Named] = Field(
+    columns: Annotated[dict[ColumnName, Annotated[CombineInputColumn, as_section("from")]], _Named] = Field(
         default_factory=dict
     )
     """The combined columns that it fills, as a list or a section. By default all of its own, under their names."""
@@ -73,7 +73,7 @@ class Aggregate(Section):
         return self
 
 
-class Points(Section):
+class ScoreTerm(Section):
     when: SqlExpression
     """A SQL condition over the combined columns."""
     points: int
@@ -83,7 +83,7 @@ class Points(Section):
 class CombineSource(DerivedSource):
     type: Literal["combine"]
     """The kind of source."""
-    datasets: Annotated[dict[str, Part], _Named] = Field(min_length=1)
+    datasets: Annotated[dict[str, CombineInput], _Named] = Field(min_length=1)
     """The datasets whose rows are put together, the most trusted first."""
     key: ColumnNames = ()
     """Rows that agree in all of these columns become one record."""
@@ -103,7 +103,7 @@ class CombineSource(DerivedSource):
     """By the id of a dataset to join, what to compute over its rows for each record."""
     computed: dict[ColumnName, SqlExpression] = Field(default_factory=dict)
     """Further columns, each a SQL expression over those before it."""
-    scores: dict[ColumnName, tuple[Points, ...]] = Field(default_factory=dict)
+    scores: dict[ColumnName, tuple[ScoreTerm, ...]] = Field(default_factory=dict)
     """Further columns, each the sum of the points whose conditions are true."""
     where: SqlExpression | None = None
     """Keep only the records that meet this SQL condition."""
@@ -123,8 +123,8 @@ class CombineSource(DerivedSource):
         return {name for columns in (*self.keys, *joins) for name in columns}
 
     @property
-    def selections(self) -> dict[str, Selection]:
-        joined = dict.fromkeys(map(str.lower, self.aggregates), Input())
+    def selections(self) -> dict[str, RowSelection]:
+        joined = dict.fromkeys(map(str.lower, self.aggregates), DerivedInput())
         return joined | {name.lower(): part for name, part in self.datasets.items()}
 
     @model_validator(mode="after")
@@ -141,9 +141,11 @@ class CombineSource(DerivedSource):
         if self.is_incremental and (self.keys or self.limit):
             raise ValueError("key, match_any and limit need all rows, so they do not go with rows: new")
         for name, rule in self.survive.items():
-            if not (len(rule) == 1 and rule[0] in RULES) and not (rule and {each.lower() for each in rule} <= set(ids)):
+            if not (len(rule) == 1 and rule[0] in SURVIVORSHIP_RULES) and not (
+                rule and {each.lower() for each in rule} <= set(ids)
+            ):
                 raise ValueError(
-                    f"survive.{name} must be {', '.join(RULES)}, or a list from {', '.join(self.datasets)}"
+                    f"survive.{name} must be {', '.join(SURVIVORSHIP_RULES)}, or a list from {', '.join(self.datasets)}"
                 )
         added = [*(name for each in self.aggregates.values() for name in each.columns), *self.computed, *self.scores]
         if repeated := [name for name in added if added.count(name) > 1]:

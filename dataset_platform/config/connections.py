@@ -51,31 +51,31 @@ Folder = Annotated[str, Field(min_length=1), AfterValidator(local_folder)]
 TlsMode = Literal["verify", "unverified", "none"]
 
 
-class AnyConnection(Section):
+class BaseConnection(Section):
     sensitivity: Sensitivity = "internal"
     """Its datasets inherit it. Above internal, a space needs a [grant](access.md) to use the connection."""
 
 
-class FolderConnection(AnyConnection):
+class FolderConnection(BaseConnection):
     type: Literal["folder"]
     """The kind of connection: a local or mounted folder."""
     path: Folder
     """The folder, absolute or from the project."""
 
 
-class ServerConnection(AnyConnection):
+class ServerConnection(BaseConnection):
     timeout_seconds: float = Field(60, gt=0, le=86_400)
     """How long the server may stay silent."""
     retries: int = Field(4, ge=0, le=20)
     """How often to try again after a failure that may pass, with pauses that grow from half a second."""
 
 
-class FileServer(ServerConnection):
+class RemoteFileConnection(ServerConnection):
     poll_seconds: int = Field(60, ge=5, le=86_400)
     """How often the connection's sensor looks for new files."""
 
 
-class SftpConnection(FileServer):
+class SftpConnection(RemoteFileConnection):
     type: Literal["sftp"]
     """The kind of connection."""
     host: Scalar
@@ -106,7 +106,7 @@ class SftpConnection(FileServer):
         return self
 
 
-class ObjectStoreConnection(FileServer):
+class ObjectStoreConnection(RemoteFileConnection):
     ca_file: str | None = None
     """Certificates to trust besides the system's authorities."""
     allow_http: bool = False
@@ -209,7 +209,7 @@ class SqlConnection(ServerConnection):
         return self
 
 
-class ApiKey(Section):
+class ApiKeyAuth(Section):
     type: Literal["api_key"]
     """The kind of login."""
     key: Scalar
@@ -220,7 +220,7 @@ class ApiKey(Section):
     """Where it goes."""
 
 
-class BasicLogin(Section):
+class BasicAuth(Section):
     type: Literal["basic"]
     """The kind of login."""
     user: Scalar
@@ -229,14 +229,14 @@ class BasicLogin(Section):
     """The user's password."""
 
 
-class BearerToken(Section):
+class BearerAuth(Section):
     type: Literal["bearer"]
     """The kind of login."""
     token: Scalar
     """Sent as `Authorization: Bearer`."""
 
 
-class ClientCredentials(Section):
+class OAuth2Auth(Section):
     type: Literal["oauth2"]
     """The kind of login: OAuth2 client credentials. The token is renewed when it expires or is refused."""
     token_url: Url
@@ -253,15 +253,15 @@ class ClientCredentials(Section):
     """Whether the id and secret go in the form, or in a Basic header."""
 
 
-Login = ApiKey | BasicLogin | BearerToken | ClientCredentials
+RestAuth = ApiKeyAuth | BasicAuth | BearerAuth | OAuth2Auth
 
 
-class WebConnection(ServerConnection):
+class HttpConnection(ServerConnection):
     ca_file: str | None = None
     """The certificates to trust, instead of the system's authorities."""
 
 
-class RestConnection(WebConnection):
+class RestConnection(HttpConnection):
     type: Literal["rest"]
     """The kind of connection: an API that answers in JSON."""
     base_url: Url
@@ -272,7 +272,7 @@ class RestConnection(WebConnection):
     """Query parameters of every request."""
     headers: Headers = Field(default_factory=dict)
     """Headers of every request."""
-    auth: Annotated[Login, ByType()] | None = None
+    auth: Annotated[RestAuth, ByType()] | None = None
     """How to log in."""
     other_hosts: tuple[Url, ...] = ()
     """Further servers that links and redirects may lead to. They get none of the login, headers or parameters."""
@@ -287,12 +287,12 @@ class RestConnection(WebConnection):
     def _is_encrypted(self) -> Self:
         if self.sends_secrets:
             refuse_remote_http("base_url", self.base_url, allow_http=self.allow_http)
-        if isinstance(self.auth, ClientCredentials):
+        if isinstance(self.auth, OAuth2Auth):
             refuse_remote_http("auth.token_url", self.auth.token_url, allow_http=self.allow_http)
         return self
 
 
-class SalesforceConnection(WebConnection):
+class SalesforceConnection(HttpConnection):
     type: Literal["salesforce"]
     """The kind of connection."""
     url: Url
@@ -325,7 +325,7 @@ class SalesforceConnection(WebConnection):
         return self
 
 
-class BusinessCentralConnection(WebConnection):
+class BusinessCentralConnection(HttpConnection):
     type: Literal["business_central"]
     """The kind of connection."""
     tenant: Scalar
@@ -352,7 +352,7 @@ class BusinessCentralConnection(WebConnection):
         return self
 
 
-def contents_of(connection: Section) -> str:
+def data_selection_of(connection: Section) -> str:
     """The settings that choose among a server's data, as written."""
     if isinstance(connection, SqlConnection):
         return connection.url.partition("://")[2].partition("?")[0].partition("/")[2]

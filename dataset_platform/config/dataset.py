@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from dataset_platform.config.alerts import DatasetAlerts
-from dataset_platform.config.checks import Check
+from dataset_platform.config.checks import CheckConfig
 from dataset_platform.config.combine import CombineSource
-from dataset_platform.config.derived import DerivedSource, PythonSource, QuerySource, Selection
+from dataset_platform.config.derived import DerivedSource, PythonSource, QuerySource, RowSelection
 from dataset_platform.config.fields import (
     ByType,
     ColumnFormat,
@@ -25,15 +25,15 @@ from dataset_platform.config.fields import (
     TypeName,
 )
 from dataset_platform.config.masking import MaskedSource
-from dataset_platform.config.preparation import Steps, holds_contacts
-from dataset_platform.config.pulls import Pulled, SalesforceSource
+from dataset_platform.config.preparation import PrepareSteps, holds_contacts
+from dataset_platform.config.pulls import AnyPulledSource, SalesforceSource
 from dataset_platform.config.sensitivity import Sensitivity as Sensitivity
-from dataset_platform.config.sinks import Sink, SinkName
+from dataset_platform.config.sinks import SinkConfig, SinkName
 from dataset_platform.config.source import FilesSource
-from dataset_platform.schema.columns import VALIDITY
+from dataset_platform.schema.columns import VALIDITY_COLUMNS
 from dataset_platform.schema.names import column_name
 
-Derived = QuerySource | CombineSource | PythonSource | MaskedSource
+AnyDerivedSource = QuerySource | CombineSource | PythonSource | MaskedSource
 Mode = Literal["append", "replace", "upsert", "insert_new", "history"]
 Compression = Literal["zstd", "snappy", "gzip", "none"]
 KEYED_MODES = ("upsert", "insert_new", "history")
@@ -69,7 +69,7 @@ class DeclaredColumn(Section):
     """What the column means."""
     tags: tuple[Scalar, ...] = ()
     """Words that classify the column. [Masking rules](masking.md) and `dsp erase --all` go by them."""
-    prepare: Steps = ()
+    prepare: PrepareSteps = ()
     """[Steps](preparation.md) that clean the text before it is typed and keys are compared."""
     format: ColumnFormat | None = None
     """How the values are written: a date pattern such as "%d/%m/%Y", epoch_seconds, epoch_milliseconds or
@@ -88,7 +88,7 @@ class DeclaredColumn(Section):
     """Sort each load by this column, so that a filter on it skips most data files."""
 
     @property
-    def is_bare(self) -> bool:
+    def has_only_tags(self) -> bool:
         """Whether it states nothing, or nothing but tags."""
         return not self.model_dump(exclude_defaults=True, exclude={"tags"})
 
@@ -122,7 +122,7 @@ class LoadSettings(Section):
     """Copy the table before each load."""
 
 
-class Keep(Section):
+class RetentionSettings(Section):
     batches: int | None = Field(None, ge=1)
     """Keep only the latest batches. By default all."""
     age: Duration | None = None
@@ -157,15 +157,17 @@ class DatasetConfig(Section):
     """With `space`, other spaces need a [grant](access.md) to use the dataset or to find it in the catalog."""
     labels: tuple[Scalar, ...] = ()
     """Words to find the dataset by."""
-    source: Annotated[FilesSource | Pulled | Derived, ByType("files")] = Field(default_factory=FilesSource)
+    source: Annotated[FilesSource | AnyPulledSource | AnyDerivedSource, ByType("files")] = Field(
+        default_factory=FilesSource
+    )
     """Where the data comes from."""
     columns: dict[ColumnName, DeclaredColumn] = Field(default_factory=dict)
     """The columns that you care about. The rest are inferred."""
     load: LoadSettings = Field(default_factory=LoadSettings)
     """How deliveries are applied."""
-    checks: tuple[Check, ...] = ()
+    checks: tuple[CheckConfig, ...] = ()
     """What the data must be like. They are judged before each commit."""
-    keep: Keep = Field(default_factory=Keep)
+    keep: RetentionSettings = Field(default_factory=RetentionSettings)
     """How long data is kept. By default for ever."""
     compression: Compression = "zstd"
     """The compression of new data files."""
@@ -175,26 +177,26 @@ class DatasetConfig(Section):
     """The time zone of the schedule. By default the project's."""
     alerts: DatasetAlerts = Field(default_factory=DatasetAlerts)
     """Who is told of failures and of quality results. By default the owner."""
-    sinks: dict[SinkName, Sink] = Field(default_factory=dict)
+    sinks: dict[SinkName, SinkConfig] = Field(default_factory=dict)
     """The tables of other databases that the dataset is [sent to](sinks.md), by name."""
 
     @property
     def mode(self) -> Mode:
         if self.load.mode:
             return self.load.mode
-        if self.delivers_whole_source:
+        if self.is_full_extract:
             return "replace"
         return "upsert" if self.load.key or isinstance(self.source, SalesforceSource) else "append"
 
     @property
-    def delivers_whole_source(self) -> bool:
+    def is_full_extract(self) -> bool:
         """Whether each refresh brings all rows, so that a key which it lacks has gone."""
         return not isinstance(self.source, FilesSource) and not self.source.is_incremental
 
     @property
-    def stamped_columns(self) -> tuple[str, ...]:
+    def generated_columns(self) -> tuple[str, ...]:
         """Those that the load fills, and no header can."""
-        return (*self.source.add_columns, *(VALIDITY if self.mode == "history" else ()))
+        return (*self.source.add_columns, *(VALIDITY_COLUMNS if self.mode == "history" else ()))
 
     @property
     def takes_files(self) -> bool:
@@ -205,7 +207,7 @@ class DatasetConfig(Section):
         return isinstance(self.source, DerivedSource)
 
     @property
-    def selections(self) -> dict[str, Selection]:
+    def selections(self) -> dict[str, RowSelection]:
         """The datasets that it is built from, by their ids in lower case."""
         return self.source.selections if isinstance(self.source, DerivedSource) else {}
 
@@ -215,7 +217,7 @@ class DatasetConfig(Section):
         return isinstance(source, DerivedSource) and (self.schedule is None if source.watch is None else source.watch)
 
     @property
-    def files(self) -> FilesSource:
+    def files_source(self) -> FilesSource:
         """Whatever its source, a dataset can be given files by name."""
         return self.source if isinstance(self.source, FilesSource) else FilesSource()
 
@@ -241,7 +243,7 @@ class DatasetConfig(Section):
         return {name for name, column in self.columns.items() if tags & set(map(column_name, column.tags))}
 
     @property
-    def preparation(self) -> dict[str, Steps]:
+    def preparation(self) -> dict[str, PrepareSteps]:
         return {name: column.prepare for name, column in self.columns.items() if column.prepare}
 
     @property
@@ -252,7 +254,7 @@ class DatasetConfig(Section):
 
     @property
     def watches_connection(self) -> bool:
-        files = self.files
+        files = self.files_source
         return bool(files.connection) and (self.schedule is None if files.watch is None else files.watch)
 
     @property
@@ -261,7 +263,7 @@ class DatasetConfig(Section):
         columns = {
             name: self.columns[name].model_copy(update={"tags": ()})
             for name in (sorted(self.columns) if self.source.format.layout else self.columns)
-            if not self.columns[name].is_bare or self.load.extra_columns != "add"
+            if not self.columns[name].has_only_tags or self.load.extra_columns != "add"
         }
         return self.model_copy(update={"columns": columns}).fingerprint_with_tags
 
@@ -271,10 +273,10 @@ class DatasetConfig(Section):
         return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     @property
-    def reading_settings(self) -> str:
+    def read_settings_json(self) -> str:
         """As JSON, what it takes to read a file the same way again."""
         parts: dict[str, Any] = {"source": {"format", "add_columns"}, "columns": True}
         return self.model_dump_json(include=parts, exclude_defaults=True, by_alias=True)
 
-    def in_mode(self, mode: Mode) -> "DatasetConfig":
+    def with_mode(self, mode: Mode) -> "DatasetConfig":
         return self.model_copy(update={"load": self.load.model_copy(update={"mode": mode})})

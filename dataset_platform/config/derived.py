@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dataset_platform.config.fields import Scalar, Section, batch_numbers, one_or_many
+from dataset_platform.config.fields import Scalar, Section, one_or_many, parse_batch_numbers
 from dataset_platform.config.source import AddedColumn, Format
 from dataset_platform.config.sql_text import SqlQuery, datasets_in
 
 
 def _batch_range(text: str) -> str:
-    batch_numbers([text])
+    parse_batch_numbers([text])
     return text
 
 
@@ -27,7 +27,7 @@ def by_name(value: object) -> object:
     return dict.fromkeys(names) if isinstance(names, list) and all(isinstance(n, str) for n in names) else value
 
 
-class Selection(Section):
+class RowSelection(Section):
     rows: Literal["all", "new"] = "all"
     """`new` takes only the rows that were inserted or updated since this dataset's last run."""
     batches: Annotated[
@@ -45,11 +45,13 @@ class Selection(Section):
         return self
 
 
-class Input(Selection):
+class DerivedInput(RowSelection):
     pass
 
 
-Inputs = Annotated[dict[str, Input], BeforeValidator(by_name, json_schema_input_type=dict[str, Input] | list[str])]
+Inputs = Annotated[
+    dict[str, DerivedInput], BeforeValidator(by_name, json_schema_input_type=dict[str, DerivedInput] | list[str])
+]
 
 
 class DerivedSource(Section):
@@ -65,7 +67,7 @@ class DerivedSource(Section):
         return None
 
     @property
-    def selections(self) -> dict[str, Selection]:
+    def selections(self) -> dict[str, RowSelection]:
         """The inputs, by their ids in lower case."""
         raise NotImplementedError
 
@@ -83,9 +85,9 @@ class QuerySource(DerivedSource):
     """Which rows of those datasets it sees. By default all."""
 
     @property
-    def selections(self) -> dict[str, Selection]:
+    def selections(self) -> dict[str, RowSelection]:
         stated = {name.lower(): selection for name, selection in self.inputs.items()}
-        return {name: stated.get(name) or Input() for name in datasets_in(self.sql)}
+        return {name: stated.get(name) or DerivedInput() for name in datasets_in(self.sql)}
 
     @model_validator(mode="after")
     def _reads_its_inputs(self) -> Self:
@@ -108,7 +110,7 @@ class PythonSource(DerivedSource):
     """Other Dagster assets that it depends on, by their keys, as in warehouse/rates."""
 
     @property
-    def selections(self) -> dict[str, Selection]:
+    def selections(self) -> dict[str, RowSelection]:
         return {name.lower(): selection for name, selection in self.inputs.items()}
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.derived import DerivedSource, PythonSource
-from dataset_platform.config.documents import Broken, KeyPath
-from dataset_platform.config.fields import suggestion
+from dataset_platform.config.documents import KeyPath, Violations
+from dataset_platform.config.fields import did_you_mean
 from dataset_platform.config.masking import MaskedSource, MaskingRule
 
 _WHERE_INPUTS_STAND = {"query": "sql", "combine": "datasets", "python": "inputs", "masked": "dataset"}
 
 
-def derived_rules(config: DatasetConfig, source: DerivedSource) -> Broken:
+def validate_derived_source(config: DatasetConfig, source: DerivedSource) -> Violations:
     if source.is_incremental and config.load.mode is None:
         yield (
             ("load", "mode"),
@@ -25,15 +25,15 @@ def derived_rules(config: DatasetConfig, source: DerivedSource) -> Broken:
         yield ("load", "supersede"), "applies to files"
 
 
-def masking_rules(config: DatasetConfig, rules: Mapping[str, MaskingRule]) -> Broken:
+def validate_masking(config: DatasetConfig, rules: Mapping[str, MaskingRule]) -> Violations:
     for label, sink in config.sinks.items():
         if sink.rule is not None and sink.rule not in rules:
-            advice = suggestion(sink.rule, rules)
+            advice = did_you_mean(sink.rule, rules)
             yield ("sinks", label, "rule"), f'platform.yaml has no masking rule "{sink.rule}".{advice}'
     if not isinstance(config.source, MaskedSource):
         return
     if (name := config.source.rule) not in rules:
-        yield ("source", "rule"), f'platform.yaml has no masking rule "{name}".{suggestion(name, rules)}'
+        yield ("source", "rule"), f'platform.yaml has no masking rule "{name}".{did_you_mean(name, rules)}'
     if config.mode != "replace":
         yield (
             ("load", "mode"),
@@ -45,14 +45,14 @@ def inputs_key(config: DatasetConfig) -> KeyPath:
     return "source", _WHERE_INPUTS_STAND.get(config.source.type, "type")
 
 
-def input_rules(
+def validate_inputs(
     dataset_id: str, config: DatasetConfig, ids: Mapping[str, str], read: Callable[[str], DatasetConfig | None]
-) -> Broken:
+) -> Violations:
     """`ids` are the project's, by their lower case. `read` gives a dataset's own settings, or None if wrong."""
     here = inputs_key(config)
     for name, selection in config.selections.items():
         if name not in ids:
-            yield here, f'there is no dataset "{name}".{suggestion(name, ids.values())}'
+            yield here, f'there is no dataset "{name}".{did_you_mean(name, ids.values())}'
         elif (theirs := read(name)) and theirs.keep.until_processed and selection.rows != "new":
             yield (
                 here,
@@ -72,7 +72,7 @@ def input_rules(
             paths += [[*path, name] for name in theirs.selections]
 
 
-def function_rules(config: DatasetConfig, root: Path) -> Broken:
+def validate_function(config: DatasetConfig, root: Path) -> Violations:
     """The file is read, not run."""
     if not isinstance(config.source, PythonSource):
         return
@@ -87,7 +87,7 @@ def function_rules(config: DatasetConfig, root: Path) -> Broken:
         return
     functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
     if name not in functions:
-        yield ("source", "function"), f'{file} defines no function "{name}".{suggestion(name, functions)}'
+        yield ("source", "function"), f'{file} defines no function "{name}".{did_you_mean(name, functions)}'
         return
     taken = functions[name].args
     names = [each.arg for each in (*taken.args, *taken.kwonlyargs)]

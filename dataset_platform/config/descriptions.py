@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 
 @cache
-def descriptions(model: type[BaseModel]) -> dict[str, str]:
+def key_descriptions(model: type[BaseModel]) -> dict[str, str]:
     """By YAML key."""
     found = {}
     for own in reversed([base for base in model.__mro__ if issubclass(base, BaseModel) and base is not BaseModel]):

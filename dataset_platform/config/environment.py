@@ -8,17 +8,17 @@ from dotenv import dotenv_values
 
 from dataset_platform.errors import ConfigError
 
-REFERENCE = re.compile(r"\$\{(?P<name>\w+)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\}")
+VARIABLE_REFERENCE = re.compile(r"\$\{(?P<name>\w+)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\}")
 """`${NAME}`, or `${NAME:-default}`."""
-UNREADABLE_REFERENCE = "has a ${ that starts neither ${NAME} nor ${NAME:-default}"
+MALFORMED_REFERENCE = "has a ${ that starts neither ${NAME} nor ${NAME:-default}"
 
 
-def has_unreadable_reference(text: str) -> bool:
+def has_malformed_reference(text: str) -> bool:
     """Another tool's way to name a variable, such as ${NAME-default}, must not pass for plain text."""
-    return "${" in REFERENCE.sub("", text)
+    return "${" in VARIABLE_REFERENCE.sub("", text)
 
 
-def expand(text: str, root: Path) -> str:
+def expand_variables(text: str, root: Path) -> str:
     """The result may be a secret: messages and reports name `text` instead."""
 
     def lookup(reference: re.Match[str]) -> str:
@@ -28,6 +28,6 @@ def expand(text: str, root: Path) -> str:
             raise ConfigError(f"{reference[0]} has no value. Set it in the environment or in the project's .env file.")
         return value
 
-    if has_unreadable_reference(text):
-        raise ConfigError(f"A setting {UNREADABLE_REFERENCE}. To keep those characters, put its text into a variable.")
-    return REFERENCE.sub(lookup, text)
+    if has_malformed_reference(text):
+        raise ConfigError(f"A setting {MALFORMED_REFERENCE}. To keep those characters, put its text into a variable.")
+    return VARIABLE_REFERENCE.sub(lookup, text)

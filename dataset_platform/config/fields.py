@@ -42,24 +42,24 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @classmethod
-    def annotations(cls) -> dict[str, Any]:
+    def yaml_keys(cls) -> dict[str, Any]:
         """The section's YAML keys, each with its annotation."""
         return {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        from dataset_platform.config.descriptions import descriptions
+        from dataset_platform.config.descriptions import key_descriptions
 
         found = handler(schema)
         for key, part in handler.resolve_ref_schema(found).get("properties", {}).items():
-            part["description"] = descriptions(cls)[key]
+            part["description"] = key_descriptions(cls)[key]
         return found
 
     @model_validator(mode="before")
     @classmethod
     def _blank_means_default(cls, data: Any) -> Any:
         if isinstance(data, dict):
-            return {key: value for key, value in data.items() if value is not None or key not in cls.annotations()}
+            return {key: value for key, value in data.items() if value is not None or key not in cls.yaml_keys()}
         return {} if data is None else data
 
 
@@ -97,7 +97,7 @@ class ByType:
         return f"<{stated or self.default}>"
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
     close = difflib.get_close_matches(word, list(choices), 1)
     return f' Did you mean "{close[0]}"?' if close else ""
 
@@ -121,7 +121,7 @@ def _time_zone(name: str) -> str:
     try:
         zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        advice = suggestion(name, zoneinfo.available_timezones())
+        advice = did_you_mean(name, zoneinfo.available_timezones())
         raise ValueError(f'"{name}" is not a time zone such as Europe/Paris.{advice}') from None
     return name
 
@@ -205,7 +205,7 @@ def parse_duration(value: object) -> timedelta:
     return timedelta(hours=int(found[1]) * _HOURS[found[2]])
 
 
-def spelled(duration: timedelta) -> str:
+def format_duration(duration: timedelta) -> str:
     hours = int(duration.total_seconds() // 3600)
     if hours and hours % _HOURS["y"] == 0 and hours <= 100 * _HOURS["y"]:
         return f"{hours // _HOURS['y']}y"
@@ -238,11 +238,13 @@ Character = Annotated[str, AfterValidator(_character)]
 ColumnFormat = Annotated[str, AfterValidator(_column_format)]
 LatestYear = Annotated[Scalar, AfterValidator(_latest_year)]
 _DURATIONS = {"type": "string", "pattern": r"^\d+ ?[hdwy]$"}
-Duration = Annotated[timedelta, PlainValidator(parse_duration), PlainSerializer(spelled), WithJsonSchema(_DURATIONS)]
+Duration = Annotated[
+    timedelta, PlainValidator(parse_duration), PlainSerializer(format_duration), WithJsonSchema(_DURATIONS)
+]
 Owner = Annotated[str, AfterValidator(_owner)]
 
 
-def batch_numbers(words: Iterable[str]) -> list[int]:
+def parse_batch_numbers(words: Iterable[str]) -> list[int]:
     numbers: list[int] = []
     for word in words:
         found = re.fullmatch(r"([0-9]{1,7})(?:-([0-9]{1,7}))?", word)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from dataset_platform.config.documents import Mistake
+from dataset_platform.config.documents import ConfigMistake
 from dataset_platform.schema.names import column_name
 
 REQUIRED = ("COLUMN", "START_POSITION", "END_POSITION", "TYPE")
@@ -16,7 +16,7 @@ KINDS = ("ALPHANUMERIC", "NUMERIC", "DATE")
 
 
 @dataclass(frozen=True)
-class FixedField:
+class FixedWidthField:
     header: str
     start: int
     """From 1, in characters."""
@@ -31,31 +31,33 @@ class FixedField:
         return self.header.upper() == "FILLER"
 
 
-def parse_layout(text: str, file: str) -> tuple[tuple[FixedField, ...], list[Mistake]]:
+def parse_layout(text: str, file: str) -> tuple[tuple[FixedWidthField, ...], list[ConfigMistake]]:
     """The fields in the order of their positions."""
     first_line = text.lstrip().partition("\n")[0]
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t|", key=first_line.count))
     rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
     keys = [column_name(cell).upper() for cell in rows[0][1]] if rows else []
     if lacking := [key for key in REQUIRED if key not in keys]:
-        return (), [Mistake(file, rows[0][0] if rows else 1, f"the header lacks {', '.join(lacking)}")]
-    fields, mistakes = [], [] if rows[1:] else [Mistake(file, 1, "lists no column")]
+        return (), [ConfigMistake(file, rows[0][0] if rows else 1, f"the header lacks {', '.join(lacking)}")]
+    fields, mistakes = [], [] if rows[1:] else [ConfigMistake(file, 1, "lists no column")]
     for line, cells in rows[1:]:
         row = dict.fromkeys([*REQUIRED, *OPTIONAL], "") | dict(zip(keys, cells, strict=False))
         if problems := list(_problems(row, too_long=any(cells[len(keys) :]))):
-            mistakes += [Mistake(file, line, problem) for problem in problems]
+            mistakes += [ConfigMistake(file, line, problem) for problem in problems]
             continue
         tags = tuple(filter(None, re.split(r"\s*[,;|]\s*", row["TAGS"])))
         start, end = int(row["START_POSITION"]), int(row["END_POSITION"])
-        fields.append((line, FixedField(row["COLUMN"], start, end, row["TYPE"].upper(), row["SUMMARY"] or None, tags)))
+        fields.append(
+            (line, FixedWidthField(row["COLUMN"], start, end, row["TYPE"].upper(), row["SUMMARY"] or None, tags))
+        )
     fields.sort(key=lambda item: item[1].start)
     for (_, left), (line, right) in pairwise(fields):
         if right.start <= left.end:
-            mistakes.append(Mistake(file, line, f"{right.header} starts inside {left.header}"))
+            mistakes.append(ConfigMistake(file, line, f"{right.header} starts inside {left.header}"))
     names: dict[str, int] = {}
     for line, field in fields:
         if not field.is_filler and names.setdefault(column_name(field.header), line) != line:
-            mistakes.append(Mistake(file, line, f"{field.header} has the name of another column"))
+            mistakes.append(ConfigMistake(file, line, f"{field.header} has the name of another column"))
     return tuple(field for _, field in fields), mistakes
 
 

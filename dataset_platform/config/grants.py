@@ -6,14 +6,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dataset_platform.config.documents import Broken
-from dataset_platform.config.fields import Scalar, Section, one_or_many, suggestion
+from dataset_platform.config.documents import Violations
+from dataset_platform.config.fields import Scalar, Section, did_you_mean, one_or_many
 
 GRANTS_FILE = "grants.yaml"
 NO_SPACE = "."
 """The datasets that lie directly in datasets/ count as one space of this name."""
-Kind = Literal["dataset", "connection"]
-Outlet = Literal["keys", "links"]
+GrantKind = Literal["dataset", "connection"]
+PublishingChannel = Literal["keys", "links"]
 
 
 def _filled(text: str) -> str:
@@ -32,7 +32,7 @@ def _day(text: str) -> str:
 Text = Annotated[Scalar, AfterValidator(_filled)]
 
 
-class Decision(Section):
+class GrantsEntry(Section):
     reason: Text
     """Why, for those who review it."""
     requested_by: Text | None = None
@@ -41,7 +41,7 @@ class Decision(Section):
     """When, as in 2025-01-31."""
 
 
-class Grant(Decision):
+class Grant(GrantsEntry):
     space: Text
     """The space that may use it. `.` stands for the datasets without a space."""
     dataset: Text | None = None
@@ -55,11 +55,11 @@ class Grant(Decision):
             raise ValueError("takes either a dataset or a connection")
         return self
 
-    def opens(self, kind: Kind, name: str) -> bool:
+    def covers(self, kind: GrantKind, name: str) -> bool:
         return self.connection == name if kind == "connection" else (self.dataset or "").lower() == name.lower()
 
 
-class Lowering(Decision):
+class SensitivityOverride(GrantsEntry):
     dataset: Text
     """The dataset that is less sensitive than what it is made from."""
     from_: Annotated[tuple[Text, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = Field(
@@ -73,18 +73,19 @@ class Lowering(Decision):
         return self.dataset.lower() == dataset_id.lower() and origin.lower() in map(str.lower, self.from_)
 
 
-class SinkGrant(Decision):
+class SinkGrant(GrantsEntry):
     dataset: Text
     """The dataset whose sinks may write there."""
     connection: Text
     """The connection that they write to."""
 
 
-class PublishingBan(Decision):
+class PublishingBan(GrantsEntry):
     space: Text
     """The space whose datasets, and those built from them, are not published."""
     through: Annotated[
-        tuple[Outlet, ...], BeforeValidator(one_or_many, json_schema_input_type=Outlet | list[Outlet])
+        tuple[PublishingChannel, ...],
+        BeforeValidator(one_or_many, json_schema_input_type=PublishingChannel | list[PublishingChannel]),
     ] = Field(("keys", "links"), min_length=1)
     """By default both. OData is read with keys."""
 
@@ -92,17 +93,17 @@ class PublishingBan(Decision):
 class GrantsConfig(Section):
     grants: tuple[Grant, ...] = ()
     """Which space may use which dataset or connection."""
-    lowered: tuple[Lowering, ...] = ()
+    lowered: tuple[SensitivityOverride, ...] = ()
     """The datasets that do not inherit a sensitivity."""
     sinks: tuple[SinkGrant, ...] = ()
     """The datasets that may be pushed into a less sensitive connection, or with data that took a grant."""
     no_publishing: tuple[PublishingBan, ...] = ()
     """The spaces that keys, links and OData do not serve."""
 
-    def allows(self, space: str, kind: Kind, name: str) -> bool:
-        return any(grant.space == space and grant.opens(kind, name) for grant in self.grants)
+    def allows(self, space: str, kind: GrantKind, name: str) -> bool:
+        return any(grant.space == space and grant.covers(kind, name) for grant in self.grants)
 
-    def names(self, dataset_id: str) -> bool:
+    def mentions(self, dataset_id: str) -> bool:
         named = [grant.dataset or "" for grant in self.grants] + [sink.dataset for sink in self.sinks]
         named += [name for each in self.lowered for name in (each.dataset, *each.from_)]
         return dataset_id.lower() in map(str.lower, named)
@@ -111,9 +112,9 @@ class GrantsConfig(Section):
         return any((each.dataset.lower(), each.connection) == (dataset_id.lower(), connection) for each in self.sinks)
 
 
-def stale_entries(
+def validate_grants(
     config: GrantsConfig, ids: Collection[str], connections: Collection[str], spaces: Collection[str]
-) -> Broken:
+) -> Violations:
     """An entry that names nothing would apply, unreviewed, to whatever takes that name next.
 
     A grant's space need not exist: the grant may come before its first dataset.
@@ -130,8 +131,8 @@ def stale_entries(
             for key, name in (*named, *(("from", name) for name in getattr(entry, "from_", ()))):
                 if name and (name not in connections if key == "connection" else name.lower() not in lower[key]):
                     what, names = known[key]
-                    yield (section, position, key), f'there is no {what} "{name}".{suggestion(name, names)}'
+                    yield (section, position, key), f'there is no {what} "{name}".{did_you_mean(name, names)}'
     for position, ban in enumerate(config.no_publishing):
         if ban.space not in spaces:
-            advice = suggestion(ban.space, spaces)
+            advice = did_you_mean(ban.space, spaces)
             yield ("no_publishing", position, "space"), f'there is no space "{ban.space}".{advice}'

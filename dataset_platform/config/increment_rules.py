@@ -3,15 +3,15 @@
 from dataset_platform.config.combine import CombineSource
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.derived import QuerySource
-from dataset_platform.config.documents import Broken
-from dataset_platform.config.increments import obstacles_in
-from dataset_platform.config.sql_text import bracketed
+from dataset_platform.config.documents import Violations
+from dataset_platform.config.increments import cross_row_constructs
+from dataset_platform.config.sql_text import parenthesized
 
 COMPUTE_OVER_ALL_ROWS = "To compute it over all rows, remove rows: new and load.mode"
 KEEP_EACH_RESULT = "To keep each run's result as its own, set load.mode: append"
 
 
-def increment_rules(config: DatasetConfig) -> Broken:
+def increment_rules(config: DatasetConfig) -> Violations:
     source = config.source
     if isinstance(source, QuerySource) and source.is_incremental:
         yield from _query_rules(source, config.mode == "append")
@@ -19,9 +19,9 @@ def increment_rules(config: DatasetConfig) -> Broken:
         yield from _combine_rules(source, config.mode == "append")
 
 
-def _query_rules(source: QuerySource, appends: bool) -> Broken:
+def _query_rules(source: QuerySource, appends: bool) -> Violations:
     incremental = frozenset(name for name, selection in source.selections.items() if selection.rows == "new")
-    obstacles = obstacles_in(source.sql, incremental)
+    obstacles = cross_row_constructs(source.sql, incremental)
     if in_any_mode := [obstacle for obstacle in obstacles if not obstacle.suits_append]:
         reason = f"has {in_any_mode[0].name}, so rows: new would lose or repeat rows from run to run"
         yield ("source", "sql"), f"{reason}. {COMPUTE_OVER_ALL_ROWS}"
@@ -29,7 +29,7 @@ def _query_rules(source: QuerySource, appends: bool) -> Broken:
         yield ("source", "sql"), _needs_all_rows(obstacles[0].name)
 
 
-def _combine_rules(source: CombineSource, appends: bool) -> Broken:
+def _combine_rules(source: CombineSource, appends: bool) -> Violations:
     for name, part in source.datasets.items():
         if part.rows != "new":
             reason = "would be loaded again by every run, since another of the datasets has rows: new"
@@ -46,7 +46,9 @@ def _combine_rules(source: CombineSource, appends: bool) -> Broken:
         source.where,
     ]
     for expression in filter(None, expressions):
-        if obstacles := obstacles_in(f"SELECT {bracketed(expression)} FROM records", frozenset(["records"])):
+        if obstacles := cross_row_constructs(
+            f"SELECT {parenthesized(expression)} FROM records", frozenset(["records"])
+        ):
             yield ("source",), _needs_all_rows(obstacles[0].name)
 
 

@@ -17,7 +17,7 @@ _PLAIN_JOINS = ("REGULAR", "NATURAL", "CROSS", "DEPENDENT")
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class CrossRowConstruct:
     """A part of a query whose result depends on which rows arrive in the same run."""
 
     name: str
@@ -45,11 +45,11 @@ class _Relation:
 
 
 @lru_cache(maxsize=1024)
-def obstacles_in(sql: str, incremental: frozenset[str]) -> tuple[Obstacle, ...]:
+def cross_row_constructs(sql: str, incremental: frozenset[str]) -> tuple[CrossRowConstruct, ...]:
     """`incremental` has the ids of the inputs with `rows: new`, in lower case."""
     query = _syntax_tree(sql)
     if query is None:
-        return (Obstacle("SQL that DuckDB cannot analyse"),)
+        return (CrossRowConstruct("SQL that DuckDB cannot analyse"),)
     walker = _Walker()
     walker.query(query, {name: _Relation(frozenset([name])) for name in incremental})
     return tuple(walker.obstacles)
@@ -59,7 +59,7 @@ class _Walker:
     """`names` maps the incremental inputs and the visible parts of WITH clauses. Other names are whole inputs."""
 
     def __init__(self) -> None:
-        self.obstacles: list[Obstacle] = []
+        self.obstacles: list[CrossRowConstruct] = []
 
     def query(self, node: Node, names: Mapping[str, _Relation]) -> _Relation:
         for part in node["cte_map"]["map"]:
@@ -121,7 +121,7 @@ class _Walker:
             for branch in branches:
                 if not branch.increments:
                     repeats_rows = branch.reads_whole_input and not branch.is_summary
-                    self.obstacles.append(Obstacle("a UNION with rows that are not new", not repeats_rows))
+                    self.obstacles.append(CrossRowConstruct("a UNION with rows that are not new", not repeats_rows))
         return relation
 
     def _with_subqueries(self, outer: _Relation, expressions: Any, names: Mapping[str, _Relation]) -> _Relation:
@@ -143,13 +143,13 @@ class _Walker:
         row_sides = [side for side in (first, second) if side.increments and not side.is_summary]
         has_two_inputs = bool(first.increments) and first.increments != second.increments
         loses_rows = len(row_sides) == 2 or (len(row_sides) == 1 and has_two_inputs)
-        self.obstacles.append(Obstacle(name, suits_append=not loses_rows))
+        self.obstacles.append(CrossRowConstruct(name, suits_append=not loses_rows))
 
     def _across_rows(self, relation: _Relation, constructs: Iterable[str]) -> _Relation:
         for construct in constructs:
             relation = replace(relation, is_summary=True)
             if relation.increments:
-                self.obstacles.append(Obstacle(construct))
+                self.obstacles.append(CrossRowConstruct(construct))
         return relation
 
     def _unknown(self, node: Node, names: Mapping[str, _Relation]) -> _Relation:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dataset_platform.config.dataset import DatasetConfig, DeclaredColumn
-from dataset_platform.config.documents import Document, Mistake
+from dataset_platform.config.documents import ConfigMistake, YamlDocument
 from dataset_platform.config.fixed_layout import parse_layout
 from dataset_platform.schema.names import column_name, loose_name
 from dataset_platform.schema.types import DATE, STRING
@@ -11,7 +11,9 @@ from dataset_platform.schema.types import DATE, STRING
 _TYPES = {"ALPHANUMERIC": STRING, "DATE": DATE}
 
 
-def with_layout(config: DatasetConfig, root: Path, document: Document, mistakes: list[Mistake]) -> DatasetConfig:
+def with_layout(
+    config: DatasetConfig, root: Path, document: YamlDocument, mistakes: list[ConfigMistake]
+) -> DatasetConfig:
     settings, here = config.source.format, ("source", "format")
     if settings.fields:
         mistakes.append(document.mistake((*here, "fields"), 'unknown key. Did you mean "layout"?'))

@@ -7,16 +7,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dataset_platform.config.derived import DerivedSource, Input, Selection
-from dataset_platform.config.environment import REFERENCE, expand
+from dataset_platform.config.derived import DerivedInput, DerivedSource, RowSelection
+from dataset_platform.config.environment import VARIABLE_REFERENCE, expand_variables
 from dataset_platform.config.fields import ColumnName, ColumnNames, Locale, Scalar, Section, one_or_many
-from dataset_platform.config.overwriting import Overwrite
+from dataset_platform.config.overwriting import OverwriteSettings
 from dataset_platform.config.sql_text import SqlExpression
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.names import column_name
 
-SHORTEST_KEY = 32
-Kind = Literal[
+MIN_KEY_LENGTH = 32
+FakeKind = Literal[
     "name",
     "first_name",
     "last_name",
@@ -33,7 +33,7 @@ Kind = Literal[
     "url",
     "text",
 ]
-KINDS = typing.get_args(Kind)
+FAKE_KINDS = typing.get_args(FakeKind)
 _OPTIONS = {
     "hash": {"length"},
     "fake": {"kind", "length", "locale"},
@@ -43,12 +43,12 @@ _OPTIONS = {
 }
 
 
-class Mask(Section):
+class ColumnMask(Section):
     method: Literal["hash", "fake", "redact", "partial", "null", "date_shift", "keep"]
     """What becomes of the values. `email: hash` is short for `email: {method: hash}`."""
     length: int | None = Field(None, ge=1)
     """For hash, the characters of a hashed text: up to 64, by default 32. For fake, the most characters."""
-    kind: Kind | None = None
+    kind: FakeKind | None = None
     """For fake, what to make up. By default what the tag or the column is called."""
     locale: Locale | None = None
     """For fake, instead of the rule's."""
@@ -79,7 +79,7 @@ def _as_mask(value: object) -> object:
 
 
 def _reference(text: str) -> str:
-    reference = REFERENCE.fullmatch(text)
+    reference = VARIABLE_REFERENCE.fullmatch(text)
     if not reference or reference["default"] is not None:
         raise ValueError("is a secret: write ${NAME}, and set that in the environment or in the project's .env file")
     return text
@@ -98,7 +98,7 @@ def _tag(name: str) -> str:
 
 
 RuleName = Annotated[str, AfterValidator(_rule_name)]
-_Mask = Annotated[Mask, BeforeValidator(_as_mask, json_schema_input_type=Mask | str | None)]
+_Mask = Annotated[ColumnMask, BeforeValidator(_as_mask, json_schema_input_type=ColumnMask | str | None)]
 
 
 class MaskingRule(Section):
@@ -123,23 +123,23 @@ class MaskingRule(Section):
     """Leave out these columns."""
     datasets: Annotated[tuple[str, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = ()
     """Datasets whose columns it may name, besides the one at hand and the inputs of its masked datasets."""
-    overwrite: dict[str, Overwrite] = Field(default_factory=dict)
+    overwrite: dict[str, OverwriteSettings] = Field(default_factory=dict)
     """The tables that `dsp mask` [masks in place](masking-in-place.md), by connection."""
 
     @model_validator(mode="after")
     def _says_what_to_fake(self) -> Self:
         for section, masks in (("columns", self.columns), ("tags", self.tags)):
             for name, mask in masks.items():
-                if mask.method == "fake" and not mask.kind and name not in KINDS:
+                if mask.method == "fake" and not mask.kind and name not in FAKE_KINDS:
                     raise ValueError(f"{section}.{name} needs a kind of fake, as in {{method: fake, kind: email}}")
         return self
 
     def secret(self, root: Path) -> bytes:
-        key = expand(self.key, root)
-        if len(key.strip()) < SHORTEST_KEY:
+        key = expand_variables(self.key, root)
+        if len(key.strip()) < MIN_KEY_LENGTH:
             advice = "Make one with: openssl rand -hex 32"
             raise ConfigError(
-                f"{self.key} is too short for a masking key: it needs {SHORTEST_KEY} characters. {advice}"
+                f"{self.key} is too short for a masking key: it needs {MIN_KEY_LENGTH} characters. {advice}"
             )
         return key.encode(errors="surrogateescape")
 
@@ -153,5 +153,5 @@ class MaskedSource(DerivedSource):
     """The name of a rule under `masking` in platform.yaml."""
 
     @property
-    def selections(self) -> dict[str, Selection]:
-        return {self.dataset.lower(): Input()}
+    def selections(self) -> dict[str, RowSelection]:
+        return {self.dataset.lower(): DerivedInput()}

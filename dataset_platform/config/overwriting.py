@@ -9,7 +9,7 @@ from dataset_platform.config.fields import Scalar, Section, one_or_many
 OverwriteMode = Literal["update", "merge"]
 
 
-class Overwrite(Section):
+class OverwriteSettings(Section):
     tables: Annotated[tuple[Scalar, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = ()
     """As `dsp discover` lists them. A job takes these unless it names others."""
     mode: OverwriteMode = "update"

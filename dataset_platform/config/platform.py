@@ -9,7 +9,7 @@ from dataset_platform.config.alerts import AlertSettings
 from dataset_platform.config.api import ApiSettings
 from dataset_platform.config.connections import Connection
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.environment import REFERENCE, UNREADABLE_REFERENCE, has_unreadable_reference
+from dataset_platform.config.environment import MALFORMED_REFERENCE, VARIABLE_REFERENCE, has_malformed_reference
 from dataset_platform.config.fields import ByType, Scalar, Section, TimeZone
 from dataset_platform.config.masking import MaskingRule, RuleName
 from dataset_platform.config.network import checked_storage_options
@@ -20,7 +20,7 @@ StorageOption = Literal[
 ]  # fmt: skip
 
 
-def lake_place(text: str) -> str:
+def validate_lake_location(text: str) -> str:
     if not text or ("://" in text and not re.fullmatch(r"(?:s3|az)://[^/@\s]+(?:/[\w./${}=-]*)?", text, re.ASCII)):
         raise ValueError("must be a folder, s3://BUCKET/PATH or az://CONTAINER/PATH, with a PATH of plain ASCII")
     return text
@@ -28,11 +28,11 @@ def lake_place(text: str) -> str:
 
 def _storage_setting(text: str) -> str:
     """A variable that is not read would become the name of a new, empty lake."""
-    if has_unreadable_reference(text):
-        raise ValueError(UNREADABLE_REFERENCE)
+    if has_malformed_reference(text):
+        raise ValueError(MALFORMED_REFERENCE)
     if re.search(r"(?:^|/)(?:\$\w|\$\(|%\w+%)|\{\{", text):
         raise ValueError("seems to name a variable. Write that as ${NAME} or ${NAME:-default}")
-    lake_place(REFERENCE.sub("variable", text))
+    validate_lake_location(VARIABLE_REFERENCE.sub("variable", text))
     return text
 
 

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from dataset_platform.config.fields import Scalar, Section, one_or_many, suggestion
+from dataset_platform.config.fields import Scalar, Section, did_you_mean, one_or_many
 
-Word = Literal["trim", "lowercase", "uppercase", "titlecase", "strip_accents", "email"]
-Invalid = Literal["keep", "empty", "reject"]
+SimpleStep = Literal["trim", "lowercase", "uppercase", "titlecase", "strip_accents", "email"]
+OnInvalid = Literal["keep", "empty", "reject"]
 _EXAMPLES = "{phone: FR}, {replace: a, with: b} or {regex: '\\s+', with: ' '}"
 
 
@@ -74,18 +74,18 @@ class RegexStep(Section):
 class EmailStep(Section):
     email: Annotated[bool, AfterValidator(_true)]
     """Always true: it names the step."""
-    invalid: Invalid = "keep"
+    invalid: OnInvalid = "keep"
     """Whether a value that is no email address stays, becomes null, or makes its row invalid."""
 
 
 class PhoneStep(Section):
     phone: Annotated[str, AfterValidator(_region)]
     """The country of numbers that have no calling code, such as FR."""
-    invalid: Invalid = "keep"
+    invalid: OnInvalid = "keep"
     """Whether a value that is no phone number stays, becomes null, or makes its row invalid."""
 
 
-Step = Word | ReplaceStep | RegexStep | EmailStep | PhoneStep
+PrepareStep = SimpleStep | ReplaceStep | RegexStep | EmailStep | PhoneStep
 _SECTIONS: dict[str, type[ReplaceStep | RegexStep | EmailStep | PhoneStep]] = {
     "replace": ReplaceStep,
     "regex": RegexStep,
@@ -94,43 +94,46 @@ _SECTIONS: dict[str, type[ReplaceStep | RegexStep | EmailStep | PhoneStep]] = {
 }
 
 
-def _step(value: object) -> Step:
-    words = typing.get_args(Word)
+def _step(value: object) -> PrepareStep:
+    words = typing.get_args(SimpleStep)
     if isinstance(value, ReplaceStep | RegexStep | EmailStep | PhoneStep):
         return value
     if isinstance(value, str) and value in words:
-        return typing.cast(Word, str(value))
+        return typing.cast(SimpleStep, str(value))
     kinds = [key for key in value if key in _SECTIONS] if isinstance(value, dict) else []
     if len(kinds) > 1:
         raise ValueError(f"{' and '.join(kinds)} are steps of their own: give each its place in the list")
     if not isinstance(value, dict) or not kinds:
         word = value if isinstance(value, str) else next(iter(value), "") if isinstance(value, dict) else ""
-        advice = "" if word in (*words, *_SECTIONS) else suggestion(word, [*words, *_SECTIONS])
+        advice = "" if word in (*words, *_SECTIONS) else did_you_mean(word, [*words, *_SECTIONS])
         raise ValueError(f"a step is one of {', '.join(words)}, or is written like {_EXAMPLES}.{advice}")
     section = _SECTIONS[kinds[0]]
-    if unknown := [key for key in value if key not in section.annotations()]:
-        raise ValueError(f'unknown key "{unknown[0]}". The keys of this step are {", ".join(section.annotations())}.')
+    if unknown := [key for key in value if key not in section.yaml_keys()]:
+        raise ValueError(f'unknown key "{unknown[0]}". The keys of this step are {", ".join(section.yaml_keys())}.')
     if value.get("invalid", "keep") is None:  # YAML's null would mean the default, which is the opposite
         raise ValueError('"invalid" must be keep, empty or reject. With empty, such values become null')
     return section.model_validate(value)
 
 
-def _written(step: Step) -> object:
+def _written(step: PrepareStep) -> object:
     return step if isinstance(step, str) else step.model_dump(by_alias=True, exclude_defaults=True)
 
 
-Steps = Annotated[
-    tuple[Annotated[Step, PlainValidator(_step, json_schema_input_type=Step), PlainSerializer(_written)], ...],
-    BeforeValidator(one_or_many, json_schema_input_type=Word | list[Step]),
+PrepareSteps = Annotated[
+    tuple[
+        Annotated[PrepareStep, PlainValidator(_step, json_schema_input_type=PrepareStep), PlainSerializer(_written)],
+        ...,
+    ],
+    BeforeValidator(one_or_many, json_schema_input_type=SimpleStep | list[PrepareStep]),
 ]
 
 
-def contact_kind(step: Step) -> Literal["email", "phone"] | None:
+def contact_kind(step: PrepareStep) -> Literal["email", "phone"] | None:
     """What the step takes its values for, if it judges them."""
     if isinstance(step, PhoneStep):
         return "phone"
     return "email" if step == "email" or isinstance(step, EmailStep) else None
 
 
-def holds_contacts(steps: Steps) -> bool:
+def holds_contacts(steps: PrepareSteps) -> bool:
     return any(map(contact_kind, steps))

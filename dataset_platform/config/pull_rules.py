@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from dataset_platform.config.connections import SQL_SCHEMES, Connection, RestConnection, SqlConnection, dialect_of
 from dataset_platform.config.dataset import UPDATING_MODES, DatasetConfig
-from dataset_platform.config.documents import Broken
+from dataset_platform.config.documents import Violations
 from dataset_platform.config.network import is_remote_http
 from dataset_platform.config.pulls import (
-    CURSOR,
+    CURSOR_PLACEHOLDER,
     BusinessCentralSource,
-    ObjectSource,
+    EntitySource,
     PulledSource,
     RestSource,
     SalesforceSource,
@@ -21,7 +21,7 @@ _HOLDS_A_SECRET = re.compile(r"(?i)authorization|cookie|password|secret|api.?key
 _LOSES_ROWS = "would lose rows with a cursor, which moves past those that the limit cuts off"
 
 
-def pull_rules(config: DatasetConfig, source: PulledSource, connection: Connection | None) -> Broken:
+def validate_pulled_source(config: DatasetConfig, source: PulledSource, connection: Connection | None) -> Violations:
     if source.cursor and config.load.mode == "replace":
         yield ("load", "mode"), "replace needs all rows in each pull, so it does not go with source.cursor"
     for key in ("look_back", "null_cursor"):
@@ -39,7 +39,7 @@ def pull_rules(config: DatasetConfig, source: PulledSource, connection: Connecti
         ids = [name for name, column in config.columns.items() if column.from_ == "Id"] or ["id"]
         if config.key != ids:
             yield ("load", "key"), f"must be {ids[0]}, by which Salesforce tells of changed and deleted records"
-    if isinstance(source, ObjectSource):
+    if isinstance(source, EntitySource):
         if source.limit and source.cursor:
             yield ("source", "limit"), _LOSES_ROWS
         yield from ((("source", "filter"), reason) for reason in _filter_faults(source))
@@ -65,7 +65,7 @@ def _query_faults(config: DatasetConfig, source: SqlSource, query: str, connecti
         return
 
 
-def _secret_rules(source: RestSource) -> Broken:
+def _secret_rules(source: RestSource) -> Violations:
     """A dataset's settings are copied into each of its reports."""
     for key, values in (("headers", source.headers), ("params", source.params), ("body", source.body or {})):
         for name, value in values.items():
@@ -73,7 +73,7 @@ def _secret_rules(source: RestSource) -> Broken:
                 yield ("source", key, name), "is a secret: write ${NAME}, and set that in the environment or in .env"
 
 
-def _request_rules(source: RestSource) -> Broken:
+def _request_rules(source: RestSource) -> Violations:
     yield from _secret_rules(source)
     if source.body is not None and source.method != "POST":
         yield ("source", "body"), "needs method: POST"
@@ -81,25 +81,28 @@ def _request_rules(source: RestSource) -> Broken:
         yield ("source", "pagination", "send_in"), "body needs method: POST"
     if re.match(r"\w+://", source.endpoint or ""):
         yield ("source", "endpoint"), "is what follows the base URL, as in /orders"
-    if CURSOR in f"{source.endpoint}{source.headers}":
-        yield ("source",), f"{CURSOR} can stand only in params and body"
+    if CURSOR_PLACEHOLDER in f"{source.endpoint}{source.headers}":
+        yield ("source",), f"{CURSOR_PLACEHOLDER} can stand only in params and body"
     for key, value in (("params", source.params), ("body", source.body)):
-        if CURSOR in str(value) and not source.cursor:
-            yield ("source", key), f"{CURSOR} needs source.cursor"
+        if CURSOR_PLACEHOLDER in str(value) and not source.cursor:
+            yield ("source", key), f"{CURSOR_PLACEHOLDER} needs source.cursor"
     stand_alone = [*(v for values in source.params.values() for v in values), *(source.body or {}).values()].count(
-        CURSOR
+        CURSOR_PLACEHOLDER
     )
-    if f"{source.params}{source.body}".count(CURSOR) > stand_alone and source.first_cursor is None:
-        yield ("source",), f"needs first_cursor, as in 1970-01-01T00:00:00Z, since {CURSOR} is part of a longer value"
+    if f"{source.params}{source.body}".count(CURSOR_PLACEHOLDER) > stand_alone and source.first_cursor is None:
+        yield (
+            ("source",),
+            f"needs first_cursor, as in 1970-01-01T00:00:00Z, since {CURSOR_PLACEHOLDER} is part of a longer value",
+        )
 
 
-def _encryption_rules(source: RestSource, connection: RestConnection) -> Broken:
+def _encryption_rules(source: RestSource, connection: RestConnection) -> Violations:
     if source.sends_secrets and is_remote_http(source.base_url or connection.base_url) and not connection.allow_http:
         way = f"Use https://, or set connections.{source.connection}.allow_http: true if you trust the network"
         yield ("source",), f"its headers or parameters may be secrets, and would go to another host unencrypted. {way}"
 
 
-def _filter_faults(source: ObjectSource) -> Iterator[str]:
+def _filter_faults(source: EntitySource) -> Iterator[str]:
     """The filter is put in brackets beside the cursor's condition, and must stay inside them."""
     literal = r"'(?:[^'\\]|\\.)*'" if isinstance(source, SalesforceSource) else r"'[^']*'"
     bare = re.sub(literal, "''", source.filter or "", flags=re.S)

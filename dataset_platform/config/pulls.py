@@ -6,13 +6,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dataset_platform.config.connections import contents_of
+from dataset_platform.config.connections import data_selection_of
 from dataset_platform.config.fields import Scalar, Section, one_or_many, parse_duration
 from dataset_platform.config.network import may_hold_secrets
 from dataset_platform.config.source import AddedColumn, Format
 from dataset_platform.config.web_fields import Headers, JsonBody, JsonPath, Parameters, Url
 
-CURSOR = "{cursor}"
+CURSOR_PLACEHOLDER = "{cursor}"
 """In a REST request, where the pull's start goes."""
 
 
@@ -79,7 +79,7 @@ class PulledSource(Section):
     def scope_hash(self, connection: Section) -> str:
         """Changes with the settings that say which rows and columns are pulled."""
         beside = {"connection", "look_back", "format", "add_columns", *self._how()}
-        settings = self.model_dump_json(exclude=beside, exclude_defaults=True) + contents_of(connection)
+        settings = self.model_dump_json(exclude=beside, exclude_defaults=True) + data_selection_of(connection)
         return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     def _how(self) -> set[str]:
@@ -164,7 +164,7 @@ class RestSource(PulledSource):
         return {"pagination", "headers"}
 
 
-class ObjectSource(PulledSource):
+class EntitySource(PulledSource):
     columns: FieldNames = ()
     """The fields to pull, by their API names. By default all."""
     filter: str | None = None
@@ -175,7 +175,7 @@ class ObjectSource(PulledSource):
     """The most rows to pull. It does not go with a cursor."""
 
 
-class SalesforceSource(ObjectSource):
+class SalesforceSource(EntitySource):
     type: Literal["salesforce"]
     """The kind of source."""
     object: FieldName
@@ -193,7 +193,7 @@ class SalesforceSource(ObjectSource):
         return {"api", "compare_every"}
 
 
-class BusinessCentralSource(ObjectSource):
+class BusinessCentralSource(EntitySource):
     type: Literal["business_central"]
     """The kind of source."""
     company: Scalar | None = None
@@ -211,4 +211,4 @@ class BusinessCentralSource(ObjectSource):
         return {"page_size"}
 
 
-Pulled = SqlSource | RestSource | SalesforceSource | BusinessCentralSource
+AnyPulledSource = SqlSource | RestSource | SalesforceSource | BusinessCentralSource

@@ -6,46 +6,46 @@ from collections.abc import Mapping
 from dataset_platform.config.connections import Connection, FileConnection
 from dataset_platform.config.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
 from dataset_platform.config.derived import DerivedSource
-from dataset_platform.config.derived_rules import derived_rules
-from dataset_platform.config.documents import Broken
-from dataset_platform.config.fields import sections_by_type, suggestion
-from dataset_platform.config.history_rules import history_rules
-from dataset_platform.config.pull_rules import pull_rules
+from dataset_platform.config.derived_rules import validate_derived_source
+from dataset_platform.config.documents import Violations
+from dataset_platform.config.fields import did_you_mean, sections_by_type
+from dataset_platform.config.history_rules import validate_history
+from dataset_platform.config.pull_rules import validate_pulled_source
 from dataset_platform.config.source import FilesSource, Format
-from dataset_platform.config.web_fields import json_path
+from dataset_platform.config.web_fields import validate_json_path
 from dataset_platform.schema.literals import parse_literal
 from dataset_platform.schema.types import BINARY, STRING
 
 NEEDS_KEY = "needs a key: state load.key, or mark exactly one column unique"
 
 
-def broken_rules(config: DatasetConfig, connections: Mapping[str, Connection]) -> Broken:
+def validate_dataset(config: DatasetConfig, connections: Mapping[str, Connection]) -> Violations:
     source = config.source
     yield from _connection_rules(source.type, source.connection, connections)
     if isinstance(source, FilesSource):
-        yield from _files_rules(config, source)
+        yield from validate_files_source(config, source)
     elif isinstance(source, DerivedSource):
-        yield from derived_rules(config, source)
+        yield from validate_derived_source(config, source)
     else:
-        yield from pull_rules(config, source, connections.get(source.connection))
-    yield from _format_rules(source.format)
-    yield from _load_rules(config)
-    yield from history_rules(config)
-    yield from _column_rules(config)
+        yield from validate_pulled_source(config, source, connections.get(source.connection))
+    yield from validate_format(source.format)
+    yield from validate_load(config)
+    yield from validate_history(config)
+    yield from validate_columns(config)
 
 
-def _connection_rules(source_type: str, name: str | None, connections: Mapping[str, Connection]) -> Broken:
+def _connection_rules(source_type: str, name: str | None, connections: Mapping[str, Connection]) -> Violations:
     if name is None:
         return
     if name not in connections:
-        yield ("source", "connection"), f'platform.yaml has no connection "{name}".{suggestion(name, connections)}'
+        yield ("source", "connection"), f'platform.yaml has no connection "{name}".{did_you_mean(name, connections)}'
         return
     kind = connections[name].type
     if source_type != (fitting := "files" if kind in sections_by_type(FileConnection) else kind):
         yield ("source", "connection"), f"{name} is a connection of type {kind}, so source.type must be {fitting}"
 
 
-def _files_rules(config: DatasetConfig, source: FilesSource) -> Broken:
+def validate_files_source(config: DatasetConfig, source: FilesSource) -> Violations:
     for key in ("path", "subfolders", "after") if source.connection is None else ():
         if getattr(source, key) != FilesSource.model_fields[key].default:
             yield ("source", key), "needs source.connection, a connection of platform.yaml that has files"
@@ -64,13 +64,13 @@ def _files_rules(config: DatasetConfig, source: FilesSource) -> Broken:
         yield ("source", "move_to"), "must be another folder inside the connection"
 
 
-def _format_rules(settings: Format) -> Broken:
+def validate_format(settings: Format) -> Violations:
     here = ("source", "format")
     if (settings.type == "fixed_width") != bool(settings.layout) and settings.type is not None:
         yield (*here, "layout" if settings.layout else "type"), "type: fixed_width and layout go together"
     if settings.path and settings.path.startswith("$"):
         try:
-            json_path(settings.path)
+            validate_json_path(settings.path)
         except ValueError as error:
             yield (*here, "path"), str(error)
     elif settings.path and settings.type == "json":
@@ -80,7 +80,7 @@ def _format_rules(settings: Format) -> Broken:
         yield here, "delimiter, quote and escape must differ. Doubled quotes need no setting"
 
 
-def _load_rules(config: DatasetConfig) -> Broken:
+def validate_load(config: DatasetConfig) -> Violations:
     load = config.load
     if config.mode in KEYED_MODES and not config.key:
         yield ("load", "mode"), f"{config.mode} {NEEDS_KEY}"
@@ -92,7 +92,7 @@ def _load_rules(config: DatasetConfig) -> Broken:
         yield ("load", "updated_at"), "cannot be part of the key"
     if load.supersede and config.mode != "append":
         yield ("load", "supersede"), f"applies to mode append, and the mode is {config.mode}"
-    if load.supersede == "file_date" and not config.files.date_pattern:
+    if load.supersede == "file_date" and not config.files_source.date_pattern:
         yield ("load", "supersede"), "file_date needs source.date_pattern"
     if config.mode == "upsert" and config.keep.batches:
         yield ("keep", "batches"), "would remove rows that are still current in upsert mode. Use keep.age"
@@ -104,7 +104,7 @@ def _load_rules(config: DatasetConfig) -> Broken:
         yield ("load", "extra_columns"), f'"{load.extra_columns}" needs the wanted columns under "columns"'
 
 
-def _column_rules(config: DatasetConfig) -> Broken:
+def validate_columns(config: DatasetConfig) -> Violations:
     headers: dict[str, str] = {}
     for name, column in config.columns.items():
         if column.from_ and headers.setdefault(column.from_, name) != name:
@@ -121,7 +121,7 @@ def _column_rules(config: DatasetConfig) -> Broken:
             yield ("columns", name), f"{column.type.with_article} cannot be a key, unique or an index"
         if column.format == "padded" and not (column.type and column.type.is_number):
             yield ("columns", name, "format"), "padded needs a number as the column's type"
-        elif column.format not in (None, "padded") and not (column.type and column.type.is_moment):
+        elif column.format not in (None, "padded") and not (column.type and column.type.is_temporal):
             yield ("columns", name, "format"), "needs date, timestamp or timestamp_tz as the column's type"
         if column.default is None:
             continue

@@ -6,5 +6,5 @@ from typing import Literal
 Sensitivity = Literal["internal", "sensitive", "restricted"]
 
 
-def rank(level: Sensitivity) -> int:
+def sensitivity_rank(level: Sensitivity) -> int:
     return typing.get_args(Sensitivity).index(level)

@@ -5,17 +5,22 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.documents import Broken
+from dataset_platform.config.documents import Violations
 from dataset_platform.config.source import FilesSource
 
 
-def sharing_rules(
+def validate_shared_files(
     dataset_id: str, config: DatasetConfig, ids: Iterable[str], read: Callable[[str], DatasetConfig | None]
-) -> Broken:
-    own = config.files
+) -> Violations:
+    own = config.files_source
     for name in ids if own.after != "leave" else ():
         other = read(name)
-        if name != dataset_id and other and other.files.connection == own.connection and _overlap(own, other.files):
+        if (
+            name != dataset_id
+            and other
+            and other.files_source.connection == own.connection
+            and _overlap(own, other.files_source)
+        ):
             yield ("source", "after"), f"would take files away from {name}. Both must leave them, or read others"
 
 

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 from dataset_platform.config.connections import Connection, SqlConnection, dialect_of
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.documents import Broken
-from dataset_platform.config.fields import suggestion
+from dataset_platform.config.documents import Violations
+from dataset_platform.config.fields import did_you_mean
 from dataset_platform.config.pulls import SqlSource
-from dataset_platform.config.sinks import Sink
+from dataset_platform.config.sinks import SinkConfig
 from dataset_platform.schema.columns import VALID_FROM
 
 WRITABLE_DIALECTS = ("postgres", "mysql", "sqlite")
 
 
-def key_of(config: DatasetConfig, sink: Sink) -> list[str]:
+def sink_key(config: DatasetConfig, sink: SinkConfig) -> list[str]:
     if sink.key is not None:
         return list(sink.key)
     if sink.mode in ("merge", "update"):
@@ -22,13 +22,13 @@ def key_of(config: DatasetConfig, sink: Sink) -> list[str]:
     return config.key if sink.mode == "replace" and config.mode == "upsert" and has_it else []
 
 
-def sink_rules(dataset_id: str, config: DatasetConfig, connections: Mapping[str, Connection]) -> Broken:
+def validate_sinks(dataset_id: str, config: DatasetConfig, connections: Mapping[str, Connection]) -> Violations:
     source = config.source
     taken = {(source.connection, source.table.lower()): "the dataset's source"} if isinstance(source, SqlSource) else {}
     for name, sink in config.sinks.items():
-        at, connection, key = ("sinks", name), connections.get(sink.connection), key_of(config, sink)
+        at, connection, key = ("sinks", name), connections.get(sink.connection), sink_key(config, sink)
         if connection is None:
-            advice = suggestion(sink.connection, connections)
+            advice = did_you_mean(sink.connection, connections)
             yield (*at, "connection"), f'platform.yaml has no connection "{sink.connection}".{advice}'
         elif not isinstance(connection, SqlConnection) or dialect_of(connection.url) not in (*WRITABLE_DIALECTS, None):
             yield (*at, "connection"), f"{sink.connection} is not a PostgreSQL, MySQL, MariaDB or SQLite database"

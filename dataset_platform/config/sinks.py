@@ -29,7 +29,7 @@ def _chosen_once(names: tuple[str, ...]) -> tuple[str, ...]:
 SinkName = Annotated[str, AfterValidator(_sink_name)]
 
 
-class Sink(Section):
+class SinkConfig(Section):
     connection: str
     """A connection of type sql: PostgreSQL, MySQL, MariaDB or SQLite."""
     table: Annotated[Scalar, AfterValidator(_table_name)] | None = None

@@ -16,7 +16,7 @@ from dataset_platform.config.fields import (
     TimeZone,
     one_or_many,
 )
-from dataset_platform.config.fixed_layout import FixedField
+from dataset_platform.config.fixed_layout import FixedWidthField
 
 AddedColumn = Literal["file_name", "file_date", "loaded_at"]
 Patterns = Annotated[tuple[Scalar, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
@@ -73,12 +73,12 @@ class Format(Section):
     latest_year: LatestYear | None = None
     """The latest year that two digits can mean: fixed, as in 2049, or counted from today, as in +0. By default a year
     that would be 21 to 49 years ahead is refused, since it may as well be past."""
-    fields: SkipJsonSchema[tuple[FixedField, ...]] = ()
+    fields: SkipJsonSchema[tuple[FixedWidthField, ...]] = ()
     """What the layout file says. It is no key of the YAML."""
 
     @classmethod
-    def annotations(cls) -> dict[str, Any]:
-        return {key: annotation for key, annotation in super().annotations().items() if key != "fields"}
+    def yaml_keys(cls) -> dict[str, Any]:
+        return {key: annotation for key, annotation in super().yaml_keys().items() if key != "fields"}
 
 
 class FilesSource(Section):

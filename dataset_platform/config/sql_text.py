@@ -14,7 +14,7 @@ DIALECT = "duckdb"
 _MAKE_ROWS = {"range", "generate_series", "unnest", "explode", "json_each", "json_tree", "repeat"}
 
 
-def parse(text: str) -> "exp.Expr":
+def parse_sql(text: str) -> "exp.Expr":
     import sqlglot
     from sqlglot.errors import ParseError, SqlglotError
 
@@ -35,7 +35,7 @@ def datasets_in(text: str) -> tuple[str, ...]:
     """In lower case. Raises ValueError unless the text is one query that reads nothing but datasets."""
     from sqlglot import exp
 
-    query = parse(text)
+    query = parse_sql(text)
     if not isinstance(query, exp.Query | exp.Pivot | exp.Values) or query.find(exp.Into, exp.DML, exp.DDL):
         raise ValueError("must be a SELECT")
     names = []
@@ -72,7 +72,7 @@ def _query(text: str) -> str:
 def _expression(text: str) -> str:
     from sqlglot import exp
 
-    found = parse(text)
+    found = parse_sql(text)
     if found.find(exp.Query, exp.Table, exp.Command) or isinstance(found, exp.Alias) or text.rstrip().endswith(";"):
         raise ValueError(
             "must be a SQL expression over the columns, without a subquery, such as: amount > 0 and country = 'FR'"
@@ -80,7 +80,7 @@ def _expression(text: str) -> str:
     return text
 
 
-def without_ending(statement: str) -> str:
+def strip_terminator(statement: str) -> str:
     """Less the semicolons after it, and the comments that follow those."""
     from sqlglot import TokenType, tokenize
 
@@ -88,7 +88,7 @@ def without_ending(statement: str) -> str:
     return statement[: ends[0]] + "\n" if ends else statement + "\n"
 
 
-def bracketed(expression: str) -> str:
+def parenthesized(expression: str) -> str:
     """To put a SqlExpression into a statement. It may end in a comment."""
     return f"({expression}\n)"
 

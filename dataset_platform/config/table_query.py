@@ -38,7 +38,7 @@ def parse_table_query(text: str, table: str, dialect: str) -> exp.Select:
     return select
 
 
-def as_written(text: str, select: exp.Select, table: str, dialect: str) -> str:
+def rewrite_table_query(text: str, select: exp.Select, table: str, dialect: str) -> str:
     """The tokens that were checked, as the user wrote them, with `table` for its name. MySQL would run some comments.
 
     Writing the tree anew would change the meaning of some functions and casts.

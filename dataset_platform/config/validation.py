@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from dataset_platform.config.documents import Document, KeyPath, Mistake
-from dataset_platform.config.fields import Section, sections_by_type, suggestion
+from dataset_platform.config.documents import ConfigMistake, KeyPath, YamlDocument
+from dataset_platform.config.fields import Section, did_you_mean, sections_by_type
 
 S = TypeVar("S", bound=Section)
 
@@ -27,7 +27,7 @@ _PLAIN_WORDS = {
 }
 
 
-def validate(model: type[S], document: Document) -> tuple[S | None, list[Mistake]]:
+def validate_document(model: type[S], document: YamlDocument) -> tuple[S | None, list[ConfigMistake]]:
     try:
         return model.model_validate(document.data), document.mistakes
     except ValidationError as failure:
@@ -51,17 +51,17 @@ def _message(model: type[Section], error: ErrorDetails) -> str:
         case "extra_forbidden":
             *section, key = error["loc"]
             keys = _keys_at(model, section)
-            return "unknown key." + (suggestion(str(key), keys) or f" The keys here are {', '.join(keys)}.")
+            return "unknown key." + (did_you_mean(str(key), keys) or f" The keys here are {', '.join(keys)}.")
         case "literal_error":
             choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
             word = error["input"] if isinstance(error["input"], str) else "…"
-            return f'"{word}" is not one of {", ".join(choices)}.{suggestion(word, choices)}'
+            return f'"{word}" is not one of {", ".join(choices)}.{did_you_mean(word, choices)}'
         case "union_tag_invalid" if not isinstance(error["input"], dict):
             return _PLAIN_WORDS["model_type"]
         case "union_tag_invalid":
             choices, word = re.findall(r"<(\w+)>", error["ctx"]["expected_tags"]), error["input"].get("type")
             start = f'"{word}" is not' if isinstance(word, str) else "must be"
-            return f"{start} one of {', '.join(choices)}.{suggestion(str(word), choices)}"
+            return f"{start} one of {', '.join(choices)}.{did_you_mean(str(word), choices)}"
         case "value_error":
             return str(error["ctx"]["error"])
     return _PLAIN_WORDS.get(error["type"], error["msg"].replace("Input should", "must"))
@@ -73,8 +73,8 @@ def _keys_at(annotation: Any, path: list[str | int]) -> list[str]:
             annotation = sections_by_type(annotation)[str(key)[1:-1]]
         elif not isinstance(key, int):  # a place in a list
             is_mapping = typing.get_origin(annotation) is dict
-            annotation = _bare(typing.get_args(annotation)[1] if is_mapping else annotation.annotations()[key])
-    return list(annotation.annotations())
+            annotation = _bare(typing.get_args(annotation)[1] if is_mapping else annotation.yaml_keys()[key])
+    return list(annotation.yaml_keys())
 
 
 def _bare(annotation: Any) -> Any:

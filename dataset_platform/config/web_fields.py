@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
-from dataset_platform.config.documents import Quoted
+from dataset_platform.config.documents import QuotedScalar
 from dataset_platform.config.fields import Scalar
 
 
@@ -19,7 +19,7 @@ def _url(text: str) -> str:
     return text
 
 
-def json_path(text: str) -> str:
+def validate_json_path(text: str) -> str:
     import jsonpath
 
     try:
@@ -45,7 +45,7 @@ def _json_value(value: Any) -> Any:
         return {key: _json_value(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_json_value, value))
-    if isinstance(value, str) and not isinstance(value, Quoted):
+    if isinstance(value, str) and not isinstance(value, QuotedScalar):
         with suppress(ValueError):
             typed = json.loads(value)
             if json.dumps(typed, allow_nan=False) == value:
@@ -54,7 +54,7 @@ def _json_value(value: Any) -> Any:
 
 
 Url = Annotated[str, AfterValidator(_url)]
-JsonPath = Annotated[str, AfterValidator(json_path)]
+JsonPath = Annotated[str, AfterValidator(validate_json_path)]
 _VALUES = WithJsonSchema({"type": ["string", "number", "boolean", "array", "null"]})
 Parameters = dict[str, Annotated[tuple[str, ...], BeforeValidator(_listed), _VALUES]]
 Headers = dict[Annotated[str, AfterValidator(_header_name)], Scalar | None]

@@ -3,9 +3,9 @@
 import polars as pl
 
 from dataset_platform.config.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
-from dataset_platform.conform.expectation import Expectation
-from dataset_platform.conform.faults import Faults
-from dataset_platform.conform.text_column import TextColumn
+from dataset_platform.conform.expectation import ColumnSpec
+from dataset_platform.conform.faults import RowErrors
+from dataset_platform.conform.text_column import TextConverter
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.dtypes import dtype_of
@@ -23,7 +23,7 @@ def required_columns(config: DatasetConfig) -> dict[str, str]:
     return required | dict.fromkeys(config.key if config.mode in KEYED_MODES else (), "it is part of the key")
 
 
-def check_presence(names: list[str], config: DatasetConfig) -> None:
+def check_required_columns(names: list[str], config: DatasetConfig) -> None:
     required = required_columns(config)
     if config.mode in UPDATING_MODES:  # it may only update rows, and those keep the values that they have
         required = {name: why for name, why in required.items() if name in config.key}
@@ -41,7 +41,7 @@ def check_values(
     lines: pl.Series,
     config: DatasetConfig,
     required: dict[str, str],
-    faults: Faults,
+    faults: RowErrors,
 ) -> None:
     if name in required and (values is None or values.null_count()):
         nothing = lines.clear(len(lines))
@@ -60,8 +60,8 @@ def type_of_default(name: str, config: DatasetConfig) -> ColumnType | None:
     default = config.columns[name].default if name in config.columns else None
     if default is None:
         return None
-    column = TextColumn(Expectation(name, config.source.format.model_copy(update={"locale": "en_US"})))
-    column.take(pl.Series([default]), pl.Series([0]), Faults())
+    column = TextConverter(ColumnSpec(name, config.source.format.model_copy(update={"locale": "en_US"})))
+    column.convert(pl.Series([default]), pl.Series([0]), RowErrors())
     try:
         parse_literal(default, column.type or STRING)
     except ValueError:
@@ -69,7 +69,7 @@ def type_of_default(name: str, config: DatasetConfig) -> ColumnType | None:
     return column.type
 
 
-def defaults(config: DatasetConfig, columns: Columns) -> dict[str, pl.Expr]:
+def default_values(config: DatasetConfig, columns: Columns) -> dict[str, pl.Expr]:
     values = {}
     for name, declared in config.columns.items():
         if declared.default is not None:
@@ -82,7 +82,7 @@ def defaults(config: DatasetConfig, columns: Columns) -> dict[str, pl.Expr]:
     return values
 
 
-def with_defaults(filling: dict[str, pl.Expr], present: list[str]) -> list[pl.Expr]:
+def fill_defaults(filling: dict[str, pl.Expr], present: list[str]) -> list[pl.Expr]:
     """`filling` is what `defaults` gave, and `present` are the columns that the rows have."""
     return [
         (pl.col(name).fill_null(value) if name in present else value).alias(name) for name, value in filling.items()

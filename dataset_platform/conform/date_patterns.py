@@ -13,7 +13,7 @@ _WORD = r"\p{L}[\p{L}\p{M}]+"
 _GAP = r"\.?(?: de | of |[-/. ]|, ?)|[年月년월] ?"
 _OFFSET = r"(?<offset>Z|UTC|GMT|(?:UTC|GMT)?[-+](?:0[0-9]|1[0-4])(?::?[0-5][0-9])?)"
 _HALF = r"(?<half>[ap])\.?m\.?"
-ANY_MOMENT = (
+_ANY_TIMESTAMP = (
     r"(?i)^(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?,? )?"
     rf"(?:(?<a>[0-9]{{1,4}}|{_WORD})(?:st|nd|rd|th|er)?(?<gap>{_GAP})"
     rf"(?<b>[0-9]{{1,2}}|{_WORD})(?:st|nd|rd|th)?(?<gap2>{_GAP})(?<c>[0-9]{{1,4}})(?:[日일]|\s?[гр]\.)?|(?<packed>[0-9]{{8}}))"

@@ -8,24 +8,24 @@ from typing import Any
 import polars as pl
 
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.cells import where
-from dataset_platform.readers.damage import parsing
-from dataset_platform.readers.json_text import as_text
-from dataset_platform.readers.reading import BrokenRow
+from dataset_platform.readers.cells import null_unless
+from dataset_platform.readers.damage import rejecting_parser_errors
+from dataset_platform.readers.json_text import json_as_text
+from dataset_platform.readers.reading import MalformedRow
 
-MOST_SHOWN = 20
-FAULT_SCHEMA: dict[str, Any] = {"line": pl.Int64, "column": pl.String, "value": pl.String, "reason": pl.String}
+MAX_FINDINGS = 20
+ROW_ERROR_SCHEMA: dict[str, Any] = {"line": pl.Int64, "column": pl.String, "value": pl.String, "reason": pl.String}
 
 
 @dataclass
-class Tally:
+class ErrorSample:
     count: int = 0
     first: list[tuple[int | None, str | None]] = field(default_factory=list)
     """Lines and values."""
 
     def add(self, lines: pl.Series, values: pl.Series) -> None:
         self.count += len(lines)
-        room = MOST_SHOWN - len(self.first)
+        room = MAX_FINDINGS - len(self.first)
         self.first += zip(lines.head(room), values.head(room), strict=True)
 
     def findings(self, column: str | None, reason: str, fix: str | None = None, most: int = 5) -> list[Finding]:
@@ -37,9 +37,9 @@ class Tally:
         ]
 
 
-class Faults:
+class RowErrors:
     def __init__(self) -> None:
-        self._tallies: dict[tuple[str | None, str, str | None], Tally] = defaultdict(Tally)
+        self._tallies: dict[tuple[str | None, str, str | None], ErrorSample] = defaultdict(ErrorSample)
         self._recent: list[pl.DataFrame] = []
 
     def __bool__(self) -> bool:
@@ -54,12 +54,12 @@ class Faults:
     def add_all(
         self, values: pl.Series, lines: pl.Series, column: str | None, reason: str, fix: str | None = None
     ) -> None:
-        text = text_of(values)
+        text = values_as_text(values)
         self._tallies[column, reason, fix].add(lines, text)
         faults = pl.DataFrame({"line": lines, "value": text}).with_columns(column=pl.lit(column), reason=pl.lit(reason))
-        self._recent.append(faults.select(list(FAULT_SCHEMA)).cast(pl.Schema(FAULT_SCHEMA)))
+        self._recent.append(faults.select(list(ROW_ERROR_SCHEMA)).cast(pl.Schema(ROW_ERROR_SCHEMA)))
 
-    def add_broken(self, rows: Sequence[BrokenRow]) -> None:
+    def add_malformed(self, rows: Sequence[MalformedRow]) -> None:
         lines: dict[tuple[str, str | None], list[int]] = defaultdict(list)
         for row in rows:
             lines[row.reason, row.fix].append(row.line)
@@ -77,27 +77,27 @@ class Faults:
 
     def findings(self) -> list[Finding]:
         """The rules that were broken first share the room."""
-        rules = sorted(self._tallies.items(), key=lambda item: item[1].first[0][0] or 0)[:MOST_SHOWN]
-        found = [finding for rule, tally in rules for finding in tally.findings(*rule, MOST_SHOWN // len(rules))]
+        rules = sorted(self._tallies.items(), key=lambda item: item[1].first[0][0] or 0)[:MAX_FINDINGS]
+        found = [finding for rule, tally in rules for finding in tally.findings(*rule, MAX_FINDINGS // len(rules))]
         return sorted(found, key=lambda finding: finding.line or 0)
 
 
 class InvalidRows(Rejected):
     """A rejection that setting these rows aside would mend."""
 
-    def __init__(self, faults: Faults) -> None:
+    def __init__(self, faults: RowErrors) -> None:
         super().__init__(faults.findings())
-        self.faults = faults
+        self.row_errors = faults
 
 
-def text_of(values: pl.Series) -> pl.Series:
+def values_as_text(values: pl.Series) -> pl.Series:
     if values.dtype.is_numeric() or values.dtype in (pl.String, pl.Boolean, pl.Null):
         return values.cast(pl.String)
     if values.dtype.is_temporal():
         counts = values.to_physical()
         is_sound = counts.abs() < (10**7 if values.dtype == pl.Date else 2**62)
-        sound = where(values, is_sound).dt.to_string("iso")
+        sound = null_unless(values, is_sound).dt.to_string("iso")
         return sound.fill_null(counts.cast(pl.String))  # beyond any calendar
-    with parsing(lambda _: Finding("has a nested date or time beyond any calendar")):
+    with rejecting_parser_errors(lambda _: Finding("has a nested date or time beyond any calendar")):
         nested = values.to_list()
-    return pl.Series(list(map(as_text, nested)), dtype=pl.String)
+    return pl.Series(list(map(json_as_text, nested)), dtype=pl.String)

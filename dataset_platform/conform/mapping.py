@@ -6,15 +6,15 @@ from dataclasses import replace
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.errors import Finding, Rejected, quoted
 from dataset_platform.schema.columns import Column, Columns
-from dataset_platform.schema.names import column_name, free_name, loose_name, symbols
+from dataset_platform.schema.names import column_name, header_symbols, loose_name, unique_name
 
-LONGEST_NAME = 255
+MAX_NAME_LENGTH = 255
 
 
 def known_columns(config: DatasetConfig, stored: Columns) -> Columns:
     """The stored and declared columns that a file can fill."""
     columns = stored | {name: Column(name) for name in config.columns if name not in stored}
-    return {name: column for name, column in columns.items() if name not in config.stamped_columns}
+    return {name: column for name, column in columns.items() if name not in config.generated_columns}
 
 
 def map_headers(headers: list[str], config: DatasetConfig, stored: Columns, chosen: Mapping[str, str]) -> list[str]:
@@ -26,11 +26,11 @@ def map_headers(headers: list[str], config: DatasetConfig, stored: Columns, chos
             _match(headers, claims, form, targets)
     # A declared `amount_2` that no header has claimed is the place for a second `Amount`.
     vacant = {name for name, column in known.items() if not column.header and not _from(config, name)}
-    taken = {*known, *targets.values(), *config.stamped_columns} - (vacant - set(targets.values()))
+    taken = {*known, *targets.values(), *config.generated_columns} - (vacant - set(targets.values()))
     for position, header in enumerate(headers):
         if position not in targets:
-            targets[position] = free_name(
-                column_name(header)[:LONGEST_NAME].rstrip("_") or f"column_{position + 1}", taken
+            targets[position] = unique_name(
+                column_name(header)[:MAX_NAME_LENGTH].rstrip("_") or f"column_{position + 1}", taken
             )
             taken.add(targets[position])
     names = [targets[position] for position in range(len(headers))]
@@ -84,7 +84,7 @@ def _caseless(header: str) -> str:
 
 def _agree(header: str, column: Column) -> bool:
     """`Amount (€)` is not the column that `Amount ($)` brought, nor `Fee` that of `Fee %`."""
-    own, theirs = symbols(header), symbols(column.header or "")
+    own, theirs = header_symbols(header), header_symbols(column.header or "")
     return own == theirs or not column.header or (not (own and theirs) and "%" not in own | theirs)
 
 
@@ -92,7 +92,9 @@ def _check_something_matches(
     names: list[str], config: DatasetConfig, stored: Columns, known: Columns, chosen: Mapping[str, str]
 ) -> None:
     takes_no_others = config.load.extra_columns != "add"
-    optional = {name for name, own in config.columns.items() if own.default is not None or (own.tags and own.is_bare)}
+    optional = {
+        name for name, own in config.columns.items() if own.default is not None or (own.tags and own.has_only_tags)
+    }
     awaited = [name for name in known if name in stored or takes_no_others or name not in optional]
     if names and awaited and not set(names) & {*known, *chosen.values()}:
         shown = ", ".join(awaited[:8]) + ", …" * (len(awaited) > 8)

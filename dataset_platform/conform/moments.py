@@ -6,11 +6,11 @@ from datetime import date, datetime
 import polars as pl
 
 from dataset_platform.conform import date_patterns
-from dataset_platform.conform.expectation import Expectation
-from dataset_platform.conform.numbers import fit_number
-from dataset_platform.conform.spellings import Traits
-from dataset_platform.readers.cells import where
-from dataset_platform.readers.usual import Usual, usual_moment
+from dataset_platform.conform.expectation import ColumnSpec
+from dataset_platform.conform.numbers import cast_number
+from dataset_platform.conform.spellings import TypeRequirements
+from dataset_platform.readers.cells import null_unless
+from dataset_platform.readers.usual import TypeHint, timestamp_hint
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import DATE, TIMESTAMP, TIMESTAMP_TZ, ColumnType, decimal_type
 
@@ -25,10 +25,10 @@ MAX_YEARS_AHEAD = 20
 """Further ahead, a two-digit year may as well be one of the last century, as in a date of birth."""
 
 
-class Moments:
+class TimestampParser:
     """The plain form is a struct: the `local` time, its `offset` in seconds, and whether it was `timed`."""
 
-    def __init__(self, expected: Expectation) -> None:
+    def __init__(self, expected: ColumnSpec) -> None:
         self._expected, self._settings = expected, expected.settings
         self.conventions: Sequence[str] = ("dmy", "mdy")
         if expected.format or self._settings.locale:
@@ -41,18 +41,23 @@ class Moments:
             return dict.fromkeys(conventions, _from_iso(text))
         if "ymd" not in conventions and text.str.contains(_PADDED).all():
             return {convention: _from_iso(_padded_as_iso(text, convention)) for convention in conventions}
-        parts = text.str.extract_groups(date_patterns.ANY_MOMENT).struct.unnest()
+        parts = text.str.extract_groups(date_patterns._ANY_TIMESTAMP).struct.unnest()
         if parts["a"].null_count() == parts["packed"].null_count() == len(text):
             return dict.fromkeys(conventions, pl.Series(dtype=_PLAIN).clear(len(text)))
         is_expected = self._expected.type is not None
         return {c: _assembled(parts, date_patterns.day_of_any(c, self._settings, is_expected)) for c in conventions}
 
     def read_native(self, text: pl.Series) -> pl.Series:
-        return _from_iso(where(text, text.str.contains(_ISO)))
+        return _from_iso(null_unless(text, text.str.contains(_ISO)))
 
     def usual(
-        self, text: pl.Series, conventions: Sequence[str], column_type: ColumnType, traits: Traits, are_native: bool
-    ) -> Usual | None:
+        self,
+        text: pl.Series,
+        conventions: Sequence[str],
+        column_type: ColumnType,
+        traits: TypeRequirements,
+        are_native: bool,
+    ) -> TypeHint | None:
         if self._expected.format:
             return None
         first = str(text.first(ignore_nulls=True))
@@ -62,21 +67,21 @@ class Moments:
             clock += "%.f"
         if column_type == TIMESTAMP_TZ:
             clock += "Z" if text.str.ends_with("Z").all() else "%#z"  # the first is parsed far more quickly
-        ways = (usual_moment(dtype_of(column_type), day + clock) for day in days)
+        ways = (timestamp_hint(dtype_of(column_type), day + clock) for day in days)
         return next((way for way in ways if way.matches(first)), None)
 
     def _in_format(self, text: pl.Series, pattern: str) -> pl.Series:
         if pattern in _EPOCH_DECIMALS:
-            counts = fit_number(
-                where(text, text.str.contains(r"^-?[0-9.]+$")), decimal_type(18, _EPOCH_DECIMALS[pattern])
+            counts = cast_number(
+                null_unless(text, text.str.contains(r"^-?[0-9.]+$")), decimal_type(18, _EPOCH_DECIMALS[pattern])
             )
             local = _in_range(counts.to_physical().cast(pl.Int64).cast(pl.Datetime("us")))
-            return plain_moments(local, 0 if self._expected.type == TIMESTAMP_TZ else None, True)
+            return timestamp_parts(local, 0 if self._expected.type == TIMESTAMP_TZ else None, True)
         if pattern == "excel_serial":
             days = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-            days = where(days, days.is_between(61, 2_958_466))  # before March 1900, Excel's calendar is wrong
+            days = null_unless(days, days.is_between(61, 2_958_466))  # before March 1900, Excel's calendar is wrong
             milliseconds = ((days - _SERIAL_OF_1970) * 86_400_000).round().cast(pl.Int64)
-            return plain_moments(_in_range((milliseconds * 1000).cast(pl.Datetime("us"))), None, True)
+            return timestamp_parts(_in_range((milliseconds * 1000).cast(pl.Datetime("us"))), None, True)
         day = date_patterns.iso_day(pl.col("year"), pl.col("month"), pl.col("day"), self._settings)
         return _assembled(date_patterns.parts_in_format(text, pattern), day)
 
@@ -93,23 +98,23 @@ class Moments:
         is_unclear = is_far_ahead & ~has_full_year
         return int(is_unclear.arg_true()[0]) if is_unclear.any() else None
 
-    def traits(self, plain: pl.Series, text: pl.Series) -> Traits:
+    def traits(self, plain: pl.Series, text: pl.Series) -> TypeRequirements:
         offset = plain.struct.field("offset")
         return {"timed": plain.struct.field("timed").any(), "offset": offset.null_count() < len(offset)}
 
-    def narrowest(self, traits: Traits) -> ColumnType | None:
+    def narrowest(self, traits: TypeRequirements) -> ColumnType | None:
         return TIMESTAMP_TZ if traits["offset"] else TIMESTAMP if traits["timed"] else DATE
 
     def cast(self, plain: pl.Series, column_type: ColumnType) -> pl.Series:
-        return fit_moment(plain, column_type, self._settings.timezone)
+        return cast_timestamp(plain, column_type, self._settings.timezone)
 
 
-def plain_moments(local: pl.Series, offset: pl.Series | int | None, timed: pl.Series | bool) -> pl.Series:
+def timestamp_parts(local: pl.Series, offset: pl.Series | int | None, timed: pl.Series | bool) -> pl.Series:
     fields = pl.struct(local=local, offset=pl.lit(offset).cast(pl.Int32), timed=pl.lit(timed))
     return pl.select(pl.when(local.is_not_null()).then(fields)).to_series()
 
 
-def fit_moment(plain: pl.Series, column_type: ColumnType, timezone: str) -> pl.Series:
+def cast_timestamp(plain: pl.Series, column_type: ColumnType, timezone: str) -> pl.Series:
     """Null where a time of day or an offset would be lost, or where clocks skip or repeat the hour."""
     local, offset = pl.col("local"), pl.col("offset")
     if column_type == TIMESTAMP_TZ:
@@ -126,10 +131,12 @@ def fit_moment(plain: pl.Series, column_type: ColumnType, timezone: str) -> pl.S
 def _from_iso(text: pl.Series) -> pl.Series:
     timed = text.str.len_bytes() > 10
     if not timed.any():
-        return plain_moments(_in_range(text.str.to_date("%Y-%m-%d", strict=False).cast(pl.Datetime("us"))), None, False)
+        return timestamp_parts(
+            _in_range(text.str.to_date("%Y-%m-%d", strict=False).cast(pl.Datetime("us"))), None, False
+        )
     if not timed.all():
         text = pl.select(pl.when(timed).then(text).otherwise(text + " 00:00:00")).to_series()
-    return plain_moments(_local(text.str.replace("T", " ", literal=True)), None, timed)
+    return timestamp_parts(_local(text.str.replace("T", " ", literal=True)), None, timed)
 
 
 def _local(iso: pl.Series) -> pl.Series:
@@ -139,7 +146,7 @@ def _local(iso: pl.Series) -> pl.Series:
 
 def _in_range(local: pl.Series) -> pl.Series:
     sound = local.is_between(datetime.min, datetime.max)
-    return local if sound.all() else where(local, sound)
+    return local if sound.all() else null_unless(local, sound)
 
 
 def _padded_as_iso(text: pl.Series, convention: str) -> pl.Series:
@@ -151,5 +158,5 @@ def _padded_as_iso(text: pl.Series, convention: str) -> pl.Series:
 def _assembled(parts: pl.DataFrame, day: pl.Expr) -> pl.Series:
     local = _local(parts.select(day + date_patterns.iso_clock()).to_series())
     offset = date_patterns.offset_seconds(parts, local)
-    local = where(local, offset.is_not_null() | parts["zone"].is_null())
-    return plain_moments(local, offset, parts["hour"].is_not_null())
+    local = null_unless(local, offset.is_not_null() | parts["zone"].is_null())
+    return timestamp_parts(local, offset, parts["hour"].is_not_null())

@@ -15,9 +15,9 @@ import phonenumbers
 import polars as pl
 from phonenumbers import PhoneMetadata
 
-from dataset_platform.readers.cells import where
+from dataset_platform.readers.cells import null_unless
 
-FEWEST_FOR_COLUMNS = 50
+MIN_VECTORIZED_ROWS = 50
 """For fewer numbers of a country, compiling its patterns takes longer than the library does."""
 _SIGNS = " .-()/\u00a0\u202f"
 _PLAIN = rf"^\(?\+?[0-9{pl.escape_regex(_SIGNS)}]+$"
@@ -27,7 +27,7 @@ _NO_WORDS = r"^\D*\d\P{L}*$"
 _CODES = f"^({'|'.join(map(str, phonenumbers.COUNTRY_CODE_TO_REGION_CODE))})"
 
 
-def e164(text: pl.Series, region: str) -> pl.Series:
+def to_e164(text: pl.Series, region: str) -> pl.Series:
     """Null for what is not one phone number."""
     if text.str.contains(_FLOAT).any():
         text = text.str.replace(_FLOAT, "$1")
@@ -41,11 +41,11 @@ def e164(text: pl.Series, region: str) -> pl.Series:
         return numbers
     left = text.filter(is_left).unique()
     left = left.filter(left.str.contains(_NO_WORDS))
-    answers = pl.Series([by_library(each, region) for each in left], dtype=pl.String)
+    answers = pl.Series([parse_with_library(each, region) for each in left], dtype=pl.String)
     return text.replace_strict(left, answers, default=None).zip_with(is_left, numbers) if len(left) else numbers
 
 
-def by_library(text: str, region: str) -> str | None:
+def parse_with_library(text: str, region: str) -> str | None:
     try:
         number = phonenumbers.parse(text.replace("\u202f", " "), region)
     except phonenumbers.NumberParseException:
@@ -80,7 +80,7 @@ def _by_columns(rows: pl.DataFrame, region: str) -> Iterator[pl.DataFrame]:
     is_own = abroad["text"].str.starts_with(code)
     others = abroad.filter(~is_own).with_columns(code=pl.col("text").str.extract(_CODES)).drop_nulls()
     for (found,), group in [((code,), abroad.filter(is_own)), *others.partition_by("code", as_dict=True).items()]:
-        if group.height >= FEWEST_FOR_COLUMNS:
+        if group.height >= MIN_VECTORIZED_ROWS:
             yield _numbers(group.with_columns(pl.col("text").str.slice(len(found))), _main_plan(int(found)))
 
 
@@ -91,7 +91,7 @@ def _numbers(rows: pl.DataFrame, plan: PhoneMetadata) -> pl.DataFrame:
     size = national.str.len_bytes()
     national = national.zip_with(size.is_in(_lengths(plan)) | (size > max(_lengths(plan))), digits)
     is_sound = national.str.len_bytes().is_in(_lengths(_main_plan(code))) & _is(national, _any_form(code))
-    return rows.select("row", number=where(f"+{code}" + national, is_sound))
+    return rows.select("row", number=null_unless(f"+{code}" + national, is_sound))
 
 
 def _without_trunk(digits: pl.Series, plan: PhoneMetadata) -> pl.Series:

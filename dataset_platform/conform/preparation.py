@@ -4,8 +4,15 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dataset_platform.config.preparation import PhoneStep, RegexStep, ReplaceStep, Step, Steps, contact_kind
-from dataset_platform.readers.cells import where
+from dataset_platform.config.preparation import (
+    PhoneStep,
+    PrepareStep,
+    PrepareSteps,
+    RegexStep,
+    ReplaceStep,
+    contact_kind,
+)
+from dataset_platform.readers.cells import null_unless
 
 _WRAPPED = r'^(?:"[^"]*"|[^<>@"]*|[^<>@\s]+@[^<>@\s]+)\s*<([^<>]*)>$'
 _ADDRESS = r'^[^\s@<>()\[\],;:"\\]+@[\w-]+(?:\.[\w-]+)+$'
@@ -16,16 +23,16 @@ _UNMARKED = dict(
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedValues:
     values: pl.Series
     """Null where the steps left nothing."""
-    is_odd: pl.Series
+    is_unparsed: pl.Series
     """Where an email or phone step could not make sense of the value, whatever its `invalid` says."""
     is_rejected: pl.Series
     """Where that step has `invalid: reject`. These values are null."""
 
 
-def prepared(text: pl.Series, steps: Steps) -> Prepared:
+def apply_steps(text: pl.Series, steps: PrepareSteps) -> PreparedValues:
     values = text.cast(pl.String)
     is_odd = is_rejected = pl.repeat(False, len(text), eager=True)
     for step in steps:
@@ -40,10 +47,10 @@ def prepared(text: pl.Series, steps: Steps) -> Prepared:
             is_rejected = is_rejected | failed
         elif invalid == "keep":
             values = values.zip_with(~failed, written)
-    return Prepared(_or_null(values).alias(text.name), is_odd, is_rejected)
+    return PreparedValues(_or_null(values).alias(text.name), is_odd, is_rejected)
 
 
-def _rewritten(text: pl.Series, step: Step) -> pl.Series:
+def _rewritten(text: pl.Series, step: PrepareStep) -> pl.Series:
     match step:
         case "trim":
             return text.str.strip_chars()
@@ -71,14 +78,14 @@ def _emails(text: pl.Series) -> pl.Series:
         text = text.str.replace(_WRAPPED, "$1").str.strip_chars()
     if text.str.starts_with("mailto:").any():
         text = text.str.replace(r"^mailto:\s*([^?]*)(?:\?.*)?$", "$1")
-    return where(text, text.str.contains(_ADDRESS))
+    return null_unless(text, text.str.contains(_ADDRESS))
 
 
 def _phones(text: pl.Series, region: str) -> pl.Series:
-    from dataset_platform.conform.phones import e164
+    from dataset_platform.conform.phones import to_e164
 
-    return e164(text, region)
+    return to_e164(text, region)
 
 
 def _or_null(text: pl.Series) -> pl.Series:
-    return where(text, text != "")
+    return null_unless(text, text != "")

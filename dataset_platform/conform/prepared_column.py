@@ -5,35 +5,37 @@ from typing import Any
 
 import polars as pl
 
-from dataset_platform.config.preparation import Steps, contact_kind, holds_contacts
-from dataset_platform.conform.document_column import DocumentColumn, unquoted
-from dataset_platform.conform.expectation import Converter, Expectation
-from dataset_platform.conform.faults import Faults, Tally, text_of
-from dataset_platform.conform.preparation import Prepared, prepared
-from dataset_platform.conform.text_column import TextColumn
+from dataset_platform.config.preparation import PrepareSteps, contact_kind, holds_contacts
+from dataset_platform.conform.document_column import DocumentConverter, unquoted
+from dataset_platform.conform.expectation import ColumnConverter, ColumnSpec
+from dataset_platform.conform.faults import ErrorSample, RowErrors, values_as_text
+from dataset_platform.conform.preparation import PreparedValues, apply_steps
+from dataset_platform.conform.text_column import TextConverter
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.cells import where
-from dataset_platform.readers.shapes import NO_SHAPE, Shape
+from dataset_platform.readers.cells import null_unless
+from dataset_platform.readers.shapes import NO_SHAPE, NestedShape
 from dataset_platform.schema.types import BINARY, STRING, ColumnType
 
 _AS_PROGRAMS_WRITE = r"(?i)^(?:-?(?:[0-9.]+(?:e[-+]?[0-9]+)?|inf|infinity)|nan|true|false|[0-9]{4}-[0-9]{2}-[0-9].*)$"
 _NOUNS = {"email": "an email address", "phone": "a phone number"}
 
 
-class PreparedColumn:
+class PreparingConverter:
     """A value that has a type in its file takes the steps only on its way into a column of text.
 
     Otherwise a step that drops the point of `1.234,50` would make 12345 of a sheet's number 1234.5.
     """
 
-    def __init__(self, plain: Converter, expected: Expectation, steps: Steps, shape: Shape, is_typed: bool) -> None:
+    def __init__(
+        self, plain: ColumnConverter, expected: ColumnSpec, steps: PrepareSteps, shape: NestedShape, is_typed: bool
+    ) -> None:
         """`plain` would convert the column without steps. `is_typed`: the file has it in a type other than text."""
-        self._expected, self._steps, self._odd = expected, steps, Tally()
+        self._expected, self._steps, self._odd = expected, steps, ErrorSample()
         self._keeps_types = not holds_contacts(steps)
         self._is_typed = is_typed and (self._keeps_types or expected.type == STRING)
-        is_document = isinstance(plain, DocumentColumn) or is_typed
-        self._inner = TextColumn(expected) if is_document and not self._is_typed else plain
-        self._cells = DocumentColumn(replace(expected, type=STRING, declared=True), NO_SHAPE)
+        is_document = isinstance(plain, DocumentConverter) or is_typed
+        self._inner = TextConverter(expected) if is_document and not self._is_typed else plain
+        self._cells = DocumentConverter(replace(expected, type=STRING, declared=True), NO_SHAPE)
         self._check_is_flat(shape.kind in ("array", "struct") and expected.type != STRING)
 
     @property
@@ -41,42 +43,44 @@ class PreparedColumn:
         return self._inner.type
 
     @property
-    def overturned(self) -> bool:
-        return self._inner.overturned
+    def needs_second_pass(self) -> bool:
+        return self._inner.needs_second_pass
 
-    def take(self, values: Any, lines: pl.Series, faults: Faults, native: pl.Series | None = None) -> pl.Series | None:
+    def convert(
+        self, values: Any, lines: pl.Series, faults: RowErrors, native: pl.Series | None = None
+    ) -> pl.Series | None:
         if self._is_typed:
-            typed = self._inner.take(values, lines, faults)
+            typed = self._inner.convert(values, lines, faults)
             self._check_is_flat()
             if typed is None or self.type != STRING:
                 return typed
-            return self._judged(prepared(typed, self._steps), typed, lines, faults)
+            return self._judged(apply_steps(typed, self._steps), typed, lines, faults)
         if not isinstance(values, pl.Series):
-            if self._expected.values != "xml":
+            if self._expected.value_kind != "xml":
                 native = unquoted(values)
-            values = self._cells.take(values, lines, faults)
-        written = text_of(values)
-        text = self._judged(prepared(written, self._steps), written, lines, faults)
+            values = self._cells.convert(values, lines, faults)
+        written = values_as_text(values)
+        text = self._judged(apply_steps(written, self._steps), written, lines, faults)
         if self._expected.type == STRING:
             return text
         bare = text.str.strip_chars()  # "12 €" without its sign
-        bare = where(bare, bare != "")
+        bare = null_unless(bare, bare != "")
         if native is not None:
             if self._keeps_types:
                 bare = written.zip_with((native & written.str.contains(_AS_PROGRAMS_WRITE)).fill_null(False), bare)
             native = native & bare.eq_missing(written)
-        converted = self._inner.take(bare, lines, faults, native)
+        converted = self._inner.convert(bare, lines, faults, native)
         return text if self.type == STRING else converted
 
-    def settle(self) -> None:
-        self._odd = Tally()
-        self._inner.settle()
+    def freeze(self) -> None:
+        self._odd = ErrorSample()
+        self._inner.freeze()
 
-    def proofs(self) -> dict[str, str]:
-        return self._inner.proofs()
+    def inferred_formats(self) -> dict[str, str]:
+        return self._inner.inferred_formats()
 
-    def doubts(self, beside_commas: bool) -> list[Finding]:
-        return self._inner.doubts(beside_commas)
+    def ambiguities(self, beside_commas: bool) -> list[Finding]:
+        return self._inner.ambiguities(beside_commas)
 
     def notes(self) -> list[Finding]:
         empties = any(getattr(step, "invalid", None) == "empty" for step in self._steps)
@@ -88,10 +92,10 @@ class PreparedColumn:
     def _reason(self) -> str:
         return "is not " + " or ".join(dict.fromkeys(_NOUNS[k] for k in map(contact_kind, self._steps) if k))
 
-    def _judged(self, result: Prepared, written: pl.Series, lines: pl.Series, faults: Faults) -> pl.Series:
+    def _judged(self, result: PreparedValues, written: pl.Series, lines: pl.Series, faults: RowErrors) -> pl.Series:
         fix = f"Mend the file, or change `invalid` in {self._expected.setting}.prepare."
         faults.add(result.is_rejected, written, lines, self._expected.name, self._reason, fix)
-        noted = result.is_odd & ~result.is_rejected
+        noted = result.is_unparsed & ~result.is_rejected
         self._odd.add(lines.filter(noted), written.filter(noted))
         return result.values
 

@@ -5,14 +5,14 @@ from typing import Protocol
 
 import polars as pl
 
-from dataset_platform.readers.usual import USUAL_BOOLEAN, Usual
+from dataset_platform.readers.usual import BOOLEAN_HINT, TypeHint
 from dataset_platform.schema.types import BOOLEAN, ColumnType
 
-Traits = dict[str, int]
+TypeRequirements = dict[str, int]
 """What a column's values need from its type. Blocks combine by the greatest of each trait."""
 
 
-class Spelling(Protocol):
+class ValueParser(Protocol):
     conventions: Sequence[str]
     """Rival ways to read the same text, such as day first or month first."""
 
@@ -23,25 +23,30 @@ class Spelling(Protocol):
         """The same for values that had a type in their file, and whose text is ours."""
 
     def usual(
-        self, text: pl.Series, conventions: Sequence[str], column_type: ColumnType, traits: Traits, are_native: bool
-    ) -> Usual | None:
+        self,
+        text: pl.Series,
+        conventions: Sequence[str],
+        column_type: ColumnType,
+        traits: TypeRequirements,
+        are_native: bool,
+    ) -> TypeHint | None:
         """A plain way of writing, like that of the text, that all conventions read alike and that keeps the type."""
 
-    def traits(self, plain: pl.Series, text: pl.Series) -> Traits: ...
+    def traits(self, plain: pl.Series, text: pl.Series) -> TypeRequirements: ...
 
-    def narrowest(self, traits: Traits) -> ColumnType | None:
+    def narrowest(self, traits: TypeRequirements) -> ColumnType | None:
         """The type that every value survives, if there is one."""
 
     def cast(self, plain: pl.Series, column_type: ColumnType) -> pl.Series:
         """Null where a value does not fit exactly."""
 
 
-def longest(text: pl.Series) -> int:
+def max_byte_length(text: pl.Series) -> int:
     length = text.str.len_bytes().max()
     return length if isinstance(length, int) else 0
 
 
-class Booleans:
+class BooleanParser:
     """True and false as spreadsheets write them. Yes, no, 1 and 0 count only in a declared boolean."""
 
     conventions: Sequence[str] = ("words",)
@@ -61,13 +66,13 @@ class Booleans:
     def read_native(self, text: pl.Series) -> pl.Series:
         return self.read(text, self.conventions)["words"]
 
-    def usual(self, *_: object) -> Usual:
-        return USUAL_BOOLEAN
+    def usual(self, *_: object) -> TypeHint:
+        return BOOLEAN_HINT
 
-    def traits(self, plain: pl.Series, text: pl.Series) -> Traits:
+    def traits(self, plain: pl.Series, text: pl.Series) -> TypeRequirements:
         return {"words": 1}
 
-    def narrowest(self, traits: Traits) -> ColumnType | None:
+    def narrowest(self, traits: TypeRequirements) -> ColumnType | None:
         return BOOLEAN
 
     def cast(self, plain: pl.Series, column_type: ColumnType) -> pl.Series:

@@ -9,7 +9,7 @@ import polars as pl
 
 from dataset_platform.schema.columns import LINE
 
-MOST_IN_MEMORY = 32 * 2**20
+MAX_MEMORY_BYTES = 32 * 2**20
 
 
 class Spool:
@@ -24,7 +24,7 @@ class Spool:
         self.count += block.height
         self._blocks.append(block)
         self._bytes += block.estimated_size()
-        while self._bytes > MOST_IN_MEMORY and self._blocks:
+        while self._bytes > MAX_MEMORY_BYTES and self._blocks:
             self._folder.mkdir(exist_ok=True)
             self._paths.append(self._folder / f"{len(self._paths)}.arrow")
             with self._paths[-1].open("xb") as file:
@@ -35,7 +35,7 @@ class Spool:
             return pl.scan_ipc(self._paths, glob=False, hive_partitioning=False)
         return pl.concat(self._blocks).lazy()
 
-    def blocks(self) -> Iterator[pl.DataFrame]:
+    def chunks(self) -> Iterator[pl.DataFrame]:
         yield from self._blocks
         for path in self._paths:
             with path.open("rb") as file:
@@ -44,7 +44,7 @@ class Spool:
     def remove(self, lines: pl.Series) -> pl.DataFrame:
         """Take the rows of these lines out, and return them."""
         rest, removed = Spool(self._folder.parent), []
-        for block in self.blocks():
+        for block in self.chunks():
             leaves = block[LINE].is_in(lines.implode())
             removed.append(block.filter(leaves))
             rest.add(block.filter(~leaves))

@@ -9,67 +9,67 @@ from typing import Any
 
 import polars as pl
 
-from dataset_platform.conform.expectation import Expectation
-from dataset_platform.conform.faults import Faults, Tally
-from dataset_platform.conform.misfits import why_misfit
-from dataset_platform.conform.moments import Moments
-from dataset_platform.conform.numbers import Numbers
-from dataset_platform.conform.spellings import Booleans, Spelling, Traits
+from dataset_platform.conform.expectation import ColumnSpec
+from dataset_platform.conform.faults import ErrorSample, RowErrors
+from dataset_platform.conform.misfits import _describe_cast_error
+from dataset_platform.conform.moments import TimestampParser
+from dataset_platform.conform.numbers import NumberParser
+from dataset_platform.conform.spellings import BooleanParser, TypeRequirements, ValueParser
 from dataset_platform.errors import Finding
-from dataset_platform.readers.cells import where
-from dataset_platform.readers.usual import Usual
+from dataset_platform.readers.cells import null_unless
+from dataset_platform.readers.usual import TypeHint
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import BINARY, BOOLEAN, MAX_PRECISION, STRING, decimal_type
 
 NULL_WORDS = ["", "NULL", "N/A", "NA", "#N/A", r"\N"]
-FEW_STRAYS = 20
+MAX_OUTLIERS = 20
 _PROBE = 64
-_OPENING = 1_000
+_SAMPLE_ROWS = 1_000
 """So many values are judged first, in the hope that the rest of their block is usual."""
 
 
 @dataclass
 class _Candidate:
-    spelling: Spelling
+    spelling: ValueParser
     convention: str
-    strays: Tally = field(default_factory=Tally)
+    strays: ErrorSample = field(default_factory=ErrorSample)
     matches: int = 0
     is_proven: bool = False
     """Whether it has read a value that its rival could not."""
-    traits: Traits = field(default_factory=dict)
+    traits: TypeRequirements = field(default_factory=dict)
 
 
-class TextColumn:
-    def __init__(self, expected: Expectation) -> None:
-        self.expected = expected
+class TextConverter:
+    def __init__(self, expected: ColumnSpec) -> None:
+        self.spec = expected
         self._begin()
 
     def _begin(self) -> None:
-        expected = self.expected
+        expected = self.spec
         self.type = expected.type
-        self.overturned = False
+        self.needs_second_pass = False
         self._candidates = [
             _Candidate(spelling, convention) for spelling in _spellings(expected) for convention in spelling.conventions
         ]
         self._chosen: _Candidate | None = None
-        self._given_up: dict[Spelling, _Candidate] = {}
-        self._doubts: dict[Spelling, tuple[int, str]] = {}
-        self._contested: set[Spelling] = set()
+        self._given_up: dict[ValueParser, _Candidate] = {}
+        self._doubts: dict[ValueParser, tuple[int, str]] = {}
+        self._contested: set[ValueParser] = set()
         """Those whose conventions have each read a value that the other could not."""
         self._unclear_century: Finding | None = None
         self._started = self._settled = False
-        self.usual: Usual | None = None
+        self.type_hint: TypeHint | None = None
         """Most blocks are written like the one before them, in a way that can change no judgement."""
         self._is_usually_native = False
 
-    def take(
-        self, text: pl.Series, lines: pl.Series, faults: Faults, native: pl.Series | None = None
+    def convert(
+        self, text: pl.Series, lines: pl.Series, faults: RowErrors, native: pl.Series | None = None
     ) -> pl.Series | None:
-        if not self._started and len(text) > 4 * _OPENING and self._candidates:
+        if not self._started and len(text) > 4 * _SAMPLE_ROWS and self._candidates:
             if (usual := self._take_like_opening(text, lines, native)) is not None:
                 return usual
-        elif (usual := self._cast_usual(text, native)) is not None:
-            return self.take_usual(usual)
+        elif (usual := self._cast_by_hint(text, native)) is not None:
+            return self.accept_hinted(usual)
         plain: dict[str, pl.Series] = {}
         if self._settled:
             plain = self._read(self._chosen.spelling, [self._chosen.convention], text, native) if self._chosen else {}
@@ -80,7 +80,7 @@ class TextColumn:
             self._consult_rival(self._chosen, plain, text, lines, native)
             self._check_century(self._chosen.spelling, plain[self._chosen.convention], text, lines)
         self._started, self._is_usually_native = True, _natives(text, native) > 0
-        self.usual = self._usual_like(text, self._is_usually_native)
+        self.type_hint = self._derive_hint(text, self._is_usually_native)
         if self.type is None or self.type == STRING:
             return text if self.type else None
         if self._chosen and plain:
@@ -90,13 +90,15 @@ class TextColumn:
         else:
             values = pl.Series(dtype=dtype_of(self.type)).clear(len(text))
         if values.null_count() > text.null_count() and (lost := _lost(text, values)).any():
-            faults.add(lost, text, lines, self.expected.name, *why_misfit(self.expected, self.type, text.filter(lost)))
+            faults.add(
+                lost, text, lines, self.spec.name, *_describe_cast_error(self.spec, self.type, text.filter(lost))
+            )
         return values
 
-    def take_usual(self, values: pl.Series) -> pl.Series:
+    def accept_hinted(self, values: pl.Series) -> pl.Series:
         """Those that `usual` has cast."""
         digits = 0
-        if self.expected.type is None and values.dtype.is_numeric() and values.count():
+        if self.spec.type is None and values.dtype.is_numeric() and values.count():
             ends: list[Any] = [values.min(), values.max()]
             digits = len(str(int(max(map(abs, ends)))))
         for rival in self._candidates:
@@ -105,39 +107,39 @@ class TextColumn:
                 rival.traits["whole_digits"] = digits
         return values
 
-    def settle(self) -> None:
-        self._settled, self.overturned = True, False
+    def freeze(self) -> None:
+        self._settled, self.needs_second_pass = True, False
 
-    def proofs(self) -> dict[str, str]:
+    def inferred_formats(self) -> dict[str, str]:
         chosen = self._chosen
         is_proven = chosen and chosen.is_proven and chosen.spelling not in self._contested
-        return {self.expected.name: chosen.convention} if chosen and is_proven else {}
+        return {self.spec.name: chosen.convention} if chosen and is_proven else {}
 
-    def doubts(self, beside_commas: bool) -> list[Finding]:
-        has_dates = self._chosen is not None and isinstance(self._chosen.spelling, Moments)
+    def ambiguities(self, beside_commas: bool) -> list[Finding]:
+        has_dates = self._chosen is not None and isinstance(self._chosen.spelling, TimestampParser)
         century = [self._unclear_century] if self._unclear_century and has_dates else []
         return [*self._doubts_of_convention(beside_commas), *century]
 
-    def _check_century(self, spelling: Spelling, plain: pl.Series, text: pl.Series, lines: pl.Series) -> None:
-        if self._unclear_century or not isinstance(spelling, Moments):
+    def _check_century(self, spelling: ValueParser, plain: pl.Series, text: pl.Series, lines: pl.Series) -> None:
+        if self._unclear_century or not isinstance(spelling, TimestampParser):
             return
         if (row := spelling.first_with_unclear_century(plain, text)) is not None:
             fix = "Set source.format.latest_year: +0 if no date is in the future, or a year such as 2099."
             reason = "may be in this century or in the last"
-            self._unclear_century = Finding(reason, lines[row], self.expected.name, text[row], fix)
+            self._unclear_century = Finding(reason, lines[row], self.spec.name, text[row], fix)
 
     def _doubts_of_convention(self, beside_commas: bool) -> list[Finding]:
-        if not self._chosen or self.proofs() or not (doubt := self._doubts.get(self._chosen.spelling)):
+        if not self._chosen or self.inferred_formats() or not (doubt := self._doubts.get(self._chosen.spelling)):
             return []
         (line, value), spelling = doubt, self._chosen.spelling
-        earlier, is_number = self._earlier(spelling), isinstance(spelling, Numbers)
-        is_point = is_number and self.expected.decimal_point_implied and "," not in value and not beside_commas
+        earlier, is_number = self._earlier(spelling), isinstance(spelling, NumberParser)
+        is_point = is_number and self.spec.decimal_point_implied and "," not in value and not beside_commas
         if spelling not in self._contested and ("comma" not in earlier if is_point else len(earlier) == 1):
             return []
         reason = "may have decimals or thousands" if is_number else "may have the day or the month first"
         others = "other values disagree" if spelling in self._contested else "no other value tells which"
         fix = "State source.format.locale, such as en_US, en_GB or de_DE."
-        return [Finding(f"{reason}, and {others}", line, self.expected.name, value, fix)]
+        return [Finding(f"{reason}, and {others}", line, self.spec.name, value, fix)]
 
     def notes(self) -> list[Finding]:
         """The few values that keep a column text."""
@@ -147,61 +149,66 @@ class TextColumn:
             return []
         best = min(near, key=lambda candidate: candidate.strays.count)
         reason = f"keeps the column text; the other values are of type {best.spelling.narrowest(best.traits)}"
-        return best.strays.findings(self.expected.name, reason)
+        return best.strays.findings(self.spec.name, reason)
 
     def _take_like_opening(self, text: pl.Series, lines: pl.Series, native: pl.Series | None) -> pl.Series | None:
-        self.take(
-            text.head(_OPENING), lines.head(_OPENING), Faults(), None if native is None else native.head(_OPENING)
+        self.convert(
+            text.head(_SAMPLE_ROWS),
+            lines.head(_SAMPLE_ROWS),
+            RowErrors(),
+            None if native is None else native.head(_SAMPLE_ROWS),
         )
-        if (usual := self._cast_usual(text, native)) is not None:
-            self.take_usual(usual.slice(_OPENING))
+        if (usual := self._cast_by_hint(text, native)) is not None:
+            self.accept_hinted(usual.slice(_SAMPLE_ROWS))
         elif self._candidates:  # otherwise the opening has shown that it is text
             self._begin()
         return usual
 
-    def _cast_usual(self, text: pl.Series, native: pl.Series | None) -> pl.Series | None:
-        if not self.usual:
+    def _cast_by_hint(self, text: pl.Series, native: pl.Series | None) -> pl.Series | None:
+        if not self.type_hint:
             return None
-        if _natives(text, native) != text.count() * self._is_usually_native or not self.usual.fits(text):
+        if _natives(text, native) != text.count() * self._is_usually_native or not self.type_hint.matches_all(text):
             return None
         try:
-            return self.usual.cast(text)
+            return self.type_hint.cast(text)
         except pl.exceptions.PolarsError:
             return None
 
-    def _usual_like(self, text: pl.Series, are_native: bool) -> Usual | None:
+    def _derive_hint(self, text: pl.Series, are_native: bool) -> TypeHint | None:
         chosen = self._chosen
         if not chosen or not self.type or chosen.spelling in self._contested:
             return None
         rivals = [chosen] if self._settled else self._candidates
         if any(rival.spelling is not chosen.spelling or rival.traits != chosen.traits for rival in rivals):
             return None
-        if self.expected.values == "json" and not are_native and not isinstance(chosen.spelling, Moments):
+        if self.spec.value_kind == "json" and not are_native and not isinstance(chosen.spelling, TimestampParser):
             return None
         conventions = [rival.convention for rival in rivals]
         if not (usual := chosen.spelling.usual(text, conventions, self.type, chosen.traits, are_native)):
             return None
-        for word in self.expected.settings.null_values:  # a reader of JSON may cast longer numbers than were asked for
+        for word in self.spec.settings.null_values:  # a reader of JSON may cast longer numbers than were asked for
             if usual.matches(word) or (usual.dtype.is_numeric() and any(map(str.isdigit, word))):
                 return None
-        return usual if usual.fits(text) else None
+        return usual if usual.matches_all(text) else None
 
     def _read(
-        self, spelling: Spelling, conventions: Sequence[str], text: pl.Series, native: pl.Series | None
+        self, spelling: ValueParser, conventions: Sequence[str], text: pl.Series, native: pl.Series | None
     ) -> dict[str, pl.Series]:
         if native is None:
             return spelling.read(text, conventions)
-        is_quoted_text = self.expected.values == "json" and not self.expected.type and not isinstance(spelling, Moments)
+        is_quoted_text = (
+            self.spec.value_kind == "json" and not self.spec.type and not isinstance(spelling, TimestampParser)
+        )
         if not is_quoted_text and not native.any():
             return spelling.read(text, conventions)
-        own = spelling.read_native(where(text, native))
+        own = spelling.read_native(null_unless(text, native))
         if is_quoted_text or own.null_count() == text.null_count():
             return dict.fromkeys(conventions, own)
-        readings = spelling.read(where(text, own.is_null()), conventions)
+        readings = spelling.read(null_unless(text, own.is_null()), conventions)
         return {convention: pl.select(pl.coalesce(own, plain)).to_series() for convention, plain in readings.items()}
 
     def _weigh(self, text: pl.Series, lines: pl.Series, native: pl.Series | None) -> dict[str, pl.Series]:
-        is_open = self.expected.type is None and not self.expected.numeric
+        is_open = self.spec.type is None and not self.spec.numeric
         if is_open and len(text) > _PROBE and not self._started:
             # The first values spare most columns a full reading in every wrong way.
             probe, own = text.head(_PROBE), None if native is None else native.head(_PROBE)
@@ -215,25 +222,25 @@ class TextColumn:
             if len(candidates) == 2:
                 self._compare(candidates, plain, text, lines)
         fewest = 0 if is_open else min((c.strays.count for c in self._candidates), default=0)
-        self._given_up |= {c.spelling: c for c in self._candidates if c.strays.count > fewest + FEW_STRAYS}
-        self._candidates = [c for c in self._candidates if c.strays.count <= fewest + FEW_STRAYS]
+        self._given_up |= {c.spelling: c for c in self._candidates if c.strays.count > fewest + MAX_OUTLIERS}
+        self._candidates = [c for c in self._candidates if c.strays.count <= fewest + MAX_OUTLIERS]
         return plain
 
-    def _is_hopeless(self, spelling: Spelling, text: pl.Series, native: pl.Series | None) -> bool:
+    def _is_hopeless(self, spelling: ValueParser, text: pl.Series, native: pl.Series | None) -> bool:
         most_read = max(self._read(spelling, spelling.conventions, text, native).values(), key=pl.Series.count)
-        return text.count() - most_read.count() > FEW_STRAYS and _lost(text, most_read).sum() > FEW_STRAYS
+        return text.count() - most_read.count() > MAX_OUTLIERS and _lost(text, most_read).sum() > MAX_OUTLIERS
 
     def _count(
         self, candidates: list[_Candidate], plain: dict[str, pl.Series], text: pl.Series, lines: pl.Series
     ) -> None:
-        traits: dict[int, Traits] = {}  # conventions often agree, and then share one series
+        traits: dict[int, TypeRequirements] = {}  # conventions often agree, and then share one series
         for candidate in candidates:
             values = plain[candidate.convention]
             candidate.matches += len(values) - values.null_count()
             if values.null_count() > text.null_count():
                 lost = _lost(text, values)
                 candidate.strays.add(lines.filter(lost), text.filter(lost))
-            if self.expected.type is None and values.null_count() < len(values):
+            if self.spec.type is None and values.null_count() < len(values):
                 if id(values) not in traits:
                     traits[id(values)] = candidate.spelling.traits(values, text)
                 found = traits[id(values)].items()
@@ -274,12 +281,12 @@ class TextColumn:
         if rival and (was_contested or plain[chosen.convention].null_count() > text.null_count()):
             self._compare([chosen, rival], plain | self._read(spelling, [rival.convention], text, native), text, lines)
             if not was_contested and spelling in self._contested and spelling not in self._doubts:
-                self.overturned = True  # earlier blocks may have values that the two read differently
+                self.needs_second_pass = True  # earlier blocks may have values that the two read differently
 
     def _choose(self) -> None:
         ranked = sorted(self._candidates, key=lambda c: (c.strays.count, [c.convention] != self._earlier(c.spelling)))
-        chosen, column_type = next(iter(ranked), None), self.expected.type
-        if chosen and column_type is None and self.expected.numeric:
+        chosen, column_type = next(iter(ranked), None), self.spec.type
+        if chosen and column_type is None and self.spec.numeric:
             needs = chosen.traits and chosen.traits | {"amounts": 1, "odd_minus": 0}
             column_type = (chosen.spelling.narrowest(needs) if needs else None) or decimal_type(MAX_PRECISION, 0)
         elif column_type is None:
@@ -288,21 +295,23 @@ class TextColumn:
             if column_type is None:
                 chosen, column_type = None, STRING
         changed = column_type != self.type or (self._chosen is not None and chosen is not self._chosen)
-        self.overturned |= self._started and changed
+        self.needs_second_pass |= self._started and changed
         self._chosen, self.type = chosen, column_type
 
-    def _earlier(self, spelling: Spelling) -> list[str]:
-        return [name for name in self.expected.proven.get(self.expected.name, ()) if name in spelling.conventions]
+    def _earlier(self, spelling: ValueParser) -> list[str]:
+        return [name for name in self.spec.inferred_formats.get(self.spec.name, ()) if name in spelling.conventions]
 
 
-def _spellings(expected: Expectation) -> list[Spelling]:
+def _spellings(expected: ColumnSpec) -> list[ValueParser]:
     known = expected.type
     if known is None:
-        others: list[Spelling] = [] if expected.numeric else [Booleans(declared=False), Moments(expected)]
-        return [Numbers(expected), *others]
+        others: list[ValueParser] = (
+            [] if expected.numeric else [BooleanParser(declared=False), TimestampParser(expected)]
+        )
+        return [NumberParser(expected), *others]
     if known == BOOLEAN:
-        return [Booleans(expected.declared)]
-    return [Numbers(expected)] if known.is_number else [Moments(expected)] if known.is_moment else []
+        return [BooleanParser(expected.declared)]
+    return [NumberParser(expected)] if known.is_number else [TimestampParser(expected)] if known.is_temporal else []
 
 
 def _natives(text: pl.Series, native: pl.Series | None) -> int:

@@ -2,26 +2,26 @@
 
 from contextlib import suppress
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.delivery.alerts.after_load import alert_after
 from dataset_platform.errors import PlatformError
-from dataset_platform.loading.request import Request
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.run import load
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import Report
 
 
-def load_and_follow_up(dataset: Declaration, request: Request) -> Report:
+def load_and_follow_up(dataset: DatasetSpec, request: LoadRequest) -> Report:
     report = load(dataset, request)
     if dataset.inputs:
-        from dataset_platform.lifecycle.processed import release_inputs
+        from dataset_platform.lifecycle.processed import expire_processed_inputs
 
-        release_inputs(dataset, request)
+        expire_processed_inputs(dataset, request)
     with suppress(OSError, PlatformError):  # the checkpoint is only a cache
-        if History(dataset.table_folder).needs_checkpoint():
-            from dataset_platform.delivery.status.checkpoint import write_checkpoint
+        if ReportStore(dataset.table_folder).is_problem_cache_due():
+            from dataset_platform.delivery.status.checkpoint import write_summary_checkpoint
 
-            write_checkpoint(dataset.table_folder)
+            write_summary_checkpoint(dataset.table_folder)
     if not request.started_by.dagster_run:  # its sensor knows whether the run will be retried
         alert_after(dataset)
     return report

@@ -6,32 +6,34 @@ lifecycle/erasure.py does the work in the lake. This module adds the sinks, and 
 from dataclasses import replace
 from pathlib import Path
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.delivery.alerts.after_load import alert_after
-from dataset_platform.delivery.sinks.erasing import SinkErasure, dismiss_sink_erasures, finish_pending
+from dataset_platform.delivery.sinks.erasing import SinkErasure, dismiss_sink_erasures, retry_sink_erasures
 from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle import maintenance
-from dataset_platform.lifecycle.change import Context, Plan, carry_out
-from dataset_platform.lifecycle.erasure import Erasure, can_be_continued
-from dataset_platform.lifecycle.erasure_criteria import Criteria
+from dataset_platform.lifecycle.change import ChangeContext, ChangePlan, apply_change
+from dataset_platform.lifecycle.erasure import ErasureRun, can_be_continued
+from dataset_platform.lifecycle.erasure_criteria import ErasureCriteria
 from dataset_platform.lifecycle.erasure_records import (
     ErasureRecord,
     delete_unused_hashes,
     open_erasure_problems,
     open_erasures,
 )
-from dataset_platform.loading.request import Request
-from dataset_platform.store.audit import event_of, recording
+from dataset_platform.loading.request import LoadRequest
+from dataset_platform.store.audit import audit_event, audit_scope
 from dataset_platform.store.report import Message, Report
-from dataset_platform.store.workspace import sole_writer
+from dataset_platform.store.workspace import writer_lock
 
 
-def new_erasure(dataset: Declaration, request: Request, criteria: Criteria) -> Erasure:
-    return Erasure(dataset, request, SinkErasure, criteria)
+def new_erasure(dataset: DatasetSpec, request: LoadRequest, criteria: ErasureCriteria) -> ErasureRun:
+    return ErasureRun(dataset, request, SinkErasure, criteria)
 
 
-def erase(dataset: Declaration, request: Request, criteria: Criteria, planned: Plan | None = None) -> Report:
+def erase(
+    dataset: DatasetSpec, request: LoadRequest, criteria: ErasureCriteria, planned: ChangePlan | None = None
+) -> Report:
     """With a plan, only if the table is still as the plan found it."""
     report = new_erasure(dataset, request, criteria).run(planned)
     for source in dataset.upstream:  # this may be the step that one of their erasures was waiting for
@@ -41,28 +43,28 @@ def erase(dataset: Declaration, request: Request, criteria: Criteria, planned: P
     return report
 
 
-def finish_erasures(dataset: Declaration, request: Request) -> list[Report]:
+def finish_erasures(dataset: DatasetSpec, request: LoadRequest) -> list[Report]:
     """Continues the open erasures that started in this dataset. Each leaves a report."""
     records = [record for record in open_erasures(dataset.table_folder) if can_be_continued(dataset, record)]
     return [continue_erasure(dataset, request, record) for record in records]
 
 
-def continue_erasure(dataset: Declaration, request: Request, record: ErasureRecord) -> Report:
-    return Erasure(dataset, request, SinkErasure, record=record).run()
+def continue_erasure(dataset: DatasetSpec, request: LoadRequest, record: ErasureRecord) -> Report:
+    return ErasureRun(dataset, request, SinkErasure, record=record).run()
 
 
-def maintain(dataset: Declaration, request: Request) -> Report:
+def maintain(dataset: DatasetSpec, request: LoadRequest) -> Report:
     """Maintenance, after finishing the dataset's erasures. It fails for as long as one of them stays open."""
     reports = finish_erasures(dataset, request)
-    results = finish_pending(dataset, request)
+    results = retry_sink_erasures(dataset, request)
     notes = [f"Finished an erasure: see dsp history {dataset.id} {report.id}" for report in reports if report.ok]
     notes += [result.message for result in results if result.state != "open"]
-    change = maintenance.maintain()
+    change = maintenance.maintenance_change()
 
-    def afterwards(context: Context) -> None:
+    def afterwards(context: ChangeContext) -> None:
         context.report.notes += map(Message.plain, notes)
-        if change.afterwards:
-            change.afterwards(context)
+        if change.after_commit:
+            change.after_commit(context)
         delete_unused_hashes(dataset.table_folder)
         problems = [problem.message for problem in open_erasure_problems(dataset.table_folder)]
         if problems:
@@ -72,7 +74,7 @@ def maintain(dataset: Declaration, request: Request) -> Report:
             context.report.status = "failure"
             context.report.errors += map(Message.plain, dict.fromkeys(problems))
 
-    return carry_out(dataset, request, replace(change, afterwards=afterwards))
+    return apply_change(dataset, request, replace(change, after_commit=afterwards))
 
 
 def refuse_drop_while_sinks_wait(table_folder: Path) -> None:
@@ -85,7 +87,7 @@ def refuse_drop_while_sinks_wait(table_folder: Path) -> None:
         )
 
 
-def describe_dismissal(dataset: Declaration, erasure_id: str | None) -> str:
+def describe_dismissal(dataset: DatasetSpec, erasure_id: str | None) -> str:
     """Raises ConfigError unless that erasure, or without an id every open one, can be dismissed."""
     ids = [record.id for record in _to_dismiss(dataset, erasure_id)]
     lines = [each.message for each in open_erasure_problems(dataset.table_folder) if each.erasure_id in ids]
@@ -96,11 +98,11 @@ def describe_dismissal(dataset: Declaration, erasure_id: str | None) -> str:
     return "\n".join(["This will close these problems without erasing anything more:", *dict.fromkeys(lines)])
 
 
-def dismiss(dataset: Declaration, request: Request, erasure_id: str | None) -> list[str]:
+def dismiss_erasures(dataset: DatasetSpec, request: LoadRequest, erasure_id: str | None) -> list[str]:
     """Closes open erasures on the user's word, which the audit trail records. Returns their ids."""
     describe_dismissal(dataset, erasure_id)
-    event = event_of("erase", dataset.id, request.started_by, dismissed=erasure_id or "all")
-    with recording(dataset.project.lake, event), sole_writer(dataset.table_folder):
+    event = audit_event("erase", dataset.id, request.started_by, dismissed=erasure_id or "all")
+    with audit_scope(dataset.project.lake, event), writer_lock(dataset.table_folder):
         records = _to_dismiss(dataset, erasure_id)
         for record in records:
             record.delete(dataset.table_folder)
@@ -110,7 +112,7 @@ def dismiss(dataset: Declaration, request: Request, erasure_id: str | None) -> l
     return [record.id for record in records]
 
 
-def _to_dismiss(dataset: Declaration, erasure_id: str | None) -> list[ErasureRecord]:
+def _to_dismiss(dataset: DatasetSpec, erasure_id: str | None) -> list[ErasureRecord]:
     records = [record for record in open_erasures(dataset.table_folder) if erasure_id in (None, record.id)]
     if erasure_id and not records:
         raise ConfigError(f'{dataset.id} has no open erasure "{erasure_id}". dsp status lists those that are open.')

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dataset_platform.config.fields import suggestion
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.fields import did_you_mean
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError, quoted, shortened
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
@@ -34,8 +34,8 @@ class Extract:
         return pl.Schema({name: dtype_of(column.stored_type) for name, column in self.columns.items()})
 
 
-def extract(
-    dataset: Declaration,
+def extract_dataset(
+    dataset: DatasetSpec,
     *,
     columns: Iterable[str] = (),
     batches: Iterable[int] = (),
@@ -54,7 +54,7 @@ def extract(
     numbers = _chosen_batches(dataset.id, table, batches)
     files = _in_order(table)
     if numbers:
-        files = [file for file in files if file.may_hold(BATCH, numbers[0], numbers[-1])]
+        files = [file for file in files if file.may_contain(BATCH, numbers[0], numbers[-1])]
     if rule is not None:
         from dataset_platform.delivery.masked_extract import MaskedRows
 
@@ -91,7 +91,7 @@ def _chosen_columns(dataset_id: str, table: Snapshot, names: list[str]) -> Colum
     known = table.columns | {BATCH: _BATCH}
     for position, name in enumerate(names):
         if name not in known:
-            raise ConfigError(f"{dataset_id} has no column {quoted(name)}.{suggestion(name, known)}")
+            raise ConfigError(f"{dataset_id} has no column {quoted(name)}.{did_you_mean(name, known)}")
         if name in names[:position]:
             raise ConfigError(f"The column {name} is chosen twice.")
     return {name: known[name] for name in names or table.columns}
@@ -99,7 +99,7 @@ def _chosen_columns(dataset_id: str, table: Snapshot, names: list[str]) -> Colum
 
 def _chosen_batches(dataset_id: str, table: Snapshot, batches: Iterable[int]) -> list[int]:
     numbers = sorted(set(batches))
-    if numbers and (missing := sorted(set(numbers).difference(table.ledger.state.batches()))):
+    if numbers and (missing := sorted(set(numbers).difference(table.ledger.state.live_batches()))):
         listed = shortened(", ".join(map(str, missing[:50])))
         raise ConfigError(f"{dataset_id} has no batch {listed}. See: dsp batches list {dataset_id}")
     return numbers

@@ -12,20 +12,20 @@ from typing import Any, Self
 import polars as pl
 from pydantic import BaseModel, computed_field
 
-from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.delivery import erasure, person_gaps
 from dataset_platform.delivery.alerts.after_load import alert_after
-from dataset_platform.delivery.exports.destination import check_destination, save
+from dataset_platform.delivery.exports.destination import check_destination, save_export
 from dataset_platform.delivery.person_columns import SearchedColumns, columns_by_tag
 from dataset_platform.errors import ConfigError, PlatformError, counted
 from dataset_platform.lifecycle.erasure_criteria import ValueCriteria
 from dataset_platform.lifecycle.erasure_records import open_erasures
-from dataset_platform.lifecycle.erasure_search import Findings, search_dataset
-from dataset_platform.loading.request import Request
+from dataset_platform.lifecycle.erasure_search import DatasetMatches, search_dataset
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.schema.names import column_name
 from dataset_platform.sources.derived.function_access import check_function_may_open
-from dataset_platform.store.audit import event_of, recording
+from dataset_platform.store.audit import audit_event, audit_scope
 from dataset_platform.store.report import Report
 
 
@@ -50,7 +50,7 @@ class PersonResult(BaseModel):
 
 
 class PersonSearch:
-    def __init__(self, project: ProjectConfig, request: Request, tag: str, value: str) -> None:
+    def __init__(self, project: ProjectConfig, request: LoadRequest, tag: str, value: str) -> None:
         if not tag.strip() or not any(character.isalnum() for character in value):
             raise ConfigError("Name a tag and the person's value, as in: --tag email --value jo@example.com")
         self._lake = project.lake  # first, since a mistake in platform.yaml is not one of each dataset
@@ -64,7 +64,7 @@ class PersonSearch:
         self._request = replace(self._request, progress=progress)
         return self
 
-    def question(self) -> str | None:
+    def describe_erasure(self) -> str | None:
         """What `erase` will do, or None if it has nothing to change."""
         lines = []
         rebuilt: list[str] = []
@@ -122,17 +122,19 @@ class PersonSearch:
                 ]
         count = sum(len(rows) for places in datasets.values() for rows in places.values())
         document = {"tag": self._tag, "value": self._value, "exported_at": datetime.now(UTC), "datasets": datasets}
-        event = event_of("export", list(datasets), self._request.started_by, format="json", tag=self._tag, rows=count)
-        with recording(self._lake, event):
+        event = audit_event(
+            "export", list(datasets), self._request.started_by, format="json", tag=self._tag, rows=count
+        )
+        with audit_scope(self._lake, event):
             _create_private(path)
-            save([json.dumps(document, indent=2, ensure_ascii=False, default=str).encode(), b"\n"], path)
+            save_export([json.dumps(document, indent=2, ensure_ascii=False, default=str).encode(), b"\n"], path)
         problems = [*unsearched, *self._problems()]
         summary = self._summary(
             f"Wrote {counted(count, 'row')} to {path}. Found the person", list(datasets), bool(problems)
         )
         return PersonResult(summary=summary, datasets=list(datasets), problems=problems, notes=self._notes())
 
-    def _rows_in(self, columns: SearchedColumns) -> tuple[dict[str, list[dict[str, Any]]], Findings]:
+    def _rows_in(self, columns: SearchedColumns) -> tuple[dict[str, list[dict[str, Any]]], DatasetMatches]:
         places: dict[str, list[dict[str, Any]]] = {}
         known: set[frozenset[tuple[str, str]]] = set()
 
@@ -153,7 +155,7 @@ class PersonSearch:
         return ValueCriteria(self._tag, self._value, columns.tagged)
 
     @contextmanager
-    def _failing_alone(self, dataset: Declaration) -> Iterator[None]:
+    def _failing_alone(self, dataset: DatasetSpec) -> Iterator[None]:
         try:
             yield
         except PlatformError as error:

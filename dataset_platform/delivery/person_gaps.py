@@ -2,18 +2,18 @@
 
 import polars as pl
 
-from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.delivery.person_columns import SearchedColumns
 from dataset_platform.lifecycle.erasure_criteria import ValueCriteria
 from dataset_platform.lifecycle.erasure_search import search_dataset, waiting_files
 from dataset_platform.lifecycle.raw_text import verdict_on_file
-from dataset_platform.lifecycle.scrubbing import put_away_files
-from dataset_platform.lifecycle.text_search import MIN_DISTINCTIVE_LENGTH, TextSearch, Verdict
-from dataset_platform.loading.request import Request
-from dataset_platform.store.originals import originals
+from dataset_platform.lifecycle.scrubbing import archived_files
+from dataset_platform.lifecycle.text_search import MIN_DISTINCTIVE_LENGTH, TextSearch, TextVerdict
+from dataset_platform.loading.request import LoadRequest
+from dataset_platform.store.originals import list_originals
 
 
-def in_untagged_columns(columns: SearchedColumns, request: Request, tag: str, value: str) -> list[str]:
+def in_untagged_columns(columns: SearchedColumns, request: LoadRequest, tag: str, value: str) -> list[str]:
     """They are not erased from: the value may stand there for another reason, as in someone else's note."""
     is_distinctive = _is_distinctive(value)
     names = (*columns.similar, *(columns.other_text if is_distinctive else ()))
@@ -44,13 +44,13 @@ def in_untagged_columns(columns: SearchedColumns, request: Request, tag: str, va
     ]
 
 
-def in_kept_files(dataset: Declaration, value: str) -> list[str]:
+def in_kept_files(dataset: DatasetSpec, value: str) -> list[str]:
     """They also have the columns that the dataset ignores, which no search of rows sees."""
     if not _is_distinctive(value):
         return []
     text, settings = TextSearch([(value,)]), dataset.config.source.format
-    paths = [*(path for _, path in originals(dataset.table_folder)), *put_away_files(dataset)]
-    if not any(verdict_on_file(text, path, settings) is Verdict.FOUND for path in paths):
+    paths = [*(path for _, path in list_originals(dataset.table_folder)), *archived_files(dataset)]
+    if not any(verdict_on_file(text, path, settings) is TextVerdict.FOUND for path in paths):
         return []
     return [
         f"Left out: a kept file of {dataset.id} has the value outside the table's columns. "
@@ -62,14 +62,14 @@ def _is_distinctive(value: str) -> bool:
     return len(value) >= MIN_DISTINCTIVE_LENGTH and not value.isdigit()
 
 
-def in_dropzone(dataset: Declaration, value: str) -> list[str]:
+def in_dropzone(dataset: DatasetSpec, value: str) -> list[str]:
     """Of a dataset that has no table yet."""
     text, settings = TextSearch([(value,)]), dataset.config.source.format
     return [
-        f"Not reached: {dataset.project.shown(path)}, which may hold the person. "
+        f"Not reached: {dataset.project.relative_path(path)}, which may hold the person. "
         "Delete it, or load it and run this command again."
-        for path in (*waiting_files(dataset), *put_away_files(dataset))
-        if verdict_on_file(text, path, settings) is not Verdict.ABSENT
+        for path in (*waiting_files(dataset), *archived_files(dataset))
+        if verdict_on_file(text, path, settings) is not TextVerdict.ABSENT
     ]
 
 

@@ -54,7 +54,9 @@ def scan_batches(
     rows = snapshot.scan() if as_of is None else snapshot.scan().filter(pl.col(BATCH) <= as_of)
     if batches is not None or latest is not None:
         wanted = batches if batches is None or isinstance(batches, range) else set(batches)
-        live = [n for n in snapshot.ledger.state.batches() if (wanted is None or n in wanted) and n <= (as_of or n)]
+        live = [
+            n for n in snapshot.ledger.state.live_batches() if (wanted is None or n in wanted) and n <= (as_of or n)
+        ]
         rows = rows.filter(pl.col(BATCH).is_in(live if latest is None else live[max(0, len(live) - latest) :]))
     if sample is not None:
         positions = pl.int_range(count := rows.select(pl.len()).collect().item(), eager=True).sample(min(sample, count))
@@ -68,16 +70,18 @@ def _as_of(folder: Path, batch: int) -> Snapshot:
     """The version that the batch's load committed."""
     table = Snapshot(folder)
     ledger = table.ledger
-    if not (entries := ledger.find(pl.col("batch") == batch)):
+    if not (entries := ledger.find_entries(pl.col("batch") == batch)):
         raise ConfigError(f"{folder.name} has never had a batch {batch}.")
     version = entries[0].version
-    later = ledger.find((pl.col("version") == version) & (pl.col("batch") > batch))
+    later = ledger.find_entries((pl.col("version") == version) & (pl.col("batch") > batch))
     if any(entry.mode in UPDATING_MODES or entry.displaced for entry in later):
         last = max(entry.batch or 0 for entry in later)
         raise PlatformError(f"Batch {batch} was committed together with batch {last}, which changed its rows.")
     if ledger.state.version_shift:  # a rename has given the versions other numbers
         load_id = entries[0].load_id
-        version = next((n for n in delta_log.versions(folder) if delta_log.committed_by(folder, n) == load_id), -1)
+        version = next(
+            (n for n in delta_log.available_versions(folder) if delta_log.committed_by(folder, n) == load_id), -1
+        )
     if version < table.oldest_version():
         raise PlatformError(
             f"The table as of batch {batch} has been cleaned up. Old versions last for keep.undo, or until an erasure."

@@ -4,63 +4,65 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading.columns import LossyTypeChange
-from dataset_platform.loading.request import Request
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.transaction import Transaction
-from dataset_platform.store.audit import Act, event_of
-from dataset_platform.store.draft import Draft
-from dataset_platform.store.report import Action, Message, Report, RowCounts
+from dataset_platform.store.audit import AuditAction, audit_event
+from dataset_platform.store.draft import PendingCommit
+from dataset_platform.store.report import Message, Report, ReportAction, RowCounts
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.workspace import Workspace, trial_workspace
+from dataset_platform.store.workspace import Workspace, dry_run_workspace
 
 
 @dataclass(frozen=True)
-class Context:
-    dataset: Declaration
-    request: Request
-    draft: Draft
+class ChangeContext:
+    dataset: DatasetSpec
+    request: LoadRequest
+    draft: PendingCommit
     report: Report
     workspace: Workspace
-    is_plan: bool
+    is_dry_run: bool
     """A plan may change the draft, and nothing else."""
 
 
 @dataclass(frozen=True)
-class Change:
-    action: Action
-    build: Callable[[Context], str]
+class TableChange:
+    action: ReportAction
+    build: Callable[[ChangeContext], str]
     """Changes the draft, and says what it does, without any value: "undo the load of a.csv"."""
     is_undoable: bool = True
-    afterwards: Callable[[Context], None] | None = None
+    after_commit: Callable[[ChangeContext], None] | None = None
     """Runs after the commit. The change has succeeded only once this has ended."""
-    act: Act | None = None
+    audit_action: AuditAction | None = None
     """What the audit trail calls it, if it belongs there."""
-    details: Mapping[str, str] = field(default_factory=dict)
+    audit_details: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Plan:
+class ChangePlan:
     text: str
     pointer: int
 
 
-def plan(dataset: Declaration, request: Request, change: Change) -> Plan:
+def plan_change(dataset: DatasetSpec, request: LoadRequest, change: TableChange) -> ChangePlan:
     report, snapshot = _report(dataset, request, change), Snapshot(dataset.table_folder)
-    with trial_workspace(report.id) as workspace:
+    with dry_run_workspace(report.id) as workspace:
         draft = _draft(snapshot, dataset, workspace)
         try:
-            what = change.build(Context(dataset, request, draft, report, workspace, is_plan=True))
+            what = change.build(ChangeContext(dataset, request, draft, report, workspace, is_dry_run=True))
         except LossyTypeChange as lossy:
             raise PlatformError(lossy.messages[0].message) from None
         if report.rejected_files:
             raise PlatformError("\n".join([*(error.message for error in report.all_errors()), "Nothing was changed."]))
         lines = [f"This will {what}.", *_differences(draft), *(note.message for note in report.notes)]
-    return Plan("\n".join(lines), snapshot.ledger.state.pointer)
+    return ChangePlan("\n".join(lines), snapshot.ledger.state.pointer)
 
 
-def carry_out(dataset: Declaration, request: Request, change: Change, planned: Plan | None = None) -> Report:
+def apply_change(
+    dataset: DatasetSpec, request: LoadRequest, change: TableChange, planned: ChangePlan | None = None
+) -> Report:
     """With a plan, only if the table is still as the plan found it."""
     transaction = Transaction(dataset.table_folder, _report(dataset, request, change), request.progress)
 
@@ -69,31 +71,33 @@ def carry_out(dataset: Declaration, request: Request, change: Change, planned: P
         if planned and planned.pointer != snapshot.ledger.state.pointer:
             raise PlatformError("The table has changed since you were asked.")
         draft = _draft(snapshot, dataset, transaction.workspace)
-        what = change.build(Context(dataset, request, draft, report, transaction.workspace, is_plan=False))
+        what = change.build(ChangeContext(dataset, request, draft, report, transaction.workspace, is_dry_run=False))
         if report.rejected_files:
             raise PlatformError("A file that it needs was rejected.")
         draft.finish_files()
         if dataset.config.checks and change.action in ("undo", "rollback", "delete_batches"):
-            from dataset_platform.checks.table import judge_restored
+            from dataset_platform.checks.table import evaluate_after_restore
 
             request.progress("Checking")
-            report.checks = judge_restored(dataset, draft, transaction.workspace)
+            report.checks = evaluate_after_restore(dataset, draft, transaction.workspace)
         outcome = _outcome(report, draft, what)
         is_step = change.is_undoable and (draft.changes_content or draft.changes_columns)
-        transaction.finish(draft, outcome, what if is_step else None, needs_clean_up=change.afterwards is not None)
-        if change.afterwards:
+        transaction.commit(draft, outcome, what if is_step else None, needs_clean_up=change.after_commit is not None)
+        if change.after_commit:
             _follow_up(
                 transaction,
-                change.afterwards,
-                Context(dataset, request, draft, transaction.report, transaction.workspace, False),
+                change.after_commit,
+                ChangeContext(dataset, request, draft, transaction.report, transaction.workspace, False),
             )
 
-    if change.act is None:
+    if change.audit_action is None:
         return transaction.run(attempt)
-    return transaction.run_audited(attempt, event_of(change.act, dataset.id, request.started_by, **change.details))
+    return transaction.run_audited(
+        attempt, audit_event(change.audit_action, dataset.id, request.started_by, **change.audit_details)
+    )
 
 
-def _follow_up(transaction: Transaction, afterwards: Callable[[Context], None], context: Context) -> None:
+def _follow_up(transaction: Transaction, afterwards: Callable[[ChangeContext], None], context: ChangeContext) -> None:
     try:
         afterwards(context)
     except (OSError, PlatformError) as error:
@@ -103,20 +107,20 @@ def _follow_up(transaction: Transaction, afterwards: Callable[[Context], None], 
         transaction.report.errors = [Message.plain(f"{message} Run: dsp maintain {context.dataset.id}")]
 
 
-def _report(dataset: Declaration, request: Request, change: Change) -> Report:
+def _report(dataset: DatasetSpec, request: LoadRequest, change: TableChange) -> Report:
     config = dataset.config.model_dump(mode="json", by_alias=True)
     return Report(
         dataset=dataset.id, action=change.action, started_by=request.started_by, mode=dataset.config.mode, config=config
     )
 
 
-def _draft(snapshot: Snapshot, dataset: Declaration, workspace: Workspace) -> Draft:
+def _draft(snapshot: Snapshot, dataset: DatasetSpec, workspace: Workspace) -> PendingCommit:
     if snapshot.version < 0:
         raise PlatformError(f"{dataset.id} has no table yet.")
-    return Draft(snapshot, dataset.config, workspace)
+    return PendingCommit(snapshot, dataset.config, workspace)
 
 
-def _outcome(report: Report, draft: Draft, what: str) -> Report:
+def _outcome(report: Report, draft: PendingCommit, what: str) -> Report:
     gained = draft.row_count - draft.base.row_count
     is_flawed = any(file.errors for file in report.files) or not all(result.passed for result in report.checks)
     facts = {
@@ -132,9 +136,9 @@ def _outcome(report: Report, draft: Draft, what: str) -> Report:
     return report.model_copy(update=facts)
 
 
-def _differences(draft: Draft) -> list[str]:
+def _differences(draft: PendingCommit) -> list[str]:
     base = draft.base
-    before, after = set(base.ledger.state.batches()), set(draft.ledger.batches())
+    before, after = set(base.ledger.state.live_batches()), set(draft.ledger_state.live_batches())
     retyped = [
         f"{n} ({c.type})" for n, c in draft.columns.items() if n in base.columns and c.type != base.columns[n].type
     ]
@@ -145,9 +149,9 @@ def _differences(draft: Draft) -> list[str]:
         "Columns that come": [name for name in draft.columns if name not in base.columns],
         "Columns of another type": retyped,
     }
-    lines = [f"{heading}: {listed(items)}." for heading, items in changes.items() if items]
+    lines = [f"{heading}: {short_list(items)}." for heading, items in changes.items() if items]
     return [f"Rows: {base.row_count:,} before, {draft.row_count:,} after."] * draft.changes_content + lines
 
 
-def listed(items: list[int] | list[str]) -> str:
+def short_list(items: list[int] | list[str]) -> str:
     return ", ".join(map(str, items[:10])) + (f" and {len(items) - 10:,} more" if len(items) > 10 else "")

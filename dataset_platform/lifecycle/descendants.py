@@ -7,9 +7,9 @@ from itertools import islice, product
 
 import polars as pl
 
-from dataset_platform.config.project import Declaration, ProjectConfig, in_order
+from dataset_platform.config.project import DatasetSpec, ProjectConfig, in_dependency_order
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.lifecycle.matching import Matcher, matcher_by_test
+from dataset_platform.lifecycle.matching import RowMatcher, matcher_by_test
 from dataset_platform.schema.columns import Columns
 from dataset_platform.store.snapshot import Snapshot
 
@@ -17,14 +17,14 @@ MAX_COLUMN_MAPPINGS = 64
 
 
 @dataclass(frozen=True)
-class Descendant:
-    dataset: Declaration
+class DownstreamDataset:
+    dataset: DatasetSpec
     table_id: str
     can_rebuild: bool
     is_granted: bool
     has_source_values: bool
     """False if none of its columns is made from a column of the erased dataset, as with a count of rows."""
-    matcher: Matcher | None = None
+    matcher: RowMatcher | None = None
     """The erasure's condition and keys in its own columns, as far as those are plain copies."""
     has_condition: bool = False
     """Whether the matcher finds every row that satisfies the condition."""
@@ -32,7 +32,7 @@ class Descendant:
     """Whether it finds every row of an erased key."""
 
 
-def descendants(root: Declaration, matcher: Matcher) -> tuple[list[Descendant], list[str]]:
+def find_downstream(root: DatasetSpec, matcher: RowMatcher) -> tuple[list[DownstreamDataset], list[str]]:
     """Those that have a table, each after its inputs; and the ids of the tables that are out of reach."""
     readers, valid, ungranted = _readers(root)
     snapshots, damaged = {}, []
@@ -45,20 +45,20 @@ def descendants(root: Declaration, matcher: Matcher) -> tuple[list[Descendant], 
     unreached = [*damaged, *_strays(root, valid, readers, sources)]
     if not valid:
         return [], unreached
-    from dataset_platform.sources.derived.lineage import lineage_of
-    from dataset_platform.sources.derived.standing import Standing
+    from dataset_platform.sources.derived.lineage import column_lineage
+    from dataset_platform.sources.derived.standing import UpstreamStatus
 
     found = []
     copies = {(root.id, name): name for name in matcher.columns}
     unrelated: set[tuple[str, str]] = set()
-    for dataset in in_order(valid):
+    for dataset in in_dependency_order(valid):
         snapshot = snapshots.get(dataset.id)
         if snapshot is None or snapshot.version < 0:
             continue
         try:
-            lineage, standing = lineage_of(dataset, snapshot.columns), Standing(dataset, snapshot)
+            lineage, standing = column_lineage(dataset, snapshot.columns), UpstreamStatus(dataset, snapshot)
             # Without its grant, a rebuild would hand it the rows that have come since.
-            can_rebuild = standing.has_all_inputs and standing.loss is None and dataset.id not in ungranted
+            can_rebuild = standing.has_all_inputs and standing.rebuild_loss is None and dataset.id not in ungranted
         except ConfigError:
             raise
         except PlatformError:  # one of its inputs is damaged
@@ -74,17 +74,19 @@ def descendants(root: Declaration, matcher: Matcher) -> tuple[list[Descendant], 
             if all(table != root.id and table not in readers for table, _ in origin.columns - unrelated):
                 unrelated.add((dataset.id, name))
         has_source_values = any((dataset.id, name) not in unrelated for name in snapshot.columns)
-        descendant = Descendant(dataset, snapshot.table_id, can_rebuild, dataset.id not in ungranted, has_source_values)
+        descendant = DownstreamDataset(
+            dataset, snapshot.table_id, can_rebuild, dataset.id not in ungranted, has_source_values
+        )
         found.append(_with_matcher(descendant, snapshot.columns, matcher, dict(names)))
     return found, unreached
 
 
-def _readers(root: Declaration) -> tuple[list[str], list[Declaration], set[str]]:
+def _readers(root: DatasetSpec) -> tuple[list[str], list[DatasetSpec], set[str]]:
     """The ids of all that read it, directly or not; those whose YAML is right; and which of these lack a grant."""
-    ids, valid, ungranted = root.project.readers_of(root.id), [], set()
+    ids, valid, ungranted = root.project.consumers_of(root.id), [], set()
     lenient = ProjectConfig(root.project.root, needs_grants=False)
     for name in ids:
-        ids += [reader for reader in root.project.readers_of(name) if reader not in ids]
+        ids += [reader for reader in root.project.consumers_of(name) if reader not in ids]
         try:
             valid.append(root.project.dataset(name))
         except ConfigError:
@@ -94,7 +96,9 @@ def _readers(root: Declaration) -> tuple[list[str], list[Declaration], set[str]]
     return ids, valid, ungranted
 
 
-def _with_matcher(descendant: Descendant, columns: Columns, root: Matcher, names: dict[str, list[str]]) -> Descendant:
+def _with_matcher(
+    descendant: DownstreamDataset, columns: Columns, root: RowMatcher, names: dict[str, list[str]]
+) -> DownstreamDataset:
     """`names` are its columns, by the root's columns that they copy."""
     copied = [name for name in root.condition_columns if name in names]
     # A condition that holds for nulls would also take the rows that an outer join has left empty.
@@ -123,7 +127,7 @@ def _with_matcher(descendant: Descendant, columns: Columns, root: Matcher, names
     matcher = matcher_by_test(descendant.dataset.config, columns, own_columns, test)
     renamings = [dict(zip(used, mapping, strict=True)) for mapping in mappings]
     sql = _renamed_sql(root.sql, renamings) if root.sql and has_condition else None
-    matcher = replace(matcher, text=root.text, sql=sql)
+    matcher = replace(matcher, text_search=root.text_search, sql=sql)
     return replace(descendant, matcher=matcher, has_condition=has_condition, has_key=has_key)
 
 
@@ -145,7 +149,7 @@ def _renamed_sql(sql: str, renamings: list[dict[str, str]]) -> str | None:
     return " OR ".join(dict.fromkeys(conditions))
 
 
-def _strays(root: Declaration, valid: list[Declaration], readers: list[str], sources: set[str]) -> list[str]:
+def _strays(root: DatasetSpec, valid: list[DatasetSpec], readers: list[str], sources: set[str]) -> list[str]:
     """Tables built from these whose YAML is wrong or gone. Where it cannot be read, their ledgers tell."""
     project, sources = root.project, set(sources)
     sound = {each.id.lower() for each in (*project.datasets()[0], *valid)}

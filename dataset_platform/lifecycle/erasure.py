@@ -16,30 +16,30 @@ from typing import Protocol
 
 import polars as pl
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError, counted
 from dataset_platform.lifecycle import erasure_steps
-from dataset_platform.lifecycle.change import Change, Context, Plan, carry_out, plan
-from dataset_platform.lifecycle.descendants import Descendant, descendants
-from dataset_platform.lifecycle.erasure_criteria import Criteria, ValueCriteria
+from dataset_platform.lifecycle.change import ChangeContext, ChangePlan, TableChange, apply_change, plan_change
+from dataset_platform.lifecycle.descendants import DownstreamDataset, find_downstream
+from dataset_platform.lifecycle.erasure_criteria import ErasureCriteria, ValueCriteria
 from dataset_platform.lifecycle.erasure_hashes import ErasureHashes
 from dataset_platform.lifecycle.erasure_leftovers import LeftoverSearch, has_values, is_exact, outside_notes
 from dataset_platform.lifecycle.erasure_records import ErasureRecord, Leftover, open_erasures, problems_of
 from dataset_platform.lifecycle.erasure_search import (
-    Findings,
+    DatasetMatches,
     all_columns,
     all_steps,
     reading_context,
     search,
     waiting_files,
 )
-from dataset_platform.lifecycle.matching import MatchedRows, Matcher, has_identifying_key
-from dataset_platform.lifecycle.scrubbing import put_away_files
-from dataset_platform.loading.blocklist.hashing import text_hash
-from dataset_platform.loading.blocklist.recording import block
-from dataset_platform.loading.request import Request
+from dataset_platform.lifecycle.matching import MatchedRows, RowMatcher, has_identifying_key
+from dataset_platform.lifecycle.scrubbing import archived_files
+from dataset_platform.loading.blocklist.hashing import salted_text_hash
+from dataset_platform.loading.blocklist.recording import add_to_blocklist
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.sources.files import LocalFile
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
 
@@ -60,10 +60,10 @@ class Sinks(Protocol):
 
     def describe(self) -> list[str]: ...
     def prepare(self) -> None: ...
-    def finish(self, request: Request) -> Sequence[SinkResult]: ...
+    def finish(self, request: LoadRequest) -> Sequence[SinkResult]: ...
 
 
-SinksFactory = Callable[[Declaration, Matcher | None, bool, bool], Sinks]
+SinksFactory = Callable[[DatasetSpec, RowMatcher | None, bool, bool], Sinks]
 """Takes a dataset, its matcher, whether that finds all of the person's rows, and whether the dataset is rebuilt."""
 
 
@@ -72,28 +72,30 @@ class _Search:
     """The result of step 2."""
 
     hashes: ErasureHashes
-    findings: Findings
-    descendants: list[Descendant]
+    findings: DatasetMatches
+    descendants: list[DownstreamDataset]
     unreached: list[str]
     found_values: list[pl.DataFrame]
     sinks: dict[str, Sinks] = field(default_factory=dict)
 
 
-class Erasure:
+class ErasureRun:
     """One run of an erasure. Without `criteria` it continues the `record` of an earlier run, from its hashes."""
 
     def __init__(
         self,
-        dataset: Declaration,
-        request: Request,
+        dataset: DatasetSpec,
+        request: LoadRequest,
         sinks: SinksFactory,
-        criteria: Criteria | None = None,
+        criteria: ErasureCriteria | None = None,
         record: ErasureRecord | None = None,
     ) -> None:
         self._dataset, self._request, self._sinks, self._criteria = dataset, request, sinks, criteria
         self._folder = dataset.table_folder
         self._record = record or self._record_for(criteria.identity if criteria else "")
-        self._change = Change("erase", self._build, is_undoable=False, afterwards=self._finish, act="erase")
+        self._change = TableChange(
+            "erase", self._build, is_undoable=False, after_commit=self._finish, audit_action="erase"
+        )
         self._search: _Search
         self._is_continued = False
         self._is_only_in_sinks = False
@@ -122,37 +124,37 @@ class Erasure:
         if self._criteria:
             self._criteria.matcher(self._dataset.config, all_columns(snapshot), [])
 
-    def plan(self) -> Plan:
-        return plan(self._dataset, self._request, self._change)
+    def plan(self) -> ChangePlan:
+        return plan_change(self._dataset, self._request, self._change)
 
-    def run(self, planned: Plan | None = None) -> Report:
+    def run(self, planned: ChangePlan | None = None) -> Report:
         if self._criteria and not self._stored_record() and Snapshot(self._folder).version >= 0:
             self._record = ErasureRecord(**self._record.model_dump(include={"id", "started_at", "salt", "fingerprint"}))
             self._record.save(self._folder)
-        report = carry_out(self._dataset, self._request, self._change, planned)
+        report = apply_change(self._dataset, self._request, self._change, planned)
         if self._is_only_in_sinks and self._criteria:  # that showed only after the commit
-            change = Change("erase", self._block_afterwards, is_undoable=False, act="erase")
-            blocking = carry_out(self._dataset, self._request, change)
+            change = TableChange("erase", self._block_afterwards, is_undoable=False, audit_action="erase")
+            blocking = apply_change(self._dataset, self._request, change)
             report.notes += blocking.notes[1:]
             report.errors += blocking.errors
             report.status = report.status if blocking.ok else "failure"
         return report
 
-    def _block_afterwards(self, context: Context) -> str:
+    def _block_afterwards(self, context: ChangeContext) -> str:
         context.report.notes = [Message.plain(self._block(context))]
         return "block the rows that were erased from sinks"
 
     def _record_for(self, condition: str) -> ErasureRecord:
         """That of an earlier run of the same command, or a new one."""
         for record in open_erasures(self._folder):
-            if record.fingerprint == text_hash(record.salt, condition):
+            if record.fingerprint == salted_text_hash(record.salt, condition):
                 return record
         return _new_record(condition)
 
     def _stored_record(self) -> ErasureRecord | None:
         return next((each for each in open_erasures(self._folder) if each.id == self._record.id), None)
 
-    def _build(self, context: Context) -> str:
+    def _build(self, context: ChangeContext) -> str:
         stored = self._stored_record()
         if self._criteria is None and not (stored and stored.is_searched):
             raise ConfigError(f"Another run has dealt with erasure {self._record.id} meanwhile.")
@@ -161,7 +163,7 @@ class Erasure:
         try:
             found = self._search = self._find(context)
         except ConfigError:
-            if not context.is_plan and not record.is_searched:  # a wrong condition leaves nothing to finish
+            if not context.is_dry_run and not record.is_searched:  # a wrong condition leaves nothing to finish
                 record.delete(self._folder)
             raise
         leftovers = self._leftovers(is_done=False)  # it also finds the texts that a later run has to recognise
@@ -170,7 +172,7 @@ class Erasure:
         if count := found.findings.dropzone_files:
             notes.append(f"Deleted whole, with all other rows: {counted(count, 'file')} in processed/ or rejected/.")
         notes += filter(None, (_note_on(each) for each in found.descendants if each.dataset.id in record.pending))
-        if context.is_plan:
+        if context.is_dry_run:
             of_sinks = [line for sinks in found.sinks.values() for line in sinks.describe()]
             self.may_change_anything = self.has_found or bool(of_sinks)
             notes += [*of_sinks, *(leftover.message for leftover in leftovers)]
@@ -184,7 +186,7 @@ class Erasure:
             return f"continue erasure {record.id}"
         return "erase nothing from the table, since only other places match" if self.has_found else NOBODY
 
-    def _find(self, context: Context) -> _Search:
+    def _find(self, context: ChangeContext) -> _Search:
         record, base, config = self._record, context.draft.base, self._dataset.config
         hashes = ErasureHashes(salt=record.salt)
         if record.is_searched:
@@ -210,12 +212,12 @@ class Erasure:
         for_derived = hashes.with_known_keys(replace(findings.matcher, keys=findings.keys, observer=hashes.add_values))
         if findings.keys is not None:
             hashes.add_keys(findings.keys)
-        found = _Search(hashes, findings, *descendants(self._dataset, for_derived), found_values)
+        found = _Search(hashes, findings, *find_downstream(self._dataset, for_derived), found_values)
         self._follow_renames(found.descendants)
         self._choose_datasets(context, found)
         return found
 
-    def _follow_renames(self, current: list[Descendant]) -> None:
+    def _follow_renames(self, current: list[DownstreamDataset]) -> None:
         record = self._record
         record.follow_rename(record.dataset_id, self._dataset.id)
         record.dataset_id = self._dataset.id
@@ -223,9 +225,9 @@ class Erasure:
         for each in current:
             record.follow_rename(names.get(each.table_id, each.dataset.id), each.dataset.id)
 
-    def _choose_datasets(self, context: Context, found: _Search) -> None:
+    def _choose_datasets(self, context: ChangeContext, found: _Search) -> None:
         """Those that have or had matching rows, those that an earlier run left, and all that are built from them."""
-        record, root, text = self._record, self._dataset.id, found.findings.matcher.text
+        record, root, text = self._record, self._dataset.id, found.findings.matcher.text_search
         left = {*record.pending, *(name for name in record.affected if name not in record.reached_at)}
         pending = [root] if found.findings.had_rows or root in left else []
         redoes_sinks = self._criteria is not None or not record.is_run_complete
@@ -254,27 +256,27 @@ class Erasure:
         record.affected = {name: table for name, table in record.affected.items() if name in known}
         record.pending = pending
 
-    def _change_table(self, context: Context) -> list[str]:
+    def _change_table(self, context: ChangeContext) -> list[str]:
         draft, matcher = context.draft, self._search.findings.matcher
         notes = [self._block(context)] if self._criteria and self.has_found else []
         if self._dataset.id in self._record.pending:
-            draft.remove_rows(matcher.matches, matcher.names)
-            draft.ledger = draft.ledger.after_erasure()
+            draft.remove_rows(matcher.matches, matcher.needed_columns)
+            draft.ledger_state = draft.ledger_state.after_erasure()
             notes.insert(0, "All old versions of the table go too, so no earlier change can be undone.")
         return notes
 
-    def _block(self, context: Context) -> str:
+    def _block(self, context: ChangeContext) -> str:
         config, found = self._dataset.config, self._search
         keys = found.findings.keys if has_identifying_key(config) else None
         where = self._criteria.blocked(found.findings.matcher, found.found_values) if self._criteria else None
         columns, ignores_case = found.findings.matcher.columns, isinstance(self._criteria, ValueCriteria)
-        return block(context.draft, config, context.report, columns, where, keys, ignores_case=ignores_case)
+        return add_to_blocklist(context.draft, config, context.report, columns, where, keys, ignores_case=ignores_case)
 
-    def _store(self, context: Context) -> None:
+    def _store(self, context: ChangeContext) -> None:
         record, found = self._record, self._search
         if self._criteria:
-            found.hashes.add_texts(found.findings.matcher.text)
-            files = map(LocalFile, [*waiting_files(self._dataset), *put_away_files(self._dataset)])
+            found.hashes.add_texts(found.findings.matcher.text_search)
+            files = map(LocalFile, [*waiting_files(self._dataset), *archived_files(self._dataset)])
             found.hashes.files.update(
                 found.hashes.of_texts(text for file in files for text in (file.name, file.sha256))
             )
@@ -282,12 +284,12 @@ class Erasure:
             sinks.prepare()
         record.save_hashes(self._folder, found.hashes.model_dump_json())
         is_first_commit = not record.is_searched or record.awaited_report is not None
-        if self._criteria and is_first_commit and context.draft.changes_anything:
+        if self._criteria and is_first_commit and context.draft.has_changes:
             record.awaited_report = context.report.id
         record.is_searched, record.is_run_complete = True, False
         record.save(self._folder)
 
-    def _finish(self, context: Context) -> None:
+    def _finish(self, context: ChangeContext) -> None:
         record, found, report = self._record, self._search, context.report
         record.awaited_report = None
         record.save(self._folder)
@@ -312,7 +314,7 @@ class Erasure:
         report.errors = [Message.plain(problem) for problem in problems]
         report.status = "failure" if problems else "success" if self.has_found else "warning"
 
-    def _finish_in_dataset(self, context: Context) -> list[SinkResult]:
+    def _finish_in_dataset(self, context: ChangeContext) -> list[SinkResult]:
         findings, name = self._search.findings, self._dataset.id
         if name in self._record.pending or findings.dropzone_files or findings.reports:
             self._request.progress(f"Erasing the copies of {name}")
@@ -322,7 +324,7 @@ class Erasure:
         erasure_steps.remove_abandoned_folders(context)
         return self._close(name)
 
-    def _finish_in_descendant(self, context: Context, descendant: Descendant) -> list[SinkResult]:
+    def _finish_in_descendant(self, context: ChangeContext, descendant: DownstreamDataset) -> list[SinkResult]:
         """One that fails stays pending, and holds back no other."""
         name = descendant.dataset.id
         if name in self._record.pending:
@@ -343,7 +345,7 @@ class Erasure:
 
     def _leftovers(self, *, is_done: bool) -> list[Leftover]:
         found = self._search
-        text = found.findings.matcher.text
+        text = found.findings.matcher.text_search
         return LeftoverSearch(self._dataset, self._record, found.hashes, text, is_done).all(
             found.findings, found.descendants, found.unreached
         )
@@ -351,11 +353,11 @@ class Erasure:
 
 def _new_record(condition: str) -> ErasureRecord:
     record = ErasureRecord()
-    record.fingerprint = text_hash(record.salt, condition)
+    record.fingerprint = salted_text_hash(record.salt, condition)
     return record
 
 
-def _note_on(descendant: Descendant) -> str | None:
+def _note_on(descendant: DownstreamDataset) -> str | None:
     if descendant.can_rebuild:
         return f"{descendant.dataset.id} is rebuilt, and loses its old versions."
     if descendant.matcher:
@@ -363,11 +365,11 @@ def _note_on(descendant: Descendant) -> str | None:
     return None
 
 
-def can_be_continued(dataset: Declaration, record: ErasureRecord) -> bool:
+def can_be_continued(dataset: DatasetSpec, record: ErasureRecord) -> bool:
     """Not if it was cut short before its first commit: the blocklist needs the condition, which only the user has."""
     can_continue = record.is_searched and record.has_hashes(dataset.table_folder)
     if record.awaited_report:
-        reports = History(dataset.table_folder).reports()
+        reports = ReportStore(dataset.table_folder).reports()
         report = next((each for each in reports if each.id == record.awaited_report), None)
         if report and report.status == "running":
             return False

@@ -10,15 +10,15 @@ from typing import Protocol
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.preparation import Steps
-from dataset_platform.conform.faults import text_of
-from dataset_platform.conform.preparation import prepared
+from dataset_platform.config.preparation import PrepareSteps
+from dataset_platform.conform.faults import values_as_text
+from dataset_platform.conform.preparation import apply_steps
 from dataset_platform.errors import ConfigError
-from dataset_platform.lifecycle.matching import Matcher, is_spelled_as_stored, matcher_by_test, matcher_of
+from dataset_platform.lifecycle.matching import RowMatcher, is_spelled_as_stored, matcher_by_test, matcher_of
 from dataset_platform.lifecycle.text_search import TextSearch, whole_words
 from dataset_platform.schema.columns import Columns
 
-Preparations = Sequence[Mapping[str, Steps]]
+Preparations = Sequence[Mapping[str, PrepareSteps]]
 _CODE_TAGS = {"iban", "card_number", "national_id", "passport", "postcode"}
 """Their values are written with and without spaces and hyphens."""
 _PHONE_ENDING_DIGITS = 6
@@ -26,14 +26,14 @@ _APOSTROPHE = r"\b'\b"
 """Inside a word it is part of an address: o'brien@example.com is not brien@example.com."""
 
 
-class Criteria(Protocol):
+class ErasureCriteria(Protocol):
     @property
     def identity(self) -> str:
         """The same for a second run of the same command. It holds personal data."""
 
-    def matcher(self, config: DatasetConfig, columns: Columns, preparations: Preparations) -> Matcher: ...
+    def matcher(self, config: DatasetConfig, columns: Columns, preparations: Preparations) -> RowMatcher: ...
 
-    def blocked(self, matcher: Matcher, found: Sequence[pl.DataFrame]) -> str | None:
+    def blocked(self, matcher: RowMatcher, found: Sequence[pl.DataFrame]) -> str | None:
         """The SQL condition for the blocklist. `found` are the values that satisfied the matcher's condition."""
 
 
@@ -41,10 +41,10 @@ class Criteria(Protocol):
 class SqlCriteria:
     identity: str
 
-    def matcher(self, config: DatasetConfig, columns: Columns, preparations: Preparations) -> Matcher:
+    def matcher(self, config: DatasetConfig, columns: Columns, preparations: Preparations) -> RowMatcher:
         return matcher_of(self.identity, config, columns)
 
-    def blocked(self, matcher: Matcher, found: Sequence[pl.DataFrame]) -> str | None:
+    def blocked(self, matcher: RowMatcher, found: Sequence[pl.DataFrame]) -> str | None:
         return self.identity
 
 
@@ -64,7 +64,7 @@ class ValueCriteria:
     def identity(self) -> str:
         return f"{self.tag}:{self.value.strip().lower()}"
 
-    def matcher(self, config: DatasetConfig, columns: Columns, preparations: Preparations) -> Matcher:
+    def matcher(self, config: DatasetConfig, columns: Columns, preparations: Preparations) -> RowMatcher:
         spellings = {name: self._spellings(name, preparations) for name in self.columns}
 
         def test(rows: pl.DataFrame) -> pl.Series:
@@ -76,16 +76,20 @@ class ValueCriteria:
         if not has_one_spelling or not all(is_spelled_as_stored(name, config, columns) for name in self.columns):
             alternatives.append(())
         matcher = replace(matcher_by_test(config, columns, self.columns, test), preparations=preparations)
-        return replace(matcher, text=TextSearch(alternatives), needs_one_column=True, sql=self.blocked(matcher, []))
+        return replace(
+            matcher, text_search=TextSearch(alternatives), needs_one_column=True, sql=self.blocked(matcher, [])
+        )
 
-    def blocked(self, matcher: Matcher, found: Sequence[pl.DataFrame]) -> str | None:
+    def blocked(self, matcher: RowMatcher, found: Sequence[pl.DataFrame]) -> str | None:
         conditions = []
         for name in self.columns:
             if name in matcher.columns and matcher.columns[name].stored_type.is_nested:
                 continue
             spellings = self._spellings(name, matcher.preparations)
             texts = {
-                text for rows in found for text in text_of(rows[name].filter(self.has_value(rows[name], spellings)))
+                text
+                for rows in found
+                for text in values_as_text(rows[name].filter(self.has_value(rows[name], spellings)))
             }
             if name in matcher.columns and matcher.columns[name].stored_type.kind == "string":
                 texts |= {*spellings, *(text.lower() for text in spellings)}
@@ -95,7 +99,7 @@ class ValueCriteria:
         return " OR ".join(conditions) or None
 
     def has_value(self, cells: pl.Series, spellings: Sequence[str]) -> pl.Series:
-        texts = text_of(cells)
+        texts = values_as_text(cells)
         wanted = pl.Series(spellings, dtype=pl.String)
         found = self._comparable(texts).is_in(self._comparable(wanted).implode())
         if cells.dtype.is_integer():
@@ -114,7 +118,7 @@ class ValueCriteria:
     def _spellings(self, name: str, preparations: Preparations) -> list[str]:
         """The value as it was given, and as each of the column's preparations would store it."""
         value = pl.Series([self.value.strip()])
-        stored = [prepared(value, steps[name]).values.item() for steps in preparations if name in steps]
+        stored = [apply_steps(value, steps[name]).values.item() for steps in preparations if name in steps]
         return [text for text in dict.fromkeys([value.item(), *stored]) if text]
 
     def _comparable(self, texts: pl.Series) -> pl.Series:

@@ -12,9 +12,9 @@ import polars as pl
 from pydantic import BaseModel
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.lifecycle.matching import MatchedRows, Matcher, Scope, matcher_by_test
-from dataset_platform.lifecycle.text_search import TextSearch, Verdict
-from dataset_platform.loading.blocklist.hashing import Hasher
+from dataset_platform.lifecycle.matching import ErasureScope, MatchedRows, RowMatcher, matcher_by_test
+from dataset_platform.lifecycle.text_search import TextSearch, TextVerdict
+from dataset_platform.loading.blocklist.hashing import SaltedHasher
 from dataset_platform.schema.columns import Columns
 from dataset_platform.store.ledger import Ledger
 
@@ -30,7 +30,7 @@ class ErasureHashes(BaseModel):
     keys: set[str] = set()
     mentions: set[str] = set()
     """Quarantined rows that had the condition's values as words."""
-    evidence: dict[Verdict, set[str]] = {}
+    evidence: dict[TextVerdict, set[str]] = {}
     """The lines and cells that decided a search of text."""
     is_text_conclusive: bool = False
     files: set[str] = set()
@@ -61,19 +61,19 @@ class ErasureHashes(BaseModel):
             self.evidence.setdefault(verdict, set()).update(self.of_texts(texts))
 
     def of_rows(self, rows: pl.DataFrame) -> pl.Series:
-        return self._hasher.of_rows(rows)
+        return self._hasher.row_hashes(rows)
 
     def of_texts(self, texts: Iterable[str] | pl.Series) -> pl.Series:
         series = texts if isinstance(texts, pl.Series) else pl.Series(list(texts), dtype=pl.String)
         return self.of_rows(series.to_frame("text"))
 
-    def with_known_keys(self, matcher: Matcher) -> Matcher:
+    def with_known_keys(self, matcher: RowMatcher) -> RowMatcher:
         if not self.keys or matcher.config.key != self.key:
             return matcher
         keys = _lookup(self.keys)
         return replace(matcher, is_known_key=lambda rows: self.of_rows(rows).is_in(keys))
 
-    def matcher(self, config: DatasetConfig, columns: Columns, ledger: Ledger) -> Matcher:
+    def matcher(self, config: DatasetConfig, columns: Columns, ledger: Ledger) -> RowMatcher:
         """Finds what the condition found, and nothing that has been delivered since."""
         values = _lookup(self.values)
         matcher = matcher_by_test(
@@ -81,15 +81,17 @@ class ErasureHashes(BaseModel):
         )
         later = ledger.entries().filter(pl.col("batch") >= self.next_batch).select("batch", "name", "sha256").collect()
         was_waiting = self.of_texts(later["name"]).is_in(self.files) | self.of_texts(later["sha256"]).is_in(self.files)
-        scope = Scope(
+        scope = ErasureScope(
             frozenset(range(self.next_batch, ledger.state.next_batch)) - set(later["batch"].filter(was_waiting)),
             lambda name, sha256: not self.files.isdisjoint(self.of_texts([name, sha256])),
         )
-        return replace(matcher, text=_HashedTextSearch(self), scope=scope, needs_one_column=self.needs_one_column)
+        return replace(
+            matcher, text_search=_HashedTextSearch(self), scope=scope, needs_one_column=self.needs_one_column
+        )
 
     @cached_property
-    def _hasher(self) -> Hasher:
-        return Hasher(self.salt)
+    def _hasher(self) -> SaltedHasher:
+        return SaltedHasher(self.salt)
 
 
 class _HashedTextSearch(TextSearch):
@@ -103,18 +105,18 @@ class _HashedTextSearch(TextSearch):
         self.is_empty = False
         self.is_conclusive = hashes.is_text_conclusive
 
-    def in_rows(self, texts: pl.Series) -> pl.Series:
+    def matching_rows(self, texts: pl.Series) -> pl.Series:
         return self._hashes.of_texts(texts).is_in(_lookup(self._hashes.mentions))
 
-    def verdict(self, chunks: Iterable[pl.Series]) -> Verdict:
+    def verdict(self, chunks: Iterable[pl.Series]) -> TextVerdict:
         known = {verdict: _lookup(hashes) for verdict, hashes in self._hashes.evidence.items() if hashes}
         verdicts = set()
         for texts in chunks if known else ():
             hashes = self._hashes.of_texts(texts.unique())
             verdicts |= {verdict for verdict in known if hashes.is_in(known[verdict]).any()}
-            if Verdict.FOUND in verdicts:
-                return Verdict.FOUND
-        return Verdict.UNSURE if verdicts or not self.is_conclusive else Verdict.ABSENT
+            if TextVerdict.FOUND in verdicts:
+                return TextVerdict.FOUND
+        return TextVerdict.UNSURE if verdicts or not self.is_conclusive else TextVerdict.ABSENT
 
 
 def _lookup(hashes: set[str]) -> pl.Series:

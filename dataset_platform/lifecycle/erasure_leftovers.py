@@ -8,23 +8,23 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.project import OVERWRITES_FOLDER, Declaration
-from dataset_platform.lifecycle.descendants import Descendant
+from dataset_platform.config.project import OVERWRITES_FOLDER, DatasetSpec
+from dataset_platform.lifecycle.descendants import DownstreamDataset
 from dataset_platform.lifecycle.erasure_hashes import ErasureHashes
 from dataset_platform.lifecycle.erasure_records import ErasureRecord, Leftover
-from dataset_platform.lifecycle.erasure_search import Findings
+from dataset_platform.lifecycle.erasure_search import DatasetMatches
 from dataset_platform.lifecycle.raw_text import cells_of_parquet
-from dataset_platform.lifecycle.text_search import TextSearch, Verdict
+from dataset_platform.lifecycle.text_search import TextSearch, TextVerdict
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import rejects
-from dataset_platform.store.backups import FOLDER as BACKUPS_FOLDER
-from dataset_platform.store.backups import backups
-from dataset_platform.store.history import History
-from dataset_platform.store.parquet_files import DATA_FILES
+from dataset_platform.store.backups import BACKUPS_FOLDER as BACKUPS_FOLDER
+from dataset_platform.store.backups import list_backups
+from dataset_platform.store.history import ReportStore
+from dataset_platform.store.parquet_files import DATA_FILE_GLOB
 from dataset_platform.store.snapshot import Snapshot
 
 
-def is_exact(descendant: Descendant, hashes: ErasureHashes) -> bool:
+def is_exact(descendant: DownstreamDataset, hashes: ErasureHashes) -> bool:
     """Whether its matcher finds every row that came from the erased ones."""
     if descendant.has_condition:
         return descendant.has_key or not hashes.has_other_versions
@@ -33,14 +33,16 @@ def is_exact(descendant: Descendant, hashes: ErasureHashes) -> bool:
 
 @dataclass(frozen=True)
 class LeftoverSearch:
-    dataset: Declaration
+    dataset: DatasetSpec
     record: ErasureRecord
     hashes: ErasureHashes
     text: TextSearch
     is_done: bool
     """Whether the rows have been erased. Before that, it tells what will be left."""
 
-    def all(self, findings: Findings, descendants: Sequence[Descendant], unreached: Sequence[str]) -> list[Leftover]:
+    def all(
+        self, findings: DatasetMatches, descendants: Sequence[DownstreamDataset], unreached: Sequence[str]
+    ) -> list[Leftover]:
         return [
             *(leftover for descendant in descendants for leftover in self._in_descendant(descendant)),
             *self._in_unreached(unreached),
@@ -49,7 +51,7 @@ class LeftoverSearch:
             *self._in_names(),
         ]
 
-    def _in_descendant(self, descendant: Descendant) -> Iterator[Leftover]:
+    def _in_descendant(self, descendant: DownstreamDataset) -> Iterator[Leftover]:
         name, folder = descendant.dataset.id, descendant.dataset.table_folder
         is_proven = descendant.has_condition and is_exact(descendant, self.hashes)
         if is_proven or not descendant.has_source_values or (self.is_done and name in self.record.pending):
@@ -68,8 +70,8 @@ class LeftoverSearch:
                 yield Leftover(message=f"{message} {step} {self._closing(name)}", path=name)
             return
         reached_at = self.record.reached_at.get(name)
-        for backup in backups(folder):
-            is_older = reached_at is None or backup.facts.created_at <= reached_at
+        for backup in list_backups(folder):
+            is_older = reached_at is None or backup.metadata.created_at <= reached_at
             place = f"{name}/{backup.name}"
             if self._may_hold(place, backup.folder, is_in_doubt and is_older, will_change):
                 yield Leftover(
@@ -92,14 +94,14 @@ class LeftoverSearch:
     def _in_unreached(self, ids: Sequence[str]) -> Iterator[Leftover]:
         for name in ids:
             cells = cells_of_parquet(_data_files(self.dataset.project.lake / name))
-            if name in self.record.affected or self.text.verdict(cells) is not Verdict.ABSENT:
+            if name in self.record.affected or self.text.verdict(cells) is not TextVerdict.ABSENT:
                 yield Leftover(
                     message=f"Not reached: {name}, whose YAML is wrong or gone, or whose table is damaged. "
                     f"Fix that and run dsp maintain {self.dataset.id}, or run: dsp drop {name}",
                     path=name,
                 )
 
-    def _in_files(self, findings: Findings) -> Iterator[Leftover]:
+    def _in_files(self, findings: DatasetMatches) -> Iterator[Leftover]:
         finish = f"Then run: dsp maintain {self.dataset.id}"
         for name in findings.waiting:
             yield Leftover(
@@ -134,11 +136,15 @@ class LeftoverSearch:
                     path=place,
                 )
                 continue
-            verdict = self.text.verdict(cells_of_parquet(files)) if files else Verdict.ABSENT
+            verdict = self.text.verdict(cells_of_parquet(files)) if files else TextVerdict.ABSENT
             # The dataset may have pulled masked values, which tell nothing about the originals in the backup.
             is_of_source = bool(files and self.hashes.values) and self._masked_the_source(job)
-            if verdict is Verdict.FOUND or is_of_source or (verdict is Verdict.UNSURE and connection in connections):
-                holds = "holds" if verdict is Verdict.FOUND else "may hold"
+            if (
+                verdict is TextVerdict.FOUND
+                or is_of_source
+                or (verdict is TextVerdict.UNSURE and connection in connections)
+            ):
+                holds = "holds" if verdict is TextVerdict.FOUND else "may hold"
                 yield Leftover(
                     message=f"Not reached: {job.name}, a backup of masking in place, which {holds} the person. "
                     f"Delete it: dsp backup delete {connection} {job.name}",
@@ -157,11 +163,11 @@ class LeftoverSearch:
 
     def _in_names(self) -> Iterator[Leftover]:
         snapshot = Snapshot(self.dataset.table_folder)
-        files = [file for report in History(snapshot.folder).reports() for file in report.files]
+        files = [file for report in ReportStore(snapshot.folder).reports() for file in report.files]
         loaded = snapshot.ledger.entries().select("name").unique().collect().to_series()
         # A file without a header row gives its first values as headers. Plain words are the columns' own names.
         headers = pl.Series([column.header for column in snapshot.columns.values()], dtype=pl.String)
-        in_header = self.text.verdict([headers.filter(headers.str.contains(r"[@\d]"))]) is Verdict.FOUND
+        in_header = self.text.verdict([headers.filter(headers.str.contains(r"[@\d]"))]) is TextVerdict.FOUND
         if in_header or self._is_named([*loaded, *(file.name for file in files)]):
             what = "the header of a column" if in_header else "the name of a delivered file"
             yield Leftover(
@@ -171,7 +177,7 @@ class LeftoverSearch:
 
     def _is_named(self, file_names: list[str]) -> bool:
         stems = pl.Series(file_names, dtype=pl.String).str.replace(r"(?i)\.\w{2,7}(\.(gz|bz2|xz|zst|zip))?$", "")
-        return self.text.verdict([stems, stems.str.replace_all("_", " ")]) is Verdict.FOUND
+        return self.text.verdict([stems, stems.str.replace_all("_", " ")]) is TextVerdict.FOUND
 
     @property
     def _dismissal(self) -> str:
@@ -179,16 +185,16 @@ class LeftoverSearch:
 
 
 def has_values(table_folder: Path, text: TextSearch) -> bool:
-    return text.verdict(cells_of_parquet(_data_files(table_folder))) is Verdict.FOUND
+    return text.verdict(cells_of_parquet(_data_files(table_folder))) is TextVerdict.FOUND
 
 
 def _data_files(table_folder: Path) -> list[Path]:
     """Of all its versions, its quarantine and its backups."""
-    in_backups = table_folder.glob(f"{BACKUPS_FOLDER}/*/{DATA_FILES}")
-    return [*table_folder.glob(DATA_FILES), *rejects.files(table_folder), *in_backups]
+    in_backups = table_folder.glob(f"{BACKUPS_FOLDER}/*/{DATA_FILE_GLOB}")
+    return [*table_folder.glob(DATA_FILE_GLOB), *rejects.quarantine_files(table_folder), *in_backups]
 
 
-def outside_notes(dataset: Declaration) -> list[str]:
+def outside_notes(dataset: DatasetSpec) -> list[str]:
     """What is not ours to erase, or is not a copy of this dataset."""
     connection = dataset.config.source.connection
     places = ["the systems that sent the data", "files that were named in dsp load", "exports"]

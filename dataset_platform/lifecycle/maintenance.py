@@ -7,64 +7,64 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.dataset import Keep
+from dataset_platform.config.dataset import RetentionSettings
 from dataset_platform.errors import counted
-from dataset_platform.lifecycle.change import Change, Context
-from dataset_platform.lifecycle.matching import Matcher
+from dataset_platform.lifecycle.change import ChangeContext, TableChange
+from dataset_platform.lifecycle.matching import RowMatcher
 from dataset_platform.lifecycle.processed import processed_batches
-from dataset_platform.lifecycle.scrubbing import Scrubbing, put_away_files
-from dataset_platform.loading.retention import apply_retention, expired_rows
+from dataset_platform.lifecycle.scrubbing import CopyScrubber, archived_files
+from dataset_platform.loading.retention import apply_retention, expiry_condition
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.dropzone import finish_deletions, report_path
 from dataset_platform.store import rejects
-from dataset_platform.store.backups import backups_of, remove_backup
-from dataset_platform.store.history import History
+from dataset_platform.store.backups import backups_in_snapshot, remove_backup
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.ledger import IS_PULL
-from dataset_platform.store.ledger_state import State
-from dataset_platform.store.originals import originals
+from dataset_platform.store.ledger_state import LedgerState
+from dataset_platform.store.originals import list_originals
 from dataset_platform.store.report import Message
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.vacuum import forget_before, quarantine_outside
+from dataset_platform.store.vacuum import quarantine_files_of_other_batches, vacuum_before
 
-SMALL_FILE = 2 * 2**20
-FEWEST_TO_COMPACT = 8
+SMALL_FILE_BYTES = 2 * 2**20
+MIN_FILES_TO_COMPACT = 8
 
 
-def maintain() -> Change:
-    def build(context: Context) -> str:
+def maintenance_change() -> TableChange:
+    def build(context: ChangeContext) -> str:
         draft = context.draft
         expired = apply_retention(draft, context.dataset.config)
-        if processed := processed_batches(context.dataset, draft.ledger.batches()):
-            expired += draft.expire(processed)
-        if not context.is_plan:
+        if processed := processed_batches(context.dataset, draft.ledger_state.live_batches()):
+            expired += draft.expire_batches(processed)
+        if not context.is_dry_run:
             _remove_expired_backups(context)
-        small = [part for part in draft.parts() if part and part.size < SMALL_FILE]
-        if len(small) >= FEWEST_TO_COMPACT:
+        small = [part for part in draft.parts() if part and part.size < SMALL_FILE_BYTES]
+        if len(small) >= MIN_FILES_TO_COMPACT:
             draft.compact(small)
             context.report.notes.append(Message.plain(f"Compacted {len(small):,} data files."))
         return f"expire {counted(expired, 'row')}" if draft.changes_content else "maintain"
 
-    return Change("maintain", build, afterwards=_clean_up)
+    return TableChange("maintain", build, after_commit=_clean_up)
 
 
-def _remove_expired_backups(context: Context) -> None:
-    for backup in backups_of(context.draft.base):
-        expiry = backup.facts.expiry(context.dataset.config.keep.age)
+def _remove_expired_backups(context: ChangeContext) -> None:
+    for backup in backups_in_snapshot(context.draft.base):
+        expiry = backup.metadata.expiry(context.dataset.config.keep.age)
         if expiry and expiry <= datetime.now(UTC):
             remove_backup(context.draft, backup)
             context.report.notes.append(Message.plain(f"Deleted backup {backup.name}, which had expired."))
 
 
-def _clean_up(context: Context) -> None:
+def _clean_up(context: ChangeContext) -> None:
     folder, keep, now = context.draft.base.folder, context.dataset.config.keep, datetime.now(UTC)
     finish_deletions(context.dataset.dropzone)
-    if freed := forget_before(folder, now - keep.undo, partial(_unwanted_copies, keep)):
+    if freed := vacuum_before(folder, now - keep.undo, partial(_unwanted_copies, keep)):
         context.report.notes.append(Message.plain(f"Freed {freed:,} bytes of old versions."))
     if keep.age:
         _forget_expired(context, now - keep.age - keep.undo, Snapshot(folder).oldest_version())
 
 
-def _unwanted_copies(keep: Keep, latest: Snapshot, states: list[State]) -> list[Path]:
+def _unwanted_copies(keep: RetentionSettings, latest: Snapshot, states: list[LedgerState]) -> list[Path]:
     """Originals and quarantined rows last as long as their batch can come back; without a `keep`, files for ever."""
     entries = latest.ledger.entries().filter(pl.col("batch").is_not_null())
     ends = dict(sorted({span for state in states for span in state.live}))  # of ranges that start alike, the longest
@@ -73,45 +73,45 @@ def _unwanted_copies(keep: Keep, latest: Snapshot, states: list[State]) -> list[
     if keep.age or keep.batches or keep.until_processed:
         is_young = pl.col("loaded_at") >= datetime.now(UTC) - keep.age if keep.age and not keep.batches else False
         entries = entries.filter(reachable | is_young)
-        unwanted += quarantine_outside(latest.folder, set(entries.select("batch").collect().to_series()))
+        unwanted += quarantine_files_of_other_batches(latest.folder, set(entries.select("batch").collect().to_series()))
     else:  # a source that is pulled whole every hour would fill the disk with its past
         entries = entries.filter(reachable | ~IS_PULL)
     hashes = set(entries.select("sha256").collect().to_series()) if keep.originals else set()
-    return unwanted + [path for sha256, path in originals(latest.folder) if sha256 not in hashes]
+    return unwanted + [path for sha256, path in list_originals(latest.folder) if sha256 not in hashes]
 
 
-def _forget_expired(context: Context, cutoff: datetime, oldest: int) -> None:
+def _forget_expired(context: ChangeContext, cutoff: datetime, oldest: int) -> None:
     config, draft = context.dataset.config, context.draft
-    for path in put_away_files(context.dataset):
+    for path in archived_files(context.dataset):
         if path.stat().st_ctime < cutoff.timestamp():  # the time when it was moved there
             report_path(path).unlink(missing_ok=True)
             path.unlink()
-    History(draft.base.folder).strip_values(before=cutoff)
-    if draft.ledger.history_at:
+    ReportStore(draft.base.folder).redact_values(before=cutoff)
+    if draft.ledger_state.history_at:
         _forget_ended_keys(context, cutoff, oldest)
-    elif config.mode == "upsert" and (condition := expired_rows(config, draft.columns, cutoff)) is not None:
-        matcher = Matcher(config, draft.columns, condition)
+    elif config.mode == "upsert" and (condition := expiry_condition(config, draft.columns, cutoff)) is not None:
+        matcher = RowMatcher(config, draft.columns, condition)
         # Older versions of a row that is still there stay: a reload needs the values that they gave it.
         live = matcher.keys_of(Snapshot(draft.base.folder).scan().select(config.key).collect())
-        scrubbing = Scrubbing(context, replace(matcher, spared=live))
+        scrubbing = CopyScrubber(context, replace(matcher, spared=live))
         scrubbing.files()
         scrubbing.quarantine()
         rejects.delete_loaded_before(draft.base.folder, cutoff)
 
 
-def _forget_ended_keys(context: Context, cutoff: datetime, oldest: int) -> None:
+def _forget_ended_keys(context: ChangeContext, cutoff: datetime, oldest: int) -> None:
     """Those of a history whose last version has expired, and that no undo can bring back."""
     config, base = context.dataset.config, context.draft.base
     old = base.ledger.entries().filter(pl.col("loaded_at") < cutoff).select(pl.max("batch")).collect().item()
     if old is None or config.mode != "history" or not set(config.key) <= set(base.columns):
         return
-    matcher = Matcher(config, context.draft.columns, pl.col(BATCH) <= old)
+    matcher = RowMatcher(config, context.draft.columns, pl.col(BATCH) <= old)
     tables = (snapshot.scan() for snapshot in (Snapshot(base.folder), Snapshot(base.folder, oldest)))
     live = [
         matcher.keys_of(rows.select(config.key).unique().collect())
         for rows in tables
         if set(config.key) <= set(rows.collect_schema())
     ]
-    scrubbing = Scrubbing(context, replace(matcher, spared=pl.concat(live)))
+    scrubbing = CopyScrubber(context, replace(matcher, spared=pl.concat(live)))
     scrubbing.files()
     rejects.delete_loaded_before(base.folder, cutoff)

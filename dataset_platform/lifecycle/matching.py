@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
-from dataset_platform.config.preparation import Steps
-from dataset_platform.conform.expectation import Expectation
-from dataset_platform.conform.faults import Faults, text_of
-from dataset_platform.conform.preparation import prepared
-from dataset_platform.conform.text_column import TextColumn
+from dataset_platform.config.preparation import PrepareSteps
+from dataset_platform.conform.expectation import ColumnSpec
+from dataset_platform.conform.faults import RowErrors, values_as_text
+from dataset_platform.conform.preparation import apply_steps
+from dataset_platform.conform.text_column import TextConverter
 from dataset_platform.errors import ConfigError
-from dataset_platform.lifecycle.text_search import QUOTED, TextSearch, alternatives_of, words_of
+from dataset_platform.lifecycle.text_search import QUOTED, TextSearch, required_words, words_of
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
@@ -40,7 +40,7 @@ class MatchedRows:
 
 
 @dataclass(frozen=True)
-class Scope:
+class ErasureScope:
     """What existed when an erasure was confirmed. A later run of it leaves all else alone."""
 
     later_batches: frozenset[int]
@@ -49,7 +49,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Matcher:
+class RowMatcher:
     config: DatasetConfig
     columns: Columns
     """Those that the condition may speak of."""
@@ -62,7 +62,7 @@ class Matcher:
     """Stored values that satisfy the condition only under preparation steps that were added since. They match too."""
     former_names: Mapping[str, str] = field(default_factory=dict)
     """Of the condition's columns whose header once filled another column. Older rows have their values there."""
-    text: TextSearch = field(default_factory=TextSearch)
+    text_search: TextSearch = field(default_factory=TextSearch)
     """For text that cannot be split into columns."""
     keys: pl.DataFrame | None = None
     """Every version of these keys matches."""
@@ -72,19 +72,19 @@ class Matcher:
     """No version of these keys does."""
     batches: tuple[int, ...] = ()
     """The batches that have matching rows in the table."""
-    preparations: Sequence[Mapping[str, Steps]] = ()
+    preparations: Sequence[Mapping[str, PrepareSteps]] = ()
     """The steps by column that the dataset has or had."""
     needs_one_column: bool = False
     """Whether the condition holds as soon as it holds for one of its columns."""
-    scope: Scope | None = None
+    scope: ErasureScope | None = None
     observer: Callable[[MatchedRows], None] | None = None
 
     def matches(self, rows: pl.DataFrame, own: Columns | None = None) -> pl.Series:
         """`own` are the columns of a copy, which may be others than the table's."""
         values = self._with_former_values(self._values(rows, self.condition_columns, own), rows)
         with _without_its_words():
-            found = self.judge(values).fill_null(False)
-            takes_nulls = self.judge(values.clear(1)).item()
+            found = self.evaluate(values).fill_null(False)
+            takes_nulls = self.evaluate(values.clear(1)).item()
         if own is not None and takes_nulls and not all(self._source(name, own) for name in values.columns):
             # A column that a copy lacks says nothing of its rows, unless the table holds those very rows as nulls.
             found &= self._values(rows, [BATCH], own).to_series().is_in(self.batches).fill_null(False)
@@ -109,16 +109,20 @@ class Matcher:
             found |= self.is_known_key(self.keys_of(rows, own))
         return found
 
-    def matches_unprepared(self, rows: pl.DataFrame, own: Columns, ways: Sequence[Mapping[str, Steps]]) -> pl.Series:
+    def matches_unprepared(
+        self, rows: pl.DataFrame, own: Columns, ways: Sequence[Mapping[str, PrepareSteps]]
+    ) -> pl.Series:
         """For cells that may be as their file had them: as they are, or once they are prepared in any of these ways."""
         found = self.matches(rows, own)
         for way in ways:
-            steps = {self._source(name, own): way[name] for name in self.names if name in way}
-            if cells := [prepared(text_of(cell), steps[cell.name]).values for cell in rows if cell.name in steps]:
+            steps = {self._source(name, own): way[name] for name in self.needed_columns if name in way}
+            if cells := [
+                apply_steps(values_as_text(cell), steps[cell.name]).values for cell in rows if cell.name in steps
+            ]:
                 found |= self.matches(rows.with_columns(cells), own)
         return found
 
-    def judge(self, values: pl.DataFrame) -> pl.Series:
+    def evaluate(self, values: pl.DataFrame) -> pl.Series:
         if self.test:
             found = self.test(values)
         elif self.sql is None:
@@ -129,20 +133,20 @@ class Matcher:
             return found
         return found | values.select(self.spellings.columns).to_struct().is_in(self.spellings.to_struct().implode())
 
-    def spellings_in(self, rows: pl.DataFrame, steps: Mapping[str, Steps]) -> pl.DataFrame:
+    def spellings_in(self, rows: pl.DataFrame, steps: Mapping[str, PrepareSteps]) -> pl.DataFrame:
         """The values of the condition's columns that satisfy it only once they have gone through the steps."""
         stored = self._values(rows, self.condition_columns, None).unique()
-        cells = [prepared(text_of(stored[name]), steps[name]).values.alias(name) for name in steps]
+        cells = [apply_steps(values_as_text(stored[name]), steps[name]).values.alias(name) for name in steps]
         after = self._values(stored.with_columns(cells), self.condition_columns, None)
         was_emptied = after.select(pl.any_horizontal(pl.col(list(steps)).is_null())).to_series()
         with _without_its_words():
-            return stored.filter(self.judge(after) & ~self.judge(stored).fill_null(False) & ~was_emptied)
+            return stored.filter(self.evaluate(after) & ~self.evaluate(stored).fill_null(False) & ~was_emptied)
 
     def keys_of(self, rows: pl.DataFrame, own: Columns | None = None) -> pl.DataFrame:
         return self._values(rows, self.config.key, own)
 
     @property
-    def names(self) -> list[str]:
+    def needed_columns(self) -> list[str]:
         return list(dict.fromkeys([*self.condition_columns, *self.former_names.values(), *self.config.key]))
 
     @property
@@ -153,7 +157,7 @@ class Matcher:
     def matches_nulls(self) -> bool:
         """Whether the condition holds for a row in which all of its columns are empty."""
         with _without_its_words():
-            return bool(self.judge(self._values(pl.DataFrame({BATCH: [None]}), self.condition_columns, None)).item())
+            return bool(self.evaluate(self._values(pl.DataFrame({BATCH: [None]}), self.condition_columns, None)).item())
 
     def _with_former_values(self, values: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
         for name, former in self.former_names.items():
@@ -181,20 +185,20 @@ class Matcher:
         wanted = LONG if name == BATCH else self.columns.get(name, Column(name)).stored_type
         if values.dtype == dtype_of(wanted):
             return values
-        text = text_of(values)
+        text = values_as_text(values)
         if wanted == STRING:
             return text
         declared, settings = self.config.columns.get(name), self.config.source.format
         if declared and declared.locale:
             settings = settings.model_copy(update={"locale": declared.locale})
         pattern = declared.format if declared and declared.format else "padded" if wanted.is_number else None
-        reader = TextColumn(Expectation(name, settings, wanted, declared=True, format=pattern))
+        reader = TextConverter(ColumnSpec(name, settings, wanted, declared=True, format=pattern))
         native = None if values.dtype == pl.String else text.is_not_null()
-        converted = reader.take(text, pl.int_range(len(text), eager=True), Faults(), native)
+        converted = reader.convert(text, pl.int_range(len(text), eager=True), RowErrors(), native)
         return text if converted is None else converted
 
 
-def matcher_of(sql: str, config: DatasetConfig, columns: Columns) -> Matcher:
+def matcher_of(sql: str, config: DatasetConfig, columns: Columns) -> RowMatcher:
     schema = {name: dtype_of(column.stored_type) for name, column in columns.items()} | {BATCH: pl.Int64()}
     if re.search(_OVER_ROWS, re.sub(QUOTED, "", sql)):
         raise ConfigError("--where must judge each row by itself, without aggregates or subqueries.")
@@ -202,20 +206,20 @@ def matcher_of(sql: str, config: DatasetConfig, columns: Columns) -> Matcher:
         condition = pl.sql_expr(sql)
         if not condition.meta.root_names() or not set(condition.meta.root_names()) <= schema.keys():
             raise ConfigError("--where must name columns that the dataset has or had. Text goes in 'single quotes'.")
-        matcher = Matcher(config, columns, condition, sql)
-        if matcher.judge(pl.DataFrame(schema=schema).clear(1)).dtype != pl.Boolean:
+        matcher = RowMatcher(config, columns, condition, sql)
+        if matcher.evaluate(pl.DataFrame(schema=schema).clear(1)).dtype != pl.Boolean:
             raise pl.exceptions.ComputeError
     reformatted = {name for name in schema if not is_spelled_as_stored(name, config, columns)}
-    return replace(matcher, text=TextSearch(alternatives_of(sql, reformatted), words_of(sql)))
+    return replace(matcher, text_search=TextSearch(required_words(sql, reformatted), words_of(sql)))
 
 
-def matcher_by_test(config: DatasetConfig, columns: Columns, names: Sequence[str], test: RowTest) -> Matcher:
+def matcher_by_test(config: DatasetConfig, columns: Columns, names: Sequence[str], test: RowTest) -> RowMatcher:
     """`test` gets the columns `names`, in the types that `columns` gives them."""
     condition = pl.struct(*names).map_batches(lambda rows: test(rows.struct.unnest()), pl.Boolean)
-    return Matcher(config, columns, condition, test=test)
+    return RowMatcher(config, columns, condition, test=test)
 
 
-def former_names_of(matcher: Matcher) -> dict[str, str]:
+def former_names_of(matcher: RowMatcher) -> dict[str, str]:
     """A new `from` in the YAML gives a header to another column, and leaves the stored rows as they are."""
     declared = matcher.config.columns
     undeclared = {loose_name(c.header or c.name): c.name for c in matcher.columns.values() if c.name not in declared}

@@ -11,21 +11,21 @@ from dataset_platform.lifecycle.erasure_records import open_erasure_problems
 from dataset_platform.storage.moving import remove_folder
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log
-from dataset_platform.store.audit import event_of, recording
-from dataset_platform.store.backups import FOLDER as BACKUPS
-from dataset_platform.store.history import FOLDER as REPORTS
-from dataset_platform.store.history import History
-from dataset_platform.store.relocation import drop_table, rename_table
+from dataset_platform.store.audit import audit_event, audit_scope
+from dataset_platform.store.backups import BACKUPS_FOLDER as BACKUPS
+from dataset_platform.store.history import REPORTS_FOLDER as REPORTS
+from dataset_platform.store.history import ReportStore
+from dataset_platform.store.relocation import drop_by_commit, rename_by_copy
 from dataset_platform.store.report import Trigger
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import FOLDER as WORK
-from dataset_platform.store.workspace import sole_writer
+from dataset_platform.store.workspace import writer_lock
 
-KEY_MARKS = "_keys"
+KEYS_FOLDER = "_keys"
 """In a table's folder, a file for each API key and share link that opens it."""
 
 
-def stored_folder(project: ProjectConfig, dataset_id: str) -> Path:
+def find_table_folder(project: ProjectConfig, dataset_id: str) -> Path:
     """It need not have a YAML file any more."""
     lake = project.lake
     folders = (path for path in lake.glob("*") if path.name.lower() == dataset_id.lower() and _is_ours(path))
@@ -36,14 +36,14 @@ def stored_folder(project: ProjectConfig, dataset_id: str) -> Path:
 
 def _is_ours(folder: Path) -> bool:
     is_of_dataset = not folder.name.startswith("_")  # the keys and the audit trail are not
-    return is_of_dataset and any((folder / name).is_dir() for name in (WORK, REPORTS, KEY_MARKS))
+    return is_of_dataset and any((folder / name).is_dir() for name in (WORK, REPORTS, KEYS_FOLDER))
 
 
 def describe_drop(folder: Path) -> str:
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     backup_count = sum(path.is_dir() for path in (folder / BACKUPS).glob("*"))  # the table itself may be damaged
     kept = f"its history, kept originals and {backup_count:,} backups"
-    keys = " Its API keys and share links will no longer open it." * (folder / KEY_MARKS).is_dir()
+    keys = " Its API keys and share links will no longer open it." * (folder / KEYS_FOLDER).is_dir()
     lines = [f"This will delete the table {folder.name} with {kept}: {size:,} bytes.{keys} It cannot be undone."]
     with suppress(PlatformError):
         if Snapshot(folder).ledger.state.blocklist:
@@ -53,18 +53,18 @@ def describe_drop(folder: Path) -> str:
     return "\n".join(lines)
 
 
-def drop(folder: Path, by: Trigger) -> None:
-    with recording(folder.parent, event_of("drop", folder.name, by)), sole_writer(folder):
+def drop_dataset(folder: Path, by: Trigger) -> None:
+    with audit_scope(folder.parent, audit_event("drop", folder.name, by)), writer_lock(folder):
         if isinstance(folder, ObjectPath):
-            remove_folder(folder / KEY_MARKS)  # first, so that no key opens the next table if this is cut short
-            drop_table(folder)
+            remove_folder(folder / KEYS_FOLDER)  # first, so that no key opens the next table if this is cut short
+            drop_by_commit(folder)
             return
         folder.rename(folder.with_name(f"_dropped-{uuid.uuid4().hex}"))
     for dropped in folder.parent.glob("_dropped-*"):
         shutil.rmtree(dropped)
 
 
-def rename(project: ProjectConfig, old: str, new: str, by: Trigger) -> None:
+def rename_dataset(project: ProjectConfig, old: str, new: str, by: Trigger) -> None:
     """The YAML is hidden first, so that no load starts half way. If this is cut short, running it again ends it."""
     hidden = next((project.root / "datasets").rglob(f".{old}.renaming"), None) if ID_PATTERN.fullmatch(old) else None
     lake, dropzones = project.lake, project.root / "dropzones"
@@ -79,7 +79,7 @@ def rename(project: ProjectConfig, old: str, new: str, by: Trigger) -> None:
         old, hidden = dataset.id, dataset.file.rename(dataset.file.with_name(f".{dataset.id}.renaming"))
     if (lake / old).is_dir():
         try:
-            with recording(lake, event_of("rename", [old, new], by)), sole_writer(lake / old):
+            with audit_scope(lake, audit_event("rename", [old, new], by)), writer_lock(lake / old):
                 _move_table(lake / old, lake / new)
         except PlatformError:
             if _is_untouched(lake / old):
@@ -104,7 +104,7 @@ def _is_in_use(folder: Path) -> bool:
 
 def _move_table(old: Path, new: Path) -> None:
     if isinstance(old, ObjectPath) and isinstance(new, ObjectPath):
-        History(old).recover()  # the workspaces of dead loads do not move
-        rename_table(old, new)
+        ReportStore(old).recover()  # the workspaces of dead loads do not move
+        rename_by_copy(old, new)
     else:
         old.rename(new)

@@ -18,11 +18,11 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from dataset_platform.config.source import Format
-from dataset_platform.conform.faults import text_of
-from dataset_platform.lifecycle.text_search import TextSearch, Verdict
-from dataset_platform.readers.content import FREE_EXPANSION
-from dataset_platform.readers.json_text import encoded
-from dataset_platform.readers.reading import Reading
+from dataset_platform.conform.faults import values_as_text
+from dataset_platform.lifecycle.text_search import TextSearch, TextVerdict
+from dataset_platform.readers.content import FREE_EXPANSION_BYTES
+from dataset_platform.readers.json_text import encode_json
+from dataset_platform.readers.reading import ParsedFile
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.store.parquet_files import scan_parquet
 
@@ -38,27 +38,31 @@ _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
-def verdict_on_file(search: TextSearch, path: Path, settings: Format) -> Verdict:
+def verdict_on_file(search: TextSearch, path: Path, settings: Format) -> TextVerdict:
     """A file that is damaged, encrypted or of an unknown binary format never counts as free of the values."""
     if search.is_empty or not path.stat().st_size:
-        return Verdict.ABSENT
-    extractor = _Extractor(settings.encoding, max(FREE_EXPANSION, path.stat().st_size * settings.max_expansion))
+        return TextVerdict.ABSENT
+    extractor = _Extractor(settings.encoding, max(FREE_EXPANSION_BYTES, path.stat().st_size * settings.max_expansion))
     with path.open("rb") as file:
         verdict = search.verdict(extractor.texts(file))
-    return Verdict.UNSURE if verdict is Verdict.ABSENT and not extractor.is_complete else verdict
+    return TextVerdict.UNSURE if verdict is TextVerdict.ABSENT and not extractor.is_complete else verdict
 
 
-def cells_of_reading(reading: Reading) -> Iterator[pl.Series]:
+def cells_of_reading(reading: ParsedFile) -> Iterator[pl.Series]:
     yield pl.Series(reading.headers, dtype=pl.String)
-    for block in reading.blocks():
+    for block in reading.chunks():
         for cells in block.columns:
-            yield text_of(cells) if isinstance(cells, pl.Series) else pl.Series(map(encoded, cells), dtype=pl.String)
+            yield (
+                values_as_text(cells)
+                if isinstance(cells, pl.Series)
+                else pl.Series(map(encode_json, cells), dtype=pl.String)
+            )
 
 
 def cells_of_parquet(paths: Iterable[Path]) -> Iterator[pl.Series]:
     for path in paths:
         for rows in readable_batches(path):
-            yield from (text_of(cells) for cells in rows if cells.name != BATCH)
+            yield from (values_as_text(cells) for cells in rows if cells.name != BATCH)
 
 
 def readable_batches(path: Path) -> Iterator[pl.DataFrame]:
@@ -91,7 +95,7 @@ class _Extractor:
                 yield from self._members(stream, depth)
             elif start.startswith(b"PAR1"):
                 for batch in pq.ParquetFile(stream).iter_batches():
-                    yield from map(text_of, pl.DataFrame(batch))
+                    yield from map(values_as_text, pl.DataFrame(batch))
             elif start.startswith(_OLD_EXCEL):
                 yield from _cells_of_workbook(stream)
             else:

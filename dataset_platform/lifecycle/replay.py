@@ -10,32 +10,32 @@ import polars as pl
 
 from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
-from dataset_platform.lifecycle.change import Change, Context, listed
-from dataset_platform.loading.columns import merge_columns
-from dataset_platform.loading.intake import Intake
-from dataset_platform.loading.precedent import Delivered
-from dataset_platform.loading.request import check_request, resolved
+from dataset_platform.lifecycle.change import ChangeContext, TableChange, short_list
+from dataset_platform.loading.columns import evolve_schema
+from dataset_platform.loading.intake import FileLoader
+from dataset_platform.loading.precedent import LoadItem
+from dataset_platform.loading.request import check_request, in_requested_mode
 from dataset_platform.loading.retention import apply_retention
 from dataset_platform.readers.content import REMAINDER_MEMBER
 from dataset_platform.sources.files import LocalFile
 from dataset_platform.storage.moving import on_this_machine
-from dataset_platform.store.ledger import Entry
-from dataset_platform.store.ledger_state import Replay
-from dataset_platform.store.originals import REMAINDER, originals
+from dataset_platform.store.ledger import LedgerEntry
+from dataset_platform.store.ledger_state import ReplayState
+from dataset_platform.store.originals import REMAINDER_SUFFIX, list_originals
 from dataset_platform.store.report import FileReport, Message
 
 
-def reload(without: Sequence[int] = ()) -> Change:
-    def build(context: Context) -> str:
+def reload(without: Sequence[int] = ()) -> TableChange:
+    def build(context: ChangeContext) -> str:
         draft, config = context.draft, context.dataset.config
         if config.is_derived:
             raise PlatformError(f"It is built from other datasets. Use: dsp refresh {context.dataset.id} --full")
-        batches, kept = _batches(context, set(without)), dict(reversed(originals(draft.base.folder)))
+        batches, kept = _batches(context, set(without)), dict(reversed(list_originals(draft.base.folder)))
         entries = [entry for batch in batches.values() for entry in batch]
         if missing := [f"{entry.name} (batch {entry.batch})" for entry in entries if entry.sha256 not in kept]:
-            raise PlatformError(f"The original of {listed(missing)} is not kept, so the table cannot be rebuilt.")
-        draft.remove_everything()
-        draft.forget_columns()
+            raise PlatformError(f"The original of {short_list(missing)} is not kept, so the table cannot be rebuilt.")
+        draft.truncate()
+        draft.reset_schema()
         draft.start_epoch()
         context.report.files, rows, last_upsert = [], {}, 0
         for number, batch in batches.items():
@@ -45,36 +45,41 @@ def reload(without: Sequence[int] = ()) -> Change:
                 break
             if written != sum(entry.rows for entry in batch):
                 rows[number] = written
-        replay = Replay(
+        replay = ReplayState(
             load_id=context.report.id,
-            last_batch=draft.ledger.next_batch - 1,
+            last_batch=draft.ledger_state.next_batch - 1,
             last_upsert=last_upsert,
-            settings=config.reading_settings,
+            settings=config.read_settings_json,
             rows=rows,
         )
-        draft.ledger = draft.ledger.model_copy(update={"replay": replay})
-        merge_columns(draft, {}, config)
+        draft.ledger_state = draft.ledger_state.model_copy(update={"replay": replay})
+        evolve_schema(draft, {}, config)
         apply_retention(draft, config)
         if config.checks and not context.report.rejected_files:
             _check_table(context)
-        return "reload the kept originals" + (f" without batch {listed(sorted(without))}" if without else "")
+        return "reload the kept originals" + (f" without batch {short_list(sorted(without))}" if without else "")
 
-    return Change("reload", build, act="reload", details={"without": listed(sorted(without))} if without else {})
+    return TableChange(
+        "reload",
+        build,
+        audit_action="reload",
+        audit_details={"without": short_list(sorted(without))} if without else {},
+    )
 
 
-def _check_table(context: Context) -> None:
-    from dataset_platform.checks.table import judge_draft
+def _check_table(context: ChangeContext) -> None:
+    from dataset_platform.checks.table import evaluate_before_commit
 
-    if stopping := judge_draft(context.dataset, context.draft, context.report, context.workspace):
+    if stopping := evaluate_before_commit(context.dataset, context.draft, context.report, context.workspace):
         raise PlatformError(" ".join(result.message.without_values for result in stopping))
 
 
-def _batches(context: Context, without: set[int]) -> dict[int, list[Entry]]:
+def _batches(context: ChangeContext, without: set[int]) -> dict[int, list[LedgerEntry]]:
     """The live ones, in order. What a batch that is left out had replaced or superseded comes back."""
-    everything: dict[int, list[Entry]] = defaultdict(list)
-    for entry in context.draft.base.ledger.find(pl.col("batch").is_not_null()):
+    everything: dict[int, list[LedgerEntry]] = defaultdict(list)
+    for entry in context.draft.base.ledger.find_entries(pl.col("batch").is_not_null()):
         everything[entry.batch or 0].append(entry)
-    numbers = set(context.draft.ledger.batches())
+    numbers = set(context.draft.ledger_state.live_batches())
     for batch in sorted(without, reverse=True):
         if batch not in numbers:
             raise ConfigError(f"{context.dataset.id} has no batch {batch}.")
@@ -82,7 +87,7 @@ def _batches(context: Context, without: set[int]) -> dict[int, list[Entry]]:
     return {number: everything[number] for number in sorted(numbers)}
 
 
-def _replay(context: Context, number: int, entries: list[Entry], kept: dict[str, Path]) -> tuple[int, str]:
+def _replay(context: ChangeContext, number: int, entries: list[LedgerEntry], kept: dict[str, Path]) -> tuple[int, str]:
     """The rows that the batch wrote, and its mode. A mode or mapping that was given for its load applies again."""
     draft, options = context.draft, json.loads(entries[0].options)
     mode = (
@@ -90,29 +95,29 @@ def _replay(context: Context, number: int, entries: list[Entry], kept: dict[str,
     )  # it mixes with none
     is_whole = options.get("whole", entries[0].mode == "replace")
     request = replace(context.request, mode=mode, mapped=options["map"])
-    dataset = resolved(context.dataset, request)
+    dataset = in_requested_mode(context.dataset, request)
     check_request(dataset, request)
     if dataset.config.mode == "replace":
-        draft.remove_everything()
+        draft.truncate()
     elif dataset.config.mode in UPDATING_MODES:  # a row that had expired by then must not lend its values to a new one
         apply_retention(draft, dataset.config, entries[0].loaded_at)
-    draft.ledger = draft.ledger.with_batch(number)
+    draft.ledger_state = draft.ledger_state.with_batch(number)
     written = 0
     for entry in entries:
         report = FileReport(name=entry.name, size=entry.size, sha256=entry.sha256)
         context.report.files.append(report)
-        item = Delivered(
-            kept_file(kept[entry.sha256], entry, context.workspace.scratch), entry.file_date, report, is_whole
+        item = LoadItem(
+            original_of(kept[entry.sha256], entry, context.workspace.scratch), entry.file_date, report, is_whole
         )
         try:
-            Intake(dataset, request, draft, context.report, context.workspace).take(item, number, earlier=entry)
+            FileLoader(dataset, request, draft, context.report, context.workspace).take(item, number, earlier=entry)
         except Rejected as rejection:
-            report.status, report.errors = "rejected", [Message.of(f, entry.name) for f in rejection.findings]
+            report.status, report.errors = "rejected", [Message.from_finding(f, entry.name) for f in rejection.findings]
             break
         written += report.rows.inserted + report.rows.updated
     return written, dataset.config.mode
 
 
-def kept_file(path: Path, entry: Entry, scratch: Path) -> LocalFile:
-    name = f"{entry.name}{REMAINDER_MEMBER}{REMAINDER}" if path.suffix == REMAINDER else entry.name
+def original_of(path: Path, entry: LedgerEntry, scratch: Path) -> LocalFile:
+    name = f"{entry.name}{REMAINDER_MEMBER}{REMAINDER_SUFFIX}" if path.suffix == REMAINDER_SUFFIX else entry.name
     return LocalFile(on_this_machine(path, scratch), name=name, is_pull=entry.is_pull)

@@ -18,7 +18,7 @@ Alternatives = Sequence[tuple[str, ...]]
 """A matching row has all the words of one of these. An empty one stands for rows that no word gives away."""
 
 
-class Verdict(Enum):
+class TextVerdict(Enum):
     FOUND = "found"
     UNSURE = "unsure"
     ABSENT = "absent"
@@ -37,9 +37,9 @@ class TextSearch:
         self.is_conclusive = all(self._alternatives)
         """Whether text without the words is known not to hold a matching row."""
         self.mentions: set[str] = set()
-        self.evidence: dict[Verdict, set[str]] = {Verdict.FOUND: set(), Verdict.UNSURE: set()}
+        self.evidence: dict[TextVerdict, set[str]] = {TextVerdict.FOUND: set(), TextVerdict.UNSURE: set()}
 
-    def in_rows(self, texts: pl.Series) -> pl.Series:
+    def matching_rows(self, texts: pl.Series) -> pl.Series:
         """Which texts may be matching rows: those with all the words of an alternative.
 
         If some matching rows have no word that gives them away, any value of the condition is enough.
@@ -55,7 +55,7 @@ class TextSearch:
         self.mentions |= mentioning
         return found_rows
 
-    def verdict(self, chunks: Iterable[pl.Series]) -> Verdict:
+    def verdict(self, chunks: Iterable[pl.Series]) -> TextVerdict:
         """On all the texts of one file or table together."""
         hits = _texts_by_word(chunks, self._words)
         verdicts = set()
@@ -63,12 +63,12 @@ class TextSearch:
             if not words or not all(word in hits for word in words):
                 continue
             distinctive = [word for word in words if len(word) >= MIN_DISTINCTIVE_LENGTH]
-            verdict = Verdict.FOUND if distinctive else Verdict.UNSURE
+            verdict = TextVerdict.FOUND if distinctive else TextVerdict.UNSURE
             self.evidence[verdict] |= min((hits[word] for word in distinctive or words), key=len)
             verdicts.add(verdict)
-        if Verdict.FOUND in verdicts:
-            return Verdict.FOUND
-        return Verdict.UNSURE if verdicts or not self.is_conclusive else Verdict.ABSENT
+        if TextVerdict.FOUND in verdicts:
+            return TextVerdict.FOUND
+        return TextVerdict.UNSURE if verdicts or not self.is_conclusive else TextVerdict.ABSENT
 
 
 def _texts_by_word(chunks: Iterable[pl.Series], words: set[str]) -> dict[str, set[str]]:
@@ -104,7 +104,7 @@ def _spellings(word: str) -> set[str]:
     return {word, json.dumps(word)[1:-1], html.escape(word, quote=False), html.escape(word).replace("#x27", "apos")}
 
 
-def alternatives_of(sql: str, reformatted: set[str]) -> Alternatives:
+def required_words(sql: str, reformatted: set[str]) -> Alternatives:
     """`reformatted` are the columns whose values a file may spell differently, such as dates."""
     import sqlglot
     from sqlglot import exp

@@ -4,26 +4,26 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError, counted
-from dataset_platform.lifecycle.change import Change, Context
+from dataset_platform.lifecycle.change import ChangeContext, TableChange
 from dataset_platform.store.blocklist import Blocklist, BlocklistEntry
 from dataset_platform.store.report import Message
 from dataset_platform.store.snapshot import Snapshot
 
 
-def blocklist_entries(dataset: Declaration) -> list[BlocklistEntry]:
+def blocklist_entries(dataset: DatasetSpec) -> list[BlocklistEntry]:
     """Oldest first."""
     blocklist = Snapshot(dataset.table_folder).ledger.state.blocklist
     return list(blocklist.entries) if blocklist else []
 
 
-def unblock(*, where: str | None = None, entries: Sequence[str] = (), everything: bool = False) -> Change:
+def unblock(*, where: str | None = None, entries: Sequence[str] = (), everything: bool = False) -> TableChange:
     """The condition holds personal data, and is recorded nowhere."""
 
-    def build(context: Context) -> str:
+    def build(context: ChangeContext) -> str:
         draft = context.draft
-        if (blocklist := draft.ledger.blocklist) is None:
+        if (blocklist := draft.ledger_state.blocklist) is None:
             raise PlatformError(f"{context.dataset.id} blocks nobody.")
         hashes = draft.base.ledger.blocked_hashes()
         if where:
@@ -42,16 +42,16 @@ def unblock(*, where: str | None = None, entries: Sequence[str] = (), everything
     if sum(map(bool, (where, entries, everything))) != 1:
         raise ConfigError("Say what to lift, in one way: by --where, by --entry, or --all.")
     scope = "condition" if where else "all" if everything else ", ".join(entries)
-    return Change("unblock", build, is_undoable=False, act="unblock", details={"lifted": scope})
+    return TableChange("unblock", build, is_undoable=False, audit_action="unblock", audit_details={"lifted": scope})
 
 
-def _of_entries(context: Context, blocklist: Blocklist, hashes: pl.DataFrame, ids: Sequence[str]) -> pl.DataFrame:
+def _of_entries(context: ChangeContext, blocklist: Blocklist, hashes: pl.DataFrame, ids: Sequence[str]) -> pl.DataFrame:
     if unknown := sorted(set(ids) - {entry.id for entry in blocklist.entries}):
         raise ConfigError(f"There is no entry {', '.join(unknown)}. See: dsp blocklist list {context.dataset.id}")
     return hashes.filter(pl.col("entry").is_in(list(ids)))
 
 
-def _of_condition(context: Context, blocklist: Blocklist, hashes: pl.DataFrame, where: str) -> pl.DataFrame:
+def _of_condition(context: ChangeContext, blocklist: Blocklist, hashes: pl.DataFrame, where: str) -> pl.DataFrame:
     """The blocks that the condition names, the keys that they were erased with, and what only those keys had."""
     named = _named_by(blocklist, hashes, where)
     if named.is_empty():
@@ -73,14 +73,14 @@ def _of_condition(context: Context, blocklist: Blocklist, hashes: pl.DataFrame, 
 
 
 def _named_by(blocklist: Blocklist, hashes: pl.DataFrame, where: str) -> pl.DataFrame:
-    from dataset_platform.loading.blocklist.conditions import combinations
-    from dataset_platform.loading.blocklist.hashing import Hasher
+    from dataset_platform.loading.blocklist.conditions import matching_combinations
+    from dataset_platform.loading.blocklist.hashing import SaltedHasher
 
-    alternatives = combinations(where, blocklist.types())
+    alternatives = matching_combinations(where, blocklist.types())
     if alternatives is None:
         paths = ", ".join(sorted(blocklist.types()))
         raise ConfigError(f"--where takes only = and IN, joined by AND and OR, on the blocked columns: {paths}.")
-    hasher, named = Hasher(blocklist.salt), [hashes.clear()]
+    hasher, named = SaltedHasher(blocklist.salt), [hashes.clear()]
     for entry in blocklist.entries:
         for values in (frame for frame in alternatives if set(entry.paths) <= set(frame.columns)):
             wanted = hasher.hashes(values.select(entry.paths).get_columns(), entry.ignores_case)
@@ -88,7 +88,7 @@ def _named_by(blocklist: Blocklist, hashes: pl.DataFrame, where: str) -> pl.Data
     return pl.concat(named)
 
 
-def _notes(context: Context, lifted: pl.DataFrame, rest: pl.DataFrame) -> list[str]:
+def _notes(context: ChangeContext, lifted: pl.DataFrame, rest: pl.DataFrame) -> list[str]:
     notes = ["The erased rows do not come back by themselves: load their file with --force, or use refresh --full."]
     if still := sorted(set(rest.filter(pl.col("hash").is_in(lifted["condition_hash"].implode()))["entry"])):
         notes.append(f"Entry {', '.join(still)} still blocks the rows that match its condition.")
@@ -97,10 +97,10 @@ def _notes(context: Context, lifted: pl.DataFrame, rest: pl.DataFrame) -> list[s
     return notes
 
 
-def _blocking_downstream(dataset: Declaration) -> list[str]:
+def _blocking_downstream(dataset: DatasetSpec) -> list[str]:
     project, found, waiting = dataset.project, set[str](), [dataset.id]
     while waiting:
-        readers = set(project.readers_of(waiting.pop())) - found
+        readers = set(project.consumers_of(waiting.pop())) - found
         found |= readers
         waiting += readers
     return [name for name in sorted(found) if Snapshot(project.lake / name).ledger.state.blocklist]

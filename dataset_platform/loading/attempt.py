@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from polars.exceptions import PanicException
 
 from dataset_platform.errors import Finding, PlatformError, Rejected
-from dataset_platform.loading.columns import LossyTypeChange, merge_columns, migrate_types
-from dataset_platform.loading.history.switching import check_mode_suits_table
-from dataset_platform.loading.intake import Intake
-from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.columns import LossyTypeChange, evolve_schema, migrate_types
+from dataset_platform.loading.history.switching import check_mode_matches_table
+from dataset_platform.loading.intake import FileLoader
+from dataset_platform.loading.precedent import LoadItem
 from dataset_platform.loading.retention import apply_retention
-from dataset_platform.loading.settings_mark import SettingsMark
+from dataset_platform.loading.settings_mark import SettingsFingerprint
 from dataset_platform.loading.shrink_guard import ShrinkRefused
 from dataset_platform.sources.files import SourceFile
-from dataset_platform.store.ledger import Entry
+from dataset_platform.store.ledger import LedgerEntry
 from dataset_platform.store.report import Message, RowCounts
 
 FORCE = "To load it all the same, use --force."
@@ -27,21 +27,21 @@ class Stopped(Exception):
 
 
 class Attempt:
-    def __init__(self, intake: Intake) -> None:
+    def __init__(self, intake: FileLoader) -> None:
         self._intake, self._config, self._request = intake, intake.dataset.config, intake.request
         self._draft, self._report = intake.draft, intake.report
-        check_mode_suits_table(intake.dataset, intake.draft)
-        self._settings = SettingsMark(self._config, self._request.mapped)
-        self._reading_settings = self._config.reading_settings
+        check_mode_matches_table(intake.dataset, intake.draft)
+        self._settings = SettingsFingerprint(self._config, self._request.mapped)
+        self._reading_settings = self._config.read_settings_json
         self.expired = 0
-        self.items: list[Delivered] = []
+        self.items: list[LoadItem] = []
         self.moving: set[SourceFile] = set()
         """Watched files that wait for the next load, such as those that changed while they were read."""
 
     def _finish(self) -> None:
         if self._draft.base.version >= 0 and not self._report.rejected_files:
             migrate_types(self._draft, self._config)
-            merge_columns(self._draft, {}, self._config)
+            evolve_schema(self._draft, {}, self._config)
         if any(entry.batch for entry in self._draft.entries):
             self.expired = apply_retention(self._draft, self._config)
             if self._config.checks and not self._intake.is_sample:
@@ -49,12 +49,14 @@ class Attempt:
 
     def _check_table(self) -> None:
         """No one file is to blame if the table fails. All that came are rejected, so that none is tried for ever."""
-        from dataset_platform.checks.table import judge_draft
+        from dataset_platform.checks.table import evaluate_before_commit
 
         self._request.progress("Checking")
-        if not (stopping := judge_draft(self._intake.dataset, self._draft, self._report, self._intake.workspace)):
+        if not (
+            stopping := evaluate_before_commit(self._intake.dataset, self._draft, self._report, self._intake.workspace)
+        ):
             return
-        self._draft.abandon()
+        self._draft.discard_changes()
         self.expired, self._report.errors = 0, [result.message for result in stopping]
         finding = Finding(f"was rejected: with its load, the table would fail check {stopping[0].name}")
         for item in self.items:
@@ -62,36 +64,38 @@ class Attempt:
             if report.status == "loaded":
                 report.status, report.batch, report.notes = "rejected", None, []
                 report.rows = RowCounts(read=report.rows.read, rejected=report.rows.read)
-                report.errors = [Message.of(finding, item.file.name)]
-            elif report.status == "skipped" and self._config.files.select == "all":
+                report.errors = [Message.from_finding(finding, item.file.name)]
+            elif report.status == "skipped" and self._config.files_source.select == "all":
                 report.status = "not_loaded"
             elif report.status == "skipped":  # perhaps in favour of a file that has not loaded after all
                 self.moving.add(item.file)
 
     def _new_batch(self) -> int:
-        number = self._draft.ledger.next_batch
-        self._draft.ledger = self._draft.ledger.with_batch(number)
+        number = self._draft.ledger_state.next_batch
+        self._draft.ledger_state = self._draft.ledger_state.with_batch(number)
         return number
 
     @contextmanager
-    def _blame(self, item: Delivered) -> Iterator[None]:
+    def _blame(self, item: LoadItem) -> Iterator[None]:
         """Put what is wrong with a file into its report, and raise Stopped."""
         file, report = item.file, item.report
         try:
             yield
         except ShrinkRefused as refusal:
             marks = {"kind": "shrink", "reason": refusal.findings[0].reason}
-            errors = [Message.of(refusal.findings[0], file.name).model_copy(update=marks)]
+            errors = [Message.from_finding(refusal.findings[0], file.name).model_copy(update=marks)]
         except Rejected as rejection:
-            errors = [Message.of(finding, file.name) for finding in rejection.findings]
+            errors = [Message.from_finding(finding, file.name) for finding in rejection.findings]
         except OSError as error:
             if not file.is_at(error.filename) or error.filename2:  # a failed copy names both
                 raise
-            errors = [Message.of(Finding(f"cannot be read: {error.strerror}"), file.name)]
+            errors = [Message.from_finding(Finding(f"cannot be read: {error.strerror}"), file.name)]
         except (PlatformError, LossyTypeChange):
             raise
         except (Exception, PanicException):
-            report.errors = [Message.of(Finding("was being loaded when an internal error stopped the load"), file.name)]
+            report.errors = [
+                Message.from_finding(Finding("was being loaded when an internal error stopped the load"), file.name)
+            ]
             raise
         else:
             return
@@ -106,9 +110,9 @@ class Attempt:
             report.errors = errors
         raise Stopped
 
-    def _options(self, item: Delivered) -> str:
+    def _options(self, item: LoadItem) -> str:
         """As JSON, what a replay of the file must know."""
-        names, proven = item.report.columns, self._draft.ledger.proven
+        names, proven = item.report.columns, self._draft.ledger_state.proven
         columns = (self._draft.columns[name] for name in names)
         options: dict[str, object] = {
             "mode": self._request.mode,
@@ -120,9 +124,9 @@ class Attempt:
             options["origin"] = item.file.origin
         return json.dumps(options | ({"whole": True} if item.is_whole else {}))
 
-    def _record(self, item: Delivered, displaced: Sequence[int] = (), options: str | None = None) -> None:
+    def _record(self, item: LoadItem, displaced: Sequence[int] = (), options: str | None = None) -> None:
         file, report = item.file, item.report
-        entry = Entry(
+        entry = LedgerEntry(
             name=file.name,
             sha256=file.sha256,
             size=file.size,
@@ -143,5 +147,5 @@ class Attempt:
         self._draft.entries.append(entry)
 
 
-def note(item: Delivered, reason: str, fix: str | None = None) -> None:
-    item.report.notes.append(Message.of(Finding(reason, fix=fix), item.file.name))
+def note(item: LoadItem, reason: str, fix: str | None = None) -> None:
+    item.report.notes.append(Message.from_finding(Finding(reason, fix=fix), item.file.name))

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from dataset_platform.config.project import Declaration
-from dataset_platform.store.audit import event_of, record
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.store.audit import audit_event, record_audit_event
 from dataset_platform.store.report import Trigger
 
 
 def audit_read(
-    action: Literal["query", "show"], datasets: Sequence[Declaration], by: Trigger, command: str | None = None
+    action: Literal["query", "show"], datasets: Sequence[DatasetSpec], by: Trigger, command: str | None = None
 ) -> None:
     """Call it before any row is read: it raises if the event cannot be written.
 
@@ -18,4 +18,4 @@ def audit_read(
     guarded = [dataset for dataset in datasets if dataset.config.sensitivity != "internal"]
     if guarded:
         ids = [dataset.id for dataset in guarded]
-        record(guarded[0].project.lake, event_of(action, ids, by, command=command))
+        record_audit_event(guarded[0].project.lake, audit_event(action, ids, by, command=command))

@@ -7,11 +7,11 @@ from datetime import datetime
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.conform.constraints import defaults, with_defaults
+from dataset_platform.conform.constraints import default_values, fill_defaults
 from dataset_platform.conform.spool import Spool
-from dataset_platform.loading.written_ahead import WrittenAhead
+from dataset_platform.loading.written_ahead import StreamingWriter
 from dataset_platform.schema.columns import BATCH, LINE
-from dataset_platform.store.draft import Draft
+from dataset_platform.store.draft import PendingCommit
 
 BLOCK_ROWS = 50_000
 
@@ -21,8 +21,8 @@ def stamps_of(batch: int, added: dict[str, pl.Expr]) -> dict[str, pl.Expr]:
 
 
 @dataclass(frozen=True)
-class Batch:
-    draft: Draft
+class IncomingBatch:
+    draft: PendingCommit
     config: DatasetConfig
     number: int
     rows: Spool
@@ -34,7 +34,7 @@ class Batch:
     """In mode history, whether it has every current key."""
     cursor: str | None = None
     """A column of a pull that tells the newer of two rows of a key, unless load.updated_at does."""
-    witness: Callable[[pl.DataFrame], None] | None = None
+    on_rows_written: Callable[[pl.DataFrame], None] | None = None
     """Must be shown every row that is inserted or updated, as it will be stored and with its line: checks go by it."""
 
     @property
@@ -44,20 +44,20 @@ class Batch:
 
     def insert(self, chosen: pl.LazyFrame | None = None) -> None:
         """Insert the chosen rows, or all."""
-        if isinstance(self.rows, WrittenAhead):
+        if isinstance(self.rows, StreamingWriter):
             self.rows.hand_over()
             return
         rows = self.rows.scan() if chosen is None else chosen
         present = rows.collect_schema().names()
         values = [value.alias(name) for name, value in self.stamps.items()]
-        values += with_defaults(defaults(self.config, self.draft.columns), present)
+        values += fill_defaults(default_values(self.config, self.draft.columns), present)
         blocks: Iterable[pl.DataFrame]
         if order := [name for name in self.config.index_columns if name in present]:
             blocks = rows.sort(*order, LINE).collect_batches(chunk_size=BLOCK_ROWS)
         else:
-            blocks = self.rows.blocks() if chosen is None else chosen.collect_batches(chunk_size=BLOCK_ROWS)
+            blocks = self.rows.chunks() if chosen is None else chosen.collect_batches(chunk_size=BLOCK_ROWS)
         for block in blocks:
             stored = block.drop(LINE).with_columns(values)  # beside the lines, Polars would copy every column
-            if self.witness:
-                self.witness(stored.with_columns(block[LINE]))
-            self.draft.put([stored])
+            if self.on_rows_written:
+                self.on_rows_written(stored.with_columns(block[LINE]))
+            self.draft.add_rows([stored])

@@ -5,17 +5,17 @@ from typing import Any
 
 import polars as pl
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
-from dataset_platform.loading.columns import merged_columns
+from dataset_platform.loading.columns import evolved_columns
 from dataset_platform.sources.pulls.cursors import value_at
-from dataset_platform.store.backups import backups
-from dataset_platform.store.history import History
-from dataset_platform.store.position import Position
+from dataset_platform.store.backups import list_backups
+from dataset_platform.store.history import ReportStore
+from dataset_platform.store.position import CursorState
 from dataset_platform.store.snapshot import Snapshot
 
 
-def describe(dataset: Declaration) -> dict[str, Any]:
+def describe_dataset(dataset: DatasetSpec) -> dict[str, Any]:
     """If the table cannot be read, `error` says why and the facts of the YAML remain."""
     config, project = dataset.config, dataset.project
     facts: dict[str, Any] = {
@@ -30,8 +30,8 @@ def describe(dataset: Declaration) -> dict[str, Any]:
         "connection": config.source.connection,
         "inputs": [each.id for each in dataset.inputs],
         "schedule": config.schedule and f"{config.schedule} ({dataset.timezone})",
-        "yaml": project.shown(dataset.file),
-        "dropzone": project.shown(dataset.dropzone) if config.takes_files else None,
+        "yaml": project.relative_path(dataset.file),
+        "dropzone": project.relative_path(dataset.dropzone) if config.takes_files else None,
         "table": f"{project.platform.storage}/{dataset.id}",
         **dict.fromkeys(["rows", "bytes", "batches", "version", "cursor", "backups", "last_load", "status", "error"]),
         "columns": [],
@@ -44,19 +44,19 @@ def describe(dataset: Declaration) -> dict[str, Any]:
         return facts | {"error": f"The storage failed: {error.strerror}."}
 
 
-def _latest_load(dataset: Declaration) -> dict[str, Any]:
-    history = History(dataset.table_folder)
+def _latest_load(dataset: DatasetSpec) -> dict[str, Any]:
+    history = ReportStore(dataset.table_folder)
     latest = next((report for report in history.reports() if report.action not in ("check", "push")), None)
     if latest and latest.status == "success" and not latest.files:  # a refresh that found nothing new is no load
         latest = history.latest_with_files() or latest
     return {"last_load": latest.started_at, "status": latest.status} if latest else {}
 
 
-def _table_facts(dataset: Declaration) -> dict[str, Any]:
+def _table_facts(dataset: DatasetSpec) -> dict[str, Any]:
     snapshot = Snapshot(dataset.table_folder)
     columns = [
         {"name": c.name, "type": c.type and str(c.type), "label": c.label, "description": c.description}
-        for c in (snapshot.columns or merged_columns({}, {}, dataset.config)).values()
+        for c in (snapshot.columns or evolved_columns({}, {}, dataset.config)).values()
     ]
     if snapshot.version < 0:
         return {"columns": columns}
@@ -66,19 +66,19 @@ def _table_facts(dataset: Declaration) -> dict[str, Any]:
         "batches": snapshot.ledger.state.batch_count,
         "version": snapshot.version,
         "cursor": _cursor(snapshot.ledger.state.position),
-        "backups": [backup.name for backup in backups(dataset.table_folder)],
+        "backups": [backup.name for backup in list_backups(dataset.table_folder)],
         "columns": columns,
     }
 
 
-def _cursor(position: Position | None) -> str | None:
+def _cursor(position: CursorState | None) -> str | None:
     if position is None or position.kind is None or position.greatest is None or position.start is None:
         return None
     greatest, start = (value_at(int(point), position.kind) for point in (position.greatest, position.start))
     return f"{greatest}; the next pull starts at {start}"
 
 
-def first_rows(dataset: Declaration, count: int) -> list[dict[str, str | None]]:
+def first_rows(dataset: DatasetSpec, count: int) -> list[dict[str, str | None]]:
     return as_text_rows(Snapshot(dataset.table_folder).scan().head(count))
 
 

@@ -10,29 +10,29 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
-from dataset_platform.config.project import Declaration
-from dataset_platform.conform.faults import MOST_SHOWN, InvalidRows
-from dataset_platform.conform.file import Conformed, Target, conform
-from dataset_platform.conform.quarantine import with_rows
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.conform.faults import MAX_FINDINGS, InvalidRows
+from dataset_platform.conform.file import ConformResult, ConformTarget, conform
+from dataset_platform.conform.quarantine import quarantine_records
 from dataset_platform.conform.spool import Spool
 from dataset_platform.errors import Finding, Rejected, counted
-from dataset_platform.loading.batch import Batch, stamps_of
-from dataset_platform.loading.columns import merge_columns
-from dataset_platform.loading.history.delivery import Delivery
+from dataset_platform.loading.batch import IncomingBatch, stamps_of
+from dataset_platform.loading.columns import evolve_schema
+from dataset_platform.loading.history.delivery import Scd2Delivery
 from dataset_platform.loading.modes import apply_batch
-from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.precedent import LoadItem
 from dataset_platform.loading.prepared_keys import check_prepared_keys
 from dataset_platform.loading.removals import removal_of, split_removals
-from dataset_platform.loading.request import Request
-from dataset_platform.loading.written_ahead import WrittenAhead, may_write_ahead
+from dataset_platform.loading.request import LoadRequest
+from dataset_platform.loading.written_ahead import StreamingWriter, may_write_ahead
 from dataset_platform.readers import formats
-from dataset_platform.readers.content import Content, is_remainder
-from dataset_platform.readers.reading import NOTHING, Block, Reading
+from dataset_platform.readers.content import ByteSource, is_remainder
+from dataset_platform.readers.reading import EMPTY_FILE, ParsedFile, RawChunk
 from dataset_platform.schema.columns import LINE, Column
 from dataset_platform.schema.names import loose_name
 from dataset_platform.sources.files import SourceFile
-from dataset_platform.store.draft import Draft
-from dataset_platform.store.ledger import Entry
+from dataset_platform.store.draft import PendingCommit
+from dataset_platform.store.ledger import LedgerEntry
 from dataset_platform.store.report import FileReport, Message, Report, RowCounts
 from dataset_platform.store.workspace import Workspace
 
@@ -40,7 +40,7 @@ if TYPE_CHECKING:  # only a dataset that needs them pays for these imports
     from dataset_platform.loading.blocklist.skipping import BlockedRowSkipper, BlocklistFilter
     from dataset_platform.loading.quarantine import QuarantineCloser
 
-Observer = Callable[[Delivered, Content, Reading, Conformed], None]
+Observer = Callable[[LoadItem, ByteSource, ParsedFile, ConformResult], None]
 _MEMBER = "To leave some out, state source.format.member."
 _QUARANTINE = "To set invalid rows aside, use load.on_invalid: quarantine."
 
@@ -49,20 +49,20 @@ _QUARANTINE = "To set invalid rows aside, use load.on_invalid: quarantine."
 class _Part:
     """A file, or one member of its archive."""
 
-    item: Delivered
-    content: Content
-    reading: Reading
+    item: LoadItem
+    content: ByteSource
+    reading: ParsedFile
     batch: int
     added: dict[str, pl.Expr]
-    history: Delivery | None
+    history: Scd2Delivery | None
     skipper: "BlockedRowSkipper | None"
 
 
 @dataclass
-class Intake:
-    dataset: Declaration
-    request: Request
-    draft: Draft
+class FileLoader:
+    dataset: DatasetSpec
+    request: LoadRequest
+    draft: PendingCommit
     report: Report
     workspace: Workspace
     observe: Observer | None = None
@@ -74,7 +74,7 @@ class Intake:
     is_sample: bool = False
     """Whether the draft has only the start of the source, and none of the table's rows."""
 
-    def take(self, item: Delivered, batch: int, earlier: Entry | None = None) -> None:
+    def take(self, item: LoadItem, batch: int, earlier: LedgerEntry | None = None) -> None:
         """Fills the file's report, or raises Rejected. The files of an archive stand or fall together.
 
         `earlier` is the file's own entry, if it is being replayed.
@@ -99,12 +99,14 @@ class Intake:
         if self._blocklist is None:
             return
         config, scratch = _requiring_no_column(self.dataset.config), self.workspace.scratch
-        target = Target(config, self.draft.columns, self.draft.ledger.proven, self.request.mapped)
-        added = added_columns(self.dataset, file.name, self.report.started_at.date(), self.report.started_at)
+        target = ConformTarget(config, self.draft.columns, self.draft.ledger_state.proven, self.request.mapped)
+        added = added_column_values(self.dataset, file.name, self.report.started_at.date(), self.report.started_at)
         with suppress(Rejected):
             for content in file.contents(config.source.format):
-                skipper = self._blocklist.skipper(file, formats.guess(content, config.source.format), added)
-                result = Conformed(Spool(scratch), Spool(scratch))
+                skipper = self._blocklist.skipper(
+                    file, formats.read_with_sampled_schema(content, config.source.format), added
+                )
+                result = ConformResult(Spool(scratch), Spool(scratch))
                 with suppress(Rejected):
                     skipper.conform(skipper.original, target, result, lambda _: None)
                 result.rows.clear()
@@ -112,36 +114,38 @@ class Intake:
 
     @cached_property
     def _blocklist(self) -> "BlocklistFilter | None":
-        if self.draft.ledger.blocklist is None:
+        if self.draft.ledger_state.blocklist is None:
             return None
         from dataset_platform.loading.blocklist.skipping import BlocklistFilter
 
-        return BlocklistFilter(self.draft.ledger.blocklist, self.draft, self.dataset.config)
+        return BlocklistFilter(self.draft.ledger_state.blocklist, self.draft, self.dataset.config)
 
     def keeps_original(self, file: SourceFile) -> bool:
         return self.dataset.config.keep.originals and not self.observe and file.is_kept
 
     def _take(
-        self, item: Delivered, batch: int, earlier: Entry | None, check_unchanged: Callable[[], None]
+        self, item: LoadItem, batch: int, earlier: LedgerEntry | None, check_unchanged: Callable[[], None]
     ) -> list["BlockedRowSkipper"]:
         """Returns what skipped the blocked rows of each of the file's tables, if the dataset has a blocklist."""
         dataset, file = self.dataset, item.file
         if earlier:
-            added = added_columns(dataset, earlier.name, earlier.day(dataset.timezone), earlier.loaded_at)
+            added = added_column_values(dataset, earlier.name, earlier.day(dataset.timezone), earlier.loaded_at)
         else:
             if not self._has_checked_keys:
                 check_prepared_keys(self.draft, dataset.config)
                 self._has_checked_keys = True
-            added = added_columns(dataset, file.name, item.day(dataset.timezone), self.report.started_at)
+            added = added_column_values(dataset, file.name, item.day(dataset.timezone), self.report.started_at)
         contents, history = file.contents(dataset.config.source.format), None
         if dataset.config.mode == "history":
             loaded_at = earlier.loaded_at if earlier else self.report.started_at
-            history = Delivery(item, dataset.config, self.draft, loaded_at, len(contents))
+            history = Scd2Delivery(item, dataset.config, self.draft, loaded_at, len(contents))
         skippers = []
         for content in contents:
             reading = None
             try:
-                reading = (formats.read if self.observe else formats.guess)(content, dataset.config.source.format)
+                reading = (formats.read_file if self.observe else formats.read_with_sampled_schema)(
+                    content, dataset.config.source.format
+                )
                 skipper = self._blocklist.skipper(file, reading, added) if self._blocklist else None
                 if skipper:
                     skippers.append(skipper)
@@ -157,12 +161,12 @@ class Intake:
         self.has_taken = True
         if blocked := item.report.rows.blocked:
             finding = Finding(f"had {counted(blocked, 'row')} of erased people, which the blocklist kept out")
-            item.report.notes.append(Message.of(finding, file.name))
+            item.report.notes.append(Message.from_finding(finding, file.name))
         return skippers
 
     def _take_content(self, part: _Part, check_unchanged: Callable[[], None]) -> None:
         draft, config, file = self.draft, self.dataset.config, part.item.file
-        if part.reading is NOTHING and not config.load.allow_empty:
+        if part.reading is EMPTY_FILE and not config.load.allow_empty:
             raise Rejected(
                 Finding("is empty, without even a header", fix="To accept that, set load.allow_empty: true.")
             )
@@ -170,36 +174,41 @@ class Intake:
         part = replace(part, reading=reading)
         is_direct = may_write_ahead(config) and not self.observe and not part.skipper
         scratch = self.workspace.scratch
-        rows = WrittenAhead(draft, stamps_of(part.batch, part.added), scratch) if is_direct else Spool(scratch)
-        result = Conformed(rows, Spool(scratch))
+        rows = StreamingWriter(draft, stamps_of(part.batch, part.added), scratch) if is_direct else Spool(scratch)
+        result = ConformResult(rows, Spool(scratch))
         try:
-            target = Target(config, draft.columns, draft.ledger.proven, self.request.mapped)
+            target = ConformTarget(config, draft.columns, draft.ledger_state.proven, self.request.mapped)
             read = part.skipper.conform if part.skipper else conform
             read(reading, target, result, lambda n: self.request.progress(f"Reading {file.name}: {n:,} rows"))
             check_unchanged()
-            self.request.progress(f"Writing {file.name}: {result.read:,} rows")
+            self.request.progress(f"Writing {file.name}: {result.rows_read:,} rows")
             self._store(part, result, gone)
         finally:
-            self.widest = max(self.widest, len(reading.headers), len(result.names))
+            self.widest = max(self.widest, len(reading.headers), len(result.column_names))
             if self.observe:
                 self.observe(part.item, part.content, part.skipper.reading if part.skipper else reading, result)
             result.rows.clear()
             result.quarantined.clear()
             _report_what_was_read(part.item.report, result)
-        proven = {n: tuple(sorted({proof, *draft.ledger.proven.get(n, ())})) for n, proof in result.proofs.items()}
-        draft.ledger = draft.ledger.model_copy(update={"proven": draft.ledger.proven | proven})
+        proven = {
+            n: tuple(sorted({proof, *draft.ledger_state.proven.get(n, ())}))
+            for n, proof in result.inferred_formats.items()
+        }
+        draft.ledger_state = draft.ledger_state.model_copy(update={"proven": draft.ledger_state.proven | proven})
         report = part.item.report
         for messages, findings in ((report.notes, result.notes), (report.errors, result.errors)):
-            messages += [Message.of(_placed(each, part.item, part.content, reading), file.name) for each in findings]
-            del messages[MOST_SHOWN:]
+            messages += [
+                Message.from_finding(_placed(each, part.item, part.content, reading), file.name) for each in findings
+            ]
+            del messages[MAX_FINDINGS:]
 
-    def _store(self, part: _Part, result: Conformed, gone: pl.Series | None) -> None:
+    def _store(self, part: _Part, result: ConformResult, gone: pl.Series | None) -> None:
         """`gone` are the keys that a pull says have left its source."""
         draft, config, file, content = self.draft, self.dataset.config, part.item.file, part.content
-        merge_columns(draft, result.filled, config)
+        evolve_schema(draft, result.columns, config)
         is_increment = file.is_pull and config.mode != "replace" and draft.row_count > 0
         cursor = _cursor(config, result) if file.is_pull else None
-        own = Batch(draft, config, part.batch, result.rows, part.added, cursor=cursor)
+        own = IncomingBatch(draft, config, part.batch, result.rows, part.added, cursor=cursor)
         was_erased_from = is_remainder(content) or result.blocked > 0
         own = part.history.before(own, result, was_erased_from) if part.history else own
         name = f"{file.name}/{content.member}" if content.member else file.name
@@ -216,8 +225,8 @@ class Intake:
             self._quarantine_closer.close_keys_of(result.rows, part.batch, file.name)
         if result.quarantined.count:
             where = {"batch": pl.lit(part.batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}
-            draft.set_aside(result.quarantined.scan().with_columns(**where))
-        left_out = {"rejected": result.read - result.rows.count, "blocked": result.blocked}
+            draft.quarantine_rows(result.quarantined.scan().with_columns(**where))
+        left_out = {"rejected": result.rows_read - result.rows.count, "blocked": result.blocked}
         part.item.report.rows += counts.model_copy(update={"read": 0} | left_out)
 
     @cached_property
@@ -226,52 +235,58 @@ class Intake:
 
         return QuarantineCloser(self.dataset.config, self.draft.base, self.workspace)
 
-    def _checked(self, file: str, unit: str | None, batch: Batch) -> RowCounts:
-        from dataset_platform.checks.subject import Subject
-        from dataset_platform.checks.written import WrittenRows
+    def _checked(self, file: str, unit: str | None, batch: IncomingBatch) -> RowCounts:
+        from dataset_platform.checks.subject import CheckContext
+        from dataset_platform.checks.written import WrittenRowChecker
 
         columns = self.draft.columns
         if self.report.action == "reload":  # a later file may bring a column that a check names
             columns = {name: Column(name) for name in self.draft.base.columns} | columns
         rows = Spool(self.workspace.scratch)
-        written = WrittenRows(Subject(self.dataset, self.draft, columns, self.workspace.scratch), rows, self.is_sample)
+        written = WrittenRowChecker(
+            CheckContext(self.dataset, self.draft, columns, self.workspace.scratch), rows, self.is_sample
+        )
         try:
-            counts = apply_batch(replace(batch, witness=written.see))
-            written.judge(self.report, file, unit)
+            counts = apply_batch(replace(batch, on_rows_written=written.on_rows_written))
+            written.evaluate(self.report, file, unit)
         finally:
             rows.clear()
         return counts
 
     def _apply(
-        self, apply: Callable[[Batch], RowCounts], batch: Batch, result: Conformed, may_be_all_invalid: bool
+        self,
+        apply: Callable[[IncomingBatch], RowCounts],
+        batch: IncomingBatch,
+        result: ConformResult,
+        may_be_all_invalid: bool,
     ) -> RowCounts:
         """Some rows prove invalid only against the table. In quarantine, the others are applied again without them."""
         while True:
             if result.errors and not result.rows.count and not may_be_all_invalid:
                 raise Rejected([*result.errors, Finding("has no valid row, so none was set aside")])
             try:
-                with batch.draft.all_or_nothing():
+                with batch.draft.savepoint():
                     return apply(batch)
             except InvalidRows as invalid:
-                if batch.config.load.on_invalid != "quarantine" or (faults := invalid.faults.drain()) is None:
+                if batch.config.load.on_invalid != "quarantine" or (faults := invalid.row_errors.drain()) is None:
                     raise
                 result.errors += invalid.findings
                 rows = result.rows.remove(faults["line"])
                 names = [name for name in rows.columns if name != LINE]
-                result.quarantined.add(with_rows(faults, Block.of(rows), names, names))
+                result.quarantined.add(quarantine_records(faults, RawChunk.from_frame(rows), names, names))
 
 
-def _report_what_was_read(report: FileReport, result: Conformed) -> None:
-    report.rows.read += result.read + result.blocked
-    report.columns = list(dict.fromkeys([*report.columns, *result.filled]))
-    report.extra_columns = list(dict.fromkeys([*report.extra_columns, *result.extra]))
-    report.missing_columns = list(dict.fromkeys([*report.missing_columns, *result.missing]))
+def _report_what_was_read(report: FileReport, result: ConformResult) -> None:
+    report.rows.read += result.rows_read + result.blocked
+    report.columns = list(dict.fromkeys([*report.columns, *result.columns]))
+    report.extra_columns = list(dict.fromkeys([*report.extra_columns, *result.extra_columns]))
+    report.missing_columns = list(dict.fromkeys([*report.missing_columns, *result.missing_columns]))
 
 
-def _cursor(config: DatasetConfig, result: Conformed) -> str | None:
+def _cursor(config: DatasetConfig, result: ConformResult) -> str | None:
     stated = loose_name(getattr(config.source, "cursor", None) or "")
-    found = (c for c in result.filled.values() if stated in (loose_name(c.name), loose_name(c.header or c.name)))
-    return next((c.name for c in found if c.type and (c.type.is_number or c.type.is_moment)), None)
+    found = (c for c in result.columns.values() if stated in (loose_name(c.name), loose_name(c.header or c.name)))
+    return next((c.name for c in found if c.type and (c.type.is_number or c.type.is_temporal)), None)
 
 
 def _requiring_no_column(config: DatasetConfig) -> DatasetConfig:
@@ -281,7 +296,7 @@ def _requiring_no_column(config: DatasetConfig) -> DatasetConfig:
     return config.model_copy(update={"columns": columns, "load": config.load.model_copy(update=load)})
 
 
-def added_columns(dataset: Declaration, name: str, day: date, loaded_at: datetime) -> dict[str, pl.Expr]:
+def added_column_values(dataset: DatasetSpec, name: str, day: date, loaded_at: datetime) -> dict[str, pl.Expr]:
     values = {
         "file_name": pl.lit(name),
         "file_date": pl.lit(day),
@@ -290,7 +305,7 @@ def added_columns(dataset: Declaration, name: str, day: date, loaded_at: datetim
     return {column: values[column] for column in dataset.config.source.add_columns}
 
 
-def _placed(finding: Finding, item: Delivered, content: Content, reading: Reading | None) -> Finding:
+def _placed(finding: Finding, item: LoadItem, content: ByteSource, reading: ParsedFile | None) -> Finding:
     if item.file.is_pull and finding.fix:
         finding = replace(finding, fix=finding.fix.replace("Mend the file", "Mend the source"))
     return replace(finding, member=content.member, unit=finding.unit or (reading.unit if reading else None))

@@ -6,24 +6,26 @@ import polars as pl
 
 from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.config.derived import PythonSource
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.schema.columns import VALID_TO, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
 from dataset_platform.sources.derived.inputs import InputTable
-from dataset_platform.sources.derived.lineage import lineage_of
-from dataset_platform.sources.derived.result import Result
-from dataset_platform.store.draft import Draft
+from dataset_platform.sources.derived.lineage import column_lineage
+from dataset_platform.sources.derived.result import DerivedResult
+from dataset_platform.store.draft import PendingCommit
 
 
-def updating_inputs(dataset: Declaration, inputs: Sequence[InputTable]) -> list[InputTable]:
+def updating_inputs(dataset: DatasetSpec, inputs: Sequence[InputTable]) -> list[InputTable]:
     """The incremental inputs of an upsert whose new rows may take the place of rows that it has processed."""
     if dataset.config.mode != "upsert":
         return []
-    return [each for each in inputs if each.after and each.dataset.config.mode in UPDATING_MODES]
+    return [each for each in inputs if each.after_batch and each.dataset.config.mode in UPDATING_MODES]
 
 
-def copied_key(dataset: Declaration, columns: Columns, table: InputTable, result: Result) -> dict[str, str] | None:
+def copied_key(
+    dataset: DatasetSpec, columns: Columns, table: InputTable, result: DerivedResult
+) -> dict[str, str] | None:
     """The dataset's key columns that are plain copies of the input's whole key, each with the input's column.
 
     Through them a stored row can be traced to its input row. None if there are none.
@@ -42,9 +44,9 @@ def copied_key(dataset: Declaration, columns: Columns, table: InputTable, result
     return copied if sorted(copied.values()) == sorted(input_key) and are_others_comparable else None
 
 
-def _copies_by_lineage(dataset: Declaration, columns: Columns, table: InputTable) -> dict[str, str]:
+def _copies_by_lineage(dataset: DatasetSpec, columns: Columns, table: InputTable) -> dict[str, str]:
     copied = {}
-    for name, origin in lineage_of(dataset, columns).items():
+    for name, origin in column_lineage(dataset, columns).items():
         if name in dataset.config.key and origin.is_copy and len(origin.columns) == 1:
             ((input_id, theirs),) = origin.columns
             if input_id == table.id and theirs in table.dataset.config.key:
@@ -52,7 +54,9 @@ def _copies_by_lineage(dataset: Declaration, columns: Columns, table: InputTable
     return copied
 
 
-def remove_leavers(dataset: Declaration, draft: Draft, inputs: Sequence[InputTable], result: Result) -> int:
+def remove_leavers(
+    dataset: DatasetSpec, draft: PendingCommit, inputs: Sequence[InputTable], result: DerivedResult
+) -> int:
     """Returns how many rows it removed."""
     key, count = dataset.config.key, 0
     for table in updating_inputs(dataset, inputs):
@@ -70,7 +74,7 @@ def remove_leavers(dataset: Declaration, draft: Draft, inputs: Sequence[InputTab
     return count
 
 
-def _is_stored_unchanged(result: Result, columns: Columns, name: str) -> bool:
+def _is_stored_unchanged(result: DerivedResult, columns: Columns, name: str) -> bool:
     """Whether the load keeps the result's values of this column as they are, so that they can be compared."""
     column = columns[name]
     dtypes = dict(zip(map(loose_name, result.headers), result.dtypes, strict=True))
@@ -80,12 +84,12 @@ def _is_stored_unchanged(result: Result, columns: Columns, name: str) -> bool:
     return dtype == dtype_of(column.type) or (dtype.is_integer() and column.type.is_number)
 
 
-def _result_columns(result: Result, columns: Columns, names: Sequence[str]) -> pl.LazyFrame:
+def _result_columns(result: DerivedResult, columns: Columns, names: Sequence[str]) -> pl.LazyFrame:
     positions = {loose_name(header): str(position) for position, header in enumerate(result.headers)}
     return result.rows.scan().select(pl.col(positions[loose_name(columns[n].header or n)]).alias(n) for n in names)
 
 
-def _keeps_keys(columns: Columns, table: InputTable, result: Result) -> bool:
+def _keeps_keys(columns: Columns, table: InputTable, result: DerivedResult) -> bool:
     """Code has no lineage. Its result shows a copy if it has rows, and each has the key of a new input row."""
     key = table.dataset.config.key
     own, theirs = _result_columns(result, columns, key), table.scan().select(key)
@@ -100,11 +104,11 @@ def _changed(each: InputTable) -> pl.LazyFrame:
     if each.dataset.config.mode != "history":
         return rows
     current, key = pl.col(VALID_TO).is_null(), each.dataset.config.key
-    as_before = each.whole().scan().filter(current).join(rows.filter(current), on=key, how="anti")
+    as_before = each.with_all_rows().scan().filter(current).join(rows.filter(current), on=key, how="anti")
     return rows.select(key).join(as_before.select(key), on=key, how="anti")
 
 
-def _remove(draft: Draft, keys: pl.DataFrame) -> int:
+def _remove(draft: PendingCommit, keys: pl.DataFrame) -> int:
     if keys.is_empty():
         return 0
     within = {name: (keys[name].min(), keys[name].max()) for name in keys.columns}

@@ -6,25 +6,25 @@ Each data file that holds a known key is rewritten on its own, so memory does no
 import polars as pl
 
 from dataset_platform.config.dataset import UPDATING_MODES, DatasetConfig
-from dataset_platform.conform.constraints import defaults, required_columns
-from dataset_platform.conform.faults import Faults, InvalidRows
+from dataset_platform.conform.constraints import default_values, required_columns
+from dataset_platform.conform.faults import InvalidRows, RowErrors
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.loading.batch import Batch
+from dataset_platform.loading.batch import IncomingBatch
 from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.types import STRING
-from dataset_platform.store.draft_rows import Part
+from dataset_platform.store.draft_rows import TablePart
 
 _ROW, _CHANGES = "_row", "_changes"
 
 
-def merge(batch: Batch) -> tuple[int, int]:
+def merge(batch: IncomingBatch) -> tuple[int, int]:
     """The numbers of rows inserted and updated."""
     draft, key, updates = batch.draft, batch.config.key, batch.config.mode == "upsert"
     rows = deciding_rows(batch)
     winners = _winners(rows, batch)
     if winners.is_empty():
         return 0, 0
-    known, updated, faults = winners[LINE].clear(), 0, Faults()
+    known, updated, faults = winners[LINE].clear(), 0, RowErrors()
     for part in draft.parts({name: (winners[name].min(), winners[name].max()) for name in key}):
         stored_keys = draft.scan(part).select(key).with_row_index(_ROW)
         pairs = stored_keys.join(winners.lazy(), on=key).select(_ROW, LINE).collect()
@@ -44,7 +44,7 @@ def merge(batch: Batch) -> tuple[int, int]:
     return len(new), updated
 
 
-def deciding_rows(batch: Batch) -> pl.LazyFrame:
+def deciding_rows(batch: IncomingBatch) -> pl.LazyFrame:
     """The rows, with those added columns that are the key or updated_at."""
     deciding = [name for name in batch.added if name in (*batch.config.key, batch.config.load.updated_at)]
     return _versions(batch, batch.rows.scan().with_columns(batch.added[name].alias(name) for name in deciding))
@@ -54,7 +54,7 @@ def _updated_at(config: DatasetConfig) -> str | None:
     return config.load.updated_at if config.mode in UPDATING_MODES else None
 
 
-def _versions(batch: Batch, rows: pl.LazyFrame) -> pl.LazyFrame:
+def _versions(batch: IncomingBatch, rows: pl.LazyFrame) -> pl.LazyFrame:
     """The rows, with load.null_updated_at applied."""
     name, rule = _updated_at(batch.config), batch.config.load.null_updated_at
     if name is None:
@@ -70,7 +70,7 @@ def _versions(batch: Batch, rows: pl.LazyFrame) -> pl.LazyFrame:
     return rows.drop_nulls(name) if rule == "drop" else rows
 
 
-def _winners(rows: pl.LazyFrame, batch: Batch) -> pl.DataFrame:
+def _winners(rows: pl.LazyFrame, batch: IncomingBatch) -> pl.DataFrame:
     """The key and line of the one row that counts for each key."""
     config = batch.config
     order = [name for name in (_updated_at(config) or batch.cursor, LINE) if name and name in rows.collect_schema()]
@@ -80,7 +80,7 @@ def _winners(rows: pl.LazyFrame, batch: Batch) -> pl.DataFrame:
     return keys.select(*config.key, LINE)
 
 
-def _update(batch: Batch, part: Part, pairs: pl.DataFrame, rows: pl.LazyFrame, faults: Faults) -> int:
+def _update(batch: IncomingBatch, part: TablePart, pairs: pl.DataFrame, rows: pl.LazyFrame, faults: RowErrors) -> int:
     """`pairs` says which line of the file meets which row of the part."""
     draft, config = batch.draft, batch.config
     incoming = rows.filter(pl.col(LINE).is_in(pairs[LINE].implode())).drop(config.key).collect()
@@ -91,7 +91,7 @@ def _update(batch: Batch, part: Part, pairs: pl.DataFrame, rows: pl.LazyFrame, f
     new = {name: pl.col(f"_new_{name}") for name in incoming.columns if name != LINE}
     both = stored.hstack(incoming.select(pl.all().gather(sources)).rename({name: f"_new_{name}" for name in new}))
 
-    for name, default in defaults(config, draft.columns).items():
+    for name, default in default_values(config, draft.columns).items():
         if name in new:  # the empty cell that took the default when it was inserted is no change now
             new[name] = new[name].fill_null(
                 default if config.is_derived else pl.when(pl.col(name) == default).then(default)
@@ -112,14 +112,14 @@ def _update(batch: Batch, part: Part, pairs: pl.DataFrame, rows: pl.LazyFrame, f
         if name in config.columns and not config.columns[name].nullable:
             reason = "has no value, and a default fills only new rows"
             faults.add(both[_CHANGES] & both[name].is_null(), both[name], both[LINE], name, reason)
-    if batch.witness:
-        batch.witness(both.filter(_CHANGES))
-    draft.remove(part)
-    draft.put([both.select(stored.columns)])
+    if batch.on_rows_written:
+        batch.on_rows_written(both.filter(_CHANGES))
+    draft.remove_part(part)
+    draft.add_rows([both.select(stored.columns)])
     return int(both[_CHANGES].sum())
 
 
-def check_complete(batch: Batch, lines: pl.Series, faults: Faults) -> None:
+def check_complete(batch: IncomingBatch, lines: pl.Series, faults: RowErrors) -> None:
     present = {*batch.rows.scan().collect_schema(), *batch.added}
     for name, why in required_columns(batch.config).items():
         if name not in present:

@@ -3,9 +3,9 @@
 import polars as pl
 
 from dataset_platform.config.dataset import KEYED_MODES
-from dataset_platform.conform.faults import Faults, InvalidRows
+from dataset_platform.conform.faults import InvalidRows, RowErrors
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.loading.batch import Batch
+from dataset_platform.loading.batch import IncomingBatch
 from dataset_platform.loading.history.closing import IS_CURRENT
 from dataset_platform.loading.history.versions import add_versions
 from dataset_platform.loading.merge import merge
@@ -13,7 +13,7 @@ from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.store.report import RowCounts
 
 
-def apply_batch(batch: Batch) -> RowCounts:
+def apply_batch(batch: IncomingBatch) -> RowCounts:
     """Replacing and superseding have made room before this."""
     config, read = batch.config, batch.rows.count
     if not read:
@@ -32,7 +32,7 @@ def apply_batch(batch: Batch) -> RowCounts:
     return counts
 
 
-def _check_unique(batch: Batch, name: str) -> None:
+def _check_unique(batch: IncomingBatch, name: str) -> None:
     draft, is_new = batch.draft, pl.col(BATCH) == batch.number
     key = batch.config.key if batch.config.mode in KEYED_MODES else []
     counts = IS_CURRENT if batch.config.mode == "history" else pl.lit(True)
@@ -46,7 +46,7 @@ def _check_unique(batch: Batch, name: str) -> None:
     is_repeated = values.is_duplicated() & ~is_taken
     if not is_taken.any() and not is_repeated.any():
         return
-    faults, rows = Faults(), batch.rows.scan()
+    faults, rows = RowErrors(), batch.rows.scan()
     fix = None if key else "To update such rows or skip them, use upsert or insert_new."
     for clashes, reason in ((is_taken, "is in the table already"), (is_repeated, "occurs more than once")):
         if set(written.columns) <= set(rows.collect_schema()):

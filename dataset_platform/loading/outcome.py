@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
-from dataset_platform.store.draft import Draft
-from dataset_platform.store.report import Message, Report, RowCounts, Status, Step
+from dataset_platform.store.draft import PendingCommit
+from dataset_platform.store.report import Message, Report, ReportStatus, RowCounts, Step
 
 
-def conclude(running: Report, draft: Draft, widest_file: int, expired: int, backup: Step | None) -> Report:
+def conclude(running: Report, draft: PendingCommit, widest_file: int, expired: int, backup: Step | None) -> Report:
     """The report as it stands once the draft is committed."""
     report = running.model_copy(update={"notes": list(running.notes), "finished_at": datetime.now(UTC)})
     loaded = [file for file in report.files if file.status == "loaded"]
@@ -32,7 +32,7 @@ def conclude(running: Report, draft: Draft, widest_file: int, expired: int, back
     return report
 
 
-def _status(report: Report, loaded: int, all_known: bool) -> Status:
+def _status(report: Report, loaded: int, all_known: bool) -> ReportStatus:
     if report.rejected_files and not loaded:
         return "failure"
     if not all(result.passed for result in report.checks):

@@ -7,19 +7,19 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
-from dataset_platform.config.preparation import EmailStep, PhoneStep, Step, Steps
-from dataset_platform.conform.faults import text_of
-from dataset_platform.conform.preparation import prepared
+from dataset_platform.config.preparation import EmailStep, PhoneStep, PrepareStep, PrepareSteps
+from dataset_platform.conform.faults import values_as_text
+from dataset_platform.conform.preparation import apply_steps
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH
-from dataset_platform.store.draft import Draft
+from dataset_platform.store.draft import PendingCommit
 from dataset_platform.store.ledger import Ledger
-from dataset_platform.store.ledger_state import State
+from dataset_platform.store.ledger_state import LedgerState
 
 
-def check_prepared_keys(draft: Draft, config: DatasetConfig) -> None:
+def check_prepared_keys(draft: PendingCommit, config: DatasetConfig) -> None:
     names = [name for name in compared_columns(config) if name in draft.columns and draft.columns[name].type]
-    for earlier, batches in stored_steps(draft.base.ledger, draft.ledger) if names else ():
+    for earlier, batches in stored_preparation_steps(draft.base.ledger, draft.ledger_state) if names else ():
         for name in names:
             if not _still_meet(draft, name, batches, earlier.get(name, ()), config.preparation.get(name, ())):
                 raise PlatformError(
@@ -33,44 +33,46 @@ def compared_columns(config: DatasetConfig) -> list[str]:
     return list(dict.fromkeys([*(config.key if config.mode in KEYED_MODES else ()), *config.unique_columns]))
 
 
-def stored_steps(ledger: Ledger, state: State) -> Iterator[tuple[dict[str, Steps], pl.Series]]:
+def stored_preparation_steps(ledger: Ledger, state: LedgerState) -> Iterator[tuple[dict[str, PrepareSteps], pl.Series]]:
     """The steps by column that live batches were last read with, and those batches."""
-    return ((steps_in(settings), batches) for settings, batches in stored_settings(ledger, state))
+    return ((preparation_steps_in(settings), batches) for settings, batches in stored_reading_settings(ledger, state))
 
 
-def stored_settings(ledger: Ledger, state: State) -> Iterator[tuple[str, pl.Series]]:
+def stored_reading_settings(ledger: Ledger, state: LedgerState) -> Iterator[tuple[str, pl.Series]]:
     """The same for all reading settings, as JSON."""
     settings = pl.col("settings")
     if state.replay:
         is_replayed = pl.col("batch") <= state.replay.last_batch
         settings = pl.when(is_replayed).then(pl.lit(state.replay.settings)).otherwise(settings)
-    entries = ledger.entries().filter(pl.col("batch").is_in(state.batches()))
+    entries = ledger.entries().filter(pl.col("batch").is_in(state.live_batches()))
     groups = entries.group_by(settings.alias("settings")).agg("batch").collect()
     return zip(groups["settings"], groups["batch"], strict=True)
 
 
-def steps_in(reading_settings: str) -> dict[str, Steps]:
+def preparation_steps_in(reading_settings: str) -> dict[str, PrepareSteps]:
     columns = json.loads(reading_settings).get("columns", {})
     written = {name: column["prepare"] for name, column in columns.items() if "prepare" in column}
-    return TypeAdapter(dict[str, Steps]).validate_python(written) if written else {}
+    return TypeAdapter(dict[str, PrepareSteps]).validate_python(written) if written else {}
 
 
-def _still_meet(draft: Draft, name: str, batches: pl.Series, earlier: Steps, steps: Steps) -> bool:
+def _still_meet(
+    draft: PendingCommit, name: str, batches: pl.Series, earlier: PrepareSteps, steps: PrepareSteps
+) -> bool:
     """Steps that were only added do no harm if they leave every stored value as it is."""
     old, new = list(map(_spelling, earlier)), list(map(_spelling, steps))
     if old == new:
         return True
     stored = draft.scan(*draft.parts()).filter(pl.col(BATCH).is_in(batches.implode())).select(name).drop_nulls()
-    text = text_of(stored.collect().to_series())
-    return text.is_empty() or (only_adds_steps(earlier, steps) and prepared(text, tuple(new)).values.equals(text))
+    text = values_as_text(stored.collect().to_series())
+    return text.is_empty() or (only_adds_steps(earlier, steps) and apply_steps(text, tuple(new)).values.equals(text))
 
 
-def only_adds_steps(earlier: Steps, steps: Steps) -> bool:
+def only_adds_steps(earlier: PrepareSteps, steps: PrepareSteps) -> bool:
     remaining = map(_spelling, steps)
     return all(_spelling(step) in remaining for step in earlier)
 
 
-def _spelling(step: Step) -> Step:
+def _spelling(step: PrepareStep) -> PrepareStep:
     """What becomes of odd values does not change how the others are spelled."""
     if isinstance(step, PhoneStep):
         return PhoneStep(phone=step.phone)

@@ -10,34 +10,34 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.config.source import FilesSource
-from dataset_platform.conform.faults import text_of
-from dataset_platform.conform.file import Conformed
+from dataset_platform.conform.faults import values_as_text
+from dataset_platform.conform.file import ConformResult
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
 from dataset_platform.loading.attempt import Attempt
 from dataset_platform.loading.columns import LossyTypeChange
 from dataset_platform.loading.file_attempt import FileAttempt
-from dataset_platform.loading.intake import Intake
+from dataset_platform.loading.intake import FileLoader
 from dataset_platform.loading.outcome import conclude
-from dataset_platform.loading.precedent import Delivered
-from dataset_platform.loading.request import Request, check_request, resolved
+from dataset_platform.loading.precedent import LoadItem
+from dataset_platform.loading.request import LoadRequest, check_request, in_requested_mode
 from dataset_platform.loading.rows_attempt import rows_attempt
 from dataset_platform.loading.unions import awaited_files
-from dataset_platform.loading.watched import Watched
-from dataset_platform.readers.content import Content
-from dataset_platform.readers.formats import format_of
-from dataset_platform.readers.json_text import as_text
-from dataset_platform.readers.reading import Reading
+from dataset_platform.loading.watched import WatchedFiles
+from dataset_platform.readers.content import ByteSource
+from dataset_platform.readers.formats import detect_format
+from dataset_platform.readers.json_text import json_as_text
+from dataset_platform.readers.reading import ParsedFile
 from dataset_platform.sources.files import SourceFile, named_file
-from dataset_platform.sources.folders.remote_file import RemoteFile, start_of
-from dataset_platform.sources.folders.watched_folder import WatchedFolder, watched_folder
+from dataset_platform.sources.folders.remote_file import RemoteFile, preview_sample
+from dataset_platform.sources.folders.watched_folder import WatchedFolder, open_watched_folder
 from dataset_platform.sources.listing import list_files
-from dataset_platform.store.draft import Draft
-from dataset_platform.store.rejections import read_rejections
-from dataset_platform.store.report import CheckResult, FileReport, Message, Report, RowCounts, Status
+from dataset_platform.store.draft import PendingCommit
+from dataset_platform.store.rejections import read_rejected_files
+from dataset_platform.store.report import CheckResult, FileReport, Message, Report, ReportStatus, RowCounts
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.workspace import trial_workspace
+from dataset_platform.store.workspace import dry_run_workspace
 
 FIRST_ROWS = 10
 SAMPLE_ROWS = 50
@@ -74,7 +74,7 @@ class FilePreview(FileReport):
 class Preview(BaseModel):
     dataset: str
     mode: str
-    status: Status
+    status: ReportStatus
     rows: RowCounts
     table_rows: int | None
     is_sample: bool
@@ -88,68 +88,70 @@ class Preview(BaseModel):
         return not any(file.errors for file in self.files)
 
 
-def preview(dataset: Declaration, request: Request, first_rows: int = FIRST_ROWS) -> Preview:
-    dataset = resolved(dataset, request)
+def preview(dataset: DatasetSpec, request: LoadRequest, first_rows: int = FIRST_ROWS) -> Preview:
+    dataset = in_requested_mode(dataset, request)
     check_request(dataset, request)
     snapshot, source = Snapshot(dataset.table_folder), dataset.config.source
     if request.files is not None:
         return preview_files(dataset, request, snapshot, list(map(named_file, request.files)), first_rows)
     if not isinstance(source, FilesSource):
 
-        def pull(intake: Intake) -> Attempt:
+        def pull(intake: FileLoader) -> Attempt:
             (attempt := rows_attempt(intake)).apply(sample=max(SAMPLE_ROWS, first_rows))
             return attempt
 
         if dataset.config.is_derived:
             return _tried(dataset, request, snapshot, pull, first_rows, is_sample=False)
         return _tried(dataset, request, _without_rows(snapshot), pull, first_rows, is_sample=True)
-    with tempfile.TemporaryDirectory() as downloads, watched_folder(dataset, Path(downloads)) as folder:
+    with tempfile.TemporaryDirectory() as downloads, open_watched_folder(dataset, Path(downloads)) as folder:
         files = _watched_files(dataset, snapshot, folder)
         if not (remote := [file for file in files if isinstance(file, RemoteFile)]):
             return preview_files(dataset, request, snapshot, files, first_rows)
-        start = start_of(max(remote, key=lambda file: file.modified_ns), source.format)
+        start = preview_sample(max(remote, key=lambda file: file.modified_ns), source.format)
         return preview_files(dataset, request, _without_rows(snapshot), [start], first_rows, is_sample=True)
 
 
 def preview_files(
-    dataset: Declaration,
-    request: Request,
+    dataset: DatasetSpec,
+    request: LoadRequest,
     snapshot: Snapshot,
     files: Sequence[SourceFile],
     first_rows: int,
     is_sample: bool = False,
 ) -> Preview:
-    def apply(intake: Intake) -> Attempt:
+    def apply(intake: FileLoader) -> Attempt:
         (attempt := FileAttempt(intake)).apply(files)
         return attempt
 
     return _tried(dataset, request, snapshot, apply, first_rows, is_sample)
 
 
-def preview_alone(dataset: Declaration, request: Request) -> Preview:
+def preview_against_schema(dataset: DatasetSpec, request: LoadRequest) -> Preview:
     """Of named files, held to the table's columns only. It tells nothing of the stored rows."""
-    dataset = resolved(dataset, request)
+    dataset = in_requested_mode(dataset, request)
     check_request(dataset, request)
     files, snapshot = list(map(named_file, request.files or ())), _without_rows(Snapshot(dataset.table_folder))
     return preview_files(dataset, request, snapshot, files, FIRST_ROWS, is_sample=True)
 
 
 def _tried(
-    dataset: Declaration,
-    request: Request,
+    dataset: DatasetSpec,
+    request: LoadRequest,
     snapshot: Snapshot,
-    apply: Callable[[Intake], Attempt],
+    apply: Callable[[FileLoader], Attempt],
     first_rows: int,
     is_sample: bool,
 ) -> Preview:
     tables: dict[SourceFile, list[Table]] = {}
 
-    def observe(item: Delivered, content: Content, reading: Reading, result: Conformed) -> None:
+    def observe(item: LoadItem, content: ByteSource, reading: ParsedFile, result: ConformResult) -> None:
         tables.setdefault(item.file, []).append(_table(dataset, content, reading, result, first_rows))
 
     report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config={})
-    with trial_workspace(report.id) as workspace:
-        intake = Intake(dataset, request, Draft(snapshot, dataset.config, workspace), report, workspace, observe)
+    with dry_run_workspace(report.id) as workspace:
+        intake = FileLoader(
+            dataset, request, PendingCommit(snapshot, dataset.config, workspace), report, workspace, observe
+        )
         intake.is_sample = is_sample
         try:
             attempt = apply(intake)
@@ -159,7 +161,7 @@ def _tried(
         notes, report = report.notes, conclude(report, intake.draft, intake.widest, attempt.expired, None)
         for item in attempt.items:
             if item.report.status == "skipped" and item.file not in tables:  # it is worth seeing all the same
-                _look_into(item, replace(intake, draft=Draft(snapshot, dataset.config, workspace)))
+                _look_into(item, replace(intake, draft=PendingCommit(snapshot, dataset.config, workspace)))
     previews = [FilePreview(**dict(item.report), tables=tables.get(item.file, [])) for item in attempt.items]
     facts = report.model_dump(include={"dataset", "mode", "status", "rows", "table_rows", "checks"})
     return Preview(
@@ -176,11 +178,11 @@ def _without_rows(snapshot: Snapshot) -> Snapshot:
     return empty
 
 
-def _watched_files(dataset: Declaration, snapshot: Snapshot, folder: WatchedFolder | None) -> list[SourceFile]:
+def _watched_files(dataset: DatasetSpec, snapshot: Snapshot, folder: WatchedFolder | None) -> list[SourceFile]:
     """The new ones or, if none is, the latest."""
     listing = list_files(dataset, folder)
-    watched = Watched(dataset.config, listing)
-    new, waiting = watched.new_files(snapshot.ledger, read_rejections(dataset.table_folder))
+    watched = WatchedFiles(dataset.config, listing)
+    new, waiting = watched.new_files(snapshot.ledger, read_rejected_files(dataset.table_folder))
     if folder and watched.is_union and new and (awaited := awaited_files(watched, snapshot.ledger, folder)):
         raise PlatformError(f"Nothing would load yet, since {awaited[0]} is missing but may be on its way back.")
     if not (files := new or waiting or sorted(listing.files, key=lambda file: file.modified_ns)[-1:]):
@@ -188,21 +190,21 @@ def _watched_files(dataset: Declaration, snapshot: Snapshot, folder: WatchedFold
     return files
 
 
-def _look_into(item: Delivered, intake: Intake) -> None:
+def _look_into(item: LoadItem, intake: FileLoader) -> None:
     report = FileReport(name=item.file.name)
     with suppress(Rejected):  # its rows are stored already, so they may well clash
-        intake.take(replace(item, report=report), intake.draft.ledger.next_batch)
+        intake.take(replace(item, report=report), intake.draft.ledger_state.next_batch)
     item.report.rows.read = report.rows.read
     item.report.extra_columns, item.report.missing_columns = report.extra_columns, report.missing_columns
 
 
-def _table(dataset: Declaration, content: Content, reading: Reading, result: Conformed, count: int) -> Table:
+def _table(dataset: DatasetSpec, content: ByteSource, reading: ParsedFile, result: ConformResult, count: int) -> Table:
     try:
-        first = next(reading.blocks(), None)
+        first = next(reading.chunks(), None)
     except Rejected:
         first = None
     samples = [_sample(column) for column in first.columns] if first else [None] * len(reading.headers)
-    targets = [result.filled.get(name) for name in result.names] or [None] * len(reading.headers)
+    targets = [result.columns.get(name) for name in result.column_names] or [None] * len(reading.headers)
     columns = [
         FileColumn(
             header=header,
@@ -213,11 +215,11 @@ def _table(dataset: Declaration, content: Content, reading: Reading, result: Con
         for header, sample, target in zip(reading.headers, samples, targets, strict=True)
     ]
     rows = result.rows.scan().head(count).collect() if result.rows.count else pl.DataFrame()
-    text = pl.DataFrame({name: text_of(rows[name]) for name in result.filled if name in rows.columns})
+    text = pl.DataFrame({name: values_as_text(rows[name]) for name in result.columns if name in rows.columns})
     source = dataset.config.source
     dialect = {
-        "format": source.type if content.is_pull else format_of(content, source.format),
-        "compression": content.packing,
+        "format": source.type if content.is_pull else detect_format(content, source.format),
+        "compression": content.compression,
     }
     return Table(
         member=content.member,
@@ -228,14 +230,14 @@ def _table(dataset: Declaration, content: Content, reading: Reading, result: Con
     )
 
 
-def _spread(result: Conformed) -> pl.DataFrame:
+def _spread(result: ConformResult) -> pl.DataFrame:
     rows = result.rows.scan() if result.rows.count else pl.LazyFrame()
     rows = rows.gather_every(result.rows.count // SPREAD_ROWS + 1)
     present = rows.collect_schema()
-    untyped = (pl.lit(None).alias(name) for name in result.filled if name not in present)
-    return rows.with_columns(untyped).select(list(result.filled)).collect(engine="streaming")
+    untyped = (pl.lit(None).alias(name) for name in result.columns if name not in present)
+    return rows.with_columns(untyped).select(list(result.columns)).collect(engine="streaming")
 
 
 def _sample(column: pl.Series | Iterable[Any]) -> str | None:
-    values = text_of(column.drop_nulls().head(1)) if isinstance(column, pl.Series) else map(as_text, column)
+    values = values_as_text(column.drop_nulls().head(1)) if isinstance(column, pl.Series) else map(json_as_text, column)
     return next(filter(None, values), None)

@@ -3,25 +3,25 @@
 None, unless the dataset sets `show_values`. Only the YAML decides, never a guess from the data.
 """
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Columns
 from dataset_platform.store.report import Message
 from dataset_platform.store.snapshot import Snapshot
 
 
-def shows_values(dataset: Declaration) -> bool:
+def shows_values(dataset: DatasetSpec) -> bool:
     """Whether it has opted in, and so has every dataset that it is built from."""
     configs = [each.config for each in (dataset, *dataset.upstream)]
     return all(config.show_values and config.sensitivity == "internal" for config in configs)
 
 
-def shows_all_values(dataset: Declaration) -> bool:
+def shows_all_values(dataset: DatasetSpec) -> bool:
     """Whether text may be shown that can quote any column of the dataset or of its inputs."""
     return shows_values(dataset) and not any(map(_personal_columns, (dataset, *dataset.upstream)))
 
 
-def shown_columns(dataset: Declaration, columns: Columns) -> list[str]:
+def visible_columns(dataset: DatasetSpec, columns: Columns) -> list[str]:
     """Those of the table's `columns` whose values may be shown."""
     if not shows_values(dataset):
         return []
@@ -29,7 +29,7 @@ def shown_columns(dataset: Declaration, columns: Columns) -> list[str]:
     return [name for name in columns if name not in hidden]
 
 
-def words(dataset: Declaration, message: Message) -> str:
+def redacted_text(dataset: DatasetSpec, message: Message) -> str:
     """The message, without its values unless they may be shown."""
     if message.message == message.without_values or not shows_values(dataset):
         return message.without_values
@@ -41,7 +41,7 @@ def words(dataset: Declaration, message: Message) -> str:
     return message.message if is_shown else message.without_values
 
 
-def _personal_columns(dataset: Declaration) -> set[str]:
+def _personal_columns(dataset: DatasetSpec) -> set[str]:
     """Those declared so, and those that a check ties to a guarded column of another dataset."""
     personal = dataset.config.personal_columns
     for check in dataset.config.checks:
@@ -50,7 +50,7 @@ def _personal_columns(dataset: Declaration) -> set[str]:
     return personal
 
 
-def _is_guarded(dataset: Declaration, reference: str) -> bool:
+def _is_guarded(dataset: DatasetSpec, reference: str) -> bool:
     dataset_id, _, column = reference.partition(".")
     try:
         config = dataset.project.dataset(dataset_id).config
@@ -59,16 +59,16 @@ def _is_guarded(dataset: Declaration, reference: str) -> bool:
     return config.sensitivity != "internal" or column in config.personal_columns
 
 
-def _hidden_columns(dataset: Declaration, columns: Columns, known: dict[str, set[str]]) -> set[str]:
+def _hidden_columns(dataset: DatasetSpec, columns: Columns, known: dict[str, set[str]]) -> set[str]:
     """The personal ones, those made from a hidden column of an input, and those of unknown origin beside one."""
     hidden = _personal_columns(dataset)
     if all(map(shows_all_values, dataset.inputs)):
         return hidden
-    from dataset_platform.sources.derived.lineage import lineage_of
+    from dataset_platform.sources.derived.lineage import column_lineage
 
     for each in dataset.inputs:
         if each.id not in known:
             known[each.id] = _hidden_columns(each, Snapshot(each.table_folder).columns, known)
     upstream = {(each.id, name) for each in dataset.inputs for name in known[each.id]}
-    lineage = lineage_of(dataset, columns)
+    lineage = column_lineage(dataset, columns)
     return hidden | {name for name in columns if name not in lineage or lineage[name].columns & upstream}

@@ -10,20 +10,20 @@ from dataset_platform.config.pulls import PulledSource, SalesforceSource
 from dataset_platform.errors import Finding, PlatformError, Rejected, counted
 from dataset_platform.loading.attempt import ALLOW_EMPTY, Stopped
 from dataset_platform.loading.columns import migrate_types
-from dataset_platform.loading.intake import Intake
-from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.intake import FileLoader
+from dataset_platform.loading.precedent import LoadItem
 from dataset_platform.loading.rows_attempt import RowsAttempt
 from dataset_platform.loading.shrink_guard import ShrinkGuard
-from dataset_platform.sources.access import access_to
-from dataset_platform.sources.connectors import connector_of
+from dataset_platform.sources.access import connection_context
+from dataset_platform.sources.connectors import connector_for
 from dataset_platform.sources.files import LocalFile
 from dataset_platform.sources.pulls import cursors
-from dataset_platform.sources.pulls.ask import Ask, Since
-from dataset_platform.sources.pulls.origin import are_other, origin_of
-from dataset_platform.sources.pulls.outlet import Outlet
+from dataset_platform.sources.pulls.ask import ExtractOptions, Watermark
+from dataset_platform.sources.pulls.origin import fingerprints_differ, origin_fingerprint
+from dataset_platform.sources.pulls.outlet import RowWriter
 from dataset_platform.sources.pulls.request_variables import request_fingerprint
 from dataset_platform.store.ledger import IS_PULL
-from dataset_platform.store.position import Position
+from dataset_platform.store.position import CursorState
 from dataset_platform.store.report import FileReport, Message
 
 _CHANGED = "The source's settings have changed"
@@ -31,11 +31,14 @@ _OTHERS = "To remove rows that it no longer gives, use refresh --full."
 
 
 class PullAttempt(RowsAttempt):
-    def __init__(self, intake: Intake, source: PulledSource) -> None:
+    def __init__(self, intake: FileLoader, source: PulledSource) -> None:
         super().__init__(intake)
         self._source, self._has_key = source, self._config.mode in KEYED_MODES
         connection = intake.dataset.project.connection(source.connection)
-        self._scope, self._origin = source.scope_hash(connection), origin_of(connection, intake.dataset.project.root)
+        self._scope, self._origin = (
+            source.scope_hash(connection),
+            origin_fingerprint(connection, intake.dataset.project.root),
+        )
         self._variables = request_fingerprint(source, connection, intake.dataset.project.root)
         self._may_rebuild = self._config.mode != "history"
         self._rebuilds = self._may_rebuild and (self._request.full or self._config.mode == "replace")
@@ -45,18 +48,18 @@ class PullAttempt(RowsAttempt):
         before, started_at = None if sample else self._widened(self._position()), datetime.now(UTC)
         compared_at = (before.compared_at or before.pulled_at) if before else started_at
         pulled = self._pull(self._ask(None if self._is_comparison_due(compared_at) else before, sample))
-        compares = pulled.is_mirror and pulled.cursor is not None and before is not None
+        compares = pulled.is_full_snapshot and pulled.cursor is not None and before is not None
         if compares:
             before = None
             compared_at = started_at
-            pulled.is_mirror = False
-        elif pulled.is_mirror:
+            pulled.is_full_snapshot = False
+        elif pulled.is_full_snapshot:
             before, self._rebuilds = None, self._may_rebuild
         after = None
         if pulled.cursor is not None:
             from dataset_platform.sources.pulls.increment import Increment
 
-            seen = self._draft.base.ledger.seen(before)
+            seen = self._draft.base.ledger.overlap_rows(before)
             position, overlap = Increment(
                 pulled, self._source, self._scope, before, seen, self._has_key, started_at, self._request.force
             ).take()
@@ -66,8 +69,8 @@ class PullAttempt(RowsAttempt):
             self._narrow_to_differences(pulled)
         self._report.notes += map(Message.plain, pulled.notes)
         file = LocalFile(pulled.path, f"{self._source.connection}:", self._source.label, is_pull=True)
-        is_whole = self._config.delivers_whole_source or self._request.full or pulled.is_mirror
-        item = Delivered(file, None, FileReport(name=file.name, size=file.size, sha256=file.sha256), is_whole)
+        is_whole = self._config.is_full_extract or self._request.full or pulled.is_full_snapshot
+        item = LoadItem(file, None, FileReport(name=file.name, size=file.size, sha256=file.sha256), is_whole)
         self._report.files = []
         is_news = bool(sample) or self._is_news(item, pulled, is_increment=after is not None)
         if is_news:
@@ -76,7 +79,7 @@ class PullAttempt(RowsAttempt):
         fingerprints = (self._scope, self._origin, self._variables)
         is_same_source = before and (before.scope, before.origin, before.request) == fingerprints
         if item.report.status != "rejected" and (is_news or not is_same_source):
-            self._draft.move_to(*after or (None, None))
+            self._draft.set_cursor(*after or (None, None))
         self._finish()
 
     def _is_comparison_due(self, compared_at: datetime) -> bool:
@@ -86,7 +89,7 @@ class PullAttempt(RowsAttempt):
         is_due = datetime.now(UTC) - compared_at >= parse_duration(source.compare_every)
         return is_due and self._config.mode in UPDATING_MODES
 
-    def _narrow_to_differences(self, pulled: Outlet) -> None:
+    def _narrow_to_differences(self, pulled: RowWriter) -> None:
         from dataset_platform.loading.comparison import narrow_to_differences
 
         self._request.progress("Comparing all records with the table")
@@ -98,21 +101,21 @@ class PullAttempt(RowsAttempt):
         self._position()
         return self._rebuilds
 
-    def _position(self) -> Position | None:
+    def _position(self) -> CursorState | None:
         """Where to go on from. None pulls everything."""
-        position, ledger, source = self._draft.ledger.position, self._draft.base.ledger, self._source
+        position, ledger, source = self._draft.ledger_state.position, self._draft.base.ledger, self._source
         if self._rebuilds or self._request.full or not source.is_incremental:
             return None
         if position is None:
-            earlier = ledger.find(pl.col("batch").is_in(ledger.state.batches()) & IS_PULL)
+            earlier = ledger.find_entries(pl.col("batch").is_in(ledger.state.live_batches()) & IS_PULL)
             self._rebuilds = self._may_rebuild and bool(earlier) and all(entry.mode == "replace" for entry in earlier)
             if any(entry.rows for entry in earlier) and not self._rebuilds and not self._has_key:
                 raise PlatformError(
                     "The table was pulled without a cursor. To start over with one, use refresh --full."
                 )
             return None
-        is_same_scope = position.scope == self._scope and not are_other(position.request, self._variables)
-        if is_same_scope and not are_other(position.origin, self._origin):
+        is_same_scope = position.scope == self._scope and not fingerprints_differ(position.request, self._variables)
+        if is_same_scope and not fingerprints_differ(position.origin, self._origin):
             return position
         if self._request.force and position.cursor == source.cursor:
             return position
@@ -124,43 +127,45 @@ class PullAttempt(RowsAttempt):
         reason = f"{change} since the last pull, so its cursor may have passed rows."
         raise PlatformError(f"{reason} Use refresh --full to start over{go_on}.")
 
-    def _widened(self, before: Position | None) -> Position | None:
+    def _widened(self, before: CursorState | None) -> CursorState | None:
         """With a key, a longer look-back applies at once. Without, it would bring rows again that are not known."""
         if not (self._has_key and before and before.kind) or before.start is None or before.greatest is None:
             return before
         start = cursors.start_behind(before.greatest, before.kind, self._source.look_back, 0)
         return before.model_copy(update={"start": min(start, before.start)})
 
-    def _ask(self, before: Position | None, sample: int | None) -> Ask:
+    def _ask(self, before: CursorState | None, sample: int | None) -> ExtractOptions:
         source, since = self._source, None
         if before and before.kind and before.start is not None:
-            since = Since(cursors.value_at(before.start, before.kind), before.pulled_at)
+            since = Watermark(cursors.value_at(before.start, before.kind), before.pulled_at)
         declared = self._config.columns.get(source.cursor or "")
-        return Ask(
+        return ExtractOptions(
             cursor=(declared and declared.from_) or source.cursor,
             since=since,
-            with_nulls=source.null_cursor != "drop",
-            with_removals=self._config.mode in UPDATING_MODES,
-            sample=sample,
+            include_null_cursors=source.null_cursor != "drop",
+            include_tombstones=self._config.mode in UPDATING_MODES,
+            sample_rows=sample,
         )
 
-    def _pull(self, ask: Ask) -> Outlet:
-        access, label = access_to(self._intake.dataset.project, self._source.connection), self._source.label
+    def _pull(self, ask: ExtractOptions) -> RowWriter:
+        access, label = connection_context(self._intake.dataset.project, self._source.connection), self._source.label
         progress = self._request.progress
 
-        def pull() -> Outlet:
-            outlet = Outlet(self._intake.workspace.scratch / "pull", lambda n: progress(f"Pulling {label}: {n:,} rows"))
+        def pull() -> RowWriter:
+            outlet = RowWriter(
+                self._intake.workspace.scratch / "pull", lambda n: progress(f"Pulling {label}: {n:,} rows")
+            )
             try:
-                connector_of(access).pull(access, self._source, ask, outlet)
+                connector_for(access).pull(access, self._source, ask, outlet)
             finally:
                 outlet.close()
             return outlet
 
         progress(f"Pulling {label}")
-        with access.guarded():
-            return access.retrying(pull)
+        with access.redacting_errors():
+            return access.retry(pull)
 
-    def _is_news(self, item: Delivered, pulled: Outlet, is_increment: bool) -> bool:
+    def _is_news(self, item: LoadItem, pulled: RowWriter, is_increment: bool) -> bool:
         """A pull without rows still brings the columns of a table that has none yet."""
         draft = self._draft
         if self._request.full:
@@ -170,21 +175,25 @@ class PullAttempt(RowsAttempt):
             return not pulled.facts.are_records and not any(column.header for column in draft.columns.values())
         if self._request.force or (is_increment and not self._rebuilds) or "loaded_at" in self._source.add_columns:
             return True
-        latest = draft.base.ledger.find(pl.col("batch") == draft.ledger.live[-1][1]) if draft.ledger.live else []
-        is_alone = draft.ledger.batch_count == 1 or not self._rebuilds
-        return not is_alone or [(e.sha256, self._settings.is_on(e)) for e in latest] != [(item.file.sha256, True)]
+        latest = (
+            draft.base.ledger.find_entries(pl.col("batch") == draft.ledger_state.live[-1][1])
+            if draft.ledger_state.live
+            else []
+        )
+        is_alone = draft.ledger_state.batch_count == 1 or not self._rebuilds
+        return not is_alone or [(e.sha256, self._settings.matches(e)) for e in latest] != [(item.file.sha256, True)]
 
-    def _take(self, item: Delivered, pulled: Outlet) -> None:
+    def _take(self, item: LoadItem, pulled: RowWriter) -> None:
         draft = self._draft
-        displaced = draft.ledger.batches() if self._rebuilds else []
+        displaced = draft.ledger_state.live_batches() if self._rebuilds else []
         guard = ShrinkGuard(self._intake)
         try:
-            with draft.all_or_nothing(), self._blame(item):
-                deleted = draft.remove_everything() if self._rebuilds else 0
+            with draft.savepoint(), self._blame(item):
+                deleted = draft.truncate() if self._rebuilds else 0
                 if deleted and not pulled.count and not self._config.load.allow_empty:
                     raise Rejected(Finding("has no rows", fix=ALLOW_EMPTY))
                 if self._request.full and self._rebuilds and (pulled.count or not pulled.facts.are_records):
-                    draft.forget_columns()
+                    draft.reset_schema()
                 migrate_types(draft, self._config)
                 self._intake.take(item, self._new_batch())
                 guard.check([item], is_increment=not (self._rebuilds or item.is_whole))

@@ -6,20 +6,25 @@ from functools import cached_property
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.conform.expectation import Expectation
-from dataset_platform.conform.faults import Faults
-from dataset_platform.conform.preparation import prepared
+from dataset_platform.conform.expectation import ColumnSpec
+from dataset_platform.conform.faults import RowErrors
+from dataset_platform.conform.preparation import apply_steps
 from dataset_platform.conform.spool import Spool
-from dataset_platform.conform.text_column import TextColumn
+from dataset_platform.conform.text_column import TextConverter
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import STRING, ColumnType
-from dataset_platform.store.rejects import ROW_ID, close_rows, scan_rejects, without_closed
+from dataset_platform.store.rejects import (
+    QUARANTINE_ROW_KEY,
+    close_quarantined_rows,
+    scan_quarantine,
+    without_closed_rows,
+)
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
 
-def open_faults(config: DatasetConfig, snapshot: Snapshot) -> pl.LazyFrame:
+def open_quarantined_rows(config: DatasetConfig, snapshot: Snapshot) -> pl.LazyFrame:
     """One row per fault, oldest first."""
     faults = _faults_not_closed(snapshot)
     keys = _typed_keys(faults, config, snapshot)
@@ -28,8 +33,8 @@ def open_faults(config: DatasetConfig, snapshot: Snapshot) -> pl.LazyFrame:
     later_rows = snapshot.scan().filter(pl.col(BATCH) > keys["batch"].min())
     stored = later_rows.select(BATCH, **_key_aliases(config))
     matches = stored.join(keys.lazy(), on=list(_key_aliases(config))).filter(pl.col(BATCH) > pl.col("batch"))
-    loaded = matches.select(ROW_ID).unique().collect(engine="streaming")
-    return faults.join(loaded.lazy(), on=ROW_ID, how="anti", maintain_order="left")
+    loaded = matches.select(QUARANTINE_ROW_KEY).unique().collect(engine="streaming")
+    return faults.join(loaded.lazy(), on=QUARANTINE_ROW_KEY, how="anti", maintain_order="left")
 
 
 class QuarantineCloser:
@@ -50,10 +55,17 @@ class QuarantineCloser:
             return
         dtypes = self._open_keys.select(list(aliases)).schema
         keys = loaded.select(**aliases).cast(dtypes, strict=False)
-        closed = keys.join(self._open_keys.lazy(), on=list(aliases)).select(ROW_ID).unique().collect(engine="streaming")
+        closed = (
+            keys.join(self._open_keys.lazy(), on=list(aliases))
+            .select(QUARANTINE_ROW_KEY)
+            .unique()
+            .collect(engine="streaming")
+        )
         if closed.height:
             workspace = self._workspace
-            close_rows(workspace.table_folder, closed, workspace.scratch, (workspace.load_id, batch, file_name))
+            close_quarantined_rows(
+                workspace.table_folder, closed, workspace.scratch, (workspace.load_id, batch, file_name)
+            )
 
     @cached_property
     def _open_keys(self) -> pl.DataFrame:
@@ -61,7 +73,7 @@ class QuarantineCloser:
 
 
 def _faults_not_closed(snapshot: Snapshot) -> pl.LazyFrame:
-    return without_closed(scan_rejects(snapshot.ledger, only_live=True), snapshot.ledger)
+    return without_closed_rows(scan_quarantine(snapshot.ledger, only_live=True), snapshot.ledger)
 
 
 def _key_aliases(config: DatasetConfig) -> dict[str, pl.Expr]:
@@ -76,13 +88,13 @@ def _typed_keys(faults: pl.LazyFrame, config: DatasetConfig, snapshot: Snapshot)
         return pl.DataFrame()
     names = dict(zip(_key_aliases(config), config.key, strict=True))
     cells = {alias: pl.col("row").str.json_path_match(f"$['{name}']") for alias, name in names.items()}
-    written = faults.select(*ROW_ID, **cells).unique().collect(engine="streaming")
+    written = faults.select(*QUARANTINE_ROW_KEY, **cells).unique().collect(engine="streaming")
     if written.is_empty():
         return written
     versions = [written]
     # A row that failed against the table was quarantined with prepared values, any other as its file had it.
     if steps := {alias: config.preparation[name] for alias, name in names.items() if name in config.preparation}:
-        versions.append(written.with_columns(**{a: prepared(written[a], steps[a]).values for a in steps}))
+        versions.append(written.with_columns(**{a: apply_steps(written[a], steps[a]).values for a in steps}))
     keys = pl.concat(versions).unique()
     for (alias, name), column_type in zip(names.items(), types, strict=True):
         typed = _parsed(keys[alias], name, column_type, config, snapshot.ledger.state.proven)
@@ -100,12 +112,12 @@ def _parsed(
     if declared and declared.locale:
         settings = settings.model_copy(update={"locale": declared.locale})
     pattern = (declared.format if declared else None) or ("padded" if column_type.is_number else None)
-    expected = Expectation(name, settings, column_type, declared=True, format=pattern, proven=proven)
+    expected = ColumnSpec(name, settings, column_type, declared=True, format=pattern, inferred_formats=proven)
     text, lines = text.str.strip_chars(), pl.int_range(len(text), eager=True)
     result = pl.Series(dtype=dtype_of(column_type)).clear(len(text))
     for is_native in (None, text.is_not_null()):  # as the file wrote it, or else as a typed cell was turned into text
-        parser = TextColumn(expected)
-        values = parser.take(text, lines, Faults(), is_native)
-        if values is not None and not parser.doubts(beside_commas=False):
+        parser = TextConverter(expected)
+        values = parser.convert(text, lines, RowErrors(), is_native)
+        if values is not None and not parser.ambiguities(beside_commas=False):
             result = result.fill_null(values)
     return result

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from dataset_platform.config.dataset import KEYED_MODES, Mode
-from dataset_platform.config.history_rules import history_rules
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.history_rules import validate_history
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.config.rules import NEEDS_KEY
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.names import column_name
@@ -16,7 +16,7 @@ from dataset_platform.store.report import Trigger
 
 
 @dataclass(frozen=True)
-class Request:
+class LoadRequest:
     started_by: Trigger
     files: Sequence[Path] | None = None
     """None takes what is new in the dropzone and the connection."""
@@ -50,12 +50,12 @@ class Request:
         object.__setattr__(self, "force", self.force or self.full)
 
 
-def resolved(dataset: Declaration, request: Request) -> Declaration:
+def in_requested_mode(dataset: DatasetSpec, request: LoadRequest) -> DatasetSpec:
     """The dataset in the requested mode."""
-    return replace(dataset, config=dataset.config.in_mode(request.mode)) if request.mode else dataset
+    return replace(dataset, config=dataset.config.with_mode(request.mode)) if request.mode else dataset
 
 
-def check_request(dataset: Declaration, request: Request) -> None:
+def check_request(dataset: DatasetSpec, request: LoadRequest) -> None:
     if dataset.config.mode in KEYED_MODES and not dataset.config.key:
         raise ConfigError(f"Mode {dataset.config.mode} {NEEDS_KEY}.")
     if request.mode == "upsert" and (
@@ -64,23 +64,23 @@ def check_request(dataset: Declaration, request: Request) -> None:
         raise ConfigError("The dataset's keep goes by batches, which mode upsert would mix.")
     if dataset.config.is_derived and (request.files is not None or request.mode):
         raise ConfigError(f"{dataset.id} is built from other datasets, so it takes no files and no other mode.")
-    for place, reason in history_rules(dataset.config) if request.mode == "history" else ():
+    for place, reason in validate_history(dataset.config) if request.mode == "history" else ():
         raise ConfigError(f"{'.'.join(map(str, place))}: {reason}.")
     if request.full and dataset.config.takes_files and dataset.config.mode == "history":
         raise ConfigError(f"--full would lose the history. To rebuild from the kept files: dsp reload {dataset.id}")
-    files = dataset.config.files
+    files = dataset.config.files_source
     if request.full and dataset.config.takes_files and (not files.connection or files.after != "leave"):
         raise ConfigError(
             f"--full needs a source that still has everything. To rebuild from the kept files: dsp reload {dataset.id}"
         )
     for name in request.mapped.values():
-        if not name or column_name(name) != name or name in dataset.config.stamped_columns:
+        if not name or column_name(name) != name or name in dataset.config.generated_columns:
             raise ConfigError(f'A header cannot be mapped to "{name}": that is no lower snake_case column of a file.')
     if len(set(request.mapped.values())) < len(request.mapped):
         raise ConfigError("Two headers are mapped to the same column.")
 
 
-def by_user(kind: Literal["cli", "python"]) -> Trigger:
+def user_trigger(kind: Literal["cli", "python"]) -> Trigger:
     try:
         return Trigger(kind=kind, name=getpass.getuser())
     except (KeyError, OSError):  # a container's user may have no name

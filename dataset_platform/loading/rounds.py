@@ -7,39 +7,39 @@ import polars as pl
 from dataset_platform.config.dataset import KEYED_MODES
 from dataset_platform.errors import PlatformError, Rejected, SourceError
 from dataset_platform.loading.attempt import Attempt
-from dataset_platform.loading.intake import Intake
-from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.intake import FileLoader
+from dataset_platform.loading.precedent import LoadItem
 from dataset_platform.loading.unions import awaited_files
-from dataset_platform.loading.watched import Watched
+from dataset_platform.loading.watched import WatchedFiles
 from dataset_platform.sources import dropzone
 from dataset_platform.sources.files import DROPZONE, SourceFile, date_in_name
 from dataset_platform.sources.folders.remote_file import RemoteFile
 from dataset_platform.sources.folders.watched_folder import WatchedFolder
 from dataset_platform.sources.listing import list_files
 from dataset_platform.storage.moving import on_this_machine
-from dataset_platform.store.originals import whole_originals
-from dataset_platform.store.rejections import read_rejections, write_rejections
+from dataset_platform.store.originals import complete_originals
+from dataset_platform.store.rejections import read_rejected_files, write_rejected_files
 from dataset_platform.store.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
 
 
-class Round:
-    def __init__(self, intake: Intake, folder: WatchedFolder | None) -> None:
+class FolderPoll:
+    def __init__(self, intake: FileLoader, folder: WatchedFolder | None) -> None:
         self._intake, self._folder, self._table = intake, folder, intake.dataset.table_folder
-        self._source = intake.dataset.config.files
+        self._source = intake.dataset.config.files_source
         request = intake.request
         listing = list_files(intake.dataset, folder, dropzone=request.dropzone, complete=request.complete_files)
-        self._watched = Watched(intake.dataset.config, listing)
+        self._watched = WatchedFiles(intake.dataset.config, listing)
 
     def new_files(self) -> list[SourceFile]:
         request, watched, ledger = self._intake.request, self._watched, self._intake.draft.base.ledger
-        files, waiting = watched.new_files(ledger, read_rejections(self._table), force=request.force)
+        files, waiting = watched.new_files(ledger, read_rejected_files(self._table), force=request.force)
         if self._folder and watched.has_lost_all_files(ledger):
             raise PlatformError(
                 "The table is the union of a folder that has none of its files left. Check the connection and "
                 "source.pattern. To empty the table, put a file without rows there, and set load.allow_empty: true."
             )
-        if growing := self._folder.growing(files) if self._folder else []:
+        if growing := self._folder.growing_files(files) if self._folder else []:
             files = [] if watched.is_union else [file for file in files if file not in growing]
         awaited: list[str] = []
         if self._folder and watched.is_union and files and not request.full:
@@ -69,7 +69,7 @@ class Round:
                 "A full refresh needs all of the connection's files, and there is none or one is still being written."
             )
         if watched.is_union and not request.force and any(isinstance(file, RemoteFile) for file in files):
-            originals = whole_originals(self._table)
+            originals = complete_originals(self._table)
             for file, sha256 in watched.known(ledger).items():
                 if kept := originals.get(sha256):  # it need not be downloaded again
                     file.path = on_this_machine(kept, self._intake.workspace.scratch)
@@ -92,16 +92,16 @@ class Round:
         done = dict.fromkeys(item for item in items if item.report.status in ("loaded", "skipped"))
         try:
             if report.rejected_files:  # if the process dies now, its report must still name the files that it moved
-                self._intake.workspace.update(report.to_bytes())
+                self._intake.workspace.save_running_report(report.to_bytes())
             if self._intake.request.connection:
                 self._mark([item.file for item in items if item.report.status in refused])
-            if self._intake.draft.ledger.blocklist:
+            if self._intake.draft.ledger_state.blocklist:
                 dropzone.finish_deletions(self._intake.dataset.dropzone)
             for item in items:
                 if item.file.place == DROPZONE and item in done:
-                    dropzone.put_away(item.file)
+                    dropzone.archive(item.file)
                 elif item.file.place == DROPZONE and item.report.status in refused:
-                    dropzone.put_away(item.file, report.model_copy(update={"files": [item.report]}).to_bytes())
+                    dropzone.archive(item.file, report.model_copy(update={"files": [item.report]}).to_bytes())
             if self._folder and self._source.after != "leave":
                 self._clear(self._folder, [item for item in done if item.file.place != DROPZONE])
         except (OSError, SourceError) as error:
@@ -110,14 +110,14 @@ class Round:
             report.status = "warning" if report.status == "success" else report.status
 
     def _mark(self, refused: list[SourceFile]) -> None:
-        marks, earlier = self._watched.rejection_marks(), read_rejections(self._table)
-        if self._watched.is_union and any(file.may_come_right for file in refused):
+        marks, earlier = self._watched.rejection_marks(), read_rejected_files(self._table)
+        if self._watched.is_union and any(file.is_retryable for file in refused):
             refused = []
-        now = {marks[file] for file in refused if file in marks and not file.may_come_right}
-        write_rejections(self._table, now | (earlier & set(marks.values())), self._intake.workspace.scratch)
+        now = {marks[file] for file in refused if file in marks and not file.is_retryable}
+        write_rejected_files(self._table, now | (earlier & set(marks.values())), self._intake.workspace.scratch)
 
-    def _clear(self, folder: WatchedFolder, items: list[Delivered]) -> None:
+    def _clear(self, folder: WatchedFolder, items: list[LoadItem]) -> None:
         loaded = pl.col("sha256").is_in([item.file.sha256 for item in items]) & pl.col("batch").is_not_null()
-        hashes = {entry.sha256 for entry in Snapshot(self._table).ledger.find(loaded)} if items else set()
+        hashes = {entry.sha256 for entry in Snapshot(self._table).ledger.find_entries(loaded)} if items else set()
         for item in items:
-            folder.put_away(item.file, was_loaded=item.file.sha256 in hashes)
+            folder.move_or_delete(item.file, was_loaded=item.file.sha256 in hashes)

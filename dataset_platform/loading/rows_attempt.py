@@ -3,7 +3,7 @@
 from dataset_platform.config.derived import DerivedSource
 from dataset_platform.config.pulls import PulledSource
 from dataset_platform.loading.attempt import Attempt
-from dataset_platform.loading.intake import Intake
+from dataset_platform.loading.intake import FileLoader
 
 
 class RowsAttempt(Attempt):
@@ -16,7 +16,7 @@ class RowsAttempt(Attempt):
         raise NotImplementedError
 
 
-def rows_attempt(intake: Intake) -> RowsAttempt:
+def rows_attempt(intake: FileLoader) -> RowsAttempt:
     source = intake.dataset.config.source
     if isinstance(source, DerivedSource):
         from dataset_platform.loading.derived_attempt import DerivedAttempt

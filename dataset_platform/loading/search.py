@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Search:
+class CatalogFilter:
     """All that is stated must hold, in any letter case."""
 
     words: str | None = None
@@ -28,21 +28,21 @@ class Search:
     """The space of the one who asks, if that is known."""
 
 
-def search(datasets: Iterable[Declaration], asked: Search) -> list[Declaration]:
+def search_catalog(datasets: Iterable[DatasetSpec], asked: CatalogFilter) -> list[DatasetSpec]:
     """Only a search for words or a column reads tables."""
     return [
         each for each in datasets if _is_visible(each, asked) and _has_facts(each, asked) and _mentions(each, asked)
     ]
 
 
-def _is_visible(dataset: Declaration, asked: Search) -> bool:
-    return asked.seen_from is None or dataset.project.clearances.is_visible(asked.seen_from, dataset.id)
+def _is_visible(dataset: DatasetSpec, asked: CatalogFilter) -> bool:
+    return asked.seen_from is None or dataset.project.access_policy.is_visible(asked.seen_from, dataset.id)
 
 
-def _has_facts(dataset: Declaration, asked: Search) -> bool:
+def _has_facts(dataset: DatasetSpec, asked: CatalogFilter) -> bool:
     config = dataset.config
     pairs: list[tuple[str | None, Iterable[str | None]]] = [
-        (asked.space, [dataset.project.clearances.of(dataset.id).space]),
+        (asked.space, [dataset.project.access_policy.access_of(dataset.id).space]),
         (asked.owner, [config.owner]),
         (asked.label, config.labels),
         (asked.classification, [config.classification]),
@@ -53,7 +53,7 @@ def _has_facts(dataset: Declaration, asked: Search) -> bool:
     return all(_is_among(wanted, facts) for wanted, facts in pairs if wanted)
 
 
-def _mentions(dataset: Declaration, asked: Search) -> bool:
+def _mentions(dataset: DatasetSpec, asked: CatalogFilter) -> bool:
     if not asked.words and not asked.column:
         return True
     config = dataset.config

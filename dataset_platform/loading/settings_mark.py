@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.store.ledger import Entry
+from dataset_platform.store.ledger import LedgerEntry
 
 
 @dataclass(frozen=True)
-class SettingsMark:
+class SettingsFingerprint:
     config: DatasetConfig
     mapped: Mapping[str, str]
 
@@ -18,7 +18,7 @@ class SettingsMark:
     def digest(self) -> str:
         return self._digest(self.config.fingerprint)
 
-    def is_on(self, entry: Entry) -> bool:
+    def matches(self, entry: LedgerEntry) -> bool:
         if entry.config == self.digest:
             return True
         # Earlier releases counted tags as settings. An entry has the columns as they were declared then.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from dataset_platform.conform.constraints import defaults
+from dataset_platform.conform.constraints import default_values
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.history.closing import IS_CURRENT
-from dataset_platform.loading.intake import Intake
-from dataset_platform.loading.precedent import Delivered
+from dataset_platform.loading.intake import FileLoader
+from dataset_platform.loading.precedent import LoadItem
 from dataset_platform.sources.files import DROPZONE
 from dataset_platform.store.report import Message
 
@@ -27,14 +27,14 @@ class ShrinkGuard:
     Create it before the delivery changes the draft.
     """
 
-    def __init__(self, intake: Intake) -> None:
+    def __init__(self, intake: FileLoader) -> None:
         self._intake, self._draft, self._config = intake, intake.draft, intake.dataset.config
         self._row_count = self._draft.row_count
         self._columns = dict(self._draft.columns)
-        self._batches = set(self._draft.ledger.batches())
+        self._batches = set(self._draft.ledger_state.live_batches())
         self._rows = self._draft.scan(*self._draft.parts())
 
-    def check(self, delivery: Sequence[Delivered], *, is_increment: bool = False) -> None:
+    def check(self, delivery: Sequence[LoadItem], *, is_increment: bool = False) -> None:
         """Raises ShrinkRefused. An increment without rows is not empty: it may report deletes."""
         load, request = self._config.load, self._intake.request
         is_empty = not is_increment and not any(item.report.rows.read for item in delivery)
@@ -48,9 +48,9 @@ class ShrinkGuard:
             others = f"with the {len(delivery) - 1:,} other files of its delivery, " if len(delivery) > 1 else ""
             raise ShrinkRefused(Finding(f"{others}would {loss}", fix=self._advice(delivery)))
         request.confirm_shrink(f"This load will {loss}.")
-        last.report.notes.append(Message.of(Finding(f"was forced to {loss}"), last.file.name))
+        last.report.notes.append(Message.from_finding(Finding(f"was forced to {loss}"), last.file.name))
 
-    def _lost_rows(self, delivery: Sequence[Delivered]) -> str | None:
+    def _lost_rows(self, delivery: Sequence[LoadItem]) -> str | None:
         before, after, noun = self._row_count, self._draft.row_count, "rows"
         if self._config.mode == "history":
             ended = sum(item.report.rows.updated + item.report.rows.deleted for item in delivery)
@@ -63,12 +63,12 @@ class ShrinkGuard:
             return None
         return f"shrink the table from {before:,} {noun} to {after:,}"
 
-    def _lost_columns(self, delivery: Sequence[Delivered]) -> str | None:
+    def _lost_columns(self, delivery: Sequence[LoadItem]) -> str | None:
         """Only a delivery that replaces the table is held to its columns."""
-        if self._batches & set(self._draft.ledger.batches()):
+        if self._batches & set(self._draft.ledger_state.live_batches()):
             return None
         delivered = {name for item in delivery for name in item.report.columns}
-        stored = [name for name in self._columns if name not in self._config.stamped_columns]
+        stored = [name for name in self._columns if name not in self._config.generated_columns]
         lost = self._with_values([name for name in stored if name not in delivered])
         kept = delivered.intersection(stored)
         if len(lost) <= len(kept):
@@ -81,7 +81,7 @@ class ShrinkGuard:
         typed = [name for name in names if self._columns[name].type]
         if not typed:
             return []
-        filling = defaults(self._config, self._columns)
+        filling = default_values(self._config, self._columns)
         has_value = {
             name: (pl.col(name) != filling[name] if name in filling else pl.col(name).is_not_null()).any()
             for name in typed
@@ -89,7 +89,7 @@ class ShrinkGuard:
         found = self._rows.select(**has_value).collect(engine="streaming")
         return [name for name in typed if found[name].item()]
 
-    def _advice(self, delivery: Sequence[Delivered]) -> str:
+    def _advice(self, delivery: Sequence[LoadItem]) -> str:
         dataset_id, file = self._intake.dataset.id, delivery[-1].file
         if self._intake.request.full:
             once = f"run dsp refresh {dataset_id} --full --force"

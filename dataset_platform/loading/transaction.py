@@ -13,38 +13,38 @@ from polars.exceptions import PanicException
 
 from dataset_platform.errors import PlatformError, SourceError, is_disk_full
 from dataset_platform.loading.columns import LossyTypeChange
-from dataset_platform.storage.bucket import without_signatures
-from dataset_platform.store.audit import Event, recording
+from dataset_platform.storage.bucket import redact_signatures
+from dataset_platform.store.audit import AuditEvent, audit_scope
 from dataset_platform.store.delta_log import Conflict, latest_version
-from dataset_platform.store.draft import Draft
-from dataset_platform.store.history import FOLDER as REPORTS
-from dataset_platform.store.history import History, strip_values
-from dataset_platform.store.outside_changes import describe_outside_change
-from dataset_platform.store.report import Message, Report, Status
+from dataset_platform.store.draft import PendingCommit
+from dataset_platform.store.history import REPORTS_FOLDER as REPORTS
+from dataset_platform.store.history import ReportStore, redact_report_file
+from dataset_platform.store.outside_changes import describe_external_change
+from dataset_platform.store.report import Message, Report, ReportStatus
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.workspace import Workspace, sole_writer
+from dataset_platform.store.workspace import Workspace, writer_lock
 
-MOST_ATTEMPTS = 50
+MAX_ATTEMPTS = 50
 _log = logging.getLogger(__name__)
 
 
 class Transaction:
-    other_side = "source"
+    remote_name = "source"
 
     def __init__(self, folder: Path, report: Report, progress: Callable[[str], None]) -> None:
         self.folder, self.report, self.progress = folder, report, progress
         self.workspace = Workspace(folder, report.id)
-        self.history = History(folder)
+        self.reports = ReportStore(folder)
         self._is_outcome_known = True
         self._erasures_seen: int | None = None
 
     def run(self, attempt: Callable[[], None]) -> Report:
         """Failures come back in the report. An interruption is raised again once it is reported."""
         try:
-            self.history.recover()  # first, since what a dead load left may be what fills the disk
+            self.reports.recover()  # first, since what a dead load left may be what fills the disk
             self.workspace.open(self.report.to_bytes())
-            with self.turn():
-                self.history.recover()  # the load that had the turn before may have died since
+            with self.writer_lock():
+                self.reports.recover()  # the load that had the turn before may have died since
                 self._repeat(attempt)
         except (Exception, PanicException) as error:
             self._stop("failure", error)
@@ -55,37 +55,39 @@ class Transaction:
             self._file_report()
         return self.report
 
-    def turn(self) -> AbstractContextManager[Any]:
+    def writer_lock(self) -> AbstractContextManager[Any]:
         self.progress("Waiting for another load of this dataset")
-        return sole_writer(self.folder)
+        return writer_lock(self.folder)
 
-    def run_audited(self, attempt: Callable[[], None], event: Event) -> Report:
+    def run_audited(self, attempt: Callable[[], None], event: AuditEvent) -> Report:
         """The event is written before anything is touched. If that fails, so does the change."""
         event.details["report"] = self.report.id
         with ExitStack() as trail:
 
             def recorded_attempt() -> None:
                 if not begun:
-                    begun.append(trail.enter_context(recording(self.folder.parent, event)))
+                    begun.append(trail.enter_context(audit_scope(self.folder.parent, event)))
                 attempt()
 
-            begun: list[Event] = []
-            event.ends_as(self.run(recorded_attempt))
+            begun: list[AuditEvent] = []
+            event.set_outcome(self.run(recorded_attempt))
         return self.report
 
-    def finish(self, draft: Draft, outcome: Report, undoable_as: str | None, *, needs_clean_up: bool = False) -> None:
+    def commit(
+        self, draft: PendingCommit, outcome: Report, undoable_as: str | None, *, needs_clean_up: bool = False
+    ) -> None:
         """Commit the draft, if it holds anything. With `needs_clean_up`, a process that then dies has failed."""
-        self._erasures_seen = draft.ledger.erasures
-        if outcome.action == "load" and draft.ledger.outside_change:
-            raise PlatformError(describe_outside_change(draft.ledger.outside_change, outcome.dataset))
-        if draft.changes_anything:
+        self._erasures_seen = draft.ledger_state.erasures
+        if outcome.action == "load" and draft.ledger_state.outside_change:
+            raise PlatformError(describe_external_change(draft.ledger_state.outside_change, outcome.dataset))
+        if draft.has_changes:
             outcome.version = draft.base.next_version
             self.progress("Committing")
             draft.commit((_unfinished(outcome) if needs_clean_up else outcome).to_bytes(), undoable_as)
         self.report = outcome.model_copy(update={"finished_at": datetime.now(UTC)})
 
     def _repeat(self, attempt: Callable[[], None]) -> None:
-        for number in range(MOST_ATTEMPTS):
+        for number in range(MAX_ATTEMPTS):
             version = latest_version(self.folder)
             try:
                 self.report.notes, self.report.checks = [], []
@@ -95,7 +97,7 @@ class Transaction:
                     raise
                 self.workspace.discard_uncommitted()
                 time.sleep(random.uniform(0, 0.02 * min(number, 10)))
-        raise PlatformError(f"Other writers changed the table during each of {MOST_ATTEMPTS} attempts.")
+        raise PlatformError(f"Other writers changed the table during each of {MAX_ATTEMPTS} attempts.")
 
     def _was_overtaken(self, version: int) -> bool:
         """Whether another writer has committed during the attempt. It may have deleted files that the attempt read."""
@@ -109,7 +111,7 @@ class Transaction:
         """If it cannot be filed, or is not known, the next load files it from the workspace and the log."""
         if self._is_outcome_known and self.report.status != "running":
             with suppress(OSError):
-                self.history.file(self.report, self.workspace)
+                self.reports.save(self.report, self.workspace)
                 self._catch_up_with_erasures()
         self.workspace.release()
 
@@ -120,9 +122,9 @@ class Transaction:
             return
         with suppress(PlatformError):
             if Snapshot(self.folder).ledger.state.erasures > self._erasures_seen:
-                strip_values(self.folder / REPORTS / f"{report.id}.json", self.folder / REPORTS)
+                redact_report_file(self.folder / REPORTS / f"{report.id}.json", self.folder / REPORTS)
 
-    def _stop(self, status: Status, cause: BaseException) -> None:
+    def _stop(self, status: ReportStatus, cause: BaseException) -> None:
         """Whatever went wrong, the log decides whether the change happened."""
         with suppress(OSError):
             self.workspace.discard_uncommitted()
@@ -136,17 +138,17 @@ class Transaction:
         if committed:
             self.report = Report.model_validate_json(committed)
         elif isinstance(cause, LossyTypeChange):
-            self.report = self.report.stopped(status, f"A declared type does not fit the table. {nothing}")
+            self.report = self.report.as_uncommitted(status, f"A declared type does not fit the table. {nothing}")
             self.report.errors += cause.messages
         elif isinstance(cause, SourceError):
-            self.report = self.report.stopped(status, f"{cause.reason} {nothing}")
+            self.report = self.report.as_uncommitted(status, f"{cause.reason} {nothing}")
             self.report.errors[0].kind = "source_error"
-            self.report.errors[0].message += f" The {self.other_side} said: {cause.said}" * bool(cause.said)
+            self.report.errors[0].message += f" The {self.remote_name} said: {cause.detail}" * bool(cause.detail)
         else:
             reason = "It was cancelled." if status == "cancelled" else _explained(cause)
-            self.report = self.report.stopped(status, f"{reason} {nothing}")
+            self.report = self.report.as_uncommitted(status, f"{reason} {nothing}")
             if reason.startswith("Unexpected") and self.report.action != "erase":
-                self.report.errors[0].message += f" It said: {without_signatures(str(cause))}"
+                self.report.errors[0].message += f" It said: {redact_signatures(str(cause))}"
                 _log.debug("The load failed", exc_info=cause)
 
 

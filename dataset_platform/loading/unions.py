@@ -12,11 +12,11 @@ from typing import NamedTuple
 import polars as pl
 
 from dataset_platform.errors import PlatformError, Rejected
-from dataset_platform.loading.watched import Watched
-from dataset_platform.sources.files import DROPZONE, is_unfinished, readable
-from dataset_platform.sources.folders.folder import Unreadable
+from dataset_platform.loading.watched import WatchedFiles
+from dataset_platform.sources.files import DROPZONE, is_temporary_name, printable_name
+from dataset_platform.sources.folders.folder import UnreadablePath
 from dataset_platform.sources.folders.watched_folder import WatchedFolder
-from dataset_platform.store.ledger import Entry, Ledger
+from dataset_platform.store.ledger import Ledger, LedgerEntry
 
 ABANDONED_SECONDS = 3600
 
@@ -27,7 +27,7 @@ class _Names(NamedTuple):
     temporary: list[str]
 
 
-def awaited_files(watched: Watched, ledger: Ledger, folder: WatchedFolder) -> list[str]:
+def awaited_files(watched: WatchedFiles, ledger: Ledger, folder: WatchedFolder) -> list[str]:
     """The table's files that are not listed, but may be about to come back. Raises unless the others are gone."""
     listed, leaving = {(file.place, file.name) for file in watched.listing.files}, _leaving(watched, ledger)
     missing = [entry.name for entry in leaving if (entry.place, entry.name) not in listed]
@@ -39,7 +39,7 @@ def awaited_files(watched: Watched, ledger: Ledger, folder: WatchedFolder) -> li
     return [name for name in missing if _is_awaited(name, folder, names_in)]
 
 
-def _leaving(watched: Watched, ledger: Ledger) -> list[Entry]:
+def _leaving(watched: WatchedFiles, ledger: Ledger) -> list[LedgerEntry]:
     """The watched files whose rows are in the table and in no listed file, under the names that they last had."""
     known = watched.known(ledger)
     entries = ledger.live_entries().filter(pl.col("place").is_not_null(), pl.col("rows") > 0)
@@ -48,13 +48,15 @@ def _leaving(watched: Watched, ledger: Ledger) -> list[Entry]:
     for file in (file for file in watched.listing.files if file.size in sizes and file not in known):
         with suppress(OSError, Rejected):  # its load will say what is wrong with it
             hashes.discard(file.sha256)
-    sightings = ledger.find(pl.col("sha256").is_in(list(hashes)) & pl.col("place").is_not_null()) if hashes else []
+    sightings = (
+        ledger.find_entries(pl.col("sha256").is_in(list(hashes)) & pl.col("place").is_not_null()) if hashes else []
+    )
     in_folder_last = sorted(sightings, key=lambda entry: entry.place != DROPZONE)
     last_load = {entry.sha256: entry.load_id for entry in in_folder_last}
     return [entry for entry in sightings if entry.load_id == last_load[entry.sha256]]
 
 
-def _check_came_from(folder: WatchedFolder, entry: Entry, is_listed: bool) -> None:
+def _check_came_from(folder: WatchedFolder, entry: LedgerEntry, is_listed: bool) -> None:
     """The platform itself may have moved or deleted a file that was not loaded as a part of this union."""
     if entry.mode != "replace":
         came = f"was loaded in mode {entry.mode}"
@@ -68,8 +70,8 @@ def _check_came_from(folder: WatchedFolder, entry: Entry, is_listed: bool) -> No
 
 
 def _names_in(folder: WatchedFolder, inside: str) -> _Names:
-    raw = {readable(name): name for name in folder.names(inside)}
-    return _Names(raw, sorted(filter(is_unfinished, raw)))
+    raw = {printable_name(name): name for name in folder.names(inside)}
+    return _Names(raw, sorted(filter(is_temporary_name, raw)))
 
 
 def _is_awaited(name: str, folder: WatchedFolder, names_in: Callable[[str], _Names]) -> bool:
@@ -78,11 +80,11 @@ def _is_awaited(name: str, folder: WatchedFolder, names_in: Callable[[str], _Nam
     for temporary in (each for each in temporaries if _stands_for(each, part)):
         if (changed_ns := folder.changed_ns(posixpath.join(inside, names[temporary]))) is not None:
             if abs(time.time() - changed_ns / 1e9) > ABANDONED_SECONDS:
-                path = posixpath.join(readable(inside), temporary)
+                path = posixpath.join(printable_name(inside), temporary)
                 raise _doubt(name, f"is missing, and {path} looks like an unfinished upload", "Finish it")
             return True
     if inside and len(temporaries) == len(names):
-        reason = f'is missing, and folder "{readable(inside)}" is empty, as a missing mount would be'
+        reason = f'is missing, and folder "{printable_name(inside)}" is empty, as a missing mount would be'
         raise _doubt(name, reason, "Mount or remove that folder")
     return False
 
@@ -90,7 +92,7 @@ def _is_awaited(name: str, folder: WatchedFolder, names_in: Callable[[str], _Nam
 def _first_absent_part(name: str, names_in: Callable[[str], _Names]) -> tuple[str, str]:
     """The last folder on the file's path that is there, and what it lacks."""
     inside = ""
-    with suppress(Unreadable):
+    with suppress(UnreadablePath):
         for part in name.split("/"):
             if part not in names_in(inside).raw:
                 return inside, part

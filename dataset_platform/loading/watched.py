@@ -10,20 +10,20 @@ import polars as pl
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.errors import Rejected
 from dataset_platform.sources.files import DROPZONE, SourceFile, date_in_name
-from dataset_platform.sources.listing import Listing, being_written
+from dataset_platform.sources.listing import FileListing, being_written
 from dataset_platform.store.ledger import Ledger
 
 _IN_FOLDER = pl.col("place") != DROPZONE
 
 
 @dataclass
-class Watched:
+class WatchedFiles:
     config: DatasetConfig
-    listing: Listing
+    listing: FileListing
 
     @property
     def is_union(self) -> bool:
-        return self.config.mode == "replace" and self.config.files.select == "all"
+        return self.config.mode == "replace" and self.config.files_source.select == "all"
 
     def fingerprint(self) -> str:
         """Changes with the config and with any complete file."""
@@ -50,11 +50,14 @@ class Watched:
         A file that is to be put away always counts: even one that was loaded is not done with.
         """
         files = self.listing.files
-        if self.config.files.select == "latest":
+        if self.config.files_source.select == "latest":
             passed_over = self._not_the_latest(None if force else ledger)
             files = [file for file in files if file not in passed_over]
         if not force:
-            known, marks = self.known(ledger) if self.config.files.after == "leave" else {}, self.rejection_marks()
+            known, marks = (
+                self.known(ledger) if self.config.files_source.after == "leave" else {},
+                self.rejection_marks(),
+            )
             if self.is_union and self._is_another_union(ledger):
                 known = {}
             files = [file for file in files if file not in known and marks.get(file) not in rejected]
@@ -82,13 +85,15 @@ class Watched:
         for file in (*self.listing.files, *self.listing.unfinished):
             with suppress(Rejected):
                 if file.place != DROPZONE:
-                    date = date_in_name(file.name, self.config.files.date_pattern)
+                    date = date_in_name(file.name, self.config.files_source.date_pattern)
                     ranks[file] = (date or datetime.min, file.modified_ns, file.name)
         if not ranks:
             return set()
         latest = max(ranks, key=ranks.__getitem__)
-        others = ledger.find((pl.col("place") == latest.place) & (pl.col("name") != latest.name)) if ledger else []
-        standing = ledger.state.taken() if ledger else set()
+        others = (
+            ledger.find_entries((pl.col("place") == latest.place) & (pl.col("name") != latest.name)) if ledger else []
+        )
+        standing = ledger.state.live_or_expired_batches() if ledger else set()
         is_outdone = any(
             e.batch in standing and (e.file_date or datetime.min, e.modified_ns) > ranks[latest][:2] for e in others
         )

@@ -8,7 +8,7 @@ import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.conform.spool import Spool
-from dataset_platform.readers.ahead import in_background
+from dataset_platform.readers.ahead import run_in_background
 from dataset_platform.schema.columns import LINE
 from dataset_platform.store import draft as drafts
 from dataset_platform.store.data_files import DataFile
@@ -24,10 +24,10 @@ def may_write_ahead(config: DatasetConfig) -> bool:
     return is_stored_unseen(config) and all(column.default is None for column in config.columns.values())
 
 
-class WrittenAhead(Spool):
+class StreamingWriter(Spool):
     """Its rows cannot be read again. They can only be handed over."""
 
-    def __init__(self, draft: drafts.Draft, stamps: dict[str, pl.Expr], scratch: Path) -> None:
+    def __init__(self, draft: drafts.PendingCommit, stamps: dict[str, pl.Expr], scratch: Path) -> None:
         super().__init__(scratch)
         self._draft, self._stamps = draft, stamps
         self._files: list[Future[DataFile]] = []
@@ -35,10 +35,10 @@ class WrittenAhead(Spool):
 
     def add(self, block: pl.DataFrame) -> None:
         size = block.estimated_size()
-        if self._waiting and self._bytes + size > drafts.FILE_BYTES:
-            self._draft.write_waiting()  # earlier rows go into earlier files
+        if self._waiting and self._bytes + size > drafts.TARGET_FILE_BYTES:
+            self._draft.flush_buffer()  # earlier rows go into earlier files
             self._written()  # one at a time, which bounds the memory
-            self._files.append(in_background(partial(self._draft.write, self._stamped())))
+            self._files.append(run_in_background(partial(self._draft.write_file, self._stamped())))
             self._waiting, self._bytes = [], 0
         self.count += block.height
         self._waiting.append(rows := block.clone())
@@ -46,8 +46,8 @@ class WrittenAhead(Spool):
         self._bytes += size
 
     def hand_over(self) -> None:
-        self._draft.put_files(self._written())
-        self._draft.put([self._stamped()])
+        self._draft.add_files(self._written())
+        self._draft.add_rows([self._stamped()])
 
     def clear(self) -> None:
         wait(self._files)

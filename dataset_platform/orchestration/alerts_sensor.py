@@ -7,7 +7,7 @@ import dagster as dg
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError, counted
-from dataset_platform.orchestration.failed_runs import fate_of, report_failed_runs
+from dataset_platform.orchestration.failed_runs import report_failed_runs, retry_status
 from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.ticks import platform_sensor
 from dataset_platform.store import heartbeats
@@ -31,7 +31,7 @@ def _sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
 
     @platform_sensor(root, "alerts", "Tells subscribers of failures, of quality results and of recoveries.")
     def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
-        from dataset_platform.delivery.alerts.sending import Mailing
+        from dataset_platform.delivery.alerts.sending import AlertSender
 
         nonlocal resume_at
         now, last_tick_at = time.time(), context.last_tick_completion_time
@@ -44,7 +44,7 @@ def _sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
             return dg.SensorResult(skip_reason="platform.yaml has neither alerts.mail nor alerts.channels.")
         present = sorted(set(ids) & set(project.ids))
         cursor = report_failed_runs(project, present, instance, context.cursor, errors)
-        mailing = Mailing(project, 0, deadline, lambda report: fate_of(report, instance))
+        mailing = AlertSender(project, 0, deadline, lambda report: retry_status(report, instance))
         for dataset_id in (None, *project.ids):  # also those that are broken, or newer than the definitions
             with errors.isolating(dataset_id or "The project"):
                 mailing.send_if_due(dataset_id)

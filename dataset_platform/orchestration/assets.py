@@ -12,23 +12,23 @@ from urllib.parse import quote
 
 import dagster as dg
 
-from dataset_platform.config.checks import FILES_ACCEPTED, rules_of
+from dataset_platform.config.checks import FILES_ACCEPTED, expand_checks
 from dataset_platform.config.dataset import Mode
 from dataset_platform.config.derived import QuerySource
-from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig
+from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig
 from dataset_platform.errors import PlatformError, counted
-from dataset_platform.loading.columns import merged_columns
-from dataset_platform.loading.privacy import words
-from dataset_platform.loading.request import Request
+from dataset_platform.loading.columns import evolved_columns
+from dataset_platform.loading.privacy import redacted_text
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import checks_in_run
 from dataset_platform.orchestration.forcing import is_confirmed, restore_refused_files
-from dataset_platform.orchestration.inputs_sensor import other_assets, outside_of
+from dataset_platform.orchestration.inputs_sensor import external_asset_versions, external_assets
 from dataset_platform.orchestration.isolation import guarded_step, output_withheld
-from dataset_platform.orchestration.retries import forbid_retry, has_landed
-from dataset_platform.orchestration.runs import PLACE_TAG, step_of, trigger_of
+from dataset_platform.orchestration.retries import earlier_attempt_committed, forbid_retry
+from dataset_platform.orchestration.runs import PLACE_TAG, load_step_name, trigger_of
 from dataset_platform.orchestration.shown_report import file_errors
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 
 _NOT_IN_TAGS = "[^A-Za-z0-9_.-]"
 
@@ -70,9 +70,9 @@ _OPTIONS = {
 """Made once, and of plain types: Dagster walks through them for every dataset in every job."""
 
 
-def spec_of(dataset: Declaration) -> dg.AssetSpec:
+def asset_spec(dataset: DatasetSpec) -> dg.AssetSpec:
     config, project = dataset.config, dataset.project
-    file, repository = project.shown(dataset.file), project.platform.repository_url
+    file, repository = project.relative_path(dataset.file), project.platform.repository_url
     link: dg.UrlCodeReference | dg.LocalFileCodeReference
     if repository:
         link = dg.UrlCodeReference(url=f"{repository.rstrip('/')}/{quote(file)}", label=file)
@@ -90,7 +90,7 @@ def spec_of(dataset: Declaration) -> dg.AssetSpec:
     if isinstance(config.source, QuerySource):
         facts["sql"] = dg.MetadataValue.text(config.source.sql)
     if config.columns:
-        facts["dagster/column_schema"] = metadata.table_schema(merged_columns({}, {}, config), config)
+        facts["dagster/column_schema"] = metadata.table_schema(evolved_columns({}, {}, config), config)
     tags: dict[str, str] = {
         "classification": config.classification,
         "sensitivity": config.sensitivity,
@@ -102,7 +102,7 @@ def spec_of(dataset: Declaration) -> dg.AssetSpec:
     tags |= {f"column/{_plain(name, _NOT_IN_TAGS)}": "" for name in config.columns}
     return dg.AssetSpec(
         dataset.id,
-        deps=[*(each.id for each in dataset.inputs), *other_assets(dataset)],
+        deps=[*(each.id for each in dataset.inputs), *external_assets(dataset)],
         description=config.description,
         group_name=_plain(dataset.space or "default", "[^A-Za-z0-9_]"),
         owners=[config.owner] if config.owner else None,
@@ -135,7 +135,7 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
     unlinked = spec.replace_attributes(deps=[]) if spec.deps else spec
     # The output has a name of its own because Dagster refuses some that are good ids, such as `class`.
     return dg.multi_asset(
-        name=step_of(dataset_id),
+        name=load_step_name(dataset_id),
         outs={"table": dg.AssetOut.from_spec(unlinked, dagster_type=dg.Nothing, is_required=False)},
         check_specs=[
             dg.AssetCheckSpec(
@@ -152,20 +152,20 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
     )(asset)
 
 
-def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, options: LoadOptions) -> Iterator[Any]:
+def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, options: LoadOptions) -> Iterator[Any]:
     from dataset_platform.delivery.aftermath import load_and_follow_up
 
     place = context.run.tags.get(PLACE_TAG)
     may_shrink = is_confirmed(dataset, options.force, options.confirm)
     may_repeat = options.force or options.full or not dataset.config.takes_files  # else the ledger knows the files
-    if may_repeat and has_landed(dataset, context.run, context.instance):
+    if may_repeat and earlier_attempt_committed(dataset, context.run, context.instance):
         context.log.info(f"{dataset.id}: an earlier attempt of this run has committed, so nothing is loaded again.")
         yield from _run_checks(dataset, context)
         return
-    request = Request(
+    request = LoadRequest(
         trigger_of(context.run),
         dropzone=place != "connection" and dataset.project.platform.dropzones,
-        connection=place != "dropzone" or dataset.config.files.select == "all",
+        connection=place != "dropzone" or dataset.config.files_source.select == "all",
         mode=None if options.mode == "as_declared" else options.mode,
         force=options.force,
         allow_shrink=may_shrink,
@@ -174,7 +174,7 @@ def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, option
         backup=options.backup,
         triggers=options.trigger,
         only_if_due=place == "inputs",
-        outside=outside_of(dataset, context.instance),
+        outside=external_asset_versions(dataset, context.instance),
     )
     if may_shrink and request.dropzone and dataset.config.takes_files:
         request = replace(request, complete_files=restore_refused_files(dataset))
@@ -187,37 +187,37 @@ def _materialize(dataset: Declaration, context: dg.AssetExecutionContext, option
             rows = counted(file.rows.read, "row")
             context.log.info(f"{dataset.id}: loaded {file.name}, {rows}, as batch {file.batch}.")
     for note in report.all_notes():
-        context.log.info(words(dataset, note))
+        context.log.info(redacted_text(dataset, note))
     for error in report.errors:
-        context.log.error(words(dataset, error))
+        context.log.error(redacted_text(dataset, error))
     for file in report.files:
         for reason in file_errors(dataset, report, file):
             context.log.error(reason)
     if report.changed:
-        yield dg.MaterializeResult(asset_key=dataset.id, metadata=metadata.of_load(dataset, report))
+        yield dg.MaterializeResult(asset_key=dataset.id, metadata=metadata.load_metadata(dataset, report))
     yield from checks_in_run(dataset, report, context)
-    History(dataset.table_folder).mark_announced(report.id)
+    ReportStore(dataset.table_folder).mark_published(report.id)
     if report.status == "failure":
         if report.rejected_files:
             forbid_retry(context.run, context.instance)
-        raise metadata.failure_of(dataset, report, allow_retries=not report.rejected_files)
+        raise metadata.step_failure(dataset, report, allow_retries=not report.rejected_files)
 
 
-def _run_checks(dataset: Declaration, context: dg.AssetExecutionContext) -> Iterator[dg.AssetCheckResult]:
+def _run_checks(dataset: DatasetSpec, context: dg.AssetExecutionContext) -> Iterator[dg.AssetCheckResult]:
     """Evaluates the selected checks on the stored table, and loads nothing."""
     selected = {key.name for key in context.selected_asset_check_keys}
-    names = selected & {rule.name for rule in rules_of(dataset.config.checks)}
+    names = selected & {rule.name for rule in expand_checks(dataset.config.checks)}
     if not names:
         yield from checks_in_run(dataset, None, context)
         return
-    from dataset_platform.lifecycle.checking import check
+    from dataset_platform.lifecycle.checking import check_table
 
     with output_withheld(dataset):
-        report = check(dataset, Request(trigger_of(context.run)), names)
+        report = check_table(dataset, LoadRequest(trigger_of(context.run)), names)
     yield from checks_in_run(dataset, report, context)
-    History(dataset.table_folder).mark_announced(report.id)
+    ReportStore(dataset.table_folder).mark_published(report.id)
     if report.errors:
-        raise metadata.failure_of(dataset, report)
+        raise metadata.step_failure(dataset, report)
 
 
 def _plain(text: str, forbidden: str) -> str:

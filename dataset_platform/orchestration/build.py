@@ -8,29 +8,29 @@ from typing import Any
 import dagster as dg
 from dagster import Definitions as Definitions
 
-from dataset_platform.config.project import ID_PATTERN, Declaration, ProjectConfig, find_root
+from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig, find_project_root
 from dataset_platform.orchestration.alerts_sensor import alerts_sensors
-from dataset_platform.orchestration.assets import dataset_asset, invalid_spec, spec_of
+from dataset_platform.orchestration.assets import asset_spec, dataset_asset, invalid_spec
 from dataset_platform.orchestration.checks import check_specs
 from dataset_platform.orchestration.freshness_sensor import freshness_sensor
 from dataset_platform.orchestration.inputs_sensor import inputs_sensor
-from dataset_platform.orchestration.overwriting import overwriting_definitions
+from dataset_platform.orchestration.overwriting import masking_definitions
 from dataset_platform.orchestration.reports_sensor import reports_sensor
 from dataset_platform.orchestration.schedules import schedule_of, timing_name
 from dataset_platform.orchestration.sensors import connection_sensor, dropzone_sensor
 from dataset_platform.orchestration.sinks import sink_definitions
-from dataset_platform.orchestration.upkeep import maintenance_schedule, upkeep_jobs
+from dataset_platform.orchestration.upkeep import lifecycle_jobs, maintenance_schedule
 
 
 def build(path: Path) -> Definitions:
-    project = ProjectConfig(find_root(path))
+    project = ProjectConfig(find_project_root(path))
     root = project.root
     datasets, invalid = project.datasets()
     if not project.ids:
-        return overwriting_definitions(project)
+        return masking_definitions(project)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)
-        specs = [*map(spec_of, datasets), *(invalid_spec(*item) for item in invalid.items())]
+        specs = [*map(asset_spec, datasets), *(invalid_spec(*item) for item in invalid.items())]
         checks = {dataset.id: check_specs(dataset) for dataset in datasets}
         assets = [dataset_asset(root, spec, checks.get(spec.key.path[-1], ())) for spec in specs]
     asset_of = dict(zip([*(dataset.id for dataset in datasets), *invalid], assets, strict=True))
@@ -47,7 +47,7 @@ def build(path: Path) -> Definitions:
         )
 
     watchers: dict[str, list[str]] = defaultdict(list)
-    timings: dict[str, list[Declaration]] = defaultdict(list)
+    timings: dict[str, list[DatasetSpec]] = defaultdict(list)
     for dataset in datasets:
         if dataset.config.source.connection and dataset.config.watches_connection:
             watchers[dataset.config.source.connection].append(dataset.id)
@@ -70,7 +70,7 @@ def build(path: Path) -> Definitions:
             *timed.values(),
             *following,
             *pushing,
-            *(upkeep_jobs(root, ids) if ids else ()),
+            *(lifecycle_jobs(root, ids) if ids else ()),
         ],
         schedules=[
             *(schedule_of(dataset, timed[name]) for name, group in timings.items() for dataset in group),
@@ -86,4 +86,4 @@ def build(path: Path) -> Definitions:
             *alerts_sensors(project, ids),
         ],
     )
-    return Definitions.merge(definitions, overwriting_definitions(project))
+    return Definitions.merge(definitions, masking_definitions(project))

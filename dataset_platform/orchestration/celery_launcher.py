@@ -9,12 +9,12 @@ from dagster._core.launcher import CheckRunHealthResult, WorkerStatus
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 
-PULSE_SECONDS = 3
-SILENCE_SECONDS = 30
-GONE = f"The run's worker has shown no sign of life for {SILENCE_SECONDS} s."
+HEARTBEAT_SECONDS = 3
+HEARTBEAT_TIMEOUT_SECONDS = 30
+GONE = f"The run's worker has shown no sign of life for {HEARTBEAT_TIMEOUT_SECONDS} s."
 
 
-def pulse_key(run_id: str) -> str:
+def heartbeat_key(run_id: str) -> str:
     return f"dsp-pulse-{run_id}"
 
 
@@ -44,4 +44,4 @@ class WatchfulCeleryRunLauncher(CeleryRunLauncher):
         return True
 
     def _has_pulse(self, run: dg.DagsterRun) -> bool:
-        return bool(self.celery.backend.client.exists(pulse_key(run.run_id)))
+        return bool(self.celery.backend.client.exists(heartbeat_key(run.run_id)))

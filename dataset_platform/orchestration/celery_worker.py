@@ -14,7 +14,7 @@ from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_execute_job_task
 from redis import RedisError
 
-from dataset_platform.orchestration.celery_launcher import PULSE_SECONDS, SILENCE_SECONDS, pulse_key
+from dataset_platform.orchestration.celery_launcher import HEARTBEAT_SECONDS, HEARTBEAT_TIMEOUT_SECONDS, heartbeat_key
 
 app = make_app({"broker": os.environ["DSP_REDIS_URL"], "backend": os.environ["DSP_REDIS_URL"]})  # type: ignore[no-untyped-call]
 app.conf.update(
@@ -37,14 +37,14 @@ _handlers: dict[int, Any] = {}
 
 def _begin(kwargs: dict[str, Any], **_: Any) -> None:
     run_id = unpack_value(kwargs["execute_job_args_packed"], ExecuteRunArgs).run_id
-    key, redis = pulse_key(run_id), app.backend.client
+    key, redis = heartbeat_key(run_id), app.backend.client
 
     def beat() -> None:
         with suppress(RedisError):
-            redis.set(key, 1, ex=SILENCE_SECONDS)
+            redis.set(key, 1, ex=HEARTBEAT_TIMEOUT_SECONDS)
 
     def keep_beating() -> None:
-        while not _ended.wait(PULSE_SECONDS):
+        while not _ended.wait(HEARTBEAT_SECONDS):
             beat()
 
     beat()

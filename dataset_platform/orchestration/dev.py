@@ -22,10 +22,10 @@ from filelock import FileLock, Timeout
 
 from dataset_platform.config.grants import GRANTS_FILE
 from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig, dataset_files
-from dataset_platform.delivery.alerts.text import OWN_DAGSTER
+from dataset_platform.delivery.alerts.text import DAGSTER_URL_VARIABLE
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.orchestration.dead_runs import end_run
-from dataset_platform.orchestration.runs import WORKING
+from dataset_platform.orchestration.runs import RUNNING_STATUSES
 
 HOST = "127.0.0.1"
 _MARK = "DSP_STARTED_BY_DEV"
@@ -40,7 +40,7 @@ def serve(root: Path, port: int, say: Callable[[str], None]) -> None:
             _end_leftovers(home)
             _check_free(port)
             _prepare(root, home)
-            os.environ[OWN_DAGSTER] = f"http://{HOST}:{port}"
+            os.environ[DAGSTER_URL_VARIABLE] = f"http://{HOST}:{port}"
             threading.Thread(target=_follow, args=(root, f"http://{HOST}:{port}", say), daemon=True).start()
             _run_dagster(root, port)
     except Timeout:
@@ -79,7 +79,7 @@ def _prepare(root: Path, home: Path) -> None:
         raise ConfigError(f"dagster.yaml: {error}") from None
     with instance:
         if "storage" not in settings:  # nobody else uses this instance, so what seems to run died with the last one
-            for run in instance.get_runs(dg.RunsFilter(statuses=WORKING)):
+            for run in instance.get_runs(dg.RunsFilter(statuses=RUNNING_STATUSES)):
                 end_run(instance, run, "`dsp dev` stopped during this run.")
 
 
@@ -104,7 +104,7 @@ def _follow(root: Path, url: str, say: Callable[[str], None]) -> None:
         if (state := _yaml_state(root)) != known and _ask(url, "mutation { reloadWorkspace { __typename } }"):
             known = state
             try:
-                ProjectConfig(root).check()
+                ProjectConfig(root).validate()
                 say("The YAML changed: reloaded.")
             except ConfigError as mistakes:
                 say(f"The YAML changed and has mistakes. The datasets that they concern do not load:\n{mistakes}")

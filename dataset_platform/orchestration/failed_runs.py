@@ -7,21 +7,21 @@ from itertools import takewhile
 import dagster as dg
 
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
-from dataset_platform.delivery.alerts.reading import STALE, Fate, switched_on_at, table_folder
+from dataset_platform.delivery.alerts.reading import MAX_ALERT_AGE, RetryStatus, alerts_enabled_at, table_folder
 from dataset_platform.orchestration.isolation import ErrorCollector
-from dataset_platform.orchestration.runs import PLACE_TAG, step_of, trigger_of
-from dataset_platform.store.history import History
+from dataset_platform.orchestration.runs import PLACE_TAG, load_step_name, trigger_of
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import Message, Report
 from dataset_platform.store.workspace import Workspace
 
-MOST_PER_TICK = 50
+MAX_FAILURES_PER_TICK = 50
 WILL_RETRY_TAG = "dagster/will_retry"
 TAG_SECONDS = 60
 """Dagster tags a run just after it has marked it as failed."""
 _FAILED = "The Dagster run failed before its load could report. Nothing was loaded."
 
 
-def fate_of(report: Report, instance: dg.DagsterInstance) -> Fate:
+def retry_status(report: Report, instance: dg.DagsterInstance) -> RetryStatus:
     run_id = report.started_by.dagster_run
     record = instance.get_run_record_by_id(run_id) if run_id and report.status == "failure" else None
     return _fate(record, instance) if record else "final"
@@ -34,9 +34,9 @@ def report_failed_runs(
     recent = dg.RunStatusChangeRecordsFilter(
         dg.DagsterEventType.RUN_FAILURE,
         after_storage_id=int(cursor) if cursor else None,
-        after_timestamp=time.time() - STALE.total_seconds() if cursor else switched_on_at(project),
+        after_timestamp=time.time() - MAX_ALERT_AGE.total_seconds() if cursor else alerts_enabled_at(project),
     )
-    for failure in instance.fetch_run_status_changes(recent, MOST_PER_TICK, ascending=True).records:
+    for failure in instance.fetch_run_status_changes(recent, MAX_FAILURES_PER_TICK, ascending=True).records:
         record = instance.get_run_record_by_id(failure.run_id)
         fate = _fate(record, instance) if record else None
         if fate == "unknown_yet":
@@ -49,7 +49,7 @@ def report_failed_runs(
     return cursor
 
 
-def _fate(record: dg.RunRecord, instance: dg.DagsterInstance) -> Fate:
+def _fate(record: dg.RunRecord, instance: dg.DagsterInstance) -> RetryStatus:
     run = record.dagster_run
     if not instance.run_retries_enabled:
         return "final"
@@ -66,7 +66,7 @@ def _unfinished(run: dg.DagsterRun, ids: list[str], instance: dg.DagsterInstance
     ends = {step.step_key: step.status and step.status.value for step in instance.get_run_step_stats(run.run_id)}
     broken = {step for step, end in ends.items() if end not in ("SUCCESS", "SKIPPED")}
     blamed = planned & broken if broken else planned - ends.keys()
-    return [dataset_id for dataset_id in ids if step_of(dataset_id) in blamed]
+    return [dataset_id for dataset_id in ids if load_step_name(dataset_id) in blamed]
 
 
 def _file(
@@ -77,7 +77,7 @@ def _file(
     instance: dg.DagsterInstance,
 ) -> None:
     folder, run = table_folder(project, dataset_id), record.dagster_run
-    history, ended_at = History(folder), datetime.fromtimestamp(failure.timestamp, UTC)
+    history, ended_at = ReportStore(folder), datetime.fromtimestamp(failure.timestamp, UTC)
     history.recover()
     created_at = record.create_timestamp.replace(tzinfo=record.create_timestamp.tzinfo or UTC)
     for report in takewhile(lambda each: each.started_at >= created_at.replace(microsecond=0), history.reports()):
@@ -98,14 +98,16 @@ def _file(
     workspace = Workspace(folder, report.id)
     try:
         workspace.open(report.to_bytes())
-        history.file(report, workspace)
+        history.save(report, workspace)
     finally:
         workspace.release()
-    history.mark_announced(report.id)  # the run itself is on the asset's page
+    history.mark_published(report.id)  # the run itself is on the asset's page
 
 
 def _words_of(run: dg.DagsterRun, dataset_id: str, failure: dg.EventLogEntry, instance: dg.DagsterInstance) -> str:
     for entry in instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE):
-        if entry.step_key == step_of(dataset_id) and (error := entry.get_dagster_event().step_failure_data.error):
+        if entry.step_key == load_step_name(dataset_id) and (
+            error := entry.get_dagster_event().step_failure_data.error
+        ):
             return (error.cause or error).message
     return failure.get_dagster_event().message or ""

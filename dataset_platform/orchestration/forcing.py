@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError
 from dataset_platform.sources.dropzone import REPORT_SUFFIX
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import Message, Report
 
 
-def is_confirmed(dataset: Declaration, force: bool, confirm: str) -> bool:
+def is_confirmed(dataset: DatasetSpec, force: bool, confirm: str) -> bool:
     """Raises ConfigError for a confirmation that does not fit, so that no run seems to have been forced in vain."""
     if confirm and confirm != dataset.id:
         raise ConfigError(f"To confirm, set confirm: {dataset.id}. Nothing was loaded.")
@@ -18,7 +18,7 @@ def is_confirmed(dataset: Declaration, force: bool, confirm: str) -> bool:
     return bool(confirm)
 
 
-def shrink_refusal(dataset: Declaration, file_name: str, message: Message) -> str:
+def shrink_refusal(dataset: DatasetSpec, file_name: str, message: Message) -> str:
     """The guard's message, with advice for someone who has the launchpad and no terminal."""
     return (
         f"{file_name}: {message.reason}. If that is right, open the asset's launchpad and run it with "
@@ -26,7 +26,7 @@ def shrink_refusal(dataset: Declaration, file_name: str, message: Message) -> st
     )
 
 
-def restore_refused_files(dataset: Declaration) -> list[str]:
+def restore_refused_files(dataset: DatasetSpec) -> list[str]:
     """Moves the delivery that the guard refused last from rejected/ back into the dropzone, and names its files.
 
     Nobody can do that by hand, since the sensor would take the files before a forced run could.
@@ -43,11 +43,11 @@ def restore_refused_files(dataset: Declaration) -> list[str]:
     return restored
 
 
-def _latest_open_refusal(dataset: Declaration) -> str | None:
+def _latest_open_refusal(dataset: DatasetSpec) -> str | None:
     """Id of the load. A file that was dismissed or superseded since must not come back."""
     from dataset_platform.delivery.status.problems import dataset_problems
 
-    history = History(dataset.table_folder)
+    history = ReportStore(dataset.table_folder)
     problems = dataset_problems(dataset)
     rejections = [(each.report, each.subject) for each in problems if each.kind == "rejected_file" and each.report]
     for load_id, name in sorted(rejections, reverse=True):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import dagster as dg
 
-from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.sensors import TICK_SECONDS
 from dataset_platform.orchestration.ticks import platform_sensor
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import Trigger
 
 TIMER_SECONDS = 60
@@ -24,7 +24,7 @@ def freshness_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
 
     @platform_sensor(root, "freshness", description, interval_seconds=TIMER_SECONDS)
     def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
-        from dataset_platform.lifecycle.checking import watch_freshness
+        from dataset_platform.lifecycle.checking import monitor_freshness
 
         started, errors, looked_at = time.time(), ErrorCollector(), 0
         known: dict[str, tuple[str, float | None]] = json.loads(context.cursor or "{}")
@@ -39,7 +39,7 @@ def freshness_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
                     continue
                 stamp = _stamp(dataset)
                 if memory is None or memory[0] != stamp or (memory[1] is not None and started >= memory[1]):
-                    stale_at = watch_freshness(dataset, Trigger(kind="sensor", name="freshness"))
+                    stale_at = monitor_freshness(dataset, Trigger(kind="sensor", name="freshness"))
                     memory = (stamp, _next_look(stale_at, started))
                     looked_at += 1
                 known[dataset_id] = memory
@@ -59,7 +59,7 @@ def _next_look(stale_at: float, now: float) -> float | None:
     return now + wait
 
 
-def _stamp(dataset: Declaration) -> str:
+def _stamp(dataset: DatasetSpec) -> str:
     """Until it changes, or the time comes, the table need not be opened."""
-    settings = f"{dataset.config.fingerprint} {dataset.timezone} {History(dataset.table_folder).stamp()}"
+    settings = f"{dataset.config.fingerprint} {dataset.timezone} {ReportStore(dataset.table_folder).change_token()}"
     return hashlib.sha256(settings.encode()).hexdigest()[:12]

@@ -8,13 +8,19 @@ from typing import Any
 import dagster as dg
 
 from dataset_platform.config.derived import PythonSource
-from dataset_platform.config.project import Declaration, ProjectConfig, in_order
+from dataset_platform.config.project import DatasetSpec, ProjectConfig, in_dependency_order
 from dataset_platform.orchestration.isolation import ErrorCollector
-from dataset_platform.orchestration.memory import Memory, fingerprint_of, memories_of, tick_result
-from dataset_platform.orchestration.runs import DATASET_TAG, WAITING, WORKING, request_load, runs_in
+from dataset_platform.orchestration.memory import SensorState, fingerprint_of, memories_of, tick_result
+from dataset_platform.orchestration.runs import (
+    DATASET_TAG,
+    QUEUED_STATUSES,
+    RUNNING_STATUSES,
+    request_load,
+    runs_with_status,
+)
 from dataset_platform.orchestration.sensors import RECHECK_SECONDS
 from dataset_platform.orchestration.ticks import platform_sensor
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import Report
 from dataset_platform.store.snapshot import Snapshot
 
@@ -27,69 +33,73 @@ def inputs_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
         now, errors = time.time(), ErrorCollector()
         memories = memories_of(context)
-        busy = {run.tags.get(DATASET_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
+        busy = {
+            run.tags.get(DATASET_TAG) for run in runs_with_status(context.instance, QUEUED_STATUSES + RUNNING_STATUSES)
+        }
         datasets = _watching(project, ids, errors)
         requests, coming = [], {dataset.id for dataset in datasets} & busy
         for dataset in datasets:
             if coming & {dataset.id, *(each.id for each in dataset.inputs)}:  # it runs once, when all have followed
                 coming.add(dataset.id)
                 continue
-            before = memories.get(dataset.id, Memory())
+            before = memories.get(dataset.id, SensorState())
             with errors.isolating(dataset.id):
-                memory = memories[dataset.id] = _look(dataset, outside_of(dataset, context.instance), before, now)
+                memory = memories[dataset.id] = _look(
+                    dataset, external_asset_versions(dataset, context.instance), before, now
+                )
                 if memory is not before and memory.attempts:
-                    requests.append(request_load(dataset.id, f"{dataset.id}:{memory.listing}:{now:.0f}", "inputs"))
+                    requests.append(request_load(dataset.id, f"{dataset.id}:{memory.fingerprint}:{now:.0f}", "inputs"))
                     coming.add(dataset.id)
         return tick_result(memories, requests, errors, "No input has changed.")
 
     return sensor
 
 
-def other_assets(dataset: Declaration) -> Sequence[dg.AssetKey]:
+def external_assets(dataset: DatasetSpec) -> Sequence[dg.AssetKey]:
     source = dataset.config.source
     return [dg.AssetKey(key.split("/")) for key in source.assets] if isinstance(source, PythonSource) else ()
 
 
-def outside_of(dataset: Declaration, instance: dg.DagsterInstance) -> dict[str, str]:
-    events = {key: instance.get_latest_materialization_event(key) for key in other_assets(dataset)}
+def external_asset_versions(dataset: DatasetSpec, instance: dg.DagsterInstance) -> dict[str, str]:
+    events = {key: instance.get_latest_materialization_event(key) for key in external_assets(dataset)}
     return {f"/{key.to_user_string()}": str(event.timestamp) for key, event in events.items() if event}
 
 
-def _watching(project: ProjectConfig, ids: list[str], errors: ErrorCollector) -> list[Declaration]:
+def _watching(project: ProjectConfig, ids: list[str], errors: ErrorCollector) -> list[DatasetSpec]:
     datasets = []
     for dataset_id in ids:
         with errors.isolating(dataset_id):
             datasets.append(project.dataset(dataset_id))
-    return in_order(dataset for dataset in datasets if dataset.config.watches_inputs)
+    return in_dependency_order(dataset for dataset in datasets if dataset.config.watches_inputs)
 
 
-def _look(dataset: Declaration, outside: dict[str, str], before: Memory, now: float) -> Memory:
+def _look(dataset: DatasetSpec, outside: dict[str, str], before: SensorState, now: float) -> SensorState:
     """Tables are opened only if a report tells of a change.
 
     What a run refused, it would refuse again until an input changes, or a dataset that its checks refer to.
     """
-    from dataset_platform.sources.derived.fingerprint import scope_of
-    from dataset_platform.sources.derived.standing import Standing
+    from dataset_platform.sources.derived.fingerprint import source_fingerprint
+    from dataset_platform.sources.derived.standing import UpstreamStatus
 
-    targets = {entry.referred_dataset.lower() for entry in dataset.config.checks if entry.references}
+    targets = {entry.referenced_dataset.lower() for entry in dataset.config.checks if entry.references}
     ids = [*(each.id for each in dataset.inputs), *(each for each in dataset.project.ids if each.lower() in targets)]
-    changes = [History(dataset.project.lake / each).latest_change_id() for each in ids]
-    fingerprint = fingerprint_of(changes, outside, scope_of(dataset), dataset.config.model_dump_json())
-    is_same = fingerprint == before.listing
+    changes = [ReportStore(dataset.project.lake / each).latest_change_id() for each in ids]
+    fingerprint = fingerprint_of(changes, outside, source_fingerprint(dataset), dataset.config.model_dump_json())
+    is_same = fingerprint == before.fingerprint
     if is_same and now < before.quiet_until:
         return before
-    standing = Standing(dataset, Snapshot(dataset.table_folder))
+    standing = UpstreamStatus(dataset, Snapshot(dataset.table_folder))
     if not standing.is_due(outside):
-        return Memory(fingerprint, 0, now + RECHECK_SECONDS)
-    latest = next((report for report in History(dataset.table_folder).reports() if report.action == "load"), None)
-    if is_same and before.attempts and (standing.staleness or (latest and latest.rejected_files)):
+        return SensorState(fingerprint, 0, now + RECHECK_SECONDS)
+    latest = next((report for report in ReportStore(dataset.table_folder).reports() if report.action == "load"), None)
+    if is_same and before.attempts and (standing.stale_message or (latest and latest.rejected_files)):
         return before
     if is_same and before.attempts >= MAX_SQL_ATTEMPTS and latest and _is_sql_error(dataset, latest):
         return before
     return before.tried(fingerprint, now)
 
 
-def _is_sql_error(dataset: Declaration, report: Report) -> bool:
+def _is_sql_error(dataset: DatasetSpec, report: Report) -> bool:
     """A Python function is tried without limit: it may depend on a service, or on a module that is fixed meanwhile."""
     is_python = isinstance(dataset.config.source, PythonSource)
     return not is_python and any(error.kind == "source_error" for error in report.errors)

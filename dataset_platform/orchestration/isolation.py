@@ -17,7 +17,7 @@ from typing import Any
 import dagster as dg
 from polars.exceptions import PanicException
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError, SourceError
 from dataset_platform.loading.privacy import shows_all_values
 
@@ -76,7 +76,7 @@ def guarded_step(step: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
     return guarded
 
 
-def output_withheld(dataset: Declaration) -> AbstractContextManager[None]:
+def output_withheld(dataset: DatasetSpec) -> AbstractContextManager[None]:
     """For work on a dataset's rows: what it prints reaches Dagster only if the dataset shows all its values."""
     return nullcontext() if shows_all_values(dataset) else output_discarded()
 

@@ -13,27 +13,27 @@ LONGEST_RETRY_SECONDS = 1800
 
 
 @dataclass(frozen=True)
-class Memory:
+class SensorState:
     """What a sensor remembers of a dataset from one tick to the next."""
 
-    listing: str = ""
+    fingerprint: str = ""
     attempts: int = 0
     quiet_until: float = 0
 
-    def tried(self, listing: str, now: float) -> "Memory":
+    def tried(self, listing: str, now: float) -> "SensorState":
         """What a run leaves as it was is tried again ever more slowly."""
-        attempts = self.attempts if listing == self.listing else 0
-        return Memory(
+        attempts = self.attempts if listing == self.fingerprint else 0
+        return SensorState(
             listing, attempts + 1, now + min(FIRST_RETRY_SECONDS * 2 ** min(attempts, 10), LONGEST_RETRY_SECONDS)
         )
 
 
-def memories_of(context: dg.SensorEvaluationContext) -> dict[str, Memory]:
-    return {key: Memory(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
+def memories_of(context: dg.SensorEvaluationContext) -> dict[str, SensorState]:
+    return {key: SensorState(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
 
 
 def tick_result(
-    memories: dict[str, Memory], requests: list[dg.RunRequest], errors: ErrorCollector, when_idle: str
+    memories: dict[str, SensorState], requests: list[dg.RunRequest], errors: ErrorCollector, when_idle: str
 ) -> dg.SensorResult:
     return dg.SensorResult(
         run_requests=requests,

@@ -9,11 +9,11 @@ import dagster as dg
 from polars.exceptions import PolarsError
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import shortened
-from dataset_platform.loading.privacy import shown_columns, shows_values, words
+from dataset_platform.loading.privacy import redacted_text, shows_values, visible_columns
 from dataset_platform.orchestration.runs import sink_key
-from dataset_platform.orchestration.shown_report import file_errors, shown_report
+from dataset_platform.orchestration.shown_report import file_errors, redacted_report
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.store.report import Report
 from dataset_platform.store.snapshot import Snapshot
@@ -23,10 +23,10 @@ PREVIEW_COLUMNS = 50
 MAX_REASONS = 10
 
 
-def of_load(dataset: Declaration, report: Report) -> dict[str, Any]:
+def load_metadata(dataset: DatasetSpec, report: Report) -> dict[str, Any]:
     """The table is shown as it is now, so that a load which is shown late does not hide a later one."""
     snapshot = Snapshot(dataset.table_folder)
-    shown = shown_columns(dataset, snapshot.columns)
+    shown = visible_columns(dataset, snapshot.columns)
     facts = {
         "dagster/row_count": snapshot.row_count,
         "dagster/column_schema": table_schema(snapshot.columns, dataset.config, shown),
@@ -41,38 +41,38 @@ def of_load(dataset: Declaration, report: Report) -> dict[str, Any]:
     return facts | _preview(snapshot, shown) if shows_values(dataset) else facts
 
 
-def of_push(dataset: Declaration, report: Report) -> dict[str, Any]:
+def push_metadata(dataset: DatasetSpec, report: Report) -> dict[str, Any]:
     facts = {"status": dg.MetadataValue.text(report.status), "report": report_json(dataset, report)}
     counts = {"dagster/row_count": report.sink_rows, **{f"rows_{name}": count for name, count in report.rows}}
     return facts | counts if report.ok else facts
 
 
-def event_of(dataset: Declaration, report: Report) -> dg.AssetMaterialization | dg.AssetObservation:
+def asset_event(dataset: DatasetSpec, report: Report) -> dg.AssetMaterialization | dg.AssetObservation:
     """For the asset's timeline, where no run of the asset itself tells of it."""
     description = markdown_text(
         f"{report.action.replace('_', ' ').capitalize()} by {report.started_by}: {report.status}"
     )
     if report.action != "load" and report.notes:
-        description += f". {markdown_text(words(dataset, report.notes[0]))}"
+        description += f". {markdown_text(redacted_text(dataset, report.notes[0]))}"
     if report.sink:
         event = dg.AssetMaterialization if report.ok else dg.AssetObservation
-        return event(sink_key(dataset.id, report.sink), description, of_push(dataset, report))
+        return event(sink_key(dataset.id, report.sink), description, push_metadata(dataset, report))
     if report.changed:
-        return dg.AssetMaterialization(dataset.id, description, of_load(dataset, report))
+        return dg.AssetMaterialization(dataset.id, description, load_metadata(dataset, report))
     facts = {"status": dg.MetadataValue.text(report.status), "report": report_json(dataset, report)}
     return dg.AssetObservation(dataset.id, description, facts)
 
 
-def failure_of(dataset: Declaration, report: Report, *, allow_retries: bool = True) -> dg.Failure:
+def step_failure(dataset: DatasetSpec, report: Report, *, allow_retries: bool = True) -> dg.Failure:
     """What a step raises for a report that ended as `failure`."""
-    reasons = [words(dataset, error) for error in report.errors]
+    reasons = [redacted_text(dataset, error) for error in report.errors]
     for file in report.rejected_files[:MAX_REASONS]:
         reasons += file_errors(dataset, report, file)[:1]
     return dg.Failure(" ".join(reasons), {"report": report_json(dataset, report)}, allow_retries)
 
 
-def report_json(dataset: Declaration, report: Report) -> dg.JsonMetadataValue:
-    return dg.MetadataValue.json(shown_report(dataset, report))
+def report_json(dataset: DatasetSpec, report: Report) -> dg.JsonMetadataValue:
+    return dg.MetadataValue.json(redacted_report(dataset, report))
 
 
 def table_schema(columns: Columns, config: DatasetConfig, shown: Collection[str] = ()) -> dg.TableSchema:
@@ -80,10 +80,12 @@ def table_schema(columns: Columns, config: DatasetConfig, shown: Collection[str]
     return dg.TableSchema([_table_column(column, config, name in shown) for name, column in columns.items()])
 
 
-def _lineage(dataset: Declaration, columns: Columns) -> dg.TableColumnLineage:
-    from dataset_platform.sources.derived.lineage import lineage_of
+def _lineage(dataset: DatasetSpec, columns: Columns) -> dg.TableColumnLineage:
+    from dataset_platform.sources.derived.lineage import column_lineage
 
-    origins = {name: sorted(origin.columns) for name, origin in lineage_of(dataset, columns).items() if origin.columns}
+    origins = {
+        name: sorted(origin.columns) for name, origin in column_lineage(dataset, columns).items() if origin.columns
+    }
     return dg.TableColumnLineage(
         {
             name: [dg.TableColumnDep(dg.AssetKey(table), theirs) for table, theirs in each]

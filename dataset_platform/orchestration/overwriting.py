@@ -6,10 +6,10 @@ from typing import Any
 
 import dagster as dg
 
-from dataset_platform.config.automations import overwritten_connections
+from dataset_platform.config.automations import overwritable_connections
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
-from dataset_platform.delivery.overwriting.jobs import Jobs
-from dataset_platform.delivery.overwriting.runs import Run, Runs
+from dataset_platform.delivery.overwriting.jobs import MaskingJobStore
+from dataset_platform.delivery.overwriting.runs import MaskingReport, MaskingReportStore
 from dataset_platform.orchestration.isolation import ErrorCollector, guarded_step, output_discarded
 from dataset_platform.orchestration.metadata import markdown_text
 from dataset_platform.orchestration.retries import NO_RETRIES
@@ -20,12 +20,12 @@ from dataset_platform.store.report import Trigger
 GROUP = "masked_in_place"
 
 
-def overwriting_definitions(project: ProjectConfig) -> dg.Definitions:
+def masking_definitions(project: ProjectConfig) -> dg.Definitions:
     try:
         platform = project.platform
     except InvalidConfig:
         return dg.Definitions()
-    names = overwritten_connections(platform)
+    names = overwritable_connections(platform)
     if not names:
         return dg.Definitions()
     shared = {
@@ -50,21 +50,23 @@ def overwriting_definitions(project: ProjectConfig) -> dg.Definitions:
     )
 
 
-def _mask(project: ProjectConfig, asked: dict[str, Any], by: Trigger, log: Callable[[str], None]) -> Run:
+def _mask(project: ProjectConfig, asked: dict[str, Any], by: Trigger, log: Callable[[str], None]) -> MaskingReport:
     from dataset_platform.delivery.overwriting import planning, run
 
     options: list[Any] = [asked.get(name) for name in ("tables", "mode", "backup", "new", "moved")]
     return run.mask(project, planning.MaskRequest(asked["connection"], asked["rule"], by, *options), log)
 
 
-def _roll_back(project: ProjectConfig, asked: dict[str, Any], by: Trigger, log: Callable[[str], None]) -> Run:
+def _roll_back(project: ProjectConfig, asked: dict[str, Any], by: Trigger, log: Callable[[str], None]) -> MaskingReport:
     from dataset_platform.delivery.overwriting import restoring, run
 
     options: list[Any] = [asked.get(name) for name in ("mode", "keep_changes", "moved")]
     return run.roll_back(project, restoring.RollbackRequest(asked["connection"], asked["name"], by, *options), log)
 
 
-def _job(root: Path, name: str, about: str, schema: dict[str, Any], work: Callable[..., Run]) -> dg.JobDefinition:
+def _job(
+    root: Path, name: str, about: str, schema: dict[str, Any], work: Callable[..., MaskingReport]
+) -> dg.JobDefinition:
     @dg.op(name=f"dsp_database_{name}", config_schema=schema, out={})
     @guarded_step
     def step(context: dg.OpExecutionContext) -> None:
@@ -72,7 +74,7 @@ def _job(root: Path, name: str, about: str, schema: dict[str, Any], work: Callab
         with output_discarded(keep_logging=True):  # its progress is logged
             run = work(project, context.op_config, trigger_of(context.run), context.log.info)
         context.log_event(_event_of(run))
-        Runs(Jobs(project, run.connection)).mark_announced(run)
+        MaskingReportStore(MaskingJobStore(project, run.connection)).mark_announced(run)
         if run.errors:
             raise dg.Failure(" ".join(run.errors))
 
@@ -88,7 +90,7 @@ def _sensor(root: Path, connections: list[str]) -> dg.SensorDefinition:
         shown, errors = 0, ErrorCollector()
         for name in connections:
             with errors.isolating(name):
-                runs = Runs(Jobs(project, name))
+                runs = MaskingReportStore(MaskingJobStore(project, name))
                 for run in runs.unannounced():
                     own = context.instance.get_run_by_id(run.started_by.dagster_run or "")
                     if own and not own.is_finished and run.finished_at:
@@ -101,7 +103,7 @@ def _sensor(root: Path, connections: list[str]) -> dg.SensorDefinition:
     return sensor
 
 
-def _event_of(run: Run) -> dg.AssetMaterialization | dg.AssetObservation:
+def _event_of(run: MaskingReport) -> dg.AssetMaterialization | dg.AssetObservation:
     texts = {"action": run.action, "status": run.status, "started_by": str(run.started_by), "backup": run.backup}
     facts: dict[str, Any] = {name: dg.MetadataValue.text(text) for name, text in texts.items() if text}
     facts |= {f"rows_{name}": count for name, count in run.rows}

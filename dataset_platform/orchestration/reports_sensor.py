@@ -15,10 +15,10 @@ from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.memory import fingerprint_of
 from dataset_platform.orchestration.sensors import RECHECK_SECONDS, TICK_SECONDS
 from dataset_platform.orchestration.ticks import platform_sensor
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import Report
 
-MOST_PER_TICK = 50
+MAX_REPORTS_PER_TICK = 50
 
 
 def reports_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
@@ -48,11 +48,11 @@ class _Tick:
         self.shown = 0
 
     def show_reports(self, dataset_id: str) -> None:
-        history = History(self._project.lake / dataset_id)
+        history = ReportStore(self._project.lake / dataset_id)
         history.recover()
         change = history.latest_change_id()
-        news = history.unannounced(MOST_PER_TICK - self.shown)
-        may_have_missed = not news and self.shown < MOST_PER_TICK and self.known.get(dataset_id) != change
+        news = history.unpublished(MAX_REPORTS_PER_TICK - self.shown)
+        may_have_missed = not news and self.shown < MAX_REPORTS_PER_TICK and self.known.get(dataset_id) != change
         if may_have_missed:
             news = self._missed(history, change, dataset_id)
         for report in news:
@@ -60,27 +60,27 @@ class _Tick:
                 break
             dataset = self._project.dataset(dataset_id)
             self.known.pop(_checks_key(dataset_id), None)
-            self._instance.report_runless_asset_event(metadata.event_of(dataset, report))
+            self._instance.report_runless_asset_event(metadata.asset_event(dataset, report))
             announce_results(dataset, report, self._instance)
-            history.mark_announced(report.id)
+            history.mark_published(report.id)
             self.shown += 1
         if may_have_missed:
             self.known[dataset_id] = change
 
     def update_checks(self, dataset_id: str) -> None:
         """This is how a check turns green when its problem is dismissed or solved outside Dagster."""
-        from dataset_platform.delivery.status.problems import problems_stamp
+        from dataset_platform.delivery.status.problems import problems_change_token
 
         if time.monotonic() > self._deadline:  # the stamps are kept, so the next tick gets further
             return
         # Damage and other tools' changes leave no report. The offset spreads the datasets' turns over the period.
         period = (time.time() + zlib.crc32(dataset_id.encode())) // RECHECK_SECONDS
-        stamp = fingerprint_of(problems_stamp(self._project, dataset_id), period)[:8]
+        stamp = fingerprint_of(problems_change_token(self._project, dataset_id), period)[:8]
         key = _checks_key(dataset_id)
         if self.known.get(key) != stamp and update_checks(self._project.dataset(dataset_id), self._instance):
             self.known[key] = stamp
 
-    def _missed(self, history: History, change: str | None, dataset_id: str) -> list[Report]:
+    def _missed(self, history: ReportStore, change: str | None, dataset_id: str) -> list[Report]:
         """The table's latest change, if another Dagster instance showed it and this one did not."""
         event = self._instance.get_latest_materialization_event(dg.AssetKey(dataset_id))
         shown = event.asset_materialization.metadata.get("load") if event and event.asset_materialization else None

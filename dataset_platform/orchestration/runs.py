@@ -13,8 +13,8 @@ SINK_TAG = "dsp/sink"
 PLACE_TAG = "dsp/place"
 Place = Literal["dropzone", "connection", "inputs"]
 
-WAITING = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED]
-WORKING = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+QUEUED_STATUSES = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED]
+RUNNING_STATUSES = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 
 
 def request_load(dataset_id: str, run_key: str | None = None, place: Place | None = None) -> dg.RunRequest:
@@ -29,11 +29,11 @@ def choice_field(name: str, choices: list[str]) -> dg.Field:
     return dg.Field(dg.Enum(f"{name}_{checksum:08x}", list(map(dg.EnumValue, choices))))
 
 
-def step_of(dataset_id: str) -> str:
+def load_step_name(dataset_id: str) -> str:
     return f"load_{dataset_id}"
 
 
-def push_step_of(dataset_id: str, sink: str) -> str:
+def push_step_name(dataset_id: str, sink: str) -> str:
     return f"push_{dataset_id}__{sink}"
 
 
@@ -47,7 +47,7 @@ def sink_key(dataset_id: str, sink: str) -> dg.AssetKey:
     return dg.AssetKey(["sinks", dataset_id, sink])
 
 
-def runs_in(instance: dg.DagsterInstance, statuses: list[dg.DagsterRunStatus]) -> list[dg.DagsterRun]:
+def runs_with_status(instance: dg.DagsterInstance, statuses: list[dg.DagsterRunStatus]) -> list[dg.DagsterRun]:
     return list(instance.get_runs(dg.RunsFilter(statuses=statuses)))
 
 

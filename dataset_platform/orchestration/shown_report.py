@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from dataset_platform.config.checks import rules_of
-from dataset_platform.config.project import Declaration
-from dataset_platform.loading.privacy import shows_all_values, words
+from dataset_platform.config.checks import expand_checks
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.loading.privacy import redacted_text, shows_all_values
 from dataset_platform.orchestration.forcing import shrink_refusal
 from dataset_platform.store.report import CheckResult, FileReport, Report
 
@@ -33,51 +33,53 @@ _FILE_FIELDS = {"name", "status", "size", "batch", "rows", "missing_columns"}
 _CHECK_FIELDS = {"name", "severity", "passed"}
 
 
-def shown_report(dataset: Declaration, report: Report) -> dict[str, Any]:
+def redacted_report(dataset: DatasetSpec, report: Report) -> dict[str, Any]:
     files = sorted(report.files, key=lambda file: file.status != "rejected")[:MAX_FILES]
     return {
         **report.model_dump(mode="json", include=_REPORT_FIELDS),
-        "errors": [words(dataset, message) for message in report.errors],
-        "notes": [words(dataset, message) for message in report.notes],
+        "errors": [redacted_text(dataset, message) for message in report.errors],
+        "notes": [redacted_text(dataset, message) for message in report.notes],
         "files": [_shown_file(dataset, report, file) for file in files],
         "files_not_shown": len(report.files) - len(files),
         "checks": [_shown_check(dataset, result) for result in report.checks],
     }
 
 
-def file_errors(dataset: Declaration, report: Report, file: FileReport) -> list[str]:
+def file_errors(dataset: DatasetSpec, report: Report, file: FileReport) -> list[str]:
     """A refusal outside Dagster keeps its own advice, since the launchpad cannot take a named file again."""
     is_own_run = report.started_by.dagster_run is not None
     return [
-        shrink_refusal(dataset, file.name, error) if error.kind == "shrink" and is_own_run else words(dataset, error)
+        shrink_refusal(dataset, file.name, error)
+        if error.kind == "shrink" and is_own_run
+        else redacted_text(dataset, error)
         for error in file.errors
     ]
 
 
-def shown_measure(dataset: Declaration, result: CheckResult) -> float | None:
+def redacted_measurement(dataset: DatasetSpec, result: CheckResult) -> float | None:
     """Counts are shown. The age of a column's newest value would give that value away."""
     is_no_value = any(
         rule.name == result.name and not (rule.kind == "freshness" and rule.columns)
-        for rule in rules_of(dataset.config.checks)
+        for rule in expand_checks(dataset.config.checks)
     )
     return result.measured if is_no_value or shows_all_values(dataset) else None
 
 
-def _shown_file(dataset: Declaration, report: Report, file: FileReport) -> dict[str, Any]:
+def _shown_file(dataset: DatasetSpec, report: Report, file: FileReport) -> dict[str, Any]:
     """Only headers that became columns are named. Those of a rejected file may be its first row of data."""
     columns = file.columns if file.status == "loaded" else []
     return {
         **file.model_dump(mode="json", include=_FILE_FIELDS),
         "errors": file_errors(dataset, report, file),
-        "notes": [words(dataset, message) for message in file.notes],
+        "notes": [redacted_text(dataset, message) for message in file.notes],
         "columns": columns,
         "extra_columns": [name for name in file.extra_columns if name in columns],
     }
 
 
-def _shown_check(dataset: Declaration, result: CheckResult) -> dict[str, Any]:
+def _shown_check(dataset: DatasetSpec, result: CheckResult) -> dict[str, Any]:
     return {
         **result.model_dump(mode="json", include=_CHECK_FIELDS),
-        "measured": shown_measure(dataset, result),
-        "message": words(dataset, result.message),
+        "measured": redacted_measurement(dataset, result),
+        "message": redacted_text(dataset, result.message),
     }

@@ -7,17 +7,25 @@ from typing import Any
 
 import dagster as dg
 
-from dataset_platform.config.project import Declaration, ProjectConfig
-from dataset_platform.delivery.sinks.target import Target
-from dataset_platform.loading.privacy import words
-from dataset_platform.loading.request import Request
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.delivery.sinks.target import SinkTarget
+from dataset_platform.loading.privacy import redacted_text
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.isolation import ErrorCollector, guarded_step, output_withheld
-from dataset_platform.orchestration.memory import Memory, fingerprint_of, memories_of, tick_result
-from dataset_platform.orchestration.runs import SINK_TAG, WAITING, WORKING, push_step_of, runs_in, sink_key, trigger_of
+from dataset_platform.orchestration.memory import SensorState, fingerprint_of, memories_of, tick_result
+from dataset_platform.orchestration.runs import (
+    QUEUED_STATUSES,
+    RUNNING_STATUSES,
+    SINK_TAG,
+    push_step_name,
+    runs_with_status,
+    sink_key,
+    trigger_of,
+)
 from dataset_platform.orchestration.sensors import RECHECK_SECONDS
 from dataset_platform.orchestration.ticks import platform_sensor
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -30,9 +38,9 @@ class PushOptions(dg.Config):
     """Go on with a table that is stale."""
 
 
-def sink_definitions(root: Path, datasets: list[tuple[Declaration, dg.AssetSpec]]) -> tuple[list[Any], ...]:
+def sink_definitions(root: Path, datasets: list[tuple[DatasetSpec, dg.AssetSpec]]) -> tuple[list[Any], ...]:
     """Assets, jobs and sensors."""
-    targets = [(Target(dataset, name), spec) for dataset, spec in datasets for name in dataset.config.sinks]
+    targets = [(SinkTarget(dataset, name), spec) for dataset, spec in datasets for name in dataset.config.sinks]
     if not targets:
         return [], [], []
     assets = [_asset(root, target, spec) for target, spec in targets]
@@ -42,7 +50,7 @@ def sink_definitions(root: Path, datasets: list[tuple[Declaration, dg.AssetSpec]
     return assets, [job], [_sensor(root, [(target.dataset.id, target.name) for target, _ in targets], job)]
 
 
-def _asset(root: Path, target: Target, upstream: dg.AssetSpec) -> dg.AssetsDefinition:
+def _asset(root: Path, target: SinkTarget, upstream: dg.AssetSpec) -> dg.AssetsDefinition:
     dataset_id, name, sink = target.dataset.id, target.name, target.sink
     spec = dg.AssetSpec(
         sink_key(dataset_id, name),
@@ -54,21 +62,23 @@ def _asset(root: Path, target: Target, upstream: dg.AssetSpec) -> dg.AssetsDefin
         metadata={"connection": dg.MetadataValue.text(sink.connection), "table": dg.MetadataValue.text(target.table)},
     )
 
-    @dg.multi_asset(name=push_step_of(dataset_id, name), specs=[spec], pool=f"dsp_{push_step_of(dataset_id, name)}")
+    @dg.multi_asset(name=push_step_name(dataset_id, name), specs=[spec], pool=f"dsp_{push_step_name(dataset_id, name)}")
     @guarded_step
     def asset(context: dg.AssetExecutionContext, config: PushOptions) -> Iterator[Any]:
         from dataset_platform.delivery.sinks.push import push
 
         dataset = ProjectConfig(root).dataset(dataset_id)  # read again, so that an edit needs no reload
         with output_withheld(dataset):
-            report = push(Target(dataset, name), Request(trigger_of(context.run), full=config.full, force=config.force))
+            report = push(
+                SinkTarget(dataset, name), LoadRequest(trigger_of(context.run), full=config.full, force=config.force)
+            )
         for note in report.notes:
-            context.log.info(words(dataset, note))
+            context.log.info(redacted_text(dataset, note))
         if report.ok:
-            yield dg.MaterializeResult(asset_key=spec.key, metadata=metadata.of_push(dataset, report))
-        History(dataset.table_folder).mark_announced(report.id)
+            yield dg.MaterializeResult(asset_key=spec.key, metadata=metadata.push_metadata(dataset, report))
+        ReportStore(dataset.table_folder).mark_published(report.id)
         if not report.ok:
-            raise metadata.failure_of(dataset, report)
+            raise metadata.step_failure(dataset, report)
 
     return asset
 
@@ -78,28 +88,32 @@ def _sensor(root: Path, sinks: list[tuple[str, str]], job: Any) -> dg.SensorDefi
     def sensor(context: dg.SensorEvaluationContext, project: ProjectConfig) -> dg.SensorResult:
         now = time.time()
         memories = memories_of(context)
-        busy = {run.tags.get(SINK_TAG) for run in runs_in(context.instance, WAITING + WORKING)}
+        busy = {
+            run.tags.get(SINK_TAG) for run in runs_with_status(context.instance, QUEUED_STATUSES + RUNNING_STATUSES)
+        }
         requests, errors = [], ErrorCollector()
         for dataset_id, name in sinks:
             if (label := f"{dataset_id}.{name}") in busy:
                 continue
-            before = memories.get(label, Memory())
+            before = memories.get(label, SensorState())
             with errors.isolating(label):
-                memory = memories[label] = _look(Target(project.dataset(dataset_id), name), before, now)
+                memory = memories[label] = _look(SinkTarget(project.dataset(dataset_id), name), before, now)
                 if memory is not before and memory.attempts:
-                    run_key, key = f"{label}:{memory.listing}:{now:.0f}", sink_key(dataset_id, name)
+                    run_key, key = f"{label}:{memory.fingerprint}:{now:.0f}", sink_key(dataset_id, name)
                     requests.append(dg.RunRequest(run_key, tags={SINK_TAG: label}, asset_selection=[key]))
         return tick_result(memories, requests, errors, "No sink is behind its dataset.")
 
     return sensor
 
 
-def _look(target: Target, before: Memory, now: float) -> Memory:
+def _look(target: SinkTarget, before: SensorState, now: float) -> SensorState:
     """The table is opened only if a report tells of a change."""
     folder = target.dataset.table_folder
-    fingerprint = fingerprint_of(History(folder).latest_change_id(), target.scope, target.sink.model_dump_json())
-    if fingerprint == before.listing and now < before.quiet_until:
+    fingerprint = fingerprint_of(
+        ReportStore(folder).latest_change_id(), target.settings_fingerprint, target.sink.model_dump_json()
+    )
+    if fingerprint == before.fingerprint and now < before.quiet_until:
         return before
-    if target.sink.watch and target.is_due(Snapshot(folder)):
+    if target.sink.watch and target.is_behind(Snapshot(folder)):
         return before.tried(fingerprint, now)
-    return Memory(fingerprint, 0, now + RECHECK_SECONDS)
+    return SensorState(fingerprint, 0, now + RECHECK_SECONDS)

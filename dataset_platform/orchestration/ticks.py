@@ -43,7 +43,7 @@ def platform_sensor(
                 project = ProjectConfig(root)
                 result = tick(context, project)
                 if time.time() >= renew_at:
-                    renew_at = time.time() + heartbeats.RENEWAL.total_seconds()
+                    renew_at = time.time() + heartbeats.HEARTBEAT_INTERVAL.total_seconds()
                     heartbeats.record_sensor_tick(project.lake, name, interval_seconds, datetime.now(UTC))
             return dg.SensorResult(skip_reason=errors.lines[0]) if result is None else result
 

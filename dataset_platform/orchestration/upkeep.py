@@ -8,32 +8,34 @@ from typing import Any
 import dagster as dg
 
 from dataset_platform.config.automations import MAINTENANCE_CRON, MAINTENANCE_SCHEDULE
-from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.lifecycle import backups, going_back
-from dataset_platform.lifecycle.change import Change, carry_out
-from dataset_platform.loading.privacy import words
-from dataset_platform.loading.request import Request
+from dataset_platform.lifecycle.change import TableChange, apply_change
+from dataset_platform.loading.privacy import redacted_text
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.isolation import ErrorCollector, guarded_step, output_withheld
 from dataset_platform.orchestration.retries import NO_RETRIES
 from dataset_platform.orchestration.runs import choice_field, trigger_of
 from dataset_platform.orchestration.ticks import platform_schedule
-from dataset_platform.store.delta_log import versions
-from dataset_platform.store.history import History
+from dataset_platform.store.delta_log import available_versions
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import Report
 
 
-def upkeep_jobs(root: Path, ids: list[str]) -> list[dg.JobDefinition]:
+def lifecycle_jobs(root: Path, ids: list[str]) -> list[dg.JobDefinition]:
     dataset = choice_field("DatasetId", ids)
 
-    def job(name: str, description: str, options: dict[str, Any], change: Callable[..., Change]) -> dg.JobDefinition:
+    def job(
+        name: str, description: str, options: dict[str, Any], change: Callable[..., TableChange]
+    ) -> dg.JobDefinition:
         @dg.op(name=f"dsp_{name}", config_schema={"dataset": dataset, **options}, out={})
         @guarded_step
         def step(context: dg.OpExecutionContext) -> None:
             chosen = ProjectConfig(root).dataset(context.op_config["dataset"])
             asked = change(*(context.op_config[option] for option in options))
-            _run(context, chosen, partial(carry_out, chosen, change=asked))
+            _run(context, chosen, partial(apply_change, chosen, change=asked))
 
         return _job_of(step, f"dataset_{name}", description)
 
@@ -50,15 +52,15 @@ def maintenance_schedule(root: Path, timezone: str) -> dg.ScheduleDefinition:
     @guarded_step
     def step(context: dg.OpExecutionContext) -> None:
         from dataset_platform.delivery import erasure
-        from dataset_platform.delivery.overwriting.jobs import restrict_backups
+        from dataset_platform.delivery.overwriting.jobs import make_backups_private
 
         project, errors = ProjectConfig(root), ErrorCollector()
         with errors.isolating("The backups of masking in place"):
-            restrict_backups(project)
+            make_backups_private(project)
         for dataset_id in project.ids:
             with errors.isolating(dataset_id):
                 dataset = project.dataset(dataset_id)
-                if versions(dataset.table_folder):
+                if available_versions(dataset.table_folder):
                     _run(context, dataset, partial(erasure.maintain, dataset))
         if errors.lines:
             raise dg.Failure("\n".join(errors.lines))
@@ -80,13 +82,13 @@ def _job_of(step: dg.OpDefinition, name: str, description: str) -> dg.JobDefinit
     )
 
 
-def _run(context: dg.OpExecutionContext, dataset: Declaration, work: Callable[[Request], Report]) -> None:
+def _run(context: dg.OpExecutionContext, dataset: DatasetSpec, work: Callable[[LoadRequest], Report]) -> None:
     with output_withheld(dataset):
-        report = work(Request(trigger_of(context.run)))
+        report = work(LoadRequest(trigger_of(context.run)))
     for note in report.all_notes():
-        context.log.info(f"{dataset.id}: {words(dataset, note)}")
-    if report.is_news:
-        context.log_event(metadata.event_of(dataset, report))
-    History(dataset.table_folder).mark_announced(report.id)
+        context.log.info(f"{dataset.id}: {redacted_text(dataset, note)}")
+    if report.is_notable:
+        context.log_event(metadata.asset_event(dataset, report))
+    ReportStore(dataset.table_folder).mark_published(report.id)
     if report.errors:
-        raise PlatformError(" ".join(words(dataset, error) for error in report.errors))
+        raise PlatformError(" ".join(redacted_text(dataset, error) for error in report.errors))

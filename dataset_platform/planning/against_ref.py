@@ -7,44 +7,44 @@ from pathlib import Path
 from dataset_platform.config.grants import GRANTS_FILE, GrantsConfig
 from dataset_platform.config.project import (
     PLATFORM_FILE,
-    Declaration,
+    DatasetSpec,
     InvalidConfig,
     ProjectConfig,
     dataset_files,
-    in_order,
+    in_dependency_order,
 )
 from dataset_platform.delivery.sinks.overwrite import overwrite_notes
-from dataset_platform.planning.column_flow import ColumnFlow
-from dataset_platform.planning.declared import add_downstream, how_to_rename, untriggered
-from dataset_platform.planning.forecast import forecast
-from dataset_platform.planning.git_ref import project_at
-from dataset_platform.planning.grants import grant_changes
+from dataset_platform.planning.column_flow import ColumnImpact
+from dataset_platform.planning.declared import add_downstream, missing_trigger_effects, rename_advice
+from dataset_platform.planning.forecast import predict_effects
+from dataset_platform.planning.git_ref import checkout_project
+from dataset_platform.planning.grants import grant_effects
 from dataset_platform.planning.invalid import split_invalid
-from dataset_platform.planning.plan import Changes, DatasetChanges, Effect, Plan, effect, plan_of
-from dataset_platform.planning.settings import dataset_settings, differences, settings_of, stating
-from dataset_platform.planning.shapes import Shape
+from dataset_platform.planning.plan import Changes, DatasetChanges, Effect, Plan, build_plan, effect
+from dataset_platform.planning.settings import dataset_settings, diff_settings, explicit_settings, flatten_settings
+from dataset_platform.planning.shapes import PredictedSchema
 from dataset_platform.planning.sinks import changed_sinks, sink_effect
 from dataset_platform.planning.surroundings import settings_in_project
 
-LEAST_LIKENESS = 0.7
+MIN_SIMILARITY = 0.7
 
 
 def plan_against_ref(project: ProjectConfig, ref: str) -> Plan:
     datasets, invalid = split_invalid(project)
-    with project_at(project.root, ref) as root:
+    with checkout_project(project.root, ref) as root:
         base = ProjectConfig(root) if (root / PLATFORM_FILE).is_file() else None
         files = {path.stem: path for path in dataset_files(root)} if base else {}
         gone = {name: path for name, path in files.items() if name not in project.ids}
         former = dict(_renamings(gone, [each for each in datasets if each.id not in files]))
         planned = []
         for dataset in datasets:
-            changes = DatasetChanges(id=dataset.id, status="new", file=project.shown(dataset.file))
+            changes = DatasetChanges(id=dataset.id, status="new", file=project.relative_path(dataset.file))
             if base and (old_id := former.get(dataset.id, dataset.id)) in files:
                 _compare(base, files[old_id], dataset, changes)
             else:
                 plain = dataset_settings(type(dataset.config)())
-                changes.settings = differences(plain, dataset_settings(dataset.config))
-            changes.effects += untriggered(dataset) if changes.status != "unchanged" else ()
+                changes.settings = diff_settings(plain, dataset_settings(dataset.config))
+            changes.effects += missing_trigger_effects(dataset) if changes.status != "unchanged" else ()
             changes.effects += _sink_effects(dataset, changes)
             planned.append(changes)
         _add_column_effects(base, datasets, {each.id: each for each in planned}, former)
@@ -52,28 +52,28 @@ def plan_against_ref(project: ProjectConfig, ref: str) -> Plan:
             text = f"Its YAML file is gone. Nothing loads its table any more, which stays until: dsp drop {name}"
             planned.append(DatasetChanges(id=name, status="orphaned", effects=[effect("storage", "warns", text)]))
         add_downstream(planned, datasets)
-        return plan_of(ref, _project_changes(base, project), [*invalid, *planned])
+        return build_plan(ref, _project_changes(base, project), [*invalid, *planned])
 
 
-def _sink_effects(dataset: Declaration, changes: DatasetChanges) -> list[Effect]:
+def _sink_effects(dataset: DatasetSpec, changes: DatasetChanges) -> list[Effect]:
     """Only of the sinks that change, or every pull request would have them."""
     names = set(changed_sinks(dataset, changes.settings))
     return [sink_effect(note) for note in overwrite_notes(dataset, reads_storage=False) if note.sink in names]
 
 
 def _add_column_effects(
-    base: ProjectConfig | None, datasets: list[Declaration], planned: dict[str, DatasetChanges], former: dict[str, str]
+    base: ProjectConfig | None, datasets: list[DatasetSpec], planned: dict[str, DatasetChanges], former: dict[str, str]
 ) -> None:
     """`former` has the old ids of renamed datasets."""
     if all(changes.status == "unchanged" for changes in planned.values()):
         return
     olds = {old.id: old for old in base.datasets()[0]} if base else {}
-    at_base, flow = ColumnFlow(), ColumnFlow()
-    for each in in_order(olds.values()):
-        at_base.add(each, each.config, Shape())
-    for dataset in in_order(datasets):
+    at_base, flow = ColumnImpact(), ColumnImpact()
+    for each in in_dependency_order(olds.values()):
+        at_base.add(each, each.config, PredictedSchema())
+    for dataset in in_dependency_order(datasets):
         old = olds.get(former.get(dataset.id, dataset.id))
-        before = at_base.after[old.id.lower()] if old else Shape()
+        before = at_base.after[old.id.lower()] if old else PredictedSchema()
         if planned[dataset.id].status == "unchanged" and not flow.changing(dataset.config.selections):
             flow.add_unchanged(dataset, before)
         else:
@@ -82,8 +82,8 @@ def _add_column_effects(
         planned[dataset.id].effects += flow.effects(dataset.id)
 
 
-def _compare(base: ProjectConfig, file: Path, dataset: Declaration, changes: DatasetChanges) -> None:
-    was, is_renamed = base.shown(file), file.stem != dataset.id
+def _compare(base: ProjectConfig, file: Path, dataset: DatasetSpec, changes: DatasetChanges) -> None:
+    was, is_renamed = base.relative_path(file), file.stem != dataset.id
     try:
         old = base.dataset(file.stem)
     except InvalidConfig as error:
@@ -91,30 +91,32 @@ def _compare(base: ProjectConfig, file: Path, dataset: Declaration, changes: Dat
         text = f"It was not valid at the base ({place}), so its settings cannot be compared."
         changes.effects.append(effect("file", "warns", text))
     else:
-        changes.settings = differences(*(settings_in_project(e) | stating({"space": e.space}) for e in (old, dataset)))
-        changes.effects += forecast(old, dataset, changes.settings)
+        changes.settings = diff_settings(
+            *(settings_in_project(e) | explicit_settings({"space": e.space}) for e in (old, dataset))
+        )
+        changes.effects += predict_effects(old, dataset, changes.settings)
     changes.status = "changed" if changes.settings or changes.effects else "unchanged"
     if is_renamed:
         changes.status = "renamed"
-        changes.effects.append(effect("file", "warns", f"It was {was}. {how_to_rename(file.stem, dataset.id)}"))
+        changes.effects.append(effect("file", "warns", f"It was {was}. {rename_advice(file.stem, dataset.id)}"))
     elif was != changes.file:
         changes.status = "moved"
         changes.effects.append(effect("file", "informs", f"It was {was}. It keeps its table."))
 
 
-def _renamings(gone: dict[str, Path], new: list[Declaration]) -> Iterator[tuple[str, str]]:
+def _renamings(gone: dict[str, Path], new: list[DatasetSpec]) -> Iterator[tuple[str, str]]:
     """New ids with their old ones: files that are more like each other than either is like any other."""
     old_words = {name: _words(path) for name, path in gone.items()}
     likeness = {
         (dataset.id, name): 2 if name.lower() == dataset.id.lower() else matcher.ratio()
         for dataset, words in ((each, _words(each.file)) for each in new if gone)
         for name in gone
-        if (matcher := SequenceMatcher(None, old_words[name], words)).quick_ratio() >= LEAST_LIKENESS
+        if (matcher := SequenceMatcher(None, old_words[name], words)).quick_ratio() >= MIN_SIMILARITY
         or name.lower() == dataset.id.lower()
     }
     for pair, score in likeness.items():
         rivals = (other for each, other in likeness.items() if each != pair and set(each) & set(pair))
-        if score >= LEAST_LIKENESS and all(other < score for other in rivals):
+        if score >= MIN_SIMILARITY and all(other < score for other in rivals):
             yield pair
 
 
@@ -124,12 +126,12 @@ def _words(path: Path) -> list[bytes]:
 
 
 def _project_changes(base: ProjectConfig | None, project: ProjectConfig) -> Changes:
-    changes, before = Changes(effects=list(_grants_changes(base, project))), settings_of(type(project.platform)())
+    changes, before = Changes(effects=list(_grants_changes(base, project))), flatten_settings(type(project.platform)())
     if base is None:
         changes.effects.append(effect("file", "informs", "The base has no project in this folder."))
     else:
         try:
-            before = settings_of(base.platform)
+            before = flatten_settings(base.platform)
         except InvalidConfig:
             text = f"{PLATFORM_FILE} was not valid at the base, so all of its settings are listed."
             changes.effects.append(effect("file", "warns", text))
@@ -137,7 +139,7 @@ def _project_changes(base: ProjectConfig | None, project: ProjectConfig) -> Chan
             if base.platform.storage != project.platform.storage:
                 text = "Tables do not follow storage: every dataset starts empty, unless they are copied there first."
                 changes.effects.append(effect("storage", "warns", text))
-    changes.settings = differences(before, settings_of(project.platform))
+    changes.settings = diff_settings(before, flatten_settings(project.platform))
     return changes
 
 
@@ -147,4 +149,4 @@ def _grants_changes(base: ProjectConfig | None, project: ProjectConfig) -> Itera
         before = base.grants if base else before
     except InvalidConfig:
         yield effect("file", "warns", f"{GRANTS_FILE} was not valid at the base, so all of its entries are new.")
-    yield from grant_changes(before, project.grants)
+    yield from grant_effects(before, project.grants)

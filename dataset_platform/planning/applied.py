@@ -9,14 +9,14 @@ import polars as pl
 from pydantic import ValidationError
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import counted
-from dataset_platform.loading.prepared_keys import stored_settings
-from dataset_platform.planning.declared import reading_changes
+from dataset_platform.loading.prepared_keys import stored_reading_settings
+from dataset_platform.planning.declared import changed_read_settings
 from dataset_platform.planning.plan import Effect, effect
-from dataset_platform.planning.settings import as_written, dataset_settings, differences
-from dataset_platform.store.history import History
-from dataset_platform.store.originals import originals
+from dataset_platform.planning.settings import dataset_settings, diff_settings, normalize_duration
+from dataset_platform.store.history import ReportStore
+from dataset_platform.store.originals import list_originals
 from dataset_platform.store.report import Report
 from dataset_platform.store.snapshot import Snapshot
 
@@ -26,7 +26,7 @@ def as_reported(config: DatasetConfig) -> DatasetConfig:
     return _parsed(config.model_dump(mode="json", by_alias=True))
 
 
-def last_applied(snapshot: Snapshot, now: DatasetConfig | None) -> DatasetConfig | None:
+def last_load_config(snapshot: Snapshot, now: DatasetConfig | None) -> DatasetConfig | None:
     """At the latest load that did not fail. An option of that one load is no setting, so `now` stands in for it."""
     report = _latest(snapshot.folder, lambda each: each.action in ("load", "reload"))
     config = _config_of(report) if report else None
@@ -38,11 +38,11 @@ def last_applied(snapshot: Snapshot, now: DatasetConfig | None) -> DatasetConfig
         usual = snapshot.ledger.entries().filter(pl.col("options").str.json_path_match("$.mode").is_null())
         modes = usual.select("mode").tail(1).collect().to_series()
         mode = now.mode if now.mode == config.mode or modes.is_empty() else modes.item()
-        config = config.in_mode(mode)
+        config = config.with_mode(mode)
     return config.model_copy(update={"load": config.load.model_copy(update=own)})
 
 
-def last_expired_by(folder: Path) -> DatasetConfig | None:
+def last_retention_config(folder: Path) -> DatasetConfig | None:
     """At the latest run that applied `keep`. A refresh that finds nothing new does not."""
     report = _latest(
         folder, lambda each: each.action in ("maintain", "reload") or any(f.status == "loaded" for f in each.files)
@@ -51,7 +51,7 @@ def last_expired_by(folder: Path) -> DatasetConfig | None:
 
 
 def _latest(folder: Path, counts: Callable[[Report], bool]) -> Report | None:
-    reports = History(folder).reports()
+    reports = ReportStore(folder).reports()
     return next((each for each in reports if each.status in ("success", "warning") and counts(each)), None)
 
 
@@ -72,7 +72,7 @@ def _without_former_default(dump: dict[str, Any]) -> dict[str, Any]:
 
 def _parsed(dump: dict[str, Any]) -> DatasetConfig:
     def respelled(section: dict[str, Any], *keys: str) -> dict[str, Any]:
-        return section | {key: as_written(section[key]) for key in keys if section.get(key)}
+        return section | {key: normalize_duration(section[key]) for key in keys if section.get(key)}
 
     own = {key: value for key, value in dump.items() if key != "options"}
     own["keep"] = respelled(own.get("keep", {}), "age", "undo")
@@ -80,19 +80,19 @@ def _parsed(dump: dict[str, Any]) -> DatasetConfig:
     return DatasetConfig.model_validate(own)
 
 
-def read_otherwise(dataset: Declaration, snapshot: Snapshot) -> Iterator[Effect]:
+def reload_effects(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Effect]:
     """Batches that today's settings would read otherwise."""
-    now, batches = DatasetConfig.model_validate_json(dataset.config.reading_settings), defaultdict[str, set[int]](set)
-    for settings, numbers in stored_settings(snapshot.ledger, snapshot.ledger.state):
+    now, batches = DatasetConfig.model_validate_json(dataset.config.read_settings_json), defaultdict[str, set[int]](set)
+    for settings, numbers in stored_reading_settings(snapshot.ledger, snapshot.ledger.state):
         then = DatasetConfig.model_validate_json(settings)
-        for key in reading_changes(then, now, differences(dataset_settings(then), dataset_settings(now))):
+        for key in changed_read_settings(then, now, diff_settings(dataset_settings(then), dataset_settings(now))):
             batches[key].update(numbers)
     if not batches:
         return
     way = f"To read them again: dsp reload {dataset.id}"
     if dataset.config.is_derived:
         way = f"To build them again: dsp refresh {dataset.id} --full"
-    elif set(snapshot.ledger.live_entries()["sha256"]) - {sha256 for sha256, _ in originals(snapshot.folder)}:
+    elif set(snapshot.ledger.live_entries()["sha256"]) - {sha256 for sha256, _ in list_originals(snapshot.folder)}:
         way = "Not all originals are kept, so dsp reload cannot read them again."
     count = counted(len(set[int]().union(*batches.values())), "batch")
     yield effect("reload", "warns", f"The rows of {count} stay as they were read, by other {', '.join(batches)}. {way}")

@@ -4,45 +4,45 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.project import Declaration
-from dataset_platform.planning.column_uses import broken_uses
-from dataset_platform.planning.derived_shapes import Prediction, predict
-from dataset_platform.planning.plan import Effect, Level, effect
-from dataset_platform.planning.shapes import Shape, shape_of_loaded
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.planning.column_uses import broken_column_uses
+from dataset_platform.planning.derived_shapes import SchemaPrediction, predict_derived_schema
+from dataset_platform.planning.plan import Effect, EffectLevel, effect
+from dataset_platform.planning.shapes import PredictedSchema, predict_loaded_schema
 
 
 @dataclass(frozen=True)
 class _Step:
-    dataset: Declaration
-    prediction: Prediction
+    dataset: DatasetSpec
+    prediction: SchemaPrediction
     is_source_changed: bool
 
 
-class ColumnFlow:
+class ColumnImpact:
     """Add each dataset after its inputs. Shapes are kept by ids in lower case."""
 
     def __init__(self) -> None:
-        self.before: dict[str, Shape] = {}
-        self.after: dict[str, Shape] = {}
+        self.before: dict[str, PredictedSchema] = {}
+        self.after: dict[str, PredictedSchema] = {}
         self._steps: dict[str, _Step] = {}
 
-    def add(self, dataset: Declaration, old: DatasetConfig | None, before: Shape) -> None:
+    def add(self, dataset: DatasetSpec, old: DatasetConfig | None, before: PredictedSchema) -> None:
         """`old` is None if the dataset is new, or its former settings are not known."""
         config, name = dataset.config, dataset.id.lower()
         if config.is_derived:
-            inputs_before = {each: self.before.get(each, Shape()) for each in config.selections}
-            inputs = {each: self.after.get(each, Shape()) for each in config.selections}
-            prediction = predict(dataset, before, inputs_before, inputs)
+            inputs_before = {each: self.before.get(each, PredictedSchema()) for each in config.selections}
+            inputs = {each: self.after.get(each, PredictedSchema()) for each in config.selections}
+            prediction = predict_derived_schema(dataset, before, inputs_before, inputs)
         else:
-            prediction = Prediction(shape_of_loaded(config, old or config, before))
+            prediction = SchemaPrediction(predict_loaded_schema(config, old or config, before))
         self.before[name] = before
-        self.after[name] = prediction.shape
+        self.after[name] = prediction.schema
         self._steps[name] = _Step(dataset, prediction, old is None or old.source != config.source)
 
-    def add_unchanged(self, dataset: Declaration, shape: Shape) -> None:
+    def add_unchanged(self, dataset: DatasetSpec, shape: PredictedSchema) -> None:
         name = dataset.id.lower()
         self.before[name] = self.after[name] = shape
-        self._steps[name] = _Step(dataset, Prediction(shape), is_source_changed=False)
+        self._steps[name] = _Step(dataset, SchemaPrediction(shape), is_source_changed=False)
 
     def changing(self, ids: Iterable[str]) -> list[str]:
         """Those of these datasets whose columns or types change."""
@@ -50,7 +50,7 @@ class ColumnFlow:
         return [
             step.dataset.id
             for step in steps
-            if step.prediction.shape.differs_from(self.before[step.dataset.id.lower()])
+            if step.prediction.schema.differs_from(self.before[step.dataset.id.lower()])
         ]
 
     def effects(self, dataset_id: str) -> Iterator[Effect]:
@@ -64,6 +64,6 @@ class ColumnFlow:
             yield effect("column", "blocks", f"{cause} next run fails. {prediction.failure}")
         for column in prediction.reads_unfilled:
             # A source that changes with its input may read the old column on purpose, for the old rows.
-            level: Level = "warns" if step.is_source_changed else "blocks"
+            level: EffectLevel = "warns" if step.is_source_changed else "blocks"
             yield effect("column", level, f"It reads {column}, which will have no value in new rows.")
-        yield from broken_uses(step.dataset, self.before, self.after)
+        yield from broken_column_uses(step.dataset, self.before, self.after)

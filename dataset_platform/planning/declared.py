@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from dataset_platform.config.dataset import DatasetConfig, Sensitivity
-from dataset_platform.config.project import Declaration
-from dataset_platform.planning.plan import DatasetChanges, Effect, Level, Setting, effect
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.planning.plan import DatasetChanges, Effect, EffectLevel, SettingChange, effect
 
 _READING = re.compile(r"source\.(?:format\..+|add_columns)|columns\.\w+\.(?:from|prepare|format|locale|default)")
 
 
-def reading_changes(before: DatasetConfig, after: DatasetConfig, changed: Iterable[Setting]) -> list[str]:
+def changed_read_settings(before: DatasetConfig, after: DatasetConfig, changed: Iterable[SettingChange]) -> list[str]:
     """The keys by which a file that is loaded already would now give other rows."""
     keys = [each.key for each in changed if _READING.fullmatch(each.key)]
     places = [[(f.header, f.start, f.end, f.kind) for f in each.source.format.fields] for each in (before, after)]
@@ -20,7 +20,7 @@ def reading_changes(before: DatasetConfig, after: DatasetConfig, changed: Iterab
     return [key for key in keys if key not in ("source.format.fields", "source.format.layout")] + layout
 
 
-def untriggered(dataset: Declaration) -> Iterator[Effect]:
+def missing_trigger_effects(dataset: DatasetSpec) -> Iterator[Effect]:
     config = dataset.config
     if config.schedule or config.watches_connection or (config.takes_files and not config.source.connection):
         return
@@ -32,7 +32,7 @@ def untriggered(dataset: Declaration) -> Iterator[Effect]:
     yield effect("trigger", "warns", f"Nothing triggers its source: {reason}. Only dsp refresh {dataset.id} loads it.")
 
 
-def exposure(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
+def sensitivity_effects(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
     """Who may see its values. Both configs have the sensitivity that they inherit."""
     old, new = (typing.get_args(Sensitivity).index(each.sensitivity) for each in (before, after))
     if old != new:
@@ -40,7 +40,7 @@ def exposure(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
         text += " Its values may then show in Dagster." * (after.sensitivity == "internal")
         yield effect("sensitivity", "warns" if new < old else "informs", text)
     if before.visibility != after.visibility:
-        level: Level = "informs" if after.visibility == "space" else "warns"
+        level: EffectLevel = "informs" if after.visibility == "space" else "warns"
         yield effect(
             "sensitivity", level, f"It becomes visible to {'only its' if level == 'informs' else 'every'} space."
         )
@@ -50,14 +50,14 @@ def exposure(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
         yield effect("sensitivity", "warns", f"Column {name} is no longer declared personal.", name)
 
 
-def add_downstream(changes: Sequence[DatasetChanges], datasets: Iterable[Declaration]) -> None:
+def add_downstream(changes: Sequence[DatasetChanges], datasets: Iterable[DatasetSpec]) -> None:
     """Those built from a dataset, however indirectly, and those whose checks refer to one of these."""
     readers, referrers = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for dataset in datasets:
         for name in dataset.config.selections:
             readers[name].add(dataset.id)
         for check in dataset.config.checks:
-            referrers[check.referred_dataset.lower()].add(dataset.id)
+            referrers[check.referenced_dataset.lower()].add(dataset.id)
     for each in (each for each in changes if each.status != "unchanged"):
         built = [each.id]
         for name in built:
@@ -65,14 +65,14 @@ def add_downstream(changes: Sequence[DatasetChanges], datasets: Iterable[Declara
         each.downstream = sorted(set(built).union(*(referrers[name.lower()] for name in built)) - {each.id})
 
 
-def how_to_rename(old: str, new: str) -> str:
+def rename_advice(old: str, new: str) -> str:
     return (
         f"A table does not follow its file: {new} starts empty, and the table {old} is left behind. To keep the data, "
         f"run dsp rename {old} {new} where the tables are, while the file has its old name."
     )
 
 
-def pulled_again(dataset: Declaration) -> str:
+def full_pull_warning(dataset: DatasetSpec) -> str:
     return (
         "The source's settings have changed, so the next load pulls all of its rows. "
         f"To remove those that it no longer gives: dsp refresh {dataset.id} --full"

@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 
-from dataset_platform.config.checks import rules_of
+from dataset_platform.config.checks import expand_checks
 from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
 from dataset_platform.config.derived import DerivedSource
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.config.pulls import PulledSource
 from dataset_platform.loading.prepared_keys import compared_columns, only_adds_steps
-from dataset_platform.planning.declared import exposure, pulled_again, reading_changes
-from dataset_platform.planning.plan import Effect, Setting, effect
-from dataset_platform.planning.surroundings import CODE
-from dataset_platform.sources.pulls.origin import are_other, origin_of
+from dataset_platform.planning.declared import changed_read_settings, full_pull_warning, sensitivity_effects
+from dataset_platform.planning.plan import Effect, SettingChange, effect
+from dataset_platform.planning.surroundings import CODE_PREFIX
+from dataset_platform.sources.pulls.origin import fingerprints_differ, origin_fingerprint
 
 _ASK = "dsp plan without --base tells"
 
 
-def forecast(old: Declaration, new: Declaration, changed: Sequence[Setting]) -> Iterator[Effect]:
+def predict_effects(old: DatasetSpec, new: DatasetSpec, changed: Sequence[SettingChange]) -> Iterator[Effect]:
     """It takes for granted that the table has rows."""
     before, after = old.config, new.config
-    yield from exposure(before, after)
+    yield from sensitivity_effects(before, after)
     if any(each.key == "storage" for each in changed):
         return
     if (before.mode == "history") != (after.mode == "history"):
@@ -37,7 +37,7 @@ def forecast(old: Declaration, new: Declaration, changed: Sequence[Setting]) -> 
         if not only_adds_steps(before.preparation.get(name, ()), after.preparation.get(name, ())):
             text = f"Stored values of {name} were prepared otherwise, so loads are refused until: dsp reload {new.id}"
             yield effect("reload", "blocks", text, name)
-    if keys := reading_changes(before, after, changed):
+    if keys := changed_read_settings(before, after, changed):
         text = f"Stored rows stay as they were read, by other {', '.join(keys)}."
         yield effect("reload", "warns", f"{text} To read them again: dsp reload {new.id}")
 
@@ -63,8 +63,8 @@ def _constraints(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect
         keys += [f"columns.{name}.{key}" for key, is_so in (stricter | {"max_length": is_shorter}).items() if is_so]
     if after.mode in KEYED_MODES and (before.mode not in KEYED_MODES or before.key != after.key):
         keys.append("load.key")
-    known = {(rule.description, rule.entry.severity) for rule in rules_of(before.checks)}
-    keys += [f"check {r.name}" for r in rules_of(after.checks) if (r.description, r.entry.severity) not in known]
+    known = {(rule.description, rule.entry.severity) for rule in expand_checks(before.checks)}
+    keys += [f"check {r.name}" for r in expand_checks(after.checks) if (r.description, r.entry.severity) not in known]
     if keys:
         yield effect("constraint", "warns", f"Stored rows may break {', '.join(keys)}. {_ASK} how many do.")
 
@@ -78,23 +78,23 @@ def _retention(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
         yield effect("retention", "warns", f"Stored rows may be deleted by {', '.join(keys)}. {_ASK} how many.")
 
 
-def _source(old: Declaration, new: Declaration, changed: Sequence[Setting]) -> Iterator[Effect]:
+def _source(old: DatasetSpec, new: DatasetSpec, changed: Sequence[SettingChange]) -> Iterator[Effect]:
     before, after = old.config.source, new.config.source
     if isinstance(before, PulledSource) and isinstance(after, PulledSource):
         sides = (before, old), (after, new)
         scopes = {s.scope_hash(each.project.connection(s.connection)) for s, each in sides}
-        origins = (origin_of(each.project.connection(s.connection), new.project.root) for s, each in sides)
-        is_same = len(scopes) == 1 and not are_other(*origins)
+        origins = (origin_fingerprint(each.project.connection(s.connection), new.project.root) for s, each in sides)
+        is_same = len(scopes) == 1 and not fingerprints_differ(*origins)
         if is_same or not after.is_incremental or "replace" in (old.config.mode, new.config.mode):
             return
         if new.config.mode in KEYED_MODES:
-            yield effect("source", "warns", pulled_again(new))
+            yield effect("source", "warns", full_pull_warning(new))
         else:
             text = "The source's settings have changed, so its cursor may have passed rows. Pulls are refused until:"
             yield effect("source", "blocks", f"{text} dsp refresh {new.id} --full")
     elif isinstance(after, DerivedSource):
         keys = [each.key for each in changed if each.key != "source.watch"]
-        if any(key.startswith(("source.", "masking.", CODE)) or key.endswith(".prepare") for key in keys):
+        if any(key.startswith(("source.", "masking.", CODE_PREFIX)) or key.endswith(".prepare") for key in keys):
             if new.config.mode == "replace":
                 yield effect("source", "informs", "Its next run builds the table anew.")
             elif after.is_incremental:

@@ -14,7 +14,7 @@ from dataset_platform.errors import ConfigError, quoted
 
 
 @contextmanager
-def project_at(root: Path, ref: str) -> Iterator[Path]:
+def checkout_project(root: Path, ref: str) -> Iterator[Path]:
     """Its YAML and Python files, and those that the YAML names. The folder is empty if the commit lacks the project."""
     prefix = os.fsdecode(_git(root, "rev-parse", "--show-prefix")).removesuffix("\n")
     commit = _commit(root, ref)

@@ -2,11 +2,18 @@
 
 from collections.abc import Iterator
 
-from dataset_platform.config.grants import Decision, Grant, GrantsConfig, Lowering, PublishingBan, SinkGrant
+from dataset_platform.config.grants import (
+    Grant,
+    GrantsConfig,
+    GrantsEntry,
+    PublishingBan,
+    SensitivityOverride,
+    SinkGrant,
+)
 from dataset_platform.planning.plan import Effect, effect
 
 
-def grant_changes(before: GrantsConfig, after: GrantsConfig) -> Iterator[Effect]:
+def grant_effects(before: GrantsConfig, after: GrantsConfig) -> Iterator[Effect]:
     old, new = (
         {text: entry for _, entries in each for entry in entries for text in _meanings(entry)}
         for each in (before, after)
@@ -20,15 +27,15 @@ def grant_changes(before: GrantsConfig, after: GrantsConfig) -> Iterator[Effect]
             yield effect("grant", "warns" if isinstance(entry, PublishingBan) else "informs", f"Removed: {text}.")
 
 
-def _meanings(entry: Decision) -> list[str]:
+def _meanings(entry: GrantsEntry) -> list[str]:
     match entry:
         case Grant():
             what = f"dataset {entry.dataset}" if entry.dataset else f"connection {entry.connection}"
             return [f"space {entry.space} may use {what}"]
-        case Lowering():
+        case SensitivityOverride():
             return [f"for {entry.dataset}, {origin} counts as {entry.to}" for origin in entry.from_]
         case SinkGrant():
             return [f"{entry.dataset} may be pushed into connection {entry.connection}"]
         case PublishingBan():
             return [f"space {entry.space} may not publish through {outlet}" for outlet in entry.through]
-    return [entry.model_dump_json(by_alias=True, exclude=set(Decision.model_fields))]
+    return [entry.model_dump_json(by_alias=True, exclude=set(GrantsEntry.model_fields))]

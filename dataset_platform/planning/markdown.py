@@ -6,19 +6,19 @@ Whatever may hold users' text stands in a code span, the one place where GitHub 
 import re
 from collections.abc import Sequence
 
-from dataset_platform.config.documents import Mistake
+from dataset_platform.config.documents import ConfigMistake
 from dataset_platform.errors import counted
 from dataset_platform.planning.plan import Changes, Plan
-from dataset_platform.planning.settings import shortened
-from dataset_platform.planning.text import LEVELS
+from dataset_platform.planning.settings import shorten_change
+from dataset_platform.planning.text import LEVEL_LABELS
 
-MOST_BYTES = 60_000
+MAX_BYTES = 60_000
 """GitHub takes 65,536 characters, and a workflow adds a few."""
-MOST_LINES = 40
-LONGEST_SPAN = 1000
+MAX_LINES = 40
+MAX_SPAN_LENGTH = 1000
 
 
-def as_markdown(plan: Plan) -> str:
+def plan_as_markdown(plan: Plan) -> str:
     against = "the stored tables" if plan.base is None else _code(plan.base)
     sections = []
     if plan.project.settings or plan.project.effects:
@@ -29,18 +29,18 @@ def as_markdown(plan: Plan) -> str:
     return _fitted(f"## Plan\n\nCompared with {against}. **{plan.summary}**\n", sections, "section")
 
 
-def mistakes_as_markdown(mistakes: Sequence[Mistake]) -> str:
+def mistakes_as_markdown(mistakes: Sequence[ConfigMistake]) -> str:
     head = f"## Plan\n\n**There is no plan: the YAML has {counted(len(mistakes), 'mistake')}.**\n\n"
     return _fitted(head, [f"- {_code(str(each))}\n" for each in mistakes], "mistake")
 
 
 def _section(title: str, changes: Changes, downstream: Sequence[str] = ()) -> str:
-    lines = [f"- **{LEVELS[each.level]}:** {_code(each.without_values)}" for each in changes.effects]
+    lines = [f"- **{LEVEL_LABELS[each.level]}:** {_code(each.without_values)}" for each in changes.effects]
     lines += [f"- Downstream: {_code(', '.join(downstream))}"] * bool(downstream)
-    lines += [f"- {_code(str(shortened(setting)))}" for setting in changes.settings]
+    lines += [f"- {_code(str(shorten_change(setting)))}" for setting in changes.settings]
     shown, size = [], 0
-    for line in lines[:MOST_LINES]:
-        if (size := size + len(line.encode())) < MOST_BYTES // 3:
+    for line in lines[:MAX_LINES]:
+        if (size := size + len(line.encode())) < MAX_BYTES // 3:
             shown.append(line)
     shown += [f"- and {len(lines) - len(shown):,} more"] * (len(lines) > len(shown))
     return "\n".join(["", f"### {title}", "", *shown, ""])
@@ -49,7 +49,7 @@ def _section(title: str, changes: Changes, downstream: Sequence[str] = ()) -> st
 def _fitted(head: str, parts: list[str], noun: str) -> str:
     size = len(head.encode()) + 100
     for count, part in enumerate(parts):
-        if (size := size + len(part.encode())) > MOST_BYTES:
+        if (size := size + len(part.encode())) > MAX_BYTES:
             rest = f"\nLeft out for length: {counted(len(parts) - count, noun)}. Run `dsp plan` to see all.\n"
             return head + "".join(parts[:count]) + rest
     return head + "".join(parts)
@@ -57,7 +57,7 @@ def _fitted(head: str, parts: list[str], noun: str) -> str:
 
 def _code(text: str) -> str:
     text = " ".join(text.split())
-    text = "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text[: LONGEST_SPAN + 1])
-    text = text if len(text) <= LONGEST_SPAN else text[:LONGEST_SPAN] + "…"
+    text = "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text[: MAX_SPAN_LENGTH + 1])
+    text = text if len(text) <= MAX_SPAN_LENGTH else text[:MAX_SPAN_LENGTH] + "…"
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"

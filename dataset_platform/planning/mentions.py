@@ -7,11 +7,11 @@ from sqlglot import exp
 
 from dataset_platform.config.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineSource
 from dataset_platform.config.derived import QuerySource
-from dataset_platform.config.sql_text import parse
+from dataset_platform.config.sql_text import parse_sql
 
 
 @dataclass(frozen=True)
-class Mention:
+class ColumnReference:
     name: str
     inputs: tuple[str, ...]
     """The ids, in lower case, of the inputs that it may belong to."""
@@ -19,17 +19,17 @@ class Mention:
     """Whether all of them may have it at once, as with USING. Otherwise two would be ambiguous."""
 
 
-def mentions_of(source: QuerySource | CombineSource) -> list[Mention]:
+def column_references(source: QuerySource | CombineSource) -> list[ColumnReference]:
     return _of_query(source) if isinstance(source, QuerySource) else _of_combination(source)
 
 
 def columns_in(expression: str | None) -> list[str]:
     """Of a struct's field, the struct."""
-    return [column.parts[0].name.lower() for column in parse(expression).find_all(exp.Column)] if expression else []
+    return [column.parts[0].name.lower() for column in parse_sql(expression).find_all(exp.Column)] if expression else []
 
 
-def _of_query(source: QuerySource) -> list[Mention]:
-    query, inputs = parse(source.sql), tuple(source.selections)
+def _of_query(source: QuerySource) -> list[ColumnReference]:
+    query, inputs = parse_sql(source.sql), tuple(source.selections)
     datasets = defaultdict[str, list[str]](list)
     for table in query.find_all(exp.Table):
         if table.name.lower() in inputs:
@@ -47,9 +47,11 @@ def _of_query(source: QuerySource) -> list[Mention]:
         else:
             name, owners = first, _inputs_beside(column, inputs)
         if owners or name not in defined:
-            mentions.append(Mention(name, owners or inputs))
+            mentions.append(ColumnReference(name, owners or inputs))
     for join in query.find_all(exp.Join):
-        mentions += [Mention(each.name.lower(), inputs, is_in_each=True) for each in join.args.get("using") or ()]
+        mentions += [
+            ColumnReference(each.name.lower(), inputs, is_in_each=True) for each in join.args.get("using") or ()
+        ]
     return [mention for mention in mentions if mention.name != "*"]
 
 
@@ -70,16 +72,16 @@ def _inputs_beside(column: exp.Column, inputs: tuple[str, ...]) -> tuple[str, ..
     return names if names and len(names) == len(tables) and set(names) <= set(inputs) else ()
 
 
-def _of_combination(source: CombineSource) -> list[Mention]:
+def _of_combination(source: CombineSource) -> list[ColumnReference]:
     mentions = []
     for name, part in source.datasets.items():
         own = [column.from_ or combined for combined, column in part.columns.items()]
         own += [*filter(None, [part.updated_at]), *columns_in(part.where)]
-        mentions += [Mention(column, (name.lower(),)) for column in own]
+        mentions += [ColumnReference(column, (name.lower(),)) for column in own]
     for name, aggregate in source.aggregates.items():
         own = [theirs or combined for combined, theirs in aggregate.join.items()]
         own += filter(None, [aggregate.order_by, *(measure.of for measure in aggregate.columns.values())])
-        mentions += [Mention(column, (name.lower(),)) for column in (*own, *columns_in(aggregate.where))]
+        mentions += [ColumnReference(column, (name.lower(),)) for column in (*own, *columns_in(aggregate.where))]
 
     conditions = [points.when for score in source.scores.values() for points in score]
     combined = {*source.matched_columns, *source.survive, *(each.partition(" ")[0] for each in source.order)}
@@ -87,4 +89,4 @@ def _of_combination(source: CombineSource) -> list[Mention]:
     combined -= {UPDATED_AT, SOURCES, CATEGORIES, *source.scores, *source.computed}
     combined -= {name for aggregate in source.aggregates.values() for name in aggregate.columns}
     unmapped = tuple(name.lower() for name, part in source.datasets.items() if not part.columns)
-    return mentions + [Mention(name, unmapped, is_in_each=True) for name in sorted(combined) if unmapped]
+    return mentions + [ColumnReference(name, unmapped, is_in_each=True) for name in sorted(combined) if unmapped]

@@ -4,15 +4,15 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-Level = Literal["blocks", "warns", "informs"]
-Kind = Literal[
+EffectLevel = Literal["blocks", "warns", "informs"]
+EffectKind = Literal[
     "type", "constraint", "retention", "reload", "mode", "source", "trigger", "sensitivity", "grant", "storage", "file",
     "load", "column", "sink", "unreadable",
 ]  # fmt: skip
-Status = Literal["new", "changed", "moved", "renamed", "orphaned", "unreadable", "invalid", "unchanged"]
+DatasetStatus = Literal["new", "changed", "moved", "renamed", "orphaned", "unreadable", "invalid", "unchanged"]
 
 
-class Setting(BaseModel):
+class SettingChange(BaseModel):
     key: str
     before: str | None
     """None where it is not stated and has no default."""
@@ -25,8 +25,8 @@ class Setting(BaseModel):
 
 
 class Effect(BaseModel):
-    kind: Kind
-    level: Level
+    kind: EffectKind
+    level: EffectLevel
     message: str
     without_values: str = Field(exclude=True)
     """The same words, for a pull request."""
@@ -34,13 +34,15 @@ class Effect(BaseModel):
     rows: int | None = None
 
 
-def effect(kind: Kind, level: Level, text: str, column: str | None = None, rows: int | None = None) -> Effect:
+def effect(
+    kind: EffectKind, level: EffectLevel, text: str, column: str | None = None, rows: int | None = None
+) -> Effect:
     """`text` must hold no value of any dataset."""
     return Effect(kind=kind, level=level, message=text, without_values=text, column=column, rows=rows)
 
 
 class Changes(BaseModel):
-    settings: list[Setting] = []
+    settings: list[SettingChange] = []
     effects: list[Effect] = []
 
     @property
@@ -50,7 +52,7 @@ class Changes(BaseModel):
 
 class DatasetChanges(Changes):
     id: str
-    status: Status
+    status: DatasetStatus
     file: str | None = None
     downstream: list[str] = []
 
@@ -79,7 +81,7 @@ class Plan(BaseModel):
         return f"Datasets: {', '.join([*counts, f'{self.unchanged:,} unchanged'])}. {verdict}"
 
 
-def plan_of(base: str | None, project: Changes, datasets: list[DatasetChanges]) -> Plan:
+def build_plan(base: str | None, project: Changes, datasets: list[DatasetChanges]) -> Plan:
     """What blocks comes first, so that it survives where a plan is cut short."""
     told = [each for each in datasets if each.status != "unchanged" or each.effects]
     for each in (project, *told):

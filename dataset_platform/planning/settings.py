@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dataset_platform.config.checks import rules_of
+from dataset_platform.config.checks import expand_checks
 from dataset_platform.config.connections import SECRET_KEYS
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.planning.plan import Setting
+from dataset_platform.planning.plan import SettingChange
 
-LONGEST = 300
+MAX_VALUE_LENGTH = 300
 _HOURS_A_YEAR = 8766
 _HIDDEN = "(not shown)"
 _MAY_HOLD_SECRETS = re.compile(
@@ -24,34 +24,36 @@ _IS_ADDRESS = re.compile(r"(?:url|endpoint|other_hosts)$")
 
 
 @dataclass(frozen=True)
-class Settings:
+class FlatSettings:
     values: dict[str, Any] = field(default_factory=dict)
     stated: frozenset[str] = frozenset()
     """The keys that are not at their default."""
 
-    def __or__(self, other: "Settings") -> "Settings":
-        return Settings(self.values | other.values, self.stated | other.stated)
+    def __or__(self, other: "FlatSettings") -> "FlatSettings":
+        return FlatSettings(self.values | other.values, self.stated | other.stated)
 
 
-def stating(values: Mapping[str, Any]) -> Settings:
-    return Settings(dict(values), frozenset(values))
+def explicit_settings(values: Mapping[str, Any]) -> FlatSettings:
+    return FlatSettings(dict(values), frozenset(values))
 
 
-def settings_of(model: BaseModel, under: str = "") -> Settings:
+def flatten_settings(model: BaseModel, under: str = "") -> FlatSettings:
     full, sparse = (model.model_dump(mode="json", by_alias=True, exclude_defaults=each) for each in (False, True))
-    return Settings(dict(_flat(full, under)), frozenset(key for key, _ in _flat(sparse, under)))
+    return FlatSettings(dict(_flat(full, under)), frozenset(key for key, _ in _flat(sparse, under)))
 
 
-def dataset_settings(config: DatasetConfig) -> Settings:
+def dataset_settings(config: DatasetConfig) -> FlatSettings:
     """As they take effect: a mode that follows from other settings counts, and each check stands by its name."""
-    checks = {f"checks.{r.name}": f"{r.description}; severity: {r.entry.severity}" for r in rules_of(config.checks)}
+    checks = {
+        f"checks.{r.name}": f"{r.description}; severity: {r.entry.severity}" for r in expand_checks(config.checks)
+    }
     declared = {f"columns.{name}": "declared" for name, column in config.columns.items() if column == type(column)()}
-    own = settings_of(config.model_copy(update={"checks": ()}))
+    own = flatten_settings(config.model_copy(update={"checks": ()}))
     follows = {"load.mode": config.mode, "load.key": config.key, "source.type": config.source.type}
-    return own | stating(checks | declared | follows)
+    return own | explicit_settings(checks | declared | follows)
 
 
-def as_written(duration: str) -> str:
+def normalize_duration(duration: str) -> str:
     """Older reports have years as hours and weeks as days, which can be more than the YAML allows."""
     if not (found := re.fullmatch(r"(\d{4,})([hd])", duration)):
         return duration
@@ -61,16 +63,16 @@ def as_written(duration: str) -> str:
     return f"{hours // 168}w" if len(found[1]) > 4 else duration
 
 
-def differences(before: Settings, after: Settings) -> list[Setting]:
+def diff_settings(before: FlatSettings, after: FlatSettings) -> list[SettingChange]:
     found = []
     for key in sorted(before.stated | after.stated):
         old, new = before.values.get(key), after.values.get(key)
         if old != new and not _is_bare_column(key, before, after):
-            found.append(Setting(key=key, before=_shown(key, old), after=_shown(key, new)))
+            found.append(SettingChange(key=key, before=_shown(key, old), after=_shown(key, new)))
     return [each for each in found if each.before or each.after]
 
 
-def _is_bare_column(key: str, *sides: Settings) -> bool:
+def _is_bare_column(key: str, *sides: FlatSettings) -> bool:
     """That a column gains its first setting, or loses its last, is told by that setting."""
     return bool(re.fullmatch(r"columns\.\w+", key)) and all(f"{key}.type" in side.values for side in sides)
 
@@ -91,17 +93,19 @@ def _shown(key: str, value: Any) -> str | None:
         return _HIDDEN
     if _IS_ADDRESS.search(key):
         text = re.sub(r"(?<=://)[^/]*@|(?<=\?).+", _HIDDEN, text)
-    return as_written(text) if key.endswith(("keep.age", "keep.undo")) else text
+    return normalize_duration(text) if key.endswith(("keep.age", "keep.undo")) else text
 
 
-def shortened(setting: Setting) -> Setting:
+def shorten_change(setting: SettingChange) -> SettingChange:
     """Of two long texts, such as queries, the part from where they differ."""
     old, new = (text and " ".join(text.split()) for text in (setting.before, setting.after))
     same = next((n for n, pair in enumerate(zip(old or "", new or "", strict=False)) if pair[0] != pair[1]), None)
     same = min(len(old or ""), len(new or "")) if same is None else same
-    start = max(same - 40, 0) if max(len(old or ""), len(new or "")) > LONGEST else 0
+    start = max(same - 40, 0) if max(len(old or ""), len(new or "")) > MAX_VALUE_LENGTH else 0
 
     def part(text: str | None) -> str | None:
-        return text and "…" * bool(start) + text[start : start + LONGEST] + "…" * (len(text) > start + LONGEST)
+        return text and "…" * bool(start) + text[start : start + MAX_VALUE_LENGTH] + "…" * (
+            len(text) > start + MAX_VALUE_LENGTH
+        )
 
-    return Setting(key=setting.key, before=part(old), after=part(new))
+    return SettingChange(key=setting.key, before=part(old), after=part(new))

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from dataset_platform.planning.plan import Changes, Plan
-from dataset_platform.planning.settings import shortened
+from dataset_platform.planning.settings import shorten_change
 
-LEVELS = {"blocks": "Cannot be applied", "warns": "Warning", "informs": "Note"}
+LEVEL_LABELS = {"blocks": "Cannot be applied", "warns": "Warning", "informs": "Note"}
 
 
-def as_text(plan: Plan) -> str:
+def plan_as_text(plan: Plan) -> str:
     lines = [f"Compared with {'the stored tables' if plan.base is None else plan.base}.", ""]
     if details := list(_details(plan.project)):
         lines += ["The project", *details, ""]
@@ -19,5 +19,5 @@ def as_text(plan: Plan) -> str:
 
 
 def _details(changes: Changes) -> Iterator[str]:
-    yield from (f"  {shortened(setting)}" for setting in changes.settings)
-    yield from (f"  {LEVELS[each.level]}: {' '.join(each.message.splitlines())}" for each in changes.effects)
+    yield from (f"  {shorten_change(setting)}" for setting in changes.settings)
+    yield from (f"  {LEVEL_LABELS[each.level]}: {' '.join(each.message.splitlines())}" for each in changes.effects)

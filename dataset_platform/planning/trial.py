@@ -3,41 +3,41 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from dataset_platform.checks.subject import Subject
+from dataset_platform.checks.subject import CheckContext
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.project import Declaration
-from dataset_platform.conform.constraints import defaults
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.conform.constraints import default_values
 from dataset_platform.errors import PlatformError, Rejected, SourceError, counted
 from dataset_platform.lifecycle.processed import processed_batches
-from dataset_platform.loading.columns import LossyTypeChange, merge_columns, migrate_types
-from dataset_platform.loading.history.switching import check_mode_suits_table
-from dataset_platform.loading.intake import Intake
+from dataset_platform.loading.columns import LossyTypeChange, evolve_schema, migrate_types
+from dataset_platform.loading.history.switching import check_mode_matches_table
+from dataset_platform.loading.intake import FileLoader
 from dataset_platform.loading.prepared_keys import check_prepared_keys
-from dataset_platform.loading.request import Request, by_user
+from dataset_platform.loading.request import LoadRequest, user_trigger
 from dataset_platform.loading.retention import apply_retention
 from dataset_platform.loading.rows_attempt import rows_attempt
-from dataset_platform.loading.settings_mark import SettingsMark
-from dataset_platform.planning.applied import last_expired_by, read_otherwise
-from dataset_platform.planning.declared import pulled_again
-from dataset_platform.planning.plan import Effect, Kind, effect
-from dataset_platform.planning.stored_rows import broken_checks, broken_constraints, told
-from dataset_platform.store.draft import Draft
+from dataset_platform.loading.settings_mark import SettingsFingerprint
+from dataset_platform.planning.applied import last_retention_config, reload_effects
+from dataset_platform.planning.declared import full_pull_warning
+from dataset_platform.planning.plan import Effect, EffectKind, effect
+from dataset_platform.planning.stored_rows import check_effects, constraint_effects, effect_from_message
+from dataset_platform.store.draft import PendingCommit
 from dataset_platform.store.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
 
-class Trial:
-    def __init__(self, dataset: Declaration, snapshot: Snapshot, workspace: Workspace) -> None:
+class TrialLoad:
+    def __init__(self, dataset: DatasetSpec, snapshot: Snapshot, workspace: Workspace) -> None:
         self._dataset, self._config, self._snapshot, self._workspace = dataset, dataset.config, snapshot, workspace
         self.draft = self._new_draft()
         self.effects: list[Effect] = []
         self._unsettled: list[str] = []
         self._starts_over = self._config.mode == "replace"
 
-    def of_stored_rows(self) -> None:
+    def check_stored_rows(self) -> None:
         with self._refusal("mode"):
-            check_mode_suits_table(self._dataset, self.draft)
+            check_mode_matches_table(self._dataset, self.draft)
         if self.effects:  # what it asks for builds the table anew
             return
         if not self._config.takes_files:
@@ -45,25 +45,25 @@ class Trial:
                 self._approach_source()
         self._migrate()
         self._meet_delivery()
-        then = last_expired_by(self._snapshot.folder)
+        then = last_retention_config(self._snapshot.folder)
         rows_before = self._subject().row_count
         if not self._unsettled:
             with self._refusal("retention"):
                 self._expire(then)
         if not (self._starts_over and self._config.is_derived):
-            self.effects += read_otherwise(self._dataset, self._snapshot)
-        if set(self._snapshot.ledger.live_entries()["config"]) - {SettingsMark(self._config, {}).digest}:
-            self.effects += broken_constraints(self._subject())
-            self.effects += broken_checks(self._subject(), then, rows_before, self._starts_over, self._unsettled)
+            self.effects += reload_effects(self._dataset, self._snapshot)
+        if set(self._snapshot.ledger.live_entries()["config"]) - {SettingsFingerprint(self._config, {}).digest}:
+            self.effects += constraint_effects(self._subject())
+            self.effects += check_effects(self._subject(), then, rows_before, self._starts_over, self._unsettled)
 
-    def of_whole_run(self) -> None:
+    def run_derived(self) -> None:
         """Of a derived dataset whose source is not the user's code. It reads nothing but stored tables."""
         intake = self._intake()
         with self._refusal("load"):
             rows_attempt(intake).apply()
             if intake.report.rejected_files or intake.report.errors:
                 errors = intake.report.errors or intake.report.all_errors()
-                self.effects += [told(self._dataset, "load", "blocks", error) for error in errors[:5]]
+                self.effects += [effect_from_message(self._dataset, "load", "blocks", error) for error in errors[:5]]
             elif intake.draft.changes_content:
                 text = f"Its next run leaves {counted(intake.draft.row_count, 'row')}."
                 self.effects.append(effect("load", "informs", text, rows=intake.draft.row_count))
@@ -75,7 +75,7 @@ class Trial:
             text = f"The next run builds the table anew, in place of its {counted(self.draft.row_count, 'row')}."
             self.effects.append(effect("source", "warns", text, rows=self.draft.row_count))
         elif intake.report.notes:
-            self.effects.append(effect("source", "warns", pulled_again(self._dataset)))
+            self.effects.append(effect("source", "warns", full_pull_warning(self._dataset)))
 
     def _migrate(self) -> None:
         """One column at a time, since a load stops at the first that fails."""
@@ -87,7 +87,7 @@ class Trial:
             outcome, lost = "every stored value survives", None
             others = {n: each.model_copy(update={"type": None}) for n, each in self._config.columns.items()}
             try:
-                with self.draft.all_or_nothing():
+                with self.draft.savepoint():
                     migrate_types(self.draft, self._config.model_copy(update={"columns": others | {name: declared}}))
             except LossyTypeChange as lossy:
                 outcome, lost = "the stored values do not survive", lossy.messages[0]
@@ -96,9 +96,11 @@ class Trial:
                 outcome = "the next delivery takes the place of all rows"
             if lost and self._starts_over and self._config.takes_files:
                 text = f"{change}: {outcome}. Until one comes, a load that finds nothing new fails."
-                self.effects.append(told(self._dataset, "type", "warns", _after(text, lost)))
+                self.effects.append(effect_from_message(self._dataset, "type", "warns", _after(text, lost)))
             elif lost and not self._starts_over:
-                self.effects.append(told(self._dataset, "type", "blocks", _after(f"{change}: {outcome}.", lost)))
+                self.effects.append(
+                    effect_from_message(self._dataset, "type", "blocks", _after(f"{change}: {outcome}.", lost))
+                )
             else:
                 self.effects.append(effect("type", "informs", f"{change}: {outcome}.", name))
 
@@ -106,20 +108,20 @@ class Trial:
         draft, config = self.draft, self._config
         if self._starts_over:
             draft = self._new_draft()
-            draft.remove_everything()
+            draft.truncate()
             if config.is_derived:
-                draft.forget_columns()
+                draft.reset_schema()
             migrate_types(draft, config)
         elif self._unsettled:
             config = self._settled()
         with self._refusal("reload"):
             check_prepared_keys(draft, config)
         with self._refusal("load"):
-            merge_columns(draft, {}, config)
-            defaults(config, draft.columns)
+            evolve_schema(draft, {}, config)
+            default_values(config, draft.columns)
         if self._starts_over:  # the stored rows are still to be judged
             with suppress(PlatformError):
-                merge_columns(self.draft, {}, self._settled())
+                evolve_schema(self.draft, {}, self._settled())
 
     def _settled(self) -> DatasetConfig:
         columns = {name: each for name, each in self._config.columns.items() if name not in self._unsettled}
@@ -129,42 +131,46 @@ class Trial:
         """What an unchanged `keep` lets expire is no news."""
         keep, draft = self._config.keep, self.draft
         count = apply_retention(draft, self._config)
-        if processed := processed_batches(self._dataset, draft.ledger.batches()):
-            count += draft.expire(processed)
+        if processed := processed_batches(self._dataset, draft.ledger_state.live_batches()):
+            count += draft.expire_batches(processed)
         limits = {"batches", "age", "until_processed"}
         if then and then.keep.model_dump(include=limits) == keep.model_dump(include=limits):
             return
         if count:
             text = f"keep deletes {count:,} of {counted(draft.base.row_count, 'row')} at the next load or maintenance."
-            text += " Each new batch then pushes the oldest out." * (draft.ledger.batch_count == keep.batches)
+            text += " Each new batch then pushes the oldest out." * (draft.ledger_state.batch_count == keep.batches)
             self.effects.append(effect("retention", "warns", text, rows=count))
         elif keep.age or keep.batches or keep.until_processed:
             self.effects.append(effect("retention", "informs", "keep deletes no stored row yet.", rows=0))
 
-    def _new_draft(self) -> Draft:
-        return Draft(self._snapshot, self._config, self._workspace)
+    def _new_draft(self) -> PendingCommit:
+        return PendingCommit(self._snapshot, self._config, self._workspace)
 
-    def _subject(self) -> Subject:
-        return Subject(self._dataset, self.draft, self.draft.columns, self._workspace.scratch)
+    def _subject(self) -> CheckContext:
+        return CheckContext(self._dataset, self.draft, self.draft.columns, self._workspace.scratch)
 
-    def _intake(self) -> Intake:
-        request = Request(by_user("cli"))
+    def _intake(self) -> FileLoader:
+        request = LoadRequest(user_trigger("cli"))
         report = Report(dataset=self._dataset.id, started_by=request.started_by, mode=self._config.mode, config={})
-        return Intake(self._dataset, request, self._new_draft(), report, self._workspace)
+        return FileLoader(self._dataset, request, self._new_draft(), report, self._workspace)
 
     @contextmanager
-    def _refusal(self, kind: Kind) -> Iterator[None]:
+    def _refusal(self, kind: EffectKind) -> Iterator[None]:
         try:
             yield
         except SourceError as error:
             message = Message(message=str(error), without_values=error.reason)
-            self.effects.append(told(self._dataset, kind, "blocks", message))
+            self.effects.append(effect_from_message(self._dataset, kind, "blocks", message))
         except PlatformError as error:
             self.effects.append(effect(kind, "blocks", str(error)))
         except LossyTypeChange as lossy:
-            self.effects.append(told(self._dataset, "type", "blocks", lossy.messages[0]))
+            self.effects.append(effect_from_message(self._dataset, "type", "blocks", lossy.messages[0]))
         except Rejected as rejection:
-            self.effects.append(told(self._dataset, kind, "blocks", Message.of(rejection.findings[0], "Each delivery")))
+            self.effects.append(
+                effect_from_message(
+                    self._dataset, kind, "blocks", Message.from_finding(rejection.findings[0], "Each delivery")
+                )
+            )
 
 
 def _after(text: str, message: Message) -> Message:

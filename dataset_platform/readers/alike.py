@@ -11,31 +11,31 @@ import polars as pl
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers import delimited, formats
-from dataset_platform.readers.cells import emptied
-from dataset_platform.readers.content import Content
-from dataset_platform.readers.footers import ends_like_data, has_no_marks
-from dataset_platform.readers.layout import shape, starts_like_data
-from dataset_platform.readers.plain_csv import plain_blocks, plain_cells
-from dataset_platform.readers.quoting import Dialect
-from dataset_platform.readers.reading import Block, Reading, WrongGuess
+from dataset_platform.readers.cells import empty_to_null
+from dataset_platform.readers.content import ByteSource
+from dataset_platform.readers.footers import ends_like_data, has_no_totals_or_header
+from dataset_platform.readers.layout import cell_kind, starts_like_data
+from dataset_platform.readers.plain_csv import parse_plain_chunk, read_plain_chunks
+from dataset_platform.readers.quoting import CsvDialect
+from dataset_platform.readers.reading import ParsedFile, RawChunk, SampleMismatch
 from dataset_platform.readers.sniffing import DELIMITERS
 from dataset_platform.readers.text import is_utf8
-from dataset_platform.readers.usual import UsualColumns
+from dataset_platform.readers.usual import TypeHints
 
-PIECE = 2 * 2**20
+CHUNK_BYTES = 2 * 2**20
 
 
-def read_alike(files: Sequence[tuple[str, bytes]], settings: Format) -> tuple[Reading, list[int]] | None:
+def read_as_one(files: Sequence[tuple[str, bytes]], settings: Format) -> tuple[ParsedFile, list[int]] | None:
     """With each file's number of rows. None, or an exception now or later, means that they must be read one by one."""
     if settings.skip_rows or settings.skip_footer or settings.header_rows:
         return None
-    contents = [Content(name, partial(io.BytesIO, data), len(data), len(data)) for name, data in files]
-    if any(content.is_packed or formats.format_of(content, settings) != "csv" for content in contents):
+    contents = [ByteSource(name, partial(io.BytesIO, data), len(data), len(data)) for name, data in files]
+    if any(content.is_compressed or formats.detect_format(content, settings) != "csv" for content in contents):
         return None
     first = delimited.read(contents[0], settings)
     if first.dialect.get("header line") != 1 or first.notes:
         return None
-    dialect = Dialect(first.dialect["delimiter"], settings.quote, first.dialect["escape"], settings.multiline)
+    dialect = CsvDialect(first.dialect["delimiter"], settings.quote, first.dialect["escape"], settings.multiline)
     headers, bodies = zip(*(_split(data, settings) for _, data in files), strict=True)
     counts, width = [body.count(b"\n") for body in bodies], len(first.headers)
     if len(set(headers)) > 1 or not all(counts) or any(b"\\" in body for body in bodies):
@@ -43,26 +43,26 @@ def read_alike(files: Sequence[tuple[str, bytes]], settings: Format) -> tuple[Re
     if not _is_plain_header(headers[0].decode(), first.headers, dialect):
         return None
 
-    def blocks(usual: UsualColumns) -> Iterator[Block]:
+    def blocks(usual: TypeHints) -> Iterator[RawChunk]:
         rows = 0
-        for block in plain_blocks(_pieces(bodies), settings, dialect, width, 0, usual):
-            if not has_no_marks(block, first.headers):
-                raise WrongGuess
+        for block in read_plain_chunks(_pieces(bodies), settings, dialect, width, 0, usual):
+            if not has_no_totals_or_header(block, first.headers):
+                raise SampleMismatch
             rows += len(block.lines)
             yield block
         if rows != sum(counts):
-            raise WrongGuess
+            raise SampleMismatch
 
-    edges = plain_cells(b"".join(map(_edges, bodies)), dialect, width)
+    edges = parse_plain_chunk(b"".join(map(_edges, bodies)), dialect, width)
     if edges is None or not all(_is_whole(contents[n], counts[n], settings) for n in _doubtful(edges, settings)):
         return None
-    return replace(first, blocks=lambda: blocks({}), quick_blocks=blocks), counts
+    return replace(first, chunks=lambda: blocks({}), hinted_chunks=blocks), counts
 
 
 def _pieces(bodies: Sequence[bytes]) -> Iterator[bytes]:
     """The first two files go alone, to show what is usual."""
     yield from bodies[:2]
-    step = max(1, PIECE * len(bodies) // sum(map(len, bodies)))
+    step = max(1, CHUNK_BYTES * len(bodies) // sum(map(len, bodies)))
     for start in range(2, len(bodies), step):
         yield b"".join(bodies[start : start + step])
 
@@ -73,11 +73,13 @@ def _split(data: bytes, settings: Format) -> tuple[bytes, bytes]:
     return header + b"\n", body if not body or body.endswith(b"\n") else body + b"\n"
 
 
-def _is_plain_header(line: str, names: list[str], dialect: Dialect) -> bool:
+def _is_plain_header(line: str, names: list[str], dialect: CsvDialect) -> bool:
     """Such a line settles the delimiter, and is neither a title nor data, whatever follows it."""
     rivals = re.escape("".join(DELIMITERS).replace(dialect.delimiter, ""))
-    is_one_row = not re.search(f"[{rivals}]", line) and plain_cells(line.encode(), dialect, len(names)) is not None
-    return is_one_row and all(name and shape(name) == "text" for name in names)
+    is_one_row = (
+        not re.search(f"[{rivals}]", line) and parse_plain_chunk(line.encode(), dialect, len(names)) is not None
+    )
+    return is_one_row and all(name and cell_kind(name) == "text" for name in names)
 
 
 def _edges(body: bytes) -> bytes:
@@ -88,7 +90,7 @@ def _edges(body: bytes) -> bytes:
 
 def _doubtful(edges: pl.DataFrame, settings: Format) -> list[int]:
     """The files whose first or last row might be something else than data."""
-    rows = emptied(edges, settings).rows()
+    rows = empty_to_null(edges, settings).rows()
     return [
         n // 4
         for n in range(0, len(rows), 4)
@@ -96,6 +98,6 @@ def _doubtful(edges: pl.DataFrame, settings: Format) -> list[int]:
     ]
 
 
-def _is_whole(content: Content, count: int, settings: Format) -> bool:
+def _is_whole(content: ByteSource, count: int, settings: Format) -> bool:
     reading = delimited.read(content, settings)
-    return sum(len(block.lines) for block in reading.blocks()) == count and not reading.notes
+    return sum(len(block.lines) for block in reading.chunks()) == count and not reading.notes

@@ -17,14 +17,14 @@ from typing import IO, TYPE_CHECKING, Any
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.damage import parsing
+from dataset_platform.readers.damage import rejecting_parser_errors
 
 if TYPE_CHECKING:  # it imports Polars, which first_sheet.py must not wait for
-    from dataset_platform.readers.reading import Reading
+    from dataset_platform.readers.reading import ParsedFile
 
-FREE_EXPANSION = 128 * 2**20
+FREE_EXPANSION_BYTES = 128 * 2**20
 REMAINDER_MEMBER = ".remainder"
-MOST_MEMBERS = 10_000
+MAX_ZIP_MEMBERS = 10_000
 _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".gzip": gzip.open,
@@ -36,18 +36,18 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
 
 
 @dataclass(frozen=True)
-class Content:
+class ByteSource:
     name: str
     """Without the extension of its compression."""
     open: Callable[[], AbstractContextManager[IO[bytes]]]
     size: int | None
     """If it is known without reading."""
-    most_bytes: int
+    max_bytes: int
     """What it may expand to."""
     member: str | None = None
-    packing: str | None = None
+    compression: str | None = None
     is_pull: bool = False
-    reading: "Reading | None" = None
+    parsed_file: "ParsedFile | None" = None
     """If it has no bytes, but is rows already."""
 
     @property
@@ -55,13 +55,13 @@ class Content:
         return posixpath.splitext(self.name)[1].lower()
 
     @property
-    def is_packed(self) -> bool:
+    def is_compressed(self) -> bool:
         return self.suffix in (".zip", *_DECOMPRESSORS)
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
         with self.open() as stream:
-            if self.packing is None:
+            if self.compression is None:
                 yield stream
                 return
             with tempfile.TemporaryFile() as copy:
@@ -70,37 +70,37 @@ class Content:
                 yield copy
 
     def check_expansion(self, size: int) -> None:
-        if size > self.most_bytes:
+        if size > self.max_bytes:
             fix = "If that is as it should be, raise source.format.max_expansion."
-            raise Rejected(Finding(f"expands to more than {self.most_bytes:,} bytes, the limit for its size", fix=fix))
+            raise Rejected(Finding(f"expands to more than {self.max_bytes:,} bytes, the limit for its size", fix=fix))
 
 
-def contents(path: Path, settings: Format, name: str | None = None, *, is_pull: bool = False) -> list[Content]:
+def byte_sources(path: Path, settings: Format, name: str | None = None, *, is_pull: bool = False) -> list[ByteSource]:
     """One, except for a zip archive of several files."""
     size = path.stat().st_size
-    whole = Content(
-        name or path.name, lambda: path.open("rb"), size, max(FREE_EXPANSION, size * settings.max_expansion)
+    whole = ByteSource(
+        name or path.name, lambda: path.open("rb"), size, max(FREE_EXPANSION_BYTES, size * settings.max_expansion)
     )
     if is_pull and not whole.name.endswith(f"{REMAINDER_MEMBER}.zip"):
         return [replace(whole, is_pull=True)]
     return [_decompressed(part) for part in (_members(path, whole, settings) if whole.suffix == ".zip" else [whole])]
 
 
-def is_remainder(content: Content) -> bool:
+def is_remainder(content: ByteSource) -> bool:
     """Whether it is what an erasure left of a kept original."""
     return content.member is not None and content.suffix == REMAINDER_MEMBER
 
 
-def _decompressed(packed: Content) -> Content:
+def _decompressed(packed: ByteSource) -> ByteSource:
     if packed.suffix not in _DECOMPRESSORS:
         return packed
 
     @contextmanager
     def opened() -> Iterator[IO[bytes]]:
         with packed.open() as stream, _DECOMPRESSORS[packed.suffix](stream) as expanded:
-            yield io.BufferedReader(_Guarded(expanded, packed), 2**18)
+            yield io.BufferedReader(_LimitedStream(expanded, packed), 2**18)
 
-    return replace(packed, name=PurePosixPath(packed.name).stem, open=opened, size=None, packing=packed.suffix[1:])
+    return replace(packed, name=PurePosixPath(packed.name).stem, open=opened, size=None, compression=packed.suffix[1:])
 
 
 def _open_zstd(stream: IO[bytes]) -> Any:
@@ -109,8 +109,8 @@ def _open_zstd(stream: IO[bytes]) -> Any:
     return pa.CompressedInputStream(stream, "zstd")
 
 
-def _members(path: Path, whole: Content, settings: Format) -> list[Content]:
-    with parsing(_why_not_unpacked), zipfile.ZipFile(path) as archive:
+def _members(path: Path, whole: ByteSource, settings: Format) -> list[ByteSource]:
+    with rejecting_parser_errors(_why_not_unpacked), zipfile.ZipFile(path) as archive:
         entries = [entry for entry in archive.infolist() if not entry.is_dir()]
     files = [entry for entry in entries if not _is_clutter(entry.filename)]
     pattern = "*" if whole.name.endswith(f"{REMAINDER_MEMBER}.zip") else settings.member.lower()
@@ -118,23 +118,23 @@ def _members(path: Path, whole: Content, settings: Format) -> list[Content]:
     if not chosen:
         names = ", ".join(entry.filename for entry in files[:10]) or "nothing"
         raise Rejected(Finding(f"has no file that source.format.member matches. It holds {names}"))
-    if len(chosen) > MOST_MEMBERS:
-        raise Rejected(Finding(f"holds {len(chosen):,} files; the limit is {MOST_MEMBERS:,}"))
+    if len(chosen) > MAX_ZIP_MEMBERS:
+        raise Rejected(Finding(f"holds {len(chosen):,} files; the limit is {MAX_ZIP_MEMBERS:,}"))
     if any(entry.flag_bits & 1 for entry in chosen):
         raise Rejected(Finding("is protected by a password"))
     whole.check_expansion(sum(entry.file_size for entry in chosen))
 
-    def member(entry: zipfile.ZipInfo) -> Content:
+    def member(entry: zipfile.ZipInfo) -> ByteSource:
         @contextmanager
         def opened() -> Iterator[IO[bytes]]:
             with zipfile.ZipFile(path) as archive:
-                with parsing(_why_not_unpacked):
+                with rejecting_parser_errors(_why_not_unpacked):
                     stream = archive.open(entry)
                 with stream:
-                    yield io.BufferedReader(_Guarded(stream, whole), 2**18)
+                    yield io.BufferedReader(_LimitedStream(stream, whole), 2**18)
 
-        share = max(entry.file_size, whole.most_bytes // len(chosen))
-        return Content(entry.filename, opened, entry.file_size, share, entry.filename, "zip")
+        share = max(entry.file_size, whole.max_bytes // len(chosen))
+        return ByteSource(entry.filename, opened, entry.file_size, share, entry.filename, "zip")
 
     return [member(entry) for entry in sorted(chosen, key=lambda entry: entry.filename)]
 
@@ -152,17 +152,17 @@ def _why_not_unpacked(error: BaseException) -> Finding:
     return Finding("cannot be unpacked: it is damaged, cut short, or not what its extension says")
 
 
-class _Guarded(io.RawIOBase):
+class _LimitedStream(io.RawIOBase):
     """Counts what a decompressor gives, and turns its errors into rejections."""
 
-    def __init__(self, stream: IO[bytes], packed: Content) -> None:
+    def __init__(self, stream: IO[bytes], packed: ByteSource) -> None:
         self._stream, self._packed, self._count = stream, packed, 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with parsing(_why_not_unpacked):
+        with rejecting_parser_errors(_why_not_unpacked):
             data = self._stream.read(len(buffer))
         self._count += len(data)
         self._packed.check_expansion(self._count)

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 from dataset_platform.errors import Finding, Rejected, is_disk_full
 
-Explain = Callable[[BaseException], Finding]
+ExplainError = Callable[[BaseException], Finding]
 _Item = TypeVar("_Item")
 
 
 @contextmanager
-def parsing(explain: Explain) -> Iterator[None]:
+def rejecting_parser_errors(explain: ExplainError) -> Iterator[None]:
     """Parsers raise all kinds of errors on bytes that they did not expect, and those written in Rust may panic."""
     try:
         yield
@@ -26,9 +26,9 @@ def parsing(explain: Explain) -> Iterator[None]:
         raise Rejected(explain(error)) from None
 
 
-def parsed(items: Iterable[_Item], explain: Explain) -> Iterator[_Item]:
+def iter_rejecting_parser_errors(items: Iterable[_Item], explain: ExplainError) -> Iterator[_Item]:
     """For a library's iterator. What its consumer raises does not pass through here."""
-    with parsing(explain):
+    with rejecting_parser_errors(explain):
         yield from items
 
 

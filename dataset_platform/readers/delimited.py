@@ -7,57 +7,57 @@ from functools import partial
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers import text
-from dataset_platform.readers.content import Content
-from dataset_platform.readers.footers import only_data
+from dataset_platform.readers.content import ByteSource
+from dataset_platform.readers.footers import data_chunks
 from dataset_platform.readers.layout import find_layout
-from dataset_platform.readers.plain_csv import plain_blocks
-from dataset_platform.readers.reading import NOTHING, Block, Reading, check_width
-from dataset_platform.readers.sniffing import sample_rows, sniff
-from dataset_platform.readers.usual import UsualColumns
+from dataset_platform.readers.plain_csv import read_plain_chunks
+from dataset_platform.readers.reading import EMPTY_FILE, ParsedFile, RawChunk, check_column_count
+from dataset_platform.readers.sniffing import sample_rows, sniff_dialect
+from dataset_platform.readers.usual import TypeHints
 
 
-def read(content: Content, settings: Format) -> Reading:
+def read(content: ByteSource, settings: Format) -> ParsedFile:
     first_line = (settings.skip_rows or 0) + 1
     sample = _sample(content, settings, first_line)
     delimiter = settings.delimiter
     if announced := re.match(r'(?i)"?sep=([^\w\r\n])"?[,;\t ]*(?:\r\n|\r|\n)', sample):
         delimiter, first_line, sample = delimiter or announced[1], first_line + 1, sample[announced.end() :]
-    dialect = sniff(sample, settings, delimiter)
+    dialect = sniff_dialect(sample, settings, delimiter)
     rows = sample_rows(sample, dialect, first_line)
     if not rows:
-        return NOTHING
+        return EMPTY_FILE
     header, *body = rows
     if len(body) > 1 and all(len(row.cells) == len(header.cells) + 1 and not row.cells[-1] for row in body):
         rows[0] = replace(header, cells=[*header.cells, ""])  # each row, but not the header, ends with a delimiter
     layout = find_layout(rows, settings)
-    check_width(len(layout.headers))
-    header_text = text.after_lines(sample, layout.header_line - first_line)
-    header_text = header_text.removesuffix(text.after_lines(header_text, layout.data_line - layout.header_line))
-    list(dialect.records([header_text], layout.header_line))  # refuses a header whose quotes are not in order
+    check_column_count(len(layout.headers))
+    header_text = text.skip_lines(sample, layout.header_line - first_line)
+    header_text = header_text.removesuffix(text.skip_lines(header_text, layout.data_line - layout.header_line))
+    list(dialect.split_records([header_text], layout.header_line))  # refuses a header whose quotes are not in order
 
-    def parsed(usual: UsualColumns) -> Iterator[Block]:
-        width, pieces = len(layout.headers), text.raw_pieces(content, settings, layout.data_line)
-        if rest := (yield from plain_blocks(pieces, settings, dialect, width, layout.data_line, usual)):
-            from dataset_platform.readers.uneven_csv import parse
+    def parsed(usual: TypeHints) -> Iterator[RawChunk]:
+        width, pieces = len(layout.headers), text.utf8_chunks(content, settings, layout.data_line)
+        if rest := (yield from read_plain_chunks(pieces, settings, dialect, width, layout.data_line, usual)):
+            from dataset_platform.readers.uneven_csv import parse_general
 
-            for line, records in dialect.records(text.body(content, settings, rest), rest):
-                yield parse(records, line, dialect, width, settings)
+            for line, records in dialect.split_records(text.text_chunks(content, settings, rest), rest):
+                yield parse_general(records, line, dialect, width, settings)
 
     signs = {"delimiter": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape}
-    return Reading(
+    return ParsedFile(
         layout.headers,
-        lambda: only_data(partial(parsed, {}), layout, settings),
+        lambda: data_chunks(partial(parsed, {}), layout, settings),
         decimal_point_implied=dialect.delimiter == "," and len(layout.headers) > 1,
-        dialect={"encoding": settings.encoding, **signs, "header line": layout.named_by},
+        dialect={"encoding": settings.encoding, **signs, "header line": layout.header_line_or_none},
         notes=layout.notes,
-        quick_blocks=lambda usual: only_data(partial(parsed, usual), layout, settings),
+        hinted_chunks=lambda usual: data_chunks(partial(parsed, usual), layout, settings),
     )
 
 
-def _sample(content: Content, settings: Format, first_line: int) -> str:
+def _sample(content: ByteSource, settings: Format, first_line: int) -> str:
     sample = ""
-    for piece in text.body(content, settings, first_line, text.SAMPLE):
+    for piece in text.text_chunks(content, settings, first_line, text.SAMPLE_SIZE):
         sample += piece
-        if len(sample) >= text.SAMPLE and (sample.strip() or len(sample) > text.LONGEST_RECORD):
+        if len(sample) >= text.SAMPLE_SIZE and (sample.strip() or len(sample) > text.MAX_RECORD_LENGTH):
             break
     return sample

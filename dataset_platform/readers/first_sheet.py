@@ -9,8 +9,8 @@ from pathlib import Path
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from dataset_platform.readers.ahead import in_background
-from dataset_platform.readers.content import FREE_EXPANSION
+from dataset_platform.readers.ahead import run_in_background
+from dataset_platform.readers.content import FREE_EXPANSION_BYTES
 
 _started: dict[bytes, Future[CalamineSheet]] = {}
 
@@ -23,10 +23,10 @@ def visible_sheets(workbook: CalamineWorkbook) -> Iterator[str]:
 
 def start_parsing(path: Path) -> None:
     with suppress(Exception):  # the reader will tell
-        if path.is_file() and path.stat().st_size <= FREE_EXPANSION:
+        if path.is_file() and path.stat().st_size <= FREE_EXPANSION_BYTES:
             data = path.read_bytes()
-            if sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist()) <= FREE_EXPANSION:
-                _started[data] = in_background(lambda: _first_sheet(data))
+            if sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist()) <= FREE_EXPANSION_BYTES:
+                _started[data] = run_in_background(lambda: _first_sheet(data))
 
 
 def started_sheet(data: bytes) -> CalamineSheet | None:

@@ -10,17 +10,17 @@ import polars as pl
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.layout import Layout, shape
-from dataset_platform.readers.reading import Block, Blocks
-from dataset_platform.readers.remarks import without_remarks
+from dataset_platform.readers.layout import TableLayout, cell_kind
+from dataset_platform.readers.reading import ChunkReader, RawChunk
+from dataset_platform.readers.remarks import _without_footnotes
 from dataset_platform.readers.totals import (
+    IS_TOTAL,
     LABEL_COLUMNS,
-    MARK,
-    ONLY_TOTAL,
-    TOTAL,
-    InnerTotals,
-    as_figure,
-    frame_of,
+    STARTS_WITH_TOTAL,
+    TOTAL_LABEL,
+    SubtotalDetector,
+    approximate_number,
+    chunk_frame,
     is_amount,
     label_columns,
 )
@@ -29,16 +29,16 @@ from dataset_platform.schema.columns import LINE
 _SUMMARY = r"(?i)(?:average|mean|avg|moyenne|mittelwert|durchschnitt|count|min|max|median)\W*$"
 
 
-def only_data(blocks: Blocks, layout: Layout, settings: Format) -> Iterator[Block]:
+def data_chunks(blocks: ChunkReader, layout: TableLayout, settings: Format) -> Iterator[RawChunk]:
     """The blocks as they are, or a rejection."""
     is_table = len(layout.headers) > 1
-    last: deque[Block] = deque(maxlen=2)
-    count, inner = 0, InnerTotals(layout)
+    last: deque[RawChunk] = deque(maxlen=2)
+    count, inner = 0, SubtotalDetector(layout)
     if settings.skip_footer is None and len(layout.headers) > 2:
-        blocks = partial(without_remarks, blocks, layout)
+        blocks = partial(_without_footnotes, blocks, layout)
     for whole in blocks():
-        if not whole.usual or _may_have_marks(whole, layout):
-            block = frame_of(whole.as_text())
+        if not whole.hints or _may_have_marks(whole, layout):
+            block = chunk_frame(whole.as_text())
             if is_table and settings.header is not False and settings.header_rows is None:
                 _check_no_repeated_header(block, layout)
             if is_table and settings.skip_footer != 0:
@@ -50,39 +50,39 @@ def only_data(blocks: Blocks, layout: Layout, settings: Format) -> Iterator[Bloc
         yield whole
     if is_table and settings.skip_footer != 0 and count > 1:
         ending = [last[-1]] if len(last[-1].lines) > 1 else last
-        tail = pl.concat(frame_of(block.as_text()) for block in ending).tail(2)
+        tail = pl.concat(chunk_frame(block.as_text()) for block in ending).tail(2)
         _check_last_row(tail, count, blocks, layout, settings.skip_footer or 0)
     if finding := inner.finding(blocks):
         raise Rejected(finding)
 
 
-def has_no_marks(block: Block, headers: list[str]) -> bool:
+def has_no_totals_or_header(block: RawChunk, headers: list[str]) -> bool:
     """Whether no row is labelled as a total, or could be the header again."""
-    if 0 in block.usual and block.usual[0].matches(headers[0]):
+    if 0 in block.hints and block.hints[0].matches(headers[0]):
         return False
-    labels = {n: pl.Series(column) for n, column in enumerate(block.columns[:LABEL_COLUMNS]) if n not in block.usual}
-    has_total = any(column.str.contains(MARK).any() for column in labels.values())
+    labels = {n: pl.Series(column) for n, column in enumerate(block.columns[:LABEL_COLUMNS]) if n not in block.hints}
+    has_total = any(column.str.contains(TOTAL_LABEL).any() for column in labels.values())
     return not has_total and not (0 in labels and labels[0].str.ends_with(headers[0]).any())
 
 
 def ends_like_data(row: Sequence[str | None]) -> bool:
     """Whether `only_data` is sure to pass this last row of a file that `has_no_marks`."""
     filled = list(filter(None, row))
-    words = list(islice((cell for cell in filled if shape(cell) == "text" and not is_amount(cell)), 2))
-    if len(filled) < 2 or (words and re.match(TOTAL, words[0])):
+    words = list(islice((cell for cell in filled if cell_kind(cell) == "text" and not is_amount(cell)), 2))
+    if len(filled) < 2 or (words and re.match(STARTS_WITH_TOTAL, words[0])):
         return False
     return len(words) > 1 or (row[0] is not None and row[0] not in words)
 
 
-def _may_have_marks(block: Block, layout: Layout) -> bool:
+def _may_have_marks(block: RawChunk, layout: TableLayout) -> bool:
     """A usual value is no label of a total, and seldom a header."""
-    if all(not layout.headers[n] or way.matches(layout.headers[n]) for n, way in block.usual.items()):
+    if all(not layout.headers[n] or way.matches(layout.headers[n]) for n, way in block.hints.items()):
         return True
     labels = label_columns([pl.Series(column) for column in block.columns])
-    return any(column.str.contains(MARK).any() for n, column in enumerate(labels) if n not in block.usual)
+    return any(column.str.contains(TOTAL_LABEL).any() for n, column in enumerate(labels) if n not in block.hints)
 
 
-def _check_no_repeated_header(block: pl.DataFrame, layout: Layout) -> None:
+def _check_no_repeated_header(block: pl.DataFrame, layout: TableLayout) -> None:
     for position, header in enumerate(layout.headers):
         if header:
             block = block.filter(block.to_series(position).str.strip_prefix("\ufeff") == header)
@@ -92,11 +92,11 @@ def _check_no_repeated_header(block: pl.DataFrame, layout: Layout) -> None:
     raise Rejected(Finding("repeats the header", block[LINE][0], fix=fix))
 
 
-def _check_last_row(tail: pl.DataFrame, count: int, blocks: Blocks, layout: Layout, skipped: int) -> None:
+def _check_last_row(tail: pl.DataFrame, count: int, blocks: ChunkReader, layout: TableLayout, skipped: int) -> None:
     *above, line_above = tail.row(0)
     *cells, line = tail.row(1)
     filled = {n: cell.strip() for n, cell in enumerate(cells) if cell and cell.strip()}
-    words = {n: cell for n, cell in filled.items() if shape(cell) == "text" and not is_amount(cell)}
+    words = {n: cell for n, cell in filled.items() if cell_kind(cell) == "text" and not is_amount(cell)}
     label, has_gaps = next(iter(words.values()), ""), len(filled) < sum(map(bool, above))
 
     def refuse(reason: str, value: str, rows: int = 1) -> Rejected:
@@ -104,21 +104,27 @@ def _check_last_row(tail: pl.DataFrame, count: int, blocks: Blocks, layout: Layo
         return Rejected(Finding(reason, line, value=value, fix=fix))
 
     # Where a footer is stated, 0 is no way out, so a label alone is not enough.
-    if re.match(ONLY_TOTAL, label) and (has_gaps or (len(words) == 1 and not skipped)):
+    if re.match(IS_TOTAL, label) and (has_gaps or (len(words) == 1 and not skipped)):
         raise refuse("marks a totals row", label)
     stands_apart = line > line_above + 1 + sum(cell.count("\n") for cell in above if cell)
-    follows_total = bool(re.match(ONLY_TOTAL, above[0] or ""))
+    follows_total = bool(re.match(IS_TOTAL, above[0] or ""))
     if follows_total and re.match(_SUMMARY, label):
         raise refuse("follows a totals row", label, 2)
-    if list(filled) == list(words) == [0] and (0 in layout.figure_columns or stands_apart or follows_total):
+    if list(filled) == list(words) == [0] and (0 in layout.non_text_columns or stands_apart or follows_total):
         raise refuse("looks like a remark below the table", label, 1 + follows_total)
     # Any other row that stands out is a total if its figures add up.
-    is_unlabelled_or_odd = len(words) <= 1 and (has_gaps or words.keys() & layout.figure_columns)
+    is_unlabelled_or_odd = len(words) <= 1 and (has_gaps or words.keys() & layout.non_text_columns)
     sums = [n for n, cell in filled.items() if is_amount(cell)]
-    if sums and count > 2 and (re.match(TOTAL, label) or (is_unlabelled_or_odd and (0 not in filled or 0 in words))):
-        as_text = map(Block.as_text, blocks())
-        totals = pl.concat(frame_of(block).select(as_figure(pl.nth(n)).sum() for n in sums) for block in as_text).sum()
-        last = tail.tail(1).select(as_figure(pl.nth(n)) for n in sums).row(0)
+    if (
+        sums
+        and count > 2
+        and (re.match(STARTS_WITH_TOTAL, label) or (is_unlabelled_or_odd and (0 not in filled or 0 in words)))
+    ):
+        as_text = map(RawChunk.as_text, blocks())
+        totals = pl.concat(
+            chunk_frame(block).select(approximate_number(pl.nth(n)).sum() for n in sums) for block in as_text
+        ).sum()
+        last = tail.tail(1).select(approximate_number(pl.nth(n)) for n in sums).row(0)
         adds_up = [bool(own) and abs(total - 2 * own) < 0.005 for total, own in zip(totals.row(0), last, strict=True)]
-        if all(adds_up) or (any(adds_up) and re.match(TOTAL, label)):
+        if all(adds_up) or (any(adds_up) and re.match(STARTS_WITH_TOTAL, label)):
             raise refuse("is the sum of the values above it", filled[sums[adds_up.index(True)]])

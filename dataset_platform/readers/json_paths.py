@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.shapes import Native
+from dataset_platform.readers.shapes import JsonNumber
 
 _ENVELOPE_KEYS = {"data", "results", "records", "rows", "value", "features"}
 _PATH_LEVELS = 6
@@ -21,11 +21,11 @@ def default_path(document: Any) -> str:
     if len(lists) == 1 and "error" not in lists[0].lower() and (len(document) == 1 or lists[0] in _ENVELOPE_KEYS):
         return f"${_step(lists[0])}[*]"
     if suggested_paths(document):
-        raise Rejected(Finding("may be one record, or hold many", fix=advice(document, also='"$" for one record')))
+        raise Rejected(Finding("may be one record, or hold many", fix=path_advice(document, also='"$" for one record')))
     return "$"
 
 
-def select(document: Any, path: str) -> list[Any] | None:
+def select_records(document: Any, path: str) -> list[Any] | None:
     """None if the path leads nowhere. One that leads to a list means its items."""
     if path == "$[*]" and isinstance(document, list):
         return document
@@ -46,12 +46,12 @@ def select(document: Any, path: str) -> list[Any] | None:
 class _Comparable(float):
     """A number that a filter can compare, and that remembers how it was written."""
 
-    written: Native
+    written: JsonNumber
 
 
 def _swap_numbers(value: Any) -> Any:
     """Turns written numbers into comparable ones, and those back."""
-    if type(value) is Native:
+    if type(value) is JsonNumber:
         number = _Comparable(value)
         number.written = value
         return number
@@ -66,7 +66,7 @@ def suggested_paths(document: Any) -> list[str]:
     return list(dict.fromkeys(_tables(document, "$", 0)))[:10]
 
 
-def advice(document: Any, also: str | None = None) -> str:
+def path_advice(document: Any, also: str | None = None) -> str:
     choices = [*(f'"{path}"' for path in suggested_paths(document)), *filter(None, [also])]
     return f"State source.format.path{': ' + ' or '.join(choices) if choices else ''}."
 

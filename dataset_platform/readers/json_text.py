@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from dataset_platform.errors import quoted
-from dataset_platform.readers.shapes import Native
+from dataset_platform.readers.shapes import JsonNumber
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -18,24 +18,24 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return value
 
 
-DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_int=Native, parse_float=Native, parse_constant=Native, strict=False
+JSON_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=JsonNumber, strict=False
 )
 
 
-def encoded(value: Any) -> str:
+def encode_json(value: Any) -> str:
     if type(value) is dict:
-        return "{" + ",".join(f"{encoded(key)}:{encoded(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{encode_json(key)}:{encode_json(item)}" for key, item in value.items()) + "}"
     if type(value) is list:
-        return "[" + ",".join(map(encoded, value)) + "]"
+        return "[" + ",".join(map(encode_json, value)) + "]"
     if type(value) is bool:
         return "true" if value else "false"
-    return str(value) if type(value) is Native else json.dumps(value, ensure_ascii=False, default=str)
+    return str(value) if type(value) is JsonNumber else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def as_text(value: Any) -> str | None:
+def json_as_text(value: Any) -> str | None:
     """Text as it is, and anything else as JSON."""
-    return value if value is None or isinstance(value, str) else encoded(value)
+    return value if value is None or isinstance(value, str) else encode_json(value)
 
 
 def text_series(texts: list[str | None]) -> pl.Series:
@@ -46,7 +46,7 @@ def text_series(texts: list[str | None]) -> pl.Series:
         return pl.Series([text and text.encode(errors="backslashreplace").decode() for text in texts], dtype=pl.String)
 
 
-def why_invalid(error: ValueError) -> str:
+def describe_json_error(error: ValueError) -> str:
     if isinstance(error, json.JSONDecodeError):
         words = error.msg.removesuffix(" at").removesuffix(" starting").lower()
         return f"is not valid JSON: {words} at character {error.colno}"

@@ -10,40 +10,40 @@ import pyarrow.parquet as pq
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.content import Content
-from dataset_platform.readers.damage import parsing
-from dataset_platform.readers.reading import Block, Reading, check_width
+from dataset_platform.readers.content import ByteSource
+from dataset_platform.readers.damage import rejecting_parser_errors
+from dataset_platform.readers.reading import ParsedFile, RawChunk, check_column_count
 from dataset_platform.schema.types import MAX_PRECISION
 
 BLOCK_ROWS = 64 * 1024
 BLOCK_BYTES = 16 * 2**20
 
 
-def read(content: Content, settings: Format) -> Reading:
-    with _opened(content) as file, parsing(_why_unreadable):
+def read(content: ByteSource, settings: Format) -> ParsedFile:
+    with _opened(content) as file, rejecting_parser_errors(_why_unreadable):
         schema = file.schema_arrow
         old_timestamps = [c.path for c in file.schema if c.physical_type == "INT96" and c.path in schema.names]
-    check_width(len(schema))
-    plain = plain_schema(schema)
+    check_column_count(len(schema))
+    plain = polars_compatible_schema(schema)
     if old_timestamps:
         _check_no_nanoseconds(content, old_timestamps)
 
-    def blocks() -> Iterator[Block]:
+    def blocks() -> Iterator[RawChunk]:
         with _opened(content) as file:
             start, rows = 1, file.metadata.num_rows
             step = max(1, min(BLOCK_ROWS, rows * BLOCK_BYTES // max(_size(file), 1)))
             for batch in _batches(file, batch_size=step) if rows else [None]:
-                with parsing(_why_unreadable):
+                with rejecting_parser_errors(_why_unreadable):
                     cells = schema.empty_table() if batch is None else batch
                     cells.validate(full=True)  # text that is not UTF-8 would make the whole table unreadable
                     block = pl.DataFrame(cells.rename_columns(plain.names).cast(plain))
-                yield Block(block.get_columns(), pl.int_range(start, start + block.height, eager=True))
+                yield RawChunk(block.get_columns(), pl.int_range(start, start + block.height, eager=True))
                 start += block.height
 
-    return Reading(schema.names, blocks, "typed", unit="row")
+    return ParsedFile(schema.names, blocks, "typed", unit="row")
 
 
-def plain_schema(schema: pa.Schema) -> pa.Schema:
+def polars_compatible_schema(schema: pa.Schema) -> pa.Schema:
     """With each column named by its position."""
     return pa.schema([(str(n), _plain(field.type, field.name)) for n, field in enumerate(schema)])
 
@@ -65,7 +65,7 @@ def _plain(arrow: pa.DataType, column: str) -> pa.DataType:
     return pa.large_list(_plain(arrow.value_type, column)) if pa.types.is_nested(arrow) else arrow
 
 
-def _check_no_nanoseconds(content: Content, columns: list[str]) -> None:
+def _check_no_nanoseconds(content: ByteSource, columns: list[str]) -> None:
     """INT96 timestamps are read as microseconds, since nanoseconds cannot reach the year 9999."""
     with _opened(content) as coarse, _opened(content, "ns") as fine:
         for batches in zip(_batches(coarse, columns=columns), _batches(fine, columns=columns), strict=True):
@@ -78,19 +78,19 @@ def _check_no_nanoseconds(content: Content, columns: list[str]) -> None:
 
 
 def _size(file: pq.ParquetFile) -> int:
-    with parsing(_why_unreadable):
+    with rejecting_parser_errors(_why_unreadable):
         return sum(file.metadata.row_group(n).total_byte_size for n in range(file.metadata.num_row_groups))
 
 
 def _batches(file: pq.ParquetFile, **options: Any) -> Iterator[pa.RecordBatch]:
-    with parsing(_why_unreadable):
+    with rejecting_parser_errors(_why_unreadable):
         yield from file.iter_batches(**options)
 
 
 @contextmanager
-def _opened(content: Content, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
+def _opened(content: ByteSource, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
     with content.seekable() as stream:
-        with parsing(_why_unreadable):
+        with rejecting_parser_errors(_why_unreadable):
             file = pq.ParquetFile(
                 stream,
                 buffer_size=2**20,

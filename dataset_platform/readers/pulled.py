@@ -11,41 +11,41 @@ import pyarrow.parquet as pq
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers import parquet
-from dataset_platform.readers.content import Content
-from dataset_platform.readers.json_text import DECODER
-from dataset_platform.readers.reading import REMOVAL, Reading, spelled_types
+from dataset_platform.readers.content import ByteSource
+from dataset_platform.readers.json_text import JSON_DECODER
+from dataset_platform.readers.reading import TOMBSTONE_PREFIX, ParsedFile, parse_text_types
 from dataset_platform.readers.records import read_records
-from dataset_platform.readers.survey import Records
+from dataset_platform.readers.survey import RecordChunk
 
-FACTS = "dsp.pull"
-RECORD = "record"
+PULL_METADATA_KEY = "dsp.pull"
+RECORD_COLUMN = "record"
 BLOCK_RECORDS = 5_000
 
 
 @dataclass
-class Facts:
+class PullMetadata:
     are_records: bool = False
     cursor_keys: list[str] = field(default_factory=list)
     spelled: dict[int, str] = field(default_factory=dict)
     """As in `Reading`."""
 
 
-def removal_header(key: str) -> str:
+def tombstone_header(key: str) -> str:
     """Of a column that names rows which have left the source, by their value under the header `key`."""
-    return f"{REMOVAL}{key}"
+    return f"{TOMBSTONE_PREFIX}{key}"
 
 
-def read(content: Content, settings: Format) -> Reading:
+def read_pull(content: ByteSource, settings: Format) -> ParsedFile:
     with content.seekable() as stream:
-        facts = Facts(**json.loads(pq.read_metadata(stream).metadata[FACTS.encode()]))
+        facts = PullMetadata(**json.loads(pq.read_metadata(stream).metadata[PULL_METADATA_KEY.encode()]))
     if not facts.are_records:
-        return replace(parquet.read(content, settings), spelled=spelled_types(facts.spelled))
+        return replace(parquet.read(content, settings), text_types=parse_text_types(facts.spelled))
 
-    def records() -> Iterator[Records]:
+    def records() -> Iterator[RecordChunk]:
         start = 1
         with content.seekable() as stream:
-            for batch in pq.ParquetFile(stream, pre_buffer=False).iter_batches(BLOCK_RECORDS, columns=[RECORD]):
-                values = list(map(DECODER.decode, batch[RECORD].to_pylist()))
-                yield Records(list(range(start, start := start + len(values))), values)
+            for batch in pq.ParquetFile(stream, pre_buffer=False).iter_batches(BLOCK_RECORDS, columns=[RECORD_COLUMN]):
+                values = list(map(JSON_DECODER.decode, batch[RECORD_COLUMN].to_pylist()))
+                yield RecordChunk(list(range(start, start := start + len(values))), values)
 
-    return read_records(records, "json", "record", {}, []).certain()
+    return read_records(records, "json", "record", {}, []).with_full_schema()

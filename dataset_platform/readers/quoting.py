@@ -9,36 +9,36 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.text import LONGEST_RECORD, SAMPLE, count_lines
+from dataset_platform.readers.text import MAX_RECORD_LENGTH, SAMPLE_SIZE, count_lines
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
     delimiter: str
     quote: str
     escape: str
     multiline: bool
 
-    def records(self, pieces: Iterable[str], line: int) -> Iterator[tuple[int, str]]:
+    def split_records(self, pieces: Iterable[str], line: int) -> Iterator[tuple[int, str]]:
         """Runs of whole records, each with the number of its first line."""
         unfinished = ""
         for piece in pieces:
-            text = unfinished + self.closed_at_line_ends(piece)
+            text = unfinished + self.close_quotes_at_line_ends(piece)
             whole, unfinished = self._cut(text)
             if whole:
                 yield line, self.keep_lone_escapes(whole)
                 line += count_lines(whole)
-            if len(unfinished) > LONGEST_RECORD:
+            if len(unfinished) > MAX_RECORD_LENGTH:
                 break
         if unfinished:
             raise Rejected(self._bad_quote(unfinished, line))
 
-    def quotes_in_order(self, sample: str) -> bool:
+    def has_valid_quotes(self, sample: str) -> bool:
         """A long sample may end inside a quoted field."""
-        unfinished = self._cut(self.closed_at_line_ends(sample))[1]
-        return not unfinished or (len(sample) >= SAMPLE and self._last_quote(unfinished)[1] is None)
+        unfinished = self._cut(self.close_quotes_at_line_ends(sample))[1]
+        return not unfinished or (len(sample) >= SAMPLE_SIZE and self._last_quote(unfinished)[1] is None)
 
-    def closed_at_line_ends(self, text: str) -> str:
+    def close_quotes_at_line_ends(self, text: str) -> str:
         """Without `multiline`, a quote that is still open closes where its line ends."""
         if self.multiline or not self.quote or self.quote not in text:
             return text

@@ -9,14 +9,14 @@ import polars as pl
 from python_calamine import CalamineSheet, CellError
 
 from dataset_platform.config.source import Format
-from dataset_platform.readers.cells import tidied
-from dataset_platform.readers.damage import parsed
-from dataset_platform.readers.footers import only_data
-from dataset_platform.readers.layout import SAMPLE_ROWS, Row, find_layout
-from dataset_platform.readers.reading import NOTHING, Block, Reading, check_width
-from dataset_platform.readers.workbook_errors import why_unreadable
+from dataset_platform.readers.cells import clean_cells
+from dataset_platform.readers.damage import iter_rejecting_parser_errors
+from dataset_platform.readers.footers import data_chunks
+from dataset_platform.readers.layout import SAMPLE_ROWS, SampleRow, find_layout
+from dataset_platform.readers.reading import EMPTY_FILE, ParsedFile, RawChunk, check_column_count
+from dataset_platform.readers.workbook_errors import explain_workbook_error
 
-BLOCK_CELLS = 200_000
+CHUNK_CELLS = 200_000
 Cells = list[Any]
 
 
@@ -45,28 +45,29 @@ _TEXT_OF: dict[type, Callable[[Any], str | None]] = {
 _NATIVE = {int, float, bool, date, datetime}
 
 
-def read_sheet(sheet: CalamineSheet, settings: Format) -> Reading:
+def read_sheet(sheet: CalamineSheet, settings: Format) -> ParsedFile:
     rows = _rows_of(sheet, settings)
     sample = [
-        Row(n, n, [(_TEXT_OF[type(c)](c) or "").strip() for c in cells]) for n, cells in islice(rows(), SAMPLE_ROWS)
+        SampleRow(n, n, [(_TEXT_OF[type(c)](c) or "").strip() for c in cells])
+        for n, cells in islice(rows(), SAMPLE_ROWS)
     ]
     if not sample:
-        return NOTHING
+        return EMPTY_FILE
     width = len(sample[0].cells)
-    check_width(width)
+    check_column_count(width)
     layout = find_layout(sample, settings)
 
-    def blocks() -> Iterator[Block]:
+    def blocks() -> Iterator[RawChunk]:
         data = dropwhile(lambda row: row[0] < layout.data_line, rows())
-        while some := list(islice(data, BLOCK_CELLS // width + 1)):
+        while some := list(islice(data, CHUNK_CELLS // width + 1)):
             yield _block(some, settings)
 
-    return Reading(
+    return ParsedFile(
         layout.headers,
-        lambda: only_data(blocks, layout, settings),
+        lambda: data_chunks(blocks, layout, settings),
         "cells",
         unit="sheet column" if settings.transpose else "row",
-        dialect={"header row": layout.named_by},
+        dialect={"header row": layout.header_line_or_none},
         notes=layout.notes,
     )
 
@@ -79,7 +80,7 @@ def _rows_of(sheet: CalamineSheet, settings: Format) -> Callable[[], Iterator[tu
     def grid() -> Iterator[tuple[int, Cells]]:
         # The library starts at the sheet's first row, but at the first column that is used.
         rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True) if sheet.start else ()
-        numbered = enumerate(parsed(rows, why_unreadable), 1)
+        numbered = enumerate(iter_rejecting_parser_errors(rows, explain_workbook_error), 1)
         kept: Iterator[tuple[int, Cells]] = islice(numbered, max(top, settings.skip_rows or 0), None)
         if cut:
             kept = ((n, cells[cut:]) for n, cells in kept)
@@ -98,7 +99,7 @@ def _rows_of(sheet: CalamineSheet, settings: Format) -> Callable[[], Iterator[tu
     return lambda: islice(filled(), count)
 
 
-def _block(rows: list[tuple[int, Cells]], settings: Format) -> Block:
+def _block(rows: list[tuple[int, Cells]], settings: Format) -> RawChunk:
     texts, native = {}, {}
     for position, cells in enumerate(zip(*[cells for _, cells in rows], strict=True)):
         kinds = set(map(type, cells)) - {type(None)}
@@ -108,7 +109,7 @@ def _block(rows: list[tuple[int, Cells]], settings: Format) -> Block:
                 text.is_not_null() if kinds <= _NATIVE else pl.Series([type(c) in _NATIVE for c in cells])
             )
     lines = pl.Series([number for number, _ in rows], dtype=pl.Int64)
-    return Block(tidied(pl.DataFrame(texts), settings).get_columns(), lines, native)
+    return RawChunk(clean_cells(pl.DataFrame(texts), settings).get_columns(), lines, native)
 
 
 def _text(cells: Sequence[Any], kinds: set[type]) -> pl.Series:

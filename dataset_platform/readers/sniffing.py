@@ -7,17 +7,17 @@ from collections import Counter
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.layout import SAMPLE_ROWS, Row
-from dataset_platform.readers.quoting import Dialect
-from dataset_platform.readers.text import LONGEST_RECORD
+from dataset_platform.readers.layout import SAMPLE_ROWS, SampleRow
+from dataset_platform.readers.quoting import CsvDialect
+from dataset_platform.readers.text import MAX_RECORD_LENGTH
 
 DELIMITERS = ("\t", ",", ";", "|")
-csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_RECORD))
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_LENGTH))
 
 
-def sample_rows(text: str, dialect: Dialect, first_line: int) -> list[Row]:
+def sample_rows(text: str, dialect: CsvDialect, first_line: int) -> list[SampleRow]:
     """The first rows that are not empty."""
-    text = dialect.keep_lone_escapes(dialect.closed_at_line_ends(text))
+    text = dialect.keep_lone_escapes(dialect.close_quotes_at_line_ends(text))
     reader = csv.reader(
         io.StringIO(text, newline=""),
         delimiter=dialect.delimiter,
@@ -28,21 +28,21 @@ def sample_rows(text: str, dialect: Dialect, first_line: int) -> list[Row]:
     )
     rows, line = [], first_line
     for cells in reader:
-        row = Row(line, first_line + reader.line_num - 1, [cell.strip() for cell in cells])
+        row = SampleRow(line, first_line + reader.line_num - 1, [cell.strip() for cell in cells])
         line = row.last_line + 1
-        if row.filled:
+        if row.filled_count:
             rows.append(row)
         if len(rows) == SAMPLE_ROWS:
             break
     return rows
 
 
-def sniff(text: str, settings: Format, stated: str | None) -> Dialect:
-    def dialect_with(delimiter: str) -> Dialect:
-        plain = Dialect(delimiter, settings.quote, settings.escape or "", settings.multiline)
+def sniff_dialect(text: str, settings: Format, stated: str | None) -> CsvDialect:
+    def dialect_with(delimiter: str) -> CsvDialect:
+        plain = CsvDialect(delimiter, settings.quote, settings.escape or "", settings.multiline)
         if settings.escape is None and re.search(rf"\\[{re.escape(delimiter + settings.quote)}]", text):
-            escaped = Dialect(delimiter, settings.quote, "\\", settings.multiline)
-            return max((plain, escaped), key=lambda dialect: (dialect.quotes_in_order(text), _fit(text, dialect)[0]))
+            escaped = CsvDialect(delimiter, settings.quote, "\\", settings.multiline)
+            return max((plain, escaped), key=lambda dialect: (dialect.has_valid_quotes(text), _fit(text, dialect)[0]))
         return plain
 
     if stated:
@@ -55,7 +55,7 @@ def sniff(text: str, settings: Format, stated: str | None) -> Dialect:
         return dialect_with(",")
     best = max(share for share, _ in fits.values())
     rivals = [dialect for dialect, (share, _) in fits.items() if share == best]
-    rivals = [dialect for dialect in rivals if dialect.quotes_in_order(text)] or rivals
+    rivals = [dialect for dialect in rivals if dialect.has_valid_quotes(text)] or rivals
     if len(rivals) == 1 or rivals[0].delimiter == "\t" or best < 1:
         return rivals[0]
     # Commas that come with a space, or between digits, belong to the values.
@@ -68,7 +68,7 @@ def sniff(text: str, settings: Format, stated: str | None) -> Dialect:
     raise Rejected(Finding(f"both {signs} split its rows evenly", fix="State source.format.delimiter."))
 
 
-def _fit(text: str, dialect: Dialect) -> tuple[float, int]:
+def _fit(text: str, dialect: CsvDialect) -> tuple[float, int]:
     """The share of rows that have the most usual number of fields, and that number."""
     rows = sample_rows(text, dialect, 1)
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)

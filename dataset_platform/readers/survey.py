@@ -8,64 +8,64 @@ from itertools import chain, islice
 from typing import Any
 
 from dataset_platform.errors import Rejected
-from dataset_platform.readers.json_flat import FlatLines
-from dataset_platform.readers.json_text import encoded
-from dataset_platform.readers.reading import BrokenRow, WrongGuess, check_width
-from dataset_platform.readers.shapes import NO_SHAPE, SCALAR, TOO_DEEP, Shape, merged, shape_of
+from dataset_platform.readers.json_flat import FlatChunk
+from dataset_platform.readers.json_text import encode_json
+from dataset_platform.readers.reading import MalformedRow, SampleMismatch, check_column_count
+from dataset_platform.readers.shapes import NO_SHAPE, SCALAR_SHAPE, TOO_DEEP, NestedShape, merge_shapes, shape_of
 
-OPENING = 2
+SAMPLED_CHUNKS = 2
 """The first guess goes by so many parts."""
-MOST_KEPT_BYTES = 128 * 2**20
+MAX_CACHED_BYTES = 128 * 2**20
 
 
 @dataclass
-class Records:
+class RecordChunk:
     """Some records of a file."""
 
     lines: list[int] = field(default_factory=list)
     values: list[dict[str, Any]] = field(default_factory=list)
-    broken: list[BrokenRow] = field(default_factory=list)
+    malformed: list[MalformedRow] = field(default_factory=list)
 
     def add_json(self, line: int, value: Any) -> None:
         if isinstance(value, list) or value is None:
             fix = "State source.format.path so that it leads to objects."
-            self.broken.append(BrokenRow(line, encoded(value), "is not an object with named values", fix))
+            self.malformed.append(MalformedRow(line, encode_json(value), "is not an object with named values", fix))
         elif value != {}:
             self.lines.append(line)
             self.values.append(value if isinstance(value, dict) else {"value": value})
 
 
-Part = Records | FlatLines
-Source = Callable[[], Iterator[Part]]
+AnyRecordChunk = RecordChunk | FlatChunk
+RecordReader = Callable[[], Iterator[AnyRecordChunk]]
 
 
-class Survey:
-    def __init__(self, source: Source, is_xml: bool) -> None:
-        self.shapes: dict[str, Shape] = {}
+class SchemaSampler:
+    def __init__(self, source: RecordReader, is_xml: bool) -> None:
+        self.shapes: dict[str, NestedShape] = {}
         """Of the parts that have been read."""
         self._source, self._is_xml = source, is_xml
-        self._kept: list[Part | bytes] | None = []
+        self._kept: list[AnyRecordChunk | bytes] | None = []
         """Those parts, as long as they take little room, so that the file need not be parsed again."""
         self._kept_bytes = 0
         self._failure: Exception | None = None
         self._unread = self._first_pass()
-        deque(islice(self._unread, OPENING), 0)
+        deque(islice(self._unread, SAMPLED_CHUNKS), 0)
 
     def finish(self) -> None:
         deque(self._unread, 0)
         if self._failure:
             raise self._failure
 
-    def parts(self, guess: dict[str, Shape]) -> Iterator[Part]:
+    def parts(self, guess: dict[str, NestedShape]) -> Iterator[AnyRecordChunk]:
         """From the start. Raises WrongGuess at the first part that the guess does not cover."""
         if self._kept is None or self._failure:
             self.finish()
         for part in self._source() if self._kept is None else chain(map(_unpacked, [*self._kept]), self._unread):
             if self.shapes != guess:
-                raise WrongGuess
+                raise SampleMismatch
             yield part
 
-    def _first_pass(self) -> Iterator[Part]:
+    def _first_pass(self) -> Iterator[AnyRecordChunk]:
         try:
             for part in self._source():
                 self._learn(part)
@@ -78,30 +78,30 @@ class Survey:
         if self._failure:
             raise self._failure
 
-    def _learn(self, part: Part) -> None:
-        if isinstance(part, FlatLines):
-            found = {key: SCALAR if key in part.form.kinds else NO_SHAPE for key in part.form.keys}
-            check_width(len(self.shapes.keys() | found))
+    def _learn(self, part: AnyRecordChunk) -> None:
+        if isinstance(part, FlatChunk):
+            found = {key: SCALAR_SHAPE if key in part.template.hints else NO_SHAPE for key in part.template.keys}
+            check_column_count(len(self.shapes.keys() | found))
         else:
             keys: dict[str, Any] = {}
             for value in part.values:
                 keys |= value
-            check_width(len(self.shapes.keys() | keys))
+            check_column_count(len(self.shapes.keys() | keys))
             found = {key: shape_of([v[key] for v in part.values if key in v], xml=self._is_xml) for key in keys}
         for key, shape in found.items():
-            self.shapes[key] = merged([self.shapes.get(key, NO_SHAPE), shape], xml=self._is_xml)
+            self.shapes[key] = merge_shapes([self.shapes.get(key, NO_SHAPE), shape], xml=self._is_xml)
 
-    def _keep(self, part: Part) -> None:
+    def _keep(self, part: AnyRecordChunk) -> None:
         if self._kept is None:
             return
-        if len(self._kept) < OPENING:
+        if len(self._kept) < SAMPLED_CHUNKS:
             self._kept.append(part)
-        elif isinstance(part, Records) and self._is_xml and self._kept_bytes < MOST_KEPT_BYTES:
+        elif isinstance(part, RecordChunk) and self._is_xml and self._kept_bytes < MAX_CACHED_BYTES:
             self._kept.append(packed := marshal.dumps((part.lines, part.values)))  # only text, and nothing broken
             self._kept_bytes += len(packed)
         else:
             self._kept = None
 
 
-def _unpacked(part: Part | bytes) -> Part:
-    return Records(*marshal.loads(part)) if isinstance(part, bytes) else part
+def _unpacked(part: AnyRecordChunk | bytes) -> AnyRecordChunk:
+    return RecordChunk(*marshal.loads(part)) if isinstance(part, bytes) else part

@@ -10,33 +10,35 @@ from operator import or_
 import polars as pl
 
 from dataset_platform.errors import Finding
-from dataset_platform.readers.layout import Layout, shape
-from dataset_platform.readers.reading import Block, Blocks
+from dataset_platform.readers.layout import TableLayout, cell_kind
+from dataset_platform.readers.reading import ChunkReader, RawChunk
 from dataset_platform.schema.columns import LINE
 
-TOTAL = (
+STARTS_WITH_TOTAL = (
     r"(?i)^\W*(?:(?:grand|overall|sub|sous)[ -]?)?"
     r"(?:totals?|totaux|totale|totali|totaal|totalt|sum|summe|somme|suma|summa|gesamt\w*|insgesamt|zwischensumme"
     r"|razem|итого|всего|合計|合计|总计)\b"
 )
-ONLY_TOTAL = TOTAL + r"(?: (?:général|general|geral|generale|amount|rows|records|ht|ttc))?\W*(?:\d[\d.,]*\W*)?$"
+IS_TOTAL = (
+    STARTS_WITH_TOTAL + r"(?: (?:général|general|geral|generale|amount|rows|records|ht|ttc))?\W*(?:\d[\d.,]*\W*)?$"
+)
 _SUBTOTAL = r"(?i)^(?:sub[ -]?total|sous-total|zwischensumme)\b"
-MARK = TOTAL + r"|\s(?:sub)?total$"
+TOTAL_LABEL = STARTS_WITH_TOTAL + r"|\s(?:sub)?total$"
 _CURRENCY = "[$€£¥]"
 LABEL_COLUMNS = 4
 
 
-class InnerTotals:
+class SubtotalDetector:
     """Statistics have Total as a category, with all of its cells filled. A totals row lacks what other rows have."""
 
-    def __init__(self, layout: Layout) -> None:
-        is_bare = pl.nth(0).str.contains(ONLY_TOTAL) & (0 in layout.figure_columns)
+    def __init__(self, layout: TableLayout) -> None:
+        is_bare = pl.nth(0).str.contains(IS_TOTAL) & (0 in layout.non_text_columns)
         self._is_evident = is_bare | pl.nth(0).str.contains(_SUBTOTAL)
         self._all, self._marked = _Gaps(), _Gaps()
         self._samples: pl.DataFrame | None = None
         """Of the marked rows that have the same gaps, the first."""
 
-    def count(self, block: Block) -> None:
+    def count(self, block: RawChunk) -> None:
         self._all.add(len(block.lines), map(pl.Series, block.columns))
 
     def look_at(self, block: pl.DataFrame) -> None:
@@ -47,7 +49,7 @@ class InnerTotals:
             seen = rows if self._samples is None else pl.concat([self._samples, rows])
             self._samples = seen.filter(kind.is_first_distinct())
 
-    def finding(self, blocks: Blocks) -> Finding | None:
+    def finding(self, blocks: ChunkReader) -> Finding | None:
         """Rows that lack what just most others have are totals if all of them add up in one column."""
         if self._samples is None:
             return None
@@ -74,11 +76,11 @@ class _Gaps:
         self.columns.update(dict(enumerate(column.null_count() for column in columns)))
 
 
-def _sums_at_marks(blocks: Blocks, columns: list[int], is_doubtful: pl.Expr) -> pl.DataFrame:
+def _sums_at_marks(blocks: ChunkReader, columns: list[int], is_doubtful: pl.Expr) -> pl.DataFrame:
     """For each marked row its own figures, and the sums and number of the rows since the marked row before it."""
-    figures = {str(n): as_figure(pl.nth(n)) for n in columns}
+    figures = {str(n): approximate_number(pl.nth(n)) for n in columns}
     parts, marks_before = [], 0
-    for block in map(frame_of, map(Block.as_text, blocks())):
+    for block in map(chunk_frame, map(RawChunk.as_text, blocks())):
         is_marked = _marked(block)
         group = is_marked.cum_sum() - is_marked + marks_before
         rows = block.select(**figures, group=group, is_marked=is_marked, is_doubtful=is_doubtful & is_marked)
@@ -105,7 +107,7 @@ def _adds_up(column: int) -> pl.Expr:
 
 def _marked(block: pl.DataFrame) -> pl.Series:
     labels = label_columns(block.get_columns()[:-1])
-    return reduce(or_, (column.str.contains(MARK).fill_null(False) for column in labels))
+    return reduce(or_, (column.str.contains(TOTAL_LABEL).fill_null(False) for column in labels))
 
 
 def _lacks_any(columns: list[int]) -> pl.Expr:
@@ -119,10 +121,10 @@ def _amounts(rows: pl.DataFrame) -> list[int]:
 def _finding(rows: pl.DataFrame) -> Finding:
     fix = "Remove such rows, or state source.format.skip_footer: their number at the end, or 0 if they are data."
     cells = pl.Series(rows.row(0)[:-1], dtype=pl.String)
-    return Finding("marks a totals row", rows[LINE][0], value=cells.filter(cells.str.contains(MARK))[0], fix=fix)
+    return Finding("marks a totals row", rows[LINE][0], value=cells.filter(cells.str.contains(TOTAL_LABEL))[0], fix=fix)
 
 
-def frame_of(block: Block) -> pl.DataFrame:
+def chunk_frame(block: RawChunk) -> pl.DataFrame:
     return pl.DataFrame({**{str(n): column for n, column in enumerate(block.columns)}, LINE: block.lines})
 
 
@@ -131,10 +133,10 @@ def label_columns(cells: list[pl.Series]) -> list[pl.Series]:
 
 
 def is_amount(cell: str) -> bool:
-    return shape(re.sub(_CURRENCY, "", cell).strip()) == "number"
+    return cell_kind(re.sub(_CURRENCY, "", cell).strip()) == "number"
 
 
-def as_figure(text: pl.Expr) -> pl.Expr:
+def approximate_number(text: pl.Expr) -> pl.Expr:
     """A number near enough to add up, whichever its decimal sign: three digits after a sign are a group."""
     text = text.str.replace_all(_CURRENCY, "").str.strip_chars().str.replace(r"^\((.*)\)$|^(.*)-$", "-${1}${2}")
     as_written = text.cast(pl.Float64, strict=False)

@@ -6,15 +6,15 @@ import pyarrow.csv
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers import text
-from dataset_platform.readers.cells import has_values, tidied
-from dataset_platform.readers.quoting import Dialect
-from dataset_platform.readers.reading import Block, BrokenRow
+from dataset_platform.readers.cells import clean_cells, has_values
+from dataset_platform.readers.quoting import CsvDialect
+from dataset_platform.readers.reading import MalformedRow, RawChunk
 from dataset_platform.schema.columns import LINE
 
 _LINE_END = r"\r\n|\r|\n"
 
 
-def parse(records: str, line: int, dialect: Dialect, width: int, settings: Format) -> Block:
+def parse_general(records: str, line: int, dialect: CsvDialect, width: int, settings: Format) -> RawChunk:
     odd: list[pyarrow.csv.InvalidRow] = []
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
@@ -48,17 +48,17 @@ def parse(records: str, line: int, dialect: Dialect, width: int, settings: Forma
         breaks.scatter(even_positions, in_cells.cast(pl.Int64))
         breaks.scatter(odd_positions, [text.count_lines(row.text) for row in odd])
         lines += breaks.cum_sum() - breaks
-    rows = tidied(cells, settings).with_columns(lines.gather(even_positions).alias(LINE)).filter(has_values(cells))
+    rows = clean_cells(cells, settings).with_columns(lines.gather(even_positions).alias(LINE)).filter(has_values(cells))
     last_line = rows[LINE][-1] if rows.height else 0
     broken = [
         _ragged(row, at, is_last=at > last_line)
         for row, at in zip(odd, lines.gather(odd_positions), strict=True)
         if row.text.strip(f" \t{dialect.delimiter}{dialect.quote}")
     ]
-    return Block.of(rows, broken)
+    return RawChunk.from_frame(rows, broken)
 
 
-def _ragged(row: pyarrow.csv.InvalidRow, line: int, is_last: bool) -> BrokenRow:
+def _ragged(row: pyarrow.csv.InvalidRow, line: int, is_last: bool) -> MalformedRow:
     if row.actual_columns > row.expected_columns:
         fix = "Quote values that hold the delimiter, or state source.format.delimiter, escape or skip_rows."
     elif is_last:
@@ -66,6 +66,6 @@ def _ragged(row: pyarrow.csv.InvalidRow, line: int, is_last: bool) -> BrokenRow:
     else:
         fix = "Mend the row or, if the table starts further down, state source.format.skip_rows."
     fields = f"{row.actual_columns} field{'s' * (row.actual_columns != 1)}"
-    return BrokenRow(
+    return MalformedRow(
         line, row.text, f"has {fields} where the header has {row.expected_columns}", fix, row.actual_columns == 1
     )

@@ -10,7 +10,7 @@ NOT_A_WORKBOOK = Finding(
 )
 
 
-def why_unreadable(error: BaseException) -> Finding:
+def explain_workbook_error(error: BaseException) -> Finding:
     if isinstance(error, PasswordError):
         return Finding("is protected by a password")
     if isinstance(error, CalamineError) and "limit" in str(error).lower():

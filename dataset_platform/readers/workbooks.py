@@ -12,19 +12,19 @@ from python_calamine import CalamineSheet, CalamineWorkbook
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected, quoted
-from dataset_platform.readers.content import Content
-from dataset_platform.readers.damage import parsing
+from dataset_platform.readers.content import ByteSource
+from dataset_platform.readers.damage import rejecting_parser_errors
 from dataset_platform.readers.first_sheet import started_sheet, visible_sheets
-from dataset_platform.readers.reading import NOTHING, Reading
+from dataset_platform.readers.reading import EMPTY_FILE, ParsedFile
 from dataset_platform.readers.sheets import read_sheet
-from dataset_platform.readers.workbook_errors import NOT_A_WORKBOOK, why_unreadable
+from dataset_platform.readers.workbook_errors import NOT_A_WORKBOOK, explain_workbook_error
 from dataset_platform.readers.xlsx_cells import check_negative_cells, scan_cells
 
-LARGEST_WORKBOOK = 2_000_000_000
+MAX_WORKBOOK_BYTES = 2_000_000_000
 """Unpacked. A sheet is read into memory whole."""
 
 
-def read(content: Content, settings: Format) -> Reading:
+def read(content: ByteSource, settings: Format) -> ParsedFile:
     with _opened(content) as (workbook, stream), ThreadPoolExecutor(1) as scanner:
         packed = _packed(stream)
         archive = zipfile.ZipFile(io.BytesIO(packed)) if packed else None
@@ -35,7 +35,7 @@ def read(content: Content, settings: Format) -> Reading:
         scan = scanner.submit(scan_cells, archive, likely) if archive and likely else None
         sheet, others = _choose(workbook, settings.sheet, started_sheet(packed))
         if sheet is None:
-            return NOTHING
+            return EMPTY_FILE
         try:
             if archive:
                 negative = scan.result() if scan and sheet.name == likely else scan_cells(archive, sheet.name)
@@ -50,7 +50,7 @@ def read(content: Content, settings: Format) -> Reading:
     return replace(reading, dialect={"sheet": sheet.name, **reading.dialect}, notes=notes)
 
 
-def sheets_with_data(content: Content) -> list[str]:
+def sheets_with_data(content: ByteSource) -> list[str]:
     with _opened(content) as (workbook, _):
         return [sheet.name for sheet in _visible_with_data(workbook)]
 
@@ -66,7 +66,7 @@ def _packed(stream: IO[bytes]) -> bytes:
 def _sheet(workbook: CalamineWorkbook, name: str, started: CalamineSheet | None) -> CalamineSheet:
     if started and started.name == name:
         return started
-    with parsing(why_unreadable):
+    with rejecting_parser_errors(explain_workbook_error):
         return workbook.get_sheet_by_name(name, load_merged_cells=False)
 
 
@@ -105,17 +105,17 @@ def _visible_with_data(workbook: CalamineWorkbook, started: CalamineSheet | None
 
 
 @contextmanager
-def _opened(content: Content) -> Iterator[tuple[CalamineWorkbook, IO[bytes]]]:
+def _opened(content: ByteSource) -> Iterator[tuple[CalamineWorkbook, IO[bytes]]]:
     with content.seekable() as stream:
         size = stream.seek(0, 2)
-        with parsing(why_unreadable):
+        with rejecting_parser_errors(explain_workbook_error):
             if zipfile.is_zipfile(stream):
                 size = sum(entry.file_size for entry in zipfile.ZipFile(stream).infolist())
         content.check_expansion(size)
-        if size > LARGEST_WORKBOOK:
-            raise Rejected(Finding(f"unpacks to more than {LARGEST_WORKBOOK:,} bytes", fix="Save it as CSV."))
+        if size > MAX_WORKBOOK_BYTES:
+            raise Rejected(Finding(f"unpacks to more than {MAX_WORKBOOK_BYTES:,} bytes", fix="Save it as CSV."))
         stream.seek(0)
-        with parsing(why_unreadable):
+        with rejecting_parser_errors(explain_workbook_error):
             workbook = CalamineWorkbook.from_filelike(stream)
         with workbook:
             if not workbook.sheet_names:  # the library reads a damaged list of sheets as none

@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 from python_calamine import CalamineSheet
 
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.damage import parsed, parsing
-from dataset_platform.readers.workbook_errors import NOT_A_WORKBOOK, why_unreadable
+from dataset_platform.readers.damage import iter_rejecting_parser_errors, rejecting_parser_errors
+from dataset_platform.readers.workbook_errors import NOT_A_WORKBOOK, explain_workbook_error
 
 _FORMULA = re.compile(rb"<(?:\w+:)?c ([^<>]*)>\s*<(?:\w+:)?f\b(?:[^<>]*/>|[^<]*</[\w:]+>)\s*(?:<(?:\w+:)?v>([^<]*))?")
 _FORMULA_TAG = re.compile(rb"f(?<=[<:]f)[ >/]")  # a search that starts with a fixed byte is many times quicker
@@ -42,7 +42,11 @@ def scan_cells(archive: zipfile.ZipFile, sheet: str) -> dict[int, list[bytes]]:
 
 def check_negative_cells(sheet: CalamineSheet, negative: dict[int, list[bytes]]) -> None:
     """A negative date reads as a time of day."""
-    for number, values in enumerate(parsed(sheet.iter_rows(), why_unreadable), 1) if negative and sheet.start else ():
+    for number, values in (
+        enumerate(iter_rejecting_parser_errors(sheet.iter_rows(), explain_workbook_error), 1)
+        if negative and sheet.start
+        else ()
+    ):
         for letters in negative.get(number, ()):
             column = reduce(lambda total, letter: total * 26 + letter - ord("@"), letters, 0)
             position = column - 1 - (sheet.start or (0, 0))[1]
@@ -68,13 +72,13 @@ def _cells(archive: zipfile.ZipFile, workbook: ElementTree.Element, sheet: str) 
 
 
 def _chunks(archive: zipfile.ZipFile, path: str) -> Iterator[bytes]:
-    with parsing(why_unreadable), archive.open(path) as stream:
+    with rejecting_parser_errors(explain_workbook_error), archive.open(path) as stream:
         while chunk := stream.read(2**20):
             yield chunk
 
 
 def _document(archive: zipfile.ZipFile, path: str) -> ElementTree.Element:
-    with parsing(why_unreadable):
+    with rejecting_parser_errors(explain_workbook_error):
         return ElementTree.fromstring(archive.read(path))
 
 

@@ -8,9 +8,9 @@ from lxml import etree
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.content import Content
-from dataset_platform.readers.shapes import MOST_LEVELS, TEXT_FIELD, TOO_DEEP
-from dataset_platform.readers.text import NAME_ENCODING, opened
+from dataset_platform.readers.content import ByteSource
+from dataset_platform.readers.shapes import MAX_DEPTH, TEXT_FIELD, TOO_DEEP
+from dataset_platform.readers.text import ENCODING_FIX, open_text
 
 Element = Any
 _SCHEMA = "{http://www.w3.org/2001/XMLSchema-instance}"
@@ -18,7 +18,7 @@ _NOT_DATA = {f"{_SCHEMA}{name}" for name in ("nil", "schemaLocation", "noNamespa
 _ENTITIES = Finding("declares or uses entities of its own, which are never expanded", fix="Write their text in place.")
 
 
-def events(content: Content, settings: Format) -> Iterator[tuple[bool, Element, int, int]]:
+def parse_events(content: ByteSource, settings: Format) -> Iterator[tuple[bool, Element, int, int]]:
     """Whether an element starts or ends, the element, its depth from 1, and how many bytes have been read."""
     is_stated = "encoding" in settings.model_fields_set
     parser = etree.XMLPullParser(
@@ -32,7 +32,7 @@ def events(content: Content, settings: Format) -> Iterator[tuple[bool, Element, 
     )
     depth = size = 0
     try:
-        with opened(content, settings.encoding) if is_stated else content.open() as stream:
+        with open_text(content, settings.encoding) if is_stated else content.open() as stream:
             while piece := stream.read(2**16):
                 chunk = piece.encode() if isinstance(piece, str) else piece
                 parser.feed(chunk if size else chunk.lstrip(b" \t\r\n"))
@@ -47,7 +47,7 @@ def events(content: Content, settings: Format) -> Iterator[tuple[bool, Element, 
                     depth += 1
                     if depth == 1 and (dtd := element.getroottree().docinfo.internalDTD) and dtd.entities():
                         raise Rejected(_ENTITIES)
-                    if depth > MOST_LEVELS:
+                    if depth > MAX_DEPTH:
                         raise Rejected(TOO_DEEP)
                     yield True, element, depth, size
             if size:
@@ -66,7 +66,7 @@ def _explained(error: Any) -> Finding:
     if "too long" in words or "limit" in words:
         return Finding("has a value of more than 10,000,000 bytes, the limit", error.lineno, unit="line")
     if "encoding" in words.lower() or "UTF-8" in words:
-        return Finding("is not in the encoding that it claims", error.lineno, fix=NAME_ENCODING, unit="line")
+        return Finding("is not in the encoding that it claims", error.lineno, fix=ENCODING_FIX, unit="line")
     return Finding("is why this is not well-formed XML", error.lineno, value=words, unit="line")
 
 
@@ -84,7 +84,7 @@ def split_tag(tag: str) -> tuple[str, str]:
     return namespace[1:], name
 
 
-def value_of(element: Element) -> Any:
+def element_value(element: Element) -> Any:
     """Text, or a dict of attributes and children, in which a repeated child is a list."""
     attributes = element.attrib
     if not attributes and not len(element):
@@ -101,11 +101,11 @@ def value_of(element: Element) -> Any:
             space, name = split_tag(child.tag)
             name = f"{child.prefix}_{name}" if space != namespace and child.prefix else name
             if name not in value:
-                value[name] = value_of(child)
+                value[name] = element_value(child)
             elif type(value[name]) is list:
-                value[name].append(value_of(child))
+                value[name].append(element_value(child))
             else:
-                value[name] = [value[name], value_of(child)]
+                value[name] = [value[name], element_value(child)]
     if own_text is not None:
         value[TEXT_FIELD] = own_text
     named = _attributes(element, value) if attributes else {}

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.content import Content
-from dataset_platform.readers.reading import NOTHING, Reading
+from dataset_platform.readers.content import ByteSource
+from dataset_platform.readers.reading import EMPTY_FILE, ParsedFile
 from dataset_platform.readers.records import read_records
-from dataset_platform.readers.survey import Records
-from dataset_platform.readers.text import LONGEST_RECORD
-from dataset_platform.readers.xml_elements import discard, events, split_tag, value_of
+from dataset_platform.readers.survey import RecordChunk
+from dataset_platform.readers.text import MAX_RECORD_LENGTH
+from dataset_platform.readers.xml_elements import discard, element_value, parse_events, split_tag
 
-BLOCK_BYTES = 2 * 2**20
-SURVEYED_BYTES = 2**20
+CHUNK_BYTES = 2 * 2**20
+SAMPLE_BYTES = 2**20
 Steps = tuple[str, ...]
 
 
 @dataclass
-class _Survey:
+class _PathSample:
     """The elements at the start of a file, by their paths."""
 
     counts: Counter[Steps] = field(default_factory=Counter)
@@ -39,20 +39,22 @@ class _Survey:
         return f"State source.format.path, such as {' or '.join(self.suggestions() or next(iter(self.counts)))}."
 
 
-def read(content: Content, settings: Format) -> Reading:
+def read(content: ByteSource, settings: Format) -> ParsedFile:
     survey = _survey(content, settings)
     if not survey.counts:
-        return NOTHING
+        return EMPTY_FILE
     steps = _steps(settings.path) if settings.path else _default_path(survey)
     from_root = not settings.path or (settings.path.startswith("/") and not settings.path.startswith("//"))
 
-    def source() -> Iterator[Records]:
-        records, trail = Records(), list[str]()
+    def source() -> Iterator[RecordChunk]:
+        records, trail = RecordChunk(), list[str]()
         inside = count = started = flushed = 0
-        for starts, element, depth, size in events(content, settings):
+        for starts, element, depth, size in parse_events(content, settings):
             if inside and depth > inside:
-                if size - started > LONGEST_RECORD:
-                    raise Rejected(Finding(f"has a record of more than {LONGEST_RECORD:,} bytes", fix=survey.advice()))
+                if size - started > MAX_RECORD_LENGTH:
+                    raise Rejected(
+                        Finding(f"has a record of more than {MAX_RECORD_LENGTH:,} bytes", fix=survey.advice())
+                    )
             elif starts:
                 trail[depth - 1 :] = [split_tag(element.tag)[1]]
                 if _matches(trail, steps, from_root):
@@ -61,14 +63,14 @@ def read(content: Content, settings: Format) -> Reading:
                     raise Rejected(Finding(f"has {trail[-1]} beside {steps[-1]} elements", fix=survey.advice()))
             else:
                 if inside:
-                    value, inside, count = value_of(element), 0, count + 1
+                    value, inside, count = element_value(element), 0, count + 1
                     if isinstance(value, dict) or (value and not value.isspace()):
                         records.lines.append(count)
                         records.values.append(value if isinstance(value, dict) else {trail[-1]: value})
                 discard(element)
-                if size - flushed > BLOCK_BYTES and records.lines:
+                if size - flushed > CHUNK_BYTES and records.lines:
                     yield records
-                    records, flushed = Records(), size
+                    records, flushed = RecordChunk(), size
         empty = survey.counts.keys() - survey.structured - survey.with_text
         if not count and len(survey.counts) > 1 and not any(_matches(path, steps[:-1], from_root) for path in empty):
             raise Rejected(Finding("has no element at source.format.path", fix=survey.advice()))
@@ -93,7 +95,7 @@ def _matches(trail: list[str] | Steps, steps: Steps, from_root: bool) -> bool:
     )
 
 
-def _default_path(survey: _Survey) -> Steps:
+def _default_path(survey: _PathSample) -> Steps:
     """The root's children, if they are all alike; or the root, if it holds nothing but values."""
     root = next(iter(survey.counts))
     children = survey.children(root)
@@ -109,10 +111,10 @@ def _default_path(survey: _Survey) -> Steps:
     raise Rejected(Finding("does not show which of its elements are the records", fix=survey.advice()))
 
 
-def _survey(content: Content, settings: Format) -> _Survey:
-    survey, trail = _Survey(), list[str]()
-    for starts, element, depth, size in events(content, settings):
-        if size > SURVEYED_BYTES and survey.counts:
+def _survey(content: ByteSource, settings: Format) -> _PathSample:
+    survey, trail = _PathSample(), list[str]()
+    for starts, element, depth, size in parse_events(content, settings):
+        if size > SAMPLE_BYTES and survey.counts:
             break
         if starts:
             trail[depth - 1 :] = [split_tag(element.tag)[1]]

@@ -8,7 +8,7 @@ BATCH = "_batch"
 """The system column that holds the batch which last wrote a row."""
 LINE = "_line"
 """Where in its file a row stands. It travels with the rows during a load and is never stored."""
-VALIDITY = VALID_FROM, VALID_TO = "valid_from", "valid_to"
+VALIDITY_COLUMNS = VALID_FROM, VALID_TO = "valid_from", "valid_to"
 """In mode history, when a version began and when it ended."""
 
 

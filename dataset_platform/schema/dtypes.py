@@ -44,7 +44,7 @@ def dtype_of(column_type: ColumnType) -> pl.DataType:
     return _DTYPES[column_type]
 
 
-def type_holding(dtype: pl.DataType | DataTypeClass) -> ColumnType:
+def column_type_of(dtype: pl.DataType | DataTypeClass) -> ColumnType:
     """The column type that stores values of `dtype`. Raises ValueError if there is none."""
     match dtype:
         case pl.Decimal():
@@ -52,11 +52,11 @@ def type_holding(dtype: pl.DataType | DataTypeClass) -> ColumnType:
         case pl.Datetime():
             return types.TIMESTAMP_TZ if dtype.time_zone else types.TIMESTAMP
         case pl.Map():
-            return ColumnType("map", children=(type_holding(dtype.key), type_holding(dtype.value)))
+            return ColumnType("map", children=(column_type_of(dtype.key), column_type_of(dtype.value)))
         case pl.List() | pl.Array():
-            return ColumnType("array", children=(type_holding(dtype.inner),))
+            return ColumnType("array", children=(column_type_of(dtype.inner),))
         case pl.Struct():
-            return types.struct_type([(field.name, type_holding(field.dtype)) for field in dtype.fields])
+            return types.struct_type([(field.name, column_type_of(field.dtype)) for field in dtype.fields])
     if dtype.base_type() not in _HELD_BY:
         raise ValueError(f"no column type holds {dtype}")
     return _HELD_BY[dtype.base_type()]

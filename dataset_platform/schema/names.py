@@ -31,12 +31,12 @@ def loose_name(header: str) -> str:
     return re.sub(r"(?<!\d)_|_(?!\d)", "", plain)
 
 
-def symbols(header: str) -> set[str]:
+def header_symbols(header: str) -> set[str]:
     """The signs that tell `fee $` from `fee %`."""
     return {character for character in header if character in "%#‰" or unicodedata.category(character)[0] == "S"}
 
 
-def free_name(name: str, taken: Container[str]) -> str:
+def unique_name(name: str, taken: Container[str]) -> str:
     candidate, number = name, 1
     while candidate in taken:
         number += 1

@@ -46,7 +46,7 @@ class ColumnType:
         return self.kind in ("integer", "long", "float", "double", "decimal")
 
     @property
-    def is_moment(self) -> bool:
+    def is_temporal(self) -> bool:
         return self.kind in ("date", "timestamp", "timestamp_tz")
 
     @property

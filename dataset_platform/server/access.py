@@ -10,16 +10,16 @@ from fastapi.openapi.models import HTTPBase
 from fastapi.security.base import SecurityBase
 from pydantic import JsonValue
 
-from dataset_platform.config.project import Declaration, InvalidConfig, ProjectConfig
-from dataset_platform.server.addresses import stated_url
-from dataset_platform.server.keys import Key, Keys
-from dataset_platform.server.publishing import Scope, obstacle_to_publishing
-from dataset_platform.store.audit import Event, record
+from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
+from dataset_platform.server.addresses import configured_public_url
+from dataset_platform.server.keys import ApiKey, KeyStore
+from dataset_platform.server.publishing import KeyScope, publishing_refusal
+from dataset_platform.store.audit import AuditEvent, record_audit_event
 
 
 @dataclass(frozen=True)
-class Caller:
-    key: Key
+class Principal:
+    key: ApiKey
     project: ProjectConfig
     """The YAML as it is at this call."""
 
@@ -47,56 +47,56 @@ _BEARER = _Scheme("bearer", "A key from `dsp keys create`.")
 _BASIC = _Scheme("basic", "Any user name, with the key as the password.")
 
 
-def project_of(request: Request) -> ProjectConfig:
+def request_project(request: Request) -> ProjectConfig:
     if not hasattr(request.state, "project"):
         request.state.project = ProjectConfig(request.app.state.root)
     project: ProjectConfig = request.state.project
     return project
 
 
-def verified_caller(
+def authenticate(
     request: Request, bearer: Annotated[str | None, Depends(_BEARER)], basic: Annotated[str | None, Depends(_BASIC)]
-) -> Caller:
+) -> Principal:
     if not (secret := bearer or basic):
         raise _unauthorized("Send a key: as a Bearer token, or as the password of Basic authentication.")
-    keys = Keys(project_of(request))
+    keys = KeyStore(request_project(request))
     if (key := keys.find("key", secret)) is None:
         raise _unauthorized("The key is not known.")
     if key.status != "active":
         raise _unauthorized("The key has expired." if key.status == "expired" else "The key was revoked.")
     request.app.state.counter.count(keys.folder, key.id)
-    return Caller(key, project_of(request))
+    return Principal(key, request_project(request))
 
 
-Verified = Annotated[Caller, Depends(verified_caller)]
+Authenticated = Annotated[Principal, Depends(authenticate)]
 
 
-def still_permitted(request: Request, caller: Caller, dataset: Declaration) -> Declaration:
+def reauthorize_upload(request: Request, caller: Principal, dataset: DatasetSpec) -> DatasetSpec:
     """The dataset as it is now. While an upload arrives, its key may be revoked, or its dataset renamed or edited."""
     project = ProjectConfig(request.app.state.root)
-    key = Keys(project).read(caller.key.id)
+    key = KeyStore(project).read(caller.key.id)
     if key.status != "active":
         raise _unauthorized("The key has expired, or was revoked.")
-    return permitted(Caller(key, project), dataset.id, "upload")
+    return authorized_dataset(Principal(key, project), dataset.id, "upload")
 
 
-def shared(request: Request, token: str) -> tuple[Key, Declaration]:
+def resolve_share_link(request: Request, token: str) -> tuple[ApiKey, DatasetSpec]:
     """A share link, and its dataset."""
-    keys = Keys(project_of(request))
+    keys = KeyStore(request_project(request))
     link = keys.find("link", token)
     if link and link.status == "active":
         for dataset_id in keys.datasets_of(link):
-            if dataset := _opened(Caller(link, project_of(request)), dataset_id, "link"):
+            if dataset := _opened(Principal(link, request_project(request)), dataset_id, "link"):
                 request.app.state.counter.count(keys.folder, link.id)
                 return link, dataset
     raise HTTPException(404, "This link does not work. It may have expired or been revoked.")
 
 
-def readable(caller: Caller, dataset_id: str) -> Declaration:
-    return permitted(caller, dataset_id, "read")
+def readable_dataset(caller: Principal, dataset_id: str) -> DatasetSpec:
+    return authorized_dataset(caller, dataset_id, "read")
 
 
-def permitted(caller: Caller, dataset_id: str, *scopes: Scope) -> Declaration:
+def authorized_dataset(caller: Principal, dataset_id: str, *scopes: KeyScope) -> DatasetSpec:
     """For any of the scopes. A dataset that does not exist gets the same answer as one that is not the caller's."""
     for scope in scopes:
         if dataset := _opened(caller, dataset_id, scope):
@@ -105,42 +105,42 @@ def permitted(caller: Caller, dataset_id: str, *scopes: Scope) -> Declaration:
     raise HTTPException(404, f"There is no such dataset that this key may {verbs}.")
 
 
-def readable_datasets(caller: Caller) -> list[Declaration]:
-    return permitted_datasets(caller, "read")
+def readable_datasets(caller: Principal) -> list[DatasetSpec]:
+    return authorized_datasets(caller, "read")
 
 
-def permitted_datasets(caller: Caller, *scopes: Scope) -> list[Declaration]:
+def authorized_datasets(caller: Principal, *scopes: KeyScope) -> list[DatasetSpec]:
     """Those whose YAML is broken are left out."""
     datasets = []
-    for dataset_id in Keys(caller.project).datasets_of(caller.key):
+    for dataset_id in KeyStore(caller.project).datasets_of(caller.key):
         with suppress(InvalidConfig):
             dataset = caller.project.dataset(dataset_id)
-            datasets += [dataset] if any(may(caller, dataset, scope) for scope in scopes) else []
+            datasets += [dataset] if any(has_scope(caller, dataset, scope) for scope in scopes) else []
     return datasets
 
 
-def may(caller: Caller, dataset: Declaration, scope: Scope) -> bool:
+def has_scope(caller: Principal, dataset: DatasetSpec, scope: KeyScope) -> bool:
     """Of one of the caller's datasets."""
-    return scope in caller.key.scopes and not obstacle_to_publishing(dataset, scope)
+    return scope in caller.key.scopes and not publishing_refusal(dataset, scope)
 
 
-def record_reading(key: Key, dataset: Declaration, form: str, rows: int | None) -> None:
+def audit_download(key: ApiKey, dataset: DatasetSpec, form: str, rows: int | None) -> None:
     """Before the first byte leaves. Pages are one reading, recorded at the first."""
     details: dict[str, JsonValue] = {"format": form, "key": key.id} | ({} if rows is None else {"rows": rows})
-    event = Event(action="download", datasets=[dataset.id], by=key.name, via=key.kind, details=details)
-    record(dataset.project.lake, event)
+    event = AuditEvent(action="download", datasets=[dataset.id], by=key.name, via=key.kind, details=details)
+    record_audit_event(dataset.project.lake, event)
 
 
 def public_url(request: Request) -> str:
     """Without a slash at its end. Forwarded headers never count: anyone can send them."""
-    return stated_url(project_of(request)) or str(request.base_url).rstrip("/")
+    return configured_public_url(request_project(request)) or str(request.base_url).rstrip("/")
 
 
-def _opened(caller: Caller, dataset_id: str, scope: Scope) -> Declaration | None:
-    if scope not in caller.key.scopes or not Keys(caller.project).opens(caller.key, dataset_id):
+def _opened(caller: Principal, dataset_id: str, scope: KeyScope) -> DatasetSpec | None:
+    if scope not in caller.key.scopes or not KeyStore(caller.project).opens(caller.key, dataset_id):
         return None
     dataset = caller.project.dataset(dataset_id)
-    return dataset if may(caller, dataset, scope) else None
+    return dataset if has_scope(caller, dataset, scope) else None
 
 
 def _unauthorized(reason: str) -> HTTPException:

@@ -11,12 +11,12 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dataset_platform.server import catalog, downloads, monitoring, rows, upload_page, uploads
-from dataset_platform.server.calls import Counter
+from dataset_platform.server.calls import UsageCounter
 from dataset_platform.server.connections import SendInChunks
-from dataset_platform.server.failures import answer_failures
-from dataset_platform.server.limits import Limits
+from dataset_platform.server.failures import add_error_handlers
+from dataset_platform.server.limits import ServerLimits
 from dataset_platform.server.odata import routes as odata
-from dataset_platform.server.odata.refusals import shape_failures
+from dataset_platform.server.odata.refusals import use_odata_error_format
 
 
 def create_app(root: Path) -> FastAPI:
@@ -31,10 +31,10 @@ def create_app(root: Path) -> FastAPI:
         lifespan=_lifespan,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # spans hold addresses
     )
-    app.state.root, app.state.counter = root, Counter()
-    app.state.limits = Limits()
-    answer_failures(app)
-    shape_failures(app)
+    app.state.root, app.state.counter = root, UsageCounter()
+    app.state.limits = ServerLimits()
+    add_error_handlers(app)
+    use_odata_error_format(app)
     app.add_middleware(_Private)
     app.add_middleware(SendInChunks)
     for routes in (catalog, rows, downloads, uploads, upload_page, odata, monitoring):

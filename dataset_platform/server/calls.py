@@ -12,22 +12,22 @@ from dataset_platform.storage.locks import lock_at
 from dataset_platform.store.durable import replace_file
 from dataset_platform.store.workspace import FOLDER as WORK
 
-SECONDS_UNSAVED = 1.0
+SAVE_INTERVAL_SECONDS = 1.0
 
 
-class Usage(BaseModel):
+class KeyUsage(BaseModel):
     calls: int = 0
     last_call: datetime | None = None
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: "KeyUsage") -> "KeyUsage":
         last = max(filter(None, (self.last_call, other.last_call)), default=None)
-        return Usage(calls=self.calls + other.calls, last_call=last)
+        return KeyUsage(calls=self.calls + other.calls, last_call=last)
 
 
-_USAGES = TypeAdapter(dict[str, Usage])
+_USAGES = TypeAdapter(dict[str, KeyUsage])
 
 
-def usages(folder: Path) -> dict[str, Usage]:
+def read_key_usage(folder: Path) -> dict[str, KeyUsage]:
     """By the keys' ids."""
     try:
         return _USAGES.validate_json((folder / "calls.json").read_bytes())
@@ -38,14 +38,14 @@ def usages(folder: Path) -> dict[str, Usage]:
         return {}
 
 
-class Counter:
+class UsageCounter:
     def __init__(self) -> None:
-        self._unsaved: dict[Path, dict[str, Usage]] = {}
+        self._unsaved: dict[Path, dict[str, KeyUsage]] = {}
         self._timer: threading.Timer | None = None
         self._counting, self._saving = threading.Lock(), threading.Lock()
 
     def count(self, folder: Path, key_id: str) -> None:
-        self._note(folder, {key_id: Usage(calls=1, last_call=datetime.now(UTC))})
+        self._note(folder, {key_id: KeyUsage(calls=1, last_call=datetime.now(UTC))})
 
     def save(self) -> None:
         with self._saving:
@@ -57,13 +57,13 @@ class Counter:
                 try:
                     (folder / WORK).mkdir(exist_ok=True)
                     with lock_at(folder / WORK / "calls.lock"):
-                        totals = _USAGES.dump_json(_sum(usages(folder), counted))
+                        totals = _USAGES.dump_json(_sum(read_key_usage(folder), counted))
                         replace_file(folder / "calls.json", totals, folder / WORK)
                 except (OSError, PlatformError) as error:
                     logging.getLogger("dsp.server").warning("The call counts cannot be saved yet: %s", error)
                     self._note(folder, counted, delay=30)
 
-    def _note(self, folder: Path, counted: dict[str, Usage], delay: float = SECONDS_UNSAVED) -> None:
+    def _note(self, folder: Path, counted: dict[str, KeyUsage], delay: float = SAVE_INTERVAL_SECONDS) -> None:
         with self._counting:
             self._unsaved[folder] = _sum(self._unsaved.get(folder, {}), counted)
             if self._timer is None:
@@ -72,5 +72,5 @@ class Counter:
                 self._timer.start()
 
 
-def _sum(first: dict[str, Usage], second: dict[str, Usage]) -> dict[str, Usage]:
-    return first | {key_id: first.get(key_id, Usage()) + usage for key_id, usage in second.items()}
+def _sum(first: dict[str, KeyUsage], second: dict[str, KeyUsage]) -> dict[str, KeyUsage]:
+    return first | {key_id: first.get(key_id, KeyUsage()) + usage for key_id, usage in second.items()}

@@ -8,18 +8,18 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict
 
 from dataset_platform.config.dataset import Mode, Sensitivity
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
-from dataset_platform.loading.search import Search, search
+from dataset_platform.loading.search import CatalogFilter, search_catalog
 from dataset_platform.schema.columns import Column
-from dataset_platform.server.access import Caller, Verified, may, permitted, permitted_datasets
-from dataset_platform.server.failures import failures, only_known_parameters
-from dataset_platform.server.publishing import Scope
-from dataset_platform.server.upload_modes import allowed_modes
+from dataset_platform.server.access import Authenticated, Principal, authorized_dataset, authorized_datasets, has_scope
+from dataset_platform.server.failures import error_responses, reject_unknown_parameters
+from dataset_platform.server.publishing import KeyScope
+from dataset_platform.server.upload_modes import allowed_upload_modes
 from dataset_platform.store.snapshot import Snapshot
 
-router = APIRouter(tags=["Catalog"], responses=failures(401))
-_SCOPES: tuple[Scope, ...] = ("read", "upload")
+router = APIRouter(tags=["Catalog"], responses=error_responses(401))
+_SCOPES: tuple[KeyScope, ...] = ("read", "upload")
 
 
 class Dataset(BaseModel):
@@ -34,7 +34,7 @@ class Dataset(BaseModel):
     sensitivity: Sensitivity
     labels: list[str]
     connector: str
-    scopes: list[Scope]
+    scopes: list[KeyScope]
     """What this key may do with it."""
     modes: list[Mode]
     """Those that this key may upload in. The dataset's own comes first, if it is among them."""
@@ -66,10 +66,10 @@ class Schema(BaseModel):
     columns: list[SchemaColumn]
 
 
-@router.get("/datasets", responses=failures(422))
+@router.get("/datasets", responses=error_responses(422))
 def list_datasets(
     request: Request,
-    caller: Verified,
+    caller: Authenticated,
     q: Annotated[str | None, Query(description="Words in the id, name, description, labels or columns.")] = None,
     column: Annotated[str | None, Query(description="A column's whole name or label.")] = None,
     owner: str | None = None,
@@ -79,9 +79,9 @@ def list_datasets(
     connector: Annotated[str | None, Query(description="Such as dropzone, sftp, sql or query.")] = None,
 ) -> Catalog:
     """The datasets that this key opens, or those of them that match."""
-    only_known_parameters(request)
-    asked, datasets = Search(q, column, None, owner, label, classification, sensitivity, connector), []
-    for dataset in search(permitted_datasets(caller, *_SCOPES), asked):
+    reject_unknown_parameters(request)
+    asked, datasets = CatalogFilter(q, column, None, owner, label, classification, sensitivity, connector), []
+    for dataset in search_catalog(authorized_datasets(caller, *_SCOPES), asked):
         try:
             datasets.append(_described(caller, dataset))
         except (PlatformError, OSError) as error:
@@ -90,34 +90,34 @@ def list_datasets(
     return Catalog(key=key.name, expires_at=key.expires_at, max_upload=limit, datasets=datasets)
 
 
-@router.get("/datasets/{dataset_id}", responses=failures(404, 422))
-def show_dataset(caller: Verified, dataset_id: str) -> Dataset:
-    return _described(caller, permitted(caller, dataset_id, *_SCOPES))
+@router.get("/datasets/{dataset_id}", responses=error_responses(404, 422))
+def show_dataset(caller: Authenticated, dataset_id: str) -> Dataset:
+    return _described(caller, authorized_dataset(caller, dataset_id, *_SCOPES))
 
 
-@router.get("/datasets/{dataset_id}/schema", responses=failures(404, 422))
-def show_schema(caller: Verified, dataset_id: str) -> Schema:
+@router.get("/datasets/{dataset_id}/schema", responses=error_responses(404, 422))
+def show_schema(caller: Authenticated, dataset_id: str) -> Schema:
     """The table's columns, then those that are declared and not stored yet."""
-    dataset = permitted(caller, dataset_id, *_SCOPES)
+    dataset = authorized_dataset(caller, dataset_id, *_SCOPES)
     stored = Snapshot(dataset.table_folder).columns
     awaited = [Column(name, each.type) for name, each in dataset.config.columns.items() if name not in stored]
     return Schema(key=dataset.config.key, columns=[_column(dataset, each) for each in (*stored.values(), *awaited)])
 
 
-def _described(caller: Caller, dataset: Declaration) -> Dataset:
-    config, scopes = dataset.config, [scope for scope in _SCOPES if may(caller, dataset, scope)]
+def _described(caller: Principal, dataset: DatasetSpec) -> Dataset:
+    config, scopes = dataset.config, [scope for scope in _SCOPES if has_scope(caller, dataset, scope)]
     return Dataset(
         **config.model_dump(include={"description", "owner", "classification", "sensitivity", "labels"}),
         id=dataset.id,
         name=config.external_label or config.name or dataset.id,
         connector=dataset.connector,
         scopes=scopes,
-        modes=allowed_modes(dataset, caller.key.modes) if "upload" in scopes else [],
+        modes=allowed_upload_modes(dataset, caller.key.modes) if "upload" in scopes else [],
         rows=Snapshot(dataset.table_folder).row_count if "read" in scopes else None,
     )
 
 
-def _column(dataset: Declaration, column: Column) -> SchemaColumn:
+def _column(dataset: DatasetSpec, column: Column) -> SchemaColumn:
     """The YAML's words count at once. The table has them only after the next load."""
     declared = dataset.config.columns.get(column.name)
     return SchemaColumn(

@@ -6,40 +6,42 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.delivery.exports import ExportSettings, export_bytes
 from dataset_platform.delivery.exports.settings import DialectName
-from dataset_platform.delivery.extract import extract
+from dataset_platform.delivery.extract import extract_dataset
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.server.access import Verified, readable, record_reading, shared
-from dataset_platform.server.addresses import SHARE
+from dataset_platform.server.access import Authenticated, audit_download, readable_dataset, resolve_share_link
+from dataset_platform.server.addresses import SHARE_PATH
 from dataset_platform.server.export_response import ExportResponse
-from dataset_platform.server.failures import failures, only_known_parameters, refusal
-from dataset_platform.server.keys import Key, Keys
+from dataset_platform.server.failures import error_responses, http_error, reject_unknown_parameters
+from dataset_platform.server.keys import ApiKey, KeyStore
 from dataset_platform.server.limits import limits_of, read_slot
-from dataset_platform.server.rows import Columns, names_in
+from dataset_platform.server.rows import ColumnsParameter, parse_column_names
 
 READ_BYTES = 8 * 2**20
 TEXT_BLOCK_BYTES = 2**20
 """Rows take many times their size while they are written as text, most of all for a workbook."""
 _FILE: dict[int | str, dict[str, Any]] = {200: {"description": "The file", "content": {"*/*": {}}}}
-router = APIRouter(tags=["Read"], responses=_FILE | failures(404, 409, 422, 429, 503), default_response_class=Response)
+router = APIRouter(
+    tags=["Read"], responses=_FILE | error_responses(404, 409, 422, 429, 503), default_response_class=Response
+)
 Format = Literal["csv-zip", "json-zip", "sql", "csv", "json", "jsonl", "parquet", "xlsx", "jsonl-zip", "sql-zip"]
 
 
 @dataclass(frozen=True)
 class Options:
     format: Format = "csv-zip"
-    columns: Columns = None
+    columns: ColumnsParameter = None
     delimiter: Annotated[str | None, Query(description="Of CSV: a sign, or tab. By default a comma.")] = None
     defuse: Annotated[bool | None, Query(description="Of CSV: false leaves formulas without an apostrophe.")] = None
     dialect: Annotated[DialectName | None, Query(description="Of SQL. By default postgres.")] = None
 
 
-Link = Annotated[tuple[Key, Declaration], Depends(shared)]
+Link = Annotated[tuple[ApiKey, DatasetSpec], Depends(resolve_share_link)]
 
 
-async def _slot_for_key(request: Request, caller: Verified) -> AsyncIterator[None]:
+async def _slot_for_key(request: Request, caller: Authenticated) -> AsyncIterator[None]:
     async with read_slot(request, limits_of(request).downloads, caller.key):
         yield
 
@@ -49,42 +51,46 @@ async def _slot_for_link(request: Request, link: Link) -> AsyncIterator[None]:
         yield
 
 
-@router.get("/datasets/{dataset_id}/download", responses=failures(401), dependencies=[Depends(_slot_for_key)])
-def download(request: Request, caller: Verified, dataset_id: str, options: Annotated[Options, Depends()]) -> Response:
+@router.get("/datasets/{dataset_id}/download", responses=error_responses(401), dependencies=[Depends(_slot_for_key)])
+def download(
+    request: Request, caller: Authenticated, dataset_id: str, options: Annotated[Options, Depends()]
+) -> Response:
     """The latest version of the table, as it is read."""
-    dataset = readable(caller, dataset_id)
-    only_known_parameters(request)
+    dataset = readable_dataset(caller, dataset_id)
+    reject_unknown_parameters(request)
     return _file(caller.key, dataset, options)
 
 
-@router.get(SHARE + "/{token}", dependencies=[Depends(_slot_for_link)])
+@router.get(SHARE_PATH + "/{token}", dependencies=[Depends(_slot_for_link)])
 def follow_link(link: Link, options: Annotated[Options, Depends()]) -> Response:
     """The same for a link from `dsp links create`, which needs no key. Other parameters are ignored."""
     return _file(*link, options)
 
 
-def _file(key: Key, dataset: Declaration, options: Options) -> Response:
+def _file(key: ApiKey, dataset: DatasetSpec, options: Options) -> Response:
     kind, _, packing = options.format.partition("-")
     stated = {"delimiter": options.delimiter, "defuse": options.defuse, "dialect": options.dialect}
     try:
         settings = ExportSettings.for_file(None, format=kind, zip=bool(packing), **stated)
         block_bytes = READ_BYTES if kind == "parquet" else TEXT_BLOCK_BYTES  # a block becomes a row group
-        rows = extract(dataset, columns=names_in(options.columns), read_bytes=READ_BYTES, block_bytes=block_bytes)
+        rows = extract_dataset(
+            dataset, columns=parse_column_names(options.columns), read_bytes=READ_BYTES, block_bytes=block_bytes
+        )
     except ConfigError as error:
-        raise refusal(422, error) from None
+        raise http_error(422, error) from None
     if not rows.columns:
         raise HTTPException(409, "Nothing has been loaded into the dataset yet.")
     try:
         chunks = export_bytes(rows, settings)
     except PlatformError as error:
-        raise refusal(409, error) from None
-    record_reading(key, dataset, options.format, rows.row_count)
+        raise http_error(409, error) from None
+    audit_download(key, dataset, options.format, rows.row_count)
     return ExportResponse(_until_revoked(chunks, key, dataset), settings.file_name(dataset.id), settings.media_type)
 
 
-def _until_revoked(chunks: Iterator[bytes], key: Key, dataset: Declaration) -> Generator[bytes, None, None]:
+def _until_revoked(chunks: Iterator[bytes], key: ApiKey, dataset: DatasetSpec) -> Generator[bytes, None, None]:
     """A slow download can last for hours, so it must not outlive a revocation."""
-    keys = Keys(dataset.project)
+    keys = KeyStore(dataset.project)
     for chunk in chunks:
         if keys.read(key.id).revoked:
             raise PlatformError(f"The {key.kind} {key.name} was revoked.")

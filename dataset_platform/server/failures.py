@@ -9,24 +9,24 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from dataset_platform.errors import PlatformError
-from dataset_platform.server.keys import SECRET
+from dataset_platform.server.keys import SECRET_PATTERN
 
 
 class Failure(BaseModel):
     detail: str
 
 
-def failures(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """For a route's documentation."""
     return {status: {"model": Failure} for status in statuses}
 
 
-def refusal(status: int, error: PlatformError) -> HTTPException:
+def http_error(status: int, error: PlatformError) -> HTTPException:
     """For an error about the call itself, which may quote it."""
-    return HTTPException(status, SECRET.sub("***", str(error)))
+    return HTTPException(status, SECRET_PATTERN.sub("***", str(error)))
 
 
-def only_known_parameters(request: Request) -> None:
+def reject_unknown_parameters(request: Request) -> None:
     """A misspelled `mode` or an imagined filter must not pass for one that was applied."""
     route = request.scope["route"]
     known = {
@@ -42,7 +42,7 @@ def only_known_parameters(request: Request) -> None:
             raise HTTPException(422, f"{name} is given twice.")
 
 
-def answer_failures(app: FastAPI) -> None:
+def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
         return JSONResponse({"detail": " ".join(f"{each['loc'][1]}: {each['msg']}." for each in error.errors())}, 422)

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 import anyio
 from fastapi import Depends, HTTPException, Request
 
-from dataset_platform.server.access import Verified
-from dataset_platform.server.keys import Key
-from dataset_platform.server.slots import Slots
+from dataset_platform.server.access import Authenticated
+from dataset_platform.server.keys import ApiKey
+from dataset_platform.server.slots import FairLimiter
 
 STALL_SECONDS = 60.0
 """How long a client may keep the server waiting: for a request, for more of its body, or to take more of an answer."""
@@ -19,30 +19,30 @@ HEAVY_WORK = threading.BoundedSemaphore(2)
 """Held by a thread while it reads a page or runs a load. Each uses all cores, so more would only take more memory."""
 
 
-class Limits:
+class ServerLimits:
     """Each kind of call has slots of its own, so that long downloads do not hold up pages or uploads."""
 
     def __init__(self) -> None:
-        self.downloads = Slots("downloads", 8, timeout_seconds=5)
-        self.pages = Slots("pages", 8, timeout_seconds=30)
-        self.uploads = Slots("uploads", 8, timeout_seconds=10)
-        self.scrapes = Slots("scrapes", 2, timeout_seconds=10)
+        self.downloads = FairLimiter("downloads", 8, timeout_seconds=5)
+        self.pages = FairLimiter("pages", 8, timeout_seconds=30)
+        self.uploads = FairLimiter("uploads", 8, timeout_seconds=10)
+        self.scrapes = FairLimiter("scrapes", 2, timeout_seconds=10)
         # A load uses all cores and hundreds of MB. Its files have arrived by then, so it is never refused.
-        self.loads = Slots("loads", 1, timeout_seconds=None)
+        self.loads = FairLimiter("loads", 1, timeout_seconds=None)
         # Encoding a block of rows takes several times the memory of the bytes that result.
         self.encoders = anyio.CapacityLimiter(2)
 
-    def all_slots(self) -> list[Slots]:
+    def all_slots(self) -> list[FairLimiter]:
         return [self.downloads, self.pages, self.uploads, self.loads, self.scrapes]
 
 
-def limits_of(request: Request) -> Limits:
-    limits: Limits = request.app.state.limits
+def limits_of(request: Request) -> ServerLimits:
+    limits: ServerLimits = request.app.state.limits
     return limits
 
 
 @asynccontextmanager
-async def read_slot(request: Request, slots: Slots, key: Key) -> AsyncIterator[None]:
+async def read_slot(request: Request, slots: FairLimiter, key: ApiKey) -> AsyncIterator[None]:
     """A slot for a call without a body. No work is done for a client that left while it waited."""
     async with slots.hold(key.id):
         if await request.is_disconnected():
@@ -50,7 +50,7 @@ async def read_slot(request: Request, slots: Slots, key: Key) -> AsyncIterator[N
         yield
 
 
-async def _page_slot(request: Request, caller: Verified) -> AsyncIterator[None]:
+async def _page_slot(request: Request, caller: Authenticated) -> AsyncIterator[None]:
     async with read_slot(request, limits_of(request).pages, caller.key):
         yield
 

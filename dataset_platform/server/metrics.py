@@ -11,14 +11,14 @@ from polars.exceptions import PanicException
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from dataset_platform.config.project import Declaration, InvalidConfig
-from dataset_platform.delivery.status.checkpoint import open_failures
+from dataset_platform.config.project import DatasetSpec, InvalidConfig
+from dataset_platform.delivery.status.checkpoint import summarize_reports
 from dataset_platform.delivery.status.problem import Problem
 from dataset_platform.delivery.status.problems import project_problems
-from dataset_platform.server.access import Caller
-from dataset_platform.server.keys import Keys
-from dataset_platform.server.limits import Limits
-from dataset_platform.server.publishing import obstacle_to_publishing
+from dataset_platform.server.access import Principal
+from dataset_platform.server.keys import KeyStore
+from dataset_platform.server.limits import ServerLimits
+from dataset_platform.server.publishing import publishing_refusal
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -34,7 +34,7 @@ def exposition(families: list[Metric]) -> bytes:
     return generate_latest(_Collector(families))
 
 
-def server_metrics(limits: Limits) -> list[Metric]:
+def server_metrics(limits: ServerLimits) -> list[Metric]:
     """Of this process. The label `pid` keeps the series of several workers apart."""
     pid, labels = str(os.getpid()), ["kind", "pid"]
     active = GaugeMetricFamily("dsp_server_active_calls", "Calls that hold a slot.", labels=labels)
@@ -51,7 +51,7 @@ def server_metrics(limits: Limits) -> list[Metric]:
     return [active, waiting, capacity, refused, memory]
 
 
-def dataset_metrics(caller: Caller) -> list[Metric]:
+def dataset_metrics(caller: Principal) -> list[Metric]:
     project, ids = caller.project, _visible_ids(caller)
     if caller.key.monitors_project:
         problems = project_problems(project)
@@ -64,10 +64,10 @@ def dataset_metrics(caller: Caller) -> list[Metric]:
     return [*_problem_metrics(ids, problems), *_table_metrics(datasets)]
 
 
-def _visible_ids(caller: Caller) -> list[str]:
+def _visible_ids(caller: Principal) -> list[str]:
     """Those with broken YAML are included, or their problem would go unseen."""
     key, project = caller.key, caller.project
-    ids = project.ids if key.monitors_project else Keys(project).datasets_of(key)
+    ids = project.ids if key.monitors_project else KeyStore(project).datasets_of(key)
     if "metrics" in key.scopes:
         return ids
     if "read" not in key.scopes:
@@ -75,7 +75,7 @@ def _visible_ids(caller: Caller) -> list[str]:
     banned = set()
     for dataset_id in ids:
         with suppress(InvalidConfig):
-            if obstacle_to_publishing(project.dataset(dataset_id), "read"):
+            if publishing_refusal(project.dataset(dataset_id), "read"):
                 banned.add(dataset_id)
     return [dataset_id for dataset_id in ids if dataset_id not in banned]
 
@@ -93,7 +93,7 @@ def _problem_metrics(ids: list[str], problems: list[Problem]) -> list[Metric]:
     return [open_problems, healthy]
 
 
-def _table_metrics(datasets: list[Declaration]) -> list[Metric]:
+def _table_metrics(datasets: list[DatasetSpec]) -> list[Metric]:
     """What cannot be read is left out. The dataset then has a problem of the kind `unreadable`."""
     rows = GaugeMetricFamily("dsp_dataset_rows", "Rows in the table.", labels=["dataset"])
     last_success = GaugeMetricFamily(
@@ -101,9 +101,9 @@ def _table_metrics(datasets: list[Declaration]) -> list[Metric]:
     )
     for dataset in datasets:
         with suppress(Exception, PanicException):
-            if not obstacle_to_publishing(dataset, "read"):
+            if not publishing_refusal(dataset, "read"):
                 rows.add_metric([dataset.id], Snapshot(dataset.table_folder).row_count)
         with suppress(Exception):
-            if ended_at := open_failures(dataset.table_folder).summary.last_successful_load:
+            if ended_at := summarize_reports(dataset.table_folder).summary.last_successful_load:
                 last_success.add_metric([dataset.id], ended_at.timestamp())
     return [rows, last_success]

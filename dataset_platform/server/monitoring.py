@@ -10,8 +10,8 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 
 from dataset_platform.server import metrics
-from dataset_platform.server.access import Verified
-from dataset_platform.server.failures import failures
+from dataset_platform.server.access import Authenticated
+from dataset_platform.server.failures import error_responses
 from dataset_platform.server.limits import limits_of, read_slot
 
 router = APIRouter(tags=["Monitoring"])
@@ -27,7 +27,7 @@ async def health() -> Health:
     return Health()
 
 
-async def _scrape_slot(request: Request, caller: Verified) -> AsyncIterator[None]:
+async def _scrape_slot(request: Request, caller: Authenticated) -> AsyncIterator[None]:
     async with read_slot(request, limits_of(request).scrapes, caller.key):
         yield
 
@@ -35,10 +35,10 @@ async def _scrape_slot(request: Request, caller: Verified) -> AsyncIterator[None
 @router.get(
     "/metrics",
     response_class=PlainTextResponse,
-    responses=failures(401, 429, 503),
+    responses=error_responses(401, 429, 503),
     dependencies=[Depends(_scrape_slot)],
 )
-async def scrape(request: Request, caller: Verified) -> Response:
+async def scrape(request: Request, caller: Authenticated) -> Response:
     """Prometheus metrics of the server, and of the datasets that this key may read or monitor."""
     families = metrics.server_metrics(limits_of(request))
     families += await anyio.to_thread.run_sync(metrics.dataset_metrics, caller)

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from dataset_platform.config.grants import GRANTS_FILE, NO_SPACE, Outlet
-from dataset_platform.config.project import Declaration, InvalidConfig
+from dataset_platform.config.grants import GRANTS_FILE, NO_SPACE, PublishingChannel
+from dataset_platform.config.project import DatasetSpec, InvalidConfig
 
-Scope = Literal["read", "upload", "link", "metrics"]
+KeyScope = Literal["read", "upload", "link", "metrics"]
 
 
-def obstacle_to_publishing(dataset: Declaration, scope: Scope) -> str | None:
+def publishing_refusal(dataset: DatasetSpec, scope: KeyScope) -> str | None:
     if scope == "upload" and dataset.config.is_derived:
         return f"{dataset.id} is built from other datasets, so it takes no files."
     if scope == "link" and dataset.config.sensitivity == "restricted":
@@ -16,7 +16,7 @@ def obstacle_to_publishing(dataset: Declaration, scope: Scope) -> str | None:
     return None if scope in ("upload", "metrics") else _ban(dataset, "links" if scope == "link" else "keys")
 
 
-def _ban(dataset: Declaration, outlet: Outlet) -> str | None:
+def _ban(dataset: DatasetSpec, outlet: PublishingChannel) -> str | None:
     """It reaches what is built from a space's datasets: else a copy in another space would get around it."""
     try:
         banned = {ban.space for ban in dataset.project.grants.no_publishing if outlet in ban.through}

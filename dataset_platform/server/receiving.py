@@ -12,28 +12,28 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect
 
-from dataset_platform.config.api import bytes_in
+from dataset_platform.config.api import parse_size
 from dataset_platform.server import limits
-from dataset_platform.sources.files import names_for
+from dataset_platform.sources.files import candidate_names
 from dataset_platform.storage.scratch import scratch_folder
 
-MOST_FILES = 100
-_HEADERS = 1000 * MOST_FILES
-_FILES = {"type": "array", "minItems": 1, "maxItems": MOST_FILES, "items": {"type": "string", "format": "binary"}}
+MAX_FILES = 100
+_HEADERS = 1000 * MAX_FILES
+_FILES = {"type": "array", "minItems": 1, "maxItems": MAX_FILES, "items": {"type": "string", "format": "binary"}}
 _FORM = {"type": "object", "required": ["files"], "properties": {"files": _FILES}, "additionalProperties": False}
-BODY = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}}
+OPENAPI_BODY = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}}
 _EXPECTED = "Send the files as multipart/form-data, each in a part named files. Options go in the address."
 _BROKE_OFF = "The upload broke off."
 
 
 @asynccontextmanager
-async def received(request: Request, limit: str) -> AsyncIterator[list[Path]]:
+async def receive_files(request: Request, limit: str) -> AsyncIterator[list[Path]]:
     media_type, parameters = parse_options_header(request.headers.get("content-type"))
     if media_type.lower() != b"multipart/form-data":
         raise HTTPException(415, _EXPECTED)
     if not parameters.get(b"boundary"):
         raise HTTPException(400, "The Content-Type has no boundary.")
-    if (length := request.headers.get("content-length", "")).isdecimal() and int(length) > bytes_in(limit) + _HEADERS:
+    if (length := request.headers.get("content-length", "")).isdecimal() and int(length) > parse_size(limit) + _HEADERS:
         raise _too_large(limit)
     with scratch_folder() as folder:
         try:
@@ -56,7 +56,7 @@ def safe_name(sent: str) -> str:
     name = "".join(sign for sign in last if unicodedata.category(sign) not in ("Cc", "Cf", "Cs")).strip()
     if not name.strip("."):
         return "upload"
-    return name if len(name.encode()) <= 255 else next(names_for(name)).encode()[:255].decode(errors="ignore")
+    return name if len(name.encode()) <= 255 else next(candidate_names(name)).encode()[:255].decode(errors="ignore")
 
 
 async def _receive(request: Request, form: "_FormWriter", limit: str) -> None:
@@ -67,7 +67,7 @@ async def _receive(request: Request, form: "_FormWriter", limit: str) -> None:
         async with aclosing(request.stream()) as chunks:
             async for chunk in chunks:
                 size += len(chunk)
-                if size > bytes_in(limit) + _HEADERS:
+                if size > parse_size(limit) + _HEADERS:
                     raise _too_large(limit)
                 await anyio.to_thread.run_sync(form.write, chunk)
                 if size // limits.CHUNK_BYTES > full_chunks:
@@ -85,7 +85,7 @@ class _FormWriter:
         self.has_ended = False
         self._folder = folder
         self._limit = limit
-        self._bytes_left = bytes_in(limit)
+        self._bytes_left = parse_size(limit)
         self._file: BinaryIO | None = None
         self._header_name = b""
         self._header_value = b""
@@ -125,8 +125,8 @@ class _FormWriter:
         self._headers.clear()
         if options.get(b"name") != b"files" or b"filename" not in options:
             raise HTTPException(422, _EXPECTED)
-        if len(self.paths) == MOST_FILES:
-            raise HTTPException(400, f"An upload has at most {MOST_FILES} files.")
+        if len(self.paths) == MAX_FILES:
+            raise HTTPException(400, f"An upload has at most {MAX_FILES} files.")
         folder = self._folder / str(len(self.paths))  # two files may have one name
         folder.mkdir()
         self.paths.append(folder / safe_name(_decoded(options[b"filename"])))

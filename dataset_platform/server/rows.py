@@ -11,16 +11,18 @@ from pydantic import BaseModel, ConfigDict
 from dataset_platform.delivery.exports.json_rows import json_row
 from dataset_platform.delivery.extract import extract_page
 from dataset_platform.errors import ConfigError
-from dataset_platform.server.access import Verified, public_url, readable, record_reading
-from dataset_platform.server.failures import failures, only_known_parameters, refusal
+from dataset_platform.server.access import Authenticated, audit_download, public_url, readable_dataset
+from dataset_platform.server.failures import error_responses, http_error, reject_unknown_parameters
 from dataset_platform.server.limits import PAGE_SLOT
 from dataset_platform.server.odata.pages import PAGE_BYTES
-from dataset_platform.server.pinning import Tokens, pinned_table
+from dataset_platform.server.pinning import PageTokens, pinned_table
 from dataset_platform.store.snapshot import Snapshot
 
 FIRST_STEP = 64
-router = APIRouter(tags=["Read"], responses=failures(401, 404, 410, 422, 429, 503))
-Columns = Annotated[str | None, Query(description="Names with commas between them. By default all but _batch.")]
+router = APIRouter(tags=["Read"], responses=error_responses(401, 404, 410, 422, 429, 503))
+ColumnsParameter = Annotated[
+    str | None, Query(description="Names with commas between them. By default all but _batch.")
+]
 
 
 class Page(BaseModel):
@@ -37,28 +39,28 @@ class Page(BaseModel):
 @router.get("/datasets/{dataset_id}/rows", response_model=Page, dependencies=[PAGE_SLOT])
 def read_rows(
     request: Request,
-    caller: Verified,
+    caller: Authenticated,
     dataset_id: str,
     limit: Annotated[
         int, Query(ge=1, le=50_000, description="The most rows of a page. It ends early at 16 MB.")
     ] = 1000,
-    columns: Columns = None,
+    columns: ColumnsParameter = None,
     page: Annotated[str | None, Query(description="As it stands in the `next` of the page before.")] = None,
 ) -> Response:
     """Follow `next` to the end. Loads that commit meanwhile do not change the pages."""
-    dataset = readable(caller, dataset_id)
-    only_known_parameters(request)
-    tokens = Tokens(caller.key.seal, ["rows", dataset.id])
+    dataset = readable_dataset(caller, dataset_id)
+    reject_unknown_parameters(request)
+    tokens = PageTokens(caller.key.seal, ["rows", dataset.id])
     if not (redeemed := (None, [0]) if page is None else tokens.redeem(page)):
         raise HTTPException(422, "page: It is not one that this key was given for this dataset.")
     earlier, (offset,) = redeemed
     with pinned_table(dataset, earlier) as (table, pin):
         try:
-            rows = _fitting_rows(table, names_in(columns), offset, limit)
+            rows = _fitting_rows(table, parse_column_names(columns), offset, limit)
         except ConfigError as error:
-            raise refusal(422, error) from None
+            raise http_error(422, error) from None
     if not page:
-        record_reading(caller.key, dataset, "pages", table.row_count)
+        audit_download(caller.key, dataset, "pages", table.row_count)
     following = None
     if (end := offset + len(rows)) < table.row_count:
         token = tokens.issue(pin, [end])
@@ -86,5 +88,5 @@ def _fitting_rows(table: Snapshot, columns: list[str], offset: int, limit: int) 
     return rows
 
 
-def names_in(columns: str | None) -> list[str]:
+def parse_column_names(columns: str | None) -> list[str]:
     return [name.strip() for name in columns.split(",")] if columns else []

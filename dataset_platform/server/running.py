@@ -14,10 +14,10 @@ from fastapi import FastAPI
 from uvicorn.config import LOGGING_CONFIG
 
 from dataset_platform.errors import PlatformError
-from dataset_platform.server.addresses import SHARE
+from dataset_platform.server.addresses import SHARE_PATH
 from dataset_platform.server.app import create_app
 from dataset_platform.server.connections import TimedConnection
-from dataset_platform.server.keys import SECRET
+from dataset_platform.server.keys import SECRET_PATTERN
 
 CONNECTION_OPTIONS: dict[str, Any] = {
     "http": TimedConnection,
@@ -63,6 +63,6 @@ def _without_secrets(record: logging.LogRecord) -> bool:
     """The query goes as well: a filter holds a dataset's values, and people put keys there."""
     if isinstance(record.args, tuple):
         client, method, target, *rest = record.args
-        path = re.sub(rf"(?i)(?<={SHARE}/).*", "***", str(target).partition("?")[0])
-        record.args = (client, method, SECRET.sub("***", path), *rest)
+        path = re.sub(rf"(?i)(?<={SHARE_PATH}/).*", "***", str(target).partition("?")[0])
+        record.args = (client, method, SECRET_PATTERN.sub("***", path), *rest)
     return True

@@ -20,7 +20,7 @@ class _Waiter:
     admitted: anyio.Event = field(default_factory=anyio.Event)
 
 
-class Slots:
+class FairLimiter:
     """A fixed number of slots for one kind of call. Use it from the event loop only.
 
     A key gets a slot only while it holds fewer than are free, so it can take half of them at most. Other calls wait as

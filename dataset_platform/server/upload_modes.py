@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 
 from dataset_platform.config.dataset import DatasetConfig, Mode
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 
 
-def allowed_modes(dataset: Declaration, granted: Sequence[Mode]) -> list[Mode]:
+def allowed_upload_modes(dataset: DatasetSpec, granted: Sequence[Mode]) -> list[Mode]:
     """The dataset's own mode, unless that needs a grant, then those that `dsp keys create --mode` granted.
 
     Any other mode can do harm: replace removes rows, and append repeats keys.
     """
     own = dataset.config.mode
-    if own in granted or not obstacle_to_own_mode(dataset):
+    if own in granted or not own_mode_refusal(dataset):
         return list(dict.fromkeys([own, *granted]))
     return list(granted)
 
 
-def obstacle_to_own_mode(dataset: Declaration) -> str | None:
+def own_mode_refusal(dataset: DatasetSpec) -> str | None:
     """The mode of a dataset with a connection was chosen for the connection's deliveries, not for a key's."""
     config = dataset.config
-    if config.source.connection and (effect := removal_by_upload(config)):
+    if config.source.connection and (effect := how_upload_removes_rows(config)):
         return (
             f"A connection feeds {dataset.id}, and an upload in its mode {effect}. "
             f"That needs a key made with --mode {config.mode}."
@@ -28,7 +28,7 @@ def obstacle_to_own_mode(dataset: Declaration) -> str | None:
     return None
 
 
-def removal_by_upload(config: DatasetConfig) -> str | None:
+def how_upload_removes_rows(config: DatasetConfig) -> str | None:
     """How an upload takes stored rows away, if it can."""
     if config.mode == "replace":
         return "replaces all rows"

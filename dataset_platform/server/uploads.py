@@ -10,24 +10,24 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic_core import to_json
 
 from dataset_platform.config.dataset import Mode
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.delivery.aftermath import load_and_follow_up
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.loading.preview import Preview, preview, preview_alone
-from dataset_platform.loading.request import Request, check_request, resolved
+from dataset_platform.loading.preview import Preview, preview, preview_against_schema
+from dataset_platform.loading.request import LoadRequest, check_request, in_requested_mode
 from dataset_platform.server.access import (
-    Caller,
-    Verified,
-    may,
-    permitted,
+    Authenticated,
+    Principal,
+    authorized_dataset,
+    has_scope,
     public_url,
     readable_datasets,
-    still_permitted,
+    reauthorize_upload,
 )
-from dataset_platform.server.failures import Failure, failures, only_known_parameters, refusal
+from dataset_platform.server.failures import Failure, error_responses, http_error, reject_unknown_parameters
 from dataset_platform.server.limits import HEAVY_WORK, limits_of
-from dataset_platform.server.receiving import BODY, received
-from dataset_platform.server.upload_modes import allowed_modes, obstacle_to_own_mode, removal_by_upload
+from dataset_platform.server.receiving import OPENAPI_BODY, receive_files
+from dataset_platform.server.upload_modes import allowed_upload_modes, how_upload_removes_rows, own_mode_refusal
 from dataset_platform.server.withholding import (
     without_key_matches,
     without_lookups,
@@ -36,30 +36,30 @@ from dataset_platform.server.withholding import (
 )
 from dataset_platform.store.report import FileReport, Report, Trigger
 from dataset_platform.store.workspace import FOLDER as WORK
-from dataset_platform.store.workspace import sole_writer
+from dataset_platform.store.workspace import writer_lock
 
-router = APIRouter(tags=["Upload"], responses=failures(400, 401, 403, 404, 408, 413, 415, 422, 429, 503))
+router = APIRouter(tags=["Upload"], responses=error_responses(400, 401, 403, 404, 408, 413, 415, 422, 429, 503))
 Result = TypeVar("Result")
 _FORCE = "Confirms an upload that was rejected because it would remove over half of the rows or columns."
 
 
 @dataclass(frozen=True)
 class Upload:
-    dataset: Declaration
-    request: Request
+    dataset: DatasetSpec
+    request: LoadRequest
     may_read: bool
 
 
 def _asked(
     http: fastapi.Request,
-    caller: Verified,
+    caller: Authenticated,
     dataset_id: str,
     mode: Annotated[Mode | None, Query(description="By default the dataset's own.")] = None,
     maps: Annotated[list[str] | None, Query(alias="map", description="HEADER=COLUMN, to fill a column.")] = None,
     force: Annotated[bool, Query(description=_FORCE)] = False,
 ) -> Upload:
-    dataset = permitted(caller, dataset_id, "upload")
-    only_known_parameters(http)
+    dataset = authorized_dataset(caller, dataset_id, "upload")
+    reject_unknown_parameters(http)
     if _is_from_another_site(http):
         raise HTTPException(403, "A page of another site cannot upload with Basic authentication.")
     _check_mode(caller, dataset, mode or dataset.config.mode)
@@ -67,52 +67,52 @@ def _asked(
     if "" in mapped:
         raise HTTPException(422, "map takes HEADER=COLUMN.")
     other = None if mode == dataset.config.mode else mode
-    request = Request(
+    request = LoadRequest(
         Trigger(kind="key", name=caller.key.name), files=[], mode=other, mapped=mapped, allow_shrink=force
     )
-    in_mode = resolved(dataset, request)
+    in_mode = in_requested_mode(dataset, request)
     try:
         check_request(in_mode, request)
     except ConfigError as error:
-        raise refusal(422, error) from None
-    request = replace(request, audited=force or removal_by_upload(in_mode.config) is not None)
-    return Upload(dataset, request, may(caller, dataset, "read"))
+        raise http_error(422, error) from None
+    request = replace(request, audited=force or how_upload_removes_rows(in_mode.config) is not None)
+    return Upload(dataset, request, has_scope(caller, dataset, "read"))
 
 
-def _check_mode(caller: Caller, dataset: Declaration, mode: Mode) -> None:
-    allowed = allowed_modes(dataset, caller.key.modes)
+def _check_mode(caller: Principal, dataset: DatasetSpec, mode: Mode) -> None:
+    allowed = allowed_upload_modes(dataset, caller.key.modes)
     if mode in allowed:
         return
     if mode == dataset.config.mode:
-        reason = str(obstacle_to_own_mode(dataset))
+        reason = str(own_mode_refusal(dataset))
     else:
         reason = f"Mode {mode} needs a key made with --mode {mode}."
     raise HTTPException(403, f"{reason} This key uploads in mode {' or '.join(allowed)}." if allowed else reason)
 
 
 async def _slot(
-    http: fastapi.Request, caller: Verified, asked: Annotated[Upload, Depends(_asked)]
+    http: fastapi.Request, caller: Authenticated, asked: Annotated[Upload, Depends(_asked)]
 ) -> AsyncIterator[Upload]:
     async with limits_of(http).uploads.hold(caller.key.id):
         yield asked
 
 
 async def _with_files(
-    http: fastapi.Request, caller: Verified, asked: Annotated[Upload, Depends(_slot)]
+    http: fastapi.Request, caller: Authenticated, asked: Annotated[Upload, Depends(_slot)]
 ) -> AsyncIterator[Upload]:
-    async with received(http, caller.project.platform.api.max_upload) as files:
+    async with receive_files(http, caller.project.platform.api.max_upload) as files:
         yield replace(asked, request=replace(asked.request, files=files))
 
 
 Received = Annotated[Upload, Depends(_with_files, scope="function")]
 
 
-async def _in_turn(http: fastapi.Request, caller: Caller, upload: Upload, work: Callable[[], Result]) -> Result:
+async def _in_turn(http: fastapi.Request, caller: Principal, upload: Upload, work: Callable[[], Result]) -> Result:
     """Runs a load or a preview when no other does, if the key still may."""
 
     def checked_work() -> Result:
         mode = upload.request.mode or upload.dataset.config.mode
-        _check_mode(caller, still_permitted(http, caller, upload.dataset), mode)
+        _check_mode(caller, reauthorize_upload(http, caller, upload.dataset), mode)
         with HEAVY_WORK:
             return work()
 
@@ -120,19 +120,19 @@ async def _in_turn(http: fastapi.Request, caller: Caller, upload: Upload, work: 
         return await anyio.to_thread.run_sync(checked_work)
 
 
-@router.post("/datasets/{dataset_id}/preview", openapi_extra=BODY)
-async def preview_upload(http: fastapi.Request, caller: Verified, upload: Received) -> Preview:
+@router.post("/datasets/{dataset_id}/preview", openapi_extra=OPENAPI_BODY)
+async def preview_upload(http: fastapi.Request, caller: Authenticated, upload: Received) -> Preview:
     """What an upload would do. It changes nothing. For a key that cannot read, the stored rows play no part."""
     return await _in_turn(http, caller, upload, lambda: _preview(caller, upload))
 
 
 @router.post(
     "/datasets/{dataset_id}/uploads",
-    openapi_extra=BODY,
+    openapi_extra=OPENAPI_BODY,
     response_model=Report,
     responses={422: {"model": Report | Failure}},
 )
-async def upload_files(http: fastapi.Request, caller: Verified, upload: Received) -> Response:
+async def upload_files(http: fastapi.Request, caller: Authenticated, upload: Received) -> Response:
     """Load files, and answer with the report. The status is 422 if the load failed, or rejected a file or a row."""
     await anyio.to_thread.run_sync(_wait_for_other_writer, upload.dataset)
     report = await _in_turn(http, caller, upload, lambda: _load(upload))
@@ -140,20 +140,20 @@ async def upload_files(http: fastapi.Request, caller: Verified, upload: Received
     return Response(to_json(body, inf_nan_mode="null"), 200 if report.ok else 422, media_type="application/json")
 
 
-def _wait_for_other_writer(dataset: Declaration) -> None:
+def _wait_for_other_writer(dataset: DatasetSpec) -> None:
     """Before the upload takes its turn, so that a long load elsewhere holds up no upload to another dataset."""
     if (dataset.table_folder / WORK).is_dir():
-        with sole_writer(dataset.table_folder):
+        with writer_lock(dataset.table_folder):
             pass
 
 
-def _preview(caller: Caller, upload: Upload) -> Preview:
+def _preview(caller: Principal, upload: Upload) -> Preview:
     dataset, notes = without_lookups(upload.dataset, [each.id for each in readable_datasets(caller)])
     try:
-        result = (preview if upload.may_read else preview_alone)(dataset, upload.request)
+        result = (preview if upload.may_read else preview_against_schema)(dataset, upload.request)
     except PlatformError as error:
         if upload.may_read and not isinstance(error, ConfigError):
-            raise refusal(422, error) from None
+            raise http_error(422, error) from None
         raise
     _advise_force(result.files)
     return result.model_copy(update={"notes": [*result.notes, *notes]})

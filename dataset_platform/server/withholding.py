@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from dataset_platform.config.dataset import KEYED_MODES
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
-from dataset_platform.loading.preview import preview_alone
-from dataset_platform.loading.request import Request
+from dataset_platform.loading.preview import preview_against_schema
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.store.report import CheckResult, Message, Report, RowCounts
 
 
@@ -17,7 +17,7 @@ def without_settings(report: Report) -> Report:
     return report.model_copy(update={"config": {name: report.config[name] for name in ("load", "options")}})
 
 
-def without_stored_values(report: Report, dataset: Declaration, request: Request) -> Report:
+def without_stored_values(report: Report, dataset: DatasetSpec, request: LoadRequest) -> Report:
     """For a key that cannot read. Checks see stored values too, even where they blame a line of the file."""
     quotes = any(error.message != error.without_values for file in report.files for error in file.errors)
     own = _errors_of_files_alone(dataset, request) if quotes else set()
@@ -45,12 +45,12 @@ def without_key_matches(report: Report) -> dict[str, Any]:
     return told.model_dump(mode="json", exclude=omitted)
 
 
-def without_lookups(dataset: Declaration, readable: Collection[str]) -> tuple[Declaration, list[Message]]:
+def without_lookups(dataset: DatasetSpec, readable: Collection[str]) -> tuple[DatasetSpec, list[Message]]:
     """For a preview, which leaves no trace: `references` would tell which guesses another dataset holds."""
     known = {each.lower() for each in (dataset.id, *readable)}
     checks, notes = [], []
     for check in dataset.config.checks:
-        if check.references and check.referred_dataset.lower() not in known:
+        if check.references and check.referenced_dataset.lower() not in known:
             said = f"Whether another dataset has the values of {', '.join(check.column)} is judged only by the load."
             notes.append(Message.plain(said))
             check = check.model_copy(update={"references": None})
@@ -58,10 +58,10 @@ def without_lookups(dataset: Declaration, readable: Collection[str]) -> tuple[De
     return replace(dataset, config=dataset.config.model_copy(update={"checks": tuple(checks)})), notes
 
 
-def _errors_of_files_alone(dataset: Declaration, request: Request) -> set[str]:
+def _errors_of_files_alone(dataset: DatasetSpec, request: LoadRequest) -> set[str]:
     """What is also said where there are no stored rows cannot quote one."""
     try:
-        return {error.message for file in preview_alone(dataset, request).files for error in file.errors}
+        return {error.message for file in preview_against_schema(dataset, request).files for error in file.errors}
     except PlatformError:
         return set()
 

@@ -4,7 +4,7 @@ import os
 import ssl
 from typing import Any
 
-from dataset_platform.sources.access import Access
+from dataset_platform.sources.access import ConnectionContext
 
 
 def system_ca_file() -> str:
@@ -16,19 +16,19 @@ def system_ca_file() -> str:
     return DEFAULT_CA_BUNDLE_PATH
 
 
-def web_ca_file() -> str:
+def https_ca_file() -> str:
     """The same, unless the variable that requests reads names another file."""
     return os.environ.get("REQUESTS_CA_BUNDLE") or system_ca_file()
 
 
-def own_ca_file(access: Access[Any]) -> str | None:
+def configured_ca_file(access: ConnectionContext[Any]) -> str | None:
     """The connection's `ca_file`, if it has one."""
     if not access.connection.ca_file:
         return None
-    path = str(access.file("ca_file"))
+    path = str(access.existing_file("ca_file"))
     try:
         ssl.create_default_context(cafile=path)
     except OSError:
-        fix = f"{access.setting('ca_file')} must be a readable file of certificates in PEM format."
+        fix = f"{access.setting_name('ca_file')} must be a readable file of certificates in PEM format."
         raise access.error("its ca_file cannot be read", fix) from None
     return path

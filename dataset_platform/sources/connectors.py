@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.pulls.ask import Ask
-from dataset_platform.sources.pulls.outlet import Outlet
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.pulls.ask import ExtractOptions
+from dataset_platform.sources.pulls.outlet import RowWriter
 
 _FILES = "folders.connector"
 CONNECTORS = {
@@ -19,7 +19,7 @@ CONNECTORS = {
 
 
 @dataclass(frozen=True)
-class Offer:
+class DiscoveredObject:
     """Something that a connection has."""
 
     name: str
@@ -31,20 +31,20 @@ class Offer:
 class Connector(Protocol):
     """A module. Its functions run inside `access.guarded()`."""
 
-    def discover(self, access: Access[Any], inside: str | None) -> list[Offer]:
+    def discover(self, access: ConnectionContext[Any], inside: str | None) -> list[DiscoveredObject]:
         """Log in, and list what there is: at the top, or inside a folder, schema or company."""
 
-    def declare(self, access: Access[Any], name: str) -> tuple[str, dict[str, Any]]:
+    def declare(self, access: ConnectionContext[Any], name: str) -> tuple[str, dict[str, Any]]:
         """What to name a dataset for it after, and its YAML less connection and schedule. Fails if it is not there."""
 
-    def pull(self, access: Access[Any], source: Any, ask: Ask, outlet: Outlet) -> None:
+    def pull(self, access: ConnectionContext[Any], source: Any, ask: ExtractOptions, outlet: RowWriter) -> None:
         """Write the rows. If it raises Transient, the pull starts again with a new outlet. Files have no pull."""
 
 
-def connector_of(access: Access[Any]) -> Connector:
+def connector_for(access: ConnectionContext[Any]) -> Connector:
     return cast(Connector, import_module(f"{__package__}.{CONNECTORS[access.connection.type]}"))
 
 
-def offers_of(access: Access[Any], inside: str | None = None) -> list[Offer]:
-    with access.guarded():
-        return access.retrying(lambda: connector_of(access).discover(access, inside))
+def discover_objects(access: ConnectionContext[Any], inside: str | None = None) -> list[DiscoveredObject]:
+    with access.redacting_errors():
+        return access.retry(lambda: connector_for(access).discover(access, inside))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from dataset_platform.sources.files import SourceFile, names_for
+from dataset_platform.sources.files import SourceFile, candidate_names
 from dataset_platform.store.report import Report
 
 REPORT_SUFFIX = ".report.json"
@@ -15,7 +15,7 @@ REPORT_SUFFIX = ".report.json"
 _DELETING = ".deleting"
 
 
-def put_away(file: SourceFile, report: bytes | None = None) -> None:
+def archive(file: SourceFile, report: bytes | None = None) -> None:
     """Move the file to processed/ or, with a report, to rejected/. A file that has changed meanwhile stays.
 
     One with rows of erased people is deleted instead of being kept in processed/.
@@ -71,7 +71,7 @@ def _identity(path: Path) -> tuple[int, int, int]:
 
 
 def _free_path(folder: Path, path: Path) -> Path:
-    paths = (folder / name for name in names_for(path.name))
+    paths = (folder / name for name in candidate_names(path.name))
     return next(path for path in paths if not os.path.lexists(path) and not report_path(path).exists())
 
 

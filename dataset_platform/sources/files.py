@@ -11,11 +11,11 @@ from pathlib import Path, PurePosixPath
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import ConfigError, Finding, Rejected
-from dataset_platform.readers.content import Content, contents
+from dataset_platform.readers.content import ByteSource, byte_sources
 from dataset_platform.sources.hashing import sha256_of, stamp_of, started_hash
 
 DROPZONE = "dropzone"
-LONGEST_STEM = 200
+MAX_STEM_BYTES = 200
 _UNFINISHED = re.compile(
     r"(?i)^[.~]|\.(?:part|filepart|partial|tmp|temp|crdownload|swp)$|~$"
     r"|^(?:thumbs\.db|desktop\.ini|_success|_temporary)$"
@@ -30,13 +30,13 @@ class SourceFile:
     is_pull = False
     is_kept = True
     """Whether it has bytes to keep as an original."""
-    may_come_right = False
+    is_retryable = False
     """Whether it was rejected for a reason that can pass without the file changing."""
     has_blocked_rows = False
     """Whether a load has found rows of erased people in it, so that no copy of it may be kept."""
 
     def __init__(self, name: str, place: str | None, stamp: str) -> None:
-        self.name = readable(name)
+        self.name = printable_name(name)
         self.place = place
         """The watched folder that holds it: DROPZONE, or a connection and path. None if it was named."""
         self.stamp = stamp
@@ -50,8 +50,8 @@ class SourceFile:
     def sha256_of_first(self, size: int) -> str:
         return sha256_of(self.path, size)
 
-    def contents(self, settings: Format) -> list[Content]:
-        return contents(self.path, settings, self.name, is_pull=self.is_pull)
+    def contents(self, settings: Format) -> list[ByteSource]:
+        return byte_sources(self.path, settings, self.name, is_pull=self.is_pull)
 
     def is_older_than(self, stamp: str) -> bool:
         """Whether it was both written and put here before the file of that stamp."""
@@ -95,20 +95,20 @@ def named_file(path: Path) -> SourceFile:
     return LocalFile(path.absolute(), stamp=stamp_of(status))
 
 
-def readable(name: str) -> str:
+def printable_name(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def is_unfinished(name: str) -> bool:
+def is_temporary_name(name: str) -> bool:
     """Whether the name is that of an upload in progress, or of a file that programs keep for themselves."""
     return _UNFINISHED.search(name) is not None
 
 
-def names_for(name: str) -> Iterator[str]:
+def candidate_names(name: str) -> Iterator[str]:
     """The name, then others to take if it is taken."""
     path = PurePosixPath(name)
     stem = path.stem
-    while len(os.fsencode(stem)) > LONGEST_STEM:
+    while len(os.fsencode(stem)) > MAX_STEM_BYTES:
         stem = stem[:-1]
     return (f"{stem}{f' ({n})' if n > 1 else ''}{path.suffix[:16]}" for n in count(1))
 

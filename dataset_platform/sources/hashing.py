@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
-from dataset_platform.readers.ahead import in_background
+from dataset_platform.readers.ahead import run_in_background
 
 WORTH_STARTING = 16 * 2**20
 _started: dict[tuple[Path, str], Future[str]] = {}
@@ -31,7 +31,7 @@ def start_hashing(path: Path) -> None:
         status, path = path.stat(), path.absolute()
         if status.st_size >= WORTH_STARTING:
             chunk_bytes = WORTH_STARTING // 2  # after each chunk it must wait for the interpreter
-            _started[path, stamp_of(status)] = in_background(lambda: sha256_of(path, status.st_size, chunk_bytes))
+            _started[path, stamp_of(status)] = run_in_background(lambda: sha256_of(path, status.st_size, chunk_bytes))
 
 
 def started_hash(path: Path, stamp: str) -> str | None:

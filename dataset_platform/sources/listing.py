@@ -5,15 +5,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from dataset_platform.config.project import Declaration
-from dataset_platform.sources.files import DROPZONE, LocalFile, SourceFile, is_unfinished
-from dataset_platform.sources.folders.guard import FolderGuard
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.sources.files import DROPZONE, LocalFile, SourceFile, is_temporary_name
+from dataset_platform.sources.folders.guard import FolderAccessGuard
 from dataset_platform.sources.folders.local import LocalFolder
 from dataset_platform.sources.folders.watched_folder import WatchedFolder
 
 
 @dataclass
-class Listing:
+class FileListing:
     files: list[SourceFile] = field(default_factory=list)
     unfinished: list[SourceFile] = field(default_factory=list)
     """Files that are still being written."""
@@ -22,16 +22,16 @@ class Listing:
 
 
 def list_files(
-    dataset: Declaration, folder: WatchedFolder | None = None, *, dropzone: bool = True, complete: Collection[str] = ()
-) -> Listing:
+    dataset: DatasetSpec, folder: WatchedFolder | None = None, *, dropzone: bool = True, complete: Collection[str] = ()
+) -> FileListing:
     """`complete` names dropzone files that need not settle."""
-    source, listing = dataset.config.files, Listing()
+    source, listing = dataset.config.files_source, FileListing()
     found: list[SourceFile] = []
     if dropzone and dataset.dropzone.is_dir():
         local = LocalFolder(dataset.dropzone, f"{dataset.id}'s dropzone")
-        guard = FolderGuard(dataset, local, None)
+        guard = FolderAccessGuard(dataset, local, None)
         for entry in local.entries(""):
-            if entry.is_folder or is_unfinished(entry.name):
+            if entry.is_folder or is_temporary_name(entry.name):
                 continue
             file = LocalFile(dataset.dropzone / entry.name, DROPZONE, stamp=f"{entry.size}:{entry.version}")
             if source.connection or fnmatchcase(file.name.lower(), source.pattern.lower()):

@@ -85,7 +85,7 @@ class Bucket:
         except exceptions.BaseError as error:
             if time.monotonic() - started >= RETRY_SECONDS:
                 self._is_reachable = False
-            said = without_signatures(" ".join(str(error).partition("Debug source")[0].split()))[:400]
+            said = redact_signatures(" ".join(str(error).partition("Debug source")[0].split()))[:400]
             raise OSError(errno.EIO, f"check storage and storage_options. It said: {said}") from None
 
 
@@ -98,6 +98,6 @@ def bucket_of(token: str) -> Bucket:
     return _OPEN[token]
 
 
-def without_signatures(text: str) -> str:
+def redact_signatures(text: str) -> str:
     """A URL in an error may carry a shared access signature."""
     return re.sub(r"(?i)\b(sig|signature|x-amz-security-token)=[^&\s\"']+", r"\1=***", text)

@@ -18,49 +18,49 @@ from dataset_platform.errors import PlatformError
 from dataset_platform.store.durable import create_file, sync
 from dataset_platform.store.report import Report, Trigger
 
-FOLDER = "_audit"
-Act = Literal[
+AUDIT_FOLDER = "_audit"
+AuditAction = Literal[
     "undo", "rollback", "reload", "delete_batches", "delete_backup", "expire_backup", "erase", "drop", "rename",
     "overwrite", "export", "download", "push", "mask", "create_key", "revoke_key", "create_link", "revoke_link",
     "query", "show", "dismiss", "accept", "unblock",
 ]  # fmt: skip
-Outcome = Literal["done", "failed", "unconfirmed"]
+AuditOutcome = Literal["done", "failed", "unconfirmed"]
 
 
-class Unrecorded(PlatformError):
+class AuditWriteError(PlatformError):
     """The trail cannot be written, so the act must not start."""
 
 
-class Event(BaseModel):
+class AuditEvent(BaseModel):
     at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     action: str
     datasets: list[str]
     by: str
     via: str
     """How it was asked for: the kind of a Trigger, or `link`."""
-    outcome: Outcome = "unconfirmed"
+    outcome: AuditOutcome = "unconfirmed"
     """It stays unconfirmed while the act runs, and if its process dies."""
     details: dict[str, JsonValue] = {}
 
-    def ends_as(self, report: Report) -> None:
+    def set_outcome(self, report: Report) -> None:
         self.outcome = "done" if report.status in ("success", "warning") else "failed"
         counts = report.rows.model_dump(include={"inserted", "updated", "deleted"}, exclude_defaults=True)
         self.details |= {f"rows_{name}": count for name, count in counts.items()}
 
 
-def event_of(action: Act, datasets: str | Sequence[str], by: Trigger, **details: JsonValue) -> Event:
+def audit_event(action: AuditAction, datasets: str | Sequence[str], by: Trigger, **details: JsonValue) -> AuditEvent:
     stated = {name: value for name, value in (details | {"dagster_run": by.dagster_run}).items() if value is not None}
     ids = [datasets] if isinstance(datasets, str) else list(datasets)
-    return Event(action=action, datasets=ids, by=by.name, via=by.kind, details=stated)
+    return AuditEvent(action=action, datasets=ids, by=by.name, via=by.kind, details=stated)
 
 
-def record(lake: Path, event: Event) -> None:
+def record_audit_event(lake: Path, event: AuditEvent) -> None:
     """For an act whose end tells nothing more, such as handing out a download."""
     _begin(lake, event.model_copy(update={"outcome": "done"}))
 
 
 @contextmanager
-def recording(lake: Path, event: Event) -> Iterator[Event]:
+def audit_scope(lake: Path, event: AuditEvent) -> Iterator[AuditEvent]:
     """The act is done unless the block raises, or sets another outcome."""
     path = _begin(lake, event)
     try:
@@ -78,10 +78,10 @@ def recording(lake: Path, event: Event) -> Iterator[Event]:
             logging.getLogger(__name__).warning("The audit trail lacks the end of this %s: %s", event.action, error)
 
 
-def events(lake: Path, since: datetime | None = None, until: datetime | None = None) -> Iterator[Event]:
+def read_audit_events(lake: Path, since: datetime | None = None, until: datetime | None = None) -> Iterator[AuditEvent]:
     """Newest first. Files outside the period are not read."""
     first, last = _stamp(since) if since else "", _stamp(until) if until else "~"
-    for day in sorted((lake / FOLDER).glob("[0-9]*"), key=lambda path: path.name, reverse=True):
+    for day in sorted((lake / AUDIT_FOLDER).glob("[0-9]*"), key=lambda path: path.name, reverse=True):
         if not first[:8] <= day.name <= last[:8]:
             continue
         names = {path.name for path in day.glob("[0-9]" * 8 + "-*.json")}
@@ -90,27 +90,27 @@ def events(lake: Path, since: datetime | None = None, until: datetime | None = N
                 yield _read(day / (f"{stem}.end.json" if f"{stem}.end.json" in names else f"{stem}.json"))
 
 
-def _begin(lake: Path, event: Event) -> Path:
+def _begin(lake: Path, event: AuditEvent) -> Path:
     stamp = _stamp(event.at)
-    path = lake / FOLDER / stamp[:8] / f"{stamp}-{secrets.token_hex(4)}.json"
+    path = lake / AUDIT_FOLDER / stamp[:8] / f"{stamp}-{secrets.token_hex(4)}.json"
     try:
         if not path.parent.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
-            sync(lake / FOLDER)
+            sync(lake / AUDIT_FOLDER)
             sync(lake)
         create_file(path, event.model_dump_json().encode(), path.parent)
     except OSError as error:
-        raise Unrecorded(f"The audit trail cannot be written: {error.strerror or type(error).__name__}.") from None
+        raise AuditWriteError(f"The audit trail cannot be written: {error.strerror or type(error).__name__}.") from None
     return path
 
 
-def _read(path: Path) -> Event:
+def _read(path: Path) -> AuditEvent:
     """A damaged file must neither hide the others nor go unnoticed."""
     try:
-        return Event.model_validate_json(path.read_bytes())
+        return AuditEvent.model_validate_json(path.read_bytes())
     except ValidationError:
         at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-        return Event(at=at, action="unreadable", datasets=[], by="", via="", details={"file": path.name})
+        return AuditEvent(at=at, action="unreadable", datasets=[], by="", via="", details={"file": path.name})
 
 
 def _stamp(moment: datetime) -> str:

@@ -13,23 +13,23 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from dataset_platform.config.fields import suggestion
+from dataset_platform.config.fields import did_you_mean
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.storage.moving import copy_file, remove_folder
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log, ledger
 from dataset_platform.store.delta_actions import file_actions, schema_actions
-from dataset_platform.store.draft import Draft
+from dataset_platform.store.draft import PendingCommit
 from dataset_platform.store.durable import replace_file, sync
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
-FOLDER = "_backups"
+BACKUPS_FOLDER = "_backups"
 _FACTS = "_backup.json"
 _UNIQUE_MARK = "~"
 
 
-class Facts(BaseModel):
+class BackupMetadata(BaseModel):
     created_at: datetime
     author: str
     version: int
@@ -46,11 +46,11 @@ class Facts(BaseModel):
 class Backup:
     def __init__(self, table_folder: Path, name: str, folder_name: str | None = None) -> None:
         self.name = name
-        self.folder = table_folder / FOLDER / (folder_name or name)
+        self.folder = table_folder / BACKUPS_FOLDER / (folder_name or name)
 
     @property
-    def facts(self) -> Facts:
-        return Facts.model_validate_json((self.folder / _FACTS).read_bytes())
+    def metadata(self) -> BackupMetadata:
+        return BackupMetadata.model_validate_json((self.folder / _FACTS).read_bytes())
 
     def snapshot(self) -> Snapshot:
         """Raises if it has been deleted, which would otherwise read as an empty table."""
@@ -60,34 +60,34 @@ class Backup:
         return copy
 
 
-def backups(table_folder: Path) -> list[Backup]:
+def list_backups(table_folder: Path) -> list[Backup]:
     """Oldest first."""
-    return backups_of(Snapshot(table_folder)) if (table_folder / FOLDER).is_dir() else []
+    return backups_in_snapshot(Snapshot(table_folder)) if (table_folder / BACKUPS_FOLDER).is_dir() else []
 
 
-def backups_of(table: Snapshot) -> list[Backup]:
+def backups_in_snapshot(table: Snapshot) -> list[Backup]:
     """Oldest first."""
     found = [Backup(table.folder, name, folder) for name, folder in _folder_names(table).items()]
-    return sorted(found, key=lambda backup: (backup.facts.created_at, backup.name))
+    return sorted(found, key=lambda backup: (backup.metadata.created_at, backup.name))
 
 
-def existing_backup(table: Snapshot, name: str) -> Backup:
+def get_backup(table: Snapshot, name: str) -> Backup:
     folders = _folder_names(table)
     if name not in folders:
-        raise ConfigError(f'{table.folder.name} has no backup "{name}".{suggestion(name, list(folders))}')
+        raise ConfigError(f'{table.folder.name} has no backup "{name}".{did_you_mean(name, list(folders))}')
     return Backup(table.folder, name, folders[name])
 
 
-def check_new_name(table: Snapshot, name: str) -> None:
+def validate_backup_name(table: Snapshot, name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]{0,79}", name):
         raise ConfigError(f'"{name}" is no name for a backup: that has up to 80 letters, digits, _, - and points.')
     if name.lower() in map(str.lower, _folder_names(table)):
         raise ConfigError(f'{table.folder.name} has a backup "{name}" already.')
 
 
-def add_backup(draft: Draft, source: Snapshot, name: str, facts: Facts) -> None:
+def add_backup(draft: PendingCommit, source: Snapshot, name: str, facts: BackupMetadata) -> None:
     """A backup is whole or absent. In an object store it counts once the draft is committed."""
-    workspace, parent = draft.workspace, draft.base.folder / FOLDER
+    workspace, parent = draft.workspace, draft.base.folder / BACKUPS_FOLDER
     if _needs_commit(draft.base):
         folder = parent / f"{name}{_UNIQUE_MARK}{secrets.token_hex(6)}"
         workspace.new_folders.append(folder)
@@ -101,7 +101,7 @@ def add_backup(draft: Draft, source: Snapshot, name: str, facts: Facts) -> None:
     sync(parent)
 
 
-def remove_backup(draft: Draft, backup: Backup) -> None:
+def remove_backup(draft: PendingCommit, backup: Backup) -> None:
     """In an object store its files stay, for the caller to delete once the draft is committed."""
     if _needs_commit(draft.base):
         _register(draft, {}, without=backup.name)
@@ -109,14 +109,14 @@ def remove_backup(draft: Draft, backup: Backup) -> None:
         remove_folder(backup.folder.rename(draft.workspace.scratch / f"deleted-{backup.name}"))
 
 
-def move_backup(draft: Draft, backup: Backup, new_name: str) -> None:
+def set_backup_name(draft: PendingCommit, backup: Backup, new_name: str) -> None:
     if _needs_commit(draft.base):
         _register(draft, {new_name: backup.folder.name}, without=backup.name)
     else:
         backup.folder.rename(backup.folder.with_name(new_name))
 
 
-def set_facts(draft: Draft, backup: Backup, facts: Facts) -> None:
+def set_backup_metadata(draft: PendingCommit, backup: Backup, facts: BackupMetadata) -> None:
     replace_file(backup.folder / _FACTS, facts.model_dump_json().encode(), draft.workspace.scratch)
     if _needs_commit(draft.base):
         draft.force_commit()  # a maintenance that has read the old expiry must lose its commit
@@ -127,7 +127,7 @@ def unregistered_folders(table: Snapshot) -> list[Path]:
     if not _needs_commit(table):
         return []
     registered = set(_folder_names(table).values())
-    return [path for path in (table.folder / FOLDER).glob("*") if path.is_dir() and path.name not in registered]
+    return [path for path in (table.folder / BACKUPS_FOLDER).glob("*") if path.is_dir() and path.name not in registered]
 
 
 def _needs_commit(table: Snapshot) -> bool:
@@ -139,22 +139,22 @@ def _folder_names(table: Snapshot) -> dict[str, str]:
     """By the name of the backup."""
     if table.ledger.state.backups is not None:
         return table.ledger.state.backups
-    names = (path.parent.name for path in (table.folder / FOLDER).glob(f"*/{_FACTS}"))
+    names = (path.parent.name for path in (table.folder / BACKUPS_FOLDER).glob(f"*/{_FACTS}"))
     return {name: name for name in names if _UNIQUE_MARK not in name}
 
 
-def _register(draft: Draft, added: dict[str, str], without: str | None = None) -> None:
-    before = _folder_names(draft.base) if draft.ledger.backups is None else draft.ledger.backups
+def _register(draft: PendingCommit, added: dict[str, str], without: str | None = None) -> None:
+    before = _folder_names(draft.base) if draft.ledger_state.backups is None else draft.ledger_state.backups
     after = {name: folder for name, folder in before.items() if name != without} | added
-    draft.ledger = draft.ledger.model_copy(update={"backups": after})
+    draft.ledger_state = draft.ledger_state.model_copy(update={"backups": after})
 
 
-def _copy(source: Snapshot, folder: Path, facts: Facts, workspace: Workspace) -> None:
-    (folder / ledger.FOLDER).mkdir(parents=True)
+def _copy(source: Snapshot, folder: Path, facts: BackupMetadata, workspace: Workspace) -> None:
+    (folder / ledger.LEDGER_FOLDER).mkdir(parents=True)
     # The copy has a log of its own, and no backups.
     state_file, *ledger_files = source.ledger.files()
     state = source.ledger.state.model_copy(update={"kept_from": 0, "backups": None})
-    replace_file(folder / ledger.FOLDER / state_file.name, state.model_dump_json().encode(), workspace.scratch)
+    replace_file(folder / ledger.LEDGER_FOLDER / state_file.name, state.model_dump_json().encode(), workspace.scratch)
     for path in [*(source.folder / file.name for file in source.files), *ledger_files]:
         target = folder.joinpath(*path.parts[len(source.folder.parts) :])
         target.parent.mkdir(parents=True, exist_ok=True)  # another tool may have written to a subfolder
@@ -165,5 +165,5 @@ def _copy(source: Snapshot, folder: Path, facts: Facts, workspace: Workspace) ->
     sync(folder)
 
 
-def facts_now(snapshot: Snapshot, author: str) -> Facts:
-    return Facts(created_at=datetime.now(UTC), author=author, version=snapshot.version)
+def new_backup_metadata(snapshot: Snapshot, author: str) -> BackupMetadata:
+    return BackupMetadata(created_at=datetime.now(UTC), author=author, version=snapshot.version)

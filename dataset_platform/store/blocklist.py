@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from dataset_platform.schema.types import ColumnType, parse_type
 
-HASHES_SCHEMA: dict[str, Any] = {"entry": pl.String, "hash": pl.String, "condition_hash": pl.String}
+BLOCKED_HASHES_SCHEMA: dict[str, Any] = {"entry": pl.String, "hash": pl.String, "condition_hash": pl.String}
 """`condition_hash` ties a key to the condition's values that its row had, so that both can be lifted together."""
 
 

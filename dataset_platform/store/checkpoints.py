@@ -8,7 +8,7 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
 from dataset_platform.store import delta_log
-from dataset_platform.store.delta_actions import Action, file_actions, metadata_action, protocol_action
+from dataset_platform.store.delta_actions import DeltaAction, file_actions, metadata_action, protocol_action
 from dataset_platform.store.durable import replace_file
 from dataset_platform.store.snapshot import Snapshot
 
@@ -30,25 +30,25 @@ def write_checkpoint(snapshot: Snapshot) -> None:
         return
     latest = Snapshot(folder)
     if version < latest.oldest_version():
-        for path in (folder / delta_log.FOLDER).glob(f"{version:020}.checkpoint.*"):
+        for path in (folder / delta_log.LOG_FOLDER).glob(f"{version:020}.checkpoint.*"):
             path.unlink(missing_ok=True)
         write_checkpoint(latest)  # _last_checkpoint names the one that was just deleted
 
 
 def write_placeholder_checkpoint(folder: Path, version: int) -> None:
     """It hides all earlier files from readers."""
-    actions = [action for action in delta_log.actions(folder, version) if "commitInfo" not in action]
+    actions = [action for action in delta_log.read_actions(folder, version) if "commitInfo" not in action]
     _write_from_actions(folder, version, actions, None)
 
 
-def _write_from_actions(folder: Path, version: int, actions: list[Action], pointer: int | None) -> None:
+def _write_from_actions(folder: Path, version: int, actions: list[DeltaAction], pointer: int | None) -> None:
     """Builds the checkpoint apart from the table's log, which may be damaged."""
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         delta_log.start_log(scratch, actions, pointer, "", scratch)
         DeltaTable(scratch).create_checkpoint()
-        checkpoint = (scratch / delta_log.FOLDER / f"{0:020}.checkpoint.parquet").read_bytes()
-    log = folder / delta_log.FOLDER
+        checkpoint = (scratch / delta_log.LOG_FOLDER / f"{0:020}.checkpoint.parquet").read_bytes()
+    log = folder / delta_log.LOG_FOLDER
     summary = {"version": version, "size": len(actions) + (pointer is not None)}
     replace_file(log / f"{version:020}.checkpoint.parquet", checkpoint, log)
     replace_file(log / "_last_checkpoint", json.dumps(summary).encode(), log)

@@ -2,11 +2,11 @@
 
 from pydantic import BaseModel, ConfigDict
 
-Ranges = tuple[tuple[int, int], ...]
+BatchRanges = tuple[tuple[int, int], ...]
 """Batch numbers as inclusive ranges, in order."""
 
 
-class InputPosition(BaseModel):
+class ConsumerPosition(BaseModel):
     """An input's ledger, as the dataset last read it."""
 
     model_config = ConfigDict(frozen=True)
@@ -14,7 +14,7 @@ class InputPosition(BaseModel):
     content: int
     epoch: int
     last_batch: int
-    taken: Ranges
+    taken: BatchRanges
     """Its batches that were live or had expired."""
     expired_before: int
     """How many of its rows had expired when the dataset was last built from scratch."""
@@ -23,12 +23,12 @@ class InputPosition(BaseModel):
     """How many rows it had, with those that had expired. Tells later whether any was updated. Optional."""
 
 
-class Consumption(BaseModel):
+class DerivedState(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     scope: str
     """A hash of the query, the combination or the code."""
-    positions: dict[str, InputPosition]
+    positions: dict[str, ConsumerPosition]
     """By the id of each input's Delta table, which outlives a renaming but not a drop."""
     has_own_past: bool
     """Whether the table has results of earlier runs over whole inputs, which no rebuild can bring back."""
@@ -36,11 +36,11 @@ class Consumption(BaseModel):
     """The scopes of the masked datasets that its rows came through, itself included. Release 0.2.0 stored none."""
 
 
-def ranges_of(numbers: set[int]) -> Ranges:
+def to_batch_ranges(numbers: set[int]) -> BatchRanges:
     ordered = sorted(numbers)
     firsts, lasts = ([n for n in ordered if n + step not in numbers] for step in (-1, 1))
     return tuple(zip(firsts, lasts, strict=True))
 
 
-def numbers_in(ranges: Ranges) -> list[int]:
+def expand_batch_ranges(ranges: BatchRanges) -> list[int]:
     return [number for first, last in ranges for number in range(first, last + 1)]

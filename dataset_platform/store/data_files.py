@@ -13,8 +13,8 @@ import polars as pl
 from dataset_platform.config.dataset import Compression
 from dataset_platform.store.durable import sync
 
-LONGEST_BOUND = 256
-ROW_GROUP = 64 * 1024
+MAX_BOUND_LENGTH = 256
+ROW_GROUP_ROWS = 64 * 1024
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -27,7 +27,7 @@ class DataFile:
     """The least and greatest value of the columns that have statistics."""
     nulls: dict[str, int] = field(default_factory=dict)
 
-    def may_hold(self, column: str, least: Any, greatest: Any) -> bool:
+    def may_contain(self, column: str, least: Any, greatest: Any) -> bool:
         if column not in self.bounds or isinstance(least, float):  # NaN has no place in an order
             return True
         low, high = self.bounds[column]
@@ -51,7 +51,7 @@ def write_data_file(rows: pl.DataFrame, path: Path, compression: Compression, tr
             file,
             compression="uncompressed" if compression == "none" else compression,
             compression_level=1 if compression == "zstd" else None,
-            row_group_size=ROW_GROUP,
+            row_group_size=ROW_GROUP_ROWS,
         )
     sync(path)
     present = [rows[name] for name in tracked if name in rows.columns and not rows[name].dtype.is_nested()]
@@ -64,7 +64,7 @@ def _has_bounds(values: pl.Series) -> bool:
     if values.null_count() == len(values) or values.dtype in (pl.Binary, pl.Boolean):
         return False
     if values.dtype == pl.String:
-        return max(len(str(values.min())), len(str(values.max()))) <= LONGEST_BOUND
+        return max(len(str(values.min())), len(str(values.max()))) <= MAX_BOUND_LENGTH
     return bool(values.is_finite().all()) if values.dtype.is_float() else True
 
 

@@ -12,7 +12,7 @@ from dataset_platform.schema.columns import Columns
 from dataset_platform.store.data_files import DataFile
 from dataset_platform.store.delta_schema import has_naive_timestamp, schema_string
 
-Action = dict[str, Any]
+DeltaAction = dict[str, Any]
 _NAIVE_TIMESTAMPS = "timestampNtz"
 _PLAIN_FEATURES = {_NAIVE_TIMESTAMPS, "appendOnly", "invariants"}
 _PROPERTIES = {
@@ -34,9 +34,9 @@ def check_writable(delta: DeltaTable) -> None:
         raise PlatformError(f"Another tool gave the table what loads do not support: {', '.join(sorted(features))}.")
 
 
-def schema_actions(delta: DeltaTable | None, columns: Columns, old_schema: str | None = None) -> list[Action]:
+def schema_actions(delta: DeltaTable | None, columns: Columns, old_schema: str | None = None) -> list[DeltaAction]:
     """The table's properties stay, and so does what other tools have put in the metadata of `old_schema`."""
-    actions: list[Action] = []
+    actions: list[DeltaAction] = []
     if any(has_naive_timestamp(column.stored_type) for column in columns.values()):
         if delta is None or _NAIVE_TIMESTAMPS not in (delta.protocol().reader_features or ()):
             features = {"readerFeatures": [_NAIVE_TIMESTAMPS], "writerFeatures": sorted(_PLAIN_FEATURES)}
@@ -46,7 +46,7 @@ def schema_actions(delta: DeltaTable | None, columns: Columns, old_schema: str |
     return [*actions, metadata_action(delta, schema_string(columns, old_schema))]
 
 
-def protocol_action(delta: DeltaTable) -> Action:
+def protocol_action(delta: DeltaTable) -> DeltaAction:
     protocol = delta.protocol()
     fields = {
         "minReaderVersion": protocol.min_reader_version,
@@ -57,9 +57,9 @@ def protocol_action(delta: DeltaTable) -> Action:
     return {"protocol": {name: value for name, value in fields.items() if value is not None}}
 
 
-def metadata_action(delta: DeltaTable | None, schema: str) -> Action:
+def metadata_action(delta: DeltaTable | None, schema: str) -> DeltaAction:
     old = None if delta is None else delta.metadata()
-    metadata: Action = {
+    metadata: DeltaAction = {
         "id": old.id if old else str(uuid.uuid4()),
         "name": old.name if old else None,
         "description": old.description if old else None,
@@ -72,8 +72,10 @@ def metadata_action(delta: DeltaTable | None, schema: str) -> Action:
     return {"metaData": metadata}
 
 
-def file_actions(added: Iterable[DataFile], removed: Iterable[DataFile], changes_data: bool = True) -> list[Action]:
-    def located(file: DataFile) -> Action:
+def file_actions(
+    added: Iterable[DataFile], removed: Iterable[DataFile], changes_data: bool = True
+) -> list[DeltaAction]:
+    def located(file: DataFile) -> DeltaAction:
         return {"path": file.name, "size": file.size, "partitionValues": {}, "dataChange": changes_data}
 
     now = now_milliseconds()

@@ -15,14 +15,14 @@ from pathlib import Path
 
 from dataset_platform.errors import PlatformError
 from dataset_platform.storage.object_path import ObjectPath
-from dataset_platform.store.delta_actions import Action, now_milliseconds
+from dataset_platform.store.delta_actions import DeltaAction, now_milliseconds
 from dataset_platform.store.durable import Conflict as Conflict
 from dataset_platform.store.durable import create_file
-from dataset_platform.store.log_claims import Claim
+from dataset_platform.store.log_claims import VersionClaim
 
 APP_ID = "dataset-platform"
-FOLDER = "_delta_log"
-CHECKPOINT_EVERY = 25
+LOG_FOLDER = "_delta_log"
+CHECKPOINT_INTERVAL = 25
 PLACEHOLDER_PROPERTY = "dsp.placeholder"
 _ENTRY_NAME = re.compile(r"\d{20}\.json")
 PURGED = "dsp.purged"
@@ -30,7 +30,7 @@ _RENAME = "dsp.rename"
 
 
 @dataclass(frozen=True)
-class Rename:
+class TableRename:
     """A rename in an object store, as the entries that seal the old table and reserve the new one record it."""
 
     id: str
@@ -46,9 +46,9 @@ class Rename:
 
 
 @contextmanager
-def claimed(folder: Path, version: int, owner: str, deletes: Iterable[str] = ()) -> Iterator[Claim]:
+def claim_version(folder: Path, version: int, owner: str, deletes: Iterable[str] = ()) -> Iterator[VersionClaim]:
     """After a storage error or an interruption the claim stays, since a request may still be on its way."""
-    claim = Claim(folder, version, owner)
+    claim = VersionClaim(folder, version, owner)
     claim.publish(deletes)
     try:
         yield claim
@@ -59,12 +59,12 @@ def claimed(folder: Path, version: int, owner: str, deletes: Iterable[str] = ())
 
 
 def commit(
-    claim: Claim,
-    actions: list[Action],
+    claim: VersionClaim,
+    actions: list[DeltaAction],
     pointer: int | None,
     scratch: Path,
     *,
-    rename: Rename | None = None,
+    rename: TableRename | None = None,
     ends_rename: bool = False,
 ) -> None:
     """Create the entry of a published claim, or raise Conflict."""
@@ -80,7 +80,7 @@ def commit(
             raise Conflict from None
 
 
-def start_log(folder: Path, actions: list[Action], pointer: int | None, owner: str, scratch: Path) -> None:
+def start_log(folder: Path, actions: list[DeltaAction], pointer: int | None, owner: str, scratch: Path) -> None:
     """Write version 0 in a new folder that no other writer knows."""
     create_file(entry_path(folder, 0), _entry_bytes(actions, pointer, owner), scratch)
 
@@ -91,12 +91,12 @@ def committed_by(folder: Path, version: int) -> str | None:
     return load_id
 
 
-def rename_at(folder: Path, version: int) -> Rename | None:
+def rename_at(folder: Path, version: int) -> TableRename | None:
     """The rename that this version seals or reserves the table for. In a folder, a rename is one step."""
     if not isinstance(folder, ObjectPath) or version < 0:
         return None
     fields = _first_commit_info(folder, version).get(_RENAME)
-    return Rename(**fields) if fields else None
+    return TableRename(**fields) if fields else None
 
 
 def latest_version(folder: Path) -> int:
@@ -104,7 +104,7 @@ def latest_version(folder: Path) -> int:
     return max(_entry_versions(folder), default=-1)
 
 
-def versions(folder: Path) -> list[int]:
+def available_versions(folder: Path) -> list[int]:
     """Those that the log still has, oldest first."""
 
     def is_purged(version: int) -> bool:
@@ -119,16 +119,16 @@ def has_table(folder: Path) -> bool:
     if latest < 0:
         return False
     with suppress(ValueError, FileNotFoundError):
-        metadata = [action["metaData"] for action in actions(folder, latest) if "metaData" in action]
+        metadata = [action["metaData"] for action in read_actions(folder, latest) if "metaData" in action]
         return not any(PLACEHOLDER_PROPERTY in each["configuration"] for each in metadata)
     return True
 
 
-def actions(folder: Path, version: int) -> list[Action]:
+def read_actions(folder: Path, version: int) -> list[DeltaAction]:
     return [json.loads(line) for line in entry_path(folder, version).read_bytes().splitlines() if line.strip()]
 
 
-def actions_unless_ours(folder: Path, version: int) -> list[Action] | None:
+def actions_unless_ours(folder: Path, version: int) -> list[DeltaAction] | None:
     """None for an entry that moved the ledger's pointer, which is its last action."""
     lines = [line for line in entry_path(folder, version).read_bytes().splitlines() if line.strip()]
     if lines and json.loads(lines[-1]).get("txn", {}).get("appId") == APP_ID:
@@ -136,16 +136,18 @@ def actions_unless_ours(folder: Path, version: int) -> list[Action] | None:
     return [json.loads(line) for line in lines]
 
 
-def commit_info(entry: list[Action]) -> Action:
+def commit_info(entry: list[DeltaAction]) -> DeltaAction:
     return next((action["commitInfo"] for action in entry if "commitInfo" in action), {})
 
 
 def committed_at(folder: Path, version: int) -> float:
-    milliseconds = commit_info(actions(folder, version)).get("timestamp")
+    milliseconds = commit_info(read_actions(folder, version)).get("timestamp")
     return milliseconds / 1000 if milliseconds else entry_path(folder, version).stat().st_mtime
 
 
-def _entry_bytes(actions: list[Action], pointer: int | None, owner: str, rename: Rename | None = None) -> bytes:
+def _entry_bytes(
+    actions: list[DeltaAction], pointer: int | None, owner: str, rename: TableRename | None = None
+) -> bytes:
     information = {
         "timestamp": now_milliseconds(),
         "operation": "WRITE",
@@ -158,11 +160,11 @@ def _entry_bytes(actions: list[Action], pointer: int | None, owner: str, rename:
     return as_json_lines([{"commitInfo": information}, *actions, *transaction])
 
 
-def as_json_lines(entry: list[Action]) -> bytes:
+def as_json_lines(entry: list[DeltaAction]) -> bytes:
     return "".join(json.dumps(action) + "\n" for action in entry).encode()
 
 
-def _first_commit_info(folder: Path, version: int) -> Action:
+def _first_commit_info(folder: Path, version: int) -> DeltaAction:
     """Our own entries start with it. Empty if the entry is missing or damaged."""
     try:
         with entry_path(folder, version).open("rb") as entry:
@@ -172,7 +174,7 @@ def _first_commit_info(folder: Path, version: int) -> Action:
 
 
 def _entry_versions(folder: Path) -> list[int]:
-    log = folder / FOLDER
+    log = folder / LOG_FOLDER
     try:
         names = [path.name for path in log.files()] if isinstance(log, ObjectPath) else os.listdir(log)  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
@@ -181,4 +183,4 @@ def _entry_versions(folder: Path) -> list[int]:
 
 
 def entry_path(folder: Path, version: int) -> Path:
-    return folder / FOLDER / f"{version:020}.json"
+    return folder / LOG_FOLDER / f"{version:020}.json"

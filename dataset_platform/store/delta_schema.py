@@ -38,7 +38,7 @@ def foreign_comments(schema: str) -> dict[str, str]:
     }
 
 
-def columns_of(schema: str) -> Columns:
+def columns_from_schema(schema: str) -> Columns:
     return {
         field["name"]: Column(
             name=field["name"],

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-FOLDER = "_reports/dismissed"
+DISMISSALS_FOLDER = "_reports/dismissed"
 
 
 def dismissal_key(kind: str, subject: str | None, report_id: str) -> str:
@@ -12,9 +12,9 @@ def dismissal_key(kind: str, subject: str | None, report_id: str) -> str:
 
 
 def read_dismissals(table_folder: Path) -> set[str]:
-    return {path.name for path in (table_folder / FOLDER).glob("*")}
+    return {path.name for path in (table_folder / DISMISSALS_FOLDER).glob("*")}
 
 
 def write_dismissal(table_folder: Path, key: str) -> None:
-    (table_folder / FOLDER).mkdir(parents=True, exist_ok=True)
-    (table_folder / FOLDER / key).touch()
+    (table_folder / DISMISSALS_FOLDER).mkdir(parents=True, exist_ok=True)
+    (table_folder / DISMISSALS_FOLDER / key).touch()

@@ -18,45 +18,45 @@ from dataset_platform.store.blocklist import Blocklist
 from dataset_platform.store.checkpoints import write_checkpoint
 from dataset_platform.store.delta_actions import check_writable, file_actions, schema_actions
 from dataset_platform.store.delta_schema import foreign_comments, has_small_integers
-from dataset_platform.store.draft_rows import DraftRows, RowChanges
-from dataset_platform.store.ledger import Entry
-from dataset_platform.store.ledger_state import State, Step
-from dataset_platform.store.originals import Staging
-from dataset_platform.store.outside_changes import outside_change
-from dataset_platform.store.position import Position
+from dataset_platform.store.draft_rows import PendingRows, RowChanges
+from dataset_platform.store.ledger import LedgerEntry
+from dataset_platform.store.ledger_state import LedgerState, UndoPoint
+from dataset_platform.store.originals import StagedOriginals
+from dataset_platform.store.outside_changes import find_external_change
+from dataset_platform.store.position import CursorState
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
-FILE_BYTES = 48 * 2**20
+TARGET_FILE_BYTES = 48 * 2**20
 """How many rows a data file holds, by their size in memory."""
 
 
-class Draft(DraftRows):
+class PendingCommit(PendingRows):
     def __init__(self, base: Snapshot, config: DatasetConfig, workspace: Workspace) -> None:
         if base.delta is not None:
             check_writable(base.delta)
-        super().__init__(base, config, workspace, FILE_BYTES)
-        self.ledger: State = self._base_state
-        self.entries: list[Entry] = []
-        self.originals = Staging(workspace.scratch)
+        super().__init__(base, config, workspace, TARGET_FILE_BYTES)
+        self.ledger_state: LedgerState = self._base_state
+        self.entries: list[LedgerEntry] = []
+        self.originals = StagedOriginals(workspace.scratch)
         self._pointer = base.ledger.next_pointer()
         self._seen: pl.DataFrame | None = None
         self._blocked_hashes: pl.DataFrame | None = None
         self._is_restored = False
         self._is_forced = False
-        self.triggers = True
+        self.triggers_downstream = True
         """Whether the datasets that are built from this one should follow."""
 
     @property
     def changes_content(self) -> bool:
         """Whether there are other rows or batches, not just other files."""
-        if self._base_state.outside_change and not self.ledger.outside_change:
+        if self._base_state.outside_change and not self.ledger_state.outside_change:
             return True
-        return (self.changes_rows and not self._only_compacted) or self.ledger.live != self.base.ledger.state.live
+        return (self.changes_rows and not self._only_compacted) or self.ledger_state.live != self.base.ledger.state.live
 
     @property
-    def changes_anything(self) -> bool:
-        changes_ledger = bool(self.entries) or self.ledger != self._base_state
+    def has_changes(self) -> bool:
+        changes_ledger = bool(self.entries) or self.ledger_state != self._base_state
         return self._is_forced or changes_ledger or self.changes_rows or self.changes_columns
 
     @property
@@ -64,9 +64,9 @@ class Draft(DraftRows):
         return self._columns_to_store() != self.base.columns
 
     @cached_property
-    def _base_state(self) -> State:
+    def _base_state(self) -> LedgerState:
         """Every commit carries another tool's unresolved change along, so that none hides it."""
-        state, change = self.base.ledger.state, outside_change(self.base)
+        state, change = self.base.ledger.state, find_external_change(self.base)
         return state.model_copy(update={"outside_change": change}) if change else state
 
     @cached_property
@@ -86,42 +86,42 @@ class Draft(DraftRows):
         """Commit even if nothing changes, to prove that no other writer came in between."""
         self._is_forced = True
 
-    def resolve_outside_change(self) -> None:
+    def resolve_external_change(self) -> None:
         """Followers cannot tell by the batches what another tool has changed, so they start from scratch."""
-        if self.ledger.outside_change:
-            self.ledger = self.ledger.model_copy(update={"outside_change": None})
+        if self.ledger_state.outside_change:
+            self.ledger_state = self.ledger_state.model_copy(update={"outside_change": None})
             self.start_epoch()
 
     @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
+    def savepoint(self) -> Iterator[None]:
         """If the block raises, the draft is as it was before."""
         rows = self._rows
-        before = dict(self.columns), self.ledger, len(self.entries)
+        before = dict(self.columns), self.ledger_state, len(self.entries)
         self._rows = replace(rows, added=dict(rows.added), removed=dict(rows.removed), waiting=list(rows.waiting))
         try:
             yield
         except BaseException:
             self._rows = rows
-            self.columns, self.ledger, kept = before
+            self.columns, self.ledger_state, kept = before
             del self.entries[kept:]
             raise
 
-    def abandon(self) -> None:
+    def discard_changes(self) -> None:
         """Take back everything, so that there is nothing to commit."""
-        self.columns, self.ledger, self.entries = dict(self.base.columns), self._base_state, []
+        self.columns, self.ledger_state, self.entries = dict(self.base.columns), self._base_state, []
         self._rows, self._seen = RowChanges(), None
 
-    def remove_everything(self) -> int:
+    def truncate(self) -> int:
         count = self.row_count
         for part in self.parts():
-            self.remove(part)
-        self.ledger = self.ledger.emptied()
-        self.resolve_outside_change()
+            self.remove_part(part)
+        self.ledger_state = self.ledger_state.emptied()
+        self.resolve_external_change()
         return count
 
     def remove_batches(self, batches: Sequence[int]) -> int:
         count = self.remove_rows(pl.col(BATCH).is_in(batches), within={BATCH: (min(batches), max(batches))})
-        self.ledger = self.ledger.without(batches)
+        self.ledger_state = self.ledger_state.without_batches(batches)
         return count
 
     def restore(self, other: Snapshot) -> None:
@@ -133,31 +133,33 @@ class Draft(DraftRows):
             if file.name not in shared:
                 name = file.name if is_own else self._new_name()
                 self._rows.added[name], self._elsewhere[name] = replace(file, name=name), other.folder / file.name
-        self.columns, self.ledger = dict(other.columns), self.ledger.rewound_to(other.ledger.state)
-        self.ledger = self.ledger.model_copy(update={"outside_change": outside_change(other) if is_own else None})
+        self.columns, self.ledger_state = dict(other.columns), self.ledger_state.rewound_to(other.ledger.state)
+        self.ledger_state = self.ledger_state.model_copy(
+            update={"outside_change": find_external_change(other) if is_own else None}
+        )
         self._is_restored = True
-        self._seen = other.ledger.seen(self.ledger.position)
+        self._seen = other.ledger.overlap_rows(self.ledger_state.position)
 
-    def forget_columns(self) -> None:
+    def reset_schema(self) -> None:
         """Of a table that has been emptied, so that its next rows decide anew."""
-        self.columns, self.ledger = {}, self.ledger.model_copy(update={"proven": {}})
+        self.columns, self.ledger_state = {}, self.ledger_state.model_copy(update={"proven": {}})
 
     def start_epoch(self) -> None:
         """Stored rows have changed or left under their own batch, where reading only later batches would miss it."""
-        self.ledger = self.ledger.model_copy(update={"epoch": self._pointer})
+        self.ledger_state = self.ledger_state.model_copy(update={"epoch": self._pointer})
 
-    def expire(self, batches: Sequence[int]) -> int:
+    def expire_batches(self, batches: Sequence[int]) -> int:
         count = self.remove_batches(batches)
-        self.ledger = self.ledger.after_expiry(count, batches)
+        self.ledger_state = self.ledger_state.after_expiry(count, batches)
         return count
 
-    def move_to(self, position: Position | None, seen: pl.DataFrame | None) -> None:
-        self.ledger, self._seen = self.ledger.model_copy(update={"position": position}), seen
+    def set_cursor(self, position: CursorState | None, seen: pl.DataFrame | None) -> None:
+        self.ledger_state, self._seen = self.ledger_state.model_copy(update={"position": position}), seen
 
     def set_blocklist(self, blocklist: Blocklist, hashes: pl.DataFrame) -> None:
         """Replace the whole list. One without entries is dropped."""
         stored = blocklist.model_copy(update={"pointer": self._pointer}) if blocklist.entries else None
-        self.ledger, self._blocked_hashes = self.ledger.model_copy(update={"blocklist": stored}), hashes
+        self.ledger_state, self._blocked_hashes = self.ledger_state.model_copy(update={"blocklist": stored}), hashes
 
     def commit(self, outcome: bytes, undoable_as: str | None) -> None:
         """Make rows, columns and ledger visible in one step, or raise Conflict.
@@ -167,23 +169,23 @@ class Draft(DraftRows):
         base, workspace = self.base, self.workspace
         self.finish_files()
         version, pointer = base.next_version, self._pointer
-        workspace.intend(version, pointer, outcome)
+        workspace.record_intent(version, pointer, outcome)
         self._mark_state(undoable_as)
         entries = self.entries
         if version != base.version + 1:  # the first version after a drop
             entries = [replace(entry, version=version) for entry in entries]
-            self.ledger = self.ledger.model_copy(update={"kept_from": version, "backups": {}})
+            self.ledger_state = self.ledger_state.model_copy(update={"kept_from": version, "backups": {}})
             write_checkpoint(base)  # the drop may have been cut short before it wrote its own
         self.originals.publish(base.folder, {entry.sha256 for entry in entries}, workspace.load_id, version)
-        if self._blocked_hashes is not None and self.ledger.blocklist:
+        if self._blocked_hashes is not None and self.ledger_state.blocklist:
             base.ledger.write_blocked_hashes(self._blocked_hashes, pointer)
-        base.ledger.write(self.ledger, entries, self._seen, pointer, workspace.scratch)
+        base.ledger.write(self.ledger_state, entries, self._seen, pointer, workspace.scratch)
         actions = []
         if self._needs_schema:
             actions += schema_actions(base.delta, self._columns_to_store(), base.schema)
         actions += file_actions(self._rows.added.values(), self._rows.removed.values(), not self._only_compacted)
         workspace.commit(actions)
-        if version and version % delta_log.CHECKPOINT_EVERY == 0:
+        if version and version % delta_log.CHECKPOINT_INTERVAL == 0:
             with suppress(DeltaError, OSError, PlatformError):  # it only saves time, and the next one makes up for it
                 write_checkpoint(Snapshot(base.folder))
 
@@ -196,22 +198,22 @@ class Draft(DraftRows):
 
     def _mark_state(self, undoable_as: str | None) -> None:
         """Record how to undo this commit, and whether others should follow it."""
-        state = self.ledger
+        state = self.ledger_state
         changes: dict[str, Any] = {"row_count": self.row_count}
         if undoable_as:
             now = datetime.now(UTC)
-            changes["undo"] = Step(version=self.base.version, at=now, what=undoable_as, shift=state.version_shift)
-        if self._alters_data and self.triggers:
+            changes["undo"] = UndoPoint(version=self.base.version, at=now, what=undoable_as, shift=state.version_shift)
+        if self._alters_data and self.triggers_downstream:
             changes["signal"] = self._pointer
         if self._alters_data and not self._is_restored:
             changes["content"] = self._pointer
         changes_rows_too = (self._alters_data and not self._is_restored) or state.erasures != self._base_state.erasures
         if state.outside_change and changes_rows_too:
             changes["outside_change"] = state.outside_change.model_copy(update={"undo": None})
-        self.ledger = state.model_copy(update=changes)
+        self.ledger_state = state.model_copy(update=changes)
 
     @property
     def _alters_data(self) -> bool:
         types = [{name: column.type for name, column in each.items()} for each in (self.columns, self.base.columns)]
         has_other_rows = self.changes_rows and not self._only_compacted
-        return has_other_rows or types[0] != types[1] or self.ledger.epoch != self.base.ledger.state.epoch
+        return has_other_rows or types[0] != types[1] or self.ledger_state.epoch != self.base.ledger.state.epoch

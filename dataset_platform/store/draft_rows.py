@@ -18,8 +18,8 @@ from dataset_platform.store.parquet_files import scan_parquet
 from dataset_platform.store.snapshot import Snapshot, scan_files
 from dataset_platform.store.workspace import Workspace
 
-Ranges = Mapping[str, tuple[Any, Any]]
-Part = DataFile | None
+ValueRanges = Mapping[str, tuple[Any, Any]]
+TablePart = DataFile | None
 """A data file, or None for the rows that wait in memory to fill one."""
 
 
@@ -32,7 +32,7 @@ class RowChanges:
     rejects: tuple[str, ...] = ()
 
 
-class DraftRows:
+class PendingRows:
     def __init__(self, base: Snapshot, config: DatasetConfig, workspace: Workspace, file_bytes: int) -> None:
         self.base = base
         self.columns: Columns = dict(base.columns)
@@ -56,17 +56,17 @@ class DraftRows:
         gained = sum(file.rows for file in rows.added.values()) + sum(frame.height for frame in rows.waiting)
         return self.base.row_count + gained - sum(file.rows for file in rows.removed.values())
 
-    def parts(self, ranges: Ranges | None = None) -> list[Part]:
+    def parts(self, ranges: ValueRanges | None = None) -> list[TablePart]:
         """The parts that may hold values in all the ranges. Waiting rows come first, since `put` may write them."""
         stored = [file for file in self.base.files if file.name not in self._rows.removed]
         files = [
             file
             for file in (*stored, *self._rows.added.values())
-            if all(file.may_hold(column, *bounds) for column, bounds in (ranges or {}).items())
+            if all(file.may_contain(column, *bounds) for column, bounds in (ranges or {}).items())
         ]
         return [None, *files] if self._rows.waiting else [*files]
 
-    def scan(self, *parts: Part, columns: Columns | None = None) -> pl.LazyFrame:
+    def scan(self, *parts: TablePart, columns: Columns | None = None) -> pl.LazyFrame:
         paths = [self._path(part) for part in parts if part is not None]
         stored = scan_files(paths, columns or self.columns)
         if None not in parts:
@@ -74,16 +74,16 @@ class DraftRows:
         self._rows.waiting = [pl.concat(self._rows.waiting, how="diagonal")]
         return pl.concat([stored, self._rows.waiting[0].lazy()], how="diagonal")
 
-    def put(self, frames: Iterable[pl.DataFrame]) -> None:
+    def add_rows(self, frames: Iterable[pl.DataFrame]) -> None:
         for frame in frames:
             size = frame.estimated_size()
             if self._rows.waiting_bytes + size > self._file_bytes:
-                self.write_waiting()
+                self.flush_buffer()
             if frame.height:
                 self._rows.waiting.append(frame)
                 self._rows.waiting_bytes += size
 
-    def write(self, rows: pl.DataFrame) -> DataFile:
+    def write_file(self, rows: pl.DataFrame) -> DataFile:
         """The file is deleted again unless it is passed to `put_files`."""
         config = self._config
         if order := [name for name in config.index_columns if name in rows.columns]:
@@ -91,15 +91,15 @@ class DraftRows:
         tracked = dict.fromkeys([BATCH, *config.key, *config.unique_columns, *config.index_columns])
         return write_data_file(rows, self._folder / self._new_name(), config.compression, tracked)
 
-    def put_files(self, files: Sequence[DataFile]) -> None:
+    def add_files(self, files: Sequence[DataFile]) -> None:
         self._rows.added |= {file.name: file for file in files}
 
-    def set_aside(self, invalid: pl.LazyFrame) -> None:
-        name = self._new_name(f"{rejects.FOLDER}/")
-        rejects.write_rejects(invalid, self._folder / name)
+    def quarantine_rows(self, invalid: pl.LazyFrame) -> None:
+        name = self._new_name(f"{rejects.QUARANTINE_FOLDER}/")
+        rejects.write_quarantine_file(invalid, self._folder / name)
         self._rows.rejects += (name,)
 
-    def remove(self, part: Part) -> None:
+    def remove_part(self, part: TablePart) -> None:
         if part is None:
             self._rows.waiting, self._rows.waiting_bytes = [], 0
         elif self._rows.added.pop(part.name, None) is None:
@@ -110,14 +110,14 @@ class DraftRows:
         others = {other: column for other, column in self.columns.items() if other != name}
         for part in self.parts():
             if part is not None and name in scan_parquet([self._path(part)]).collect_schema():
-                self.remove(part)
-                self.put([self.scan(part, columns=others).collect()])
+                self.remove_part(part)
+                self.add_rows([self.scan(part, columns=others).collect()])
 
     def remove_rows(
         self,
         leaves: pl.Expr | Callable[[pl.DataFrame], pl.Series],
         reads: Iterable[str] = (),
-        within: Ranges | None = None,
+        within: ValueRanges | None = None,
     ) -> int:
         """`reads` are the columns that a function needs."""
         names = leaves.meta.root_names() if isinstance(leaves, pl.Expr) else list(reads)
@@ -132,8 +132,8 @@ class DraftRows:
             )
             if leaving.any():
                 staying = rows.collect().filter(~leaving)
-                self.remove(part)
-                self.put([staying])
+                self.remove_part(part)
+                self.add_rows([staying])
                 count += int(leaving.sum())
         return count
 
@@ -142,21 +142,21 @@ class DraftRows:
         self._only_compacted = not self.changes_rows
         for file in sorted(files, key=lambda file: file.bounds.get(BATCH, (0, 0))):
             rows = self.scan(file).collect()
-            self.remove(file)
-            self.put([rows])
+            self.remove_part(file)
+            self.add_rows([rows])
 
-    def write_waiting(self) -> None:
+    def flush_buffer(self) -> None:
         if not self._rows.waiting:
             return
         rows = pl.concat(self._rows.waiting, how="diagonal")
         rows = rows.select(*(name for name in self.columns if name in rows.columns), BATCH)
-        file = self.write(rows)
+        file = self.write_file(rows)
         self._rows.added[file.name] = file
-        self.remove(None)
+        self.remove_part(None)
 
     def finish_files(self) -> None:
         """Write what waits in memory or lies elsewhere, and delete the files that this draft wrote and then rewrote."""
-        self.write_waiting()
+        self.flush_buffer()
         while self._elsewhere:
             name, source = self._elsewhere.popitem()
             if source != self._folder / name:

@@ -16,8 +16,8 @@ from dataset_platform.config.automations import Automation, automations_of
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.store.durable import replace_file
 
-FOLDER = "_heartbeats"
-RENEWAL = timedelta(seconds=30)
+HEARTBEATS_FOLDER = "_heartbeats"
+HEARTBEAT_INTERVAL = timedelta(seconds=30)
 """A sensor ticks every few seconds, but writes its heartbeat only this often."""
 GRACE = timedelta(minutes=2)
 """How late a heartbeat may be. It covers a slow tick, or a restart of the daemon."""
@@ -44,7 +44,7 @@ class StoppedAutomation:
 
 
 def record_sensor_tick(lake: Path, name: str, interval_seconds: int, now: datetime) -> None:
-    _write(lake, Automation(name), now, now + timedelta(seconds=interval_seconds) + RENEWAL)
+    _write(lake, Automation(name), now, now + timedelta(seconds=interval_seconds) + HEARTBEAT_INTERVAL)
 
 
 def record_schedule_tick(lake: Path, name: str, cron: str, timezone: str, now: datetime) -> None:
@@ -54,7 +54,7 @@ def record_schedule_tick(lake: Path, name: str, cron: str, timezone: str, now: d
 
 def stopped_automations(project: ProjectConfig, now: datetime | None = None) -> list[StoppedAutomation]:
     """By name. A schedule whose timing was edited counts again once it has run at the new time."""
-    paths = sorted((project.lake / FOLDER).glob("*.json"))
+    paths = sorted((project.lake / HEARTBEATS_FOLDER).glob("*.json"))
     declared = automations_of(project) if paths else {}
     overdue_before = (now or datetime.now(UTC)) - GRACE
     stopped = []
@@ -77,7 +77,7 @@ def stopped_automations(project: ProjectConfig, now: datetime | None = None) -> 
 
 def clear_heartbeat(lake: Path, name: str) -> bool:
     """Forget a sensor or schedule that was stopped on purpose, until it runs again. False if it has no heartbeat."""
-    paths = [path for path in (lake / FOLDER).glob("*.json") if path.stem == name]
+    paths = [path for path in (lake / HEARTBEATS_FOLDER).glob("*.json") if path.stem == name]
     for path in paths:
         path.unlink(missing_ok=True)
     return bool(paths)
@@ -89,7 +89,7 @@ def _write(lake: Path, automation: Automation, now: datetime, due_at: datetime) 
         "due_at": due_at.astimezone(UTC).isoformat(),
         "timing": _timing(automation),
     }
-    folder = lake / FOLDER
+    folder = lake / HEARTBEATS_FOLDER
     folder.mkdir(parents=True, exist_ok=True)
     replace_file(folder / f"{automation.name}.json", json.dumps(heartbeat).encode(), folder)
 

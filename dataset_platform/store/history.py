@@ -10,42 +10,42 @@ from pathlib import Path
 
 from dataset_platform.store.durable import create_file, replace_file, update_file
 from dataset_platform.store.report import CheckResult, Report
-from dataset_platform.store.workspace import LOAD_ID, Workspace, workspaces
+from dataset_platform.store.workspace import LOAD_ID_PATTERN, Workspace, list_workspaces
 
-FOLDER = "_reports"
-UNREAD = f"{FOLDER}/alerts/unread"
+REPORTS_FOLDER = "_reports"
+ALERTS_UNREAD_FOLDER = f"{REPORTS_FOLDER}/alerts/unread"
 """Once alerts have made this folder, each new report leaves its id there."""
-ALERTS_ON = f"{FOLDER}/alerts/on"
-CHECKPOINT = f"{FOLDER}/open_failures"
+ALERTS_ENABLED_FILE = f"{REPORTS_FOLDER}/alerts/on"
+PROBLEM_CACHE_FILE = f"{REPORTS_FOLDER}/open_failures"
 """A cache of what the reports leave open."""
-CHECKPOINT_SECONDS = 120
-MIN_REPORTS_FOR_CHECKPOINT = 20
+PROBLEM_CACHE_SECONDS = 120
+MIN_REPORTS_FOR_PROBLEM_CACHE = 20
 _DIED = "Its process died before it committed. The table did not change."
 _PUSH_DIED = "Its process died. A push arrives whole or not at all, so it is safe to push again."
 
 
-class History:
+class ReportStore:
     def __init__(self, table_folder: Path) -> None:
         self._table_folder = table_folder
-        self._folder = table_folder / FOLDER
+        self._folder = table_folder / REPORTS_FOLDER
         self._news = self._folder / "unannounced"
 
     def reports(self, most: int | None = None) -> Iterator[Report]:
         """Newest first. Changes nothing. A damaged report is left out; `dsp status` shows it."""
-        unfinished = {workspace.load_id: workspace for workspace in workspaces(self._table_folder)}
-        finished = set(self.filed_ids())
+        unfinished = {workspace.load_id: workspace for workspace in list_workspaces(self._table_folder)}
+        finished = set(self.saved_ids())
         for load_id in sorted(finished | unfinished.keys(), reverse=True)[:most]:
             current = None if load_id in finished else _state_of(unfinished[load_id])
             if report := self._intact_report(load_id) or current:
                 yield report
 
-    def filed_ids(self) -> list[str]:
+    def saved_ids(self) -> list[str]:
         """Oldest first."""
         return _ids_in(self._folder, ".json")
 
-    def unfiled_reports(self) -> list[Report]:
+    def unsaved_reports(self) -> list[Report]:
         """Those of running loads, and of loads whose process died."""
-        return [report for report in map(_state_of, workspaces(self._table_folder)) if report]
+        return [report for report in map(_state_of, list_workspaces(self._table_folder)) if report]
 
     def report(self, load_id: str) -> Report | None:
         try:
@@ -53,9 +53,9 @@ class History:
         except FileNotFoundError:
             return None
 
-    def file(self, report: Report, workspace: Workspace, *, is_recovered: bool = False) -> None:
+    def save(self, report: Report, workspace: Workspace, *, is_recovered: bool = False) -> None:
         """Keep a load's final report, and end its workspace. A recovered report never replaces the load's own."""
-        if report.is_news:
+        if report.is_notable:
             self._news.mkdir(parents=True, exist_ok=True)
             (self._news / report.id).touch()
         path = self._folder / f"{report.id}.json"
@@ -66,12 +66,12 @@ class History:
             was_recovered = path.is_file()  # the load was paused, and taken for dead
             replace_file(path, report.to_bytes(), workspace.folder)
             if was_recovered:
-                (self._table_folder / CHECKPOINT).unlink(missing_ok=True)
+                (self._table_folder / PROBLEM_CACHE_FILE).unlink(missing_ok=True)
         self._update_pointers(report, workspace)
         with suppress(OSError):  # alerts never fail a load
-            if (self._table_folder / ALERTS_ON).is_file():
-                (self._table_folder / UNREAD).mkdir(exist_ok=True)
-                (self._table_folder / UNREAD / report.id).touch()
+            if (self._table_folder / ALERTS_ENABLED_FILE).is_file():
+                (self._table_folder / ALERTS_UNREAD_FOLDER).mkdir(exist_ok=True)
+                (self._table_folder / ALERTS_UNREAD_FOLDER / report.id).touch()
         workspace.close()
 
     def _update_pointers(self, report: Report, workspace: Workspace) -> None:
@@ -94,7 +94,7 @@ class History:
             return json.dumps(latest).encode()
 
         lock = workspace.folder.with_name("checks.lock")
-        if report.judged_files:
+        if report.has_processed_files:
             update_file(self._folder / "latest_with_files", with_report, workspace.folder, lock)
         if report.changed:
             update_file(self._folder / "latest_change", with_report, workspace.folder, lock)
@@ -113,22 +113,22 @@ class History:
         return self._judged_by().keys() - passing
 
     def first_report_at(self) -> datetime | None:
-        ids = self.filed_ids()
-        return started_at(ids[0]) if ids else None
+        ids = self.saved_ids()
+        return report_start_time(ids[0]) if ids else None
 
-    def stamp(self) -> str:
+    def change_token(self) -> str:
         """Changes with every report that changed the table, took a file or judged a check."""
         return " ".join(self._pointer(name) or "" for name in ("latest_change", "latest_with_files", "latest_checks"))
 
-    def needs_checkpoint(self) -> bool:
+    def is_problem_cache_due(self) -> bool:
         """A few reports are read faster than a checkpoint is written."""
         try:
-            return time.time() - (self._table_folder / CHECKPOINT).stat().st_mtime > CHECKPOINT_SECONDS
+            return time.time() - (self._table_folder / PROBLEM_CACHE_FILE).stat().st_mtime > PROBLEM_CACHE_SECONDS
         except FileNotFoundError:
-            return len(self.filed_ids()) >= MIN_REPORTS_FOR_CHECKPOINT
+            return len(self.saved_ids()) >= MIN_REPORTS_FOR_PROBLEM_CACHE
 
     def is_running(self) -> bool:
-        states = map(_state_of, workspaces(self._table_folder))
+        states = map(_state_of, list_workspaces(self._table_folder))
         return any(report and report.status == "running" for report in states)
 
     def latest_change_id(self) -> str | None:
@@ -141,30 +141,30 @@ class History:
 
     def recover(self) -> None:
         """Clean up after loads whose process died, and file their reports."""
-        for workspace in workspaces(self._table_folder):
-            if not workspace.claim():
+        for workspace in list_workspaces(self._table_folder):
+            if not workspace.take_over():
                 continue
             try:
                 report = self._intact_report(workspace.load_id) or _last_words(workspace)
                 if report is not None and workspace.folder.exists():
                     workspace.discard_uncommitted()
-                    self.file(report, workspace, is_recovered=True)
+                    self.save(report, workspace, is_recovered=True)
                 else:
                     workspace.close()
             finally:
                 workspace.release()
 
-    def strip_values(self, before: datetime | None = None) -> None:
+    def redact_values(self, before: datetime | None = None) -> None:
         """Take the quoted values out of the finished reports."""
-        for load_id in self.filed_ids():
+        for load_id in self.saved_ids():
             if before is None or load_id < f"{before:%Y%m%d-%H%M%S}":
-                strip_values(self._folder / f"{load_id}.json", self._folder)
+                redact_report_file(self._folder / f"{load_id}.json", self._folder)
 
-    def unannounced(self, most: int) -> list[Report]:
+    def unpublished(self, most: int) -> list[Report]:
         """Reports that Dagster has not shown yet, oldest first."""
         return list(islice(filter(None, map(self._intact_report, _ids_in(self._news))), most))
 
-    def mark_announced(self, load_id: str) -> None:
+    def mark_published(self, load_id: str) -> None:
         (self._news / load_id).unlink(missing_ok=True)
 
     def _intact_report(self, load_id: str) -> Report | None:
@@ -183,11 +183,11 @@ class History:
             return None
 
 
-def started_at(load_id: str) -> datetime:
+def report_start_time(load_id: str) -> datetime:
     return datetime.strptime(load_id[:22], "%Y%m%d-%H%M%S-%f").replace(tzinfo=UTC)
 
 
-def strip_values(path: Path, scratch: Path) -> None:
+def redact_report_file(path: Path, scratch: Path) -> None:
     report = Report.model_validate_json(path.read_bytes())
     revealing = [message for message in report.all_messages() if message.value or message.quotes_values]
     for message in revealing:
@@ -199,13 +199,15 @@ def strip_values(path: Path, scratch: Path) -> None:
 def _is_later(report: Report, other: Report) -> bool:
     if report.version is not None and other.version is not None:
         return report.version > other.version
-    return (report.finished_at or started_at(report.id)) > (other.finished_at or started_at(other.id))
+    return (report.finished_at or report_start_time(report.id)) > (other.finished_at or report_start_time(other.id))
 
 
 def _ids_in(folder: Path, suffix: str = "") -> list[str]:
     """Sorted. Files that other programs leave, such as .DS_Store, are no reports."""
     return sorted(
-        path.stem for path in folder.glob(f"*{suffix}") if path.suffix == suffix and LOAD_ID.fullmatch(path.stem)
+        path.stem
+        for path in folder.glob(f"*{suffix}")
+        if path.suffix == suffix and LOAD_ID_PATTERN.fullmatch(path.stem)
     )
 
 
@@ -221,5 +223,7 @@ def _last_words(workspace: Workspace) -> Report | None:
         return Report.model_validate_json(committed)
     if running := workspace.running_report():
         report = Report.model_validate_json(running)
-        return report.stopped("failure", _PUSH_DIED if report.sink else _DIED).model_copy(update={"finished_at": None})
+        return report.as_uncommitted("failure", _PUSH_DIED if report.sink else _DIED).model_copy(
+            update={"finished_at": None}
+        )
     return None

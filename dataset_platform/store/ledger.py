@@ -19,20 +19,20 @@ from dataset_platform.config.dataset import UPDATING_MODES
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.schema.types import parse_type
-from dataset_platform.store.blocklist import HASHES_SCHEMA
+from dataset_platform.store.blocklist import BLOCKED_HASHES_SCHEMA
 from dataset_platform.store.durable import create_file, sync
-from dataset_platform.store.ledger_state import FORMAT, State
+from dataset_platform.store.ledger_state import FORMAT_VERSION, LedgerState
 from dataset_platform.store.parquet_files import scan_parquet
-from dataset_platform.store.position import SEEN_SCHEMA, Position
+from dataset_platform.store.position import OVERLAP_ROWS_SCHEMA, CursorState
 
-FOLDER = "_ledger"
+LEDGER_FOLDER = "_ledger"
 _EXTENSIONS = ("json", "parquet", "seen", "blocked")
 _FILE_NAME = re.compile(rf"[0-9a-f]{{16}}\.({'|'.join(_EXTENSIONS)})")
 IS_PULL = pl.col("options").str.json_path_match("$.pull").is_not_null()
 
 
 @dataclass(frozen=True)
-class Entry:
+class LedgerEntry:
     """One file or pull that a load has dealt with."""
 
     name: str
@@ -98,8 +98,8 @@ class _Format(BaseModel):
 
 class Ledger:
     def __init__(self, table_folder: Path, pointer: int | None) -> None:
-        self.folder = table_folder / FOLDER
-        self.state = State() if pointer is None else self._read(pointer)
+        self.folder = table_folder / LEDGER_FOLDER
+        self.state = LedgerState() if pointer is None else self._read(pointer)
 
     def entries(self) -> pl.LazyFrame:
         """Oldest first."""
@@ -107,34 +107,34 @@ class Ledger:
             return pl.LazyFrame(schema=_ENTRY_SCHEMA)
         return self._scan(self.state.segments)
 
-    def find(self, condition: pl.Expr) -> list[Entry]:
-        return [Entry(**row) for row in self.entries().filter(condition).collect().iter_rows(named=True)]
+    def find_entries(self, condition: pl.Expr) -> list[LedgerEntry]:
+        return [LedgerEntry(**row) for row in self.entries().filter(condition).collect().iter_rows(named=True)]
 
     def live_entries(self) -> pl.DataFrame:
-        return self.entries().filter(pl.col("batch").is_in(self.state.batches())).collect()
+        return self.entries().filter(pl.col("batch").is_in(self.state.live_batches())).collect()
 
-    def last_upsert(self) -> int:
+    def last_upsert_batch(self) -> int:
         """The rows of the batches up to this one may be mixed."""
         replay, entries = self.state.replay, self.live_entries().filter(pl.col("mode").is_in(UPDATING_MODES))
         later = entries.filter(pl.col("batch") > (replay.last_batch if replay else 0)).select(pl.max("batch")).item()
         return later or (replay.last_upsert if replay and self.state.is_live(replay.last_upsert) else 0)
 
-    def columns_ever(self) -> Columns:
+    def all_loaded_columns(self) -> Columns:
         """Those that any load has filled. An undo may have taken some from the table."""
         loads = map(json.loads, self.entries().select("options").unique(maintain_order=True).collect().to_series())
         return {
             name: Column(name, kind and parse_type(kind)) for load in loads for name, kind in load["columns"].items()
         }
 
-    def seen(self, position: Position | None) -> pl.DataFrame:
+    def overlap_rows(self, position: CursorState | None) -> pl.DataFrame:
         """The rows that the next pull from that position will bring again."""
         if position is None:
-            return pl.DataFrame(schema=SEEN_SCHEMA)
+            return pl.DataFrame(schema=OVERLAP_ROWS_SCHEMA)
         return scan_parquet([self.path(position.seen, "seen")]).collect()
 
     def blocked_hashes(self) -> pl.DataFrame:
         if self.state.blocklist is None:
-            return pl.DataFrame(schema=HASHES_SCHEMA)
+            return pl.DataFrame(schema=BLOCKED_HASHES_SCHEMA)
         return scan_parquet([self.path(self.state.blocklist.pointer, "blocked")]).collect()
 
     def write_blocked_hashes(self, hashes: pl.DataFrame, pointer: int) -> None:
@@ -145,7 +145,7 @@ class Ledger:
         return ((self.state.pointer >> 32) + 1) << 32 | secrets.randbits(32)
 
     def write(
-        self, state: State, entries: Sequence[Entry], seen: pl.DataFrame | None, pointer: int, scratch: Path
+        self, state: LedgerState, entries: Sequence[LedgerEntry], seen: pl.DataFrame | None, pointer: int, scratch: Path
     ) -> None:
         """Write the next state. It counts for nothing until a commit points to it.
 
@@ -175,7 +175,7 @@ class Ledger:
         """All that a commit with this pointer may have written."""
         return [self.path(pointer, extension) for extension in _EXTENSIONS]
 
-    def files(self, state: State | None = None) -> list[Path]:
+    def files(self, state: LedgerState | None = None) -> list[Path]:
         """Those that make up this state, or another."""
         state = state or self.state
         seen = [self.path(state.position.seen, "seen")] if state.position else []
@@ -186,22 +186,24 @@ class Ledger:
     def _scan(self, segments: Sequence[tuple[int, int]]) -> pl.LazyFrame:
         return scan_parquet([self.path(p, "parquet") for p, _ in segments])
 
-    def _read(self, pointer: int) -> State:
+    def _read(self, pointer: int) -> LedgerState:
         try:
             text = self.path(pointer, "json").read_bytes()
-            if (found := _Format.model_validate_json(text).format) > FORMAT:
-                raise PlatformError(f"The table has format {found}; this version reads up to {FORMAT}. Upgrade it.")
-            return State.model_validate_json(text)
+            if (found := _Format.model_validate_json(text).format) > FORMAT_VERSION:
+                raise PlatformError(
+                    f"The table has format {found}; this version reads up to {FORMAT_VERSION}. Upgrade it."
+                )
+            return LedgerState.model_validate_json(text)
         except (FileNotFoundError, ValueError):
             raise PlatformError(
-                f"The table's ledger file {FOLDER}/{pointer:016x}.json is missing or damaged. "
+                f"The table's ledger file {LEDGER_FOLDER}/{pointer:016x}.json is missing or damaged. "
                 "Restore it: without it, files could load twice."
             ) from None
 
 
 def ledger_files(table_folder: Path) -> list[Path]:
     """Those of all states. Stray files are left out."""
-    return [path for path in (table_folder / FOLDER).glob("*") if _FILE_NAME.fullmatch(path.name)]
+    return [path for path in (table_folder / LEDGER_FOLDER).glob("*") if _FILE_NAME.fullmatch(path.name)]
 
 
 def _write_frame(rows: pl.DataFrame, path: Path) -> None:

@@ -8,13 +8,13 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict
 
 from dataset_platform.store.blocklist import Blocklist
-from dataset_platform.store.consumption import Consumption, Ranges, numbers_in, ranges_of
-from dataset_platform.store.position import Position
+from dataset_platform.store.consumption import BatchRanges, DerivedState, expand_batch_ranges, to_batch_ranges
+from dataset_platform.store.position import CursorState
 
-FORMAT = 1
+FORMAT_VERSION = 1
 
 
-class Step(BaseModel):
+class UndoPoint(BaseModel):
     """The latest change that can be undone. The state of the version before it names the change before that."""
 
     version: int
@@ -25,17 +25,17 @@ class Step(BaseModel):
     """The state's `version_shift` at the time."""
 
 
-class OutsideChange(BaseModel):
+class ExternalChange(BaseModel):
     """A commit of another tool that changed rows."""
 
     version: int
     operation: str
     at: datetime
-    undo: Step | None
+    undo: UndoPoint | None
     """None once our own commits have changed the rows as well."""
 
 
-class Replay(BaseModel):
+class ReplayState(BaseModel):
     """The latest reload, which loaded the batches up to a given one again."""
 
     load_id: str
@@ -47,14 +47,14 @@ class Replay(BaseModel):
     """What batches wrote this time, where it differs from their entries."""
 
 
-class State(BaseModel):
+class LedgerState(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    format: int = FORMAT
+    format: int = FORMAT_VERSION
     pointer: int = 0
     """`sequence << 32 | random`: the name of this state's file, and the table's app transaction."""
-    undo: Step | None = None
-    replay: Replay | None = None
+    undo: UndoPoint | None = None
+    replay: ReplayState | None = None
     next_batch: int = 1
     content: int = 0
     """The pointer of the latest commit that changed rows or columns."""
@@ -65,15 +65,15 @@ class State(BaseModel):
     erasures: int = 0
     """How often rows were erased. It tells a sink whether it has missed an erasure."""
     blocklist: Blocklist | None = None
-    live: Ranges = ()
+    live: BatchRanges = ()
     """The batches in the table."""
-    expired: Ranges = ()
+    expired: BatchRanges = ()
     """Those that left by the dataset's `keep`. They were not wrong, so what was built from them stands."""
     expired_rows: int = 0
     proven: dict[str, tuple[str, ...]] = {}
     """Per column, the conventions for numbers and dates that earlier files proved."""
-    position: Position | None = None
-    consumption: Consumption | None = None
+    position: CursorState | None = None
+    consumption: DerivedState | None = None
     answered: dict[str, str] = {}
     """Of a derived dataset, the signals of its inputs at its latest run."""
     history_at: datetime | None = None
@@ -88,10 +88,10 @@ class State(BaseModel):
     """The folder of each backup, by name. None while each backup is simply the folder of its name."""
     row_count: int | None = None
     """The table's rows. It reveals another tool's change whose log entry has been cleaned up."""
-    outside_change: OutsideChange | None = None
+    outside_change: ExternalChange | None = None
     """One that was unresolved when this state was committed."""
 
-    def version_before(self, step: Step) -> int:
+    def version_before(self, step: UndoPoint) -> int:
         return -1 if step.version < 0 else step.version + self.version_shift - step.shift
 
     def is_live(self, batch: int | None) -> bool:
@@ -101,35 +101,37 @@ class State(BaseModel):
     def batch_count(self) -> int:
         return sum(last - first + 1 for first, last in self.live)
 
-    def batches(self) -> list[int]:
-        return numbers_in(self.live)
+    def live_batches(self) -> list[int]:
+        return expand_batch_ranges(self.live)
 
-    def taken(self) -> set[int]:
-        return {*self.batches(), *numbers_in(self.expired)}
+    def live_or_expired_batches(self) -> set[int]:
+        return {*self.live_batches(), *expand_batch_ranges(self.expired)}
 
-    def with_batch(self, batch: int) -> State:
+    def with_batch(self, batch: int) -> LedgerState:
         """It must be greater than all the live ones."""
         extends = self.is_live(batch - 1)
         live = (*self.live[:-1], (self.live[-1][0], batch)) if extends else (*self.live, (batch, batch))
         return self.model_copy(update={"next_batch": max(self.next_batch, batch + 1), "live": live})
 
-    def rewound_to(self, other: State) -> State:
+    def rewound_to(self, other: LedgerState) -> LedgerState:
         """The next batch number, the files seen, the signals and the blocklist never go back."""
         lasting = {"format", "pointer", "undo", "next_batch", "signal", "erasures", "answered", "segments"}
         lasting |= {"blocklist", "kept_from", "version_shift", "backups"}
         return self.model_copy(update={name: value for name, value in other if name not in lasting})
 
-    def without(self, batches: Iterable[int]) -> State:
+    def without_batches(self, batches: Iterable[int]) -> LedgerState:
         leaving = set(batches)
-        live, expired = (ranges_of(set(numbers_in(ranges)) - leaving) for ranges in (self.live, self.expired))
+        live, expired = (
+            to_batch_ranges(set(expand_batch_ranges(ranges)) - leaving) for ranges in (self.live, self.expired)
+        )
         return self.model_copy(update={"live": live, "expired": expired})
 
-    def emptied(self) -> State:
+    def emptied(self) -> LedgerState:
         return self.model_copy(update={"live": (), "history_at": None})
 
-    def after_erasure(self) -> State:
+    def after_erasure(self) -> LedgerState:
         return self.model_copy(update={"undo": None, "erasures": self.erasures + 1})
 
-    def after_expiry(self, rows: int, batches: Iterable[int] = ()) -> State:
-        expired = ranges_of({*numbers_in(self.expired), *batches})
+    def after_expiry(self, rows: int, batches: Iterable[int] = ()) -> LedgerState:
+        expired = to_batch_ranges({*expand_batch_ranges(self.expired), *batches})
         return self.model_copy(update={"expired": expired, "expired_rows": self.expired_rows + rows})

@@ -15,7 +15,7 @@ _NAME = re.compile(r"(\d+)\.(.+)\.claim")
 
 
 @dataclass(frozen=True)
-class Claim:
+class VersionClaim:
     table_folder: Path
     version: int
     owner: str
@@ -41,6 +41,6 @@ class Claim:
         return self.table_folder / WORK_FOLDER / f"{self.version}.{self.owner}.claim"
 
 
-def claims(table_folder: Path) -> list[Claim]:
+def list_claims(table_folder: Path) -> list[VersionClaim]:
     matches = (_NAME.fullmatch(path.name) for path in (table_folder / WORK_FOLDER).glob("*.claim"))
-    return [Claim(table_folder, int(match[1]), match[2]) for match in matches if match]
+    return [VersionClaim(table_folder, int(match[1]), match[2]) for match in matches if match]

@@ -6,25 +6,25 @@ from contextlib import suppress
 from pathlib import Path
 
 from dataset_platform.storage.object_path import ObjectPath
-from dataset_platform.store.delta_actions import Action
-from dataset_platform.store.delta_log import FOLDER, PURGED, as_json_lines, commit_info, entry_path
+from dataset_platform.store.delta_actions import DeltaAction
+from dataset_platform.store.delta_log import LOG_FOLDER, PURGED, as_json_lines, commit_info, entry_path
 from dataset_platform.store.durable import replace_file
-from dataset_platform.store.log_claims import claims
+from dataset_platform.store.log_claims import list_claims
 
 
-def files_before(folder: Path, version: int) -> list[Path]:
+def log_files_before(folder: Path, version: int) -> list[Path]:
     """Entries and checkpoints of earlier versions, oldest first."""
-    paths = sorted((folder / FOLDER).glob("*"))
+    paths = sorted((folder / LOG_FOLDER).glob("*"))
     return [path for path in paths if re.match(r"\d{20}\.", path.name) and int(path.name[:20]) < version]
 
 
-def purge_before(folder: Path, version: int) -> int:
+def purge_log_before(folder: Path, version: int) -> int:
     """Delete the log before a version that has a checkpoint, and return the bytes freed.
 
     A claimed entry keeps its name, and loses its values. The claims must be listed after the entries.
     """
-    paths = files_before(folder, version)
-    claimed_entries = {entry_path(folder, claim.version) for claim in claims(folder)}
+    paths = log_files_before(folder, version)
+    claimed_entries = {entry_path(folder, claim.version) for claim in list_claims(folder)}
     freed = 0
     for path in paths:
         with suppress(FileNotFoundError):
@@ -46,7 +46,7 @@ def _strip_entry(path: Path) -> None:
     if information.get(PURGED):
         return
     kept = {name: information[name] for name in ("timestamp", "operation", "userMetadata") if name in information}
-    stripped: list[Action] = [{"commitInfo": kept | {PURGED: True}}]
+    stripped: list[DeltaAction] = [{"commitInfo": kept | {PURGED: True}}]
     for action in entry:
         for kind in ("add", "remove"):
             action.get(kind, {}).pop("stats", None)

@@ -19,15 +19,15 @@ from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store.durable import Conflict, rewrite_file, sync
 from dataset_platform.store.ledger import Ledger
 
-FOLDER = "_originals"
+ORIGINALS_FOLDER = "_originals"
 FLUSHERS = 8
 """A disk flushes several files in about the time of one."""
-REMAINDER = ".zip"
+REMAINDER_SUFFIX = ".zip"
 """The ending of what is left of an original once rows were erased from it. See readers/remainder.py."""
 _NAME = re.compile(r"(?P<sha256>[0-9a-f]{64})(-[\w-]+)?(\.zip)?")
 
 
-class Staging:
+class StagedOriginals:
     """Originals that wait in a load's scratch folder for its commit, under their hashes, and are flushed meanwhile."""
 
     def __init__(self, scratch: Path) -> None:
@@ -51,7 +51,7 @@ class Staging:
             (self._folder / sha256).unlink(missing_ok=True)
             raise
 
-    def put(self, files: Mapping[str, bytes]) -> None:
+    def add_contents(self, files: Mapping[str, bytes]) -> None:
         new = {sha256: data for sha256, data in files.items() if sha256 not in self._flushes}
         if new:
             wait(self._writing)  # one group at a time, which bounds the memory
@@ -63,19 +63,19 @@ class Staging:
         self._flushes[sha256].result()
         sync(remainder)
         (self._folder / sha256).unlink(missing_ok=True)
-        remainder.replace(self._folder / f"{sha256}{REMAINDER}")
+        remainder.replace(self._folder / f"{sha256}{REMAINDER_SUFFIX}")
         self._remainders.add(sha256)
 
     def publish(self, table_folder: Path, hashes: set[str], load_id: str, version: int) -> None:
         if wanted := hashes & self._flushes.keys():
             for flush in {self._flushes.pop(sha256) for sha256 in wanted}:
                 flush.result()
-            folder = table_folder / FOLDER
+            folder = table_folder / ORIGINALS_FOLDER
             if self._flushes or not move_as_new_folder(self._folder, folder):
                 folder.mkdir(exist_ok=True)
                 for sha256 in wanted:
                     name = _unique_name(sha256, load_id, version) if isinstance(folder, ObjectPath) else sha256
-                    ending = REMAINDER if sha256 in self._remainders else ""
+                    ending = REMAINDER_SUFFIX if sha256 in self._remainders else ""
                     move_file(self._folder / f"{sha256}{ending}", folder / f"{name}{ending}")
             sync(folder)
 
@@ -101,24 +101,28 @@ def _sync_all(paths: list[Path]) -> None:
         sync(path)
 
 
-def originals(table_folder: Path) -> list[tuple[str, Path]]:
+def list_originals(table_folder: Path) -> list[tuple[str, Path]]:
     """Each with its hash. For one hash, the latest load's comes first, and a whole file before a remainder."""
-    paths = sorted((table_folder / FOLDER).glob("*"), key=lambda path: (path.stem, not path.suffix), reverse=True)
+    paths = sorted(
+        (table_folder / ORIGINALS_FOLDER).glob("*"), key=lambda path: (path.stem, not path.suffix), reverse=True
+    )
     return [(match["sha256"], path) for path in paths if (match := _NAME.fullmatch(path.name))]
 
 
-def whole_originals(table_folder: Path) -> dict[str, Path]:
-    return {sha256: path for sha256, path in reversed(originals(table_folder)) if path.suffix != REMAINDER}
+def complete_originals(table_folder: Path) -> dict[str, Path]:
+    return {sha256: path for sha256, path in reversed(list_originals(table_folder)) if path.suffix != REMAINDER_SUFFIX}
 
 
 def originals_of_load(table_folder: Path, load_id: str) -> list[Path]:
     """Empty in a folder, where loads share their originals."""
-    return list((table_folder / FOLDER).glob(f"*-{load_id}-*")) if isinstance(table_folder, ObjectPath) else []
+    return (
+        list((table_folder / ORIGINALS_FOLDER).glob(f"*-{load_id}-*")) if isinstance(table_folder, ObjectPath) else []
+    )
 
 
-def surplus_originals(ledger: Ledger) -> list[Path]:
+def unused_originals(ledger: Ledger) -> list[Path]:
     """Those that no load has committed, and those whose bytes a later load has kept again."""
-    if not (stored := originals(ledger.folder.parent)):
+    if not (stored := list_originals(ledger.folder.parent)):
         return []
     entries = ledger.entries().filter(pl.col("batch").is_not_null()).select("sha256", "load_id", "version").collect()
     committed = {*entries["sha256"], *(_unique_name(*entry) for entry in entries.iter_rows())}
@@ -128,8 +132,8 @@ def surplus_originals(ledger: Ledger) -> list[Path]:
 
 def replace_by_remainder(listed: Path, remainder: Path) -> None:
     """Put a scratch file in the place of an original. Raises Conflict if another erasure has rewritten that."""
-    target = listed.with_suffix(REMAINDER)
-    if listed.suffix == REMAINDER:
+    target = listed.with_suffix(REMAINDER_SUFFIX)
+    if listed.suffix == REMAINDER_SUFFIX:
         rewrite_file(listed, remainder)
     elif not isinstance(target, ObjectPath):
         remainder.replace(target)

@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 from dataset_platform.errors import PlatformError
 from dataset_platform.store import delta_log
-from dataset_platform.store.delta_actions import Action
-from dataset_platform.store.ledger_state import OutsideChange, Step
+from dataset_platform.store.delta_actions import DeltaAction
+from dataset_platform.store.ledger_state import ExternalChange, UndoPoint
 from dataset_platform.store.snapshot import Snapshot
 
 
-def outside_change(snapshot: Snapshot) -> OutsideChange | None:
+def find_external_change(snapshot: Snapshot) -> ExternalChange | None:
     """The first unresolved change of rows by another tool. Compaction and changes of metadata do not count.
 
     It reads the log back to our own latest commit, which is one entry as a rule.
@@ -29,20 +29,20 @@ def outside_change(snapshot: Snapshot) -> OutsideChange | None:
         if any(action.get(kind, {}).get("dataChange") for action in actions for kind in ("add", "remove")):
             operation = _operation(actions)
             at = datetime.fromtimestamp(delta_log.committed_at(snapshot.folder, version), UTC)
-            undo = Step(version=version - 1, at=at, what=f"{operation} by another tool", shift=state.version_shift)
-            found = OutsideChange(version=version, operation=operation, at=at, undo=undo)
+            undo = UndoPoint(version=version - 1, at=at, what=f"{operation} by another tool", shift=state.version_shift)
+            found = ExternalChange(version=version, operation=operation, at=at, undo=undo)
     return found
 
 
-def _change_of_row_count(snapshot: Snapshot) -> OutsideChange | None:
+def _change_of_row_count(snapshot: Snapshot) -> ExternalChange | None:
     """All that can still be seen once another tool has cleaned up the log."""
     if snapshot.ledger.state.row_count in (None, snapshot.row_count):
         return None
     at = datetime.fromtimestamp(delta_log.committed_at(snapshot.folder, snapshot.version), UTC)
-    return OutsideChange(version=snapshot.version, operation="a write", at=at, undo=None)
+    return ExternalChange(version=snapshot.version, operation="a write", at=at, undo=None)
 
 
-def describe_outside_change(change: OutsideChange, dataset_id: str) -> str:
+def describe_external_change(change: ExternalChange, dataset_id: str) -> str:
     """With the ways to resolve it, and without any value."""
     undo = f"dsp undo {dataset_id}, " if change.undo else ""
     return (
@@ -52,13 +52,13 @@ def describe_outside_change(change: OutsideChange, dataset_id: str) -> str:
     )
 
 
-def refuse_outside_change(snapshot: Snapshot) -> None:
+def raise_on_external_change(snapshot: Snapshot) -> None:
     """For whoever is about to pass the table's rows on, such as a derived dataset, a sink or a backup."""
-    if change := outside_change(snapshot):
-        raise PlatformError(describe_outside_change(change, snapshot.folder.name))
+    if change := find_external_change(snapshot):
+        raise PlatformError(describe_external_change(change, snapshot.folder.name))
 
 
-def _operation(actions: list[Action]) -> str:
+def _operation(actions: list[DeltaAction]) -> str:
     """Only its name: its parameters may hold values."""
     name = str(delta_log.commit_info(actions).get("operation"))
     return name if re.fullmatch(r"[A-Z _]{1,40}", name) else "a write"

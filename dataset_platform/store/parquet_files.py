@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.dataset as ds
 
-DATA_FILES = "[!._]*.parquet"
+DATA_FILE_GLOB = "[!._]*.parquet"
 """The glob of a table's data files, whether or not its log still lists them."""
 
 
@@ -23,11 +23,13 @@ def scan_parquet(paths: Sequence[Path], **options: Any) -> pl.LazyFrame:
     for _, group in groupby(paths, key=lambda path: isinstance(path, ObjectPath)):
         first, *_ = alike = list(group)
         sources: Any = [path.as_uri() for path in alike] if isinstance(first, ObjectPath) else alike
-        scans.append(pl.scan_parquet(sources, glob=False, hive_partitioning=False, **access_to(first), **options))
+        scans.append(
+            pl.scan_parquet(sources, glob=False, hive_partitioning=False, **polars_storage_arguments(first), **options)
+        )
     return scans[0] if len(scans) == 1 else pl.concat(scans)
 
 
-def access_to(path: Path) -> dict[str, Any]:
+def polars_storage_arguments(path: Path) -> dict[str, Any]:
     """The arguments with which Polars reaches it."""
     options = path.bucket.polars_options if isinstance(path, ObjectPath) else None
     return {"storage_options": options, "credential_provider": None}

@@ -5,10 +5,10 @@ create or delete an entry of the new table.
 """
 
 from dataset_platform.store import delta_log
-from dataset_platform.store.delta_actions import Action, schema_actions
+from dataset_platform.store.delta_actions import DeltaAction, schema_actions
 
 
-def placeholder_actions() -> list[Action]:
+def placeholder_actions() -> list[DeltaAction]:
     actions = schema_actions(None, {})
     actions[-1]["metaData"]["configuration"] |= {delta_log.PLACEHOLDER_PROPERTY: "true"}
     return actions

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict
 
 CursorKind = Literal["number", "date", "time", "instant"]
 """A time has no offset; an instant has."""
-SEEN_SCHEMA: dict[str, Any] = {"point": pl.Float64, "hash": pl.UInt64, "count": pl.UInt32}
+OVERLAP_ROWS_SCHEMA: dict[str, Any] = {"point": pl.Float64, "hash": pl.UInt64, "count": pl.UInt32}
 
 
-class Position(BaseModel):
+class CursorState(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     scope: str

@@ -11,13 +11,13 @@ from dataset_platform.store.durable import replace_file
 _FILE = "_reports/rejected"
 
 
-def read_rejections(table_folder: Path) -> set[str]:
+def read_rejected_files(table_folder: Path) -> set[str]:
     try:
         return set(json.loads((table_folder / _FILE).read_bytes()))
     except (FileNotFoundError, ValueError):
         return set()
 
 
-def write_rejections(table_folder: Path, marks: set[str], scratch: Path) -> None:
-    if marks != read_rejections(table_folder):
+def write_rejected_files(table_folder: Path, marks: set[str], scratch: Path) -> None:
+    if marks != read_rejected_files(table_folder):
         replace_file(table_folder / _FILE, json.dumps(sorted(marks)).encode(), scratch)

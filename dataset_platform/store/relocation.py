@@ -18,10 +18,10 @@ from dataset_platform.storage.moving import copy_file
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log
 from dataset_platform.store.checkpoints import write_checkpoint, write_placeholder_checkpoint
-from dataset_platform.store.delta_actions import Action
-from dataset_platform.store.delta_log import Conflict, Rename
-from dataset_platform.store.log_claims import WORK_FOLDER, claims
-from dataset_platform.store.log_purge import files_before, purge_before
+from dataset_platform.store.delta_actions import DeltaAction
+from dataset_platform.store.delta_log import Conflict, TableRename
+from dataset_platform.store.log_claims import WORK_FOLDER, list_claims
+from dataset_platform.store.log_purge import log_files_before, purge_log_before
 from dataset_platform.store.placeholder import placeholder_actions
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.state_commit import commit_state
@@ -31,7 +31,7 @@ _SHARED_NAMES = ("_reports", "_keys")
 """Every table uses some of the same names in these folders. They hold no rows."""
 
 
-def drop_table(folder: ObjectPath) -> None:
+def drop_by_commit(folder: ObjectPath) -> None:
     """Leaves only a placeholder version."""
     for _ in range(MAX_ATTEMPTS):
         latest = delta_log.latest_version(folder)
@@ -43,7 +43,7 @@ def drop_table(folder: ObjectPath) -> None:
     raise _busy(folder)
 
 
-def rename_table(old: ObjectPath, new: ObjectPath) -> None:
+def rename_by_copy(old: ObjectPath, new: ObjectPath) -> None:
     for _ in range(MAX_ATTEMPTS):
         with suppress(Conflict):
             return _rename(old, new)
@@ -52,14 +52,14 @@ def rename_table(old: ObjectPath, new: ObjectPath) -> None:
 
 def _vacate(folder: ObjectPath, latest: int) -> None:
     """Raises Conflict unless `latest` is still the latest version, so none of the listed files is a later table's."""
-    files = [path for path in folder.files() if _top(path, folder) != delta_log.FOLDER and not _guards(path)]
+    files = [path for path in folder.files() if _top(path, folder) != delta_log.LOG_FOLDER and not _guards(path)]
     names = [_name(path, folder) for path in files if _top(path, folder) not in _SHARED_NAMES]
-    with delta_log.claimed(folder, latest + 1, f"drop-{uuid.uuid4().hex}", names) as claim:
+    with delta_log.claim_version(folder, latest + 1, f"drop-{uuid.uuid4().hex}", names) as claim:
         delta_log.commit(claim, placeholder_actions(), None, folder, ends_rename=True)
         write_placeholder_checkpoint(folder, claim.version)
         for path in files:
             path.unlink()
-        purge_before(folder, claim.version)
+        purge_log_before(folder, claim.version)
 
 
 def _rename(old: ObjectPath, new: ObjectPath) -> None:
@@ -87,14 +87,14 @@ def _seal(source: Snapshot, new: ObjectPath) -> None:
     if target.delta is not None:
         raise _taken(new)
     _refuse_pending_deletes(source.folder, new)
-    shift = max(0, target.next_version - delta_log.versions(source.folder)[0])
-    rename = Rename(uuid.uuid4().hex, source.folder.name, new.name, target.next_version, shift)
+    shift = max(0, target.next_version - delta_log.available_versions(source.folder)[0])
+    rename = TableRename(uuid.uuid4().hex, source.folder.name, new.name, target.next_version, shift)
     _commit(source.folder, source.next_version, [], rename=rename)
 
 
 def _refuse_pending_deletes(old: Path, new: ObjectPath) -> None:
     """Mostly when a table returns to its former id. A killed command cannot be told from a paused one."""
-    for claim in claims(new):
+    for claim in list_claims(new):
         if (names := claim.pending_deletes()) and any(_name(path, old) in names for path in old.rglob("*")):
             raise ConfigError(
                 f"A drop or rename of {new.name} has not ended, and could delete this table's files there. Choose "
@@ -102,7 +102,7 @@ def _refuse_pending_deletes(old: Path, new: ObjectPath) -> None:
             )
 
 
-def _reserve(new: ObjectPath, rename: Rename, source: Snapshot) -> bool:
+def _reserve(new: ObjectPath, rename: TableRename, source: Snapshot) -> bool:
     """False if another table got there first. The copy overwrites the reservation, but brings the seal before that."""
     with suppress(Conflict):
         _commit(new, rename.reserved_version, placeholder_actions(), rename=rename)
@@ -112,14 +112,14 @@ def _reserve(new: ObjectPath, rename: Rename, source: Snapshot) -> bool:
     return Snapshot(new).table_id == source.table_id  # an earlier run has unsealed the copy, and its log was purged
 
 
-def _copy_and_unseal(source: Snapshot, old: ObjectPath, new: ObjectPath, rename: Rename) -> None:
-    first = delta_log.versions(old)[0]
+def _copy_and_unseal(source: Snapshot, old: ObjectPath, new: ObjectPath, rename: TableRename) -> None:
+    first = delta_log.available_versions(old)[0]
     try:
         _copy_beside_log(old, new)
-        log = files_before(old, source.next_version)
+        log = log_files_before(old, source.next_version)
         for path in sorted(log, reverse=True):  # newest first, so that the copy is sealed from the start
             if (version := int(path.name[:20])) >= first and path.name[20:].startswith((".json", ".checkpoint.")):
-                copy_file(path, new / delta_log.FOLDER / f"{version + rename.shift:020}{path.name[20:]}")
+                copy_file(path, new / delta_log.LOG_FOLDER / f"{version + rename.shift:020}{path.name[20:]}")
     except FileNotFoundError:  # a clean-up from before the seal took a file, or another run has finished the rename
         raise Conflict from None
     if not _is_sealed(old, rename):
@@ -136,16 +136,16 @@ def _copy_and_unseal(source: Snapshot, old: ObjectPath, new: ObjectPath, rename:
 def _copy_beside_log(old: ObjectPath, new: ObjectPath, only: tuple[str, ...] | None = None) -> None:
     for path in list(old.files()):
         top = _top(path, old)
-        if top not in (delta_log.FOLDER, WORK_FOLDER) and (only is None or top in only) and not _guards(path):
+        if top not in (delta_log.LOG_FOLDER, WORK_FOLDER) and (only is None or top in only) and not _guards(path):
             copy_file(path, new / _name(path, old))
 
 
-def _commit(folder: Path, version: int, actions: list[Action], **options: Any) -> None:
-    with delta_log.claimed(folder, version, f"rename-{uuid.uuid4().hex}") as claim:
+def _commit(folder: Path, version: int, actions: list[DeltaAction], **options: Any) -> None:
+    with delta_log.claim_version(folder, version, f"rename-{uuid.uuid4().hex}") as claim:
         delta_log.commit(claim, actions, None, folder, **options)
 
 
-def _is_sealed(folder: Path, rename: Rename) -> bool:
+def _is_sealed(folder: Path, rename: TableRename) -> bool:
     return delta_log.rename_at(folder, delta_log.latest_version(folder)) == rename
 
 

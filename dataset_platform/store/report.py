@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field
 
 from dataset_platform.errors import Finding, shortened
 
-Action = Literal[
+ReportAction = Literal[
     "load", "undo", "reload", "rollback", "delete_batches", "backup", "erase", "maintain", "check", "push", "accept",
     "unblock",
 ]  # fmt: skip
-Status = Literal["running", "success", "warning", "failure", "cancelled"]
+ReportStatus = Literal["running", "success", "warning", "failure", "cancelled"]
 
 
 class Message(BaseModel):
@@ -36,7 +36,7 @@ class Message(BaseModel):
         return self.message != self.without_values
 
     @classmethod
-    def of(cls, finding: Finding, file: str) -> Message:
+    def from_finding(cls, finding: Finding, file: str) -> Message:
         return cls(
             message=finding.describe(file),
             without_values=finding.describe(file, show_value=False),
@@ -116,10 +116,10 @@ class Report(BaseModel):
     id: str = Field(default_factory=_new_id)
     """Ids sort by the time the load started."""
     dataset: str
-    action: Action = "load"
+    action: ReportAction = "load"
     is_refresh: bool = True
     """False for a load that did not ask the dataset's source: it took named files, or only the dropzone."""
-    status: Status = "running"
+    status: ReportStatus = "running"
     started_by: Trigger
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     finished_at: datetime | None = None
@@ -148,11 +148,11 @@ class Report(BaseModel):
         return [file for file in self.files if file.status == "rejected"]
 
     @property
-    def judged_files(self) -> bool:
+    def has_processed_files(self) -> bool:
         return self.action == "load" and any(file.status in ("loaded", "rejected") for file in self.files)
 
     @property
-    def is_news(self) -> bool:
+    def is_notable(self) -> bool:
         """Whether it belongs on the asset's timeline."""
         return bool(self.changed or self.files or self.errors) or self.action not in ("load", "maintain")
 
@@ -172,7 +172,7 @@ class Report(BaseModel):
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=1).encode()
 
-    def stopped(self, status: Status, reason: str) -> Report:
+    def as_uncommitted(self, status: ReportStatus, reason: str) -> Report:
         """This report for a load that ended without a commit."""
         unsaved: dict[str, Any] = {"status": "not_loaded", "batch": None, "notes": []}
         files = [

@@ -7,18 +7,20 @@ import polars as pl
 
 from dataset_platform.store.snapshot import Snapshot, scan_files
 
-RUNS = 10
-RUN_ROWS = 100
+SAMPLE_SLICES = 10
+SAMPLE_SLICE_ROWS = 100
 
 
-def sample_of(snapshot: Snapshot) -> pl.DataFrame:
+def sample_rows(snapshot: Snapshot) -> pl.DataFrame:
     """Only the files that hold those rows are opened. A column that has no type yet is of nulls."""
     files = sorted(snapshot.files, key=lambda file: file.name)
     starts = [0, *accumulate(file.rows for file in files)]
     total = starts[-1]
     runs = [(0, total)]
-    if total > RUNS * RUN_ROWS:
-        runs = [((total - RUN_ROWS) * n // (RUNS - 1), RUN_ROWS) for n in range(RUNS)]
+    if total > SAMPLE_SLICES * SAMPLE_SLICE_ROWS:
+        runs = [
+            ((total - SAMPLE_SLICE_ROWS) * n // (SAMPLE_SLICES - 1), SAMPLE_SLICE_ROWS) for n in range(SAMPLE_SLICES)
+        ]
     parts = []
     for start, length in runs:
         first, end = bisect_right(starts, start) - 1, bisect_left(starts, start + length)

@@ -14,13 +14,13 @@ from deltalake.exceptions import DeltaError
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.schema.dtypes import dtype_of
-from dataset_platform.storage.bucket import without_signatures
+from dataset_platform.storage.bucket import redact_signatures
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log
 from dataset_platform.store.data_files import DataFile
-from dataset_platform.store.delta_schema import columns_of
+from dataset_platform.store.delta_schema import columns_from_schema
 from dataset_platform.store.ledger import Ledger
-from dataset_platform.store.parquet_files import access_to, scan_parquet
+from dataset_platform.store.parquet_files import polars_storage_arguments, scan_parquet
 
 
 class Snapshot:
@@ -41,7 +41,7 @@ class Snapshot:
             pointer = self.delta.transaction_version(delta_log.APP_ID)
             if pointer is None:
                 raise PlatformError(f"The storage holds a Delta table {folder.name} that was made by another tool.")
-            self.columns = columns_of(self.schema)
+            self.columns = columns_from_schema(self.schema)
         self.ledger = Ledger(folder, pointer)
 
     @property
@@ -76,13 +76,13 @@ class Snapshot:
     def scan(self) -> pl.LazyFrame:
         if self.delta is None:
             return scan_files([], self.columns)
-        return pl.scan_delta(self.delta, **access_to(self.folder))
+        return pl.scan_delta(self.delta, **polars_storage_arguments(self.folder))
 
     def oldest_version(self) -> int:
         """Of the latest snapshot: the oldest version whose files no clean-up is deleting."""
         if self.delta is None:
             return self.log_version
-        return max(delta_log.versions(self.folder)[0], self.ledger.state.kept_from)
+        return max(delta_log.available_versions(self.folder)[0], self.ledger.state.kept_from)
 
 
 def scan_files(paths: Sequence[Path], columns: Columns) -> pl.LazyFrame:
@@ -97,14 +97,14 @@ def scan_files(paths: Sequence[Path], columns: Columns) -> pl.LazyFrame:
 def _open(folder: Path, version: int | None) -> DeltaTable | None:
     if re.search(r"%[0-9A-Fa-f]{2}|\\", str(folder)):
         raise PlatformError("deltalake cannot read from a path that has a backslash, or % before two hex digits.")
-    log = folder / delta_log.FOLDER
+    log = folder / delta_log.LOG_FOLDER
     files = log.files() if isinstance(log, ObjectPath) else log.glob("*.json")
     if not any(path.name[:20].isdecimal() for path in files):
         return None
     try:
         return DeltaTable(folder.as_uri(), version, folder.bucket.options if isinstance(folder, ObjectPath) else None)
     except (DeltaError, OSError) as error:
-        reason = without_signatures(str(error)).replace(str(folder), folder.name)
+        reason = redact_signatures(str(error)).replace(str(folder), folder.name)
         reason = re.split('["{]', reason)[0].strip()  # it may quote an entry, whose statistics hold values
         raise PlatformError(f"The Delta log of {folder.name} cannot be read: {reason}") from None
 

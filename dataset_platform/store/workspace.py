@@ -15,14 +15,14 @@ from dataset_platform.storage.moving import remove_folder
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.storage.scratch import scratch_folder, scratch_root, sweep_scratch
 from dataset_platform.store import delta_log, rejects
-from dataset_platform.store.delta_actions import Action
+from dataset_platform.store.delta_actions import DeltaAction
 from dataset_platform.store.durable import replace_file, sync
 from dataset_platform.store.ledger import Ledger
-from dataset_platform.store.log_claims import WORK_FOLDER, Claim, claims
+from dataset_platform.store.log_claims import WORK_FOLDER, VersionClaim, list_claims
 from dataset_platform.store.originals import originals_of_load
 
 FOLDER = WORK_FOLDER
-LOAD_ID = re.compile(r"\d{8}-\d{6}-\d{6}-[0-9a-f]+")
+LOAD_ID_PATTERN = re.compile(r"\d{8}-\d{6}-\d{6}-[0-9a-f]+")
 
 
 class _Intent(TypedDict):
@@ -51,7 +51,7 @@ class Workspace:
         self._is_own = False
         self._intent: _Intent | None = None
         self._committed: str | None = None
-        self._claims: list[Claim] = []
+        self._claims: list[VersionClaim] = []
         self.is_in_doubt = False
         """Whether a commit was sent, and got no answer."""
         self.new_folders: list[Path] = []
@@ -61,7 +61,7 @@ class Workspace:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         self._lock.acquire()
         self.make_scratch()
-        self.update(report)
+        self.save_running_report(report)
 
     def make_scratch(self) -> None:
         if self._is_remote:
@@ -73,10 +73,10 @@ class Workspace:
     def is_alive(self) -> bool:
         return is_held(self._lock_path)
 
-    def update(self, report: bytes) -> None:
+    def save_running_report(self, report: bytes) -> None:
         replace_file(self.folder / "running.json", report, self.scratch)
 
-    def claim(self) -> bool:
+    def take_over(self) -> bool:
         """Take over from a load that has died. False if it is still running."""
         try:
             self._lock.acquire()
@@ -87,17 +87,17 @@ class Workspace:
     def release(self) -> None:
         self._lock.release(force=True)
 
-    def intend(self, version: int, pointer: int, outcome: bytes) -> None:
+    def record_intent(self, version: int, pointer: int, outcome: bytes) -> None:
         self._intent = _Intent(
             version=version, pointer=pointer, outcome=outcome.decode(), earlier_outcome=self._committed
         )
         replace_file(self.folder / "intent.json", json.dumps(self._intent).encode(), self.scratch)
         sync(self.folder)
 
-    def commit(self, actions: list[Action]) -> None:
+    def commit(self, actions: list[DeltaAction]) -> None:
         """Make the intended commit. Its claim lasts as long as the workspace, so the log can tell how it ended."""
         assert self._intent is not None
-        claim = Claim(self.table_folder, self._intent["version"], self.load_id)
+        claim = VersionClaim(self.table_folder, self._intent["version"], self.load_id)
         claim.publish()
         self._claims.append(claim)
         self.is_in_doubt = True
@@ -134,7 +134,7 @@ class Workspace:
 
     def _delete_own_files(self) -> None:
         paths = originals_of_load(self.table_folder, self.load_id)
-        for folder in (self.table_folder, self.table_folder / rejects.FOLDER):
+        for folder in (self.table_folder, self.table_folder / rejects.QUARANTINE_FOLDER):
             paths += folder.glob(f"{self.data_prefix}*")
         if intent := self._latest_intent():
             paths += Ledger(self.table_folder, None).possible_files(intent["pointer"])
@@ -158,7 +158,7 @@ class Workspace:
         """Whether the log no longer has the version that a dead load meant to commit. Its files may then be in use."""
         if self._is_own or (intent := self._latest_intent()) is None:
             return False
-        versions = delta_log.versions(self.table_folder)
+        versions = delta_log.available_versions(self.table_folder)
         return bool(versions) and intent["version"] < versions[0]
 
     def close(self) -> None:
@@ -183,7 +183,7 @@ class Workspace:
 
 
 @contextmanager
-def trial_workspace(load_id: str) -> Iterator[Workspace]:
+def dry_run_workspace(load_id: str) -> Iterator[Workspace]:
     """One in a temporary folder, for a draft that is never committed."""
     with scratch_folder() as folder:
         workspace = Workspace(folder, load_id)
@@ -191,13 +191,13 @@ def trial_workspace(load_id: str) -> Iterator[Workspace]:
         yield workspace
 
 
-def workspaces(table_folder: Path) -> list[Workspace]:
+def list_workspaces(table_folder: Path) -> list[Workspace]:
     folders = (table_folder / FOLDER).glob("*")
-    return [Workspace(table_folder, path.name) for path in sorted(folders) if LOAD_ID.fullmatch(path.name)]
+    return [Workspace(table_folder, path.name) for path in sorted(folders) if LOAD_ID_PATTERN.fullmatch(path.name)]
 
 
 @contextmanager
-def sole_writer(table_folder: Path) -> Iterator[None]:
+def writer_lock(table_folder: Path) -> Iterator[None]:
     """Wait for other loads of this table. That saves work only: the commit alone keeps racing writers right."""
     with lock_at(table_folder / FOLDER / "writer.lock"):
         if not isinstance(table_folder, ObjectPath):
@@ -209,7 +209,7 @@ def _sweep(table_folder: Path) -> None:
     """In a folder, the writer's lock proves that whoever left these has died."""
     for leftover in (table_folder / FOLDER).glob("*.done"):
         shutil.rmtree(leftover, ignore_errors=True)
-    for claim in claims(table_folder):
+    for claim in list_claims(table_folder):
         if not (table_folder / FOLDER / claim.owner).is_dir():
             claim.release()
 

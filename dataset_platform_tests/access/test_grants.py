@@ -39,7 +39,7 @@ def grant(project, *pairs, **sections):
 
 def mistakes(project) -> str:
     with pytest.raises(ConfigError) as error:
-        ProjectConfig(project.root).check()
+        ProjectConfig(project.root).validate()
     return str(error.value)
 
 

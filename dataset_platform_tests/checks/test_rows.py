@@ -97,7 +97,7 @@ def test_unique_goes_by_several_columns_and_lets_an_upsert_swap_values(project):
 
 
 def test_quarantine_sets_failing_rows_aside_and_counts_each_once(project, monkeypatch):
-    monkeypatch.setattr(spool, "MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(spool, "MAX_MEMORY_BYTES", 0)
     project.declare(
         load={"on_invalid": "quarantine"},
         checks=[

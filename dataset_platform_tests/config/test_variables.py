@@ -1,7 +1,7 @@
 import pytest
 
 from dataset_platform import ConfigError, open_project
-from dataset_platform.config.environment import expand
+from dataset_platform.config.environment import expand_variables
 
 
 def test_a_default_counts_while_its_variable_is_unset_or_empty(project, monkeypatch):
@@ -16,7 +16,7 @@ def test_a_default_counts_while_its_variable_is_unset_or_empty(project, monkeypa
 
 
 def test_a_default_may_be_empty_or_an_address(tmp_path):
-    assert expand("a${UNSET_A:-}/${UNSET_B:-s3://b/c:1}", tmp_path) == "a/s3://b/c:1"
+    assert expand_variables("a${UNSET_A:-}/${UNSET_B:-s3://b/c:1}", tmp_path) == "a/s3://b/c:1"
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_a_variable_in_another_syntax_never_becomes_a_folder(project, storage):
 
 def test_another_syntax_fails_wherever_variables_are_read_and_is_not_quoted(tmp_path):
     with pytest.raises(ConfigError, match="neither") as error:
-        expand("secret${env:PASSWORD}", tmp_path)
+        expand_variables("secret${env:PASSWORD}", tmp_path)
     assert "secret" not in str(error.value)
 
 

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 from dataset_platform.config.source import Format
-from dataset_platform.conform.expectation import Expectation
-from dataset_platform.conform.faults import Faults
-from dataset_platform.conform.text_column import TextColumn
+from dataset_platform.conform.expectation import ColumnSpec
+from dataset_platform.conform.faults import RowErrors
+from dataset_platform.conform.text_column import TextConverter
 from dataset_platform.readers import text
 from dataset_platform.schema import types
 
@@ -92,7 +92,7 @@ def test_anything_else_stays_text_as_written(project, written):
     ],
 )
 def test_a_value_in_a_later_block_decides_for_the_whole_file(project, monkeypatch, early, late, kind, first):
-    monkeypatch.setattr(text, "PIECE", 1000)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 1000)
     report = project.loads(column(*[early] * 500, late, *[early] * 200))
     values = stored(project)
     assert (project.types()["v"], report.rows.read) == (kind, 701)
@@ -242,21 +242,21 @@ def test_the_shortcut_for_usual_blocks_changes_no_judgement(monkeypatch):
     ]
     odd = [None, "007", "1.23456", "0.12345678901234567", "9" * 15, "9" * 20, "1e5", "1,234", "x", "N/A", "2026-01-31"]
     odd += ["2026-02-30 10:00:00", "2026-01-31 24:00:00", "2026-01-31 10:00:00Z", "31/04/2026 10:00:00"]
-    shortcut, taken = TextColumn._cast_usual, []
+    shortcut, taken = TextConverter._cast_by_hint, []
 
     def judged(seed, take_usual):
-        monkeypatch.setattr(TextColumn, "_cast_usual", take_usual)
+        monkeypatch.setattr(TextConverter, "_cast_by_hint", take_usual)
         chance = random.Random(seed)
         family, kind = chance.choice(families), chance.choice(["text", "text", "json", "cells"])
         known = chance.choice([None, None, None, types.LONG, types.DOUBLE, types.TIMESTAMP])
-        column, faults, blocks = TextColumn(Expectation("c", Format(), known, values=kind)), Faults(), []
+        column, faults, blocks = TextConverter(ColumnSpec("c", Format(), known, value_kind=kind)), RowErrors(), []
         is_native = chance.random() < 0.5
         for _ in range(4):
             text = pl.Series([*chance.choices(family, k=25), chance.choice([*odd, *family * 15])], dtype=pl.String)
             native = None if kind == "text" else text.is_not_null() & is_native
-            values = column.take(text, pl.int_range(26, eager=True), faults, native)
-            blocks.append((values.dtype, values.to_list(), column.overturned))
-        return blocks, column.proofs(), column.doubts(False), column.notes(), faults.findings()
+            values = column.convert(text, pl.int_range(26, eager=True), faults, native)
+            blocks.append((values.dtype, values.to_list(), column.needs_second_pass))
+        return blocks, column.inferred_formats(), column.ambiguities(False), column.notes(), faults.findings()
 
     for seed in range(200):
         quick = judged(seed, lambda *args: taken.append(shortcut(*args)) or taken[-1])

@@ -28,13 +28,13 @@ def spellings(number, region, chance):
 
 
 def test_whole_columns_give_what_the_library_gives_in_every_region(monkeypatch):
-    monkeypatch.setattr(phones, "FEWEST_FOR_COLUMNS", 1)
-    chance, library, asked, count = random.Random(6), phones.by_library, [], 0
-    monkeypatch.setattr(phones, "by_library", lambda text, region: asked.append(text) or library(text, region))
+    monkeypatch.setattr(phones, "MIN_VECTORIZED_ROWS", 1)
+    chance, library, asked, count = random.Random(6), phones.parse_with_library, [], 0
+    monkeypatch.setattr(phones, "parse_with_library", lambda text, region: asked.append(text) or library(text, region))
     for region in REGIONS:
         numbers = [*examples(region), examples(chance.choice(REGIONS))[0]]
         texts = [text for number in numbers for text in spellings(number, region, chance)]
-        found = phones.e164(pl.Series(texts), region)
+        found = phones.to_e164(pl.Series(texts), region)
         assert dict(zip(texts, found, strict=True)) == {text: library(text, region) for text in texts}, region
         count += len(texts)
     assert len(asked) < count / 5
@@ -44,17 +44,21 @@ def test_the_example_numbers_of_every_region_count_as_numbers():
     for region in REGIONS:
         for number in examples(region):
             written = phonenumbers.format_number(number, FORMATS.NATIONAL)
-            assert phones.by_library(written, region) == phonenumbers.format_number(number, FORMATS.E164)
+            assert phones.parse_with_library(written, region) == phonenumbers.format_number(number, FORMATS.E164)
 
 
 def test_common_spellings_never_reach_the_library(monkeypatch):
-    monkeypatch.delattr(phones, "by_library")
+    monkeypatch.delattr(phones, "parse_with_library")
     texts = ["0660036339", "06 60 03 63 39", "+33 6 60 03 63 39", "0033660036339", "+33 (0)6.60.03.63.39"] * 50
-    assert set(phones.e164(pl.Series(texts), "FR")) == {"+33660036339"}
+    assert set(phones.to_e164(pl.Series(texts), "FR")) == {"+33660036339"}
 
 
 @pytest.mark.parametrize(
     "text", ["0660036339 ext. 12", "0660036339#2", "06 60 03 ABCD", "0660036339 / 0660036340", "0000000000", "-", "n/a"]
 )
 def test_what_e164_would_change_is_no_number(text):
-    assert phones.e164(pl.Series([text, None, "Tél : 06 60 03 63 39"]), "FR").to_list() == [None, None, "+33660036339"]
+    assert phones.to_e164(pl.Series([text, None, "Tél : 06 60 03 63 39"]), "FR").to_list() == [
+        None,
+        None,
+        "+33660036339",
+    ]

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.json_schema import write_schemas
-from dataset_platform.config.preparation import Steps
-from dataset_platform.conform.preparation import prepared
+from dataset_platform.config.preparation import PrepareSteps
+from dataset_platform.conform.preparation import apply_steps
 from dataset_platform.errors import ConfigError
 from dataset_platform_tests.workbooks import workbook
 
@@ -45,14 +45,14 @@ columns:
     ],
 )
 def test_a_step_rewrites_text(step, text, expected):
-    result = prepared(pl.Series([text, None]), TypeAdapter(Steps).validate_python([step]))
-    assert (result.values.to_list(), result.is_odd.to_list()) == ([expected, None], [False, False])
+    result = apply_steps(pl.Series([text, None]), TypeAdapter(PrepareSteps).validate_python([step]))
+    assert (result.values.to_list(), result.is_unparsed.to_list()) == ([expected, None], [False, False])
 
 
 @pytest.mark.parametrize("text", ["Jo", "Jo@Home", "A <a@b.fr>, B <b@b.fr>", "a@b.fr; B <b@b.fr>", "a@b.fr,c@d.fr"])
 def test_what_is_not_one_address_is_odd_and_stays_as_written(text):
-    result = prepared(pl.Series([f" {text} ", " "]), ("email",))
-    assert (result.values.to_list(), result.is_odd.to_list()) == ([text, None], [True, False])
+    result = apply_steps(pl.Series([f" {text} ", " "]), ("email",))
+    assert (result.values.to_list(), result.is_unparsed.to_list()) == ([text, None], [True, False])
 
 
 def test_two_spellings_of_a_contact_are_one_key(project):
@@ -175,7 +175,7 @@ def test_a_wrong_step_is_a_config_error(project, column, said):
 def test_steps_survive_the_ledger_and_suit_an_editor(project, tmp_path):
     project.declare(EVERY_STEP)
     config = project.dataset.config
-    assert DatasetConfig.model_validate_json(config.reading_settings).columns == config.columns
+    assert DatasetConfig.model_validate_json(config.read_settings_json).columns == config.columns
     jsonschema.validate(yaml.safe_load(EVERY_STEP), json.loads(write_schemas(tmp_path)[0].read_text()))
 
 

@@ -3,13 +3,13 @@ from datetime import date
 import polars as pl
 import pytest
 
-from dataset_platform.conform.tags.suggestions import suggest, with_mentions
+from dataset_platform.conform.tags.suggestions import columns_mentioning_personal_data, suggest_tags
 
 IDS = [str(4000123412340000 + n) for n in range(50)]
 
 
 def tags(name, values, dataset="d", **others):
-    return [s.tag for s in suggest(pl.DataFrame({name: values, **others}), dataset) if s.column == name]
+    return [s.tag for s in suggest_tags(pl.DataFrame({name: values, **others}), dataset) if s.column == name]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_a_name_in_any_of_four_languages_gives_a_tag_with_or_without_values(tag,
     ],
 )
 def test_lookalikes_get_no_tag_and_are_not_hidden(name, values):
-    assert (tags(name, values), with_mentions(pl.DataFrame({name: values}))) == ([], set())
+    assert (tags(name, values), columns_mentioning_personal_data(pl.DataFrame({name: values}))) == ([], set())
 
 
 def test_a_bare_name_goes_by_its_company():
@@ -117,4 +117,4 @@ def test_nested_columns_have_the_tags_of_what_is_inside():
 )
 def test_one_mention_in_free_text_is_found(text):
     rows = pl.DataFrame({"a": ["fine"] * 9 + [text], "b": [[{"c": text.encode()}]] * 10, "c": "fine"})
-    assert with_mentions(rows) == {"a", "b"}
+    assert columns_mentioning_personal_data(rows) == {"a", "b"}

@@ -9,13 +9,13 @@ import pytest
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.conform import text_column
-from dataset_platform.conform.file import Conformed, Target, conform
+from dataset_platform.conform.file import ConformResult, ConformTarget, conform
 from dataset_platform.conform.spool import Spool
-from dataset_platform.conform.text_column import TextColumn
+from dataset_platform.conform.text_column import TextConverter
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import formats, json_forms, remarks, text
-from dataset_platform.readers.content import contents
-from dataset_platform.readers.reading import Block
+from dataset_platform.readers.content import byte_sources
+from dataset_platform.readers.reading import RawChunk
 
 FILES = int(os.environ.get("RANDOM_FILES", "30"))
 FAMILIES = [
@@ -77,7 +77,7 @@ def as_csv(rows, chance) -> str:
 
 def as_jsonl(rows, chance) -> str:
     def value(cell):
-        is_bare = cell is None or json_forms.ANY.matches(cell)
+        is_bare = cell is None or json_forms._MIXED_HINT.matches(cell)
         return (cell or "null") if is_bare and chance.random() > 0.001 else '"' + str(cell).replace('"', '\\"') + '"'
 
     members = [[f'"{key}":{value(cell)}' for key, cell in zip("abc", row, strict=True)] for row in rows]
@@ -86,52 +86,52 @@ def as_jsonl(rows, chance) -> str:
 
 def conformed(path, settings):
     config = DatasetConfig.model_validate(settings)
-    result = Conformed(Spool(path.parent), Spool(path.parent))
+    result = ConformResult(Spool(path.parent), Spool(path.parent))
     try:
-        reading = formats.read(contents(path, config.source.format)[0], config.source.format)
-        conform(reading, Target(config, {}, {}), result, lambda _: None)
+        reading = formats.read_file(byte_sources(path, config.source.format)[0], config.source.format)
+        conform(reading, ConformTarget(config, {}, {}), result, lambda _: None)
     except Rejected as rejection:
         return rejection.findings
-    rows = [pl.concat(blocks).rows() for spool in (result.rows, result.quarantined) if (blocks := [*spool.blocks()])]
-    return repr((result.filled, result.proofs, result.notes, result.errors, result.read, rows))
+    rows = [pl.concat(blocks).rows() for spool in (result.rows, result.quarantined) if (blocks := [*spool.chunks()])]
+    return repr((result.columns, result.inferred_formats, result.notes, result.errors, result.rows_read, rows))
 
 
 @pytest.mark.parametrize(("name", "written"), [("a.csv", as_csv), ("a.jsonl", as_jsonl)])
 def test_random_files_conform_the_same_both_ways(tmp_path, monkeypatch, name, written):
-    path, cast, make = tmp_path / name, Counter(), Block.__init__
+    path, cast, make = tmp_path / name, Counter(), RawChunk.__init__
 
     def counting(block, *args, **named):
         make(block, *args, **named)
         cast.update(way.dtype.base_type() for way in block.usual.values())
 
-    monkeypatch.setattr(Block, "__init__", counting)
-    monkeypatch.setattr(text, "PIECE", 700)
-    monkeypatch.setattr(remarks, "MOST_REMARKS", 5)
-    monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 0)
+    monkeypatch.setattr(RawChunk, "__init__", counting)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 700)
+    monkeypatch.setattr(remarks, "MAX_FOOTNOTES", 5)
+    monkeypatch.setattr(json_forms, "MIN_CHUNK_BYTES", 0)
     for seed in range(FILES):
         chance = random.Random(seed)
         rows, settings = random_table(chance)
         path.write_bytes(written(rows, chance).encode(settings["source"]["format"].get("encoding", "utf-8")))
         with monkeypatch.context() as patch:
-            patch.setattr(text_column, "_OPENING", chance.choice([3, 1000]))
+            patch.setattr(text_column, "_SAMPLE_ROWS", chance.choice([3, 1000]))
             quick = conformed(path, settings)
         with monkeypatch.context() as patch:
-            patch.setattr(TextColumn, "_usual_like", lambda *_: None)
+            patch.setattr(TextConverter, "_derive_hint", lambda *_: None)
             assert quick == conformed(path, settings), seed
     assert {pl.Int64, pl.Float64, pl.Boolean} <= cast.keys()
 
 
 def test_a_repeated_header_of_figures_is_found_among_usual_rows(project, monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 100)
-    monkeypatch.setattr(remarks, "MOST_REMARKS", 1)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 100)
+    monkeypatch.setattr(remarks, "MAX_FOOTNOTES", 1)
     rows = "".join(f"a{n},{n},{n}\n" for n in range(200))
     project.reads_as(header=True)
     assert "line 202: repeats the header" in project.refuses(f"name,2025,2026\n{rows}name,2025,2026\n{rows}")
 
 
 def test_a_null_value_longer_than_the_usual_numbers_is_null(project, monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 500)
-    monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 0)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 500)
+    monkeypatch.setattr(json_forms, "MIN_CHUNK_BYTES", 0)
     project.reads_as(null_values=["-9999"])
     values = ["0.333333333333" if n == 0 else "12.5" for n in range(40)]
     lines = [f'{{"x":{value},"s":"a"}}\n' for value in values]
@@ -141,7 +141,7 @@ def test_a_null_value_longer_than_the_usual_numbers_is_null(project, monkeypatch
 
 
 def test_text_beside_a_number_that_means_null_follows_the_locale(project, monkeypatch):
-    monkeypatch.setattr(text_column, "_OPENING", 3)
+    monkeypatch.setattr(text_column, "_SAMPLE_ROWS", 3)
     project.declare(source={"format": {"locale": "de_DE", "null_values": ["1e9"]}}, columns={"x": {"type": "double"}})
     values = ["1.125"] * 20 + ["1e9", '"1.250"']
     project.loads({"a.jsonl": "".join(f'{{"x":{value}}}\n' for value in values)})
@@ -150,7 +150,7 @@ def test_text_beside_a_number_that_means_null_follows_the_locale(project, monkey
 
 @pytest.mark.parametrize("doubtful_at", [0, 1_000, 2_000])
 def test_a_late_date_in_the_other_order_makes_a_doubtful_one_refuse_the_file(project, monkeypatch, doubtful_at):
-    monkeypatch.setattr(text, "PIECE", 2_000)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 2_000)
     project.declare(columns={"day": {"type": "date"}}, load={"on_invalid": "quarantine"})
     rows = ["a,31/01/2025\n"] * 2_000 + ["a,02/13/2025\n"]
     assert project.load("k,day\n" + "".join(rows)).rows.rejected == 1
@@ -161,7 +161,7 @@ def test_a_late_date_in_the_other_order_makes_a_doubtful_one_refuse_the_file(pro
 
 
 def test_a_key_that_looks_like_a_pattern_is_a_name(project, monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 500)
-    monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 0)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 500)
+    monkeypatch.setattr(json_forms, "MIN_CHUNK_BYTES", 0)
     project.loads({"a.jsonl": "".join(f'{{"^n$":{n},"^day$":"2025-01-31","*":"x"}}\n' for n in range(300))})
     assert [row[0] for row in project.rows()] == [*range(300)]

@@ -2,15 +2,15 @@ import pytest
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.alerts import after_load
-from dataset_platform.delivery.alerts.sending import Mailing
+from dataset_platform.delivery.alerts.sending import AlertSender
 from dataset_platform_tests.delivery.alerting import declare, switch_on
 
 
 @pytest.fixture(autouse=True)
 def sent_in_this_process(monkeypatch):
     """A load from Python returns once its alerts are sent. `dsp` still starts its own sender."""
-    monkeypatch.setattr(after_load, "PATIENCE_SECONDS", 120)
-    monkeypatch.setattr(after_load, "_send_apart", lambda d: Mailing(ProjectConfig(d.project.root)).send(d.id))
+    monkeypatch.setattr(after_load, "WAIT_SECONDS", 120)
+    monkeypatch.setattr(after_load, "_send_apart", lambda d: AlertSender(ProjectConfig(d.project.root)).send(d.id))
 
 
 @pytest.fixture

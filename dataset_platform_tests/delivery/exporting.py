@@ -10,7 +10,7 @@ import pyarrow as pa
 from dataset_platform.delivery.exports import ExportSettings, export_bytes
 from dataset_platform.delivery.extract import Extract
 from dataset_platform.schema.columns import Column
-from dataset_platform.schema.dtypes import type_holding
+from dataset_platform.schema.dtypes import column_type_of
 
 TEXTS = ["O'Neil; drop table x --", "", None, "a\\'\"b\r\n\\\nGO\n$(x) :y %s é😀\x1a\\", " NULL ", "<r>&amp;</r>"]
 EVERY_TYPE = pa.table(
@@ -41,7 +41,7 @@ NESTED_AS_JSON = [
 
 def extract_of(rows) -> Extract:
     frame = pl.DataFrame(rows)
-    columns = {name: Column(name, type_holding(dtype)) for name, dtype in frame.schema.items()}
+    columns = {name: Column(name, column_type_of(dtype)) for name, dtype in frame.schema.items()}
     return Extract("d", columns, frame.height, lambda: frame.iter_slices(max(2, frame.height // 2)))
 
 

@@ -7,8 +7,8 @@ import pytest
 from aiosmtpd.smtp import AuthResult
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.alerts.overview import overview
-from dataset_platform.delivery.alerts.sending import Mailing
+from dataset_platform.delivery.alerts.overview import alert_overview
+from dataset_platform.delivery.alerts.sending import AlertSender
 from dataset_platform_tests.delivery.alerting import BAD, GOOD, OWNER, declare, switch_on
 from dataset_platform_tests.servers.mail import mail_server
 from dataset_platform_tests.servers.processes import free_ports
@@ -27,7 +27,7 @@ def subscribe(project, kind, url, timeout=10, **settings):
 
 
 def problem(project):
-    return overview(ProjectConfig(project.root).dataset("d")).subscriptions[-1].problem
+    return alert_overview(ProjectConfig(project.root).dataset("d")).subscriptions[-1].problem
 
 
 def test_a_mail_is_plain_text_with_nothing_of_the_data_in_its_headers(owned, mail):
@@ -43,7 +43,7 @@ def test_a_mail_is_plain_text_with_nothing_of_the_data_in_its_headers(owned, mai
 @pytest.mark.parametrize("security", ["starttls", "tls"])
 def test_a_login_goes_only_to_a_trusted_mail_server(project, certificate, monkeypatch, security):
     def retry():
-        Mailing(ProjectConfig(project.root), retries_now=True).send("d")
+        AlertSender(ProjectConfig(project.root), ignores_back_off=True).send("d")
 
     def log_in(server, session, envelope, mechanism, login):
         return AuthResult(success=(login.login, login.password) == (b"dsp", b"p%40ss/w@rd"), handled=False)

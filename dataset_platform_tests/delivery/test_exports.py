@@ -39,7 +39,7 @@ def export_command(project, *options):
 
 
 def extract(project, **options):
-    return extracts.extract(ProjectConfig(project.root).dataset("d"), **options)
+    return extracts.extract_dataset(ProjectConfig(project.root).dataset("d"), **options)
 
 
 def test_an_extract_is_one_version_and_its_untyped_columns_are_null_text(loaded):
@@ -57,7 +57,7 @@ def test_columns_and_batches_can_be_chosen(loaded):
 
 
 def test_blocks_are_bounded_and_keep_the_order_of_the_rows(project, monkeypatch):
-    monkeypatch.setattr(draft, "FILE_BYTES", 1)
+    monkeypatch.setattr(draft, "TARGET_FILE_BYTES", 1)
     monkeypatch.setattr(extracts, "READ_ROWS", 30_000)
     monkeypatch.setattr(extracts, "BLOCK_BYTES", 200_000)
     project.loads(pl.select(n=pl.int_range(400_000)))

@@ -13,10 +13,10 @@ import pytest
 from dataset_platform import ConfigError
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.alerts.after_load import alert_after
-from dataset_platform.delivery.alerts.overview import overview
-from dataset_platform.delivery.alerts.sending import Mailing
+from dataset_platform.delivery.alerts.overview import alert_overview
+from dataset_platform.delivery.alerts.sending import AlertSender
 from dataset_platform.store.heartbeats import record_sensor_tick
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import CheckResult, Message, Report, Trigger
 from dataset_platform.store.workspace import Workspace
 from dataset_platform_tests.delivery.alerting import BAD, GOOD, OWNER, declare, switch_on
@@ -40,7 +40,7 @@ def file_report(project, action="check", status="success", error=None, send=True
     report = Report(dataset="d", started_by=Trigger(kind="python", name="jo"), mode="append", config={}, **facts)
     workspace = Workspace(project.table, report.id)
     workspace.open(report.to_bytes())
-    History(project.table).file(report, workspace)
+    ReportStore(project.table).save(report, workspace)
     if send:
         alert_after(declaration(project))
 
@@ -87,7 +87,7 @@ def test_no_alert_says_recovered_while_a_rejected_file_is_open_or_when_it_is_dis
 @pytest.mark.parametrize("was_loaded", [True, False])
 def test_broken_yaml_raises_one_alert_and_its_fix_ends_it(owned, mail, was_loaded):
     def tick():
-        Mailing(ProjectConfig(owned.root)).send_if_due("d")
+        AlertSender(ProjectConfig(owned.root)).send_if_due("d")
         return [(each.to, each.subject) for each in mail.take()]
 
     if was_loaded:
@@ -105,7 +105,7 @@ def test_an_incident_does_not_end_because_its_table_cannot_be_read(owned, mail):
     owned.load("n\n1\nx\n")
     mail.take()
     next(owned.table.glob("_ledger/*.json")).write_text("{")
-    Mailing(ProjectConfig(owned.root)).send("d")
+    AlertSender(ProjectConfig(owned.root)).send("d")
     assert mail.subjects() == ["d: its stored data cannot be read"]
 
 
@@ -166,7 +166,7 @@ def test_each_check_is_its_own_incident_and_one_that_is_not_judged_stays_as_it_i
         "d: check unique failed",
         "d recovered: check unique passes again",
     ]
-    assert [(each.what, each.told) for each in overview(declaration(owned)).incidents] == [
+    assert [(each.what, each.told) for each in alert_overview(declaration(owned)).incidents] == [
         ("check fresh failed", [OWNER])
     ]
 
@@ -197,7 +197,7 @@ def test_what_failed_before_alerts_were_switched_on_is_told_only_if_it_fails_aga
     switch_on(project, mail=mail.settings)
     project.refreshes()
     assert mail.take() == []
-    assert [(each.what, each.told) for each in overview(declaration(project)).incidents] == [
+    assert [(each.what, each.told) for each in alert_overview(declaration(project)).incidents] == [
         ("a file was rejected", [])
     ]
     project.load(BAD)
@@ -232,7 +232,7 @@ def test_a_failed_send_is_retried_later_for_that_recipient_only(owned, mail, wai
     owned.load(BAD)
     assert [each.to for each in mail.take()] == [OWNER]
     assert "An alert could not be sent" in caplog.text
-    assert [line.problem for line in overview(declaration(owned)).subscriptions] == [
+    assert [line.problem for line in alert_overview(declaration(owned)).subscriptions] == [
         None,
         "Not sent at attempt 1: The mail server refused it (SMTP status 451).",
     ]
@@ -242,14 +242,14 @@ def test_a_failed_send_is_retried_later_for_that_recipient_only(owned, mail, wai
     wait(0.01)
     owned.refreshes()
     assert [(each.to, each.subject) for each in mail.take()] == [("jo@example.com", "d: a file was rejected")]
-    assert not any(line.problem for line in overview(declaration(owned)).subscriptions)
+    assert not any(line.problem for line in alert_overview(declaration(owned)).subscriptions)
 
 
 def test_racing_senders_send_once(owned, mail):
     declare(owned, checks=CHECKS)
     file_report(owned, send=False, fresh=False)
     with ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda _: Mailing(ProjectConfig(owned.root)).send("d"), range(6)))
+        list(pool.map(lambda _: AlertSender(ProjectConfig(owned.root)).send("d"), range(6)))
     assert mail.subjects() == ["d: check fresh failed"]
 
 
@@ -327,5 +327,5 @@ def test_dsp_ends_while_a_server_keeps_its_alert_waiting(project, serve):
     project.write("a.csv", BAD)
     project.dsp("load", "d", "a.csv", status=1)
     may_answer.set()
-    eventually(lambda: overview(declaration(project)).incidents[0].told == ["ops"])
+    eventually(lambda: alert_overview(declaration(project)).incidents[0].told == ["ops"])
     assert [call.json["title"] for call in server.calls] == ["d: a file was rejected"]

@@ -7,7 +7,7 @@ from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 from redis import Redis
 
-from dataset_platform.orchestration.celery_launcher import pulse_key
+from dataset_platform.orchestration.celery_launcher import heartbeat_key
 from dataset_platform.orchestration.dead_runs import end_dead_runs
 from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform_tests.deploy.stack import DEPLOY
@@ -33,7 +33,7 @@ def run_of(instance, task, status, is_taken, is_alive):
     if is_taken:
         backend.store_result(task, None, "STARTED")
     if is_alive:
-        backend.client.set(pulse_key(run.run_id), 1)
+        backend.client.set(heartbeat_key(run.run_id), 1)
     return run
 
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform_tests.deploy.stack import WORKERS, Stack
 from dataset_platform_tests.dev import eventually
 from dataset_platform_tests.servers.processes import HOST, server_folder
@@ -93,7 +93,7 @@ def test_twenty_datasets_land_once_behind_the_proxy_while_a_worker_is_killed(pro
         return instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus[status]], **filters))
 
     def has_loaded(name):
-        return History(lake / name).latest_change_id()
+        return ReportStore(lake / name).latest_change_id()
 
     lake = ProjectConfig(project.root).lake
     doomed = stack.graphql("olga", LAUNCH, id="killed")["run"]["id"]

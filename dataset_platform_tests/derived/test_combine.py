@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from dataset_platform import ConfigError
-from dataset_platform.sources.derived.combine.grouping import groups_of
+from dataset_platform.sources.derived.combine.grouping import connected_components
 
 PREPARED = {"email": {"prepare": ["email"]}, "phone": {"prepare": [{"phone": "FR"}]}}
 
@@ -155,12 +155,12 @@ def test_groups_are_those_that_a_plain_search_finds(links):
     for a, b in pairs:
         joined = groups[a] | groups[b]
         groups = [joined if n in joined else group for n, group in enumerate(groups)]
-    assert groups_of(300, pl.DataFrame(pairs, orient="row")).to_list() == list(map(min, groups))
+    assert connected_components(300, pl.DataFrame(pairs, orient="row")).to_list() == list(map(min, groups))
 
 
 def test_a_long_chain_is_one_group():
     order = pl.int_range(200_000, eager=True).shuffle(seed=1)
-    assert groups_of(200_000, pl.DataFrame({"a": order[1:], "b": order[:-1]})).unique().to_list() == [0]
+    assert connected_components(200_000, pl.DataFrame({"a": order[1:], "b": order[:-1]})).unique().to_list() == [0]
 
 
 def test_declared_types_and_defaults_apply_before_filter_and_order_and_steps_spare_numbers(combine):

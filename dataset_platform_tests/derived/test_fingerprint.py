@@ -4,9 +4,9 @@ import typing
 
 import pytest
 
-from dataset_platform.config.dataset import Derived
+from dataset_platform.config.dataset import AnyDerivedSource
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.sources.derived.fingerprint import SOURCE_FIELDS, scope_of
+from dataset_platform.sources.derived.fingerprint import SOURCE_FIELDS, source_fingerprint
 
 AS_RELEASED = {
     "3a9a0ae8cbb2936d": r"""
@@ -58,9 +58,9 @@ def test_a_fingerprint_is_the_one_that_version_0_3_0_stored(project, fingerprint
     project.write(".env", "K=0123456789abcdef0123456789abcdef0123")
     project.write("code.py", "def build(d): return d")
     project.other("e").declare(AS_RELEASED[fingerprint])
-    assert scope_of(ProjectConfig(project.root).dataset("e")) == fingerprint
+    assert source_fingerprint(ProjectConfig(project.root).dataset("e")) == fingerprint
 
 
 def test_every_setting_that_decides_the_rows_is_in_the_fingerprint():
-    settings = {name for source in typing.get_args(Derived) for name in source.model_fields}
+    settings = {name for source in typing.get_args(AnyDerivedSource) for name in source.model_fields}
     assert settings - set(SOURCE_FIELDS) == {"watch"}

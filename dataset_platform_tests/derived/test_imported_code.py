@@ -18,7 +18,7 @@ def scaled(project, derive):
 
 def is_due(sandbox):
     dataset = ProjectConfig(sandbox.root).dataset(sandbox.id)
-    return standing.Standing(dataset, Snapshot(dataset.table_folder)).is_due({})
+    return standing.UpstreamStatus(dataset, Snapshot(dataset.table_folder)).is_due({})
 
 
 def test_a_change_in_an_imported_file_rebuilds_the_table(project, scaled):
@@ -32,7 +32,9 @@ def test_a_change_in_an_imported_file_rebuilds_the_table(project, scaled):
 
 def test_a_table_whose_fingerprint_lacks_the_imports_is_not_rebuilt(project, scaled, monkeypatch):
     with monkeypatch.context() as released:
-        released.setattr(standing, "scope_of", lambda dataset, **_: fingerprint.scope_of(dataset, with_imports=False))
+        released.setattr(
+            standing, "scope_of", lambda dataset, **_: fingerprint.source_fingerprint(dataset, with_imports=False)
+        )
         scaled.refreshes()
     assert not is_due(scaled)
     project.loads({"b.csv": "k,n\ny,1\n"})

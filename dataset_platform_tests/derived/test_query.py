@@ -6,8 +6,8 @@ import pytest
 
 from dataset_platform import ConfigError, open_project
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.sources.derived.engine import engine, rows_of
-from dataset_platform.sources.derived.lineage import lineage_of
+from dataset_platform.sources.derived.engine import open_sandbox, query_batches
+from dataset_platform.sources.derived.lineage import column_lineage
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -66,13 +66,13 @@ def test_validation_refuses_what_is_not_a_query_over_other_datasets(project, der
 @pytest.mark.parametrize("sql", ["from read_text('{0}')", "from glob('{0}')", "from '{0}'", "copy (select 1) to '{0}'"])
 def test_the_engine_itself_reaches_no_file(project, sql):
     secret = project.write("secret.csv", "a\n1\n")
-    with pytest.raises(Exception, match="disabled by configuration"), engine(None, "UTC", "It") as database:
+    with pytest.raises(Exception, match="disabled by configuration"), open_sandbox(None, "UTC", "It") as database:
         database.execute(sql.format(secret)).fetchall()
 
 
 def test_a_query_that_exceeds_its_memory_goes_to_the_disk(tmp_path):
-    with engine(tmp_path, "UTC", "It", memory="120MB") as database:
-        rows = rows_of(database, "select md5(n::varchar) as h from range(4000000) t(n) order by h")
+    with open_sandbox(tmp_path, "UTC", "It", memory="120MB") as database:
+        rows = query_batches(database, "select md5(n::varchar) as h from range(4000000) t(n) order by h")
         assert rows.read_next_batch()["h"][0].as_py().startswith("00000")
         assert any(path.is_file() for path in tmp_path.rglob("*"))
 
@@ -112,7 +112,7 @@ def test_lineage_comes_from_the_sql_and_is_left_out_where_unsure(project, derive
     project.loads("id,email\n1,a\n")
     e = derive(sql)
     e.refreshes()
-    lineage = lineage_of(ProjectConfig(project.root).dataset("e"), Snapshot(e.table).columns)
+    lineage = column_lineage(ProjectConfig(project.root).dataset("e"), Snapshot(e.table).columns)
     assert {n: (" ".join(sorted(c for _, c in o.columns)), o.is_copy) for n, o in lineage.items()} == expected
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.store import delta_log, draft
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.workspace import Workspace
 
 WINDOW = 7
@@ -50,8 +50,8 @@ class Model:
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_history_ends_as_the_model_does(project, monkeypatch, wait, seed):
-    monkeypatch.setattr(draft, "FILE_BYTES", 200)
-    monkeypatch.setattr(delta_log, "CHECKPOINT_EVERY", 5)
+    monkeypatch.setattr(draft, "TARGET_FILE_BYTES", 200)
+    monkeypatch.setattr(delta_log, "CHECKPOINT_INTERVAL", 5)
     project.declare(load={"mode": "append", "key": "id"})
     chance, model, dataset = random.Random(seed), Model(), project.dataset
 
@@ -72,8 +72,8 @@ def test_a_random_history_ends_as_the_model_does(project, monkeypatch, wait, see
         with monkeypatch.context() as patch:
             patch.setattr(delta_log, "commit", dying)
             patch.setattr(Transaction, "_stop", lambda *_: None)
-            patch.setattr(History, "file", lambda _, report, workspace: Workspace.release(workspace))
-            patch.setattr(History, "recover", lambda _: None)
+            patch.setattr(ReportStore, "save", lambda _, report, workspace: Workspace.release(workspace))
+            patch.setattr(ReportStore, "recover", lambda _: None)
             try:
                 action()
             except Crash:

@@ -8,7 +8,7 @@ from datetime import date
 import polars as pl
 import pytest
 
-from dataset_platform.lifecycle.text_search import alternatives_of
+from dataset_platform.lifecycle.text_search import required_words
 from dataset_platform_tests.lifecycle.test_erasure_crashes import derive, problems
 from dataset_platform_tests.workbooks import workbook
 
@@ -211,7 +211,7 @@ def test_a_file_name_with_the_value_is_reported_without_being_recorded(project):
     ],
 )
 def test_text_is_ruled_out_only_by_words_that_every_matching_row_must_have(where, alternatives):
-    assert alternatives_of(where, {"day"}) == alternatives
+    assert required_words(where, {"day"}) == alternatives
 
 
 def test_an_unreadable_row_of_someone_who_shares_one_value_of_the_condition_stays(project):

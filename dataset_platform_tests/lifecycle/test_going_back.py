@@ -5,7 +5,7 @@ import pytest
 from dataset_platform import PlatformError
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.lifecycle import change, going_back
-from dataset_platform.loading.request import Request
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.store.report import Trigger
 
 
@@ -66,10 +66,10 @@ def test_a_change_is_shown_first_and_made_only_on_the_table_that_was_shown(proje
     project.loads({"b.csv": "id,v\n2,x\n"})
     shown = project.dsp("undo", "d", status=2)
     assert all(words in shown for words in ("load b.csv", "2 before, 1 after", "Batches that leave: 2", "leave: v"))
-    dataset, request = ProjectConfig(project.root).dataset("d"), Request(Trigger(kind="cli", name="x"))
-    planned = change.plan(dataset, request, going_back.undo())
+    dataset, request = ProjectConfig(project.root).dataset("d"), LoadRequest(Trigger(kind="cli", name="x"))
+    planned = change.plan_change(dataset, request, going_back.undo())
     project.loads({"c.csv": "id\n3\n"})
-    assert "has changed" in error(change.carry_out(dataset, request, going_back.undo(), planned))
+    assert "has changed" in error(change.apply_change(dataset, request, going_back.undo(), planned))
 
 
 def test_batches_are_deleted_unless_upserts_mixed_them(project):

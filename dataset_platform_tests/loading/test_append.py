@@ -84,9 +84,9 @@ def test_a_bad_file_does_not_hold_back_the_others(project):
 
 
 def test_a_file_bigger_than_every_buffer_loads_whole_or_not_at_all(project, monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 20_000)
-    monkeypatch.setattr(spool, "MOST_IN_MEMORY", 50_000)
-    monkeypatch.setattr(draft, "FILE_BYTES", 100_000)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 20_000)
+    monkeypatch.setattr(spool, "MAX_MEMORY_BYTES", 50_000)
+    monkeypatch.setattr(draft, "TARGET_FILE_BYTES", 100_000)
     project.declare(columns={"id": {"unique": True}})
     content = "id\n" + "".join(f"{n}\n" for n in range(50_000))
     project.refuses(content + "7\n")
@@ -133,8 +133,8 @@ def test_a_hash_that_was_started_early_counts_only_for_the_same_bytes(project, m
 
 @pytest.mark.parametrize("file_bytes", [1, 2**20])
 def test_rows_are_stored_although_no_column_has_a_value_yet(project, monkeypatch, file_bytes):
-    monkeypatch.setattr("dataset_platform.readers.json_lines.MOST_PARSED", 1)
-    monkeypatch.setattr("dataset_platform.store.draft.FILE_BYTES", file_bytes)
+    monkeypatch.setattr("dataset_platform.readers.json_lines.MAX_CHUNK_CHARACTERS", 1)
+    monkeypatch.setattr("dataset_platform.store.draft.TARGET_FILE_BYTES", file_bytes)
     project.loads({"a.jsonl": '{"a":null}\n' * 3})
     assert project.rows() == [(None,)] * 3
     project.assert_consistent()

@@ -12,8 +12,8 @@ import polars as pl
 import pytest
 
 from dataset_platform.errors import ConfigError
-from dataset_platform.loading.blocklist.hashing import Hasher, canonical_text
-from dataset_platform.store.draft import Draft
+from dataset_platform.loading.blocklist.hashing import SaltedHasher, canonical_text
+from dataset_platform.store.draft import PendingCommit
 from dataset_platform_tests.projects import holds
 from dataset_platform_tests.server.callers import client_of, new_key, upload
 from dataset_platform_tests.store.test_object_storage import lake  # noqa: F401
@@ -240,15 +240,15 @@ def test_a_derived_dataset_skips_what_was_erased_from_it(project):
 def test_a_load_that_the_erasure_overtakes_starts_again(project, lake, monkeypatch):  # noqa: F811
     """As when a load's lease has run out."""
     project.loads(FIRST)
-    monkeypatch.setattr("dataset_platform.loading.transaction.Transaction.turn", lambda _: nullcontext())
-    commit = Draft.commit
+    monkeypatch.setattr("dataset_platform.loading.transaction.Transaction.writer_lock", lambda _: nullcontext())
+    commit = PendingCommit.commit
 
     def erase_first(draft, *arguments, **options):
-        monkeypatch.setattr(Draft, "commit", commit)
+        monkeypatch.setattr(PendingCommit, "commit", commit)
         project.dataset.erase(IS_JO)
         commit(draft, *arguments, **options)
 
-    monkeypatch.setattr(Draft, "commit", erase_first)
+    monkeypatch.setattr(PendingCommit, "commit", erase_first)
     assert project.loads({"b.csv": NEXT}).rows.blocked == 1
     assert [path.name for path in lake.rglob("*") if path.is_file() and holds(path.read_bytes(), JO)] == []
     assert project.dataset.reload().ok
@@ -301,7 +301,9 @@ def test_the_stored_hashes_never_change():
         pl.Series(["é"]),
     ]
     message = "salt:1:7:3:1.5:9:0.0000001:10:2020-01-31:26:2020-01-31 10:00:00.000000:4:true:2:é"
-    assert Hasher("salt").hashes(list(map(canonical_text, columns))).item() == sha256(message.encode()).hexdigest()
+    assert (
+        SaltedHasher("salt").hashes(list(map(canonical_text, columns))).item() == sha256(message.encode()).hexdigest()
+    )
 
 
 @pytest.mark.parametrize("content", [f"id,email\n7,{JO}\nx,{CY}\n", f"email\n{JO}\n{CY}\n"], ids=["value", "header"])

@@ -11,8 +11,8 @@ import pytest
 
 from dataset_platform import ConfigError
 from dataset_platform.errors import PlatformError
-from dataset_platform.readers.pulled import removal_header
-from dataset_platform.sources.pulls.outlet import Field
+from dataset_platform.readers.pulled import tombstone_header
+from dataset_platform.sources.pulls.outlet import SourceColumn
 from dataset_platform.sources.sql import connector
 from dataset_platform.store import draft
 from dataset_platform_tests.lifecycle.test_going_back import error
@@ -260,8 +260,8 @@ def test_with_a_cursor_only_a_full_refresh_closes_and_it_keeps_the_history(proje
 def test_removals_and_mirrors_close_versions(project, monkeypatch):
     def pull(rows, is_mirror=False):
         def deliver(access, source, ask, outlet):
-            assert ask.with_removals
-            outlet.start([Field("id"), Field("v"), Field(removal_header("id"))])
+            assert ask.include_tombstones
+            outlet.start([SourceColumn("id"), SourceColumn("v"), SourceColumn(tombstone_header("id"))])
             outlet.write(list(zip(*rows, strict=True)))
             outlet.is_mirror = is_mirror
 
@@ -295,7 +295,7 @@ def versions_of(model):
 @pytest.mark.parametrize("kind", ["updated_at", "dated", "snapshots"])
 @pytest.mark.parametrize("seed", range(2))
 def test_random_deliveries_with_undo_and_reload_equal_a_model(project, monkeypatch, kind, seed):
-    monkeypatch.setattr(draft, "FILE_BYTES", 400)
+    monkeypatch.setattr(draft, "TARGET_FILE_BYTES", 400)
     declare(project, DATED, close_missing=kind == "snapshots", updated_at="seen" if kind == "updated_at" else None)
     chance, model, today, earlier = random.Random(seed), {}, 1, []
     for _ in range(9):

@@ -109,7 +109,7 @@ def test_a_keyed_mode_needs_a_key(project):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_upserts_over_many_data_files_equal_a_dictionary(project, monkeypatch, seed):
-    monkeypatch.setattr(draft, "FILE_BYTES", 400)
+    monkeypatch.setattr(draft, "TARGET_FILE_BYTES", 400)
     project.declare(load={"key": "id", "updated_at": "seen"})
     chance, model = random.Random(seed), {}
     for _ in range(8):

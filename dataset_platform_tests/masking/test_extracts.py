@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.extract import extract
+from dataset_platform.delivery.extract import extract_dataset
 from dataset_platform.errors import ConfigError
 
 
@@ -13,7 +13,7 @@ def taken(project):
     project.loads("id,email,plan,empty\n3,cy@corp.fr,a,\n4,eve@corp.fr,a,\n")
 
     def take(rule="r", **options) -> pl.DataFrame:
-        result = extract(ProjectConfig(project.root).dataset("d"), rule=rule, **options)
+        result = extract_dataset(ProjectConfig(project.root).dataset("d"), rule=rule, **options)
         rows, again = (pl.concat([pl.DataFrame(schema=result.schema), *result.blocks()]) for _ in range(2))
         assert rows.height == result.row_count and rows.equals(again)
         return rows

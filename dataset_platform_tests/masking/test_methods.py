@@ -8,16 +8,16 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from dataset_platform.config.masking import KINDS, MaskingRule
+from dataset_platform.config.masking import FAKE_KINDS, MaskingRule
 from dataset_platform.conform.masking.masker import Masker
-from dataset_platform.conform.masking.table import Table
+from dataset_platform.conform.masking.table import ClassifiedTable
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.schema.dtypes import type_holding
+from dataset_platform.schema.dtypes import column_type_of
 
 
 def masked(rows, columns, secret=b"k" * 32, **facts) -> pl.DataFrame:
     rows = pl.DataFrame(rows)
-    table = Table("t", {name: type_holding(dtype) for name, dtype in rows.schema.items()}, **facts)
+    table = ClassifiedTable("t", {name: column_type_of(dtype) for name, dtype in rows.schema.items()}, **facts)
     result = Masker("r", MaskingRule(key="${K}", columns=columns), table, secret, None).mask(rows)
     assert result.schema == rows.schema
     return result
@@ -74,7 +74,7 @@ def test_fake_emails_are_unique_and_at_reserved_domains():
     assert all(re.fullmatch(r"[a-z]+\.[a-z]+\.[0-9a-f]{20}@example\.(com|net|org)", email) for email in emails)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", FAKE_KINDS)
 def test_every_kind_of_fake_varies_within_its_length(kind):
     fakes = one(list(map(str, range(50))), {"method": "fake", "kind": kind, "length": 45, "locale": "fr_FR"})
     assert len(set(fakes)) > 25 and max(map(len, fakes)) <= 45

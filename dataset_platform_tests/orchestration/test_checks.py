@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 import time_machine
 
-from dataset_platform.store.workspace import Workspace, sole_writer
+from dataset_platform.store.workspace import Workspace, writer_lock
 
 
 def evaluations(dagster, name):
@@ -83,7 +83,7 @@ def test_the_timer_opens_no_table_until_something_changes(project, dagster, monk
     dagster.tick("freshness")
     opened = []
     monkeypatch.setattr(
-        "dataset_platform.lifecycle.checking.watch_freshness", lambda dataset, _: opened.append(dataset.id) or 0
+        "dataset_platform.lifecycle.checking.monitor_freshness", lambda dataset, _: opened.append(dataset.id) or 0
     )
     dagster.tick("freshness")
     assert opened == []
@@ -98,7 +98,7 @@ def test_a_load_that_hangs_does_not_hide_that_the_table_is_stale(project, dagste
     workspace = Workspace(project.table, hung.id)
     workspace.open(hung.to_bytes())
     wait(2)
-    with sole_writer(project.table):
+    with writer_lock(project.table):
         dagster.tick("freshness")
     workspace.close()
     assert project.dataset.check_results().select("action", "passed").collect().rows()[1:] == [("check", False)]

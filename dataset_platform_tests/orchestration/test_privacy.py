@@ -11,7 +11,7 @@ import pytest
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.loading import privacy
 from dataset_platform.orchestration import metadata
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 
 TALKATIVE = """
 import logging, os, subprocess, sys, warnings
@@ -111,10 +111,10 @@ def test_an_exception_of_our_own_code_brings_no_text_and_no_cause(project, dagst
         except ValueError as error:
             raise (kind(value) if kind is RuntimeError else kind()) from error
 
-    monkeypatch.setattr(metadata, "of_load", fail)
+    monkeypatch.setattr(metadata, "load_metadata", fail)
     project.drop("a.csv", "id\n1\n")
     assert not dagster.run().success
-    monkeypatch.setattr(History, "latest_change_id", lambda _: int(value))
+    monkeypatch.setattr(ReportStore, "latest_change_id", lambda _: int(value))
     dagster.tick_all()
     assert "d: Unexpected ValueError at" in dagster.reasons["outside_loads"]
     assert not dagster.holds(value)
@@ -199,4 +199,4 @@ def test_a_column_that_refers_to_a_personal_one_is_hidden(project, tags, is_show
     patients.loads("code\nA1\n")
     project.declare(show_values=True, checks=[{"column": "code", "references": "patients.code"}])
     (error,) = project.load("n,code\n1,SECRET\n").all_errors()
-    assert ("SECRET" in privacy.words(ProjectConfig(project.root).dataset("d"), error)) == is_shown
+    assert ("SECRET" in privacy.redacted_text(ProjectConfig(project.root).dataset("d"), error)) == is_shown

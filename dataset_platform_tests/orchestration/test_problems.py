@@ -11,7 +11,7 @@ from dataset_platform.config.automations import automations_of
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.loading import intake
 from dataset_platform.store import heartbeats
-from dataset_platform.store.audit import events
+from dataset_platform.store.audit import read_audit_events
 from dataset_platform_tests.orchestration.conftest import Dagster
 
 
@@ -173,7 +173,7 @@ def test_every_sensor_and_schedule_leaves_the_heartbeat_that_status_looks_for(pr
     project.declare(source={"connection": "inbox", "watch": True}, schedule="@hourly", sinks={"s": {"connection": "c"}})
     project.other("e").declare(source={"type": "query", "sql": "select * from d"})
     config, definitions = ProjectConfig(project.root), dagster.definitions
-    config.check()
+    config.validate()
     dagster.tick_all()
     repository = definitions.get_repository_def()
     for schedule in repository.schedule_defs:
@@ -214,7 +214,7 @@ def test_only_a_confirmed_force_passes_the_guard_against_shrinking(project, dags
         project.declare(source={"settle_seconds": 60}, load={"mode": "replace"})
     assert dagster.run(force=True, confirm="d").success
     assert (len(project.rows()), dagster.check().passed) == (20, True)
-    assert [event.details["force"] for event in events(project.root / "lake")] == [True]
+    assert [event.details["force"] for event in read_audit_events(project.root / "lake")] == [True]
 
 
 def test_a_confirmed_force_does_not_bring_back_a_refusal_that_a_good_file_has_superseded(project, dagster):

@@ -15,16 +15,16 @@ def plan(project, base=None):
     return plan_against_tables(config) if base is None else plan_against_ref(config, base)
 
 
-def of(planned, dataset_id="d"):
+def changes_of(planned, dataset_id="d"):
     return next(each for each in planned.datasets if each.id == dataset_id)
 
 
 def effects(planned, dataset_id="d"):
-    return [(each.kind, each.level) for each in of(planned, dataset_id).effects]
+    return [(each.kind, each.level) for each in changes_of(planned, dataset_id).effects]
 
 
-def said(planned, dataset_id="d"):
-    return "\n".join(each.message for each in of(planned, dataset_id).effects)
+def messages(planned, dataset_id="d"):
+    return "\n".join(each.message for each in changes_of(planned, dataset_id).effects)
 
 
 def commit(folder):

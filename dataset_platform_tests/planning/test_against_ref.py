@@ -3,9 +3,9 @@ import yaml
 from markdown_it import MarkdownIt
 
 from dataset_platform.errors import ConfigError
-from dataset_platform.planning.markdown import as_markdown
-from dataset_platform.planning.text import as_text
-from dataset_platform_tests.planning.plans import commit, effects, of, plan, said
+from dataset_platform.planning.markdown import plan_as_markdown
+from dataset_platform.planning.text import plan_as_text
+from dataset_platform_tests.planning.plans import changes_of, commit, effects, messages, plan
 
 KEY = {"load": {"key": ["code"]}}
 
@@ -59,11 +59,11 @@ def test_platform_yaml_changes_datasets_without_storage_or_secrets(project):
     commit(project.root)
     write(url="postgresql://u:hunter2@127.0.0.1:1/b", password="hunter3")
     planned = plan(project, "HEAD")
-    assert (effects(planned), of(planned).downstream, planned.unchanged) == ([("source", "blocks")], ["m"], 1)
-    assert list(map(str, of(planned, "m").settings)) == ["masking.r.limit: 1 -> 2"]
-    assert {"connections.erp.url", "masking.r.limit"} < {each.key for each in of(planned, "sent").settings}
-    assert "connections.erp.url: changed (not shown)" in as_text(planned)
-    assert "hunter" not in as_text(planned) + as_markdown(planned) + planned.model_dump_json()
+    assert (effects(planned), changes_of(planned).downstream, planned.unchanged) == ([("source", "blocks")], ["m"], 1)
+    assert list(map(str, changes_of(planned, "m").settings)) == ["masking.r.limit: 1 -> 2"]
+    assert {"connections.erp.url", "masking.r.limit"} < {each.key for each in changes_of(planned, "sent").settings}
+    assert "connections.erp.url: changed (not shown)" in plan_as_text(planned)
+    assert "hunter" not in plan_as_text(planned) + plan_as_markdown(planned) + planned.model_dump_json()
     project.write("platform.yaml", (project.root / "platform.yaml").read_text().replace("UNSET_LAKE", "OTHER"))
     assert "starts empty" in plan(project, "HEAD").project.effects[0].message
 
@@ -81,8 +81,8 @@ def test_code_that_a_function_imports_and_layouts_outside_the_project_count(proj
     project.write("rates/euro.py", "RATE = 2\n")
     project.write("../layout.csv", layout.format(3))
     planned = plan(project, "HEAD")
-    assert "source.format.layout" in said(planned)
-    assert [each.key for each in of(planned, "p").settings] == ["code of rates/euro.py"]
+    assert "source.format.layout" in messages(planned)
+    assert [each.key for each in changes_of(planned, "p").settings] == ["code of rates/euro.py"]
 
 
 def test_moved_renamed_removed_and_new_files_are_told_apart(project):
@@ -97,7 +97,7 @@ def test_moved_renamed_removed_and_new_files_are_told_apart(project):
     planned = plan(project, "HEAD")
     statuses = {each.id: each.status for each in planned.datasets}
     assert statuses == {"d": "moved", "orders": "renamed", "gone": "orphaned", "fresh": "new"}
-    assert "dsp rename old orders" in said(planned, "orders")
+    assert "dsp rename old orders" in messages(planned, "orders")
 
 
 def test_grants_and_inherited_sensitivity_are_listed(project):
@@ -113,7 +113,7 @@ def test_grants_and_inherited_sensitivity_are_listed(project):
         "Added: for bands, pay counts as internal. Reason: Totals",
         "Removed: space hr may not publish through links.",
     ]
-    assert "falls from restricted to internal" in said(planned, "bands")
+    assert "falls from restricted to internal" in messages(planned, "bands")
 
 
 @pytest.mark.parametrize("name", ["platform.yaml", "datasets/d.yaml", "grants.yaml"])
@@ -123,14 +123,14 @@ def test_a_base_with_invalid_yaml_does_not_stop_its_mending(project, name):
     project.write(name, "")
     planned = plan(project, "HEAD")
     assert planned.status == "success"
-    assert "not valid at the base" in as_text(planned)
+    assert "not valid at the base" in plan_as_text(planned)
 
 
 def test_everything_is_new_if_the_base_lacks_the_project(project):
     project.root.rename(project.root.with_name("elsewhere"))
     commit(project.root.parent)
     project.root.with_name("elsewhere").rename(project.root)
-    assert of(plan(project, "HEAD")).status == "new"
+    assert changes_of(plan(project, "HEAD")).status == "new"
 
 
 def test_a_wrong_ref_or_no_repository_is_wrong_usage(project, monkeypatch):
@@ -149,7 +149,7 @@ def test_users_text_stays_text_in_markdown(project):
     project.declare(description=text)
     project.write("datasets/@team `x`/e.yaml", "")
     project.write("grants.yaml", yaml.safe_dump({"grants": [{"space": "s", "dataset": "d", "reason": text}]}))
-    blocks = MarkdownIt("commonmark").parse(as_markdown(plan(project, "HEAD")))
+    blocks = MarkdownIt("commonmark").parse(plan_as_markdown(plan(project, "HEAD")))
     spans = [span for block in blocks for span in block.children or ()]
     assert {span.type for span in spans} == {"text", "code_inline", "strong_open", "strong_close"}
     assert sum("@team" in span.content for span in spans if span.type == "code_inline") == 3
@@ -162,6 +162,6 @@ def test_a_long_plan_fits_a_comment_and_keeps_what_blocks(project):
     for number in range(90):
         project.other(f"n{number}").declare(description="語" * 400)
     project.other("z").declare(load={"mode": "history", "key": ["id"]})
-    markdown = as_markdown(plan(project, "HEAD"))
+    markdown = plan_as_markdown(plan(project, "HEAD"))
     assert 50_000 < len(markdown.encode()) <= 60_000
     assert "Cannot be applied" in markdown and "Left out for length" in markdown

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from dataset_platform.planning.markdown import as_markdown
-from dataset_platform.planning.text import as_text
-from dataset_platform_tests.planning.plans import effects, of, plan, said
+from dataset_platform.planning.markdown import plan_as_markdown
+from dataset_platform.planning.text import plan_as_text
+from dataset_platform_tests.planning.plans import changes_of, effects, messages, plan
 from dataset_platform_tests.projects import REPOSITORY, Sandbox
 
 STORED = "id,code,price\n1,Ab,2.75\n2,Ab,3\n"
@@ -49,7 +49,7 @@ def test_a_plan_blocks_exactly_when_the_next_load_fails_and_changes_nothing(proj
     files = contents(project)
     planned = plan(project)
     assert contents(project) == files
-    assert (of(planned).status, effects(planned)) == ("changed", expected)
+    assert (changes_of(planned).status, effects(planned)) == ("changed", expected)
     assert project.load({"b.csv": "id,code,price\n3,Ab,4\n"}).ok == (planned.status == "success")
 
 
@@ -65,7 +65,7 @@ def test_a_replace_dataset_fails_on_a_lossy_type_only_while_nothing_is_new(proje
     project.declare(load={"mode": "replace"})
     project.loads(STORED)
     project.declare(load={"mode": "replace"}, columns={"price": {"type": "long"}})
-    assert "a load that finds nothing new fails" in said(plan(project))
+    assert "a load that finds nothing new fails" in messages(plan(project))
     assert not project.refresh().ok
 
 
@@ -73,20 +73,20 @@ def test_values_stay_out_of_markdown_and_out_of_any_plan_of_a_sensitive_dataset(
     project.loads(STORED)
     changes = {"columns": {"price": {"type": "long"}}, "checks": [{"column": "code", "pattern": "x"}]}
     project.declare(**changes)
-    assert "2.75" not in as_text(plan(project))
+    assert "2.75" not in plan_as_text(plan(project))
     changes["show_values"] = True
     project.declare(**changes)
-    assert "2.75" not in as_text(plan(project)) and "Dagster will show its values" in said(plan(project))
+    assert "2.75" not in plan_as_text(plan(project)) and "Dagster will show its values" in messages(plan(project))
     project.declare(show_values=True)
     project.loads(STORED, mode="replace", force=True)
     project.declare(**changes)
     planned = plan(project)
-    assert "2.75" in as_text(planned)
-    assert "2.75" not in as_markdown(planned) and "Ab" not in as_markdown(planned)
+    assert "2.75" in plan_as_text(planned)
+    assert "2.75" not in plan_as_markdown(planned) and "Ab" not in plan_as_markdown(planned)
     project.declare(**changes, sensitivity="sensitive")
     planned = plan(project)
-    assert "2.75" not in as_text(planned) + planned.model_dump_json()
-    assert "rises from internal to sensitive" in said(planned)
+    assert "2.75" not in plan_as_text(planned) + planned.model_dump_json()
+    assert "rises from internal to sensitive" in messages(planned)
 
 
 def test_stored_rows_that_break_new_constraints_are_counted_even_after_a_later_load(project):
@@ -94,15 +94,15 @@ def test_stored_rows_that_break_new_constraints_are_counted_even_after_a_later_l
     project.declare(columns={"id": {"unique": True}, "code": {"nullable": False, "max_length": 2}})
     project.loads({"b.csv": "id,code\n2,a\n"})
     planned = plan(project)
-    assert [(each.column, each.rows) for each in of(planned).effects] == [("code", 2), ("code", 1), ("id", 2)]
-    assert (planned.status, of(planned).status) == ("success", "unchanged")
+    assert [(each.column, each.rows) for each in changes_of(planned).effects] == [("code", 2), ("code", 1), ("id", 2)]
+    assert (planned.status, changes_of(planned).status) == ("success", "unchanged")
 
 
 def test_a_new_retention_deletes_the_rows_that_the_plan_counted(project):
     project.loads({"a.csv": "id\n1\n2\n", "b.csv": "id\n3\n", "c.csv": "id\n4\n"})
     project.declare(keep={"batches": 1})
     project.refreshes()
-    assert [(each.kind, each.rows) for each in of(plan(project)).effects] == [("retention", 3)]
+    assert [(each.kind, each.rows) for each in changes_of(plan(project)).effects] == [("retention", 3)]
     project.dataset.maintain()
     assert project.rows() == [(4,)]
     assert plan(project).datasets == []
@@ -112,7 +112,7 @@ def test_other_parsing_calls_for_a_reload_until_there_has_been_one(project):
     project.loads(STORED)
     project.write("platform.yaml", "defaults: {source: {format: {null_values: [Ab]}}}")
     project.loads({"b.csv": "id\n3\n"})
-    assert "1 batch stay as they were read, by other source.format.null_values" in said(plan(project))
+    assert "1 batch stay as they were read, by other source.format.null_values" in messages(plan(project))
     project.dataset.reload()
     assert plan(project).datasets == []
 
@@ -123,14 +123,14 @@ def test_a_changed_layout_file_calls_for_a_reload(project):
     project.loads({"a.txt": "wxyz\n"})
     assert plan(project).datasets == []
     project.write("layout.csv", "COLUMN,START_POSITION,END_POSITION,TYPE\nA,1,1,ALPHANUMERIC\nB,2,4,ALPHANUMERIC\n")
-    assert "source.format.layout" in said(plan(project))
+    assert "source.format.layout" in messages(plan(project))
 
 
 def test_long_durations_are_read_back_from_a_report(project):
     project.declare(keep={"age": "2y", "undo": "9999w"}, checks=[{"freshness": "3y"}])
     project.loads(STORED)
     project.declare(keep={"age": "1y", "undo": "9999w"}, checks=[{"freshness": "3y"}])
-    assert list(map(str, of(plan(project)).settings)) == ["keep.age: 2y -> 1y"]
+    assert list(map(str, changes_of(plan(project)).settings)) == ["keep.age: 2y -> 1y"]
 
 
 def test_the_options_of_one_load_are_no_change(project):
@@ -156,7 +156,7 @@ def test_a_cursor_whose_source_changed_is_judged_without_asking_the_source(proje
     project.connect(type="sql", url="sqlite:///erp.db")
     project.pulls("sql", dataset, table="t", cursor="id")
     project.refreshes()
-    assert (of(plan(project)).status, effects(plan(project))) == ("unchanged", [("trigger", "warns")])
+    assert (changes_of(plan(project)).status, effects(plan(project))) == ("unchanged", [("trigger", "warns")])
     project.connect(type="sql", url="sqlite:///other.db")
     assert effects(plan(project)) == [("source", level), ("trigger", "warns")]
     (project.root / "erp.db").rename(project.root / "other.db")
@@ -168,11 +168,11 @@ def test_a_changed_query_is_tried_and_its_readers_are_listed(project):
     total, last = project.other("total"), project.other("last")
     total.declare(source={"type": "query", "sql": "select sum(price) as n from d"})
     last.declare(source={"type": "query", "sql": "select * from total"})
-    assert "leaves 1 row" in said(plan(project), "total")
+    assert "leaves 1 row" in messages(plan(project), "total")
     total.refreshes()
     total.declare(source={"type": "query", "sql": "select sum(prise) as n from d"})
     planned = plan(project)
-    assert (effects(planned, "total")[0], of(planned, "total").downstream) == (("load", "blocks"), ["last"])
+    assert (effects(planned, "total")[0], changes_of(planned, "total").downstream) == (("load", "blocks"), ["last"])
     assert not total.refresh().ok
 
 
@@ -209,5 +209,5 @@ def test_a_renamed_file_leaves_an_orphan_and_an_unreadable_table_stops_no_other(
     (project.root / "datasets/d.yaml").rename(project.root / "datasets/e.yaml")
     planned = plan(project)
     assert {each.id: each.status for each in planned.datasets} == {"broken": "unreadable", "d": "orphaned", "e": "new"}
-    assert "dsp rename d e" in said(planned)
+    assert "dsp rename d e" in messages(planned)
     assert planned.status == "failure"

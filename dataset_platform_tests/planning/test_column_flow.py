@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from dataset_platform_tests.planning.plans import commit, effects, of, plan, said
+from dataset_platform_tests.planning.plans import changes_of, commit, effects, messages, plan
 
 SILVER = "select id, amount, day from d"
 RENAMED = "select id, amount as amt, day from d"
@@ -52,7 +52,7 @@ def test_a_rename_breaks_a_query_two_levels_down(project, planner, middle):
     declare(project, "s", RENAMED)
     broken = planned()
     assert blocked(broken) == ["gold"]
-    assert "Once the columns of m have changed" in said(broken, "gold") and "amount" in said(broken, "gold")
+    assert "Once the columns of m have changed" in messages(broken, "gold") and "amount" in messages(broken, "gold")
     declare(project, "gold", "select sum(amt) as t from m")
     assert planned().status == "success"
 
@@ -73,7 +73,7 @@ def test_a_name_counts_only_where_it_is_the_lost_column(project):
     declare(project, "s", RENAMED)
     planned = plan(project, "HEAD")
     assert blocked(planned) == ["broken"]
-    assert "It names s.amount, which will be gone" in said(planned, "broken")
+    assert "It names s.amount, which will be gone" in messages(planned, "broken")
 
 
 def test_a_new_type_breaks_a_query(project, planner):
@@ -92,7 +92,7 @@ def test_a_column_that_loses_its_header_is_missed_unless_its_reader_follows(proj
     planned = planner(s="from d", gold="select sum(amount) as t from s")
     project.declare(columns={"amt": {"from": "amount"}})
     assert blocked(planned()) == ["gold"]
-    assert "s.amount, which will have no value in new rows" in said(planned(), "gold")
+    assert "s.amount, which will have no value in new rows" in messages(planned(), "gold")
     declare(project, "gold", "select sum(coalesce(amt, amount)) as t from s")
     assert planned().status == "success"
 
@@ -126,12 +126,12 @@ def test_its_own_checks_and_sinks_must_follow_a_rename(project, planner):
 
     planned = planner(s={"source": SILVER, **settings("amount")})
     declare(project, "s", RENAMED, sinks=settings("amount")["sinks"])
-    assert "Sink some uses s.amount, which will be gone" in said(planned(), "s")
+    assert "Sink some uses s.amount, which will be gone" in messages(planned(), "s")
     declare(project, "s", RENAMED, checks=settings("amount")["checks"])
     assert blocked(planned()) == ["s"]
     declare(project, "s", RENAMED, **settings("amt"))
     assert planned().status == "success"
-    assert "Sink all will send no more values of amount" in said(planned(), "s")
+    assert "Sink all will send no more values of amount" in messages(planned(), "s")
 
 
 def test_a_changed_query_of_a_database_is_followed(project):
@@ -147,4 +147,4 @@ def test_a_plan_says_when_a_sink_needs_allow_overwrite(project, planner):
     planned = planner()
     project.declare(load={"key": "id"}, sinks={"out": {"connection": "erp", "mode": "update"}})
     assert ("sink", "blocks") in effects(planned())
-    assert "connections.erp.allow_overwrite" in of(planned()).effects[0].message
+    assert "connections.erp.allow_overwrite" in changes_of(planned()).effects[0].message

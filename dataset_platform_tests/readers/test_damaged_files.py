@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.conform.file import Conformed, Target, conform
+from dataset_platform.conform.file import ConformResult, ConformTarget, conform
 from dataset_platform.conform.spool import Spool
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import formats
-from dataset_platform.readers.content import contents
+from dataset_platform.readers.content import byte_sources
 from dataset_platform_tests.workbooks import workbook
 
 CSV = b'id,name,day\n1,"Doe, Jo",2020-01-31\n2,Al,2020-02-01\n'
@@ -66,9 +66,14 @@ def test_a_corrupted_or_truncated_file_is_read_or_rejected(tmp_path, name):
         data[position : None if attempt % 5 == 0 else position + 1] = chance.randbytes(1)
         path.write_bytes(data)
         try:
-            for content in contents(path, config.source.format):
-                result = Conformed(Spool(tmp_path), Spool(tmp_path))
-                conform(formats.guess(content, config.source.format), Target(config, {}, {}), result, lambda _: None)
+            for content in byte_sources(path, config.source.format):
+                result = ConformResult(Spool(tmp_path), Spool(tmp_path))
+                conform(
+                    formats.read_with_sampled_schema(content, config.source.format),
+                    ConformTarget(config, {}, {}),
+                    result,
+                    lambda _: None,
+                )
         except Rejected:
             rejections += 1
     assert rejections

@@ -2,7 +2,7 @@ import pytest
 
 from dataset_platform.config.source import Format
 from dataset_platform.readers import formats, quoting, text
-from dataset_platform.readers.content import contents
+from dataset_platform.readers.content import byte_sources
 
 CLEAN = [(1, "Lyon", 5), (2, "Nice", 6)]
 
@@ -149,7 +149,7 @@ def test_a_title_that_was_passed_over_is_told(project):
 
 
 def test_records_and_line_numbers_survive_the_cuts_between_pieces(project, monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 37)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 37)
     content = "id,text\r\n" + "".join(f'{n},"a\r\n""{n}"",\r\nb"\r\n' for n in range(100))
     project.loads(content)
     assert project.rows() == [(n, f'a\r\n"{n}",\r\nb') for n in range(100)]
@@ -157,7 +157,7 @@ def test_records_and_line_numbers_survive_the_cuts_between_pieces(project, monke
 
 
 def test_a_quote_left_open_is_refused_at_the_limit_not_at_the_end(project, monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 1000)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 1000)
     monkeypatch.setattr(quoting, "LONGEST_RECORD", 5000)
     unread = b"3,z\n" * 100_000 + b"\xff"
     assert "line 3: a quote opens" in project.refuses(b'a,b\n1,x\n2,"y\n' + unread)
@@ -179,18 +179,18 @@ def test_without_multiline_an_open_quote_ends_with_its_line(project):
 def test_remarks_that_were_passed_over_are_told_wherever_the_pieces_are_cut(project, monkeypatch):
     content = "id,a,b\n" + "".join(f"{n},x,y\n" for n in range(300)) + "\nMade by our ERP\nPage 1,,\n"
     for size in (len(content) - 30, len(content) - 15, 100):
-        monkeypatch.setattr(text, "PIECE", size)
+        monkeypatch.setattr(text, "CHUNK_SIZE", size)
         report = project.loads(content, force=True)
         assert report.rows.inserted == 300
         assert 'line 303: "Made by our ERP" was taken for a remark' in report.files[0].notes[0].message
 
 
 def test_very_long_rows_pass_in_small_blocks_and_the_remarks_below_them_are_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 100)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 100)
     path = tmp_path / "a.csv"
     path.write_text("a,b,c\n" + "".join(f"{n},x,y\n" for n in range(1_000)) + "\n" + "Source: our own survey,,\n" * 9)
-    reading = formats.read(contents(path, Format())[0], Format())
-    blocks = list(reading.blocks())
+    reading = formats.read_file(byte_sources(path, Format())[0], Format())
+    blocks = list(reading.chunks())
     assert [value for block in blocks for value in block.columns[0]] == [*map(str, range(1_000))]
     assert max(len(block.lines) for block in blocks) < 250
     assert [note.count for note in reading.notes] == [9]
@@ -203,7 +203,7 @@ def test_a_totals_row_is_found_although_a_few_other_rows_have_its_gap(project):
 
 @pytest.mark.parametrize("piece", [150, 2**20])
 def test_totals_rows_are_told_by_their_sums_where_many_other_rows_have_their_gap(project, monkeypatch, piece):
-    monkeypatch.setattr(text, "PIECE", piece)
+    monkeypatch.setattr(text, "CHUNK_SIZE", piece)
     rows = "".join(f"s{n},{'tea' * bool(n % 4)},{n}.5\n" for n in range(30))
     both = "shop,item,amount\n" + rows + "Total,,450\n" + rows + "Total,,{}\n" + rows
     for second in (450, 900):
@@ -217,6 +217,6 @@ def test_a_rank_that_is_the_sum_of_those_above_it_makes_no_totals_row(project):
 
 
 def test_what_other_rows_have_is_judged_over_the_whole_file(project, monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 150)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 150)
     full, sparse = "s,tea,1\n" * 40, "s,,1\n" * 40
     assert project.loads(f"shop,item,n\n{full}Total Wine,,77\n{full}{sparse}").rows.inserted == 121

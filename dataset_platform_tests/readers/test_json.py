@@ -72,8 +72,8 @@ def test_numbers_are_exact_and_follow_no_locale(project):
 
 
 def test_late_keys_and_late_fractions_count_at_any_depth(project, monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 2_000)
-    monkeypatch.setattr(json_lines, "MOST_PARSED", 500)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 2_000)
+    monkeypatch.setattr(json_lines, "MAX_CHUNK_CHARACTERS", 500)
     content = lines(*[{"a": 1}] * 200, {"a": 2.5, "b": [True]})["a.jsonl"] + '{"id": 201, "tip": 5}\n'
     project.loads({"a.jsonl": content})
     assert project.types() == {"id": "long", "v": "struct<a:double,b:array<boolean>>", "tip": "long"}

@@ -5,17 +5,17 @@ import random
 import pytest
 
 from dataset_platform.config.source import Format
-from dataset_platform.readers.cells import emptied, has_values
-from dataset_platform.readers.plain_csv import plain_cells
-from dataset_platform.readers.quoting import Dialect
-from dataset_platform.readers.uneven_csv import parse
+from dataset_platform.readers.cells import empty_to_null, has_values
+from dataset_platform.readers.plain_csv import parse_plain_chunk
+from dataset_platform.readers.quoting import CsvDialect
+from dataset_platform.readers.uneven_csv import parse_general
 
 SIGNS = ["a", "é", "x^", "1", " ", "\t", "\u00a0", "\u2003", "\x1f", "\x85", "\ufeff", ",", ";", '"', "\r", "\n", "#"]
 
 
 @pytest.mark.parametrize(("delimiter", "quote"), [(",", '"'), (";", ""), ("\t", '"'), (" ", '"'), ("^", "#")])
 def test_whatever_counts_as_plain_reads_as_it_would_otherwise(delimiter, quote):
-    chance, dialect, settings, taken = random.Random(1), Dialect(delimiter, quote, "", True), Format(), 0
+    chance, dialect, settings, taken = random.Random(1), CsvDialect(delimiter, quote, "", True), Format(), 0
 
     def field():
         text = "".join(chance.choices(SIGNS, [9, 9, 9, 9, *[1] * 13], k=chance.randint(0, 3)))
@@ -24,11 +24,13 @@ def test_whatever_counts_as_plain_reads_as_it_would_otherwise(delimiter, quote):
     for _ in range(1_000):
         widths = chance.choices([1, 2, 3], [1, 20, 1], k=2)
         piece = "".join(delimiter.join(field() for _ in range(n)) + chance.choice(["\n", "\r\n"]) for n in widths)
-        if (cells := plain_cells(piece.encode(), dialect, 2)) is None:
+        if (cells := parse_plain_chunk(piece.encode(), dialect, 2)) is None:
             continue
         taken += 1
-        ((line, records),) = dialect.records([piece], 1)
-        general = parse(records, line, dialect, 2, settings)
-        assert not general.broken, piece
-        assert emptied(cells, settings).filter(has_values(cells)).rows() == [*zip(*general.columns, strict=True)], piece
+        ((line, records),) = dialect.split_records([piece], 1)
+        general = parse_general(records, line, dialect, 2, settings)
+        assert not general.malformed, piece
+        assert empty_to_null(cells, settings).filter(has_values(cells)).rows() == [
+            *zip(*general.columns, strict=True)
+        ], piece
     assert taken > 30

@@ -10,9 +10,9 @@ import pytest
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import formats, json_forms, json_lines, sheets, text
-from dataset_platform.readers.content import contents
-from dataset_platform.readers.json_text import encoded
-from dataset_platform.readers.reading import Scalars
+from dataset_platform.readers.content import byte_sources
+from dataset_platform.readers.json_text import encode_json
+from dataset_platform.readers.reading import JsonScalars
 from dataset_platform_tests.projects import Sandbox
 
 FILES = int(os.environ.get("RANDOM_FILES", "120"))
@@ -52,13 +52,13 @@ def random_lines(chance, keys) -> str:
 def read(path):
     """All that a reading gives, and whether Polars read any of it."""
     try:
-        reading = formats.read(contents(path, Format())[0], Format())
-        blocks = list(reading.blocks())
+        reading = formats.read_file(byte_sources(path, Format())[0], Format())
+        blocks = list(reading.chunks())
     except Rejected as rejection:
         return rejection.findings, False
-    rows = [row for b in blocks for row in zip(b.lines, *(map(encoded, cells) for cells in b.columns), strict=True)]
-    whole = reading.headers, reading.shapes, reading.dialect, rows, [row for block in blocks for row in block.broken]
-    return whole, any(isinstance(cells, Scalars) for block in blocks for cells in block.columns)
+    rows = [row for b in blocks for row in zip(b.lines, *(map(encode_json, cells) for cells in b.columns), strict=True)]
+    whole = reading.headers, reading.shapes, reading.dialect, rows, [row for block in blocks for row in block.malformed]
+    return whole, any(isinstance(cells, JsonScalars) for block in blocks for cells in block.columns)
 
 
 def test_random_json_lines_read_the_same_both_ways(tmp_path, monkeypatch):
@@ -66,11 +66,11 @@ def test_random_json_lines_read_the_same_both_ways(tmp_path, monkeypatch):
     for seed in range(FILES):
         chance = random.Random(seed)
         path.write_bytes(random_lines(chance, chance.sample(KEYS, chance.randint(0, 4))).encode())
-        monkeypatch.setattr(text, "PIECE", chance.choice([240, 2**20]))
-        monkeypatch.setattr(json_lines, "MOST_PARSED", text.PIECE // 4)
-        monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 2**30)
+        monkeypatch.setattr(text, "CHUNK_SIZE", chance.choice([240, 2**20]))
+        monkeypatch.setattr(json_lines, "MAX_CHUNK_CHARACTERS", text.CHUNK_SIZE // 4)
+        monkeypatch.setattr(json_forms, "MIN_CHUNK_BYTES", 2**30)
         expected, _ = read(path)
-        monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 0)
+        monkeypatch.setattr(json_forms, "MIN_CHUNK_BYTES", 0)
         found, is_quick = read(path)
         assert found == expected, seed
         quick += is_quick
@@ -88,12 +88,12 @@ def test_random_json_lines_read_the_same_both_ways(tmp_path, monkeypatch):
     ],
 )
 def test_random_json_lines_load_the_same_both_ways(tmp_path, monkeypatch, settings):
-    monkeypatch.setattr(text, "PIECE", 400)
-    monkeypatch.setattr(json_lines, "MOST_PARSED", 100)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 400)
+    monkeypatch.setattr(json_lines, "MAX_CHUNK_CHARACTERS", 100)
     for seed in range(FILES // 40):
         content, results = random_lines(random.Random(f"{settings}{seed}"), ["a", "b", "c"]), []
         for shortest in (0, 2**30):
-            monkeypatch.setattr(json_forms, "SHORTEST_PIECE", shortest)
+            monkeypatch.setattr(json_forms, "MIN_CHUNK_BYTES", shortest)
             project = Sandbox(tmp_path / f"{seed}-{shortest}")
             project.declare(**settings)
             report = project.load({"a.jsonl": content})

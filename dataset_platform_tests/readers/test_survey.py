@@ -12,11 +12,11 @@ COUNT = 60
 
 @pytest.fixture(autouse=True)
 def short_parts(monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 64)
-    monkeypatch.setattr(json_lines, "MOST_PARSED", 64)
-    monkeypatch.setattr(json_forms, "SHORTEST_PIECE", 0)
-    monkeypatch.setattr(xml_records, "BLOCK_BYTES", -1)
-    monkeypatch.setattr(draft, "FILE_BYTES", 200)
+    monkeypatch.setattr(text, "CHUNK_SIZE", 64)
+    monkeypatch.setattr(json_lines, "MAX_CHUNK_CHARACTERS", 64)
+    monkeypatch.setattr(json_forms, "MIN_CHUNK_BYTES", 0)
+    monkeypatch.setattr(xml_records, "CHUNK_BYTES", -1)
+    monkeypatch.setattr(draft, "TARGET_FILE_BYTES", 200)
 
 
 def lines(last: str) -> dict[str, str]:
@@ -46,7 +46,7 @@ def test_the_last_record_may_bring_a_key_or_a_shape(project, last, column, first
 
 @pytest.mark.parametrize("room", [0, 2**20])
 def test_the_last_element_may_bring_a_child(project, monkeypatch, room):
-    monkeypatch.setattr(survey, "MOST_KEPT_BYTES", room)
+    monkeypatch.setattr(survey, "MAX_CACHED_BYTES", room)
     project.loads(elements("<r><id>99</id><tag>a</tag><tag>b</tag></r>"))
     assert project.rows("id", "tag") == [*((n, None) for n in range(COUNT)), (99, ["a", "b"])]
 
@@ -68,7 +68,7 @@ def test_a_file_that_breaks_late_is_refused_with_its_line(project):
 
 
 def test_a_file_that_keeps_to_its_start_is_parsed_once(project, monkeypatch):
-    passes, records = [], json_lines._Lines.records
-    monkeypatch.setattr(json_lines._Lines, "records", lambda self: passes.append(self) or records(self))
+    passes, records = [], json_lines._JsonLines.records
+    monkeypatch.setattr(json_lines._JsonLines, "records", lambda self: passes.append(self) or records(self))
     project.loads(lines(""))
     assert (len(passes), len(project.rows())) == (1, COUNT)

@@ -27,7 +27,7 @@ def test_records_are_found(project, content, path):
 
 
 def test_attributes_children_and_repeats_become_nested_columns(project, monkeypatch):
-    monkeypatch.setattr(xml_records, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(xml_records, "CHUNK_BYTES", 1)
     first = (
         '<r id="1" zip="a"><zip>01000</zip><d:day>2025-01-31</d:day><tag>x</tag><price>5</price>'
         f'<note>a <b>b</b> &amp; c</note><gone xsi:nil="true"/></r>{" " * 70_000}'

@@ -13,13 +13,13 @@ from fastapi.testclient import TestClient
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.server.app import create_app
-from dataset_platform.server.calls import usages
-from dataset_platform.server.keys import Keys
+from dataset_platform.server.calls import read_key_usage
+from dataset_platform.server.keys import KeyStore
 from dataset_platform.server.running import CONNECTION_OPTIONS
 
 
-def keys_of(project) -> Keys:
-    return Keys(ProjectConfig(project.root))
+def keys_of(project) -> KeyStore:
+    return KeyStore(ProjectConfig(project.root))
 
 
 def new_key(project, *scopes, datasets=None, name=None, **options) -> str:
@@ -59,7 +59,7 @@ def upload(client, files, route="uploads", dataset="d", **params):
 
 def calls_of(project) -> dict[str, int]:
     keys = keys_of(project)
-    used = usages(keys.folder)
+    used = read_key_usage(keys.folder)
     return {key.name: used[key.id].calls for key in keys.all("key") + keys.all("link") if key.id in used}
 
 

@@ -9,7 +9,7 @@ from fastapi.routing import iter_route_contexts
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.lifecycle import moving
-from dataset_platform.loading.request import by_user
+from dataset_platform.loading.request import user_trigger
 from dataset_platform.server.app import create_app
 from dataset_platform_tests.projects import Sandbox, holds
 from dataset_platform_tests.server.callers import bearer, client_of, keys_of, new_key, upload
@@ -122,7 +122,7 @@ def listed(client):
 def test_a_key_follows_a_rename_and_does_not_open_what_takes_the_old_id(project):
     project.loads("a\n1\n")
     client = client_of(project, new_key(project))
-    moving.rename(ProjectConfig(project.root), "d", "e", by_user("cli"))
+    moving.rename_dataset(ProjectConfig(project.root), "d", "e", user_trigger("cli"))
     project.declare()
     project.loads("a\n2\n")
     assert listed(client) == ["e"]
@@ -132,9 +132,9 @@ def test_a_key_follows_a_rename_and_does_not_open_what_takes_the_old_id(project)
 
 def test_a_drop_ends_a_datasets_keys_even_before_its_first_load(project):
     client = client_of(project, new_key(project, "read", "upload"))
-    folder = moving.stored_folder(ProjectConfig(project.root), "d")
+    folder = moving.find_table_folder(ProjectConfig(project.root), "d")
     assert "keys and share links will no longer open it" in moving.describe_drop(folder)
-    moving.drop(folder, by_user("cli"))
+    moving.drop_dataset(folder, user_trigger("cli"))
     project.loads("a\n2\n")
     assert listed(client) == []
     assert upload(client, "a\n3\n").status_code == 404

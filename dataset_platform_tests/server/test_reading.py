@@ -11,7 +11,7 @@ import pytest
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.lifecycle import moving
-from dataset_platform.loading.request import by_user
+from dataset_platform.loading.request import user_trigger
 from dataset_platform_tests.server.callers import bearer, calls_of, client_of, keys_of, new_key
 from dataset_platform_tests.store.test_object_storage import lake  # noqa: F401
 
@@ -101,7 +101,7 @@ def test_a_page_does_not_open_an_old_version_of_another_table_that_took_the_id(p
     client = client_of(project, new_key(project, datasets=["d", "e"]))
     link = client.get("/datasets/d/rows?limit=1").json()["next"]
     for old, new in ("df", "ed"):
-        moving.rename(ProjectConfig(project.root), old, new, by_user("cli"))
+        moving.rename_dataset(ProjectConfig(project.root), old, new, user_trigger("cli"))
     assert client.get(link).status_code == 410
 
 

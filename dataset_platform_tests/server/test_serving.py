@@ -84,7 +84,7 @@ def test_a_port_in_use_is_told(project):
 def test_racing_counters_lose_no_call_and_keep_what_they_could_not_save(project, monkeypatch):
     new_key(project, name="k")
     folder, (key,) = keys_of(project).folder, keys_of(project).all("key")
-    counters = [calls.Counter() for _ in range(3)]
+    counters = [calls.UsageCounter() for _ in range(3)]
 
     def call(number):
         counters[number % 3].count(folder, key.id)

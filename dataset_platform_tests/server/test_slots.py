@@ -5,7 +5,7 @@ import pytest
 from fastapi import HTTPException
 
 from dataset_platform.server import slots as slots_module
-from dataset_platform.server.slots import Slots
+from dataset_platform.server.slots import FairLimiter
 
 pytestmark = pytest.mark.anyio
 
@@ -25,7 +25,7 @@ async def status_of(slots, key, held) -> int:
 
 
 async def test_each_key_gets_half_of_what_is_left_and_a_full_server_answers_503():
-    slots = Slots("downloads", 8, timeout_seconds=0)
+    slots = FairLimiter("downloads", 8, timeout_seconds=0)
     async with AsyncExitStack() as held:
         statuses = {key: [await status_of(slots, key, held) for _ in range(5)] for key in "abcde"}
     assert [each.count(200) for each in statuses.values()] == [4, 2, 1, 1, 0]
@@ -34,7 +34,7 @@ async def test_each_key_gets_half_of_what_is_left_and_a_full_server_answers_503(
 
 
 async def test_keys_take_turns_however_many_calls_one_has_queued():
-    slots, order = Slots("loads", 1, timeout_seconds=None), []
+    slots, order = FairLimiter("loads", 1, timeout_seconds=None), []
 
     async def call(key):
         async with slots.hold(key):
@@ -49,7 +49,7 @@ async def test_keys_take_turns_however_many_calls_one_has_queued():
 
 async def test_the_queue_is_bounded_and_a_cancelled_call_leaves_it(monkeypatch):
     monkeypatch.setattr(slots_module, "MAX_WAITING_PER_KEY", 2)
-    slots = Slots("pages", 1, timeout_seconds=None)
+    slots = FairLimiter("pages", 1, timeout_seconds=None)
     async with AsyncExitStack() as held, anyio.create_task_group() as calls:
         for _ in range(3):
             calls.start_soon(status_of, slots, "a", held)

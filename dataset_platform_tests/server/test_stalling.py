@@ -15,9 +15,9 @@ import pytest
 
 from dataset_platform.delivery import extract
 from dataset_platform.server import connections, downloads, limits
-from dataset_platform.server.slots import Slots
+from dataset_platform.server.slots import FairLimiter
 from dataset_platform.storage.scratch import scratch_root
-from dataset_platform.store.workspace import sole_writer
+from dataset_platform.store.workspace import writer_lock
 from dataset_platform_tests.dev import PATIENCE, eventually
 from dataset_platform_tests.projects import Sandbox
 from dataset_platform_tests.server.callers import app_of, bearer, keys_of, new_key, running, upload
@@ -70,7 +70,7 @@ def serving(project, **capacities):
     """The named kinds of call get so many slots, and no time to wait for one."""
     app = app_of(project)
     for name, capacity in capacities.items():
-        setattr(app.state.limits, name, Slots(name, capacity, timeout_seconds=0))
+        setattr(app.state.limits, name, FairLimiter(name, capacity, timeout_seconds=0))
     with running(project, app) as url, ExitStack() as stack:
         yield Server(url, app.state, stack)
 
@@ -199,7 +199,7 @@ def test_an_upload_that_waits_for_another_writer_holds_up_no_other_dataset(proje
     busy.loads("id\n1\n")
     with serving(project) as server, ThreadPoolExecutor() as threads:
         server.client.headers.update(bearer(new_key(project, "upload", datasets=["inbox", "busy"])))
-        with sole_writer(busy.table):
+        with writer_lock(busy.table):
             waiting = threads.submit(upload, server.client, "id\n2\n", dataset="busy")
             eventually(lambda: server.limits.uploads.active == 1)
             assert upload(server.client, "id\n1\n", "preview", "inbox").is_success

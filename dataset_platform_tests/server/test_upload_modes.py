@@ -4,7 +4,7 @@ import pytest
 
 from dataset_platform.errors import ConfigError
 from dataset_platform.server import uploads
-from dataset_platform.store.audit import events
+from dataset_platform.store.audit import read_audit_events
 from dataset_platform_tests.server.callers import client_of, new_key, upload
 
 FOLDER = {"connection": "inbox"}
@@ -25,7 +25,7 @@ def connections(project):
 
 
 def overwrites(project):
-    found = [event for event in events(project.root / "lake") if event.action == "overwrite"]
+    found = [event for event in read_audit_events(project.root / "lake") if event.action == "overwrite"]
     return [(event.by, event.outcome, event.details["mode"], event.details.get("force")) for event in reversed(found)]
 
 

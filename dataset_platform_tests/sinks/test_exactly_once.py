@@ -7,8 +7,8 @@ import pytest
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.sinks.push import push
 from dataset_platform.delivery.sinks.table import SinkTable
-from dataset_platform.delivery.sinks.target import Target
-from dataset_platform.loading.request import Request, by_user
+from dataset_platform.delivery.sinks.target import SinkTarget
+from dataset_platform.loading.request import LoadRequest, user_trigger
 from dataset_platform_tests.forks import run_forked
 from dataset_platform_tests.projects import lacking
 from dataset_platform_tests.sinks.pushing import REPLACE, declare, fails, pushes, rows
@@ -32,8 +32,8 @@ push(Target(ProjectConfig(Path(sys.argv[1])).dataset("d"), "s"), Request(by_user
 
 
 def push_watched(project, progress):
-    target = Target(ProjectConfig(project.root).dataset("d"), "s")
-    return push(target, Request(by_user("python"), progress=progress))
+    target = SinkTarget(ProjectConfig(project.root).dataset("d"), "s")
+    return push(target, LoadRequest(user_trigger("python"), progress=progress))
 
 
 def test_a_killed_push_leaves_nothing_and_its_retry_duplicates_nothing(project, database):

@@ -6,12 +6,12 @@ import polars as pl
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.sinks.databases.mysql import MySqlWriter
-from dataset_platform.delivery.sinks.databases.writer import open_writer
+from dataset_platform.delivery.sinks.databases.mysql import MySqlEngine
+from dataset_platform.delivery.sinks.databases.writer import open_for_writing
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import parse_type
-from dataset_platform.sources.access import access_to
+from dataset_platform.sources.access import connection_context
 
 MOMENT = datetime(2024, 3, 31, 2, 30, 0, 1)
 VALUES = {
@@ -30,7 +30,7 @@ VALUES = {
 
 
 def writing(project):
-    return open_writer(access_to(ProjectConfig(project.root), "c"), may_create=True)
+    return open_for_writing(connection_context(ProjectConfig(project.root), "c"), may_create=True)
 
 
 def through(project, kind, values):
@@ -60,7 +60,7 @@ def test_values_of_every_type_arrive_as_they_are(project, database):
 
 def test_a_mysql_server_without_local_infile_takes_inserts(project, mariadb, monkeypatch):
     project.connect(type="sql", url=mariadb.url)
-    monkeypatch.setattr(MySqlWriter, "_takes_files", False)
+    monkeypatch.setattr(MySqlEngine, "_takes_files", False)
     assert_every_type_arrives(project, "mysql")
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.access import access_to
-from dataset_platform.sources.connectors import connector_of, offers_of
+from dataset_platform.sources.access import connection_context
+from dataset_platform.sources.connectors import connector_for, discover_objects
 from dataset_platform_tests.servers.business_central import SECRET, BusinessCentral, failure, page_size
 from dataset_platform_tests.servers.web import Reply
 
@@ -41,7 +41,7 @@ def numbers(project):
 
 
 def access(project):
-    return access_to(ProjectConfig(project.root), "c")
+    return connection_context(ProjectConfig(project.root), "c")
 
 
 def test_columns_get_their_types_from_metadata(project, bc):
@@ -354,7 +354,7 @@ def test_metadata_that_declares_xml_entities_is_refused(project, bc):
 
 def test_msal_sends_no_telemetry_and_looks_for_no_region(project, bc, monkeypatch):
     monkeypatch.setenv("MSAL_FORCE_REGION", "not a region")
-    offers_of(access(project))
+    discover_objects(access(project))
     assert [call.method for call in bc.login.calls] == ["GET", "POST"]
     assert not [name for call in bc.login.calls for name in call.headers if name.lower().startswith("x-client")]
 
@@ -385,11 +385,13 @@ def test_all_that_discover_lists_can_be_declared_and_pulled(project, bc):
     bc.put("customers", CUSTOMER, customers(1, 4), company=DANISH)
     project.connect(**bc.connection, company="CRONUS")
     connection = access(project)
-    places = offers_of(connection, "acme/fleet/v1.0")
+    places = discover_objects(connection, "acme/fleet/v1.0")
     assert [offer.name for offer in places[:2]] == ["CRONUS/acme/fleet/v1.0", f"{DANISH}/acme/fleet/v1.0"]
     for number, inside in enumerate(["acme/fleet/v1.0", places[1].name, None, DANISH], 1):
-        (name,) = (o.name for o in offers_of(connection, inside) if o.kind == "entity" and "companies" not in o.name)
-        pulls(project, **connector_of(connection).declare(connection, name)[1]["source"])
+        (name,) = (
+            o.name for o in discover_objects(connection, inside) if o.kind == "entity" and "companies" not in o.name
+        )
+        pulls(project, **connector_for(connection).declare(connection, name)[1]["source"])
         project.refreshes()
         assert numbers(project) == [number]
 
@@ -398,10 +400,10 @@ def test_a_declared_dataset_states_the_only_company_and_guesses_no_other(project
     bc.put("customers", CUSTOMER)
     connection = access(project)
     source = {"type": "business_central", "company": "CRONUS", "entity": "customers"}
-    assert connector_of(connection).declare(connection, "Customers") == ("customers", {"source": source})
+    assert connector_for(connection).declare(connection, "Customers") == ("customers", {"source": source})
     bc.add_company(DANISH)
     with pytest.raises(SourceError, match="Write COMPANY/customers"):
-        connector_of(connection).declare(connection, "customers")
+        connector_for(connection).declare(connection, "customers")
 
 
 def test_the_command_line_discovers_and_previews_fifty_rows(project, bc):

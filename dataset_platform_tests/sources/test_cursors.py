@@ -9,8 +9,8 @@ import pytest
 
 from dataset_platform import ConfigError
 from dataset_platform.config.connections import SqlConnection
-from dataset_platform.sources.pulls.origin import origin_of
-from dataset_platform.sources.pulls.row_hashes import hashes_of
+from dataset_platform.sources.pulls.origin import origin_fingerprint
+from dataset_platform.sources.pulls.row_hashes import row_hashes
 
 everywhere = pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
 
@@ -202,7 +202,10 @@ def test_a_position_of_0_2_0_goes_on_and_then_knows_the_database_behind_a_variab
 )
 def test_a_source_is_its_server_and_database_whatever_the_login(tmp_path, url, is_same):
     (tmp_path / ".env").write_text("LOGIN=jo:a/b?c@d\nHOST=DB\nURL=postgresql://jo:p@ss@db/erp\n")
-    origins = {origin_of(SqlConnection(type="sql", url=each), tmp_path) for each in (url, "postgresql://jo:old@db/erp")}
+    origins = {
+        origin_fingerprint(SqlConnection(type="sql", url=each), tmp_path)
+        for each in (url, "postgresql://jo:old@db/erp")
+    }
     assert (len(origins) == 1) == is_same
 
 
@@ -277,9 +280,9 @@ def test_settings_that_would_lose_rows_are_refused(project, database, dataset, s
 
 def test_the_stored_hashes_never_change():
     rows = pl.DataFrame({"n": [1], "x": [1.5], "s": ["é"], "at": [datetime(2025, 1, 2)], "b": [b"\0"], "no": [None]})
-    assert hashes_of(rows, rows.columns, are_records=False).item() == 11817552375903291614
+    assert row_hashes(rows, rows.columns, are_records=False).item() == 11817552375903291614
     records = pl.DataFrame({"record": ['{"b":[1.0,null],"a":"é"}', '{"a":"é","b":[1.0,null],"c":null,"new":1}']})
-    assert hashes_of(records, "abc", are_records=True).unique().item() == 4168429980505086237
+    assert row_hashes(records, "abc", are_records=True).unique().item() == 4168429980505086237
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)

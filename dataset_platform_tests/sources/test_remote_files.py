@@ -126,7 +126,7 @@ def test_only_a_file_whose_rows_were_loaded_is_deleted(project, remote):
 def test_what_happens_between_commit_and_deletion_loses_and_repeats_nothing(project, remote, happening, monkeypatch):
     project.pulls("files", after="delete")
     fill(remote, **{"a.csv": 1})
-    put_away = watched_folder.WatchedFolder.put_away
+    put_away = watched_folder.WatchedFolder.move_or_delete
 
     def disturbed(*arguments, **options):
         if happening == "crash":
@@ -135,7 +135,7 @@ def test_what_happens_between_commit_and_deletion_loses_and_repeats_nothing(proj
         put_away(*arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) if happening == "crash" else patch.context():
-        patch.setattr(watched_folder.WatchedFolder, "put_away", disturbed)
+        patch.setattr(watched_folder.WatchedFolder, "move_or_delete", disturbed)
         project.refresh()
     project.refreshes()
     assert (project.rows(), remote.files()) == ([(1,)] if happening == "crash" else [(1,), (2,)], {})

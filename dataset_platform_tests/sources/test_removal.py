@@ -7,13 +7,13 @@ from urllib.parse import urlencode
 
 import pytest
 
-from dataset_platform.sources.folders.folder import Unreadable
+from dataset_platform.sources.folders.folder import UnreadablePath
 from dataset_platform.sources.folders.local import LocalFolder
-from dataset_platform.sources.folders.object_store import ObjectFolder
+from dataset_platform.sources.folders.object_store import ObjectStoreFolder
 from dataset_platform.sources.folders.sftp import SftpFolder
 from dataset_platform_tests.sources.test_remote_files import fill, on
 
-FIRST_STEPS = [(LocalFolder, "move"), (SftpFolder, "move"), (ObjectFolder, "_delete_if_match")]
+FIRST_STEPS = [(LocalFolder, "move"), (SftpFolder, "move"), (ObjectStoreFolder, "_delete_if_match")]
 
 
 def before(patch, methods, action):
@@ -38,7 +38,7 @@ def test_a_file_of_the_same_size_that_arrives_after_the_last_look_is_loaded_too(
         project.refreshes()
     assert remote.files()["a.csv"] == "id\n2\n"
     if remote.settings["type"] in ("s3", "azure"):
-        monkeypatch.delattr(ObjectFolder, "delete")  # the conditional delete is enough
+        monkeypatch.delattr(ObjectStoreFolder, "delete")  # the conditional delete is enough
     project.refreshes()
     assert project.rows() == [(1,), (2,)]
     assert all(name.startswith("processed/") for name in remote.files())
@@ -64,7 +64,7 @@ def test_a_load_that_dies_after_the_rename_loses_and_repeats_nothing(project, re
 @pytest.mark.parametrize(("refused", "left"), [("move", []), ("delete", ["a.csv"])])
 def test_a_server_that_refuses_one_step_is_left_without_a_hidden_file(project, remote, refused, left, monkeypatch):
     def refuse(path):
-        raise Unreadable("The user may not.")
+        raise UnreadablePath("The user may not.")
 
     project.pulls("files", after="delete")
     fill(remote, **{"a.csv": 1})
@@ -99,6 +99,6 @@ def test_a_shared_access_signature_deletes_on_condition_under_any_name(project, 
     project.connect(**remote.settings | {"account_key": None, "sas_token": f"?{token}"})
     project.pulls("files", after="delete")
     fill(remote, **{"a é#.csv": 1})
-    monkeypatch.delattr(ObjectFolder, "delete")
+    monkeypatch.delattr(ObjectStoreFolder, "delete")
     project.refreshes()
     assert remote.files() == {}

@@ -329,7 +329,7 @@ def test_a_filter_too_long_for_a_url_needs_bulk(project, accounts):
 
 
 def test_auto_takes_bulk_only_for_many_rows(project, org, accounts, monkeypatch):
-    monkeypatch.setattr(reading, "MOST_FOR_REST", 3)
+    monkeypatch.setattr(reading, "MAX_REST_ROWS", 3)
     fill(accounts, "abcd")
     project.refreshes()
     accounts.add(Name="e")

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dataset_platform import ConfigError
-from dataset_platform.sources.pulls.outlet import Outlet
+from dataset_platform.sources.pulls.outlet import RowWriter
 from dataset_platform_tests.servers.processes import free_ports
 
 
@@ -299,7 +299,7 @@ def test_a_connection_that_is_cut_half_way_loads_all_rows_once_or_none(project, 
     rows = "generate_series(1, 30000) as s(seq)" if is_postgres else "seq_1_to_30000"
     database.run(f"create table t as select seq as id, repeat('x', 2000) as v from {rows}")
     project.connect(type="sql", url=database.url, retries=retries)
-    write = Outlet.write
+    write = RowWriter.write
 
     def write_then_cut(outlet, columns):
         write(outlet, columns)
@@ -310,7 +310,7 @@ def test_a_connection_that_is_cut_half_way_loads_all_rows_once_or_none(project, 
             database.run(f"kill {database.run(reader)[0][0]}")
         cut.set()
 
-    monkeypatch.setattr(Outlet, "write", write_then_cut)
+    monkeypatch.setattr(RowWriter, "write", write_then_cut)
     if retries:
         project.refreshes()
         assert sorted(project.column("id")) == list(range(1, 30_001))

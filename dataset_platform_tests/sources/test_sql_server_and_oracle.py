@@ -16,12 +16,12 @@ from sqlglot import exp
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.config.pulls import SqlSource
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.pulls.outlet import Outlet
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.pulls.outlet import RowWriter
 from dataset_platform.sources.sql import oracle, sql_server
-from dataset_platform.sources.sql.address import address_of
+from dataset_platform.sources.sql.address import parse_database_url
 from dataset_platform.sources.sql.connector import _own_select
-from dataset_platform.sources.sql.database import Table
+from dataset_platform.sources.sql.database import TableRef
 from dataset_platform_tests.projects import lacking
 
 PASSWORD = "planted};Encrypt=no;{ @/"
@@ -38,8 +38,8 @@ def closed_port():
 @pytest.fixture
 def place(tmp_path):
     def taken_apart(url):
-        access = Access("c", SqlConnection(type="sql", url=url), tmp_path)
-        return access, address_of(access)
+        access = ConnectionContext("c", SqlConnection(type="sql", url=url), tmp_path)
+        return access, parse_database_url(access)
 
     return taken_apart
 
@@ -56,7 +56,7 @@ def select_from(table, dialect, query=None):
 
 
 def type_of(field):
-    return str(field.means or field.arrow) + " or wider" * field.is_open
+    return str(field.logical_type or field.arrow_type) + " or wider" * field.is_open
 
 
 @pytest.mark.parametrize("scheme", ["mssql", "oracle"])
@@ -187,7 +187,7 @@ def test_the_text_that_the_statements_ask_for_loads_as_its_type(project, monkeyp
         (oracle.column_of("f", "NUMBER", 0, -127), "0.12345678901234567891", Decimal("0.12345678901234567891")),
     ]
 
-    def pull(access, source, ask, outlet: Outlet):
+    def pull(access, source, ask, outlet: RowWriter):
         outlet.start([field for (field, _), _, _ in columns])
         outlet.write([pa.array([text]) for _, text, _ in columns])
 
@@ -199,7 +199,7 @@ def test_the_text_that_the_statements_ask_for_loads_as_its_type(project, monkeyp
 
 
 def test_sql_server_gets_top_and_bracketed_names():
-    select = select_from(Table("dbo", "Or]ders", "table", True), "tsql").limit(5)
+    select = select_from(TableRef("dbo", "Or]ders", "table", True), "tsql").limit(5)
     assert sql_server.statement_of(select, {"a]{b}": "CAST({0} AS BIGINT)"}) == (
         "SELECT TOP 5 CAST([a]]{b}] AS BIGINT) AS [a]]{b}] FROM (SELECT * FROM [dbo].[Or]]ders]) AS q"
     )
@@ -208,13 +208,15 @@ def test_sql_server_gets_top_and_bracketed_names():
 def test_sql_server_gets_an_ordered_query_that_it_accepts_as_a_subquery():
     query = "select id, name from orders where name = N'Zoë' order by id desc"
     statement = sql_server.statement_of(
-        select_from(Table("dbo", "orders", "table", True), "tsql", query), {"id": "{0}"}
+        select_from(TableRef("dbo", "orders", "table", True), "tsql", query), {"id": "{0}"}
     )
     assert "from [dbo].[orders] where name = N'Zoë' order by id desc OFFSET 0 ROWS) AS q" in statement
 
 
 def test_oracle_gets_no_as_before_a_table_alias_and_no_fetch_first_of_ours():
-    select = select_from(Table("SHOP", "ORDERS", "table", True), "oracle", "select id from orders order by id").limit(5)
+    select = select_from(
+        TableRef("SHOP", "ORDERS", "table", True), "oracle", "select id from orders order by id"
+    ).limit(5)
     assert oracle.statement_of(select, {"ID": "{}"}) == (
         'SELECT "ID" AS "ID" FROM (select id from "SHOP"."ORDERS" order by id) q WHERE ROWNUM <= 5'
     )

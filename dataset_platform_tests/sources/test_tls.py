@@ -10,9 +10,9 @@ from dataset_platform.config.connections import SqlConnection
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.overwriting.session import open_session
 from dataset_platform.errors import ConfigError, SourceError
-from dataset_platform.sources.access import Access, access_to
+from dataset_platform.sources.access import ConnectionContext, connection_context
 from dataset_platform.sources.sql import tls
-from dataset_platform.sources.sql.address import address_of
+from dataset_platform.sources.sql.address import parse_database_url
 from dataset_platform_tests.servers.mariadb import running_mariadb
 from dataset_platform_tests.servers.postgres import running_postgres
 from dataset_platform_tests.servers.processes import fresh_name
@@ -86,7 +86,7 @@ def test_sinks_and_masking_in_place_verify_too(project, database, remote):
     assert "certificate cannot be verified" in fails(project)
     with (
         pytest.raises(SourceError, match="certificate cannot be verified"),
-        open_session(access_to(ProjectConfig(project.root), "c")),
+        open_session(connection_context(ProjectConfig(project.root), "c")),
     ):
         pass
 
@@ -104,8 +104,8 @@ def test_a_server_without_tls_gets_no_login_unasked(project, kind, request, remo
 
 
 def settings_of(url, tmp_path, **keys):
-    access = Access("c", SqlConnection(type="sql", url=url, **keys), tmp_path)
-    return access, address_of(access)
+    access = ConnectionContext("c", SqlConnection(type="sql", url=url, **keys), tmp_path)
+    return access, parse_database_url(access)
 
 
 @pytest.mark.parametrize(

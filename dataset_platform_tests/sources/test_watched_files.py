@@ -39,7 +39,7 @@ def test_a_fresh_copy_waits_whatever_its_modification_time_says(project, folder,
 
 
 def test_a_file_that_grows_while_it_is_read_is_left_for_the_next_load(project, folder, monkeypatch):
-    path, read_file = project.write(f"{folder}/a.csv", "id,v\n1,a\n2"), formats.guess
+    path, read_file = project.write(f"{folder}/a.csv", "id,v\n1,a\n2"), formats.read_with_sampled_schema
 
     def read_while_written(*arguments):
         reading = read_file(*arguments)
@@ -47,7 +47,7 @@ def test_a_file_that_grows_while_it_is_read_is_left_for_the_next_load(project, f
         return reading
 
     with monkeypatch.context() as patch:
-        patch.setattr(formats, "guess", read_while_written)
+        patch.setattr(formats, "read_with_sampled_schema", read_while_written)
         assert project.refresh().files[0].status == "skipped"
     project.refresh()
     assert project.rows("id", "_batch") == [(1, 1), (2, 1)]

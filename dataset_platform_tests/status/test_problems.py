@@ -5,9 +5,9 @@ import pytest
 from deltalake import DeltaTable
 
 from dataset_platform import ConfigError, open_project
-from dataset_platform.delivery.status.checkpoint import write_checkpoint
+from dataset_platform.delivery.status.checkpoint import write_summary_checkpoint
 from dataset_platform.store.heartbeats import record_schedule_tick, record_sensor_tick
-from dataset_platform.store.history import CHECKPOINT, MIN_REPORTS_FOR_CHECKPOINT, History
+from dataset_platform.store.history import MIN_REPORTS_FOR_PROBLEM_CACHE, PROBLEM_CACHE_FILE, ReportStore
 from dataset_platform_tests.status.problems import BAD, GOOD, NUMBERS, problems
 from dataset_platform_tests.store.test_object_storage import lake  # noqa: F401
 
@@ -116,10 +116,10 @@ def test_a_broken_platform_yaml_is_one_problem_and_an_unknown_id_is_a_mistake(pr
 def test_loads_keep_a_checkpoint_so_that_old_reports_are_not_read_again(project, monkeypatch):
     project.declare(columns=NUMBERS)
     project.load({"a.csv": BAD})
-    for _ in range(MIN_REPORTS_FOR_CHECKPOINT):
+    for _ in range(MIN_REPORTS_FOR_PROBLEM_CACHE):
         project.refreshes()
-    read, original = [], History.report
-    monkeypatch.setattr(History, "report", lambda self, load_id: read.append(load_id) or original(self, load_id))
+    read, original = [], ReportStore.report
+    monkeypatch.setattr(ReportStore, "report", lambda self, load_id: read.append(load_id) or original(self, load_id))
     assert problems(project) == [("rejected_file", "a.csv")]
     assert len(read) == 1
     project.dataset.dismiss("a.csv")
@@ -132,11 +132,11 @@ def test_a_checkpoint_that_missed_a_report_or_is_damaged_is_not_used(project):
     project.refreshes()
     content = late.read_bytes()
     late.unlink()
-    write_checkpoint(project.table)
-    assert json.loads((project.table / CHECKPOINT).read_text())["report_count"] == 1
+    write_summary_checkpoint(project.table)
+    assert json.loads((project.table / PROBLEM_CACHE_FILE).read_text())["report_count"] == 1
     late.write_bytes(content)
     assert problems(project) == [("rejected_file", "a.csv")]
-    (project.table / CHECKPOINT).write_text("{")
+    (project.table / PROBLEM_CACHE_FILE).write_text("{")
     assert problems(project) == [("rejected_file", "a.csv")]
 
 
@@ -152,7 +152,7 @@ def test_problems_open_and_close_in_an_object_store(project, lake):  # noqa: F81
     project.declare(columns=NUMBERS, load={"key": "id", "on_invalid": "quarantine"})
     project.load({"a.csv": "id,n\n1,1\n2,x\n3,y\n", "b.csv": BAD})
     project.loads({"c.csv": "id,n\n2,2\n"})
-    write_checkpoint(lake / "d")
+    write_summary_checkpoint(lake / "d")
     found = [(each.kind, each.count) for each in open_project(project.root).status()]
     assert found == [("rejected_file", 1), ("quarantined_rows", 1)]
     project.dataset.dismiss(everything=True)

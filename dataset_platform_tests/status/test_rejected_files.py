@@ -1,7 +1,7 @@
 import pytest
 
 from dataset_platform import ConfigError
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform_tests.status.problems import BAD, GOOD, NUMBERS, kill_before_commit, problems
 
 DATED = {"date_pattern": r"(\d{4}-\d\d)"}
@@ -154,7 +154,7 @@ def test_a_rejected_file_is_not_forgotten_if_the_load_dies_just_after_moving_it(
     project.declare(columns=NUMBERS)
     project.drop("a.csv", BAD)
     with monkeypatch.context() as patch:
-        patch.setattr(History, "file", die)
+        patch.setattr(ReportStore, "save", die)
         project.refresh()
     project.refreshes()
     assert problems(project) == [("rejected_file", "a.csv")]

@@ -15,8 +15,8 @@ from dataset_platform import PlatformError
 from dataset_platform.api import Dataset
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.lifecycle import backups, moving
-from dataset_platform.lifecycle.change import carry_out
-from dataset_platform.loading.request import Request, by_user
+from dataset_platform.lifecycle.change import apply_change
+from dataset_platform.loading.request import LoadRequest, user_trigger
 from dataset_platform_tests.projects import Sandbox
 
 ERASED = {"erase": "Zoe Secret", "erase another": "Abe Hidden"}
@@ -62,7 +62,7 @@ def _dataset(root: Path) -> Dataset:
 
 def _change(root: Path, change):
     project = ProjectConfig(root)
-    return carry_out(project.dataset(project.ids[0]), Request(by_user("python")), change)
+    return apply_change(project.dataset(project.ids[0]), LoadRequest(user_trigger("python")), change)
 
 
 def _maintain(root: Path):
@@ -84,18 +84,20 @@ COMMANDS = {
     "backup delete": lambda root: _change(root, backups.delete_backup("kept")),
     "backup rename": lambda root: _change(root, backups.rename_backup("kept", "new")),
     "backup copy": lambda root: _change(root, backups.copy_backup("kept", "new")),
-    "backup expire": lambda root: _change(root, backups.expire_backup("expired", "never")),
+    "backup expire": lambda root: _change(root, backups.set_backup_expiry("expired", "never")),
     "erase": lambda root: _dataset(root).erase(f"name = '{ERASED['erase']}'"),
     "maintain": _maintain,
-    "rename": lambda root: moving.rename(ProjectConfig(root), "d", "e", by_user("python")),
-    "drop": lambda root: moving.drop(moving.stored_folder(ProjectConfig(root), "d"), by_user("python")),
+    "rename": lambda root: moving.rename_dataset(ProjectConfig(root), "d", "e", user_trigger("python")),
+    "drop": lambda root: moving.drop_dataset(
+        moving.find_table_folder(ProjectConfig(root), "d"), user_trigger("python")
+    ),
 }
 RIVAL_COMMANDS = {
     "load later": lambda root: _dataset(root).load(root / "in/later.csv"),
     "load old bytes": lambda root: _dataset(root).load(root / "in/gone.csv", force=True),
     "erase another": lambda root: _dataset(root).erase(f"name = '{ERASED['erase another']}'"),
     "backup again": lambda root: _dataset(root).backup("kept"),
-    "backup keep": lambda root: _change(root, backups.expire_backup("expired", "never")),
+    "backup keep": lambda root: _change(root, backups.set_backup_expiry("expired", "never")),
 }
 
 

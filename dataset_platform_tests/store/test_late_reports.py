@@ -4,7 +4,7 @@ import pytest
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.storage import locks
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform_tests.servers.proxy import Pause
 from dataset_platform_tests.store.test_outages import direct, proxy  # noqa: F401
 
@@ -25,5 +25,5 @@ def test_a_late_report_hides_no_later_change_or_failing_check(project, proxy, di
     finally:
         pause.resumed.set()
     load.communicate(timeout=120)
-    history = History(ProjectConfig(direct.root).lake / "d")
+    history = ReportStore(ProjectConfig(direct.root).lake / "d")
     assert (history.latest_change_id(), len(history.failing_checks())) == (later.id, 1)

@@ -11,12 +11,12 @@ from dataset_platform import open_project
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.lifecycle import moving
 from dataset_platform.loading import transaction
-from dataset_platform.loading.request import by_user
+from dataset_platform.loading.request import user_trigger
 from dataset_platform.storage import locks
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log, relocation
 from dataset_platform.store.checkpoints import write_checkpoint
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.dev import eventually
 from dataset_platform_tests.projects import Sandbox, holds
@@ -86,7 +86,7 @@ def test_a_table_that_gets_its_old_id_back_keeps_its_undo_history_and_backups(pr
         project.loads({f"{number}.csv": f"id\n{number}\n"})
     project.dataset.backup("b")
     for old, new in ("df", "fd"):
-        moving.rename(ProjectConfig(project.root), old, new, by_user("cli"))
+        moving.rename_dataset(ProjectConfig(project.root), old, new, user_trigger("cli"))
     d = project.dataset
     assert sorted(d.scan(as_of=2).collect()["id"]) == [0, 1]
     assert d.undo().ok and d.undo().ok and rows(d) == [(0,)]
@@ -103,8 +103,8 @@ def test_a_rename_that_is_cut_short_is_finished_by_the_next(project, lake, monke
     project.loads({"b.csv": "id\n2\n"})
     with monkeypatch.context() as patch, pytest.raises(OSError, match="down"):
         patch.setattr(relocation, step, fail)
-        moving.rename(ProjectConfig(project.root), "d", "f", by_user("cli"))
-    moving.rename(ProjectConfig(project.root), "d", "f", by_user("cli"))
+        moving.rename_dataset(ProjectConfig(project.root), "d", "f", user_trigger("cli"))
+    moving.rename_dataset(ProjectConfig(project.root), "d", "f", user_trigger("cli"))
     f = project.other("f").dataset
     assert rows(f) == [(1,), (2,)] and f.undo().ok and len(list(f.history())) == 3
     assert not delta_log.has_table(lake / "d") and not list((lake / "d").glob("*.parquet"))
@@ -112,7 +112,7 @@ def test_a_rename_that_is_cut_short_is_finished_by_the_next(project, lake, monke
 
 def test_a_killed_rename_keeps_only_its_own_table_from_the_old_id(project, lake, monkeypatch):
     def rename(old, new):
-        moving.rename(ProjectConfig(project.root), old, new, by_user("cli"))
+        moving.rename_dataset(ProjectConfig(project.root), old, new, user_trigger("cli"))
 
     def fail(*arguments):
         raise OSError("The store is down.")
@@ -137,7 +137,7 @@ def test_a_killed_rename_keeps_only_its_own_table_from_the_old_id(project, lake,
 def test_a_damaged_table_can_be_dropped_and_loaded_again(project, lake):
     project.loads("id\nSecret\n")
     (lake / "d" / "_delta_log" / f"{1:020}.json").write_bytes(b"broken")
-    moving.drop(lake / "d", by_user("cli"))
+    moving.drop_dataset(lake / "d", user_trigger("cli"))
     assert not [path for path in lake.files() if holds(path.read_bytes(), "Secret")]
     project.loads("id\n1\n")
     assert rows(project.dataset, "id", "_batch") == [(1, 1)]
@@ -194,7 +194,7 @@ def test_a_load_that_is_taken_for_dead_and_then_commits_leaves_a_whole_table(pro
     def after_a_long_sleep(*arguments):
         with monkeypatch.context() as patch:
             patch.setattr(locks, "LEASE_SECONDS", -5)
-            History(lake / "d").recover()
+            ReportStore(lake / "d").recover()
         commit(*arguments)
 
     monkeypatch.setattr(delta_log, "commit", after_a_long_sleep)

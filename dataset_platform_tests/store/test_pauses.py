@@ -25,10 +25,10 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.storage import locks
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store import delta_log
-from dataset_platform.store.backups import backups
-from dataset_platform.store.history import History
-from dataset_platform.store.originals import originals
-from dataset_platform.store.rejects import scan_rejects
+from dataset_platform.store.backups import list_backups
+from dataset_platform.store.history import ReportStore
+from dataset_platform.store.originals import list_originals
+from dataset_platform.store.rejects import scan_quarantine
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.projects import REPOSITORY, holds
 from dataset_platform_tests.servers.processes import fresh_name
@@ -151,16 +151,16 @@ def _log_entries(lake: ObjectPath) -> dict[str, set[int]]:
 def _contents(lake: Path, own: Path) -> dict:
     contents: dict = {"processed": [path.name for path in own.glob("dropzones/*/processed/*")]}
     for folder in (lake / "d", lake / "e"):
-        assert not History(folder).is_running()
+        assert not ReportStore(folder).is_running()
         if delta_log.has_table(folder):
             ledger = Snapshot(folder).ledger
-            entries, kept = ledger.live_entries(), {sha256 for sha256, _ in originals(folder)}
+            entries, kept = ledger.live_entries(), {sha256 for sha256, _ in list_originals(folder)}
             contents[folder.name] = {
                 "rows": _rows(folder),
                 "files": entries["name"].to_list(),
                 "without original": sorted(set(entries["sha256"]) - kept),
-                "quarantine": scan_rejects(ledger, only_live=True).select("file", "line").collect().height,
-                "backups": {backup.name.partition("-")[0]: _rows(backup.folder) for backup in backups(folder)},
+                "quarantine": scan_quarantine(ledger, only_live=True).select("file", "line").collect().height,
+                "backups": {backup.name.partition("-")[0]: _rows(backup.folder) for backup in list_backups(folder)},
             }
     return contents
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.sinks.target import Target
-from dataset_platform.loading.settings_mark import SettingsMark
-from dataset_platform.sources.derived.fingerprint import scope_of
-from dataset_platform.sources.derived.standing import Standing
-from dataset_platform.sources.pulls.origin import origin_of
+from dataset_platform.delivery.sinks.target import SinkTarget
+from dataset_platform.loading.settings_mark import SettingsFingerprint
+from dataset_platform.sources.derived.fingerprint import source_fingerprint
+from dataset_platform.sources.derived.standing import UpstreamStatus
+from dataset_platform.sources.pulls.origin import origin_fingerprint
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.projects import holds
 from dataset_platform_tests.server.callers import client_of, upload
@@ -53,8 +53,8 @@ def batch_numbers(project):
 
 def test_the_stored_fingerprints_keep_their_values(released):
     project = ProjectConfig(released.root)
-    datasets = {dataset.id: dataset for dataset in project.check()}
-    assert {name: (d.config.fingerprint, SettingsMark(d.config, {}).digest) for name, d in datasets.items()} == {
+    datasets = {dataset.id: dataset for dataset in project.validate()}
+    assert {name: (d.config.fingerprint, SettingsFingerprint(d.config, {}).digest) for name, d in datasets.items()} == {
         "addresses": ("3814c4cf21798b52", "b63c3fb69260b467"),
         "events": ("5b8c9be99d8d8080", "41b0ddfb61b1edfe"),
         "first_visits": ("9a5dd4ff3cb8cbf7", "47dfb98a03404837"),
@@ -64,22 +64,22 @@ def test_the_stored_fingerprints_keep_their_values(released):
         "people_masked": ("5a96b94c000681ec", "c2f091e498c0a745"),
         "prices": ("6e7bd6582722b154", "bbee625e0a93dea5"),
     }
-    assert scope_of(datasets["large_events"]) == "d956e537dd353b9e"
-    assert scope_of(datasets["people_masked"]) == "b866807e43052999"
-    sink_scopes = [Target(datasets[name], sink).scope for name, sink in SINKS]
+    assert source_fingerprint(datasets["large_events"]) == "d956e537dd353b9e"
+    assert source_fingerprint(datasets["people_masked"]) == "b866807e43052999"
+    sink_scopes = [SinkTarget(datasets[name], sink).settings_fingerprint for name, sink in SINKS]
     assert sink_scopes == ["88a2c1e0fe5e4482", "618e20df363ccdff", "66fac03266f57d07"]
     shop = project.connection("shop")
     assert datasets["orders"].config.source.scope_hash(shop) == "4050fd04df35b781"
-    assert origin_of(shop, project.root) == "2342ccf1e7ee2ef1"
+    assert origin_fingerprint(shop, project.root) == "2342ccf1e7ee2ef1"
 
 
 def test_nothing_loads_twice_and_nothing_is_rebuilt(released):
     before = batch_numbers(released)
     project = ProjectConfig(released.root)
     for dataset in map(project.dataset, ("large_events", "people_masked")):
-        assert not Standing(dataset, Snapshot(dataset.table_folder)).is_due({})
+        assert not UpstreamStatus(dataset, Snapshot(dataset.table_folder)).is_due({})
     for name, sink in SINKS:
-        assert not Target(project.dataset(name), sink).is_due(Snapshot(project.dataset(name).table_folder))
+        assert not SinkTarget(project.dataset(name), sink).is_behind(Snapshot(project.dataset(name).table_folder))
 
     assert not any(released.other(name).refresh().changed for name in ROW_COUNTS)
     latest_files = {"events": "e3", "people": "february", "first_visits": "v2", "addresses": "addresses_20260201"}

@@ -92,7 +92,7 @@ def test_compression_is_as_chosen(project, setting, codec):
 
 
 def test_an_index_gives_data_files_that_do_not_overlap(project, monkeypatch):
-    monkeypatch.setattr(draft, "FILE_BYTES", 2**20)
+    monkeypatch.setattr(draft, "TARGET_FILE_BYTES", 2**20)
     project.declare(columns={"shop": {"index": True}})
     project.loads(pl.select(id=pl.int_range(300_000)).with_columns(shop=pl.col("id") * 7919 % 1000))
     files = pl.DataFrame(DeltaTable(project.table).get_add_actions(flatten=True)).sort("min.shop")

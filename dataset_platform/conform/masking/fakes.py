@@ -6,10 +6,10 @@ import polars as pl
 from faker import Faker
 from faker.config import AVAILABLE_LOCALES
 
-from dataset_platform.config.fields import suggestion
-from dataset_platform.config.masking import Mask
-from dataset_platform.conform.masking.keyed import Key, draw
-from dataset_platform.conform.masking.method import Method, Unfit
+from dataset_platform.config.fields import did_you_mean
+from dataset_platform.config.masking import ColumnMask
+from dataset_platform.conform.masking.keyed import MaskingKey, draw
+from dataset_platform.conform.masking.method import MaskingMethod, MaskNotApplicable
 
 DRAWS = 5_000
 LONGEST_EMAIL = 50
@@ -21,17 +21,17 @@ _PROVIDERS = {"phone": "phone_number", "address": "street_address", "card_number
 _PROVIDERS |= {"text": "sentence"}
 
 
-def fake(mask: Mask, key: Key) -> Method:
+def fake(mask: ColumnMask, key: MaskingKey) -> MaskingMethod:
     assert mask.kind and mask.locale
     if mask.locale not in AVAILABLE_LOCALES:
-        raise Unfit(f'has no locale "{mask.locale}".{suggestion(mask.locale, AVAILABLE_LOCALES)}')
+        raise MaskNotApplicable(f'has no locale "{mask.locale}".{did_you_mean(mask.locale, AVAILABLE_LOCALES)}')
     if mask.kind == "email":
         return _email(mask.locale, mask.length or LONGEST_EMAIL, key)
     choices = _within(_choices(mask.kind, mask.locale), mask.length)
-    return Method(lambda values: _picked(choices, key.digests(values, "fake")), False, _longest(choices))
+    return MaskingMethod(lambda values: _picked(choices, key.digests(values, "fake")), False, _longest(choices))
 
 
-def _email(locale: str, length: int, key: Key) -> Method:
+def _email(locale: str, length: int, key: MaskingKey) -> MaskingMethod:
     rest = len("..@") + _SUFFIX + len(_DOMAINS[0])
     firsts, lasts = (_within(_in_ascii(kind, locale), (length - rest) // 2) for kind in ("first_name", "last_name"))
 
@@ -40,7 +40,7 @@ def _email(locale: str, length: int, key: Key) -> Method:
         name = _picked(firsts, digests) + "." + _picked(lasts, digests, 1)
         return name + "." + digests.bin.encode("hex").str.tail(_SUFFIX) + "@" + _picked(pl.Series(_DOMAINS), digests, 2)
 
-    return Method(apply, True, rest + _longest(firsts) + _longest(lasts))
+    return MaskingMethod(apply, True, rest + _longest(firsts) + _longest(lasts))
 
 
 @cache
@@ -55,7 +55,7 @@ def _choices(kind: str, locale: str) -> pl.Series:
         if isinstance(cities := getattr(provider, "cities", None), list):
             vars(provider)["cities"] = sorted(cities)  # Italy's come from a set, in another order in each process
     if not (make := getattr(faker, _PROVIDERS.get(kind, kind), None)):
-        raise Unfit(f"has no {kind} for {locale}. State another locale for this column")
+        raise MaskNotApplicable(f"has no {kind} for {locale}. State another locale for this column")
     return pl.Series(sorted({" ".join(make().split()) for _ in range(DRAWS)} - {""}))
 
 
@@ -69,7 +69,7 @@ def _in_ascii(kind: str, locale: str) -> pl.Series:
 def _within(choices: pl.Series, length: int | None) -> pl.Series:
     fitting = choices if length is None else choices.filter(choices.str.len_chars().cast(pl.Int64) <= length)
     if fitting.is_empty():
-        raise Unfit("has no value as short as its length")
+        raise MaskNotApplicable("has no value as short as its length")
     return fitting
 
 

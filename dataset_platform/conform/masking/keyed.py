@@ -15,7 +15,7 @@ _EDGES = sorted([0, *(s * 2**bits for bits in (15, 31, 63) for s in (1, -1)), *_
 """A number stays between the same two of these, and so fits every type that it came from."""
 
 
-class Key:
+class MaskingKey:
     def __init__(self, secret: bytes) -> None:
         self._secret = secret
 
@@ -37,7 +37,7 @@ class Key:
         )
         return data.to_frame("of").join(digests, on="of", how="left", maintain_order="left")["digest"]
 
-    def permuted(self, numbers: pl.Series) -> pl.Series:
+    def permute(self, numbers: pl.Series) -> pl.Series:
         """Longs, each replaced by another. No two get the same."""
         places = pl.Series(_EDGES[:-1], dtype=pl.Int64).search_sorted(numbers.fill_null(0), side="right") - 1
         result = numbers.clone()

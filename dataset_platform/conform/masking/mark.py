@@ -3,10 +3,10 @@
 import hmac
 from importlib.metadata import version
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 
 
-def mark_of(dataset: Declaration, rule_name: str) -> str:
+def rule_fingerprint(dataset: DatasetSpec, rule_name: str) -> str:
     """Changes with the rule, its key, the dataset's declared tags, and the Faker that it uses. It gives no key away."""
     rule = dataset.project.masking_rule(rule_name)
     fakes = any(mask.method == "fake" for mask in (*rule.columns.values(), *rule.tags.values()))

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from dataset_platform.config.masking import Mask, MaskingRule
-from dataset_platform.config.sql_text import parse
-from dataset_platform.conform.masking.keyed import Key
-from dataset_platform.conform.masking.method import Method, Unfit
+from dataset_platform.config.masking import ColumnMask, MaskingRule
+from dataset_platform.config.sql_text import parse_sql
+from dataset_platform.conform.masking.keyed import MaskingKey
+from dataset_platform.conform.masking.method import MaskingMethod, MaskNotApplicable
 from dataset_platform.conform.masking.methods import method_of
-from dataset_platform.conform.masking.table import UNCLASSIFIED, Table
+from dataset_platform.conform.masking.table import UNCLASSIFIED, ClassifiedTable
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import column_name
@@ -25,13 +25,19 @@ class Masker:
     """It keeps nothing from one block to the next."""
 
     def __init__(
-        self, name: str, rule: MaskingRule, table: Table, secret: bytes, judge: Judge, wanted: Collection[str] = ()
+        self,
+        name: str,
+        rule: MaskingRule,
+        table: ClassifiedTable,
+        secret: bytes,
+        judge: Judge,
+        wanted: Collection[str] = (),
     ) -> None:
         """`wanted` narrows the columns further than the rule does."""
         self.name, self._rule, self._table, self._judge = name, rule, table, judge
         self.limit = rule.limit
         """The most rows. `apply` heeds it; who calls `chosen` must count them."""
-        self.columns = [
+        self.output_columns = [
             column
             for column in table.types
             if column_name(column) not in rule.exclude_columns
@@ -40,30 +46,32 @@ class Masker:
         ]
         """Those that `mask` gives."""
         self._unclassified = set(table.unclassified)
-        masks = {column: mask for column in self.columns if (mask := self._mask_of(column))}
+        masks = {column: mask for column in self.output_columns if (mask := self._mask_of(column))}
         self._check_columns(masks)
-        self.masked = {column: mask for column, mask in masks.items() if mask.method != "keep"}
+        self.masks = {column: mask for column, mask in masks.items() if mask.method != "keep"}
         """Those of them that it changes."""
-        self._by = {column: self._column_by(column, mask.by) for column, mask in self.masked.items() if mask.by}
-        self._methods: dict[str, Method] = {}
-        for column, mask in self.masked.items():
+        self._by = {column: self._column_by(column, mask.by) for column, mask in self.masks.items() if mask.by}
+        self._methods: dict[str, MaskingMethod] = {}
+        for column, mask in self.masks.items():
             if column_type := table.types[column]:
                 with self._blaming(column, ConfigError):
-                    self._methods[column] = method = method_of(mask, column_type, Key(secret))
+                    self._methods[column] = method = method_of(mask, column_type, MaskingKey(secret))
                     self._check_constraints(column, mask, method)
-        self.tested = self._columns_in_conditions()
+        self.condition_columns = self._columns_in_conditions()
         """The columns that `chosen` needs."""
-        self.reads = [c for c in table.types if c in (*self.columns, *self._by.values(), *self.tested)]
+        self.input_columns = [
+            c for c in table.types if c in (*self.output_columns, *self._by.values(), *self.condition_columns)
+        ]
         """The columns that a block needs."""
-        self.chosen(pl.DataFrame(schema={c: dtype_of(t) if t else pl.Null for c, t in table.types.items()}))
+        self.row_filter(pl.DataFrame(schema={c: dtype_of(t) if t else pl.Null for c, t in table.types.items()}))
 
-    def chosen(self, rows: pl.DataFrame) -> pl.Series:
+    def row_filter(self, rows: pl.DataFrame) -> pl.Series:
         """For each row, whether `include` and `exclude` let it through. Never null."""
         chosen = pl.repeat(True, rows.height, eager=True)
         for setting, condition in (("include", self._rule.include), ("exclude", self._rule.exclude)):
             if condition is not None:
-                columns = [pl.col(c) if self._table.types[c] else pl.lit(None).alias(c) for c in self.tested]
-                tested = rows.with_columns(columns).select(self.tested) if columns else chosen.to_frame("_")
+                columns = [pl.col(c) if self._table.types[c] else pl.lit(None).alias(c) for c in self.condition_columns]
+                tested = rows.with_columns(columns).select(self.condition_columns) if columns else chosen.to_frame("_")
                 is_met = self._judge(tested, condition, f"masking.{self.name}.{setting}, on {self._table.name},")
                 chosen &= is_met if setting == "include" else ~is_met
         return chosen
@@ -71,24 +79,24 @@ class Masker:
     def mask(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The same rows, masked, less the columns that the rule leaves out. Those that the table lacks pass through."""
         masked = []
-        for column in (column for column in self.masked if column in rows.columns):
+        for column in (column for column in self.masks if column in rows.columns):
             if rows[column].null_count() < rows.height:
                 by = [rows[self._by[column]]] if column in self._by else []
                 with self._blaming(column, PlatformError):
                     masked.append(self._methods[column].apply(rows[column], *by).alias(column))
-        return rows.with_columns(masked).drop(self._table.types.keys() - self.columns, strict=False)
+        return rows.with_columns(masked).drop(self._table.types.keys() - self.output_columns, strict=False)
 
     def apply(self, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """The whole rule, over all of a table's blocks."""
         count = 0
         for block in blocks:
-            rows = block.filter(self.chosen(block))
+            rows = block.filter(self.row_filter(block))
             rows = rows if self.limit is None else rows.head(self.limit - count)
             yield self.mask(rows)
             if (count := count + rows.height) == self.limit:
                 return
 
-    def _mask_of(self, column: str) -> Mask | None:
+    def _mask_of(self, column: str) -> ColumnMask | None:
         rule, name = self._rule, column_name(column)
         tags = [tag for tag in rule.tags if tag in self._table.tags.get(column, ())]
         if name in rule.columns:
@@ -105,17 +113,19 @@ class Masker:
         defaults = {"kind": mask.kind or kind, "locale": mask.locale or rule.locale}
         return mask.model_copy(update=defaults) if mask.method == "fake" else mask
 
-    def _check_columns(self, masks: dict[str, Mask]) -> None:
+    def _check_columns(self, masks: dict[str, ColumnMask]) -> None:
         table = self._table
-        if not self.columns:
+        if not self.output_columns:
             raise ConfigError(f"masking.{self.name} leaves no column of {table.name}.")
-        if bare := [c for c in self.columns if "personal" in table.tags.get(c, ()) and c not in masks]:
+        if bare := [c for c in self.output_columns if "personal" in table.tags.get(c, ()) and c not in masks]:
             raise ConfigError(
                 f"masking.{self.name} would leave personal data of {table.name} unmasked: {', '.join(bare)}. "
                 f"Mask each under columns or tags, put it in exclude_columns, or state {column_name(bare[0])}: keep."
             )
         # Detection can miss, so a rule that relies on tags passes only text that somebody has looked at.
-        unclassified = [column for column in self.columns if column in self._unclassified and column not in masks]
+        unclassified = [
+            column for column in self.output_columns if column in self._unclassified and column not in masks
+        ]
         if self._rule.tags and unclassified:
             raise ConfigError(
                 f"masking.{self.name} goes by tags, and nobody has classified these text columns of {table.name}: "
@@ -128,23 +138,25 @@ class Masker:
             if column_name(other) == name and not (its_type and its_type.is_nested):
                 return other
         with self._blaming(column, ConfigError):
-            raise Unfit(f"goes by {name}, and the table has no such column of single values")
+            raise MaskNotApplicable(f"goes by {name}, and the table has no such column of single values")
 
-    def _check_constraints(self, column: str, mask: Mask, method: Method) -> None:
+    def _check_constraints(self, column: str, mask: ColumnMask, method: MaskingMethod) -> None:
         table = self._table
         for group in table.unique:
             # Dates that move alike stay apart.
             is_safe = method.keeps_unique or self._by.get(column) in set(group) - self._by.keys()
-            if column in group and set(group) <= set(self.columns) and not is_safe:
-                raise Unfit(
+            if column in group and set(group) <= set(self.output_columns) and not is_safe:
+                raise MaskNotApplicable(
                     f"cannot keep {' with '.join(group)} unique. "
                     'That takes hash at a length of 32 or more, a fake email, or date_shift without "by"'
                 )
         if mask.method == "null" and column in table.required:
-            raise Unfit("does not apply to a column that must have a value")
+            raise MaskNotApplicable("does not apply to a column that must have a value")
         if method.longest > (most := table.max_lengths.get(column, method.longest)):
             setting = 'a shorter "with"' if mask.method == "redact" else f"length: {most}"
-            raise Unfit(f"gives up to {method.longest} characters, and the column takes {most}. State {setting}")
+            raise MaskNotApplicable(
+                f"gives up to {method.longest} characters, and the column takes {most}. State {setting}"
+            )
 
     def _columns_in_conditions(self) -> list[str]:
         conditions = [text for text in (self._rule.include, self._rule.exclude) if text is not None]
@@ -152,14 +164,14 @@ class Masker:
             return []
         from sqlglot import exp
 
-        words = {word.name.lower() for text in conditions for word in parse(text).find_all(exp.Identifier)}
-        is_all = any(parse(text).find(exp.Columns, exp.Star, exp.PositionalColumn) for text in conditions)
+        words = {word.name.lower() for text in conditions for word in parse_sql(text).find_all(exp.Identifier)}
+        is_all = any(parse_sql(text).find(exp.Columns, exp.Star, exp.PositionalColumn) for text in conditions)
         return [column for column in self._table.types if is_all or column.lower() in words]
 
     @contextmanager
     def _blaming(self, column: str, error: type[PlatformError]) -> Iterator[None]:
         try:
             yield
-        except Unfit as unfit:
-            said = f"masking.{self.name}, column {column} of {self._table.name}: {self.masked[column].method} {unfit}"
+        except MaskNotApplicable as unfit:
+            said = f"masking.{self.name}, column {column} of {self._table.name}: {self.masks[column].method} {unfit}"
             raise error(said if said.endswith((".", "?")) else f"{said}.") from None

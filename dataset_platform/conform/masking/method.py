@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import polars as pl
 
 
-class Unfit(Exception):
+class MaskNotApplicable(Exception):
     """A method cannot mask a column. The words follow the method's name, and hold no value."""
 
 
 @dataclass(frozen=True)
-class Method:
+class MaskingMethod:
     apply: Callable[..., pl.Series]
     """Takes the column and, for a mask with `by`, that column too."""
     keeps_unique: bool

@@ -4,9 +4,9 @@ from datetime import date
 
 import polars as pl
 
-from dataset_platform.config.masking import Mask
-from dataset_platform.conform.masking.keyed import Key, draw
-from dataset_platform.conform.masking.method import Method, Unfit
+from dataset_platform.config.masking import ColumnMask
+from dataset_platform.conform.masking.keyed import MaskingKey, draw
+from dataset_platform.conform.masking.method import MaskingMethod, MaskNotApplicable
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.literals import parse_literal
 from dataset_platform.schema.types import BINARY, STRING, ColumnType
@@ -16,10 +16,10 @@ SAFE_LENGTH = 32
 _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
 
 
-def method_of(mask: Mask, column_type: ColumnType, key: Key) -> Method:
+def method_of(mask: ColumnMask, column_type: ColumnType, key: MaskingKey) -> MaskingMethod:
     match mask.method:
         case "null":
-            return Method(lambda values: values.clear(len(values)), False)
+            return MaskingMethod(lambda values: values.clear(len(values)), False)
         case "hash" if column_type in (STRING, BINARY):
             return _hash(mask.length or SAFE_LENGTH, column_type, key)
         case "hash" if column_type.kind in ("integer", "long") or (column_type.kind, column_type.scale) == (
@@ -35,9 +35,9 @@ def method_of(mask: Mask, column_type: ColumnType, key: Key) -> Method:
             return _redact(mask.with_, column_type)
         case "partial" if column_type == STRING:
             return _partial(mask.first, (0 if mask.first else 4) if mask.last is None else mask.last)
-        case "date_shift" if column_type.is_moment:
-            return Method(lambda values, by=None: _shifted(values, by, mask.days, key), mask.by is None)
-    raise Unfit(f"does not apply to {column_type.with_article}. Use {_fitting(column_type)}")
+        case "date_shift" if column_type.is_temporal:
+            return MaskingMethod(lambda values, by=None: _shifted(values, by, mask.days, key), mask.by is None)
+    raise MaskNotApplicable(f"does not apply to {column_type.with_article}. Use {_fitting(column_type)}")
 
 
 def _fitting(column_type: ColumnType) -> str:
@@ -46,57 +46,57 @@ def _fitting(column_type: ColumnType) -> str:
     if column_type == STRING:
         return "hash, fake, partial, redact or null"
     own = {"integer": "hash, ", "long": "hash, ", "binary": "hash, "}.get(column_type.kind, "")
-    return f"{'date_shift, ' if column_type.is_moment else own}redact or null"
+    return f"{'date_shift, ' if column_type.is_temporal else own}redact or null"
 
 
-def _hash(length: int, column_type: ColumnType, key: Key) -> Method:
+def _hash(length: int, column_type: ColumnType, key: MaskingKey) -> MaskingMethod:
     def apply(values: pl.Series) -> pl.Series:
         return key.digests(values, "hash").bin.encode("hex").str.head(length).cast(dtype_of(column_type))
 
-    return Method(apply, length >= SAFE_LENGTH, length)
+    return MaskingMethod(apply, length >= SAFE_LENGTH, length)
 
 
-def _number_hash(mask: Mask, column_type: ColumnType, key: Key) -> Method:
+def _number_hash(mask: ColumnMask, column_type: ColumnType, key: MaskingKey) -> MaskingMethod:
     if mask.length:
-        raise Unfit("takes a length only for text")
+        raise MaskNotApplicable("takes a length only for text")
     if column_type.kind == "decimal" and column_type.precision < 5:
-        raise Unfit(f"gives numbers of up to 5 digits, which {column_type.with_article} cannot hold")
+        raise MaskNotApplicable(f"gives numbers of up to 5 digits, which {column_type.with_article} cannot hold")
 
     def apply(values: pl.Series) -> pl.Series:
         numbers = values.cast(pl.Int64, strict=False)
         if numbers.null_count() > values.null_count():
-            raise Unfit("met a number that is too large for a long")
-        hashed = key.permuted(numbers).cast(values.dtype, strict=False)
+            raise MaskNotApplicable("met a number that is too large for a long")
+        hashed = key.permute(numbers).cast(values.dtype, strict=False)
         if hashed.null_count() > values.null_count():
-            raise Unfit("gives numbers of up to 32,767, which the column cannot hold")
+            raise MaskNotApplicable("gives numbers of up to 32,767, which the column cannot hold")
         return hashed
 
-    return Method(apply, True)
+    return MaskingMethod(apply, True)
 
 
-def _redact(text: str | None, column_type: ColumnType) -> Method:
+def _redact(text: str | None, column_type: ColumnType) -> MaskingMethod:
     if text is None and column_type != STRING:
-        raise Unfit(f'needs "with", the value to put in {column_type.with_article}')
+        raise MaskNotApplicable(f'needs "with", the value to put in {column_type.with_article}')
     try:
         value = parse_literal("***" if text is None else text, column_type)
     except ValueError as error:
-        raise Unfit(f'has a wrong "with": {error}') from None
+        raise MaskNotApplicable(f'has a wrong "with": {error}') from None
 
     def apply(values: pl.Series) -> pl.Series:
         return pl.select(pl.when(values.is_not_null()).then(pl.lit(value, dtype_of(column_type)))).to_series()
 
-    return Method(apply, False, len(value) if isinstance(value, str) else 0)
+    return MaskingMethod(apply, False, len(value) if isinstance(value, str) else 0)
 
 
-def _partial(first: int, last: int) -> Method:
+def _partial(first: int, last: int) -> MaskingMethod:
     text = pl.first()
     stars = text.str.replace_all("(?s).", "*")
     shown = text.str.head(first) + stars.str.slice(first + last) + text.str.tail(last)
     masked = pl.when(text.str.len_chars() > first + last).then(shown).otherwise(stars)
-    return Method(lambda values: values.to_frame().select(masked).to_series(), False)
+    return MaskingMethod(lambda values: values.to_frame().select(masked).to_series(), False)
 
 
-def _shifted(values: pl.Series, by: pl.Series | None, most: int, key: Key) -> pl.Series:
+def _shifted(values: pl.Series, by: pl.Series | None, most: int, key: MaskingKey) -> pl.Series:
     """By whole days, and never by none. The first and the last day there are stand for "no date", and stay."""
     day = values.cast(pl.Date).cast(pl.Int64)
     if by is None:
@@ -114,5 +114,5 @@ def _shifted(values: pl.Series, by: pl.Series | None, most: int, key: Key) -> pl
         shift += (shift >= 0).cast(pl.Int64)
     is_real = ~day.is_in([_FIRST_DAY, _LAST_DAY])
     if (is_real & ~(day + shift).is_between(_FIRST_DAY, _LAST_DAY, closed="none")).any():
-        raise Unfit("would move a date out of the years 1 to 9999")
+        raise MaskNotApplicable("would move a date out of the years 1 to 9999")
     return pl.select(values + pl.duration(days=pl.lit(shift * is_real.cast(pl.Int64)))).to_series().cast(values.dtype)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from dataset_platform.config.dataset import PERSONAL_TAGS
-from dataset_platform.config.fields import suggestion
+from dataset_platform.config.fields import did_you_mean
 from dataset_platform.config.masking import MaskingRule
-from dataset_platform.conform.tags.suggestions import suggest, with_mentions
+from dataset_platform.conform.tags.suggestions import columns_mentioning_personal_data, suggest_tags
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.names import column_name
 from dataset_platform.schema.types import ColumnType
@@ -21,7 +21,7 @@ _BUILT_IN_TAGS = {*PERSONAL_TAGS, *_CLASSIFYING_TAGS, UNCLASSIFIED, "country", "
 
 
 @dataclass(frozen=True)
-class Table:
+class ClassifiedTable:
     name: str
     types: Mapping[str, ColumnType | None]
     """Its columns in order, as its frames name them. A rule names them in snake_case. None: it has no value yet."""
@@ -52,17 +52,17 @@ def _holds_text(column_type: ColumnType) -> bool:
     return column_type.kind in ("string", "binary") or any(map(_holds_text, column_type.children))
 
 
-def detected_tags(sample: pl.DataFrame, table_name: str) -> dict[str, set[str]]:
+def detect_tags(sample: pl.DataFrame, table_name: str) -> dict[str, set[str]]:
     """For `Table.tags`, from some of its rows."""
     tags: dict[str, set[str]] = defaultdict(set)
-    for found in suggest(sample, table_name):
+    for found in suggest_tags(sample, table_name):
         tags[found.column] |= {found.tag, "personal"} if found.tag in PERSONAL_TAGS else {found.tag}
-    for name in with_mentions(sample.drop(name for name in tags if "personal" in tags[name])):
+    for name in columns_mentioning_personal_data(sample.drop(name for name in tags if "personal" in tags[name])):
         tags[name].add("personal")
     return dict(tags)
 
 
-def check_names(rule_name: str, rule: MaskingRule, tables: Sequence[Table]) -> None:
+def check_rule_names(rule_name: str, rule: MaskingRule, tables: Sequence[ClassifiedTable]) -> None:
     """A name that none of the rule's tables has is a slip or a renamed column, whose values would go out unmasked."""
     columns = {column_name(name) for table in tables for name in table.types}
     tags = _BUILT_IN_TAGS.union(*(own for table in tables for own in table.tags.values()))
@@ -72,5 +72,5 @@ def check_names(rule_name: str, rule: MaskingRule, tables: Sequence[Table]) -> N
             if name not in known:
                 where = " or ".join(dict.fromkeys(table.name for table in tables))
                 raise ConfigError(
-                    f'masking.{rule_name}.{setting}: there is no {noun} "{name}" in {where}.{suggestion(name, known)}'
+                    f'masking.{rule_name}.{setting}: there is no {noun} "{name}" in {where}.{did_you_mean(name, known)}'
                 )

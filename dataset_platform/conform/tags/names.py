@@ -97,11 +97,11 @@ _REGION = _word("state province region canton language lang locale etat langue s
 _VERSION = _word("[a-z]*versions? ver release build firmware revision oid section chapter")
 
 
-def plain(name: str) -> str:
+def normalize_name(name: str) -> str:
     return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", column_name(name).casefold()))
 
 
-def said_by(name: str) -> list[str]:
+def tags_for_name(name: str) -> list[str]:
     """The tags that a plain name points to. `email_count` is about emails, and holds none."""
     if identifiers := [tag for tag, says in _IDENTIFIERS_AND_SECRETS.items() if says.search(name)]:
         return [] if _ABOUT_AN_IDENTIFIER.search(name) else identifiers
@@ -109,19 +109,19 @@ def said_by(name: str) -> list[str]:
         return []
     tags = [tag for tag, says in _SAYS.items() if says.search(name)]
     tags = [tag for tag in tags if not (tag in _BUT_NOT and _BUT_NOT[tag].search(name))]
-    return ["name"] if _PERSON_NAME.search(name) and not is_of_things(name) else tags
+    return ["name"] if _PERSON_NAME.search(name) and not refers_to_things(name) else tags
 
 
-def is_any_name(name: str) -> bool:
+def is_generic_name(name: str) -> bool:
     """Whether it leaves open whose name it is."""
     return bool(_ANY_NAME.fullmatch(name))
 
 
-def is_of_people(name: str) -> bool:
-    return bool(_IS_PERSON.search(name)) and not is_of_things(name)
+def refers_to_people(name: str) -> bool:
+    return bool(_IS_PERSON.search(name)) and not refers_to_things(name)
 
 
-def is_of_things(name: str) -> bool:
+def refers_to_things(name: str) -> bool:
     return bool(_THING.search(name))
 
 

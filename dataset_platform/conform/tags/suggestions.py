@@ -7,7 +7,7 @@ import polars as pl
 
 from dataset_platform.conform.tags import names
 from dataset_platform.conform.tags.mentions import mentioned
-from dataset_platform.conform.tags.values import ALLOWS, PROVES, could_be_name, has_given_name
+from dataset_platform.conform.tags.values import LENIENT_TESTS, STRICT_TESTS, could_be_name, has_given_name
 
 MOST_VALUES = 2_000
 MOST_MAP_KEYS = 50
@@ -18,7 +18,7 @@ _AS_NUMBERS = {"phone", "postcode", "card_number", "birth_date", "national_id", 
 
 
 @dataclass(frozen=True)
-class Suggestion:
+class TagSuggestion:
     column: str
     tag: str
     reason: str
@@ -34,7 +34,7 @@ class _Leaf:
 
     @property
     def name(self) -> str:
-        return name_at(self.path)
+        return name_for_path(self.path)
 
     def may_hold(self, tag: str) -> bool:
         if self.dtype.is_temporal():
@@ -42,32 +42,32 @@ class _Leaf:
         return tag in _AS_NUMBERS if self.dtype.is_numeric() else self.dtype != pl.Boolean
 
 
-def name_at(path: tuple[str, ...]) -> str:
+def name_for_path(path: tuple[str, ...]) -> str:
     """`company.name` is judged as `company_name`, but `company.email` as `email`."""
-    own = names.plain(path[-1])
-    return f"{names.plain(path[-2])}_{own}" if len(path) > 1 and own in _TAKE_THEIR_PARENTS_NAME else own
+    own = names.normalize_name(path[-1])
+    return f"{names.normalize_name(path[-2])}_{own}" if len(path) > 1 and own in _TAKE_THEIR_PARENTS_NAME else own
 
 
-def suggest(sample: pl.DataFrame, dataset_id: str) -> list[Suggestion]:
+def suggest_tags(sample: pl.DataFrame, dataset_id: str) -> list[TagSuggestion]:
     """A column without values is judged by its name and type."""
     leaves = [leaf for column in sample for leaf in _leaves((column.name,), column)]
     leaves = [replace(leaf, values=leaf.values.gather_every(len(leaf.values) // MOST_VALUES + 1)) for leaf in leaves]
     verdicts = [_judged(leaf) for leaf in leaves]
-    subject = names.plain(dataset_id)
+    subject = names.normalize_name(dataset_id)
     of_people = {leaf.path[:-1] for leaf, found in zip(leaves, verdicts, strict=True) if _OF_A_PERSON & found.keys()}
-    if names.is_of_people(subject):
+    if names.refers_to_people(subject):
         of_people.add(())
-    elif names.is_of_things(subject):
+    elif names.refers_to_things(subject):
         of_people.discard(())
-    suggestions: dict[tuple[str, str], Suggestion] = {}
+    suggestions: dict[tuple[str, str], TagSuggestion] = {}
     for leaf, found in zip(leaves, verdicts, strict=True):
         for tag, reason in (found or _as_open_name(leaf, leaf.path[:-1] in of_people)).items():
             place = f"{'.'.join(leaf.path)}: " if len(leaf.path) > 1 else ""
-            suggestions.setdefault((leaf.path[0], tag), Suggestion(leaf.path[0], tag, place + reason))
+            suggestions.setdefault((leaf.path[0], tag), TagSuggestion(leaf.path[0], tag, place + reason))
     return list(suggestions.values())
 
 
-def with_mentions(rows: pl.DataFrame) -> set[str]:
+def columns_mentioning_personal_data(rows: pl.DataFrame) -> set[str]:
     """The columns in which any value has something plainly personal in it."""
     leaves = (leaf for column in rows for leaf in _leaves((column.name,), column) if leaf.may_hold("card_number"))
     return {leaf.path[0] for leaf in leaves if mentioned(leaf.values, leaf.name)}
@@ -81,7 +81,7 @@ def _leaves(path: tuple[str, ...], values: pl.Series) -> Iterator[_Leaf]:
         yield from _leaves(path, keys)
         yield from _leaves(path, items)
         for key in keys.unique(maintain_order=True).head(MOST_MAP_KEYS) if keys.dtype == pl.String else ():
-            if key.isidentifier() and names.said_by(names.plain(key)):  # any other key may be a value
+            if key.isidentifier() and names.tags_for_name(names.normalize_name(key)):  # any other key may be a value
                 yield from _leaves((*path, key), items.filter(keys == key))
     elif isinstance(dtype, pl.Struct):
         for field in dtype.fields:
@@ -98,13 +98,13 @@ def _leaves(path: tuple[str, ...], values: pl.Series) -> Iterator[_Leaf]:
 
 def _judged(leaf: _Leaf) -> dict[str, str]:
     name, values = leaf.name, leaf.values
-    said = [tag for tag in names.said_by(name) if leaf.may_hold(tag)]
+    said = [tag for tag in names.tags_for_name(name) if leaf.may_hold(tag)]
     if values.is_empty():
         return dict.fromkeys(said[:1], "by its name")
     for tag in said:
-        if (count := ALLOWS[tag](values).sum()) >= 0.3 * len(values):
+        if (count := LENIENT_TESTS[tag](values).sum()) >= 0.3 * len(values):
             return {tag: f"by its name, and {count:,} of {len(values):,} values fit"}
-    for tag, test in PROVES.items():
+    for tag, test in STRICT_TESTS.items():
         if _can_be_proved(tag, leaf):
             passed = values.filter(test(values))
             least, distinct = {"country": (0.9, 3), "card_number": (0.8, 1), "name": (0.5, 3)}.get(tag, (0.6, 1))
@@ -122,13 +122,13 @@ def _can_be_proved(tag: str, leaf: _Leaf) -> bool:
         return not names.is_region(leaf.name)
     if tag == "ip_address":
         return not names.is_version(leaf.name)
-    return tag != "name" or not names.is_of_things(leaf.name)
+    return tag != "name" or not names.refers_to_things(leaf.name)
 
 
 def _as_open_name(leaf: _Leaf, is_among_personal: bool) -> dict[str, str]:
     """A column called `name` or `owner` may be of people or of things."""
-    is_any_name, values = names.is_any_name(leaf.name), leaf.values
-    if not leaf.may_hold("name") or not (is_any_name or names.is_of_people(leaf.name)):
+    is_any_name, values = names.is_generic_name(leaf.name), leaf.values
+    if not leaf.may_hold("name") or not (is_any_name or names.refers_to_people(leaf.name)):
         return {}
     if (count := has_given_name(values).sum()) and count >= 0.25 * len(values):
         return {"name": f"by its name, and {count:,} of {len(values):,} values have a common given name"}

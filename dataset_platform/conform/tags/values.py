@@ -137,7 +137,7 @@ def _is_country(values: pl.Series) -> pl.Series:
     return values.is_in(codes) | _folded(values).is_in(names)
 
 
-PROVES: dict[str, Test] = {
+STRICT_TESTS: dict[str, Test] = {
     "email": _whole(rf"(?:[^<>@]*<)?{EMAIL}>?(?:[,; ]+{EMAIL})*"),
     "iban": _whole(IBAN, is_iban),
     "card_number": _whole(CARD, is_card),
@@ -154,7 +154,7 @@ PROVES: dict[str, Test] = {
 }
 """Tests that need no help from the column's name."""
 
-ALLOWS: dict[str, Test] = {
+LENIENT_TESTS: dict[str, Test] = {
     "email": _whole(r".*\S@\S.*"),
     "iban": _whole(r"[A-Za-z]{2}[0-9]{2}[\w *-]{8,}"),
     "card_number": _whole(r"(?:[0-9*Xx][ -]?){12,19}"),

@@ -4,6 +4,6 @@ import sys
 from pathlib import Path
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.alerts.sending import Mailing
+from dataset_platform.delivery.alerts.sending import AlertSender
 
-Mailing(ProjectConfig(Path(sys.argv[1]))).send(sys.argv[2])
+AlertSender(ProjectConfig(Path(sys.argv[1]))).send(sys.argv[2])

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from dataset_platform.config.alerts import Topic
-from dataset_platform.delivery.status.problem import Kind, Problem
+from dataset_platform.config.alerts import AlertTopic
+from dataset_platform.delivery.status.problem import Problem, ProblemKind
 from dataset_platform.store.dismissals import dismissal_key
 
 MAX_PROBLEMS_QUOTED = 5
@@ -15,7 +15,7 @@ MAX_PROBLEMS_QUOTED = 5
 IncidentKey = tuple[str, str | None]
 """An incident's kind, and the name of its check, sink, schedule or sensor."""
 
-_SHORT_KINDS: dict[Kind, str] = {
+_SHORT_KINDS: dict[ProblemKind, str] = {
     "failed_load": "load",
     "rejected_file": "rejected",
     "quarantined_rows": "quarantine",
@@ -23,7 +23,7 @@ _SHORT_KINDS: dict[Kind, str] = {
     "failed_push": "push",
 }
 """What webhooks and the stored incidents call these kinds. The others keep their names."""
-_ONE_PER_SUBJECT: tuple[Kind, ...] = (
+_ONE_PER_SUBJECT: tuple[ProblemKind, ...] = (
     "failing_check",
     "failed_push",
     "stale_sink",
@@ -61,7 +61,7 @@ class Incident(BaseModel):
         return self.kind, self.check
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> AlertTopic:
         return "quality" if self.kind in ("quarantine", "check") else "failures"
 
     def describe(self, problems: list[Problem]) -> None:

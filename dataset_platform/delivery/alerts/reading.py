@@ -8,33 +8,38 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from dataset_platform.config.checks import rules_of
+from dataset_platform.config.checks import expand_checks
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.project import PLATFORM_FILE, InvalidConfig, ProjectConfig
 from dataset_platform.delivery.alerts.incidents import Incident, IncidentKey, group_problems
-from dataset_platform.delivery.alerts.state import FIRST_LOOK, AlertFiles, State
-from dataset_platform.delivery.alerts.subscriptions import Audience, audience_of, obstacle, salvaged
+from dataset_platform.delivery.alerts.state import INITIAL_REPORT_COUNT, AlertState, AlertStore
+from dataset_platform.delivery.alerts.subscriptions import (
+    Audience,
+    audience_of,
+    recipients_from_invalid_yaml,
+    unreachable_reason,
+)
 from dataset_platform.delivery.status.from_reports import summary_problems
 from dataset_platform.delivery.status.problem import Problem
 from dataset_platform.delivery.status.problems import ProblemFinder
 from dataset_platform.delivery.status.report_summary import ReportSummary, ended_at
 from dataset_platform.store.dismissals import read_dismissals
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import Report
 
 PROJECT_FOLDER = "_project"
-STALE = timedelta(days=3)
+MAX_ALERT_AGE = timedelta(days=3)
 """Nobody is told of a report, or of an incident's end, that is older."""
-REMINDER = timedelta(days=1)
+REMINDER_INTERVAL = timedelta(days=1)
 """More rejected files or quarantined rows in an open incident are told once this has passed since the last message."""
-MOST_ENDED = 20
+MAX_ENDED_INCIDENTS = 20
 
-Fate = Literal["final", "will_retry", "unknown_yet"]
+RetryStatus = Literal["final", "will_retry", "unknown_yet"]
 """Whether the Dagster run of a report was the last attempt."""
 
 
 @dataclass
-class _News:
+class _UnreadReports:
     """What the reports that alerts have not read yet have to tell."""
 
     reports: dict[str, Report] = field(default_factory=dict)
@@ -45,7 +50,7 @@ class _News:
     """Ids of reports that wait until Dagster knows whether it will retry."""
 
 
-def final(_: Report) -> Fate:
+def always_final(_: Report) -> RetryStatus:
     return "final"
 
 
@@ -54,9 +59,9 @@ def table_folder(project: ProjectConfig, dataset_id: str | None) -> Path:
     return project.lake / (dataset_id or PROJECT_FOLDER)
 
 
-def switched_on_at(project: ProjectConfig) -> float:
+def alerts_enabled_at(project: ProjectConfig) -> float:
     """For a first look: what was filed before the settings were written is history."""
-    return max((project.root / PLATFORM_FILE).stat().st_mtime, time.time() - STALE.total_seconds())
+    return max((project.root / PLATFORM_FILE).stat().st_mtime, time.time() - MAX_ALERT_AGE.total_seconds())
 
 
 def valid_config(project: ProjectConfig, dataset_id: str | None) -> DatasetConfig | None:
@@ -67,17 +72,20 @@ def valid_config(project: ProjectConfig, dataset_id: str | None) -> DatasetConfi
         return None
 
 
-def catch_up(
-    project: ProjectConfig, dataset_id: str | None, finder: ProblemFinder, fate_of: Callable[[Report], Fate] = final
-) -> State:
+def reconcile_incidents(
+    project: ProjectConfig,
+    dataset_id: str | None,
+    finder: ProblemFinder,
+    fate_of: Callable[[Report], RetryStatus] = always_final,
+) -> AlertState:
     """`dataset_id` is None for the problems that belong to no dataset."""
     folder, config = table_folder(project, dataset_id), valid_config(project, dataset_id)
-    files = AlertFiles(folder)
+    files = AlertStore(folder)
     state, unread = files.state(), files.unread()
-    horizon = switched_on_at(project) if files.is_new() else time.time() - STALE.total_seconds()
+    horizon = alerts_enabled_at(project) if files.is_new() else time.time() - MAX_ALERT_AGE.total_seconds()
     recent = [load_id for load_id, filed_at in unread.items() if filed_at > horizon and load_id not in state.read]
     news = _read_news(folder, config, recent, fate_of)
-    problems = group_problems(finder.of_dataset(dataset_id) if dataset_id else finder.of_project())
+    problems = group_problems(finder.dataset_problems(dataset_id) if dataset_id else finder.project_level_problems())
     audience = _audience(project, dataset_id, config, state)
 
     _open_incidents(state, problems, news, audience)
@@ -86,34 +94,42 @@ def catch_up(
         incident.due = {name for name in incident.due if incident.topic in audience.get(name, ())}
 
     done = sorted(unread.keys() - set(news.postponed))
-    state.read = [*[load_id for load_id in state.read[-FIRST_LOOK:] if load_id not in done], *done]
-    tidy(state)
+    state.read = [*[load_id for load_id in state.read[-INITIAL_REPORT_COUNT:] if load_id not in done], *done]
+    prune_state(state)
     files.mark_unread(news.postponed)
     files.save(state)
     files.mark_read(done)
     return state
 
 
-def tidy(state: State) -> None:
+def prune_state(state: AlertState) -> None:
     """Forget what nobody is waiting for any more."""
-    oldest = datetime.now(UTC) - STALE
+    oldest = datetime.now(UTC) - MAX_ALERT_AGE
     ended = [each for each in state.incidents if each.ended_at and each.ended_at > oldest and each.due]
-    state.incidents = [*ended[-MOST_ENDED:], *(each for each in state.incidents if not each.ended_at)]
+    state.incidents = [*ended[-MAX_ENDED_INCIDENTS:], *(each for each in state.incidents if not each.ended_at)]
     waiting = state.waiting()
     state.setbacks = {name: setback for name, setback in state.setbacks.items() if name in waiting}
 
 
-def _audience(project: ProjectConfig, dataset_id: str | None, config: DatasetConfig | None, state: State) -> Audience:
+def _audience(
+    project: ProjectConfig, dataset_id: str | None, config: DatasetConfig | None, state: AlertState
+) -> Audience:
     """Those who can be reached. While the YAML is wrong, those who subscribed last, or whom it still names."""
     settings = project.platform.alerts
     if config:
         state.audience = audience_of(config, settings)
-    known = audience_of(salvaged(project, dataset_id or ""), settings) if state.audience is None else state.audience
-    return {name: topics for name, topics in known.items() if not obstacle(name, settings)}
+    known = (
+        audience_of(recipients_from_invalid_yaml(project, dataset_id or ""), settings)
+        if state.audience is None
+        else state.audience
+    )
+    return {name: topics for name, topics in known.items() if not unreachable_reason(name, settings)}
 
 
-def _read_news(folder: Path, config: DatasetConfig | None, ids: list[str], fate_of: Callable[[Report], Fate]) -> _News:
-    history, news = History(folder), _News()
+def _read_news(
+    folder: Path, config: DatasetConfig | None, ids: list[str], fate_of: Callable[[Report], RetryStatus]
+) -> _UnreadReports:
+    history, news = ReportStore(folder), _UnreadReports()
     reports: list[Report] = []
     for load_id in ids:
         with suppress(ValueError):  # a damaged report is a problem of its own
@@ -135,7 +151,9 @@ def _read_news(folder: Path, config: DatasetConfig | None, ids: list[str], fate_
     return news
 
 
-def _open_incidents(state: State, current: dict[IncidentKey, list[Problem]], news: _News, audience: Audience) -> None:
+def _open_incidents(
+    state: AlertState, current: dict[IncidentKey, list[Problem]], news: _UnreadReports, audience: Audience
+) -> None:
     """A problem that a report shows is told when that report is new. Any other is told when it is first seen."""
     now = datetime.now(UTC)
     open_incidents = {each.key: each for each in state.incidents if not each.ended_at}
@@ -148,12 +166,16 @@ def _open_incidents(state: State, current: dict[IncidentKey, list[Problem]], new
         if key in news.problems or any(each.report is None or each.report in news.reports for each in problems):
             subscribers = {name for name, topics in audience.items() if incident.topic in topics}
             last_told = incident.told_at or incident.since
-            is_reminder = incident.kind in ("rejected", "quarantine") and now - last_told > REMINDER
+            is_reminder = incident.kind in ("rejected", "quarantine") and now - last_told > REMINDER_INTERVAL
             incident.due |= subscribers if is_reminder else subscribers - incident.told
 
 
 def _end_incidents(
-    state: State, current: dict[IncidentKey, list[Problem]], news: _News, config: DatasetConfig | None, folder: Path
+    state: AlertState,
+    current: dict[IncidentKey, list[Problem]],
+    news: _UnreadReports,
+    config: DatasetConfig | None,
+    folder: Path,
 ) -> None:
     """While the YAML or the storage cannot be read, a problem that is not found may still be there."""
     is_blind = config is None or ("unreadable", None) in current
@@ -172,5 +194,5 @@ def _end_incidents(
 
 def _has_left_yaml(incident: Incident, config: DatasetConfig) -> bool:
     if incident.kind == "check":
-        return all(rule.name != incident.check for rule in rules_of(config.checks))
+        return all(rule.name != incident.check for rule in expand_checks(config.checks))
     return incident.kind in ("push", "stale_sink") and incident.check not in config.sinks

@@ -9,11 +9,17 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from dataset_platform.config.grants import GRANTS_FILE
-from dataset_platform.config.project import Declaration, ProjectConfig
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.delivery.alerts.incidents import group_problems
-from dataset_platform.delivery.alerts.reading import Fate, catch_up, final, table_folder, tidy
-from dataset_platform.delivery.alerts.state import AlertFiles, State
-from dataset_platform.delivery.alerts.text import alert_about
+from dataset_platform.delivery.alerts.reading import (
+    RetryStatus,
+    always_final,
+    prune_state,
+    reconcile_incidents,
+    table_folder,
+)
+from dataset_platform.delivery.alerts.state import AlertState, AlertStore
+from dataset_platform.delivery.alerts.text import compose_alert
 from dataset_platform.delivery.status.problems import ProblemFinder
 from dataset_platform.storage.locks import Timeout
 from dataset_platform.store.report import Report
@@ -22,36 +28,36 @@ _PROJECT = "The project"
 _UNDER_WAY = "It is being sent, or its sender was stopped."
 
 
-def is_anything_due(dataset: Declaration) -> bool:
+def is_anything_due(dataset: DatasetSpec) -> bool:
     """Looks at the open problems, and sends nothing."""
-    files = AlertFiles(dataset.table_folder)
+    files = AlertStore(dataset.table_folder)
     if not files.has_reports():
         return False
     try:
         with files.lock(0):
-            return bool(catch_up(dataset.project, dataset.id, ProblemFinder(dataset.project)).due_now())
+            return bool(reconcile_incidents(dataset.project, dataset.id, ProblemFinder(dataset.project)).due_now())
     except Timeout:  # the sender that has the lock may have read the reports before the latest was filed
         return True
 
 
 @dataclass
-class Mailing:
+class AlertSender:
     """One round of sending, for any number of datasets."""
 
     project: ProjectConfig
-    patience: float = 300
+    lock_timeout_seconds: float = 300
     """How long to wait for another sender."""
     deadline: float = math.inf
     """On the monotonic clock. What is not begun by then stays due."""
-    fate_of: Callable[[Report], Fate] = final
-    retries_now: bool = False
+    retry_status: Callable[[Report], RetryStatus] = always_final
+    ignores_back_off: bool = False
     sent: int = 0
     problems: list[str] = field(default_factory=list)
     _silent: dict[str, str] = field(default_factory=dict)
 
     def send_if_due(self, dataset_id: str | None) -> None:
         """Cheap enough to call for every dataset, every few seconds."""
-        files = AlertFiles(table_folder(self.project, dataset_id))
+        files = AlertStore(table_folder(self.project, dataset_id))
         if time.monotonic() < self.deadline and (
             files.has_work() or files.may_be_outdated(self._edited_at(dataset_id))
         ):
@@ -59,13 +65,13 @@ class Mailing:
 
     def send(self, dataset_id: str | None) -> None:
         """`dataset_id` is None for the problems that belong to no dataset, such as a stopped sensor."""
-        files = AlertFiles(table_folder(self.project, dataset_id))
-        if dataset_id and not files.has_reports() and not group_problems(self._finder.of_dataset(dataset_id)):
+        files = AlertStore(table_folder(self.project, dataset_id))
+        if dataset_id and not files.has_reports() and not group_problems(self._finder.dataset_problems(dataset_id)):
             return  # a dataset that was never loaded gets no folder in the lake without need
         try:
-            with files.lock(self.patience):
-                state = catch_up(self.project, dataset_id, self._finder, self.fate_of)
-                for recipient in state.waiting() if self.retries_now else state.due_now():
+            with files.lock(self.lock_timeout_seconds):
+                state = reconcile_incidents(self.project, dataset_id, self._finder, self.retry_status)
+                for recipient in state.waiting() if self.ignores_back_off else state.due_now():
                     if time.monotonic() < self.deadline:
                         self._tell(recipient, dataset_id, state, files)
         except Timeout:
@@ -82,21 +88,21 @@ class Mailing:
             )
         return 0
 
-    def _tell(self, recipient: str, dataset_id: str | None, state: State, files: AlertFiles) -> None:
-        from dataset_platform.delivery.alerts.transport import NotSent, transmit
+    def _tell(self, recipient: str, dataset_id: str | None, state: AlertState, files: AlertStore) -> None:
+        from dataset_platform.delivery.alerts.transport import AlertNotSent, send_alert
 
         incidents = [incident for incident in state.incidents if recipient in incident.due]
         server = "@" if "@" in recipient else recipient
-        state.set_back(recipient, _UNDER_WAY, is_new_attempt=True)
+        state.record_failure(recipient, _UNDER_WAY, is_new_attempt=True)
         files.save(state)
         try:
             if server in self._silent:  # waiting for it once more would hold up all the others
-                raise NotSent(self._silent[server], is_silence=True)
-            transmit(alert_about(self.project, dataset_id, state.incidents, recipient), recipient, self.project)
-        except NotSent as failure:
-            if failure.is_silence:
+                raise AlertNotSent(self._silent[server], is_silence=True)
+            send_alert(compose_alert(self.project, dataset_id, state.incidents, recipient), recipient, self.project)
+        except AlertNotSent as failure:
+            if failure.is_timeout:
                 self._silent[server] = str(failure)
-            state.set_back(recipient, str(failure), is_new_attempt=False)
+            state.record_failure(recipient, str(failure), is_new_attempt=False)
             self.problems.append(f"{dataset_id or _PROJECT}: not sent to {recipient}. {failure}")
         else:
             for incident in incidents:
@@ -104,5 +110,5 @@ class Mailing:
                 incident.told.add(recipient)
                 incident.told_at = datetime.now(UTC)
             self.sent += 1
-        tidy(state)
+        prune_state(state)
         files.save(state)

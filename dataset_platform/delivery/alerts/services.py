@@ -14,16 +14,16 @@ from apprise.plugins.slack import NotifySlack
 from apprise.plugins.workflows import NotifyWorkflows
 
 from dataset_platform.config.alerts import HttpChannel, MailServer, WebhookChannel
-from dataset_platform.config.environment import expand
+from dataset_platform.config.environment import expand_variables
 from dataset_platform.config.network import is_remote_http
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.alerts.text import Alert
 from dataset_platform.errors import ConfigError
-from dataset_platform.sources.certificates import web_ca_file
+from dataset_platform.sources.certificates import https_ca_file
 
 NAME = "Dataset Platform"
-LONGEST_SLACK_TEXT = 3000
-LONGEST_TEAMS_TEXT = 4000
+MAX_SLACK_TEXT_LENGTH = 3000
+MAX_TEAMS_TEXT_LENGTH = 4000
 _TYPES = {"failing": NotifyType.FAILURE, "recovered": NotifyType.SUCCESS, "test": NotifyType.INFO}
 _MAIL_MODES = {"starttls": "starttls", "tls": "ssl", "none": "insecure"}
 _SLACK_URL = r"(https?://[^/]+/services)/(\w+)/(\w+)/(\w+)/?"
@@ -32,11 +32,11 @@ _TEAMS_PATH = r"(/powerautomate/automations/direct(?:/cu/(\d+))?)?/workflows/([\
 Options = dict[str, Any]
 
 
-def post(alert: Alert, recipient: str, project: ProjectConfig) -> bool:
+def _post(alert: Alert, recipient: str, project: ProjectConfig) -> bool:
     """Secrets are read here, and only those of this recipient's server."""
 
     def read(setting: str) -> str:
-        return expand(setting, project.root)
+        return expand_variables(setting, project.root)
 
     settings = project.platform.alerts
     options: Options = {"asset": AppriseAsset(app_id=NAME), "redirect": False}
@@ -57,7 +57,7 @@ def post(alert: Alert, recipient: str, project: ProjectConfig) -> bool:
 
 def _send(service: Any, alert: Alert, title: str, body: str) -> bool:
     # requests takes a file here, and would use its own list instead of the system's. Mail only asks whether it is set.
-    service.verify_certificate = web_ca_file()
+    service.verify_certificate = https_ca_file()
     return bool(service.send(body, title, _TYPES[alert.status], body_format=NotifyFormat.TEXT))
 
 
@@ -80,7 +80,7 @@ def _slack(alert: Alert, url: str, key: str, options: Options) -> bool:
     service = NotifySlack(template=str(Path(__file__).with_name("slack.json")), include_image=False, **options)
     service.webhook_url = found[1]
     body = escape(alert.body, quote=False)
-    body = body if len(body) <= LONGEST_SLACK_TEXT else re.sub(r"&\w*$", "", body[: LONGEST_SLACK_TEXT - 1]) + "…"
+    body = body if len(body) <= MAX_SLACK_TEXT_LENGTH else re.sub(r"&\w*$", "", body[: MAX_SLACK_TEXT_LENGTH - 1]) + "…"
     return _send(service, alert, escape(alert.title, quote=False), body)
 
 
@@ -105,7 +105,7 @@ def _card(alert: Alert) -> dict[str, Any]:
     def line(text: str, **style: str) -> dict[str, Any]:
         return {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text, **style}]}
 
-    body = alert.body if len(alert.body) <= LONGEST_TEAMS_TEXT else f"{alert.body[:LONGEST_TEAMS_TEXT]}…"
+    body = alert.body if len(alert.body) <= MAX_TEAMS_TEXT_LENGTH else f"{alert.body[:MAX_TEAMS_TEXT_LENGTH]}…"
     card = {
         "type": "AdaptiveCard",
         "version": "1.4",

@@ -10,31 +10,31 @@ from dataset_platform.delivery.alerts.incidents import Incident
 from dataset_platform.delivery.alerts.subscriptions import Audience
 from dataset_platform.storage.locks import Lock, lock_at
 from dataset_platform.store.durable import replace_file
-from dataset_platform.store.history import ALERTS_ON, FOLDER, UNREAD, History
-from dataset_platform.store.workspace import LOAD_ID
+from dataset_platform.store.history import ALERTS_ENABLED_FILE, ALERTS_UNREAD_FOLDER, REPORTS_FOLDER, ReportStore
+from dataset_platform.store.workspace import LOAD_ID_PATTERN
 
-FIRST_RETRY = timedelta(minutes=1)
-LONGEST_RETRY = timedelta(hours=1)
-LOOK_SECONDS = 300
+MIN_RETRY_DELAY = timedelta(minutes=1)
+MAX_RETRY_DELAY = timedelta(hours=1)
+RECHECK_SECONDS = 300
 """How often problems are looked for while no report comes, since some begin or end without one."""
-FIRST_LOOK = 50
+INITIAL_REPORT_COUNT = 50
 """How many of a table's reports are read when alerts are switched on."""
 
 
-class Setback(BaseModel):
+class SendFailure(BaseModel):
     attempts: int
     at: datetime
     reason: str
 
     @property
     def retry_at(self) -> datetime:
-        return self.at + min(FIRST_RETRY * (1 << min(self.attempts - 1, 10)), LONGEST_RETRY)
+        return self.at + min(MIN_RETRY_DELAY * (1 << min(self.attempts - 1, 10)), MAX_RETRY_DELAY)
 
 
-class State(BaseModel):
+class AlertState(BaseModel):
     format: int = 1
     incidents: list[Incident] = []
-    setbacks: dict[str, Setback] = {}
+    setbacks: dict[str, SendFailure] = {}
     audience: Audience | None = None
     """As it was when the YAML was last right."""
     read: list[str] = []
@@ -49,15 +49,15 @@ class State(BaseModel):
     def due_now(self) -> list[str]:
         return [recipient for recipient in self.waiting() if self.due_at(recipient) <= time.time()]
 
-    def set_back(self, recipient: str, reason: str, *, is_new_attempt: bool) -> None:
+    def record_failure(self, recipient: str, reason: str, *, is_new_attempt: bool) -> None:
         attempts = self.setbacks[recipient].attempts if recipient in self.setbacks else 0
-        self.setbacks[recipient] = Setback(attempts=attempts + is_new_attempt, at=datetime.now(UTC), reason=reason)
+        self.setbacks[recipient] = SendFailure(attempts=attempts + is_new_attempt, at=datetime.now(UTC), reason=reason)
 
 
-class AlertFiles:
+class AlertStore:
     def __init__(self, table_folder: Path) -> None:
-        self._reports, self._unread = table_folder / FOLDER, table_folder / UNREAD
-        self._folder, self._switch = self._unread.parent, table_folder / ALERTS_ON
+        self._reports, self._unread = table_folder / REPORTS_FOLDER, table_folder / ALERTS_UNREAD_FOLDER
+        self._folder, self._switch = self._unread.parent, table_folder / ALERTS_ENABLED_FILE
         self._state, self._alarm = self._folder / "state.json", self._folder / "due_at"
 
     def has_reports(self) -> bool:
@@ -84,16 +84,16 @@ class AlertFiles:
         self._folder.mkdir(parents=True, exist_ok=True)
         return lock_at(self._folder / "sender.lock", timeout=patience)
 
-    def state(self) -> State:
+    def state(self) -> AlertState:
         """One that a power cut or an edit has spoilt costs a repeated alert, not all future ones."""
         try:
-            return State.model_validate_json(self._state.read_bytes())
+            return AlertState.model_validate_json(self._state.read_bytes())
         except (FileNotFoundError, ValueError):
-            return State()
+            return AlertState()
 
-    def save(self, state: State) -> None:
+    def save(self, state: AlertState) -> None:
         """In this order, a crash never leaves a message waiting without the alarm that has it sent."""
-        next_look = min([time.time() + LOOK_SECONDS, *map(state.due_at, state.waiting())])
+        next_look = min([time.time() + RECHECK_SECONDS, *map(state.due_at, state.waiting())])
         replace_file(self._alarm, str(next_look).encode(), self._folder)
         replace_file(self._state, state.model_dump_json(indent=1).encode(), self._folder)
 
@@ -102,7 +102,7 @@ class AlertFiles:
         if has_gap := self.is_new():
             self._switch.touch()
         self._unread.mkdir(exist_ok=True)
-        ids = History(self._reports.parent).filed_ids()[-FIRST_LOOK:] if has_gap else []
+        ids = ReportStore(self._reports.parent).saved_ids()[-INITIAL_REPORT_COUNT:] if has_gap else []
         latest = [self._reports / f"{load_id}.json" for load_id in ids]
         return {path.stem: path.stat().st_mtime for path in (*latest, *self._unread_markers())}
 
@@ -116,4 +116,4 @@ class AlertFiles:
                 (self._unread / load_id).touch()
 
     def _unread_markers(self) -> list[Path]:
-        return [path for path in self._unread.glob("*") if LOAD_ID.fullmatch(path.name)]
+        return [path for path in self._unread.glob("*") if LOAD_ID_PATTERN.fullmatch(path.name)]

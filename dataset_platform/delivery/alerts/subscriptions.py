@@ -6,19 +6,19 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from dataset_platform.config.alerts import TEAM, TOPICS, AlertSettings, Subscriber, Topic
+from dataset_platform.config.alerts import ALERT_TOPICS, TEAM_PREFIX, AlertSettings, AlertTopic, Subscriber
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.documents import read_document
 from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig, dataset_files
 from dataset_platform.errors import ConfigError
 
-Audience = dict[str, list[Topic]]
+Audience = dict[str, list[AlertTopic]]
 
 
 @dataclass(frozen=True)
 class Subscription:
     recipient: str
-    topics: list[Topic]
+    topics: list[AlertTopic]
     reasons: list[str]
     """Such as "owner", or "subscriber team:sales"."""
 
@@ -29,16 +29,16 @@ def subscriptions(config: DatasetConfig, settings: AlertSettings) -> list[Subscr
     stated += [("subscriber", name, topics) for name, topics in config.alerts.subscribers.items()]
     found: dict[str, Subscription] = {}
     for role, name, topics in stated:
-        reason = f"{role} {name}" if name.startswith(TEAM) else role
+        reason = f"{role} {name}" if name.startswith(TEAM_PREFIX) else role
         for recipient in recipients_of(name, settings):
             known = found.get(recipient, Subscription(recipient, [], []))
-            wanted = [topic for topic in TOPICS if topic in topics or topic in known.topics]
+            wanted = [topic for topic in ALERT_TOPICS if topic in topics or topic in known.topics]
             found[recipient] = Subscription(recipient, wanted, [*known.reasons, reason])
     return list(found.values())
 
 
 def recipients_of(name: str, settings: AlertSettings) -> list[str]:
-    members = settings.teams.get(name.removeprefix(TEAM)) if name.startswith(TEAM) else None
+    members = settings.teams.get(name.removeprefix(TEAM_PREFIX)) if name.startswith(TEAM_PREFIX) else None
     return list(dict.fromkeys(member.lower() if "@" in member else member for member in members or [name]))
 
 
@@ -55,12 +55,12 @@ def audience_of(config: DatasetConfig, settings: AlertSettings) -> Audience:
     return {each.recipient: each.topics for each in subscriptions(config, settings)}
 
 
-def obstacle(recipient: str, settings: AlertSettings) -> str | None:
+def unreachable_reason(recipient: str, settings: AlertSettings) -> str | None:
     """Why the settings offer no way to this recipient."""
     if "@" in recipient:
         return None if settings.mail else "platform.yaml has no alerts.mail."
-    if recipient.startswith(TEAM):
-        return f"platform.yaml names nobody in alerts.teams.{recipient.removeprefix(TEAM)}."
+    if recipient.startswith(TEAM_PREFIX):
+        return f"platform.yaml names nobody in alerts.teams.{recipient.removeprefix(TEAM_PREFIX)}."
     return None if recipient in settings.channels else f"platform.yaml has no alerts.channels.{recipient}."
 
 
@@ -69,15 +69,15 @@ def route_of(recipient: str, settings: AlertSettings) -> str | None:
     return "email" if "@" in recipient else channel.type if channel else None
 
 
-def salvaged(project: ProjectConfig, dataset_id: str) -> DatasetConfig:
+def recipients_from_invalid_yaml(project: ProjectConfig, dataset_id: str) -> DatasetConfig:
     """The owner and the subscribers of a dataset whose YAML is wrong, as far as they can be made out."""
     platform = read_document(project.root / PLATFORM_FILE, PLATFORM_FILE)
     for path in dataset_files(project.root):
         if path.stem == dataset_id:
-            document = read_document(path, project.shown(path))
+            document = read_document(path, project.relative_path(path))
             if not document.data:  # it is no YAML as a whole, but the owner's line may be
-                document = read_document(path, project.shown(path), _owner_line(path))
-            data = document.inheriting(platform, "defaults").data
+                document = read_document(path, project.relative_path(path), _owner_line(path))
+            data = document.with_defaults(platform, "defaults").data
             for keys in (("owner", "alerts"), ("owner",)):
                 with suppress(ValueError):
                     return DatasetConfig.model_validate({key: data.get(key) for key in keys})

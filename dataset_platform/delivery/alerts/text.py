@@ -9,19 +9,19 @@ from typing import Literal
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
-from dataset_platform.config.environment import expand
+from dataset_platform.config.environment import expand_variables
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.alerts.incidents import Incident
 from dataset_platform.delivery.alerts.reading import table_folder, valid_config
 from dataset_platform.errors import ConfigError
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.report import Report
 
-OWN_DAGSTER = "DSP_DAGSTER_URL"
+DAGSTER_URL_VARIABLE = "DSP_DAGSTER_URL"
 """The variable by which `dsp dev` tells its address."""
-MOST_CAUSES = 5
-LONGEST_CAUSE = 700
-LONGEST_TITLE = 140
+MAX_CAUSES = 5
+MAX_CAUSE_LENGTH = 700
+MAX_TITLE_LENGTH = 140
 
 _HEADLINES = {
     "load": ("a load failed", "loads work again"),
@@ -57,7 +57,7 @@ class Alert:
     incidents: list[dict[str, str | None]] = field(default_factory=list)
 
 
-def trial_alert(project: ProjectConfig) -> Alert:
+def sample_alert(project: ProjectConfig) -> Alert:
     body = f"`dsp alerts test` sent this from the project {project.root.name}. Nothing is wrong."
     return Alert("test", "Test alert", body, link=_dagster_url(project))
 
@@ -73,7 +73,9 @@ def headline(incident: Incident, *, is_over: bool = False) -> str:
     return _plain(words.format(incident.check))
 
 
-def alert_about(project: ProjectConfig, dataset_id: str | None, all_incidents: list[Incident], recipient: str) -> Alert:
+def compose_alert(
+    project: ProjectConfig, dataset_id: str | None, all_incidents: list[Incident], recipient: str
+) -> Alert:
     """Tells of the incidents that are due for the recipient. `dataset_id` is None for those of the project itself."""
     config = valid_config(project, dataset_id)
     zone = ZoneInfo((config.timezone if config else None) or project.platform.timezone)
@@ -89,7 +91,7 @@ def alert_about(project: ProjectConfig, dataset_id: str | None, all_incidents: l
     bad_news = [each for each in incidents if not each.ended_at or recipient not in each.told]
     first = (bad_news or incidents)[0]
     load_id = first.report if bad_news else first.ended_by
-    report = _report(History(table_folder(project, dataset_id)), load_id) if load_id else None
+    report = _report(ReportStore(table_folder(project, dataset_id)), load_id) if load_id else None
     run = report.started_by.dagster_run if report else None
     if report:
         origin = f"Report {report.id}, started by {_plain(str(report.started_by))}{f', run {run}' if run else ''}."
@@ -100,7 +102,7 @@ def alert_about(project: ProjectConfig, dataset_id: str | None, all_incidents: l
         link += f"/runs/{quote(run)}" if run else f"/assets/{dataset_id}"
     return Alert(
         "recovered" if first.ended_at and not missing_data else "failing",
-        _cut(_title(name, incidents, bad_news, may_recover=not missing_data), LONGEST_TITLE),
+        _cut(_title(name, incidents, bad_news, may_recover=not missing_data), MAX_TITLE_LENGTH),
         "\n\n".join(paragraphs),
         dataset_id,
         link,
@@ -130,14 +132,14 @@ def _paragraph(incident: Incident, zone: ZoneInfo, said: set[str]) -> str:
     lines = [f"{_sentence(headline(incident))} at {_time(incident.since, zone)}."]
     causes = [cause for cause in incident.causes if not any(each.startswith(cause) for each in said)]
     said.update(causes)
-    lines += [f"- {_cut(_plain(cause), LONGEST_CAUSE)}" for cause in causes[:MOST_CAUSES]]
-    if len(causes) > MOST_CAUSES:
+    lines += [f"- {_cut(_plain(cause), MAX_CAUSE_LENGTH)}" for cause in causes[:MAX_CAUSES]]
+    if len(causes) > MAX_CAUSES:
         lines.append("- and more: see dsp status")
     if incident.ended_at:
         when = f"{'by' if incident.is_removed or incident.is_dismissed else 'since'} {_time(incident.ended_at, zone)}"
         lines.insert(0, f"{_sentence(headline(incident, is_over=True))} {when}. Before:")
     elif incident.next_step:
-        lines.append(f"Next: {_cut(_plain(incident.next_step), LONGEST_CAUSE)}")
+        lines.append(f"Next: {_cut(_plain(incident.next_step), MAX_CAUSE_LENGTH)}")
     return "\n".join(lines)
 
 
@@ -146,7 +148,7 @@ def _facts(incident: Incident) -> dict[str, str | None]:
     return {"topic": incident.topic, **facts}
 
 
-def _report(history: History, load_id: str) -> Report | None:
+def _report(history: ReportStore, load_id: str) -> Report | None:
     with suppress(ValueError):
         return history.report(load_id)
     return None
@@ -154,7 +156,9 @@ def _report(history: History, load_id: str) -> Report | None:
 
 def _dagster_url(project: ProjectConfig) -> str | None:
     with suppress(ConfigError):  # an alert without its link is better than none
-        url = os.environ.get(OWN_DAGSTER) or expand(project.platform.alerts.dagster_url or "", project.root)
+        url = os.environ.get(DAGSTER_URL_VARIABLE) or expand_variables(
+            project.platform.alerts.dagster_url or "", project.root
+        )
         return url.rstrip("/") or None
     return None
 

@@ -8,12 +8,12 @@ import re
 import threading
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.alerts.services import post
-from dataset_platform.delivery.alerts.subscriptions import obstacle
+from dataset_platform.delivery.alerts.services import _post
+from dataset_platform.delivery.alerts.subscriptions import unreachable_reason
 from dataset_platform.delivery.alerts.text import Alert
 from dataset_platform.errors import ConfigError, PlatformError
 
-_SILENCE = "The server did not answer in time."
+_TIMED_OUT = "The server did not answer in time."
 _CAUSES = {
     r"^Failed to send.*error=(\d{3})": "The server answered with HTTP status {}.",
     r"Exception: \((53[045]), b": "The mail server wants another login, or encryption (SMTP status {}).",
@@ -22,43 +22,43 @@ _CAUSES = {
     r"STARTTLS extension not supported": "The mail server does not offer STARTTLS. Check alerts.mail.security.",
     r"AUTH extension not supported": "The mail server takes no login on this connection.",
     r"\[SSL": "No encrypted connection could be made.",
-    r"timed out": _SILENCE,
+    r"timed out": _TIMED_OUT,
     r"Connection refused": "The server refused the connection.",
     r"not known|name resolution|Failed to resolve": "The server's name is not known.",
 }
 
 
-class NotSent(PlatformError):
+class AlertNotSent(PlatformError):
     def __init__(self, reason: str, *, is_silence: bool = False) -> None:
         super().__init__(reason)
-        self.is_silence = is_silence
+        self.is_timeout = is_silence
 
 
-class _Sending(threading.Thread):
+class _SendThread(threading.Thread):
     def __init__(self, alert: Alert, recipient: str, project: ProjectConfig) -> None:
         super().__init__(daemon=True)
         self._message = alert, recipient, project
         self.logged: list[str] = []
-        self.failure: str | None = _SILENCE
+        self.failure: str | None = _TIMED_OUT
 
     def run(self) -> None:
         try:
-            self.failure = None if post(*self._message) else _cause(self.logged)
+            self.failure = None if _post(*self._message) else _cause(self.logged)
         except ConfigError as error:
             self.failure = str(error)
         except Exception as error:
             self.failure = f"Its settings cannot be used ({type(error).__name__})."
 
 
-def transmit(alert: Alert, recipient: str, project: ProjectConfig) -> None:
+def send_alert(alert: Alert, recipient: str, project: ProjectConfig) -> None:
     """Raises NotSent, in words that hold no secret and no value."""
     settings = project.platform.alerts
-    if reason := obstacle(recipient, settings):
-        raise NotSent(reason)
+    if reason := unreachable_reason(recipient, settings):
+        raise AlertNotSent(reason)
     for name in ("apprise", "urllib3.connectionpool", "urllib3.connection"):
         logging.getLogger(name).addFilter(_keep_back)
     logger = logging.getLogger("apprise")
-    level, sending = logger.level, _Sending(alert, recipient, project)
+    level, sending = logger.level, _SendThread(alert, recipient, project)
     logger.setLevel(logging.DEBUG)  # only there does it tell why
     try:
         sending.start()
@@ -66,11 +66,11 @@ def transmit(alert: Alert, recipient: str, project: ProjectConfig) -> None:
     finally:
         logger.setLevel(level)
     if failure := sending.failure:
-        raise NotSent(failure, is_silence=failure == _SILENCE)
+        raise AlertNotSent(failure, is_silence=failure == _TIMED_OUT)
 
 
 def _keep_back(record: logging.LogRecord) -> bool:
-    if isinstance(thread := threading.current_thread(), _Sending):
+    if isinstance(thread := threading.current_thread(), _SendThread):
         thread.logged.append(record.getMessage())
         return False
     return True

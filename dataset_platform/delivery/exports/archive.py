@@ -6,18 +6,18 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from dataset_platform.delivery.exports.outflow import Outflow
+from dataset_platform.delivery.exports.outflow import StreamBuffer
 
 
-class Member(NamedTuple):
+class ZipMember(NamedTuple):
     name: str
     chunks: Iterable[bytes]
     size: int | None = None
     """With a known size, ZIP64 is used only if it is needed."""
 
 
-def zipped(members: Iterable[Member]) -> Iterator[bytes]:
-    outflow = Outflow()
+def zip_stream(members: Iterable[ZipMember]) -> Iterator[bytes]:
+    outflow = StreamBuffer()
     with zipfile.ZipFile(outflow, "w") as archive:
         for member in members:
             entry = zipfile.ZipInfo(member.name, time.localtime()[:6])

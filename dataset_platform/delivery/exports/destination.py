@@ -16,7 +16,7 @@ def check_destination(path: Path) -> None:
         raise ConfigError(f"The output's folder {path.parent} does not exist.")
 
 
-def save(chunks: Iterable[bytes], path: Path) -> None:
+def save_export(chunks: Iterable[bytes], path: Path) -> None:
     try:
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
             with path.open("wb") as file:

@@ -10,24 +10,24 @@ from dataclasses import dataclass
 import polars as pl
 
 from dataset_platform.delivery.exports.settings import DialectName
-from dataset_platform.delivery.exports.text import as_text, between, spelled_out
+from dataset_platform.delivery.exports.text import as_text, enclose, spell_infinity
 from dataset_platform.schema.types import ColumnType
 
-Spelling = Callable[[pl.Expr], pl.Expr]
+ExprFunction = Callable[[pl.Expr], pl.Expr]
 
 
 @dataclass(frozen=True)
-class Dialect:
+class ScriptDialect:
     title: str
     quotes: str
     name_fits: Callable[[str], bool]
     opening: str
     begin: str
     types: Mapping[str, str]
-    text: Spelling
-    floating: Spelling
+    text: ExprFunction
+    floating: ExprFunction
     binary: tuple[str, str]
-    refusals: Mapping[str, tuple[Spelling, str]]
+    refusals: Mapping[str, tuple[ExprFunction, str]]
     """By kind of column: the values that it cannot store, and what they are called."""
     booleans: tuple[str, str] = ("TRUE", "FALSE")
     greatest_scale: int = 38
@@ -56,7 +56,7 @@ class Dialect:
             case "boolean":
                 return pl.when(values).then(pl.lit(self.booleans[0])).when(~values).then(pl.lit(self.booleans[1]))
             case "binary":
-                return between(self.binary[0], values.bin.encode("hex"), self.binary[1])
+                return enclose(self.binary[0], values.bin.encode("hex"), self.binary[1])
             case "timestamp" | "timestamp_tz":
                 offset = self.utc if column_type.kind == "timestamp_tz" else ""
                 return values.dt.to_string(f"'%Y-%m-%d %H:%M:%S%.f{offset}'")
@@ -66,7 +66,7 @@ class Dialect:
 
 
 def _plain(text: pl.Expr, prefix: str = "") -> pl.Expr:
-    return between(f"{prefix}'", text.str.replace_all("'", "''", literal=True), "'")
+    return enclose(f"{prefix}'", text.str.replace_all("'", "''", literal=True), "'")
 
 
 def _postgres_text(text: pl.Expr) -> pl.Expr:
@@ -74,10 +74,10 @@ def _postgres_text(text: pl.Expr) -> pl.Expr:
     return pl.when(text.str.contains(r"[\\\r\x1a]")).then(escaped).otherwise(_plain(text))
 
 
-def _hex_if(awkward: str, before: str, after: str) -> Spelling:
+def _hex_if(awkward: str, before: str, after: str) -> ExprFunction:
     def spelling(text: pl.Expr) -> pl.Expr:
         in_hex = pl.when(text.str.contains(awkward)).then(text).cast(pl.Binary).bin.encode("hex")
-        return pl.coalesce(between(before, in_hex, after), _plain(text))
+        return pl.coalesce(enclose(before, in_hex, after), _plain(text))
 
     return spelling
 
@@ -86,7 +86,7 @@ def _sql_server_text(text: pl.Expr) -> pl.Expr:
     """The server drops a backslash before a line end, and sqlcmd acts on `$(name)` and on a line such as `GO`."""
     awkward = pl.when(text.str.contains(r"[\x00\r\n\x1a]|\$\(")).then(text)
     in_hex = awkward.map_elements(lambda value: value.encode("utf-16-le").hex(), pl.String)  # Polars has no UTF-16
-    return pl.coalesce(between("CAST(0x", in_hex, " AS NVARCHAR(MAX))"), _plain(text, "N"))
+    return pl.coalesce(enclose("CAST(0x", in_hex, " AS NVARCHAR(MAX))"), _plain(text, "N"))
 
 
 def _with_exponent(digits: pl.Expr) -> pl.Expr:
@@ -113,11 +113,11 @@ def _in_full(values: pl.Series) -> pl.Series:
     return pl.Series(lines.splitlines(), dtype=pl.String).replace("", None)
 
 
-def _floats(is_refused: Spelling, called: str) -> dict[str, tuple[Spelling, str]]:
+def _floats(is_refused: ExprFunction, called: str) -> dict[str, tuple[ExprFunction, str]]:
     return dict.fromkeys(["float", "double"], (is_refused, called))
 
 
-def _beyond_sql_server(least: float) -> tuple[Spelling, str]:
+def _beyond_sql_server(least: float) -> tuple[ExprFunction, str]:
     return lambda values: ~values.is_finite() | ((values != 0) & (values.abs() < least)), "NaN, infinity or a subnormal"
 
 
@@ -128,8 +128,8 @@ def _types(names: str) -> dict[str, str]:
     return dict(zip((*_KINDS, "nested"), names.split(", "), strict=True))
 
 
-DIALECTS: dict[DialectName, Dialect] = {
-    "postgres": Dialect(
+DIALECTS: dict[DialectName, ScriptDialect] = {
+    "postgres": ScriptDialect(
         title="PostgreSQL",
         quotes='""',
         name_fits=lambda name: len(name.encode()) <= 63,
@@ -139,12 +139,12 @@ DIALECTS: dict[DialectName, Dialect] = {
             "TEXT, INTEGER, BIGINT, REAL, DOUBLE PRECISION, BOOLEAN, DATE, TIMESTAMP, TIMESTAMPTZ, BYTEA, JSON"
         ),
         text=_postgres_text,
-        floating=lambda digits: between("'", spelled_out(digits), "'"),
+        floating=lambda digits: enclose("'", spell_infinity(digits), "'"),
         binary=("decode('", "', 'hex')"),
         refusals={"string": (lambda text: text.str.contains("\x00", literal=True), "text with a NUL character")},
         utc="+00:00",
     ),
-    "mysql": Dialect(
+    "mysql": ScriptDialect(
         title="MySQL",
         quotes="``",
         name_fits=lambda name: len(name) <= 64,
@@ -159,7 +159,7 @@ DIALECTS: dict[DialectName, Dialect] = {
         greatest_scale=30,
         table_options=" CHARACTER SET utf8mb4",
     ),
-    "sqlite": Dialect(
+    "sqlite": ScriptDialect(
         title="SQLite",
         quotes='""',
         name_fits=lambda name: True,
@@ -174,7 +174,7 @@ DIALECTS: dict[DialectName, Dialect] = {
         greatest_scale=-1,
         utc="+00:00",
     ),
-    "sqlserver": Dialect(
+    "sqlserver": ScriptDialect(
         title="SQL Server",
         quotes="[]",
         name_fits=lambda name: len(name) <= 128,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from dataset_platform.delivery.exports.settings import ExportSettings
-from dataset_platform.delivery.exports.text import joined, json_object
+from dataset_platform.delivery.exports.text import join_rows, json_object
 from dataset_platform.delivery.extract import Extract
 from dataset_platform.schema.columns import Columns
 
@@ -14,7 +14,7 @@ def write_json(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
     row, before = json_row(extract.columns), b"\n"
     yield b"["
     for block in extract.blocks():
-        yield before + joined(block, row, ",\n")
+        yield before + join_rows(block, row, ",\n")
         before = b",\n"
     yield b"\n]\n"
 
@@ -22,7 +22,7 @@ def write_json(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
 def write_json_lines(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
     row = json_row(extract.columns)
     for block in extract.blocks():
-        yield joined(block, row, "\n") + b"\n"
+        yield join_rows(block, row, "\n") + b"\n"
 
 
 def json_row(columns: Columns) -> pl.Expr:

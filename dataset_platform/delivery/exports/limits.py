@@ -9,13 +9,13 @@ from dataset_platform.delivery.extract import Extract
 from dataset_platform.errors import PlatformError
 
 
-class Limit(NamedTuple):
+class ValueLimit(NamedTuple):
     column: str
     is_broken: pl.Expr
     reason: str
 
 
-def refuse_beyond(limits: Sequence[Limit], extract: Extract) -> None:
+def check_limits(limits: Sequence[ValueLimit], extract: Extract) -> None:
     if not limits:
         return
     passed = 0

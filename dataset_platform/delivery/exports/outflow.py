@@ -4,7 +4,7 @@ import io
 from typing import Any
 
 
-class Outflow(io.RawIOBase):
+class StreamBuffer(io.RawIOBase):
     """A file that cannot seek, and keeps only what has not been taken yet."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from dataset_platform.errors import ConfigError, quoted
 
-Format = Literal["csv", "json", "jsonl", "parquet", "xlsx", "sql"]
+ExportFormat = Literal["csv", "json", "jsonl", "parquet", "xlsx", "sql"]
 DialectName = Literal["postgres", "mysql", "sqlite", "sqlserver"]
 Quoting = Literal["text", "needed"]
 
@@ -33,7 +33,7 @@ _DELIMITERS = ",;|:^~#!$%&*/\\ \t\x01\x1f"
 class ExportSettings:
     """Raises ConfigError for a wrong value, and for a setting that the format has no use for."""
 
-    format: Format = "csv"
+    format: ExportFormat = "csv"
     zip: bool = False
     delimiter: str = ","
     quote: Quoting = "text"
@@ -45,7 +45,7 @@ class ExportSettings:
     create_table: bool = True
 
     def __post_init__(self) -> None:
-        for name, choices in (("format", Format), ("dialect", DialectName), ("quote", Quoting)):
+        for name, choices in (("format", ExportFormat), ("dialect", DialectName), ("quote", Quoting)):
             if (value := getattr(self, name)) not in typing.get_args(choices):
                 raise ConfigError(f"{name}: {quoted(str(value))} is not one of {', '.join(typing.get_args(choices))}.")
         for field in fields(self):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from dataset_platform.delivery.exports.dialects import DIALECTS, Dialect
-from dataset_platform.delivery.exports.limits import Limit, refuse_beyond
+from dataset_platform.delivery.exports.dialects import DIALECTS, ScriptDialect
+from dataset_platform.delivery.exports.limits import ValueLimit, check_limits
 from dataset_platform.delivery.exports.settings import ExportSettings
-from dataset_platform.delivery.exports.text import between, joined
+from dataset_platform.delivery.exports.text import enclose, join_rows
 from dataset_platform.delivery.extract import Extract
 from dataset_platform.errors import ConfigError, quoted
 
@@ -28,12 +28,12 @@ def write_sql(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
             )
         if refusal := dialect.refusals.get(column.stored_type.kind):
             is_refused, called = refusal
-            limits.append(Limit(name, is_refused(pl.col(name)), f"{dialect.title} cannot store {called}"))
-    refuse_beyond(limits, extract)
+            limits.append(ValueLimit(name, is_refused(pl.col(name)), f"{dialect.title} cannot store {called}"))
+    check_limits(limits, extract)
     return _script(extract, dialect, dialect.name(table), settings.create_table)
 
 
-def _script(extract: Extract, dialect: Dialect, table: str, creates: bool) -> Iterator[bytes]:
+def _script(extract: Extract, dialect: ScriptDialect, table: str, creates: bool) -> Iterator[bytes]:
     types = {name: column.stored_type for name, column in extract.columns.items()}
     definitions = ",\n".join(f"  {dialect.name(name)} {dialect.type(each)}" for name, each in types.items())
     create = f"CREATE TABLE {table} (\n{definitions}\n){dialect.table_options};\n" if creates else ""
@@ -42,7 +42,7 @@ def _script(extract: Extract, dialect: Dialect, table: str, creates: bool) -> It
     yield f"{dialect.opening}{start}".encode()
     insert = f"INSERT INTO {table} ({', '.join(map(dialect.name, types))}) VALUES\n"
     literals = (dialect.literal(pl.col(name), each).fill_null("NULL") for name, each in types.items())
-    row = between("(", pl.concat_str(literals, separator=", "), ")").alias("row")
+    row = enclose("(", pl.concat_str(literals, separator=", "), ")").alias("row")
     for block in extract.blocks():
         yield _statements(block.select(row), insert)
     yield b"COMMIT;\n"
@@ -54,4 +54,4 @@ def _statements(rows: pl.DataFrame, insert: str) -> bytes:
     statement = pl.col("row").str.len_bytes().cast(pl.Int64).clip(share).cum_sum() // STATEMENT_BYTES
     before = pl.when(statement.is_first_distinct()).then(pl.lit(insert)).otherwise(pl.lit(""))
     after = pl.when(statement.is_last_distinct()).then(pl.lit(";\n")).otherwise(pl.lit(",\n"))
-    return joined(rows, pl.concat_str(before, "row", after))
+    return join_rows(rows, pl.concat_str(before, "row", after))

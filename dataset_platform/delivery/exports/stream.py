@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from dataset_platform.delivery.exports.archive import Member, zipped
+from dataset_platform.delivery.exports.archive import ZipMember, zip_stream
 from dataset_platform.delivery.exports.delimited import write_csv
 from dataset_platform.delivery.exports.json_rows import write_json, write_json_lines
 from dataset_platform.delivery.exports.parquet import write_parquet
-from dataset_platform.delivery.exports.settings import ExportSettings, Format
+from dataset_platform.delivery.exports.settings import ExportFormat, ExportSettings
 from dataset_platform.delivery.exports.sql import write_sql
 from dataset_platform.delivery.exports.xlsx import write_xlsx
 from dataset_platform.delivery.extract import Extract
 from dataset_platform.errors import PlatformError
 
-_WRITERS: dict[Format, Callable[[Extract, ExportSettings], Iterator[bytes]]] = {
+_WRITERS: dict[ExportFormat, Callable[[Extract, ExportSettings], Iterator[bytes]]] = {
     "csv": write_csv,
     "json": write_json,
     "jsonl": write_json_lines,
@@ -32,5 +32,5 @@ def export_bytes(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
         raise PlatformError(f"{extract.dataset_id} has no columns to export: nothing has been loaded yet.")
     chunks = _WRITERS[settings.format](extract, settings)
     if settings.zip:
-        chunks = zipped([Member(replace(settings, zip=False).file_name(extract.dataset_id), chunks)])
+        chunks = zip_stream([ZipMember(replace(settings, zip=False).file_name(extract.dataset_id), chunks)])
     return (chunk for chunk in chunks if chunk)

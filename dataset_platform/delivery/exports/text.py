@@ -13,7 +13,7 @@ _MOMENTS = {"date": "%Y-%m-%d", "timestamp": "%Y-%m-%dT%H:%M:%S%.f", "timestamp_
 def as_text(values: pl.Expr, column_type: ColumnType) -> pl.Expr:
     if column_type.is_nested:
         return as_json(values, column_type)
-    if column_type.is_moment:
+    if column_type.is_temporal:
         return values.dt.to_string(_MOMENTS[column_type.kind])
     return values.bin.encode("base64") if column_type.kind == "binary" else values.cast(pl.String)
 
@@ -25,7 +25,7 @@ def as_json(values: pl.Expr, column_type: ColumnType) -> pl.Expr:
             return values.cast(pl.String)
         case "float" | "double":
             digits = values.cast(pl.String)
-            return pl.when(values.is_finite()).then(digits).otherwise(between('"', spelled_out(digits), '"'))
+            return pl.when(values.is_finite()).then(digits).otherwise(enclose('"', spell_infinity(digits), '"'))
         case "array":
             return _listed("[", values, as_json(pl.element(), column_type.children[0]).fill_null("null"), "]")
         case "map":
@@ -39,7 +39,7 @@ def as_json(values: pl.Expr, column_type: ColumnType) -> pl.Expr:
             return pl.when(values.is_not_null()).then(json_object(fields))
         case "string" | "unknown":
             return _json_string(values)
-    return between('"', as_text(values, column_type), '"')
+    return enclose('"', as_text(values, column_type), '"')
 
 
 def json_object(fields: Iterable[tuple[str, pl.Expr, ColumnType]]) -> pl.Expr:
@@ -50,20 +50,20 @@ def json_object(fields: Iterable[tuple[str, pl.Expr, ColumnType]]) -> pl.Expr:
     return pl.concat_str(*parts, pl.lit("}"))
 
 
-def spelled_out(digits: pl.Expr) -> pl.Expr:
+def spell_infinity(digits: pl.Expr) -> pl.Expr:
     return digits.str.replace("inf", "Infinity", literal=True)
 
 
-def between(before: str, text: pl.Expr, after: str) -> pl.Expr:
+def enclose(before: str, text: pl.Expr, after: str) -> pl.Expr:
     return pl.concat_str(pl.lit(before), text, pl.lit(after))
 
 
-def joined(rows: pl.DataFrame, text: pl.Expr, separator: str = "") -> bytes:
+def join_rows(rows: pl.DataFrame, text: pl.Expr, separator: str = "") -> bytes:
     return str(rows.lazy().select(text.str.join(separator)).collect().item()).encode()
 
 
 def _listed(opening: str, lists: pl.Expr, item: pl.Expr, closing: str) -> pl.Expr:
-    return between(opening, lists.list.eval(item).list.join(","), closing)
+    return enclose(opening, lists.list.eval(item).list.join(","), closing)
 
 
 def _json_string(text: pl.Expr) -> pl.Expr:

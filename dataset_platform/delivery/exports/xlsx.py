@@ -13,18 +13,18 @@ import polars as pl
 from xlsxwriter import Workbook
 from xlsxwriter.utility import xl_col_to_name
 
-from dataset_platform.delivery.exports.archive import Member, zipped
-from dataset_platform.delivery.exports.limits import Limit, refuse_beyond
+from dataset_platform.delivery.exports.archive import ZipMember, zip_stream
+from dataset_platform.delivery.exports.limits import ValueLimit, check_limits
 from dataset_platform.delivery.exports.settings import ExportSettings
-from dataset_platform.delivery.exports.text import as_text, between, joined
+from dataset_platform.delivery.exports.text import as_text, enclose, join_rows
 from dataset_platform.delivery.exports.xlsx_cells import cell, number_formats, text_cell
 from dataset_platform.delivery.extract import Extract
 from dataset_platform.errors import PlatformError
 
-MOST_ROWS = 1_048_575
+MAX_ROWS = 1_048_575
 """Below the header."""
-MOST_COLUMNS = 16_384
-LONGEST_CELL = 32_767
+MAX_COLUMNS = 16_384
+MAX_CELL_LENGTH = 32_767
 _SHEET = "xl/worksheets/sheet1.xml"
 _HEADER = "header"
 _WIDTHS = {"timestamp": 23, "timestamp_tz": 28, "boolean": 8, "date": 12, "integer": 12}
@@ -44,29 +44,31 @@ def write_xlsx(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
 
     # Spreadsheet programs are wary of ZIP64, so the sheet is measured to do without it where possible.
     size = sum(map(len, sheet()))
-    return zipped([*(Member(name, [data], len(data)) for name, data in parts.items()), Member(_SHEET, sheet(), size)])
+    return zip_stream(
+        [*(ZipMember(name, [data], len(data)) for name, data in parts.items()), ZipMember(_SHEET, sheet(), size)]
+    )
 
 
 def _refuse_what_does_not_fit(extract: Extract, headers: Mapping[str, str]) -> None:
     for count, most, what, option in (
-        (extract.row_count, MOST_ROWS, "rows", "--batches"),
-        (len(headers), MOST_COLUMNS, "columns", "--columns"),
+        (extract.row_count, MAX_ROWS, "rows", "--batches"),
+        (len(headers), MAX_COLUMNS, "columns", "--columns"),
     ):
         if count > most:
             raise PlatformError(
                 f"{extract.dataset_id} has {count:,} {what} to export, and a sheet holds {most:,}. "
                 f"Nothing was exported. Choose fewer with {option}, or use another format."
             )
-    too_long = f"is longer than the {LONGEST_CELL:,} characters of a cell"
+    too_long = f"is longer than the {MAX_CELL_LENGTH:,} characters of a cell"
     limits = []
     for name, column in extract.columns.items():
-        if len(headers[name].encode("utf-16-le")) // 2 > LONGEST_CELL:
+        if len(headers[name].encode("utf-16-le")) // 2 > MAX_CELL_LENGTH:
             raise PlatformError(f"The label of column {name} {too_long}. Export without --labels.")
         if column.stored_type.is_nested or column.stored_type.kind in ("string", "binary"):
             text = as_text(pl.col(name), column.stored_type)
             utf16_length = text.str.len_chars() + text.str.count_matches("[\U00010000-\U0010ffff]")
-            limits.append(Limit(name, utf16_length > LONGEST_CELL, f"the value {too_long}"))
-    refuse_beyond(limits, extract)
+            limits.append(ValueLimit(name, utf16_length > MAX_CELL_LENGTH, f"the value {too_long}"))
+    check_limits(limits, extract)
 
 
 def _empty_workbook(extract: Extract, headers: Mapping[str, str]) -> tuple[dict[str, bytes], dict[str, int]]:
@@ -100,8 +102,8 @@ def _xml(cells: pl.DataFrame, first: int) -> bytes:
     """A null has no cell."""
     number = pl.col("_row")
     elements = (
-        pl.concat_str(between(f'<c r="{xl_col_to_name(position)}', number, '"'), name)
+        pl.concat_str(enclose(f'<c r="{xl_col_to_name(position)}', number, '"'), name)
         for position, name in enumerate(cells.columns)
     )
-    row = pl.concat_str(between('<row r="', number, '">'), *elements, pl.lit("</row>"), ignore_nulls=True)
-    return joined(cells.with_row_index("_row", first).with_columns(number.cast(pl.String)), row)
+    row = pl.concat_str(enclose('<row r="', number, '">'), *elements, pl.lit("</row>"), ignore_nulls=True)
+    return join_rows(cells.with_row_index("_row", first).with_columns(number.cast(pl.String)), row)

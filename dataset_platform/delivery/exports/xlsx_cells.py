@@ -6,7 +6,7 @@ from datetime import datetime
 
 import polars as pl
 
-from dataset_platform.delivery.exports.text import as_text, between, spelled_out
+from dataset_platform.delivery.exports.text import as_text, enclose, spell_infinity
 from dataset_platform.schema.types import ColumnType
 
 DIGITS = 15
@@ -35,15 +35,15 @@ def cell(values: pl.Expr, column_type: ColumnType, styles: Mapping[str, int]) ->
     text = as_text(values, column_type)
     style, *finer = [styles[each] for each in number_formats(column_type)] or [0]
     if column_type.kind == "boolean":
-        return between(' t="b"><v>', values.cast(pl.Int8).cast(pl.String), "</v></c>")
+        return enclose(' t="b"><v>', values.cast(pl.Int8).cast(pl.String), "</v></c>")
     if column_type.kind in ("float", "double"):
         fits = (values == 0) | values.cast(pl.Float64).abs().is_between(sys.float_info.min, GREATEST)
-        return pl.when(fits).then(_number(text, style)).otherwise(_string(spelled_out(text)))
+        return pl.when(fits).then(_number(text, style)).otherwise(_string(spell_infinity(text)))
     if column_type.is_number:
         digits = text.str.strip_chars_end("0") if column_type.scale else text
         count = digits.str.replace(".", "", literal=True).str.strip_chars_start("-0").str.len_bytes()
         return pl.when(count <= DIGITS).then(_number(text, style)).otherwise(_string(text))
-    if column_type.is_moment:
+    if column_type.is_temporal:
         moment = values.cast(pl.Datetime("us")).dt.replace_time_zone(None)
         days = ((moment - _DAY_ZERO).dt.total_milliseconds() / 86_400_000).cast(pl.String)
         number = pl.when(moment.dt.microsecond() == 0).then(_number(days, style))
@@ -64,9 +64,9 @@ def text_cell(text: pl.Expr, style: int = 0) -> pl.Expr:
 
 
 def _number(digits: pl.Expr, style: int) -> pl.Expr:
-    return between(f' s="{style}"><v>', digits, "</v></c>")
+    return enclose(f' s="{style}"><v>', digits, "</v></c>")
 
 
 def _string(text: pl.Expr, style: int = 0) -> pl.Expr:
     styled = f' s="{style}"' if style else ""
-    return between(f'{styled} t="inlineStr"><is><t xml:space="preserve">', text, "</t></is></c>")
+    return enclose(f'{styled} t="inlineStr"><is><t xml:space="preserve">', text, "</t></is></c>")

@@ -10,15 +10,15 @@ from pathlib import Path
 import polars as pl
 from pydantic import BaseModel
 
-from dataset_platform.delivery.overwriting.jobs import Job, Jobs, Target
-from dataset_platform.delivery.overwriting.marks import Marks, marks_of
+from dataset_platform.delivery.overwriting.jobs import MaskedTable, MaskingJob, MaskingJobStore
+from dataset_platform.delivery.overwriting.marks import DigestSet, cell_digests
 from dataset_platform.delivery.overwriting.session import Session, Shape
 from dataset_platform.errors import PlatformError
 
 _ORIGINAL, _MARK = "original ", "mark "
 
 
-class Span(BaseModel):
+class ChunkRange(BaseModel):
     after: list[str] | None = None
     last: list[str] | None = None
     chosen_before: int = 0
@@ -29,23 +29,23 @@ class Span(BaseModel):
 
 
 @dataclass(frozen=True)
-class Saved:
-    span: Span
+class SavedChunk:
+    span: ChunkRange
     originals: pl.DataFrame
     """Without a backup it has no column."""
     marks: pl.DataFrame
 
 
-class Chunks:
-    def __init__(self, jobs: Jobs, job: Job, target: Target) -> None:
+class ChunkStore:
+    def __init__(self, jobs: MaskingJobStore, job: MaskingJob, target: MaskedTable) -> None:
         self._jobs, self._job, self.target = jobs, job, target
         self._folder, self._prefix = jobs.folder / job.name, f"{job.targets.index(target):03}-"
 
     def numbers(self, kind: str) -> list[int]:
         return sorted(int(path.stem[len(self._prefix) :]) for path in self._folder.glob(f"{self._prefix}*.{kind}"))
 
-    def save(self, number: int, span: Span, rows: pl.DataFrame) -> None:
-        columns = [each.alias(_MARK + each.name) for each in marks_of(rows, self.target)]
+    def save(self, number: int, span: ChunkRange, rows: pl.DataFrame) -> None:
+        columns = [each.alias(_MARK + each.name) for each in cell_digests(rows, self.target)]
         if self._job.has_backup:
             columns += [each.alias(_ORIGINAL + each.name) for each in rows]
         self._write(number, "rows", pl.DataFrame(columns), {"span": span.model_dump_json()})
@@ -56,13 +56,13 @@ class Chunks:
     def end(self, number: int, *, is_committed: bool) -> None:
         self._jobs.create(self._path(number, "done" if is_committed else "void"), b"")
 
-    def saved(self, number: int) -> Saved:
+    def saved(self, number: int) -> SavedChunk:
         frame, metadata = self._read(number, "rows")
         originals, marks = (
             pl.DataFrame([each.alias(each.name[len(start) :]) for each in frame if each.name.startswith(start)])
             for start in (_ORIGINAL, _MARK)
         )
-        return Saved(Span.model_validate_json(metadata["span"]), originals, marks)
+        return SavedChunk(ChunkRange.model_validate_json(metadata["span"]), originals, marks)
 
     def written(self, number: int) -> pl.DataFrame:
         """The marks of what the database held once the chunk was masked, row by row."""
@@ -82,12 +82,12 @@ class Chunks:
             return None
         saved = self.saved(number)
         with session.transaction():  # the locks wait for the dead process's transaction to end
-            now = marks_of(session.rows_between(shape, saved.span.after, saved.span.last, None), self.target)
+            now = cell_digests(session.rows_between(shape, saved.span.after, saved.span.last, None), self.target)
             if not self.has(number, "marks"):
                 return self.end(number, is_committed=False)
             votes = 0
             for before, after in zip(saved.marks, self.written(number), strict=True):
-                held, differs = Marks([now[before.name]]), before != after
+                held, differs = DigestSet([now[before.name]]), before != after
                 votes += int((held.has(after) & differs).sum()) - int((held.has(before) & differs).sum())
             if votes == 0:
                 self._jobs.replace(self._path(number, "unsure"), b"")

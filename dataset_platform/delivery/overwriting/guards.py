@@ -2,51 +2,55 @@
 
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.overwriting.jobs import Job, Target
+from dataset_platform.delivery.overwriting.jobs import MaskedTable, MaskingJob
 from dataset_platform.delivery.overwriting.session import Session, Shape
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.sources.access import Access, access_to, place_digest
-from dataset_platform.sources.sql.address import address_of
-from dataset_platform.sources.sql.database import Table
+from dataset_platform.sources.access import ConnectionContext, connection_context, location_fingerprint
+from dataset_platform.sources.sql.address import parse_database_url
+from dataset_platform.sources.sql.database import TableRef
 
 
 class Reshaped(PlatformError):
     """A table is no longer what a job masked."""
 
 
-def writable(project: ProjectConfig, connection: str) -> Access[SqlConnection]:
-    access = access_to(project, connection)
+def writable(project: ProjectConfig, connection: str) -> ConnectionContext[SqlConnection]:
+    access = connection_context(project, connection)
     if not isinstance(access.connection, SqlConnection):
         raise ConfigError(f"Connection {connection} is not a database.")
     if not access.connection.allow_overwrite:
-        raise ConfigError(f"Overwriting the tables of {connection} needs {access.setting('allow_overwrite')}: true.")
+        raise ConfigError(
+            f"Overwriting the tables of {connection} needs {access.setting_name('allow_overwrite')}: true."
+        )
     return access
 
 
-def database_of(access: Access[SqlConnection]) -> str:
-    address = address_of(access)
+def database_of(access: ConnectionContext[SqlConnection]) -> str:
+    address = parse_database_url(access)
     places = [address.options.get(name) for name in ("host", "port", "dbname", "service", "unix_socket")]
-    return place_digest([address.host, address.port, address.database, *places])
+    return location_fingerprint([address.host, address.port, address.database, *places])
 
 
-def check_database(access: Access[SqlConnection], job: Job, *, has_moved: bool) -> None:
+def check_database(access: ConnectionContext[SqlConnection], job: MaskingJob, *, has_moved: bool) -> None:
     if job.database != database_of(access) and not has_moved:
         raise PlatformError(
-            f"{access.setting('url')} leads elsewhere than when {job.name} was made. "
+            f"{access.setting_name('url')} leads elsewhere than when {job.name} was made. "
             "If it is the same database at a new address, add --moved."
         )
 
 
-def maskable_shape(session: Session, table: Table) -> Shape:
+def maskable_shape(session: Session, table: TableRef) -> Shape:
     if table.kind != "table":
-        raise ConfigError(f"{table.shown} is a view. Name the tables that it reads.")
+        raise ConfigError(f"{table.display_name} is a view. Name the tables that it reads.")
     shape = session.shape(table)
     if shape.obstacle or not shape.key:
-        raise ConfigError(f"{table.shown} cannot be masked in place: it {shape.obstacle or 'has no primary key'}.")
+        raise ConfigError(
+            f"{table.display_name} cannot be masked in place: it {shape.obstacle or 'has no primary key'}."
+        )
     return shape
 
 
-def shape_now(session: Session, job: Job, target: Target) -> Shape:
+def shape_now(session: Session, job: MaskingJob, target: MaskedTable) -> Shape:
     table = next((table for table in session.tables() if (table.schema, table.name) == target.name), None)
     shape = table and maskable_shape(session, table)
     if not shape or shape.key != target.key or not target.signatures.keys() <= set(shape.stored):

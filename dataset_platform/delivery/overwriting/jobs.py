@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from dataset_platform.config.fields import suggestion
+from dataset_platform.config.fields import did_you_mean
 from dataset_platform.config.overwriting import OverwriteMode
 from dataset_platform.config.project import OVERWRITES_FOLDER, ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
@@ -22,10 +22,10 @@ FORMAT = 1
 _PRIVATE_FOLDER = 0o700
 _PRIVATE_FILE = 0o600
 _OTHERS = 0o077
-State = Literal["masking", "masked", "given_up", "rolling_back", "rolled_back"]
+JobState = Literal["masking", "masked", "given_up", "rolling_back", "rolled_back"]
 
 
-class Target(BaseModel):
+class MaskedTable(BaseModel):
     name: tuple[str, str]
     shown: str
     key: list[str]
@@ -35,7 +35,7 @@ class Target(BaseModel):
     """As they were before any row was masked."""
 
 
-class Job(BaseModel):
+class MaskingJob(BaseModel):
     format: int = FORMAT
     name: str
     position: int
@@ -44,32 +44,32 @@ class Job(BaseModel):
     database: str
     """A digest of where the connection led."""
     mode: OverwriteMode
-    targets: list[Target]
+    targets: list[MaskedTable]
     created_at: datetime
     started_by: Trigger
     has_backup: bool
-    state: State = "masking"
+    state: JobState = "masking"
     rows: int = 0
     """Those that it masked, once it has finished."""
 
-    def shares_a_table(self, targets: list[Target]) -> bool:
+    def shares_a_table(self, targets: list[MaskedTable]) -> bool:
         return not {target.name for target in self.targets}.isdisjoint(target.name for target in targets)
 
 
-class Jobs:
+class MaskingJobStore:
     def __init__(self, project: ProjectConfig, connection: str) -> None:
         self.connection, self.folder = connection, project.lake / OVERWRITES_FOLDER / connection
         self.lake, self._scratch = project.lake, self.folder / "scratch"
 
-    def all(self) -> list[Job]:
+    def all(self) -> list[MaskingJob]:
         """Oldest first."""
-        self.restrict()
-        jobs = [Job.model_validate_json(path.read_bytes()) for path in self.folder.glob("*/job.json")]
+        self.make_private()
+        jobs = [MaskingJob.model_validate_json(path.read_bytes()) for path in self.folder.glob("*/job.json")]
         if any(job.format > FORMAT for job in jobs):
             raise PlatformError(f"A newer version of the platform has masked {self.connection}. Upgrade this one.")
         return sorted(jobs, key=lambda job: job.position)
 
-    def restrict(self) -> None:
+    def make_private(self) -> None:
         """Makes the jobs' folders and files private to their owner, where an earlier release left them open."""
         if isinstance(self.folder, ObjectPath) or not self.folder.is_dir():
             return
@@ -87,33 +87,33 @@ class Jobs:
                         path.chmod(_PRIVATE_FILE)
                 folder.chmod(_PRIVATE_FOLDER)
 
-    def backups(self) -> list[Job]:
+    def backups(self) -> list[MaskingJob]:
         """Those too whose deletion was cut short."""
         return [job for job in self.all() if job.has_backup or (job.name.startswith("backup") and self._rows(job))]
 
-    def backup(self, name: str) -> Job:
+    def backup(self, name: str) -> MaskingJob:
         jobs = {job.name: job for job in self.backups()}
         if name not in jobs:
-            raise ConfigError(f'Connection {self.connection} has no backup "{name}".{suggestion(name, jobs)}')
+            raise ConfigError(f'Connection {self.connection} has no backup "{name}".{did_you_mean(name, jobs)}')
         return jobs[name]
 
     def next_name(self, rule: str, has_backup: bool) -> str:
         start = f"{'backup' if has_backup else 'job'}-{self.connection}-{rule}-"
         return f"{start}{1 + sum(job.name.lower().startswith(start.lower()) for job in self.all())}"
 
-    def add(self, job: Job) -> None:
+    def add(self, job: MaskingJob) -> None:
         (self.folder / job.name).mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
         self.create(self.folder / job.name / "job.json", job.model_dump_json().encode())
         for folder in (self.folder, self.folder.parent, self.folder.parent.parent):
             sync(folder)
 
-    def save(self, job: Job) -> None:
+    def save(self, job: MaskingJob) -> None:
         self.replace(self.folder / job.name / "job.json", job.model_dump_json().encode())
 
-    def size(self, job: Job) -> int:
+    def backup_bytes(self, job: MaskingJob) -> int:
         return sum(path.stat().st_size for path in self._rows(job))
 
-    def forget_rows(self, job: Job) -> None:
+    def delete_originals(self, job: MaskingJob) -> None:
         for path in self._rows(job):
             path.unlink(missing_ok=True)
 
@@ -130,9 +130,9 @@ class Jobs:
         sync(path.parent)
 
     @contextmanager
-    def sole_job(self) -> Iterator[None]:
+    def exclusive_lock(self) -> Iterator[None]:
         self._scratch.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
-        self.restrict()
+        self.make_private()
         lock = lock_at(self.folder / "job.lock", 1)  # is_busy takes it for a moment
         try:
             lock.acquire()
@@ -145,7 +145,7 @@ class Jobs:
         finally:
             lock.release()
 
-    def is_busy(self) -> bool:
+    def is_locked(self) -> bool:
         return self.folder.is_dir() and is_held(self.folder / "job.lock")
 
     def _restrict_file(self, path: Path) -> None:
@@ -153,15 +153,15 @@ class Jobs:
         if not isinstance(path, ObjectPath) and path.parent.name.startswith(("backup-", "job-")):
             path.chmod(_PRIVATE_FILE)
 
-    def _rows(self, job: Job) -> list[Path]:
+    def _rows(self, job: MaskingJob) -> list[Path]:
         return list((self.folder / job.name).glob("[0-9]*.rows"))
 
     def _busy(self) -> PlatformError:
         return PlatformError(f"Another job is masking or rolling back connection {self.connection}.")
 
 
-def restrict_backups(project: ProjectConfig) -> None:
+def make_backups_private(project: ProjectConfig) -> None:
     """For maintenance: makes the backups of every connection private, as far as they are this user's."""
     for folder in (project.lake / OVERWRITES_FOLDER).glob("*"):
         with suppress(PlatformError, OSError):
-            Jobs(project, folder.name).restrict()
+            MaskingJobStore(project, folder.name).make_private()

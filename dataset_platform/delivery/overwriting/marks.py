@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from dataset_platform.conform.masking.keyed import Key
-from dataset_platform.delivery.overwriting.jobs import Target
+from dataset_platform.conform.masking.keyed import MaskingKey
+from dataset_platform.delivery.overwriting.jobs import MaskedTable
 
 
-def identities(rows: pl.DataFrame, columns: Iterable[str]) -> pl.Series:
+def row_keys(rows: pl.DataFrame, columns: Iterable[str]) -> pl.Series:
     """One text for each row, equal only where these columns are. Null if one of them is."""
     joined = pl.repeat("", rows.height, eager=True)
     for name in columns:
@@ -16,15 +16,15 @@ def identities(rows: pl.DataFrame, columns: Iterable[str]) -> pl.Series:
     return joined
 
 
-def marks_of(rows: pl.DataFrame, target: Target) -> pl.DataFrame:
-    keys, marks = identities(rows, target.key), {}
+def cell_digests(rows: pl.DataFrame, target: MaskedTable) -> pl.DataFrame:
+    keys, marks = row_keys(rows, target.key), {}
     for name, signature in target.signatures.items():
-        digests = Key(signature.encode()).digests(keys + ("=" + rows[name]).fill_null(""), "marks")
+        digests = MaskingKey(signature.encode()).digests(keys + ("=" + rows[name]).fill_null(""), "marks")
         marks[name] = digests.bin.slice(0, 8).bin.reinterpret(dtype=pl.UInt64)
     return pl.DataFrame(marks)
 
 
-class Marks:
+class DigestSet:
     """A set, at 8 bytes each. Its sorted runs merge as they reach each other's size."""
 
     def __init__(self, marks: Iterable[pl.Series] = ()) -> None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from dataset_platform.delivery.overwriting import writing
-from dataset_platform.delivery.overwriting.chunks import Chunks, Span
-from dataset_platform.delivery.overwriting.jobs import Job, Jobs
-from dataset_platform.delivery.overwriting.marks import Marks, identities, marks_of
+from dataset_platform.delivery.overwriting.chunks import ChunkRange, ChunkStore
+from dataset_platform.delivery.overwriting.jobs import MaskingJob, MaskingJobStore
+from dataset_platform.delivery.overwriting.marks import DigestSet, cell_digests, row_keys
 from dataset_platform.delivery.overwriting.session import Session
 from dataset_platform.delivery.overwriting.table_mask import TableMask
 
@@ -16,8 +16,8 @@ from dataset_platform.delivery.overwriting.table_mask import TableMask
 @dataclass
 class TableMasking:
     session: Session
-    jobs: Jobs
-    job: Job
+    jobs: MaskingJobStore
+    job: MaskingJob
     mask: TableMask
     chunk_rows: int
     on_commit: Callable[[int, int], None]
@@ -25,25 +25,27 @@ class TableMasking:
 
     def __post_init__(self) -> None:
         self._shape, self._target = self.mask.shape, self.mask.target
-        self._chunks = Chunks(self.jobs, self.job, self._target)
+        self._chunks = ChunkStore(self.jobs, self.job, self._target)
         self._uniques = [group for group in self._shape.uniques if self._target.signatures.keys() & set(group)]
 
     def run(self) -> int:
         """Returns how many rows the job has masked in this table, over all of its runs."""
         self._chunks.settle(self.session, self._shape)
-        self._known = Marks(self._marks_so_far())
-        self._number, span = max(self._chunks.numbers("rows"), default=0), Span()
+        self._known = DigestSet(self._marks_so_far())
+        self._number, span = max(self._chunks.numbers("rows"), default=0), ChunkRange()
         if self._number:
             saved = self._chunks.saved(self._number)
             span = saved.span
             if self._chunks.has(self._number, "void") or self._chunks.has(self._number, "unsure"):
-                before = Span(last=span.after, chosen=span.chosen_before, masked=span.masked_before)
+                before = ChunkRange(last=span.after, chosen=span.chosen_before, masked=span.masked_before)
                 span = self._chunk(before, span.last, saved.originals if self.job.mode == "merge" else None) or before
         while span.chosen != self.mask.masker.limit and (following := self._chunk(span)):
             span = following
         return span.masked
 
-    def _chunk(self, before: Span, last: list[str] | None = None, saved: pl.DataFrame | None = None) -> Span | None:
+    def _chunk(
+        self, before: ChunkRange, last: list[str] | None = None, saved: pl.DataFrame | None = None
+    ) -> ChunkRange | None:
         """With `last`, it does a chunk again that may not have committed, from the rows as they are now."""
         session, shape, limit = self.session, self._shape, self.mask.masker.limit
         with session.transaction():
@@ -51,7 +53,7 @@ class TableMasking:
             rows = session.rows_between(shape, before.last, last, None if last else self.chunk_rows)
             if not rows.height:
                 return None
-            span = Span(after=before.last, chosen_before=before.chosen, masked_before=before.masked)
+            span = ChunkRange(after=before.last, chosen_before=before.chosen, masked_before=before.masked)
             span.last = last or list(rows[shape.key].row(-1))
             rows = rows.filter(self.mask.chosen(rows))
             rows = rows if limit is None else rows.head(limit - before.chosen)
@@ -62,7 +64,7 @@ class TableMasking:
                 return span
             self._number += 1
             self._chunks.save(self._number, span, old)
-            marks = marks_of(writing.write(session, shape, old, new, self._target.signatures), self._target)
+            marks = cell_digests(writing.write(session, shape, old, new, self._target.signatures), self._target)
             self._chunks.save_marks(self._number, marks)
         self.on_commit(old.height, back)
         self._chunks.end(self._number, is_committed=True)
@@ -74,7 +76,7 @@ class TableMasking:
         """The rows that have a cell which no job has masked in this way, and what they become."""
         if not rows.height or not self._known:
             return rows, self.mask.masked(rows) if rows.height else rows
-        is_masked = pl.DataFrame({marks.name: self._known.has(marks) for marks in marks_of(rows, self._target)})
+        is_masked = pl.DataFrame({marks.name: self._known.has(marks) for marks in cell_digests(rows, self._target)})
         is_due = ~is_masked.select(pl.all_horizontal(pl.all())).to_series()
         old, is_masked = rows.filter(is_due), is_masked.filter(is_due)
         new = self.mask.masked(old)
@@ -87,7 +89,7 @@ class TableMasking:
             wanted = [rows for group in self._uniques if (rows := wanting[group].drop_nulls()).height]
             holders = pl.concat([old.clear(), *(self.session.rows_like(self._shape, rows) for rows in wanted)]).unique()
             key = self._shape.key
-            holders = holders.filter(~identities(holders, key).is_in(identities(old, key).implode()))
+            holders = holders.filter(~row_keys(holders, key).is_in(row_keys(old, key).implode()))
             more, wanting = self._unmasked(holders.filter(self.mask.chosen(holders)))
             old, new = pl.concat([old, more]), pl.concat([new, wanting])
         return old, new
@@ -97,6 +99,6 @@ class TableMasking:
             kind = "unsure" if job.name == self.job.name and not self._uniques else "done"
             for target in (each for each in job.targets if each.name == self._target.name):
                 alike = [name for name, _ in target.signatures.items() & self._target.signatures.items()]
-                chunks = Chunks(self.jobs, job, target)
+                chunks = ChunkStore(self.jobs, job, target)
                 for number in chunks.numbers(kind) if alike else ():
                     yield from chunks.written(number)[alike]

@@ -12,10 +12,10 @@ import pymysql
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.delivery.overwriting.session import Column, Key, Reference, Shape, frame_of, quote, refusal
 from dataset_platform.errors import PlatformError
-from dataset_platform.sources.access import Access
+from dataset_platform.sources.access import ConnectionContext
 from dataset_platform.sources.sql import mysql
-from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table
+from dataset_platform.sources.sql.address import DatabaseUrl
+from dataset_platform.sources.sql.database import TableRef
 
 _OF_TABLE = "where table_schema = %s and table_name = %s"
 _COLUMNS = f"""
@@ -63,15 +63,15 @@ _STATEMENT_BYTES = 2**20
 
 @dataclass
 class MySql:
-    access: Access[SqlConnection]
+    access: ConnectionContext[SqlConnection]
     reader: mysql.MySql
-    _survivals: dict[Table, str] = field(default_factory=dict)
+    _survivals: dict[TableRef, str] = field(default_factory=dict)
     dialect = "mysql"
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableRef]:
         return self.reader.tables()
 
-    def shape(self, table: Table) -> Shape:
+    def shape(self, table: TableRef) -> Shape:
         name = [table.schema, table.name]
         described = self._run(_COLUMNS, name)
         columns = {row[0]: _column(*row[:7]) for row in described}
@@ -149,7 +149,9 @@ class MySql:
         rows = self._run(f"select {texts}, {self._survivals[shape.table]} from {rest} for update")
         frame = frame_of(rows, [*shape.columns, ""])
         if (frame.drop_in_place("") != "1").any():
-            raise PlatformError(f"{shape.table.shown} has text that Unicode cannot hold, so it cannot be restored.")
+            raise PlatformError(
+                f"{shape.table.display_name} has text that Unicode cannot hold, so it cannot be restored."
+            )
         return frame
 
     def _run(self, statement: str, parameters: Sequence[str] | None = None) -> list[Any]:
@@ -162,7 +164,7 @@ class MySql:
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[MySql]:
+def connect(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> Iterator[MySql]:
     with mysql.connect(access, address) as reader:
         reader.session.execute("rollback")
         reader.session.execute(f"set autocommit = 1, innodb_lock_wait_timeout = {max(1, round(access.timeout))}")

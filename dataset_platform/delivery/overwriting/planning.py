@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from dataset_platform.config.connections import SqlConnection
-from dataset_platform.config.overwriting import Overwrite, OverwriteMode
+from dataset_platform.config.overwriting import OverwriteMode, OverwriteSettings
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.overwriting import guards, relations
-from dataset_platform.delivery.overwriting.chunks import Chunks
-from dataset_platform.delivery.overwriting.jobs import Job, Jobs
+from dataset_platform.delivery.overwriting.chunks import ChunkStore
+from dataset_platform.delivery.overwriting.jobs import MaskingJob, MaskingJobStore
 from dataset_platform.delivery.overwriting.session import Session, Shape
 from dataset_platform.delivery.overwriting.table_mask import TableMask, table_mask, tags_of
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.sql.connector import table_named
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.sql.connector import find_table
 from dataset_platform.store.report import Trigger
 
 
@@ -32,18 +32,20 @@ class MaskRequest:
 
 
 @dataclass(frozen=True)
-class Plan:
-    job: Job
+class MaskingPlan:
+    job: MaskingJob
     masks: list[TableMask]
     chunk_rows: int
     is_restart: bool
-    given_up: list[Job]
+    given_up: list[MaskingJob]
     text: str
 
 
-def plan(project: ProjectConfig, access: Access[SqlConnection], session: Session, request: MaskRequest) -> Plan:
-    rule, jobs = project.masking_rule(request.rule), Jobs(project, request.connection)
-    settings, setting = rule.overwrite.get(request.connection, Overwrite()), _setting(request)
+def plan_masking(
+    project: ProjectConfig, access: ConnectionContext[SqlConnection], session: Session, request: MaskRequest
+) -> MaskingPlan:
+    rule, jobs = project.masking_rule(request.rule), MaskingJobStore(project, request.connection)
+    settings, setting = rule.overwrite.get(request.connection, OverwriteSettings()), _setting(request)
     earlier = jobs.all()
     unfinished = [job for job in earlier if job.state == "masking"]
     own = None if request.is_new else next((job for job in unfinished if job.rule == request.rule), None)
@@ -59,7 +61,7 @@ def plan(project: ProjectConfig, access: Access[SqlConnection], session: Session
     for shape in [*(mask.shape for mask in masks), *(shape for shape, _ in followers)]:
         if settings.triggers == "refuse":
             relations.refuse_triggers(shape, setting)
-    job = Job(
+    job = MaskingJob(
         name=jobs.next_name(request.rule, request.backup),
         position=len(earlier) + 1,
         rule=request.rule,
@@ -74,7 +76,7 @@ def plan(project: ProjectConfig, access: Access[SqlConnection], session: Session
     if job.mode == "merge" and not job.has_backup:
         raise ConfigError("Mode merge takes deleted rows from the backup. Without one, use mode update.")
     difference = own and _difference(own, job)
-    if own and difference and any(Chunks(jobs, own, target).numbers("marks") for target in own.targets):
+    if own and difference and any(ChunkStore(jobs, own, target).numbers("marks") for target in own.targets):
         raise PlatformError(f"{own.name} is unfinished, and {difference}. {_ways_out(request, own)}")
     is_restart = own is not None and not difference
     if own and is_restart:
@@ -88,26 +90,28 @@ def plan(project: ProjectConfig, access: Access[SqlConnection], session: Session
             if not request.is_new:
                 raise PlatformError(f"{other.name} is unfinished. {_ways_out(request, other)}")
             given_up.append(other)
-    notes = [f"{name} of {shape.table.shown} follows by its foreign key." for shape, name in followers]
+    notes = [f"{name} of {shape.table.display_name} follows by its foreign key." for shape, name in followers]
     notes += [f"The unfinished {each.name} is given up." for each in given_up]
-    return Plan(job, masks, settings.chunk_rows, is_restart, given_up, _text(request, job, masks, is_restart, notes))
+    return MaskingPlan(
+        job, masks, settings.chunk_rows, is_restart, given_up, _text(request, job, masks, is_restart, notes)
+    )
 
 
 def _masks(
     project: ProjectConfig,
-    access: Access[SqlConnection],
+    access: ConnectionContext[SqlConnection],
     session: Session,
     request: MaskRequest,
     names: Sequence[str],
-    settings: Overwrite,
-    own: Job | None,
+    settings: OverwriteSettings,
+    own: MaskingJob | None,
 ) -> list[TableMask]:
     tables = session.tables()
-    found = (guards.maskable_shape(session, table_named(access, tables, name)) for name in names)
+    found = (guards.maskable_shape(session, find_table(access, tables, name)) for name in names)
     shapes = {shape.name: shape for shape in found}
-    others = [*shapes.values(), *(session.shape(table_named(access, tables, name)) for name in settings.tables)]
+    others = [*shapes.values(), *(session.shape(find_table(access, tables, name)) for name in settings.tables)]
     known = {target.name: target.tags for target in own.targets} if own else {}
-    masks, earlier = [], Jobs(project, request.connection).all()
+    masks, earlier = [], MaskingJobStore(project, request.connection).all()
     for name in relations.children_first(shapes, session.references()):
         if (tags := known.get(name)) is None:
             tags = _with_earlier(tags_of(project, request.connection, session, shapes[name]), shapes[name], earlier)
@@ -115,7 +119,7 @@ def _masks(
     return masks
 
 
-def _with_earlier(tags: dict[str, list[str]], shape: Shape, jobs: list[Job]) -> dict[str, list[str]]:
+def _with_earlier(tags: dict[str, list[str]], shape: Shape, jobs: list[MaskingJob]) -> dict[str, list[str]]:
     """Masked values no longer show what a column holds, yet its new rows hold the same."""
     targets = (target for job in jobs if job.state != "rolled_back" for target in job.targets)
     for target in (target for target in targets if target.name == shape.name):
@@ -124,7 +128,7 @@ def _with_earlier(tags: dict[str, list[str]], shape: Shape, jobs: list[Job]) -> 
     return tags
 
 
-def _difference(old: Job, new: Job) -> str | None:
+def _difference(old: MaskingJob, new: MaskingJob) -> str | None:
     was, now = ({target.name: target for target in job.targets} for job in (old, new))
     if was.keys() != now.keys():
         return f"it masks {', '.join(target.shown for target in old.targets)}"
@@ -135,7 +139,7 @@ def _difference(old: Job, new: Job) -> str | None:
     return None
 
 
-def _ways_out(request: MaskRequest, job: Job) -> str:
+def _ways_out(request: MaskRequest, job: MaskingJob) -> str:
     back = f", take it back with dsp rollback {request.connection} {job.name}" * job.has_backup
     return f"Finish it as it began with dsp mask {request.connection} {job.rule}{back}, or give it up with --new."
 
@@ -144,11 +148,11 @@ def _setting(request: MaskRequest) -> str:
     return f"masking.{request.rule}.overwrite.{request.connection}"
 
 
-def _text(request: MaskRequest, job: Job, masks: list[TableMask], is_restart: bool, notes: list[str]) -> str:
+def _text(request: MaskRequest, job: MaskingJob, masks: list[TableMask], is_restart: bool, notes: list[str]) -> str:
     start = "goes on overwriting" if is_restart else "overwrites"
     lines = [f"Rule {job.rule} {start} these columns in connection {request.connection}, in {job.mode} mode:"]
     for mask in masks:
-        columns = ", ".join(f"{name} ({mask.masker.masked[name].method})" for name in mask.target.signatures)
+        columns = ", ".join(f"{name} ({mask.masker.masks[name].method})" for name in mask.target.signatures)
         fired = f". Triggers fire: {', '.join(mask.shape.triggers)}" * bool(mask.shape.triggers)
         lines.append(f"  {mask.target.shown}: {columns}{fired}")
     backup = f"The originals go to {job.name}." if job.has_backup else "There is no backup: the originals are lost."

@@ -10,10 +10,10 @@ import psycopg2
 
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.delivery.overwriting.session import Column, Key, Reference, Shape, frame_of, quote, refusal
-from dataset_platform.sources.access import Access
+from dataset_platform.sources.access import ConnectionContext
 from dataset_platform.sources.sql import postgres
-from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table
+from dataset_platform.sources.sql.address import DatabaseUrl
+from dataset_platform.sources.sql.database import TableRef
 
 _SETTINGS = """
     set default_transaction_read_only = off; set extra_float_digits = 3; set bytea_output = hex; set array_nulls = on;
@@ -75,14 +75,14 @@ _CAUSES = {
 
 @dataclass
 class Postgres:
-    access: Access[SqlConnection]
+    access: ConnectionContext[SqlConnection]
     reader: postgres.Postgres
     dialect = "postgres"
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableRef]:
         return self.reader.tables()
 
-    def shape(self, table: Table) -> Shape:
+    def shape(self, table: TableRef) -> Shape:
         name = f"{quote(table.schema)}.{quote(table.name)}"
         columns = [_column(*row) for row in self._run(_COLUMNS, [name])]
         indexes = self._run(_INDEXES, [name])
@@ -148,7 +148,7 @@ class Postgres:
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[Postgres]:
+def connect(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> Iterator[Postgres]:
     with postgres.connect(access, address) as reader:
         reader.session.execute(f"set lock_timeout = {max(1, round(access.timeout * 1000))}; {_SETTINGS}")
         yield Postgres(access, reader)

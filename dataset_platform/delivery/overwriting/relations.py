@@ -21,17 +21,17 @@ def follow_references(session: Session, masks: list[TableMask]) -> list[tuple[Sh
             child = session.shape(tables[each.child])
             reasons = {
                 "without ON UPDATE CASCADE": not each.cascades,
-                "and would lose its rows' link to null": parent.masker.masked[theirs].method == "null",
+                "and would lose its rows' link to null": parent.masker.masks[theirs].method == "null",
                 "and is part of that table's primary key": own in child.key,
                 "and is referred to in turn": (each.child, own) in referenced or each.child == each.parent,
             }
             if why := next((reason for reason, holds in reasons.items() if holds), None):
                 place = f"{theirs} of {parent.target.shown}"
-                raise ConfigError(f"{place} cannot be masked: {own} of {child.table.shown} refers to it {why}.")
+                raise ConfigError(f"{place} cannot be masked: {own} of {child.table.display_name} refers to it {why}.")
             followers[each.child, own] = child
     for each in references:
         for own in each.columns:
-            if not (mask := masked.get((each.child, own))) or mask.masker.masked[own].method == "null":
+            if not (mask := masked.get((each.child, own))) or mask.masker.masks[own].method == "null":
                 continue
             if (each.child, own) not in followers:
                 raise ConfigError(
@@ -54,6 +54,6 @@ def children_first(names: Collection[TableName], references: list[Reference]) ->
 def refuse_triggers(shape: Shape, setting: str) -> None:
     if shape.triggers:
         raise ConfigError(
-            f"{shape.table.shown} has the triggers {', '.join(shape.triggers)}. They may copy the originals elsewhere "
+            f"{shape.table.display_name} has the triggers {', '.join(shape.triggers)}. They may copy the originals elsewhere "
             f"or change other columns, which no rollback takes back. Disable them, or state {setting}.triggers: fire."
         )

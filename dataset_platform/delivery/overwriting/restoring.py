@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from dataset_platform.config.overwriting import OverwriteMode
 from dataset_platform.delivery.overwriting import guards, writing
-from dataset_platform.delivery.overwriting.chunks import Chunks
-from dataset_platform.delivery.overwriting.jobs import Job, Jobs
-from dataset_platform.delivery.overwriting.marks import marks_of
-from dataset_platform.delivery.overwriting.runs import Counts
+from dataset_platform.delivery.overwriting.chunks import ChunkStore
+from dataset_platform.delivery.overwriting.jobs import MaskingJob, MaskingJobStore
+from dataset_platform.delivery.overwriting.marks import cell_digests
+from dataset_platform.delivery.overwriting.runs import MaskingRowCounts
 from dataset_platform.delivery.overwriting.session import Session, Shape
 from dataset_platform.errors import PlatformError
 from dataset_platform.store.report import Trigger
@@ -24,13 +24,13 @@ class RollbackRequest:
     has_moved: bool = False
 
 
-def plan(jobs: Jobs, session: Session, job: Job, request: RollbackRequest) -> str:
+def describe_rollback(jobs: MaskingJobStore, session: Session, job: MaskingJob, request: RollbackRequest) -> str:
     if not job.has_backup:
         raise PlatformError(f"{job.name} is partly deleted.")
     for newer in reversed(jobs.all()[job.position :]):
         if newer.state == "rolled_back" or not newer.shares_a_table(job.targets):
             continue
-        if newer.has_backup and any(Chunks(jobs, newer, target).numbers("marks") for target in newer.targets):
+        if newer.has_backup and any(ChunkStore(jobs, newer, target).numbers("marks") for target in newer.targets):
             raise PlatformError(f"{newer.name} has masked the same tables since. Roll that back first, or delete it.")
     lines = [f"This writes the originals of {job.name} back to connection {jobs.connection}:"]
     for target in job.targets:
@@ -45,10 +45,17 @@ def plan(jobs: Jobs, session: Session, job: Job, request: RollbackRequest) -> st
 
 
 def restore(
-    jobs: Jobs, session: Session, job: Job, request: RollbackRequest, counts: Counts, progress: Callable[[str], None]
+    jobs: MaskingJobStore,
+    session: Session,
+    job: MaskingJob,
+    request: RollbackRequest,
+    counts: MaskingRowCounts,
+    progress: Callable[[str], None],
 ) -> None:
     """Backwards, so that each unique value is free by the time that its row wants it."""
-    tables = [(Chunks(jobs, job, target), guards.shape_now(session, job, target)) for target in reversed(job.targets)]
+    tables = [
+        (ChunkStore(jobs, job, target), guards.shape_now(session, job, target)) for target in reversed(job.targets)
+    ]
     for chunks, shape in tables:
         chunks.settle(session, shape)
         for number in chunks.numbers("done"):  # a damaged backup is found before anything is written
@@ -57,7 +64,7 @@ def restore(
     jobs.save(job)
     for chunks, shape in tables:
         for number in reversed(chunks.numbers("done")):
-            progress(f"{shape.table.shown}: {counts.written:,} rows restored")
+            progress(f"{shape.table.display_name}: {counts.written:,} rows restored")
             _restore_chunk(session, shape, chunks, number, request.keeps_changes, counts)
     for chunks, shape in tables if (request.mode or job.mode) == "merge" else ():
         for number in chunks.numbers("done"):
@@ -69,19 +76,21 @@ def restore(
 
 
 def _restore_chunk(
-    session: Session, shape: Shape, chunks: Chunks, number: int, keeps_changes: bool, counts: Counts
+    session: Session, shape: Shape, chunks: ChunkStore, number: int, keeps_changes: bool, counts: MaskingRowCounts
 ) -> None:
     originals, written, columns = chunks.saved(number).originals, chunks.written(number), chunks.target.signatures
     with session.transaction(restoring=True):
         now = writing.current(session, shape, originals)
         is_there = now[shape.key[0]].is_not_null()
         now, originals, written = now.filter(is_there), originals.filter(is_there), written.filter(is_there)
-        marks = marks_of(now, chunks.target)
+        marks = cell_digests(now, chunks.target)
         untouched = now.with_columns(originals[n].zip_with(marks[n] == written[n], now[n]) for n in columns)
         wanted = untouched if keeps_changes else now.with_columns(originals[name] for name in columns)
         inexact = int(writing.differing(writing.write(session, shape, now, wanted, columns), wanted, columns).sum())
         if inexact and not shape.triggers:
-            raise PlatformError(f"{shape.table.shown} can no longer hold the originals exactly. Has a type changed?")
+            raise PlatformError(
+                f"{shape.table.display_name} can no longer hold the originals exactly. Has a type changed?"
+            )
     counts.written += int(writing.differing(now, wanted, columns).sum())
     counts.changed_since += int(writing.differing(untouched, originals, columns).sum())
     counts.missing += len(is_there) - now.height

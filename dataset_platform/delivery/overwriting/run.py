@@ -10,10 +10,10 @@ from polars.exceptions import PanicException, PolarsError
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.overwriting import guards, planning, restoring
-from dataset_platform.delivery.overwriting.chunks import Chunks
-from dataset_platform.delivery.overwriting.jobs import Job, Jobs
+from dataset_platform.delivery.overwriting.chunks import ChunkStore
+from dataset_platform.delivery.overwriting.jobs import MaskingJob, MaskingJobStore
 from dataset_platform.delivery.overwriting.masking import TableMasking
-from dataset_platform.delivery.overwriting.runs import Run, Runs, without_values
+from dataset_platform.delivery.overwriting.runs import MaskingReport, MaskingReportStore, without_values
 from dataset_platform.delivery.overwriting.session import Session, open_session
 from dataset_platform.errors import PlatformError
 from dataset_platform.store.report import Trigger
@@ -25,12 +25,14 @@ def _silent(_: str) -> None:
     pass
 
 
-def mask(project: ProjectConfig, request: planning.MaskRequest, ask: Tell = _silent, progress: Tell = _silent) -> Run:
+def mask(
+    project: ProjectConfig, request: planning.MaskRequest, ask: Tell = _silent, progress: Tell = _silent
+) -> MaskingReport:
     """`ask` gets what will be done, and raises to stop it. No row is locked meanwhile."""
-    access, jobs = guards.writable(project, request.connection), Jobs(project, request.connection)
-    run = Run(action="mask", connection=request.connection, started_by=request.started_by)
-    with _discreetly(), jobs.sole_job(), open_session(access) as session:
-        plan = planning.plan(project, access, session, request)
+    access, jobs = guards.writable(project, request.connection), MaskingJobStore(project, request.connection)
+    run = MaskingReport(action="mask", connection=request.connection, started_by=request.started_by)
+    with _discreetly(), jobs.exclusive_lock(), open_session(access) as session:
+        plan = planning.plan_masking(project, access, session, request)
         ask(plan.text)
         job, run.is_restart = plan.job, plan.is_restart
         run.concerns(job)
@@ -40,7 +42,7 @@ def mask(project: ProjectConfig, request: planning.MaskRequest, ask: Tell = _sil
             run.rows.inserted += inserted
             progress(f"{run.rows.written:,} rows masked")
 
-        with Runs(jobs).recording(run):
+        with MaskingReportStore(jobs).recording(run):
             for other in plan.given_up:
                 _give_up(jobs, session, other)
             jobs.save(job) if plan.is_restart else jobs.add(job)
@@ -49,22 +51,22 @@ def mask(project: ProjectConfig, request: planning.MaskRequest, ask: Tell = _sil
             jobs.save(job)
             for each in jobs.all():
                 if not each.has_backup and each.state != "masking":
-                    jobs.forget_rows(each)
+                    jobs.delete_originals(each)
     return run
 
 
 def roll_back(
     project: ProjectConfig, request: restoring.RollbackRequest, ask: Tell = _silent, progress: Tell = _silent
-) -> Run:
-    access, jobs = guards.writable(project, request.connection), Jobs(project, request.connection)
-    run = Run(action="restore", connection=request.connection, started_by=request.started_by)
-    with _discreetly(), jobs.sole_job(), open_session(access) as session:
+) -> MaskingReport:
+    access, jobs = guards.writable(project, request.connection), MaskingJobStore(project, request.connection)
+    run = MaskingReport(action="restore", connection=request.connection, started_by=request.started_by)
+    with _discreetly(), jobs.exclusive_lock(), open_session(access) as session:
         job = jobs.backup(request.name)
         guards.check_database(access, job, has_moved=request.has_moved)
-        ask(restoring.plan(jobs, session, job, request))
+        ask(restoring.describe_rollback(jobs, session, job, request))
         run.concerns(job)
         run.mode, run.is_restart = request.mode or job.mode, job.state == "rolling_back"
-        with Runs(jobs).recording(run):
+        with MaskingReportStore(jobs).recording(run):
             for other in jobs.all()[job.position :]:  # it has no backup, or has written nothing
                 if other.state == "masking" and other.shares_a_table(job.targets):
                     _give_up(jobs, session, other)
@@ -72,28 +74,33 @@ def roll_back(
     return run
 
 
-def delete_backup(project: ProjectConfig, connection: str, name: str, started_by: Trigger, ask: Tell = _silent) -> Run:
+def delete_backup(
+    project: ProjectConfig, connection: str, name: str, started_by: Trigger, ask: Tell = _silent
+) -> MaskingReport:
     """The job's marks stay, so that a later job still knows the cells that it masked."""
-    jobs, run = Jobs(project, connection), Run(action="delete_backup", connection=connection, started_by=started_by)
-    with _discreetly(), jobs.sole_job():
+    jobs, run = (
+        MaskingJobStore(project, connection),
+        MaskingReport(action="delete_backup", connection=connection, started_by=started_by),
+    )
+    with _discreetly(), jobs.exclusive_lock():
         job = jobs.backup(name)
         loss = " What it masked can then not be rolled back." * (job.state != "rolled_back")
         ask(f"This deletes {name} for good.{loss}")
         run.concerns(job)
-        with Runs(jobs).recording(run):
-            for chunks in (Chunks(jobs, job, target) for target in job.targets):
+        with MaskingReportStore(jobs).recording(run):
+            for chunks in (ChunkStore(jobs, job, target) for target in job.targets):
                 for number in set(chunks.numbers("marks")) - {*chunks.numbers("done"), *chunks.numbers("void")}:
                     chunks.end(number, is_committed=True)  # marks of cells that were never written match none
             job.has_backup, job.state = False, job.state if job.state in ("masked", "rolled_back") else "given_up"
             jobs.save(job)
-            jobs.forget_rows(job)
+            jobs.delete_originals(job)
     return run
 
 
-def _give_up(jobs: Jobs, session: Session, job: Job) -> None:
+def _give_up(jobs: MaskingJobStore, session: Session, job: MaskingJob) -> None:
     for target in job.targets:
         with suppress(guards.Reshaped):
-            Chunks(jobs, job, target).settle(session, guards.shape_now(session, job, target))
+            ChunkStore(jobs, job, target).settle(session, guards.shape_now(session, job, target))
     job.state = "given_up"
     jobs.save(job)
 

@@ -10,15 +10,15 @@ from polars.exceptions import PanicException
 from pydantic import BaseModel, Field
 
 from dataset_platform.config.overwriting import OverwriteMode
-from dataset_platform.delivery.overwriting.jobs import Job, Jobs
+from dataset_platform.delivery.overwriting.jobs import MaskingJob, MaskingJobStore
 from dataset_platform.errors import PlatformError, SourceError, counted
 from dataset_platform.store import audit
-from dataset_platform.store.report import Status, Trigger
+from dataset_platform.store.report import ReportStatus, Trigger
 
 _DIED = "Its process died. Run it again to finish it."
 
 
-class Counts(BaseModel):
+class MaskingRowCounts(BaseModel):
     written: int = 0
     inserted: int = 0
     """Deleted rows that came back."""
@@ -29,21 +29,21 @@ class Counts(BaseModel):
     """Rows whose originals a trigger changed as they were written back."""
 
 
-class Run(BaseModel):
+class MaskingReport(BaseModel):
     id: str = Field(default_factory=lambda: f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}")
     action: Literal["mask", "restore", "delete_backup"]
     connection: str
     started_by: Trigger
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     finished_at: datetime | None = None
-    status: Status = "running"
+    status: ReportStatus = "running"
     job: str | None = None
     backup: str | None = None
     rule: str | None = None
     mode: OverwriteMode | None = None
     columns: dict[str, list[str]] = {}
     is_restart: bool = False
-    rows: Counts = Field(default_factory=Counts)
+    rows: MaskingRowCounts = Field(default_factory=MaskingRowCounts)
     errors: list[str] = []
 
     @property
@@ -62,37 +62,37 @@ class Run(BaseModel):
         backup = f" Backup: {self.backup or 'none'}." * (self.action == "mask")
         return f"{start} {counted(self.rows.written, 'row')} written{counts}.{backup}"
 
-    def concerns(self, job: Job) -> None:
+    def concerns(self, job: MaskingJob) -> None:
         self.job, self.backup, self.rule = job.name, job.name if job.has_backup else None, job.rule
         self.mode, self.columns = job.mode, {target.shown: list(target.signatures) for target in job.targets}
 
 
-class Runs:
-    def __init__(self, jobs: Jobs) -> None:
+class MaskingReportStore:
+    def __init__(self, jobs: MaskingJobStore) -> None:
         self._jobs, self._folder, self._news = jobs, jobs.folder / "runs", jobs.folder / "unannounced"
 
-    def all(self) -> list[Run]:
+    def all(self) -> list[MaskingReport]:
         """Oldest first."""
         return self._read([path.stem for path in self._folder.glob("[0-9]" * 8 + "-*.json")])
 
-    def unannounced(self) -> list[Run]:
+    def unannounced(self) -> list[MaskingReport]:
         """Those that have ended, and that Dagster has yet to show."""
         return [run for run in self._read([path.name for path in self._news.glob("*")]) if run.status != "running"]
 
-    def mark_announced(self, run: Run) -> None:
+    def mark_announced(self, run: MaskingReport) -> None:
         (self._news / run.id).unlink(missing_ok=True)
 
     @contextmanager
-    def recording(self, run: Run) -> Iterator[None]:
+    def recording(self, run: MaskingReport) -> Iterator[None]:
         """The caller is the sole job. A failure ends up in the run; nothing is done that is not on record."""
         for dead in (each for each in self._stored(p.name for p in self._news.glob("*")) if each.status == "running"):
             self._save(_as_dead(dead))
         self._jobs.create(self._news / run.id, b"")
         self._save(run)
         facts = run.model_dump(mode="json", include={"connection", "rule", "backup", "mode", "columns"})
-        event = audit.event_of("rollback" if run.action == "restore" else run.action, [], run.started_by, **facts)
+        event = audit.audit_event("rollback" if run.action == "restore" else run.action, [], run.started_by, **facts)
         try:
-            with audit.recording(self._jobs.lake, event):
+            with audit.audit_scope(self._jobs.lake, event):
                 yield
                 event.details["rows"] = run.rows.written
             run.status = "warning" if run.rows.inexact else "success"
@@ -106,16 +106,16 @@ class Runs:
             with suppress(OSError):
                 self._save(run)
 
-    def _read(self, ids: list[str]) -> list[Run]:
-        if all(run.status != "running" for run in self._stored(ids)) or self._jobs.is_busy():
+    def _read(self, ids: list[str]) -> list[MaskingReport]:
+        if all(run.status != "running" for run in self._stored(ids)) or self._jobs.is_locked():
             return self._stored(ids)
         return [_as_dead(run) if run.status == "running" else run for run in self._stored(ids)]
 
-    def _stored(self, ids: Iterable[str]) -> list[Run]:
+    def _stored(self, ids: Iterable[str]) -> list[MaskingReport]:
         paths = (self._folder / f"{run_id}.json" for run_id in sorted(ids))
-        return [Run.model_validate_json(path.read_bytes()) for path in paths if path.exists()]
+        return [MaskingReport.model_validate_json(path.read_bytes()) for path in paths if path.exists()]
 
-    def _save(self, run: Run) -> None:
+    def _save(self, run: MaskingReport) -> None:
         self._jobs.replace(self._folder / f"{run.id}.json", run.model_dump_json(indent=1).encode())
 
 
@@ -128,5 +128,5 @@ def without_values(error: BaseException) -> str:
     return f"It failed with an unexpected {type(error).__name__}."
 
 
-def _as_dead(run: Run) -> Run:
+def _as_dead(run: MaskingReport) -> MaskingReport:
     return run.model_copy(update={"status": "failure", "errors": [_DIED]})

@@ -13,9 +13,9 @@ import polars as pl
 
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.errors import ConfigError, PlatformError, SourceError
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.sql.address import address_of
-from dataset_platform.sources.sql.database import Table
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.sql.address import parse_database_url
+from dataset_platform.sources.sql.database import TableRef
 
 Key = Sequence[str]
 TableName = tuple[str, str]
@@ -46,7 +46,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Shape:
-    table: Table
+    table: TableRef
     columns: dict[str, Column]
     key: list[str]
     uniques: list[list[str]]
@@ -70,9 +70,9 @@ class Session(Protocol):
 
     dialect: str
 
-    def tables(self) -> list[Table]: ...
+    def tables(self) -> list[TableRef]: ...
 
-    def shape(self, table: Table) -> Shape: ...
+    def shape(self, table: TableRef) -> Shape: ...
 
     def references(self) -> list[Reference]: ...
 
@@ -94,11 +94,11 @@ class Session(Protocol):
 
 
 @contextmanager
-def open_session(access: Access[SqlConnection]) -> Iterator[Session]:
-    dialect = address_of(access).dialect
+def open_session(access: ConnectionContext[SqlConnection]) -> Iterator[Session]:
+    dialect = parse_database_url(access).dialect
     if dialect not in ("postgres", "mysql", "sqlite"):
         raise ConfigError(f"Connection {access.name}: only PostgreSQL, MySQL, MariaDB and SQLite are masked in place.")
-    with import_module(f"{__package__}.{dialect}").connect(access, address_of(access)) as session:
+    with import_module(f"{__package__}.{dialect}").connect(access, parse_database_url(access)) as session:
         yield session
 
 
@@ -122,7 +122,7 @@ _REFUSALS = {
 }
 
 
-def refusal(access: Access[SqlConnection], cause: str | None, code: object) -> PlatformError:
+def refusal(access: ConnectionContext[SqlConnection], cause: str | None, code: object) -> PlatformError:
     """A database's own words quote rows, so only its code is passed on."""
     reason = _REFUSALS.get(cause or "", "see its log")
     return SourceError(f"Connection {access.name}: the database refused with error {code}: {reason}.")

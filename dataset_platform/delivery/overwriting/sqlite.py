@@ -12,10 +12,10 @@ import polars as pl
 
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.delivery.overwriting.session import Column, Key, Reference, Shape, frame_of, quote, refusal
-from dataset_platform.sources.access import Access
+from dataset_platform.sources.access import ConnectionContext
 from dataset_platform.sources.sql import sqlite
-from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table
+from dataset_platform.sources.sql.address import DatabaseUrl
+from dataset_platform.sources.sql.database import TableRef
 
 _INDEXES = """
     select l.name, i.name from pragma_index_list(?) l, pragma_index_info(l.name) i
@@ -49,14 +49,14 @@ _MOST_PARAMETERS = 30_000
 
 @dataclass
 class Sqlite:
-    access: Access[SqlConnection]
+    access: ConnectionContext[SqlConnection]
     connection: sqlite3.Connection
     dialect = "sqlite"
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableRef]:
         return sqlite.Sqlite(self.access, self.connection).tables()
 
-    def shape(self, table: Table) -> Shape:
+    def shape(self, table: TableRef) -> Shape:
         described = self._run(
             'select name, upper(type), "notnull", hidden, pk from pragma_table_xinfo(?)', [table.name]
         )
@@ -142,7 +142,7 @@ class Sqlite:
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[Sqlite]:
+def connect(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> Iterator[Sqlite]:
     with sqlite.connection_to(access, address, "rw") as opened:
         opened.set_progress_handler(None, 0)  # its time limit is for one query, and a job has many
         session = Sqlite(access, opened)

@@ -10,14 +10,14 @@ import polars as pl
 from dataset_platform.config.project import ProjectConfig, dataset_files
 from dataset_platform.config.pulls import SqlSource
 from dataset_platform.conform.masking.masker import Masker
-from dataset_platform.conform.masking.table import Table, detected_tags
+from dataset_platform.conform.masking.table import ClassifiedTable, detect_tags
 from dataset_platform.delivery.overwriting import values
-from dataset_platform.delivery.overwriting.jobs import Target
+from dataset_platform.delivery.overwriting.jobs import MaskedTable
 from dataset_platform.delivery.overwriting.session import Session, Shape
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.loading.classification import personal_columns
-from dataset_platform.loading.masking import masker_for
-from dataset_platform.schema.dtypes import type_holding
+from dataset_platform.loading.masking import table_masker
+from dataset_platform.schema.dtypes import column_type_of
 from dataset_platform.schema.names import column_name
 
 SAMPLE_ROWS = 1000
@@ -27,15 +27,15 @@ SAMPLE_ROWS = 1000
 class TableMask:
     shape: Shape
     masker: Masker
-    target: Target
+    target: MaskedTable
     dialect: str
 
     def chosen(self, rows: pl.DataFrame) -> pl.Series:
-        return self.masker.chosen(self._typed(rows, self.masker.tested))
+        return self.masker.row_filter(self._typed(rows, self.masker.condition_columns))
 
     def masked(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A value that its mask leaves as it is keeps its exact text."""
-        masks = {name: self.masker.masked[name] for name in self.target.signatures}
+        masks = {name: self.masker.masks[name] for name in self.target.signatures}
         nulled = [name for name, mask in masks.items() if mask.method == "null"]
         by = {mask.by for mask in masks.values()}
         needed = [name for name in rows.columns if (name in masks and name not in nulled) or column_name(name) in by]
@@ -55,7 +55,7 @@ class TableMask:
         columns = {name: values.typed(rows[name], self.shape.columns[name], self.dialect) for name in names}
         for name, column in columns.items():
             if column.null_count() > rows[name].null_count():
-                kind = type_holding(column.dtype).with_article
+                kind = column_type_of(column.dtype).with_article
                 raise PlatformError(f"Column {name} of {self.target.shown} has a value that is not {kind}.")
         return pl.DataFrame(columns or [rows[self.shape.key[0]]])
 
@@ -64,11 +64,11 @@ def tags_of(project: ProjectConfig, connection: str, session: Session, shape: Sh
     """Those that its first rows suggest, and those of the datasets that pull it."""
     rows = session.rows_between(shape, None, None, SAMPLE_ROWS)
     sample = pl.DataFrame({n: values.typed(rows[n], column, session.dialect) for n, column in shape.columns.items()})
-    tags = detected_tags(sample, shape.table.name)
+    tags = detect_tags(sample, shape.table.name)
     datasets, invalid = project.datasets()
     _refuse_unreadable_tags(project, list(invalid), shape)
     for dataset in datasets:
-        source, names = dataset.config.source, (shape.table.shown.casefold(), ".".join(shape.name).casefold())
+        source, names = dataset.config.source, (shape.table.display_name.casefold(), ".".join(shape.name).casefold())
         if isinstance(source, SqlSource) and source.connection == connection and source.table.casefold() in names:
             personal = personal_columns(dataset)
             for own, column in dataset.config.columns.items():
@@ -83,7 +83,7 @@ def _refuse_unreadable_tags(project: ProjectConfig, invalid: list[str], shape: S
     for path in dataset_files(project.root):
         if path.stem in invalid and names_the_table.search(path.read_text("utf-8", errors="replace")):
             raise ConfigError(
-                f"{project.shown(path)} has a mistake, and may declare tags of {shape.table.shown}. "
+                f"{project.relative_path(path)} has a mistake, and may declare tags of {shape.table.display_name}. "
                 "Fix it first: dsp validate"
             )
 
@@ -91,30 +91,30 @@ def _refuse_unreadable_tags(project: ProjectConfig, invalid: list[str], shape: S
 def table_mask(
     project: ProjectConfig, rule: str, shape: Shape, tags: dict[str, list[str]], others: list[Shape], dialect: str
 ) -> TableMask:
-    columns, shown = shape.columns, shape.table.shown
-    table = Table(shown, {name: type_holding(column.dtype) for name, column in columns.items()}, tags)
-    rest = [Table(other.table.shown, dict.fromkeys(other.columns)) for other in others]
-    masker = masker_for(project, rule, table, rest)
-    if left_out := [name for name in columns if name not in masker.columns]:
+    columns, shown = shape.columns, shape.table.display_name
+    table = ClassifiedTable(shown, {name: column_type_of(column.dtype) for name, column in columns.items()}, tags)
+    rest = [ClassifiedTable(other.table.display_name, dict.fromkeys(other.columns)) for other in others]
+    masker = table_masker(project, rule, table, rest)
+    if left_out := [name for name in columns if name not in masker.output_columns]:
         raise ConfigError(
             f"masking.{rule} leaves out {', '.join(left_out)} of {shown}, which in place would stay unmasked. "
             "Use a rule without include_columns and exclude_columns, and mask such columns with null."
         )
-    for name in masker.masked:
+    for name in masker.masks:
         if name in shape.key or columns[name].is_generated:
             why = "is part of the primary key, which never changes" if name in shape.key else "is computed from others"
             raise ConfigError(f"masking.{rule}: {name} of {shown} {why}. State {column_name(name)}: keep.")
-    nulled = {name for name, mask in masker.masked.items() if mask.method == "null"}
+    nulled = {name for name, mask in masker.masks.items() if mask.method == "null"}
     constrained = replace(
         table,
         unique=[group for group in shape.uniques if nulled.isdisjoint(group)],
         max_lengths={name: column.length for name, column in columns.items() if column.length},
         required=[name for name, column in columns.items() if not column.is_nullable],
     )
-    masker, secret = masker_for(project, rule, constrained, rest), project.masking_rule(rule).secret(project.root)
+    masker, secret = table_masker(project, rule, constrained, rest), project.masking_rule(rule).secret(project.root)
     signatures = {}
-    for name, mask in masker.masked.items():
+    for name, mask in masker.masks.items():
         facts = [name, mask.model_dump_json(exclude_defaults=True), mask.method == "fake" and version("faker")]
         signatures[name] = hmac.digest(secret, f"in place {facts}".encode(), "sha256").hex()
-    target = Target(name=shape.name, shown=shown, key=shape.key, signatures=signatures, tags=tags)
+    target = MaskedTable(name=shape.name, shown=shown, key=shape.key, signatures=signatures, tags=tags)
     return TableMask(shape, masker, target, dialect)

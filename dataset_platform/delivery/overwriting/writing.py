@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterable
 import polars as pl
 
 from dataset_platform.delivery.overwriting import values
-from dataset_platform.delivery.overwriting.marks import identities
+from dataset_platform.delivery.overwriting.marks import row_keys
 from dataset_platform.delivery.overwriting.session import Session, Shape
 from dataset_platform.errors import PlatformError
 
 
 def aligned(rows: pl.DataFrame, like: pl.DataFrame, shape: Shape) -> pl.DataFrame:
     """The row for each key of `like`, or nulls."""
-    places = pl.DataFrame({"key": identities(rows, shape.key)}).with_row_index()
-    wanted = pl.DataFrame({"key": identities(like, shape.key)}).join(places, "key", "left", maintain_order="left")
+    places = pl.DataFrame({"key": row_keys(rows, shape.key)}).with_row_index()
+    wanted = pl.DataFrame({"key": row_keys(like, shape.key)}).join(places, "key", "left", maintain_order="left")
     return pl.DataFrame([each.gather(wanted["index"]) for each in rows])
 
 
@@ -39,12 +39,12 @@ def write(
     leaving, coming = old.filter(changes), new.filter(changes)
     for group in shape.uniques:
         if name := next((name for name in group if name in columns), None):
-            is_wanted = identities(leaving, group).is_in(identities(coming, group).drop_nulls().implode())
+            is_wanted = row_keys(leaving, group).is_in(row_keys(coming, group).drop_nulls().implode())
             _step_aside(session, shape, leaving.filter(is_wanted & differing(leaving, coming, group)), coming[name])
     session.update(shape, coming[[*shape.key, *columns]])
     stored = current(session, shape, old)
     if stored[shape.key[0]].has_nulls():
-        raise PlatformError(f"Writing to {shape.table.shown} would change a primary key or delete a row.")
+        raise PlatformError(f"Writing to {shape.table.display_name} would change a primary key or delete a row.")
     return stored
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from dataset_platform.delivery.sinks.databases.writer import Writer
+from dataset_platform.delivery.sinks.databases.writer import WritableEngine
 from dataset_platform.delivery.sinks.table import SinkTable
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Columns
@@ -14,19 +14,21 @@ EXACT, FITTED, ROW = "_dsp_exact", "_dsp_fitted", "_dsp_row"
 WITHDRAWN = "_dsp_withdrawn"
 
 
-class Applying:
-    def __init__(self, writer: Writer, table: SinkTable, columns: Columns, key: list[str]) -> None:
+class SinkWriter:
+    def __init__(self, writer: WritableEngine, table: SinkTable, columns: Columns, key: list[str]) -> None:
         self._writer, self._table, self._sql = writer, table, table.sql
         self._names = {name: table.column_for(name) or name for name in columns}
         self._types = {self._names[name]: column.stored_type for name, column in columns.items()}
         self._key = [self._names[name] for name in key]
-        self._exact = {n: writer.type_of(kind, len(key) * (n in self._key)) for n, kind in self._types.items()}
+        self._exact = {n: writer.sql_type(kind, len(key) * (n in self._key)) for n, kind in self._types.items()}
         self._narrow = [name for name, kind in self._exact.items() if table.types[name] != kind]
         self._staged = FITTED if self._narrow else EXACT
 
     def insert(self, blocks: Iterable[pl.DataFrame]) -> RowCounts:
         if not self._narrow:
-            return RowCounts(inserted=self._writer.load(self._sql, (block.rename(self._names) for block in blocks)))
+            return RowCounts(
+                inserted=self._writer.bulk_load(self._sql, (block.rename(self._names) for block in blocks))
+            )
         self._stage(blocks)
         return RowCounts(inserted=self._insert_staged())
 
@@ -36,33 +38,31 @@ class Applying:
         self._check_keys()
         others = [name for name in self._types if name not in self._key]
         updated = writer.update_from(self._sql, self._staged, self._key, others) if others else 0
-        is_new = (
-            f"left join {self._sql} as t on {writer.same_key(self._key)} where t.{writer.quote(self._key[0])} is null"
-        )
+        is_new = f"left join {self._sql} as t on {writer.key_match_sql(self._key)} where t.{writer.quote(self._key[0])} is null"
         return RowCounts(updated=updated, inserted=self._insert_staged(is_new) if inserts else 0)
 
     def delete_keys(self, keys: Iterable[pl.DataFrame]) -> int:
         writer, key = self._writer, self._key
         types = {name: self._exact[name] for name in key}
-        writer.create(WITHDRAWN, types, [f"primary key ({writer.listed(key)})"], temporary=True)
-        if not writer.load(WITHDRAWN, (block.rename(self._names, strict=False) for block in keys)):
+        writer.create_table(WITHDRAWN, types, [f"primary key ({writer.quote_list(key)})"], temporary=True)
+        if not writer.bulk_load(WITHDRAWN, (block.rename(self._names, strict=False) for block in keys)):
             return 0
-        listed = writer.listed(key)
-        return writer.run(f"delete from {self._sql} where ({listed}) in (select {listed} from {WITHDRAWN})")
+        listed = writer.quote_list(key)
+        return writer.execute(f"delete from {self._sql} where ({listed}) in (select {listed} from {WITHDRAWN})")
 
     def _insert_staged(self, condition: str = "") -> int:
         writer = self._writer
-        rows = f"select {writer.listed(self._types, 's')} from {self._staged} as s {condition}"
-        return writer.run(f"{writer.insert} into {self._sql} ({writer.listed(self._types)}) {rows}")
+        rows = f"select {writer.quote_list(self._types, 's')} from {self._staged} as s {condition}"
+        return writer.execute(f"{writer.insert} into {self._sql} ({writer.quote_list(self._types)}) {rows}")
 
     def _stage(self, blocks: Iterable[pl.DataFrame]) -> None:
         writer = self._writer
-        writer.create(EXACT, {ROW: "bigint"} | self._exact, [f"primary key ({ROW})"], temporary=True)
-        writer.load(EXACT, self._numbered(blocks))
+        writer.create_table(EXACT, {ROW: "bigint"} | self._exact, [f"primary key ({ROW})"], temporary=True)
+        writer.bulk_load(EXACT, self._numbered(blocks))
         if self._narrow:
             self._fit()
         if writer.dialect == "postgres":  # nothing else gathers statistics of a temporary table
-            writer.run(f"analyze {self._staged}")
+            writer.execute(f"analyze {self._staged}")
 
     def _numbered(self, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         start = 0
@@ -73,12 +73,12 @@ class Applying:
     def _fit(self) -> None:
         """Databases round and cut values without a word. So copy them into the table's types, and compare."""
         writer, stored = self._writer, self._table.types
-        shape = f"select s.{ROW}, {writer.listed(self._types, 't')} from {EXACT} as s, {self._sql} as t where 1 = 0"
-        writer.run(f"create temporary table {FITTED} as {shape}")
-        values = ", ".join(writer.converted(writer.quote(name), stored[name]) for name in self._types)
-        writer.run(f"insert into {FITTED} select {ROW}, {values} from {EXACT}")
+        shape = f"select s.{ROW}, {writer.quote_list(self._types, 't')} from {EXACT} as s, {self._sql} as t where 1 = 0"
+        writer.execute(f"create temporary table {FITTED} as {shape}")
+        values = ", ".join(writer.cast_sql(writer.quote(name), stored[name]) for name in self._types)
+        writer.execute(f"insert into {FITTED} select {ROW}, {values} from {EXACT}")
         counts = ", ".join(f"count(case when {self._differs('f', name)} then 1 end)" for name in self._narrow)
-        (found,) = writer.rows(f"select {counts} from {FITTED} as f join {EXACT} as e on e.{ROW} = f.{ROW}")
+        (found,) = writer.query(f"select {counts} from {FITTED} as f join {EXACT} as e on e.{ROW} = f.{ROW}")
         for name, count in zip(self._narrow, found, strict=True):
             if count:
                 raise PlatformError(
@@ -93,12 +93,12 @@ class Applying:
             self._narrow or writer.dialect == "sqlite"  # it does not tell a column's collation
         ):
             return
-        pairs = f"{self._staged} as s join {self._sql} as t on {writer.same_key(key)}"
+        pairs = f"{self._staged} as s join {self._sql} as t on {writer.key_match_sql(key)}"
         other = "e" if self._narrow else "s"
         pairs += f" join {EXACT} as e on e.{ROW} = s.{ROW}" * bool(self._narrow)
         is_other = " or ".join(self._differs("t", name, other) for name in key)
-        repeats = f"select 1 from {self._staged} group by {writer.listed(key)} having count(*) > 1 limit 1"
-        if writer.rows(repeats) or writer.rows(f"select 1 from {pairs} where {is_other} limit 1"):
+        repeats = f"select 1 from {self._staged} group by {writer.quote_list(key)} having count(*) > 1 limit 1"
+        if writer.query(repeats) or writer.query(f"select 1 from {pairs} where {is_other} limit 1"):
             raise PlatformError(
                 f"The table takes different values of {', '.join(key)} for the same, as with a and A, so rows would "
                 "be merged. Give the key a binary collation there."
@@ -106,4 +106,4 @@ class Applying:
 
     def _differs(self, alias: str, name: str, exact: str = "e") -> str:
         column = self._writer.quote(name)
-        return self._writer.differs(f"{alias}.{column}", f"{exact}.{column}", self._types[name])
+        return self._writer.differs_sql(f"{alias}.{column}", f"{exact}.{column}", self._types[name])

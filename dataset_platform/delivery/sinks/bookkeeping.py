@@ -5,17 +5,17 @@ from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from dataset_platform.delivery.sinks.databases.writer import Writer
+from dataset_platform.delivery.sinks.databases.writer import WritableEngine
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.types import STRING
-from dataset_platform.store.consumption import InputPosition, Ranges
+from dataset_platform.store.consumption import BatchRanges, ConsumerPosition
 
 NAME = "_dsp_sinks"
 MARK_PREFIX = "dsp_sink_"
 FORMAT = 1
 
 
-class Record(BaseModel):
+class SinkRecord(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     format: int = FORMAT
@@ -24,9 +24,9 @@ class Record(BaseModel):
     dataset: str
     table_id: str
     scope: str
-    position: InputPosition
+    position: ConsumerPosition
     erasures: int
-    sent: Ranges
+    sent: BatchRanges
     """The batches that the table got since it was last emptied."""
     rows: int
     types: dict[str, str]
@@ -44,7 +44,7 @@ class Record(BaseModel):
     """The id of the erasure that was applied last, so that none is applied twice."""
 
 
-def record_of(records: list[Record], constraints: frozenset[str]) -> Record | None:
+def matching_record(records: list[SinkRecord], constraints: frozenset[str]) -> SinkRecord | None:
     """The one that describes the table with these constraints, and not an earlier table of its name."""
     fitting = [record for record in records if not record.mark or record.mark in constraints]
     return max(fitting, key=lambda record: record.mark, default=None)
@@ -54,22 +54,22 @@ def new_mark() -> str:
     return MARK_PREFIX + secrets.token_hex(8)
 
 
-class Bookkeeping:
-    def __init__(self, writer: Writer, name: str, schema: str | None) -> None:
-        self._writer, self._table = writer, writer.table(NAME, schema)
+class BookkeepingTable:
+    def __init__(self, writer: WritableEngine, name: str, schema: str | None) -> None:
+        self._writer, self._table = writer, writer.quote_table(NAME, schema)
         self._name = writer.literal(name.lower() if writer.dialect == "sqlite" else name)
         if writer.describe(NAME, schema) is None:
-            writer.take_turn(NAME)
+            writer.advisory_lock(NAME)
             if writer.describe(NAME, schema) is None:
-                types = dict.fromkeys(["table_name", "mark", "dataset"], writer.type_of(STRING, 3))
+                types = dict.fromkeys(["table_name", "mark", "dataset"], writer.sql_type(STRING, 3))
                 key = f"primary key ({', '.join(types)})"
-                writer.create(self._table, types | {"position": writer.type_of(STRING)}, [key])
+                writer.create_table(self._table, types | {"position": writer.sql_type(STRING)}, [key])
 
-    def records(self, dataset_id: str, table_id: str) -> list[Record]:
+    def records(self, dataset_id: str, table_id: str) -> list[SinkRecord]:
         """A dataset keeps its table's id when it is renamed, and its own when it is dropped."""
-        found = self._writer.rows(f"select b.position from {self._table} as b where table_name = {self._name}")
+        found = self._writer.query(f"select b.position from {self._table} as b where table_name = {self._name}")
         try:
-            records = [Record.model_validate_json(text) for (text,) in found]
+            records = [SinkRecord.model_validate_json(text) for (text,) in found]
         except ValidationError:
             raise PlatformError(
                 f"The table's row in {NAME} is damaged. Restore it, or drop the table and the row."
@@ -78,14 +78,14 @@ class Bookkeeping:
             raise PlatformError("A newer version of the platform has pushed to the table. Upgrade this one.")
         return [record for record in records if record.table_id == table_id or record.dataset == dataset_id]
 
-    def save(self, record: Record, instead_of: list[Record]) -> None:
+    def save(self, record: SinkRecord, instead_of: list[SinkRecord]) -> None:
         writer = self._writer
-        self.forget(instead_of)
+        self.delete(instead_of)
         values = ", ".join(map(writer.literal, [record.mark, record.dataset, record.model_dump_json()]))
-        writer.run(f"insert into {self._table} values ({self._name}, {values})")
+        writer.execute(f"insert into {self._table} values ({self._name}, {values})")
 
-    def forget(self, records: list[Record]) -> None:
+    def delete(self, records: list[SinkRecord]) -> None:
         for record in records:
             mark, dataset = map(self._writer.literal, [record.mark, record.dataset])
             row = f"table_name = {self._name} and mark = {mark} and dataset = {dataset}"
-            self._writer.run(f"delete from {self._table} where {row}")
+            self._writer.execute(f"delete from {self._table} where {row}")

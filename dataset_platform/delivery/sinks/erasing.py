@@ -8,30 +8,30 @@ from typing import Literal
 
 import polars as pl
 
-from dataset_platform.config.project import Declaration
-from dataset_platform.delivery.sinks.databases.writer import open_writer
-from dataset_platform.delivery.sinks.erasure_delete import Deletion, apply_erasure
-from dataset_platform.delivery.sinks.erasure_hashes import SinkHashes
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.delivery.sinks.databases.writer import open_for_writing
+from dataset_platform.delivery.sinks.erasure_delete import SinkDeletion, apply_erasure
+from dataset_platform.delivery.sinks.erasure_hashes import SinkRowHasher
 from dataset_platform.delivery.sinks.erasure_queue import (
     ErasureQueue,
+    ErasureRebuild,
     PendingErasure,
-    Rebuild,
-    unidentified_rows,
-    waiting_rows,
+    describe_unidentified_rows,
+    describe_waiting_erasure,
 )
-from dataset_platform.delivery.sinks.masks import masks_of
+from dataset_platform.delivery.sinks.masks import column_masks
 from dataset_platform.delivery.sinks.planning import upserts_by_key
 from dataset_platform.delivery.sinks.push import push
-from dataset_platform.delivery.sinks.state import is_foreign
-from dataset_platform.delivery.sinks.target import Target, pushed_targets, target_for
+from dataset_platform.delivery.sinks.state import is_foreign_table
+from dataset_platform.delivery.sinks.target import SinkTarget, pushed_targets, target_from_settings
 from dataset_platform.errors import PlatformError, SourceError, counted
-from dataset_platform.lifecycle.matching import Matcher
-from dataset_platform.loading.blocklist.hashing import text_hash
-from dataset_platform.loading.request import Request
-from dataset_platform.sources.access import access_to
-from dataset_platform.store.consumption import numbers_in, ranges_of
-from dataset_platform.store.following import position_at
-from dataset_platform.store.ledger_state import State
+from dataset_platform.lifecycle.matching import RowMatcher
+from dataset_platform.loading.blocklist.hashing import salted_text_hash
+from dataset_platform.loading.request import LoadRequest
+from dataset_platform.sources.access import connection_context
+from dataset_platform.store.consumption import expand_batch_ranges, to_batch_ranges
+from dataset_platform.store.following import consumer_position
+from dataset_platform.store.ledger_state import LedgerState
 from dataset_platform.store.snapshot import Snapshot
 
 SinkOutcome = Literal["erased", "open", "foreign", "unsearched"]
@@ -40,7 +40,7 @@ SinkOutcome = Literal["erased", "open", "foreign", "unsearched"]
 
 
 @dataclass(frozen=True)
-class SinkResult:
+class SinkErasureResult:
     state: SinkOutcome
     deleted: int
     message: str
@@ -48,10 +48,10 @@ class SinkResult:
 
 @dataclass
 class _Prepared:
-    target: Target
+    target: SinkTarget
     entry: PendingErasure
     hashes: pl.DataFrame
-    before: State
+    before: LedgerState
     has_whole_batches: bool
     """Both are read beforehand, since the erasure deletes the files of that version."""
     stays_current: bool = False
@@ -70,7 +70,7 @@ class SinkErasure:
     """
 
     def __init__(
-        self, dataset: Declaration, matcher: Matcher | None, is_exact: bool = True, is_rebuilt: bool = False
+        self, dataset: DatasetSpec, matcher: RowMatcher | None, is_exact: bool = True, is_rebuilt: bool = False
     ) -> None:
         self._dataset, self._is_rebuilt = dataset, is_rebuilt
         self._matcher = matcher if is_exact or not is_rebuilt else None
@@ -81,8 +81,8 @@ class SinkErasure:
         """For the confirmation. It asks no database."""
         return [
             _foreign_message(target)
-            if is_foreign(target) or not target.has_connection
-            else f"Matching rows are deleted from {target.shown}, if sink {target.name} created it."
+            if is_foreign_table(target) or not target.has_connection
+            else f"Matching rows are deleted from {target.display_name}, if sink {target.name} created it."
             for target in self._targets()
         ]
 
@@ -91,55 +91,55 @@ class SinkErasure:
         snapshot = Snapshot(self._dataset.table_folder)
         self._prepared = [self._prepare(target, snapshot) for target in self._targets()]
 
-    def finish(self, request: Request) -> list[SinkResult]:
+    def finish(self, request: LoadRequest) -> list[SinkErasureResult]:
         """Deletes in the databases. A failure there comes back as an open result."""
         results = [self._finish(prepared, request) for prepared in self._prepared]
         return [*(result for result in results if result), *self._unsearched()]
 
-    def _finish(self, prepared: _Prepared, request: Request) -> SinkResult | None:
+    def _finish(self, prepared: _Prepared, request: LoadRequest) -> SinkErasureResult | None:
         target, entry, after = prepared.target, prepared.entry, Snapshot(self._dataset.table_folder)
         with suppress(PlatformError):  # the entry then covers no batch, and stays open
             self._compare(prepared, after)
         entry.erasures_after = after.ledger.state.erasures
         self._queue.save(entry, prepared.hashes)
         result = _erase_in(target, request, entry.id, self._matcher)
-        was_pushed = any(each.shown == target.shown for each in self._pushed)
+        was_pushed = any(each.display_name == target.display_name for each in self._pushed)
         waiting = [each.id for each in self._queue.entries(target) if not each.is_applied]
         if not was_pushed and entry.id in waiting:
             self._queue.remove(entry)
             reason = "its database cannot be reached. No push to it is on record"
-            return SinkResult("unsearched", 0, f"Not searched: {target.shown}, since {reason}.")
-        if result and result.state == "erased" and not target.is_former:
+            return SinkErasureResult("unsearched", 0, f"Not searched: {target.display_name}, since {reason}.")
+        if result and result.state == "erased" and not target.is_removed:
             if prepared.stays_current and (entry.rebuild or after.ledger.state.live == prepared.before.live):
-                target.note_answered(after, target.folder)
-            elif result.deleted and prepared.has_new_rows and target.sink.mode != "append" and target.is_due(after):
+                target.mark_caught_up(after, target.folder)
+            elif result.deleted and prepared.has_new_rows and target.sink.mode != "append" and target.is_behind(after):
                 push(target, replace(request, full=False, force=False))
         return result
 
-    def _unsearched(self) -> Iterator[SinkResult]:
+    def _unsearched(self) -> Iterator[SinkErasureResult]:
         """Tables that may keep rows which the dataset no longer has, and in which no row can be identified."""
         for target in self._pushed if not (self._matcher or self._is_rebuilt) else ():
-            if target.sink.mode != "replace" or target.is_former:
-                yield SinkResult(
+            if target.sink.mode != "replace" or target.is_removed:
+                yield SinkErasureResult(
                     "unsearched",
                     0,
-                    f"Not searched: {target.shown}, which lacks the condition's columns and may keep earlier rows of "
+                    f"Not searched: {target.display_name}, which lacks the condition's columns and may keep earlier rows of "
                     f"{self._dataset.id}. To search it by its own columns: dsp erase {self._dataset.id} --where SQL",
                 )
 
-    def _targets(self) -> list[Target]:
+    def _targets(self) -> list[SinkTarget]:
         """Also the sinks without a push on record: the dataset may have filled their tables before a `dsp drop`."""
         if not (self._matcher or self._is_rebuilt):
             return []
-        pushed = {target.shown: target for target in self._pushed}
-        declared = (Target(self._dataset, name) for name in self._dataset.config.sinks)
-        return list((pushed | {target.shown: target for target in declared}).values())
+        pushed = {target.display_name: target for target in self._pushed}
+        declared = (SinkTarget(self._dataset, name) for name in self._dataset.config.sinks)
+        return list((pushed | {target.display_name: target for target in declared}).values())
 
     @cached_property
-    def _pushed(self) -> list[Target]:
+    def _pushed(self) -> list[SinkTarget]:
         return pushed_targets(self._dataset)
 
-    def _prepare(self, target: Target, snapshot: Snapshot) -> _Prepared:
+    def _prepare(self, target: SinkTarget, snapshot: Snapshot) -> _Prepared:
         """It adds to the entry of an interrupted erasure, whose rows may have left the dataset already."""
         entry = next((each for each in self._queue.entries(target) if each.erasures_after is None), None)
         entry = entry or PendingErasure(
@@ -150,14 +150,18 @@ class SinkErasure:
         prepared = _Prepared(target, entry, self._queue.hashes(entry), snapshot.ledger.state, is_whole)
         with suppress(PlatformError):  # its masking rule cannot be applied, so its rows cannot be identified
             self._hash(prepared, snapshot)
-            prepared.stays_current = not target.is_due(snapshot) and not _may_uncover_rows(target, snapshot)
+            prepared.stays_current = not target.is_behind(snapshot) and not _may_uncover_rows(target, snapshot)
         self._queue.save(entry, prepared.hashes)
         return prepared
 
     def _hash(self, prepared: _Prepared, snapshot: Snapshot) -> None:
         target, entry, matcher = prepared.target, prepared.entry, self._matcher
-        hashes = SinkHashes(target, snapshot, entry.salt)
-        entry.masks, entry.scope, entry.table_id = masks_of(target, snapshot), target.scope, snapshot.table_id
+        hashes = SinkRowHasher(target, snapshot, entry.salt)
+        entry.masks, entry.scope, entry.table_id = (
+            column_masks(target, snapshot),
+            target.settings_fingerprint,
+            snapshot.table_id,
+        )
         entry.types = {name: str(kind) for name, kind in hashes.types.items()}
         if self._is_rebuilt:
             prepared.all_rows = hashes.of_all_rows()
@@ -169,17 +173,17 @@ class SinkErasure:
         found = pl.concat([part for part in (prepared.hashes, rows, keys, condition) if part is not None])
         prepared.hashes = found.group_by("columns", "hash", "batch").max()
         if matcher.sql:
-            entry.condition_hash = text_hash(entry.salt, matcher.sql)
+            entry.condition_hash = salted_text_hash(entry.salt, matcher.sql)
             entry.condition_columns = None if condition is None else matcher.condition.meta.root_names()
         if hashes.can_hash_rows and _has_whole_batches(target, snapshot, has_keys=keys is not None):
-            entry.searched = ranges_of(searched | set(numbers_in(entry.searched)))
+            entry.searched = to_batch_ranges(searched | set(expand_batch_ranges(entry.searched)))
 
     def _compare(self, prepared: _Prepared, after: Snapshot) -> None:
         """Finds the rows that a rebuild removed, and whether it left the sink anything to send."""
         if prepared.all_rows is None:
             return
         entry, before, state = prepared.entry, prepared.before, after.ledger.state
-        hashes = SinkHashes(prepared.target, after, entry.salt)
+        hashes = SinkRowHasher(prepared.target, after, entry.salt)
         if not hashes.can_hash_rows or list(hashes.types) != list(entry.types):
             return
         gained = hashes.of_all_rows().with_columns(-pl.col("copies"))
@@ -195,23 +199,25 @@ class SinkErasure:
         are_all_deleted = removed["hash"].is_in(prepared.hashes["hash"].implode()).all()
         has_rows_to_append = prepared.target.sink.mode == "append" and prepared.has_new_rows
         if are_all_deleted and not has_rows_to_append and state.erasures > before.erasures:
-            entry.rebuild = Rebuild(
+            entry.rebuild = ErasureRebuild(
                 content_before=before.content,
                 batches_before=before.live,
-                position_after=position_at(state, state.expired_rows),
+                position_after=consumer_position(state, state.expired_rows),
                 batches_after=state.live,
             )
 
 
-def finish_pending(dataset: Declaration, request: Request) -> list[SinkResult]:
+def retry_sink_erasures(dataset: DatasetSpec, request: LoadRequest) -> list[SinkErasureResult]:
     """Tries again the erasures that wait for the dataset's sinks. No database is asked if none waits."""
     waiting = [entry for entry in ErasureQueue(dataset.table_folder).entries() if entry.erasures_after is not None]
     targets = {(entry.settings["connection"], entry.settings["table"]): entry for entry in waiting}
-    results = [_erase_in(target_for(dataset, entry.sink, entry.settings), request) for entry in targets.values()]
+    results = [
+        _erase_in(target_from_settings(dataset, entry.sink, entry.settings), request) for entry in targets.values()
+    ]
     return [result for result in results if result]
 
 
-def dismiss_sink_erasures(dataset: Declaration) -> None:
+def dismiss_sink_erasures(dataset: DatasetSpec) -> None:
     """Closes the erasures that wait for the dataset's sinks, on the user's word."""
     queue = ErasureQueue(dataset.table_folder)
     for entry in queue.entries():
@@ -219,80 +225,89 @@ def dismiss_sink_erasures(dataset: Declaration) -> None:
 
 
 def _erase_in(
-    target: Target, request: Request, current: str | None = None, matcher: Matcher | None = None
-) -> SinkResult | None:
+    target: SinkTarget, request: LoadRequest, current: str | None = None, matcher: RowMatcher | None = None
+) -> SinkErasureResult | None:
     """Applies all erasures that wait for the table. The `matcher` belongs to the entry whose id is `current`."""
     queue = ErasureQueue(target.dataset.table_folder)
     if not target.has_connection:
         for entry in queue.entries(target):
             queue.remove(entry)
-        return SinkResult("foreign", 0, _foreign_message(target))
-    request.progress(f"Erasing in {target.shown}")
+        return SinkErasureResult("foreign", 0, _foreign_message(target))
+    request.progress(f"Erasing in {target.display_name}")
     try:
         deletions = _apply_all(target, current, matcher)
     except PlatformError as error:
-        if is_foreign(target):
-            return SinkResult("foreign", 0, _foreign_message(target))
-        message, fix = waiting_rows(target)
-        return SinkResult("open", 0, f"{message} {error.reason if isinstance(error, SourceError) else error} {fix}")
+        if is_foreign_table(target):
+            return SinkErasureResult("foreign", 0, _foreign_message(target))
+        message, fix = describe_waiting_erasure(target)
+        return SinkErasureResult(
+            "open", 0, f"{message} {error.reason if isinstance(error, SourceError) else error} {fix}"
+        )
     if any(deletion.owner == "other" for deletion in deletions):
-        return SinkResult("foreign", 0, _foreign_message(target))
+        return SinkErasureResult("foreign", 0, _foreign_message(target))
     deleted = sum(deletion.deleted for deletion in deletions)
-    done = f"Deleted {counted(deleted, 'row')} from {target.shown}."
+    done = f"Deleted {counted(deleted, 'row')} from {target.display_name}."
     is_mirror = any(deletion.is_mirror for deletion in deletions)
-    if queue.entries(target) and is_mirror and not target.is_former:
+    if queue.entries(target) and is_mirror and not target.is_removed:
         push(target, replace(request, full=False, force=False))
-        done = f"Sent all rows of {target.dataset.id} to {target.shown} again, in place of those that it had."
+        done = f"Sent all rows of {target.dataset.id} to {target.display_name} again, in place of those that it had."
     if queue.entries(target):
-        return SinkResult("open", deleted, " ".join(unidentified_rows(target)))
-    return None if all(deletion.owner == "none" for deletion in deletions) else SinkResult("erased", deleted, done)
+        return SinkErasureResult("open", deleted, " ".join(describe_unidentified_rows(target)))
+    return (
+        None if all(deletion.owner == "none" for deletion in deletions) else SinkErasureResult("erased", deleted, done)
+    )
 
 
-def _apply_all(target: Target, current: str | None, matcher: Matcher | None) -> list[Deletion]:
-    queue, access = ErasureQueue(target.dataset.table_folder), access_to(target.dataset.project, target.sink.connection)
-    deletions: list[Deletion] = []
+def _apply_all(target: SinkTarget, current: str | None, matcher: RowMatcher | None) -> list[SinkDeletion]:
+    queue, access = (
+        ErasureQueue(target.dataset.table_folder),
+        connection_context(target.dataset.project, target.sink.connection),
+    )
+    deletions: list[SinkDeletion] = []
 
     def apply() -> None:
         waiting = [each for each in queue.entries(target) if each.erasures_after is not None and not each.is_applied]
         if not waiting:
             return
-        with open_writer(access) as writer:
+        with open_for_writing(access) as writer:
             for entry in waiting:
                 own_matcher = matcher if entry.id == current else None
                 deletions.append(apply_erasure(writer, target, entry, own_matcher))
                 if deletions[-1].is_complete:
                     _close_earlier(target, deletions[-1], own_matcher)
 
-    with access.guarded():
-        access.retrying(apply)
+    with access.redacting_errors():
+        access.retry(apply)
     return deletions
 
 
-def _close_earlier(target: Target, deletion: Deletion, matcher: Matcher | None) -> None:
+def _close_earlier(target: SinkTarget, deletion: SinkDeletion, matcher: RowMatcher | None) -> None:
     """Earlier erasures that stayed open are done if the table is gone, or if this one had the same condition."""
     queue = ErasureQueue(target.dataset.table_folder)
     for entry in queue.entries(target):
-        is_repeated = matcher and matcher.sql and entry.condition_hash == text_hash(entry.salt, matcher.sql)
+        is_repeated = matcher and matcher.sql and entry.condition_hash == salted_text_hash(entry.salt, matcher.sql)
         if entry.is_applied and (is_repeated or deletion.owner == "none"):
             queue.remove(entry)
 
 
-def _may_uncover_rows(target: Target, snapshot: Snapshot) -> bool:
+def _may_uncover_rows(target: SinkTarget, snapshot: Snapshot) -> bool:
     """Whether other rows may take the place of erased ones: those past a rule's limit, or earlier ones of their key."""
     is_merged = target.sink.mode in ("merge", "update")
-    return target.has_limit or (is_merged and not upserts_by_key(target, snapshot, snapshot.ledger.state.batches()))
+    return target.has_limit or (
+        is_merged and not upserts_by_key(target, snapshot, snapshot.ledger.state.live_batches())
+    )
 
 
-def _has_whole_batches(target: Target, snapshot: Snapshot, *, has_keys: bool) -> bool:
+def _has_whole_batches(target: SinkTarget, snapshot: Snapshot, *, has_keys: bool) -> bool:
     """An upsert keeps its batch while single rows expire, or give way to later versions that an append collects."""
-    if not snapshot.ledger.last_upsert():
+    if not snapshot.ledger.last_upsert_batch():
         return True
     return not snapshot.ledger.state.expired_rows and (has_keys or target.sink.mode != "append")
 
 
-def _foreign_message(target: Target) -> str:
+def _foreign_message(target: SinkTarget) -> str:
     reason = "did not create it" if target.has_connection else "platform.yaml no longer has that connection"
     return (
-        f"Not reached: {target.shown}. Sink {target.name} of {target.dataset.id} wrote to it, but {reason}. "
+        f"Not reached: {target.display_name}. Sink {target.name} of {target.dataset.id} wrote to it, but {reason}. "
         "Delete the matching rows there."
     )

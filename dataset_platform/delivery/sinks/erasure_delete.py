@@ -6,26 +6,26 @@ from typing import Literal
 import polars as pl
 
 from dataset_platform.delivery.sinks.bookkeeping import NAME as BOOKKEEPING_TABLE
-from dataset_platform.delivery.sinks.bookkeeping import Bookkeeping, Record, record_of
-from dataset_platform.delivery.sinks.databases.cells import from_text
-from dataset_platform.delivery.sinks.databases.writer import Writer
+from dataset_platform.delivery.sinks.bookkeeping import BookkeepingTable, SinkRecord, matching_record
+from dataset_platform.delivery.sinks.databases.cells import parse_database_text
+from dataset_platform.delivery.sinks.databases.writer import WritableEngine
 from dataset_platform.delivery.sinks.erasure_hashes import row_hashes
 from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue, PendingErasure
-from dataset_platform.delivery.sinks.masks import changed_columns
-from dataset_platform.delivery.sinks.planning import has_own_past
+from dataset_platform.delivery.sinks.masks import inconsistent_columns
+from dataset_platform.delivery.sinks.planning import has_diverged
 from dataset_platform.delivery.sinks.table import SinkTable
-from dataset_platform.delivery.sinks.target import Target
-from dataset_platform.lifecycle.matching import Matcher
-from dataset_platform.loading.blocklist.hashing import Hasher
+from dataset_platform.delivery.sinks.target import SinkTarget
+from dataset_platform.lifecycle.matching import RowMatcher
+from dataset_platform.loading.blocklist.hashing import SaltedHasher
 from dataset_platform.schema.types import parse_type
-from dataset_platform.store.consumption import numbers_in, ranges_of
+from dataset_platform.store.consumption import expand_batch_ranges, to_batch_ranges
 from dataset_platform.store.snapshot import Snapshot
 
 _ID = "_dsp_row"
 
 
 @dataclass(frozen=True)
-class Deletion:
+class SinkDeletion:
     owner: Literal["sink", "other", "none"]
     """Who created the table. `none` if there is no table that the sink has written to."""
     deleted: int = 0
@@ -35,7 +35,9 @@ class Deletion:
     """Whether a push may empty the table and send everything again."""
 
 
-def apply_erasure(writer: Writer, target: Target, entry: PendingErasure, matcher: Matcher | None = None) -> Deletion:
+def apply_erasure(
+    writer: WritableEngine, target: SinkTarget, entry: PendingErasure, matcher: RowMatcher | None = None
+) -> SinkDeletion:
     """Then updates the queue. Only the erasure itself has the `matcher`; a later push goes by the stored hashes."""
     queue, table = ErasureQueue(target.dataset.table_folder), SinkTable(writer, target)
     with writer.transaction():
@@ -50,43 +52,45 @@ def apply_erasure(writer: Writer, target: Target, entry: PendingErasure, matcher
 
 
 def _delete(
-    writer: Writer, target: Target, table: SinkTable, entry: PendingErasure, matcher: Matcher | None
-) -> Deletion:
-    constraints = table.open()
+    writer: WritableEngine, target: SinkTarget, table: SinkTable, entry: PendingErasure, matcher: RowMatcher | None
+) -> SinkDeletion:
+    constraints = table.lock_and_describe()
     snapshot = Snapshot(target.dataset.table_folder)
     state = snapshot.ledger.state
-    not_written = Deletion("other" if table.is_made_by_a_sink else "none")
+    not_written = SinkDeletion("other" if table.was_created_by_a_sink else "none")
     if constraints is None or writer.describe(BOOKKEEPING_TABLE, table.schema) is None:
         return not_written
-    book = Bookkeeping(writer, table.name, table.schema)
-    record = record_of(book.records(target.dataset.id, snapshot.table_id), constraints)
+    book = BookkeepingTable(writer, table.name, table.schema)
+    record = matching_record(book.records(target.dataset.id, snapshot.table_id), constraints)
     if record is None:
         return not_written
-    is_mirror = target.sink.mode == "replace" or not has_own_past(target, snapshot, writer.count(table.sql), record)
+    is_mirror = target.sink.mode == "replace" or not has_diverged(
+        target, snapshot, writer.count_rows(table.sql), record
+    )
     if record.mark:
         search = _Search(writer, table, record, entry, ErasureQueue(target.dataset.table_folder).hashes(entry), matcher)
         deleted = search.delete()
-        result = Deletion("sink", deleted, search.is_complete, is_mirror)
-    elif is_mirror and target.may_overwrite and not target.is_former:  # every row is ours, and a push replaces them
+        result = SinkDeletion("sink", deleted, search.is_complete, is_mirror)
+    elif is_mirror and target.may_overwrite and not target.is_removed:  # every row is ours, and a push replaces them
         is_unchanged = entry.erasures_after == entry.erasures_before and record.position.content == state.content
-        result = Deletion("sink", 0, is_unchanged, is_mirror)
+        result = SinkDeletion("sink", 0, is_unchanged, is_mirror)
     else:
-        result = Deletion("other")
+        result = SinkDeletion("other")
     erasures = state.erasures if entry.erasures_after is None else entry.erasures_after
     if result.deleted or entry.rebuild or erasures != entry.erasures_before:  # else it found nobody
         book.save(_after(record, entry, result.deleted, erasures), instead_of=[record])
     return result
 
 
-def _after(record: Record, entry: PendingErasure, deleted: int, erasures: int) -> Record:
+def _after(record: SinkRecord, entry: PendingErasure, deleted: int, erasures: int) -> SinkRecord:
     after = record.model_copy(update={"rows": record.rows - deleted, "last_erasure": entry.id})
     if max(record.erasures, record.erased_through) >= entry.erasures_before:  # else an earlier one never reached it
         after = after.model_copy(update={"erased_through": max(erasures, record.erased_through)})
     rebuild = entry.rebuild
     if rebuild and record.mark and record.position.content == rebuild.content_before:
-        sent = set(numbers_in(record.sent)) - set(numbers_in(rebuild.batches_before))
-        sent |= set(numbers_in(rebuild.batches_after))
-        after = after.model_copy(update={"position": rebuild.position_after, "sent": ranges_of(sent)})
+        sent = set(expand_batch_ranges(record.sent)) - set(expand_batch_ranges(rebuild.batches_before))
+        sent |= set(expand_batch_ranges(rebuild.batches_after))
+        after = after.model_copy(update={"position": rebuild.position_after, "sent": to_batch_ranges(sent)})
     return after
 
 
@@ -95,18 +99,18 @@ class _Search:
 
     def __init__(
         self,
-        writer: Writer,
+        writer: WritableEngine,
         table: SinkTable,
-        record: Record,
+        record: SinkRecord,
         entry: PendingErasure,
         hashes: pl.DataFrame,
-        matcher: Matcher | None,
+        matcher: RowMatcher | None,
     ) -> None:
         self._writer, self._table, self._record, self._entry = writer, table, record, entry
-        self._hasher = Hasher(entry.salt)
+        self._hasher = SaltedHasher(entry.salt)
         types = {name: parse_type(text) for name, text in entry.types.items()}
         self._types = {name: kind for name, kind in types.items() if not kind.is_nested}
-        self._changed = changed_columns(record, entry.scope, entry.masks, list(types))
+        self._changed = inconsistent_columns(record, entry.scope, entry.masks, list(types))
         self._by_value = hashes.filter(pl.col("copies").is_null()).group_by("columns").agg("hash").rows()
         self._copies = self._copies_to_delete(hashes.filter(pl.col("copies").is_not_null()))
         self._tested = list(dict.fromkeys(matcher.condition.meta.root_names())) if matcher else []
@@ -122,17 +126,17 @@ class _Search:
             return True
         if self._changed or self._is_ambiguous or record.table_id != entry.table_id:
             return False
-        return set(numbers_in(record.sent)) <= set(numbers_in(entry.searched))
+        return set(expand_batch_ranges(record.sent)) <= set(expand_batch_ranges(entry.searched))
 
     def delete(self) -> int:
         writer, table = self._writer, self._table
         stored = {name: kind for name, kind in self._types.items() if name in table.types}
         if not stored or not (self._matcher or self._by_value or self._copies.height):
             return 0
-        writer.lock_rows(table.sql)
-        texts = {name: writer.as_text(writer.quote(name), kind) for name, kind in stored.items()}
-        row_id = writer.row_id(list(texts.values()))
-        blocks = writer.read_text(table.sql, {_ID: writer.as_text(row_id)} | texts)
+        writer.lock_table(table.sql)
+        texts = {name: writer.text_sql(writer.quote(name), kind) for name, kind in stored.items()}
+        row_id = writer.row_id_sql(list(texts.values()))
+        blocks = writer.read_text(table.sql, {_ID: writer.text_sql(row_id)} | texts)
         found = [self._candidates(block) for block in blocks]
         if not found:
             return 0
@@ -148,7 +152,7 @@ class _Search:
         deleted = writer.delete_rows(table.sql, row_id, whole)
         partial = counts.filter(pl.col("going").is_between(1, pl.col("total"), closed="left"))
         for identifier, going, _ in partial.iter_rows():  # only in MySQL, where equal rows share their id
-            deleted += writer.run(
+            deleted += writer.execute(
                 f"delete from {table.sql} where {row_id} = {writer.literal(identifier)} limit {going}"
             )
         return deleted
@@ -157,18 +161,21 @@ class _Search:
         if self._record.last_erasure == self._entry.id:  # they are gone, and any equal row is somebody else's
             counted = counted.clear()
         elif not self._record.key:
-            counted = counted.filter(pl.col("batch").is_in(numbers_in(self._record.sent)).fill_null(True))
+            counted = counted.filter(pl.col("batch").is_in(expand_batch_ranges(self._record.sent)).fill_null(True))
         return counted.group_by("hash").agg(pl.col("copies").sum())
 
     def _candidates(self, block: pl.DataFrame) -> pl.DataFrame:
         """The rows that have an erased key or meet the condition, which is certain, or that equal an erased row."""
         missing = pl.Series(dtype=pl.String).clear(block.height)
         rows = pl.DataFrame(
-            {name: from_text(block.get_column(name, default=missing), kind) for name, kind in self._types.items()}
+            {
+                name: parse_database_text(block.get_column(name, default=missing), kind)
+                for name, kind in self._types.items()
+            }
         )
         is_certain = pl.repeat(False, block.height, eager=True)
         if self._matcher:
-            is_certain |= self._matcher.judge(rows.select(self._tested)).fill_null(False)
+            is_certain |= self._matcher.evaluate(rows.select(self._tested)).fill_null(False)
         for names, hashes in self._by_value:
             is_certain |= row_hashes(self._hasher, rows, names).is_in(hashes)
         found = block.select(_ID, is_certain=is_certain, hash=pl.lit(None, pl.Int64))

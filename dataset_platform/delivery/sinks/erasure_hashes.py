@@ -5,44 +5,44 @@ from contextlib import suppress
 
 import polars as pl
 
-from dataset_platform.delivery.extract import READ_ROWS, extract
-from dataset_platform.delivery.sinks.databases.cells import from_text
+from dataset_platform.delivery.extract import READ_ROWS, extract_dataset
+from dataset_platform.delivery.sinks.databases.cells import parse_database_text
 from dataset_platform.delivery.sinks.erasure_queue import HASHES_SCHEMA
-from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.delivery.sinks.target import SinkTarget
 from dataset_platform.errors import ConfigError
-from dataset_platform.lifecycle.matching import Matcher
-from dataset_platform.loading.blocklist.conditions import combinations
-from dataset_platform.loading.blocklist.hashing import Hasher, canonical_text
+from dataset_platform.lifecycle.matching import RowMatcher
+from dataset_platform.loading.blocklist.conditions import matching_combinations
+from dataset_platform.loading.blocklist.hashing import SaltedHasher, canonical_text
 from dataset_platform.loading.masking import dataset_masker
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.schema.dtypes import dtype_of
-from dataset_platform.store.parquet_files import DATA_FILES, scan_parquet
+from dataset_platform.store.parquet_files import DATA_FILE_GLOB, scan_parquet
 from dataset_platform.store.snapshot import Snapshot
 
 _HEX_DIGITS = 15
 """Of a hash, as many as fit a signed 64-bit number."""
 
 
-def row_hashes(hasher: Hasher, rows: pl.DataFrame, names: Sequence[str]) -> pl.Series:
+def row_hashes(hasher: SaltedHasher, rows: pl.DataFrame, names: Sequence[str]) -> pl.Series:
     """One hash per row over the named columns, as a number."""
-    return hasher.of_rows(rows.select(names)).str.slice(0, _HEX_DIGITS).str.to_integer(base=16).alias("hash")
+    return hasher.row_hashes(rows.select(names)).str.slice(0, _HEX_DIGITS).str.to_integer(base=16).alias("hash")
 
 
-class SinkHashes:
+class SinkRowHasher:
     """Hashes the rows of one version of a dataset in the form in which a sink sends them."""
 
-    def __init__(self, target: Target, snapshot: Snapshot, salt: str) -> None:
-        self._target, self._snapshot, self._hasher = target, snapshot, Hasher(salt)
+    def __init__(self, target: SinkTarget, snapshot: Snapshot, salt: str) -> None:
+        self._target, self._snapshot, self._hasher = target, snapshot, SaltedHasher(salt)
         sink = target.sink
         self._masker = dataset_masker(target.dataset, sink.rule, snapshot, wanted=sink.columns) if sink.rule else None
-        sent = self._masker.columns if self._masker else sink.columns or snapshot.columns
+        sent = self._masker.output_columns if self._masker else sink.columns or snapshot.columns
         self.types = {name: snapshot.columns[name].stored_type for name in sent if name in snapshot.columns}
         self._row_columns = [name for name, kind in self.types.items() if not kind.is_nested]
         """Databases write nested values in their own way, so those are not compared."""
 
-    def of_condition(self, matcher: Matcher) -> pl.DataFrame | None:
+    def of_condition(self, matcher: RowMatcher) -> pl.DataFrame | None:
         """None unless the condition has only = and IN, and the sink has all its columns in a form that tells."""
-        alternatives = combinations(matcher.sql, self.types) if matcher.sql else None
+        alternatives = matching_combinations(matcher.sql, self.types) if matcher.sql else None
         if alternatives is None:
             return None
         found = [hashes for values in alternatives if (hashes := self.of_values(values)) is not None]
@@ -53,7 +53,7 @@ class SinkHashes:
         names = values.columns
         if not names or not set(names) <= set(self._row_columns):
             return None
-        masked = [name for name in names if self._masker and name in self._masker.masked]
+        masked = [name for name in names if self._masker and name in self._masker.masks]
         if masked and self._target.sink.rule:
             try:
                 masker = dataset_masker(
@@ -61,18 +61,18 @@ class SinkHashes:
                 )
             except ConfigError:  # the rule would not keep these columns unique
                 return None
-            typed = [from_text(canonical_text(values[name]), self.types[name]).alias(name) for name in masked]
+            typed = [parse_database_text(canonical_text(values[name]), self.types[name]).alias(name) for name in masked]
             values = masker.mask(values.with_columns(typed))
         hashes = row_hashes(self._hasher, values.drop_nulls(), names).unique()
         return _entries(hashes.to_frame().with_columns(batch=None, copies=None), names)
 
-    def of_matching_rows(self, matcher: Matcher) -> tuple[pl.DataFrame, set[int]]:
+    def of_matching_rows(self, matcher: RowMatcher) -> tuple[pl.DataFrame, set[int]]:
         """The person's rows in the table and in its old versions, and the batches that were searched."""
         current = {file.name for file in self._snapshot.files}
-        searched = set(self._snapshot.ledger.state.batches())
+        searched = set(self._snapshot.ledger.state.live_batches())
         no_rows = HASHES_SCHEMA.to_frame().drop("columns")
         in_table, in_old_files, values = [no_rows], [no_rows], []
-        for path in self._snapshot.folder.glob(DATA_FILES):
+        for path in self._snapshot.folder.glob(DATA_FILE_GLOB):
             if path.name in current:
                 counts, matched, _ = self._search(scan_parquet([path]), matcher)
                 in_table.append(counts)
@@ -94,7 +94,7 @@ class SinkHashes:
         parts = [pl.Series("hash", dtype=pl.Int64)]
         if self._row_columns:
             dataset, rule = self._target.dataset, self._target.sink.rule
-            rows = extract(dataset, columns=self._row_columns, rule=rule, snapshot=self._snapshot)
+            rows = extract_dataset(dataset, columns=self._row_columns, rule=rule, snapshot=self._snapshot)
             parts += [row_hashes(self._hasher, block, self._row_columns) for block in rows.blocks()]
         return pl.concat(parts).value_counts(name="copies").cast(pl.Int64)
 
@@ -105,7 +105,7 @@ class SinkHashes:
     def can_hash_rows(self) -> bool:
         return bool(self._row_columns)
 
-    def _search(self, file: pl.LazyFrame, matcher: Matcher) -> tuple[pl.DataFrame, list[pl.DataFrame], set[int]]:
+    def _search(self, file: pl.LazyFrame, matcher: RowMatcher) -> tuple[pl.DataFrame, list[pl.DataFrame], set[int]]:
         """Of one data file: the copies of each matching row, the values that meet the condition, and its batches."""
         names = list(dict.fromkeys(matcher.condition.meta.root_names()))
         hashed, values = [HASHES_SCHEMA.to_frame().select("hash", "batch")], []
@@ -114,9 +114,9 @@ class SinkHashes:
             batches |= set(block[BATCH].drop_nulls().unique())
             rows = self._as_current(block.filter(matcher.matches(block)))
             if rows.height and set(names) <= set(self._row_columns):
-                values.append(rows.select(names).filter(matcher.judge(rows.select(names)).fill_null(False)))
+                values.append(rows.select(names).filter(matcher.evaluate(rows.select(names)).fill_null(False)))
             if self._masker and rows.height:
-                rows = self._masker.mask(rows.filter(self._masker.chosen(rows)))
+                rows = self._masker.mask(rows.filter(self._masker.row_filter(rows)))
             if rows.height and self._row_columns:
                 hashes = row_hashes(self._hasher, rows, self._row_columns)
                 hashed.append(pl.DataFrame({"hash": hashes, "batch": rows[BATCH]}))

@@ -8,9 +8,9 @@ from pathlib import Path
 import polars as pl
 from pydantic import BaseModel, Field, ValidationError
 
-from dataset_platform.delivery.sinks.target import Target, sinks_folder
+from dataset_platform.delivery.sinks.target import SinkTarget, sinks_folder
 from dataset_platform.errors import PlatformError
-from dataset_platform.store.consumption import InputPosition, Ranges
+from dataset_platform.store.consumption import BatchRanges, ConsumerPosition
 from dataset_platform.store.durable import replace_file
 
 HASHES_SCHEMA = pl.Schema(
@@ -20,13 +20,13 @@ HASHES_SCHEMA = pl.Schema(
 rows go. For a whole row it is how many equal rows the person had in `batch`, since others may have an equal one."""
 
 
-class Rebuild(BaseModel):
+class ErasureRebuild(BaseModel):
     """An erasure built the dataset again. A sink that was up to date still is, once the erased rows are gone."""
 
     content_before: int
-    batches_before: Ranges
-    position_after: InputPosition
-    batches_after: Ranges
+    batches_before: BatchRanges
+    position_after: ConsumerPosition
+    batches_after: BatchRanges
 
 
 class PendingErasure(BaseModel):
@@ -41,7 +41,7 @@ class PendingErasure(BaseModel):
     erasures_after: int | None = None
     """That count when it ended. None while it runs, or if it was interrupted."""
     is_rebuilt: bool = False
-    rebuild: Rebuild | None = None
+    rebuild: ErasureRebuild | None = None
     table_id: str = ""
     scope: str = ""
     masks: dict[str, str] = {}
@@ -52,7 +52,7 @@ class PendingErasure(BaseModel):
     """If the hashes stand for the whole condition, its columns."""
     condition_hash: str | None = None
     """Of the condition's text. It tells that a later erasure repeats this one."""
-    searched: Ranges = ()
+    searched: BatchRanges = ()
     """The batches in which the hashes cover every row of the person."""
     is_applied: bool = False
     """All rows that could be identified are deleted, but the table may have more. Only the user can close it."""
@@ -62,7 +62,7 @@ class PendingErasure(BaseModel):
         table = f"table {self.settings['table']} of connection {self.settings['connection']}"
         return f"The {table}, which sink {self.sink} wrote to, may still have erased rows."
 
-    def is_for(self, target: Target) -> bool:
+    def is_for(self, target: SinkTarget) -> bool:
         return (self.settings["connection"], self.settings["table"]) == (target.sink.connection, target.table)
 
     def is_due(self, erasures: int) -> bool:
@@ -77,7 +77,7 @@ class ErasureQueue:
         self._dataset_id = table_folder.name
         self._folder = sinks_folder(table_folder) / "_erasures"
 
-    def entries(self, target: Target | None = None) -> list[PendingErasure]:
+    def entries(self, target: SinkTarget | None = None) -> list[PendingErasure]:
         """Oldest first. With a target, only those for its table."""
         paths = self._folder.glob("[0-9a-f]" * 16 + ".json")  # not stray files
         found = [entry for path in paths if (entry := self._read(path))]
@@ -119,18 +119,21 @@ class ErasureQueue:
             ) from None
 
 
-def unidentified_rows(target: Target) -> tuple[str, str]:
+def describe_unidentified_rows(target: SinkTarget) -> tuple[str, str]:
     """The message and the fix for an erasure that is applied and still open."""
     message = (
-        f"The {target.shown} may still have erased rows: it has rows that {target.dataset.id} no longer has in that "
+        f"The {target.display_name} may still have erased rows: it has rows that {target.dataset.id} no longer has in that "
         "form, and the condition could not be tested on them."
     )
-    if target.is_former:
+    if target.is_removed:
         return message, f"Delete them there, and run dsp erase {target.dataset.id} --dismiss."
-    return message, f"Delete them there and run {target.command} --force, or empty it with {target.command} --full."
+    return (
+        message,
+        f"Delete them there and run {target.push_command} --force, or empty it with {target.push_command} --full.",
+    )
 
 
-def waiting_rows(target: Target) -> tuple[str, str]:
+def describe_waiting_erasure(target: SinkTarget) -> tuple[str, str]:
     """The message and the fix for an erasure that has not reached the table."""
-    command = f"dsp maintain {target.dataset.id}" if target.is_former else target.command
-    return f"An erasure has not reached {target.shown} yet.", f"Run {command}."
+    command = f"dsp maintain {target.dataset.id}" if target.is_removed else target.push_command
+    return f"An erasure has not reached {target.display_name} yet.", f"Run {command}."

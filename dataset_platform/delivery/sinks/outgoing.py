@@ -6,23 +6,23 @@ from functools import cached_property
 
 import polars as pl
 
-from dataset_platform.delivery.extract import Extract, extract
+from dataset_platform.delivery.extract import Extract, extract_dataset
 from dataset_platform.delivery.sinks.planning import upserts_by_key
-from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.delivery.sinks.target import SinkTarget
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.store.snapshot import Snapshot
 
 
-class Outgoing:
-    def __init__(self, target: Target, snapshot: Snapshot, progress: Callable[[str], None]) -> None:
+class OutgoingRows:
+    def __init__(self, target: SinkTarget, snapshot: Snapshot, progress: Callable[[str], None]) -> None:
         self._target, self._snapshot, self._progress = target, snapshot, progress
         self.read = 0
 
     @cached_property
     def columns(self) -> Columns:
         target = self._target
-        columns = self._extract(list(target.sink.columns), self._snapshot.ledger.state.batches()[-1:]).columns
+        columns = self._extract(list(target.sink.columns), self._snapshot.ledger.state.live_batches()[-1:]).columns
         if missing := [name for name in target.key if name not in columns]:
             raise PlatformError(f"{target.setting('key')} has {missing[0]}, which is not among the columns to send.")
         return columns
@@ -53,12 +53,14 @@ class Outgoing:
         target, snapshot = self._target, self._snapshot
         assert target.sink.rule
         masker = dataset_masker(target.dataset, target.sink.rule, snapshot, wanted=target.key, key=target.key)
-        for block in extract(target.dataset, columns=masker.reads, batches=batches, snapshot=snapshot).blocks():
-            yield masker.mask(block.filter(~masker.chosen(block))).select(target.key)
+        for block in extract_dataset(
+            target.dataset, columns=masker.input_columns, batches=batches, snapshot=snapshot
+        ).blocks():
+            yield masker.mask(block.filter(~masker.row_filter(block))).select(target.key)
 
     def _extract(self, columns: list[str], batches: list[int]) -> Extract:
         dataset, rule = self._target.dataset, self._target.sink.rule
-        return extract(dataset, columns=columns, batches=batches, rule=rule, snapshot=self._snapshot)
+        return extract_dataset(dataset, columns=columns, batches=batches, rule=rule, snapshot=self._snapshot)
 
     def _latest(self, rows: Extract) -> pl.Series:
         """In a merge or an update, the latest batch wins, as it would if each had been pushed alone."""

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from dataset_platform.config.project import Declaration
-from dataset_platform.delivery.sinks.state import read_state
-from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.delivery.sinks.state import read_sink_state
+from dataset_platform.delivery.sinks.target import SinkTarget
 from dataset_platform.errors import PlatformError
 
 _ACTS = {
@@ -23,39 +23,39 @@ class OverwriteNote:
     """Whether the next push is known to fail for want of `allow_overwrite`."""
 
 
-def check_may_overwrite(target: Target, *, full: bool) -> None:
+def check_may_overwrite(target: SinkTarget, *, full: bool) -> None:
     """Refuses a push to a table that the sink did not create, unless it only appends or the connection allows it."""
     if target.may_overwrite or (target.sink.mode == "append" and not full):
         return
     raise PlatformError(
-        f"This sink did not create {target.shown}, so it does not {_ACTS[target.sink.mode]}. {_fix(target)}"
+        f"This sink did not create {target.display_name}, so it does not {_ACTS[target.sink.mode]}. {_fix(target)}"
     )
 
 
-def overwrite_notes(dataset: Declaration, *, reads_storage: bool = True) -> list[OverwriteNote]:
+def overwrite_notes(dataset: DatasetSpec, *, reads_storage: bool = True) -> list[OverwriteNote]:
     """What a plan says of the sinks that could overwrite somebody else's table. It asks no database."""
-    targets = [Target(dataset, name) for name, sink in dataset.config.sinks.items() if sink.mode != "append"]
-    notes = (_note(target, read_state(target).is_ours if reads_storage else None) for target in targets)
+    targets = [SinkTarget(dataset, name) for name, sink in dataset.config.sinks.items() if sink.mode != "append"]
+    notes = (_note(target, read_sink_state(target).is_ours if reads_storage else None) for target in targets)
     return [note for note in notes if note]
 
 
-def _note(target: Target, is_ours: bool | None) -> OverwriteNote | None:
+def _note(target: SinkTarget, is_ours: bool | None) -> OverwriteNote | None:
     if is_ours:
         return None
     name, act = target.name, _ACTS[target.sink.mode]
     is_foreign = is_ours is False or target.sink.mode == "update"  # an update creates no table
     if is_foreign:
-        start = f"Sink {name} did not create {target.shown}, so"
+        start = f"Sink {name} did not create {target.display_name}, so"
     else:
-        start = f"If {target.shown} exists and sink {name} did not create it,"
+        start = f"If {target.display_name} exists and sink {name} did not create it,"
     if target.may_overwrite:
         return OverwriteNote(name, f"{start} a push will {act} without a backup, as {_setting(target)} allows.", False)
     return OverwriteNote(name, f"{start} a push is refused: it would {act}. {_fix(target)}", is_foreign)
 
 
-def _setting(target: Target) -> str:
+def _setting(target: SinkTarget) -> str:
     return f"connections.{target.sink.connection}.allow_overwrite"
 
 
-def _fix(target: Target) -> str:
+def _fix(target: SinkTarget) -> str:
     return f"Change {target.setting('table')}, or set {_setting(target)}: true."

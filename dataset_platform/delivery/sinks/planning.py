@@ -6,13 +6,13 @@ from typing import Literal
 import polars as pl
 
 from dataset_platform.config.dataset import UPDATING_MODES
-from dataset_platform.delivery.sinks.bookkeeping import NAME, Record
-from dataset_platform.delivery.sinks.masks import Masks, are_other
+from dataset_platform.delivery.sinks.bookkeeping import NAME, SinkRecord
+from dataset_platform.delivery.sinks.masks import ColumnMasks, masks_differ
 from dataset_platform.delivery.sinks.overwrite import check_may_overwrite
-from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.delivery.sinks.target import SinkTarget
 from dataset_platform.errors import PlatformError
-from dataset_platform.store.consumption import numbers_in
-from dataset_platform.store.following import breach_since, gone_since, missed_since
+from dataset_platform.store.consumption import expand_batch_ranges
+from dataset_platform.store.following import missed_batches, rebuild_reason, removed_batches
 from dataset_platform.store.snapshot import Snapshot
 
 _ERASED = "rows of the dataset were erased"
@@ -21,17 +21,17 @@ _REMASKED = "its rows are now masked otherwise"
 _DROPPED = "the dataset was dropped since the last push"
 
 
-class StaleSink(PlatformError):
+class StaleSinkError(PlatformError):
     """A push would lose or mix rows, so the user must choose between --full and --force."""
 
 
 @dataclass(frozen=True)
-class Found:
+class TableBeforePush:
     """The table, before the push."""
 
     exists: bool
     rows: int
-    record: Record | None
+    record: SinkRecord | None
     is_strange: bool
     """Whether a sink has filled it that left no record of this dataset."""
     is_misshapen: bool
@@ -43,7 +43,7 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Plan:
+class PushPlan:
     batches: list[int]
     how: Literal["insert", "merge", "update"]
     empties: bool = False
@@ -57,13 +57,15 @@ class Plan:
     """The warning that the table keeps rows which the dataset took back."""
 
 
-def plan_push(target: Target, snapshot: Snapshot, found: Found, masks: Masks, *, full: bool, force: bool) -> Plan:
+def plan_push(
+    target: SinkTarget, snapshot: Snapshot, found: TableBeforePush, masks: ColumnMasks, *, full: bool, force: bool
+) -> PushPlan:
     mode, record, state = target.sink.mode, found.record, snapshot.ledger.state
-    everything = Plan(state.batches(), "insert" if mode in ("replace", "append") else mode)
-    anew = Plan(state.batches(), "insert", empties=True)
+    everything = PushPlan(state.live_batches(), "insert" if mode in ("replace", "append") else mode)
+    anew = PushPlan(state.live_batches(), "insert", empties=True)
     if not found.exists:
         if mode == "update":
-            raise PlatformError(f"There is no {target.shown} to update. To create it, use mode merge.")
+            raise PlatformError(f"There is no {target.display_name} to update. To create it, use mode merge.")
         return anew
     if not found.is_ours:
         check_may_overwrite(target, full=full)
@@ -72,49 +74,51 @@ def plan_push(target: Target, snapshot: Snapshot, found: Found, masks: Masks, *,
     if record is None:
         if mode == "append" and found.is_strange and not force:
             raise PlatformError(
-                f"A sink has filled {target.shown}, but {NAME} does not say that it was this one, or with what. "
+                f"A sink has filled {target.display_name}, but {NAME} does not say that it was this one, or with what. "
                 "Use --force to append all rows all the same."
             )
         return anew if mode == "replace" else _kept(everything)
-    breach = _REMASKED if are_other(record.masks, masks) else _breach(target, snapshot, record)
+    breach = _REMASKED if masks_differ(record.masks, masks) else _breach(target, snapshot, record)
     if not found.rows and record.rows and mode != "update":
         return replace(anew, why="someone has emptied the table")
-    if mode == "replace" or not has_own_past(target, snapshot, found.rows, record):
+    if mode == "replace" or not has_diverged(target, snapshot, found.rows, record):
         is_erased = record.erasures != state.erasures
         return _mirroring(target, snapshot, found, record, breach or (_ERASED if is_erased else None))
     return _keeping(target, snapshot, found, record, breach, force)
 
 
-def _kept(plan: Plan) -> Plan:
+def _kept(plan: PushPlan) -> PushPlan:
     return replace(plan, has_own_past=True)
 
 
-def _breach(target: Target, snapshot: Snapshot, record: Record) -> str | None:
+def _breach(target: SinkTarget, snapshot: Snapshot, record: SinkRecord) -> str | None:
     state = snapshot.ledger.state
     if record.table_id != snapshot.table_id:
         return _DROPPED
     if max(record.erasures, record.erased_through) != state.erasures:
         return _ERASED
-    if record.scope != target.scope:
+    if record.scope != target.settings_fingerprint:
         return _RESCOPED
-    return breach_since(record.position, state, target.dataset.id)
+    return rebuild_reason(record.position, state, target.dataset.id)
 
 
-def has_own_past(target: Target, snapshot: Snapshot, rows: int, record: Record) -> bool:
+def has_diverged(target: SinkTarget, snapshot: Snapshot, rows: int, record: SinkRecord) -> bool:
     """Whether emptying the table would lose rows that were not wrong."""
     state, position = snapshot.ledger.state, record.position
-    is_replaced = target.dataset.config.mode == "replace" and gone_since(position, state)
-    is_log = target.sink.mode == "append" and snapshot.ledger.last_upsert() > position.last_batch
+    is_replaced = target.dataset.config.mode == "replace" and removed_batches(position, state)
+    is_log = target.sink.mode == "append" and snapshot.ledger.last_upsert_batch() > position.last_batch
     is_shared = not record.mark or rows != record.rows or target.sink.mode == "update"
     has_lost = record.table_id != snapshot.table_id or state.expired_rows > position.expired_before
     return bool(record.has_own_past or is_replaced or is_log or is_shared or has_lost)
 
 
-def _mirroring(target: Target, snapshot: Snapshot, found: Found, record: Record, breach: str | None) -> Plan:
+def _mirroring(
+    target: SinkTarget, snapshot: Snapshot, found: TableBeforePush, record: SinkRecord, breach: str | None
+) -> PushPlan:
     """For a table that has the dataset's rows and no others."""
     ledger, position = snapshot.ledger, record.position
-    later = [batch for batch in ledger.state.batches() if batch > position.last_batch]
-    updates = ledger.last_upsert() > position.last_batch
+    later = [batch for batch in ledger.state.live_batches() if batch > position.last_batch]
+    updates = ledger.last_upsert_batch() > position.last_batch
     reasons = {
         "rows of the dataset have expired": ledger.state.expired_rows != position.expired_before,
         "someone has added or deleted rows": found.rows != record.rows,
@@ -124,50 +128,52 @@ def _mirroring(target: Target, snapshot: Snapshot, found: Found, record: Record,
         "rows have changed that its key cannot find": updates and not upserts_by_key(target, snapshot, later),
     }
     if why := breach or next((reason for reason, applies in reasons.items() if applies), None):
-        return Plan(ledger.state.batches(), "insert", empties=True, why=why)
-    return Plan(later, "merge" if updates or target.sink.mode == "merge" else "insert")
+        return PushPlan(ledger.state.live_batches(), "insert", empties=True, why=why)
+    return PushPlan(later, "merge" if updates or target.sink.mode == "merge" else "insert")
 
 
-def _keeping(target: Target, snapshot: Snapshot, found: Found, record: Record, breach: str | None, force: bool) -> Plan:
+def _keeping(
+    target: SinkTarget, snapshot: Snapshot, found: TableBeforePush, record: SinkRecord, breach: str | None, force: bool
+) -> PushPlan:
     """For a table that is never emptied."""
     mode, config, state = target.sink.mode, target.dataset.config, snapshot.ledger.state
     is_dropped = record.table_id != snapshot.table_id
-    sent = set() if is_dropped else set(numbers_in(record.sent))
-    unsent, warnings = [batch for batch in state.batches() if batch not in sent], []
-    if not is_dropped and (missed := missed_since(record.position, state)):
+    sent = set() if is_dropped else set(expand_batch_ranges(record.sent))
+    unsent, warnings = [batch for batch in state.live_batches() if batch not in sent], []
+    if not is_dropped and (missed := missed_batches(record.position, state)):
         warnings.append(f"Batch {missed[0]} expired before it was pushed, so the table lacks its rows.")
     is_grave = breach in (_DROPPED, _ERASED, _RESCOPED, _REMASKED)
     if mode == "merge" and breach == _REMASKED and not force:
-        way = f"Use {target.command} --full to empty it first" if found.is_ours else "Empty it"
-        raise StaleSink(
+        way = f"Use {target.push_command} --full to empty it first" if found.is_ours else "Empty it"
+        raise StaleSinkError(
             f"Sink {target.name} is stale: {breach}, and its table would keep rows as they were sent before. "
             f"{way}, or use --force to go on with what it has."
         )
     if mode == "append" and breach and not force and (is_grave or config.mode not in ("replace", *UPDATING_MODES)):
-        raise StaleSink(
+        raise StaleSinkError(
             f"Sink {target.name} is stale: {breach}. Its table may have rows that sending everything again would "
-            f"lose. Use {target.command} --full to do so all the same, or --force to go on with what it has."
+            f"lose. Use {target.push_command} --full to do so all the same, or --force to go on with what it has."
         )
     outdated = None
     if breach and (is_grave or config.mode != "replace"):
-        way = f", or use {target.command} --full" if found.is_ours and mode != "update" else ""
-        outdated = f"The {target.shown} keeps rows from before, although {breach}. Delete them there{way}."
+        way = f", or use {target.push_command} --full" if found.is_ours and mode != "update" else ""
+        outdated = f"The {target.display_name} keeps rows from before, although {breach}. Delete them there{way}."
         warnings.append(outdated)
     if mode == "append":
-        return Plan(unsent, "insert", has_own_past=True, warnings=warnings, outdated_rows=outdated)
+        return PushPlan(unsent, "insert", has_own_past=True, warnings=warnings, outdated_rows=outdated)
     why = breach or ("someone has added or deleted rows" if found.rows != record.rows else None)
     if not why and record.erasures != state.erasures:  # an erased row may have hidden another of its key
         why = _ERASED
     is_whole = why or (unsent and state.history_at)
     how: Literal["merge", "update"] = "update" if mode == "update" else "merge"
-    batches = state.batches() if is_whole else unsent
+    batches = state.live_batches() if is_whole else unsent
     withdraws = bool(batches and found.is_ours and target.has_condition and upserts_by_key(target, snapshot, batches))
-    return Plan(
+    return PushPlan(
         batches, how, has_own_past=True, why=why, warnings=warnings, withdraws=withdraws, outdated_rows=outdated
     )
 
 
-def upserts_by_key(target: Target, snapshot: Snapshot, batches: list[int]) -> bool:
+def upserts_by_key(target: SinkTarget, snapshot: Snapshot, batches: list[int]) -> bool:
     """Whether these batches were all upserted by the sink's own key."""
     modes = snapshot.ledger.live_entries().filter(pl.col("batch").is_in(batches))["mode"]
     config = target.dataset.config

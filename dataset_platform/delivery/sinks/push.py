@@ -5,22 +5,22 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from dataset_platform.delivery.alerts.after_load import alert_after
-from dataset_platform.delivery.sinks.databases.writer import Writer, open_writer
-from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue, unidentified_rows
-from dataset_platform.delivery.sinks.planning import StaleSink
-from dataset_platform.delivery.sinks.state import PushProblem, read_state, save_state
-from dataset_platform.delivery.sinks.target import Target
-from dataset_platform.delivery.sinks.transfer import Outcome, Transfer
+from dataset_platform.delivery.sinks.databases.writer import WritableEngine, open_for_writing
+from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue, describe_unidentified_rows
+from dataset_platform.delivery.sinks.planning import StaleSinkError
+from dataset_platform.delivery.sinks.state import PushProblem, read_sink_state, save_sink_state
+from dataset_platform.delivery.sinks.target import SinkTarget
+from dataset_platform.delivery.sinks.transfer import Transfer, TransferResult
 from dataset_platform.errors import PlatformError, counted
-from dataset_platform.loading.request import Request
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.transaction import Transaction
-from dataset_platform.sources.access import access_to
-from dataset_platform.store.audit import event_of
+from dataset_platform.sources.access import connection_context
+from dataset_platform.store.audit import audit_event
 from dataset_platform.store.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
 
 
-def push(target: Target, request: Request) -> Report:
+def push(target: SinkTarget, request: LoadRequest) -> Report:
     """Failures come back in the report. Of the request, `full` and `force` count."""
     dataset = target.dataset
     if not Snapshot(dataset.table_folder).columns:
@@ -35,11 +35,11 @@ def push(target: Target, request: Request) -> Report:
 
 
 class _Push(Transaction):
-    other_side = "database"
+    remote_name = "database"
 
-    def __init__(self, target: Target, request: Request) -> None:
+    def __init__(self, target: SinkTarget, request: LoadRequest) -> None:
         self._target, self._request = target, request
-        self._state = read_state(target)
+        self._state = read_sink_state(target)
         self._is_stale = False
         self._erasures = ErasureQueue(target.dataset.table_folder)
         self._erased = 0
@@ -54,27 +54,27 @@ class _Push(Transaction):
         )
         where = {"sink": target.name, "connection": target.sink.connection, "table": target.table}
         how = {"mode": target.sink.mode, "rule": target.sink.rule, "full": request.full or None}
-        self.event = event_of("push", target.dataset.id, request.started_by, **where, **how)
+        self.event = audit_event("push", target.dataset.id, request.started_by, **where, **how)
         super().__init__(target.dataset.table_folder, report, request.progress)
 
-    def turn(self) -> AbstractContextManager[Any]:
+    def writer_lock(self) -> AbstractContextManager[Any]:
         """Loads need not wait for a push, and pushes take turns in the database."""
         return nullcontext()
 
     def attempt(self) -> None:
         target, request = self._target, self._request
-        access = access_to(target.dataset.project, target.sink.connection)
+        access = connection_context(target.dataset.project, target.sink.connection)
 
-        def transfer() -> Outcome:
+        def transfer() -> TransferResult:
             self.progress(f"Connecting to {access.name}")
-            with open_writer(access, may_create=target.sink.mode != "update") as writer:
+            with open_for_writing(access, may_create=target.sink.mode != "update") as writer:
                 self._apply_erasures(writer)
                 return Transfer(writer, target, self._state, self.progress).run(full=request.full, force=request.force)
 
         try:
-            with access.guarded():
-                outcome = access.retrying(transfer)
-        except StaleSink:
+            with access.redacting_errors():
+                outcome = access.retry(transfer)
+        except StaleSinkError:
             self._is_stale = True
             raise
         if outcome.plan.empties or request.force:
@@ -83,17 +83,17 @@ class _Push(Transaction):
             self._state.outdated_rows = self._problem("stale", outcome.plan.outdated_rows)
         self.event.details["overwrote"] = outcome.plan.empties and not outcome.is_created
         with suppress(OSError):  # it only spares Dagster a push that finds nothing new
-            target.note_answered(outcome.snapshot, self.workspace.scratch)
+            target.mark_caught_up(outcome.snapshot, self.workspace.scratch)
         warnings = [*outcome.plan.warnings, *self._close_erasures(outcome)]
         if target.sink.mode == "update" and outcome.rows.skipped:
             warnings.append(f"{counted(outcome.rows.skipped, 'row')} updated nothing. To add new keys, use mode merge.")
         report = self.report
         report.rows, report.sink_rows, report.finished_at = outcome.rows, outcome.table_rows, datetime.now(UTC)
         report.status = "warning" if warnings else "success"
-        erased = [f"Deleted {counted(self._erased, 'erased row')} from {target.shown}."] if self._erased else []
+        erased = [f"Deleted {counted(self._erased, 'erased row')} from {target.display_name}."] if self._erased else []
         report.notes = list(map(Message.plain, [*erased, *_summary(target, outcome), *warnings]))
 
-    def _apply_erasures(self, writer: Writer) -> None:
+    def _apply_erasures(self, writer: WritableEngine) -> None:
         """They commit by themselves, so they stand even if the push is then refused."""
         target = self._target
         if waiting := [entry for entry in self._erasures.entries(target) if not entry.is_applied]:
@@ -104,13 +104,13 @@ class _Push(Transaction):
                 if entry.is_due(erasures):
                     self._erased += apply_erasure(writer, target, entry).deleted
 
-    def _close_erasures(self, outcome: Outcome) -> list[str]:
+    def _close_erasures(self, outcome: TransferResult) -> list[str]:
         """Of the erasures that could not identify all rows. Returns a warning if they stay open."""
         erasures = outcome.snapshot.ledger.state.erasures
         entries = self._erasures.entries(self._target)
         applied = [entry for entry in entries if entry.is_applied and (entry.erasures_after or 0) <= erasures]
         if applied and not (outcome.plan.empties or self._request.force):
-            return [" ".join(unidentified_rows(self._target))]
+            return [" ".join(describe_unidentified_rows(self._target))]
         for entry in applied:
             self._erasures.remove(entry)
         return []
@@ -123,16 +123,16 @@ class _Push(Transaction):
             state.failure = self._problem("stale" if self._is_stale else "failed", reasons)
             if earlier:
                 state.failure.since = earlier.since
-        save_state(self._target, state)
+        save_sink_state(self._target, state)
 
     def _problem(self, kind: Literal["failed", "stale"], message: str) -> PushProblem:
         return PushProblem(kind=kind, message=message, since=self.report.started_at, report=self.report.id)
 
 
-def _summary(target: Target, outcome: Outcome) -> list[str]:
+def _summary(target: SinkTarget, outcome: TransferResult) -> list[str]:
     rows, why = outcome.rows, outcome.plan.why
     counts = [f"{count:,} {name}" for name, count in rows if count and name != "read"]
-    table = f"{'the new ' * outcome.is_created}{target.shown}"
+    table = f"{'the new ' * outcome.is_created}{target.display_name}"
     done = (
         f"Sent {counted(rows.read, 'row')} to {table}"
         if counts or outcome.is_created

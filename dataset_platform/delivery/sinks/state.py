@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from dataset_platform.delivery.sinks.target import Target
+from dataset_platform.delivery.sinks.target import SinkTarget
 from dataset_platform.store.durable import replace_file
 
 
@@ -29,7 +29,7 @@ class SinkState(BaseModel):
     """Why the table has rows that the dataset took back. It stays until the table is emptied or a push is forced."""
 
 
-def read_state(target: Target) -> SinkState:
+def read_sink_state(target: SinkTarget) -> SinkState:
     """A sink that now names another table starts from nothing."""
     empty = SinkState(connection=target.sink.connection, table=target.table)
     try:
@@ -39,16 +39,16 @@ def read_state(target: Target) -> SinkState:
     return state if (state.connection, state.table) == (empty.connection, empty.table) else empty
 
 
-def is_foreign(target: Target) -> bool:
+def is_foreign_table(target: SinkTarget) -> bool:
     """Whether the table is known to be somebody else's, with rows that the sink does not replace."""
     is_replaced = target.has_connection and target.sink.mode == "replace" and target.may_overwrite
-    return read_state(target).is_ours is False and not is_replaced
+    return read_sink_state(target).is_ours is False and not is_replaced
 
 
-def save_state(target: Target, state: SinkState) -> None:
+def save_sink_state(target: SinkTarget, state: SinkState) -> None:
     target.folder.mkdir(parents=True, exist_ok=True)
     replace_file(_path(target), state.model_dump_json().encode(), target.folder)
 
 
-def _path(target: Target) -> Path:
+def _path(target: SinkTarget) -> Path:
     return target.folder / f"{target.name}.json"

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dataset_platform.config.fields import suggestion
-from dataset_platform.config.project import Declaration
-from dataset_platform.config.sink_rules import key_of
-from dataset_platform.config.sinks import Sink
-from dataset_platform.conform.masking.mark import mark_of
+from dataset_platform.config.fields import did_you_mean
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.config.sink_rules import sink_key
+from dataset_platform.config.sinks import SinkConfig
+from dataset_platform.conform.masking.mark import rule_fingerprint
 from dataset_platform.errors import ConfigError
 from dataset_platform.store.durable import replace_file
-from dataset_platform.store.history import FOLDER, History
+from dataset_platform.store.history import REPORTS_FOLDER, ReportStore
 from dataset_platform.store.snapshot import Snapshot
 
 _VOLATILE = re.compile(
@@ -25,19 +25,19 @@ _VOLATILE = re.compile(
 
 
 @dataclass(frozen=True)
-class Target:
-    dataset: Declaration
+class SinkTarget:
+    dataset: DatasetSpec
     name: str
-    is_former: bool = False
+    is_removed: bool = False
     """Whether the dataset's YAML no longer sends to this table. Only an erasure still goes there."""
 
     def __post_init__(self) -> None:
         if self.name not in (sinks := self.dataset.config.sinks):
             known = f" It has {', '.join(sinks)}." if sinks else " Declare it under sinks in the dataset's YAML."
-            raise ConfigError(f'{self.dataset.id} has no sink "{self.name}".{suggestion(self.name, sinks) or known}')
+            raise ConfigError(f'{self.dataset.id} has no sink "{self.name}".{did_you_mean(self.name, sinks) or known}')
 
     @property
-    def sink(self) -> Sink:
+    def sink(self) -> SinkConfig:
         return self.dataset.config.sinks[self.name]
 
     @property
@@ -45,12 +45,12 @@ class Target:
         return self.sink.table or self.dataset.id
 
     @property
-    def shown(self) -> str:
+    def display_name(self) -> str:
         return f"table {self.table} of connection {self.sink.connection}"
 
     @property
     def key(self) -> list[str]:
-        return key_of(self.dataset.config, self.sink)
+        return sink_key(self.dataset.config, self.sink)
 
     @property
     def settings(self) -> dict[str, object]:
@@ -71,17 +71,17 @@ class Target:
         return sinks_folder(self.dataset.table_folder)
 
     @property
-    def command(self) -> str:
+    def push_command(self) -> str:
         return f"dsp push {self.dataset.id} {self.name}"
 
     def setting(self, key: str) -> str:
         return f"sinks.{self.name}.{key}"
 
     @property
-    def scope(self) -> str:
+    def settings_fingerprint(self) -> str:
         """Changes with whatever says which rows and values the table gets."""
         sink = self.sink
-        facts = [sink.mode, sorted(sink.columns), self.key, sink.rule and mark_of(self.dataset, sink.rule)]
+        facts = [sink.mode, sorted(sink.columns), self.key, sink.rule and rule_fingerprint(self.dataset, sink.rule)]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
     @property
@@ -103,7 +103,7 @@ class Target:
         """Whether new batches can change which of the earlier rows its rule takes."""
         return self.has_limit or (updates and self.has_condition)
 
-    def is_due(self, snapshot: Snapshot) -> bool:
+    def is_behind(self, snapshot: Snapshot) -> bool:
         """Whether it should be pushed by itself. The lake tells, so that no database is asked every few seconds."""
         state = snapshot.ledger.state
         try:
@@ -111,7 +111,7 @@ class Target:
         except FileNotFoundError:  # a table from before there were signals has no content mark either
             return bool(snapshot.columns) and bool(state.signal or not state.content)
 
-    def note_answered(self, snapshot: Snapshot, scratch: Path) -> None:
+    def mark_caught_up(self, snapshot: Snapshot, scratch: Path) -> None:
         self._answered.parent.mkdir(parents=True, exist_ok=True)
         replace_file(self._answered, self._answer(snapshot), scratch)
 
@@ -121,32 +121,34 @@ class Target:
 
     def _answer(self, snapshot: Snapshot) -> bytes:
         state = snapshot.ledger.state
-        return json.dumps([state.signal, state.erasures, self.sink.connection, self.table, self.scope]).encode()
+        return json.dumps(
+            [state.signal, state.erasures, self.sink.connection, self.table, self.settings_fingerprint]
+        ).encode()
 
 
 def sinks_folder(table_folder: Path) -> Path:
     """Where the lake keeps what it knows of a dataset's sinks."""
-    return table_folder / FOLDER / "sinks"
+    return table_folder / REPORTS_FOLDER / "sinks"
 
 
-def target_for(dataset: Declaration, name: str, settings: Mapping[str, object]) -> Target:
+def target_from_settings(dataset: DatasetSpec, name: str, settings: Mapping[str, object]) -> SinkTarget:
     """The dataset's sink for the table that stored settings name, or a former sink with those settings."""
-    for declared in (Target(dataset, each) for each in dataset.config.sinks):
+    for declared in (SinkTarget(dataset, each) for each in dataset.config.sinks):
         if (declared.sink.connection, declared.table) == (settings["connection"], settings["table"]):
             return declared
-    sink = Sink.model_validate({key: value for key, value in settings.items() if key in Sink.model_fields})
+    sink = SinkConfig.model_validate({key: value for key, value in settings.items() if key in SinkConfig.model_fields})
     config = dataset.config.model_copy(update={"sinks": {name: sink}})
-    return Target(replace(dataset, config=config), name, is_former=True)
+    return SinkTarget(replace(dataset, config=config), name, is_removed=True)
 
 
-def pushed_targets(dataset: Declaration) -> list[Target]:
+def pushed_targets(dataset: DatasetSpec) -> list[SinkTarget]:
     """One for each table that a push of the dataset may have written to, also by a sink that it no longer has."""
     if not dataset.config.sinks and not sinks_folder(dataset.table_folder).is_dir():
         return []
-    targets: dict[tuple[str, str], Target] = {}
-    for report in History(dataset.table_folder).reports():
+    targets: dict[tuple[str, str], SinkTarget] = {}
+    for report in ReportStore(dataset.table_folder).reports():
         if report.sink and (place := (report.config["connection"], report.config["table"])) not in targets:
-            target = target_for(dataset, report.sink, report.config)
-            if report.ok or not target.is_former:  # a push that failed may have lost only the answer to its commit
+            target = target_from_settings(dataset, report.sink, report.config)
+            if report.ok or not target.is_removed:  # a push that failed may have lost only the answer to its commit
                 targets[place] = target
     return list(targets.values())

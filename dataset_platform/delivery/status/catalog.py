@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from dataset_platform.config.project import Declaration
-from dataset_platform.delivery.status.problem import Kind, Problem
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.delivery.status.problem import Problem, ProblemKind
 from dataset_platform.delivery.status.problems import ProblemFinder
-from dataset_platform.loading.catalog import describe
+from dataset_platform.loading.catalog import describe_dataset
 
-_WARNINGS: tuple[Kind, ...] = ("quarantined_rows", "failing_check", "stale_sink")
+_WARNINGS: tuple[ProblemKind, ...] = ("quarantined_rows", "failing_check", "stale_sink")
 
 
-def describe_with_problems(dataset: Declaration, finder: ProblemFinder) -> dict[str, Any]:
-    facts, problems = describe(dataset), finder.of_dataset(dataset.id)
+def describe_with_problems(dataset: DatasetSpec, finder: ProblemFinder) -> dict[str, Any]:
+    facts, problems = describe_dataset(dataset), finder.dataset_problems(dataset.id)
     stale = next((problem.message for problem in problems if problem.kind == "stale_dataset"), None)
     status = _status(facts["status"], problems)
     return facts | {"status": status, "stale": stale, "problems": [problem.to_dict() for problem in problems]}

@@ -6,25 +6,25 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dataset_platform.config.checks import rules_of
-from dataset_platform.config.fields import suggestion
-from dataset_platform.config.project import Declaration, ProjectConfig
-from dataset_platform.delivery.status.checkpoint import open_failures
+from dataset_platform.config.checks import expand_checks
+from dataset_platform.config.fields import did_you_mean
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.delivery.status.checkpoint import summarize_reports
 from dataset_platform.delivery.status.problem import Problem
 from dataset_platform.delivery.status.problems import ProblemFinder, dataset_problems
 from dataset_platform.errors import ConfigError
-from dataset_platform.loading.quarantine import open_faults
+from dataset_platform.loading.quarantine import open_quarantined_rows
 from dataset_platform.store import rejects
-from dataset_platform.store.audit import event_of, recording
+from dataset_platform.store.audit import audit_event, audit_scope
 from dataset_platform.store.dismissals import dismissal_key, write_dismissal
 from dataset_platform.store.heartbeats import clear_heartbeat
-from dataset_platform.store.history import FOLDER
+from dataset_platform.store.history import REPORTS_FOLDER
 from dataset_platform.store.report import Trigger
 from dataset_platform.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Selection:
+class ProblemSelection:
     """Which problems of a dataset to dismiss."""
 
     files: Sequence[str] = ()
@@ -41,7 +41,7 @@ class Selection:
         return problem.kind == "failed_load" and (self.everything or self.failed_load)
 
 
-def select_problems(dataset: Declaration, selection: Selection) -> list[Problem]:
+def select_problems(dataset: DatasetSpec, selection: ProblemSelection) -> list[Problem]:
     """The open problems that the selection names. A check that only kept the selected data out goes with it."""
     if not (selection.files or selection.rows or selection.failed_load or selection.checks or selection.everything):
         raise ConfigError("Name what to dismiss: rejected files, --rows, --failed-load, --check NAME or --all.")
@@ -49,20 +49,20 @@ def select_problems(dataset: Declaration, selection: Selection) -> list[Problem]
     rejected = [problem.subject or "" for problem in problems if problem.kind == "rejected_file"]
     for name in selection.files:
         if name not in rejected:
-            advice = suggestion(name, rejected) or f" See: dsp status {dataset.id}"
+            advice = did_you_mean(name, rejected) or f" See: dsp status {dataset.id}"
             raise ConfigError(f'{dataset.id} has no open rejected file "{name}".{advice}')
     chosen = [problem for problem in problems if selection.includes(problem)]
     return chosen + _select_checks(dataset, selection, problems, {problem.report for problem in chosen})
 
 
-def dismiss(dataset: Declaration, problems: Sequence[Problem], by: Trigger) -> None:
+def dismiss_problems(dataset: DatasetSpec, problems: Sequence[Problem], by: Trigger) -> None:
     """Only what the problems showed is dismissed. A file or a row that fails later is a new problem."""
     if not problems:
         return
     counts = Counter[str]()
     for problem in problems:
         counts[problem.kind] += problem.count
-    with recording(dataset.project.lake, event_of("dismiss", dataset.id, by, **counts)) as event:
+    with audit_scope(dataset.project.lake, audit_event("dismiss", dataset.id, by, **counts)) as event:
         event.details["reports"] = [*dict.fromkeys(problem.report for problem in problems)]
         for problem in problems:
             assert problem.report is not None
@@ -73,7 +73,11 @@ def dismiss(dataset: Declaration, problems: Sequence[Problem], by: Trigger) -> N
 
 def select_stopped(project: ProjectConfig, names: Sequence[str]) -> list[Problem]:
     """The stopped schedules and sensors of these names. `all` stands for every one."""
-    stopped = {problem.subject: problem for problem in ProblemFinder(project).stopped if problem.kind != "unreadable"}
+    stopped = {
+        problem.subject: problem
+        for problem in ProblemFinder(project).stopped_automations
+        if problem.kind != "unreadable"
+    }
     if "all" in names:
         return list(stopped.values())
     for name in names:
@@ -86,17 +90,17 @@ def dismiss_stopped(project: ProjectConfig, problems: Sequence[Problem], by: Tri
     """Each counts again once it has run again."""
     for problem in problems:
         datasets = [problem.dataset] if problem.dataset else []
-        with recording(project.lake, event_of("dismiss", datasets, by, stopped=problem.subject)):
+        with audit_scope(project.lake, audit_event("dismiss", datasets, by, stopped=problem.subject)):
             clear_heartbeat(project.lake, problem.subject or "")
 
 
 def _select_checks(
-    dataset: Declaration, selection: Selection, problems: list[Problem], chosen_reports: set[str | None]
+    dataset: DatasetSpec, selection: ProblemSelection, problems: list[Problem], chosen_reports: set[str | None]
 ) -> list[Problem]:
     """A check that the stored table fails cannot be dismissed. `max_change` is about one load, so it can."""
-    failures = open_failures(dataset.table_folder).summary.failed_checks
+    failures = summarize_reports(dataset.table_folder).summary.failed_checks
     names = {name for name, failure in failures.items() if failure.kept_out and not failure.fails_in_table}
-    names |= {rule.name for rule in rules_of(dataset.config.checks) if rule.kind == "max_change"}
+    names |= {rule.name for rule in expand_checks(dataset.config.checks) if rule.kind == "max_change"}
     checks = [each for each in problems if each.kind == "failing_check" and each.report and each.subject in names]
     for name in selection.checks:
         if all(check.subject != name for check in checks):
@@ -109,7 +113,7 @@ def _select_checks(
     return [check for check in checks if check.subject in selection.checks or check.report in chosen_reports]
 
 
-def _dismiss_rows(dataset: Declaration, last_load: str) -> None:
-    faults = open_faults(dataset.config, Snapshot(dataset.table_folder))
-    rows = faults.filter(pl.col("load_id") <= last_load).select(rejects.ROW_ID).collect(engine="streaming")
-    rejects.close_rows(dataset.table_folder, rows, dataset.table_folder / FOLDER)
+def _dismiss_rows(dataset: DatasetSpec, last_load: str) -> None:
+    faults = open_quarantined_rows(dataset.config, Snapshot(dataset.table_folder))
+    rows = faults.filter(pl.col("load_id") <= last_load).select(rejects.QUARANTINE_ROW_KEY).collect(engine="streaming")
+    rejects.close_quarantined_rows(dataset.table_folder, rows, dataset.table_folder / REPORTS_FOLDER)

@@ -4,22 +4,22 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from dataset_platform.config.checks import rules_of
+from dataset_platform.config.checks import expand_checks
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.delivery.status.checkpoint import open_failures
-from dataset_platform.delivery.status.problem import Kind, Problem
-from dataset_platform.delivery.status.report_summary import NAMED_FILES, Failure, ReportSummary
-from dataset_platform.store.history import FOLDER
+from dataset_platform.delivery.status.checkpoint import summarize_reports
+from dataset_platform.delivery.status.problem import Problem, ProblemKind
+from dataset_platform.delivery.status.report_summary import NAMED_FILES, OpenFailure, ReportSummary
+from dataset_platform.store.history import REPORTS_FOLDER
 
 MAX_NAMES = 5
 
 
 def report_problems(dataset_id: str, config: DatasetConfig | None, table_folder: Path) -> Iterator[Problem]:
     """`config` is None while the YAML is broken."""
-    failures = open_failures(table_folder)
+    failures = summarize_reports(table_folder)
     yield from summary_problems(dataset_id, config, failures.summary)
     for load_id in failures.damaged_reports:
-        path = f"{dataset_id}/{FOLDER}/{load_id}.json"
+        path = f"{dataset_id}/{REPORTS_FOLDER}/{load_id}.json"
         message = f"Report {load_id} is damaged, so what it told is unknown."
         yield Problem(dataset_id, "unreadable", load_id, None, message, f"Restore or delete {path} in the storage.")
 
@@ -55,7 +55,7 @@ def _load_problems(dataset_id: str, summary: ReportSummary) -> Iterator[Problem]
 
 def _check_problems(dataset_id: str, config: DatasetConfig | None, summary: ReportSummary) -> Iterator[Problem]:
     """Whether the stored table is fresh is evaluated now, so its last result does not count."""
-    kinds = {rule.name: rule.kind for rule in rules_of(config.checks)} if config else None
+    kinds = {rule.name: rule.kind for rule in expand_checks(config.checks)} if config else None
     for name, failure in summary.failed_checks.items():
         if kinds is not None and name not in kinds:
             continue
@@ -76,7 +76,7 @@ def _push_problems(dataset_id: str, config: DatasetConfig | None, summary: Repor
             yield _problem(dataset_id, "failed_push", sink, failure, step)
 
 
-def _problem(dataset_id: str, kind: Kind, subject: str | None, failure: Failure, next_step: str) -> Problem:
+def _problem(dataset_id: str, kind: ProblemKind, subject: str | None, failure: OpenFailure, next_step: str) -> Problem:
     return Problem(dataset_id, kind, subject, failure.since, "\n".join(failure.causes), next_step, failure.report)
 
 

@@ -5,20 +5,20 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from dataset_platform.checks.freshness import age_of
-from dataset_platform.checks.subject import CannotJudge, Subject
-from dataset_platform.config.checks import rules_of
+from dataset_platform.checks.freshness import data_age
+from dataset_platform.checks.subject import CannotEvaluate, CheckContext
+from dataset_platform.config.checks import expand_checks
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.delivery.sinks import problems as sinks
-from dataset_platform.delivery.status.problem import Kind, Problem
+from dataset_platform.delivery.status.problem import Problem, ProblemKind
 from dataset_platform.errors import counted
-from dataset_platform.loading.quarantine import open_faults
+from dataset_platform.loading.quarantine import open_quarantined_rows
 from dataset_platform.sources.dropzone import rejected_with_blocked_rows
 from dataset_platform.store import rejects
-from dataset_platform.store.draft import Draft
-from dataset_platform.store.history import History, started_at
-from dataset_platform.store.outside_changes import describe_outside_change, outside_change
+from dataset_platform.store.draft import PendingCommit
+from dataset_platform.store.history import ReportStore, report_start_time
+from dataset_platform.store.outside_changes import describe_external_change, find_external_change
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
@@ -34,27 +34,29 @@ def damage_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Problem]:
 
 
 def quarantine_problems(dataset_id: str, config: DatasetConfig, snapshot: Snapshot) -> Iterator[Problem]:
-    if not rejects.files(snapshot.folder):
+    if not rejects.quarantine_files(snapshot.folder):
         return
-    totals = open_faults(config, snapshot).select(
-        rows=pl.struct(rejects.ROW_ID).n_unique(), first=pl.min("load_id"), last=pl.max("load_id")
+    totals = open_quarantined_rows(config, snapshot).select(
+        rows=pl.struct(rejects.QUARANTINE_ROW_KEY).n_unique(), first=pl.min("load_id"), last=pl.max("load_id")
     )
     rows, first_load, last_load = totals.collect(engine="streaming").row(0)
     if rows:
         message = f"{counted(rows, 'row')} in quarantine."
         advice = "Load them corrected, or run" if config.key else "Load any that you correct, then run"
         step = f"See them with: dsp rejects {dataset_id}. {advice}: dsp dismiss {dataset_id} --rows"
-        yield Problem(dataset_id, "quarantined_rows", None, started_at(first_load), message, step, last_load, rows)
+        yield Problem(
+            dataset_id, "quarantined_rows", None, report_start_time(first_load), message, step, last_load, rows
+        )
 
 
-def freshness_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Problem]:
-    for rule in rules_of(dataset.config.checks):
+def freshness_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:
+    for rule in expand_checks(dataset.config.checks):
         if rule.kind != "freshness":
             continue
-        draft = Draft(snapshot, dataset.config, Workspace(dataset.table_folder, "unopened"))
+        draft = PendingCommit(snapshot, dataset.config, Workspace(dataset.table_folder, "unopened"))
         try:
-            age = age_of(rule, Subject(dataset, draft, draft.columns, None))
-        except CannotJudge as obstacle:
+            age = data_age(rule, CheckContext(dataset, draft, draft.columns, None))
+        except CannotEvaluate as obstacle:
             message = obstacle.finding(rule).describe("The table", show_value=False)
             yield Problem(dataset.id, "failing_check", rule.name, None, message, "Fix the data or the check.")
             continue
@@ -65,14 +67,14 @@ def freshness_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Pro
             yield Problem(dataset.id, "failing_check", rule.name, since, result.message.without_values, step)
 
 
-def staleness_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Problem]:
+def staleness_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:
     """A derived dataset that follows a schedule, or is refreshed by hand, is behind its inputs by design."""
     if not dataset.config.is_derived:
         return
-    from dataset_platform.sources.derived.standing import Standing
+    from dataset_platform.sources.derived.standing import UpstreamStatus
 
-    standing = Standing(dataset, snapshot)
-    if message := standing.staleness:
+    standing = UpstreamStatus(dataset, snapshot)
+    if message := standing.stale_message:
         step = f"Run: dsp refresh {dataset.id} --full, or: dsp refresh {dataset.id} --force"
         yield Problem(dataset.id, "stale_dataset", None, None, message, step)
     elif dataset.config.watches_inputs and standing.is_due({}):
@@ -81,32 +83,36 @@ def staleness_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Pro
         yield Problem(dataset.id, "stale_dataset", None, None, message, step, is_pending=True)
 
 
-def sink_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Problem]:
+def sink_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:
     """A failed push is left out: the reports tell of it, also if its process died."""
     for found in sinks.sink_problems(dataset, snapshot):
         if found.kind != "failed":
-            kind: Kind = "unfinished_erasure" if found.kind == "erasure" else "stale_sink"
+            kind: ProblemKind = "unfinished_erasure" if found.kind == "erasure" else "stale_sink"
             facts = (found.sink, found.since, found.message, found.fix, found.report)
             yield Problem(dataset.id, kind, *facts, is_pending=found.kind == "behind")
 
 
-def blocked_row_problems(dataset: Declaration, snapshot: Snapshot) -> Iterator[Problem]:
+def blocked_row_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:
     """A rejected file is the only copy of its other rows, so it is kept although it has rows of erased people."""
     for path, report in rejected_with_blocked_rows(dataset.dropzone) if snapshot.ledger.state.blocklist else ():
         message = f"The rejected file {path.name} has rows of erased people."
-        step = f"Fix it and deliver it again if you need its other rows, and delete {dataset.project.shown(path)}"
+        step = (
+            f"Fix it and deliver it again if you need its other rows, and delete {dataset.project.relative_path(path)}"
+        )
         yield Problem(dataset.id, "unfinished_erasure", path.name, report.started_at, message, step, report.id)
 
 
 def external_change_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Problem]:
-    if change := outside_change(snapshot):
+    if change := find_external_change(snapshot):
         step = f"Restore the table, or keep the change with: dsp accept {dataset_id}"
-        yield Problem(dataset_id, "external_change", None, change.at, describe_outside_change(change, dataset_id), step)
+        yield Problem(
+            dataset_id, "external_change", None, change.at, describe_external_change(change, dataset_id), step
+        )
 
 
 def _lost_files(snapshot: Snapshot) -> list[str]:
     if snapshot.version < 0:
-        return ["_delta_log"] if History(snapshot.folder).latest_change_id() else []
+        return ["_delta_log"] if ReportStore(snapshot.folder).latest_change_id() else []
     stored = {path.name: path for path in snapshot.folder.glob("*.parquet")}
     lost = []
     for file in snapshot.files:

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-Kind = Literal[
+ProblemKind = Literal[
     "invalid_config",
     "unreadable",
     "failed_load",
@@ -27,7 +27,7 @@ class Problem:
 
     dataset: str | None
     """None for a problem of the whole project."""
-    kind: Kind
+    kind: ProblemKind
     subject: str | None
     """The file, check, sink, schedule or sensor that it is about, if there can be several."""
     since: datetime | None

@@ -12,16 +12,16 @@ from polars.exceptions import PanicException
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.grants import GRANTS_FILE
-from dataset_platform.config.project import PLATFORM_FILE, Declaration, InvalidConfig, ProjectConfig
+from dataset_platform.config.project import PLATFORM_FILE, DatasetSpec, InvalidConfig, ProjectConfig
 from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue
 from dataset_platform.delivery.status import from_table
 from dataset_platform.delivery.status.from_reports import report_problems
-from dataset_platform.delivery.status.problem import Kind, Problem
+from dataset_platform.delivery.status.problem import Problem, ProblemKind
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.erasure_records import open_erasure_problems
 from dataset_platform.store.dismissals import read_dismissals
 from dataset_platform.store.heartbeats import stopped_automations
-from dataset_platform.store.history import History
+from dataset_platform.store.history import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 
 _FIX_YAML = "Fix the YAML, then run: dsp validate"
@@ -34,24 +34,24 @@ def project_problems(project: ProjectConfig, ids: Sequence[str] | None = None) -
     except ConfigError as error:
         return [Problem(None, "invalid_config", PLATFORM_FILE, None, str(error), _FIX_YAML)]
     finder = ProblemFinder(project)
-    problems = [] if ids else finder.of_project()
-    for dataset_id in dict.fromkeys(stored_id(project, name) for name in ids or project.ids):
-        problems += finder.of_dataset(dataset_id)
+    problems = [] if ids else finder.project_level_problems()
+    for dataset_id in dict.fromkeys(canonical_id(project, name) for name in ids or project.ids):
+        problems += finder.dataset_problems(dataset_id)
     return problems
 
 
-def dataset_problems(dataset: Declaration) -> list[Problem]:
+def dataset_problems(dataset: DatasetSpec) -> list[Problem]:
     """All but a stopped schedule, which takes the YAML of the whole project to tell. Never raises."""
     return _stored_problems(dataset.id, dataset, dataset.table_folder)
 
 
-def problems_stamp(project: ProjectConfig, dataset_id: str) -> str:
+def problems_change_token(project: ProjectConfig, dataset_id: str) -> str:
     """Changes whenever its rejected files, quarantined rows or judged checks may have. It reads no table or YAML."""
     folder = project.lake / dataset_id
-    return f"{History(folder).stamp()} {len(read_dismissals(folder))} {project.edited_at(dataset_id)}"
+    return f"{ReportStore(folder).change_token()} {len(read_dismissals(folder))} {project.edited_at(dataset_id)}"
 
 
-def stored_id(project: ProjectConfig, name: str) -> str:
+def canonical_id(project: ProjectConfig, name: str) -> str:
     """The id as its YAML file spells it, whether or not that file is valid. Raises ConfigError if there is none."""
     if name in (ids := project.ids):
         return name
@@ -64,7 +64,7 @@ class ProblemFinder:
     def __init__(self, project: ProjectConfig) -> None:
         self._project = project
 
-    def of_dataset(self, dataset_id: str) -> list[Problem]:
+    def dataset_problems(self, dataset_id: str) -> list[Problem]:
         project = self._project
         try:
             dataset = project.dataset(dataset_id)
@@ -73,19 +73,19 @@ class ProblemFinder:
             return [invalid, *_stored_problems(dataset_id, None, project.lake / dataset_id)]
         problems = dataset_problems(dataset)
         if dataset.config.schedule:
-            problems += [problem for problem in self.stopped if problem.dataset == dataset_id]
+            problems += [problem for problem in self.stopped_automations if problem.dataset == dataset_id]
         return problems
 
-    def of_project(self) -> list[Problem]:
+    def project_level_problems(self) -> list[Problem]:
         """Those that belong to no declared dataset."""
         return [
             *self._grants_problems(),
-            *(problem for problem in self.stopped if problem.dataset is None),
+            *(problem for problem in self.stopped_automations if problem.dataset is None),
             *_isolated(None, "storage", self._undeclared_erasures),
         ]
 
     @cached_property
-    def stopped(self) -> list[Problem]:
+    def stopped_automations(self) -> list[Problem]:
         """The schedules and sensors that have stopped."""
         return list(_isolated(None, "heartbeats", partial(_automation_problems, self._project)))
 
@@ -97,7 +97,7 @@ class ProblemFinder:
 
     def _grants_problems(self) -> Iterator[Problem]:
         try:
-            self._project.check()
+            self._project.validate()
         except InvalidConfig as error:
             if mistakes := [str(mistake) for mistake in error.mistakes if mistake.file == GRANTS_FILE]:
                 yield Problem(None, "invalid_config", GRANTS_FILE, None, "\n".join(mistakes), _FIX_YAML)
@@ -110,7 +110,7 @@ class ProblemFinder:
                 yield from _erasure_problems(folder.name, folder, has_yaml=False)
 
 
-def _stored_problems(dataset_id: str, dataset: Declaration | None, folder: Path) -> list[Problem]:
+def _stored_problems(dataset_id: str, dataset: DatasetSpec | None, folder: Path) -> list[Problem]:
     """`dataset` is None while the YAML is broken."""
     config = dataset.config if dataset else None
     from_reports = list(_isolated(dataset_id, "reports", partial(report_problems, dataset_id, config, folder)))
@@ -129,7 +129,7 @@ def _is_repeated(problem: Problem, current: list[Problem]) -> bool:
     return any(other.kind == problem.kind for other in same_subject)
 
 
-def _table_problems(dataset_id: str, dataset: Declaration | None, folder: Path) -> Iterator[Problem]:
+def _table_problems(dataset_id: str, dataset: DatasetSpec | None, folder: Path) -> Iterator[Problem]:
     snapshot = Snapshot(folder)
     config = dataset.config if dataset else DatasetConfig()
     yield from _isolated(
@@ -155,7 +155,7 @@ def _erasure_problems(dataset_id: str, folder: Path, has_yaml: bool) -> Iterator
 
 def _automation_problems(project: ProjectConfig) -> Iterator[Problem]:
     for stopped in stopped_automations(project):
-        kind: Kind = "stopped_schedule" if stopped.kind == "schedule" else "stopped_sensor"
+        kind: ProblemKind = "stopped_schedule" if stopped.kind == "schedule" else "stopped_sensor"
         step = f"Start it again. If it was stopped on purpose, run: dsp dismiss --stopped {stopped.name}"
         yield Problem(stopped.dataset, kind, stopped.name, stopped.due_at, stopped.message, step)
 

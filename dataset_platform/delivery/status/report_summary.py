@@ -16,7 +16,7 @@ NAMED_FILES = "files"
 """The subject of a failed load that was no refresh."""
 
 
-class Failure(BaseModel):
+class OpenFailure(BaseModel):
     """A failure that no later report has resolved."""
 
     since: datetime
@@ -26,7 +26,7 @@ class Failure(BaseModel):
     """That report's messages, without values."""
 
 
-class MissingFile(Failure):
+class MissingFile(OpenFailure):
     """A delivered file whose rows are not in the table."""
 
     hashes: list[str]
@@ -36,7 +36,7 @@ class MissingFile(Failure):
     """A later file of this name has come that may hold other rows."""
 
 
-class FailedCheck(Failure):
+class FailedCheck(OpenFailure):
     kept_out: Literal["rows", "pull"] | None
     """What the check kept out of the table. That the stored table passes the check then proves nothing."""
     fails_in_table: bool
@@ -46,14 +46,14 @@ class FailedCheck(Failure):
 class ReportSummary(BaseModel):
     last_successful_load: datetime | None = None
     """When the last load ended that failed in nothing, even if it found nothing new."""
-    failed_refresh: Failure | None = None
-    failed_delivery: Failure | None = None
+    failed_refresh: OpenFailure | None = None
+    failed_delivery: OpenFailure | None = None
     """A failed load of named files, or of the dropzone beside a connection."""
     undelivered_files: dict[str, MissingFile] = {}
     """By name, the files of failed deliveries that have not loaded since."""
     rejected_files: dict[str, MissingFile] = {}
     failed_checks: dict[str, FailedCheck] = {}
-    failed_pushes: dict[str, Failure] = {}
+    failed_pushes: dict[str, OpenFailure] = {}
 
     def add(self, report: Report) -> None:
         """Reports must be added in the order in which they ended."""
@@ -192,11 +192,11 @@ def _kept_out(report: Report, result: CheckResult) -> Literal["rows", "pull"] | 
     return "pull" if _is_pull(report) and report.rejected_files else "rows"
 
 
-def _failure(earlier: Failure | None, report: Report, messages: list[Message]) -> Failure:
+def _failure(earlier: OpenFailure | None, report: Report, messages: list[Message]) -> OpenFailure:
     causes = [message.without_values for message in messages[:MAX_CAUSES]]
     if len(messages) > MAX_CAUSES:
         causes.append(f"And {len(messages) - MAX_CAUSES:,} more.")
-    return Failure(since=earlier.since if earlier else ended_at(report), report=report.id, causes=causes)
+    return OpenFailure(since=earlier.since if earlier else ended_at(report), report=report.id, causes=causes)
 
 
 def _missing_file(earlier: MissingFile | None, report: Report, file: FileReport, errors: list[Message]) -> MissingFile:

@@ -20,7 +20,7 @@ class _NotEquality(Exception):
     """The condition has something other than `=` and `IN` between a column and constants."""
 
 
-def combinations(where: str, types: Mapping[str, ColumnType]) -> list[pl.DataFrame] | None:
+def matching_combinations(where: str, types: Mapping[str, ColumnType]) -> list[pl.DataFrame] | None:
     """A row matches if it has the values of a row of one of the frames. None if the condition has other operators.
 
     The frames hold canonical text. Their columns are sorted, and a field of a struct is named by its path.
@@ -98,7 +98,7 @@ def _constant(node: exp.Expr, column_type: ColumnType) -> pl.Series:
         value = pl.select(pl.sql_expr(node.sql())).to_series()
     if value.dtype != pl.String:
         return value
-    if column_type.is_moment:
+    if column_type.is_temporal:
         return value.str.to_datetime(time_zone="UTC")
     if column_type.is_number and column_type.kind not in ("float", "double"):
         _, _, decimals = (value.item() or "").partition(".")

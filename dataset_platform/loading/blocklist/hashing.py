@@ -7,7 +7,7 @@ from functools import cached_property
 import duckdb
 import polars as pl
 
-from dataset_platform.conform.faults import text_of
+from dataset_platform.conform.faults import values_as_text
 
 _TIMESTAMP = "%Y-%m-%d %H:%M:%S%.6f"
 
@@ -27,19 +27,19 @@ def canonical_text(values: pl.Series) -> pl.Series:
         return values.cast(pl.Datetime("us")).dt.to_string(_TIMESTAMP).str.strip_suffix(" 00:00:00.000000")
     if dtype == pl.Binary:
         return values.bin.encode("hex")
-    return text_of(values)
+    return values_as_text(values)
 
 
 def _without_trailing_zeros(numbers: pl.Series) -> pl.Series:
     return numbers.str.replace(r"(\.[0-9]*?)0*$", "${1}").str.strip_suffix(".")
 
 
-def text_hash(salt: str, text: str) -> str:
+def salted_text_hash(salt: str, text: str) -> str:
     """Of one text, such as an erasure's condition, by which a later run of the same command is recognised."""
     return hashlib.sha256(f"{salt}:{text.strip()}".encode(errors="replace")).hexdigest()
 
 
-class Hasher:
+class SaltedHasher:
     """SHA-256 over the salt and a row's values. Polars has no hash that stays the same between its releases."""
 
     def __init__(self, salt: str) -> None:
@@ -55,7 +55,7 @@ class Hasher:
         hashed = self._database.from_arrow(messages.to_arrow()).select("sha256(message) AS hash")
         return pl.DataFrame(hashed.to_arrow_table()).to_series()
 
-    def of_rows(self, rows: pl.DataFrame) -> pl.Series:
+    def row_hashes(self, rows: pl.DataFrame) -> pl.Series:
         """One hash per row of typed values. A null is a value like any other, since a condition can ask for it."""
         return self.hashes([("=" + canonical_text(values)).fill_null("") for values in rows])
 

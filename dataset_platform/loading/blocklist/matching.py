@@ -8,23 +8,23 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.preparation import Steps
-from dataset_platform.conform.constraints import defaults, with_defaults
-from dataset_platform.conform.preparation import prepared
+from dataset_platform.config.preparation import PrepareSteps
+from dataset_platform.conform.constraints import default_values, fill_defaults
+from dataset_platform.conform.preparation import apply_steps
 from dataset_platform.conform.quarantine import cells_as_text
-from dataset_platform.loading.blocklist.hashing import Hasher, canonical_text
+from dataset_platform.loading.blocklist.hashing import SaltedHasher, canonical_text
 from dataset_platform.readers.json_text import text_series
-from dataset_platform.readers.reading import REMOVAL, Block, Reading
+from dataset_platform.readers.reading import TOMBSTONE_PREFIX, ParsedFile, RawChunk
 from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
 from dataset_platform.schema.types import parse_type
 from dataset_platform.store.blocklist import BlockedColumn, Blocklist, BlocklistEntry
-from dataset_platform.store.draft import Draft
+from dataset_platform.store.draft import PendingCommit
 
 MIN_WORD_LENGTH = 6
 """In a row that cannot be split into its columns, a shorter value does not identify a person by itself."""
-_STEPS = TypeAdapter[Steps](Steps)
+_STEPS = TypeAdapter[PrepareSteps](PrepareSteps)
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ class _Group:
     hashes: pl.Series
 
 
-class BlockedRows:
+class BlocklistMatcher:
     """Compares rows as they would be stored: prepared, typed, and with their defaults and added columns."""
 
-    def __init__(self, blocklist: Blocklist, draft: Draft, config: DatasetConfig) -> None:
-        self._draft, self._config, self._hasher = draft, config, Hasher(blocklist.salt)
+    def __init__(self, blocklist: Blocklist, draft: PendingCommit, config: DatasetConfig) -> None:
+        self._draft, self._config, self._hasher = draft, config, SaltedHasher(blocklist.salt)
         by_layout = defaultdict[str, list[BlocklistEntry]](list)
         for entry in blocklist.entries:
             by_layout[entry.model_dump_json(include={"columns", "ignores_case"})].append(entry)
@@ -51,35 +51,40 @@ class BlockedRows:
             self._groups.append(_Group(entries[0].columns, entries[0].ignores_case, hashes.unique().sort()))
 
     def in_block(
-        self, reading: Reading, added: Mapping[str, pl.Expr], block: Block, names: Sequence[str], rows: pl.DataFrame
+        self,
+        reading: ParsedFile,
+        added: Mapping[str, pl.Expr],
+        block: RawChunk,
+        names: Sequence[str],
+        rows: pl.DataFrame,
     ) -> pl.Series:
         """The lines of the blocked rows. `names` are the columns of the headers, and `rows` the block once typed."""
         filling = {name: value for name, value in self._defaults().items() if _can_fill(rows, name, value)}
-        rows = rows.with_columns(with_defaults(filling, rows.columns)).with_columns(**added)
+        rows = rows.with_columns(fill_defaults(filling, rows.columns)).with_columns(**added)
         found = [rows[LINE].clear()]
         for group in self._groups:
             positions = [_position(column, names, reading.headers) for column in group.columns]
             for texts in self._spellings(group, positions, names, block, rows):
                 found.append(rows[LINE].filter(self._is_blocked(group, texts)))
-            if block.broken:
+            if block.malformed:
                 found += self._in_broken_rows(group, positions, block, reading)
         return pl.concat([lines.cast(pl.Int64) for lines in found])
 
-    def in_removals(self, reading: Reading, names: Sequence[str]) -> Iterator[pl.Series]:
+    def in_removals(self, reading: ParsedFile, names: Sequence[str]) -> Iterator[pl.Series]:
         """The lines in which a pull reports that a blocked key has left its source."""
-        key = reading.headers.index(reading.headers[-1].removeprefix(REMOVAL))
+        key = reading.headers.index(reading.headers[-1].removeprefix(TOMBSTONE_PREFIX))
         groups = [group for group in self._groups if [column.path for column in group.columns] == [names[key]]]
-        for block in reading.blocks() if groups else ():
+        for block in reading.chunks() if groups else ():
             for group in groups:
                 keys = _as_at_erasure(cells_as_text(block.columns[-1]), group.columns[0])
                 yield block.lines.filter(self._is_blocked(group, [keys]))
 
     def _defaults(self) -> dict[str, pl.Expr]:
         known = {name: column for name, column in self._config.columns.items() if name in self._draft.columns}
-        return defaults(self._config.model_copy(update={"columns": known}), self._draft.columns)
+        return default_values(self._config.model_copy(update={"columns": known}), self._draft.columns)
 
     def _spellings(
-        self, group: _Group, positions: list[int | None], names: Sequence[str], block: Block, rows: pl.DataFrame
+        self, group: _Group, positions: list[int | None], names: Sequence[str], block: RawChunk, rows: pl.DataFrame
     ) -> Iterator[list[pl.Series]]:
         """The values as they are read today, and as they were read at the erasure if a column has changed since."""
         today, earlier, has_changed = [], [], False
@@ -111,11 +116,11 @@ class BlockedRows:
         return values.dt.convert_time_zone(zone).dt.replace_time_zone(None)
 
     def _in_broken_rows(
-        self, group: _Group, positions: list[int | None], block: Block, reading: Reading
+        self, group: _Group, positions: list[int | None], block: RawChunk, reading: ParsedFile
     ) -> Iterator[pl.Series]:
         """Such a row is blocked if it has the values in their places, or one long blocked text anywhere."""
-        texts = text_series([row.text for row in block.broken])
-        broken = pl.DataFrame({LINE: [row.line for row in block.broken], "text": texts})
+        texts = text_series([row.text for row in block.malformed])
+        broken = pl.DataFrame({LINE: [row.line for row in block.malformed], "text": texts})
         if (delimiter := reading.dialect.get("delimiter")) and None not in positions:
             fields = broken["text"].str.split(delimiter)
             cells = [
@@ -158,7 +163,7 @@ def _field(rows: pl.DataFrame, name: str, fields: Sequence[str]) -> pl.Series | 
 
 def _as_at_erasure(cells: pl.Series, column: BlockedColumn) -> pl.Series:
     """The canonical text of a file's cells, under the preparation that the column had."""
-    text = prepared(cells, _STEPS.validate_python(list(column.prepare))).values
+    text = apply_steps(cells, _STEPS.validate_python(list(column.prepare))).values
     if parse_type(column.type).is_number:
         return text.str.replace(r"^(-?[0-9]+\.[0-9]*?)0*$", "${1}").str.strip_suffix(".")
     return text

@@ -9,16 +9,16 @@ import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.errors import counted
-from dataset_platform.loading.blocklist.conditions import combinations, types_by_path
-from dataset_platform.loading.blocklist.hashing import Hasher, canonical_text
-from dataset_platform.schema.columns import VALIDITY, Column, Columns
-from dataset_platform.store.blocklist import HASHES_SCHEMA, BlockedColumn, Blocklist, BlocklistEntry
-from dataset_platform.store.draft import Draft
+from dataset_platform.loading.blocklist.conditions import matching_combinations, types_by_path
+from dataset_platform.loading.blocklist.hashing import SaltedHasher, canonical_text
+from dataset_platform.schema.columns import VALIDITY_COLUMNS, Column, Columns
+from dataset_platform.store.blocklist import BLOCKED_HASHES_SCHEMA, BlockedColumn, Blocklist, BlocklistEntry
+from dataset_platform.store.draft import PendingCommit
 from dataset_platform.store.report import Report
 
 
-def block(
-    draft: Draft,
+def add_to_blocklist(
+    draft: PendingCommit,
     config: DatasetConfig,
     report: Report,
     columns: Columns,
@@ -34,9 +34,11 @@ def block(
     a text matches the condition in any case.
     """
     if config.mode == "history":  # no delivery has them
-        columns = {name: column for name, column in columns.items() if name not in VALIDITY}
+        columns = {name: column for name, column in columns.items() if name not in VALIDITY_COLUMNS}
     recording = _Recording(draft, config, report, columns)
-    alternatives = [frame for frame in (where and combinations(where, types_by_path(columns))) or () if frame.height]
+    alternatives = [
+        frame for frame in (where and matching_combinations(where, types_by_path(columns))) or () if frame.height
+    ]
     for values in alternatives:
         recording.add("condition", values, ignores_case)
     keys = pl.DataFrame() if keys is None else keys.drop_nulls().unique()
@@ -62,11 +64,11 @@ def _description(keys: pl.DataFrame, alternatives: Sequence[pl.DataFrame]) -> st
 
 
 class _Recording:
-    def __init__(self, draft: Draft, config: DatasetConfig, report: Report, columns: Columns) -> None:
+    def __init__(self, draft: PendingCommit, config: DatasetConfig, report: Report, columns: Columns) -> None:
         self._draft, self._report, self._columns = draft, report, columns
-        self._declared = json.loads(config.reading_settings).get("columns", {})
-        self._blocklist = draft.ledger.blocklist or Blocklist(salt=secrets.token_hex(16))
-        self._hasher = Hasher(self._blocklist.salt)
+        self._declared = json.loads(config.read_settings_json).get("columns", {})
+        self._blocklist = draft.ledger_state.blocklist or Blocklist(salt=secrets.token_hex(16))
+        self._hasher = SaltedHasher(self._blocklist.salt)
         self._entries = list(self._blocklist.entries)
         self._hashes = draft.base.ledger.blocked_hashes()
         self._conditions: list[tuple[list[str], pl.Series, bool]] = []
@@ -96,7 +98,7 @@ class _Recording:
         links = self._links(values.columns if kind == "key" else [])
         rows = new.join(links, on="hash", how="left").with_columns(entry=pl.lit(entry.id))
         self._entries.append(entry)
-        self._hashes = pl.concat([self._hashes, rows.select(list(HASHES_SCHEMA))])
+        self._hashes = pl.concat([self._hashes, rows.select(list(BLOCKED_HASHES_SCHEMA))])
 
     def finish(self) -> None:
         if len(self._entries) > len(self._blocklist.entries):
@@ -106,7 +108,7 @@ class _Recording:
 
     def _links(self, key: list[str]) -> pl.DataFrame:
         """For each stored row that matches the condition, the hashes of its key and of its values."""
-        links = [pl.DataFrame(schema=HASHES_SCHEMA).drop("entry")]
+        links = [pl.DataFrame(schema=BLOCKED_HASHES_SCHEMA).drop("entry")]
         typed = types_by_path({name: column for name, column in self._draft.columns.items() if column.type})
         for paths, blocked, ignores_case in self._conditions if key else ():
             if not {*key, *paths} <= typed.keys():

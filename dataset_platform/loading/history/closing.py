@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from dataset_platform.loading.batch import Batch
+from dataset_platform.loading.batch import IncomingBatch
 from dataset_platform.loading.history.times import INSTANT, TICK
 from dataset_platform.loading.history.versions import differs
 from dataset_platform.schema.columns import BATCH, VALID_FROM, VALID_TO
@@ -11,7 +11,7 @@ from dataset_platform.store.report import RowCounts
 IS_CURRENT = pl.col(VALID_TO).is_null()
 
 
-def close(batch: Batch, gone: pl.Expr) -> RowCounts:
+def close(batch: IncomingBatch, gone: pl.Expr) -> RowCounts:
     """A version that began with a delivery of the same date was never valid, and leaves."""
     moment, began = pl.lit(batch.moment, INSTANT), pl.col(VALID_FROM)
     is_dated_by_row = batch.config.load.updated_at is not None
@@ -20,7 +20,7 @@ def close(batch: Batch, gone: pl.Expr) -> RowCounts:
     return RowCounts(updated=ended - void, deleted=void)
 
 
-def join_equal_versions(batch: Batch) -> RowCounts:
+def join_equal_versions(batch: IncomingBatch) -> RowCounts:
     """Where the batch has put back what was valid until its date, the earlier version goes on."""
     draft, key, moment = batch.draft, batch.config.key, pl.lit(batch.moment, INSTANT)
     begins = IS_CURRENT & (pl.col(VALID_FROM) == moment) & (pl.col(BATCH) == batch.number)
@@ -29,7 +29,7 @@ def join_equal_versions(batch: Batch) -> RowCounts:
     keys = table.filter(ends).select(key).join(table.filter(begins).select(key), on=key).collect()
     if keys.is_empty():
         return RowCounts()
-    stamps = {BATCH, *batch.config.stamped_columns} - {batch.config.load.updated_at, *key}
+    stamps = {BATCH, *batch.config.generated_columns} - {batch.config.load.updated_at, *key}
     old, new = (table.filter(side, among(keys)).drop(stamps).collect() for side in (ends, begins))
     old, new = (side[side.select(pl.arg_sort_by(key)).to_series()] for side in (old, new))
     is_same = among(new.select(key).filter(~differs(old, new)))
@@ -46,7 +46,7 @@ def among(keys: pl.DataFrame) -> pl.Expr:
     return pl.struct(keys.columns).is_in(keys.to_struct().implode())
 
 
-def _set_end(batch: Batch, chosen: pl.Expr, end: pl.Expr) -> tuple[int, int]:
+def _set_end(batch: IncomingBatch, chosen: pl.Expr, end: pl.Expr) -> tuple[int, int]:
     """How many rows were chosen, and how many of them left because they end as they begin."""
     draft, count, void = batch.draft, 0, 0
     for part in draft.parts():
@@ -58,8 +58,8 @@ def _set_end(batch: Batch, chosen: pl.Expr, end: pl.Expr) -> tuple[int, int]:
             pl.when(is_chosen).then(value).otherwise(name).alias(name)
             for name, value in ((VALID_TO, end), (BATCH, batch.stamps[BATCH]))
         ).filter(pl.col(VALID_TO).ne_missing(pl.col(VALID_FROM)))
-        draft.remove(part)
-        draft.put([rows])
+        draft.remove_part(part)
+        draft.add_rows([rows])
         count, void = count + int(is_chosen.sum()), void + len(is_chosen) - rows.height
     if void:
         draft.start_epoch()

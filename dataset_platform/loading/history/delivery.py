@@ -6,23 +6,25 @@ from datetime import datetime
 import polars as pl
 
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.conform.file import Conformed
+from dataset_platform.conform.file import ConformResult
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.loading.batch import Batch
+from dataset_platform.loading.batch import IncomingBatch
 from dataset_platform.loading.history.closing import IS_CURRENT, among, close, join_equal_versions
 from dataset_platform.loading.history.times import TICK, instant
-from dataset_platform.loading.precedent import Delivered
-from dataset_platform.store.draft import Draft
+from dataset_platform.loading.precedent import LoadItem
+from dataset_platform.store.draft import PendingCommit
 from dataset_platform.store.report import Message, RowCounts
 
 
-class Delivery:
+class Scd2Delivery:
     """The files of an archive are one. Call `before` and `after` around the applying of each."""
 
-    def __init__(self, item: Delivered, config: DatasetConfig, draft: Draft, loaded_at: datetime, files: int) -> None:
+    def __init__(
+        self, item: LoadItem, config: DatasetConfig, draft: PendingCommit, loaded_at: datetime, files: int
+    ) -> None:
         self._item, self._to_come, stated = item, files, config.load.close_missing
         self._closes = (item.is_whole and stated is not False) if item.file.is_pull else bool(stated)
-        latest = draft.ledger.history_at
+        latest = draft.ledger_state.history_at
         if item.date:
             self._moment = pl.select(instant(pl.lit(item.date), config)).item()
         else:  # the files of a load share its time, and a load that waited for its turn has an earlier one
@@ -32,17 +34,19 @@ class Delivery:
             fix = "Take the later batches out with dsp undo or dsp reload --without, and load the files in order."
             raise Rejected(Finding(reason, fix=fix))
         self._repeats_date = self._moment == latest
-        draft.ledger = draft.ledger.model_copy(update={"history_at": max(self._moment, latest or self._moment)})
+        draft.ledger_state = draft.ledger_state.model_copy(
+            update={"history_at": max(self._moment, latest or self._moment)}
+        )
         self._keys: list[pl.DataFrame] = []
         self._read = 0
 
-    def before(self, batch: Batch, result: Conformed, was_erased_from: bool) -> Batch:
+    def before(self, batch: IncomingBatch, result: ConformResult, was_erased_from: bool) -> IncomingBatch:
         """Missing keys are closed first, so that their unique values are free for the delivered ones."""
         batch, key = replace(batch, moment=self._moment, is_whole=self._closes), batch.config.key
         self._to_come -= 1
         if not self._closes:
             return batch
-        self._read += result.read
+        self._read += result.rows_read
         valid = [result.rows.scan()] if result.rows.count else []
         for rows in [keys.lazy() for keys in result.invalid_keys] + valid:
             stamped = rows.with_columns(batch.added[name].alias(name) for name in key if name in batch.added)
@@ -52,13 +56,13 @@ class Delivery:
             self._close_missing(batch, was_erased_from)
         return batch
 
-    def after(self, batch: Batch, gone: pl.Expr | None) -> None:
+    def after(self, batch: IncomingBatch, gone: pl.Expr | None) -> None:
         if gone is not None and batch.draft.row_count:
             self._count(close(batch, gone), "are gone from the source")
         if self._repeats_date and not self._to_come and batch.draft.row_count:
             self._item.report.rows += join_equal_versions(batch)
 
-    def _close_missing(self, batch: Batch, was_erased_from: bool) -> None:
+    def _close_missing(self, batch: IncomingBatch, was_erased_from: bool) -> None:
         draft = batch.draft
         if sum(keys.height for keys in self._keys) < self._read:
             return self._note("has an invalid row whose key cannot be read, so no missing key was closed")
@@ -76,4 +80,4 @@ class Delivery:
             self._note(f"closed the keys that {why}: {count:,}")
 
     def _note(self, reason: str) -> None:
-        self._item.report.notes.append(Message.of(Finding(reason), self._item.file.name))
+        self._item.report.notes.append(Message.from_finding(Finding(reason), self._item.file.name))

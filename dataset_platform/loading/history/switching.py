@@ -1,12 +1,12 @@
 """A table is a history or it is not, and only a reload turns one into the other."""
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
-from dataset_platform.store.draft import Draft
+from dataset_platform.store.draft import PendingCommit
 
 
-def check_mode_suits_table(dataset: Declaration, draft: Draft) -> None:
-    mode, is_history = dataset.config.mode, draft.ledger.history_at is not None
+def check_mode_matches_table(dataset: DatasetSpec, draft: PendingCommit) -> None:
+    mode, is_history = dataset.config.mode, draft.ledger_state.history_at is not None
     if is_history and mode != "history":
         reason = f"The table holds a history, which a load in mode {mode} would break. Load in mode history"
         rebuild = f"to give the history up, state load.mode: {mode} and run dsp reload {dataset.id}"

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import polars as pl
 
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.loading.batch import Batch
+from dataset_platform.loading.batch import IncomingBatch
 from dataset_platform.loading.history.times import INSTANT, updated_at
 from dataset_platform.schema.columns import LINE, VALID_FROM, VALID_TO
-from dataset_platform.store.draft_rows import Part
+from dataset_platform.store.draft_rows import TablePart
 
 PART, ROW, START, END, IN_FORCE = "_part", "_row", "_start", "_end", "_in_force"
 _KEY, _UPDATED, _NEXT = "_key", "_updated", "_next"
 """_KEY is a number for each delivered key."""
 
 
-def delivered_times(batch: Batch, rows: pl.LazyFrame) -> pl.DataFrame:
+def delivered_times(batch: IncomingBatch, rows: pl.LazyFrame) -> pl.DataFrame:
     """The key, line and time of the rows that count: of those with one key and one time, the last."""
     config, key = batch.config, batch.config.key
     start = updated_at(config, batch.draft.columns) if config.load.updated_at else pl.lit(batch.moment, INSTANT)
@@ -25,7 +25,7 @@ def delivered_times(batch: Batch, rows: pl.LazyFrame) -> pl.DataFrame:
     return times.with_columns(pl.min(LINE).over(key).alias(_KEY)).unique([_KEY, START], keep="last")
 
 
-def places(batch: Batch, times: pl.DataFrame, parts: Sequence[Part]) -> pl.DataFrame:
+def places(batch: IncomingBatch, times: pl.DataFrame, parts: Sequence[TablePart]) -> pl.DataFrame:
     """Per line, in order of key and time: its START and END, and the stored version that began last before it or with
     it, by PART, ROW and VALID_FROM, with whether that is still IN_FORCE then."""
     stored = _stored(batch, times, parts)
@@ -46,7 +46,7 @@ def places(batch: Batch, times: pl.DataFrame, parts: Sequence[Part]) -> pl.DataF
     return placed.select(LINE, START, end.alias(END), PART, ROW, VALID_FROM, in_force.alias(IN_FORCE))
 
 
-def _stored(batch: Batch, times: pl.DataFrame, parts: Sequence[Part]) -> pl.DataFrame:
+def _stored(batch: IncomingBatch, times: pl.DataFrame, parts: Sequence[TablePart]) -> pl.DataFrame:
     """Of the versions that had ended before a key's earliest delivered row, only the last is held."""
     draft, key = batch.draft, batch.config.key
     keys = times.group_by(_KEY).agg(pl.first(*key), pl.min(START)).lazy()
@@ -71,7 +71,7 @@ def _stored(batch: Batch, times: pl.DataFrame, parts: Sequence[Part]) -> pl.Data
     return stored.drop(START).sort(_KEY, VALID_FROM)
 
 
-def _after_the_latest(batch: Batch, times: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+def _after_the_latest(batch: IncomingBatch, times: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
     """A key's newest row may be the current one although its updated_at lies before the key's latest change.
 
     That is so when a key comes back as it left. Its version then begins with the delivery.
@@ -81,7 +81,7 @@ def _after_the_latest(batch: Batch, times: pl.DataFrame, stored: pl.DataFrame) -
     if batch.config.load.updated_at is None:
         moved = now
     else:
-        is_news, is_late = start >= pl.col(_UPDATED), batch.moment != batch.draft.ledger.history_at
+        is_news, is_late = start >= pl.col(_UPDATED), batch.moment != batch.draft.ledger_state.history_at
         is_back = (start < ended) & (is_news | batch.is_whole) & pl.lit(not is_late)
         moved = (
             pl.when(~pl.col(_KEY).is_last_distinct())

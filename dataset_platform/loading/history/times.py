@@ -30,7 +30,7 @@ def updated_at(config: DatasetConfig, columns: Columns) -> pl.Expr:
     column_type = columns[name].type if name in columns else None
     if name is None or column_type is None:
         return pl.lit(BEGINNING, INSTANT)
-    if not column_type.is_moment:
+    if not column_type.is_temporal:
         reason = f"is {column_type.with_article}, and mode history needs a date or a time in load.updated_at"
         fix = f"Declare columns.{name}.type, with a format such as epoch_seconds, or leave load.updated_at out."
         raise Rejected(Finding(reason, column=name, fix=fix))

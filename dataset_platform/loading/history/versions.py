@@ -5,17 +5,17 @@ Each data file that holds such a version is rewritten on its own, so memory does
 
 import polars as pl
 
-from dataset_platform.conform.constraints import defaults
-from dataset_platform.conform.faults import Faults, InvalidRows
-from dataset_platform.loading.batch import BLOCK_ROWS, Batch
+from dataset_platform.conform.constraints import default_values
+from dataset_platform.conform.faults import InvalidRows, RowErrors
+from dataset_platform.loading.batch import BLOCK_ROWS, IncomingBatch
 from dataset_platform.loading.history.timeline import END, IN_FORCE, PART, ROW, START, delivered_times, places
 from dataset_platform.loading.merge import check_complete, deciding_rows
 from dataset_platform.schema.columns import BATCH, LINE, VALID_FROM, VALID_TO
-from dataset_platform.store.draft_rows import Part
+from dataset_platform.store.draft_rows import TablePart
 from dataset_platform.store.report import RowCounts
 
 
-def add_versions(batch: Batch) -> RowCounts:
+def add_versions(batch: IncomingBatch) -> RowCounts:
     """New versions count as inserted, and those that were ended or corrected as updated."""
     draft, key, read = batch.draft, batch.config.key, batch.rows.count
     rows = deciding_rows(batch)
@@ -23,12 +23,12 @@ def add_versions(batch: Batch) -> RowCounts:
     counts = RowCounts(read=read, skipped=read)
     if times.is_empty():
         return counts
-    filling = defaults(batch.config, draft.columns)
+    filling = default_values(batch.config, draft.columns)
     present = rows.collect_schema()
     rows = rows.with_columns(pl.col(name).fill_null(value) for name, value in filling.items() if name in present)
     parts = draft.parts({name: (times[name].min(), times[name].max()) for name in key})
     placed = places(batch, times, parts)
-    first, faults = placed.filter(pl.col(PART).is_null()).sort(LINE), Faults()
+    first, faults = placed.filter(pl.col(PART).is_null()).sort(LINE), RowErrors()
     if first.height:
         check_complete(batch, first[LINE], faults)
     if faults:
@@ -39,14 +39,14 @@ def add_versions(batch: Batch) -> RowCounts:
     if first.height:
         lacking = [value.alias(name) for name, value in filling.items() if name not in present]
         blocks = rows.filter(pl.col(LINE).is_in(first[LINE].implode())).collect_batches(chunk_size=BLOCK_ROWS)
-        draft.put(
+        draft.add_rows(
             _versions(batch, block.with_columns(lacking), first[first[LINE].search_sorted(block[LINE])])
             for block in blocks
         )
     return counts + RowCounts(inserted=first.height, skipped=-first.height)
 
 
-def _follow(batch: Batch, part: Part, placed: pl.DataFrame, rows: pl.LazyFrame) -> RowCounts:
+def _follow(batch: IncomingBatch, part: TablePart, placed: pl.DataFrame, rows: pl.LazyFrame) -> RowCounts:
     """Apply the rows whose places are after versions of this part."""
     draft = batch.draft
     incoming = rows.filter(pl.col(LINE).is_in(placed[LINE].implode())).collect()
@@ -67,9 +67,11 @@ def _follow(batch: Batch, part: Part, placed: pl.DataFrame, rows: pl.LazyFrame) 
             pl.coalesce(ends, VALID_TO).alias(VALID_TO),
             pl.when(ends.is_null()).then(BATCH).otherwise(batch.stamps[BATCH]).alias(BATCH),
         )
-        draft.remove(part)
-        draft.put([stored.filter(pl.col(VALID_TO).ne_missing(pl.col(VALID_FROM)))])  # a tie takes the other's place
-    draft.put([versions])
+        draft.remove_part(part)
+        draft.add_rows(
+            [stored.filter(pl.col(VALID_TO).ne_missing(pl.col(VALID_FROM)))]
+        )  # a tie takes the other's place
+    draft.add_rows([versions])
     corrected = int((ending[START] == ending[VALID_FROM]).sum())
     return RowCounts(inserted=placed.height - corrected, updated=ending.height, skipped=-placed.height)
 
@@ -79,10 +81,10 @@ def differs(old: pl.DataFrame, new: pl.DataFrame) -> pl.Series:
     return pl.select(pl.any_horizontal(old[name].ne_missing(new[name]) for name in new.columns)).to_series()
 
 
-def _versions(batch: Batch, rows: pl.DataFrame, placed: pl.DataFrame) -> pl.DataFrame:
+def _versions(batch: IncomingBatch, rows: pl.DataFrame, placed: pl.DataFrame) -> pl.DataFrame:
     versions = rows.with_columns(
         placed[START].alias(VALID_FROM), placed[END].alias(VALID_TO), placed[LINE], **batch.stamps
     )
-    if batch.witness:
-        batch.witness(versions)
+    if batch.on_rows_written:
+        batch.on_rows_written(versions)
     return versions.drop(LINE)

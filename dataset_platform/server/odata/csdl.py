@@ -5,7 +5,7 @@ from typing import Any
 
 from lxml import etree
 
-from dataset_platform.schema.names import free_name
+from dataset_platform.schema.names import unique_name
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.server.odata import edm
 
@@ -55,7 +55,7 @@ def _facets(schema: Any, name: str, column_type: ColumnType) -> dict[str, str]:
 
 
 def _unused(schema: Any, name: str) -> str:
-    return free_name(name, {child.get("Name") for child in schema})
+    return unique_name(name, {child.get("Name") for child in schema})
 
 
 def _describe(element: Any, text: str | None) -> None:

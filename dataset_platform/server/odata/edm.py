@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from dataset_platform.schema.columns import Columns
-from dataset_platform.schema.names import free_name
+from dataset_platform.schema.names import unique_name
 from dataset_platform.schema.types import LONG, ColumnType, struct_type
 
-ROW = "_row"
+ROW_NUMBER = "_row"
 """A row's place in one version of the table, from 1. It is the key of a table that has no other."""
-LONGEST_NAME = 128
+MAX_NAME_LENGTH = 128
 PRIMITIVES = {
     "string": "Edm.String",
     "unknown": "Edm.String",
@@ -52,9 +52,9 @@ def entity_set(set_name: str, description: str | None, columns: Columns, key: It
     named = zip(identifiers(columns), columns.values(), strict=True)
     by_column = {c.name: Property(name, c.name, c.stored_type, c.description) for name, c in named}
     if not (key := list(key)):
-        key = [ROW]
-        name = free_name(ROW, {each.name for each in by_column.values()})
-        by_column[ROW] = Property(name, ROW, LONG, "The row's place in this version of the table.")
+        key = [ROW_NUMBER]
+        name = unique_name(ROW_NUMBER, {each.name for each in by_column.values()})
+        by_column[ROW_NUMBER] = Property(name, ROW_NUMBER, LONG, "The row's place in this version of the table.")
     properties = {each.name: each for each in by_column.values()}
     return EntitySet(set_name, description, properties, tuple(by_column[name] for name in key))
 
@@ -63,7 +63,7 @@ def identifier(text: str) -> str:
     name = "".join(c if unicodedata.category(c) in _LATER else "_" for c in text)
     if not name or not (name[0] == "_" or unicodedata.category(name[0]) in _FIRST):
         name = f"_{name}"
-    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 8]
+    return name if len(name) <= MAX_NAME_LENGTH else name[: MAX_NAME_LENGTH - 8]
 
 
 def identifiers(texts: Iterable[str]) -> list[str]:
@@ -73,7 +73,7 @@ def identifiers(texts: Iterable[str]) -> list[str]:
     names = []
     for text, name in wanted.items():
         if name != text:
-            name = free_name(name if name not in taken else name[: LONGEST_NAME - 8], taken)
+            name = unique_name(name if name not in taken else name[: MAX_NAME_LENGTH - 8], taken)
             taken.add(name)
         names.append(name)
     return names

@@ -10,19 +10,19 @@ from urllib.parse import quote, urlencode
 
 import polars as pl
 
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError, quoted
 from dataset_platform.server.odata import edm
 from dataset_platform.server.odata.json_rows import entity_json
 from dataset_platform.server.odata.negotiation import JsonFormat
 from dataset_platform.server.odata.options import parse_query
 from dataset_platform.server.odata.pages import read_page
-from dataset_platform.server.odata.refusals import Refusal
-from dataset_platform.server.odata.table import Table, set_name
-from dataset_platform.server.pinning import Pin, Tokens, pinned_table
+from dataset_platform.server.odata.refusals import ODataRefusal
+from dataset_platform.server.odata.table import NumberedTable, entity_set_name
+from dataset_platform.server.pinning import PageTokens, PinnedVersion, pinned_table
 
 PAGE_ROWS = 10_000
-MOST_PAGE_ROWS = 100_000
+MAX_PAGE_ROWS = 100_000
 _OVERFLOW = re.compile(r"\b(overflow|conversion from|fit)", re.IGNORECASE)
 _CARRIED = ("$select", "$filter", "$orderby", "$count", "$format")
 """The options that a next link repeats. What is left of $top and $skip is in its token."""
@@ -39,15 +39,15 @@ class _Bookmark:
 
 @dataclass(frozen=True)
 class Feed:
-    dataset: Declaration
+    dataset: DatasetSpec
     root: str
     """The service's URL, without a slash at its end."""
     seal: str
 
     def check_name(self, name: str) -> None:
-        if name != (own := set_name(self.dataset)):
+        if name != (own := entity_set_name(self.dataset)):
             advice = " To read one row, use $filter." if name.startswith(f"{own}(") else ""
-            raise Refusal(f"There is nothing at this address. The rows are at {quoted(own)}.{advice}", 404)
+            raise ODataRefusal(f"There is nothing at this address. The rows are at {quoted(own)}.{advice}", 404)
 
     def entities(self) -> edm.EntitySet:
         with self._table() as (table, _):
@@ -59,13 +59,13 @@ class Feed:
 
     def page(self, options: Mapping[str, str], form: JsonFormat, preferred: int | None) -> tuple[bytes, int]:
         """The body, and the page size that applied."""
-        tokens = Tokens(self.seal, ["odata", self.dataset.id, *map(options.get, _CARRIED)])
+        tokens = PageTokens(self.seal, ["odata", self.dataset.id, *map(options.get, _CARRIED)])
         earlier, mark = _resumed(tokens, options) if "$skiptoken" in options else (None, None)
         with self._table(earlier) as (table, pin):
             entities = table.entities
             query = parse_query(options, entities, datetime.fromtimestamp(pin.started_at, UTC))
             mark = mark or _Bookmark(0, query.top, PAGE_ROWS, table.count(query.condition) if query.counts else None)
-            size = min(preferred or mark.page_size, MOST_PAGE_ROWS)
+            size = min(preferred or mark.page_size, MAX_PAGE_ROWS)
             url = f"{self.root}/{quote(entities.name)}"
             as_json = entity_json(entities, query.selected, url if form.metadata != "none" else None, form.ieee754)
             page = read_page(table, query, as_json, mark.after, size if mark.top is None else min(size, mark.top))
@@ -87,21 +87,21 @@ class Feed:
         return b"".join([opening.encode(), page.json, closing.encode()]), size
 
     @contextmanager
-    def _table(self, earlier: Pin | None = None) -> Iterator[tuple[Table, Pin]]:
+    def _table(self, earlier: PinnedVersion | None = None) -> Iterator[tuple[NumberedTable, PinnedVersion]]:
         with pinned_table(self.dataset, earlier) as (snapshot, pin):
             try:
-                yield Table(self.dataset, snapshot), pin
+                yield NumberedTable(self.dataset, snapshot), pin
             except (pl.exceptions.InvalidOperationError, pl.exceptions.ComputeError) as error:
                 if not _OVERFLOW.search(str(error)):
                     # Polars' own words may quote values.
                     raise PlatformError(f"{self.dataset.id} cannot be read: {type(error).__name__}.") from None
-                raise Refusal("$filter: A result does not fit its type.") from None
+                raise ODataRefusal("$filter: A result does not fit its type.") from None
 
 
-def _resumed(tokens: Tokens, options: Mapping[str, str]) -> tuple[Pin, _Bookmark]:
+def _resumed(tokens: PageTokens, options: Mapping[str, str]) -> tuple[PinnedVersion, _Bookmark]:
     if not (redeemed := tokens.redeem(options["$skiptoken"])):
-        raise Refusal("$skiptoken: Follow a next link unchanged, with the key that it was given to.")
+        raise ODataRefusal("$skiptoken: Follow a next link unchanged, with the key that it was given to.")
     if options.keys() & {"$top", "$skip"}:
-        raise Refusal("$top and $skip go with the first page. A next link remembers them.")
+        raise ODataRefusal("$top and $skip go with the first page. A next link remembers them.")
     pin, place = redeemed
     return pin, _Bookmark(*place)

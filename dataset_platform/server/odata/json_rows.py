@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import polars as pl
 
-from dataset_platform.delivery.exports.text import between
+from dataset_platform.delivery.exports.text import enclose
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.server.odata import edm
 
@@ -32,7 +32,7 @@ def _json(value: pl.Expr, column_type: ColumnType, ieee754: bool) -> pl.Expr:
         elif edm.is_collection(column_type.children[0]):
             item = pl.struct(value=item)
         items = value.list.eval(_json(item, edm.item_type(column_type), ieee754)).list.join(",")
-        return between("[", items.fill_null(""), "]")  # a collection cannot be null in OData
+        return enclose("[", items.fill_null(""), "]")  # a collection cannot be null in OData
     if kind == "struct":
         members = edm.members(column_type).items()
         text = _object(
@@ -44,8 +44,8 @@ def _json(value: pl.Expr, column_type: ColumnType, ieee754: bool) -> pl.Expr:
     text = _text(value, column_type)
     if kind in ("float", "double"):
         text = text.replace(_NOT_FINITE)
-    elif kind == "binary" or column_type.is_moment or (ieee754 and kind in ("long", "decimal")):
-        text = between('"', text, '"')
+    elif kind == "binary" or column_type.is_temporal or (ieee754 and kind in ("long", "decimal")):
+        text = enclose('"', text, '"')
     return text.fill_null("null")
 
 
@@ -73,5 +73,5 @@ def _entity_id(entities: edm.EntitySet, url: str) -> pl.Expr:
     for each in entities.key:
         text = _text(pl.col(each.column), each.type).str.replace_many(_IN_URL)
         marks = "'" if each.type.kind == "string" else ""
-        parts.append(between(f"{each.name}={marks}" if len(entities.key) > 1 else marks, text, marks))
-    return between(f"{url}(", pl.concat_str(parts, separator=","), ")")
+        parts.append(enclose(f"{each.name}={marks}" if len(entities.key) > 1 else marks, text, marks))
+    return enclose(f"{url}(", pl.concat_str(parts, separator=","), ")")

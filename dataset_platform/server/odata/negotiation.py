@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from dataset_platform.errors import quoted
-from dataset_platform.server.odata.refusals import Refusal
+from dataset_platform.server.odata.refusals import ODataRefusal
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,18 @@ def json_format(stated: str | None, accept: str) -> JsonFormat:
             form = JsonFormat(metadata, parameters.get("ieee754compatible") == "true")
             offers.append(((weight, "*" not in media_type), form))
     if not offers:
-        raise Refusal(f"{quoted(wanted)} is not served. Ask for JSON, with odata.metadata minimal or none.", 406)
+        raise ODataRefusal(f"{quoted(wanted)} is not served. Ask for JSON, with odata.metadata minimal or none.", 406)
     return max(offers, key=lambda offer: offer[0])[1]
 
 
 def check_xml(stated: str | None) -> None:
     if stated is not None and stated.lower() not in ("xml", "application/xml"):
-        raise Refusal(f"$metadata is served as XML, not as {quoted(stated)}.", 406)
+        raise ODataRefusal(f"$metadata is served as XML, not as {quoted(stated)}.", 406)
 
 
 def check_version(greatest: str | None) -> None:
     if greatest and re.match(r"[0-3]\.", greatest):
-        raise Refusal("This service speaks OData 4.0, which is above the request's OData-MaxVersion.")
+        raise ODataRefusal("This service speaks OData 4.0, which is above the request's OData-MaxVersion.")
 
 
 def preferred_page_size(prefer: str) -> int | None:

@@ -9,16 +9,16 @@ from decimal import Decimal
 
 import polars as pl
 
-from dataset_platform.config.fields import suggestion
+from dataset_platform.config.fields import did_you_mean
 from dataset_platform.errors import quoted
 from dataset_platform.schema import types
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.server.odata import edm
-from dataset_platform.server.odata.refusals import Refusal
+from dataset_platform.server.odata.refusals import ODataRefusal
 
 NULL = ColumnType("null")
-MOST_STEPS = 10_000
-DEEPEST = 50
+MAX_STEPS = 10_000
+MAX_DEPTH = 50
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d{1,3})?", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d(?::\d\d(?:\.\d{1,6}(\d{0,6}))?)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
@@ -44,19 +44,19 @@ class Operand:
         return edm.PRIMITIVES.get(self.type.kind, self.type.kind)
 
 
-def computed(value: pl.Expr, column_type: ColumnType, operands: Sequence[Operand], uses: int = 1) -> Operand:
+def derived_operand(value: pl.Expr, column_type: ColumnType, operands: Sequence[Operand], uses: int = 1) -> Operand:
     """`uses` is how often `value` repeats an operand. Nested, that grows much faster than the filter's text."""
     steps, depth = 1 + uses * sum(each.steps for each in operands), 1 + max(each.depth for each in operands)
-    if steps > MOST_STEPS or depth > DEEPEST:
-        raise Refusal("It is too complex.")
+    if steps > MAX_STEPS or depth > MAX_DEPTH:
+        raise ODataRefusal("It is too complex.")
     return Operand(value, column_type, steps=steps, depth=depth)
 
 
-def literal(word: str) -> Operand | None:
+def parse_literal(word: str) -> Operand | None:
     try:
         return _literal(word)
     except (ValueError, OverflowError):
-        raise Refusal(f"{quoted(word)} is not a valid value.") from None
+        raise ODataRefusal(f"{quoted(word)} is not a valid value.") from None
 
 
 def _literal(word: str) -> Operand | None:
@@ -77,12 +77,12 @@ def _literal(word: str) -> Operand | None:
         return Operand(pl.lit(date.fromisoformat(word)), types.DATE)
     if found := _TIME.fullmatch(word):
         if not found[2]:
-            raise Refusal(f"{quoted(word)} needs Z or an offset. In a URL, a plus sign is %2B.")
-        return moment(datetime.fromisoformat(word), is_later=bool(int(found[1] or 0)))
+            raise ODataRefusal(f"{quoted(word)} needs Z or an offset. In a URL, a plus sign is %2B.")
+        return timestamp_operand(datetime.fromisoformat(word), is_later=bool(int(found[1] or 0)))
     return None
 
 
-def moment(time: datetime, is_later: bool = False) -> Operand:
+def timestamp_operand(time: datetime, is_later: bool = False) -> Operand:
     value = pl.lit(time.astimezone(UTC).replace(tzinfo=None), pl.Datetime("us"))
     return Operand(value, types.TIMESTAMP, is_later=is_later)
 
@@ -99,11 +99,11 @@ def _number(number: Decimal, is_whole: bool) -> Operand:
 
 def property_named(name: str, entities: edm.EntitySet) -> edm.Property:
     if name not in entities.properties:
-        raise Refusal(f"There is no property {quoted(name)}.{suggestion(name, entities.properties)}")
+        raise ODataRefusal(f"There is no property {quoted(name)}.{did_you_mean(name, entities.properties)}")
     return entities.properties[name]
 
 
-def member(path: str, entities: edm.EntitySet) -> Operand:
+def property_operand(path: str, entities: edm.EntitySet) -> Operand:
     """A property, or a field inside one, such as address/city."""
     first, *rest = path.removeprefix("$it/").split("/")
     found = property_named(first, entities)
@@ -111,10 +111,10 @@ def member(path: str, entities: edm.EntitySet) -> Operand:
     for name in rest:
         fields = edm.members(column_type) if column_type.kind == "struct" else {}
         if name not in fields:
-            raise Refusal(f"There is no property {quoted(path)}.")
+            raise ODataRefusal(f"There is no property {quoted(path)}.")
         value, column_type = edm.member_of(value, column_type, name), fields[name]
     if edm.is_collection(column_type):
-        raise Refusal(f"{quoted(path)} is a collection, which can only be selected.")
+        raise ODataRefusal(f"{quoted(path)} is a collection, which can only be selected.")
     if column_type == types.TIMESTAMP_TZ:
         return Operand(value.dt.replace_time_zone(None), types.TIMESTAMP)
     return Operand(value, types.STRING if column_type == types.UNKNOWN else column_type)

@@ -12,34 +12,34 @@ from dataset_platform.errors import quoted
 from dataset_platform.schema import types
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import BOOLEAN, LONG, STRING, ColumnType
-from dataset_platform.server.odata.operands import NULL, Operand, computed
-from dataset_platform.server.odata.refusals import Refusal
+from dataset_platform.server.odata.operands import NULL, Operand, derived_operand
+from dataset_platform.server.odata.refusals import ODataRefusal
 
 
-def condition(operand: Operand) -> pl.Expr:
+def as_condition(operand: Operand) -> pl.Expr:
     if operand.type not in (BOOLEAN, NULL):
-        raise Refusal(f"Expected a condition, not {operand.described}.")
+        raise ODataRefusal(f"Expected a condition, not {operand.described}.")
     return operand.value.cast(pl.Boolean) if operand.type == NULL else operand.value
 
 
-def joined(word: str, operands: Sequence[Operand]) -> Operand:
+def connect(word: str, operands: Sequence[Operand]) -> Operand:
     """By `and` or by `or`, as a balanced tree, so that a long list is not a deep one."""
     if len(operands) == 1:
         return operands[0]
-    halves = [joined(word, half) for half in (operands[: len(operands) // 2], operands[len(operands) // 2 :])]
-    left, right = map(condition, halves)
-    return computed(left & right if word == "and" else left | right, BOOLEAN, halves)
+    halves = [connect(word, half) for half in (operands[: len(operands) // 2], operands[len(operands) // 2 :])]
+    left, right = map(as_condition, halves)
+    return derived_operand(left & right if word == "and" else left | right, BOOLEAN, halves)
 
 
-def negated(operand: Operand) -> Operand:
-    return computed(~condition(operand), BOOLEAN, [operand])
+def negate(operand: Operand) -> Operand:
+    return derived_operand(~as_condition(operand), BOOLEAN, [operand])
 
 
-def compared(word: str, left: Operand, right: Operand) -> Operand:
+def compare(word: str, left: Operand, right: Operand) -> Operand:
     if NULL in (left.type, right.type):
         other = right if left.type == NULL else left
         result = pl.lit(False) if word in ("gt", "lt") else other.value.is_null()
-        return computed(~result if word == "ne" else result, BOOLEAN, [other])
+        return derived_operand(~result if word == "ne" else result, BOOLEAN, [other])
     a, b = _comparable(left, right)
     result = a.eq_missing(b) if word in ("eq", "ne") else getattr(operator, word)(a, b).fill_null(False)
     if word in ("ge", "le"):
@@ -47,20 +47,20 @@ def compared(word: str, left: Operand, right: Operand) -> Operand:
     for each in (left, right):
         if each.is_float and each.number is None:
             result &= each.value.is_not_nan().fill_null(True)
-    return computed(~result if word == "ne" else result, BOOLEAN, [left, right], uses=3)
+    return derived_operand(~result if word == "ne" else result, BOOLEAN, [left, right], uses=3)
 
 
 def _comparable(left: Operand, right: Operand) -> tuple[pl.Expr, pl.Expr]:
     if left.type.is_number and right.type.is_number and (left.is_float or right.is_float):
         return _as_floats(left, right)[:2]
-    if left.type.is_moment and right.type.is_moment and (left.is_later or right.is_later):
+    if left.type.is_temporal and right.type.is_temporal and (left.is_later or right.is_later):
         a, b = (each.value.cast(pl.Datetime("us")).dt.epoch("us") * 2 + int(each.is_later) for each in (left, right))
         return a, b
-    if left.type.is_moment and right.type.is_moment and left.type != right.type:
+    if left.type.is_temporal and right.type.is_temporal and left.type != right.type:
         return left.value.cast(pl.Datetime("us")), right.value.cast(pl.Datetime("us"))
     if (left.type.is_number and right.type.is_number) or (left.type == right.type and not left.type.is_nested):
         return left.value, right.value
-    raise Refusal(f"{left.described} cannot be compared with {right.described}.")
+    raise ODataRefusal(f"{left.described} cannot be compared with {right.described}.")
 
 
 def _as_floats(left: Operand, right: Operand) -> tuple[pl.Expr, pl.Expr, ColumnType]:
@@ -70,28 +70,28 @@ def _as_floats(left: Operand, right: Operand) -> tuple[pl.Expr, pl.Expr, ColumnT
     return a.cast(dtype_of(common)), b.cast(dtype_of(common)), common
 
 
-def calculated(word: str, left: Operand, right: Operand) -> Operand:
+def calculate(word: str, left: Operand, right: Operand) -> Operand:
     """Whole numbers and decimals stay exact. A result that does not fit its type fails the query."""
     if not (left.type.is_number and right.type.is_number):
-        raise Refusal(f"{word} takes numbers, not {left.described} and {right.described}.")
+        raise ODataRefusal(f"{word} takes numbers, not {left.described} and {right.described}.")
     if word != "mod" and (left.is_float or right.is_float):
         a, b, common = _as_floats(left, right)
-        return computed(getattr(operator, "truediv" if word == "div" else word)(a, b), common, [left, right])
+        return derived_operand(getattr(operator, "truediv" if word == "div" else word)(a, b), common, [left, right])
     are_whole = {left.type, right.type} <= {types.INTEGER, LONG}
     if word in ("div", "mod") and not (are_whole and right.number):
-        raise Refusal(f"{word} is supported for a whole number, by a whole literal other than 0.")
+        raise ODataRefusal(f"{word} is supported for a whole number, by a whole literal other than 0.")
     if are_whole:
         a, b = left.value.cast(pl.Int128), right.value.cast(pl.Int128)
         if word in ("div", "mod"):  # toward zero, where Polars rounds down
             size = a.abs() // b.abs() * b.sign() if word == "div" else a.abs() % b.abs()
-            return computed((size * a.sign()).cast(pl.Int64), LONG, [left, right], uses=2)
-        return computed(getattr(operator, word)(a, b).cast(pl.Int64), LONG, [left, right])
+            return derived_operand((size * a.sign()).cast(pl.Int64), LONG, [left, right], uses=2)
+        return derived_operand(getattr(operator, word)(a, b).cast(pl.Int64), LONG, [left, right])
     scales = left.type.scale, right.type.scale
     if (scale := sum(scales) if word == "mul" else max(scales)) > types.MAX_PRECISION:
-        raise Refusal(f"The result of {word} has more than {types.MAX_PRECISION} decimals.")
+        raise ODataRefusal(f"The result of {word} has more than {types.MAX_PRECISION} decimals.")
     common = types.decimal_type(types.MAX_PRECISION, scale)
     a, b = left.value.cast(dtype_of(common)), right.value.cast(dtype_of(common))
-    return computed(getattr(operator, word)(a, b), common, [left, right])
+    return derived_operand(getattr(operator, word)(a, b), common, [left, right])
 
 
 def _index_of(text: pl.Expr, part: pl.Expr) -> pl.Expr:
@@ -132,18 +132,18 @@ _FUNCTIONS: dict[str, tuple[list[set[str]], ColumnType | None, Callable[..., pl.
 
 def check_function(name: str) -> None:
     if name not in _FUNCTIONS:
-        raise Refusal(f"The function {quoted(name)} is not supported. These are: {', '.join(_FUNCTIONS)}, now.")
+        raise ODataRefusal(f"The function {quoted(name)} is not supported. These are: {', '.join(_FUNCTIONS)}, now.")
 
 
-def called(name: str, arguments: Sequence[Operand]) -> Operand:
+def call_function(name: str, arguments: Sequence[Operand]) -> Operand:
     kinds, result, function = _FUNCTIONS[name]
     if name == "substring":
         kinds = kinds[: max(2, len(arguments))]
         if any(each.number is None or each.number < 0 for each in arguments[1:]):
-            raise Refusal("substring takes a start and a length that are literals of 0 or more.")
+            raise ODataRefusal("substring takes a start and a length that are literals of 0 or more.")
     given = [each.type.kind for each in arguments]
     if len(given) != len(kinds) or any(kind not in {*fit, "null"} for kind, fit in zip(given, kinds, strict=True)):
-        raise Refusal(f"{name} does not take ({', '.join(each.described for each in arguments)}).")
+        raise ODataRefusal(f"{name} does not take ({', '.join(each.described for each in arguments)}).")
     if "null" in given:
         return Operand(pl.lit(None), NULL)
     result = result or arguments[0].type
@@ -152,4 +152,4 @@ def called(name: str, arguments: Sequence[Operand]) -> Operand:
         value = function(arguments[0].value.cast(dtype_of(result)))
     else:
         value = function(*(each.value for each in arguments))
-    return computed(value.cast(dtype_of(result)), result, arguments, uses=4 if name == "indexof" else 1)
+    return derived_operand(value.cast(dtype_of(result)), result, arguments, uses=4 if name == "indexof" else 1)

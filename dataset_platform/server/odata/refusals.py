@@ -9,13 +9,13 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from dataset_platform.server.keys import SECRET
+from dataset_platform.server.keys import SECRET_PATTERN
 
 PREFIX = "/odata"
-VERSION = {"OData-Version": "4.0"}
+VERSION_HEADER = {"OData-Version": "4.0"}
 
 
-class Refusal(HTTPException):
+class ODataRefusal(HTTPException):
     """What is not supported is a 400 too: a 501 would read as a fault of the server, and be retried."""
 
     def __init__(self, message: str, status: int = 400) -> None:
@@ -31,7 +31,7 @@ class ODataFailure(BaseModel):
     error: ODataError
 
 
-def shape_failures(app: FastAPI) -> None:
+def use_odata_error_format(app: FastAPI) -> None:
     """Under /odata, what the app's handlers say takes OData's form, be it of a key, an address or the storage."""
     app.exception_handlers.update({kind: _shaped(handler) for kind, handler in app.exception_handlers.items()})
 
@@ -42,9 +42,11 @@ def _shaped(handler: Callable[..., Any]) -> Callable[..., Any]:
         plain: Response = await result if inspect.isawaitable(result) else result
         if not request.scope["path"].startswith(f"{PREFIX}/"):
             return plain
-        message = SECRET.sub("***", json.loads(bytes(plain.body))["detail"])
+        message = SECRET_PATTERN.sub("***", json.loads(bytes(plain.body))["detail"])
         failure = ODataFailure(error=ODataError(code=str(plain.status_code), message=message))
         headers = {name: value for name, value in plain.headers.items() if not name.startswith("content-")}
-        return JSONResponse(failure.model_dump(), plain.status_code, headers | VERSION | {"Content-Language": "en"})
+        return JSONResponse(
+            failure.model_dump(), plain.status_code, headers | VERSION_HEADER | {"Content-Language": "en"}
+        )
 
     return answer

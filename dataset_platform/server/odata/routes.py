@@ -7,14 +7,14 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 
-from dataset_platform.server.access import Caller, Verified, public_url, readable, record_reading
+from dataset_platform.server.access import Authenticated, Principal, audit_download, public_url, readable_dataset
 from dataset_platform.server.limits import PAGE_SLOT
 from dataset_platform.server.odata import negotiation
 from dataset_platform.server.odata.csdl import metadata_document
 from dataset_platform.server.odata.feed import Feed
-from dataset_platform.server.odata.options import options_among
-from dataset_platform.server.odata.refusals import PREFIX, VERSION, ODataFailure
-from dataset_platform.server.odata.table import set_name, title_of
+from dataset_platform.server.odata.options import read_options
+from dataset_platform.server.odata.refusals import PREFIX, VERSION_HEADER, ODataFailure
+from dataset_platform.server.odata.table import entity_set_name, title_of
 
 _ROW_OPTIONS = ("$select", "$filter", "$orderby", "$top", "$skip", "$count", "$format", "$skiptoken")
 
@@ -34,26 +34,26 @@ def _documented(*names: str) -> dict[str, Any]:
 
 @router.get("/{dataset_id}")
 @router.get("/{dataset_id}/", include_in_schema=False)
-def service_document(request: Request, caller: Verified, dataset_id: str) -> Response:
+def service_document(request: Request, caller: Authenticated, dataset_id: str) -> Response:
     """The address to give to Power BI or Excel."""
     feed, options = _opened(request, caller, dataset_id, ["$format"])
-    form, name = _json_format(request, options), set_name(feed.dataset)
+    form, name = _json_format(request, options), entity_set_name(feed.dataset)
     context = {} if form.metadata == "none" else {"@odata.context": f"{feed.root}/$metadata"}
     entity_set = {"name": name, "title": title_of(feed.dataset), "kind": "EntitySet", "url": quote(name)}
-    return Response(json.dumps(context | {"value": [entity_set]}), headers=VERSION, media_type=form.media_type)
+    return Response(json.dumps(context | {"value": [entity_set]}), headers=VERSION_HEADER, media_type=form.media_type)
 
 
 @router.get("/{dataset_id}/$metadata", response_class=Response, responses={200: {"content": {"application/xml": {}}}})
-def metadata(request: Request, caller: Verified, dataset_id: str) -> Response:
+def metadata(request: Request, caller: Authenticated, dataset_id: str) -> Response:
     feed, options = _opened(request, caller, dataset_id, ["$format"])
     negotiation.check_xml(options.get("$format"))
-    return Response(metadata_document(feed.entities()), headers=VERSION, media_type="application/xml")
+    return Response(metadata_document(feed.entities()), headers=VERSION_HEADER, media_type="application/xml")
 
 
 @router.get(
     "/{dataset_id}/{entity_set}", responses={410: {"model": ODataFailure}}, openapi_extra=_documented(*_ROW_OPTIONS)
 )
-def entities(request: Request, caller: Verified, dataset_id: str, entity_set: str) -> Response:
+def entities(request: Request, caller: Authenticated, dataset_id: str, entity_set: str) -> Response:
     """A page of rows. The service document names the entity set. Follow `@odata.nextLink` until there is none."""
     feed, options = _opened(request, caller, dataset_id, _ROW_OPTIONS)
     feed.check_name(entity_set)
@@ -61,9 +61,9 @@ def entities(request: Request, caller: Verified, dataset_id: str, entity_set: st
     preferred = negotiation.preferred_page_size(",".join(request.headers.getlist("prefer")))
     body, size = feed.page(options, form, preferred)
     if "$skiptoken" not in options:
-        record_reading(caller.key, feed.dataset, "odata", None)
+        audit_download(caller.key, feed.dataset, "odata", None)
     applied = {"Preference-Applied": f"odata.maxpagesize={size}"} if preferred else {}
-    return Response(body, headers=VERSION | applied, media_type=form.media_type)
+    return Response(body, headers=VERSION_HEADER | applied, media_type=form.media_type)
 
 
 @router.get(
@@ -72,17 +72,19 @@ def entities(request: Request, caller: Verified, dataset_id: str, entity_set: st
     responses={200: {"content": {"text/plain": {}}}},
     openapi_extra=_documented("$filter"),
 )
-def count(request: Request, caller: Verified, dataset_id: str, entity_set: str) -> Response:
+def count(request: Request, caller: Authenticated, dataset_id: str, entity_set: str) -> Response:
     feed, options = _opened(request, caller, dataset_id, ["$filter"])
     feed.check_name(entity_set)
-    return Response(str(feed.count(options)), headers=VERSION, media_type="text/plain")
+    return Response(str(feed.count(options)), headers=VERSION_HEADER, media_type="text/plain")
 
 
-def _opened(request: Request, caller: Caller, dataset_id: str, supported: Sequence[str]) -> tuple[Feed, dict[str, str]]:
-    dataset = readable(caller, dataset_id)
+def _opened(
+    request: Request, caller: Principal, dataset_id: str, supported: Sequence[str]
+) -> tuple[Feed, dict[str, str]]:
+    dataset = readable_dataset(caller, dataset_id)
     negotiation.check_version(request.headers.get("odata-maxversion"))
     feed = Feed(dataset, f"{public_url(request)}{PREFIX}/{dataset.id}", caller.key.seal)
-    return feed, options_among(request.query_params.multi_items(), supported)
+    return feed, read_options(request.query_params.multi_items(), supported)
 
 
 def _json_format(request: Request, options: dict[str, str]) -> negotiation.JsonFormat:

@@ -8,22 +8,22 @@ from urllib.parse import quote, urlencode
 import requests
 
 from dataset_platform.config.connections import BusinessCentralConnection
-from dataset_platform.sources.access import Access
+from dataset_platform.sources.access import ConnectionContext
 from dataset_platform.sources.business_central.login import Login, path_segment
-from dataset_platform.sources.rest.pages import Page
+from dataset_platform.sources.rest.pages import ResponsePage
 from dataset_platform.sources.web.session import (
-    PASSING,
-    WebSession,
-    asked_wait,
-    json_of,
-    origin_of,
-    refusal,
+    RETRY_STATUSES,
+    HttpSession,
+    body_text,
+    parse_json,
     refuse_other_server,
-    status_of,
-    words_of,
+    retry_after,
+    status_error,
+    status_text,
+    url_origin,
 )
 
-MOST_PAGES = 100_000
+MAX_PAGES = 100_000
 OUT_OF_TIME = frozenset({408, 504})
 _PERMISSIONS = (
     "The application needs API.ReadWrite.All with an admin's consent, and must be enabled, with permission sets, "
@@ -31,10 +31,12 @@ _PERMISSIONS = (
 )
 
 
-class Client:
-    def __init__(self, access: Access[BusinessCentralConnection], login: Login, session: WebSession) -> None:
+class BusinessCentralClient:
+    def __init__(
+        self, access: ConnectionContext[BusinessCentralConnection], login: Login, session: HttpSession
+    ) -> None:
         self.access, self._login, self._session = access, login, session
-        server = access.text(access.connection.base_url).rstrip("/")
+        server = access.resolve(access.connection.base_url).rstrip("/")
         self._root = f"{server}/v2.0/{path_segment(access, 'tenant')}/{path_segment(access, 'environment')}/api"
         self.page_size: int | None = None
         """Of the pages that are being read. It shrinks when the server runs out of time."""
@@ -50,16 +52,16 @@ class Client:
         while url:
             if url in asked:
                 raise access.error("a next link leads to a page that came before", "Try again later.")
-            if len(asked) >= MOST_PAGES:
-                raise access.error(f"there are over {MOST_PAGES:,} pages", "Raise source.page_size.")
+            if len(asked) >= MAX_PAGES:
+                raise access.error(f"there are over {MAX_PAGES:,} pages", "Raise source.page_size.")
             asked.add(url)
             reply = self._get(url, "application/json")
-            document = json_of(reply, access)
+            document = parse_json(reply, access)
             records = document.get("value") if isinstance(document, dict) else None
             if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
-                raise access.error("a reply has no list of records", f"Check {access.setting('base_url')}.")
+                raise access.error("a reply has no list of records", f"Check {access.setting_name('base_url')}.")
             yield records
-            url = Page(reply, document, records).odata_link()
+            url = ResponsePage(reply, document, records).odata_link()
 
     def _url(self, path: str, options: Mapping[str, str]) -> str:
         query = urlencode(options, quote_via=quote, safe="$,")
@@ -67,18 +69,18 @@ class Client:
 
     def _get(self, url: str, kind: str) -> requests.Response:
         access = self.access
-        refuse_other_server(url, self._root, access, f"Check {access.setting('base_url')}.")
-        access.refuse_remote_http(origin_of(url))
-        reply = access.retrying(lambda: self._in_time(url, kind))
+        refuse_other_server(url, self._root, access, f"Check {access.setting_name('base_url')}.")
+        access.refuse_remote_http(url_origin(url))
+        reply = access.retry(lambda: self._in_time(url, kind))
         if reply.status_code == 200:
             return reply
         fixes = {
             400: "Check source.filter and source.order." if "$select" in url else None,
             401: _PERMISSIONS,
             403: _PERMISSIONS,
-            404: f"Check {access.setting('environment')}, and the name of the API.",
+            404: f"Check {access.setting_name('environment')}, and the name of the API.",
         }
-        raise refusal(reply, access, fixes.get(reply.status_code))
+        raise status_error(reply, access, fixes.get(reply.status_code))
 
     def _in_time(self, url: str, kind: str) -> requests.Response:
         reply = self._send(url, kind)
@@ -91,7 +93,9 @@ class Client:
         if self.page_size:
             self.page_size = max(self.page_size // 4, 1)
             fix = "Ask for fewer source.columns, a simpler source.filter or a smaller source.page_size."
-        raise self.access.transient(f"it ran out of time ({status_of(reply)})", fix, words_of(reply), asked_wait(reply))
+        raise self.access.transient_error(
+            f"it ran out of time ({status_text(reply)})", fix, body_text(reply), retry_after(reply)
+        )
 
     def _send(self, url: str, kind: str) -> requests.Response:
         headers = {"Accept": kind, "Authorization": f"Bearer {self._login.token()}"}
@@ -101,7 +105,7 @@ class Client:
 
 
 @contextmanager
-def open_client(access: Access[BusinessCentralConnection]) -> Iterator[Client]:
+def open_client(access: ConnectionContext[BusinessCentralConnection]) -> Iterator[BusinessCentralClient]:
     login = Login(access)
-    with login.session, WebSession(access, PASSING - OUT_OF_TIME) as session:
-        yield Client(access, login, session)
+    with login.session, HttpSession(access, RETRY_STATUSES - OUT_OF_TIME) as session:
+        yield BusinessCentralClient(access, login, session)

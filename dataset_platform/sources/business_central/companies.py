@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dataset_platform.errors import quoted
-from dataset_platform.sources.business_central.client import Client
+from dataset_platform.sources.business_central.client import BusinessCentralClient
 
 COMPANIES = "companies"
 _MOST_SHOWN = 20
@@ -16,7 +16,7 @@ class Company:
     display_name: str
 
 
-def companies_of(client: Client, api: str) -> list[Company]:
+def companies_of(client: BusinessCentralClient, api: str) -> list[Company]:
     return [
         Company(str(record["id"]), str(record["name"]), str(record.get("displayName") or ""))
         for page in client.pages(f"{api}/{COMPANIES}", {})
@@ -33,19 +33,19 @@ def matching(companies: list[Company], wanted: str) -> list[Company]:
     return []
 
 
-def chosen_company(client: Client, companies: list[Company], stated: str | None) -> Company:
+def chosen_company(client: BusinessCentralClient, companies: list[Company], stated: str | None) -> Company:
     """The stated one, or the connection's, or the only one."""
     access = client.access
     if not companies:
         raise access.error("its application sees no company", "Check its permission sets in Business Central.")
-    wanted = access.optional(access.connection.company) if stated is None else stated
+    wanted = access.resolve_optional(access.connection.company) if stated is None else stated
     found = companies if wanted is None else matching(companies, wanted)
     if len(found) == 1:
         return found[0]
-    names = [quoted(access.hide(company.name)) for company in found or companies]
+    names = [quoted(access.redact(company.name)) for company in found or companies]
     choices = ", ".join(names[:_MOST_SHOWN]) + ", …" * (len(names) > _MOST_SHOWN)
     if wanted is None:
-        fix = f"State one of {choices} as source.company or {access.setting('company')}."
+        fix = f"State one of {choices} as source.company or {access.setting_name('company')}."
         raise access.error("it has several companies", fix)
     reason = "several companies have the display name" if found else "it has no company"
     raise access.error(f'{reason} "{wanted}"', f"Use one of {choices}.")

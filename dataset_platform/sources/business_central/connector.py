@@ -6,8 +6,8 @@ from typing import Any
 from dataset_platform.config.connections import BusinessCentralConnection
 from dataset_platform.config.pulls import BusinessCentralSource
 from dataset_platform.errors import counted
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.business_central.client import Client, open_client
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.business_central.client import BusinessCentralClient, open_client
 from dataset_platform.sources.business_central.companies import (
     COMPANIES,
     Company,
@@ -18,30 +18,32 @@ from dataset_platform.sources.business_central.companies import (
 from dataset_platform.sources.business_central.metadata import Entity, entities_of
 from dataset_platform.sources.business_central.query import query_for, schema_version
 from dataset_platform.sources.business_central.values import field_of, values_of
-from dataset_platform.sources.connectors import Offer
-from dataset_platform.sources.pulls.ask import Ask, one_of
-from dataset_platform.sources.pulls.outlet import Outlet
+from dataset_platform.sources.connectors import DiscoveredObject
+from dataset_platform.sources.pulls.ask import ExtractOptions, resolve_name
+from dataset_platform.sources.pulls.outlet import RowWriter
 
 STANDARD_API = "v2.0"
 _CUSTOM_API = re.compile(r"(?:(?P<company>.+)/)?(?P<api>\w[\w.-]*/\w[\w.-]*/\w[\w.]*)")
 
 
-def discover(access: Access[BusinessCentralConnection], inside: str | None) -> list[Offer]:
+def discover(access: ConnectionContext[BusinessCentralConnection], inside: str | None) -> list[DiscoveredObject]:
     with open_client(access) as client:
         companies = companies_of(client, STANDARD_API)
         company, api = _place(client, companies, inside or "")
         entities = entities_of(client, api or STANDARD_API, {})
     offers = [
-        Offer(_joined(each.name, api), "company", f"{each.id} {each.display_name}".strip())
+        DiscoveredObject(_joined(each.name, api), "company", f"{each.id} {each.display_name}".strip())
         for each in ([] if company else companies)
     ]
     return offers + [
-        Offer(_joined(company.name if company else None, api, name), "entity", counted(len(entity.properties), "field"))
+        DiscoveredObject(
+            _joined(company.name if company else None, api, name), "entity", counted(len(entity.properties), "field")
+        )
         for name, entity in sorted(entities.items())
     ]
 
 
-def declare(access: Access[BusinessCentralConnection], name: str) -> tuple[str, dict[str, Any]]:
+def declare(access: ConnectionContext[BusinessCentralConnection], name: str) -> tuple[str, dict[str, Any]]:
     """Unless the connection has a company, the dataset states its own, so that a second one does not stop it."""
     place, _, wanted = name.rpartition("/")
     with open_client(access) as client:
@@ -49,7 +51,7 @@ def declare(access: Access[BusinessCentralConnection], name: str) -> tuple[str, 
         named, api = _place(client, companies, place)
         entity = _entity(entities_of(client, api or STANDARD_API, {}), wanted)
         if not (named or access.connection.company) and len(companies) > 1 and entity.name != COMPANIES:
-            fix = f"Write COMPANY/{name}, or state {access.setting('company')}. See: dsp discover {access.name}"
+            fix = f"Write COMPANY/{name}, or state {access.setting_name('company')}. See: dsp discover {access.name}"
             raise access.error("it has several companies", fix)
         company = None if entity.name == COMPANIES else named or chosen_company(client, companies, None)
     stated = company.name if company and (named or not access.connection.company) else None
@@ -58,7 +60,12 @@ def declare(access: Access[BusinessCentralConnection], name: str) -> tuple[str, 
     return title, {"source": {key: value for key, value in source.items() if value}}
 
 
-def pull(access: Access[BusinessCentralConnection], source: BusinessCentralSource, ask: Ask, outlet: Outlet) -> None:
+def pull(
+    access: ConnectionContext[BusinessCentralConnection],
+    source: BusinessCentralSource,
+    ask: ExtractOptions,
+    outlet: RowWriter,
+) -> None:
     with open_client(access) as client:
         entity = _entity(entities_of(client, source.api, schema_version(source)), source.entity)
         query = query_for(source, entity, ask)
@@ -77,7 +84,7 @@ def pull(access: Access[BusinessCentralConnection], source: BusinessCentralSourc
             outlet.note(f"The server ran out of time, so pages shrank. Try source.page_size: {client.page_size}.")
 
 
-def _place(client: Client, companies: list[Company], place: str) -> tuple[Company | None, str | None]:
+def _place(client: BusinessCentralClient, companies: list[Company], place: str) -> tuple[Company | None, str | None]:
     """A company's name may have slashes too, as in A/S, so it is looked up first."""
     custom = None if matching(companies, place) else _CUSTOM_API.fullmatch(place)
     wanted, api = (custom["company"], custom["api"]) if custom else (place, None)
@@ -85,10 +92,10 @@ def _place(client: Client, companies: list[Company], place: str) -> tuple[Compan
 
 
 def _entity(entities: dict[str, Entity], wanted: str) -> Entity:
-    return entities[one_of(wanted, list(entities), "source.entity", "entity")]
+    return entities[resolve_name(wanted, list(entities), "source.entity", "entity")]
 
 
-def _path(client: Client, source: BusinessCentralSource, entity: Entity) -> str:
+def _path(client: BusinessCentralClient, source: BusinessCentralSource, entity: Entity) -> str:
     if entity.name == COMPANIES:
         return f"{source.api}/{COMPANIES}"
     company = chosen_company(client, companies_of(client, source.api), source.company)

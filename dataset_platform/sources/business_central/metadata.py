@@ -6,14 +6,14 @@ from typing import Any
 
 from lxml import etree
 
-from dataset_platform.sources.business_central.client import Client
+from dataset_platform.sources.business_central.client import BusinessCentralClient
 
 ENUM = "enum"
 _EDM = "{http://docs.oasis-open.org/odata/ns/edm}"
 
 
 @dataclass(frozen=True)
-class Property:
+class EntityField:
     name: str
     type: str
     """As in Edm.Date or Collection(…), or ENUM."""
@@ -26,14 +26,14 @@ class Property:
 class Entity:
     name: str
     key: tuple[str, ...]
-    properties: dict[str, Property]
+    properties: dict[str, EntityField]
     left_out: tuple[str, ...]
     """Streams and navigation properties."""
 
 
-def entities_of(client: Client, api: str, options: Mapping[str, str]) -> dict[str, Entity]:
+def entities_of(client: BusinessCentralClient, api: str, options: Mapping[str, str]) -> dict[str, Entity]:
     access = client.access
-    fix = f"Check {access.setting('base_url')}, and the name of the API."
+    fix = f"Check {access.setting_name('base_url')}, and the name of the API."
     parser = etree.XMLParser(resolve_entities=False, no_network=True, load_dtd=False)
     try:
         root = etree.fromstring(client.metadata(api, options), parser)
@@ -72,11 +72,11 @@ def _entity(name: str, own_type: Any, types: Mapping[str, Any]) -> Entity:
     )
 
 
-def _property(element: Any, types: Mapping[str, Any]) -> Property:
+def _property(element: Any, types: Mapping[str, Any]) -> EntityField:
     kind = element.get("Type", "")
     is_enum = kind in types and types[kind].tag == f"{_EDM}EnumType"
     precision, scale = (element.get(facet, "") for facet in ("Precision", "Scale"))
-    return Property(
+    return EntityField(
         element.get("Name"),
         ENUM if is_enum else kind,
         int(precision) if precision.isdecimal() else None,

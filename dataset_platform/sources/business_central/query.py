@@ -6,17 +6,17 @@ from datetime import date
 
 from dataset_platform.config.pulls import BusinessCentralSource
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.business_central.metadata import Entity, Property
+from dataset_platform.sources.business_central.metadata import Entity, EntityField
 from dataset_platform.sources.business_central.values import BLANKS
-from dataset_platform.sources.pulls.ask import Ask, one_of
+from dataset_platform.sources.pulls.ask import ExtractOptions, resolve_name
 
 _TEXT = r"'[^']*'"
 _NUMBERS = ("Edm.Int16", "Edm.Int32", "Edm.Int64", "Edm.Decimal")
 
 
 @dataclass(frozen=True)
-class Query:
-    columns: list[Property]
+class EntityQuery:
+    columns: list[EntityField]
     cursor: str | None
     limit: int | None
     options: dict[str, str]
@@ -28,11 +28,11 @@ def schema_version(source: BusinessCentralSource) -> dict[str, str]:
     return {"$schemaversion": "2.1"} if has_in else {}
 
 
-def query_for(source: BusinessCentralSource, entity: Entity, ask: Ask) -> Query:
+def query_for(source: BusinessCentralSource, entity: Entity, ask: ExtractOptions) -> EntityQuery:
     names = [_field(entity, name, "source.columns") for name in source.columns] or list(entity.properties)
     cursor = None if ask.cursor is None else _cursor(entity, ask.cursor)
     names = list(dict.fromkeys([*names, cursor.name] if cursor else names))
-    limit = min(filter(None, (source.limit, ask.sample)), default=None)
+    limit = min(filter(None, (source.limit, ask.sample_rows)), default=None)
     conditions = [each for each in (_on_one_line(source.filter or ""), cursor and _since(cursor, ask)) if each]
     options = {
         "$select": ",".join(names),
@@ -42,17 +42,17 @@ def query_for(source: BusinessCentralSource, entity: Entity, ask: Ask) -> Query:
         **schema_version(source),
     }
     columns = [entity.properties[name] for name in names]
-    return Query(columns, cursor.name if cursor else None, limit, {k: v for k, v in options.items() if v})
+    return EntityQuery(columns, cursor.name if cursor else None, limit, {k: v for k, v in options.items() if v})
 
 
 def _field(entity: Entity, wanted: str, setting: str) -> str:
-    name = one_of(wanted, [*entity.properties, *entity.left_out], setting, "field")
+    name = resolve_name(wanted, [*entity.properties, *entity.left_out], setting, "field")
     if name in entity.left_out:
         raise SourceError(f"{setting}: {name} is a stream or leads to another entity, so it cannot be pulled.")
     return name
 
 
-def _cursor(entity: Entity, wanted: str) -> Property:
+def _cursor(entity: Entity, wanted: str) -> EntityField:
     cursor = entity.properties[_field(entity, wanted, "source.cursor")]
     if cursor.type not in (*BLANKS, *_NUMBERS):
         raise SourceError(f"source.cursor: {cursor.name} has type {cursor.type}. Use a number, a date or a timestamp.")
@@ -63,7 +63,7 @@ def _on_one_line(condition: str) -> str:
     return re.sub(rf"({_TEXT})|\s+", lambda found: found[1] or " ", condition).strip()
 
 
-def _since(cursor: Property, ask: Ask) -> str | None:
+def _since(cursor: EntityField, ask: ExtractOptions) -> str | None:
     if ask.since is None:
         return None
     value = ask.since.value
@@ -73,7 +73,7 @@ def _since(cursor: Property, ask: Ask) -> str | None:
         return f"{cursor.name} ge {value}"
     day = value.isoformat()[:10]
     reached = f"{cursor.name} ge {day if cursor.type == 'Edm.Date' else f'{day}T{value:%H:%M:%S}Z'}"
-    return f"{reached} or {cursor.name} eq {BLANKS[cursor.type]}" if ask.with_nulls else reached
+    return f"{reached} or {cursor.name} eq {BLANKS[cursor.type]}" if ask.include_null_cursors else reached
 
 
 def _order(source: BusinessCentralSource, entity: Entity, is_cut: bool) -> str:

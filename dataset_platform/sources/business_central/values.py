@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from dataset_platform.readers.json_text import as_text
+from dataset_platform.readers.json_text import json_as_text
 from dataset_platform.schema.types import (
     BOOLEAN,
     DATE,
@@ -17,8 +17,8 @@ from dataset_platform.schema.types import (
     TIMESTAMP_TZ,
     decimal_type,
 )
-from dataset_platform.sources.business_central.metadata import ENUM, Property
-from dataset_platform.sources.pulls.outlet import Field
+from dataset_platform.sources.business_central.metadata import ENUM, EntityField
+from dataset_platform.sources.pulls.outlet import SourceColumn
 
 BLANKS = {"Edm.Date": "0001-01-01", "Edm.DateTimeOffset": "0001-01-01T00:00:00Z"}
 _BLANK = r"^0001-01-01(?:T00:00(?::00(?:\.0+)?)?(?:Z|[+-]00:00)?)?$"
@@ -34,18 +34,18 @@ _TYPES = {
 }
 
 
-def field_of(column: Property, variable_scale: int) -> Field:
+def field_of(column: EntityField, variable_scale: int) -> SourceColumn:
     if column.type != "Edm.Decimal":
-        return Field(column.name, means=_TYPES.get(column.type))
+        return SourceColumn(column.name, logical_type=_TYPES.get(column.type))
     precision = column.precision or MAX_PRECISION
     if column.scale is not None and column.scale <= precision <= MAX_PRECISION:
-        return Field(column.name, means=decimal_type(precision, column.scale))
-    return Field(column.name, means=decimal_type(MAX_PRECISION, variable_scale), is_open=True)
+        return SourceColumn(column.name, logical_type=decimal_type(precision, column.scale))
+    return SourceColumn(column.name, logical_type=decimal_type(MAX_PRECISION, variable_scale), may_grow=True)
 
 
-def values_of(column: Property, records: Sequence[dict[str, Any]]) -> pl.Series:
+def values_of(column: EntityField, records: Sequence[dict[str, Any]]) -> pl.Series:
     """Raises KeyError if a record lacks the field."""
-    text = pl.Series([as_text(record[column.name]) for record in records], dtype=pl.String)
+    text = pl.Series([json_as_text(record[column.name]) for record in records], dtype=pl.String)
     if column.type in BLANKS:
         return text.set(text.str.contains(_BLANK).fill_null(False), None)
     if column.type == ENUM:

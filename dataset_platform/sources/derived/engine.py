@@ -11,10 +11,10 @@ import duckdb
 import psutil
 import pyarrow as pa
 
-from dataset_platform.config.sql_text import without_ending
+from dataset_platform.config.sql_text import strip_terminator
 from dataset_platform.errors import SourceError, is_disk_full
 
-Engine = duckdb.DuckDBPyConnection
+DuckDbConnection = duckdb.DuckDBPyConnection
 SHARE_OF_MEMORY = 0.25
 """What does not fit goes to the disk. Four runs may be at work side by side."""
 BATCH_ROWS = 122_880
@@ -23,7 +23,9 @@ _HOLDS_ODD_TYPES = re.compile(r"\b(?:INTERVAL|TIME|UUID|BIT|UNION)\b(?! ZONE)")
 
 
 @contextmanager
-def engine(scratch: Path | None, timezone: str, what: str, memory: str | None = None) -> Iterator[Engine]:
+def open_sandbox(
+    scratch: Path | None, timezone: str, what: str, memory: str | None = None
+) -> Iterator[DuckDbConnection]:
     """Errors say that `what` failed. DuckDB's own words may quote values, so they are kept apart."""
     limit = memory or f"{int(psutil.virtual_memory().total * SHARE_OF_MEMORY)}B"
     settings: dict[str, Any] = {
@@ -49,29 +51,29 @@ def engine(scratch: Path | None, timezone: str, what: str, memory: str | None = 
             raise SourceError(f"{what} failed.", words) from None
 
 
-def quoted_name(name: str) -> str:
+def quote_identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def quoted_text(text: str) -> str:
+def quote_literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def rows_of(database: Engine, sql: str) -> pa.RecordBatchReader:
-    reader: pa.RecordBatchReader = storable_result(database, sql).to_arrow_reader(BATCH_ROWS)
+def query_batches(database: DuckDbConnection, sql: str) -> pa.RecordBatchReader:
+    reader: pa.RecordBatchReader = storable_relation(database, sql).to_arrow_reader(BATCH_ROWS)
     return reader
 
 
-def storable_result(database: Engine, sql: str) -> duckdb.DuckDBPyRelation:
+def storable_relation(database: DuckDbConnection, sql: str) -> duckdb.DuckDBPyRelation:
     """The result of one SELECT, in types that a table holds. A sum of whole numbers is a long, or fails."""
     statements = database.extract_statements(sql)
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
         raise SourceError("The SQL must be one SELECT. For PIVOT, list the values with IN.")
-    result = database.sql(without_ending(sql))
+    result = database.sql(strip_terminator(sql))
     columns = []
     for position, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
         cast = "::BIGINT" if kind.id == "hugeint" else "::VARCHAR" if kind.id in _AS_TEXT or kind == "JSON" else ""
         if kind.id in ("list", "array", "struct", "map") and _HOLDS_ODD_TYPES.search(str(kind)):
             cast = "::JSON::VARCHAR"
-        columns.append(f"#{position}{cast} AS {quoted_name(name)}")
+        columns.append(f"#{position}{cast} AS {quote_identifier(name)}")
     return result.select(", ".join(columns))

@@ -12,9 +12,9 @@ from pydantic_core import to_json
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.derived import PythonSource
 from dataset_platform.config.masking import MaskedSource
-from dataset_platform.config.preparation import EmailStep, PhoneStep, RegexStep, ReplaceStep, Step, Steps
-from dataset_platform.config.project import Declaration
-from dataset_platform.conform.masking.mark import mark_of
+from dataset_platform.config.preparation import EmailStep, PhoneStep, PrepareStep, PrepareSteps, RegexStep, ReplaceStep
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.conform.masking.mark import rule_fingerprint
 from dataset_platform.sources.derived.code_files import code_files
 
 SOURCE_FIELDS = (
@@ -27,7 +27,7 @@ SOURCE_FIELDS = (
 """The settings of all derived sources that decide the rows, in the order in which they are hashed."""
 
 
-def scope_of(dataset: Declaration, *, with_imports: bool = True) -> str:
+def source_fingerprint(dataset: DatasetSpec, *, with_imports: bool = True) -> str:
     """Changes with the source's settings, the preparation steps, and the Python code or the masking rule.
 
     Release 0.3.0 stored it without the files that the code imports.
@@ -38,7 +38,7 @@ def scope_of(dataset: Declaration, *, with_imports: bool = True) -> str:
         files = code_files(dataset.project.root, source)
         code = b"".join(file.read_bytes() for file in (files if with_imports else files[:1]))
     elif isinstance(source, MaskedSource):
-        code = mark_of(dataset.inputs[0], source.rule).encode()
+        code = rule_fingerprint(dataset.inputs[0], source.rule).encode()
     text = _source_text(dataset.config) + _preparation_text(dataset.config)
     return hashlib.sha256(text.encode() + code).hexdigest()[:16]
 
@@ -53,13 +53,13 @@ def _preparation_text(config: DatasetConfig) -> str:
     return "{" + ", ".join(columns) + "}"
 
 
-def _steps_text(steps: Steps) -> str:
+def _steps_text(steps: PrepareSteps) -> str:
     if len(steps) == 1:
         return f"({_step_text(steps[0])},)"
     return f"({', '.join(map(_step_text, steps))})"
 
 
-def _step_text(step: Step) -> str:
+def _step_text(step: PrepareStep) -> str:
     """The labels are stored text. They stay as they are when a class or a field is renamed."""
     match step:
         case ReplaceStep():

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from dataset_platform.config.project import Declaration
-from dataset_platform.config.sensitivity import rank
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.config.sensitivity import sensitivity_rank
 from dataset_platform.errors import SourceError
 
-_in_this_context: ContextVar[tuple[Declaration, ...]] = ContextVar("running_functions", default=())
-_in_this_process: dict[object, Declaration] = {}
+_in_this_context: ContextVar[tuple[DatasetSpec, ...]] = ContextVar("running_functions", default=())
+_in_this_process: dict[object, DatasetSpec] = {}
 
 
 @contextmanager
-def running_function_of(dataset: Declaration) -> Iterator[None]:
+def running_function_of(dataset: DatasetSpec) -> Iterator[None]:
     run = object()
     _in_this_process[run] = dataset
     token = _in_this_context.set((*_in_this_context.get(), dataset))
@@ -28,7 +28,7 @@ def running_function_of(dataset: Declaration) -> Iterator[None]:
         del _in_this_process[run]
 
 
-def check_function_may_open(dataset: Declaration) -> None:
+def check_function_may_open(dataset: DatasetSpec) -> None:
     """Does nothing outside the function of a Python dataset."""
     for caller in _possible_callers():
         if _may_open(caller, dataset):
@@ -40,7 +40,7 @@ def check_function_may_open(dataset: Declaration) -> None:
         )
 
 
-def _possible_callers() -> tuple[Declaration, ...]:
+def _possible_callers() -> tuple[DatasetSpec, ...]:
     """A thread does not know who started it, so any thread but the main one may work for any running function."""
     if callers := _in_this_context.get():
         return callers
@@ -49,13 +49,13 @@ def _possible_callers() -> tuple[Declaration, ...]:
     return tuple(_in_this_process.values())
 
 
-def _may_open(caller: Declaration, dataset: Declaration) -> bool:
-    clearance = dataset.project.clearances.of(dataset.id)
-    if not clearance.needs_grant and not clearance.borrowed:
+def _may_open(caller: DatasetSpec, dataset: DatasetSpec) -> bool:
+    clearance = dataset.project.access_policy.access_of(dataset.id)
+    if not clearance.needs_grant and not clearance.granted_upstream:
         return True
     if dataset.project.root != caller.project.root:
         return False
     if dataset.id == caller.id or dataset.id.lower() in caller.config.selections:
         return True
-    is_labelled_high_enough = rank(caller.config.sensitivity) >= rank(clearance.sensitivity)
-    return dataset.space == caller.space and is_labelled_high_enough and not clearance.borrowed
+    is_labelled_high_enough = sensitivity_rank(caller.config.sensitivity) >= sensitivity_rank(clearance.sensitivity)
+    return dataset.space == caller.space and is_labelled_high_enough and not clearance.granted_upstream

@@ -12,18 +12,18 @@ from polars.exceptions import PanicException
 
 from dataset_platform.config.derived import PythonSource
 from dataset_platform.config.increment_rules import COMPUTE_OVER_ALL_ROWS, KEEP_EACH_RESULT
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Rejected, SourceError, is_disk_full
 from dataset_platform.sources.derived.code_files import code_files
 from dataset_platform.sources.derived.engine import BATCH_ROWS
 from dataset_platform.sources.derived.function_access import running_function_of
 from dataset_platform.sources.derived.inputs import InputTable
-from dataset_platform.sources.derived.result import Result
+from dataset_platform.sources.derived.result import DerivedResult
 from dataset_platform.sources.derived.row_by_row import may_work_across_rows, works_across_rows
 
 
 def compute(
-    dataset: Declaration, source: PythonSource, inputs: Sequence[InputTable], scratch: Path, result: Result
+    dataset: DatasetSpec, source: PythonSource, inputs: Sequence[InputTable], scratch: Path, result: DerivedResult
 ) -> None:
     root, (file, _, name) = dataset.project.root, source.function.rpartition(":")
     tables = {each.id.lower(): each for each in inputs}

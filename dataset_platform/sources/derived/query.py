@@ -9,22 +9,22 @@ import polars as pl
 import pyarrow as pa
 
 from dataset_platform.config.derived import QuerySource
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.schema.columns import BATCH
-from dataset_platform.sources.derived.engine import engine, rows_of
+from dataset_platform.sources.derived.engine import open_sandbox, query_batches
 from dataset_platform.sources.derived.inputs import InputTable
-from dataset_platform.sources.derived.result import Result
+from dataset_platform.sources.derived.result import DerivedResult
 
 
 def compute(
-    dataset: Declaration, source: QuerySource, inputs: Sequence[InputTable], scratch: Path, result: Result
+    dataset: DatasetSpec, source: QuerySource, inputs: Sequence[InputTable], scratch: Path, result: DerivedResult
 ) -> None:
-    with running(source.sql, inputs, dataset.timezone, scratch) as rows:
-        result.add_all(rows)
+    with run_query(source.sql, inputs, dataset.timezone, scratch) as rows:
+        result.add_batches(rows)
 
 
 @contextmanager
-def running(
+def run_query(
     sql: str,
     inputs: Sequence[InputTable],
     timezone: str,
@@ -32,13 +32,13 @@ def running(
     frames: Mapping[str, pl.DataFrame] | None = None,
 ) -> Iterator[pa.RecordBatchReader]:
     """`SELECT *` has the system column `_batch` only if the SQL speaks of it."""
-    with engine(scratch, timezone, "The query") as database:
+    with open_sandbox(scratch, timezone, "The query") as database:
         for each in inputs:
-            each.expose(database, each.id, with_batch=names_batch(sql))
+            each.create_view(database, each.id, with_batch=mentions_batch_column(sql))
         for name, frame in (frames or {}).items():
             database.register(name, frame.to_arrow())
-        yield rows_of(database, sql)
+        yield query_batches(database, sql)
 
 
-def names_batch(sql: str) -> bool:
+def mentions_batch_column(sql: str) -> bool:
     return re.search(rf"(?i)\b{BATCH}\b", sql) is not None

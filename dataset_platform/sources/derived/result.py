@@ -10,16 +10,16 @@ import polars as pl
 import pyarrow as pa
 
 from dataset_platform.config.source import Format
-from dataset_platform.conform.faults import text_of
+from dataset_platform.conform.faults import values_as_text
 from dataset_platform.conform.spool import Spool
-from dataset_platform.readers.content import Content
-from dataset_platform.readers.parquet import plain_schema
-from dataset_platform.readers.reading import Block, Reading, check_width
+from dataset_platform.readers.content import ByteSource
+from dataset_platform.readers.parquet import polars_compatible_schema
+from dataset_platform.readers.reading import ParsedFile, RawChunk, check_column_count
 from dataset_platform.schema.columns import LINE
 from dataset_platform.sources.files import SourceFile
 
 
-class Result(SourceFile):
+class DerivedResult(SourceFile):
     is_pull, is_kept = True, False
 
     def __init__(self, name: str, origin: str, scratch: Path, progress: Callable[[int], None]) -> None:
@@ -28,28 +28,28 @@ class Result(SourceFile):
         self.dtypes: Sequence[pl.DataType] = ()
         self.rows, self._progress, self._sum, self._schema = Spool(scratch), progress, 0, ""
         self.notes: list[str] = []
-        self.guesses_types = False
+        self.has_untyped_inputs = False
         """Whether an input has a column without a type yet. The type of a result without values then means nothing."""
         self._without_values: set[str] = set()
-        self.prepared: set[str] = set()
+        self.prepared_columns: set[str] = set()
         """The columns whose preparation steps have run already."""
 
     def add(self, rows: pl.DataFrame) -> None:
         """Its columns count by position. There must be one call at least, even if it has no rows."""
-        check_width(rows.width)
+        check_column_count(rows.width)
         self.dtypes = rows.dtypes
         rows = rows.rename({name: str(position) for position, name in enumerate(rows.columns)})
         empty = {values.name for values in rows if not values.count()}
         self._without_values = self._without_values & empty if self.rows.count else empty
-        hashable = rows.with_columns(text_of(values) for values in rows if "Map" in str(values.dtype))
+        hashable = rows.with_columns(values_as_text(values) for values in rows if "Map" in str(values.dtype))
         self._sum += int(hashable.hash_rows().cast(pl.Int128).sum()) if rows.width else 0
         self._schema, self.size = str(rows.schema), self.size + int(rows.estimated_size())
         start = self.rows.count + 1
         self.rows.add(rows.with_columns(pl.int_range(start, start + rows.height, eager=True).alias(LINE)))
         self._progress(self.rows.count)
 
-    def add_all(self, reader: pa.RecordBatchReader) -> None:
-        self.headers, plain = reader.schema.names, plain_schema(reader.schema)
+    def add_batches(self, reader: pa.RecordBatchReader) -> None:
+        self.headers, plain = reader.schema.names, polars_compatible_schema(reader.schema)
         for batch in reader:
             self.add(pl.DataFrame(batch.rename_columns(plain.names).cast(plain)))
         if not self.rows.count:
@@ -60,13 +60,13 @@ class Result(SourceFile):
         """Of the rows in any order. Another version of Polars may hash them otherwise, which costs one more load."""
         return hashlib.sha256(f"{self.headers} {self._schema} {self.rows.count} {self._sum}".encode()).hexdigest()
 
-    def contents(self, settings: Format) -> list[Content]:
-        def blocks() -> Iterator[Block]:
-            untyped = [pl.lit(None).alias(name) for name in self._without_values] * self.guesses_types
-            return (Block.of(rows.with_columns(untyped)) for rows in self.rows.blocks())
+    def contents(self, settings: Format) -> list[ByteSource]:
+        def blocks() -> Iterator[RawChunk]:
+            untyped = [pl.lit(None).alias(name) for name in self._without_values] * self.has_untyped_inputs
+            return (RawChunk.from_frame(rows.with_columns(untyped)) for rows in self.rows.chunks())
 
-        reading = Reading(list(self.headers), blocks, "typed", prepared=self.prepared, unit="row")
-        return [Content(self.name, io.BytesIO, self.size, self.size, is_pull=True, reading=reading)]
+        reading = ParsedFile(list(self.headers), blocks, "typed", prepared_headers=self.prepared_columns, unit="row")
+        return [ByteSource(self.name, io.BytesIO, self.size, self.size, is_pull=True, parsed_file=reading)]
 
     def is_unchanged(self) -> bool:
         return True

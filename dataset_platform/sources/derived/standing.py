@@ -7,18 +7,18 @@ import polars as pl
 
 from dataset_platform.config.derived import DerivedSource, PythonSource
 from dataset_platform.config.masking import MaskedSource
-from dataset_platform.config.project import Declaration
-from dataset_platform.sources.derived.fingerprint import scope_of
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.sources.derived.fingerprint import source_fingerprint
 from dataset_platform.sources.derived.inputs import InputTable
-from dataset_platform.store.consumption import Consumption, InputPosition, numbers_in
-from dataset_platform.store.following import breach_since, missed_since, position_at
+from dataset_platform.store.consumption import ConsumerPosition, DerivedState, expand_batch_ranges
+from dataset_platform.store.following import consumer_position, missed_batches, rebuild_reason
 from dataset_platform.store.snapshot import Snapshot
 
 SETTINGS = ""
 """Among the signals that a dataset has answered, the key of its own settings."""
 
 
-def masked_by(dataset: Declaration, snapshot: Snapshot) -> tuple[str, ...]:
+def applied_masking(dataset: DatasetSpec, snapshot: Snapshot) -> tuple[str, ...]:
     """How the stored rows were masked, here or upstream. A masked input may have been built anew since."""
     if (built := snapshot.ledger.state.consumption) is None:
         return ()
@@ -27,20 +27,20 @@ def masked_by(dataset: Declaration, snapshot: Snapshot) -> tuple[str, ...]:
     return _masked_by(dataset, built.scope, [Snapshot(each.table_folder) for each in dataset.inputs])
 
 
-def _masked_by(dataset: Declaration, scope: str, inputs: list[Snapshot]) -> tuple[str, ...]:
+def _masked_by(dataset: DatasetSpec, scope: str, inputs: list[Snapshot]) -> tuple[str, ...]:
     own = [scope] if isinstance(dataset.config.source, MaskedSource) else []
-    return tuple(sorted(set(own).union(*map(masked_by, dataset.inputs, inputs))))
+    return tuple(sorted(set(own).union(*map(applied_masking, dataset.inputs, inputs))))
 
 
 def _rows_ever(snapshot: Snapshot) -> int:
     return snapshot.row_count + snapshot.ledger.state.expired_rows
 
 
-class Standing:
-    def __init__(self, dataset: Declaration, own: Snapshot) -> None:
+class UpstreamStatus:
+    def __init__(self, dataset: DatasetSpec, own: Snapshot) -> None:
         assert isinstance(dataset.config.source, DerivedSource)
         self._dataset, self._source, self._own = dataset, dataset.config.source, own
-        self.scope = scope_of(dataset)
+        self.fingerprint = source_fingerprint(dataset)
         self._before = own.ledger.state.consumption
         self.inputs = [
             InputTable(each, Snapshot(each.table_folder), self._source.selections[each.id.lower()])
@@ -58,20 +58,20 @@ class Standing:
         return not self._incremental and self._dataset.config.mode != "replace"
 
     @property
-    def has_other_source(self) -> bool:
+    def has_changed_source(self) -> bool:
         """Whether the table was built by another query, combination, code or masking rule."""
         return self._before is not None and self._before.scope not in self._current_scopes
 
     @cached_property
     def _current_scopes(self) -> set[str]:
         if isinstance(self._source, PythonSource):
-            return {self.scope, scope_of(self._dataset, with_imports=False)}
-        return {self.scope}
+            return {self.fingerprint, source_fingerprint(self._dataset, with_imports=False)}
+        return {self.fingerprint}
 
     @property
-    def has_news(self) -> bool:
+    def has_new_input(self) -> bool:
         """Of a dataset with incremental inputs, only those count: the others are looked up."""
-        if self._before is None or self.has_other_source or self.breach:
+        if self._before is None or self.has_changed_source or self.rebuild_reason:
             return True
         if self._incremental:
             return any(self._batches_since(each) for each in self._incremental)
@@ -79,10 +79,10 @@ class Standing:
             not (at := self._position(each)) or at.content != each.snapshot.ledger.state.content for each in self.inputs
         )
 
-    def signals(self, outside: Mapping[str, str]) -> dict[str, str]:
+    def triggers(self, outside: Mapping[str, str]) -> dict[str, str]:
         """What a run answers. Undo does not rewind the answer, or the run that was undone would start again."""
         own = {each.id: str(each.snapshot.ledger.state.signal) for each in self._incremental or self.inputs}
-        return own | dict(outside) | {SETTINGS: self._settings_signal(self.scope)}
+        return own | dict(outside) | {SETTINGS: self._settings_signal(self.fingerprint)}
 
     def _settings_signal(self, scope: str) -> str:
         return f"{scope} {self._dataset.config.fingerprint}"
@@ -90,33 +90,33 @@ class Standing:
     def is_due(self, outside: Mapping[str, str]) -> bool:
         """Whether it should run by itself. `outside` tells the latest materialization of other Dagster assets."""
         answered = self._own.ledger.state.answered
-        unanswered = {name for name, signal in self.signals(outside).items() if answered.get(name) != signal}
+        unanswered = {name for name, signal in self.triggers(outside).items() if answered.get(name) != signal}
         if answered.get(SETTINGS) in {self._settings_signal(scope) for scope in self._current_scopes}:
             unanswered.discard(SETTINGS)
         if not self.has_all_inputs or (unanswered == {SETTINGS} and answered and self.accumulates):
             return False
         is_own_reason = unanswered & outside.keys() or (SETTINGS in unanswered and not self._incremental)
-        return bool(is_own_reason or (unanswered and self.has_news))
+        return bool(is_own_reason or (unanswered and self.has_new_input))
 
     @cached_property
-    def breach(self) -> str | None:
+    def rebuild_reason(self) -> str | None:
         """Why the new rows of its incremental inputs are no longer enough."""
         if not self._incremental or (self._before is None and not self._own.row_count):
             return "its first run was undone" if self._emptied_input else None
-        if self._before is None or self.has_other_source:
+        if self._before is None or self.has_changed_source:
             return "its source has changed"
         for each in self._incremental:
             position, state = self._position(each), each.snapshot.ledger.state
             if position is None:
                 return f"{each.id} was dropped"
-            if reason := breach_since(position, state, each.id):
+            if reason := rebuild_reason(position, state, each.id):
                 return reason
-            if each.dataset.config.keep.until_processed and (missed := self.missed(each)):
+            if each.dataset.config.keep.until_processed and (missed := self.missed_batches(each)):
                 return f"batch {missed[0]} of {each.id} was deleted, and it does not have its rows"
         return None
 
     @cached_property
-    def loss(self) -> str | None:
+    def rebuild_loss(self) -> str | None:
         """What a rebuild would lose, if anything."""
         config, before = self._dataset.config, self._before
         if self._emptied_input:
@@ -134,32 +134,32 @@ class Standing:
             position, ledger = self._position(each), each.snapshot.ledger
             if position and ledger.state.expired_rows > position.expired_before:
                 return f"{each.id} no longer has all the rows that it has processed"
-            if config.mode != "upsert" and ledger.last_upsert():
+            if config.mode != "upsert" and ledger.last_upsert_batch():
                 return f"{each.id} keeps only the latest version of each row"
         return None
 
     @property
-    def staleness(self) -> str | None:
-        if not (self.has_all_inputs and self.breach and self.loss):
+    def stale_message(self) -> str | None:
+        if not (self.has_all_inputs and self.rebuild_reason and self.rebuild_loss):
             return None
         ways = "Use refresh --full to rebuild it all the same, or --force to go on with what it has."
-        return f"{self._dataset.id} is stale: {self.breach}. A rebuild would lose rows, since {self.loss}. {ways}"
+        return f"{self._dataset.id} is stale: {self.rebuild_reason}. A rebuild would lose rows, since {self.rebuild_loss}. {ways}"
 
-    def missed(self, each: InputTable) -> list[int]:
+    def missed_batches(self, each: InputTable) -> list[int]:
         """Batches that expired before they were processed."""
         position = self._position(each)
-        return missed_since(position, each.snapshot.ledger.state) if position else []
+        return missed_batches(position, each.snapshot.ledger.state) if position else []
 
-    def go_on(self) -> None:
+    def read_new_rows_only(self) -> None:
         """Narrow the incremental inputs to their new rows."""
         for each in self._incremental:
-            each.after = position.last_batch if (position := self._position(each)) else 0
+            each.after_batch = position.last_batch if (position := self._position(each)) else 0
 
-    def start_over(self) -> None:
+    def read_all_rows(self) -> None:
         """Takes `go_on` back."""
         self.inputs[:] = [InputTable(each.dataset, each.snapshot, each.selection) for each in self.inputs]
 
-    def updated_rows(self, each: InputTable) -> int:
+    def count_updated_rows(self, each: InputTable) -> int:
         """How many of an input's new rows took the place of rows that were processed. Ask after `go_on`."""
         position = self._position(each)
         if position is None or position.rows is None:
@@ -167,28 +167,28 @@ class Standing:
         new_rows: int = each.scan().select(pl.len()).collect().item()
         return max(0, position.rows + new_rows - _rows_ever(each.snapshot))
 
-    def consumption(self, is_rebuilt: bool) -> Consumption:
+    def consumption_after_run(self, is_rebuilt: bool) -> DerivedState:
         """As it will stand after a run."""
         positions = {}
         for each in self.inputs:
             state, before = each.snapshot.ledger.state, None if is_rebuilt else self._position(each)
-            position = position_at(
+            position = consumer_position(
                 state,
                 before.expired_before if before else state.expired_rows,
                 is_incremental=each.selection.rows == "new",
             )
             positions[each.snapshot.table_id] = position.model_copy(update={"rows": _rows_ever(each.snapshot)})
         had_past = self._own.row_count > 0 and (self._before is None or self._before.has_own_past)
-        is_forced = self.breach is not None and self.loss is not None
+        is_forced = self.rebuild_reason is not None and self.rebuild_loss is not None
         has_own_past = self.accumulates or (not is_rebuilt and (had_past or is_forced))
-        masks = _masked_by(self._dataset, self.scope, [each.snapshot for each in self.inputs])
-        return Consumption(scope=self.scope, positions=positions, has_own_past=has_own_past, masked_by=masks)
+        masks = _masked_by(self._dataset, self.fingerprint, [each.snapshot for each in self.inputs])
+        return DerivedState(scope=self.fingerprint, positions=positions, has_own_past=has_own_past, masked_by=masks)
 
-    def processed(self, input_id: str) -> set[int]:
+    def processed_batches(self, input_id: str) -> set[int]:
         """The input's batches whose rows this dataset has."""
         (each,) = (each for each in self.inputs if each.id == input_id)
         position = self._position(each)
-        return set(numbers_in(position.taken)) if position and not self.breach else set()
+        return set(expand_batch_ranges(position.taken)) if position and not self.rebuild_reason else set()
 
     @property
     def _emptied_input(self) -> str | None:
@@ -197,7 +197,7 @@ class Standing:
         staged = (each for each in self._incremental if each.dataset.config.keep.until_processed)
         return next((each.id for each in staged if each.snapshot.ledger.state.expired), None)
 
-    def _position(self, each: InputTable) -> InputPosition | None:
+    def _position(self, each: InputTable) -> ConsumerPosition | None:
         return self._before.positions.get(each.snapshot.table_id) if self._before else None
 
     def _batches_since(self, each: InputTable) -> bool:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.access import Access
+from dataset_platform.sources.access import ConnectionContext
 
 _MODULES = {"folder": "local", "sftp": "sftp", "s3": "object_store", "azure": "object_store"}
 
 
 @dataclass(frozen=True)
-class Listed:
+class FolderEntry:
     name: str
     is_folder: bool = False
     size: int = 0
@@ -21,11 +21,11 @@ class Listed:
     """With the size, it changes whenever the file does, as far as the server lets that be seen."""
     is_link: bool = False
 
-    def is_same_file(self, other: "Listed | None") -> bool:
+    def is_same_file(self, other: "FolderEntry | None") -> bool:
         return other is not None and (self.size, self.version) == (other.size, other.version)
 
 
-class Unreadable(SourceError):
+class UnreadablePath(SourceError):
     """One file or folder is gone or forbidden. The connection works."""
 
 
@@ -35,13 +35,13 @@ class Folder(Protocol):
     shows_partial_files: bool
     """Whether an upload can be seen before it is complete, with a time from another machine's clock."""
 
-    def entries(self, path: str, deep: bool = False) -> list[Listed]:
+    def entries(self, path: str, deep: bool = False) -> list[FolderEntry]:
         """With `deep`, the files of subfolders may be given at once, in place of those folders."""
 
     def names(self, path: str) -> list[str]:
         """All that a folder has, also what cannot be looked at and is therefore no entry."""
 
-    def look(self, path: str) -> Listed | None: ...
+    def stat(self, path: str) -> FolderEntry | None: ...
 
     def download(self, path: str, target: Path, most: int | None = None) -> None:
         """`most` is a number of bytes less than the file's."""
@@ -61,11 +61,11 @@ class ResolvesLinks(Protocol):
         """The absolute path without links. `path` is the server's own, and does not start from the connection."""
 
 
-def open_folder(access: Access[Any]) -> Folder:
+def open_folder(access: ConnectionContext[Any]) -> Folder:
     """It connects when it is first used."""
     folder: Folder = import_module(f"{__package__}.{_MODULES[access.connection.type]}").open_folder(access)
     return folder
 
 
-def described(path: str) -> str:
+def describe_folder(path: str) -> str:
     return f'folder "{path}"' if path else "folder"

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from dataset_platform.config.connections import FolderConnection
-from dataset_platform.config.project import folder_at
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.folders.folder import Listed, Unreadable, described
+from dataset_platform.config.project import resolve_folder
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.folders.folder import FolderEntry, UnreadablePath, describe_folder
 
 
 class LocalFolder:
@@ -19,15 +19,15 @@ class LocalFolder:
     def __init__(self, root: Path, owner: str) -> None:
         self.root, self._owner = root, owner
 
-    def entries(self, path: str, deep: bool = False) -> list[Listed]:
-        listed = ((self.look(posixpath.join(path, name)), is_link) for name, is_link in self._scan(path))
+    def entries(self, path: str, deep: bool = False) -> list[FolderEntry]:
+        listed = ((self.stat(posixpath.join(path, name)), is_link) for name, is_link in self._scan(path))
         found = [(each, is_link) for each, is_link in listed if each and not (each.is_folder and is_link)]
         return [replace(each, is_link=True) if is_link else each for each, is_link in found]
 
     def names(self, path: str) -> list[str]:
         return [name for name, _ in self._scan(path)]
 
-    def look(self, path: str) -> Listed | None:
+    def stat(self, path: str) -> FolderEntry | None:
         try:
             status = (self.root / path).stat()
         except OSError:  # moved away since the listing, or a broken link
@@ -36,7 +36,7 @@ class LocalFolder:
             return None
         name = path.rpartition("/")[2]
         version = f"{status.st_mtime_ns}:{status.st_ctime_ns}"
-        return Listed(name, stat.S_ISDIR(status.st_mode), status.st_size, status.st_mtime_ns, version)
+        return FolderEntry(name, stat.S_ISDIR(status.st_mode), status.st_size, status.st_mtime_ns, version)
 
     def download(self, path: str, target: Path, most: int | None = None) -> None:
         shutil.copyfile(self.root / path, target)
@@ -56,8 +56,10 @@ class LocalFolder:
             with os.scandir(self.root / path) as found:
                 return [(entry.name, entry.is_symlink()) for entry in found]
         except OSError as error:
-            raise Unreadable(f"The {described(path)} of {self._owner} cannot be listed: {error.strerror}.") from None
+            raise UnreadablePath(
+                f"The {describe_folder(path)} of {self._owner} cannot be listed: {error.strerror}."
+            ) from None
 
 
-def open_folder(access: Access[FolderConnection]) -> LocalFolder:
-    return LocalFolder(folder_at(access.connection.path, access.root), f"connection {access.name}")
+def open_folder(access: ConnectionContext[FolderConnection]) -> LocalFolder:
+    return LocalFolder(resolve_folder(access.connection.path, access.root), f"connection {access.name}")

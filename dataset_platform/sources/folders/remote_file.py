@@ -6,15 +6,15 @@ from pathlib import Path
 
 from dataset_platform.config.source import Format
 from dataset_platform.errors import Finding, Rejected, SourceError
-from dataset_platform.readers.formats import READERS
+from dataset_platform.readers.formats import FILE_FORMATS
 from dataset_platform.sources.files import LocalFile, SourceFile
-from dataset_platform.sources.folders.folder import Folder, Listed, Unreadable
+from dataset_platform.sources.folders.folder import Folder, FolderEntry, UnreadablePath
 
 SAMPLE_BYTES = 128 * 1024
 
 
 class RemoteFile(SourceFile):
-    def __init__(self, folder: Folder, key: str, listed: Listed, place: str, downloads: Path | None) -> None:
+    def __init__(self, folder: Folder, key: str, listed: FolderEntry, place: str, downloads: Path | None) -> None:
         times = f"{listed.modified_ns}:{listed.modified_ns}"
         super().__init__(listed.name, place, f"{listed.size}:{times}:{listed.version}")
         self._folder, self._key, self._listed, self._downloads = folder, key, listed, downloads
@@ -29,10 +29,10 @@ class RemoteFile(SourceFile):
         target = self._downloads / uuid.uuid4().hex
         try:
             self._folder.download(self._key, target, most)
-        except Unreadable as refusal:
-            self._has_changed, self.may_come_right = not self.is_still_there(), True
+        except UnreadablePath as refusal:
+            self._has_changed, self.is_retryable = not self.matches_listing(), True
             raise Rejected(Finding(f"cannot be downloaded: {refusal.reason.rpartition(': ')[2].rstrip('.')}")) from None
-        if target.stat().st_size != (most or self.size) or not self.is_still_there():
+        if target.stat().st_size != (most or self.size) or not self.matches_listing():
             self._has_changed = True
             raise Rejected(Finding("changed while it was downloaded"))
         return target
@@ -40,16 +40,16 @@ class RemoteFile(SourceFile):
     def is_unchanged(self) -> bool:
         return not self._has_changed
 
-    def is_still_there(self) -> bool:
+    def matches_listing(self) -> bool:
         try:
-            return self._listed.is_same_file(self._folder.look(self._key))
-        except Unreadable:  # a store may show a file in its listing only
+            return self._listed.is_same_file(self._folder.stat(self._key))
+        except UnreadablePath:  # a store may show a file in its listing only
             return True
 
 
-def start_of(file: RemoteFile, settings: Format) -> SourceFile:
+def preview_sample(file: RemoteFile, settings: Format) -> SourceFile:
     """For a preview: the first whole lines, if the file can be read from those alone."""
-    is_delimited = file.name.lower().endswith(READERS["csv"].extensions)
+    is_delimited = file.name.lower().endswith(FILE_FORMATS["csv"].extensions)
     has_lines = is_delimited or file.name.lower().endswith((".jsonl", ".ndjson"))
     is_cut = (
         has_lines and settings.type in (None, "csv", "fixed_width") and "\n".encode(settings.encoding)[-1:] == b"\n"

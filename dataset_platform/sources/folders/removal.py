@@ -8,8 +8,8 @@ import re
 from contextlib import suppress
 from typing import Protocol, runtime_checkable
 
-from dataset_platform.sources.files import names_for
-from dataset_platform.sources.folders.folder import Folder, Listed, Unreadable
+from dataset_platform.sources.files import candidate_names
+from dataset_platform.sources.folders.folder import Folder, FolderEntry, UnreadablePath
 from dataset_platform.sources.hashing import sha256_of
 from dataset_platform.storage.scratch import scratch_folder
 
@@ -18,15 +18,15 @@ _BEING_DELETED = re.compile(r"\.dsp-deleting-(?P<size>\d+)-(?P<modified_ns>-?\d+
 
 @runtime_checkable
 class DeletesConditionally(Protocol):
-    def move_if_same(self, path: str, target: str, listed: Listed) -> None: ...
+    def move_if_same(self, path: str, target: str, listed: FolderEntry) -> None: ...
 
-    def delete_if_same(self, path: str, listed: Listed) -> None: ...
+    def delete_if_same(self, path: str, listed: FolderEntry) -> None: ...
 
 
-def move_if_same(folder: Folder, path: str, target: str, listed: Listed, sha256: str) -> None:
+def move_if_same(folder: Folder, path: str, target: str, listed: FolderEntry, sha256: str) -> None:
     """If the target's name is taken, it gets a number."""
     target = _free_path(folder, target)
-    if not listed.is_same_file(folder.look(path)):
+    if not listed.is_same_file(folder.stat(path)):
         return
     if isinstance(folder, DeletesConditionally):
         folder.move_if_same(path, target, listed)
@@ -36,8 +36,8 @@ def move_if_same(folder: Folder, path: str, target: str, listed: Listed, sha256:
         folder.move(target, _free_path(folder, path))
 
 
-def delete_if_same(folder: Folder, path: str, listed: Listed, sha256: str) -> None:
-    if not listed.is_same_file(folder.look(path)):
+def delete_if_same(folder: Folder, path: str, listed: FolderEntry, sha256: str) -> None:
+    if not listed.is_same_file(folder.stat(path)):
         return
     if isinstance(folder, DeletesConditionally):
         folder.delete_if_same(path, listed)
@@ -46,40 +46,40 @@ def delete_if_same(folder: Folder, path: str, listed: Listed, sha256: str) -> No
     hidden = posixpath.join(parent, f".dsp-deleting-{listed.size}-{listed.modified_ns}-{name}")
     try:
         folder.move(path, hidden)
-    except (Unreadable, OSError):  # some servers let a user delete, but not rename
-        if listed.is_same_file(folder.look(path)):
+    except (UnreadablePath, OSError):  # some servers let a user delete, but not rename
+        if listed.is_same_file(folder.stat(path)):
             folder.delete(path)
         return
     _delete_or_restore(folder, hidden, path, listed, sha256)
 
 
-def finish_deletes(folder: Folder, parent: str, entries: list[Listed]) -> bool:
+def finish_deletes(folder: Folder, parent: str, entries: list[FolderEntry]) -> bool:
     """Deal with the hidden files that a killed load has left among the entries. Returns whether there were any."""
     matches = [match for entry in entries if (match := _BEING_DELETED.fullmatch(entry.name))]
     for match in matches:
-        loaded = Listed(match["name"], size=int(match["size"]), modified_ns=int(match["modified_ns"]))
+        loaded = FolderEntry(match["name"], size=int(match["size"]), modified_ns=int(match["modified_ns"]))
         hidden, path = posixpath.join(parent, match[0]), posixpath.join(parent, loaded.name)
         _delete_or_restore(folder, hidden, path, loaded, sha256=None)
     return bool(matches)
 
 
-def _delete_or_restore(folder: Folder, hidden: str, path: str, loaded: Listed, sha256: str | None) -> None:
+def _delete_or_restore(folder: Folder, hidden: str, path: str, loaded: FolderEntry, sha256: str | None) -> None:
     """Another process may be doing the same, so the hidden file can vanish at any step."""
     try:
         if _is_another_file(folder, hidden, loaded, sha256):
             folder.move(hidden, _free_path(folder, path))
         else:
             folder.delete(hidden)
-    except (Unreadable, OSError):
-        if folder.look(hidden):
-            with suppress(Unreadable, OSError):
+    except (UnreadablePath, OSError):
+        if folder.stat(hidden):
+            with suppress(UnreadablePath, OSError):
                 folder.move(hidden, _free_path(folder, path))
             raise
 
 
-def _is_another_file(folder: Folder, path: str, loaded: Listed, sha256: str | None) -> bool:
+def _is_another_file(folder: Folder, path: str, loaded: FolderEntry, sha256: str | None) -> bool:
     """Some servers give a renamed file a new time. The bytes then decide."""
-    found = folder.look(path)
+    found = folder.stat(path)
     if found is None or (found.size, found.modified_ns) == (loaded.size, loaded.modified_ns):
         return False
     if found.size != loaded.size or sha256 is None:
@@ -91,5 +91,5 @@ def _is_another_file(folder: Folder, path: str, loaded: Listed, sha256: str | No
 
 def _free_path(folder: Folder, path: str) -> str:
     parent, name = posixpath.split(path)
-    paths = (posixpath.normpath(posixpath.join(parent, each)) for each in names_for(name))
-    return next(each for each in paths if folder.look(each) is None)
+    paths = (posixpath.normpath(posixpath.join(parent, each)) for each in candidate_names(name))
+    return next(each for each in paths if folder.stat(each) is None)

@@ -14,8 +14,8 @@ import paramiko
 
 from dataset_platform.config.connections import SftpConnection
 from dataset_platform.errors import is_disk_full
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.folders.folder import Listed, Unreadable, described
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.folders.folder import FolderEntry, UnreadablePath, describe_folder
 from dataset_platform.sources.folders.sftp_login import log_in
 
 T = TypeVar("T")
@@ -26,12 +26,12 @@ PIECE = 4 * 2**20
 class SftpFolder:
     shows_partial_files = True
 
-    def __init__(self, access: Access[SftpConnection]) -> None:
+    def __init__(self, access: ConnectionContext[SftpConnection]) -> None:
         self._access = access
         self._session: tuple[paramiko.Transport, paramiko.SFTPClient] | None = None
 
-    def entries(self, path: str, deep: bool = False) -> list[Listed]:
-        def listed(client: paramiko.SFTPClient) -> list[Listed]:
+    def entries(self, path: str, deep: bool = False) -> list[FolderEntry]:
+        def listed(client: paramiko.SFTPClient) -> list[FolderEntry]:
             found = []
             for entry in client.listdir_attr(self._at(path)):
                 if not stat.S_ISLNK(entry.st_mode or 0):
@@ -40,12 +40,12 @@ class SftpFolder:
                     found.append(replace(file, is_link=True))
             return [each for each in found if each and "/" not in each.name]
 
-        return self._do(f"its {described(path)} cannot be listed", listed)
+        return self._do(f"its {describe_folder(path)} cannot be listed", listed)
 
     def names(self, path: str) -> list[str]:
-        return self._do(f"its {described(path)} cannot be listed", lambda client: client.listdir(self._at(path)))
+        return self._do(f"its {describe_folder(path)} cannot be listed", lambda client: client.listdir(self._at(path)))
 
-    def look(self, path: str) -> Listed | None:
+    def stat(self, path: str) -> FolderEntry | None:
         return self._do(f"{path} cannot be looked at", lambda client: self._look(client, path))
 
     def real_path(self, path: str) -> str:
@@ -81,9 +81,9 @@ class SftpFolder:
         self._session = None
 
     def _at(self, path: str) -> str:
-        return posixpath.normpath(posixpath.join(self._access.text(self._access.connection.path), path))
+        return posixpath.normpath(posixpath.join(self._access.resolve(self._access.connection.path), path))
 
-    def _look(self, client: paramiko.SFTPClient, path: str) -> Listed | None:
+    def _look(self, client: paramiko.SFTPClient, path: str) -> FolderEntry | None:
         with suppress(FileNotFoundError):
             return _listed(posixpath.basename(path), client.stat(self._at(path)))
         return None
@@ -105,12 +105,12 @@ class SftpFolder:
                 if is_alive and isinstance(error, OSError) and not isinstance(error, TimeoutError | ConnectionError):
                     words = {errno.ENOENT: "it is not there", errno.EACCES: "the user may not"}
                     refusal = access.error(f"{failure}: {words.get(error.errno or 0, 'the server refuses')}")
-                    raise Unreadable(refusal.reason) from None
+                    raise UnreadablePath(refusal.reason) from None
                 self.close()
-                raise access.transient(f"{failure}: the server hung up or fell silent", said=error) from None
+                raise access.transient_error(f"{failure}: the server hung up or fell silent", said=error) from None
 
-        with access.guarded():
-            return access.retrying(once)
+        with access.redacting_errors():
+            return access.retry(once)
 
 
 def _quietly(work: Callable[..., None], *arguments: object) -> None:
@@ -118,11 +118,11 @@ def _quietly(work: Callable[..., None], *arguments: object) -> None:
         work(*arguments)
 
 
-def _listed(name: str, entry: paramiko.SFTPAttributes) -> Listed | None:
+def _listed(name: str, entry: paramiko.SFTPAttributes) -> FolderEntry | None:
     mode, modified = entry.st_mode or 0, int(entry.st_mtime or 0)
     if stat.S_IFMT(mode) not in (0, stat.S_IFREG, stat.S_IFDIR):
         return None
-    return Listed(name, stat.S_ISDIR(mode), entry.st_size or 0, modified * 10**9, str(modified))
+    return FolderEntry(name, stat.S_ISDIR(mode), entry.st_size or 0, modified * 10**9, str(modified))
 
 
 open_folder = SftpFolder

@@ -8,49 +8,49 @@ from functools import cached_property
 from pathlib import Path
 from time import monotonic, sleep
 
-from dataset_platform.config.environment import expand
-from dataset_platform.config.project import Declaration
+from dataset_platform.config.environment import expand_variables
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.access import access_to, place_digest
-from dataset_platform.sources.files import LocalFile, SourceFile, is_unfinished
-from dataset_platform.sources.folders.folder import Folder, Listed, open_folder
-from dataset_platform.sources.folders.guard import FolderGuard
+from dataset_platform.sources.access import connection_context, location_fingerprint
+from dataset_platform.sources.files import LocalFile, SourceFile, is_temporary_name
+from dataset_platform.sources.folders.folder import Folder, FolderEntry, open_folder
+from dataset_platform.sources.folders.guard import FolderAccessGuard
 from dataset_platform.sources.folders.local import LocalFolder
 from dataset_platform.sources.folders.remote_file import RemoteFile
 from dataset_platform.sources.folders.removal import delete_if_same, finish_deletes, move_if_same
 
-LONGEST_WATCH_SECONDS = 5
-MOST_LEVELS = 32
+MAX_WATCH_SECONDS = 5
+MAX_DEPTH = 32
 _PLACING = ("host", "port", "endpoint", "bucket", "account", "container", "path")
 
 
 class WatchedFolder:
-    def __init__(self, dataset: Declaration, folder: Folder, downloads: Path | None = None) -> None:
+    def __init__(self, dataset: DatasetSpec, folder: Folder, downloads: Path | None = None) -> None:
         """`downloads` is where files go when they are read."""
-        self._source = source = dataset.config.files
+        self._source = source = dataset.config.files_source
         self._folder, self._downloads = folder, downloads
-        path = posixpath.normpath(expand(source.path, dataset.project.root))
+        path = posixpath.normpath(expand_variables(source.path, dataset.project.root))
         self._path = "" if path == "." else path
         self._moved_to = posixpath.normpath(posixpath.join(self._path, source.move_to))
         self.place = f"{source.connection}:{source.path}"
         self._project = dataset.project
-        self._guard = FolderGuard(dataset, folder, source.connection)
-        self._listed: dict[SourceFile, Listed] = {}
+        self._guard = FolderAccessGuard(dataset, folder, source.connection)
+        self._listed: dict[SourceFile, FolderEntry] = {}
         self._listed_at = 0.0
 
     @cached_property
     def origin(self) -> str:
         """Unlike `place`, it changes with the connection's settings and with a ${NAME}."""
         connection = self._project.platform.connections[self._source.connection or ""]
-        parts = [expand(str(getattr(connection, key, None) or ""), self._project.root) for key in _PLACING]
-        return place_digest([*map(posixpath.normpath, parts), self._path])
+        parts = [expand_variables(str(getattr(connection, key, None) or ""), self._project.root) for key in _PLACING]
+        return location_fingerprint([*map(posixpath.normpath, parts), self._path])
 
     def files(self) -> list[SourceFile]:
         self._listed = {self._file(listed): listed for listed in self._walk()}
         self._listed_at = monotonic()
         return list(self._listed)
 
-    def growing(self, files: list[SourceFile]) -> list[SourceFile]:
+    def growing_files(self, files: list[SourceFile]) -> list[SourceFile]:
         """Those that change while they are watched for a moment. The server's clock may make an upload look old."""
         own = [file for file in files if file in self._listed]
         if not own or not self._folder.shows_partial_files or not self._source.settle_seconds:
@@ -68,10 +68,10 @@ class WatchedFolder:
 
     def changed_ns(self, name: str) -> int | None:
         """When a file was last written or, if the folder tells that, renamed."""
-        listed = self._folder.look(posixpath.join(self._path, name))
+        listed = self._folder.stat(posixpath.join(self._path, name))
         return self._file(listed).changed_ns if listed else None
 
-    def put_away(self, file: SourceFile, was_loaded: bool) -> None:
+    def move_or_delete(self, file: SourceFile, was_loaded: bool) -> None:
         """As source.after says. A file that has changed stays, and one that never loaded is moved, not deleted."""
         listed = self._listed[file]
         key = posixpath.join(self._path, listed.name)
@@ -80,14 +80,14 @@ class WatchedFolder:
         else:
             move_if_same(self._folder, key, posixpath.join(self._moved_to, listed.name), listed, file.sha256)
 
-    def _a_moment_later(self) -> dict[str, Listed]:
-        sleep(max(0, self._listed_at + min(self._source.settle_seconds, LONGEST_WATCH_SECONDS) - monotonic()))
+    def _a_moment_later(self) -> dict[str, FolderEntry]:
+        sleep(max(0, self._listed_at + min(self._source.settle_seconds, MAX_WATCH_SECONDS) - monotonic()))
         return {listed.name: listed for listed in self._walk()}
 
-    def _walk(self, inside: str = "") -> Iterator[Listed]:
+    def _walk(self, inside: str = "") -> Iterator[FolderEntry]:
         source, folder = self._source, posixpath.join(self._path, inside).rstrip("/")
-        if inside.count("/") > MOST_LEVELS:
-            raise SourceError(f"Connection {source.connection} has more than {MOST_LEVELS} levels of subfolders.")
+        if inside.count("/") > MAX_DEPTH:
+            raise SourceError(f"Connection {source.connection} has more than {MAX_DEPTH} levels of subfolders.")
         entries = self._folder.entries(folder, deep=source.subfolders)
         if source.after == "delete" and finish_deletes(self._folder, folder, entries):
             entries = self._folder.entries(folder, deep=source.subfolders)
@@ -99,19 +99,19 @@ class WatchedFolder:
                 yield from self._walk(name)
             elif not entry.is_folder and fnmatchcase(posixpath.basename(name).lower(), source.pattern.lower()):
                 self._guard.check(posixpath.join(self._path, name), entry)
-                yield Listed(name, False, entry.size, entry.modified_ns, entry.version)
+                yield FolderEntry(name, False, entry.size, entry.modified_ns, entry.version)
 
     def _is_left_out(self, name: str) -> bool:
         parts = name.lower().split("/")
         texts = {*parts, *("/".join(parts[:n]) for n in range(2, len(parts) + 1))}
         is_put_away = f"{name}/".startswith(f"{posixpath.relpath(self._moved_to, self._path or '.')}/")
         return (
-            any(map(is_unfinished, parts))
+            any(map(is_temporary_name, parts))
             or any(fnmatchcase(text, pattern.lower().rstrip("/")) for pattern in self._source.exclude for text in texts)
             or (is_put_away and self._source.after != "leave")
         )
 
-    def _file(self, listed: Listed) -> SourceFile:
+    def _file(self, listed: FolderEntry) -> SourceFile:
         key = posixpath.join(self._path, listed.name)
         file: SourceFile
         if isinstance(self._folder, LocalFolder):
@@ -123,10 +123,10 @@ class WatchedFolder:
 
 
 @contextmanager
-def watched_folder(dataset: Declaration, downloads: Path, wanted: bool = True) -> Iterator[WatchedFolder | None]:
+def open_watched_folder(dataset: DatasetSpec, downloads: Path, wanted: bool = True) -> Iterator[WatchedFolder | None]:
     """None if the dataset has no connection to take files from."""
-    if not wanted or not (name := dataset.config.files.connection):
+    if not wanted or not (name := dataset.config.files_source.connection):
         yield None
         return
-    with closing(open_folder(access_to(dataset.project, name))) as folder:
+    with closing(open_folder(connection_context(dataset.project, name))) as folder:
         yield WatchedFolder(dataset, folder, downloads)

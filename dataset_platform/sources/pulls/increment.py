@@ -14,12 +14,12 @@ import pyarrow.parquet as pq
 
 from dataset_platform.config.pulls import PulledSource
 from dataset_platform.errors import SourceError, counted
-from dataset_platform.readers.json_text import DECODER, encoded
-from dataset_platform.readers.pulled import FACTS, RECORD
+from dataset_platform.readers.json_text import JSON_DECODER, encode_json
+from dataset_platform.readers.pulled import PULL_METADATA_KEY, RECORD_COLUMN
 from dataset_platform.sources.pulls import cursors
-from dataset_platform.sources.pulls.outlet import Outlet
-from dataset_platform.sources.pulls.row_hashes import hashes_of, names_in
-from dataset_platform.store.position import SEEN_SCHEMA, CursorKind, Position
+from dataset_platform.sources.pulls.outlet import RowWriter
+from dataset_platform.sources.pulls.row_hashes import column_names_in, row_hashes
+from dataset_platform.store.position import OVERLAP_ROWS_SCHEMA, CursorKind, CursorState
 
 _ROW, _SAME = "row", ["point", "hash"]
 BLOCK_ROWS = 32_768
@@ -27,17 +27,17 @@ BLOCK_ROWS = 32_768
 
 @dataclass
 class Increment:
-    pulled: Outlet
+    pulled: RowWriter
     source: PulledSource
     scope: str
-    before: Position | None
+    before: CursorState | None
     seen: pl.DataFrame
     has_key: bool
     """Then a row that comes twice does no harm."""
     started_at: datetime
     is_forced: bool = False
 
-    def take(self) -> tuple[Position, pl.DataFrame]:
+    def take(self) -> tuple[CursorState, pl.DataFrame]:
         """Rewrites the pull's file. Returns the next position, with the rows of its overlap."""
         before, pulled = self.before, self.pulled
         kind, greatest = self._reach()
@@ -56,7 +56,7 @@ class Increment:
             )
             overlap = pl.concat([older, overlap]).group_by(_SAME).agg(pl.max("count"))
         self._rewrite(repeated)
-        position = Position(
+        position = CursorState(
             scope=self.scope,
             cursor=self.source.cursor,
             kind=kind,
@@ -79,7 +79,8 @@ class Increment:
                 yield (
                     rows,
                     *cursors.points_of(
-                        rows[self._cursor], self._cursor in self.pulled.meaning("date") | self.pulled.meaning("time")
+                        rows[self._cursor],
+                        self._cursor in self.pulled.text_columns_of("date") | self.pulled.text_columns_of("time"),
                     ),
                 )
 
@@ -109,25 +110,25 @@ class Increment:
         known = set(self.before.columns if self.before else ())
         if self.pulled.facts.are_records:
             overlap = (rows.filter(self._reaches(points, start)) for rows, points, _ in self._blocks())
-            return known.union(*(names_in(rows, are_records=True) for rows in overlap))
-        is_enough = self.pulled.cursor_is_key and not self.has_key
+            return known.union(*(column_names_in(rows, are_records=True) for rows in overlap))
+        is_enough = self.pulled.cursor_is_unique and not self.has_key
         return {self._cursor} if is_enough else set(pq.read_schema(self.pulled.path).names)
 
     def _compare(self, start: int | None, names: set[str]) -> tuple[pl.Series, pl.DataFrame, pl.DataFrame]:
         """The positions of the rows that came before; the rows that the next pull will bring again; and by cursor
         value, how many known rows have given way to unknown ones."""
-        decimals = self.pulled.meaning("decimal")
+        decimals = self.pulled.text_columns_of("decimal")
         are_records, known = self.pulled.facts.are_records, set(self.before.columns if self.before else ())
         suspects = [pl.DataFrame(schema={_ROW: pl.UInt32, "point": pl.Float64, "hash": pl.UInt64})]
-        overlap, offset = [pl.DataFrame(schema=SEEN_SCHEMA).drop("count")], 0
+        overlap, offset = [pl.DataFrame(schema=OVERLAP_ROWS_SCHEMA).drop("count")], 0
         seen_points = self.seen["point"].unique().implode()
         for rows, points, _ in self._blocks():
             if (is_suspect := points.is_in(seen_points, nulls_equal=True)).any():
-                hashes = hashes_of(rows.filter(is_suspect), known, are_records, decimals)
+                hashes = row_hashes(rows.filter(is_suspect), known, are_records, decimals)
                 found = {_ROW: is_suspect.arg_true() + offset, "point": points.filter(is_suspect), "hash": hashes}
                 suspects.append(pl.DataFrame(found))
             stays = self._reaches(points, start)
-            hashes = hashes_of(rows.filter(stays), names, are_records, decimals)
+            hashes = row_hashes(rows.filter(stays), names, are_records, decimals)
             overlap.append(pl.DataFrame({"point": points.filter(stays), "hash": hashes}))
             offset += rows.height
         matched = pl.concat(suspects).join(self.seen, on=_SAME, nulls_equal=True, maintain_order="left")
@@ -161,7 +162,9 @@ class Increment:
                 if is_new.any():
                     writer.write_table(rows.filter(is_new).to_arrow().cast(schema))
                     pulled.count += int(is_new.sum())
-            writer.add_key_value_metadata({FACTS: pq.read_metadata(pulled.path).metadata[FACTS.encode()]})
+            writer.add_key_value_metadata(
+                {PULL_METADATA_KEY: pq.read_metadata(pulled.path).metadata[PULL_METADATA_KEY.encode()]}
+            )
         narrowed.replace(pulled.path)
 
     def _filled(self, rows: pl.DataFrame, is_null: pl.Series, value: Any) -> pl.DataFrame:
@@ -171,12 +174,16 @@ class Increment:
         *path, key = self.pulled.facts.cursor_keys
 
         def filled(text: str) -> str:
-            inner = record = DECODER.decode(text)
+            inner = record = JSON_DECODER.decode(text)
             for step in path:
                 inner[step] = inner.get(step) or {}
                 inner = inner[step]
-            inner[key] = DECODER.decode(value) if value.lstrip("-").replace(".", "", 1).isdecimal() else value
-            return encoded(record)
+            inner[key] = JSON_DECODER.decode(value) if value.lstrip("-").replace(".", "", 1).isdecimal() else value
+            return encode_json(record)
 
-        texts = rows[RECORD].clone().scatter(is_null.arg_true(), list(map(filled, rows[RECORD].filter(is_null))))
+        texts = (
+            rows[RECORD_COLUMN]
+            .clone()
+            .scatter(is_null.arg_true(), list(map(filled, rows[RECORD_COLUMN].filter(is_null))))
+        )
         return rows.with_columns(texts)

@@ -7,21 +7,21 @@ import polars as pl
 
 from dataset_platform.schema.types import MAX_PRECISION, STRING, ColumnType, decimal_type
 
-ANY_DECIMAL = decimal_type(MAX_PRECISION, 9)
+DEFAULT_DECIMAL = decimal_type(MAX_PRECISION, 9)
 """For numbers whose source states no scale. Two of these can still be multiplied."""
 _ROOMY_SCALE = 20
 _NUMBER = r"^-?[0-9]*\.?[0-9]*$"
 
 
-class OpenType(Protocol):
+class GrowingType(Protocol):
     @property
     def type(self) -> ColumnType: ...
 
-    def take(self, text: pl.Series) -> pl.Series:
+    def normalize(self, text: pl.Series) -> pl.Series:
         """The same values, each in one spelling."""
 
 
-def open_type(start: ColumnType) -> OpenType:
+def growing_type(start: ColumnType) -> GrowingType:
     return _Decimals(start) if start.kind == "decimal" else _Arrays(start)
 
 
@@ -37,11 +37,11 @@ class _Decimals:
         if self._scale > room:
             return STRING
         roomy = next(
-            scale for scale in (start.scale, ANY_DECIMAL.scale, _ROOMY_SCALE, self._scale) if scale >= self._scale
+            scale for scale in (start.scale, DEFAULT_DECIMAL.scale, _ROOMY_SCALE, self._scale) if scale >= self._scale
         )
         return decimal_type(MAX_PRECISION, min(roomy, room))
 
-    def take(self, text: pl.Series) -> pl.Series:
+    def normalize(self, text: pl.Series) -> pl.Series:
         if len(powers := text.filter(text.str.contains(r"^-?[0-9]+\.?[0-9]*[eE][-+]?[0-9]{1,3}$")).unique()):
             text = text.replace(powers, pl.Series([f"{Decimal(power):f}" for power in powers]))
         text = text.str.replace(r"^(-?[0-9]*\.[0-9]*?)0*$", "${1}").str.replace(r"^(-?[0-9]+)\.$", "${1}")
@@ -64,6 +64,6 @@ class _Arrays:
             nested = ColumnType("array", children=(nested,))
         return nested if len(self._depths) < 2 else STRING
 
-    def take(self, text: pl.Series) -> pl.Series:
+    def normalize(self, text: pl.Series) -> pl.Series:
         self._depths |= set(text.filter(text != "[]").str.extract(r"^(\[+)").str.len_bytes().drop_nulls().unique())
         return text

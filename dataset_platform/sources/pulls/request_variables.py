@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from dataset_platform.config.connections import Connection, RestConnection
-from dataset_platform.config.environment import REFERENCE, expand
+from dataset_platform.config.environment import VARIABLE_REFERENCE, expand_variables
 from dataset_platform.config.pulls import PulledSource, RestSource
 from dataset_platform.errors import ConfigError
 
@@ -29,9 +29,13 @@ def request_fingerprint(source: PulledSource, connection: Connection, root: Path
     named += (source.body or {}).items()
     texts = [source.base_url, connection.endpoint if source.endpoint is None else source.endpoint]
     texts += [json.dumps(value) for name, value in named if not _SECRET_NAME.search(name)]
-    references = [reference for text in texts for reference in REFERENCE.finditer(text or "")]
+    references = [reference for text in texts for reference in VARIABLE_REFERENCE.finditer(text or "")]
     try:
-        values = {each["name"]: expand(each[0], root) for each in references if not _SECRET_NAME.search(each["name"])}
+        values = {
+            each["name"]: expand_variables(each[0], root)
+            for each in references
+            if not _SECRET_NAME.search(each["name"])
+        }
     except ConfigError:
         return None
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16] if values else None

@@ -6,23 +6,25 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from dataset_platform.readers.json_text import DECODER, as_text, encoded
-from dataset_platform.readers.pulled import RECORD
+from dataset_platform.readers.json_text import JSON_DECODER, encode_json, json_as_text
+from dataset_platform.readers.pulled import RECORD_COLUMN
 
 
-def names_in(rows: pl.DataFrame, are_records: bool) -> set[str]:
-    return {key for text in rows[RECORD] for key in DECODER.decode(text)} if are_records else set(rows.columns)
+def column_names_in(rows: pl.DataFrame, are_records: bool) -> set[str]:
+    return (
+        {key for text in rows[RECORD_COLUMN] for key in JSON_DECODER.decode(text)} if are_records else set(rows.columns)
+    )
 
 
-def hashes_of(
+def row_hashes(
     rows: pl.DataFrame, names: Collection[str], are_records: bool, decimals: Collection[str] = ()
 ) -> pl.Series:
     """Over the named columns. A null counts like a column that is not there. `decimals` are spelled in text."""
     if rows.is_empty():
         return pl.Series(dtype=pl.UInt64)
     if are_records:
-        records = ({k: v for k, v in DECODER.decode(text).items() if k in names} for text in rows[RECORD])
-        texts = pl.Series([encoded(_in_order(record)) for record in records])
+        records = ({k: v for k, v in JSON_DECODER.decode(text).items() if k in names} for text in rows[RECORD_COLUMN])
+        texts = pl.Series([encode_json(_in_order(record)) for record in records])
     else:
         cells = {name: _text(rows[name], name in decimals) for name in sorted(names) if name in rows.columns}
         parts = [f"{name}:" + text.str.len_bytes().cast(pl.String) + ":" + text for name, text in cells.items()]
@@ -41,7 +43,7 @@ def _in_order(value: Any) -> Any:
 
 def _text(values: pl.Series, is_decimal: bool) -> pl.Series:
     if values.dtype.is_nested():
-        return pl.Series(list(map(as_text, values.to_list())), dtype=pl.String)
+        return pl.Series(list(map(json_as_text, values.to_list())), dtype=pl.String)
     if values.dtype == pl.Binary:
         return values.bin.encode("hex")
     if values.dtype == pl.Date:

@@ -9,41 +9,48 @@ from urllib.parse import parse_qsl, quote, quote_plus, urlencode, urlsplit
 import requests
 from requests.structures import CaseInsensitiveDict
 
-from dataset_platform.config.connections import ApiKey, BasicLogin, BearerToken, ClientCredentials, RestConnection
+from dataset_platform.config.connections import ApiKeyAuth, BasicAuth, BearerAuth, OAuth2Auth, RestConnection
 from dataset_platform.config.network import may_hold_secrets
 from dataset_platform.config.pulls import RestSource
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.web.session import WebSession, following, json_of, origin_of, refusal, refuse_other_server
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.web.session import (
+    HttpSession,
+    follow_redirects,
+    parse_json,
+    refuse_other_server,
+    status_error,
+    url_origin,
+)
 
 RENEWAL_MARGIN_SECONDS = 30
 Pairs = list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class Call:
+class RestRequest:
     url: str
     params: Pairs = field(default_factory=list)
     """Added to the URL's own query, which is left as it is."""
     body: dict[str, Any] | None = None
 
 
-class Client:
-    def __init__(self, access: Access[RestConnection], source: RestSource, standing: Pairs) -> None:
+class RestClient:
+    def __init__(self, access: ConnectionContext[RestConnection], source: RestSource, standing: Pairs) -> None:
         """`standing` are the connection's parameters. A link gets those that it lacks."""
         self.access, self._method, self._standing = access, source.method, standing
         self._source_has_secrets = source.sends_secrets
-        self.session = WebSession(access)
-        self._home = access.text(access.connection.base_url)
+        self.session = HttpSession(access)
+        self._home = access.resolve(access.connection.base_url)
         stated = CaseInsensitiveDict[str | None]({"Accept": "application/json"})
         stated.update(access.connection.headers)
         stated.update(source.headers)
-        self._headers = {name: access.text(value) for name, value in stated.items() if value is not None}
+        self._headers = {name: access.resolve(value) for name, value in stated.items() if value is not None}
         self._token, self._renew_at = "", 0.0
 
-    def send(self, call: Call) -> requests.Response:
+    def send(self, call: RestRequest) -> requests.Response:
         """Whatever its status. A token that is refused is renewed once."""
         reply = self._send(call)
-        if reply.status_code == 401 and isinstance(self.access.connection.auth, ClientCredentials):
+        if reply.status_code == 401 and isinstance(self.access.connection.auth, OAuth2Auth):
             self._renew_at = 0
             reply = self._send(call)
         return reply
@@ -52,73 +59,77 @@ class Client:
         if reply.status_code < 300:
             return reply
         fixes = {
-            401: f"Check {self.access.setting('auth')}.",
-            403: f"Check {self.access.setting('auth')}, and what it may read.",
+            401: f"Check {self.access.setting_name('auth')}.",
+            403: f"Check {self.access.setting_name('auth')}, and what it may read.",
             404: "Check the base URL and the endpoint.",
             405: "Check source.method.",
         }
-        raise refusal(reply, self.access, fixes.get(reply.status_code, "Check the request's parameters."))
+        raise status_error(reply, self.access, fixes.get(reply.status_code, "Check the request's parameters."))
 
-    def _send(self, call: Call) -> requests.Response:
+    def _send(self, call: RestRequest) -> requests.Response:
         if self._source_has_secrets and call.params:
-            self.access.refuse_remote_http(origin_of(call.url))
-        return following(_with_query(call.url, call.params), lambda url: self._request(url, call.body), self.access)
+            self.access.refuse_remote_http(url_origin(call.url))
+        return follow_redirects(
+            _with_query(call.url, call.params), lambda url: self._request(url, call.body), self.access
+        )
 
     def _request(self, url: str, body: dict[str, Any] | None) -> requests.Response:
         access, login = self.access, self.access.connection.auth
-        origin, parts = origin_of(url), urlsplit(url)
+        origin, parts = url_origin(url), urlsplit(url)
         target = f"{parts.path}?{parts.query}"
-        if access.hide(target) != target:  # a link or a redirect may repeat a secret
+        if access.redact(target) != target:  # a link or a redirect may repeat a secret
             access.refuse_remote_http(origin)
-        other_hosts = {origin_of(access.text(host)) for host in access.connection.other_hosts}
-        if origin in other_hosts and origin != origin_of(self._home):
+        other_hosts = {url_origin(access.resolve(host)) for host in access.connection.other_hosts}
+        if origin in other_hosts and origin != url_origin(self._home):
             return self.session.request("GET", url, headers={"Accept": "application/json"})
-        refuse_other_server(url, self._home, access, f"To go there without it, use {access.setting('other_hosts')}.")
+        refuse_other_server(
+            url, self._home, access, f"To go there without it, use {access.setting_name('other_hosts')}."
+        )
         if access.connection.sends_secrets or self._source_has_secrets or may_hold_secrets([self._home], {}, {}):
             access.refuse_remote_http(origin)
         headers, params = dict(self._headers), list(self._standing)
-        if isinstance(login, ApiKey) and login.send_in == "query":
-            params.append((login.name, access.text(login.key)))
-        elif isinstance(login, ApiKey):
-            headers[login.name] = access.text(login.key)
-        elif isinstance(login, BasicLogin):
-            headers["Authorization"] = self._basic(access.text(login.user), access.text(login.password))
+        if isinstance(login, ApiKeyAuth) and login.send_in == "query":
+            params.append((login.name, access.resolve(login.key)))
+        elif isinstance(login, ApiKeyAuth):
+            headers[login.name] = access.resolve(login.key)
+        elif isinstance(login, BasicAuth):
+            headers["Authorization"] = self._basic(access.resolve(login.user), access.resolve(login.password))
         elif login:
-            token = access.text(login.token) if isinstance(login, BearerToken) else self._current_token(login)
+            token = access.resolve(login.token) if isinstance(login, BearerAuth) else self._current_token(login)
             headers["Authorization"] = f"Bearer {token}"
         present = {name for name, _ in parse_qsl(urlsplit(url).query, keep_blank_values=True)}
         url = _with_query(url, [pair for pair in params if pair[0] not in present])
         return self.session.request(self._method, url, headers=headers, json=body)
 
     def _basic(self, user: str, password: str) -> str:
-        self.access.conceal(f"{user}:{password}")
+        self.access.add_secret(f"{user}:{password}")
         return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
 
-    def _current_token(self, login: ClientCredentials) -> str:
+    def _current_token(self, login: OAuth2Auth) -> str:
         if time.time() < self._renew_at:
             return self._token
         access, headers = self.access, {"Accept": "application/json"}
-        client, secret = access.text(login.client_id), access.text(login.client_secret)
+        client, secret = access.resolve(login.client_id), access.resolve(login.client_secret)
         form = {
             "grant_type": "client_credentials",
-            "scope": access.optional(login.scope),
-            "audience": access.optional(login.audience),
+            "scope": access.resolve_optional(login.scope),
+            "audience": access.resolve_optional(login.audience),
         }
         if login.send_in == "header":
             headers["Authorization"] = self._basic(quote_plus(client), quote_plus(secret))
         else:
             form |= {"client_id": client, "client_secret": secret}
-        token_url = access.text(login.token_url)
-        access.refuse_remote_http(origin_of(token_url))
+        token_url = access.resolve(login.token_url)
+        access.refuse_remote_http(url_origin(token_url))
         reply = self.session.request("POST", token_url, data=form, headers=headers)
-        fix = f"Check the token_url, client_id, client_secret, scope and send_in of {access.setting('auth')}."
+        fix = f"Check the token_url, client_id, client_secret, scope and send_in of {access.setting_name('auth')}."
         if reply.status_code >= 300:
-            raise refusal(reply, access, f"No token was given. {fix}")
-        granted = json_of(reply, access, quotable=False)
+            raise status_error(reply, access, f"No token was given. {fix}")
+        granted = parse_json(reply, access, quotable=False)
         if not isinstance(granted, dict) or not isinstance(granted.get("access_token"), str):
             raise access.error("the reply of its token_url has no access_token", fix)
         self._token, lifetime = str(granted["access_token"]), str(granted.get("expires_in"))
-        access.conceal(self._token)
+        access.add_secret(self._token)
         seconds = int(lifetime) if lifetime.isdecimal() else 86_400
         self._renew_at = time.time() + max(seconds - RENEWAL_MARGIN_SECONDS, seconds / 2)
         return self._token

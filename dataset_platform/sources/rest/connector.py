@@ -8,40 +8,42 @@ from dataset_platform.config.pulls import RestSource
 from dataset_platform.errors import counted
 from dataset_platform.readers import json_paths
 from dataset_platform.schema.names import loose_name
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.connectors import Offer
-from dataset_platform.sources.pulls.ask import Ask, one_of
-from dataset_platform.sources.pulls.outlet import Outlet
-from dataset_platform.sources.rest.client import Client
-from dataset_platform.sources.rest.pages import Page, records_of, records_path
-from dataset_platform.sources.rest.paging import Pager
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.connectors import DiscoveredObject
+from dataset_platform.sources.pulls.ask import ExtractOptions, resolve_name
+from dataset_platform.sources.pulls.outlet import RowWriter
+from dataset_platform.sources.rest.client import RestClient
+from dataset_platform.sources.rest.pages import ResponsePage, records_of, records_path
+from dataset_platform.sources.rest.paging import Paginator
 from dataset_platform.sources.rest.request import client_for, first_call
-from dataset_platform.sources.web.session import json_of, status_of
+from dataset_platform.sources.web.session import parse_json, status_text
 
 RECORDS_PER_WRITE = 5_000
 
 
-def discover(access: Access[RestConnection], inside: str | None) -> list[Offer]:
+def discover(access: ConnectionContext[RestConnection], inside: str | None) -> list[DiscoveredObject]:
     """An API has no catalog. One endpoint is called, and the lists in its reply are the offers."""
     client, reply = _ask_once(access, inside)
     if not (inside or access.connection.endpoint) and (reply.ok or reply.status_code in (404, 405)):
-        detail = f"It answers {status_of(reply)}. To test the login too: dsp discover {access.name} ENDPOINT"
-        return [Offer("/", "base URL", detail)]
-    document = json_of(client.checked(reply), access)
+        detail = f"It answers {status_text(reply)}. To test the login too: dsp discover {access.name} ENDPOINT"
+        return [DiscoveredObject("/", "base URL", detail)]
+    document = parse_json(client.checked(reply), access)
     return [
-        Offer(inside or access.connection.endpoint, "endpoint", f"{counted(len(records), 'record')} at {path}")
+        DiscoveredObject(
+            inside or access.connection.endpoint, "endpoint", f"{counted(len(records), 'record')} at {path}"
+        )
         for path in json_paths.suggested_paths(document) or ["$[*]" if isinstance(document, list) else "$"]
-        for records in [json_paths.select(document, path) or []]
+        for records in [json_paths.select_records(document, path) or []]
     ]
 
 
-def declare(access: Access[RestConnection], name: str) -> tuple[str, dict[str, Any]]:
+def declare(access: ConnectionContext[RestConnection], name: str) -> tuple[str, dict[str, Any]]:
     """It states the pagination only where the reply has a link to the next page."""
     client, reply = _ask_once(access, name)
-    document = json_of(client.checked(reply), access)
+    document = parse_json(client.checked(reply), access)
     paths = json_paths.suggested_paths(document)
     path = paths[0] if paths and all(each.startswith(paths[0]) for each in paths) else records_path(document, access)
-    page = Page(reply, document, records_of(document, path, access))
+    page = ResponsePage(reply, document, records_of(document, path, access))
     source: dict[str, Any] = {"type": "rest", "endpoint": name, "path": path}
     if page.header_link() or page.odata_link():
         source["pagination"] = {"type": "odata" if page.odata_link() else "header_link"}
@@ -50,7 +52,7 @@ def declare(access: Access[RestConnection], name: str) -> tuple[str, dict[str, A
     return name.partition("?")[0], {"source": source}
 
 
-def pull(access: Access[RestConnection], source: RestSource, ask: Ask, outlet: Outlet) -> None:
+def pull(access: ConnectionContext[RestConnection], source: RestSource, ask: ExtractOptions, outlet: RowWriter) -> None:
     client = client_for(access, source)
     first = first_call(access, source, ask.since.value if ask.since else None)
     waiting: list[dict[str, Any]] = []
@@ -65,21 +67,21 @@ def pull(access: Access[RestConnection], source: RestSource, ask: Ask, outlet: O
         size = 0
 
     with client.session:
-        for page in Pager(client, first, source.path, source.pagination).pages():
+        for page in Paginator(client, first, source.path, source.pagination).pages():
             waiting += page.records
             size += len(page.reply.content)
-            if ask.sample and len(waiting) >= ask.sample:
-                del waiting[ask.sample :]
+            if ask.sample_rows and len(waiting) >= ask.sample_rows:
+                del waiting[ask.sample_rows :]
                 break
-            if not ask.sample and (len(waiting) >= RECORDS_PER_WRITE or size > 8 * 2**20):
+            if not ask.sample_rows and (len(waiting) >= RECORDS_PER_WRITE or size > 8 * 2**20):
                 write()
     names = list({key: None for record in waiting for key in record})
     write()
     if ask.cursor and outlet.count and not has_cursor and not ask.since:
-        one_of(ask.cursor, names, "source.cursor", "key")
+        resolve_name(ask.cursor, names, "source.cursor", "key")
 
 
-def _ask_once(access: Access[RestConnection], endpoint: str | None) -> tuple[Client, Any]:
+def _ask_once(access: ConnectionContext[RestConnection], endpoint: str | None) -> tuple[RestClient, Any]:
     source = RestSource(type="rest", connection=access.name, endpoint=endpoint)
     client = client_for(access, source)
     with client.session:
@@ -94,7 +96,7 @@ def _cursor_keys(cursor: str, records: Sequence[dict[str, Any]]) -> tuple[list[s
             names = list({key: None for value in level if isinstance(value, dict) for key in value})
             if loose_name(step) not in map(loose_name, names):
                 break
-            keys.append(one_of(step, names, "source.cursor", "key"))
+            keys.append(resolve_name(step, names, "source.cursor", "key"))
             level = [value.get(keys[-1]) for value in level if isinstance(value, dict)]
         else:
             return keys, True

@@ -11,8 +11,8 @@ import requests
 
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import json_paths
-from dataset_platform.readers.json_text import as_text, encoded
-from dataset_platform.sources.access import Access
+from dataset_platform.readers.json_text import encode_json, json_as_text
+from dataset_platform.sources.access import ConnectionContext
 
 _LINK = re.compile(r'<([^>]*)>((?:\s*;\s*[\w*-]+(?:\s*=\s*(?:"[^"]*"|[^\s;,]*))?)*)')
 _RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]*))')
@@ -29,7 +29,7 @@ _PAGES = re.compile(r"(?:total|nb|num)?pages|pagecount|lastpage")
 
 
 @dataclass
-class Page:
+class ResponsePage:
     reply: requests.Response
     document: Any
     records: list[dict[str, Any]]
@@ -62,7 +62,7 @@ class Page:
             return "its Link header has a next page"
         headers = [(f"its header {n}", re.sub("(?i)^(x-)?(wp-)?", "", n), v) for n, v in self.reply.headers.items()]
         for shown, key, value in [*headers, *(_envelope(self.document, "$", 0) if looks_at_body else ())]:
-            word, text = re.sub("[^a-z]", "", key.lower()), (as_text(value) or "").lower()
+            word, text = re.sub("[^a-z]", "", key.lower()), (json_as_text(value) or "").lower()
             number = int(text) if text.isdecimal() else 0
             is_token = _NEXT.fullmatch(word) or (word == "offset" and isinstance(value, str) and not text.isdecimal())
             if is_token and value and text not in ("0", "-1", "null"):
@@ -84,7 +84,7 @@ def complaint_in(document: Any, path: str | None) -> str | None:
         return None
     keys = [key for key in ("errors", "error") if document.get(key) and not (path or "").startswith(f"$.{key}")]
     keys += [key for key in ("success", "ok") if document.get(key) is False]
-    return encoded({key: document[key] for key in (*keys, "message") if key in document}) if keys else None
+    return encode_json({key: document[key] for key in (*keys, "message") if key in document}) if keys else None
 
 
 def items_of(document: Any, path: str) -> list[Any] | None:
@@ -93,10 +93,10 @@ def items_of(document: Any, path: str) -> list[Any] | None:
     found = jsonpath.findall(container, document, strict=True) if isinstance(document, dict | list) else []
     if not found or found == [None]:
         return None
-    return json_paths.select(document, container + "[*]" * (container != path)) or []
+    return json_paths.select_records(document, container + "[*]" * (container != path)) or []
 
 
-def records_path(document: Any, access: Access[Any]) -> str:
+def records_path(document: Any, access: ConnectionContext[Any]) -> str:
     """If the source states none."""
     try:
         if (path := json_paths.default_path(document)) != "$":
@@ -107,11 +107,11 @@ def records_path(document: Any, access: Access[Any]) -> str:
     raise access.error("it is not plain where a reply has its records", fix, _outline(document))
 
 
-def records_of(document: Any, path: str, access: Access[Any]) -> list[dict[str, Any]]:
-    found = [] if document in (None, {}) else json_paths.select(document, path)
+def records_of(document: Any, path: str, access: ConnectionContext[Any]) -> list[dict[str, Any]]:
+    found = [] if document in (None, {}) else json_paths.select_records(document, path)
     if found is None:
         container = re.split(r"\[[*?]", path)[0]  # a list that is empty, or of which a filter leaves nothing
-        items = json_paths.select(document, container) if container != path else None
+        items = json_paths.select_records(document, container) if container != path else None
         if items is None or (items and "?" not in path):
             raise access.error(f"a reply has nothing at {path}", "Check source.path.", _outline(document))
     if any(record is None or isinstance(record, list) for record in found or ()):

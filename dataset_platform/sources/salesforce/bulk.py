@@ -17,8 +17,8 @@ from simple_salesforce.util import call_salesforce
 
 from dataset_platform.errors import SourceError
 from dataset_platform.sources import access
-from dataset_platform.sources.salesforce.org import Org
-from dataset_platform.sources.salesforce.soql import Query
+from dataset_platform.sources.salesforce.org import SalesforceClient
+from dataset_platform.sources.salesforce.soql import SoqlQuery
 
 LONGEST_JOB_HOURS = 6
 LONGEST_POLL_SECONDS = 30
@@ -29,8 +29,8 @@ PAGE_BYTES = 8 * 2**20
 _USE_REST = "If that stays so, use source.api: rest."
 
 
-class Job:
-    def __init__(self, org: Org, query: Query) -> None:
+class BulkJob:
+    def __init__(self, org: SalesforceClient, query: SoqlQuery) -> None:
         self._org, self._columns, self._is_running = org, query.columns, True
         order = {"operation": "queryAll" if query.includes_deleted else "query", "query": str(query)}
         self._path = "jobs/query/" + quote(org.send("jobs/query", "POST", order)["id"], safe="")
@@ -42,7 +42,7 @@ class Job:
                 count += page.height
                 yield page
             if count < expected:
-                raise self._org.access.transient(f"a Bulk job gave {count:,} of its {expected:,} rows", _USE_REST)
+                raise self._org.access.transient_error(f"a Bulk job gave {count:,} of its {expected:,} rows", _USE_REST)
         finally:
             self._discard()
 
@@ -67,12 +67,14 @@ class Job:
             reply = self._org.call(partial(self._fetch, {"locator": locator, "maxRecords": size}))
             page = _parsed(reply.content, self._columns)
             if page is None or reply.headers.get("Sforce-NumberOfRecords") not in (None, str(page.height)):
-                raise self._org.access.transient("a page of a Bulk job is not the CSV that was asked for", _USE_REST)
+                raise self._org.access.transient_error(
+                    "a page of a Bulk job is not the CSV that was asked for", _USE_REST
+                )
             yield page
             if (locator := reply.headers.get("Sforce-Locator")) == "null":
                 return
             if not locator or locator in followed:
-                raise self._org.access.transient("a page of a Bulk job is not the last, but leads to no new one")
+                raise self._org.access.transient_error("a page of a Bulk job is not the last, but leads to no new one")
             followed.add(locator)
             if page.height:
                 size = max(1, min(MOST_PAGE_ROWS, PAGE_BYTES * page.height // len(reply.content)))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.pulls.ask import one_of
-from dataset_platform.sources.salesforce.org import Org, Refused
+from dataset_platform.sources.pulls.ask import resolve_name
+from dataset_platform.sources.salesforce.org import RequestRefused, SalesforceClient
 
 COMPOUND = ("address", "location")
 _POLYMORPHIC = "Name"
@@ -33,8 +33,8 @@ class SObject:
     fields: dict[str, ObjectField]
 
 
-class Catalog:
-    def __init__(self, org: Org) -> None:
+class ObjectCatalog:
+    def __init__(self, org: SalesforceClient) -> None:
         self._org = org
         self._described: dict[str, SObject] = {}
 
@@ -45,7 +45,7 @@ class Catalog:
         """The object's own spelling. Any text is safe, since it is only looked up."""
         names = [each["name"] for each in self.objects()]
         try:
-            return one_of(name, names, setting, "object")
+            return resolve_name(name, names, setting, "object")
         except SourceError as error:
             raise SourceError(f"{error} For those its user may query: dsp discover {self._org.access.name}") from None
 
@@ -53,7 +53,7 @@ class Catalog:
         if name not in self._described:
             try:
                 reply = self._org.send(f"sobjects/{name}/describe")
-            except Refused as refused:
+            except RequestRefused as refused:
                 if refused.status != 404:
                     raise
                 reply = self._org.send(f"sobjects/{self.find(name, 'source.object')}/describe")
@@ -81,10 +81,10 @@ class Catalog:
         prefix = ""
         for step in steps:
             lookups = {f.relationship: f.targets for f in owner.fields.values() if f.relationship and f.targets}
-            relationship = one_of(step, list(lookups), setting, f"{owner.name} relationship")
+            relationship = resolve_name(step, list(lookups), setting, f"{owner.name} relationship")
             target, *others = lookups[relationship]
             prefix, owner = f"{prefix}{relationship}.", self.describe(_POLYMORPHIC if others else target)
-        return prefix, owner, owner.fields[one_of(last, list(owner.fields), setting, f"{owner.name} field")]
+        return prefix, owner, owner.fields[resolve_name(last, list(owner.fields), setting, f"{owner.name} field")]
 
 
 def _field(described: dict[str, Any]) -> ObjectField:

@@ -9,9 +9,9 @@ from simple_salesforce.exceptions import SalesforceError
 
 from dataset_platform.config.connections import SalesforceConnection
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.access import Access
+from dataset_platform.sources.access import ConnectionContext
 from dataset_platform.sources.salesforce.login import log_in
-from dataset_platform.sources.web.session import WebSession
+from dataset_platform.sources.web.session import HttpSession
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ _FIXES = {
 }
 
 
-class Refused(SourceError):
+class RequestRefused(SourceError):
     """Salesforce will not do it, however often it is asked."""
 
     status: int
@@ -41,9 +41,9 @@ class Refused(SourceError):
         return self.status == 400 and "LIMIT" not in self.code
 
 
-class Org:
-    def __init__(self, access: Access[SalesforceConnection]) -> None:
-        self.access, self._session = access, WebSession(access)
+class SalesforceClient:
+    def __init__(self, access: ConnectionContext[SalesforceConnection]) -> None:
+        self.access, self._session = access, HttpSession(access)
         self._client = log_in(access, self._session)
 
     def __enter__(self) -> Self:
@@ -61,7 +61,7 @@ class Org:
                 if error.status != 401 or renewals == MOST_RENEWALS:
                     raise self._failure(error.status, error.content) from None
             except requests.JSONDecodeError:
-                raise self.access.transient("a reply is not valid JSON", "Check the network's proxy.") from None
+                raise self.access.transient_error("a reply is not valid JSON", "Check the network's proxy.") from None
             renewals += 1
             self._client = log_in(self.access, self._session)
 
@@ -73,11 +73,11 @@ class Org:
         code, said = (str(first.get("errorCode")), first.get("message")) if isinstance(first, dict) else ("", content)
         reason = f"Salesforce answered {status} {code}".strip()
         if code == "INVALID_QUERY_LOCATOR":
-            return access.transient("the query's results expired while they were read", said=said)
+            return access.transient_error("the query's results expired while they were read", said=said)
         if code == "REQUEST_LIMIT_EXCEEDED" and "concurrent" in str(said).lower():
-            return access.transient("the org has too many long requests at once", "Pull at another time.", said)
-        fix = f"Check {access.setting('api_version')}." if status == 404 else _FIXES.get(code)
+            return access.transient_error("the org has too many long requests at once", "Pull at another time.", said)
+        fix = f"Check {access.setting_name('api_version')}." if status == 404 else _FIXES.get(code)
         error = access.error(reason, fix, said)
-        refused = Refused(error.reason, error.said)
+        refused = RequestRefused(error.reason, error.detail)
         refused.status, refused.code = status, code
         return refused

@@ -11,24 +11,24 @@ from simple_salesforce.api import Salesforce
 from simple_salesforce.format import quote_soql_value
 
 from dataset_platform.errors import SourceError
-from dataset_platform.readers.json_text import as_text
-from dataset_platform.sources.salesforce.org import Org
-from dataset_platform.sources.salesforce.soql import ID, Query
+from dataset_platform.readers.json_text import json_as_text
+from dataset_platform.sources.salesforce.org import SalesforceClient
+from dataset_platform.sources.salesforce.soql import ID, SoqlQuery
 from dataset_platform.sources.web.session import refuse_other_server
 
 IDS_PER_QUERY = 200
 
 
-def can_run(query: Query) -> bool:
+def can_run(query: SoqlQuery) -> bool:
     return query.room >= 0 or replace(query, columns=(ID,)).room >= 200
 
 
-def count(org: Org, query: Query, most: int) -> int:
+def count(org: SalesforceClient, query: SoqlQuery, most: int) -> int:
     counting = replace(query, columns=("COUNT()",), order=(), limit=most)
     return int(org.call(partial(_first_page, counting))["totalSize"])
 
 
-def pages(org: Org, query: Query, cursor: str | None) -> Generator[pl.DataFrame]:
+def pages(org: SalesforceClient, query: SoqlQuery, cursor: str | None) -> Generator[pl.DataFrame]:
     """The cursor comes with the first fields, so a record that changes before the others come is pulled again."""
     if query.room >= 0:
         yield from _pages(org, query)
@@ -47,7 +47,7 @@ def pages(org: Org, query: Query, cursor: str | None) -> Generator[pl.DataFrame]
         yield page.select(query.columns)
 
 
-def _filled(query: Query, names: Sequence[str]) -> Query:
+def _filled(query: SoqlQuery, names: Sequence[str]) -> SoqlQuery:
     """With Id, and as many of the first names as its URL can take."""
     room, taken = replace(query, columns=(ID,)).room, [ID]
     for name in names:
@@ -57,21 +57,23 @@ def _filled(query: Query, names: Sequence[str]) -> Query:
     return replace(query, columns=tuple(taken))
 
 
-def _by_id(query: Query, ids: list[str]) -> Query:
-    return Query(query.sobject, query.columns, (f"{ID} IN {quote_soql_value(ids)}",))
+def _by_id(query: SoqlQuery, ids: list[str]) -> SoqlQuery:
+    return SoqlQuery(query.sobject, query.columns, (f"{ID} IN {quote_soql_value(ids)}",))
 
 
-def _joined(org: Org, page: pl.DataFrame, group: Query) -> pl.DataFrame:
+def _joined(org: SalesforceClient, page: pl.DataFrame, group: SoqlQuery) -> pl.DataFrame:
     ids = page[ID].unique(maintain_order=True).to_list()
     queries = (_by_id(group, ids[start : start + IDS_PER_QUERY]) for start in range(0, len(ids), IDS_PER_QUERY))
     more = pl.concat([_frame([], group.columns), *(part for query in queries for part in _pages(org, query))])
     joined = page.join(more, on=ID, maintain_order="left")
     if joined.height != page.height:
-        raise org.access.transient("records vanished while their fields were read in groups", "Use source.api: bulk.")
+        raise org.access.transient_error(
+            "records vanished while their fields were read in groups", "Use source.api: bulk."
+        )
     return joined
 
 
-def _pages(org: Org, query: Query) -> Iterator[pl.DataFrame]:
+def _pages(org: SalesforceClient, query: SoqlQuery) -> Iterator[pl.DataFrame]:
     reply, followed = org.call(partial(_first_page, query)), set[str]()
     while True:
         try:
@@ -84,16 +86,16 @@ def _pages(org: Org, query: Query) -> Iterator[pl.DataFrame]:
             return
         link = reply.get("nextRecordsUrl")
         if not link or link in followed:
-            raise org.access.transient("a page is not the last, but leads to no new one")
+            raise org.access.transient_error("a page is not the last, but leads to no new one")
         followed.add(link)
         reply = org.call(partial(_next_page, org, link))
 
 
-def _first_page(query: Query, client: Salesforce) -> Any:
+def _first_page(query: SoqlQuery, client: Salesforce) -> Any:
     return client.query(str(query), include_deleted=query.includes_deleted)
 
 
-def _next_page(org: Org, link: str, client: Salesforce) -> Any:
+def _next_page(org: SalesforceClient, link: str, client: Salesforce) -> Any:
     url = urljoin(client.base_url, link)
     refuse_other_server(url, client.base_url, org.access)
     return client.query_more("/" + url.split("/", 3)[3], identifier_is_url=True)
@@ -104,6 +106,6 @@ def _frame(records: list[Any], names: Sequence[str]) -> pl.DataFrame:
         values = records
         for step in name.split("."):
             values = [None if value is None else value[step] for value in values]
-        return pl.Series(name, list(map(as_text, values)), pl.String)
+        return pl.Series(name, list(map(json_as_text, values)), pl.String)
 
     return pl.DataFrame(list(map(column, names)))

@@ -13,7 +13,7 @@ LONGEST_IN_URL = 14_000
 
 
 @dataclass(frozen=True)
-class Query:
+class SoqlQuery:
     sobject: SObject
     columns: tuple[str, ...]
     conditions: tuple[str, ...] = ()

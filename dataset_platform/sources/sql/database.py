@@ -9,9 +9,9 @@ from typing import Any, Protocol
 from sqlglot import exp
 
 from dataset_platform.config.connections import SqlConnection
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.pulls.outlet import Field, Outlet
-from dataset_platform.sources.sql.address import address_of
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
+from dataset_platform.sources.sql.address import parse_database_url
 
 _MODULES = {
     "postgres": "postgres",
@@ -27,17 +27,17 @@ BATCH_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
-class Table:
+class TableRef:
     schema: str
     name: str
     kind: str
     """table or view."""
-    is_at_home: bool
+    is_in_default_schema: bool
     """Whether its name alone finds it."""
 
     @property
-    def shown(self) -> str:
-        return self.name if self.is_at_home else f"{self.schema}.{self.name}"
+    def display_name(self) -> str:
+        return self.name if self.is_in_default_schema else f"{self.schema}.{self.name}"
 
 
 @dataclass(frozen=True)
@@ -51,35 +51,35 @@ class Advice:
 FOR_READING = Advice("Grant its user SELECT on the table.", "Check source.query.")
 
 
-class Database(Protocol):
+class SqlReader(Protocol):
     """A session that only reads. Its errors are those of `access`, and Transient if they may pass."""
 
     dialect: str
 
-    def tables(self) -> list[Table]: ...
+    def tables(self) -> list[TableRef]: ...
 
-    def key_of(self, table: Table) -> list[str]:
+    def key_of(self, table: TableRef) -> list[str]:
         """Its primary key, if that is enforced and known."""
 
-    def columns(self, select: exp.Select) -> list[Field]:
+    def columns(self, select: exp.Select) -> list[SourceColumn]:
         """What the statement gives, without running it. Only a column of text has neither a type nor a meaning."""
 
-    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+    def at_least(self, column: exp.Column, field: SourceColumn, value: Any) -> exp.Expr:
         """The condition that a column which is not text has reached an int, a date or a datetime."""
 
-    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+    def fetch(self, select: exp.Select, fields: Sequence[SourceColumn], cursor: str | None, outlet: RowWriter) -> None:
         """Start the outlet, and write the rows to it in batches. `select` is `SELECT * FROM (…) AS q …`."""
 
 
-def open_database(access: Access[SqlConnection]) -> AbstractContextManager[Database]:
-    address = address_of(access)
+def open_database(access: ConnectionContext[SqlConnection]) -> AbstractContextManager[SqlReader]:
+    address = parse_database_url(access)
     try:
         module = import_module(f"{__package__}.{_MODULES[address.dialect]}")
     except ImportError as error:
         extra = _EXTRAS.get(address.dialect)
         fix = extra and f'Install dataset-platform with its extra "{extra}".'
         raise access.error("its driver is not installed", fix, error) from None
-    opened: AbstractContextManager[Database] = module.connect(access, address)
+    opened: AbstractContextManager[SqlReader] = module.connect(access, address)
     return opened
 
 
@@ -93,8 +93,8 @@ def selecting(select: exp.Select, forms: Iterable[tuple[str, str]], dialect: str
     return select.select(*selected, append=False)
 
 
-def tables_of(rows: Iterable[Sequence[Any]]) -> list[Table]:
-    return [Table(schema, name, kind, bool(at_home)) for schema, name, kind, at_home in rows]
+def tables_of(rows: Iterable[Sequence[Any]]) -> list[TableRef]:
+    return [TableRef(schema, name, kind, bool(at_home)) for schema, name, kind, at_home in rows]
 
 
 def in_batches(cursor: Any) -> Iterator[list[tuple[Any, ...]]]:

@@ -18,11 +18,11 @@ from sqlglot import exp
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
-from dataset_platform.sources.pulls.outlet import Field, Outlet
-from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import FOR_READING, Advice, Table, in_batches, quoted_column
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.pulls.open_types import DEFAULT_DECIMAL
+from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
+from dataset_platform.sources.sql.address import DatabaseUrl
+from dataset_platform.sources.sql.database import FOR_READING, Advice, TableRef, in_batches, quoted_column
 from dataset_platform.sources.sql.tls import no_tls, tls_context, tls_mode, untrusted_certificate
 
 _BINARY_CHARSET = 63
@@ -45,35 +45,35 @@ _OUT_OF_TIME = {1969, 3024}
 
 @dataclass
 class MySql:
-    access: Access[SqlConnection]
+    access: ConnectionContext[SqlConnection]
     session: Any
     dialect = "mysql"
 
     def __post_init__(self) -> None:
         self._bits: set[str] = set()
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableRef]:
         self.session.execute(_TABLES)
-        return [Table(schema, name, kind, at_home == "1") for schema, name, kind, at_home in self.session.fetchall()]
+        return [TableRef(schema, name, kind, at_home == "1") for schema, name, kind, at_home in self.session.fetchall()]
 
-    def key_of(self, table: Table) -> list[str]:
+    def key_of(self, table: TableRef) -> list[str]:
         self.session.execute(_KEY, [table.schema, table.name])
         return [name for (name,) in self.session.fetchall()]
 
-    def columns(self, select: exp.Select) -> list[Field]:
+    def columns(self, select: exp.Select) -> list[SourceColumn]:
         self.session.execute(select.limit(0).sql(self.dialect))
         described = self.session._result.fields  # `description` lacks the flags and the character set
         self.session.fetchall()
         self._bits = {column.name for column in described if column.type_code == KIND.BIT}
         return list(map(_field, described))
 
-    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+    def at_least(self, column: exp.Column, field: SourceColumn, value: Any) -> exp.Expr:
         if isinstance(value, int):
             return column >= exp.Literal.number(value)
         is_zero = column < exp.Literal.string("0001-01-01")
         return exp.or_(column >= exp.Literal.string(str(value).removesuffix("+00:00")), is_zero)
 
-    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+    def fetch(self, select: exp.Select, fields: Sequence[SourceColumn], cursor: str | None, outlet: RowWriter) -> None:
         outlet.start(fields, cursor)
         self.session.execute(select.select(*map(self._selected, fields), append=False).sql(self.dialect))
         for columns in in_batches(self.session):
@@ -83,15 +83,15 @@ class MySql:
             fix = "Make the values of source.query shorter, or raise max_allowed_packet at the server."
             raise self.access.error("the database cut a value that was too long for it", fix)
 
-    def _selected(self, field: Field) -> exp.Expr:
+    def _selected(self, field: SourceColumn) -> exp.Expr:
         """A FLOAT is written with six digits only, and a BIT as bytes."""
         column = quoted_column(field.name)
-        if field.arrow == pa.float32():
+        if field.arrow_type == pa.float32():
             return exp.Add(this=column, expression=exp.Literal.number("0e0"))
         return column + 0 if field.name in self._bits else column
 
 
-def connection_to(access: Access[SqlConnection], address: Address, **settings: Any) -> Any:
+def connection_to(access: ConnectionContext[SqlConnection], address: DatabaseUrl, **settings: Any) -> Any:
     """In UTC, and with the connection's time limits."""
     options, limit = dict(address.options), access.connection.query_timeout_seconds
     options.pop("charset", None)
@@ -120,7 +120,7 @@ def connection_to(access: Access[SqlConnection], address: Address, **settings: A
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[MySql]:
+def connect(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> Iterator[MySql]:
     try:
         with closing(connection_to(access, address, conv=encoders)) as connection:  # and no decoders
             session = SSCursor(connection)
@@ -137,25 +137,31 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[MySql]:
         raise explained(error, access) from None
 
 
-def _tls(access: Access[SqlConnection], host: str, options: dict[str, str]) -> dict[str, Any]:
+def _tls(access: ConnectionContext[SqlConnection], host: str, options: dict[str, str]) -> dict[str, Any]:
     """Takes its own options out of the URL's. PyMySQL would fall back to plain text, and accept any certificate."""
     authority, wanted = options.pop("ssl_ca", None), options.pop("ssl", "").lower()
     if wanted not in ("", "true", "1", "false", "0"):
-        raise access.error("the option ssl of its url is neither true nor false", f"Use {access.setting('tls')}.")
+        raise access.error("the option ssl of its url is neither true nor false", f"Use {access.setting_name('tls')}.")
     mode = tls_mode(access, [host], url_decides=bool(authority or wanted))
     if mode is None and (authority or wanted in ("true", "1")):
         mode = "verify"
     if mode == "verify" and authority and not access.connection.ca_file:
-        return {"ssl": ssl.create_default_context(cafile=access.path(authority))}
+        return {"ssl": ssl.create_default_context(cafile=access.resolve_path(authority))}
     if mode is None:
         return {}
     return {"ssl_disabled": True} if mode == "none" else {"ssl": tls_context(access, mode)}
 
 
-def explained(error: pymysql.MySQLError, access: Access[SqlConnection], advice: Advice = FOR_READING) -> SourceError:
-    code, said, url = error.args[0] if error.args else 0, error.args[-1] if error.args else "", access.setting("url")
+def explained(
+    error: pymysql.MySQLError, access: ConnectionContext[SqlConnection], advice: Advice = FOR_READING
+) -> SourceError:
+    code, said, url = (
+        error.args[0] if error.args else 0,
+        error.args[-1] if error.args else "",
+        access.setting_name("url"),
+    )
     if code in _OUT_OF_TIME:
-        return access.error("the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}.")
+        return access.error("the query ran out of time", f"Raise {access.setting_name('query_timeout_seconds')}.")
     cause = getattr(error, "original_exception", None)
     if isinstance(cause, ssl.SSLCertVerificationError):
         return untrusted_certificate(access, cause.verify_message)
@@ -163,43 +169,43 @@ def explained(error: pymysql.MySQLError, access: Access[SqlConnection], advice: 
     if code == CR.CR_SSL_CONNECTION_ERROR or is_refused_handshake:
         return no_tls(access, said)
     if code in _PASSING:
-        return access.transient("the database cannot be reached, or hung up", f"Check {url}.", said)
+        return access.transient_error("the database cannot be reached, or hung up", f"Check {url}.", said)
     if code in (1044, 1045, 1049, 1698):
         return access.error("the database refused the login", f"Check the user, password and database of {url}.", said)
     fix = advice.if_denied if code in (1142, 1143) else advice.otherwise
     return access.error("the database refused", fix, said)
 
 
-def _field(column: Any) -> Field:
+def _field(column: Any) -> SourceColumn:
     name, kind, is_unsigned = column.name, column.type_code, bool(column.flags & FLAG.UNSIGNED)
     if kind in _SMALL or (kind == KIND.LONG and not is_unsigned):
-        return Field(name, pa.int32())
+        return SourceColumn(name, pa.int32())
     if (kind == KIND.LONGLONG and is_unsigned) or (kind == KIND.BIT and column.length == 64):
-        return Field(name, pa.decimal128(20, 0))
+        return SourceColumn(name, pa.decimal128(20, 0))
     if kind in (KIND.LONG, KIND.LONGLONG, KIND.BIT):
-        return Field(name, pa.int64())
+        return SourceColumn(name, pa.int64())
     if kind in (KIND.FLOAT, KIND.DOUBLE):
-        return Field(name, pa.float32() if kind == KIND.FLOAT else pa.float64())
+        return SourceColumn(name, pa.float32() if kind == KIND.FLOAT else pa.float64())
     if kind in (KIND.DECIMAL, KIND.NEWDECIMAL):
         precision = max(column.length - bool(column.scale) - (not is_unsigned), column.scale, 1)
         if precision <= types.MAX_PRECISION:
-            return Field(name, pa.decimal128(precision, column.scale))
-        fitting = types.decimal_type(types.MAX_PRECISION, column.scale) if column.scale <= 20 else ANY_DECIMAL
-        return Field(name, means=fitting, is_open=True)
+            return SourceColumn(name, pa.decimal128(precision, column.scale))
+        fitting = types.decimal_type(types.MAX_PRECISION, column.scale) if column.scale <= 20 else DEFAULT_DECIMAL
+        return SourceColumn(name, logical_type=fitting, may_grow=True)
     if kind in _MOMENTS:
-        return Field(name, means=_MOMENTS[kind])
+        return SourceColumn(name, logical_type=_MOMENTS[kind])
     is_binary = column.charsetnr == _BINARY_CHARSET and kind not in (KIND.TIME, KIND.JSON, KIND.NULL)
-    return Field(name, pa.binary() if is_binary else pa.string())
+    return SourceColumn(name, pa.binary() if is_binary else pa.string())
 
 
-def _values(values: tuple[Any, ...], field: Field, outlet: Outlet) -> pa.Array | pl.Series:
-    if field.arrow == pa.binary():
+def _values(values: tuple[Any, ...], field: SourceColumn, outlet: RowWriter) -> pa.Array | pl.Series:
+    if field.arrow_type == pa.binary():
         return pa.array(values, pa.binary())
     text = pa.array(values, pa.string())
-    if not (field.means and field.means.is_moment):
+    if not (field.logical_type and field.logical_type.is_temporal):
         return text
     moments = pl.Series(text)
     if (is_zero := moments.str.starts_with("0000-00-00")).any():
         outlet.note(f"Zero dates in {field.name} were read as null.")
         moments = moments.set(is_zero.fill_null(False), None)
-    return moments + "Z" if field.means == types.TIMESTAMP_TZ else moments
+    return moments + "Z" if field.logical_type == types.TIMESTAMP_TZ else moments

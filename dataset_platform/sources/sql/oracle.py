@@ -14,11 +14,11 @@ from sqlglot import exp
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
-from dataset_platform.sources.pulls.outlet import Field, Outlet
-from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table, in_batches, selecting, tables_of
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.pulls.open_types import DEFAULT_DECIMAL
+from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
+from dataset_platform.sources.sql.address import DatabaseUrl
+from dataset_platform.sources.sql.database import TableRef, in_batches, selecting, tables_of
 from dataset_platform.sources.sql.tls import no_tls, tls_context, tls_mode, untrusted_certificate
 
 _OPTIONS = ("service_name", "sid", "protocol", "ssl_server_cert_dn", "wallet_location", "wallet_password")
@@ -75,13 +75,13 @@ class Oracle:
         self._kinds: dict[str, str] = {}
         self._forms: dict[str, str] = {}
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableRef]:
         return tables_of(self.session.execute(_TABLES).fetchall())
 
-    def key_of(self, table: Table) -> list[str]:
+    def key_of(self, table: TableRef) -> list[str]:
         return []
 
-    def columns(self, select: exp.Select) -> list[Field]:
+    def columns(self, select: exp.Select) -> list[SourceColumn]:
         self.session.execute(select.where("1 = 0").sql(self.dialect))
         fields = []
         for each in self.session.description:
@@ -90,10 +90,10 @@ class Oracle:
             fields.append(field)
         return fields
 
-    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+    def at_least(self, column: exp.Column, field: SourceColumn, value: Any) -> exp.Expr:
         return column >= exp.var(cursor_literal(self._kinds[field.name], value))
 
-    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+    def fetch(self, select: exp.Select, fields: Sequence[SourceColumn], cursor: str | None, outlet: RowWriter) -> None:
         outlet.start(fields, cursor)
         kinds = [self._kinds[field.name] for field in fields]
         is_wide = any(kind.endswith(("LOB", "LONG", "LONG_RAW", "JSON", "XMLTYPE", "VECTOR")) for kind in kinds)
@@ -105,7 +105,7 @@ class Oracle:
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[Oracle]:
+def connect(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> Iterator[Oracle]:
     settings, connection = connection_settings(access, address), None
     try:
         connection = oracledb.connect(**settings)
@@ -124,7 +124,7 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[Oracle]
                 connection.close()
 
 
-def connection_settings(access: Access[SqlConnection], address: Address) -> dict[str, Any]:
+def connection_settings(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> dict[str, Any]:
     options: dict[str, Any] = ({"service_name": address.database} if address.database else {}) | address.options
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise access.error(f"its url has the unknown option {unknown[0]}", f"There are {', '.join(_OPTIONS)}.")
@@ -132,13 +132,13 @@ def connection_settings(access: Access[SqlConnection], address: Address) -> dict
         fix = "Write it as in oracle://user@host:1521/service, or end it with ?sid=NAME in place of the service."
         raise access.error("its url needs a user, a host and a service", fix)
     if "wallet_location" in options:
-        options["wallet_location"] = str(access.path(options["wallet_location"]))
+        options["wallet_location"] = str(access.resolve_path(options["wallet_location"]))
     options |= _tls(access, address)
     login = {"host": address.host, "port": address.port or 1521, "user": address.user, "password": address.password}
     return login | options | {"tcp_connect_timeout": access.timeout, "retry_count": 0, "expire_time": 1}
 
 
-def _tls(access: Access[SqlConnection], address: Address) -> dict[str, Any]:
+def _tls(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> dict[str, Any]:
     mode = tls_mode(access, [address.host], url_decides="protocol" in address.options)
     if mode is None:
         return {}
@@ -147,20 +147,20 @@ def _tls(access: Access[SqlConnection], address: Address) -> dict[str, Any]:
     return {"protocol": "tcps", "ssl_context": tls_context(access, mode), "ssl_server_dn_match": mode == "verify"}
 
 
-def column_of(name: str, kind: str, precision: int | None, scale: int | None) -> tuple[Field, str]:
+def column_of(name: str, kind: str, precision: int | None, scale: int | None) -> tuple[SourceColumn, str]:
     """The field, and the SQL that selects it."""
     if kind in _NATIVE:
-        return Field(name, _NATIVE[kind]), "{}"
+        return SourceColumn(name, _NATIVE[kind]), "{}"
     if kind == "NUMBER":
         exact = _number_type(precision, scale or 0) if precision and scale != _FLOATING_SCALE else None
-        return Field(name, means=exact or ANY_DECIMAL, is_open=exact is None), "{}"
+        return SourceColumn(name, logical_type=exact or DEFAULT_DECIMAL, may_grow=exact is None), "{}"
     if kind not in _AS_TEXT:
         raise SourceError(
             f"Column {name} has Oracle's type {kind}, which a table cannot hold. "
             "Leave it out, or turn it into text, in source.query."
         )
     means, form = _AS_TEXT[kind]
-    return Field(name, means=means), form
+    return SourceColumn(name, logical_type=means), form
 
 
 def statement_of(select: exp.Select, forms: dict[str, str]) -> str:
@@ -202,14 +202,14 @@ def _digits(numbers: Sequence[Decimal | None]) -> list[str | None]:
     return [None if number is None else f"{number:f}" for number in numbers]
 
 
-def _explained(error: Exception, access: Access[SqlConnection], is_connected: bool) -> SourceError:
-    said, url = str(error).partition("\nHelp: ")[0], access.setting("url")
+def _explained(error: Exception, access: ConnectionContext[SqlConnection], is_connected: bool) -> SourceError:
+    said, url = str(error).partition("\nHelp: ")[0], access.setting_name("url")
 
     def has(*codes: str) -> bool:
         return any(code in said for code in codes)
 
     if is_connected and has("DPY-4024", "ORA-03156"):
-        return access.error("the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}.")
+        return access.error("the query ran out of time", f"Raise {access.setting_name('query_timeout_seconds')}.")
     if has(*_REFUSED_LOGINS):
         return access.error("the database refused the login", f"Check the user and password of {url}.", said)
     if has("DPY-6001", "DPY-6003"):
@@ -219,8 +219,8 @@ def _explained(error: Exception, access: Access[SqlConnection], is_connected: bo
     if not is_connected and has("[SSL"):
         return no_tls(access, said)
     if has(*_PASSING) or isinstance(error, OSError):
-        return access.transient(
-            "the database cannot be reached, or hung up", f"Check {url} and {access.setting('tls')}.", said
+        return access.transient_error(
+            "the database cannot be reached, or hung up", f"Check {url} and {access.setting_name('tls')}.", said
         )
     fix = "Grant its user SELECT on the table." if has("ORA-00942", "ORA-01031") else "Check source.query."
     return access.error("the database refused", fix if is_connected else f"Check {url}.", said)

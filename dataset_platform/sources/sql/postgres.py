@@ -20,12 +20,12 @@ from dataset_platform.config.connections import SqlConnection
 from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
 from dataset_platform.schema.types import ColumnType
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.certificates import own_ca_file, system_ca_file
-from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
-from dataset_platform.sources.pulls.outlet import Field, Outlet
-from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import BATCH_BYTES, FOR_READING, Advice, Table, quoted_column
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.certificates import configured_ca_file, system_ca_file
+from dataset_platform.sources.pulls.open_types import DEFAULT_DECIMAL
+from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
+from dataset_platform.sources.sql.address import DatabaseUrl
+from dataset_platform.sources.sql.database import BATCH_BYTES, FOR_READING, Advice, TableRef, quoted_column
 from dataset_platform.sources.sql.tls import no_tls, tls_mode, untrusted_certificate
 
 _NATIVE = {
@@ -77,7 +77,7 @@ _PASSING_STATES = ("08", "40", "53300", "57P")
 
 @dataclass
 class Postgres:
-    access: Access[SqlConnection]
+    access: ConnectionContext[SqlConnection]
     dsn: str
     session: Any
     dialect = "postgres"
@@ -85,15 +85,15 @@ class Postgres:
     def __post_init__(self) -> None:
         self._kinds: dict[str, str] = {}
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableRef]:
         self.session.execute(_TABLES)
-        return [Table(*row) for row in self.session.fetchall()]
+        return [TableRef(*row) for row in self.session.fetchall()]
 
-    def key_of(self, table: Table) -> list[str]:
+    def key_of(self, table: TableRef) -> list[str]:
         self.session.execute(_KEY, [table.schema, table.name])
         return [name for (name,) in self.session.fetchall()]
 
-    def columns(self, select: exp.Select) -> list[Field]:
+    def columns(self, select: exp.Select) -> list[SourceColumn]:
         self.session.execute(select.limit(0).sql(self.dialect))
         described = list(self.session.description)
         query = "select oid, typname, typcategory = 'A' from pg_type where oid = any(%s)"
@@ -102,12 +102,12 @@ class Postgres:
         self._kinds = {column.name: kinds[column.type_code] for column in described}
         return [_field(column.name, kinds[column.type_code], column.precision, column.scale) for column in described]
 
-    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+    def at_least(self, column: exp.Column, field: SourceColumn, value: Any) -> exp.Expr:
         return column >= (
             exp.Literal.number(value) if isinstance(value, int) else exp.Literal.string(value.isoformat())
         )
 
-    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+    def fetch(self, select: exp.Select, fields: Sequence[SourceColumn], cursor: str | None, outlet: RowWriter) -> None:
         outlet.start(fields, cursor)
         select = select.select(*(_selected(field.name, self._kinds[field.name]) for field in fields), append=False)
         with dbapi.connect(self.dsn) as connection, connection.cursor() as rows:
@@ -121,7 +121,7 @@ class Postgres:
                 outlet.write([_finite(*each, outlet) for each in zip(batch.columns, fields, strict=True)])
 
 
-def dsn_of(access: Access[SqlConnection], address: Address) -> str:
+def dsn_of(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> str:
     login = {"host": address.host, "port": address.port, "user": address.user, "password": address.password}
     patience = max(2, round(access.timeout))
     defaults = {"connect_timeout": patience, "keepalives_idle": patience, "application_name": "dataset-platform"}
@@ -129,7 +129,7 @@ def dsn_of(access: Access[SqlConnection], address: Address) -> str:
     return make_dsn(None, **defaults | stated | address.options | _tls(access, address) | {"client_encoding": "UTF8"})
 
 
-def _tls(access: Access[SqlConnection], address: Address) -> dict[str, str]:
+def _tls(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> dict[str, str]:
     """libpq would fall back to plain text, and accept any certificate."""
     options = address.options
     mode = tls_mode(access, _hosts(address), url_decides="sslmode" in options)
@@ -137,7 +137,7 @@ def _tls(access: Access[SqlConnection], address: Address) -> dict[str, str]:
     if not (options | settings).get("sslmode", "").startswith("verify"):
         return settings
     is_named = options.get("sslrootcert") or os.environ.get("PGSSLROOTCERT") or _has_own_root_certificate()
-    if ca_file := own_ca_file(access):
+    if ca_file := configured_ca_file(access):
         settings["sslrootcert"] = ca_file
     elif not is_named or options.get("sslrootcert") == "system":  # the drivers' own OpenSSL looks in other places
         settings["sslrootcert"] = system_ca_file()
@@ -151,7 +151,7 @@ def _has_own_root_certificate() -> bool:
         return False
 
 
-def _hosts(address: Address) -> list[str]:
+def _hosts(address: DatabaseUrl) -> list[str]:
     """Those that libpq may connect to. It takes what the URL lacks from a service file and the environment."""
     options, variables = address.options, os.environ
     hosts = (options.get("host") or address.host or variables.get("PGHOST", "")).split(",")
@@ -161,7 +161,7 @@ def _hosts(address: Address) -> list[str]:
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[Postgres]:
+def connect(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> Iterator[Postgres]:
     try:
         dsn = dsn_of(access, address)
         with closing(psycopg2.connect(dsn)) as connection:
@@ -173,23 +173,23 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[Postgre
         raise explained(error, access) from None
 
 
-def prelude(access: Access[SqlConnection], **others: str) -> str:
+def prelude(access: ConnectionContext[SqlConnection], **others: str) -> str:
     settings = _SETTINGS | others | {"statement_timeout": f"{access.connection.query_timeout_seconds}s"}
     return "select " + ", ".join(f"set_config('{name}', '{value}', false)" for name, value in settings.items())
 
 
-def _batches(reader: pa.RecordBatchReader, access: Access[SqlConnection]) -> Iterator[pa.RecordBatch]:
+def _batches(reader: pa.RecordBatchReader, access: ConnectionContext[SqlConnection]) -> Iterator[pa.RecordBatch]:
     try:
         yield from reader
     except (OSError, pa.ArrowException) as error:
         raise explained(error, access) from None
 
 
-def explained(error: Exception, access: Access[SqlConnection], advice: Advice = FOR_READING) -> SourceError:
+def explained(error: Exception, access: ConnectionContext[SqlConnection], advice: Advice = FOR_READING) -> SourceError:
     state, words = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None) or "", str(error)
     said = words.partition("\nLINE ")[0].partition("Query was:")[0]
     if "statement timeout" in words:
-        return access.error("the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}.")
+        return access.error("the query ran out of time", f"Raise {access.setting_name('query_timeout_seconds')}.")
     is_connecting = "connection to server" in words  # libpq has no codes for what goes wrong then
     if is_connecting and any(sign in words for sign in _CERTIFICATE_ERRORS):
         return untrusted_certificate(access, said)
@@ -197,29 +197,35 @@ def explained(error: Exception, access: Access[SqlConnection], advice: Advice = 
         return no_tls(access, said)
     if any(sign in words for sign in ("authentication failed", "no password", "pg_hba.conf")):
         return access.error(
-            "the database refused the login", f"Check the user and password of {access.setting('url')}.", said
+            "the database refused the login", f"Check the user and password of {access.setting_name('url')}.", said
         )
     if "FATAL" in words and "does not exist" in words:
-        return access.error("the server has no such database or user", f"Check {access.setting('url')}.", said)
+        return access.error("the server has no such database or user", f"Check {access.setting_name('url')}.", said)
     if state.startswith(_PASSING_STATES) or (not state and "connection" in words.replace("connection option", "")):
-        return access.transient("the database cannot be reached, or hung up", f"Check {access.setting('url')}.", said)
+        return access.transient_error(
+            "the database cannot be reached, or hung up", f"Check {access.setting_name('url')}.", said
+        )
     fix = advice.if_denied if state == "42501" else advice.otherwise if state else None
     return access.error("the database refused", fix, said)
 
 
-def _field(name: str, kind: str, precision: int | None, scale: int | None) -> Field:
+def _field(name: str, kind: str, precision: int | None, scale: int | None) -> SourceColumn:
     if kind in _NATIVE:
-        return Field(name, _NATIVE[kind])
+        return SourceColumn(name, _NATIVE[kind])
     if kind in ("oid", "money"):
-        return Field(name, means=types.LONG if kind == "oid" else types.decimal_type(19, 2), is_open=kind == "money")
+        return SourceColumn(
+            name, logical_type=types.LONG if kind == "oid" else types.decimal_type(19, 2), may_grow=kind == "money"
+        )
     exact = None
     if precision is not None and scale is not None and scale <= precision <= types.MAX_PRECISION:
         exact = types.decimal_type(precision, scale)
     if kind == "numeric":
-        return Field(name, means=exact or ANY_DECIMAL, is_open=exact is None)
+        return SourceColumn(name, logical_type=exact or DEFAULT_DECIMAL, may_grow=exact is None)
     if kind.startswith("_"):
-        return Field(name, means=ColumnType("array", children=(_ELEMENTS.get(kind, types.STRING),)), is_open=True)
-    return Field(name)
+        return SourceColumn(
+            name, logical_type=ColumnType("array", children=(_ELEMENTS.get(kind, types.STRING),)), may_grow=True
+        )
+    return SourceColumn(name)
 
 
 def _selected(name: str, kind: str) -> exp.Expr:
@@ -239,7 +245,7 @@ def _selected(name: str, kind: str) -> exp.Expr:
     return exp.cast(column, "text").as_(name, quoted=True)
 
 
-def _finite(values: pa.Array, field: Field, outlet: Outlet) -> pa.Array | pl.Series:
+def _finite(values: pa.Array, field: SourceColumn, outlet: RowWriter) -> pa.Array | pl.Series:
     """ADBC adds PostgreSQL's epoch to the ends of the number range that stand for infinity, which wraps around."""
     if not pa.types.is_temporal(values.type):
         return values

@@ -16,11 +16,11 @@ from sqlglot import exp
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
-from dataset_platform.sources.access import FIRST_PAUSE_SECONDS, LONGEST_BACKOFF_SECONDS, Access
-from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
-from dataset_platform.sources.pulls.outlet import Field, Outlet
-from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table, selecting, tables_of
+from dataset_platform.sources.access import INITIAL_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS, ConnectionContext
+from dataset_platform.sources.pulls.open_types import DEFAULT_DECIMAL
+from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
+from dataset_platform.sources.sql.address import DatabaseUrl
+from dataset_platform.sources.sql.database import TableRef, selecting, tables_of
 
 os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"  # or each login probes the clouds' metadata addresses
 
@@ -68,31 +68,31 @@ _NO_WAREHOUSE, _OUT_OF_TIME, _NO_DATABASE = 606, 630, 90105
 
 @dataclass
 class Snowflake:
-    access: Access[SqlConnection]
+    access: ConnectionContext[SqlConnection]
     session: Any
     dialect = "snowflake"
 
     def __post_init__(self) -> None:
         self._forms: list[tuple[str, str]] = []
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableRef]:
         return tables_of(self.session.execute(_TABLES).fetchall())
 
-    def key_of(self, table: Table) -> list[str]:
+    def key_of(self, table: TableRef) -> list[str]:
         return []
 
-    def columns(self, select: exp.Select) -> list[Field]:
+    def columns(self, select: exp.Select) -> list[SourceColumn]:
         columns = list(map(_column, self.session.describe(select.sql(self.dialect))))
         self._forms = [(field.name, form) for field, form in columns]
         return [field for field, _ in columns]
 
-    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+    def at_least(self, column: exp.Column, field: SourceColumn, value: Any) -> exp.Expr:
         if isinstance(value, int):
             return column >= exp.Literal.number(value)
         kind = ("timestamptz" if value.tzinfo else "timestampntz") if isinstance(value, datetime) else "date"
         return column >= exp.cast(exp.Literal.string(value.isoformat()), kind)
 
-    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+    def fetch(self, select: exp.Select, fields: Sequence[SourceColumn], cursor: str | None, outlet: RowWriter) -> None:
         outlet.start(fields, cursor)
         self.session.execute(selecting(select, self._forms, self.dialect).sql(self.dialect))
         # fetch_arrow_batches fails when the width of integers changes between chunks.
@@ -100,11 +100,11 @@ class Snowflake:
             batch = chunk.to_arrow(self.session.connection, number_to_decimal=True)
             outlet.write([_widened(*each) for each in zip(batch.columns, fields, strict=True)])
         if outlet.count != self.session.rowcount:
-            raise self.access.transient(f"Snowflake sent {outlet.count:,} rows of {self.session.rowcount:,}")
+            raise self.access.transient_error(f"Snowflake sent {outlet.count:,} rows of {self.session.rowcount:,}")
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[Snowflake]:
+def connect(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> Iterator[Snowflake]:
     settings = _place(access, address) | _limits(access) | _login(access, address)
     try:
         connection = connector.connect(**settings)
@@ -119,7 +119,7 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[Snowfla
         raise _explained(error, access) from None
 
 
-def _place(access: Access[SqlConnection], address: Address) -> dict[str, Any]:
+def _place(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> dict[str, Any]:
     options, (database, _, schema) = address.options, address.database.partition("/")
     account = address.host.removesuffix(".snowflakecomputing.com")
     if unknown := [name for name in options if name not in _OPTIONS]:
@@ -130,7 +130,9 @@ def _place(access: Access[SqlConnection], address: Address) -> dict[str, Any]:
     if not (port.isdecimal() and 0 < int(port) < 2**16):
         raise access.error("the port in its url is not a number from 1 to 65535")
     if access.connection.ca_file or access.connection.tls not in ("verify", None):
-        raise access.error("Snowflake's certificate is always verified", f"Remove {access.setting('tls')} and ca_file.")
+        raise access.error(
+            "Snowflake's certificate is always verified", f"Remove {access.setting_name('tls')} and ca_file."
+        )
     is_local = options.get("host") in ("127.0.0.1", "localhost")
     if protocol != "https" and not (protocol == "http" and is_local):
         raise access.error("its protocol must be https", "Only host=127.0.0.1 and host=localhost may use http.")
@@ -138,14 +140,14 @@ def _place(access: Access[SqlConnection], address: Address) -> dict[str, Any]:
     return place | options | {"port": int(port), "protocol": protocol, "use_proxy_env": not is_local}
 
 
-def _login(access: Access[SqlConnection], address: Address) -> dict[str, Any]:
+def _login(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> dict[str, Any]:
     if address.password or not (access.connection.private_key or access.connection.private_key_file):
-        fix = f"State {access.setting('private_key_file')} or private_key, and no password."
+        fix = f"State {access.setting_name('private_key_file')} or private_key, and no password."
         raise access.error("Snowflake is logged in to with a key pair", fix)
-    return {"user": address.user, "authenticator": "SNOWFLAKE_JWT", "private_key": access.pem_key().decode()}
+    return {"user": address.user, "authenticator": "SNOWFLAKE_JWT", "private_key": access.private_key_pem().decode()}
 
 
-def _limits(access: Access[SqlConnection]) -> dict[str, Any]:
+def _limits(access: ConnectionContext[SqlConnection]) -> dict[str, Any]:
     patience, attempts = math.ceil(access.timeout), access.retries + 1
     limit = access.connection.query_timeout_seconds
     return {
@@ -154,22 +156,22 @@ def _limits(access: Access[SqlConnection]) -> dict[str, Any]:
         **dict.fromkeys(["connect_timeout", "chunk_download_read_timeout", "logout_total_timeout_seconds"], patience),
         **dict.fromkeys(["login_timeout", "request_timeout"], patience * attempts),
         "retry_max_attempts": attempts,
-        "retry_backoff_base_ms": round(FIRST_PAUSE_SECONDS * 1000),
-        "retry_backoff_cap_ms": LONGEST_BACKOFF_SECONDS * 1000,
+        "retry_backoff_base_ms": round(INITIAL_BACKOFF_SECONDS * 1000),
+        "retry_backoff_cap_ms": MAX_BACKOFF_SECONDS * 1000,
         "enable_server_session_keep_alive_auto_detection": False,
         "client_store_temporary_credential": False,
     }
 
 
-def _explained(error: connector.Error, access: Access[SqlConnection]) -> SourceError:
+def _explained(error: connector.Error, access: ConnectionContext[SqlConnection]) -> SourceError:
     """Only an ended session is Transient: the connector has used up the retries on everything else."""
     said = re.sub(r"(https?://[^\s?]+)\?\S+", r"\1", str(error))  # a chunk's URL is signed
-    state, url = error.sqlstate or "", access.setting("url")
-    check = f"Check {url} and the network, or raise {access.setting('timeout_seconds')} or retries."
+    state, url = error.sqlstate or "", access.setting_name("url")
+    check = f"Check {url} and the network, or raise {access.setting_name('timeout_seconds')} or retries."
     if error.errno in _SESSION_ENDED:
-        return access.transient("Snowflake ended the session", said=said)
+        return access.transient_error("Snowflake ended the session", said=said)
     if error.errno == _OUT_OF_TIME or (state == "HYT00" and "Failed to login" not in said):
-        return access.error("the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}.", said)
+        return access.error("the query ran out of time", f"Raise {access.setting_name('query_timeout_seconds')}.", said)
     if error.errno == _NO_WAREHOUSE:
         return access.error("it has no warehouse", f"In {url}, name one that its role may use: ?warehouse=NAME.", said)
     if error.errno == _NO_DATABASE:
@@ -188,21 +190,21 @@ def _explained(error: connector.Error, access: Access[SqlConnection]) -> SourceE
     return access.error("Snowflake refused", fix if state else None, said)
 
 
-def _column(described: Any) -> tuple[Field, str]:
+def _column(described: Any) -> tuple[SourceColumn, str]:
     """The field, and the SQL that selects it."""
     name, kind = described.name, FIELD_ID_TO_NAME.get(described.type_code, "")
     if kind in _NATIVE:
-        return Field(name, _NATIVE[kind]), "{}"
+        return SourceColumn(name, _NATIVE[kind]), "{}"
     if kind == "FIXED" and described.scale is None:  # DECFLOAT
-        return Field(name, means=ANY_DECIMAL, is_open=True), "TO_VARCHAR({})"
+        return SourceColumn(name, logical_type=DEFAULT_DECIMAL, may_grow=True), "TO_VARCHAR({})"
     if kind == "FIXED":
         is_long = described.scale == 0 and described.precision <= 18
-        return Field(name, pa.int64() if is_long else pa.decimal128(described.precision, described.scale)), "{}"
+        return SourceColumn(name, pa.int64() if is_long else pa.decimal128(described.precision, described.scale)), "{}"
     means, form = _AS_TEXT.get(kind, (None, "TO_VARCHAR({})"))
-    return Field(name, means=means), form
+    return SourceColumn(name, logical_type=means), form
 
 
-def _widened(values: pa.ChunkedArray, field: Field) -> pa.ChunkedArray | pl.Series:
+def _widened(values: pa.ChunkedArray, field: SourceColumn) -> pa.ChunkedArray | pl.Series:
     """Each batch has the narrowest integers that hold it. Arrow casts those only to a decimal that holds any."""
-    is_narrow = pa.types.is_integer(values.type) and pa.types.is_decimal(field.arrow)
+    is_narrow = pa.types.is_integer(values.type) and pa.types.is_decimal(field.arrow_type)
     return values.cast(pa.decimal128(types.MAX_PRECISION, 0)) if is_narrow else values

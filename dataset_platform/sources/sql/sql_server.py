@@ -14,10 +14,10 @@ from sqlglot import exp
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.pulls.outlet import Field, Outlet
-from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table, in_batches, selecting, tables_of
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
+from dataset_platform.sources.sql.address import DatabaseUrl
+from dataset_platform.sources.sql.database import TableRef, in_batches, selecting, tables_of
 
 _OPTIONS = (
     *("Encrypt", "TrustServerCertificate", "HostnameInCertificate", "ServerCertificate", "Authentication"),
@@ -76,13 +76,13 @@ class SqlServer:
         self._kinds: dict[str, str] = {}
         self._forms: dict[str, str] = {}
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableRef]:
         return tables_of(self.session.execute(_TABLES).fetchall())
 
-    def key_of(self, table: Table) -> list[str]:
+    def key_of(self, table: TableRef) -> list[str]:
         return []
 
-    def columns(self, select: exp.Select) -> list[Field]:
+    def columns(self, select: exp.Select) -> list[SourceColumn]:
         """The driver's own description does not tell money from decimal, or a rowversion from bytes."""
         statement = exp.National(this=select.sql(self.dialect)).sql(self.dialect)
         fields = []
@@ -92,10 +92,10 @@ class SqlServer:
             fields.append(field)
         return fields
 
-    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+    def at_least(self, column: exp.Column, field: SourceColumn, value: Any) -> exp.Expr:
         return column >= exp.var(cursor_literal(self._kinds[field.name], value))
 
-    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+    def fetch(self, select: exp.Select, fields: Sequence[SourceColumn], cursor: str | None, outlet: RowWriter) -> None:
         outlet.start(fields, cursor)
         self.session.execute(statement_of(select, self._forms))
         for columns in in_batches(self.session):
@@ -103,7 +103,7 @@ class SqlServer:
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[SqlServer]:
+def connect(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> Iterator[SqlServer]:
     settings = connection_string(access, address)
     mssql_python.pooling(enabled=False)  # a new try must not get the connection that failed
     connection = None
@@ -122,7 +122,7 @@ def connect(access: Access[SqlConnection], address: Address) -> Iterator[SqlServ
                 connection.close()
 
 
-def connection_string(access: Access[SqlConnection], address: Address) -> str:
+def connection_string(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> str:
     if not address.host:
         raise access.error("its url has no host", "Write it as in mssql://user@host:1433/database.")
     server = f"tcp:{address.host}" + f",{address.port}" * bool(address.port)
@@ -135,28 +135,28 @@ def connection_string(access: Access[SqlConnection], address: Address) -> str:
         elif name.lower() != "driver":  # SQLAlchemy's URLs name one
             raise access.error(f"its url has the unknown option {name}", f"There are {', '.join(_OPTIONS)}.")
     if access.connection.ca_file:
-        fix = f"Have this machine trust the authority, or add ServerCertificate=FILE to {access.setting('url')}."
+        fix = f"Have this machine trust the authority, or add ServerCertificate=FILE to {access.setting_name('url')}."
         raise access.error("SQL Server's driver takes no ca_file", fix)
     if access.connection.tls:
         settings |= _TLS[access.connection.tls]
-    access.conceal(address.password.replace("}", "}}"))
+    access.add_secret(address.password.replace("}", "}}"))
     return ";".join(f"{name}={{{value.replace('}', '}}')}}}" for name, value in settings.items() if value)
 
 
-def column_of(name: str, kind: str, size: int, precision: int, scale: int) -> tuple[Field, str]:
+def column_of(name: str, kind: str, size: int, precision: int, scale: int) -> tuple[SourceColumn, str]:
     """The field, and the SQL that selects it."""
     if kind in _NATIVE:
-        return Field(name, _NATIVE[kind]), "{0}"
+        return SourceColumn(name, _NATIVE[kind]), "{0}"
     if kind in ("decimal", "numeric", "money", "smallmoney"):
-        return Field(name, pa.decimal128(precision, scale)), f"CAST({{0}} AS DECIMAL({precision}, {scale}))"
+        return SourceColumn(name, pa.decimal128(precision, scale)), f"CAST({{0}} AS DECIMAL({precision}, {scale}))"
     if kind == _ROWVERSION:
-        return Field(name, pa.int64()), "CAST({0} AS BIGINT)"
+        return SourceColumn(name, pa.int64()), "CAST({0} AS BIGINT)"
     if kind == "image":
-        return Field(name, pa.binary()), "CAST({0} AS VARBINARY(MAX))"
+        return SourceColumn(name, pa.binary()), "CAST({0} AS VARBINARY(MAX))"
     if kind in ("char", "varchar") and 0 < size <= _LONGEST_NVARCHAR:  # the server knows the column's code page
-        return Field(name), f"CAST({{0}} AS NVARCHAR({size}))"
+        return SourceColumn(name), f"CAST({{0}} AS NVARCHAR({size}))"
     means, form = _AS_TEXT.get(kind, (None, _TEXT))
-    return Field(name, means=means), form
+    return SourceColumn(name, logical_type=means), form
 
 
 def statement_of(select: exp.Select, forms: dict[str, str]) -> str:
@@ -173,14 +173,14 @@ def cursor_literal(kind: str, value: Any) -> str:
     return f"CAST('{value.isoformat()}' AS {target})"
 
 
-def _explained(error: Exception, access: Access[SqlConnection], is_connected: bool) -> SourceError:
+def _explained(error: Exception, access: ConnectionContext[SqlConnection], is_connected: bool) -> SourceError:
     state, code = getattr(error, "sqlstate", None) or "", getattr(error, "native_error", None)
-    said, url = getattr(error, "ddbc_error", None) or str(error), access.setting("url")
+    said, url = getattr(error, "ddbc_error", None) or str(error), access.setting_name("url")
     if "Failed to load the driver" in said:
         fix = "On Debian or Ubuntu, install libltdl7, libkrb5-3 and libgssapi-krb5-2."
         return access.error("its driver lacks a library of the system", fix, said)
     if is_connected and state == "HYT00":
-        return access.error("the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}.")
+        return access.error("the query ran out of time", f"Raise {access.setting_name('query_timeout_seconds')}.")
     if not is_connected and "certificate" in said.lower():
         fix = f"Have this machine trust its issuer, or add ServerCertificate=FILE to {url}."
         return access.error("the server's certificate is not trusted", fix, said)
@@ -189,6 +189,6 @@ def _explained(error: Exception, access: Access[SqlConnection], is_connected: bo
     if not is_connected and "connection string attribute" in said:
         return access.error("the driver refused an option", f"Check {url}.", said)
     if state.startswith(("08", "HYT")) or code in _PASSING:
-        return access.transient("the database cannot be reached, or hung up", f"Check {url}.", said)
+        return access.transient_error("the database cannot be reached, or hung up", f"Check {url}.", said)
     fix = "Grant its user SELECT on the table." if code in (229, 230) else "Check source.query."
     return access.error("the database refused", fix if is_connected else f"Check {url}.", said)

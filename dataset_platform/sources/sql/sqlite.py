@@ -14,42 +14,42 @@ from sqlglot import exp
 
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.schema import types
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.pulls.open_types import ANY_DECIMAL
-from dataset_platform.sources.pulls.outlet import Field, Outlet
-from dataset_platform.sources.sql.address import Address
-from dataset_platform.sources.sql.database import Table, in_batches, quoted_column
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.pulls.open_types import DEFAULT_DECIMAL
+from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
+from dataset_platform.sources.sql.address import DatabaseUrl
+from dataset_platform.sources.sql.database import TableRef, in_batches, quoted_column
 
 _WORDS = {"inf": "Infinity", "-inf": "-Infinity"}
 
 
 @dataclass
 class Sqlite:
-    access: Access[SqlConnection]
+    access: ConnectionContext[SqlConnection]
     connection: sqlite3.Connection
     dialect = "sqlite"
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableRef]:
         query = "select name, type from sqlite_master where type in ('table', 'view') and name not glob 'sqlite_*'"
-        return [Table("main", name, kind, True) for name, kind in self.connection.execute(query)]
+        return [TableRef("main", name, kind, True) for name, kind in self.connection.execute(query)]
 
-    def key_of(self, table: Table) -> list[str]:
+    def key_of(self, table: TableRef) -> list[str]:
         return [
             name for (name,) in self.connection.execute("select name from pragma_table_xinfo(?) where pk", [table.name])
         ]
 
-    def columns(self, select: exp.Select) -> list[Field]:
+    def columns(self, select: exp.Select) -> list[SourceColumn]:
         described = self.connection.execute(select.limit(0).sql(self.dialect)).description
-        return [Field(column[0], means=types.UNKNOWN) for column in described]
+        return [SourceColumn(column[0], logical_type=types.UNKNOWN) for column in described]
 
-    def at_least(self, column: exp.Column, field: Field, value: Any) -> exp.Expr:
+    def at_least(self, column: exp.Column, field: SourceColumn, value: Any) -> exp.Expr:
         """Numbers sort before all text. Whatever follows the date in ISO text, it is within two days."""
         if isinstance(value, date):
             day = exp.Literal.string((value - timedelta(days=2)).isoformat()[:10])
             return exp.or_(column >= day, column <= exp.Literal.string(""))
         return exp.or_(column >= exp.Literal.number(value), column >= exp.Literal.string(""))
 
-    def fetch(self, select: exp.Select, fields: Sequence[Field], cursor: str | None, outlet: Outlet) -> None:
+    def fetch(self, select: exp.Select, fields: Sequence[SourceColumn], cursor: str | None, outlet: RowWriter) -> None:
         names, statement = [field.name for field in fields], select.sql(self.dialect)
         # A view's columns have the declared types of those that they plainly copy. It is no part of the file.
         self.connection.execute(f"create temp view dsp_query as {statement}")
@@ -64,41 +64,45 @@ class Sqlite:
         for columns in in_batches(self.connection.execute(statement)):
             outlet.write([_values(*each) for each in zip(columns, fields, strict=True)])
 
-    def _field(self, name: str, declared: str, held: set[str]) -> Field:
+    def _field(self, name: str, declared: str, held: set[str]) -> SourceColumn:
         if "blob" in held:
             if held - {"blob", "text"}:
                 raise self.access.error(f"column {name} has both bytes and numbers", "CAST it in source.query.")
-            return Field(name, pa.binary())
+            return SourceColumn(name, pa.binary())
         if re.search("DATE|TIMESTAMP", declared) and held <= {"text"}:
-            return Field(name, means=types.UNKNOWN)
+            return SourceColumn(name, logical_type=types.UNKNOWN)
         if "text" in held or (not held and re.search("CHAR|CLOB|TEXT", declared)):
-            return Field(name)
+            return SourceColumn(name)
         if declared.startswith("BOOL"):
-            return Field(name, means=types.BOOLEAN)
+            return SourceColumn(name, logical_type=types.BOOLEAN)
         if re.search("DEC|NUMERIC|NUMBER|MONEY", declared):
             size = re.search(r"\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)", declared)
             precision, scale = (int(size[1]), int(size[2] or 0)) if size else (0, 0)
             is_sized = 0 < precision <= types.MAX_PRECISION and scale <= precision
-            return Field(name, means=types.decimal_type(precision, scale) if is_sized else ANY_DECIMAL, is_open=True)
+            return SourceColumn(
+                name, logical_type=types.decimal_type(precision, scale) if is_sized else DEFAULT_DECIMAL, may_grow=True
+            )
         if "real" in held or re.search("REAL|FLOA|DOUB", declared):
-            return Field(name, means=types.DOUBLE)
-        return Field(name, means=types.LONG if held or "INT" in declared else types.UNKNOWN)
+            return SourceColumn(name, logical_type=types.DOUBLE)
+        return SourceColumn(name, logical_type=types.LONG if held or "INT" in declared else types.UNKNOWN)
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[Sqlite]:
+def connect(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> Iterator[Sqlite]:
     with connection_to(access, address, "ro") as connection:
         connection.execute("begin")  # the look at the values and their reading see the same rows
         yield Sqlite(access, connection)
 
 
 @contextmanager
-def connection_to(access: Access[SqlConnection], address: Address, mode: str) -> Iterator[sqlite3.Connection]:
+def connection_to(
+    access: ConnectionContext[SqlConnection], address: DatabaseUrl, mode: str
+) -> Iterator[sqlite3.Connection]:
     """`mode` is ro, rw, or rwc to create the file. Transactions are the caller's."""
-    path = access.path(address.database)
+    path = access.resolve_path(address.database)
     is_to_create = mode == "rwc" and path.parent.is_dir() and not path.exists()
     if not is_to_create and not path.is_file():  # in this order, since another push may create it meanwhile
-        fix = f"In {access.setting('url')}, three slashes start from the project's folder, and four from the root."
+        fix = f"In {access.setting_name('url')}, three slashes start from the project's folder, and four from the root."
         raise access.error(f"there is no file {address.database}", fix)
     deadline = time.monotonic() + access.connection.query_timeout_seconds
     try:
@@ -109,20 +113,20 @@ def connection_to(access: Access[SqlConnection], address: Address, mode: str) ->
     except sqlite3.Error as error:
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
-            raise access.transient("another program keeps the database locked") from None
+            raise access.transient_error("another program keeps the database locked") from None
         if name == "SQLITE_INTERRUPT" and time.monotonic() > deadline:
             raise access.error(
-                "the query ran out of time", f"Raise {access.setting('query_timeout_seconds')}."
+                "the query ran out of time", f"Raise {access.setting_name('query_timeout_seconds')}."
             ) from None
         if name == "SQLITE_INTERRUPT":  # Ctrl-C arrived inside the progress handler
             raise KeyboardInterrupt from None
         raise access.error("the database refused", said=error) from None
 
 
-def _values(values: Sequence[Any], field: Field) -> Sequence[Any] | pa.Array:
-    if field.arrow != pa.string() or set(map(type, values)) <= {str, type(None)}:
+def _values(values: Sequence[Any], field: SourceColumn) -> Sequence[Any] | pa.Array:
+    if field.arrow_type != pa.string() or set(map(type, values)) <= {str, type(None)}:
         return values
-    if field.means == types.LONG:  # as text, they also go into a column that other rows have made text
+    if field.logical_type == types.LONG:  # as text, they also go into a column that other rows have made text
         return pa.array(values, pa.int64()).cast(pa.string())
-    words = {"0": "false", "1": "true"} if field.means == types.BOOLEAN else _WORDS
+    words = {"0": "false", "1": "true"} if field.logical_type == types.BOOLEAN else _WORDS
     return [value if value is None or type(value) is str else words.get(repr(value), repr(value)) for value in values]

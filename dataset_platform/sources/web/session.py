@@ -9,36 +9,36 @@ import requests
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
-from dataset_platform.config.connections import WebConnection
+from dataset_platform.config.connections import HttpConnection
 from dataset_platform.config.network import is_remote_http
 from dataset_platform.errors import SourceError
-from dataset_platform.readers.json_text import DECODER
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.certificates import own_ca_file, web_ca_file
+from dataset_platform.readers.json_text import JSON_DECODER
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.certificates import configured_ca_file, https_ca_file
 
-LARGEST_REPLY = 128 * 2**20
-MOST_REDIRECTS = 10
-PASSING = frozenset({408, 429, 500, 502, 503, 504})
+MAX_RESPONSE_BYTES = 128 * 2**20
+MAX_REDIRECTS = 10
+RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
 
-class WebSession(requests.Session):
+class HttpSession(requests.Session):
     """Failures that may pass are retried, and then raise SourceError. Other replies come back as they are."""
 
-    def __init__(self, access: Access[WebConnection], passing: Collection[int] = PASSING) -> None:
+    def __init__(self, access: ConnectionContext[HttpConnection], passing: Collection[int] = RETRY_STATUSES) -> None:
         super().__init__()
         self.access, self.passing = access, passing
         self.auth = lambda request: request  # otherwise ~/.netrc would take the place of the connection's login
         self.headers["User-Agent"] = "dataset-platform"
-        self._authorities = own_ca_file(access) or web_ca_file()
+        self._authorities = configured_ca_file(access) or https_ca_file()
 
     def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
         """Redirects come back too: see `following`."""
         options |= {"timeout": self.access.timeout, "allow_redirects": False, "stream": True}
         options["verify"] = self._authorities
-        origin = origin_of(url)
+        origin = url_origin(url)
         if origin.startswith("http://") and not is_remote_http(origin):  # a proxy would get it unencrypted
             options["proxies"] = {"no_proxy": urlsplit(url).hostname}
-        return self.access.retrying(lambda: self._once(method, url, *arguments, **options))
+        return self.access.retry(lambda: self._once(method, url, *arguments, **options))
 
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Otherwise requests reads a redirect's body without a limit, to prepare the next request."""
@@ -50,42 +50,44 @@ class WebSession(requests.Session):
                 body = bytearray()
                 for piece in reply.iter_content(2**18):
                     body += piece
-                    if len(body) > LARGEST_REPLY:
+                    if len(body) > MAX_RESPONSE_BYTES:
                         raise access.error(
-                            f"a reply is over {LARGEST_REPLY // 2**20} MiB, the limit", "Ask for smaller pages."
+                            f"a reply is over {MAX_RESPONSE_BYTES // 2**20} MiB, the limit", "Ask for smaller pages."
                         )
                 reply._content = bytes(body)
         except requests.exceptions.SSLError as error:
             if "EOF" in str(error):
-                raise access.transient(f"{server} hung up") from None
-            fix = f"If a private authority signed its certificate, state {access.setting('ca_file')}."
+                raise access.transient_error(f"{server} hung up") from None
+            fix = f"If a private authority signed its certificate, state {access.setting_name('ca_file')}."
             raise access.error(f"no trusted connection to {server} can be made", fix, error.args[0]) from None
         except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError) as error:
             if "timed out" in str(error):
-                fix = f"If it is only slow, raise {access.setting('timeout_seconds')}."
-                raise access.transient(f"{server} was silent for {access.timeout:g} s", fix) from None
-            raise access.transient(
+                fix = f"If it is only slow, raise {access.setting_name('timeout_seconds')}."
+                raise access.transient_error(f"{server} was silent for {access.timeout:g} s", fix) from None
+            raise access.transient_error(
                 f"{server} cannot be reached, or hung up", "Check its URL and the network."
             ) from None
         except (requests.exceptions.InvalidHeader, UnicodeEncodeError):
             raise access.error("a header's value has a line break or a sign that HTTP cannot carry") from None
         if reply.status_code in self.passing:
-            raise access.transient(
-                f"{server} answered {status_of(reply)}", said=words_of(reply), wait=asked_wait(reply)
+            raise access.transient_error(
+                f"{server} answered {status_text(reply)}", said=body_text(reply), wait=retry_after(reply)
             )
         return reply
 
 
-def following(url: str, send: Callable[[str], requests.Response], access: Access[Any]) -> requests.Response:
+def follow_redirects(
+    url: str, send: Callable[[str], requests.Response], access: ConnectionContext[Any]
+) -> requests.Response:
     """Send, and follow redirects. `send` decides whether it may go to each URL, and with what."""
-    for _ in range(MOST_REDIRECTS):
+    for _ in range(MAX_REDIRECTS):
         if not (reply := send(url)).is_redirect:
             return reply
         url = urljoin(reply.url, reply.headers["Location"])
-    raise access.error(f"the server redirects more than {MOST_REDIRECTS} times", "Check its URL and the login.")
+    raise access.error(f"the server redirects more than {MAX_REDIRECTS} times", "Check its URL and the login.")
 
 
-def origin_of(url: str) -> str:
+def url_origin(url: str) -> str:
     """Scheme, host and port, as requests itself will read them."""
     try:
         parts = urlsplit(requests.Request("GET", url).prepare().url or "")
@@ -95,36 +97,38 @@ def origin_of(url: str) -> str:
         return "no valid URL"
 
 
-def refuse_other_server(url: str, home: str, access: Access[Any], fix: str | None = None) -> None:
-    if origin_of(url) != origin_of(home):
-        raise access.error(f"it leads to {origin_of(url)}, which is another server. The login is never sent there", fix)
+def refuse_other_server(url: str, home: str, access: ConnectionContext[Any], fix: str | None = None) -> None:
+    if url_origin(url) != url_origin(home):
+        raise access.error(
+            f"it leads to {url_origin(url)}, which is another server. The login is never sent there", fix
+        )
 
 
-def json_of(reply: requests.Response, access: Access[Any], quotable: bool = True) -> Any:
+def parse_json(reply: requests.Response, access: ConnectionContext[Any], quotable: bool = True) -> Any:
     """With every number as it was written: see readers/json_text.py."""
     declares_charset = "charset=" in reply.headers.get("Content-Type", "").lower()
     try:
         text = reply.content.decode(reply.encoding or "utf-8" if declares_charset else "utf-8")
-        return DECODER.decode(text.removeprefix("\ufeff"))
+        return JSON_DECODER.decode(text.removeprefix("\ufeff"))
     except (ValueError, LookupError, RecursionError) as error:
-        said = f"{access.hide(words_of(reply))[:200]} ({error})" if quotable else None
+        said = f"{access.redact(body_text(reply))[:200]} ({error})" if quotable else None
         kind = reply.headers.get("Content-Type", "no type").partition(";")[0]
         raise access.error(f"a reply is not valid JSON ({kind})", "Check the URL.", said) from None
 
 
-def refusal(reply: requests.Response, access: Access[Any], fix: str | None = None) -> SourceError:
-    return access.error(f"{urlsplit(reply.url).netloc} answered {status_of(reply)}", fix, words_of(reply))
+def status_error(reply: requests.Response, access: ConnectionContext[Any], fix: str | None = None) -> SourceError:
+    return access.error(f"{urlsplit(reply.url).netloc} answered {status_text(reply)}", fix, body_text(reply))
 
 
-def status_of(reply: requests.Response) -> str:
+def status_text(reply: requests.Response) -> str:
     return f"{reply.status_code} {responses.get(reply.status_code, '')}".strip()
 
 
-def words_of(reply: requests.Response) -> str:
+def body_text(reply: requests.Response) -> str:
     return reply.content[:20_000].decode(errors="replace")
 
 
-def asked_wait(reply: requests.Response) -> float | None:
+def retry_after(reply: requests.Response) -> float | None:
     try:
         return Retry().parse_retry_after(reply.headers["Retry-After"])
     except (KeyError, InvalidHeader):

@@ -5,7 +5,7 @@ import yaml
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.delivery.overwriting import run
-from dataset_platform.delivery.overwriting.jobs import Jobs
+from dataset_platform.delivery.overwriting.jobs import MaskingJobStore
 from dataset_platform.delivery.overwriting.planning import MaskRequest
 from dataset_platform.delivery.overwriting.restoring import RollbackRequest
 from dataset_platform.store.report import Trigger
@@ -66,7 +66,7 @@ class Source:
         return outcome
 
     def backups(self):
-        return {job.name: job.state for job in Jobs(self.config, "c").backups()}
+        return {job.name: job.state for job in MaskingJobStore(self.config, "c").backups()}
 
 
 @pytest.fixture
@@ -79,17 +79,17 @@ def stop_at(monkeypatch):
     """Interrupts the job once, just before or after it writes a file of the lake."""
 
     def arrange(ending, after=False, error=KeyboardInterrupt):
-        create = Jobs.create
+        create = MaskingJobStore.create
 
         def stopping(jobs, path, data):
             if not path.name.endswith(ending):
                 return create(jobs, path, data)
-            monkeypatch.setattr(Jobs, "create", create)
+            monkeypatch.setattr(MaskingJobStore, "create", create)
             if after:
                 create(jobs, path, data)
             raise error
 
-        monkeypatch.setattr(Jobs, "create", stopping)
+        monkeypatch.setattr(MaskingJobStore, "create", stopping)
 
     return arrange
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from dataset_platform.delivery.overwriting.jobs import restrict_backups
+from dataset_platform.delivery.overwriting.jobs import make_backups_private
 from dataset_platform.errors import PlatformError
 from dataset_platform_tests.delivery.overwriting.conftest import FIRST
 
@@ -24,7 +24,7 @@ def test_a_backup_is_private_to_its_owner(source):
     assert modes(source) == {0o700, 0o600}
 
 
-@pytest.mark.parametrize("touch", [lambda source: source.backups(), lambda source: restrict_backups(source.config)])
+@pytest.mark.parametrize("touch", [lambda source: source.backups(), lambda source: make_backups_private(source.config)])
 def test_a_backup_that_an_earlier_release_left_open_is_made_private(source, touch):
     originals = source.fill()
     source.mask()

@@ -8,9 +8,9 @@ import pytest
 
 from dataset_platform import open_project
 from dataset_platform.delivery.overwriting import restoring, run, table_mask
-from dataset_platform.delivery.overwriting.chunks import Chunks
-from dataset_platform.delivery.overwriting.jobs import Jobs
-from dataset_platform.delivery.overwriting.runs import Runs
+from dataset_platform.delivery.overwriting.chunks import ChunkStore
+from dataset_platform.delivery.overwriting.jobs import MaskingJobStore
+from dataset_platform.delivery.overwriting.runs import MaskingReportStore
 from dataset_platform.errors import PlatformError
 from dataset_platform_tests.delivery.overwriting.conftest import ANN, FIRST, SECOND, interrupted, on
 from dataset_platform_tests.forks import run_forked
@@ -52,7 +52,10 @@ def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to
         assert source.rows() == expected, steps[number - 1]
         assert saved == {path: path.read_bytes() for path in saved}
         assert list(source.backups()) == [FIRST, SECOND][: 1 + (number == chosen[-1])]
-        assert [each.status for each in Runs(Jobs(source.config, "c")).all()] == ["failure", "success"]
+        assert [each.status for each in MaskingReportStore(MaskingJobStore(source.config, "c")).all()] == [
+            "failure",
+            "success",
+        ]
         source.roll_back()
         assert (source.rows(), list(folder.rglob("*.tmp"))) == (before, [])
 
@@ -149,7 +152,7 @@ def test_another_rule_waits_for_an_unfinished_job_unless_that_is_given_up(source
 @on("postgres")
 def test_while_a_chunk_is_saved_its_rows_are_locked_and_a_second_job_is_refused(source, monkeypatch):
     source.fill(2)
-    save, seen = Chunks.save, []
+    save, seen = ChunkStore.save, []
 
     def meddling(*arguments):
         with closing(source.server.connect()) as other, pytest.raises(psycopg2.errors.LockNotAvailable):
@@ -158,7 +161,7 @@ def test_while_a_chunk_is_saved_its_rows_are_locked_and_a_second_job_is_refused(
             source.mask()
         seen.append(save(*arguments))
 
-    monkeypatch.setattr(Chunks, "save", meddling)
+    monkeypatch.setattr(ChunkStore, "save", meddling)
     assert (source.mask().rows.written, len(seen), list(source.backups())) == (2, 1, [FIRST])
 
 

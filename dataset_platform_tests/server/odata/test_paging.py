@@ -65,8 +65,8 @@ def mixed(tmp_path_factory):
     ],
 )
 def test_pages_hold_each_row_once_and_in_order(mixed, monkeypatch, orderby, options):
-    monkeypatch.setattr(table, "STRETCH_ROWS", 7)
-    monkeypatch.setattr(pages, "SKIPPED_AT_ONCE", 5)
+    monkeypatch.setattr(table, "RANGE_ROWS", 7)
+    monkeypatch.setattr(pages, "MAX_SKIP_PER_PASS", 5)
     client, stored = mixed
     expected = [row | {"_row": row["id"]} for row in stored if "filter" not in options or row["id"] % 3]
     for name, *way in map(str.split, reversed(orderby.split(",") if orderby else [])):
@@ -84,7 +84,7 @@ def test_the_preferred_size_and_the_count_hold_for_every_page(mixed):
     first = get(client, size=15, count="true")
     assert first.headers["preference-applied"] == "odata.maxpagesize=15"
     assert [(len(page["value"]), page["@odata.count"]) for page in reading.pages(client, first)] == [(15, 30)] * 2
-    assert get(client, size=10**9).headers["preference-applied"] == f"odata.maxpagesize={feed.MOST_PAGE_ROWS}"
+    assert get(client, size=10**9).headers["preference-applied"] == f"odata.maxpagesize={feed.MAX_PAGE_ROWS}"
     assert ids(client, skip=2**63) == ids(client, skip=30, orderby="id") == []
 
 

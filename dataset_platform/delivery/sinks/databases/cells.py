@@ -6,7 +6,7 @@ import polars as pl
 
 from dataset_platform.delivery.exports.text import as_json
 from dataset_platform.errors import PlatformError
-from dataset_platform.schema.dtypes import dtype_of, type_holding
+from dataset_platform.schema.dtypes import column_type_of, dtype_of
 from dataset_platform.schema.types import ColumnType
 
 
@@ -24,21 +24,21 @@ def flat(frame: pl.DataFrame, zone: str) -> pl.DataFrame:
 def _flat(column: pl.Series, zone: str) -> pl.Series:
     dtype = column.dtype
     if dtype.is_nested():
-        return column.to_frame("v").select(as_json(pl.col("v"), type_holding(dtype)).alias(column.name)).to_series()
+        return column.to_frame("v").select(as_json(pl.col("v"), column_type_of(dtype)).alias(column.name)).to_series()
     if isinstance(dtype, pl.Datetime):
         moments = column.dt.convert_time_zone("UTC") if dtype.time_zone else column
         return moments.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + zone * bool(dtype.time_zone))
     return column.cast(pl.String) if isinstance(dtype, pl.Date | pl.Decimal | pl.Null) else column
 
 
-def from_text(text: pl.Series, column_type: ColumnType) -> pl.Series:
+def parse_database_text(text: pl.Series, column_type: ColumnType) -> pl.Series:
     """The values that `Writer.as_text` wrote. Text that is no value of the type becomes null."""
     dtype = dtype_of(column_type)
     if column_type.kind == "boolean":
         return text.is_in(["true", "1"])
     if column_type.kind == "binary":
         return text.str.decode("hex", strict=False)
-    if column_type.is_moment:
+    if column_type.is_temporal:
         in_utc = text.str.replace(r"\+00(:00)?$", "").str.replace(r"^(.{10})$", "${1} 00:00:00")
         return in_utc.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False).cast(dtype)
     if dtype.is_float():

@@ -14,10 +14,10 @@ from pymysql.protocol import OKPacketWrapper
 
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.delivery.sinks.databases.cells import flat, refuse
-from dataset_platform.delivery.sinks.databases.writer import FOR_WRITING, Stored, Writer
+from dataset_platform.delivery.sinks.databases.writer import FOR_WRITING, Stored, WritableEngine
 from dataset_platform.schema.types import STRING, ColumnType
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.sql.address import Address
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.sql.address import DatabaseUrl
 from dataset_platform.sources.sql.mysql import connection_to, explained
 
 _TYPES = {
@@ -39,19 +39,19 @@ _PACKET_BYTES = 2**16
 _AT = "table_schema = coalesce(%s, database()) and table_name = %s"
 
 
-class MySqlWriter(Writer):
+class MySqlEngine(WritableEngine):
     dialect, title, ddl_commits = "mysql", "MySQL", True
 
     def literal(self, text: str) -> str:
         return str(self.connection.escape(text))
 
-    def run(self, sql: str, values: Sequence[Any] = ()) -> int:
-        count = super().run(sql, values)
+    def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
+        count = super().execute(sql, values)
         if sql.startswith(("insert", "update")) and self.cursor.warning_count:
             self._refuse_warnings()
         return count
 
-    def type_of(self, column_type: ColumnType, key_columns: int = 0) -> str:
+    def sql_type(self, column_type: ColumnType, key_columns: int = 0) -> str:
         length = _KEY_CHARACTERS // max(key_columns, 1)
         if column_type.kind == "binary":
             return f"varbinary({length * 4})" if key_columns else "longblob"
@@ -63,13 +63,13 @@ class MySqlWriter(Writer):
 
     def describe(self, name: str, schema: str | None = None) -> Stored | None:
         def ask(what: str, view: str, order: str = "1") -> list[tuple[Any, ...]]:
-            return self.rows(f"select {what} from information_schema.{view} where {_AT} order by {order}", at)
+            return self.query(f"select {what} from information_schema.{view} where {_AT} order by {order}", at)
 
         at = [schema, name]
         columns = ask("column_name, column_type, collation_name", "columns", "ordinal_position")
         types = {n: f"{kind} collate {order}" if order else _SYNONYMS.get(kind, kind) for n, kind, order in columns}
         constraints = frozenset(name for (name,) in ask("constraint_name", "table_constraints"))
-        safe = self.rows("select engine from information_schema.engines where transactions = 'YES'")
+        safe = self.query("select engine from information_schema.engines where transactions = 'YES'")
         return Stored(types, constraints, ask("engine", "tables")[0] in safe) if types else None
 
     @contextmanager
@@ -79,32 +79,32 @@ class MySqlWriter(Writer):
                 yield
         finally:
             with suppress(pymysql.MySQLError):
-                self.run("do release_all_locks()")
+                self.execute("do release_all_locks()")
 
-    def take_turn(self, name: str) -> None:
-        ((database,),) = self.rows("select database()")
+    def advisory_lock(self, name: str) -> None:
+        ((database,),) = self.query("select database()")
         place = " ".join(filter(None, [database, hashlib.sha256(name.encode()).hexdigest()]))
         lock = "dsp " + hashlib.md5(place.encode(), usedforsecurity=False).hexdigest()  # MySQL 9.6 has no md5()
-        if self.rows("select get_lock(%s, %s)", [lock, self.access.connection.query_timeout_seconds]) != [(1,)]:
+        if self.query("select get_lock(%s, %s)", [lock, self.access.connection.query_timeout_seconds]) != [(1,)]:
             raise self.access.error("another writer of the table did not finish in time")
 
     def update_from(self, table: str, other: str, key: Sequence[str], columns: Sequence[str]) -> int:
         settings = ", ".join(f"t.{self.quote(name)} = s.{self.quote(name)}" for name in columns)
-        return self.run(f"update {table} as t join {other} as s on {self.same_key(key)} set {settings}")
+        return self.execute(f"update {table} as t join {other} as s on {self.key_match_sql(key)} set {settings}")
 
-    def row_id(self, texts: Sequence[str]) -> str:
+    def row_id_sql(self, texts: Sequence[str]) -> str:
         """MySQL has no id of a row, so this is a digest of its values."""
         digests = ", ".join(f"coalesce(sha2({text}, 256), '')" for text in texts)
         return f"sha2(concat_ws(',', {digests}), 256)"
 
-    def as_text(self, value: str, column_type: ColumnType = STRING) -> str:
+    def text_sql(self, value: str, column_type: ColumnType = STRING) -> str:
         if column_type.kind == "binary":
             return f"hex({value})"
         if column_type.kind == "float":  # it would be written with six digits
             return f"cast({value} + 0e0 as char)"
         return f"cast({value} as char)"
 
-    def differs(self, stored: str, exact: str, column_type: ColumnType) -> str:
+    def differs_sql(self, stored: str, exact: str, column_type: ColumnType) -> str:
         if column_type.kind == "string":
             return f"not (cast(convert({stored} using utf8mb4) as binary) <=> cast({exact} as binary))"
         if column_type.is_nested:  # a JSON column has its own spacing
@@ -115,7 +115,7 @@ class MySqlWriter(Writer):
 
     @cached_property
     def _takes_files(self) -> bool:
-        return self.rows("select @@local_infile") == [(1,)]
+        return self.query("select @@local_infile") == [(1,)]
 
     def _load(self, table: str, frame: pl.DataFrame) -> None:
         refuse(frame, (pl.Float32, pl.Float64), lambda n: ~n.is_finite(), "NaN or infinity, which MySQL cannot store")
@@ -129,7 +129,7 @@ class MySqlWriter(Writer):
         lines = pl.DataFrame(cells).select(line=pl.concat_str(pl.all(), separator=","))
         statements = lines.group_by(part=pl.col("line").str.len_bytes().cum_sum() // 2**19, maintain_order=True)
         for values in statements.agg(pl.col("line").str.join("),("))["line"]:
-            self.run(f"insert into {table} ({self.listed(rows.columns)}) values ({values})")
+            self.execute(f"insert into {table} ({self.quote_list(rows.columns)}) values ({values})")
         return None
 
     def _send_as_file(self, table: str, rows: pl.DataFrame) -> None:
@@ -180,13 +180,13 @@ def _literals(column: pl.Series) -> pl.Series:
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address) -> Iterator[Writer]:
+def connect(access: ConnectionContext[SqlConnection], address: DatabaseUrl) -> Iterator[WritableEngine]:
     try:
         connection = connection_to(access, address, client_flag=CLIENT.LOCAL_FILES | CLIENT.FOUND_ROWS)
         with closing(connection):
-            writer = MySqlWriter(access, connection)
-            writer.run(f"set sql_mode = '{_MODES}', sql_notes = 1, sql_safe_updates = 0")
-            writer.run("set session transaction isolation level read committed")  # it must see the push before it
+            writer = MySqlEngine(access, connection)
+            writer.execute(f"set sql_mode = '{_MODES}', sql_notes = 1, sql_safe_updates = 0")
+            writer.execute("set session transaction isolation level read committed")  # it must see the push before it
             yield writer
     except pymysql.MySQLError as error:
         raise explained(error, access, FOR_WRITING) from None

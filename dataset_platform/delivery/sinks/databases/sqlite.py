@@ -9,10 +9,10 @@ import polars as pl
 
 from dataset_platform.config.connections import SqlConnection
 from dataset_platform.delivery.sinks.databases.cells import flat, refuse
-from dataset_platform.delivery.sinks.databases.writer import Stored, Writer
+from dataset_platform.delivery.sinks.databases.writer import Stored, WritableEngine
 from dataset_platform.schema.types import STRING, ColumnType
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.sql.address import Address
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.sql.address import DatabaseUrl
 from dataset_platform.sources.sql.database import BATCH_ROWS
 from dataset_platform.sources.sql.sqlite import connection_to
 
@@ -29,32 +29,32 @@ _TYPES = {
 }
 
 
-class SqliteWriter(Writer):
+class SqliteEngine(WritableEngine):
     dialect, title, placeholder = "sqlite", "SQLite", "?"
     insert = "insert or abort"  # a table may say ON CONFLICT REPLACE
 
-    def type_of(self, column_type: ColumnType, key_columns: int = 0) -> str:
+    def sql_type(self, column_type: ColumnType, key_columns: int = 0) -> str:
         return _TYPES.get(column_type.kind, "text")
 
     def describe(self, name: str, schema: str | None = None) -> Stored | None:
-        found = self.rows("select sql from sqlite_master where name = ? collate nocase and type != 'trigger'", [name])
-        types = dict(self.rows("select name, lower(type) from pragma_table_xinfo(?)", [name]))
+        found = self.query("select sql from sqlite_master where name = ? collate nocase and type != 'trigger'", [name])
+        types = dict(self.query("select name, lower(type) from pragma_table_xinfo(?)", [name]))
         return Stored(types, frozenset(re.findall(r"(?i)constraint\W+(\w+)", found[0][0]))) if found else None
 
-    def take_turn(self, name: str) -> None:
+    def advisory_lock(self, name: str) -> None:
         """A transaction has the whole file to itself."""
 
-    def row_id(self, texts: Sequence[str]) -> str:
+    def row_id_sql(self, texts: Sequence[str]) -> str:
         return "_rowid_"
 
-    def as_text(self, value: str, column_type: ColumnType = STRING) -> str:
+    def text_sql(self, value: str, column_type: ColumnType = STRING) -> str:
         if column_type.kind in ("float", "double"):  # SQLite's own text may round
             return f"dsp_float_text({value})"
         if column_type.kind == "binary":
             return f"case when {value} is not null then hex({value}) end"
         return f"cast({value} as text)"
 
-    def differs(self, stored: str, exact: str, column_type: ColumnType) -> str:
+    def differs_sql(self, stored: str, exact: str, column_type: ColumnType) -> str:
         if column_type.kind == "decimal":
             return f"not dsp_same_number({stored}, {exact})"
         if column_type.kind == "string":
@@ -62,11 +62,13 @@ class SqliteWriter(Writer):
         return f"{stored} collate binary is not {exact}"
 
     def _begin(self) -> None:
-        self.run("begin immediate")
+        self.execute("begin immediate")
 
     def _load(self, table: str, frame: pl.DataFrame) -> None:
         refuse(frame, (pl.Float32, pl.Float64), pl.Series.is_nan, "NaN, which SQLite would store as null")
-        statement = f"{self.insert} into {table} ({self.listed(frame.columns)}) values ({','.join('?' * frame.width)})"
+        statement = (
+            f"{self.insert} into {table} ({self.quote_list(frame.columns)}) values ({','.join('?' * frame.width)})"
+        )
         self.cursor.executemany(statement, flat(frame, "+00:00").iter_rows(buffer_size=BATCH_ROWS))
 
 
@@ -79,9 +81,11 @@ def _float_text(stored: object) -> str | None:
 
 
 @contextmanager
-def connect(access: Access[SqlConnection], address: Address, *, may_create: bool) -> Iterator[Writer]:
+def connect(
+    access: ConnectionContext[SqlConnection], address: DatabaseUrl, *, may_create: bool
+) -> Iterator[WritableEngine]:
     with connection_to(access, address, "rwc" if may_create else "rw") as connection:
         connection.create_function("dsp_same_number", 2, _same_number, deterministic=True)
         connection.create_function("dsp_float_text", 1, _float_text, deterministic=True)
         connection.execute("pragma secure_delete = on")  # or deleted values would stay in the file
-        yield SqliteWriter(access, connection)
+        yield SqliteEngine(access, connection)

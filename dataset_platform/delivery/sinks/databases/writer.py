@@ -13,8 +13,8 @@ from dataset_platform.config.connections import SqlConnection
 from dataset_platform.config.sink_rules import WRITABLE_DIALECTS
 from dataset_platform.errors import PlatformError, quoted
 from dataset_platform.schema.types import STRING, ColumnType
-from dataset_platform.sources.access import Access
-from dataset_platform.sources.sql.address import address_of
+from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.sources.sql.address import parse_database_url
 from dataset_platform.sources.sql.database import BATCH_BYTES, Advice, in_batches
 
 FOR_WRITING = Advice("Grant its user the right to write the table, and to create tables and temporary ones.")
@@ -31,7 +31,7 @@ class Stored:
     can_roll_back: bool = True
 
 
-class Writer(ABC):
+class WritableEngine(ABC):
     """`table` is SQL, as `Writer.table` gives it. All other names are plain text.
 
     The driver's errors become those of `access`, Transient if they may pass, where the session ends.
@@ -45,7 +45,7 @@ class Writer(ABC):
     ddl_commits: ClassVar[bool] = False
     """Whether creating or altering a table that is not temporary ends the transaction."""
 
-    def __init__(self, access: Access[SqlConnection], connection: Any) -> None:
+    def __init__(self, access: ConnectionContext[SqlConnection], connection: Any) -> None:
         self.access, self.connection, self.cursor = access, connection, connection.cursor()
 
     def quote(self, name: str) -> str:
@@ -55,26 +55,26 @@ class Writer(ABC):
         sign = "`" if self.dialect == "mysql" else '"'
         return sign + name.replace(sign, sign * 2) + sign
 
-    def table(self, name: str, schema: str | None = None) -> str:
+    def quote_table(self, name: str, schema: str | None = None) -> str:
         return f"{self.quote(schema)}.{self.quote(name)}" if schema else self.quote(name)
 
-    def listed(self, names: Iterable[str], alias: str = "") -> str:
+    def quote_list(self, names: Iterable[str], alias: str = "") -> str:
         return ", ".join(f"{alias}{'.' * bool(alias)}{self.quote(name)}" for name in names)
 
     def literal(self, text: str) -> str:
         return "'" + text.replace("'", "''") + "'"
 
-    def run(self, sql: str, values: Sequence[Any] = ()) -> int:
+    def execute(self, sql: str, values: Sequence[Any] = ()) -> int:
         """The number of rows that it met. Without `values`, a % in a name is safe."""
         self.cursor.execute(sql, values) if values else self.cursor.execute(sql)
         return int(self.cursor.rowcount)
 
-    def rows(self, sql: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        self.run(sql, values)
+    def query(self, sql: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        self.execute(sql, values)
         return list(self.cursor.fetchall())
 
-    def count(self, table: str) -> int:
-        return int(self.rows(f"select count(*) from {table}")[0][0])
+    def count_rows(self, table: str) -> int:
+        return int(self.query(f"select count(*) from {table}")[0][0])
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -87,14 +87,14 @@ class Writer(ABC):
             raise
         self.connection.commit()
 
-    def create(
+    def create_table(
         self, table: str, types: Mapping[str, str], constraints: Sequence[str] = (), *, temporary: bool = False
     ) -> None:
         """`types` are the database's own, as from `type_of`."""
         parts = [*(f"{self.quote(name)} {kind}" for name, kind in types.items()), *constraints]
-        self.run(f"create {'temporary ' * temporary}table {table} ({', '.join(parts)}){self._table_options()}")
+        self.execute(f"create {'temporary ' * temporary}table {table} ({', '.join(parts)}){self._table_options()}")
 
-    def load(self, table: str, frames: Iterable[pl.DataFrame]) -> int:
+    def bulk_load(self, table: str, frames: Iterable[pl.DataFrame]) -> int:
         """Adds the rows by the database's bulk path, to the columns that have the frames' names.
 
         Values are exact in columns of `type_of`. A narrower column may round them: see `differs`.
@@ -110,13 +110,13 @@ class Writer(ABC):
     def update_from(self, table: str, other: str, key: Sequence[str], columns: Sequence[str]) -> int:
         """Sets the columns to those of the other table's row with the same key."""
         settings = ", ".join(f"{self.quote(name)} = s.{self.quote(name)}" for name in columns)
-        return self.run(f"update {table} as t set {settings} from {other} as s where {self.same_key(key)}")
+        return self.execute(f"update {table} as t set {settings} from {other} as s where {self.key_match_sql(key)}")
 
-    def same_key(self, key: Sequence[str]) -> str:
+    def key_match_sql(self, key: Sequence[str]) -> str:
         """Of the rows `t` and `s`, by the collation of `t`."""
         return " and ".join(f"t.{self.quote(name)} = s.{self.quote(name)}" for name in key)
 
-    def converted(self, value: str, stored_type: str) -> str:
+    def cast_sql(self, value: str, stored_type: str) -> str:
         """SQL for a value on its way into a column of another type."""
         return value
 
@@ -132,34 +132,34 @@ class Writer(ABC):
         deleted = 0
         for start in range(0, len(ids), _IDS_PER_DELETE):
             listed = ("'" + ids.slice(start, _IDS_PER_DELETE) + "'").str.join(", ").item()
-            deleted += self.run(f"delete from {table} where {row_id} in ({listed})")
+            deleted += self.execute(f"delete from {table} where {row_id} in ({listed})")
         return deleted
 
-    def lock_rows(self, table: str) -> None:
+    def lock_table(self, table: str) -> None:
         """Keeps each `row_id` valid until the transaction ends. Readers go on."""
         return
 
     @abstractmethod
-    def row_id(self, texts: Sequence[str]) -> str:
+    def row_id_sql(self, texts: Sequence[str]) -> str:
         """SQL that identifies a row. Rows may share it only if all `texts`, from `as_text`, are equal."""
 
     @abstractmethod
-    def as_text(self, value: str, column_type: ColumnType = STRING) -> str:
+    def text_sql(self, value: str, column_type: ColumnType = STRING) -> str:
         """SQL for a value as exact text, which `cells.from_text` reads."""
 
     @abstractmethod
-    def differs(self, stored: str, exact: str, column_type: ColumnType) -> str:
+    def differs_sql(self, stored: str, exact: str, column_type: ColumnType) -> str:
         """The condition that a value in a column of any type is no longer the one in a column of `type_of`."""
 
     @abstractmethod
-    def type_of(self, column_type: ColumnType, key_columns: int = 0) -> str:
+    def sql_type(self, column_type: ColumnType, key_columns: int = 0) -> str:
         """The type that holds every value. For a column of a key, say how many columns the key has."""
 
     @abstractmethod
     def describe(self, name: str, schema: str | None = None) -> Stored | None: ...
 
     @abstractmethod
-    def take_turn(self, name: str) -> None:
+    def advisory_lock(self, name: str) -> None:
         """First in a transaction: wait for the others that gave this name, and hold them up until it ends."""
 
     @abstractmethod
@@ -178,12 +178,14 @@ class Writer(ABC):
         return ""
 
 
-def open_writer(access: Access[SqlConnection], *, may_create: bool = False) -> AbstractContextManager[Writer]:
+def open_for_writing(
+    access: ConnectionContext[SqlConnection], *, may_create: bool = False
+) -> AbstractContextManager[WritableEngine]:
     """`may_create` allows a new SQLite file. What no transaction has committed is lost at the end."""
-    address = address_of(access)
+    address = parse_database_url(access)
     if address.dialect not in WRITABLE_DIALECTS:
         raise access.error("only PostgreSQL, MySQL, MariaDB and SQLite can be written to")
     module = import_module(f"{__package__}.{address.dialect}")
     options = {"may_create": may_create} if address.dialect == "sqlite" else {}
-    opened: AbstractContextManager[Writer] = module.connect(access, address, **options)
+    opened: AbstractContextManager[WritableEngine] = module.connect(access, address, **options)
     return opened

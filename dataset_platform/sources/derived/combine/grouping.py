@@ -3,7 +3,7 @@
 import polars as pl
 
 
-def groups_of(count: int, links: pl.DataFrame) -> pl.Series:
+def connected_components(count: int, links: pl.DataFrame) -> pl.Series:
     """For each of `count` rows, the first row of its group. `links` has two columns of row numbers.
 
     In each round every group joins the lowest one that it is linked to, so even a long chain takes few rounds.

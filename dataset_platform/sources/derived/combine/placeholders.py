@@ -10,7 +10,7 @@ import polars as pl
 from dataset_platform.config.combine import CombineSource
 from dataset_platform.config.dataset import DatasetConfig
 from dataset_platform.config.preparation import contact_kind
-from dataset_platform.conform.tags.names import is_any_name, plain, said_by
+from dataset_platform.conform.tags.names import is_generic_name, normalize_name, tags_for_name
 
 CONTACTS = frozenset({"email", "phone"})
 _IDENTIFYING = CONTACTS | {"name", "address", "birth_date"}
@@ -86,7 +86,7 @@ def placeholders_of(config: DatasetConfig, source: CombineSource, name: str) -> 
 
 def tags_of(config: DatasetConfig, source: CombineSource, name: str) -> set[str]:
     """What a combined column holds, by its name, its declared tags and its preparation steps."""
-    tags = {"name"} if is_any_name(plain(name)) else set(said_by(plain(name)))
+    tags = {"name"} if is_generic_name(normalize_name(name)) else set(tags_for_name(normalize_name(name)))
     steps = [step for part in source.datasets.values() if name in part.columns for step in part.columns[name].prepare]
     if declared := config.columns.get(name):
         tags.update(declared.tags)

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from dataset_platform.config.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineSource, Part
+from dataset_platform.config.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineInput, CombineSource
 from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.fields import suggestion
-from dataset_platform.conform.expectation import Expectation
+from dataset_platform.config.fields import did_you_mean
+from dataset_platform.conform.expectation import ColumnSpec
 from dataset_platform.errors import SourceError
 from dataset_platform.schema.types import STRING, ColumnType
-from dataset_platform.sources.derived.combine.grouping import groups_of
+from dataset_platform.sources.derived.combine.grouping import connected_components
 from dataset_platform.sources.derived.combine.placeholders import placeholders_of, tags_of
 from dataset_platform.sources.derived.combine.shared_keys import SharedKeyCheck
-from dataset_platform.sources.derived.combine.staging import PART, ROW, Stage, Taken, odd_flag
-from dataset_platform.sources.derived.engine import quoted_name, quoted_text
+from dataset_platform.sources.derived.combine.staging import PART, ROW, StagedColumn, StagingArea, odd_flag
+from dataset_platform.sources.derived.engine import quote_identifier, quote_literal
 from dataset_platform.sources.derived.inputs import InputTable
 
 GROUP = "_group"
@@ -24,11 +24,11 @@ _ROW_BITS, _PART_BITS = 40, 10
 
 
 @dataclass
-class Records:
+class RecordBuilder:
     config: DatasetConfig
     source: CombineSource
     tables: Mapping[str, InputTable]
-    stage: Stage
+    stage: StagingArea
     types: dict[str, dict[str, ColumnType]] = field(default_factory=dict)
     """By combined column, its type in each dataset that has values for it."""
 
@@ -42,7 +42,7 @@ class Records:
                 self.types.setdefault(column, {}).update({table.id: own} if (own := taken.type_in(table)) else {})
             parts.append(f"SELECT *, {number}::SMALLINT AS {PART} FROM part_{number}")
         self._check()
-        untyped = "".join(f", NULL AS {quoted_name(name)}" for name, types in self.types.items() if not types)
+        untyped = "".join(f", NULL AS {quote_identifier(name)}" for name, types in self.types.items() if not types)
         self.stage.database.execute(
             f"CREATE VIEW staged AS SELECT *{untyped} FROM ({' UNION ALL BY NAME '.join(parts)})"
         )
@@ -56,24 +56,24 @@ class Records:
 
     def value_to_match(self, name: str, view: str) -> str:
         """Null where the value is one that says nothing of whose it is, such as "unknown" for a phone number."""
-        value, flag = f"{view}.{quoted_name(name)}", odd_flag(name)
+        value, flag = f"{view}.{quote_identifier(name)}", odd_flag(name)
         has_flag = flag in self.stage.database.table(view).columns
-        return f"CASE WHEN {view}.{quoted_name(flag)} IS NOT true THEN {value} END" if has_flag else value
+        return f"CASE WHEN {view}.{quote_identifier(flag)} IS NOT true THEN {value} END" if has_flag else value
 
-    def expectation(self, name: str) -> Expectation | None:
+    def expectation(self, name: str) -> ColumnSpec | None:
         declared, settings = self.config.columns.get(name), self.source.format
         if not declared or not declared.type or declared.type.is_nested:
             return None
         settings = settings.model_copy(update={"locale": declared.locale or settings.locale})
-        return Expectation(name, settings, declared.type, declared=True, format=declared.format)
+        return ColumnSpec(name, settings, declared.type, declared=True, format=declared.format)
 
     def check_known(self, name: str, setting: str) -> None:
         if name not in self.columns:
-            raise SourceError(f"{setting}: no dataset fills a column {name}.{suggestion(name, self.columns)}")
+            raise SourceError(f"{setting}: no dataset fills a column {name}.{did_you_mean(name, self.columns)}")
 
     def sql(self) -> str:
         """It gives the columns of `made`, and GROUP."""
-        values = ", ".join(f"{value} AS {quoted_name(name)}" for name, value in self.made().items())
+        values = ", ".join(f"{value} AS {quote_identifier(name)}" for name, value in self.made().items())
         if self._groups_directly:
             key = [self.value_to_match(name, "members") for name in self.source.keys[0]]
             alone = f"CASE WHEN {' OR '.join(f'{value} IS NULL' for value in key)} THEN {ROW} END"
@@ -87,7 +87,7 @@ class Records:
 
     def made(self) -> dict[str, str]:
         merges, parts = bool(self.source.keys), self.source.datasets
-        values = {name: self._survivor(name) if merges else quoted_name(name) for name in self.columns}
+        values = {name: self._survivor(name) if merges else quote_identifier(name) for name in self.columns}
         if _UPDATED in self.types:
             values[UPDATED_AT] = f"max({_UPDATED})" if merges else _UPDATED
         labels: dict[str, list[str | None]] = {
@@ -103,7 +103,7 @@ class Records:
                 values[name] = self._listed(texts)
         return values
 
-    def _columns_of(self, part: Part, table: InputTable) -> dict[str, Taken]:
+    def _columns_of(self, part: CombineInput, table: InputTable) -> dict[str, StagedColumn]:
         stated = {name: (column.from_ or name, column.prepare) for name, column in part.columns.items()}
         own = {name: (name, ()) for name in table.columns if name != part.updated_at}
         columns = {}
@@ -111,8 +111,8 @@ class Records:
             declared = self.config.columns.get(name)
             all_steps = (steps, declared.prepare if declared else ())
             placeholders = placeholders_of(self.config, self.source, name)
-            columns[name] = Taken(theirs, all_steps, self.expectation(name), placeholders)
-        return columns | ({_UPDATED: Taken(part.updated_at)} if part.updated_at else {})
+            columns[name] = StagedColumn(theirs, all_steps, self.expectation(name), placeholders)
+        return columns | ({_UPDATED: StagedColumn(part.updated_at)} if part.updated_at else {})
 
     def _check(self) -> None:
         for name, types in self.types.items():
@@ -156,7 +156,7 @@ class Records:
         database, rows = self.stage.database, f"SELECT *, {ROW} AS {GROUP} FROM dated"
         if self.source.keys and not self._groups_directly:
             links = " UNION ALL ".join(map(self._links, self.source.keys))
-            groups = groups_of(self.stage.count, pl.DataFrame(database.sql(links).to_arrow_table()))
+            groups = connected_components(self.stage.count, pl.DataFrame(database.sql(links).to_arrow_table()))
             merged = groups.to_frame("_first").with_row_index("_other").filter(pl.col("_first") != pl.col("_other"))
             database.register("merged", merged.to_arrow())
             rows = f"SELECT dated.*, coalesce(_first, {ROW}) AS {GROUP} FROM dated LEFT JOIN merged ON _other = {ROW}"
@@ -179,7 +179,7 @@ class Records:
         trust = f"[{', '.join(str(len(ids) - trusted.index(each)) for each in ids)}][{PART} + 1]::BIGINT"
         age = "0::HUGEINT"
         if self.types.get(_UPDATED):
-            number = f"epoch_us({_UPDATED})" if next(iter(self.types[_UPDATED].values())).is_moment else _UPDATED
+            number = f"epoch_us({_UPDATED})" if next(iter(self.types[_UPDATED].values())).is_temporal else _UPDATED
             age = f"coalesce({'-' * (rule == ('oldest',))}{number}::HUGEINT + {2**64}::HUGEINT, 0)"
         if is_by_time:
             row = f"{2**_ROW_BITS - 1} - {ROW}" if rule == ("oldest",) else ROW
@@ -187,17 +187,17 @@ class Records:
         else:
             rank = f"{trust} * {2 ** (_ROW_BITS + 66)}::HUGEINT + {age} * {2**_ROW_BITS} + {ROW}"
         if self._groups_directly and name in self.source.keys[0]:
-            return f"any_value({quoted_name(name)})"
+            return f"any_value({quote_identifier(name)})"
         if (good := self.value_to_match(name, "members")).startswith("CASE"):  # an odd value is better only than none
             rank = f"{rank} + CASE WHEN {good} IS NULL THEN 0 ELSE {2**120}::HUGEINT END"
-        return f"arg_max({quoted_name(name)}, {rank})"
+        return f"arg_max({quote_identifier(name)}, {rank})"
 
     def _listed(self, texts: list[str | None]) -> str:
         """The texts of the datasets that a record has rows of, in their order."""
         items = []
         for text in dict.fromkeys(filter(None, texts)):
             has = f"{PART} IN ({', '.join(str(n) for n, each in enumerate(texts) if each == text)})"
-            items.append(f"CASE WHEN {f'bool_or({has})' if self.source.keys else has} THEN {quoted_text(text)} END")
+            items.append(f"CASE WHEN {f'bool_or({has})' if self.source.keys else has} THEN {quote_literal(text)} END")
         return f"list_filter([{', '.join(items)}], lambda text: text IS NOT NULL)"
 
 

@@ -11,7 +11,7 @@ from dataset_platform.config.combine import CombineSource
 from dataset_platform.errors import SourceError, quoted
 from dataset_platform.sources.derived.combine.placeholders import CONTACTS, DOUBTFUL, lowered
 from dataset_platform.sources.derived.combine.staging import PART
-from dataset_platform.sources.derived.engine import Engine, quoted_name, quoted_text
+from dataset_platform.sources.derived.engine import DuckDbConnection, quote_identifier, quote_literal
 
 # How many times more people than usual a value must merge to be refused.
 DOUBTFUL_FACTOR = 2
@@ -46,7 +46,7 @@ class _Counts:
 class SharedKeyCheck:
     """Of one key, over the view `dated` of all datasets' rows."""
 
-    database: Engine
+    database: DuckDbConnection
     source: CombineSource
     key: Mapping[str, str]
     """The key's columns, each with the SQL of the value that it matches by."""
@@ -68,7 +68,7 @@ class SharedKeyCheck:
 
     @property
     def _names(self) -> str:
-        return ", ".join(map(quoted_name, self.key))
+        return ", ".join(map(quote_identifier, self.key))
 
     @property
     def _shown(self) -> str:
@@ -79,16 +79,16 @@ class SharedKeyCheck:
         return len(self.key) == 1 and any(self.tags[name] & CONTACTS for name in self.key)
 
     def _matching_rows(self, *columns: str) -> str:
-        values = [f"{value} AS {quoted_name(name)}" for name, value in self.key.items()]
+        values = [f"{value} AS {quote_identifier(name)}" for name, value in self.key.items()]
         is_whole = " AND ".join(f"{value} IS NOT NULL" for value in self.key.values())
         return f"(SELECT {', '.join([*values, PART, *columns])} FROM dated WHERE {is_whole})"
 
     def _find_repeated_values(self) -> None:
         """`_most` is the most rows that one dataset has. That several datasets share a value is what combine is for."""
-        texts = {name: f"lower(trim({quoted_name(name)}::VARCHAR))" for name in self.key}
-        is_doubtful = " OR ".join(f"regexp_matches({text}, {quoted_text(DOUBTFUL)})" for text in texts.values())
+        texts = {name: f"lower(trim({quote_identifier(name)}::VARCHAR))" for name in self.key}
+        is_doubtful = " OR ".join(f"regexp_matches({text}, {quote_literal(DOUBTFUL)})" for text in texts.values())
         is_real = [
-            f"{text} = {quoted_text(value)}"
+            f"{text} = {quote_literal(value)}"
             for name, text in texts.items()
             for value in lowered(self.source.real_keys.get(name))
         ]

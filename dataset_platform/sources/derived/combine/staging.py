@@ -8,18 +8,18 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from dataset_platform.config.fields import suggestion
-from dataset_platform.config.preparation import Steps, holds_contacts
-from dataset_platform.config.sql_text import bracketed
-from dataset_platform.conform.expectation import Converter, Expectation
-from dataset_platform.conform.faults import Faults
-from dataset_platform.conform.preparation import prepared
-from dataset_platform.conform.text_column import TextColumn
-from dataset_platform.conform.typed_column import TypedColumn
+from dataset_platform.config.fields import did_you_mean
+from dataset_platform.config.preparation import PrepareSteps, holds_contacts
+from dataset_platform.config.sql_text import parenthesized
+from dataset_platform.conform.expectation import ColumnConverter, ColumnSpec
+from dataset_platform.conform.faults import RowErrors
+from dataset_platform.conform.preparation import apply_steps
+from dataset_platform.conform.text_column import TextConverter
+from dataset_platform.conform.typed_column import TypedConverter
 from dataset_platform.errors import Finding, SourceError, counted, quoted
 from dataset_platform.schema.types import STRING, ColumnType
 from dataset_platform.sources.derived.combine.placeholders import Placeholders
-from dataset_platform.sources.derived.engine import BATCH_ROWS, Engine, quoted_name
+from dataset_platform.sources.derived.engine import BATCH_ROWS, DuckDbConnection, quote_identifier
 from dataset_platform.sources.derived.inputs import InputTable
 
 ROW = "_row"
@@ -33,12 +33,12 @@ def odd_flag(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Taken:
+class StagedColumn:
     """One column of a dataset, as it is staged."""
 
     own: str
-    steps: tuple[Steps, ...] = ()
-    expected: Expectation | None = None
+    steps: tuple[PrepareSteps, ...] = ()
+    expected: ColumnSpec | None = None
     """If the combined column has a type of its own."""
     placeholders: Placeholders | None = None
     """If rows are matched by it."""
@@ -55,37 +55,39 @@ class Taken:
 
 
 @dataclass
-class Stage:
-    database: Engine
+class StagingArea:
+    database: DuckDbConnection
     scratch: Path
     notes: list[str]
     count: int = 0
     """Rows are numbered from 0, through all datasets."""
 
-    def add(self, view: str, table: InputTable, columns: Mapping[str, Taken], where: str | None, setting: str) -> None:
+    def add(
+        self, view: str, table: InputTable, columns: Mapping[str, StagedColumn], where: str | None, setting: str
+    ) -> None:
         """Empty text counts as null."""
         for taken in columns.values():
             if taken.own not in table.columns:
                 raise SourceError(
-                    f"{setting}: {table.id} has no column {taken.own}.{suggestion(taken.own, table.columns)}"
+                    f"{setting}: {table.id} has no column {taken.own}.{did_you_mean(taken.own, table.columns)}"
                 )
-        table.expose(self.database, f"{view}_input", with_batch=True)
+        table.create_view(self.database, f"{view}_input", with_batch=True)
         typed = {
             name: taken if taken.is_text_in(table) else replace(taken, steps=())
             for name, taken in columns.items()
             if table.columns[taken.own].type
         }
-        converters: dict[str, Converter] = {
-            name: (TextColumn if taken.is_text_in(table) else TypedColumn)(taken.expected)
+        converters: dict[str, ColumnConverter] = {
+            name: (TextConverter if taken.is_text_in(table) else TypedConverter)(taken.expected)
             for name, taken in typed.items()
             if taken.expected and taken.expected.type != STRING
         }
         selected = [
-            f"nullif({quoted_name(t.own)}::VARCHAR, '')" if t.is_text_in(table) else quoted_name(t.own)
+            f"nullif({quote_identifier(t.own)}::VARCHAR, '')" if t.is_text_in(table) else quote_identifier(t.own)
             for t in typed.values()
         ]
-        names = ", ".join(f"{value} AS {quoted_name(name)}" for name, value in zip(typed, selected, strict=True))
-        rows = f"SELECT {names or '_batch'} FROM {view}_input WHERE {bracketed(where or 'true')}"
+        names = ", ".join(f"{value} AS {quote_identifier(name)}" for name, value in zip(typed, selected, strict=True))
+        rows = f"SELECT {names or '_batch'} FROM {view}_input WHERE {parenthesized(where or 'true')}"
         reader, path = self.database.sql(rows).to_arrow_reader(BATCH_ROWS), self.scratch / f"{view}.arrow"
         odd, placeholders = dict.fromkeys(typed, 0), dict.fromkeys(typed, 0)
 
@@ -109,16 +111,16 @@ class Stage:
                     f"no rows were matched. To match by one, list it under source.real_keys.{name}."
                 )
 
-    def _prepared(self, rows: pa.Table, columns: Mapping[str, Taken], odd: dict[str, int]) -> pa.Table:
+    def _prepared(self, rows: pa.Table, columns: Mapping[str, StagedColumn], odd: dict[str, int]) -> pa.Table:
         for name, taken in columns.items():
             if any(taken.steps):
                 values, is_odd = pl.Series(rows[name]), pl.repeat(False, len(rows), eager=True)
                 for steps in filter(None, taken.steps):
-                    outcome = prepared(values, steps)
+                    outcome = apply_steps(values, steps)
                     if outcome.is_rejected.any():
                         reason = f"A value for {name} is no email address or phone number, and invalid is reject."
                         raise SourceError(reason, quoted(values.filter(outcome.is_rejected)[0]))
-                    values, is_odd = outcome.values, is_odd | outcome.is_odd
+                    values, is_odd = outcome.values, is_odd | outcome.is_unparsed
                 rows = rows.set_column(rows.schema.get_field_index(name), name, values.to_arrow())
                 rows = rows.append_column(odd_flag(name), is_odd.to_arrow())
                 odd[name] += int(is_odd.sum())
@@ -128,7 +130,7 @@ class Stage:
 
 
 def _flag_placeholders(
-    rows: pa.Table, unprepared: pa.Table, columns: Mapping[str, Taken], counts: dict[str, int]
+    rows: pa.Table, unprepared: pa.Table, columns: Mapping[str, StagedColumn], counts: dict[str, int]
 ) -> pa.Table:
     """Adds them to the values that match nothing. `counts` gains those that were not flagged yet."""
     for name, taken in columns.items():
@@ -150,13 +152,15 @@ def _can_be_text(kind: pa.DataType) -> bool:
     return not (pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
-def _converted(rows: pa.Table, converters: Mapping[str, Converter], table: str) -> pa.Table:
+def _converted(rows: pa.Table, converters: Mapping[str, ColumnConverter], table: str) -> pa.Table:
     """Strictly, and before anything is compared or sorted."""
-    faults, lines = Faults(), pl.int_range(len(rows), eager=True)
+    faults, lines = RowErrors(), pl.int_range(len(rows), eager=True)
     for name, converter in converters.items():
-        values = converter.take(pl.Series(rows[name]), lines, faults)
-        unsure = [Finding("is written in several ways", column=name, fix="State its locale.")] * converter.overturned
-        for finding in (*faults.findings(), *converter.doubts(beside_commas=False), *unsure):
+        values = converter.convert(pl.Series(rows[name]), lines, faults)
+        unsure = [
+            Finding("is written in several ways", column=name, fix="State its locale.")
+        ] * converter.needs_second_pass
+        for finding in (*faults.findings(), *converter.ambiguities(beside_commas=False), *unsure):
             reason = replace(finding, line=None, fix=(finding.fix or "").replace("the file", table) or None)
             raise SourceError(reason.describe(table, show_value=False), finding.value and quoted(finding.value))
         assert values is not None
