@@ -78,7 +78,7 @@ def sensors(root: Path) -> Callable[[], None]:
     import dagster as dg
 
     from dataset_platform.orchestration.definitions import defs
-    from dataset_platform.store.history import ReportStore
+    from dataset_platform.store.reports.report_store import ReportStore
 
     instance = dg.DagsterInstance.local_temp(tempfile.mkdtemp(dir=root), overrides={"telemetry": {"enabled": False}})
     repository, change = defs.get_repository_def(), ReportStore(root / "lake" / "d1").latest_change_id()

@@ -13,7 +13,7 @@ import polars as pl
 
 from dataset_platform import open_project
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.store.draft import PendingCommit
+from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 

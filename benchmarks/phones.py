@@ -4,9 +4,9 @@ import time
 
 import polars as pl
 
-from dataset_platform.config.preparation import PhoneStep
-from dataset_platform.conform.phones import parse_with_library
-from dataset_platform.conform.preparation import apply_steps
+from dataset_platform.config.models.preparation import PhoneStep
+from dataset_platform.conform.prepare.phones import parse_with_library
+from dataset_platform.conform.prepare.steps import apply_steps
 
 COUNT = 2_000_000
 

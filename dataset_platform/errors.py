@@ -1,12 +1,12 @@
 """What can go wrong, in words meant for the user."""
 
 import errno
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-LONGEST_VALUE_SHOWN = 80
+from dataset_platform.text import quoted
+
 _QUOTED = re.compile('".*"', re.DOTALL)
 """From the first double quote to the last, so that a quote inside the text cannot end the match early."""
 
@@ -75,15 +75,3 @@ class Rejected(Exception):
 def is_disk_full(error: BaseException) -> bool:
     """Some libraries keep only the words of the system's error."""
     return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
-
-
-def shortened(text: str) -> str:
-    return text if len(text) <= LONGEST_VALUE_SHOWN else text[: LONGEST_VALUE_SHOWN - 1] + "…"
-
-
-def quoted(text: str) -> str:
-    return json.dumps(shortened(text), ensure_ascii=False)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('h') else 's'}"

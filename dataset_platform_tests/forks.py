@@ -8,9 +8,9 @@ import sys
 IMPORTED = [
     "__main__",
     "dataset_platform.cli.main",
-    "dataset_platform.delivery.overwriting.run",
-    "dataset_platform.delivery.overwriting.postgres",
-    "dataset_platform.delivery.sinks.push",
+    "dataset_platform.masking_in_place.run",
+    "dataset_platform.masking_in_place.postgres",
+    "dataset_platform.sinks.push",
     "pytest",
 ]
 

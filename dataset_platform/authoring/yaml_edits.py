@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from dataset_platform.authoring.dataset_file import flow_yaml
+from dataset_platform.authoring.new_dataset import flow_yaml
 
 _TO_COMMA = re.compile(r"(?:\s|#[^\n]*)*,")
 

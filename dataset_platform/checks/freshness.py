@@ -6,12 +6,13 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from dataset_platform.checks.subject import CannotEvaluate, CheckContext, check_result
-from dataset_platform.config.checks import CheckRule
-from dataset_platform.config.fields import format_duration
-from dataset_platform.errors import Finding, counted
-from dataset_platform.store.history import ReportStore
-from dataset_platform.store.report import CheckResult
+from dataset_platform.checks.context import CannotEvaluate, CheckContext, check_result
+from dataset_platform.config.models.checks import CheckRule
+from dataset_platform.config.models.fields import format_duration
+from dataset_platform.errors import Finding
+from dataset_platform.store.reports.report import CheckResult
+from dataset_platform.store.reports.report_store import ReportStore
+from dataset_platform.text import counted
 
 
 @dataclass(frozen=True)

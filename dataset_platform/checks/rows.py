@@ -1,4 +1,7 @@
-"""The checks that single rows pass or fail."""
+"""Finds the values that another dataset lacks.
+
+The checks that single rows pass or fail.
+"""
 
 import math
 import re
@@ -8,32 +11,75 @@ from fractions import Fraction
 
 import polars as pl
 
-from dataset_platform.checks import conditions
-from dataset_platform.checks.references import unknown_values
-from dataset_platform.checks.subject import CheckContext
-from dataset_platform.config.checks import COLUMN_KINDS, CheckRule, full_match_pattern
-from dataset_platform.conform.faults import values_as_text
-from dataset_platform.errors import shortened
+from dataset_platform.checks import sql
+from dataset_platform.checks.context import CannotEvaluate, CheckContext
+from dataset_platform.config.models.checks import COLUMN_KINDS, CheckRule, full_match_pattern
+from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.schema.dtypes import dtype_of
-from dataset_platform.schema.literals import parse_literal
-from dataset_platform.schema.types import ColumnType
+from dataset_platform.schema.types import ColumnType, parse_literal
+from dataset_platform.store.snapshot import Snapshot, scan_files
+from dataset_platform.text import shortened
+
+_EXACT = ("integer", "long", "decimal")
+
+
+def refers_to_itself(rule: CheckRule, subject: CheckContext) -> bool:
+    return rule.kind == "references" and rule.entry.referenced_dataset.lower() == subject.dataset.id.lower()
+
+
+def are_comparable_types(own: ColumnType, other: ColumnType) -> bool:
+    return own == other or (own.kind in _EXACT and other.kind in _EXACT)
+
+
+def unknown_values(rule: CheckRule, rows: pl.LazyFrame, own_type: ColumnType, subject: CheckContext) -> pl.Series:
+    """Memory grows with the distinct values of `rows`, not with the other dataset."""
+    name, (target, _, column) = rule.columns[0], str(rule.entry.references).partition(".")
+    values = rows.select(name).drop_nulls().unique().collect(engine="streaming").to_series()
+    if refers_to_itself(rule, subject):
+        other, columns = None, subject.columns
+    else:
+        folder = next(each for each in subject.dataset.project.ids if each.lower() == target.lower())
+        other = Snapshot(subject.dataset.table_folder.with_name(folder))
+        columns = other.columns
+    if not columns and values.is_empty():
+        return values
+    if not columns:
+        raise CannotEvaluate(f"{target} has no table yet", "Load that first.")
+    if column not in columns:
+        raise CannotEvaluate(f"{target} has no column {column}", did_you_mean(column, columns).strip() or None)
+    if (other_type := columns[column].type) is None or values.is_empty():
+        return values
+    if not are_comparable_types(own_type, other_type):
+        reason = f"{name} is {own_type.with_article}, and {target}.{column} is {other_type.with_article}"
+        raise CannotEvaluate(reason, "Declare the same type for both.")
+    bounds = values.min(), values.max()
+    if other is None:
+        known = subject.scan({column: bounds})
+    else:
+        known = scan_files([other.folder / f.name for f in other.files if f.may_contain(column, *bounds)], columns)
+    common = values.dtype if own_type == other_type else pl.Decimal(38, max(own_type.scale, other_type.scale))
+    wanted, known = values.cast(common, strict=False), known.select(pl.col(column).cast(common, strict=False))
+    found = known.join(wanted.to_frame(column).lazy(), on=column, how="semi").unique().collect(engine="streaming")
+    return values.filter(~wanted.is_in(found.to_series().implode()).fill_null(False))
+
 
 KEYS_PER_PASS = 5_000_000
 _COUNT = "_count"
 
 
 def is_row_check(rule: CheckRule) -> bool:
-    return rule.kind in COLUMN_KINDS or (rule.kind == "sql" and not conditions.needs_whole_table(str(rule.entry.sql)))
+    return rule.kind in COLUMN_KINDS or (rule.kind == "sql" and not sql.needs_whole_table(str(rule.entry.sql)))
 
 
 def failing_rows(rule: CheckRule, subject: CheckContext, written: pl.LazyFrame | None = None) -> Iterator[pl.DataFrame]:
     """Of the rows that have just been `written` to the draft, with their lines, or else of the whole table."""
     types = [subject.column_type(rule, name) for name in rule.columns]
     rows = subject.scan() if written is None else written
-    rows = rows.select(*conditions.columns_read(rule, subject.columns), BATCH, *([] if written is None else [LINE]))
+    rows = rows.select(*sql.columns_read(rule, subject.columns), BATCH, *([] if written is None else [LINE]))
     if rule.kind == "sql":
-        yield from conditions.rows_failing_condition(rule, rows, subject)
+        yield from sql.rows_failing_condition(rule, rows, subject)
     elif rule.kind == "not_null":
         yield from rows.filter(pl.col(rule.columns[0]).is_null()).collect_batches()
     elif types[0] is None or None in types:
@@ -46,7 +92,7 @@ def failing_rows(rule: CheckRule, subject: CheckContext, written: pl.LazyFrame |
 
 def describe_failure(rule: CheckRule, subject: CheckContext) -> tuple[str | None, str]:
     """The column, if it is one, and the words that follow the value."""
-    entry, names = rule.entry, conditions.columns_read(rule, subject.columns)
+    entry, names = rule.entry, sql.columns_read(rule, subject.columns)
     bounds = [f"{word} {bound}" for word, bound in (("at least", entry.min), ("at most", entry.max)) if bound]
     reason = {
         "not_null": "has no value",
@@ -62,7 +108,7 @@ def describe_failure(rule: CheckRule, subject: CheckContext) -> tuple[str | None
 
 
 def failing_values(rule: CheckRule, rows: pl.DataFrame, subject: CheckContext) -> pl.Series:
-    texts = pl.DataFrame({n: values_as_text(rows[n]) for n in conditions.columns_read(rule, subject.columns)})
+    texts = pl.DataFrame({n: values_as_text(rows[n]) for n in sql.columns_read(rule, subject.columns)})
     if texts.width > 1:
         return texts.select(pl.concat_str(pl.all().fill_null("null"), separator=", ")).to_series()
     return texts.to_series() if texts.width else pl.Series(dtype=pl.String).clear(rows.height)

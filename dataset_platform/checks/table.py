@@ -4,18 +4,19 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
-from dataset_platform.checks import conditions
 from dataset_platform.checks import rows as row_checks
+from dataset_platform.checks import sql
+from dataset_platform.checks.context import CannotEvaluate, CheckContext, check_result
 from dataset_platform.checks.freshness import data_age
-from dataset_platform.checks.subject import CannotEvaluate, CheckContext, check_result
-from dataset_platform.checks.written import add_results
-from dataset_platform.config.checks import CheckRule, expand_checks
+from dataset_platform.checks.written_rows import add_results
+from dataset_platform.config.models.checks import CheckRule, expand_checks
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import Finding, PlatformError, counted, shortened
-from dataset_platform.store.draft import PendingCommit
-from dataset_platform.store.history import ReportStore
-from dataset_platform.store.report import CheckResult, Report
+from dataset_platform.errors import Finding, PlatformError
+from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.reports.report import CheckResult, Report
+from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.workspace import Workspace
+from dataset_platform.text import counted, shortened
 
 _TABLE = "The table"
 
@@ -129,7 +130,7 @@ def _change(rule: CheckRule, before: int, after: int) -> CheckResult:
 
 
 def _condition(rule: CheckRule, subject: CheckContext) -> CheckResult:
-    failures, aggregates = conditions.failures_in_table(rule, subject)
+    failures, aggregates = sql.failures_in_table(rule, subject)
     verdict = f"does not hold{'' if aggregates else ' for ' + counted(failures, 'row')}, which fails"
     text = shortened(" ".join(str(rule.entry.sql).split()))
     finding = Finding(f"{text} {verdict if failures else 'holds, which passes'} check {rule.name}")

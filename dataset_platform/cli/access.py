@@ -29,8 +29,8 @@ def request(
     as_json: AsJson = False,
 ) -> None:
     """Add a grant to grants.yaml, for review as a pull request."""
-    from dataset_platform.authoring.grants_file import add_entry, grant_entry, sink_entry
-    from dataset_platform.config.fields import did_you_mean
+    from dataset_platform.authoring.grants import add_entry, grant_entry, sink_entry
+    from dataset_platform.config.models.fields import did_you_mean
     from dataset_platform.loading.request import user_trigger
 
     project = project_of(context)

@@ -9,10 +9,11 @@ import typer
 
 from dataset_platform.cli.options import AsJson, project_of
 from dataset_platform.cli.output import progress, say, say_json
-from dataset_platform.errors import ConfigError, counted
+from dataset_platform.errors import ConfigError
+from dataset_platform.text import counted
 
 if TYPE_CHECKING:
-    from dataset_platform.authoring.dataset_file import NewDataset
+    from dataset_platform.authoring.new_dataset import NewDataset
     from dataset_platform.config.project import ProjectConfig
 
 _NAMES = "An id, then a data file or a .sql file with a CREATE TABLE statement. With --from, what dsp discover lists."
@@ -33,21 +34,21 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Write a new dataset's YAML from a sample, or from a connection's tables, objects or files. Loads nothing."""
-    from dataset_platform.authoring import dataset_file
+    from dataset_platform.authoring import new_dataset
 
     project = project_of(context)
     if connection is not None:
-        from dataset_platform.authoring.from_connection import datasets_from_connection
+        from dataset_platform.authoring.from_data import datasets_from_connection
 
         if settings or all_sheets or table:
             raise ConfigError("--set, --all-sheets and --table go with a sample, not with --from.")
         datasets = datasets_from_connection(project, connection, names, space)
     elif len(names) == 2:
-        dataset = dataset_file.NewDataset(names[0], space)
+        dataset = new_dataset.NewDataset(names[0], space)
         datasets = _from_sample(project, dataset, Path(names[1]), _format(settings or []), all_sheets, table)
     else:
         raise ConfigError("Use dsp add ID SAMPLE, or dsp add --from CONNECTION NAME…")
-    dataset_file.write_datasets(datasets, project)
+    new_dataset.write_datasets(datasets, project)
     written = [{"id": d.id, "file": project.relative_path(d.path(project)), "notes": d.notes} for d in datasets]
     if as_json:
         return say_json({"datasets": written})
@@ -65,29 +66,29 @@ def _from_sample(
     all_sheets: bool,
     table: str | None,
 ) -> list[NewDataset]:
-    from dataset_platform.authoring import dataset_file, from_sample
-    from dataset_platform.sources.files import named_file
+    from dataset_platform.authoring import from_data, new_dataset
+    from dataset_platform.sources.files.source_file import named_file
 
     named_file(sample)
     if sample.suffix.lower() in (".sql", ".ddl"):
         from dataset_platform.authoring.from_sql import dataset_from_sql
         from dataset_platform.authoring.tagging import tag_new_dataset
 
-        dataset_file.check_id_available(dataset, project)
+        new_dataset.check_id_available(dataset, project)
         dataset_from_sql(dataset, sample, table, stated.get("encoding", "utf-8"))
         tag_new_dataset(dataset, dataset.config(project))
         return [dataset]
-    sheets = from_sample.datasets_per_sheet(project, dataset, sample, stated) if all_sheets else {"": dataset}
+    sheets = from_data.datasets_per_sheet(project, dataset, sample, stated) if all_sheets else {"": dataset}
     with progress() as update:
         return [
-            from_sample.dataset_from_sample(project, each, sample, stated | ({"sheet": sheet} if sheet else {}), update)
+            from_data.dataset_from_sample(project, each, sample, stated | ({"sheet": sheet} if sheet else {}), update)
             for sheet, each in sheets.items()
         ]
 
 
 def _format(pairs: list[str]) -> dict[str, Any]:
-    from dataset_platform.config.fields import did_you_mean
-    from dataset_platform.config.source import Format
+    from dataset_platform.config.models.fields import did_you_mean
+    from dataset_platform.config.models.source import Format
 
     settings: dict[str, Any] = {}
     for key, equals, value in (pair.partition("=") for pair in pairs):

@@ -8,10 +8,11 @@ import typer
 
 from dataset_platform.cli.options import AsJson, project_of
 from dataset_platform.cli.output import cell_text, progress, say, say_json, say_table
-from dataset_platform.errors import ConfigError, PlatformError, counted
+from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.text import counted
 
 if TYPE_CHECKING:
-    from dataset_platform.delivery.alerts.overview import AlertOverview
+    from dataset_platform.alerts.overview import AlertOverview
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Who is told of failures and quality results.")
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...", help="By default all.")]
@@ -20,7 +21,7 @@ Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...", help="By defau
 @app.command("list")
 def list_all(context: typer.Context, ids: Ids = None, as_json: AsJson = False) -> None:
     """Show who gets what, what cannot be delivered, and the open incidents."""
-    from dataset_platform.delivery.alerts.overview import alert_overview
+    from dataset_platform.alerts.overview import alert_overview
 
     project = project_of(context)
     datasets, invalid = ([project.dataset(name) for name in ids], {}) if ids else project.datasets()
@@ -59,9 +60,9 @@ def test(
     as_json: AsJson = False,
 ) -> None:
     """Send a test message now, and tell how it went."""
-    from dataset_platform.delivery.alerts.subscriptions import audience_of, named_recipients
-    from dataset_platform.delivery.alerts.text import sample_alert
-    from dataset_platform.delivery.alerts.transport import AlertNotSent, send_alert
+    from dataset_platform.alerts.content import sample_alert
+    from dataset_platform.alerts.subscriptions import audience_of, named_recipients
+    from dataset_platform.alerts.transport import AlertNotSent, send_alert
 
     project = project_of(context)
     settings = project.platform.alerts
@@ -88,10 +89,10 @@ def test(
 @app.command()
 def send(context: typer.Context, ids: Ids = None, as_json: AsJson = False) -> None:
     """Send the alerts that wait, without the pause after a failed attempt."""
-    from dataset_platform.delivery.alerts.reading import table_folder
-    from dataset_platform.delivery.alerts.sending import AlertSender
-    from dataset_platform.delivery.status.problems import canonical_id
-    from dataset_platform.store.history import ReportStore
+    from dataset_platform.alerts.reconcile import table_folder
+    from dataset_platform.alerts.sending import AlertSender
+    from dataset_platform.catalog.status.finder import canonical_id
+    from dataset_platform.store.reports.report_store import ReportStore
 
     project = project_of(context)
     if not project.platform.alerts.can_send:

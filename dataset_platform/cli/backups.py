@@ -92,7 +92,7 @@ def expire(
 
 
 def _expiry(when: str) -> datetime | Literal["never"] | None:
-    from dataset_platform.config.fields import parse_duration
+    from dataset_platform.config.models.fields import parse_duration
 
     if when in ("default", "never"):
         return "never" if when == "never" else None

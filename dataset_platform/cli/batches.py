@@ -8,7 +8,7 @@ import typer
 from dataset_platform.cli.changing import delete_batches
 from dataset_platform.cli.options import AsJson, Id, batch_numbers, project_of
 from dataset_platform.cli.output import say, say_json, say_table
-from dataset_platform.errors import counted, shortened
+from dataset_platform.text import counted, shortened
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="A dataset's batches.")
 
@@ -41,8 +41,8 @@ def show(
 ) -> None:
     """Show the rows of some batches."""
     from dataset_platform.api import Dataset
-    from dataset_platform.loading.audited_reads import audit_read
-    from dataset_platform.loading.catalog import as_text_rows
+    from dataset_platform.catalog.audited_reads import audit_read
+    from dataset_platform.catalog.describe import as_text_rows
     from dataset_platform.loading.request import user_trigger
 
     declaration = project_of(context).dataset(dataset_id)

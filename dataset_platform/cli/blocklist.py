@@ -14,7 +14,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="The erased 
 @app.command("list")
 def list_all(context: typer.Context, dataset_id: Id, as_json: AsJson = False) -> None:
     """List what each erasure blocks. The values are not stored."""
-    from dataset_platform.lifecycle.unblocking import blocklist_entries
+    from dataset_platform.lifecycle.erasure.unblock import blocklist_entries
 
     entries = blocklist_entries(project_of(context).dataset(dataset_id))
     if as_json:
@@ -39,7 +39,7 @@ def lift(
     as_json: AsJson = False,
 ) -> None:
     """Let loads take the rows of erased people again."""
-    from dataset_platform.lifecycle.unblocking import unblock
+    from dataset_platform.lifecycle.erasure.unblock import unblock
 
     change = unblock(where=where, entries=entries or (), everything=everything)
     run_change(context, dataset_id, change, yes=yes, as_json=as_json)

@@ -15,7 +15,7 @@ from dataset_platform.errors import ConfigError
 if TYPE_CHECKING:
     from dataset_platform.config.project import DatasetSpec
     from dataset_platform.lifecycle.change import TableChange
-    from dataset_platform.store.report import Report
+    from dataset_platform.store.reports.report import Report
 
 
 def run_change(context: typer.Context, dataset_id: str, change: TableChange, *, yes: bool, as_json: bool) -> None:
@@ -25,7 +25,7 @@ def run_change(context: typer.Context, dataset_id: str, change: TableChange, *, 
 
 
 def _carried_out(dataset: DatasetSpec, change: TableChange, *, yes: bool) -> Report:
-    from dataset_platform.delivery.alerts.after_load import alert_after
+    from dataset_platform.alerts.after_load import alert_after
     from dataset_platform.lifecycle.change import apply_change, plan_change
     from dataset_platform.loading.request import LoadRequest, user_trigger
 
@@ -42,7 +42,7 @@ def _carried_out(dataset: DatasetSpec, change: TableChange, *, yes: bool) -> Rep
 
 def undo(context: typer.Context, dataset_id: Id, yes: Yes = False, as_json: AsJson = False) -> None:
     """Take back the latest change. Repeat it to go further back."""
-    from dataset_platform.lifecycle import going_back
+    from dataset_platform.lifecycle import undo as going_back
 
     run_change(context, dataset_id, going_back.undo(), yes=yes, as_json=as_json)
 
@@ -58,7 +58,7 @@ def rollback(
     as_json: AsJson = False,
 ) -> None:
     """Make a dataset's table what a backup holds, which can be undone; or write a database's originals back."""
-    from dataset_platform.lifecycle import going_back
+    from dataset_platform.lifecycle import undo as going_back
 
     if overwriting.is_connection(project := project_of(context), dataset_id, name):
         options = {"mode": mode, "keeps_changes": keep_changes, "has_moved": moved}
@@ -76,7 +76,7 @@ def delete_batches(
     as_json: AsJson = False,
 ) -> None:
     """Delete batches. Their files do not load again by themselves."""
-    from dataset_platform.lifecycle import going_back
+    from dataset_platform.lifecycle import undo as going_back
 
     run_change(context, dataset_id, going_back.delete_batches(batch_numbers(batches)), yes=yes, as_json=as_json)
 
@@ -104,11 +104,11 @@ def maintain(
     as_json: AsJson = False,
 ) -> None:
     """Finish open erasures, apply retention, compact tables, and delete what undo no longer needs."""
-    from dataset_platform.delivery import erasure
-    from dataset_platform.delivery.alerts.after_load import alert_after
-    from dataset_platform.delivery.overwriting.jobs import make_backups_private
+    from dataset_platform.alerts.after_load import alert_after
+    from dataset_platform.lifecycle.erasure import commands
     from dataset_platform.loading.request import LoadRequest, user_trigger
-    from dataset_platform.store.delta_log import has_table
+    from dataset_platform.masking_in_place.jobs import make_backups_private
+    from dataset_platform.store.delta.delta_log import has_table
 
     project = project_of(context)
     datasets, invalid = ([project.dataset(each) for each in ids], {}) if ids else project.datasets()
@@ -117,7 +117,7 @@ def maintain(
     for dataset in datasets:
         if has_table(dataset.table_folder):
             with progress() as update:
-                reports.append(erasure.maintain(dataset, LoadRequest(user_trigger("cli"), progress=update)))
+                reports.append(commands.maintain(dataset, LoadRequest(user_trigger("cli"), progress=update)))
             alert_after(dataset)
     if as_json:
         say_json([report.model_dump(mode="json") for report in reports])
@@ -130,26 +130,26 @@ def maintain(
 
 def drop(context: typer.Context, dataset_id: Id, yes: Yes = False, as_json: AsJson = False) -> None:
     """Delete a dataset's table, history and backups. Its YAML and its dropzone stay."""
-    from dataset_platform.delivery.erasure import refuse_drop_while_sinks_wait
-    from dataset_platform.lifecycle import moving
+    from dataset_platform.lifecycle import drop_rename
+    from dataset_platform.lifecycle.erasure.commands import refuse_drop_while_sinks_wait
     from dataset_platform.loading.request import user_trigger
 
-    folder = moving.find_table_folder(project_of(context), dataset_id)
+    folder = drop_rename.find_table_folder(project_of(context), dataset_id)
     refuse_drop_while_sinks_wait(folder)
-    confirm(moving.describe_drop(folder), yes=yes)
-    moving.drop_dataset(folder, user_trigger("cli"))
+    confirm(drop_rename.describe_drop(folder), yes=yes)
+    drop_rename.drop_dataset(folder, user_trigger("cli"))
     say_json({"status": "success", "dropped": folder.name}) if as_json else say(f"Dropped {folder.name}.")
 
 
 def rename(context: typer.Context, dataset_id: Id, new_id: str, as_json: AsJson = False) -> None:
     """Give a dataset another id. Its YAML file, table, history and dropzone move with it."""
-    from dataset_platform.lifecycle import moving
+    from dataset_platform.lifecycle import drop_rename
     from dataset_platform.loading.request import user_trigger
 
     project = project_of(context)
     readers = project.consumers_of(dataset_id)
     places = readers + ["grants.yaml"] * project.grants.mentions(dataset_id)
-    moving.rename_dataset(project, dataset_id, new_id, user_trigger("cli"))
+    drop_rename.rename_dataset(project, dataset_id, new_id, user_trigger("cli"))
     if as_json:
         return say_json({"status": "success", "id": new_id, "readers": readers})
     return say(f"Renamed {dataset_id} to {new_id}." + f" Change the id in {', '.join(places)} too." * bool(places))

@@ -6,7 +6,8 @@ import typer
 
 from dataset_platform.cli.options import AsJson, Id, project_of
 from dataset_platform.cli.output import progress, say, say_json, say_table
-from dataset_platform.errors import ConfigError, counted
+from dataset_platform.errors import ConfigError
+from dataset_platform.text import counted
 
 
 def check(
@@ -18,11 +19,11 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Judge the stored table by its checks, now. Exits with 1 if one of severity error fails."""
-    from dataset_platform.checks.trends import check_history
-    from dataset_platform.config.checks import expand_checks
-    from dataset_platform.config.fields import did_you_mean
-    from dataset_platform.delivery.alerts.after_load import alert_after
-    from dataset_platform.lifecycle import checking
+    from dataset_platform.alerts.after_load import alert_after
+    from dataset_platform.checks.results import check_history
+    from dataset_platform.config.models.checks import expand_checks
+    from dataset_platform.config.models.fields import did_you_mean
+    from dataset_platform.lifecycle import table_checks
     from dataset_platform.loading.request import LoadRequest, user_trigger
 
     dataset = project_of(context).dataset(dataset_id)
@@ -57,7 +58,7 @@ def check(
             counted(results.height, "result") + (f"; {len(rows):,} shown." if len(rows) < results.height else ".")
         )
     with progress() as update:
-        report = checking.check_table(
+        report = table_checks.check_table(
             dataset, LoadRequest(user_trigger("cli"), progress=update), None if name is None else [name]
         )
     alert_after(dataset)

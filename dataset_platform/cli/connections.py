@@ -16,7 +16,7 @@ def discover(
     as_json: AsJson = False,
 ) -> None:
     """Test a connection, and list its folders and files, tables and views, objects, or companies and entities."""
-    from dataset_platform.sources.access import connection_context
+    from dataset_platform.connections.context import connection_context
     from dataset_platform.sources.connectors import discover_objects
 
     access = connection_context(project_of(context), connection)

@@ -55,20 +55,20 @@ def erase(
 
 
 def _erase_rows(dataset: DatasetSpec, where: str, *, yes: bool, as_json: bool) -> bool:
-    from dataset_platform.delivery import erasure
-    from dataset_platform.lifecycle.erasure_criteria import SqlCriteria
+    from dataset_platform.lifecycle.erasure import commands
+    from dataset_platform.lifecycle.erasure.criteria import SqlCriteria
     from dataset_platform.loading.request import LoadRequest, user_trigger
 
     trigger, criteria, planned = user_trigger("cli"), SqlCriteria(where), None
     with progress() as update:
-        trial = erasure.new_erasure(dataset, LoadRequest(trigger, progress=update), criteria)
+        trial = commands.new_erasure(dataset, LoadRequest(trigger, progress=update), criteria)
         trial.check()
         if not yes:
             planned = trial.plan()
     if planned and trial.may_change_anything:
         confirm(planned.text, yes=yes)
     with progress() as update:
-        report = erasure.erase(dataset, LoadRequest(trigger, progress=update), criteria, planned)
+        report = commands.erase(dataset, LoadRequest(trigger, progress=update), criteria, planned)
     say_json(report.model_dump(mode="json")) if as_json else say_report(report)
     return report.ok
 
@@ -76,7 +76,7 @@ def _erase_rows(dataset: DatasetSpec, where: str, *, yes: bool, as_json: bool) -
 def _erase_person(
     project: ProjectConfig, tag: str, value: str, export: Path | None, *, yes: bool, as_json: bool
 ) -> bool:
-    from dataset_platform.delivery.person import PersonSearch
+    from dataset_platform.lifecycle.erasure.person import PersonSearch
     from dataset_platform.loading.request import LoadRequest, user_trigger
 
     person = PersonSearch(project, LoadRequest(user_trigger("cli")), tag, value)
@@ -99,9 +99,9 @@ def _erase_person(
 
 
 def _dismiss(dataset: DatasetSpec, erasure_id: str | None, *, yes: bool, as_json: bool) -> None:
-    from dataset_platform.delivery import erasure
+    from dataset_platform.lifecycle.erasure import commands
     from dataset_platform.loading.request import LoadRequest, user_trigger
 
-    confirm(erasure.describe_dismissal(dataset, erasure_id), yes=yes)
-    ids = erasure.dismiss_erasures(dataset, LoadRequest(user_trigger("cli")), erasure_id)
+    confirm(commands.describe_dismissal(dataset, erasure_id), yes=yes)
+    ids = commands.dismiss_erasures(dataset, LoadRequest(user_trigger("cli")), erasure_id)
     say_json({"status": "success", "dismissed": ids}) if as_json else say("Dismissed.")

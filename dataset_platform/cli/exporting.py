@@ -13,12 +13,13 @@ import typer
 
 from dataset_platform.cli.options import AsJson, Id, batch_numbers, project_of
 from dataset_platform.cli.output import progress, say, say_json
-from dataset_platform.errors import ConfigError, counted
+from dataset_platform.errors import ConfigError
+from dataset_platform.text import counted
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from dataset_platform.delivery.extract import Extract
+    from dataset_platform.exports.extract import Extract
 
 
 def export(
@@ -52,10 +53,9 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a dataset as CSV, JSON, JSON Lines, Parquet, a workbook or SQL."""
-    from dataset_platform.delivery.audited_export import audited_export
-    from dataset_platform.delivery.exports import ExportSettings, export_bytes
-    from dataset_platform.delivery.exports.destination import check_destination, save_export
-    from dataset_platform.delivery.extract import extract_dataset
+    from dataset_platform.exports import ExportSettings, export_bytes
+    from dataset_platform.exports.export import audited_export, check_destination, save_export
+    from dataset_platform.exports.extract import extract_dataset
     from dataset_platform.loading.request import user_trigger
 
     output = None if str(output) in ("-", "/dev/stdout") else output

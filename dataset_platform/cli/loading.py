@@ -33,7 +33,7 @@ def load(
     as_json: AsJson = False,
 ) -> None:
     """Load files into a dataset. They stay where they are."""
-    from dataset_platform.sources.hashing import start_hashing
+    from dataset_platform.sources.files.source_file import start_hashing
 
     files = list(map(Path, names))
     start_hashing(files[0])
@@ -71,9 +71,9 @@ class _NotConfirmed(BaseException):
 
 
 def _run(dataset: "DatasetSpec", yes: bool, as_json: bool, **options: Any) -> int:
-    from dataset_platform.delivery.aftermath import load_and_follow_up
+    from dataset_platform.api.loading import load_and_follow_up
+    from dataset_platform.loading.data_loss import data_loss_warning
     from dataset_platform.loading.request import LoadRequest, user_trigger
-    from dataset_platform.loading.stakes import data_loss_warning
 
     request = LoadRequest(user_trigger("cli"), **options)
     if stakes := data_loss_warning(dataset, request):

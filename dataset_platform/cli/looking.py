@@ -9,7 +9,8 @@ import typer
 from dataset_platform.cli.options import AsJson, Id, project_of
 from dataset_platform.cli.output import cell_text, say, say_json, say_table
 from dataset_platform.cli.reports import say_details
-from dataset_platform.errors import ConfigError, counted, shortened
+from dataset_platform.errors import ConfigError
+from dataset_platform.text import counted, shortened
 
 Status = Annotated[
     Literal["running", "success", "warning", "failure", "cancelled"] | None,
@@ -42,9 +43,9 @@ def list_datasets(
     as_json: AsJson = False,
 ) -> None:
     """List the datasets."""
-    from dataset_platform.delivery.status.catalog import describe_with_problems
-    from dataset_platform.delivery.status.problems import ProblemFinder
-    from dataset_platform.loading.search import CatalogFilter, search_catalog
+    from dataset_platform.catalog.describe import describe_with_problems
+    from dataset_platform.catalog.search import CatalogFilter, search_catalog
+    from dataset_platform.catalog.status.finder import ProblemFinder
 
     project = project_of(context)
     datasets, invalid = project.datasets()
@@ -85,11 +86,10 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a dataset: its settings, size, columns and latest load."""
-    from dataset_platform.delivery.status.catalog import describe_with_problems
-    from dataset_platform.delivery.status.problems import ProblemFinder
+    from dataset_platform.catalog.audited_reads import audit_read
+    from dataset_platform.catalog.describe import describe_with_problems, first_rows
+    from dataset_platform.catalog.status.finder import ProblemFinder
     from dataset_platform.errors import PlatformError
-    from dataset_platform.loading.audited_reads import audit_read
-    from dataset_platform.loading.catalog import first_rows
     from dataset_platform.loading.request import user_trigger
 
     dataset = project_of(context).dataset(dataset_id)
@@ -129,8 +129,8 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """List a dataset's loads, newest first, with totals by status."""
-    from dataset_platform.store.history import ReportStore
-    from dataset_platform.store.report import Report
+    from dataset_platform.store.reports.report import Report
+    from dataset_platform.store.reports.report_store import ReportStore
 
     reports = ReportStore(project_of(context).dataset(dataset_id).table_folder).reports()
     if load_id:
@@ -185,7 +185,7 @@ def rejects(
 ) -> None:
     """List the open quarantined rows: each fault with its file, line and reason."""
     from dataset_platform.api import Dataset
-    from dataset_platform.loading.audited_reads import audit_read
+    from dataset_platform.catalog.audited_reads import audit_read
     from dataset_platform.loading.request import user_trigger
 
     dataset = project_of(context).dataset(dataset_id)

@@ -28,7 +28,7 @@ def header_mapping(pairs: list[str] | None) -> dict[str, str]:
 
 
 def batch_numbers(words: list[str]) -> list[int]:
-    from dataset_platform.config import fields
+    from dataset_platform.config.models import fields
 
     try:
         return fields.parse_batch_numbers(words)

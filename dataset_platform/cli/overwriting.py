@@ -13,7 +13,7 @@ from dataset_platform.cli.output import confirm, progress, say, say_json, say_ta
 
 if TYPE_CHECKING:
     from dataset_platform.config.project import ProjectConfig
-    from dataset_platform.delivery.overwriting.runs import MaskingReport
+    from dataset_platform.masking_in_place.reports import MaskingReport
 
 IdOrConnection = Annotated[str, typer.Argument(metavar="ID", help="A dataset, or a connection masked in place.")]
 Mode = Annotated[
@@ -39,8 +39,8 @@ def mask(
     as_json: AsJson = False,
 ) -> None:
     """Overwrite a database's tables with their masked values, or go on with a job that was cut short."""
-    from dataset_platform.delivery.overwriting import planning, run
     from dataset_platform.loading.request import user_trigger
+    from dataset_platform.masking_in_place import planning, run
 
     request = planning.MaskRequest(connection, rule, user_trigger("cli"), tables or (), mode, not no_backup, new, moved)
     with _dialogue(yes, as_json) as (ask, update):
@@ -52,25 +52,25 @@ def is_connection(project: ProjectConfig, name: str, backup: str | None = None) 
     """A dataset may have a connection's name. Then the backup tells which is meant."""
     if name not in project.platform.connections:
         return False
-    from dataset_platform.delivery.overwriting.jobs import MaskingJobStore
+    from dataset_platform.masking_in_place.jobs import MaskingJobStore
 
     is_dataset = name.lower() in map(str.lower, project.ids)
     return not is_dataset or any(backup in (job.name, None) for job in MaskingJobStore(project, name).backups())
 
 
 def roll_back(project: ProjectConfig, connection: str, name: str, yes: bool, as_json: bool, **options: Any) -> None:
-    from dataset_platform.delivery.overwriting import restoring, run
     from dataset_platform.loading.request import user_trigger
+    from dataset_platform.masking_in_place import rollback, run
 
-    request = restoring.RollbackRequest(connection, name, user_trigger("cli"), **options)
+    request = rollback.RollbackRequest(connection, name, user_trigger("cli"), **options)
     with _dialogue(yes, as_json) as (ask, update):
         outcome = run.roll_back(project, request, ask, update)
     _report(outcome, as_json)
 
 
 def delete_backup(project: ProjectConfig, connection: str, name: str, yes: bool, as_json: bool) -> None:
-    from dataset_platform.delivery.overwriting import run
     from dataset_platform.loading.request import user_trigger
+    from dataset_platform.masking_in_place import run
 
     _report(
         run.delete_backup(project, connection, name, user_trigger("cli"), lambda text: confirm(text, yes=yes)), as_json
@@ -78,7 +78,7 @@ def delete_backup(project: ProjectConfig, connection: str, name: str, yes: bool,
 
 
 def backups_of(project: ProjectConfig, connection: str) -> list[dict[str, Any]]:
-    from dataset_platform.delivery.overwriting.jobs import MaskingJobStore
+    from dataset_platform.masking_in_place.jobs import MaskingJobStore
 
     jobs = MaskingJobStore(project, connection)
     return [

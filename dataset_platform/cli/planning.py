@@ -19,9 +19,8 @@ def plan(
 ) -> None:
     """Show what the YAML would do to the stored tables, and change nothing. Exits with 1 if it cannot be applied."""
     from dataset_platform.config.project import InvalidConfig
-    from dataset_platform.planning.invalid import split_invalid
-    from dataset_platform.planning.markdown import mistakes_as_markdown, plan_as_markdown
-    from dataset_platform.planning.text import plan_as_text
+    from dataset_platform.planning.plan import split_invalid
+    from dataset_platform.planning.render import mistakes_as_markdown, plan_as_markdown, plan_as_text
 
     if markdown and as_json:
         raise ConfigError("Choose one of --markdown and --json.")

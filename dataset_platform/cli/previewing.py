@@ -10,7 +10,7 @@ import typer
 from dataset_platform.cli.options import AsJson, Id, Maps, ModeOption, header_mapping, project_of
 from dataset_platform.cli.output import progress, say, say_json, say_table
 from dataset_platform.cli.reports import say_checks
-from dataset_platform.errors import counted, quoted, shortened
+from dataset_platform.text import counted, quoted, shortened
 
 if TYPE_CHECKING:
     from dataset_platform.loading.preview import FilePreview, Table
@@ -29,8 +29,8 @@ def preview(
     as_json: AsJson = False,
 ) -> None:
     """Show how files or the source's first rows would be read, and what loading them would do. Changes nothing."""
+    from dataset_platform.catalog.audited_reads import audit_read
     from dataset_platform.loading import preview as previews
-    from dataset_platform.loading.audited_reads import audit_read
     from dataset_platform.loading.request import LoadRequest, user_trigger
 
     dataset, trigger = project_of(context).dataset(dataset_id), user_trigger("cli")

@@ -19,9 +19,9 @@ def push(
     as_json: AsJson = False,
 ) -> None:
     """Send what is new in a dataset to a table of another database."""
-    from dataset_platform.delivery.sinks import push as pushing
-    from dataset_platform.delivery.sinks.target import SinkTarget
     from dataset_platform.loading.request import LoadRequest, user_trigger
+    from dataset_platform.sinks import push as pushing
+    from dataset_platform.sinks.target import SinkTarget
 
     target = SinkTarget(project_of(context).dataset(dataset_id), sink)
     if full and target.sink.mode in ("append", "merge"):

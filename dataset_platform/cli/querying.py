@@ -28,8 +28,8 @@ def query(
     as_json: AsJson = False,
 ) -> None:
     """Run SQL over datasets. It can read nothing else, and changes nothing."""
-    from dataset_platform.conform.faults import values_as_text
-    from dataset_platform.loading.ad_hoc import query_datasets
+    from dataset_platform.catalog.sql import query_datasets
+    from dataset_platform.conform.row_errors import values_as_text
     from dataset_platform.loading.request import user_trigger
 
     most = limit or (None if as_json else ROWS_SHOWN)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from dataset_platform.cli.output import cell_text, say, say_table
-from dataset_platform.errors import counted
+from dataset_platform.text import counted
 
 if TYPE_CHECKING:
-    from dataset_platform.store.report import CheckResult, Message, Report, RowCounts
+    from dataset_platform.store.reports.report import CheckResult, Message, Report, RowCounts
 
 MOST_FILES = 20
 

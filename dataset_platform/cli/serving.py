@@ -11,9 +11,9 @@ from dataset_platform.cli.output import cell_text, say, say_json, say_table
 from dataset_platform.errors import ConfigError
 
 if TYPE_CHECKING:
-    from dataset_platform.config.dataset import Mode
-    from dataset_platform.server.calls import KeyUsage
-    from dataset_platform.server.keys import ApiKey, KeyKind, KeyStore
+    from dataset_platform.api.key_usage import KeyUsage
+    from dataset_platform.api.keys import ApiKey, KeyKind, KeyStore
+    from dataset_platform.config.models.dataset import Mode
 
 keys = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keys for the HTTP API.")
 links = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Links that download one dataset without a key.")
@@ -29,14 +29,14 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, metavar="N", help="The number of processes.")] = 1,
 ) -> None:
     """Run the HTTP API, with its upload page."""
-    from dataset_platform.server import running
-    from dataset_platform.server.addresses import configured_public_url
+    from dataset_platform.api.publishing import configured_public_url
+    from dataset_platform.server import app
 
     project = project_of(context)
     _ = configured_public_url(project), project.lake  # a variable that is not set stops the start, and not each call
     for error in project.datasets()[1].values():
         say(str(error), err=True)
-    running.serve(project.root, host, port, workers, say)
+    app.serve(project.root, host, port, workers, say)
 
 
 @keys.command("create")
@@ -87,7 +87,7 @@ def create_link(
     """Make a link, and show it once."""
     import secrets
 
-    from dataset_platform.server.addresses import LOCAL_URL, SHARE_PATH, configured_public_url
+    from dataset_platform.api.publishing import LOCAL_URL, SHARE_PATH, configured_public_url
 
     store, base = _keys(context), configured_public_url(project_of(context))
     name = name or f"{project_of(context).dataset(dataset_id).id}-{secrets.token_hex(3)}"
@@ -126,7 +126,7 @@ def revoke_link(context: typer.Context, name: Name, as_json: AsJson = False) -> 
 
 
 def _list(store: "KeyStore", kind: "KeyKind", as_json: bool) -> None:
-    from dataset_platform.server.calls import read_key_usage
+    from dataset_platform.api.key_usage import read_key_usage
 
     used = read_key_usage(store.folder)
     listed = [_facts(store, key, used.get(key.id)) for key in store.all(kind)]
@@ -152,13 +152,13 @@ def _facts(store: "KeyStore", key: "ApiKey", usage: "KeyUsage | None") -> dict[s
 
 
 def _keys(context: typer.Context) -> "KeyStore":
-    from dataset_platform.server.keys import KeyStore
+    from dataset_platform.api.keys import KeyStore
 
     return KeyStore(project_of(context))
 
 
 def _lifetime(when: str) -> timedelta:
-    from dataset_platform.config.fields import parse_duration
+    from dataset_platform.config.models.fields import parse_duration
 
     try:
         return parse_duration(when)

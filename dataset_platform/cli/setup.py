@@ -8,7 +8,8 @@ import typer
 
 from dataset_platform.cli.options import AsJson, project_of
 from dataset_platform.cli.output import say, say_json
-from dataset_platform.errors import ConfigError, counted
+from dataset_platform.errors import ConfigError
+from dataset_platform.text import counted
 
 _TEMPLATE = {
     "platform.yaml": "platform.yaml",

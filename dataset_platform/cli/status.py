@@ -9,10 +9,11 @@ import typer
 
 from dataset_platform.cli.options import AsJson, Yes, project_of
 from dataset_platform.cli.output import cell_text, confirm, progress, say, say_json
-from dataset_platform.errors import ConfigError, counted
+from dataset_platform.errors import ConfigError
+from dataset_platform.text import counted
 
 if TYPE_CHECKING:
-    from dataset_platform.delivery.status.problem import Problem
+    from dataset_platform.catalog.status.problem import Problem
 
 MAX_SHOWN = 20
 """Of each kind in a dataset. JSON has them all."""
@@ -24,7 +25,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show every open problem, with its next step. Exits with 1 if there is one."""
-    from dataset_platform.delivery.status.problems import project_problems
+    from dataset_platform.catalog.status.finder import project_problems
 
     with progress() as update:
         update("Looking for problems")
@@ -53,8 +54,8 @@ def dismiss(
     as_json: AsJson = False,
 ) -> None:
     """Close problems that will not be fixed. No data changes, and the audit trail records it."""
-    from dataset_platform.delivery.alerts.after_load import alert_after
-    from dataset_platform.delivery.status import dismissing
+    from dataset_platform.alerts.after_load import alert_after
+    from dataset_platform.catalog.status import dismiss as dismissing
     from dataset_platform.loading.request import user_trigger
 
     project = project_of(context)

@@ -7,7 +7,8 @@ import typer
 
 from dataset_platform.cli.options import AsJson, Id, project_of
 from dataset_platform.cli.output import say, say_json, say_table
-from dataset_platform.errors import ConfigError, counted
+from dataset_platform.errors import ConfigError
+from dataset_platform.text import counted
 
 _WHICH = "Only these columns, or all, or unclassified. With =TAG, that tag, whether it is suggested or not."
 
@@ -22,8 +23,8 @@ def tag(
 ) -> None:
     """Suggest tags for columns from their names and values. Changes nothing without --write or --remove."""
     from dataset_platform.authoring import tagging
-    from dataset_platform.authoring.tag_file import write_tags
-    from dataset_platform.loading.classification import classified_table, personal_columns
+    from dataset_platform.authoring.tagging import write_tags
+    from dataset_platform.privacy.tags.classification import classified_table, personal_columns
     from dataset_platform.store.snapshot import Snapshot
 
     if remove and (write or not which):

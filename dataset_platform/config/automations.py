@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from dataset_platform.config.connections import SqlConnection
-from dataset_platform.config.platform import PlatformConfig
+from dataset_platform.config.models.connections.databases import SqlConnection
+from dataset_platform.config.models.platform import PlatformConfig
 from dataset_platform.config.project import ProjectConfig
 
 MAINTENANCE_SCHEDULE = "daily_maintenance"

@@ -5,12 +5,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 
-from dataset_platform.config.checks import COLUMN_KINDS, FILES_ACCEPTED, CheckConfig, CheckRule, expand_checks
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.documents import Violations
-from dataset_platform.config.fields import did_you_mean
-from dataset_platform.schema.literals import parse_literal
-from dataset_platform.schema.types import STRING, ColumnType
+from dataset_platform.config.loader.documents import Violations
+from dataset_platform.config.models.checks import COLUMN_KINDS, FILES_ACCEPTED, CheckConfig, CheckRule, expand_checks
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.schema.types import STRING, ColumnType, parse_literal
 
 
 def validate_checks(config: DatasetConfig, ids: Collection[str]) -> Violations:

@@ -4,11 +4,11 @@ import ast
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.derived import DerivedSource, PythonSource
-from dataset_platform.config.documents import KeyPath, Violations
-from dataset_platform.config.fields import did_you_mean
-from dataset_platform.config.masking import MaskedSource, MaskingRule
+from dataset_platform.config.loader.documents import KeyPath, Violations
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.derived import DerivedSource, PythonSource
+from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.config.models.masking import MaskedSource, MaskingRule
 
 _WHERE_INPUTS_STAND = {"query": "sql", "combine": "datasets", "python": "inputs", "masked": "dataset"}
 

@@ -1,7 +1,7 @@
 """Rules for the settings of mode history."""
 
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.documents import Violations
+from dataset_platform.config.loader.documents import Violations
+from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.schema.columns import VALIDITY_COLUMNS
 
 _WORDS = {"label", "description", "tags"}

@@ -1,11 +1,11 @@
 """Refuses settings under which `rows: new` would store the result of one increment as that of all rows."""
 
-from dataset_platform.config.combine import CombineSource
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.derived import QuerySource
-from dataset_platform.config.documents import Violations
-from dataset_platform.config.increments import cross_row_constructs
-from dataset_platform.config.sql_text import parenthesized
+from dataset_platform.config.incremental_sql import cross_row_constructs
+from dataset_platform.config.loader.documents import Violations
+from dataset_platform.config.models.combine import CombineSource
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.derived import QuerySource
+from dataset_platform.config.sql import parenthesized
 
 COMPUTE_OVER_ALL_ROWS = "To compute it over all rows, remove rows: new and load.mode"
 KEEP_EACH_RESULT = "To keep each run's result as its own, set load.mode: append"

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.fields import Section
-from dataset_platform.config.grants import GrantsConfig
-from dataset_platform.config.platform import PlatformConfig
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.fields import Section
+from dataset_platform.config.models.grants import GrantsConfig
+from dataset_platform.config.models.platform import PlatformConfig
 
 _MODELS: dict[str, type[Section]] = {"dataset": DatasetConfig, "platform": PlatformConfig, "grants": GrantsConfig}
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from dataset_platform.config.dataset import DatasetConfig, DeclaredColumn
-from dataset_platform.config.documents import ConfigMistake, YamlDocument
-from dataset_platform.config.fixed_layout import parse_layout
+from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument
+from dataset_platform.config.loader.fixed_width_layout import parse_layout
+from dataset_platform.config.models.dataset import DatasetConfig, DeclaredColumn
 from dataset_platform.schema.names import column_name, loose_name
 from dataset_platform.schema.types import DATE, STRING
 

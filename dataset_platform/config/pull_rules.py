@@ -3,11 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from dataset_platform.config.connections import SQL_SCHEMES, Connection, RestConnection, SqlConnection, dialect_of
-from dataset_platform.config.dataset import UPDATING_MODES, DatasetConfig
-from dataset_platform.config.documents import Violations
-from dataset_platform.config.network import is_remote_http
-from dataset_platform.config.pulls import (
+from dataset_platform.config.loader.documents import Violations
+from dataset_platform.config.models.connections.databases import (
+    SQL_SCHEMES,
+    Connection,
+    RestConnection,
+    SqlConnection,
+    dialect_of,
+)
+from dataset_platform.config.models.dataset import UPDATING_MODES, DatasetConfig
+from dataset_platform.config.models.pulls import (
     CURSOR_PLACEHOLDER,
     BusinessCentralSource,
     EntitySource,
@@ -16,6 +21,7 @@ from dataset_platform.config.pulls import (
     SalesforceSource,
     SqlSource,
 )
+from dataset_platform.config.network import is_remote_http
 
 _HOLDS_A_SECRET = re.compile(r"(?i)authorization|cookie|password|secret|api.?key|(?:access|auth|api|private).?token")
 _LOSES_ROWS = "would lose rows with a cursor, which moves past those that the limit cuts off"

@@ -3,18 +3,16 @@
 import posixpath
 from collections.abc import Mapping
 
-from dataset_platform.config.connections import Connection, FileConnection
-from dataset_platform.config.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
-from dataset_platform.config.derived import DerivedSource
 from dataset_platform.config.derived_rules import validate_derived_source
-from dataset_platform.config.documents import Violations
-from dataset_platform.config.fields import did_you_mean, sections_by_type
 from dataset_platform.config.history_rules import validate_history
+from dataset_platform.config.loader.documents import Violations
+from dataset_platform.config.models.connections.databases import Connection, FileConnection
+from dataset_platform.config.models.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
+from dataset_platform.config.models.derived import DerivedSource
+from dataset_platform.config.models.fields import did_you_mean, sections_by_type, validate_json_path
+from dataset_platform.config.models.source import FilesSource, Format
 from dataset_platform.config.pull_rules import validate_pulled_source
-from dataset_platform.config.source import FilesSource, Format
-from dataset_platform.config.web_fields import validate_json_path
-from dataset_platform.schema.literals import parse_literal
-from dataset_platform.schema.types import BINARY, STRING
+from dataset_platform.schema.types import BINARY, STRING, parse_literal
 
 NEEDS_KEY = "needs a key: state load.key, or mark exactly one column unique"
 

@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.documents import Violations
-from dataset_platform.config.source import FilesSource
+from dataset_platform.config.loader.documents import Violations
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.source import FilesSource
 
 
 def validate_shared_files(

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from dataset_platform.config.connections import Connection, SqlConnection, dialect_of
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.documents import Violations
-from dataset_platform.config.fields import did_you_mean
-from dataset_platform.config.pulls import SqlSource
-from dataset_platform.config.sinks import SinkConfig
+from dataset_platform.config.loader.documents import Violations
+from dataset_platform.config.models.connections.databases import Connection, SqlConnection, dialect_of
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.config.models.pulls import SqlSource
+from dataset_platform.config.models.sinks import SinkConfig
 from dataset_platform.schema.columns import VALID_FROM
 
 WRITABLE_DIALECTS = ("postgres", "mysql", "sqlite")

@@ -2,15 +2,14 @@
 
 import polars as pl
 
-from dataset_platform.config.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
-from dataset_platform.conform.expectation import ColumnSpec
-from dataset_platform.conform.faults import RowErrors
-from dataset_platform.conform.text_column import TextConverter
+from dataset_platform.config.models.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
+from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.conform.inference.text_column import TextConverter
+from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.dtypes import dtype_of
-from dataset_platform.schema.literals import parse_literal
-from dataset_platform.schema.types import STRING, ColumnType
+from dataset_platform.schema.types import STRING, ColumnType, parse_literal
 
 
 def required_columns(config: DatasetConfig) -> dict[str, str]:

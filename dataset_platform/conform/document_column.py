@@ -8,13 +8,13 @@ from typing import Any
 import polars as pl
 
 from dataset_platform.conform import nested
-from dataset_platform.conform.expectation import ColumnSpec
-from dataset_platform.conform.faults import RowErrors
-from dataset_platform.conform.text_column import NULL_WORDS, TextConverter
+from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.conform.inference.text_column import NULL_WORDS, TextConverter
+from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.cells import clean_cells
-from dataset_platform.readers.json_text import JSON_DECODER, json_as_text
-from dataset_platform.readers.reading import JsonScalars
+from dataset_platform.readers.json.codec import JSON_DECODER, json_as_text
+from dataset_platform.readers.parsed_file import JsonScalars
 from dataset_platform.readers.shapes import MIXED_SHAPE, NO_SHAPE, TEXT_FIELD, JsonNumber, NestedShape, merge_shapes
 from dataset_platform.schema.types import STRING, UNKNOWN, ColumnType, struct_type
 

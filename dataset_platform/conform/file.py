@@ -7,25 +7,24 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.preparation import holds_contacts
+from dataset_platform.concurrency import prefetch
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.preparation import holds_contacts
 from dataset_platform.conform.constraints import check_required_columns, check_values, required_columns
+from dataset_platform.conform.converter import ColumnConverter, ColumnSpec
 from dataset_platform.conform.document_column import DocumentConverter
-from dataset_platform.conform.expectation import ColumnConverter, ColumnSpec
-from dataset_platform.conform.faults import MAX_FINDINGS, InvalidRows, RowErrors
+from dataset_platform.conform.inference.text_column import TextConverter
 from dataset_platform.conform.mapping import known_columns, map_headers
-from dataset_platform.conform.prepared_column import PreparingConverter
-from dataset_platform.conform.quarantine import quarantine_records
-from dataset_platform.conform.spool import Spool
-from dataset_platform.conform.text_column import TextConverter
+from dataset_platform.conform.prepare.steps import PreparingConverter
+from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows, RowErrors, quarantine_records
 from dataset_platform.conform.typed_column import TypedConverter
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.ahead import prefetch
-from dataset_platform.readers.reading import ParsedFile, RawChunk, SampleMismatch
+from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, SampleMismatch
 from dataset_platform.readers.shapes import NO_SHAPE
-from dataset_platform.readers.usual import TypeHint
+from dataset_platform.readers.type_hints import TypeHint
 from dataset_platform.schema.columns import LINE, Column, Columns
 from dataset_platform.schema.types import STRING, UNKNOWN
+from dataset_platform.store.spool import Spool
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.errors import Finding, Rejected, quoted
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.errors import Finding, Rejected
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.schema.names import column_name, header_symbols, loose_name, unique_name
+from dataset_platform.text import quoted
 
 MAX_NAME_LENGTH = 255
 

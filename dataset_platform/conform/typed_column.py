@@ -5,11 +5,11 @@ from datetime import datetime
 
 import polars as pl
 
-from dataset_platform.conform.expectation import ColumnSpec
-from dataset_platform.conform.faults import RowErrors
-from dataset_platform.conform.moments import cast_timestamp, timestamp_parts
+from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.conform.inference.numbers import cast_number
+from dataset_platform.conform.inference.timestamps import cast_timestamp, timestamp_parts
 from dataset_platform.conform.nested import merge_nested_types, reshape_nested
-from dataset_platform.conform.numbers import cast_number
+from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.cells import null_unless
 from dataset_platform.schema import types

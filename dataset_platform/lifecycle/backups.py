@@ -19,7 +19,7 @@ from dataset_platform.store.backups import (
     set_backup_name,
     validate_backup_name,
 )
-from dataset_platform.store.outside_changes import raise_on_external_change
+from dataset_platform.store.external_changes import raise_on_external_change
 from dataset_platform.store.snapshot import Snapshot
 
 Expiry = datetime | Literal["never"] | None

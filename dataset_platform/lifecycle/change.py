@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
-from dataset_platform.loading.columns import LossyTypeChange
 from dataset_platform.loading.request import LoadRequest
+from dataset_platform.loading.schema_evolution import LossyTypeChange
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.store.audit import AuditAction, audit_event
-from dataset_platform.store.draft import PendingCommit
-from dataset_platform.store.report import Message, Report, ReportAction, RowCounts
+from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.reports.report import Message, Report, ReportAction, RowCounts
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace, dry_run_workspace
 

@@ -7,24 +7,24 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.dataset import RetentionSettings
-from dataset_platform.errors import counted
+from dataset_platform.config.models.dataset import RetentionSettings
 from dataset_platform.lifecycle.change import ChangeContext, TableChange
-from dataset_platform.lifecycle.matching import RowMatcher
-from dataset_platform.lifecycle.processed import processed_batches
-from dataset_platform.lifecycle.scrubbing import CopyScrubber, archived_files
+from dataset_platform.lifecycle.erasure.copies import CopyScrubber, archived_files
+from dataset_platform.lifecycle.erasure.matcher import RowMatcher
+from dataset_platform.lifecycle.processed_batches import processed_batches
 from dataset_platform.loading.retention import apply_retention, expiry_condition
 from dataset_platform.schema.columns import BATCH
-from dataset_platform.sources.dropzone import finish_deletions, report_path
-from dataset_platform.store import rejects
+from dataset_platform.sources.files.dropzone import finish_deletions, report_path
+from dataset_platform.store import quarantine
 from dataset_platform.store.backups import backups_in_snapshot, remove_backup
-from dataset_platform.store.history import ReportStore
-from dataset_platform.store.ledger import IS_PULL
-from dataset_platform.store.ledger_state import LedgerState
+from dataset_platform.store.ledger.ledger import IS_PULL
+from dataset_platform.store.ledger.state import LedgerState
 from dataset_platform.store.originals import list_originals
-from dataset_platform.store.report import Message
+from dataset_platform.store.reports.report import Message
+from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import quarantine_files_of_other_batches, vacuum_before
+from dataset_platform.text import counted
 
 SMALL_FILE_BYTES = 2 * 2**20
 MIN_FILES_TO_COMPACT = 8
@@ -96,7 +96,7 @@ def _forget_expired(context: ChangeContext, cutoff: datetime, oldest: int) -> No
         scrubbing = CopyScrubber(context, replace(matcher, spared=live))
         scrubbing.files()
         scrubbing.quarantine()
-        rejects.delete_loaded_before(draft.base.folder, cutoff)
+        quarantine.delete_loaded_before(draft.base.folder, cutoff)
 
 
 def _forget_ended_keys(context: ChangeContext, cutoff: datetime, oldest: int) -> None:
@@ -114,4 +114,4 @@ def _forget_ended_keys(context: ChangeContext, cutoff: datetime, oldest: int) ->
     ]
     scrubbing = CopyScrubber(context, replace(matcher, spared=pl.concat(live)))
     scrubbing.files()
-    rejects.delete_loaded_before(base.folder, cutoff)
+    quarantine.delete_loaded_before(base.folder, cutoff)

@@ -8,21 +8,21 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.dataset import UPDATING_MODES
+from dataset_platform.config.models.dataset import UPDATING_MODES
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
 from dataset_platform.lifecycle.change import ChangeContext, TableChange, short_list
-from dataset_platform.loading.columns import evolve_schema
-from dataset_platform.loading.intake import FileLoader
-from dataset_platform.loading.precedent import LoadItem
+from dataset_platform.loading.deliveries.loaded_files import LoadItem
+from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.request import check_request, in_requested_mode
 from dataset_platform.loading.retention import apply_retention
-from dataset_platform.readers.content import REMAINDER_MEMBER
-from dataset_platform.sources.files import LocalFile
+from dataset_platform.loading.schema_evolution import evolve_schema
+from dataset_platform.readers.byte_source import REMAINDER_MEMBER
+from dataset_platform.sources.files.source_file import LocalFile
 from dataset_platform.storage.moving import on_this_machine
-from dataset_platform.store.ledger import LedgerEntry
-from dataset_platform.store.ledger_state import ReplayState
+from dataset_platform.store.ledger.ledger import LedgerEntry
+from dataset_platform.store.ledger.state import ReplayState
 from dataset_platform.store.originals import REMAINDER_SUFFIX, list_originals
-from dataset_platform.store.report import FileReport, Message
+from dataset_platform.store.reports.report import FileReport, Message
 
 
 def reload(without: Sequence[int] = ()) -> TableChange:

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from dataset_platform.store.draft import PendingCommit
-from dataset_platform.store.report import Message, Report, ReportStatus, RowCounts, Step
+from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.reports.report import Message, Report, ReportStatus, RowCounts, Step
 
 
 def conclude(running: Report, draft: PendingCommit, widest_file: int, expired: int, backup: Step | None) -> Report:

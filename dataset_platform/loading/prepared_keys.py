@@ -6,15 +6,15 @@ from collections.abc import Iterator
 import polars as pl
 from pydantic import TypeAdapter
 
-from dataset_platform.config.dataset import KEYED_MODES, DatasetConfig
-from dataset_platform.config.preparation import EmailStep, PhoneStep, PrepareStep, PrepareSteps
-from dataset_platform.conform.faults import values_as_text
-from dataset_platform.conform.preparation import apply_steps
+from dataset_platform.config.models.dataset import KEYED_MODES, DatasetConfig
+from dataset_platform.config.models.preparation import EmailStep, PhoneStep, PrepareStep, PrepareSteps
+from dataset_platform.conform.prepare.steps import apply_steps
+from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH
-from dataset_platform.store.draft import PendingCommit
-from dataset_platform.store.ledger import Ledger
-from dataset_platform.store.ledger_state import LedgerState
+from dataset_platform.store.ledger.ledger import Ledger
+from dataset_platform.store.ledger.state import LedgerState
+from dataset_platform.store.pending_commit import PendingCommit
 
 
 def check_prepared_keys(draft: PendingCommit, config: DatasetConfig) -> None:

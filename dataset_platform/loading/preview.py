@@ -10,32 +10,31 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
+from dataset_platform.config.models.source import FilesSource
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.config.source import FilesSource
-from dataset_platform.conform.faults import values_as_text
 from dataset_platform.conform.file import ConformResult
+from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
-from dataset_platform.loading.attempt import Attempt
-from dataset_platform.loading.columns import LossyTypeChange
-from dataset_platform.loading.file_attempt import FileAttempt
-from dataset_platform.loading.intake import FileLoader
+from dataset_platform.loading.deliveries.files import FileAttempt
+from dataset_platform.loading.deliveries.loaded_files import LoadItem
+from dataset_platform.loading.deliveries.missing_files import awaited_files
+from dataset_platform.loading.deliveries.watched_files import WatchedFiles
+from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.outcome import conclude
-from dataset_platform.loading.precedent import LoadItem
 from dataset_platform.loading.request import LoadRequest, check_request, in_requested_mode
 from dataset_platform.loading.rows_attempt import rows_attempt
-from dataset_platform.loading.unions import awaited_files
-from dataset_platform.loading.watched import WatchedFiles
-from dataset_platform.readers.content import ByteSource
+from dataset_platform.loading.schema_evolution import LossyTypeChange
+from dataset_platform.loading.write import Attempt
+from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.formats import detect_format
-from dataset_platform.readers.json_text import json_as_text
-from dataset_platform.readers.reading import ParsedFile
-from dataset_platform.sources.files import SourceFile, named_file
-from dataset_platform.sources.folders.remote_file import RemoteFile, preview_sample
-from dataset_platform.sources.folders.watched_folder import WatchedFolder, open_watched_folder
-from dataset_platform.sources.listing import list_files
-from dataset_platform.store.draft import PendingCommit
-from dataset_platform.store.rejections import read_rejected_files
-from dataset_platform.store.report import CheckResult, FileReport, Message, Report, ReportStatus, RowCounts
+from dataset_platform.readers.json.codec import json_as_text
+from dataset_platform.readers.parsed_file import ParsedFile
+from dataset_platform.sources.files.listing import list_files
+from dataset_platform.sources.files.source_file import SourceFile, named_file
+from dataset_platform.sources.files.watched_folder import RemoteFile, WatchedFolder, open_watched_folder, preview_sample
+from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.reports.rejected_files import read_rejected_files
+from dataset_platform.store.reports.report import CheckResult, FileReport, Message, Report, ReportStatus, RowCounts
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import dry_run_workspace
 

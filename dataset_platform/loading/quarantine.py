@@ -5,22 +5,22 @@ from functools import cached_property
 
 import polars as pl
 
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.conform.expectation import ColumnSpec
-from dataset_platform.conform.faults import RowErrors
-from dataset_platform.conform.preparation import apply_steps
-from dataset_platform.conform.spool import Spool
-from dataset_platform.conform.text_column import TextConverter
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.conform.inference.text_column import TextConverter
+from dataset_platform.conform.prepare.steps import apply_steps
+from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import STRING, ColumnType
-from dataset_platform.store.rejects import (
+from dataset_platform.store.quarantine import (
     QUARANTINE_ROW_KEY,
     close_quarantined_rows,
     scan_quarantine,
     without_closed_rows,
 )
 from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.spool import Spool
 from dataset_platform.store.workspace import Workspace
 
 

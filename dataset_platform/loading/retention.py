@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from dataset_platform.config.dataset import UPDATING_MODES, DatasetConfig
+from dataset_platform.config.models.dataset import UPDATING_MODES, DatasetConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import VALID_TO, Columns
 from dataset_platform.schema.types import TIMESTAMP_TZ
-from dataset_platform.store.draft import PendingCommit
+from dataset_platform.store.pending_commit import PendingCommit
 
 
 def apply_retention(draft: PendingCommit, config: DatasetConfig, now: datetime | None = None) -> int:

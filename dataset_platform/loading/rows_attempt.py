@@ -1,9 +1,9 @@
 """An attempt whose source gives rows, not files: all of them are one delivery."""
 
-from dataset_platform.config.derived import DerivedSource
-from dataset_platform.config.pulls import PulledSource
-from dataset_platform.loading.attempt import Attempt
-from dataset_platform.loading.intake import FileLoader
+from dataset_platform.config.models.derived import DerivedSource
+from dataset_platform.config.models.pulls import PulledSource
+from dataset_platform.loading.file_loader import FileLoader
+from dataset_platform.loading.write import Attempt
 
 
 class RowsAttempt(Attempt):
@@ -19,10 +19,10 @@ class RowsAttempt(Attempt):
 def rows_attempt(intake: FileLoader) -> RowsAttempt:
     source = intake.dataset.config.source
     if isinstance(source, DerivedSource):
-        from dataset_platform.loading.derived_attempt import DerivedAttempt
+        from dataset_platform.loading.deliveries.derived import DerivedAttempt
 
         return DerivedAttempt(intake)
-    from dataset_platform.loading.pull_attempt import PullAttempt
+    from dataset_platform.loading.deliveries.pulls import PullAttempt
 
     assert isinstance(source, PulledSource)
     return PullAttempt(intake, source)

@@ -1,20 +1,20 @@
 """Runs a load: finds its files or pulls its rows, applies and commits them, and puts the files away."""
 
+from dataset_platform.config.models.source import FilesSource
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.config.source import FilesSource
 from dataset_platform.errors import PlatformError
-from dataset_platform.loading.attempt import Attempt
-from dataset_platform.loading.file_attempt import FileAttempt
-from dataset_platform.loading.intake import FileLoader
+from dataset_platform.loading.deliveries.files import FileAttempt
+from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.outcome import conclude
 from dataset_platform.loading.request import LoadRequest, check_request, in_requested_mode
 from dataset_platform.loading.rows_attempt import rows_attempt
 from dataset_platform.loading.transaction import Transaction
-from dataset_platform.sources.files import SourceFile, named_file
+from dataset_platform.loading.write import Attempt
+from dataset_platform.sources.files.source_file import SourceFile, named_file
 from dataset_platform.store.audit import audit_event
 from dataset_platform.store.backups import add_backup, new_backup_metadata
-from dataset_platform.store.draft import PendingCommit
-from dataset_platform.store.report import FileReport, Report, Step
+from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.reports.report import FileReport, Report, Step
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -67,8 +67,8 @@ class _Load(Transaction):
         if self._named is not None:
             self._load_files(intake, self._named)
         elif isinstance(source, FilesSource):
-            from dataset_platform.loading.rounds import FolderPoll
-            from dataset_platform.sources.folders.watched_folder import open_watched_folder
+            from dataset_platform.loading.deliveries.polling import FolderPoll
+            from dataset_platform.sources.files.watched_folder import open_watched_folder
 
             request.progress("Looking at the files")
             with open_watched_folder(dataset, self.workspace.scratch, request.connection) as folder:

@@ -6,11 +6,11 @@ import polars as pl
 
 from dataset_platform.conform.constraints import default_values
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.loading.history.closing import IS_CURRENT
-from dataset_platform.loading.intake import FileLoader
-from dataset_platform.loading.precedent import LoadItem
-from dataset_platform.sources.files import DROPZONE
-from dataset_platform.store.report import Message
+from dataset_platform.loading.deliveries.loaded_files import LoadItem
+from dataset_platform.loading.file_loader import FileLoader
+from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
+from dataset_platform.sources.files.source_file import DROPZONE
+from dataset_platform.store.reports.report import Message
 
 MIN_ROWS = 100
 """A smaller table may lose any share of its rows."""

@@ -12,15 +12,15 @@ from typing import Any
 from polars.exceptions import PanicException
 
 from dataset_platform.errors import PlatformError, SourceError, is_disk_full
-from dataset_platform.loading.columns import LossyTypeChange
+from dataset_platform.loading.schema_evolution import LossyTypeChange
 from dataset_platform.storage.bucket import redact_signatures
 from dataset_platform.store.audit import AuditEvent, audit_scope
-from dataset_platform.store.delta_log import Conflict, latest_version
-from dataset_platform.store.draft import PendingCommit
-from dataset_platform.store.history import REPORTS_FOLDER as REPORTS
-from dataset_platform.store.history import ReportStore, redact_report_file
-from dataset_platform.store.outside_changes import describe_external_change
-from dataset_platform.store.report import Message, Report, ReportStatus
+from dataset_platform.store.delta.delta_log import Conflict, latest_version
+from dataset_platform.store.external_changes import describe_external_change
+from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.reports.report import Message, Report, ReportStatus
+from dataset_platform.store.reports.report_store import REPORTS_FOLDER as REPORTS
+from dataset_platform.store.reports.report_store import ReportStore, redact_report_file
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace, writer_lock
 

@@ -12,23 +12,29 @@ from urllib.parse import quote
 
 import dagster as dg
 
-from dataset_platform.config.checks import FILES_ACCEPTED, expand_checks
-from dataset_platform.config.dataset import Mode
-from dataset_platform.config.derived import QuerySource
+from dataset_platform.config.models.checks import FILES_ACCEPTED, expand_checks
+from dataset_platform.config.models.dataset import Mode
+from dataset_platform.config.models.derived import QuerySource
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig
-from dataset_platform.errors import PlatformError, counted
-from dataset_platform.loading.columns import evolved_columns
-from dataset_platform.loading.privacy import redacted_text
+from dataset_platform.errors import PlatformError
 from dataset_platform.loading.request import LoadRequest
+from dataset_platform.loading.schema_evolution import evolved_columns
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import checks_in_run
-from dataset_platform.orchestration.forcing import is_confirmed, restore_refused_files
-from dataset_platform.orchestration.inputs_sensor import external_asset_versions, external_assets
+from dataset_platform.orchestration.forced_loads import is_confirmed, restore_refused_files
 from dataset_platform.orchestration.isolation import guarded_step, output_withheld
-from dataset_platform.orchestration.retries import earlier_attempt_committed, forbid_retry
-from dataset_platform.orchestration.runs import PLACE_TAG, load_step_name, trigger_of
-from dataset_platform.orchestration.shown_report import file_errors
-from dataset_platform.store.history import ReportStore
+from dataset_platform.orchestration.redacted_report import file_errors
+from dataset_platform.orchestration.runs import (
+    PLACE_TAG,
+    earlier_attempt_committed,
+    forbid_retry,
+    load_step_name,
+    trigger_of,
+)
+from dataset_platform.orchestration.sensors.inputs import external_asset_versions, external_assets
+from dataset_platform.privacy.redaction import redacted_text
+from dataset_platform.store.reports.report_store import ReportStore
+from dataset_platform.text import counted
 
 _NOT_IN_TAGS = "[^A-Za-z0-9_.-]"
 
@@ -153,7 +159,7 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
 
 
 def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, options: LoadOptions) -> Iterator[Any]:
-    from dataset_platform.delivery.aftermath import load_and_follow_up
+    from dataset_platform.api.loading import load_and_follow_up
 
     place = context.run.tags.get(PLACE_TAG)
     may_shrink = is_confirmed(dataset, options.force, options.confirm)
@@ -210,7 +216,7 @@ def _run_checks(dataset: DatasetSpec, context: dg.AssetExecutionContext) -> Iter
     if not names:
         yield from checks_in_run(dataset, None, context)
         return
-    from dataset_platform.lifecycle.checking import check_table
+    from dataset_platform.lifecycle.table_checks import check_table
 
     with output_withheld(dataset):
         report = check_table(dataset, LoadRequest(trigger_of(context.run)), names)

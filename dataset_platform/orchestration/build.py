@@ -9,17 +9,17 @@ import dagster as dg
 from dagster import Definitions as Definitions
 
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig, find_project_root
-from dataset_platform.orchestration.alerts_sensor import alerts_sensors
 from dataset_platform.orchestration.assets import asset_spec, dataset_asset, invalid_spec
 from dataset_platform.orchestration.checks import check_specs
-from dataset_platform.orchestration.freshness_sensor import freshness_sensor
-from dataset_platform.orchestration.inputs_sensor import inputs_sensor
-from dataset_platform.orchestration.overwriting import masking_definitions
-from dataset_platform.orchestration.reports_sensor import reports_sensor
+from dataset_platform.orchestration.jobs import lifecycle_jobs, maintenance_schedule
+from dataset_platform.orchestration.masking_in_place import masking_definitions
 from dataset_platform.orchestration.schedules import schedule_of, timing_name
-from dataset_platform.orchestration.sensors import connection_sensor, dropzone_sensor
+from dataset_platform.orchestration.sensors.alerts import alerts_sensors
+from dataset_platform.orchestration.sensors.files import connection_sensor, dropzone_sensor
+from dataset_platform.orchestration.sensors.freshness import freshness_sensor
+from dataset_platform.orchestration.sensors.inputs import inputs_sensor
+from dataset_platform.orchestration.sensors.reports import reports_sensor
 from dataset_platform.orchestration.sinks import sink_definitions
-from dataset_platform.orchestration.upkeep import lifecycle_jobs, maintenance_schedule
 
 
 def build(path: Path) -> Definitions:

@@ -5,14 +5,14 @@ from typing import Any
 
 import dagster as dg
 
-from dataset_platform.config.checks import FILES_ACCEPTED, CheckRule, expand_checks
+from dataset_platform.catalog.status.problem import Problem
+from dataset_platform.config.models.checks import FILES_ACCEPTED, CheckRule, expand_checks
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.delivery.status.problem import Problem
-from dataset_platform.loading.privacy import redacted_text
 from dataset_platform.orchestration.metadata import markdown_text
-from dataset_platform.orchestration.shown_report import MAX_FILES, file_errors, redacted_measurement
-from dataset_platform.store.history import ReportStore
-from dataset_platform.store.report import CheckResult, Report
+from dataset_platform.orchestration.redacted_report import MAX_FILES, file_errors, redacted_measurement
+from dataset_platform.privacy.redaction import redacted_text
+from dataset_platform.store.reports.report import CheckResult, Report
+from dataset_platform.store.reports.report_store import ReportStore
 
 Outcome = dict[str, Any]
 """The arguments that an AssetCheckResult, in a run, and an AssetCheckEvaluation, outside one, have in common."""
@@ -70,7 +70,7 @@ def update_checks(dataset: DatasetSpec, instance: dg.DagsterInstance) -> bool:
 
 
 def _open_problems(dataset: DatasetSpec) -> list[Problem]:
-    from dataset_platform.delivery.status.problems import dataset_problems
+    from dataset_platform.catalog.status.finder import dataset_problems
 
     return dataset_problems(dataset)
 

@@ -20,12 +20,12 @@ import psutil
 import yaml
 from filelock import FileLock, Timeout
 
-from dataset_platform.config.grants import GRANTS_FILE
+from dataset_platform.alerts.content import DAGSTER_URL_VARIABLE
+from dataset_platform.config.models.grants import GRANTS_FILE
 from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig, dataset_files
-from dataset_platform.delivery.alerts.text import DAGSTER_URL_VARIABLE
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.orchestration.dead_runs import end_run
 from dataset_platform.orchestration.runs import RUNNING_STATUSES
+from dataset_platform.orchestration.sensors.dead_runs import end_run
 
 HOST = "127.0.0.1"
 _MARK = "DSP_STARTED_BY_DEV"

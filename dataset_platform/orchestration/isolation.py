@@ -19,7 +19,7 @@ from polars.exceptions import PanicException
 
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError, SourceError
-from dataset_platform.loading.privacy import shows_all_values
+from dataset_platform.privacy.redaction import shows_all_values
 
 _ERRORS = (Exception, PanicException)
 _STDOUT_AND_STDERR = (1, 2)

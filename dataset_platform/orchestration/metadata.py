@@ -8,15 +8,15 @@ from typing import Any
 import dagster as dg
 from polars.exceptions import PolarsError
 
-from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import shortened
-from dataset_platform.loading.privacy import redacted_text, shows_values, visible_columns
+from dataset_platform.orchestration.redacted_report import file_errors, redacted_report
 from dataset_platform.orchestration.runs import sink_key
-from dataset_platform.orchestration.shown_report import file_errors, redacted_report
+from dataset_platform.privacy.redaction import redacted_text, shows_values, visible_columns
 from dataset_platform.schema.columns import Column, Columns
-from dataset_platform.store.report import Report
+from dataset_platform.store.reports.report import Report
 from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.text import shortened
 
 PREVIEW_ROWS = 10
 PREVIEW_COLUMNS = 50
@@ -81,7 +81,7 @@ def table_schema(columns: Columns, config: DatasetConfig, shown: Collection[str]
 
 
 def _lineage(dataset: DatasetSpec, columns: Columns) -> dg.TableColumnLineage:
-    from dataset_platform.sources.derived.lineage import column_lineage
+    from dataset_platform.lineage import column_lineage
 
     origins = {
         name: sorted(origin.columns) for name, origin in column_lineage(dataset, columns).items() if origin.columns

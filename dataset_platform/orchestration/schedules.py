@@ -7,7 +7,7 @@ import dagster as dg
 
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.orchestration.runs import DATASET_TAG, PLACE_TAG, QUEUED_STATUSES, request_load, runs_with_status
-from dataset_platform.orchestration.ticks import platform_schedule
+from dataset_platform.orchestration.sensors.runner import platform_schedule
 
 
 def timing_name(dataset: DatasetSpec) -> str:

@@ -8,12 +8,9 @@ from typing import Any
 import dagster as dg
 
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
-from dataset_platform.delivery.sinks.target import SinkTarget
-from dataset_platform.loading.privacy import redacted_text
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.isolation import ErrorCollector, guarded_step, output_withheld
-from dataset_platform.orchestration.memory import SensorState, fingerprint_of, memories_of, tick_result
 from dataset_platform.orchestration.runs import (
     QUEUED_STATUSES,
     RUNNING_STATUSES,
@@ -23,9 +20,17 @@ from dataset_platform.orchestration.runs import (
     sink_key,
     trigger_of,
 )
-from dataset_platform.orchestration.sensors import RECHECK_SECONDS
-from dataset_platform.orchestration.ticks import platform_sensor
-from dataset_platform.store.history import ReportStore
+from dataset_platform.orchestration.sensors.files import RECHECK_SECONDS
+from dataset_platform.orchestration.sensors.runner import (
+    SensorState,
+    fingerprint_of,
+    memories_of,
+    platform_sensor,
+    tick_result,
+)
+from dataset_platform.privacy.redaction import redacted_text
+from dataset_platform.sinks.target import SinkTarget
+from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -65,7 +70,7 @@ def _asset(root: Path, target: SinkTarget, upstream: dg.AssetSpec) -> dg.AssetsD
     @dg.multi_asset(name=push_step_name(dataset_id, name), specs=[spec], pool=f"dsp_{push_step_name(dataset_id, name)}")
     @guarded_step
     def asset(context: dg.AssetExecutionContext, config: PushOptions) -> Iterator[Any]:
-        from dataset_platform.delivery.sinks.push import push
+        from dataset_platform.sinks.push import push
 
         dataset = ProjectConfig(root).dataset(dataset_id)  # read again, so that an edit needs no reload
         with output_withheld(dataset):

@@ -4,27 +4,27 @@ from collections.abc import Callable, Iterator
 
 from polars.exceptions import PanicException
 
-from dataset_platform.config.derived import PythonSource
+from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig, in_dependency_order
-from dataset_platform.delivery.sinks.overwrite import overwrite_notes
-from dataset_platform.errors import PlatformError, counted
-from dataset_platform.planning.applied import as_reported, last_load_config
-from dataset_platform.planning.column_flow import ColumnImpact
-from dataset_platform.planning.declared import (
+from dataset_platform.errors import PlatformError
+from dataset_platform.planning.column_impact import ColumnImpact
+from dataset_platform.planning.config_effects import (
     add_downstream,
     missing_trigger_effects,
     rename_advice,
     sensitivity_effects,
+    sink_effect,
 )
-from dataset_platform.planning.invalid import split_invalid
-from dataset_platform.planning.plan import Changes, DatasetChanges, Effect, Plan, build_plan, effect
-from dataset_platform.planning.settings import dataset_settings, diff_settings
-from dataset_platform.planning.shapes import PredictedSchema
-from dataset_platform.planning.sinks import sink_effect
+from dataset_platform.planning.plan import Changes, DatasetChanges, Effect, Plan, build_plan, effect, split_invalid
+from dataset_platform.planning.predicted_schema import PredictedSchema
+from dataset_platform.planning.settings_diff import dataset_settings, diff_settings
+from dataset_platform.planning.table_effects import as_reported, last_load_config
 from dataset_platform.planning.trial import TrialLoad
-from dataset_platform.sources.derived.standing import UpstreamStatus
+from dataset_platform.sinks.planning import overwrite_notes
+from dataset_platform.sources.derived.upstream_status import UpstreamStatus
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import dry_run_workspace
+from dataset_platform.text import counted
 
 _LASTING = ("reload", "constraint")
 """Effects that outlast the load which applies their settings."""

@@ -1,8 +1,13 @@
-"""A plan, as `dsp plan --json` prints it."""
+"""A plan, as `dsp plan --json` prints it.
+
+Datasets whose YAML is wrong. They are part of the plan, and do not stop the planning of the others.
+"""
 
 from typing import Literal
 
 from pydantic import BaseModel, Field
+
+from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
 
 EffectLevel = Literal["blocks", "warns", "informs"]
 EffectKind = Literal[
@@ -93,3 +98,21 @@ def build_plan(base: str | None, project: Changes, datasets: list[DatasetChanges
         datasets=sorted(told, key=lambda each: (not each.is_blocked, each.status == "unchanged", each.id.lower())),
         unchanged=sum(each.status == "unchanged" for each in datasets),
     )
+
+
+def split_invalid(project: ProjectConfig) -> tuple[list[DatasetSpec], list[DatasetChanges]]:
+    """The valid datasets, and an entry for each other one.
+
+    Raises InvalidConfig if none is valid, or if a mistake belongs to no dataset.
+    """
+    valid, invalid = project.datasets()
+    try:
+        project.validate()
+    except InvalidConfig as error:
+        if not valid or set(error.mistakes) - {mistake for each in invalid.values() for mistake in each.mistakes}:
+            raise
+    entries = []
+    for dataset_id, invalid_config in invalid.items():
+        effects = [effect("file", "blocks", str(mistake)) for mistake in invalid_config.mistakes]
+        entries.append(DatasetChanges(id=dataset_id, status="invalid", effects=effects))
+    return valid, entries

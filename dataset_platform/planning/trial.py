@@ -3,28 +3,34 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from dataset_platform.checks.subject import CheckContext
-from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.checks.context import CheckContext
+from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.constraints import default_values
-from dataset_platform.errors import PlatformError, Rejected, SourceError, counted
-from dataset_platform.lifecycle.processed import processed_batches
-from dataset_platform.loading.columns import LossyTypeChange, evolve_schema, migrate_types
-from dataset_platform.loading.history.switching import check_mode_matches_table
-from dataset_platform.loading.intake import FileLoader
+from dataset_platform.errors import PlatformError, Rejected, SourceError
+from dataset_platform.lifecycle.processed_batches import processed_batches
+from dataset_platform.loading.file_loader import FileLoader
+from dataset_platform.loading.modes.scd2 import check_mode_matches_table
 from dataset_platform.loading.prepared_keys import check_prepared_keys
 from dataset_platform.loading.request import LoadRequest, user_trigger
 from dataset_platform.loading.retention import apply_retention
 from dataset_platform.loading.rows_attempt import rows_attempt
-from dataset_platform.loading.settings_mark import SettingsFingerprint
-from dataset_platform.planning.applied import last_retention_config, reload_effects
-from dataset_platform.planning.declared import full_pull_warning
+from dataset_platform.loading.schema_evolution import LossyTypeChange, evolve_schema, migrate_types
+from dataset_platform.loading.settings_fingerprint import SettingsFingerprint
+from dataset_platform.planning.config_effects import full_pull_warning
 from dataset_platform.planning.plan import Effect, EffectKind, effect
-from dataset_platform.planning.stored_rows import check_effects, constraint_effects, effect_from_message
-from dataset_platform.store.draft import PendingCommit
-from dataset_platform.store.report import Message, Report
+from dataset_platform.planning.table_effects import (
+    check_effects,
+    constraint_effects,
+    effect_from_message,
+    last_retention_config,
+    reload_effects,
+)
+from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
+from dataset_platform.text import counted
 
 
 class TrialLoad:

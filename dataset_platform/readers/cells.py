@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from dataset_platform.config.source import Format
+from dataset_platform.config.models.source import Format
 
 
 def clean_cells(cells: pl.DataFrame, settings: Format) -> pl.DataFrame:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from dataset_platform.readers.ahead import run_in_background
-from dataset_platform.readers.content import FREE_EXPANSION_BYTES
+from dataset_platform.concurrency import run_in_background
+from dataset_platform.readers.byte_source import FREE_EXPANSION_BYTES
 
 _started: dict[bytes, Future[CalamineSheet]] = {}
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from dataset_platform.config.fixed_layout import FixedWidthField
-from dataset_platform.config.source import Format
-from dataset_platform.readers import text
+from dataset_platform.config.loader.fixed_width_layout import FixedWidthField
+from dataset_platform.config.models.source import Format
+from dataset_platform.readers import text_file
+from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.cells import clean_cells
-from dataset_platform.readers.content import ByteSource
-from dataset_platform.readers.reading import MalformedRow, ParsedFile, RawChunk, check_column_count
+from dataset_platform.readers.parsed_file import MalformedRow, ParsedFile, RawChunk, check_column_count
 from dataset_platform.schema.columns import LINE
 
 _TEXT = pl.col("text")
@@ -23,7 +23,9 @@ def read(content: ByteSource, settings: Format) -> ParsedFile:
     check_column_count(len(fields))
     first_line = (settings.skip_rows or 0) + (settings.header_rows or bool(settings.header)) + 1
     width = settings.fields[-1].end
-    sample = text.split_lines(next(text.text_chunks(content, settings, first_line, text.SAMPLE_SIZE), ""))
+    sample = text_file.split_lines(
+        next(text_file.text_chunks(content, settings, first_line, text_file.SAMPLE_SIZE), "")
+    )
     # Editors strip the spaces at the end of lines. Where they are still there, a short line has lost something.
     is_padded = any(line.endswith(" ") and line.strip() for line in sample)
     too_short = _TEXT.str.len_chars() < (fields[-1].end if is_padded else 0)
@@ -32,8 +34,8 @@ def read(content: ByteSource, settings: Format) -> ParsedFile:
 
     def blocks() -> Iterator[RawChunk]:
         line = first_line
-        for piece in text.text_chunks(content, settings, first_line):
-            rows = pl.DataFrame({"text": text.split_lines(piece)}, {"text": pl.String})
+        for piece in text_file.text_chunks(content, settings, first_line):
+            rows = pl.DataFrame({"text": text_file.split_lines(piece)}, {"text": pl.String})
             rows = rows.with_columns(pl.int_range(line, line + rows.height).alias(LINE))
             line += rows.height
             rows = rows.filter(_TEXT.str.strip_chars(" \t\x1a\x0c") != "")

@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import NamedTuple
 
-from dataset_platform.config.source import Format
+from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.content import ByteSource, is_remainder
-from dataset_platform.readers.reading import ParsedFile
+from dataset_platform.readers.byte_source import ByteSource, is_remainder
+from dataset_platform.readers.parsed_file import ParsedFile
 
 
 class FileFormat(NamedTuple):
@@ -16,10 +16,10 @@ class FileFormat(NamedTuple):
 
 
 FILE_FORMATS = {
-    "csv": FileFormat("delimited", (".csv", ".txt", ".tsv", ".tab", ".dsv", ".psv")),
-    "excel": FileFormat("workbooks", (".xlsx", ".xlsm", ".xls", ".ods")),
-    "json": FileFormat("json_records", (".json", ".jsonl", ".ndjson")),
-    "xml": FileFormat("xml_records", (".xml",)),
+    "csv": FileFormat("csv.reader", (".csv", ".txt", ".tsv", ".tab", ".dsv", ".psv")),
+    "excel": FileFormat("excel.reader", (".xlsx", ".xlsm", ".xls", ".ods")),
+    "json": FileFormat("json.reader", (".json", ".jsonl", ".ndjson")),
+    "xml": FileFormat("xml.reader", (".xml",)),
     "fixed_width": FileFormat("fixed_width", ()),
     "parquet": FileFormat("parquet", (".parquet", ".pq")),
 }
@@ -46,7 +46,7 @@ def read_with_sampled_schema(content: ByteSource, settings: Format) -> ParsedFil
     """Spares a pass over the file, for a caller who can start again with `Reading.corrected`."""
     if content.parsed_file:
         return content.parsed_file
-    own = "remainder" if is_remainder(content) else "pulled" if content.is_pull else None
-    module = import_module(f"{__package__}.{own or FILE_FORMATS[detect_format(content, settings)].module}")
-    reading: ParsedFile = module.read(content, settings)
+    own = "read_remainder" if is_remainder(content) else "read_pull" if content.is_pull else None
+    name = "internal_formats" if own else FILE_FORMATS[detect_format(content, settings)].module
+    reading: ParsedFile = getattr(import_module(f"{__package__}.{name}"), own or "read")(content, settings)
     return reading

@@ -8,11 +8,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dataset_platform.config.source import Format
+from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.content import ByteSource
-from dataset_platform.readers.damage import rejecting_parser_errors
-from dataset_platform.readers.reading import ParsedFile, RawChunk, check_column_count
+from dataset_platform.readers.byte_source import ByteSource, rejecting_parser_errors
+from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, check_column_count
 from dataset_platform.schema.types import MAX_PRECISION
 
 BLOCK_ROWS = 64 * 1024

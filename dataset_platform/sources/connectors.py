@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-from dataset_platform.sources.access import ConnectionContext
-from dataset_platform.sources.pulls.ask import ExtractOptions
-from dataset_platform.sources.pulls.outlet import RowWriter
+from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.sources.pulls.options import ExtractOptions
+from dataset_platform.sources.pulls.row_writer import RowWriter
 
-_FILES = "folders.connector"
+_FILES = "files.connector"
 CONNECTORS = {
     **dict.fromkeys(["folder", "sftp", "s3", "azure"], _FILES),
     "sql": "sql.connector",

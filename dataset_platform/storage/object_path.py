@@ -1,7 +1,7 @@
 """A path in S3 or Azure, with the part of pathlib's interface that the lake uses.
 
 It is a Path so that one code serves every storage. It cannot be handed to the operating system or to a library:
-storage/moving.py and store/parquet_files.py have what they would do.
+storage/moving.py and store/delta/data_files.py have what they would do.
 """
 
 import errno

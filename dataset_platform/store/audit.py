@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from dataset_platform.errors import PlatformError
 from dataset_platform.store.durable import create_file, sync
-from dataset_platform.store.report import Report, Trigger
+from dataset_platform.store.reports.report import Report, Trigger
 
 AUDIT_FOLDER = "_audit"
 AuditAction = Literal[

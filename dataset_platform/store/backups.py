@@ -13,14 +13,15 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from dataset_platform.config.fields import did_you_mean
+from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.storage.moving import copy_file, remove_folder
 from dataset_platform.storage.object_path import ObjectPath
-from dataset_platform.store import delta_log, ledger
-from dataset_platform.store.delta_actions import file_actions, schema_actions
-from dataset_platform.store.draft import PendingCommit
+from dataset_platform.store.delta import delta_log
+from dataset_platform.store.delta.actions import file_actions, schema_actions
 from dataset_platform.store.durable import replace_file, sync
+from dataset_platform.store.ledger import ledger
+from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 

@@ -17,13 +17,13 @@ import polars as pl
 from dataset_platform.storage.moving import move_as_new_folder, move_file
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store.durable import Conflict, rewrite_file, sync
-from dataset_platform.store.ledger import Ledger
+from dataset_platform.store.ledger.ledger import Ledger
 
 ORIGINALS_FOLDER = "_originals"
 FLUSHERS = 8
 """A disk flushes several files in about the time of one."""
 REMAINDER_SUFFIX = ".zip"
-"""The ending of what is left of an original once rows were erased from it. See readers/remainder.py."""
+"""The ending of what is left of an original once rows were erased from it. See readers/internal_formats.py."""
 _NAME = re.compile(r"(?P<sha256>[0-9a-f]{64})(-[\w-]+)?(\.zip)?")
 
 

@@ -1,4 +1,9 @@
-"""Drops and renames a table in an object store, where a folder cannot vanish or move in one step.
+"""The empty version that stands for "no table" in an object store, after a drop or a rename.
+
+The next table in the folder goes on from its version number. If the numbers started again, a paused process could
+create or delete an entry of the new table.
+
+Drops and renames a table in an object store, where a folder cannot vanish or move in one step.
 
 Each decision is a commit, so no lock is needed, and running it again finishes one that was cut short. A rename:
 
@@ -16,15 +21,20 @@ from typing import Any
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.storage.moving import copy_file
 from dataset_platform.storage.object_path import ObjectPath
-from dataset_platform.store import delta_log
-from dataset_platform.store.checkpoints import write_checkpoint, write_placeholder_checkpoint
-from dataset_platform.store.delta_actions import DeltaAction
-from dataset_platform.store.delta_log import Conflict, TableRename
-from dataset_platform.store.log_claims import WORK_FOLDER, list_claims
-from dataset_platform.store.log_purge import log_files_before, purge_log_before
-from dataset_platform.store.placeholder import placeholder_actions
+from dataset_platform.store.delta import delta_log
+from dataset_platform.store.delta.actions import DeltaAction, schema_actions
+from dataset_platform.store.delta.checkpoints import write_checkpoint, write_placeholder_checkpoint
+from dataset_platform.store.delta.claims import WORK_FOLDER, list_claims
+from dataset_platform.store.delta.delta_log import Conflict, TableRename, log_files_before, purge_log_before
+from dataset_platform.store.pending_commit import commit_state
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.state_commit import commit_state
+
+
+def placeholder_actions() -> list[DeltaAction]:
+    actions = schema_actions(None, {})
+    actions[-1]["metaData"]["configuration"] |= {delta_log.PLACEHOLDER_PROPERTY: "true"}
+    return actions
+
 
 MAX_ATTEMPTS = 20
 _SHARED_NAMES = ("_reports", "_keys")

@@ -1,8 +1,13 @@
-"""One version of a table, with the ledger state that was committed with it."""
+"""One version of a table, with the ledger state that was committed with it.
+
+A bounded sample of a table: a few runs of rows, spread evenly from its first row to its last.
+"""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,11 +21,10 @@ from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.storage.bucket import redact_signatures
 from dataset_platform.storage.object_path import ObjectPath
-from dataset_platform.store import delta_log
-from dataset_platform.store.data_files import DataFile
-from dataset_platform.store.delta_schema import columns_from_schema
-from dataset_platform.store.ledger import Ledger
-from dataset_platform.store.parquet_files import polars_storage_arguments, scan_parquet
+from dataset_platform.store.delta import delta_log
+from dataset_platform.store.delta.data_files import DataFile, polars_storage_arguments, scan_parquet
+from dataset_platform.store.delta.schema import columns_from_schema
+from dataset_platform.store.ledger.ledger import Ledger
 
 
 class Snapshot:
@@ -123,3 +127,27 @@ def _data_file(action: dict[str, Any], counted_rows: dict[str, int]) -> DataFile
         },
         nulls={column: count for column, count in nulls.items() if isinstance(count, int)},
     )
+
+
+SAMPLE_SLICES = 10
+SAMPLE_SLICE_ROWS = 100
+
+
+def sample_rows(snapshot: Snapshot) -> pl.DataFrame:
+    """Only the files that hold those rows are opened. A column that has no type yet is of nulls."""
+    files = sorted(snapshot.files, key=lambda file: file.name)
+    starts = [0, *accumulate(file.rows for file in files)]
+    total = starts[-1]
+    runs = [(0, total)]
+    if total > SAMPLE_SLICES * SAMPLE_SLICE_ROWS:
+        runs = [
+            ((total - SAMPLE_SLICE_ROWS) * n // (SAMPLE_SLICES - 1), SAMPLE_SLICE_ROWS) for n in range(SAMPLE_SLICES)
+        ]
+    parts = []
+    for start, length in runs:
+        first, end = bisect_right(starts, start) - 1, bisect_left(starts, start + length)
+        paths = [snapshot.folder / file.name for file in files[first:end]]
+        parts.append(scan_files(paths, snapshot.columns).slice(start - starts[first], length).collect())
+    rows = pl.concat(parts)
+    untyped = (pl.lit(None).alias(name) for name in snapshot.columns if name not in rows.columns)
+    return rows.with_columns(untyped).select(list(snapshot.columns))

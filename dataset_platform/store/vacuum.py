@@ -12,18 +12,19 @@ from urllib.parse import unquote
 
 from dataset_platform.errors import PlatformError
 from dataset_platform.storage.moving import remove_folder
-from dataset_platform.store import delta_log, rejects
+from dataset_platform.store import quarantine
 from dataset_platform.store.backups import backups_in_snapshot, unregistered_folders
-from dataset_platform.store.checkpoints import write_checkpoint
-from dataset_platform.store.delta_actions import DeltaAction
-from dataset_platform.store.ledger import Ledger, ledger_files
-from dataset_platform.store.ledger_state import LedgerState
-from dataset_platform.store.log_purge import log_files_before, purge_log_before
+from dataset_platform.store.delta import delta_log
+from dataset_platform.store.delta.actions import DeltaAction
+from dataset_platform.store.delta.checkpoints import write_checkpoint
+from dataset_platform.store.delta.data_files import DATA_FILE_GLOB, scan_parquet
+from dataset_platform.store.delta.delta_log import log_files_before, purge_log_before
+from dataset_platform.store.external_changes import find_external_change
+from dataset_platform.store.ledger.ledger import Ledger, ledger_files
+from dataset_platform.store.ledger.state import LedgerState
 from dataset_platform.store.originals import unused_originals
-from dataset_platform.store.outside_changes import find_external_change
-from dataset_platform.store.parquet_files import DATA_FILE_GLOB, scan_parquet
+from dataset_platform.store.pending_commit import commit_state
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.state_commit import commit_state
 from dataset_platform.store.workspace import LOAD_ID_PATTERN
 
 MAX_ATTEMPTS = 20
@@ -156,7 +157,7 @@ def _orphan_quarantine(latest: Snapshot, states: list[LedgerState]) -> list[Path
 
 def _quarantine_load_ids(folder: Path) -> dict[Path, str]:
     """Each with the id of its load."""
-    return {path: match[1] for path in rejects.quarantine_files(folder) if (match := _OUR_FILE.fullmatch(path.name))}
+    return {path: match[1] for path in quarantine.quarantine_files(folder) if (match := _OUR_FILE.fullmatch(path.name))}
 
 
 def _delete(paths: list[Path]) -> int:

@@ -14,11 +14,12 @@ from dataset_platform.storage.locks import Timeout, is_held, lock_at
 from dataset_platform.storage.moving import remove_folder
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.storage.scratch import scratch_folder, scratch_root, sweep_scratch
-from dataset_platform.store import delta_log, rejects
-from dataset_platform.store.delta_actions import DeltaAction
+from dataset_platform.store import quarantine
+from dataset_platform.store.delta import delta_log
+from dataset_platform.store.delta.actions import DeltaAction
+from dataset_platform.store.delta.claims import WORK_FOLDER, VersionClaim, list_claims
 from dataset_platform.store.durable import replace_file, sync
-from dataset_platform.store.ledger import Ledger
-from dataset_platform.store.log_claims import WORK_FOLDER, VersionClaim, list_claims
+from dataset_platform.store.ledger.ledger import Ledger
 from dataset_platform.store.originals import originals_of_load
 
 FOLDER = WORK_FOLDER
@@ -134,7 +135,7 @@ class Workspace:
 
     def _delete_own_files(self) -> None:
         paths = originals_of_load(self.table_folder, self.load_id)
-        for folder in (self.table_folder, self.table_folder / rejects.QUARANTINE_FOLDER):
+        for folder in (self.table_folder, self.table_folder / quarantine.QUARANTINE_FOLDER):
             paths += folder.glob(f"{self.data_prefix}*")
         if intent := self._latest_intent():
             paths += Ledger(self.table_folder, None).possible_files(intent["pointer"])

@@ -7,7 +7,7 @@ import pytest
 
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform_tests.loading.test_exactly_once import paused
-from dataset_platform_tests.server.callers import client_of
+from dataset_platform_tests.server.clients import client_of
 
 
 def trail(dsp, *filters, keys=("action", "via", "outcome")):

@@ -6,7 +6,7 @@ import yaml
 from dataset_platform import open_project
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import ConfigError
-from dataset_platform_tests.server.callers import client_of, new_key
+from dataset_platform_tests.server.clients import client_of, new_key
 
 USES = {
     "query": "source: {type: query, sql: select * from PAY}",

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from dataset_platform import build_definitions
-from dataset_platform_tests.server.callers import client_of, new_key
+from dataset_platform_tests.server.clients import client_of, new_key
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,8 @@ import pytest
 
 from dataset_platform import open_project
 from dataset_platform.checks import rows
-from dataset_platform.conform import spool
 from dataset_platform.errors import ConfigError
+from dataset_platform.store import spool
 
 
 def verdicts(report):

@@ -1,9 +1,9 @@
 import pytest
 
+from dataset_platform.alerts import after_load
+from dataset_platform.alerts.sending import AlertSender
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.alerts import after_load
-from dataset_platform.delivery.alerts.sending import AlertSender
-from dataset_platform_tests.delivery.alerting import declare, switch_on
+from dataset_platform_tests.alerts.alerting import declare, switch_on
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 from redis import Redis
 
 from dataset_platform.orchestration.celery_launcher import heartbeat_key
-from dataset_platform.orchestration.dead_runs import end_dead_runs
 from dataset_platform.orchestration.isolation import ErrorCollector
+from dataset_platform.orchestration.sensors.dead_runs import end_dead_runs
 from dataset_platform_tests.deploy.stack import DEPLOY
 from dataset_platform_tests.servers.processes import HOST, free_ports, program, running
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.store.history import ReportStore
+from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform_tests.deploy.stack import WORKERS, Stack
 from dataset_platform_tests.dev import eventually
 from dataset_platform_tests.servers.processes import HOST, server_folder

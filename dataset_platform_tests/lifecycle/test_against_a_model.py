@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import pytest
 
 from dataset_platform.loading.transaction import Transaction
-from dataset_platform.store import delta_log, draft
-from dataset_platform.store.history import ReportStore
+from dataset_platform.store import pending_commit
+from dataset_platform.store.delta import delta_log
+from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.workspace import Workspace
 
 WINDOW = 7
@@ -50,7 +51,7 @@ class Model:
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_history_ends_as_the_model_does(project, monkeypatch, wait, seed):
-    monkeypatch.setattr(draft, "TARGET_FILE_BYTES", 200)
+    monkeypatch.setattr(pending_commit, "TARGET_FILE_BYTES", 200)
     monkeypatch.setattr(delta_log, "CHECKPOINT_INTERVAL", 5)
     project.declare(load={"mode": "append", "key": "id"})
     chance, model, dataset = random.Random(seed), Model(), project.dataset

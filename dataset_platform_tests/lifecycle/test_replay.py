@@ -1,7 +1,7 @@
 import gzip
 from datetime import date
 
-from dataset_platform_tests.lifecycle.test_going_back import error
+from dataset_platform_tests.lifecycle.test_undo import error
 
 
 def test_a_mended_setting_mends_the_past_as_one_undoable_change(project):

@@ -13,10 +13,10 @@ import pytest
 
 from dataset_platform.errors import ConfigError
 from dataset_platform.loading.blocklist.hashing import SaltedHasher, canonical_text
-from dataset_platform.store.draft import PendingCommit
+from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform_tests.projects import holds
-from dataset_platform_tests.server.callers import client_of, new_key, upload
-from dataset_platform_tests.store.test_object_storage import lake  # noqa: F401
+from dataset_platform_tests.server.clients import client_of, new_key, upload
+from dataset_platform_tests.storage.test_object_store import lake  # noqa: F401
 
 JO, AL, CY = "jo@example.com", "al@example.com", "cy@example.com"
 IS_JO = f"email = '{JO}'"

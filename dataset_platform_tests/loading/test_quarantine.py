@@ -1,6 +1,6 @@
 import json
 
-from dataset_platform.readers import text
+from dataset_platform.readers import text_file
 
 QUARANTINE = {"on_invalid": "quarantine"}
 
@@ -10,7 +10,7 @@ def rejects(project, **options):
 
 
 def test_every_kind_of_invalid_row_is_set_aside_with_line_and_reason(project, monkeypatch):
-    monkeypatch.setattr(text, "CHUNK_SIZE", 20)
+    monkeypatch.setattr(text_file, "CHUNK_SIZE", 20)
     columns = {"id": {"unique": True, "nullable": False}, "n": {"type": "long"}, "code": {"max_length": 2}}
     project.declare(load=QUARANTINE, columns=columns)
     project.loads({"old.csv": "id,n,code\n9,9,z\n"})

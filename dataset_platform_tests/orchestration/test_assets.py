@@ -1,6 +1,6 @@
 import dagster as dg
 
-from dataset_platform.loading import intake
+from dataset_platform.loading import file_loader
 
 
 def test_a_run_shows_row_count_columns_report_and_preview(project, dagster):
@@ -73,7 +73,7 @@ def test_a_cancelled_run_commits_nothing(project, dagster, monkeypatch):
     def terminated(*_):
         raise dg.DagsterExecutionInterruptedError
 
-    monkeypatch.setattr(intake, "merge_columns", terminated)
+    monkeypatch.setattr(file_loader, "merge_columns", terminated)
     path = project.drop("a.csv", "id\n1\n")
     assert not dagster.run().success
     assert ([report.status for report in project.dataset.history()], project.rows()) == (["cancelled"], [])

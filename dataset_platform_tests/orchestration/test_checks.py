@@ -83,7 +83,7 @@ def test_the_timer_opens_no_table_until_something_changes(project, dagster, monk
     dagster.tick("freshness")
     opened = []
     monkeypatch.setattr(
-        "dataset_platform.lifecycle.checking.monitor_freshness", lambda dataset, _: opened.append(dataset.id) or 0
+        "dataset_platform.lifecycle.table_checks.monitor_freshness", lambda dataset, _: opened.append(dataset.id) or 0
     )
     dagster.tick("freshness")
     assert opened == []

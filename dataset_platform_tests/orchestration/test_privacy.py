@@ -9,9 +9,9 @@ import dagster as dg
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.loading import privacy
 from dataset_platform.orchestration import metadata
-from dataset_platform.store.history import ReportStore
+from dataset_platform.privacy import redaction
+from dataset_platform.store.reports.report_store import ReportStore
 
 TALKATIVE = """
 import logging, os, subprocess, sys, warnings
@@ -199,4 +199,4 @@ def test_a_column_that_refers_to_a_personal_one_is_hidden(project, tags, is_show
     patients.loads("code\nA1\n")
     project.declare(show_values=True, checks=[{"column": "code", "references": "patients.code"}])
     (error,) = project.load("n,code\n1,SECRET\n").all_errors()
-    assert ("SECRET" in privacy.redacted_text(ProjectConfig(project.root).dataset("d"), error)) == is_shown
+    assert ("SECRET" in redaction.redacted_text(ProjectConfig(project.root).dataset("d"), error)) == is_shown

@@ -3,8 +3,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from dataset_platform.errors import ConfigError
-from dataset_platform.planning.markdown import plan_as_markdown
-from dataset_platform.planning.text import plan_as_text
+from dataset_platform.planning.render import plan_as_markdown, plan_as_text
 from dataset_platform_tests.planning.plans import changes_of, commit, effects, messages, plan
 
 KEY = {"load": {"key": ["code"]}}

@@ -4,8 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from dataset_platform.planning.markdown import plan_as_markdown
-from dataset_platform.planning.text import plan_as_text
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.planning.against_tables import plan_against_tables
+from dataset_platform.planning.render import plan_as_markdown, plan_as_text
 from dataset_platform_tests.planning.plans import changes_of, effects, messages, plan
 from dataset_platform_tests.projects import REPOSITORY, Sandbox
 
@@ -211,3 +212,11 @@ def test_a_renamed_file_leaves_an_orphan_and_an_unreadable_table_stops_no_other(
     assert {each.id: each.status for each in planned.datasets} == {"broken": "unreadable", "d": "orphaned", "e": "new"}
     assert "dsp rename d e" in messages(planned)
     assert planned.status == "failure"
+
+
+def test_a_plan_that_lowers_a_sensitivity_quotes_no_stored_value(project):
+    project.declare(sensitivity="restricted")
+    project.loads("code\nk7x\n")
+    project.declare(columns={"code": {"type": "long"}})
+    shown = plan_against_tables(ProjectConfig(project.root)).model_dump_json()
+    assert "do not survive" in shown and "k7x" not in shown

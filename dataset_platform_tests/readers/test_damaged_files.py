@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dataset_platform.config.dataset import DatasetConfig
+from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.conform.file import ConformResult, ConformTarget, conform
-from dataset_platform.conform.spool import Spool
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import formats
-from dataset_platform.readers.content import byte_sources
+from dataset_platform.readers.byte_source import byte_sources
+from dataset_platform.store.spool import Spool
 from dataset_platform_tests.workbooks import workbook
 
 CSV = b'id,name,day\n1,"Doe, Jo",2020-01-31\n2,Al,2020-02-01\n'
@@ -105,11 +105,11 @@ def test_an_invalid_row_with_a_lone_surrogate_is_quarantined(project):
     ("name", "function"),
     [
         ("a.csv", "conform.file.check_values"),
-        ("a.csv.gz", "readers.delimited.sniff"),
-        ("a.json", "readers.survey.shape_of"),
-        ("a.xml", "readers.survey.shape_of"),
-        ("a.parquet", "readers.parquet.Block"),
-        ("a.xlsx", "readers.workbooks.read_sheet"),
+        ("a.csv.gz", "readers.csv.reader.sniff_dialect"),
+        ("a.json", "readers.records.shape_of"),
+        ("a.xml", "readers.records.shape_of"),
+        ("a.parquet", "readers.parquet.RawChunk"),
+        ("a.xlsx", "readers.excel.reader.read_sheet"),
     ],
 )
 def test_a_bug_of_ours_fails_the_load_and_leaves_the_file(project, monkeypatch, name, function):

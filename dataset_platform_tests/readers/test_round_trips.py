@@ -13,7 +13,7 @@ import pytest
 from babel.dates import format_date
 from babel.numbers import format_decimal, get_group_symbol
 
-from dataset_platform.readers import text
+from dataset_platform.readers import text_file
 from dataset_platform_tests.projects import Sandbox
 from dataset_platform_tests.workbooks import workbook
 
@@ -102,7 +102,7 @@ def test_a_random_table_reads_back_equal_or_is_refused(tmp_path, monkeypatch, fi
     loaded = 0
     for seed in range(first_seed, first_seed + SEEDS_PER_TEST):
         chance, project = random.Random(seed), Sandbox(tmp_path / str(seed))
-        monkeypatch.setattr(text, "CHUNK_SIZE", chance.choice([200, 2**20]))
+        monkeypatch.setattr(text_file, "CHUNK_SIZE", chance.choice([200, 2**20]))
         (header, rows), locale = random_table(chance), chance.choice(LOCALES)
         cells = [list(map(speller_, row)) for speller_ in [speller(chance, locale)] for row in rows]
         kind, is_stated = chance.choice(["csv", "csv", "csv", "xml", "json", "xlsx"]), chance.random() < 0.5

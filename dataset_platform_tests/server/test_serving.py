@@ -12,11 +12,12 @@ import httpx
 import pytest
 from typer.testing import CliRunner
 
+from dataset_platform.api import key_usage
 from dataset_platform.cli.main import app
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.server import calls, running
+from dataset_platform.server import app as running
 from dataset_platform_tests.dev import eventually
-from dataset_platform_tests.server.callers import bearer, calls_of, client_of, keys_of, new_key
+from dataset_platform_tests.server.clients import bearer, calls_of, client_of, keys_of, new_key
 
 
 def dsp(project, *arguments):
@@ -84,7 +85,7 @@ def test_a_port_in_use_is_told(project):
 def test_racing_counters_lose_no_call_and_keep_what_they_could_not_save(project, monkeypatch):
     new_key(project, name="k")
     folder, (key,) = keys_of(project).folder, keys_of(project).all("key")
-    counters = [calls.UsageCounter() for _ in range(3)]
+    counters = [key_usage.UsageCounter() for _ in range(3)]
 
     def call(number):
         counters[number % 3].count(folder, key.id)
@@ -97,7 +98,7 @@ def test_racing_counters_lose_no_call_and_keep_what_they_could_not_save(project,
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(call, range(300)))
     with monkeypatch.context() as patch:
-        patch.setattr(calls, "replace_file", full)
+        patch.setattr(key_usage, "replace_file", full)
         call(0)
     for counter in counters:
         counter.save()

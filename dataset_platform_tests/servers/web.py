@@ -136,7 +136,7 @@ def serve(certificate):
 @pytest.fixture
 def pauses(monkeypatch):
     """The seconds that this process would have waited between retries. It does not wait."""
-    from dataset_platform.sources import access
+    from dataset_platform.connections import context as access
 
     waited = []
     monkeypatch.setattr(access, "sleep", waited.append)

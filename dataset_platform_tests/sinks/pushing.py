@@ -1,7 +1,7 @@
 """A dataset with the sink `s`, which writes to table `t` of connection `c`."""
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.sinks.problems import sink_problems
+from dataset_platform.sinks.problems import sink_problems
 from dataset_platform.store.snapshot import Snapshot
 
 UPSERT = {"load": {"key": "id"}}

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from dataset_platform import open_project
-from dataset_platform.delivery.sinks.erasure_queue import ErasureQueue
-from dataset_platform_tests.masking.conftest import rule  # noqa: F401
+from dataset_platform.sinks.erasure_queue import ErasureQueue
+from dataset_platform_tests.privacy.masking.conftest import rule  # noqa: F401
 from dataset_platform_tests.sinks.pushing import (
     REPLACE,
     UPSERT,

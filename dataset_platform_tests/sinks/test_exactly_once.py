@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.sinks.push import push
-from dataset_platform.delivery.sinks.table import SinkTable
-from dataset_platform.delivery.sinks.target import SinkTarget
 from dataset_platform.loading.request import LoadRequest, user_trigger
+from dataset_platform.sinks.push import push
+from dataset_platform.sinks.table import SinkTable
+from dataset_platform.sinks.target import SinkTarget
 from dataset_platform_tests.forks import run_forked
 from dataset_platform_tests.projects import lacking
 from dataset_platform_tests.sinks.pushing import REPLACE, declare, fails, pushes, rows
@@ -20,7 +20,7 @@ KILLED = """
 import os, sys
 from pathlib import Path
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.sinks.push import push, Target
+from dataset_platform.sinks.push import push, Target
 from dataset_platform.loading.request import Request, by_user
 
 def progress(text):

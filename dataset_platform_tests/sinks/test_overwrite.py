@@ -3,7 +3,7 @@
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.sinks.overwrite import overwrite_notes
+from dataset_platform.sinks.planning import overwrite_notes
 from dataset_platform_tests.sinks.pushing import allow_overwrite, declare, fails, pushes, rows
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dataset_platform_tests.masking.conftest import rule  # noqa: F401
+from dataset_platform_tests.privacy.masking.conftest import rule  # noqa: F401
 from dataset_platform_tests.sinks.pushing import REPLACE, allow_overwrite, declare, fails, pushes, rows
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)

@@ -6,12 +6,12 @@ import polars as pl
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.sinks.databases.mysql import MySqlEngine
-from dataset_platform.delivery.sinks.databases.writer import open_for_writing
+from dataset_platform.connections.context import connection_context
+from dataset_platform.db.engine import open_for_writing
+from dataset_platform.db.mysql import MySqlEngine
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import parse_type
-from dataset_platform.sources.access import connection_context
 
 MOMENT = datetime(2024, 3, 31, 2, 30, 0, 1)
 VALUES = {

@@ -6,8 +6,8 @@ from decimal import Decimal
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
+from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.access import connection_context
 from dataset_platform.sources.connectors import connector_for, discover_objects
 from dataset_platform_tests.servers.business_central import SECRET, BusinessCentral, failure, page_size
 from dataset_platform_tests.servers.web import Reply

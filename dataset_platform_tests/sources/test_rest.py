@@ -6,7 +6,7 @@ from email.utils import format_datetime
 
 import pytest
 
-from dataset_platform.sources.web import session
+from dataset_platform.sources import http_session
 from dataset_platform_tests.servers.web import Reply
 
 RECORDS = [{"id": n} for n in range(1, 29)]
@@ -187,7 +187,7 @@ def test_a_silent_server_and_an_endless_reply_are_given_up(project, api, monkeyp
     api(lambda _: done.wait(60), {"timeout_seconds": 0.2, "retries": 1})
     assert "was silent for 0.2 s" in project.refresh_fails()
     done.set()
-    monkeypatch.setattr(session, "MAX_RESPONSE_BYTES", 2**20)
+    monkeypatch.setattr(http_session, "MAX_RESPONSE_BYTES", 2**20)
     api(lambda _: " " * 2**21)
     assert "over 1 MiB" in project.refresh_fails()
 

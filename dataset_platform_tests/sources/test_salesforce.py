@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 import yaml
 
-from dataset_platform.sources.salesforce import reading
+from dataset_platform.sources.salesforce import connector
 from dataset_platform_tests.servers.salesforce import CLIENT_ID, CLIENT_SECRET, TOKEN, USER, FakeOrg, fault
 from dataset_platform_tests.servers.web import Reply, pem
 
@@ -329,7 +329,7 @@ def test_a_filter_too_long_for_a_url_needs_bulk(project, accounts):
 
 
 def test_auto_takes_bulk_only_for_many_rows(project, org, accounts, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_REST_ROWS", 3)
+    monkeypatch.setattr(connector, "MAX_REST_ROWS", 3)
     fill(accounts, "abcd")
     project.refreshes()
     accounts.add(Name="e")

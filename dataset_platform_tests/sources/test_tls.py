@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from dataset_platform.config import network
-from dataset_platform.config.connections import SqlConnection
+from dataset_platform.config.models.connections.databases import SqlConnection
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.overwriting.session import open_session
+from dataset_platform.connections.context import ConnectionContext, connection_context
+from dataset_platform.db import settings as tls
+from dataset_platform.db.settings import parse_database_url
 from dataset_platform.errors import ConfigError, SourceError
-from dataset_platform.sources.access import ConnectionContext, connection_context
-from dataset_platform.sources.sql import tls
-from dataset_platform.sources.sql.address import parse_database_url
+from dataset_platform.masking_in_place.session import open_session
 from dataset_platform_tests.servers.mariadb import running_mariadb
 from dataset_platform_tests.servers.postgres import running_postgres
 from dataset_platform_tests.servers.processes import fresh_name

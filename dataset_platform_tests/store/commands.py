@@ -14,7 +14,7 @@ import yaml
 from dataset_platform import PlatformError
 from dataset_platform.api import Dataset
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.lifecycle import backups, moving
+from dataset_platform.lifecycle import backups, drop_rename
 from dataset_platform.lifecycle.change import apply_change
 from dataset_platform.loading.request import LoadRequest, user_trigger
 from dataset_platform_tests.projects import Sandbox
@@ -87,9 +87,9 @@ COMMANDS = {
     "backup expire": lambda root: _change(root, backups.set_backup_expiry("expired", "never")),
     "erase": lambda root: _dataset(root).erase(f"name = '{ERASED['erase']}'"),
     "maintain": _maintain,
-    "rename": lambda root: moving.rename_dataset(ProjectConfig(root), "d", "e", user_trigger("python")),
-    "drop": lambda root: moving.drop_dataset(
-        moving.find_table_folder(ProjectConfig(root), "d"), user_trigger("python")
+    "rename": lambda root: drop_rename.rename_dataset(ProjectConfig(root), "d", "e", user_trigger("python")),
+    "drop": lambda root: drop_rename.drop_dataset(
+        drop_rename.find_table_folder(ProjectConfig(root), "d"), user_trigger("python")
     ),
 }
 RIVAL_COMMANDS = {

@@ -4,7 +4,7 @@ import tarfile
 from datetime import date
 from pathlib import Path
 
-from dataset_platform_tests.store.test_tables import FRAME
+from dataset_platform_tests.store.delta.test_tables import FRAME
 
 
 def test_a_lake_of_format_1_still_opens_and_goes_on(project):

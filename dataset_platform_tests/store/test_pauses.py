@@ -24,11 +24,11 @@ from deltalake import DeltaTable
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.storage import locks
 from dataset_platform.storage.object_path import ObjectPath
-from dataset_platform.store import delta_log
 from dataset_platform.store.backups import list_backups
-from dataset_platform.store.history import ReportStore
+from dataset_platform.store.delta import delta_log
 from dataset_platform.store.originals import list_originals
-from dataset_platform.store.rejects import scan_quarantine
+from dataset_platform.store.quarantine import scan_quarantine
+from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.projects import REPOSITORY, holds
 from dataset_platform_tests.servers.processes import fresh_name

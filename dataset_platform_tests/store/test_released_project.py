@@ -12,14 +12,14 @@ from pathlib import Path
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.delivery.sinks.target import SinkTarget
-from dataset_platform.loading.settings_mark import SettingsFingerprint
+from dataset_platform.loading.settings_fingerprint import SettingsFingerprint
+from dataset_platform.sinks.target import SinkTarget
 from dataset_platform.sources.derived.fingerprint import source_fingerprint
-from dataset_platform.sources.derived.standing import UpstreamStatus
-from dataset_platform.sources.pulls.origin import origin_fingerprint
+from dataset_platform.sources.derived.upstream_status import UpstreamStatus
+from dataset_platform.sources.pulls.fingerprints import origin_fingerprint
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.projects import holds
-from dataset_platform_tests.server.callers import client_of, upload
+from dataset_platform_tests.server.clients import client_of, upload
 
 ROW_COUNTS = {
     "addresses": 3,

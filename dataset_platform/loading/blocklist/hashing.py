@@ -7,7 +7,7 @@ from functools import cached_property
 import duckdb
 import polars as pl
 
-from dataset_platform.conform.faults import values_as_text
+from dataset_platform.conform.row_errors import values_as_text
 
 _TIMESTAMP = "%Y-%m-%d %H:%M:%S%.6f"
 

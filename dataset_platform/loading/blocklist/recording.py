@@ -7,14 +7,14 @@ from typing import Literal
 
 import polars as pl
 
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.errors import counted
+from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.loading.blocklist.conditions import matching_combinations, types_by_path
 from dataset_platform.loading.blocklist.hashing import SaltedHasher, canonical_text
 from dataset_platform.schema.columns import VALIDITY_COLUMNS, Column, Columns
-from dataset_platform.store.blocklist import BLOCKED_HASHES_SCHEMA, BlockedColumn, Blocklist, BlocklistEntry
-from dataset_platform.store.draft import PendingCommit
-from dataset_platform.store.report import Report
+from dataset_platform.store.ledger.blocklist import BLOCKED_HASHES_SCHEMA, BlockedColumn, Blocklist, BlocklistEntry
+from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.reports.report import Report
+from dataset_platform.text import counted
 
 
 def add_to_blocklist(

@@ -11,15 +11,15 @@ from urllib.parse import quote, urlencode
 import polars as pl
 
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import PlatformError, quoted
+from dataset_platform.errors import PlatformError
 from dataset_platform.server.odata import edm
 from dataset_platform.server.odata.json_rows import entity_json
-from dataset_platform.server.odata.negotiation import JsonFormat
-from dataset_platform.server.odata.options import parse_query
 from dataset_platform.server.odata.pages import read_page
-from dataset_platform.server.odata.refusals import ODataRefusal
+from dataset_platform.server.odata.protocol import JsonFormat, ODataRefusal
+from dataset_platform.server.odata.query import parse_query
 from dataset_platform.server.odata.table import NumberedTable, entity_set_name
-from dataset_platform.server.pinning import PageTokens, PinnedVersion, pinned_table
+from dataset_platform.server.paging import PageTokens, PinnedVersion, pinned_table
+from dataset_platform.text import quoted
 
 PAGE_ROWS = 10_000
 MAX_PAGE_ROWS = 100_000

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import polars as pl
 
-from dataset_platform.delivery.exports.text import enclose
 from dataset_platform.schema.types import ColumnType
+from dataset_platform.schema.value_text import enclose
 from dataset_platform.server.odata import edm
 
 _NOT_FINITE = {"NaN": '"NaN"', "inf": '"INF"', "-inf": '"-INF"'}

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from dataset_platform.errors import quoted
 from dataset_platform.schema import types
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import BOOLEAN, LONG, STRING, ColumnType
 from dataset_platform.server.odata.operands import NULL, Operand, derived_operand
-from dataset_platform.server.odata.refusals import ODataRefusal
+from dataset_platform.server.odata.protocol import ODataRefusal
+from dataset_platform.text import quoted
 
 
 def as_condition(operand: Operand) -> pl.Expr:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from dataset_platform.server.odata.edm import ROW_NUMBER
-from dataset_platform.server.odata.options import ODataQuery, SortKey
+from dataset_platform.server.odata.query import ODataQuery, SortKey
 from dataset_platform.server.odata.table import NumberedTable, collect_streaming
 
 PAGE_BYTES = 16 * 2**20

@@ -7,13 +7,13 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 
-from dataset_platform.server.access import Authenticated, Principal, audit_download, public_url, readable_dataset
+from dataset_platform.server.auth import Authenticated, Principal, audit_download, public_url, readable_dataset
 from dataset_platform.server.limits import PAGE_SLOT
-from dataset_platform.server.odata import negotiation
+from dataset_platform.server.odata import protocol
 from dataset_platform.server.odata.csdl import metadata_document
 from dataset_platform.server.odata.feed import Feed
-from dataset_platform.server.odata.options import read_options
-from dataset_platform.server.odata.refusals import PREFIX, VERSION_HEADER, ODataFailure
+from dataset_platform.server.odata.protocol import PREFIX, VERSION_HEADER, ODataFailure
+from dataset_platform.server.odata.query import read_options
 from dataset_platform.server.odata.table import entity_set_name, title_of
 
 _ROW_OPTIONS = ("$select", "$filter", "$orderby", "$top", "$skip", "$count", "$format", "$skiptoken")
@@ -46,7 +46,7 @@ def service_document(request: Request, caller: Authenticated, dataset_id: str) -
 @router.get("/{dataset_id}/$metadata", response_class=Response, responses={200: {"content": {"application/xml": {}}}})
 def metadata(request: Request, caller: Authenticated, dataset_id: str) -> Response:
     feed, options = _opened(request, caller, dataset_id, ["$format"])
-    negotiation.check_xml(options.get("$format"))
+    protocol.check_xml(options.get("$format"))
     return Response(metadata_document(feed.entities()), headers=VERSION_HEADER, media_type="application/xml")
 
 
@@ -58,7 +58,7 @@ def entities(request: Request, caller: Authenticated, dataset_id: str, entity_se
     feed, options = _opened(request, caller, dataset_id, _ROW_OPTIONS)
     feed.check_name(entity_set)
     form = _json_format(request, options)
-    preferred = negotiation.preferred_page_size(",".join(request.headers.getlist("prefer")))
+    preferred = protocol.preferred_page_size(",".join(request.headers.getlist("prefer")))
     body, size = feed.page(options, form, preferred)
     if "$skiptoken" not in options:
         audit_download(caller.key, feed.dataset, "odata", None)
@@ -82,10 +82,10 @@ def _opened(
     request: Request, caller: Principal, dataset_id: str, supported: Sequence[str]
 ) -> tuple[Feed, dict[str, str]]:
     dataset = readable_dataset(caller, dataset_id)
-    negotiation.check_version(request.headers.get("odata-maxversion"))
+    protocol.check_version(request.headers.get("odata-maxversion"))
     feed = Feed(dataset, f"{public_url(request)}{PREFIX}/{dataset.id}", caller.key.seal)
     return feed, read_options(request.query_params.multi_items(), supported)
 
 
-def _json_format(request: Request, options: dict[str, str]) -> negotiation.JsonFormat:
-    return negotiation.json_format(options.get("$format"), ",".join(request.headers.getlist("accept")))
+def _json_format(request: Request, options: dict[str, str]) -> protocol.JsonFormat:
+    return protocol.json_format(options.get("$format"), ",".join(request.headers.getlist("accept")))

@@ -3,24 +3,25 @@
 import re
 from typing import Any
 
-from dataset_platform.config.connections import BusinessCentralConnection
-from dataset_platform.config.pulls import BusinessCentralSource
-from dataset_platform.errors import counted
-from dataset_platform.sources.access import ConnectionContext
-from dataset_platform.sources.business_central.client import BusinessCentralClient, open_client
-from dataset_platform.sources.business_central.companies import (
+from dataset_platform.config.models.connections.databases import BusinessCentralConnection
+from dataset_platform.config.models.pulls import BusinessCentralSource
+from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.sources.business_central.catalog import (
     COMPANIES,
     Company,
+    Entity,
     chosen_company,
     companies_of,
+    entities_of,
     matching,
 )
-from dataset_platform.sources.business_central.metadata import Entity, entities_of
+from dataset_platform.sources.business_central.client import BusinessCentralClient, open_client
 from dataset_platform.sources.business_central.query import query_for, schema_version
-from dataset_platform.sources.business_central.values import field_of, values_of
+from dataset_platform.sources.business_central.types import field_of, values_of
 from dataset_platform.sources.connectors import DiscoveredObject
-from dataset_platform.sources.pulls.ask import ExtractOptions, resolve_name
-from dataset_platform.sources.pulls.outlet import RowWriter
+from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
+from dataset_platform.sources.pulls.row_writer import RowWriter
+from dataset_platform.text import counted
 
 STANDARD_API = "v2.0"
 _CUSTOM_API = re.compile(r"(?:(?P<company>.+)/)?(?P<api>\w[\w.-]*/\w[\w.-]*/\w[\w.]*)")

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from datetime import date
 
-from dataset_platform.config.pulls import BusinessCentralSource
+from dataset_platform.config.models.pulls import BusinessCentralSource
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.business_central.metadata import Entity, EntityField
-from dataset_platform.sources.business_central.values import BLANKS
-from dataset_platform.sources.pulls.ask import ExtractOptions, resolve_name
+from dataset_platform.sources.business_central.catalog import Entity, EntityField
+from dataset_platform.sources.business_central.types import BLANKS
+from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
 
 _TEXT = r"'[^']*'"
 _NUMBERS = ("Edm.Int16", "Edm.Int32", "Edm.Int64", "Edm.Decimal")

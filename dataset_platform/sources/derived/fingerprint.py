@@ -1,21 +1,58 @@
-"""The stored fingerprint of how a derived dataset makes its rows.
+"""Finds the project's files that the function of a Python dataset consists of, without running them.
+
+The stored fingerprint of how a derived dataset makes its rows.
 
 A table is rebuilt when its fingerprint changes, so the text that is hashed here is part of the stored format. It names
 each field itself and depends on no class name. A setting at its default is left out, so a new setting changes nothing
 until somebody sets it.
 """
 
+import ast
 import hashlib
+from collections.abc import Iterator
+from pathlib import Path
 
 from pydantic_core import to_json
 
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.derived import PythonSource
-from dataset_platform.config.masking import MaskedSource
-from dataset_platform.config.preparation import EmailStep, PhoneStep, PrepareStep, PrepareSteps, RegexStep, ReplaceStep
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.derived import PythonSource
+from dataset_platform.config.models.masking import MaskedSource
+from dataset_platform.config.models.preparation import (
+    EmailStep,
+    PhoneStep,
+    PrepareStep,
+    PrepareSteps,
+    RegexStep,
+    ReplaceStep,
+)
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.conform.masking.mark import rule_fingerprint
-from dataset_platform.sources.derived.code_files import code_files
+from dataset_platform.privacy.masking.fingerprint import rule_fingerprint
+
+
+def code_files(root: Path, source: PythonSource) -> list[Path]:
+    """The function's own file first, then those that it imports, directly or not."""
+    files = [root / source.function.rpartition(":")[0]]
+    for path in files:
+        for parts in _imports(path):
+            for length in range(1, len(parts) + 1):
+                stem = root.joinpath(*parts[:length])
+                candidates = (stem.parent / f"{stem.name}.py", stem / "__init__.py")
+                files += [f for f in candidates if f not in files and f.is_relative_to(root) and f.is_file()]
+    return files
+
+
+def _imports(path: Path) -> Iterator[list[str]]:
+    try:
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+    except (SyntaxError, ValueError):
+        return
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = [str(path.parents[node.level - 1])] if 0 < node.level <= len(path.parents) else []
+            yield from ([*package, *filter(None, (node.module or "").split(".")), each.name] for each in node.names)
+
 
 SOURCE_FIELDS = (
     *("format", "add_columns", "type"),

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from dataset_platform.config.models.fields import sensitivity_rank
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.config.sensitivity import sensitivity_rank
 from dataset_platform.errors import SourceError
 
 _in_this_context: ContextVar[tuple[DatasetSpec, ...]] = ContextVar("running_functions", default=())

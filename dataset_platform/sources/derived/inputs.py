@@ -5,16 +5,15 @@ from functools import cached_property
 
 import polars as pl
 
-from dataset_platform.config.derived import DerivedInput, RowSelection
-from dataset_platform.config.fields import parse_batch_numbers
+from dataset_platform.config.models.derived import DerivedInput, RowSelection
+from dataset_platform.config.models.fields import parse_batch_numbers
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.db.duckdb_sandbox import DuckDbConnection, quote_identifier
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
-from dataset_platform.sources.derived.engine import DuckDbConnection, quote_identifier
-from dataset_platform.store.consumption import to_batch_ranges
-from dataset_platform.store.data_files import DataFile
-from dataset_platform.store.parquet_files import arrow_dataset
+from dataset_platform.store.delta.data_files import DataFile, arrow_dataset
+from dataset_platform.store.ledger.state import to_batch_ranges
 from dataset_platform.store.snapshot import Snapshot, scan_files
 
 

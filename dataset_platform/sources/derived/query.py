@@ -8,10 +8,10 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
-from dataset_platform.config.derived import QuerySource
+from dataset_platform.config.models.derived import QuerySource
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.db.duckdb_sandbox import open_sandbox, query_batches
 from dataset_platform.schema.columns import BATCH
-from dataset_platform.sources.derived.engine import open_sandbox, query_batches
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import DerivedResult
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
-from dataset_platform.config.source import Format
-from dataset_platform.conform.faults import values_as_text
-from dataset_platform.conform.spool import Spool
-from dataset_platform.readers.content import ByteSource
+from dataset_platform.config.models.source import Format
+from dataset_platform.conform.row_errors import values_as_text
+from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.parquet import polars_compatible_schema
-from dataset_platform.readers.reading import ParsedFile, RawChunk, check_column_count
+from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, check_column_count
 from dataset_platform.schema.columns import LINE
-from dataset_platform.sources.files import SourceFile
+from dataset_platform.sources.files.source_file import SourceFile
+from dataset_platform.store.spool import Spool
 
 
 class DerivedResult(SourceFile):

@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from dataset_platform.errors import ConfigError, SourceError, quoted
-from dataset_platform.store.position import CursorKind
+from dataset_platform.errors import ConfigError, SourceError
+from dataset_platform.store.ledger.state import CursorKind
+from dataset_platform.text import quoted
 
 DEFAULT_SECONDS = 600
 DEFAULT_STEPS = 1000

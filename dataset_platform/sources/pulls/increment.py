@@ -12,14 +12,15 @@ from typing import Any
 import polars as pl
 import pyarrow.parquet as pq
 
-from dataset_platform.config.pulls import PulledSource
-from dataset_platform.errors import SourceError, counted
-from dataset_platform.readers.json_text import JSON_DECODER, encode_json
-from dataset_platform.readers.pulled import PULL_METADATA_KEY, RECORD_COLUMN
+from dataset_platform.config.models.pulls import PulledSource
+from dataset_platform.errors import SourceError
+from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, RECORD_COLUMN
+from dataset_platform.readers.json.codec import JSON_DECODER, encode_json
 from dataset_platform.sources.pulls import cursors
-from dataset_platform.sources.pulls.outlet import RowWriter
 from dataset_platform.sources.pulls.row_hashes import column_names_in, row_hashes
-from dataset_platform.store.position import OVERLAP_ROWS_SCHEMA, CursorKind, CursorState
+from dataset_platform.sources.pulls.row_writer import RowWriter
+from dataset_platform.store.ledger.state import OVERLAP_ROWS_SCHEMA, CursorKind, CursorState
+from dataset_platform.text import counted
 
 _ROW, _SAME = "row", ["point", "hash"]
 BLOCK_ROWS = 32_768

@@ -6,8 +6,8 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from dataset_platform.readers.json_text import JSON_DECODER, encode_json, json_as_text
-from dataset_platform.readers.pulled import RECORD_COLUMN
+from dataset_platform.readers.internal_formats import RECORD_COLUMN
+from dataset_platform.readers.json.codec import JSON_DECODER, encode_json, json_as_text
 
 
 def column_names_in(rows: pl.DataFrame, are_records: bool) -> set[str]:

@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dataset_platform.config.connections import RestConnection
-from dataset_platform.config.pulls import RestSource
-from dataset_platform.errors import counted
-from dataset_platform.readers import json_paths
+from dataset_platform.config.models.connections.databases import RestConnection
+from dataset_platform.config.models.pulls import RestSource
+from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.readers.json import record_paths
 from dataset_platform.schema.names import loose_name
-from dataset_platform.sources.access import ConnectionContext
 from dataset_platform.sources.connectors import DiscoveredObject
-from dataset_platform.sources.pulls.ask import ExtractOptions, resolve_name
-from dataset_platform.sources.pulls.outlet import RowWriter
-from dataset_platform.sources.rest.client import RestClient
-from dataset_platform.sources.rest.pages import ResponsePage, records_of, records_path
-from dataset_platform.sources.rest.paging import Paginator
-from dataset_platform.sources.rest.request import client_for, first_call
-from dataset_platform.sources.web.session import parse_json, status_text
+from dataset_platform.sources.http_session import parse_json, status_text
+from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
+from dataset_platform.sources.pulls.row_writer import RowWriter
+from dataset_platform.sources.rest.client import RestClient, client_for, first_call
+from dataset_platform.sources.rest.page import ResponsePage, records_of, records_path
+from dataset_platform.sources.rest.pagination import Paginator
+from dataset_platform.text import counted
 
 RECORDS_PER_WRITE = 5_000
 
@@ -32,8 +31,8 @@ def discover(access: ConnectionContext[RestConnection], inside: str | None) -> l
         DiscoveredObject(
             inside or access.connection.endpoint, "endpoint", f"{counted(len(records), 'record')} at {path}"
         )
-        for path in json_paths.suggested_paths(document) or ["$[*]" if isinstance(document, list) else "$"]
-        for records in [json_paths.select_records(document, path) or []]
+        for path in record_paths.suggested_paths(document) or ["$[*]" if isinstance(document, list) else "$"]
+        for records in [record_paths.select_records(document, path) or []]
     ]
 
 
@@ -41,7 +40,7 @@ def declare(access: ConnectionContext[RestConnection], name: str) -> tuple[str, 
     """It states the pagination only where the reply has a link to the next page."""
     client, reply = _ask_once(access, name)
     document = parse_json(client.checked(reply), access)
-    paths = json_paths.suggested_paths(document)
+    paths = record_paths.suggested_paths(document)
     path = paths[0] if paths and all(each.startswith(paths[0]) for each in paths) else records_path(document, access)
     page = ResponsePage(reply, document, records_of(document, path, access))
     source: dict[str, Any] = {"type": "rest", "endpoint": name, "path": path}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.pulls.ask import resolve_name
-from dataset_platform.sources.salesforce.org import RequestRefused, SalesforceClient
+from dataset_platform.sources.pulls.options import resolve_name
+from dataset_platform.sources.salesforce.client import RequestRefused, SalesforceClient
 
 COMPOUND = ("address", "location")
 _POLYMORPHIC = "Name"

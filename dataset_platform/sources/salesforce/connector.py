@@ -1,26 +1,99 @@
-"""Discovers and pulls the objects of a Salesforce org."""
+"""Chooses the API for each query, and gives its rows in one form.
 
+Finds the records that have left an incremental pull: deleted ones, and those that no longer pass its filter.
+
+Discovers and pulls the objects of a Salesforce org.
+"""
+
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from dataset_platform.config.connections import SalesforceConnection
-from dataset_platform.config.pulls import SalesforceSource
+from dataset_platform.config.models.connections.databases import SalesforceConnection
+from dataset_platform.config.models.pulls import SalesforceSource
+from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.errors import SourceError
-from dataset_platform.readers.pulled import tombstone_header
-from dataset_platform.sources.access import ConnectionContext
+from dataset_platform.readers.internal_formats import tombstone_header
 from dataset_platform.sources.connectors import DiscoveredObject
-from dataset_platform.sources.pulls.ask import ExtractOptions, Watermark
-from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
+from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
+from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
+from dataset_platform.sources.salesforce import bulk_api, rest_api
 from dataset_platform.sources.salesforce.catalog import ObjectCatalog, ObjectField, SObject
-from dataset_platform.sources.salesforce.cells import NUMBERS, outlet_field
-from dataset_platform.sources.salesforce.org import SalesforceClient
-from dataset_platform.sources.salesforce.reading import QueryRunner
-from dataset_platform.sources.salesforce.removals import MODSTAMP, suspects
-from dataset_platform.sources.salesforce.soql import ID, IS_DELETED, SoqlQuery, at_least
+from dataset_platform.sources.salesforce.client import RequestRefused, SalesforceClient
+from dataset_platform.sources.salesforce.query import ID, IS_DELETED, SoqlQuery, at_least, literal
+from dataset_platform.sources.salesforce.types import NUMBERS, cells_of, outlet_field
+
+MAX_REST_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class QueryRunner:
+    org: SalesforceClient
+    api: str
+    outlet: RowWriter
+    is_preview: bool
+
+    def pages(self, query: SoqlQuery, fields: Sequence[ObjectField]) -> Generator[pl.DataFrame]:
+        query = replace(query, columns=tuple(field.name for field in fields))
+        job = self._job(query)
+        with closing(job.pages() if job else rest_api.pages(self.org, query, self.outlet.cursor)) as pages:
+            for page in pages:
+                yield pl.DataFrame([cells_of(field, page[field.name]) for field in fields])
+
+    def _job(self, query: SoqlQuery) -> bulk_api.BulkJob | None:
+        if self.api == "rest" or (self.is_preview and rest_api.can_run(query)):
+            return None
+        try:
+            return bulk_api.BulkJob(self.org, query) if self.api == "bulk" or self._is_large(query) else None
+        except RequestRefused as refused:
+            if self.api == "bulk" or not refused.blames_the_query or not rest_api.can_run(query):
+                raise
+            self.outlet.note(f"{query.sobject.name} was read through the REST API, as {refused.code} ruled out Bulk.")
+            return None
+
+    def _is_large(self, query: SoqlQuery) -> bool:
+        if query.room < 100:
+            return True
+        if query.limit and query.limit <= MAX_REST_ROWS:
+            return False
+        try:
+            return rest_api.count(self.org, query, MAX_REST_ROWS + 1) > MAX_REST_ROWS
+        except RequestRefused as refused:  # some objects cannot be counted; a faulty query will be refused again
+            if not refused.blames_the_query:
+                raise
+            return refused.code == "QUERY_TIMEOUT"
+
+
+MODSTAMP = "SystemModstamp"
+_DELETED = f"{IS_DELETED} = true"
+_CLOCKS_APART = timedelta(hours=1)
+
+
+def suspects(
+    reader: QueryRunner, sobject: SObject, cursor: ObjectField, since: Watermark, changed: str, is_filtered: bool
+) -> pl.DataFrame:
+    """Id and cursor of the records that have left, unless the main query returns them.
+
+    They must be listed before it runs. Afterwards, a record made in between would be taken for gone.
+    """
+    key, has_bin = sobject.fields[ID], IS_DELETED in sobject.fields
+    found = [pl.DataFrame(schema={ID: pl.String, cursor.name: pl.String})]
+    if is_filtered or has_bin:
+        conditions = (changed,) if is_filtered else (changed, _DELETED)
+        found += reader.pages(SoqlQuery(sobject, (), conditions), [key, cursor])
+    if has_bin and cursor.name != MODSTAMP:  # deleting a record need not move any other cursor
+        stamp = sobject.fields.get(MODSTAMP)
+        lately = (at_least(stamp, since.pulled_at - _CLOCKS_APART),) if stamp else ()
+        within_reach = pl.lit(literal(since.value)).alias(cursor.name)
+        pages = reader.pages(SoqlQuery(sobject, (), (_DELETED, *lately)), [key])
+        found += (page.with_columns(within_reach) for page in pages)
+    return pl.concat(found).unique(ID, keep="first", maintain_order=True)
+
 
 DEFAULT_CURSORS = (MODSTAMP, "LastModifiedDate", "CreatedDate")
 DELETIONS_KEPT = timedelta(days=14)

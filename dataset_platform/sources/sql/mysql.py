@@ -15,15 +15,14 @@ from pymysql.converters import encoders
 from pymysql.cursors import SSCursor
 from sqlglot import exp
 
-from dataset_platform.config.connections import SqlConnection
+from dataset_platform.config.models.connections.databases import SqlConnection
+from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.db.settings import DatabaseUrl, no_tls, tls_context, tls_mode, untrusted_certificate
 from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
-from dataset_platform.sources.access import ConnectionContext
-from dataset_platform.sources.pulls.open_types import DEFAULT_DECIMAL
-from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
-from dataset_platform.sources.sql.address import DatabaseUrl
-from dataset_platform.sources.sql.database import FOR_READING, Advice, TableRef, in_batches, quoted_column
-from dataset_platform.sources.sql.tls import no_tls, tls_context, tls_mode, untrusted_certificate
+from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
+from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
+from dataset_platform.sources.sql.reader import FOR_READING, Advice, TableRef, in_batches, quoted_column
 
 _BINARY_CHARSET = 63
 _MOMENTS = {KIND.DATE: types.DATE, KIND.DATETIME: types.TIMESTAMP, KIND.TIMESTAMP: types.TIMESTAMP_TZ}

@@ -16,17 +16,16 @@ from adbc_driver_postgresql import dbapi
 from psycopg2.extensions import make_dsn
 from sqlglot import exp
 
-from dataset_platform.config.connections import SqlConnection
+from dataset_platform.config.models.connections.databases import SqlConnection
+from dataset_platform.connections.certificates import configured_ca_file, system_ca_file
+from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.db.settings import DatabaseUrl, no_tls, tls_mode, untrusted_certificate
 from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
 from dataset_platform.schema.types import ColumnType
-from dataset_platform.sources.access import ConnectionContext
-from dataset_platform.sources.certificates import configured_ca_file, system_ca_file
-from dataset_platform.sources.pulls.open_types import DEFAULT_DECIMAL
-from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
-from dataset_platform.sources.sql.address import DatabaseUrl
-from dataset_platform.sources.sql.database import BATCH_BYTES, FOR_READING, Advice, TableRef, quoted_column
-from dataset_platform.sources.sql.tls import no_tls, tls_mode, untrusted_certificate
+from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
+from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
+from dataset_platform.sources.sql.reader import BATCH_BYTES, FOR_READING, Advice, TableRef, quoted_column
 
 _NATIVE = {
     "bool": pa.bool_(),

@@ -13,14 +13,14 @@ import polars as pl
 import pyarrow as pa
 from sqlglot import exp
 
-from dataset_platform.config.connections import SqlConnection
+from dataset_platform.config.models.connections.databases import SqlConnection
+from dataset_platform.connections.context import INITIAL_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS, ConnectionContext
+from dataset_platform.db.settings import DatabaseUrl
 from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
-from dataset_platform.sources.access import INITIAL_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS, ConnectionContext
-from dataset_platform.sources.pulls.open_types import DEFAULT_DECIMAL
-from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
-from dataset_platform.sources.sql.address import DatabaseUrl
-from dataset_platform.sources.sql.database import TableRef, selecting, tables_of
+from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
+from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
+from dataset_platform.sources.sql.reader import TableRef, selecting, tables_of
 
 os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"  # or each login probes the clouds' metadata addresses
 

@@ -11,13 +11,13 @@ import mssql_python
 import pyarrow as pa
 from sqlglot import exp
 
-from dataset_platform.config.connections import SqlConnection
+from dataset_platform.config.models.connections.databases import SqlConnection
+from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.db.settings import DatabaseUrl
 from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
-from dataset_platform.sources.access import ConnectionContext
-from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
-from dataset_platform.sources.sql.address import DatabaseUrl
-from dataset_platform.sources.sql.database import TableRef, in_batches, selecting, tables_of
+from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
+from dataset_platform.sources.sql.reader import TableRef, in_batches, selecting, tables_of
 
 _OPTIONS = (
     *("Encrypt", "TrustServerCertificate", "HostnameInCertificate", "ServerCertificate", "Authentication"),

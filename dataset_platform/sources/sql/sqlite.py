@@ -12,13 +12,13 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from dataset_platform.config.connections import SqlConnection
+from dataset_platform.config.models.connections.databases import SqlConnection
+from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.db.settings import DatabaseUrl
 from dataset_platform.schema import types
-from dataset_platform.sources.access import ConnectionContext
-from dataset_platform.sources.pulls.open_types import DEFAULT_DECIMAL
-from dataset_platform.sources.pulls.outlet import RowWriter, SourceColumn
-from dataset_platform.sources.sql.address import DatabaseUrl
-from dataset_platform.sources.sql.database import TableRef, in_batches, quoted_column
+from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
+from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
+from dataset_platform.sources.sql.reader import TableRef, in_batches, quoted_column
 
 _WORDS = {"inf": "Infinity", "-inf": "-Infinity"}
 

@@ -2,7 +2,7 @@
 
 from lxml import etree
 
-from dataset_platform_tests.server.callers import client_of, new_key
+from dataset_platform_tests.server.clients import client_of, new_key
 
 
 def reader(project):

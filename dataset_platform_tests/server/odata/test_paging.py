@@ -9,7 +9,7 @@ from odata import ODataService
 from dataset_platform.server.odata import feed, pages, table
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.projects import Sandbox
-from dataset_platform_tests.server.callers import client_of, new_key, running
+from dataset_platform_tests.server.clients import client_of, new_key, running
 from dataset_platform_tests.server.odata import reading
 from dataset_platform_tests.server.odata.reading import get, ids, reader, refusal
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dataset_platform.config.combine import CombineSource
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.preparation import contact_kind
-from dataset_platform.conform.tags.names import is_generic_name, normalize_name, tags_for_name
+from dataset_platform.config.models.combine import CombineSource
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.preparation import contact_kind
+from dataset_platform.privacy.tags.names import is_generic_name, normalize_name, tags_for_name
 
 CONTACTS = frozenset({"email", "phone"})
 _IDENTIFYING = CONTACTS | {"name", "address", "birth_date"}

@@ -1,22 +1,42 @@
-"""The view `members` of all datasets' rows, each with its group, and the SQL that makes one record of each group."""
+"""Which rows belong together when any of several keys may link them, directly or through other rows.
+
+The view `members` of all datasets' rows, each with its group, and the SQL that makes one record of each group.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
 
-from dataset_platform.config.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineInput, CombineSource
-from dataset_platform.config.dataset import DatasetConfig
-from dataset_platform.config.fields import did_you_mean
-from dataset_platform.conform.expectation import ColumnSpec
+from dataset_platform.config.models.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineInput, CombineSource
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.db.duckdb_sandbox import quote_identifier, quote_literal
 from dataset_platform.errors import SourceError
 from dataset_platform.schema.types import STRING, ColumnType
-from dataset_platform.sources.derived.combine.grouping import connected_components
 from dataset_platform.sources.derived.combine.placeholders import placeholders_of, tags_of
 from dataset_platform.sources.derived.combine.shared_keys import SharedKeyCheck
 from dataset_platform.sources.derived.combine.staging import PART, ROW, StagedColumn, StagingArea, odd_flag
-from dataset_platform.sources.derived.engine import quote_identifier, quote_literal
 from dataset_platform.sources.derived.inputs import InputTable
+
+
+def connected_components(count: int, links: pl.DataFrame) -> pl.Series:
+    """For each of `count` rows, the first row of its group. `links` has two columns of row numbers.
+
+    In each round every group joins the lowest one that it is linked to, so even a long chain takes few rounds.
+    """
+    groups = pl.int_range(count, eager=True)
+    left, right = links.get_columns()
+    while len(left):
+        ends = pl.DataFrame({"a": groups.gather(left), "b": groups.gather(right)}).filter(pl.col("a") != pl.col("b"))
+        joins = ends.group_by(high=pl.max_horizontal("a", "b")).agg(low=pl.min_horizontal("a", "b").min())
+        groups = groups.scatter(joins["high"], joins["low"])
+        while not (roots := groups.gather(groups)).equals(groups):
+            groups = roots
+        left, right = ends.get_columns()
+    return groups
+
 
 GROUP = "_group"
 _UPDATED = "_updated"

@@ -7,11 +7,12 @@ rows of the key's other values do. Where most values behave so, as a company's n
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dataset_platform.config.combine import CombineSource
-from dataset_platform.errors import SourceError, quoted
+from dataset_platform.config.models.combine import CombineSource
+from dataset_platform.db.duckdb_sandbox import DuckDbConnection, quote_identifier, quote_literal
+from dataset_platform.errors import SourceError
 from dataset_platform.sources.derived.combine.placeholders import CONTACTS, DOUBTFUL, lowered
 from dataset_platform.sources.derived.combine.staging import PART
-from dataset_platform.sources.derived.engine import DuckDbConnection, quote_identifier, quote_literal
+from dataset_platform.text import quoted
 
 # How many times more people than usual a value must merge to be refused.
 DOUBTFUL_FACTOR = 2

@@ -8,19 +8,20 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from dataset_platform.config.fields import did_you_mean
-from dataset_platform.config.preparation import PrepareSteps, holds_contacts
-from dataset_platform.config.sql_text import parenthesized
-from dataset_platform.conform.expectation import ColumnConverter, ColumnSpec
-from dataset_platform.conform.faults import RowErrors
-from dataset_platform.conform.preparation import apply_steps
-from dataset_platform.conform.text_column import TextConverter
+from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.config.models.preparation import PrepareSteps, holds_contacts
+from dataset_platform.config.sql import parenthesized
+from dataset_platform.conform.converter import ColumnConverter, ColumnSpec
+from dataset_platform.conform.inference.text_column import TextConverter
+from dataset_platform.conform.prepare.steps import apply_steps
+from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.conform.typed_column import TypedConverter
-from dataset_platform.errors import Finding, SourceError, counted, quoted
+from dataset_platform.db.duckdb_sandbox import BATCH_ROWS, DuckDbConnection, quote_identifier
+from dataset_platform.errors import Finding, SourceError
 from dataset_platform.schema.types import STRING, ColumnType
 from dataset_platform.sources.derived.combine.placeholders import Placeholders
-from dataset_platform.sources.derived.engine import BATCH_ROWS, DuckDbConnection, quote_identifier
 from dataset_platform.sources.derived.inputs import InputTable
+from dataset_platform.text import counted, quoted
 
 ROW = "_row"
 PART = "_part"

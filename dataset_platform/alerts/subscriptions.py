@@ -1,0 +1,91 @@
+"""Who gets what. A recipient is an email address in lower case, or the name of a channel."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from dataset_platform.config.loader.documents import read_document
+from dataset_platform.config.models.alerts import ALERT_TOPICS, TEAM_PREFIX, AlertSettings, AlertTopic, Subscriber
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig, dataset_files
+from dataset_platform.errors import ConfigError
+
+Audience = dict[str, list[AlertTopic]]
+
+
+@dataclass(frozen=True)
+class Subscription:
+    recipient: str
+    topics: list[AlertTopic]
+    reasons: list[str]
+    """Such as "owner", or "subscriber team:sales"."""
+
+
+def subscriptions(config: DatasetConfig, settings: AlertSettings) -> list[Subscription]:
+    """One for each recipient, in however many ways they are named. A team without members stands for itself."""
+    stated = [("owner", config.owner, config.alerts.owner)] if config.owner else []
+    stated += [("subscriber", name, topics) for name, topics in config.alerts.subscribers.items()]
+    found: dict[str, Subscription] = {}
+    for role, name, topics in stated:
+        reason = f"{role} {name}" if name.startswith(TEAM_PREFIX) else role
+        for recipient in recipients_of(name, settings):
+            known = found.get(recipient, Subscription(recipient, [], []))
+            wanted = [topic for topic in ALERT_TOPICS if topic in topics or topic in known.topics]
+            found[recipient] = Subscription(recipient, wanted, [*known.reasons, reason])
+    return list(found.values())
+
+
+def recipients_of(name: str, settings: AlertSettings) -> list[str]:
+    members = settings.teams.get(name.removeprefix(TEAM_PREFIX)) if name.startswith(TEAM_PREFIX) else None
+    return list(dict.fromkeys(member.lower() if "@" in member else member for member in members or [name]))
+
+
+def named_recipients(names: list[str], settings: AlertSettings) -> list[str]:
+    """Of names that were not read from the YAML, and so are not checked yet."""
+    try:
+        TypeAdapter(list[Subscriber]).validate_python(names)
+    except ValueError:
+        raise ConfigError("A recipient is an email address, team:NAME, or the name of a channel.") from None
+    return [recipient for name in names for recipient in recipients_of(name, settings)]
+
+
+def audience_of(config: DatasetConfig, settings: AlertSettings) -> Audience:
+    return {each.recipient: each.topics for each in subscriptions(config, settings)}
+
+
+def unreachable_reason(recipient: str, settings: AlertSettings) -> str | None:
+    """Why the settings offer no way to this recipient."""
+    if "@" in recipient:
+        return None if settings.mail else "platform.yaml has no alerts.mail."
+    if recipient.startswith(TEAM_PREFIX):
+        return f"platform.yaml names nobody in alerts.teams.{recipient.removeprefix(TEAM_PREFIX)}."
+    return None if recipient in settings.channels else f"platform.yaml has no alerts.channels.{recipient}."
+
+
+def route_of(recipient: str, settings: AlertSettings) -> str | None:
+    channel = settings.channels.get(recipient)
+    return "email" if "@" in recipient else channel.type if channel else None
+
+
+def recipients_from_invalid_yaml(project: ProjectConfig, dataset_id: str) -> DatasetConfig:
+    """The owner and the subscribers of a dataset whose YAML is wrong, as far as they can be made out."""
+    platform = read_document(project.root / PLATFORM_FILE, PLATFORM_FILE)
+    for path in dataset_files(project.root):
+        if path.stem == dataset_id:
+            document = read_document(path, project.relative_path(path))
+            if not document.data:  # it is no YAML as a whole, but the owner's line may be
+                document = read_document(path, project.relative_path(path), _owner_line(path))
+            data = document.with_defaults(platform, "defaults").data
+            for keys in (("owner", "alerts"), ("owner",)):
+                with suppress(ValueError):
+                    return DatasetConfig.model_validate({key: data.get(key) for key in keys})
+    return project.platform.defaults
+
+
+def _owner_line(path: Path) -> str:
+    with suppress(OSError):
+        lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+        return next((line for line in lines if line.startswith("owner:")), "")
+    return ""

@@ -1,0 +1,120 @@
+"""Closes problems that will not be fixed, and records who did it. No data is changed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from dataset_platform.catalog.status.finder import ProblemFinder, dataset_problems
+from dataset_platform.catalog.status.problem import Problem
+from dataset_platform.catalog.status.report_summary import summarize_reports
+from dataset_platform.config.models.checks import expand_checks
+from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.errors import ConfigError
+from dataset_platform.loading.quarantine import open_quarantined_rows
+from dataset_platform.store import quarantine
+from dataset_platform.store.audit import audit_event, audit_scope
+from dataset_platform.store.heartbeats import clear_heartbeat
+from dataset_platform.store.reports.report import Trigger
+from dataset_platform.store.reports.report_store import REPORTS_FOLDER, dismissal_key, write_dismissal
+from dataset_platform.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class ProblemSelection:
+    """Which problems of a dataset to dismiss."""
+
+    files: Sequence[str] = ()
+    rows: bool = False
+    failed_load: bool = False
+    checks: Sequence[str] = ()
+    everything: bool = False
+
+    def includes(self, problem: Problem) -> bool:
+        if problem.kind == "rejected_file":
+            return self.everything or problem.subject in self.files
+        if problem.kind == "quarantined_rows":
+            return self.everything or self.rows
+        return problem.kind == "failed_load" and (self.everything or self.failed_load)
+
+
+def select_problems(dataset: DatasetSpec, selection: ProblemSelection) -> list[Problem]:
+    """The open problems that the selection names. A check that only kept the selected data out goes with it."""
+    if not (selection.files or selection.rows or selection.failed_load or selection.checks or selection.everything):
+        raise ConfigError("Name what to dismiss: rejected files, --rows, --failed-load, --check NAME or --all.")
+    problems = dataset_problems(dataset)
+    rejected = [problem.subject or "" for problem in problems if problem.kind == "rejected_file"]
+    for name in selection.files:
+        if name not in rejected:
+            advice = did_you_mean(name, rejected) or f" See: dsp status {dataset.id}"
+            raise ConfigError(f'{dataset.id} has no open rejected file "{name}".{advice}')
+    chosen = [problem for problem in problems if selection.includes(problem)]
+    return chosen + _select_checks(dataset, selection, problems, {problem.report for problem in chosen})
+
+
+def dismiss_problems(dataset: DatasetSpec, problems: Sequence[Problem], by: Trigger) -> None:
+    """Only what the problems showed is dismissed. A file or a row that fails later is a new problem."""
+    if not problems:
+        return
+    counts = Counter[str]()
+    for problem in problems:
+        counts[problem.kind] += problem.count
+    with audit_scope(dataset.project.lake, audit_event("dismiss", dataset.id, by, **counts)) as event:
+        event.details["reports"] = [*dict.fromkeys(problem.report for problem in problems)]
+        for problem in problems:
+            assert problem.report is not None
+            if problem.kind == "quarantined_rows":
+                _dismiss_rows(dataset, problem.report)
+            write_dismissal(dataset.table_folder, dismissal_key(problem.kind, problem.subject, problem.report))
+
+
+def select_stopped(project: ProjectConfig, names: Sequence[str]) -> list[Problem]:
+    """The stopped schedules and sensors of these names. `all` stands for every one."""
+    stopped = {
+        problem.subject: problem
+        for problem in ProblemFinder(project).stopped_automations
+        if problem.kind != "unreadable"
+    }
+    if "all" in names:
+        return list(stopped.values())
+    for name in names:
+        if name not in stopped:
+            raise ConfigError(f'No schedule or sensor "{name}" has stopped. See: dsp status')
+    return [stopped[name] for name in dict.fromkeys(names)]
+
+
+def dismiss_stopped(project: ProjectConfig, problems: Sequence[Problem], by: Trigger) -> None:
+    """Each counts again once it has run again."""
+    for problem in problems:
+        datasets = [problem.dataset] if problem.dataset else []
+        with audit_scope(project.lake, audit_event("dismiss", datasets, by, stopped=problem.subject)):
+            clear_heartbeat(project.lake, problem.subject or "")
+
+
+def _select_checks(
+    dataset: DatasetSpec, selection: ProblemSelection, problems: list[Problem], chosen_reports: set[str | None]
+) -> list[Problem]:
+    """A check that the stored table fails cannot be dismissed. `max_change` is about one load, so it can."""
+    failures = summarize_reports(dataset.table_folder).summary.failed_checks
+    names = {name for name, failure in failures.items() if failure.kept_out and not failure.fails_in_table}
+    names |= {rule.name for rule in expand_checks(dataset.config.checks) if rule.kind == "max_change"}
+    checks = [each for each in problems if each.kind == "failing_check" and each.report and each.subject in names]
+    for name in selection.checks:
+        if all(check.subject != name for check in checks):
+            raise ConfigError(
+                f'No check "{name}" of {dataset.id} has only kept data out. One that the stored table fails cannot be '
+                "dismissed: fix the data, or change the check."
+            )
+    if selection.everything:
+        return checks
+    return [check for check in checks if check.subject in selection.checks or check.report in chosen_reports]
+
+
+def _dismiss_rows(dataset: DatasetSpec, last_load: str) -> None:
+    faults = open_quarantined_rows(dataset.config, Snapshot(dataset.table_folder))
+    rows = (
+        faults.filter(pl.col("load_id") <= last_load).select(quarantine.QUARANTINE_ROW_KEY).collect(engine="streaming")
+    )
+    quarantine.close_quarantined_rows(dataset.table_folder, rows, dataset.table_folder / REPORTS_FOLDER)

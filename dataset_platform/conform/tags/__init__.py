@@ -1,1 +1,0 @@
-"""What kind of thing a column holds, judged by its name and by a sample of its values."""

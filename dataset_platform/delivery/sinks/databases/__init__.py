@@ -1,1 +1,0 @@
-"""Writing to PostgreSQL, MySQL and SQLite."""

@@ -1,0 +1,151 @@
+"""All the text in a file or a table, whatever a load would read of it: other sheets, comments, other members."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from python_calamine import CalamineError, CalamineWorkbook
+
+from dataset_platform.config.models.source import Format
+from dataset_platform.conform.row_errors import values_as_text
+from dataset_platform.lifecycle.erasure.text_search import TextSearch, TextVerdict
+from dataset_platform.readers.byte_source import FREE_EXPANSION_BYTES
+from dataset_platform.readers.json.codec import encode_json
+from dataset_platform.readers.parsed_file import ParsedFile
+from dataset_platform.schema.columns import BATCH
+from dataset_platform.store.delta.data_files import scan_parquet
+
+CHUNK_BYTES = 4 * 2**20
+MAX_NESTING = 4
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+}
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+def verdict_on_file(search: TextSearch, path: Path, settings: Format) -> TextVerdict:
+    """A file that is damaged, encrypted or of an unknown binary format never counts as free of the values."""
+    if search.is_empty or not path.stat().st_size:
+        return TextVerdict.ABSENT
+    extractor = _Extractor(settings.encoding, max(FREE_EXPANSION_BYTES, path.stat().st_size * settings.max_expansion))
+    with path.open("rb") as file:
+        verdict = search.verdict(extractor.texts(file))
+    return TextVerdict.UNSURE if verdict is TextVerdict.ABSENT and not extractor.is_complete else verdict
+
+
+def cells_of_reading(reading: ParsedFile) -> Iterator[pl.Series]:
+    yield pl.Series(reading.headers, dtype=pl.String)
+    for block in reading.chunks():
+        for cells in block.columns:
+            yield (
+                values_as_text(cells)
+                if isinstance(cells, pl.Series)
+                else pl.Series(map(encode_json, cells), dtype=pl.String)
+            )
+
+
+def cells_of_parquet(paths: Iterable[Path]) -> Iterator[pl.Series]:
+    for path in paths:
+        for rows in readable_batches(path):
+            yield from (values_as_text(cells) for cells in rows if cells.name != BATCH)
+
+
+def readable_batches(path: Path) -> Iterator[pl.DataFrame]:
+    """A Parquet file that a crash has cut short has no footer, and gives no rows."""
+    rows = scan_parquet([path])
+    try:
+        rows.collect_schema()
+    except (pl.exceptions.ComputeError, FileNotFoundError):
+        return
+    yield from rows.collect_batches()
+
+
+class _Extractor:
+    """Tells formats by their first bytes, since a kept original has no name."""
+
+    def __init__(self, encoding: str | None, max_bytes: int) -> None:
+        self._encoding, self._max_bytes = encoding, max_bytes
+        self.is_complete = True
+
+    def texts(self, stream: IO[bytes], depth: int = 0, *, is_markup: bool = False) -> Iterator[pl.Series]:
+        start = stream.read(8)
+        stream.seek(0)
+        decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+        try:
+            if depth > MAX_NESTING:
+                self.is_complete = False
+            elif decompress:
+                yield from self._unpacked(decompress(stream), depth)
+            elif start.startswith(b"PK\x03\x04"):
+                yield from self._members(stream, depth)
+            elif start.startswith(b"PAR1"):
+                for batch in pq.ParquetFile(stream).iter_batches():
+                    yield from map(values_as_text, pl.DataFrame(batch))
+            elif start.startswith(_OLD_EXCEL):
+                yield from _cells_of_workbook(stream)
+            else:
+                self.is_complete &= not start.startswith(b"%PDF")
+                yield from self._lines(stream, start, is_markup)
+        except (*_DAMAGE, CalamineError):
+            self.is_complete = False
+
+    def _members(self, stream: IO[bytes], depth: int) -> Iterator[pl.Series]:
+        with zipfile.ZipFile(stream) as archive:
+            is_workbook = bool({"[Content_Types].xml", "mimetype"} & set(archive.namelist()))
+            for entry in archive.infolist():
+                if not entry.is_dir() and (entry.filename.endswith(".xml") or not is_workbook):
+                    yield from self._unpacked(archive.open(entry), depth, is_markup=is_workbook)
+
+    def _unpacked(self, stream: IO[bytes], depth: int, *, is_markup: bool = False) -> Iterator[pl.Series]:
+        with stream, tempfile.TemporaryFile() as copy:
+            while data := stream.read(CHUNK_BYTES):
+                self._max_bytes -= len(data)
+                if self._max_bytes < 0:
+                    self.is_complete = False
+                    break
+                copy.write(data)
+            copy.seek(0)
+            yield from self.texts(copy, depth + 1, is_markup=is_markup)
+
+    def _lines(self, stream: IO[bytes], start: bytes, is_markup: bool) -> Iterator[pl.Series]:
+        is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        encoding = "utf-16" if is_utf16 else (None if is_markup else self._encoding) or "utf-8"
+        decoder = codecs.getincrementaldecoder(encoding)(errors="surrogateescape" if encoding == "utf-8" else "replace")
+        rest = ""
+        while data := stream.read(CHUNK_BYTES):
+            text = rest + decoder.decode(data)
+            if "\0" in text:
+                self.is_complete = False
+                text = text.replace("\0", "")
+            # Bytes that are no UTF-8 are taken for Latin-1.
+            text = re.sub("[\udc80-\udcff]", lambda found: chr(ord(found[0]) - 0xDC00), text)
+            if is_markup:
+                text = re.sub("<[^<>]*>", "\n", text)
+            *lines, rest = text.replace("\r", "\n").split("\n")
+            if len(rest) > CHUNK_BYTES:  # a document on one line; the overlap keeps a word whole
+                lines.append(rest)
+                rest = rest[-1000:]
+            yield pl.Series(lines, dtype=pl.String)
+        yield pl.Series([rest])
+
+
+def _cells_of_workbook(stream: IO[bytes]) -> Iterator[pl.Series]:
+    workbook = CalamineWorkbook.from_filelike(stream)
+    for name in workbook.sheet_names:
+        rows = workbook.get_sheet_by_name(name).to_python()
+        yield pl.Series([str(cell).removesuffix(".0") for row in rows for cell in row], dtype=pl.String)

@@ -1,0 +1,85 @@
+"""A report as Dagster may store it. It is built from lists of known fields, so a new field stays out."""
+
+from typing import Any
+
+from dataset_platform.config.models.checks import expand_checks
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.orchestration.forced_loads import shrink_refusal
+from dataset_platform.privacy.redaction import redacted_text, shows_all_values
+from dataset_platform.store.reports.report import CheckResult, FileReport, Report
+
+MAX_FILES = 100
+_REPORT_FIELDS = {
+    "id",
+    "dataset",
+    "action",
+    "is_refresh",
+    "status",
+    "started_by",
+    "started_at",
+    "finished_at",
+    "mode",
+    "rows",
+    "steps",
+    "changed",
+    "version",
+    "table_rows",
+    "backup",
+    "sink",
+    "sink_rows",
+    "config",
+}
+_FILE_FIELDS = {"name", "status", "size", "batch", "rows", "missing_columns"}
+_CHECK_FIELDS = {"name", "severity", "passed"}
+
+
+def redacted_report(dataset: DatasetSpec, report: Report) -> dict[str, Any]:
+    files = sorted(report.files, key=lambda file: file.status != "rejected")[:MAX_FILES]
+    return {
+        **report.model_dump(mode="json", include=_REPORT_FIELDS),
+        "errors": [redacted_text(dataset, message) for message in report.errors],
+        "notes": [redacted_text(dataset, message) for message in report.notes],
+        "files": [_shown_file(dataset, report, file) for file in files],
+        "files_not_shown": len(report.files) - len(files),
+        "checks": [_shown_check(dataset, result) for result in report.checks],
+    }
+
+
+def file_errors(dataset: DatasetSpec, report: Report, file: FileReport) -> list[str]:
+    """A refusal outside Dagster keeps its own advice, since the launchpad cannot take a named file again."""
+    is_own_run = report.started_by.dagster_run is not None
+    return [
+        shrink_refusal(dataset, file.name, error)
+        if error.kind == "shrink" and is_own_run
+        else redacted_text(dataset, error)
+        for error in file.errors
+    ]
+
+
+def redacted_measurement(dataset: DatasetSpec, result: CheckResult) -> float | None:
+    """Counts are shown. The age of a column's newest value would give that value away."""
+    is_no_value = any(
+        rule.name == result.name and not (rule.kind == "freshness" and rule.columns)
+        for rule in expand_checks(dataset.config.checks)
+    )
+    return result.measured if is_no_value or shows_all_values(dataset) else None
+
+
+def _shown_file(dataset: DatasetSpec, report: Report, file: FileReport) -> dict[str, Any]:
+    """Only headers that became columns are named. Those of a rejected file may be its first row of data."""
+    columns = file.columns if file.status == "loaded" else []
+    return {
+        **file.model_dump(mode="json", include=_FILE_FIELDS),
+        "errors": file_errors(dataset, report, file),
+        "notes": [redacted_text(dataset, message) for message in file.notes],
+        "columns": columns,
+        "extra_columns": [name for name in file.extra_columns if name in columns],
+    }
+
+
+def _shown_check(dataset: DatasetSpec, result: CheckResult) -> dict[str, Any]:
+    return {
+        **result.model_dump(mode="json", include=_CHECK_FIELDS),
+        "measured": redacted_measurement(dataset, result),
+        "message": redacted_text(dataset, result.message),
+    }

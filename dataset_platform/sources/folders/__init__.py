@@ -1,1 +1,0 @@
-"""Folders of files, here or on a server."""

@@ -1,1 +1,0 @@
-"""HTTP, as REST APIs, Salesforce and Business Central need it."""

@@ -1,0 +1,189 @@
+"""The report of one load."""
+
+from __future__ import annotations
+
+import secrets
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from dataset_platform.errors import Finding
+from dataset_platform.text import shortened
+
+ReportAction = Literal[
+    "load", "undo", "reload", "rollback", "delete_batches", "backup", "erase", "maintain", "check", "push", "accept",
+    "unblock",
+]  # fmt: skip
+ReportStatus = Literal["running", "success", "warning", "failure", "cancelled"]
+
+
+class Message(BaseModel):
+    message: str
+    without_values: str
+    """The same words, for places that must not show a dataset's values."""
+    line: int | None = None
+    column: str | None = None
+    value: str | None = None
+    count: int = 1
+    kind: Literal["shrink", "reused_name", "source_error"] | None = None
+    """Set where other code acts on the message. `shrink`: the guard against shrinking refused the delivery.
+    `reused_name`: a file was added beside an earlier one of its name. `source_error`: the source or query failed."""
+    reason: str | None = None
+    """With the kind `shrink`, the words without the file's name and the advice."""
+
+    @property
+    def quotes_values(self) -> bool:
+        return self.message != self.without_values
+
+    @classmethod
+    def from_finding(cls, finding: Finding, file: str) -> Message:
+        return cls(
+            message=finding.describe(file),
+            without_values=finding.describe(file, show_value=False),
+            line=finding.line,
+            column=finding.column,
+            value=finding.value and shortened(finding.value),
+            count=finding.count,
+        )
+
+    @classmethod
+    def plain(cls, text: str) -> Message:
+        return cls(message=text, without_values=text)
+
+
+class RowCounts(BaseModel):
+    read: int = 0
+    inserted: int = 0
+    updated: int = 0
+    skipped: int = 0
+    rejected: int = 0
+    deleted: int = 0
+    blocked: int = 0
+    """Rows of erased people, which the dataset's blocklist kept out."""
+
+    def __add__(self, other: RowCounts) -> RowCounts:
+        return RowCounts(**{name: count + getattr(other, name) for name, count in self})
+
+
+class FileReport(BaseModel):
+    name: str
+    status: Literal["pending", "loaded", "skipped", "rejected", "not_loaded"] = "pending"
+    """`not_loaded`: nothing was wrong with the file, but its load did not commit."""
+    size: int | None = None
+    sha256: str | None = None
+    batch: int | None = None
+    rows: RowCounts = Field(default_factory=RowCounts)
+    columns: list[str] = Field(default_factory=list)
+    """The columns that the file fills."""
+    extra_columns: list[str] = Field(default_factory=list)
+    missing_columns: list[str] = Field(default_factory=list)
+    has_blocked_rows: bool = False
+    """Whether it is a dropzone file in which rows of erased people were found."""
+    errors: list[Message] = Field(default_factory=list)
+    notes: list[Message] = Field(default_factory=list)
+
+
+class Step(BaseModel):
+    name: Literal["read", "conform", "backup", "write"]
+    rows: int
+    columns: int
+
+
+class CheckResult(BaseModel):
+    name: str
+    severity: Literal["error", "warn"]
+    passed: bool
+    measured: float | None = None
+    """What a trend plots: the failing rows, the row count, its change, or the age in seconds."""
+    message: Message
+
+
+class Trigger(BaseModel):
+    kind: Literal["cli", "python", "sensor", "schedule", "dagster", "key"]
+    name: str
+    """A user's login, or the name of a sensor, a schedule or an API key."""
+    dagster_run: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+def _new_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
+
+
+class Report(BaseModel):
+    id: str = Field(default_factory=_new_id)
+    """Ids sort by the time the load started."""
+    dataset: str
+    action: ReportAction = "load"
+    is_refresh: bool = True
+    """False for a load that did not ask the dataset's source: it took named files, or only the dropzone."""
+    status: ReportStatus = "running"
+    started_by: Trigger
+    started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    finished_at: datetime | None = None
+    mode: str
+    rows: RowCounts = Field(default_factory=RowCounts)
+    steps: list[Step] = []
+    files: list[FileReport] = []
+    errors: list[Message] = []
+    """What stopped the load as a whole. What is wrong with a file stands with that file."""
+    notes: list[Message] = []
+    checks: list[CheckResult] = []
+    """Those that were judged. A check that is not here has its verdict from an earlier report."""
+    changed: bool = False
+    """Whether the table's rows or columns changed."""
+    version: int | None = None
+    """The Delta version that the load committed."""
+    table_rows: int | None = None
+    backup: str | None = None
+    sink: str | None = None
+    """The one that a push went to. Its `rows` are then those of the sink's table."""
+    sink_rows: int | None = None
+    config: dict[str, Any]
+
+    @property
+    def rejected_files(self) -> list[FileReport]:
+        return [file for file in self.files if file.status == "rejected"]
+
+    @property
+    def has_processed_files(self) -> bool:
+        return self.action == "load" and any(file.status in ("loaded", "rejected") for file in self.files)
+
+    @property
+    def is_notable(self) -> bool:
+        """Whether it belongs on the asset's timeline."""
+        return bool(self.changed or self.files or self.errors) or self.action not in ("load", "maintain")
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("success", "warning") and not self.rejected_files and not self.rows.rejected
+
+    def all_errors(self) -> list[Message]:
+        return [*self.errors, *(error for file in self.files for error in file.errors)]
+
+    def all_notes(self) -> list[Message]:
+        return [*self.notes, *(note for file in self.files for note in file.notes)]
+
+    def all_messages(self) -> list[Message]:
+        return [*self.all_errors(), *self.all_notes(), *(result.message for result in self.checks)]
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+    def as_uncommitted(self, status: ReportStatus, reason: str) -> Report:
+        """This report for a load that ended without a commit."""
+        unsaved: dict[str, Any] = {"status": "not_loaded", "batch": None, "notes": []}
+        files = [
+            file.model_copy(update=unsaved | {"rows": RowCounts(read=file.rows.read)})
+            if file.status in ("pending", "loaded")
+            else file
+            for file in self.files
+        ]
+        outcome = {"status": status, "finished_at": datetime.now(UTC), "errors": [Message.plain(reason)], "notes": []}
+        rows = {"files": files, "rows": sum((file.rows for file in files), RowCounts())}
+        steps = [step for step in self.steps if step.name != "write"]
+        uncommitted = {"changed": False, "version": None, "table_rows": None, "steps": steps}
+        return self.model_copy(update=outcome | rows | uncommitted)
