@@ -11,9 +11,8 @@ from typer.main import get_command
 from dataset_platform import open_project
 from dataset_platform.cli.main import app
 from dataset_platform.config import json_schema  # noqa: F401 (it imports every section)
-from dataset_platform.config.models.base import key_descriptions
+from dataset_platform.config.models.base import Section, key_descriptions
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.fields import Section
 from dataset_platform.config.models.grants import GrantsConfig
 from dataset_platform.config.models.platform import PlatformConfig
 from dataset_platform_tests.projects import REPOSITORY

@@ -16,7 +16,8 @@ from dataset_platform.catalog.status import dismiss as dismissing
 from dataset_platform.catalog.status.finder import ProblemFinder, project_problems
 from dataset_platform.catalog.status.problem import Problem
 from dataset_platform.checks.results import check_history
-from dataset_platform.config.models.dataset import DatasetConfig, Mode
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import Mode
 from dataset_platform.config.project import DatasetSpec, ProjectConfig, find_project_root
 from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle import external_changes, replay, table_checks

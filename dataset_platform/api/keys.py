@@ -16,8 +16,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from dataset_platform.api.publishing import KeyScope, allowed_upload_modes, own_mode_refusal, publishing_refusal
-from dataset_platform.config.models.dataset import Mode
-from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.config.models.modes import Mode
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.drop_rename import KEYS_FOLDER
@@ -26,6 +25,7 @@ from dataset_platform.store.audit import AuditAction, AuditEvent, audit_event, a
 from dataset_platform.store.durable import create_file
 from dataset_platform.store.reports.report import Trigger
 from dataset_platform.store.workspace import FOLDER as WORK
+from dataset_platform.text import did_you_mean
 
 KeyKind = Literal["key", "link"]
 SECRET_PATTERN = re.compile(r"dsp_(?:key|link)_[\w-]*", re.ASCII)

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from dataset_platform.config.environment import expand_variables
-from dataset_platform.config.models.dataset import DatasetConfig, Mode
+from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.grants import GRANTS_FILE, NO_SPACE, PublishingChannel
+from dataset_platform.config.models.modes import Mode
 from dataset_platform.config.models.platform import validate_base_url
 from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
 from dataset_platform.errors import ConfigError

@@ -10,10 +10,10 @@ from dataset_platform.authoring.tagging import BOM, replace_text
 from dataset_platform.authoring.yaml_edits import NotEditable, with_entry
 from dataset_platform.config.loader.documents import read_document
 from dataset_platform.config.loader.validation import validate_document
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.config.models.grants import GRANTS_FILE, NO_SPACE, GrantKind, GrantsConfig
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.text import did_you_mean
 
 _HEADING = "# Who may use what. A change takes effect once it is merged, so have the data's owners review it.\n"
 

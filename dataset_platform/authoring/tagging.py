@@ -15,14 +15,15 @@ import yaml
 
 from dataset_platform.authoring.new_dataset import NewDataset
 from dataset_platform.authoring.yaml_edits import NotEditable, with_list, without_key
-from dataset_platform.config.models.dataset import PERSONAL_TAGS, DatasetConfig, DeclaredColumn
-from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.config.models.columns import PERSONAL_TAGS, DeclaredColumn
+from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import DatasetSpec, InvalidConfig
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.privacy.tags.detection import TagSuggestion, suggest_tags
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import column_name
 from dataset_platform.store.snapshot import Snapshot, sample_rows
+from dataset_platform.text import did_you_mean
 
 TagChanges = Mapping[str, tuple[str, ...]]
 """For each column that changes, all the tags that it is to have."""
@@ -51,7 +52,8 @@ def _edited(dataset: DatasetSpec, text: str, column: str, meant: DatasetConfig) 
                 if read.model_dump(exclude={"sensitivity"}) == meant.model_dump(exclude={"sensitivity"}):  # inherited
                     return candidate
     raise PlatformError(
-        f"{dataset.project.relative_path(dataset.file)}: the tags of {column} cannot be edited without changing something "
+        f"{dataset.project.relative_path(dataset.file)}: the tags of {column} cannot "
+        "be edited without changing something "
         f"else, such as what shares an anchor with it. Nothing was written. "
         f"Set columns.{column}.tags to [{', '.join(wanted)}] by hand."
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import UPDATING_MODES
+from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.store.delta import delta_log

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.check_rules import check_type_mismatch
-from dataset_platform.config.models.checks import CheckRule
-from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.config.models.checks import CheckRule, check_type_mismatch
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Finding
 from dataset_platform.schema.columns import VALID_TO, Columns
@@ -15,6 +13,7 @@ from dataset_platform.schema.types import ColumnType
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.pending_rows import ValueRanges
 from dataset_platform.store.reports.report import CheckResult, Message
+from dataset_platform.text import did_you_mean
 
 
 class CannotEvaluate(Exception):

@@ -14,13 +14,12 @@ import polars as pl
 from dataset_platform.checks import sql
 from dataset_platform.checks.context import CannotEvaluate, CheckContext
 from dataset_platform.config.models.checks import COLUMN_KINDS, CheckRule, full_match_pattern
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import ColumnType, parse_literal
 from dataset_platform.store.snapshot import Snapshot, scan_files
-from dataset_platform.text import shortened
+from dataset_platform.text import did_you_mean, shortened
 
 _EXACT = ("integer", "long", "decimal")
 

@@ -30,8 +30,8 @@ def request(
 ) -> None:
     """Add a grant to grants.yaml, for review as a pull request."""
     from dataset_platform.authoring.grants import add_entry, grant_entry, sink_entry
-    from dataset_platform.config.models.fields import did_you_mean
     from dataset_platform.loading.request import user_trigger
+    from dataset_platform.text import did_you_mean
 
     project = project_of(context)
     if not any(sign.isalnum() for sign in reason):

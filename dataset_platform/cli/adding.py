@@ -87,8 +87,8 @@ def _from_sample(
 
 
 def _format(pairs: list[str]) -> dict[str, Any]:
-    from dataset_platform.config.models.fields import did_you_mean
     from dataset_platform.config.models.source import Format
+    from dataset_platform.text import did_you_mean
 
     settings: dict[str, Any] = {}
     for key, equals, value in (pair.partition("=") for pair in pairs):

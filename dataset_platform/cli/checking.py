@@ -22,9 +22,9 @@ def check(
     from dataset_platform.alerts.after_load import alert_after
     from dataset_platform.checks.results import check_history
     from dataset_platform.config.models.checks import expand_checks
-    from dataset_platform.config.models.fields import did_you_mean
     from dataset_platform.lifecycle import table_checks
     from dataset_platform.loading.request import LoadRequest, user_trigger
+    from dataset_platform.text import did_you_mean
 
     dataset = project_of(context).dataset(dataset_id)
     results = check_history(dataset) if history else None

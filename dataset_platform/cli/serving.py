@@ -13,7 +13,7 @@ from dataset_platform.errors import ConfigError
 if TYPE_CHECKING:
     from dataset_platform.api.key_usage import KeyUsage
     from dataset_platform.api.keys import ApiKey, KeyKind, KeyStore
-    from dataset_platform.config.models.dataset import Mode
+    from dataset_platform.config.models.modes import Mode
 
 keys = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keys for the HTTP API.")
 links = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Links that download one dataset without a key.")

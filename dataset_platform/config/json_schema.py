@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from dataset_platform.config.models.base import Section
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.fields import Section
 from dataset_platform.config.models.grants import GrantsConfig
 from dataset_platform.config.models.platform import PlatformConfig
 

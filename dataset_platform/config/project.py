@@ -13,26 +13,25 @@ from pathlib import Path
 
 from dataset_platform.config.access.file_locations import validate_nested_connections
 from dataset_platform.config.access.policy import AccessPolicy
-from dataset_platform.config.check_rules import validate_checks
-from dataset_platform.config.derived_rules import validate_function, validate_inputs, validate_masking
 from dataset_platform.config.environment import expand_variables
-from dataset_platform.config.increment_rules import increment_rules
-from dataset_platform.config.layout_columns import with_layout
 from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument, read_document
+from dataset_platform.config.loader.fixed_width_layout import with_layout
 from dataset_platform.config.loader.validation import validate_document
 from dataset_platform.config.models.alerts import validate_alerts
-from dataset_platform.config.models.connections.databases import Connection, local_folder
-from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.config.models.checks import validate_checks
+from dataset_platform.config.models.connections import Connection
+from dataset_platform.config.models.connections.files import local_folder
+from dataset_platform.config.models.dataset import DatasetConfig, increment_rules, validate_dataset
+from dataset_platform.config.models.derived import validate_function, validate_inputs
 from dataset_platform.config.models.grants import GRANTS_FILE, NO_SPACE, GrantsConfig, validate_grants
-from dataset_platform.config.models.masking import MaskingRule
+from dataset_platform.config.models.masking import MaskingRule, validate_masking
 from dataset_platform.config.models.platform import PlatformConfig, validate_lake_location
+from dataset_platform.config.models.sinks import validate_sinks
+from dataset_platform.config.models.source import validate_shared_files
 from dataset_platform.config.network import checked_storage_options
-from dataset_platform.config.rules import validate_dataset
-from dataset_platform.config.sharing_rules import validate_shared_files
-from dataset_platform.config.sink_rules import validate_sinks
 from dataset_platform.errors import ConfigError
 from dataset_platform.storage.object_path import object_path
+from dataset_platform.text import did_you_mean
 
 PLATFORM_FILE = "platform.yaml"
 OVERWRITES_FOLDER = "_overwrites"

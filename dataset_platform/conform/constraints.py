@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import KEYED_MODES, UPDATING_MODES, DatasetConfig
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import KEYED_MODES, UPDATING_MODES
 from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.conform.inference.text_column import TextConverter
 from dataset_platform.conform.row_errors import RowErrors

@@ -14,8 +14,8 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote, quote_plus
 
 from dataset_platform.config.environment import VARIABLE_REFERENCE, expand_variables
-from dataset_platform.config.models.connections.databases import SECRET_KEYS
-from dataset_platform.config.models.fields import Section
+from dataset_platform.config.models.base import Section
+from dataset_platform.config.models.connections.base import SECRET_KEYS
 from dataset_platform.config.network import SECRET_NAME, is_remote_http
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError, SourceError, is_disk_full
@@ -94,7 +94,10 @@ class ConnectionContext(Generic[C]):
         try:
             key = keys.load_pem_private_key(text, passphrase.encode() if passphrase else None)
         except (ValueError, TypeError):
-            fix = f"It must be in PEM format, and {self.setting_name('passphrase')} must be stated only if it is encrypted."
+            fix = (
+                f"It must be in PEM format, and {self.setting_name('passphrase')} must be "
+                "stated only if it is encrypted."
+            )
             raise self.error("its private key cannot be read", fix) from None
         return key.private_bytes(keys.Encoding.PEM, keys.PrivateFormat.PKCS8, keys.NoEncryption())
 

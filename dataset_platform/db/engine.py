@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from dataset_platform.config.models.connections.databases import SqlConnection
-from dataset_platform.config.sink_rules import WRITABLE_DIALECTS
+from dataset_platform.config.models.sinks import WRITABLE_DIALECTS
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.db.settings import parse_database_url
 from dataset_platform.errors import PlatformError

@@ -43,7 +43,10 @@ def parse_database_url(access: ConnectionContext[SqlConnection]) -> DatabaseUrl:
     url = (VARIABLE_REFERENCE.sub(lambda reference: quote(access.resolve(reference[0]), safe=""), login) + rest).strip()
     parts, dialect = _URL.fullmatch(url), dialect_of(url)
     if not parts or not dialect or ("@" in (parts["path"] or "") and dialect != "sqlite"):
-        fix = f"Write it as in postgresql://user@host/database. An awkward password goes in {access.setting_name('password')}."
+        fix = (
+            "Write it as in postgresql://user@host/database. An awkward password goes "
+            f"in {access.setting_name('password')}."
+        )
         raise access.error("its url is not that of a known database", fix)
     options = dict(parse_qsl((parts["options"] or "").replace("+", "%2B")))
     password = unquote(parts["password"] or "") or access.resolve_optional(access.connection.password) or ""
@@ -79,12 +82,16 @@ def tls_context(access: ConnectionContext[SqlConnection], mode: TlsMode) -> ssl.
 
 def untrusted_certificate(access: ConnectionContext[SqlConnection], said: object) -> SourceError:
     fix = (
-        f"If a private authority signed it, set {access.setting_name('ca_file')}. The host in the url must be a name that "
+        f"If a private authority signed it, set {access.setting_name('ca_file')}. "
+        "The host in the url must be a name that "
         f"it has. To go without the check, set {access.setting_name('tls')}: unverified."
     )
     return access.error("the server's certificate cannot be verified", fix, said)
 
 
 def no_tls(access: ConnectionContext[SqlConnection], said: object) -> SourceError:
-    fix = f"Turn TLS on at the server. To send the login and the data unencrypted, set {access.setting_name('tls')}: none."
+    fix = (
+        "Turn TLS on at the server. To send the login and the data unencrypted, set "
+        f"{access.setting_name('tls')}: none."
+    )
     return access.error("no TLS connection to the server can be made", fix, said)

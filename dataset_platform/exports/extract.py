@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import polars as pl
 
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.privacy.masking.masker import dataset_masker
@@ -20,7 +19,7 @@ from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import LONG
 from dataset_platform.store.delta.data_files import DataFile
 from dataset_platform.store.snapshot import Snapshot, scan_files
-from dataset_platform.text import quoted, shortened
+from dataset_platform.text import did_you_mean, quoted, shortened
 
 Frames = Iterator[pl.DataFrame]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import RetentionSettings
+from dataset_platform.config.models.load import RetentionSettings
 from dataset_platform.lifecycle.change import ChangeContext, TableChange
 from dataset_platform.lifecycle.erasure.copies import CopyScrubber, archived_files
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher

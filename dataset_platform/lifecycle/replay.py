@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import UPDATING_MODES
+from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
 from dataset_platform.lifecycle.change import ChangeContext, TableChange, short_list
 from dataset_platform.loading.deliveries.loaded_files import LoadItem

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from dataset_platform.config.models.dataset import UPDATING_MODES
 from dataset_platform.config.models.fields import format_duration
+from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.change import ChangeContext, TableChange, short_list
 from dataset_platform.store.backups import get_backup

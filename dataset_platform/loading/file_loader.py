@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import KEYED_MODES, DatasetConfig
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.file import ConformResult, ConformTarget, conform
 from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows, quarantine_records

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import polars as pl
 from pydantic import TypeAdapter
 
-from dataset_platform.config.models.dataset import KEYED_MODES, DatasetConfig
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.config.models.preparation import EmailStep, PhoneStep, PrepareStep, PrepareSteps
 from dataset_platform.conform.prepare.steps import apply_steps
 from dataset_platform.conform.row_errors import values_as_text

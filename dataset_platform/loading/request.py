@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from dataset_platform.config.history_rules import validate_history
-from dataset_platform.config.models.dataset import KEYED_MODES, Mode
+from dataset_platform.config.models.load import NEEDS_KEY, validate_history
+from dataset_platform.config.models.modes import KEYED_MODES, Mode
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.config.rules import NEEDS_KEY
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.names import column_name
 from dataset_platform.store.reports.report import Trigger

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import UPDATING_MODES, DatasetConfig
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import VALID_TO, Columns
 from dataset_platform.schema.types import TIMESTAMP_TZ

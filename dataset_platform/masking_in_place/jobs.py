@@ -9,7 +9,6 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.config.models.masking import OverwriteMode
 from dataset_platform.config.project import OVERWRITES_FOLDER, ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
@@ -17,6 +16,7 @@ from dataset_platform.storage.locks import Timeout, is_held, lock_at
 from dataset_platform.storage.object_path import ObjectPath
 from dataset_platform.store.durable import create_file, replace_file, sync
 from dataset_platform.store.reports.report import Trigger
+from dataset_platform.text import did_you_mean
 
 FORMAT = 1
 _PRIVATE_FOLDER = 0o700

@@ -68,7 +68,8 @@ def children_first(names: Collection[TableName], references: list[Reference]) ->
 def refuse_triggers(shape: Shape, setting: str) -> None:
     if shape.triggers:
         raise ConfigError(
-            f"{shape.table.display_name} has the triggers {', '.join(shape.triggers)}. They may copy the originals elsewhere "
+            f"{shape.table.display_name} has the triggers {', '.join(shape.triggers)}. "
+            "They may copy the originals elsewhere "
             f"or change other columns, which no rollback takes back. Disable them, or state {setting}.triggers: fire."
         )
 

@@ -13,8 +13,8 @@ from urllib.parse import quote
 import dagster as dg
 
 from dataset_platform.config.models.checks import FILES_ACCEPTED, expand_checks
-from dataset_platform.config.models.dataset import Mode
 from dataset_platform.config.models.derived import QuerySource
+from dataset_platform.config.models.modes import Mode
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading.request import LoadRequest

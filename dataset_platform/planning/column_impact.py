@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from dataset_platform.checks.rows import are_comparable_types
-from dataset_platform.config.check_rules import check_type_mismatch
-from dataset_platform.config.models.checks import CheckRule, expand_checks
+from dataset_platform.config.models.checks import CheckRule, check_type_mismatch, expand_checks
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.models.masking import MaskedSource
+from dataset_platform.config.models.sinks import sink_key
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.config.sink_rules import sink_key
 from dataset_platform.planning.column_references import columns_in
 from dataset_platform.planning.derived_schema import SchemaPrediction, predict_derived_schema
 from dataset_platform.planning.plan import Effect, EffectLevel, effect

@@ -10,7 +10,8 @@ import typing
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from dataset_platform.config.models.dataset import DatasetConfig, Sensitivity
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.fields import Sensitivity
 from dataset_platform.config.models.grants import (
     Grant,
     GrantsConfig,

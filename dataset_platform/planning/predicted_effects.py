@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from dataset_platform.config.models.checks import expand_checks
-from dataset_platform.config.models.dataset import KEYED_MODES, DatasetConfig
+from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.derived import DerivedSource
+from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.config.models.pulls import PulledSource
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.loading.prepared_keys import compared_columns, only_adds_steps

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from dataset_platform.config.models.checks import expand_checks
-from dataset_platform.config.models.connections.databases import SECRET_KEYS
+from dataset_platform.config.models.connections.base import SECRET_KEYS
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.models.masking import MaskedSource

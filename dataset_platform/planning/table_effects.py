@@ -16,7 +16,8 @@ from dataset_platform.checks import rows as row_checks
 from dataset_platform.checks.context import CheckContext
 from dataset_platform.checks.table import evaluate_check
 from dataset_platform.config.models.checks import CheckConfig, CheckRule, expand_checks
-from dataset_platform.config.models.dataset import KEYED_MODES, DatasetConfig
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.constraints import required_columns
 from dataset_platform.loading.prepared_keys import stored_reading_settings

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from dataset_platform.config.loader.fixed_width_layout import FixedWidthField
-from dataset_platform.config.models.source import Format
+from dataset_platform.config.models.source import FixedWidthField, Format
 from dataset_platform.readers import text_file
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.cells import clean_cells

@@ -122,7 +122,8 @@ class ErasureQueue:
 def describe_unidentified_rows(target: SinkTarget) -> tuple[str, str]:
     """The message and the fix for an erasure that is applied and still open."""
     message = (
-        f"The {target.display_name} may still have erased rows: it has rows that {target.dataset.id} no longer has in that "
+        f"The {target.display_name} may still have erased rows: it has rows that "
+        f"{target.dataset.id} no longer has in that "
         "form, and the condition could not be tested on them."
     )
     if target.is_removed:

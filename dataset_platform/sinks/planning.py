@@ -8,7 +8,7 @@ from typing import Literal
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import UPDATING_MODES
+from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.sinks.bookkeeping import NAME, ColumnMasks, SinkRecord, masks_differ

@@ -140,7 +140,10 @@ class SinkWriter:
         self._check_keys()
         others = [name for name in self._types if name not in self._key]
         updated = writer.update_from(self._sql, self._staged, self._key, others) if others else 0
-        is_new = f"left join {self._sql} as t on {writer.key_match_sql(self._key)} where t.{writer.quote(self._key[0])} is null"
+        is_new = (
+            f"left join {self._sql} as t on {writer.key_match_sql(self._key)} where "
+            f"t.{writer.quote(self._key[0])} is null"
+        )
         return RowCounts(updated=updated, inserted=self._insert_staged(is_new) if inserts else 0)
 
     def delete_keys(self, keys: Iterable[pl.DataFrame]) -> int:

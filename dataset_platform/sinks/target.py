@@ -14,15 +14,14 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from dataset_platform.config.models.fields import did_you_mean
-from dataset_platform.config.models.sinks import SinkConfig
+from dataset_platform.config.models.sinks import SinkConfig, sink_key
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.config.sink_rules import sink_key
 from dataset_platform.errors import ConfigError
 from dataset_platform.privacy.masking.fingerprint import rule_fingerprint
 from dataset_platform.store.durable import replace_file
 from dataset_platform.store.reports.report_store import REPORTS_FOLDER, ReportStore
 from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.text import did_you_mean
 
 _VOLATILE = re.compile(
     r"\b(?:current_(?:date|time|timestamp)\b|localtime(?:stamp)?\b"

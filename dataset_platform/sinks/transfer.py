@@ -146,6 +146,7 @@ class Transfer:
         missing = [name for name in types if not table.column_for(name)]
         if missing and not found.is_ours and target.sink.mode != "replace":
             raise PlatformError(
-                f"The {target.display_name} has no column {missing[0]}. Add it there, or choose {target.setting('columns')}."
+                f"The {target.display_name} has no column {missing[0]}. Add it there, or "
+                f"choose {target.setting('columns')}."
             )
         return record.mark if record else "", (record.types if record else {}) | table.add_columns(types)

@@ -9,7 +9,7 @@ import requests
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
-from dataset_platform.config.models.connections.databases import HttpConnection
+from dataset_platform.config.models.connections.apis import HttpConnection
 from dataset_platform.config.network import is_remote_http
 from dataset_platform.connections.certificates import configured_ca_file, https_ca_file
 from dataset_platform.connections.context import ConnectionContext

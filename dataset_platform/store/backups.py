@@ -13,7 +13,6 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.storage.moving import copy_file, remove_folder
 from dataset_platform.storage.object_path import ObjectPath
@@ -24,6 +23,7 @@ from dataset_platform.store.ledger import ledger
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
+from dataset_platform.text import did_you_mean
 
 BACKUPS_FOLDER = "_backups"
 _FACTS = "_backup.json"

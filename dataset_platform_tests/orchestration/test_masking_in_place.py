@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from dataset_platform.cli.main import app
 from dataset_platform_tests.masking_in_place.conftest import (
-    FIRST,  # noqa: F401
+    FIRST,
     source,  # noqa: F401
     sqlite,  # noqa: F401
 )

@@ -10,7 +10,6 @@ from dataset_platform.catalog.status.finder import ProblemFinder, dataset_proble
 from dataset_platform.catalog.status.problem import Problem
 from dataset_platform.catalog.status.report_summary import summarize_reports
 from dataset_platform.config.models.checks import expand_checks
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.errors import ConfigError
 from dataset_platform.loading.quarantine import open_quarantined_rows
@@ -20,6 +19,7 @@ from dataset_platform.store.heartbeats import clear_heartbeat
 from dataset_platform.store.reports.report import Trigger
 from dataset_platform.store.reports.report_store import REPORTS_FOLDER, dismissal_key, write_dismissal
 from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.text import did_you_mean
 
 
 @dataclass(frozen=True)

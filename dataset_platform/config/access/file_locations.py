@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 from dataset_platform.config.access.policy import AccessPolicy
 from dataset_platform.config.environment import VARIABLE_REFERENCE
-from dataset_platform.config.loader.documents import Violations
-from dataset_platform.config.models.connections.databases import (
+from dataset_platform.config.models.base import Violations
+from dataset_platform.config.models.connections import Connection
+from dataset_platform.config.models.connections.files import (
     AzureConnection,
-    Connection,
     FileConnection,
     FolderConnection,
     S3Connection,

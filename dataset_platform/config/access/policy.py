@@ -7,10 +7,10 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from dataset_platform.config.derived_rules import inputs_key
-from dataset_platform.config.loader.documents import KeyPath, Violations
-from dataset_platform.config.models.connections.databases import Connection
+from dataset_platform.config.models.base import KeyPath, Violations
+from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.derived import inputs_key
 from dataset_platform.config.models.fields import Sensitivity, sensitivity_rank
 from dataset_platform.config.models.grants import GRANTS_FILE, NO_SPACE, GrantKind, GrantsConfig
 

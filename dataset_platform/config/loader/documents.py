@@ -5,25 +5,17 @@ Scalars stay text until a model types them, so `NO`, `01000` and `12:30` remain 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-KeyPath = tuple[str | int, ...]
-Violations = Iterator[tuple[KeyPath, str]]
-"""Rules that a document breaks: where, and why."""
+from dataset_platform.config.models.base import KeyPath, QuotedScalar
+
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-
-
-class QuotedScalar(str):
-    """A scalar that stood in quotes, and so is text even where a number could be."""
-
-    __slots__ = ()
 
 
 @dataclass(frozen=True, order=True)

@@ -4,31 +4,19 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
-from dataset_platform.config.loader.documents import ConfigMistake
-from dataset_platform.schema.names import column_name
+from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument
+from dataset_platform.config.models.columns import DeclaredColumn
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.source import FixedWidthField
+from dataset_platform.schema.names import column_name, loose_name
+from dataset_platform.schema.types import DATE, STRING
 
 REQUIRED = ("COLUMN", "START_POSITION", "END_POSITION", "TYPE")
 OPTIONAL = ("LENGTH", "SUMMARY", "TAGS")
 KINDS = ("ALPHANUMERIC", "NUMERIC", "DATE")
-
-
-@dataclass(frozen=True)
-class FixedWidthField:
-    header: str
-    start: int
-    """From 1, in characters."""
-    end: int
-    """Inclusive."""
-    kind: str
-    summary: str | None
-    tags: tuple[str, ...]
-
-    @property
-    def is_filler(self) -> bool:
-        return self.header.upper() == "FILLER"
 
 
 def parse_layout(text: str, file: str) -> tuple[tuple[FixedWidthField, ...], list[ConfigMistake]]:
@@ -73,3 +61,33 @@ def _problems(row: dict[str, str], too_long: bool) -> Iterator[str]:
         yield "START_POSITION and END_POSITION must be whole numbers from 1, in that order"
     elif length and length.lstrip("0") != str(int(end) - int(start) + 1):
         yield f"LENGTH is {length}, but positions {start} to {end} make {int(end) - int(start) + 1}"
+
+
+_TYPES = {"ALPHANUMERIC": STRING, "DATE": DATE}
+
+
+def with_layout(
+    config: DatasetConfig, root: Path, document: YamlDocument, mistakes: list[ConfigMistake]
+) -> DatasetConfig:
+    settings, here = config.source.format, ("source", "format")
+    if settings.fields:
+        mistakes.append(document.mistake((*here, "fields"), 'unknown key. Did you mean "layout"?'))
+    if not settings.layout:
+        return config
+    try:
+        fields, found = parse_layout((root / settings.layout).read_text("utf-8-sig"), settings.layout)
+    except (OSError, UnicodeDecodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        mistakes.append(document.mistake((*here, "layout"), f"{settings.layout} cannot be read: {reason}"))
+        return config
+    mistakes += found
+    names = {loose_name(column.from_ or name): name for name, column in config.columns.items()}
+    columns = {}
+    for field in fields:
+        if not field.is_filler:
+            name = names.get(loose_name(field.header), column_name(field.header))
+            own = config.columns.get(name, DeclaredColumn())
+            stated = {"type": _TYPES.get(field.kind), "description": field.summary, "tags": field.tags}
+            columns[name] = own.model_copy(update={k: v for k, v in stated.items() if k not in own.model_fields_set})
+    source = config.source.model_copy(update={"format": settings.model_copy(update={"fields": fields})})
+    return config.model_copy(update={"source": source, "columns": config.columns | columns})

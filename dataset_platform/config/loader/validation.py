@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from dataset_platform.config.loader.documents import ConfigMistake, KeyPath, YamlDocument
-from dataset_platform.config.models.fields import Section, did_you_mean, sections_by_type
+from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument
+from dataset_platform.config.models.base import KeyPath, Section, sections_by_type
+from dataset_platform.text import did_you_mean
 
 S = TypeVar("S", bound=Section)
 

@@ -5,9 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dataset_platform.config.loader.documents import Violations
-from dataset_platform.config.models.fields import ByType, Headers, Scalar, Section, Url, did_you_mean, one_or_many
+from dataset_platform.config.models.base import ByType, Section, Violations
+from dataset_platform.config.models.fields import Headers, Scalar, Url, one_or_many
 from dataset_platform.config.network import refuse_remote_http
+from dataset_platform.text import did_you_mean
 
 AlertTopic = Literal["failures", "quality"]
 ALERT_TOPICS: tuple[AlertTopic, ...] = ("failures", "quality")

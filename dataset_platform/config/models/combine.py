@@ -4,11 +4,22 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dataset_platform.config.models.derived import DerivedInput, DerivedSource, RowSelection, as_section, by_name
-from dataset_platform.config.models.fields import ColumnName, ColumnNames, Scalar, Section, one_or_many
+from dataset_platform.config.incremental_sql import cross_row_constructs
+from dataset_platform.config.models.base import Section, Violations
+from dataset_platform.config.models.derived import (
+    COMPUTE_OVER_ALL_ROWS,
+    KEEP_EACH_RESULT,
+    DerivedInput,
+    DerivedSource,
+    RowSelection,
+    _needs_all_rows,
+    as_section,
+    by_name,
+)
+from dataset_platform.config.models.fields import ColumnName, ColumnNames, Scalar, one_or_many
 from dataset_platform.config.models.preparation import PrepareSteps
 from dataset_platform.config.models.pulls import Orderings
-from dataset_platform.config.sql import SqlExpression
+from dataset_platform.config.sql import SqlExpression, parenthesized
 
 SURVIVORSHIP_RULES = ("newest", "oldest", "priority")
 UPDATED_AT, SOURCES, CATEGORIES = "updated_at", "sources", "categories"
@@ -151,3 +162,26 @@ class CombineSource(DerivedSource):
         if repeated := [name for name in added if added.count(name) > 1]:
             raise ValueError(f"adds the column {repeated[0]} twice")
         return self
+
+
+def _combine_rules(source: CombineSource, appends: bool) -> Violations:
+    for name, part in source.datasets.items():
+        if part.rows != "new":
+            reason = "would be loaded again by every run, since another of the datasets has rows: new"
+            yield ("source", "datasets", name), f"{reason}. Set rows: new for all of them, or for none"
+    if appends:
+        return
+    if source.aggregates:
+        reason = "would be computed once for each new row, and then go out of date"
+        yield ("source", "aggregates"), f"{reason}. {COMPUTE_OVER_ALL_ROWS}. {KEEP_EACH_RESULT}"
+    expressions = [
+        *(part.where for part in source.datasets.values()),
+        *source.computed.values(),
+        *(points.when for score in source.scores.values() for points in score),
+        source.where,
+    ]
+    for expression in filter(None, expressions):
+        if obstacles := cross_row_constructs(
+            f"SELECT {parenthesized(expression)} FROM records", frozenset(["records"])
+        ):
+            yield ("source",), _needs_all_rows(obstacles[0].name)

@@ -1,139 +1,52 @@
 """A dataset's YAML file."""
 
 import hashlib
-from datetime import timedelta
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from dataset_platform.config.models.alerts import DatasetAlerts
+from dataset_platform.config.models.base import ByType, Section, Violations, sections_by_type
 from dataset_platform.config.models.checks import CheckConfig
-from dataset_platform.config.models.combine import CombineSource
-from dataset_platform.config.models.derived import DerivedSource, PythonSource, QuerySource, RowSelection
+from dataset_platform.config.models.columns import PERSONAL_TAGS, DeclaredColumn, validate_columns
+from dataset_platform.config.models.combine import CombineSource, _combine_rules
+from dataset_platform.config.models.connections import Connection
+from dataset_platform.config.models.connections.files import FileConnection
+from dataset_platform.config.models.derived import (
+    DerivedSource,
+    PythonSource,
+    QuerySource,
+    RowSelection,
+    _query_rules,
+    validate_derived_source,
+)
 from dataset_platform.config.models.fields import (
-    ByType,
-    ColumnFormat,
     ColumnName,
-    ColumnNames,
     Cron,
-    Duration,
-    Locale,
     Owner,
     Scalar,
-    Section,
+    Sensitivity,
     TimeZone,
-    TypeName,
 )
-from dataset_platform.config.models.fields import Sensitivity as Sensitivity
+from dataset_platform.config.models.load import (
+    LoadSettings,
+    RetentionSettings,
+    validate_history,
+    validate_load,
+)
 from dataset_platform.config.models.masking import MaskedSource
+from dataset_platform.config.models.modes import Mode
 from dataset_platform.config.models.preparation import PrepareSteps, holds_contacts
-from dataset_platform.config.models.pulls import AnyPulledSource, SalesforceSource
+from dataset_platform.config.models.pulls import AnyPulledSource, SalesforceSource, validate_pulled_source
 from dataset_platform.config.models.sinks import SinkConfig, SinkName
-from dataset_platform.config.models.source import FilesSource
+from dataset_platform.config.models.source import FilesSource, validate_files_source, validate_format
 from dataset_platform.schema.columns import VALIDITY_COLUMNS
 from dataset_platform.schema.names import column_name
+from dataset_platform.text import did_you_mean
 
 AnyDerivedSource = QuerySource | CombineSource | PythonSource | MaskedSource
-Mode = Literal["append", "replace", "upsert", "insert_new", "history"]
 Compression = Literal["zstd", "snappy", "gzip", "none"]
-KEYED_MODES = ("upsert", "insert_new", "history")
-UPDATING_MODES = ("upsert", "history")
-"""Those in which a batch changes the rows of earlier ones."""
-PERSONAL_TAGS = {
-    "personal",
-    "pii",
-    "email",
-    "phone",
-    "name",
-    "address",
-    "postcode",
-    "iban",
-    "card_number",
-    "ip_address",
-    "birth_date",
-    "national_id",
-    "passport",
-    "password",
-    "token",
-}
-
-
-class DeclaredColumn(Section):
-    type: TypeName | None = None
-    """The column's type. By default the first values decide."""
-    from_: Scalar | None = Field(None, alias="from")
-    """The header that fills this column, if it is not the column's name."""
-    label: Scalar | None = None
-    """The name that people see. By default the header as written."""
-    description: Scalar | None = None
-    """What the column means."""
-    tags: tuple[Scalar, ...] = ()
-    """Words that classify the column. [Masking rules](masking.md) and `dsp erase --all` go by them."""
-    prepare: PrepareSteps = ()
-    """[Steps](preparation.md) that clean the text before it is typed and keys are compared."""
-    format: ColumnFormat | None = None
-    """How the values are written: a date pattern such as "%d/%m/%Y", epoch_seconds, epoch_milliseconds or
-    excel_serial; or padded, for whole numbers with leading zeros or a plus sign."""
-    locale: Locale | None = None
-    """For this column, instead of source.format.locale."""
-    default: Scalar | None = None
-    """The value of new rows that have none, with a decimal point and ISO dates whatever the locale."""
-    unique: bool = False
-    """No two rows may hold the same value. Nulls do not count."""
-    nullable: bool = True
-    """Whether a row may have no value."""
-    max_length: int | None = Field(None, ge=1)
-    """The most characters that a text value may have. Longer ones are refused, never cut."""
-    index: bool = False
-    """Sort each load by this column, so that a filter on it skips most data files."""
-
-    @property
-    def has_only_tags(self) -> bool:
-        """Whether it states nothing, or nothing but tags."""
-        return not self.model_dump(exclude_defaults=True, exclude={"tags"})
-
-
-class LoadSettings(Section):
-    mode: Mode | None = None
-    """How a delivery meets the stored rows. By default replace for a source that is read whole; else upsert if a key
-    is stated; else append."""
-    key: ColumnNames = ()
-    """The columns that identify a row. By default the one column marked unique."""
-    updated_at: ColumnName | None = None
-    """In upsert mode, the column whose greatest value marks the newest version of a key. In history mode, the time
-    that a version is valid from."""
-    null_updated_at: Literal["oldest", "newest", "drop"] = "oldest"
-    """A row without updated_at loses to all others, takes the file's greatest value, or is skipped."""
-    close_missing: bool | None = None
-    """In history mode, a delivery ends the current version of each key that it lacks. By default only a pull of the
-    whole source does."""
-    supersede: Literal["file_name", "file_date"] | None = None
-    """In append mode, a file replaces the batches that have its name or its date."""
-    on_invalid: Literal["reject_file", "quarantine"] = "reject_file"
-    """Whether an invalid row rejects its file, or is set aside for `dsp rejects`."""
-    extra_columns: Literal["add", "ignore", "reject"] = "add"
-    """What to do with a file's columns that are neither declared nor stored."""
-    allow_empty: bool = False
-    """Let a delivery without rows empty the table, supersede a batch, or close every key."""
-    allow_shrink: bool = False
-    """Let a delivery remove over half of the table's rows, or replace the table while it lacks over half of the
-    columns."""
-    backup: bool = False
-    """Copy the table before each load."""
-
-
-class RetentionSettings(Section):
-    batches: int | None = Field(None, ge=1)
-    """Keep only the latest batches. By default all."""
-    age: Duration | None = None
-    """Expire batches that were loaded longer ago, such as 90d; in upsert mode, rows by load.updated_at; in history
-    mode, versions that ended longer ago."""
-    undo: Duration = Field(default_factory=lambda: timedelta(days=7))
-    """How long a change can be undone, and old versions stay on the disk. By default 7d."""
-    until_processed: bool = False
-    """Expire a batch once every dataset that is built from this one has processed it."""
-    originals: bool = True
-    """Keep a copy of each loaded file, for `dsp reload`."""
 
 
 class DatasetConfig(Section):
@@ -280,3 +193,37 @@ class DatasetConfig(Section):
 
     def with_mode(self, mode: Mode) -> "DatasetConfig":
         return self.model_copy(update={"load": self.load.model_copy(update={"mode": mode})})
+
+
+def validate_dataset(config: DatasetConfig, connections: Mapping[str, Connection]) -> Violations:
+    source = config.source
+    yield from _connection_rules(source.type, source.connection, connections)
+    if isinstance(source, FilesSource):
+        yield from validate_files_source(config, source)
+    elif isinstance(source, DerivedSource):
+        yield from validate_derived_source(config, source)
+    else:
+        yield from validate_pulled_source(config, source, connections.get(source.connection))
+    yield from validate_format(source.format)
+    yield from validate_load(config)
+    yield from validate_history(config)
+    yield from validate_columns(config)
+
+
+def _connection_rules(source_type: str, name: str | None, connections: Mapping[str, Connection]) -> Violations:
+    if name is None:
+        return
+    if name not in connections:
+        yield ("source", "connection"), f'platform.yaml has no connection "{name}".{did_you_mean(name, connections)}'
+        return
+    kind = connections[name].type
+    if source_type != (fitting := "files" if kind in sections_by_type(FileConnection) else kind):
+        yield ("source", "connection"), f"{name} is a connection of type {kind}, so source.type must be {fitting}"
+
+
+def increment_rules(config: DatasetConfig) -> Violations:
+    source = config.source
+    if isinstance(source, QuerySource) and source.is_incremental:
+        yield from _query_rules(source, config.mode == "append")
+    elif isinstance(source, CombineSource) and source.is_incremental:
+        yield from _combine_rules(source, config.mode == "append")

@@ -1,13 +1,22 @@
 """The `source` sections that build a dataset from other datasets."""
 
+import ast
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dataset_platform.config.models.fields import Scalar, Section, one_or_many, parse_batch_numbers
+from dataset_platform.config.incremental_sql import cross_row_constructs
+from dataset_platform.config.models.base import KeyPath, Section, Violations
+from dataset_platform.config.models.fields import Scalar, one_or_many, parse_batch_numbers
 from dataset_platform.config.models.source import AddedColumn, Format
 from dataset_platform.config.sql import SqlQuery, datasets_in
+from dataset_platform.text import did_you_mean
+
+if TYPE_CHECKING:
+    from dataset_platform.config.models.dataset import DatasetConfig
 
 
 def _batch_range(text: str) -> str:
@@ -117,3 +126,91 @@ class PythonSource(DerivedSource):
 def as_section(key: str) -> Any:
     """A single value stands for a section that has it under this key."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value, json_schema_input_type=Any)
+
+
+_WHERE_INPUTS_STAND = {"query": "sql", "combine": "datasets", "python": "inputs", "masked": "dataset"}
+
+
+def validate_derived_source(config: "DatasetConfig", source: DerivedSource) -> Violations:
+    if source.is_incremental and config.load.mode is None:
+        yield (
+            ("load", "mode"),
+            "must be stated, since an input has rows: new. Use append, upsert, insert_new or history",
+        )
+    if source.is_incremental and config.load.mode == "replace":
+        yield ("load", "mode"), "replace would keep only the latest run's rows, since an input has rows: new"
+    if config.load.supersede:
+        yield ("load", "supersede"), "applies to files"
+
+
+def inputs_key(config: "DatasetConfig") -> KeyPath:
+    return "source", _WHERE_INPUTS_STAND.get(config.source.type, "type")
+
+
+def validate_inputs(
+    dataset_id: str, config: "DatasetConfig", ids: Mapping[str, str], read: Callable[[str], "DatasetConfig | None"]
+) -> Violations:
+    """`ids` are the project's, by their lower case. `read` gives a dataset's own settings, or None if wrong."""
+    here = inputs_key(config)
+    for name, selection in config.selections.items():
+        if name not in ids:
+            yield here, f'there is no dataset "{name}".{did_you_mean(name, ids.values())}'
+        elif (theirs := read(name)) and theirs.keep.until_processed and selection.rows != "new":
+            yield (
+                here,
+                f"{ids[name]} deletes its batches once they are processed, so it can be read only with rows: new",
+            )
+    for key in config.source.assets if isinstance(config.source, PythonSource) else ():
+        if key.lower() in ids:
+            yield ("source", "assets"), f"{key} is a dataset of this project, so it goes in source.inputs"
+    paths = [[name] for name in config.selections]
+    reached = set[str]()
+    for path in paths:
+        if path[-1] == dataset_id.lower():
+            yield here, f"its inputs form a cycle: {' reads '.join(ids.get(n, n) for n in [path[-1], *path])}"
+            return
+        if path[-1] not in reached and (theirs := read(path[-1])):
+            reached.add(path[-1])
+            paths += [[*path, name] for name in theirs.selections]
+
+
+def validate_function(config: "DatasetConfig", root: Path) -> Violations:
+    """The file is read, not run."""
+    if not isinstance(config.source, PythonSource):
+        return
+    file, _, name = config.source.function.rpartition(":")
+    try:
+        module = ast.parse((root / file).read_bytes())
+    except (OSError, SyntaxError, ValueError) as error:
+        reason = (
+            error.strerror if isinstance(error, OSError) else f"line {getattr(error, 'lineno', 1)} is not valid Python"
+        )
+        yield ("source", "function"), f"{file} cannot be read: {reason}"
+        return
+    functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
+    if name not in functions:
+        yield ("source", "function"), f'{file} defines no function "{name}".{did_you_mean(name, functions)}'
+        return
+    taken = functions[name].args
+    names = [each.arg for each in (*taken.args, *taken.kwonlyargs)]
+    if not taken.kwarg and not functions[name].decorator_list and (odd := set(config.source.inputs) - set(names)):
+        yield ("source", "inputs"), f"{name}() has no parameter {', '.join(sorted(odd))}"
+
+
+COMPUTE_OVER_ALL_ROWS = "To compute it over all rows, remove rows: new and load.mode"
+KEEP_EACH_RESULT = "To keep each run's result as its own, set load.mode: append"
+
+
+def _query_rules(source: QuerySource, appends: bool) -> Violations:
+    incremental = frozenset(name for name, selection in source.selections.items() if selection.rows == "new")
+    obstacles = cross_row_constructs(source.sql, incremental)
+    if in_any_mode := [obstacle for obstacle in obstacles if not obstacle.suits_append]:
+        reason = f"has {in_any_mode[0].name}, so rows: new would lose or repeat rows from run to run"
+        yield ("source", "sql"), f"{reason}. {COMPUTE_OVER_ALL_ROWS}"
+    elif obstacles and not appends:
+        yield ("source", "sql"), _needs_all_rows(obstacles[0].name)
+
+
+def _needs_all_rows(construct: str) -> str:
+    reason = f"has {construct}, which under rows: new sees only one run's rows, so the stored result would be wrong"
+    return f"{reason}. {COMPUTE_OVER_ALL_ROWS}. {KEEP_EACH_RESULT}"

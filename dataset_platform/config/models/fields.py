@@ -5,108 +5,30 @@ The kinds of value that make up a web request.
 How much harm a dataset's or a connection's values can do.
 """
 
-import difflib
 import json
-import operator
 import re
 import typing
 import zoneinfo
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache, reduce
 from typing import Annotated, Any, Literal
 
 from cronsim import CronSim, CronSimError
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    GetCoreSchemaHandler,
-    GetJsonSchemaHandler,
     PlainSerializer,
     PlainValidator,
-    Tag,
-    TypeAdapter,
-    ValidationError,
     WithJsonSchema,
-    model_validator,
 )
-from pydantic_core import CoreSchema
-from pydantic_core.core_schema import no_info_plain_validator_function
 
-from dataset_platform.config.loader.documents import QuotedScalar
+from dataset_platform.config.models.base import QuotedScalar
 from dataset_platform.schema.names import column_name
 from dataset_platform.schema.types import SIMPLE_KINDS, ColumnType, parse_type
+from dataset_platform.text import did_you_mean
 
 NAMED_FORMATS = ("padded", "epoch_seconds", "epoch_milliseconds", "excel_serial")
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    @classmethod
-    def yaml_keys(cls) -> dict[str, Any]:
-        """The section's YAML keys, each with its annotation."""
-        return {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        from dataset_platform.config.models.base import key_descriptions
-
-        found = handler(schema)
-        for key, part in handler.resolve_ref_schema(found).get("properties", {}).items():
-            part["description"] = key_descriptions(cls)[key]
-        return found
-
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_means_default(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {key: value for key, value in data.items() if value is not None or key not in cls.yaml_keys()}
-        return {} if data is None else data
-
-
-def sections_by_type(union: Any) -> dict[str, type[Section]]:
-    return {typing.get_args(model.model_fields["type"].annotation)[0]: model for model in typing.get_args(union)}
-
-
-@dataclass(frozen=True)
-class ByType:
-    """Marks a union of sections whose key `type` says which one is meant."""
-
-    default: str | None = None
-
-    def __get_pydantic_core_schema__(self, union: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        """A member is built when it is first used. The whole union is built only to word an error, or for editors."""
-        members = {f"<{name}>": model for name, model in sections_by_type(union).items()}
-
-        @cache
-        def whole() -> TypeAdapter[Any]:
-            tagged = reduce(operator.or_, (Annotated[model, Tag(tag)] for tag, model in members.items()))
-            annotation: Any = Annotated[tagged, Discriminator(self._tag)]
-            return TypeAdapter(annotation)
-
-        def validate(value: object) -> object:
-            if member := members.get(self._tag(value)):
-                with suppress(ValidationError):
-                    return member.model_validate(value)
-            return whole().validate_python(value)
-
-        described = {"pydantic_js_functions": [lambda _, describe: describe(whole().core_schema)]}
-        return no_info_plain_validator_function(validate, metadata=described)
-
-    def _tag(self, value: object) -> str:
-        stated = value.get("type") if isinstance(value, dict) else getattr(value, "type", None)
-        return f"<{stated or self.default}>"
-
-
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(choices), 1)
-    return f' Did you mean "{close[0]}"?' if close else ""
 
 
 def _column_type(value: object) -> ColumnType:

@@ -6,8 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dataset_platform.config.loader.documents import Violations
-from dataset_platform.config.models.fields import Scalar, Section, did_you_mean, one_or_many
+from dataset_platform.config.models.base import Section, Violations
+from dataset_platform.config.models.fields import Scalar, one_or_many
+from dataset_platform.text import did_you_mean
 
 GRANTS_FILE = "grants.yaml"
 NO_SPACE = "."

@@ -5,17 +5,28 @@ The masking rules of platform.yaml, and the `source` section that applies one to
 
 import re
 import typing
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dataset_platform.config.environment import VARIABLE_REFERENCE, expand_variables
-from dataset_platform.config.models.derived import DerivedInput, DerivedSource, RowSelection
-from dataset_platform.config.models.fields import ColumnName, ColumnNames, Locale, Scalar, Section, one_or_many
+from dataset_platform.config.models.base import Section, Violations
+from dataset_platform.config.models.derived import (
+    DerivedInput,
+    DerivedSource,
+    RowSelection,
+)
+from dataset_platform.config.models.fields import ColumnName, ColumnNames, Locale, Scalar, one_or_many
 from dataset_platform.config.sql import SqlExpression
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.names import column_name
+from dataset_platform.text import did_you_mean
+
+if TYPE_CHECKING:
+    from dataset_platform.config.models.dataset import DatasetConfig
+
 
 OverwriteMode = Literal["update", "merge"]
 
@@ -171,3 +182,19 @@ class MaskedSource(DerivedSource):
     @property
     def selections(self) -> dict[str, RowSelection]:
         return {self.dataset.lower(): DerivedInput()}
+
+
+def validate_masking(config: "DatasetConfig", rules: Mapping[str, MaskingRule]) -> Violations:
+    for label, sink in config.sinks.items():
+        if sink.rule is not None and sink.rule not in rules:
+            advice = did_you_mean(sink.rule, rules)
+            yield ("sinks", label, "rule"), f'platform.yaml has no masking rule "{sink.rule}".{advice}'
+    if not isinstance(config.source, MaskedSource):
+        return
+    if (name := config.source.rule) not in rules:
+        yield ("source", "rule"), f'platform.yaml has no masking rule "{name}".{did_you_mean(name, rules)}'
+    if config.mode != "replace":
+        yield (
+            ("load", "mode"),
+            "must be replace for a masked dataset, so that a changed rule and an erasure reach every row",
+        )

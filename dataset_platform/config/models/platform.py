@@ -10,9 +10,10 @@ from pydantic import AfterValidator, Field, model_validator
 
 from dataset_platform.config.environment import MALFORMED_REFERENCE, VARIABLE_REFERENCE, has_malformed_reference
 from dataset_platform.config.models.alerts import AlertSettings
-from dataset_platform.config.models.connections.databases import Connection
+from dataset_platform.config.models.base import ByType, Section
+from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.fields import ByType, Scalar, Section, TimeZone
+from dataset_platform.config.models.fields import Scalar, TimeZone
 from dataset_platform.config.models.masking import MaskingRule, RuleName
 from dataset_platform.config.network import checked_storage_options
 

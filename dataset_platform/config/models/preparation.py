@@ -6,7 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from dataset_platform.config.models.fields import Scalar, Section, did_you_mean, one_or_many
+from dataset_platform.config.models.base import Section
+from dataset_platform.config.models.fields import Scalar, one_or_many
+from dataset_platform.text import did_you_mean
 
 SimpleStep = Literal["trim", "lowercase", "uppercase", "titlecase", "strip_accents", "email"]
 OnInvalid = Literal["keep", "empty", "reject"]

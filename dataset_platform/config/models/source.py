@@ -1,11 +1,15 @@
 """The `source` section of a dataset: where its files come from and how they are read."""
 
-from typing import Annotated, Any, Literal
+import posixpath
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from dataset_platform.config.loader.fixed_width_layout import FixedWidthField
+from dataset_platform.config.models.base import Section, Violations
 from dataset_platform.config.models.fields import (
     Character,
     DatePattern,
@@ -13,10 +17,30 @@ from dataset_platform.config.models.fields import (
     LatestYear,
     Locale,
     Scalar,
-    Section,
     TimeZone,
     one_or_many,
+    validate_json_path,
 )
+
+if TYPE_CHECKING:
+    from dataset_platform.config.models.dataset import DatasetConfig
+
+
+@dataclass(frozen=True)
+class FixedWidthField:
+    header: str
+    start: int
+    """From 1, in characters."""
+    end: int
+    """Inclusive."""
+    kind: str
+    summary: str | None
+    tags: tuple[str, ...]
+
+    @property
+    def is_filler(self) -> bool:
+        return self.header.upper() == "FILLER"
+
 
 AddedColumn = Literal["file_name", "file_date", "loaded_at"]
 Patterns = Annotated[tuple[Scalar, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
@@ -110,3 +134,67 @@ class FilesSource(Section):
     """How files are read."""
     add_columns: tuple[AddedColumn, ...] = ()
     """Columns that record where and when each row came from."""
+
+
+def validate_files_source(config: "DatasetConfig", source: FilesSource) -> Violations:
+    for key in ("path", "subfolders", "after") if source.connection is None else ():
+        if getattr(source, key) != FilesSource.model_fields[key].default:
+            yield ("source", key), "needs source.connection, a connection of platform.yaml that has files"
+    if source.path.startswith("/") or ".." in source.path.split("/"):
+        yield ("source", "path"), "must be a folder inside the connection"
+    if "/" in source.pattern:
+        yield ("source", "pattern"), "matches names only. The folder goes in source.path"
+    if source.select == "all" and config.mode != "replace":
+        yield ("source", "select"), '"all" needs load.mode: replace'
+    if source.select != "new" and source.after != "leave":
+        yield ("source", "after"), f"does not go with select: {source.select}, which goes by the files that are there"
+    target = posixpath.normpath(posixpath.join(source.path, source.move_to))
+    if source.after == "leave":
+        return
+    if target.startswith(("/", "../")) or target in ("..", posixpath.normpath(source.path)):
+        yield ("source", "move_to"), "must be another folder inside the connection"
+
+
+def validate_format(settings: Format) -> Violations:
+    here = ("source", "format")
+    if (settings.type == "fixed_width") != bool(settings.layout) and settings.type is not None:
+        yield (*here, "layout" if settings.layout else "type"), "type: fixed_width and layout go together"
+    if settings.path and settings.path.startswith("$"):
+        try:
+            validate_json_path(settings.path)
+        except ValueError as error:
+            yield (*here, "path"), str(error)
+    elif settings.path and settings.type == "json":
+        yield (*here, "path"), "a JSONPath starts with $, as in $.items[*]"
+    signs = [sign for sign in (settings.delimiter, settings.quote, settings.escape) if sign]
+    if len(set(signs)) < len(signs):
+        yield here, "delimiter, quote and escape must differ. Doubled quotes need no setting"
+
+
+def validate_shared_files(
+    dataset_id: str, config: "DatasetConfig", ids: Iterable[str], read: Callable[[str], "DatasetConfig | None"]
+) -> Violations:
+    own = config.files_source
+    for name in ids if own.after != "leave" else ():
+        other = read(name)
+        if (
+            name != dataset_id
+            and other
+            and other.files_source.connection == own.connection
+            and _overlap(own, other.files_source)
+        ):
+            yield ("source", "after"), f"would take files away from {name}. Both must leave them, or read others"
+
+
+def _overlap(first: FilesSource, second: FilesSource) -> bool:
+    def reaches(a: FilesSource, b: FilesSource) -> bool:
+        inside = posixpath.relpath(b.path or ".", a.path or ".")
+        return inside == "." or (a.subfolders and not inside.startswith("..") and not excludes(a, *inside.split("/")))
+
+    def excludes(a: FilesSource, *names: str) -> bool:
+        return any(fnmatchcase(name.lower(), pattern.lower().rstrip("/")) for pattern in a.exclude for name in names)
+
+    def covers(a: FilesSource, b: FilesSource) -> bool:
+        return fnmatchcase(b.pattern.lower(), a.pattern.lower()) and not excludes(a, b.pattern)
+
+    return (reaches(first, second) or reaches(second, first)) and (covers(first, second) or covers(second, first))

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import KEYED_MODES, DatasetConfig
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.config.models.preparation import PrepareSteps
 from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.conform.inference.text_column import TextConverter

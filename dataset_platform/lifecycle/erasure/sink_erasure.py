@@ -122,7 +122,8 @@ class SinkErasure:
                 yield SinkErasureResult(
                     "unsearched",
                     0,
-                    f"Not searched: {target.display_name}, which lacks the condition's columns and may keep earlier rows of "
+                    f"Not searched: {target.display_name}, which lacks the condition's columns "
+                    "and may keep earlier rows of "
                     f"{self._dataset.id}. To search it by its own columns: dsp erase {self._dataset.id} --where SQL",
                 )
 

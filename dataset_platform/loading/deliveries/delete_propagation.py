@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import UPDATING_MODES
 from dataset_platform.config.models.derived import PythonSource
+from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.lineage import column_lineage
 from dataset_platform.schema.columns import VALID_TO, Columns

@@ -88,7 +88,8 @@ class DerivedAttempt(RowsAttempt):
         if not self._request.force:
             raise PlatformError(
                 f"The table may keep outdated rows, since {reason}. A rebuild would lose rows, since "
-                f"{self._standing.rebuild_loss}. Use refresh --full to rebuild it all the same, or --force to keep them."
+                f"{self._standing.rebuild_loss}. Use refresh --full to rebuild it all the "
+                "same, or --force to keep them."
             )
         self._say(f"It may keep outdated rows, since {reason}.")
 

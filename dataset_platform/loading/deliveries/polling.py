@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import KEYED_MODES
+from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.errors import PlatformError, Rejected, SourceError
 from dataset_platform.loading.deliveries.loaded_files import LoadItem
 from dataset_platform.loading.deliveries.missing_files import awaited_files

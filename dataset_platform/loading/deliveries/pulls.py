@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import KEYED_MODES, UPDATING_MODES
 from dataset_platform.config.models.fields import parse_duration
+from dataset_platform.config.models.modes import KEYED_MODES, UPDATING_MODES
 from dataset_platform.config.models.pulls import PulledSource, SalesforceSource
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import Finding, PlatformError, Rejected

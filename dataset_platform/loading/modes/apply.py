@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import KEYED_MODES
+from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.conform.row_errors import InvalidRows, RowErrors
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.modes.batch import IncomingBatch

@@ -5,7 +5,8 @@ Each data file that holds a known key is rewritten on its own, so memory does no
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import UPDATING_MODES, DatasetConfig
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.conform.constraints import default_values, required_columns
 from dataset_platform.conform.row_errors import InvalidRows, RowErrors
 from dataset_platform.errors import Finding, Rejected

@@ -6,10 +6,10 @@ import polars as pl
 from faker import Faker
 from faker.config import AVAILABLE_LOCALES
 
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.config.models.masking import ColumnMask
 from dataset_platform.privacy.masking.key import MaskingKey, draw
 from dataset_platform.privacy.masking.methods import MaskingMethod, MaskNotApplicable
+from dataset_platform.text import did_you_mean
 
 DRAWS = 5_000
 LONGEST_EMAIL = 50

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import PERSONAL_TAGS
-from dataset_platform.config.models.fields import did_you_mean
+from dataset_platform.config.models.columns import PERSONAL_TAGS
 from dataset_platform.config.models.masking import MaskingRule
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
@@ -19,6 +18,7 @@ from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.names import column_name
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.store.snapshot import Snapshot, sample_rows
+from dataset_platform.text import did_you_mean
 
 UNCLASSIFIED = "unclassified"
 """The tag by which a rule can mask the text columns that nobody has classified."""

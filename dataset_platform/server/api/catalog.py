@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from dataset_platform.api.publishing import KeyScope, allowed_upload_modes
 from dataset_platform.catalog.search import CatalogFilter, search_catalog
-from dataset_platform.config.models.dataset import Mode, Sensitivity
+from dataset_platform.config.models.fields import Sensitivity
+from dataset_platform.config.models.modes import Mode
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Column

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from dataset_platform.config.models.dataset import KEYED_MODES
+from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading.preview import preview_against_schema

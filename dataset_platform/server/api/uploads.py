@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from dataset_platform.api.loading import load_and_follow_up
 from dataset_platform.api.publishing import allowed_upload_modes, how_upload_removes_rows, own_mode_refusal
-from dataset_platform.config.models.dataset import Mode
+from dataset_platform.config.models.modes import Mode
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.loading.preview import Preview, preview, preview_against_schema

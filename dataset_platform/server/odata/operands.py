@@ -9,12 +9,11 @@ from decimal import Decimal
 
 import polars as pl
 
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.schema import types
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.server.odata import edm
 from dataset_platform.server.odata.protocol import ODataRefusal
-from dataset_platform.text import quoted
+from dataset_platform.text import did_you_mean, quoted
 
 NULL = ColumnType("null")
 MAX_STEPS = 10_000

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 import msal
 import requests
 
-from dataset_platform.config.models.connections.databases import BusinessCentralConnection
+from dataset_platform.config.models.connections.apis import BusinessCentralConnection
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.sources.http_session import (
     RETRY_STATUSES,

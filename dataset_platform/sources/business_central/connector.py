@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from dataset_platform.config.models.connections.databases import BusinessCentralConnection
+from dataset_platform.config.models.connections.apis import BusinessCentralConnection
 from dataset_platform.config.models.pulls import BusinessCentralSource
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.sources.business_central.catalog import (

@@ -18,8 +18,7 @@ from pathlib import Path
 import polars as pl
 from polars.exceptions import PanicException
 
-from dataset_platform.config.increment_rules import COMPUTE_OVER_ALL_ROWS, KEEP_EACH_RESULT
-from dataset_platform.config.models.derived import PythonSource
+from dataset_platform.config.models.derived import COMPUTE_OVER_ALL_ROWS, KEEP_EACH_RESULT, PythonSource
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.db.duckdb_sandbox import BATCH_ROWS
 from dataset_platform.errors import Rejected, SourceError, is_disk_full

@@ -143,7 +143,10 @@ class UpstreamStatus:
         if not (self.has_all_inputs and self.rebuild_reason and self.rebuild_loss):
             return None
         ways = "Use refresh --full to rebuild it all the same, or --force to go on with what it has."
-        return f"{self._dataset.id} is stale: {self.rebuild_reason}. A rebuild would lose rows, since {self.rebuild_loss}. {ways}"
+        return (
+            f"{self._dataset.id} is stale: {self.rebuild_reason}. A rebuild would lose "
+            f"rows, since {self.rebuild_loss}. {ways}"
+        )
 
     def missed_batches(self, each: InputTable) -> list[int]:
         """Batches that expired before they were processed."""

@@ -23,7 +23,7 @@ from dataset_platform.config.access.file_locations import (
     s3_location,
 )
 from dataset_platform.config.environment import expand_variables
-from dataset_platform.config.models.connections.databases import FileConnection, FolderConnection, SftpConnection
+from dataset_platform.config.models.connections.files import FileConnection, FolderConnection, SftpConnection
 from dataset_platform.config.models.fields import sensitivity_rank
 from dataset_platform.config.project import DatasetSpec, resolve_folder
 from dataset_platform.connections.context import connection_context

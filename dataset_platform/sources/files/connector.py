@@ -6,12 +6,11 @@ from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any
 
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.errors import ConfigError
 from dataset_platform.sources.connectors import DiscoveredObject
 from dataset_platform.sources.files.folder import FolderEntry, open_folder
-from dataset_platform.text import counted
+from dataset_platform.text import counted, did_you_mean
 
 
 def discover(access: ConnectionContext[Any], inside: str | None) -> list[DiscoveredObject]:

@@ -7,7 +7,7 @@ import stat
 from dataclasses import replace
 from pathlib import Path
 
-from dataset_platform.config.models.connections.databases import FolderConnection
+from dataset_platform.config.models.connections.files import FolderConnection
 from dataset_platform.config.project import resolve_folder
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.sources.files.folder import FolderEntry, UnreadablePath, describe_folder

@@ -14,7 +14,7 @@ import obstore
 from obstore import exceptions
 from obstore.store import AzureStore, S3Store
 
-from dataset_platform.config.models.connections.databases import AzureConnection, S3Connection
+from dataset_platform.config.models.connections.files import AzureConnection, S3Connection
 from dataset_platform.connections.certificates import configured_ca_file, https_ca_file
 from dataset_platform.connections.context import INITIAL_BACKOFF_SECONDS, ConnectionContext
 from dataset_platform.sources.files.folder import FolderEntry, UnreadablePath, describe_folder

@@ -18,7 +18,7 @@ from typing import TypeVar
 
 import paramiko
 
-from dataset_platform.config.models.connections.databases import SftpConnection
+from dataset_platform.config.models.connections.files import SftpConnection
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.errors import is_disk_full
 from dataset_platform.sources.files.folder import FolderEntry, UnreadablePath, describe_folder

@@ -12,8 +12,10 @@ from pathlib import Path
 from urllib.parse import parse_qsl
 
 from dataset_platform.config.environment import VARIABLE_REFERENCE, expand_variables
-from dataset_platform.config.models.connections.databases import Connection, RestConnection, dialect_of
-from dataset_platform.config.models.fields import Section
+from dataset_platform.config.models.base import Section
+from dataset_platform.config.models.connections import Connection
+from dataset_platform.config.models.connections.apis import RestConnection
+from dataset_platform.config.models.connections.databases import dialect_of
 from dataset_platform.config.models.pulls import PulledSource, RestSource
 from dataset_platform.connections.context import location_fingerprint
 from dataset_platform.errors import ConfigError

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.errors import SourceError
 from dataset_platform.schema.names import loose_name
+from dataset_platform.text import did_you_mean
 
 
 @dataclass(frozen=True)

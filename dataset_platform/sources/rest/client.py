@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, quote_plus, urlencode, urlsplit
 import requests
 from requests.structures import CaseInsensitiveDict
 
-from dataset_platform.config.models.connections.databases import (
+from dataset_platform.config.models.connections.apis import (
     ApiKeyAuth,
     BasicAuth,
     BearerAuth,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dataset_platform.config.models.connections.databases import RestConnection
+from dataset_platform.config.models.connections.apis import RestConnection
 from dataset_platform.config.models.pulls import RestSource
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.readers.json import record_paths

@@ -13,7 +13,7 @@ from simple_salesforce.api import Salesforce
 from simple_salesforce.exceptions import SalesforceError
 from simple_salesforce.login import SalesforceLogin
 
-from dataset_platform.config.models.connections.databases import SalesforceConnection
+from dataset_platform.config.models.connections.apis import SalesforceConnection
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.errors import SourceError
 from dataset_platform.readers.shapes import JsonNumber

@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from dataset_platform.config.models.connections.databases import SalesforceConnection
+from dataset_platform.config.models.connections.apis import SalesforceConnection
 from dataset_platform.config.models.pulls import SalesforceSource
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.errors import SourceError

@@ -7,7 +7,6 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dataset_platform.config.models.connections.databases import SqlConnection
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.config.models.pulls import SqlSource
 from dataset_platform.config.table_query import parse_table_query, rewrite_table_query
 from dataset_platform.connections.context import ConnectionContext
@@ -16,6 +15,7 @@ from dataset_platform.sources.connectors import DiscoveredObject
 from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
 from dataset_platform.sources.sql.reader import SqlReader, TableRef, open_database, quoted_column
+from dataset_platform.text import did_you_mean
 
 _KEEPS_ORDER = {"mysql": f" LIMIT {2**63 - 1}", "tsql": " OFFSET 0 ROWS"}
 """Without this, they ignore or refuse the order of a subquery."""

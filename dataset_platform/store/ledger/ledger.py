@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from pydantic import BaseModel
 
-from dataset_platform.config.models.dataset import UPDATING_MODES
+from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.schema.types import parse_type

@@ -1,6 +1,6 @@
 import pytest
 
-from dataset_platform.config.models.dataset import RetentionSettings
+from dataset_platform.config.models.load import RetentionSettings
 
 
 @pytest.mark.parametrize("age", ["12h", "9999h", "90d", "9999d", "9999w", "1y", "2y", "100y"])

@@ -10,7 +10,6 @@ import polars as pl
 
 from dataset_platform.config.models.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineInput, CombineSource
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.db.duckdb_sandbox import quote_identifier, quote_literal
 from dataset_platform.errors import SourceError
@@ -19,6 +18,7 @@ from dataset_platform.sources.derived.combine.placeholders import placeholders_o
 from dataset_platform.sources.derived.combine.shared_keys import SharedKeyCheck
 from dataset_platform.sources.derived.combine.staging import PART, ROW, StagedColumn, StagingArea, odd_flag
 from dataset_platform.sources.derived.inputs import InputTable
+from dataset_platform.text import did_you_mean
 
 
 def connected_components(count: int, links: pl.DataFrame) -> pl.Series:

@@ -8,7 +8,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from dataset_platform.config.models.fields import did_you_mean
 from dataset_platform.config.models.preparation import PrepareSteps, holds_contacts
 from dataset_platform.config.sql import parenthesized
 from dataset_platform.conform.converter import ColumnConverter, ColumnSpec
@@ -21,7 +20,7 @@ from dataset_platform.errors import Finding, SourceError
 from dataset_platform.schema.types import STRING, ColumnType
 from dataset_platform.sources.derived.combine.placeholders import Placeholders
 from dataset_platform.sources.derived.inputs import InputTable
-from dataset_platform.text import counted, quoted
+from dataset_platform.text import counted, did_you_mean, quoted
 
 ROW = "_row"
 PART = "_part"
