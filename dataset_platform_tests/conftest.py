@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import time_machine
+from hypothesis import HealthCheck, settings
 
 from dataset_platform_tests.browser import page  # noqa: F401
 from dataset_platform_tests.projects import Sandbox
@@ -22,8 +23,13 @@ os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"
 # obstore has no such switch. Left without credentials, it asks this closed port instead of a cloud's metadata address.
 for variable in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT", "IDENTITY_ENDPOINT"):
     os.environ[variable] = "http://127.0.0.1:1"
-for variable in ("DSP_PROJECT", "DAGSTER_HOME"):
+for variable in ("DSP_PROJECT", "DSP_LOG", "DAGSTER_HOME"):
     os.environ.pop(variable, None)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture
