@@ -36,7 +36,7 @@ from dataset_platform.config.models.load import (
     validate_load,
 )
 from dataset_platform.config.models.masking import MaskedSource
-from dataset_platform.config.models.modes import Mode
+from dataset_platform.config.models.modes import LOAD_MODES, LoadMode, Mode
 from dataset_platform.config.models.preparation import PrepareSteps, holds_contacts
 from dataset_platform.config.models.pulls import AnyPulledSource, SalesforceSource, validate_pulled_source
 from dataset_platform.config.models.sinks import SinkConfig, SinkName
@@ -100,6 +100,11 @@ class DatasetConfig(Section):
         if self.is_full_extract:
             return "replace"
         return "upsert" if self.load.key or isinstance(self.source, SalesforceSource) else "append"
+
+    @property
+    def load_mode(self) -> LoadMode:
+        """The properties of the dataset's mode."""
+        return LOAD_MODES[self.mode]
 
     @property
     def is_full_extract(self) -> bool:
