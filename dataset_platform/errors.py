@@ -1,18 +1,76 @@
-"""What can go wrong, in words meant for the user."""
+"""The exceptions and findings that users see, and the description of any error without a dataset's values.
+
+Code reacts to an exception's class or to a message's `kind`, never to its text. A message that recommends an option of
+the current call carries it as `Advice`, so that each front end can word it for its own user.
+"""
 
 import errno
 import re
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 from dataset_platform.text import quoted
 
-_QUOTED = re.compile('".*"', re.DOTALL)
+MessageKind = Literal["shrink", "reused_name", "source_error"]
+"""Marks the messages that other code reacts to. It is stored in reports.
+
+- `shrink`: the guard against shrinking refused the delivery.
+- `reused_name`: a file was appended beside an earlier file of the same name.
+- `source_error`: the source or the query failed.
+"""
+
+AdviceOption = Literal["force", "full", "map"]
+AdviceWording = Mapping[AdviceOption, str]
+"""How a front end tells its user to set each option, such as "pass force=True". It omits options that it lacks."""
+
+COMMAND_LINE_WORDING: AdviceWording = {
+    "force": "use --force",
+    "full": "use refresh --full",
+    "map": "use --map HEADER=COLUMN",
+}
+
+_QUOTED_TEXT = re.compile('".*"', re.DOTALL)
 """From the first double quote to the last, so that a quote inside the text cannot end the match early."""
 
 
+@dataclass(frozen=True)
+class Advice:
+    """An option of the current call that gets past a refusal. It holds no value of a dataset."""
+
+    option: AdviceOption
+    purpose: str
+    """The start of the sentence, such as "To start over"."""
+    command: str | None = None
+    """Replaces the command line's usual wording of the option, such as "run dsp push orders crm --full"."""
+
+
+def with_advice(text: str, advice: Sequence[Advice], wording: AdviceWording | None = None) -> str:
+    """`text`, followed by a sentence for each advice. Without `wording`, they are worded for the command line."""
+    for item in advice:
+        if wording is None:
+            text += f" {item.purpose}, {item.command or COMMAND_LINE_WORDING[item.option]}."
+        elif item.option in wording:
+            text += f" {item.purpose}, {wording[item.option]}."
+    return text
+
+
 class PlatformError(Exception):
-    """Work could not be done. The message is complete and holds no value of any dataset."""
+    """Work could not be done. `reason` says why, in full sentences and without any value of a dataset."""
+
+    def __init__(self, reason: str, *, advice: Sequence[Advice] = ()) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.advice = tuple(advice)
+
+    def __str__(self) -> str:
+        return self.worded(None)
+
+    def worded(self, wording: AdviceWording | None) -> str:
+        """The whole message, with its advice in a front end's words."""
+        return with_advice(self.reason, self.advice, wording)
 
 
 class ConfigError(PlatformError):
@@ -20,48 +78,61 @@ class ConfigError(PlatformError):
 
 
 class SourceError(PlatformError):
-    """A source failed. What it `said` may hold a dataset's values, so it is kept apart from the `reason`."""
+    """A source failed. `detail` is the source's own error text, kept apart because it may quote a dataset's values."""
 
-    def __init__(self, reason: str, said: str | None = None) -> None:
-        self.reason, self.detail = reason, said
-        super().__init__(f"{reason} The source said: {said}" if said else reason)
+    def __init__(self, reason: str, detail: str | None = None, *, advice: Sequence[Advice] = ()) -> None:
+        super().__init__(reason, advice=advice)
+        self.detail = detail
+
+    def worded(self, wording: AdviceWording | None) -> str:
+        text = f"{self.reason} The source said: {self.detail}" if self.detail else self.reason
+        return with_advice(text, self.advice, wording)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Something to say about a file. The value is kept apart from the words so that it can be withheld.
+    """An error or a note about a file. The value is kept apart from the words, so that it can be redacted.
 
-    Any other text from the file, such as a JSON key, goes into `reason` or `fix` in double quotes: see `quoted`.
-    Whatever stands in double quotes there is withheld with the value, and so are the keys inside a nested column.
+    Put any other text from the file, such as a JSON key, into `reason` or `fix` with `text.quoted`. Redaction also
+    removes whatever is in double quotes there, and the keys inside a nested column.
     """
 
     reason: str
+    """What is wrong. It follows the value, as in "is not a date"."""
     line: int | None = None
     column: str | None = None
     value: str | None = None
     fix: str | None = None
+    """What to change in the data or the YAML, in full sentences."""
     count: int = 1
+    """How many findings of this sort the file has."""
     unit: str | None = None
     """What `line` counts, if not lines: a sheet's rows, or a document's records."""
     member: str | None = None
     """The file inside an archive."""
+    kind: MessageKind | None = None
+    advice: Sequence[Advice] = ()
 
     def describe(self, file: str, *, show_value: bool = True) -> str:
-        reason, fix, column = self.reason, self.fix, self.column
+        """The finding as text, starting with its place in `file`."""
+        reason = self.reason
+        fix = self.fix
+        column = self.column
         if not show_value:
-            reason = _QUOTED.sub('"…"', reason)
-            fix = fix and _QUOTED.sub('"…"', fix)
+            reason = _QUOTED_TEXT.sub('"…"', reason)
+            fix = fix and _QUOTED_TEXT.sub('"…"', fix)
             column = column and column.partition(".")[0]
-        place = [f"{file}/{self.member}" if self.member else file]
+        place = f"{file}/{self.member}" if self.member else file
         if self.line is not None:
-            place.append(f"{self.unit or 'line'} {self.line}")
+            place += f", {self.unit or 'line'} {self.line}"
         if column is not None:
-            place.append(f"column {column}")
-        subject = ""
+            place += f", column {column}"
         if self.value is not None:
-            subject = f"{quoted(self.value)} " if show_value else "a value "
-        more = f" (and {self.count - 1:,} more like it)" if self.count > 1 else ""
-        return f"{', '.join(place)}: {subject}{reason}{more}." + (f" {fix}" if fix else "")
+            reason = f"{quoted(self.value) if show_value else 'a value'} {reason}"
+        if self.count > 1:
+            reason += f" (and {self.count - 1:,} more like it)"
+        text = f"{place}: {reason}. {fix}" if fix else f"{place}: {reason}."
+        return with_advice(text, self.advice)
 
 
 class Rejected(Exception):
@@ -72,6 +143,29 @@ class Rejected(Exception):
         super().__init__("; ".join(finding.reason for finding in self.findings))
 
 
+def describe_error(error: BaseException) -> str:
+    """What went wrong, without any value of a dataset.
+
+    Libraries quote the values that they fail on. So an unexpected error is described only by its type and its place.
+    """
+    if isinstance(error, PlatformError):
+        return with_advice(error.reason, error.advice)
+    if is_disk_full(error):
+        return "The disk is full. Free some space and try again."
+    if isinstance(error, OSError) and error.strerror:
+        return f"The storage failed: {error.strerror}."
+    frames = traceback.extract_tb(error.__traceback__)
+    own_frames = [frame for frame in frames if "dataset_platform" in Path(frame.filename).parts]
+    place = f" at {Path(own_frames[-1].filename).name}, line {own_frames[-1].lineno}" if own_frames else ""
+    return f"Unexpected {type(error).__name__}{place}."
+
+
+def is_unexpected(error: BaseException) -> bool:
+    """Whether the error is neither one of ours nor a failure of the storage, and so probably a bug."""
+    is_storage_error = is_disk_full(error) or (isinstance(error, OSError) and bool(error.strerror))
+    return not isinstance(error, PlatformError) and not is_storage_error
+
+
 def is_disk_full(error: BaseException) -> bool:
-    """Some libraries keep only the words of the system's error."""
+    """It also looks at the text, because some libraries keep only the words of the system's error."""
     return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
