@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from dataset_platform.errors import Finding
+from dataset_platform.errors import (
+    Advice,
+    AdviceWording,
+    Finding,
+    MessageKind,
+    PlatformError,
+    SourceError,
+    describe_error,
+    is_unexpected,
+    with_advice,
+)
+from dataset_platform.storage.bucket import redact_signatures
 from dataset_platform.text import shortened
 
 ReportAction = Literal[
@@ -19,6 +31,8 @@ ReportStatus = Literal["running", "success", "warning", "failure", "cancelled"]
 
 
 class Message(BaseModel):
+    """An error or a note in a report. Code reacts to its `kind`, never to its text."""
+
     message: str
     without_values: str
     """The same words, for places that must not show a dataset's values."""
@@ -26,15 +40,21 @@ class Message(BaseModel):
     column: str | None = None
     value: str | None = None
     count: int = 1
-    kind: Literal["shrink", "reused_name", "source_error"] | None = None
-    """Set where other code acts on the message. `shrink`: the guard against shrinking refused the delivery.
-    `reused_name`: a file was added beside an earlier one of its name. `source_error`: the source or query failed."""
+    kind: MessageKind | None = None
     reason: str | None = None
     """With the kind `shrink`, the words without the file's name and the advice."""
+    advice: tuple[Advice, ...] = Field(default=(), exclude=True)
+    """Both texts end with it, worded for the command line. It is not stored: only the caller can act on it."""
 
     @property
     def quotes_values(self) -> bool:
         return self.message != self.without_values
+
+    @classmethod
+    def plain(cls, text: str, *, advice: Sequence[Advice] = ()) -> Message:
+        """A message whose text holds no value of a dataset."""
+        text = with_advice(text, advice)
+        return cls(message=text, without_values=text, advice=tuple(advice))
 
     @classmethod
     def from_finding(cls, finding: Finding, file: str) -> Message:
@@ -45,11 +65,41 @@ class Message(BaseModel):
             column=finding.column,
             value=finding.value and shortened(finding.value),
             count=finding.count,
+            kind=finding.kind,
+            reason=finding.reason if finding.kind == "shrink" else None,
+            advice=tuple(finding.advice),
         )
 
     @classmethod
-    def plain(cls, text: str) -> Message:
-        return cls(message=text, without_values=text)
+    def from_error(
+        cls, error: BaseException, *, outcome: str = "", remote_name: str = "source", quotes_unexpected: bool = True
+    ) -> Message:
+        """The message for an error that stopped a run. `outcome` follows its reason, as in "Nothing was loaded."
+
+        The text of a source's or a library's error may quote values, so only `message` has it.
+        """
+        text = error.reason if isinstance(error, PlatformError) else describe_error(error)
+        advice = error.advice if isinstance(error, PlatformError) else ()
+        if outcome:
+            text += f" {outcome}"
+        detail = ""
+        if isinstance(error, SourceError) and error.detail:
+            detail = f" The {remote_name} said: {error.detail}"
+        elif quotes_unexpected and is_unexpected(error):
+            detail = f" It said: {redact_signatures(str(error))}"
+        return cls(
+            message=with_advice(text + detail, advice),
+            without_values=with_advice(text, advice),
+            kind="source_error" if isinstance(error, SourceError) else None,
+            advice=advice,
+        )
+
+    def reword(self, wording: AdviceWording) -> None:
+        """Replace the command line's advice with that of another front end."""
+        default = with_advice("", self.advice)
+        self.message = with_advice(self.message.removesuffix(default), self.advice, wording)
+        self.without_values = with_advice(self.without_values.removesuffix(default), self.advice, wording)
+        self.advice = ()
 
 
 class RowCounts(BaseModel):
@@ -170,10 +220,17 @@ class Report(BaseModel):
     def all_messages(self) -> list[Message]:
         return [*self.all_errors(), *self.all_notes(), *(result.message for result in self.checks)]
 
+    def reworded(self, wording: AdviceWording) -> Report:
+        """A copy whose advice is in a front end's words."""
+        report = self.model_copy(deep=True)
+        for message in report.all_messages():
+            message.reword(wording)
+        return report
+
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=1).encode()
 
-    def as_uncommitted(self, status: ReportStatus, reason: str) -> Report:
+    def as_uncommitted(self, status: ReportStatus, reason: str | Message) -> Report:
         """This report for a load that ended without a commit."""
         unsaved: dict[str, Any] = {"status": "not_loaded", "batch": None, "notes": []}
         files = [
@@ -182,7 +239,8 @@ class Report(BaseModel):
             else file
             for file in self.files
         ]
-        outcome = {"status": status, "finished_at": datetime.now(UTC), "errors": [Message.plain(reason)], "notes": []}
+        error = Message.plain(reason) if isinstance(reason, str) else reason
+        outcome = {"status": status, "finished_at": datetime.now(UTC), "errors": [error], "notes": []}
         rows = {"files": files, "rows": sum((file.rows for file in files), RowCounts())}
         steps = [step for step in self.steps if step.name != "write"]
         uncommitted = {"changed": False, "version": None, "table_rows": None, "steps": steps}
