@@ -1,4 +1,4 @@
-"""`${NAME}` in a setting, read when the value is used so that validation needs no secrets."""
+"""`${NAME}` references in settings. They are expanded when a value is used, so that validation needs no secrets."""
 
 import os
 import re
@@ -9,25 +9,29 @@ from dotenv import dotenv_values
 from dataset_platform.errors import ConfigError
 
 VARIABLE_REFERENCE = re.compile(r"\$\{(?P<name>\w+)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\}")
-"""`${NAME}`, or `${NAME:-default}`."""
+"""Matches `${NAME}` and `${NAME:-default}`."""
 MALFORMED_REFERENCE = "has a ${ that starts neither ${NAME} nor ${NAME:-default}"
 
 
 def has_malformed_reference(text: str) -> bool:
-    """Another tool's way to name a variable, such as ${NAME-default}, must not pass for plain text."""
+    """Finds other tools' syntax, such as ${NAME-default}, which must not be taken for plain text."""
     return "${" in VARIABLE_REFERENCE.sub("", text)
 
 
 def expand_variables(text: str, root: Path) -> str:
-    """The result may be a secret: messages and reports name `text` instead."""
+    """Replaces each reference with its value from the environment, the project's .env file, or its default.
 
-    def lookup(reference: re.Match[str]) -> str:
-        name, default = reference["name"], reference["default"]
-        value = os.environ.get(name) or dotenv_values(root / ".env", encoding="utf-8-sig").get(name) or default
+    The result may be a secret, so messages and reports must quote `text` instead.
+    """
+
+    def value_of(reference: re.Match[str]) -> str:
+        name = reference["name"]
+        value = os.environ.get(name) or dotenv_values(root / ".env", encoding="utf-8-sig").get(name)
+        value = value or reference["default"]
         if value is None:
             raise ConfigError(f"{reference[0]} has no value. Set it in the environment or in the project's .env file.")
         return value
 
     if has_malformed_reference(text):
         raise ConfigError(f"A setting {MALFORMED_REFERENCE}. To keep those characters, put its text into a variable.")
-    return VARIABLE_REFERENCE.sub(lookup, text)
+    return VARIABLE_REFERENCE.sub(value_of, text)

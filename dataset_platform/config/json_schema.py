@@ -1,4 +1,4 @@
-"""JSON Schemas of the YAML files, for editors."""
+"""Writes the JSON Schemas of the YAML files, which give editors completion and validation."""
 
 import json
 from pathlib import Path
@@ -13,21 +13,26 @@ _MODELS: dict[str, type[Section]] = {"dataset": DatasetConfig, "platform": Platf
 
 
 def write_schemas(root: Path) -> list[Path]:
+    """Writes one schema per kind of file into the project's schemas/ folder, and returns their paths."""
     (root / "schemas").mkdir(exist_ok=True)
-    written = []
+    paths = []
     for name, model in _MODELS.items():
         schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **model.model_json_schema()}
         for section in (schema, *schema["$defs"].values()):
             section["type"] = ["object", "null"]  # a file or a section may be left empty
-        _any_of(schema)
-        written.append(root / "schemas" / f"{name}.json")
-        written[-1].write_text(json.dumps(schema, indent=1, ensure_ascii=False) + "\n", "utf-8")
-    return written
+        _replace_one_of(schema)
+        path = root / "schemas" / f"{name}.json"
+        path.write_text(json.dumps(schema, indent=1, ensure_ascii=False) + "\n", "utf-8")
+        paths.append(path)
+    return paths
 
 
-def _any_of(part: Any) -> None:
-    """An empty section fits every member of a union, which oneOf would refuse."""
-    if isinstance(part, dict) and "oneOf" in part:
-        part["anyOf"] = part.pop("oneOf")
-    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
-        _any_of(inner)
+def _replace_one_of(node: Any) -> None:
+    """Turns every oneOf into anyOf. An empty section fits all members of a union, which oneOf would refuse."""
+    if isinstance(node, dict):
+        if "oneOf" in node:
+            node["anyOf"] = node.pop("oneOf")
+        _replace_one_of(list(node.values()))
+    elif isinstance(node, list):
+        for child in node:
+            _replace_one_of(child)

@@ -1,4 +1,11 @@
-"""A project's folder: its platform.yaml and the datasets declared under datasets/."""
+"""A project's folder: its platform.yaml, its grants.yaml and the datasets declared under datasets/.
+
+A dataset's file goes through three stages, and any of them can find mistakes:
+
+1. `_parse` reads the file alone: YAML, the defaults of platform.yaml, the model, and the rules of each section.
+2. `_validate_with_other_datasets` checks its inputs, and the files that it shares with other datasets.
+3. `_validate_access` checks that it has the grants it needs.
+"""
 
 from __future__ import annotations
 
@@ -10,23 +17,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
+from typing import NamedTuple
 
+from dataset_platform import log
 from dataset_platform.config.access.file_locations import validate_nested_connections
 from dataset_platform.config.access.policy import AccessPolicy
 from dataset_platform.config.environment import expand_variables
 from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument, read_document
 from dataset_platform.config.loader.fixed_width_layout import with_layout
 from dataset_platform.config.loader.validation import validate_document
-from dataset_platform.config.models.alerts import validate_alerts
-from dataset_platform.config.models.checks import validate_checks
+from dataset_platform.config.models.base import Violations
 from dataset_platform.config.models.connections import Connection
-from dataset_platform.config.models.connections.files import local_folder
-from dataset_platform.config.models.dataset import DatasetConfig, increment_rules, validate_dataset
+from dataset_platform.config.models.connections.files import validate_local_folder
+from dataset_platform.config.models.dataset import DatasetConfig, validate_dataset, validate_incremental
 from dataset_platform.config.models.derived import validate_function, validate_inputs
 from dataset_platform.config.models.grants import GRANTS_FILE, NO_SPACE, GrantsConfig, validate_grants
-from dataset_platform.config.models.masking import MaskingRule, validate_masking
+from dataset_platform.config.models.masking import MaskingRule
 from dataset_platform.config.models.platform import PlatformConfig, validate_lake_location
-from dataset_platform.config.models.sinks import validate_sinks
 from dataset_platform.config.models.source import validate_shared_files
 from dataset_platform.config.network import checked_storage_options
 from dataset_platform.errors import ConfigError
@@ -35,11 +42,13 @@ from dataset_platform.text import did_you_mean
 
 PLATFORM_FILE = "platform.yaml"
 OVERWRITES_FOLDER = "_overwrites"
-"""In the lake: the jobs that mask an outside database, and their backups."""
+"""The lake's folder for masking-in-place jobs and their backups."""
 ID_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,62}")
 
 
 class InvalidConfig(ConfigError):
+    """The YAML has mistakes. The message lists all of them, by file and line."""
+
     def __init__(self, mistakes: list[ConfigMistake]) -> None:
         self.mistakes = sorted(set(mistakes))
         super().__init__("\n".join(map(str, self.mistakes)))
@@ -47,7 +56,7 @@ class InvalidConfig(ConfigError):
 
 @dataclass(frozen=True)
 class DatasetSpec:
-    """One valid dataset, in its project."""
+    """One valid dataset: its id, its settings and its place in the project."""
 
     id: str
     space: str | None
@@ -59,19 +68,19 @@ class DatasetSpec:
 
     @property
     def upstream(self) -> list[DatasetSpec]:
-        """Its inputs, their inputs and so on: each once, the nearest first."""
-        found: dict[str, DatasetSpec] = {}
+        """All its direct and indirect inputs, each once, the nearest first."""
+        by_id: dict[str, DatasetSpec] = {}
         pending = list(self.inputs)
         while pending:
-            current = pending.pop(0)
-            if current.id not in found:
-                found[current.id] = current
-                pending += current.inputs
-        return list(found.values())
+            dataset = pending.pop(0)
+            if dataset.id not in by_id:
+                by_id[dataset.id] = dataset
+                pending += dataset.inputs
+        return list(by_id.values())
 
     @property
     def dropzone(self) -> Path:
-        """It is watched only if the dataset's source is files."""
+        """The folder whose files are loaded automatically, if the dataset's source is files."""
         return self.project.root / "dropzones" / self.id
 
     @property
@@ -80,7 +89,7 @@ class DatasetSpec:
 
     @property
     def connector(self) -> str:
-        """The type of its connection. Without one, `dropzone` or the type of its source."""
+        """The type of its connection. Without a connection, `dropzone` or the type of its source."""
         if name := self.config.source.connection:
             return self.project.connection(name).type
         return "dropzone" if self.config.takes_files else self.config.source.type
@@ -91,13 +100,14 @@ class DatasetSpec:
 
 
 def in_dependency_order(datasets: Iterable[DatasetSpec]) -> list[DatasetSpec]:
-    """Each after those of its inputs that are among them."""
+    """Sorts datasets so that each comes after those of its inputs that are in the list."""
     by_id = {dataset.id: dataset for dataset in datasets}
-    order = TopologicalSorter({name: [each.id for each in dataset.inputs] for name, dataset in by_id.items()})
-    return [by_id[name] for name in order.static_order() if name in by_id]
+    graph = {dataset.id: [upstream.id for upstream in dataset.inputs] for dataset in by_id.values()}
+    return [by_id[name] for name in TopologicalSorter(graph).static_order() if name in by_id]
 
 
 def find_project_root(start: Path) -> Path:
+    """The nearest folder at or above `start` that has a platform.yaml."""
     start = start.resolve()
     if start.exists():
         for folder in (start, *start.parents):
@@ -107,13 +117,15 @@ def find_project_root(start: Path) -> Path:
 
 
 def resolve_folder(setting: str, root: Path) -> Path:
+    """The local folder that a setting names, with ${NAME} and ~ expanded, relative to the project."""
     try:
-        return root / Path(local_folder(expand_variables(setting, root))).expanduser()
+        return root / Path(validate_local_folder(expand_variables(setting, root))).expanduser()
     except ValueError as error:
         raise ConfigError(f"{setting} {error}.") from None
 
 
 def dataset_files(root: Path) -> list[Path]:
+    """The YAML files under datasets/, except hidden ones and those in hidden folders."""
     folder = root / "datasets"
     return sorted(
         path
@@ -123,66 +135,77 @@ def dataset_files(root: Path) -> list[Path]:
     )
 
 
+class _ParsedDataset(NamedTuple):
+    """A dataset's file after the first stage. `config` is None if the file does not fit the model."""
+
+    config: DatasetConfig | None
+    document: YamlDocument
+    mistakes: list[ConfigMistake]
+
+
 class ProjectConfig:
-    """Dataset files are read when they are asked for, so one broken dataset does not stop the others."""
+    """The configuration of one project. It does not notice later edits: open it again for those.
+
+    Dataset files are parsed on demand, so an invalid dataset does not stop the others.
+    """
 
     def __init__(self, root: Path, *, needs_grants: bool = True) -> None:
-        """`needs_grants` is off only to take rows out of a table, never to read an input."""
-        self.root, self._needs_grants = root, needs_grants
-        self._document = read_document(root / PLATFORM_FILE, PLATFORM_FILE)
-        self._platform, self._mistakes = validate_document(PlatformConfig, self._document)
+        """`needs_grants=False` ignores missing grants. It is for erasing rows, never for reading an input."""
+        self.root = root
+        self._needs_grants = needs_grants
+
+        self._platform_document = read_document(root / PLATFORM_FILE, PLATFORM_FILE)
+        self._platform, self._platform_mistakes = validate_document(PlatformConfig, self._platform_document)
+
+        grants_path = root / GRANTS_FILE
+        grants_text = None if os.path.lexists(grants_path) else ""
+        self._grants_document = read_document(grants_path, GRANTS_FILE, grants_text)
+        self._grants, self._grants_mistakes = validate_document(GrantsConfig, self._grants_document)
+
+        # Both are keyed by the id in lower case, because some file systems ignore case.
         self._files: dict[str, list[Path]] = defaultdict(list)
         for path in dataset_files(root):
-            self._files[path.stem.lower()].append(path)  # some file systems ignore case
-        self._ids = {lower: paths[0].stem for lower, paths in self._files.items()}
-        grants = root / GRANTS_FILE
-        self._grants_document = read_document(grants, GRANTS_FILE, None if os.path.lexists(grants) else "")
-        self._grants, self._grants_mistakes = validate_document(GrantsConfig, self._grants_document)
-        self._own_settings: dict[Path, tuple[DatasetConfig | None, YamlDocument, list[ConfigMistake]]] = {}
-        self._declarations: dict[Path, DatasetSpec] = {}
+            self._files[path.stem.lower()].append(path)
+        self._ids = {lower_id: paths[0].stem for lower_id, paths in self._files.items()}
+
+        self._parsed: dict[Path, _ParsedDataset] = {}
+        self._specs: dict[Path, DatasetSpec] = {}
+
+    # Shared settings
 
     @property
     def platform(self) -> PlatformConfig:
-        if self._platform is None or self._mistakes:
-            raise InvalidConfig(self._mistakes)
+        """The contents of platform.yaml. Raises InvalidConfig if it has a mistake."""
+        if self._platform is None or self._platform_mistakes:
+            raise InvalidConfig(self._platform_mistakes)
         return self._platform
 
     @property
     def grants(self) -> GrantsConfig:
-        """Without a grants.yaml it is empty."""
+        """The contents of grants.yaml, empty without that file. Raises InvalidConfig if it has a mistake."""
         if self._grants is None or self._grants_mistakes:
             raise InvalidConfig(self._grants_mistakes)
         return self._grants
 
     @cached_property
     def access_policy(self) -> AccessPolicy:
-        """A grants.yaml with a mistake grants and lowers nothing. The datasets that need neither go on."""
-        places = {
-            lower: (self._ids[lower], self._space_of(paths[0]) or NO_SPACE) for lower, paths in self._files.items()
-        }
+        """An invalid grants.yaml counts as empty, so that the datasets which need no entry keep loading."""
         grants = GrantsConfig() if self._grants_mistakes else self.grants
-        return AccessPolicy(grants, self.platform.connections, places, self._own_config)
-
-    @property
-    def spaces(self) -> set[str]:
-        return {self._space_of(paths[0]) or NO_SPACE for paths in self._files.values()}
-
-    @property
-    def ids(self) -> list[str]:
-        return sorted(self._ids.values())
+        return AccessPolicy(grants, self.platform.connections, self._spaces_by_id(), self._parsed_config)
 
     @cached_property
     def lake(self) -> Path:
+        """The folder or bucket that holds the tables."""
         setting = self.platform.storage
         try:
-            place = validate_lake_location(expand_variables(setting, self.root))
+            location = validate_lake_location(expand_variables(setting, self.root))
         except ValueError as error:
             raise ConfigError(f"{setting} {error}.") from None
-        if "://" not in place:
+        if "://" not in location:
             return resolve_folder(setting, self.root)
         options = {name: expand_variables(text, self.root) for name, text in self.platform.storage_options.items()}
         try:
-            return object_path(place, checked_storage_options(options))
+            return object_path(location, checked_storage_options(options))
         except ValueError as error:
             raise ConfigError(f"{error}.") from None
 
@@ -198,50 +221,36 @@ class ProjectConfig:
             raise ConfigError(f'{PLATFORM_FILE} has no masking rule "{name}".{did_you_mean(name, rules)}')
         return rules[name]
 
+    def relative_path(self, path: Path) -> str:
+        """A path as messages show it: relative to the project."""
+        return path.relative_to(self.root).as_posix()
+
+    # Datasets
+
+    @property
+    def ids(self) -> list[str]:
+        """The ids of all datasets, valid or not."""
+        return sorted(self._ids.values())
+
+    @property
+    def spaces(self) -> set[str]:
+        return set(self._spaces_by_id().values())
+
     def dataset(self, dataset_id: str) -> DatasetSpec:
+        """Raises InvalidConfig if the dataset, one of its inputs or platform.yaml has a mistake."""
         if dataset_id.lower() not in self._files:
             advice = did_you_mean(dataset_id, self.ids) or f" To declare it, create datasets/{dataset_id}.yaml."
             raise ConfigError(f'There is no dataset "{dataset_id}".{advice}')
-        path, *namesakes = self._files[dataset_id.lower()]
-        if path in self._declarations:
-            return self._declarations[path]
-        config, document, mistakes = self._settings_of(path)
-        mistakes = [
-            *mistakes,
-            *(
-                ConfigMistake(self.relative_path(other), 1, f"{self.relative_path(path)} has the same id")
-                for other in namesakes
-            ),
-        ]
-        if config is not None:
-            rules = validate_inputs(path.stem, config, self._ids, self._own_config)
-            sharing = validate_shared_files(path.stem, config, self._ids.values(), self._own_config)
-            mistakes += [document.mistake(*rule) for rule in (*rules, *sharing, *increment_rules(config))]
-        if config is None or mistakes or self._mistakes:
-            raise InvalidConfig(mistakes + self._mistakes)
-        inputs = tuple(self.dataset(name) for name in config.selections)  # their mistakes are its own too
-        nesting = validate_nested_connections(
-            path.stem, config, self.platform.connections, self.access_policy, self.root
-        )
-        refusals = [document.mistake(*rule) for rule in (*self.access_policy.validate(path.stem, config), *nesting)]
-        if refusals and self._needs_grants:
-            raise InvalidConfig(refusals + self._grants_mistakes)
-        config = config.model_copy(update={"sensitivity": self.access_policy.access_of(path.stem).sensitivity})
-        self._declarations[path] = DatasetSpec(path.stem, self._space_of(path), path, config, self, inputs)
-        return self._declarations[path]
-
-    def edited_at(self, dataset_id: str) -> float:
-        """When its settings last may have changed. It reads no YAML."""
-        return max(path.stat().st_mtime for path in (self.root / PLATFORM_FILE, *self._files[dataset_id.lower()]))
-
-    def consumers_of(self, dataset_id: str) -> list[str]:
-        """The ids of the datasets that name this one as an input, whether or not they are valid."""
-        configs = ((name, self._own_config(name)) for name in self.ids)
-        return [name for name, config in configs if config and dataset_id.lower() in config.selections]
+        path = self._files[dataset_id.lower()][0]
+        if path not in self._specs:
+            with log.step("read dataset config", dataset=path.stem):
+                self._specs[path] = self._build_spec(path)
+        return self._specs[path]
 
     def datasets(self) -> tuple[list[DatasetSpec], dict[str, InvalidConfig]]:
-        """The valid datasets, and what is wrong with each of the others."""
-        valid, invalid = [], {}
+        """The valid datasets, and the mistakes of each invalid one by its id."""
+        valid = []
+        invalid = {}
         for dataset_id in self.ids:
             try:
                 valid.append(self.dataset(dataset_id))
@@ -250,58 +259,94 @@ class ProjectConfig:
         return valid, invalid
 
     def validate(self) -> list[DatasetSpec]:
-        """All the datasets, or InvalidConfig with every mistake in the project."""
+        """Returns all datasets, or raises InvalidConfig with every mistake in the project."""
         valid, invalid = self.datasets()
-        mistakes = self._mistakes + self._grants_mistakes
+        mistakes = self._platform_mistakes + self._grants_mistakes
         if not mistakes:
-            stale = validate_grants(self.grants, self.ids, self.platform.connections, self.spaces)
-            mistakes = [self._grants_document.mistake(*rule) for rule in stale]
-        if mistakes := mistakes + [mistake for error in invalid.values() for mistake in error.mistakes]:
+            violations = validate_grants(self.grants, self.ids, self.platform.connections, self.spaces)
+            mistakes += self._grants_document.locate(violations)
+        for error in invalid.values():
+            mistakes += error.mistakes
+        if mistakes:
             raise InvalidConfig(mistakes)
         return valid
 
-    def relative_path(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix()
-
     def parse_dataset(self, path: Path, text: str) -> DatasetConfig:
-        """What a dataset file would mean if it held this text."""
-        config, _, mistakes = self._read(path, text)
-        if config is None or mistakes or self._mistakes:
-            raise InvalidConfig(mistakes + self._mistakes)
+        """The settings that a dataset file would have with this text. Only the first stage of validation runs."""
+        config, _, mistakes = self._parse(path, text)
+        if config is None or mistakes or self._platform_mistakes:
+            raise InvalidConfig(mistakes + self._platform_mistakes)
         return config
+
+    def consumers_of(self, dataset_id: str) -> list[str]:
+        """The ids of the datasets that name this one as an input, even those that break a rule."""
+        configs = {name: self._parsed_config(name) for name in self.ids}
+        return [name for name, config in configs.items() if config and dataset_id.lower() in config.selections]
+
+    def edited_at(self, dataset_id: str) -> float:
+        """When the dataset's file or platform.yaml was last modified. It parses no YAML."""
+        return max(path.stat().st_mtime for path in (self.root / PLATFORM_FILE, *self._files[dataset_id.lower()]))
+
+    def _build_spec(self, path: Path) -> DatasetSpec:
+        dataset_id = path.stem
+        config, document, file_mistakes = self._parse_once(path)
+        mistakes = file_mistakes + self._platform_mistakes
+        for duplicate in self._files[dataset_id.lower()][1:]:
+            message = f"{self.relative_path(path)} has the same id"
+            mistakes.append(ConfigMistake(self.relative_path(duplicate), 1, message))
+        if config is not None:
+            mistakes += document.locate(self._validate_with_other_datasets(dataset_id, config))
+        if config is None or mistakes:
+            raise InvalidConfig(mistakes)
+
+        inputs = tuple(self.dataset(name) for name in config.selections)  # raises the mistakes of an invalid input
+        access_mistakes = document.locate(self._validate_access(dataset_id, config))
+        if access_mistakes and self._needs_grants:
+            raise InvalidConfig(access_mistakes + self._grants_mistakes)
+        inherited_sensitivity = self.access_policy.access_of(dataset_id).sensitivity
+        config = config.model_copy(update={"sensitivity": inherited_sensitivity})
+        return DatasetSpec(dataset_id, self._space_of(path), path, config, self, inputs)
+
+    def _parse(self, path: Path, text: str | None = None) -> _ParsedDataset:
+        document = read_document(path, self.relative_path(path), text)
+        if self._platform is not None:
+            document = document.with_defaults(self._platform_document, "defaults")
+        config, mistakes = validate_document(DatasetConfig, document)
+        if config is not None:
+            config, layout_mistakes = with_layout(config, self.root, document)
+            mistakes += layout_mistakes
+            mistakes += document.locate(validate_function(config, self.root))
+            if self._platform is not None:
+                mistakes += document.locate(validate_dataset(path.stem, config, self._platform, self._files))
+        if not ID_PATTERN.fullmatch(path.stem):
+            message = "the file's name is the dataset's id: up to 63 ASCII letters, digits and _, as in sales_2025.yaml"
+            mistakes.append(ConfigMistake(document.file, 1, message))
+        return _ParsedDataset(config, document, mistakes)
+
+    def _validate_with_other_datasets(self, dataset_id: str, config: DatasetConfig) -> Violations:
+        yield from validate_inputs(dataset_id, config, self._ids, self._parsed_config)
+        yield from validate_shared_files(dataset_id, config, self._ids.values(), self._parsed_config)
+        yield from validate_incremental(config)
+
+    def _validate_access(self, dataset_id: str, config: DatasetConfig) -> Violations:
+        policy = self.access_policy
+        yield from policy.validate(dataset_id, config)
+        yield from validate_nested_connections(dataset_id, config, self.platform.connections, policy, self.root)
+
+    def _parse_once(self, path: Path) -> _ParsedDataset:
+        if path not in self._parsed:
+            self._parsed[path] = self._parse(path)
+        return self._parsed[path]
+
+    def _parsed_config(self, dataset_id: str) -> DatasetConfig | None:
+        """A dataset's settings after the first stage, or None. It follows no inputs, so a cycle cannot trap it."""
+        if dataset_id.lower() not in self._files:
+            return None
+        return self._parse_once(self._files[dataset_id.lower()][0]).config
 
     def _space_of(self, path: Path) -> str | None:
         *folders, _ = path.parts[len(self.root.parts) + 1 :]
         return folders[0] if folders else None
 
-    def _own_config(self, dataset_id: str) -> DatasetConfig | None:
-        return self._settings_of(self._files[dataset_id.lower()][0])[0] if dataset_id.lower() in self._files else None
-
-    def _settings_of(self, path: Path) -> tuple[DatasetConfig | None, YamlDocument, list[ConfigMistake]]:
-        if path not in self._own_settings:
-            self._own_settings[path] = self._read(path)
-        return self._own_settings[path]
-
-    def _read(
-        self, path: Path, text: str | None = None
-    ) -> tuple[DatasetConfig | None, YamlDocument, list[ConfigMistake]]:
-        document = read_document(path, self.relative_path(path), text)
-        if self._platform is not None:
-            document = document.with_defaults(self._document, "defaults")
-        config, mistakes = validate_document(DatasetConfig, document)
-        if config is not None:
-            config = with_layout(config, self.root, document, mistakes)
-        if config is not None:
-            mistakes += [document.mistake(*rule) for rule in validate_function(config, self.root)]
-        if config is not None and self._platform is not None:
-            mistakes += [document.mistake(*rule) for rule in validate_dataset(config, self._platform.connections)]
-            mistakes += [
-                document.mistake(*rule) for rule in validate_sinks(path.stem, config, self._platform.connections)
-            ]
-            mistakes += [document.mistake(*rule) for rule in validate_checks(config, self._files)]
-            mistakes += [document.mistake(*rule) for rule in validate_alerts(config.alerts, self._platform.alerts)]
-            mistakes += [document.mistake(*rule) for rule in validate_masking(config, self._platform.masking)]
-        if not ID_PATTERN.fullmatch(path.stem):
-            rule = "the file's name is the dataset's id: up to 63 ASCII letters, digits and _, as in sales_2025.yaml"
-            mistakes.append(ConfigMistake(document.file, 1, rule))
-        return config, document, mistakes
+    def _spaces_by_id(self) -> dict[str, str]:
+        return {paths[0].stem: self._space_of(paths[0]) or NO_SPACE for paths in self._files.values()}

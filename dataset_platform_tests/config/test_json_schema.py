@@ -1,4 +1,5 @@
 import json
+import os
 
 import jsonschema
 import pytest
@@ -15,8 +16,10 @@ def schema(name):
 
 
 def test_the_examples_schemas_are_current(tmp_path):
+    if os.environ.get("UPDATE_DOCS"):
+        write_schemas(EXAMPLE)
     for path in write_schemas(tmp_path):
-        assert json.loads(path.read_text()) == schema(path.stem), "Run: dsp --project example schema"
+        assert json.loads(path.read_text()) == schema(path.stem), "Run this test with UPDATE_DOCS=1"
 
 
 def test_an_editor_accepts_what_we_accept():

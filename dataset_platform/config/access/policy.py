@@ -1,6 +1,7 @@
-"""How sensitive each dataset is, and which grants it takes to use it.
+"""The effective sensitivity of each dataset, and the grants that it takes to use it.
 
-This goes by each file's own settings, since a check may refer to a dataset that is built from the one that it judges.
+The policy reads each file's parsed settings instead of a `DatasetSpec`. A check may reference a dataset that is built
+from the checked one, so following specs could go in circles.
 """
 
 import shlex
@@ -17,133 +18,176 @@ from dataset_platform.config.models.grants import GRANTS_FILE, NO_SPACE, GrantKi
 
 @dataclass(frozen=True)
 class DatasetAccess:
+    """How one dataset is protected, including what it inherits from its inputs and its connection."""
+
     id: str
     space: str
     sensitivity: Sensitivity
     is_hidden: bool
-    """Whether its visibility is its space."""
+    """Whether it has `visibility: space`."""
     granted_upstream: frozenset["DatasetAccess"] = frozenset()
-    """The datasets that took a grant on the way here. Whoever uses this one needs those grants too."""
+    """The upstream datasets whose data reached this one through a grant. Its consumers need those grants too."""
     is_known: bool = True
-    """False while its YAML, or that of an input, is wrong."""
+    """False while its YAML, or that of an input, is invalid."""
+
+    @property
+    def is_protected(self) -> bool:
+        return self.sensitivity != "internal" or self.is_hidden
 
     @property
     def needs_grant(self) -> bool:
-        return self.sensitivity != "internal" or self.is_hidden or not self.is_known
+        """Whether other spaces need a grant to use it. While that is unknown, they do."""
+        return self.is_protected or not self.is_known
 
 
 class AccessPolicy:
+    """Decides which space may use which dataset or connection, by grants.yaml and the datasets' own settings."""
+
     def __init__(
         self,
         grants: GrantsConfig,
         connections: Mapping[str, Connection],
-        places: Mapping[str, tuple[str, str]],
-        read: Callable[[str], DatasetConfig | None],
+        spaces_by_id: Mapping[str, str],
+        config_of: Callable[[str], DatasetConfig | None],
     ) -> None:
-        """`places` has each dataset's id and space, by its id in lower case."""
-        self.grants, self._connections, self._places, self._read = grants, connections, places, read
-        self._found: dict[str, DatasetAccess] = {}
+        """`config_of` returns None for a dataset that is invalid or does not exist."""
+        self.grants = grants
+        self._connections = connections
+        self._spaces_by_id = spaces_by_id
+        self._ids = {dataset_id.lower(): dataset_id for dataset_id in spaces_by_id}
+        self._config_of = config_of
+        self._cache: dict[str, DatasetAccess] = {}
 
     def access_of(self, dataset_id: str) -> DatasetAccess:
-        name = dataset_id.lower()
-        if name not in self._found:
-            dataset_id, space = self._places.get(name, (dataset_id, NO_SPACE))
-            self._found[name] = DatasetAccess(
-                dataset_id, space, "internal", False, is_known=False
-            )  # this ends a cycle too
-            if config := self._read(name):
-                self._found[name] = self._inherited(dataset_id, space, config)
-        return self._found[name]
+        lower_id = dataset_id.lower()
+        if lower_id not in self._cache:
+            dataset_id = self._ids.get(lower_id, dataset_id)
+            space = self._spaces_by_id.get(dataset_id, NO_SPACE)
+            # This entry stays for an invalid dataset. It also ends the recursion if the inputs form a cycle.
+            self._cache[lower_id] = DatasetAccess(dataset_id, space, "internal", is_hidden=False, is_known=False)
+            if config := self._config_of(lower_id):
+                self._cache[lower_id] = self._inherit(dataset_id, space, config)
+        return self._cache[lower_id]
 
     def missing_grants(self, space: str, dataset_id: str) -> list[DatasetAccess]:
-        """The datasets that the space needs a grant for, and has none, to use this one."""
-        used = self.access_of(dataset_id)
-        guarded = [used] * used.needs_grant + sorted(used.granted_upstream, key=lambda each: each.id)
-        return [each for each in guarded if each.space != space and not self.grants.allows(space, "dataset", each.id)]
+        """The datasets for which the space still needs a grant before it can use this one."""
+        access = self.access_of(dataset_id)
+        required = [access] if access.needs_grant else []
+        required += sorted(access.granted_upstream, key=lambda upstream: upstream.id)
+        return [dataset for dataset in required if not self._owns_or_has_grant(space, dataset)]
 
     def is_visible(self, space: str, dataset_id: str) -> bool:
-        seen = self.access_of(dataset_id)
-        return not seen.is_hidden or seen.space == space or self.grants.allows(space, "dataset", seen.id)
+        """Whether the space can find the dataset in the catalog."""
+        access = self.access_of(dataset_id)
+        return not access.is_hidden or self._owns_or_has_grant(space, access)
 
     def may_use_connection(self, dataset_id: str, connection: str) -> bool:
-        """Whether the dataset has the grant and the sensitivity that naming this connection would demand."""
-        own, level = self.access_of(dataset_id), self._connections[connection].sensitivity
+        """Whether the dataset has both the grant and the sensitivity that it would have if it named this connection."""
+        access = self.access_of(dataset_id)
+        level = self._connections[connection].sensitivity
         if level == "internal":
             return True
-        is_labelled = sensitivity_rank(own.sensitivity) >= sensitivity_rank(self._lowered(own.id, connection, level))
-        return is_labelled and self.grants.allows(own.space, "connection", connection)
+        required_level = self._lowered(access.id, connection, level)
+        is_sensitive_enough = sensitivity_rank(access.sensitivity) >= sensitivity_rank(required_level)
+        return is_sensitive_enough and self.grants.allows(access.space, "connection", connection)
 
     def validate(self, dataset_id: str, config: DatasetConfig) -> Violations:
-        own = self.access_of(dataset_id)
-        for place, name in _datasets_used(config):
-            for lacked in self.missing_grants(own.space, name) if name.lower() in self._places else ():
-                if lacked.is_known or lacked.sensitivity != "internal" or lacked.is_hidden:
-                    yield place, _refusal(own.space, "dataset", lacked.id, _why_guarded(self.access_of(name), lacked))
-                elif name not in config.selections or place != inputs_key(config):  # an input tells its own mistakes
-                    yield place, f"nobody can tell whether {lacked.id} needs a grant while its YAML is wrong"
+        """The dataset needs a grant for each protected dataset and connection that it reads or writes."""
+        access = self.access_of(dataset_id)
+        yield from self._validate_datasets_used(access, config)
         if config.source.connection:
-            yield from self._connection_rules(own, ("source", "connection"), config.source.connection)
+            yield from self._validate_connection(access, ("source", "connection"), config.source.connection)
         for name, sink in config.sinks.items():
-            yield from self._connection_rules(own, ("sinks", name, "connection"), sink.connection)
-            yield from self._sink_rules(own, ("sinks", name, "connection"), sink.connection)
+            yield from self._validate_connection(access, ("sinks", name, "connection"), sink.connection)
+            yield from self._validate_sink(access, ("sinks", name, "connection"), sink.connection)
 
-    def _sink_rules(self, own: DatasetAccess, place: KeyPath, name: str) -> Violations:
-        """Another space may read the same connection, so a sink could also pass a grant on."""
-        if name not in self._connections or self.grants.allows_sink(own.id, name):
+    def _validate_datasets_used(self, access: DatasetAccess, config: DatasetConfig) -> Violations:
+        for path, name in _datasets_used(config):
+            if name.lower() not in self._ids:
+                continue
+            is_input = path == inputs_key(config)
+            for missing in self.missing_grants(access.space, name):
+                if missing.is_protected or missing.is_known:
+                    reason = _why_protected(self.access_of(name), missing)
+                    yield path, _needs_grant_message(access.space, "dataset", missing.id, reason)
+                elif not is_input:  # an invalid input reports its own mistakes
+                    yield path, f"nobody can tell whether {missing.id} needs a grant while its YAML is wrong"
+
+    def _validate_connection(self, access: DatasetAccess, path: KeyPath, name: str) -> Violations:
+        level = self._connections[name].sensitivity if name in self._connections else "internal"
+        if level != "internal" and not self.grants.allows(access.space, "connection", name):
+            yield path, _needs_grant_message(access.space, "connection", name, f"connection {name} is {level}")
+
+    def _validate_sink(self, access: DatasetAccess, path: KeyPath, connection: str) -> Violations:
+        """Another space may read the sink's connection, so a sink could leak sensitive or granted data."""
+        if connection not in self._connections or self.grants.allows_sink(access.id, connection):
             return
-        if sensitivity_rank(level := self._connections[name].sensitivity) < sensitivity_rank(own.sensitivity):
-            why = f"{own.id} is {own.sensitivity} and connection {name} is only {level}"
-        elif lent := sorted(each.id for each in own.granted_upstream if each.space != own.space):
-            why = f"{own.id} is built from {', '.join(lent)}, which took a grant"
+        level = self._connections[connection].sensitivity
+        granted_ids = sorted(upstream.id for upstream in access.granted_upstream if upstream.space != access.space)
+        if sensitivity_rank(level) < sensitivity_rank(access.sensitivity):
+            reason = f"{access.id} is {access.sensitivity} and connection {connection} is only {level}"
+        elif granted_ids:
+            reason = f"{access.id} is built from {', '.join(granted_ids)}, which took a grant"
         else:
             return
-        yield (
-            place,
-            f"{why}, so the sink needs an entry in {GRANTS_FILE}. {_advice('--dataset', own.id, '--into', name)}",
-        )
+        advice = _request_advice("--dataset", access.id, "--into", connection)
+        yield path, f"{reason}, so the sink needs an entry in {GRANTS_FILE}. {advice}"
 
-    def _connection_rules(self, own: DatasetAccess, place: KeyPath, name: str) -> Violations:
-        level = self._connections[name].sensitivity if name in self._connections else "internal"
-        if level != "internal" and not self.grants.allows(own.space, "connection", name):
-            yield place, _refusal(own.space, "connection", name, f"connection {name} is {level}")
+    def _owns_or_has_grant(self, space: str, dataset: DatasetAccess) -> bool:
+        return dataset.space == space or self.grants.allows(space, "dataset", dataset.id)
 
-    def _inherited(self, dataset_id: str, space: str, config: DatasetConfig) -> DatasetAccess:
-        levels, borrowed = [config.sensitivity], set[DatasetAccess]()
-        if (name := config.source.connection) and name in self._connections:
-            levels.append(self._lowered(dataset_id, name, self._connections[name].sensitivity))
+    def _inherit(self, dataset_id: str, space: str, config: DatasetConfig) -> DatasetAccess:
+        """A dataset is as sensitive as the most sensitive of its own setting, its connection and its inputs."""
+        levels = [config.sensitivity]
+        connection = config.source.connection
+        if connection and connection in self._connections:
+            levels.append(self._lowered(dataset_id, connection, self._connections[connection].sensitivity))
         inputs = [self.access_of(name) for name in config.selections]
-        for each in inputs:
-            levels.append(self._lowered(dataset_id, each.id, each.sensitivity))
-            carried = each.granted_upstream | ({each} if each.space != space and each.needs_grant else set())
-            borrowed |= {origin for origin in carried if levels[-1] != "internal" or origin.is_hidden}
-        is_hidden, is_known = config.visibility == "space", all(each.is_known for each in inputs)
+        granted_upstream = set[DatasetAccess]()
+        for input_access in inputs:
+            level = self._lowered(dataset_id, input_access.id, input_access.sensitivity)
+            levels.append(level)
+            granted = set(input_access.granted_upstream)
+            if input_access.space != space and input_access.needs_grant:
+                granted.add(input_access)
+            # Lowering an input to internal ends the need for its grants, except for those of hidden datasets.
+            granted_upstream |= {upstream for upstream in granted if level != "internal" or upstream.is_hidden}
         return DatasetAccess(
-            dataset_id, space, max(levels, key=sensitivity_rank), is_hidden, frozenset(borrowed), is_known
+            dataset_id,
+            space,
+            sensitivity=max(levels, key=sensitivity_rank),
+            is_hidden=config.visibility == "space",
+            granted_upstream=frozenset(granted_upstream),
+            is_known=all(input_access.is_known for input_access in inputs),
         )
 
     def _lowered(self, dataset_id: str, origin: str, level: Sensitivity) -> Sensitivity:
-        stated: list[Sensitivity] = [each.to for each in self.grants.lowered if each.covers(dataset_id, origin)]
-        return min(level, max(stated, key=sensitivity_rank, default=level), key=sensitivity_rank)
+        """The level that the dataset inherits from an input or connection. Of several overrides, the highest wins."""
+        overrides: list[Sensitivity] = [entry.to for entry in self.grants.lowered if entry.covers(dataset_id, origin)]
+        return min(level, max(overrides, key=sensitivity_rank, default=level), key=sensitivity_rank)
 
 
 def _datasets_used(config: DatasetConfig) -> Iterator[tuple[KeyPath, str]]:
-    yield from ((inputs_key(config), name) for name in config.selections)
+    """The inputs and the datasets that checks reference, each with the key that names it."""
+    for name in config.selections:
+        yield inputs_key(config), name
     for position, check in enumerate(config.checks):
         if check.references:
             yield ("checks", position, "references"), check.referenced_dataset
 
 
-def _why_guarded(used: DatasetAccess, guarded: DatasetAccess) -> str:
-    state = "visible to its space only" if guarded.sensitivity == "internal" else guarded.sensitivity
-    home = "has no space" if guarded.space == NO_SPACE else f"belongs to space {guarded.space}"
-    subject = used.id if used.id == guarded.id else f"{used.id} is built from {guarded.id}, which"
-    return f"{subject} is {state} and {home}"
+def _why_protected(used: DatasetAccess, protected: DatasetAccess) -> str:
+    protection = "visible to its space only" if protected.sensitivity == "internal" else protected.sensitivity
+    ownership = "has no space" if protected.space == NO_SPACE else f"belongs to space {protected.space}"
+    subject = used.id if used.id == protected.id else f"{used.id} is built from {protected.id}, which"
+    return f"{subject} is {protection} and {ownership}"
 
 
-def _refusal(space: str, kind: GrantKind, name: str, why: str) -> str:
-    who = "a dataset without a space" if space == NO_SPACE else f"space {space}"
-    return f"{why}, so {who} needs a grant in {GRANTS_FILE}. {_advice('--space', space, f'--{kind}', name)}"
+def _needs_grant_message(space: str, kind: GrantKind, name: str, reason: str) -> str:
+    requester = "a dataset without a space" if space == NO_SPACE else f"space {space}"
+    advice = _request_advice("--space", space, f"--{kind}", name)
+    return f"{reason}, so {requester} needs a grant in {GRANTS_FILE}. {advice}"
 
 
-def _advice(*arguments: str) -> str:
+def _request_advice(*arguments: str) -> str:
     return f'To ask for it: dsp access request {shlex.join(arguments)} --reason "…"'

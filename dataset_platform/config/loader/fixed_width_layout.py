@@ -1,4 +1,4 @@
-"""The layout CSV of fixed-width files."""
+"""Reads the layout file of a fixed-width dataset, a CSV of column positions, and merges it into the config."""
 
 import csv
 import io
@@ -14,80 +14,111 @@ from dataset_platform.config.models.source import FixedWidthField
 from dataset_platform.schema.names import column_name, loose_name
 from dataset_platform.schema.types import DATE, STRING
 
-REQUIRED = ("COLUMN", "START_POSITION", "END_POSITION", "TYPE")
-OPTIONAL = ("LENGTH", "SUMMARY", "TAGS")
-KINDS = ("ALPHANUMERIC", "NUMERIC", "DATE")
+_REQUIRED_HEADERS = ("COLUMN", "START_POSITION", "END_POSITION", "TYPE")
+_OPTIONAL_HEADERS = ("LENGTH", "SUMMARY", "TAGS")
+_COLUMN_TYPES = {"ALPHANUMERIC": STRING, "NUMERIC": None, "DATE": DATE}
+"""The column type for each TYPE of a layout. That of a number is inferred."""
 
 
-def parse_layout(text: str, file: str) -> tuple[tuple[FixedWidthField, ...], list[ConfigMistake]]:
-    """The fields in the order of their positions."""
+def with_layout(config: DatasetConfig, root: Path, document: YamlDocument) -> tuple[DatasetConfig, list[ConfigMistake]]:
+    """The config with the fields and columns of its layout file, if it has one, and the layout's mistakes."""
+    settings = config.source.format
+    mistakes = []
+    if settings.fields:  # only this function may fill it
+        mistakes.append(document.mistake(("source", "format", "fields"), 'unknown key. Did you mean "layout"?'))
+    if not settings.layout:
+        return config, mistakes
+    try:
+        text = (root / settings.layout).read_text("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        mistakes.append(document.mistake(("source", "format", "layout"), f"{settings.layout} cannot be read: {reason}"))
+        return config, mistakes
+    fields, layout_mistakes = _parse_layout(text, settings.layout)
+    source = config.source.model_copy(update={"format": settings.model_copy(update={"fields": fields})})
+    columns = config.columns | _layout_columns(config, fields)
+    return config.model_copy(update={"source": source, "columns": columns}), mistakes + layout_mistakes
+
+
+def _layout_columns(config: DatasetConfig, fields: tuple[FixedWidthField, ...]) -> dict[str, DeclaredColumn]:
+    """A column for each field. A setting in the YAML overrides the layout's."""
+    declared_names = {loose_name(column.from_ or name): name for name, column in config.columns.items()}
+    columns = {}
+    for field in fields:
+        if field.is_filler:
+            continue
+        name = declared_names.get(loose_name(field.header), column_name(field.header))
+        declared = config.columns.get(name, DeclaredColumn())
+        from_layout = {"type": _COLUMN_TYPES[field.kind], "description": field.summary, "tags": field.tags}
+        unset = {key: value for key, value in from_layout.items() if key not in declared.model_fields_set}
+        columns[name] = declared.model_copy(update=unset)
+    return columns
+
+
+def _parse_layout(text: str, file: str) -> tuple[tuple[FixedWidthField, ...], list[ConfigMistake]]:
+    """The valid fields in the order of their positions, and the mistakes."""
     first_line = text.lstrip().partition("\n")[0]
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t|", key=first_line.count))
     rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
-    keys = [column_name(cell).upper() for cell in rows[0][1]] if rows else []
-    if lacking := [key for key in REQUIRED if key not in keys]:
-        return (), [ConfigMistake(file, rows[0][0] if rows else 1, f"the header lacks {', '.join(lacking)}")]
-    fields, mistakes = [], [] if rows[1:] else [ConfigMistake(file, 1, "lists no column")]
+    header_line, header_cells = rows[0] if rows else (1, [])
+    headers = [column_name(cell).upper() for cell in header_cells]
+    if missing := [header for header in _REQUIRED_HEADERS if header not in headers]:
+        return (), [ConfigMistake(file, header_line, f"the header lacks {', '.join(missing)}")]
+    if len(rows) == 1:
+        return (), [ConfigMistake(file, 1, "lists no column")]
+
+    numbered_fields = []
+    errors: list[tuple[int, str]] = []
     for line, cells in rows[1:]:
-        row = dict.fromkeys([*REQUIRED, *OPTIONAL], "") | dict(zip(keys, cells, strict=False))
-        if problems := list(_problems(row, too_long=any(cells[len(keys) :]))):
-            mistakes += [ConfigMistake(file, line, problem) for problem in problems]
-            continue
-        tags = tuple(filter(None, re.split(r"\s*[,;|]\s*", row["TAGS"])))
-        start, end = int(row["START_POSITION"]), int(row["END_POSITION"])
-        fields.append(
-            (line, FixedWidthField(row["COLUMN"], start, end, row["TYPE"].upper(), row["SUMMARY"] or None, tags))
-        )
-    fields.sort(key=lambda item: item[1].start)
-    for (_, left), (line, right) in pairwise(fields):
-        if right.start <= left.end:
-            mistakes.append(ConfigMistake(file, line, f"{right.header} starts inside {left.header}"))
-    names: dict[str, int] = {}
-    for line, field in fields:
-        if not field.is_filler and names.setdefault(column_name(field.header), line) != line:
-            mistakes.append(ConfigMistake(file, line, f"{field.header} has the name of another column"))
-    return tuple(field for _, field in fields), mistakes
+        row = dict.fromkeys([*_REQUIRED_HEADERS, *_OPTIONAL_HEADERS], "") | dict(zip(headers, cells, strict=False))
+        if row_errors := list(_row_errors(row, has_extra_cells=any(cells[len(headers) :]))):
+            errors += [(line, message) for message in row_errors]
+        else:
+            numbered_fields.append((line, _to_field(row)))
+    numbered_fields.sort(key=lambda numbered: numbered[1].start)
+    errors += _conflicts(numbered_fields)
+    fields = tuple(field for _, field in numbered_fields)
+    return fields, [ConfigMistake(file, line, message) for line, message in errors]
 
 
-def _problems(row: dict[str, str], too_long: bool) -> Iterator[str]:
-    if too_long:
+def _to_field(row: dict[str, str]) -> FixedWidthField:
+    return FixedWidthField(
+        header=row["COLUMN"],
+        start=int(row["START_POSITION"]),
+        end=int(row["END_POSITION"]),
+        kind=row["TYPE"].upper(),
+        summary=row["SUMMARY"] or None,
+        tags=tuple(filter(None, re.split(r"\s*[,;|]\s*", row["TAGS"]))),
+    )
+
+
+def _row_errors(row: dict[str, str], *, has_extra_cells: bool) -> Iterator[str]:
+    if has_extra_cells:
         yield "has more fields than the header. Put a SUMMARY or TAGS that has the delimiter in quotes"
     if not column_name(row["COLUMN"]):
         yield "COLUMN needs a name"
-    if row["TYPE"].upper() not in KINDS:
-        yield f'TYPE "{row["TYPE"]}" is not one of {", ".join(KINDS)}'
-    start, end, length = row["START_POSITION"], row["END_POSITION"], row["LENGTH"]
-    if not (re.fullmatch(r"[0-9]{1,7}", start) and re.fullmatch(r"[0-9]{1,7}", end) and 1 <= int(start) <= int(end)):
+    if row["TYPE"].upper() not in _COLUMN_TYPES:
+        yield f'TYPE "{row["TYPE"]}" is not one of {", ".join(_COLUMN_TYPES)}'
+    start = row["START_POSITION"]
+    end = row["END_POSITION"]
+    are_numbers = re.fullmatch(r"[0-9]{1,7}", start) and re.fullmatch(r"[0-9]{1,7}", end)
+    if not are_numbers or not 1 <= int(start) <= int(end):
         yield "START_POSITION and END_POSITION must be whole numbers from 1, in that order"
-    elif length and length.lstrip("0") != str(int(end) - int(start) + 1):
-        yield f"LENGTH is {length}, but positions {start} to {end} make {int(end) - int(start) + 1}"
+        return
+    length = int(end) - int(start) + 1
+    if row["LENGTH"] and row["LENGTH"].lstrip("0") != str(length):
+        yield f"LENGTH is {row['LENGTH']}, but positions {start} to {end} make {length}"
 
 
-_TYPES = {"ALPHANUMERIC": STRING, "DATE": DATE}
-
-
-def with_layout(
-    config: DatasetConfig, root: Path, document: YamlDocument, mistakes: list[ConfigMistake]
-) -> DatasetConfig:
-    settings, here = config.source.format, ("source", "format")
-    if settings.fields:
-        mistakes.append(document.mistake((*here, "fields"), 'unknown key. Did you mean "layout"?'))
-    if not settings.layout:
-        return config
-    try:
-        fields, found = parse_layout((root / settings.layout).read_text("utf-8-sig"), settings.layout)
-    except (OSError, UnicodeDecodeError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        mistakes.append(document.mistake((*here, "layout"), f"{settings.layout} cannot be read: {reason}"))
-        return config
-    mistakes += found
-    names = {loose_name(column.from_ or name): name for name, column in config.columns.items()}
-    columns = {}
-    for field in fields:
-        if not field.is_filler:
-            name = names.get(loose_name(field.header), column_name(field.header))
-            own = config.columns.get(name, DeclaredColumn())
-            stated = {"type": _TYPES.get(field.kind), "description": field.summary, "tags": field.tags}
-            columns[name] = own.model_copy(update={k: v for k, v in stated.items() if k not in own.model_fields_set})
-    source = config.source.model_copy(update={"format": settings.model_copy(update={"fields": fields})})
-    return config.model_copy(update={"source": source, "columns": config.columns | columns})
+def _conflicts(numbered_fields: list[tuple[int, FixedWidthField]]) -> Iterator[tuple[int, str]]:
+    """The line and message of each field that overlaps the one before it, or repeats a name."""
+    for (_, previous), (line, field) in pairwise(numbered_fields):
+        if field.start <= previous.end:
+            yield line, f"{field.header} starts inside {previous.header}"
+    names = set[str]()
+    for line, field in numbered_fields:
+        if field.is_filler:
+            continue
+        if column_name(field.header) in names:
+            yield line, f"{field.header} has the name of another column"
+        names.add(column_name(field.header))

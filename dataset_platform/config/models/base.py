@@ -1,6 +1,4 @@
-"""What the keys of a section mean, from the docstrings under its fields. Read on demand, since reading is slow."""
-
-from __future__ import annotations
+"""The base class of all YAML sections, and the types that their rules share."""
 
 import ast
 import inspect
@@ -28,35 +26,34 @@ from pydantic import (
 from pydantic_core import CoreSchema
 from pydantic_core.core_schema import no_info_plain_validator_function
 
+KeyPath = tuple[str | int, ...]
+"""The keys and list positions that lead to a value in a YAML file, such as ("checks", 0, "min")."""
+Violations = Iterator[tuple[KeyPath, str]]
+"""What a `validate_*` function yields: the key that breaks a rule, and a message that reads on from that key."""
 
-@cache
-def key_descriptions(model: type[BaseModel]) -> dict[str, str]:
-    """By YAML key."""
-    found = {}
-    for own in reversed([base for base in model.__mro__ if issubclass(base, BaseModel) and base is not BaseModel]):
-        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(own))).body
-        for pair in pairwise(ast.iter_child_nodes(definition)):
-            match pair:
-                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                    found[name] = inspect.cleandoc(text)
-    return {field.alias or name: found[name] for name, field in model.model_fields.items() if name in found}
+
+class QuotedScalar(str):
+    """A YAML scalar that was written in quotes. It stays text where a number would be allowed too."""
+
+    __slots__ = ()
 
 
 class Section(BaseModel):
+    """A mapping in a YAML file. It is frozen, refuses unknown keys, and gives an empty key its default."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @classmethod
     def yaml_keys(cls) -> dict[str, Any]:
-        """The section's YAML keys, each with its annotation."""
+        """The section's YAML keys, each with its type annotation."""
         return {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-
-        found = handler(schema)
-        for key, part in handler.resolve_ref_schema(found).get("properties", {}).items():
-            part["description"] = key_descriptions(cls)[key]
-        return found
+        json_schema = handler(schema)
+        for key, key_schema in handler.resolve_ref_schema(json_schema).get("properties", {}).items():
+            key_schema["description"] = key_descriptions(cls)[key]
+        return json_schema
 
     @model_validator(mode="before")
     @classmethod
@@ -66,22 +63,45 @@ class Section(BaseModel):
         return {} if data is None else data
 
 
+@cache
+def key_descriptions(model: type[BaseModel]) -> dict[str, str]:
+    """The docstring below each field, by YAML key.
+
+    Pydantic's `use_attribute_docstrings` would parse the source of every model on import. Only the JSON Schema and the
+    manual need the descriptions, so they are parsed on demand.
+    """
+    by_field = {}
+    classes = [base for base in model.__mro__ if issubclass(base, BaseModel) and base is not BaseModel]
+    for model_class in reversed(classes):
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model_class))).body
+        for statements in pairwise(ast.iter_child_nodes(definition)):
+            match statements:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    by_field[name] = inspect.cleandoc(text)
+    return {field.alias or name: by_field[name] for name, field in model.model_fields.items() if name in by_field}
+
+
 def sections_by_type(union: Any) -> dict[str, type[Section]]:
+    """The members of a union of sections, by the value of their `type` key."""
     return {typing.get_args(model.model_fields["type"].annotation)[0]: model for model in typing.get_args(union)}
 
 
 @dataclass(frozen=True)
 class ByType:
-    """Marks a union of sections whose key `type` says which one is meant."""
+    """Annotates a union of sections that is discriminated by the key `type`.
+
+    Pydantic's own discriminated union builds the validators of all members at once. This one builds only the member
+    in use, and the whole union only for an error message or the JSON Schema.
+    """
 
     default: str | None = None
+    """The type of a section that has no `type` key."""
 
     def __get_pydantic_core_schema__(self, union: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        """A member is built when it is first used. The whole union is built only to word an error, or for editors."""
         members = {f"<{name}>": model for name, model in sections_by_type(union).items()}
 
         @cache
-        def whole() -> TypeAdapter[Any]:
+        def whole_union() -> TypeAdapter[Any]:
             tagged = reduce(operator.or_, (Annotated[model, Tag(tag)] for tag, model in members.items()))
             annotation: Any = Annotated[tagged, Discriminator(self._tag)]
             return TypeAdapter(annotation)
@@ -90,22 +110,12 @@ class ByType:
             if member := members.get(self._tag(value)):
                 with suppress(ValidationError):
                     return member.model_validate(value)
-            return whole().validate_python(value)
+            return whole_union().validate_python(value)
 
-        described = {"pydantic_js_functions": [lambda _, describe: describe(whole().core_schema)]}
-        return no_info_plain_validator_function(validate, metadata=described)
+        metadata = {"pydantic_js_functions": [lambda _, describe: describe(whole_union().core_schema)]}
+        return no_info_plain_validator_function(validate, metadata=metadata)
 
     def _tag(self, value: object) -> str:
-        stated = value.get("type") if isinstance(value, dict) else getattr(value, "type", None)
-        return f"<{stated or self.default}>"
-
-
-KeyPath = tuple[str | int, ...]
-Violations = Iterator[tuple[KeyPath, str]]
-"""Rules that a document breaks: where, and why."""
-
-
-class QuotedScalar(str):
-    """A scalar that stood in quotes, and so is text even where a number could be."""
-
-    __slots__ = ()
+        """The angle brackets tell a tag from a YAML key in the location of an error."""
+        type_name = value.get("type") if isinstance(value, dict) else getattr(value, "type", None)
+        return f"<{type_name or self.default}>"

@@ -1,12 +1,12 @@
-"""The `columns` section of a dataset."""
+"""The `columns` section of a dataset: declared types, header mapping and constraints."""
 
-from typing import TYPE_CHECKING
+import re
+from typing import TYPE_CHECKING, Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from dataset_platform.config.models.base import Section, Violations
-from dataset_platform.config.models.fields import ColumnFormat, Locale, Scalar, TypeName
-from dataset_platform.config.models.modes import KEYED_MODES
+from dataset_platform.config.models.fields import Locale, Scalar, TypeName
 from dataset_platform.config.models.preparation import PrepareSteps
 from dataset_platform.schema.types import BINARY, STRING, parse_literal
 
@@ -30,69 +30,102 @@ PERSONAL_TAGS = {
     "password",
     "token",
 }
+"""The tags that mark a column as personal data (PII)."""
+_NAMED_FORMATS = ("padded", "epoch_seconds", "epoch_milliseconds", "excel_serial")
+
+
+def _column_format(text: str) -> str:
+    """Accepts a named format, or a strptime pattern that has each part of a date at most once."""
+    if text in _NAMED_FORMATS:
+        return text
+    codes = re.findall(r"%.?", text)
+    if unknown := [code for code in codes if code[1:] not in set("YymdbBaAHIMSfpz%")]:
+        raise ValueError(f"{unknown[0]} is not one of %Y %y %m %d %b %B %a %A %H %I %M %S %f %p %z")
+    synonyms = {"%y": "%Y", "%b": "%m", "%B": "%m", "%I": "%H"}
+    parts = [synonyms.get(code, code) for code in codes if code not in ("%%", "%a", "%A")]
+    if not {"%Y", "%m"} <= set(parts) or len(set(parts)) < len(parts):
+        raise ValueError(f'must give year and month once, as in "%d/%m/%Y", or be one of {", ".join(_NAMED_FORMATS)}')
+    if ("%I" in codes) != ("%p" in codes):
+        raise ValueError("%I and %p go together")
+    return text
 
 
 class DeclaredColumn(Section):
+    """The settings of one column."""
+
     type: TypeName | None = None
-    """The column's type. By default the first values decide."""
+    """The column's type. By default it is inferred from the first values."""
     from_: Scalar | None = Field(None, alias="from")
-    """The header that fills this column, if it is not the column's name."""
+    """The source header to map to this column, if it differs from the column's name."""
     label: Scalar | None = None
-    """The name that people see. By default the header as written."""
+    """The display name. By default the header as written."""
     description: Scalar | None = None
     """What the column means."""
     tags: tuple[Scalar, ...] = ()
-    """Words that classify the column. [Masking rules](masking.md) and `dsp erase --all` go by them."""
+    """Tags that classify the column. [Masking rules](masking.md) and `dsp erase --all` use them."""
     prepare: PrepareSteps = ()
-    """[Steps](preparation.md) that clean the text before it is typed and keys are compared."""
-    format: ColumnFormat | None = None
-    """How the values are written: a date pattern such as "%d/%m/%Y", epoch_seconds, epoch_milliseconds or
-    excel_serial; or padded, for whole numbers with leading zeros or a plus sign."""
+    """[Steps](preparation.md) that clean the text before it is cast and before keys are compared."""
+    format: Annotated[str, AfterValidator(_column_format)] | None = None
+    """The format of the values: a date pattern such as "%d/%m/%Y", epoch_seconds, epoch_milliseconds or
+    excel_serial; or padded, for integers with leading zeros or a plus sign."""
     locale: Locale | None = None
-    """For this column, instead of source.format.locale."""
+    """Overrides source.format.locale for this column."""
     default: Scalar | None = None
-    """The value of new rows that have none, with a decimal point and ISO dates whatever the locale."""
+    """The value for new rows that have none. Write it with a decimal point and ISO dates, whatever the locale."""
     unique: bool = False
-    """No two rows may hold the same value. Nulls do not count."""
+    """No two rows may have the same value. Nulls are ignored."""
     nullable: bool = True
-    """Whether a row may have no value."""
+    """Whether the value may be null."""
     max_length: int | None = Field(None, ge=1)
-    """The most characters that a text value may have. Longer ones are refused, never cut."""
+    """The maximum number of characters. Longer values are refused, never truncated."""
     index: bool = False
     """Sort each load by this column, so that a filter on it skips most data files."""
 
     @property
     def has_only_tags(self) -> bool:
-        """Whether it states nothing, or nothing but tags."""
+        """Whether every setting other than `tags` is at its default."""
         return not self.model_dump(exclude_defaults=True, exclude={"tags"})
 
 
 def validate_columns(config: "DatasetConfig") -> Violations:
-    headers: dict[str, str] = {}
+    """Each column's settings must fit its type and its role in the dataset."""
+    column_by_header: dict[str, str] = {}
     for name, column in config.columns.items():
-        if column.from_ and headers.setdefault(column.from_, name) != name:
-            yield ("columns", name, "from"), f"this header already fills {headers[column.from_]}"
-        if name in config.source.add_columns and (column.type or column.from_ or column.default):
-            yield ("columns", name), "is filled by source.add_columns, so it takes no type, from or default"
-        if column.prepare and name in config.source.add_columns:
-            yield ("columns", name, "prepare"), "does not apply to a column that source.add_columns fills"
-        if column.prepare and column.type and (column.type.is_nested or column.type == BINARY):
-            yield ("columns", name, "prepare"), f"does not apply to {column.type.with_article}"
-        if column.max_length and column.type not in (None, STRING):
-            yield ("columns", name, "max_length"), f"applies to text, and the type is {column.type}"
-        if column.type and column.type.is_nested and (column.unique or column.index or name in config.key):
-            yield ("columns", name), f"{column.type.with_article} cannot be a key, unique or an index"
-        if column.format == "padded" and not (column.type and column.type.is_number):
+        if column.from_ and column_by_header.setdefault(column.from_, name) != name:
+            yield ("columns", name, "from"), f"this header already fills {column_by_header[column.from_]}"
+        if name in config.source.add_columns:
+            if column.type or column.from_ or column.default:
+                yield ("columns", name), "is filled by source.add_columns, so it takes no type, from or default"
+            if column.prepare:
+                yield ("columns", name, "prepare"), "does not apply to a column that source.add_columns fills"
+        yield from _validate_against_type(name, column, is_key=name in config.key)
+        yield from _validate_default(name, column, is_key=name in config.key and config.load_mode.needs_key)
+
+
+def _validate_against_type(name: str, column: DeclaredColumn, *, is_key: bool) -> Violations:
+    column_type = column.type
+    if column.prepare and column_type and (column_type.is_nested or column_type == BINARY):
+        yield ("columns", name, "prepare"), f"does not apply to {column_type.with_article}"
+    if column.max_length and column_type not in (None, STRING):
+        yield ("columns", name, "max_length"), f"applies to text, and the type is {column_type}"
+    if column_type and column_type.is_nested and (column.unique or column.index or is_key):
+        yield ("columns", name), f"{column_type.with_article} cannot be a key, unique or an index"
+    if column.format == "padded":
+        if not (column_type and column_type.is_number):
             yield ("columns", name, "format"), "padded needs a number as the column's type"
-        elif column.format not in (None, "padded") and not (column.type and column.type.is_temporal):
-            yield ("columns", name, "format"), "needs date, timestamp or timestamp_tz as the column's type"
-        if column.default is None:
-            continue
-        if name in config.key and config.mode in KEYED_MODES:
-            yield ("columns", name, "default"), "a key cannot have a default"
-        if column.max_length and len(column.default) > column.max_length:
-            yield ("columns", name, "default"), "is longer than max_length"
-        try:
-            parse_literal(column.default, column.type or STRING)
-        except ValueError as error:
-            yield ("columns", name, "default"), str(error)
+    elif column.format and not (column_type and column_type.is_temporal):
+        yield ("columns", name, "format"), "needs date, timestamp or timestamp_tz as the column's type"
+
+
+def _validate_default(name: str, column: DeclaredColumn, *, is_key: bool) -> Violations:
+    if column.default is None:
+        return
+    path = ("columns", name, "default")
+    if is_key:
+        yield path, "a key cannot have a default"
+    if column.max_length and len(column.default) > column.max_length:
+        yield path, "is longer than max_length"
+    try:
+        parse_literal(column.default, column.type or STRING)
+    except ValueError as error:
+        yield path, str(error)

@@ -1,16 +1,16 @@
-"""A dataset's YAML file."""
+"""The top level of a dataset's YAML file, and the entry point to the rules of all its sections."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from dataset_platform.config.models.alerts import DatasetAlerts
+from dataset_platform.config.models.alerts import DatasetAlerts, validate_alerts
 from dataset_platform.config.models.base import ByType, Section, Violations, sections_by_type
-from dataset_platform.config.models.checks import CheckConfig
+from dataset_platform.config.models.checks import CheckConfig, validate_checks
 from dataset_platform.config.models.columns import PERSONAL_TAGS, DeclaredColumn, validate_columns
-from dataset_platform.config.models.combine import CombineSource, _combine_rules
+from dataset_platform.config.models.combine import CombineSource, validate_incremental_combine
 from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.connections.files import FileConnection
 from dataset_platform.config.models.derived import (
@@ -18,70 +18,69 @@ from dataset_platform.config.models.derived import (
     PythonSource,
     QuerySource,
     RowSelection,
-    _query_rules,
     validate_derived_source,
+    validate_incremental_query,
 )
-from dataset_platform.config.models.fields import (
-    ColumnName,
-    Cron,
-    Owner,
-    Scalar,
-    Sensitivity,
-    TimeZone,
-)
+from dataset_platform.config.models.fields import ColumnName, Cron, Owner, Scalar, Sensitivity, TimeZone
 from dataset_platform.config.models.load import (
     LoadSettings,
     RetentionSettings,
     validate_history,
     validate_load,
+    validate_retention,
 )
-from dataset_platform.config.models.masking import MaskedSource
-from dataset_platform.config.models.modes import LOAD_MODES, LoadMode, Mode
+from dataset_platform.config.models.masking import MaskedSource, validate_masking
+from dataset_platform.config.models.modes import LOAD_MODES, LoadMode, ModeName
 from dataset_platform.config.models.preparation import PrepareSteps, holds_contacts
 from dataset_platform.config.models.pulls import AnyPulledSource, SalesforceSource, validate_pulled_source
-from dataset_platform.config.models.sinks import SinkConfig, SinkName
+from dataset_platform.config.models.sinks import SinkConfig, SinkName, validate_sinks
 from dataset_platform.config.models.source import FilesSource, validate_files_source, validate_format
 from dataset_platform.schema.columns import VALIDITY_COLUMNS
 from dataset_platform.schema.names import column_name
 from dataset_platform.text import did_you_mean
+
+if TYPE_CHECKING:
+    from dataset_platform.config.models.platform import PlatformConfig
 
 AnyDerivedSource = QuerySource | CombineSource | PythonSource | MaskedSource
 Compression = Literal["zstd", "snappy", "gzip", "none"]
 
 
 class DatasetConfig(Section):
+    """The settings of one dataset."""
+
     name: Scalar | None = None
-    """The name that people see. By default the id."""
+    """The display name. By default the id."""
     external_label: Scalar | None = None
-    """The name that outside systems see, in the API's catalog and in [OData](odata.md)."""
+    """The name for other systems, in the API's catalog and in [OData](odata.md)."""
     description: Scalar | None = None
     """What one row is, and where it comes from."""
     owner: Owner | None = None
     """An email address, or team:NAME."""
     classification: Literal["bronze", "silver", "gold"] = "bronze"
-    """How refined the data is."""
+    """The medallion layer."""
     sensitivity: Sensitivity = "internal"
-    """Other spaces need a [grant](access.md) for a sensitive or restricted dataset, and reading it is audited.
-    It is never below that of a dataset's inputs or connection, unless grants.yaml lowers it."""
+    """Above internal, reads are audited and other spaces need a [grant](access.md). A dataset inherits the level of
+    its inputs and connection, unless grants.yaml lowers it."""
     show_values: bool = False
-    """Let Dagster show rows, and quote values in messages. Its event log has no login and cannot be erased. Columns
-    with a personal tag stay hidden, and so does all of a sensitive or restricted dataset."""
+    """Let Dagster show rows and quote values. Its event log has no login and cannot be erased. Personal columns stay
+    hidden, and so does all of a sensitive or restricted dataset."""
     visibility: Literal["organization", "space"] = "organization"
     """With `space`, other spaces need a [grant](access.md) to use the dataset or to find it in the catalog."""
     labels: tuple[Scalar, ...] = ()
-    """Words to find the dataset by."""
+    """Keywords for search."""
     source: Annotated[FilesSource | AnyPulledSource | AnyDerivedSource, ByType("files")] = Field(
         default_factory=FilesSource
     )
     """Where the data comes from."""
     columns: dict[ColumnName, DeclaredColumn] = Field(default_factory=dict)
-    """The columns that you care about. The rest are inferred."""
+    """Declared columns. The others are inferred."""
     load: LoadSettings = Field(default_factory=LoadSettings)
     """How deliveries are applied."""
     checks: tuple[CheckConfig, ...] = ()
-    """What the data must be like. They are judged before each commit."""
+    """Data quality checks, evaluated before each commit."""
     keep: RetentionSettings = Field(default_factory=RetentionSettings)
-    """How long data is kept. By default for ever."""
+    """The retention policy. By default rows are kept for ever."""
     compression: Compression = "zstd"
     """The compression of new data files."""
     schedule: Cron | None = None
@@ -89,12 +88,15 @@ class DatasetConfig(Section):
     timezone: TimeZone | None = None
     """The time zone of the schedule. By default the project's."""
     alerts: DatasetAlerts = Field(default_factory=DatasetAlerts)
-    """Who is told of failures and of quality results. By default the owner."""
+    """Who gets alerts. By default the owner."""
     sinks: dict[SinkName, SinkConfig] = Field(default_factory=dict)
-    """The tables of other databases that the dataset is [sent to](sinks.md), by name."""
+    """The database tables that the dataset is [pushed to](sinks.md), by name."""
+
+    # Load mode
 
     @property
-    def mode(self) -> Mode:
+    def mode(self) -> ModeName:
+        """The name of the effective load mode, for storing and printing. Logic uses `load_mode`."""
         if self.load.mode:
             return self.load.mode
         if self.is_full_extract:
@@ -103,18 +105,21 @@ class DatasetConfig(Section):
 
     @property
     def load_mode(self) -> LoadMode:
-        """The properties of the dataset's mode."""
         return LOAD_MODES[self.mode]
 
-    @property
-    def is_full_extract(self) -> bool:
-        """Whether each refresh brings all rows, so that a key which it lacks has gone."""
-        return not isinstance(self.source, FilesSource) and not self.source.is_incremental
+    def with_mode(self, mode: ModeName) -> "DatasetConfig":
+        return self.model_copy(update={"load": self.load.model_copy(update={"mode": mode})})
 
     @property
-    def generated_columns(self) -> tuple[str, ...]:
-        """Those that the load fills, and no header can."""
-        return (*self.source.add_columns, *(VALIDITY_COLUMNS if self.mode == "history" else ()))
+    def key(self) -> list[str]:
+        """The effective primary key: `load.key`, else Salesforce's Id, else the only unique column."""
+        if self.load.key:
+            return list(self.load.key)
+        if isinstance(self.source, SalesforceSource):
+            return [next((name for name, column in self.columns.items() if column.from_ == "Id"), "id")]
+        return self.unique_columns if len(self.unique_columns) == 1 else []
+
+    # Source
 
     @property
     def takes_files(self) -> bool:
@@ -125,19 +130,41 @@ class DatasetConfig(Section):
         return isinstance(self.source, DerivedSource)
 
     @property
+    def is_full_extract(self) -> bool:
+        """Whether each refresh delivers all rows of the source, so that a missing key means a deleted row."""
+        return not isinstance(self.source, FilesSource) and not self.source.is_incremental
+
+    @property
+    def files_source(self) -> FilesSource:
+        """The settings for files. A dataset with another source has the defaults, since it can be given files too."""
+        return self.source if isinstance(self.source, FilesSource) else FilesSource()
+
+    @property
     def selections(self) -> dict[str, RowSelection]:
-        """The datasets that it is built from, by their ids in lower case."""
+        """The rows that a derived dataset reads from each input, by the input's id in lower case."""
         return self.source.selections if isinstance(self.source, DerivedSource) else {}
 
     @property
     def watches_inputs(self) -> bool:
-        source = self.source
-        return isinstance(source, DerivedSource) and (self.schedule is None if source.watch is None else source.watch)
+        """Whether a sensor runs this derived dataset when an input changes."""
+        return isinstance(self.source, DerivedSource) and self._watches(self.source.watch)
 
     @property
-    def files_source(self) -> FilesSource:
-        """Whatever its source, a dataset can be given files by name."""
-        return self.source if isinstance(self.source, FilesSource) else FilesSource()
+    def watches_connection(self) -> bool:
+        """Whether a sensor loads the files that appear in the connection."""
+        source = self.files_source
+        return bool(source.connection) and self._watches(source.watch)
+
+    def _watches(self, setting: bool | None) -> bool:
+        return self.schedule is None if setting is None else setting
+
+    # Columns
+
+    @property
+    def generated_columns(self) -> tuple[str, ...]:
+        """The columns that the load fills itself. No header can map to them."""
+        validity_columns = VALIDITY_COLUMNS if self.load_mode.keeps_history else ()
+        return (*self.source.add_columns, *validity_columns)
 
     @property
     def unique_columns(self) -> list[str]:
@@ -148,87 +175,93 @@ class DatasetConfig(Section):
         return [name for name, column in self.columns.items() if column.index]
 
     @property
-    def personal_columns(self) -> set[str]:
-        contacts = {name for name, steps in self.preparation.items() if holds_contacts(steps)}
-        return (self._tagged(PERSONAL_TAGS) | contacts) - self.not_personal_columns
-
-    @property
-    def not_personal_columns(self) -> set[str]:
-        """A shop's email is an email, and not personal. Only a tag that says the opposite outright weighs more."""
-        return self._tagged({"not_personal"}) - self._tagged({"personal", "pii"})
-
-    def _tagged(self, tags: set[str]) -> set[str]:
-        return {name for name, column in self.columns.items() if tags & set(map(column_name, column.tags))}
-
-    @property
     def preparation(self) -> dict[str, PrepareSteps]:
+        """The `prepare` steps of each column that has some."""
         return {name: column.prepare for name, column in self.columns.items() if column.prepare}
 
     @property
-    def key(self) -> list[str]:
-        if isinstance(self.source, SalesforceSource) and not self.load.key:
-            return [next((name for name, column in self.columns.items() if column.from_ == "Id"), "id")]
-        return list(self.load.key) or (self.unique_columns if len(self.unique_columns) == 1 else [])
+    def personal_columns(self) -> set[str]:
+        """The columns that the YAML marks as personal data, by a tag or by an email or phone step."""
+        contacts = {name for name, steps in self.preparation.items() if holds_contacts(steps)}
+        return (self._columns_tagged(PERSONAL_TAGS) | contacts) - self.not_personal_columns
 
     @property
-    def watches_connection(self) -> bool:
-        files = self.files_source
-        return bool(files.connection) and (self.schedule is None if files.watch is None else files.watch)
+    def not_personal_columns(self) -> set[str]:
+        """The columns tagged `not_personal`, such as a shop's email. Only `personal` and `pii` override that tag."""
+        return self._columns_tagged({"not_personal"}) - self._columns_tagged({"personal", "pii"})
+
+    def _columns_tagged(self, tags: set[str]) -> set[str]:
+        return {name for name, column in self.columns.items() if tags & set(map(column_name, column.tags))}
+
+    # Stored in the ledger: the results must not change for an existing config.
 
     @property
     def fingerprint(self) -> str:
-        """Changes with every setting that can change what a file loads as."""
+        """A hash of every setting that can change the rows that a file loads as. Tags cannot, so they are left out."""
+        names = sorted(self.columns) if self.source.format.layout else self.columns
         columns = {
             name: self.columns[name].model_copy(update={"tags": ()})
-            for name in (sorted(self.columns) if self.source.format.layout else self.columns)
+            for name in names
             if not self.columns[name].has_only_tags or self.load.extra_columns != "add"
         }
         return self.model_copy(update={"columns": columns}).fingerprint_with_tags
 
     @property
     def fingerprint_with_tags(self) -> str:
+        """Like `fingerprint`, but tags count too. Older ledger entries hold this form."""
         settings = self.model_dump_json(include={"source", "columns", "load", "checks"}, exclude_defaults=True)
         return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     @property
     def read_settings_json(self) -> str:
-        """As JSON, what it takes to read a file the same way again."""
-        parts: dict[str, Any] = {"source": {"format", "add_columns"}, "columns": True}
-        return self.model_dump_json(include=parts, exclude_defaults=True, by_alias=True)
-
-    def with_mode(self, mode: Mode) -> "DatasetConfig":
-        return self.model_copy(update={"load": self.load.model_copy(update={"mode": mode})})
+        """The settings needed to read a file the same way again, as JSON."""
+        sections: dict[str, Any] = {"source": {"format", "add_columns"}, "columns": True}
+        return self.model_dump_json(include=sections, exclude_defaults=True, by_alias=True)
 
 
-def validate_dataset(config: DatasetConfig, connections: Mapping[str, Connection]) -> Violations:
+def validate_dataset(
+    dataset_id: str, config: DatasetConfig, platform: "PlatformConfig", dataset_ids: Collection[str]
+) -> Violations:
+    """Runs the rules of every section that need only this file, platform.yaml and the ids of the other datasets."""
     source = config.source
-    yield from _connection_rules(source.type, source.connection, connections)
+    yield from _validate_connection(source.type, source.connection, platform.connections)
     if isinstance(source, FilesSource):
         yield from validate_files_source(config, source)
     elif isinstance(source, DerivedSource):
         yield from validate_derived_source(config, source)
     else:
-        yield from validate_pulled_source(config, source, connections.get(source.connection))
+        yield from validate_pulled_source(config, source, platform.connections.get(source.connection))
     yield from validate_format(source.format)
     yield from validate_load(config)
     yield from validate_history(config)
+    yield from validate_retention(config)
     yield from validate_columns(config)
+    yield from validate_sinks(dataset_id, config, platform.connections)
+    yield from validate_checks(config, dataset_ids)
+    yield from validate_alerts(config.alerts, platform.alerts)
+    yield from validate_masking(config, platform.masking)
 
 
-def _connection_rules(source_type: str, name: str | None, connections: Mapping[str, Connection]) -> Violations:
+def validate_incremental(config: DatasetConfig) -> Violations:
+    """With `rows: new`, the result over one increment must not be stored as if it were the result over all rows.
+
+    This asks DuckDB to parse the SQL, so it runs only for a dataset in use, not in `validate_dataset`.
+    """
+    source = config.source
+    if isinstance(source, QuerySource) and source.is_incremental:
+        yield from validate_incremental_query(source, config.load_mode)
+    elif isinstance(source, CombineSource) and source.is_incremental:
+        yield from validate_incremental_combine(source, config.load_mode)
+
+
+def _validate_connection(source_type: str, name: str | None, connections: Mapping[str, Connection]) -> Violations:
     if name is None:
         return
     if name not in connections:
         yield ("source", "connection"), f'platform.yaml has no connection "{name}".{did_you_mean(name, connections)}'
         return
-    kind = connections[name].type
-    if source_type != (fitting := "files" if kind in sections_by_type(FileConnection) else kind):
-        yield ("source", "connection"), f"{name} is a connection of type {kind}, so source.type must be {fitting}"
-
-
-def increment_rules(config: DatasetConfig) -> Violations:
-    source = config.source
-    if isinstance(source, QuerySource) and source.is_incremental:
-        yield from _query_rules(source, config.mode == "append")
-    elif isinstance(source, CombineSource) and source.is_incremental:
-        yield from _combine_rules(source, config.mode == "append")
+    connection_type = connections[name].type
+    expected = "files" if connection_type in sections_by_type(FileConnection) else connection_type
+    if source_type != expected:
+        message = f"{name} is a connection of type {connection_type}, so source.type must be {expected}"
+        yield ("source", "connection"), message

@@ -1,16 +1,16 @@
-"""The `source` sections that build a dataset from other datasets."""
+"""The `source` sections that build a dataset from other datasets: their base, SQL queries and Python functions."""
 
 import ast
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dataset_platform.config.incremental_sql import cross_row_constructs
 from dataset_platform.config.models.base import KeyPath, Section, Violations
-from dataset_platform.config.models.fields import Scalar, one_or_many, parse_batch_numbers
+from dataset_platform.config.models.fields import ONE_OR_MANY, Scalar, matching, one_or_many, parse_batch_numbers
+from dataset_platform.config.models.modes import LoadMode
 from dataset_platform.config.models.source import AddedColumn, Format
 from dataset_platform.config.sql import SqlQuery, datasets_in
 from dataset_platform.text import did_you_mean
@@ -18,66 +18,73 @@ from dataset_platform.text import did_you_mean
 if TYPE_CHECKING:
     from dataset_platform.config.models.dataset import DatasetConfig
 
+COMPUTE_OVER_ALL_ROWS = "To compute it over all rows, remove rows: new and load.mode"
+KEEP_EACH_RESULT = "To keep each run's result as its own, set load.mode: append"
+_INPUTS_KEY_BY_TYPE = {"query": "sql", "combine": "datasets", "python": "inputs", "masked": "dataset"}
+
 
 def _batch_range(text: str) -> str:
     parse_batch_numbers([text])
     return text
 
 
-def _function(text: str) -> str:
-    if not re.fullmatch(r"(?!/)(?!.*\.\./)[^:]+\.py:[^\W\d]\w*", text):
-        raise ValueError("must name a file of the project and a function in it, as in transforms/contacts.py:build")
-    return text
-
-
-def by_name(value: object) -> object:
-    """A list of names stands for a section that has those keys, each with its defaults."""
+def names_as_mapping(value: object) -> object:
+    """Lets a list of names stand for a mapping with those keys, each with its default settings."""
     names = one_or_many(value)
-    return dict.fromkeys(names) if isinstance(names, list) and all(isinstance(n, str) for n in names) else value
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        return dict.fromkeys(names)
+    return value
 
 
 class RowSelection(Section):
+    """Which rows of an input a derived dataset reads."""
+
     rows: Literal["all", "new"] = "all"
-    """`new` takes only the rows that were inserted or updated since this dataset's last run."""
+    """`new` makes the dataset incremental: it reads only the rows inserted or updated since its last run."""
     batches: Annotated[
         tuple[Annotated[Scalar, AfterValidator(_batch_range)], ...],
         BeforeValidator(one_or_many, json_schema_input_type=str | int | list[str | int]),
     ] = ()
-    """Take only these batches: numbers, or ranges such as 3-7."""
+    """Read only these batches: numbers, or ranges such as 3-7."""
     latest: int | None = Field(None, ge=1)
-    """Take only this many of the latest batches."""
+    """Read only this many of the latest batches."""
 
     @model_validator(mode="after")
-    def _chooses_one_way(self) -> Self:
-        if (self.rows == "new") + bool(self.batches) + bool(self.latest) > 1:
+    def _has_one_selector(self) -> Self:
+        selectors = [self.rows == "new", bool(self.batches), bool(self.latest)]
+        if selectors.count(True) > 1:
             raise ValueError("takes one of rows: new, batches and latest")
         return self
 
 
 class DerivedInput(RowSelection):
-    pass
+    """One input of a query or a Python function."""
 
 
 Inputs = Annotated[
-    dict[str, DerivedInput], BeforeValidator(by_name, json_schema_input_type=dict[str, DerivedInput] | list[str])
+    dict[str, DerivedInput],
+    BeforeValidator(names_as_mapping, json_schema_input_type=dict[str, DerivedInput] | list[str]),
 ]
 
 
 class DerivedSource(Section):
+    """The base of the sources that read other datasets."""
+
     watch: bool | None = None
-    """Run whenever an input has changed. By default true, unless the dataset has a schedule."""
+    """Run whenever an input changes. By default true, unless the dataset has a schedule."""
     format: Format = Field(default_factory=Format)
-    """How text is read into a column of another declared type."""
+    """How text is parsed for a column of another declared type."""
     add_columns: tuple[AddedColumn, ...] = ()
-    """Columns that record when each row came."""
+    """Metadata columns to add to each row."""
 
     @property
     def connection(self) -> None:
+        """A derived source has no connection. The property lets callers ask any source for one."""
         return None
 
     @property
     def selections(self) -> dict[str, RowSelection]:
-        """The inputs, by their ids in lower case."""
+        """The rows to read from each input, by the input's id in lower case."""
         raise NotImplementedError
 
     @property
@@ -85,18 +92,81 @@ class DerivedSource(Section):
         return any(selection.rows == "new" for selection in self.selections.values())
 
 
+def validate_derived_source(config: "DatasetConfig", source: DerivedSource) -> Violations:
+    """An incremental dataset must choose a load mode that keeps the results of earlier runs."""
+    if not source.is_incremental:
+        return
+    if config.load.mode is None:
+        yield ("load", "mode"), "must be set, since an input has rows: new. Use append, upsert, insert_new or history"
+    elif config.load_mode.replaces:
+        yield ("load", "mode"), f"{config.mode} would keep only the latest run's rows, since an input has rows: new"
+
+
+def inputs_key(config: "DatasetConfig") -> KeyPath:
+    """The key that names a derived dataset's inputs, for locating a mistake."""
+    return "source", _INPUTS_KEY_BY_TYPE.get(config.source.type, "type")
+
+
+def validate_inputs(
+    dataset_id: str,
+    config: "DatasetConfig",
+    ids: Mapping[str, str],
+    config_of: Callable[[str], "DatasetConfig | None"],
+) -> Violations:
+    """Inputs must exist, keep the rows that are read from them, and form no cycle.
+
+    `ids` maps each dataset id in lower case to the id as written. `config_of` returns None for an invalid dataset.
+    """
+    path = inputs_key(config)
+    for name, selection in config.selections.items():
+        if name not in ids:
+            yield path, f'there is no dataset "{name}".{did_you_mean(name, ids.values())}'
+            continue
+        input_config = config_of(name)
+        if input_config and input_config.keep.until_processed and selection.rows != "new":
+            yield (
+                path,
+                f"{ids[name]} deletes its batches once they are processed, so it can be read only with rows: new",
+            )
+    if isinstance(config.source, PythonSource):
+        for asset in config.source.assets:
+            if asset.lower() in ids:
+                yield ("source", "assets"), f"{asset} is a dataset of this project, so it goes in source.inputs"
+    if cycle := _find_cycle(dataset_id.lower(), config, config_of):
+        yield path, f"its inputs form a cycle: {' reads '.join(ids.get(name, name) for name in cycle)}"
+
+
+def _find_cycle(
+    dataset_id: str, config: "DatasetConfig", config_of: Callable[[str], "DatasetConfig | None"]
+) -> list[str] | None:
+    """The shortest chain of inputs from the dataset back to itself, by breadth-first search."""
+    chains = [[dataset_id, name] for name in config.selections]
+    visited = set[str]()
+    while chains:
+        chain = chains.pop(0)
+        last = chain[-1]
+        if last == dataset_id:
+            return chain
+        if last not in visited and (input_config := config_of(last)):
+            visited.add(last)
+            chains += [[*chain, name] for name in input_config.selections]
+    return None
+
+
 class QuerySource(DerivedSource):
+    """A SQL query over other datasets."""
+
     type: Literal["query"]
-    """The kind of source."""
+    """The source type."""
     sql: SqlQuery
-    """One SELECT in DuckDB's SQL, whose tables are the ids of datasets."""
+    """One SELECT in DuckDB's SQL. Its table names are dataset ids."""
     inputs: Inputs = Field(default_factory=dict)
-    """Which rows of those datasets it sees. By default all."""
+    """Which rows to read from those datasets. By default all."""
 
     @property
     def selections(self) -> dict[str, RowSelection]:
-        stated = {name.lower(): selection for name, selection in self.inputs.items()}
-        return {name: stated.get(name) or DerivedInput() for name in datasets_in(self.sql)}
+        configured = {name.lower(): selection for name, selection in self.inputs.items()}
+        return {name: configured.get(name) or DerivedInput() for name in datasets_in(self.sql)}
 
     @model_validator(mode="after")
     def _reads_its_inputs(self) -> Self:
@@ -105,112 +175,68 @@ class QuerySource(DerivedSource):
         return self
 
 
+def validate_incremental_query(source: QuerySource, mode: LoadMode) -> Violations:
+    """An incremental query must work row by row. In append mode it may also summarize each run's rows."""
+    incremental_inputs = frozenset(name for name, selection in source.selections.items() if selection.rows == "new")
+    constructs = cross_row_constructs(source.sql, incremental_inputs)
+    if never_allowed := [construct for construct in constructs if not construct.suits_append]:
+        reason = f"has {never_allowed[0].name}, so rows: new would lose or repeat rows from run to run"
+        yield ("source", "sql"), f"{reason}. {COMPUTE_OVER_ALL_ROWS}"
+    elif constructs and not mode.appends:
+        yield ("source", "sql"), needs_all_rows_message(constructs[0].name)
+
+
+def needs_all_rows_message(construct: str) -> str:
+    reason = f"has {construct}, which under rows: new sees only one run's rows, so the stored result would be wrong"
+    return f"{reason}. {COMPUTE_OVER_ALL_ROWS}. {KEEP_EACH_RESULT}"
+
+
+_FunctionPath = Annotated[
+    str,
+    matching(
+        r"(?!/)(?!.*\.\./)[^:]+\.py:[^\W\d]\w*",
+        "must name a file of the project and a function in it, as in transforms/contacts.py:build",
+    ),
+]
+
+
 class PythonSource(DerivedSource):
+    """A Python function over other datasets."""
+
     type: Literal["python"]
-    """The kind of source."""
-    function: Annotated[str, AfterValidator(_function)]
-    """As FILE.py:NAME, from the project's folder. It takes each input by name as a LazyFrame, and returns one."""
+    """The source type."""
+    function: _FunctionPath
+    """FILE.py:NAME, relative to the project. The function takes each input by name as a LazyFrame, and returns one."""
     inputs: Inputs = Field(default_factory=dict)
-    """The ids of the datasets that it takes, or a section that says which rows of each."""
-    assets: Annotated[
-        tuple[Annotated[str, Field(pattern=r"^[\w.-]+(/[\w.-]+)*$")], ...],
-        BeforeValidator(one_or_many, json_schema_input_type=str | list[str]),
-    ] = ()
-    """Other Dagster assets that it depends on, by their keys, as in warehouse/rates."""
+    """The ids of the input datasets, or a mapping that selects rows from each."""
+    assets: Annotated[tuple[Annotated[str, Field(pattern=r"^[\w.-]+(/[\w.-]+)*$")], ...], ONE_OR_MANY] = ()
+    """The keys of other Dagster assets that it depends on, as in warehouse/rates."""
 
     @property
     def selections(self) -> dict[str, RowSelection]:
         return {name.lower(): selection for name, selection in self.inputs.items()}
 
 
-def as_section(key: str) -> Any:
-    """A single value stands for a section that has it under this key."""
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value, json_schema_input_type=Any)
-
-
-_WHERE_INPUTS_STAND = {"query": "sql", "combine": "datasets", "python": "inputs", "masked": "dataset"}
-
-
-def validate_derived_source(config: "DatasetConfig", source: DerivedSource) -> Violations:
-    if source.is_incremental and config.load.mode is None:
-        yield (
-            ("load", "mode"),
-            "must be stated, since an input has rows: new. Use append, upsert, insert_new or history",
-        )
-    if source.is_incremental and config.load.mode == "replace":
-        yield ("load", "mode"), "replace would keep only the latest run's rows, since an input has rows: new"
-    if config.load.supersede:
-        yield ("load", "supersede"), "applies to files"
-
-
-def inputs_key(config: "DatasetConfig") -> KeyPath:
-    return "source", _WHERE_INPUTS_STAND.get(config.source.type, "type")
-
-
-def validate_inputs(
-    dataset_id: str, config: "DatasetConfig", ids: Mapping[str, str], read: Callable[[str], "DatasetConfig | None"]
-) -> Violations:
-    """`ids` are the project's, by their lower case. `read` gives a dataset's own settings, or None if wrong."""
-    here = inputs_key(config)
-    for name, selection in config.selections.items():
-        if name not in ids:
-            yield here, f'there is no dataset "{name}".{did_you_mean(name, ids.values())}'
-        elif (theirs := read(name)) and theirs.keep.until_processed and selection.rows != "new":
-            yield (
-                here,
-                f"{ids[name]} deletes its batches once they are processed, so it can be read only with rows: new",
-            )
-    for key in config.source.assets if isinstance(config.source, PythonSource) else ():
-        if key.lower() in ids:
-            yield ("source", "assets"), f"{key} is a dataset of this project, so it goes in source.inputs"
-    paths = [[name] for name in config.selections]
-    reached = set[str]()
-    for path in paths:
-        if path[-1] == dataset_id.lower():
-            yield here, f"its inputs form a cycle: {' reads '.join(ids.get(n, n) for n in [path[-1], *path])}"
-            return
-        if path[-1] not in reached and (theirs := read(path[-1])):
-            reached.add(path[-1])
-            paths += [[*path, name] for name in theirs.selections]
-
-
 def validate_function(config: "DatasetConfig", root: Path) -> Violations:
-    """The file is read, not run."""
+    """A Python source's function must exist and take its inputs. The file is parsed, not run."""
     if not isinstance(config.source, PythonSource):
         return
     file, _, name = config.source.function.rpartition(":")
     try:
         module = ast.parse((root / file).read_bytes())
-    except (OSError, SyntaxError, ValueError) as error:
-        reason = (
-            error.strerror if isinstance(error, OSError) else f"line {getattr(error, 'lineno', 1)} is not valid Python"
-        )
-        yield ("source", "function"), f"{file} cannot be read: {reason}"
+    except OSError as error:
+        yield ("source", "function"), f"{file} cannot be read: {error.strerror}"
+        return
+    except (SyntaxError, ValueError) as error:
+        yield ("source", "function"), f"{file} cannot be read: line {getattr(error, 'lineno', 1)} is not valid Python"
         return
     functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
     if name not in functions:
         yield ("source", "function"), f'{file} defines no function "{name}".{did_you_mean(name, functions)}'
         return
-    taken = functions[name].args
-    names = [each.arg for each in (*taken.args, *taken.kwonlyargs)]
-    if not taken.kwarg and not functions[name].decorator_list and (odd := set(config.source.inputs) - set(names)):
-        yield ("source", "inputs"), f"{name}() has no parameter {', '.join(sorted(odd))}"
-
-
-COMPUTE_OVER_ALL_ROWS = "To compute it over all rows, remove rows: new and load.mode"
-KEEP_EACH_RESULT = "To keep each run's result as its own, set load.mode: append"
-
-
-def _query_rules(source: QuerySource, appends: bool) -> Violations:
-    incremental = frozenset(name for name, selection in source.selections.items() if selection.rows == "new")
-    obstacles = cross_row_constructs(source.sql, incremental)
-    if in_any_mode := [obstacle for obstacle in obstacles if not obstacle.suits_append]:
-        reason = f"has {in_any_mode[0].name}, so rows: new would lose or repeat rows from run to run"
-        yield ("source", "sql"), f"{reason}. {COMPUTE_OVER_ALL_ROWS}"
-    elif obstacles and not appends:
-        yield ("source", "sql"), _needs_all_rows(obstacles[0].name)
-
-
-def _needs_all_rows(construct: str) -> str:
-    reason = f"has {construct}, which under rows: new sees only one run's rows, so the stored result would be wrong"
-    return f"{reason}. {COMPUTE_OVER_ALL_ROWS}. {KEEP_EACH_RESULT}"
+    function = functions[name]
+    if function.args.kwarg or function.decorator_list:  # it may accept any input
+        return
+    parameters = {argument.arg for argument in (*function.args.args, *function.args.kwonlyargs)}
+    if missing := set(config.source.inputs) - parameters:
+        yield ("source", "inputs"), f"{name}() has no parameter {', '.join(sorted(missing))}"

@@ -1,4 +1,4 @@
-"""grants.yaml: which space may use what, whose sensitivity is lowered, and who may not publish."""
+"""grants.yaml: which space may use what, which sensitivities are lowered, and which spaces may not publish."""
 
 from collections.abc import Collection
 from datetime import date
@@ -7,133 +7,153 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dataset_platform.config.models.base import Section, Violations
-from dataset_platform.config.models.fields import Scalar, one_or_many
+from dataset_platform.config.models.fields import ONE_OR_MANY, Scalar, one_or_many
 from dataset_platform.text import did_you_mean
 
 GRANTS_FILE = "grants.yaml"
 NO_SPACE = "."
-"""The datasets that lie directly in datasets/ count as one space of this name."""
+"""The name of the space for the datasets that are directly in datasets/."""
 GrantKind = Literal["dataset", "connection"]
 PublishingChannel = Literal["keys", "links"]
 
 
-def _filled(text: str) -> str:
+def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be empty")
     return text
 
 
-def _day(text: str) -> str:
+def _iso_date(text: str) -> str:
     try:
         return date.fromisoformat(text).isoformat()
     except ValueError:
         raise ValueError("must be a date such as 2025-01-31") from None
 
 
-Text = Annotated[Scalar, AfterValidator(_filled)]
+_Text = Annotated[Scalar, AfterValidator(_not_blank)]
 
 
 class GrantsEntry(Section):
-    reason: Text
-    """Why, for those who review it."""
-    requested_by: Text | None = None
-    """Who asked."""
-    requested_on: Annotated[str, AfterValidator(_day)] | None = None
-    """When, as in 2025-01-31."""
+    """The base of all entries of grants.yaml: what a reviewer needs to know."""
+
+    reason: _Text
+    """The justification, for reviewers."""
+    requested_by: _Text | None = None
+    """Who requested it."""
+    requested_on: Annotated[str, AfterValidator(_iso_date)] | None = None
+    """When it was requested, as in 2025-01-31."""
 
 
 class Grant(GrantsEntry):
-    space: Text
-    """The space that may use it. `.` stands for the datasets without a space."""
-    dataset: Text | None = None
+    """Allows a space to use one dataset or one connection."""
+
+    space: _Text
+    """The space that gets access. `.` stands for the datasets without a space."""
+    dataset: _Text | None = None
     """The id of another space's dataset."""
-    connection: Text | None = None
-    """Or the name of a connection."""
+    connection: _Text | None = None
+    """Instead of a dataset, the name of a connection."""
 
     @model_validator(mode="after")
-    def _opens_one_thing(self) -> Self:
+    def _has_one_target(self) -> Self:
         if (self.dataset is None) == (self.connection is None):
             raise ValueError("takes either a dataset or a connection")
         return self
 
     def covers(self, kind: GrantKind, name: str) -> bool:
-        return self.connection == name if kind == "connection" else (self.dataset or "").lower() == name.lower()
+        if kind == "connection":
+            return self.connection == name
+        return (self.dataset or "").lower() == name.lower()
 
 
 class SensitivityOverride(GrantsEntry):
-    dataset: Text
-    """The dataset that is less sensitive than what it is made from."""
-    from_: Annotated[tuple[Text, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = Field(
-        alias="from"
-    )
-    """The inputs, or the connection, that this covers. Any other still raises the dataset."""
+    """Lowers the sensitivity that a dataset inherits from some of its inputs, or from its connection."""
+
+    dataset: _Text
+    """The dataset that is less sensitive than its sources."""
+    from_: Annotated[tuple[_Text, ...], ONE_OR_MANY] = Field(alias="from")
+    """The inputs, or the connection, that the entry covers. The dataset still inherits from any other."""
     to: Literal["internal", "sensitive"]
-    """What those count as. The dataset's own `sensitivity` still holds."""
+    """The level to inherit from those instead. The dataset's own `sensitivity` still applies."""
 
     def covers(self, dataset_id: str, origin: str) -> bool:
+        """`origin` is the id of an input, or the name of a connection."""
         return self.dataset.lower() == dataset_id.lower() and origin.lower() in map(str.lower, self.from_)
 
 
 class SinkGrant(GrantsEntry):
-    dataset: Text
-    """The dataset whose sinks may write there."""
-    connection: Text
-    """The connection that they write to."""
+    """Allows a dataset to be pushed into a connection."""
+
+    dataset: _Text
+    """The dataset that may be pushed."""
+    connection: _Text
+    """The connection that its sinks may write to."""
 
 
 class PublishingBan(GrantsEntry):
-    space: Text
+    """Stops the server from serving a space's data."""
+
+    space: _Text
     """The space whose datasets, and those built from them, are not published."""
     through: Annotated[
         tuple[PublishingChannel, ...],
         BeforeValidator(one_or_many, json_schema_input_type=PublishingChannel | list[PublishingChannel]),
     ] = Field(("keys", "links"), min_length=1)
-    """By default both. OData is read with keys."""
+    """What is banned: by default both API keys and share links. OData is read with keys."""
 
 
 class GrantsConfig(Section):
+    """The contents of grants.yaml."""
+
     grants: tuple[Grant, ...] = ()
     """Which space may use which dataset or connection."""
     lowered: tuple[SensitivityOverride, ...] = ()
-    """The datasets that do not inherit a sensitivity."""
+    """The datasets that inherit a lower sensitivity than their sources have."""
     sinks: tuple[SinkGrant, ...] = ()
-    """The datasets that may be pushed into a less sensitive connection, or with data that took a grant."""
+    """The datasets that may be pushed into a less sensitive connection, or with data that needed a grant."""
     no_publishing: tuple[PublishingBan, ...] = ()
-    """The spaces that keys, links and OData do not serve."""
+    """The spaces that API keys, share links and OData do not serve."""
 
     def allows(self, space: str, kind: GrantKind, name: str) -> bool:
         return any(grant.space == space and grant.covers(kind, name) for grant in self.grants)
 
-    def mentions(self, dataset_id: str) -> bool:
-        named = [grant.dataset or "" for grant in self.grants] + [sink.dataset for sink in self.sinks]
-        named += [name for each in self.lowered for name in (each.dataset, *each.from_)]
-        return dataset_id.lower() in map(str.lower, named)
-
     def allows_sink(self, dataset_id: str, connection: str) -> bool:
-        return any((each.dataset.lower(), each.connection) == (dataset_id.lower(), connection) for each in self.sinks)
+        return any(sink.dataset.lower() == dataset_id.lower() and sink.connection == connection for sink in self.sinks)
+
+    def mentions(self, dataset_id: str) -> bool:
+        """Whether any entry names the dataset."""
+        names = [grant.dataset or "" for grant in self.grants]
+        names += [sink.dataset for sink in self.sinks]
+        names += [name for override in self.lowered for name in (override.dataset, *override.from_)]
+        return dataset_id.lower() in map(str.lower, names)
 
 
 def validate_grants(
-    config: GrantsConfig, ids: Collection[str], connections: Collection[str], spaces: Collection[str]
+    config: GrantsConfig, dataset_ids: Collection[str], connections: Collection[str], spaces: Collection[str]
 ) -> Violations:
-    """An entry that names nothing would apply, unreviewed, to whatever takes that name next.
+    """Entries must name things that exist. A stale entry would apply, unreviewed, to whatever takes that name next.
 
-    A grant's space need not exist: the grant may come before its first dataset.
+    The exception is a grant's space, since a grant may come before the space's first dataset.
     """
-    known = {
-        "dataset": ("dataset", ids),
-        "connection": ("connection", connections),
-        "from": ("dataset or connection", [*ids, *connections]),
-    }
-    lower = {key: {name.lower() for name in names} for key, (_, names) in known.items()}
+    lower_ids = {name.lower() for name in dataset_ids}
+    origins = [*dataset_ids, *connections]
+    lower_origins = {name.lower() for name in origins}
     for section, entries in config:
         for position, entry in enumerate(entries):
-            named = [(key, getattr(entry, key, None)) for key in ("dataset", "connection")]
-            for key, name in (*named, *(("from", name) for name in getattr(entry, "from_", ()))):
-                if name and (name not in connections if key == "connection" else name.lower() not in lower[key]):
-                    what, names = known[key]
-                    yield (section, position, key), f'there is no {what} "{name}".{did_you_mean(name, names)}'
+            dataset = getattr(entry, "dataset", None)
+            if dataset and dataset.lower() not in lower_ids:
+                yield (section, position, "dataset"), _unknown("dataset", dataset, dataset_ids)
+            connection = getattr(entry, "connection", None)
+            if connection and connection not in connections:
+                yield (section, position, "connection"), _unknown("connection", connection, connections)
+    for position, override in enumerate(config.lowered):
+        for origin in override.from_:
+            if origin.lower() not in lower_origins:
+                yield ("lowered", position, "from"), _unknown("dataset or connection", origin, origins)
     for position, ban in enumerate(config.no_publishing):
         if ban.space not in spaces:
-            advice = did_you_mean(ban.space, spaces)
-            yield ("no_publishing", position, "space"), f'there is no space "{ban.space}".{advice}'
+            yield ("no_publishing", position, "space"), _unknown("space", ban.space, spaces)
+
+
+def _unknown(noun: str, name: str, known: Collection[str]) -> str:
+    return f'there is no {noun} "{name}".{did_you_mean(name, known)}'

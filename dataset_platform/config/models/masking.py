@@ -1,9 +1,5 @@
-"""Which of a database's tables a masking rule overwrites.
+"""The `masking` rules of platform.yaml, and the `source` section that applies one to a dataset."""
 
-The masking rules of platform.yaml, and the `source` section that applies one to a dataset.
-"""
-
-import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,12 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dataset_platform.config.environment import VARIABLE_REFERENCE, expand_variables
 from dataset_platform.config.models.base import Section, Violations
-from dataset_platform.config.models.derived import (
-    DerivedInput,
-    DerivedSource,
-    RowSelection,
-)
-from dataset_platform.config.models.fields import ColumnName, ColumnNames, Locale, Scalar, one_or_many
+from dataset_platform.config.models.derived import DerivedInput, DerivedSource, RowSelection
+from dataset_platform.config.models.fields import ONE_OR_MANY, ColumnName, ColumnNames, Locale, Scalar, matching
 from dataset_platform.config.sql import SqlExpression
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.names import column_name
@@ -26,21 +18,6 @@ from dataset_platform.text import did_you_mean
 
 if TYPE_CHECKING:
     from dataset_platform.config.models.dataset import DatasetConfig
-
-
-OverwriteMode = Literal["update", "merge"]
-
-
-class OverwriteSettings(Section):
-    tables: Annotated[tuple[Scalar, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = ()
-    """As `dsp discover` lists them. A job takes these unless it names others."""
-    mode: OverwriteMode = "update"
-    """Whether saved rows that were deleted meanwhile stay away, or come back at a restart and a rollback."""
-    triggers: Literal["refuse", "fire"] = "refuse"
-    """What to do about a table's triggers. A rollback does not take back what they did."""
-    chunk_rows: int = Field(5000, ge=1, le=1_000_000)
-    """How many rows are locked, saved and written at a time."""
-
 
 MIN_KEY_LENGTH = 32
 FakeKind = Literal[
@@ -61,7 +38,9 @@ FakeKind = Literal[
     "text",
 ]
 FAKE_KINDS = typing.get_args(FakeKind)
-_OPTIONS = {
+OverwriteMode = Literal["update", "merge"]
+RuleName = Annotated[str, matching(r"[A-Za-z0-9_]+", "a rule's name has only ASCII letters, digits and _")]
+_OPTIONS_BY_METHOD = {
     "hash": {"length"},
     "fake": {"kind", "length", "locale"},
     "redact": {"with_"},
@@ -71,51 +50,49 @@ _OPTIONS = {
 
 
 class ColumnMask(Section):
+    """How the values of one column are masked."""
+
     method: Literal["hash", "fake", "redact", "partial", "null", "date_shift", "keep"]
-    """What becomes of the values. `email: hash` is short for `email: {method: hash}`."""
+    """The masking method. `email: hash` is short for `email: {method: hash}`."""
     length: int | None = Field(None, ge=1)
-    """For hash, the characters of a hashed text: up to 64, by default 32. For fake, the most characters."""
+    """For hash, the length of hashed text: up to 64, by default 32. For fake, the maximum length."""
     kind: FakeKind | None = None
-    """For fake, what to make up. By default what the tag or the column is called."""
+    """For fake, the kind of value to generate. By default the name of the tag or column."""
     locale: Locale | None = None
-    """For fake, instead of the rule's."""
+    """For fake, overrides the rule's locale."""
     with_: Scalar | None = Field(None, alias="with")
-    """For redact, what every value becomes. By default three asterisks; a column that is not text needs one."""
+    """For redact, the replacement value. By default three asterisks; a column that is not text must set it."""
     first: int = Field(0, ge=0, le=1000)
-    """For partial, how many characters stay at the start."""
+    """For partial, how many characters to keep at the start."""
     last: int | None = Field(None, ge=0, le=1000)
-    """For partial, how many stay at the end. By default 4, unless `first` is stated."""
+    """For partial, how many characters to keep at the end. By default 4, unless `first` is set."""
     days: int = Field(30, ge=1, le=36_500)
-    """For date_shift, the most days that a date moves, either way."""
+    """For date_shift, the maximum shift in days, in either direction."""
     by: ColumnName | None = None
-    """For date_shift, a column such as a person's id. All dates with the same value there move alike."""
+    """For date_shift, a column such as a person's id. Rows with the same value there get the same shift."""
 
     @model_validator(mode="after")
     def _has_only_its_own_options(self) -> Self:
-        if odd := sorted(self.model_fields_set - {"method"} - _OPTIONS.get(self.method, set())):
-            raise ValueError(f'{self.method} takes no "{odd[0].rstrip("_")}"')
+        if foreign := sorted(self.model_fields_set - {"method"} - _OPTIONS_BY_METHOD.get(self.method, set())):
+            raise ValueError(f'{self.method} takes no "{foreign[0].rstrip("_")}"')
         if self.method == "hash" and (self.length or 0) > 64:
             raise ValueError("the length of a hash is at most 64")
         return self
 
 
-def _as_mask(value: object) -> object:
-    """YAML reads the method `null` as no value."""
+def _expand_mask_shorthand(value: object) -> object:
+    """Lets a method's name stand for a mask. YAML reads the method `null` as no value, so that is turned back."""
     mask = value if isinstance(value, dict) else {"method": value}
-    return mask | {"method": "null"} if mask.get("method", "") is None else mask
+    if "method" in mask and mask["method"] is None:
+        return mask | {"method": "null"}
+    return mask
 
 
-def _reference(text: str) -> str:
+def _secret_reference(text: str) -> str:
     reference = VARIABLE_REFERENCE.fullmatch(text)
     if not reference or reference["default"] is not None:
         raise ValueError("is a secret: write ${NAME}, and set that in the environment or in the project's .env file")
     return text
-
-
-def _rule_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_]+", name):
-        raise ValueError("a rule's name has only ASCII letters, digits and _")
-    return name
 
 
 def _tag(name: str) -> str:
@@ -124,37 +101,51 @@ def _tag(name: str) -> str:
     return name
 
 
-RuleName = Annotated[str, AfterValidator(_rule_name)]
-_Mask = Annotated[ColumnMask, BeforeValidator(_as_mask, json_schema_input_type=ColumnMask | str | None)]
+_Mask = Annotated[ColumnMask, BeforeValidator(_expand_mask_shorthand, json_schema_input_type=ColumnMask | str | None)]
+
+
+class OverwriteSettings(Section):
+    """The tables of one connection that a rule masks in place."""
+
+    tables: Annotated[tuple[Scalar, ...], ONE_OR_MANY] = ()
+    """The tables to mask unless a job names others, as `dsp discover` lists them."""
+    mode: OverwriteMode = "update"
+    """At a restart or rollback, whether backed-up rows that were deleted since stay deleted, or are inserted again."""
+    triggers: Literal["refuse", "fire"] = "refuse"
+    """What to do about a table with triggers. A rollback does not undo their effects."""
+    chunk_rows: int = Field(5000, ge=1, le=1_000_000)
+    """How many rows are locked, backed up and written at a time."""
 
 
 class MaskingRule(Section):
-    key: Annotated[str, AfterValidator(_reference)]
-    """The secret behind every hash, fake and shift, as ${NAME}: 32 random characters or more."""
+    """A named recipe that subsets and masks rows, for masked datasets, sinks, exports and masking in place."""
+
+    key: Annotated[str, AfterValidator(_secret_reference)]
+    """The secret for every hash, fake and shift, as ${NAME}: at least 32 random characters."""
     columns: dict[ColumnName, _Mask] = Field(default_factory=dict)
-    """How to mask the columns of these names."""
+    """Masks by column name."""
     tags: dict[Annotated[str, AfterValidator(_tag)], _Mask] = Field(default_factory=dict)
-    """How to mask other columns that have these tags. The first that fits counts; `personal` takes the other personal
-    columns, and `unclassified` the text that [nobody has classified](#unclassified-text)."""
+    """Masks by tag, for the other columns. The first match wins. `personal` matches the remaining personal columns,
+    and `unclassified` matches [unclassified text](#unclassified-text)."""
     locale: Locale = "en_US"
-    """The language and country of fakes."""
+    """The locale of fake values."""
     include: SqlExpression | None = None
-    """Take only the rows for which this SQL condition is true, before masking."""
+    """Keep only the rows for which this SQL condition is true, before masking."""
     exclude: SqlExpression | None = None
-    """Leave out the rows for which this one is true."""
+    """Drop the rows for which this SQL condition is true."""
     limit: int | None = Field(None, ge=1)
-    """Take at most this many of the remaining rows of each table."""
+    """Keep at most this many of the remaining rows of each table."""
     include_columns: ColumnNames = ()
-    """Take only these columns. By default all."""
+    """Keep only these columns. By default all."""
     exclude_columns: ColumnNames = ()
-    """Leave out these columns."""
-    datasets: Annotated[tuple[str, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = ()
-    """Datasets whose columns it may name, besides the one at hand and the inputs of its masked datasets."""
+    """Drop these columns."""
+    datasets: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
+    """Datasets whose columns the rule may name, besides the one being masked and the inputs of its masked datasets."""
     overwrite: dict[str, OverwriteSettings] = Field(default_factory=dict)
     """The tables that `dsp mask` [masks in place](masking-in-place.md), by connection."""
 
     @model_validator(mode="after")
-    def _says_what_to_fake(self) -> Self:
+    def _fakes_have_a_kind(self) -> Self:
         for section, masks in (("columns", self.columns), ("tags", self.tags)):
             for name, mask in masks.items():
                 if mask.method == "fake" and not mask.kind and name not in FAKE_KINDS:
@@ -162,18 +153,21 @@ class MaskingRule(Section):
         return self
 
     def secret(self, root: Path) -> bytes:
+        """Reads the key from the environment or the project's .env file."""
         key = expand_variables(self.key, root)
         if len(key.strip()) < MIN_KEY_LENGTH:
-            advice = "Make one with: openssl rand -hex 32"
             raise ConfigError(
-                f"{self.key} is too short for a masking key: it needs {MIN_KEY_LENGTH} characters. {advice}"
+                f"{self.key} is too short for a masking key: it needs {MIN_KEY_LENGTH} characters. "
+                "Make one with: openssl rand -hex 32"
             )
         return key.encode(errors="surrogateescape")
 
 
 class MaskedSource(DerivedSource):
+    """A masked copy of another dataset."""
+
     type: Literal["masked"]
-    """The kind of source."""
+    """The source type."""
     dataset: str
     """The id of the dataset to mask."""
     rule: str
@@ -185,16 +179,18 @@ class MaskedSource(DerivedSource):
 
 
 def validate_masking(config: "DatasetConfig", rules: Mapping[str, MaskingRule]) -> Violations:
-    for label, sink in config.sinks.items():
+    """The rules that a dataset names must exist, and a masked dataset must be rebuilt by each run."""
+    for name, sink in config.sinks.items():
         if sink.rule is not None and sink.rule not in rules:
-            advice = did_you_mean(sink.rule, rules)
-            yield ("sinks", label, "rule"), f'platform.yaml has no masking rule "{sink.rule}".{advice}'
+            yield ("sinks", name, "rule"), _unknown_rule(sink.rule, rules)
     if not isinstance(config.source, MaskedSource):
         return
-    if (name := config.source.rule) not in rules:
-        yield ("source", "rule"), f'platform.yaml has no masking rule "{name}".{did_you_mean(name, rules)}'
-    if config.mode != "replace":
-        yield (
-            ("load", "mode"),
-            "must be replace for a masked dataset, so that a changed rule and an erasure reach every row",
-        )
+    if config.source.rule not in rules:
+        yield ("source", "rule"), _unknown_rule(config.source.rule, rules)
+    if not config.load_mode.replaces:
+        message = "must be replace for a masked dataset, so that a changed rule and an erasure reach every row"
+        yield ("load", "mode"), message
+
+
+def _unknown_rule(name: str, rules: Mapping[str, MaskingRule]) -> str:
+    return f'platform.yaml has no masking rule "{name}".{did_you_mean(name, rules)}'

@@ -1,7 +1,4 @@
-"""The settings of `dsp serve`.
-
-platform.yaml: what all datasets of a project share.
-"""
+"""platform.yaml: the settings that all datasets of a project share, and its `api` section."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -13,17 +10,24 @@ from dataset_platform.config.models.alerts import AlertSettings
 from dataset_platform.config.models.base import ByType, Section
 from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.fields import Scalar, TimeZone
+from dataset_platform.config.models.fields import Scalar, TimeZone, matching
 from dataset_platform.config.models.masking import MaskingRule, RuleName
 from dataset_platform.config.network import checked_storage_options
 
-_UNITS = {"KB": 10**3, "MB": 10**6, "GB": 10**9}
+StorageOption = Literal[
+    "endpoint", "region", "access_key_id", "secret_access_key", "session_token",
+    "account", "account_key", "sas_token", "tenant", "client_id", "client_secret", "allow_http",
+]  # fmt: skip
+ConnectionName = Annotated[str, matching(r"[A-Za-z0-9_]+", "a connection's name has only ASCII letters, digits and _")]
+_BYTES_PER_UNIT = {"KB": 10**3, "MB": 10**6, "GB": 10**9}
 
 
 def parse_size(size: str) -> int:
-    if not (found := re.fullmatch(r"([1-9][0-9]{0,5}) ?([KMG]B)", size.upper())):
+    """The number of bytes in a size such as 500MB."""
+    match = re.fullmatch(r"([1-9][0-9]{0,5}) ?([KMG]B)", size.upper())
+    if not match:
         raise ValueError("must be a size in KB, MB or GB, such as 500MB")
-    return int(found[1]) * _UNITS[found[2]]
+    return int(match[1]) * _BYTES_PER_UNIT[match[2]]
 
 
 def _size(text: str) -> str:
@@ -32,35 +36,36 @@ def _size(text: str) -> str:
 
 
 def validate_base_url(text: str) -> str:
+    """Returns the URL without a trailing slash."""
     if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", text, re.ASCII):
         raise ValueError("must be an address such as https://data.example.com, without a login, ? or #")
     return text.rstrip("/")
 
 
+def _public_url(text: str) -> str:
+    """A URL with a variable is validated when it is expanded."""
+    return text if "${" in text else validate_base_url(text)
+
+
 class ApiSettings(Section):
-    public_url: (
-        Annotated[str, AfterValidator(lambda text: text if "${" in text else validate_base_url(text))] | None
-    ) = None
-    """The address that callers reach the server at, for share links and next pages. Behind a proxy it is needed. May
-    hold ${NAME}. By default the variable DSP_PUBLIC_URL."""
+    """The settings of `dsp serve`."""
+
+    public_url: Annotated[str, AfterValidator(_public_url)] | None = None
+    """The server's public address, for share links and pagination. Needed behind a proxy. May hold ${NAME}. By default
+    the variable DSP_PUBLIC_URL."""
     max_upload: Annotated[str, AfterValidator(_size)] = "500MB"
-    """The size of one upload's files together, in KB, MB or GB."""
-
-
-StorageOption = Literal[
-    "endpoint", "region", "access_key_id", "secret_access_key", "session_token",
-    "account", "account_key", "sas_token", "tenant", "client_id", "client_secret", "allow_http",
-]  # fmt: skip
+    """The maximum total size of one upload, in KB, MB or GB."""
 
 
 def validate_lake_location(text: str) -> str:
-    if not text or ("://" in text and not re.fullmatch(r"(?:s3|az)://[^/@\s]+(?:/[\w./${}=-]*)?", text, re.ASCII)):
+    is_bucket_url = re.fullmatch(r"(?:s3|az)://[^/@\s]+(?:/[\w./${}=-]*)?", text, re.ASCII)
+    if not text or ("://" in text and not is_bucket_url):
         raise ValueError("must be a folder, s3://BUCKET/PATH or az://CONTAINER/PATH, with a PATH of plain ASCII")
     return text
 
 
 def _storage_setting(text: str) -> str:
-    """A variable that is not read would become the name of a new, empty lake."""
+    """Refuses other tools' syntax for variables. Left unexpanded, it would name a new, empty lake."""
     if has_malformed_reference(text):
         raise ValueError(MALFORMED_REFERENCE)
     if re.search(r"(?:^|/)(?:\$\w|\$\(|%\w+%)|\{\{", text):
@@ -69,36 +74,29 @@ def _storage_setting(text: str) -> str:
     return text
 
 
-def _connection_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_]+", name):
-        raise ValueError("a connection's name has only ASCII letters, digits and _")
-    return name
-
-
-ConnectionName = Annotated[str, AfterValidator(_connection_name)]
-
-
 class PlatformConfig(Section):
+    """The contents of platform.yaml."""
+
     storage: Annotated[str, Field(min_length=1), AfterValidator(_storage_setting)] = "lake"
-    """Where the Delta tables lie: a folder, s3://BUCKET/PATH or az://CONTAINER/PATH. May hold ${NAME}."""
+    """Where the Delta tables are stored: a folder, s3://BUCKET/PATH or az://CONTAINER/PATH. May hold ${NAME}."""
     storage_options: dict[StorageOption, Scalar] = Field(default_factory=dict)
-    """How to reach S3 or Azure, by the keys of such a connection. The environment gives what is not stated."""
+    """Settings for S3 or Azure, with the keys of such a connection. Unset keys come from the environment."""
     dropzones: bool = True
-    """Whether Dagster loads from dropzones. Turn it off where its machines do not share the project's folder."""
+    """Whether Dagster loads from dropzones. Turn it off if its machines do not share the project's folder."""
     timezone: TimeZone = "UTC"
     """The time zone of schedules."""
     repository_url: str | None = Field(None, pattern="^https?://")
-    """Where the project's files can be browsed. Dagster links each dataset's YAML there, or else to the local file."""
+    """Where the project's files can be browsed, for Dagster's links to the YAML. By default it links to local files."""
     defaults: DatasetConfig = Field(default_factory=DatasetConfig)
-    """Settings that every dataset inherits, key by key, unless it states its own."""
+    """Settings that every dataset inherits, key by key, unless it sets its own."""
     connections: dict[ConnectionName, Annotated[Connection, ByType()]] = Field(default_factory=dict)
-    """The folders, servers, databases and APIs that datasets take data from, by name."""
+    """Folders, servers, databases and APIs, by name."""
     masking: dict[RuleName, MaskingRule] = Field(default_factory=dict)
     """[Rules](masking.md) that subset and mask data, by name."""
     alerts: AlertSettings = Field(default_factory=AlertSettings)
-    """The mail server, channels and teams that alerts go to."""
+    """The mail server, channels and teams for alerts."""
     api: ApiSettings = Field(default_factory=ApiSettings)
-    """How `dsp serve` is reached, and what it takes."""
+    """The settings of `dsp serve`."""
 
     @model_validator(mode="after")
     def _storage_is_encrypted(self) -> Self:

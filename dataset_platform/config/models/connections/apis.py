@@ -1,4 +1,4 @@
-"""Connections to web APIs."""
+"""Connections to web APIs: REST with its authentication methods, Salesforce and Business Central."""
 
 from typing import Annotated, Literal, Self
 
@@ -11,74 +11,86 @@ from dataset_platform.config.network import may_hold_secrets, refuse_remote_http
 
 
 class ApiKeyAuth(Section):
+    """Authentication with an API key."""
+
     type: Literal["api_key"]
-    """The kind of login."""
+    """The authentication method."""
     key: Scalar
-    """The key."""
+    """The API key."""
     name: Scalar = "X-API-Key"
-    """The header or parameter that carries it."""
+    """The name of the header or parameter that carries the key."""
     send_in: Literal["header", "query"] = "header"
-    """Where it goes."""
+    """Whether the key is sent as a header or as a query parameter."""
 
 
 class BasicAuth(Section):
+    """HTTP Basic authentication."""
+
     type: Literal["basic"]
-    """The kind of login."""
+    """The authentication method."""
     user: Scalar
-    """Who logs in."""
+    """The user name."""
     password: Scalar = ""
     """The user's password."""
 
 
 class BearerAuth(Section):
+    """Authentication with a fixed bearer token."""
+
     type: Literal["bearer"]
-    """The kind of login."""
+    """The authentication method."""
     token: Scalar
-    """Sent as `Authorization: Bearer`."""
+    """The token, sent as `Authorization: Bearer`."""
 
 
 class OAuth2Auth(Section):
+    """Authentication with the OAuth2 client credentials flow."""
+
     type: Literal["oauth2"]
-    """The kind of login: OAuth2 client credentials. The token is renewed when it expires or is refused."""
+    """The authentication method: OAuth2 client credentials. The token is renewed when it expires or is refused."""
     token_url: Url
-    """Where tokens are given out."""
+    """The token endpoint."""
     client_id: Scalar
     """The application's id."""
     client_secret: Scalar
     """The application's secret."""
     scope: Scalar | None = None
-    """The scopes to ask for, with spaces between them."""
+    """The scopes to request, separated by spaces."""
     audience: Scalar | None = None
-    """For servers that need to know which API the token is for."""
+    """The API that the token is for, if the server needs it."""
     send_in: Literal["body", "header"] = "body"
-    """Whether the id and secret go in the form, or in a Basic header."""
+    """Whether the id and secret are sent in the form body or in a Basic header."""
 
 
 RestAuth = ApiKeyAuth | BasicAuth | BearerAuth | OAuth2Auth
 
 
 class HttpConnection(ServerConnection):
+    """The base of the connections to web APIs."""
+
     ca_file: str | None = None
     """The certificates to trust, instead of the system's authorities."""
 
 
 class RestConnection(HttpConnection):
+    """A REST API that returns JSON."""
+
     type: Literal["rest"]
-    """The kind of connection: an API that answers in JSON."""
+    """The connection type: an API that returns JSON."""
     base_url: Url
-    """What every endpoint starts with."""
+    """The URL that every endpoint is relative to."""
     endpoint: Scalar = ""
-    """For datasets that state none, and for `dsp discover`."""
+    """The default endpoint for datasets and for `dsp discover`."""
     params: Parameters = Field(default_factory=dict)
-    """Query parameters of every request."""
+    """Query parameters for every request."""
     headers: Headers = Field(default_factory=dict)
-    """Headers of every request."""
+    """Headers for every request."""
     auth: Annotated[RestAuth, ByType()] | None = None
-    """How to log in."""
+    """How to authenticate."""
     other_hosts: tuple[Url, ...] = ()
-    """Further servers that links and redirects may lead to. They get none of the login, headers or parameters."""
+    """Other servers that links and redirects may lead to. They get no credentials, headers or parameters."""
     allow_http: bool = False
-    """Let the login and other secrets go to another host over http://, unencrypted."""
+    """Allow credentials and other secrets to be sent to another host over http://, unencrypted."""
 
     @property
     def sends_secrets(self) -> bool:
@@ -94,29 +106,33 @@ class RestConnection(HttpConnection):
 
 
 class SalesforceConnection(HttpConnection):
+    """A Salesforce org."""
+
     type: Literal["salesforce"]
-    """The kind of connection."""
+    """The connection type."""
     url: Url
     """The org's My Domain, as in https://acme.my.salesforce.com."""
     client_id: Scalar
     """The connected app's consumer key."""
     client_secret: Scalar | None = None
-    """Its consumer secret, for the client credentials flow."""
+    """For the client credentials flow, the app's consumer secret."""
     user: Scalar | None = None
     """For the JWT flow, the user to act as."""
     private_key: str | None = None
-    """For the JWT flow, the app's key as PEM text."""
+    """For the JWT flow, the app's private key as PEM text."""
     private_key_file: str | None = None
-    """For the JWT flow, the app's key as a file."""
+    """For the JWT flow, the app's private key as a file."""
     passphrase: Scalar | None = None
-    """If the key is encrypted."""
+    """The passphrase of an encrypted key."""
     api_version: Scalar = Field("67.0", pattern=r"^\d{2,3}\.0$")
     """The version of Salesforce's API."""
 
     @model_validator(mode="after")
     def _has_one_flow(self) -> Self:
         has_key = bool(self.private_key or self.private_key_file)
-        if bool(self.client_secret) == has_key or has_key != bool(self.user):
+        is_jwt_flow = has_key and self.user and not self.client_secret
+        is_client_credentials_flow = self.client_secret and not has_key and not self.user
+        if not is_jwt_flow and not is_client_credentials_flow:
             raise ValueError("needs either a client_secret, or a user with a private_key or private_key_file")
         return self
 
@@ -127,8 +143,10 @@ class SalesforceConnection(HttpConnection):
 
 
 class BusinessCentralConnection(HttpConnection):
+    """An environment of Dynamics 365 Business Central."""
+
     type: Literal["business_central"]
-    """The kind of connection."""
+    """The connection type."""
     tenant: Scalar
     """The Entra tenant's id or domain."""
     environment: Scalar = "Production"
@@ -136,15 +154,15 @@ class BusinessCentralConnection(HttpConnection):
     client_id: Scalar
     """The Entra application's id."""
     client_secret: Scalar
-    """Its secret."""
+    """The application's secret."""
     company: Scalar | None = None
-    """For datasets that state none: a company's name or id."""
+    """The default company for datasets, by name or id."""
     base_url: Url = "https://api.businesscentral.dynamics.com"
-    """The server of the API."""
+    """The API's server."""
     login_url: Url = "https://login.microsoftonline.com"
-    """The server that gives out tokens."""
+    """The server that issues tokens."""
     allow_http: bool = False
-    """Let the token go to a base_url on another host over http://, unencrypted."""
+    """Allow the token to be sent to a base_url on another host over http://, unencrypted."""
 
     @model_validator(mode="after")
     def _is_encrypted(self) -> Self:

@@ -1,4 +1,4 @@
-"""The connections of platform.yaml: how to reach a server, and how to log in. Any text in them may hold ${NAME}."""
+"""Connections to SQL databases."""
 
 from typing import Annotated, Literal, Self
 
@@ -18,12 +18,14 @@ SQL_SCHEMES = {
     "sqlserver": "tsql",
     "oracle": "oracle",
 }
-"""How a database's URL may start, with the name that sqlglot has for its dialect."""
+"""The supported URL schemes, each with the name of its sqlglot dialect."""
+TlsMode = Literal["verify", "unverified", "none"]
 
 
 def dialect_of(url: str) -> str | None:
-    """A driver's name after a plus sign, as SQLAlchemy has it, is ignored."""
-    return SQL_SCHEMES.get(url.partition("://")[0].partition("+")[0].lower())
+    """The sqlglot dialect of a database URL. A driver after a plus sign, as in SQLAlchemy's URLs, is ignored."""
+    scheme = url.partition("://")[0].partition("+")[0]
+    return SQL_SCHEMES.get(scheme.lower())
 
 
 def _database_url(url: str) -> str:
@@ -34,31 +36,30 @@ def _database_url(url: str) -> str:
     return url
 
 
-TlsMode = Literal["verify", "unverified", "none"]
-
-
 class SqlConnection(ServerConnection):
+    """A database, for sources, sinks and masking in place."""
+
     type: Literal["sql"]
-    """The kind of connection: a database."""
+    """The connection type: a database."""
     url: Annotated[str, AfterValidator(_database_url)]
-    """As in postgresql://user@host:5432/database."""
+    """The database's URL, as in postgresql://user@host:5432/database."""
     password: Scalar | None = None
     """The user's password, if the URL has none."""
     private_key: str | None = None
-    """For Snowflake, the user's key as PEM text."""
+    """For Snowflake, the user's private key as PEM text."""
     private_key_file: str | None = None
-    """For Snowflake, the user's key as a file."""
+    """For Snowflake, the user's private key as a file."""
     passphrase: Scalar | None = None
-    """If the key is encrypted."""
+    """The passphrase of an encrypted key."""
     tls: TlsMode | None = None
-    """Whether the connection is [encrypted](#tls) and the server's certificate checked. For another host, by default
+    """Whether the connection is [encrypted](#tls) and the server's certificate verified. For another host, by default
     `verify`."""
     ca_file: str | None = None
     """The certificates to trust, instead of the system's authorities."""
     query_timeout_seconds: int = Field(3600, ge=1, le=604_800)
     """How long one query may take."""
     allow_overwrite: bool = False
-    """Let sinks and masking rules overwrite rows of tables that the platform did not create."""
+    """Allow sinks and masking rules to overwrite rows of tables that the platform did not create."""
 
     @model_validator(mode="after")
     def _uses_its_ca_file(self) -> Self:
