@@ -28,7 +28,7 @@ def test_each_row_is_processed_once_and_an_undo_takes_the_position_back(project,
 
 
 def test_the_mode_must_be_stated(derive):
-    with pytest.raises(ConfigError, match=r"load.mode: must be stated"):
+    with pytest.raises(ConfigError, match=r"load.mode: must be set"):
         derive(new_rows()).refresh()
 
 
