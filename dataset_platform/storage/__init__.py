@@ -1,1 +1,5 @@
-"""Where the lake lies: a folder, S3 or Azure. Paths, locks and moves that work alike on all three."""
+"""File access to the lake, which is a local folder or a bucket in S3 or Azure.
+
+Other packages use `path.StoragePath`. It delegates to the `protocol.Storage` that `folder` and `object_store`
+implement. Code that depends on the kind of storage belongs here; nothing here knows about tables.
+"""

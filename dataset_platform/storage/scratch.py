@@ -1,5 +1,6 @@
-"""Scratch folders on this machine, for previews, plans and loads whose lake is elsewhere."""
+"""Scratch folders on this machine, for previews, plans, and loads into an object store."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -8,35 +9,41 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dataset_platform.storage.locks import is_held, lock_at
+from filelock import FileLock
+
+from dataset_platform.storage.path import StoragePath
 
 
 def scratch_root() -> Path:
+    """The current user's folder of scratch folders. The process that uses one holds the `.lock` file beside it."""
     return Path(tempfile.gettempdir()) / f"dataset-platform-{os.getuid()}"
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A temporary folder that the next sweep deletes if its process is killed."""
+    """A temporary folder. If its process is killed, the next `sweep_scratch` deletes it."""
     sweep_scratch()
     folder = scratch_root() / uuid.uuid4().hex
-    lock = folder.with_suffix(".lock")
-    with lock_at(lock):
+    with FileLock(folder.with_suffix(".lock")):
         try:
             folder.mkdir()
             yield folder
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
-            lock.unlink(missing_ok=True)
+            remove_scratch_folder(folder)
 
 
 def sweep_scratch() -> None:
-    """Delete what killed loads have left: it holds rows. A living load holds the lock beside its folder."""
+    """Delete the scratch folders of killed processes, since they contain rows."""
     root = scratch_root()
     root.mkdir(mode=0o700, exist_ok=True)
     if root.is_symlink() or root.stat().st_uid != os.getuid():
-        raise PermissionError(13, f"{root} belongs to another user")
+        raise PermissionError(errno.EACCES, f"{root} belongs to another user")
     for folder in root.iterdir():
-        if not folder.suffix and not is_held(lock := folder.with_suffix(".lock")):
-            shutil.rmtree(folder, ignore_errors=True)
-            lock.unlink(missing_ok=True)
+        if not folder.suffix and not StoragePath.local(folder.with_suffix(".lock")).is_locked():
+            remove_scratch_folder(folder)
+
+
+def remove_scratch_folder(folder: Path) -> None:
+    """Delete a scratch folder and its lock file."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.with_suffix(".lock").unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """The audit trail: who undid, deleted, overwrote, exported or shared what, and who read sensitive rows.
 
-An act is written down before it starts, and again when it has ended. Neither file ever changes. They lie outside the
-tables, so they outlive a drop, and no erasure reaches them: they must hold no value, condition or name of a data file.
+An action is recorded before it starts, and again when it ends. Neither file ever changes. They lie outside the tables,
+so they survive a drop and no erasure reaches them. They must therefore hold no value, condition or data file name.
 """
 
 import logging
@@ -9,13 +9,12 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from dataset_platform.errors import PlatformError
-from dataset_platform.store.durable import create_file, sync
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.reports.report import Report, Trigger
 
 AUDIT_FOLDER = "_audit"
@@ -25,93 +24,114 @@ AuditAction = Literal[
     "query", "show", "dismiss", "accept", "unblock",
 ]  # fmt: skip
 AuditOutcome = Literal["done", "failed", "unconfirmed"]
+_DAY_LENGTH = len("YYYYMMDD")
 
 
 class AuditWriteError(PlatformError):
-    """The trail cannot be written, so the act must not start."""
+    """The audit trail cannot be written, so the action must not start."""
 
 
 class AuditEvent(BaseModel):
+    """One audited action. The field names are stored, and shown by `dsp audit --json`."""
+
     at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     action: str
     datasets: list[str]
     by: str
     via: str
-    """How it was asked for: the kind of a Trigger, or `link`."""
+    """How the action was requested: the `kind` of a `Trigger`, or `link`."""
     outcome: AuditOutcome = "unconfirmed"
-    """It stays unconfirmed while the act runs, and if its process dies."""
+    """It is unconfirmed while the action runs, and stays so if its process dies."""
     details: dict[str, JsonValue] = {}
 
     def set_outcome(self, report: Report) -> None:
+        """Take the outcome and the row counts from the action's report."""
         self.outcome = "done" if report.status in ("success", "warning") else "failed"
         counts = report.rows.model_dump(include={"inserted", "updated", "deleted"}, exclude_defaults=True)
         self.details |= {f"rows_{name}": count for name, count in counts.items()}
 
 
 def audit_event(action: AuditAction, datasets: str | Sequence[str], by: Trigger, **details: JsonValue) -> AuditEvent:
-    stated = {name: value for name, value in (details | {"dagster_run": by.dagster_run}).items() if value is not None}
-    ids = [datasets] if isinstance(datasets, str) else list(datasets)
-    return AuditEvent(action=action, datasets=ids, by=by.name, via=by.kind, details=stated)
+    """Build an event without recording it. Details that are None are left out."""
+    details["dagster_run"] = by.dagster_run
+    return AuditEvent(
+        action=action,
+        datasets=[datasets] if isinstance(datasets, str) else list(datasets),
+        by=by.name,
+        via=by.kind,
+        details={name: value for name, value in details.items() if value is not None},
+    )
 
 
-def record_audit_event(lake: Path, event: AuditEvent) -> None:
-    """For an act whose end tells nothing more, such as handing out a download."""
-    _begin(lake, event.model_copy(update={"outcome": "done"}))
+def record_audit_event(lake: StoragePath, event: AuditEvent) -> None:
+    """Record an action that has no separate end, such as handing out a download."""
+    _write_start(lake, event.model_copy(update={"outcome": "done"}))
 
 
 @contextmanager
-def audit_scope(lake: Path, event: AuditEvent) -> Iterator[AuditEvent]:
-    """The act is done unless the block raises, or sets another outcome."""
-    path = _begin(lake, event)
+def audit_scope(lake: StoragePath, event: AuditEvent) -> Iterator[AuditEvent]:
+    """Record an action before and after the block. It is done unless the block raises or sets another outcome."""
+    start_path = _write_start(lake, event)
     try:
         yield event
     except Exception:
         event.outcome = "failed"
         raise
     else:
-        event.outcome = "done" if event.outcome == "unconfirmed" else event.outcome
+        if event.outcome == "unconfirmed":
+            event.outcome = "done"
     finally:
-        try:
-            if event.outcome != "unconfirmed":  # an interruption may have come just after a commit
-                create_file(path.parent / f"{path.stem}.end.json", event.model_dump_json().encode(), path.parent)
-        except (OSError, PlatformError) as error:
-            logging.getLogger(__name__).warning("The audit trail lacks the end of this %s: %s", event.action, error)
+        if event.outcome != "unconfirmed":  # an interruption may have come just after a commit
+            _write_end(start_path, event)
 
 
-def read_audit_events(lake: Path, since: datetime | None = None, until: datetime | None = None) -> Iterator[AuditEvent]:
+def read_audit_events(
+    lake: StoragePath, since: datetime | None = None, until: datetime | None = None
+) -> Iterator[AuditEvent]:
     """Newest first. Files outside the period are not read."""
-    first, last = _stamp(since) if since else "", _stamp(until) if until else "~"
-    for day in sorted((lake / AUDIT_FOLDER).glob("[0-9]*"), key=lambda path: path.name, reverse=True):
-        if not first[:8] <= day.name <= last[:8]:
+    first = _sortable_time(since) if since else ""
+    last = _sortable_time(until) if until else "~"  # sorts after every digit
+    for day in sorted((lake / AUDIT_FOLDER).glob("[0-9]*"), reverse=True):
+        if not first[:_DAY_LENGTH] <= day.name <= last[:_DAY_LENGTH]:
             continue
-        names = {path.name for path in day.glob("[0-9]" * 8 + "-*.json")}
+        names = {path.name for path in day.glob("[0-9]" * _DAY_LENGTH + "-*.json")}
         for stem in sorted({name.partition(".")[0] for name in names}, reverse=True):
             if first <= stem < last:
-                yield _read(day / (f"{stem}.end.json" if f"{stem}.end.json" in names else f"{stem}.json"))
+                end_name = f"{stem}.end.json"
+                yield _read_event(day / (end_name if end_name in names else f"{stem}.json"))
 
 
-def _begin(lake: Path, event: AuditEvent) -> Path:
-    stamp = _stamp(event.at)
-    path = lake / AUDIT_FOLDER / stamp[:8] / f"{stamp}-{secrets.token_hex(4)}.json"
+def _write_start(lake: StoragePath, event: AuditEvent) -> StoragePath:
+    time = _sortable_time(event.at)
+    day_folder = lake / AUDIT_FOLDER / time[:_DAY_LENGTH]
+    path = day_folder / f"{time}-{secrets.token_hex(4)}.json"
     try:
-        if not path.parent.is_dir():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            sync(lake / AUDIT_FOLDER)
-            sync(lake)
-        create_file(path, event.model_dump_json().encode(), path.parent)
+        if not day_folder.is_dir():
+            day_folder.mkdir()
+            day_folder.parent.sync()
+            lake.sync()
+        path.create(event.model_dump_json().encode())
     except OSError as error:
         raise AuditWriteError(f"The audit trail cannot be written: {error.strerror or type(error).__name__}.") from None
     return path
 
 
-def _read(path: Path) -> AuditEvent:
+def _write_end(start_path: StoragePath, event: AuditEvent) -> None:
+    """The action has already happened, so a failure here is only a warning."""
+    try:
+        start_path.with_suffix(".end.json").create(event.model_dump_json().encode())
+    except (OSError, PlatformError) as error:
+        logging.getLogger(__name__).warning("The audit trail lacks the end of this %s: %s", event.action, error)
+
+
+def _read_event(path: StoragePath) -> AuditEvent:
     """A damaged file must neither hide the others nor go unnoticed."""
     try:
         return AuditEvent.model_validate_json(path.read_bytes())
     except ValidationError:
-        at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+        at = datetime.fromtimestamp(path.stat().modified_at, UTC)
         return AuditEvent(at=at, action="unreadable", datasets=[], by="", via="", details={"file": path.name})
 
 
-def _stamp(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y%m%d-%H%M%S-%f}"
+def _sortable_time(timestamp: datetime) -> str:
+    return f"{timestamp.astimezone(UTC):%Y%m%d-%H%M%S-%f}"

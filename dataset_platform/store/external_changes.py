@@ -1,4 +1,4 @@
-"""Notices when another tool has changed a table's rows, so that the table no longer agrees with its ledger."""
+"""Detects that another tool has changed a table's rows, so that the table no longer matches its ledger."""
 
 import re
 from datetime import UTC, datetime
@@ -9,41 +9,35 @@ from dataset_platform.store.delta.actions import DeltaAction
 from dataset_platform.store.ledger.state import ExternalChange, UndoPoint
 from dataset_platform.store.snapshot import Snapshot
 
+_UNKNOWN_OPERATION = "a write"
+
 
 def find_external_change(snapshot: Snapshot) -> ExternalChange | None:
     """The first unresolved change of rows by another tool. Compaction and changes of metadata do not count.
 
-    It reads the log back to our own latest commit, which is one entry as a rule.
+    It reads the log back to our own latest commit, which is usually the first entry that it looks at.
     """
     state = snapshot.ledger.state
     if state.outside_change:
         return state.outside_change
-    found = None
+    earliest = None
     for version in range(snapshot.version, -1, -1):
         try:
-            actions = delta_log.actions_unless_ours(snapshot.folder, version)
+            actions = delta_log.read_external_actions(snapshot.folder, version)
         except FileNotFoundError:
-            return found or _change_of_row_count(snapshot)
+            return earliest or _change_of_row_count(snapshot)
         if actions is None:
             break
         if any(action.get(kind, {}).get("dataChange") for action in actions for kind in ("add", "remove")):
-            operation = _operation(actions)
+            operation = _operation_name(actions)
             at = datetime.fromtimestamp(delta_log.committed_at(snapshot.folder, version), UTC)
             undo = UndoPoint(version=version - 1, at=at, what=f"{operation} by another tool", shift=state.version_shift)
-            found = ExternalChange(version=version, operation=operation, at=at, undo=undo)
-    return found
-
-
-def _change_of_row_count(snapshot: Snapshot) -> ExternalChange | None:
-    """All that can still be seen once another tool has cleaned up the log."""
-    if snapshot.ledger.state.row_count in (None, snapshot.row_count):
-        return None
-    at = datetime.fromtimestamp(delta_log.committed_at(snapshot.folder, snapshot.version), UTC)
-    return ExternalChange(version=snapshot.version, operation="a write", at=at, undo=None)
+            earliest = ExternalChange(version=version, operation=operation, at=at, undo=undo)
+    return earliest
 
 
 def describe_external_change(change: ExternalChange, dataset_id: str) -> str:
-    """With the ways to resolve it, and without any value."""
+    """A message with the ways to resolve the change. It holds no values."""
     undo = f"dsp undo {dataset_id}, " if change.undo else ""
     return (
         f"Another tool changed the rows of {dataset_id} ({change.operation} in version {change.version}, "
@@ -53,12 +47,20 @@ def describe_external_change(change: ExternalChange, dataset_id: str) -> str:
 
 
 def raise_on_external_change(snapshot: Snapshot) -> None:
-    """For whoever is about to pass the table's rows on, such as a derived dataset, a sink or a backup."""
+    """Call this before passing a table's rows on to a derived dataset, a sink or a backup."""
     if change := find_external_change(snapshot):
         raise PlatformError(describe_external_change(change, snapshot.folder.name))
 
 
-def _operation(actions: list[DeltaAction]) -> str:
-    """Only its name: its parameters may hold values."""
+def _change_of_row_count(snapshot: Snapshot) -> ExternalChange | None:
+    """Once another tool has cleaned up the log, only the row count can reveal a change."""
+    if snapshot.ledger.state.row_count in (None, snapshot.row_count):
+        return None
+    at = datetime.fromtimestamp(delta_log.committed_at(snapshot.folder, snapshot.version), UTC)
+    return ExternalChange(version=snapshot.version, operation=_UNKNOWN_OPERATION, at=at, undo=None)
+
+
+def _operation_name(actions: list[DeltaAction]) -> str:
+    """The operation's parameters are left out, since they may hold values."""
     name = str(delta_log.commit_info(actions).get("operation"))
-    return name if re.fullmatch(r"[A-Z _]{1,40}", name) else "a write"
+    return name if re.fullmatch(r"[A-Z _]{1,40}", name) else _UNKNOWN_OPERATION

@@ -6,7 +6,6 @@ Each has one small file in `lake/_heartbeats/`, which says by when its next hear
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -14,7 +13,7 @@ from cronsim import CronSim
 
 from dataset_platform.config.automations import Automation, automations_of
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.store.durable import replace_file
+from dataset_platform.storage.path import StoragePath
 
 HEARTBEATS_FOLDER = "_heartbeats"
 HEARTBEAT_INTERVAL = timedelta(seconds=30)
@@ -43,11 +42,11 @@ class StoppedAutomation:
         )
 
 
-def record_sensor_tick(lake: Path, name: str, interval_seconds: int, now: datetime) -> None:
+def record_sensor_tick(lake: StoragePath, name: str, interval_seconds: int, now: datetime) -> None:
     _write(lake, Automation(name), now, now + timedelta(seconds=interval_seconds) + HEARTBEAT_INTERVAL)
 
 
-def record_schedule_tick(lake: Path, name: str, cron: str, timezone: str, now: datetime) -> None:
+def record_schedule_tick(lake: StoragePath, name: str, cron: str, timezone: str, now: datetime) -> None:
     next_tick = next(CronSim(cron, (now + CLOCK_SKEW).astimezone(ZoneInfo(timezone))))
     _write(lake, Automation(name, cron=cron, timezone=timezone), now, next_tick)
 
@@ -75,23 +74,21 @@ def stopped_automations(project: ProjectConfig, now: datetime | None = None) -> 
     return stopped
 
 
-def clear_heartbeat(lake: Path, name: str) -> bool:
+def clear_heartbeat(lake: StoragePath, name: str) -> bool:
     """Forget a sensor or schedule that was stopped on purpose, until it runs again. False if it has no heartbeat."""
     paths = [path for path in (lake / HEARTBEATS_FOLDER).glob("*.json") if path.stem == name]
     for path in paths:
-        path.unlink(missing_ok=True)
+        path.unlink()
     return bool(paths)
 
 
-def _write(lake: Path, automation: Automation, now: datetime, due_at: datetime) -> None:
+def _write(lake: StoragePath, automation: Automation, now: datetime, due_at: datetime) -> None:
     heartbeat = {
         "last_tick_at": now.astimezone(UTC).isoformat(),
         "due_at": due_at.astimezone(UTC).isoformat(),
         "timing": _timing(automation),
     }
-    folder = lake / HEARTBEATS_FOLDER
-    folder.mkdir(parents=True, exist_ok=True)
-    replace_file(folder / f"{automation.name}.json", json.dumps(heartbeat).encode(), folder)
+    (lake / HEARTBEATS_FOLDER / f"{automation.name}.json").write_atomically(json.dumps(heartbeat).encode())
 
 
 def _timing(automation: Automation) -> str | None:

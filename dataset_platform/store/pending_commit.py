@@ -1,236 +1,367 @@
-"""The next version of a table, while a load builds it. Readers see none of it before the commit.
-
-A commit that changes only the ledger's state, outside any load.
-"""
+"""The next version of a table while it is being built, and the commit that makes it visible."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 from deltalake.exceptions import DeltaError
 
+from dataset_platform import log
 from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.store.delta import delta_log
-from dataset_platform.store.delta.actions import check_writable, file_actions, schema_actions
+from dataset_platform.store.delta.actions import DeltaOperation, check_writable, file_actions, schema_actions
 from dataset_platform.store.delta.checkpoints import write_checkpoint
 from dataset_platform.store.delta.claims import WORK_FOLDER
-from dataset_platform.store.delta.schema import foreign_comments, has_small_integers
+from dataset_platform.store.delta.delta_log import TableRename
+from dataset_platform.store.delta.schema import external_comments, has_small_integers
 from dataset_platform.store.external_changes import find_external_change
 from dataset_platform.store.ledger.blocklist import Blocklist
-from dataset_platform.store.ledger.ledger import LedgerEntry
-from dataset_platform.store.ledger.state import CursorState, LedgerState, UndoPoint
+from dataset_platform.store.ledger.ledger import LedgerEntry, ledger_path
+from dataset_platform.store.ledger.state import CursorState, DerivedState, LedgerState, ReplayState, UndoPoint
 from dataset_platform.store.originals import StagedOriginals
 from dataset_platform.store.pending_rows import PendingRows, RowChanges
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
 TARGET_FILE_BYTES = 48 * 2**20
-"""How many rows a data file holds, by their size in memory."""
+"""The size of a data file's rows in memory, before compression."""
+_LEDGER_ONLY = DeltaOperation("UPDATE LEDGER")
 
 
 class PendingCommit(PendingRows):
+    """Uncommitted changes to a table's schema, rows and ledger. Readers see none of them before `commit`.
+
+    The methods for rows are inherited from `PendingRows`. The methods here are the only way to change the ledger.
+    """
+
     def __init__(self, base: Snapshot, config: DatasetConfig, workspace: Workspace) -> None:
         if base.delta is not None:
             check_writable(base.delta)
         super().__init__(base, config, workspace, TARGET_FILE_BYTES)
-        self.ledger_state: LedgerState = self._base_state
-        self.entries: list[LedgerEntry] = []
         self.originals = StagedOriginals(workspace.scratch)
+        self.triggers_downstream = True
+        """Whether a change of data should start the datasets and sinks that are built from this one."""
+        # Every commit carries an unresolved external change forward, so that none hides it.
+        self._base_state = base.ledger.state.model_copy(update={"outside_change": find_external_change(base)})
+        self._state = self._base_state
+        self._entries: list[LedgerEntry] = []
         self._pointer = base.ledger.next_pointer()
-        self._seen: pl.DataFrame | None = None
+        self._overlap_rows: pl.DataFrame | None = None
         self._blocked_hashes: pl.DataFrame | None = None
+        self._is_truncated = False
         self._is_restored = False
         self._is_forced = False
-        self.triggers_downstream = True
-        """Whether the datasets that are built from this one should follow."""
+
+    # What would be committed
+
+    @property
+    def ledger_state(self) -> LedgerState:
+        return self._state
+
+    @ledger_state.setter
+    def ledger_state(self, state: LedgerState) -> None:
+        self._state = state
+
+    @property
+    def entries(self) -> list[LedgerEntry]:
+        """The entries that this commit adds to the ledger."""
+        return self._entries
 
     @property
     def changes_content(self) -> bool:
-        """Whether there are other rows or batches, not just other files."""
-        if self._base_state.outside_change and not self.ledger_state.outside_change:
+        """Whether the rows or batches change. Compaction does not count."""
+        if self._base_state.outside_change and not self._state.outside_change:
             return True
-        return (self.changes_rows and not self._only_compacted) or self.ledger_state.live != self.base.ledger.state.live
-
-    @property
-    def has_changes(self) -> bool:
-        changes_ledger = bool(self.entries) or self.ledger_state != self._base_state
-        return self._is_forced or changes_ledger or self.changes_rows or self.changes_columns
+        return self._changes_row_values or self._state.live != self._base_state.live
 
     @property
     def changes_columns(self) -> bool:
         return self._columns_to_store() != self.base.columns
 
-    @cached_property
-    def _base_state(self) -> LedgerState:
-        """Every commit carries another tool's unresolved change along, so that none hides it."""
-        state, change = self.base.ledger.state, find_external_change(self.base)
-        return state.model_copy(update={"outside_change": change}) if change else state
+    @property
+    def has_changes(self) -> bool:
+        changes_ledger = bool(self._entries) or self._state != self._base_state
+        return self._is_forced or changes_ledger or self.changes_rows or self.changes_columns
 
-    @cached_property
-    def _foreign_comments(self) -> dict[str, str]:
-        return foreign_comments(self.base.schema) if self.base.schema else {}
+    # Changes to the ledger
 
-    def _columns_to_store(self) -> Columns:
-        """Another tool's comment stays unless the YAML describes the column."""
+    def add_batch(self, batch: int) -> None:
+        """Mark a batch as live. Its number must be greater than those of all live batches."""
+        self._state = self._state.with_batch(batch)
+
+    def add_entry(self, entry: LedgerEntry) -> None:
+        """Record a file or pull as loaded or skipped."""
+        self._entries.append(entry)
+
+    def record_inferred_formats(self, formats: Mapping[str, tuple[str, ...]]) -> None:
+        """Remember number and date formats by column. They resolve ambiguous values in later files."""
+        self._update_state(proven={**self._state.proven, **formats})
+
+    def advance_history_time(self, effective_at: datetime) -> None:
+        """Record the effective time of an SCD type 2 delivery. The recorded time never decreases."""
+        self._update_state(history_at=max(effective_at, self._state.history_at or effective_at))
+
+    def set_cursor(self, cursor: CursorState | None, overlap_rows: pl.DataFrame | None) -> None:
+        self._update_state(position=cursor)
+        self._overlap_rows = overlap_rows
+
+    def set_derived_state(self, derived_state: DerivedState) -> None:
+        self._update_state(consumption=derived_state)
+
+    def record_handled_triggers(self, signals: Mapping[str, str]) -> None:
+        """Remember which change of each input this run of a derived dataset has handled."""
+        self._update_state(answered={**self._state.answered, **signals})
+
+    def set_replay(self, replay: ReplayState) -> None:
+        self._update_state(replay=replay)
+
+    def record_expired_rows(self, count: int) -> None:
+        """Count rows that retention has removed one by one. For whole batches use `expire_batches`."""
+        self._state = self._state.after_expiry(count)
+
+    def record_erasure(self) -> None:
+        """Count an erasure. Nothing before it can be undone."""
+        self._state = self._state.after_erasure()
+
+    def set_blocklist(self, blocklist: Blocklist, hashes: pl.DataFrame) -> None:
+        """Replace the whole blocklist. One without entries is dropped."""
+        self._update_state(
+            blocklist=blocklist.model_copy(update={"pointer": self._pointer}) if blocklist.entries else None
+        )
+        self._blocked_hashes = hashes
+
+    def set_backup_folders(self, folders: Mapping[str, str]) -> None:
+        """Replace the list of backups. `folders` maps each backup's name to that of its folder."""
+        self._update_state(backups=dict(folders))
+
+    def start_epoch(self) -> None:
+        """Make incremental consumers rebuild. Call it after changing or deleting rows of a batch that stays live."""
+        self._update_state(epoch=self._pointer)
+
+    def resolve_external_change(self) -> None:
+        """Consumers cannot tell from the batches what the other tool changed, so they rebuild."""
+        if self._state.outside_change:
+            self._update_state(outside_change=None)
+            self.start_epoch()
+
+    # Changes to rows and ledger together
+
+    def truncate(self) -> int:
+        """Remove all rows and batches, and return the number of rows."""
+        count = self.row_count
+        for part in self.parts():
+            self.remove_part(part)
+        self._update_state(live=(), history_at=None)
+        self._is_truncated = True
+        self.resolve_external_change()
+        return count
+
+    def reset_schema(self) -> None:
+        """After `truncate`, forget the columns and their inferred formats, so that the next rows define them."""
+        self.columns = {}
+        self._update_state(proven={})
+
+    def remove_batches(self, batches: Sequence[int]) -> int:
+        """Returns the number of rows removed."""
+        count = self.remove_rows(pl.col(BATCH).is_in(batches), within={BATCH: (min(batches), max(batches))})
+        self._state = self._state.without_batches(batches)
+        return count
+
+    def expire_batches(self, batches: Sequence[int]) -> int:
+        """Remove batches for retention. Unlike `remove_batches`, this makes no consumer rebuild."""
+        count = self.remove_batches(batches)
+        self._state = self._state.after_expiry(count, batches)
+        return count
+
+    def restore(self, other: Snapshot) -> None:
+        """Take the rows, columns and batches of an earlier version or a backup. This must be the only change."""
+        self._restore_files(other)
+        self.columns = dict(other.columns)
+        self._state = self._state.rewound_to(other.ledger.state)
+        self._update_state(outside_change=find_external_change(other) if other.folder == self.base.folder else None)
+        self._overlap_rows = other.ledger.overlap_rows(self._state.position)
+        self._is_restored = True
+
+    def undo_to(self, earlier: Snapshot) -> None:
+        """Restore an earlier version with its undo point, so that the next undo goes further back."""
+        self.restore(earlier)
+        self._update_state(undo=earlier.ledger.state.undo)
+
+    # Transaction control
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """If the block raises, its changes are rolled back and the earlier ones stay."""
+        changes = self._changes
         columns = dict(self.columns)
-        for name, comment in self._foreign_comments.items():
-            declared = self._config.columns.get(name)
-            if name in columns and not (declared and declared.description):
-                columns[name] = replace(columns[name], description=comment)
-        return columns
+        state = self._state
+        entry_count = len(self._entries)
+        was_truncated = self._is_truncated
+        self._changes = changes.copy()
+        try:
+            yield
+        except BaseException:
+            self._changes = changes
+            self.columns = columns
+            self._state = state
+            del self._entries[entry_count:]
+            self._is_truncated = was_truncated
+            raise
+
+    def discard_changes(self) -> None:
+        """Roll back everything, so that there is nothing to commit."""
+        self._changes = RowChanges()
+        self.columns = dict(self.base.columns)
+        self._state = self._base_state
+        self._entries = []
+        self._overlap_rows = None
+        self._is_truncated = False
 
     def force_commit(self) -> None:
         """Commit even if nothing changes, to prove that no other writer came in between."""
         self._is_forced = True
 
-    def resolve_external_change(self) -> None:
-        """Followers cannot tell by the batches what another tool has changed, so they start from scratch."""
-        if self.ledger_state.outside_change:
-            self.ledger_state = self.ledger_state.model_copy(update={"outside_change": None})
-            self.start_epoch()
+    def commit(self, report: bytes, undoable_as: str | None) -> None:
+        """Make schema, rows and ledger visible in one step, or raise `CommitConflict`.
 
-    @contextmanager
-    def savepoint(self) -> Iterator[None]:
-        """If the block raises, the draft is as it was before."""
-        rows = self._rows
-        before = dict(self.columns), self.ledger_state, len(self.entries)
-        self._rows = replace(rows, added=dict(rows.added), removed=dict(rows.removed), waiting=list(rows.waiting))
-        try:
-            yield
-        except BaseException:
-            self._rows = rows
-            self.columns, self.ledger_state, kept = before
-            del self.entries[kept:]
-            raise
-
-    def discard_changes(self) -> None:
-        """Take back everything, so that there is nothing to commit."""
-        self.columns, self.ledger_state, self.entries = dict(self.base.columns), self._base_state, []
-        self._rows, self._seen = RowChanges(), None
-
-    def truncate(self) -> int:
-        count = self.row_count
-        for part in self.parts():
-            self.remove_part(part)
-        self.ledger_state = self.ledger_state.emptied()
-        self.resolve_external_change()
-        return count
-
-    def remove_batches(self, batches: Sequence[int]) -> int:
-        count = self.remove_rows(pl.col(BATCH).is_in(batches), within={BATCH: (min(batches), max(batches))})
-        self.ledger_state = self.ledger_state.without_batches(batches)
-        return count
-
-    def restore(self, other: Snapshot) -> None:
-        """Take the rows, columns and batches of an earlier version or of a backup. Must be the draft's only step."""
-        is_own = other.folder == self.base.folder
-        shared = {file.name for file in self.base.files} & {file.name for file in other.files} if is_own else set()
-        self._rows.removed = {file.name: file for file in self.base.files if file.name not in shared}
-        for file in other.files:
-            if file.name not in shared:
-                name = file.name if is_own else self._new_name()
-                self._rows.added[name], self._elsewhere[name] = replace(file, name=name), other.folder / file.name
-        self.columns, self.ledger_state = dict(other.columns), self.ledger_state.rewound_to(other.ledger.state)
-        self.ledger_state = self.ledger_state.model_copy(
-            update={"outside_change": find_external_change(other) if is_own else None}
-        )
-        self._is_restored = True
-        self._seen = other.ledger.overlap_rows(self.ledger_state.position)
-
-    def reset_schema(self) -> None:
-        """Of a table that has been emptied, so that its next rows decide anew."""
-        self.columns, self.ledger_state = {}, self.ledger_state.model_copy(update={"proven": {}})
-
-    def start_epoch(self) -> None:
-        """Stored rows have changed or left under their own batch, where reading only later batches would miss it."""
-        self.ledger_state = self.ledger_state.model_copy(update={"epoch": self._pointer})
-
-    def expire_batches(self, batches: Sequence[int]) -> int:
-        count = self.remove_batches(batches)
-        self.ledger_state = self.ledger_state.after_expiry(count, batches)
-        return count
-
-    def set_cursor(self, position: CursorState | None, seen: pl.DataFrame | None) -> None:
-        self.ledger_state, self._seen = self.ledger_state.model_copy(update={"position": position}), seen
-
-    def set_blocklist(self, blocklist: Blocklist, hashes: pl.DataFrame) -> None:
-        """Replace the whole list. One without entries is dropped."""
-        stored = blocklist.model_copy(update={"pointer": self._pointer}) if blocklist.entries else None
-        self.ledger_state, self._blocked_hashes = self.ledger_state.model_copy(update={"blocklist": stored}), hashes
-
-    def commit(self, outcome: bytes, undoable_as: str | None) -> None:
-        """Make rows, columns and ledger visible in one step, or raise Conflict.
-
-        `outcome` is the load's report as it will stand if the commit succeeds, in case the process then dies.
+        `report` is the run's report as it will be if the commit succeeds, in case the process then dies.
+        `undoable_as` describes the change for `dsp undo`, or is None if it is no undo point.
         """
-        base, workspace = self.base, self.workspace
-        self.finish_files()
-        version, pointer = base.next_version, self._pointer
-        workspace.record_intent(version, pointer, outcome)
-        self._mark_state(undoable_as)
-        entries = self.entries
-        if version != base.version + 1:  # the first version after a drop
-            entries = [replace(entry, version=version) for entry in entries]
-            self.ledger_state = self.ledger_state.model_copy(update={"kept_from": version, "backups": {}})
-            write_checkpoint(base)  # the drop may have been cut short before it wrote its own
-        self.originals.publish(base.folder, {entry.sha256 for entry in entries}, workspace.load_id, version)
-        if self._blocked_hashes is not None and self.ledger_state.blocklist:
-            base.ledger.write_blocked_hashes(self._blocked_hashes, pointer)
-        base.ledger.write(self.ledger_state, entries, self._seen, pointer, workspace.scratch)
-        actions = []
-        if self._needs_schema:
-            actions += schema_actions(base.delta, self._columns_to_store(), base.schema)
-        actions += file_actions(self._rows.added.values(), self._rows.removed.values(), not self._only_compacted)
-        workspace.commit(actions)
+        base = self.base
+        workspace = self.workspace
+        version = base.next_version
+        with log.step("commit", table=base.folder.name, version=version):
+            self.finish_files()
+            workspace.record_intent(version, self._pointer, report)
+            self._finalize_state(undoable_as)
+            entries = self._entries
+            if version != base.version + 1:  # the first version after a drop
+                entries = [replace(entry, version=version) for entry in entries]
+                self._update_state(kept_from=version, backups={})
+                write_checkpoint(base)  # the drop may have been interrupted before it wrote its own
+            self.originals.publish(base.folder, {entry.sha256 for entry in entries}, workspace.load_id, version)
+            base.ledger.write_next(
+                self._pointer,
+                self._state,
+                workspace.scratch,
+                new_entries=entries,
+                overlap_rows=self._overlap_rows,
+                blocked_hashes=self._blocked_hashes,
+            )
+            actions = schema_actions(base.delta, self._columns_to_store(), base.schema) if self._writes_schema else []
+            actions += file_actions(
+                self._changes.added.values(), self._changes.removed.values(), changes_data=not self._is_only_compaction
+            )
+            workspace.commit(self._operation(), actions)
         if version and version % delta_log.CHECKPOINT_INTERVAL == 0:
-            with suppress(DeltaError, OSError, PlatformError):  # it only saves time, and the next one makes up for it
+            # A checkpoint only saves time, and the next one makes up for a failure.
+            with suppress(DeltaError, OSError, PlatformError), log.step("checkpoint"):
                 write_checkpoint(Snapshot(base.folder))
 
+    def _update_state(self, **fields: object) -> None:
+        assert fields.keys() <= LedgerState.model_fields.keys()
+        self._state = self._state.model_copy(update=fields)
+
+    def _finalize_state(self, undoable_as: str | None) -> None:
+        """Record how to undo this commit, and whether consumers should follow it."""
+        state = self._state
+        changes_data = self._changes_row_values or self._changes_types or state.epoch != self._base_state.epoch
+        has_new_data = changes_data and not self._is_restored
+        self._update_state(row_count=self.row_count)
+        if undoable_as:
+            now = datetime.now(UTC)
+            point = UndoPoint(version=self.base.version, at=now, what=undoable_as, shift=state.version_shift)
+            self._update_state(undo=point)
+        if changes_data and self.triggers_downstream:
+            self._update_state(signal=self._pointer)
+        if has_new_data:
+            self._update_state(content=self._pointer)
+        if state.outside_change and (has_new_data or state.erasures != self._base_state.erasures):
+            # Undoing the external change would now also undo this commit.
+            self._update_state(outside_change=state.outside_change.model_copy(update={"undo": None}))
+
+    def _operation(self) -> DeltaOperation:
+        """The name of this commit in Delta's history. If it does several things, the main one."""
+        loaded = [entry for entry in self._entries if entry.batch is not None]
+        if self._is_restored:
+            return DeltaOperation("RESTORE")
+        if self._is_truncated:
+            return DeltaOperation("WRITE", {"mode": "Overwrite"})
+        if any(LOAD_MODES[entry.mode].needs_key for entry in loaded):
+            return DeltaOperation("MERGE")
+        if superseded := sorted({batch for entry in loaded for batch in entry.displaced}):
+            predicate = f"{BATCH} IN ({', '.join(map(str, superseded))})"
+            return DeltaOperation("WRITE", {"mode": "Overwrite", "predicate": predicate})
+        if loaded:
+            return DeltaOperation("WRITE", {"mode": "Append"})
+        if self.row_count < self.base.row_count:
+            return DeltaOperation("DELETE")
+        if self.base.delta is None:
+            return DeltaOperation("CREATE TABLE")
+        if self.changes_columns:
+            return DeltaOperation("CHANGE COLUMN")
+        if self.changes_rows:
+            return DeltaOperation("OPTIMIZE" if self._is_only_compaction else "UPDATE")
+        return _LEDGER_ONLY
+
     @property
-    def _needs_schema(self) -> bool:
-        """Another tool that changed the rows may have replaced the schema by one without our batch column."""
+    def _changes_row_values(self) -> bool:
+        return self.changes_rows and not self._is_only_compaction
+
+    @property
+    def _changes_types(self) -> bool:
+        new_types = {name: column.type for name, column in self.columns.items()}
+        return new_types != {name: column.type for name, column in self.base.columns.items()}
+
+    @property
+    def _writes_schema(self) -> bool:
+        """Another tool that changed the rows may also have replaced the schema by one without our batch column."""
         if not self.base.schema or self._base_state.outside_change:
             return True
         return self.changes_columns or has_small_integers(self.base.schema)
 
-    def _mark_state(self, undoable_as: str | None) -> None:
-        """Record how to undo this commit, and whether others should follow it."""
-        state = self.ledger_state
-        changes: dict[str, Any] = {"row_count": self.row_count}
-        if undoable_as:
-            now = datetime.now(UTC)
-            changes["undo"] = UndoPoint(version=self.base.version, at=now, what=undoable_as, shift=state.version_shift)
-        if self._alters_data and self.triggers_downstream:
-            changes["signal"] = self._pointer
-        if self._alters_data and not self._is_restored:
-            changes["content"] = self._pointer
-        changes_rows_too = (self._alters_data and not self._is_restored) or state.erasures != self._base_state.erasures
-        if state.outside_change and changes_rows_too:
-            changes["outside_change"] = state.outside_change.model_copy(update={"undo": None})
-        self.ledger_state = state.model_copy(update=changes)
+    @cached_property
+    def _external_comments(self) -> dict[str, str]:
+        return external_comments(self.base.schema) if self.base.schema else {}
 
-    @property
-    def _alters_data(self) -> bool:
-        types = [{name: column.type for name, column in each.items()} for each in (self.columns, self.base.columns)]
-        has_other_rows = self.changes_rows and not self._only_compacted
-        return has_other_rows or types[0] != types[1] or self.ledger_state.epoch != self.base.ledger.state.epoch
+    def _columns_to_store(self) -> Columns:
+        """Another tool's column comment stays unless the YAML describes the column."""
+        columns = dict(self.columns)
+        for name, comment in self._external_comments.items():
+            declared = self._config.columns.get(name)
+            if name in columns and not (declared and declared.description):
+                columns[name] = replace(columns[name], description=comment)
+        return columns
 
 
-def commit_state(base: Snapshot, changes: dict[str, Any], *, ends_rename: bool = False) -> None:
-    """Raises Conflict unless `base` is still the latest version."""
-    pointer, scratch = base.ledger.next_pointer(), base.folder / WORK_FOLDER
-    state = base.ledger.state.model_copy(update={"outside_change": find_external_change(base), **changes})
+def commit_barrier(base: Snapshot) -> None:
+    """Commit a version that changes nothing. Raises `CommitConflict` if another writer has committed since `base`."""
+    commit_bookkeeping(base, _LEDGER_ONLY)
+
+
+def commit_bookkeeping(
+    base: Snapshot, operation: DeltaOperation, *, kept_from: int | None = None, rename: TableRename | None = None
+) -> None:
+    """Commit a change of the ledger alone, outside any workspace, for a vacuum or to end a `rename`."""
+    state = base.ledger.state
+    pointer = base.ledger.next_pointer()
+    scratch = base.folder / WORK_FOLDER
+    changes = {
+        "outside_change": find_external_change(base),
+        "kept_from": state.kept_from if kept_from is None else kept_from,
+        "version_shift": state.version_shift + (rename.shift if rename else 0),
+    }
     try:
         with delta_log.claim_version(base.folder, base.next_version, f"state-{uuid.uuid4().hex}") as claim:
-            base.ledger.write(state, [], None, pointer, scratch)
-            delta_log.commit(claim, [], pointer, scratch, ends_rename=ends_rename)
-    except delta_log.Conflict:
-        base.ledger.path(pointer, "json").unlink(missing_ok=True)
+            base.ledger.write_next(pointer, state.model_copy(update=changes), scratch)
+            delta_log.commit(claim, operation, [], pointer, scratch, ends_rename=rename is not None)
+    except delta_log.CommitConflict:
+        ledger_path(base.folder, pointer, "json").unlink()
         raise

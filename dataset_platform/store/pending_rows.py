@@ -1,175 +1,209 @@
-"""The data files that the next version of a table adds and removes. draft.py has its ledger and its commit."""
+"""The row changes of a pending commit: which data files it adds and removes. Rows are changed by copy-on-write."""
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
 
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.schema.columns import BATCH, Columns
-from dataset_platform.storage.moving import copy_file
-from dataset_platform.store import quarantine
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.delta.data_files import DataFile, scan_parquet, write_data_file
-from dataset_platform.store.durable import sync
+from dataset_platform.store.quarantine import QUARANTINE_FOLDER, write_quarantine_file
 from dataset_platform.store.snapshot import Snapshot, scan_files
 from dataset_platform.store.workspace import Workspace
 
 ValueRanges = Mapping[str, tuple[Any, Any]]
+"""An inclusive minimum and maximum for each of some columns."""
 TablePart = DataFile | None
-"""A data file, or None for the rows that wait in memory to fill one."""
+"""A data file, or None for the buffer of rows that have not been written yet."""
 
 
 @dataclass
 class RowChanges:
+    """The difference to the base version. A savepoint is a copy of it."""
+
     added: dict[str, DataFile] = field(default_factory=dict)
     removed: dict[str, DataFile] = field(default_factory=dict)
-    waiting: list[pl.DataFrame] = field(default_factory=list)
-    waiting_bytes: float = 0
-    rejects: tuple[str, ...] = ()
+    buffer: list[pl.DataFrame] = field(default_factory=list)
+    buffer_bytes: float = 0
+    quarantine_files: tuple[str, ...] = ()
+
+    def copy(self) -> "RowChanges":
+        return replace(self, added=dict(self.added), removed=dict(self.removed), buffer=list(self.buffer))
 
 
 class PendingRows:
-    def __init__(self, base: Snapshot, config: DatasetConfig, workspace: Workspace, file_bytes: int) -> None:
+    """The half of `PendingCommit` that reads and changes rows. Its reads see its own uncommitted changes."""
+
+    def __init__(self, base: Snapshot, config: DatasetConfig, workspace: Workspace, target_file_bytes: int) -> None:
         self.base = base
+        """The version on which the commit builds."""
         self.columns: Columns = dict(base.columns)
-        self._config = config
         self.workspace = workspace
-        self._folder = workspace.table_folder  # a preview's is not the table's
-        self._rows = RowChanges()
-        self._written: list[str] = []
-        self._elsewhere: dict[str, Path] = {}
-        """Added files that were not written here, with where they lie."""
-        self._only_compacted = False
-        self._file_bytes = file_bytes
+        self._config = config
+        self._output_folder = workspace.table_folder  # in a dry run, a temporary folder
+        self._target_file_bytes = target_file_bytes
+        self._changes = RowChanges()
+        self._new_names: list[str] = []
+        """Every file name handed out, even if a savepoint or a rewrite has since dropped the file."""
+        self._restored_from: dict[str, StoragePath] = {}
+        """The current location of each added file that comes from an earlier version or a backup."""
+        self._is_only_compaction = False
 
     @property
     def changes_rows(self) -> bool:
-        return bool(self._rows.added or self._rows.removed or self._rows.waiting)
+        return bool(self._changes.added or self._changes.removed or self._changes.buffer)
 
     @property
     def row_count(self) -> int:
-        rows = self._rows
-        gained = sum(file.rows for file in rows.added.values()) + sum(frame.height for frame in rows.waiting)
-        return self.base.row_count + gained - sum(file.rows for file in rows.removed.values())
+        added = sum(file.rows for file in self._changes.added.values())
+        buffered = sum(frame.height for frame in self._changes.buffer)
+        removed = sum(file.rows for file in self._changes.removed.values())
+        return self.base.row_count + added + buffered - removed
 
     def parts(self, ranges: ValueRanges | None = None) -> list[TablePart]:
-        """The parts that may hold values in all the ranges. Waiting rows come first, since `put` may write them."""
-        stored = [file for file in self.base.files if file.name not in self._rows.removed]
+        """The parts that may have values in all the ranges. The buffer comes first, since `add_rows` may flush it."""
+        unchanged = [file for file in self.base.files if file.name not in self._changes.removed]
         files = [
             file
-            for file in (*stored, *self._rows.added.values())
+            for file in (*unchanged, *self._changes.added.values())
             if all(file.may_contain(column, *bounds) for column, bounds in (ranges or {}).items())
         ]
-        return [None, *files] if self._rows.waiting else [*files]
+        return [None, *files] if self._changes.buffer else [*files]
 
     def scan(self, *parts: TablePart, columns: Columns | None = None) -> pl.LazyFrame:
         paths = [self._path(part) for part in parts if part is not None]
-        stored = scan_files(paths, columns or self.columns)
+        written = scan_files(paths, columns or self.columns)
         if None not in parts:
-            return stored
-        self._rows.waiting = [pl.concat(self._rows.waiting, how="diagonal")]
-        return pl.concat([stored, self._rows.waiting[0].lazy()], how="diagonal")
+            return written
+        buffered = pl.concat(self._changes.buffer, how="diagonal")
+        self._changes.buffer = [buffered]
+        return pl.concat([written, buffered.lazy()], how="diagonal")
 
     def add_rows(self, frames: Iterable[pl.DataFrame]) -> None:
+        """Buffer the rows, and write a data file whenever the buffer is full."""
         for frame in frames:
             size = frame.estimated_size()
-            if self._rows.waiting_bytes + size > self._file_bytes:
+            if self._changes.buffer_bytes + size > self._target_file_bytes:
                 self.flush_buffer()
             if frame.height:
-                self._rows.waiting.append(frame)
-                self._rows.waiting_bytes += size
+                self._changes.buffer.append(frame)
+                self._changes.buffer_bytes += size
 
     def write_file(self, rows: pl.DataFrame) -> DataFile:
-        """The file is deleted again unless it is passed to `put_files`."""
+        """Write a data file without adding it to the table. It is deleted again unless it is passed to `add_files`."""
         config = self._config
-        if order := [name for name in config.index_columns if name in rows.columns]:
-            rows = rows.sort(order, maintain_order=True)
-        tracked = dict.fromkeys([BATCH, *config.key, *config.unique_columns, *config.index_columns])
-        return write_data_file(rows, self._folder / self._new_name(), config.compression, tracked)
+        if sort_columns := [name for name in config.index_columns if name in rows.columns]:
+            rows = rows.sort(sort_columns, maintain_order=True)
+        statistics_columns = dict.fromkeys([BATCH, *config.key, *config.unique_columns, *config.index_columns])
+        return write_data_file(rows, self._output_folder / self._new_name(), config.compression, statistics_columns)
 
     def add_files(self, files: Sequence[DataFile]) -> None:
-        self._rows.added |= {file.name: file for file in files}
+        self._changes.added |= {file.name: file for file in files}
 
     def quarantine_rows(self, invalid: pl.LazyFrame) -> None:
-        name = self._new_name(f"{quarantine.QUARANTINE_FOLDER}/")
-        quarantine.write_quarantine_file(invalid, self._folder / name)
-        self._rows.rejects += (name,)
+        name = self._new_name(f"{QUARANTINE_FOLDER}/")
+        write_quarantine_file(invalid, self._output_folder / name)
+        self._changes.quarantine_files += (name,)
 
     def remove_part(self, part: TablePart) -> None:
         if part is None:
-            self._rows.waiting, self._rows.waiting_bytes = [], 0
-        elif self._rows.added.pop(part.name, None) is None:
-            self._rows.removed[part.name] = part
-
-    def clear_column(self, name: str) -> None:
-        """Before a column takes its first type. Another tool's compaction may have written its nulls out as text."""
-        others = {other: column for other, column in self.columns.items() if other != name}
-        for part in self.parts():
-            if part is not None and name in scan_parquet([self._path(part)]).collect_schema():
-                self.remove_part(part)
-                self.add_rows([self.scan(part, columns=others).collect()])
+            self._changes.buffer = []
+            self._changes.buffer_bytes = 0
+        elif part.name in self._changes.added:
+            del self._changes.added[part.name]
+        else:
+            self._changes.removed[part.name] = part
 
     def remove_rows(
         self,
-        leaves: pl.Expr | Callable[[pl.DataFrame], pl.Series],
+        condition: pl.Expr | Callable[[pl.DataFrame], pl.Series],
         reads: Iterable[str] = (),
         within: ValueRanges | None = None,
     ) -> int:
-        """`reads` are the columns that a function needs."""
-        names = leaves.meta.root_names() if isinstance(leaves, pl.Expr) else list(reads)
+        """Rewrite the parts that have matching rows without them, and return how many rows matched.
+
+        `reads` names the columns that a `condition` function needs. Parts outside the ranges `within` are skipped.
+        """
+        needed = {BATCH, *(condition.meta.root_names() if isinstance(condition, pl.Expr) else reads)}
         count = 0
         for part in self.parts(within):
             rows = self.scan(part)
-            deciding = rows.select(name for name in rows.collect_schema() if name in (*names, BATCH)).collect()
-            leaving = (
-                deciding.select(leaves.fill_null(False)).to_series()
-                if isinstance(leaves, pl.Expr)
-                else leaves(deciding)
-            )
-            if leaving.any():
-                staying = rows.collect().filter(~leaving)
+            inputs = rows.select(name for name in rows.collect_schema() if name in needed).collect()
+            if isinstance(condition, pl.Expr):
+                matches = inputs.select(condition.fill_null(False)).to_series()
+            else:
+                matches = condition(inputs)
+            if matches.any():
+                remaining = rows.collect().filter(~matches)
                 self.remove_part(part)
-                self.add_rows([staying])
-                count += int(leaving.sum())
+                self.add_rows([remaining])
+                count += int(matches.sum())
         return count
 
+    def clear_column(self, name: str) -> None:
+        """Drop an untyped column from the data files before it gets its first type.
+
+        We never write such a column, but another tool's compaction may have written its nulls as text.
+        """
+        other_columns = {other: column for other, column in self.columns.items() if other != name}
+        for part in self.parts():
+            if part is not None and name in scan_parquet([self._path(part)]).collect_schema():
+                self.remove_part(part)
+                self.add_rows([self.scan(part, columns=other_columns).collect()])
+
     def compact(self, files: Sequence[DataFile]) -> None:
-        """Must be the draft's last step."""
-        self._only_compacted = not self.changes_rows
+        """Merge small files, in the order of their batches. This must be the last change before the commit."""
+        self._is_only_compaction = not self.changes_rows
         for file in sorted(files, key=lambda file: file.bounds.get(BATCH, (0, 0))):
             rows = self.scan(file).collect()
             self.remove_part(file)
             self.add_rows([rows])
 
     def flush_buffer(self) -> None:
-        if not self._rows.waiting:
+        if not self._changes.buffer:
             return
-        rows = pl.concat(self._rows.waiting, how="diagonal")
+        rows = pl.concat(self._changes.buffer, how="diagonal")
         rows = rows.select(*(name for name in self.columns if name in rows.columns), BATCH)
-        file = self.write_file(rows)
-        self._rows.added[file.name] = file
+        self.add_files([self.write_file(rows)])
         self.remove_part(None)
 
     def finish_files(self) -> None:
-        """Write what waits in memory or lies elsewhere, and delete the files that this draft wrote and then rewrote."""
+        """Put every added file durably in place, and delete the files that were written but are no longer needed."""
         self.flush_buffer()
-        while self._elsewhere:
-            name, source = self._elsewhere.popitem()
-            if source != self._folder / name:
-                sync(copy_file(source, self._folder / name))
-        for name in set(self._written) - {*self._rows.added, *self._rows.rejects}:
-            (self._folder / name).unlink(missing_ok=True)
-        sync(self._folder)
+        while self._restored_from:
+            name, source = self._restored_from.popitem()
+            target = self._output_folder / name
+            if source != target:
+                source.copy_to(target)
+                target.sync()
+        for name in set(self._new_names) - {*self._changes.added, *self._changes.quarantine_files}:
+            (self._output_folder / name).unlink()
+        self._output_folder.sync()
 
-    def _path(self, file: DataFile) -> Path:
-        folder = self._folder if file.name in self._rows.added else self.base.folder
-        return self._elsewhere.get(file.name, folder / file.name)
+    def _restore_files(self, other: Snapshot) -> None:
+        """Take the data files of an earlier version as they are, or those of a backup as copies under new names."""
+        is_same_table = other.folder == self.base.folder
+        unchanged: set[str] = set()
+        if is_same_table:
+            unchanged = {file.name for file in self.base.files} & {file.name for file in other.files}
+        self._changes.removed = {file.name: file for file in self.base.files if file.name not in unchanged}
+        for file in other.files:
+            if file.name not in unchanged:
+                name = file.name if is_same_table else self._new_name()
+                self._changes.added[name] = replace(file, name=name)
+                self._restored_from[name] = other.folder / file.name
 
-    def _new_name(self, folder: str = "") -> str:
-        """The names of a load sort as they were written, which lets an export keep the order of its rows."""
-        ending = f"{len(self._written):06x}{uuid.uuid4().hex[:12]}"
-        self._written.append(name := f"{folder}{self.workspace.data_prefix}{ending}.parquet")
+    def _path(self, file: DataFile) -> StoragePath:
+        folder = self._output_folder if file.name in self._changes.added else self.base.folder
+        return self._restored_from.get(file.name, folder / file.name)
+
+    def _new_name(self, prefix: str = "") -> str:
+        """One load's names sort in the order of writing, which lets an export keep the order of the rows."""
+        sequence = f"{len(self._new_names):06x}"
+        name = f"{prefix}{self.workspace.data_prefix}{sequence}{uuid.uuid4().hex[:12]}.parquet"
+        self._new_names.append(name)
         return name

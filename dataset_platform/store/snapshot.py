@@ -1,14 +1,10 @@
-"""One version of a table, with the ledger state that was committed with it.
-
-A bounded sample of a table: a few runs of rows, spread evenly from its first row to its last.
-"""
+"""Reads one version of a table, together with the ledger state that was committed with it."""
 
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,25 +16,34 @@ from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.storage.bucket import redact_signatures
-from dataset_platform.storage.object_path import ObjectPath
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.delta import delta_log
+from dataset_platform.store.delta.actions import PLACEHOLDER_PROPERTY
 from dataset_platform.store.delta.data_files import DataFile, polars_storage_arguments, scan_parquet
 from dataset_platform.store.delta.schema import columns_from_schema
 from dataset_platform.store.ledger.ledger import Ledger
+from dataset_platform.store.ledger.state import LedgerState
+
+SAMPLE_SLICES = 10
+SAMPLE_SLICE_ROWS = 100
 
 
 class Snapshot:
-    """Before the first load there is no table: the version is -1, and there are no columns."""
+    """A read-only view of one version of a table, by default the latest.
 
-    def __init__(self, folder: Path, version: int | None = None) -> None:
+    Before the first load there is no table: `version` is -1, `delta` is None, and there are no columns.
+    """
+
+    def __init__(self, folder: StoragePath, version: int | None = None) -> None:
         self.folder = folder
-        self.delta = None if version == -1 else _open(folder, version)
+        self.delta = None if version == -1 else _open_delta_table(folder, version)
         self.log_version = -1 if self.delta is None else self.delta.version()
         """Differs from `version` only where a drop has left a placeholder."""
-        if self.delta is not None and delta_log.PLACEHOLDER_PROPERTY in self.delta.metadata().configuration:
+        if self.delta is not None and PLACEHOLDER_PROPERTY in self.delta.metadata().configuration:
             self.delta = None
         self.version = -1 if self.delta is None else self.log_version
         self.schema = None if self.delta is None else self.delta.schema().to_json()
+        """The Delta schema, as JSON."""
         self.columns: Columns = {}
         pointer = None
         if self.delta is not None and self.schema:
@@ -46,7 +51,7 @@ class Snapshot:
             if pointer is None:
                 raise PlatformError(f"The storage holds a Delta table {folder.name} that was made by another tool.")
             self.columns = columns_from_schema(self.schema)
-        self.ledger = Ledger(folder, pointer)
+        self.ledger = Ledger.read(folder, pointer)
 
     @property
     def next_version(self) -> int:
@@ -54,28 +59,18 @@ class Snapshot:
 
     @property
     def table_id(self) -> str:
+        """The Delta table's id, which survives a rename but not a drop."""
         return "" if self.delta is None else str(self.delta.metadata().id)
 
     @cached_property
     def row_count(self) -> int:
-        return 0 if self.delta is None else self.delta.count() + sum(self._rows_without_statistics.values())
+        return 0 if self.delta is None else self.delta.count() + sum(self._missing_row_counts.values())
 
     @cached_property
     def files(self) -> list[DataFile]:
         if self.delta is None:
             return []
-        return [_data_file(action, self._rows_without_statistics) for action in self._adds.iter_rows(named=True)]
-
-    @cached_property
-    def _adds(self) -> pl.DataFrame:
-        assert self.delta is not None
-        return pl.DataFrame(self.delta.get_add_actions())
-
-    @cached_property
-    def _rows_without_statistics(self) -> dict[str, int]:
-        """By file name. Another tool need not put a file's row count in the log."""
-        names = map(unquote, self._adds.filter(pl.col("num_records").is_null())["path"])
-        return {name: scan_parquet([self.folder / name]).select(pl.len()).collect().item() for name in names}
+        return [_data_file(action, self._missing_row_counts) for action in self._add_actions.iter_rows(named=True)]
 
     def scan(self) -> pl.LazyFrame:
         if self.delta is None:
@@ -83,14 +78,37 @@ class Snapshot:
         return pl.scan_delta(self.delta, **polars_storage_arguments(self.folder))
 
     def oldest_version(self) -> int:
-        """Of the latest snapshot: the oldest version whose files no clean-up is deleting."""
+        """The oldest version whose files no vacuum may be deleting. Ask the latest snapshot."""
         if self.delta is None:
             return self.log_version
         return max(delta_log.available_versions(self.folder)[0], self.ledger.state.kept_from)
 
+    def without_rows(self) -> "Snapshot":
+        """For previewing a sample: an empty table with this one's columns, inferred formats and blocklist."""
+        state = self.ledger.state
+        empty = Snapshot(self.folder, -1)
+        empty.columns = self.columns
+        empty.ledger = Ledger(self.folder, LedgerState(proven=state.proven, blocklist=state.blocklist))
+        return empty
 
-def scan_files(paths: Sequence[Path], columns: Columns) -> pl.LazyFrame:
-    """Columns without a type have no values, and are left out."""
+    def assume_epoch(self, epoch: int) -> None:
+        """For planning: make this view look as it would after its rows were rewritten. Nothing stored changes."""
+        self.ledger = Ledger(self.folder, self.ledger.state.model_copy(update={"epoch": epoch}))
+
+    @cached_property
+    def _add_actions(self) -> pl.DataFrame:
+        assert self.delta is not None
+        return pl.DataFrame(self.delta.get_add_actions())
+
+    @cached_property
+    def _missing_row_counts(self) -> dict[str, int]:
+        """The row counts of the files that another tool added without statistics, by name."""
+        names = map(unquote, self._add_actions.filter(pl.col("num_records").is_null())["path"])
+        return {name: scan_parquet([self.folder / name]).select(pl.len()).collect().item() for name in names}
+
+
+def scan_files(paths: Sequence[StoragePath], columns: Columns) -> pl.LazyFrame:
+    """Scan data files under the table's schema. Columns that have no type yet have no values, and are left out."""
     schema = {name: dtype_of(column.type) for name, column in columns.items() if column.type} | {BATCH: pl.Int64()}
     if not paths:
         return pl.LazyFrame(schema=schema)
@@ -98,56 +116,56 @@ def scan_files(paths: Sequence[Path], columns: Columns) -> pl.LazyFrame:
     return scan_parquet(paths, schema=schema, missing_columns="insert", extra_columns="ignore", cast_options=casts)
 
 
-def _open(folder: Path, version: int | None) -> DeltaTable | None:
-    if re.search(r"%[0-9A-Fa-f]{2}|\\", str(folder)):
+def sample_rows(snapshot: Snapshot) -> pl.DataFrame:
+    """A few slices of rows, spread evenly from the table's first row to its last. Only their files are opened."""
+    files = sorted(snapshot.files, key=lambda file: file.name)
+    offsets = [0, *accumulate(file.rows for file in files)]
+    frames = []
+    for start, length in _sample_slices(row_count=offsets[-1]):
+        first_file = bisect_right(offsets, start) - 1
+        end_file = bisect_left(offsets, start + length)
+        paths = [snapshot.folder / file.name for file in files[first_file:end_file]]
+        frames.append(scan_files(paths, snapshot.columns).slice(start - offsets[first_file], length).collect())
+    rows = pl.concat(frames)
+    untyped = (pl.lit(None).alias(name) for name in snapshot.columns if name not in rows.columns)
+    return rows.with_columns(untyped).select(list(snapshot.columns))
+
+
+def _sample_slices(row_count: int) -> list[tuple[int, int]]:
+    """Pairs of start and length."""
+    if row_count <= SAMPLE_SLICES * SAMPLE_SLICE_ROWS:
+        return [(0, row_count)]
+    last_start = row_count - SAMPLE_SLICE_ROWS
+    return [(last_start * index // (SAMPLE_SLICES - 1), SAMPLE_SLICE_ROWS) for index in range(SAMPLE_SLICES)]
+
+
+def _open_delta_table(folder: StoragePath, version: int | None) -> DeltaTable | None:
+    if re.search(r"%[0-9A-Fa-f]{2}|\\", folder.key):
         raise PlatformError("deltalake cannot read from a path that has a backslash, or % before two hex digits.")
-    log = folder / delta_log.LOG_FOLDER
-    files = log.files() if isinstance(log, ObjectPath) else log.glob("*.json")
-    if not any(path.name[:20].isdecimal() for path in files):
+    log_files = (folder / delta_log.LOG_FOLDER).list_files()
+    if not any(path.name[: delta_log.VERSION_DIGITS].isdecimal() for path in log_files):
         return None
     try:
-        return DeltaTable(folder.as_uri(), version, folder.bucket.options if isinstance(folder, ObjectPath) else None)
+        return DeltaTable(folder.as_uri(), version, folder.storage.deltalake_options())
     except (DeltaError, OSError) as error:
         reason = redact_signatures(str(error)).replace(str(folder), folder.name)
         reason = re.split('["{]', reason)[0].strip()  # it may quote an entry, whose statistics hold values
         raise PlatformError(f"The Delta log of {folder.name} cannot be read: {reason}") from None
 
 
-def _data_file(action: dict[str, Any], counted_rows: dict[str, int]) -> DataFile:
-    name = unquote(action["path"])
-    least, greatest, nulls = (action.get(key) or {} for key in ("min", "max", "null_count"))
+def _data_file(add_action: dict[str, Any], missing_row_counts: dict[str, int]) -> DataFile:
+    name = unquote(add_action["path"])
+    minimums = add_action.get("min") or {}
+    maximums = add_action.get("max") or {}
+    null_counts = add_action.get("null_count") or {}
     return DataFile(
         name=name,
-        size=action["size_bytes"],
-        rows=counted_rows.get(name, action["num_records"]),
+        size=add_action["size_bytes"],
+        rows=missing_row_counts.get(name, add_action["num_records"]),
         bounds={
-            column: (low, greatest[column])
-            for column, low in least.items()
-            if low is not None and greatest.get(column) is not None and not isinstance(low, dict)
+            column: (minimum, maximums[column])
+            for column, minimum in minimums.items()
+            if minimum is not None and maximums.get(column) is not None and not isinstance(minimum, dict)
         },
-        nulls={column: count for column, count in nulls.items() if isinstance(count, int)},
+        nulls={column: count for column, count in null_counts.items() if isinstance(count, int)},
     )
-
-
-SAMPLE_SLICES = 10
-SAMPLE_SLICE_ROWS = 100
-
-
-def sample_rows(snapshot: Snapshot) -> pl.DataFrame:
-    """Only the files that hold those rows are opened. A column that has no type yet is of nulls."""
-    files = sorted(snapshot.files, key=lambda file: file.name)
-    starts = [0, *accumulate(file.rows for file in files)]
-    total = starts[-1]
-    runs = [(0, total)]
-    if total > SAMPLE_SLICES * SAMPLE_SLICE_ROWS:
-        runs = [
-            ((total - SAMPLE_SLICE_ROWS) * n // (SAMPLE_SLICES - 1), SAMPLE_SLICE_ROWS) for n in range(SAMPLE_SLICES)
-        ]
-    parts = []
-    for start, length in runs:
-        first, end = bisect_right(starts, start) - 1, bisect_left(starts, start + length)
-        paths = [snapshot.folder / file.name for file in files[first:end]]
-        parts.append(scan_files(paths, snapshot.columns).slice(start - starts[first], length).collect())
-    rows = pl.concat(parts)
-    untyped = (pl.lit(None).alias(name) for name in snapshot.columns if name not in rows.columns)
-    return rows.with_columns(untyped).select(list(snapshot.columns))

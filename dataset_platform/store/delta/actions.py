@@ -1,8 +1,11 @@
-"""Builds the actions of a Delta log entry: protocol, schema, and added and removed files."""
+"""Builds the actions of a Delta log entry: commit information, protocol, schema, and added and removed files."""
 
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
 from typing import Any
 
 from deltalake import DeltaTable
@@ -13,41 +16,83 @@ from dataset_platform.store.delta.data_files import DataFile
 from dataset_platform.store.delta.schema import has_naive_timestamp, schema_string
 
 DeltaAction = dict[str, Any]
-_NAIVE_TIMESTAMPS = "timestampNtz"
-_PLAIN_FEATURES = {_NAIVE_TIMESTAMPS, "appendOnly", "invariants"}
-_PROPERTIES = {
-    "delta.enableExpiredLogCleanup": "false",  # it would take old versions from a quiet table
+"""One line of a log entry, such as `{"add": {...}}`."""
+PLACEHOLDER_PROPERTY = "dsp.placeholder"
+_TIMESTAMP_NTZ = "timestampNtz"
+_SUPPORTED_FEATURES = {_TIMESTAMP_NTZ, "appendOnly", "invariants"}
+_TABLE_PROPERTIES = {
+    "delta.enableExpiredLogCleanup": "false",  # it would take old versions from a table that rarely changes
     "delta.dataSkippingNumIndexedCols": "-1",  # readers would otherwise ignore statistics past column 32
 }
 
 
-def check_writable(delta: DeltaTable) -> None:
-    protocol, metadata = delta.protocol(), delta.metadata()
-    features = set(protocol.writer_features or ()) - _PLAIN_FEATURES
+@dataclass(frozen=True)
+class DeltaOperation:
+    """What a commit is called in the table's history. Use Spark's name where it has one.
+
+    It is only for people and other tools: our own code recognizes its commits by their app transaction.
+    """
+
+    name: str
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    """Never a dataset's value, which would outlive an erasure here."""
+
+
+def commit_info_action(operation: DeltaOperation, owner: str) -> DeltaAction:
+    """`owner` is the id of the load or other change that commits."""
+    commit_info = {
+        "timestamp": _now_milliseconds(),
+        "operation": operation.name,
+        "operationParameters": dict(operation.parameters),
+        "engineInfo": _engine_info(),
+        "userMetadata": owner,
+    }
+    return {"commitInfo": commit_info}
+
+
+def check_writable(table: DeltaTable) -> None:
+    """Refuse a table that another tool has given a feature which our log writer would violate."""
+    protocol = table.protocol()
+    unsupported = set(protocol.writer_features or ()) - _SUPPORTED_FEATURES
     if protocol.min_writer_version not in (1, 2, 7):
-        features.add(f"writer version {protocol.min_writer_version}")
-    if metadata.partition_columns:
-        features.add("partitions")
-    if metadata.configuration.get("delta.appendOnly") == "true":
-        features.add("appendOnly")
-    if features:
-        raise PlatformError(f"Another tool gave the table what loads do not support: {', '.join(sorted(features))}.")
+        unsupported.add(f"writer version {protocol.min_writer_version}")
+    if table.metadata().partition_columns:
+        unsupported.add("partitions")
+    if table.metadata().configuration.get("delta.appendOnly") == "true":
+        unsupported.add("appendOnly")
+    if unsupported:
+        names = ", ".join(sorted(unsupported))
+        raise PlatformError(f"Another tool gave the table features that loads do not support: {names}.")
 
 
-def schema_actions(delta: DeltaTable | None, columns: Columns, old_schema: str | None = None) -> list[DeltaAction]:
-    """The table's properties stay, and so does what other tools have put in the metadata of `old_schema`."""
+def schema_actions(table: DeltaTable | None, columns: Columns, old_schema: str | None = None) -> list[DeltaAction]:
+    """Set the schema, and raise the protocol if the schema needs that. `table` is None for a new table.
+
+    The table's properties are kept, and so is the field metadata that other tools put in `old_schema`.
+    """
     actions: list[DeltaAction] = []
     if any(has_naive_timestamp(column.stored_type) for column in columns.values()):
-        if delta is None or _NAIVE_TIMESTAMPS not in (delta.protocol().reader_features or ()):
-            features = {"readerFeatures": [_NAIVE_TIMESTAMPS], "writerFeatures": sorted(_PLAIN_FEATURES)}
+        if table is None or _TIMESTAMP_NTZ not in (table.protocol().reader_features or ()):
+            features = {"readerFeatures": [_TIMESTAMP_NTZ], "writerFeatures": sorted(_SUPPORTED_FEATURES)}
             actions.append({"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
-    elif delta is None:
+    elif table is None:
         actions.append({"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}})
-    return [*actions, metadata_action(delta, schema_string(columns, old_schema))]
+    return [*actions, metadata_action(table, schema_string(columns, old_schema))]
 
 
-def protocol_action(delta: DeltaTable) -> DeltaAction:
-    protocol = delta.protocol()
+def placeholder_actions() -> list[DeltaAction]:
+    """The empty version that stands for "no table" in an object store, after a drop or a rename.
+
+    The next table in the folder continues from its version number. If the numbers restarted, a paused process could
+    create or delete an entry of the new table.
+    """
+    actions = schema_actions(None, {})
+    actions[-1]["metaData"]["configuration"][PLACEHOLDER_PROPERTY] = "true"
+    return actions
+
+
+def protocol_action(table: DeltaTable) -> DeltaAction:
+    protocol = table.protocol()
     fields = {
         "minReaderVersion": protocol.min_reader_version,
         "minWriterVersion": protocol.min_writer_version,
@@ -57,33 +102,40 @@ def protocol_action(delta: DeltaTable) -> DeltaAction:
     return {"protocol": {name: value for name, value in fields.items() if value is not None}}
 
 
-def metadata_action(delta: DeltaTable | None, schema: str) -> DeltaAction:
-    old = None if delta is None else delta.metadata()
-    metadata: DeltaAction = {
+def metadata_action(table: DeltaTable | None, schema: str) -> DeltaAction:
+    """Everything but the schema stays as it is, including the table's id."""
+    old = None if table is None else table.metadata()
+    fields: dict[str, Any] = {
         "id": old.id if old else str(uuid.uuid4()),
         "name": old.name if old else None,
         "description": old.description if old else None,
         "format": {"provider": "parquet", "options": {}},
         "schemaString": schema,
         "partitionColumns": [],
-        "createdTime": old.created_time if old else now_milliseconds(),
-        "configuration": old.configuration if old else dict(_PROPERTIES),
+        "createdTime": old.created_time if old else _now_milliseconds(),
+        "configuration": old.configuration if old else dict(_TABLE_PROPERTIES),
     }
-    return {"metaData": metadata}
+    return {"metaData": fields}
 
 
 def file_actions(
-    added: Iterable[DataFile], removed: Iterable[DataFile], changes_data: bool = True
+    added: Iterable[DataFile], removed: Iterable[DataFile] = (), *, changes_data: bool = True
 ) -> list[DeltaAction]:
-    def located(file: DataFile) -> DeltaAction:
+    """`changes_data` is false for compaction, which streaming readers then skip."""
+
+    def common_fields(file: DataFile) -> dict[str, Any]:
         return {"path": file.name, "size": file.size, "partitionValues": {}, "dataChange": changes_data}
 
-    now = now_milliseconds()
-    return [
-        *({"remove": {**located(file), "deletionTimestamp": now, "extendedFileMetadata": True}} for file in removed),
-        *({"add": {**located(file), "modificationTime": now, "stats": file.statistics()}} for file in added),
-    ]
+    now = _now_milliseconds()
+    removes = [{**common_fields(file), "deletionTimestamp": now, "extendedFileMetadata": True} for file in removed]
+    adds = [{**common_fields(file), "modificationTime": now, "stats": file.statistics()} for file in added]
+    return [{"remove": fields} for fields in removes] + [{"add": fields} for fields in adds]
 
 
-def now_milliseconds() -> int:
+@cache
+def _engine_info() -> str:
+    return f"dataset-platform/{metadata.version('dataset-platform')}"
+
+
+def _now_milliseconds() -> int:
     return time.time_ns() // 1_000_000

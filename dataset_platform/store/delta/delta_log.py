@@ -1,39 +1,42 @@
-"""Reads and writes the entries of a table's Delta log.
+"""Reads, writes and purges the entries of a table's Delta transaction log.
 
-deltalake reads the log and writes its checkpoints, but it cannot put a new schema, added files, removed files
-and the ledger's pointer into one commit. A load needs all four to appear together, so the entry is written here.
-
-Deletes the old part of a Delta log, and takes the values out of the entries that must stay for a claim.
+deltalake reads tables and writes their checkpoints. But it cannot put a new schema, added files, removed files and the
+ledger's pointer into one commit. A load needs all four to appear together, so entries are written here.
 """
 
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from itertools import dropwhile
-from pathlib import Path
 
+from dataset_platform import log
 from dataset_platform.errors import PlatformError
-from dataset_platform.storage.object_path import ObjectPath
-from dataset_platform.store.delta.actions import DeltaAction, now_milliseconds
+from dataset_platform.storage.path import Scratch, StoragePath
+from dataset_platform.store.delta.actions import PLACEHOLDER_PROPERTY, DeltaAction, DeltaOperation, commit_info_action
 from dataset_platform.store.delta.claims import VersionClaim, list_claims
-from dataset_platform.store.durable import Conflict as Conflict
-from dataset_platform.store.durable import create_file, replace_file
 
-APP_ID = "dataset-platform"
 LOG_FOLDER = "_delta_log"
+APP_ID = "dataset-platform"
+"""Our Delta app transaction. Its version is the pointer to the ledger's state."""
 CHECKPOINT_INTERVAL = 25
-PLACEHOLDER_PROPERTY = "dsp.placeholder"
+VERSION_DIGITS = 20
+"""The name of every file in the log starts with its version, padded to this width."""
 _ENTRY_NAME = re.compile(r"\d{20}\.json")
-PURGED = "dsp.purged"
-_RENAME = "dsp.rename"
+_VERSIONED_NAME = re.compile(r"\d{20}\.")
+_PURGED_KEY = "dsp.purged"
+_RENAME_KEY = "dsp.rename"
+_KEPT_BY_PURGE = ("timestamp", "operation", "engineInfo", "userMetadata")
+
+
+class CommitConflict(Exception):
+    """Another writer came first. The change must start again from the table's latest version."""
 
 
 @dataclass(frozen=True)
 class TableRename:
-    """A rename in an object store, as the entries that seal the old table and reserve the new one record it."""
+    """An unfinished rename in an object store, as recorded in the logs of the old and the new table."""
 
     id: str
     old: str
@@ -47,14 +50,17 @@ class TableRename:
         return f"{self.old} is being renamed to {self.new}. To finish that, run: dsp rename {self.old} {self.new}"
 
 
+# Writing
+
+
 @contextmanager
-def claim_version(folder: Path, version: int, owner: str, deletes: Iterable[str] = ()) -> Iterator[VersionClaim]:
+def claim_version(folder: StoragePath, version: int, owner: str, deletes: Iterable[str] = ()) -> Iterator[VersionClaim]:
     """After a storage error or an interruption the claim stays, since a request may still be on its way."""
     claim = VersionClaim(folder, version, owner)
     claim.publish(deletes)
     try:
         yield claim
-    except (Conflict, PlatformError):
+    except (CommitConflict, PlatformError):
         claim.release()
         raise
     claim.release()
@@ -62,174 +68,198 @@ def claim_version(folder: Path, version: int, owner: str, deletes: Iterable[str]
 
 def commit(
     claim: VersionClaim,
+    operation: DeltaOperation,
     actions: list[DeltaAction],
-    pointer: int | None,
-    scratch: Path,
+    pointer: int | None = None,
+    scratch: Scratch = None,
     *,
     rename: TableRename | None = None,
     ends_rename: bool = False,
 ) -> None:
-    """Create the entry of a published claim, or raise Conflict."""
-    folder, version = claim.table_folder, claim.version
+    """Create the log entry for a published claim, or raise `CommitConflict`. `pointer` names the ledger's new state.
+
+    An entry with a `rename` seals the table: only a commit with `ends_rename` can follow it.
+    """
+    folder = claim.table_folder
+    version = claim.version
     if latest_version(folder) != version - 1:
-        raise Conflict
+        raise CommitConflict
     if not ends_rename and (unfinished := rename_at(folder, version - 1)):
         raise PlatformError(unfinished.advice)
     try:
-        create_file(entry_path(folder, version), _entry_bytes(actions, pointer, claim.owner, rename), scratch)
+        entry_path(folder, version).create(_build_entry(operation, actions, pointer, claim.owner, rename), scratch)
     except FileExistsError:
-        if committed_by(folder, version) != claim.owner:  # our own entry may have been purged since it landed
-            raise Conflict from None
+        if committed_by(folder, version) != claim.owner:  # our own entry may have been purged since it was created
+            raise CommitConflict from None
+    log.debug("committed", table=folder.name, version=version, operation=operation.name)
 
 
-def start_log(folder: Path, actions: list[DeltaAction], pointer: int | None, owner: str, scratch: Path) -> None:
+def start_log(
+    folder: StoragePath,
+    operation: DeltaOperation,
+    actions: list[DeltaAction],
+    pointer: int | None,
+    owner: str,
+    scratch: Scratch = None,
+) -> None:
     """Write version 0 in a new folder that no other writer knows."""
-    create_file(entry_path(folder, 0), _entry_bytes(actions, pointer, owner), scratch)
+    entry_path(folder, 0).create(_build_entry(operation, actions, pointer, owner), scratch)
 
 
-def committed_by(folder: Path, version: int) -> str | None:
-    """The id of the load that wrote this version, if one did."""
-    load_id: str | None = _first_commit_info(folder, version).get("userMetadata")
-    return load_id
+def _build_entry(
+    operation: DeltaOperation,
+    actions: list[DeltaAction],
+    pointer: int | None,
+    owner: str,
+    rename: TableRename | None = None,
+) -> bytes:
+    """The readers below rely on the order: the commit information comes first, and the app transaction last."""
+    entry = [commit_info_action(operation, owner), *actions]
+    if rename:
+        entry[0]["commitInfo"][_RENAME_KEY] = asdict(rename)
+    if pointer is not None:
+        entry.append({"txn": {"appId": APP_ID, "version": pointer}})
+    return _to_json_lines(entry)
 
 
-def rename_at(folder: Path, version: int) -> TableRename | None:
-    """The rename that this version seals or reserves the table for. In a folder, a rename is one step."""
-    if not isinstance(folder, ObjectPath) or version < 0:
-        return None
-    fields = _first_commit_info(folder, version).get(_RENAME)
-    return TableRename(**fields) if fields else None
+def _to_json_lines(entry: list[DeltaAction]) -> bytes:
+    return "".join(json.dumps(action) + "\n" for action in entry).encode()
 
 
-def latest_version(folder: Path) -> int:
+# Reading
+
+
+def entry_path(folder: StoragePath, version: int) -> StoragePath:
+    return folder / LOG_FOLDER / f"{version:020}.json"
+
+
+def latest_version(folder: StoragePath) -> int:
     """-1 if there is no log."""
     return max(_entry_versions(folder), default=-1)
 
 
-def available_versions(folder: Path) -> list[int]:
-    """Those that the log still has, oldest first."""
+def available_versions(folder: StoragePath) -> list[int]:
+    """The versions that have not been purged, oldest first."""
 
     def is_purged(version: int) -> bool:
-        return bool(_first_commit_info(folder, version).get(PURGED))
+        return bool(_leading_commit_info(folder, version).get(_PURGED_KEY))
 
     return list(dropwhile(is_purged, sorted(_entry_versions(folder))))
 
 
-def has_table(folder: Path) -> bool:
-    """Without opening it, so a damaged table counts."""
+def has_table(folder: StoragePath) -> bool:
+    """Whether the log holds a table and not just a placeholder. A damaged table counts, since it is not opened."""
     latest = latest_version(folder)
     if latest < 0:
         return False
     with suppress(ValueError, FileNotFoundError):
-        metadata = [action["metaData"] for action in read_actions(folder, latest) if "metaData" in action]
-        return not any(PLACEHOLDER_PROPERTY in each["configuration"] for each in metadata)
+        for action in read_actions(folder, latest):
+            if "metaData" in action and PLACEHOLDER_PROPERTY in action["metaData"]["configuration"]:
+                return False
     return True
 
 
-def read_actions(folder: Path, version: int) -> list[DeltaAction]:
-    return [json.loads(line) for line in entry_path(folder, version).read_bytes().splitlines() if line.strip()]
+def read_actions(folder: StoragePath, version: int) -> list[DeltaAction]:
+    return [json.loads(line) for line in _read_lines(folder, version)]
 
 
-def actions_unless_ours(folder: Path, version: int) -> list[DeltaAction] | None:
-    """None for an entry that moved the ledger's pointer, which is its last action."""
-    lines = [line for line in entry_path(folder, version).read_bytes().splitlines() if line.strip()]
-    if lines and json.loads(lines[-1]).get("txn", {}).get("appId") == APP_ID:
+def read_external_actions(folder: StoragePath, version: int) -> list[DeltaAction] | None:
+    """The actions of another tool's entry. None for one of ours, of which only the last line is parsed."""
+    lines = _read_lines(folder, version)
+    if lines and ledger_pointer(json.loads(lines[-1])) is not None:
         return None
     return [json.loads(line) for line in lines]
+
+
+def ledger_pointer(action: DeltaAction) -> int | None:
+    """The pointer that the action sets, if it is our app transaction."""
+    transaction = action.get("txn", {})
+    return int(transaction["version"]) if transaction.get("appId") == APP_ID else None
 
 
 def commit_info(entry: list[DeltaAction]) -> DeltaAction:
     return next((action["commitInfo"] for action in entry if "commitInfo" in action), {})
 
 
-def committed_at(folder: Path, version: int) -> float:
+def committed_at(folder: StoragePath, version: int) -> float:
+    """In seconds since 1970."""
     milliseconds = commit_info(read_actions(folder, version)).get("timestamp")
-    return milliseconds / 1000 if milliseconds else entry_path(folder, version).stat().st_mtime
+    return milliseconds / 1000 if milliseconds else entry_path(folder, version).stat().modified_at
 
 
-def _entry_bytes(
-    actions: list[DeltaAction], pointer: int | None, owner: str, rename: TableRename | None = None
-) -> bytes:
-    information = {
-        "timestamp": now_milliseconds(),
-        "operation": "WRITE",
-        "operationParameters": {},
-        "userMetadata": owner,
-    }
-    if rename:
-        information[_RENAME] = asdict(rename)
-    transaction = [] if pointer is None else [{"txn": {"appId": APP_ID, "version": pointer}}]
-    return as_json_lines([{"commitInfo": information}, *actions, *transaction])
+def committed_by(folder: StoragePath, version: int) -> str | None:
+    """The id of the load that wrote this version, if one did."""
+    load_id: str | None = _leading_commit_info(folder, version).get("userMetadata")
+    return load_id
 
 
-def as_json_lines(entry: list[DeltaAction]) -> bytes:
-    return "".join(json.dumps(action) + "\n" for action in entry).encode()
+def rename_at(folder: StoragePath, version: int) -> TableRename | None:
+    """The rename for which this version seals or reserves the table. A local folder is renamed in one step instead."""
+    if folder.local_path or version < 0:
+        return None
+    fields = _leading_commit_info(folder, version).get(_RENAME_KEY)
+    return TableRename(**fields) if fields else None
 
 
-def _first_commit_info(folder: Path, version: int) -> DeltaAction:
-    """Our own entries start with it. Empty if the entry is missing or damaged."""
+def _read_lines(folder: StoragePath, version: int) -> list[bytes]:
+    return [line for line in entry_path(folder, version).read_bytes().splitlines() if line.strip()]
+
+
+def _leading_commit_info(folder: StoragePath, version: int) -> DeltaAction:
+    """The commit information of one of our entries. Empty if the entry is missing or damaged."""
     try:
-        with entry_path(folder, version).open("rb") as entry:
-            return commit_info([json.loads(entry.readline())])
+        return commit_info([json.loads(line) for line in _read_lines(folder, version)[:1]])
     except (FileNotFoundError, ValueError):
         return {}
 
 
-def _entry_versions(folder: Path) -> list[int]:
-    log = folder / LOG_FOLDER
-    try:
-        names = [path.name for path in log.files()] if isinstance(log, ObjectPath) else os.listdir(log)  # noqa: PTH208
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    return [int(name[:20]) for name in names if _ENTRY_NAME.fullmatch(name)]
+def _entry_versions(folder: StoragePath) -> list[int]:
+    names = (path.name for path in (folder / LOG_FOLDER).list_files())
+    return [int(name[:VERSION_DIGITS]) for name in names if _ENTRY_NAME.fullmatch(name)]
 
 
-def entry_path(folder: Path, version: int) -> Path:
-    return folder / LOG_FOLDER / f"{version:020}.json"
+# Purging
 
 
-def log_files_before(folder: Path, version: int) -> list[Path]:
-    """Entries and checkpoints of earlier versions, oldest first."""
+def log_files_before(folder: StoragePath, version: int) -> list[StoragePath]:
+    """The entries and checkpoints of earlier versions, oldest first."""
     paths = sorted((folder / LOG_FOLDER).glob("*"))
-    return [path for path in paths if re.match(r"\d{20}\.", path.name) and int(path.name[:20]) < version]
+    return [path for path in paths if _VERSIONED_NAME.match(path.name) and int(path.name[:VERSION_DIGITS]) < version]
 
 
-def purge_log_before(folder: Path, version: int) -> int:
-    """Delete the log before a version that has a checkpoint, and return the bytes freed.
+def purge_log_before(folder: StoragePath, version: int) -> int:
+    """Delete the log before a version that has a checkpoint. Returns the bytes freed.
 
-    A claimed entry keeps its name, and loses its values. The claims must be listed after the entries.
+    A claimed entry must keep its name, so it only loses its values. The claims must be listed after the entries.
     """
     paths = log_files_before(folder, version)
-    claimed_entries = {entry_path(folder, claim.version) for claim in list_claims(folder)}
-    freed = 0
+    claimed_versions = {entry_path(folder, claim.version): claim.version for claim in list_claims(folder)}
+    freed_bytes = 0
     for path in paths:
         with suppress(FileNotFoundError):
-            if path in claimed_entries:
-                _strip_entry(path)
+            if path in claimed_versions:
+                _redact_entry(folder, claimed_versions[path], path)
             else:
-                freed += path.stat().st_size
+                freed_bytes += path.stat().size
                 path.unlink()
-    return freed
+    return freed_bytes
 
 
-def _strip_entry(path: Path) -> None:
-    """The file actions stay, so a reader that is replaying the log just now still gets the right files."""
+def _redact_entry(folder: StoragePath, version: int, listed_path: StoragePath) -> None:
+    """Remove an entry's statistics. Its file actions stay, for a reader that is replaying the log just now."""
     try:
-        entry = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-    except ValueError:  # a damaged table can be dropped
+        entry = read_actions(folder, version)
+    except ValueError:  # a damaged table can still be dropped
         entry = []
-    information = commit_info(entry)
-    if information.get(PURGED):
+    old_info = commit_info(entry)
+    if old_info.get(_PURGED_KEY):
         return
-    kept = {name: information[name] for name in ("timestamp", "operation", "userMetadata") if name in information}
-    stripped: list[DeltaAction] = [{"commitInfo": kept | {PURGED: True}}]
+    new_info = {name: old_info[name] for name in _KEPT_BY_PURGE if name in old_info}
+    redacted: list[DeltaAction] = [{"commitInfo": new_info | {_PURGED_KEY: True}}]
     for action in entry:
         for kind in ("add", "remove"):
             action.get(kind, {}).pop("stats", None)
         if "commitInfo" not in action:
-            stripped.append(action)
-    if isinstance(path, ObjectPath):
-        with suppress(FileExistsError):  # another purge has stripped or deleted it
-            path.put_if(as_json_lines(stripped), path.e_tag)
-    else:
-        replace_file(path, as_json_lines(stripped), path.parent)
+            redacted.append(action)
+    with suppress(FileExistsError):  # another purge has redacted or deleted it
+        listed_path.write_if_unchanged(_to_json_lines(redacted))

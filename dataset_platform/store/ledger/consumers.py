@@ -1,9 +1,10 @@
-"""Whether a table's later batches are enough for one who follows it: a derived dataset, or a sink."""
+"""Tells whether a table's consumer, a derived dataset or a sink, can catch up by reading only the new batches."""
 
 from dataset_platform.store.ledger.state import ConsumerPosition, LedgerState, expand_batch_ranges, to_batch_ranges
 
 
 def consumer_position(state: LedgerState, expired_before: int, *, is_incremental: bool = True) -> ConsumerPosition:
+    """The position of a consumer that has read everything up to this state."""
     return ConsumerPosition(
         content=state.content,
         epoch=state.epoch,
@@ -15,23 +16,22 @@ def consumer_position(state: LedgerState, expired_before: int, *, is_incremental
 
 
 def removed_batches(position: ConsumerPosition, state: LedgerState) -> set[int]:
-    """The batches that were undone, replaced or deleted."""
+    """The consumed batches that have since been undone, replaced or deleted."""
     return set(expand_batch_ranges(position.taken)) - state.live_or_expired_batches()
 
 
 def missed_batches(position: ConsumerPosition, state: LedgerState) -> list[int]:
-    """Batches that expired before they were processed."""
+    """The batches that expired before they were consumed."""
     return [batch for batch in expand_batch_ranges(state.expired) if batch > position.last_batch]
 
 
 def rebuild_reason(position: ConsumerPosition, state: LedgerState, dataset_id: str) -> str | None:
-    """Why the batches after the position are no longer enough."""
-    if gone := removed_batches(position, state):
-        return f"batch {min(gone)} of {dataset_id}, which it has processed, was undone, replaced or deleted"
-    if back := {batch for batch in state.live_or_expired_batches() if batch <= position.last_batch} - set(
-        expand_batch_ranges(position.taken)
-    ):
-        return f"batch {min(back)} of {dataset_id} has come back"
+    """Why the consumer must rebuild, or None if the batches after its position are enough."""
+    if removed := removed_batches(position, state):
+        return f"batch {min(removed)} of {dataset_id}, which it has processed, was undone, replaced or deleted"
+    earlier_batches = {batch for batch in state.live_or_expired_batches() if batch <= position.last_batch}
+    if restored := earlier_batches - set(expand_batch_ranges(position.taken)):
+        return f"batch {min(restored)} of {dataset_id} has come back"
     if state.epoch != position.epoch:
         return f"rows of {dataset_id} that it has processed were rewritten or removed"
     return None

@@ -1,4 +1,12 @@
-"""What a table has taken in: the entries and the files of the ledger. The table's own commit points to its state."""
+"""Reads and writes the files in a table's `_ledger/` folder. The table's Delta commit points to the current state.
+
+Each file is named by the pointer of the commit that wrote it, and never changes:
+
+- `.json`: a `LedgerState`.
+- `.parquet`: a segment, with one `LedgerEntry` per row.
+- `.seen`: the cursor's overlap rows.
+- `.blocked`: the blocklist's hashes.
+"""
 
 from __future__ import annotations
 
@@ -8,55 +16,63 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
 from pydantic import BaseModel
 
-from dataset_platform.config.models.modes import UPDATING_MODES
+from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.schema.types import parse_type
+from dataset_platform.storage.path import Scratch, StoragePath
 from dataset_platform.store.delta.data_files import scan_parquet
-from dataset_platform.store.durable import create_file, sync
 from dataset_platform.store.ledger.blocklist import BLOCKED_HASHES_SCHEMA
-from dataset_platform.store.ledger.state import FORMAT_VERSION, OVERLAP_ROWS_SCHEMA, CursorState, LedgerState
+from dataset_platform.store.ledger.state import (
+    FORMAT_VERSION,
+    OVERLAP_ROWS_SCHEMA,
+    CursorState,
+    LedgerState,
+    pointer_sequence,
+)
 
 LEDGER_FOLDER = "_ledger"
+IS_PULL = pl.col("options").str.json_path_match("$.pull").is_not_null()
+"""`LedgerEntry.is_pull` as an expression over `Ledger.entries`."""
 _EXTENSIONS = ("json", "parquet", "seen", "blocked")
 _FILE_NAME = re.compile(rf"[0-9a-f]{{16}}\.({'|'.join(_EXTENSIONS)})")
-IS_PULL = pl.col("options").str.json_path_match("$.pull").is_not_null()
 
 
 @dataclass(frozen=True)
 class LedgerEntry:
-    """One file or pull that a load has dealt with."""
+    """One file or pull that was loaded or skipped. The field names are the stored column names."""
 
     name: str
     sha256: str
     size: int
     file_date: datetime | None
     place: str | None
-    """The watched folder that held it, if any."""
+    """The watched folder that held the file, if any."""
     stamp: str
+    """The file's size and modification time, by which an unchanged file is recognized without hashing it."""
     batch: int | None
-    """None if the file was passed over."""
+    """None if the file was skipped."""
     rows: int
     mode: str
     config: str
+    """Fingerprint of the settings under which it was loaded."""
     load_id: str
     loaded_at: datetime
     version: int
-    """The table's version that recorded it."""
+    """The table version that recorded it."""
     displaced: list[int]
     """The batches that it replaced or superseded."""
     options: str
-    """JSON: the `mode` and `map` that its load was given, its `columns`, the conventions `proven` for them, and
-    in replace mode the `origin` of its folder."""
+    """JSON: the `mode` and `map` given to its load, its `columns`, the formats inferred for them (`proven`), and in
+    replace mode the `origin` of its folder."""
     settings: str
-    """JSON: the format and the declared columns that it was read with."""
+    """JSON: the format and the declared columns with which it was read."""
 
     @property
     def is_pull(self) -> bool:
@@ -67,7 +83,7 @@ class LedgerEntry:
         return int(self.stamp.split(":")[1])
 
     def day(self, timezone: str) -> date:
-        """The date in its name, or else that of its last modification."""
+        """The date in the file's name, or else that of its last modification."""
         return (self.file_date or datetime.fromtimestamp(self.modified_ns / 1e9, ZoneInfo(timezone))).date()
 
 
@@ -91,20 +107,29 @@ _ENTRY_SCHEMA: dict[str, Any] = {
 }
 
 
-class _Format(BaseModel):
+class _FormatHeader(BaseModel):
+    """The one field that can be read from a state of any format version."""
+
     format: int
 
 
+@dataclass(frozen=True)
 class Ledger:
-    def __init__(self, table_folder: Path, pointer: int | None) -> None:
-        self.folder = table_folder / LEDGER_FOLDER
-        self.state = LedgerState() if pointer is None else self._read(pointer)
+    """A table's ledger at one state, with access to the files that the state names."""
+
+    table_folder: StoragePath
+    state: LedgerState
+
+    @staticmethod
+    def read(table_folder: StoragePath, pointer: int | None) -> Ledger:
+        """Without a pointer, the empty ledger of a table that does not exist yet."""
+        return Ledger(table_folder, LedgerState() if pointer is None else _read_state(table_folder, pointer))
 
     def entries(self) -> pl.LazyFrame:
-        """Oldest first."""
+        """Every `LedgerEntry` as a row, oldest first, including those whose batch has left the table."""
         if not self.state.segments:
             return pl.LazyFrame(schema=_ENTRY_SCHEMA)
-        return self._scan(self.state.segments)
+        return self._scan_segments(self.state.segments)
 
     def find_entries(self, condition: pl.Expr) -> list[LedgerEntry]:
         return [LedgerEntry(**row) for row in self.entries().filter(condition).collect().iter_rows(named=True)]
@@ -113,99 +138,123 @@ class Ledger:
         return self.entries().filter(pl.col("batch").is_in(self.state.live_batches())).collect()
 
     def last_upsert_batch(self) -> int:
-        """The rows of the batches up to this one may be mixed."""
-        replay, entries = self.state.replay, self.live_entries().filter(pl.col("mode").is_in(UPDATING_MODES))
-        later = entries.filter(pl.col("batch") > (replay.last_batch if replay else 0)).select(pl.max("batch")).item()
-        return later or (replay.last_upsert if replay and self.state.is_live(replay.last_upsert) else 0)
+        """The last live batch whose mode updates rows, or 0. The rows of the batches up to it may be mixed."""
+        replay = self.state.replay
+        is_after_replay = pl.col("batch") > (replay.last_batch if replay else 0)
+        updating_modes = [mode.name for mode in LOAD_MODES.values() if mode.updates_rows]
+        upserts = self.live_entries().filter(pl.col("mode").is_in(updating_modes), is_after_replay)
+        if upserts.height:
+            return int(upserts.select(pl.max("batch")).item())
+        return replay.last_upsert if replay and self.state.is_live(replay.last_upsert) else 0
 
     def all_loaded_columns(self) -> Columns:
-        """Those that any load has filled. An undo may have taken some from the table."""
-        loads = map(json.loads, self.entries().select("options").unique(maintain_order=True).collect().to_series())
-        return {
-            name: Column(name, kind and parse_type(kind)) for load in loads for name, kind in load["columns"].items()
-        }
+        """The columns that any load has filled, even if an undo has since removed them from the table."""
+        columns: Columns = {}
+        for options in self.entries().select("options").unique(maintain_order=True).collect().to_series():
+            for name, type_name in json.loads(options)["columns"].items():
+                columns[name] = Column(name, parse_type(type_name) if type_name else None)
+        return columns
 
-    def overlap_rows(self, position: CursorState | None) -> pl.DataFrame:
-        """The rows that the next pull from that position will bring again."""
-        if position is None:
+    def overlap_rows(self, cursor: CursorState | None) -> pl.DataFrame:
+        """The hashes of the loaded rows that the next pull from that cursor will fetch again."""
+        if cursor is None:
             return pl.DataFrame(schema=OVERLAP_ROWS_SCHEMA)
-        return scan_parquet([self.path(position.seen, "seen")]).collect()
+        return scan_parquet([self._path(cursor.seen, "seen")]).collect()
 
     def blocked_hashes(self) -> pl.DataFrame:
         if self.state.blocklist is None:
             return pl.DataFrame(schema=BLOCKED_HASHES_SCHEMA)
-        return scan_parquet([self.path(self.state.blocklist.pointer, "blocked")]).collect()
+        return scan_parquet([self._path(self.state.blocklist.pointer, "blocked")]).collect()
 
-    def write_blocked_hashes(self, hashes: pl.DataFrame, pointer: int) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        _write_frame(hashes, self.path(pointer, "blocked"))
+    def files(self) -> list[StoragePath]:
+        """The files that make up this state. The state's own JSON file comes first."""
+        state = self.state
+        paths = [self._path(state.pointer, "json")]
+        paths += [self._path(pointer, "parquet") for pointer, _ in state.segments]
+        if state.position:
+            paths.append(self._path(state.position.seen, "seen"))
+        if state.blocklist:
+            paths.append(self._path(state.blocklist.pointer, "blocked"))
+        return paths
 
     def next_pointer(self) -> int:
-        return ((self.state.pointer >> 32) + 1) << 32 | secrets.randbits(32)
+        """The random part keeps the files of racing writers apart."""
+        return (pointer_sequence(self.state.pointer) + 1) << 32 | secrets.randbits(32)
 
-    def write(
-        self, state: LedgerState, entries: Sequence[LedgerEntry], seen: pl.DataFrame | None, pointer: int, scratch: Path
+    def write_next(
+        self,
+        pointer: int,
+        state: LedgerState,
+        scratch: Scratch,
+        *,
+        new_entries: Sequence[LedgerEntry] = (),
+        overlap_rows: pl.DataFrame | None = None,
+        blocked_hashes: pl.DataFrame | None = None,
     ) -> None:
-        """Write the next state. It counts for nothing until a commit points to it.
-
-        New entries swallow the segments that are not much bigger, so n entries lie in at most log2(n) files.
-        """
-        self.folder.mkdir(parents=True, exist_ok=True)
-        kept = list(self.state.segments)
-        if entries:
-            count = len(entries)
-            while kept and kept[-1][1] < 2 * count:
-                count += kept.pop()[1]
-            rows = pl.DataFrame([vars(entry) for entry in entries], schema=_ENTRY_SCHEMA)
-            if swallowed := self.state.segments[len(kept) :]:
-                rows = pl.concat([self._scan(swallowed).collect(), rows])
-            _write_frame(rows, self.path(pointer, "parquet"))
-            kept.append((pointer, count))
-        if state.position and seen is not None:
-            _write_frame(seen, self.path(pointer, "seen"))
+        """Write the files of the next state. They have no effect until a Delta commit points to them."""
+        (self.table_folder / LEDGER_FOLDER).mkdir()
+        if state.blocklist and blocked_hashes is not None:
+            _write_frame(blocked_hashes, self._path(pointer, "blocked"))
+        segments = self._write_segment(pointer, new_entries) if new_entries else self.state.segments
+        if state.position and overlap_rows is not None:
+            _write_frame(overlap_rows, self._path(pointer, "seen"))
             state = state.model_copy(update={"position": state.position.model_copy(update={"seen": pointer})})
-        state = state.model_copy(update={"pointer": pointer, "segments": tuple(kept)})
-        create_file(self.path(pointer, "json"), state.model_dump_json().encode(), scratch)
+        state = state.model_copy(update={"pointer": pointer, "segments": segments})
+        self._path(pointer, "json").create(state.model_dump_json().encode(), scratch)
 
-    def path(self, pointer: int, extension: str) -> Path:
-        return self.folder / f"{pointer:016x}.{extension}"
+    def _write_segment(self, pointer: int, new_entries: Sequence[LedgerEntry]) -> tuple[tuple[int, int], ...]:
+        """Returns the new list of segments.
 
-    def possible_files(self, pointer: int) -> list[Path]:
-        """All that a commit with this pointer may have written."""
-        return [self.path(pointer, extension) for extension in _EXTENSIONS]
+        The new segment absorbs the latest ones that are less than twice its size, so n entries take log2(n) files.
+        """
+        kept = list(self.state.segments)
+        count = len(new_entries)
+        while kept and kept[-1][1] < 2 * count:
+            count += kept.pop()[1]
+        rows = pl.DataFrame([vars(entry) for entry in new_entries], schema=_ENTRY_SCHEMA)
+        if absorbed := self.state.segments[len(kept) :]:
+            rows = pl.concat([self._scan_segments(absorbed).collect(), rows])
+        _write_frame(rows, self._path(pointer, "parquet"))
+        return (*kept, (pointer, count))
 
-    def files(self, state: LedgerState | None = None) -> list[Path]:
-        """Those that make up this state, or another."""
-        state = state or self.state
-        seen = [self.path(state.position.seen, "seen")] if state.position else []
-        blocked = [self.path(state.blocklist.pointer, "blocked")] if state.blocklist else []
-        segments = [self.path(pointer, "parquet") for pointer, _ in state.segments]
-        return [self.path(state.pointer, "json"), *segments, *seen, *blocked]
+    def _scan_segments(self, segments: Sequence[tuple[int, int]]) -> pl.LazyFrame:
+        return scan_parquet([self._path(pointer, "parquet") for pointer, _ in segments])
 
-    def _scan(self, segments: Sequence[tuple[int, int]]) -> pl.LazyFrame:
-        return scan_parquet([self.path(p, "parquet") for p, _ in segments])
-
-    def _read(self, pointer: int) -> LedgerState:
-        try:
-            text = self.path(pointer, "json").read_bytes()
-            if (found := _Format.model_validate_json(text).format) > FORMAT_VERSION:
-                raise PlatformError(
-                    f"The table has format {found}; this version reads up to {FORMAT_VERSION}. Upgrade it."
-                )
-            return LedgerState.model_validate_json(text)
-        except (FileNotFoundError, ValueError):
-            raise PlatformError(
-                f"The table's ledger file {LEDGER_FOLDER}/{pointer:016x}.json is missing or damaged. "
-                "Restore it: without it, files could load twice."
-            ) from None
+    def _path(self, pointer: int, extension: str) -> StoragePath:
+        return ledger_path(self.table_folder, pointer, extension)
 
 
-def ledger_files(table_folder: Path) -> list[Path]:
-    """Those of all states. Stray files are left out."""
+def ledger_path(table_folder: StoragePath, pointer: int, extension: str) -> StoragePath:
+    return table_folder / LEDGER_FOLDER / f"{pointer:016x}.{extension}"
+
+
+def possible_ledger_files(table_folder: StoragePath, pointer: int) -> list[StoragePath]:
+    """Every file that the commit with this pointer may have written."""
+    return [ledger_path(table_folder, pointer, extension) for extension in _EXTENSIONS]
+
+
+def list_ledger_files(table_folder: StoragePath) -> list[StoragePath]:
+    """The files of all states, without stray files."""
     return [path for path in (table_folder / LEDGER_FOLDER).glob("*") if _FILE_NAME.fullmatch(path.name)]
 
 
-def _write_frame(rows: pl.DataFrame, path: Path) -> None:
-    with path.open("xb") as file:
+def _read_state(table_folder: StoragePath, pointer: int) -> LedgerState:
+    path = ledger_path(table_folder, pointer, "json")
+    try:
+        text = path.read_bytes()
+        version = _FormatHeader.model_validate_json(text).format
+        if version > FORMAT_VERSION:
+            raise PlatformError(
+                f"The table has format {version}; this version reads up to {FORMAT_VERSION}. Upgrade it."
+            )
+        return LedgerState.model_validate_json(text)
+    except (FileNotFoundError, ValueError):
+        raise PlatformError(
+            f"The table's ledger file {LEDGER_FOLDER}/{path.name} is missing or damaged. "
+            "Restore it: without it, files could load twice."
+        ) from None
+
+
+def _write_frame(rows: pl.DataFrame, path: StoragePath) -> None:
+    with path.open_new() as file:
         rows.write_parquet(file)
-    sync(path)

@@ -1,0 +1,235 @@
+"""Storage in S3 or Azure. Conditional puts take the place of hard links, and leases take the place of file locks."""
+
+import secrets
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import IO, Any, Self
+
+from filelock import Timeout
+
+from dataset_platform.storage.bucket import Bucket, copy_object
+from dataset_platform.storage.protocol import FileInfo, Listing, Lock
+
+DOWNLOAD_CHUNK_BYTES = 8 * 2**20
+UPLOAD_CHUNK_BYTES = 16 * 2**20
+LEASE_SECONDS = 45.0
+"""A lease that has not been renewed for this long is free. The machines' clocks must agree within a third of that."""
+RENEWALS_PER_LEASE = 9
+_FOLDER_INFO = FileInfo(size=0, modified_at=0, is_folder=True)
+
+
+class ObjectStorage:
+    """A bucket or container as a `Storage`. A folder exists for as long as it contains a file."""
+
+    has_expiring_locks = True
+
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+
+    def uri(self, key: str) -> str:
+        return f"{self._bucket.url}/{key}"
+
+    def local_path(self, key: str) -> None:
+        return None
+
+    def deltalake_options(self) -> dict[str, str]:
+        return self._bucket.deltalake_options()
+
+    def polars_options(self) -> dict[str, Any]:
+        return self._bucket.polars_options()
+
+    def stat(self, key: str) -> FileInfo:
+        with self._bucket.client() as client:
+            return _file_info(client.head(key))
+
+    def is_folder(self, key: str) -> bool:
+        return next(self.list_files(key), None) is not None
+
+    def glob(self, key: str, pattern: str) -> Listing:
+        first_part, _, rest = pattern.partition("/")
+        for child, info in self._list_folder(key):
+            if not fnmatchcase(child.rpartition("/")[2], first_part):
+                continue
+            if rest:
+                yield from self.glob(child, rest)
+            elif not info.is_folder or self.is_folder(child):  # some stores keep listing a folder that was emptied
+                yield child, info
+
+    def list_files(self, key: str) -> Listing:
+        with self._bucket.client() as client:
+            for page in client.list(key or None):
+                yield from ((metadata["path"], _file_info(metadata)) for metadata in page)
+
+    def read(self, key: str) -> bytes:
+        with self._bucket.client() as client:
+            return bytes(client.get(key).bytes())
+
+    def download(self, key: str, target: Path) -> None:
+        with self._bucket.client() as client, target.open("wb") as file:
+            file.writelines(client.get(key).stream(DOWNLOAD_CHUNK_BYTES))
+
+    def write(self, key: str, data: bytes) -> None:
+        with self._bucket.client() as client:
+            client.put(key, data)
+
+    @contextmanager
+    def open_new(self, key: str) -> Iterator[IO[bytes]]:
+        with tempfile.TemporaryFile() as file:
+            yield file
+            file.flush()
+            file.seek(0)
+            self._upload(file, key)
+
+    def create(self, key: str, data: bytes, scratch: Path | None) -> None:
+        self._bucket.conditional_put(key, data, e_tag=None)
+
+    def replace(self, key: str, data: bytes, scratch: Path | None, e_tag: str | None) -> None:
+        if e_tag:
+            self._bucket.conditional_put(key, data, e_tag)
+        else:
+            self.write(key, data)
+
+    def update(self, key: str, change: Callable[[bytes | None], bytes], scratch: Path | None, lock_key: str) -> None:
+        while True:
+            stored, e_tag = self._bucket.read_with_e_tag(key)
+            with suppress(FileExistsError):
+                self._bucket.conditional_put(key, change(stored), e_tag)
+                return
+
+    def copy(self, key: str, target_key: str, size: int) -> None:
+        with self._bucket.client() as client:
+            copy_object(client, key, target_key, size)
+
+    def move_in(self, source: Path, key: str) -> None:
+        self._upload(source, key)
+        source.unlink()
+
+    def move_in_if_unchanged(self, source: Path, key: str, e_tag: str | None) -> None:
+        try:
+            self._bucket.conditional_put(key, source.read_bytes(), e_tag)
+        finally:
+            source.unlink()
+
+    def make_folder(self, key: str) -> None:
+        """An object store has no empty folders."""
+
+    def sync(self, key: str) -> None:
+        """An object is durable once its put has returned."""
+
+    def delete(self, key: str) -> None:
+        self._bucket.delete(key)
+
+    def delete_folder(self, key: str) -> None:
+        for file_key, _ in list(self.list_files(key)):
+            self.delete(file_key)
+
+    def lock(self, key: str, timeout: float) -> Lock:
+        return Lease(self._bucket, key, timeout)
+
+    def is_locked(self, key: str) -> bool:
+        return Lease(self._bucket, key, timeout=0).is_held()
+
+    def _list_folder(self, key: str) -> list[tuple[str, FileInfo]]:
+        with self._bucket.client() as client:
+            listing = client.list_with_delimiter(key or None)
+        folders = [(prefix, _FOLDER_INFO) for prefix in listing["common_prefixes"]]
+        files = [(metadata["path"], _file_info(metadata)) for metadata in listing["objects"] if metadata["path"] != key]
+        return folders + files
+
+    def _upload(self, source: Path | IO[bytes], key: str) -> None:
+        with self._bucket.client() as client:
+            client.put(key, source, chunk_size=UPLOAD_CHUNK_BYTES, max_concurrency=4)
+
+
+class Lease:
+    """A lock object that a background thread keeps renewing, and that expires when its holder stops doing so.
+
+    A paused holder can lose its lease unawares. A lease therefore only avoids wasted work; no safety depends on it.
+    """
+
+    def __init__(self, bucket: Bucket, key: str, timeout: float) -> None:
+        self._bucket = bucket
+        self._key = key
+        self._timeout = timeout
+        self._e_tag: str | None = None
+        """The ETag of our latest write, while we hold the lease."""
+        self._released = threading.Event()
+        self._write_lock = threading.Lock()
+
+    def acquire(self) -> None:
+        if self._e_tag:
+            return
+        deadline = time.monotonic() + self._timeout
+        backoff_seconds = 0.05
+        while not self._try_acquire():
+            if self._timeout >= 0 and time.monotonic() >= deadline:
+                raise Timeout(self._key.rpartition("/")[2])
+            backoff_seconds = min(backoff_seconds * 1.5, 2)
+            time.sleep(backoff_seconds)
+        self._released = threading.Event()
+        threading.Thread(target=self._renew_until, args=(self._released,), daemon=True).start()
+
+    def release(self, force: bool = False) -> None:
+        self._released.set()
+        with self._write_lock, suppress(OSError):  # after an error the lease simply expires
+            if self._e_tag and self._write(self._e_tag):
+                self._bucket.delete(self._key)
+        self._e_tag = None
+
+    def is_held(self) -> bool:
+        """Whether any process holds the lease."""
+        metadata = self._read_metadata()
+        return metadata is not None and not _has_expired(metadata)
+
+    def __enter__(self) -> Self:
+        self.acquire()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def _try_acquire(self) -> bool:
+        if self._write(None):
+            return True
+        metadata = self._read_metadata()
+        return metadata is not None and _has_expired(metadata) and self._write(metadata["e_tag"])
+
+    def _renew_until(self, released: threading.Event) -> None:
+        while not released.wait(LEASE_SECONDS / RENEWALS_PER_LEASE):
+            with self._write_lock, suppress(OSError):
+                if not released.is_set() and not self._write(self._e_tag):
+                    return
+
+    def _write(self, e_tag: str | None) -> bool:
+        """False if another process came first. The content is random, so that each write gets a new ETag."""
+        try:
+            self._e_tag = self._bucket.conditional_put(self._key, secrets.token_bytes(16), e_tag)
+        except FileExistsError:
+            return False
+        return True
+
+    def _read_metadata(self) -> Any:
+        with suppress(FileNotFoundError), self._bucket.client() as client:
+            return client.head(self._key)
+        return None
+
+
+_storages: dict[tuple[str, frozenset[tuple[str, str]]], ObjectStorage] = {}
+
+
+def open_object_storage(bucket_url: str, settings: Mapping[str, str]) -> ObjectStorage:
+    """The same arguments give the same object, so that paths compare equal and share their connections."""
+    return _storages.setdefault((bucket_url, frozenset(settings.items())), ObjectStorage(Bucket(bucket_url, settings)))
+
+
+def _has_expired(metadata: Mapping[str, Any]) -> bool:
+    return bool(time.time() - metadata["last_modified"].timestamp() > LEASE_SECONDS)
+
+
+def _file_info(metadata: Mapping[str, Any]) -> FileInfo:
+    return FileInfo(metadata["size"], metadata["last_modified"].timestamp(), metadata["e_tag"])
