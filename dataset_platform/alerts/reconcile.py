@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Literal
 
 from dataset_platform.alerts.state import (
@@ -29,6 +28,7 @@ from dataset_platform.catalog.status.report_summary import ReportSummary, ended_
 from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import PLATFORM_FILE, InvalidConfig, ProjectConfig
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore, read_dismissals
 
@@ -59,7 +59,7 @@ def always_final(_: Report) -> RetryStatus:
     return "final"
 
 
-def table_folder(project: ProjectConfig, dataset_id: str | None) -> Path:
+def table_folder(project: ProjectConfig, dataset_id: str | None) -> StoragePath:
     """Also of a dataset whose YAML is wrong. For None, the folder of the project's own incidents."""
     return project.lake / (dataset_id or PROJECT_FOLDER)
 
@@ -132,7 +132,7 @@ def _audience(
 
 
 def _read_news(
-    folder: Path, config: DatasetConfig | None, ids: list[str], fate_of: Callable[[Report], RetryStatus]
+    folder: StoragePath, config: DatasetConfig | None, ids: list[str], fate_of: Callable[[Report], RetryStatus]
 ) -> _UnreadReports:
     history, news = ReportStore(folder), _UnreadReports()
     reports: list[Report] = []
@@ -180,7 +180,7 @@ def _end_incidents(
     current: dict[IncidentKey, list[Problem]],
     news: _UnreadReports,
     config: DatasetConfig | None,
-    folder: Path,
+    folder: StoragePath,
 ) -> None:
     """While the YAML or the storage cannot be read, a problem that is not found may still be there."""
     is_blind = config is None or ("unreadable", None) in current

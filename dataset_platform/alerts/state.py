@@ -7,15 +7,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from pydantic import BaseModel
 
 from dataset_platform.alerts.subscriptions import Audience
 from dataset_platform.catalog.status.problem import Problem, ProblemKind
 from dataset_platform.config.models.alerts import AlertTopic
-from dataset_platform.storage.locks import Lock, lock_at
-from dataset_platform.store.durable import replace_file
+from dataset_platform.storage.path import StoragePath
+from dataset_platform.storage.protocol import Lock
 from dataset_platform.store.reports.report_store import (
     ALERTS_ENABLED_FILE,
     ALERTS_UNREAD_FOLDER,
@@ -140,7 +139,7 @@ class AlertState(BaseModel):
 
 
 class AlertStore:
-    def __init__(self, table_folder: Path) -> None:
+    def __init__(self, table_folder: StoragePath) -> None:
         self._reports, self._unread = table_folder / REPORTS_FOLDER, table_folder / ALERTS_UNREAD_FOLDER
         self._folder, self._switch = self._unread.parent, table_folder / ALERTS_ENABLED_FILE
         self._state, self._alarm = self._folder / "state.json", self._folder / "due_at"
@@ -161,13 +160,13 @@ class AlertStore:
     def may_be_outdated(self, settings_changed_at: float) -> bool:
         """Whether the YAML is newer than the incidents."""
         try:
-            return self._state.stat().st_mtime < settings_changed_at
+            return self._state.stat().modified_at < settings_changed_at
         except FileNotFoundError:
             return False
 
     def lock(self, patience: float) -> Lock:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        return lock_at(self._folder / "sender.lock", timeout=patience)
+        self._folder.mkdir()
+        return (self._folder / "sender.lock").lock(timeout=patience)
 
     def state(self) -> AlertState:
         """One that a power cut or an edit has spoilt costs a repeated alert, not all future ones."""
@@ -179,26 +178,26 @@ class AlertStore:
     def save(self, state: AlertState) -> None:
         """In this order, a crash never leaves a message waiting without the alarm that has it sent."""
         next_look = min([time.time() + RECHECK_SECONDS, *map(state.due_at, state.waiting())])
-        replace_file(self._alarm, str(next_look).encode(), self._folder)
-        replace_file(self._state, state.model_dump_json(indent=1).encode(), self._folder)
+        self._alarm.write_atomically(str(next_look).encode(), self._folder)
+        self._state.write_atomically(state.model_dump_json(indent=1).encode(), self._folder)
 
     def unread(self) -> dict[str, float]:
         """The ids of reports, each with the time when it was filed."""
         if has_gap := self.is_new():
             self._switch.touch()
-        self._unread.mkdir(exist_ok=True)
+        self._unread.mkdir()
         ids = ReportStore(self._reports.parent).saved_ids()[-INITIAL_REPORT_COUNT:] if has_gap else []
         latest = [self._reports / f"{load_id}.json" for load_id in ids]
-        return {path.stem: path.stat().st_mtime for path in (*latest, *self._unread_markers())}
+        return {path.stem: path.stat().modified_at for path in (*latest, *self._unread_markers())}
 
     def mark_read(self, load_ids: list[str]) -> None:
         for load_id in load_ids:
-            (self._unread / load_id).unlink(missing_ok=True)
+            (self._unread / load_id).unlink()
 
     def mark_unread(self, load_ids: list[str]) -> None:
         for load_id in load_ids:
             if not (self._unread / load_id).exists():
                 (self._unread / load_id).touch()
 
-    def _unread_markers(self) -> list[Path]:
+    def _unread_markers(self) -> list[StoragePath]:
         return [path for path in self._unread.glob("*") if LOAD_ID_PATTERN.fullmatch(path.name)]

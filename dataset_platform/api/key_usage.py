@@ -3,14 +3,12 @@
 import logging
 import threading
 from datetime import UTC, datetime
-from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
 
 from dataset_platform.errors import PlatformError
-from dataset_platform.storage.locks import lock_at
-from dataset_platform.store.durable import replace_file
-from dataset_platform.store.workspace import FOLDER as WORK
+from dataset_platform.storage.path import StoragePath
+from dataset_platform.store.delta.claims import WORK_FOLDER
 
 SAVE_INTERVAL_SECONDS = 1.0
 
@@ -27,7 +25,7 @@ class KeyUsage(BaseModel):
 _USAGES = TypeAdapter(dict[str, KeyUsage])
 
 
-def read_key_usage(folder: Path) -> dict[str, KeyUsage]:
+def read_key_usage(folder: StoragePath) -> dict[str, KeyUsage]:
     """By the keys' ids."""
     try:
         return _USAGES.validate_json((folder / "calls.json").read_bytes())
@@ -40,11 +38,11 @@ def read_key_usage(folder: Path) -> dict[str, KeyUsage]:
 
 class UsageCounter:
     def __init__(self) -> None:
-        self._unsaved: dict[Path, dict[str, KeyUsage]] = {}
+        self._unsaved: dict[StoragePath, dict[str, KeyUsage]] = {}
         self._timer: threading.Timer | None = None
         self._counting, self._saving = threading.Lock(), threading.Lock()
 
-    def count(self, folder: Path, key_id: str) -> None:
+    def count(self, folder: StoragePath, key_id: str) -> None:
         self._note(folder, {key_id: KeyUsage(calls=1, last_call=datetime.now(UTC))})
 
     def save(self) -> None:
@@ -55,15 +53,15 @@ class UsageCounter:
                 unsaved, self._unsaved, self._timer = self._unsaved, {}, None
             for folder, counted in unsaved.items():
                 try:
-                    (folder / WORK).mkdir(exist_ok=True)
-                    with lock_at(folder / WORK / "calls.lock"):
+                    (folder / WORK_FOLDER).mkdir()
+                    with (folder / WORK_FOLDER / "calls.lock").lock():
                         totals = _USAGES.dump_json(_sum(read_key_usage(folder), counted))
-                        replace_file(folder / "calls.json", totals, folder / WORK)
+                        (folder / "calls.json").write_atomically(totals, folder / WORK_FOLDER)
                 except (OSError, PlatformError) as error:
                     logging.getLogger("dsp.server").warning("The call counts cannot be saved yet: %s", error)
                     self._note(folder, counted, delay=30)
 
-    def _note(self, folder: Path, counted: dict[str, KeyUsage], delay: float = SAVE_INTERVAL_SECONDS) -> None:
+    def _note(self, folder: StoragePath, counted: dict[str, KeyUsage], delay: float = SAVE_INTERVAL_SECONDS) -> None:
         with self._counting:
             self._unsaved[folder] = _sum(self._unsaved.get(folder, {}), counted)
             if self._timer is None:

@@ -10,7 +10,6 @@ import secrets
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -20,11 +19,10 @@ from dataset_platform.config.models.modes import Mode
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.drop_rename import KEYS_FOLDER
-from dataset_platform.storage.locks import lock_at
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.audit import AuditAction, AuditEvent, audit_event, audit_scope
-from dataset_platform.store.durable import create_file
+from dataset_platform.store.delta.claims import WORK_FOLDER
 from dataset_platform.store.reports.report import Trigger
-from dataset_platform.store.workspace import FOLDER as WORK
 from dataset_platform.text import did_you_mean
 
 KeyKind = Literal["key", "link"]
@@ -112,15 +110,17 @@ class KeyStore:
             created_by=by,
             expires_at=now + lifetime if lifetime else None,
         )
-        (self.folder / WORK).mkdir(parents=True, exist_ok=True)
-        with lock_at(self.folder / WORK / "keys.lock"):
+        (self.folder / WORK_FOLDER).mkdir()
+        with (self.folder / WORK_FOLDER / "keys.lock").lock():
             if any(other.name == name and other.status == "active" for other in self.all(key.kind)):
                 raise ConfigError(f'There is a {key.kind} "{name}" already. Revoke it, or choose another name.')
             terms = key.model_dump(mode="json", include={"scopes", "modes", "expires_at"}, exclude_defaults=True)
             with self._recording("create_link" if key.kind == "link" else "create_key", key, by, **terms):
                 for dataset in datasets:
-                    create_file(self._mark(key, dataset.id), b"", self.folder / WORK)
-                create_file(self.folder / "keys" / f"{key.id}.json", key.model_dump_json().encode(), self.folder / WORK)
+                    self._mark(key, dataset.id).create(b"", self.folder / WORK_FOLDER)
+                (self.folder / "keys" / f"{key.id}.json").create(
+                    key.model_dump_json().encode(), self.folder / WORK_FOLDER
+                )
         return key, secret
 
     def revoke(self, kind: KeyKind, name: str, *, by: str) -> ApiKey:
@@ -129,12 +129,12 @@ class KeyStore:
             shown = SECRET_PATTERN.sub("…", name)
             raise ConfigError(f'There is no {kind} named "{shown}".{did_you_mean(name, (key.name for key in keys))}')
         revocation = Revocation(at=datetime.now(UTC), by=by)
-        (self.folder / WORK).mkdir(parents=True, exist_ok=True)
-        with lock_at(self.folder / WORK / "keys.lock"):
+        (self.folder / WORK_FOLDER).mkdir()
+        with (self.folder / WORK_FOLDER / "keys.lock").lock():
             for key in named:
                 if not (path := self.folder / "revoked" / f"{key.id}.json").exists():
                     with self._recording("revoke_link" if kind == "link" else "revoke_key", key, by):
-                        create_file(path, revocation.model_dump_json().encode(), self.folder / WORK)
+                        path.create(revocation.model_dump_json().encode(), self.folder / WORK_FOLDER)
         return self.read(named[-1].id)
 
     def find(self, kind: KeyKind, secret: str) -> ApiKey | None:
@@ -179,7 +179,7 @@ class KeyStore:
             self._lake, audit_event(act, ids, Trigger(kind="cli", name=by), name=key.name, key=key.id, **terms)
         )
 
-    def _mark(self, key: ApiKey, dataset_id: str) -> Path:
+    def _mark(self, key: ApiKey, dataset_id: str) -> StoragePath:
         return self._lake / dataset_id / KEYS_FOLDER / key.id
 
 

@@ -23,6 +23,7 @@ from dataset_platform.readers.formats import detect_format
 from dataset_platform.schema.names import column_name, header_symbols, unique_name
 from dataset_platform.sources.connectors import connector_for
 from dataset_platform.sources.files.source_file import named_file
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.snapshot import Snapshot
 
 _ANY_SETTING = "Give a setting of source.format as in --set locale=en_GB."
@@ -45,7 +46,9 @@ def dataset_from_sample(
     declaration = DatasetSpec(dataset.id, dataset.space, dataset.path(project), dataset.config(project), project)
     request = LoadRequest(user_trigger("cli"), [sample], progress=progress)
     with tempfile.TemporaryDirectory() as nowhere:
-        (file,) = preview_files(declaration, request, Snapshot(Path(nowhere)), [named_file(sample)], 0).files
+        (file,) = preview_files(
+            declaration, request, Snapshot(StoragePath.local(Path(nowhere))), [named_file(sample)], 0
+        ).files
     if file.status == "rejected":
         errors = "\n".join(error.message for error in file.errors)
         named = re.search(r"source\.format\.(\w+)", errors)

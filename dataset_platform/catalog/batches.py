@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 
 import polars as pl
 
 from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.schema.columns import BATCH
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.delta import delta_log
 from dataset_platform.store.snapshot import Snapshot
 
@@ -48,7 +48,7 @@ def list_batches(snapshot: Snapshot) -> list[Batch]:
 
 
 def scan_batches(
-    folder: Path, batches: Iterable[int] | None, latest: int | None, as_of: int | None, sample: int | None
+    folder: StoragePath, batches: Iterable[int] | None, latest: int | None, as_of: int | None, sample: int | None
 ) -> pl.LazyFrame:
     snapshot = Snapshot(folder) if as_of is None else _as_of(folder, as_of)
     rows = snapshot.scan() if as_of is None else snapshot.scan().filter(pl.col(BATCH) <= as_of)
@@ -66,7 +66,7 @@ def scan_batches(
     return rows
 
 
-def _as_of(folder: Path, batch: int) -> Snapshot:
+def _as_of(folder: StoragePath, batch: int) -> Snapshot:
     """The version that the batch's load committed."""
     table = Snapshot(folder)
     ledger = table.ledger

@@ -37,7 +37,7 @@ from dataset_platform.config.models.platform import PlatformConfig, validate_lak
 from dataset_platform.config.models.source import validate_shared_files
 from dataset_platform.config.network import checked_storage_options
 from dataset_platform.errors import ConfigError
-from dataset_platform.storage.object_path import object_path
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.text import did_you_mean
 
 PLATFORM_FILE = "platform.yaml"
@@ -84,7 +84,7 @@ class DatasetSpec:
         return self.project.root / "dropzones" / self.id
 
     @property
-    def table_folder(self) -> Path:
+    def table_folder(self) -> StoragePath:
         return self.project.lake / self.id
 
     @property
@@ -194,7 +194,7 @@ class ProjectConfig:
         return AccessPolicy(grants, self.platform.connections, self._spaces_by_id(), self._parsed_config)
 
     @cached_property
-    def lake(self) -> Path:
+    def lake(self) -> StoragePath:
         """The folder or bucket that holds the tables."""
         setting = self.platform.storage
         try:
@@ -202,10 +202,10 @@ class ProjectConfig:
         except ValueError as error:
             raise ConfigError(f"{setting} {error}.") from None
         if "://" not in location:
-            return resolve_folder(setting, self.root)
+            return StoragePath.local(resolve_folder(setting, self.root))
         options = {name: expand_variables(text, self.root) for name, text in self.platform.storage_options.items()}
         try:
-            return object_path(location, checked_storage_options(options))
+            return StoragePath.from_url(location, checked_storage_options(options))
         except ValueError as error:
             raise ConfigError(f"{error}.") from None
 

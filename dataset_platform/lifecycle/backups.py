@@ -7,7 +7,6 @@ from typing import Literal
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.lifecycle.change import ChangeContext, TableChange
 from dataset_platform.schema.columns import Columns
-from dataset_platform.storage.moving import remove_folder
 from dataset_platform.store.backups import (
     Backup,
     add_backup,
@@ -97,7 +96,7 @@ def delete_backup(name: str) -> TableChange:
         return f"delete backup {name} for good"
 
     def delete_files(_context: ChangeContext) -> None:
-        remove_folder(deleted[0].folder)
+        deleted[0].folder.remove_folder()
 
     return TableChange(
         "backup", build, after_commit=delete_files, audit_action="delete_backup", audit_details={"backup": name}

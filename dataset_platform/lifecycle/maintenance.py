@@ -3,7 +3,6 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 
@@ -15,6 +14,7 @@ from dataset_platform.lifecycle.processed_batches import processed_batches
 from dataset_platform.loading.retention import apply_retention, expiry_condition
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files.dropzone import finish_deletions, report_path
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine
 from dataset_platform.store.backups import backups_in_snapshot, remove_backup
 from dataset_platform.store.ledger.ledger import IS_PULL
@@ -64,7 +64,7 @@ def _clean_up(context: ChangeContext) -> None:
         _forget_expired(context, now - keep.age - keep.undo, Snapshot(folder).oldest_version())
 
 
-def _unwanted_copies(keep: RetentionSettings, latest: Snapshot, states: list[LedgerState]) -> list[Path]:
+def _unwanted_copies(keep: RetentionSettings, latest: Snapshot, states: list[LedgerState]) -> list[StoragePath]:
     """Originals and quarantined rows last as long as their batch can come back; without a `keep`, files for ever."""
     entries = latest.ledger.entries().filter(pl.col("batch").is_not_null())
     ends = dict(sorted({span for state in states for span in state.live}))  # of ranges that start alike, the longest

@@ -18,7 +18,7 @@ from dataset_platform.loading.retention import apply_retention
 from dataset_platform.loading.schema_evolution import evolve_schema
 from dataset_platform.readers.byte_source import REMAINDER_MEMBER
 from dataset_platform.sources.files.source_file import LocalFile
-from dataset_platform.storage.moving import on_this_machine
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.ledger.ledger import LedgerEntry
 from dataset_platform.store.ledger.state import ReplayState
 from dataset_platform.store.originals import REMAINDER_SUFFIX, list_originals
@@ -87,7 +87,9 @@ def _batches(context: ChangeContext, without: set[int]) -> dict[int, list[Ledger
     return {number: everything[number] for number in sorted(numbers)}
 
 
-def _replay(context: ChangeContext, number: int, entries: list[LedgerEntry], kept: dict[str, Path]) -> tuple[int, str]:
+def _replay(
+    context: ChangeContext, number: int, entries: list[LedgerEntry], kept: dict[str, StoragePath]
+) -> tuple[int, str]:
     """The rows that the batch wrote, and its mode. A mode or mapping that was given for its load applies again."""
     draft, options = context.draft, json.loads(entries[0].options)
     mode = (
@@ -118,6 +120,6 @@ def _replay(context: ChangeContext, number: int, entries: list[LedgerEntry], kep
     return written, dataset.config.mode
 
 
-def original_of(path: Path, entry: LedgerEntry, scratch: Path) -> LocalFile:
+def original_of(path: StoragePath, entry: LedgerEntry, scratch: Path) -> LocalFile:
     name = f"{entry.name}{REMAINDER_MEMBER}{REMAINDER_SUFFIX}" if path.suffix == REMAINDER_SUFFIX else entry.name
-    return LocalFile(on_this_machine(path, scratch), name=name, is_pull=entry.is_pull)
+    return LocalFile(path.local_copy(scratch), name=name, is_pull=entry.is_pull)

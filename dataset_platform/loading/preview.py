@@ -101,13 +101,13 @@ def preview(dataset: DatasetSpec, request: LoadRequest, first_rows: int = FIRST_
 
         if dataset.config.is_derived:
             return _tried(dataset, request, snapshot, pull, first_rows, is_sample=False)
-        return _tried(dataset, request, _without_rows(snapshot), pull, first_rows, is_sample=True)
+        return _tried(dataset, request, snapshot.without_rows(), pull, first_rows, is_sample=True)
     with tempfile.TemporaryDirectory() as downloads, open_watched_folder(dataset, Path(downloads)) as folder:
         files = _watched_files(dataset, snapshot, folder)
         if not (remote := [file for file in files if isinstance(file, RemoteFile)]):
             return preview_files(dataset, request, snapshot, files, first_rows)
         start = preview_sample(max(remote, key=lambda file: file.modified_ns), source.format)
-        return preview_files(dataset, request, _without_rows(snapshot), [start], first_rows, is_sample=True)
+        return preview_files(dataset, request, snapshot.without_rows(), [start], first_rows, is_sample=True)
 
 
 def preview_files(
@@ -129,7 +129,7 @@ def preview_against_schema(dataset: DatasetSpec, request: LoadRequest) -> Previe
     """Of named files, held to the table's columns only. It tells nothing of the stored rows."""
     dataset = in_requested_mode(dataset, request)
     check_request(dataset, request)
-    files, snapshot = list(map(named_file, request.files or ())), _without_rows(Snapshot(dataset.table_folder))
+    files, snapshot = list(map(named_file, request.files or ())), Snapshot(dataset.table_folder).without_rows()
     return preview_files(dataset, request, snapshot, files, FIRST_ROWS, is_sample=True)
 
 
@@ -166,15 +166,6 @@ def _tried(
     return Preview(
         **facts | ({"table_rows": None} if is_sample else {}), is_sample=is_sample, files=previews, notes=notes
     )
-
-
-def _without_rows(snapshot: Snapshot) -> Snapshot:
-    """A sample is held to the table's columns. What it would do to the table's rows says nothing."""
-    empty = Snapshot(snapshot.folder, -1)
-    empty.columns = snapshot.columns
-    state = snapshot.ledger.state
-    empty.ledger.state = empty.ledger.state.model_copy(update={"proven": state.proven, "blocklist": state.blocklist})
-    return empty
 
 
 def _watched_files(dataset: DatasetSpec, snapshot: Snapshot, folder: WatchedFolder | None) -> list[SourceFile]:

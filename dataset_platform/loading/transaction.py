@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from polars.exceptions import PanicException
@@ -14,8 +13,9 @@ from polars.exceptions import PanicException
 from dataset_platform.errors import PlatformError, SourceError, is_disk_full
 from dataset_platform.loading.schema_evolution import LossyTypeChange
 from dataset_platform.storage.bucket import redact_signatures
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.audit import AuditEvent, audit_scope
-from dataset_platform.store.delta.delta_log import Conflict, latest_version
+from dataset_platform.store.delta.delta_log import CommitConflict, latest_version
 from dataset_platform.store.external_changes import describe_external_change
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import Message, Report, ReportStatus
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 class Transaction:
     remote_name = "source"
 
-    def __init__(self, folder: Path, report: Report, progress: Callable[[str], None]) -> None:
+    def __init__(self, folder: StoragePath, report: Report, progress: Callable[[str], None]) -> None:
         self.folder, self.report, self.progress = folder, report, progress
         self.workspace = Workspace(folder, report.id)
         self.reports = ReportStore(folder)
@@ -93,7 +93,7 @@ class Transaction:
                 self.report.notes, self.report.checks = [], []
                 return attempt()
             except (Exception, PanicException) as error:
-                if not isinstance(error, Conflict) and not self._was_overtaken(version):
+                if not isinstance(error, CommitConflict) and not self._was_overtaken(version):
                     raise
                 self.workspace.discard_uncommitted()
                 time.sleep(random.uniform(0, 0.02 * min(number, 10)))

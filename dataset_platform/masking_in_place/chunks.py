@@ -8,7 +8,6 @@ A job's chunks of one table. Each has three files, which are written once and in
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 from pydantic import BaseModel
@@ -17,6 +16,7 @@ from dataset_platform.errors import PlatformError
 from dataset_platform.masking_in_place.jobs import MaskedTable, MaskingJob, MaskingJobStore
 from dataset_platform.masking_in_place.session import Session, Shape
 from dataset_platform.privacy.masking.key import MaskingKey
+from dataset_platform.storage.path import StoragePath
 
 
 def row_keys(rows: pl.DataFrame, columns: Iterable[str]) -> pl.Series:
@@ -137,7 +137,7 @@ class ChunkStore:
                 self._jobs.replace(self._path(number, "unsure"), b"")
             return self.end(number, is_committed=votes >= 0)
 
-    def _path(self, number: int, kind: str) -> Path:
+    def _path(self, number: int, kind: str) -> StoragePath:
         return self._folder / f"{self._prefix}{number:06}.{kind}"
 
     def _write(self, number: int, kind: str, frame: pl.DataFrame, metadata: dict[str, str]) -> None:

@@ -4,17 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from pathlib import Path
 from typing import Literal
 
+from filelock import Timeout
 from pydantic import BaseModel
 
 from dataset_platform.config.models.masking import OverwriteMode
 from dataset_platform.config.project import OVERWRITES_FOLDER, ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.storage.locks import Timeout, is_held, lock_at
-from dataset_platform.storage.object_path import ObjectPath
-from dataset_platform.store.durable import create_file, replace_file, sync
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.reports.report import Trigger
 from dataset_platform.text import did_you_mean
 
@@ -71,9 +69,10 @@ class MaskingJobStore:
 
     def make_private(self) -> None:
         """Makes the jobs' folders and files private to their owner, where an earlier release left them open."""
-        if isinstance(self.folder, ObjectPath) or not self.folder.is_dir():
+        local_folder = self.folder.local_path
+        if local_folder is None or not local_folder.is_dir():
             return
-        for folder in self.folder.iterdir():
+        for folder in local_folder.iterdir():
             if not folder.name.startswith(("backup-", "job-", "scratch")) or not folder.is_dir():
                 continue
             if not os.access(folder, os.R_OK | os.X_OK):  # it must not pass for a job that never was
@@ -102,38 +101,38 @@ class MaskingJobStore:
         return f"{start}{1 + sum(job.name.lower().startswith(start.lower()) for job in self.all())}"
 
     def add(self, job: MaskingJob) -> None:
-        (self.folder / job.name).mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
+        _make_private_folder(self.folder / job.name)
         self.create(self.folder / job.name / "job.json", job.model_dump_json().encode())
         for folder in (self.folder, self.folder.parent, self.folder.parent.parent):
-            sync(folder)
+            folder.sync()
 
     def save(self, job: MaskingJob) -> None:
         self.replace(self.folder / job.name / "job.json", job.model_dump_json().encode())
 
     def backup_bytes(self, job: MaskingJob) -> int:
-        return sum(path.stat().st_size for path in self._rows(job))
+        return sum(path.stat().size for path in self._rows(job))
 
     def delete_originals(self, job: MaskingJob) -> None:
         for path in self._rows(job):
-            path.unlink(missing_ok=True)
+            path.unlink()
 
-    def create(self, path: Path, data: bytes) -> None:
+    def create(self, path: StoragePath, data: bytes) -> None:
         try:
-            create_file(path, data, self._scratch)
+            path.create(data, self._scratch)
         except FileExistsError:
             raise self._busy() from None
         self._restrict_file(path)
 
-    def replace(self, path: Path, data: bytes) -> None:
-        replace_file(path, data, self._scratch)
+    def replace(self, path: StoragePath, data: bytes) -> None:
+        path.write_atomically(data, self._scratch)
         self._restrict_file(path)
-        sync(path.parent)
+        path.parent.sync()
 
     @contextmanager
     def exclusive_lock(self) -> Iterator[None]:
-        self._scratch.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
+        _make_private_folder(self._scratch)
         self.make_private()
-        lock = lock_at(self.folder / "job.lock", 1)  # is_busy takes it for a moment
+        lock = (self.folder / "job.lock").lock(1)  # is_busy takes it for a moment
         try:
             lock.acquire()
         except Timeout:
@@ -146,14 +145,14 @@ class MaskingJobStore:
             lock.release()
 
     def is_locked(self) -> bool:
-        return self.folder.is_dir() and is_held(self.folder / "job.lock")
+        return self.folder.is_dir() and (self.folder / "job.lock").is_locked()
 
-    def _restrict_file(self, path: Path) -> None:
+    def _restrict_file(self, path: StoragePath) -> None:
         """Its folder is private already. The file's own mode goes with a copy of it."""
-        if not isinstance(path, ObjectPath) and path.parent.name.startswith(("backup-", "job-")):
-            path.chmod(_PRIVATE_FILE)
+        if path.local_path and path.parent.name.startswith(("backup-", "job-")):
+            path.local_path.chmod(_PRIVATE_FILE)
 
-    def _rows(self, job: MaskingJob) -> list[Path]:
+    def _rows(self, job: MaskingJob) -> list[StoragePath]:
         return list((self.folder / job.name).glob("[0-9]*.rows"))
 
     def _busy(self) -> PlatformError:
@@ -165,3 +164,8 @@ def make_backups_private(project: ProjectConfig) -> None:
     for folder in (project.lake / OVERWRITES_FOLDER).glob("*"):
         with suppress(PlatformError, OSError):
             MaskingJobStore(project, folder.name).make_private()
+
+
+def _make_private_folder(folder: StoragePath) -> None:
+    if folder.local_path:
+        folder.local_path.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)

@@ -81,7 +81,7 @@ class MaskingReportStore:
         return [run for run in self._read([path.name for path in self._news.glob("*")]) if run.status != "running"]
 
     def mark_announced(self, run: MaskingReport) -> None:
-        (self._news / run.id).unlink(missing_ok=True)
+        (self._news / run.id).unlink()
 
     @contextmanager
     def recording(self, run: MaskingReport) -> Iterator[None]:

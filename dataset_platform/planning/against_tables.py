@@ -121,7 +121,7 @@ def _after_inputs_migrate(dataset: DatasetSpec, snapshot: Snapshot, epochs: dict
     if not (migrating := [each for each in standing.inputs if each.id in epochs and each.selection.rows == "new"]):
         return
     for each in migrating:
-        each.snapshot.ledger.state = each.snapshot.ledger.state.model_copy(update={"epoch": epochs[each.id]})
+        each.snapshot.assume_epoch(epochs[each.id])
     once = f"Once the types of {', '.join(each.id for each in migrating)} have changed,"
     if standing.stale_message:
         yield effect("source", "blocks", f"{once} {standing.stale_message}")

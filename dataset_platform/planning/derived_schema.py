@@ -32,6 +32,7 @@ from dataset_platform.sources.derived.combine.statement import compute
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.query import mentions_batch_column
 from dataset_platform.sources.derived.result import DerivedResult
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.snapshot import Snapshot
 
 ResultColumns = dict[str, ColumnType | None]
@@ -43,7 +44,10 @@ def bind_result_columns(
     """Raises SourceError as a run would. `shapes` are by the inputs' ids in lower case."""
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        inputs = [InputTable(each, Snapshot(scratch / "no_table"), DerivedInput()) for each in dataset.inputs]
+        inputs = [
+            InputTable(each, Snapshot(StoragePath.local(scratch / "no_table")), DerivedInput())
+            for each in dataset.inputs
+        ]
         for table in inputs:
             table.columns = shapes[table.id.lower()].columns
         if isinstance(source, QuerySource):

@@ -6,7 +6,6 @@ The constraints and checks that stored rows break. A load judges only the rows t
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -25,6 +24,7 @@ from dataset_platform.planning.config_effects import changed_read_settings
 from dataset_platform.planning.plan import Effect, EffectKind, EffectLevel, effect
 from dataset_platform.planning.settings_diff import dataset_settings, diff_settings, normalize_duration
 from dataset_platform.privacy.redaction import redacted_text
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.originals import list_originals
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.reports.report_store import ReportStore
@@ -53,7 +53,7 @@ def last_load_config(snapshot: Snapshot, now: DatasetConfig | None) -> DatasetCo
     return config.model_copy(update={"load": config.load.model_copy(update=own)})
 
 
-def last_retention_config(folder: Path) -> DatasetConfig | None:
+def last_retention_config(folder: StoragePath) -> DatasetConfig | None:
     """At the latest run that applied `keep`. A refresh that finds nothing new does not."""
     report = _latest(
         folder, lambda each: each.action in ("maintain", "reload") or any(f.status == "loaded" for f in each.files)
@@ -61,7 +61,7 @@ def last_retention_config(folder: Path) -> DatasetConfig | None:
     return _config_of(report) if report else None
 
 
-def _latest(folder: Path, counts: Callable[[Report], bool]) -> Report | None:
+def _latest(folder: StoragePath, counts: Callable[[Report], bool]) -> Report | None:
     reports = ReportStore(folder).reports()
     return next((each for each in reports if each.status in ("success", "warning") and counts(each)), None)
 

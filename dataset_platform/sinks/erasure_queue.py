@@ -3,14 +3,13 @@
 import io
 import secrets
 from datetime import UTC, datetime
-from pathlib import Path
 
 import polars as pl
 from pydantic import BaseModel, Field, ValidationError
 
 from dataset_platform.errors import PlatformError
 from dataset_platform.sinks.target import SinkTarget, sinks_folder
-from dataset_platform.store.durable import replace_file
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.ledger.state import BatchRanges, ConsumerPosition
 
 HASHES_SCHEMA = pl.Schema(
@@ -73,7 +72,7 @@ class PendingErasure(BaseModel):
 class ErasureQueue:
     """Those of one dataset. It needs no YAML."""
 
-    def __init__(self, table_folder: Path) -> None:
+    def __init__(self, table_folder: StoragePath) -> None:
         self._dataset_id = table_folder.name
         self._folder = sinks_folder(table_folder) / "_erasures"
 
@@ -91,23 +90,23 @@ class ErasureQueue:
             return HASHES_SCHEMA.to_frame()
 
     def save(self, entry: PendingErasure, hashes: pl.DataFrame | None = None) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder.mkdir()
         if hashes is not None:
             data = io.BytesIO()
             hashes.write_parquet(data)
-            replace_file(self._folder / f"{entry.id}.hashes", data.getvalue(), self._folder)
-        replace_file(self._folder / f"{entry.id}.json", entry.model_dump_json().encode(), self._folder)
+            (self._folder / f"{entry.id}.hashes").write_atomically(data.getvalue(), self._folder)
+        (self._folder / f"{entry.id}.json").write_atomically(entry.model_dump_json().encode(), self._folder)
 
     def mark_applied(self, entry: PendingErasure) -> None:
         entry.is_applied = True
         self.save(entry)
-        (self._folder / f"{entry.id}.hashes").unlink(missing_ok=True)
+        (self._folder / f"{entry.id}.hashes").unlink()
 
     def remove(self, entry: PendingErasure) -> None:
         for suffix in ("json", "hashes"):
-            (self._folder / f"{entry.id}.{suffix}").unlink(missing_ok=True)
+            (self._folder / f"{entry.id}.{suffix}").unlink()
 
-    def _read(self, path: Path) -> PendingErasure | None:
+    def _read(self, path: StoragePath) -> PendingErasure | None:
         try:
             return PendingErasure.model_validate_json(path.read_bytes())
         except FileNotFoundError:

@@ -9,7 +9,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
@@ -18,7 +17,7 @@ from dataset_platform.config.models.sinks import SinkConfig, sink_key
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError
 from dataset_platform.privacy.masking.fingerprint import rule_fingerprint
-from dataset_platform.store.durable import replace_file
+from dataset_platform.storage.path import Scratch, StoragePath
 from dataset_platform.store.reports.report_store import REPORTS_FOLDER, ReportStore
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import did_you_mean
@@ -73,7 +72,7 @@ class SinkTarget:
         return bool(getattr(self.dataset.project.connection(self.sink.connection), "allow_overwrite", False))
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> StoragePath:
         return sinks_folder(self.dataset.table_folder)
 
     @property
@@ -117,12 +116,12 @@ class SinkTarget:
         except FileNotFoundError:  # a table from before there were signals has no content mark either
             return bool(snapshot.columns) and bool(state.signal or not state.content)
 
-    def mark_caught_up(self, snapshot: Snapshot, scratch: Path) -> None:
-        self._answered.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(self._answered, self._answer(snapshot), scratch)
+    def mark_caught_up(self, snapshot: Snapshot, scratch: Scratch) -> None:
+        self._answered.parent.mkdir()
+        self._answered.write_atomically(self._answer(snapshot), scratch)
 
     @property
-    def _answered(self) -> Path:
+    def _answered(self) -> StoragePath:
         return self.folder / self.name
 
     def _answer(self, snapshot: Snapshot) -> bytes:
@@ -132,7 +131,7 @@ class SinkTarget:
         ).encode()
 
 
-def sinks_folder(table_folder: Path) -> Path:
+def sinks_folder(table_folder: StoragePath) -> StoragePath:
     """Where the lake keeps what it knows of a dataset's sinks."""
     return table_folder / REPORTS_FOLDER / "sinks"
 
@@ -196,9 +195,9 @@ def is_foreign_table(target: SinkTarget) -> bool:
 
 
 def save_sink_state(target: SinkTarget, state: SinkState) -> None:
-    target.folder.mkdir(parents=True, exist_ok=True)
-    replace_file(_path(target), state.model_dump_json().encode(), target.folder)
+    target.folder.mkdir()
+    _path(target).write_atomically(state.model_dump_json().encode(), target.folder)
 
 
-def _path(target: SinkTarget) -> Path:
+def _path(target: SinkTarget) -> StoragePath:
     return target.folder / f"{target.name}.json"

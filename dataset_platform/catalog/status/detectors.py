@@ -6,7 +6,6 @@ The problems that a dataset's table shows now: quarantined rows, old data, and i
 import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from pathlib import Path
 
 import polars as pl
 
@@ -20,6 +19,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.loading.quarantine import open_quarantined_rows
 from dataset_platform.sinks import problems as sinks
 from dataset_platform.sources.files.dropzone import rejected_with_blocked_rows
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine
 from dataset_platform.store.external_changes import describe_external_change, find_external_change
 from dataset_platform.store.pending_commit import PendingCommit
@@ -31,7 +31,7 @@ from dataset_platform.text import counted
 MAX_NAMES = 5
 
 
-def report_problems(dataset_id: str, config: DatasetConfig | None, table_folder: Path) -> Iterator[Problem]:
+def report_problems(dataset_id: str, config: DatasetConfig | None, table_folder: StoragePath) -> Iterator[Problem]:
     """`config` is None while the YAML is broken."""
     failures = summarize_reports(table_folder)
     yield from summary_problems(dataset_id, config, failures.summary)
@@ -196,7 +196,7 @@ def _lost_files(snapshot: Snapshot) -> list[str]:
     lost = []
     for file in snapshot.files:
         try:
-            size = stored.get(file.name, snapshot.folder / file.name).stat().st_size
+            size = stored.get(file.name, snapshot.folder / file.name).stat().size
         except FileNotFoundError:
             size = 0
         if size < file.size:

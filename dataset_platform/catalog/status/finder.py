@@ -6,7 +6,6 @@ Each part is read on its own. One that cannot be read is a problem itself, and h
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from pathlib import Path
 
 from polars.exceptions import PanicException
 
@@ -19,6 +18,7 @@ from dataset_platform.config.project import PLATFORM_FILE, DatasetSpec, InvalidC
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.erasure.records import open_erasure_problems
 from dataset_platform.sinks.erasure_queue import ErasureQueue
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.heartbeats import stopped_automations
 from dataset_platform.store.reports.report_store import ReportStore, read_dismissals
 from dataset_platform.store.snapshot import Snapshot
@@ -109,7 +109,7 @@ class ProblemFinder:
                 yield from _erasure_problems(folder.name, folder, has_yaml=False)
 
 
-def _stored_problems(dataset_id: str, dataset: DatasetSpec | None, folder: Path) -> list[Problem]:
+def _stored_problems(dataset_id: str, dataset: DatasetSpec | None, folder: StoragePath) -> list[Problem]:
     """`dataset` is None while the YAML is broken."""
     config = dataset.config if dataset else None
     from_reports = list(_isolated(dataset_id, "reports", partial(report_problems, dataset_id, config, folder)))
@@ -128,7 +128,7 @@ def _is_repeated(problem: Problem, current: list[Problem]) -> bool:
     return any(other.kind == problem.kind for other in same_subject)
 
 
-def _table_problems(dataset_id: str, dataset: DatasetSpec | None, folder: Path) -> Iterator[Problem]:
+def _table_problems(dataset_id: str, dataset: DatasetSpec | None, folder: StoragePath) -> Iterator[Problem]:
     snapshot = Snapshot(folder)
     config = dataset.config if dataset else DatasetConfig()
     yield from _isolated(dataset_id, "quarantine", partial(detectors.quarantine_problems, dataset_id, config, snapshot))
@@ -141,7 +141,7 @@ def _table_problems(dataset_id: str, dataset: DatasetSpec | None, folder: Path) 
         yield from _isolated(dataset_id, "sinks", partial(detectors.sink_problems, dataset, snapshot))
 
 
-def _erasure_problems(dataset_id: str, folder: Path, has_yaml: bool) -> Iterator[Problem]:
+def _erasure_problems(dataset_id: str, folder: StoragePath, has_yaml: bool) -> Iterator[Problem]:
     for found in open_erasure_problems(folder):
         message = "An erasure is not finished."
         yield Problem(dataset_id, "unfinished_erasure", found.erasure_id, found.since, message, found.message)

@@ -10,14 +10,13 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
 from dataset_platform.errors import Rejected
 from dataset_platform.sources.files.source_file import date_in_name
-from dataset_platform.store.durable import replace_file
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.reports.report import CheckResult, FileReport, Message, Report
 from dataset_platform.store.reports.report_store import PROBLEM_CACHE_FILE, ReportStore, dismissal_key, read_dismissals
 from dataset_platform.store.workspace import list_workspaces
@@ -238,7 +237,7 @@ class SummarizedReports:
     damaged_reports: list[str]
 
 
-def summarize_reports(table_folder: Path) -> SummarizedReports:
+def summarize_reports(table_folder: StoragePath) -> SummarizedReports:
     """Loads whose process died count too. Changes nothing."""
     history = ReportStore(table_folder)
     unfiled = history.unsaved_reports()  # first, so that a load which ends meanwhile is not missed
@@ -251,7 +250,7 @@ def summarize_reports(table_folder: Path) -> SummarizedReports:
     return SummarizedReports(checkpoint.summary, damaged)
 
 
-def write_summary_checkpoint(table_folder: Path) -> None:
+def write_summary_checkpoint(table_folder: StoragePath) -> None:
     """It stops before the first report that is unfinished or damaged."""
     history = ReportStore(table_folder)
     first_unfinished = min((workspace.load_id for workspace in list_workspaces(table_folder)), default=None)
@@ -265,10 +264,10 @@ def write_summary_checkpoint(table_folder: Path) -> None:
     checkpoint.report_count += len(reports)
     _add_reports(checkpoint.summary, reports, table_folder)
     path = table_folder / PROBLEM_CACHE_FILE
-    replace_file(path, checkpoint.model_dump_json().encode(), path.parent)
+    path.write_atomically(checkpoint.model_dump_json().encode(), path.parent)
 
 
-def _read_checkpoint(table_folder: Path, ids: list[str]) -> _Checkpoint:
+def _read_checkpoint(table_folder: StoragePath, ids: list[str]) -> _Checkpoint:
     try:
         checkpoint = _Checkpoint.model_validate_json((table_folder / PROBLEM_CACHE_FILE).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -288,7 +287,7 @@ def _read_reports(history: ReportStore, ids: Iterable[str]) -> tuple[list[Report
     return reports, damaged
 
 
-def _add_reports(summary: ReportSummary, reports: list[Report], table_folder: Path) -> None:
+def _add_reports(summary: ReportSummary, reports: list[Report], table_folder: StoragePath) -> None:
     dismissed = read_dismissals(table_folder)
     for report in sorted(reports, key=ended_at):
         if not report.ok:  # a failure after a dismissal is a new problem, with its own start

@@ -4,7 +4,6 @@ lifecycle/erasure/run.py does the work in the lake. This module adds the sinks, 
 """
 
 from dataclasses import replace
-from pathlib import Path
 
 from dataset_platform.alerts.after_load import alert_after
 from dataset_platform.config.project import DatasetSpec
@@ -22,6 +21,7 @@ from dataset_platform.lifecycle.erasure.run import ErasureRun, can_be_continued
 from dataset_platform.lifecycle.erasure.sink_erasure import SinkErasure, dismiss_sink_erasures, retry_sink_erasures
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.sinks.erasure_queue import ErasureQueue
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.audit import audit_event, audit_scope
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.workspace import writer_lock
@@ -77,7 +77,7 @@ def maintain(dataset: DatasetSpec, request: LoadRequest) -> Report:
     return apply_change(dataset, request, replace(change, after_commit=afterwards))
 
 
-def refuse_drop_while_sinks_wait(table_folder: Path) -> None:
+def refuse_drop_while_sinks_wait(table_folder: StoragePath) -> None:
     """A drop would delete the hashes by which the erased rows are found in the sinks."""
     if entries := ErasureQueue(table_folder).entries():
         name = table_folder.name

@@ -20,13 +20,12 @@ from dataset_platform.readers.internal_formats import RemainderTable, write_rema
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX, report_path
 from dataset_platform.sources.files.source_file import LocalFile, SourceFile
-from dataset_platform.storage.moving import on_this_machine
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine as rejects
 from dataset_platform.store.backups import backups_in_snapshot
 from dataset_platform.store.delta.data_files import scan_parquet
-from dataset_platform.store.durable import rewrite_file, sync
 from dataset_platform.store.ledger.ledger import LedgerEntry
-from dataset_platform.store.originals import REMAINDER_SUFFIX, list_originals, replace_by_remainder
+from dataset_platform.store.originals import REMAINDER_SUFFIX, list_originals, replace_by_remainder, rewrite_listed_file
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import vacuum_to_latest
@@ -59,7 +58,7 @@ class CopyScrubber:
         count = 0
         for sha256, path in list_originals(self._folder):
             if sha256 not in self._entries:  # of a load that crashed, or that has yet to commit; the purge decides
-                count += self._verdict(on_this_machine(path, self.context.workspace.scratch)) is TextVerdict.FOUND
+                count += self._verdict(path.local_copy(self.context.workspace.scratch)) is TextVerdict.FOUND
                 continue
             entries = self._entries[sha256]
             if not self._is_in_scope(entries):
@@ -69,7 +68,7 @@ class CopyScrubber:
             is_whole = path.suffix != REMAINDER_SUFFIX
             if tables is None:
                 if self._verdict(file.path) is not TextVerdict.ABSENT:
-                    in_lake = "/".join(path.parts[-3:])
+                    in_lake = path.relative_to(self._folder.parent)
                     self.unreadable.append(f"the kept original of batch {entries[0].batch} ({in_lake} in the lake)")
             elif any(table.has_match for table in tables) or (is_whole and self._is_in_unread_part(file, tables)):
                 self._keep_the_rest(path, tables)
@@ -116,8 +115,8 @@ class CopyScrubber:
             count += faults.filter(found).n_unique("line")
             if found.any() and not self.context.is_dry_run:
                 rewritten = self.context.workspace.scratch / path.name
-                rejects.write_quarantine_file(faults.filter(~found).lazy(), rewritten)
-                rewrite_file(path, rewritten)
+                rejects.write_quarantine_file(faults.filter(~found).lazy(), StoragePath.local(rewritten))
+                rewrite_listed_file(path, rewritten)
         return count
 
     def backups(self) -> int:
@@ -159,7 +158,7 @@ class CopyScrubber:
         return matches
 
     @property
-    def _folder(self) -> Path:
+    def _folder(self) -> StoragePath:
         return self.context.draft.base.folder
 
     @cached_property
@@ -169,7 +168,7 @@ class CopyScrubber:
             entries[entry.sha256].append(entry)
         return dict(entries)
 
-    def _search_original(self, sha256: str, path: Path) -> list[FileMatches] | None:
+    def _search_original(self, sha256: str, path: StoragePath) -> list[FileMatches] | None:
         entries = self._entries.get(sha256)
         return (
             search_file(
@@ -179,12 +178,12 @@ class CopyScrubber:
             else None
         )
 
-    def _keep_the_rest(self, path: Path, tables: list[FileMatches]) -> None:
+    def _keep_the_rest(self, path: StoragePath, tables: list[FileMatches]) -> None:
         if self.context.is_dry_run:
             return
         rest = self.context.workspace.scratch / "rest"
         write_remainder_archive((RemainderTable(table.reading, table.lines, table.proven) for table in tables), rest)
-        sync(rest)
+        StoragePath.local(rest).sync()
         replace_by_remainder(path, rest)
 
     def _is_in_scope(self, entries: list[LedgerEntry]) -> bool:

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 
@@ -15,7 +14,7 @@ from dataset_platform.lifecycle.erasure.raw_text import cells_of_parquet
 from dataset_platform.lifecycle.erasure.records import ErasureRecord, Leftover
 from dataset_platform.lifecycle.erasure.search import DatasetMatches
 from dataset_platform.lifecycle.erasure.text_search import TextSearch, TextVerdict
-from dataset_platform.storage.object_path import ObjectPath
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine
 from dataset_platform.store.backups import BACKUPS_FOLDER as BACKUPS_FOLDER
 from dataset_platform.store.backups import list_backups
@@ -77,10 +76,10 @@ class LeftoverSearch:
                 yield Leftover(
                     message=f"Not reached: backup {backup.name} of {name}, in which the rows cannot be identified. "
                     f"Delete it: dsp backup delete {name} {backup.name}",
-                    path="/".join(backup.folder.parts[len(folder.parent.parts) :]),
+                    path=backup.folder.relative_to(folder.parent),
                 )
 
-    def _may_hold(self, place: str, folder: Path, is_in_doubt: bool, will_change: bool) -> bool:
+    def _may_hold(self, place: str, folder: StoragePath, is_in_doubt: bool, will_change: bool) -> bool:
         if has_values(folder, self.text) and not will_change:
             self.record.seen_in.add(place)
             return True
@@ -125,7 +124,7 @@ class LeftoverSearch:
         connections = {config.source.connection, *(sink.connection for sink in config.sinks.values())}
         for job in sorted((lake / OVERWRITES_FOLDER).glob("*/backup-*")):
             connection, place = job.parent.name, f"{OVERWRITES_FOLDER}/{job.parent.name}/{job.name}"
-            is_closed = not isinstance(job, ObjectPath) and not os.access(job, os.R_OK | os.X_OK)
+            is_closed = job.local_path is not None and not os.access(job.local_path, os.R_OK | os.X_OK)
             files = [] if is_closed else sorted(job.glob("*.rows"))
             # Hashes know only what an earlier search has seen.
             was_missed = self.text.is_hashed and any(each.path == place for each in self.record.leftovers)
@@ -151,7 +150,7 @@ class LeftoverSearch:
                     path=f"{place}/{files[-1].name}",
                 )
 
-    def _masked_the_source(self, job: Path) -> bool:
+    def _masked_the_source(self, job: StoragePath) -> bool:
         source = self.dataset.config.source
         if job.parent.name != source.connection:
             return False
@@ -184,11 +183,11 @@ class LeftoverSearch:
         return f"dsp erase {self.dataset.id} --dismiss {self.record.id}"
 
 
-def has_values(table_folder: Path, text: TextSearch) -> bool:
+def has_values(table_folder: StoragePath, text: TextSearch) -> bool:
     return text.verdict(cells_of_parquet(_data_files(table_folder))) is TextVerdict.FOUND
 
 
-def _data_files(table_folder: Path) -> list[Path]:
+def _data_files(table_folder: StoragePath) -> list[StoragePath]:
     """Of all its versions, its quarantine and its backups."""
     in_backups = table_folder.glob(f"{BACKUPS_FOLDER}/*/{DATA_FILE_GLOB}")
     return [*table_folder.glob(DATA_FILE_GLOB), *quarantine.quarantine_files(table_folder), *in_backups]

@@ -20,6 +20,8 @@ from dataset_platform.loading.request import LoadRequest
 from dataset_platform.privacy.tags import names
 from dataset_platform.privacy.tags.detection import suggest_tags
 from dataset_platform.schema.names import column_name
+from dataset_platform.storage.path import StoragePath
+from dataset_platform.storage.scratch import scratch_folder
 from dataset_platform.store.originals import list_originals
 from dataset_platform.store.snapshot import Snapshot, sample_rows
 
@@ -113,8 +115,13 @@ def in_kept_files(dataset: DatasetSpec, value: str) -> list[str]:
     if not _is_distinctive(value):
         return []
     text, settings = TextSearch([(value,)]), dataset.config.source.format
-    paths = [*(path for _, path in list_originals(dataset.table_folder)), *archived_files(dataset)]
-    if not any(verdict_on_file(text, path, settings) is TextVerdict.FOUND for path in paths):
+
+    def has_value(path: StoragePath) -> bool:
+        with scratch_folder() as scratch:
+            return verdict_on_file(text, path.local_copy(scratch), settings) is TextVerdict.FOUND
+
+    originals = [path for _, path in list_originals(dataset.table_folder)]
+    if not any(map(has_value, [*originals, *map(StoragePath.local, archived_files(dataset))])):
         return []
     return [
         f"Left out: a kept file of {dataset.id} has the value outside the table's columns. "

@@ -24,6 +24,7 @@ from dataset_platform.readers.byte_source import FREE_EXPANSION_BYTES
 from dataset_platform.readers.json.codec import encode_json
 from dataset_platform.readers.parsed_file import ParsedFile
 from dataset_platform.schema.columns import BATCH
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.delta.data_files import scan_parquet
 
 CHUNK_BYTES = 4 * 2**20
@@ -59,13 +60,13 @@ def cells_of_reading(reading: ParsedFile) -> Iterator[pl.Series]:
             )
 
 
-def cells_of_parquet(paths: Iterable[Path]) -> Iterator[pl.Series]:
+def cells_of_parquet(paths: Iterable[StoragePath]) -> Iterator[pl.Series]:
     for path in paths:
         for rows in readable_batches(path):
             yield from (values_as_text(cells) for cells in rows if cells.name != BATCH)
 
 
-def readable_batches(path: Path) -> Iterator[pl.DataFrame]:
+def readable_batches(path: StoragePath) -> Iterator[pl.DataFrame]:
     """A Parquet file that a crash has cut short has no footer, and gives no rows."""
     rows = scan_parquet([path])
     try:

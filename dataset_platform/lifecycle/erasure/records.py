@@ -7,11 +7,10 @@ condition: a second file beside it has the salted hashes by which a later run re
 import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from dataset_platform.store.durable import replace_file, sync
+from dataset_platform.storage.path import StoragePath
 
 FOLDER = "_open_erasures"
 
@@ -24,7 +23,7 @@ class Leftover(BaseModel):
     path: str | None = None
     """Relative to the lake. Once that is gone, so is the leftover."""
 
-    def is_open(self, lake: Path) -> bool:
+    def is_open(self, lake: StoragePath) -> bool:
         return self.path is None or (lake / self.path).exists()
 
 
@@ -58,33 +57,33 @@ class ErasureRecord(BaseModel):
         self.reached_at = {new if name == old else name: time for name, time in self.reached_at.items()}
         self.seen_in = {new if name == old else name for name in self.seen_in}
 
-    def save(self, table_folder: Path) -> None:
+    def save(self, table_folder: StoragePath) -> None:
         _write(table_folder / FOLDER / f"{self.id}.json", self.model_dump_json(indent=1))
 
-    def save_hashes(self, table_folder: Path, hashes: str) -> None:
+    def save_hashes(self, table_folder: StoragePath, hashes: str) -> None:
         _write(table_folder / FOLDER / f"{self.id}.hashes", hashes)
 
-    def has_hashes(self, table_folder: Path) -> bool:
+    def has_hashes(self, table_folder: StoragePath) -> bool:
         return (table_folder / FOLDER / f"{self.id}.hashes").is_file()
 
-    def read_hashes(self, table_folder: Path) -> bytes:
+    def read_hashes(self, table_folder: StoragePath) -> bytes:
         return (table_folder / FOLDER / f"{self.id}.hashes").read_bytes()
 
-    def delete(self, table_folder: Path) -> None:
-        (table_folder / FOLDER / f"{self.id}.json").unlink(missing_ok=True)
+    def delete(self, table_folder: StoragePath) -> None:
+        (table_folder / FOLDER / f"{self.id}.json").unlink()
         delete_unused_hashes(table_folder)
 
 
-def delete_unused_hashes(table_folder: Path) -> None:
+def delete_unused_hashes(table_folder: StoragePath) -> None:
     for path in (table_folder / FOLDER).glob("*.hashes"):
         if not path.with_suffix(".json").exists():
-            path.unlink(missing_ok=True)
+            path.unlink()
 
 
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(exist_ok=True)
-    replace_file(path, text.encode(), path.parent)
-    sync(path.parent)
+def _write(path: StoragePath, text: str) -> None:
+    path.parent.mkdir()
+    path.write_atomically(text.encode(), path.parent)
+    path.parent.sync()
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ class ErasureProblem:
     """With the next step, and without any value."""
 
 
-def open_erasures(table_folder: Path) -> list[ErasureRecord]:
+def open_erasures(table_folder: StoragePath) -> list[ErasureRecord]:
     """Oldest first."""
     records = []
     for path in sorted((table_folder / FOLDER).glob("[0-9]*.json")):
@@ -108,7 +107,7 @@ def open_erasures(table_folder: Path) -> list[ErasureRecord]:
     return records
 
 
-def open_erasure_problems(table_folder: Path) -> list[ErasureProblem]:
+def open_erasure_problems(table_folder: StoragePath) -> list[ErasureProblem]:
     """What keeps the erasures of this dataset from being finished. It reads no table and no YAML."""
     return [
         ErasureProblem(record.id, record.started_at, message)
@@ -117,7 +116,7 @@ def open_erasure_problems(table_folder: Path) -> list[ErasureProblem]:
     ]
 
 
-def problems_of(record: ErasureRecord, table_folder: Path) -> list[str]:
+def problems_of(record: ErasureRecord, table_folder: StoragePath) -> list[str]:
     dataset_id = table_folder.name
     if not record.is_searched:
         return [

@@ -11,9 +11,9 @@ from dataset_platform.lifecycle.erasure.matcher import RowMatcher
 from dataset_platform.lifecycle.erasure.search import matching_old_rows, with_keys
 from dataset_platform.loading.run import load
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX
-from dataset_platform.storage.moving import remove_folder
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.storage.scratch import sweep_scratch
-from dataset_platform.store.pending_commit import PendingCommit, commit_state
+from dataset_platform.store.pending_commit import PendingCommit, commit_barrier
 from dataset_platform.store.reports.report_store import ReportStore, redact_report_file
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import vacuum_to_latest
@@ -30,16 +30,16 @@ def scrub_copies(context: ChangeContext, matcher: RowMatcher) -> None:
 
 
 def scrub_after_commit(context: ChangeContext, matcher: RowMatcher) -> None:
-    """Raises Conflict if another writer came in between, since its backup or original may have been missed."""
+    """Raises CommitConflict if another writer came in between, since its backup or original may have been missed."""
     snapshot = Snapshot(context.dataset.table_folder)
     scrub_copies(replace(context, draft=PendingCommit(snapshot, context.dataset.config, context.workspace)), matcher)
-    commit_state(snapshot, {})
+    commit_barrier(snapshot)
 
 
 def strip_reports(context: ChangeContext) -> None:
     ReportStore(context.draft.base.folder).redact_values()
     for path in (context.dataset.dropzone / "rejected").glob(f"*{REPORT_SUFFIX}"):
-        redact_report_file(path, context.workspace.scratch)
+        redact_report_file(StoragePath.local(path), context.workspace.scratch)
 
 
 def purge(context: ChangeContext, matcher: RowMatcher | None, *, is_rebuilt: bool = False) -> None:
@@ -54,7 +54,7 @@ def remove_abandoned_folders(context: ChangeContext) -> None:
     """Those of killed loads on this machine, and of a dsp drop that was cut short. They hold rows of any dataset."""
     sweep_scratch()
     for folder in context.dataset.project.lake.glob("_dropped-*"):
-        remove_folder(folder)
+        folder.remove_folder()
 
 
 def erase_in_descendant(context: ChangeContext, descendant: DownstreamDataset) -> bool:

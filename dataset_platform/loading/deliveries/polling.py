@@ -15,7 +15,6 @@ from dataset_platform.sources.files import dropzone
 from dataset_platform.sources.files.listing import list_files
 from dataset_platform.sources.files.source_file import DROPZONE, SourceFile, date_in_name
 from dataset_platform.sources.files.watched_folder import RemoteFile, WatchedFolder
-from dataset_platform.storage.moving import on_this_machine
 from dataset_platform.store.originals import complete_originals
 from dataset_platform.store.reports.rejected_files import read_rejected_files, write_rejected_files
 from dataset_platform.store.reports.report import Message, Report
@@ -71,7 +70,7 @@ class FolderPoll:
             originals = complete_originals(self._table)
             for file, sha256 in watched.known(ledger).items():
                 if kept := originals.get(sha256):  # it need not be downloaded again
-                    file.path = on_this_machine(kept, self._intake.workspace.scratch)
+                    file.path = kept.local_copy(self._intake.workspace.scratch)
         return files
 
     def _up_to(self, files: list[SourceFile], waiting: list[SourceFile]) -> tuple[list[SourceFile], list[SourceFile]]:

@@ -4,18 +4,18 @@ Dagster's default launcher cannot tell, so such a run would hold its dataset's p
 """
 
 import time
-from pathlib import Path
 
 import dagster as dg
 
 from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.orchestration.runs import DATASET_TAG, SINK_TAG, dataset_of_step, runs_with_status
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.reports.report_store import ReportStore
 
 IDLE_TIMEOUT_SECONDS = 60
 
 
-def end_dead_runs(instance: dg.DagsterInstance, ids: list[str], lake: Path, errors: ErrorCollector) -> None:
+def end_dead_runs(instance: dg.DagsterInstance, ids: list[str], lake: StoragePath, errors: ErrorCollector) -> None:
     if has_lost := getattr(instance.run_launcher, "has_lost", None):  # run monitoring sees to those that have started
         for run in runs_with_status(instance, [dg.DagsterRunStatus.STARTING]):
             with errors.isolating(f"Run {run.run_id}"):
@@ -28,7 +28,7 @@ def end_dead_runs(instance: dg.DagsterInstance, ids: list[str], lake: Path, erro
                 end_run(instance, run, "The run's process is gone.")
 
 
-def _is_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, ids: list[str], lake: Path) -> bool:
+def _is_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, ids: list[str], lake: StoragePath) -> bool:
     events = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
     if not events or time.time() - events[0].timestamp < IDLE_TIMEOUT_SECONDS:
         return False

@@ -34,8 +34,8 @@ from dataset_platform.server.auth import (
 )
 from dataset_platform.server.errors import Failure, error_responses, http_error, reject_unknown_parameters
 from dataset_platform.server.limits import HEAVY_WORK, limits_of
+from dataset_platform.store.delta.claims import WORK_FOLDER
 from dataset_platform.store.reports.report import FileReport, Report, Trigger
-from dataset_platform.store.workspace import FOLDER as WORK
 from dataset_platform.store.workspace import writer_lock
 
 router = APIRouter(tags=["Upload"], responses=error_responses(400, 401, 403, 404, 408, 413, 415, 422, 429, 503))
@@ -142,7 +142,7 @@ async def upload_files(http: fastapi.Request, caller: Authenticated, upload: Rec
 
 def _wait_for_other_writer(dataset: DatasetSpec) -> None:
     """Before the upload takes its turn, so that a long load elsewhere holds up no upload to another dataset."""
-    if (dataset.table_folder / WORK).is_dir():
+    if (dataset.table_folder / WORK_FOLDER).is_dir():
         with writer_lock(dataset.table_folder):
             pass
 

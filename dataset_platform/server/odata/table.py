@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import polars as pl
 
@@ -10,6 +9,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.schema.columns import BATCH, VALID_FROM, Column, Columns
 from dataset_platform.server.odata import edm
 from dataset_platform.server.odata.edm import ROW_NUMBER
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.snapshot import Snapshot, scan_files
 
 RANGE_ROWS = 1_048_576
@@ -21,7 +21,7 @@ _JUDGED_KEYS: dict[tuple[str, int, tuple[str, ...]], bool] = {}
 class RowRange:
     """Rows that follow each other in one data file."""
 
-    path: Path
+    path: StoragePath
     file_rows: int
     offset: int
     first: int

@@ -131,8 +131,8 @@ class FolderAccessGuard:
     def _lake(self) -> FileLocation:
         platform = self._project.platform
         scheme, is_url, address = self._value_of(platform.storage).partition("://")
-        if not is_url:
-            return _local(self._project.lake)
+        if not is_url and (local_lake := self._project.lake.local_path):
+            return _local(local_lake)
         bucket, _, path = address.partition("/")
         if scheme == "s3":
             return s3_location(self._value_of(platform.storage_options.get("endpoint", "")), bucket, path)

@@ -18,7 +18,7 @@ from dataset_platform.config.models.connections.files import AzureConnection, S3
 from dataset_platform.connections.certificates import configured_ca_file, https_ca_file
 from dataset_platform.connections.context import INITIAL_BACKOFF_SECONDS, ConnectionContext
 from dataset_platform.sources.files.folder import FolderEntry, UnreadablePath, describe_folder
-from dataset_platform.storage.object_copy import copy_object
+from dataset_platform.storage.bucket import copy_object
 
 T = TypeVar("T")
 PIECE = 8 * 2**20
