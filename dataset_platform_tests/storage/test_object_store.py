@@ -12,8 +12,7 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.lifecycle import drop_rename
 from dataset_platform.loading import transaction
 from dataset_platform.loading.request import user_trigger
-from dataset_platform.storage import locks
-from dataset_platform.storage.object_path import ObjectPath
+from dataset_platform.storage import object_store
 from dataset_platform.store import relocation
 from dataset_platform.store.delta import delta_log
 from dataset_platform.store.delta.checkpoints import write_checkpoint
@@ -65,7 +64,9 @@ def test_cursors_derived_datasets_erasure_and_maintenance_work(project, lake):
     assert (d.refresh().rows.read, d.refresh().rows.read, e.refresh().rows.read, d.backup("b").ok) == (2, 0, 2, True)
     assert d.erase("who = 'Jo Doe'").ok
     assert (rows(d), rows(e, "who")) == ([(2,)], [("AL",)])
-    assert not [path.key for path in lake.files() if any(holds(path.read_bytes(), v) for v in ("Jo Doe", "JO DOE"))]
+    assert not [
+        path.key for path in lake.list_files() if any(holds(path.read_bytes(), v) for v in ("Jo Doe", "JO DOE"))
+    ]
     assert d.maintain().ok and d.reload().ok and d.rollback("b").ok and rows(d) == [(2,)]
 
 
@@ -74,7 +75,7 @@ def test_a_dataset_can_be_renamed_and_dropped(project, lake):
     project.dsp("rename", "d", "f")
     assert rows(open_project(project.root).dataset("f")) == [(1,)]
     project.dsp("drop", "f", "--yes")
-    assert {path.parent.name for folder in "df" for path in (lake / folder).files()} == {"_delta_log"}
+    assert {path.parent.name for folder in "df" for path in (lake / folder).list_files()} == {"_delta_log"}
     assert "no stored data" in project.dsp("drop", "f", "--yes", status=2)
     assert [(each["action"], each["outcome"]) for each in project.dsp_json("audit")] == [
         ("drop", "done"),
@@ -139,7 +140,7 @@ def test_a_damaged_table_can_be_dropped_and_loaded_again(project, lake):
     project.loads("id\nSecret\n")
     (lake / "d" / "_delta_log" / f"{1:020}.json").write_bytes(b"broken")
     drop_rename.drop_dataset(lake / "d", user_trigger("cli"))
-    assert not [path for path in lake.files() if holds(path.read_bytes(), "Secret")]
+    assert not [path for path in lake.list_files() if holds(path.read_bytes(), "Secret")]
     project.loads("id\n1\n")
     assert rows(project.dataset, "id", "_batch") == [(1, 1)]
     assert project.dataset.scan(as_of=1).collect().height == 1
@@ -163,7 +164,7 @@ def test_a_checkpoint_that_arrives_after_an_erasure_is_taken_back(project, lake)
     late.delta.create_checkpoint = arrive
     write_checkpoint(late)
     assert rows(project.dataset) == [("Al",)]
-    assert not [path for path in lake.files() if holds(path.read_bytes(), "Secret")]
+    assert not [path for path in lake.list_files() if holds(path.read_bytes(), "Secret")]
 
 
 def test_a_lake_can_be_copied_from_a_folder_and_back(project, lake, tmp_path):
@@ -172,10 +173,10 @@ def test_a_lake_can_be_copied_from_a_folder_and_back(project, lake, tmp_path):
     folder.dataset.backup("first")
     for path in filter(Path.is_file, folder.table.rglob("*")):
         if path.suffix != ".lock":
-            (lake / "d" / path.relative_to(folder.table)).write_bytes(path.read_bytes())
+            (lake / "d" / str(path.relative_to(folder.table))).write_bytes(path.read_bytes())
     project.loads({"b.csv": "id\n2\n"})
     assert project.dataset.backup("second").ok and project.dataset.maintain().ok
-    for path in (lake / "d").files():
+    for path in (lake / "d").list_files():
         back.write(f"lake/d/{path.relative_to(lake / 'd')}", path.read_bytes())
     d = back.dataset
     assert d.backup("third").ok and d.maintain().ok and d.reload().table_rows == 2
@@ -194,7 +195,7 @@ def test_a_load_that_is_taken_for_dead_and_then_commits_leaves_a_whole_table(pro
 
     def after_a_long_sleep(*arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(locks, "LEASE_SECONDS", -5)
+            patch.setattr(object_store, "LEASE_SECONDS", -5)
             ReportStore(lake / "d").recover()
         commit(*arguments)
 
@@ -225,16 +226,16 @@ def test_a_killed_loads_lease_runs_out_and_its_file_lands_once(project, lake, mo
         assert run.poll() is None
         time.sleep(0.01)
     os.kill(run.pid, signal.SIGKILL), run.wait()
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 2)
+    monkeypatch.setattr(object_store, "LEASE_SECONDS", 2)
     assert project.dataset.load(path).table_rows == 3_000_000
     eventually(lambda: "running" not in [report.status for report in project.dataset.history()])
 
 
 def test_a_lease_is_renewed_for_as_long_as_it_is_held(lake, monkeypatch):
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 2)
-    with locks.lock_at(lake / "a.lock"), pytest.raises(locks.Timeout):
-        locks.lock_at(lake / "a.lock", timeout=3).acquire()
-    assert not locks.is_held(lake / "a.lock")
+    monkeypatch.setattr(object_store, "LEASE_SECONDS", 2)
+    with (lake / "a.lock").lock(), pytest.raises(TimeoutError):
+        (lake / "a.lock").lock(timeout=3).acquire()
+    assert not (lake / "a.lock").is_locked()
 
 
 def test_wrong_keys_say_what_to_check(project, lake):
@@ -242,7 +243,7 @@ def test_wrong_keys_say_what_to_check(project, lake):
     options = yaml.safe_load(text)["storage_options"]
     secret = options.get("secret_access_key") or options["account_key"]
     project.write("platform.yaml", text.replace(secret, "d3Jvbmc="))
-    assert isinstance(lake, ObjectPath)
+    assert lake.local_path is None
     for command in (["load", "d", project.write("a.csv", "id\n1\n")], ["show", "d"], ["history", "d"]):
         assert "check storage and storage_options" in (said := project.dsp(*command, status=1))
         assert "d3Jvbmc" not in said

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.storage import locks
+from dataset_platform.storage import object_store
 from dataset_platform_tests.projects import Sandbox, holds
 from dataset_platform_tests.servers.proxy import LOSE_ANSWER, Pause, proxy_for
 from dataset_platform_tests.servers.s3 import storage_settings
@@ -61,7 +61,7 @@ def test_a_load_that_is_stopped_at_its_commit_during_an_erasure_still_lands(proj
     try:
         assert pause.reached.wait(60)
         load.send_signal(signal.SIGSTOP)
-        monkeypatch.setattr(locks, "LEASE_SECONDS", 3)
+        monkeypatch.setattr(object_store, "LEASE_SECONDS", 3)
         direct.loads({"c.csv": "id,name\n3,Bo\n"})
         assert direct.dataset.erase("name = 'Jo Doe'").ok
     finally:
@@ -70,7 +70,7 @@ def test_a_load_that_is_stopped_at_its_commit_during_an_erasure_still_lands(proj
     assert json.loads(load.communicate(timeout=120)[0])["status"] == "success"
     assert ids(direct) == [2, 3]
     assert [path.name for path in project.dropzone.glob("processed/*")] == ["b.csv"]
-    assert not [path for path in ProjectConfig(direct.root).lake.files() if holds(path.read_bytes(), "Jo Doe")]
+    assert not [path for path in ProjectConfig(direct.root).lake.list_files() if holds(path.read_bytes(), "Jo Doe")]
 
 
 def test_every_library_outlasts_many_failures_of_one_request(project, proxy, direct):
@@ -134,7 +134,7 @@ def test_after_an_outage_that_outlasts_the_retries_the_log_decides(project, prox
     assert (project.dropzone / "b.csv").exists()
 
     proxy.intercept = lambda request: None
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 3)
+    monkeypatch.setattr(object_store, "LEASE_SECONDS", 3)
     direct.loads({"b.csv": "id\n2\n"})
     direct.refresh()
     assert ids(direct) == [1, 2]
@@ -167,10 +167,10 @@ def test_a_report_that_is_filed_after_an_erasure_quotes_no_erased_value(project,
     load = project.start("refresh", "d")
     try:
         assert pause.reached.wait(60)
-        monkeypatch.setattr(locks, "_has_run_out", lambda meta: True)
+        monkeypatch.setattr(object_store, "_has_expired", lambda meta: True)
         assert direct.dataset.erase("name = 'Jo'").ok
     finally:
         pause.resumed.set()
     load.communicate(timeout=120)
     assert statuses(direct) == ["success", "warning"]
-    assert not [path.key for path in ProjectConfig(direct.root).lake.files() if holds(path.read_bytes(), "SECRET")]
+    assert not [path.key for path in ProjectConfig(direct.root).lake.list_files() if holds(path.read_bytes(), "SECRET")]

@@ -155,14 +155,14 @@ def test_undoing_an_acceptance_stops_loads_again(loaded):
 def test_a_load_that_replaces_the_table_ends_the_disagreement(loaded):
     DeltaTable(loaded.table).delete("id = 2")
     loaded.loads({"c.csv": "id,v\n4,d\n"}, mode="replace")
-    assert find_external_change(Snapshot(loaded.table)) is None
+    assert find_external_change(Snapshot(loaded.table_folder)) is None
 
 
 def test_compaction_and_changes_of_metadata_are_no_change_of_rows(loaded):
     DeltaTable(loaded.table).optimize.compact()
     DeltaTable(loaded.table).alter.set_table_description("Orders")
     DeltaTable(loaded.table).vacuum(0, dry_run=False, enforce_retention_duration=False)
-    assert find_external_change(Snapshot(loaded.table)) is None
+    assert find_external_change(Snapshot(loaded.table_folder)) is None
 
 
 def test_derived_datasets_and_sinks_wait_and_then_follow_an_accepted_change(loaded):

@@ -28,13 +28,13 @@ def test_a_silent_sensor_has_stopped_until_it_is_cleared(project):
 
 def test_a_schedule_has_stopped_once_it_misses_a_run_in_its_time_zone(project):
     project.declare(schedule="0 6 * * *", timezone="Europe/Paris")
-    heartbeats.record_schedule_tick(project.root / "lake", "refresh_d", "0 6 * * *", "Europe/Paris", NOON)
+    heartbeats.record_schedule_tick(project.lake, "refresh_d", "0 6 * * *", "Europe/Paris", NOON)
     assert stopped(project, hours=16) == []
     assert stopped(project, hours=16, minutes=3) == [("schedule", "refresh_d", "d")]
 
 
 def test_a_schedule_that_was_edited_or_removed_has_not_stopped(project):
-    heartbeats.record_schedule_tick(project.root / "lake", "refresh_d", "* * * * *", "UTC", NOON)
+    heartbeats.record_schedule_tick(project.lake, "refresh_d", "* * * * *", "UTC", NOON)
     assert stopped(project, hours=1) == []
     project.declare(schedule="@daily")
     assert stopped(project, hours=1) == []

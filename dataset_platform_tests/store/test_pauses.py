@@ -22,8 +22,8 @@ import pytest
 from deltalake import DeltaTable
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.storage import locks
-from dataset_platform.storage.object_path import ObjectPath
+from dataset_platform.storage import object_store
+from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.backups import list_backups
 from dataset_platform.store.delta import delta_log
 from dataset_platform.store.originals import list_originals
@@ -59,7 +59,7 @@ class Stage:
         root = commands.machine(folder / "remote", storage_settings(s3, "filled"))
         commands.fill(root)
         table = ProjectConfig(root).lake / "d"
-        self._objects = {path.key.removeprefix("filled/"): path.read_bytes() for path in table.files()}
+        self._objects = {path.key.removeprefix("filled/"): path.read_bytes() for path in table.list_files()}
 
     def requests_of(self, command: str) -> list:
         pause = Pause(lambda number, request: False)
@@ -94,7 +94,7 @@ class Stage:
         for value in filter(None, map(commands.ERASED.get, done if refusal else (*done, command))):
             # An erasure of d that comes after its rename leaves e alone. The comparison below checks that order.
             folder = lake / "d" if value in found.get("e", {}).get("rows", ()) else lake
-            assert not [path.key for path in folder.files() if holds(path.read_bytes(), value)], case
+            assert not [path.key for path in folder.list_files() if holds(path.read_bytes(), value)], case
         orders = [(*done[:place], f"own {command}", *done[place:]) for place in range(len(done), -1, -1)]
         candidates = [done, *orders] if refusal else orders
         assert any(found == self._in_turn(order) for order in candidates), f"{case}\n{found}\n" + "\n".join(
@@ -128,19 +128,19 @@ class Stage:
                 if commands.run(own if step.startswith("own ") else other, step.removeprefix("own "))
                 and not step.endswith("drop")  # a drop also succeeds on what a paused drop or rename has yet to delete
             ]
-            self._serial[order] = None if refused else _contents(lake, own)
+            self._serial[order] = None if refused else _contents(StoragePath.local(lake), own)
         return self._serial[order]
 
 
 @contextmanager
-def _expired_leases(lake: ObjectPath):
-    stale = {path.key for path in lake.files() if path.suffix == ".lock"}
+def _expired_leases(lake: StoragePath):
+    stale = {path.key for path in lake.list_files() if path.suffix == ".lock"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(locks, "_has_run_out", lambda meta: meta["path"] in stale)
+        patch.setattr(object_store, "_has_expired", lambda meta: meta["path"] in stale)
         yield
 
 
-def _log_entries(lake: ObjectPath) -> dict[str, set[int]]:
+def _log_entries(lake: StoragePath) -> dict[str, set[int]]:
     found: dict[str, set[int]] = {}
     for table in "de":
         for path in (lake / table / "_delta_log").glob("[0-9]*.json"):
@@ -148,7 +148,7 @@ def _log_entries(lake: ObjectPath) -> dict[str, set[int]]:
     return found
 
 
-def _contents(lake: Path, own: Path) -> dict:
+def _contents(lake: StoragePath, own: Path) -> dict:
     contents: dict = {"processed": [path.name for path in own.glob("dropzones/*/processed/*")]}
     for folder in (lake / "d", lake / "e"):
         assert not ReportStore(folder).is_running()
@@ -165,9 +165,9 @@ def _contents(lake: Path, own: Path) -> dict:
     return contents
 
 
-def _rows(folder: Path) -> list[str]:
+def _rows(folder: StoragePath) -> list[str]:
     """As deltalake reads them, with none of our code."""
-    options = folder.bucket.options if isinstance(folder, ObjectPath) else None
+    options = folder.storage.deltalake_options()
     table = pl.DataFrame(pa.table(DeltaTable(folder.as_uri(), storage_options=options).scan().read_all()))
     return sorted(table["name"]) if table.height else []
 

@@ -3,7 +3,7 @@
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.storage import locks
+from dataset_platform.storage import object_store
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform_tests.servers.proxy import Pause
 from dataset_platform_tests.storage.test_outages import (
@@ -23,7 +23,7 @@ def test_a_late_report_hides_no_later_change_or_failing_check(project, proxy, di
     load = project.start("refresh", "d")
     try:
         assert pause.reached.wait(60)
-        monkeypatch.setattr(locks, "_has_run_out", lambda meta: True)
+        monkeypatch.setattr(object_store, "_has_expired", lambda meta: True)
         later = direct.load({"b.csv": "id\n1\n2\n"})
     finally:
         pause.resumed.set()
