@@ -18,6 +18,7 @@ import yaml
 from deltalake import DeltaTable
 
 from dataset_platform import open_project
+from dataset_platform.storage.path import StoragePath
 
 REPOSITORY = Path(__file__).parent.parent
 DSP = str(Path(sys.executable).with_name("dsp"))
@@ -43,6 +44,15 @@ class Sandbox:
     @property
     def table(self) -> Path:
         return self.root / "lake" / self.id
+
+    @property
+    def lake(self) -> StoragePath:
+        return StoragePath.local(self.root / "lake")
+
+    @property
+    def table_folder(self) -> StoragePath:
+        """`table`, as the platform's own functions take it."""
+        return self.lake / self.id
 
     @property
     def dropzone(self) -> Path:

@@ -38,9 +38,9 @@ def file_report(project, action="check", status="success", error=None, send=True
     ]
     facts = {"action": action, "status": status, "checks": checks, "errors": [Message.plain(error)] if error else []}
     report = Report(dataset="d", started_by=Trigger(kind="python", name="jo"), mode="append", config={}, **facts)
-    workspace = Workspace(project.table, report.id)
+    workspace = Workspace(project.table_folder, report.id)
     workspace.open(report.to_bytes())
-    ReportStore(project.table).save(report, workspace)
+    ReportStore(project.table_folder).save(report, workspace)
     if send:
         alert_after(declaration(project))
 
@@ -112,7 +112,7 @@ def test_an_incident_does_not_end_because_its_table_cannot_be_read(owned, mail):
 def test_a_stopped_sensor_is_told_to_the_default_owner(owned, mail):
     platform = (owned.root / "platform.yaml").read_text()
     owned.write("platform.yaml", platform.replace("defaults:\n", "defaults:\n  owner: ops@example.com\n"))
-    record_sensor_tick(owned.root / "lake", "dropzones", 5, datetime.now(UTC) - timedelta(hours=1))
+    record_sensor_tick(owned.lake, "dropzones", 5, datetime.now(UTC) - timedelta(hours=1))
     owned.dsp("alerts", "send")
     assert [(each.to, each.subject) for each in mail.take()] == [
         ("ops@example.com", "Project project: sensor dropzones has stopped")

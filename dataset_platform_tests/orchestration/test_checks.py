@@ -95,10 +95,10 @@ def test_the_timer_opens_no_table_until_something_changes(project, dagster, monk
 def test_a_load_that_hangs_does_not_hide_that_the_table_is_stale(project, dagster, wait):
     project.declare(checks=[{"freshness": "1d"}])
     hung = project.loads("v\n1\n").model_copy(update={"id": "hung", "status": "running"})
-    workspace = Workspace(project.table, hung.id)
+    workspace = Workspace(project.table_folder, hung.id)
     workspace.open(hung.to_bytes())
     wait(2)
-    with writer_lock(project.table):
+    with writer_lock(project.table_folder):
         dagster.tick("freshness")
     workspace.close()
     assert project.dataset.check_results().select("action", "passed").collect().rows()[1:] == [("check", False)]

@@ -49,7 +49,7 @@ def test_the_audit_trail_names_the_user_who_started_a_run_even_a_schedules(proje
         instance=dagster.instance,
         tags={"user": "ana", "dagster/schedule_name": "nightly"},
     )
-    (event,) = read_audit_events(project.root / "lake")
+    (event,) = read_audit_events(project.lake)
     assert (event.action, event.via, event.by, event.details["dagster_run"]) == (
         "undo",
         "dagster",

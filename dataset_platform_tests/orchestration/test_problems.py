@@ -214,7 +214,7 @@ def test_only_a_confirmed_force_passes_the_guard_against_shrinking(project, dags
         project.declare(source={"settle_seconds": 60}, load={"mode": "replace"})
     assert dagster.run(force=True, confirm="d").success
     assert (len(project.rows()), dagster.check().passed) == (20, True)
-    assert [event.details["force"] for event in read_audit_events(project.root / "lake")] == [True]
+    assert [event.details["force"] for event in read_audit_events(project.lake)] == [True]
 
 
 def test_a_confirmed_force_does_not_bring_back_a_refusal_that_a_good_file_has_superseded(project, dagster):

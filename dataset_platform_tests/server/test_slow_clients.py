@@ -200,7 +200,7 @@ def test_an_upload_that_waits_for_another_writer_holds_up_no_other_dataset(proje
     busy.loads("id\n1\n")
     with serving(project) as server, ThreadPoolExecutor() as threads:
         server.client.headers.update(bearer(new_key(project, "upload", datasets=["inbox", "busy"])))
-        with writer_lock(busy.table):
+        with writer_lock(busy.table_folder):
             waiting = threads.submit(upload, server.client, "id\n2\n", dataset="busy")
             eventually(lambda: server.limits.uploads.active == 1)
             assert upload(server.client, "id\n1\n", "preview", "inbox").is_success

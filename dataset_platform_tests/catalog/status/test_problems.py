@@ -76,8 +76,8 @@ def test_a_sink_is_open_while_it_is_behind_or_its_push_fails(project):
 def test_schedules_and_sensors_that_stopped_are_open_until_they_are_dismissed(project):
     project.declare(schedule="0 * * * *")
     yesterday = datetime.now(UTC) - timedelta(days=1)
-    record_schedule_tick(project.root / "lake", "refresh_d", "0 * * * *", "UTC", yesterday)
-    record_sensor_tick(project.root / "lake", "dropzones", 5, yesterday)
+    record_schedule_tick(project.lake, "refresh_d", "0 * * * *", "UTC", yesterday)
+    record_sensor_tick(project.lake, "dropzones", 5, yesterday)
     found = [(each.dataset, each.kind) for each in open_project(project.root).status()]
     assert found == [(None, "stopped_sensor"), ("d", "stopped_schedule")]
     project.dsp("dismiss", "--stopped", "all")
@@ -132,7 +132,7 @@ def test_a_checkpoint_that_missed_a_report_or_is_damaged_is_not_used(project):
     project.refreshes()
     content = late.read_bytes()
     late.unlink()
-    write_summary_checkpoint(project.table)
+    write_summary_checkpoint(project.table_folder)
     assert json.loads((project.table / PROBLEM_CACHE_FILE).read_text())["report_count"] == 1
     late.write_bytes(content)
     assert problems(project) == [("rejected_file", "a.csv")]

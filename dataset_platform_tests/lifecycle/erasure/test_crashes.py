@@ -15,7 +15,7 @@ ERASE = ("erase", "d", "--where", WHERE, "--yes")
 
 
 def problems(project):
-    return [problem.message for problem in open_erasure_problems(project.table)]
+    return [problem.message for problem in open_erasure_problems(project.table_folder)]
 
 
 def derive(project, name, sql, mode="replace"):

@@ -79,7 +79,7 @@ def test_a_load_made_with_the_command_appears_once(project, dagster):
 
 
 def test_a_table_that_another_dagster_filled_is_shown_once(project, dagster):
-    ReportStore(project.table).mark_published(project.loads("id\n1\n").id)
+    ReportStore(project.table_folder).mark_published(project.loads("id\n1\n").id)
     for _ in range(3):
         dagster.tick("outside_loads")
     assert [facts["dagster/row_count"] for facts in dagster.materializations()] == [1]

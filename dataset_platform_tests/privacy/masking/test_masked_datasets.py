@@ -106,7 +106,7 @@ def test_mistakes_are_config_errors(project, rule, settings, dataset, words):
 
 def test_it_is_due_again_when_the_rule_or_the_key_changes(project, rule, monkeypatch):
     def follows() -> bool:
-        is_due = UpstreamStatus(ProjectConfig(project.root).dataset("m"), Snapshot(masked.table)).is_due({})
+        is_due = UpstreamStatus(ProjectConfig(project.root).dataset("m"), Snapshot(masked.table_folder)).is_due({})
         masked.refreshes()
         results.append(masked.rows())
         return is_due
@@ -125,7 +125,7 @@ def test_lineage_tells_masked_columns_from_copies(project, rule):
     project.loads("id,day,plan\n1,2020-01-01,a\n")
     masked = rule(columns={"id": "hash", "day": {"method": "date_shift", "by": "id"}})
     masked.refreshes()
-    lineage = column_lineage(ProjectConfig(project.root).dataset("m"), Snapshot(masked.table).columns)
+    lineage = column_lineage(ProjectConfig(project.root).dataset("m"), Snapshot(masked.table_folder).columns)
     found = {name: (sorted(column for _, column in each.columns), each.is_copy) for name, each in lineage.items()}
     assert found == {"id": (["id"], False), "day": (["day", "id"], False), "plan": (["plan"], True)}
 

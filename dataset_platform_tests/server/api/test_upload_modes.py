@@ -25,7 +25,7 @@ def connections(project):
 
 
 def overwrites(project):
-    found = [event for event in read_audit_events(project.root / "lake") if event.action == "overwrite"]
+    found = [event for event in read_audit_events(project.lake) if event.action == "overwrite"]
     return [(event.by, event.outcome, event.details["mode"], event.details.get("force")) for event in reversed(found)]
 
 

@@ -99,7 +99,7 @@ def test_a_page_ends_early_when_its_rows_are_big(mixed, monkeypatch, way):
 @pytest.mark.parametrize("options", [{}, {"filter": "id gt 0"}])
 def test_a_later_page_opens_no_earlier_file(project, options):
     project.loads(numbered(1, 3))
-    (early,) = Snapshot(project.table).files
+    (early,) = Snapshot(project.table_folder).files
     project.loads(numbered(4, 6))
     client = reader(project)
     link = get(client, size=4, **options).json()["@odata.nextLink"]
@@ -160,7 +160,7 @@ def test_a_version_that_was_cleaned_up_is_gone(project, begun, wait):
 
 
 def test_a_version_whose_files_another_tool_deleted_is_gone(project, begun):
-    (old,) = Snapshot(project.table).files
+    (old,) = Snapshot(project.table_folder).files
     project.loads(numbered(1, 2), mode="replace")
     (project.table / old.name).unlink()
     assert "cleaned up" in refusal(begun[0].get(begun[1]), 410)

@@ -112,7 +112,7 @@ def test_lineage_comes_from_the_sql_and_is_left_out_where_unsure(project, derive
     project.loads("id,email\n1,a\n")
     e = derive(sql)
     e.refreshes()
-    lineage = column_lineage(ProjectConfig(project.root).dataset("e"), Snapshot(e.table).columns)
+    lineage = column_lineage(ProjectConfig(project.root).dataset("e"), Snapshot(e.table_folder).columns)
     assert {n: (" ".join(sorted(c for _, c in o.columns)), o.is_copy) for n, o in lineage.items()} == expected
 
 
