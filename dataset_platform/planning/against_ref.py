@@ -1,7 +1,4 @@
-"""A project as a git commit has it, in a temporary folder. The repository and its working tree are only read.
-
-Compares the YAML with that of a git ref. It opens no storage and expands no ${NAME}.
-"""
+"""`dsp plan --base REF`: compares the YAML with that of a git ref. It opens no storage and expands no ${NAME}."""
 
 import os
 import posixpath
@@ -13,8 +10,11 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
+from dataset_platform import log
 from dataset_platform.config.loader.documents import read_document
+from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.grants import GRANTS_FILE, GrantsConfig
+from dataset_platform.config.models.platform import PlatformConfig
 from dataset_platform.config.project import (
     PLATFORM_FILE,
     DatasetSpec,
@@ -27,180 +27,179 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.planning.column_impact import ColumnImpact
 from dataset_platform.planning.config_effects import (
     add_downstream,
-    changed_sinks,
     grant_effects,
     missing_trigger_effects,
+    predict_effects,
     rename_advice,
     sink_effect,
 )
 from dataset_platform.planning.plan import Changes, DatasetChanges, Effect, Plan, build_plan, effect, split_invalid
-from dataset_platform.planning.predicted_effects import predict_effects
 from dataset_platform.planning.predicted_schema import PredictedSchema
 from dataset_platform.planning.settings_diff import (
     dataset_settings,
     diff_settings,
-    explicit_settings,
     flatten_settings,
     settings_in_project,
 )
 from dataset_platform.sinks.planning import overwrite_notes
 from dataset_platform.text import quoted
 
-
-@contextmanager
-def checkout_project(root: Path, ref: str) -> Iterator[Path]:
-    """Its YAML and Python files, and those that the YAML names. The folder is empty if the commit lacks the project."""
-    prefix = os.fsdecode(_git(root, "rev-parse", "--show-prefix")).removesuffix("\n")
-    commit = _commit(root, ref)
-    listing = os.fsdecode(_git(root, "ls-tree", "-r", "-z", "--full-tree", "--name-only", commit)).split("\0")
-    tracked = {name for name in listing if name and "\n" not in name and ".." not in name.split("/")}
-    own = [name for name in tracked if name.startswith(prefix) and name.lower().endswith((".yaml", ".yml", ".py"))]
-    with tempfile.TemporaryDirectory() as scratch:
-        top = Path(scratch).resolve()
-        (top / prefix).mkdir(parents=True, exist_ok=True)
-        _write(root, commit, own, top)
-        documents = (read_document(top / name, name).data for name in own if not name.endswith(".py"))
-        named = {posixpath.normpath(prefix + layout) for data in documents for layout in _layouts(data)}
-        _write(root, commit, named & tracked, top)
-        yield top / prefix
-
-
-def _commit(root: Path, ref: str) -> str:
-    unknown = ConfigError(
-        f"--base: {quoted(ref)} is no commit of this repository. A shallow clone may have to fetch it first."
-    )
-    if not ref or ref.startswith(("-", "^")) or "\0" in ref:
-        raise unknown
-    try:
-        named = _git(root, "rev-parse", "--verify", "--end-of-options", ref).decode().strip()
-        return _git(root, "rev-parse", "--verify", "--end-of-options", f"{named}^{{commit}}").decode().strip()
-    except ConfigError:
-        raise unknown from None
-
-
-def _layouts(data: Any) -> Iterator[str]:
-    for key, value in data.items() if isinstance(data, dict) else ():
-        yield from [value] if key == "layout" and isinstance(value, str) else _layouts(value)
-
-
-def _write(root: Path, commit: str, names: Iterable[str], top: Path) -> None:
-    names = list(names)
-    asked = b"".join(os.fsencode(f"{commit}:{name}\n") for name in names)
-    answers, position = _git(root, "cat-file", "--batch", "--follow-symlinks", given=asked), 0
-    for name in names:
-        end = answers.index(b"\n", position)
-        *words, size = answers[position:end].split()
-        position = end + 1
-        if size.isdigit():  # a link that leads nowhere has content too, but a submodule has none
-            if words[-1] == b"blob":
-                (top / name).parent.mkdir(parents=True, exist_ok=True)
-                (top / name).write_bytes(answers[position : position + int(size)])
-            position += int(size) + 1
-
-
-def _git(root: Path, *arguments: str, given: bytes = b"") -> bytes:
-    try:
-        done = subprocess.run(["git", *arguments], cwd=root, input=given, capture_output=True)
-    except FileNotFoundError:
-        raise ConfigError("--base needs git, which is not on the PATH.") from None
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise ConfigError(f"--base needs the project to be in a git repository. Git said: {said}")
-    return done.stdout
-
-
 MIN_SIMILARITY = 0.7
+"""How similar the words of a removed and a new file must be, from 0 to 1, for the pair to count as a rename."""
+_SAME_ID_SCORE = 2
+"""The score of two files whose ids differ only in case. It beats any similarity."""
 
 
 def plan_against_ref(project: ProjectConfig, ref: str) -> Plan:
     datasets, invalid = split_invalid(project)
-    with checkout_project(project.root, ref) as root:
-        base = ProjectConfig(root) if (root / PLATFORM_FILE).is_file() else None
-        files = {path.stem: path for path in dataset_files(root)} if base else {}
-        gone = {name: path for name, path in files.items() if name not in project.ids}
-        former = dict(_renamings(gone, [each for each in datasets if each.id not in files]))
-        planned = []
+    with log.step("plan against a git ref"), _checkout_project(project.root, ref) as base_root:
+        base = ProjectConfig(base_root) if (base_root / PLATFORM_FILE).is_file() else None
+        base_files = {path.stem: path for path in dataset_files(base_root)} if base else {}
+        removed_files = {name: path for name, path in base_files.items() if name not in project.ids}
+        old_ids = _detect_renames(removed_files, [dataset for dataset in datasets if dataset.id not in base_files])
+
+        planned = {}
         for dataset in datasets:
-            changes = DatasetChanges(id=dataset.id, status="new", file=project.relative_path(dataset.file))
-            if base and (old_id := former.get(dataset.id, dataset.id)) in files:
-                _compare(base, files[old_id], dataset, changes)
-            else:
-                plain = dataset_settings(type(dataset.config)())
-                changes.settings = diff_settings(plain, dataset_settings(dataset.config))
-            changes.effects += missing_trigger_effects(dataset) if changes.status != "unchanged" else ()
+            base_file = base_files.get(old_ids.get(dataset.id, dataset.id))
+            changes = _compare(base, base_file, dataset) if base and base_file else _new_dataset(dataset)
+            if changes.status != "unchanged":
+                changes.effects += missing_trigger_effects(dataset)
             changes.effects += _sink_effects(dataset, changes)
-            planned.append(changes)
-        _add_column_effects(base, datasets, {each.id: each for each in planned}, former)
-        for name in gone.keys() - former.values():
-            text = f"Its YAML file is gone. Nothing loads its table any more, which stays until: dsp drop {name}"
-            planned.append(DatasetChanges(id=name, status="orphaned", effects=[effect("storage", "warns", text)]))
-        add_downstream(planned, datasets)
-        return build_plan(ref, _project_changes(base, project), [*invalid, *planned])
+            planned[dataset.id] = changes
+        _add_column_effects(base, datasets, planned, old_ids)
+
+        orphans = [_orphan(name) for name in removed_files if name not in old_ids.values()]
+        entries = [*planned.values(), *orphans]
+        add_downstream(entries, datasets)
+        return build_plan(ref, _project_changes(base, project), [*invalid, *entries])
+
+
+def _new_dataset(dataset: DatasetSpec) -> DatasetChanges:
+    settings = diff_settings(dataset_settings(DatasetConfig()), dataset_settings(dataset.config))
+    return DatasetChanges(
+        id=dataset.id, status="new", file=dataset.project.relative_path(dataset.file), settings=settings
+    )
+
+
+def _orphan(dataset_id: str) -> DatasetChanges:
+    text = f"Its YAML file is gone. Nothing loads its table any more, which stays until: dsp drop {dataset_id}"
+    return DatasetChanges(id=dataset_id, status="orphaned", effects=[effect("storage", "warns", text)])
+
+
+def _compare(base: ProjectConfig, base_file: Path, dataset: DatasetSpec) -> DatasetChanges:
+    changes = DatasetChanges(id=dataset.id, status="unchanged", file=dataset.project.relative_path(dataset.file))
+    try:
+        old = base.dataset(base_file.stem)
+    except InvalidConfig as error:
+        mistake = error.mistakes[0]
+        text = f"It was not valid at the base ({mistake.file}:{mistake.line}), so its settings cannot be compared."
+        changes.effects.append(effect("file", "warns", text))
+    else:
+        changes.settings = diff_settings(settings_in_project(old), settings_in_project(dataset))
+        changes.effects += predict_effects(old, dataset, changes.settings)
+
+    old_path = base.relative_path(base_file)
+    if base_file.stem != dataset.id:
+        changes.status = "renamed"
+        changes.effects.append(
+            effect("file", "warns", f"It was {old_path}. {rename_advice(base_file.stem, dataset.id)}")
+        )
+    elif old_path != changes.file:
+        changes.status = "moved"
+        changes.effects.append(effect("file", "informs", f"It was {old_path}. It keeps its table."))
+    elif changes.settings or changes.effects:
+        changes.status = "changed"
+    return changes
 
 
 def _sink_effects(dataset: DatasetSpec, changes: DatasetChanges) -> list[Effect]:
-    """Only of the sinks that change, or every pull request would have them."""
-    names = set(changed_sinks(dataset, changes.settings))
-    return [sink_effect(note) for note in overwrite_notes(dataset, reads_storage=False) if note.sink in names]
+    """Only for the sinks whose settings or connection changed. Otherwise every pull request would repeat them."""
+    changed_sinks = set()
+    for name, sink in dataset.config.sinks.items():
+        prefixes = (f"sinks.{name}.", f"connections.{sink.connection}.")
+        if any(change.key.startswith(prefixes) for change in changes.settings):
+            changed_sinks.add(name)
+    return [sink_effect(note) for note in overwrite_notes(dataset, reads_storage=False) if note.sink in changed_sinks]
 
 
 def _add_column_effects(
-    base: ProjectConfig | None, datasets: list[DatasetSpec], planned: dict[str, DatasetChanges], former: dict[str, str]
+    base: ProjectConfig | None, datasets: list[DatasetSpec], planned: dict[str, DatasetChanges], old_ids: dict[str, str]
 ) -> None:
-    """`former` has the old ids of renamed datasets."""
+    """There is no table to give the current schemas, so they are predicted from the YAML at the base."""
     if all(changes.status == "unchanged" for changes in planned.values()):
         return
-    olds = {old.id: old for old in base.datasets()[0]} if base else {}
-    at_base, flow = ColumnImpact(), ColumnImpact()
-    for each in in_dependency_order(olds.values()):
-        at_base.add(each, each.config, PredictedSchema())
+    base_datasets = {old.id: old for old in base.datasets()[0]} if base else {}
+    at_base = ColumnImpact()
+    for base_dataset in in_dependency_order(base_datasets.values()):
+        at_base.add(base_dataset, base_dataset.config, PredictedSchema())
+
+    impact = ColumnImpact()
     for dataset in in_dependency_order(datasets):
-        old = olds.get(former.get(dataset.id, dataset.id))
-        before = at_base.after[old.id.lower()] if old else PredictedSchema()
-        if planned[dataset.id].status == "unchanged" and not flow.changing(dataset.config.selections):
-            flow.add_unchanged(dataset, before)
+        old = base_datasets.get(old_ids.get(dataset.id, dataset.id))
+        old_schema = at_base.after[old.id.lower()] if old else PredictedSchema()
+        if planned[dataset.id].status == "unchanged" and not impact.changing_inputs(dataset):
+            impact.add_unchanged(dataset, old_schema)
         else:
-            flow.add(dataset, old.config if old else None, before)
+            impact.add(dataset, old.config if old else None, old_schema)
     for dataset in datasets:
-        planned[dataset.id].effects += flow.effects(dataset.id)
+        planned[dataset.id].effects += impact.effects(dataset.id)
 
 
-def _compare(base: ProjectConfig, file: Path, dataset: DatasetSpec, changes: DatasetChanges) -> None:
-    was, is_renamed = base.relative_path(file), file.stem != dataset.id
-    try:
-        old = base.dataset(file.stem)
-    except InvalidConfig as error:
-        place = f"{error.mistakes[0].file}:{error.mistakes[0].line}"
-        text = f"It was not valid at the base ({place}), so its settings cannot be compared."
-        changes.effects.append(effect("file", "warns", text))
+def _project_changes(base: ProjectConfig | None, project: ProjectConfig) -> Changes:
+    """The changes to platform.yaml and grants.yaml. A file that is missing or invalid at the base counts as empty."""
+    effects = []
+    old_grants = GrantsConfig()
+    if base is not None:
+        try:
+            old_grants = base.grants
+        except InvalidConfig:
+            text = f"{GRANTS_FILE} was not valid at the base, so all of its entries are new."
+            effects.append(effect("file", "warns", text))
+    effects += grant_effects(old_grants, project.grants)
+
+    old_platform = PlatformConfig()
+    if base is None:
+        effects.append(effect("file", "informs", "The base has no project in this folder."))
     else:
-        changes.settings = diff_settings(
-            *(settings_in_project(e) | explicit_settings({"space": e.space}) for e in (old, dataset))
+        try:
+            old_platform = base.platform
+        except InvalidConfig:
+            text = f"{PLATFORM_FILE} was not valid at the base, so all of its settings are listed."
+            effects.append(effect("file", "warns", text))
+        else:
+            if old_platform.storage != project.platform.storage:
+                text = "Tables do not follow storage: every dataset starts empty, unless they are copied there first."
+                effects.append(effect("storage", "warns", text))
+    settings = diff_settings(flatten_settings(old_platform), flatten_settings(project.platform))
+    return Changes(settings=settings, effects=effects)
+
+
+# Renames
+
+
+def _detect_renames(removed_files: dict[str, Path], new_datasets: list[DatasetSpec]) -> dict[str, str]:
+    """The old id by new id, for each pair of files that are more similar to each other than to any other file."""
+    if not removed_files:
+        return {}
+    words_by_old_id = {old_id: _words(path) for old_id, path in removed_files.items()}
+    scores: dict[tuple[str, str], float] = {}
+    for dataset in new_datasets:
+        new_words = _words(dataset.file)
+        for old_id, old_words in words_by_old_id.items():
+            matcher = SequenceMatcher(None, old_words, new_words)
+            if old_id.lower() == dataset.id.lower():
+                scores[dataset.id, old_id] = _SAME_ID_SCORE
+            elif matcher.quick_ratio() >= MIN_SIMILARITY:  # a cheap upper bound of ratio()
+                scores[dataset.id, old_id] = matcher.ratio()
+    old_ids = {}
+    for pair, score in scores.items():
+        rival_scores = (
+            rival_score for rival, rival_score in scores.items() if rival != pair and set(rival) & set(pair)
         )
-        changes.effects += predict_effects(old, dataset, changes.settings)
-    changes.status = "changed" if changes.settings or changes.effects else "unchanged"
-    if is_renamed:
-        changes.status = "renamed"
-        changes.effects.append(effect("file", "warns", f"It was {was}. {rename_advice(file.stem, dataset.id)}"))
-    elif was != changes.file:
-        changes.status = "moved"
-        changes.effects.append(effect("file", "informs", f"It was {was}. It keeps its table."))
-
-
-def _renamings(gone: dict[str, Path], new: list[DatasetSpec]) -> Iterator[tuple[str, str]]:
-    """New ids with their old ones: files that are more like each other than either is like any other."""
-    old_words = {name: _words(path) for name, path in gone.items()}
-    likeness = {
-        (dataset.id, name): 2 if name.lower() == dataset.id.lower() else matcher.ratio()
-        for dataset, words in ((each, _words(each.file)) for each in new if gone)
-        for name in gone
-        if (matcher := SequenceMatcher(None, old_words[name], words)).quick_ratio() >= MIN_SIMILARITY
-        or name.lower() == dataset.id.lower()
-    }
-    for pair, score in likeness.items():
-        rivals = (other for each, other in likeness.items() if each != pair and set(each) & set(pair))
-        if score >= MIN_SIMILARITY and all(other < score for other in rivals):
-            yield pair
+        if score >= MIN_SIMILARITY and all(rival_score < score for rival_score in rival_scores):
+            new_id, old_id = pair
+            old_ids[new_id] = old_id
+    return old_ids
 
 
 def _words(path: Path) -> list[bytes]:
@@ -208,28 +207,77 @@ def _words(path: Path) -> list[bytes]:
     return [word for line in lines if not line.lstrip().startswith(b"#") for word in line.split()]
 
 
-def _project_changes(base: ProjectConfig | None, project: ProjectConfig) -> Changes:
-    changes, before = Changes(effects=list(_grants_changes(base, project))), flatten_settings(type(project.platform)())
-    if base is None:
-        changes.effects.append(effect("file", "informs", "The base has no project in this folder."))
-    else:
-        try:
-            before = flatten_settings(base.platform)
-        except InvalidConfig:
-            text = f"{PLATFORM_FILE} was not valid at the base, so all of its settings are listed."
-            changes.effects.append(effect("file", "warns", text))
-        else:
-            if base.platform.storage != project.platform.storage:
-                text = "Tables do not follow storage: every dataset starts empty, unless they are copied there first."
-                changes.effects.append(effect("storage", "warns", text))
-    changes.settings = diff_settings(before, flatten_settings(project.platform))
-    return changes
+# Reading the ref. The repository and its working tree are never changed.
 
 
-def _grants_changes(base: ProjectConfig | None, project: ProjectConfig) -> Iterator[Effect]:
-    before = GrantsConfig()
+@contextmanager
+def _checkout_project(root: Path, ref: str) -> Iterator[Path]:
+    """A temporary copy of the project's YAML, Python and layout files at the ref. Empty if the ref has none."""
+    prefix = os.fsdecode(_git(root, "rev-parse", "--show-prefix")).removesuffix("\n")
+    commit = _resolve_commit(root, ref)
+    listing = os.fsdecode(_git(root, "ls-tree", "-r", "-z", "--full-tree", "--name-only", commit)).split("\0")
+    tracked = {name for name in listing if name and "\n" not in name and ".." not in name.split("/")}
+    project_files = [
+        name for name in tracked if name.startswith(prefix) and name.lower().endswith((".yaml", ".yml", ".py"))
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        target = Path(scratch).resolve()
+        (target / prefix).mkdir(parents=True, exist_ok=True)
+        _extract_files(root, commit, project_files, target)
+        documents = (read_document(target / name, name).data for name in project_files if not name.endswith(".py"))
+        layout_files = {posixpath.normpath(prefix + layout) for data in documents for layout in _layout_paths(data)}
+        _extract_files(root, commit, layout_files & tracked, target)
+        yield target / prefix
+
+
+def _resolve_commit(root: Path, ref: str) -> str:
+    unknown_ref = ConfigError(
+        f"--base: {quoted(ref)} is no commit of this repository. A shallow clone may have to fetch it first."
+    )
+    if not ref or ref.startswith(("-", "^")) or "\0" in ref:
+        raise unknown_ref
     try:
-        before = base.grants if base else before
-    except InvalidConfig:
-        yield effect("file", "warns", f"{GRANTS_FILE} was not valid at the base, so all of its entries are new.")
-    yield from grant_effects(before, project.grants)
+        object_id = _git(root, "rev-parse", "--verify", "--end-of-options", ref).decode().strip()
+        return _git(root, "rev-parse", "--verify", "--end-of-options", f"{object_id}^{{commit}}").decode().strip()
+    except ConfigError:
+        raise unknown_ref from None
+
+
+def _layout_paths(data: Any) -> Iterator[str]:
+    """The value of every `layout` key, at any depth."""
+    if not isinstance(data, dict):
+        return
+    for key, value in data.items():
+        if key == "layout" and isinstance(value, str):
+            yield value
+        else:
+            yield from _layout_paths(value)
+
+
+def _extract_files(root: Path, commit: str, names: Iterable[str], target: Path) -> None:
+    """Writes the files below `target`. For each name, git answers with a line "ID TYPE SIZE", then the content."""
+    names = list(names)
+    requests = b"".join(os.fsencode(f"{commit}:{name}\n") for name in names)
+    output = _git(root, "cat-file", "--batch", "--follow-symlinks", stdin=requests)
+    position = 0
+    for name in names:
+        header_end = output.index(b"\n", position)
+        *header, size = output[position:header_end].split()
+        position = header_end + 1
+        if not size.isdigit():  # a submodule, which has no content
+            continue
+        if header[-1] == b"blob":  # otherwise it is a folder or a broken symlink, whose content is skipped
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            (target / name).write_bytes(output[position : position + int(size)])
+        position += int(size) + 1
+
+
+def _git(root: Path, *arguments: str, stdin: bytes = b"") -> bytes:
+    try:
+        process = subprocess.run(["git", *arguments], cwd=root, input=stdin, capture_output=True)
+    except FileNotFoundError:
+        raise ConfigError("--base needs git, which is not on the PATH.") from None
+    if process.returncode:
+        reason = process.stderr.decode(errors="replace").strip().partition("\n")[0]
+        raise ConfigError(f"--base needs the project to be in a git repository. Git said: {reason}")
+    return process.stdout

@@ -1,10 +1,7 @@
-"""The settings that name a column which a change removes, empties or retypes: keys, checks, masks, sinks and code.
-
-Carries changed columns and types through everything that depends on them.
-"""
+"""Impact analysis: follows changed columns downstream to the queries, keys, checks, masks and sinks they break."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dataset_platform.checks.rows import are_comparable_types
@@ -17,160 +14,189 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.planning.column_references import columns_in
 from dataset_platform.planning.derived_schema import SchemaPrediction, predict_derived_schema
 from dataset_platform.planning.plan import Effect, EffectLevel, effect
-from dataset_platform.planning.predicted_schema import PredictedSchema, predict_loaded_schema
+from dataset_platform.planning.predicted_schema import PredictedSchema, SchemasById, predict_loaded_schema
 from dataset_platform.schema.types import ColumnType
 
 
 @dataclass(frozen=True)
-class _Use:
-    setting: str
-    dataset: str
-    column: str
-    level: EffectLevel = "blocks"
+class _PlannedDataset:
+    """What `ColumnImpact` remembers of a dataset until its effects are asked for."""
 
-
-def broken_column_uses(
-    dataset: DatasetSpec, before: Mapping[str, PredictedSchema], after: Mapping[str, PredictedSchema]
-) -> Iterator[Effect]:
-    """The shapes are those of all datasets, by their ids in lower case."""
-    for use in dict.fromkeys(_uses(dataset, after)):
-        shape = after.get(use.dataset.lower(), PredictedSchema())
-        if use.column in shape.lost - before.get(use.dataset.lower(), PredictedSchema()).lost:
-            fate = "will be gone" if use.column in shape.removed else "will have no value in new rows"
-            text = f"{use.setting} uses {use.dataset}.{use.column}, which {fate}."
-            yield effect("column", use.level, text, use.column)
-    for rule in expand_checks(dataset.config.checks):
-        reason = _type_conflict(dataset, rule, after)
-        if reason and reason != _type_conflict(dataset, rule, before):
-            yield effect("column", _level_of(rule), f"Check {rule.name} cannot be judged any more: {reason}.")
-    yield from _sink_changes(dataset, before[dataset.id.lower()], after[dataset.id.lower()])
-
-
-def _uses(dataset: DatasetSpec, shapes: Mapping[str, PredictedSchema]) -> Iterator[_Use]:
-    config, source = dataset.config, dataset.config.source
-    yield from (_Use("load.key", dataset.id, name) for name in config.key)
-    if config.load.updated_at:
-        yield _Use("load.updated_at", dataset.id, config.load.updated_at)
-    for name, column in config.columns.items():
-        if not column.nullable and column.default is None:
-            yield _Use(f"columns.{name}.nullable", dataset.id, name)
-    for rule in expand_checks(config.checks):
-        names = columns_in(rule.entry.sql) if rule.kind == "sql" else rule.columns
-        yield from (_Use(f"Check {rule.name}", dataset.id, name, _level_of(rule)) for name in names)
-        if rule.kind == "references":
-            target, _, name = str(rule.entry.references).partition(".")
-            yield _Use(f"Check {rule.name}", target, name, _level_of(rule))
-    for label, sink in config.sinks.items():
-        yield from (_Use(f"Sink {label}", dataset.id, name) for name in (*sink.columns, *sink_key(config, sink)))
-        if sink.rule:
-            yield from _masking_uses(dataset, sink.rule, dataset.id)
-    if isinstance(source, MaskedSource):
-        yield from _masking_uses(dataset, source.rule, source.dataset)
-    elif isinstance(source, PythonSource):
-        file = source.function.rpartition(":")[0]
-        words = set(re.findall(r"\w+", (dataset.project.root / file).read_text("utf-8", "replace")))
-        for each in dataset.inputs:
-            lost = shapes.get(each.id.lower(), PredictedSchema()).lost
-            yield from (_Use(f"{file} probably", each.id, name, "warns") for name in sorted(words & lost))
-
-
-def _masking_uses(dataset: DatasetSpec, rule_name: str, table: str) -> Iterator[_Use]:
-    """A renamed column would also slip past its mask."""
-    rule = dataset.project.masking_rule(rule_name)
-    names = [*rule.columns, *rule.include_columns, *rule.exclude_columns]
-    names += [mask.by for mask in (*rule.columns.values(), *rule.tags.values()) if mask.by]
-    names += [*columns_in(rule.include), *columns_in(rule.exclude)]
-    return (_Use(f"masking.{rule_name}", table, name) for name in names)
-
-
-def _type_conflict(dataset: DatasetSpec, rule: CheckRule, shapes: Mapping[str, PredictedSchema]) -> str | None:
-    for name in rule.columns:
-        if (own := _type_of(shapes, dataset.id, name)) is None:
-            continue
-        if reason := check_type_mismatch(rule, name, own):
-            return reason
-        if rule.kind == "references":
-            target, _, column = str(rule.entry.references).partition(".")
-            theirs = _type_of(shapes, target, column)
-            if theirs and not are_comparable_types(own, theirs):
-                return f"{name} will be {own.with_article}, and {target}.{column} {theirs.with_article}"
-    return None
-
-
-def _sink_changes(dataset: DatasetSpec, before: PredictedSchema, after: PredictedSchema) -> Iterator[Effect]:
-    """Whoever reads a sink's table is outside the project, so a plan can only warn."""
-    for label, sink in dataset.config.sinks.items():
-        for name, column in before.columns.items():
-            new_type = after.columns[name].type if name in after.columns else None
-            if name in after.lost - before.lost and not sink.columns:
-                yield effect("column", "warns", f"Sink {label} will send no more values of {name}.", name)
-            elif name in (sink.columns or [name]) and column.type and new_type and new_type != column.type:
-                text = f"Sink {label} will send {name} as {new_type.with_article}, not as {column.type.with_article}."
-                yield effect("column", "warns", text, name)
-
-
-def _type_of(shapes: Mapping[str, PredictedSchema], dataset_id: str, name: str) -> ColumnType | None:
-    column = shapes.get(dataset_id.lower(), PredictedSchema()).columns.get(name)
-    return column.type if column else None
-
-
-def _level_of(rule: CheckRule) -> EffectLevel:
-    return "blocks" if rule.entry.severity == "error" else "warns"
-
-
-@dataclass(frozen=True)
-class _Step:
     dataset: DatasetSpec
     prediction: SchemaPrediction
     is_source_changed: bool
 
 
+@dataclass(frozen=True)
+class _ColumnUse:
+    """A setting that needs a column of some dataset."""
+
+    setting: str
+    """How a message names the setting."""
+    dataset_id: str
+    column: str
+    level: EffectLevel = "blocks"
+    """How severe it is to lose the column."""
+
+
 class ColumnImpact:
-    """Add each dataset after its inputs. Shapes are kept by ids in lower case."""
+    """The schemas of all datasets before and after a change. Add each dataset after its inputs, then ask for effects.
+
+    All its dictionaries are keyed by dataset id in lower case.
+    """
 
     def __init__(self) -> None:
         self.before: dict[str, PredictedSchema] = {}
         self.after: dict[str, PredictedSchema] = {}
-        self._steps: dict[str, _Step] = {}
+        self._planned: dict[str, _PlannedDataset] = {}
 
-    def add(self, dataset: DatasetSpec, old: DatasetConfig | None, before: PredictedSchema) -> None:
-        """`old` is None if the dataset is new, or its former settings are not known."""
-        config, name = dataset.config, dataset.id.lower()
+    def add(self, dataset: DatasetSpec, old_config: DatasetConfig | None, before: PredictedSchema) -> None:
+        """Predicts the dataset's next schema. `old_config` is None if it is new, or its old settings are unknown."""
+        config = dataset.config
         if config.is_derived:
-            inputs_before = {each: self.before.get(each, PredictedSchema()) for each in config.selections}
-            inputs = {each: self.after.get(each, PredictedSchema()) for each in config.selections}
-            prediction = predict_derived_schema(dataset, before, inputs_before, inputs)
+            inputs_before = {name: self.before.get(name, PredictedSchema()) for name in config.selections}
+            inputs_after = {name: self.after.get(name, PredictedSchema()) for name in config.selections}
+            prediction = predict_derived_schema(dataset, before, inputs_before, inputs_after)
         else:
-            prediction = SchemaPrediction(predict_loaded_schema(config, old or config, before))
+            prediction = SchemaPrediction(predict_loaded_schema(config, old_config or config, before))
+        is_source_changed = old_config is None or old_config.source != config.source
+        self._record(_PlannedDataset(dataset, prediction, is_source_changed), before)
+
+    def add_unchanged(self, dataset: DatasetSpec, schema: PredictedSchema) -> None:
+        self._record(_PlannedDataset(dataset, SchemaPrediction(schema), is_source_changed=False), schema)
+
+    def _record(self, planned: _PlannedDataset, before: PredictedSchema) -> None:
+        name = planned.dataset.id.lower()
         self.before[name] = before
-        self.after[name] = prediction.schema
-        self._steps[name] = _Step(dataset, prediction, old is None or old.source != config.source)
+        self.after[name] = planned.prediction.schema
+        self._planned[name] = planned
 
-    def add_unchanged(self, dataset: DatasetSpec, shape: PredictedSchema) -> None:
-        name = dataset.id.lower()
-        self.before[name] = self.after[name] = shape
-        self._steps[name] = _Step(dataset, SchemaPrediction(shape), is_source_changed=False)
-
-    def changing(self, ids: Iterable[str]) -> list[str]:
-        """Those of these datasets whose columns or types change."""
-        steps = [self._steps[name] for name in map(str.lower, ids) if name in self._steps]
+    def changing_inputs(self, dataset: DatasetSpec) -> list[str]:
+        """The ids of the dataset's inputs whose columns or types change."""
         return [
-            step.dataset.id
-            for step in steps
-            if step.prediction.schema.differs_from(self.before[step.dataset.id.lower()])
+            self._planned[name].dataset.id
+            for name in dataset.config.selections
+            if name in self._planned and self.after[name].differs_from(self.before[name])
         ]
 
     def effects(self, dataset_id: str) -> Iterator[Effect]:
-        """Ask once all datasets are added, since a check may refer to a later one."""
-        if (step := self._steps.get(dataset_id.lower())) is None:
+        """What the changed columns break in one dataset. Add all datasets first, since a check may reference any."""
+        planned = self._planned.get(dataset_id.lower())
+        if planned is None:
             return
-        prediction = step.prediction
-        if prediction.failure:
-            changing = self.changing(step.dataset.config.selections)
-            cause = f"Once the columns of {', '.join(changing)} have changed, its" if changing else "Its"
-            yield effect("column", "blocks", f"{cause} next run fails. {prediction.failure}")
-        for column in prediction.reads_unfilled:
-            # A source that changes with its input may read the old column on purpose, for the old rows.
-            level: EffectLevel = "warns" if step.is_source_changed else "blocks"
+        dataset = planned.dataset
+        if failure := planned.prediction.failure:
+            changing = self.changing_inputs(dataset)
+            start = f"Once the columns of {', '.join(changing)} have changed, its" if changing else "Its"
+            yield effect("column", "blocks", f"{start} next run fails. {failure}")
+        for column in planned.prediction.reads_unfilled:
+            # A source that changes together with its input may read the old column on purpose, for the old rows.
+            level: EffectLevel = "warns" if planned.is_source_changed else "blocks"
             yield effect("column", level, f"It reads {column}, which will have no value in new rows.")
-        yield from broken_column_uses(step.dataset, self.before, self.after)
+        yield from self._lost_column_effects(dataset)
+        yield from self._check_type_effects(dataset)
+        yield from _sink_effects(dataset, self.before[dataset_id.lower()], self.after[dataset_id.lower()])
+
+    def _lost_column_effects(self, dataset: DatasetSpec) -> Iterator[Effect]:
+        for use in dict.fromkeys(_column_uses(dataset, self.after)):
+            before = _schema_of(self.before, use.dataset_id)
+            after = _schema_of(self.after, use.dataset_id)
+            if use.column in after.lost - before.lost:
+                outcome = "will be gone" if use.column in after.removed else "will have no value in new rows"
+                text = f"{use.setting} uses {use.dataset_id}.{use.column}, which {outcome}."
+                yield effect("column", use.level, text, use.column)
+
+    def _check_type_effects(self, dataset: DatasetSpec) -> Iterator[Effect]:
+        for rule in expand_checks(dataset.config.checks):
+            reason = _type_conflict(dataset, rule, self.after)
+            if reason and reason != _type_conflict(dataset, rule, self.before):
+                yield effect("column", _level_of(rule), f"Check {rule.name} can no longer be evaluated: {reason}.")
+
+
+def _column_uses(dataset: DatasetSpec, schemas: SchemasById) -> Iterator[_ColumnUse]:
+    """Every column that the dataset's settings name, other than in a query or a combination."""
+    config = dataset.config
+    for name in config.key:
+        yield _ColumnUse("load.key", dataset.id, name)
+    if config.load.updated_at:
+        yield _ColumnUse("load.updated_at", dataset.id, config.load.updated_at)
+    for name, column in config.columns.items():
+        if not column.nullable and column.default is None:
+            yield _ColumnUse(f"columns.{name}.nullable", dataset.id, name)
+    for rule in expand_checks(config.checks):
+        names = columns_in(rule.entry.sql) if rule.kind == "sql" else rule.columns
+        for name in names:
+            yield _ColumnUse(f"Check {rule.name}", dataset.id, name, _level_of(rule))
+        if rule.kind == "references":
+            referenced_id, _, name = str(rule.entry.references).partition(".")
+            yield _ColumnUse(f"Check {rule.name}", referenced_id, name, _level_of(rule))
+    for sink_name, sink in config.sinks.items():
+        for name in (*sink.columns, *sink_key(config, sink)):
+            yield _ColumnUse(f"Sink {sink_name}", dataset.id, name)
+        if sink.rule:
+            yield from _masking_uses(dataset, sink.rule, dataset.id)
+    if isinstance(config.source, MaskedSource):
+        yield from _masking_uses(dataset, config.source.rule, config.source.dataset)
+    elif isinstance(config.source, PythonSource):
+        yield from _python_uses(dataset, config.source, schemas)
+
+
+def _masking_uses(dataset: DatasetSpec, rule_name: str, masked_id: str) -> list[_ColumnUse]:
+    """Losing one of these blocks, because a renamed column would escape its mask."""
+    rule = dataset.project.masking_rule(rule_name)
+    names = [*rule.columns, *rule.include_columns, *rule.exclude_columns]
+    names += [mask.by for mask in (*rule.columns.values(), *rule.tags.values()) if mask.by]
+    names += [*columns_in(rule.include), *columns_in(rule.exclude)]
+    return [_ColumnUse(f"masking.{rule_name}", masked_id, name) for name in names]
+
+
+def _python_uses(dataset: DatasetSpec, source: PythonSource, schemas: SchemasById) -> Iterator[_ColumnUse]:
+    """A guess: the lost columns whose names occur as words in the function's file."""
+    file = source.function.rpartition(":")[0]
+    words = set(re.findall(r"\w+", (dataset.project.root / file).read_text("utf-8", "replace")))
+    for upstream in dataset.inputs:
+        for name in sorted(words & _schema_of(schemas, upstream.id).lost):
+            yield _ColumnUse(f"{file} probably", upstream.id, name, "warns")
+
+
+def _type_conflict(dataset: DatasetSpec, rule: CheckRule, schemas: SchemasById) -> str | None:
+    """Why the check cannot be evaluated with these schemas, or None."""
+    for name in rule.columns:
+        column_type = _type_of(schemas, dataset.id, name)
+        if column_type is None:
+            continue
+        if reason := check_type_mismatch(rule, name, column_type):
+            return reason
+        if rule.kind == "references":
+            referenced_id, _, referenced_column = str(rule.entry.references).partition(".")
+            referenced_type = _type_of(schemas, referenced_id, referenced_column)
+            if referenced_type and not are_comparable_types(column_type, referenced_type):
+                other_side = f"{rule.entry.references} {referenced_type.with_article}"
+                return f"{name} will be {column_type.with_article}, and {other_side}"
+    return None
+
+
+def _sink_effects(dataset: DatasetSpec, before: PredictedSchema, after: PredictedSchema) -> Iterator[Effect]:
+    """The consumers of a sink's table are outside the project, so a plan can only warn."""
+    for sink_name, sink in dataset.config.sinks.items():
+        for name, column in before.columns.items():
+            new_type = after.columns[name].type if name in after.columns else None
+            is_pushed = not sink.columns or name in sink.columns
+            if not sink.columns and name in after.lost - before.lost:
+                yield effect("column", "warns", f"Sink {sink_name} will send no more values of {name}.", name)
+            elif is_pushed and column.type and new_type and new_type != column.type:
+                change = f"as {new_type.with_article}, not as {column.type.with_article}"
+                yield effect("column", "warns", f"Sink {sink_name} will send {name} {change}.", name)
+
+
+def _schema_of(schemas: SchemasById, dataset_id: str) -> PredictedSchema:
+    return schemas.get(dataset_id.lower(), PredictedSchema())
+
+
+def _type_of(schemas: SchemasById, dataset_id: str, name: str) -> ColumnType | None:
+    column = _schema_of(schemas, dataset_id).columns.get(name)
+    return column.type if column else None
+
+
+def _level_of(rule: CheckRule) -> EffectLevel:
+    return "blocks" if rule.entry.severity == "error" else "warns"

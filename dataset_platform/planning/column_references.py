@@ -1,4 +1,4 @@
-"""Which columns of its inputs a query or a combination names."""
+"""Finds the input columns that a query or a combination reads by name. It needs no schemas, only the YAML."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,81 +12,93 @@ from dataset_platform.config.sql import parse_sql
 
 @dataclass(frozen=True)
 class ColumnReference:
+    """A column's name as a source uses it."""
+
     name: str
     inputs: tuple[str, ...]
-    """The ids, in lower case, of the inputs that it may belong to."""
-    is_in_each: bool = False
-    """Whether all of them may have it at once, as with USING. Otherwise two would be ambiguous."""
+    """The lower-case ids of the inputs that the column may belong to."""
+    may_be_in_all: bool = False
+    """Whether all those inputs may have the column at once, as with USING. Otherwise that would be ambiguous."""
 
 
 def column_references(source: QuerySource | CombineSource) -> list[ColumnReference]:
-    return _of_query(source) if isinstance(source, QuerySource) else _of_combination(source)
+    return _query_references(source) if isinstance(source, QuerySource) else _combine_references(source)
 
 
 def columns_in(expression: str | None) -> list[str]:
-    """Of a struct's field, the struct."""
-    return [column.parts[0].name.lower() for column in parse_sql(expression).find_all(exp.Column)] if expression else []
+    """The columns that a SQL expression reads. A struct's field counts as the struct."""
+    if not expression:
+        return []
+    return [column.parts[0].name.lower() for column in parse_sql(expression).find_all(exp.Column)]
 
 
-def _of_query(source: QuerySource) -> list[ColumnReference]:
-    query, inputs = parse_sql(source.sql), tuple(source.selections)
-    datasets = defaultdict[str, list[str]](list)
+def _query_references(source: QuerySource) -> list[ColumnReference]:
+    query = parse_sql(source.sql)
+    inputs = tuple(source.selections)
+    inputs_by_alias = defaultdict[str, list[str]](list)
     for table in query.find_all(exp.Table):
         if table.name.lower() in inputs:
-            datasets[table.alias_or_name.lower()].append(table.name.lower())
-    aliases = {alias.name.lower() for alias in query.find_all(exp.TableAlias)} | datasets.keys()
-    defined = {alias.alias.lower() for alias in query.find_all(exp.Alias) if alias.parent is not query}
-    defined |= {name.name.lower() for alias in query.find_all(exp.TableAlias) for name in alias.columns}
-    mentions = []
+            inputs_by_alias[table.alias_or_name.lower()].append(table.name.lower())
+    table_aliases = {alias.name.lower() for alias in query.find_all(exp.TableAlias)} | inputs_by_alias.keys()
+    subquery_columns = {alias.alias.lower() for alias in query.find_all(exp.Alias) if alias.parent is not query}
+    subquery_columns |= {name.name.lower() for alias in query.find_all(exp.TableAlias) for name in alias.columns}
+
+    references = []
     for column in query.find_all(exp.Column):
         first, *rest = (part.name.lower() for part in column.parts)
-        if rest and first in aliases:
-            name, owners = rest[0], tuple(datasets.get(first, ()))
-        elif _is_alias(column):
+        if rest and first in table_aliases:
+            name = rest[0]
+            owners = tuple(inputs_by_alias.get(first, ()))
+        elif _names_a_select_alias(column):
             continue
         else:
-            name, owners = first, _inputs_beside(column, inputs)
-        if owners or name not in defined:
-            mentions.append(ColumnReference(name, owners or inputs))
+            name = first
+            owners = _inputs_of_select(column, inputs)
+        if owners or name not in subquery_columns:
+            references.append(ColumnReference(name, owners or inputs))
     for join in query.find_all(exp.Join):
-        mentions += [
-            ColumnReference(each.name.lower(), inputs, is_in_each=True) for each in join.args.get("using") or ()
-        ]
-    return [mention for mention in mentions if mention.name != "*"]
+        for key in join.args.get("using") or ():
+            references.append(ColumnReference(key.name.lower(), inputs, may_be_in_all=True))
+    return [reference for reference in references if reference.name != "*"]
 
 
-def _is_alias(column: exp.Column) -> bool:
+def _names_a_select_alias(column: exp.Column) -> bool:
     """Whether another item of its SELECT defines that name, as in: select a + 1 as b order by b."""
     select = column.find_ancestor(exp.Select)
-    aliases = [each for each in select.expressions if isinstance(each, exp.Alias)] if select else []
-    own = column.find_ancestor(exp.Alias)
-    return any(alias is not own and alias.alias.lower() == column.name.lower() for alias in aliases)
+    aliases = [item for item in select.expressions if isinstance(item, exp.Alias)] if select else []
+    enclosing_alias = column.find_ancestor(exp.Alias)
+    return any(alias is not enclosing_alias and alias.alias.lower() == column.name.lower() for alias in aliases)
 
 
-def _inputs_beside(column: exp.Column, inputs: tuple[str, ...]) -> tuple[str, ...]:
-    """Those that its own SELECT reads. If that reads a subquery or a part of a WITH, they cannot be told."""
+def _inputs_of_select(column: exp.Column, inputs: tuple[str, ...]) -> tuple[str, ...]:
+    """The inputs that the column's own SELECT reads. Empty if it also reads a subquery or a CTE."""
     select = column.find_ancestor(exp.Select)
     clauses = [select.args.get("from_"), *select.args.get("joins", ())] if select else []
-    tables = [clause.this for clause in clauses if clause]
-    names = tuple(table.name.lower() for table in tables if isinstance(table, exp.Table))
-    return names if names and len(names) == len(tables) and set(names) <= set(inputs) else ()
+    relations = [clause.this for clause in clauses if clause]
+    if all(isinstance(relation, exp.Table) and relation.name.lower() in inputs for relation in relations):
+        return tuple(relation.name.lower() for relation in relations)
+    return ()
 
 
-def _of_combination(source: CombineSource) -> list[ColumnReference]:
-    mentions = []
-    for name, part in source.datasets.items():
-        own = [column.from_ or combined for combined, column in part.columns.items()]
-        own += [*filter(None, [part.updated_at]), *columns_in(part.where)]
-        mentions += [ColumnReference(column, (name.lower(),)) for column in own]
-    for name, aggregate in source.aggregates.items():
-        own = [theirs or combined for combined, theirs in aggregate.join.items()]
-        own += filter(None, [aggregate.order_by, *(measure.of for measure in aggregate.columns.values())])
-        mentions += [ColumnReference(column, (name.lower(),)) for column in (*own, *columns_in(aggregate.where))]
+def _combine_references(source: CombineSource) -> list[ColumnReference]:
+    references = []
+    names: list[str | None]
+    for dataset_id, dataset in source.datasets.items():
+        names = [column.from_ or combined_name for combined_name, column in dataset.columns.items()]
+        names += [dataset.updated_at, *columns_in(dataset.where)]
+        references += [ColumnReference(name, (dataset_id.lower(),)) for name in names if name]
+    for dataset_id, aggregate in source.aggregates.items():
+        names = [joined_name or combined_name for combined_name, joined_name in aggregate.join.items()]
+        names += [aggregate.order_by, *(measure.of for measure in aggregate.columns.values())]
+        names += columns_in(aggregate.where)
+        references += [ColumnReference(name, (dataset_id.lower(),)) for name in names if name]
 
-    conditions = [points.when for score in source.scores.values() for points in score]
-    combined = {*source.matched_columns, *source.survive, *(each.partition(" ")[0] for each in source.order)}
-    combined.update(*map(columns_in, [*source.computed.values(), *conditions, source.where]))
-    combined -= {UPDATED_AT, SOURCES, CATEGORIES, *source.scores, *source.computed}
-    combined -= {name for aggregate in source.aggregates.values() for name in aggregate.columns}
-    unmapped = tuple(name.lower() for name, part in source.datasets.items() if not part.columns)
-    return mentions + [ColumnReference(name, unmapped, is_in_each=True) for name in sorted(combined) if unmapped]
+    # A combined column that the source does not add itself comes from the inputs that do not list their columns.
+    unmapped_inputs = tuple(name.lower() for name, dataset in source.datasets.items() if not dataset.columns)
+    if unmapped_inputs:
+        combined = {*source.matched_columns, *source.survive}
+        combined |= {sort_key.partition(" ")[0] for sort_key in source.order}
+        combined |= {name for expression in source.record_expressions for name in columns_in(expression)}
+        combined -= {UPDATED_AT, SOURCES, CATEGORIES, *source.scores, *source.computed, *source.aggregated_columns}
+        references += [ColumnReference(name, unmapped_inputs, may_be_in_all=True) for name in sorted(combined)]
+    return references

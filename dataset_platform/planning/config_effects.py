@@ -1,17 +1,14 @@
-"""What follows from the YAML alone, whatever it is compared with.
-
-What a plan says of the sinks that could overwrite somebody else's table.
-
-The entries that grants.yaml gains and loses. One that opens something is a warning, for its reviewer.
-"""
+"""The effects that follow from the YAML alone, without opening a table."""
 
 import re
-import typing
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from dataset_platform.config.models.checks import expand_checks
+from dataset_platform.config.models.columns import DeclaredColumn
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.fields import Sensitivity
+from dataset_platform.config.models.derived import DerivedSource
+from dataset_platform.config.models.fields import sensitivity_rank
 from dataset_platform.config.models.grants import (
     Grant,
     GrantsConfig,
@@ -20,70 +17,99 @@ from dataset_platform.config.models.grants import (
     SensitivityOverride,
     SinkGrant,
 )
+from dataset_platform.config.models.pulls import PulledSource
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.loading.prepared_keys import compared_columns, only_adds_steps
 from dataset_platform.planning.plan import DatasetChanges, Effect, EffectLevel, SettingChange, effect
+from dataset_platform.planning.settings_diff import CODE_PREFIX
 from dataset_platform.sinks.planning import OverwriteNote
+from dataset_platform.sources.pulls.fingerprints import fingerprints_differ, origin_fingerprint
 
-_READING = re.compile(r"source\.(?:format\..+|add_columns)|columns\.\w+\.(?:from|prepare|format|locale|default)")
+_READ_SETTING = re.compile(r"source\.(?:format\..+|add_columns)|columns\.\w+\.(?:from|prepare|format|locale|default)")
+_TABLE_PLAN_SHOWS = "dsp plan without --base shows"
 
 
-def changed_read_settings(before: DatasetConfig, after: DatasetConfig, changed: Iterable[SettingChange]) -> list[str]:
-    """The keys by which a file that is loaded already would now give other rows."""
-    keys = [each.key for each in changed if _READING.fullmatch(each.key)]
-    places = [[(f.header, f.start, f.end, f.kind) for f in each.source.format.fields] for each in (before, after)]
-    layout = ["source.format.layout"] * (places[0] != places[1])
-    return [key for key in keys if key not in ("source.format.fields", "source.format.layout")] + layout
+# For every plan
 
 
 def missing_trigger_effects(dataset: DatasetSpec) -> Iterator[Effect]:
+    """Warns of a source that no schedule or sensor refreshes."""
     config = dataset.config
-    if config.schedule or config.watches_connection or (config.takes_files and not config.source.connection):
-        return
-    if config.watches_inputs and (dataset.inputs or getattr(config.source, "assets", ())):
+    has_dropzone_only = config.takes_files and not config.source.connection
+    has_upstream = dataset.inputs or getattr(config.source, "assets", ())
+    if config.schedule or config.watches_connection or has_dropzone_only or (config.watches_inputs and has_upstream):
         return
     reason = "it has no schedule"
-    if config.takes_files or config.is_derived:
-        reason += ", and source.watch is false" if getattr(config.source, "watch", None) is False else " and no input"
+    if getattr(config.source, "watch", None) is False:
+        reason += ", and source.watch is false"
+    elif config.takes_files or config.is_derived:
+        reason += " and no input"
     yield effect("trigger", "warns", f"Nothing triggers its source: {reason}. Only dsp refresh {dataset.id} loads it.")
 
 
 def sensitivity_effects(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
-    """Who may see its values. Both configs have the sensitivity that they inherit."""
-    old, new = (typing.get_args(Sensitivity).index(each.sensitivity) for each in (before, after))
-    if old != new:
-        text = f"Its sensitivity {'falls' if new < old else 'rises'} from {before.sensitivity} to {after.sensitivity}."
-        text += " Its values may then show in Dagster." * (after.sensitivity == "internal")
-        yield effect("sensitivity", "warns" if new < old else "informs", text)
+    """Changes in who may see the dataset's values. Both configs must have their inherited sensitivity."""
+    if before.sensitivity != after.sensitivity:
+        falls = sensitivity_rank(after.sensitivity) < sensitivity_rank(before.sensitivity)
+        text = f"Its sensitivity {'falls' if falls else 'rises'} from {before.sensitivity} to {after.sensitivity}."
+        if after.sensitivity == "internal":
+            text += " Its values may then show in Dagster."
+        yield effect("sensitivity", "warns" if falls else "informs", text)
     if before.visibility != after.visibility:
-        level: EffectLevel = "informs" if after.visibility == "space" else "warns"
-        yield effect(
-            "sensitivity", level, f"It becomes visible to {'only its' if level == 'informs' else 'every'} space."
-        )
+        if after.visibility == "space":
+            yield effect("sensitivity", "informs", "It becomes visible to only its space.")
+        else:
+            yield effect("sensitivity", "warns", "It becomes visible to every space.")
     if after.show_values and not before.show_values:
-        yield effect("sensitivity", "warns", "Dagster will show its values, to anyone and for good.")
+        yield effect("sensitivity", "warns", "Dagster will show its values, to anyone and permanently.")
     for name in sorted(before.personal_columns - after.personal_columns):
         yield effect("sensitivity", "warns", f"Column {name} is no longer declared personal.", name)
 
 
-def add_downstream(changes: Sequence[DatasetChanges], datasets: Iterable[DatasetSpec]) -> None:
-    """Those built from a dataset, however indirectly, and those whose checks refer to one of these."""
-    readers, referrers = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+def sink_effect(note: OverwriteNote) -> Effect:
+    """The effect of a sink that may write to a table which it did not create."""
+    return effect("sink", "blocks" if note.is_refused else "informs", note.text)
+
+
+def add_downstream(plan_entries: Sequence[DatasetChanges], datasets: Iterable[DatasetSpec]) -> None:
+    """Fills `downstream` with all datasets built from each changed one, and those whose checks reference them."""
+    consumers = defaultdict[str, set[str]](set)
+    referrers = defaultdict[str, set[str]](set)
     for dataset in datasets:
         for name in dataset.config.selections:
-            readers[name].add(dataset.id)
+            consumers[name].add(dataset.id)
         for check in dataset.config.checks:
             referrers[check.referenced_dataset.lower()].add(dataset.id)
-    for each in (each for each in changes if each.status != "unchanged"):
-        built = [each.id]
-        for name in built:
-            built += readers[name.lower()].difference(built)
-        each.downstream = sorted(set(built).union(*(referrers[name.lower()] for name in built)) - {each.id})
+    for changes in plan_entries:
+        if changes.status == "unchanged":
+            continue
+        affected = {changes.id}
+        pending = [changes.id]
+        while pending:
+            new_consumers = consumers[pending.pop().lower()] - affected
+            affected |= new_consumers
+            pending += new_consumers
+        affected |= {referrer for name in affected for referrer in referrers[name.lower()]}
+        changes.downstream = sorted(affected - {changes.id})
 
 
-def rename_advice(old: str, new: str) -> str:
+def changed_read_settings(before: DatasetConfig, after: DatasetConfig, changes: Iterable[SettingChange]) -> list[str]:
+    """The changed keys that would make an already loaded file give other rows."""
+    layout_keys = ("source.format.fields", "source.format.layout")
+    keys = [change.key for change in changes if _READ_SETTING.fullmatch(change.key) and change.key not in layout_keys]
+    if _layout_positions(before) != _layout_positions(after):
+        keys.append("source.format.layout")
+    return keys
+
+
+def _layout_positions(config: DatasetConfig) -> list[tuple[str, int, int, str]]:
+    return [(field.header, field.start, field.end, field.kind) for field in config.source.format.fields]
+
+
+def rename_advice(old_id: str, new_id: str) -> str:
     return (
-        f"A table does not follow its file: {new} starts empty, and the table {old} is left behind. To keep the data, "
-        f"run dsp rename {old} {new} where the tables are, while the file has its old name."
+        f"A table does not follow its file: {new_id} starts empty, and the table {old_id} is left behind. To keep the "
+        f"data, run dsp rename {old_id} {new_id} where the tables are, while the file has its old name."
     )
 
 
@@ -94,41 +120,160 @@ def full_pull_warning(dataset: DatasetSpec) -> str:
     )
 
 
-def sink_effect(note: OverwriteNote) -> Effect:
-    return effect("sink", "blocks" if note.is_refused else "informs", note.text)
+# For a plan against a git ref, which cannot run a trial load
 
 
-def changed_sinks(dataset: DatasetSpec, changed: Sequence[SettingChange]) -> Iterator[str]:
-    """The names of those whose own settings, or whose connection's, are among the changed ones."""
-    for name, sink in dataset.config.sinks.items():
-        prefixes = (f"sinks.{name}.", f"connections.{sink.connection}.")
-        if any(setting.key.startswith(prefixes) for setting in changed):
-            yield name
+def predict_effects(old: DatasetSpec, new: DatasetSpec, changes: Sequence[SettingChange]) -> Iterator[Effect]:
+    """What the next load would make of the changed settings, assuming that the table has rows."""
+    before = old.config
+    after = new.config
+    yield from sensitivity_effects(before, after)
+    if any(change.key == "storage" for change in changes):  # the table starts empty
+        return
+    if before.load_mode.keeps_history != after.load_mode.keeps_history:
+        command = f"dsp {'drop' if after.is_derived else 'reload'} {new.id}"
+        text = f"A table that was loaded in mode {before.mode} refuses loads in mode {after.mode} until: {command}"
+        yield effect("mode", "blocks", text)
+        return
+    yield from _type_effects(before, after)
+    yield from _constraint_effects(before, after)
+    yield from _retention_effects(before, after)
+    if isinstance(after.source, DerivedSource):
+        yield from _rebuild_effects(after, after.source, changes)
+    else:
+        yield from _cursor_effects(old, new)
+        yield from _reload_effects(before, new, changes)
+
+
+def _type_effects(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
+    for name, column in after.columns.items():
+        old_type = before.columns[name].type if name in before.columns else None
+        if not column.type or column.type == old_type:
+            continue
+        change = (
+            f"{name} changes from {old_type} to {column.type}" if old_type else f"{name} is declared as {column.type}"
+        )
+        if after.load_mode.replaces:
+            yield effect("type", "informs", f"{change}: the next delivery replaces all rows.", name)
+        else:
+            text = f"{change}: loads fail unless every stored value survives that. {_TABLE_PLAN_SHOWS} whether they do."
+            yield effect("type", "warns", text, name)
+
+
+def _constraint_effects(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
+    stricter = []
+    for name, column in after.columns.items():
+        old_column = before.columns.get(name) or DeclaredColumn()
+        if column.unique and not old_column.unique:
+            stricter.append(f"columns.{name}.unique")
+        if old_column.nullable and not column.nullable:
+            stricter.append(f"columns.{name}.nullable")
+        if column.max_length and (not old_column.max_length or column.max_length < old_column.max_length):
+            stricter.append(f"columns.{name}.max_length")
+    if after.load_mode.needs_key and (not before.load_mode.needs_key or before.key != after.key):
+        stricter.append("load.key")
+    old_checks = {(rule.description, rule.entry.severity) for rule in expand_checks(before.checks)}
+    for rule in expand_checks(after.checks):
+        if (rule.description, rule.entry.severity) not in old_checks:
+            stricter.append(f"check {rule.name}")
+    if stricter:
+        text = f"Stored rows may break {', '.join(stricter)}. {_TABLE_PLAN_SHOWS} how many do."
+        yield effect("constraint", "warns", text)
+
+
+def _retention_effects(before: DatasetConfig, after: DatasetConfig) -> Iterator[Effect]:
+    old = before.keep
+    new = after.keep
+    stricter = []
+    if new.until_processed and not old.until_processed:
+        stricter.append("keep.until_processed")
+    if new.batches and (not old.batches or new.batches < old.batches):
+        stricter.append("keep.batches")
+    if new.age and (not old.age or new.age < old.age):
+        stricter.append("keep.age")
+    if stricter:
+        text = f"Stored rows may be deleted by {', '.join(stricter)}. {_TABLE_PLAN_SHOWS} how many."
+        yield effect("retention", "warns", text)
+
+
+def _rebuild_effects(
+    config: DatasetConfig, source: DerivedSource, changes: Sequence[SettingChange]
+) -> Iterator[Effect]:
+    """A derived dataset is rebuilt when its source, its code, its masking rule or a `prepare` step changes."""
+    keys = [change.key for change in changes if change.key != "source.watch"]
+    if not any(key.startswith(("source.", "masking.", CODE_PREFIX)) or key.endswith(".prepare") for key in keys):
+        return
+    if config.load_mode.replaces:
+        yield effect("source", "informs", "Its next run rebuilds the table.")
+    elif source.is_incremental:
+        text = f"Its next run rebuilds the table, or is refused if that would lose rows. {_TABLE_PLAN_SHOWS} which."
+        yield effect("source", "warns", text)
+
+
+def _cursor_effects(old: DatasetSpec, new: DatasetSpec) -> Iterator[Effect]:
+    """A stored cursor becomes invalid when the source selects other rows, or its connection points elsewhere."""
+    old_source = old.config.source
+    new_source = new.config.source
+    if not isinstance(old_source, PulledSource) or not isinstance(new_source, PulledSource):
+        return
+    if not new_source.is_incremental or old.config.load_mode.replaces or new.config.load_mode.replaces:
+        return
+    old_connection = old.project.connection(old_source.connection)
+    new_connection = new.project.connection(new_source.connection)
+    old_origin = origin_fingerprint(old_connection, new.project.root)
+    new_origin = origin_fingerprint(new_connection, new.project.root)
+    is_same_scope = old_source.scope_hash(old_connection) == new_source.scope_hash(new_connection)
+    if is_same_scope and not fingerprints_differ(old_origin, new_origin):
+        return
+    if new.config.load_mode.needs_key:
+        yield effect("source", "warns", full_pull_warning(new))
+    else:
+        text = "The source's settings have changed, so its cursor may have passed rows. Pulls are refused until:"
+        yield effect("source", "blocks", f"{text} dsp refresh {new.id} --full")
+
+
+def _reload_effects(before: DatasetConfig, dataset: DatasetSpec, changes: Sequence[SettingChange]) -> Iterator[Effect]:
+    after = dataset.config
+    command = f"dsp reload {dataset.id}"
+    if not after.load_mode.replaces:
+        for name in compared_columns(after):
+            if not only_adds_steps(before.preparation.get(name, ()), after.preparation.get(name, ())):
+                text = f"Stored values of {name} were prepared differently, so loads are refused until: {command}"
+                yield effect("reload", "blocks", text, name)
+    if keys := changed_read_settings(before, after, changes):
+        text = f"Stored rows stay as they were read, by other {', '.join(keys)}. To read them again: {command}"
+        yield effect("reload", "warns", text)
 
 
 def grant_effects(before: GrantsConfig, after: GrantsConfig) -> Iterator[Effect]:
-    old, new = (
-        {text: entry for _, entries in each for entry in entries for text in _meanings(entry)}
-        for each in (before, after)
-    )
-    for text, entry in new.items():
-        if text not in old:
-            opens = not isinstance(entry, PublishingBan)
-            yield effect("grant", "warns" if opens else "informs", f"Added: {text}. Reason: {entry.reason}")
-    for text, entry in old.items():
-        if text not in new:
-            yield effect("grant", "warns" if isinstance(entry, PublishingBan) else "informs", f"Removed: {text}.")
+    """The entries that grants.yaml gains and loses. A change that widens access is a warning, for the reviewer."""
+    old_entries = _entries_by_meaning(before)
+    new_entries = _entries_by_meaning(after)
+    level: EffectLevel
+    for meaning, entry in new_entries.items():
+        if meaning not in old_entries:
+            level = "informs" if isinstance(entry, PublishingBan) else "warns"
+            yield effect("grant", level, f"Added: {meaning}. Reason: {entry.reason}")
+    for meaning, entry in old_entries.items():
+        if meaning not in new_entries:
+            level = "warns" if isinstance(entry, PublishingBan) else "informs"
+            yield effect("grant", level, f"Removed: {meaning}.")
+
+
+def _entries_by_meaning(grants: GrantsConfig) -> dict[str, GrantsEntry]:
+    return {meaning: entry for _, entries in grants for entry in entries for meaning in _meanings(entry)}
 
 
 def _meanings(entry: GrantsEntry) -> list[str]:
+    """What an entry allows or bans, in words. Entries are compared by these, so a new reason alone is no change."""
     match entry:
         case Grant():
-            what = f"dataset {entry.dataset}" if entry.dataset else f"connection {entry.connection}"
-            return [f"space {entry.space} may use {what}"]
+            target = f"dataset {entry.dataset}" if entry.dataset else f"connection {entry.connection}"
+            return [f"space {entry.space} may use {target}"]
         case SensitivityOverride():
             return [f"for {entry.dataset}, {origin} counts as {entry.to}" for origin in entry.from_]
         case SinkGrant():
             return [f"{entry.dataset} may be pushed into connection {entry.connection}"]
         case PublishingBan():
-            return [f"space {entry.space} may not publish through {outlet}" for outlet in entry.through]
+            return [f"space {entry.space} may not publish through {channel}" for channel in entry.through]
     return [entry.model_dump_json(by_alias=True, exclude=set(GrantsEntry.model_fields))]

@@ -1,8 +1,7 @@
-"""A plan, as `dsp plan --json` prints it.
+"""The model of a plan, which is also the output of `dsp plan --json`."""
 
-Datasets whose YAML is wrong. They are part of the plan, and do not stop the planning of the others.
-"""
-
+import typing
+from collections import Counter
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -10,6 +9,7 @@ from pydantic import BaseModel, Field
 from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
 
 EffectLevel = Literal["blocks", "warns", "informs"]
+"""From the most severe to the least."""
 EffectKind = Literal[
     "type", "constraint", "retention", "reload", "mode", "source", "trigger", "sensitivity", "grant", "storage", "file",
     "load", "column", "sink", "unreadable",
@@ -18,23 +18,26 @@ DatasetStatus = Literal["new", "changed", "moved", "renamed", "orphaned", "unrea
 
 
 class SettingChange(BaseModel):
+    """One changed setting, by its dotted key. A value is None if the key is not set and has no default."""
+
     key: str
     before: str | None
-    """None where it is not stated and has no default."""
     after: str | None
 
     def __str__(self) -> str:
-        if self.before == self.after:
+        if self.before == self.after:  # a secret, which is hidden on both sides
             return f"{self.key}: changed (not shown)"
         return f"{self.key}: {self.before or '(none)'} -> {self.after or '(none)'}"
 
 
 class Effect(BaseModel):
+    """One consequence of a change."""
+
     kind: EffectKind
     level: EffectLevel
     message: str
     without_values: str = Field(exclude=True)
-    """The same words, for a pull request."""
+    """The message without any stored value, for a pull request."""
     column: str | None = None
     rows: int | None = None
 
@@ -42,20 +45,27 @@ class Effect(BaseModel):
 def effect(
     kind: EffectKind, level: EffectLevel, text: str, column: str | None = None, rows: int | None = None
 ) -> Effect:
-    """`text` must hold no value of any dataset."""
+    """An effect whose text holds no value of any dataset."""
     return Effect(kind=kind, level=level, message=text, without_values=text, column=column, rows=rows)
 
 
 class Changes(BaseModel):
+    """The changed settings and their effects, for the project or for one dataset."""
+
     settings: list[SettingChange] = []
     effects: list[Effect] = []
 
     @property
     def is_blocked(self) -> bool:
-        return any(each.level == "blocks" for each in self.effects)
+        return any(effect.level == "blocks" for effect in self.effects)
+
+    def has_effect(self, *kinds: EffectKind) -> bool:
+        return any(effect.kind in kinds for effect in self.effects)
 
 
 class DatasetChanges(Changes):
+    """One dataset's part of a plan."""
+
     id: str
     status: DatasetStatus
     file: str | None = None
@@ -63,56 +73,62 @@ class DatasetChanges(Changes):
 
 
 class Plan(BaseModel):
+    """Everything that a config change would do."""
+
     status: Literal["success", "failure"]
-    """`failure`: a change cannot be applied."""
+    """`failure` if any change cannot be applied."""
     base: str | None
-    """The git ref, or None for the stored tables."""
+    """The git ref that was compared with, or None for the stored tables."""
     project: Changes
     datasets: list[DatasetChanges]
-    """Those of which there is something to say."""
+    """The datasets that have changed or have an effect."""
     unchanged: int
 
     @property
     def summary(self) -> str:
-        statuses = [each.status for each in self.datasets if each.status != "unchanged"]
-        counts = [f"{statuses.count(status):,} {status}" for status in dict.fromkeys(sorted(statuses))]
-        if not counts and not self.project.settings and not self.project.effects:
+        statuses = Counter(dataset.status for dataset in self.datasets if dataset.status != "unchanged")
+        if not statuses and not self.project.settings and not self.project.effects:
             return "No changes."
-        verdict = "Everything can be applied."
         if self.status == "failure":
             verdict = "Some changes cannot be applied."
         elif self.base is not None:
             verdict = "No stored table was looked at."
-        return f"Datasets: {', '.join([*counts, f'{self.unchanged:,} unchanged'])}. {verdict}"
+        else:
+            verdict = "Everything can be applied."
+        counts = [f"{count:,} {status}" for status, count in sorted(statuses.items())]
+        counts.append(f"{self.unchanged:,} unchanged")
+        return f"Datasets: {', '.join(counts)}. {verdict}"
 
 
 def build_plan(base: str | None, project: Changes, datasets: list[DatasetChanges]) -> Plan:
-    """What blocks comes first, so that it survives where a plan is cut short."""
-    told = [each for each in datasets if each.status != "unchanged" or each.effects]
-    for each in (project, *told):
-        each.effects.sort(key=lambda found: ("blocks", "warns", "informs").index(found.level))
+    """Assembles a plan. Blocking changes come first, so that they survive when the output is truncated."""
+    listed = [dataset for dataset in datasets if dataset.status != "unchanged" or dataset.effects]
+    listed.sort(key=lambda dataset: (not dataset.is_blocked, dataset.status == "unchanged", dataset.id.lower()))
+    for changes in (project, *listed):
+        changes.effects.sort(key=lambda effect: typing.get_args(EffectLevel).index(effect.level))
     return Plan(
-        status="failure" if any(each.is_blocked for each in (project, *told)) else "success",
+        status="failure" if any(changes.is_blocked for changes in (project, *listed)) else "success",
         base=base,
         project=project,
-        datasets=sorted(told, key=lambda each: (not each.is_blocked, each.status == "unchanged", each.id.lower())),
-        unchanged=sum(each.status == "unchanged" for each in datasets),
+        datasets=listed,
+        unchanged=sum(dataset.status == "unchanged" for dataset in datasets),
     )
 
 
 def split_invalid(project: ProjectConfig) -> tuple[list[DatasetSpec], list[DatasetChanges]]:
-    """The valid datasets, and an entry for each other one.
+    """The valid datasets, and a blocked plan entry for each invalid one, so that it does not stop the others.
 
-    Raises InvalidConfig if none is valid, or if a mistake belongs to no dataset.
+    Raises InvalidConfig if no dataset is valid, or if a mistake belongs to no dataset.
     """
     valid, invalid = project.datasets()
     try:
         project.validate()
     except InvalidConfig as error:
-        if not valid or set(error.mistakes) - {mistake for each in invalid.values() for mistake in each.mistakes}:
+        dataset_mistakes = {mistake for dataset_error in invalid.values() for mistake in dataset_error.mistakes}
+        if not valid or set(error.mistakes) - dataset_mistakes:
             raise
     entries = []
-    for dataset_id, invalid_config in invalid.items():
-        effects = [effect("file", "blocks", str(mistake)) for mistake in invalid_config.mistakes]
+    for dataset_id, dataset_error in invalid.items():
+        effects = [effect("file", "blocks", str(mistake)) for mistake in dataset_error.mistakes]
         entries.append(DatasetChanges(id=dataset_id, status="invalid", effects=effects))
     return valid, entries

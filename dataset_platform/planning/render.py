@@ -1,82 +1,115 @@
-"""A plan for a terminal.
+"""Renders a plan as text for a terminal, or as Markdown for a pull-request comment.
 
-A plan for a pull-request comment.
-
-Whatever may hold users' text stands in a code span, the one place where GitHub makes no mention, link or HTML of it.
+In Markdown, all text from users goes into code spans. Only there does GitHub make no mention, link or HTML of it.
 """
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from dataset_platform.config.loader.documents import ConfigMistake
-from dataset_platform.planning.plan import Changes, Plan
-from dataset_platform.planning.settings_diff import shorten_change
+from dataset_platform.planning.plan import Changes, Plan, SettingChange
 from dataset_platform.text import counted
 
 LEVEL_LABELS = {"blocks": "Cannot be applied", "warns": "Warning", "informs": "Note"}
+MAX_VALUE_LENGTH = 300
+MAX_BYTES = 60_000
+"""The size of the Markdown. A GitHub comment takes 65,536 characters, and the workflow adds a few."""
+MAX_SECTION_BYTES = MAX_BYTES // 3
+MAX_SECTION_LINES = 40
+MAX_SPAN_LENGTH = 1000
 
 
 def plan_as_text(plan: Plan) -> str:
     lines = [f"Compared with {'the stored tables' if plan.base is None else plan.base}.", ""]
-    if details := list(_details(plan.project)):
+    if details := _text_details(plan.project):
         lines += ["The project", *details, ""]
-    for each in plan.datasets:
-        downstream = [f"  Downstream: {', '.join(each.downstream)}"] * bool(each.downstream)
-        lines += [f"{each.id}: {each.status}" + f" ({each.file})" * bool(each.file), *_details(each), *downstream, ""]
+    for dataset in plan.datasets:
+        file = f" ({dataset.file})" if dataset.file else ""
+        lines.append(f"{dataset.id}: {dataset.status}{file}")
+        lines += _text_details(dataset)
+        if dataset.downstream:
+            lines.append(f"  Downstream: {', '.join(dataset.downstream)}")
+        lines.append("")
     return "\n".join([*lines, plan.summary])
 
 
-def _details(changes: Changes) -> Iterator[str]:
-    yield from (f"  {shorten_change(setting)}" for setting in changes.settings)
-    yield from (f"  {LEVEL_LABELS[each.level]}: {' '.join(each.message.splitlines())}" for each in changes.effects)
+def _text_details(changes: Changes) -> list[str]:
+    lines = [f"  {_abbreviate(change)}" for change in changes.settings]
+    lines += [f"  {LEVEL_LABELS[effect.level]}: {' '.join(effect.message.splitlines())}" for effect in changes.effects]
+    return lines
 
 
-MAX_BYTES = 60_000
-"""GitHub takes 65,536 characters, and a workflow adds a few."""
-MAX_LINES = 40
-MAX_SPAN_LENGTH = 1000
+def _abbreviate(change: SettingChange) -> SettingChange:
+    """Puts both values on one line. Long ones, such as queries, are cut to the part where they start to differ."""
+    before = " ".join((change.before or "").split())
+    after = " ".join((change.after or "").split())
+    start = 0
+    if max(len(before), len(after)) > MAX_VALUE_LENGTH:
+        start = max(len(os.path.commonprefix([before, after])) - 40, 0)  # noqa: RUF071 (these are not paths)
+    end = start + MAX_VALUE_LENGTH
+
+    def excerpt(text: str) -> str | None:
+        if not text:
+            return None
+        return ("…" if start else "") + text[start:end] + ("…" if len(text) > end else "")
+
+    return SettingChange(key=change.key, before=excerpt(before), after=excerpt(after))
 
 
 def plan_as_markdown(plan: Plan) -> str:
-    against = "the stored tables" if plan.base is None else _code(plan.base)
+    base = "the stored tables" if plan.base is None else _code_span(plan.base)
     sections = []
     if plan.project.settings or plan.project.effects:
-        sections.append(_section("The project", plan.project))
-    for each in plan.datasets:
-        title = f"{_code(each.id)}: {each.status}" + (f" ({_code(each.file)})" if each.file else "")
-        sections.append(_section(title, each, each.downstream))
-    return _fitted(f"## Plan\n\nCompared with {against}. **{plan.summary}**\n", sections, "section")
+        sections.append(_markdown_section("The project", plan.project))
+    for dataset in plan.datasets:
+        file = f" ({_code_span(dataset.file)})" if dataset.file else ""
+        title = f"{_code_span(dataset.id)}: {dataset.status}{file}"
+        sections.append(_markdown_section(title, dataset, dataset.downstream))
+    return _join_within_limit(f"## Plan\n\nCompared with {base}. **{plan.summary}**\n", sections, "section")
 
 
 def mistakes_as_markdown(mistakes: Sequence[ConfigMistake]) -> str:
-    head = f"## Plan\n\n**There is no plan: the YAML has {counted(len(mistakes), 'mistake')}.**\n\n"
-    return _fitted(head, [f"- {_code(str(each))}\n" for each in mistakes], "mistake")
+    heading = f"## Plan\n\n**There is no plan: the YAML has {counted(len(mistakes), 'mistake')}.**\n\n"
+    return _join_within_limit(heading, [f"- {_code_span(str(mistake))}\n" for mistake in mistakes], "mistake")
 
 
-def _section(title: str, changes: Changes, downstream: Sequence[str] = ()) -> str:
-    lines = [f"- **{LEVEL_LABELS[each.level]}:** {_code(each.without_values)}" for each in changes.effects]
-    lines += [f"- Downstream: {_code(', '.join(downstream))}"] * bool(downstream)
-    lines += [f"- {_code(str(shorten_change(setting)))}" for setting in changes.settings]
-    shown, size = [], 0
-    for line in lines[:MAX_LINES]:
-        if (size := size + len(line.encode())) < MAX_BYTES // 3:
-            shown.append(line)
-    shown += [f"- and {len(lines) - len(shown):,} more"] * (len(lines) > len(shown))
+def _markdown_section(title: str, changes: Changes, downstream: Sequence[str] = ()) -> str:
+    lines = [f"- **{LEVEL_LABELS[effect.level]}:** {_code_span(effect.without_values)}" for effect in changes.effects]
+    if downstream:
+        lines.append(f"- Downstream: {_code_span(', '.join(downstream))}")
+    lines += [f"- {_code_span(str(_abbreviate(change)))}" for change in changes.settings]
+    shown = []
+    size = 0
+    for line in lines[:MAX_SECTION_LINES]:
+        size += len(line.encode())
+        if size >= MAX_SECTION_BYTES:
+            break
+        shown.append(line)
+    if len(shown) < len(lines):
+        shown.append(f"- and {len(lines) - len(shown):,} more")
     return "\n".join(["", f"### {title}", "", *shown, ""])
 
 
-def _fitted(head: str, parts: list[str], noun: str) -> str:
-    size = len(head.encode()) + 100
+def _join_within_limit(heading: str, parts: list[str], noun: str) -> str:
+    """As many parts as fit into a comment, then a note on how many were left out."""
+    size = len(heading.encode()) + 100  # room for the note
     for count, part in enumerate(parts):
-        if (size := size + len(part.encode())) > MAX_BYTES:
-            rest = f"\nLeft out for length: {counted(len(parts) - count, noun)}. Run `dsp plan` to see all.\n"
-            return head + "".join(parts[:count]) + rest
-    return head + "".join(parts)
+        size += len(part.encode())
+        if size > MAX_BYTES:
+            note = f"\nLeft out for length: {counted(len(parts) - count, noun)}. Run `dsp plan` to see all.\n"
+            return heading + "".join(parts[:count]) + note
+    return heading + "".join(parts)
 
 
-def _code(text: str) -> str:
-    text = " ".join(text.split())
-    text = "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text[: MAX_SPAN_LENGTH + 1])
-    text = text if len(text) <= MAX_SPAN_LENGTH else text[:MAX_SPAN_LENGTH] + "…"
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+def _code_span(text: str) -> str:
+    """The text on one line, with control characters escaped, between more backticks than it contains in a row."""
+    text = " ".join(text.split())[: MAX_SPAN_LENGTH + 1]
+    text = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    if len(text) > MAX_SPAN_LENGTH:
+        text = text[:MAX_SPAN_LENGTH] + "…"
+    if text and "`" not in text:
+        return f"`{text}`"
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * (longest_run + 1)
+    return f"{fence} {text} {fence}"

@@ -1,7 +1,4 @@
-"""Settings as dotted keys, and how two sets of them differ. What may be a secret is compared, and not shown.
-
-What decides how a dataset loads, and stands outside its own file.
-"""
+"""Flattens settings to dotted keys, and diffs two sets of them. A possible secret is compared but not shown."""
 
 import hashlib
 import json
@@ -14,137 +11,138 @@ from typing import Any
 from pydantic import BaseModel
 
 from dataset_platform.config.models.checks import expand_checks
+from dataset_platform.config.models.columns import DeclaredColumn
 from dataset_platform.config.models.connections.base import SECRET_KEYS
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.derived import PythonSource
+from dataset_platform.config.models.fields import HOURS_PER_UNIT
 from dataset_platform.config.models.masking import MaskedSource
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.planning.plan import SettingChange
 from dataset_platform.sources.derived.fingerprint import code_files
 
-MAX_VALUE_LENGTH = 300
-_HOURS_A_YEAR = 8766
+CODE_PREFIX = "code of "
+"""Starts the key under which the hash of a Python file is compared like a setting."""
 _HIDDEN = "(not shown)"
-_MAY_HOLD_SECRETS = re.compile(
+_SECRET_KEY = re.compile(
     r"(?:defaults\.)?source\.(?:headers|params|body)\b|storage_options\.|alerts\.channels\."
     rf"|connections\.\w+\.(?:headers|params)\b|(?:connections|alerts)\.(?:.*\.)?(?:url|{'|'.join(SECRET_KEYS)})$"
 )
-_IS_ADDRESS = re.compile(r"(?:url|endpoint|other_hosts)$")
+_URL_KEY = re.compile(r"(?:url|endpoint|other_hosts)$")
+_URL_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/]*@|(?<=\?).+")
 
 
 @dataclass(frozen=True)
 class FlatSettings:
+    """Settings by dotted key, such as `load.mode`, including defaults."""
+
     values: dict[str, Any] = field(default_factory=dict)
-    stated: frozenset[str] = frozenset()
-    """The keys that are not at their default."""
+    explicit_keys: frozenset[str] = frozenset()
+    """The keys that are not at their default. A diff looks only at these."""
 
     def __or__(self, other: "FlatSettings") -> "FlatSettings":
-        return FlatSettings(self.values | other.values, self.stated | other.stated)
+        return FlatSettings(self.values | other.values, self.explicit_keys | other.explicit_keys)
 
 
 def explicit_settings(values: Mapping[str, Any]) -> FlatSettings:
+    """Settings that have no default, and so are always compared."""
     return FlatSettings(dict(values), frozenset(values))
 
 
-def flatten_settings(model: BaseModel, under: str = "") -> FlatSettings:
-    full, sparse = (model.model_dump(mode="json", by_alias=True, exclude_defaults=each) for each in (False, True))
-    return FlatSettings(dict(_flat(full, under)), frozenset(key for key, _ in _flat(sparse, under)))
+def flatten_settings(model: BaseModel, prefix: str = "") -> FlatSettings:
+    everything = model.model_dump(mode="json", by_alias=True)
+    explicit = model.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    return FlatSettings(dict(_flatten(everything, prefix)), frozenset(key for key, _ in _flatten(explicit, prefix)))
+
+
+def _flatten(data: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in data.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def dataset_settings(config: DatasetConfig) -> FlatSettings:
-    """As they take effect: a mode that follows from other settings counts, and each check stands by its name."""
-    checks = {
-        f"checks.{r.name}": f"{r.description}; severity: {r.entry.severity}" for r in expand_checks(config.checks)
-    }
-    declared = {f"columns.{name}": "declared" for name, column in config.columns.items() if column == type(column)()}
-    own = flatten_settings(config.model_copy(update={"checks": ()}))
-    follows = {"load.mode": config.mode, "load.key": config.key, "source.type": config.source.type}
-    return own | explicit_settings(checks | declared | follows)
-
-
-def normalize_duration(duration: str) -> str:
-    """Older reports have years as hours and weeks as days, which can be more than the YAML allows."""
-    if not (found := re.fullmatch(r"(\d{4,})([hd])", duration)):
-        return duration
-    hours = int(found[1]) * (24 if found[2] == "d" else 1)
-    if hours % _HOURS_A_YEAR == 0 and hours <= 100 * _HOURS_A_YEAR:
-        return f"{hours // _HOURS_A_YEAR}y"
-    return f"{hours // 168}w" if len(found[1]) > 4 else duration
-
-
-def diff_settings(before: FlatSettings, after: FlatSettings) -> list[SettingChange]:
-    found = []
-    for key in sorted(before.stated | after.stated):
-        old, new = before.values.get(key), after.values.get(key)
-        if old != new and not _is_bare_column(key, before, after):
-            found.append(SettingChange(key=key, before=_shown(key, old), after=_shown(key, new)))
-    return [each for each in found if each.before or each.after]
-
-
-def _is_bare_column(key: str, *sides: FlatSettings) -> bool:
-    """That a column gains its first setting, or loses its last, is told by that setting."""
-    return bool(re.fullmatch(r"columns\.\w+", key)) and all(f"{key}.type" in side.values for side in sides)
-
-
-def _flat(data: Mapping[str, Any], under: str) -> Iterator[tuple[str, Any]]:
-    for key, value in data.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{under}{key}.")
-        else:
-            yield f"{under}{key}", value
-
-
-def _shown(key: str, value: Any) -> str | None:
-    if value is None or value == []:
-        return None
-    text = value if isinstance(value, str) and value.strip() else json.dumps(value, ensure_ascii=False)
-    if _MAY_HOLD_SECRETS.match(key) and not re.fullmatch(r"\$\{\w+\}", text):
-        return _HIDDEN
-    if _IS_ADDRESS.search(key):
-        text = re.sub(r"(?<=://)[^/]*@|(?<=\?).+", _HIDDEN, text)
-    return normalize_duration(text) if key.endswith(("keep.age", "keep.undo")) else text
-
-
-def shorten_change(setting: SettingChange) -> SettingChange:
-    """Of two long texts, such as queries, the part from where they differ."""
-    old, new = (text and " ".join(text.split()) for text in (setting.before, setting.after))
-    same = next((n for n, pair in enumerate(zip(old or "", new or "", strict=False)) if pair[0] != pair[1]), None)
-    same = min(len(old or ""), len(new or "")) if same is None else same
-    start = max(same - 40, 0) if max(len(old or ""), len(new or "")) > MAX_VALUE_LENGTH else 0
-
-    def part(text: str | None) -> str | None:
-        return text and "…" * bool(start) + text[start : start + MAX_VALUE_LENGTH] + "…" * (
-            len(text) > start + MAX_VALUE_LENGTH
-        )
-
-    return SettingChange(key=setting.key, before=part(old), after=part(new))
-
-
-CODE_PREFIX = "code of "
+    """A dataset's effective settings: with the mode and key that follow from the rest, and each check by its name."""
+    effective: dict[str, Any] = {"load.mode": config.mode, "load.key": config.key, "source.type": config.source.type}
+    for rule in expand_checks(config.checks):
+        effective[f"checks.{rule.name}"] = f"{rule.description}; severity: {rule.entry.severity}"
+    for name, column in config.columns.items():
+        if column == DeclaredColumn():
+            effective[f"columns.{name}"] = "declared"
+    return flatten_settings(config.model_copy(update={"checks": ()})) | explicit_settings(effective)
 
 
 def settings_in_project(dataset: DatasetSpec) -> FlatSettings:
-    project, source = dataset.project, dataset.config.source
-    found = dataset_settings(dataset.config) | explicit_settings(
-        {"timezone": dataset.timezone, "storage": project.platform.storage}
-    )
+    """The dataset's settings, and what it depends on outside its file: space, connections, masking rules and code."""
+    project = dataset.project
+    source = dataset.config.source
     sinks = dataset.config.sinks.values()
+    settings = dataset_settings(dataset.config)
+    settings |= explicit_settings(
+        {"space": dataset.space, "timezone": dataset.timezone, "storage": project.platform.storage}
+    )
     for name in filter(None, [source.connection, *(sink.connection for sink in sinks)]):
-        found |= flatten_settings(project.connection(name), f"connections.{name}.")
+        settings |= flatten_settings(project.connection(name), f"connections.{name}.")
     for name in filter(None, [sink.rule for sink in sinks]):
-        found |= flatten_settings(project.masking_rule(name), f"masking.{name}.")
+        settings |= flatten_settings(project.masking_rule(name), f"masking.{name}.")
     if isinstance(source, MaskedSource):
-        (original,) = dataset.inputs
-        tags = {f"masking.{source.rule}, tags of {n}": list(c.tags) for n, c in original.config.columns.items()}
-        found |= flatten_settings(project.masking_rule(source.rule), f"masking.{source.rule}.") | explicit_settings(
-            tags
+        settings |= flatten_settings(project.masking_rule(source.rule), f"masking.{source.rule}.")
+        (unmasked,) = dataset.inputs
+        columns = unmasked.config.columns.items()
+        settings |= explicit_settings(
+            {f"masking.{source.rule}, tags of {name}": list(column.tags) for name, column in columns}
         )
     if isinstance(source, PythonSource):
         files = code_files(project.root, source)
-        found |= explicit_settings({CODE_PREFIX + project.relative_path(path): _digest(path) for path in files})
-    return found
+        settings |= explicit_settings({CODE_PREFIX + project.relative_path(path): _code_hash(path) for path in files})
+    return settings
 
 
-def _digest(path: Path) -> str:
-    """Git may have changed the line ends of the working tree."""
+def _code_hash(path: Path) -> str:
+    """Ignores line endings, which git may have converted in the working tree."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:8]
+
+
+def diff_settings(before: FlatSettings, after: FlatSettings) -> list[SettingChange]:
+    """The changed settings, sorted by key, with secrets hidden."""
+    changes = []
+    for key in sorted(before.explicit_keys | after.explicit_keys):
+        old_value = before.values.get(key)
+        new_value = after.values.get(key)
+        if old_value == new_value or _is_redundant_column_key(key, before, after):
+            continue
+        change = SettingChange(key=key, before=_display_value(key, old_value), after=_display_value(key, new_value))
+        if change.before or change.after:
+            changes.append(change)
+    return changes
+
+
+def _is_redundant_column_key(key: str, before: FlatSettings, after: FlatSettings) -> bool:
+    """`columns.NAME` marks a column without settings. If it gains its first or loses its last, that setting shows."""
+    is_column_key = re.fullmatch(r"columns\.\w+", key) is not None
+    return is_column_key and f"{key}.type" in before.values and f"{key}.type" in after.values
+
+
+def _display_value(key: str, value: Any) -> str | None:
+    if value is None or value == []:
+        return None
+    text = value if isinstance(value, str) and value.strip() else json.dumps(value, ensure_ascii=False)
+    if _SECRET_KEY.match(key) and not re.fullmatch(r"\$\{\w+\}", text):
+        return _HIDDEN
+    if _URL_KEY.search(key):
+        text = _URL_LOGIN_OR_QUERY.sub(_HIDDEN, text)
+    return normalize_duration(text) if key.endswith(("keep.age", "keep.undo")) else text
+
+
+def normalize_duration(duration: str) -> str:
+    """Older reports store years as hours and weeks as days, with more digits than the YAML allows. Converts back."""
+    match = re.fullmatch(r"(\d{4,})([hd])", duration)
+    if not match:
+        return duration
+    hours = int(match[1]) * HOURS_PER_UNIT[match[2]]
+    years, extra_hours = divmod(hours, HOURS_PER_UNIT["y"])
+    if not extra_hours and years <= 100:
+        return f"{years}y"
+    return f"{hours // HOURS_PER_UNIT['w']}w" if len(match[1]) > 4 else duration

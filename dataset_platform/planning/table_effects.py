@@ -1,6 +1,6 @@
-"""The settings that a table was loaded with, from its reports and its ledger.
+"""Compares a stored table with the current config: the settings it was loaded with, and the rules its rows violate.
 
-The constraints and checks that stored rows break. A load judges only the rows that it writes.
+A load validates only the rows that it writes, so a plan is the one place that finds violations in stored rows.
 """
 
 from collections import defaultdict
@@ -16,7 +16,6 @@ from dataset_platform.checks.context import CheckContext
 from dataset_platform.checks.table import evaluate_check
 from dataset_platform.config.models.checks import CheckConfig, CheckRule, expand_checks
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.constraints import required_columns
 from dataset_platform.loading.prepared_keys import stored_reading_settings
@@ -24,6 +23,7 @@ from dataset_platform.planning.config_effects import changed_read_settings
 from dataset_platform.planning.plan import Effect, EffectKind, EffectLevel, effect
 from dataset_platform.planning.settings_diff import dataset_settings, diff_settings, normalize_duration
 from dataset_platform.privacy.redaction import redacted_text
+from dataset_platform.schema.types import BINARY
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.originals import list_originals
 from dataset_platform.store.reports.report import Message, Report
@@ -31,162 +31,223 @@ from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import counted
 
+_ROWS_STAY = "Stored rows stay, but such a row in a delivery is invalid."
+
+
+# The settings that a table was loaded with. Each report stores a copy of them.
+
 
 def as_reported(config: DatasetConfig) -> DatasetConfig:
-    """What is left of a config once a report has held it, so that like is compared with like."""
-    return _parsed(config.model_dump(mode="json", by_alias=True))
+    """The config after a round trip through a report, so that it can be compared with one that came from a report."""
+    return _parse_reported_config(config.model_dump(mode="json", by_alias=True))
 
 
-def last_load_config(snapshot: Snapshot, now: DatasetConfig | None) -> DatasetConfig | None:
-    """At the latest load that did not fail. An option of that one load is no setting, so `now` stands in for it."""
-    report = _latest(snapshot.folder, lambda each: each.action in ("load", "reload"))
+def last_load_config(snapshot: Snapshot, current: DatasetConfig) -> DatasetConfig | None:
+    """The config of the latest load that did not fail, or None if no report has it.
+
+    A report also holds the options of its own load, such as --mode and --backup. Those are not changes of the YAML, so
+    they are taken out again.
+    """
+    report = _latest_report(snapshot.folder, lambda report: report.action in ("load", "reload"))
     config = _config_of(report) if report else None
-    if report is None or config is None or now is None:
-        return config
-    own = {"backup": now.load.backup} if config.load.backup else {}
-    options = snapshot.ledger.entries().filter(pl.col("load_id") == report.id).select("options").collect().to_series()
-    if options.is_empty() or options.str.json_path_match("$.mode").is_not_null().any():
-        usual = snapshot.ledger.entries().filter(pl.col("options").str.json_path_match("$.mode").is_null())
-        modes = usual.select("mode").tail(1).collect().to_series()
-        mode = now.mode if now.mode == config.mode or modes.is_empty() else modes.item()
-        config = config.with_mode(mode)
-    return config.model_copy(update={"load": config.load.model_copy(update=own)})
+    if report is None or config is None:
+        return None
+    entries = snapshot.ledger.entries()
+    overrides_mode = pl.col("options").str.json_path_match("$.mode").is_not_null()
+    overrides = entries.filter(pl.col("load_id") == report.id).select(overrides_mode).collect().to_series()
+    if overrides.is_empty() or overrides.any():  # a load that left no entry may have overridden it too
+        configured_modes = entries.filter(~overrides_mode).select("mode").tail(1).collect().to_series()
+        if current.mode == config.mode or configured_modes.is_empty():
+            config = config.with_mode(current.mode)
+        else:
+            config = config.with_mode(configured_modes.item())
+    if config.load.backup:
+        config = config.model_copy(update={"load": config.load.model_copy(update={"backup": current.load.backup})})
+    return config
 
 
 def last_retention_config(folder: StoragePath) -> DatasetConfig | None:
-    """At the latest run that applied `keep`. A refresh that finds nothing new does not."""
-    report = _latest(
-        folder, lambda each: each.action in ("maintain", "reload") or any(f.status == "loaded" for f in each.files)
-    )
+    """The config of the latest run that applied the retention policy. A refresh that finds nothing new does not."""
+
+    def applied_retention(report: Report) -> bool:
+        return report.action in ("maintain", "reload") or any(file.status == "loaded" for file in report.files)
+
+    report = _latest_report(folder, applied_retention)
     return _config_of(report) if report else None
 
 
-def _latest(folder: StoragePath, counts: Callable[[Report], bool]) -> Report | None:
+def _latest_report(folder: StoragePath, condition: Callable[[Report], bool]) -> Report | None:
+    """The latest report that did not fail and meets the condition."""
     reports = ReportStore(folder).reports()
-    return next((each for each in reports if each.status in ("success", "warning") and counts(each)), None)
+    return next((report for report in reports if report.status in ("success", "warning") and condition(report)), None)
 
 
 def _config_of(report: Report) -> DatasetConfig | None:
     try:
-        return _parsed(_without_former_default(report.config))
+        return _parse_reported_config(_without_former_default(report.config))
     except ValidationError:
         return None
 
 
 def _without_former_default(dump: dict[str, Any]) -> dict[str, Any]:
-    """Reports of 0.3.0, which have no `allow_shrink`, hold `latest_year: +49` where the YAML did not set it."""
+    """Older reports, recognizable by having no `allow_shrink`, store an unset `latest_year` as +49."""
     source = dump.get("source", {})
     if "allow_shrink" in dump.get("load", {}) or source.get("format", {}).get("latest_year") != "+49":
         return dump
     return dump | {"source": source | {"format": source["format"] | {"latest_year": None}}}
 
 
-def _parsed(dump: dict[str, Any]) -> DatasetConfig:
-    def respelled(section: dict[str, Any], *keys: str) -> dict[str, Any]:
+def _parse_reported_config(dump: dict[str, Any]) -> DatasetConfig:
+    def with_normalized_durations(section: dict[str, Any], *keys: str) -> dict[str, Any]:
         return section | {key: normalize_duration(section[key]) for key in keys if section.get(key)}
 
-    own = {key: value for key, value in dump.items() if key != "options"}
-    own["keep"] = respelled(own.get("keep", {}), "age", "undo")
-    own["checks"] = [respelled(each, "freshness") for each in own.get("checks", ())]
-    return DatasetConfig.model_validate(own)
+    settings = {key: value for key, value in dump.items() if key != "options"}
+    settings["keep"] = with_normalized_durations(settings.get("keep", {}), "age", "undo")
+    settings["checks"] = [with_normalized_durations(check, "freshness") for check in settings.get("checks", ())]
+    return DatasetConfig.model_validate(settings)
 
 
-def reload_effects(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Effect]:
-    """Batches that today's settings would read otherwise."""
-    now, batches = DatasetConfig.model_validate_json(dataset.config.read_settings_json), defaultdict[str, set[int]](set)
-    for settings, numbers in stored_reading_settings(snapshot.ledger, snapshot.ledger.state):
-        then = DatasetConfig.model_validate_json(settings)
-        for key in changed_read_settings(then, now, diff_settings(dataset_settings(then), dataset_settings(now))):
-            batches[key].update(numbers)
-    if not batches:
-        return
-    way = f"To read them again: dsp reload {dataset.id}"
-    if dataset.config.is_derived:
-        way = f"To build them again: dsp refresh {dataset.id} --full"
-    elif set(snapshot.ledger.live_entries()["sha256"]) - {sha256 for sha256, _ in list_originals(snapshot.folder)}:
-        way = "Not all originals are kept, so dsp reload cannot read them again."
-    count = counted(len(set[int]().union(*batches.values())), "batch")
-    yield effect("reload", "warns", f"The rows of {count} stay as they were read, by other {', '.join(batches)}. {way}")
-
-
-_STAY = "Stored rows stay, but such a row in a delivery is invalid."
+# Effects on the stored rows
 
 
 def effect_from_message(
-    dataset: DatasetSpec, kind: EffectKind, level: EffectLevel, message: Message, then: str = ""
+    dataset: DatasetSpec, kind: EffectKind, level: EffectLevel, message: Message, suffix: str = ""
 ) -> Effect:
-    """Plans end up in the logs of CI, so they show only the values that Dagster may show."""
-    texts = (f"{text} {then}".strip() for text in (redacted_text(dataset, message), message.without_values))
-    return Effect(kind=kind, level=level, message=next(texts), without_values=next(texts), column=message.column)
+    """An effect from a load's message. Plans end up in CI logs, so it quotes only the values that Dagster may show."""
+    return Effect(
+        kind=kind,
+        level=level,
+        message=f"{redacted_text(dataset, message)} {suffix}".strip(),
+        without_values=f"{message.without_values} {suffix}".strip(),
+        column=message.column,
+    )
 
 
-def constraint_effects(subject: CheckContext) -> Iterator[Effect]:
-    config, columns = subject.dataset.config, subject.columns
-    filled = {name: f"columns.{name}.nullable is false" for name, each in config.columns.items() if not each.nullable}
-    for name, why in (filled | required_columns(config)).items():
-        if count := _count(subject, pl.col(name).is_null()) if name in columns else subject.row_count:
-            text = f"{name} has no value in {counted(count, 'stored row')}, and {why}. {_STAY}"
+def reload_effects(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Effect]:
+    """Warns of the batches that the current settings would read differently."""
+    current = DatasetConfig.model_validate_json(dataset.config.read_settings_json)
+    batches_by_key = defaultdict[str, set[int]](set)
+    for settings_json, batches in stored_reading_settings(snapshot.ledger, snapshot.ledger.state):
+        stored = DatasetConfig.model_validate_json(settings_json)
+        changes = diff_settings(dataset_settings(stored), dataset_settings(current))
+        for key in changed_read_settings(stored, current, changes):
+            batches_by_key[key].update(batches)
+    if not batches_by_key:
+        return
+    if dataset.config.is_derived:
+        advice = f"To build them again: dsp refresh {dataset.id} --full"
+    elif _has_all_originals(snapshot):
+        advice = f"To read them again: dsp reload {dataset.id}"
+    else:
+        advice = "Not all originals are kept, so dsp reload cannot read them again."
+    batch_count = len({batch for batches in batches_by_key.values() for batch in batches})
+    text = f"The rows of {counted(batch_count, 'batch')} stay as they were read, by other {', '.join(batches_by_key)}."
+    yield effect("reload", "warns", f"{text} {advice}")
+
+
+def _has_all_originals(snapshot: Snapshot) -> bool:
+    kept = {sha256 for sha256, _ in list_originals(snapshot.folder)}
+    return set(snapshot.ledger.live_entries()["sha256"]) <= kept
+
+
+def constraint_effects(context: CheckContext) -> Iterator[Effect]:
+    """Counts the stored rows that violate `nullable`, `max_length`, `unique` or the key."""
+    yield from _null_effects(context)
+    yield from _length_effects(context)
+    yield from _duplicate_effects(context)
+
+
+def _null_effects(context: CheckContext) -> Iterator[Effect]:
+    config = context.dataset.config
+    reasons = {
+        name: f"columns.{name}.nullable is false" for name, column in config.columns.items() if not column.nullable
+    }
+    for name, reason in (reasons | required_columns(config)).items():
+        count = _count_rows(context, pl.col(name).is_null()) if name in context.columns else context.row_count
+        if count:
+            text = f"{name} has no value in {counted(count, 'stored row')}, and {reason}. {_ROWS_STAY}"
             yield effect("constraint", "warns", text, name, count)
-    for name, declared in config.columns.items():
-        kind = columns[name].type if name in columns else None
-        if declared.max_length and kind and not kind.is_nested and kind.kind != "binary":
-            count = _count(subject, pl.col(name).cast(pl.String).str.len_chars() > declared.max_length)
+
+
+def _length_effects(context: CheckContext) -> Iterator[Effect]:
+    for name, declared in context.dataset.config.columns.items():
+        column_type = context.columns[name].type if name in context.columns else None
+        if not declared.max_length or not column_type or column_type.is_nested or column_type == BINARY:
+            continue
+        if count := _count_rows(context, pl.col(name).cast(pl.String).str.len_chars() > declared.max_length):
             text = f"{name} is longer than its max_length of {declared.max_length} in {counted(count, 'stored row')}."
-            yield from [effect("constraint", "warns", f"{text} {_STAY}", name, count)] * bool(count)
-    key = config.key if config.mode in KEYED_MODES else []
+            yield effect("constraint", "warns", f"{text} {_ROWS_STAY}", name, count)
+
+
+def _duplicate_effects(context: CheckContext) -> Iterator[Effect]:
+    config = context.dataset.config
+    key = config.key if config.load_mode.needs_key else []
     for name in config.unique_columns:
-        if [name] != key and (count := _repeats(subject, [name])):
+        if [name] != key and (count := _count_duplicates(context, [name])):
             text = f"{name} repeats a value in {counted(count, 'stored row')}, and columns.{name}.unique is true."
-            yield effect("constraint", "warns", f"{text} {_STAY}", name, count)
-    if key and (count := _repeats(subject, key)):
+            yield effect("constraint", "warns", f"{text} {_ROWS_STAY}", name, count)
+    if key and (count := _count_duplicates(context, key)):
         text = f"The key {', '.join(key)} repeats in {counted(count, 'stored row')}."
-        if is_upsert := config.mode == "upsert":
-            text += f" A delivery with such a key is rejected. Change load.key, or run: dsp reload {subject.dataset.id}"
-        yield effect("constraint", "blocks" if is_upsert else "warns", text, rows=count)
+        if config.load_mode.overwrites_rows:
+            advice = f"Change load.key, or run: dsp reload {context.dataset.id}"
+            yield effect("constraint", "blocks", f"{text} A delivery with such a key is rejected. {advice}", rows=count)
+        else:
+            yield effect("constraint", "warns", text, rows=count)
+
+
+def _count_rows(context: CheckContext, condition: pl.Expr) -> int:
+    return int(context.scan().select(condition.sum()).collect(engine="streaming").item())
+
+
+def _count_duplicates(context: CheckContext, names: list[str]) -> int:
+    if not set(names) <= set(context.columns):
+        return 0
+    (rule,) = expand_checks([CheckConfig(column=tuple(names), unique=True)])
+    return sum(rows.height for rows in row_checks.failing_rows(rule, context))
 
 
 def check_effects(
-    subject: CheckContext, then: DatasetConfig | None, rows_before: int, starts_over: bool, unsettled: Collection[str]
+    context: CheckContext,
+    old_config: DatasetConfig | None,
+    rows_before: int,
+    starts_over: bool,
+    unmigrated_columns: Collection[str],
 ) -> Iterator[Effect]:
-    """`unsettled` are the columns that could not take their declared type."""
-    known = [replace(rule, position=0) for rule in expand_checks(then.checks)] if then else []
-    for rule in expand_checks(subject.dataset.config.checks):
+    """Evaluates the checks on the stored rows. A check with severity warn is evaluated only if it is new.
+
+    `starts_over` says that the next load replaces all rows. `unmigrated_columns` could not take their declared type.
+    """
+    dataset = context.dataset
+    old_rules = [replace(rule, position=0) for rule in expand_checks(old_config.checks)] if old_config else []
+    for rule in expand_checks(dataset.config.checks):
         is_error = rule.entry.severity == "error"
-        if set(rule.columns) & set(unsettled) or (not is_error and replace(rule, position=0) in known):
+        is_new = replace(rule, position=0) not in old_rules
+        if set(rule.columns) & set(unmigrated_columns) or not (is_error or is_new):
             continue
-        result = evaluate_check(rule, subject, rows_before)
-        is_judged = result.measured is not None
-        if not is_judged and starts_over and subject.dataset.config.is_derived:  # its next result has other columns
+        result = evaluate_check(rule, context, rows_before)
+        if result.passed:
             continue
-        if result.passed or (is_judged and rule.kind == "freshness"):  # that is the data's age, and no change
+        if result.measured is None:  # the check could not be evaluated
+            if starts_over and dataset.config.is_derived:  # its next result has other columns
+                continue
+            may_pass_later = rule.kind == "references" and all(name in context.columns for name in rule.columns)
+        elif rule.kind == "freshness":  # the data's age is no effect of a config change
             continue
-        if is_judged and row_checks.is_row_check(rule):
-            found = effect_from_message(
-                subject.dataset, "constraint", "warns", result.message, _STAY if is_error else ""
+        elif row_checks.is_row_check(rule):
+            warning = effect_from_message(
+                dataset, "constraint", "warns", result.message, _ROWS_STAY if is_error else ""
             )
-            yield found.model_copy(update={"rows": int(result.measured or 0)})
-        elif is_error and not _may_mend(rule, subject, is_judged, starts_over):
-            yield effect_from_message(
-                subject.dataset, "constraint", "blocks", result.message, "That stops the next load."
-            )
+            yield warning.model_copy(update={"rows": int(result.measured)})
+            continue
         else:
-            then_ = "The next load stops unless it mends that." * is_error
-            yield effect_from_message(subject.dataset, "constraint", "warns", result.message, then_)
+            may_pass_later = starts_over or _depends_on_next_delivery(rule, context)
+
+        if is_error and not may_pass_later:
+            yield effect_from_message(dataset, "constraint", "blocks", result.message, "That stops the next load.")
+        else:
+            suffix = "The next load stops unless it fixes that." if is_error else ""
+            yield effect_from_message(dataset, "constraint", "warns", result.message, suffix)
 
 
-def _may_mend(rule: CheckRule, subject: CheckContext, is_judged: bool, starts_over: bool) -> bool:
-    """Whether the verdict depends on the next delivery, or on another dataset's."""
-    if not is_judged:
-        return rule.kind == "references" and all(name in subject.columns for name in rule.columns)
-    return starts_over or rule.kind == "max_change" or subject.row_count < (rule.entry.min_rows or 0)
-
-
-def _count(subject: CheckContext, condition: pl.Expr) -> int:
-    return int(subject.scan().select(condition.sum()).collect(engine="streaming").item())
-
-
-def _repeats(subject: CheckContext, names: list[str]) -> int:
-    if not set(names) <= set(subject.columns):
-        return 0
-    (rule,) = expand_checks([CheckConfig(column=tuple(names), unique=True)])
-    return sum(rows.height for rows in row_checks.failing_rows(rule, subject))
+def _depends_on_next_delivery(rule: CheckRule, context: CheckContext) -> bool:
+    return rule.kind == "max_change" or context.row_count < (rule.entry.min_rows or 0)
