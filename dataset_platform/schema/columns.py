@@ -1,36 +1,42 @@
-"""A column of a table."""
+"""A column of a stored table, and the names of the columns that the platform adds."""
 
 from dataclasses import dataclass
 
 from dataset_platform.schema.types import STRING, ColumnType
 
 BATCH = "_batch"
-"""The system column that holds the batch which last wrote a row."""
+"""The system column that holds the number of the batch that last wrote a row."""
 LINE = "_line"
-"""Where in its file a row stands. It travels with the rows during a load and is never stored."""
-VALIDITY_COLUMNS = VALID_FROM, VALID_TO = "valid_from", "valid_to"
-"""In mode history, when a version began and when it ended."""
+"""A row's line number in its file. It accompanies the rows during a load, and is never stored."""
+VALID_FROM = "valid_from"
+VALID_TO = "valid_to"
+VALIDITY_COLUMNS = (VALID_FROM, VALID_TO)
+"""In mode history (SCD type 2), when a row's version began and when it ended."""
 
 
 @dataclass(frozen=True)
 class Column:
+    """A table's column, with the metadata that is stored in its Delta field."""
+
     name: str
     type: ColumnType | None = None
-    """None until the first value comes."""
+    """None while the column has had only nulls."""
     header: str | None = None
-    """The header that first brought the column, as it was written."""
+    """The source header that created the column, as it was written."""
     declared_label: str | None = None
     description: str | None = None
     tags: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
+        """The display name."""
         return self.declared_label or self.header or self.name
 
     @property
     def stored_type(self) -> ColumnType:
+        """The type in the Delta schema, where a column without a type is a string for the time being."""
         return self.type or STRING
 
 
 Columns = dict[str, Column]
-"""A table's own columns by name, in order, without system columns."""
+"""A table's columns by name, in order, without the system columns."""

@@ -1,4 +1,4 @@
-"""Column types as Polars sees them."""
+"""Converts between column types and Polars dtypes."""
 
 import polars as pl
 from polars.datatypes import DataTypeClass
@@ -6,7 +6,7 @@ from polars.datatypes import DataTypeClass
 from dataset_platform.schema import types
 from dataset_platform.schema.types import ColumnType
 
-_DTYPES: dict[ColumnType, pl.DataType] = {
+_DTYPE_BY_COLUMN_TYPE: dict[ColumnType, pl.DataType] = {
     types.STRING: pl.String(),
     types.INTEGER: pl.Int32(),
     types.LONG: pl.Int64(),
@@ -18,8 +18,8 @@ _DTYPES: dict[ColumnType, pl.DataType] = {
     types.TIMESTAMP_TZ: pl.Datetime("us", "UTC"),
     types.BINARY: pl.Binary(),
 }
-_HELD_BY: dict[object, ColumnType] = {
-    **{type(dtype): column_type for column_type, dtype in _DTYPES.items()},
+_COLUMN_TYPE_BY_DTYPE: dict[object, ColumnType] = {
+    **{type(dtype): column_type for column_type, dtype in _DTYPE_BY_COLUMN_TYPE.items()},
     **dict.fromkeys([pl.Int8, pl.Int16, pl.UInt8, pl.UInt16], types.INTEGER),
     **dict.fromkeys([pl.Categorical, pl.Enum, pl.Time, pl.Duration], types.STRING),
     pl.Null: types.UNKNOWN,
@@ -30,6 +30,7 @@ _HELD_BY: dict[object, ColumnType] = {
 
 
 def dtype_of(column_type: ColumnType) -> pl.DataType:
+    """The Polars dtype in which values of this column type are held."""
     match column_type.kind:
         case "decimal":
             return pl.Decimal(column_type.precision, column_type.scale)
@@ -41,7 +42,7 @@ def dtype_of(column_type: ColumnType) -> pl.DataType:
             return pl.Struct({name: dtype_of(child) for name, child in column_type.fields.items()})
         case "unknown":
             return pl.String()
-    return _DTYPES[column_type]
+    return _DTYPE_BY_COLUMN_TYPE[column_type]
 
 
 def column_type_of(dtype: pl.DataType | DataTypeClass) -> ColumnType:
@@ -57,6 +58,6 @@ def column_type_of(dtype: pl.DataType | DataTypeClass) -> ColumnType:
             return ColumnType("array", children=(column_type_of(dtype.inner),))
         case pl.Struct():
             return types.struct_type([(field.name, column_type_of(field.dtype)) for field in dtype.fields])
-    if dtype.base_type() not in _HELD_BY:
+    if dtype.base_type() not in _COLUMN_TYPE_BY_DTYPE:
         raise ValueError(f"no column type holds {dtype}")
-    return _HELD_BY[dtype.base_type()]
+    return _COLUMN_TYPE_BY_DTYPE[dtype.base_type()]

@@ -1,7 +1,4 @@
-"""The column types, and how they are written in YAML.
-
-A value written in YAML, such as a default, as a value of its column's type.
-"""
+"""The column types, and the parsing of types and literal values as they are written in YAML."""
 
 from __future__ import annotations
 
@@ -26,8 +23,9 @@ SIMPLE_KINDS = (
     "binary",
 )
 MAX_PRECISION = 38
-_SPELLINGS = (*SIMPLE_KINDS, "decimal", "decimal(p,s)", "array<T>", "struct<name:T,…>", "map<K,V>")
-_OTHER_NAMES = {
+"""The most digits that a decimal can have."""
+_TYPE_FORMS = (*SIMPLE_KINDS, "decimal", "decimal(p,s)", "array<T>", "struct<name:T,…>", "map<K,V>")
+_FOREIGN_NAMES = {
     "int": "integer",
     "bigint": "long",
     "text": "string",
@@ -37,11 +35,15 @@ _OTHER_NAMES = {
     "numeric": "decimal",
     "number": "double",
 }
+"""Names from other systems. They are not accepted, but a message suggests our name."""
 
 
 @dataclass(frozen=True)
 class ColumnType:
+    """The logical type of a column. `str()` gives its YAML spelling, such as `decimal(19,2)` or `array<long>`."""
+
     kind: str
+    """One of SIMPLE_KINDS, or decimal, array, map, struct or unknown."""
     precision: int = 0
     scale: int = 0
     children: tuple[ColumnType, ...] = ()
@@ -62,16 +64,18 @@ class ColumnType:
 
     @property
     def fields(self) -> dict[str, ColumnType]:
+        """A struct's fields by name."""
         return dict(zip(self.field_names, self.children, strict=True))
 
     @property
     def with_article(self) -> str:
-        """For messages. Field names come from the data, so a type that has some is quoted: see `Finding`."""
+        """For messages, as in "an integer". Field names come from the data, so they are quoted for redaction."""
         name = f'"{self}"' if self.has_fields else str(self)
         return f"{'an' if self.kind[0] in 'aeiou' else 'a'} {name}"
 
     @property
     def has_fields(self) -> bool:
+        """Whether it is a struct, or contains one."""
         return self.kind == "struct" or any(child.has_fields for child in self.children)
 
     def __str__(self) -> str:
@@ -112,18 +116,19 @@ def struct_type(fields: list[tuple[str, ColumnType]]) -> ColumnType:
 
 
 def parse_type(text: str) -> ColumnType:
+    """Parses a type's YAML spelling. Raises ValueError with a suggestion."""
     text = text.strip()
     word = text.lower()
     if word in SIMPLE_KINDS:
         return ColumnType(word)
-    if found := re.fullmatch(r"decimal(?:\s*\(\s*(\d+)\s*,\s*(\d+)\s*\))?", word):
-        return decimal_type(int(found[1] or 19), int(found[2] or 2))
-    if found := re.fullmatch(r"(?is)(array|map|struct)\s*<(.*)>", text):
-        return _parse_nested(found[1].lower(), _split_arguments(found[2]))
+    if match := re.fullmatch(r"decimal(?:\s*\(\s*(\d+)\s*,\s*(\d+)\s*\))?", word):
+        return decimal_type(int(match[1] or 19), int(match[2] or 2))
+    if match := re.fullmatch(r"(?is)(array|map|struct)\s*<(.*)>", text):
+        return _parse_nested(match[1].lower(), _split_arguments(match[2]))
     if word.count("(") + word.count("<") > word.count(")") + word.count(">"):
         raise ValueError(f'"{text}" is cut short. Inside {{ }}, put a type that has a comma in quotes')
-    close = [_OTHER_NAMES[word]] if word in _OTHER_NAMES else difflib.get_close_matches(word, _SPELLINGS, 1)
-    advice = f'Did you mean "{close[0]}"?' if close else f"The types are {', '.join(_SPELLINGS)}"
+    close = [_FOREIGN_NAMES[word]] if word in _FOREIGN_NAMES else difflib.get_close_matches(word, _TYPE_FORMS, 1)
+    advice = f'Did you mean "{close[0]}"?' if close else f"The types are {', '.join(_TYPE_FORMS)}"
     raise ValueError(f'"{text}" is not a column type. {advice}')
 
 
@@ -139,9 +144,14 @@ def _parse_nested(kind: str, arguments: list[str]) -> ColumnType:
 
 
 def _split_arguments(text: str) -> list[str]:
-    arguments, depth = [""], 0
+    """Splits at the commas that are not inside brackets."""
+    arguments = [""]
+    depth = 0
     for character in text:
-        depth += (character in "<(") - (character in ">)")
+        if character in "<(":
+            depth += 1
+        elif character in ">)":
+            depth -= 1
         if character == "," and depth == 0:
             arguments.append("")
         else:
@@ -149,21 +159,22 @@ def _split_arguments(text: str) -> list[str]:
     return arguments
 
 
-_BITS = {"integer": 31, "long": 63}
+_INTEGER_RANGES = {"integer": range(-(2**31), 2**31), "long": range(-(2**63), 2**63)}
 
 
 def parse_literal(text: str, column_type: ColumnType) -> object:
+    """Parses a value from the YAML, such as a default, with no locale. Raises ValueError unless it fits exactly."""
     try:
-        return _parse(text, column_type)
+        return _parse_literal(text, column_type)
     except (ValueError, ArithmeticError, KeyError):
         raise ValueError(f'"{text}" is not {column_type.with_article}') from None
 
 
-def _parse(text: str, column_type: ColumnType) -> object:
+def _parse_literal(text: str, column_type: ColumnType) -> object:
     match column_type.kind:
         case "string":
             return text
-        case "integer" | "long" if -(2 ** _BITS[column_type.kind]) <= int(text) < 2 ** _BITS[column_type.kind]:
+        case "integer" | "long" if int(text) in _INTEGER_RANGES[column_type.kind]:
             return int(text)
         case "float" | "double" if math.isfinite(float(text)):
             return float(text)
@@ -177,8 +188,8 @@ def _parse(text: str, column_type: ColumnType) -> object:
         case "timestamp" if datetime.fromisoformat(text).tzinfo is None:
             return datetime.fromisoformat(text)
         case "timestamp_tz":
-            moment = datetime.fromisoformat(text)
-            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+            timestamp = datetime.fromisoformat(text)
+            return timestamp.astimezone(UTC) if timestamp.tzinfo else timestamp.replace(tzinfo=UTC)
         case "binary":
             return base64.b64decode(text, validate=True)
     raise ValueError(text)
