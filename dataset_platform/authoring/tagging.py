@@ -1,20 +1,13 @@
-"""Writes tags to a dataset's YAML file, once the new text is known to mean the same in all else.
+"""Suggests column tags for a dataset, and adds or removes tags in its YAML file, for `dsp tag` and `dsp add`."""
 
-The tags to suggest for a dataset, and what adding or removing some comes to.
-"""
-
-import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import polars as pl
 import yaml
 
 from dataset_platform.authoring.new_dataset import NewDataset
-from dataset_platform.authoring.yaml_edits import NotEditable, with_list, without_key
+from dataset_platform.authoring.yaml_edits import NotEditable, decode_yaml, replace_file, with_list, without_key
 from dataset_platform.config.models.columns import PERSONAL_TAGS, DeclaredColumn
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import DatasetSpec, InvalidConfig
@@ -26,124 +19,123 @@ from dataset_platform.store.snapshot import Snapshot, sample_rows
 from dataset_platform.text import did_you_mean
 
 TagChanges = Mapping[str, tuple[str, ...]]
-"""For each column that changes, all the tags that it is to have."""
-BOM = "\ufeff"
-
-
-def write_tags(dataset: DatasetSpec, tags: TagChanges) -> None:
-    before = dataset.file.read_bytes()
-    text, config = before.decode().removeprefix(BOM), dataset.config
-    for column, wanted in tags.items():
-        declared = config.columns.get(column, DeclaredColumn()).model_copy(update={"tags": wanted})
-        config = config.model_copy(update={"columns": config.columns | {column: declared}})
-        text = _edited(dataset, text, column, config)
-    after = (BOM * before.startswith(BOM.encode()) + text).encode()
-    replace_text(dataset.file, dataset.project.relative_path(dataset.file), before, after)
-
-
-def _edited(dataset: DatasetSpec, text: str, column: str, meant: DatasetConfig) -> str:
-    path, wanted = ("columns", column, "tags"), meant.columns[column].tags
-    with suppress(NotEditable, yaml.YAMLError):
-        edited = with_list(text, path, wanted)
-        # Without the key, tags from the defaults, an anchor or a layout may apply again.
-        for candidate in [edited] if wanted else [without_key(edited, path), edited]:
-            with suppress(InvalidConfig):
-                read = dataset.project.parse_dataset(dataset.file, candidate)
-                if read.model_dump(exclude={"sensitivity"}) == meant.model_dump(exclude={"sensitivity"}):  # inherited
-                    return candidate
-    raise PlatformError(
-        f"{dataset.project.relative_path(dataset.file)}: the tags of {column} cannot "
-        "be edited without changing something "
-        f"else, such as what shares an anchor with it. Nothing was written. "
-        f"Set columns.{column}.tags to [{', '.join(wanted)}] by hand."
-    )
-
-
-def replace_text(path: Path, shown: str, before: bytes, after: bytes) -> None:
-    path = path.resolve()
-    if not os.access(path, os.W_OK):
-        raise PlatformError(f"{shown} is read-only. Nothing was written.")
-    handle, name = tempfile.mkstemp(prefix=".", dir=path.parent)
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(after)
-            file.flush()
-            os.fsync(handle)
-        shutil.copymode(path, name)
-        if path.read_bytes() != before:
-            raise PlatformError(f"{shown} changed meanwhile. Nothing was written.")
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
-
-
+"""For each column that changes, its complete new list of tags."""
 TagChoice = tuple[str, str | None]
-"""A column, and one tag or all."""
-
-
-def new_suggestions(dataset_id: str, config: DatasetConfig, samples: Sequence[pl.DataFrame]) -> list[TagSuggestion]:
-    """Those that the config neither has nor overrules. Declared columns that no sample has go by their names."""
-    sampled = {name for sample in samples for name in sample.columns}
-    others = {n: dtype_of(c.type) if c.type else pl.Null() for n, c in config.columns.items() if n not in sampled}
-    found = {
-        (each.column, each.tag): each
-        for sample in (*samples, pl.DataFrame(schema=others))
-        for each in suggest_tags(sample.drop(config.source.add_columns, strict=False), dataset_id)
-    }
-    return [
-        each
-        for each in found.values()
-        if each.tag not in map(column_name, tags_of(config, each.column))
-        and not (each.tag in PERSONAL_TAGS and each.column in config.not_personal_columns)
-    ]
-
-
-def suggestions_for(dataset: DatasetSpec, snapshot: Snapshot) -> list[TagSuggestion]:
-    return new_suggestions(dataset.id, dataset.config, [sample_rows(snapshot)])
-
-
-def tag_new_dataset(dataset: NewDataset, config: DatasetConfig, samples: Sequence[pl.DataFrame] = ()) -> None:
-    found = new_suggestions(dataset.id, config, samples)
-    for column, tags in tags_after_adding(config, [(each.column, each.tag) for each in found]).items():
-        dataset.settings.setdefault("columns", {}).setdefault(column, {})["tags"] = list(tags)
-    if found:
-        dataset.notes.append(f"Tagged {', '.join(f'{each.column} as {each.tag}' for each in found)}.")
+"""A column and one of its tags, or None for all of them."""
 
 
 def tags_of(config: DatasetConfig, column: str) -> tuple[str, ...]:
     return config.columns[column].tags if column in config.columns else ()
 
 
+# Suggestions
+
+
+def suggestions_for(dataset: DatasetSpec, snapshot: Snapshot) -> list[TagSuggestion]:
+    """The new tags that a sample of the stored table suggests."""
+    return _new_suggestions(dataset.id, dataset.config, [sample_rows(snapshot)])
+
+
+def tag_new_dataset(dataset: NewDataset, config: DatasetConfig, samples: Sequence[pl.DataFrame] = ()) -> None:
+    """Adds all suggested tags to the settings of a new dataset, with a note."""
+    pairs = [(suggestion.column, suggestion.tag) for suggestion in _new_suggestions(dataset.id, config, samples)]
+    for column, tags in tags_after_adding(config, pairs).items():
+        dataset.settings.setdefault("columns", {}).setdefault(column, {})["tags"] = list(tags)
+    if pairs:
+        dataset.notes.append(f"Tagged {', '.join(f'{column} as {tag}' for column, tag in pairs)}.")
+
+
+def _new_suggestions(dataset_id: str, config: DatasetConfig, samples: Sequence[pl.DataFrame]) -> list[TagSuggestion]:
+    """The suggested tags that the config neither has nor overrules with `not_personal`.
+
+    A declared column that is in no sample gets suggestions by its name alone.
+    """
+    sampled_columns = {name for sample in samples for name in sample.columns}
+    unsampled_schema = {
+        name: dtype_of(column.type) if column.type else pl.Null()
+        for name, column in config.columns.items()
+        if name not in sampled_columns
+    }
+    suggestions = {}
+    for sample in (*samples, pl.DataFrame(schema=unsampled_schema)):
+        for suggestion in suggest_tags(sample.drop(config.source.add_columns, strict=False), dataset_id):
+            is_present = suggestion.tag in map(column_name, tags_of(config, suggestion.column))
+            is_overruled = suggestion.tag in PERSONAL_TAGS and suggestion.column in config.not_personal_columns
+            if not is_present and not is_overruled:
+                suggestions[suggestion.column, suggestion.tag] = suggestion
+    return list(suggestions.values())
+
+
+# The user's choices. Tags are compared in snake_case, so `Card Number` equals `card_number`.
+
+
 def parse_tag_choices(words: Iterable[str], columns: Sequence[str], unclassified: Sequence[str]) -> list[TagChoice]:
-    """From COLUMN and COLUMN=TAG. In place of a column, `all` and `unclassified` name several."""
-    groups = {"all": columns, "unclassified": unclassified} | {column: [column] for column in columns}
-    parts = [word.partition("=") for word in words]
-    if "unclassified" not in columns:  # a column that is named in the same command is no longer one of them
-        named = {column for column, _, _ in parts}
-        groups["unclassified"] = [column for column in unclassified if column not in named]
-    chosen: list[TagChoice] = []
-    for column, equals, tag in parts:
-        if column not in groups:
-            raise ConfigError(f'There is no column "{column}".{did_you_mean(column, columns)}')
-        if equals and not column_name(tag):
-            raise ConfigError(f"Name a tag after the =, as in {column}=email.")
-        chosen += [(name, tag or None) for name in groups[column]]
-    return chosen
+    """Parses COLUMN and COLUMN=TAG. The words `all` and `unclassified` stand for several columns."""
+    parsed_words = [word.partition("=") for word in words]
+    named = {name for name, _, _ in parsed_words}
+    columns_by_name = {"all": columns, "unclassified": [column for column in unclassified if column not in named]}
+    columns_by_name |= {column: [column] for column in columns}  # a real column of such a name wins
+    choices: list[TagChoice] = []
+    for name, equals_sign, tag in parsed_words:
+        if name not in columns_by_name:
+            raise ConfigError(f'There is no column "{name}".{did_you_mean(name, columns)}')
+        if equals_sign and not column_name(tag):
+            raise ConfigError(f"Name a tag after the =, as in {name}=email.")
+        choices += [(column, tag or None) for column in columns_by_name[name]]
+    return choices
 
 
 def tags_after_adding(config: DatasetConfig, pairs: Iterable[tuple[str, str]]) -> TagChanges:
-    changed: dict[str, tuple[str, ...]] = {}
+    """`pairs` are columns with a tag to add."""
+    changes: dict[str, tuple[str, ...]] = {}
     for column, tag in pairs:
-        tags = changed.get(column, tags_of(config, column))
+        tags = changes.get(column, tags_of(config, column))
         if column_name(tag) not in map(column_name, tags):
-            changed[column] = (*tags, tag)
-    return changed
+            changes[column] = (*tags, tag)
+    return changes
 
 
-def tags_after_removing(config: DatasetConfig, chosen: Iterable[TagChoice]) -> TagChanges:
-    changed: dict[str, tuple[str, ...]] = {}
-    for column, tag in chosen:
-        tags = changed.get(column, tags_of(config, column))
-        if (kept := tuple(own for own in tags if tag and column_name(own) != column_name(tag))) != tags:
-            changed[column] = kept
-    return changed
+def tags_after_removing(config: DatasetConfig, choices: Iterable[TagChoice]) -> TagChanges:
+    changes: dict[str, tuple[str, ...]] = {}
+    for column, removed_tag in choices:
+        tags = changes.get(column, tags_of(config, column))
+        kept = tuple(tag for tag in tags if column_name(tag) != column_name(removed_tag)) if removed_tag else ()
+        if kept != tags:
+            changes[column] = kept
+    return changes
+
+
+# Editing the file
+
+
+def write_tags(dataset: DatasetSpec, changes: TagChanges) -> None:
+    """Edits the dataset's YAML file. If any column cannot be edited safely, nothing is written."""
+    original = dataset.file.read_bytes()
+    text = decode_yaml(original)
+    expected = dataset.config
+    for column, tags in changes.items():
+        declared = expected.columns.get(column, DeclaredColumn()).model_copy(update={"tags": tags})
+        expected = expected.model_copy(update={"columns": expected.columns | {column: declared}})
+        text = _with_verified_tags(dataset, text, column, expected)
+    replace_file(dataset.file, dataset.project.relative_path(dataset.file), original, text)
+
+
+def _with_verified_tags(dataset: DatasetSpec, text: str, column: str, expected: DatasetConfig) -> str:
+    """The text with one column's new tags. It is parsed again to verify that it gives exactly the expected config."""
+    path = ("columns", column, "tags")
+    tags = expected.columns[column].tags
+    ignored = {"sensitivity"}  # `expected` has the inherited one, which parsing a single file does not give
+    with suppress(NotEditable, yaml.YAMLError):
+        edited = with_list(text, path, tags)
+        # An empty list is removed, unless that would bring back tags from the defaults, an anchor or a layout.
+        candidates = [edited] if tags else [without_key(edited, path), edited]
+        for candidate in candidates:
+            with suppress(InvalidConfig):
+                parsed = dataset.project.parse_dataset(dataset.file, candidate)
+                if parsed.model_dump(exclude=ignored) == expected.model_dump(exclude=ignored):
+                    return candidate
+    raise PlatformError(
+        f"{dataset.project.relative_path(dataset.file)}: the tags of {column} cannot be edited without changing "
+        "something else, such as what shares an anchor with it. Nothing was written. "
+        f"Set columns.{column}.tags to [{', '.join(tags)}] by hand."
+    )

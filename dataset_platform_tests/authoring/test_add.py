@@ -9,9 +9,10 @@ def written(project, name="new") -> dict:
     return yaml.safe_load((project.root / "datasets" / f"{name}.yaml").read_text())
 
 
-def test_a_refused_sample_names_the_option_that_mends_it(project):
+def test_a_refused_sample_names_the_option_that_fixes_it(project):
     sample = project.write("a.csv", "name\nHélène\n".encode("cp1252"))
-    assert "--set encoding=VALUE" in project.dsp("add", "new", sample, status=1)
+    output = project.dsp("add", "new", sample, status=1)
+    assert "source.format.encoding" in output and "--set encoding=" in output
     project.dsp("add", "new", sample, "--set", "source.format.encoding=cp1252")
     assert written(project)["source"] == {"format": {"encoding": "cp1252"}}
 
@@ -47,8 +48,8 @@ def test_each_sheet_becomes_a_dataset_on_request(project):
     ("arguments", "words"),
     [
         (["D"], "already"),
-        (["../up"], "is no id"),
-        (["new", "--space", "../up"], "is no space"),
+        (["../up"], "is not a valid id"),
+        (["new", "--space", "../up"], "is not a valid space"),
         (["new", "--set", "local=fr"], '"locale"'),
         (["new", "--set", "locale=xx_YY"], "not a locale"),
         (["new", "--all-sheets"], "needs one workbook"),
@@ -75,7 +76,7 @@ def test_a_postgres_dump_gives_types_constraints_and_comments(project):
     """
     path = project.write("dump.sql", sql)
     assert "public.other, public.Orders" in project.dsp("add", "new", path, status=2)
-    assert "is no constant" in project.dsp("add", "new", path, "--table", "orders")
+    assert "is not a constant" in project.dsp("add", "new", path, "--table", "orders")
     assert written(project) == {
         "name": "New",
         "description": "All orders",

@@ -106,7 +106,7 @@ def test_add_tags_from_a_sample_from_sql_and_from_a_connection(project):
 
 def test_add_from_a_connection_does_without_a_sample(project):
     project.write("inbox/broken.csv", b"\xff\xfe\x00")
-    assert "No sample could be had" in project.dsp("add", "--from", "inbox", "broken.csv")
+    assert "No sample could be read" in project.dsp("add", "--from", "inbox", "broken.csv")
     assert (project.root / "datasets/broken.yaml").exists()
 
 
