@@ -1,27 +1,120 @@
-"""A load with what follows it, as Dagster, `dsp` and Python run it."""
+"""Loading files, refreshing a dataset from its source, and previewing either."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
-from dataset_platform.alerts.after_load import alert_after
+from dataset_platform import log
+from dataset_platform.api.caller import Caller, finish
+from dataset_platform.catalog.audited_reads import audit_read
+from dataset_platform.config.models.modes import Mode
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
+from dataset_platform.loading import preview as previews
+from dataset_platform.loading.data_loss import data_loss_warning
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.run import load
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
 
 
-def load_and_follow_up(dataset: DatasetSpec, request: LoadRequest) -> Report:
-    report = load(dataset, request)
-    if dataset.inputs:
-        from dataset_platform.lifecycle.processed_batches import expire_processed_inputs
+def load_files(
+    dataset: DatasetSpec,
+    caller: Caller,
+    files: Sequence[Path],
+    *,
+    mode: Mode | None = None,
+    mapping: Mapping[str, str] | None = None,
+    force: bool = False,
+    backup: bool = False,
+    trigger: bool = True,
+) -> Report:
+    """Load the named files, and leave them where they are."""
+    request = LoadRequest(
+        caller.started_by, files, mode=mode, mapped=mapping or {}, force=force, backup=backup, triggers=trigger
+    )
+    return run_load(dataset, caller, request)
 
-        expire_processed_inputs(dataset, request)
-    with suppress(OSError, PlatformError):  # the checkpoint is only a cache
+
+def refresh(
+    dataset: DatasetSpec,
+    caller: Caller,
+    *,
+    mode: Mode | None = None,
+    full: bool = False,
+    force: bool = False,
+    backup: bool = False,
+    trigger: bool = True,
+) -> Report:
+    """Load what is new at the source or, with `full`, rebuild the table from all that the source has."""
+    request = LoadRequest(caller.started_by, mode=mode, full=full, force=force, backup=backup, triggers=trigger)
+    return run_load(dataset, caller, request)
+
+
+def run_load(dataset: DatasetSpec, caller: Caller, request: LoadRequest) -> Report:
+    """Run any load: ask before it removes rows, load, and follow up. A failure comes back in the report."""
+    if caller.confirm:
+        caller.ask(data_loss_warning(dataset, request))
+    report = _load_unless_declined(dataset, caller, request)
+    with log.step("follow up"):
+        if dataset.inputs:
+            from dataset_platform.lifecycle.processed_batches import expire_processed_inputs
+
+            expire_processed_inputs(dataset, request)
+        _refresh_problem_cache(dataset)
+        return finish(dataset, caller, report)
+
+
+def preview(
+    dataset: DatasetSpec,
+    caller: Caller,
+    files: Sequence[Path] = (),
+    *,
+    mode: Mode | None = None,
+    mapping: Mapping[str, str] | None = None,
+    first_rows: int = previews.FIRST_ROWS,
+    audit_as: str | None = None,
+) -> previews.Preview:
+    """What loading the files, or else the source, would do. Changes nothing.
+
+    With `audit_as`, the name of a command, reading a sensitive source is put on the audit trail.
+    """
+    if audit_as and not files:
+        audit_read("show", [dataset], caller.started_by, audit_as)
+    request = LoadRequest(caller.started_by, files or None, mode=mode, mapped=mapping or {}, progress=caller.progress)
+    return previews.preview(dataset, request, first_rows)
+
+
+class _Declined(BaseException):
+    """Carries a declined confirmation out of a running load.
+
+    It is no `Exception`, so the load ends as cancelled rather than failed, and its files stay where they are.
+    """
+
+    def __init__(self, answer: Exception) -> None:
+        self.answer = answer
+
+
+def _load_unless_declined(dataset: DatasetSpec, caller: Caller, request: LoadRequest) -> Report:
+    """Only the running load knows how far it shrinks the table, so it asks that question itself."""
+
+    def confirm_shrink(question: str) -> None:
+        try:
+            caller.ask(question)
+        except Exception as answer:
+            raise _Declined(answer) from None
+
+    try:
+        return load(dataset, replace(request, progress=caller.progress, confirm_shrink=confirm_shrink))
+    except _Declined as declined:
+        raise declined.answer from None
+
+
+def _refresh_problem_cache(dataset: DatasetSpec) -> None:
+    """Keeps `dsp status` fast. It is only a cache, so a failure to write it is ignored."""
+    with suppress(OSError, PlatformError):
         if ReportStore(dataset.table_folder).is_problem_cache_due():
             from dataset_platform.catalog.status.report_summary import write_summary_checkpoint
 
             write_summary_checkpoint(dataset.table_folder)
-    if not request.started_by.dagster_run:  # its sensor knows whether the run will be retried
-        alert_after(dataset)
-    return report

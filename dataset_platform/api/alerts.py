@@ -1,0 +1,63 @@
+"""Listing, testing and resending alerts. The alerts that follow an operation are sent by `caller.finish`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dataset_platform.alerts.content import sample_alert
+from dataset_platform.alerts.overview import AlertOverview, alert_overview
+from dataset_platform.alerts.reconcile import table_folder
+from dataset_platform.alerts.sending import AlertSender
+from dataset_platform.alerts.subscriptions import audience_of, named_recipients
+from dataset_platform.api.caller import Caller
+from dataset_platform.catalog.status.finder import canonical_id
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.store.reports.report_store import ReportStore
+
+
+def overview(dataset: DatasetSpec) -> AlertOverview:
+    """Who gets which of the dataset's alerts, and its open incidents."""
+    return alert_overview(dataset)
+
+
+def send_test(
+    project: ProjectConfig, caller: Caller, dataset_id: str | None, names: Sequence[str] = ()
+) -> dict[str, str | None]:
+    """Send a test message to a dataset's subscribers and to named recipients. Returns each one's error, or None."""
+    from dataset_platform.alerts.transport import AlertNotSent, send_alert  # imports the mail and chat clients
+
+    settings = project.platform.alerts
+    audience = audience_of(project.dataset(dataset_id).config, settings) if dataset_id else {}
+    subscribers = [recipient for recipient, topics in audience.items() if topics]
+    errors: dict[str, str | None] = dict.fromkeys([*subscribers, *named_recipients(list(names), settings)])
+    if not errors:
+        raise ConfigError(f"Nobody gets alerts of {dataset_id}." if dataset_id else "Name a dataset, or use --to WHO.")
+    for recipient in errors:
+        caller.progress(f"Sending to {recipient}")
+        try:
+            send_alert(sample_alert(project), recipient, project)
+        except AlertNotSent as failure:
+            errors[recipient] = str(failure)
+    return errors
+
+
+def send_pending(project: ProjectConfig, caller: Caller, dataset_ids: Sequence[str] = ()) -> tuple[int, list[str]]:
+    """Send the pending alerts of some datasets, or of the whole project, without waiting for a retry's back-off.
+
+    Returns how many were sent, and what went wrong.
+    """
+    if not project.platform.alerts.can_send:
+        raise ConfigError("platform.yaml has neither alerts.mail nor alerts.channels.")
+    subjects: list[str | None] = [canonical_id(project, name) for name in dataset_ids]
+    if not subjects:
+        subjects = [*project.ids, None]  # None stands for the project's own problems
+    sender = AlertSender(project, ignores_back_off=True)
+    for dataset_id in subjects:
+        caller.progress(f"Sending the alerts of {dataset_id or 'the project'}")
+        with suppress(OSError, PlatformError, ValueError):  # an unreadable table raises an alert of its own
+            ReportStore(table_folder(project, dataset_id)).recover()
+        try:
+            sender.send(dataset_id)
+        except OSError as error:
+            sender.problems.append(f"{dataset_id or 'The project'}: its alerts failed: {error.strerror}.")
+    return sender.sent, sender.problems

@@ -1,0 +1,40 @@
+"""Routine maintenance of tables, and renaming or dropping a dataset."""
+
+from collections.abc import Iterable
+
+from dataset_platform.api.caller import Caller, finish
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.lifecycle import drop_rename
+from dataset_platform.lifecycle.erasure import commands
+from dataset_platform.masking_in_place.jobs import make_backups_private
+from dataset_platform.store.delta.delta_log import has_table
+from dataset_platform.store.reports.report import Report
+
+
+def maintain(dataset: DatasetSpec, caller: Caller) -> Report:
+    """Finish open erasures, apply retention, compact the table, and delete the versions that undo no longer needs."""
+    return finish(dataset, caller, commands.maintain(dataset, caller.request()))
+
+
+def maintain_tables(datasets: Iterable[DatasetSpec], caller: Caller) -> list[Report]:
+    """Maintain those of the datasets that have a table."""
+    return [maintain(dataset, caller) for dataset in datasets if has_table(dataset.table_folder)]
+
+
+def maintain_project(project: ProjectConfig) -> None:
+    """The maintenance that belongs to no dataset: only their owner may read the backups of masked databases."""
+    make_backups_private(project)
+
+
+def drop(project: ProjectConfig, caller: Caller, dataset_id: str) -> str:
+    """Delete a dataset's table, history and backups, even if its YAML is gone. Returns its id as it was stored."""
+    table_folder = drop_rename.find_table_folder(project, dataset_id)
+    commands.refuse_drop_while_sinks_wait(table_folder)
+    caller.ask(drop_rename.describe_drop(table_folder))
+    drop_rename.drop_dataset(table_folder, caller.started_by)
+    return table_folder.name
+
+
+def rename(project: ProjectConfig, caller: Caller, dataset_id: str, new_id: str) -> None:
+    """Move a dataset's YAML file, table and dropzone to another id. Other YAML files are not edited."""
+    drop_rename.rename_dataset(project, dataset_id, new_id, caller.started_by)

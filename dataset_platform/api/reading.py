@@ -1,0 +1,137 @@
+"""Reading the catalog, tables, reports and the audit trail. Nothing here changes a table.
+
+The functions that take `audit_as`, the name of a command, put a read of sensitive rows on the audit trail first.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Any, get_args
+
+import polars as pl
+
+from dataset_platform.api.caller import Caller
+from dataset_platform.catalog.audited_reads import audit_read
+from dataset_platform.catalog.batches import Batch, list_batches, scan_batches
+from dataset_platform.catalog.describe import describe_with_problems
+from dataset_platform.catalog.search import CatalogFilter, search_catalog
+from dataset_platform.catalog.status.finder import ProblemFinder
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.errors import ConfigError
+from dataset_platform.loading.quarantine import open_quarantined_rows
+from dataset_platform.schema.columns import Column
+from dataset_platform.store.audit import AuditAction, AuditEvent, read_audit_events
+from dataset_platform.store.quarantine import scan_quarantine
+from dataset_platform.store.reports.report import Report
+from dataset_platform.store.reports.report_store import ReportStore
+from dataset_platform.store.snapshot import Snapshot
+
+
+def describe(dataset: DatasetSpec) -> dict[str, Any]:
+    """A dataset's catalog entry: its settings, size, columns, status and open problems."""
+    return describe_with_problems(dataset, ProblemFinder(dataset.project))
+
+
+def search(project: ProjectConfig, datasets: Iterable[DatasetSpec], filters: CatalogFilter) -> list[dict[str, Any]]:
+    """The catalog entries of those datasets that match."""
+    finder = ProblemFinder(project)
+    return [describe_with_problems(dataset, finder) for dataset in search_catalog(datasets, filters)]
+
+
+def columns(dataset: DatasetSpec) -> list[Column]:
+    return list(Snapshot(dataset.table_folder).columns.values())
+
+
+def batches(dataset: DatasetSpec) -> list[Batch]:
+    return list_batches(Snapshot(dataset.table_folder))
+
+
+def scan(
+    dataset: DatasetSpec,
+    caller: Caller,
+    *,
+    batches: Iterable[int] | None = None,
+    latest: int | None = None,
+    as_of: int | None = None,
+    sample: int | None = None,
+    audit_as: str | None = None,
+) -> pl.LazyFrame:
+    """The table, now or `as_of` a batch, narrowed to some `batches`, the `latest` ones or a random `sample`."""
+    _audit(dataset, caller, audit_as)
+    return scan_batches(dataset.table_folder, batches, latest, as_of, sample)
+
+
+def first_rows(dataset: DatasetSpec, caller: Caller, count: int, *, audit_as: str | None = None) -> pl.LazyFrame:
+    _audit(dataset, caller, audit_as)
+    return Snapshot(dataset.table_folder).scan().head(count)
+
+
+def quarantined_rows(
+    dataset: DatasetSpec, caller: Caller, *, include_closed: bool = False, audit_as: str | None = None
+) -> pl.LazyFrame:
+    """One row for each error of a quarantined row."""
+    _audit(dataset, caller, audit_as)
+    snapshot = Snapshot(dataset.table_folder)
+    if include_closed:
+        return scan_quarantine(snapshot.ledger, only_live=False)
+    return open_quarantined_rows(dataset.config, snapshot)
+
+
+def query(project: ProjectConfig, caller: Caller, sql: str) -> AbstractContextManager[Iterator[pl.DataFrame]]:
+    """The result of one SELECT over datasets, in at least one block. Reading sensitive datasets is always audited."""
+    from dataset_platform.catalog.sql import query_datasets  # imports DuckDB
+
+    return query_datasets(project, sql, caller.started_by)
+
+
+def history(
+    dataset: DatasetSpec,
+    *,
+    status: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    file: str = "",
+    by: str = "",
+) -> Iterator[Report]:
+    """The dataset's reports, newest first, including running loads. `file` and `by` match any part of a name."""
+    for report in ReportStore(dataset.table_folder).reports():
+        if since and report.started_at < since.astimezone():
+            return
+        if until and report.started_at >= until.astimezone():
+            continue
+        if file and not any(_contains(file_report.name, file) for file_report in report.files):
+            continue
+        if status in (None, report.status) and _contains(str(report.started_by), by):
+            yield report
+
+
+def audit_trail(
+    project: ProjectConfig,
+    *,
+    dataset_id: str | None = None,
+    actions: Sequence[str] = (),
+    by: str = "",
+    outcome: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> Iterator[AuditEvent]:
+    """The audit events that match, newest first. `by` matches any part of a name."""
+    for action in actions:
+        if action not in get_args(AuditAction):
+            raise ConfigError(f'--action "{action}" is not one of {", ".join(get_args(AuditAction))}.')
+    for event in read_audit_events(project.lake, since, until):
+        if dataset_id is not None and dataset_id.lower() not in map(str.lower, event.datasets):
+            continue
+        if actions and event.action not in actions:
+            continue
+        if outcome in (None, event.outcome) and _contains(f"{event.via} {event.by}", by):
+            yield event
+
+
+def _audit(dataset: DatasetSpec, caller: Caller, command: str | None) -> None:
+    if command:
+        audit_read("show", [dataset], caller.started_by, command)
+
+
+def _contains(text: str, part: str) -> bool:
+    return part.casefold() in text.casefold()

@@ -1,0 +1,94 @@
+"""The health of datasets: their open problems, dismissing those, and running their checks."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+import polars as pl
+
+from dataset_platform.api.caller import Caller, finish, send_alerts
+from dataset_platform.catalog.status import dismiss as dismissal
+from dataset_platform.catalog.status import finder
+from dataset_platform.catalog.status.problem import Problem
+from dataset_platform.catalog.status.report_summary import summarize_reports
+from dataset_platform.checks.results import check_history
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.lifecycle import table_checks
+from dataset_platform.store.reports.report import Report
+from dataset_platform.text import counted
+
+MAX_PROBLEMS_LISTED = 20
+
+
+def project_problems(project: ProjectConfig, dataset_ids: Sequence[str] | None = None) -> list[Problem]:
+    """The open problems of these datasets, or of the whole project. Invalid YAML is one of them."""
+    return finder.project_problems(project, dataset_ids)
+
+
+def dataset_problems(dataset: DatasetSpec) -> list[Problem]:
+    """The open problems of one dataset, under its YAML as it is now."""
+    return finder.ProblemFinder(dataset.project).dataset_problems(dataset.id)
+
+
+def last_successful_load(dataset: DatasetSpec) -> datetime | None:
+    """When the last successful load ended, even if it found nothing new."""
+    return summarize_reports(dataset.table_folder).summary.last_successful_load
+
+
+def dismiss(
+    dataset: DatasetSpec,
+    caller: Caller,
+    files: Sequence[str] = (),
+    *,
+    rows: bool = False,
+    failed_load: bool = False,
+    checks: Sequence[str] = (),
+    everything: bool = False,
+) -> list[Problem]:
+    """Close the selected problems, and return them. Only `everything` asks for confirmation."""
+    selection = dismissal.ProblemSelection(files, rows, failed_load, checks, everything)
+    problems = dismissal.select_problems(dataset, selection)
+    if everything and problems:
+        caller.ask(f"This will dismiss:\n{list_titles(problems)}\nTheir data stays out of the table.")
+    dismissal.dismiss_problems(dataset, problems, caller.started_by)
+    send_alerts(dataset, caller)
+    return problems
+
+
+def dismiss_stopped(project: ProjectConfig, caller: Caller, names: Sequence[str]) -> list[Problem]:
+    """Close the problems of sensors and schedules that were stopped on purpose, and return them."""
+    problems = dismissal.select_stopped(project, names)
+    dismissal.dismiss_stopped(project, problems, caller.started_by)
+    return problems
+
+
+def check(dataset: DatasetSpec, caller: Caller, names: Collection[str] | None = None) -> Report:
+    """Run all checks, or the named ones, on the stored table."""
+    return finish(dataset, caller, table_checks.check_table(dataset, caller.request(), names))
+
+
+def monitor_freshness(dataset: DatasetSpec, caller: Caller) -> float:
+    """File a report if the result of a freshness check has changed. Returns the time at which the next one will."""
+    return table_checks.monitor_freshness(dataset, caller.started_by)
+
+
+def check_results(dataset: DatasetSpec) -> pl.DataFrame:
+    """One row for each time that a check was evaluated, oldest first."""
+    return check_history(dataset)
+
+
+def title(problem: Problem) -> str:
+    """A problem in a few words, such as "rejected file march.csv"."""
+    if problem.kind == "quarantined_rows":
+        return counted(problem.count, "quarantined row")
+    kind = problem.kind.replace("_", " ")
+    if problem.subject is None or problem.kind == "failed_load":
+        return kind
+    return f"{kind} {problem.subject}"
+
+
+def list_titles(problems: Sequence[Problem]) -> str:
+    """The titles of the first problems, one to an indented line."""
+    lines = [f"  {title(problem)}" for problem in problems[:MAX_PROBLEMS_LISTED]]
+    if len(problems) > MAX_PROBLEMS_LISTED:
+        lines.append(f"  and {len(problems) - MAX_PROBLEMS_LISTED:,} more")
+    return "\n".join(lines)
