@@ -15,13 +15,12 @@ from dataset_platform.config import json_schema
 from dataset_platform.config.project import PLATFORM_FILE, DatasetSpec, ProjectConfig
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import ConfigError
-from dataset_platform.planning.plan import ProjectPlan, split_invalid
+from dataset_platform.planning.plan import Plan, split_invalid
 from dataset_platform.privacy.tags.classification import classified_table, personal_columns
 from dataset_platform.privacy.tags.detection import TagSuggestion
-from dataset_platform.sources.connectors import discover_objects
+from dataset_platform.sources.connectors import DiscoveredObject, discover_objects
 from dataset_platform.sources.files.source_file import named_file
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.connections.context import DiscoveredObject
 
 _TEMPLATE_FILES = {
     "platform.yaml": "platform.yaml",
@@ -197,7 +196,7 @@ def _add_grant(
     return entry
 
 
-def plan(project: ProjectConfig, caller: Caller, base: str | None = None) -> ProjectPlan:
+def plan(project: ProjectConfig, caller: Caller, base: str | None = None) -> Plan:
     """What the YAML would do to the stored tables, or how it differs from the git ref `base`. Changes nothing."""
     split_invalid(project)  # raises InvalidConfig for a mistake that leaves nothing to plan
     if base is None:

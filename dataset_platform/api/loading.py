@@ -8,7 +8,7 @@ from pathlib import Path
 from dataset_platform import log
 from dataset_platform.api.caller import Caller, finish
 from dataset_platform.catalog.audited_reads import audit_read
-from dataset_platform.config.models.modes import Mode
+from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading import preview as previews
@@ -24,7 +24,7 @@ def load_files(
     caller: Caller,
     files: Sequence[Path],
     *,
-    mode: Mode | None = None,
+    mode: ModeName | None = None,
     mapping: Mapping[str, str] | None = None,
     force: bool = False,
     backup: bool = False,
@@ -41,7 +41,7 @@ def refresh(
     dataset: DatasetSpec,
     caller: Caller,
     *,
-    mode: Mode | None = None,
+    mode: ModeName | None = None,
     full: bool = False,
     force: bool = False,
     backup: bool = False,
@@ -71,7 +71,7 @@ def preview(
     caller: Caller,
     files: Sequence[Path] = (),
     *,
-    mode: Mode | None = None,
+    mode: ModeName | None = None,
     mapping: Mapping[str, str] | None = None,
     first_rows: int = previews.FIRST_ROWS,
     audit_as: str | None = None,
@@ -84,6 +84,17 @@ def preview(
         audit_read("show", [dataset], caller.started_by, audit_as)
     request = LoadRequest(caller.started_by, files or None, mode=mode, mapped=mapping or {}, progress=caller.progress)
     return previews.preview(dataset, request, first_rows)
+
+
+def parse_mapping(pairs: Sequence[str]) -> dict[str, str] | None:
+    """HEADER=COLUMN pairs as a `mapping`, or None if one has no header. A header may contain an equals sign."""
+    mapping = {}
+    for pair in pairs:
+        header, _, column = pair.rpartition("=")
+        if not header:
+            return None
+        mapping[header] = column.strip()
+    return mapping
 
 
 class _Declined(BaseException):

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from dataset_platform.api.caller import Caller
+from dataset_platform.config.models.masking import OverwriteMode
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.masking_in_place import run
-from dataset_platform.masking_in_place.jobs import MaskingJobStore, OverwriteMode
+from dataset_platform.masking_in_place.jobs import MaskingJobStore
 from dataset_platform.masking_in_place.planning import MaskRequest
 from dataset_platform.masking_in_place.reports import MaskingReport
 from dataset_platform.masking_in_place.rollback import RollbackRequest

@@ -12,7 +12,7 @@ from typing import Literal
 from dataset_platform.config.environment import expand_variables
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.grants import GRANTS_FILE, NO_SPACE, PublishingChannel
-from dataset_platform.config.models.modes import Mode
+from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.models.platform import validate_base_url
 from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
 from dataset_platform.errors import ConfigError
@@ -55,7 +55,7 @@ def _ban(dataset: DatasetSpec, outlet: PublishingChannel) -> str | None:
     return None
 
 
-def allowed_upload_modes(dataset: DatasetSpec, granted: Sequence[Mode]) -> list[Mode]:
+def allowed_upload_modes(dataset: DatasetSpec, granted: Sequence[ModeName]) -> list[ModeName]:
     """The dataset's own mode, unless that needs a grant, then those that `dsp keys create --mode` granted.
 
     Any other mode can do harm: replace removes rows, and append repeats keys.

@@ -11,7 +11,7 @@ import polars as pl
 from dataset_platform import api, log
 from dataset_platform.api.caller import Caller
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.modes import Mode
+from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec, ProjectConfig, find_project_root
 from dataset_platform.errors import ConfigError
 from dataset_platform.exports.settings import ExportSettings
@@ -106,7 +106,7 @@ class Dataset:
     def load(
         self,
         *files: str | Path | Iterable[str | Path],
-        mode: Mode | None = None,
+        mode: ModeName | None = None,
         mapping: Mapping[str, str] | None = None,
         force: bool = False,
         backup: bool = False,
@@ -126,7 +126,7 @@ class Dataset:
     def refresh(
         self,
         *,
-        mode: Mode | None = None,
+        mode: ModeName | None = None,
         force: bool = False,
         full: bool = False,
         backup: bool = False,
@@ -139,7 +139,7 @@ class Dataset:
         )
 
     def preview(
-        self, *files: str | Path, mode: Mode | None = None, mapping: Mapping[str, str] | None = None
+        self, *files: str | Path, mode: ModeName | None = None, mapping: Mapping[str, str] | None = None
     ) -> Preview:
         """What loading these files, or else the source, would do. Changes nothing."""
         _check_mode(mode)
@@ -262,8 +262,8 @@ def _caller() -> Caller:
 
 
 def _check_mode(mode: str | None) -> None:
-    if mode is not None and mode not in get_args(Mode):
-        raise ConfigError(f'"{mode}" is not one of {", ".join(get_args(Mode))}.')
+    if mode is not None and mode not in get_args(ModeName):
+        raise ConfigError(f'"{mode}" is not one of {", ".join(get_args(ModeName))}.')
 
 
 def _export_selection(option: str, items: Iterable[T] | None) -> list[T]:

@@ -1,6 +1,6 @@
 """The health of datasets: their open problems, dismissing those, and running their checks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 
 import polars as pl
@@ -11,10 +11,12 @@ from dataset_platform.catalog.status import finder
 from dataset_platform.catalog.status.problem import Problem
 from dataset_platform.catalog.status.report_summary import summarize_reports
 from dataset_platform.checks.results import check_history
+from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle import table_checks
 from dataset_platform.store.reports.report import Report
-from dataset_platform.text import counted
+from dataset_platform.text import counted, did_you_mean
 
 MAX_PROBLEMS_LISTED = 20
 
@@ -63,6 +65,8 @@ def dismiss_stopped(project: ProjectConfig, caller: Caller, names: Sequence[str]
 
 def check(dataset: DatasetSpec, caller: Caller, names: Collection[str] | None = None) -> Report:
     """Run all checks, or the named ones, on the stored table."""
+    for name in names or ():
+        _require_check(dataset, name)
     return finish(dataset, caller, table_checks.check_table(dataset, caller.request(), names))
 
 
@@ -71,9 +75,19 @@ def monitor_freshness(dataset: DatasetSpec, caller: Caller) -> float:
     return table_checks.monitor_freshness(dataset, caller.started_by)
 
 
-def check_results(dataset: DatasetSpec) -> pl.DataFrame:
-    """One row for each time that a check was evaluated, oldest first."""
-    return check_history(dataset)
+def check_results(dataset: DatasetSpec, name: str | None = None) -> pl.DataFrame:
+    """One row for each time that any check, or the named one, was evaluated. Oldest first."""
+    results = check_history(dataset)
+    if name is None:
+        return results
+    _require_check(dataset, name, former_names=results["name"])
+    return results.filter(name=name)
+
+
+def _require_check(dataset: DatasetSpec, name: str, former_names: Iterable[str] = ()) -> None:
+    known_names = {*(rule.name for rule in expand_checks(dataset.config.checks)), *former_names}
+    if name not in known_names:
+        raise ConfigError(f'{dataset.id} has no check "{name}".{did_you_mean(name, known_names)}')
 
 
 def title(problem: Problem) -> str:

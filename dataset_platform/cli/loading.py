@@ -1,29 +1,46 @@
-"""Commands that bring data in."""
+"""The commands under "Loading": preview, load and refresh."""
 
-from contextlib import ExitStack
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dataset_platform.cli.leaving import Done
-from dataset_platform.cli.options import AsJson, Id, Maps, ModeOption, NoTrigger, Yes, header_mapping, project_of
-from dataset_platform.cli.output import confirm, progress, say, say_json
-from dataset_platform.cli.reports import say_report
+from dataset_platform import api
+from dataset_platform.cli.options import AsJson, Id, Yes, dataset_of
+from dataset_platform.cli.output import (
+    echo,
+    exit_with,
+    exit_with_report,
+    print_checks,
+    print_json,
+    print_table,
+    terminal_user,
+)
+from dataset_platform.config.models.modes import ModeName
 from dataset_platform.errors import ConfigError
+from dataset_platform.text import counted, quoted, shortened
 
 if TYPE_CHECKING:
-    from dataset_platform.config.project import DatasetSpec
+    from dataset_platform.loading.preview import FilePreview, Preview, Table
 
+MAX_FILES_IN_DETAIL = 5
+MAX_COLUMNS_SHOWN = 12
+
+ModeOption = Annotated[ModeName | None, typer.Option("--mode", help="For this load, instead of the dataset's own.")]
+Maps = Annotated[list[str] | None, typer.Option("--map", metavar="HEADER=COLUMN", help="Fill a column from a header.")]
 Force = Annotated[bool, typer.Option("--force", help="Load what was loaded before, or what shrinks the table.")]
 Backup = Annotated[bool, typer.Option("--backup", help="Copy the table before it changes.")]
+NoTrigger = Annotated[bool, typer.Option("--no-trigger", help="Start no dataset that is built from this one.")]
 
 
 def load(
     context: typer.Context,
     dataset_id: Id,
-    names: Annotated[list[str], typer.Argument(metavar="FILE...")],  # Typer is slow to make many paths
+    files: Annotated[list[str], typer.Argument(metavar="FILE...")],  # Typer is slow to make thousands of paths
     mode: ModeOption = None,
     maps: Maps = None,
     force: Force = False,
@@ -33,24 +50,26 @@ def load(
     as_json: AsJson = False,
 ) -> None:
     """Load files into a dataset. They stay where they are."""
-    from dataset_platform.sources.files.source_file import start_hashing
-
-    files = list(map(Path, names))
-    start_hashing(files[0])
-    dataset = project_of(context).dataset(dataset_id)
-    if files[0].suffix.lower() in (".xlsx", ".xlsm") and dataset.config.source.format.sheet is None:
-        from dataset_platform.readers.first_sheet import start_parsing
-
-        start_parsing(files[0])
-    options = {"mode": mode, "force": force, "backup": backup, "triggers": not no_trigger}
-    raise Done(_run(dataset, yes, as_json, files=files, mapped=header_mapping(maps), **options))
+    dataset = dataset_of(context, dataset_id)
+    with _explaining_interruption(dataset.id), terminal_user(yes=yes) as caller:
+        report = api.loading.load_files(
+            dataset,
+            caller,
+            list(map(Path, files)),
+            mode=mode,
+            mapping=_parse_mapping(maps),
+            force=force,
+            backup=backup,
+            trigger=not no_trigger,
+        )
+    exit_with_report(report, as_json=as_json)
 
 
 def refresh(
     context: typer.Context,
     dataset_id: Id,
     mode: ModeOption = None,
-    full: Annotated[bool, typer.Option("--full", help="Build the table anew from all that the source has.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Rebuild the table from all that the source has.")] = False,
     force: Force = False,
     backup: Backup = False,
     no_trigger: NoTrigger = False,
@@ -58,47 +77,110 @@ def refresh(
     as_json: AsJson = False,
 ) -> None:
     """Load what is new at a dataset's source."""
-    dataset = project_of(context).dataset(dataset_id)
-    options = {"mode": mode, "full": full, "force": force, "backup": backup, "triggers": not no_trigger}
-    raise typer.Exit(_run(dataset, yes, as_json, **options))
+    dataset = dataset_of(context, dataset_id)
+    with _explaining_interruption(dataset.id), terminal_user(yes=yes) as caller:
+        report = api.loading.refresh(
+            dataset, caller, mode=mode, full=full, force=force, backup=backup, trigger=not no_trigger
+        )
+    exit_with_report(report, as_json=as_json)
 
 
-class _NotConfirmed(BaseException):
-    """Like an interruption, it cancels the load: its files stay where they are, and nothing has failed."""
-
-    def __init__(self, answer: Exception) -> None:
-        self.answer = answer
-
-
-def _run(dataset: "DatasetSpec", yes: bool, as_json: bool, **options: Any) -> int:
-    from dataset_platform.api.loading import load_and_follow_up
-    from dataset_platform.loading.data_loss import data_loss_warning
-    from dataset_platform.loading.request import LoadRequest, user_trigger
-
-    request = LoadRequest(user_trigger("cli"), **options)
-    if stakes := data_loss_warning(dataset, request):
-        confirm(stakes, yes=yes)
-    progress_line = ExitStack()
-
-    def confirm_shrink(what_will_happen: str) -> None:
-        """Only the load itself knows what it removes, so it waits for the answer."""
-        progress_line.close()
-        try:
-            confirm(what_will_happen, yes=yes)
-        except (ConfigError, typer.Abort) as answer:
-            raise _NotConfirmed(answer) from None
-
-    try:
-        with progress_line:
-            update = progress_line.enter_context(progress())
-            report = load_and_follow_up(dataset, replace(request, progress=update, confirm_shrink=confirm_shrink))
-    except _NotConfirmed as refusal:
-        raise refusal.answer from None
-    except KeyboardInterrupt:
-        say(f"Interrupted. A load commits whole or not at all; to see which: dsp history {dataset.id}", err=True)
-        raise typer.Exit(1) from None
+def preview(
+    context: typer.Context,
+    dataset_id: Id,
+    files: Annotated[list[Path] | None, typer.Argument(metavar="FILE...", help="By default the source.")] = None,
+    mode: ModeOption = None,
+    maps: Maps = None,
+    rows: Annotated[int, typer.Option(min=0, metavar="N", help="How many rows to show.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show how files or the source's first rows would be read, and what loading them would do. Changes nothing."""
+    dataset = dataset_of(context, dataset_id)
+    with terminal_user() as caller:
+        result = api.loading.preview(
+            dataset, caller, files or (), mode=mode, mapping=_parse_mapping(maps), first_rows=rows, audit_as="preview"
+        )
     if as_json:
-        say_json(report.model_dump(mode="json"))
+        print_json(result.model_dump(mode="json"))
     else:
-        say_report(report)
-    return 0 if report.ok else 1
+        _print_preview(result)
+    exit_with(ok=result.ok)
+
+
+def _parse_mapping(pairs: list[str] | None) -> dict[str, str]:
+    mapping = api.loading.parse_mapping(pairs or [])
+    if mapping is None:
+        raise ConfigError('--map takes HEADER=COLUMN, as in --map "Client No=customer_id".')
+    return mapping
+
+
+@contextmanager
+def _explaining_interruption(dataset_id: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        echo(f"Interrupted. A load commits whole or not at all; to see which: dsp history {dataset_id}", err=True)
+        raise typer.Exit(1) from None
+
+
+def _print_preview(result: Preview) -> None:
+    for index, file in enumerate(result.files):
+        _print_file(file, in_detail=index < MAX_FILES_IN_DETAIL)
+    for note in result.notes:
+        echo(note.message)
+    print_checks(result.checks, already_printed=[error for file in result.files for error in file.errors])
+    if result.is_sample:
+        echo("Only the start of the source was fetched; later rows may differ. Nothing was written.")
+        return
+    rows = result.rows
+    counts = {
+        "insert": rows.inserted,
+        "update": rows.updated,
+        "skip": rows.skipped,
+        "reject": rows.rejected,
+        "delete": rows.deleted,
+    }
+    if rows.blocked:
+        counts["block"] = rows.blocked
+    effects = ", ".join(f"{verb} {count:,}" for verb, count in counts.items())
+    echo(f"A load in mode {result.mode} would end as {result.status}: {effects}. Nothing was written.")
+
+
+def _print_file(file: FilePreview, *, in_detail: bool) -> None:
+    outcome = "would wait for the others" if file.status == "not_loaded" else f"would be {file.status}"
+    echo(f"{file.name}: {counted(file.size or 0, 'byte')}, {counted(file.rows.read, 'row')} read; {outcome}.")
+    if in_detail:
+        for table in file.tables[:MAX_FILES_IN_DETAIL]:
+            _print_table_preview(table)
+        for heading, names in (("Extra", file.extra_columns), ("Missing", file.missing_columns)):
+            if names:
+                echo(f"{heading} columns: {', '.join(names)}")
+    for message in (*file.errors, *file.notes):
+        echo(message.message)
+    echo()
+
+
+def _print_table_preview(table: Table) -> None:
+    """The detected dialect, how the headers map to columns, and the first rows."""
+    dialect = "; ".join(f"{key} {_dialect_value(value)}" for key, value in table.dialect.items() if value)
+    echo(f"{table.member}: {dialect}" if table.member else dialect[:1].upper() + dialect[1:])
+    echo()
+    mapping = []
+    for column in table.columns:
+        type_name = (column.type or "no value yet") if column.column else None
+        mapping.append((column.header, shortened(column.sample or ""), column.column or "skipped", type_name))
+    print_table(["header", "sample", "column", "type"], mapping)
+    if table.first_rows:
+        names = list(table.first_rows[0])[:MAX_COLUMNS_SHOWN]
+        echo()
+        print_table(names, ([shortened(row[name] or "") for name in names] for row in table.first_rows))
+    echo()
+
+
+def _dialect_value(value: Any) -> str:
+    if value is True:
+        return "yes"
+    if isinstance(value, list):
+        return ", ".join(value)
+    is_one_character = isinstance(value, str) and len(value) == 1
+    return quoted(value) if is_one_character else str(value)

@@ -1,24 +1,137 @@
-"""The `dsp` command's entry point."""
+"""The entry point of `dsp`: its table of commands, its global options and its exit status."""
 
-import gc
 import io
-import os
 import signal
 import sys
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from dataset_platform.cli.commands import Commands
-from dataset_platform.cli.leaving import leaving_quickly
-from dataset_platform.cli.output import fail
+from dataset_platform import log
+from dataset_platform.cli import access, inspecting, loading, maintenance, sending, setup
+from dataset_platform.cli.output import print_error
 from dataset_platform.errors import ConfigError, PlatformError
 
-_DEFAULT_GC_THRESHOLDS = gc.get_threshold()
+HEADINGS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
+    "Setting up": {
+        "init": setup.init,
+        "add": setup.add,
+        "discover": setup.discover,
+        "tag": setup.tag,
+        "validate": setup.validate,
+        "plan": setup.plan,
+        "schema": setup.schema,
+        "dev": setup.dev,
+    },
+    "Loading": {
+        "preview": loading.preview,
+        "load": loading.load,
+        "refresh": loading.refresh,
+    },
+    "Inspecting": {
+        "status": inspecting.status,
+        "list": inspecting.list_datasets,
+        "show": inspecting.show,
+        "query": inspecting.query,
+        "history": inspecting.history,
+        "batches": inspecting.batches_group,
+        "rejects": inspecting.rejects,
+        "check": inspecting.check,
+        "audit": inspecting.audit,
+    },
+    "Undo and maintenance": {
+        "dismiss": maintenance.dismiss,
+        "undo": maintenance.undo,
+        "reload": maintenance.reload,
+        "backup": maintenance.backup_group,
+        "rollback": maintenance.rollback,
+        "accept": maintenance.accept,
+        "erase": maintenance.erase,
+        "blocklist": maintenance.blocklist_group,
+        "maintain": maintenance.maintain,
+        "rename": maintenance.rename,
+        "drop": maintenance.drop,
+    },
+    "Sending data out": {
+        "export": sending.export,
+        "push": sending.push,
+        "mask": sending.mask,
+        "serve": sending.serve,
+    },
+    "Access and alerts": {
+        "keys": access.keys_group,
+        "links": access.links_group,
+        "access": access.grants_group,
+        "alerts": access.alerts_group,
+    },
+}
+"""The commands and groups of commands, as `dsp --help` lists them."""
+_COMMANDS = {name: command for commands in HEADINGS.values() for name, command in commands.items()}
+
+
+class _LazyCommands(Mapping[str, Any]):
+    """Builds a command's parser when it is asked for, since one run needs only one of them."""
+
+    def __getitem__(self, name: str) -> Any:
+        command = _COMMANDS[name]
+        parent = typer.Typer(rich_markup_mode=None)
+        if isinstance(command, typer.Typer):
+            parent.add_typer(command, name=name)
+        else:
+            first_line = str(command.__doc__).partition("\n")[0]
+            first_sentence = first_line.partition(". ")[0].rstrip(".") + "."
+            parent.command(name, short_help=first_sentence)(command)  # Typer's own short help would be cut off
+        return typer.main.get_group(parent).commands[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS)
+
+    def __len__(self) -> int:
+        return len(_COMMANDS)
+
+
+class _RootGroup(TyperGroup):
+    """Lists the commands under headings, and takes the global options after a command's name too."""
+
+    def __init__(self, **settings: Any) -> None:
+        settings["commands"] = _LazyCommands()
+        super().__init__(**settings)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, _global_options_first(args))
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, _COMMANDS))
+        for heading, names in HEADINGS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
+
+
+def _global_options_first(arguments: list[str]) -> list[str]:
+    global_options: list[str] = []
+    others: list[str] = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument == "--":
+            others += [argument, *remaining]
+        elif argument == "--project":
+            folder = list(islice(remaining, 1))
+            if not folder:
+                return [argument]  # so that Typer reports the missing value
+            global_options += [argument, *folder]
+        elif argument == "--debug" or argument.startswith("--project="):
+            global_options.append(argument)
+        else:
+            others.append(argument)
+    return [*global_options, *others]
+
 
 app = typer.Typer(
-    cls=Commands,
+    cls=_RootGroup,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     add_completion=False,
@@ -27,8 +140,8 @@ app = typer.Typer(
 )
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         from importlib.metadata import version
 
         print(version("dataset-platform"))
@@ -42,28 +155,31 @@ def dsp(
         Path,
         typer.Option(envvar="DSP_PROJECT", metavar="DIR", help="By default the nearest folder with a platform.yaml."),
     ] = Path(),
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Log steps, times and stacks to standard error, without any data.")
+    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     """Datasets declared in YAML, kept as Delta tables and run by Dagster.
 
     Exit status: 0 done, 1 failed or something was rejected, 2 wrong usage or config.
     """
     context.obj = project
-    if context.invoked_subcommand not in ("load", "refresh"):  # a process that lives long must collect its garbage
-        gc.set_threshold(*_DEFAULT_GC_THRESHOLDS)
+    log.configure(debug=debug)
+    log.debug("command", name=context.invoked_subcommand)  # never its arguments, which may hold values
 
 
 def main() -> None:
-    gc.set_threshold(200_000, 20)  # imports make many lasting objects, and searching them for garbage takes a tenth
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """Run `dsp`. A user's mistake or a failure of the storage ends with a message, never with a traceback."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a terminated load cleans up, as after Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with leaving_quickly():
-            app()
+        app()
     except (PlatformError, OSError) as error:
-        fail(error, as_json="--json" in sys.argv)
+        log.stack(error)
+        print_error(error, as_json="--json" in sys.argv)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
-    finally:
-        gc.freeze()
+    except SystemExit as exit_request:
+        log.debug("exit", status=exit_request.code)
+        raise

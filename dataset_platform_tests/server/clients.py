@@ -15,6 +15,9 @@ from dataset_platform.api.key_usage import read_key_usage
 from dataset_platform.api.keys import KeyStore
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.server.app import CONNECTION_OPTIONS, create_app
+from dataset_platform.store.reports.report import Trigger
+
+ADMIN = Trigger(kind="cli", name="test")
 
 
 def keys_of(project) -> KeyStore:
@@ -24,7 +27,7 @@ def keys_of(project) -> KeyStore:
 def new_key(project, *scopes, datasets=None, name=None, **options) -> str:
     keys = keys_of(project)
     name = name or f"k{len(keys.all('key')) + len(keys.all('link'))}"
-    return keys.create(name, datasets or [project.id], scopes or ["read"], by="test", **options)[1]
+    return keys.create(name, datasets or [project.id], scopes or ["read"], by=ADMIN, **options)[1]
 
 
 def bearer(key) -> dict[str, str]:

@@ -12,7 +12,7 @@ from dataset_platform.lifecycle import drop_rename
 from dataset_platform.loading.request import user_trigger
 from dataset_platform.server.app import create_app
 from dataset_platform_tests.projects import Sandbox, holds
-from dataset_platform_tests.server.clients import bearer, client_of, keys_of, new_key, upload
+from dataset_platform_tests.server.clients import ADMIN, bearer, client_of, keys_of, new_key, upload
 
 WITHOUT_DATA = {
     *("/", "/health", "/upload", "/upload.css", "/upload.js"),
@@ -43,7 +43,7 @@ def world(tmp_path_factory):
         "link": new_key(project, "link"),
         "unknown": "dsp_key_" + "0" * 48,
     }
-    keys_of(project).revoke("key", "old", by="test")
+    keys_of(project).revoke("key", "old", by=ADMIN)
     project.client = client_of(project)
     return project
 
@@ -109,7 +109,7 @@ def test_the_lake_holds_no_secret(world):
 def test_revocation_and_expiry_count_at_the_next_call(project, wait):
     client, hourly = client_of(project, new_key(project, name="a")), new_key(project, lifetime=timedelta(hours=1))
     assert client.get("/datasets").is_success and client.get("/datasets", headers=bearer(hourly)).is_success
-    keys_of(project).revoke("key", "a", by="test")
+    keys_of(project).revoke("key", "a", by=ADMIN)
     wait(1)
     assert client.get("/datasets").json() == {"detail": "The key was revoked."}
     assert client.get("/datasets", headers=bearer(hourly)).json() == {"detail": "The key has expired."}

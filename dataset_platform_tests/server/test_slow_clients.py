@@ -21,7 +21,7 @@ from dataset_platform.storage.scratch import scratch_root
 from dataset_platform.store.workspace import writer_lock
 from dataset_platform_tests.dev import PATIENCE, eventually
 from dataset_platform_tests.projects import Sandbox
-from dataset_platform_tests.server.clients import app_of, bearer, keys_of, new_key, running, upload
+from dataset_platform_tests.server.clients import ADMIN, app_of, bearer, keys_of, new_key, running, upload
 
 ROWS = 40_000
 DOWNLOAD = "/datasets/d/download?format=csv"
@@ -143,7 +143,7 @@ def test_a_download_breaks_off_when_its_key_is_revoked(project, monkeypatch, ver
     monkeypatch.setattr(extract, "BLOCK_ROWS", 1000)
     with serving(project) as server:
         connection = server.ask(DOWNLOAD, new_key(project, name=f"v{version}"), version)
-        keys_of(project).revoke("key", f"v{version}", by="test")
+        keys_of(project).revoke("key", f"v{version}", by=ADMIN)
         with pytest.raises(ConnectionResetError):
             read_to_end(connection)
 

@@ -9,7 +9,8 @@ import fastapi
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic_core import to_json
 
-from dataset_platform.api.loading import load_and_follow_up
+from dataset_platform.api.caller import Caller
+from dataset_platform.api.loading import run_load
 from dataset_platform.api.publishing import allowed_upload_modes, how_upload_removes_rows, own_mode_refusal
 from dataset_platform.config.models.modes import Mode
 from dataset_platform.config.project import DatasetSpec
@@ -160,7 +161,7 @@ def _preview(caller: Principal, upload: Upload) -> Preview:
 
 
 def _load(upload: Upload) -> Report:
-    report = without_settings(load_and_follow_up(upload.dataset, upload.request))
+    report = without_settings(run_load(upload.dataset, Caller(upload.request.started_by), upload.request))
     if not upload.may_read:
         report = without_stored_values(report, upload.dataset, upload.request)
     _advise_force(report.files)

@@ -12,7 +12,7 @@ import pytest
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.lifecycle import drop_rename
 from dataset_platform.loading.request import user_trigger
-from dataset_platform_tests.server.clients import bearer, calls_of, client_of, keys_of, new_key
+from dataset_platform_tests.server.clients import ADMIN, bearer, calls_of, client_of, keys_of, new_key
 from dataset_platform_tests.storage.test_object_store import lake  # noqa: F401
 
 
@@ -157,7 +157,7 @@ def test_a_link_downloads_and_is_counted_until_it_expires_is_revoked_or_may_not_
 
         assert anyone.get(f"/share/{links['a']}?format=json").json() == [{"id": 1}, {"id": 2}]
         wait(1.5)
-        keys_of(project).revoke("link", "b", by="test")
+        keys_of(project).revoke("link", "b", by=ADMIN)
         assert working() == ["c"]
         project.declare(sensitivity="restricted")
         assert working() == []
@@ -169,6 +169,6 @@ def test_keys_and_rows_may_lie_in_an_object_store(project, lake):  # noqa: F811
     with client_of(project, new_key(project, "read", "upload", name="k")) as client:
         assert client.post("/datasets/d/uploads", files={"files": ("a.csv", b"id\n1\n2\n")}).is_success
         assert client.get(client.get("/datasets/d/rows?limit=1").json()["next"]).json()["rows"] == [{"id": 2}]
-        keys_of(project).revoke("key", "k", by="test")
+        keys_of(project).revoke("key", "k", by=ADMIN)
         assert client.get("/datasets").status_code == 401
     assert calls_of(project) == {"k": 3}

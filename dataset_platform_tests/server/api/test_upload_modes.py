@@ -71,7 +71,7 @@ def test_a_connection_that_is_added_while_the_files_arrive_counts(project, monke
         project.declare(**REMOVING["a pull"][1])
         return receive(*arguments)
 
-    monkeypatch.setattr(uploads, "received", receive_after_edit)
+    monkeypatch.setattr(uploads, "receive_files", receive_after_edit)
     assert upload(client, "id\n2\n").status_code == 403 and project.rows() == [(1,)]
 
 

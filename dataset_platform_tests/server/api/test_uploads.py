@@ -4,7 +4,7 @@ import pytest
 
 from dataset_platform.server.api import uploads
 from dataset_platform.storage.scratch import scratch_root
-from dataset_platform_tests.server.clients import client_of, keys_of, new_key, upload
+from dataset_platform_tests.server.clients import ADMIN, client_of, keys_of, new_key, upload
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_a_body_that_is_cut_short_or_is_no_upload_loads_nothing(project, client)
 def test_a_key_that_is_revoked_while_its_files_arrive_loads_nothing(project, client, monkeypatch):
     receive = uploads.received
     monkeypatch.setattr(
-        uploads, "received", lambda *a: keys_of(project).revoke("key", "partner", by="") and receive(*a)
+        uploads, "receive_files", lambda *a: keys_of(project).revoke("key", "partner", by=ADMIN) and receive(*a)
     )
     assert upload(client, "id\n1\n").status_code == 401 and project.rows() == []
 
