@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from dataset_platform.alerts.after_load import alert_after
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.errors import AdviceWording
 from dataset_platform.loading.request import LoadRequest, user_trigger
 from dataset_platform.store.reports.report import Report, Trigger
 
@@ -26,6 +27,8 @@ class Caller:
     """Receives what a destructive operation is about to do, and raises to stop it. With None, nobody is asked."""
     dry_run_first: bool = False
     """Try a change before making it, so that an impossible one raises an error instead of leaving a failed report."""
+    wording: AdviceWording | None = None
+    """How a report tells this caller to set an option, such as "pass force=True". By default as on the command line."""
 
     @classmethod
     def user(cls, kind: Literal["cli", "python"]) -> Self:
@@ -52,6 +55,6 @@ def send_alerts(dataset: DatasetSpec, caller: Caller) -> None:
 
 
 def finish(dataset: DatasetSpec, caller: Caller, report: Report) -> Report:
-    """The last step of every operation that files a report."""
+    """The last step of every operation that files a report: send its alerts, and word its advice for the caller."""
     send_alerts(dataset, caller)
-    return report
+    return report if caller.wording is None else report.reworded(caller.wording)

@@ -83,7 +83,18 @@ def preview(
     if audit_as and not files:
         audit_read("show", [dataset], caller.started_by, audit_as)
     request = LoadRequest(caller.started_by, files or None, mode=mode, mapped=mapping or {}, progress=caller.progress)
-    return previews.preview(dataset, request, first_rows)
+    return reword_preview(previews.preview(dataset, request, first_rows), caller)
+
+
+def reword_preview(result: previews.Preview, caller: Caller) -> previews.Preview:
+    """Word the advice of a preview's messages for the caller, as `finish` does for a report."""
+    if caller.wording is not None:
+        for file in result.files:
+            for message in (*file.errors, *file.notes):
+                message.reword(caller.wording)
+        for note in result.notes:
+            note.reword(caller.wording)
+    return result
 
 
 def parse_mapping(pairs: Sequence[str]) -> dict[str, str] | None:

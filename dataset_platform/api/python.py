@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, get_args
 
@@ -13,7 +14,7 @@ from dataset_platform.api.caller import Caller
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec, ProjectConfig, find_project_root
-from dataset_platform.errors import ConfigError
+from dataset_platform.errors import AdviceWording, ConfigError
 from dataset_platform.exports.settings import ExportSettings
 from dataset_platform.sources.derived.function_access import check_function_may_open
 
@@ -28,6 +29,11 @@ if TYPE_CHECKING:
     from dataset_platform.store.reports.report import Report
 
 T = TypeVar("T")
+_WORDING: AdviceWording = {
+    "force": "pass force=True",
+    "full": "pass full=True",
+    "map": "pass mapping={HEADER: COLUMN}",
+}
 
 
 class Project:
@@ -258,7 +264,7 @@ class Dataset:
 
 
 def _caller() -> Caller:
-    return Caller.user("python")
+    return replace(Caller.user("python"), wording=_WORDING)
 
 
 def _check_mode(mode: str | None) -> None:
