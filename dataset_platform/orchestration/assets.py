@@ -159,7 +159,7 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
 
 
 def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, options: LoadOptions) -> Iterator[Any]:
-    from dataset_platform.api.loading import load_and_follow_up
+    from dataset_platform import api
 
     place = context.run.tags.get(PLACE_TAG)
     may_shrink = is_confirmed(dataset, options.force, options.confirm)
@@ -187,7 +187,7 @@ def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, option
         for name in request.complete_files:
             context.log.info(f"{dataset.id}: took {name} back from the dropzone's rejected/ folder.")
     with output_withheld(dataset):
-        report = load_and_follow_up(dataset, request)
+        report = api.loading.run_load(dataset, api.Caller(request.started_by), request)
     for file in report.files:
         if file.status == "loaded":
             rows = counted(file.rows.read, "row")
