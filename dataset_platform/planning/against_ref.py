@@ -232,7 +232,7 @@ def _checkout_project(root: Path, ref: str) -> Iterator[Path]:
 
 def _resolve_commit(root: Path, ref: str) -> str:
     unknown_ref = ConfigError(
-        f"--base: {quoted(ref)} is no commit of this repository. A shallow clone may have to fetch it first."
+        f"--base: {quoted(ref)} is not a commit of this repository. A shallow clone may have to fetch it first."
     )
     if not ref or ref.startswith(("-", "^")) or "\0" in ref:
         raise unknown_ref

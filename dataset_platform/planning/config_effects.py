@@ -241,7 +241,7 @@ def _reload_effects(before: DatasetConfig, dataset: DatasetSpec, changes: Sequen
                 text = f"Stored values of {name} were prepared differently, so loads are refused until: {command}"
                 yield effect("reload", "blocks", text, name)
     if keys := changed_read_settings(before, after, changes):
-        text = f"Stored rows stay as they were read, by other {', '.join(keys)}. To read them again: {command}"
+        text = f"Stored rows were read with other settings ({', '.join(keys)}). To read them again: {command}"
         yield effect("reload", "warns", text)
 
 

@@ -141,7 +141,7 @@ def reload_effects(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Effect]
     else:
         advice = "Not all originals are kept, so dsp reload cannot read them again."
     batch_count = len({batch for batches in batches_by_key.values() for batch in batches})
-    text = f"The rows of {counted(batch_count, 'batch')} stay as they were read, by other {', '.join(batches_by_key)}."
+    text = f"The rows of {counted(batch_count, 'batch')} were read with other settings ({', '.join(batches_by_key)})."
     yield effect("reload", "warns", f"{text} {advice}")
 
 

@@ -83,7 +83,7 @@ def test_tags_are_suggested_written_and_removed_without_loading_anything_again(p
     assert project.dsp_json("tag", "d", "--remove", "all")["removed"] == [{"column": "mail", "tag": "crm"}]
 
 
-def test_a_column_that_is_only_tagged_is_not_awaited_from_the_first_file(project):
+def test_a_column_that_is_only_tagged_is_not_required_in_the_first_file(project):
     project.declare(columns={"mail": {"tags": ["email"]}})
     project.loads("id\n1\n")
     assert project.rows("id", "mail") == [(1, None)]
@@ -104,13 +104,13 @@ def test_add_tags_from_a_sample_from_sql_and_from_a_connection(project):
     ]
 
 
-def test_add_from_a_connection_does_without_a_sample(project):
+def test_add_from_a_connection_works_without_a_sample(project):
     project.write("inbox/broken.csv", b"\xff\xfe\x00")
     assert "No sample could be read" in project.dsp("add", "--from", "inbox", "broken.csv")
     assert (project.root / "datasets/broken.yaml").exists()
 
 
-def test_tags_load_nothing_again_in_a_table_of_a_release_that_counted_them(project):
+def test_tags_reload_nothing_in_a_table_whose_stored_fingerprint_included_them(project):
     with tarfile.open(REPOSITORY / "dataset_platform_tests/store/format_1.tar.gz") as archive:
         archive.extractall(project.root, filter="data")
     write_tags(ProjectConfig(project.root).dataset("d"), {"c0": ("x",), "c1": ("y",)})

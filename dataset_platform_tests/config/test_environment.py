@@ -4,7 +4,7 @@ from dataset_platform import ConfigError, open_project
 from dataset_platform.config.environment import expand_variables
 
 
-def test_a_default_counts_while_its_variable_is_unset_or_empty(project, monkeypatch):
+def test_a_default_applies_while_its_variable_is_unset_or_empty(project, monkeypatch):
     project.write("platform.yaml", 'storage: "${LAKE:-lake}"\n')
     project.loads("id\n1\n")
     assert project.rows() == [(1,)]

@@ -9,7 +9,7 @@ def mistakes(project) -> list[str]:
     return str(error.value).splitlines()
 
 
-def test_every_mistake_of_every_file_comes_at_once_with_its_line(project):
+def test_all_mistakes_of_all_files_are_reported_at_once_with_their_lines(project):
     project.declare("name: D\nlod:\n  mode: append\ncolumns:\n  id: {type: lnog}\n  Amount: {}\nload:\n  mode: apend\n")
     project.write("datasets/sales/e.yaml", "owner: me\nschedule: daily\nname: a\nname: b\n")
     found = mistakes(project)
@@ -70,7 +70,7 @@ def test_defaults_are_inherited_key_by_key(project):
     assert (config.source.format.locale, config.source.format.delimiter) == ("fr_FR", "\t")
 
 
-def test_a_mistake_in_the_defaults_is_told_once_where_it_stands(project):
+def test_a_mistake_in_the_defaults_is_reported_once_in_platform_yaml(project):
     project.write("platform.yaml", "timezone: UTC\ndefaults:\n  load:\n    mod: append\n")
     project.write("datasets/e.yaml", "")
     assert mistakes(project) == ['platform.yaml:4: defaults.load.mod: unknown key. Did you mean "mode"?']
@@ -82,7 +82,7 @@ def test_anchors_and_merge_keys_work(project):
     assert (str(column.type), column.label) == ("decimal(19,2)", "B")
 
 
-def test_ids_are_unique_and_plain(project):
+def test_ids_must_be_unique_and_ascii(project):
     project.write("datasets/sales/D.yml", "")
     project.write("datasets/my orders.yaml", "")
     assert ["letters, digits" in line or "same id" in line for line in mistakes(project)] == [True, True]

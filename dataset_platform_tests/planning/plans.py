@@ -16,15 +16,15 @@ def plan(project, base=None):
 
 
 def changes_of(planned, dataset_id="d"):
-    return next(each for each in planned.datasets if each.id == dataset_id)
+    return next(changes for changes in planned.datasets if changes.id == dataset_id)
 
 
 def effects(planned, dataset_id="d"):
-    return [(each.kind, each.level) for each in changes_of(planned, dataset_id).effects]
+    return [(effect.kind, effect.level) for effect in changes_of(planned, dataset_id).effects]
 
 
 def messages(planned, dataset_id="d"):
-    return "\n".join(each.message for each in changes_of(planned, dataset_id).effects)
+    return "\n".join(effect.message for effect in changes_of(planned, dataset_id).effects)
 
 
 def commit(folder):

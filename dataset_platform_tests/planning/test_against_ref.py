@@ -22,7 +22,7 @@ KEY = {"load": {"key": ["code"]}}
         ({}, {"source": {"connection": "inbox", "watch": False}}, [("trigger", "warns")]),
     ],
 )
-def test_it_blocks_only_what_a_table_with_rows_would_refuse(project, before, after, expected):
+def test_a_plan_blocks_only_what_a_table_with_rows_would_refuse(project, before, after, expected):
     project.declare(**before)
     commit(project.root.parent)
     project.loads("code\nAb\n")
@@ -84,7 +84,7 @@ def test_code_that_a_function_imports_and_layouts_outside_the_project_count(proj
     assert [each.key for each in changes_of(planned, "p").settings] == ["code of rates/euro.py"]
 
 
-def test_moved_renamed_removed_and_new_files_are_told_apart(project):
+def test_moved_renamed_removed_and_new_files_are_distinguished(project):
     project.write("datasets/old.yaml", "description: One row per order, from the partner\nowner: a@example.com\n")
     project.write("datasets/gone.yaml", "labels: [x]\n")
     commit(project.root)
@@ -116,7 +116,7 @@ def test_grants_and_inherited_sensitivity_are_listed(project):
 
 
 @pytest.mark.parametrize("name", ["platform.yaml", "datasets/d.yaml", "grants.yaml"])
-def test_a_base_with_invalid_yaml_does_not_stop_its_mending(project, name):
+def test_a_base_with_invalid_yaml_does_not_block_its_fix(project, name):
     project.write(name, "a: [")
     commit(project.root)
     project.write(name, "")
@@ -138,7 +138,7 @@ def test_a_wrong_ref_or_no_repository_is_wrong_usage(project, monkeypatch):
         plan(project, "HEAD")
     commit(project.root)
     for ref in ("nope", "", "--all", "HEAD..HEAD", "HEAD:platform.yaml"):
-        with pytest.raises(ConfigError, match="is no commit"):
+        with pytest.raises(ConfigError, match="is not a commit"):
             plan(project, ref)
 
 

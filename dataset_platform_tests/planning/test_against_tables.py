@@ -109,11 +109,11 @@ def test_a_new_retention_deletes_the_rows_that_the_plan_counted(project):
     assert plan(project).datasets == []
 
 
-def test_other_parsing_calls_for_a_reload_until_there_has_been_one(project):
+def test_changed_read_settings_warn_until_the_table_is_reloaded(project):
     project.loads(STORED)
     project.write("platform.yaml", "defaults: {source: {format: {null_values: [Ab]}}}")
     project.loads({"b.csv": "id\n3\n"})
-    assert "1 batch stay as they were read, by other source.format.null_values" in messages(plan(project))
+    assert "1 batch were read with other settings (source.format.null_values)" in messages(plan(project))
     project.dataset.reload()
     assert plan(project).datasets == []
 
@@ -151,7 +151,7 @@ def test_the_example_has_no_changes_once_it_is_loaded(tmp_path, wait):
 
 
 @pytest.mark.parametrize(("dataset", "level"), [({}, "blocks"), (UPSERT, "warns")])
-def test_a_cursor_whose_source_changed_is_judged_without_asking_the_source(project, dataset, level):
+def test_a_cursor_whose_source_changed_is_planned_without_contacting_the_source(project, dataset, level):
     with closing(sqlite3.connect(project.root / "erp.db")) as database:
         database.executescript("create table t (id integer); insert into t values (1), (2)")
     project.connect(type="sql", url="sqlite:///erp.db")
@@ -164,7 +164,7 @@ def test_a_cursor_whose_source_changed_is_judged_without_asking_the_source(proje
     assert project.refresh().ok == (level == "warns")
 
 
-def test_a_changed_query_is_tried_and_its_readers_are_listed(project):
+def test_a_changed_query_gets_a_trial_run_and_its_consumers_are_listed(project):
     project.loads(STORED)
     total, last = project.other("total"), project.other("last")
     total.declare(source={"type": "query", "sql": "select sum(price) as n from d"})
@@ -177,7 +177,7 @@ def test_a_changed_query_is_tried_and_its_readers_are_listed(project):
     assert not total.refresh().ok
 
 
-def test_changed_python_is_told_and_not_run(project):
+def test_changed_python_is_reported_and_not_run(project):
     project.loads(STORED)
     project.write("f.py", "def f(d):\n    return d\n")
     project.other("p").declare(source={"type": "python", "function": "f.py:f", "inputs": ["d"]})
@@ -187,7 +187,7 @@ def test_changed_python_is_told_and_not_run(project):
 
 
 @pytest.mark.parametrize(("settings", "level"), [({}, "warns"), (UPSERT, "blocks")])
-def test_a_migration_tells_what_becomes_of_a_reader_of_new_rows(project, settings, level):
+def test_a_type_change_reports_its_effect_on_an_incremental_consumer(project, settings, level):
     project.declare(**settings)
     project.loads(STORED)
     reader = project.other("r")

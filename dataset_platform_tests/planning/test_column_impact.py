@@ -58,13 +58,13 @@ def test_a_rename_breaks_a_query_two_levels_down(project, planner, middle):
 
 
 @pytest.mark.parametrize("sql", ["select * rename (amount as amt) from d", "select * exclude (amount) from d"])
-def test_a_column_that_a_star_leaves_out_is_missed(project, planner, sql):
+def test_a_column_excluded_from_a_star_breaks_its_consumers(project, planner, sql):
     planned = planner(s="from d", m="from s", gold="select m.amount from m join d using (id)", fine="select day from m")
     declare(project, "s", sql)
     assert blocked(planned()) == ["gold"]
 
 
-def test_a_name_counts_only_where_it_is_the_lost_column(project):
+def test_a_reference_breaks_only_if_it_resolves_to_the_lost_column(project):
     declare(project, "s", SILVER)
     declare(project, "broken", "select year(day) as y, sum(amount) as amount from s group by 1")
     declare(project, "renaming", "with c as (select id as amount, year(day) as y from s) select amount from c")
@@ -88,7 +88,7 @@ def test_added_columns_and_unknown_types_break_nothing(project, planner):
     assert planned().status == "success"
 
 
-def test_a_column_that_loses_its_header_is_missed_unless_its_reader_follows(project, planner):
+def test_a_column_that_loses_its_header_blocks_unless_its_consumer_changes_too(project, planner):
     planned = planner(s="from d", gold="select sum(amount) as t from s")
     project.declare(columns={"amt": {"from": "amount"}})
     assert blocked(planned()) == ["gold"]
@@ -97,7 +97,7 @@ def test_a_column_that_loses_its_header_is_missed_unless_its_reader_follows(proj
     assert planned().status == "success"
 
 
-def test_a_declared_column_that_the_query_no_longer_fills_is_missed(project, planner):
+def test_a_declared_column_that_the_query_no_longer_fills_breaks_its_consumers(project, planner):
     columns = {"id": {"type": "long"}, "amount": {"type": "long"}}
     planned = planner(s={"source": SILVER, "columns": columns}, gold="select sum(amount) as t from s")
     declare(project, "s", RENAMED, columns=columns)
