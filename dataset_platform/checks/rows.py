@@ -1,7 +1,4 @@
-"""Finds the values that another dataset lacks.
-
-The checks that single rows pass or fail.
-"""
+"""Row checks, which each row passes or fails: not null, unique, range, values, pattern, references and SQL."""
 
 import math
 import re
@@ -21,50 +18,10 @@ from dataset_platform.schema.types import ColumnType, parse_literal
 from dataset_platform.store.snapshot import Snapshot, scan_files
 from dataset_platform.text import did_you_mean, shortened
 
-_EXACT = ("integer", "long", "decimal")
-
-
-def refers_to_itself(rule: CheckRule, subject: CheckContext) -> bool:
-    return rule.kind == "references" and rule.entry.referenced_dataset.lower() == subject.dataset.id.lower()
-
-
-def are_comparable_types(own: ColumnType, other: ColumnType) -> bool:
-    return own == other or (own.kind in _EXACT and other.kind in _EXACT)
-
-
-def unknown_values(rule: CheckRule, rows: pl.LazyFrame, own_type: ColumnType, subject: CheckContext) -> pl.Series:
-    """Memory grows with the distinct values of `rows`, not with the other dataset."""
-    name, (target, _, column) = rule.columns[0], str(rule.entry.references).partition(".")
-    values = rows.select(name).drop_nulls().unique().collect(engine="streaming").to_series()
-    if refers_to_itself(rule, subject):
-        other, columns = None, subject.columns
-    else:
-        folder = next(each for each in subject.dataset.project.ids if each.lower() == target.lower())
-        other = Snapshot(subject.dataset.table_folder.with_name(folder))
-        columns = other.columns
-    if not columns and values.is_empty():
-        return values
-    if not columns:
-        raise CannotEvaluate(f"{target} has no table yet", "Load that first.")
-    if column not in columns:
-        raise CannotEvaluate(f"{target} has no column {column}", did_you_mean(column, columns).strip() or None)
-    if (other_type := columns[column].type) is None or values.is_empty():
-        return values
-    if not are_comparable_types(own_type, other_type):
-        reason = f"{name} is {own_type.with_article}, and {target}.{column} is {other_type.with_article}"
-        raise CannotEvaluate(reason, "Declare the same type for both.")
-    bounds = values.min(), values.max()
-    if other is None:
-        known = subject.scan({column: bounds})
-    else:
-        known = scan_files([other.folder / f.name for f in other.files if f.may_contain(column, *bounds)], columns)
-    common = values.dtype if own_type == other_type else pl.Decimal(38, max(own_type.scale, other_type.scale))
-    wanted, known = values.cast(common, strict=False), known.select(pl.col(column).cast(common, strict=False))
-    found = known.join(wanted.to_frame(column).lazy(), on=column, how="semi").unique().collect(engine="streaming")
-    return values.filter(~wanted.is_in(found.to_series().implode()).fill_null(False))
-
-
 KEYS_PER_PASS = 5_000_000
+"""Bounds the memory of a uniqueness check on a whole table."""
+MAX_DECIMAL_DIGITS = 38
+_EXACT_NUMBER_KINDS = ("integer", "long", "decimal")
 _COUNT = "_count"
 
 
@@ -72,88 +29,173 @@ def is_row_check(rule: CheckRule) -> bool:
     return rule.kind in COLUMN_KINDS or (rule.kind == "sql" and not sql.needs_whole_table(str(rule.entry.sql)))
 
 
-def failing_rows(rule: CheckRule, subject: CheckContext, written: pl.LazyFrame | None = None) -> Iterator[pl.DataFrame]:
-    """Of the rows that have just been `written` to the draft, with their lines, or else of the whole table."""
-    types = [subject.column_type(rule, name) for name in rule.columns]
-    rows = subject.scan() if written is None else written
-    rows = rows.select(*sql.columns_read(rule, subject.columns), BATCH, *([] if written is None else [LINE]))
+def refers_to_itself(rule: CheckRule, context: CheckContext) -> bool:
+    return rule.kind == "references" and rule.entry.referenced_dataset.lower() == context.dataset.id.lower()
+
+
+def are_comparable_types(first: ColumnType, second: ColumnType) -> bool:
+    """Whether a `references` check can compare columns of these types."""
+    return first == second or (first.kind in _EXACT_NUMBER_KINDS and second.kind in _EXACT_NUMBER_KINDS)
+
+
+def failing_rows(rule: CheckRule, context: CheckContext, written: pl.LazyFrame | None = None) -> Iterator[pl.DataFrame]:
+    """The failing rows in chunks: among the rows just `written`, with line numbers, or else in the whole table."""
+    column_types = [context.column_type(rule, name) for name in rule.columns]
+    names = [*sql.columns_read(rule, context.columns), BATCH]
+    rows = context.scan().select(names) if written is None else written.select(*names, LINE)
     if rule.kind == "sql":
-        yield from sql.rows_failing_condition(rule, rows, subject)
+        yield from sql.rows_failing_condition(rule, rows, context)
     elif rule.kind == "not_null":
         yield from rows.filter(pl.col(rule.columns[0]).is_null()).collect_batches()
-    elif types[0] is None or None in types:
-        return
+    elif column_types[0] is None or None in column_types:
+        return  # an untyped column has only nulls, which pass
+    elif rule.kind == "unique" and written is None:
+        yield from _duplicates_in_table(rule, rows, context)
     elif rule.kind == "unique":
-        yield from _repeated(rule, rows, subject) if written is None else _clashing(rule, rows, subject)
+        yield from _duplicates_among_written(rule, rows, context)
     else:
-        yield from rows.filter(_breaks(rule, rows, types[0], subject)).collect_batches()
+        yield from rows.filter(_failure_expression(rule, rows, column_types[0], context)).collect_batches()
 
 
-def describe_failure(rule: CheckRule, subject: CheckContext) -> tuple[str | None, str]:
-    """The column, if it is one, and the words that follow the value."""
-    entry, names = rule.entry, sql.columns_read(rule, subject.columns)
-    bounds = [f"{word} {bound}" for word, bound in (("at least", entry.min), ("at most", entry.max)) if bound]
-    reason = {
-        "not_null": "has no value",
-        "unique": "occurs more than once",
-        "range": f"is not {' and '.join(bounds)}",
-        "values": f"is not one of {shortened(', '.join(entry.values or ()))}",
-        "pattern": f"does not match {shortened(entry.pattern or '')}",
-        "references": f"is not in {entry.references}",
-        "sql": f"does not satisfy {shortened(' '.join(str(entry.sql).split()))}",
-    }[rule.kind]
-    where = f"in columns {', '.join(names)} " if len(names) > 1 else ""
-    return names[0] if len(names) == 1 else None, f"{where}{reason}, which fails check {rule.name}"
+def describe_failure(rule: CheckRule, context: CheckContext) -> tuple[str | None, str]:
+    """For a `Finding`: the column, if the check reads only one, and the reason that follows the failing value."""
+    names = sql.columns_read(rule, context.columns)
+    reason = f"{_failure_phrase(rule)}, which fails check {rule.name}"
+    if len(names) > 1:
+        return None, f"in columns {', '.join(names)} {reason}"
+    return (names[0] if names else None), reason
 
 
-def failing_values(rule: CheckRule, rows: pl.DataFrame, subject: CheckContext) -> pl.Series:
-    texts = pl.DataFrame({n: values_as_text(rows[n]) for n in sql.columns_read(rule, subject.columns)})
+def failing_values(rule: CheckRule, rows: pl.DataFrame, context: CheckContext) -> pl.Series:
+    """For each row, the values that the check reads, as one text."""
+    texts = pl.DataFrame({name: values_as_text(rows[name]) for name in sql.columns_read(rule, context.columns)})
     if texts.width > 1:
         return texts.select(pl.concat_str(pl.all().fill_null("null"), separator=", ")).to_series()
     return texts.to_series() if texts.width else pl.Series(dtype=pl.String).clear(rows.height)
 
 
-def _breaks(rule: CheckRule, rows: pl.LazyFrame, column_type: ColumnType, subject: CheckContext) -> pl.Expr:
-    entry, value = rule.entry, pl.col(rule.columns[0])
+def _failure_phrase(rule: CheckRule) -> str:
+    entry = rule.entry
+    match rule.kind:
+        case "not_null":
+            return "has no value"
+        case "unique":
+            return "occurs more than once"
+        case "range":
+            bounds = {"at least": entry.min, "at most": entry.max}
+            return "is not " + " and ".join(f"{words} {bound}" for words, bound in bounds.items() if bound)
+        case "values":
+            return f"is not one of {shortened(', '.join(entry.values or ()))}"
+        case "pattern":
+            return f"does not match {shortened(entry.pattern or '')}"
+        case "references":
+            return f"is not in {entry.references}"
+        case _:
+            return f"does not satisfy {sql.condition_summary(rule)}"
+
+
+def _failure_expression(rule: CheckRule, rows: pl.LazyFrame, column_type: ColumnType, context: CheckContext) -> pl.Expr:
+    value = pl.col(rule.columns[0])
     if rule.kind == "values":
-        allowed = [parse_literal(text, column_type) for text in entry.values or ()]
+        allowed = [parse_literal(text, column_type) for text in rule.entry.values or ()]
         return ~value.is_in(pl.Series(allowed, dtype=dtype_of(column_type)).implode())
     if rule.kind == "pattern":
-        return ~value.cast(pl.String).str.contains(full_match_pattern(str(entry.pattern)))
+        return ~value.cast(pl.String).str.contains(full_match_pattern(str(rule.entry.pattern)))
     if rule.kind == "references":
-        return value.is_in(unknown_values(rule, rows, column_type, subject).implode())
-    is_float = column_type.kind in ("float", "double")
-    is_exact = column_type.is_number and not is_float
-
-    def bound(text: str, is_least: bool) -> pl.Expr:
-        if not is_least and column_type.kind.startswith("timestamp") and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-            text += "T23:59:59.999999"
-        if not is_exact:
-            return pl.lit(parse_literal(text, column_type), dtype_of(column_type))
-        units = (math.ceil if is_least else math.floor)(Fraction(Decimal(text)) * 10**column_type.scale)
-        return pl.lit(max(-(10**38), min(units, 10**38)), pl.Int128)
-
-    value = value.to_physical().cast(pl.Int128) if is_exact else value
-    below = [value < bound(entry.min, True)] if entry.min else []
-    above = [value > bound(entry.max, False)] if entry.max else []
-    return pl.any_horizontal(*below, *above, *([value.is_nan()] if is_float else []))
+        return value.is_in(_missing_references(rule, rows, column_type, context).implode())
+    return _is_out_of_range(rule, value, column_type)
 
 
-def _clashing(rule: CheckRule, written: pl.LazyFrame, subject: CheckContext) -> Iterator[pl.DataFrame]:
-    """Of rows that repeat each other, the first is not to blame."""
+def _is_out_of_range(rule: CheckRule, value: pl.Expr, column_type: ColumnType) -> pl.Expr:
+    if column_type.kind in _EXACT_NUMBER_KINDS:
+        value = value.to_physical().cast(pl.Int128)
+    failures = []
+    if rule.entry.min:
+        failures.append(value < _range_bound(rule.entry.min, column_type, is_minimum=True))
+    if rule.entry.max:
+        failures.append(value > _range_bound(rule.entry.max, column_type, is_minimum=False))
+    if column_type.kind in ("float", "double"):
+        failures.append(value.is_nan())
+    return pl.any_horizontal(failures)
+
+
+def _range_bound(text: str, column_type: ColumnType, *, is_minimum: bool) -> pl.Expr:
+    """An exact number is compared as its unscaled integer, so that a bound need not fit the column's type."""
+    if column_type.kind in _EXACT_NUMBER_KINDS:
+        unscaled = Fraction(Decimal(text)) * 10**column_type.scale
+        rounded = math.ceil(unscaled) if is_minimum else math.floor(unscaled)
+        limit = 10**MAX_DECIMAL_DIGITS
+        return pl.lit(max(-limit, min(rounded, limit)), pl.Int128)
+    if not is_minimum and column_type.kind.startswith("timestamp") and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        text += "T23:59:59.999999"  # a date as the maximum allows that whole day
+    return pl.lit(parse_literal(text, column_type), dtype_of(column_type))
+
+
+def _missing_references(
+    rule: CheckRule, rows: pl.LazyFrame, column_type: ColumnType, context: CheckContext
+) -> pl.Series:
+    """The distinct values that the referenced column lacks. Memory grows with those of `rows`, not of that table."""
+    name = rule.columns[0]
+    target_id, _, target_column = str(rule.entry.references).partition(".")
+    values = rows.select(name).drop_nulls().unique().collect(engine="streaming").to_series()
+    target = None if refers_to_itself(rule, context) else _open_table(target_id, context)
+    target_columns = context.columns if target is None else target.columns
+    if not target_columns and values.is_empty():
+        return values
+    if not target_columns:
+        raise CannotEvaluate(f"{target_id} has no table yet", "Load that first.")
+    if target_column not in target_columns:
+        suggestion = did_you_mean(target_column, target_columns).strip()
+        raise CannotEvaluate(f"{target_id} has no column {target_column}", suggestion or None)
+    target_type = target_columns[target_column].type
+    if target_type is None or values.is_empty():
+        return values
+    if not are_comparable_types(column_type, target_type):
+        reason = f"{name} is {column_type.with_article}, and {target_id}.{target_column} is {target_type.with_article}"
+        raise CannotEvaluate(reason, "Declare the same type for both.")
+
+    bounds = values.min(), values.max()
+    if target is None:
+        target_rows = context.scan({target_column: bounds})
+    else:
+        paths = [target.folder / file.name for file in target.files if file.may_contain(target_column, *bounds)]
+        target_rows = scan_files(paths, target_columns)
+    common_dtype = values.dtype
+    if column_type != target_type:
+        common_dtype = pl.Decimal(MAX_DECIMAL_DIGITS, max(column_type.scale, target_type.scale))
+    wanted = values.cast(common_dtype, strict=False)
+    present = (
+        target_rows.select(pl.col(target_column).cast(common_dtype, strict=False))
+        .join(wanted.to_frame(target_column).lazy(), on=target_column, how="semi")
+        .unique()
+        .collect(engine="streaming")
+    )
+    return values.filter(~wanted.is_in(present.to_series().implode()).fill_null(False))
+
+
+def _open_table(dataset_id: str, context: CheckContext) -> Snapshot:
+    """A reference may spell the id in another case than the table's folder."""
+    folder_name = next(known for known in context.dataset.project.ids if known.lower() == dataset_id.lower())
+    return Snapshot(context.dataset.table_folder.with_name(folder_name))
+
+
+def _duplicates_among_written(rule: CheckRule, written: pl.LazyFrame, context: CheckContext) -> Iterator[pl.DataFrame]:
+    """A written row fails if the table had its values before, or if an earlier written row has them."""
     names = list(rule.columns)
     rows = written.drop_nulls(names).sort(LINE).collect()
     if rows.is_empty():
         return
-    table = subject.scan({name: (rows[name].min(), rows[name].max()) for name in names}).select(names)
+    table = context.scan({name: (rows[name].min(), rows[name].max()) for name in names}).select(names)
     counts = table.join(rows.lazy(), on=names, how="semi").group_by(names).len(_COUNT).filter(pl.col(_COUNT) > 1)
     repeated = rows.join(counts.collect(engine="streaming"), on=names, maintain_order="left")
-    yield repeated.filter((pl.col(_COUNT) > pl.len().over(names)) | ~pl.struct(names).is_first_distinct())
+    was_in_table = pl.col(_COUNT) > pl.len().over(names)
+    yield repeated.filter(was_in_table | ~pl.struct(names).is_first_distinct())
 
 
-def _repeated(rule: CheckRule, table: pl.LazyFrame, subject: CheckContext) -> Iterator[pl.DataFrame]:
-    """A large table is taken in several passes, each with a share of its keys."""
-    key, passes = pl.struct(rule.columns), subject.pending.row_count // KEYS_PER_PASS + 1
-    for number in range(passes):
-        share = table.drop_nulls(rule.columns).filter(key.hash() % passes == number).collect(engine="streaming")
-        yield share.filter(~key.is_first_distinct())
+def _duplicates_in_table(rule: CheckRule, table: pl.LazyFrame, context: CheckContext) -> Iterator[pl.DataFrame]:
+    """A large table is read in several passes, each for one hash partition of the keys."""
+    key = pl.struct(rule.columns)
+    pass_count = context.pending.row_count // KEYS_PER_PASS + 1
+    for partition in range(pass_count):
+        rows = table.drop_nulls(rule.columns).filter(key.hash() % pass_count == partition).collect(engine="streaming")
+        yield rows.filter(~key.is_first_distinct())

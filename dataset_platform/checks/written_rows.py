@@ -1,12 +1,13 @@
-"""Judges the rows that one file or pull writes, as they will be stored."""
+"""Evaluates the row checks on the rows that one file or pull writes, after defaults and merging."""
 
 from dataclasses import replace
 
 import polars as pl
 
-from dataset_platform.checks import rows as row_checks
-from dataset_platform.checks.context import CannotEvaluate, CheckContext, check_result
-from dataset_platform.checks.rows import refers_to_itself
+from dataset_platform import log
+from dataset_platform.checks.context import CannotEvaluate, CheckContext
+from dataset_platform.checks.results import add_results, check_result
+from dataset_platform.checks.rows import describe_failure, failing_rows, failing_values, is_row_check, refers_to_itself
 from dataset_platform.checks.sql import columns_read
 from dataset_platform.config.models.checks import CheckRule, expand_checks
 from dataset_platform.conform.row_errors import ErrorSample, InvalidRows, RowErrors
@@ -18,71 +19,74 @@ from dataset_platform.store.spool import Spool
 
 
 class WrittenRowChecker:
-    """Sees the rows on their way into the draft, while they still have their lines."""
+    """Collects the rows that a load mode writes, while they still have their line numbers, and then checks them."""
 
-    def __init__(self, subject: CheckContext, rows: Spool, is_sample: bool) -> None:
-        self._subject, self._rows = subject, rows
-        self._rules = [
+    def __init__(self, context: CheckContext, spool: Spool, is_sample: bool) -> None:
+        """A sample may lack the rows that it refers to, so its references to its own table are not checked."""
+        self._context = context
+        self._spool = spool
+        self._quarantines = context.dataset.config.load.on_invalid == "quarantine"
+        rules = [
             rule
-            for rule in expand_checks(subject.dataset.config.checks)
-            if row_checks.is_row_check(rule) and not (is_sample and refers_to_itself(rule, subject))
+            for rule in expand_checks(context.dataset.config.checks)
+            if is_row_check(rule) and not (is_sample and refers_to_itself(rule, context))
         ]
-        types = {n: subject.columns[n].type for rule in self._rules for n in columns_read(rule, subject.columns)}
-        dtypes = {name: dtype_of(each) if each else pl.Null() for name, each in types.items()}
+        self._rules = sorted(rules, key=lambda rule: rule.kind == "unique")
+        columns = [context.columns[name] for rule in rules for name in columns_read(rule, context.columns)]
+        dtypes = {column.name: dtype_of(column.type) if column.type else pl.Null() for column in columns}
         self._schema = pl.Schema(dtypes | {BATCH: pl.Int64(), LINE: pl.Int64()})
 
     def on_rows_written(self, rows: pl.DataFrame) -> None:
+        """Keep the columns that the checks read."""
         if self._rules and rows.height:
-            absent = [pl.lit(None, dtype).alias(name) for name, dtype in self._schema.items() if name not in rows]
-            self._rows.add(rows.with_columns(absent).select(self._schema.names()))
+            missing = [pl.lit(None, dtype).alias(name) for name, dtype in self._schema.items() if name not in rows]
+            self._spool.add(rows.with_columns(missing).select(self._schema.names()))
 
     def evaluate(self, report: Report, file: str, unit: str | None) -> None:
-        """Adds the results to the report. Raises Rejected if a check of severity error fails."""
-        quarantines = self._subject.dataset.config.load.on_invalid == "quarantine"
-        faults, results, obstacles = RowErrors(), [], []
-        for rule in sorted(self._rules, key=lambda rule: rule.kind == "unique") if self._subject.columns else ():
-            if quarantines and faults and rule.kind == "unique":
-                break  # a row that is set aside must not make its twin a duplicate; the rest come by again
+        """Add the results to the report. `unit` is what the file's line numbers count, as in `Finding.unit`.
+
+        For checks of severity `error`, raises `InvalidRows` if rows fail, and `Rejected` if one cannot be evaluated.
+        With quarantine, the caller then writes the file again without those rows, and checks that attempt as well.
+        """
+        if not self._context.columns:
+            return
+        row_errors = RowErrors()
+        results = []
+        evaluation_errors = []
+        for rule in self._rules:
+            if self._quarantines and row_errors and rule.kind == "unique":
+                break  # a row that will be quarantined must not make another one a duplicate
             try:
-                count, finding = self._judge(rule, faults, quarantines)
-                results.append(
-                    check_result(rule, not count, count, replace(finding, unit=unit), file if count else "The load")
-                )
-            except CannotEvaluate as obstacle:
-                results.append(check_result(rule, False, None, obstacle.finding(rule), file))
-                obstacles += [obstacle.finding(rule)] * (rule.entry.severity == "error")
-        if faults and quarantines and not obstacles:
+                with log.step("check rows", check=rule.name):
+                    results.append(self._evaluate_rule(rule, row_errors, file, unit))
+            except CannotEvaluate as error:
+                results.append(check_result(rule, error.finding(rule), passed=False, subject=file))
+                if rule.entry.severity == "error":
+                    evaluation_errors.append(error.finding(rule))
+        if row_errors and self._quarantines and not evaluation_errors:  # the next attempt gives the other results
             results = [result for result in results if not result.passed and result.severity == "error"]
         add_results(report, results)
-        if obstacles:
-            raise Rejected([*obstacles, *faults.findings()])
-        if faults:
-            raise InvalidRows(faults)
+        if evaluation_errors:
+            raise Rejected([*evaluation_errors, *row_errors.findings()])
+        if row_errors:
+            raise InvalidRows(row_errors)
 
-    def _judge(self, rule: CheckRule, faults: RowErrors, quarantines: bool) -> tuple[int, Finding]:
-        subject, tally = self._subject, ErrorSample()
-        column, reason = row_checks.describe_failure(rule, subject)
-        written = self._rows.scan() if self._rows.count else pl.LazyFrame(schema=self._schema)
-        for broken in row_checks.failing_rows(rule, subject, written):
-            if broken.height:
-                values = row_checks.failing_values(rule, broken, subject)
-                tally.add(broken[LINE], values)
-                if rule.entry.severity == "error":
-                    faults.add_all(values, broken[LINE], column, reason)
-                if not quarantines:
-                    faults.drain()
-        if not tally.count:
-            return 0, Finding(f"every row that it wrote passes check {rule.name}")
-        return tally.count, tally.findings(column, reason, most=1)[0]
-
-
-def add_results(report: Report, results: list[CheckResult]) -> None:
-    """A report has one result for each check: it tells of the first failure, and counts the rows of all files."""
-    merged = {result.name: result for result in report.checks}
-    for result in results:
-        earlier = merged.get(result.name)
-        if earlier is None or earlier.passed:
-            merged[result.name] = result
-        elif result.measured:
-            merged[result.name] = earlier.model_copy(update={"measured": (earlier.measured or 0) + result.measured})
-    report.checks = list(merged.values())
+    def _evaluate_rule(self, rule: CheckRule, row_errors: RowErrors, file: str, unit: str | None) -> CheckResult:
+        """The failing rows of an `error` check are added to `row_errors`."""
+        column, reason = describe_failure(rule, self._context)
+        written = self._spool.scan() if self._spool.count else pl.LazyFrame(schema=self._schema)
+        failures = ErrorSample()
+        for chunk in failing_rows(rule, self._context, written):
+            if chunk.is_empty():
+                continue
+            values = failing_values(rule, chunk, self._context)
+            failures.add(chunk[LINE], values)
+            if rule.entry.severity == "error":
+                row_errors.add_all(values, chunk[LINE], column, reason)
+            if not self._quarantines:
+                row_errors.drain()  # the file will be rejected, so only the counts and examples are needed
+        if not failures.count:
+            finding = Finding(f"every row that it wrote passes check {rule.name}")
+            return check_result(rule, finding, passed=True, measured=0, subject="The load")
+        finding = replace(failures.findings(column, reason, most=1)[0], unit=unit)
+        return check_result(rule, finding, passed=False, measured=failures.count, subject=file)

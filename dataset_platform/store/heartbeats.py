@@ -52,7 +52,7 @@ def record_schedule_tick(lake: StoragePath, name: str, cron: str, timezone: str,
 
 
 def stopped_automations(project: ProjectConfig, now: datetime | None = None) -> list[StoppedAutomation]:
-    """By name. A schedule whose timing was edited counts again once it has run at the new time."""
+    """Sorted by name. A schedule whose timing was edited counts again once it has run at the new time."""
     paths = sorted((project.lake / HEARTBEATS_FOLDER).glob("*.json"))
     declared = automations_of(project) if paths else {}
     overdue_before = (now or datetime.now(UTC)) - GRACE
@@ -92,4 +92,5 @@ def _write(lake: StoragePath, automation: Automation, now: datetime, due_at: dat
 
 
 def _timing(automation: Automation) -> str | None:
+    """Stored with a schedule's heartbeat, to notice that its cron or time zone has been edited since."""
     return f"{automation.cron} {automation.timezone}" if automation.cron else None

@@ -206,7 +206,7 @@ def test_a_load_that_is_taken_for_dead_and_then_commits_leaves_a_whole_table(pro
 
 def test_a_writer_without_its_lease_loses_the_race_and_tries_again(project, lake, monkeypatch):
     commit, rivals = delta_log.commit, ["id\n2\n"]
-    monkeypatch.setattr(transaction, "sole_writer", lambda _: monkeypatch.context())
+    monkeypatch.setattr(transaction, "writer_lock", lambda _: monkeypatch.context())
 
     def second(*arguments):
         if rivals:

@@ -17,7 +17,7 @@ def test_what_never_ran_has_not_stopped(project):
 
 
 def test_a_silent_sensor_has_stopped_until_it_is_cleared(project):
-    lake = project.root / "lake"
+    lake = project.lake
     heartbeats.record_sensor_tick(lake, "dropzones", 4, NOON)
     assert stopped(project, minutes=2) == []
     assert stopped(project, minutes=3) == [("sensor", "dropzones", None)]

@@ -13,7 +13,7 @@ BLOCKED_HASHES_SCHEMA: dict[str, Any] = {"entry": pl.String, "hash": pl.String, 
 
 
 class BlockedColumn(BaseModel):
-    """A column as it was at the erasure. Its name, type and preparation may change later."""
+    """A column as it was at the time of the erasure. Its name, type and preparation may change later."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -53,7 +53,10 @@ class BlocklistEntry(BaseModel):
 
 
 class Blocklist(BaseModel):
-    """Part of the ledger's state, so it commits with the erasure, and a load that races the erasure starts again."""
+    """The entries of a table's blocklist.
+
+    It is part of the ledger's state, so it commits with the erasure, and a load that races the erasure starts again.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -63,5 +66,5 @@ class Blocklist(BaseModel):
     """Names the ledger's file that holds the hashes."""
 
     def types(self) -> dict[str, ColumnType]:
-        """Of the blocked columns and fields, by path. The table may no longer have them."""
+        """The types of the blocked columns and fields, by path. The table may no longer have them."""
         return {column.path: parse_type(column.type) for entry in self.entries for column in entry.columns}

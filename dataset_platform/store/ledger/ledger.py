@@ -55,7 +55,7 @@ class LedgerEntry:
     place: str | None
     """The watched folder that held the file, if any."""
     stamp: str
-    """The file's size and modification time, by which an unchanged file is recognized without hashing it."""
+    """The file's size, modification time and change time. It identifies an unchanged file without hashing it."""
     batch: int | None
     """None if the file was skipped."""
     rows: int

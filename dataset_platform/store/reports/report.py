@@ -1,4 +1,7 @@
-"""The report of one load."""
+"""The report of one run: a load, or another action such as an undo or a push.
+
+Reports are stored as JSON, and `--json` and the HTTP API return them, so class and field names are public.
+"""
 
 from __future__ import annotations
 
@@ -35,19 +38,20 @@ class Message(BaseModel):
 
     message: str
     without_values: str
-    """The same words, for places that must not show a dataset's values."""
+    """The same text, for places that must not show a dataset's values."""
     line: int | None = None
     column: str | None = None
     value: str | None = None
     count: int = 1
     kind: MessageKind | None = None
     reason: str | None = None
-    """With the kind `shrink`, the words without the file's name and the advice."""
+    """With the kind `shrink`, the text without the file's name and the advice."""
     advice: tuple[Advice, ...] = Field(default=(), exclude=True)
     """Both texts end with it, worded for the command line. It is not stored: only the caller can act on it."""
 
     @property
     def quotes_values(self) -> bool:
+        """Whether `message` reveals more than `without_values`."""
         return self.message != self.without_values
 
     @classmethod
@@ -103,6 +107,8 @@ class Message(BaseModel):
 
 
 class RowCounts(BaseModel):
+    """What happened to the rows of one file, or of a whole run."""
+
     read: int = 0
     inserted: int = 0
     updated: int = 0
@@ -117,6 +123,8 @@ class RowCounts(BaseModel):
 
 
 class FileReport(BaseModel):
+    """The outcome for one file or pull of a load."""
+
     name: str
     status: Literal["pending", "loaded", "skipped", "rejected", "not_loaded"] = "pending"
     """`not_loaded`: nothing was wrong with the file, but its load did not commit."""
@@ -129,27 +137,38 @@ class FileReport(BaseModel):
     extra_columns: list[str] = Field(default_factory=list)
     missing_columns: list[str] = Field(default_factory=list)
     has_blocked_rows: bool = False
-    """Whether it is a dropzone file in which rows of erased people were found."""
+    """Whether this is a dropzone file that has rows of erased people."""
     errors: list[Message] = Field(default_factory=list)
     notes: list[Message] = Field(default_factory=list)
 
+    def as_not_loaded(self) -> FileReport:
+        """A copy for a file whose load did not commit."""
+        rows = RowCounts(read=self.rows.read)
+        return self.model_copy(update={"status": "not_loaded", "batch": None, "notes": [], "rows": rows})
+
 
 class Step(BaseModel):
+    """How many rows and columns one stage of a load handled."""
+
     name: Literal["read", "conform", "backup", "write"]
     rows: int
     columns: int
 
 
 class CheckResult(BaseModel):
+    """The result of one data quality check in one run."""
+
     name: str
     severity: Literal["error", "warn"]
     passed: bool
     measured: float | None = None
-    """What a trend plots: the failing rows, the row count, its change, or the age in seconds."""
+    """The value to plot over time: the failing rows, the row count, its change, or the age in seconds."""
     message: Message
 
 
 class Trigger(BaseModel):
+    """Who or what started a run."""
+
     kind: Literal["cli", "python", "sensor", "schedule", "dagster", "key"]
     name: str
     """A user's login, or the name of a sensor, a schedule or an API key."""
@@ -164,12 +183,14 @@ def _new_id() -> str:
 
 
 class Report(BaseModel):
+    """The outcome of one load or other action on a dataset."""
+
     id: str = Field(default_factory=_new_id)
     """Ids sort by the time the load started."""
     dataset: str
     action: ReportAction = "load"
     is_refresh: bool = True
-    """False for a load that did not ask the dataset's source: it took named files, or only the dropzone."""
+    """False for a load that did not poll the dataset's source: it took named files, or only the dropzone."""
     status: ReportStatus = "running"
     started_by: Trigger
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -179,10 +200,10 @@ class Report(BaseModel):
     steps: list[Step] = []
     files: list[FileReport] = []
     errors: list[Message] = []
-    """What stopped the load as a whole. What is wrong with a file stands with that file."""
+    """Errors that stopped the whole run. A file's own errors are in `files`."""
     notes: list[Message] = []
     checks: list[CheckResult] = []
-    """Those that were judged. A check that is not here has its verdict from an earlier report."""
+    """The checks that this run evaluated. The others keep their results from earlier reports."""
     changed: bool = False
     """Whether the table's rows or columns changed."""
     version: int | None = None
@@ -190,9 +211,10 @@ class Report(BaseModel):
     table_rows: int | None = None
     backup: str | None = None
     sink: str | None = None
-    """The one that a push went to. Its `rows` are then those of the sink's table."""
+    """For a push, the sink's name. `rows` then counts rows in the sink's table."""
     sink_rows: int | None = None
     config: dict[str, Any]
+    """The dataset's settings at the time."""
 
     @property
     def rejected_files(self) -> list[FileReport]:
@@ -204,11 +226,12 @@ class Report(BaseModel):
 
     @property
     def is_notable(self) -> bool:
-        """Whether it belongs on the asset's timeline."""
+        """Whether the report belongs on the asset's timeline in Dagster. A run that found nothing to do does not."""
         return bool(self.changed or self.files or self.errors) or self.action not in ("load", "maintain")
 
     @property
     def ok(self) -> bool:
+        """Whether the run succeeded without rejecting any file or row."""
         return self.status in ("success", "warning") and not self.rejected_files and not self.rows.rejected
 
     def all_errors(self) -> list[Message]:
@@ -231,17 +254,19 @@ class Report(BaseModel):
         return self.model_dump_json(indent=1).encode()
 
     def as_uncommitted(self, status: ReportStatus, reason: str | Message) -> Report:
-        """This report for a load that ended without a commit."""
-        unsaved: dict[str, Any] = {"status": "not_loaded", "batch": None, "notes": []}
-        files = [
-            file.model_copy(update=unsaved | {"rows": RowCounts(read=file.rows.read)})
-            if file.status in ("pending", "loaded")
-            else file
-            for file in self.files
-        ]
-        error = Message.plain(reason) if isinstance(reason, str) else reason
-        outcome = {"status": status, "finished_at": datetime.now(UTC), "errors": [error], "notes": []}
-        rows = {"files": files, "rows": sum((file.rows for file in files), RowCounts())}
-        steps = [step for step in self.steps if step.name != "write"]
-        uncommitted = {"changed": False, "version": None, "table_rows": None, "steps": steps}
-        return self.model_copy(update=outcome | rows | uncommitted)
+        """A copy of this report for a run that ended without a commit, and so changed nothing."""
+        files = [file.as_not_loaded() if file.status in ("pending", "loaded") else file for file in self.files]
+        return self.model_copy(
+            update={
+                "status": status,
+                "finished_at": datetime.now(UTC),
+                "errors": [Message.plain(reason) if isinstance(reason, str) else reason],
+                "notes": [],
+                "files": files,
+                "rows": sum((file.rows for file in files), RowCounts()),
+                "steps": [step for step in self.steps if step.name != "write"],
+                "changed": False,
+                "version": None,
+                "table_rows": None,
+            }
+        )
