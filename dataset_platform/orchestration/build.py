@@ -1,89 +1,109 @@
-"""A project as Dagster definitions. Building them reads the YAML and nothing else."""
+"""Builds a project's Dagster definitions. It reads the YAML and nothing else."""
 
 import warnings
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from dagster import Definitions as Definitions
 
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig, find_project_root
-from dataset_platform.orchestration.assets import asset_spec, dataset_asset, invalid_spec
+from dataset_platform.orchestration.asset_specs import asset_spec, invalid_dataset_spec
+from dataset_platform.orchestration.assets import dataset_asset
 from dataset_platform.orchestration.checks import check_specs
-from dataset_platform.orchestration.jobs import lifecycle_jobs, maintenance_schedule
+from dataset_platform.orchestration.jobs import lifecycle_jobs
 from dataset_platform.orchestration.masking_in_place import masking_definitions
-from dataset_platform.orchestration.schedules import schedule_of, timing_name
-from dataset_platform.orchestration.sensors.alerts import alerts_sensors
+from dataset_platform.orchestration.schedules import maintenance_schedule, refresh_schedule, timing_name
+from dataset_platform.orchestration.sensors.alerts import alerts_sensor, needs_alerts_sensor
+from dataset_platform.orchestration.sensors.downstream import inputs_sensor
 from dataset_platform.orchestration.sensors.files import connection_sensor, dropzone_sensor
 from dataset_platform.orchestration.sensors.freshness import freshness_sensor
-from dataset_platform.orchestration.sensors.inputs import inputs_sensor
 from dataset_platform.orchestration.sensors.reports import reports_sensor
 from dataset_platform.orchestration.sinks import sink_definitions
 
 
-def build(path: Path) -> Definitions:
+def build(path: Path) -> dg.Definitions:
+    """A dataset whose YAML is wrong becomes an asset that shows its mistakes, and takes no other down with it."""
     project = ProjectConfig(find_project_root(path))
-    root = project.root
     datasets, invalid = project.datasets()
     if not project.ids:
         return masking_definitions(project)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)
-        specs = [*map(asset_spec, datasets), *(invalid_spec(*item) for item in invalid.items())]
-        checks = {dataset.id: check_specs(dataset) for dataset in datasets}
-        assets = [dataset_asset(root, spec, checks.get(spec.key.path[-1], ())) for spec in specs]
-    asset_of = dict(zip([*(dataset.id for dataset in datasets), *invalid], assets, strict=True))
-    steps = {asset.op.name for asset in assets}
+        specs = {dataset.id: asset_spec(dataset) for dataset in datasets}
+        assets = {
+            dataset.id: dataset_asset(project.root, specs[dataset.id], check_specs(dataset)) for dataset in datasets
+        }
+        for dataset_id, error in invalid.items():
+            assets[dataset_id] = dataset_asset(project.root, invalid_dataset_spec(dataset_id, error))
+    return dg.Definitions.merge(
+        _load_definitions(project, datasets, assets),
+        sink_definitions(project.root, datasets, specs),
+        _lifecycle_definitions(project, has_valid_datasets=bool(datasets)),
+        masking_definitions(project),
+    )
 
-    # Datasets that start alike share a job: one for each makes a large project three times slower to load,
-    # and with one for all, the UI would show every schedule on every asset.
-    def job(name: str, ids: list[str]) -> Any:
-        selection = [asset_of[dataset_id] for dataset_id in ids]
-        while name in steps:  # as for a dataset called `derived`: Dagster would refuse all the definitions
+
+def _load_definitions(
+    project: ProjectConfig, datasets: list[DatasetSpec], assets: dict[str, dg.AssetsDefinition]
+) -> dg.Definitions:
+    """The datasets' assets, with the jobs, schedules and sensors that load them.
+
+    Datasets that start in the same way share a job. With a job for each, a large project loads three times slower.
+    With one for all, the UI shows every schedule on every asset.
+    """
+    step_names = {asset.op.name for asset in assets.values()}
+    jobs, schedules, sensors = [], [], []
+
+    def add_job(name: str, ids: Iterable[str]) -> Any:
+        while name in step_names:  # as with a dataset called `derived`: Dagster would refuse all the definitions
             name += "_job"
-        return dg.define_asset_job(
+        selection = [assets[dataset_id] for dataset_id in ids]
+        job = dg.define_asset_job(
             name, selection, description="Loads what is new.", executor_def=dg.in_process_executor
         )
+        jobs.append(job)
+        return job
 
-    watchers: dict[str, list[str]] = defaultdict(list)
-    timings: dict[str, list[DatasetSpec]] = defaultdict(list)
+    load_all = add_job("load_datasets", project.ids)
+    if not datasets or project.platform.dropzones:  # without a valid dataset, platform.yaml itself may be wrong
+        without_files = {dataset.id for dataset in datasets if not dataset.config.takes_files}
+        ids = [dataset_id for dataset_id in _usable_ids(project) if dataset_id not in without_files]
+        sensors.append(dropzone_sensor(project.root, ids, load_all))
+
+    ids_by_connection: dict[str, list[str]] = defaultdict(list)
+    datasets_by_timing: dict[str, list[DatasetSpec]] = defaultdict(list)
     for dataset in datasets:
         if dataset.config.source.connection and dataset.config.watches_connection:
-            watchers[dataset.config.source.connection].append(dataset.id)
+            ids_by_connection[dataset.config.source.connection].append(dataset.id)
         if dataset.config.schedule:
-            timings[timing_name(dataset)].append(dataset)
-    ids = list(filter(ID_PATTERN.fullmatch, project.ids))
-    pulled = {dataset.id for dataset in datasets if not dataset.config.takes_files}
-    has_dropzones = not datasets or project.platform.dropzones
-    load_all = job("load_datasets", project.ids)
-    watched = {name: job(f"load_from_{name}", group) for name, group in watchers.items()}
-    timed = {name: job(f"load_at_{name}", [dataset.id for dataset in group]) for name, group in timings.items()}
-    derived = [dataset.id for dataset in datasets if dataset.config.watches_inputs]
-    following = [job("load_derived", derived)] if derived else []
-    sinks, pushing, sink_sensors = sink_definitions(root, list(zip(datasets, specs, strict=False)))
-    definitions = Definitions(
-        assets=[*assets, *sinks],
-        jobs=[
-            load_all,
-            *watched.values(),
-            *timed.values(),
-            *following,
-            *pushing,
-            *(lifecycle_jobs(root, ids) if ids else ()),
-        ],
-        schedules=[
-            *(schedule_of(dataset, timed[name]) for name, group in timings.items() for dataset in group),
-            maintenance_schedule(root, project.platform.timezone if datasets else "UTC"),
-        ],
-        sensors=[
-            *([dropzone_sensor(root, [each for each in ids if each not in pulled], load_all)] if has_dropzones else ()),
-            *(connection_sensor(project, name, group, watched[name]) for name, group in watchers.items()),
-            *(inputs_sensor(root, derived, each) for each in following),
-            *sink_sensors,
-            reports_sensor(root, ids),
-            freshness_sensor(root, ids),
-            *alerts_sensors(project, ids),
-        ],
+            datasets_by_timing[timing_name(dataset)].append(dataset)
+    for connection, ids in ids_by_connection.items():
+        sensors.append(connection_sensor(project, connection, ids, add_job(f"load_from_{connection}", ids)))
+    for timing, scheduled in datasets_by_timing.items():
+        job = add_job(f"load_at_{timing}", [dataset.id for dataset in scheduled])
+        schedules += [refresh_schedule(dataset, job) for dataset in scheduled]
+
+    derived_ids = [dataset.id for dataset in datasets if dataset.config.watches_inputs]
+    if derived_ids:
+        sensors.append(inputs_sensor(project.root, derived_ids, add_job("load_derived", derived_ids)))
+    return dg.Definitions(assets=list(assets.values()), jobs=jobs, schedules=schedules, sensors=sensors)
+
+
+def _lifecycle_definitions(project: ProjectConfig, *, has_valid_datasets: bool) -> dg.Definitions:
+    """What looks after the tables between loads: undo and backups, maintenance, freshness, reports and alerts."""
+    ids = _usable_ids(project)
+    sensors = [reports_sensor(project.root, ids), freshness_sensor(project.root, ids)]
+    if needs_alerts_sensor(project):
+        sensors.append(alerts_sensor(project, ids))
+    return dg.Definitions(
+        jobs=lifecycle_jobs(project.root, ids) if ids else [],
+        schedules=[maintenance_schedule(project.root, project.platform.timezone if has_valid_datasets else "UTC")],
+        sensors=sensors,
     )
-    return Definitions.merge(definitions, masking_definitions(project))
+
+
+def _usable_ids(project: ProjectConfig) -> list[str]:
+    """The ids of all datasets, invalid ones included, but for files whose name is no id."""
+    return [dataset_id for dataset_id in project.ids if ID_PATTERN.fullmatch(dataset_id)]

@@ -19,7 +19,7 @@ from dataset_platform.orchestration.celery_launcher import HEARTBEAT_SECONDS, HE
 app = make_app({"broker": os.environ["DSP_REDIS_URL"], "backend": os.environ["DSP_REDIS_URL"]})  # type: ignore[no-untyped-call]
 app.conf.update(
     task_default_queue="dagster",
-    # A process for each run: it reads the project anew, and gives its memory back.
+    # A process for each run: it reads the project again, and gives its memory back.
     worker_max_tasks_per_child=1,
     worker_proc_alive_timeout=60,
     # A run that a busy worker had reserved would wait behind its loads, or die with it.
@@ -31,34 +31,37 @@ app.conf.update(
     redis_socket_connect_timeout=10,
 )
 create_execute_job_task(app)
-_ended = threading.Event()
-_handlers: dict[int, Any] = {}
+_run_ended = threading.Event()
+_previous_signal_handlers: dict[int, Any] = {}
 
 
-def _begin(kwargs: dict[str, Any], **_: Any) -> None:
+def _on_run_start(kwargs: dict[str, Any], **_: Any) -> None:
+    """Start the run's heartbeat, and let a cancellation end the run in good order."""
     run_id = unpack_value(kwargs["execute_job_args_packed"], ExecuteRunArgs).run_id
-    key, redis = heartbeat_key(run_id), app.backend.client
+    redis = app.backend.client
 
     def beat() -> None:
         with suppress(RedisError):
-            redis.set(key, 1, ex=HEARTBEAT_TIMEOUT_SECONDS)
+            redis.set(heartbeat_key(run_id), 1, ex=HEARTBEAT_TIMEOUT_SECONDS)
 
     def keep_beating() -> None:
-        while not _ended.wait(HEARTBEAT_SECONDS):
+        while not _run_ended.wait(HEARTBEAT_SECONDS):
             beat()
 
     beat()
     threading.Thread(target=keep_beating, daemon=True).start()
     # Celery cancels with SIGTERM, and Dagster ends a run in good order on SIGINT.
-    _handlers[signal.SIGINT] = signal.signal(signal.SIGINT, signal.default_int_handler)
-    _handlers[signal.SIGTERM] = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    _previous_signal_handlers[signal.SIGINT] = signal.signal(signal.SIGINT, signal.default_int_handler)
+    _previous_signal_handlers[signal.SIGTERM] = signal.signal(
+        signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT)
+    )
 
 
-def _end(**_: Any) -> None:
-    _ended.set()
-    for number, handler in _handlers.items():
+def _on_run_end(**_: Any) -> None:
+    _run_ended.set()
+    for number, handler in _previous_signal_handlers.items():
         signal.signal(number, handler)
 
 
-signals.task_prerun.connect(_begin)
-signals.task_postrun.connect(_end)
+signals.task_prerun.connect(_on_run_start)
+signals.task_postrun.connect(_on_run_end)

@@ -1,12 +1,14 @@
 """A dataset's asset checks. Each fails for as long as `dsp status` shows an open problem for it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
 
+from dataset_platform.catalog.status.finder import dataset_problems
 from dataset_platform.catalog.status.problem import Problem
-from dataset_platform.config.models.checks import FILES_ACCEPTED, CheckRule, expand_checks
+from dataset_platform.config.models.checks import FILES_ACCEPTED, expand_checks
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.orchestration.metadata import markdown_text
 from dataset_platform.orchestration.redacted_report import MAX_FILES, file_errors, redacted_measurement
@@ -14,15 +16,34 @@ from dataset_platform.privacy.redaction import redacted_text
 from dataset_platform.store.reports.report import CheckResult, Report
 from dataset_platform.store.reports.report_store import ReportStore
 
-Outcome = dict[str, Any]
-"""The arguments that an AssetCheckResult, in a run, and an AssetCheckEvaluation, outside one, have in common."""
-
 _LOAD_PROBLEMS = ("rejected_file", "failed_load", "unreadable", "external_change", "quarantined_rows")
-"""The kinds that fail the check files_accepted, in the order in which it lists them."""
+"""The kinds of problem that fail the check files_accepted, in the order in which it lists them."""
+
+
+@dataclass(frozen=True)
+class _CheckStatus:
+    """What Dagster is to show for one asset check."""
+
+    name: str
+    passed: bool
+    description: str
+    severity: str
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def dagster_arguments(self, dataset: DatasetSpec) -> dict[str, Any]:
+        """For an AssetCheckResult, in a run, or an AssetCheckEvaluation, outside one."""
+        return {
+            "asset_key": dg.AssetKey(dataset.id),
+            "check_name": self.name,
+            "passed": self.passed,
+            "severity": dg.AssetCheckSeverity.ERROR if self.severity == "error" else dg.AssetCheckSeverity.WARN,
+            "description": markdown_text(self.description),
+            "metadata": self.metadata,
+        }
 
 
 def check_specs(dataset: DatasetSpec) -> list[dg.AssetCheckSpec]:
-    """They are not blocking: rows that fail with severity error are not in the table, so those downstream are safe."""
+    """The checks do not block downstream assets: rows that fail with severity `error` never reach the table."""
     return [
         dg.AssetCheckSpec(rule.name, asset=dataset.id, description=markdown_text(rule.description))
         for rule in expand_checks(dataset.config.checks)
@@ -32,96 +53,92 @@ def check_specs(dataset: DatasetSpec) -> list[dg.AssetCheckSpec]:
 def checks_in_run(
     dataset: DatasetSpec, report: Report | None, context: dg.AssetExecutionContext
 ) -> Iterator[dg.AssetCheckResult]:
-    """Also those that the run did not evaluate: without a result, the UI would hide a failure as skipped."""
+    """A result for each selected check, even one that the run did not evaluate, or the UI would show it as skipped."""
     selected = {key.name for key in context.selected_asset_check_keys}
     evaluated = {result.name for result in report.checks} if report else set()
-    for name, outcome in _current_outcomes(dataset, _open_problems(dataset), report).items():
-        if name in selected:
-            yield dg.AssetCheckResult(**outcome)
-        elif name in evaluated:  # it came into the YAML after the definitions were built
-            context.instance.report_runless_asset_event(dg.AssetCheckEvaluation(**outcome))
+    for status in _current_statuses(dataset, dataset_problems(dataset), report):
+        if status.name in selected:
+            yield dg.AssetCheckResult(**status.dagster_arguments(dataset))
+        elif status.name in evaluated:  # it was added to the YAML after the definitions were built
+            _publish(dataset, status, context.instance)
 
 
-def announce_results(dataset: DatasetSpec, report: Report, instance: dg.DagsterInstance) -> None:
-    """Adds the results of a past load to the checks' histories. Call `update_checks` afterwards."""
+def publish_check_results(dataset: DatasetSpec, report: Report, instance: dg.DagsterInstance) -> None:
+    """Add the results of a past load to the checks' histories. Call `sync_check_statuses` afterwards."""
     for result in report.checks:
-        instance.report_runless_asset_event(dg.AssetCheckEvaluation(**_result_outcome(dataset, result, report.id)))
+        _publish(dataset, _status_of_result(dataset, result, report.id, is_new=True), instance)
 
 
-def update_checks(dataset: DatasetSpec, instance: dg.DagsterInstance) -> bool:
-    """Reports each check that Dagster shows otherwise than it is now.
+def sync_check_statuses(dataset: DatasetSpec, instance: dg.DagsterInstance) -> bool:
+    """Publish the status of each check for which Dagster shows another.
 
-    False if a problem is open that can end without changing `problems_stamp`, so that the caller must ask again.
+    Returns False if an open problem can end without a change of `problems_change_token`, so the caller must ask again.
     """
-    problems = _open_problems(dataset)
+    problems = dataset_problems(dataset)
     has_had_files = ReportStore(dataset.table_folder).latest_with_files() is not None
-    for name, outcome in _current_outcomes(dataset, problems, None).items():
-        record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(dg.AssetKey(dataset.id), name))
-        shown = record.evaluation if record else None
-        if not isinstance(shown, dg.AssetCheckEvaluation):
-            is_outdated = has_had_files or not outcome["passed"]
-        elif name == FILES_ACCEPTED:
-            is_outdated = shown.description != outcome["description"]
+    for status in _current_statuses(dataset, problems, None):
+        record = instance.get_latest_asset_check_evaluation_record(
+            dg.AssetCheckKey(dg.AssetKey(dataset.id), status.name)
+        )
+        published = record.evaluation if record else None
+        if not isinstance(published, dg.AssetCheckEvaluation):
+            is_outdated = has_had_files or not status.passed
+        elif status.name == FILES_ACCEPTED:
+            is_outdated = published.description != markdown_text(status.description)
         else:
-            is_outdated = shown.passed != outcome["passed"]
+            is_outdated = published.passed != status.passed
         if is_outdated:
-            instance.report_runless_asset_event(dg.AssetCheckEvaluation(**outcome))
+            _publish(dataset, status, instance)
     return not any(problem.kind in ("unreadable", "failed_load") for problem in problems)
 
 
-def _open_problems(dataset: DatasetSpec) -> list[Problem]:
-    from dataset_platform.catalog.status.finder import dataset_problems
-
-    return dataset_problems(dataset)
+def _publish(dataset: DatasetSpec, status: _CheckStatus, instance: dg.DagsterInstance) -> None:
+    instance.report_runless_asset_event(dg.AssetCheckEvaluation(**status.dagster_arguments(dataset)))
 
 
-def _current_outcomes(dataset: DatasetSpec, problems: Collection[Problem], report: Report | None) -> dict[str, Outcome]:
-    """By name. A check that has never been evaluated has none. `report` is that of the run that asks."""
-    outcomes = {FILES_ACCEPTED: _files_outcome(dataset, problems)}
-    failing = {problem.subject: problem for problem in problems if problem.kind == "failing_check"}
-    own_results = {result.name: (report.id, result) for result in report.checks} if report else {}
+def _current_statuses(dataset: DatasetSpec, problems: list[Problem], run_report: Report | None) -> list[_CheckStatus]:
+    """A check that has never been evaluated has no status. `run_report` is the report of the run that asks."""
     rules = list(expand_checks(dataset.config.checks))
-    # What cannot be read may hide a failure, so no check turns green for lack of a problem then.
+    failures = {problem.subject: problem for problem in problems if problem.kind == "failing_check"}
+    new_results = {result.name: (run_report.id, result) for result in run_report.checks} if run_report else {}
+    # What cannot be read may hide a failure, so in that case no check turns green just because it has no problem.
     is_readable = not any(problem.kind == "unreadable" for problem in problems)
-    latest = ReportStore(dataset.table_folder).latest_checks() if rules and is_readable else {}
+    stored_results = ReportStore(dataset.table_folder).latest_checks() if rules and is_readable else {}
+    results = stored_results | new_results
+
+    statuses = [_files_accepted_status(dataset, problems)]
     for rule in rules:
-        problem = failing.get(rule.name)
-        load_id, result = own_results.get(rule.name) or latest.get(rule.name) or ("", None)
-        is_new = rule.name in own_results
-        if problem and (result is None or result.passed):
-            outcomes[rule.name] = _rule_outcome(dataset, rule, False, f"{problem.message} {problem.next_step}")
-        elif result and (is_new or problem or result.passed):
-            outcomes[rule.name] = _result_outcome(dataset, result, load_id, is_repeated=not is_new)
+        failure = failures.get(rule.name)
+        report_id, result = results.get(rule.name, ("", None))
+        is_new = rule.name in new_results
+        severity = rule.entry.severity
+        if failure and (result is None or result.passed):
+            statuses.append(_CheckStatus(rule.name, False, f"{failure.message} {failure.next_step}", severity))
+        elif result and (is_new or failure or result.passed):
+            statuses.append(_status_of_result(dataset, result, report_id, is_new=is_new))
         elif result:
-            outcomes[rule.name] = _rule_outcome(dataset, rule, True, "Its latest failure was solved or dismissed.")
-    return outcomes
+            statuses.append(_CheckStatus(rule.name, True, "Its latest failure was solved or dismissed.", severity))
+    return statuses
 
 
-def _files_outcome(dataset: DatasetSpec, problems: Collection[Problem]) -> Outcome:
-    relevant = [problem for kind in _LOAD_PROBLEMS for problem in problems if problem.kind == kind]
-    is_warning = all(problem.kind == "quarantined_rows" for problem in relevant)
-    lines = [f"{_message_of(dataset, problem)} {problem.next_step}" for problem in relevant[:MAX_FILES]]
+def _files_accepted_status(dataset: DatasetSpec, all_problems: list[Problem]) -> _CheckStatus:
+    problems = [problem for kind in _LOAD_PROBLEMS for problem in all_problems if problem.kind == kind]
+    lines = [f"{_problem_text(dataset, problem)} {problem.next_step}" for problem in problems[:MAX_FILES]]
     description = lines[0] if lines else "No rejected file, quarantined row or failed load is open."
-    if len(relevant) > 1:
-        description = f"{len(relevant):,} open problems. {description}"
+    if len(problems) > 1:
+        description = f"{len(problems):,} open problems. {description}"
     metadata: dict[str, Any] = {
-        "rejected_files": sum(problem.kind == "rejected_file" for problem in relevant),
-        "rejected_rows": sum(problem.count for problem in relevant if problem.kind == "quarantined_rows"),
+        "rejected_files": sum(problem.kind == "rejected_file" for problem in problems),
+        "rejected_rows": sum(problem.count for problem in problems if problem.kind == "quarantined_rows"),
     }
     if lines:
         metadata["errors"] = dg.MetadataValue.text("\n".join(lines))
-    return {
-        "asset_key": dg.AssetKey(dataset.id),
-        "check_name": FILES_ACCEPTED,
-        "passed": not relevant,
-        "severity": dg.AssetCheckSeverity.WARN if is_warning else dg.AssetCheckSeverity.ERROR,
-        "description": markdown_text(description),
-        "metadata": metadata,
-    }
+    severity = "warn" if all(problem.kind == "quarantined_rows" for problem in problems) else "error"
+    return _CheckStatus(FILES_ACCEPTED, not problems, description, severity, metadata)
 
 
-def _message_of(dataset: DatasetSpec, problem: Problem) -> str:
-    """A rejection is worded as its run worded it: with the launchpad's advice, and with values if they are shown."""
+def _problem_text(dataset: DatasetSpec, problem: Problem) -> str:
+    """A rejection is worded as its run worded it: with the launchpad's advice, and with values if they may be shown."""
     is_rejection = problem.kind == "rejected_file" or (problem.kind == "failed_load" and problem.subject is None)
     report = ReportStore(dataset.table_folder).report(problem.report) if is_rejection and problem.report else None
     if report and not report.errors:
@@ -131,25 +148,10 @@ def _message_of(dataset: DatasetSpec, problem: Problem) -> str:
     return problem.message
 
 
-def _result_outcome(dataset: DatasetSpec, result: CheckResult, load_id: str, is_repeated: bool = False) -> Outcome:
-    """A result that is only repeated has no figure, so that a plot has each one once."""
-    metadata: dict[str, Any] = {"load": dg.MetadataValue.text(load_id)}
-    measured = redacted_measurement(dataset, result)
-    if measured is not None and not is_repeated:
-        metadata["measured"] = dg.MetadataValue.float(float(measured))
-    message = redacted_text(dataset, result.message)
-    return _outcome(dataset, result.name, result.severity, result.passed, message) | {"metadata": metadata}
-
-
-def _rule_outcome(dataset: DatasetSpec, rule: CheckRule, passed: bool, message: str) -> Outcome:
-    return _outcome(dataset, rule.name, rule.entry.severity, passed, message)
-
-
-def _outcome(dataset: DatasetSpec, name: str, severity: str, passed: bool, message: str) -> Outcome:
-    return {
-        "asset_key": dg.AssetKey(dataset.id),
-        "check_name": name,
-        "passed": passed,
-        "severity": dg.AssetCheckSeverity.ERROR if severity == "error" else dg.AssetCheckSeverity.WARN,
-        "description": markdown_text(message),
-    }
+def _status_of_result(dataset: DatasetSpec, result: CheckResult, report_id: str, *, is_new: bool) -> _CheckStatus:
+    """Only a new result carries its measurement, so that Dagster plots each one once."""
+    metadata: dict[str, Any] = {"load": dg.MetadataValue.text(report_id)}
+    measurement = redacted_measurement(dataset, result)
+    if measurement is not None and is_new:
+        metadata["measured"] = dg.MetadataValue.float(float(measurement))
+    return _CheckStatus(result.name, result.passed, redacted_text(dataset, result.message), result.severity, metadata)

@@ -24,40 +24,44 @@ from dataset_platform.alerts.content import DAGSTER_URL_VARIABLE
 from dataset_platform.config.models.grants import GRANTS_FILE
 from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig, dataset_files
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.orchestration.runs import RUNNING_STATUSES
-from dataset_platform.orchestration.sensors.dead_runs import end_run
+from dataset_platform.orchestration.runs import RUNNING_STATUSES, fail_run
 
 HOST = "127.0.0.1"
-_MARK = "DSP_STARTED_BY_DEV"
+_STARTED_BY_VARIABLE = "DSP_STARTED_BY_DEV"
 _TEMPLATE = files("dataset_platform") / "template"
 
 
-def serve(root: Path, port: int, say: Callable[[str], None]) -> None:
+def serve(root: Path, port: int, echo: Callable[[str], None]) -> None:
+    """Run Dagster until it is interrupted. `echo` prints a line for the user."""
     home = root / ".dagster"
     home.mkdir(exist_ok=True)
     try:
         with FileLock(home / "dev.lock", blocking=False):
-            _end_leftovers(home)
-            _check_free(port)
-            _prepare(root, home)
+            _kill_orphaned_processes(home)
+            _check_port_is_free(port)
+            _prepare_home(root, home)
             os.environ[DAGSTER_URL_VARIABLE] = f"http://{HOST}:{port}"
-            threading.Thread(target=_follow, args=(root, f"http://{HOST}:{port}", say), daemon=True).start()
+            threading.Thread(target=_reload_on_change, args=(root, f"http://{HOST}:{port}", echo), daemon=True).start()
             _run_dagster(root, port)
     except Timeout:
         raise PlatformError("`dsp dev` is already running for this project.") from None
 
 
-def _end_leftovers(home: Path) -> None:
-    """Dagster's processes outlive a `dsp dev` that was killed. They carry its mark in their environment."""
-    marked = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(_MARK) == str(home)]
-    for process in marked:
+def _kill_orphaned_processes(home: Path) -> None:
+    """Dagster's processes outlive a `dsp dev` that was killed. A variable in their environment marks them."""
+    orphans = [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get(_STARTED_BY_VARIABLE) == str(home)
+    ]
+    for process in orphans:
         with suppress(psutil.Error):
             process.kill()
-    psutil.wait_procs(marked, timeout=5)
-    os.environ[_MARK] = str(home)
+    psutil.wait_procs(orphans, timeout=5)
+    os.environ[_STARTED_BY_VARIABLE] = str(home)
 
 
-def _check_free(port: int) -> None:
+def _check_port_is_free(port: int) -> None:
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
@@ -66,13 +70,13 @@ def _check_free(port: int) -> None:
         ) from None
 
 
-def _prepare(root: Path, home: Path) -> None:
+def _prepare_home(root: Path, home: Path) -> None:
     """Dagster reads only the dagster.yaml in its home, so the project's is copied there."""
-    own = root / "dagster.yaml"
+    settings_file = root / "dagster.yaml" if (root / "dagster.yaml").is_file() else _TEMPLATE / "dagster.yaml"
     os.environ.update(DAGSTER_HOME=str(home), DSP_PROJECT=str(root))
     os.chdir(home)
     try:
-        settings = yaml.safe_load((own if own.is_file() else _TEMPLATE / "dagster.yaml").read_text("utf-8")) or {}
+        settings = yaml.safe_load(settings_file.read_text("utf-8")) or {}
         (home / "dagster.yaml").write_text(yaml.safe_dump({"telemetry": {"enabled": False}, **settings}), "utf-8")
         instance = dg.DagsterInstance.get()
     except (yaml.YAMLError, TypeError, dg.DagsterInvalidConfigError) as error:
@@ -80,7 +84,7 @@ def _prepare(root: Path, home: Path) -> None:
     with instance:
         if "storage" not in settings:  # nobody else uses this instance, so what seems to run died with the last one
             for run in instance.get_runs(dg.RunsFilter(statuses=RUNNING_STATUSES)):
-                end_run(instance, run, "`dsp dev` stopped during this run.")
+                fail_run(instance, run, "`dsp dev` stopped during this run.")
 
 
 def _run_dagster(root: Path, port: int) -> None:
@@ -93,24 +97,25 @@ def _run_dagster(root: Path, port: int) -> None:
     runpy.run_module("dagster", run_name="__main__")
 
 
-def _follow(root: Path, url: str, say: Callable[[str], None]) -> None:
+def _reload_on_change(root: Path, url: str, echo: Callable[[str], None]) -> None:
     """Say when the UI is up, then reload the definitions whenever the YAML changes."""
-    known = _yaml_state(root)
-    while not _ask(url, "{ version }"):
+    known = _yaml_modification_times(root)
+    while not _post_graphql(url, "{ version }"):
         time.sleep(0.5)
-    say(f"Dagster is at {url}. Files put in {root / 'dropzones'}/<dataset>/ load by themselves. Ctrl-C stops it.")
+    echo(f"Dagster is at {url}. Files put in {root / 'dropzones'}/<dataset>/ load by themselves. Ctrl-C stops it.")
     while True:
         time.sleep(1)
-        if (state := _yaml_state(root)) != known and _ask(url, "mutation { reloadWorkspace { __typename } }"):
-            known = state
+        current = _yaml_modification_times(root)
+        if current != known and _post_graphql(url, "mutation { reloadWorkspace { __typename } }"):
+            known = current
             try:
                 ProjectConfig(root).validate()
-                say("The YAML changed: reloaded.")
+                echo("The YAML changed: reloaded.")
             except ConfigError as mistakes:
-                say(f"The YAML changed and has mistakes. The datasets that they concern do not load:\n{mistakes}")
+                echo(f"The YAML changed and has mistakes. The datasets that they concern do not load:\n{mistakes}")
 
 
-def _yaml_state(root: Path) -> dict[Path, int]:
+def _yaml_modification_times(root: Path) -> dict[Path, int]:
     state = {}
     for path in (root / PLATFORM_FILE, root / GRANTS_FILE, *dataset_files(root)):
         with suppress(FileNotFoundError):
@@ -118,7 +123,8 @@ def _yaml_state(root: Path) -> dict[Path, int]:
     return state
 
 
-def _ask(url: str, query: str) -> bool:
+def _post_graphql(url: str, query: str) -> bool:
+    """Returns whether Dagster's web server answered."""
     body = json.dumps({"query": query}).encode()
     request = urllib.request.Request(f"{url}/graphql", body, {"Content-Type": "application/json"})
     try:

@@ -8,7 +8,6 @@ import functools
 import logging
 import os
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -17,30 +16,17 @@ from typing import Any
 import dagster as dg
 from polars.exceptions import PanicException
 
+from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import PlatformError, SourceError
+from dataset_platform.errors import describe_error
 from dataset_platform.privacy.redaction import shows_all_values
 
 _ERRORS = (Exception, PanicException)
 _STDOUT_AND_STDERR = (1, 2)
 
 
-def explain(error: BaseException) -> str:
-    """What went wrong, in words that hold no value of any dataset."""
-    if isinstance(error, SourceError):
-        return error.reason
-    if isinstance(error, PlatformError):
-        return str(error)
-    if isinstance(error, OSError) and error.errno:
-        return f"The storage failed: {os.strerror(error.errno)}."
-    frames = traceback.extract_tb(error.__traceback__)
-    own_frames = [frame for frame in frames if "dataset_platform" in Path(frame.filename).parts]
-    place = f" at {Path(own_frames[-1].filename).name}, line {own_frames[-1].lineno}" if own_frames else ""
-    return f"Unexpected {type(error).__name__}{place}."
-
-
 class ErrorCollector:
-    """What went wrong in a loop over datasets, sinks or runs, each of which must have its turn."""
+    """Collects the errors of a loop over datasets, sinks or runs, so that one failure does not stop the others."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -51,22 +37,24 @@ class ErrorCollector:
         try:
             yield
         except _ERRORS as error:
-            self.lines.append(f"{subject}: {explain(error)}")
+            log.stack(error)
+            self.lines.append(f"{subject}: {describe_error(error)}")
 
 
 def guarded_step(step: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
     """Wraps the body of an op or an asset, so that it can only fail with a message that we have worded."""
 
     @functools.wraps(step)
-    def guarded(*arguments: Any, **named: Any) -> Iterator[Any]:
+    def guarded(*arguments: Any, **keywords: Any) -> Iterator[Any]:
         failure: BaseException
         try:
-            yield from step(*arguments, **named) or ()
+            yield from step(*arguments, **keywords) or ()
             return
-        except dg.Failure as own:
-            failure = own
+        except dg.Failure as worded_failure:
+            failure = worded_failure
         except _ERRORS as error:
-            failure = dg.Failure(explain(error))
+            log.stack(error)
+            failure = dg.Failure(describe_error(error))
         except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError) as interruption:
             failure = interruption
         # Raised outside the handlers: Dagster stores an exception's context even after `raise ... from None`.
@@ -88,7 +76,7 @@ def output_discarded(*, keep_logging: bool = False) -> Iterator[None]:
     It acts on the whole process, so it is for steps, which have theirs to themselves, and not for sensors.
     """
     with ExitStack() as restore:
-        nowhere = restore.enter_context(Path(os.devnull).open("w", encoding="utf-8", errors="replace"))
+        null_device = restore.enter_context(Path(os.devnull).open("w", encoding="utf-8", errors="replace"))
         if not keep_logging:
             restore.callback(logging.disable, logging.root.manager.disable)
             logging.disable(logging.CRITICAL)
@@ -97,10 +85,10 @@ def output_discarded(*, keep_logging: bool = False) -> Iterator[None]:
             original = os.dup(descriptor)
             restore.callback(os.close, original)
             restore.callback(os.dup2, original, descriptor)
-            os.dup2(nowhere.fileno(), descriptor)
+            os.dup2(null_device.fileno(), descriptor)
         restore.callback(_flush)
-        restore.enter_context(redirect_stdout(nowhere))
-        restore.enter_context(redirect_stderr(nowhere))
+        restore.enter_context(redirect_stdout(null_device))
+        restore.enter_context(redirect_stderr(null_device))
         yield
 
 

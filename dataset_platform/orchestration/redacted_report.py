@@ -34,38 +34,39 @@ _CHECK_FIELDS = {"name", "severity", "passed"}
 
 
 def redacted_report(dataset: DatasetSpec, report: Report) -> dict[str, Any]:
+    """The report as JSON, with at most MAX_FILES of its files, the rejected ones first."""
     files = sorted(report.files, key=lambda file: file.status != "rejected")[:MAX_FILES]
     return {
         **report.model_dump(mode="json", include=_REPORT_FIELDS),
         "errors": [redacted_text(dataset, message) for message in report.errors],
         "notes": [redacted_text(dataset, message) for message in report.notes],
-        "files": [_shown_file(dataset, report, file) for file in files],
+        "files": [_redacted_file(dataset, report, file) for file in files],
         "files_not_shown": len(report.files) - len(files),
-        "checks": [_shown_check(dataset, result) for result in report.checks],
+        "checks": [_redacted_check(dataset, result) for result in report.checks],
     }
 
 
 def file_errors(dataset: DatasetSpec, report: Report, file: FileReport) -> list[str]:
-    """A refusal outside Dagster keeps its own advice, since the launchpad cannot take a named file again."""
-    is_own_run = report.started_by.dagster_run is not None
+    """Why a file was rejected. Only a Dagster run gets the launchpad's advice, since that cannot load a named file."""
+    is_dagster_run = report.started_by.dagster_run is not None
     return [
         shrink_refusal(dataset, file.name, error)
-        if error.kind == "shrink" and is_own_run
+        if error.kind == "shrink" and is_dagster_run
         else redacted_text(dataset, error)
         for error in file.errors
     ]
 
 
 def redacted_measurement(dataset: DatasetSpec, result: CheckResult) -> float | None:
-    """Counts are shown. The age of a column's newest value would give that value away."""
-    is_no_value = any(
+    """What a check measured, if it may be shown. A count may; the age of a column's newest value would reveal it."""
+    is_count = any(
         rule.name == result.name and not (rule.kind == "freshness" and rule.columns)
         for rule in expand_checks(dataset.config.checks)
     )
-    return result.measured if is_no_value or shows_all_values(dataset) else None
+    return result.measured if is_count or shows_all_values(dataset) else None
 
 
-def _shown_file(dataset: DatasetSpec, report: Report, file: FileReport) -> dict[str, Any]:
+def _redacted_file(dataset: DatasetSpec, report: Report, file: FileReport) -> dict[str, Any]:
     """Only headers that became columns are named. Those of a rejected file may be its first row of data."""
     columns = file.columns if file.status == "loaded" else []
     return {
@@ -77,7 +78,7 @@ def _shown_file(dataset: DatasetSpec, report: Report, file: FileReport) -> dict[
     }
 
 
-def _shown_check(dataset: DatasetSpec, result: CheckResult) -> dict[str, Any]:
+def _redacted_check(dataset: DatasetSpec, result: CheckResult) -> dict[str, Any]:
     return {
         **result.model_dump(mode="json", include=_CHECK_FIELDS),
         "measured": redacted_measurement(dataset, result),

@@ -1,7 +1,4 @@
-"""How schedules and sensors ask for a load, and how a run knows who asked.
-
-Keeps Dagster's automatic retry from repeating a rejection, or a load that committed before its worker died.
-"""
+"""Dagster runs: the names and tags that mark ours, who started one, and how retries are kept from loading twice."""
 
 import re
 import time
@@ -10,6 +7,8 @@ from typing import Literal
 
 import dagster as dg
 
+from dataset_platform import api
+from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.store.reports.report import Trigger
 from dataset_platform.store.reports.report_store import ReportStore
@@ -18,21 +17,18 @@ DATASET_TAG = "dsp/dataset"
 SINK_TAG = "dsp/sink"
 PLACE_TAG = "dsp/place"
 Place = Literal["dropzone", "connection", "inputs"]
+"""Where a sensor saw something new. It keeps a dropped file from also pulling a connection that has a schedule."""
+
+NO_RETRIES = {"dagster/max_retries": "0"}
+_RETRY_NUMBER_TAG = "dagster/retry_number"
 
 QUEUED_STATUSES = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED]
 RUNNING_STATUSES = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 
 
-def request_load(dataset_id: str, run_key: str | None = None, place: Place | None = None) -> dg.RunRequest:
-    """`place` keeps a dropped file from also pulling a connection that is meant to be read on a schedule."""
-    tags = {DATASET_TAG: dataset_id} | ({PLACE_TAG: place} if place else {})
-    return dg.RunRequest(run_key, tags=tags, asset_selection=[dg.AssetKey(dataset_id)])
-
-
-def choice_field(name: str, choices: list[str]) -> dg.Field:
-    """An option of the launchpad. Dagster caches a process's config types by name, so the name follows the choices."""
-    checksum = zlib.crc32(repr(choices).encode())
-    return dg.Field(dg.Enum(f"{name}_{checksum:08x}", list(map(dg.EnumValue, choices))))
+def load_tags(dataset_id: str, place: Place | None = None) -> dict[str, str]:
+    """The tags of a run that a sensor or a schedule starts to load a dataset."""
+    return {DATASET_TAG: dataset_id, PLACE_TAG: place} if place else {DATASET_TAG: dataset_id}
 
 
 def load_step_name(dataset_id: str) -> str:
@@ -43,23 +39,52 @@ def push_step_name(dataset_id: str, sink: str) -> str:
     return f"push_{dataset_id}__{sink}"
 
 
-def dataset_of_step(step: str) -> str | None:
-    """Of a load or a push."""
-    found = re.fullmatch(r"load_(\w+)|push_(\w+)__\w+", step)
-    return found and (found[1] or found[2])
+def dataset_of_step(step_name: str) -> str | None:
+    """The id of the dataset that a step loads or pushes, or None for any other step."""
+    match = re.fullmatch(r"load_(\w+)|push_(\w+)__\w+", step_name)
+    return (match[1] or match[2]) if match else None
 
 
 def sink_key(dataset_id: str, sink: str) -> dg.AssetKey:
     return dg.AssetKey(["sinks", dataset_id, sink])
 
 
+def external_assets(dataset: DatasetSpec) -> list[dg.AssetKey]:
+    """The assets other than datasets that a Python dataset depends on."""
+    source = dataset.config.source
+    return [dg.AssetKey(key.split("/")) for key in source.assets] if isinstance(source, PythonSource) else []
+
+
+def external_asset_versions(dataset: DatasetSpec, instance: dg.DagsterInstance) -> dict[str, str]:
+    """The time of each external asset's latest materialization, under the name by which the ledger knows it."""
+    events = {key: instance.get_latest_materialization_event(key) for key in external_assets(dataset)}
+    return {f"/{key.to_user_string()}": str(event.timestamp) for key, event in events.items() if event}
+
+
+def choice_field(name: str, choices: list[str]) -> dg.Field:
+    """A launchpad option with fixed choices. Dagster caches config types by name, so the name follows the choices."""
+    checksum = zlib.crc32("\n".join(choices).encode())
+    return dg.Field(dg.Enum(f"{name}_{checksum:08x}", [dg.EnumValue(choice) for choice in choices]))
+
+
 def runs_with_status(instance: dg.DagsterInstance, statuses: list[dg.DagsterRunStatus]) -> list[dg.DagsterRun]:
     return list(instance.get_runs(dg.RunsFilter(statuses=statuses)))
 
 
+def active_tag_values(instance: dg.DagsterInstance, tag: str) -> set[str]:
+    """The values of a tag among the runs that are queued or running."""
+    return {run.tags[tag] for run in runs_with_status(instance, QUEUED_STATUSES + RUNNING_STATUSES) if tag in run.tags}
+
+
+def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, reason: str) -> None:
+    """Mark a run whose process is gone as failed, and free its dataset's pool."""
+    instance.report_run_failed(run, reason)
+    instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
+
+
 def trigger_of(run: dg.DagsterRun) -> Trigger:
-    """Whoever launches a run can give it any tag."""
-    if name := run.tags.get("user"):  # a run that someone starts again keeps the tags of its sensor or schedule
+    """Who started a run. A user's name is marked as unverified, because whoever launches a run can set any tag."""
+    if name := run.tags.get("user"):  # first, since a run that someone starts again keeps its sensor's tags
         return Trigger(kind="dagster", name=f"{name} (unverified)", dagster_run=run.run_id)
     if name := run.tags.get("dagster/sensor_name"):
         return Trigger(kind="sensor", name=name, dagster_run=run.run_id)
@@ -68,26 +93,27 @@ def trigger_of(run: dg.DagsterRun) -> Trigger:
     return Trigger(kind="dagster", name="launch", dagster_run=run.run_id)
 
 
-NO_RETRIES = {"dagster/max_retries": "0"}
-_RETRY_TAG = "dagster/retry_number"
+def caller_of(run: dg.DagsterRun) -> api.Caller:
+    return api.Caller(trigger_of(run))
 
 
 def forbid_retry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> None:
-    """Whatever dagster.yaml says. A retry would reject the same rows again, or find the file gone and end as green."""
+    """Overrides dagster.yaml. A retry would reject the same rows again, or find the file gone and end as green."""
     instance.add_run_tags(run.run_id, {"dagster/retry_on_asset_or_op_failure": "false"})
 
 
 def earlier_attempt_committed(dataset: DatasetSpec, run: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:
-    """Whether an earlier attempt of this run changed the table. One that still seems to be alive is waited for."""
-    attempts = set()
+    """Whether a run that this one retries has changed the table. It waits for one that still seems to be alive."""
+    retried_run_ids = set()
     attempt: dg.DagsterRun | None = run
-    while attempt and _RETRY_TAG in attempt.tags and attempt.parent_run_id:
-        attempts.add(attempt.parent_run_id)
+    while attempt and _RETRY_NUMBER_TAG in attempt.tags and attempt.parent_run_id:
+        retried_run_ids.add(attempt.parent_run_id)
         attempt = instance.get_run_by_id(attempt.parent_run_id)
-    while attempts:
-        recent = ReportStore(dataset.table_folder).reports(most=100)
-        earlier = [report for report in recent if report.started_by.dagster_run in attempts and not report.sink]
+    if not retried_run_ids:
+        return False
+    while True:
+        recent = ReportStore(dataset.table_folder).reports(100)
+        earlier = [report for report in recent if report.started_by.dagster_run in retried_run_ids and not report.sink]
         if all(report.status != "running" for report in earlier):
             return any(report.changed for report in earlier)
         time.sleep(2)
-    return False

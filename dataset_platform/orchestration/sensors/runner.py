@@ -1,120 +1,226 @@
-"""What the sensors that start runs keep in their cursors.
+"""The loop that every sensor runs on.
 
-What all sensors and schedules share: they are on by default, leave a heartbeat, and raise nothing to Dagster.
+A sensor supplies visitors. A visitor names its keys, such as dataset ids, and visits one key at a time. The runner
+owns everything else:
+
+- the cursor, which keeps one `SensorState` for each key;
+- the deadline of a tick, and rotation: the next tick starts at the key where the deadline ended this one;
+- back-off, for a run that leaves things as they were;
+- isolation: an error ends one visit, keeps that key's state, and reaches Dagster as a line without values;
+- the heartbeat, from which `dsp status` can tell that a sensor has stopped.
 """
 
 import hashlib
 import json
 import time
-from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
+from dataset_platform import log
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.orchestration.isolation import ErrorCollector
 from dataset_platform.store import heartbeats
 
-FIRST_RETRY_SECONDS = 30
-LONGEST_RETRY_SECONDS = 1800
+INTERVAL_SECONDS = 4
+"""Just under the 5 s of the daemon's own loop, so that no turn is missed."""
+TICK_SECONDS = 20
+"""No visit starts later than this. With the slowest visit, a tick stays inside Dagster's limit of 60 s."""
+RECHECK_SECONDS = 300
+"""How long an unchanged fingerprint is trusted before the table is opened again."""
+MIN_BACK_OFF_SECONDS = 30
+MAX_BACK_OFF_SECONDS = 1800
 
 
 @dataclass(frozen=True)
 class SensorState:
-    """What a sensor remembers of a dataset from one tick to the next."""
+    """What a sensor remembers about one key between ticks. Dagster stores it, so it holds no value of a dataset."""
 
     fingerprint: str = ""
+    """A summary of what the last visit saw."""
     attempts: int = 0
-    quiet_until: float = 0
+    """How many runs were requested for this fingerprint."""
+    next_check_at: float = 0
+    """Until this time, an unchanged fingerprint needs no closer look."""
 
-    def tried(self, listing: str, now: float) -> "SensorState":
-        """What a run leaves as it was is tried again ever more slowly."""
-        attempts = self.attempts if listing == self.fingerprint else 0
-        return SensorState(
-            listing, attempts + 1, now + min(FIRST_RETRY_SECONDS * 2 ** min(attempts, 10), LONGEST_RETRY_SECONDS)
-        )
-
-
-def memories_of(context: dg.SensorEvaluationContext) -> dict[str, SensorState]:
-    return {key: SensorState(*fields) for key, fields in json.loads(context.cursor or "{}").items()}
+    def is_current(self, fingerprint: str, now: float) -> bool:
+        """Whether nothing has changed, and it is too early to check or to try again."""
+        return fingerprint == self.fingerprint and now < self.next_check_at
 
 
-def tick_result(
-    memories: dict[str, SensorState], requests: list[dg.RunRequest], errors: ErrorCollector, when_idle: str
-) -> dg.SensorResult:
-    return dg.SensorResult(
-        run_requests=requests,
-        skip_reason=None if requests else "\n".join(errors.lines) or when_idle,
-        cursor=json.dumps({key: astuple(memory) for key, memory in memories.items()}),
-    )
+@dataclass(frozen=True)
+class RunNeeded:
+    """The result of a visit that asks for a run of one asset."""
+
+    fingerprint: str
+    asset_key: dg.AssetKey
+    tags: dict[str, str]
 
 
-def fingerprint_of(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+@dataclass(frozen=True)
+class Tick:
+    """One evaluation of a sensor."""
+
+    project: ProjectConfig
+    """The YAML as it is now, so that an edit needs no reload."""
+    instance: dg.DagsterInstance
+    now: float
+    previous_tick_at: float | None
+    deadline: float
+    """On the monotonic clock."""
+    errors: ErrorCollector = field(default_factory=ErrorCollector)
+
+    def up_to_date(self, fingerprint: str) -> SensorState:
+        """The state of a key that needs no run."""
+        return SensorState(fingerprint, next_check_at=self.now + RECHECK_SECONDS)
 
 
-INTERVAL_SECONDS = 4
-"""Just under the 5 s of the daemon's own loop, so that no turn is missed."""
+class Visitor(ABC):
+    """One task of a sensor. An instance lasts for one tick."""
 
-Tick = Callable[[dg.SensorEvaluationContext, ProjectConfig], dg.SensorResult]
+    name: str
+    """Keeps this visitor's states apart from those of the sensor's other visitors in the cursor."""
+
+    @abstractmethod
+    def keys(self) -> Iterable[str]:
+        """What to visit, in order. An error's line starts with the key."""
+
+    @abstractmethod
+    def visit(self, key: str, state: SensorState) -> SensorState | RunNeeded:
+        """Return the state to remember, or ask for a run."""
+
+    def finish(self) -> list[str]:
+        """Release what the visits opened, and return the lines to show with the tick."""
+        return []
 
 
-def platform_sensor(
-    root: Path, name: str, description: str, job: Any = None, interval_seconds: int = INTERVAL_SECONDS
-) -> Callable[[Tick], dg.SensorDefinition]:
-    """A decorator. The function gets the project as its YAML is now, so that an edit needs no reload.
+def define_sensor(
+    root: Path,
+    name: str,
+    description: str,
+    make_visitors: Callable[[Tick], Sequence[Visitor]],
+    *,
+    job: Any = None,
+    interval_seconds: int = INTERVAL_SECONDS,
+    idle_message: str = "Nothing is new.",
+) -> dg.SensorDefinition:
+    """A sensor that is on by default and raises nothing to Dagster.
 
     A tick that fails as a whole leaves no heartbeat, so a sensor that keeps failing shows as stopped.
     """
+    next_heartbeat_at = 0.0
 
-    def define(tick: Tick) -> dg.SensorDefinition:
-        renew_at = 0.0
+    @dg.sensor(
+        name=name,
+        description=description,
+        job=job,
+        minimum_interval_seconds=interval_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        nonlocal next_heartbeat_at
+        errors = ErrorCollector()
+        result = None
+        with errors.isolating(name), log.step("sensor tick", sensor=name):
+            project = ProjectConfig(root)
+            deadline = time.monotonic() + TICK_SECONDS
+            tick = Tick(project, context.instance, time.time(), context.last_tick_completion_time, deadline)
+            result = run_tick(tick, make_visitors(tick), context.cursor, idle_message)
+            if time.time() >= next_heartbeat_at:
+                next_heartbeat_at = time.time() + heartbeats.RENEWAL.total_seconds()
+                heartbeats.record_sensor_tick(project.lake, name, interval_seconds, datetime.now(UTC))
+        return result or dg.SensorResult(skip_reason=errors.lines[0])
 
-        @dg.sensor(
-            name=name,
-            description=description,
-            job=job,
-            minimum_interval_seconds=interval_seconds,
-            default_status=dg.DefaultSensorStatus.RUNNING,
-        )
-        def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-            nonlocal renew_at
-            errors, result = ErrorCollector(), None
-            with errors.isolating(name):
-                project = ProjectConfig(root)
-                result = tick(context, project)
-                if time.time() >= renew_at:
-                    renew_at = time.time() + heartbeats.HEARTBEAT_INTERVAL.total_seconds()
-                    heartbeats.record_sensor_tick(project.lake, name, interval_seconds, datetime.now(UTC))
-            return dg.SensorResult(skip_reason=errors.lines[0]) if result is None else result
-
-        return sensor
-
-    return define
+    return sensor
 
 
-def platform_schedule(
-    root: Path, name: str, description: str, job: Any, cron: str, timezone: str
-) -> Callable[[Callable[[dg.ScheduleEvaluationContext], dg.RunRequest | dg.SkipReason]], dg.ScheduleDefinition]:
-    """A decorator. A heartbeat that cannot be written does not keep the run from starting."""
+def run_tick(tick: Tick, visitors: Sequence[Visitor], stored_cursor: str | None, idle_message: str) -> dg.SensorResult:
+    """Visit every key of every visitor, or as many as the deadline allows."""
+    cursor = _Cursor.parse(stored_cursor)
+    requests = []
+    lines = []
+    try:
+        for visitor, key in cursor.start_tick(visitors):
+            if time.monotonic() > tick.deadline:
+                cursor.resume_at = [visitor.name, key]
+                break
+            with tick.errors.isolating(key):
+                states = cursor.states[visitor.name]
+                state = states.get(key, SensorState())
+                outcome = visitor.visit(key, state)
+                if isinstance(outcome, SensorState):
+                    states[key] = outcome
+                elif not (state.attempts and state.is_current(outcome.fingerprint, tick.now)):
+                    states[key] = _after_attempt(state, outcome.fingerprint, tick.now)
+                    requests.append(_run_request(key, outcome, tick.now))
+    finally:
+        for visitor in visitors:
+            lines += visitor.finish()
+    lines += dict.fromkeys(tick.errors.lines)
+    skip_reason = None if requests else "\n".join(lines) or idle_message
+    return dg.SensorResult(run_requests=requests, skip_reason=skip_reason, cursor=cursor.to_json())
 
-    def define(tick: Callable[[dg.ScheduleEvaluationContext], dg.RunRequest | dg.SkipReason]) -> dg.ScheduleDefinition:
-        @dg.schedule(
-            name=name,
-            description=description,
-            job=job,
-            cron_schedule=cron,
-            execution_timezone=timezone,
-            default_status=dg.DefaultScheduleStatus.RUNNING,
-        )
-        def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-            with ErrorCollector().isolating(name):
-                heartbeats.record_schedule_tick(ProjectConfig(root).lake, name, cron, timezone, datetime.now(UTC))
-            return tick(context)
 
-        return schedule
+def fingerprint_of(*facts: object) -> str:
+    """A short hash of facts that JSON can hold."""
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
-    return define
+
+def _after_attempt(state: SensorState, fingerprint: str, now: float) -> SensorState:
+    """The wait doubles with each run that leaves the fingerprint unchanged."""
+    earlier_attempts = state.attempts if fingerprint == state.fingerprint else 0
+    wait = min(MIN_BACK_OFF_SECONDS * 2 ** min(earlier_attempts, 10), MAX_BACK_OFF_SECONDS)
+    return SensorState(fingerprint, earlier_attempts + 1, now + wait)
+
+
+def _run_request(key: str, needed: RunNeeded, now: float) -> dg.RunRequest:
+    run_key = f"{key}:{needed.fingerprint}:{now:.0f}"  # a failed run uses up its key, so each attempt has its own
+    return dg.RunRequest(run_key, tags=needed.tags, asset_selection=[needed.asset_key])
+
+
+@dataclass
+class _Cursor:
+    """What Dagster keeps for a sensor. It only saves work: a sensor that loses it checks everything again."""
+
+    states: dict[str, dict[str, SensorState]] = field(default_factory=dict)
+    """By visitor and key."""
+    resume_at: list[str] | None = None
+    """The visitor and the key that the last tick did not reach."""
+
+    @classmethod
+    def parse(cls, text: str | None) -> "_Cursor":
+        """A cursor of another shape, such as one edited in Dagster's UI, counts as empty."""
+        try:
+            stored = json.loads(text or "")
+            states = {
+                name: {key: SensorState(*fields) for key, fields in states_by_key.items()}
+                for name, states_by_key in stored["states"].items()
+            }
+            return cls(states, stored["resume_at"])
+        except (ValueError, TypeError, KeyError, AttributeError):
+            return cls()
+
+    def start_tick(self, visitors: Sequence[Visitor]) -> list[tuple[Visitor, str]]:
+        """Forget the keys that are gone, and return the visits in their rotated order."""
+        visits = []
+        for visitor in visitors:
+            keys = list(visitor.keys())
+            known = self.states.get(visitor.name, {})
+            self.states[visitor.name] = {key: known[key] for key in keys if key in known}
+            visits += [(visitor, key) for key in keys]
+        names = [[visitor.name, key] for visitor, key in visits]
+        start = names.index(self.resume_at) if self.resume_at in names else 0
+        self.resume_at = None
+        return visits[start:] + visits[:start]
+
+    def to_json(self) -> str:
+        states = {
+            name: {key: astuple(state) for key, state in states_by_key.items() if state != SensorState()}
+            for name, states_by_key in self.states.items()
+        }
+        return json.dumps({"states": states, "resume_at": self.resume_at})
