@@ -1,4 +1,4 @@
-"""Sends one dataset's alerts, in a process that may outlive the load: PROJECT ID."""
+"""`python -m dataset_platform.alerts PROJECT ID` sends one dataset's alerts, in a process that may outlive the load."""
 
 import sys
 from pathlib import Path
@@ -6,4 +6,5 @@ from pathlib import Path
 from dataset_platform.alerts.sending import AlertSender
 from dataset_platform.config.project import ProjectConfig
 
-AlertSender(ProjectConfig(Path(sys.argv[1]))).send(sys.argv[2])
+if __name__ == "__main__":
+    AlertSender(ProjectConfig(Path(sys.argv[1]))).send(sys.argv[2])

@@ -18,7 +18,7 @@ from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
 
 DAGSTER_URL_VARIABLE = "DSP_DAGSTER_URL"
-"""The variable by which `dsp dev` tells its address."""
+"""The variable in which `dsp dev` sets its address."""
 MAX_CAUSES = 5
 MAX_CAUSE_LENGTH = 700
 MAX_TITLE_LENGTH = 140
@@ -49,6 +49,8 @@ _DISMISSED = {
 
 @dataclass(frozen=True)
 class Alert:
+    """One message, before it is formatted for a channel. `incidents` goes only to webhooks."""
+
     status: Literal["failing", "recovered", "test"]
     title: str
     body: str
@@ -63,6 +65,7 @@ def sample_alert(project: ProjectConfig) -> Alert:
 
 
 def headline(incident: Incident, *, is_over: bool = False) -> str:
+    """A few words for the start of an incident, or for its end."""
     if is_over and incident.is_removed:
         words = "check {} was removed" if incident.kind == "check" else "sink {} was removed"
     elif is_over and incident.is_dismissed:
@@ -70,43 +73,45 @@ def headline(incident: Incident, *, is_over: bool = False) -> str:
     else:
         start, end = _HEADLINES[incident.kind]
         words = end if is_over else start
-    return _plain(words.format(incident.check))
+    return _inert_line(words.format(incident.check))
 
 
 def compose_alert(
     project: ProjectConfig, dataset_id: str | None, all_incidents: list[Incident], recipient: str
 ) -> Alert:
-    """Tells of the incidents that are due for the recipient. `dataset_id` is None for those of the project itself."""
+    """The message about the incidents that are due for a recipient. `dataset_id` is None for the project's own."""
     config = valid_config(project, dataset_id)
     zone = ZoneInfo((config.timezone if config else None) or project.platform.timezone)
     due = (incident for incident in all_incidents if recipient in incident.due)
     incidents = sorted(due, key=lambda incident: incident.ended_at is not None)
-    said: set[str] = set()
-    paragraphs = [_paragraph(incident, zone, said) for incident in incidents]
-    missing_data = [each for each in all_incidents if _leaves_data_out(each, recipient)]
-    if reminders := [headline(each) for each in missing_data if recipient not in each.due]:
+    quoted_causes: set[str] = set()
+    paragraphs = [_paragraph(incident, zone, quoted_causes) for incident in incidents]
+    missing_data = [incident for incident in all_incidents if _leaves_data_out(incident, recipient)]
+    if reminders := [headline(incident) for incident in missing_data if recipient not in incident.due]:
         paragraphs.append(f"Still open: {', '.join(reminders)}. See: dsp status {dataset_id}")
 
-    # An incident that was over before the recipient heard of it is still news of a failure.
-    bad_news = [each for each in incidents if not each.ended_at or recipient not in each.told]
-    first = (bad_news or incidents)[0]
-    load_id = first.report if bad_news else first.ended_by
-    report = _report(ReportStore(table_folder(project, dataset_id)), load_id) if load_id else None
+    # An incident that was over before the recipient heard of it still counts as a failure.
+    failures = [incident for incident in incidents if not incident.ended_at or recipient not in incident.told]
+    first = (failures or incidents)[0]
+    load_id = first.report if failures else first.ended_by
+    report = _readable_report(ReportStore(table_folder(project, dataset_id)), load_id) if load_id else None
     run = report.started_by.dagster_run if report else None
     if report:
-        origin = f"Report {report.id}, started by {_plain(str(report.started_by))}{f', run {run}' if run else ''}."
-        paragraphs.append(f"{origin}\nDetails: dsp history {dataset_id}")
-    name = dataset_id or f"Project {_plain(project.root.name)}"
+        origin = f"Report {report.id}, started by {_inert_line(str(report.started_by))}"
+        if run:
+            origin += f", run {run}"
+        paragraphs.append(f"{origin}.\nDetails: dsp history {dataset_id}")
+    name = dataset_id or f"Project {_inert_line(project.root.name)}"
     link = _dagster_url(project)
     if link and dataset_id:
         link += f"/runs/{quote(run)}" if run else f"/assets/{dataset_id}"
     return Alert(
         "recovered" if first.ended_at and not missing_data else "failing",
-        _cut(_title(name, incidents, bad_news, may_recover=not missing_data), MAX_TITLE_LENGTH),
+        _truncated(_title(name, incidents, failures, may_recover=not missing_data), MAX_TITLE_LENGTH),
         "\n\n".join(paragraphs),
         dataset_id,
         link,
-        [_facts(incident) for incident in incidents],
+        [_webhook_fields(incident) for incident in incidents],
     )
 
 
@@ -117,40 +122,41 @@ def _leaves_data_out(incident: Incident, recipient: str) -> bool:
     return incident.kind == "rejected" or (incident.kind == "quarantine" and recipient in incident.told)
 
 
-def _title(name: str, incidents: list[Incident], bad_news: list[Incident], *, may_recover: bool) -> str:
-    headlines = ", ".join(dict.fromkeys(headline(each, is_over=not bad_news) for each in bad_news or incidents))
-    is_recovery = may_recover and not any(each.is_dismissed for each in incidents)
-    if bad_news and bad_news[0].ended_at:
+def _title(name: str, incidents: list[Incident], failures: list[Incident], *, may_recover: bool) -> str:
+    """The subject line. It names the failures if there are any, and otherwise what has ended."""
+    headlines = ", ".join(dict.fromkeys(headline(incident, is_over=not failures) for incident in failures or incidents))
+    is_recovery = may_recover and not any(incident.is_dismissed for incident in incidents)
+    if failures and failures[0].ended_at:
         return f"{name}: {headlines} (since {'recovered' if is_recovery else 'closed'})"
-    if is_recovery and not bad_news and not all(each.is_removed for each in incidents):
+    if is_recovery and not failures and not all(incident.is_removed for incident in incidents):
         return f"{name} recovered: {headlines}"
     return f"{name}: {headlines}"
 
 
-def _paragraph(incident: Incident, zone: ZoneInfo, said: set[str]) -> str:
-    """Adds its causes to `said`: a failed check also rejects its file, in the same words and with advice after them."""
-    lines = [f"{_sentence(headline(incident))} at {_time(incident.since, zone)}."]
-    causes = [cause for cause in incident.causes if not any(each.startswith(cause) for each in said)]
-    said.update(causes)
-    lines += [f"- {_cut(_plain(cause), MAX_CAUSE_LENGTH)}" for cause in causes[:MAX_CAUSES]]
+def _paragraph(incident: Incident, zone: ZoneInfo, quoted_causes: set[str]) -> str:
+    """The text about one incident. It skips causes that are already quoted, as when a check also rejects its file."""
+    lines = [f"{_capitalized(headline(incident))} at {_local_time(incident.since, zone)}."]
+    causes = [cause for cause in incident.causes if not any(earlier.startswith(cause) for earlier in quoted_causes)]
+    quoted_causes.update(causes)
+    lines += [f"- {_truncated(_inert_line(cause), MAX_CAUSE_LENGTH)}" for cause in causes[:MAX_CAUSES]]
     if len(causes) > MAX_CAUSES:
         lines.append("- and more: see dsp status")
     if incident.ended_at:
-        when = f"{'by' if incident.is_removed or incident.is_dismissed else 'since'} {_time(incident.ended_at, zone)}"
-        lines.insert(0, f"{_sentence(headline(incident, is_over=True))} {when}. Before:")
+        when = f"{'by' if incident.is_removed or incident.is_dismissed else 'since'} {_local_time(incident.ended_at, zone)}"
+        lines.insert(0, f"{_capitalized(headline(incident, is_over=True))} {when}. Before:")
     elif incident.next_step:
-        lines.append(f"Next: {_cut(_plain(incident.next_step), MAX_CAUSE_LENGTH)}")
+        lines.append(f"Next: {_truncated(_inert_line(incident.next_step), MAX_CAUSE_LENGTH)}")
     return "\n".join(lines)
 
 
-def _facts(incident: Incident) -> dict[str, str | None]:
-    facts = incident.model_dump(mode="json", include={"kind", "check", "since", "ended_at", "report"})
-    return {"topic": incident.topic, **facts}
+def _webhook_fields(incident: Incident) -> dict[str, str | None]:
+    fields = incident.model_dump(mode="json", include={"kind", "check", "since", "ended_at", "report"})
+    return {"topic": incident.topic, **fields}
 
 
-def _report(history: ReportStore, load_id: str) -> Report | None:
+def _readable_report(store: ReportStore, load_id: str) -> Report | None:
     with suppress(ValueError):
-        return history.report(load_id)
+        return store.report(load_id)
     return None
 
 
@@ -163,19 +169,19 @@ def _dagster_url(project: ProjectConfig) -> str | None:
     return None
 
 
-def _plain(text: str) -> str:
+def _inert_line(text: str) -> str:
     """One line, in which a mail reader finds no URL to make a link of."""
-    line = " ".join("".join(sign if sign.isprintable() else " " for sign in text).split())
+    line = " ".join("".join(character if character.isprintable() else " " for character in text).split())
     return re.sub(r"(?i):(?=//)|(?<=\bwww)\.", r"[\g<0>]", line)
 
 
-def _cut(text: str, longest: int) -> str:
-    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+def _truncated(text: str, max_length: int) -> str:
+    return text if len(text) <= max_length else f"{text[: max_length - 1]}…"
 
 
-def _sentence(text: str) -> str:
+def _capitalized(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
-def _time(moment: datetime, zone: ZoneInfo) -> str:
-    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}"
+def _local_time(timestamp: datetime, zone: ZoneInfo) -> str:
+    return f"{timestamp.astimezone(zone):%Y-%m-%d %H:%M %Z}"

@@ -1,17 +1,19 @@
-"""Who gets what, what is open, and what could not be sent. It reads no secret and changes nothing."""
+"""What `dsp alerts list` shows. The field names are those of its JSON. It reads no secret and changes nothing."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 from dataset_platform.alerts.content import headline
-from dataset_platform.alerts.state import AlertStore
-from dataset_platform.alerts.subscriptions import route_of, subscriptions, unreachable_reason
-from dataset_platform.config.models.alerts import AlertTopic
+from dataset_platform.alerts.state import AlertState, AlertStore
+from dataset_platform.alerts.subscriptions import Subscription, route_of, subscriptions, unreachable_reason
+from dataset_platform.config.models.alerts import AlertSettings, AlertTopic
 from dataset_platform.config.project import DatasetSpec
 
 
 @dataclass(frozen=True)
 class SubscriptionStatus:
+    """One recipient: `by` which kind of channel they are reached, the topics they get, and why a send failed."""
+
     recipient: str
     by: str | None
     gets: list[AlertTopic]
@@ -22,6 +24,8 @@ class SubscriptionStatus:
 
 @dataclass(frozen=True)
 class OpenIncident:
+    """An incident that has not ended, with the recipients who were `told` of it."""
+
     what: str
     since: datetime
     report: str | None
@@ -30,22 +34,34 @@ class OpenIncident:
 
 @dataclass(frozen=True)
 class AlertOverview:
+    """A dataset's subscribers and open incidents."""
+
     dataset: str
     subscriptions: list[SubscriptionStatus]
     incidents: list[OpenIncident]
 
 
 def alert_overview(dataset: DatasetSpec) -> AlertOverview:
-    settings, state = dataset.project.platform.alerts, AlertStore(dataset.table_folder).state()
-    lines = []
-    for each in subscriptions(dataset.config, settings):
-        problem, retry_at = None, None
-        if each.topics and (reason := unreachable_reason(each.recipient, settings)):
+    settings = dataset.project.platform.alerts
+    state = AlertStore(dataset.table_folder).read_state()
+    statuses = [_status(subscription, settings, state) for subscription in subscriptions(dataset.config, settings)]
+    incidents = [
+        OpenIncident(headline(incident), incident.since, incident.report, sorted(incident.told))
+        for incident in state.incidents
+        if settings.can_send and not incident.ended_at
+    ]
+    return AlertOverview(dataset.id, statuses, incidents)
+
+
+def _status(subscription: Subscription, settings: AlertSettings, state: AlertState) -> SubscriptionStatus:
+    recipient = subscription.recipient
+    problem = None
+    retry_at = None
+    if subscription.topics:
+        if reason := unreachable_reason(recipient, settings):
             problem = f"Cannot be delivered: {reason}"
-        elif each.topics and (setback := state.setbacks.get(each.recipient)):
-            problem, retry_at = f"Not sent at attempt {setback.attempts:,}: {setback.reason}", setback.retry_at
-        route = route_of(each.recipient, settings)
-        lines.append(SubscriptionStatus(each.recipient, route, each.topics, each.reasons, problem, retry_at))
-    current = [each for each in state.incidents if not each.ended_at and settings.can_send]
-    incidents = [OpenIncident(headline(each), each.since, each.report, sorted(each.told)) for each in current]
-    return AlertOverview(dataset.id, lines, incidents)
+        elif failure := state.setbacks.get(recipient):
+            problem = f"Not sent at attempt {failure.attempts:,}: {failure.reason}"
+            retry_at = failure.retry_at
+    route = route_of(recipient, settings)
+    return SubscriptionStatus(recipient, route, subscription.topics, subscription.reasons, problem, retry_at)

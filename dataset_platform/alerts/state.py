@@ -1,6 +1,6 @@
-"""Incidents: the open problems of `dsp status`, with who has been told of them.
+"""What alerts keep beside a table's reports: its incidents, the reports not read yet, and the sends that failed.
 
-What alerts keep beside a table's reports: its incidents, the reports not read yet, and the sends that failed.
+The models' field names are the keys of the stored `state.json`.
 """
 
 import time
@@ -25,6 +25,12 @@ from dataset_platform.store.reports.report_store import (
 from dataset_platform.store.workspace import LOAD_ID_PATTERN
 
 MAX_PROBLEMS_QUOTED = 5
+MIN_RETRY_DELAY = timedelta(minutes=1)
+MAX_RETRY_DELAY = timedelta(hours=1)
+RECHECK_SECONDS = 300
+"""How often problems are looked for while no report comes, since some begin or end without one."""
+INITIAL_REPORT_COUNT = 50
+"""How many of a table's reports are read when alerts are switched on."""
 
 IncidentKey = tuple[str, str | None]
 """An incident's kind, and the name of its check, sink, schedule or sensor."""
@@ -54,20 +60,21 @@ class Incident(BaseModel):
     """The name of the check, sink, schedule or sensor."""
     since: datetime
     report: str | None = None
-    """The latest one that tells a cause."""
+    """Id of the latest report that gives a cause."""
     causes: list[str] = []
     next_step: str | None = None
     dismissal_keys: list[str] = []
     """If one of these is on record when the incident ends, it was dismissed and has not recovered."""
     ended_at: datetime | None = None
     ended_by: str | None = None
+    """Id of the report that ended it."""
     is_removed: bool = False
     """It ended because its check or sink left the YAML."""
     is_dismissed: bool = False
     due: set[str] = set()
-    """Recipients who have yet to hear of it, or of its end."""
+    """Recipients who are still to be notified of it, or of its end."""
     told: set[str] = set()
-    """Recipients who have heard that it is open."""
+    """Recipients who have been notified that it is open."""
     told_at: datetime | None = None
 
     @property
@@ -78,17 +85,19 @@ class Incident(BaseModel):
     def topic(self) -> AlertTopic:
         return "quality" if self.kind in ("quarantine", "check") else "failures"
 
-    def describe(self, problems: list[Problem]) -> None:
-        """Takes its words from the problems as they are now, the latest first."""
+    def update_causes(self, problems: list[Problem]) -> None:
+        """Copy the messages of the incident's current problems, the latest first."""
         latest = sorted(problems, key=lambda problem: problem.report or "", reverse=True)[:MAX_PROBLEMS_QUOTED]
         self.report = latest[0].report
         self.causes = [line for problem in latest for line in problem.message.splitlines()]
         self.next_step = latest[0].next_step
-        self.dismissal_keys = [dismissal_key(each.kind, each.subject, each.report) for each in latest if each.report]
+        self.dismissal_keys = [
+            dismissal_key(problem.kind, problem.subject, problem.report) for problem in latest if problem.report
+        ]
 
 
 def group_problems(problems: Iterable[Problem]) -> dict[IncidentKey, list[Problem]]:
-    """By incident. One that only waits for Dagster's next run has none: if that run fails, the failure has one."""
+    """The problems by incident. One that only waits for Dagster's next run opens no incident."""
     groups = defaultdict(list)
     for problem in problems:
         if not problem.is_pending:
@@ -97,107 +106,119 @@ def group_problems(problems: Iterable[Problem]) -> dict[IncidentKey, list[Proble
     return dict(groups)
 
 
-MIN_RETRY_DELAY = timedelta(minutes=1)
-MAX_RETRY_DELAY = timedelta(hours=1)
-RECHECK_SECONDS = 300
-"""How often problems are looked for while no report comes, since some begin or end without one."""
-INITIAL_REPORT_COUNT = 50
-"""How many of a table's reports are read when alerts are switched on."""
-
-
 class SendFailure(BaseModel):
+    """The latest failed attempt to reach one recipient."""
+
     attempts: int
     at: datetime
     reason: str
 
     @property
     def retry_at(self) -> datetime:
-        return self.at + min(MIN_RETRY_DELAY * (1 << min(self.attempts - 1, 10)), MAX_RETRY_DELAY)
+        """The delay doubles with each attempt."""
+        factor: int = 2 ** min(self.attempts - 1, 10)
+        return self.at + min(MIN_RETRY_DELAY * factor, MAX_RETRY_DELAY)
 
 
 class AlertState(BaseModel):
+    """All that alerts remember about one dataset, or about the project."""
+
     format: int = 1
     incidents: list[Incident] = []
     setbacks: dict[str, SendFailure] = {}
+    """The failed sends, by recipient."""
     audience: Audience | None = None
-    """As it was when the YAML was last right."""
+    """The subscribers when the YAML was last valid."""
     read: list[str] = []
-    """The latest reports that were followed. After a crash they may still be marked unread."""
+    """Ids of the latest reports that were processed. After a crash they may still be marked as unread."""
 
-    def waiting(self) -> list[str]:
+    def waiting_recipients(self) -> list[str]:
         return sorted({recipient for incident in self.incidents for recipient in incident.due})
 
     def due_at(self, recipient: str) -> float:
+        """When the back-off for a recipient ends."""
         return self.setbacks[recipient].retry_at.timestamp() if recipient in self.setbacks else 0
 
-    def due_now(self) -> list[str]:
-        return [recipient for recipient in self.waiting() if self.due_at(recipient) <= time.time()]
+    def due_recipients(self) -> list[str]:
+        return [recipient for recipient in self.waiting_recipients() if self.due_at(recipient) <= time.time()]
 
     def record_failure(self, recipient: str, reason: str, *, is_new_attempt: bool) -> None:
         attempts = self.setbacks[recipient].attempts if recipient in self.setbacks else 0
-        self.setbacks[recipient] = SendFailure(attempts=attempts + is_new_attempt, at=datetime.now(UTC), reason=reason)
+        if is_new_attempt:
+            attempts += 1
+        self.setbacks[recipient] = SendFailure(attempts=attempts, at=datetime.now(UTC), reason=reason)
 
 
 class AlertStore:
+    """The files in a table's `_reports/alerts/`."""
+
     def __init__(self, table_folder: StoragePath) -> None:
-        self._reports, self._unread = table_folder / REPORTS_FOLDER, table_folder / ALERTS_UNREAD_FOLDER
-        self._folder, self._switch = self._unread.parent, table_folder / ALERTS_ENABLED_FILE
-        self._state, self._alarm = self._folder / "state.json", self._folder / "due_at"
+        self._table_folder = table_folder
+        self._unread_folder = table_folder / ALERTS_UNREAD_FOLDER
+        self._folder = self._unread_folder.parent
+        self._state_file = self._folder / "state.json"
+        self._due_at_file = self._folder / "due_at"
 
     def has_reports(self) -> bool:
-        return self._reports.is_dir()
+        return (self._table_folder / REPORTS_FOLDER).is_dir()
 
     def is_new(self) -> bool:
-        return not self._state.exists()
+        """Whether alerts have never looked at this table."""
+        return not self._state_file.exists()
 
     def has_work(self) -> bool:
-        """Cheap enough to ask of every dataset, every few seconds."""
+        """Whether a report is unread, or a send or a recheck is due. Cheap enough to ask every few seconds."""
         try:
-            return float(self._alarm.read_bytes()) <= time.time() or bool(self._unread_markers())
+            return float(self._due_at_file.read_bytes()) <= time.time() or bool(self._unread_markers())
         except (FileNotFoundError, ValueError):
             return True
 
     def may_be_outdated(self, settings_changed_at: float) -> bool:
         """Whether the YAML is newer than the incidents."""
         try:
-            return self._state.stat().modified_at < settings_changed_at
+            return self._state_file.stat().modified_at < settings_changed_at
         except FileNotFoundError:
             return False
 
-    def lock(self, patience: float) -> Lock:
+    def lock(self, timeout_seconds: float) -> Lock:
         self._folder.mkdir()
-        return (self._folder / "sender.lock").lock(timeout=patience)
+        return (self._folder / "sender.lock").lock(timeout=timeout_seconds)
 
-    def state(self) -> AlertState:
-        """One that a power cut or an edit has spoilt costs a repeated alert, not all future ones."""
+    def read_state(self) -> AlertState:
+        """A damaged file counts as empty. That repeats an alert, where an error would silence all future ones."""
         try:
-            return AlertState.model_validate_json(self._state.read_bytes())
+            return AlertState.model_validate_json(self._state_file.read_bytes())
         except (FileNotFoundError, ValueError):
             return AlertState()
 
-    def save(self, state: AlertState) -> None:
-        """In this order, a crash never leaves a message waiting without the alarm that has it sent."""
-        next_look = min([time.time() + RECHECK_SECONDS, *map(state.due_at, state.waiting())])
-        self._alarm.write_atomically(str(next_look).encode(), self._folder)
-        self._state.write_atomically(state.model_dump_json(indent=1).encode(), self._folder)
+    def save_state(self, state: AlertState) -> None:
+        """The due time is written first, so that a crash never leaves a waiting message that nobody looks for."""
+        due_at = min([time.time() + RECHECK_SECONDS, *map(state.due_at, state.waiting_recipients())])
+        self._due_at_file.write_atomically(str(due_at).encode(), self._folder)
+        self._state_file.write_atomically(state.model_dump_json(indent=1).encode(), self._folder)
 
-    def unread(self) -> dict[str, float]:
-        """The ids of reports, each with the time when it was filed."""
-        if has_gap := self.is_new():
-            self._switch.touch()
-        self._unread.mkdir()
-        ids = ReportStore(self._reports.parent).saved_ids()[-INITIAL_REPORT_COUNT:] if has_gap else []
-        latest = [self._reports / f"{load_id}.json" for load_id in ids]
-        return {path.stem: path.stat().modified_at for path in (*latest, *self._unread_markers())}
+    def unread_reports(self) -> dict[str, float]:
+        """The ids of the unread reports, each with the time when it was saved.
 
-    def mark_read(self, load_ids: list[str]) -> None:
-        for load_id in load_ids:
-            (self._unread / load_id).unlink()
+        The first call makes later reports leave a marker, and counts the latest reports as unread.
+        """
+        paths = []
+        self._unread_folder.mkdir()
+        if self.is_new():
+            (self._table_folder / ALERTS_ENABLED_FILE).touch()
+            latest_ids = ReportStore(self._table_folder).saved_ids()[-INITIAL_REPORT_COUNT:]
+            paths = [self._table_folder / REPORTS_FOLDER / f"{report_id}.json" for report_id in latest_ids]
+        return {path.stem: path.stat().modified_at for path in (*paths, *self._unread_markers())}
 
-    def mark_unread(self, load_ids: list[str]) -> None:
-        for load_id in load_ids:
-            if not (self._unread / load_id).exists():
-                (self._unread / load_id).touch()
+    def mark_read(self, report_ids: list[str]) -> None:
+        for report_id in report_ids:
+            (self._unread_folder / report_id).unlink()
+
+    def mark_unread(self, report_ids: list[str]) -> None:
+        for report_id in report_ids:
+            marker = self._unread_folder / report_id
+            if not marker.exists():  # an existing marker keeps its time
+                marker.touch()
 
     def _unread_markers(self) -> list[StoragePath]:
-        return [path for path in self._unread.glob("*") if LOAD_ID_PATTERN.fullmatch(path.name)]
+        return [path for path in self._unread_folder.glob("*") if LOAD_ID_PATTERN.fullmatch(path.name)]

@@ -1,4 +1,4 @@
-"""Who gets what. A recipient is an email address in lower case, or the name of a channel."""
+"""Who gets which alerts. A recipient is an email address in lower case, or the name of a channel."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,10 +13,13 @@ from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig, datase
 from dataset_platform.errors import ConfigError
 
 Audience = dict[str, list[AlertTopic]]
+"""The topics that each recipient gets."""
 
 
 @dataclass(frozen=True)
 class Subscription:
+    """One recipient, with the topics that they get and the reasons why."""
+
     recipient: str
     topics: list[AlertTopic]
     reasons: list[str]
@@ -25,25 +28,26 @@ class Subscription:
 
 def subscriptions(config: DatasetConfig, settings: AlertSettings) -> list[Subscription]:
     """One for each recipient, in however many ways they are named. A team without members stands for itself."""
-    stated = [("owner", config.owner, config.alerts.owner)] if config.owner else []
-    stated += [("subscriber", name, topics) for name, topics in config.alerts.subscribers.items()]
-    found: dict[str, Subscription] = {}
-    for role, name, topics in stated:
+    entries = [("owner", config.owner, config.alerts.owner)] if config.owner else []
+    entries += [("subscriber", name, topics) for name, topics in config.alerts.subscribers.items()]
+    by_recipient: dict[str, Subscription] = {}
+    for role, name, topics in entries:
         reason = f"{role} {name}" if name.startswith(TEAM_PREFIX) else role
         for recipient in recipients_of(name, settings):
-            known = found.get(recipient, Subscription(recipient, [], []))
+            known = by_recipient.get(recipient, Subscription(recipient, [], []))
             wanted = [topic for topic in ALERT_TOPICS if topic in topics or topic in known.topics]
-            found[recipient] = Subscription(recipient, wanted, [*known.reasons, reason])
-    return list(found.values())
+            by_recipient[recipient] = Subscription(recipient, wanted, [*known.reasons, reason])
+    return list(by_recipient.values())
 
 
 def recipients_of(name: str, settings: AlertSettings) -> list[str]:
+    """The members of a team, or else the one recipient that `name` is."""
     members = settings.teams.get(name.removeprefix(TEAM_PREFIX)) if name.startswith(TEAM_PREFIX) else None
     return list(dict.fromkeys(member.lower() if "@" in member else member for member in members or [name]))
 
 
 def named_recipients(names: list[str], settings: AlertSettings) -> list[str]:
-    """Of names that were not read from the YAML, and so are not checked yet."""
+    """The recipients behind names from the command line, which are validated here."""
     try:
         TypeAdapter(list[Subscriber]).validate_python(names)
     except ValueError:
@@ -52,11 +56,11 @@ def named_recipients(names: list[str], settings: AlertSettings) -> list[str]:
 
 
 def audience_of(config: DatasetConfig, settings: AlertSettings) -> Audience:
-    return {each.recipient: each.topics for each in subscriptions(config, settings)}
+    return {subscription.recipient: subscription.topics for subscription in subscriptions(config, settings)}
 
 
 def unreachable_reason(recipient: str, settings: AlertSettings) -> str | None:
-    """Why the settings offer no way to this recipient."""
+    """Why the settings offer no way to reach this recipient, or None if they do."""
     if "@" in recipient:
         return None if settings.mail else "platform.yaml has no alerts.mail."
     if recipient.startswith(TEAM_PREFIX):
@@ -65,17 +69,20 @@ def unreachable_reason(recipient: str, settings: AlertSettings) -> str | None:
 
 
 def route_of(recipient: str, settings: AlertSettings) -> str | None:
+    """How a recipient is reached: by "email", or by the type of their channel."""
+    if "@" in recipient:
+        return "email"
     channel = settings.channels.get(recipient)
-    return "email" if "@" in recipient else channel.type if channel else None
+    return channel.type if channel else None
 
 
 def recipients_from_invalid_yaml(project: ProjectConfig, dataset_id: str) -> DatasetConfig:
-    """The owner and the subscribers of a dataset whose YAML is wrong, as far as they can be made out."""
+    """The owner and the subscribers of a dataset whose YAML is wrong, as far as they can be read."""
     platform = read_document(project.root / PLATFORM_FILE, PLATFORM_FILE)
     for path in dataset_files(project.root):
         if path.stem == dataset_id:
             document = read_document(path, project.relative_path(path))
-            if not document.data:  # it is no YAML as a whole, but the owner's line may be
+            if not document.data:  # the file is not valid YAML, but the owner's line may be
                 document = read_document(path, project.relative_path(path), _owner_line(path))
             data = document.with_defaults(platform, "defaults").data
             for keys in (("owner", "alerts"), ("owner",)):

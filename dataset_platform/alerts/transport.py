@@ -1,8 +1,7 @@
-"""An alert as each service takes it, through Apprise. No text is ever read as markup.
+"""Sends one message through Apprise, in bounded time, formatted so that no service reads its text as markup.
 
-Sends one message in bounded time, and says why that failed.
-
-What Apprise logs and what a server answers may hold secrets and values. It is only searched for known causes.
+What Apprise logs and what a server answers may hold secrets and values. So it is never shown, only searched for known
+causes of failure.
 """
 
 import logging
@@ -47,11 +46,16 @@ def _post(alert: Alert, recipient: str, project: ProjectConfig) -> bool:
         return expand_variables(setting, project.root)
 
     settings = project.platform.alerts
-    options: Options = {"asset": AppriseAsset(app_id=NAME), "redirect": False}
-    options |= {"cto": settings.timeout_seconds, "rto": settings.timeout_seconds}
+    options: Options = {
+        "asset": AppriseAsset(app_id=NAME),
+        "redirect": False,
+        "cto": settings.timeout_seconds,  # to connect
+        "rto": settings.timeout_seconds,  # to read
+    }
     if settings.mail and "@" in recipient:
         return _mail(alert, recipient, settings.mail, read, options)
-    channel, key = settings.channels[recipient], f"alerts.channels.{recipient}.url"
+    channel = settings.channels[recipient]
+    key = f"alerts.channels.{recipient}.url"
     url = read(channel.url).strip()
     if not re.match(r"(?i)https?://[^\s/?#]", url):
         raise ConfigError(f"{key} must start with https:// or http://.")
@@ -60,7 +64,9 @@ def _post(alert: Alert, recipient: str, project: ProjectConfig) -> bool:
     if isinstance(channel, WebhookChannel):
         headers = {name: read(value) for name, value in channel.headers.items() if value is not None}
         return _webhook(alert, url, options | {"headers": headers})
-    return {"slack": _slack, "teams": _teams}[channel.type](alert, url, key, options)
+    if channel.type == "slack":
+        return _slack(alert, url, key, options)
+    return _teams(alert, url, key, options)
 
 
 def _send(service: Any, alert: Alert, title: str, body: str) -> bool:
@@ -76,35 +82,39 @@ def _mail(alert: Alert, address: str, server: MailServer, read: Callable[[str], 
     service = NotifyEmail(**options)
     # Set afterwards, since Apprise would decode them as parts of a URL.
     service.targets = [(False, address)]
-    service.user, service.password = (setting and read(setting) for setting in (server.user, server.password))
+    service.user = server.user and read(server.user)
+    service.password = server.password and read(server.password)
     return _send(service, alert, alert.title, "\n".join(filter(None, [alert.body, alert.link])) + "\n")
 
 
 def _slack(alert: Alert, url: str, key: str, options: Options) -> bool:
-    if not (found := re.fullmatch(_SLACK_URL, url)):
+    if not (match := re.fullmatch(_SLACK_URL, url)):
         raise ConfigError(f"{key} is not that of an incoming webhook: https://hooks.slack.com/services/T…/B…/…")
     footer = f"<{escape(alert.link, quote=False)}|Open in Dagster>" if alert.link else NAME
-    options |= {"token_a": found[2], "token_b": found[3], "token_c": found[4], "tokens": {"footer": footer}}
+    options |= {"token_a": match[2], "token_b": match[3], "token_c": match[4], "tokens": {"footer": footer}}
     service = NotifySlack(template=str(Path(__file__).with_name("slack.json")), include_image=False, **options)
-    service.webhook_url = found[1]
+    service.webhook_url = match[1]
     body = escape(alert.body, quote=False)
-    body = body if len(body) <= MAX_SLACK_TEXT_LENGTH else re.sub(r"&\w*$", "", body[: MAX_SLACK_TEXT_LENGTH - 1]) + "…"
+    if len(body) > MAX_SLACK_TEXT_LENGTH:
+        body = re.sub(r"&\w*$", "", body[: MAX_SLACK_TEXT_LENGTH - 1]) + "…"  # the cut may split an entity
     return _send(service, alert, escape(alert.title, quote=False), body)
 
 
 def _teams(alert: Alert, url: str, key: str, options: Options) -> bool:
     parts = urlsplit(url)
-    found, query = re.fullmatch(_TEAMS_PATH, parts.path), parse_qs(parts.query)
-    if not found or parts.scheme != "https" or "sig" not in query:
+    match = re.fullmatch(_TEAMS_PATH, parts.path)
+    query = parse_qs(parts.query)
+    if not match or parts.scheme != "https" or "sig" not in query:
         raise ConfigError(f"{key} is not that of a workflow: https://…/workflows/…/triggers/manual/paths/invoke?…")
 
     class Card(NotifyWorkflows):
+        """Sends our card. Apprise's own reads its text as Markdown, and turns parts of it into mentions."""
+
         def gen_payload(self, *_: Any, **__: Any) -> dict[str, Any]:
-            """Apprise's own card reads its text as Markdown, and makes mentions of it."""
             return _card(alert)
 
-    options |= {"host": parts.netloc, "workflow": found[3], "signature": query["sig"][0], "routing_id": found[2]}
-    options |= {"power_automate": bool(found[1]), "version": query.get("api-version", [None])[0]}
+    options |= {"host": parts.netloc, "workflow": match[3], "signature": query["sig"][0], "routing_id": match[2]}
+    options |= {"power_automate": bool(match[1]), "version": query.get("api-version", [None])[0]}
     service = Card(**options)  # type: ignore[no-untyped-call]
     return _send(service, alert, alert.title, alert.body)
 
@@ -128,9 +138,12 @@ def _card(alert: Alert) -> dict[str, Any]:
 def _webhook(alert: Alert, url: str, options: Options) -> bool:
     parts = urlsplit(url)
     options |= {"host": parts.netloc.rpartition("@")[2], "user": parts.username, "password": parts.password}
-    options |= {"secure": parts.scheme == "https", "fullpath": parts.path + f"?{parts.query}" * bool(parts.query)}
-    facts = {"dataset": alert.dataset, "status": alert.status, "link": alert.link, "incidents": alert.incidents}
-    return _send(NotifyJSON(payload=facts, **options), alert, alert.title, alert.body)
+    options |= {
+        "secure": parts.scheme == "https",
+        "fullpath": f"{parts.path}?{parts.query}" if parts.query else parts.path,
+    }
+    payload = {"dataset": alert.dataset, "status": alert.status, "link": alert.link, "incidents": alert.incidents}
+    return _send(NotifyJSON(payload=payload, **options), alert, alert.title, alert.body)
 
 
 _TIMED_OUT = "The server did not answer in time."
@@ -149,12 +162,16 @@ _CAUSES = {
 
 
 class AlertNotSent(PlatformError):
-    def __init__(self, reason: str, *, is_silence: bool = False) -> None:
+    """A message did not reach its server. The reason holds no secret and no value."""
+
+    def __init__(self, reason: str, *, is_timeout: bool = False) -> None:
         super().__init__(reason)
-        self.is_timeout = is_silence
+        self.is_timeout = is_timeout
 
 
 class _SendThread(threading.Thread):
+    """One send, which its caller can stop waiting for. It collects what the libraries log meanwhile."""
+
     def __init__(self, alert: Alert, recipient: str, project: ProjectConfig) -> None:
         super().__init__(daemon=True)
         self._message = alert, recipient, project
@@ -163,7 +180,7 @@ class _SendThread(threading.Thread):
 
     def run(self) -> None:
         try:
-            self.failure = None if _post(*self._message) else _cause(self.logged)
+            self.failure = None if _post(*self._message) else _known_cause(self.logged)
         except ConfigError as error:
             self.failure = str(error)
         except Exception as error:
@@ -171,35 +188,37 @@ class _SendThread(threading.Thread):
 
 
 def send_alert(alert: Alert, recipient: str, project: ProjectConfig) -> None:
-    """Raises NotSent, in words that hold no secret and no value."""
+    """Send one message, or raise AlertNotSent."""
     settings = project.platform.alerts
     if reason := unreachable_reason(recipient, settings):
         raise AlertNotSent(reason)
     for name in ("apprise", "urllib3.connectionpool", "urllib3.connection"):
-        logging.getLogger(name).addFilter(_keep_back)
+        logging.getLogger(name).addFilter(_divert_to_send_thread)
     logger = logging.getLogger("apprise")
-    level, sending = logger.level, _SendThread(alert, recipient, project)
-    logger.setLevel(logging.DEBUG)  # only there does it tell why
+    level = logger.level
+    sending = _SendThread(alert, recipient, project)
+    logger.setLevel(logging.DEBUG)  # only at this level does it log why a send failed
     try:
         sending.start()
         sending.join(2 * settings.timeout_seconds + 1)
     finally:
         logger.setLevel(level)
     if failure := sending.failure:
-        raise AlertNotSent(failure, is_silence=failure == _TIMED_OUT)
+        raise AlertNotSent(failure, is_timeout=failure == _TIMED_OUT)
 
 
-def _keep_back(record: logging.LogRecord) -> bool:
+def _divert_to_send_thread(record: logging.LogRecord) -> bool:
+    """A logging filter that keeps the records of a send out of the process's logs."""
     if isinstance(thread := threading.current_thread(), _SendThread):
         thread.logged.append(record.getMessage())
         return False
     return True
 
 
-def _cause(logged: list[str]) -> str:
+def _known_cause(logged: list[str]) -> str:
     lines = [line for line in logged if line.startswith(("Socket Exception", "Failed to send"))]
     for pattern, reason in _CAUSES.items():
         for line in lines:
-            if found := re.search(pattern, line):
-                return reason.format(*found.groups())
+            if match := re.search(pattern, line):
+                return reason.format(*match.groups())
     return "The connection to the server failed."

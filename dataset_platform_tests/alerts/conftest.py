@@ -10,7 +10,9 @@ from dataset_platform_tests.alerts.alerting import declare, switch_on
 def sent_in_this_process(monkeypatch):
     """A load from Python returns once its alerts are sent. `dsp` still starts its own sender."""
     monkeypatch.setattr(after_load, "WAIT_SECONDS", 120)
-    monkeypatch.setattr(after_load, "_send_apart", lambda d: AlertSender(ProjectConfig(d.project.root)).send(d.id))
+    monkeypatch.setattr(
+        after_load, "_send_in_subprocess", lambda d: AlertSender(ProjectConfig(d.project.root)).send(d.id)
+    )
 
 
 @pytest.fixture
