@@ -134,7 +134,7 @@ def _title(name: str, incidents: list[Incident], failures: list[Incident], *, ma
 
 
 def _paragraph(incident: Incident, zone: ZoneInfo, quoted_causes: set[str]) -> str:
-    """The text about one incident. It skips causes that are already quoted, as when a check also rejects its file."""
+    """The text about one incident. It skips causes that are quoted already, as when a check rejects a file."""
     lines = [f"{_capitalized(headline(incident))} at {_local_time(incident.since, zone)}."]
     causes = [cause for cause in incident.causes if not any(earlier.startswith(cause) for earlier in quoted_causes)]
     quoted_causes.update(causes)

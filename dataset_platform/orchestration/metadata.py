@@ -1,4 +1,4 @@
-"""Turns reports into Dagster's events and metadata. Every value of a dataset that Dagster stores passes through here."""
+"""Turns reports into Dagster's events and metadata. Every dataset value that Dagster stores passes through here."""
 
 import re
 from collections.abc import Collection

@@ -8,8 +8,8 @@ from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 from redis import Redis
 
 from dataset_platform.orchestration.celery_launcher import heartbeat_key
-from dataset_platform.orchestration.isolation import ErrorCollector
-from dataset_platform.orchestration.sensors.dead_runs import end_dead_runs
+from dataset_platform.orchestration.sensors.dead_runs import DeadRuns
+from dataset_platform.orchestration.sensors.runner import Tick, run_tick
 from dataset_platform_tests.deploy.stack import DEPLOY
 from dataset_platform_tests.servers.processes import HOST, free_ports, program, running
 
@@ -48,5 +48,6 @@ def test_a_dead_worker_is_noticed_where_dagsters_own_launcher_sees_it_running(in
 def test_of_starting_runs_only_that_of_a_dead_worker_is_ended(instance):
     cases = {"waiting": (False, False), "alive": (True, True), "dead": (True, False)}
     runs = {name: run_of(instance, name, "STARTING", *case) for name, case in cases.items()}
-    end_dead_runs(instance, [], None, ErrorCollector())
+    tick = Tick(None, instance, 0, None, float("inf"))
+    run_tick(tick, [DeadRuns(tick, [])], None, "")
     assert [name for name, run in runs.items() if instance.get_run_by_id(run.run_id).is_failure] == ["dead"]

@@ -2,7 +2,7 @@ import time
 
 import dagster as dg
 
-from dataset_platform.orchestration.sensors.runner import FIRST_RETRY_SECONDS
+from dataset_platform.orchestration.sensors.runner import MIN_BACK_OFF_SECONDS
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform_tests.loading.test_exactly_once import paused
 
@@ -43,7 +43,7 @@ def test_files_that_a_failed_run_left_are_retried_ever_more_slowly(project, dags
     for seconds in range(0, 240, 15):
         monkeypatch.setattr(time, "time", lambda seconds=seconds: start + seconds * 1.001)
         keys |= {request.run_key: seconds for request in dagster.tick()}
-    assert list(keys.values()) == [n * FIRST_RETRY_SECONDS for n in (0, 1, 3, 7)]
+    assert list(keys.values()) == [n * MIN_BACK_OFF_SECONDS for n in (0, 1, 3, 7)]
 
 
 def test_a_file_is_asked_for_as_soon_as_its_writer_closes_it(project, dagster):
