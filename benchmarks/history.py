@@ -24,18 +24,18 @@ COMMITS, FILES_EACH, RUNS = 2_000, 50, 11
 def grow(root: Path) -> None:
     """Real commits, data files and ledger entries, made without parsing 100,000 files. Nothing is compacted."""
     dataset = ProjectConfig(root).dataset("old")
-    (first,) = Snapshot(dataset.table_folder).ledger.find(pl.lit(True))
+    (first,) = Snapshot(dataset.table_folder).ledger.find_entries(pl.lit(True))
     for commit in range(COMMITS):
         workspace = Workspace(dataset.table_folder, f"growth{commit}")
         workspace.open(b"")
-        draft = PendingCommit(Snapshot(dataset.table_folder), dataset.config, workspace)
-        batches = range(draft.ledger.next_batch, draft.ledger.next_batch + FILES_EACH)
+        pending = PendingCommit(Snapshot(dataset.table_folder), dataset.config, workspace)
+        batches = range(pending.ledger_state.next_batch, pending.ledger_state.next_batch + FILES_EACH)
         for batch in batches:
-            draft.ledger = draft.ledger.with_batch(batch)
+            pending.add_batch(batch)
             digest = hashlib.sha256(str(batch).encode()).hexdigest()
-            draft.entries.append(replace(first, name=f"orders_{batch}.csv", sha256=digest, batch=batch))
-        draft.put([pl.DataFrame({"id": batches, "_batch": batches})])
-        draft.commit(b"", "grow")
+            pending.add_entry(replace(first, name=f"orders_{batch}.csv", sha256=digest, batch=batch))
+        pending.add_rows([pl.DataFrame({"id": batches, "_batch": batches})])
+        pending.commit(b"", "grow")
         workspace.close()
 
 

@@ -142,7 +142,8 @@ def _paragraph(incident: Incident, zone: ZoneInfo, quoted_causes: set[str]) -> s
     if len(causes) > MAX_CAUSES:
         lines.append("- and more: see dsp status")
     if incident.ended_at:
-        when = f"{'by' if incident.is_removed or incident.is_dismissed else 'since'} {_local_time(incident.ended_at, zone)}"
+        preposition = "by" if incident.is_removed or incident.is_dismissed else "since"
+        when = f"{preposition} {_local_time(incident.ended_at, zone)}"
         lines.insert(0, f"{_capitalized(headline(incident, is_over=True))} {when}. Before:")
     elif incident.next_step:
         lines.append(f"Next: {_truncated(_inert_line(incident.next_step), MAX_CAUSE_LENGTH)}")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dataset_platform.api import (
         alerts,
         authoring,
+        automation,
         changes,
         erasure,
         keys,
@@ -37,6 +38,7 @@ __all__ = [
     "Project",
     "alerts",
     "authoring",
+    "automation",
     "changes",
     "erasure",
     "keys",

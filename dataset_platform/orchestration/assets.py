@@ -14,7 +14,7 @@ from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import checks_in_run
-from dataset_platform.orchestration.forced_loads import is_confirmed, restore_refused_files, use_launchpad_advice
+from dataset_platform.orchestration.forced_loads import is_confirmed, use_launchpad_advice
 from dataset_platform.orchestration.isolation import guarded_step, output_withheld
 from dataset_platform.orchestration.redacted_report import file_errors
 from dataset_platform.orchestration.runs import (
@@ -86,7 +86,7 @@ def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, option
         yield from _run_checks(dataset, context)
         return
     if request.allow_shrink and request.dropzone and dataset.config.takes_files:
-        request = replace(request, complete_files=restore_refused_files(dataset))
+        request = replace(request, complete_files=api.automation.restore_refused_files(dataset))
         for name in request.complete_files:
             context.log.info(f"{dataset.id}: took {name} back from the dropzone's rejected/ folder.")
     with output_withheld(dataset):

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from dagster import Definitions as Definitions  # for the signature of `build_definitions`
 
+from dataset_platform import log
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig, find_project_root
 from dataset_platform.orchestration.asset_specs import asset_spec, invalid_dataset_spec
 from dataset_platform.orchestration.assets import dataset_asset
@@ -25,6 +27,7 @@ from dataset_platform.orchestration.sinks import sink_definitions
 
 def build(path: Path) -> dg.Definitions:
     """A dataset whose YAML is wrong becomes an asset that shows its mistakes, and takes no other down with it."""
+    log.configure()
     project = ProjectConfig(find_project_root(path))
     datasets, invalid = project.datasets()
     if not project.ids:

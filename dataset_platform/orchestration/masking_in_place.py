@@ -10,6 +10,7 @@ import dagster as dg
 from dataset_platform import api
 from dataset_platform.config.automations import overwritable_connections
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
+from dataset_platform.masking_in_place.jobs import MaskingJobStore
 from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
 from dataset_platform.orchestration.isolation import guarded_step, output_discarded
 from dataset_platform.orchestration.jobs import single_step_job
@@ -72,11 +73,11 @@ def _job(
     @guarded_step
     def step(context: dg.OpExecutionContext) -> None:
         project = ProjectConfig(root)
-        caller = replace(caller_of(context.run), progress=context.log.info)
+        caller = replace(caller_of(context.run), progress=context.log.info, confirm=context.log.info)
         with output_discarded(keep_logging=True):
             report = operation(project, caller, **context.op_config)
         context.log_event(masking_event(report))
-        MaskingReportStore(project, report.connection).mark_published(report.id)
+        MaskingReportStore(MaskingJobStore(project, report.connection)).mark_announced(report)
         if report.errors:
             raise dg.Failure(" ".join(report.errors))
 

@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
+from dataset_platform import api
 from dataset_platform.alerts.reconcile import MAX_ALERT_AGE, RetryStatus, alerts_enabled_at
 from dataset_platform.config.project import InvalidConfig
 from dataset_platform.orchestration.runs import PLACE_TAG, load_step_name, trigger_of
 from dataset_platform.orchestration.sensors.runner import SensorState, Tick, Visitor
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.reports.report_store import ReportStore
-from dataset_platform.store.workspace import Workspace
 
 MAX_FAILURES_PER_TICK = 50
 MAX_QUOTED_LENGTH = 400
@@ -85,19 +85,11 @@ class FailedRuns(Visitor):
         return [dataset_id for dataset_id in self._ids if load_step_name(dataset_id) in unfinished]
 
     def _write_missing_report(self, dataset_id: str, record: dg.RunRecord, failure: dg.EventLogEntry) -> None:
-        table_folder = self._tick.project.lake / dataset_id
-        store = ReportStore(table_folder)
+        store = ReportStore(self._tick.project.lake / dataset_id)
         store.recover()
-        if _is_already_reported(store, record, failure):
-            return
-        report = self._failure_report(dataset_id, record.dagster_run, failure)
-        workspace = Workspace(table_folder, report.id)
-        try:
-            workspace.open(report.to_bytes())
-            store.file(report, workspace)
-        finally:
-            workspace.release()
-        store.mark_published(report.id)  # the run itself is on the asset's page
+        if not _is_already_reported(store, record, failure):
+            report = self._failure_report(dataset_id, record.dagster_run, failure)
+            api.automation.record_failed_run(self._tick.project, report)
 
     def _failure_report(self, dataset_id: str, run: dg.DagsterRun, failure: dg.EventLogEntry) -> Report:
         try:

@@ -132,7 +132,7 @@ def define_sensor(
             tick = Tick(project, context.instance, time.time(), context.last_tick_completion_time, deadline)
             result = run_tick(tick, make_visitors(tick), context.cursor, idle_message)
             if time.time() >= next_heartbeat_at:
-                next_heartbeat_at = time.time() + heartbeats.RENEWAL.total_seconds()
+                next_heartbeat_at = time.time() + heartbeats.HEARTBEAT_INTERVAL.total_seconds()
                 heartbeats.record_sensor_tick(project.lake, name, interval_seconds, datetime.now(UTC))
         return result or dg.SensorResult(skip_reason=errors.lines[0])
 
