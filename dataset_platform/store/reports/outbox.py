@@ -1,0 +1,40 @@
+"""How reports reach Dagster, for datasets and for masking in place alike.
+
+Whoever files a report puts its id into an outbox. Whoever publishes it as a Dagster event takes the id out. So work
+that ran outside Dagster shows there too, and nobody needs a cursor.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from dataset_platform.storage.path import StoragePath
+from dataset_platform.store.workspace import LOAD_ID_PATTERN
+
+AnyReport = TypeVar("AnyReport", covariant=True)
+
+
+class Outbox:
+    """The ids of the reports that Dagster has yet to show, as empty files in a subfolder of `parent`."""
+
+    def __init__(self, parent: StoragePath) -> None:
+        self._folder = parent / "unannounced"
+
+    def add(self, report_id: str) -> None:
+        self._folder.mkdir()
+        (self._folder / report_id).touch()
+
+    def ids(self) -> list[str]:
+        """Oldest first. Files that other programs leave, such as .DS_Store, are skipped."""
+        return sorted(path.name for path in self._folder.glob("*") if LOAD_ID_PATTERN.fullmatch(path.name))
+
+    def remove(self, report_id: str) -> None:
+        (self._folder / report_id).unlink()
+
+
+class ReportFeed(Protocol[AnyReport]):
+    """A store of reports that has an outbox, as a sensor sees it."""
+
+    def unpublished(self, limit: int) -> Sequence[AnyReport]:
+        """The reports of work that has ended and that Dagster has yet to show, oldest first."""
+
+    def mark_published(self, report_id: str) -> None: ...
