@@ -1,11 +1,8 @@
-"""A database's URL, taken apart.
-
-How a connection to a database is encrypted. Another host is verified, unless the settings say otherwise.
-"""
+"""Turns the settings of a SQL connection into what a driver needs: the parts of its URL, and its TLS mode."""
 
 import re
 import ssl
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, quote, unquote
 
@@ -14,84 +11,107 @@ from dataset_platform.config.models.connections.databases import SqlConnection, 
 from dataset_platform.config.network import is_local_host
 from dataset_platform.connections.certificates import configured_ca_file, system_ca_file
 from dataset_platform.connections.context import ConnectionContext
-from dataset_platform.errors import SourceError
+
+SqlContext = ConnectionContext[SqlConnection]
 
 _URL = re.compile(
     r"[^:/]+://(?:(?P<user>[^:/?]*)(?::(?P<password>[^/?]*))?@)?(?P<host>\[[^\]]*\]|[^:/?@]*)(?::(?P<port>\d{1,5}))?"
     r"(?:/(?P<path>[^?]*))?(?:\?(?P<options>[\w.-]+=.*)?)?",
     re.S,
 )
-_LOGIN = re.compile(r"[^:/]+://[^/?]*@")
+_SCHEME_AND_LOGIN = re.compile(r"[^:/]+://[^/?]*@")
+_SECRET_OPTION = re.compile(r"(?i)(?:pass|pwd|token)\w*=")
 
 
 @dataclass(frozen=True, repr=False)
 class DatabaseUrl:
+    """The parts of a connection's URL, decoded and with ${NAME} filled in."""
+
     dialect: str
+    """The name that sqlglot has for this kind of database."""
     host: str
     port: int | None
     user: str
     password: str
     database: str
-    """All that follows the host's slash."""
+    """The URL's whole path: a database, a service, or SQLite's file."""
     options: dict[str, str]
 
 
-def parse_database_url(access: ConnectionContext[SqlConnection]) -> DatabaseUrl:
-    """A ${NAME} that stands for a user or a password is taken as it is, whatever signs it has."""
-    login = found[0] if (found := _LOGIN.match(access.connection.url)) else ""
-    rest = access.resolve(access.connection.url.removeprefix(login))
-    url = (VARIABLE_REFERENCE.sub(lambda reference: quote(access.resolve(reference[0]), safe=""), login) + rest).strip()
-    parts, dialect = _URL.fullmatch(url), dialect_of(url)
+def parse_database_url(context: SqlContext) -> DatabaseUrl:
+    """Parse the connection's URL, and register the secrets in it so that no message shows them."""
+    url = _resolve_variables(context)
+    parts = _URL.fullmatch(url)
+    dialect = dialect_of(url)
+    # An @ in the path means that a password has a slash which was not escaped.
     if not parts or not dialect or ("@" in (parts["path"] or "") and dialect != "sqlite"):
-        fix = (
-            "Write it as in postgresql://user@host/database. An awkward password goes "
-            f"in {access.setting_name('password')}."
+        raise context.error(
+            "its url is not that of a known database",
+            "Write it as in postgresql://user@host/database. "
+            f"A password with special characters goes in {context.setting_name('password')}.",
         )
-        raise access.error("its url is not that of a known database", fix)
-    options = dict(parse_qsl((parts["options"] or "").replace("+", "%2B")))
-    password = unquote(parts["password"] or "") or access.resolve_optional(access.connection.password) or ""
-    after_secret = re.split(r"(?i)(?:pass|pwd|token)\w*=", parts["options"] or "", maxsplit=1)[1:]
-    for secret in (password, parts["password"], *(each for text in after_secret for each in re.split("[&=]", text))):
-        access.add_secret(secret or "")
-        access.add_secret(unquote(secret or ""))
-    host, user, path = (unquote(parts[name] or "") for name in ("host", "user", "path"))
-    return DatabaseUrl(dialect, host.strip("[]"), int(parts["port"] or 0) or None, user, password, path, options)
+    encoded_password = parts["password"] or ""
+    encoded_options = parts["options"] or ""
+    password = unquote(encoded_password) or context.resolve_optional(context.connection.password) or ""
+    for secret in (password, encoded_password, *_secrets_in_options(encoded_options)):
+        context.add_secret(secret)
+        context.add_secret(unquote(secret))
+    return DatabaseUrl(
+        dialect=dialect,
+        host=unquote(parts["host"]).strip("[]"),
+        port=int(parts["port"] or 0) or None,
+        user=unquote(parts["user"] or ""),
+        password=password,
+        database=unquote(parts["path"] or ""),
+        options=dict(parse_qsl(encoded_options.replace("+", "%2B"))),
+    )
 
 
-def tls_mode(
-    access: ConnectionContext[SqlConnection], hosts: Iterable[str], *, url_decides: bool = False
-) -> TlsMode | None:
-    """None leaves it to the driver and the URL: on this machine, or if an option of the URL chooses the encryption.
+def _resolve_variables(context: SqlContext) -> str:
+    """The URL with ${NAME} filled in. A user or password from a variable is escaped, so it may have any character."""
+    url = context.connection.url
+    match = _SCHEME_AND_LOGIN.match(url)
+    login = match[0] if match else ""
+    rest = context.resolve(url.removeprefix(login))
+    login = VARIABLE_REFERENCE.sub(lambda reference: quote(context.resolve(reference[0]), safe=""), login)
+    return (login + rest).strip()
 
-    An empty host, or a path, is the driver's default or a Unix socket.
+
+def _secrets_in_options(options: str) -> list[str]:
+    """Everything after the first option that names a secret, since an unescaped & or = may be part of its value."""
+    match = _SECRET_OPTION.search(options)
+    return re.split("[&=]", options[match.end() :]) if match else []
+
+
+def refuse_unknown_options(context: SqlContext, options: Iterable[str], known: Collection[str]) -> None:
+    for name in options:
+        if name not in known:
+            raise context.error(f"its url has the unknown option {name}", f"The options are {', '.join(known)}.")
+
+
+def tls_mode(context: SqlContext, hosts: Iterable[str], *, is_set_in_url: bool) -> TlsMode | None:
+    """How to encrypt. Another host is verified unless the settings say otherwise.
+
+    None leaves the choice to the driver: on this machine, or if an option of the URL sets the encryption.
     """
-    connection = access.connection
-    if connection.tls:
-        return connection.tls
-    is_local = all(not host or host.startswith(("/", "@")) or is_local_host(host) for host in hosts)
-    return "verify" if connection.ca_file or not (is_local or url_decides) else None
+    if context.connection.tls:
+        return context.connection.tls
+    if context.connection.ca_file:
+        return "verify"
+    if is_set_in_url or all(map(_is_this_machine, hosts)):
+        return None
+    return "verify"
 
 
-def tls_context(access: ConnectionContext[SqlConnection], mode: TlsMode) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=configured_ca_file(access) or system_ca_file())
+def _is_this_machine(host: str) -> bool:
+    """An empty host is the driver's default, and a path is a Unix socket."""
+    return not host or host.startswith(("/", "@")) or is_local_host(host)
+
+
+def ssl_context(context: SqlContext, mode: TlsMode) -> ssl.SSLContext:
+    """For drivers that encrypt with Python's own ssl module."""
+    tls = ssl.create_default_context(cafile=configured_ca_file(context) or system_ca_file())
     if mode == "unverified":
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
-
-
-def untrusted_certificate(access: ConnectionContext[SqlConnection], said: object) -> SourceError:
-    fix = (
-        f"If a private authority signed it, set {access.setting_name('ca_file')}. "
-        "The host in the url must be a name that "
-        f"it has. To go without the check, set {access.setting_name('tls')}: unverified."
-    )
-    return access.error("the server's certificate cannot be verified", fix, said)
-
-
-def no_tls(access: ConnectionContext[SqlConnection], said: object) -> SourceError:
-    fix = (
-        "Turn TLS on at the server. To send the login and the data unencrypted, set "
-        f"{access.setting_name('tls')}: none."
-    )
-    return access.error("no TLS connection to the server can be made", fix, said)
+        tls.check_hostname = False
+        tls.verify_mode = ssl.CERT_NONE
+    return tls

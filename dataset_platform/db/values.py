@@ -1,4 +1,4 @@
-"""Values as the databases read them, and the refusal of those that they cannot hold."""
+"""Converts Polars columns to the forms that a bulk load takes, and a database's text back to typed columns."""
 
 from collections.abc import Callable
 
@@ -9,38 +9,52 @@ from dataset_platform.schema.dtypes import column_type_of, dtype_of
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.schema.value_text import as_json
 
+FLOAT_DTYPES = (pl.Float32, pl.Float64)
+_TIMESTAMP_FORMAT = "%Y-%m-%d %H:%M:%S%.f"
 
-def refuse(frame: pl.DataFrame, kinds: tuple[type, ...], is_bad: Callable[[pl.Series], pl.Series], what: str) -> None:
+
+def refuse_values(
+    frame: pl.DataFrame, dtypes: tuple[type, ...], is_refused: Callable[[pl.Series], pl.Series], description: str
+) -> None:
+    """Fail if a column of one of these types has a value that the database cannot store."""
     for column in frame:
-        if isinstance(column.dtype, kinds) and is_bad(column).any():
-            raise PlatformError(f"Column {column.name} has {what}. Mend the value, or leave the column out.")
+        if isinstance(column.dtype, dtypes) and is_refused(column).any():
+            raise PlatformError(f"Column {column.name} has {description}. Fix the value, or leave the column out.")
 
 
-def flat(frame: pl.DataFrame, zone: str) -> pl.DataFrame:
-    """Nested values become JSON, and moments ISO text. `zone` follows those that have one, which are in UTC."""
-    return pl.DataFrame([_flat(column, zone) for column in frame])
+def to_scalars(frame: pl.DataFrame, utc_suffix: str) -> pl.DataFrame:
+    """Leaves only numbers, booleans, text and bytes: nested values become JSON, and dates and decimals text.
+
+    A timestamp with a time zone is written in UTC, followed by `utc_suffix`.
+    """
+    return pl.DataFrame([_to_scalar_column(column, utc_suffix) for column in frame])
 
 
-def _flat(column: pl.Series, zone: str) -> pl.Series:
+def _to_scalar_column(column: pl.Series, utc_suffix: str) -> pl.Series:
     dtype = column.dtype
     if dtype.is_nested():
-        return column.to_frame("v").select(as_json(pl.col("v"), column_type_of(dtype)).alias(column.name)).to_series()
+        json_text = as_json(pl.col("value"), column_type_of(dtype)).alias(column.name)
+        return column.to_frame("value").select(json_text).to_series()
     if isinstance(dtype, pl.Datetime):
-        moments = column.dt.convert_time_zone("UTC") if dtype.time_zone else column
-        return moments.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + zone * bool(dtype.time_zone))
-    return column.cast(pl.String) if isinstance(dtype, pl.Date | pl.Decimal | pl.Null) else column
+        if dtype.time_zone:
+            return column.dt.convert_time_zone("UTC").dt.to_string(_TIMESTAMP_FORMAT + utc_suffix)
+        return column.dt.to_string(_TIMESTAMP_FORMAT)
+    if isinstance(dtype, pl.Date | pl.Decimal | pl.Null):
+        return column.cast(pl.String)
+    return column
 
 
 def parse_database_text(text: pl.Series, column_type: ColumnType) -> pl.Series:
-    """The values that `Writer.as_text` wrote. Text that is no value of the type becomes null."""
+    """The typed values of text from `WritableEngine.text_sql`. Text that is no value of the type becomes null."""
     dtype = dtype_of(column_type)
     if column_type.kind == "boolean":
         return text.is_in(["true", "1"])
     if column_type.kind == "binary":
         return text.str.decode("hex", strict=False)
     if column_type.is_temporal:
-        in_utc = text.str.replace(r"\+00(:00)?$", "").str.replace(r"^(.{10})$", "${1} 00:00:00")
-        return in_utc.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False).cast(dtype)
+        without_offset = text.str.replace(r"\+00(:00)?$", "")
+        with_time = without_offset.str.replace(r"^(.{10})$", "${1} 00:00:00")
+        return with_time.str.to_datetime(_TIMESTAMP_FORMAT, time_unit="us", strict=False).cast(dtype)
     if dtype.is_float():
         return text.cast(pl.Float64, strict=False).cast(dtype)
     return text.cast(dtype, strict=False)

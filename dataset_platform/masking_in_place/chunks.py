@@ -1,153 +1,229 @@
-"""A mark is a 64-bit digest of a cell's row, value and mask. It tells a masked cell without holding its value.
+"""A job's backup and progress in one table, as files in the lake.
 
-A job's chunks of one table. Each has three files, which are written once and in this order:
+A chunk is a range of rows that is masked in one transaction. Its files are written once each, in this order:
 
-`.rows` before the database is written to, `.marks` before it commits, and then `.done` or `.void`.
+- `.rows`, before the update: the original rows, and the digests of their cells.
+- `.marks`, before the commit: the digests of the cells as they were written.
+- `.done` after the commit, or `.void` if it did not happen. Both are empty.
+
+An empty `.unsure` beside `.done` says that the outcome of the commit could not be told after a crash.
+
+A cell's digest is a 64-bit hash of its row's key, its value and its mask. It recognizes a masked cell without holding
+the value.
 """
 
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 
 import polars as pl
 from pydantic import BaseModel
 
+from dataset_platform.db.catalog import TableDescription
 from dataset_platform.errors import PlatformError
 from dataset_platform.masking_in_place.jobs import MaskedTable, MaskingJob, MaskingJobStore
-from dataset_platform.masking_in_place.session import Session, Shape
+from dataset_platform.masking_in_place.session import MaskingSession
 from dataset_platform.privacy.masking.key import MaskingKey
 from dataset_platform.storage.path import StoragePath
 
+_ORIGINAL_PREFIX = "original "
+_DIGEST_PREFIX = "mark "
+_RANGE_METADATA = "span"
+
+
+class ChunkFile(StrEnum):
+    """The files of a chunk, by their suffix."""
+
+    ORIGINALS = "rows"
+    WRITTEN_DIGESTS = "marks"
+    COMMITTED = "done"
+    ROLLED_BACK = "void"
+    UNCERTAIN = "unsure"
+
+
+class ChunkRange(BaseModel):
+    """A chunk's keys, and the job's running totals for the table. It is stored, so its field names are fixed."""
+
+    after: list[str] | None = None
+    """The key before the chunk's first row."""
+    last: list[str] | None = None
+    """The key of its last row."""
+    chosen_before: int = 0
+    chosen: int = 0
+    """How many rows up to `last` meet the rule's conditions, and so count towards its limit."""
+    masked_before: int = 0
+    masked: int = 0
+    """How many rows the job has masked up to and with this chunk."""
+
+    def previous(self) -> "ChunkRange":
+        """Where the job stood before this chunk."""
+        return ChunkRange(last=self.after, chosen=self.chosen_before, masked=self.masked_before)
+
+
+@dataclass(frozen=True)
+class SavedChunk:
+    """The content of a `.rows` file."""
+
+    key_range: ChunkRange
+    originals: pl.DataFrame
+    """Whole rows. For a job without a backup, it has no columns."""
+    original_digests: pl.DataFrame
+
+
+class ChunkStore:
+    """The chunks of one job in one table. They are numbered from 1."""
+
+    def __init__(self, jobs: MaskingJobStore, job: MaskingJob, table: MaskedTable) -> None:
+        self._jobs = jobs
+        self._job = job
+        self.table = table
+        self._folder = jobs.folder / job.name
+        self._prefix = f"{job.targets.index(table):03}-"
+
+    def numbers(self, file: ChunkFile) -> list[int]:
+        """The chunks that have this file, in order."""
+        paths = self._folder.glob(f"{self._prefix}*.{file}")
+        return sorted(int(path.stem.removeprefix(self._prefix)) for path in paths)
+
+    def last_number(self) -> int:
+        """0 if no chunk was saved."""
+        return max(self.numbers(ChunkFile.ORIGINALS), default=0)
+
+    def has(self, number: int, file: ChunkFile) -> bool:
+        return self._path(number, file).exists()
+
+    def save_originals(self, number: int, key_range: ChunkRange, rows: pl.DataFrame) -> None:
+        columns = [column.alias(_DIGEST_PREFIX + column.name) for column in cell_digests(rows, self.table)]
+        if self._job.has_backup:
+            columns += [column.alias(_ORIGINAL_PREFIX + column.name) for column in rows]
+        self._write(number, ChunkFile.ORIGINALS, pl.DataFrame(columns), {_RANGE_METADATA: key_range.model_dump_json()})
+
+    def save_written_digests(self, number: int, digests: pl.DataFrame) -> None:
+        self._write(number, ChunkFile.WRITTEN_DIGESTS, digests, {})
+
+    def save_outcome(self, number: int, outcome: ChunkFile) -> None:
+        self._jobs.create(self._path(number, outcome), b"")
+
+    def read_originals(self, number: int) -> SavedChunk:
+        frame, metadata = self._read(number, ChunkFile.ORIGINALS)
+        return SavedChunk(
+            key_range=ChunkRange.model_validate_json(metadata[_RANGE_METADATA]),
+            originals=_columns_with_prefix(frame, _ORIGINAL_PREFIX),
+            original_digests=_columns_with_prefix(frame, _DIGEST_PREFIX),
+        )
+
+    def read_written_digests(self, number: int) -> pl.DataFrame:
+        """They are in the same order as the originals."""
+        return self._read(number, ChunkFile.WRITTEN_DIGESTS)[0]
+
+    def recover(self, session: MaskingSession, table: TableDescription) -> None:
+        """If a process died around the last chunk's commit, find out from the rows whether that happened.
+
+        A commit is atomic, so all cells that nobody has changed since give the same answer. If they give none, the
+        chunk counts as committed, so that a rollback restores it, and as uncertain, so that a restart does it again.
+        """
+        number = self.last_number()
+        if not number or self.has(number, ChunkFile.COMMITTED) or self.has(number, ChunkFile.ROLLED_BACK):
+            return
+        saved = self.read_originals(number)
+        with session.transaction():  # locking the rows waits for the dead process's transaction to end
+            rows = session.rows_in_range(table, after=saved.key_range.after, through=saved.key_range.last)
+            if not self.has(number, ChunkFile.WRITTEN_DIGESTS):
+                self.save_outcome(number, ChunkFile.ROLLED_BACK)
+                return
+            current = cell_digests(rows, self.table)
+            votes = _votes_for_commit(current, saved.original_digests, self.read_written_digests(number))
+            if votes == 0:
+                self._jobs.replace(self._path(number, ChunkFile.UNCERTAIN), b"")
+            self.save_outcome(number, ChunkFile.COMMITTED if votes >= 0 else ChunkFile.ROLLED_BACK)
+
+    def assume_committed(self) -> None:
+        """Close the open chunks without asking the database. Digests of cells that were never written match none."""
+        closed = {*self.numbers(ChunkFile.COMMITTED), *self.numbers(ChunkFile.ROLLED_BACK)}
+        for number in set(self.numbers(ChunkFile.WRITTEN_DIGESTS)) - closed:
+            self.save_outcome(number, ChunkFile.COMMITTED)
+
+    def _path(self, number: int, file: ChunkFile) -> StoragePath:
+        return self._folder / f"{self._prefix}{number:06}.{file}"
+
+    def _write(self, number: int, file: ChunkFile, frame: pl.DataFrame, metadata: dict[str, str]) -> None:
+        parquet = io.BytesIO()
+        frame.write_parquet(parquet, statistics=False, metadata=metadata)
+        self._jobs.create(self._path(number, file), parquet.getvalue())
+
+    def _read(self, number: int, file: ChunkFile) -> tuple[pl.DataFrame, dict[str, str]]:
+        path = self._path(number, file)
+        try:
+            parquet = path.read_bytes()
+            return pl.read_parquet(io.BytesIO(parquet)), pl.read_parquet_metadata(io.BytesIO(parquet))
+        except (FileNotFoundError, pl.exceptions.PolarsError):
+            raise PlatformError(f"{self._job.name} is damaged: its file {path.name} cannot be read.") from None
+
+
+def may_have_written(jobs: MaskingJobStore, job: MaskingJob) -> bool:
+    """Whether any chunk of the job got as far as its commit."""
+    return any(ChunkStore(jobs, job, table).numbers(ChunkFile.WRITTEN_DIGESTS) for table in job.targets)
+
+
+def _columns_with_prefix(frame: pl.DataFrame, prefix: str) -> pl.DataFrame:
+    return pl.DataFrame(
+        [column.alias(column.name[len(prefix) :]) for column in frame if column.name.startswith(prefix)]
+    )
+
+
+def _votes_for_commit(current: pl.DataFrame, original: pl.DataFrame, written: pl.DataFrame) -> int:
+    """Of the cells that the chunk changed, how many more now hold the written value than the original one."""
+    votes = 0
+    for before, after in zip(original, written, strict=True):
+        stored = DigestSet([current[before.name]])
+        was_changed = before != after
+        votes += int((stored.contains(after) & was_changed).sum())
+        votes -= int((stored.contains(before) & was_changed).sum())
+    return votes
+
 
 def row_keys(rows: pl.DataFrame, columns: Iterable[str]) -> pl.Series:
-    """One text for each row, equal only where these columns are. Null if one of them is."""
-    joined = pl.repeat("", rows.height, eager=True)
+    """One text for each row, which is equal only where all these columns are. Null if one of them is."""
+    keys = pl.repeat("", rows.height, eager=True)
     for name in columns:
-        joined += rows[name].str.len_bytes().cast(pl.String) + ":" + rows[name]
-    return joined
+        keys += rows[name].str.len_bytes().cast(pl.String) + ":" + rows[name]
+    return keys
 
 
-def cell_digests(rows: pl.DataFrame, target: MaskedTable) -> pl.DataFrame:
-    keys, marks = row_keys(rows, target.key), {}
-    for name, signature in target.signatures.items():
-        digests = MaskingKey(signature.encode()).digests(keys + ("=" + rows[name]).fill_null(""), "marks")
-        marks[name] = digests.bin.slice(0, 8).bin.reinterpret(dtype=pl.UInt64)
-    return pl.DataFrame(marks)
+def cell_digests(rows: pl.DataFrame, table: MaskedTable) -> pl.DataFrame:
+    """The digests of the masked columns' cells. They are stored, so the way to compute them must not change."""
+    keys = row_keys(rows, table.key)
+    digests = {}
+    for name, signature in table.signatures.items():
+        cells = keys + ("=" + rows[name]).fill_null("")
+        full_digests = MaskingKey(signature.encode()).digests(cells, "marks")
+        digests[name] = full_digests.bin.slice(0, 8).bin.reinterpret(dtype=pl.UInt64)
+    return pl.DataFrame(digests)
 
 
 class DigestSet:
-    """A set, at 8 bytes each. Its sorted runs merge as they reach each other's size."""
+    """A set of digests at 8 bytes each, held as a few sorted runs. Runs of similar size are merged."""
 
-    def __init__(self, marks: Iterable[pl.Series] = ()) -> None:
+    def __init__(self, digests: Iterable[pl.Series] = ()) -> None:
         self._runs: list[pl.Series] = []
-        self.add(marks)
+        self.add(digests)
 
-    def add(self, marks: Iterable[pl.Series]) -> None:
-        for run in marks:
+    def __bool__(self) -> bool:
+        return bool(self._runs)
+
+    def add(self, digests: Iterable[pl.Series]) -> None:
+        for run in digests:
             while self._runs and len(self._runs[-1]) <= 2 * len(run):
                 run = pl.concat([self._runs.pop(), run])
             if len(run):
                 self._runs.append(run.sort().unique(maintain_order=True).rechunk())
 
-    def __bool__(self) -> bool:
-        return bool(self._runs)
-
-    def has(self, marks: pl.Series) -> pl.Series:
-        found = pl.repeat(False, len(marks), eager=True)
-        for run in self._runs if len(marks) else ():
-            found |= run.gather(run.search_sorted(marks).clip(upper_bound=len(run) - 1)) == marks
-        return found
-
-
-_ORIGINAL, _MARK = "original ", "mark "
-
-
-class ChunkRange(BaseModel):
-    after: list[str] | None = None
-    last: list[str] | None = None
-    chosen_before: int = 0
-    chosen: int = 0
-    """The rows of the table, up to the last, that count towards the rule's limit."""
-    masked_before: int = 0
-    masked: int = 0
-
-
-@dataclass(frozen=True)
-class SavedChunk:
-    span: ChunkRange
-    originals: pl.DataFrame
-    """Without a backup it has no column."""
-    marks: pl.DataFrame
-
-
-class ChunkStore:
-    def __init__(self, jobs: MaskingJobStore, job: MaskingJob, target: MaskedTable) -> None:
-        self._jobs, self._job, self.target = jobs, job, target
-        self._folder, self._prefix = jobs.folder / job.name, f"{job.targets.index(target):03}-"
-
-    def numbers(self, kind: str) -> list[int]:
-        return sorted(int(path.stem[len(self._prefix) :]) for path in self._folder.glob(f"{self._prefix}*.{kind}"))
-
-    def save(self, number: int, span: ChunkRange, rows: pl.DataFrame) -> None:
-        columns = [each.alias(_MARK + each.name) for each in cell_digests(rows, self.target)]
-        if self._job.has_backup:
-            columns += [each.alias(_ORIGINAL + each.name) for each in rows]
-        self._write(number, "rows", pl.DataFrame(columns), {"span": span.model_dump_json()})
-
-    def save_marks(self, number: int, marks: pl.DataFrame) -> None:
-        self._write(number, "marks", marks, {})
-
-    def end(self, number: int, *, is_committed: bool) -> None:
-        self._jobs.create(self._path(number, "done" if is_committed else "void"), b"")
-
-    def saved(self, number: int) -> SavedChunk:
-        frame, metadata = self._read(number, "rows")
-        originals, marks = (
-            pl.DataFrame([each.alias(each.name[len(start) :]) for each in frame if each.name.startswith(start)])
-            for start in (_ORIGINAL, _MARK)
-        )
-        return SavedChunk(ChunkRange.model_validate_json(metadata["span"]), originals, marks)
-
-    def written(self, number: int) -> pl.DataFrame:
-        """The marks of what the database held once the chunk was masked, row by row."""
-        return self._read(number, "marks")[0]
-
-    def has(self, number: int, kind: str) -> bool:
-        return self._path(number, kind).exists()
-
-    def settle(self, session: Session, shape: Shape) -> None:
-        """If a process died around its commit, the rows tell whether that went through.
-
-        A commit is all or nothing, so the cells that nobody has changed since all say the same. If they leave
-        it open, the chunk's originals and marks count, and its rows are gone over again.
-        """
-        number = max(self.numbers("rows"), default=0)
-        if not number or self.has(number, "done") or self.has(number, "void"):
-            return None
-        saved = self.saved(number)
-        with session.transaction():  # the locks wait for the dead process's transaction to end
-            now = cell_digests(session.rows_between(shape, saved.span.after, saved.span.last, None), self.target)
-            if not self.has(number, "marks"):
-                return self.end(number, is_committed=False)
-            votes = 0
-            for before, after in zip(saved.marks, self.written(number), strict=True):
-                held, differs = DigestSet([now[before.name]]), before != after
-                votes += int((held.has(after) & differs).sum()) - int((held.has(before) & differs).sum())
-            if votes == 0:
-                self._jobs.replace(self._path(number, "unsure"), b"")
-            return self.end(number, is_committed=votes >= 0)
-
-    def _path(self, number: int, kind: str) -> StoragePath:
-        return self._folder / f"{self._prefix}{number:06}.{kind}"
-
-    def _write(self, number: int, kind: str, frame: pl.DataFrame, metadata: dict[str, str]) -> None:
-        frame.write_parquet(data := io.BytesIO(), statistics=False, metadata=metadata)
-        self._jobs.create(self._path(number, kind), data.getvalue())
-
-    def _read(self, number: int, kind: str) -> tuple[pl.DataFrame, dict[str, str]]:
-        path = self._path(number, kind)
-        try:
-            data = path.read_bytes()
-            return pl.read_parquet(io.BytesIO(data)), pl.read_parquet_metadata(io.BytesIO(data))
-        except (FileNotFoundError, pl.exceptions.PolarsError):
-            raise PlatformError(f"{self._job.name} is damaged: its file {path.name} cannot be read.") from None
+    def contains(self, digests: pl.Series) -> pl.Series:
+        is_member = pl.repeat(False, len(digests), eager=True)
+        if digests.is_empty():
+            return is_member
+        for run in self._runs:
+            positions = run.search_sorted(digests).clip(upper_bound=len(run) - 1)
+            is_member |= run.gather(positions) == digests
+        return is_member

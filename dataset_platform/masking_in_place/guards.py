@@ -1,61 +1,78 @@
-"""What must hold before a job writes to a database."""
+"""What must hold before a job or a rollback writes to a database."""
 
 from dataset_platform.config.models.connections.databases import SqlConnection
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.connections.context import ConnectionContext, connection_context, location_fingerprint
-from dataset_platform.db.settings import parse_database_url
+from dataset_platform.connections.context import connection_context, location_fingerprint
+from dataset_platform.db.catalog import TableDescription, TableRef
+from dataset_platform.db.settings import SqlContext, parse_database_url
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.masking_in_place.jobs import MaskedTable, MaskingJob
-from dataset_platform.masking_in_place.session import Session, Shape
-from dataset_platform.sources.sql.reader import TableRef
+from dataset_platform.masking_in_place.session import MaskingSession
+
+_LOCATION_OPTIONS = ("host", "port", "dbname", "service", "unix_socket")
 
 
-class Reshaped(PlatformError):
-    """A table is no longer what a job masked."""
+class TableChangedError(PlatformError):
+    """A table is gone, or no longer has the key and the columns that a job masked."""
 
 
-def writable(project: ProjectConfig, connection: str) -> ConnectionContext[SqlConnection]:
-    access = connection_context(project, connection)
-    if not isinstance(access.connection, SqlConnection):
+def overwritable_connection(project: ProjectConfig, connection: str) -> SqlContext:
+    """The connection, if it is a database that allows overwriting."""
+    context = connection_context(project, connection)
+    if not isinstance(context.connection, SqlConnection):
         raise ConfigError(f"Connection {connection} is not a database.")
-    if not access.connection.allow_overwrite:
-        raise ConfigError(
-            f"Overwriting the tables of {connection} needs {access.setting_name('allow_overwrite')}: true."
-        )
-    return access
+    if not context.connection.allow_overwrite:
+        setting = context.setting_name("allow_overwrite")
+        raise ConfigError(f"Overwriting the tables of {connection} needs {setting}: true.")
+    return context
 
 
-def database_of(access: ConnectionContext[SqlConnection]) -> str:
-    address = parse_database_url(access)
-    places = [address.options.get(name) for name in ("host", "port", "dbname", "service", "unix_socket")]
-    return location_fingerprint([address.host, address.port, address.database, *places])
+def database_fingerprint(context: SqlContext) -> str:
+    """A digest of where the connection leads. Jobs store it, so it must not change."""
+    url = parse_database_url(context)
+    return location_fingerprint([url.host, url.port, url.database, *map(url.options.get, _LOCATION_OPTIONS)])
 
 
-def check_database(access: ConnectionContext[SqlConnection], job: MaskingJob, *, has_moved: bool) -> None:
-    if job.database != database_of(access) and not has_moved:
+def check_same_database(context: SqlContext, job: MaskingJob, *, has_moved: bool) -> None:
+    if job.database != database_fingerprint(context) and not has_moved:
         raise PlatformError(
-            f"{access.setting_name('url')} leads elsewhere than when {job.name} was made. "
+            f"{context.setting_name('url')} leads elsewhere than when {job.name} was made. "
             "If it is the same database at a new address, add --moved."
         )
 
 
-def maskable_shape(session: Session, table: TableRef) -> Shape:
-    if table.kind != "table":
-        raise ConfigError(f"{table.display_name} is a view. Name the tables that it reads.")
-    shape = session.shape(table)
-    if shape.obstacle or not shape.key:
-        raise ConfigError(
-            f"{table.display_name} cannot be masked in place: it {shape.obstacle or 'has no primary key'}."
-        )
-    return shape
+def describe_maskable(session: MaskingSession, ref: TableRef) -> TableDescription:
+    """The table's description. Raises if it cannot be masked in place."""
+    if ref.kind != "table":
+        raise ConfigError(f"{ref.display_name} is a view. Name the tables that it reads.")
+    table = session.describe(ref)
+    if problem := _table_problem(table) or session.key_problem(table):
+        raise ConfigError(f"{ref.display_name} cannot be masked in place: it {problem}.")
+    return table
 
 
-def shape_now(session: Session, job: MaskingJob, target: MaskedTable) -> Shape:
-    table = next((table for table in session.tables() if (table.schema, table.name) == target.name), None)
-    shape = table and maskable_shape(session, table)
-    if not shape or shape.key != target.key or not target.signatures.keys() <= set(shape.stored):
-        raise Reshaped(
-            f"{job.name} needs the table {target.shown} with the primary key {', '.join(target.key)} "
-            f"and the columns {', '.join(target.signatures)}."
-        )
-    return shape
+def _table_problem(table: TableDescription) -> str | None:
+    if not table.is_transactional:
+        return "has an engine without transactions"
+    if table.is_system_versioned:
+        return "is system-versioned, so its history would keep the originals"
+    if table.is_partition:
+        return "is a partition. Name the table that it is part of"
+    if table.is_inherited_from:
+        return "is inherited from, so its key does not cover all of its rows"
+    if not table.primary_key:
+        return "has no primary key"
+    return None
+
+
+def describe_masked_table(session: MaskingSession, job: MaskingJob, masked: MaskedTable) -> TableDescription:
+    """The current description of a table that the job has masked. Raises TableChangedError if it no longer fits."""
+    for ref in session.list_tables():
+        if ref.qualified_name == masked.name:
+            table = describe_maskable(session, ref)
+            if table.primary_key == masked.key and set(masked.columns) <= set(table.writable_columns):
+                return table
+    raise TableChangedError(
+        f"{job.name} needs the table {masked.shown} with the primary key {', '.join(masked.key)} "
+        f"and the columns {', '.join(masked.columns)}."
+    )

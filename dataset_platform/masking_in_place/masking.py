@@ -1,103 +1,166 @@
 """Masks one table, chunk by chunk in key order. A chunk is one transaction, and its rows are locked throughout."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import polars as pl
 
-from dataset_platform.masking_in_place import writing
-from dataset_platform.masking_in_place.chunks import ChunkRange, ChunkStore, DigestSet, cell_digests, row_keys
-from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore
-from dataset_platform.masking_in_place.session import Session
+from dataset_platform import log
+from dataset_platform.masking_in_place.chunks import (
+    ChunkFile,
+    ChunkRange,
+    ChunkStore,
+    DigestSet,
+    cell_digests,
+    row_keys,
+)
+from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore, reinserts_deleted_rows
+from dataset_platform.masking_in_place.reports import MaskingRowCounts
+from dataset_platform.masking_in_place.session import MaskingSession
 from dataset_platform.masking_in_place.table_mask import TableMask
+from dataset_platform.masking_in_place.writing import reinsert_deleted_rows, update_rows
 
 
-@dataclass
 class TableMasking:
-    session: Session
-    jobs: MaskingJobStore
-    job: MaskingJob
-    mask: TableMask
-    chunk_rows: int
-    on_commit: Callable[[int, int], None]
-    """Takes the rows that a chunk masked, and those that it brought back."""
+    """A job's work on one table, from wherever it stopped. It adds each committed chunk to `counts`."""
 
-    def __post_init__(self) -> None:
-        self._shape, self._target = self.mask.shape, self.mask.target
-        self._chunks = ChunkStore(self.jobs, self.job, self._target)
-        self._uniques = [group for group in self._shape.uniques if self._target.signatures.keys() & set(group)]
+    def __init__(
+        self,
+        session: MaskingSession,
+        jobs: MaskingJobStore,
+        job: MaskingJob,
+        mask: TableMask,
+        chunk_rows: int,
+        counts: MaskingRowCounts,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._session = session
+        self._jobs = jobs
+        self._job = job
+        self._mask = mask
+        self._chunk_rows = chunk_rows
+        self._counts = counts
+        self._progress = progress
+        self._table = mask.table
+        self._record = mask.record
+        self._chunks = ChunkStore(jobs, job, mask.record)
+        self._masked_unique_keys = [key for key in mask.table.unique_keys if set(key) & set(mask.record.columns)]
+        self._masked_cells = DigestSet()
+        self._chunk_number = 0
 
     def run(self) -> int:
         """Returns how many rows the job has masked in this table, over all of its runs."""
-        self._chunks.settle(self.session, self._shape)
-        self._known = DigestSet(self._marks_so_far())
-        self._number, span = max(self._chunks.numbers("rows"), default=0), ChunkRange()
-        if self._number:
-            saved = self._chunks.saved(self._number)
-            span = saved.span
-            if self._chunks.has(self._number, "void") or self._chunks.has(self._number, "unsure"):
-                before = ChunkRange(last=span.after, chosen=span.chosen_before, masked=span.masked_before)
-                span = self._chunk(before, span.last, saved.originals if self.job.mode == "merge" else None) or before
-        while span.chosen != self.mask.masker.limit and (following := self._chunk(span)):
-            span = following
-        return span.masked
+        with log.step("mask table", table=self._record.shown, columns=len(self._record.columns)):
+            self._chunks.recover(self._session, self._table)
+            self._masked_cells.add(self._digests_of_masked_cells())
+            position = self._resume()
+            while position.chosen != self._mask.masker.limit:
+                following = self._mask_chunk(position)
+                if following is None:
+                    break
+                position = following
+        return position.masked
 
-    def _chunk(
-        self, before: ChunkRange, last: list[str] | None = None, saved: pl.DataFrame | None = None
+    def _resume(self) -> ChunkRange:
+        """The last chunk that is known to be masked. One that may not have committed is done again first."""
+        number = self._chunks.last_number()
+        self._chunk_number = number
+        if not number:
+            return ChunkRange()
+        saved = self._chunks.read_originals(number)
+        if not (self._chunks.has(number, ChunkFile.ROLLED_BACK) or self._chunks.has(number, ChunkFile.UNCERTAIN)):
+            return saved.key_range
+        previous = saved.key_range.previous()
+        originals = saved.originals if reinserts_deleted_rows(self._job.mode) else None
+        return self._mask_chunk(previous, through=saved.key_range.last, reinsert=originals) or previous
+
+    def _mask_chunk(
+        self, previous: ChunkRange, *, through: list[str] | None = None, reinsert: pl.DataFrame | None = None
     ) -> ChunkRange | None:
-        """With `last`, it does a chunk again that may not have committed, from the rows as they are now."""
-        session, shape, limit = self.session, self._shape, self.mask.masker.limit
+        """Mask the rows after `previous`: one chunk's worth, or those up to the key `through`. None if there are none.
+
+        Rows of `reinsert` that were deleted are inserted first.
+        """
+        session = self._session
+        table = self._table
         with session.transaction():
-            back = 0 if saved is None else writing.bring_back(session, shape, saved)
-            rows = session.rows_between(shape, before.last, last, None if last else self.chunk_rows)
-            if not rows.height:
+            reinserted = 0 if reinsert is None else reinsert_deleted_rows(session, table, reinsert)
+            chunk_rows = None if through else self._chunk_rows
+            rows = session.rows_in_range(table, after=previous.last, through=through, limit=chunk_rows)
+            if rows.is_empty():
                 return None
-            span = ChunkRange(after=before.last, chosen_before=before.chosen, masked_before=before.masked)
-            span.last = last or list(rows[shape.key].row(-1))
-            rows = rows.filter(self.mask.chosen(rows))
-            rows = rows if limit is None else rows.head(limit - before.chosen)
-            span.chosen = before.chosen + rows.height
-            old, new = self._with_holders(*self._unmasked(rows))
-            span.masked = before.masked + old.height
-            if not old.height:
-                return span
-            self._number += 1
-            self._chunks.save(self._number, span, old)
-            marks = cell_digests(writing.write(session, shape, old, new, self._target.signatures), self._target)
-            self._chunks.save_marks(self._number, marks)
-        self.on_commit(old.height, back)
-        self._chunks.end(self._number, is_committed=True)
-        if self._uniques:
-            self._known.add(marks)
-        return span
+            chosen = rows.filter(self._mask.meets_conditions(rows))
+            if self._mask.masker.limit is not None:
+                chosen = chosen.head(self._mask.masker.limit - previous.chosen)
+            old, new = self._add_colliding_rows(*self._mask_unmasked_cells(chosen))
+            key_range = ChunkRange(
+                after=previous.last,
+                last=through or list(rows[table.primary_key].row(-1)),
+                chosen_before=previous.chosen,
+                chosen=previous.chosen + chosen.height,
+                masked_before=previous.masked,
+                masked=previous.masked + old.height,
+            )
+            if old.is_empty():
+                return key_range
+            self._chunk_number += 1
+            self._chunks.save_originals(self._chunk_number, key_range, old)
+            written = cell_digests(update_rows(session, table, old, new, self._record.columns), self._record)
+            self._chunks.save_written_digests(self._chunk_number, written)
+        self._counts.written += old.height
+        self._counts.inserted += reinserted
+        self._progress(f"{self._counts.written:,} rows masked")
+        self._chunks.save_outcome(self._chunk_number, ChunkFile.COMMITTED)
+        if self._masked_unique_keys:  # only then can a chunk have masked rows that a later chunk reads again
+            self._masked_cells.add(written)
+        return key_range
 
-    def _unmasked(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The rows that have a cell which no job has masked in this way, and what they become."""
-        if not rows.height or not self._known:
-            return rows, self.mask.masked(rows) if rows.height else rows
-        is_masked = pl.DataFrame({marks.name: self._known.has(marks) for marks in cell_digests(rows, self._target)})
-        is_due = ~is_masked.select(pl.all_horizontal(pl.all())).to_series()
-        old, is_masked = rows.filter(is_due), is_masked.filter(is_due)
-        new = self.mask.masked(old)
-        return old, new.with_columns(old[kept.name].zip_with(kept, new[kept.name]) for kept in is_masked)
+    def _mask_unmasked_cells(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The rows that have a cell which no job has masked in this way, before and after masking those cells."""
+        if rows.is_empty():
+            return rows, rows
+        if not self._masked_cells:
+            return rows, self._mask.apply(rows)
+        digests = cell_digests(rows, self._record)
+        is_masked = pl.DataFrame({column.name: self._masked_cells.contains(column) for column in digests})
+        needs_masking = ~is_masked.select(pl.all_horizontal(pl.all())).to_series()
+        old = rows.filter(needs_masking)
+        is_masked = is_masked.filter(needs_masking)
+        new = self._mask.apply(old)
+        return old, new.with_columns(old[name].zip_with(is_masked[name], new[name]) for name in is_masked.columns)
 
-    def _with_holders(self, old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """A later row may still hold the unique value that one of these gets. It is masked with them."""
-        wanting = new
-        while self._uniques and wanting.height and self.mask.masker.limit is None:
-            wanted = [rows for group in self._uniques if (rows := wanting[group].drop_nulls()).height]
-            holders = pl.concat([old.clear(), *(self.session.rows_like(self._shape, rows) for rows in wanted)]).unique()
-            key = self._shape.key
-            holders = holders.filter(~row_keys(holders, key).is_in(row_keys(old, key).implode()))
-            more, wanting = self._unmasked(holders.filter(self.mask.chosen(holders)))
-            old, new = pl.concat([old, more]), pl.concat([new, wanting])
+    def _add_colliding_rows(self, old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """A later row may still hold the unique value that one of these rows gets. It is masked together with them.
+
+        Its own new value may collide in turn, so this repeats until none does.
+        """
+        if not self._masked_unique_keys or self._mask.masker.limit is not None:
+            return old, new
+        key = self._table.primary_key
+        added_new = new
+        while added_new.height:
+            colliding = [old.clear()]
+            for unique_key in self._masked_unique_keys:
+                values = added_new[unique_key].drop_nulls()
+                if values.height:
+                    colliding.append(self._session.matching_rows(self._table, values))
+            rows = pl.concat(colliding).unique()
+            rows = rows.filter(~row_keys(rows, key).is_in(row_keys(old, key).implode()))
+            added_old, added_new = self._mask_unmasked_cells(rows.filter(self._mask.meets_conditions(rows)))
+            old = pl.concat([old, added_old])
+            new = pl.concat([new, added_new])
         return old, new
 
-    def _marks_so_far(self) -> Iterator[pl.Series]:
-        for job in (job for job in self.jobs.all() if job.state != "rolled_back"):
-            kind = "unsure" if job.name == self.job.name and not self._uniques else "done"
-            for target in (each for each in job.targets if each.name == self._target.name):
-                alike = [name for name, _ in target.signatures.items() & self._target.signatures.items()]
-                chunks = ChunkStore(self.jobs, job, target)
-                for number in chunks.numbers(kind) if alike else ():
-                    yield from chunks.written(number)[alike]
+    def _digests_of_masked_cells(self) -> Iterator[pl.Series]:
+        """What jobs have written to this table with the same masks and key, as far as this run can meet it again."""
+        for job in self._jobs.all():
+            if job.state == "rolled_back":
+                continue
+            # This job's own chunks lie behind it, unless one is redone or a collision made it mask rows ahead.
+            only_uncertain = job.name == self._job.name and not self._masked_unique_keys
+            for record in job.targets:
+                same_masks = [name for name, _ in record.signatures.items() & self._record.signatures.items()]
+                if record.name != self._record.name or not same_masks:
+                    continue
+                chunks = ChunkStore(self._jobs, job, record)
+                for number in chunks.numbers(ChunkFile.UNCERTAIN if only_uncertain else ChunkFile.COMMITTED):
+                    yield from chunks.read_written_digests(number)[same_masks]

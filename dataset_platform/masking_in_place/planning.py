@@ -1,215 +1,299 @@
-"""What masking a table does to others: foreign keys and triggers.
-
-Which job a request starts or takes up, and all that can be refused before a row is written.
-"""
+"""Turns a request into a new or a resumed job, and refuses whatever can be refused before a row is written."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from graphlib import CycleError, TopologicalSorter
 
-from dataset_platform.config.models.connections.databases import SqlConnection
 from dataset_platform.config.models.masking import OverwriteMode, OverwriteSettings
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.db.catalog import ForeignKey, QualifiedName, TableDescription, find_table
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.masking_in_place import guards
-from dataset_platform.masking_in_place.chunks import ChunkStore
-from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore
-from dataset_platform.masking_in_place.session import Reference, Session, Shape, TableName
-from dataset_platform.masking_in_place.table_mask import TableMask, table_mask, tags_of
-from dataset_platform.sources.sql.connector import find_table
+from dataset_platform.masking_in_place.chunks import may_have_written
+from dataset_platform.masking_in_place.guards import check_same_database, database_fingerprint, describe_maskable
+from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore, reinserts_deleted_rows
+from dataset_platform.masking_in_place.session import MaskingSession
+from dataset_platform.masking_in_place.table_mask import ColumnTags, TableMask, build_table_mask, find_tags
 from dataset_platform.store.reports.report import Trigger
-
-
-def follow_references(session: Session, masks: list[TableMask]) -> list[tuple[Shape, str]]:
-    """Refuse what would break a foreign key. Returns the columns that follow by ON UPDATE CASCADE, as we leave them."""
-    references, tables = session.references(), {(table.schema, table.name): table for table in session.tables()}
-    masked = {(mask.shape.name, name): mask for mask in masks for name in mask.target.signatures}
-    referenced = {(each.parent, name) for each in references for name in each.parent_columns}
-    followers: dict[tuple[TableName, str], Shape] = {}
-    for each in references:
-        for own, theirs in zip(each.columns, each.parent_columns, strict=True):
-            if not (parent := masked.get((each.parent, theirs))):
-                continue
-            child = session.shape(tables[each.child])
-            reasons = {
-                "without ON UPDATE CASCADE": not each.cascades,
-                "and would lose its rows' link to null": parent.masker.masks[theirs].method == "null",
-                "and is part of that table's primary key": own in child.key,
-                "and is referred to in turn": (each.child, own) in referenced or each.child == each.parent,
-            }
-            if why := next((reason for reason, holds in reasons.items() if holds), None):
-                place = f"{theirs} of {parent.target.shown}"
-                raise ConfigError(f"{place} cannot be masked: {own} of {child.table.display_name} refers to it {why}.")
-            followers[each.child, own] = child
-    for each in references:
-        for own in each.columns:
-            if not (mask := masked.get((each.child, own))) or mask.masker.masks[own].method == "null":
-                continue
-            if (each.child, own) not in followers:
-                raise ConfigError(
-                    f"{own} of {mask.target.shown} refers to {each.parent[1]}, so it can only be masked with null, "
-                    "or follow that table's column in the same job by ON UPDATE CASCADE."
-                )
-            mask.target.signatures.pop(own, None)
-    return [(shape, name) for (_, name), shape in followers.items()]
-
-
-def children_first(names: Collection[TableName], references: list[Reference]) -> list[TableName]:
-    """So that a rollback, which goes backwards, brings a row back before those that refer to it."""
-    children = {name: [r.child for r in references if r.parent == name and r.child != name] for name in names}
-    try:
-        return [name for name in TopologicalSorter(children).static_order() if name in names]
-    except CycleError:
-        return list(names)
-
-
-def refuse_triggers(shape: Shape, setting: str) -> None:
-    if shape.triggers:
-        raise ConfigError(
-            f"{shape.table.display_name} has the triggers {', '.join(shape.triggers)}. "
-            "They may copy the originals elsewhere "
-            f"or change other columns, which no rollback takes back. Disable them, or state {setting}.triggers: fire."
-        )
 
 
 @dataclass(frozen=True)
 class MaskRequest:
+    """The arguments of `dsp mask`."""
+
     connection: str
     rule: str
     started_by: Trigger
     tables: Sequence[str] = ()
+    """By default those of the rule's unfinished job, or else those that the rule lists."""
     mode: OverwriteMode | None = None
     backup: bool = True
     is_new: bool = False
-    """Give up an unfinished job instead of going on with it."""
+    """Give up an unfinished job instead of resuming it."""
     has_moved: bool = False
+    """The connection has a new address, but leads to the same database."""
 
 
 @dataclass(frozen=True)
 class MaskingPlan:
+    """A validated request."""
+
     job: MaskingJob
     masks: list[TableMask]
+    """In the order in which the tables are masked."""
     chunk_rows: int
     is_restart: bool
-    given_up: list[MaskingJob]
-    text: str
+    jobs_to_give_up: list[MaskingJob]
+    description: str
+    """What the user is asked to confirm."""
+
+
+@dataclass(frozen=True)
+class _CascadedColumn:
+    """A column that ON UPDATE CASCADE changes along with a masked column of its parent table."""
+
+    table: TableDescription
+    name: str
 
 
 def plan_masking(
-    project: ProjectConfig, access: ConnectionContext[SqlConnection], session: Session, request: MaskRequest
+    project: ProjectConfig, jobs: MaskingJobStore, session: MaskingSession, request: MaskRequest
 ) -> MaskingPlan:
-    rule, jobs = project.masking_rule(request.rule), MaskingJobStore(project, request.connection)
-    settings, setting = rule.overwrite.get(request.connection, OverwriteSettings()), _setting(request)
-    earlier = jobs.all()
-    unfinished = [job for job in earlier if job.state == "masking"]
-    own = None if request.is_new else next((job for job in unfinished if job.rule == request.rule), None)
-    names = request.tables or ([target.shown for target in own.targets] if own else settings.tables)
-    if not names:
-        raise ConfigError(f"Name the tables to mask, or list them under {setting}.tables.")
-    if own:
-        guards.check_database(access, own, has_moved=request.has_moved)
-    masks = _masks(project, access, session, request, names, settings, own)
-    followers = follow_references(session, masks)
-    if not (masks := [mask for mask in masks if mask.target.signatures]):
-        raise ConfigError(f"masking.{request.rule} masks no column of {', '.join(names)}.")
-    for shape in [*(mask.shape for mask in masks), *(shape for shape, _ in followers)]:
-        if settings.triggers == "refuse":
-            refuse_triggers(shape, setting)
+    rule = project.masking_rule(request.rule)
+    settings = rule.overwrite.get(request.connection, OverwriteSettings())
+    earlier_jobs = jobs.all()
+    unfinished = _job_to_resume(request, earlier_jobs)
+    table_names = request.tables or ([table.shown for table in unfinished.targets] if unfinished else settings.tables)
+    if not table_names:
+        raise ConfigError(f"Name the tables to mask, or list them under {_settings_path(request)}.tables.")
+    if unfinished:
+        check_same_database(session.engine.context, unfinished, has_moved=request.has_moved)
+
+    foreign_keys = session.foreign_keys()
+    masks = _build_masks(project, session, request, table_names, settings, foreign_keys, earlier_jobs)
+    cascaded = _find_cascaded_columns(session, masks, foreign_keys)
+    _leave_foreign_keys_to_cascade(masks, foreign_keys, cascaded)
+    masks = [mask for mask in masks if mask.record.columns]
+    if not masks:
+        raise ConfigError(f"masking.{request.rule} masks no column of {', '.join(table_names)}.")
+    if settings.triggers == "refuse":
+        for table in [*(mask.table for mask in masks), *(column.table for column in cascaded)]:
+            _refuse_triggers(table, request)
+
     job = MaskingJob(
-        name=jobs.next_name(request.rule, request.backup),
-        position=len(earlier) + 1,
+        name=jobs.next_name(request.rule, has_backup=request.backup),
+        position=len(earlier_jobs) + 1,
         rule=request.rule,
         subset=rule.model_dump_json(include={"include", "exclude", "limit"}),
-        database=guards.database_of(access),
-        mode=request.mode or (own.mode if own else settings.mode),
-        targets=[mask.target for mask in masks],
+        database=database_fingerprint(session.engine.context),
+        mode=request.mode or (unfinished.mode if unfinished else settings.mode),
+        targets=[mask.record for mask in masks],
         created_at=datetime.now(UTC),
         started_by=request.started_by,
         has_backup=request.backup,
     )
-    if job.mode == "merge" and not job.has_backup:
+    if reinserts_deleted_rows(job.mode) and not job.has_backup:
         raise ConfigError("Mode merge takes deleted rows from the backup. Without one, use mode update.")
-    difference = own and _difference(own, job)
-    if own and difference and any(ChunkStore(jobs, own, target).numbers("marks") for target in own.targets):
-        raise PlatformError(f"{own.name} is unfinished, and {difference}. {_ways_out(request, own)}")
-    is_restart = own is not None and not difference
-    if own and is_restart:
-        job = own.model_copy(update={"mode": job.mode, "database": job.database})
-        masks.sort(key=lambda mask: job.targets.index(mask.target))
-    given_up = [each for each in unfinished if each.rule == job.rule and each.name != job.name]
-    for other in (each for each in earlier if each.name != job.name and each.shares_a_table(job.targets)):
-        if other.state == "rolling_back":
+    is_restart = False
+    if unfinished and _can_resume(jobs, unfinished, job, request):
+        is_restart = True
+        job = unfinished.model_copy(update={"mode": job.mode, "database": job.database})
+        masks.sort(key=lambda mask: job.targets.index(mask.record))
+
+    jobs_to_give_up = _jobs_to_give_up(job, earlier_jobs, request)
+    description = _describe_plan(request, job, masks, cascaded, jobs_to_give_up, is_restart=is_restart)
+    return MaskingPlan(job, masks, settings.chunk_rows, is_restart, jobs_to_give_up, description)
+
+
+def _job_to_resume(request: MaskRequest, earlier_jobs: list[MaskingJob]) -> MaskingJob | None:
+    if request.is_new:
+        return None
+    return next((job for job in earlier_jobs if job.state == "masking" and job.rule == request.rule), None)
+
+
+def _can_resume(jobs: MaskingJobStore, unfinished: MaskingJob, requested: MaskingJob, request: MaskRequest) -> bool:
+    """Whether both jobs are the same. If not, the unfinished one is replaced only if it has written nothing."""
+    old_tables = {table.name: table for table in unfinished.targets}
+    new_tables = {table.name: table for table in requested.targets}
+    if old_tables.keys() != new_tables.keys():
+        difference = f"it masks {', '.join(table.shown for table in unfinished.targets)}"
+    elif unfinished.has_backup != requested.has_backup:
+        difference = f"it was started {'without' if unfinished.has_backup else 'with'} --no-backup"
+    elif old_tables != new_tables or unfinished.subset != requested.subset:
+        difference = "the rule, its key or the tables have changed since"
+    else:
+        return True
+    if may_have_written(jobs, unfinished):
+        raise PlatformError(f"{unfinished.name} is unfinished, and {difference}. {_how_to_end(unfinished, request)}")
+    return False
+
+
+def _jobs_to_give_up(job: MaskingJob, earlier_jobs: list[MaskingJob], request: MaskRequest) -> list[MaskingJob]:
+    """This rule's other unfinished jobs, and with `is_new` those on the same tables. Raises if one is in the way."""
+    given_up = []
+    for other in earlier_jobs:
+        if other.name == job.name:
+            continue
+        shares_a_table = other.shares_a_table(job.targets)
+        if other.state == "rolling_back" and shares_a_table:
             raise PlatformError(f"Finish the rollback first: dsp rollback {request.connection} {other.name}")
-        if other.state == "masking" and other not in given_up:
-            if not request.is_new:
-                raise PlatformError(f"{other.name} is unfinished. {_ways_out(request, other)}")
+        if other.state != "masking":
+            continue
+        if other.rule == job.rule or (shares_a_table and request.is_new):
             given_up.append(other)
-    notes = [f"{name} of {shape.table.display_name} follows by its foreign key." for shape, name in followers]
-    notes += [f"The unfinished {each.name} is given up." for each in given_up]
-    return MaskingPlan(
-        job, masks, settings.chunk_rows, is_restart, given_up, _text(request, job, masks, is_restart, notes)
-    )
+        elif shares_a_table:
+            raise PlatformError(f"{other.name} is unfinished. {_how_to_end(other, request)}")
+    return given_up
 
 
-def _masks(
+def _how_to_end(job: MaskingJob, request: MaskRequest) -> str:
+    roll_back = f", revert it with dsp rollback {request.connection} {job.name}" if job.has_backup else ""
+    return f"Finish it as it began with dsp mask {request.connection} {job.rule}{roll_back}, or give it up with --new."
+
+
+def _build_masks(
     project: ProjectConfig,
-    access: ConnectionContext[SqlConnection],
-    session: Session,
+    session: MaskingSession,
     request: MaskRequest,
-    names: Sequence[str],
+    table_names: Sequence[str],
     settings: OverwriteSettings,
-    own: MaskingJob | None,
+    foreign_keys: list[ForeignKey],
+    earlier_jobs: list[MaskingJob],
 ) -> list[TableMask]:
-    tables = session.tables()
-    found = (guards.maskable_shape(session, find_table(access, tables, name)) for name in names)
-    shapes = {shape.name: shape for shape in found}
-    others = [*shapes.values(), *(session.shape(find_table(access, tables, name)) for name in settings.tables)]
-    known = {target.name: target.tags for target in own.targets} if own else {}
-    masks, earlier = [], MaskingJobStore(project, request.connection).all()
-    for name in children_first(shapes, session.references()):
-        if (tags := known.get(name)) is None:
-            tags = _with_earlier(tags_of(project, request.connection, session, shapes[name]), shapes[name], earlier)
-        masks.append(table_mask(project, request.rule, shapes[name], tags, others, session.dialect))
+    context = session.engine.context
+    refs = session.list_tables()
+    requested = [describe_maskable(session, find_table(context, refs, name)) for name in table_names]
+    tables = {table.ref.qualified_name: table for table in requested}
+    tables_of_rule = [
+        *tables.values(),
+        *(session.describe(find_table(context, refs, name)) for name in settings.tables),
+    ]
+    unfinished = _job_to_resume(request, earlier_jobs)
+    stored_tags = {table.name: table.tags for table in unfinished.targets} if unfinished else {}
+    masks = []
+    for name in _children_first(tables, foreign_keys):
+        table = tables[name]
+        tags = stored_tags.get(name)
+        if tags is None:
+            tags = _with_earlier_tags(find_tags(project, request.connection, session, table), table, earlier_jobs)
+        masks.append(build_table_mask(project, request.rule, session, table, tags, tables_of_rule))
     return masks
 
 
-def _with_earlier(tags: dict[str, list[str]], shape: Shape, jobs: list[MaskingJob]) -> dict[str, list[str]]:
-    """Masked values no longer show what a column holds, yet its new rows hold the same."""
-    targets = (target for job in jobs if job.state != "rolled_back" for target in job.targets)
-    for target in (target for target in targets if target.name == shape.name):
-        for name in target.signatures.keys() & target.tags.keys() & shape.columns.keys():
-            tags[name] = sorted({*tags.get(name, ()), *target.tags[name]})
+def _with_earlier_tags(tags: ColumnTags, table: TableDescription, earlier_jobs: list[MaskingJob]) -> ColumnTags:
+    """Add the tags by which earlier jobs masked a column. They can no longer be detected, but apply to its new rows."""
+    tags = dict(tags)
+    records = [record for job in earlier_jobs if job.state != "rolled_back" for record in job.targets]
+    for record in records:
+        if record.name == table.ref.qualified_name:
+            for name in record.signatures.keys() & record.tags.keys() & table.columns.keys():
+                tags[name] = sorted({*tags.get(name, ()), *record.tags[name]})
     return tags
 
 
-def _difference(old: MaskingJob, new: MaskingJob) -> str | None:
-    was, now = ({target.name: target for target in job.targets} for job in (old, new))
-    if was.keys() != now.keys():
-        return f"it masks {', '.join(target.shown for target in old.targets)}"
-    if old.has_backup != new.has_backup:
-        return f"it was started {'without' if old.has_backup else 'with'} --no-backup"
-    if was != now or old.subset != new.subset:
-        return "the rule, its key or the tables have changed since"
-    return None
+def _children_first(tables: Collection[QualifiedName], foreign_keys: list[ForeignKey]) -> list[QualifiedName]:
+    """A rollback goes in the reverse order, and so reinserts a parent row before the rows that reference it."""
+    children = {
+        table: [key.child for key in foreign_keys if key.parent == table and key.child != table] for table in tables
+    }
+    try:
+        return [table for table in TopologicalSorter(children).static_order() if table in tables]
+    except CycleError:
+        return list(tables)
 
 
-def _ways_out(request: MaskRequest, job: MaskingJob) -> str:
-    back = f", take it back with dsp rollback {request.connection} {job.name}" * job.has_backup
-    return f"Finish it as it began with dsp mask {request.connection} {job.rule}{back}, or give it up with --new."
+def _masks_by_column(masks: list[TableMask]) -> dict[tuple[QualifiedName, str], TableMask]:
+    return {(mask.record.name, column): mask for mask in masks for column in mask.record.columns}
 
 
-def _setting(request: MaskRequest) -> str:
+def _find_cascaded_columns(
+    session: MaskingSession, masks: list[TableMask], foreign_keys: list[ForeignKey]
+) -> list[_CascadedColumn]:
+    """The columns that reference a masked column. Raises if one of them cannot follow it safely."""
+    refs = {ref.qualified_name: ref for ref in session.list_tables()}
+    masked = _masks_by_column(masks)
+    referenced = {(key.parent, column) for key in foreign_keys for column in key.parent_columns}
+    cascaded = {}
+    for key in foreign_keys:
+        for column, parent_column in zip(key.child_columns, key.parent_columns, strict=True):
+            parent_mask = masked.get((key.parent, parent_column))
+            if parent_mask is None:
+                continue
+            child = session.describe(refs[key.child])
+            if not key.cascades_updates:
+                problem = "without ON UPDATE CASCADE"
+            elif parent_mask.masker.masks[parent_column].method == "null":
+                problem = "and would lose its rows' link to null"
+            elif column in child.primary_key:
+                problem = "and is part of that table's primary key"
+            elif (key.child, column) in referenced or key.child == key.parent:
+                problem = "and is referred to in turn"
+            else:
+                cascaded[key.child, column] = _CascadedColumn(child, column)
+                continue
+            raise ConfigError(
+                f"{parent_column} of {parent_mask.record.shown} cannot be masked: "
+                f"{column} of {child.ref.display_name} refers to it {problem}."
+            )
+    return list(cascaded.values())
+
+
+def _leave_foreign_keys_to_cascade(
+    masks: list[TableMask], foreign_keys: list[ForeignKey], cascaded: list[_CascadedColumn]
+) -> None:
+    """Take the cascaded columns out of the masks. Raises for any other masked foreign key, unless it becomes null."""
+    masked = _masks_by_column(masks)
+    cascaded_names = {(column.table.ref.qualified_name, column.name) for column in cascaded}
+    for key in foreign_keys:
+        for column in key.child_columns:
+            mask = masked.get((key.child, column))
+            if mask is None or mask.masker.masks[column].method == "null":
+                continue
+            if (key.child, column) not in cascaded_names:
+                _, parent_name = key.parent
+                raise ConfigError(
+                    f"{column} of {mask.record.shown} refers to {parent_name}, so it can only be masked with null, "
+                    "or follow that table's column in the same job by ON UPDATE CASCADE."
+                )
+            mask.record.signatures.pop(column, None)
+
+
+def _refuse_triggers(table: TableDescription, request: MaskRequest) -> None:
+    if table.triggers:
+        raise ConfigError(
+            f"{table.ref.display_name} has the triggers {', '.join(table.triggers)}. They may copy the originals "
+            "elsewhere or change other columns, which no rollback reverts. "
+            f"Disable them, or set {_settings_path(request)}.triggers: fire."
+        )
+
+
+def _settings_path(request: MaskRequest) -> str:
     return f"masking.{request.rule}.overwrite.{request.connection}"
 
 
-def _text(request: MaskRequest, job: MaskingJob, masks: list[TableMask], is_restart: bool, notes: list[str]) -> str:
-    start = "goes on overwriting" if is_restart else "overwrites"
-    lines = [f"Rule {job.rule} {start} these columns in connection {request.connection}, in {job.mode} mode:"]
+def describe_table_change(table: TableDescription, columns: list[str]) -> str:
+    """One table's line in the question before a masking or a rollback."""
+    line = f"  {table.ref.display_name}: {', '.join(columns)}"
+    return f"{line}. Triggers fire: {', '.join(table.triggers)}" if table.triggers else line
+
+
+def _describe_plan(
+    request: MaskRequest,
+    job: MaskingJob,
+    masks: list[TableMask],
+    cascaded: list[_CascadedColumn],
+    jobs_to_give_up: list[MaskingJob],
+    *,
+    is_restart: bool,
+) -> str:
+    verb = "resumes overwriting" if is_restart else "overwrites"
+    lines = [f"Rule {job.rule} {verb} these columns in connection {request.connection}, in {job.mode} mode:"]
     for mask in masks:
-        columns = ", ".join(f"{name} ({mask.masker.masks[name].method})" for name in mask.target.signatures)
-        fired = f". Triggers fire: {', '.join(mask.shape.triggers)}" * bool(mask.shape.triggers)
-        lines.append(f"  {mask.target.shown}: {columns}{fired}")
-    backup = f"The originals go to {job.name}." if job.has_backup else "There is no backup: the originals are lost."
-    return "\n".join([*lines, *notes, backup])
+        columns = [f"{name} ({mask.masker.masks[name].method})" for name in mask.record.columns]
+        lines.append(describe_table_change(mask.table, columns))
+    lines += [f"{column.name} of {column.table.ref.display_name} follows by its foreign key." for column in cascaded]
+    lines += [f"The unfinished {other.name} is given up." for other in jobs_to_give_up]
+    lines.append(
+        f"The originals go to {job.name}." if job.has_backup else "There is no backup: the originals are lost."
+    )
+    return "\n".join(lines)

@@ -1,6 +1,5 @@
-"""The record of each run on a connection: who masked, rolled back or deleted what. It holds no value."""
+"""The report of each run on a connection: who masked, rolled back or deleted what. It holds no value of a row."""
 
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -9,125 +8,151 @@ from typing import Literal
 from polars.exceptions import PanicException
 from pydantic import BaseModel, Field
 
+from dataset_platform import log
 from dataset_platform.config.models.masking import OverwriteMode
-from dataset_platform.errors import PlatformError, SourceError
+from dataset_platform.config.project import ProjectConfig
+from dataset_platform.errors import describe_error
 from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore
-from dataset_platform.store import audit
-from dataset_platform.store.reports.report import ReportStatus, Trigger
+from dataset_platform.store.audit import audit_event, audit_scope
+from dataset_platform.store.reports.outbox import Outbox
+from dataset_platform.store.reports.report import ReportStatus, Trigger, new_report_id
+from dataset_platform.store.workspace import LOAD_ID_PATTERN
 from dataset_platform.text import counted
 
-_DIED = "Its process died. Run it again to finish it."
+_AUDITED_FIELDS = {"connection", "rule", "backup", "mode", "columns"}
 
 
 class MaskingRowCounts(BaseModel):
+    """What a run did to how many rows."""
+
     written: int = 0
     inserted: int = 0
-    """Deleted rows that came back."""
+    """Deleted rows that were inserted again."""
     missing: int = 0
-    """Deleted rows that did not."""
+    """Deleted rows that were not."""
     changed_since: int = 0
+    """Rows whose masked values someone had changed before the rollback."""
     inexact: int = 0
     """Rows whose originals a trigger changed as they were written back."""
 
 
 class MaskingReport(BaseModel):
-    id: str = Field(default_factory=lambda: f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}")
+    """One run of `dsp mask`, or of `dsp rollback` or `dsp backup delete` on a connection. `--json` prints it."""
+
+    id: str = Field(default_factory=new_report_id)
     action: Literal["mask", "restore", "delete_backup"]
     connection: str
     started_by: Trigger
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     finished_at: datetime | None = None
+    """None while it runs, and if its process died."""
     status: ReportStatus = "running"
     job: str | None = None
     backup: str | None = None
     rule: str | None = None
     mode: OverwriteMode | None = None
     columns: dict[str, list[str]] = {}
+    """The masked columns, by table."""
     is_restart: bool = False
     rows: MaskingRowCounts = Field(default_factory=MaskingRowCounts)
     errors: list[str] = []
 
     @property
     def summary(self) -> str:
-        what = {"mask": f"Masking with rule {self.rule}", "restore": f"Restore of {self.backup}"}
-        start = f"{what.get(self.action, f'Deletion of {self.backup}')} by {self.started_by}: {self.status}."
+        outcome = f"by {self.started_by}: {self.status}."
         if self.action == "delete_backup":
-            return start
-        others = {
+            return f"Deletion of {self.backup} {outcome}"
+        if self.action == "restore":
+            return f"Restore of {self.backup} {outcome} {self._row_summary}"
+        return f"Masking with rule {self.rule} {outcome} {self._row_summary} Backup: {self.backup or 'none'}."
+
+    @property
+    def _row_summary(self) -> str:
+        other_counts = {
             "brought back": self.rows.inserted,
             "deleted since and not brought back": self.rows.missing,
             "changed by others since": self.rows.changed_since,
             "changed by a trigger, and so not exact": self.rows.inexact,
         }
-        counts = "".join(f", {count:,} {words}" for words, count in others.items() if count)
-        backup = f" Backup: {self.backup or 'none'}." * (self.action == "mask")
-        return f"{start} {counted(self.rows.written, 'row')} written{counts}.{backup}"
+        parts = [f"{counted(self.rows.written, 'row')} written"]
+        parts += [f"{count:,} {label}" for label, count in other_counts.items() if count]
+        return ", ".join(parts) + "."
 
-    def concerns(self, job: MaskingJob) -> None:
-        self.job, self.backup, self.rule = job.name, job.name if job.has_backup else None, job.rule
-        self.mode, self.columns = job.mode, {target.shown: list(target.signatures) for target in job.targets}
+    def set_job(self, job: MaskingJob) -> None:
+        self.job = job.name
+        self.backup = job.name if job.has_backup else None
+        self.rule = job.rule
+        self.mode = job.mode
+        self.columns = {table.shown: table.columns for table in job.targets}
 
 
 class MaskingReportStore:
-    def __init__(self, jobs: MaskingJobStore) -> None:
-        self._jobs, self._folder, self._news = jobs, jobs.folder / "runs", jobs.folder / "unannounced"
+    """The reports of one connection. It is a `ReportFeed`, so they reach Dagster in the same way as a dataset's."""
+
+    def __init__(self, project: ProjectConfig, connection: str) -> None:
+        self._lake = project.lake
+        self._jobs = MaskingJobStore(project, connection)
+        self._folder = self._jobs.folder / "runs"
+        self._outbox = Outbox(self._jobs.folder)
 
     def all(self) -> list[MaskingReport]:
         """Oldest first."""
-        return self._read([path.stem for path in self._folder.glob("[0-9]" * 8 + "-*.json")])
+        ids = [path.stem for path in self._folder.glob("*.json") if LOAD_ID_PATTERN.fullmatch(path.stem)]
+        return self._current_reports(sorted(ids))
 
-    def unannounced(self) -> list[MaskingReport]:
-        """Those that have ended, and that Dagster has yet to show."""
-        return [run for run in self._read([path.name for path in self._news.glob("*")]) if run.status != "running"]
+    def unpublished(self, limit: int) -> list[MaskingReport]:
+        """The reports of runs that have ended and that Dagster has yet to show, oldest first."""
+        return [report for report in self._current_reports(self._outbox.ids()) if report.status != "running"][:limit]
 
-    def mark_announced(self, run: MaskingReport) -> None:
-        (self._news / run.id).unlink()
+    def mark_published(self, report_id: str) -> None:
+        self._outbox.remove(report_id)
 
     @contextmanager
-    def recording(self, run: MaskingReport) -> Iterator[None]:
-        """The caller is the sole job. A failure ends up in the run; nothing is done that is not on record."""
-        for dead in (each for each in self._stored(p.name for p in self._news.glob("*")) if each.status == "running"):
-            self._save(_as_dead(dead))
-        self._jobs.create(self._news / run.id, b"")
-        self._save(run)
-        facts = run.model_dump(mode="json", include={"connection", "rule", "backup", "mode", "columns"})
-        event = audit.audit_event("rollback" if run.action == "restore" else run.action, [], run.started_by, **facts)
+    def recording(self, report: MaskingReport) -> Iterator[None]:
+        """File the report and an audit event before the block, and update both after it. A failure is not raised.
+
+        The caller holds the connection's lock, so any other report that is still running is that of a dead process.
+        """
+        for earlier in self._read(self._outbox.ids()):
+            if earlier.status == "running":
+                self._save(_as_dead(earlier))
+        self._outbox.add(report.id)
+        self._save(report)
+        details = report.model_dump(mode="json", include=_AUDITED_FIELDS)
+        event = audit_event(
+            "rollback" if report.action == "restore" else report.action, [], report.started_by, **details
+        )
         try:
-            with audit.audit_scope(self._jobs.lake, event):
+            with audit_scope(self._lake, event), log.step(report.action, connection=report.connection, job=report.job):
                 yield
-                event.details["rows"] = run.rows.written
-            run.status = "warning" if run.rows.inexact else "success"
+                event.details["rows"] = report.rows.written
+            report.status = "warning" if report.rows.inexact else "success"
         except (Exception, PanicException) as error:
-            run.status, run.errors = "failure", [without_values(error)]
+            report.status = "failure"
+            report.errors = [describe_error(error)]
         except BaseException:
-            run.status = "cancelled"
+            report.status = "cancelled"
             raise
         finally:
-            run.finished_at = datetime.now(UTC)
+            report.finished_at = datetime.now(UTC)
             with suppress(OSError):
-                self._save(run)
+                self._save(report)
 
-    def _read(self, ids: list[str]) -> list[MaskingReport]:
-        if all(run.status != "running" for run in self._stored(ids)) or self._jobs.is_locked():
-            return self._stored(ids)
-        return [_as_dead(run) if run.status == "running" else run for run in self._stored(ids)]
+    def _current_reports(self, ids: list[str]) -> list[MaskingReport]:
+        """A report that is running while nobody holds the lock is given as failed. Nothing is written."""
+        reports = self._read(ids)
+        if all(report.status != "running" for report in reports) or self._jobs.is_locked():
+            return reports
+        # Read again, since the run may have ended just before the lock was tested.
+        return [_as_dead(report) if report.status == "running" else report for report in self._read(ids)]
 
-    def _stored(self, ids: Iterable[str]) -> list[MaskingReport]:
-        paths = (self._folder / f"{run_id}.json" for run_id in sorted(ids))
+    def _read(self, ids: Iterable[str]) -> list[MaskingReport]:
+        paths = (self._folder / f"{report_id}.json" for report_id in ids)
         return [MaskingReport.model_validate_json(path.read_bytes()) for path in paths if path.exists()]
 
-    def _save(self, run: MaskingReport) -> None:
-        self._jobs.replace(self._folder / f"{run.id}.json", run.model_dump_json(indent=1).encode())
+    def _save(self, report: MaskingReport) -> None:
+        self._jobs.replace(self._folder / f"{report.id}.json", report.model_dump_json(indent=1).encode())
 
 
-def without_values(error: BaseException) -> str:
-    """Libraries quote the values that they fail on."""
-    if isinstance(error, PlatformError):
-        return error.reason if isinstance(error, SourceError) else str(error)
-    if isinstance(error, OSError):
-        return f"The backup's folder in the lake cannot be used: {error.strerror or type(error).__name__}."
-    return f"It failed with an unexpected {type(error).__name__}."
-
-
-def _as_dead(run: MaskingReport) -> MaskingReport:
-    return run.model_copy(update={"status": "failure", "errors": [_DIED]})
+def _as_dead(report: MaskingReport) -> MaskingReport:
+    return report.model_copy(update={"status": "failure", "errors": ["Its process died. Run it again to finish it."]})

@@ -1,96 +1,145 @@
-"""Writes a backup's originals back. Each step can be repeated, so a rollback that was cut short simply runs again."""
+"""Writes a backup's originals back. Each step is idempotent, so an interrupted rollback can simply run again."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from dataset_platform import log
 from dataset_platform.config.models.masking import OverwriteMode
+from dataset_platform.db.catalog import TableDescription
 from dataset_platform.errors import PlatformError
-from dataset_platform.masking_in_place import guards, writing
-from dataset_platform.masking_in_place.chunks import ChunkStore, cell_digests
-from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore
+from dataset_platform.masking_in_place.chunks import ChunkFile, ChunkStore, cell_digests, may_have_written
+from dataset_platform.masking_in_place.guards import describe_masked_table
+from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore, reinserts_deleted_rows
+from dataset_platform.masking_in_place.planning import describe_table_change
 from dataset_platform.masking_in_place.reports import MaskingRowCounts
-from dataset_platform.masking_in_place.session import Session, Shape
+from dataset_platform.masking_in_place.session import MaskingSession
+from dataset_platform.masking_in_place.writing import (
+    current_rows,
+    is_deleted,
+    reinsert_deleted_rows,
+    rows_differ,
+    update_rows,
+)
 from dataset_platform.store.reports.report import Trigger
 
 
 @dataclass(frozen=True)
 class RollbackRequest:
+    """The arguments of `dsp rollback` for a connection."""
+
     connection: str
     name: str
+    """The backup's name."""
     started_by: Trigger
     mode: OverwriteMode | None = None
+    """By default the job's."""
     keeps_changes: bool = False
+    """Leave the values that were changed after they were masked."""
     has_moved: bool = False
+    """The connection has a new address, but leads to the same database."""
 
 
-def describe_rollback(jobs: MaskingJobStore, session: Session, job: MaskingJob, request: RollbackRequest) -> str:
+def check_can_roll_back(jobs: MaskingJobStore, job: MaskingJob) -> None:
+    """Jobs on the same table are rolled back newest first, since each backup holds what the job before it wrote."""
     if not job.has_backup:
         raise PlatformError(f"{job.name} is partly deleted.")
-    for newer in reversed(jobs.all()[job.position :]):
-        if newer.state == "rolled_back" or not newer.shares_a_table(job.targets):
-            continue
-        if newer.has_backup and any(ChunkStore(jobs, newer, target).numbers("marks") for target in newer.targets):
+    for newer in reversed(jobs.newer_than(job)):
+        is_in_effect = newer.state != "rolled_back" and newer.shares_a_table(job.targets)
+        if is_in_effect and newer.has_backup and may_have_written(jobs, newer):
             raise PlatformError(f"{newer.name} has masked the same tables since. Roll that back first, or delete it.")
-    lines = [f"This writes the originals of {job.name} back to connection {jobs.connection}:"]
-    for target in job.targets:
-        triggers = guards.shape_now(session, job, target).triggers
-        fired = f". Triggers fire: {', '.join(triggers)}" * bool(triggers)
-        lines.append(f"  {target.shown}: {', '.join(target.signatures)}{fired}")
+
+
+def describe_rollback(session: MaskingSession, job: MaskingJob, request: RollbackRequest) -> str:
+    """What the user is asked to confirm."""
+    lines = [f"This writes the originals of {job.name} back to connection {request.connection}:"]
+    for record in job.targets:
+        lines.append(describe_table_change(describe_masked_table(session, job, record), record.columns))
     if job.state == "rolled_back":
         lines.append("It was rolled back already, so the tables may have newer values than the backup.")
     changed = "stay" if request.keeps_changes else "are overwritten too, unless you add --keep-changes"
-    deleted = "come back" if (request.mode or job.mode) == "merge" else "stay away"
-    return "\n".join([*lines, f"Values that were changed since {changed}. Rows that were deleted since {deleted}."])
+    deleted = "come back" if reinserts_deleted_rows(request.mode or job.mode) else "stay deleted"
+    lines.append(f"Values that were changed since {changed}. Rows that were deleted since {deleted}.")
+    return "\n".join(lines)
 
 
-def restore(
+def restore_originals(
     jobs: MaskingJobStore,
-    session: Session,
+    session: MaskingSession,
     job: MaskingJob,
     request: RollbackRequest,
     counts: MaskingRowCounts,
     progress: Callable[[str], None],
 ) -> None:
-    """Backwards, so that each unique value is free by the time that its row wants it."""
+    """Goes through tables and chunks backwards, so that each unique value is free by the time that its row needs it."""
     tables = [
-        (ChunkStore(jobs, job, target), guards.shape_now(session, job, target)) for target in reversed(job.targets)
+        (describe_masked_table(session, job, record), ChunkStore(jobs, job, record)) for record in reversed(job.targets)
     ]
-    for chunks, shape in tables:
-        chunks.settle(session, shape)
-        for number in chunks.numbers("done"):  # a damaged backup is found before anything is written
-            chunks.saved(number), chunks.written(number)
+    for table, chunks in tables:
+        chunks.recover(session, table)
+        _check_backup_is_readable(chunks)
     job.state = "rolling_back"
     jobs.save(job)
-    for chunks, shape in tables:
-        for number in reversed(chunks.numbers("done")):
-            progress(f"{shape.table.display_name}: {counts.written:,} rows restored")
-            _restore_chunk(session, shape, chunks, number, request.keeps_changes, counts)
-    for chunks, shape in tables if (request.mode or job.mode) == "merge" else ():
-        for number in chunks.numbers("done"):
-            with session.transaction(restoring=True):
-                back = writing.bring_back(session, shape, chunks.saved(number).originals)
-            counts.inserted, counts.missing = counts.inserted + back, max(counts.missing - back, 0)
+    for table, chunks in tables:
+        with log.step("restore table", table=table.ref.display_name):
+            for number in reversed(chunks.numbers(ChunkFile.COMMITTED)):
+                progress(f"{table.ref.display_name}: {counts.written:,} rows restored")
+                _restore_chunk(session, table, chunks, number, request, counts)
+    if reinserts_deleted_rows(request.mode or job.mode):
+        for table, chunks in tables:
+            _reinsert_rows(session, table, chunks, counts)
     job.state = "rolled_back"
     jobs.save(job)
 
 
+def _check_backup_is_readable(chunks: ChunkStore) -> None:
+    """So that a damaged backup is found before anything is written."""
+    for number in chunks.numbers(ChunkFile.COMMITTED):
+        chunks.read_originals(number)
+        chunks.read_written_digests(number)
+
+
 def _restore_chunk(
-    session: Session, shape: Shape, chunks: ChunkStore, number: int, keeps_changes: bool, counts: MaskingRowCounts
+    session: MaskingSession,
+    table: TableDescription,
+    chunks: ChunkStore,
+    number: int,
+    request: RollbackRequest,
+    counts: MaskingRowCounts,
 ) -> None:
-    originals, written, columns = chunks.saved(number).originals, chunks.written(number), chunks.target.signatures
+    originals = chunks.read_originals(number).originals
+    written_digests = chunks.read_written_digests(number)
+    columns = chunks.table.columns
     with session.transaction(restoring=True):
-        now = writing.current(session, shape, originals)
-        is_there = now[shape.key[0]].is_not_null()
-        now, originals, written = now.filter(is_there), originals.filter(is_there), written.filter(is_there)
-        marks = cell_digests(now, chunks.target)
-        untouched = now.with_columns(originals[n].zip_with(marks[n] == written[n], now[n]) for n in columns)
-        wanted = untouched if keeps_changes else now.with_columns(originals[name] for name in columns)
-        inexact = int(writing.differing(writing.write(session, shape, now, wanted, columns), wanted, columns).sum())
-        if inexact and not shape.triggers:
-            raise PlatformError(
-                f"{shape.table.display_name} can no longer hold the originals exactly. Has a type changed?"
-            )
-    counts.written += int(writing.differing(now, wanted, columns).sum())
-    counts.changed_since += int(writing.differing(untouched, originals, columns).sum())
-    counts.missing += len(is_there) - now.height
+        current = current_rows(session, table, originals)
+        deleted = is_deleted(table, current)
+        current = current.filter(~deleted)
+        originals = originals.filter(~deleted)
+        written_digests = written_digests.filter(~deleted)
+
+        current_digests = cell_digests(current, chunks.table)
+        restored_where_unchanged = current.with_columns(
+            originals[name].zip_with(current_digests[name] == written_digests[name], current[name]) for name in columns
+        )
+        if request.keeps_changes:
+            restored = restored_where_unchanged
+        else:
+            restored = current.with_columns(originals[name] for name in columns)
+        stored = update_rows(session, table, current, restored, columns)
+        inexact = int(rows_differ(stored, restored, columns).sum())
+        if inexact and not table.triggers:
+            name = table.ref.display_name
+            raise PlatformError(f"{name} can no longer hold the originals exactly. Has a type changed?")
+    counts.written += int(rows_differ(current, restored, columns).sum())
+    counts.changed_since += int(rows_differ(restored_where_unchanged, originals, columns).sum())
+    counts.missing += int(deleted.sum())
     counts.inexact += inexact
+
+
+def _reinsert_rows(
+    session: MaskingSession, table: TableDescription, chunks: ChunkStore, counts: MaskingRowCounts
+) -> None:
+    for number in chunks.numbers(ChunkFile.COMMITTED):
+        with session.transaction(restoring=True):
+            reinserted = reinsert_deleted_rows(session, table, chunks.read_originals(number).originals)
+        counts.inserted += reinserted
+        counts.missing = max(counts.missing - reinserted, 0)

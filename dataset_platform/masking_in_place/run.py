@@ -1,6 +1,8 @@
-"""Masking in place, its rollback and the deletion of its backups, from start to record.
+"""The entry points: mask, roll back, and delete a backup.
 
-What is refused before the work starts raises an error. A later failure comes back in the run.
+Each takes the connection's lock, passes a description of what it will do to `ask`, and then does it. `ask` raises to
+stop it, and no row is locked while it waits. What is refused before the work starts raises an error. A later failure
+comes back in the report.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,105 +11,127 @@ from contextlib import contextmanager, suppress
 from polars.exceptions import PanicException, PolarsError
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.errors import PlatformError
-from dataset_platform.masking_in_place import guards, planning, rollback
+from dataset_platform.errors import PlatformError, describe_error
 from dataset_platform.masking_in_place.chunks import ChunkStore
+from dataset_platform.masking_in_place.dialects import open_session
+from dataset_platform.masking_in_place.guards import (
+    TableChangedError,
+    check_same_database,
+    describe_masked_table,
+    overwritable_connection,
+)
 from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore
 from dataset_platform.masking_in_place.masking import TableMasking
-from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore, without_values
-from dataset_platform.masking_in_place.session import Session, open_session
+from dataset_platform.masking_in_place.planning import MaskRequest, plan_masking
+from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
+from dataset_platform.masking_in_place.rollback import (
+    RollbackRequest,
+    check_can_roll_back,
+    describe_rollback,
+    restore_originals,
+)
+from dataset_platform.masking_in_place.session import MaskingSession
 from dataset_platform.store.reports.report import Trigger
 
-Tell = Callable[[str], None]
+TextCallback = Callable[[str], None]
 
 
-def _silent(_: str) -> None:
+def _ignore(text: str) -> None:
     pass
 
 
 def mask(
-    project: ProjectConfig, request: planning.MaskRequest, ask: Tell = _silent, progress: Tell = _silent
+    project: ProjectConfig, request: MaskRequest, ask: TextCallback = _ignore, progress: TextCallback = _ignore
 ) -> MaskingReport:
-    """`ask` gets what will be done, and raises to stop it. No row is locked meanwhile."""
-    access, jobs = guards.writable(project, request.connection), MaskingJobStore(project, request.connection)
-    run = MaskingReport(action="mask", connection=request.connection, started_by=request.started_by)
-    with _discreetly(), jobs.exclusive_lock(), open_session(access) as session:
-        plan = planning.plan_masking(project, access, session, request)
-        ask(plan.text)
-        job, run.is_restart = plan.job, plan.is_restart
-        run.concerns(job)
-
-        def count(written: int, inserted: int) -> None:
-            run.rows.written += written
-            run.rows.inserted += inserted
-            progress(f"{run.rows.written:,} rows masked")
-
-        with MaskingReportStore(jobs).recording(run):
-            for other in plan.given_up:
+    """Start a job, or resume the rule's unfinished one."""
+    context = overwritable_connection(project, request.connection)
+    jobs = MaskingJobStore(project, request.connection)
+    report = MaskingReport(action="mask", connection=request.connection, started_by=request.started_by)
+    with _errors_without_values(), jobs.exclusive_lock(), open_session(context) as session:
+        plan = plan_masking(project, jobs, session, request)
+        ask(plan.description)
+        job = plan.job
+        report.set_job(job)
+        report.is_restart = plan.is_restart
+        with MaskingReportStore(project, request.connection).recording(report):
+            for other in plan.jobs_to_give_up:
                 _give_up(jobs, session, other)
-            jobs.save(job) if plan.is_restart else jobs.add(job)
-            job.rows = sum(TableMasking(session, jobs, job, each, plan.chunk_rows, count).run() for each in plan.masks)
+            if plan.is_restart:
+                jobs.save(job)
+            else:
+                jobs.add(job)
+            job.rows = sum(
+                TableMasking(session, jobs, job, table_mask, plan.chunk_rows, report.rows, progress).run()
+                for table_mask in plan.masks
+            )
             job.state = "masked"
             jobs.save(job)
-            for each in jobs.all():
-                if not each.has_backup and each.state != "masking":
-                    jobs.delete_originals(each)
-    return run
+            for other in jobs.all():  # without a backup, only an unfinished job needs its `.rows` files
+                if not other.has_backup and other.state != "masking":
+                    jobs.delete_originals(other)
+    return report
 
 
 def roll_back(
-    project: ProjectConfig, request: rollback.RollbackRequest, ask: Tell = _silent, progress: Tell = _silent
+    project: ProjectConfig, request: RollbackRequest, ask: TextCallback = _ignore, progress: TextCallback = _ignore
 ) -> MaskingReport:
-    access, jobs = guards.writable(project, request.connection), MaskingJobStore(project, request.connection)
-    run = MaskingReport(action="restore", connection=request.connection, started_by=request.started_by)
-    with _discreetly(), jobs.exclusive_lock(), open_session(access) as session:
+    """Restore the originals from a backup, which is kept."""
+    context = overwritable_connection(project, request.connection)
+    jobs = MaskingJobStore(project, request.connection)
+    report = MaskingReport(action="restore", connection=request.connection, started_by=request.started_by)
+    with _errors_without_values(), jobs.exclusive_lock(), open_session(context) as session:
         job = jobs.backup(request.name)
-        guards.check_database(access, job, has_moved=request.has_moved)
-        ask(rollback.describe_rollback(jobs, session, job, request))
-        run.concerns(job)
-        run.mode, run.is_restart = request.mode or job.mode, job.state == "rolling_back"
-        with MaskingReportStore(jobs).recording(run):
-            for other in jobs.all()[job.position :]:  # it has no backup, or has written nothing
-                if other.state == "masking" and other.shares_a_table(job.targets):
-                    _give_up(jobs, session, other)
-            rollback.restore(jobs, session, job, request, run.rows, progress)
-    return run
+        check_same_database(context, job, has_moved=request.has_moved)
+        check_can_roll_back(jobs, job)
+        ask(describe_rollback(session, job, request))
+        report.set_job(job)
+        report.mode = request.mode or job.mode
+        report.is_restart = job.state == "rolling_back"
+        with MaskingReportStore(project, request.connection).recording(report):
+            for newer in jobs.newer_than(job):  # these have no backup, or have written nothing
+                if newer.state == "masking" and newer.shares_a_table(job.targets):
+                    _give_up(jobs, session, newer)
+            restore_originals(jobs, session, job, request, report.rows, progress)
+    return report
 
 
 def delete_backup(
-    project: ProjectConfig, connection: str, name: str, started_by: Trigger, ask: Tell = _silent
+    project: ProjectConfig, connection: str, name: str, started_by: Trigger, ask: TextCallback = _ignore
 ) -> MaskingReport:
-    """The job's marks stay, so that a later job still knows the cells that it masked."""
-    jobs, run = (
-        MaskingJobStore(project, connection),
-        MaskingReport(action="delete_backup", connection=connection, started_by=started_by),
-    )
-    with _discreetly(), jobs.exclusive_lock():
+    """Delete a job's originals. Its digests stay, so that a later job still recognizes the cells that it masked."""
+    jobs = MaskingJobStore(project, connection)
+    report = MaskingReport(action="delete_backup", connection=connection, started_by=started_by)
+    with _errors_without_values(), jobs.exclusive_lock():
         job = jobs.backup(name)
-        loss = " What it masked can then not be rolled back." * (job.state != "rolled_back")
-        ask(f"This deletes {name} for good.{loss}")
-        run.concerns(job)
-        with MaskingReportStore(jobs).recording(run):
-            for chunks in (ChunkStore(jobs, job, target) for target in job.targets):
-                for number in set(chunks.numbers("marks")) - {*chunks.numbers("done"), *chunks.numbers("void")}:
-                    chunks.end(number, is_committed=True)  # marks of cells that were never written match none
-            job.has_backup, job.state = False, job.state if job.state in ("masked", "rolled_back") else "given_up"
+        question = f"This deletes {name} for good."
+        if job.state != "rolled_back":
+            question += " What it masked can then not be rolled back."
+        ask(question)
+        report.set_job(job)
+        with MaskingReportStore(project, connection).recording(report):
+            for table in job.targets:
+                ChunkStore(jobs, job, table).assume_committed()
+            job.has_backup = False
+            if job.state not in ("masked", "rolled_back"):
+                job.state = "given_up"
             jobs.save(job)
             jobs.delete_originals(job)
-    return run
+    return report
 
 
-def _give_up(jobs: MaskingJobStore, session: Session, job: MaskingJob) -> None:
-    for target in job.targets:
-        with suppress(guards.Reshaped):
-            ChunkStore(jobs, job, target).settle(session, guards.shape_now(session, job, target))
+def _give_up(jobs: MaskingJobStore, session: MaskingSession, job: MaskingJob) -> None:
+    """End an unfinished job where it is. Its last chunk is recovered now, while the rows can still tell its outcome."""
+    for table in job.targets:
+        with suppress(TableChangedError):
+            ChunkStore(jobs, job, table).recover(session, describe_masked_table(session, job, table))
     job.state = "given_up"
     jobs.save(job)
 
 
 @contextmanager
-def _discreetly() -> Iterator[None]:
+def _errors_without_values() -> Iterator[None]:
+    """Libraries quote the values that they fail on."""
     try:
         yield
     except (OSError, PolarsError, PanicException, UnicodeError) as error:
-        raise PlatformError(without_values(error)) from None
+        raise PlatformError(describe_error(error)) from None

@@ -1,128 +1,171 @@
-"""What masking in place needs of a database, and which module has which.
+"""What masking in place needs of a database: locking, reading and updating rows by key. `dialects.py` implements it.
 
-Rows are frames of text, in a form from which that database rebuilds each value exactly.
+Rows are frames of *exact text*: for each value, text from which that database rebuilds the very same value, whatever
+its type. Backups store this text. Only the columns that a mask or a condition reads are parsed into Polars types.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any, Protocol
+from contextlib import contextmanager
+from typing import Any
 
 import polars as pl
 
-from dataset_platform.config.models.connections.databases import SqlConnection
-from dataset_platform.connections.context import ConnectionContext
-from dataset_platform.db.settings import parse_database_url
-from dataset_platform.errors import ConfigError, PlatformError, SourceError
-from dataset_platform.sources.sql.reader import TableRef
+from dataset_platform.db.catalog import ColumnDescription, ForeignKey, TableDescription, TableRef
+from dataset_platform.db.engine import Row, WritableEngine
+from dataset_platform.db.errors import ErrorKind
+from dataset_platform.errors import PlatformError, SourceError
 
-Key = Sequence[str]
-TableName = tuple[str, str]
+KeyValues = Sequence[str]
+"""A row's primary key, as exact text."""
 
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    kind: str
-    """The database's own name for its type."""
-    dtype: pl.DataType
-    """What a mask or a condition sees. Types that Polars lacks are text."""
-    is_nullable: bool
-    is_generated: bool
-    length: int | None = None
-
-
-@dataclass(frozen=True)
-class Reference:
-    """A foreign key."""
-
-    child: TableName
-    columns: Sequence[str]
-    parent: TableName
-    parent_columns: Sequence[str]
-    cascades: bool
+_ERROR_REASONS = {
+    ErrorKind.UNIQUE_VIOLATION: "two rows would be equal in a unique column",
+    ErrorKind.NOT_NULL_VIOLATION: "a column that is NOT NULL would be null",
+    ErrorKind.FOREIGN_KEY_VIOLATION: "a foreign key would be broken",
+    ErrorKind.CHECK_VIOLATION: "a value would break a constraint",
+    ErrorKind.INVALID_VALUE: "a value does not fit its column's type or length",
+    ErrorKind.UNDECODABLE_TEXT: "a table has text that is not UTF-8, so it cannot be restored",
+    ErrorKind.PERMISSION_DENIED: "its user needs SELECT and UPDATE on all rows, and INSERT in merge mode",
+    ErrorKind.LOCK_CONFLICT: "another program keeps rows locked",
+    ErrorKind.TIMEOUT: "a statement ran out of time",
+    ErrorKind.UNREACHABLE: "it hung up",
+}
+_BOOLEANS = {"t": True, "f": False, "1": True, "0": False, "true": True, "false": False}
+_INFINITE_DATES = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}
+_TIMESTAMP_PARTS = (
+    r"^(?<date>\d{4}-\d\d-\d\d)(?:[ T](?<minutes>\d\d:\d\d)(?<seconds>:\d\d)?(?<fraction>\.\d{1,6})?\d*"
+    r"(?:Z|(?<offset_hours>[+-]\d\d):?(?<offset_minutes>\d\d)?)?)?$"
+)
+_DATE_LENGTH = len("2000-01-01")
 
 
-@dataclass(frozen=True)
-class Shape:
-    table: TableRef
-    columns: dict[str, Column]
-    key: list[str]
-    uniques: list[list[str]]
-    triggers: list[str]
-    """Those that an UPDATE or an INSERT fires."""
-    obstacle: str | None = None
-    """Why it cannot be masked at all."""
-    self_updating: list[str] = field(default_factory=list)
+class MaskingSession(ABC):
+    """Reads and writes rows as exact text. Rows that are read inside a transaction stay locked until it ends."""
 
-    @property
-    def name(self) -> TableName:
-        return self.table.schema, self.table.name
+    def __init__(self, engine: WritableEngine) -> None:
+        self.engine = engine
 
-    @property
-    def stored(self) -> list[str]:
-        return [name for name, column in self.columns.items() if not column.is_generated]
+    @abstractmethod
+    def configure(self) -> None:
+        """Set what exact text and safe locking need, beyond the engine's own settings."""
+
+    def list_tables(self) -> list[TableRef]:
+        with self._hiding_values():
+            return self.engine.list_tables()
+
+    def describe(self, table: TableRef) -> TableDescription:
+        with self._hiding_values():
+            description = self.engine.describe(table)
+        if description is None:
+            raise PlatformError(f"The columns of {table.display_name} cannot be read.")
+        return description
+
+    def foreign_keys(self) -> list[ForeignKey]:
+        with self._hiding_values():
+            return self.engine.foreign_keys()
+
+    def key_problem(self, table: TableDescription) -> str | None:
+        """Why this database cannot page through the table by its primary key, as words that follow "it"."""
+        return None
+
+    @contextmanager
+    def transaction(self, *, restoring: bool = False) -> Iterator[None]:
+        """With `restoring`, the database accepts every value that the table could hold before, even an invalid one."""
+        with self._hiding_values(), self.engine.transaction():
+            self._prepare_transaction(restoring=restoring)
+            yield
+
+    @abstractmethod
+    def _prepare_transaction(self, *, restoring: bool) -> None: ...
+
+    @abstractmethod
+    def rows_in_range(
+        self,
+        table: TableDescription,
+        *,
+        after: KeyValues | None = None,
+        through: KeyValues | None = None,
+        limit: int | None = None,
+    ) -> pl.DataFrame:
+        """The rows whose key is greater than `after` and at most `through`, in key order."""
+
+    @abstractmethod
+    def matching_rows(self, table: TableDescription, values: pl.DataFrame) -> pl.DataFrame:
+        """The rows that equal some row of `values` in all of its columns."""
+
+    @abstractmethod
+    def max_value(self, table: TableDescription, column: str) -> pl.Series:
+        """The column's greatest value, as a series of one."""
+
+    @abstractmethod
+    def update(self, table: TableDescription, rows: pl.DataFrame) -> None:
+        """Find each row by its key, and write only the frame's other columns."""
+
+    @abstractmethod
+    def insert(self, table: TableDescription, rows: pl.DataFrame) -> None: ...
+
+    def parse(self, text: pl.Series, column: ColumnDescription) -> pl.Series:
+        """Exact text as values of the column's Polars type. Null where that type cannot hold a value."""
+        if column.dtype == pl.Binary:
+            return text.str.decode("hex", strict=False)
+        if column.dtype == pl.Boolean:
+            return text.replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
+        if column.dtype.is_temporal():
+            return _parse_timestamps(text, column.dtype)
+        return text.cast(column.dtype, strict=False)
+
+    def to_exact_text(self, values: pl.Series) -> pl.Series:
+        """The reverse of `parse`."""
+        if values.dtype == pl.Binary:
+            return values.bin.encode("hex")
+        if values.dtype == pl.Boolean:
+            return values.cast(pl.Int8).cast(pl.String)
+        if values.dtype == pl.Datetime:
+            return values.dt.to_string("%Y-%m-%d %H:%M:%S%.f")
+        return values.cast(pl.String)
+
+    def shift_dates(self, text: pl.Series, days: pl.Series) -> pl.Series:
+        """Rewrite only the date at the start of the text, so that the time keeps all its digits and its offset."""
+        day_numbers = text.str.head(_DATE_LENGTH).str.to_date("%Y-%m-%d", strict=False).cast(pl.Int32)
+        return (day_numbers + days).cast(pl.Date).cast(pl.String) + text.str.slice(_DATE_LENGTH)
+
+    def _execute(self, sql: str) -> None:
+        with self._hiding_values():
+            self.engine.execute(sql)
+
+    def _query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        with self._hiding_values():
+            return self.engine.query(sql, parameters)
+
+    @contextmanager
+    def _hiding_values(self) -> Iterator[None]:
+        """A database's error messages quote rows, so only the error's kind and code are passed on."""
+        try:
+            yield
+        except self.engine.driver_errors as error:
+            classified = self.engine.classify_error(error)
+            code = f" with error {classified.code}" if classified.code else ""
+            reason = _ERROR_REASONS.get(classified.kind, "see its log")
+            raise SourceError(f"Connection {self.engine.context.name}: the database refused{code}: {reason}.") from None
 
 
-class Session(Protocol):
-    """Rows that are read inside a transaction stay locked until it ends. No error holds a value."""
-
-    dialect: str
-
-    def tables(self) -> list[TableRef]: ...
-
-    def shape(self, table: TableRef) -> Shape: ...
-
-    def references(self) -> list[Reference]: ...
-
-    def transaction(self, *, restoring: bool = False) -> AbstractContextManager[None]:
-        """`restoring` admits whatever the table could hold before."""
-
-    def rows_between(self, shape: Shape, after: Key | None, last: Key | None, most: int | None) -> pl.DataFrame:
-        """In key order."""
-
-    def rows_like(self, shape: Shape, values: pl.DataFrame) -> pl.DataFrame:
-        """Those that equal a row of `values` in its columns."""
-
-    def greatest(self, shape: Shape, column: str) -> pl.Series: ...
-
-    def update(self, shape: Shape, rows: pl.DataFrame) -> None:
-        """By key. Only the frame's other columns are written."""
-
-    def insert(self, shape: Shape, rows: pl.DataFrame) -> None: ...
-
-
-@contextmanager
-def open_session(access: ConnectionContext[SqlConnection]) -> Iterator[Session]:
-    dialect = parse_database_url(access).dialect
-    if dialect not in ("postgres", "mysql", "sqlite"):
-        raise ConfigError(f"Connection {access.name}: only PostgreSQL, MySQL, MariaDB and SQLite are masked in place.")
-    with import_module(f"{__package__}.{dialect}").connect(access, parse_database_url(access)) as session:
-        yield session
-
-
-def frame_of(rows: Sequence[Sequence[Any]], names: Sequence[str]) -> pl.DataFrame:
+def text_frame(rows: Sequence[Sequence[Any]], names: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame(list(rows), dict.fromkeys(names, pl.String), orient="row")
 
 
-def quote(name: str, sign: str = '"') -> str:
-    return sign + name.replace(sign, sign * 2) + sign
-
-
-_REFUSALS = {
-    "unique": "two rows would be equal in a unique column",
-    "null": "a column that is NOT NULL would be null",
-    "reference": "a foreign key would be broken",
-    "check": "a value would break a constraint",
-    "type": "a value does not fit its column's type or length",
-    "rights": "its user lacks a right. It needs SELECT and UPDATE on all rows, and INSERT in merge mode",
-    "locked": "another program keeps rows locked, or a statement ran out of time",
-    "gone": "it hung up",
-}
-
-
-def refusal(access: ConnectionContext[SqlConnection], cause: str | None, code: object) -> PlatformError:
-    """A database's own words quote rows, so only its code is passed on."""
-    reason = _REFUSALS.get(cause or "", "see its log")
-    return SourceError(f"Connection {access.name}: the database refused with error {code}: {reason}.")
+def _parse_timestamps(text: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Infinity and zero dates become the last and the first day, which a date shift leaves as they are."""
+    finite = text.replace(_INFINITE_DATES).str.replace("^0000-00-00", "0001-01-01")
+    parts = finite.str.extract_groups(_TIMESTAMP_PARTS).struct.unnest()
+    complete = pl.concat_str(
+        pl.col("date"),
+        pl.lit(" "),
+        pl.col("minutes").fill_null("00:00"),
+        pl.col("seconds").fill_null(":00"),
+        pl.col("fraction").fill_null(""),
+        pl.col("offset_hours").fill_null("+00"),
+        pl.col("offset_minutes").fill_null("00"),
+    )
+    timestamps = complete.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%z", time_unit="us", time_zone="UTC", strict=False)
+    return parts.select(timestamps.cast(dtype).alias(text.name)).to_series()

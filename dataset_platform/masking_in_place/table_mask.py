@@ -1,4 +1,4 @@
-"""A rule, fitted to one table of a database."""
+"""Fits a masking rule to one table of a database: finds the columns' tags, validates the masks, and applies them."""
 
 import hmac
 import re
@@ -8,11 +8,11 @@ from importlib.metadata import version
 import polars as pl
 
 from dataset_platform.config.models.pulls import SqlSource
-from dataset_platform.config.project import ProjectConfig, dataset_files
+from dataset_platform.config.project import DatasetSpec, ProjectConfig, dataset_files
+from dataset_platform.db.catalog import TableDescription, TableRef
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.masking_in_place import values
 from dataset_platform.masking_in_place.jobs import MaskedTable
-from dataset_platform.masking_in_place.session import Session, Shape
+from dataset_platform.masking_in_place.session import MaskingSession
 from dataset_platform.privacy.masking.masker import Masker, table_masker
 from dataset_platform.privacy.tags.classification import ClassifiedTable, detect_tags, personal_columns
 from dataset_platform.schema.dtypes import column_type_of
@@ -20,99 +20,156 @@ from dataset_platform.schema.names import column_name
 
 SAMPLE_ROWS = 1000
 
+ColumnTags = dict[str, list[str]]
+
 
 @dataclass(frozen=True)
 class TableMask:
-    shape: Shape
+    """A rule's masks and conditions for one table. It takes and gives rows as exact text."""
+
+    table: TableDescription
     masker: Masker
-    target: MaskedTable
-    dialect: str
+    record: MaskedTable
+    """What the job stores about it. Only the columns named there are written."""
+    session: MaskingSession
 
-    def chosen(self, rows: pl.DataFrame) -> pl.Series:
-        return self.masker.row_filter(self._typed(rows, self.masker.condition_columns))
+    def meets_conditions(self, rows: pl.DataFrame) -> pl.Series:
+        """Which rows the rule's `include` and `exclude` choose."""
+        return self.masker.row_filter(self._parse(rows, self.masker.condition_columns))
 
-    def masked(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A value that its mask leaves as it is keeps its exact text."""
-        masks = {name: self.masker.masks[name] for name in self.target.signatures}
-        nulled = [name for name, mask in masks.items() if mask.method == "null"]
-        by = {mask.by for mask in masks.values()}
-        needed = [name for name in rows.columns if (name in masks and name not in nulled) or column_name(name) in by]
-        before = self._typed(rows, needed)
-        after, changed = self.masker.mask(before), [rows[name].clear(rows.height) for name in nulled]
-        for name in masks.keys() - nulled:
+    def apply(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows, masked. A value that its mask does not change keeps its exact text."""
+        masks = {name: self.masker.masks[name] for name in self.record.columns}
+        nulled = [name for name, mask in masks.items() if mask.method == "null"]  # these need not even be parsable
+        computed = [name for name in masks if name not in nulled]
+        seed_columns = {mask.by for mask in masks.values()}
+        before = self._parse(
+            rows, [name for name in rows.columns if name in computed or column_name(name) in seed_columns]
+        )
+        after = self.masker.mask(before)
+        new_columns = [rows[name].clear(rows.height) for name in nulled]
+        for name in computed:
             if masks[name].method == "date_shift":
                 days = after[name].cast(pl.Date).cast(pl.Int32) - before[name].cast(pl.Date).cast(pl.Int32)
-                text = values.moved(rows[name], days, self.dialect)
+                text = self.session.shift_dates(rows[name], days)
             else:
-                text = values.exact(after[name], self.shape.columns[name], self.dialect)
-            changed.append(text.zip_with(after[name].ne_missing(before[name]), rows[name]).alias(name))
-        return rows.with_columns(changed)
+                text = self.session.to_exact_text(after[name])
+            new_columns.append(text.zip_with(after[name].ne_missing(before[name]), rows[name]).alias(name))
+        return rows.with_columns(new_columns)
 
-    def _typed(self, rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:
-        """The key's first column stands in where none is needed, so that the frame keeps its height."""
-        columns = {name: values.typed(rows[name], self.shape.columns[name], self.dialect) for name in names}
+    def _parse(self, rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+        if not names:  # a frame without columns would lose its height
+            return rows[self.table.primary_key[:1]]
+        columns = {name: self.session.parse(rows[name], self.table.columns[name]) for name in names}
         for name, column in columns.items():
             if column.null_count() > rows[name].null_count():
-                kind = column_type_of(column.dtype).with_article
-                raise PlatformError(f"Column {name} of {self.target.shown} has a value that is not {kind}.")
-        return pl.DataFrame(columns or [rows[self.shape.key[0]]])
+                type_name = column_type_of(column.dtype).with_article
+                raise PlatformError(f"Column {name} of {self.record.shown} has a value that is not {type_name}.")
+        return pl.DataFrame(columns)
 
 
-def tags_of(project: ProjectConfig, connection: str, session: Session, shape: Shape) -> dict[str, list[str]]:
-    """Those that its first rows suggest, and those of the datasets that pull it."""
-    rows = session.rows_between(shape, None, None, SAMPLE_ROWS)
-    sample = pl.DataFrame({n: values.typed(rows[n], column, session.dialect) for n, column in shape.columns.items()})
-    tags = detect_tags(sample, shape.table.name)
-    datasets, invalid = project.datasets()
-    _refuse_unreadable_tags(project, list(invalid), shape)
-    for dataset in datasets:
-        source, names = dataset.config.source, (shape.table.display_name.casefold(), ".".join(shape.name).casefold())
-        if isinstance(source, SqlSource) and source.connection == connection and source.table.casefold() in names:
-            personal = personal_columns(dataset)
-            for own, column in dataset.config.columns.items():
-                for name in (name for name in shape.columns if column_name(name) == column_name(column.from_ or own)):
-                    tags.setdefault(name, set()).update(map(column_name, column.tags), ["personal"] * (own in personal))
-    return {name: sorted(own) for name, own in tags.items()}
-
-
-def _refuse_unreadable_tags(project: ProjectConfig, invalid: list[str], shape: Shape) -> None:
-    """A dataset whose YAML is wrong may pull the table, and declare a tag by which the rule would mask a column."""
-    names_the_table = re.compile(rf"(?<!\w){re.escape(shape.table.name)}(?!\w)", re.IGNORECASE)
-    for path in dataset_files(project.root):
-        if path.stem in invalid and names_the_table.search(path.read_text("utf-8", errors="replace")):
-            raise ConfigError(
-                f"{project.relative_path(path)} has a mistake, and may declare tags of {shape.table.display_name}. "
-                "Fix it first: dsp validate"
-            )
-
-
-def table_mask(
-    project: ProjectConfig, rule: str, shape: Shape, tags: dict[str, list[str]], others: list[Shape], dialect: str
+def build_table_mask(
+    project: ProjectConfig,
+    rule: str,
+    session: MaskingSession,
+    table: TableDescription,
+    tags: ColumnTags,
+    other_tables: list[TableDescription],
 ) -> TableMask:
-    columns, shown = shape.columns, shape.table.display_name
-    table = ClassifiedTable(shown, {name: column_type_of(column.dtype) for name, column in columns.items()}, tags)
-    rest = [ClassifiedTable(other.table.display_name, dict.fromkeys(other.columns)) for other in others]
-    masker = table_masker(project, rule, table, rest)
-    if left_out := [name for name in columns if name not in masker.output_columns]:
+    """Raises if the rule does not fit the table. A column that the rule names may belong to one of `other_tables`."""
+    columns = table.columns
+    types = {name: column_type_of(column.dtype) for name, column in columns.items()}
+    classified = ClassifiedTable(table.ref.display_name, types, tags)
+    others = [ClassifiedTable(other.ref.display_name, dict.fromkeys(other.columns)) for other in other_tables]
+    unconstrained = table_masker(project, rule, classified, others)
+    _check_masked_columns(rule, table, unconstrained)
+    # Which constraints count depends on the masks: a column that becomes null satisfies every unique key that has it.
+    nulled = {name for name, mask in unconstrained.masks.items() if mask.method == "null"}
+    constrained = replace(
+        classified,
+        unique=[unique_key for unique_key in table.unique_keys if nulled.isdisjoint(unique_key)],
+        max_lengths={name: column.max_length for name, column in columns.items() if column.max_length},
+        required=[name for name, column in columns.items() if not column.is_nullable],
+    )
+    masker = table_masker(project, rule, constrained, others)
+    record = MaskedTable(
+        name=table.ref.qualified_name,
+        shown=table.ref.display_name,
+        key=table.primary_key,
+        signatures=_mask_signatures(masker, project.masking_rule(rule).secret(project.root)),
+        tags=tags,
+    )
+    return TableMask(table, masker, record, session)
+
+
+def _check_masked_columns(rule: str, table: TableDescription, masker: Masker) -> None:
+    table_name = table.ref.display_name
+    if left_out := [name for name in table.columns if name not in masker.output_columns]:
         raise ConfigError(
-            f"masking.{rule} leaves out {', '.join(left_out)} of {shown}, which in place would stay unmasked. "
+            f"masking.{rule} leaves out {', '.join(left_out)} of {table_name}, which in place would stay unmasked. "
             "Use a rule without include_columns and exclude_columns, and mask such columns with null."
         )
     for name in masker.masks:
-        if name in shape.key or columns[name].is_generated:
-            why = "is part of the primary key, which never changes" if name in shape.key else "is computed from others"
-            raise ConfigError(f"masking.{rule}: {name} of {shown} {why}. State {column_name(name)}: keep.")
-    nulled = {name for name, mask in masker.masks.items() if mask.method == "null"}
-    constrained = replace(
-        table,
-        unique=[group for group in shape.uniques if nulled.isdisjoint(group)],
-        max_lengths={name: column.length for name, column in columns.items() if column.length},
-        required=[name for name, column in columns.items() if not column.is_nullable],
-    )
-    masker, secret = table_masker(project, rule, constrained, rest), project.masking_rule(rule).secret(project.root)
+        if name in table.primary_key:
+            problem = "is part of the primary key, which never changes"
+        elif table.columns[name].is_generated:
+            problem = "is computed from others"
+        else:
+            continue
+        raise ConfigError(f"masking.{rule}: {name} of {table_name} {problem}. Set {column_name(name)}: keep.")
+
+
+def _mask_signatures(masker: Masker, secret: bytes) -> dict[str, str]:
+    """For each masked column, a digest of all that decides its masked values. Jobs store it, so it must not change."""
     signatures = {}
     for name, mask in masker.masks.items():
-        facts = [name, mask.model_dump_json(exclude_defaults=True), mask.method == "fake" and version("faker")]
-        signatures[name] = hmac.digest(secret, f"in place {facts}".encode(), "sha256").hex()
-    target = MaskedTable(name=shape.name, shown=shown, key=shape.key, signatures=signatures, tags=tags)
-    return TableMask(shape, masker, target, dialect)
+        faker_version = version("faker") if mask.method == "fake" else False
+        inputs = [name, mask.model_dump_json(exclude_defaults=True), faker_version]
+        signatures[name] = hmac.digest(secret, f"in place {inputs}".encode(), "sha256").hex()
+    return signatures
+
+
+def find_tags(project: ProjectConfig, connection: str, session: MaskingSession, table: TableDescription) -> ColumnTags:
+    """The tags that are detected in the table's first rows, and those declared by the datasets that pull it."""
+    rows = session.rows_in_range(table, limit=SAMPLE_ROWS)
+    sample = pl.DataFrame({name: session.parse(rows[name], column) for name, column in table.columns.items()})
+    tags = detect_tags(sample, table.ref.name)
+    datasets, invalid = project.datasets()
+    _refuse_unreadable_tags(project, list(invalid), table.ref)
+    for dataset in datasets:
+        if _pulls_table(dataset, connection, table.ref):
+            declared = _declared_tags(dataset)
+            for name in table.columns:
+                if column_name(name) in declared:
+                    tags.setdefault(name, set()).update(declared[column_name(name)])
+    return {name: sorted(column_tags) for name, column_tags in tags.items()}
+
+
+def _pulls_table(dataset: DatasetSpec, connection: str, ref: TableRef) -> bool:
+    source = dataset.config.source
+    if not isinstance(source, SqlSource) or source.connection != connection:
+        return False
+    return source.table.casefold() in (ref.display_name.casefold(), ref.full_name.casefold())
+
+
+def _declared_tags(dataset: DatasetSpec) -> dict[str, set[str]]:
+    """By the normalized name of the source's column."""
+    personal = personal_columns(dataset)
+    declared: dict[str, set[str]] = {}
+    for name, column in dataset.config.columns.items():
+        tags = declared.setdefault(column_name(column.from_ or name), set())
+        tags.update(map(column_name, column.tags))
+        if name in personal:
+            tags.add("personal")
+    return declared
+
+
+def _refuse_unreadable_tags(project: ProjectConfig, invalid_ids: list[str], ref: TableRef) -> None:
+    """A dataset with invalid YAML may pull the table, and declare a tag by which the rule would mask a column."""
+    table_name = re.compile(rf"(?<!\w){re.escape(ref.name)}(?!\w)", re.IGNORECASE)
+    for path in dataset_files(project.root):
+        if path.stem in invalid_ids and table_name.search(path.read_text("utf-8", errors="replace")):
+            raise ConfigError(
+                f"{project.relative_path(path)} has a mistake, and may declare tags of {ref.display_name}. "
+                "Fix it first: dsp validate"
+            )

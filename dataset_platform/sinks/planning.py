@@ -1,236 +1,319 @@
-"""When a sink may overwrite a table that it did not create, for a push and for `dsp plan`.
+"""Decides what a push sends, whether it empties the table first, and whether it may touch the table at all.
 
-What a push must send, and whether it may empty the table first.
+The table under "What is sent" in docs/sinks.md is the specification. Nothing here talks to a database.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, field
 
 import polars as pl
 
-from dataset_platform.config.models.modes import UPDATING_MODES
+from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import PlatformError
-from dataset_platform.sinks.bookkeeping import NAME, ColumnMasks, SinkRecord, masks_differ
+from dataset_platform.errors import Advice, PlatformError
+from dataset_platform.sinks.bookkeeping import BOOKKEEPING_TABLE, ColumnMasks, SinkRecord, masks_differ
 from dataset_platform.sinks.target import SinkTarget, read_sink_state
 from dataset_platform.store.ledger.consumers import missed_batches, rebuild_reason, removed_batches
 from dataset_platform.store.ledger.state import expand_batch_ranges
 from dataset_platform.store.snapshot import Snapshot
 
-_ACTS = {
-    "replace": "replace its rows",
-    "merge": "overwrite its rows that have the dataset's keys",
-    "update": "overwrite its rows that have the dataset's keys",
-    "append": "empty it",
-}
-
-
-@dataclass(frozen=True)
-class OverwriteNote:
-    sink: str
-    text: str
-    is_refused: bool
-    """Whether the next push is known to fail for want of `allow_overwrite`."""
-
-
-def check_may_overwrite(target: SinkTarget, *, full: bool) -> None:
-    """Refuses a push to a table that the sink did not create, unless it only appends or the connection allows it."""
-    if target.may_overwrite or (target.sink.mode == "append" and not full):
-        return
-    raise PlatformError(
-        f"This sink did not create {target.display_name}, so it does not {_ACTS[target.sink.mode]}. {_fix(target)}"
-    )
-
-
-def overwrite_notes(dataset: DatasetSpec, *, reads_storage: bool = True) -> list[OverwriteNote]:
-    """What a plan says of the sinks that could overwrite somebody else's table. It asks no database."""
-    targets = [SinkTarget(dataset, name) for name, sink in dataset.config.sinks.items() if sink.mode != "append"]
-    notes = (_note(target, read_sink_state(target).is_ours if reads_storage else None) for target in targets)
-    return [note for note in notes if note]
-
-
-def _note(target: SinkTarget, is_ours: bool | None) -> OverwriteNote | None:
-    if is_ours:
-        return None
-    name, act = target.name, _ACTS[target.sink.mode]
-    is_foreign = is_ours is False or target.sink.mode == "update"  # an update creates no table
-    if is_foreign:
-        start = f"Sink {name} did not create {target.display_name}, so"
-    else:
-        start = f"If {target.display_name} exists and sink {name} did not create it,"
-    if target.may_overwrite:
-        return OverwriteNote(name, f"{start} a push will {act} without a backup, as {_setting(target)} allows.", False)
-    return OverwriteNote(name, f"{start} a push is refused: it would {act}. {_fix(target)}", is_foreign)
-
-
-def _setting(target: SinkTarget) -> str:
-    return f"connections.{target.sink.connection}.allow_overwrite"
-
-
-def _fix(target: SinkTarget) -> str:
-    return f"Change {target.setting('table')}, or set {_setting(target)}: true."
-
-
-_ERASED = "rows of the dataset were erased"
-_RESCOPED = "its mode, columns, key or rule have changed"
-_REMASKED = "its rows are now masked otherwise"
-_DROPPED = "the dataset was dropped since the last push"
-
 
 class StaleSinkError(PlatformError):
-    """A push would lose or mix rows, so the user must choose between --full and --force."""
+    """A push would lose or mix rows, so the user must choose between the options `full` and `force`."""
 
 
 @dataclass(frozen=True)
 class TableBeforePush:
-    """The table, before the push."""
+    """What a push finds in the database."""
 
     exists: bool
-    rows: int
-    record: SinkRecord | None
-    is_strange: bool
-    """Whether a sink has filled it that left no record of this dataset."""
-    is_misshapen: bool
-    """Whether columns that we made have left or changed their type."""
+    rows: int = 0
+    record: SinkRecord | None = None
+    was_filled_by_unknown_sink: bool = False
+    """Whether a sink has put rows into it, but there is no record of this dataset."""
+    needs_reshaping: bool = False
+    """Whether the key has changed, or columns that the sink created were removed or changed their type."""
 
     @property
     def is_ours(self) -> bool:
+        """Whether this sink created it."""
         return bool(self.record and self.record.mark)
 
 
 @dataclass(frozen=True)
 class PushPlan:
+    """What a push does."""
+
     batches: list[int]
-    how: Literal["insert", "merge", "update"]
-    empties: bool = False
-    has_own_past: bool = False
-    why: str | None = None
-    """Why everything is sent again."""
+    """The dataset's batches to send."""
+    updates_rows: bool = False
+    """Whether the rows are matched with the table's by key. Otherwise they are only inserted."""
+    is_full_refresh: bool = False
+    """Whether the table is emptied first."""
+    has_diverged: bool = False
+    resend_reason: str | None = None
+    """Why batches are sent that the table already had."""
+    deletes_excluded_keys: bool = False
+    """Whether it deletes the rows of upserted keys that no longer meet the masking rule's conditions."""
     warnings: list[str] = field(default_factory=list)
-    withdraws: bool = False
-    """Whether it deletes the rows of upserted keys that the rule's conditions no longer take."""
     outdated_rows: str | None = None
-    """The warning that the table keeps rows which the dataset took back."""
+    """The one among the warnings which says that the table keeps rows that the dataset took back."""
+
+
+@dataclass(frozen=True)
+class _Invalidation:
+    """A change since the last push that makes rows in the table out of date."""
+
+    reason: str
+    is_severe: bool = True
+    """False if batches were only rewritten or removed, which is routine for some load modes."""
+
+
+_DROPPED = _Invalidation("the dataset was dropped since the last push")
+_ERASED = _Invalidation("rows of the dataset were erased")
+_SETTINGS_CHANGED = _Invalidation("its mode, columns, key or rule have changed")
+_MASKS_CHANGED = _Invalidation("its rows are now masked differently")
+_ROW_COUNT_CHANGED = "someone has added or deleted rows"
 
 
 def plan_push(
-    target: SinkTarget, snapshot: Snapshot, found: TableBeforePush, masks: ColumnMasks, *, full: bool, force: bool
+    target: SinkTarget, snapshot: Snapshot, table: TableBeforePush, masks: ColumnMasks, *, full: bool, force: bool
 ) -> PushPlan:
-    mode, record, state = target.sink.mode, found.record, snapshot.ledger.state
-    everything = PushPlan(state.live_batches(), "insert" if mode in ("replace", "append") else mode)
-    anew = PushPlan(state.live_batches(), "insert", empties=True)
-    if not found.exists:
-        if mode == "update":
+    """Raises if the push must not happen."""
+    mode = target.mode
+    record = table.record
+    if not table.exists:
+        if not mode.inserts_rows:
             raise PlatformError(f"There is no {target.display_name} to update. To create it, use mode merge.")
-        return anew
-    if not found.is_ours:
-        check_may_overwrite(target, full=full)
+        return _full_refresh(snapshot)
+    if not table.is_ours:
+        _check_may_overwrite(target, full=full)
     if full:
-        return anew if mode in ("replace", "append") or (found.is_ours and mode == "merge") else _kept(everything)
+        may_empty = not mode.updates_rows or (mode.upserts and table.is_ours)
+        return _full_refresh(snapshot) if may_empty else _send_all_and_keep_rows(target, snapshot)
     if record is None:
-        if mode == "append" and found.is_strange and not force:
+        if mode.appends and table.was_filled_by_unknown_sink and not force:
             raise PlatformError(
-                f"A sink has filled {target.display_name}, but {NAME} does not say that it was this one, or with what. "
-                "Use --force to append all rows all the same."
+                f"A sink has filled {target.display_name}, but {BOOKKEEPING_TABLE} does not say that it was this one, "
+                "or with what.",
+                advice=[Advice("force", "To append all rows anyway")],
             )
-        return anew if mode == "replace" else _kept(everything)
-    breach = _REMASKED if masks_differ(record.masks, masks) else _breach(target, snapshot, record)
-    if not found.rows and record.rows and mode != "update":
-        return replace(anew, why="someone has emptied the table")
-    if mode == "replace" or not has_diverged(target, snapshot, found.rows, record):
-        is_erased = record.erasures != state.erasures
-        return _mirroring(target, snapshot, found, record, breach or (_ERASED if is_erased else None))
-    return _keeping(target, snapshot, found, record, breach, force)
+        return _full_refresh(snapshot) if mode.replaces else _send_all_and_keep_rows(target, snapshot)
+    if table.rows == 0 and record.rows > 0 and mode.inserts_rows:
+        return _full_refresh(snapshot, "someone has emptied the table")
+    invalidation = _find_invalidation(target, snapshot, record, masks)
+    if mode.replaces or not has_diverged(target, snapshot, table.rows, record):
+        return _plan_for_mirror(target, snapshot, table, record, invalidation)
+    if invalidation and not force:
+        _refuse_if_stale(target, table, invalidation)
+    return _plan_for_diverged_table(target, snapshot, table, record, invalidation)
 
 
-def _kept(plan: PushPlan) -> PushPlan:
-    return replace(plan, has_own_past=True)
-
-
-def _breach(target: SinkTarget, snapshot: Snapshot, record: SinkRecord) -> str | None:
+def has_diverged(target: SinkTarget, snapshot: Snapshot, table_rows: int, record: SinkRecord) -> bool:
+    """Whether the table has rows that a full refresh would lose, although they are not wrong."""
     state = snapshot.ledger.state
-    if record.table_id != snapshot.table_id:
-        return _DROPPED
-    if max(record.erasures, record.erased_through) != state.erasures:
-        return _ERASED
-    if record.scope != target.settings_fingerprint:
-        return _RESCOPED
-    return rebuild_reason(record.position, state, target.dataset.id)
-
-
-def has_diverged(target: SinkTarget, snapshot: Snapshot, rows: int, record: SinkRecord) -> bool:
-    """Whether emptying the table would lose rows that were not wrong."""
-    state, position = snapshot.ledger.state, record.position
-    is_replaced = target.dataset.config.mode == "replace" and removed_batches(position, state)
-    is_log = target.sink.mode == "append" and snapshot.ledger.last_upsert_batch() > position.last_batch
-    is_shared = not record.mark or rows != record.rows or target.sink.mode == "update"
-    has_lost = record.table_id != snapshot.table_id or state.expired_rows > position.expired_before
-    return bool(record.has_own_past or is_replaced or is_log or is_shared or has_lost)
-
-
-def _mirroring(
-    target: SinkTarget, snapshot: Snapshot, found: TableBeforePush, record: SinkRecord, breach: str | None
-) -> PushPlan:
-    """For a table that has the dataset's rows and no others."""
-    ledger, position = snapshot.ledger, record.position
-    later = [batch for batch in ledger.state.live_batches() if batch > position.last_batch]
-    updates = ledger.last_upsert_batch() > position.last_batch
-    reasons = {
-        "rows of the dataset have expired": ledger.state.expired_rows != position.expired_before,
-        "someone has added or deleted rows": found.rows != record.rows,
-        "columns have left or changed their type": found.is_misshapen,
-        "its rule takes some rows only": later and target.depends_on_all_rows(updates=updates),
-        "its rule goes by the time or by chance": target.is_volatile,
-        "rows have changed that its key cannot find": updates and not upserts_by_key(target, snapshot, later),
-    }
-    if why := breach or next((reason for reason, applies in reasons.items() if applies), None):
-        return PushPlan(ledger.state.live_batches(), "insert", empties=True, why=why)
-    return PushPlan(later, "merge" if updates or target.sink.mode == "merge" else "insert")
-
-
-def _keeping(
-    target: SinkTarget, snapshot: Snapshot, found: TableBeforePush, record: SinkRecord, breach: str | None, force: bool
-) -> PushPlan:
-    """For a table that is never emptied."""
-    mode, config, state = target.sink.mode, target.dataset.config, snapshot.ledger.state
-    is_dropped = record.table_id != snapshot.table_id
-    sent = set() if is_dropped else set(expand_batch_ranges(record.sent))
-    unsent, warnings = [batch for batch in state.live_batches() if batch not in sent], []
-    if not is_dropped and (missed := missed_batches(record.position, state)):
-        warnings.append(f"Batch {missed[0]} expired before it was pushed, so the table lacks its rows.")
-    is_grave = breach in (_DROPPED, _ERASED, _RESCOPED, _REMASKED)
-    if mode == "merge" and breach == _REMASKED and not force:
-        way = f"Use {target.push_command} --full to empty it first" if found.is_ours else "Empty it"
-        raise StaleSinkError(
-            f"Sink {target.name} is stale: {breach}, and its table would keep rows as they were sent before. "
-            f"{way}, or use --force to go on with what it has."
-        )
-    if mode == "append" and breach and not force and (is_grave or config.mode not in ("replace", *UPDATING_MODES)):
-        raise StaleSinkError(
-            f"Sink {target.name} is stale: {breach}. Its table may have rows that sending everything again would "
-            f"lose. Use {target.push_command} --full to do so all the same, or --force to go on with what it has."
-        )
-    outdated = None
-    if breach and (is_grave or config.mode != "replace"):
-        way = f", or use {target.push_command} --full" if found.is_ours and mode != "update" else ""
-        outdated = f"The {target.display_name} keeps rows from before, although {breach}. Delete them there{way}."
-        warnings.append(outdated)
-    if mode == "append":
-        return PushPlan(unsent, "insert", has_own_past=True, warnings=warnings, outdated_rows=outdated)
-    why = breach or ("someone has added or deleted rows" if found.rows != record.rows else None)
-    if not why and record.erasures != state.erasures:  # an erased row may have hidden another of its key
-        why = _ERASED
-    is_whole = why or (unsent and state.history_at)
-    how: Literal["merge", "update"] = "update" if mode == "update" else "merge"
-    batches = state.live_batches() if is_whole else unsent
-    withdraws = bool(batches and found.is_ours and target.has_condition and upserts_by_key(target, snapshot, batches))
-    return PushPlan(
-        batches, how, has_own_past=True, why=why, warnings=warnings, withdraws=withdraws, outdated_rows=outdated
+    position = record.position
+    has_rows_of_others = not record.mark or table_rows != record.rows or not target.mode.inserts_rows
+    has_replaced_rows = target.dataset.config.load_mode.replaces and bool(removed_batches(position, state))
+    has_old_versions = target.mode.appends and snapshot.ledger.last_upsert_batch() > position.last_batch
+    has_dropped_or_expired_rows = record.table_id != snapshot.table_id or state.expired_rows > position.expired_before
+    return (
+        record.has_own_past
+        or has_rows_of_others
+        or has_replaced_rows
+        or has_old_versions
+        or has_dropped_or_expired_rows
     )
 
 
 def upserts_by_key(target: SinkTarget, snapshot: Snapshot, batches: list[int]) -> bool:
-    """Whether these batches were all upserted by the sink's own key."""
-    modes = snapshot.ledger.live_entries().filter(pl.col("batch").is_in(batches))["mode"]
+    """Whether these batches were all upserted by the sink's own key, so that they hold each key only once."""
     config = target.dataset.config
-    return config.mode == "upsert" and set(target.key) == set(config.key) and set(modes) <= {"upsert"}
+    if not config.load_mode.overwrites_rows or set(target.key) != set(config.key):
+        return False
+    mode_names = snapshot.ledger.live_entries().filter(pl.col("batch").is_in(batches))["mode"].unique()
+    return all(name in LOAD_MODES and LOAD_MODES[name].overwrites_rows for name in mode_names)
+
+
+def _full_refresh(snapshot: Snapshot, reason: str | None = None) -> PushPlan:
+    return PushPlan(snapshot.ledger.state.live_batches(), is_full_refresh=True, resend_reason=reason)
+
+
+def _send_all_and_keep_rows(target: SinkTarget, snapshot: Snapshot) -> PushPlan:
+    return PushPlan(snapshot.ledger.state.live_batches(), updates_rows=target.mode.updates_rows, has_diverged=True)
+
+
+def _find_invalidation(
+    target: SinkTarget, snapshot: Snapshot, record: SinkRecord, masks: ColumnMasks
+) -> _Invalidation | None:
+    state = snapshot.ledger.state
+    if masks_differ(record.masks, masks):
+        return _MASKS_CHANGED
+    if record.table_id != snapshot.table_id:
+        return _DROPPED
+    if max(record.erasures, record.erased_through) != state.erasures:  # an erasure has not reached the table
+        return _ERASED
+    if record.scope != target.settings_fingerprint:
+        return _SETTINGS_CHANGED
+    reason = rebuild_reason(record.position, state, target.dataset.id)
+    return _Invalidation(reason, is_severe=False) if reason else None
+
+
+def _plan_for_mirror(
+    target: SinkTarget,
+    snapshot: Snapshot,
+    table: TableBeforePush,
+    record: SinkRecord,
+    invalidation: _Invalidation | None,
+) -> PushPlan:
+    """For a table that is to hold the dataset's rows and no others: the new batches, or else a full refresh."""
+    if invalidation:
+        return _full_refresh(snapshot, invalidation.reason)
+    state = snapshot.ledger.state
+    new_batches = [batch for batch in state.live_batches() if batch > record.position.last_batch]
+    has_updates = snapshot.ledger.last_upsert_batch() > record.position.last_batch
+    may_filter_out_sent_rows = target.has_limit or (has_updates and target.has_condition)
+    if record.erasures != state.erasures:
+        return _full_refresh(snapshot, _ERASED.reason)
+    if state.expired_rows != record.position.expired_before:
+        return _full_refresh(snapshot, "rows of the dataset have expired")
+    if table.rows != record.rows:
+        return _full_refresh(snapshot, _ROW_COUNT_CHANGED)
+    if table.needs_reshaping:
+        return _full_refresh(snapshot, "columns were removed or changed their type")
+    if new_batches and may_filter_out_sent_rows:
+        return _full_refresh(snapshot, "its rule takes only some rows")
+    if target.has_volatile_condition:
+        return _full_refresh(snapshot, "its rule depends on the time or on chance")
+    if has_updates and not upserts_by_key(target, snapshot, new_batches):
+        return _full_refresh(snapshot, "rows have changed that its key cannot find")
+    return PushPlan(new_batches, updates_rows=has_updates or target.mode.updates_rows)
+
+
+def _refuse_if_stale(target: SinkTarget, table: TableBeforePush, invalidation: _Invalidation) -> None:
+    """For a diverged table. Refuses where continuing would mix rows, and a full refresh would lose some."""
+    full = Advice("full", "To empty it and send everything", command=f"run {target.push_command} --full")
+    force = Advice("force", "To continue with the rows that it has")
+    headline = f"Sink {target.name} is stale: {invalidation.reason}"
+    if target.mode.upserts and invalidation is _MASKS_CHANGED:
+        reason = f"{headline}, and its table would keep rows as they were sent before."
+        if table.is_ours:
+            raise StaleSinkError(reason, advice=[full, force])
+        raise StaleSinkError(f"{reason} Empty it first.", advice=[force])
+    if target.mode.appends and (invalidation.is_severe or target.dataset.config.load_mode.only_inserts):
+        reason = f"{headline}. Its table may have rows that a full refresh would lose."
+        raise StaleSinkError(reason, advice=[full, force])
+
+
+def _plan_for_diverged_table(
+    target: SinkTarget,
+    snapshot: Snapshot,
+    table: TableBeforePush,
+    record: SinkRecord,
+    invalidation: _Invalidation | None,
+) -> PushPlan:
+    """For a table that must not be emptied: the batches that it lacks, or all of them again by key."""
+    state = snapshot.ledger.state
+    sent_batches: set[int] = set()
+    warnings = []
+    if record.table_id == snapshot.table_id:  # after a drop, the same numbers mean other batches
+        sent_batches = set(expand_batch_ranges(record.sent))
+        if missed := missed_batches(record.position, state):
+            warnings.append(f"Batch {missed[0]} expired before it was pushed, so the table lacks its rows.")
+    batches = [batch for batch in state.live_batches() if batch not in sent_batches]
+    outdated_rows = _outdated_rows_warning(target, table, invalidation)
+    if outdated_rows:
+        warnings.append(outdated_rows)
+    if target.mode.appends:
+        return PushPlan(batches, has_diverged=True, warnings=warnings, outdated_rows=outdated_rows)
+
+    resend_reason = None
+    if invalidation:
+        resend_reason = invalidation.reason
+    elif table.rows != record.rows:
+        resend_reason = _ROW_COUNT_CHANGED
+    elif record.erasures != state.erasures:  # an erased row may have hidden another row of its key
+        resend_reason = _ERASED.reason
+    if resend_reason or (batches and state.history_at):  # SCD type 2 closes versions in earlier batches
+        batches = state.live_batches()
+    may_exclude_keys = bool(batches) and table.is_ours and target.has_condition
+    return PushPlan(
+        batches,
+        updates_rows=True,
+        has_diverged=True,
+        resend_reason=resend_reason,
+        deletes_excluded_keys=may_exclude_keys and upserts_by_key(target, snapshot, batches),
+        warnings=warnings,
+        outdated_rows=outdated_rows,
+    )
+
+
+def _outdated_rows_warning(
+    target: SinkTarget, table: TableBeforePush, invalidation: _Invalidation | None
+) -> str | None:
+    if invalidation is None or (not invalidation.is_severe and target.dataset.config.load_mode.replaces):
+        return None
+    fix = "Delete them there"
+    if table.is_ours and target.mode.inserts_rows:
+        fix += f", or run {target.push_command} --full"
+    return f"The {target.display_name} keeps rows from before, although {invalidation.reason}. {fix}."
+
+
+@dataclass(frozen=True)
+class OverwriteNote:
+    """What `dsp plan` says about a sink that could overwrite someone else's table."""
+
+    sink: str
+    text: str
+    is_refused: bool
+    """Whether the next push is known to fail for lack of `allow_overwrite`."""
+
+
+def overwrite_notes(dataset: DatasetSpec, *, reads_storage: bool = True) -> list[OverwriteNote]:
+    """For `dsp plan`. It asks no database, and without `reads_storage` not the lake either."""
+    notes = []
+    for name in dataset.config.sinks:
+        target = SinkTarget(dataset, name)
+        if target.mode.appends:
+            continue
+        is_ours = read_sink_state(target).is_ours if reads_storage else None
+        if not is_ours:
+            notes.append(_overwrite_note(target, is_foreign=is_ours is False or not target.mode.inserts_rows))
+    return notes
+
+
+def _overwrite_note(target: SinkTarget, *, is_foreign: bool) -> OverwriteNote:
+    """`is_foreign` says that the table is known to be someone else's. Otherwise it only may be."""
+    action = _overwriting_action(target)
+    if is_foreign:
+        premise = f"Sink {target.name} did not create {target.display_name}, so"
+    else:
+        premise = f"If {target.display_name} exists and sink {target.name} did not create it,"
+    if target.may_overwrite:
+        text = f"{premise} a push will {action} without a backup, as {_overwrite_setting(target)} allows."
+        return OverwriteNote(target.name, text, is_refused=False)
+    text = f"{premise} a push is refused: it would {action}. {_overwrite_fix(target)}"
+    return OverwriteNote(target.name, text, is_refused=is_foreign)
+
+
+def _check_may_overwrite(target: SinkTarget, *, full: bool) -> None:
+    """For a table that the sink did not create. Only appending to it needs no `allow_overwrite`."""
+    if target.may_overwrite or (target.mode.appends and not full):
+        return
+    raise PlatformError(
+        f"This sink did not create {target.display_name}, so it does not {_overwriting_action(target)}. "
+        f"{_overwrite_fix(target)}"
+    )
+
+
+def _overwriting_action(target: SinkTarget) -> str:
+    if target.mode.updates_rows:
+        return "overwrite its rows that have the dataset's keys"
+    return "replace its rows" if target.mode.replaces else "empty it"
+
+
+def _overwrite_setting(target: SinkTarget) -> str:
+    return f"connections.{target.sink.connection}.allow_overwrite"
+
+
+def _overwrite_fix(target: SinkTarget) -> str:
+    return f"Change {target.setting('table')}, or set {_overwrite_setting(target)}: true."

@@ -1,4 +1,4 @@
-"""The open problems of a dataset's sinks. The lake tells them, so no database is asked."""
+"""Lists the open problems of a dataset's sinks, for `dsp status` and alerts. It reads only the lake."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +12,7 @@ from dataset_platform.store.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class SinkProblem:
-    """Its words hold no value of the dataset."""
+    """A reason why a sink's table does not match its dataset. It holds no value of the dataset."""
 
     sink: str
     kind: Literal["erasure", "stale", "failed", "behind"]
@@ -20,9 +20,11 @@ class SinkProblem:
     fix: str
     since: datetime | None = None
     report: str | None = None
+    """The id of the push's report."""
 
 
 def sink_problems(dataset: DatasetSpec, snapshot: Snapshot) -> list[SinkProblem]:
+    """A sink is listed as behind only if it has no other problem."""
     problems = _erasure_problems(dataset, snapshot)
     for name in dataset.config.sinks:
         target = SinkTarget(dataset, name)
@@ -35,26 +37,25 @@ def sink_problems(dataset: DatasetSpec, snapshot: Snapshot) -> list[SinkProblem]
 
 
 def _erasure_problems(dataset: DatasetSpec, snapshot: Snapshot) -> list[SinkProblem]:
-    """One for each table, from its oldest erasure."""
-    problems: dict[str, SinkProblem] = {}
-    for entry in ErasureQueue(dataset.table_folder).entries():
-        target = target_from_settings(dataset, entry.sink, entry.settings)
-        if entry.is_due(snapshot.ledger.state.erasures) and not is_foreign_table(target):
-            message, fix = describe_unidentified_rows(target) if entry.is_applied else describe_waiting_erasure(target)
-            problems.setdefault(
-                target.display_name, SinkProblem(target.name, "erasure", message, fix, entry.created_at)
-            )
-    return list(problems.values())
+    """One for each table, from its oldest open erasure."""
+    by_table: dict[str, SinkProblem] = {}
+    for erasure in ErasureQueue(dataset.table_folder).entries():
+        target = target_from_settings(dataset, erasure.sink, erasure.settings)
+        if not erasure.is_due(snapshot.ledger.state.erasures) or is_foreign_table(target):
+            continue
+        message, fix = describe_unidentified_rows(target) if erasure.is_applied else describe_waiting_erasure(target)
+        by_table.setdefault(target.display_name, SinkProblem(target.name, "erasure", message, fix, erasure.created_at))
+    return list(by_table.values())
 
 
 def _push_problems(target: SinkTarget) -> list[SinkProblem]:
     state = read_sink_state(target)
-    fixes = [
+    problems_and_fixes = [
         (state.failure, f"Fix the cause, and run {target.push_command}."),
         (state.outdated_rows, f"Once its rows are as you want them, run {target.push_command} --force."),
     ]
     return [
         SinkProblem(target.name, problem.kind, problem.message, fix, problem.since, problem.report)
-        for problem, fix in fixes
+        for problem, fix in problems_and_fixes
         if problem
     ]

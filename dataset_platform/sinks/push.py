@@ -1,18 +1,19 @@
-"""A push from start to report, as Dagster, `dsp` and Python run it."""
+"""One push from its start to its report, as Dagster, `dsp` and Python run it."""
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
-from dataset_platform.alerts.after_load import alert_after
+from dataset_platform import log
 from dataset_platform.connections.context import connection_context
 from dataset_platform.db.engine import WritableEngine, open_for_writing
+from dataset_platform.db.settings import SqlContext
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.sinks.erasure_queue import ErasureQueue, describe_unidentified_rows
 from dataset_platform.sinks.planning import StaleSinkError
-from dataset_platform.sinks.target import PushProblem, SinkTarget, read_sink_state, save_sink_state
+from dataset_platform.sinks.target import PushProblem, PushProblemKind, SinkTarget, read_sink_state, save_sink_state
 from dataset_platform.sinks.transfer import Transfer, TransferResult
 from dataset_platform.store.audit import audit_event
 from dataset_platform.store.reports.report import Message, Report
@@ -21,28 +22,35 @@ from dataset_platform.text import counted
 
 
 def push(target: SinkTarget, request: LoadRequest) -> Report:
-    """Failures come back in the report. Of the request, `full` and `force` count."""
+    """Bring the sink's table up to date. A failure comes back in the report. The options are `full` and `force`."""
     dataset = target.dataset
     if not Snapshot(dataset.table_folder).columns:
         raise PlatformError(f"{dataset.id} has no table yet, so there is nothing to push.")
-    running = _Push(target, request)
-    report = running.run_audited(running.attempt, running.event)
-    with suppress(OSError):  # the push has its report all the same
+    event = audit_event(
+        "push",
+        dataset.id,
+        request.started_by,
+        sink=target.name,
+        connection=target.sink.connection,
+        table=target.table,
+        mode=target.sink.mode,
+        rule=target.sink.rule,
+        full=request.full or None,
+    )
+    running = _Push(target, request, event.details)
+    with log.step("push", dataset=dataset.id, sink=target.name, mode=target.sink.mode):
+        report = running.run_audited(running.attempt, event)
+    with suppress(OSError):  # the report is filed, which matters more
         running.save_state()
-    if not request.started_by.dagster_run:  # its sensor knows whether the run will be retried
-        alert_after(dataset)
     return report
 
 
 class _Push(Transaction):
+    """A push commits in the database and not in the lake, but files its report and recovers like any other change."""
+
     remote_name = "database"
 
-    def __init__(self, target: SinkTarget, request: LoadRequest) -> None:
-        self._target, self._request = target, request
-        self._state = read_sink_state(target)
-        self._is_stale = False
-        self._erasures = ErasureQueue(target.dataset.table_folder)
-        self._erased = 0
+    def __init__(self, target: SinkTarget, request: LoadRequest, audit_details: dict[str, Any]) -> None:
         report = Report(
             dataset=target.dataset.id,
             action="push",
@@ -52,91 +60,110 @@ class _Push(Transaction):
             mode=target.sink.mode,
             config=target.settings | {"options": {"full": request.full, "force": request.force}},
         )
-        where = {"sink": target.name, "connection": target.sink.connection, "table": target.table}
-        how = {"mode": target.sink.mode, "rule": target.sink.rule, "full": request.full or None}
-        self.event = audit_event("push", target.dataset.id, request.started_by, **where, **how)
         super().__init__(target.dataset.table_folder, report, request.progress)
+        self._target = target
+        self._request = request
+        self._audit_details = audit_details
+        self._state = read_sink_state(target)
+        self._erasures = ErasureQueue(target.dataset.table_folder)
+        self._erased_rows = 0
+        self._failure_kind: PushProblemKind = "failed"
 
     def writer_lock(self) -> AbstractContextManager[Any]:
-        """Loads need not wait for a push, and pushes take turns in the database."""
+        """No lock: loads need not wait for a push, and pushes wait for each other in the database."""
         return nullcontext()
 
     def attempt(self) -> None:
-        target, request = self._target, self._request
-        access = connection_context(target.dataset.project, target.sink.connection)
-
-        def transfer() -> TransferResult:
-            self.progress(f"Connecting to {access.name}")
-            with open_for_writing(access, may_create=target.sink.mode != "update") as writer:
-                self._apply_erasures(writer)
-                return Transfer(writer, target, self._state, self.progress).run(full=request.full, force=request.force)
-
-        try:
-            with access.redacting_errors():
-                outcome = access.retry(transfer)
-        except StaleSinkError:
-            self._is_stale = True
-            raise
-        if outcome.plan.empties or request.force:
-            self._state.outdated_rows = None
-        elif outcome.plan.outdated_rows:
-            self._state.outdated_rows = self._problem("stale", outcome.plan.outdated_rows)
-        self.event.details["overwrote"] = outcome.plan.empties and not outcome.is_created
-        with suppress(OSError):  # it only spares Dagster a push that finds nothing new
-            target.mark_caught_up(outcome.snapshot, self.workspace.scratch)
-        warnings = [*outcome.plan.warnings, *self._close_erasures(outcome)]
-        if target.sink.mode == "update" and outcome.rows.skipped:
-            warnings.append(f"{counted(outcome.rows.skipped, 'row')} updated nothing. To add new keys, use mode merge.")
-        report = self.report
-        report.rows, report.sink_rows, report.finished_at = outcome.rows, outcome.table_rows, datetime.now(UTC)
-        report.status = "warning" if warnings else "success"
-        erased = [f"Deleted {counted(self._erased, 'erased row')} from {target.display_name}."] if self._erased else []
-        report.notes = list(map(Message.plain, [*erased, *_summary(target, outcome), *warnings]))
-
-    def _apply_erasures(self, writer: WritableEngine) -> None:
-        """They commit by themselves, so they stand even if the push is then refused."""
         target = self._target
-        if waiting := [entry for entry in self._erasures.entries(target) if not entry.is_applied]:
-            from dataset_platform.sinks.erasure_delete import apply_erasure
-
-            erasures = Snapshot(target.dataset.table_folder).ledger.state.erasures
-            for entry in waiting:
-                if entry.is_due(erasures):
-                    self._erased += apply_erasure(writer, target, entry).deleted
-
-    def _close_erasures(self, outcome: TransferResult) -> list[str]:
-        """Of the erasures that could not identify all rows. Returns a warning if they stay open."""
-        erasures = outcome.snapshot.ledger.state.erasures
-        entries = self._erasures.entries(self._target)
-        applied = [entry for entry in entries if entry.is_applied and (entry.erasures_after or 0) <= erasures]
-        if applied and not (outcome.plan.empties or self._request.force):
-            return [" ".join(describe_unidentified_rows(self._target))]
-        for entry in applied:
-            self._erasures.remove(entry)
-        return []
+        context = connection_context(target.dataset.project, target.sink.connection)
+        try:
+            with context.redacting_errors():
+                result = context.retry(lambda: self._transfer(context))
+        except StaleSinkError:
+            self._failure_kind = "stale"
+            raise
+        plan = result.plan
+        self._audit_details["overwrote"] = plan.is_full_refresh and not result.created_table
+        is_table_accepted = plan.is_full_refresh or self._request.force
+        if is_table_accepted:
+            self._state.outdated_rows = None
+        elif plan.outdated_rows:
+            self._state.outdated_rows = self._problem("stale", plan.outdated_rows)
+        with suppress(OSError):  # it only spares Dagster a push that finds nothing new
+            target.mark_caught_up(result.snapshot, self.workspace.scratch)
+        erasure_warnings = self._close_incomplete_erasures(result.snapshot, is_table_accepted=is_table_accepted)
+        self._complete_report(result, [*plan.warnings, *erasure_warnings])
 
     def save_state(self) -> None:
-        state, earlier = self._state, self._state.failure
-        state.failure = None
+        """After the report is final."""
+        failure = None
         if not self.report.ok:
             reasons = " ".join(error.without_values for error in self.report.errors)
-            state.failure = self._problem("stale" if self._is_stale else "failed", reasons)
-            if earlier:
-                state.failure.since = earlier.since
-        save_sink_state(self._target, state)
+            failure = self._problem(self._failure_kind, reasons)
+            if self._state.failure:
+                failure.since = self._state.failure.since
+        self._state.failure = failure
+        save_sink_state(self._target, self._state)
 
-    def _problem(self, kind: Literal["failed", "stale"], message: str) -> PushProblem:
+    def _transfer(self, context: SqlContext) -> TransferResult:
+        self.progress(f"Connecting to {context.name}")
+        with open_for_writing(context, may_create=self._target.mode.inserts_rows) as engine:
+            self._apply_pending_erasures(engine)
+            transfer = Transfer(engine, self._target, self._state, self.progress)
+            return transfer.run(full=self._request.full, force=self._request.force)
+
+    def _apply_pending_erasures(self, engine: WritableEngine) -> None:
+        """Each commits by itself, so it stands even if the push is then refused."""
+        target = self._target
+        pending = [erasure for erasure in self._erasures.entries(target) if not erasure.is_applied]
+        if not pending:
+            return
+        from dataset_platform.sinks.erasure_delete import apply_erasure
+
+        erasure_count = Snapshot(target.dataset.table_folder).ledger.state.erasures
+        for erasure in pending:
+            if erasure.is_due(erasure_count):
+                self._erased_rows += apply_erasure(engine, target, erasure).deleted
+
+    def _close_incomplete_erasures(self, snapshot: Snapshot, *, is_table_accepted: bool) -> list[str]:
+        """An erasure that could not identify all rows stays open until the table is accepted. Returns any warning."""
+        incomplete = [
+            erasure
+            for erasure in self._erasures.entries(self._target)
+            if erasure.is_applied and (erasure.erasures_after or 0) <= snapshot.ledger.state.erasures
+        ]
+        if incomplete and not is_table_accepted:
+            return [" ".join(describe_unidentified_rows(self._target))]
+        for erasure in incomplete:
+            self._erasures.remove(erasure)
+        return []
+
+    def _complete_report(self, result: TransferResult, warnings: list[str]) -> None:
+        target = self._target
+        if not target.mode.inserts_rows and result.rows.skipped:
+            warnings.append(f"{counted(result.rows.skipped, 'row')} updated nothing. To add new keys, use mode merge.")
+        notes = []
+        if self._erased_rows:
+            notes.append(f"Deleted {counted(self._erased_rows, 'erased row')} from {target.display_name}.")
+        notes.append(_summary(target, result))
+        if result.plan.resend_reason:
+            notes.append(f"Everything was sent, since {result.plan.resend_reason}.")
+        self.report.notes = [Message.plain(text) for text in (*notes, *warnings)]
+        self.report.rows = result.rows
+        self.report.sink_rows = result.table_rows
+        self.report.status = "warning" if warnings else "success"
+        self.report.finished_at = datetime.now(UTC)
+
+    def _problem(self, kind: PushProblemKind, message: str) -> PushProblem:
         return PushProblem(kind=kind, message=message, since=self.report.started_at, report=self.report.id)
 
 
-def _summary(target: SinkTarget, outcome: TransferResult) -> list[str]:
-    rows, why = outcome.rows, outcome.plan.why
-    counts = [f"{count:,} {name}" for name, count in rows if count and name != "read"]
-    table = f"{'the new ' * outcome.is_created}{target.display_name}"
-    done = (
-        f"Sent {counted(rows.read, 'row')} to {table}"
-        if counts or outcome.is_created
-        else f"Nothing is new for {table}"
-    )
-    lines = [f"{done}{': ' * bool(counts)}{', '.join(counts)}. It has {counted(outcome.table_rows, 'row')}."]
-    return lines + [f"Everything was sent, since {why}."] * bool(why)
+def _summary(target: SinkTarget, result: TransferResult) -> str:
+    changes = ", ".join(f"{count:,} {name}" for name, count in result.rows if count and name != "read")
+    table = f"the new {target.display_name}" if result.created_table else target.display_name
+    size = f"It has {counted(result.table_rows, 'row')}."
+    if changes:
+        return f"Sent {counted(result.rows.read, 'row')} to {table}: {changes}. {size}"
+    if result.created_table:
+        return f"Sent {counted(result.rows.read, 'row')} to {table}. {size}"
+    return f"Nothing is new for {table}. {size}"

@@ -1,214 +1,284 @@
-"""A sink's table, and the changes of its columns.
-
-Puts rows into a table: straight in, or by way of temporary tables that show what it would change or merge.
-"""
+"""Changes a sink's table in the database: `SinkTable` its columns, and `SinkWriter` its rows."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import polars as pl
 
+from dataset_platform.db.catalog import TableRef
 from dataset_platform.db.engine import WritableEngine
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Columns
-from dataset_platform.sinks.bookkeeping import MARK_PREFIX, SinkRecord, new_mark
+from dataset_platform.sinks.bookkeeping import MARKER_PREFIX, SinkRecord, new_marker
 from dataset_platform.sinks.target import SinkTarget
 from dataset_platform.store.reports.report import RowCounts
 
+_EXACT_TABLE = "_dsp_exact"
+"""A temporary table with the incoming rows, in types that hold every value."""
+_CAST_TABLE = "_dsp_fitted"
+"""A temporary table with the same rows, in the types of the sink's table."""
+_DELETED_KEYS_TABLE = "_dsp_withdrawn"
+_ROW_NUMBER = "_dsp_row"
+
 
 class SinkTable:
-    def __init__(self, writer: WritableEngine, target: SinkTarget) -> None:
-        self._writer, self._target = writer, target
-        *schema, self.name = [target.table] if writer.dialect == "sqlite" else target.table.split(".", 1)
-        self.schema = schema[0] if schema else None
-        self.sql = self._own_sql = writer.quote_table(self.name, self.schema)
-        """Where the rows go."""
+    """A sink's table and its DDL.
+
+    Where DDL commits, as in MySQL, a new table is filled under another name and then swapped in by `publish`.
+    """
+
+    def __init__(self, engine: WritableEngine, target: SinkTarget) -> None:
+        self._engine = engine
+        self._target = target
+        schema, dot, name = target.table.partition(".")
+        self.ref = TableRef(schema, name) if dot and engine.capabilities.has_schemas else TableRef("", target.table)
+        self.sql = engine.quote_table(self.ref)
+        """The quoted name of the table that rows go to."""
         self.types: dict[str, str] = {}
-        self._existed = False
+        """The SQL type of each column."""
         self.was_created_by_a_sink = False
-        digest = hashlib.sha256(self.name.encode()).hexdigest()[:16]
-        self._new, self._old = (f"_dsp_{age}_{digest}" for age in ("new", "old"))
+        self.awaits_publishing = False
+        self._existed = False
+        digest = hashlib.sha256(self.ref.name.encode()).hexdigest()[:16]
+        self._new_ref = replace(self.ref, name=f"_dsp_new_{digest}")
+        self._old_ref = replace(self.ref, name=f"_dsp_old_{digest}")
 
     def lock_and_describe(self) -> frozenset[str] | None:
-        """Waits for other pushes to it. Returns its constraints, if it exists."""
-        writer = self._writer
-        writer.advisory_lock(self.name)
+        """Wait for other pushes to the table. Returns the names of its constraints, or None if it does not exist."""
+        self._engine.advisory_lock(self.ref.name)
         self.drop_leftovers()
-        if (stored := writer.describe(self.name, self.schema)) is None:
+        description = self._engine.describe(self.ref)
+        if description is None:
             return None
-        if not stored.can_roll_back:
-            raise PlatformError(
-                f"The {self._target.display_name} has no transactions. Make it a table of engine InnoDB."
-            )
-        self.types = stored.types
+        if not description.is_transactional:
+            name = self._target.display_name
+            raise PlatformError(f"The {name} has no transactions. Make it a table of engine InnoDB.")
+        self.types = description.declared_types
         self._existed = True
-        self.was_created_by_a_sink = any(name.startswith(MARK_PREFIX) for name in stored.constraints)
-        return stored.constraints
+        self.was_created_by_a_sink = any(name.startswith(MARKER_PREFIX) for name in description.constraint_names)
+        return description.constraint_names
 
     def column_for(self, name: str) -> str | None:
-        alike = (other for other in self.types if other.lower() == name)
-        return name if name in self.types else next(alike, None)
+        """The table's column for one of the dataset's. The table may spell it with capitals."""
+        if name in self.types:
+            return name
+        return next((column for column in self.types if column.lower() == name), None)
 
     def create(self, types: dict[str, str]) -> str:
-        """Instead of the one that there may be. Returns its mark. Where DDL commits, it waits for `publish`."""
-        writer, mark = self._writer, new_mark()
-        if writer.ddl_commits:
-            self.sql = writer.quote_table(self._new, self.schema)
-        elif self.types:
-            writer.execute(f"drop table {self.sql}")
-        writer.create_table(self.sql, types, [f"constraint {mark} check (1 = 1)", *self._primary_key(mark)])
+        """Create the table, in place of any that exists. Returns the name of its marker constraint."""
+        engine = self._engine
+        marker = new_marker()
+        if not engine.capabilities.has_transactional_ddl:
+            self.sql = engine.quote_table(self._new_ref)
+            self.awaits_publishing = True
+        elif self._existed:
+            engine.execute(f"drop table {self.sql}")
+        constraints = [f"constraint {marker} check (1 = 1)"]
+        if self._target.key:
+            constraints.append(self._primary_key_sql(marker))
+        engine.create_table(self.sql, types, constraints)
         self.types = dict(types)
-        return mark
+        return marker
 
-    def reshape(self, types: dict[str, str], before: SinkRecord) -> str:
-        """Of a table of ours that is to be emptied. On PostgreSQL it stays the same, with its grants and views."""
-        writer = self._writer
-        if writer.dialect != "postgres":
+    def reshape(self, types: dict[str, str], record: SinkRecord) -> str:
+        """Empty a table that the sink created, and give it these columns. Returns the name of its marker constraint.
+
+        Where the database can, the table is altered in place, so that its grants, indexes and views stay.
+        """
+        engine = self._engine
+        if not engine.capabilities.can_alter_columns:
             return self.create(types)
-        changes = [f"drop constraint if exists {before.mark}_key"]
-        for name in (name for name in before.types if name in self.types):
-            if name not in types:
-                changes.append(f"drop column {writer.quote(name)}")
-                continue
-            if name in before.key:
-                changes.append(f"alter column {writer.quote(name)} drop not null")
-            if before.types[name] != types[name]:
-                changes.append(f"alter column {writer.quote(name)} type {types[name]} using null")
-                self.types[name] = types[name]
-        writer.execute(f"delete from {self.sql}")
+        engine.execute(f"delete from {self.sql}")
         self.add_columns(types)
-        for change in (*changes, *(f"add {key}" for key in self._primary_key(before.mark))):
-            writer.execute(f"alter table {self.sql} {change}")
-        return before.mark
+        self._alter(f"drop constraint if exists {record.mark}_key")
+        for name, old_type in record.types.items():
+            if name not in self.types:
+                continue
+            column = engine.quote(name)
+            if name not in types:
+                self._alter(f"drop column {column}")
+                continue
+            if name in record.key:
+                self._alter(f"alter column {column} drop not null")
+            if types[name] != old_type:
+                self._alter(f"alter column {column} type {types[name]} using null")
+                self.types[name] = types[name]
+        if self._target.key:
+            self._alter(f"add {self._primary_key_sql(record.mark)}")
+        return record.mark
 
     def add_columns(self, types: dict[str, str]) -> dict[str, str]:
-        missing = {name: kind for name, kind in types.items() if not self.column_for(name)}
-        for change in [f"add column {self._writer.quote(name)} {kind}" for name, kind in missing.items()]:
-            self._writer.execute(f"alter table {self.sql} {change}")
+        """Add those of the columns that the table lacks, and return them."""
+        missing = {name: sql_type for name, sql_type in types.items() if not self.column_for(name)}
+        # All names are quoted first, so that one which is too long fails before any DDL commits.
+        for change in [f"add column {self._engine.quote(name)} {sql_type}" for name, sql_type in missing.items()]:
+            self._alter(change)
         self.types |= missing
         return missing
 
-    @property
-    def is_waiting(self) -> bool:
-        return self.sql != self._own_sql
-
     def publish(self) -> None:
-        """Commits, and then swaps the tables in one step. The mark tells which record is true of the one in place."""
-        writer, moves = self._writer, [f"{self.sql} to {self._own_sql}"]
-        if self._existed:  # a table that somebody has created meanwhile makes the rename fail
-            moves.insert(0, f"{self._own_sql} to {writer.quote_table(self._old, self.schema)}")
-        writer.execute(f"rename table {', '.join(moves)}")
-        self.sql = self._own_sql
+        """Commit, and swap the new table in atomically. The marker tells which record is true of the table in place."""
+        engine = self._engine
+        final_sql = engine.quote_table(self.ref)
+        renames = [f"{self.sql} to {final_sql}"]
+        if self._existed:  # if not, a table that someone has created meanwhile makes the rename fail
+            renames.insert(0, f"{final_sql} to {engine.quote_table(self._old_ref)}")
+        engine.execute(f"rename table {', '.join(renames)}")
+        self.sql = final_sql
+        self.awaits_publishing = False
         self.drop_leftovers()
 
     def drop_leftovers(self) -> None:
-        writer = self._writer
-        for name in (self._new, self._old) if writer.ddl_commits else ():
-            if writer.describe(name, self.schema):
-                writer.execute(f"drop table {writer.quote_table(name, self.schema)}")
+        """Drop the tables that a swap has left under their temporary names."""
+        engine = self._engine
+        if engine.capabilities.has_transactional_ddl:
+            return
+        for leftover in (self._new_ref, self._old_ref):
+            if engine.has_table(leftover):
+                engine.execute(f"drop table {engine.quote_table(leftover)}")
 
-    def _primary_key(self, mark: str) -> list[str]:
-        key = self._target.key
-        return [f"constraint {mark}_key primary key ({self._writer.quote_list(key)})"] if key else []
+    def _alter(self, change: str) -> None:
+        self._engine.execute(f"alter table {self.sql} {change}")
+
+    def _primary_key_sql(self, marker: str) -> str:
+        return f"constraint {marker}_key primary key ({self._engine.quote_list(self._target.key)})"
 
 
-EXACT, FITTED, ROW = "_dsp_exact", "_dsp_fitted", "_dsp_row"
-WITHDRAWN = "_dsp_withdrawn"
+def exact_types(engine: WritableEngine, columns: Columns, key: list[str]) -> dict[str, str]:
+    """For each of the dataset's columns, the SQL type that holds all of its values."""
+    return {
+        name: engine.sql_type(column.stored_type, key_columns=len(key) if name in key else 0)
+        for name, column in columns.items()
+    }
 
 
 class SinkWriter:
-    def __init__(self, writer: WritableEngine, table: SinkTable, columns: Columns, key: list[str]) -> None:
-        self._writer, self._table, self._sql = writer, table, table.sql
-        self._names = {name: table.column_for(name) or name for name in columns}
-        self._types = {self._names[name]: column.stored_type for name, column in columns.items()}
-        self._key = [self._names[name] for name in key]
-        self._exact = {n: writer.sql_type(kind, len(key) * (n in self._key)) for n, kind in self._types.items()}
-        self._narrow = [name for name, kind in self._exact.items() if table.types[name] != kind]
-        self._staged = FITTED if self._narrow else EXACT
+    """Writes rows to a sink's table, and refuses if the database would change a value or merge two keys.
+
+    Plain inserts into columns of the exact types are bulk loaded directly. All else goes through temporary tables. In
+    the SQL, `t` is the sink's table, `s` the staged rows, and `e` their exact values.
+    """
+
+    def __init__(self, engine: WritableEngine, table: SinkTable, columns: Columns, key: list[str]) -> None:
+        self._engine = engine
+        self._table = table
+        self._renames = {name: table.column_for(name) or name for name in columns}
+        # From here on, columns have the names that the table gives them.
+        self._key = [self._renames[name] for name in key]
+        self._column_types = {self._renames[name]: column.stored_type for name, column in columns.items()}
+        self._exact_types = {self._renames[name]: sql for name, sql in exact_types(engine, columns, key).items()}
+        self._cast_columns = [name for name, sql_type in self._exact_types.items() if table.types[name] != sql_type]
+        self._staged_table = _CAST_TABLE if self._cast_columns else _EXACT_TABLE
 
     def insert(self, blocks: Iterable[pl.DataFrame]) -> RowCounts:
-        if not self._narrow:
-            return RowCounts(
-                inserted=self._writer.bulk_load(self._sql, (block.rename(self._names) for block in blocks))
-            )
-        self._stage(blocks)
-        return RowCounts(inserted=self._insert_staged())
+        if self._cast_columns:
+            self._stage(blocks)
+            return RowCounts(inserted=self._insert_staged())
+        renamed = (block.rename(self._renames) for block in blocks)
+        return RowCounts(inserted=self._engine.bulk_load(self._table.sql, renamed))
 
-    def merge(self, blocks: Iterable[pl.DataFrame], *, inserts: bool) -> RowCounts:
-        writer = self._writer
+    def update(self, blocks: Iterable[pl.DataFrame], *, insert_new_keys: bool) -> RowCounts:
+        """Overwrite the rows that have the same key. With `insert_new_keys`, this is an upsert."""
+        engine = self._engine
         self._stage(blocks)
-        self._check_keys()
-        others = [name for name in self._types if name not in self._key]
-        updated = writer.update_from(self._sql, self._staged, self._key, others) if others else 0
-        is_new = (
-            f"left join {self._sql} as t on {writer.key_match_sql(self._key)} where "
-            f"t.{writer.quote(self._key[0])} is null"
-        )
-        return RowCounts(updated=updated, inserted=self._insert_staged(is_new) if inserts else 0)
+        self._refuse_merged_keys()
+        counts = RowCounts()
+        other_columns = [name for name in self._column_types if name not in self._key]
+        if other_columns:
+            counts.updated = engine.update_from(self._table.sql, self._staged_table, self._key, other_columns)
+        if insert_new_keys:
+            counts.inserted = self._insert_staged(
+                f"left join {self._table.sql} as t on {engine.key_match_sql(self._key)} "
+                f"where t.{engine.quote(self._key[0])} is null"
+            )
+        return counts
 
     def delete_keys(self, keys: Iterable[pl.DataFrame]) -> int:
-        writer, key = self._writer, self._key
-        types = {name: self._exact[name] for name in key}
-        writer.create_table(WITHDRAWN, types, [f"primary key ({writer.quote_list(key)})"], temporary=True)
-        if not writer.bulk_load(WITHDRAWN, (block.rename(self._names, strict=False) for block in keys)):
+        """Returns how many rows were deleted."""
+        engine = self._engine
+        key_sql = engine.quote_list(self._key)
+        types = {name: self._exact_types[name] for name in self._key}
+        engine.create_table(_DELETED_KEYS_TABLE, types, [f"primary key ({key_sql})"], temporary=True)
+        if not engine.bulk_load(_DELETED_KEYS_TABLE, (block.rename(self._renames, strict=False) for block in keys)):
             return 0
-        listed = writer.quote_list(key)
-        return writer.execute(f"delete from {self._sql} where ({listed}) in (select {listed} from {WITHDRAWN})")
+        return engine.execute(
+            f"delete from {self._table.sql} where ({key_sql}) in (select {key_sql} from {_DELETED_KEYS_TABLE})"
+        )
 
-    def _insert_staged(self, condition: str = "") -> int:
-        writer = self._writer
-        rows = f"select {writer.quote_list(self._types, 's')} from {self._staged} as s {condition}"
-        return writer.execute(f"{writer.insert} into {self._sql} ({writer.quote_list(self._types)}) {rows}")
+    def _insert_staged(self, filter_sql: str = "") -> int:
+        engine = self._engine
+        return engine.execute_strict(
+            f"{engine.capabilities.insert_command} into {self._table.sql} ({engine.quote_list(self._column_types)}) "
+            f"select {engine.quote_list(self._column_types, 's')} from {self._staged_table} as s {filter_sql}"
+        )
 
     def _stage(self, blocks: Iterable[pl.DataFrame]) -> None:
-        writer = self._writer
-        writer.create_table(EXACT, {ROW: "bigint"} | self._exact, [f"primary key ({ROW})"], temporary=True)
-        writer.bulk_load(EXACT, self._numbered(blocks))
-        if self._narrow:
-            self._fit()
-        if writer.dialect == "postgres":  # nothing else gathers statistics of a temporary table
-            writer.execute(f"analyze {self._staged}")
+        engine = self._engine
+        types = {_ROW_NUMBER: "bigint"} | self._exact_types
+        engine.create_table(_EXACT_TABLE, types, [f"primary key ({_ROW_NUMBER})"], temporary=True)
+        engine.bulk_load(_EXACT_TABLE, self._with_row_numbers(blocks))
+        if self._cast_columns:
+            self._cast_staged_rows()
+            self._refuse_changed_values()
+        if engine.capabilities.must_analyze_temporary_tables:
+            engine.execute(f"analyze {self._staged_table}")
 
-    def _numbered(self, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        start = 0
+    def _with_row_numbers(self, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        offset = 0
         for block in blocks:
-            yield block.rename(self._names).with_columns((pl.int_range(pl.len()) + start).alias(ROW))
-            start += block.height
+            yield block.rename(self._renames).with_columns((pl.int_range(pl.len()) + offset).alias(_ROW_NUMBER))
+            offset += block.height
 
-    def _fit(self) -> None:
-        """Databases round and cut values without a word. So copy them into the table's types, and compare."""
-        writer, stored = self._writer, self._table.types
-        shape = f"select s.{ROW}, {writer.quote_list(self._types, 't')} from {EXACT} as s, {self._sql} as t where 1 = 0"
-        writer.execute(f"create temporary table {FITTED} as {shape}")
-        values = ", ".join(writer.cast_sql(writer.quote(name), stored[name]) for name in self._types)
-        writer.execute(f"insert into {FITTED} select {ROW}, {values} from {EXACT}")
-        counts = ", ".join(f"count(case when {self._differs('f', name)} then 1 end)" for name in self._narrow)
-        (found,) = writer.query(f"select {counts} from {FITTED} as f join {EXACT} as e on e.{ROW} = f.{ROW}")
-        for name, count in zip(self._narrow, found, strict=True):
+    def _cast_staged_rows(self) -> None:
+        """Copy the exact rows into a table that takes its column types and collations from the sink's table."""
+        engine = self._engine
+        engine.execute(
+            f"create temporary table {_CAST_TABLE} as "
+            f"select e.{_ROW_NUMBER}, {engine.quote_list(self._column_types, 't')} "
+            f"from {_EXACT_TABLE} as e, {self._table.sql} as t where 1 = 0"
+        )
+        casts = ", ".join(engine.cast_sql(engine.quote(name), self._table.types[name]) for name in self._column_types)
+        engine.execute_strict(f"insert into {_CAST_TABLE} select {_ROW_NUMBER}, {casts} from {_EXACT_TABLE}")
+
+    def _refuse_changed_values(self) -> None:
+        """Databases round and truncate silently, so each cast value is compared with the exact one."""
+        counts_sql = ", ".join(
+            f"count(case when {self._differs_sql(name, stored='s', exact='e')} then 1 end)"
+            for name in self._cast_columns
+        )
+        (counts,) = self._engine.query(
+            f"select {counts_sql} from {_CAST_TABLE} as s join {_EXACT_TABLE} as e on e.{_ROW_NUMBER} = s.{_ROW_NUMBER}"
+        )
+        for name, count in zip(self._cast_columns, map(int, counts), strict=True):
             if count:
                 raise PlatformError(
-                    f"Column {name} is of type {stored[name]} in the table, which would change {count:,} of the "
-                    f"values. Make it {self._exact[name]}."
+                    f"Column {name} is of type {self._table.types[name]} in the table, which would change {count:,} "
+                    f"of the values. Make it {self._exact_types[name]}."
                 )
 
-    def _check_keys(self) -> None:
-        """A collation may take different keys for the same."""
-        writer, key = self._writer, self._key
-        if not any(self._types[name].kind == "string" for name in key) or not (
-            self._narrow or writer.dialect == "sqlite"  # it does not tell a column's collation
-        ):
+    def _refuse_merged_keys(self) -> None:
+        """The table's collation may take different keys for equal: two staged ones, or a staged and a stored one."""
+        engine = self._engine
+        has_text_key = any(self._column_types[name].kind == "string" for name in self._key)
+        may_have_other_collation = bool(self._cast_columns) or not engine.capabilities.reports_collations
+        if not (has_text_key and may_have_other_collation):
             return
-        pairs = f"{self._staged} as s join {self._sql} as t on {writer.key_match_sql(key)}"
-        other = "e" if self._narrow else "s"
-        pairs += f" join {EXACT} as e on e.{ROW} = s.{ROW}" * bool(self._narrow)
-        is_other = " or ".join(self._differs("t", name, other) for name in key)
-        repeats = f"select 1 from {self._staged} group by {writer.quote_list(key)} having count(*) > 1 limit 1"
-        if writer.query(repeats) or writer.query(f"select 1 from {pairs} where {is_other} limit 1"):
+        staged_duplicates = (
+            f"select 1 from {self._staged_table} group by {engine.quote_list(self._key)} having count(*) > 1 limit 1"
+        )
+        key_differs = " or ".join(self._differs_sql(name, stored="t", exact="e") for name in self._key)
+        false_matches = (
+            f"select 1 from {self._staged_table} as s join {self._table.sql} as t on {engine.key_match_sql(self._key)} "
+            f"join {_EXACT_TABLE} as e on e.{_ROW_NUMBER} = s.{_ROW_NUMBER} where {key_differs} limit 1"
+        )
+        if engine.query(staged_duplicates) or engine.query(false_matches):
             raise PlatformError(
-                f"The table takes different values of {', '.join(key)} for the same, as with a and A, so rows would "
-                "be merged. Give the key a binary collation there."
+                f"The table takes different values of {', '.join(self._key)} for equal, as with a and A, so rows "
+                "would be merged. Give the key a binary collation there."
             )
 
-    def _differs(self, alias: str, name: str, exact: str = "e") -> str:
-        column = self._writer.quote(name)
-        return self._writer.differs_sql(f"{alias}.{column}", f"{exact}.{column}", self._types[name])
+    def _differs_sql(self, name: str, *, stored: str, exact: str) -> str:
+        """`stored` and `exact` are table aliases."""
+        column = self._engine.quote(name)
+        return self._engine.differs_sql(f"{stored}.{column}", f"{exact}.{column}", self._column_types[name])

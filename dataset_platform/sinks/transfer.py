@@ -1,10 +1,11 @@
-"""One attempt at a push: one transaction of the database, from the look at its table to the new record."""
+"""The database transaction of a push: lock the table, plan, write the rows, and record the new position."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from dataset_platform import log
 from dataset_platform.db.engine import WritableEngine
 from dataset_platform.errors import PlatformError
 from dataset_platform.sinks.bookkeeping import (
@@ -17,7 +18,7 @@ from dataset_platform.sinks.bookkeeping import (
 )
 from dataset_platform.sinks.outgoing import OutgoingRows
 from dataset_platform.sinks.planning import PushPlan, TableBeforePush, plan_push
-from dataset_platform.sinks.table import SinkTable, SinkWriter
+from dataset_platform.sinks.table import SinkTable, SinkWriter, exact_types
 from dataset_platform.sinks.target import SinkState, SinkTarget
 from dataset_platform.store.external_changes import raise_on_external_change
 from dataset_platform.store.ledger.consumers import consumer_position
@@ -28,125 +29,158 @@ from dataset_platform.store.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class TransferResult:
+    """What a committed transfer has done."""
+
     snapshot: Snapshot
+    """The version of the dataset that was sent."""
     plan: PushPlan
     rows: RowCounts
     table_rows: int
-    is_created: bool
+    created_table: bool
 
 
 class Transfer:
+    """One attempt at a push. It sets `state.is_ours` as soon as it has seen the table, even if it then fails."""
+
     def __init__(
-        self, writer: WritableEngine, target: SinkTarget, state: SinkState, progress: Callable[[str], None]
+        self, engine: WritableEngine, target: SinkTarget, state: SinkState, progress: Callable[[str], None]
     ) -> None:
-        """`state` is told whose the table is, also if the push then fails."""
-        self._writer, self._target, self._state, self._progress = writer, target, state, progress
-        self._table = SinkTable(writer, target)
+        self._engine = engine
+        self._target = target
+        self._state = state
+        self._progress = progress
+        self._table = SinkTable(engine, target)
+        self._bookkeeping = BookkeepingTable(engine, self._table.ref)
 
     def run(self, *, full: bool, force: bool) -> TransferResult:
-        writer, table = self._writer, self._table
-        with writer.transaction():
-            book = BookkeepingTable(writer, table.name, table.schema)
-        with writer.transaction():
+        with self._engine.transaction():
+            self._bookkeeping.create_if_missing()
+        with self._engine.transaction():
             self._progress(f"Waiting for other writers of {self._target.table}")
-            constraints = table.lock_and_describe()
+            with log.step("lock sink table"):
+                constraint_names = self._table.lock_and_describe()
             try:
-                outcome = self._send(book, constraints, full, force)
+                result = self._send(constraint_names, full=full, force=force)
             except Exception:
-                if table.is_waiting:
-                    with suppress(Exception):  # else the next push does
-                        writer.connection.rollback()
-                        table.drop_leftovers()
+                self._discard_unpublished_table()
                 raise
             self._progress("Committing")
-        return outcome
+        return result
 
-    def _send(
-        self, book: BookkeepingTable, constraints: frozenset[str] | None, full: bool, force: bool
-    ) -> TransferResult:
-        writer, target, table = self._writer, self._target, self._table
+    def _send(self, constraint_names: frozenset[str] | None, *, full: bool, force: bool) -> TransferResult:
+        target = self._target
         snapshot = Snapshot(target.dataset.table_folder)  # only now, or a push that waited would send an older version
         raise_on_external_change(snapshot)
-        outgoing, key = OutgoingRows(target, snapshot, self._progress), target.key
-        types = {n: writer.sql_type(c.stored_type, len(key) * (n in key)) for n, c in outgoing.columns.items()}
-        records = book.records(target.dataset.id, snapshot.table_id)
-        found = self._found(constraints, records, types)
-        self._state.is_ours = found.is_ours if found.exists else None
+        outgoing = OutgoingRows(target, snapshot, self._progress)
+        types = exact_types(self._engine, outgoing.columns, target.key)
+        records = self._bookkeeping.records(target.dataset.id, snapshot.table_id)
+        before = self._inspect_table(constraint_names, records, types)
+        self._state.is_ours = before.is_ours if before.exists else None
+
         masks = column_masks(target, snapshot)
-        refuse_unmasking(target, found.record.masks if found.record else {}, masks)
-        plan = plan_push(target, snapshot, found, masks, full=full, force=force)
-        mark, made = self._shape(found, plan, types)
+        refuse_unmasking(target, before.record.masks if before.record else {}, masks)
+        plan = plan_push(target, snapshot, before, masks, full=full, force=force)
+        log.debug("plan push", batches=len(plan.batches), full_refresh=plan.is_full_refresh, diverged=plan.has_diverged)
 
-        rows, applying = RowCounts(), SinkWriter(writer, table, outgoing.columns, key)
-        if plan.empties and found.rows:
-            writer.execute(f"delete from {table.sql}")  # TRUNCATE would stop readers, or show them an empty table
-        withdrawn = 0
-        if plan.withdraws:
-            withdrawn = applying.delete_keys(outgoing.withdrawn_keys(plan.batches))
-        if plan.batches:
-            blocks = outgoing.blocks(plan.batches)
-            is_plain = plan.how == "insert"
-            rows = applying.insert(blocks) if is_plain else applying.merge(blocks, inserts=plan.how == "merge")
-        rows.read, rows.deleted = outgoing.read, found.rows if plan.empties else withdrawn
-        rows.skipped = max(rows.read - rows.inserted - rows.updated, 0)
-
-        state, before = snapshot.ledger.state, found.record
-        goes_on = before and not plan.empties and before.table_id == snapshot.table_id
-        keeps_rows = before and not plan.empties
-        mixed = (
-            inconsistent_columns(before, target.settings_fingerprint, masks, list(types))
-            if before and keeps_rows
-            else set()
-        )
+        marker, created_types = self._prepare_columns(before, plan, types)
+        with log.step("write rows", by_key=plan.updates_rows):
+            rows = self._write_rows(before, plan, outgoing)
+        state = snapshot.ledger.state
         record = SinkRecord(
-            mark=mark,
+            mark=marker,
             dataset=target.dataset.id,
             table_id=snapshot.table_id,
             scope=target.settings_fingerprint,
             position=consumer_position(state, state.expired_rows),
             erasures=state.erasures,
-            sent=to_batch_ranges(
-                {*state.live_batches(), *(expand_batch_ranges(before.sent) if before and goes_on else ())}
-            ),
-            rows=found.rows - rows.deleted + rows.inserted,
-            types=made,
-            key=before.key if before and not plan.empties else key,
-            has_own_past=plan.has_own_past,
+            sent=to_batch_ranges(set(state.live_batches())),
+            rows=before.rows - rows.deleted + rows.inserted,
+            types=created_types,
+            key=target.key,
+            has_own_past=plan.has_diverged,
             pushed_at=datetime.now(UTC),
             masks=masks,
-            mixed_columns=sorted(mixed),
-            last_erasure=before.last_erasure if before else None,
+            last_erasure=before.record.last_erasure if before.record else None,
         )
-        book.save(record, instead_of=[] if table.is_waiting else records)
-        if table.is_waiting:
-            table.publish()
-            book.delete(records)
-        self._state.is_ours = bool(mark)
-        return TransferResult(snapshot, plan, rows, record.rows, is_created=not found.exists)
+        if before.record and not plan.is_full_refresh:
+            record = _with_earlier_rows(record, before.record, list(types))
+        self._save_record(record, records)
+        self._state.is_ours = bool(marker)
+        return TransferResult(snapshot, plan, rows, record.rows, created_table=not before.exists)
 
-    def _found(
-        self, constraints: frozenset[str] | None, records: list[SinkRecord], types: dict[str, str]
+    def _inspect_table(
+        self, constraint_names: frozenset[str] | None, records: list[SinkRecord], types: dict[str, str]
     ) -> TableBeforePush:
-        if constraints is None:
-            return TableBeforePush(exists=False, rows=0, record=None, is_strange=False, is_misshapen=False)
-        record, rows = matching_record(records, constraints), self._writer.count_rows(self._table.sql)
-        is_marked = self._table.was_created_by_a_sink
-        is_misshapen = bool(
-            record and record.mark and (record.key != self._target.key or not record.types.items() <= types.items())
-        )
-        return TableBeforePush(True, rows, record, bool(rows and not record and (is_marked or records)), is_misshapen)
+        if constraint_names is None:
+            return TableBeforePush(exists=False)
+        rows = self._engine.count_rows(self._table.sql)
+        record = matching_record(records, constraint_names)
+        if record is None:
+            had_a_sink = self._table.was_created_by_a_sink or bool(records)
+            return TableBeforePush(exists=True, rows=rows, was_filled_by_unknown_sink=rows > 0 and had_a_sink)
+        has_same_shape = record.key == self._target.key and record.types.items() <= types.items()
+        needs_reshaping = bool(record.mark) and not has_same_shape
+        return TableBeforePush(exists=True, rows=rows, record=record, needs_reshaping=needs_reshaping)
 
-    def _shape(self, found: TableBeforePush, plan: PushPlan, types: dict[str, str]) -> tuple[str, dict[str, str]]:
-        """Gives the table the columns that it needs. Returns its mark, and the columns that we have made."""
-        target, table, record = self._target, self._table, found.record
-        if not found.exists:
+    def _prepare_columns(
+        self, before: TableBeforePush, plan: PushPlan, types: dict[str, str]
+    ) -> tuple[str, dict[str, str]]:
+        """Create the table or evolve its schema. Returns its marker, and the types of the columns that are ours."""
+        target = self._target
+        table = self._table
+        record = before.record
+        if not before.exists:
             return table.create(types), types
-        if record and found.is_misshapen and plan.empties:
+        if record and before.needs_reshaping and plan.is_full_refresh:
             return table.reshape(types, record), types
         missing = [name for name in types if not table.column_for(name)]
-        if missing and not found.is_ours and target.sink.mode != "replace":
+        if missing and not before.is_ours and not target.mode.replaces:
             raise PlatformError(
-                f"The {target.display_name} has no column {missing[0]}. Add it there, or "
-                f"choose {target.setting('columns')}."
+                f"The {target.display_name} has no column {missing[0]}. "
+                f"Add it there, or choose {target.setting('columns')}."
             )
-        return record.mark if record else "", (record.types if record else {}) | table.add_columns(types)
+        added = table.add_columns(types)
+        return (record.mark, record.types | added) if record else ("", added)
+
+    def _write_rows(self, before: TableBeforePush, plan: PushPlan, outgoing: OutgoingRows) -> RowCounts:
+        writer = SinkWriter(self._engine, self._table, outgoing.columns, self._target.key)
+        deleted = 0
+        if plan.is_full_refresh and before.rows:
+            self._engine.execute(f"delete from {self._table.sql}")  # TRUNCATE would block readers, or show them no rows
+            deleted = before.rows
+        if plan.deletes_excluded_keys:
+            deleted = writer.delete_keys(outgoing.excluded_keys(plan.batches))
+        if not plan.batches:
+            rows = RowCounts()
+        elif plan.updates_rows:
+            rows = writer.update(outgoing.blocks(plan.batches), insert_new_keys=self._target.mode.inserts_rows)
+        else:
+            rows = writer.insert(outgoing.blocks(plan.batches))
+        rows.read = outgoing.rows_read
+        rows.deleted = deleted
+        rows.skipped = max(rows.read - rows.inserted - rows.updated, 0)
+        return rows
+
+    def _save_record(self, record: SinkRecord, old_records: list[SinkRecord]) -> None:
+        """Until a new table is swapped in, the old record stays too. So after a crash, either table has its record."""
+        if not self._table.awaits_publishing:
+            self._bookkeeping.save(record, instead_of=old_records)
+            return
+        self._bookkeeping.save(record, instead_of=[])
+        self._table.publish()
+        self._bookkeeping.delete(old_records)
+
+    def _discard_unpublished_table(self) -> None:
+        if self._table.awaits_publishing:
+            with suppress(Exception):  # if this fails, the next push drops it
+                self._engine.rollback()  # or the DROP would commit
+                self._table.drop_leftovers()
+
+
+def _with_earlier_rows(record: SinkRecord, earlier: SinkRecord, columns: list[str]) -> SinkRecord:
+    """The record of a table that was not emptied, and so still has its earlier key and rows."""
+    sent = set(expand_batch_ranges(record.sent))
+    if earlier.table_id == record.table_id:
+        sent.update(expand_batch_ranges(earlier.sent))
+    mixed_columns = sorted(inconsistent_columns(earlier, record.scope, record.masks, columns))
+    return record.model_copy(update={"sent": to_batch_ranges(sent), "key": earlier.key, "mixed_columns": mixed_columns})

@@ -25,7 +25,7 @@ def test_a_backup_is_private_to_its_owner(source):
 
 
 @pytest.mark.parametrize("touch", [lambda source: source.backups(), lambda source: make_backups_private(source.config)])
-def test_a_backup_that_an_earlier_release_left_open_is_made_private(source, touch):
+def test_a_backup_that_others_can_read_is_made_private(source, touch):
     originals = source.fill()
     source.mask()
     for path in backup_paths(source):

@@ -10,7 +10,6 @@ from dataset_platform import open_project
 from dataset_platform.errors import PlatformError
 from dataset_platform.masking_in_place import rollback, run, table_mask
 from dataset_platform.masking_in_place.chunks import ChunkStore
-from dataset_platform.masking_in_place.jobs import MaskingJobStore
 from dataset_platform.masking_in_place.reports import MaskingReportStore
 from dataset_platform_tests.forks import run_forked
 from dataset_platform_tests.masking_in_place.conftest import ANN, FIRST, SECOND, interrupted, on
@@ -52,7 +51,7 @@ def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to
         assert source.rows() == expected, steps[number - 1]
         assert saved == {path: path.read_bytes() for path in saved}
         assert list(source.backups()) == [FIRST, SECOND][: 1 + (number == chosen[-1])]
-        assert [each.status for each in MaskingReportStore(MaskingJobStore(source.config, "c")).all()] == [
+        assert [each.status for each in MaskingReportStore(source.config, "c").all()] == [
             "failure",
             "success",
         ]
@@ -109,7 +108,7 @@ def test_without_a_backup_a_job_restarts_and_keeps_no_original(source, stop_at):
 def test_the_source_is_untouched_if_the_backup_cannot_be_written(source, stop_at, file):
     before = source.fill()
     stop_at(file, error=OSError(errno.ENOSPC, "No space left on device"))
-    assert "No space left" in source.try_mask().errors[0]
+    assert "The disk is full" in source.try_mask().errors[0]
     assert source.rows() == before
     assert source.mask().backup == FIRST
 
@@ -152,7 +151,7 @@ def test_another_rule_waits_for_an_unfinished_job_unless_that_is_given_up(source
 @on("postgres")
 def test_while_a_chunk_is_saved_its_rows_are_locked_and_a_second_job_is_refused(source, monkeypatch):
     source.fill(2)
-    save, seen = ChunkStore.save, []
+    save, seen = ChunkStore.save_originals, []
 
     def meddling(*arguments):
         with closing(source.server.connect()) as other, pytest.raises(psycopg2.errors.LockNotAvailable):
@@ -161,7 +160,7 @@ def test_while_a_chunk_is_saved_its_rows_are_locked_and_a_second_job_is_refused(
             source.mask()
         seen.append(save(*arguments))
 
-    monkeypatch.setattr(ChunkStore, "save", meddling)
+    monkeypatch.setattr(ChunkStore, "save_originals", meddling)
     assert (source.mask().rows.written, len(seen), list(source.backups())) == (2, 1, [FIRST])
 
 
@@ -199,7 +198,7 @@ def test_a_deleted_backup_leaves_no_original_and_its_number_is_not_used_again(so
 
 
 @on("postgres")
-def test_a_rollback_that_was_cut_short_blocks_masking_and_can_be_run_again(source, monkeypatch):
+def test_a_rollback_that_was_interrupted_blocks_masking_and_can_be_run_again(source, monkeypatch):
     before, restore = source.fill(), rollback._restore_chunk
     source.mask()
 

@@ -49,7 +49,7 @@ def test_a_cascading_foreign_key_follows_and_a_merge_brings_parents_back_first(s
 
 
 @everywhere
-def test_rows_may_trade_the_values_of_a_unique_column(source, stop_at):
+def test_rows_may_swap_the_values_of_a_unique_column(source, stop_at):
     days = ", ".join(f"({day}, '2024-03-{day * 7 % 11:02}')" for day in range(1, 11))
     source.run(f"create table t (id int primary key, day date not null unique); insert into t values {days}")
     before = source.rows()

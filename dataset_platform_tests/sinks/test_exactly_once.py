@@ -20,14 +20,16 @@ KILLED = """
 import os, sys
 from pathlib import Path
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.sinks.push import push, Target
-from dataset_platform.loading.request import Request, by_user
+from dataset_platform.sinks.push import push
+from dataset_platform.sinks.target import SinkTarget
+from dataset_platform.loading.request import LoadRequest, user_trigger
 
 def progress(text):
     if text.startswith("Applying"):
         os.kill(os.getpid(), 9)
 
-push(Target(ProjectConfig(Path(sys.argv[1])).dataset("d"), "s"), Request(by_user("cli"), progress=progress))
+target = SinkTarget(ProjectConfig(Path(sys.argv[1])).dataset("d"), "s")
+push(target, LoadRequest(user_trigger("cli"), progress=progress))
 """
 
 
@@ -74,7 +76,7 @@ def test_readers_see_the_old_rows_until_a_replace_commits(project, database):
 @on_mariadb
 def test_a_new_mysql_table_counts_only_once_it_is_in_place(project, database, monkeypatch):
     def stop_after_the_commit(table):
-        table._writer.connection.commit()
+        table._engine.execute("commit")
         raise KeyboardInterrupt
 
     declare(project)

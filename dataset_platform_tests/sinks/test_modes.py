@@ -146,7 +146,7 @@ def test_a_file_that_grew_is_not_appended_twice(project, database):
 
 @on_sqlite
 @pytest.mark.parametrize("mode", ["replace", "merge"])
-def test_a_closed_version_of_a_history_is_closed_in_the_sink(project, database, mode):
+def test_a_closed_scd2_version_is_closed_in_the_sink(project, database, mode):
     declare(project, mode, {"load": {"mode": "history", "key": "id"}})
     for text in (A, "id,v\n1,b\n"):
         project.loads(text)
@@ -200,7 +200,7 @@ def test_the_table_of_another_dataset_is_left_alone(project, database):
         ("append", {}, {"source": {"type": "sql", "connection": "c", "table": "t"}}, "dataset's source"),
     ],
 )
-def test_settings_that_cannot_work_are_mistakes(project, database, mode, sink, dataset, words):
+def test_settings_that_cannot_work_are_config_errors(project, database, mode, sink, dataset, words):
     declare(project, mode, dataset, **sink)
     with pytest.raises(ConfigError, match=words):
         project.dataset.push("s")

@@ -16,7 +16,7 @@ def masking(request):
 
 
 @pytest.mark.parametrize("mode", ["append", "merge"])
-def test_a_limit_counts_over_all_pushes_in_a_table_with_its_own_past(project, database, masking, mode):
+def test_a_limit_counts_over_all_pushes_in_a_diverged_table(project, database, masking, mode):
     database.run("create table t (id bigint)")
     allow_overwrite(project, database)
     masking(limit=3)
@@ -27,14 +27,14 @@ def test_a_limit_counts_over_all_pushes_in_a_table_with_its_own_past(project, da
     assert (rows(database), report.rows.read) == ([(1,), (2,), (3,)], 0)
 
 
-def test_a_merge_with_its_own_past_does_not_mix_rows_of_two_rules(project, database, masking):
+def test_a_diverged_merge_does_not_mix_rows_of_two_rules(project, database, masking):
     masking(columns={"k": "hash"})
     declare(project, "merge", REPLACE, key="k")
     for text in ("k\nann\n", "k\nbob\n"):
         project.loads(text)
         pushes(project)
     declare(project, "merge", REPLACE, key="k", rule="r")
-    assert "masked otherwise" in fails(project)
+    assert "masked differently" in fails(project)
     assert rows(database) == [("ann",), ("bob",)]
     pushes(project, full=True)
     assert [len(key) for (key,) in rows(database)] == [32]
@@ -49,7 +49,7 @@ def test_a_merge_of_a_masked_dataset_does_not_mix_rows_of_two_rules(project, dat
     pushes(masked)
     declare(masking(columns={"k": "hash"}), "merge", source, key="k")
     masked.refreshes()
-    assert "masked otherwise" in fails(masked)
+    assert "masked differently" in fails(masked)
     pushes(masked, "warning", force=True)
     assert len(rows(database)) == 2
 
@@ -96,7 +96,7 @@ def test_a_tag_that_is_no_longer_detected_unmasks_nothing(project, database, mas
     assert rows(database, "v") == [("***",)] * 2
 
 
-def test_a_condition_on_the_time_is_judged_again_for_rows_that_were_sent(project, database, masking):
+def test_a_condition_on_the_time_is_evaluated_again_for_rows_that_were_sent(project, database, masking):
     masking(include="day > current_date - 30")
     declare(project, rule="r")
     project.loads("day\n2999-01-01\n2000-01-01\n")
@@ -137,7 +137,7 @@ def test_what_is_built_from_a_masked_dataset_does_not_mix_rows_of_two_rules(proj
     masked.refreshes()
     pushes(last)  # it still has the rows of the first rule
     built_on(masked, "merge", "k")
-    assert "masked otherwise" in fails(last)
+    assert "masked differently" in fails(last)
     assert rows(database) == [("ann",)]
     pushes(last, full=True)
     assert [len(key) for (key,) in rows(database)] == [32]

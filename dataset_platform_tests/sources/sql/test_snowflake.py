@@ -1,9 +1,7 @@
-"""Snowflake's own connector, against a fake of the service."""
+"""Snowflake's own connector, against a mock of the service."""
 
 import logging
 import os
-import subprocess
-import sys
 import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -11,7 +9,7 @@ from decimal import Decimal
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from dataset_platform.sources.sql import snowflake as driver
+from dataset_platform.db import snowflake as engine
 from dataset_platform_tests.servers.snowflake import FakeSnowflake, failure
 from dataset_platform_tests.servers.web import Reply, pem
 
@@ -20,7 +18,7 @@ PASSPHRASE = "planted-passphrase"
 
 @pytest.fixture
 def snowflake(serve, rsa_key, project, monkeypatch, pauses):
-    monkeypatch.setattr(driver, "FIRST_PAUSE_SECONDS", 0.005)
+    monkeypatch.setattr(engine, "INITIAL_BACKOFF_SECONDS", 0.005)
     fake = FakeSnowflake(serve, rsa_key.public_key())
     fake.page_rows = 10
     fake.run("create table ORDERS as select range + 1 as ID, (range * 1.25)::decimal(12,2) as AMOUNT from range(100)")
@@ -228,7 +226,7 @@ def test_another_key_is_refused_with_the_fix(project, snowflake):
         ("/SHOP/PUBLIC", "", "lacks the user, the account or the database"),
         ("warehouse=", "warehose=", "unknown option warehose"),
         ("port=", "port=x", "not a number"),
-        ("LOADER@", "LOADER:planted-password@", "with a key pair"),
+        ("LOADER@", "LOADER:planted-password@", "needs a key pair"),
         ("host=127.0.0.1", "host=127.0.0.2", "must be https"),
     ],
 )
@@ -244,10 +242,18 @@ def test_the_session_is_in_utc_and_sends_no_telemetry(project, snowflake):
     assert [step for step in snowflake.steps if step.startswith("/")] == ["/session"]
 
 
-def test_the_product_itself_turns_off_the_search_for_a_cloud():
+def test_platform_detection_is_turned_off_before_the_driver_is_asked_to_connect(project, snowflake, monkeypatch):
     name = "SNOWFLAKE_DISABLE_PLATFORM_DETECTION"
-    code = f"import os, {driver.__name__}; assert os.environ['{name}'] == 'true'"
-    subprocess.run([sys.executable, "-c", code], env=os.environ | {name: "false"}, check=True)
+    values_at_login = []
+
+    def refuse_to_connect(**settings):
+        values_at_login.append(os.environ[name])
+        raise engine.connector.Error("This test makes no connection.")
+
+    monkeypatch.setattr(engine.connector, "connect", refuse_to_connect)
+    monkeypatch.setenv(name, "false")
+    project.refresh_fails()
+    assert values_at_login == ["true"]
 
 
 def test_no_secret_reaches_a_log_a_report_or_an_error(project, snowflake, rsa_key, monkeypatch, caplog, capfd):

@@ -11,17 +11,19 @@ import oracledb
 import pyarrow as pa
 import pytest
 from mssql_python.connection_string_parser import _ConnectionStringParser
-from sqlglot import exp
 
 from dataset_platform.config.models.connections.databases import SqlConnection
 from dataset_platform.config.models.pulls import SqlSource
 from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.db.catalog import TableRef
+from dataset_platform.db.oracle import OracleEngine, connection_settings
 from dataset_platform.db.settings import parse_database_url
+from dataset_platform.db.sql_server import SqlServerEngine, connection_string
 from dataset_platform.errors import SourceError
-from dataset_platform.sources.pulls.row_writer import RowWriter
+from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
 from dataset_platform.sources.sql import oracle, sql_server
-from dataset_platform.sources.sql.connector import _own_select
-from dataset_platform.sources.sql.reader import TableRef
+from dataset_platform.sources.sql.connector import source_select
+from dataset_platform.sources.sql.reader import ResultColumn, select_sql
 from dataset_platform_tests.projects import lacking
 
 PASSWORD = "planted};Encrypt=no;{ @/"
@@ -37,11 +39,11 @@ def closed_port():
 
 @pytest.fixture
 def place(tmp_path):
-    def taken_apart(url):
-        access = ConnectionContext("c", SqlConnection(type="sql", url=url), tmp_path)
-        return access, parse_database_url(access)
+    def parsed(url):
+        context = ConnectionContext("c", SqlConnection(type="sql", url=url), tmp_path)
+        return context, parse_database_url(context)
 
-    return taken_apart
+    return parsed
 
 
 def failure_of(project, url, **settings):
@@ -50,13 +52,14 @@ def failure_of(project, url, **settings):
     return project.refresh_fails()
 
 
-def select_from(table, dialect, query=None):
+def select_from(table, engine_class, query=None):
     source = SqlSource(type="sql", connection="c", table=table.name, query=query)
-    return exp.select("*").from_(_own_select(source, table, dialect))
+    return source_select(source, table, engine_class)
 
 
-def type_of(field):
-    return str(field.logical_type or field.arrow_type) + " or wider" * field.is_open
+def type_of(column):
+    type_name = str(column.logical_type or column.arrow_type)
+    return f"{type_name} or wider" if column.may_grow else type_name
 
 
 @pytest.mark.parametrize("scheme", ["mssql", "oracle"])
@@ -70,12 +73,12 @@ def test_a_closed_port_gives_a_clear_error_without_the_password(project, closed_
 
 
 @pytest.mark.parametrize(
-    ("scheme", "library", "module", "extra"),
-    [("mssql", "mssql_python", sql_server, "sqlserver"), ("oracle", "oracledb", oracle, "oracle")],
+    ("scheme", "library", "engine", "extra"),
+    [("mssql", "mssql_python", SqlServerEngine, "sqlserver"), ("oracle", "oracledb", OracleEngine, "oracle")],
 )
-def test_a_missing_driver_names_its_extra(project, monkeypatch, closed_port, scheme, library, module, extra):
+def test_a_missing_driver_names_its_extra(project, monkeypatch, closed_port, scheme, library, engine, extra):
     monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.delitem(sys.modules, module.__name__)
+    monkeypatch.delitem(sys.modules, engine.__module__)
     assert f'its extra "{extra}"' in failure_of(project, f"{scheme}://{LOGIN}:{closed_port}/shop")
 
 
@@ -97,7 +100,7 @@ def test_a_faulty_url_says_what_to_fix(project, closed_port, scheme, ending, wor
 
 
 def test_sql_server_is_encrypted_and_verified_whatever_the_password_holds(place):
-    settings = _ConnectionStringParser()._parse(sql_server.connection_string(*place(f"mssql://{LOGIN}:1444/a;b")))
+    settings = _ConnectionStringParser()._parse(connection_string(*place(f"mssql://{LOGIN}:1444/a;b")))
     assert settings == {
         "server": "tcp:127.0.0.1,1444",
         "database": "a;b",
@@ -111,13 +114,13 @@ def test_sql_server_is_encrypted_and_verified_whatever_the_password_holds(place)
 
 def test_sql_server_takes_options_in_any_case_and_a_named_instance(place):
     url = f"mssql+pyodbc://{LOGIN}%5CEXPRESS/shop?driver=ODBC+Driver+18&trustservercertificate=yes"
-    settings = _ConnectionStringParser()._parse(sql_server.connection_string(*place(url)))
+    settings = _ConnectionStringParser()._parse(connection_string(*place(url)))
     assert (settings["server"], settings["trustservercertificate"]) == ("tcp:127.0.0.1\\EXPRESS", "yes")
 
 
 def test_oracles_driver_takes_the_settings(place, tmp_path):
     url = f"oracle://{LOGIN}?sid=XE&protocol=tcps&wallet_location=wallet"
-    settings = oracledb.ConnectParams(**oracle.connection_settings(*place(url)))
+    settings = oracledb.ConnectParams(**connection_settings(*place(url)))
     assert (settings.host, settings.port, settings.sid, settings.protocol) == ("127.0.0.1", 1521, "XE", "tcps")
     assert settings.ssl_server_dn_match and settings.wallet_location == str(tmp_path / "wallet")
 
@@ -139,8 +142,8 @@ def test_oracles_driver_takes_the_settings(place, tmp_path):
     ],
 )
 def test_sql_servers_types_are_asked_for_in_a_form_that_loses_nothing(described, expected, sql):
-    field, form = sql_server.column_of("c", *described)
-    assert type_of(field) == expected and sql in form.format("c")
+    column = sql_server.result_column("c", *described)
+    assert type_of(column.source) == expected and sql in column.template.format("c")
 
 
 @pytest.mark.parametrize(
@@ -162,14 +165,14 @@ def test_sql_servers_types_are_asked_for_in_a_form_that_loses_nothing(described,
     ],
 )
 def test_oracles_types_have_room_for_every_value(described, expected):
-    assert type_of(oracle.column_of("C", *described)[0]) == expected
+    assert type_of(oracle.result_column("C", *described).source) == expected
 
 
 def test_each_type_of_oracles_driver_is_read_or_refused_with_the_fix():
     refused = set()
     for kind in (getattr(oracledb, name).name[8:] for name in dir(oracledb) if name.startswith("DB_TYPE_")):
         try:
-            oracle.column_of("C", kind, None, None)
+            oracle.result_column("C", kind, None, None)
         except SourceError as error:
             assert "Column C" in str(error) and "source.query" in str(error)
             refused.add(kind)
@@ -179,17 +182,17 @@ def test_each_type_of_oracles_driver_is_read_or_refused_with_the_fix():
 def test_the_text_that_the_statements_ask_for_loads_as_its_type(project, monkeypatch):
     moment = datetime(2024, 3, 1, 10, 0, 0, 123456)
     columns = [
-        (sql_server.column_of("a", "datetime2", 8, 27, 7), "9999-12-31T23:59:59.9999999", datetime.max),
-        (sql_server.column_of("b", "datetime", 8, 23, 3), "1753-01-01T00:00:00", datetime(1753, 1, 1)),
-        (sql_server.column_of("c", "datetimeoffset", 10, 34, 7), "2024-03-01T10:00:00.1234567Z", moment),
-        (oracle.column_of("d", "TIMESTAMP_TZ", 0, 9), "2024-03-01 10:00:00.123456789Z", moment),
-        (oracle.column_of("e", "DATE", None, None), "0001-01-01 00:00:00", datetime.min),
-        (oracle.column_of("f", "NUMBER", 0, -127), "0.12345678901234567891", Decimal("0.12345678901234567891")),
+        (sql_server.result_column("a", "datetime2", 8, 27, 7), "9999-12-31T23:59:59.9999999", datetime.max),
+        (sql_server.result_column("b", "datetime", 8, 23, 3), "1753-01-01T00:00:00", datetime(1753, 1, 1)),
+        (sql_server.result_column("c", "datetimeoffset", 10, 34, 7), "2024-03-01T10:00:00.1234567Z", moment),
+        (oracle.result_column("d", "TIMESTAMP_TZ", 0, 9), "2024-03-01 10:00:00.123456789Z", moment),
+        (oracle.result_column("e", "DATE", None, None), "0001-01-01 00:00:00", datetime.min),
+        (oracle.result_column("f", "NUMBER", 0, -127), "0.12345678901234567891", Decimal("0.12345678901234567891")),
     ]
 
-    def pull(access, source, ask, outlet: RowWriter):
-        outlet.start([field for (field, _), _, _ in columns])
-        outlet.write([pa.array([text]) for _, text, _ in columns])
+    def pull(context, source, options, writer: RowWriter):
+        writer.start([column.source for column, _, _ in columns])
+        writer.write([pa.array([text]) for _, text, _ in columns])
 
     monkeypatch.setattr("dataset_platform.sources.sql.connector.pull", pull)
     project.connect(type="sql", url="sqlite:///unused.db")
@@ -199,25 +202,22 @@ def test_the_text_that_the_statements_ask_for_loads_as_its_type(project, monkeyp
 
 
 def test_sql_server_gets_top_and_bracketed_names():
-    select = select_from(TableRef("dbo", "Or]ders", "table", True), "tsql").limit(5)
-    assert sql_server.statement_of(select, {"a]{b}": "CAST({0} AS BIGINT)"}) == (
+    select = select_from(TableRef("dbo", "Or]ders"), SqlServerEngine).limit(5)
+    assert select_sql(select, [ResultColumn(SourceColumn("a]{b}"), template="CAST({0} AS BIGINT)")], "tsql") == (
         "SELECT TOP 5 CAST([a]]{b}] AS BIGINT) AS [a]]{b}] FROM (SELECT * FROM [dbo].[Or]]ders]) AS q"
     )
 
 
 def test_sql_server_gets_an_ordered_query_that_it_accepts_as_a_subquery():
     query = "select id, name from orders where name = N'Zoë' order by id desc"
-    statement = sql_server.statement_of(
-        select_from(TableRef("dbo", "orders", "table", True), "tsql", query), {"id": "{0}"}
-    )
+    select = select_from(TableRef("dbo", "orders"), SqlServerEngine, query)
+    statement = select_sql(select, [ResultColumn(SourceColumn("id"))], "tsql")
     assert "from [dbo].[orders] where name = N'Zoë' order by id desc OFFSET 0 ROWS) AS q" in statement
 
 
 def test_oracle_gets_no_as_before_a_table_alias_and_no_fetch_first_of_ours():
-    select = select_from(
-        TableRef("SHOP", "ORDERS", "table", True), "oracle", "select id from orders order by id"
-    ).limit(5)
-    assert oracle.statement_of(select, {"ID": "{}"}) == (
+    select = select_from(TableRef("SHOP", "ORDERS"), OracleEngine, "select id from orders order by id").limit(5)
+    assert select_sql(oracle.limit_by_rownum(select), [ResultColumn(SourceColumn("ID"))], "oracle") == (
         'SELECT "ID" AS "ID" FROM (select id from "SHOP"."ORDERS" order by id) q WHERE ROWNUM <= 5'
     )
 
