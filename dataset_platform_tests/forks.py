@@ -9,7 +9,7 @@ IMPORTED = [
     "__main__",
     "dataset_platform.cli.main",
     "dataset_platform.masking_in_place.run",
-    "dataset_platform.masking_in_place.postgres",
+    "dataset_platform.db.postgres",
     "dataset_platform.sinks.push",
     "pytest",
 ]

@@ -10,7 +10,6 @@ import dagster as dg
 from dataset_platform import api
 from dataset_platform.config.automations import overwritable_connections
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
-from dataset_platform.masking_in_place.jobs import MaskingJobStore
 from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
 from dataset_platform.orchestration.isolation import guarded_step, output_discarded
 from dataset_platform.orchestration.jobs import single_step_job
@@ -77,7 +76,7 @@ def _job(
         with output_discarded(keep_logging=True):
             report = operation(project, caller, **context.op_config)
         context.log_event(masking_event(report))
-        MaskingReportStore(MaskingJobStore(project, report.connection)).mark_announced(report)
+        MaskingReportStore(project, report.connection).mark_published(report.id)
         if report.errors:
             raise dg.Failure(" ".join(report.errors))
 

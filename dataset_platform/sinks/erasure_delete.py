@@ -11,7 +11,6 @@ from dataset_platform.lifecycle.erasure.matcher import RowMatcher
 from dataset_platform.lifecycle.erasure.sink_hashes import row_hashes
 from dataset_platform.loading.blocklist.hashing import SaltedHasher
 from dataset_platform.schema.types import parse_type
-from dataset_platform.sinks.bookkeeping import NAME as BOOKKEEPING_TABLE
 from dataset_platform.sinks.bookkeeping import BookkeepingTable, SinkRecord, inconsistent_columns, matching_record
 from dataset_platform.sinks.erasure_queue import ErasureQueue, PendingErasure
 from dataset_platform.sinks.planning import has_diverged
@@ -57,9 +56,9 @@ def _delete(
     snapshot = Snapshot(target.dataset.table_folder)
     state = snapshot.ledger.state
     not_written = SinkDeletion("other" if table.was_created_by_a_sink else "none")
-    if constraints is None or writer.describe(BOOKKEEPING_TABLE, table.schema) is None:
+    book = BookkeepingTable(writer, table.ref)
+    if constraints is None or not book.exists():
         return not_written
-    book = BookkeepingTable(writer, table.name, table.schema)
     record = matching_record(book.records(target.dataset.id, snapshot.table_id), constraints)
     if record is None:
         return not_written

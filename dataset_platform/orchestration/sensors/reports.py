@@ -11,7 +11,6 @@ from typing import TypeVar
 import dagster as dg
 
 from dataset_platform.catalog.status.finder import problems_change_token
-from dataset_platform.masking_in_place.jobs import MaskingJobStore
 from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import publish_check_results, sync_check_statuses
@@ -118,13 +117,13 @@ class _MaskingReports(_ReportPublisher):
     """Publishes the reports of masking in place. A key is a connection's name."""
 
     def visit(self, key: str, state: SensorState) -> SensorState:
-        store = MaskingReportStore(MaskingJobStore(self._tick.project, key))
+        store = MaskingReportStore(self._tick.project, key)
 
         def publish(report: MaskingReport) -> None:
             self._tick.instance.report_runless_asset_event(metadata.masking_event(report))
-            store.mark_announced(report)
+            store.mark_published(report.id)
 
-        self._publish_all(store.unannounced(), publish)
+        self._publish_all(store.unpublished(self._remaining), publish)
         return state
 
 

@@ -178,14 +178,14 @@ class Trigger(BaseModel):
         return f"{self.kind} {self.name}"
 
 
-def _new_id() -> str:
+def new_report_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
 
 
 class Report(BaseModel):
     """The outcome of one load or other action on a dataset."""
 
-    id: str = Field(default_factory=_new_id)
+    id: str = Field(default_factory=new_report_id)
     """Ids sort by the time the load started."""
     dataset: str
     action: ReportAction = "load"
