@@ -1,6 +1,5 @@
-"""An extract as a stream of bytes, in one of the file formats."""
+"""Reading a table's rows for use outside the platform, and writing them in a file format.
 
-from dataset_platform.exports.export import export_bytes
-from dataset_platform.exports.settings import ExportSettings
-
-__all__ = ["ExportSettings", "export_bytes"]
+`extract.py` selects the rows, for exports, sinks and the HTTP API alike. `export.py` turns an extract into bytes, with
+one writer per format from `formats.py`, `sql.py` and `xlsx.py`.
+"""

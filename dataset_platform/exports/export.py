@@ -1,9 +1,4 @@
-"""The table of formats.
-
-Writes an export to a file, which appears whole or not at all.
-
-Puts an export, by `dsp` or from Python, on the audit trail.
-"""
+"""The steps of an export: record it on the audit trail, write the extract in a format, and save the bytes."""
 
 import logging
 import os
@@ -14,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.exports.extract import Extract
@@ -35,20 +31,51 @@ _WRITERS: dict[ExportFormat, Callable[[Extract, ExportSettings], Iterator[bytes]
 }
 
 
-def export_bytes(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
-    """This call raises whatever the format cannot hold, for which it may read all rows once.
+@contextmanager
+def audited_export(
+    dataset: DatasetSpec, extract: Extract, trigger: Trigger, file_format: str, rule: str | None
+) -> Iterator[None]:
+    """Records the export, and its outcome, on the audit trail.
 
-    After it, only the storage can fail.
+    A user with read-only access to the lake cannot write the trail, but may still export an internal dataset.
+    """
+    event = audit_event(
+        "export",
+        dataset.id,
+        trigger,
+        rows=extract.row_count,
+        columns=len(extract.columns),
+        format=file_format,
+        rule=rule,
+    )
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(audit_scope(dataset.project.lake, event))
+        except AuditWriteError as error:
+            if dataset.config.sensitivity != "internal":
+                raise
+            logging.getLogger(__name__).warning("%s This export is not recorded.", error)
+        yield
+
+
+def export_bytes(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
+    """The extract in the format of `settings`, as a stream.
+
+    If the format cannot hold a value, this call raises, for which it may read all rows once. While the stream is
+    consumed, only the storage can fail.
     """
     if not extract.columns:
         raise PlatformError(f"{extract.dataset_id} has no columns to export: nothing has been loaded yet.")
-    chunks = _WRITERS[settings.format](extract, settings)
+    with log.step("prepare export", format=settings.format, rows=extract.row_count, columns=len(extract.columns)):
+        chunks = _WRITERS[settings.format](extract, settings)
     if settings.zip:
-        chunks = zip_stream([ZipMember(replace(settings, zip=False).file_name(extract.dataset_id), chunks)])
+        member_name = replace(settings, zip=False).file_name(extract.dataset_id)
+        chunks = zip_stream([ZipMember(member_name, chunks)])
     return (chunk for chunk in chunks if chunk)
 
 
 def check_destination(path: Path) -> None:
+    """Raises ConfigError for a path that cannot be an output file."""
     if path.is_dir():
         raise ConfigError(f"The output {path} is a folder. Name a file.")
     if not path.parent.is_dir():
@@ -56,19 +83,21 @@ def check_destination(path: Path) -> None:
 
 
 def save_export(chunks: Iterable[bytes], path: Path) -> None:
+    """Writes a file atomically. A pipe or a device must not be replaced, so it is written to directly."""
     try:
-        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-            with path.open("wb") as file:
-                file.writelines(chunks)
-        else:
-            _replace(chunks, path.resolve())
+        with log.step("save export"):
+            if path.exists() and not path.is_file():
+                with path.open("wb") as file:
+                    file.writelines(chunks)
+            else:
+                _write_atomically(chunks, path.resolve())
     except BrokenPipeError:
         raise
     except OSError as error:
         raise PlatformError(f"{path} cannot be written: {error.strerror or error}.") from None
 
 
-def _replace(chunks: Iterable[bytes], path: Path) -> None:
+def _write_atomically(chunks: Iterable[bytes], path: Path) -> None:
     temporary = path.with_name(f".dsp-{uuid.uuid4().hex}.tmp")
     try:
         with temporary.open("xb") as file:
@@ -80,20 +109,3 @@ def _replace(chunks: Iterable[bytes], path: Path) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-@contextmanager
-def audited_export(
-    dataset: DatasetSpec, rows: Extract, by: Trigger, file_format: str, rule: str | None
-) -> Iterator[None]:
-    """Whoever may only read the lake cannot write the trail. They may still export an internal dataset."""
-    facts = {"format": file_format, "rule": rule}
-    event = audit_event("export", dataset.id, by, rows=rows.row_count, columns=len(rows.columns), **facts)
-    with ExitStack() as trail:
-        try:
-            trail.enter_context(audit_scope(dataset.project.lake, event))
-        except AuditWriteError as error:
-            if dataset.config.sensitivity != "internal":
-                raise
-            logging.getLogger(__name__).warning("%s This export is not recorded.", error)
-        yield

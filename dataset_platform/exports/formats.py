@@ -1,9 +1,4 @@
-"""CSV as in RFC 4180. Null is nothing, and empty text is a pair of quotes.
-
-JSON and JSON Lines: one object per row.
-
-Parquet, with a row group for each block.
-"""
+"""The writers of CSV, JSON, JSON Lines and Parquet. Each yields a chunk of bytes per block of the extract."""
 
 import codecs
 import io
@@ -20,28 +15,33 @@ from dataset_platform.schema.types import BOOLEAN, STRING, ColumnType
 from dataset_platform.schema.value_text import as_text, join_rows, json_object
 
 _FORMULA_START = r"^[=+\-@\t\r]"
-_NUMBER = r"[+-][0-9\p{Zs}().,/-]*(?:[0-9](?:[eE][+-]?[0-9]+|\p{Zs}?%| ?(?i:x|ext\.?) ?[0-9]+))?"
-_SIGNED_NUMBER_OR_PHONE = rf"^{_NUMBER}(?:[,;] ?{_NUMBER})*$"
+_SIGNED_NUMBER = r"[+-][0-9\p{Zs}().,/-]*(?:[0-9](?:[eE][+-]?[0-9]+|\p{Zs}?%| ?(?i:x|ext\.?) ?[0-9]+))?"
+_SIGNED_NUMBERS_OR_PHONES = rf"^{_SIGNED_NUMBER}(?:[,;] ?{_SIGNED_NUMBER})*$"
 """Text that starts like a formula, but can call no function and no program."""
 
 
 def write_csv(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
+    """CSV as in RFC 4180. Null is an empty field, and empty text is a pair of quotes."""
     columns = extract.columns.values()
     headers = pl.DataFrame({column.name: [column.label if settings.labels else column.name] for column in columns})
-    yield codecs.BOM_UTF8 * settings.bom + _lines(headers.select(_field(pl.all(), STRING, settings)), settings)
-    fields = {column.name: _field(pl.col(column.name), column.stored_type, settings) for column in columns}
+    byte_order_mark = codecs.BOM_UTF8 if settings.bom else b""
+    yield byte_order_mark + _csv_lines(headers.select(_csv_field(pl.all(), STRING, settings)), settings)
+    fields = [_csv_field(pl.col(column.name), column.stored_type, settings).alias(column.name) for column in columns]
     for block in extract.blocks():
-        yield _lines(block.select(field.alias(name) for name, field in fields.items()), settings)
+        yield _csv_lines(block.select(fields), settings)
 
 
-def _field(values: pl.Expr, column_type: ColumnType, settings: ExportSettings) -> pl.Expr:
+def _csv_field(values: pl.Expr, column_type: ColumnType, settings: ExportSettings) -> pl.Expr:
+    """Numbers and booleans keep their type, so that they are not quoted."""
     if column_type == STRING and settings.defuse:
-        is_formula = values.str.contains(_FORMULA_START) & ~values.str.contains(_SIGNED_NUMBER_OR_PHONE)
+        is_formula = values.str.contains(_FORMULA_START) & ~values.str.contains(_SIGNED_NUMBERS_OR_PHONES)
         return pl.when(is_formula).then(values.str.replace("^", "'")).otherwise(values)
-    return values if column_type.is_number or column_type == BOOLEAN else as_text(values, column_type)
+    if column_type.is_number or column_type == BOOLEAN:
+        return values
+    return as_text(values, column_type)
 
 
-def _lines(rows: pl.DataFrame, settings: ExportSettings) -> bytes:
+def _csv_lines(rows: pl.DataFrame, settings: ExportSettings) -> bytes:
     file = io.BytesIO()
     rows.write_csv(
         file,
@@ -54,11 +54,13 @@ def _lines(rows: pl.DataFrame, settings: ExportSettings) -> bytes:
 
 
 def write_json(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
-    row, before = json_row(extract.columns), b"\n"
+    """One array, with an object per row."""
+    row = json_row(extract.columns)
+    separator = b"\n"
     yield b"["
     for block in extract.blocks():
-        yield before + join_rows(block, row, ",\n")
-        before = b",\n"
+        yield separator + join_rows(block, row, ",\n")
+        separator = b",\n"
     yield b"\n]\n"
 
 
@@ -69,13 +71,16 @@ def write_json_lines(extract: Extract, settings: ExportSettings) -> Iterator[byt
 
 
 def json_row(columns: Columns) -> pl.Expr:
+    """An expression that gives each row as the text of a JSON object."""
     return json_object((name, pl.col(name), column.stored_type) for name, column in columns.items())
 
 
 def write_parquet(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
-    outflow, schema = StreamBuffer(), pl.DataFrame(schema=extract.schema).to_arrow().schema
-    with pq.ParquetWriter(outflow, schema, compression="zstd") as writer:
+    """Parquet, with a row group per block."""
+    buffer = StreamBuffer()
+    schema = pl.DataFrame(schema=extract.schema).to_arrow().schema
+    with pq.ParquetWriter(buffer, schema, compression="zstd") as writer:
         for block in extract.blocks():
             writer.write_table(block.to_arrow())
-            yield outflow.take()
-    yield outflow.take()
+            yield buffer.take()
+    yield buffer.take()

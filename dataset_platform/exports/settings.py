@@ -1,4 +1,4 @@
-"""How an export is written, and what its file is called."""
+"""The settings of an export, with their validation, file name and media type."""
 
 import re
 import typing
@@ -21,59 +21,68 @@ _MEDIA_TYPES = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
     "sql": "application/sql",
 }
-_BY_EXTENSION = {f".{name}": name for name in _MEDIA_TYPES} | {".tsv": "csv", ".txt": "csv", ".ndjson": "jsonl"}
-_ONLY_FOR = {
+_FORMAT_BY_EXTENSION = {f".{name}": name for name in _MEDIA_TYPES} | {".tsv": "csv", ".txt": "csv", ".ndjson": "jsonl"}
+_FORMATS_BY_SETTING = {
     **dict.fromkeys(["delimiter", "quote", "defuse", "bom"], ("csv",)),
     **dict.fromkeys(["dialect", "table", "create_table"], ("sql",)),
     "labels": ("csv", "xlsx"),
 }
+"""The settings that only some formats have."""
 _DELIMITERS = ",;|:^~#!$%&*/\\ \t\x01\x1f"
 
 
 @dataclass(frozen=True)
 class ExportSettings:
-    """Raises ConfigError for a wrong value, and for a setting that the format has no use for."""
+    """How an export is written. Raises ConfigError for a wrong value, and for a setting of another format."""
 
     format: ExportFormat = "csv"
     zip: bool = False
     delimiter: str = ","
     quote: Quoting = "text"
     defuse: bool = True
+    """Whether to escape text that a spreadsheet would run as a formula."""
     bom: bool = False
     labels: bool = False
+    """Whether the headers are the columns' labels instead of their names."""
     dialect: DialectName = "postgres"
     table: str | None = None
     create_table: bool = True
 
     def __post_init__(self) -> None:
         for name, choices in (("format", ExportFormat), ("dialect", DialectName), ("quote", Quoting)):
-            if (value := getattr(self, name)) not in typing.get_args(choices):
+            value = getattr(self, name)
+            if value not in typing.get_args(choices):
                 raise ConfigError(f"{name}: {quoted(str(value))} is not one of {', '.join(typing.get_args(choices))}.")
         for field in fields(self):
-            formats = _ONLY_FOR.get(field.name, (self.format,))
+            formats = _FORMATS_BY_SETTING.get(field.name, (self.format,))
             if self.format not in formats and getattr(self, field.name) != field.default:
                 raise ConfigError(f"{field.name} is a setting of {' and '.join(formats)}, not of {self.format}.")
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
         if len(self.delimiter) != 1 or self.delimiter not in _DELIMITERS:
-            raise ConfigError(f"delimiter: {quoted(self.delimiter)} cannot part fields. Use one such as , ; | or tab.")
+            raise ConfigError(
+                f"delimiter: {quoted(self.delimiter)} cannot separate fields. Use one such as , ; | or tab."
+            )
         if self.table is not None and not (self.table.strip() and self.table.isprintable()):
             raise ConfigError(f"table: {self.table!a} is not a name.")
 
     @classmethod
-    def for_file(cls, name: str | None, **stated: Any) -> "ExportSettings":
-        """The file's extension decides what is not stated. None states nothing."""
-        stated = {key: value for key, value in stated.items() if value is not None}
-        if unknown := sorted(stated.keys() - {field.name for field in fields(cls)}):
+    def for_file(cls, name: str | None, **given: Any) -> "ExportSettings":
+        """The settings for a file of this name. Its extension decides those that are not given, or are None."""
+        given = {key: value for key, value in given.items() if value is not None}
+        if unknown := sorted(given.keys() - {field.name for field in fields(cls)}):
             raise ConfigError(f"An export has no setting {unknown[0]}.")
-        lower = (name or "").lower()
-        extension = PurePath(lower.removesuffix(".zip")).suffix
-        if "format" not in stated and extension and extension not in _BY_EXTENSION:
-            raise ConfigError(f"{name} does not end in {', '.join(_BY_EXTENSION)}. State the format with --format.")
-        implied: dict[str, Any] = {"format": _BY_EXTENSION.get(extension, "csv"), "zip": lower.endswith(".zip")}
-        if extension == ".tsv" and stated.get("format", "csv") == "csv":
+        lower_name = (name or "").lower()
+        extension = PurePath(lower_name.removesuffix(".zip")).suffix
+        if "format" not in given and extension and extension not in _FORMAT_BY_EXTENSION:
+            raise ConfigError(f"{name} does not end in {', '.join(_FORMAT_BY_EXTENSION)}. Set the format.")
+        implied: dict[str, Any] = {
+            "format": _FORMAT_BY_EXTENSION.get(extension, "csv"),
+            "zip": lower_name.endswith(".zip"),
+        }
+        if extension == ".tsv" and given.get("format", "csv") == "csv":
             implied["delimiter"] = "\t"
-        return cls(**implied | stated)
+        return cls(**implied | given)
 
     @property
     def is_binary(self) -> bool:
@@ -85,6 +94,6 @@ class ExportSettings:
 
     def file_name(self, stem: str) -> str:
         """Plain ASCII that is safe in a path, an archive and an HTTP header."""
-        safe = re.sub(r"[^A-Za-z0-9_-]+", "_", stem).strip("_-")[:100] or "export"
+        safe_stem = re.sub(r"[^A-Za-z0-9_-]+", "_", stem).strip("_-")[:100] or "export"
         extension = "tsv" if self.delimiter == "\t" else self.format
-        return f"{safe}.{extension}{'.zip' if self.zip else ''}"
+        return f"{safe_stem}.{extension}{'.zip' if self.zip else ''}"

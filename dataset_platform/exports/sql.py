@@ -1,13 +1,16 @@
-"""Each database's names, types and literals.
+"""The writer of SQL scripts, with each database's types and literals.
 
-Text that a server's mode or a command-line client could read in two ways is written so that it has only one.
+A script creates a table and inserts the rows in one transaction, so that a truncated script inserts none. Text that a
+server mode or a command-line client could read in two ways is escaped so that it has only one reading.
 
-A script that creates a table and inserts the rows in one transaction, so that a script cut short inserts none.
+sqlglot quotes the names. Literals are Polars expressions instead, because sqlglot would take a call per value.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -18,228 +21,262 @@ from dataset_platform.schema.types import ColumnType
 from dataset_platform.schema.value_text import as_text, enclose, join_rows, spell_infinity
 from dataset_platform.text import quoted
 
+MAX_STATEMENT_ROWS = 1000
+"""SQL Server's limit for one INSERT."""
+MAX_STATEMENT_BYTES = 256 * 1024
+
 ExprFunction = Callable[[pl.Expr], pl.Expr]
+
+
+def write_sql(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
+    """Raises at once for a name or a value that the database cannot hold."""
+    dialect = DIALECTS[settings.dialect]
+    table = settings.table or extract.dataset_id
+    if not dialect.name_fits(table):
+        raise ConfigError(f"The name {quoted(table)} is too long for {dialect.title}. Set another table name.")
+    limits = []
+    for name, column in extract.columns.items():
+        if not dialect.name_fits(name):
+            raise ConfigError(f"The name of column {name} is too long for {dialect.title}. Leave the column out.")
+        if unsupported := dialect.unsupported_values.get(column.stored_type.kind):
+            reason = f"{dialect.title} cannot store {unsupported.description}"
+            limits.append(ValueLimit(name, unsupported.test(pl.col(name)), reason))
+    check_limits(limits, extract)
+    return _script(extract, dialect, dialect.quote(table), create_table=settings.create_table)
+
+
+def _script(extract: Extract, dialect: "ScriptDialect", table: str, *, create_table: bool) -> Iterator[bytes]:
+    types = {name: column.stored_type for name, column in extract.columns.items()}
+    create = ""
+    if create_table:
+        definitions = ",\n".join(f"  {dialect.quote(name)} {dialect.sql_type(types[name])}" for name in types)
+        create = f"CREATE TABLE {table} (\n{definitions}\n){dialect.table_options};\n"
+    begin = f"{dialect.begin};\n"
+    start = begin + create if dialect.creates_in_transaction else create + begin
+    yield f"{dialect.preamble}{start}".encode()
+    insert = f"INSERT INTO {table} ({', '.join(map(dialect.quote, types))}) VALUES\n"
+    literals = [dialect.literal(pl.col(name), types[name]).fill_null("NULL") for name in types]
+    row = enclose("(", pl.concat_str(literals, separator=", "), ")").alias("row")
+    for block in extract.blocks():
+        yield _insert_statements(block.select(row), insert)
+    yield b"COMMIT;\n"
+
+
+def _insert_statements(rows: pl.DataFrame, insert: str) -> bytes:
+    """Groups the rows into statements by size. A short row counts as longer, which also keeps the limit on rows."""
+    min_row_bytes = math.ceil(MAX_STATEMENT_BYTES / MAX_STATEMENT_ROWS)
+    row_bytes = pl.col("row").str.len_bytes().cast(pl.Int64).clip(min_row_bytes)
+    statement_number = row_bytes.cum_sum() // MAX_STATEMENT_BYTES
+    prefix = pl.when(statement_number.is_first_distinct()).then(pl.lit(insert)).otherwise(pl.lit(""))
+    suffix = pl.when(statement_number.is_last_distinct()).then(pl.lit(";\n")).otherwise(pl.lit(",\n"))
+    return join_rows(rows, pl.concat_str(prefix, "row", suffix))
+
+
+class _UnsupportedValues(NamedTuple):
+    """Values that a database cannot store."""
+
+    test: ExprFunction
+    description: str
 
 
 @dataclass(frozen=True)
 class ScriptDialect:
+    """How a script is written for one database."""
+
     title: str
-    quotes: str
+    sqlglot_name: str
     name_fits: Callable[[str], bool]
-    opening: str
+    preamble: str
     begin: str
     types: Mapping[str, str]
-    text: ExprFunction
-    floating: ExprFunction
-    binary: tuple[str, str]
-    refusals: Mapping[str, tuple[ExprFunction, str]]
-    """By kind of column: the values that it cannot store, and what they are called."""
-    booleans: tuple[str, str] = ("TRUE", "FALSE")
-    greatest_scale: int = 38
+    """The SQL type of each kind of column but decimals. All nested kinds are under "nested"."""
+    text_literal: ExprFunction
+    float_literal: ExprFunction
+    """Takes the shortest digits of the floats, as text."""
+    hex_literal: tuple[str, str]
+    """What stands before and after the hex digits of a binary value."""
+    unsupported_values: Mapping[str, _UnsupportedValues]
+    """By kind of column."""
+    true_literal: str = "TRUE"
+    false_literal: str = "FALSE"
+    max_decimal_scale: int = 38
     """A decimal with more places is stored as text."""
-    utc: str = ""
+    utc_suffix: str = ""
     table_options: str = ""
     creates_in_transaction: bool = True
     """Then a failed CREATE TABLE also aborts the inserts in PostgreSQL, whose client goes on after an error."""
 
-    def name(self, name: str) -> str:
-        opening, closing = self.quotes[0], self.quotes[1]
-        return opening + name.replace(closing, closing * 2) + closing
+    def quote(self, name: str) -> str:
+        from sqlglot import exp
 
-    def type(self, column_type: ColumnType) -> str:
+        return exp.to_identifier(name, quoted=True).sql(self.sqlglot_name)
+
+    def sql_type(self, column_type: ColumnType) -> str:
         if column_type.kind == "decimal":
-            return self.types["string"] if column_type.scale > self.greatest_scale else str(column_type).upper()
+            return self.types["string"] if column_type.scale > self.max_decimal_scale else str(column_type).upper()
         return self.types["nested" if column_type.is_nested else column_type.kind]
 
     def literal(self, values: pl.Expr, column_type: ColumnType) -> pl.Expr:
+        """The values as SQL literals. Null stays null."""
         match column_type.kind:
             case "integer" | "long" | "decimal":
                 digits = values.cast(pl.String)
-                return _plain(digits) if self.type(column_type) == self.types["string"] else digits
+                return _standard_string(digits) if self.sql_type(column_type) == self.types["string"] else digits
             case "float" | "double":
-                return self.floating(values.cast(pl.String))
+                return self.float_literal(values.cast(pl.String))
             case "boolean":
-                return pl.when(values).then(pl.lit(self.booleans[0])).when(~values).then(pl.lit(self.booleans[1]))
+                return pl.when(values).then(pl.lit(self.true_literal)).when(~values).then(pl.lit(self.false_literal))
             case "binary":
-                return enclose(self.binary[0], values.bin.encode("hex"), self.binary[1])
+                prefix, suffix = self.hex_literal
+                return enclose(prefix, values.bin.encode("hex"), suffix)
             case "timestamp" | "timestamp_tz":
-                offset = self.utc if column_type.kind == "timestamp_tz" else ""
+                offset = self.utc_suffix if column_type.kind == "timestamp_tz" else ""
                 return values.dt.to_string(f"'%Y-%m-%d %H:%M:%S%.f{offset}'")
             case "date":
                 return values.dt.to_string("'%Y-%m-%d'")
-        return self.text(as_text(values, column_type))
+        return self.text_literal(as_text(values, column_type))
 
 
-def _plain(text: pl.Expr, prefix: str = "") -> pl.Expr:
+def _standard_string(text: pl.Expr, prefix: str = "") -> pl.Expr:
     return enclose(f"{prefix}'", text.str.replace_all("'", "''", literal=True), "'")
 
 
-def _postgres_text(text: pl.Expr) -> pl.Expr:
-    escaped = _plain(text.str.replace_many(["\\", "\r", "\x1a"], ["\\\\", "\\r", "\\x1a"]), "E")
-    return pl.when(text.str.contains(r"[\\\r\x1a]")).then(escaped).otherwise(_plain(text))
+def _postgres_string(text: pl.Expr) -> pl.Expr:
+    escaped = _standard_string(text.str.replace_many(["\\", "\r", "\x1a"], ["\\\\", "\\r", "\\x1a"]), "E")
+    return pl.when(text.str.contains(r"[\\\r\x1a]")).then(escaped).otherwise(_standard_string(text))
 
 
-def _hex_if(awkward: str, before: str, after: str) -> ExprFunction:
-    def spelling(text: pl.Expr) -> pl.Expr:
-        in_hex = pl.when(text.str.contains(awkward)).then(text).cast(pl.Binary).bin.encode("hex")
-        return pl.coalesce(enclose(before, in_hex, after), _plain(text))
+def _hex_string_if(unsafe_pattern: str, prefix: str, suffix: str) -> ExprFunction:
+    """String literals that are written in hex if they match the pattern."""
 
-    return spelling
+    def literal(text: pl.Expr) -> pl.Expr:
+        hex_digits = pl.when(text.str.contains(unsafe_pattern)).then(text).cast(pl.Binary).bin.encode("hex")
+        return pl.coalesce(enclose(prefix, hex_digits, suffix), _standard_string(text))
+
+    return literal
 
 
-def _sql_server_text(text: pl.Expr) -> pl.Expr:
+def _sql_server_string(text: pl.Expr) -> pl.Expr:
     """The server drops a backslash before a line end, and sqlcmd acts on `$(name)` and on a line such as `GO`."""
-    awkward = pl.when(text.str.contains(r"[\x00\r\n\x1a]|\$\(")).then(text)
-    in_hex = awkward.map_elements(lambda value: value.encode("utf-16-le").hex(), pl.String)  # Polars has no UTF-16
-    return pl.coalesce(enclose("CAST(0x", in_hex, " AS NVARCHAR(MAX))"), _plain(text, "N"))
+    unsafe = pl.when(text.str.contains(r"[\x00\r\n\x1a]|\$\(")).then(text)
+    hex_digits = unsafe.map_elements(lambda value: value.encode("utf-16-le").hex(), pl.String)  # Polars has no UTF-16
+    return pl.coalesce(enclose("CAST(0x", hex_digits, " AS NVARCHAR(MAX))"), _standard_string(text, "N"))
 
 
-def _with_exponent(digits: pl.Expr) -> pl.Expr:
-    """Without one, the literal would be a decimal."""
+def _float_with_exponent(digits: pl.Expr) -> pl.Expr:
+    """Without an exponent, the literal would be a decimal."""
     return pl.when(digits.str.contains("e", literal=True)).then(digits).otherwise(digits + "e0")
 
 
 def _sqlite_float(digits: pl.Expr) -> pl.Expr:
-    """SQLite may read the shortest digits as the double next door, and so may it any digits of a tiny number."""
-    values, step = digits.cast(pl.Float64), 2**62
+    """SQLite may parse the shortest digits as a neighbouring double, so all but simple numbers get 18 digits.
+
+    It may misread a tiny number with any digits. That is scaled up, and divided by exact powers of two in the script.
+    """
+    values = digits.cast(pl.Float64)
+    divisor = 2**62
     is_tiny = values.abs() < 1e-280
-    in_full = pl.when(is_tiny).then(values * float(step**2)).otherwise(values).map_batches(_in_full, pl.String)
+    scaled = pl.when(is_tiny).then(values * float(divisor**2)).otherwise(values)
+    full_digits = scaled.map_batches(_with_18_digits, pl.String)
     return (
         pl.when(digits.str.contains(r"^-?(inf|\d{1,11}\.\d{1,4})$"))
         .then(digits.str.replace("inf", "9e999", literal=True))
         .when(is_tiny)
-        .then(in_full + f" / {step} / {step}")
-        .otherwise(in_full)
+        .then(full_digits + f" / {divisor} / {divisor}")
+        .otherwise(full_digits)
     )
 
 
-def _in_full(values: pl.Series) -> pl.Series:
+def _with_18_digits(values: pl.Series) -> pl.Series:
+    """Only the CSV writer of Polars can format floats to a given precision."""
     lines = values.to_frame().write_csv(include_header=False, float_scientific=True, float_precision=17)
     return pl.Series(lines.splitlines(), dtype=pl.String).replace("", None)
 
 
-def _floats(is_refused: ExprFunction, called: str) -> dict[str, tuple[ExprFunction, str]]:
-    return dict.fromkeys(["float", "double"], (is_refused, called))
+def _not_normal(smallest_normal: float) -> _UnsupportedValues:
+    def test(values: pl.Expr) -> pl.Expr:
+        return ~values.is_finite() | ((values != 0) & (values.abs() < smallest_normal))
+
+    return _UnsupportedValues(test, "NaN, infinity or a subnormal")
 
 
-def _beyond_sql_server(least: float) -> tuple[ExprFunction, str]:
-    return lambda values: ~values.is_finite() | ((values != 0) & (values.abs() < least)), "NaN, infinity or a subnormal"
+_NUL_TEXT = _UnsupportedValues(lambda text: text.str.contains("\x00", literal=True), "text with a NUL character")
+_NOT_FINITE = _UnsupportedValues(lambda values: ~values.is_finite(), "NaN or infinity")
+_NAN = _UnsupportedValues(lambda values: values.is_nan(), "NaN")
 
-
-_KINDS = ("string", "integer", "long", "float", "double", "boolean", "date", "timestamp", "timestamp_tz", "binary")
-
-
-def _types(names: str) -> dict[str, str]:
-    return dict(zip((*_KINDS, "nested"), names.split(", "), strict=True))
-
+_SQL_TYPES = {
+    # kind: (PostgreSQL, MySQL, SQLite, SQL Server)
+    "string": ("TEXT", "LONGTEXT", "TEXT", "NVARCHAR(MAX)"),
+    "integer": ("INTEGER", "INT", "INTEGER", "INT"),
+    "long": ("BIGINT", "BIGINT", "INTEGER", "BIGINT"),
+    "float": ("REAL", "DOUBLE", "REAL", "REAL"),
+    "double": ("DOUBLE PRECISION", "DOUBLE", "REAL", "FLOAT"),
+    "boolean": ("BOOLEAN", "BOOLEAN", "INTEGER", "BIT"),
+    "date": ("DATE", "DATE", "TEXT", "DATE"),
+    "timestamp": ("TIMESTAMP", "DATETIME(6)", "TEXT", "DATETIME2(6)"),
+    "timestamp_tz": ("TIMESTAMPTZ", "DATETIME(6)", "TEXT", "DATETIMEOFFSET(6)"),
+    "binary": ("BYTEA", "LONGBLOB", "BLOB", "VARBINARY(MAX)"),
+    "nested": ("JSON", "JSON", "TEXT", "NVARCHAR(MAX)"),
+}
 
 DIALECTS: dict[DialectName, ScriptDialect] = {
     "postgres": ScriptDialect(
         title="PostgreSQL",
-        quotes='""',
+        sqlglot_name="postgres",
         name_fits=lambda name: len(name.encode()) <= 63,
-        opening="SET client_encoding = 'UTF8';\n",
+        preamble="SET client_encoding = 'UTF8';\n",
         begin="BEGIN",
-        types=_types(
-            "TEXT, INTEGER, BIGINT, REAL, DOUBLE PRECISION, BOOLEAN, DATE, TIMESTAMP, TIMESTAMPTZ, BYTEA, JSON"
-        ),
-        text=_postgres_text,
-        floating=lambda digits: enclose("'", spell_infinity(digits), "'"),
-        binary=("decode('", "', 'hex')"),
-        refusals={"string": (lambda text: text.str.contains("\x00", literal=True), "text with a NUL character")},
-        utc="+00:00",
+        types={kind: names[0] for kind, names in _SQL_TYPES.items()},
+        text_literal=_postgres_string,
+        float_literal=lambda digits: enclose("'", spell_infinity(digits), "'"),
+        hex_literal=("decode('", "', 'hex')"),
+        unsupported_values={"string": _NUL_TEXT},
+        utc_suffix="+00:00",
     ),
     "mysql": ScriptDialect(
         title="MySQL",
-        quotes="``",
+        sqlglot_name="mysql",
         name_fits=lambda name: len(name) <= 64,
-        opening="SET NAMES utf8mb4;\n",
+        preamble="SET NAMES utf8mb4;\n",
         begin="START TRANSACTION",
         creates_in_transaction=False,
-        types=_types("LONGTEXT, INT, BIGINT, DOUBLE, DOUBLE, BOOLEAN, DATE, DATETIME(6), DATETIME(6), LONGBLOB, JSON"),
-        text=_hex_if(r"[\\\x00\r\x1a]", "_utf8mb4 X'", "'"),
-        floating=_with_exponent,
-        binary=("X'", "'"),
-        refusals=_floats(lambda values: ~values.is_finite(), "NaN or infinity"),
-        greatest_scale=30,
+        types={kind: names[1] for kind, names in _SQL_TYPES.items()},
+        text_literal=_hex_string_if(r"[\\\x00\r\x1a]", "_utf8mb4 X'", "'"),
+        float_literal=_float_with_exponent,
+        hex_literal=("X'", "'"),
+        unsupported_values={"float": _NOT_FINITE, "double": _NOT_FINITE},
+        max_decimal_scale=30,
         table_options=" CHARACTER SET utf8mb4",
     ),
     "sqlite": ScriptDialect(
         title="SQLite",
-        quotes='""',
+        sqlglot_name="sqlite",
         name_fits=lambda name: True,
-        opening="",
+        preamble="",
         begin="BEGIN",
-        types=_types("TEXT, INTEGER, INTEGER, REAL, REAL, INTEGER, TEXT, TEXT, TEXT, BLOB, TEXT"),
-        text=_hex_if(r"[\x00\r\x1a]", "CAST(X'", "' AS TEXT)"),
-        floating=_sqlite_float,
-        binary=("X'", "'"),
-        refusals=_floats(lambda values: values.is_nan(), "NaN"),
-        booleans=("1", "0"),
-        greatest_scale=-1,
-        utc="+00:00",
+        types={kind: names[2] for kind, names in _SQL_TYPES.items()},
+        text_literal=_hex_string_if(r"[\x00\r\x1a]", "CAST(X'", "' AS TEXT)"),
+        float_literal=_sqlite_float,
+        hex_literal=("X'", "'"),
+        unsupported_values={"float": _NAN, "double": _NAN},
+        true_literal="1",
+        false_literal="0",
+        max_decimal_scale=-1,  # it has no exact decimals
+        utc_suffix="+00:00",
     ),
     "sqlserver": ScriptDialect(
         title="SQL Server",
-        quotes="[]",
+        sqlglot_name="tsql",
         name_fits=lambda name: len(name) <= 128,
-        opening="SET NOCOUNT ON;\nSET XACT_ABORT ON;\n",
+        preamble="SET NOCOUNT ON;\nSET XACT_ABORT ON;\n",
         begin="BEGIN TRANSACTION",
-        types=_types(
-            "NVARCHAR(MAX), INT, BIGINT, REAL, FLOAT, BIT, DATE, DATETIME2(6), DATETIMEOFFSET(6), VARBINARY(MAX), "
-            "NVARCHAR(MAX)"
-        ),
-        text=_sql_server_text,
-        floating=_with_exponent,
-        binary=("0x", ""),
-        refusals={"float": _beyond_sql_server(2.0**-126), "double": _beyond_sql_server(sys.float_info.min)},
-        booleans=("1", "0"),
-        utc="+00:00",
+        types={kind: names[3] for kind, names in _SQL_TYPES.items()},
+        text_literal=_sql_server_string,
+        float_literal=_float_with_exponent,
+        hex_literal=("0x", ""),
+        unsupported_values={"float": _not_normal(2.0**-126), "double": _not_normal(sys.float_info.min)},
+        true_literal="1",
+        false_literal="0",
+        utc_suffix="+00:00",
     ),
 }
-
-
-STATEMENT_ROWS = 1000
-"""SQL Server takes no more."""
-STATEMENT_BYTES = 256 * 1024
-
-
-def write_sql(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
-    dialect, table = DIALECTS[settings.dialect], settings.table or extract.dataset_id
-    if not dialect.name_fits(table):
-        raise ConfigError(f"The name {quoted(table)} is too long for {dialect.title}. State another with --table.")
-    limits = []
-    for name, column in extract.columns.items():
-        if not dialect.name_fits(name):
-            raise ConfigError(
-                f"The name of column {name} is too long for {dialect.title}. Leave it out with --columns."
-            )
-        if refusal := dialect.refusals.get(column.stored_type.kind):
-            is_refused, called = refusal
-            limits.append(ValueLimit(name, is_refused(pl.col(name)), f"{dialect.title} cannot store {called}"))
-    check_limits(limits, extract)
-    return _script(extract, dialect, dialect.name(table), settings.create_table)
-
-
-def _script(extract: Extract, dialect: ScriptDialect, table: str, creates: bool) -> Iterator[bytes]:
-    types = {name: column.stored_type for name, column in extract.columns.items()}
-    definitions = ",\n".join(f"  {dialect.name(name)} {dialect.type(each)}" for name, each in types.items())
-    create = f"CREATE TABLE {table} (\n{definitions}\n){dialect.table_options};\n" if creates else ""
-    begin = f"{dialect.begin};\n"
-    start = begin + create if dialect.creates_in_transaction else create + begin
-    yield f"{dialect.opening}{start}".encode()
-    insert = f"INSERT INTO {table} ({', '.join(map(dialect.name, types))}) VALUES\n"
-    literals = (dialect.literal(pl.col(name), each).fill_null("NULL") for name, each in types.items())
-    row = enclose("(", pl.concat_str(literals, separator=", "), ")").alias("row")
-    for block in extract.blocks():
-        yield _statements(block.select(row), insert)
-    yield b"COMMIT;\n"
-
-
-def _statements(rows: pl.DataFrame, insert: str) -> bytes:
-    """Each row counts for at least its share of a full statement, which keeps to both limits at once."""
-    share = -(-STATEMENT_BYTES // STATEMENT_ROWS)
-    statement = pl.col("row").str.len_bytes().cast(pl.Int64).clip(share).cum_sum() // STATEMENT_BYTES
-    before = pl.when(statement.is_first_distinct()).then(pl.lit(insert)).otherwise(pl.lit(""))
-    after = pl.when(statement.is_last_distinct()).then(pl.lit(";\n")).otherwise(pl.lit(",\n"))
-    return join_rows(rows, pl.concat_str(before, "row", after))

@@ -1,7 +1,4 @@
-"""Lets a library that writes to a file feed a stream.
-
-A ZIP archive as a stream.
-"""
+"""Turns libraries that write to a file, such as zipfile and PyArrow, into streams of byte chunks."""
 
 import io
 import stat
@@ -12,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class StreamBuffer(io.RawIOBase):
-    """A file that cannot seek, and keeps only what has not been taken yet."""
+    """A write-only file that cannot seek. It keeps the written bytes only until they are taken."""
 
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
@@ -21,15 +18,20 @@ class StreamBuffer(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        self._chunks.append(bytes(data))
-        return len(self._chunks[-1])
+        chunk = bytes(data)
+        self._chunks.append(chunk)
+        return len(chunk)
 
     def take(self) -> bytes:
-        chunks, self._chunks = self._chunks, []
-        return b"".join(chunks)
+        """The bytes written since the last call."""
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        return data
 
 
 class ZipMember(NamedTuple):
+    """A file to put into a ZIP archive."""
+
     name: str
     chunks: Iterable[bytes]
     size: int | None = None
@@ -37,8 +39,9 @@ class ZipMember(NamedTuple):
 
 
 def zip_stream(members: Iterable[ZipMember]) -> Iterator[bytes]:
-    outflow = StreamBuffer()
-    with zipfile.ZipFile(outflow, "w") as archive:
+    """A ZIP archive of the members, written while they are read."""
+    buffer = StreamBuffer()
+    with zipfile.ZipFile(buffer, "w") as archive:
         for member in members:
             entry = zipfile.ZipInfo(member.name, time.localtime()[:6])
             entry.compress_type = zipfile.ZIP_DEFLATED
@@ -47,5 +50,5 @@ def zip_stream(members: Iterable[ZipMember]) -> Iterator[bytes]:
             with archive.open(entry, "w", force_zip64=member.size is None) as file:
                 for chunk in member.chunks:
                     file.write(chunk)
-                    yield outflow.take()
-    yield outflow.take()
+                    yield buffer.take()
+    yield buffer.take()

@@ -7,8 +7,9 @@ from decimal import Decimal
 import polars as pl
 import pyarrow as pa
 
-from dataset_platform.exports import ExportSettings, export_bytes
+from dataset_platform.exports.export import export_bytes
 from dataset_platform.exports.extract import Extract
+from dataset_platform.exports.settings import ExportSettings
 from dataset_platform.schema.columns import Column
 from dataset_platform.schema.dtypes import column_type_of
 

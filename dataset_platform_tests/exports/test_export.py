@@ -11,8 +11,8 @@ import pytest
 from dataset_platform import ConfigError, PlatformError
 from dataset_platform.cli.main import app
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.exports import ExportSettings
 from dataset_platform.exports import extract as extracts
+from dataset_platform.exports.settings import ExportSettings
 from dataset_platform.store import pending_commit
 from dataset_platform_tests.exports.samples import exported
 from dataset_platform_tests.projects import Sandbox

@@ -14,8 +14,9 @@ from polars.testing import assert_frame_equal
 from python_calamine import CalamineWorkbook
 
 from dataset_platform import PlatformError
-from dataset_platform.exports import ExportSettings, export_bytes
+from dataset_platform.exports.export import export_bytes
 from dataset_platform.exports.extract import Extract
+from dataset_platform.exports.settings import ExportSettings
 from dataset_platform.schema.columns import Column
 from dataset_platform.schema.types import LONG
 from dataset_platform_tests.exports.samples import EVERY_TYPE, NESTED_AS_JSON, TEXTS, exported, extract_of, written

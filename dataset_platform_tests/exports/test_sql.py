@@ -7,7 +7,8 @@ import pytest
 import sqlglot
 
 from dataset_platform import ConfigError, PlatformError
-from dataset_platform.exports import ExportSettings, export_bytes
+from dataset_platform.exports.export import export_bytes
+from dataset_platform.exports.settings import ExportSettings
 from dataset_platform_tests.exports.samples import EVERY_TYPE, NESTED_AS_JSON, TEXTS, extract_of, written
 
 ROWS = [tuple((row | {"single": row["single"] and round(row["single"], 6)}).values()) for row in EVERY_TYPE.to_pylist()]
