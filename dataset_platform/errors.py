@@ -5,6 +5,7 @@ the current call carries it as `Advice`, so that each front end can word it for 
 """
 
 import errno
+import os
 import re
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
@@ -89,6 +90,10 @@ class SourceError(PlatformError):
         return with_advice(text, self.advice, wording)
 
 
+class StorageError(OSError):
+    """An object store failed. Its `strerror` is our own text, which holds no value of a dataset and no secret."""
+
+
 @dataclass(frozen=True)
 class Finding:
     """An error or a note about a file. The value is kept apart from the words, so that it can be redacted.
@@ -152,8 +157,10 @@ def describe_error(error: BaseException) -> str:
         return with_advice(error.reason, error.advice)
     if is_disk_full(error):
         return "The disk is full. Free some space and try again."
-    if isinstance(error, OSError) and error.strerror:
+    if isinstance(error, StorageError):
         return f"The storage failed: {error.strerror}."
+    if isinstance(error, OSError) and isinstance(error.errno, int):
+        return f"The storage failed: {os.strerror(error.errno)}."
     frames = traceback.extract_tb(error.__traceback__)
     own_frames = [frame for frame in frames if "dataset_platform" in Path(frame.filename).parts]
     place = f" at {Path(own_frames[-1].filename).name}, line {own_frames[-1].lineno}" if own_frames else ""
@@ -162,7 +169,7 @@ def describe_error(error: BaseException) -> str:
 
 def is_unexpected(error: BaseException) -> bool:
     """Whether the error is neither one of ours nor a failure of the storage, and so probably a bug."""
-    is_storage_error = is_disk_full(error) or (isinstance(error, OSError) and bool(error.strerror))
+    is_storage_error = is_disk_full(error) or (isinstance(error, OSError) and isinstance(error.errno, int))
     return not isinstance(error, PlatformError) and not is_storage_error
 
 

@@ -4,7 +4,15 @@ import errno
 
 import pytest
 
-from dataset_platform.errors import Advice, Finding, PlatformError, SourceError, describe_error, is_unexpected
+from dataset_platform.errors import (
+    Advice,
+    Finding,
+    PlatformError,
+    SourceError,
+    StorageError,
+    describe_error,
+    is_unexpected,
+)
 from dataset_platform.store.reports.report import FileReport, Message, Report, Trigger
 
 ADVICE = [Advice("full", "To start over"), Advice("force", "To go on")]
@@ -39,7 +47,8 @@ def test_a_report_is_reworded_in_a_copy_and_stores_no_advice():
     [
         (SourceError("It refused.", "secret"), "It refused.", False),
         (OSError(errno.ENOSPC, "secret"), "The disk is full. Free some space and try again.", False),
-        (OSError(errno.EACCES, "Permission denied", "secret.csv"), "The storage failed: Permission denied.", False),
+        (OSError(errno.EACCES, "secret", "secret.csv"), "The storage failed: Permission denied.", False),
+        (StorageError(errno.EIO, "check storage_options"), "The storage failed: check storage_options.", False),
         (OSError("secret"), "Unexpected OSError.", True),
         (KeyError("secret"), "Unexpected KeyError.", True),
     ],
