@@ -1,0 +1,1 @@
+"""Looking at a project's datasets: search, descriptions, batches, open problems and ad hoc SQL. No table is changed."""

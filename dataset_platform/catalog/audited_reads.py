@@ -1,4 +1,4 @@
-"""Puts the reading of sensitive and restricted rows on the audit trail."""
+"""Records reads of sensitive and restricted datasets on the audit trail."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -9,13 +9,13 @@ from dataset_platform.store.reports.report import Trigger
 
 
 def audit_read(
-    action: Literal["query", "show"], datasets: Sequence[DatasetSpec], by: Trigger, command: str | None = None
+    action: Literal["query", "show"], datasets: Sequence[DatasetSpec], trigger: Trigger, command: str | None = None
 ) -> None:
     """Call it before any row is read: it raises if the event cannot be written.
 
     The event names the datasets that are not internal. It never holds SQL, whose text may quote values.
     """
-    guarded = [dataset for dataset in datasets if dataset.config.sensitivity != "internal"]
-    if guarded:
-        ids = [dataset.id for dataset in guarded]
-        record_audit_event(guarded[0].project.lake, audit_event(action, ids, by, command=command))
+    audited = [dataset for dataset in datasets if dataset.config.sensitivity != "internal"]
+    if audited:
+        ids = [dataset.id for dataset in audited]
+        record_audit_event(audited[0].project.lake, audit_event(action, ids, trigger, command=command))

@@ -1,4 +1,4 @@
-"""Listing a table's batches, and reading some of them."""
+"""Lists a table's batches, and reads the rows of selected batches or of an earlier version."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from datetime import datetime
 
 import polars as pl
 
-from dataset_platform.config.models.modes import UPDATING_MODES
+from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.storage.path import StoragePath
@@ -16,11 +16,13 @@ from dataset_platform.store.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class Batch:
+    """One line of `dsp batches list`."""
+
     number: int
     loaded_at: datetime
     mode: str
     rows: int
-    """How many rows it wrote. Later upserts, erasure or expiry may have taken some."""
+    """How many rows it wrote. Later upserts, erasures or expiry may have removed some."""
     files: list[str]
     origin: str
     """The dropzone, a connection and path, or `named`."""
@@ -28,7 +30,7 @@ class Batch:
 
 
 def list_batches(snapshot: Snapshot) -> list[Batch]:
-    replay = snapshot.ledger.state.replay
+    """The batches that are in the table, oldest first."""
     batches = (
         snapshot.ledger.live_entries()
         .group_by(number="batch", maintain_order=True)
@@ -38,51 +40,60 @@ def list_batches(snapshot: Snapshot) -> list[Batch]:
             files="name",
             origin=pl.first("place").fill_null("named").str.strip_suffix(":"),
         )
-        .with_columns(
-            rows=pl.col("number").replace_strict(replay.rows, default=pl.col("rows"))
-            if replay and replay.rows
-            else "rows"
-        )
     )
+    replay = snapshot.ledger.state.replay
+    if replay and replay.rows:  # a reload may have given a batch another row count
+        batches = batches.with_columns(rows=pl.col("number").replace_strict(replay.rows, default=pl.col("rows")))
     return [Batch(**batch) for batch in batches.sort("number").iter_rows(named=True)]
 
 
 def scan_batches(
     folder: StoragePath, batches: Iterable[int] | None, latest: int | None, as_of: int | None, sample: int | None
 ) -> pl.LazyFrame:
-    snapshot = Snapshot(folder) if as_of is None else _as_of(folder, as_of)
-    rows = snapshot.scan() if as_of is None else snapshot.scan().filter(pl.col(BATCH) <= as_of)
+    """The table's rows, narrowed by each argument that is not None.
+
+    `as_of` reads the table as it was after that batch. `batches` keeps those batches, `latest` the last so many of
+    them, and `sample` so many random rows.
+    """
+    if as_of is None:
+        snapshot = Snapshot(folder)
+        rows = snapshot.scan()
+    else:
+        snapshot = _snapshot_after_batch(folder, as_of)
+        rows = snapshot.scan().filter(pl.col(BATCH) <= as_of)
     if batches is not None or latest is not None:
-        wanted = batches if batches is None or isinstance(batches, range) else set(batches)
-        live = [
-            n for n in snapshot.ledger.state.live_batches() if (wanted is None or n in wanted) and n <= (as_of or n)
-        ]
-        rows = rows.filter(pl.col(BATCH).is_in(live if latest is None else live[max(0, len(live) - latest) :]))
-    if sample is not None:
-        positions = pl.int_range(count := rows.select(pl.len()).collect().item(), eager=True).sample(min(sample, count))
-        rows = (
-            rows.with_row_index("_row").filter(pl.col("_row").is_in(positions.cast(pl.UInt32).implode())).drop("_row")
-        )
-    return rows
+        numbers = snapshot.ledger.state.live_batches()
+        if as_of is not None:
+            numbers = [number for number in numbers if number <= as_of]
+        if batches is not None:
+            wanted = batches if isinstance(batches, range) else set(batches)  # a range may be huge
+            numbers = [number for number in numbers if number in wanted]
+        if latest is not None:
+            numbers = numbers[max(0, len(numbers) - latest) :]
+        rows = rows.filter(pl.col(BATCH).is_in(numbers))
+    return rows if sample is None else _random_sample(rows, sample)
 
 
-def _as_of(folder: StoragePath, batch: int) -> Snapshot:
+def _random_sample(rows: pl.LazyFrame, size: int) -> pl.LazyFrame:
+    row_count = rows.select(pl.len()).collect().item()
+    positions = pl.int_range(row_count, eager=True).sample(min(size, row_count)).cast(pl.UInt32)
+    return rows.with_row_index("_row").filter(pl.col("_row").is_in(positions.implode())).drop("_row")
+
+
+def _snapshot_after_batch(folder: StoragePath, batch: int) -> Snapshot:
     """The version that the batch's load committed."""
-    table = Snapshot(folder)
-    ledger = table.ledger
-    if not (entries := ledger.find_entries(pl.col("batch") == batch)):
+    latest = Snapshot(folder)
+    entries = latest.ledger.find_entries(pl.col("batch") == batch)
+    if not entries:
         raise ConfigError(f"{folder.name} has never had a batch {batch}.")
     version = entries[0].version
-    later = ledger.find_entries((pl.col("version") == version) & (pl.col("batch") > batch))
-    if any(entry.mode in UPDATING_MODES or entry.displaced for entry in later):
-        last = max(entry.batch or 0 for entry in later)
-        raise PlatformError(f"Batch {batch} was committed together with batch {last}, which changed its rows.")
-    if ledger.state.version_shift:  # a rename has given the versions other numbers
-        load_id = entries[0].load_id
-        version = next(
-            (n for n in delta_log.available_versions(folder) if delta_log.committed_by(folder, n) == load_id), -1
-        )
-    if version < table.oldest_version():
+    later_in_commit = latest.ledger.find_entries((pl.col("version") == version) & (pl.col("batch") > batch))
+    if any(LOAD_MODES[entry.mode].updates_rows or entry.displaced for entry in later_in_commit):
+        last_batch = max(entry.batch or 0 for entry in later_in_commit)
+        raise PlatformError(f"Batch {batch} was committed together with batch {last_batch}, which changed its rows.")
+    if latest.ledger.state.version_shift:  # a rename has given the versions other numbers
+        version = _version_of_load(folder, entries[0].load_id)
+    if version < latest.oldest_version():
         raise PlatformError(
             f"The table as of batch {batch} has been cleaned up. Old versions last for keep.undo, or until an erasure."
         )
@@ -90,3 +101,11 @@ def _as_of(folder: StoragePath, batch: int) -> Snapshot:
     if not snapshot.ledger.state.is_live(batch):
         raise PlatformError(f"Batch {batch} left the table in the load that brought it.")
     return snapshot
+
+
+def _version_of_load(folder: StoragePath, load_id: str) -> int:
+    """-1 if its log entry is gone."""
+    for version in delta_log.available_versions(folder):
+        if delta_log.committed_by(folder, version) == load_id:
+            return version
+    return -1

@@ -1,4 +1,4 @@
-"""The search of the catalog, for `dsp list` and the API alike."""
+"""Searches the catalog of datasets, for `dsp list` and the HTTP API alike."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,10 +11,10 @@ from dataset_platform.store.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class CatalogFilter:
-    """All that is stated must hold, in any letter case."""
+    """A dataset matches if every field that is set matches, in any letter case."""
 
     words: str | None = None
-    """Each is part of the id, name, description, a label, or a column's name, label or description."""
+    """Each word is part of the id, name, description, a label, or a column's name, label or description."""
     column: str | None = None
     """A column's whole name or label."""
     space: str | None = None
@@ -25,49 +25,51 @@ class CatalogFilter:
     connector: str | None = None
     connection: str | None = None
     seen_from: str | None = None
-    """The space of the one who asks, if that is known."""
+    """The searcher's space, if it is known. Datasets that are hidden from it do not match."""
 
 
-def search_catalog(datasets: Iterable[DatasetSpec], asked: CatalogFilter) -> list[DatasetSpec]:
-    """Only a search for words or a column reads tables."""
+def search_catalog(datasets: Iterable[DatasetSpec], query: CatalogFilter) -> list[DatasetSpec]:
+    """The datasets that match. Only a search for words or a column reads tables."""
     return [
-        each for each in datasets if _is_visible(each, asked) and _has_facts(each, asked) and _mentions(each, asked)
+        dataset
+        for dataset in datasets
+        if _is_visible(dataset, query) and _matches_attributes(dataset, query) and _matches_text(dataset, query)
     ]
 
 
-def _is_visible(dataset: DatasetSpec, asked: CatalogFilter) -> bool:
-    return asked.seen_from is None or dataset.project.access_policy.is_visible(asked.seen_from, dataset.id)
+def _is_visible(dataset: DatasetSpec, query: CatalogFilter) -> bool:
+    return query.seen_from is None or dataset.project.access_policy.is_visible(query.seen_from, dataset.id)
 
 
-def _has_facts(dataset: DatasetSpec, asked: CatalogFilter) -> bool:
+def _matches_attributes(dataset: DatasetSpec, query: CatalogFilter) -> bool:
     config = dataset.config
-    pairs: list[tuple[str | None, Iterable[str | None]]] = [
-        (asked.space, [dataset.project.access_policy.access_of(dataset.id).space]),
-        (asked.owner, [config.owner]),
-        (asked.label, config.labels),
-        (asked.classification, [config.classification]),
-        (asked.sensitivity, [config.sensitivity]),
-        (asked.connector, [dataset.connector]),
-        (asked.connection, [config.source.connection]),
+    wanted_and_actual: list[tuple[str | None, Iterable[str | None]]] = [
+        (query.space, [dataset.project.access_policy.access_of(dataset.id).space]),
+        (query.owner, [config.owner]),
+        (query.label, config.labels),
+        (query.classification, [config.classification]),
+        (query.sensitivity, [config.sensitivity]),
+        (query.connector, [dataset.connector]),
+        (query.connection, [config.source.connection]),
     ]
-    return all(_is_among(wanted, facts) for wanted, facts in pairs if wanted)
+    return all(_is_among(wanted, actual) for wanted, actual in wanted_and_actual if wanted)
 
 
-def _mentions(dataset: DatasetSpec, asked: CatalogFilter) -> bool:
-    if not asked.words and not asked.column:
+def _matches_text(dataset: DatasetSpec, query: CatalogFilter) -> bool:
+    if not query.words and not query.column:
         return True
     config = dataset.config
-    columns = [(name, each.label, each.description) for name, each in config.columns.items()]
+    columns = [(name, column.label, column.description) for name, column in config.columns.items()]
     with suppress(PlatformError):  # a table that cannot be read is still found by its YAML
-        columns += [
-            (each.name, each.label, each.description) for each in Snapshot(dataset.table_folder).columns.values()
-        ]
-    if asked.column and not _is_among(asked.column, (text for column in columns for text in column[:2])):
+        stored_columns = Snapshot(dataset.table_folder).columns.values()
+        columns += [(column.name, column.label, column.description) for column in stored_columns]
+    if query.column and not any(_is_among(query.column, [name, label]) for name, label, _ in columns):
         return False
     texts = [dataset.id, config.name, config.external_label, config.description, *config.labels]
-    everything = "\n".join(filter(None, [*texts, *(text for column in columns for text in column)])).casefold()
-    return all(word in everything for word in (asked.words or "").casefold().split())
+    texts += [text for column in columns for text in column]
+    all_text = "\n".join(text for text in texts if text).casefold()
+    return all(word in all_text for word in (query.words or "").casefold().split())
 
 
-def _is_among(wanted: str, facts: Iterable[str | None]) -> bool:
-    return any(wanted.casefold() == fact.casefold() for fact in facts if fact)
+def _is_among(wanted: str, values: Iterable[str | None]) -> bool:
+    return any(wanted.casefold() == value.casefold() for value in values if value)

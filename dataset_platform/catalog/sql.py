@@ -1,4 +1,4 @@
-"""SQL over a project's datasets, asked once."""
+"""Runs an ad hoc SQL query over a project's datasets, in DuckDB."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,36 +21,41 @@ from dataset_platform.sources.derived.query import run_query
 from dataset_platform.store.reports.report import Trigger
 from dataset_platform.store.snapshot import Snapshot
 
-CHECKS = "_checks"
+CHECKS_TABLE = "_checks"
 """The table of all datasets' check results. No dataset's id starts with _."""
 
 
 @contextmanager
-def query_datasets(project: ProjectConfig, sql: str, by: Trigger | None = None) -> Iterator[Iterator[pl.DataFrame]]:
-    """The rows in blocks, of which there is one at least. By default the Python API's user is the one who asks."""
+def query_datasets(
+    project: ProjectConfig, sql: str, trigger: Trigger | None = None
+) -> Iterator[Iterator[pl.DataFrame]]:
+    """Gives the result in blocks, the first of which is empty. The audit trail names `trigger`, or the Python user."""
     try:
         names = datasets_in(sql)
     except ValueError as error:
         raise ConfigError(f"The query {error}.") from None
-    datasets = [project.dataset(name) for name in names if name != CHECKS]
+    datasets = [project.dataset(name) for name in names if name != CHECKS_TABLE]
     for dataset in datasets:
         check_function_may_open(dataset)
-    audit_read("query", datasets, by or user_trigger("python"))
+    audit_read("query", datasets, trigger or user_trigger("python"))
     inputs = [InputTable(dataset, Snapshot(dataset.table_folder), DerivedInput()) for dataset in datasets]
-    frames = {CHECKS: _check_results(project)} if CHECKS in names else {}
+    frames = {CHECKS_TABLE: _check_results(project)} if CHECKS_TABLE in names else {}
     with run_query(sql, inputs, project.platform.timezone, frames=frames) as reader:
         yield _blocks(reader)
 
 
 def _check_results(project: ProjectConfig) -> pl.DataFrame:
-    results = [check_history(each).select(pl.lit(each.id).alias("dataset"), pl.all()) for each in project.datasets()[0]]
+    datasets, _ = project.datasets()
+    results = [check_history(dataset).select(pl.lit(dataset.id).alias("dataset"), pl.all()) for dataset in datasets]
     return pl.concat(results) if results else pl.DataFrame(schema={"dataset": pl.String})
 
 
 def _blocks(reader: pa.RecordBatchReader) -> Iterator[pl.DataFrame]:
-    plain, names = polars_compatible_schema(reader.schema), list[str]()
+    """A query may give two columns the same name, which Polars does not allow."""
+    schema = polars_compatible_schema(reader.schema)
+    names: list[str] = []
     for name in reader.schema.names:
         names.append(unique_name(name, names))
-    yield pl.DataFrame(plain.empty_table().rename_columns(names))
+    yield pl.DataFrame(schema.empty_table().rename_columns(names))
     for batch in reader:
-        yield pl.DataFrame(batch.rename_columns(plain.names).cast(plain).rename_columns(names))
+        yield pl.DataFrame(batch.rename_columns(schema.names).cast(schema).rename_columns(names))

@@ -1,6 +1,7 @@
-"""The problems that a dataset's reports show: failed loads and pushes, rejected files and failed checks.
+"""One detector per kind of problem. Each words the problem and its next step, without any cell value.
 
-The problems that a dataset's table shows now: quarantined rows, old data, and inputs or sinks out of step.
+The first detectors read the summary of a dataset's reports. The others look at the current state of the table.
+Every detector is a generator, so that `finder.py` can catch its errors.
 """
 
 import shlex
@@ -15,34 +16,37 @@ from dataset_platform.checks.context import CannotEvaluate, CheckContext
 from dataset_platform.checks.freshness import data_age
 from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.project import DatasetSpec
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.lifecycle.erasure.records import open_erasure_problems
 from dataset_platform.loading.quarantine import open_quarantined_rows
 from dataset_platform.sinks import problems as sinks
+from dataset_platform.sinks.erasure_queue import ErasureQueue
 from dataset_platform.sources.files.dropzone import rejected_with_blocked_rows
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine
 from dataset_platform.store.external_changes import describe_external_change, find_external_change
+from dataset_platform.store.heartbeats import stopped_automations
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report_store import REPORTS_FOLDER, ReportStore, report_start_time
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
-from dataset_platform.text import counted
+from dataset_platform.text import counted, short_list
 
-MAX_NAMES = 5
+MAX_NAMED_FILES = 5
 
 
 def report_problems(dataset_id: str, config: DatasetConfig | None, table_folder: StoragePath) -> Iterator[Problem]:
-    """`config` is None while the YAML is broken."""
-    failures = summarize_reports(table_folder)
-    yield from summary_problems(dataset_id, config, failures.summary)
-    for load_id in failures.damaged_reports:
+    """The problems that the dataset's reports leave open. `config` is None while the YAML is invalid."""
+    summarized = summarize_reports(table_folder)
+    yield from summary_problems(dataset_id, config, summarized.summary)
+    for load_id in summarized.damaged_reports:
         path = f"{dataset_id}/{REPORTS_FOLDER}/{load_id}.json"
-        message = f"Report {load_id} is damaged, so what it told is unknown."
+        message = f"Report {load_id} is damaged, so its outcome is unknown."
         yield Problem(dataset_id, "unreadable", load_id, None, message, f"Restore or delete {path} in the storage.")
 
 
 def summary_problems(dataset_id: str, config: DatasetConfig | None, summary: ReportSummary) -> Iterator[Problem]:
-    """A check or a sink that has left the YAML has no problem."""
+    """Failed loads, checks and pushes, and rejected files. A check or sink that has left the YAML has no problem."""
     yield from _load_problems(dataset_id, summary)
     yield from _check_problems(dataset_id, config, summary)
     yield from _push_problems(dataset_id, config, summary)
@@ -51,61 +55,61 @@ def summary_problems(dataset_id: str, config: DatasetConfig | None, summary: Rep
 def _load_problems(dataset_id: str, summary: ReportSummary) -> Iterator[Problem]:
     if failure := summary.failed_refresh:
         step = f"Fix the cause, then run: dsp refresh {dataset_id}"
-        yield _problem(dataset_id, "failed_load", None, failure, step)
+        yield _from_failure(dataset_id, "failed_load", None, failure, step)
     if failure := summary.failed_delivery:
-        names = list(summary.undelivered_files)
-        listed = ", ".join(names[:MAX_NAMES]) or "the files"
-        if len(names) > MAX_NAMES:
-            listed += f" and {len(names) - MAX_NAMES:,} more"
-        step = f"Load {listed} again, or run: dsp dismiss {dataset_id} --failed-load"
-        yield _problem(dataset_id, "failed_load", NAMED_FILES, failure, step)
+        names = short_list(summary.undelivered_files, MAX_NAMED_FILES) or "the files"
+        step = f"Load {names} again, or run: dsp dismiss {dataset_id} --failed-load"
+        yield _from_failure(dataset_id, "failed_load", NAMED_FILES, failure, step)
     for name, file in summary.rejected_files.items():
-        dismiss = f"dsp dismiss {dataset_id} {_argument(name)}"
+        dismiss = f"dsp dismiss {dataset_id} {_shell_argument(name)}"
         if file.is_name_reused:
             step = f"A later file of this name may hold other rows. Once the rejected rows have loaded, run: {dismiss}"
         else:
             step = f"Fix the file or the YAML and deliver the file again under its name, or run: {dismiss}"
         if len(file.hashes) > 1:
             step = f"{len(file.hashes):,} different files of this name were rejected. {step}"
-        yield _problem(dataset_id, "rejected_file", name, file, step)
+        yield _from_failure(dataset_id, "rejected_file", name, file, step)
 
 
 def _check_problems(dataset_id: str, config: DatasetConfig | None, summary: ReportSummary) -> Iterator[Problem]:
-    """Whether the stored table is fresh is evaluated now, so its last result does not count."""
-    kinds = {rule.name: rule.kind for rule in expand_checks(config.checks)} if config else None
+    """The stored table's freshness is left to `freshness_problems`, which evaluates it now."""
+    kind_by_name = {rule.name: rule.kind for rule in expand_checks(config.checks)} if config else {}
     for name, failure in summary.failed_checks.items():
-        if kinds is not None and name not in kinds:
+        kind = kind_by_name.get(name)
+        if config and kind is None:
             continue
-        if failure.fails_in_table and (kinds is None or kinds[name] != "freshness"):
+        if failure.fails_in_table and kind != "freshness":
             step = f"Fix the data or the check, then run: dsp check {dataset_id}"
-            if kinds and kinds[name] == "max_change":
+            if kind == "max_change":
                 step = f"Undo the load. If the change is right, run: dsp dismiss {dataset_id} --check {name}"
-            yield _problem(dataset_id, "failing_check", name, failure, step)
+            yield _from_failure(dataset_id, "failing_check", name, failure, step)
         elif failure.kept_out:
             step = f"It kept data out. Deliver data that passes it, or run: dsp dismiss {dataset_id} --check {name}"
-            yield _problem(dataset_id, "failing_check", name, failure, step)
+            yield _from_failure(dataset_id, "failing_check", name, failure, step)
 
 
 def _push_problems(dataset_id: str, config: DatasetConfig | None, summary: ReportSummary) -> Iterator[Problem]:
     for sink, failure in summary.failed_pushes.items():
         if config is None or sink in config.sinks:
             step = f"Fix the cause, then run: dsp push {dataset_id} {sink}"
-            yield _problem(dataset_id, "failed_push", sink, failure, step)
+            yield _from_failure(dataset_id, "failed_push", sink, failure, step)
 
 
-def _problem(dataset_id: str, kind: ProblemKind, subject: str | None, failure: OpenFailure, next_step: str) -> Problem:
+def _from_failure(
+    dataset_id: str, kind: ProblemKind, subject: str | None, failure: OpenFailure, next_step: str
+) -> Problem:
     return Problem(dataset_id, kind, subject, failure.since, "\n".join(failure.causes), next_step, failure.report)
 
 
-def _argument(name: str) -> str:
+def _shell_argument(name: str) -> str:
     """A file's name as it can be pasted into a shell."""
     return f"-- {shlex.quote(name)}" if name.startswith("-") else shlex.quote(name)
 
 
 def damage_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Problem]:
-    """Files are only listed, so damage inside one of the right size is found by whoever reads it."""
+    """Missing or truncated files. They are only listed, so damage inside a file of the right size is not found."""
     lost = _lost_files(snapshot)
-    if lost and Snapshot(snapshot.folder).version == snapshot.version:  # or else a writer has moved on meanwhile
+    if lost and Snapshot(snapshot.folder).version == snapshot.version:  # or else a writer has replaced them meanwhile
         others = f" and {counted(len(lost) - 1, 'other file')}" if len(lost) > 1 else ""
         message = f"Its table is damaged. Missing or cut short: {lost[0]}{others}."
         step = "Restore the files from a copy of the storage."
@@ -118,29 +122,29 @@ def quarantine_problems(dataset_id: str, config: DatasetConfig, snapshot: Snapsh
     totals = open_quarantined_rows(config, snapshot).select(
         rows=pl.struct(quarantine.QUARANTINE_ROW_KEY).n_unique(), first=pl.min("load_id"), last=pl.max("load_id")
     )
-    rows, first_load, last_load = totals.collect(engine="streaming").row(0)
-    if rows:
-        message = f"{counted(rows, 'row')} in quarantine."
+    row_count, first_load, last_load = totals.collect(engine="streaming").row(0)
+    if row_count:
+        since = report_start_time(first_load)
+        message = f"{counted(row_count, 'row')} in quarantine."
         advice = "Load them corrected, or run" if config.key else "Load any that you correct, then run"
         step = f"See them with: dsp rejects {dataset_id}. {advice}: dsp dismiss {dataset_id} --rows"
-        yield Problem(
-            dataset_id, "quarantined_rows", None, report_start_time(first_load), message, step, last_load, rows
-        )
+        yield Problem(dataset_id, "quarantined_rows", None, since, message, step, report=last_load, count=row_count)
 
 
 def freshness_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:
     for rule in expand_checks(dataset.config.checks):
         if rule.kind != "freshness":
             continue
-        draft = PendingCommit(snapshot, dataset.config, Workspace(dataset.table_folder, "unopened"))
+        pending = PendingCommit(snapshot, dataset.config, Workspace(dataset.table_folder, "unopened"))
         try:
-            age = data_age(rule, CheckContext(dataset, draft, draft.columns, None))
-        except CannotEvaluate as obstacle:
-            message = obstacle.finding(rule).describe("The table", show_value=False)
+            age = data_age(rule, CheckContext(dataset, pending, pending.columns, None))
+        except CannotEvaluate as error:
+            message = error.finding(rule).describe("The table", show_value=False)
             yield Problem(dataset.id, "failing_check", rule.name, None, message, "Fix the data or the check.")
             continue
-        if not (result := age.result()).passed:
-            # The newest value of a column is a cell value, so the time at which it became too old stays unsaid.
+        result = age.result()
+        if not result.passed:
+            # The newest value of a column is a cell value, and `since` would reveal it.
             since = None if rule.columns else datetime.fromtimestamp(age.stale_at, UTC)
             step = f"Find out why no newer data has come: dsp history {dataset.id}"
             yield Problem(dataset.id, "failing_check", rule.name, since, result.message.without_values, step)
@@ -152,28 +156,37 @@ def staleness_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Pro
         return
     from dataset_platform.sources.derived.upstream_status import UpstreamStatus
 
-    standing = UpstreamStatus(dataset, snapshot)
-    if message := standing.stale_message:
+    status = UpstreamStatus(dataset, snapshot)
+    if message := status.stale_message:
         step = f"Run: dsp refresh {dataset.id} --full, or: dsp refresh {dataset.id} --force"
         yield Problem(dataset.id, "stale_dataset", None, None, message, step)
-    elif dataset.config.watches_inputs and standing.is_due({}):
+    elif dataset.config.watches_inputs and status.is_due({}):
         message = "Its inputs or its settings have changed since it was last built."
         step = f"Wait for Dagster, or run: dsp refresh {dataset.id}"
         yield Problem(dataset.id, "stale_dataset", None, None, message, step, is_pending=True)
 
 
 def sink_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:
-    """A failed push is left out: the reports tell of it, also if its process died."""
-    for found in sinks.sink_problems(dataset, snapshot):
-        if found.kind != "failed":
-            kind: ProblemKind = "unfinished_erasure" if found.kind == "erasure" else "stale_sink"
-            facts = (found.sink, found.since, found.message, found.fix, found.report)
-            yield Problem(dataset.id, kind, *facts, is_pending=found.kind == "behind")
+    """A failed push is left out: the reports show it, even if its process died."""
+    for problem in sinks.sink_problems(dataset, snapshot):
+        if problem.kind != "failed":
+            yield Problem(
+                dataset=dataset.id,
+                kind="unfinished_erasure" if problem.kind == "erasure" else "stale_sink",
+                subject=problem.sink,
+                since=problem.since,
+                message=problem.message,
+                next_step=problem.fix,
+                report=problem.report,
+                is_pending=problem.kind == "behind",
+            )
 
 
 def blocked_row_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:
     """A rejected file is the only copy of its other rows, so it is kept although it has rows of erased people."""
-    for path, report in rejected_with_blocked_rows(dataset.dropzone) if snapshot.ledger.state.blocklist else ():
+    if not snapshot.ledger.state.blocklist:
+        return
+    for path, report in rejected_with_blocked_rows(dataset.dropzone):
         message = f"The rejected file {path.name} has rows of erased people."
         step = (
             f"Fix it and deliver it again if you need its other rows, and delete {dataset.project.relative_path(path)}"
@@ -189,14 +202,34 @@ def external_change_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Pr
         )
 
 
+def erasure_problems(dataset_id: str, table_folder: StoragePath, *, has_yaml: bool) -> Iterator[Problem]:
+    """Open erasures. Those that wait for a sink are listed here only without valid YAML, else by `sink_problems`."""
+    for problem in open_erasure_problems(table_folder):
+        message = "An erasure is not finished."
+        yield Problem(dataset_id, "unfinished_erasure", problem.erasure_id, problem.since, message, problem.message)
+    if not has_yaml:
+        step = f"Fix or restore the YAML of {dataset_id}, then run: dsp maintain {dataset_id}"
+        for entry in ErasureQueue(table_folder).entries():
+            yield Problem(dataset_id, "unfinished_erasure", entry.sink, entry.created_at, entry.description, step)
+
+
+def automation_problems(project: ProjectConfig) -> Iterator[Problem]:
+    """Schedules and sensors that have missed a tick."""
+    for stopped in stopped_automations(project):
+        kind: ProblemKind = "stopped_schedule" if stopped.kind == "schedule" else "stopped_sensor"
+        step = f"Start it again. If it was stopped on purpose, run: dsp dismiss --stopped {stopped.name}"
+        yield Problem(stopped.dataset, kind, stopped.name, stopped.due_at, stopped.message, step)
+
+
 def _lost_files(snapshot: Snapshot) -> list[str]:
+    """The data and ledger files that are missing or truncated, or the Delta log if the reports show that it existed."""
     if snapshot.version < 0:
         return ["_delta_log"] if ReportStore(snapshot.folder).latest_change_id() else []
-    stored = {path.name: path for path in snapshot.folder.glob("*.parquet")}
+    listed = {path.name: path for path in snapshot.folder.glob("*.parquet")}
     lost = []
     for file in snapshot.files:
         try:
-            size = stored.get(file.name, snapshot.folder / file.name).stat().size
+            size = listed.get(file.name, snapshot.folder / file.name).stat().size
         except FileNotFoundError:
             size = 0
         if size < file.size:

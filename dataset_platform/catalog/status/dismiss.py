@@ -41,28 +41,28 @@ class ProblemSelection:
 
 
 def select_problems(dataset: DatasetSpec, selection: ProblemSelection) -> list[Problem]:
-    """The open problems that the selection names. A check that only kept the selected data out goes with it."""
+    """The open problems that the selection names. A check that only kept the selected data out is included."""
     if not (selection.files or selection.rows or selection.failed_load or selection.checks or selection.everything):
-        raise ConfigError("Name what to dismiss: rejected files, --rows, --failed-load, --check NAME or --all.")
+        raise ConfigError("Name what to dismiss: rejected files, quarantined rows, the failed load, a check, or all.")
     problems = dataset_problems(dataset)
-    rejected = [problem.subject or "" for problem in problems if problem.kind == "rejected_file"]
+    rejected_names = [problem.subject or "" for problem in problems if problem.kind == "rejected_file"]
     for name in selection.files:
-        if name not in rejected:
-            advice = did_you_mean(name, rejected) or f" See: dsp status {dataset.id}"
-            raise ConfigError(f'{dataset.id} has no open rejected file "{name}".{advice}')
-    chosen = [problem for problem in problems if selection.includes(problem)]
-    return chosen + _select_checks(dataset, selection, problems, {problem.report for problem in chosen})
+        if name not in rejected_names:
+            hint = did_you_mean(name, rejected_names) or f" See: dsp status {dataset.id}"
+            raise ConfigError(f'{dataset.id} has no open rejected file "{name}".{hint}')
+    selected = [problem for problem in problems if selection.includes(problem)]
+    return selected + _select_checks(dataset, selection, problems, {problem.report for problem in selected})
 
 
-def dismiss_problems(dataset: DatasetSpec, problems: Sequence[Problem], by: Trigger) -> None:
-    """Only what the problems showed is dismissed. A file or a row that fails later is a new problem."""
+def dismiss_problems(dataset: DatasetSpec, problems: Sequence[Problem], trigger: Trigger) -> None:
+    """Dismisses exactly what the problems showed. A file or a row that fails later is a new problem."""
     if not problems:
         return
     counts = Counter[str]()
     for problem in problems:
         counts[problem.kind] += problem.count
-    with audit_scope(dataset.project.lake, audit_event("dismiss", dataset.id, by, **counts)) as event:
-        event.details["reports"] = [*dict.fromkeys(problem.report for problem in problems)]
+    with audit_scope(dataset.project.lake, audit_event("dismiss", dataset.id, trigger, **counts)) as event:
+        event.details["reports"] = list(dict.fromkeys(problem.report for problem in problems))
         for problem in problems:
             assert problem.report is not None
             if problem.kind == "quarantined_rows":
@@ -85,22 +85,26 @@ def select_stopped(project: ProjectConfig, names: Sequence[str]) -> list[Problem
     return [stopped[name] for name in dict.fromkeys(names)]
 
 
-def dismiss_stopped(project: ProjectConfig, problems: Sequence[Problem], by: Trigger) -> None:
-    """Each counts again once it has run again."""
+def dismiss_stopped(project: ProjectConfig, problems: Sequence[Problem], trigger: Trigger) -> None:
+    """Forgets their heartbeats. Each is monitored again once it has run again."""
     for problem in problems:
         datasets = [problem.dataset] if problem.dataset else []
-        with audit_scope(project.lake, audit_event("dismiss", datasets, by, stopped=problem.subject)):
+        with audit_scope(project.lake, audit_event("dismiss", datasets, trigger, stopped=problem.subject)):
             clear_heartbeat(project.lake, problem.subject or "")
 
 
 def _select_checks(
-    dataset: DatasetSpec, selection: ProblemSelection, problems: list[Problem], chosen_reports: set[str | None]
+    dataset: DatasetSpec, selection: ProblemSelection, problems: list[Problem], selected_reports: set[str | None]
 ) -> list[Problem]:
     """A check that the stored table fails cannot be dismissed. `max_change` is about one load, so it can."""
     failures = summarize_reports(dataset.table_folder).summary.failed_checks
-    names = {name for name, failure in failures.items() if failure.kept_out and not failure.fails_in_table}
-    names |= {rule.name for rule in expand_checks(dataset.config.checks) if rule.kind == "max_change"}
-    checks = [each for each in problems if each.kind == "failing_check" and each.report and each.subject in names]
+    dismissible = {name for name, failure in failures.items() if failure.kept_out and not failure.fails_in_table}
+    dismissible |= {rule.name for rule in expand_checks(dataset.config.checks) if rule.kind == "max_change"}
+    checks = [
+        problem
+        for problem in problems
+        if problem.kind == "failing_check" and problem.report and problem.subject in dismissible
+    ]
     for name in selection.checks:
         if all(check.subject != name for check in checks):
             raise ConfigError(
@@ -109,12 +113,12 @@ def _select_checks(
             )
     if selection.everything:
         return checks
-    return [check for check in checks if check.subject in selection.checks or check.report in chosen_reports]
+    return [check for check in checks if check.subject in selection.checks or check.report in selected_reports]
 
 
-def _dismiss_rows(dataset: DatasetSpec, last_load: str) -> None:
-    faults = open_quarantined_rows(dataset.config, Snapshot(dataset.table_folder))
-    rows = (
-        faults.filter(pl.col("load_id") <= last_load).select(quarantine.QUARANTINE_ROW_KEY).collect(engine="streaming")
-    )
+def _dismiss_rows(dataset: DatasetSpec, last_load_id: str) -> None:
+    """Closes the rows that were quarantined up to that load."""
+    open_rows = open_quarantined_rows(dataset.config, Snapshot(dataset.table_folder))
+    dismissed_rows = open_rows.filter(pl.col("load_id") <= last_load_id).select(quarantine.QUARANTINE_ROW_KEY)
+    rows = dismissed_rows.collect(engine="streaming")
     quarantine.close_quarantined_rows(dataset.table_folder, rows, dataset.table_folder / REPORTS_FOLDER)

@@ -1,4 +1,4 @@
-"""What an open problem is."""
+"""The open problem, as `dsp status` and the Python API show it. docs/status.md says when each kind opens and closes."""
 
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -29,7 +29,7 @@ class Problem:
     """None for a problem of the whole project."""
     kind: ProblemKind
     subject: str | None
-    """The file, check, sink, schedule or sensor that it is about, if there can be several."""
+    """The file, check, sink, schedule or sensor concerned, if there can be several."""
     since: datetime | None
     """When it began, if that is known."""
     message: str

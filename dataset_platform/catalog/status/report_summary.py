@@ -1,9 +1,7 @@
-"""What a dataset's reports leave open: the rules by which a report opens a problem, and a later one closes it.
+"""Folds a dataset's reports into a summary of open failures: one report opens a failure, and a later one closes it.
 
-Reads a dataset's reports into their summary, from a checkpoint so that old reports are not read again.
-
-The checkpoint is only a cache, and needs no lock. It says how many reports it covers, so one that has missed a report
-is noticed and not used.
+A checkpoint of the summary saves reading old reports again. It is only a cache, and needs no lock. It records how many
+reports it covers, so a checkpoint that has missed one is noticed and ignored.
 """
 
 from bisect import bisect_right
@@ -14,6 +12,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import Rejected
 from dataset_platform.sources.files.source_file import date_in_name
 from dataset_platform.storage.path import StoragePath
@@ -23,7 +22,7 @@ from dataset_platform.store.workspace import list_workspaces
 
 MAX_CAUSES = 5
 NAMED_FILES = "files"
-"""The subject of a failed load that was no refresh."""
+"""The subject of a failed load that was not a refresh."""
 
 
 class OpenFailure(BaseModel):
@@ -47,15 +46,19 @@ class MissingFile(OpenFailure):
 
 
 class FailedCheck(OpenFailure):
+    """A check whose latest relevant result is a failure."""
+
     kept_out: Literal["rows", "pull"] | None
-    """What the check kept out of the table. That the stored table passes the check then proves nothing."""
+    """What the check kept out of the table. If it kept anything out, a pass on the stored table proves nothing."""
     fails_in_table: bool
     """Whether the stored table has failed it too."""
 
 
 class ReportSummary(BaseModel):
+    """The failures that a dataset's reports leave open. It is stored in the checkpoint."""
+
     last_successful_load: datetime | None = None
-    """When the last load ended that failed in nothing, even if it found nothing new."""
+    """The end of the last load without any failure, even if it found nothing new."""
     failed_refresh: OpenFailure | None = None
     failed_delivery: OpenFailure | None = None
     """A failed load of named files, or of the dropzone beside a connection."""
@@ -67,21 +70,21 @@ class ReportSummary(BaseModel):
 
     def add(self, report: Report) -> None:
         """Reports must be added in the order in which they ended."""
-        if report.status == "cancelled" and report.action == "load":  # it may have put a rejected file away
+        if report.status == "cancelled" and report.action == "load":  # it may have moved a file to rejected/
             self._add_rejected_files(report)
         if report.status in ("running", "cancelled"):
             return
         if report.action == "load":
             self._add_load(report)
         if report.sink and report.errors:
-            self.failed_pushes[report.sink] = _failure(self.failed_pushes.get(report.sink), report, report.errors)
+            self.failed_pushes[report.sink] = _open_failure(self.failed_pushes.get(report.sink), report, report.errors)
         elif report.sink:
             self.failed_pushes.pop(report.sink, None)
         for result in report.checks:
             self._add_check(report, result)
 
     def drop_dismissed(self, dismissed: Collection[str]) -> None:
-        """A dismissal names the report that it answers, so the same failure in a later report is open again."""
+        """A dismissal names one report, so the same failure in a later report is open again."""
         if not dismissed:
             return
         if self.failed_refresh and dismissal_key("failed_load", None, self.failed_refresh.report) in dismissed:
@@ -103,24 +106,27 @@ class ReportSummary(BaseModel):
         _drop_resolved(self.undelivered_files, report)
         errors = _load_errors(report)
         if report.is_refresh:
-            self.failed_refresh = _failure(self.failed_refresh, report, errors) if errors else None
+            self.failed_refresh = _open_failure(self.failed_refresh, report, errors) if errors else None
         self._add_rejected_files(report)
         if errors and not report.is_refresh:
-            self.failed_delivery = _failure(self.failed_delivery, report, errors)
+            self.failed_delivery = _open_failure(self.failed_delivery, report, errors)
             for file in report.files:
                 if file.status == "not_loaded":
                     self.undelivered_files[file.name] = _missing_file(None, report, file, [])
         elif not errors and report.files and not self.undelivered_files:
             self.failed_delivery = None
         if _is_pull(report) and not errors:  # the source no longer has the rows that a check kept out
-            for name, check in list(self.failed_checks.items()):
-                if check.kept_out == "pull" and check.fails_in_table:
-                    check.kept_out = None
-                elif check.kept_out == "pull":
-                    del self.failed_checks[name]
+            self._close_checks_that_blocked_a_pull()
+
+    def _close_checks_that_blocked_a_pull(self) -> None:
+        for name, check in list(self.failed_checks.items()):
+            if check.kept_out == "pull" and check.fails_in_table:
+                check.kept_out = None
+            elif check.kept_out == "pull":
+                del self.failed_checks[name]
 
     def _add_rejected_files(self, report: Report) -> None:
-        if _is_pull(report):
+        if _is_pull(report):  # a rejected pull counts as a failed refresh
             return
         for file in report.rejected_files:
             earlier = self.rejected_files.get(file.name)
@@ -132,7 +138,7 @@ class ReportSummary(BaseModel):
         if not result.passed:
             kept_out = _kept_out(report, result)
             self.failed_checks[result.name] = FailedCheck(
-                **dict(_failure(earlier, report, [result.message])),
+                **dict(_open_failure(earlier, report, [result.message])),
                 kept_out=kept_out or (earlier.kept_out if earlier else None),
                 fails_in_table=kept_out is None or (earlier is not None and earlier.fails_in_table),
             )
@@ -154,28 +160,29 @@ def _drop_resolved(files: dict[str, MissingFile], report: Report) -> None:
     loaded = [file for file in report.files if file.status == "loaded"]
     # A skipped file is in the table already, or has a successor there. One that was left for later has no hash.
     skipped = [file for file in report.files if file.status == "skipped" and file.sha256 and not report.errors]
-    namesakes = {file.name: file for file in (*skipped, *loaded)}
-    hashes = {file.sha256 for file in (*skipped, *loaded)}
-    dates = {date for file in loaded if (date := _file_date(report, file))}
+    arrived_by_name = {file.name: file for file in (*skipped, *loaded)}
+    arrived_hashes = {file.sha256 for file in (*skipped, *loaded)}
+    file_dates = [_file_date(report, file) for file in loaded]
+    loaded_dates = {date for date in file_dates if date}
     is_full = bool(report.config.get("options", {}).get("full"))
-    replaces_table = bool(loaded) and (report.mode == "replace" or is_full)
+    replaces_table = bool(loaded) and (LOAD_MODES[report.mode].replaces or is_full)
     supersedes_by_date = report.config.get("load", {}).get("supersede") == "file_date"
     for name, file in list(files.items()):
-        is_newer = bool(file.file_date and dates and file.file_date > max(dates))
-        is_superseded = (replaces_table and not is_newer) or (supersedes_by_date and file.file_date in dates)
-        missing = [sha256 for sha256 in file.hashes if sha256 not in hashes]
-        has_loaded = bool(file.hashes) and not missing
-        is_corrected = name in namesakes and _is_correction(report, namesakes[name], file)
+        is_newer = bool(file.file_date and loaded_dates and file.file_date > max(loaded_dates))
+        is_superseded = (replaces_table and not is_newer) or (supersedes_by_date and file.file_date in loaded_dates)
+        missing_hashes = [sha256 for sha256 in file.hashes if sha256 not in arrived_hashes]
+        has_loaded = bool(file.hashes) and not missing_hashes
+        is_corrected = name in arrived_by_name and _is_correction(report, arrived_by_name[name], file)
         if has_loaded or is_corrected or is_superseded:
             del files[name]
         else:
-            file.hashes = missing
-            file.is_name_reused |= name in namesakes
+            file.hashes = missing_hashes
+            file.is_name_reused |= name in arrived_by_name
 
 
 def _is_correction(report: Report, later: FileReport, missing: MissingFile) -> bool:
-    """Whether a later file of the same name stands for the missing one. The next day's export.csv does not."""
-    if report.mode != "append" or report.config.get("load", {}).get("supersede") or not missing.hashes:
+    """Whether a later file of the same name corrects the missing one. The next day's export.csv does not."""
+    if not LOAD_MODES[report.mode].appends or report.config.get("load", {}).get("supersede") or not missing.hashes:
         return True
     is_earlier_delivery = later.status == "skipped" or later.sha256 in missing.hashes[:-1]
     return not (is_earlier_delivery or any(note.kind == "reused_name" for note in later.notes))
@@ -197,12 +204,14 @@ def _is_pull(report: Report) -> bool:
 
 
 def _kept_out(report: Report, result: CheckResult) -> Literal["rows", "pull"] | None:
+    """What the failed check kept out of the table, if anything."""
     if report.action != "load" or result.severity != "error" or report.ok:
         return None
     return "pull" if _is_pull(report) and report.rejected_files else "rows"
 
 
-def _failure(earlier: OpenFailure | None, report: Report, messages: list[Message]) -> OpenFailure:
+def _open_failure(earlier: OpenFailure | None, report: Report, messages: list[Message]) -> OpenFailure:
+    """The failure that `report` shows. If it repeats an `earlier` one, it keeps that one's start."""
     causes = [message.without_values for message in messages[:MAX_CAUSES]]
     if len(messages) > MAX_CAUSES:
         causes.append(f"And {len(messages) - MAX_CAUSES:,} more.")
@@ -213,7 +222,7 @@ def _missing_file(earlier: MissingFile | None, report: Report, file: FileReport,
     hashes = [sha256 for sha256 in earlier.hashes if sha256 != file.sha256] if earlier else []
     if file.sha256:
         hashes.append(file.sha256)
-    failure = _failure(earlier, report, errors)
+    failure = _open_failure(earlier, report, errors)
     return MissingFile(**dict(failure), hashes=hashes, file_date=_file_date(report, file))
 
 
@@ -225,6 +234,8 @@ def _file_date(report: Report, file: FileReport) -> datetime | None:
 
 
 class _Checkpoint(BaseModel):
+    """The summary of the reports up to `last_report`."""
+
     last_report: str = ""
     report_count: int = 0
     """The number of reports with ids up to `last_report`."""
@@ -233,30 +244,32 @@ class _Checkpoint(BaseModel):
 
 @dataclass(frozen=True)
 class SummarizedReports:
+    """The summary of all readable reports, and the ids of the others."""
+
     summary: ReportSummary
     damaged_reports: list[str]
 
 
 def summarize_reports(table_folder: StoragePath) -> SummarizedReports:
-    """Loads whose process died count too. Changes nothing."""
-    history = ReportStore(table_folder)
-    unfiled = history.unsaved_reports()  # first, so that a load which ends meanwhile is not missed
-    ids = history.saved_ids()
+    """Summarizes all reports, including those of loads whose process died. It changes nothing."""
+    store = ReportStore(table_folder)
+    unsaved = store.unsaved_reports()  # first, so that a load which ends meanwhile is not missed
+    ids = store.saved_ids()
     checkpoint = _read_checkpoint(table_folder, ids)
-    reports, damaged = _read_reports(history, ids[checkpoint.report_count :])
-    filed = set(ids)
-    reports += [report for report in unfiled if report.id not in filed]
+    reports, damaged = _read_reports(store, ids[checkpoint.report_count :])
+    saved_ids = set(ids)
+    reports += [report for report in unsaved if report.id not in saved_ids]
     _add_reports(checkpoint.summary, reports, table_folder)
     return SummarizedReports(checkpoint.summary, damaged)
 
 
 def write_summary_checkpoint(table_folder: StoragePath) -> None:
-    """It stops before the first report that is unfinished or damaged."""
-    history = ReportStore(table_folder)
+    """Advances the checkpoint. It stops before the first report that is unfinished or damaged."""
+    store = ReportStore(table_folder)
     first_unfinished = min((workspace.load_id for workspace in list_workspaces(table_folder)), default=None)
-    ids = [each for each in history.saved_ids() if first_unfinished is None or each < first_unfinished]
+    ids = [load_id for load_id in store.saved_ids() if first_unfinished is None or load_id < first_unfinished]
     checkpoint = _read_checkpoint(table_folder, ids)
-    reports, damaged = _read_reports(history, ids[checkpoint.report_count :])
+    reports, damaged = _read_reports(store, ids[checkpoint.report_count :])
     reports = [report for report in reports if not damaged or report.id < damaged[0]]
     if not reports:
         return
@@ -268,6 +281,7 @@ def write_summary_checkpoint(table_folder: StoragePath) -> None:
 
 
 def _read_checkpoint(table_folder: StoragePath, ids: list[str]) -> _Checkpoint:
+    """The stored checkpoint. An empty one if that is missing or damaged, or has missed one of the reports `ids`."""
     try:
         checkpoint = _Checkpoint.model_validate_json((table_folder / PROBLEM_CACHE_FILE).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -275,12 +289,13 @@ def _read_checkpoint(table_folder: StoragePath, ids: list[str]) -> _Checkpoint:
     return checkpoint if bisect_right(ids, checkpoint.last_report) == checkpoint.report_count else _Checkpoint()
 
 
-def _read_reports(history: ReportStore, ids: Iterable[str]) -> tuple[list[Report], list[str]]:
+def _read_reports(store: ReportStore, ids: Iterable[str]) -> tuple[list[Report], list[str]]:
     """The reports, and the ids of those that are damaged."""
-    reports, damaged = [], []
+    reports = []
+    damaged = []
     for load_id in ids:
         try:
-            if report := history.report(load_id):
+            if report := store.report(load_id):
                 reports.append(report)
         except ValueError:
             damaged.append(load_id)
