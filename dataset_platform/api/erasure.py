@@ -10,6 +10,7 @@ from dataset_platform.lifecycle.erasure import commands
 from dataset_platform.lifecycle.erasure import unblock as unblocking
 from dataset_platform.lifecycle.erasure.criteria import SqlCriteria
 from dataset_platform.lifecycle.erasure.person import PersonResult, PersonSearch
+from dataset_platform.lifecycle.erasure.run import ErasureRun
 from dataset_platform.store.ledger.blocklist import BlocklistEntry
 from dataset_platform.store.reports.report import Report
 
@@ -19,7 +20,7 @@ def erase(dataset: DatasetSpec, caller: Caller, where: str) -> Report:
     criteria = SqlCriteria(where)
     plan = None
     if caller.confirm or caller.dry_run_first:
-        dry_run = commands.new_erasure(dataset, caller.request(), criteria)
+        dry_run = ErasureRun(dataset, caller.request(), criteria)
         dry_run.check()
         if caller.confirm:
             plan = dry_run.plan()

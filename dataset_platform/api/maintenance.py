@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dataset_platform.api.caller import Caller, finish
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
-from dataset_platform.lifecycle import drop_rename
+from dataset_platform.lifecycle import drop_rename, maintenance
 from dataset_platform.lifecycle.erasure import commands
 from dataset_platform.masking_in_place.jobs import make_backups_private
 from dataset_platform.store.delta.delta_log import has_table
@@ -13,7 +13,7 @@ from dataset_platform.store.reports.report import Report
 
 def maintain(dataset: DatasetSpec, caller: Caller) -> Report:
     """Finish open erasures, apply retention, compact the table, and delete the versions that undo no longer needs."""
-    return finish(dataset, caller, commands.maintain(dataset, caller.request()))
+    return finish(dataset, caller, maintenance.maintain(dataset, caller.request()))
 
 
 def maintain_tables(datasets: Iterable[DatasetSpec], caller: Caller) -> list[Report]:

@@ -10,7 +10,7 @@ import polars as pl
 
 from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
-from dataset_platform.lifecycle.change import ChangeContext, TableChange, short_list
+from dataset_platform.lifecycle.change import ChangeContext, TableChange
 from dataset_platform.loading.deliveries.loaded_files import LoadItem
 from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.request import check_request, in_requested_mode
@@ -23,11 +23,12 @@ from dataset_platform.store.ledger.ledger import LedgerEntry
 from dataset_platform.store.ledger.state import ReplayState
 from dataset_platform.store.originals import REMAINDER_SUFFIX, list_originals
 from dataset_platform.store.reports.report import FileReport, Message
+from dataset_platform.text import short_list
 
 
 def reload(without: Sequence[int] = ()) -> TableChange:
     def build(context: ChangeContext) -> str:
-        draft, config = context.draft, context.dataset.config
+        draft, config = context.pending, context.dataset.config
         if config.is_derived:
             raise PlatformError(f"It is built from other datasets. Use: dsp refresh {context.dataset.id} --full")
         batches, kept = _batches(context, set(without)), dict(reversed(list_originals(draft.base.folder)))
@@ -70,16 +71,16 @@ def reload(without: Sequence[int] = ()) -> TableChange:
 def _check_table(context: ChangeContext) -> None:
     from dataset_platform.checks.table import evaluate_before_commit
 
-    if stopping := evaluate_before_commit(context.dataset, context.draft, context.report, context.workspace):
+    if stopping := evaluate_before_commit(context.dataset, context.pending, context.report, context.workspace):
         raise PlatformError(" ".join(result.message.without_values for result in stopping))
 
 
 def _batches(context: ChangeContext, without: set[int]) -> dict[int, list[LedgerEntry]]:
     """The live ones, in order. What a batch that is left out had replaced or superseded comes back."""
     everything: dict[int, list[LedgerEntry]] = defaultdict(list)
-    for entry in context.draft.base.ledger.find_entries(pl.col("batch").is_not_null()):
+    for entry in context.pending.base.ledger.find_entries(pl.col("batch").is_not_null()):
         everything[entry.batch or 0].append(entry)
-    numbers = set(context.draft.ledger_state.live_batches())
+    numbers = set(context.pending.ledger_state.live_batches())
     for batch in sorted(without, reverse=True):
         if batch not in numbers:
             raise ConfigError(f"{context.dataset.id} has no batch {batch}.")
@@ -91,7 +92,7 @@ def _replay(
     context: ChangeContext, number: int, entries: list[LedgerEntry], kept: dict[str, StoragePath]
 ) -> tuple[int, str]:
     """The rows that the batch wrote, and its mode. A mode or mapping that was given for its load applies again."""
-    draft, options = context.draft, json.loads(entries[0].options)
+    draft, options = context.pending, json.loads(entries[0].options)
     mode = (
         None if "history" in (options["mode"], context.dataset.config.mode) else options["mode"]
     )  # it mixes with none

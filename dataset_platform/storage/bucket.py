@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
+from dataset_platform.errors import StorageError
+
 RETRY_SECONDS = 180
 """How long a request is retried during an outage. A signed request stays valid for five minutes."""
 FIRST_CONTACT_SECONDS = 20
@@ -70,7 +72,7 @@ class Bucket:
                 self._is_reachable = False
             one_line = " ".join(str(error).partition("Debug source")[0].split())
             detail = redact_signatures(one_line)[:MAX_ERROR_LENGTH]
-            raise OSError(errno.EIO, f"check storage and storage_options. It said: {detail}") from None
+            raise StorageError(errno.EIO, f"check storage and storage_options. It said: {detail}") from None
 
     def conditional_put(self, key: str, data: bytes, e_tag: str | None) -> str:
         """Write if the object still has that ETag or, without one, does not exist. Returns the new ETag.
@@ -97,7 +99,7 @@ class Bucket:
                 raise FileExistsError(errno.EEXIST, "Another writer came first")
             seconds = next(backoff, None)
             if seconds is None:
-                raise OSError(errno.EIO, failure.strerror)
+                raise StorageError(errno.EIO, failure.strerror)
             time.sleep(seconds)
 
     def read_with_e_tag(self, key: str) -> tuple[bytes | None, str | None]:

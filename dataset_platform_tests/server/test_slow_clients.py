@@ -151,10 +151,10 @@ def test_a_download_breaks_off_when_its_key_is_revoked(project, monkeypatch, ver
 @pytest.mark.parametrize("file_format", ["csv", "json-zip", "parquet", "xlsx"])
 def test_a_cancelled_download_frees_its_rows_without_the_garbage_collector(project, monkeypatch, file_format):
     blocks = weakref.WeakValueDictionary()
-    evened = extract._evened
+    into_blocks = extract._into_blocks
 
     def watched(*arguments):
-        for block in evened(*arguments):
+        for block in into_blocks(*arguments):
             blocks[id(block)] = block
             yield block
 
@@ -163,7 +163,7 @@ def test_a_cancelled_download_frees_its_rows_without_the_garbage_collector(proje
         return (chunk + bytes(2**20) for chunk in export_bytes(rows, settings))
 
     export_bytes = downloads.export_bytes
-    monkeypatch.setattr(extract, "_evened", watched)
+    monkeypatch.setattr(extract, "_into_blocks", watched)
     monkeypatch.setattr(extract, "BLOCK_ROWS", 1000)
     monkeypatch.setattr(downloads, "export_bytes", export_with_padding)
     with serving(project) as server, ExitStack() as stack:

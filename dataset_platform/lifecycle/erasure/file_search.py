@@ -71,12 +71,12 @@ def matching_quarantined_rows(matcher: RowMatcher, faults: pl.DataFrame) -> pl.S
 
 def _settings(context: ChangeContext, entries: list[LedgerEntry]) -> list[DatasetConfig]:
     """Those of the latest reload, of the file's loads, and of today; taking every row and column."""
-    replay = context.draft.base.ledger.state.replay
+    replay = context.pending.base.ledger.state.replay
     texts = [replay.settings] if replay and any((entry.batch or 0) <= replay.last_batch for entry in entries) else []
     texts += [*(entry.settings for entry in reversed(entries)), context.dataset.config.read_settings_json]
     configs = [DatasetConfig.model_validate_json(text) for text in dict.fromkeys(texts)]
     free, load = {"nullable": True, "unique": False}, {"on_invalid": "quarantine"}
-    load |= {"mode": "history"} if context.draft.base.ledger.state.history_at else {}  # no header fills valid_from
+    load |= {"mode": "history"} if context.pending.base.ledger.state.history_at else {}  # no header fills valid_from
     return [
         config.model_copy(
             update={
@@ -99,7 +99,10 @@ def _search(
 ) -> Iterator[FileMatches]:
     dataset, scratch, settings = context.dataset, context.workspace.scratch, config.source.format
     mapped = json.loads(entries[0].options)["map"] if entries else {}
-    proven = {**context.draft.base.ledger.state.proven, **(json.loads(entries[0].options)["proven"] if entries else {})}
+    proven = {
+        **context.pending.base.ledger.state.proven,
+        **(json.loads(entries[0].options)["proven"] if entries else {}),
+    }
     target = ConformTarget(config, matcher.columns, proven, mapped)
     stamps = [
         added_column_values(dataset, entry.name, entry.day(dataset.timezone), entry.loaded_at)

@@ -17,9 +17,9 @@ from dataset_platform.api.keys import ApiKey, KeyStore
 from dataset_platform.api.publishing import SHARE_PATH
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.exports import ExportSettings, export_bytes
+from dataset_platform.exports.export import export_bytes
 from dataset_platform.exports.extract import extract_dataset
-from dataset_platform.exports.settings import DialectName
+from dataset_platform.exports.settings import DialectName, ExportSettings
 from dataset_platform.server.api.rows import ColumnsParameter, parse_column_names
 from dataset_platform.server.auth import Authenticated, audit_download, readable_dataset, resolve_share_link
 from dataset_platform.server.errors import error_responses, http_error, reject_unknown_parameters
