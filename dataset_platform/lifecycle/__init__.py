@@ -1,1 +1,4 @@
-"""What happens to a table after its loads: going back, backups, erasure and maintenance."""
+"""Everything that changes a table other than a load: undo, reload, backups, maintenance, drop, rename and erasure.
+
+Most operations are a `TableChange` (see `change.py`), which can be shown as a plan and then applied in one commit.
+"""

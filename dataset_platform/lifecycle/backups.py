@@ -1,4 +1,4 @@
-"""Making and managing backups. Each of these waits for running loads, and leaves a report."""
+"""Lists, creates and manages a table's backups. Each change waits for running loads, and leaves a report."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,10 +22,13 @@ from dataset_platform.store.external_changes import raise_on_external_change
 from dataset_platform.store.snapshot import Snapshot
 
 Expiry = datetime | Literal["never"] | None
+"""When a backup expires. None leaves that to the dataset's `keep.age`."""
 
 
 @dataclass(frozen=True)
 class BackupSummary:
+    """One line of `dsp backup list`."""
+
     name: str
     created_at: datetime
     author: str
@@ -37,25 +40,31 @@ class BackupSummary:
 
 def list_backups(dataset: DatasetSpec) -> list[BackupSummary]:
     table = Snapshot(dataset.table_folder)
-    current, summaries = _types(table.columns), []
+    summaries = []
     for backup in backups_in_snapshot(table):
-        facts, copy = backup.metadata, backup.snapshot()
-        size, expiry = sum(file.size for file in copy.files), facts.expiry(dataset.config.keep.age)
-        is_current = _types(copy.columns) == current
-        summaries.append(
-            BackupSummary(backup.name, facts.created_at, facts.author, copy.row_count, size, is_current, expiry)
+        metadata = backup.metadata
+        snapshot = backup.snapshot()
+        summary = BackupSummary(
+            name=backup.name,
+            created_at=metadata.created_at,
+            author=metadata.author,
+            rows=snapshot.row_count,
+            bytes=sum(file.size for file in snapshot.files),
+            schema_is_current=_column_types(snapshot.columns) == _column_types(table.columns),
+            expires_at=metadata.expiry(dataset.config.keep.age),
         )
+        summaries.append(summary)
     return summaries
 
 
 def create_backup(name: str, expires: Expiry = None) -> TableChange:
     def build(context: ChangeContext) -> str:
-        table = context.draft.base
+        table = context.pending.base
         validate_backup_name(table, name)
         raise_on_external_change(table)
         if not context.is_dry_run:
-            facts = new_backup_metadata(table, str(context.request.started_by)).model_copy(update={"expires": expires})
-            add_backup(context.draft, table, name, facts)
+            metadata = new_backup_metadata(table, str(context.request.started_by))
+            add_backup(context.pending, table, name, metadata.model_copy(update={"expires": expires}))
             context.report.backup = name
         return f"make backup {name}"
 
@@ -63,13 +72,13 @@ def create_backup(name: str, expires: Expiry = None) -> TableChange:
 
 
 def copy_backup(name: str, new_name: str) -> TableChange:
-    """The copy holds the same moment, so it keeps the time and the expiry."""
+    """The copy holds the same data, so it keeps the creation time and the expiry."""
 
     def build(context: ChangeContext) -> str:
-        source = get_backup(context.draft.base, name)
-        validate_backup_name(context.draft.base, new_name)
+        backup = get_backup(context.pending.base, name)
+        validate_backup_name(context.pending.base, new_name)
         if not context.is_dry_run:
-            add_backup(context.draft, source.snapshot(), new_name, source.metadata)
+            add_backup(context.pending, backup.snapshot(), new_name, backup.metadata)
         return f"copy backup {name} to {new_name}"
 
     return TableChange("backup", build)
@@ -77,26 +86,28 @@ def copy_backup(name: str, new_name: str) -> TableChange:
 
 def rename_backup(name: str, new_name: str) -> TableChange:
     def build(context: ChangeContext) -> str:
-        backup = get_backup(context.draft.base, name)
-        validate_backup_name(context.draft.base, new_name)
+        backup = get_backup(context.pending.base, name)
+        validate_backup_name(context.pending.base, new_name)
         if not context.is_dry_run:
-            set_backup_name(context.draft, backup, new_name)
+            set_backup_name(context.pending, backup, new_name)
         return f"rename backup {name} to {new_name}"
 
     return TableChange("backup", build)
 
 
 def delete_backup(name: str) -> TableChange:
-    deleted: list[Backup] = []
+    """The backup's files are deleted only after the commit."""
+    backup: Backup
 
     def build(context: ChangeContext) -> str:
-        deleted[:] = [get_backup(context.draft.base, name)]
+        nonlocal backup
+        backup = get_backup(context.pending.base, name)
         if not context.is_dry_run:
-            remove_backup(context.draft, deleted[0])
+            remove_backup(context.pending, backup)
         return f"delete backup {name} for good"
 
     def delete_files(_context: ChangeContext) -> None:
-        deleted[0].folder.remove_folder()
+        backup.folder.remove_folder()
 
     return TableChange(
         "backup", build, after_commit=delete_files, audit_action="delete_backup", audit_details={"backup": name}
@@ -105,19 +116,16 @@ def delete_backup(name: str) -> TableChange:
 
 def set_backup_expiry(name: str, expires: Expiry) -> TableChange:
     def build(context: ChangeContext) -> str:
-        backup = get_backup(context.draft.base, name)
+        backup = get_backup(context.pending.base, name)
         if not context.is_dry_run:
-            set_backup_metadata(context.draft, backup, backup.metadata.model_copy(update={"expires": expires}))
-        when = f"on {expires:%Y-%m-%d %H:%M} UTC" if isinstance(expires, datetime) else expires or "by keep.age"
-        return f"let backup {name} expire {when}"
+            set_backup_metadata(context.pending, backup, backup.metadata.model_copy(update={"expires": expires}))
+        if isinstance(expires, datetime):
+            return f"let backup {name} expire on {expires:%Y-%m-%d %H:%M} UTC"
+        return f"let backup {name} expire {expires or 'by keep.age'}"
 
-    return TableChange(
-        "backup",
-        build,
-        audit_action="expire_backup",
-        audit_details={"backup": name, "expires": str(expires or "keep.age")},
-    )
+    details = {"backup": name, "expires": str(expires or "keep.age")}
+    return TableChange("backup", build, audit_action="expire_backup", audit_details=details)
 
 
-def _types(columns: Columns) -> dict[str, object]:
+def _column_types(columns: Columns) -> dict[str, object]:
     return {name: column.type for name, column in columns.items()}

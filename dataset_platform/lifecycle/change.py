@@ -1,11 +1,12 @@
-"""A change of a table other than a load: first planned, so that it can be shown, then carried out."""
+"""Runs a change of a table other than a load. `plan_change` shows what it would do, and `apply_change` commits it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import PlatformError
+from dataset_platform.errors import PlatformError, describe_error
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.schema_evolution import LossyTypeChange
 from dataset_platform.loading.transaction import Transaction
@@ -14,144 +15,178 @@ from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import Message, Report, ReportAction, RowCounts
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace, dry_run_workspace
+from dataset_platform.text import short_list
 
 
 @dataclass(frozen=True)
 class ChangeContext:
+    """What a change works with during one attempt to commit."""
+
     dataset: DatasetSpec
     request: LoadRequest
-    draft: PendingCommit
+    pending: PendingCommit
     report: Report
     workspace: Workspace
     is_dry_run: bool
-    """A plan may change the draft, and nothing else."""
+    """A dry run may change the pending commit, but nothing in the storage."""
+
+    def note(self, text: str) -> None:
+        """Add a note to the report. It must hold no value of the dataset."""
+        self.report.notes.append(Message.plain(text))
 
 
 @dataclass(frozen=True)
 class TableChange:
+    """An operation on a table, such as an undo. It runs again from the start if another writer commits first."""
+
     action: ReportAction
     build: Callable[[ChangeContext], str]
-    """Changes the draft, and says what it does, without any value: "undo the load of a.csv"."""
+    """Changes the pending commit. Returns a summary without any value, such as "undo the load of a.csv"."""
     is_undoable: bool = True
+    reruns_checks: bool = False
+    """Whether the dataset's checks are evaluated on the result. They are reported, and do not block the change."""
     after_commit: Callable[[ChangeContext], None] | None = None
-    """Runs after the commit. The change has succeeded only once this has ended."""
+    """A clean-up. The change has succeeded only once this has ended."""
     audit_action: AuditAction | None = None
-    """What the audit trail calls it, if it belongs there."""
+    """Set if the change belongs on the audit trail."""
     audit_details: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ChangePlan:
+    """What a change would do, for the user to confirm."""
+
     text: str
     pointer: int
+    """Identifies the ledger state that the plan was made from."""
 
 
 def plan_change(dataset: DatasetSpec, request: LoadRequest, change: TableChange) -> ChangePlan:
-    report, snapshot = _report(dataset, request, change), Snapshot(dataset.table_folder)
-    with dry_run_workspace(report.id) as workspace:
-        draft = _draft(snapshot, dataset, workspace)
+    """Dry-runs the change. Raises PlatformError if it would fail."""
+    report = new_report(dataset, request, change.action)
+    snapshot = Snapshot(dataset.table_folder)
+    with log.step("plan change", action=change.action, dataset=dataset.id), dry_run_workspace(report.id) as workspace:
+        pending = _begin_commit(snapshot, dataset, workspace)
         try:
-            what = change.build(ChangeContext(dataset, request, draft, report, workspace, is_dry_run=True))
-        except LossyTypeChange as lossy:
-            raise PlatformError(lossy.messages[0].message) from None
+            summary = change.build(ChangeContext(dataset, request, pending, report, workspace, is_dry_run=True))
+        except LossyTypeChange as error:
+            raise PlatformError(error.messages[0].message) from None
         if report.rejected_files:
-            raise PlatformError("\n".join([*(error.message for error in report.all_errors()), "Nothing was changed."]))
-        lines = [f"This will {what}.", *_differences(draft), *(note.message for note in report.notes)]
+            errors = [message.message for message in report.all_errors()]
+            raise PlatformError("\n".join([*errors, "Nothing was changed."]))
+        lines = [f"This will {summary}.", *_describe_differences(pending), *(note.message for note in report.notes)]
     return ChangePlan("\n".join(lines), snapshot.ledger.state.pointer)
 
 
 def apply_change(
-    dataset: DatasetSpec, request: LoadRequest, change: TableChange, planned: ChangePlan | None = None
+    dataset: DatasetSpec, request: LoadRequest, change: TableChange, plan: ChangePlan | None = None
 ) -> Report:
-    """With a plan, only if the table is still as the plan found it."""
-    transaction = Transaction(dataset.table_folder, _report(dataset, request, change), request.progress)
+    """Commits the change. A failure comes back in the report. With a `plan`, the table must be unchanged since."""
+    transaction = Transaction(dataset.table_folder, new_report(dataset, request, change.action), request.progress)
 
     def attempt() -> None:
-        snapshot, report = Snapshot(dataset.table_folder), transaction.report
-        if planned and planned.pointer != snapshot.ledger.state.pointer:
+        snapshot = Snapshot(dataset.table_folder)
+        if plan and plan.pointer != snapshot.ledger.state.pointer:
             raise PlatformError("The table has changed since you were asked.")
-        draft = _draft(snapshot, dataset, transaction.workspace)
-        what = change.build(ChangeContext(dataset, request, draft, report, transaction.workspace, is_dry_run=False))
-        if report.rejected_files:
-            raise PlatformError("A file that it needs was rejected.")
-        draft.finish_files()
-        if dataset.config.checks and change.action in ("undo", "rollback", "delete_batches"):
-            from dataset_platform.checks.table import evaluate_after_restore
-
-            request.progress("Checking")
-            report.checks = evaluate_after_restore(dataset, draft, transaction.workspace)
-        outcome = _outcome(report, draft, what)
-        is_step = change.is_undoable and (draft.changes_content or draft.changes_columns)
-        transaction.commit(draft, outcome, what if is_step else None, needs_clean_up=change.after_commit is not None)
+        pending = _begin_commit(snapshot, dataset, transaction.workspace)
+        context = ChangeContext(dataset, request, pending, transaction.report, transaction.workspace, is_dry_run=False)
+        _build_and_commit(change, context, transaction)
         if change.after_commit:
-            _follow_up(
-                transaction,
-                change.after_commit,
-                ChangeContext(dataset, request, draft, transaction.report, transaction.workspace, False),
-            )
+            _clean_up(change.after_commit, replace(context, report=transaction.report))
 
-    if change.audit_action is None:
-        return transaction.run(attempt)
-    return transaction.run_audited(
-        attempt, audit_event(change.audit_action, dataset.id, request.started_by, **change.audit_details)
-    )
+    with log.step("apply change", action=change.action, dataset=dataset.id):
+        if change.audit_action is None:
+            return transaction.run(attempt)
+        event = audit_event(change.audit_action, dataset.id, request.started_by, **change.audit_details)
+        return transaction.run_audited(attempt, event)
 
 
-def _follow_up(transaction: Transaction, afterwards: Callable[[ChangeContext], None], context: ChangeContext) -> None:
-    try:
-        afterwards(context)
-    except (OSError, PlatformError) as error:
-        reason = error.strerror if isinstance(error, OSError) else getattr(error, "reason", error)
-        transaction.report.status = "failure"
-        message = f"It was committed, but cleaning up failed: {str(reason).rstrip('.')}."
-        transaction.report.errors = [Message.plain(f"{message} Run: dsp maintain {context.dataset.id}")]
-
-
-def _report(dataset: DatasetSpec, request: LoadRequest, change: TableChange) -> Report:
+def new_report(dataset: DatasetSpec, request: LoadRequest, action: ReportAction) -> Report:
+    """The report of an operation that is about to start."""
     config = dataset.config.model_dump(mode="json", by_alias=True)
     return Report(
-        dataset=dataset.id, action=change.action, started_by=request.started_by, mode=dataset.config.mode, config=config
+        dataset=dataset.id, action=action, started_by=request.started_by, mode=dataset.config.mode, config=config
     )
 
 
-def _draft(snapshot: Snapshot, dataset: DatasetSpec, workspace: Workspace) -> PendingCommit:
+def replace_summary(report: Report, summary: str) -> None:
+    """Correct the summary of a committed change, which is the first note of its report."""
+    report.notes[0] = _summary_note(summary)
+
+
+def _summary_note(summary: str) -> Message:
+    return Message.plain(f"Done: {summary}.")
+
+
+def _begin_commit(snapshot: Snapshot, dataset: DatasetSpec, workspace: Workspace) -> PendingCommit:
     if snapshot.version < 0:
         raise PlatformError(f"{dataset.id} has no table yet.")
     return PendingCommit(snapshot, dataset.config, workspace)
 
 
-def _outcome(report: Report, draft: PendingCommit, what: str) -> Report:
-    gained = draft.row_count - draft.base.row_count
-    is_flawed = any(file.errors for file in report.files) or not all(result.passed for result in report.checks)
-    facts = {
-        "status": "warning" if is_flawed else "success",
+def _build_and_commit(change: TableChange, context: ChangeContext, transaction: Transaction) -> None:
+    pending = context.pending
+    summary = change.build(context)
+    if context.report.rejected_files:
+        raise PlatformError("A file that it needs was rejected.")
+    pending.finish_files()
+    if change.reruns_checks and context.dataset.config.checks:
+        from dataset_platform.checks.table import evaluate_after_restore
+
+        context.request.progress("Checking")
+        context.report.checks = evaluate_after_restore(context.dataset, pending, context.workspace)
+    outcome = _final_report(context.report, pending, summary)
+    undo_summary = summary if change.is_undoable and outcome.changed else None
+    transaction.commit(pending, outcome, undo_summary, needs_clean_up=change.after_commit is not None)
+
+
+def _clean_up(after_commit: Callable[[ChangeContext], None], context: ChangeContext) -> None:
+    try:
+        with log.step("clean up"):
+            after_commit(context)
+    except (OSError, PlatformError) as error:
+        text = (
+            f"It was committed, but cleaning up failed. {describe_error(error)} Run: dsp maintain {context.dataset.id}"
+        )
+        context.report.status = "failure"
+        context.report.errors = [Message.plain(text)]
+
+
+def _final_report(report: Report, pending: PendingCommit, summary: str) -> Report:
+    """The report as it will be once the commit has succeeded."""
+    row_change = pending.row_count - pending.base.row_count
+    rejected_rows = sum(file.rows.rejected for file in report.files)
+    has_warnings = any(file.errors for file in report.files) or not all(result.passed for result in report.checks)
+    differences = [Message.plain(line) for line in _describe_differences(pending)]
+    outcome = {
+        "status": "warning" if has_warnings else "success",
         "finished_at": datetime.now(UTC),
-        "rows": RowCounts(
-            inserted=max(gained, 0), deleted=max(-gained, 0), rejected=sum(f.rows.rejected for f in report.files)
-        ),
-        "changed": draft.changes_content or draft.changes_columns,
-        "table_rows": draft.row_count,
-        "notes": [*map(Message.plain, [f"Done: {what}.", *_differences(draft)]), *report.notes],
+        "rows": RowCounts(inserted=max(row_change, 0), deleted=max(-row_change, 0), rejected=rejected_rows),
+        "changed": pending.changes_content or pending.changes_columns,
+        "table_rows": pending.row_count,
+        "notes": [_summary_note(summary), *differences, *report.notes],
     }
-    return report.model_copy(update=facts)
+    return report.model_copy(update=outcome)
 
 
-def _differences(draft: PendingCommit) -> list[str]:
-    base = draft.base
-    before, after = set(base.ledger.state.live_batches()), set(draft.ledger_state.live_batches())
-    retyped = [
-        f"{n} ({c.type})" for n, c in draft.columns.items() if n in base.columns and c.type != base.columns[n].type
+def _describe_differences(pending: PendingCommit) -> list[str]:
+    """How the commit changes the table's rows, batches and columns, one line each."""
+    base = pending.base
+    batches_before = set(base.ledger.state.live_batches())
+    batches_after = set(pending.ledger_state.live_batches())
+    retyped_columns = [
+        f"{name} ({column.type})"
+        for name, column in pending.columns.items()
+        if name in base.columns and column.type != base.columns[name].type
     ]
-    changes: dict[str, list[int] | list[str]] = {
-        "Batches that leave": sorted(before - after),
-        "Batches that come back": sorted(after - before),
-        "Columns that leave": [name for name in base.columns if name not in draft.columns],
-        "Columns that come": [name for name in draft.columns if name not in base.columns],
-        "Columns of another type": retyped,
+    differences: dict[str, list[int] | list[str]] = {
+        "Batches that leave": sorted(batches_before - batches_after),
+        "Batches that come back": sorted(batches_after - batches_before),
+        "Columns that leave": [name for name in base.columns if name not in pending.columns],
+        "Columns that come": [name for name in pending.columns if name not in base.columns],
+        "Columns of another type": retyped_columns,
     }
-    lines = [f"{heading}: {short_list(items)}." for heading, items in changes.items() if items]
-    return [f"Rows: {base.row_count:,} before, {draft.row_count:,} after."] * draft.changes_content + lines
-
-
-def short_list(items: list[int] | list[str]) -> str:
-    return ", ".join(map(str, items[:10])) + (f" and {len(items) - 10:,} more" if len(items) > 10 else "")
+    lines = [f"{heading}: {short_list(items)}." for heading, items in differences.items() if items]
+    if pending.changes_content:
+        lines.insert(0, f"Rows: {base.row_count:,} before, {pending.row_count:,} after.")
+    return lines

@@ -1,4 +1,7 @@
-"""Retention, compaction and clean-up of one table. Nothing that undo, a reader or a running load needs is removed."""
+"""`dsp maintain` for one table: finishes open erasures, then applies retention, compacts and vacuums.
+
+Nothing is deleted that an undo, a reader or a running load still needs.
+"""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -7,10 +10,15 @@ from functools import partial
 import polars as pl
 
 from dataset_platform.config.models.load import RetentionSettings
-from dataset_platform.lifecycle.change import ChangeContext, TableChange
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.lifecycle.change import ChangeContext, TableChange, apply_change
+from dataset_platform.lifecycle.erasure.commands import finish_erasures
 from dataset_platform.lifecycle.erasure.copies import CopyScrubber, archived_files
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
+from dataset_platform.lifecycle.erasure.records import delete_unused_hashes, open_erasure_problems
+from dataset_platform.lifecycle.erasure.sink_deletes import SinkErasureResult, retry_sink_erasures
 from dataset_platform.lifecycle.processed_batches import processed_batches
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.retention import apply_retention, expiry_condition
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files.dropzone import finish_deletions, report_path
@@ -18,9 +26,9 @@ from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine
 from dataset_platform.store.backups import backups_in_snapshot, remove_backup
 from dataset_platform.store.ledger.ledger import IS_PULL
-from dataset_platform.store.ledger.state import LedgerState
+from dataset_platform.store.ledger.state import LedgerState, expand_batch_ranges
 from dataset_platform.store.originals import list_originals
-from dataset_platform.store.reports.report import Message
+from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import quarantine_files_of_other_batches, vacuum_before
@@ -30,88 +38,135 @@ SMALL_FILE_BYTES = 2 * 2**20
 MIN_FILES_TO_COMPACT = 8
 
 
-def maintenance_change() -> TableChange:
-    def build(context: ChangeContext) -> str:
-        draft = context.draft
-        expired = apply_retention(draft, context.dataset.config)
-        if processed := processed_batches(context.dataset, draft.ledger_state.live_batches()):
-            expired += draft.expire_batches(processed)
-        if not context.is_dry_run:
-            _remove_expired_backups(context)
-        small = [part for part in draft.parts() if part and part.size < SMALL_FILE_BYTES]
-        if len(small) >= MIN_FILES_TO_COMPACT:
-            draft.compact(small)
-            context.report.notes.append(Message.plain(f"Compacted {len(small):,} data files."))
-        return f"expire {counted(expired, 'row')}" if draft.changes_content else "maintain"
+def maintain(dataset: DatasetSpec, request: LoadRequest) -> Report:
+    """Maintains the dataset. The report is a failure for as long as one of its erasures stays open."""
+    erasure_reports = finish_erasures(dataset, request)
+    sink_results = retry_sink_erasures(dataset, request)
 
-    return TableChange("maintain", build, after_commit=_clean_up)
+    def after_commit(context: ChangeContext) -> None:
+        for report in erasure_reports:
+            if report.ok:
+                context.note(f"Finished an erasure: see dsp history {dataset.id} {report.id}")
+        for result in sink_results:
+            if not result.is_open:
+                context.note(result.message)
+        _vacuum(context)
+        delete_unused_hashes(dataset.table_folder)
+        if problems := _erasure_problems(dataset, erasure_reports, sink_results):
+            context.report.status = "failure"
+            context.report.errors += map(Message.plain, problems)
+
+    return apply_change(dataset, request, TableChange("maintain", _expire_and_compact, after_commit=after_commit))
+
+
+def _erasure_problems(dataset: DatasetSpec, reports: list[Report], sink_results: list[SinkErasureResult]) -> list[str]:
+    """Why erasures are still open, without repeats."""
+    problems = [problem.message for problem in open_erasure_problems(dataset.table_folder)]
+    if problems:
+        problems = [error.without_values for report in reports for error in report.errors] + problems
+    problems += [result.message for result in sink_results if result.is_open]
+    return list(dict.fromkeys(problems))
+
+
+def _expire_and_compact(context: ChangeContext) -> str:
+    pending = context.pending
+    expired_rows = apply_retention(pending, context.dataset.config)
+    if batches := processed_batches(context.dataset, pending.ledger_state.live_batches()):
+        expired_rows += pending.expire_batches(batches)
+    _remove_expired_backups(context)
+    small_files = [part for part in pending.parts() if part and part.size < SMALL_FILE_BYTES]
+    if len(small_files) >= MIN_FILES_TO_COMPACT:
+        pending.compact(small_files)
+        context.note(f"Compacted {len(small_files):,} data files.")
+    return f"expire {counted(expired_rows, 'row')}" if pending.changes_content else "maintain"
 
 
 def _remove_expired_backups(context: ChangeContext) -> None:
-    for backup in backups_in_snapshot(context.draft.base):
+    for backup in backups_in_snapshot(context.pending.base):
         expiry = backup.metadata.expiry(context.dataset.config.keep.age)
         if expiry and expiry <= datetime.now(UTC):
-            remove_backup(context.draft, backup)
-            context.report.notes.append(Message.plain(f"Deleted backup {backup.name}, which had expired."))
+            remove_backup(context.pending, backup)
+            context.note(f"Deleted backup {backup.name}, which had expired.")
 
 
-def _clean_up(context: ChangeContext) -> None:
-    folder, keep, now = context.draft.base.folder, context.dataset.config.keep, datetime.now(UTC)
+def _vacuum(context: ChangeContext) -> None:
+    """Deletes the versions that are older than the undo window, and the copies of expired rows."""
+    folder = context.dataset.table_folder
+    keep = context.dataset.config.keep
+    now = datetime.now(UTC)
     finish_deletions(context.dataset.dropzone)
-    if freed := vacuum_before(folder, now - keep.undo, partial(_unwanted_copies, keep)):
-        context.report.notes.append(Message.plain(f"Freed {freed:,} bytes of old versions."))
+    if freed_bytes := vacuum_before(folder, now - keep.undo, partial(_expired_copies, keep)):
+        context.note(f"Freed {freed_bytes:,} bytes of old versions.")
     if keep.age:
-        _forget_expired(context, now - keep.age - keep.undo, Snapshot(folder).oldest_version())
+        _purge_expired_rows(context, cutoff=now - keep.age - keep.undo)
 
 
-def _unwanted_copies(keep: RetentionSettings, latest: Snapshot, states: list[LedgerState]) -> list[StoragePath]:
-    """Originals and quarantined rows last as long as their batch can come back; without a `keep`, files for ever."""
-    entries = latest.ledger.entries().filter(pl.col("batch").is_not_null())
-    ends = dict(sorted({span for state in states for span in state.live}))  # of ranges that start alike, the longest
-    reachable = pl.col("batch").is_in(list({n for first, last in ends.items() for n in range(first, last + 1)}))
-    unwanted = []
-    if keep.age or keep.batches or keep.until_processed:
-        is_young = pl.col("loaded_at") >= datetime.now(UTC) - keep.age if keep.age and not keep.batches else False
-        entries = entries.filter(reachable | is_young)
-        unwanted += quarantine_files_of_other_batches(latest.folder, set(entries.select("batch").collect().to_series()))
-    else:  # a source that is pulled whole every hour would fill the disk with its past
-        entries = entries.filter(reachable | ~IS_PULL)
-    hashes = set(entries.select("sha256").collect().to_series()) if keep.originals else set()
-    return unwanted + [path for sha256, path in list_originals(latest.folder) if sha256 not in hashes]
+def _expired_copies(keep: RetentionSettings, latest: Snapshot, kept_states: list[LedgerState]) -> list[StoragePath]:
+    """The originals and quarantine files to delete.
+
+    They last as long as an undo or a rollback can restore their batch. Without a retention policy, the originals of
+    files last forever. Those of pulls do not, since an hourly full pull would fill the disk.
+    """
+    longest_ranges = dict(sorted({span for state in kept_states for span in state.live}))  # by their first batch
+    is_restorable = pl.col("batch").is_in(list(set(expand_batch_ranges(tuple(longest_ranges.items())))))
+    has_retention = bool(keep.age or keep.batches or keep.until_processed)
+    if not has_retention:
+        is_kept = is_restorable | ~IS_PULL
+    elif keep.age and not keep.batches:
+        is_kept = is_restorable | (pl.col("loaded_at") >= datetime.now(UTC) - keep.age)
+    else:
+        is_kept = is_restorable
+    kept_entries = latest.ledger.entries().filter(pl.col("batch").is_not_null(), is_kept)
+    kept = kept_entries.select("batch", "sha256").collect()
+    paths = quarantine_files_of_other_batches(latest.folder, set(kept["batch"])) if has_retention else []
+    kept_hashes = set(kept["sha256"]) if keep.originals else set()
+    return paths + [path for sha256, path in list_originals(latest.folder) if sha256 not in kept_hashes]
 
 
-def _forget_expired(context: ChangeContext, cutoff: datetime, oldest: int) -> None:
-    config, draft = context.dataset.config, context.draft
+def _purge_expired_rows(context: ChangeContext, cutoff: datetime) -> None:
+    """Removes rows that expired before `cutoff` from the dropzone's archive, the reports and the kept originals."""
     for path in archived_files(context.dataset):
-        if path.stat().st_ctime < cutoff.timestamp():  # the time when it was moved there
+        moved_at = path.stat().st_ctime
+        if moved_at < cutoff.timestamp():
             report_path(path).unlink(missing_ok=True)
             path.unlink()
-    ReportStore(draft.base.folder).redact_values(before=cutoff)
-    if draft.ledger_state.history_at:
-        _forget_ended_keys(context, cutoff, oldest)
-    elif config.mode == "upsert" and (condition := expiry_condition(config, draft.columns, cutoff)) is not None:
-        matcher = RowMatcher(config, draft.columns, condition)
-        # Older versions of a row that is still there stay: a reload needs the values that they gave it.
-        live = matcher.keys_of(Snapshot(draft.base.folder).scan().select(config.key).collect())
-        scrubbing = CopyScrubber(context, replace(matcher, spared=live))
-        scrubbing.files()
-        scrubbing.quarantine()
-        quarantine.delete_loaded_before(draft.base.folder, cutoff)
+    ReportStore(context.dataset.table_folder).redact_values(before=cutoff)
+    if context.pending.ledger_state.history_at:
+        _purge_expired_history_keys(context, cutoff)
+    elif context.dataset.config.load_mode.overwrites_rows:
+        _purge_expired_upsert_keys(context, cutoff)
 
 
-def _forget_ended_keys(context: ChangeContext, cutoff: datetime, oldest: int) -> None:
-    """Those of a history whose last version has expired, and that no undo can bring back."""
-    config, base = context.dataset.config, context.draft.base
-    old = base.ledger.entries().filter(pl.col("loaded_at") < cutoff).select(pl.max("batch")).collect().item()
-    if old is None or config.mode != "history" or not set(config.key) <= set(base.columns):
+def _purge_expired_upsert_keys(context: ChangeContext, cutoff: datetime) -> None:
+    """Older versions of a key that is still in the table stay, because a reload needs their values."""
+    config = context.dataset.config
+    folder = context.dataset.table_folder
+    is_expired = expiry_condition(config, context.pending.columns, cutoff)
+    if is_expired is None:
         return
-    matcher = RowMatcher(config, context.draft.columns, pl.col(BATCH) <= old)
-    tables = (snapshot.scan() for snapshot in (Snapshot(base.folder), Snapshot(base.folder, oldest)))
-    live = [
+    matcher = RowMatcher(config, context.pending.columns, is_expired)
+    live_keys = matcher.keys_of(Snapshot(folder).scan().select(config.key).collect())
+    scrubber = CopyScrubber(context, replace(matcher, spared_keys=live_keys))
+    scrubber.scrub_files()
+    scrubber.scrub_quarantine()
+    quarantine.delete_loaded_before(folder, cutoff)
+
+
+def _purge_expired_history_keys(context: ChangeContext, cutoff: datetime) -> None:
+    """Purges the keys whose last version has expired, and that no undo can bring back."""
+    config = context.dataset.config
+    base = context.pending.base
+    old_entries = base.ledger.entries().filter(pl.col("loaded_at") < cutoff)
+    last_old_batch = old_entries.select(pl.max("batch")).collect().item()
+    if last_old_batch is None or not config.load_mode.keeps_history or not set(config.key) <= set(base.columns):
+        return
+    matcher = RowMatcher(config, context.pending.columns, pl.col(BATCH) <= last_old_batch)
+    latest = Snapshot(base.folder)
+    oldest = Snapshot(base.folder, latest.oldest_version())
+    live_keys = [
         matcher.keys_of(rows.select(config.key).unique().collect())
-        for rows in tables
+        for rows in (latest.scan(), oldest.scan())
         if set(config.key) <= set(rows.collect_schema())
     ]
-    scrubbing = CopyScrubber(context, replace(matcher, spared=pl.concat(live)))
-    scrubbing.files()
+    CopyScrubber(context, replace(matcher, spared_keys=pl.concat(live_keys))).scrub_files()
     quarantine.delete_loaded_before(base.folder, cutoff)

@@ -1,36 +1,41 @@
-"""Expires the batches that every dataset which is built from them has processed, where keep.until_processed asks."""
+"""Retention by `keep.until_processed`: a batch expires once every dataset that reads it has processed it."""
 
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.lifecycle.change import ChangeContext, TableChange, apply_change, short_list
+from dataset_platform.lifecycle.change import ChangeContext, TableChange, apply_change
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.text import counted
+from dataset_platform.text import counted, short_list
 
 
-def processed_batches(dataset: DatasetSpec, live: list[int]) -> list[int]:
-    """None while any YAML file is wrong: it may be that of a reader."""
+def processed_batches(dataset: DatasetSpec, live_batches: list[int]) -> list[int]:
+    """The batches that may expire. There are none while any YAML file is invalid, since it may be a consumer's."""
     if not dataset.config.keep.until_processed:
         return []
     from dataset_platform.sources.derived.upstream_status import UpstreamStatus
 
     project = dataset.project
-    readers = [] if project.datasets()[1] else list(map(project.dataset, project.consumers_of(dataset.id)))
-    done = [UpstreamStatus(reader, Snapshot(reader.table_folder)).processed_batches(dataset.id) for reader in readers]
-    return sorted(set(live).intersection(*done)) if done else []
+    _, invalid = project.datasets()
+    consumer_ids = project.consumers_of(dataset.id)
+    if invalid or not consumer_ids:
+        return []
+    batches = set(live_batches)
+    for consumer in map(project.dataset, consumer_ids):
+        status = UpstreamStatus(consumer, Snapshot(consumer.table_folder))
+        batches.intersection_update(status.processed_batches(dataset.id))
+    return sorted(batches)
 
 
 def expire_processed_inputs(dataset: DatasetSpec, request: LoadRequest) -> None:
-    """After a run of a derived dataset. If this fails or is cut short, maintenance makes up for it."""
+    """Call it after a run of a derived dataset. If it fails, maintenance expires the batches later."""
+    for upstream in dataset.inputs:
+        if not upstream.config.keep.until_processed:
+            continue
+        if processed_batches(upstream, Snapshot(upstream.table_folder).ledger.state.live_batches()):
+            change = TableChange("delete_batches", _expire_processed_batches, reruns_checks=True)
+            apply_change(upstream, LoadRequest(request.started_by, progress=request.progress), change)
 
-    def build(context: ChangeContext) -> str:
-        batches = processed_batches(context.dataset, context.draft.ledger_state.live_batches())
-        rows = context.draft.expire_batches(batches) if batches else 0
-        return f"expire batch {short_list(batches)}, {counted(rows, 'row')}, which all readers have processed"
 
-    for each in dataset.inputs:
-        if each.config.keep.until_processed and processed_batches(
-            each, Snapshot(each.table_folder).ledger.state.live_batches()
-        ):
-            apply_change(
-                each, LoadRequest(request.started_by, progress=request.progress), TableChange("delete_batches", build)
-            )
+def _expire_processed_batches(context: ChangeContext) -> str:
+    batches = processed_batches(context.dataset, context.pending.ledger_state.live_batches())
+    row_count = context.pending.expire_batches(batches) if batches else 0
+    return f"expire batch {short_list(batches)}, {counted(row_count, 'row')}, which all readers have processed"

@@ -1,30 +1,33 @@
-"""Judges the stored table: on request, and for its freshness as time passes."""
+"""Evaluates a dataset's checks on its stored table, outside a load: on request, and for freshness as time passes."""
 
 import math
 from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 
+from dataset_platform import log
 from dataset_platform.checks.context import CannotEvaluate, CheckContext
 from dataset_platform.checks.freshness import data_age
 from dataset_platform.checks.table import evaluate_check
 from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError
+from dataset_platform.lifecycle.change import new_report
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.store.pending_commit import PendingCommit
-from dataset_platform.store.reports.report import Message, Report, Trigger
+from dataset_platform.store.reports.report import CheckResult, Message, Report, ReportStatus, Trigger
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 
 RETRY_SECONDS = 1800
-_NEED_NO_TABLE = ("freshness", "row_count")
+"""How long the freshness monitor waits after its run has failed."""
+_KINDS_WITHOUT_TABLE = ("freshness", "row_count")
 
 
-class _WithoutTurn(Transaction):
-    """For the timer: a load that hangs is a reason why a table goes stale. The next look mends a verdict that raced."""
+class _UnlockedTransaction(Transaction):
+    """Does not wait for loads, since a hanging load may be why a table is stale. The next run corrects a race."""
 
     def writer_lock(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -33,56 +36,74 @@ class _WithoutTurn(Transaction):
 def check_table(
     dataset: DatasetSpec, request: LoadRequest, names: Collection[str] | None = None, *, waits: bool = True
 ) -> Report:
-    """Files a report on all checks, or on the named ones. It takes its turn like a load, so verdicts stay in order."""
-    config = dataset.config
-    if not (rules := [rule for rule in expand_checks(config.checks) if names is None or rule.name in names]):
-        raise ConfigError(f'{dataset.id} has no checks. State them under "checks" in its YAML.')
-    applied = config.model_dump(mode="json", by_alias=True)
-    running = Report(
-        dataset=dataset.id, action="check", started_by=request.started_by, mode=config.mode, config=applied
-    )
-    transaction = (Transaction if waits else _WithoutTurn)(dataset.table_folder, running, request.progress)
+    """Evaluates all checks, or the named ones, and saves a report. It waits for loads, to keep results in order."""
+    rules = [rule for rule in expand_checks(dataset.config.checks) if names is None or rule.name in names]
+    if not rules:
+        raise ConfigError(f'{dataset.id} has no checks. Add them under "checks" in its YAML.')
+    transaction_class = Transaction if waits else _UnlockedTransaction
+    transaction = transaction_class(dataset.table_folder, new_report(dataset, request, "check"), request.progress)
 
     def attempt() -> None:
-        subject, report = _stored(dataset, transaction.workspace), transaction.report
-        before = _rows_before_last_load(transaction.reports) if any(r.kind == "max_change" for r in rules) else 0
+        report = transaction.report
+        context = _stored_table_context(dataset, transaction.workspace)
+        rows_before = 0
+        if any(rule.kind == "max_change" for rule in rules):
+            rows_before = _rows_before_last_load(transaction.reports)
         for rule in rules:
             request.progress(f"Checking {rule.name}")
-            if subject.columns or rule.kind in _NEED_NO_TABLE:
-                report.checks.append(evaluate_check(rule, subject, before))
+            if context.columns or rule.kind in _KINDS_WITHOUT_TABLE:
+                report.checks.append(evaluate_check(rule, context, rows_before))
         if len(report.checks) < len(rules):
-            report.notes.append(Message.plain("There is no table yet, so only freshness and row counts are judged."))
-        failed = {result.severity for result in report.checks if not result.passed}
-        report.status = "failure" if "error" in failed else "warning" if failed else "success"
-        report.table_rows, report.finished_at = subject.pending.row_count, datetime.now(UTC)
+            report.notes.append(Message.plain("There is no table yet, so only freshness and row counts are checked."))
+        report.status = _status_of(report.checks)
+        report.table_rows = context.pending.row_count
+        report.finished_at = datetime.now(UTC)
 
-    return transaction.run(attempt)
+    with log.step("check table", dataset=dataset.id, checks=len(rules)):
+        return transaction.run(attempt)
 
 
 def monitor_freshness(dataset: DatasetSpec, trigger: Trigger) -> float:
-    """Files a report if a verdict has changed. Returns the time at which the next one will, unless data comes."""
-    history = ReportStore(dataset.table_folder)
-    subject = _stored(dataset, Workspace(dataset.table_folder, "unopened"))
-    verdicts, now, due, changed = history.latest_checks(), datetime.now(UTC).timestamp(), math.inf, []
-    for rule in (rule for rule in expand_checks(dataset.config.checks) if rule.kind == "freshness"):
-        stale_at = -math.inf
-        with suppress(CannotEvaluate):
-            stale_at = data_age(rule, subject).stale_at
-        if now <= stale_at:
-            due = min(due, stale_at)
-        known = verdicts[rule.name][1] if rule.name in verdicts else None
-        if not known or (known.passed, known.severity) != (now <= stale_at, rule.entry.severity):
-            changed.append(rule.name)
-    if changed and check_table(dataset, LoadRequest(trigger), changed, waits=False).errors:
-        return now + RETRY_SECONDS
-    return due
+    """Saves a report if a freshness result has changed. Returns the Unix time of the next change, if no data comes."""
+    context = _stored_table_context(dataset, Workspace(dataset.table_folder, "unopened"))
+    latest_results = {name: result for name, (_, result) in ReportStore(dataset.table_folder).latest_checks().items()}
+    now = datetime.now(UTC).timestamp()
+    next_change = math.inf
+    changed_names = []
+    for rule in expand_checks(dataset.config.checks):
+        if rule.kind != "freshness":
+            continue
+        try:
+            stale_at = data_age(rule, context).stale_at
+        except CannotEvaluate:
+            stale_at = -math.inf
+        is_fresh = now <= stale_at
+        if is_fresh:
+            next_change = min(next_change, stale_at)
+        latest = latest_results.get(rule.name)
+        if latest is None or latest.passed != is_fresh or latest.severity != rule.entry.severity:
+            changed_names.append(rule.name)
+    if changed_names:
+        report = check_table(dataset, LoadRequest(trigger), changed_names, waits=False)
+        if report.errors:
+            return now + RETRY_SECONDS
+    return next_change
 
 
-def _stored(dataset: DatasetSpec, workspace: Workspace) -> CheckContext:
-    draft = PendingCommit(Snapshot(dataset.table_folder), dataset.config, workspace)
-    return CheckContext(dataset, draft, draft.columns, workspace.scratch)
+def _stored_table_context(dataset: DatasetSpec, workspace: Workspace) -> CheckContext:
+    pending = PendingCommit(Snapshot(dataset.table_folder), dataset.config, workspace)
+    return CheckContext(dataset, pending, pending.columns, workspace.scratch)
 
 
-def _rows_before_last_load(history: ReportStore) -> int:
-    last = next((report for report in history.reports() if report.changed and report.has_processed_files), None)
-    return (last.table_rows or 0) - last.rows.inserted + last.rows.deleted if last else 0
+def _status_of(results: list[CheckResult]) -> ReportStatus:
+    failed_severities = {result.severity for result in results if not result.passed}
+    if "error" in failed_severities:
+        return "failure"
+    return "warning" if failed_severities else "success"
+
+
+def _rows_before_last_load(store: ReportStore) -> int:
+    for report in store.reports():
+        if report.changed and report.has_processed_files:
+            return (report.table_rows or 0) - report.rows.inserted + report.rows.deleted
+    return 0

@@ -1,86 +1,99 @@
-"""Undo, rollback and the deletion of batches."""
+"""Takes changes back: undo of the latest change, rollback to a backup, and deletion of batches."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from dataset_platform.config.models.fields import format_duration
-from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.lifecycle.change import ChangeContext, TableChange, short_list
+from dataset_platform.lifecycle.change import ChangeContext, TableChange
 from dataset_platform.store.backups import get_backup
 from dataset_platform.store.external_changes import describe_external_change
 from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.text import short_list
 
 
 def undo() -> TableChange:
+    """Restores the table as it was before its latest change. Each further undo goes back one more change."""
+
     def build(context: ChangeContext) -> str:
-        draft, window = context.draft, context.dataset.config.keep.undo
-        state, folder = draft.ledger_state, draft.base.folder
-        step = state.outside_change.undo if state.outside_change else state.undo
-        if step is None and state.outside_change:
+        state = context.pending.ledger_state
+        undo_point = state.outside_change.undo if state.outside_change else state.undo
+        if undo_point is None and state.outside_change:
             raise PlatformError(describe_external_change(state.outside_change, context.dataset.id))
-        if step is None:
+        if undo_point is None:
             raise PlatformError("There is nothing to undo.")
-        change = f'"{step.what}" of {step.at:%Y-%m-%d %H:%M} UTC'
-        if step.at < datetime.now(UTC) - window:
+        change = f'"{undo_point.what}" of {undo_point.at:%Y-%m-%d %H:%M} UTC'
+        window = context.dataset.config.keep.undo
+        if undo_point.at < datetime.now(UTC) - window:
             raise PlatformError(
                 f"The latest change, {change}, is older than the undo window of {format_duration(window)}."
             )
-        version = state.version_before(step)
-        target = Snapshot(folder, version) if version == -1 or version >= draft.base.oldest_version() else None
-        if target is None or not all((folder / file.name).exists() for file in target.files):
+        target = _intact_version(context.pending.base, state.version_before(undo_point))
+        if target is None:
             raise PlatformError(f"The table as it was before {change} has been cleaned up.")
-        _check_masked_alike(context, target)
-        draft.restore(target)
-        draft.ledger_state = draft.ledger_state.model_copy(update={"undo": target.ledger.state.undo})
+        _check_masking_is_kept(context, target)
+        context.pending.undo_to(target)
         return f"undo {change}"
 
-    return TableChange("undo", build, is_undoable=False, audit_action="undo")
+    return TableChange("undo", build, is_undoable=False, reruns_checks=True, audit_action="undo")
 
 
 def rollback(name: str) -> TableChange:
+    """Restores the table from the named backup."""
+
     def build(context: ChangeContext) -> str:
-        target = get_backup(context.draft.base, name).snapshot()
-        _check_masked_alike(context, target)
-        context.draft.restore(target)
+        target = get_backup(context.pending.base, name).snapshot()
+        _check_masking_is_kept(context, target)
+        context.pending.restore(target)
         return f"roll back to backup {name}"
 
-    return TableChange("rollback", build, audit_action="rollback", audit_details={"backup": name})
+    return TableChange("rollback", build, reruns_checks=True, audit_action="rollback", audit_details={"backup": name})
 
 
 def delete_batches(numbers: Sequence[int]) -> TableChange:
+    """Deletes the rows of these batches. Where batches have updated each other's rows, that takes a reload instead."""
     batches = sorted(set(numbers))
-
-    def build(context: ChangeContext) -> str:
-        _check_live(context, batches)
-        if context.dataset.config.mode in UPDATING_MODES or batches[0] <= context.draft.base.ledger.last_upsert_batch():
-            command = f"dsp reload {context.dataset.id} --without {' '.join(map(str, batches))}"
-            cause = "New versions" if context.draft.ledger_state.history_at else "Upserts"
-            raise PlatformError(f"{cause} have mixed these rows with those of other batches. Use: {command}")
-        context.draft.remove_batches(batches)
-        return f"delete batch {short_list(batches)}"
-
     if not batches:
         raise ConfigError("Name at least one batch.")
+
+    def build(context: ChangeContext) -> str:
+        dataset = context.dataset
+        pending = context.pending
+        if missing := [batch for batch in batches if not pending.ledger_state.is_live(batch)]:
+            raise ConfigError(f"{dataset.id} has no batch {short_list(missing)}.")
+        if dataset.config.load_mode.updates_rows or batches[0] <= pending.base.ledger.last_upsert_batch():
+            command = f"dsp reload {dataset.id} --without {' '.join(map(str, batches))}"
+            cause = "New versions" if pending.ledger_state.history_at else "Upserts"
+            raise PlatformError(f"{cause} have mixed these rows with those of other batches. Use: {command}")
+        pending.remove_batches(batches)
+        return f"delete batch {short_list(batches)}"
+
     return TableChange(
-        "delete_batches", build, audit_action="delete_batches", audit_details={"batches": short_list(batches)}
+        "delete_batches",
+        build,
+        reruns_checks=True,
+        audit_action="delete_batches",
+        audit_details={"batches": short_list(batches)},
     )
 
 
-def _check_masked_alike(context: ChangeContext, target: Snapshot) -> None:
-    """Keys, links and other spaces read the table on the strength of its present masking rule."""
+def _intact_version(latest: Snapshot, version: int) -> Snapshot | None:
+    """The table at `version`, or None if maintenance has deleted its files. Version -1 is before the first load."""
+    if version != -1 and version < latest.oldest_version():
+        return None
+    snapshot = Snapshot(latest.folder, version)
+    return snapshot if all((latest.folder / file.name).exists() for file in snapshot.files) else None
+
+
+def _check_masking_is_kept(context: ChangeContext, target: Snapshot) -> None:
+    """Refuses to restore a less masked version. API keys, links and other spaces rely on the current masking."""
     dataset = context.dataset
-    if not dataset.config.is_derived or dataset.config.mode != "replace" or not target.row_count:
+    if not (dataset.config.is_derived and dataset.config.load_mode.replaces and target.row_count):
         return
     from dataset_platform.sources.derived.upstream_status import applied_masking
 
-    if set(applied_masking(dataset, context.draft.base)) - set(applied_masking(dataset, target)):
+    if set(applied_masking(dataset, context.pending.base)) - set(applied_masking(dataset, target)):
         raise PlatformError(
             "That version was masked by other settings, and may show what is hidden now. "
             "To go back, restore those settings and run dsp refresh on the masked dataset."
         )
-
-
-def _check_live(context: ChangeContext, batches: Sequence[int]) -> None:
-    if absent := [batch for batch in batches if not context.draft.ledger_state.is_live(batch)]:
-        raise ConfigError(f"{context.dataset.id} has no batch {short_list(absent)}.")

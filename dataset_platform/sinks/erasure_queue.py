@@ -1,13 +1,18 @@
-"""The erasures that have yet to reach a sink's table. They are stored as salted hashes, never as values."""
+"""The queue of erasures that have yet to reach a sink's table. It stores salted hashes, never values.
+
+`lifecycle/erasure/` fills the queue. The erasure itself, the next push or maintenance applies it (`erasure_delete.py`).
+"""
 
 import io
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import polars as pl
 from pydantic import BaseModel, Field, ValidationError
 
 from dataset_platform.errors import PlatformError
+from dataset_platform.loading.blocklist.hashing import SaltedHasher
 from dataset_platform.sinks.target import SinkTarget, sinks_folder
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.ledger.state import BatchRanges, ConsumerPosition
@@ -15,12 +20,22 @@ from dataset_platform.store.ledger.state import BatchRanges, ConsumerPosition
 HASHES_SCHEMA = pl.Schema(
     {"columns": pl.List(pl.String), "hash": pl.Int64(), "batch": pl.Int64(), "copies": pl.Int64()}
 )
-"""A row of the table is erased if its `columns` have the `hash`. For a key or a condition `copies` is null: all such
-rows go. For a whole row it is how many equal rows the person had in `batch`, since others may have an equal one."""
+"""A row of the sink's table is erased if its `columns` have the `hash`.
+
+For a key or a condition, `copies` is null, and all such rows are deleted. For a whole row, `copies` is how many equal
+rows the person had in `batch`. Only so many are deleted, since someone else may have an equal row.
+"""
+_HASH_HEX_DIGITS = 15
+"""As many as fit a signed 64-bit integer."""
+
+
+def integer_hashes(hasher: SaltedHasher, rows: pl.DataFrame, names: Sequence[str]) -> pl.Series:
+    """The `hash` of each row over the named columns."""
+    return hasher.row_hashes(rows.select(names)).str.slice(0, _HASH_HEX_DIGITS).str.to_integer(base=16).alias("hash")
 
 
 class ErasureRebuild(BaseModel):
-    """An erasure built the dataset again. A sink that was up to date still is, once the erased rows are gone."""
+    """How an erasure rebuilt the dataset. A sink that was up to date still is, once the erased rows are deleted."""
 
     content_before: int
     batches_before: BatchRanges
@@ -29,12 +44,14 @@ class ErasureRebuild(BaseModel):
 
 
 class PendingErasure(BaseModel):
+    """One erasure for one sink's table. Its hashes are stored in a file beside it."""
+
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
     created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     salt: str = Field(default_factory=lambda: secrets.token_hex(16))
     sink: str
     settings: dict[str, object]
-    """The sink's, with its table filled in. The dataset's YAML may lose the sink before the erasure reaches it."""
+    """The sink's settings, with its table filled in. The sink may leave the YAML before the erasure reaches it."""
     erasures_before: int
     """The dataset's count of erasures when this one began."""
     erasures_after: int | None = None
@@ -50,11 +67,16 @@ class PendingErasure(BaseModel):
     condition_columns: list[str] | None = None
     """If the hashes stand for the whole condition, its columns."""
     condition_hash: str | None = None
-    """Of the condition's text. It tells that a later erasure repeats this one."""
+    """The hash of the condition's text. It shows whether a later erasure repeats this one."""
     searched: BatchRanges = ()
     """The batches in which the hashes cover every row of the person."""
     is_applied: bool = False
     """All rows that could be identified are deleted, but the table may have more. Only the user can close it."""
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the erasure has finished in the dataset, so that this entry gets no more hashes."""
+        return self.erasures_after is not None
 
     @property
     def description(self) -> str:
@@ -66,11 +88,11 @@ class PendingErasure(BaseModel):
 
     def is_due(self, erasures: int) -> bool:
         """Whether the dataset, by its count of erasures, has lost the rows. Until then a push may send them."""
-        return self.erasures_after is not None or (erasures > self.erasures_before and not self.is_rebuilt)
+        return self.has_ended or (erasures > self.erasures_before and not self.is_rebuilt)
 
 
 class ErasureQueue:
-    """Those of one dataset. It needs no YAML."""
+    """The pending erasures of one dataset's sinks. It needs no YAML."""
 
     def __init__(self, table_folder: StoragePath) -> None:
         self._dataset_id = table_folder.name
@@ -79,9 +101,8 @@ class ErasureQueue:
     def entries(self, target: SinkTarget | None = None) -> list[PendingErasure]:
         """Oldest first. With a target, only those for its table."""
         paths = self._folder.glob("[0-9a-f]" * 16 + ".json")  # not stray files
-        found = [entry for path in paths if (entry := self._read(path))]
-        wanted = [entry for entry in found if target is None or entry.is_for(target)]
-        return sorted(wanted, key=lambda entry: entry.created_at)
+        entries = [entry for entry in map(self._read, paths) if entry and (target is None or entry.is_for(target))]
+        return sorted(entries, key=lambda entry: entry.created_at)
 
     def hashes(self, entry: PendingErasure) -> pl.DataFrame:
         try:
@@ -90,14 +111,14 @@ class ErasureQueue:
             return HASHES_SCHEMA.to_frame()
 
     def save(self, entry: PendingErasure, hashes: pl.DataFrame | None = None) -> None:
-        self._folder.mkdir()
         if hashes is not None:
             data = io.BytesIO()
             hashes.write_parquet(data)
-            (self._folder / f"{entry.id}.hashes").write_atomically(data.getvalue(), self._folder)
-        (self._folder / f"{entry.id}.json").write_atomically(entry.model_dump_json().encode(), self._folder)
+            (self._folder / f"{entry.id}.hashes").write_atomically(data.getvalue())
+        (self._folder / f"{entry.id}.json").write_atomically(entry.model_dump_json().encode())
 
     def mark_applied(self, entry: PendingErasure) -> None:
+        """Keeps the entry open for the user, without its hashes."""
         entry.is_applied = True
         self.save(entry)
         (self._folder / f"{entry.id}.hashes").unlink()
@@ -121,16 +142,13 @@ class ErasureQueue:
 def describe_unidentified_rows(target: SinkTarget) -> tuple[str, str]:
     """The message and the fix for an erasure that is applied and still open."""
     message = (
-        f"The {target.display_name} may still have erased rows: it has rows that "
-        f"{target.dataset.id} no longer has in that "
-        "form, and the condition could not be tested on them."
+        f"The {target.display_name} may still have erased rows: it has rows that {target.dataset.id} no longer has "
+        "in that form, and the condition could not be tested on them."
     )
     if target.is_removed:
         return message, f"Delete them there, and run dsp erase {target.dataset.id} --dismiss."
-    return (
-        message,
-        f"Delete them there and run {target.push_command} --force, or empty it with {target.push_command} --full.",
-    )
+    push = target.push_command
+    return message, f"Delete them there and run {push} --force, or empty it with {push} --full."
 
 
 def describe_waiting_erasure(target: SinkTarget) -> tuple[str, str]:

@@ -81,7 +81,7 @@ def test_blocks_are_bounded_and_keep_the_order_of_the_rows(project, monkeypatch)
         ("o.csv", {"delimeter": ";"}, "no setting delimeter"),
         ("o.json", {"delimiter": ";"}, "delimiter is a setting of csv"),
         ("o.sql", {"table": "a\nb"}, "is not a name"),
-        ("o.csv.gz", {}, "--format"),
+        ("o.csv.gz", {}, "Set the format"),
         ("nowhere/o.csv", {}, "does not exist"),
         ("", {}, "is a folder"),
     ],

@@ -1,8 +1,10 @@
-"""Removes matching rows from the copies that a dataset keeps beside its table: files, quarantine and backups."""
+"""Removes matching rows from the copies that a dataset keeps beside its table.
+
+Those are the kept originals, the files in the dropzone, the quarantine and the backups. Erasure and retention use it.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.lifecycle.change import ChangeContext
 from dataset_platform.lifecycle.erasure.file_search import FileMatches, matching_quarantined_rows, search_file
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
-from dataset_platform.lifecycle.erasure.raw_text import cells_of_reading, verdict_on_file
+from dataset_platform.lifecycle.erasure.raw_text import parsed_file_cells, search_file_text
 from dataset_platform.lifecycle.erasure.text_search import TextVerdict
 from dataset_platform.lifecycle.replay import original_of
 from dataset_platform.loading.prepared_keys import stored_preparation_steps
@@ -21,190 +23,214 @@ from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX, report_path
 from dataset_platform.sources.files.source_file import LocalFile, SourceFile
 from dataset_platform.storage.path import StoragePath
-from dataset_platform.store import quarantine as rejects
-from dataset_platform.store.backups import backups_in_snapshot
+from dataset_platform.store.backups import Backup, backups_in_snapshot
 from dataset_platform.store.delta.data_files import scan_parquet
 from dataset_platform.store.ledger.ledger import LedgerEntry
 from dataset_platform.store.originals import REMAINDER_SUFFIX, list_originals, replace_by_remainder, rewrite_listed_file
 from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.quarantine import quarantine_files, write_quarantine_file
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import vacuum_to_latest
 from dataset_platform.store.workspace import Workspace
 
+_TOOL_FILES = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "desktop.ini"}
+"""What operating systems and Git leave in a dropzone."""
 
-@dataclass
+
 class CopyScrubber:
-    """In a plan the steps only count. Each may be run again after a crash."""
+    """Each `scrub_` method returns its number of matches. In a dry run it only counts. All are safe to repeat."""
 
-    context: ChangeContext
-    matcher: RowMatcher
-    unreadable: list[str] = field(default_factory=list)
-    """Files that could not be searched well enough to rule a match out, and were left."""
-    _clean: set[str] = field(default_factory=set)
-    """The hashes of the originals that have no match."""
+    def __init__(self, context: ChangeContext, matcher: RowMatcher) -> None:
+        self.context = context
+        self.unreadable_files: list[str] = []
+        """Files that were left in place, although a match in them could not be ruled out."""
+        self._matcher = matcher
+        self._table = context.pending.base
+        self._clean_digests: set[str] = set()
+        """The SHA-256 of each original that has no match, so that its copy in the dropzone needs no search."""
 
-    def keys_in_copies(self) -> Iterator[pl.DataFrame]:
-        for sha256, path in list_originals(self._folder):
-            yield from (keys for table in self._search_original(sha256, path) or () for keys in table.keys)
-        for copy in (backup.snapshot() for backup in backups_in_snapshot(self.context.draft.base)):
-            for rows in copy.scan().collect_batches():
-                yield self.matcher.keys_of(rows.filter(self.matcher.matches(rows, copy.columns)), copy.columns)
+    def matching_keys(self) -> Iterator[pl.DataFrame]:
+        """The keys of the matching rows in the kept originals and the backups."""
+        for sha256, path in list_originals(self._table.folder):
+            if entries := self._entries_by_digest.get(sha256):
+                file = original_of(path, entries[0], self._scratch)
+                for table in search_file(self.context, self._matcher, file, entries) or ():
+                    yield from table.keys
+        for backup in backups_in_snapshot(self._table):
+            snapshot = backup.snapshot()
+            for rows in snapshot.scan().collect_batches():
+                matching = rows.filter(self._matcher.matches(rows, snapshot.columns))
+                yield self._matcher.keys_of(matching, snapshot.columns)
 
-    def files(self) -> int:
-        return self.originals() + self.dropzone_files()
+    def scrub_files(self) -> int:
+        return self.scrub_originals() + self.scrub_archived_files()
 
-    def originals(self) -> int:
-        """One that matches gives way to the other rows that were read from it."""
+    def scrub_originals(self) -> int:
+        """Replaces each matching original by its remainder: the other rows that were read from it."""
         count = 0
-        for sha256, path in list_originals(self._folder):
-            if sha256 not in self._entries:  # of a load that crashed, or that has yet to commit; the purge decides
-                count += self._verdict(path.local_copy(self.context.workspace.scratch)) is TextVerdict.FOUND
-                continue
-            entries = self._entries[sha256]
-            if not self._is_in_scope(entries):
-                continue
-            file = original_of(path, entries[0], self.context.workspace.scratch)
-            tables = search_file(self.context, self.matcher, file, entries)
-            is_whole = path.suffix != REMAINDER_SUFFIX
-            if tables is None:
-                if self._verdict(file.path) is not TextVerdict.ABSENT:
-                    in_lake = path.relative_to(self._folder.parent)
-                    self.unreadable.append(f"the kept original of batch {entries[0].batch} ({in_lake} in the lake)")
-            elif any(table.has_match for table in tables) or (is_whole and self._is_in_unread_part(file, tables)):
-                self._keep_the_rest(path, tables)
+        for sha256, path in list_originals(self._table.folder):
+            entries = self._entries_by_digest.get(sha256)
+            if not entries:  # its load crashed or has yet to commit, and deleting the old versions deals with it
+                if self._search_text(path.local_copy(self._scratch)) is TextVerdict.FOUND:
+                    count += 1
+            elif self._is_in_scope(entries) and self._scrub_original(path, entries):
                 count += 1
-            elif is_whole:
-                self._clean.add(sha256)
         return count
 
-    def dropzone_files(self) -> int:
-        """A matching file in processed/ or rejected/ is deleted."""
+    def _scrub_original(self, path: StoragePath, entries: list[LedgerEntry]) -> bool:
+        """Returns whether the original matched."""
+        file = original_of(path, entries[0], self._scratch)
+        tables = search_file(self.context, self._matcher, file, entries)
+        if tables is None:
+            if self._search_text(file.path) is not TextVerdict.ABSENT:
+                in_lake = path.relative_to(self._table.folder.parent)
+                self.unreadable_files.append(f"the kept original of batch {entries[0].batch} ({in_lake} in the lake)")
+            return False
+        is_complete = path.suffix != REMAINDER_SUFFIX
+        if any(table.has_match for table in tables) or (is_complete and self._is_in_unread_part(file, tables)):
+            if not self.context.is_dry_run:
+                self._replace_by_remainder(path, tables)
+            return True
+        if is_complete:
+            self._clean_digests.add(entries[0].sha256)
+        return False
+
+    def _replace_by_remainder(self, path: StoragePath, tables: list[FileMatches]) -> None:
+        remainder = self._scratch / "rest"
+        write_remainder_archive(
+            (RemainderTable(table.reading, table.lines, table.proven) for table in tables), remainder
+        )
+        StoragePath.local(remainder).sync()
+        replace_by_remainder(path, remainder)
+
+    def scrub_archived_files(self) -> int:
+        """Deletes each matching file in the dropzone's processed/ and rejected/ folders."""
         count = 0
         for path in archived_files(self.context.dataset):
             file = LocalFile(path)
-            verdict = self.verdict_on(file)
-            if verdict is TextVerdict.FOUND:
-                self._delete(report_path(path))
-                self._delete(path)
+            verdict = self.search_dropzone_file(file)
+            if verdict is TextVerdict.UNSURE:
+                self.unreadable_files.append(f"{path.parent.name}/{file.name}")
+            elif verdict is TextVerdict.FOUND:
                 count += 1
-            elif verdict is TextVerdict.UNSURE:
-                self.unreadable.append(f"{path.parent.name}/{file.name}")
+                if not self.context.is_dry_run:
+                    report_path(path).unlink(missing_ok=True)
+                    path.unlink(missing_ok=True)
         return count
 
-    def verdict_on(self, file: SourceFile) -> TextVerdict:
-        """Of a file in the dropzone. One that was never loaded may have the values under any header."""
-        entries, scope = self._entries.get(file.sha256, []), self.matcher.scope
-        if file.sha256 in self._clean or (entries and not self._is_in_scope(entries)):
+    def search_dropzone_file(self, file: SourceFile) -> TextVerdict:
+        """Whether the file holds the person."""
+        entries = self._entries_by_digest.get(file.sha256, [])
+        scope = self._matcher.scope
+        is_in_scope = self._is_in_scope(entries) if entries else scope is None or scope.has_file(file.name, file.sha256)
+        if file.sha256 in self._clean_digests or not is_in_scope:
             return TextVerdict.ABSENT
-        if scope and not entries and not scope.has_file(file.name, file.sha256):
-            return TextVerdict.ABSENT
-        named = LocalFile(file.path, name=entries[0].name) if entries else file
-        tables = search_file(self.context, self.matcher, named, entries)
+        as_delivered = LocalFile(file.path, name=entries[0].name) if entries else file
+        tables = search_file(self.context, self._matcher, as_delivered, entries)
         if tables is None:
-            return self._verdict(file.path)
+            return self._search_text(file.path)
         if any(table.has_match for table in tables):
             return TextVerdict.FOUND
-        is_found = self._is_in_unread_part(file, tables) if entries else self._verdict(file.path) is TextVerdict.FOUND
+        if entries:
+            is_found = self._is_in_unread_part(file, tables)
+        else:  # a file that was never loaded may have the values under any header
+            is_found = self._search_text(file.path) is TextVerdict.FOUND
         return TextVerdict.FOUND if is_found else TextVerdict.ABSENT
 
-    def quarantine(self) -> int:
+    def scrub_quarantine(self) -> int:
         count = 0
-        for path in rejects.quarantine_files(self._folder):
-            faults = scan_parquet([path]).collect()
-            found = matching_quarantined_rows(self.matcher, faults)
-            count += faults.filter(found).n_unique("line")
-            if found.any() and not self.context.is_dry_run:
-                rewritten = self.context.workspace.scratch / path.name
-                rejects.write_quarantine_file(faults.filter(~found).lazy(), StoragePath.local(rewritten))
+        for path in quarantine_files(self._table.folder):
+            errors = scan_parquet([path]).collect()
+            is_match = matching_quarantined_rows(self._matcher, errors)
+            count += errors.filter(is_match).n_unique("line")
+            if is_match.any() and not self.context.is_dry_run:
+                rewritten = self._scratch / path.name
+                write_quarantine_file(errors.filter(~is_match).lazy(), StoragePath.local(rewritten))
                 rewrite_listed_file(path, rewritten)
         return count
 
-    def backups(self) -> int:
+    def scrub_backups(self) -> int:
         count = 0
-        for backup in backups_in_snapshot(self.context.draft.base):
-            copy = backup.snapshot()
-            matches = self._matches_in(copy)
+        for backup in backups_in_snapshot(self._table):
+            snapshot = backup.snapshot()
             if self.context.is_dry_run:
-                count += sum(int(matches(rows).sum()) for rows in copy.scan().collect_batches())
-                continue
-            workspace = Workspace(backup.folder, self.context.report.id)
-            workspace.make_scratch()
-            try:
-                draft = PendingCommit(copy, self.context.dataset.config, workspace)
-                if removed := draft.remove_rows(matches, copy.columns):
-                    draft.commit(b"", None)
-            finally:
-                workspace.close()
-            vacuum_to_latest(backup.folder)
-            count += removed
+                matches = self._backup_row_test(snapshot)
+                count += sum(int(matches(rows).sum()) for rows in snapshot.scan().collect_batches())
+            else:
+                count += self._remove_from_backup(backup, snapshot)
         return count
 
-    def _matches_in(self, copy: Snapshot) -> Callable[[pl.DataFrame], pl.Series]:
-        """A backup may be older than the steps that prepare a column today."""
-        today = self.matcher.config.preparation
-        lacking = [
-            ({name: steps for name, steps in today.items() if steps != had.get(name)}, batches)
-            for had, batches in stored_preparation_steps(copy.ledger, copy.ledger.state)
-        ]
+    def _remove_from_backup(self, backup: Backup, snapshot: Snapshot) -> int:
+        """A backup is a Delta table of its own, so it gets a commit and loses its old versions."""
+        matches = self._backup_row_test(snapshot)
+        workspace = Workspace(backup.folder, self.context.report.id)
+        workspace.make_scratch()
+        try:
+            pending = PendingCommit(snapshot, self.context.dataset.config, workspace)
+            removed = pending.remove_rows(matches, snapshot.columns)
+            if removed:
+                pending.commit(b"", None)
+        finally:
+            workspace.close()
+        vacuum_to_latest(backup.folder)
+        return removed
+
+    def _backup_row_test(self, snapshot: Snapshot) -> Callable[[pl.DataFrame], pl.Series]:
+        """A backup's rows may be older than the current preparation steps, so they are also tested after those."""
+        current = self._matcher.config.preparation
+        missed_steps = []
+        for earlier, batches in stored_preparation_steps(snapshot.ledger, snapshot.ledger.state):
+            if new_steps := {name: steps for name, steps in current.items() if steps != earlier.get(name)}:
+                missed_steps.append((new_steps, batches))
 
         def matches(rows: pl.DataFrame) -> pl.Series:
-            found = self.matcher.matches(rows, copy.columns)
-            for steps, batches in lacking:
-                if steps:
-                    is_older = rows[BATCH].is_in(batches.implode())
-                    found |= is_older & self.matcher.matches_unprepared(rows, copy.columns, [steps])
-            return found
+            is_match = self._matcher.matches(rows, snapshot.columns)
+            for steps, batches in missed_steps:
+                is_older = rows[BATCH].is_in(batches.implode())
+                is_match |= is_older & self._matcher.matches_unprepared(rows, snapshot.columns, [steps])
+            return is_match
 
         return matches
 
     @property
-    def _folder(self) -> StoragePath:
-        return self.context.draft.base.folder
+    def _scratch(self) -> Path:
+        return self.context.workspace.scratch
 
     @cached_property
-    def _entries(self) -> dict[str, list[LedgerEntry]]:
+    def _entries_by_digest(self) -> dict[str, list[LedgerEntry]]:
+        """The ledger's loaded files, by their SHA-256."""
         entries = defaultdict(list)
-        for entry in self.context.draft.base.ledger.find_entries(pl.col("batch").is_not_null()):
+        for entry in self._table.ledger.find_entries(pl.col("batch").is_not_null()):
             entries[entry.sha256].append(entry)
         return dict(entries)
 
-    def _search_original(self, sha256: str, path: StoragePath) -> list[FileMatches] | None:
-        entries = self._entries.get(sha256)
-        return (
-            search_file(
-                self.context, self.matcher, original_of(path, entries[0], self.context.workspace.scratch), entries
-            )
-            if entries
-            else None
-        )
-
-    def _keep_the_rest(self, path: StoragePath, tables: list[FileMatches]) -> None:
-        if self.context.is_dry_run:
-            return
-        rest = self.context.workspace.scratch / "rest"
-        write_remainder_archive((RemainderTable(table.reading, table.lines, table.proven) for table in tables), rest)
-        StoragePath.local(rest).sync()
-        replace_by_remainder(path, rest)
-
     def _is_in_scope(self, entries: list[LedgerEntry]) -> bool:
-        scope = self.matcher.scope
+        scope = self._matcher.scope
         return scope is None or any(entry.batch not in scope.later_batches for entry in entries)
 
     def _is_in_unread_part(self, file: SourceFile, tables: list[FileMatches]) -> bool:
-        """Whether the values are in the file, but not among the cells that a load reads: on another sheet, say."""
-        if self._verdict(file.path) is not TextVerdict.FOUND:
+        """Whether the values are in the file but not in the cells that a load reads, as on another sheet."""
+        if self._search_text(file.path) is not TextVerdict.FOUND:
             return False
-        cells = (cells for table in tables for cells in cells_of_reading(table.reading))
-        return self.matcher.text_search.verdict(cells) is not TextVerdict.FOUND
+        read_cells = (cells for table in tables for cells in parsed_file_cells(table.reading))
+        return self._matcher.text_search.verdict(read_cells) is not TextVerdict.FOUND
 
-    def _verdict(self, path: Path) -> TextVerdict:
-        return verdict_on_file(self.matcher.text_search, path, self.context.dataset.config.source.format)
-
-    def _delete(self, path: Path) -> None:
-        if not self.context.is_dry_run:
-            path.unlink(missing_ok=True)
+    def _search_text(self, path: Path) -> TextVerdict:
+        return search_file_text(self._matcher.text_search, path, self.context.dataset.config.source.format)
 
 
 def archived_files(dataset: DatasetSpec) -> list[Path]:
-    paths = (path for folder in ("processed", "rejected") for path in sorted((dataset.dropzone / folder).glob("*")))
+    """The delivered files in the dropzone's processed/ and rejected/ folders."""
+    paths = [*sorted((dataset.dropzone / "processed").glob("*")), *sorted((dataset.dropzone / "rejected").glob("*"))]
     return [path for path in paths if path.is_file() and not path.name.endswith(REPORT_SUFFIX)]
+
+
+def waiting_files(dataset: DatasetSpec) -> list[Path]:
+    """All other delivered files in the dropzone, whether or not a load would take them."""
+    archived = set(archived_files(dataset))
+    paths = []
+    for path in sorted(dataset.dropzone.rglob("*")):
+        is_report = path.parent.name == "rejected" and path.name.endswith(REPORT_SUFFIX)
+        if path.is_file() and path not in archived and path.name not in _TOOL_FILES and not is_report:
+            paths.append(path)
+    return paths

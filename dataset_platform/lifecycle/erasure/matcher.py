@@ -1,4 +1,8 @@
-"""Finds the rows to erase in whatever holds rows of a dataset, under whichever columns it has."""
+"""Decides which rows an erasure applies to.
+
+The rows may come from the table or from any copy of it. A copy may lack a column, or have it under another name, in
+another type or before preparation. So values are first converted to the table's columns, and then tested.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,247 +12,303 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.config.models.preparation import PrepareSteps
 from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.conform.inference.text_column import TextConverter
 from dataset_platform.conform.prepare.steps import apply_steps
 from dataset_platform.conform.row_errors import RowErrors, values_as_text
 from dataset_platform.errors import ConfigError
-from dataset_platform.lifecycle.erasure.text_search import QUOTED, TextSearch, required_words, words_of
+from dataset_platform.lifecycle.erasure.text_search import STRING_LITERAL, TextSearch, literals_in, required_words
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
 from dataset_platform.schema.types import LONG, STRING
 
-_OVER_ROWS = r"(?i)\b(?:select|over)\b|\b(?:min|max|sum|avg|count|first|last|median|std\w*|var\w*|\w+_agg)\s*\("
-_KEEP_WORDS = ("trim", "lowercase", "uppercase", "titlecase", "email")
-"""Preparation steps after which a value still stands in its file as a word, in some case."""
+_AGGREGATE_OR_SUBQUERY = (
+    r"(?i)\b(?:select|over)\b|\b(?:min|max|sum|avg|count|first|last|median|std\w*|var\w*|\w+_agg)\s*\("
+)
+_WORD_PRESERVING_STEPS = ("trim", "lowercase", "uppercase", "titlecase", "email")
+"""Preparation steps after which the stored value still occurs in its file, apart from its case."""
 
 RowTest = Callable[[pl.DataFrame], pl.Series]
+"""Gives a boolean per row."""
+Preparation = Mapping[str, PrepareSteps]
+"""The preparation steps of a dataset, by column."""
 
 
 @dataclass(frozen=True)
 class MatchedRows:
+    """What a matcher tells its observer about the matches in one frame."""
+
     rows: pl.DataFrame
-    own: Columns | None
+    columns: Columns | None
+    """The columns of the copy that the rows are from. None for the table."""
     values: pl.DataFrame
-    """The condition's columns, of those rows that satisfy it."""
+    """The condition's columns, of the rows that satisfy it."""
     has_rows_without_key: bool
-    """Whether some matched by the condition alone."""
+    """Whether some rows matched by the condition alone."""
     has_other_versions: bool
-    """Whether some matched by their key alone."""
+    """Whether some rows matched by their key alone."""
 
 
 @dataclass(frozen=True)
 class ErasureScope:
-    """What existed when an erasure was confirmed. A later run of it leaves all else alone."""
+    """What existed when an erasure was confirmed. A resumed erasure leaves everything else alone."""
 
     later_batches: frozenset[int]
     has_file: Callable[[str, str], bool]
-    """By name and hash, for a file that was not loaded."""
+    """Whether a file with this name or this SHA-256 was in the dropzone."""
 
 
 @dataclass(frozen=True)
 class RowMatcher:
+    """A row matches if it satisfies the condition or has an erased key."""
+
     config: DatasetConfig
     columns: Columns
-    """Those that the condition may speak of."""
+    """The columns that the condition may use."""
     condition: pl.Expr
     sql: str | None = None
-    """The condition as it was written. Run as a query, it reads '2025-01-31' as a date beside a date column."""
+    """The condition as SQL. It takes precedence: only a query compares '2025-01-31' with a date column."""
     test: RowTest | None = None
-    """For a condition that is neither SQL nor a plain expression. It takes precedence over `sql`."""
-    spellings: pl.DataFrame | None = None
-    """Stored values that satisfy the condition only under preparation steps that were added since. They match too."""
-    former_names: Mapping[str, str] = field(default_factory=dict)
-    """Of the condition's columns whose header once filled another column. Older rows have their values there."""
+    """The condition as a function. It takes precedence over `sql`."""
+    needs_one_column: bool = False
+    """Whether the condition holds as soon as it holds for one of its columns."""
     text_search: TextSearch = field(default_factory=TextSearch)
-    """For text that cannot be split into columns."""
+    """The condition for text that cannot be split into columns."""
+    unprepared_values: pl.DataFrame | None = None
+    """Stored values that satisfy the condition only after preparation steps that were added later. They match too."""
+    preparations: Sequence[Preparation] = ()
+    """Every preparation that the dataset has or had."""
+    former_names: Mapping[str, str] = field(default_factory=dict)
+    """For a column of the condition, the column that its header filled earlier. Older rows have their values there."""
     keys: pl.DataFrame | None = None
     """Every version of these keys matches."""
     is_known_key: RowTest | None = None
-    """The same for the keys that an earlier run found, of which only hashes are left."""
-    spared: pl.DataFrame | None = None
-    """No version of these keys does."""
+    """Recognizes the keys that an earlier run found, of which only hashes are left. They match too."""
+    spared_keys: pl.DataFrame | None = None
+    """No version of these keys matches."""
     batches: tuple[int, ...] = ()
     """The batches that have matching rows in the table."""
-    preparations: Sequence[Mapping[str, PrepareSteps]] = ()
-    """The steps by column that the dataset has or had."""
-    needs_one_column: bool = False
-    """Whether the condition holds as soon as it holds for one of its columns."""
     scope: ErasureScope | None = None
     observer: Callable[[MatchedRows], None] | None = None
-
-    def matches(self, rows: pl.DataFrame, own: Columns | None = None) -> pl.Series:
-        """`own` are the columns of a copy, which may be others than the table's."""
-        values = self._with_former_values(self._values(rows, self.condition_columns, own), rows)
-        with _without_its_words():
-            found = self.evaluate(values).fill_null(False)
-            takes_nulls = self.evaluate(values.clear(1)).item()
-        if own is not None and takes_nulls and not all(self._source(name, own) for name in values.columns):
-            # A column that a copy lacks says nothing of its rows, unless the table holds those very rows as nulls.
-            found &= self._values(rows, [BATCH], own).to_series().is_in(self.batches).fill_null(False)
-        by_condition, by_key = found, self.has_erased_key(rows, own)
-        found = by_condition | by_key
-        if self.spared is not None:
-            found &= ~self.keys_of(rows, own).to_struct().is_in(self.spared.to_struct().implode())
-        if self.scope and BATCH in rows.columns:
-            found &= ~rows[BATCH].cast(pl.Int64).is_in(self.scope.later_batches).fill_null(False)
-        if self.observer and found.any():
-            without_key, other_versions = (found & ~by_key).any(), (found & ~by_condition).any()
-            self.observer(
-                MatchedRows(rows.filter(found), own, values.filter(by_condition), without_key, other_versions)
-            )
-        return found
-
-    def has_erased_key(self, rows: pl.DataFrame, own: Columns | None) -> pl.Series:
-        found = pl.repeat(False, rows.height, eager=True)
-        if self.keys is not None:
-            found |= self.keys_of(rows, own).to_struct().is_in(self.keys.to_struct().implode())
-        if self.is_known_key:
-            found |= self.is_known_key(self.keys_of(rows, own))
-        return found
-
-    def matches_unprepared(
-        self, rows: pl.DataFrame, own: Columns, ways: Sequence[Mapping[str, PrepareSteps]]
-    ) -> pl.Series:
-        """For cells that may be as their file had them: as they are, or once they are prepared in any of these ways."""
-        found = self.matches(rows, own)
-        for way in ways:
-            steps = {self._source(name, own): way[name] for name in self.needed_columns if name in way}
-            if cells := [
-                apply_steps(values_as_text(cell), steps[cell.name]).values for cell in rows if cell.name in steps
-            ]:
-                found |= self.matches(rows.with_columns(cells), own)
-        return found
-
-    def evaluate(self, values: pl.DataFrame) -> pl.Series:
-        if self.test:
-            found = self.test(values)
-        elif self.sql is None:
-            found = values.select(self.condition).to_series()
-        else:
-            found = values.sql(f"SELECT ({self.sql}\n) AS verdict FROM self").to_series()
-        if self.spellings is None:
-            return found
-        return found | values.select(self.spellings.columns).to_struct().is_in(self.spellings.to_struct().implode())
-
-    def spellings_in(self, rows: pl.DataFrame, steps: Mapping[str, PrepareSteps]) -> pl.DataFrame:
-        """The values of the condition's columns that satisfy it only once they have gone through the steps."""
-        stored = self._values(rows, self.condition_columns, None).unique()
-        cells = [apply_steps(values_as_text(stored[name]), steps[name]).values.alias(name) for name in steps]
-        after = self._values(stored.with_columns(cells), self.condition_columns, None)
-        was_emptied = after.select(pl.any_horizontal(pl.col(list(steps)).is_null())).to_series()
-        with _without_its_words():
-            return stored.filter(self.evaluate(after) & ~self.evaluate(stored).fill_null(False) & ~was_emptied)
-
-    def keys_of(self, rows: pl.DataFrame, own: Columns | None = None) -> pl.DataFrame:
-        return self._values(rows, self.config.key, own)
-
-    @property
-    def needed_columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.condition_columns, *self.former_names.values(), *self.config.key]))
+    """Is called whenever `matches` finds rows."""
 
     @property
     def condition_columns(self) -> list[str]:
         return list(dict.fromkeys(self.condition.meta.root_names()))
 
     @property
-    def matches_nulls(self) -> bool:
-        """Whether the condition holds for a row in which all of its columns are empty."""
-        with _without_its_words():
-            return bool(self.evaluate(self._values(pl.DataFrame({BATCH: [None]}), self.condition_columns, None)).item())
+    def needed_columns(self) -> list[str]:
+        """The columns that `matches` reads."""
+        return list(dict.fromkeys([*self.condition_columns, *self.former_names.values(), *self.config.key]))
 
-    def _with_former_values(self, values: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-        for name, former in self.former_names.items():
-            if former in rows.columns and (older := self._as_column(rows[former], name)).dtype == values[name].dtype:
-                values = values.with_columns(pl.col(name).fill_null(older))
+    @property
+    def matches_nulls(self) -> bool:
+        """Whether the condition holds for a row in which all its columns are null."""
+        null_row = self._select(pl.DataFrame({BATCH: [None]}), self.condition_columns)
+        with _hiding_condition():
+            return bool(self.evaluate(null_row).item())
+
+    def matches(self, rows: pl.DataFrame, copy_columns: Columns | None = None) -> pl.Series:
+        """Which rows match. For rows of a copy, pass that copy's columns."""
+        values = self._fill_from_former_columns(self._select(rows, self.condition_columns, copy_columns), rows)
+        with _hiding_condition():
+            by_condition = self.evaluate(values).fill_null(False)
+            matches_nulls = self.evaluate(values.clear(1)).item()
+        if matches_nulls and copy_columns is not None and self._lacks_condition_column(copy_columns):
+            # The nulls of a missing column prove nothing, unless the table has matching rows of the same batch.
+            batches = self._select(rows, [BATCH], copy_columns).to_series()
+            by_condition &= batches.is_in(self.batches).fill_null(False)
+        by_key = self.has_erased_key(rows, copy_columns)
+        is_match = by_condition | by_key
+        if self.spared_keys is not None:
+            is_match &= ~_is_row_in(self.keys_of(rows, copy_columns), self.spared_keys)
+        if self.scope and BATCH in rows.columns:
+            is_match &= ~rows[BATCH].cast(pl.Int64).is_in(self.scope.later_batches).fill_null(False)
+        if self.observer and is_match.any():
+            matched = MatchedRows(
+                rows=rows.filter(is_match),
+                columns=copy_columns,
+                values=values.filter(by_condition),
+                has_rows_without_key=(is_match & ~by_key).any(),
+                has_other_versions=(is_match & ~by_condition).any(),
+            )
+            self.observer(matched)
+        return is_match
+
+    def matches_unprepared(
+        self, rows: pl.DataFrame, copy_columns: Columns, preparations: Sequence[Preparation]
+    ) -> pl.Series:
+        """Which rows match as they are, or after any of the `preparations`. For cells that may still be raw."""
+        is_match = self.matches(rows, copy_columns)
+        for preparation in preparations:
+            steps = {
+                self._name_in_copy(name, copy_columns): preparation[name]
+                for name in self.needed_columns
+                if name in preparation
+            }
+            prepared = [
+                apply_steps(values_as_text(cells), steps[cells.name]).values for cells in rows if cells.name in steps
+            ]
+            if prepared:
+                is_match |= self.matches(rows.with_columns(prepared), copy_columns)
+        return is_match
+
+    def evaluate(self, values: pl.DataFrame) -> pl.Series:
+        """The condition alone, on values that are already in the table's columns and types."""
+        if self.test:
+            result = self.test(values)
+        elif self.sql is not None:
+            result = values.sql(f"SELECT ({self.sql}\n) AS verdict FROM self").to_series()  # it may end in a comment
+        else:
+            result = values.select(self.condition).to_series()
+        if self.unprepared_values is not None:
+            result |= _is_row_in(values.select(self.unprepared_values.columns), self.unprepared_values)
+        return result
+
+    def has_erased_key(self, rows: pl.DataFrame, copy_columns: Columns | None) -> pl.Series:
+        is_erased = pl.repeat(False, rows.height, eager=True)
+        if self.keys is not None:
+            is_erased |= _is_row_in(self.keys_of(rows, copy_columns), self.keys)
+        if self.is_known_key:
+            is_erased |= self.is_known_key(self.keys_of(rows, copy_columns))
+        return is_erased
+
+    def keys_of(self, rows: pl.DataFrame, copy_columns: Columns | None = None) -> pl.DataFrame:
+        """The rows' key columns, in the table's names and types."""
+        return self._select(rows, self.config.key, copy_columns)
+
+    def values_matching_once_prepared(self, rows: pl.DataFrame, preparation: Preparation) -> pl.DataFrame:
+        """The distinct values of the condition's columns that satisfy it after the preparation, but not before."""
+        stored = self._select(rows, self.condition_columns).unique()
+        cells = [
+            apply_steps(values_as_text(stored[name]), steps).values.alias(name) for name, steps in preparation.items()
+        ]
+        prepared = self._select(stored.with_columns(cells), self.condition_columns)
+        was_emptied = prepared.select(pl.any_horizontal(pl.col(list(preparation)).is_null())).to_series()
+        with _hiding_condition():
+            return stored.filter(self.evaluate(prepared) & ~self.evaluate(stored).fill_null(False) & ~was_emptied)
+
+    def with_former_names(self) -> "RowMatcher":
+        """Fills `former_names`. A new `from` gives a header to another column, but moves no stored value."""
+        declared = self.config.columns
+        undeclared_by_header = {
+            loose_name(column.header or column.name): column.name
+            for column in self.columns.values()
+            if column.name not in declared
+        }
+        former_names = {}
+        for name in self.condition_columns:
+            header = declared[name].from_ if name in declared else None
+            if header and loose_name(header) in undeclared_by_header:
+                former_names[name] = undeclared_by_header[loose_name(header)]
+        return replace(self, former_names=former_names)
+
+    def _fill_from_former_columns(self, values: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+        for name, former_name in self.former_names.items():
+            if former_name in rows.columns:
+                older_values = self._to_table_type(rows[former_name], name)
+                if older_values.dtype == values[name].dtype:
+                    values = values.with_columns(pl.col(name).fill_null(older_values))
         return values
 
-    def _source(self, name: str, own: Columns) -> str | None:
-        """A column may have had another name, but the same header."""
-        if name in own or name == BATCH:
+    def _lacks_condition_column(self, copy_columns: Columns) -> bool:
+        return not all(self._name_in_copy(name, copy_columns) for name in self.condition_columns)
+
+    def _name_in_copy(self, name: str, copy_columns: Columns) -> str | None:
+        """The copy's column of that name, or else the one with the same header."""
+        if name in copy_columns or name == BATCH:
             return name
         declared = self.config.columns.get(name)
-        header = (declared.from_ if declared else None) or self.columns.get(name, Column(name)).header or name
-        return next((c.name for c in own.values() if loose_name(c.header or c.name) == loose_name(header)), None)
+        declared_header = declared.from_ if declared else None
+        header = loose_name(declared_header or self.columns.get(name, Column(name)).header or name)
+        for column in copy_columns.values():
+            if loose_name(column.header or column.name) == header:
+                return column.name
+        return None
 
-    def _values(self, rows: pl.DataFrame, names: list[str], own: Columns | None) -> pl.DataFrame:
-        sources = {name: name if own is None else self._source(name, own) for name in names}
-        absent = pl.Series().clear(rows.height)
-        return pl.DataFrame(
-            {n: self._as_column(rows[s] if s and s in rows.columns else absent, n) for n, s in sources.items()}
-        )
+    def _select(self, rows: pl.DataFrame, names: list[str], copy_columns: Columns | None = None) -> pl.DataFrame:
+        """The named columns, in the table's names and types. One that the rows lack is null."""
+        selected = {}
+        for name in names:
+            source = name if copy_columns is None else self._name_in_copy(name, copy_columns)
+            values = rows[source] if source and source in rows.columns else pl.Series().clear(rows.height)
+            selected[name] = self._to_table_type(values, name)
+        return pl.DataFrame(selected)
 
-    def _as_column(self, values: pl.Series, name: str) -> pl.Series:
-        """A backup or a quarantined row may have the column in another type."""
-        wanted = LONG if name == BATCH else self.columns.get(name, Column(name)).stored_type
-        if values.dtype == dtype_of(wanted):
+    def _to_table_type(self, values: pl.Series, name: str) -> pl.Series:
+        """Parses the values as a load would. A backup or a quarantined row may have the column in another type."""
+        table_type = LONG if name == BATCH else self.columns.get(name, Column(name)).stored_type
+        if values.dtype == dtype_of(table_type):
             return values
         text = values_as_text(values)
-        if wanted == STRING:
+        if table_type == STRING:
             return text
-        declared, settings = self.config.columns.get(name), self.config.source.format
+        declared = self.config.columns.get(name)
+        settings = self.config.source.format
         if declared and declared.locale:
             settings = settings.model_copy(update={"locale": declared.locale})
-        pattern = declared.format if declared and declared.format else "padded" if wanted.is_number else None
-        reader = TextConverter(ColumnSpec(name, settings, wanted, declared=True, format=pattern))
-        native = None if values.dtype == pl.String else text.is_not_null()
-        converted = reader.convert(text, pl.int_range(len(text), eager=True), RowErrors(), native)
+        pattern = "padded" if table_type.is_number else None
+        if declared and declared.format:
+            pattern = declared.format
+        converter = TextConverter(ColumnSpec(name, settings, table_type, declared=True, format=pattern))
+        was_typed = None if values.dtype == pl.String else text.is_not_null()
+        converted = converter.convert(text, pl.int_range(len(text), eager=True), RowErrors(), was_typed)
         return text if converted is None else converted
 
 
-def matcher_of(sql: str, config: DatasetConfig, columns: Columns) -> RowMatcher:
+def matcher_from_sql(sql: str, config: DatasetConfig, columns: Columns) -> RowMatcher:
+    """Raises ConfigError, without quoting the SQL, unless it is a condition on single rows of these columns."""
+    if re.search(_AGGREGATE_OR_SUBQUERY, re.sub(STRING_LITERAL, "", sql)):
+        raise ConfigError("The condition must test each row by itself, without aggregates or subqueries.")
     schema = {name: dtype_of(column.stored_type) for name, column in columns.items()} | {BATCH: pl.Int64()}
-    if re.search(_OVER_ROWS, re.sub(QUOTED, "", sql)):
-        raise ConfigError("--where must judge each row by itself, without aggregates or subqueries.")
-    with _without_its_words():
-        condition = pl.sql_expr(sql)
-        if not condition.meta.root_names() or not set(condition.meta.root_names()) <= schema.keys():
-            raise ConfigError("--where must name columns that the dataset has or had. Text goes in 'single quotes'.")
-        matcher = RowMatcher(config, columns, condition, sql)
+    with _hiding_condition():
+        matcher = RowMatcher(config, columns, pl.sql_expr(sql), sql)
+        if not matcher.condition_columns or not set(matcher.condition_columns) <= schema.keys():
+            raise ConfigError(
+                "The condition must name columns that the dataset has or had. Text goes in 'single quotes'."
+            )
         if matcher.evaluate(pl.DataFrame(schema=schema).clear(1)).dtype != pl.Boolean:
-            raise pl.exceptions.ComputeError
-    reformatted = {name for name in schema if not is_spelled_as_stored(name, config, columns)}
-    return replace(matcher, text_search=TextSearch(required_words(sql, reformatted), words_of(sql)))
+            raise _invalid_condition()
+    reformatted_columns = {name for name in schema if not is_stored_as_written(name, config, columns)}
+    return replace(matcher, text_search=TextSearch(required_words(sql, reformatted_columns), literals_in(sql)))
 
 
-def matcher_by_test(config: DatasetConfig, columns: Columns, names: Sequence[str], test: RowTest) -> RowMatcher:
-    """`test` gets the columns `names`, in the types that `columns` gives them."""
+def matcher_from_test(config: DatasetConfig, columns: Columns, names: Sequence[str], test: RowTest) -> RowMatcher:
+    """A matcher whose condition is `test`. That gets the columns `names`, in the types of `columns`."""
     condition = pl.struct(*names).map_batches(lambda rows: test(rows.struct.unnest()), pl.Boolean)
     return RowMatcher(config, columns, condition, test=test)
 
 
-def former_names_of(matcher: RowMatcher) -> dict[str, str]:
-    """A new `from` in the YAML gives a header to another column, and leaves the stored rows as they are."""
-    declared = matcher.config.columns
-    undeclared = {loose_name(c.header or c.name): c.name for c in matcher.columns.values() if c.name not in declared}
-    headers = {name: declared[name].from_ for name in matcher.condition_columns if name in declared}
-    loose = {name: loose_name(header) for name, header in headers.items() if header}
-    return {name: undeclared[header] for name, header in loose.items() if header in undeclared}
-
-
 def has_identifying_key(config: DatasetConfig) -> bool:
-    """Whether rows with one key are one person's. A column that is merely unique may be a row number."""
-    return config.mode in KEYED_MODES or bool(config.load.key)
+    """Whether all rows with one key belong to one person. A column that is merely unique may be a row number."""
+    return config.load_mode.needs_key or bool(config.load.key)
 
 
-def is_spelled_as_stored(name: str, config: DatasetConfig, columns: Columns) -> bool:
-    """Whether a search of a file's text finds the column's values. A date, for one, may be written in many ways."""
-    if name not in columns or not all(step in _KEEP_WORDS for step in config.preparation.get(name, ())):
+def is_stored_as_written(name: str, config: DatasetConfig, columns: Columns) -> bool:
+    """Whether a search of a file's text finds the column's stored values. A date, for one, has many formats."""
+    if name not in columns or not all(step in _WORD_PRESERVING_STEPS for step in config.preparation.get(name, ())):
         return False
     column_type = columns[name].stored_type
     return column_type == STRING or column_type.is_nested or dtype_of(column_type).is_integer()
 
 
+def _is_row_in(rows: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
+    return rows.to_struct().is_in(others.to_struct().implode())
+
+
 @contextmanager
-def _without_its_words() -> Iterator[None]:
-    """The library's messages quote the condition, which holds what is to be erased."""
+def _hiding_condition() -> Iterator[None]:
+    """Replaces the errors of Polars, which quote the condition and with it the values to erase."""
     try:
         yield
     except pl.exceptions.PolarsError:
-        raise ConfigError(
-            "--where is not a SQL condition that suits the columns' types and values, such as: "
-            "email = 'jo@example.com' or born < '1990-01-31'."
-        ) from None
+        raise _invalid_condition() from None
+
+
+def _invalid_condition() -> ConfigError:
+    return ConfigError(
+        "That is not a SQL condition that suits the columns' types and values, such as: "
+        "email = 'jo@example.com' or born < '1990-01-31'."
+    )

@@ -1,4 +1,4 @@
-"""All the text in a file or a table, whatever a load would read of it: other sheets, comments, other members."""
+"""Extracts all text from a file for a text search, including what no load reads, such as other sheets."""
 
 import bz2
 import codecs
@@ -29,29 +29,41 @@ from dataset_platform.store.delta.data_files import scan_parquet
 
 CHUNK_BYTES = 4 * 2**20
 MAX_NESTING = 4
+"""How many archives and compressions inside each other are opened."""
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
 }
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
-_DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
+_DAMAGED_FILE_ERRORS = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 
 
-def verdict_on_file(search: TextSearch, path: Path, settings: Format) -> TextVerdict:
-    """A file that is damaged, encrypted or of an unknown binary format never counts as free of the values."""
+def search_file_text(search: TextSearch, path: Path, settings: Format) -> TextVerdict:
+    """Searches all text of a file. One that is damaged, encrypted or of an unknown binary format is at least UNSURE."""
     if search.is_empty or not path.stat().st_size:
         return TextVerdict.ABSENT
-    extractor = _Extractor(settings.encoding, max(FREE_EXPANSION_BYTES, path.stat().st_size * settings.max_expansion))
+    extractor = _TextExtractor(
+        settings.encoding, max(FREE_EXPANSION_BYTES, path.stat().st_size * settings.max_expansion)
+    )
     with path.open("rb") as file:
         verdict = search.verdict(extractor.texts(file))
     return TextVerdict.UNSURE if verdict is TextVerdict.ABSENT and not extractor.is_complete else verdict
 
 
-def cells_of_reading(reading: ParsedFile) -> Iterator[pl.Series]:
-    yield pl.Series(reading.headers, dtype=pl.String)
-    for block in reading.chunks():
+def parsed_file_cells(parsed_file: ParsedFile) -> Iterator[pl.Series]:
+    """The headers and cells that a load reads, as text."""
+    yield pl.Series(parsed_file.headers, dtype=pl.String)
+    for block in parsed_file.chunks():
         for cells in block.columns:
             yield (
                 values_as_text(cells)
@@ -60,14 +72,15 @@ def cells_of_reading(reading: ParsedFile) -> Iterator[pl.Series]:
             )
 
 
-def cells_of_parquet(paths: Iterable[StoragePath]) -> Iterator[pl.Series]:
+def parquet_cells(paths: Iterable[StoragePath]) -> Iterator[pl.Series]:
+    """The cells of Parquet files as text, one column of one chunk at a time."""
     for path in paths:
-        for rows in readable_batches(path):
+        for rows in parquet_chunks(path):
             yield from (values_as_text(cells) for cells in rows if cells.name != BATCH)
 
 
-def readable_batches(path: StoragePath) -> Iterator[pl.DataFrame]:
-    """A Parquet file that a crash has cut short has no footer, and gives no rows."""
+def parquet_chunks(path: StoragePath) -> Iterator[pl.DataFrame]:
+    """The rows of a Parquet file. One that a crash has truncated has no footer, and gives no rows."""
     rows = scan_parquet([path])
     try:
         rows.collect_schema()
@@ -76,12 +89,15 @@ def readable_batches(path: StoragePath) -> Iterator[pl.DataFrame]:
     yield from rows.collect_batches()
 
 
-class _Extractor:
-    """Tells formats by their first bytes, since a kept original has no name."""
+class _TextExtractor:
+    """Unpacks a file into chunks of text. It detects formats by their first bytes, as an original has no name."""
 
     def __init__(self, encoding: str | None, max_bytes: int) -> None:
-        self._encoding, self._max_bytes = encoding, max_bytes
+        self._encoding = encoding
+        self._bytes_left = max_bytes
+        """How much more may be unpacked. It guards against compression bombs."""
         self.is_complete = True
+        """False once any part of the file could not be read as text."""
 
     def texts(self, stream: IO[bytes], depth: int = 0, *, is_markup: bool = False) -> Iterator[pl.Series]:
         start = stream.read(8)
@@ -93,19 +109,20 @@ class _Extractor:
             elif decompress:
                 yield from self._unpacked(decompress(stream), depth)
             elif start.startswith(b"PK\x03\x04"):
-                yield from self._members(stream, depth)
+                yield from self._zip_members(stream, depth)
             elif start.startswith(b"PAR1"):
                 for batch in pq.ParquetFile(stream).iter_batches():
                     yield from map(values_as_text, pl.DataFrame(batch))
-            elif start.startswith(_OLD_EXCEL):
-                yield from _cells_of_workbook(stream)
+            elif start.startswith(_XLS_SIGNATURE):
+                yield from _xls_cells(stream)
             else:
-                self.is_complete &= not start.startswith(b"%PDF")
-                yield from self._lines(stream, start, is_markup)
-        except (*_DAMAGE, CalamineError):
+                if start.startswith(b"%PDF"):  # its text is mostly compressed
+                    self.is_complete = False
+                yield from self._lines(stream, start, is_markup=is_markup)
+        except (*_DAMAGED_FILE_ERRORS, CalamineError):
             self.is_complete = False
 
-    def _members(self, stream: IO[bytes], depth: int) -> Iterator[pl.Series]:
+    def _zip_members(self, stream: IO[bytes], depth: int) -> Iterator[pl.Series]:
         with zipfile.ZipFile(stream) as archive:
             is_workbook = bool({"[Content_Types].xml", "mimetype"} & set(archive.namelist()))
             for entry in archive.infolist():
@@ -113,19 +130,25 @@ class _Extractor:
                     yield from self._unpacked(archive.open(entry), depth, is_markup=is_workbook)
 
     def _unpacked(self, stream: IO[bytes], depth: int, *, is_markup: bool = False) -> Iterator[pl.Series]:
+        """The texts of a decompressing stream. It goes through a temporary file, since `texts` has to seek."""
         with stream, tempfile.TemporaryFile() as copy:
             while data := stream.read(CHUNK_BYTES):
-                self._max_bytes -= len(data)
-                if self._max_bytes < 0:
+                self._bytes_left -= len(data)
+                if self._bytes_left < 0:
                     self.is_complete = False
                     break
                 copy.write(data)
             copy.seek(0)
             yield from self.texts(copy, depth + 1, is_markup=is_markup)
 
-    def _lines(self, stream: IO[bytes], start: bytes, is_markup: bool) -> Iterator[pl.Series]:
-        is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        encoding = "utf-16" if is_utf16 else (None if is_markup else self._encoding) or "utf-8"
+    def _lines(self, stream: IO[bytes], start: bytes, *, is_markup: bool) -> Iterator[pl.Series]:
+        """The lines of a text file. In the XML of a workbook (`is_markup`), each tag ends a line."""
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"
+        elif self._encoding and not is_markup:
+            encoding = self._encoding
+        else:
+            encoding = "utf-8"
         decoder = codecs.getincrementaldecoder(encoding)(errors="surrogateescape" if encoding == "utf-8" else "replace")
         rest = ""
         while data := stream.read(CHUNK_BYTES):
@@ -133,8 +156,8 @@ class _Extractor:
             if "\0" in text:
                 self.is_complete = False
                 text = text.replace("\0", "")
-            # Bytes that are no UTF-8 are taken for Latin-1.
-            text = re.sub("[\udc80-\udcff]", lambda found: chr(ord(found[0]) - 0xDC00), text)
+            # Bytes that are invalid in UTF-8 are read as Latin-1.
+            text = re.sub("[\udc80-\udcff]", lambda match: chr(ord(match[0]) - 0xDC00), text)
             if is_markup:
                 text = re.sub("<[^<>]*>", "\n", text)
             *lines, rest = text.replace("\r", "\n").split("\n")
@@ -145,7 +168,7 @@ class _Extractor:
         yield pl.Series([rest])
 
 
-def _cells_of_workbook(stream: IO[bytes]) -> Iterator[pl.Series]:
+def _xls_cells(stream: IO[bytes]) -> Iterator[pl.Series]:
     workbook = CalamineWorkbook.from_filelike(stream)
     for name in workbook.sheet_names:
         rows = workbook.get_sheet_by_name(name).to_python()

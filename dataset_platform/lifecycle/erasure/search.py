@@ -1,236 +1,256 @@
-"""Searches everything that one dataset keeps for the rows of an erasure. It changes nothing."""
+"""Searches everything that one dataset keeps for matching rows. It changes nothing."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from typing import Literal
 
 import polars as pl
 
-from dataset_platform.config.models.preparation import PrepareSteps
+from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.lifecycle.change import ChangeContext
-from dataset_platform.lifecycle.erasure.copies import CopyScrubber, archived_files
+from dataset_platform.lifecycle.change import ChangeContext, new_report
+from dataset_platform.lifecycle.erasure.copies import CopyScrubber, waiting_files
 from dataset_platform.lifecycle.erasure.criteria import ErasureCriteria
-from dataset_platform.lifecycle.erasure.matcher import MatchedRows, RowMatcher, former_names_of, has_identifying_key
-from dataset_platform.lifecycle.erasure.raw_text import readable_batches
+from dataset_platform.lifecycle.erasure.matcher import MatchedRows, Preparation, RowMatcher, has_identifying_key
+from dataset_platform.lifecycle.erasure.raw_text import parquet_cells, parquet_chunks
 from dataset_platform.lifecycle.erasure.text_search import TextSearch, TextVerdict
 from dataset_platform.loading.prepared_keys import preparation_steps_in, stored_preparation_steps
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.schema.columns import BATCH, Column, Columns
-from dataset_platform.sources.files.dropzone import REPORT_SUFFIX
 from dataset_platform.sources.files.source_file import LocalFile
-from dataset_platform.store.backups import backups_in_snapshot
+from dataset_platform.storage.path import StoragePath
+from dataset_platform.store.backups import BACKUPS_FOLDER, backups_in_snapshot
 from dataset_platform.store.delta.data_files import DATA_FILE_GLOB
 from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.quarantine import quarantine_files
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import dry_run_workspace
 from dataset_platform.text import counted
 
-_TOOL_FILES = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "desktop.ini"}
-"""What operating systems and Git leave in a dropzone."""
-
-Collector = Callable[[str, pl.DataFrame], None]
-"""Gets the name of a place, and matching rows from there with all their columns."""
+Place = Literal["table", "old_versions", "backups", "quarantine", "files"]
+RowCollector = Callable[[Place, pl.DataFrame], None]
+"""Receives the matching rows of a place, with all their columns."""
 
 
 @dataclass
 class DatasetMatches:
+    """How many matches each place of one dataset has."""
+
     matcher: RowMatcher
-    """What finds the rows in this dataset."""
+    """The matcher, with what the search has learned from the stored data."""
     keys: pl.DataFrame | None
-    """The keys of the matching rows. Without `has_identifying_key`, they serve only in derived datasets."""
+    """The keys of the matching rows. Unless `has_identifying_key`, they are used only in downstream datasets."""
     rows: int = 0
     old_rows: int = 0
     quarantined_rows: int = 0
     backup_rows: int = 0
     originals: int = 0
-    dropzone_files: int = 0
+    archived_files: int = 0
     reports: int = 0
-    waiting: list[str] = field(default_factory=list)
-    """Files in the dropzone that have not been loaded yet, and that match."""
-    unreadable: list[str] = field(default_factory=list)
+    waiting_files: list[str] = field(default_factory=list)
+    """Matching files in the dropzone that have not been loaded yet."""
+    unreadable_files: list[str] = field(default_factory=list)
 
     @property
     def had_rows(self) -> bool:
-        """Whether the table has or had matching rows, so that its versions and what was built from it are affected."""
+        """Whether the table has or had matching rows, so that its versions and downstream datasets are affected."""
         return bool(self.rows or self.old_rows or self.quarantined_rows or self.backup_rows or self.originals)
 
     @property
     def has_match(self) -> bool:
-        return self.had_rows or bool(self.dropzone_files or self.reports or self.waiting)
+        return self.had_rows or bool(self.archived_files or self.reports or self.waiting_files)
 
     def describe(self) -> str:
-        counts = (
+        return (
             f"{counted(self.rows, 'row')} from the table, {self.old_rows:,} from old versions, "
-            f"{self.quarantined_rows:,} from quarantine, {self.backup_rows:,} from backups"
+            f"{self.quarantined_rows:,} from quarantine, {self.backup_rows:,} from backups, "
+            f"and those in {counted(self.originals + self.archived_files, 'kept file')}"
         )
-        return f"{counts}, and those in {counted(self.originals + self.dropzone_files, 'kept file')}"
-
-
-def reading_context(context: ChangeContext, dataset: DatasetSpec) -> ChangeContext:
-    """For a search of another dataset, with the same scratch folder."""
-    draft = PendingCommit(Snapshot(dataset.table_folder), dataset.config, context.workspace)
-    return replace(context, dataset=dataset, draft=draft, is_dry_run=True)
 
 
 def search_dataset(
-    dataset: DatasetSpec, request: LoadRequest, criteria: ErasureCriteria, collect: Collector, *, by_key: bool = True
+    dataset: DatasetSpec, request: LoadRequest, criteria: ErasureCriteria, collect: RowCollector, *, by_key: bool = True
 ) -> DatasetMatches:
-    """Outside of any erasure. `by_key` also takes the other versions of a matching row."""
+    """`find_matches` outside an erasure."""
     request.progress(f"Searching {dataset.id}")
-    report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config={})
+    report = new_report(dataset, request, "erase")  # never saved
     with dry_run_workspace(report.id) as workspace:
-        draft = PendingCommit(Snapshot(dataset.table_folder), dataset.config, workspace)
-        context = ChangeContext(dataset, request, draft, report, workspace, is_dry_run=True)
-        matcher = criteria.matcher(dataset.config, all_columns(draft.base), all_steps(context))
-        return search(context, matcher, collect, by_key=by_key)
+        pending = PendingCommit(Snapshot(dataset.table_folder), dataset.config, workspace)
+        context = ChangeContext(dataset, request, pending, report, workspace, is_dry_run=True)
+        matcher = criteria.matcher(dataset.config, all_columns(pending.base), all_preparations(context))
+        return find_matches(context, matcher, collect, by_key=by_key)
 
 
-def search(
-    context: ChangeContext, matcher: RowMatcher, collect: Collector | None = None, *, by_key: bool = True
+def read_only_context(context: ChangeContext, dataset: DatasetSpec) -> ChangeContext:
+    """A context for searching another dataset, with the same scratch folder."""
+    pending = PendingCommit(Snapshot(dataset.table_folder), dataset.config, context.workspace)
+    return replace(context, dataset=dataset, pending=pending, is_dry_run=True)
+
+
+def find_matches(
+    context: ChangeContext, matcher: RowMatcher, collect: RowCollector | None = None, *, by_key: bool = True
 ) -> DatasetMatches:
+    """Counts the matches in every place. With `by_key`, the other versions of a matching row match too."""
     context = replace(context, is_dry_run=True)
     observer = matcher.observer
-    matcher, keys = replace(matcher, observer=None, preparations=all_steps(context)), None
-    matcher = _with_stored_spellings(context, replace(matcher, former_names=former_names_of(matcher)))
-    if by_key:
-        matcher, keys = with_keys(context, matcher)
-    findings = DatasetMatches(matcher, keys)
-    keyed = replace(matcher, keys=keys)
+    matcher = replace(matcher, observer=None, preparations=all_preparations(context)).with_former_names()
+    with log.step("search dataset", dataset=context.dataset.id):
+        matcher = _with_unprepared_values(context, matcher)
+        keys = None
+        if by_key:
+            matcher, keys = with_matching_keys(context, matcher)
+        keyed_matcher = replace(matcher, keys=keys)
 
-    def in_place(place: str) -> RowMatcher:
-        def observe(matched: MatchedRows) -> None:
-            if observer and _were_in_table(place, matched.rows):
-                # Derived datasets are searched by key even where this one is not.
-                observer(
-                    replace(matched, has_rows_without_key=not keyed.has_erased_key(matched.rows, matched.own).all())
-                )
-            elif observer:
-                observer(replace(matched, has_rows_without_key=False, has_other_versions=False))
-            if collect:
-                collect(place, matched.rows)
+        def matcher_for(place: Place) -> RowMatcher:
+            def observe(matched: MatchedRows) -> None:
+                if observer:
+                    observer(_as_seen_downstream(matched, place, keyed_matcher))
+                if collect:
+                    collect(place, matched.rows)
 
-        return replace(matcher, observer=observe)
+            return replace(matcher, observer=observe)
 
-    names = None if collect else matcher.needed_columns
-    findings.rows = sum(int(in_place("table").matches(rows).sum()) for rows in _table_rows(context, names))
-    findings.old_rows = sum(rows.height for rows, _ in matching_old_rows(context.draft.base, in_place("old_versions")))
-    findings.backup_rows = CopyScrubber(context, in_place("backups")).backups()
-    findings.quarantined_rows = CopyScrubber(context, in_place("quarantine")).quarantine()
-    scrubbing = CopyScrubber(context, in_place("files"))
-    findings.originals = scrubbing.originals()
-    findings.dropzone_files = scrubbing.dropzone_files()
-    findings.unreadable = scrubbing.unreadable
-    for path in waiting_files(context.dataset):
-        name = path.relative_to(context.dataset.dropzone).as_posix()
-        verdict = scrubbing.verdict_on(LocalFile(path))
-        if verdict is TextVerdict.FOUND:
-            findings.waiting.append(name)
-        elif verdict is TextVerdict.UNSURE:
-            findings.unreadable.append(name)
-    findings.reports = sum(
-        _quotes(report, matcher.text_search) for report in ReportStore(context.dataset.table_folder).reports()
-    )
-    return findings
+        matches = DatasetMatches(matcher, keys)
+        for rows in _table_rows(context, None if collect else matcher.needed_columns):
+            matches.rows += int(matcher_for("table").matches(rows).sum())
+        for rows, _ in matching_old_rows(context.pending.base, matcher_for("old_versions")):
+            matches.old_rows += rows.height
+        matches.backup_rows = CopyScrubber(context, matcher_for("backups")).scrub_backups()
+        matches.quarantined_rows = CopyScrubber(context, matcher_for("quarantine")).scrub_quarantine()
+        _count_matching_files(CopyScrubber(context, matcher_for("files")), matches)
+        reports = ReportStore(context.dataset.table_folder).reports()
+        matches.reports = sum(_quotes_values(report, matcher.text_search) for report in reports)
+    return matches
 
 
-def _with_stored_spellings(context: ChangeContext, matcher: RowMatcher) -> RowMatcher:
-    """The table may have rows from before the steps that prepare the condition's columns today."""
-    ledger, today = context.draft.base.ledger, matcher.config.preparation
-    names = [name for name in matcher.condition_columns if name in today]
-    found = []
-    for earlier, batches in stored_preparation_steps(ledger, ledger.state) if names and not matcher.scope else ():
-        steps = {name: today[name] for name in names if today[name] != earlier.get(name)}
-        for rows in _table_rows(context, matcher.condition_columns) if steps else ():
-            found.append(matcher.spellings_in(rows.filter(pl.col(BATCH).is_in(batches.implode())), steps))
-    found = [spellings for spellings in found if spellings.height]
-    return replace(matcher, spellings=pl.concat(found).unique()) if found else matcher
-
-
-def _were_in_table(place: str, rows: pl.DataFrame) -> bool:
-    """Quarantined rows, and those of a file that was never loaded, cannot have reached a derived dataset."""
-    return place != "quarantine" and BATCH in rows.columns and rows[BATCH].count() > 0
-
-
-def with_keys(context: ChangeContext, matcher: RowMatcher) -> tuple[RowMatcher, pl.DataFrame | None]:
-    """The matcher with what only the stored data can tell it, and the keys of the matching rows."""
-    context, config = replace(context, is_dry_run=True), context.dataset.config
-    matcher = replace(matcher, preparations=all_steps(context))
+def with_matching_keys(context: ChangeContext, matcher: RowMatcher) -> tuple[RowMatcher, pl.DataFrame | None]:
+    """The matcher, extended by the batches and keys of the matching rows; and those keys, if the dataset has a key."""
+    context = replace(context, is_dry_run=True)
+    config = context.dataset.config
+    matcher = replace(matcher, preparations=all_preparations(context))
+    no_keys = matcher.keys_of(pl.DataFrame({BATCH: []}))
     batches = set(matcher.batches)
-    in_table = [matcher.keys_of(pl.DataFrame({BATCH: []}))]
+    keys_in_table = []
     for rows in _table_rows(context, matcher.needed_columns):
         matching = rows.filter(matcher.matches(rows))
         batches.update(matching[BATCH].unique())
-        in_table.append(matcher.keys_of(matching))
+        keys_in_table.append(matcher.keys_of(matching))
     matcher = replace(matcher, batches=tuple(batches))
     if not config.key:
         return matcher, None
-    # A key that matches only in a copy goes as a whole, unless the table has a row of it that no longer matches.
-    in_old_versions = (matcher.keys_of(rows, own) for rows, own in matching_old_rows(context.draft.base, matcher))
-    in_copies = pl.concat([in_table[0], *in_old_versions, *CopyScrubber(context, matcher).keys_in_copies()]).unique()
-    for rows in _table_rows(context, config.key) if in_copies.height else ():
-        in_copies = in_copies.join(matcher.keys_of(rows), config.key, how="anti")
-    keys = pl.concat([*in_table, in_copies]).drop_nulls().unique()
+
+    # A key that matches only in a copy is erased as a whole, unless the table has a row of it that no longer matches.
+    old_keys = [matcher.keys_of(rows, columns) for rows, columns in matching_old_rows(context.pending.base, matcher)]
+    keys_in_copies = pl.concat([no_keys, *old_keys, *CopyScrubber(context, matcher).matching_keys()]).unique()
+    if keys_in_copies.height:
+        for rows in _table_rows(context, config.key):
+            keys_in_copies = keys_in_copies.join(matcher.keys_of(rows), config.key, how="anti")
+    keys = pl.concat([no_keys, *keys_in_table, keys_in_copies]).drop_nulls().unique()
     return replace(matcher, keys=keys if has_identifying_key(config) else None), keys
 
 
 def matching_old_rows(snapshot: Snapshot, matcher: RowMatcher) -> Iterator[tuple[pl.DataFrame, Columns]]:
-    """Those in the data files that the latest version lacks: of earlier versions, and of loads that crashed."""
-    current = {file.name for file in snapshot.files}
+    """The matching rows, with their columns, in the data files of old versions and of crashed loads."""
+    current_files = {file.name for file in snapshot.files}
+    current = matcher.config.preparation
+    has_preparation_changed = bool(current) and any(earlier != current for earlier in matcher.preparations)
     for path in sorted(snapshot.folder.glob(DATA_FILE_GLOB)):
-        for rows in readable_batches(path) if path.name not in current else ():
-            own = {name: Column(name) for name in rows.columns}
-            found = matcher.matches_unprepared(rows, own, _changed_steps(matcher))
-            if found.any():
-                yield rows.filter(found), own
+        if path.name in current_files:
+            continue
+        for rows in parquet_chunks(path):
+            columns = {name: Column(name) for name in rows.columns}
+            is_match = matcher.matches_unprepared(rows, columns, [current] if has_preparation_changed else [])
+            if is_match.any():
+                yield rows.filter(is_match), columns
 
 
-def _changed_steps(matcher: RowMatcher) -> list[dict[str, PrepareSteps]]:
-    """Today's preparation, if some rows were loaded under another."""
-    today = matcher.config.preparation
-    return [today] if today and any(steps != today for steps in matcher.preparations) else []
+def search_table_text(table_folder: StoragePath, text_search: TextSearch) -> TextVerdict:
+    """Searches every cell of a table's versions, quarantine and backups as text. It needs no YAML and no Delta log."""
+    paths = [
+        *table_folder.glob(DATA_FILE_GLOB),
+        *quarantine_files(table_folder),
+        *table_folder.glob(f"{BACKUPS_FOLDER}/*/{DATA_FILE_GLOB}"),
+    ]
+    return text_search.verdict(parquet_cells(paths))
 
 
-def waiting_files(dataset: DatasetSpec) -> list[Path]:
-    """Whatever lies in the dropzone and has not been put away, whether or not a load would take it."""
-    put_away = set(archived_files(dataset))
-    paths = (path for path in sorted(dataset.dropzone.rglob("*")) if path.is_file() and path not in put_away)
-    return [path for path in paths if path.name not in _TOOL_FILES and not _is_report(path)]
-
-
-def _is_report(path: Path) -> bool:
-    return path.parent.name == "rejected" and path.name.endswith(REPORT_SUFFIX)
+def table_contains_values(table_folder: StoragePath, text_search: TextSearch) -> bool:
+    return search_table_text(table_folder, text_search) is TextVerdict.FOUND
 
 
 def all_columns(snapshot: Snapshot) -> Columns:
-    """An undo may have taken a column from the table, and left it in kept files and backups."""
+    """Every column that the dataset has or had. One that an undo removed is still in kept files and backups."""
     columns = snapshot.ledger.all_loaded_columns()
     for backup in backups_in_snapshot(snapshot):
         columns |= backup.snapshot().columns
     return columns | snapshot.columns
 
 
-def all_steps(context: ChangeContext) -> list[dict[str, PrepareSteps]]:
-    """Each set of preparation steps that the dataset has or had."""
-    ledger = context.draft.base.ledger
-    texts = {*ledger.entries().select("settings").unique().collect().to_series()}
-    texts |= {
-        context.dataset.config.read_settings_json,
-        *([ledger.state.replay.settings] if ledger.state.replay else []),
-    }
-    return list(map(preparation_steps_in, texts))
+def all_preparations(context: ChangeContext) -> list[Preparation]:
+    """Every set of preparation steps that the dataset has or had."""
+    ledger = context.pending.base.ledger
+    all_settings = set(ledger.entries().select("settings").unique().collect().to_series())
+    all_settings.add(context.dataset.config.read_settings_json)
+    if ledger.state.replay:
+        all_settings.add(ledger.state.replay.settings)
+    return [preparation_steps_in(settings) for settings in all_settings]
+
+
+def _with_unprepared_values(context: ChangeContext, matcher: RowMatcher) -> RowMatcher:
+    """Extends the matcher to rows that were loaded before the condition's columns got their current preparation."""
+    ledger = context.pending.base.ledger
+    current = matcher.config.preparation
+    prepared_names = [name for name in matcher.condition_columns if name in current]
+    if not prepared_names or matcher.scope:  # a resumed erasure has hashes of the stored values already
+        return matcher
+    found_values = []
+    for earlier, batches in stored_preparation_steps(ledger, ledger.state):
+        new_steps = {name: current[name] for name in prepared_names if current[name] != earlier.get(name)}
+        if not new_steps:
+            continue
+        for rows in _table_rows(context, matcher.condition_columns):
+            values = matcher.values_matching_once_prepared(
+                rows.filter(pl.col(BATCH).is_in(batches.implode())), new_steps
+            )
+            if values.height:
+                found_values.append(values)
+    return replace(matcher, unprepared_values=pl.concat(found_values).unique()) if found_values else matcher
+
+
+def _as_seen_downstream(matched: MatchedRows, place: Place, keyed_matcher: RowMatcher) -> MatchedRows:
+    """Sets the flags that tell whether the condition or the keys alone identify these rows in a downstream dataset."""
+    rows = matched.rows
+    were_in_table = place != "quarantine" and BATCH in rows.columns and rows[BATCH].count() > 0
+    if not were_in_table:  # so they cannot have reached a downstream dataset
+        return replace(matched, has_rows_without_key=False, has_other_versions=False)
+    return replace(matched, has_rows_without_key=not keyed_matcher.has_erased_key(rows, matched.columns).all())
+
+
+def _count_matching_files(scrubber: CopyScrubber, matches: DatasetMatches) -> None:
+    dataset = scrubber.context.dataset
+    matches.originals = scrubber.scrub_originals()
+    matches.archived_files = scrubber.scrub_archived_files()
+    matches.unreadable_files += scrubber.unreadable_files
+    for path in waiting_files(dataset):
+        name = path.relative_to(dataset.dropzone).as_posix()
+        verdict = scrubber.search_dropzone_file(LocalFile(path))
+        if verdict is TextVerdict.FOUND:
+            matches.waiting_files.append(name)
+        elif verdict is TextVerdict.UNSURE:
+            matches.unreadable_files.append(name)
 
 
 def _table_rows(context: ChangeContext, names: list[str] | None) -> Iterator[pl.DataFrame]:
-    """One data file at a time: the named columns and the batch, or all."""
-    for part in context.draft.parts():
-        rows = context.draft.scan(part)
-        wanted = [name for name in rows.collect_schema() if names is None or name in (*names, BATCH)]
-        yield rows.select(wanted).collect()
+    """The table's rows, one data file at a time: the named columns and the batch, or without names all columns."""
+    for part in context.pending.parts():
+        rows = context.pending.scan(part)
+        if names is not None:
+            rows = rows.select([name for name in rows.collect_schema() if name in (*names, BATCH)])
+        yield rows.collect()
 
 
-def _quotes(report: Report, text: TextSearch) -> bool:
-    quoting = [message.message for message in report.all_messages() if message.quotes_values]
-    return bool(quoting) and text.verdict([pl.Series(quoting)]) is TextVerdict.FOUND
+def _quotes_values(report: Report, text_search: TextSearch) -> bool:
+    texts = [message.message for message in report.all_messages() if message.quotes_values]
+    return bool(texts) and text_search.verdict([pl.Series(texts)]) is TextVerdict.FOUND

@@ -1,14 +1,17 @@
-"""The steps of an erasure that change something. Each can be run again after a crash."""
+"""The steps of an erasure that follow its commit. Each can be run again after a crash."""
 
 from dataclasses import replace
 from functools import partial
 
+from dataset_platform import log
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.lifecycle.change import ChangeContext, TableChange, apply_change
 from dataset_platform.lifecycle.erasure.copies import CopyScrubber
 from dataset_platform.lifecycle.erasure.downstream import DownstreamDataset
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
-from dataset_platform.lifecycle.erasure.search import matching_old_rows, with_keys
+from dataset_platform.lifecycle.erasure.search import matching_old_rows, with_matching_keys
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.run import load
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX
 from dataset_platform.storage.path import StoragePath
@@ -20,73 +23,79 @@ from dataset_platform.store.vacuum import vacuum_to_latest
 from dataset_platform.text import counted
 
 
-def scrub_copies(context: ChangeContext, matcher: RowMatcher) -> None:
-    """Everything that the dataset keeps beside the versions of its table."""
-    scrubbing = CopyScrubber(context, matcher)
-    scrubbing.files()
-    scrubbing.quarantine()
-    scrubbing.backups()
-    strip_reports(context)
-
-
 def scrub_after_commit(context: ChangeContext, matcher: RowMatcher) -> None:
-    """Raises CommitConflict if another writer came in between, since its backup or original may have been missed."""
+    """Scrubs the dataset's copies. Raises CommitConflict if another writer came between, whose copies it may miss."""
     snapshot = Snapshot(context.dataset.table_folder)
-    scrub_copies(replace(context, draft=PendingCommit(snapshot, context.dataset.config, context.workspace)), matcher)
+    pending = PendingCommit(snapshot, context.dataset.config, context.workspace)
+    _scrub_copies(replace(context, pending=pending), matcher)
     commit_barrier(snapshot)
 
 
-def strip_reports(context: ChangeContext) -> None:
-    ReportStore(context.draft.base.folder).redact_values()
-    for path in (context.dataset.dropzone / "rejected").glob(f"*{REPORT_SUFFIX}"):
-        redact_report_file(StoragePath.local(path), context.workspace.scratch)
-
-
-def purge(context: ChangeContext, matcher: RowMatcher | None, *, is_rebuilt: bool = False) -> None:
-    """Delete the old versions of the table, and make sure that the rows have gone with them."""
+def delete_old_versions(context: ChangeContext, matcher: RowMatcher | None, *, is_rebuilt: bool = False) -> None:
+    """Deletes all old versions of the table, and verifies that the matching rows have gone with them."""
     folder = context.dataset.table_folder
-    vacuum_to_latest(folder, only_live_quarantine=is_rebuilt)
-    if matcher and any(True for _ in matching_old_rows(Snapshot(folder), matcher)):
-        raise PlatformError(f"another writer has put the rows into a data file of {context.dataset.id}")
+    with log.step("delete old versions", dataset=context.dataset.id):
+        vacuum_to_latest(folder, only_live_quarantine=is_rebuilt)
+    if matcher and next(matching_old_rows(Snapshot(folder), matcher), None) is not None:
+        raise PlatformError(f"Another writer has put the rows into a data file of {context.dataset.id}.")
 
 
 def remove_abandoned_folders(context: ChangeContext) -> None:
-    """Those of killed loads on this machine, and of a dsp drop that was cut short. They hold rows of any dataset."""
+    """Removes what killed loads on this machine and interrupted drops left. They may hold rows of any dataset."""
     sweep_scratch()
     for folder in context.dataset.project.lake.glob("_dropped-*"):
         folder.remove_folder()
 
 
-def erase_in_descendant(context: ChangeContext, descendant: DownstreamDataset) -> bool:
-    """Whether it worked. `context` is that of the dataset where the erasure started."""
-    dataset, matcher = descendant.dataset, descendant.matcher
-    if matcher is None and not descendant.can_rebuild:
+def erase_downstream(root_context: ChangeContext, downstream: DownstreamDataset) -> bool:
+    """Rebuilds a downstream dataset or removes its matching rows, and scrubs it. Returns whether that succeeded."""
+    matcher = downstream.matcher
+    if matcher is None and not downstream.can_rebuild:  # nothing can be done, and it is reported as a leftover
         return True
-    is_rebuilt = descendant.can_rebuild and _rebuild(context, descendant)
-    if descendant.can_rebuild and not is_rebuilt and matcher is None:
+    is_rebuilt = downstream.can_rebuild and _rebuild(downstream.dataset, root_context.request)
+    has_rebuild_failed = downstream.can_rebuild and not is_rebuilt
+    if has_rebuild_failed and matcher is None:
         return False
 
-    def build(own: ChangeContext) -> str:
+    def build(context: ChangeContext) -> str:
         removed = 0
         if matcher is None:
-            strip_reports(own)
+            _redact_reports(context)
         else:
-            # Its table comes last: if this is cut short, its rows still tell the next run which keys to look for.
-            keyed, _ = with_keys(own, matcher)
-            scrub_copies(own, keyed)
-            removed = 0 if is_rebuilt else own.draft.remove_rows(keyed.matches, keyed.needed_columns)
-        own.draft.ledger_state = own.draft.ledger_state.after_erasure()
-        rows = "" if is_rebuilt else f"{counted(removed, 'row')} and "
-        return f"erase {rows}the versions that were built from rows which {context.dataset.id} has lost"
+            # The table comes last: after a crash, its rows still tell the next run which keys to look for.
+            keyed_matcher, _ = with_matching_keys(context, matcher)
+            _scrub_copies(context, keyed_matcher)
+            if not is_rebuilt:
+                removed = context.pending.remove_rows(keyed_matcher.matches, keyed_matcher.needed_columns)
+        context.pending.record_erasure()
+        versions = f"the versions that were built from rows which {root_context.dataset.id} has lost"
+        return f"erase {versions}" if is_rebuilt else f"erase {counted(removed, 'row')} and {versions}"
 
-    afterwards = partial(purge, matcher=matcher, is_rebuilt=is_rebuilt)
-    change = TableChange("erase", build, is_undoable=False, after_commit=afterwards, audit_action="erase")
-    return apply_change(dataset, context.request, change).ok and is_rebuilt == descendant.can_rebuild
+    after_commit = partial(delete_old_versions, matcher=matcher, is_rebuilt=is_rebuilt)
+    change = TableChange("erase", build, is_undoable=False, after_commit=after_commit, audit_action="erase")
+    report = apply_change(downstream.dataset, root_context.request, change)
+    return report.ok and not has_rebuild_failed
 
 
-def _rebuild(context: ChangeContext, descendant: DownstreamDataset) -> bool:
-    """No check may stand in its way, and no backup is made of what is to go."""
-    config = descendant.dataset.config
-    plain = config.model_copy(update={"load": config.load.model_copy(update={"backup": False}), "checks": ()})
-    report = load(replace(descendant.dataset, config=plain), replace(context.request, full=True))
+def _rebuild(dataset: DatasetSpec, request: LoadRequest) -> bool:
+    """A full refresh that no check can block, and that makes no backup of the rows to erase."""
+    load_settings = dataset.config.load.model_copy(update={"backup": False})
+    config = dataset.config.model_copy(update={"load": load_settings, "checks": ()})
+    report = load(replace(dataset, config=config), replace(request, full=True))
     return report.status != "failure"
+
+
+def _scrub_copies(context: ChangeContext, matcher: RowMatcher) -> None:
+    """Scrubs all that the dataset keeps beside the versions of its table."""
+    with log.step("scrub copies", dataset=context.dataset.id):
+        scrubber = CopyScrubber(context, matcher)
+        scrubber.scrub_files()
+        scrubber.scrub_quarantine()
+        scrubber.scrub_backups()
+        _redact_reports(context)
+
+
+def _redact_reports(context: ChangeContext) -> None:
+    ReportStore(context.dataset.table_folder).redact_values()
+    for path in (context.dataset.dropzone / "rejected").glob(f"*{REPORT_SUFFIX}"):
+        redact_report_file(StoragePath.local(path), context.workspace.scratch)

@@ -1,4 +1,4 @@
-"""Looks for an erasure's values as words, in places where its condition cannot be evaluated on columns."""
+"""Searches for an erasure's values as whole words, in places where its condition cannot be evaluated on columns."""
 
 import html
 import json
@@ -8,143 +8,161 @@ from enum import Enum
 from itertools import product
 
 import polars as pl
+import sqlglot
+from sqlglot import exp
 
-MIN_DISTINCTIVE_LENGTH = 6
-"""A shorter value, such as DE, proves nothing about the text that has it."""
-MAX_ALTERNATIVES = 10_000
-QUOTED = r"'((?:[^']|'')*)'"
+from dataset_platform.loading.blocklist.filtering import MIN_WORD_LENGTH
 
-Alternatives = Sequence[tuple[str, ...]]
-"""A matching row has all the words of one of these. An empty one stands for rows that no word gives away."""
+MAX_WORD_SETS = 10_000
+STRING_LITERAL = r"'((?:[^']|'')*)'"
+_VALUE_PRESERVING_NODES = (exp.Literal, exp.Column, exp.Identifier, exp.Paren, exp.Lower, exp.Upper, exp.Trim)
+
+WordSet = tuple[str, ...]
+"""Words that occur together in a matching row. An empty set stands for matching rows that contain no known word."""
 
 
 class TextVerdict(Enum):
+    """Whether a text holds the person."""
+
     FOUND = "found"
     UNSURE = "unsure"
     ABSENT = "absent"
 
 
 class TextSearch:
-    """It remembers the texts that decided its answers, so that they can be stored as hashes."""
+    """Every matching row contains all words of one of the `word_sets`. `literals` are all values of the condition.
+
+    The search remembers the texts that decided its answers, so that they can be stored as hashes.
+    """
 
     is_hashed = False
+    """Whether it knows only the hashes of texts that an earlier search found."""
 
-    def __init__(self, alternatives: Alternatives = (), words: Iterable[str] = ()) -> None:
-        self._alternatives = [tuple(word.lower() for word in each) for each in alternatives]
-        self._words = {word for each in self._alternatives for word in each}
-        self._other_words = {word.lower() for word in words}
-        self.is_empty = not self._alternatives
-        self.is_conclusive = all(self._alternatives)
-        """Whether text without the words is known not to hold a matching row."""
+    def __init__(self, word_sets: Sequence[WordSet] = (), literals: Iterable[str] = ()) -> None:
+        self._word_sets = [tuple(word.lower() for word in words) for words in word_sets]
+        self._literals = {literal.lower() for literal in literals}
+        self.is_empty = not self._word_sets
+        self.is_conclusive = all(self._word_sets)
+        """Whether a text without the words is sure to hold no matching row."""
         self.mentions: set[str] = set()
+        """The texts that `matching_rows` has found."""
         self.evidence: dict[TextVerdict, set[str]] = {TextVerdict.FOUND: set(), TextVerdict.UNSURE: set()}
+        """The texts that have decided a `verdict`."""
 
     def matching_rows(self, texts: pl.Series) -> pl.Series:
-        """Which texts may be matching rows: those with all the words of an alternative.
-
-        If some matching rows have no word that gives them away, any value of the condition is enough.
-        """
-        alternatives = [words for words in self._alternatives if words]
+        """Which texts, each an unparsed row, may match. If the search is not conclusive, any literal is enough."""
+        word_sets = [words for words in self._word_sets if words]
         if not self.is_conclusive:
-            alternatives += [(word,) for word in self._other_words]
-        hits = _texts_by_word([texts], {word for words in alternatives for word in words})
-        mentioning: set[str] = set()
-        for words in alternatives:
-            mentioning |= set.intersection(*(hits.get(word, set()) for word in words))
-        found_rows = texts.is_in(pl.Series(list(mentioning), dtype=pl.String).implode()).fill_null(False)
-        self.mentions |= mentioning
-        return found_rows
+            word_sets += [(literal,) for literal in self._literals]
+        texts_by_word = _texts_by_word([texts], word_sets)
+        matching_texts: set[str] = set()
+        for words in word_sets:
+            matching_texts |= set.intersection(*(texts_by_word.get(word, set()) for word in words))
+        self.mentions |= matching_texts
+        return texts.is_in(pl.Series(list(matching_texts), dtype=pl.String).implode()).fill_null(False)
 
     def verdict(self, chunks: Iterable[pl.Series]) -> TextVerdict:
-        """On all the texts of one file or table together."""
-        hits = _texts_by_word(chunks, self._words)
+        """The verdict on all texts of one file or table together. A short word, such as DE, is no proof."""
+        texts_by_word = _texts_by_word(chunks, self._word_sets)
         verdicts = set()
-        for words in self._alternatives:
-            if not words or not all(word in hits for word in words):
+        for words in self._word_sets:
+            if not words or not all(word in texts_by_word for word in words):
                 continue
-            distinctive = [word for word in words if len(word) >= MIN_DISTINCTIVE_LENGTH]
-            verdict = TextVerdict.FOUND if distinctive else TextVerdict.UNSURE
-            self.evidence[verdict] |= min((hits[word] for word in distinctive or words), key=len)
+            long_words = [word for word in words if len(word) >= MIN_WORD_LENGTH]
+            verdict = TextVerdict.FOUND if long_words else TextVerdict.UNSURE
+            rarest_word_texts = min((texts_by_word[word] for word in long_words or words), key=len)
+            self.evidence[verdict] |= rarest_word_texts
             verdicts.add(verdict)
+        return self._overall_verdict(verdicts)
+
+    def _overall_verdict(self, verdicts: set[TextVerdict]) -> TextVerdict:
         if TextVerdict.FOUND in verdicts:
             return TextVerdict.FOUND
         return TextVerdict.UNSURE if verdicts or not self.is_conclusive else TextVerdict.ABSENT
 
 
-def _texts_by_word(chunks: Iterable[pl.Series], words: set[str]) -> dict[str, set[str]]:
-    hits: dict[str, set[str]] = {}
-    if not words:
-        return hits
-    word_of = {spelling: word for word in words for spelling in _spellings(word)}
-    for texts in chunks:
-        for spelling, candidates in _containing(texts, list(word_of)):
-            word = word_of[spelling]
-            if found := set(candidates.filter(candidates.str.contains(whole_words([word])))):
-                hits.setdefault(word, set()).update(found)
-    return hits
-
-
-def _containing(texts: pl.Series, parts: list[str]) -> Iterator[tuple[str, pl.Series]]:
-    """Each lower-case part that occurs, with the texts that have it. One pass serves any number of parts."""
-    lower = pl.col("text").str.to_lowercase()
-    rows = texts.to_frame("text").filter(lower.str.contains_any(parts)).unique()
-    pairs = rows.with_columns(part=lower.str.extract_many(parts, overlapping=True)).explode("part")
-    for (part,), group in pairs.group_by("part"):
-        yield part, group["text"]
-
-
-def whole_words(words: Iterable[str]) -> str:
+def whole_word_pattern(words: Iterable[str]) -> str:
     """A regular expression. It finds jo@example.com neither in mojo@example.com nor in jo@example.com.au."""
-    choices = "|".join(pl.escape_regex(spelling) for word in words for spelling in _spellings(word))
+    choices = "|".join(pl.escape_regex(escaped) for word in words for escaped in _escaped_forms(word))
     return rf"(?i)(?:^|[^\w.@+-])(?:{choices})(?:$|[^\w.@-]|\.(?:$|\W))"
 
 
-def _spellings(word: str) -> set[str]:
-    """As it is, and as JSON and XML escape it."""
-    return {word, json.dumps(word)[1:-1], html.escape(word, quote=False), html.escape(word).replace("#x27", "apos")}
+def required_words(sql: str, reformatted_columns: set[str]) -> list[WordSet]:
+    """The word sets of a SQL condition. `reformatted_columns` are those that a file may spell otherwise, like dates.
 
-
-def required_words(sql: str, reformatted: set[str]) -> Alternatives:
-    """`reformatted` are the columns whose values a file may spell differently, such as dates."""
-    import sqlglot
-    from sqlglot import exp
-
-    plain = (exp.Literal, exp.Column, exp.Identifier, exp.Paren, exp.Lower, exp.Upper, exp.Trim)
-
-    def walk(node: exp.Expr) -> list[tuple[str, ...]]:
-        node = node.unnest()
-        if isinstance(node, exp.Or):
-            return [each for operand in node.flatten() for each in walk(operand)]
-        if isinstance(node, exp.And):
-            combined: list[tuple[str, ...]] = [()]
-            for alternatives in map(walk, node.flatten()):
-                if len(combined) * len(alternatives) <= MAX_ALTERNATIVES or combined == [()]:
-                    combined = [left + right for left, right in product(combined, alternatives)]
-            return combined
-        if not isinstance(node, exp.EQ | exp.In | exp.Like | exp.ILike) or node.args.get("negate"):
-            return [()]
-        operands = list(node.iter_expressions())
-        values = [operand.name for operand in operands if isinstance(operand, exp.Literal)]
-        if isinstance(node, exp.Like | exp.ILike):
-            values = [value.strip("%") for value in values]
-        is_literal = (
-            isinstance(node, exp.EQ | exp.In)
-            and all(values)
-            and len(values) == len(operands) - 1
-            and all(isinstance(part, plain) for operand in operands for part in operand.walk())
-            and not any(column.name in reformatted for column in node.find_all(exp.Column))
-        )
-        found: list[tuple[str, ...]] = [(value,) for value in values if value]
-        return found if is_literal and found else [*found, ()]
-
+    For example, `a = 'x' and b in ('y', 'z')` gives ("x", "y") and ("x", "z"), and `n > 5` gives the empty set.
+    """
     try:
-        return walk(sqlglot.parse_one(sql))
+        return _word_sets(sqlglot.parse_one(sql), reformatted_columns)
     except (sqlglot.errors.SqlglotError, RecursionError):
         return [()]
 
 
-def words_of(sql: str) -> list[str]:
-    """Every text and whole number in a condition."""
-    texts = [text.replace("''", "'").strip("%") for text in re.findall(QUOTED, sql)]
-    numbers = re.findall(r"(?<![\w.])\d+", re.sub(QUOTED, "", sql))
-    return [word for word in (*texts, *numbers) if word]
+def literals_in(sql: str) -> list[str]:
+    """Every string and whole number in a condition."""
+    strings = [text.replace("''", "'").strip("%") for text in re.findall(STRING_LITERAL, sql)]
+    numbers = re.findall(r"(?<![\w.])\d+", re.sub(STRING_LITERAL, "", sql))
+    return [literal for literal in (*strings, *numbers) if literal]
+
+
+def _word_sets(node: exp.Expr, reformatted_columns: set[str]) -> list[WordSet]:
+    node = node.unnest()
+    if isinstance(node, exp.Or):
+        return [words for operand in node.flatten() for words in _word_sets(operand, reformatted_columns)]
+    if isinstance(node, exp.And):
+        combined: list[WordSet] = [()]
+        for operand in node.flatten():
+            word_sets = _word_sets(operand, reformatted_columns)
+            # Leaving an operand out is safe: it only makes more texts match.
+            if combined == [()] or len(combined) * len(word_sets) <= MAX_WORD_SETS:
+                combined = [left + right for left, right in product(combined, word_sets)]
+        return combined
+    if isinstance(node, exp.EQ | exp.In | exp.Like | exp.ILike) and not node.args.get("negate"):
+        return _comparison_word_sets(node, reformatted_columns)
+    return [()]
+
+
+def _comparison_word_sets(node: exp.Expr, reformatted_columns: set[str]) -> list[WordSet]:
+    """One set per literal, and also the empty set unless a matching row must contain a literal as it is."""
+    operands = list(node.iter_expressions())
+    values = [operand.name for operand in operands if isinstance(operand, exp.Literal)]
+    is_pattern = isinstance(node, exp.Like | exp.ILike)
+    if is_pattern:
+        values = [value.strip("%") for value in values]
+    is_verbatim = (
+        not is_pattern
+        and all(values)
+        and len(values) == len(operands) - 1
+        and all(isinstance(part, _VALUE_PRESERVING_NODES) for operand in operands for part in operand.walk())
+        and not any(column.name in reformatted_columns for column in node.find_all(exp.Column))
+    )
+    word_sets: list[WordSet] = [(value,) for value in values if value]
+    return word_sets if is_verbatim and word_sets else [*word_sets, ()]
+
+
+def _texts_by_word(chunks: Iterable[pl.Series], word_sets: Iterable[WordSet]) -> dict[str, set[str]]:
+    """For each word that occurs as a whole word, the texts that contain it."""
+    word_by_form = {form: word for words in word_sets for word in words for form in _escaped_forms(word)}
+    texts_by_word: dict[str, set[str]] = {}
+    if not word_by_form:
+        return texts_by_word
+    for texts in chunks:
+        for form, candidates in _texts_containing(texts, list(word_by_form)):
+            word = word_by_form[form]
+            if matching := set(candidates.filter(candidates.str.contains(whole_word_pattern([word])))):
+                texts_by_word.setdefault(word, set()).update(matching)
+    return texts_by_word
+
+
+def _texts_containing(texts: pl.Series, substrings: list[str]) -> Iterator[tuple[str, pl.Series]]:
+    """Each lower-case substring that occurs, with the texts that have it. One pass serves any number of substrings."""
+    lower_text = pl.col("text").str.to_lowercase()
+    rows = texts.to_frame("text").filter(lower_text.str.contains_any(substrings)).unique()
+    pairs = rows.with_columns(substring=lower_text.str.extract_many(substrings, overlapping=True)).explode("substring")
+    for (substring,), group in pairs.group_by("substring"):
+        yield substring, group["text"]
+
+
+def _escaped_forms(word: str) -> set[str]:
+    """The word as it is, and as JSON and XML escape it."""
+    return {word, json.dumps(word)[1:-1], html.escape(word, quote=False), html.escape(word).replace("#x27", "apos")}

@@ -35,7 +35,7 @@ def fail_purges(monkeypatch):
     def refuse(*_, **__):
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr(erasure_steps, "forget_history", refuse)
+    monkeypatch.setattr(erasure_steps, "vacuum_to_latest", refuse)
 
 
 @pytest.fixture(scope="module")
