@@ -106,10 +106,14 @@ def test_a_tag_that_no_column_has_is_no_success(project):
 
 @pytest.mark.parametrize(
     "arguments",
-    [(), ("d",), ALL[1:4], (*ALL[1:], "d"), ("d", "--where", "id = 1", "--export", "x.json"), (*ALL[1:5], " ")],
+    [(), ("d",), ALL[1:4], (*ALL[1:], "d"), ("d", "--where", "id = 1", "--export", "x.json")],
 )
 def test_options_that_do_not_go_together_are_refused(project, arguments):
     assert "--tag" in project.dsp("erase", *arguments, "--yes", status=2)
+
+
+def test_a_blank_value_is_refused(project):
+    assert "Name a tag and the person's value" in project.dsp(*ALL[:5], " ", "--yes", status=2)
 
 
 def test_a_person_who_was_erased_by_tag_is_blocked_in_any_case_until_that_is_lifted(project):
@@ -130,7 +134,7 @@ def test_an_address_with_an_apostrophe_is_someone_elses(project):
 def test_a_phone_number_that_matches_in_two_countries_erases_nobody(project):
     people = tagged(project, "d", "tel", "tel\n+33612345678\n+31612345678\n", "phone", type="string")
     result = open_project(project.root).erase_person("phone", "0612345678")
-    assert not result.ok and "with its country's code" in result.model_dump_json()
+    assert not result.ok and "with its country code" in result.model_dump_json()
     assert (len(people.rows()), people.dataset.status()) == (2, [])
     assert open_project(project.root).erase_person("phone", "+33 6 12 34 56 78").ok
     assert people.column("tel") == ["+31612345678"]
