@@ -10,7 +10,7 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.store import spool
 
 
-def verdicts(report):
+def results_of(report):
     return {result.name: (result.passed, result.measured) for result in report.checks}
 
 
@@ -33,9 +33,9 @@ def verdicts(report):
 )
 def test_a_row_that_fails_rejects_its_file_by_line_column_value_and_check(project, check, good, bad, says):
     project.declare(checks=[{"column": "v", **check}])
-    assert list(verdicts(project.loads(f"id,v\n1,{good}\n")).values()) == [(True, 0)]
+    assert list(results_of(project.loads(f"id,v\n1,{good}\n")).values()) == [(True, 0)]
     assert f"b.csv, line 2, column v: {says}" in project.refuses({"b.csv": f"id,v\n2,{bad}\n"})
-    assert list(verdicts(next(project.dataset.history())).values()) == [(False, 1)]
+    assert list(results_of(next(project.dataset.history())).values()) == [(False, 1)]
     assert project.column("id") == [1]
 
 
@@ -50,13 +50,13 @@ def test_nulls_fail_only_not_null(project):
     )
     project.loads("id,v,w\n1,,\n2,,\n")
     project.loads({"b.csv": "id,v,w\n3,,\n4,1,\n"})
-    assert set(verdicts(project.dataset.check()).values()) == {(True, 0)}
+    assert set(results_of(project.dataset.check()).values()) == {(True, 0)}
 
 
 def test_bounds_are_exact_for_decimals_and_nan_is_in_no_range(project):
     project.declare(checks=[{"column": ["p", "f"], "min": "0.005", "severity": "warn"}])
     frame = pl.DataFrame({"p": [Decimal("0.01"), Decimal("0.00")], "f": [float("nan"), 1.0]})
-    assert verdicts(project.loads(frame)) == {"p_min": (False, 1), "f_min": (False, 1)}
+    assert results_of(project.loads(frame)) == {"p_min": (False, 1), "f_min": (False, 1)}
 
 
 def test_one_bad_file_is_rejected_alone_and_the_report_has_one_result_for_each_check(project):
@@ -65,7 +65,7 @@ def test_one_bad_file_is_rejected_alone_and_the_report_has_one_result_for_each_c
         project.drop(f"{name}.csv", f"v\n{values}\n")
     report = project.refresh()
     assert (report.status, project.rows()) == ("warning", [(1,), (3,)])
-    assert (verdicts(report), len(report.checks)) == ({"v_not_null": (True, 0), "v_min": (False, 3)}, 2)
+    assert (results_of(report), len(report.checks)) == ({"v_not_null": (True, 0), "v_min": (False, 3)}, 2)
     assert sorted(path.name for path in project.dropzone.glob("rejected/*.csv")) == ["b.csv", "e.csv"]
     assert project.refreshes().checks == []
     project.assert_consistent()
@@ -75,10 +75,10 @@ def test_warn_lets_the_rows_through(project):
     project.declare(checks=[{"column": "v", "min": 0}, {"column": "v", "min": 5, "severity": "warn"}])
     report = project.loads("v\n1\n7\n")
     assert (report.status, project.rows()) == ("warning", [(1,), (7,)])
-    assert verdicts(report) == {"v_min": (True, 0), "v_min_warn": (False, 1)}
+    assert results_of(report) == {"v_min": (True, 0), "v_min_warn": (False, 1)}
 
 
-def test_rows_are_judged_after_defaults_and_merging(project):
+def test_rows_are_checked_after_defaults_and_merging(project):
     project.declare(
         load={"key": "id"},
         columns={"country": {"default": "FR"}},
@@ -89,14 +89,14 @@ def test_rows_are_judged_after_defaults_and_merging(project):
     assert 'b.csv, line 3: "6, 5" in columns low, high does not satisfy low <= high' in message
 
 
-def test_unique_goes_by_several_columns_and_lets_an_upsert_swap_values(project):
+def test_unique_covers_several_columns_and_lets_an_upsert_swap_values(project):
     project.declare(load={"key": "id"}, checks=[{"column": ["a", "b"], "unique": True}])
     project.loads("id,a,b\n1,x,1\n2,x,2\n3,x,\n4,x,\n")
     project.loads({"b.csv": "id,b\n1,2\n2,1\n"})
     assert 'line 2: "x, 1" in columns a, b occurs more than once' in project.refuses({"c.csv": "id,b\n3,1\n"})
 
 
-def test_quarantine_sets_failing_rows_aside_and_counts_each_once(project, monkeypatch):
+def test_quarantine_keeps_failing_rows_out_and_counts_each_once(project, monkeypatch):
     monkeypatch.setattr(spool, "MAX_MEMORY_BYTES", 0)
     project.declare(
         load={"on_invalid": "quarantine"},
@@ -108,14 +108,14 @@ def test_quarantine_sets_failing_rows_aside_and_counts_each_once(project, monkey
     )
     report = project.load("id,v\n1,-1\n1,2\n2,9\n2,3\n")
     assert project.rows() == [(1, 2), (2, 9)]
-    assert verdicts(report) == {"v_min": (False, 1), "id_unique": (False, 1), "v_max": (False, 1)}
+    assert results_of(report) == {"v_min": (False, 1), "id_unique": (False, 1), "v_max": (False, 1)}
     assert project.dataset.rejects().select("line", "column", "value").collect().rows() == [
         (2, "v", "-1"),
         (5, "id", "2"),
     ]
 
 
-def test_references_go_by_the_other_table_or_by_the_draft_itself(project):
+def test_references_read_the_other_table_or_the_pending_commit(project):
     project.write("datasets/Customers.yaml", "columns: {id: {type: integer, unique: true}}")
     project.declare(checks=[{"column": "who", "references": "customers.id"}, {"column": "boss", "references": "d.id"}])
     content = "id,who,boss\n1,7,2\n2,,\n"
@@ -143,7 +143,7 @@ def test_references_go_by_the_other_table_or_by_the_draft_itself(project):
         ({"sql": "word::int > 0"}, "Could not convert string 'hello'"),
     ],
 )
-def test_a_check_that_cannot_be_judged_fails_and_says_why(project, check, says):
+def test_a_check_that_cannot_be_evaluated_fails_and_says_why(project, check, says):
     project.declare(load={"on_invalid": "quarantine"}, checks=[check])
     assert says in project.refuses(pl.DataFrame({"amount": [1], "word": ["hello"], "day": [date(2025, 1, 1)]}))
     (result,) = next(project.dataset.history()).checks
@@ -151,7 +151,7 @@ def test_a_check_that_cannot_be_judged_fails_and_says_why(project, check, says):
     assert "hello" not in result.message.without_values
 
 
-def test_a_load_judges_only_what_it_writes_and_a_check_judges_every_row(project, monkeypatch):
+def test_a_load_checks_only_what_it_writes_and_dsp_check_reads_every_row(project, monkeypatch):
     monkeypatch.setattr(rows, "KEYS_PER_PASS", 2)
     project.loads("id,v\n1,-1\n1,-2\n1,3\n2,4\n")
     project.declare(
@@ -160,7 +160,7 @@ def test_a_load_judges_only_what_it_writes_and_a_check_judges_every_row(project,
     project.loads({"b.csv": "id,v\n3,1\n"})
     report = project.dataset.check()
     assert (report.action, report.status) == ("check", "failure")
-    assert verdicts(report) == {"v_min": (False, 2), "id_unique": (False, 2), "low": (False, 1)}
+    assert results_of(report) == {"v_min": (False, 2), "id_unique": (False, 2), "low": (False, 1)}
 
 
 def test_erasure_reaches_the_values_in_results(project):

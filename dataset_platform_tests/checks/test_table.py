@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from dataset_platform_tests.checks.test_rows import verdicts
+from dataset_platform_tests.checks.test_rows import results_of
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_a_table_that_would_fail_is_not_committed(project, check, second, says, 
     project.declare(load={"mode": "replace"}, checks=[check])
     assert project.loads("v\n1\n2\n").checks[0].passed
     assert says in project.refuses({"b.csv": f"v\n{second}\n"})
-    assert list(verdicts(next(project.dataset.history())).values()) == [(False, measured)]
+    assert list(results_of(next(project.dataset.history())).values()) == [(False, measured)]
     assert project.dataset.check().status == "success"
     project.assert_consistent()
 
@@ -43,7 +43,7 @@ def test_the_files_of_a_stopped_load_are_kept_and_not_tried_until_the_checks_cha
     assert project.rows() == [(2,)]
 
 
-def test_a_file_that_was_passed_over_for_a_stopped_one_still_loads(project):
+def test_a_file_that_was_skipped_for_a_stopped_one_still_loads(project):
     project.declare(load={"mode": "replace"}, checks=[{"min_rows": 2}])
     project.drop("a.csv", "v\n1\n2\n")
     project.drop("b.csv", "v\n3\n")
@@ -52,7 +52,7 @@ def test_a_file_that_was_passed_over_for_a_stopped_one_still_loads(project):
     assert project.rows() == [(1,), (2,)]
 
 
-def test_a_stopped_pull_leaves_the_cursor_and_a_sample_is_judged_by_its_rows_only(project):
+def test_a_stopped_pull_leaves_the_cursor_and_a_sample_gets_only_row_checks(project):
     def run(statement):
         with closing(sqlite3.connect(project.root / "erp.db")) as database:
             database.executescript(statement)
@@ -64,13 +64,13 @@ def test_a_stopped_pull_leaves_the_cursor_and_a_sample_is_judged_by_its_rows_onl
     project.refreshes()
     run("insert into t values (2, -9)")
     assert "check total" in project.refresh_fails()
-    assert verdicts(project.dataset.preview()) == {"v_max": (True, 0)}
+    assert results_of(project.dataset.preview()) == {"v_max": (True, 0)}
     run("insert into t values (3, 9)")
     project.refreshes()
     assert project.rows() == [(1, 5), (2, -9), (3, 9)]
 
 
-def test_a_reload_is_held_to_todays_checks(project):
+def test_a_reload_must_pass_the_current_checks(project):
     project.loads("id\n1\n")
     project.loads({"b.csv": "id,v\n2,-1\n3,1\n"})
     for check in ({"column": "v", "min": 0}, {"max_rows": 2}):
@@ -80,11 +80,11 @@ def test_a_reload_is_held_to_todays_checks(project):
     project.declare(checks=[{"column": "v", "min": 0}])
     assert "no column v" in project.dataset.reload(without=[2]).errors[0].message
     project.declare(load={"on_invalid": "quarantine"}, checks=[{"column": "v", "min": 0}])
-    assert verdicts(project.dataset.reload()) == {"v_min": (False, 1)}
+    assert results_of(project.dataset.reload()) == {"v_min": (False, 1)}
     assert project.rows("id") == [(1,), (3,)]
 
 
-def test_stale_data_loads_unless_it_takes_the_place_of_newer_data(project):
+def test_stale_data_loads_unless_it_replaces_newer_data(project):
     def days_ago(days):
         return {f"{days}.csv": f"day\n{(datetime.now(UTC) - timedelta(days=days)).date()}\n"}
 
@@ -107,6 +107,6 @@ def test_the_commands_show_results_and_their_history(project):
     assert project.dataset.check_results().filter(passed=False).collect()["name"].to_list() == ["v_min", "max_rows"]
 
 
-def test_a_load_that_is_stopped_does_not_pass_for_a_fresh_delivery(project):
+def test_a_load_that_is_stopped_does_not_count_as_a_fresh_delivery(project):
     project.declare(checks=[{"min_rows": 2}, {"freshness": "1d"}])
     assert [(result.name, result.passed) for result in project.load("v\n1\n").checks] == [("min_rows", False)]

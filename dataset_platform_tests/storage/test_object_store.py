@@ -37,7 +37,7 @@ def rows(dataset, *columns):
     return sorted(dataset.scan().select(columns or ["id"]).collect().rows())
 
 
-def test_loads_backups_and_every_way_back_work(project, lake):
+def test_loads_backups_and_undo_reload_and_rollback_work(project, lake):
     project.declare(load={"key": "id", "on_invalid": "quarantine"}, columns={"id": {"type": "long"}})
     d = project.dataset
     project.loads("id,v,later\n1,a,\n2,b,\n")
@@ -97,7 +97,7 @@ def test_a_table_that_gets_its_old_id_back_keeps_its_undo_history_and_backups(pr
 
 
 @pytest.mark.parametrize("step", ["_reserve", "_is_sealed", "write_checkpoint", "write_placeholder_checkpoint"])
-def test_a_rename_that_is_cut_short_is_finished_by_the_next(project, lake, monkeypatch, step):
+def test_a_rename_that_is_interrupted_is_finished_by_the_next(project, lake, monkeypatch, step):
     def fail(*arguments):
         raise OSError("The store is down.")
 
@@ -219,7 +219,7 @@ def test_a_writer_without_its_lease_loses_the_race_and_tries_again(project, lake
     assert len(list((lake / "d").glob("*.parquet"))) == 2
 
 
-def test_a_killed_loads_lease_runs_out_and_its_file_lands_once(project, lake, monkeypatch):
+def test_a_killed_loads_lease_expires_and_its_file_lands_once(project, lake, monkeypatch):
     path = project.write("in/a.csv", "id\n" + "1\n" * 3_000_000)
     run = project.start("load", "d", path)
     while not (lake / "d" / "_work" / "writer.lock").is_file():

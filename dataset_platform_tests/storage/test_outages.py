@@ -159,7 +159,7 @@ def test_azure_never_leaves_a_copy_to_the_server(project, azure):
     assert (moved.attributes["Content-Type"], bytes(moved.bytes())) == ("text/csv", b"id\n1\n")
 
 
-def test_a_report_that_is_filed_after_an_erasure_quotes_no_erased_value(project, proxy, direct, monkeypatch):
+def test_a_report_that_is_saved_after_an_erasure_quotes_no_erased_value(project, proxy, direct, monkeypatch):
     for machine in (project, direct):
         machine.declare(load={"on_invalid": "quarantine"}, columns={"phone": {"type": "long"}})
     project.drop("a.csv", "name,phone\nJo,1\nJo,555-SECRET\nAl,2\n")

@@ -41,8 +41,8 @@ def words(report):
 
 
 @pytest.mark.parametrize("change", CHANGES)
-@pytest.mark.parametrize("way_on", ["undo", "reload", "rollback", "accept"])
-def test_another_tools_change_stops_loads_until_it_is_restored_or_accepted(loaded, change, way_on):
+@pytest.mark.parametrize("resolution", ["undo", "reload", "rollback", "accept"])
+def test_another_tools_change_stops_loads_until_it_is_restored_or_accepted(loaded, change, resolution):
     apply, changed_rows = CHANGES[change]
     loaded.dataset.backup("good")
     apply(loaded.table)
@@ -52,9 +52,9 @@ def test_another_tools_change_stops_loads_until_it_is_restored_or_accepted(loade
     assert ("dsp accept d" in said, "Outsider" in said, dropped.exists()) == (True, False, True)
     assert "Another tool" in words(loaded.dataset.backup("bad"))
 
-    assert getattr(loaded.dataset, way_on)(*["good"] * (way_on == "rollback")).ok
+    assert getattr(loaded.dataset, resolution)(*["good"] * (resolution == "rollback")).ok
     loaded.refreshes()
-    assert loaded.rows() == sorted([*(changed_rows if way_on == "accept" else LOADED), (4, "d")])
+    assert loaded.rows() == sorted([*(changed_rows if resolution == "accept" else LOADED), (4, "d")])
     assert set(loaded.column("_batch")) <= {batch.number for batch in loaded.dataset.batches()}
 
 
@@ -152,7 +152,7 @@ def test_undoing_an_acceptance_stops_loads_again(loaded):
     assert loaded.rows() == LOADED
 
 
-def test_a_load_that_replaces_the_table_ends_the_disagreement(loaded):
+def test_a_load_that_replaces_the_table_resolves_an_external_change(loaded):
     DeltaTable(loaded.table).delete("id = 2")
     loaded.loads({"c.csv": "id,v\n4,d\n"}, mode="replace")
     assert find_external_change(Snapshot(loaded.table_folder)) is None

@@ -1,4 +1,4 @@
-"""A project that was stored in format 1 must open whole for ever. Never make its archive anew."""
+"""A project that was stored in format 1 must open whole for ever. Never make its archive again."""
 
 import tarfile
 from datetime import date

@@ -40,7 +40,7 @@ def test_a_schedule_that_was_edited_or_removed_has_not_stopped(project):
     assert stopped(project, hours=1) == []
 
 
-def test_a_foreign_file_among_the_heartbeats_is_ignored(project):
+def test_a_stray_file_among_the_heartbeats_is_ignored(project):
     project.write("lake/_heartbeats/dropzones.json", "[")
     project.write("lake/_heartbeats/.DS_Store", "x")
     assert stopped(project, days=1) == []

@@ -94,7 +94,7 @@ def test_nothing_loads_twice_and_nothing_is_rebuilt(released):
     assert {name: released.other(name).frame().height for name in ROW_COUNTS} == ROW_COUNTS
 
 
-def test_new_rows_go_on_from_the_stored_positions(released):
+def test_new_rows_continue_from_the_stored_positions(released):
     events, large_events, orders = map(released.other, ("events", "large_events", "orders"))
     events.drop("e4.csv", "id,kind,amount\n7,gift-cards,70\n")
     assert events.refreshes().files[0].batch == 4

@@ -1,4 +1,4 @@
-"""A load is paused while it files its report, and a later load finishes first."""
+"""A load is paused while it saves its report, and a later load finishes first."""
 
 import pytest
 
