@@ -14,6 +14,7 @@ from itertools import islice
 
 from dataset_platform import log
 from dataset_platform.storage.path import Scratch, StoragePath
+from dataset_platform.store.reports.outbox import Outbox
 from dataset_platform.store.reports.report import CheckResult, Report
 from dataset_platform.store.workspace import LOAD_ID_PATTERN, Workspace, list_workspaces
 
@@ -39,7 +40,7 @@ class ReportStore:
     def __init__(self, table_folder: StoragePath) -> None:
         self._table_folder = table_folder
         self._folder = table_folder / REPORTS_FOLDER
-        self._unpublished_folder = self._folder / "unannounced"
+        self._outbox = Outbox(self._folder)
 
     # Reading
 
@@ -61,8 +62,8 @@ class ReportStore:
             return None
 
     def saved_ids(self) -> list[str]:
-        """Oldest first."""
-        return _report_ids_in(self._folder, ".json")
+        """Oldest first, and without stray files."""
+        return sorted(path.stem for path in self._folder.glob("*.json") if LOAD_ID_PATTERN.fullmatch(path.stem))
 
     def unsaved_reports(self) -> list[Report]:
         """The reports of running loads, and of loads whose process died."""
@@ -113,18 +114,17 @@ class ReportStore:
 
     def unpublished(self, limit: int) -> list[Report]:
         """The reports that Dagster has not shown yet, oldest first."""
-        return list(islice(filter(None, map(self._intact_report, _report_ids_in(self._unpublished_folder))), limit))
+        return list(islice(filter(None, map(self._intact_report, self._outbox.ids())), limit))
 
     # Writing
 
     def mark_published(self, report_id: str) -> None:
-        (self._unpublished_folder / report_id).unlink()
+        self._outbox.remove(report_id)
 
     def save(self, report: Report, workspace: Workspace, *, is_recovered: bool = False) -> None:
         """Save a run's final report, and close its workspace. A recovered report never replaces the run's own."""
         if report.is_notable:
-            self._unpublished_folder.mkdir()
-            (self._unpublished_folder / report.id).touch()
+            self._outbox.add(report.id)
         path = self._report_path(report.id)
         if is_recovered:
             with suppress(FileExistsError):
@@ -226,7 +226,7 @@ def redact_report_file(path: StoragePath, scratch: Scratch = None) -> None:
 
 
 def dismissal_key(kind: str, subject: str | None, report_id: str) -> str:
-    """Identifies a problem that a report raised. It is hashed because `subject` may be a file's name."""
+    """Identifies a problem that a report raised."""
     digest = hashlib.sha256(f"{kind}\n{subject or ''}".encode()).hexdigest()[:16]
     return f"{report_id}-{digest}"
 
@@ -245,12 +245,6 @@ def _is_later(report: Report, other: Report) -> bool:
     if report.version is not None and other.version is not None:
         return report.version > other.version
     return (report.finished_at or report_start_time(report.id)) > (other.finished_at or report_start_time(other.id))
-
-
-def _report_ids_in(folder: StoragePath, suffix: str = "") -> list[str]:
-    """Sorted, and without stray files such as .DS_Store."""
-    paths = folder.glob(f"*{suffix}")
-    return sorted(path.stem for path in paths if path.suffix == suffix and LOAD_ID_PATTERN.fullmatch(path.stem))
 
 
 def _report_in(workspace: Workspace) -> Report | None:
