@@ -1,4 +1,7 @@
-"""Work on several cores: the next items are made while this one is used."""
+"""Small thread helpers: prefetch the next items of an iterator, or run one call in the background.
+
+Threads give real parallelism here, because Polars and Arrow release the GIL.
+"""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -13,38 +16,43 @@ PREFETCH_WORKERS = 3
 
 
 def prefetch(items: Iterator[Item]) -> Generator[Item]:
-    """From the second item on, since what the first one teaches may change how the others are made."""
+    """Yield the items, and compute each next one in a thread while the caller uses the current one.
+
+    The second item is not prefetched, so it can depend on what the caller learnt from the first. No item may be None.
+    """
     yield from islice(items, 1)
     item = next(items, None)
-    with ThreadPoolExecutor(1) as reader:
+    with ThreadPoolExecutor(1) as executor:
         while item is not None:
-            coming = reader.submit(next, items, None)
+            next_item = executor.submit(next, items, None)
             yield item
-            item = coming.result()
+            item = next_item.result()
 
 
-def prefetch_map(function: Callable[[Item], Result], items: Iterator[Item], first: int = 0) -> Iterator[Result]:
-    """In their order. Unlike an executor's `map`, it takes only a few items more than were asked for.
+def prefetch_map(function: Callable[[Item], Result], items: Iterator[Item], *, warm_up: int = 0) -> Iterator[Result]:
+    """Like `map`, on several threads. Unlike an executor's `map`, it runs only a few items ahead of the caller.
 
-    No other item is begun until the `first` ones have been used, which may teach the function something.
+    No later item starts until the caller has used the first `warm_up` results.
     """
-    if first:
-        yield from prefetch_map(function, islice(items, first))
-    if len(opening := list(islice(items, 2))) < 2:
-        yield from map(function, opening)
+    if warm_up:
+        yield from prefetch_map(function, islice(items, warm_up))
+    first_items = list(islice(items, 2))
+    if len(first_items) < 2:  # not worth a thread
+        yield from map(function, first_items)
         return
-    with ThreadPoolExecutor(PREFETCH_WORKERS) as workers:
-        coming = deque(workers.submit(function, opening.pop(0)) for _ in range(2))
+    with ThreadPoolExecutor(PREFETCH_WORKERS) as executor:
+        pending = deque(executor.submit(function, item) for item in first_items)
+        first_items.clear()  # they may be large
         for item in items:
-            coming.append(workers.submit(function, item))
-            if len(coming) > PREFETCH_WORKERS:
-                yield coming.popleft().result()
-        while coming:
-            yield coming.popleft().result()
+            pending.append(executor.submit(function, item))
+            if len(pending) > PREFETCH_WORKERS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def run_in_background(function: Callable[[], Result]) -> Future[Result]:
-    """Unlike an executor's, its thread does not keep the program from ending."""
+    """Run a function in a daemon thread. Unlike an executor's thread, it does not keep the program from exiting."""
     result = Future[Result]()
 
     def run() -> None:

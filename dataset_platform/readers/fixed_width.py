@@ -1,4 +1,4 @@
-"""Fixed-width text, streamed. Positions count characters."""
+"""Reads fixed-width text, streamed. Positions count characters, not bytes."""
 
 from collections.abc import Iterator
 
@@ -12,56 +12,58 @@ from dataset_platform.readers.parsed_file import MalformedRow, ParsedFile, RawCh
 from dataset_platform.schema.columns import LINE
 
 _TEXT = pl.col("text")
-_LINE_LENGTH_FIX = (
-    "Mend the line or the layout, or state source.format.header, skip_rows or skip_footer if it is no data."
-)
+_LINE_LENGTH_FIX = "Fix the line or the layout. If it is not data, set source.format.header, skip_rows or skip_footer."
 
 
-def read(content: ByteSource, settings: Format) -> ParsedFile:
+def read(source: ByteSource, settings: Format) -> ParsedFile:
     fields = [field for field in settings.fields if not field.is_filler]
     check_column_count(len(fields))
-    first_line = (settings.skip_rows or 0) + (settings.header_rows or bool(settings.header)) + 1
+    header_rows = settings.header_rows or (1 if settings.header else 0)
+    first_line = (settings.skip_rows or 0) + header_rows + 1
     width = settings.fields[-1].end
-    sample = text_file.split_lines(
-        next(text_file.text_chunks(content, settings, first_line, text_file.SAMPLE_SIZE), "")
-    )
-    # Editors strip the spaces at the end of lines. Where they are still there, a short line has lost something.
-    is_padded = any(line.endswith(" ") and line.strip() for line in sample)
-    too_short = _TEXT.str.len_chars() < (fields[-1].end if is_padded else 0)
-    too_short |= pl.any_horizontal([False, *(_ends_inside(field) for field in fields if field.kind == "NUMERIC")])
-    too_long = _TEXT.str.strip_chars_end().str.len_chars() > width
+    sample = next(text_file.text_chunks(source, settings, first_line, text_file.SAMPLE_SIZE), "")
+    has_wrong_length = _has_wrong_length(fields, width, text_file.split_lines(sample))
 
-    def blocks() -> Iterator[RawChunk]:
-        line = first_line
-        for piece in text_file.text_chunks(content, settings, first_line):
-            rows = pl.DataFrame({"text": text_file.split_lines(piece)}, {"text": pl.String})
-            rows = rows.with_columns(pl.int_range(line, line + rows.height).alias(LINE))
-            line += rows.height
+    def chunks() -> Iterator[RawChunk]:
+        next_line = first_line
+        for text in text_file.text_chunks(source, settings, first_line):
+            rows = pl.DataFrame({"text": text_file.split_lines(text)}, {"text": pl.String})
+            rows = rows.with_columns(pl.int_range(next_line, next_line + rows.height).alias(LINE))
+            next_line += rows.height
             rows = rows.filter(_TEXT.str.strip_chars(" \t\x1a\x0c") != "")
-            broken = [
-                MalformedRow(at, row, f"has {len(row)} characters where the layout has {width}", _LINE_LENGTH_FIX)
-                for row, at in rows.filter(too_short | too_long).iter_rows()
+            malformed = [
+                MalformedRow(line, row, f"has {len(row)} characters where the layout has {width}", _LINE_LENGTH_FIX)
+                for row, line in rows.filter(has_wrong_length).iter_rows()
             ]
-            rows = rows.filter(~(too_short | too_long))
-            cells = rows.select(_cell(field).alias(str(n)) for n, field in enumerate(fields))
-            yield RawChunk.from_frame(clean_cells(cells, settings).with_columns(rows[LINE]), broken)
+            rows = rows.filter(~has_wrong_length)
+            cells = rows.select(_cell(field).alias(str(position)) for position, field in enumerate(fields))
+            yield RawChunk.from_frame(clean_cells(cells, settings).with_columns(rows[LINE]), malformed)
 
     return ParsedFile(
         [field.header for field in fields],
-        blocks,
-        numeric_columns=frozenset(n for n, field in enumerate(fields) if field.kind == "NUMERIC"),
+        chunks,
+        numeric_columns=frozenset(position for position, field in enumerate(fields) if field.kind == "NUMERIC"),
         dialect={"encoding": settings.encoding, "layout": settings.layout, "width": width},
     )
 
 
 def _cell(field: FixedWidthField) -> pl.Expr:
     cell = _TEXT.str.slice(field.start - 1, field.end - field.start + 1)
-    if field.kind == "DATE":  # a date of zeros is how such files say that there is none
+    if field.kind == "DATE":  # such files write a missing date as zeros
         cell = cell.str.replace(r"^[0 ./-]+$", "")
     return cell if field.kind == "ALPHANUMERIC" else cell.str.strip_chars()
 
 
-def _ends_inside(field: FixedWidthField) -> pl.Expr:
+def _has_wrong_length(fields: list[FixedWidthField], width: int, sample_lines: list[str]) -> pl.Expr:
+    conditions = [_TEXT.str.strip_chars_end().str.len_chars() > width]
+    conditions += [_ends_inside_number(field) for field in fields if field.kind == "NUMERIC"]
+    # Editors strip trailing spaces. If the file still has them, a short line has lost something.
+    if any(line.endswith(" ") and line.strip() for line in sample_lines):
+        conditions.append(_TEXT.str.len_chars() < fields[-1].end)
+    return pl.any_horizontal(conditions)
+
+
+def _ends_inside_number(field: FixedWidthField) -> pl.Expr:
     """A number that is padded on its left must reach the end of its field."""
-    is_cut = _TEXT.str.len_chars().is_between(field.start, field.end - 1)
-    return is_cut & _TEXT.str.slice(field.start - 1).str.contains(r"^(?: |0[0-9])")
+    ends_inside = _TEXT.str.len_chars().is_between(field.start, field.end - 1)
+    return ends_inside & _TEXT.str.slice(field.start - 1).str.contains(r"^(?: |0[0-9])")

@@ -1,52 +1,64 @@
-"""Which reader takes which file. A reader is imported when it is first needed."""
+"""The entry to the readers: detects a file's format, and calls its reader.
 
+The formats are registered in `config/file_formats.py`.
+"""
+
+from collections.abc import Callable
 from importlib import import_module
-from typing import NamedTuple
 
+from dataset_platform import log
+from dataset_platform.config import fast_paths
+from dataset_platform.config.fast_paths import FastPath
+from dataset_platform.config.file_formats import FILE_FORMATS
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import ByteSource, is_remainder
 from dataset_platform.readers.parsed_file import ParsedFile
 
 
-class FileFormat(NamedTuple):
-    module: str
-    """It has `read(content, settings) -> Reading`."""
-    extensions: tuple[str, ...]
+def read_file(source: ByteSource, settings: Format) -> ParsedFile:
+    """Open a file with the headers and shapes of all its records."""
+    return _open(source, settings).with_full_schema()
 
 
-FILE_FORMATS = {
-    "csv": FileFormat("csv.reader", (".csv", ".txt", ".tsv", ".tab", ".dsv", ".psv")),
-    "excel": FileFormat("excel.reader", (".xlsx", ".xlsm", ".xls", ".ods")),
-    "json": FileFormat("json.reader", (".json", ".jsonl", ".ndjson")),
-    "xml": FileFormat("xml.reader", (".xml",)),
-    "fixed_width": FileFormat("fixed_width", ()),
-    "parquet": FileFormat("parquet", (".parquet", ".pq")),
-}
+def read_with_sampled_schema(source: ByteSource, settings: Format) -> ParsedFile:
+    """Open a file whose headers may come from its first records alone, which saves a pass over JSON Lines and XML.
+
+    The caller must be ready to start again with `ParsedFile.corrected_schema`, as `FileConformer` is.
+    """
+    parsed_file = _open(source, settings)
+    if parsed_file.shapes and fast_paths.is_allowed(FastPath.SCHEMA_SAMPLE, settings):
+        return parsed_file
+    return parsed_file.with_full_schema()
 
 
-def detect_format(content: ByteSource, settings: Format) -> str:
-    if settings.type or settings.layout:
-        return settings.type or "fixed_width"
-    for name, reader in FILE_FORMATS.items():
-        if content.suffix in reader.extensions:
+def detect_format(source: ByteSource, settings: Format) -> str:
+    """The name of the format that the settings give, or else the file's extension."""
+    if settings.type:
+        return settings.type
+    if settings.layout:
+        return "fixed_width"
+    for name, file_format in FILE_FORMATS.items():
+        if source.suffix in file_format.extensions:
             return name
-    known = " ".join(extension for reader in FILE_FORMATS.values() for extension in reader.extensions)
-    fix = "If it holds one of these formats, state source.format.type."
-    if content.member:
-        fix += " To leave it out, state source.format.member."
-    raise Rejected(Finding(f"has none of the extensions that can be read ({known})", fix=fix))
+    extensions = " ".join(extension for file_format in FILE_FORMATS.values() for extension in file_format.extensions)
+    fix = "If it has one of these formats, set source.format.type."
+    if source.member:
+        fix += " To leave it out, set source.format.member."
+    raise Rejected(Finding(f"has none of the extensions that can be read ({extensions})", fix=fix))
 
 
-def read_file(content: ByteSource, settings: Format) -> ParsedFile:
-    return read_with_sampled_schema(content, settings).with_full_schema()
+def _open(source: ByteSource, settings: Format) -> ParsedFile:
+    if source.parsed_file:
+        return source.parsed_file
+    read: Callable[[ByteSource, Format], ParsedFile]
+    if is_remainder(source) or source.is_pull:
+        from dataset_platform.readers import internal_formats  # it imports pyarrow
 
-
-def read_with_sampled_schema(content: ByteSource, settings: Format) -> ParsedFile:
-    """Spares a pass over the file, for a caller who can start again with `Reading.corrected`."""
-    if content.parsed_file:
-        return content.parsed_file
-    own = "read_remainder" if is_remainder(content) else "read_pull" if content.is_pull else None
-    name = "internal_formats" if own else FILE_FORMATS[detect_format(content, settings)].module
-    reading: ParsedFile = getattr(import_module(f"{__package__}.{name}"), own or "read")(content, settings)
-    return reading
+        name = "remainder" if is_remainder(source) else "pull"
+        read = internal_formats.read_remainder if is_remainder(source) else internal_formats.read_pull
+    else:
+        name = detect_format(source, settings)
+        read = import_module(FILE_FORMATS[name].reader).read
+    with log.step("open file", format=name, compression=source.compression, bytes=source.size):
+        return read(source, settings)

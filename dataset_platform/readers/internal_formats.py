@@ -1,10 +1,10 @@
-"""The file that a pull from a database or an API is written to, and that is kept as its original.
+"""The two formats that the platform writes itself, and keeps as originals. Their metadata keys are stored data.
 
-It is Parquet: the source's columns, or one column of JSON records. Its facts stand in the file's metadata.
+A pull file holds what one pull from a database or an API fetched. It is Parquet, with either the source's columns or
+one column of JSON records.
 
-What is left of a kept original after an erasure: its other rows, with their cells as the file had them.
-
-It is a zip archive with one Parquet file per table. Settings for values still apply to it; those for layout do not.
+A remainder is what an erasure leaves of a kept original: the other rows, with their cells as the file had them. It is a
+zip archive with one Parquet file per table. Settings for values still apply to it, but those for layout do not.
 """
 
 import json
@@ -22,129 +22,143 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.readers import parquet
 from dataset_platform.readers.byte_source import REMAINDER_MEMBER, ByteSource
 from dataset_platform.readers.json.codec import JSON_DECODER, encode_json, text_series
-from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX, ParsedFile, RawChunk, parse_text_types
+from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX, ParsedFile, RawChunk
 from dataset_platform.readers.records import RecordChunk, read_records
 from dataset_platform.schema.columns import LINE
+from dataset_platform.schema.types import UNKNOWN, ColumnType, parse_type
 
 PULL_METADATA_KEY = "dsp.pull"
 RECORD_COLUMN = "record"
-BLOCK_RECORDS = 5_000
+_PULL_CHUNK_RECORDS = 5_000
+_REMAINDER_METADATA_KEY = b"dsp.reading"
+_REMAINDER_CHUNK_ROWS = 20_000
 
 
 @dataclass
 class PullMetadata:
+    """What a pull file says about itself, as JSON under PULL_METADATA_KEY."""
+
     are_records: bool = False
+    """Whether the file has JSON records in RECORD_COLUMN, rather than typed columns."""
     cursor_keys: list[str] = field(default_factory=list)
     spelled: dict[int, str] = field(default_factory=dict)
-    """As in `Reading`."""
-
-
-def tombstone_header(key: str) -> str:
-    """Of a column that names rows which have left the source, by their value under the header `key`."""
-    return f"{TOMBSTONE_PREFIX}{key}"
-
-
-def read_pull(content: ByteSource, settings: Format) -> ParsedFile:
-    with content.seekable() as stream:
-        facts = PullMetadata(**json.loads(pq.read_metadata(stream).metadata[PULL_METADATA_KEY.encode()]))
-    if not facts.are_records:
-        return replace(parquet.read(content, settings), text_types=parse_text_types(facts.spelled))
-
-    def records() -> Iterator[RecordChunk]:
-        start = 1
-        with content.seekable() as stream:
-            for batch in pq.ParquetFile(stream, pre_buffer=False).iter_batches(BLOCK_RECORDS, columns=[RECORD_COLUMN]):
-                values = list(map(JSON_DECODER.decode, batch[RECORD_COLUMN].to_pylist()))
-                yield RecordChunk(list(range(start, start := start + len(values))), values)
-
-    return read_records(records, "json", "record", {}, []).with_full_schema()
-
-
-_REMAINDER_METADATA_KEY = b"dsp.reading"
+    """`ParsedFile.text_types`, with each type as its name."""
 
 
 class RemainderTable(NamedTuple):
-    """The arguments of `write_remainder`, for one table of a file."""
+    """One table of a file, with the rows to leave out of its remainder."""
 
     parsed_file: ParsedFile
     excluded_lines: pl.Series
     inferred_formats: Mapping[str, str]
+    """By header, the formats that the file proved. The rows that proved them may be among the excluded ones."""
+
+
+def tombstone_header(key: str) -> str:
+    """The header of the column that lists deleted rows by their value under the header `key`."""
+    return f"{TOMBSTONE_PREFIX}{key}"
+
+
+def read_pull(source: ByteSource, settings: Format) -> ParsedFile:
+    with source.seekable() as stream:
+        metadata = PullMetadata(**json.loads(pq.read_metadata(stream).metadata[PULL_METADATA_KEY.encode()]))
+    if not metadata.are_records:
+        return replace(parquet.read(source, settings), text_types=_parse_text_types(metadata.spelled))
+
+    def records() -> Iterator[RecordChunk]:
+        next_number = 1
+        with source.seekable() as stream:
+            file = pq.ParquetFile(stream, pre_buffer=False)
+            for batch in file.iter_batches(_PULL_CHUNK_RECORDS, columns=[RECORD_COLUMN]):
+                values = list(map(JSON_DECODER.decode, batch[RECORD_COLUMN].to_pylist()))
+                yield RecordChunk(list(range(next_number, next_number + len(values))), values)
+                next_number += len(values)
+
+    return read_records(records, "json").with_full_schema()
+
+
+def read_remainder(source: ByteSource, settings: Format) -> ParsedFile:
+    with source.seekable() as stream:
+        metadata: dict[str, Any] = json.loads(pq.read_schema(stream).metadata[_REMAINDER_METADATA_KEY])
+    headers = metadata["headers"]
+    value_kind = metadata["values"]
+    positions = range(len(headers))
+
+    def chunks() -> Iterator[RawChunk]:
+        with source.seekable() as stream:
+            for rows in map(pl.DataFrame, pq.ParquetFile(stream).iter_batches(_REMAINDER_CHUNK_ROWS)):
+                native = {}
+                if value_kind == "cells":
+                    native = {position: rows[f"native {position}"] for position in positions}
+                yield RawChunk([rows[str(position)] for position in positions], rows[LINE], native)
+
+    def records() -> Iterator[RecordChunk]:
+        for chunk in chunks():
+            rows = zip(*chunk.columns, strict=True)
+            values = [dict(zip(headers, map(JSON_DECODER.decode, row), strict=True)) for row in rows]
+            yield RecordChunk(chunk.lines.to_list(), values)
+
+    if value_kind in ("json", "xml"):
+        parsed_file = read_records(records, value_kind, unit=metadata["unit"]).with_full_schema()
+        return replace(parsed_file, inferred_formats=metadata["proven"])
+    return ParsedFile(
+        headers,
+        chunks,
+        value_kind,
+        numeric_columns=frozenset(metadata["numeric"]),
+        text_types=_parse_text_types(metadata.get("spelled", {})),
+        decimal_point_implied=metadata["decimal_point_implied"],
+        inferred_formats=metadata["proven"],
+        unit=metadata["unit"],
+    )
 
 
 def write_remainder_archive(tables: Iterable[RemainderTable], path: Path) -> None:
-    part = path.with_name(f"{path.name}.part")
+    member_path = path.with_name(f"{path.name}.part")
     with zipfile.ZipFile(path, "w") as archive:
         for number, table in enumerate(tables):
-            write_remainder(table.parsed_file.with_full_schema(), table.excluded_lines, table.inferred_formats, part)
-            archive.write(part, f"{number:05}{REMAINDER_MEMBER}")
-    part.unlink(missing_ok=True)
+            _write_remainder(table, member_path)
+            archive.write(member_path, f"{number:05}{REMAINDER_MEMBER}")
+    member_path.unlink(missing_ok=True)
 
 
-def write_remainder(reading: ParsedFile, without: pl.Series, proven: Mapping[str, str], path: Path) -> None:
-    """`proven` are the conventions that the file's values settled, by header: the rows that did may be gone."""
-    facts = {
-        "headers": reading.headers,
-        "values": reading.value_kind,
-        "decimal_point_implied": reading.decimal_point_implied,
-        "unit": reading.unit,
-        "numeric": sorted(reading.numeric_columns),
-        "spelled": {position: str(column_type) for position, column_type in reading.text_types.items()},
-        "proven": dict(proven),
+def _write_remainder(table: RemainderTable, path: Path) -> None:
+    parsed_file = table.parsed_file.with_full_schema()
+    metadata = {
+        "headers": parsed_file.headers,
+        "values": parsed_file.value_kind,
+        "decimal_point_implied": parsed_file.decimal_point_implied,
+        "unit": parsed_file.unit,
+        "numeric": sorted(parsed_file.numeric_columns),
+        "spelled": {position: str(column_type) for position, column_type in parsed_file.text_types.items()},
+        "proven": dict(table.inferred_formats),
     }
-    tables = (
-        _stored(block, reading).filter(~pl.col(LINE).is_in(without.implode())).to_arrow() for block in reading.chunks()
-    )
-    first = next(tables, None)
-    first = pa.table({LINE: pa.array([], pa.int64())}) if first is None else first
-    with (
-        path.open("wb") as file,
-        pq.ParquetWriter(file, first.schema.with_metadata({_REMAINDER_METADATA_KEY: json.dumps(facts)})) as writer,
-    ):
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+    is_kept = ~pl.col(LINE).is_in(table.excluded_lines.implode())
+    parts = (_remainder_rows(chunk, parsed_file).filter(is_kept).to_arrow() for chunk in parsed_file.chunks())
+    first_part = next(parts, None)
+    if first_part is None:
+        first_part = pa.table({LINE: pa.array([], pa.int64())})
+    schema = first_part.schema.with_metadata({_REMAINDER_METADATA_KEY: json.dumps(metadata)})
+    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        writer.write_table(first_part)
+        for part in parts:
+            writer.write_table(part)
 
 
-def _stored(block: RawChunk, reading: ParsedFile) -> pl.DataFrame:
+def _remainder_rows(chunk: RawChunk, parsed_file: ParsedFile) -> pl.DataFrame:
+    """The columns by position, with JSON and XML values as JSON text, and for a sheet which cells were native."""
     columns = {
-        str(n): cells if isinstance(cells, pl.Series) else text_series(list(map(encode_json, cells)))
-        for n, cells in enumerate(block.columns)
+        str(position): cells if isinstance(cells, pl.Series) else text_series(list(map(encode_json, cells)))
+        for position, cells in enumerate(chunk.columns)
     }
-    if reading.value_kind == "cells":
-        plain = pl.repeat(False, len(block.lines), eager=True)
-        columns |= {f"native {n}": block.native.get(n, plain) for n in range(len(block.columns))}
-    return pl.DataFrame({**columns, LINE: block.lines})
+    if parsed_file.value_kind == "cells":
+        none_native = pl.repeat(False, len(chunk.lines), eager=True)
+        for position in range(len(chunk.columns)):
+            columns[f"native {position}"] = chunk.native.get(position, none_native)
+    return pl.DataFrame({**columns, LINE: chunk.lines})
 
 
-def read_remainder(content: ByteSource, settings: Format) -> ParsedFile:
-    with content.seekable() as stream:
-        facts: dict[str, Any] = json.loads(pq.read_schema(stream).metadata[_REMAINDER_METADATA_KEY])
-    positions = range(len(facts["headers"]))
-
-    def blocks() -> Iterator[RawChunk]:
-        with content.seekable() as stream:
-            for rows in map(pl.DataFrame, pq.ParquetFile(stream).iter_batches(20_000)):
-                native = {n: rows[f"native {n}"] for n in positions} if facts["values"] == "cells" else {}
-                yield RawChunk([rows[str(n)] for n in positions], rows[LINE], native)
-
-    def records() -> Iterator[RecordChunk]:
-        for block in blocks():
-            values = [
-                dict(zip(facts["headers"], map(JSON_DECODER.decode, row), strict=True))
-                for row in zip(*block.columns, strict=True)
-            ]
-            yield RecordChunk(block.lines.to_list(), values)
-
-    if facts["values"] in ("json", "xml"):
-        reading = read_records(records, facts["values"], facts["unit"], {}, []).with_full_schema()
-        return replace(reading, inferred_formats=facts["proven"])
-    return ParsedFile(
-        facts["headers"],
-        blocks,
-        facts["values"],
-        numeric_columns=frozenset(facts["numeric"]),
-        text_types=parse_text_types(facts.get("spelled", {})),
-        decimal_point_implied=facts["decimal_point_implied"],
-        inferred_formats=facts["proven"],
-        unit=facts["unit"],
-    )
+def _parse_text_types(type_names: Mapping[Any, str]) -> dict[int, ColumnType]:
+    return {
+        int(position): UNKNOWN if name == str(UNKNOWN) else parse_type(name) for position, name in type_names.items()
+    }

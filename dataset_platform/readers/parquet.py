@@ -1,8 +1,7 @@
-"""Parquet files, whose columns bring their own types."""
+"""Reads Parquet, streamed. Its columns bring their own types."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -10,86 +9,92 @@ import pyarrow.parquet as pq
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.byte_source import ByteSource, rejecting_parser_errors
+from dataset_platform.readers.byte_source import ByteSource, iter_rejecting_parser_errors, rejecting_parser_errors
 from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, check_column_count
 from dataset_platform.schema.types import MAX_PRECISION
 
-BLOCK_ROWS = 64 * 1024
-BLOCK_BYTES = 16 * 2**20
+MAX_CHUNK_ROWS = 64 * 1024
+MAX_CHUNK_BYTES = 16 * 2**20
 
 
-def read(content: ByteSource, settings: Format) -> ParsedFile:
-    with _opened(content) as file, rejecting_parser_errors(_why_unreadable):
+def read(source: ByteSource, settings: Format) -> ParsedFile:
+    with _open(source) as file, rejecting_parser_errors(_explain_error):
         schema = file.schema_arrow
-        old_timestamps = [c.path for c in file.schema if c.physical_type == "INT96" and c.path in schema.names]
+        int96_columns = [
+            column.path for column in file.schema if column.physical_type == "INT96" and column.path in schema.names
+        ]
     check_column_count(len(schema))
-    plain = polars_compatible_schema(schema)
-    if old_timestamps:
-        _check_no_nanoseconds(content, old_timestamps)
+    polars_schema = polars_compatible_schema(schema)
+    if int96_columns:
+        _reject_nanoseconds(source, int96_columns)
 
-    def blocks() -> Iterator[RawChunk]:
-        with _opened(content) as file:
-            start, rows = 1, file.metadata.num_rows
-            step = max(1, min(BLOCK_ROWS, rows * BLOCK_BYTES // max(_size(file), 1)))
-            for batch in _batches(file, batch_size=step) if rows else [None]:
-                with rejecting_parser_errors(_why_unreadable):
-                    cells = schema.empty_table() if batch is None else batch
-                    cells.validate(full=True)  # text that is not UTF-8 would make the whole table unreadable
-                    block = pl.DataFrame(cells.rename_columns(plain.names).cast(plain))
-                yield RawChunk(block.get_columns(), pl.int_range(start, start + block.height, eager=True))
-                start += block.height
+    def chunks() -> Iterator[RawChunk]:
+        with _open(source) as file:
+            next_row = 1
+            for batch in iter_rejecting_parser_errors(_batches_or_empty(file, schema), _explain_error):
+                with rejecting_parser_errors(_explain_error):
+                    batch.validate(full=True)  # text that is not UTF-8 would make the whole table unreadable
+                    rows = pl.DataFrame(batch.rename_columns(polars_schema.names).cast(polars_schema))
+                yield RawChunk(rows.get_columns(), pl.int_range(next_row, next_row + rows.height, eager=True))
+                next_row += rows.height
 
-    return ParsedFile(schema.names, blocks, "typed", unit="row")
+    return ParsedFile(schema.names, chunks, value_kind="typed", unit="row")
 
 
 def polars_compatible_schema(schema: pa.Schema) -> pa.Schema:
-    """With each column named by its position."""
-    return pa.schema([(str(n), _plain(field.type, field.name)) for n, field in enumerate(schema)])
+    """Types that hold the same values and that Polars accepts. Each column is named by its position."""
+    return pa.schema(
+        [(str(position), _compatible_type(field.type, field.name)) for position, field in enumerate(schema)]
+    )
 
 
-def _plain(arrow: pa.DataType, column: str) -> pa.DataType:
-    """The same values in a type that Polars takes."""
-    if pa.types.is_dictionary(arrow):
-        return _plain(arrow.value_type, column)
-    if pa.types.is_timestamp(arrow) and arrow.tz:
-        return pa.timestamp(arrow.unit, "UTC")
-    if pa.types.is_decimal(arrow):
-        if arrow.precision > MAX_PRECISION:
+def _compatible_type(arrow_type: pa.DataType, column: str) -> pa.DataType:
+    if pa.types.is_dictionary(arrow_type):
+        return _compatible_type(arrow_type.value_type, column)
+    if pa.types.is_timestamp(arrow_type) and arrow_type.tz:
+        return pa.timestamp(arrow_type.unit, "UTC")
+    if pa.types.is_decimal(arrow_type):
+        if arrow_type.precision > MAX_PRECISION:
             raise Rejected(Finding(f"has decimals of more than {MAX_PRECISION} digits, the limit", column=column))
-        return pa.decimal128(arrow.precision, arrow.scale)
-    if pa.types.is_map(arrow):
-        return pa.map_(_plain(arrow.key_type, column), _plain(arrow.item_type, column))
-    if pa.types.is_struct(arrow):
-        return pa.struct([(field.name, _plain(field.type, column)) for field in arrow])
-    return pa.large_list(_plain(arrow.value_type, column)) if pa.types.is_nested(arrow) else arrow
+        return pa.decimal128(arrow_type.precision, arrow_type.scale)
+    if pa.types.is_map(arrow_type):
+        return pa.map_(_compatible_type(arrow_type.key_type, column), _compatible_type(arrow_type.item_type, column))
+    if pa.types.is_struct(arrow_type):
+        return pa.struct([(field.name, _compatible_type(field.type, column)) for field in arrow_type])
+    if pa.types.is_nested(arrow_type):
+        return pa.large_list(_compatible_type(arrow_type.value_type, column))
+    return arrow_type
 
 
-def _check_no_nanoseconds(content: ByteSource, columns: list[str]) -> None:
-    """INT96 timestamps are read as microseconds, since nanoseconds cannot reach the year 9999."""
-    with _opened(content) as coarse, _opened(content, "ns") as fine:
-        for batches in zip(_batches(coarse, columns=columns), _batches(fine, columns=columns), strict=True):
+def _batches_or_empty(file: pq.ParquetFile, schema: pa.Schema) -> Iterable[pa.RecordBatch | pa.Table]:
+    """A file without rows gives one empty table, so that its types still reach the dataset."""
+    with rejecting_parser_errors(_explain_error):
+        metadata = file.metadata
+        if not metadata.num_rows:
+            return [schema.empty_table()]
+        total_bytes = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
+        rows_that_fit = metadata.num_rows * MAX_CHUNK_BYTES // max(total_bytes, 1)
+        batches: Iterable[pa.RecordBatch] = file.iter_batches(max(1, min(MAX_CHUNK_ROWS, rows_that_fit)))
+        return batches
+
+
+def _reject_nanoseconds(source: ByteSource, columns: list[str]) -> None:
+    """INT96 timestamps are read as microseconds, since nanoseconds cannot reach the year 9999. No digit may be lost."""
+    with _open(source) as in_micros, _open(source, int96_unit="ns") as in_nanos:
+        pairs = zip(in_micros.iter_batches(columns=columns), in_nanos.iter_batches(columns=columns), strict=True)
+        for micros_batch, nanos_batch in iter_rejecting_parser_errors(pairs, _explain_error):
             for name in columns:
-                micros, nanos = (pl.Series(batch[name].cast(pa.int64())) for batch in batches)
-                if (micros * 1000 != nanos).any():  # both wrap around alike
-                    raise Rejected(
-                        Finding("has timestamps finer than a microsecond, which no table holds", column=name)
-                    )
-
-
-def _size(file: pq.ParquetFile) -> int:
-    with rejecting_parser_errors(_why_unreadable):
-        return sum(file.metadata.row_group(n).total_byte_size for n in range(file.metadata.num_row_groups))
-
-
-def _batches(file: pq.ParquetFile, **options: Any) -> Iterator[pa.RecordBatch]:
-    with rejecting_parser_errors(_why_unreadable):
-        yield from file.iter_batches(**options)
+                micros = pl.Series(micros_batch[name].cast(pa.int64()))
+                nanos = pl.Series(nanos_batch[name].cast(pa.int64()))
+                if (micros * 1000 != nanos).any():  # both sides overflow in the same way
+                    reason = "has timestamps finer than a microsecond, which no table can store"
+                    raise Rejected(Finding(reason, column=name))
 
 
 @contextmanager
-def _opened(content: ByteSource, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
-    with content.seekable() as stream:
-        with rejecting_parser_errors(_why_unreadable):
+def _open(source: ByteSource, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
+    with source.seekable() as stream:
+        with rejecting_parser_errors(_explain_error):
             file = pq.ParquetFile(
                 stream,
                 buffer_size=2**20,
@@ -101,7 +106,7 @@ def _opened(content: ByteSource, int96_unit: str = "us") -> Iterator[pq.ParquetF
         yield file
 
 
-def _why_unreadable(error: BaseException) -> Finding:
+def _explain_error(error: BaseException) -> Finding:
     if "UTF8" in str(error):
         return Finding("has text that is not UTF-8, as Parquet demands")
     return Finding("is not a Parquet file, or is damaged or cut short")

@@ -1,4 +1,4 @@
-"""What every reader gives."""
+"""What every reader returns: a `ParsedFile`, which yields the file's rows as `RawChunk`s."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,32 +8,33 @@ import polars as pl
 
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.shapes import JsonNumber, NestedShape
-from dataset_platform.readers.type_hints import TypeHints
-from dataset_platform.schema.types import UNKNOWN, ColumnType, parse_type
+from dataset_platform.readers.type_hints import NO_HINTS, LatestHints, TypeHints
+from dataset_platform.schema.types import ColumnType
 
 MAX_COLUMNS = 5_000
 TOMBSTONE_PREFIX = "dsp:removed:"
-"""How the header starts under which a pull has the keys that are gone from its source."""
+"""Starts the header of a pull's last column if that column lists the keys that were deleted at the source."""
 
 
 @dataclass(frozen=True)
 class MalformedRow:
-    """A row that could not be split into columns."""
+    """A row that could not be split into columns. It rejects its file, or is quarantined."""
 
     line: int
     text: str
     reason: str
     fix: str | None = None
     is_one_field: bool = False
+    """Whether the row has no delimiter, so that it may be a footnote."""
 
 
 @dataclass(frozen=True)
 class JsonScalars:
-    """JSON values of which none is nested."""
+    """A column of JSON values of which none is nested, held in Polars. It iterates like a list of parsed values."""
 
     text: pl.Series
     native: pl.Series
-    """Which of them stood without quotes."""
+    """Which values were written without quotes."""
 
     def __iter__(self) -> Iterator[str | None]:
         return (JsonNumber(text) if native else text for text, native in zip(self.text, self.native, strict=True))
@@ -42,77 +43,103 @@ class JsonScalars:
         return JsonScalars(self.text[rows], self.native[rows])
 
 
+RawColumn = pl.Series | JsonScalars | list[Any]
+"""A series, except for JSON and XML. Their lists hold str, JsonNumber, bool, list, dict and None."""
+
+
 @dataclass(frozen=True)
 class RawChunk:
-    columns: Sequence[pl.Series | JsonScalars | list[Any]]
-    """One per header: a series, or for documents Scalars or a list of text, Native, lists, dicts and None."""
+    """Consecutive rows of a file, split into columns. An empty cell is null."""
+
+    columns: Sequence[RawColumn]
+    """One per header."""
     lines: pl.Series
-    """Rising, and different for each row of the file."""
+    """Each row's number, for messages. The numbers rise, and are unique in the file."""
     native: Mapping[int, pl.Series] = field(default_factory=dict)
-    """Per column of text, which cells were numbers, dates or booleans in the file, and so follow no locale."""
+    """By position of a text column, which cells were numbers, dates or booleans in the file and so follow no locale."""
     malformed: Sequence[MalformedRow] = ()
     hints: TypeHints = field(default_factory=dict)
-    """The columns that have been cast, since all their values were written that way."""
+    """The type hints by which the reader has already cast some columns."""
     reread: Callable[[], "RawChunk"] | None = None
-    """Gives the same rows with nothing cast."""
+    """If there are hints, parses the same rows again without them."""
 
     def as_text(self) -> "RawChunk":
+        """The same rows with no column cast."""
         return self.reread() if self.reread else self
 
     @classmethod
-    def from_frame(cls, frame: pl.DataFrame, broken: Sequence[MalformedRow] = ()) -> "RawChunk":
-        """The frame's last column holds the lines."""
+    def from_frame(cls, frame: pl.DataFrame, malformed: Sequence[MalformedRow] = ()) -> "RawChunk":
+        """The frame's last column holds the line numbers."""
         *columns, lines = frame.get_columns()
-        return cls(columns, lines, malformed=broken)
+        return cls(columns, lines, malformed=malformed)
 
 
-ChunkReader = Callable[[], Iterator[RawChunk]]
+ReadChunks = Callable[[], Iterator[RawChunk]]
 
 
 @dataclass(frozen=True)
 class ParsedFile:
+    """A file's headers, and a way to read its rows. Most readers need only the first two fields."""
+
     headers: list[str]
-    chunks: ChunkReader
-    """Reads the file from its start."""
+    chunks: ReadChunks
+    """Reads the file from its start. It may be called more than once."""
     value_kind: Literal["text", "cells", "json", "xml", "typed"] = "text"
-    """All but `typed` are judged as text. In `json`, text in quotes is no number unless its column is one."""
+    """All but `typed` go through type inference. `cells` are those of a sheet."""
     shapes: Sequence[NestedShape] = ()
-    """For documents, how each column nests."""
+    """For JSON and XML, how each column nests."""
     numeric_columns: frozenset[int] = frozenset()
-    """The columns that the file's layout declares to be numbers."""
+    """The positions of the columns that the file's layout declares to be numbers."""
     text_types: Mapping[int, ColumnType] = field(default_factory=dict)
-    """Among typed columns, those of text that spells another type as programs do; UNKNOWN if the values must tell."""
+    """In a `typed` file, the real types of columns that hold their values as text. UNKNOWN asks for type inference."""
     prepared_headers: Collection[str] = ()
-    """The headers whose values have been through their preparation steps already."""
+    """The headers whose values have already been through their preparation steps."""
     decimal_point_implied: bool = False
-    """Whether the layout settles `1.234`, as commas between the fields do."""
+    """Whether the format says that `1.234` has a decimal point, as commas between the fields do."""
     inferred_formats: Mapping[str, str] = field(default_factory=dict)
-    """By header, conventions that rows proved which the file no longer has."""
+    """By header, the decimal separator or date order that was proved by rows which the file no longer has."""
     unit: str = "line"
+    """What `RawChunk.lines` counts."""
     dialect: dict[str, Any] = field(default_factory=dict)
-    """What was stated or detected, for people to see."""
+    """What was set or detected, as `dsp preview` shows it."""
     notes: list[Finding] = field(default_factory=list)
-    hinted_chunks: Callable[[TypeHints], Iterator[RawChunk]] | None = None
-    """The same as `blocks`, but it may cast the columns whose usual values it is told."""
+    hinted_chunks: Callable[[LatestHints], Iterator[RawChunk]] | None = None
+    """A fast path: like `chunks`, but it may cast columns by their type hints. `ChunkReader` calls it."""
     corrected_schema: Callable[[], "ParsedFile | None"] = lambda: None
-    """Where headers and shapes are a guess, it reads to the end and gives a better reading, if there is one."""
+    """If the headers and shapes come from a sample, reads to the end, and returns a new ParsedFile if they differ."""
 
     def with_full_schema(self) -> "ParsedFile":
+        """The same file with the headers and shapes of all its records, at the cost of a pass."""
         return self.corrected_schema() or self
 
 
+class ChunkReader:
+    """One pass over a file, for a caller that has type hints."""
+
+    def __init__(self, parsed_file: ParsedFile) -> None:
+        self._hints = NO_HINTS
+        if parsed_file.hinted_chunks:
+            self._chunks = parsed_file.hinted_chunks(lambda: self._hints)
+        else:
+            self._chunks = parsed_file.chunks()
+
+    def read(self, hints: TypeHints) -> RawChunk | None:
+        """The next chunk, or None at the end.
+
+        Readers parse a few chunks ahead, so the hints take effect later. `RawChunk.hints` says which were used.
+        """
+        self._hints = hints
+        return next(self._chunks, None)
+
+
 class SampleMismatch(Exception):
-    """A reading rests on a guess, which the next block contradicts."""
+    """A fast path assumed something from the start of its input, and a later chunk contradicts it."""
 
 
 EMPTY_FILE = ParsedFile([], lambda: iter(()))
+"""What a reader returns for a file without even a header."""
 
 
-def parse_text_types(names: Mapping[Any, str]) -> dict[int, ColumnType]:
-    """`Reading.spelled`, back from JSON."""
-    return {int(position): UNKNOWN if name == str(UNKNOWN) else parse_type(name) for position, name in names.items()}
-
-
-def check_column_count(columns: int) -> None:
-    if columns > MAX_COLUMNS:
-        raise Rejected(Finding(f"has {columns:,} columns or more; the limit is {MAX_COLUMNS:,}"))
+def check_column_count(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise Rejected(Finding(f"has {count:,} columns or more; the limit is {MAX_COLUMNS:,}"))

@@ -1,10 +1,10 @@
-"""The keys of a file's records and how their values nest, learnt while the file is read.
+"""Turns records, as JSON and XML have them, into columns. Every key gets a column, however late it comes.
 
-Records of JSON and XML as blocks of columns. Every key gets one, however late it comes.
+The headers have to be known before the first chunk, which would cost a pass over the file. As a fast path they are
+sampled from the first records instead, and the file is read again only if a later record contradicts the sample.
 """
 
 import marshal
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,24 +19,27 @@ from dataset_platform.readers.json.codec import encode_json
 from dataset_platform.readers.json.fast_path import FlatChunk
 from dataset_platform.readers.parsed_file import MalformedRow, ParsedFile, RawChunk, SampleMismatch, check_column_count
 from dataset_platform.readers.shapes import NO_SHAPE, SCALAR_SHAPE, TOO_DEEP, NestedShape, merge_shapes, shape_of
-from dataset_platform.readers.type_hints import TypeHints
+from dataset_platform.readers.type_hints import NO_HINTS, LatestHints, TypeHints
 
 SAMPLED_CHUNKS = 2
-"""The first guess goes by so many parts."""
 MAX_CACHED_BYTES = 128 * 2**20
+"""XML is slow to parse, so up to this much of its records is kept for a second pass."""
+MAX_CHUNK_CELLS = 500_000
+"""Bounds the memory of a chunk when there are many keys and each record has few."""
 
 
 @dataclass
 class RecordChunk:
-    """Some records of a file."""
+    """Consecutive records of a file, as dicts, with their line or record numbers."""
 
     lines: list[int] = field(default_factory=list)
     values: list[dict[str, Any]] = field(default_factory=list)
     malformed: list[MalformedRow] = field(default_factory=list)
 
     def add_json(self, line: int, value: Any) -> None:
+        """A scalar becomes the column `value`. An empty object is skipped."""
         if isinstance(value, list) or value is None:
-            fix = "State source.format.path so that it leads to objects."
+            fix = "Set source.format.path so that it leads to objects."
             self.malformed.append(MalformedRow(line, encode_json(value), "is not an object with named values", fix))
         elif value != {}:
             self.lines.append(line)
@@ -45,134 +48,154 @@ class RecordChunk:
 
 AnyRecordChunk = RecordChunk | FlatChunk
 RecordReader = Callable[[], Iterator[AnyRecordChunk]]
-
-
-class SchemaSampler:
-    def __init__(self, source: RecordReader, is_xml: bool) -> None:
-        self.shapes: dict[str, NestedShape] = {}
-        """Of the parts that have been read."""
-        self._source, self._is_xml = source, is_xml
-        self._kept: list[AnyRecordChunk | bytes] | None = []
-        """Those parts, as long as they take little room, so that the file need not be parsed again."""
-        self._kept_bytes = 0
-        self._failure: Exception | None = None
-        self._unread = self._first_pass()
-        deque(islice(self._unread, SAMPLED_CHUNKS), 0)
-
-    def finish(self) -> None:
-        deque(self._unread, 0)
-        if self._failure:
-            raise self._failure
-
-    def parts(self, guess: dict[str, NestedShape]) -> Iterator[AnyRecordChunk]:
-        """From the start. Raises WrongGuess at the first part that the guess does not cover."""
-        if self._kept is None or self._failure:
-            self.finish()
-        for part in self._source() if self._kept is None else chain(map(_unpacked, [*self._kept]), self._unread):
-            if self.shapes != guess:
-                raise SampleMismatch
-            yield part
-
-    def _first_pass(self) -> Iterator[AnyRecordChunk]:
-        try:
-            for part in self._source():
-                self._learn(part)
-                self._keep(part)
-                yield part
-        except Rejected as rejection:  # a parser counts lines, also where the reading counts records
-            self._failure = Rejected(replace(finding, unit=finding.unit or "line") for finding in rejection.findings)
-        except Exception as error:
-            self._failure = Rejected(TOO_DEEP) if isinstance(error, RecursionError) else error
-        if self._failure:
-            raise self._failure
-
-    def _learn(self, part: AnyRecordChunk) -> None:
-        if isinstance(part, FlatChunk):
-            found = {key: SCALAR_SHAPE if key in part.template.hints else NO_SHAPE for key in part.template.keys}
-            check_column_count(len(self.shapes.keys() | found))
-        else:
-            keys: dict[str, Any] = {}
-            for value in part.values:
-                keys |= value
-            check_column_count(len(self.shapes.keys() | keys))
-            found = {key: shape_of([v[key] for v in part.values if key in v], xml=self._is_xml) for key in keys}
-        for key, shape in found.items():
-            self.shapes[key] = merge_shapes([self.shapes.get(key, NO_SHAPE), shape], xml=self._is_xml)
-
-    def _keep(self, part: AnyRecordChunk) -> None:
-        if self._kept is None:
-            return
-        if len(self._kept) < SAMPLED_CHUNKS:
-            self._kept.append(part)
-        elif isinstance(part, RecordChunk) and self._is_xml and self._kept_bytes < MAX_CACHED_BYTES:
-            self._kept.append(packed := marshal.dumps((part.lines, part.values)))  # only text, and nothing broken
-            self._kept_bytes += len(packed)
-        else:
-            self._kept = None
-
-
-def _unpacked(part: AnyRecordChunk | bytes) -> AnyRecordChunk:
-    return RecordChunk(*marshal.loads(part)) if isinstance(part, bytes) else part
-
-
-MAX_CHUNK_CELLS = 500_000
-"""Per block, which bounds its memory when there are many keys and each record has few."""
+"""Reads a file's records from its start."""
 
 
 def read_records(
-    source: RecordReader, kind: Literal["json", "xml"], unit: str, dialect: dict[str, Any], notes: list[Finding]
+    read: RecordReader,
+    value_kind: Literal["json", "xml"],
+    *,
+    unit: str = "record",
+    dialect: dict[str, Any] | None = None,
+    notes: list[Finding] | None = None,
 ) -> ParsedFile:
-    """Its headers and shapes are a guess from the first records."""
-    survey = SchemaSampler(source, kind == "xml")
+    """A ParsedFile whose headers and shapes are sampled from the first records."""
+    sampler = SchemaSampler(read, is_xml=value_kind == "xml")
 
-    def reading() -> ParsedFile:
-        shapes = dict(survey.shapes)
-        blocks = partial(_blocks, survey, shapes)
+    def with_current_schema() -> ParsedFile:
+        shapes = dict(sampler.shapes)
 
-        def corrected() -> ParsedFile | None:
-            survey.finish()
-            return None if survey.shapes == shapes else reading()
+        def corrected_schema() -> ParsedFile | None:
+            sampler.read_to_end()
+            return None if sampler.shapes == shapes else with_current_schema()
 
         return ParsedFile(
             list(shapes),
-            lambda: blocks({}),
-            kind,
+            lambda: _raw_chunks(sampler, shapes, lambda: NO_HINTS),
+            value_kind,
             list(shapes.values()),
             decimal_point_implied=True,
             unit=unit,
-            dialect=dialect,
-            notes=notes,
-            hinted_chunks=blocks,
-            corrected_schema=corrected,
+            dialect={} if dialect is None else dialect,
+            notes=notes or [],
+            hinted_chunks=partial(_raw_chunks, sampler, shapes),
+            corrected_schema=corrected_schema,
         )
 
-    return reading()
+    return with_current_schema()
 
 
-def _blocks(survey: SchemaSampler, shapes: dict[str, NestedShape], usual: TypeHints) -> Iterator[RawChunk]:
-    keys, step = list(shapes), max(1, MAX_CHUNK_CELLS // max(1, len(shapes)))
+class SchemaSampler:
+    """Learns the keys of a file's records and their shapes, during the first pass over the file."""
 
-    def made_ahead(part: AnyRecordChunk) -> AnyRecordChunk | RawChunk:
-        return part.block(keys, dict(usual)) if isinstance(part, FlatChunk) and part.is_dense(keys) else part
+    def __init__(self, read: RecordReader, *, is_xml: bool) -> None:
+        self.shapes: dict[str, NestedShape] = {}
+        """By key, for the records that have been read so far."""
+        self._read = read
+        self._is_xml = is_xml
+        self._cache: list[AnyRecordChunk | bytes] | None = []
+        """All chunks of the first pass so far, so that they need not be parsed again. None once they are too many."""
+        self._cached_bytes = 0
+        self._failure: Exception | None = None
+        self._unread = self._first_pass()
+        for _ in islice(self._unread, SAMPLED_CHUNKS):
+            pass
 
-    for part in prefetch_map(made_ahead, survey.parts(shapes), first=1):
-        if isinstance(part, RawChunk):
-            yield part
-        elif isinstance(part, FlatChunk):
-            yield from _sliced(part.block(keys, {}), step)
+    def read_to_end(self) -> None:
+        for _ in self._unread:
+            pass
+        if self._failure:
+            raise self._failure
+
+    def chunks(self, assumed_shapes: dict[str, NestedShape]) -> Iterator[AnyRecordChunk]:
+        """The records from the start. Raises SampleMismatch at the first chunk that the shapes do not cover."""
+        if self._cache is None or self._failure:
+            self.read_to_end()
+        chunks = self._read() if self._cache is None else chain(map(_from_cache, list(self._cache)), self._unread)
+        for chunk in chunks:
+            if self.shapes != assumed_shapes:
+                raise SampleMismatch
+            yield chunk
+
+    def _first_pass(self) -> Iterator[AnyRecordChunk]:
+        """Its failure is kept, since a generator that has raised looks as if it had reached the end."""
+        try:
+            for chunk in self._read():
+                self._learn(chunk)
+                self._add_to_cache(chunk)
+                yield chunk
+        except Rejected as rejection:  # a parser counts lines, even if the file's unit is the record
+            self._failure = Rejected(replace(finding, unit=finding.unit or "line") for finding in rejection.findings)
+        except RecursionError:
+            self._failure = Rejected(TOO_DEEP)
+        except Exception as error:
+            self._failure = error
+        if self._failure:
+            raise self._failure
+
+    def _learn(self, chunk: AnyRecordChunk) -> None:
+        if isinstance(chunk, FlatChunk):
+            shapes = {key: SCALAR_SHAPE if key in chunk.template.hints else NO_SHAPE for key in chunk.template.keys}
+            check_column_count(len(self.shapes.keys() | shapes))
         else:
-            yield from _parsed_blocks(part, keys, step)
+            keys: dict[str, Any] = {}
+            for record in chunk.values:
+                keys |= record
+            check_column_count(len(self.shapes.keys() | keys))
+            shapes = {
+                key: shape_of([record[key] for record in chunk.values if key in record], xml=self._is_xml)
+                for key in keys
+            }
+        for key, shape in shapes.items():
+            self.shapes[key] = merge_shapes([self.shapes.get(key, NO_SHAPE), shape], xml=self._is_xml)
+
+    def _add_to_cache(self, chunk: AnyRecordChunk) -> None:
+        if self._cache is None:
+            return
+        if len(self._cache) < SAMPLED_CHUNKS:
+            self._cache.append(chunk)
+        elif isinstance(chunk, RecordChunk) and self._is_xml and self._cached_bytes < MAX_CACHED_BYTES:
+            serialized = marshal.dumps((chunk.lines, chunk.values))  # XML has only text, and no malformed rows
+            self._cache.append(serialized)
+            self._cached_bytes += len(serialized)
+        else:
+            self._cache = None
 
 
-def _parsed_blocks(records: RecordChunk, keys: list[str], step: int) -> Iterator[RawChunk]:
-    for start in range(0, max(1, len(records.values)), step):
-        values = records.values[start : start + step]
-        columns = [[value.get(key) for value in values] for key in keys]
-        lines = pl.Series(records.lines[start : start + step], dtype=pl.Int64)
-        yield RawChunk(columns, lines, malformed=() if start else records.malformed)
+def _from_cache(chunk: AnyRecordChunk | bytes) -> AnyRecordChunk:
+    return RecordChunk(*marshal.loads(chunk)) if isinstance(chunk, bytes) else chunk
 
 
-def _sliced(whole: RawChunk, step: int) -> Iterator[RawChunk]:
-    for start in range(0, len(whole.lines), step):
-        rows = slice(start, start + step)
-        yield RawChunk([column[rows] for column in whole.columns], whole.lines[rows])
+def _raw_chunks(sampler: SchemaSampler, shapes: dict[str, NestedShape], hints: LatestHints) -> Iterator[RawChunk]:
+    keys = list(shapes)
+    max_rows = max(1, MAX_CHUNK_CELLS // max(1, len(keys)))
+
+    def split_if_dense(job: tuple[AnyRecordChunk, TypeHints]) -> AnyRecordChunk | RawChunk:
+        """Only this work is for Polars alone, and gains from another thread."""
+        chunk, chunk_hints = job
+        if isinstance(chunk, FlatChunk) and chunk.is_dense(keys):
+            return chunk.split(keys, chunk_hints)
+        return chunk
+
+    jobs = ((chunk, hints()) for chunk in sampler.chunks(shapes))
+    for chunk in prefetch_map(split_if_dense, jobs, warm_up=1):
+        if isinstance(chunk, RawChunk):
+            yield chunk
+        elif isinstance(chunk, FlatChunk):
+            yield from _slices(chunk.split(keys, NO_HINTS), max_rows)
+        else:
+            yield from _records_as_columns(chunk, keys, max_rows)
+
+
+def _records_as_columns(chunk: RecordChunk, keys: list[str], max_rows: int) -> Iterator[RawChunk]:
+    for start in range(0, max(1, len(chunk.values)), max_rows):
+        records = chunk.values[start : start + max_rows]
+        columns = [[record.get(key) for record in records] for key in keys]
+        lines = pl.Series(chunk.lines[start : start + max_rows], dtype=pl.Int64)
+        yield RawChunk(columns, lines, malformed=chunk.malformed if start == 0 else ())
+
+
+def _slices(chunk: RawChunk, max_rows: int) -> Iterator[RawChunk]:
+    for start in range(0, len(chunk.lines), max_rows):
+        rows = slice(start, start + max_rows)
+        yield RawChunk([column[rows] for column in chunk.columns], chunk.lines[rows])

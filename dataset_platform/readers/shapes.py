@@ -1,10 +1,9 @@
-"""How the values of JSON and XML documents nest, judged over a whole file."""
+"""How the values of a JSON or XML column nest. It infers arrays, structs and maps, but not their leaves' types."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import reduce
 from itertools import chain
 from typing import Any, Literal
 
@@ -17,17 +16,19 @@ MAX_TYPED_DEPTH = 16
 MAX_DEPTH = 200
 TOO_DEEP = Finding(f"nests more than {MAX_DEPTH} levels deep, the limit")
 TEXT_FIELD = "text"
-"""Where an XML element's own text goes if the element has attributes too."""
+"""The field for an XML element's own text, if the element also has attributes or children."""
 
 
 class JsonNumber(str):
-    """A number exactly as the file wrote it, not in quotes."""
+    """A JSON number, exactly as it was written."""
 
     __slots__ = ()
 
 
 @dataclass(frozen=True)
 class NestedShape:
+    """The nesting that some values have in common. It is `nothing` if all are null, and `mixed` if they have none."""
+
     kind: Literal["nothing", "scalar", "array", "struct", "map", "mixed"]
     fields: dict[str, NestedShape] = field(default_factory=dict)
     """An array or a map has one field, named ""."""
@@ -37,70 +38,85 @@ class NestedShape:
         return self.fields[""]
 
 
-NO_SHAPE, SCALAR_SHAPE, MIXED_SHAPE = NestedShape("nothing"), NestedShape("scalar"), NestedShape("mixed")
+NO_SHAPE = NestedShape("nothing")
+SCALAR_SHAPE = NestedShape("scalar")
+MIXED_SHAPE = NestedShape("mixed")
 
 
-def shape_of(values: list[Any], *, xml: bool, level: int = 1) -> NestedShape:
-    """In XML, an element that occurs once is a short array, and text is an element without attributes."""
-    kinds = set(map(type, values)) - {type(None)}
-    shapes = [SCALAR_SHAPE] if kinds - {list, dict} else []
-    if level > MAX_TYPED_DEPTH and kinds & {list, dict}:
-        _check_depth(values, level)
+def shape_of(values: list[Any], *, xml: bool, depth: int = 1) -> NestedShape:
+    python_types = set(map(type, values)) - {type(None)}
+    if depth > MAX_TYPED_DEPTH and python_types & {list, dict}:
+        _check_depth(values, depth)
         return MIXED_SHAPE
-    if list in kinds:
+    shapes = []
+    if python_types - {list, dict}:
+        shapes.append(SCALAR_SHAPE)
+    if list in python_types:
         elements = list(chain.from_iterable(value for value in values if type(value) is list))
-        shapes.append(NestedShape("array", {"": shape_of(elements, xml=xml, level=level + 1)}))
-    if dict in kinds:
-        by_key: dict[str, list[Any]] = {}
+        shapes.append(NestedShape("array", {"": shape_of(elements, xml=xml, depth=depth + 1)}))
+    if dict in python_types:
+        items_by_key: dict[str, list[Any]] = {}
         for key, item in chain.from_iterable(value.items() for value in values if type(value) is dict):
-            by_key.setdefault(key, []).append(item)
-        if len(by_key) > MAX_STRUCT_FIELDS:
-            shapes.append(NestedShape("map", {"": shape_of([*chain(*by_key.values())], xml=xml, level=level + 1)}))
+            items_by_key.setdefault(key, []).append(item)
+        if len(items_by_key) > MAX_STRUCT_FIELDS:
+            all_items = list(chain.from_iterable(items_by_key.values()))
+            shapes.append(NestedShape("map", {"": shape_of(all_items, xml=xml, depth=depth + 1)}))
         else:
-            shapes.append(
-                _object({key: shape_of(items, xml=xml, level=level + 1) for key, items in by_key.items()}, xml)
-            )
+            fields = {key: shape_of(items, xml=xml, depth=depth + 1) for key, items in items_by_key.items()}
+            shapes.append(_struct_or_map(fields, xml=xml))
     return merge_shapes(shapes, xml=xml)
 
 
 def merge_shapes(shapes: Iterable[NestedShape], *, xml: bool) -> NestedShape:
-    return reduce(lambda a, b: _merge(a, b, xml), shapes, NO_SHAPE)
+    """The shape that covers them all.
+
+    In XML, a single element is an array of one, and plain text is a struct without attributes.
+    """
+    merged = NO_SHAPE
+    for shape in shapes:
+        merged = _merge_pair(merged, shape, xml=xml)
+    return merged
 
 
-def _merge(a: NestedShape, b: NestedShape, xml: bool) -> NestedShape:
-    kinds = {a.kind, b.kind}
-    if a == b or "nothing" in kinds:
-        return b if a.kind == "nothing" else a
+def _merge_pair(first: NestedShape, second: NestedShape, *, xml: bool) -> NestedShape:
+    kinds = {first.kind, second.kind}
+    if first == second or "nothing" in kinds:
+        return second if first.kind == "nothing" else first
     if "mixed" in kinds:
         return MIXED_SHAPE
     if kinds == {"array"} or (xml and "array" in kinds):
-        return NestedShape(
-            "array", {"": merge_shapes((s.element if s.kind == "array" else s for s in (a, b)), xml=xml)}
-        )
+        elements = [shape.element if shape.kind == "array" else shape for shape in (first, second)]
+        return NestedShape("array", {"": merge_shapes(elements, xml=xml)})
     if xml and "scalar" in kinds:
-        a, b = (
-            NestedShape("struct", {TEXT_FIELD: SCALAR_SHAPE}) if shape == SCALAR_SHAPE else shape for shape in (a, b)
-        )
-        kinds = {a.kind, b.kind}
+        only_text = NestedShape("struct", {TEXT_FIELD: SCALAR_SHAPE})
+        return merge_shapes([only_text if shape == SCALAR_SHAPE else shape for shape in (first, second)], xml=xml)
     if kinds == {"struct"}:
-        keys = a.fields | b.fields
-        return _object({k: _merge(a.fields.get(k, NO_SHAPE), b.fields.get(k, NO_SHAPE), xml) for k in keys}, xml)
+        fields = {
+            key: _merge_pair(first.fields.get(key, NO_SHAPE), second.fields.get(key, NO_SHAPE), xml=xml)
+            for key in first.fields | second.fields
+        }
+        return _struct_or_map(fields, xml=xml)
     if kinds <= {"struct", "map"}:
-        return NestedShape("map", {"": merge_shapes([*a.fields.values(), *b.fields.values()], xml=xml)})
+        return NestedShape("map", {"": merge_shapes([*first.fields.values(), *second.fields.values()], xml=xml)})
     return MIXED_SHAPE
 
 
-def _object(fields: dict[str, NestedShape], xml: bool) -> NestedShape:
+def _struct_or_map(fields: dict[str, NestedShape], *, xml: bool) -> NestedShape:
     """A struct's fields need names, which must differ in more than case."""
     if len(fields) > MAX_STRUCT_FIELDS or "" in fields or len({key.lower() for key in fields}) < len(fields):
         return NestedShape("map", {"": merge_shapes(fields.values(), xml=xml)})
     return NestedShape("struct", fields)
 
 
-def _check_depth(values: list[Any], level: int) -> None:
-    while values := [
-        item for v in values if type(v) in (list, dict) for item in (v.values() if type(v) is dict else v)
-    ]:
-        level += 1
-        if level > MAX_DEPTH:
+def _check_depth(values: list[Any], depth: int) -> None:
+    """Go down level by level, since recursion could overflow the stack."""
+    while True:
+        containers = (
+            value.values() if type(value) is dict else value for value in values if type(value) in (list, dict)
+        )
+        values = list(chain.from_iterable(containers))
+        if not values:
+            return
+        depth += 1
+        if depth > MAX_DEPTH:
             raise Rejected(TOO_DEEP)

@@ -1,64 +1,86 @@
-"""Plain ways to write values, which Polars reads exactly. A reader that knows a column's can cast it while parsing."""
+"""Type hints, a fast path: patterns for plainly written values that Polars casts exactly.
+
+Type inference derives a hint from a column's first values. Values that match it cannot change the column's type or
+format, so they need no inference. The fast paths for CSV and JSON Lines check the hint together with the syntax, and
+cast the column while they parse it.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TypeVar
 
 import polars as pl
 
 FLOAT64_DIGITS = 15
-"""So many survive in a double."""
-_OFFSET = "(?:Z|[-+](?:0[0-9]|1[0-4])(?::?[0-5][0-9])?)"
-Text = TypeVar("Text", pl.Series, pl.Expr)
+"""Significant digits that a float64 keeps exactly."""
+_UTC_OFFSET = "(?:Z|[-+](?:0[0-9]|1[0-4])(?::?[0-5][0-9])?)"
+_Text = TypeVar("_Text", pl.Series, pl.Expr)
 
 
 @dataclass(frozen=True)
 class TypeHint:
+    """One way to write values, and the type that they are cast to."""
+
     dtype: pl.DataType
     pattern: str
-    """Matches no empty text, no quote and no space at either end."""
+    """A regular expression that matches no empty text, no quote and no space at either end."""
     punctuation: str = ""
-    """Those that a value may hold, beside letters and digits."""
+    """The characters that a value may hold besides letters and digits."""
     date_format: str | None = None
-    """Of a date or a timestamp."""
+    """For a date or a timestamp, as in strftime."""
     scale: int = 0
+    """For a number, the most digits after the decimal separator."""
 
     @property
     def needs_cast(self) -> bool:
-        """Whether a parser must be asked for text."""
+        """Whether Polars' file parsers cannot produce the type themselves, and must be asked for text."""
         return self.date_format is not None or "," in self.punctuation or self.dtype.is_decimal()
-
-    def matches_all(self, text: pl.Series) -> bool:
-        return text.str.contains(f"^(?:{self.pattern})$").all()
 
     def matches(self, text: str) -> bool:
         return re.fullmatch(self.pattern, text) is not None
 
-    def cast(self, text: Text) -> Text:
-        """Of text that fits. A day that no calendar has raises a PolarsError."""
+    def matches_all(self, text: pl.Series) -> bool:
+        return text.str.contains(f"^(?:{self.pattern})$").all()
+
+    def cast(self, text: _Text) -> _Text:
+        """Cast text that matches. An impossible date, such as 30 February, raises a PolarsError."""
         if self.date_format:
             return text.str.strptime(self.dtype, self.date_format, cache=False)  # type: ignore[arg-type]
         if self.dtype == pl.Boolean:
             return text == "true"
-        return (text.str.replace(",", ".", literal=True) if "," in self.punctuation else text).cast(self.dtype)
+        if "," in self.punctuation:
+            text = text.str.replace(",", ".", literal=True)
+        return text.cast(self.dtype)
 
 
 TypeHints = Mapping[int, TypeHint]
-"""By position. It may change while a file is read."""
+"""By column position. Never changed in place."""
+LatestHints = Callable[[], TypeHints]
+"""Inside a reader, gives the hints of the latest `ChunkReader.read`."""
+NO_HINTS: TypeHints = MappingProxyType({})
 BOOLEAN_HINT = TypeHint(pl.Boolean(), "true|false")
 
 
-def number_hint(dtype: pl.DataType, digits: int, scale: int = 0, sign: str = ".") -> TypeHint:
-    """With at most so many digits before and after the decimal sign. Not -0, which parsers read in two ways."""
-    whole, fraction = f"0|-?[1-9][0-9]{{0,{digits - 1}}}", f"[{sign}][0-9]{{1,{scale}}}"
+def number_hint(dtype: pl.DataType, whole_digits: int, scale: int = 0, separator: str = ".") -> TypeHint:
+    """For numbers with up to so many digits before and after the separator, except -0, on which parsers disagree."""
+    whole = f"0|-?[1-9][0-9]{{0,{whole_digits - 1}}}"
     if not scale:
-        return TypeHint(dtype, whole, "-")
-    return TypeHint(dtype, f"(?:{whole})(?:{fraction})?|-0{fraction}", f"-{sign}", scale=scale)
+        return TypeHint(dtype, whole, punctuation="-")
+    fraction = f"[{separator}][0-9]{{1,{scale}}}"
+    return TypeHint(dtype, f"(?:{whole})(?:{fraction})?|-0{fraction}", punctuation=f"-{separator}", scale=scale)
 
 
-def timestamp_hint(dtype: pl.DataType, layout: str) -> TypeHint:
-    year = "[1-8][0-9]{3}" if "%#z" in layout else "[1-9][0-9]{3}"  # an offset must not lead out of the calendar
-    codes = {"%Y": year, "%S": "[0-5][0-9]", "%.f": "(?:[.][0-9]{1,6})?", "%#z": _OFFSET, ".": "[.]"}
-    pattern = re.sub(r"%[.#]?\w|\.", lambda code: codes.get(code[0], "[0-9]{2}"), layout)
-    return TypeHint(dtype, pattern, re.sub(r"[%\w]", "", layout.replace("%#z", "+-")), layout)
+def timestamp_hint(dtype: pl.DataType, date_format: str) -> TypeHint:
+    has_offset = "%#z" in date_format
+    patterns = {
+        "%Y": "[1-8][0-9]{3}" if has_offset else "[1-9][0-9]{3}",  # an offset must not lead past the year 9999
+        "%S": "[0-5][0-9]",
+        "%.f": "(?:[.][0-9]{1,6})?",
+        "%#z": _UTC_OFFSET,
+        ".": "[.]",
+    }
+    pattern = re.sub(r"%[.#]?\w|\.", lambda code: patterns.get(code[0], "[0-9]{2}"), date_format)
+    punctuation = re.sub(r"[%\w]", "", date_format.replace("%#z", "+-"))
+    return TypeHint(dtype, pattern, punctuation, date_format)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
+from dataset_platform.config.file_formats import FormatName
 from dataset_platform.config.models.base import Section, Violations
 from dataset_platform.config.models.fields import (
     Character,
@@ -28,12 +29,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class FixedWidthField:
+    """One row of a fixed-width layout file."""
+
     header: str
     start: int
     """From 1, in characters."""
     end: int
     """Inclusive."""
     kind: str
+    """ALPHANUMERIC, NUMERIC or DATE."""
     summary: str | None
     tags: tuple[str, ...]
 
@@ -50,26 +54,28 @@ DEFAULT_LATEST_YEAR = "+49"
 
 
 class Format(Section):
-    type: Literal["csv", "excel", "json", "xml", "fixed_width", "parquet"] | None = None
+    """`source.format`: how files are parsed, and how their text is read as numbers and dates."""
+
+    type: FormatName | None = None
     """How to read the files. By default their extension says."""
     encoding: Encoding = "utf-8"
     """The encoding of text files, such as cp1252 or utf-16. It is never guessed."""
     delimiter: Character | None = Field(None, min_length=1)
-    """The sign between fields. By default comma, semicolon, tab or pipe, whichever fits."""
+    """The character between fields. By default comma, semicolon, tab or pipe, whichever fits."""
     quote: Character = '"'
-    """The sign around fields that hold a delimiter or a line break; "" if quotes are ordinary text."""
+    """The character around fields that hold a delimiter or a line break; "" if quotes are ordinary text."""
     escape: Character | None = None
-    """The sign that makes the next delimiter or quote ordinary text; "" for none. A backslash is detected."""
+    """The character that makes the next delimiter or quote ordinary text; "" for none. A backslash is detected."""
     multiline: bool = True
     """Whether a quoted value may go on over a line end. If not, each line is a row even if a quote is open."""
     header: bool | None = None
-    """Whether the first row names the columns. By default it does, unless it looks like data, which is refused."""
+    """Whether the first row names the columns. By default it does, unless it looks like data, which is rejected."""
     header_rows: int | None = Field(None, ge=1, le=100)
-    """How many rows the header takes. The first names the columns. By default one, and a second is refused."""
+    """How many rows the header takes. The first names the columns. By default one, and a second is rejected."""
     skip_rows: int | None = Field(None, ge=0)
     """Lines above the header. By default a title is recognised."""
     skip_footer: int | None = Field(None, ge=0, le=1000)
-    """Lines at the end, not counting empty ones, that are not data. By default a totals row is refused."""
+    """Lines at the end, not counting empty ones, that are not data. By default a totals row is rejected."""
     sheet: Scalar | None = None
     """A workbook's sheet, by name or by number from 1. By default the first visible one that holds data."""
     skip_columns: int = Field(0, ge=0)
@@ -96,9 +102,9 @@ class Format(Section):
     """The time zone of timestamps without an offset in a timestamp_tz column."""
     latest_year: LatestYear | None = None
     """The latest year that two digits can mean: fixed, as in 2049, or counted from today, as in +0. By default a year
-    that would be 21 to 49 years ahead is refused, since it may as well be past."""
+    that would be 21 to 49 years ahead is rejected, since it may as well be past."""
     fields: SkipJsonSchema[tuple[FixedWidthField, ...]] = ()
-    """What the layout file says. It is no key of the YAML."""
+    """The rows of the layout file, filled in by the loader. It is not a key of the YAML."""
 
     @classmethod
     def yaml_keys(cls) -> dict[str, Any]:
@@ -106,6 +112,8 @@ class Format(Section):
 
 
 class FilesSource(Section):
+    """A source of files: the dropzone, files given by name, and perhaps a folder of a connection."""
+
     type: Literal["files"] = "files"
     """The kind of source."""
     connection: str | None = None
@@ -137,64 +145,72 @@ class FilesSource(Section):
 
 
 def validate_files_source(config: "DatasetConfig", source: FilesSource) -> Violations:
-    for key in ("path", "subfolders", "after") if source.connection is None else ():
-        if getattr(source, key) != FilesSource.model_fields[key].default:
-            yield ("source", key), "needs source.connection, a connection of platform.yaml that has files"
+    if source.connection is None:
+        for key in ("path", "subfolders", "after"):
+            if getattr(source, key) != FilesSource.model_fields[key].default:
+                yield ("source", key), "needs source.connection, a connection of platform.yaml that has files"
     if source.path.startswith("/") or ".." in source.path.split("/"):
         yield ("source", "path"), "must be a folder inside the connection"
     if "/" in source.pattern:
         yield ("source", "pattern"), "matches names only. The folder goes in source.path"
-    if source.select == "all" and config.mode != "replace":
+    if source.select == "all" and not config.load_mode.replaces:
         yield ("source", "select"), '"all" needs load.mode: replace'
-    if source.select != "new" and source.after != "leave":
-        yield ("source", "after"), f"does not go with select: {source.select}, which goes by the files that are there"
-    target = posixpath.normpath(posixpath.join(source.path, source.move_to))
     if source.after == "leave":
         return
-    if target.startswith(("/", "../")) or target in ("..", posixpath.normpath(source.path)):
+    if source.select != "new":
+        yield ("source", "after"), f"does not go with select: {source.select}, which goes by the files that are there"
+    destination = posixpath.normpath(posixpath.join(source.path, source.move_to))
+    if destination.startswith(("/", "../")) or destination in ("..", posixpath.normpath(source.path)):
         yield ("source", "move_to"), "must be another folder inside the connection"
 
 
 def validate_format(settings: Format) -> Violations:
-    here = ("source", "format")
-    if (settings.type == "fixed_width") != bool(settings.layout) and settings.type is not None:
-        yield (*here, "layout" if settings.layout else "type"), "type: fixed_width and layout go together"
+    section = ("source", "format")
+    if settings.type is not None and (settings.type == "fixed_width") != bool(settings.layout):
+        yield (*section, "layout" if settings.layout else "type"), "type: fixed_width and layout go together"
     if settings.path and settings.path.startswith("$"):
         try:
             validate_json_path(settings.path)
         except ValueError as error:
-            yield (*here, "path"), str(error)
+            yield (*section, "path"), str(error)
     elif settings.path and settings.type == "json":
-        yield (*here, "path"), "a JSONPath starts with $, as in $.items[*]"
-    signs = [sign for sign in (settings.delimiter, settings.quote, settings.escape) if sign]
-    if len(set(signs)) < len(signs):
-        yield here, "delimiter, quote and escape must differ. Doubled quotes need no setting"
+        yield (*section, "path"), "a JSONPath starts with $, as in $.items[*]"
+    characters = [character for character in (settings.delimiter, settings.quote, settings.escape) if character]
+    if len(set(characters)) < len(characters):
+        yield section, "delimiter, quote and escape must differ. Doubled quotes need no setting"
 
 
 def validate_shared_files(
     dataset_id: str, config: "DatasetConfig", ids: Iterable[str], read: Callable[[str], "DatasetConfig | None"]
 ) -> Violations:
-    own = config.files_source
-    for name in ids if own.after != "leave" else ():
-        other = read(name)
-        if (
-            name != dataset_id
-            and other
-            and other.files_source.connection == own.connection
-            and _overlap(own, other.files_source)
-        ):
-            yield ("source", "after"), f"would take files away from {name}. Both must leave them, or read others"
+    """A dataset must not move or delete files that another one also loads. `read` gives the config for an id."""
+    source = config.files_source
+    if source.after == "leave":
+        return
+    for other_id in ids:
+        other = read(other_id)
+        if other and other_id != dataset_id and _may_share_files(source, other.files_source):
+            yield ("source", "after"), f"would take files away from {other_id}. Both must leave them, or read others"
 
 
-def _overlap(first: FilesSource, second: FilesSource) -> bool:
-    def reaches(a: FilesSource, b: FilesSource) -> bool:
-        inside = posixpath.relpath(b.path or ".", a.path or ".")
-        return inside == "." or (a.subfolders and not inside.startswith("..") and not excludes(a, *inside.split("/")))
+def _may_share_files(first: FilesSource, second: FilesSource) -> bool:
+    return (
+        first.connection == second.connection
+        and (_reaches_folder_of(first, second) or _reaches_folder_of(second, first))
+        and (_covers_pattern_of(first, second) or _covers_pattern_of(second, first))
+    )
 
-    def excludes(a: FilesSource, *names: str) -> bool:
-        return any(fnmatchcase(name.lower(), pattern.lower().rstrip("/")) for pattern in a.exclude for name in names)
 
-    def covers(a: FilesSource, b: FilesSource) -> bool:
-        return fnmatchcase(b.pattern.lower(), a.pattern.lower()) and not excludes(a, b.pattern)
+def _reaches_folder_of(source: FilesSource, other: FilesSource) -> bool:
+    relative = posixpath.relpath(other.path or ".", source.path or ".")
+    if relative == ".":
+        return True
+    return source.subfolders and not relative.startswith("..") and not _excludes_any(source, relative.split("/"))
 
-    return (reaches(first, second) or reaches(second, first)) and (covers(first, second) or covers(second, first))
+
+def _covers_pattern_of(source: FilesSource, other: FilesSource) -> bool:
+    return fnmatchcase(other.pattern.lower(), source.pattern.lower()) and not _excludes_any(source, [other.pattern])
+
+
+def _excludes_any(source: FilesSource, names: list[str]) -> bool:
+    return any(fnmatchcase(name.lower(), pattern.lower().rstrip("/")) for pattern in source.exclude for name in names)

@@ -1,4 +1,8 @@
-"""Small delimited files under one header, read as if they were one. Only where each alone would give the same rows."""
+"""A fast path: reads many small delimited files with one header as if they were one file.
+
+That is right only if each file alone would give the same rows. So no file may have a title, a second header row, a
+totals row or a footnote, and any doubt about that sends all of them to the general path.
+"""
 
 import codecs
 import io
@@ -7,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import polars as pl
-
+from dataset_platform.config import fast_paths
+from dataset_platform.config.fast_paths import FastPath
 from dataset_platform.config.models.source import Format
 from dataset_platform.readers import formats
 from dataset_platform.readers.byte_source import ByteSource
@@ -20,84 +24,94 @@ from dataset_platform.readers.layout.footer import ends_like_data, has_no_totals
 from dataset_platform.readers.layout.header import cell_kind, starts_like_data
 from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, SampleMismatch
 from dataset_platform.readers.text_file import is_utf8
-from dataset_platform.readers.type_hints import TypeHints
+from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
 
 CHUNK_BYTES = 2 * 2**20
+_EDGE_LINES = 4
+"""Of each file, the first three lines and the last one are looked at."""
 
 
 def read_as_one(files: Sequence[tuple[str, bytes]], settings: Format) -> tuple[ParsedFile, list[int]] | None:
-    """With each file's number of rows. None, or an exception now or later, means that they must be read one by one."""
-    if settings.skip_rows or settings.skip_footer or settings.header_rows:
+    """The rows of all files, given by name and content, and each file's number of rows.
+
+    None, or an exception now or while the chunks are read, means that the files must be read one by one.
+    """
+    if not fast_paths.is_allowed(FastPath.SMALL_FILES, settings):
         return None
-    contents = [ByteSource(name, partial(io.BytesIO, data), len(data), len(data)) for name, data in files]
-    if any(content.is_compressed or formats.detect_format(content, settings) != "csv" for content in contents):
+    sources = [ByteSource(name, partial(io.BytesIO, data), len(data), len(data)) for name, data in files]
+    if any(source.is_compressed or formats.detect_format(source, settings) != "csv" for source in sources):
         return None
-    first = reader.read(contents[0], settings)
-    if first.dialect.get("header line") != 1 or first.notes:
+    first_file = reader.read(sources[0], settings)
+    if first_file.dialect.get("header line") != 1 or first_file.notes:
         return None
-    dialect = CsvDialect(first.dialect["delimiter"], settings.quote, first.dialect["escape"], settings.multiline)
-    headers, bodies = zip(*(_split(data, settings) for _, data in files), strict=True)
-    counts, width = [body.count(b"\n") for body in bodies], len(first.headers)
-    if len(set(headers)) > 1 or not all(counts) or any(b"\\" in body for body in bodies):
+    dialect = CsvDialect(
+        first_file.dialect["delimiter"], settings.quote, first_file.dialect["escape"], settings.multiline
+    )
+    width = len(first_file.headers)
+    header_lines, bodies = zip(*(_split_off_header(data, settings) for _, data in files), strict=True)
+    row_counts = [body.count(b"\n") for body in bodies]
+    if len(set(header_lines)) > 1 or not all(row_counts) or any(b"\\" in body for body in bodies):
         return None
-    if not _is_plain_header(headers[0].decode(), first.headers, dialect):
+    if not _is_unambiguous_header(header_lines[0].decode(), first_file.headers, dialect):
         return None
 
-    def blocks(usual: TypeHints) -> Iterator[RawChunk]:
-        rows = 0
-        for block in read_plain_chunks(_pieces(bodies), settings, dialect, width, 0, usual):
-            if not has_no_totals_or_header(block, first.headers):
+    edges = parse_plain_chunk(b"".join(map(_edge_lines, bodies)), dialect, width)
+    if edges is None:
+        return None
+    edge_rows = empty_to_null(edges, settings).rows()
+    for index, source in enumerate(sources):
+        *first_rows, last_row = edge_rows[index * _EDGE_LINES : (index + 1) * _EDGE_LINES]
+        is_surely_data = starts_like_data(first_rows) and ends_like_data(last_row)
+        if not is_surely_data and not _keeps_all_rows_alone(source, row_counts[index], settings):
+            return None
+
+    def chunks(hints: LatestHints) -> Iterator[RawChunk]:
+        rows_read = 0
+        for chunk in read_plain_chunks(_join_bodies(bodies), settings, dialect, width, 0, hints):
+            if not has_no_totals_or_header(chunk, first_file.headers):
                 raise SampleMismatch
-            rows += len(block.lines)
-            yield block
-        if rows != sum(counts):
+            rows_read += len(chunk.lines)
+            yield chunk
+        if rows_read != sum(row_counts):
             raise SampleMismatch
 
-    edges = parse_plain_chunk(b"".join(map(_edges, bodies)), dialect, width)
-    if edges is None or not all(_is_whole(contents[n], counts[n], settings) for n in _doubtful(edges, settings)):
-        return None
-    return replace(first, chunks=lambda: blocks({}), hinted_chunks=blocks), counts
+    return replace(first_file, chunks=lambda: chunks(lambda: NO_HINTS), hinted_chunks=chunks), row_counts
 
 
-def _pieces(bodies: Sequence[bytes]) -> Iterator[bytes]:
-    """The first two files go alone, to show what is usual."""
-    yield from bodies[:2]
-    step = max(1, CHUNK_BYTES * len(bodies) // sum(map(len, bodies)))
-    for start in range(2, len(bodies), step):
-        yield b"".join(bodies[start : start + step])
-
-
-def _split(data: bytes, settings: Format) -> tuple[bytes, bytes]:
-    data = data if is_utf8(settings) else data.decode(settings.encoding).encode()
+def _split_off_header(data: bytes, settings: Format) -> tuple[bytes, bytes]:
+    """The first line and the rest, in UTF-8, each with a line end."""
+    if not is_utf8(settings):
+        data = data.decode(settings.encoding).encode()
     header, _, body = data.removeprefix(codecs.BOM_UTF8).partition(b"\n")
-    return header + b"\n", body if not body or body.endswith(b"\n") else body + b"\n"
+    if body and not body.endswith(b"\n"):
+        body += b"\n"
+    return header + b"\n", body
 
 
-def _is_plain_header(line: str, names: list[str], dialect: CsvDialect) -> bool:
-    """Such a line settles the delimiter, and is neither a title nor data, whatever follows it."""
-    rivals = re.escape("".join(DELIMITERS).replace(dialect.delimiter, ""))
-    is_one_row = (
-        not re.search(f"[{rivals}]", line) and parse_plain_chunk(line.encode(), dialect, len(names)) is not None
-    )
-    return is_one_row and all(name and cell_kind(name) == "text" for name in names)
+def _is_unambiguous_header(line: str, headers: list[str], dialect: CsvDialect) -> bool:
+    """Whether the line decides the delimiter, and is neither a title nor data, whatever follows it."""
+    other_delimiters = re.escape("".join(DELIMITERS).replace(dialect.delimiter, ""))
+    if re.search(f"[{other_delimiters}]", line) or parse_plain_chunk(line.encode(), dialect, len(headers)) is None:
+        return False
+    return all(header and cell_kind(header) == "text" for header in headers)
 
 
-def _edges(body: bytes) -> bytes:
-    """Its first three lines and its last one, which also stands in for any that it lacks."""
-    last = body[body.rfind(b"\n", 0, -1) + 1 : -1]
-    return b"\n".join([*body.split(b"\n", 3)[:-1], last, last, last][:4]) + b"\n"
+def _edge_lines(body: bytes) -> bytes:
+    """The first three lines and the last one, which also stands in for any that a short file lacks."""
+    first_lines = body.split(b"\n", _EDGE_LINES - 1)[:-1]
+    last_line = body[body.rfind(b"\n", 0, -1) + 1 : -1]
+    padding = [last_line] * (_EDGE_LINES - len(first_lines))
+    return b"\n".join([*first_lines, *padding]) + b"\n"
 
 
-def _doubtful(edges: pl.DataFrame, settings: Format) -> list[int]:
-    """The files whose first or last row might be something else than data."""
-    rows = empty_to_null(edges, settings).rows()
-    return [
-        n // 4
-        for n in range(0, len(rows), 4)
-        if not (starts_like_data(rows[n : n + 3]) and ends_like_data(rows[n + 3]))
-    ]
+def _keeps_all_rows_alone(source: ByteSource, row_count: int, settings: Format) -> bool:
+    parsed_file = reader.read(source, settings)
+    return sum(len(chunk.lines) for chunk in parsed_file.chunks()) == row_count and not parsed_file.notes
 
 
-def _is_whole(content: ByteSource, count: int, settings: Format) -> bool:
-    reading = reader.read(content, settings)
-    return sum(len(block.lines) for block in reading.chunks()) == count and not reading.notes
+def _join_bodies(bodies: Sequence[bytes]) -> Iterator[bytes]:
+    """Chunks of about CHUNK_BYTES. The first two files go alone, so that type hints are known early."""
+    yield from bodies[:2]
+    files_per_chunk = max(1, CHUNK_BYTES * len(bodies) // sum(map(len, bodies)))
+    for start in range(2, len(bodies), files_per_chunk):
+        yield b"".join(bodies[start : start + files_per_chunk])

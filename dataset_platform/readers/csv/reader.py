@@ -1,16 +1,19 @@
-"""Delimited text, streamed, with every value as text.
+"""Reads delimited text, streamed, with every value as text.
 
-Delimited text that may have ragged rows, padded values and line ends within quotes.
+The dialect and the layout are detected from the start of the file. The rows take the fast path (`fast_path.py`) up to
+the first irregular chunk, and from there the general path, which handles ragged rows, padding and line ends in values.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
+from dataset_platform import log
+from dataset_platform.config import fast_paths
+from dataset_platform.config.fast_paths import FastPath
 from dataset_platform.config.models.source import Format
 from dataset_platform.readers import text_file
 from dataset_platform.readers.byte_source import ByteSource
@@ -18,71 +21,129 @@ from dataset_platform.readers.cells import clean_cells, has_values
 from dataset_platform.readers.csv.dialect import CsvDialect, sample_rows, sniff_dialect
 from dataset_platform.readers.csv.fast_path import read_plain_chunks
 from dataset_platform.readers.layout.footer import data_chunks
-from dataset_platform.readers.layout.header import find_layout
+from dataset_platform.readers.layout.header import SampleRow, TableLayout, find_layout
 from dataset_platform.readers.parsed_file import EMPTY_FILE, MalformedRow, ParsedFile, RawChunk, check_column_count
-from dataset_platform.readers.type_hints import TypeHints
+from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
 from dataset_platform.schema.columns import LINE
 
+if TYPE_CHECKING:
+    from pyarrow.csv import InvalidRow
 
-def read(content: ByteSource, settings: Format) -> ParsedFile:
+_SEP_LINE = re.compile(r'(?i)"?sep=([^\w\r\n])"?[,;\t ]*(?:\r\n|\r|\n)')
+"""Excel's way to announce the delimiter, on a line above the header."""
+
+
+def read(source: ByteSource, settings: Format) -> ParsedFile:
     first_line = (settings.skip_rows or 0) + 1
-    sample = _sample(content, settings, first_line)
+    sample = _read_sample(source, settings, first_line)
     delimiter = settings.delimiter
-    if announced := re.match(r'(?i)"?sep=([^\w\r\n])"?[,;\t ]*(?:\r\n|\r|\n)', sample):
-        delimiter, first_line, sample = delimiter or announced[1], first_line + 1, sample[announced.end() :]
+    if sep_line := _SEP_LINE.match(sample):
+        delimiter = delimiter or sep_line[1]
+        sample = sample[sep_line.end() :]
+        first_line += 1
     dialect = sniff_dialect(sample, settings, delimiter)
     rows = sample_rows(sample, dialect, first_line)
     if not rows:
         return EMPTY_FILE
-    header, *body = rows
-    if len(body) > 1 and all(len(row.cells) == len(header.cells) + 1 and not row.cells[-1] for row in body):
-        rows[0] = replace(header, cells=[*header.cells, ""])  # each row, but not the header, ends with a delimiter
-    layout = find_layout(rows, settings)
+    layout = find_layout(_pad_header(rows), settings)
     check_column_count(len(layout.headers))
-    header_text = text_file.skip_lines(sample, layout.header_line - first_line)
-    header_text = header_text.removesuffix(text_file.skip_lines(header_text, layout.data_line - layout.header_line))
-    list(dialect.split_records([header_text], layout.header_line))  # refuses a header whose quotes are not in order
+    _check_header_quotes(text_file.skip_lines(sample, layout.header_line - first_line), dialect, layout)
 
-    def parsed(usual: TypeHints) -> Iterator[RawChunk]:
-        width, pieces = len(layout.headers), text_file.utf8_chunks(content, settings, layout.data_line)
-        if rest := (yield from read_plain_chunks(pieces, settings, dialect, width, layout.data_line, usual)):
-            for line, records in dialect.split_records(text_file.text_chunks(content, settings, rest), rest):
-                yield parse_general(records, line, dialect, width, settings)
+    def chunks(hints: LatestHints) -> Iterator[RawChunk]:
+        return data_chunks(lambda: _parse_body(source, settings, dialect, layout, hints), layout, settings)
 
-    signs = {"delimiter": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape}
     return ParsedFile(
         layout.headers,
-        lambda: data_chunks(partial(parsed, {}), layout, settings),
+        lambda: chunks(lambda: NO_HINTS),
         decimal_point_implied=dialect.delimiter == "," and len(layout.headers) > 1,
-        dialect={"encoding": settings.encoding, **signs, "header line": layout.header_line_or_none},
+        dialect={
+            "encoding": settings.encoding,
+            "delimiter": dialect.delimiter,
+            "quote": dialect.quote,
+            "escape": dialect.escape,
+            "header line": layout.header_line_or_none,
+        },
         notes=layout.notes,
-        hinted_chunks=lambda usual: data_chunks(partial(parsed, usual), layout, settings),
+        hinted_chunks=chunks,
     )
 
 
-def _sample(content: ByteSource, settings: Format, first_line: int) -> str:
+def parse_general(records: str, first_line: int, dialect: CsvDialect, width: int, settings: Format) -> RawChunk:
+    """The general path, for text that `CsvDialect.split_records` has validated."""
+    cells, ragged_rows = _split_fields(records, dialect, width)
+    record_count = cells.height + len(ragged_rows)
+    positions = pl.int_range(record_count, eager=True)
+    ragged_positions = [row.number - 2 for row in ragged_rows]
+    regular_positions = positions.filter(~positions.is_in(ragged_positions)) if ragged_rows else positions
+
+    lines = positions + first_line
+    if record_count != text_file.count_lines(records):  # some values hold line ends
+        in_cells = cells.select(pl.sum_horizontal(pl.all().str.count_matches(text_file.LINE_END))).to_series()
+        line_ends = pl.zeros(record_count, pl.Int64, eager=True)
+        line_ends.scatter(regular_positions, in_cells.cast(pl.Int64))
+        line_ends.scatter(ragged_positions, [text_file.count_lines(row.text) for row in ragged_rows])
+        lines += line_ends.cum_sum() - line_ends
+
+    rows = clean_cells(cells, settings).with_columns(lines.gather(regular_positions).alias(LINE))
+    rows = rows.filter(has_values(cells))
+    last_line = rows[LINE][-1] if rows.height else 0
+    malformed = [
+        _malformed_row(row, line, is_last=line > last_line)
+        for row, line in zip(ragged_rows, lines.gather(ragged_positions), strict=True)
+        if row.text.strip(f" \t{dialect.delimiter}{dialect.quote}")
+    ]
+    return RawChunk.from_frame(rows, malformed)
+
+
+def _read_sample(source: ByteSource, settings: Format, first_line: int) -> str:
     sample = ""
-    for piece in text_file.text_chunks(content, settings, first_line, text_file.SAMPLE_SIZE):
-        sample += piece
+    for text in text_file.text_chunks(source, settings, first_line, text_file.SAMPLE_SIZE):
+        sample += text
         if len(sample) >= text_file.SAMPLE_SIZE and (sample.strip() or len(sample) > text_file.MAX_RECORD_LENGTH):
             break
     return sample
 
 
-_LINE_END = r"\r\n|\r|\n"
+def _pad_header(rows: list[SampleRow]) -> list[SampleRow]:
+    """Some programs end each row with a delimiter, but not the header."""
+    header, *body = rows
+    if len(body) > 1 and all(len(row.cells) == len(header.cells) + 1 and not row.cells[-1] for row in body):
+        return [replace(header, cells=[*header.cells, ""]), *body]
+    return rows
 
 
-def parse_general(records: str, line: int, dialect: CsvDialect, width: int, settings: Format) -> RawChunk:
-    import pyarrow as pa
+def _check_header_quotes(text_from_header: str, dialect: CsvDialect, layout: TableLayout) -> None:
+    body = text_file.skip_lines(text_from_header, layout.data_line - layout.header_line)
+    for _ in dialect.split_records([text_from_header.removesuffix(body)], layout.header_line):
+        pass  # splitting rejects a stray quote
+
+
+def _parse_body(
+    source: ByteSource, settings: Format, dialect: CsvDialect, layout: TableLayout, hints: LatestHints
+) -> Iterator[RawChunk]:
+    width = len(layout.headers)
+    next_line: int | None = layout.data_line
+    if fast_paths.is_allowed(FastPath.PLAIN_CSV, settings):
+        byte_chunks = text_file.utf8_chunks(source, settings, layout.data_line)
+        next_line = yield from read_plain_chunks(byte_chunks, settings, dialect, width, layout.data_line, hints)
+        log.debug("fast path", name=FastPath.PLAIN_CSV.value, taken_until_line=next_line or "end")
+    if next_line is not None:
+        for line, records in dialect.split_records(text_file.text_chunks(source, settings, next_line), next_line):
+            yield parse_general(records, line, dialect, width, settings)
+
+
+def _split_fields(records: str, dialect: CsvDialect, width: int) -> tuple[pl.DataFrame, list["InvalidRow"]]:
+    """The rows that have `width` fields, and the others. Arrow numbers the first record 2."""
+    import pyarrow as pa  # slow to import, and the fast path does without it
     import pyarrow.csv
 
-    odd: list[pyarrow.csv.InvalidRow] = []
+    ragged_rows: list[InvalidRow] = []
 
-    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        odd.append(row)
+    def collect_ragged(row: "InvalidRow") -> str:
+        ragged_rows.append(row)
         return "skip"
 
-    # The empty first line, which is record 1, keeps Arrow from taking the start of the text for a byte order mark.
+    # The empty first line keeps Arrow from taking the start of the text for a byte order mark.
     data = ("\n" + records).encode()
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
@@ -93,40 +154,20 @@ def parse_general(records: str, line: int, dialect: CsvDialect, width: int, sett
             escape_char=dialect.escape or False,
             newlines_in_values=True,
             ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
+            invalid_row_handler=collect_ragged,
         ),
         pyarrow.csv.ConvertOptions(default_column_type=pa.string(), check_utf8=False),
     )
-    cells = pl.DataFrame(table.slice(1))
-    count = cells.height + len(odd)
-    positions = pl.int_range(count, eager=True)
-    odd_positions = [row.number - 2 for row in odd]
-    even_positions = positions.filter(~positions.is_in(odd_positions)) if odd else positions
-    lines = positions + line
-    if count != text_file.count_lines(records):  # some values hold line ends
-        breaks = pl.zeros(count, pl.Int64, eager=True)
-        in_cells = cells.select(pl.sum_horizontal(pl.all().str.count_matches(_LINE_END))).to_series()
-        breaks.scatter(even_positions, in_cells.cast(pl.Int64))
-        breaks.scatter(odd_positions, [text_file.count_lines(row.text) for row in odd])
-        lines += breaks.cum_sum() - breaks
-    rows = clean_cells(cells, settings).with_columns(lines.gather(even_positions).alias(LINE)).filter(has_values(cells))
-    last_line = rows[LINE][-1] if rows.height else 0
-    broken = [
-        _ragged(row, at, is_last=at > last_line)
-        for row, at in zip(odd, lines.gather(odd_positions), strict=True)
-        if row.text.strip(f" \t{dialect.delimiter}{dialect.quote}")
-    ]
-    return RawChunk.from_frame(rows, broken)
+    return pl.DataFrame(table.slice(1)), ragged_rows
 
 
-def _ragged(row: Any, line: int, is_last: bool) -> MalformedRow:
+def _malformed_row(row: "InvalidRow", line: int, *, is_last: bool) -> MalformedRow:
     if row.actual_columns > row.expected_columns:
-        fix = "Quote values that hold the delimiter, or state source.format.delimiter, escape or skip_rows."
+        fix = "Quote values that hold the delimiter, or set source.format.delimiter, escape or skip_rows."
     elif is_last:
-        fix = "If the file was not cut short and this is a footer, state its lines in source.format.skip_footer."
+        fix = "If the file was not cut short and this is a footer, set source.format.skip_footer to its lines."
     else:
-        fix = "Mend the row or, if the table starts further down, state source.format.skip_rows."
-    fields = f"{row.actual_columns} field{'s' * (row.actual_columns != 1)}"
-    return MalformedRow(
-        line, row.text, f"has {fields} where the header has {row.expected_columns}", fix, row.actual_columns == 1
-    )
+        fix = "Fix the row or, if the table starts further down, set source.format.skip_rows."
+    is_one_field = row.actual_columns == 1
+    fields = "1 field" if is_one_field else f"{row.actual_columns} fields"
+    return MalformedRow(line, row.text, f"has {fields} where the header has {row.expected_columns}", fix, is_one_field)

@@ -1,4 +1,4 @@
-"""JSON text to values and back, with every number as it was written."""
+"""Decodes and encodes JSON, keeping every number exactly as it was written."""
 
 import json
 from collections import Counter
@@ -10,36 +10,43 @@ from dataset_platform.readers.shapes import JsonNumber
 from dataset_platform.text import quoted
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     if len(value) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"has the key {quoted(key)} twice in one object")
+        duplicate, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"has the key {quoted(duplicate)} twice in one object")
     return value
 
 
 JSON_DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=JsonNumber, strict=False
+    object_pairs_hook=_object_with_unique_keys,
+    parse_int=JsonNumber,
+    parse_float=JsonNumber,
+    parse_constant=JsonNumber,
+    strict=False,
 )
 
 
 def encode_json(value: Any) -> str:
+    """The inverse of JSON_DECODER, without spaces."""
     if type(value) is dict:
         return "{" + ",".join(f"{encode_json(key)}:{encode_json(item)}" for key, item in value.items()) + "}"
     if type(value) is list:
         return "[" + ",".join(map(encode_json, value)) + "]"
     if type(value) is bool:
         return "true" if value else "false"
-    return str(value) if type(value) is JsonNumber else json.dumps(value, ensure_ascii=False, default=str)
+    if type(value) is JsonNumber:
+        return str(value)
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def json_as_text(value: Any) -> str | None:
-    """Text as it is, and anything else as JSON."""
+    """Text and None as they are, and anything else as JSON."""
     return value if value is None or isinstance(value, str) else encode_json(value)
 
 
 def text_series(texts: list[str | None]) -> pl.Series:
-    """Half of an escaped character, a lone surrogate, is no text. It is kept as its escape."""
+    """A series of decoded JSON text. A lone surrogate, which is not valid text, is kept as its escape."""
     try:
         return pl.Series(texts, dtype=pl.String)
     except UnicodeEncodeError:
@@ -47,7 +54,8 @@ def text_series(texts: list[str | None]) -> pl.Series:
 
 
 def describe_json_error(error: ValueError) -> str:
+    """The reason for a finding, from an error of JSON_DECODER."""
     if isinstance(error, json.JSONDecodeError):
-        words = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-        return f"is not valid JSON: {words} at character {error.colno}"
+        problem = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+        return f"is not valid JSON: {problem} at character {error.colno}"
     return str(error)

@@ -1,6 +1,6 @@
-"""Rows inside and below a table that are not data: totals, closing remarks and repeated headers.
+"""Finds the rows inside and below a table that are not data, while its chunks stream past.
 
-Remarks below a table, such as footnotes: lines with one cell, after the last row.
+Footnotes after an empty line are skipped. Any other footnote, a totals row or a repeated header rejects the file.
 """
 
 import re
@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import polars as pl
 
@@ -19,6 +20,7 @@ from dataset_platform.readers.layout.totals import (
     IS_TOTAL,
     LABEL_COLUMNS,
     STARTS_WITH_TOTAL,
+    SUM_TOLERANCE,
     TOTAL_LABEL,
     SubtotalDetector,
     approximate_number,
@@ -26,189 +28,227 @@ from dataset_platform.readers.layout.totals import (
     is_amount,
     label_columns,
 )
-from dataset_platform.readers.parsed_file import ChunkReader, RawChunk
+from dataset_platform.readers.parsed_file import RawChunk, ReadChunks
 from dataset_platform.schema.columns import LINE
 
-_SUMMARY = r"(?i)(?:average|mean|avg|moyenne|mittelwert|durchschnitt|count|min|max|median)\W*$"
+MAX_FOOTNOTES = 100
+_SUMMARY_LABEL = r"(?i)(?:average|mean|avg|moyenne|mittelwert|durchschnitt|count|min|max|median)\W*$"
 
 
-def data_chunks(blocks: ChunkReader, layout: TableLayout, settings: Format) -> Iterator[RawChunk]:
-    """The blocks as they are, or a rejection."""
-    is_table = len(layout.headers) > 1
-    last: deque[RawChunk] = deque(maxlen=2)
-    count, inner = 0, SubtotalDetector(layout)
-    if settings.skip_footer is None and len(layout.headers) > 2:
-        blocks = partial(_without_footnotes, blocks, layout)
-    for whole in blocks():
-        if not whole.hints or _may_have_marks(whole, layout):
-            block = chunk_frame(whole.as_text())
-            if is_table and settings.header is not False and settings.header_rows is None:
-                _check_no_repeated_header(block, layout)
-            if is_table and settings.skip_footer != 0:
-                inner.look_at(block)
-        inner.count(whole)
-        if len(whole.lines):
-            last.append(whole)
-        count += len(whole.lines)
-        yield whole
-    if is_table and settings.skip_footer != 0 and count > 1:
-        ending = [last[-1]] if len(last[-1].lines) > 1 else last
-        tail = pl.concat(chunk_frame(block.as_text()) for block in ending).tail(2)
-        _check_last_row(tail, count, blocks, layout, settings.skip_footer or 0)
-    if finding := inner.finding(blocks):
+def data_chunks(read_chunks: ReadChunks, layout: TableLayout, settings: Format) -> Iterator[RawChunk]:
+    """The chunks below the header, without footnotes. A rejection may come as late as after the last chunk."""
+    width = len(layout.headers)
+    looks_for_headers = width > 1 and settings.header is not False and settings.header_rows is None
+    looks_for_totals = width > 1 and settings.skip_footer != 0
+    if settings.skip_footer is None and width > 2:
+        read_chunks = partial(_without_footnotes, read_chunks, layout)
+    subtotals = SubtotalDetector(layout)
+    last_chunks: deque[RawChunk] = deque(maxlen=2)
+    row_count = 0
+    for chunk in read_chunks():
+        if not chunk.hints or _may_have_totals_or_header(chunk, layout):
+            rows = chunk_frame(chunk.as_text())
+            if looks_for_headers:
+                _reject_repeated_header(rows, layout)
+            if looks_for_totals:
+                subtotals.collect_labelled_rows(rows)
+        subtotals.count_nulls(chunk)
+        if len(chunk.lines):
+            last_chunks.append(chunk)
+        row_count += len(chunk.lines)
+        yield chunk
+    if looks_for_totals and row_count > 1:
+        ending = [last_chunks[-1]] if len(last_chunks[-1].lines) > 1 else last_chunks
+        last_rows = pl.concat(chunk_frame(chunk.as_text()) for chunk in ending).tail(2)
+        _reject_footer_row(last_rows, row_count, read_chunks, layout, settings.skip_footer or 0)
+    if finding := subtotals.finding(read_chunks):
         raise Rejected(finding)
 
 
-def has_no_totals_or_header(block: RawChunk, headers: list[str]) -> bool:
-    """Whether no row is labelled as a total, or could be the header again."""
-    if 0 in block.hints and block.hints[0].matches(headers[0]):
+def has_no_totals_or_header(chunk: RawChunk, headers: list[str]) -> bool:
+    """Whether surely no row is labelled as a total or repeats the header."""
+    if 0 in chunk.hints and chunk.hints[0].matches(headers[0]):
         return False
-    labels = {n: pl.Series(column) for n, column in enumerate(block.columns[:LABEL_COLUMNS]) if n not in block.hints}
-    has_total = any(column.str.contains(TOTAL_LABEL).any() for column in labels.values())
-    return not has_total and not (0 in labels and labels[0].str.ends_with(headers[0]).any())
+    text_columns = {
+        position: pl.Series(column)
+        for position, column in enumerate(chunk.columns[:LABEL_COLUMNS])
+        if position not in chunk.hints
+    }
+    if any(column.str.contains(TOTAL_LABEL).any() for column in text_columns.values()):
+        return False
+    return 0 not in text_columns or not text_columns[0].str.ends_with(headers[0]).any()
 
 
 def ends_like_data(row: Sequence[str | None]) -> bool:
-    """Whether `only_data` is sure to pass this last row of a file that `has_no_marks`."""
+    """Whether `data_chunks` surely accepts this last row, in a file that `has_no_totals_or_header`."""
     filled = list(filter(None, row))
-    words = list(islice((cell for cell in filled if cell_kind(cell) == "text" and not is_amount(cell)), 2))
-    if len(filled) < 2 or (words and re.match(STARTS_WITH_TOTAL, words[0])):
+    labels = list(islice(filter(_is_label, filled), 2))
+    if len(filled) < 2 or (labels and re.match(STARTS_WITH_TOTAL, labels[0])):
         return False
-    return len(words) > 1 or (row[0] is not None and row[0] not in words)
+    return len(labels) > 1 or (row[0] is not None and row[0] not in labels)
 
 
-def _may_have_marks(block: RawChunk, layout: TableLayout) -> bool:
-    """A usual value is no label of a total, and seldom a header."""
-    if all(not layout.headers[n] or way.matches(layout.headers[n]) for n, way in block.hints.items()):
+def _is_label(cell: str) -> bool:
+    return cell_kind(cell) == "text" and not is_amount(cell)
+
+
+def _may_have_totals_or_header(chunk: RawChunk, layout: TableLayout) -> bool:
+    """For a chunk with hinted columns, whose values are never a label, and seldom look like their header."""
+    headers = layout.headers
+    if all(not headers[position] or hint.matches(headers[position]) for position, hint in chunk.hints.items()):
         return True
-    labels = label_columns([pl.Series(column) for column in block.columns])
-    return any(column.str.contains(TOTAL_LABEL).any() for n, column in enumerate(labels) if n not in block.hints)
+    columns = label_columns([pl.Series(column) for column in chunk.columns])
+    return any(
+        column.str.contains(TOTAL_LABEL).any() for position, column in enumerate(columns) if position not in chunk.hints
+    )
 
 
-def _check_no_repeated_header(block: pl.DataFrame, layout: TableLayout) -> None:
+def _reject_repeated_header(rows: pl.DataFrame, layout: TableLayout) -> None:
     for position, header in enumerate(layout.headers):
         if header:
-            block = block.filter(block.to_series(position).str.strip_prefix("\ufeff") == header)
-        if block.is_empty():
+            rows = rows.filter(rows.to_series(position).str.strip_prefix("\ufeff") == header)
+        if rows.is_empty():
             return
-    fix = "Split the file there, or state source.format.header_rows: 1 if this is data."
-    raise Rejected(Finding("repeats the header", block[LINE][0], fix=fix))
+    fix = "Split the file there, or set source.format.header_rows: 1 if this is data."
+    raise Rejected(Finding("repeats the header", rows[LINE][0], fix=fix))
 
 
-def _check_last_row(tail: pl.DataFrame, count: int, blocks: ChunkReader, layout: TableLayout, skipped: int) -> None:
-    *above, line_above = tail.row(0)
-    *cells, line = tail.row(1)
-    filled = {n: cell.strip() for n, cell in enumerate(cells) if cell and cell.strip()}
-    words = {n: cell for n, cell in filled.items() if cell_kind(cell) == "text" and not is_amount(cell)}
-    label, has_gaps = next(iter(words.values()), ""), len(filled) < sum(map(bool, above))
+def _reject_footer_row(
+    last_rows: pl.DataFrame, row_count: int, read_chunks: ReadChunks, layout: TableLayout, skip_footer: int
+) -> None:
+    """Reject the file if the second of its last two rows is a total or a footnote."""
+    *cells_above, line_above = last_rows.row(0)
+    *cells, line = last_rows.row(1)
+    filled = {position: cell.strip() for position, cell in enumerate(cells) if cell and cell.strip()}
+    labels = {position: cell for position, cell in filled.items() if _is_label(cell)}
+    label = next(iter(labels.values()), "")
+    has_fewer_cells = len(filled) < sum(map(bool, cells_above))
 
-    def refuse(reason: str, value: str, rows: int = 1) -> Rejected:
-        fix = f"State source.format.skip_footer: {skipped + rows} to pass over it, or 0 if it is data."
+    def rejection(reason: str, value: str, footer_rows: int = 1) -> Rejected:
+        fix = f"Set source.format.skip_footer: {skip_footer + footer_rows} to skip it, or 0 if it is data."
         return Rejected(Finding(reason, line, value=value, fix=fix))
 
-    # Where a footer is stated, 0 is no way out, so a label alone is not enough.
-    if re.match(IS_TOTAL, label) and (has_gaps or (len(words) == 1 and not skipped)):
-        raise refuse("marks a totals row", label)
-    stands_apart = line > line_above + 1 + sum(cell.count("\n") for cell in above if cell)
-    follows_total = bool(re.match(IS_TOTAL, above[0] or ""))
-    if follows_total and re.match(_SUMMARY, label):
-        raise refuse("follows a totals row", label, 2)
-    if list(filled) == list(words) == [0] and (0 in layout.non_text_columns or stands_apart or follows_total):
-        raise refuse("looks like a remark below the table", label, 1 + follows_total)
-    # Any other row that stands out is a total if its figures add up.
-    is_unlabelled_or_odd = len(words) <= 1 and (has_gaps or words.keys() & layout.non_text_columns)
-    sums = [n for n, cell in filled.items() if is_amount(cell)]
-    if (
-        sums
-        and count > 2
-        and (re.match(STARTS_WITH_TOTAL, label) or (is_unlabelled_or_odd and (0 not in filled or 0 in words)))
-    ):
-        as_text = map(RawChunk.as_text, blocks())
-        totals = pl.concat(
-            chunk_frame(block).select(approximate_number(pl.nth(n)).sum() for n in sums) for block in as_text
-        ).sum()
-        last = tail.tail(1).select(approximate_number(pl.nth(n)) for n in sums).row(0)
-        adds_up = [bool(own) and abs(total - 2 * own) < 0.005 for total, own in zip(totals.row(0), last, strict=True)]
-        if all(adds_up) or (any(adds_up) and re.match(STARTS_WITH_TOTAL, label)):
-            raise refuse("is the sum of the values above it", filled[sums[adds_up.index(True)]])
+    # If a footer is being skipped already, the user cannot answer with 0. So a label alone is not enough then.
+    if re.match(IS_TOTAL, label) and (has_fewer_cells or (len(labels) == 1 and not skip_footer)):
+        raise rejection("marks a totals row", label)
+    follows_total = bool(re.match(IS_TOTAL, cells_above[0] or ""))
+    if follows_total and re.match(_SUMMARY_LABEL, label):
+        raise rejection("follows a totals row", label, footer_rows=2)
+    has_only_first_label = list(filled) == [0] and 0 in labels
+    follows_gap = _has_gap_after((line_above, *cells_above), line)
+    if has_only_first_label and (0 in layout.non_text_columns or follows_gap or follows_total):
+        raise rejection("looks like a footnote below the table", label, footer_rows=2 if follows_total else 1)
+
+    # Any other row that stands out is a total if its amounts add up.
+    starts_with_total = bool(re.match(STARTS_WITH_TOTAL, label))
+    is_irregular = has_fewer_cells or not layout.non_text_columns.isdisjoint(labels)
+    stands_out = is_irregular and len(labels) <= 1 and (0 not in filled or 0 in labels)
+    amounts = [position for position, cell in filled.items() if is_amount(cell)]
+    if amounts and row_count > 2 and (starts_with_total or stands_out):
+        is_sum = _is_sum_of_rows_above(last_rows.tail(1), amounts, read_chunks)
+        if all(is_sum) or (any(is_sum) and starts_with_total):
+            raise rejection("is the sum of the values above it", filled[amounts[is_sum.index(True)]])
 
 
-MAX_FOOTNOTES = 100
+def _is_sum_of_rows_above(last_row: pl.DataFrame, positions: list[int], read_chunks: ReadChunks) -> list[bool]:
+    """For each of these columns. It takes another pass over the file."""
+    numbers = [approximate_number(pl.nth(position)) for position in positions]
+    chunk_sums = (chunk_frame(chunk.as_text()).select(number.sum() for number in numbers) for chunk in read_chunks())
+    sums_with_last_row = pl.concat(chunk_sums).sum().row(0)
+    return [
+        bool(last) and abs(total - 2 * last) < SUM_TOLERANCE
+        for total, last in zip(sums_with_last_row, last_row.select(numbers).row(0), strict=True)
+    ]
 
 
-def _without_footnotes(blocks: ChunkReader, layout: TableLayout) -> Iterator[RawChunk]:
-    """Like a title, remarks that an empty line sets apart are passed over, and noted in the layout."""
+def _without_footnotes(read_chunks: ReadChunks, layout: TableLayout) -> Iterator[RawChunk]:
+    """Hold one chunk back, since only the last can have footnotes. A short chunk joins it, as they may span both."""
     held: RawChunk | None = None
     was_short = False
-    for block in blocks():
-        is_short = len(block.lines) <= MAX_FOOTNOTES
-        if held and is_short and not held.native and not block.native:
-            held, block = held.as_text(), block.as_text()
+    for chunk in read_chunks():
+        is_short = len(chunk.lines) <= MAX_FOOTNOTES
+        if held and is_short and not held.native and not chunk.native:
+            held = held.as_text()
             if was_short and len(held.lines) > 2 * MAX_FOOTNOTES:  # very long rows, which would fill the memory
-                passed, held = _split(held, len(held.lines) - MAX_FOOTNOTES - 2)
-                yield passed
-            columns = [
-                pl.concat([pl.Series(a), pl.Series(b)]) for a, b in zip(held.columns, block.columns, strict=True)
-            ]
-            block = RawChunk(
-                columns, pl.concat([held.lines, block.lines]), malformed=[*held.malformed, *block.malformed]
-            )
+                released, held = _split_chunk(held, len(held.lines) - MAX_FOOTNOTES - 2)
+                yield released
+            chunk = _join_chunks(held, chunk.as_text())
         elif held:
             yield held
-        held, was_short = block, is_short
+        held = chunk
+        was_short = is_short
     if held:
-        yield _trimmed(held.as_text(), layout)
+        yield _drop_footnotes(held.as_text(), layout)
 
 
-def _split(block: RawChunk, rows: int) -> tuple[RawChunk, RawChunk]:
-    first, second = (
-        [row for row in block.malformed if (row.line < block.lines[rows]) == early] for early in (True, False)
+def _split_chunk(chunk: RawChunk, row_count: int) -> tuple[RawChunk, RawChunk]:
+    boundary = chunk.lines[row_count]
+    head = RawChunk(
+        [column[:row_count] for column in chunk.columns],
+        chunk.lines[:row_count],
+        malformed=[row for row in chunk.malformed if row.line < boundary],
     )
-    return (
-        RawChunk([column[:rows] for column in block.columns], block.lines[:rows], malformed=first),
-        RawChunk([column[rows:] for column in block.columns], block.lines[rows:], malformed=second),
+    tail = RawChunk(
+        [column[row_count:] for column in chunk.columns],
+        chunk.lines[row_count:],
+        malformed=[row for row in chunk.malformed if row.line >= boundary],
     )
+    return head, tail
 
 
-def _trimmed(block: RawChunk, layout: TableLayout) -> RawChunk:
-    size = min(len(block.lines), MAX_FOOTNOTES + 2)
-    rows = list(zip(block.lines.tail(size), *(pl.Series(column).tail(size) for column in block.columns), strict=True))
-    remarks = []
+def _join_chunks(first: RawChunk, second: RawChunk) -> RawChunk:
+    columns = [
+        pl.concat([pl.Series(head), pl.Series(tail)]) for head, tail in zip(first.columns, second.columns, strict=True)
+    ]
+    return RawChunk(columns, pl.concat([first.lines, second.lines]), malformed=[*first.malformed, *second.malformed])
+
+
+def _drop_footnotes(chunk: RawChunk, layout: TableLayout) -> RawChunk:
+    """Footnotes are the final lines that hold one text each. They are noted in the layout."""
+    tail_size = min(len(chunk.lines), MAX_FOOTNOTES + 2)
+    tail_columns = [pl.Series(column).tail(tail_size) for column in chunk.columns]
+    rows = list(zip(chunk.lines.tail(tail_size), *tail_columns, strict=True))
+    footnotes = []
     while rows and sum(map(bool, rows[-1][1:])) == 1:
         line, *cells = rows.pop()
-        remarks.append((line, next(filter(None, cells))))
+        footnotes.append((line, next(filter(None, cells))))
     if not rows:
-        return block
-    kept = len(block.lines) - len(remarks)
-    below = [row for row in block.malformed if row.line > rows[-1][0]]
-    remarks = sorted([*remarks, *((row.line, row.text) for row in below)])
-    if (
-        not remarks
-        or not all(row.is_one_field for row in below)
-        or any(cell_kind(text) != "text" for _, text in remarks)
-    ):
-        return block
-    if not any(" " in text.strip() for _, text in remarks):  # one word is a row whose other cells are empty
-        return block
-    (line, text), is_spaced = remarks[0], len(rows) > 1 and _leaves_gap(rows[-2], rows[-1][0])
-    stands_apart = _leaves_gap(rows[-1], line) and not is_spaced
-    is_prose = bool(below) or 0 in layout.non_text_columns or any(len(text.split()) > 3 for _, text in remarks)
-    if stands_apart and is_prose:
-        note = Finding("was taken for a remark and passed over", line, value=text, count=len(remarks))
-        layout.notes[:] = [*(other for other in layout.notes if other != note), note]
-        broken = [row for row in block.malformed if row.line < line]
-        native = {position: cells.head(kept) for position, cells in block.native.items()}
+        return chunk
+    data_row_count = len(chunk.lines) - len(footnotes)
+    last_data_line = rows[-1][0]
+    malformed_below = [row for row in chunk.malformed if row.line > last_data_line]
+    footnotes = sorted([*footnotes, *((row.line, row.text) for row in malformed_below)])
+    texts = [text for _, text in footnotes]
+    if not all(row.is_one_field for row in malformed_below) or any(cell_kind(text) != "text" for text in texts):
+        return chunk
+    if not any(" " in text.strip() for text in texts):  # a single word is a row whose other cells are empty
+        return chunk
+
+    first_line, first_text = footnotes[0]
+    is_double_spaced = len(rows) > 1 and _has_gap_after(rows[-2], last_data_line)
+    follows_gap = _has_gap_after(rows[-1], first_line) and not is_double_spaced
+    is_under_non_text = 0 in layout.non_text_columns
+    max_words = max(len(text.split()) for text in texts)
+    if follows_gap and (malformed_below or is_under_non_text or max_words > 3):
+        note = Finding("was taken for a footnote and skipped", first_line, value=first_text, count=len(footnotes))
+        if note not in layout.notes:  # an earlier pass may have noted it
+            layout.notes.append(note)
         return replace(
-            block, columns=[c[:kept] for c in block.columns], lines=block.lines[:kept], native=native, malformed=broken
+            chunk,
+            columns=[column[:data_row_count] for column in chunk.columns],
+            lines=chunk.lines[:data_row_count],
+            native={position: is_native.head(data_row_count) for position, is_native in chunk.native.items()},
+            malformed=[row for row in chunk.malformed if row.line < first_line],
         )
-    if stands_apart or (
-        len(remarks) > 1 and (0 in layout.non_text_columns or any(len(t.split()) > 5 for _, t in remarks))
-    ):
-        fix = f"State source.format.skip_footer: {len(remarks)} to pass over them, or 0 if they are data."
-        raise Rejected(Finding("looks like the first of the remarks below the table", line, value=text, fix=fix))
-    return block
+    if follows_gap or (len(footnotes) > 1 and (is_under_non_text or max_words > 5)):
+        reason = "looks like the first of the footnotes below the table"
+        fix = f"Set source.format.skip_footer: {len(footnotes)} to skip them, or 0 if they are data."
+        raise Rejected(Finding(reason, first_line, value=first_text, fix=fix))
+    return chunk
 
 
-def _leaves_gap(row: tuple[int, ...], next_line: int) -> bool:
-    line, *cells = row
-    return next_line > line + 1 + sum(str(cell).count("\n") for cell in cells if cell)
+def _has_gap_after(row: tuple[Any, ...], next_line: int) -> bool:
+    """Whether an empty line separates the next line from a row, given as its line number and its cells."""
+    line: int = row[0]
+    line_ends_in_cells = sum(str(cell).count("\n") for cell in row[1:] if cell)
+    return next_line > line + line_ends_in_cells + 1

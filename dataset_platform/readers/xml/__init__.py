@@ -1,0 +1,1 @@
+"""XML. `reader.py` finds the records, and `elements.py` parses them."""

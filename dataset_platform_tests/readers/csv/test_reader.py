@@ -183,7 +183,7 @@ def test_remarks_that_were_passed_over_are_told_wherever_the_pieces_are_cut(proj
         monkeypatch.setattr(text_file, "CHUNK_SIZE", size)
         report = project.loads(content, force=True)
         assert report.rows.inserted == 300
-        assert 'line 303: "Made by our ERP" was taken for a remark' in report.files[0].notes[0].message
+        assert 'line 303: "Made by our ERP" was taken for a footnote' in report.files[0].notes[0].message
 
 
 def test_very_long_rows_pass_in_small_blocks_and_the_remarks_below_them_are_found(tmp_path, monkeypatch):

@@ -6,7 +6,6 @@ from decimal import Decimal
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from dataset_platform.readers import first_sheet
 from dataset_platform_tests.workbooks import workbook
 
 
@@ -150,17 +149,6 @@ def test_an_open_document_sheet_reads_alike(project):
     assert project.rows() == [(1.5, date(2025, 3, 4))]
 
 
-@pytest.mark.parametrize(("sheet", "is_rewritten", "expected"), [(None, False, 1), ("B", False, 2), (None, True, 3)])
-def test_a_sheet_that_was_parsed_early_counts_only_for_the_same_bytes_and_name(project, sheet, is_rewritten, expected):
-    path = project.write("in/a.xlsx", workbook(None, A=[["n", "v"], [1, "x"]], B=[["n", "v"], [2, "x"]]))
-    first_sheet.start_parsing(path)
-    if is_rewritten:
-        path.write_bytes(workbook(None, A=[["n", "v"], [3, "x"]]))
-    project.reads_as(sheet=sheet)
-    assert project.dataset.load([path]).ok
-    assert project.column("n") == [expected]
-
-
-def test_the_command_tells_of_a_damaged_workbook_that_it_started_on(project):
+def test_the_command_reports_a_damaged_workbook(project):
     project.write("a.xlsx", edited(xlsx([["n"], [1]]), b"<sheets>", b"<sheets><")["a.xlsx"])
     assert "is not a workbook, or is damaged" in project.dsp("load", "d", "a.xlsx", status=1)

@@ -119,6 +119,6 @@ def test_a_column_of_a_sheet_has_the_text_of_its_cells():
         *([value] for value in struct.unpack("50d", chance.randbytes(400))),
     ]
     for cells in columns:
-        block = sheets._block([(n, [cell]) for n, cell in enumerate(cells)], Format())
-        assert list(block.columns[0]) == [sheets._TEXT_OF[type(cell)](cell) for cell in cells]
+        block = sheets.rows_as_chunk([(n, [cell]) for n, cell in enumerate(cells)], Format())
+        assert list(block.columns[0]) == [sheets.cell_text(cell) for cell in cells]
         assert list(block.native[0]) == [cell is not None and cell != "x" for cell in cells]

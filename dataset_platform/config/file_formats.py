@@ -1,0 +1,32 @@
+"""The registry of file formats.
+
+To add a format, write its reader in `readers/` and add one line to `FILE_FORMATS`. The registry stands in `config`
+because validation and the JSON schema need the names without importing any reader.
+"""
+
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+
+class FileFormat(NamedTuple):
+    """How to recognise and read the files of one format."""
+
+    reader: str
+    """The module, imported on first use, that has `read(source: ByteSource, settings: Format) -> ParsedFile`."""
+    extensions: tuple[str, ...]
+    """In lower case. A file with another extension needs `source.format.type`."""
+
+
+FILE_FORMATS = {
+    "csv": FileFormat("dataset_platform.readers.csv.reader", (".csv", ".txt", ".tsv", ".tab", ".dsv", ".psv")),
+    "excel": FileFormat("dataset_platform.readers.excel.reader", (".xlsx", ".xlsm", ".xls", ".ods")),
+    "json": FileFormat("dataset_platform.readers.json.reader", (".json", ".jsonl", ".ndjson")),
+    "xml": FileFormat("dataset_platform.readers.xml.reader", (".xml",)),
+    "fixed_width": FileFormat("dataset_platform.readers.fixed_width", ()),
+    "parquet": FileFormat("dataset_platform.readers.parquet", (".parquet", ".pq")),
+}
+"""By the name that `source.format.type` takes."""
+
+if TYPE_CHECKING:  # a type checker cannot evaluate a Literal that is built from data
+    FormatName = str
+else:
+    FormatName = Literal[*FILE_FORMATS]
