@@ -1,4 +1,4 @@
-"""What is known of a column before its file is read, and what every way of converting one must offer."""
+"""The interface of a column converter, and what a converter knows about its column in advance."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import polars as pl
 
+from dataset_platform.config import fast_paths
 from dataset_platform.config.models.source import Format
 from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding
@@ -14,54 +15,68 @@ from dataset_platform.schema.types import ColumnType
 
 @dataclass(frozen=True)
 class ColumnSpec:
+    """What is known about a column before its values are read."""
+
     name: str
-    """Inside a nested column, the path: `who.age`."""
+    """For a field of a nested column, its path: `who.age`."""
     settings: Format
     type: ColumnType | None = None
+    """The declared or stored type. None asks for type inference."""
     declared: bool = False
+    """Whether the type comes from the YAML. A declared type accepts more notations than a stored one."""
     format: str | None = None
+    """The column's `format` in the YAML."""
     numeric: bool = False
-    """Whether the file's layout says that it holds numbers."""
+    """Whether a fixed-width layout says that the column holds numbers."""
     inferred_formats: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """By name, the conventions that earlier files proved."""
+    """By column name, the decimal separators or date orders that earlier files proved."""
     value_kind: str = "text"
-    """As in `Reading`."""
+    """As in `ParsedFile`, or `stored` for the values of the table itself."""
     decimal_point_implied: bool = False
+    """As in `ParsedFile`."""
+    uses_type_hints: bool = field(default_factory=fast_paths.are_enabled)
 
     @property
     def setting(self) -> str:
+        """The column's key in the YAML."""
         return f"columns.{self.name.partition('.')[0]}"
 
     @property
     def fix(self) -> str:
-        return f"Mend the file, or {'change' if self.declared else 'declare'} {self.setting}.type."
+        """The advice for a value that does not fit the type."""
+        return f"Fix the data, or {'change' if self.declared else 'declare'} {self.setting}.type."
 
 
 class ColumnConverter(Protocol):
-    """Takes a column's blocks in turn, and gives each in the type that the blocks so far call for."""
+    """Converts one column, chunk by chunk, to the type that the chunks so far call for."""
 
     @property
-    def type(self) -> ColumnType | None: ...
+    def type(self) -> ColumnType | None:
+        """None while the column has had no value."""
 
     @property
     def needs_second_pass(self) -> bool:
-        """Whether blocks that were already given out are wrong by now."""
+        """Whether a later chunk has changed the type or the format, so that earlier results are wrong."""
 
     def convert(
-        self, values: Any, lines: pl.Series, faults: RowErrors, native: pl.Series | None = None
+        self, values: Any, lines: pl.Series, row_errors: RowErrors, native: pl.Series | None = None
     ) -> pl.Series | None:
-        """None while the column has no type."""
+        """Convert one chunk. A value that does not fit becomes null, and is added to `row_errors`.
 
-    def freeze(self) -> None:
-        """Keep the present judgement for another pass over the same rows."""
-
-    def inferred_formats(self) -> dict[str, str]:
-        """The conventions that this file's own values prove."""
-
-    def ambiguities(self, beside_commas: bool) -> list[Finding]:
-        """Values that can be read in two ways. No row is to blame, so they reject the file.
-
-        `beside_commas`: another column has decimal commas, so the layout no longer settles `1.234`.
+        `native` is as in `RawChunk`. Returns None while the column has no type.
         """
 
-    def notes(self) -> list[Finding]: ...
+    def freeze(self) -> None:
+        """Keep the present type and format for a second pass over the same rows."""
+
+    def inferred_formats(self) -> dict[str, str]:
+        """By column name, the decimal separator or date order that this file's values prove."""
+
+    def ambiguities(self, *, has_decimal_commas: bool) -> list[Finding]:
+        """Values that can be read in two ways. No single row is at fault, so they reject the file.
+
+        If any column of the file `has_decimal_commas`, the file's format no longer implies a decimal point.
+        """
+
+    def notes(self) -> list[Finding]:
+        """Remarks for the report, which reject nothing."""

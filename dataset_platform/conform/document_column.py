@@ -1,4 +1,8 @@
-"""A column of JSON or XML values. Nested ones are taken apart, and each leaf is judged like a column of text."""
+"""Converts a column of JSON or XML values.
+
+A nested value is taken apart into its leaves. Each leaf goes through type inference like a column of text, and the
+results are put together again.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,9 +11,9 @@ from typing import Any
 
 import polars as pl
 
-from dataset_platform.conform import nested
 from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.conform.inference.text_column import NULL_WORDS, TextConverter
+from dataset_platform.conform.nested import build_arrays, build_maps, build_structs
 from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.cells import clean_cells
@@ -19,13 +23,14 @@ from dataset_platform.readers.shapes import MIXED_SHAPE, NO_SHAPE, TEXT_FIELD, J
 from dataset_platform.schema.types import STRING, UNKNOWN, ColumnType, struct_type
 
 MAX_STORED_FIELDS = 2_000
+"""A stored struct with this many fields takes no new ones."""
 
 
 class DocumentConverter:
-    """Also takes a column of text whose type is nested, if its cells hold JSON."""
+    """The `ColumnConverter` for JSON and XML values, and for cells of JSON text in a column with a nested type."""
 
-    def __init__(self, expected: ColumnSpec, shape: NestedShape) -> None:
-        self._root = _Node(replace(expected, value_kind="xml" if expected.value_kind == "xml" else "json"), shape)
+    def __init__(self, spec: ColumnSpec, shape: NestedShape) -> None:
+        self._root = _Node(replace(spec, value_kind="xml" if spec.value_kind == "xml" else "json"), shape)
 
     @property
     def type(self) -> ColumnType | None:
@@ -37,19 +42,19 @@ class DocumentConverter:
 
     @property
     def leaf(self) -> TextConverter | None:
-        """What judges the values, if none of them is nested."""
+        """The converter of the whole column, if the column is not nested."""
         return next(self._root.leaves()) if self._root.is_leaf else None
 
     def convert(
-        self, values: Any, lines: pl.Series, faults: RowErrors, native: pl.Series | None = None
+        self, values: Any, lines: pl.Series, row_errors: RowErrors, native: pl.Series | None = None
     ) -> pl.Series | None:
+        if not isinstance(values, list | JsonScalars):
+            values = list(map(_parse_json_cell, values))
         try:
-            converted = self._root.take(
-                values if isinstance(values, list | JsonScalars) else list(map(_parsed, values)), lines, faults
-            )
+            converted = self._root.convert(values, lines, row_errors)
         except UnicodeEncodeError:
-            reason = "has half of an escaped character (a lone surrogate), which is no text"
-            raise Rejected(Finding(reason, column=self._root.expected.name)) from None
+            reason = "has half of an escaped character (a lone surrogate), which is not valid text"
+            raise Rejected(Finding(reason, column=self._root.spec.name)) from None
         return converted if self.type else None
 
     def freeze(self) -> None:
@@ -57,50 +62,79 @@ class DocumentConverter:
             leaf.freeze()
 
     def inferred_formats(self) -> dict[str, str]:
-        return {name: proof for leaf in self._root.leaves() for name, proof in leaf.inferred_formats().items()}
+        formats: dict[str, str] = {}
+        for leaf in self._root.leaves():
+            formats |= leaf.inferred_formats()
+        return formats
 
-    def ambiguities(self, beside_commas: bool) -> list[Finding]:
-        return [doubt for leaf in self._root.leaves() for doubt in leaf.ambiguities(beside_commas)]
+    def ambiguities(self, *, has_decimal_commas: bool) -> list[Finding]:
+        return [
+            ambiguity
+            for leaf in self._root.leaves()
+            for ambiguity in leaf.ambiguities(has_decimal_commas=has_decimal_commas)
+        ]
 
     def notes(self) -> list[Finding]:
         return [note for leaf in self._root.leaves() for note in leaf.notes()]
 
 
 class _Node:
-    def __init__(self, expected: ColumnSpec, shape: NestedShape) -> None:
-        known = None if expected.type == UNKNOWN else expected.type
-        if known is None and shape == MIXED_SHAPE:
-            known = STRING
-        self.expected = expected = replace(expected, type=known)
-        self._is_xml = expected.value_kind == "xml"
-        self._takes_json = expected.declared or shape == MIXED_SHAPE or (known == STRING and not self._is_xml)
-        self._is_hollow = shape.kind == "struct" and not shape.fields  # nothing but {}
-        self.kind = known.kind if known else "leaf" if self._is_hollow else shape.kind
-        self._leaf = TextConverter(expected)
-        self._children: dict[str, _Node] = {}
-        children = known.children if known else (STRING, UNKNOWN)
-        if self.kind == "array":
-            inner = shape.element if shape.kind == "array" else shape if self._is_xml else NO_SHAPE
-            self._children[""] = _Node(replace(expected, type=children[-1]), inner)
-        elif self.kind == "map":
-            inner = merge_shapes(shape.fields.values(), xml=self._is_xml) if shape.kind != "array" else NO_SHAPE
-            self._children["key"] = _Node(replace(expected, type=children[0], value_kind="json"), NO_SHAPE)
-            self._children["value"] = _Node(replace(expected, type=children[1]), inner)
-        elif self.kind == "struct":
-            fields, found = known.fields if known else {}, shape.fields if shape.kind == "struct" else {}
-            if not expected.declared and len(fields) < MAX_STORED_FIELDS:
-                taken = {name.lower() for name in fields}
-                fields |= {name: UNKNOWN for name in found if name.lower() not in taken}
-            for name, child in fields.items():
-                inside = replace(expected, name=f"{expected.name}.{name}", type=child)
-                self._children[name] = _Node(inside, found.get(name, NO_SHAPE))
+    """Converts one position in a column's tree of types: an array, a map, a struct or a leaf."""
+
+    def __init__(self, spec: ColumnSpec, shape: NestedShape) -> None:
+        """The known type in `spec` decides the kind of node. Without one, the `shape` found in the file does."""
+        known_type = None if spec.type == UNKNOWN else spec.type
+        if known_type is None and shape == MIXED_SHAPE:
+            known_type = STRING
+        self.spec = replace(spec, type=known_type)
+        self._is_xml = spec.value_kind == "xml"
+        self._keeps_json_text = spec.declared or shape == MIXED_SHAPE or (known_type == STRING and not self._is_xml)
+        self._has_only_empty_objects = shape.kind == "struct" and not shape.fields
+        self._kind: str = shape.kind
+        if known_type:
+            self._kind = known_type.kind
+        elif self._has_only_empty_objects:
+            self._kind = "leaf"
+        self._leaf = TextConverter(self.spec)
+        self._children = self._child_nodes(shape)
+
+    def _child_nodes(self, shape: NestedShape) -> dict[str, "_Node"]:
+        spec = self.spec
+        if self._kind == "array":
+            element_type = spec.type.children[0] if spec.type else UNKNOWN
+            element_shape = NO_SHAPE
+            if shape.kind == "array":
+                element_shape = shape.element
+            elif self._is_xml:  # an element that occurs once may be an array of one
+                element_shape = shape
+            return {"element": _Node(replace(spec, type=element_type), element_shape)}
+        if self._kind == "map":
+            key_type, value_type = spec.type.children if spec.type else (STRING, UNKNOWN)
+            value_shape = NO_SHAPE if shape.kind == "array" else merge_shapes(shape.fields.values(), xml=self._is_xml)
+            return {
+                "key": _Node(replace(spec, type=key_type, value_kind="json"), NO_SHAPE),
+                "value": _Node(replace(spec, type=value_type), value_shape),
+            }
+        if self._kind == "struct":
+            field_types = spec.type.fields if spec.type else {}
+            field_shapes = shape.fields if shape.kind == "struct" else {}
+            if not spec.declared and len(field_types) < MAX_STORED_FIELDS:
+                known_names = {name.lower() for name in field_types}
+                field_types |= {name: UNKNOWN for name in field_shapes if name.lower() not in known_names}
+            return {
+                name: _Node(
+                    replace(spec, name=f"{spec.name}.{name}", type=field_type), field_shapes.get(name, NO_SHAPE)
+                )
+                for name, field_type in field_types.items()
+            }
+        return {}
 
     @property
     def type(self) -> ColumnType:
-        if self.kind == "struct":
+        if self._kind == "struct":
             return struct_type([(name, child.type) for name, child in self._children.items()])
         if self._children:
-            return ColumnType(self.kind, children=tuple(child.type for child in self._children.values()))
+            return ColumnType(self._kind, children=tuple(child.type for child in self._children.values()))
         return self._leaf.type or UNKNOWN
 
     @property
@@ -108,98 +142,114 @@ class _Node:
         return not self._children
 
     def leaves(self) -> Iterator[TextConverter]:
-        return chain(*(child.leaves() for child in self._children.values())) if self._children else iter([self._leaf])
+        if self.is_leaf:
+            yield self._leaf
+        for child in self._children.values():
+            yield from child.leaves()
 
-    def take(self, values: list[Any] | JsonScalars, lines: pl.Series, faults: RowErrors) -> pl.Series:
+    def convert(self, values: list[Any] | JsonScalars, lines: pl.Series, row_errors: RowErrors) -> pl.Series:
         if isinstance(values, JsonScalars):
-            if not self._children:
-                return self._take_text(values.text, values.native, lines, faults)
+            if self.is_leaf:
+                return self._convert_text(values.text, values.native, lines, row_errors)
             values = list(values)
-        if not self._children:
-            return self._take_leaf(values, lines, faults)
-        values = self._fitting([self._promoted(value) for value in values] if self._is_xml else values, lines, faults)
-        if self.kind == "struct":
-            fields = {
-                name: child.take([value.get(name) if value else None for value in values], lines, faults)
-                for name, child in self._children.items()
-            }
-            return nested.build_structs(fields, pl.Series([value is not None for value in values], dtype=pl.Boolean))
+        if self.is_leaf:
+            return self._convert_leaves(values, lines, row_errors)
+        if self._is_xml:
+            values = [self._wrap_xml_value(value) for value in values]
+        values = self._null_invalid_rows(self._rows_of_another_shape(values), values, lines, row_errors)
+        if self._kind == "struct":
+            return self._convert_structs(values, lines, row_errors)
+        return self._convert_collections(values, lines, row_errors)
+
+    def _convert_structs(self, values: list[Any], lines: pl.Series, row_errors: RowErrors) -> pl.Series:
+        fields = {
+            name: child.convert([value.get(name) if value else None for value in values], lines, row_errors)
+            for name, child in self._children.items()
+        }
+        return build_structs(fields, pl.Series([value is not None for value in values], dtype=pl.Boolean))
+
+    def _convert_collections(self, values: list[Any], lines: pl.Series, row_errors: RowErrors) -> pl.Series:
+        """For arrays and maps: convert the entries of all rows as one flat column."""
         lengths = pl.Series([None if value is None else len(value) for value in values], dtype=pl.Int64)
-        inner_lines = lines.gather([row for row, value in enumerate(values) for _ in value or ()])
-        items = list(chain.from_iterable(filter(None, values)))
-        if self.kind == "array":
-            return nested.build_arrays(self._children[""].take(items, inner_lines, faults), lengths)
-        inner = [item for value in filter(None, values) for item in value.values()]
-        keys = self._children["key"].take(items, inner_lines, faults)
-        entries = self._children["value"].take(inner, inner_lines, faults)
-        return self._maps(keys, entries, lengths, lines, faults)
+        entry_lines = lines.gather([row for row, value in enumerate(values) for _ in value or ()])
+        collections = list(filter(None, values))
+        entries = list(chain.from_iterable(collections))  # the elements of lists, or the keys of dicts
+        if self._kind == "array":
+            return build_arrays(self._children["element"].convert(entries, entry_lines, row_errors), lengths)
 
-    def _maps(
-        self, keys: pl.Series, items: pl.Series, lengths: pl.Series, lines: pl.Series, faults: RowErrors
-    ) -> pl.Series:
-        distinct = nested.build_arrays(keys, lengths).list.drop_nulls().list.n_unique()
-        faults.add(
-            distinct < lengths, lines.clear(len(lines)), lines, self.expected.name, "has keys that are null or equal"
-        )
-        if keys.null_count():  # those rows are invalid, and a map cannot even hold them
-            lengths = nested.build_arrays(keys, lengths).list.drop_nulls().list.len()
-            keys, items = keys.drop_nulls(), items.filter(keys.is_not_null())
-        return nested.build_maps(keys, items, lengths)
+        raw_items = [item for collection in collections for item in collection.values()]
+        keys = self._children["key"].convert(entries, entry_lines, row_errors)
+        items = self._children["value"].convert(raw_items, entry_lines, row_errors)
+        valid_keys = build_arrays(keys, lengths).list.drop_nulls()
+        has_bad_keys = valid_keys.list.n_unique() < lengths
+        row_errors.add(has_bad_keys, lines.clear(len(lines)), lines, self.spec.name, "has keys that are null or equal")
+        if keys.null_count():  # those rows are invalid, and a map cannot hold a null key
+            return build_maps(keys.drop_nulls(), items.filter(keys.is_not_null()), valid_keys.list.len())
+        return build_maps(keys, items, lengths)
 
-    def _promoted(self, value: Any) -> Any:
+    def _wrap_xml_value(self, value: Any) -> Any:
+        """XML writes an array of one element, and a struct that has only its text, like a plain value."""
         if value is None or (isinstance(value, str) and not value.strip()):
             return None
-        if self.kind == "array":
+        if self._kind == "array":
             return value if type(value) is list else [value]
         return {TEXT_FIELD: value} if isinstance(value, str) else value
 
-    def _fitting(self, values: list[Any], lines: pl.Series, faults: RowErrors) -> list[Any]:
-        """The values, with None for those that have another shape than this place."""
-        wanted = list if self.kind == "array" else dict
-        names = self._children.keys() if self.kind == "struct" else None
-        odd = [
+    def _rows_of_another_shape(self, values: list[Any]) -> list[int]:
+        container = list if self._kind == "array" else dict
+        field_names = self._children.keys() if self._kind == "struct" else None
+        return [
             row
             for row, value in enumerate(values)
-            if value is not None and (type(value) is not wanted or (names is not None and not names >= set(value)))
+            if value is not None
+            and (type(value) is not container or (field_names is not None and not field_names >= set(value)))
         ]
-        return self._without(odd, values, lines, faults)
 
-    def _without(self, odd: list[int], values: list[Any], lines: pl.Series, faults: RowErrors) -> list[Any]:
-        if not odd:
+    def _null_invalid_rows(
+        self, rows: list[int], values: list[Any], lines: pl.Series, row_errors: RowErrors
+    ) -> list[Any]:
+        """The values with None in these rows. Each gets an error, unless it is a word for null."""
+        if not rows:
             return values
-        text = pl.Series([json_as_text(values[row]) for row in odd], dtype=pl.String)
-        reason = f"is not {(self.expected.type or self.type).with_article}"
-        wrong = ~text.str.to_uppercase().is_in(NULL_WORDS)
-        faults.add(wrong, text, lines.gather(odd), self.expected.name, reason, self.expected.fix)
-        rows = set(odd)
-        return [None if row in rows else value for row, value in enumerate(values)]
+        text = pl.Series([json_as_text(values[row]) for row in rows], dtype=pl.String)
+        reason = f"is not {(self.spec.type or self.type).with_article}"
+        is_invalid = ~text.str.to_uppercase().is_in(NULL_WORDS)
+        row_errors.add(is_invalid, text, lines.gather(rows), self.spec.name, reason, self.spec.fix)
+        nulled = set(rows)
+        return [None if row in nulled else value for row, value in enumerate(values)]
 
-    def _take_leaf(self, values: list[Any], lines: pl.Series, faults: RowErrors) -> pl.Series:
-        kinds = set(map(type, values))
-        if self._is_hollow:
+    def _convert_leaves(self, values: list[Any], lines: pl.Series, row_errors: RowErrors) -> pl.Series:
+        python_types = set(map(type, values))
+        if self._has_only_empty_objects:
             values = [None if value == {} else value for value in values]
-        if kinds & {list, dict} and not self._takes_json:
-            odd = [row for row, value in enumerate(values) if type(value) in (list, dict)]
-            values = self._without(odd, values, lines, faults)
-        text = pl.Series(list(map(json_as_text, values)) if kinds & {list, dict, bool} else values, dtype=pl.String)
-        return self._take_text(text, None if self._is_xml else unquoted(values), lines, faults)
+        if python_types & {list, dict} and not self._keeps_json_text:
+            nested_rows = [row for row, value in enumerate(values) if type(value) in (list, dict)]
+            values = self._null_invalid_rows(nested_rows, values, lines, row_errors)
+        texts = list(map(json_as_text, values)) if python_types & {list, dict, bool} else values
+        native = None if self._is_xml else is_unquoted(values)
+        return self._convert_text(pl.Series(texts, dtype=pl.String), native, lines, row_errors)
 
-    def _take_text(self, text: pl.Series, native: pl.Series | None, lines: pl.Series, faults: RowErrors) -> pl.Series:
+    def _convert_text(
+        self, text: pl.Series, native: pl.Series | None, lines: pl.Series, row_errors: RowErrors
+    ) -> pl.Series:
+        settings = self.spec.settings
         if self._is_xml:
-            text = clean_cells(text.to_frame("text"), self.expected.settings).to_series()
-        elif null_values := self.expected.settings.null_values:
-            text = text.replace(list(null_values), None)
-        converted = self._leaf.convert(text, lines, faults, native)
+            text = clean_cells(text.to_frame("text"), settings).to_series()
+        elif settings.null_values:
+            text = text.replace(list(settings.null_values), None)
+        converted = self._leaf.convert(text, lines, row_errors, native)
         return text if converted is None else converted
 
 
-def unquoted(values: list[Any] | JsonScalars) -> pl.Series:
+def is_unquoted(values: list[Any] | JsonScalars) -> pl.Series:
+    """Which JSON values are numbers or booleans."""
     if isinstance(values, JsonScalars):
         return values.native
     return pl.Series([type(value) in (JsonNumber, bool) for value in values], dtype=pl.Boolean)
 
 
-def _parsed(text: str | None) -> Any:
+def _parse_json_cell(text: str | None) -> Any:
+    """Text that is not JSON stays text, and fails later as a value of the wrong shape."""
     try:
         return JSON_DECODER.decode(text) if text else None
     except (ValueError, RecursionError):

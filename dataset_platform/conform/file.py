@@ -1,13 +1,20 @@
-"""One file, conformed to its dataset."""
+"""Conforms one file to its dataset, chunk by chunk.
+
+Each chunk is cast to the types that the chunks so far call for. Most files need one pass. A file is read again if a
+later chunk changes an inferred type, or has a JSON or XML key that the sampled records lacked.
+"""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 
+from dataset_platform import log
 from dataset_platform.concurrency import prefetch
+from dataset_platform.config import fast_paths
+from dataset_platform.config.fast_paths import FastPath
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.preparation import holds_contacts
 from dataset_platform.conform.constraints import check_required_columns, check_values, required_columns
@@ -19,9 +26,9 @@ from dataset_platform.conform.prepare.steps import PreparingConverter
 from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows, RowErrors, quarantine_records
 from dataset_platform.conform.typed_column import TypedConverter
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, SampleMismatch
+from dataset_platform.readers.parsed_file import ChunkReader, ParsedFile, RawChunk, RawColumn, SampleMismatch
 from dataset_platform.readers.shapes import NO_SHAPE
-from dataset_platform.readers.type_hints import TypeHint
+from dataset_platform.readers.type_hints import NO_HINTS, TypeHint
 from dataset_platform.schema.columns import LINE, Column, Columns
 from dataset_platform.schema.types import STRING, UNKNOWN
 from dataset_platform.store.spool import Spool
@@ -29,222 +36,357 @@ from dataset_platform.store.spool import Spool
 
 @dataclass(frozen=True)
 class ConformTarget:
-    """The dataset, as a file finds it."""
+    """The dataset that a file must fit."""
 
     config: DatasetConfig
     columns: Columns
+    """The table's stored columns."""
     inferred_formats: Mapping[str, tuple[str, ...]]
+    """By column, the decimal separators or date orders that earlier files proved."""
     header_mapping: Mapping[str, str] = field(default_factory=dict)
+    """Column names by header, as given with `--map`."""
     find_blocked: Callable[[ParsedFile, RawChunk, pl.DataFrame], pl.Series] | None = None
-    """Is shown each block with its typed rows, valid or not, and gives the lines of those that must not load."""
+    """Gets each chunk with its typed rows, valid or not, and returns the lines that are on the blocklist."""
+
+
+@dataclass(frozen=True)
+class ConformedChunk:
+    """What one chunk of a file adds to the load. A field is None if it has nothing to keep."""
+
+    starts_over: bool
+    """Whether this is the first chunk of a pass. The caller must discard all earlier chunks of the file."""
+    rows: pl.DataFrame | None = None
+    """The valid rows: the columns that have a type, and LINE."""
+    quarantined: pl.DataFrame | None = None
+    """One row per error, with `on_invalid: quarantine`."""
+    invalid_keys: pl.DataFrame | None = None
+    """The key columns and LINE of the quarantined rows, if the load mode keeps history."""
+    blocked_lines: pl.Series | None = None
+    """What `ConformTarget.find_blocked` returned. The caller must conform the file again without these lines."""
 
 
 @dataclass
-class ConformResult:
-    """What a file holds. Even after a rejection it tells as much as was learnt."""
+class ConformedFile:
+    """What is known about a file apart from its rows. After a rejection it holds whatever was learnt until then."""
 
-    rows: Spool
-    """The valid rows: the filled columns that have a type, and LINE."""
-    quarantined: Spool
-    """One row per fault."""
     rows_read: int = 0
     column_names: list[str] = field(default_factory=list)
     """One per header."""
     columns: Columns = field(default_factory=dict)
+    """The columns that the file fills, with their types."""
     extra_columns: list[str] = field(default_factory=list)
     missing_columns: list[str] = field(default_factory=list)
     inferred_formats: dict[str, str] = field(default_factory=dict)
+    """By column, the decimal separator or date order that this file proves."""
     errors: list[Finding] = field(default_factory=list)
     """Why rows were quarantined."""
     notes: list[Finding] = field(default_factory=list)
-    invalid_keys: list[pl.DataFrame] = field(default_factory=list)
-    """In mode history, the key columns of the quarantined rows that could be split."""
-    blocked_lines: list[pl.Series] = field(default_factory=list)
-    """The lines that `Target.find_blocked` gave. If there are any, the caller must read again without them."""
-    blocked: int = 0
-    """How many rows were left out that way. `read` does not count them."""
 
 
-def conform(reading: ParsedFile, target: ConformTarget, result: ConformResult, progress: Callable[[int], None]) -> None:
-    """Fill `result`, or raise Rejected."""
-    try:
-        _conform(reading, target, result, progress)
-    except (SampleMismatch, Rejected):  # a later record may have the column that was missed
-        if not (corrected := reading.corrected_schema()):
-            raise
-        result.rows_read = 0
-        _conform(corrected, target, result, progress)
+class FileConformer:
+    """Conforms one file. Iterate `chunks()` to its end, and then read `result`."""
+
+    def __init__(self, parsed_file: ParsedFile, target: ConformTarget) -> None:
+        self.result = ConformedFile()
+        self._parsed_file = parsed_file
+        self._target = target
+
+    def chunks(self) -> Generator[ConformedChunk]:
+        """Yield the file's chunks. Raises Rejected, perhaps only after the last one, so commit nothing before."""
+        try:
+            yield from self._conform(self._parsed_file)
+        except (SampleMismatch, Rejected):  # a later record may have the column that the sample lacked
+            corrected = self._parsed_file.corrected_schema()
+            if corrected is None:
+                raise
+            log.debug("read file again", reason="later records changed the schema")
+            self.result.rows_read = 0
+            yield from self._conform(corrected)
+
+    def _conform(self, parsed_file: ParsedFile) -> Iterator[ConformedChunk]:
+        specs = self._map_columns(parsed_file)
+        caster = _ChunkCaster(parsed_file, self._target, specs, self.result)
+        yield from caster.run_pass()
+        if caster.needs_second_pass:
+            log.debug("read file again", reason="later values changed an inferred type")
+            for converter in caster.converters.values():
+                converter.freeze()
+            yield from caster.run_pass()
+        self._record_columns(parsed_file, specs, caster.converters)
+        self._validate(parsed_file, list(caster.converters.values()), caster.row_errors)
+
+    def _map_columns(self, parsed_file: ParsedFile) -> dict[int, ColumnSpec]:
+        """Map the headers to columns, and return the spec of each column to load, by its position in the file."""
+        target = self._target
+        config = target.config
+        result = self.result
+        result.column_names = map_headers(parsed_file.headers, config, target.columns, target.header_mapping)
+        headers = dict(zip(result.column_names, parsed_file.headers, strict=True))
+        expected_names = _expected_names(target)
+        result.extra_columns = [name for name in headers if name not in expected_names and headers[name]]
+        result.missing_columns = [name for name in known_columns(config, target.columns) if name not in headers]
+        check_required_columns(result.column_names, config)
+
+        uses_type_hints = fast_paths.is_allowed(FastPath.TYPE_HINTS, config)
+        return {
+            position: _column_spec(name, position, parsed_file, target, uses_type_hints=uses_type_hints)
+            for position, name in enumerate(headers)
+            if name in expected_names or config.load.extra_columns != "ignore"
+        }
+
+    def _record_columns(
+        self, parsed_file: ParsedFile, specs: dict[int, ColumnSpec], converters: dict[int, ColumnConverter]
+    ) -> None:
+        """Put the final types and the inferred formats into the result."""
+        result = self.result
+        known = known_columns(self._target.config, self._target.columns)
+        expected_names = _expected_names(self._target)
+        for position, spec in specs.items():
+            header = parsed_file.headers[position]
+            column_type = converters[position].type if position in converters else spec.type
+            if not header and spec.name not in expected_names:
+                if column_type is None:  # an empty column without a header is only padding
+                    continue
+                result.extra_columns.append(spec.name)
+            column = known.get(spec.name) or Column(spec.name)
+            result.columns[spec.name] = replace(column, type=column_type, header=column.header or header or None)
+        result.inferred_formats = {
+            name: parsed_file.inferred_formats[header]
+            for name, header in zip(result.column_names, parsed_file.headers, strict=True)
+            if header in parsed_file.inferred_formats
+        }
+        for converter in converters.values():
+            result.inferred_formats |= converter.inferred_formats()
+
+    def _validate(self, parsed_file: ParsedFile, converters: list[ColumnConverter], row_errors: RowErrors) -> None:
+        """Reject the file, or put its errors and notes into the result."""
+        result = self.result
+        load = self._target.config.load
+        has_decimal_commas = "comma" in result.inferred_formats.values()
+        file_errors = [
+            ambiguity
+            for converter in converters
+            for ambiguity in converter.ambiguities(has_decimal_commas=has_decimal_commas)
+        ]
+        if any(re.search("[\0\ud800-\udfff]", f"{column.header}{column.type}") for column in result.columns.values()):
+            file_errors.append(Finding("has a header or key with a NUL or half a character, which no table can store"))
+        if load.extra_columns == "reject" and result.extra_columns:
+            names = ", ".join(result.extra_columns)
+            fix = "Declare it, or change load.extra_columns."
+            file_errors.append(Finding("is not among the dataset's columns", value=names, fix=fix))
+        if file_errors:
+            raise Rejected([*file_errors, *row_errors.findings()][:MAX_FINDINGS])
+        if row_errors and load.on_invalid != "quarantine":
+            raise InvalidRows(row_errors)
+        result.errors = row_errors.findings()
+        column_notes = [note for converter in converters for note in converter.notes()]
+        result.notes = [*parsed_file.notes, *column_notes][:MAX_FINDINGS]
 
 
-def _conform(
-    reading: ParsedFile, target: ConformTarget, result: ConformResult, progress: Callable[[int], None]
-) -> None:
+class _ChunkCaster:
+    """Casts and validates a file's chunks, with one converter per column. They carry over to a second pass."""
+
+    def __init__(
+        self, parsed_file: ParsedFile, target: ConformTarget, specs: dict[int, ColumnSpec], result: ConformedFile
+    ) -> None:
+        self.converters: dict[int, ColumnConverter] = {}
+        self.row_errors = RowErrors()
+        self._parsed_file = parsed_file
+        self._target = target
+        self._specs = specs
+        self._result = result
+        self._required = required_columns(target.config)
+        self._hints = NO_HINTS
+
+    @property
+    def needs_second_pass(self) -> bool:
+        return any(converter.needs_second_pass for converter in self.converters.values())
+
+    def run_pass(self) -> Iterator[ConformedChunk]:
+        """Read the file from its start."""
+        self.row_errors = RowErrors()
+        self._result.rows_read = 0
+        self._hints = NO_HINTS
+        is_first = True
+        has_yielded_rows = False
+        with closing(prefetch(self._read_chunks())) as raw_chunks:
+            for raw_chunk in raw_chunks:
+                if not raw_chunk.hints.items() <= self._hints.items():  # it was read before a hint changed
+                    raw_chunk = raw_chunk.as_text()
+                rows = self._cast(raw_chunk)
+                self._hints = self._current_hints()
+                self._result.rows_read += len(raw_chunk.lines) + len(raw_chunk.malformed)
+
+                chunk = ConformedChunk(starts_over=is_first, blocked_lines=self._blocked_lines(raw_chunk, rows))
+                chunk = self._with_rows(chunk, raw_chunk, rows)
+                if self.row_errors and self._target.config.load.on_invalid != "quarantine" and has_yielded_rows:
+                    chunk = replace(chunk, rows=None)  # the file will be rejected, and a preview has its first rows
+                yield chunk
+                is_first = False
+                has_yielded_rows |= chunk.rows is not None and chunk.rows.height > 0
+
+    def _read_chunks(self) -> Iterator[RawChunk]:
+        reader = ChunkReader(self._parsed_file)
+        while (raw_chunk := reader.read(self._hints)) is not None:
+            yield raw_chunk
+
+    def _current_hints(self) -> dict[int, TypeHint]:
+        hints = {}
+        for position, converter in self.converters.items():
+            text_converter = _hint_source(converter)
+            if text_converter and text_converter.type_hint:
+                hints[position] = text_converter.type_hint
+        return hints
+
+    def _cast(self, raw_chunk: RawChunk) -> pl.DataFrame:
+        """The chunk's typed rows, valid or not. Their errors go into `row_errors`."""
+        self.row_errors.add_malformed(raw_chunk.malformed)
+        columns = {}
+        for position, spec in self._specs.items():
+            values = self._cast_column(position, raw_chunk)
+            check_values(spec.name, values, raw_chunk.lines, self._target.config, self._required, self.row_errors)
+            if values is not None:
+                columns[spec.name] = values
+        return pl.DataFrame({**columns, LINE: raw_chunk.lines})
+
+    def _cast_column(self, position: int, raw_chunk: RawChunk) -> pl.Series | None:
+        raw_column = raw_chunk.columns[position]
+        if position not in self.converters:
+            self.converters[position] = self._new_converter(position, raw_column)
+        converter = self.converters[position]
+        text_converter = _hint_source(converter)
+        if text_converter and position in raw_chunk.hints and isinstance(raw_column, pl.Series):
+            return text_converter.accept_hinted(raw_column)
+        if position in self._parsed_file.text_types:
+            native: pl.Series | None = raw_chunk.lines.is_not_null()  # true for every row
+        else:
+            native = raw_chunk.native.get(position)
+        return converter.convert(raw_column, raw_chunk.lines, self.row_errors, native)
+
+    def _blocked_lines(self, raw_chunk: RawChunk, rows: pl.DataFrame) -> pl.Series | None:
+        if self._target.find_blocked is None:
+            return None
+        lines = self._target.find_blocked(self._parsed_file, raw_chunk, rows)
+        return lines if len(lines) else None
+
+    def _with_rows(self, chunk: ConformedChunk, raw_chunk: RawChunk, rows: pl.DataFrame) -> ConformedChunk:
+        """The chunk with its rows, split into valid and quarantined ones."""
+        config = self._target.config
+        errors = self.row_errors.drain()
+        if self.needs_second_pass:  # the rows of this pass will be discarded
+            return chunk
+        if errors is None:
+            return replace(chunk, rows=rows)
+        is_invalid = pl.col(LINE).is_in(errors["line"].implode())
+        chunk = replace(chunk, rows=rows.filter(~is_invalid))
+        if config.load.on_invalid != "quarantine":
+            return chunk
+        if config.load_mode.keeps_history:
+            key = [name for name in config.key if name in rows.columns]
+            chunk = replace(chunk, invalid_keys=rows.select(*key, LINE).filter(is_invalid))
+        loaded_names = [spec.name for spec in self._specs.values()]
+        records = quarantine_records(errors, raw_chunk.as_text(), self._result.column_names, loaded_names)
+        return replace(chunk, quarantined=records)
+
+    def _new_converter(self, position: int, raw_column: RawColumn) -> ColumnConverter:
+        parsed_file = self._parsed_file
+        spec = self._specs[position]
+        converter = self._converter_for_values(position, raw_column)
+        steps = self._target.config.preparation.get(spec.name)
+        if not steps or parsed_file.headers[position] in parsed_file.prepared_headers:
+            return converter
+        if isinstance(raw_column, pl.Series):
+            return PreparingConverter(converter, spec, steps, NO_SHAPE, is_typed=raw_column.dtype != pl.String)
+        return PreparingConverter(converter, spec, steps, parsed_file.shapes[position], is_typed=False)
+
+    def _converter_for_values(self, position: int, raw_column: RawColumn) -> ColumnConverter:
+        parsed_file = self._parsed_file
+        spec = self._specs[position]
+        if not isinstance(raw_column, pl.Series):
+            return DocumentConverter(spec, parsed_file.shapes[position])
+        stays_text = spec.type == STRING or (spec.type is None and position not in parsed_file.text_types)
+        if raw_column.dtype != pl.String or (parsed_file.value_kind == "typed" and stays_text):
+            return TypedConverter(spec)
+        if spec.type and spec.type.is_nested:
+            return DocumentConverter(spec, NO_SHAPE)
+        return TextConverter(spec)
+
+
+def _hint_source(converter: ColumnConverter) -> TextConverter | None:
+    """The converter that gives a column's type hint, if the column can have one."""
+    if isinstance(converter, DocumentConverter):
+        return converter.leaf
+    return converter if isinstance(converter, TextConverter) else None
+
+
+def _expected_names(target: ConformTarget) -> set[str | None]:
+    """The columns that the table, the YAML or `--map` names. Any other column of a file is an extra one."""
     config = target.config
     known = known_columns(config, target.columns)
-    result.column_names = map_headers(reading.headers, config, target.columns, target.header_mapping)
-    headers = dict(zip(result.column_names, reading.headers, strict=True))
-    wanted = {*known, *target.header_mapping.values(), *config.key, config.load.updated_at}
-    result.extra_columns = [name for name in headers if name not in wanted and headers[name]]
-    result.missing_columns = [name for name in known if name not in headers]
-    check_required_columns(result.column_names, config)
-
-    kept = {n: name for n, name in enumerate(headers) if name in wanted or config.load.extra_columns != "ignore"}
-    expected = {name: _expectation(name, n, reading, target) for n, name in kept.items()}
-    passes = _Passes(reading, config, kept, expected, result, progress, target.find_blocked)
-    faults = passes.read_through()
-    converters = passes.converters.values()
-    if any(converter.needs_second_pass for converter in converters):
-        for converter in converters:
-            converter.freeze()
-        faults = passes.read_through()
-
-    for name in kept.values():
-        column_type = passes.converters.get(name, expected[name]).type
-        if column_type or headers[name] or name in wanted:  # an empty column without a header is only padding
-            column = known.get(name) or Column(name)
-            result.columns[name] = replace(column, type=column_type, header=column.header or headers[name] or None)
-    result.extra_columns += [name for name in result.columns if name not in wanted and not headers[name]]
-    result.inferred_formats = {
-        name: reading.inferred_formats[header] for name, header in headers.items() if header in reading.inferred_formats
-    }
-    result.inferred_formats |= {
-        name: proof for converter in converters for name, proof in converter.inferred_formats().items()
-    }
-    errors = [
-        doubt
-        for converter in converters
-        for doubt in converter.ambiguities("comma" in result.inferred_formats.values())
-    ]
-    if any(re.search("[\0\ud800-\udfff]", f"{column.header}{column.type}") for column in result.columns.values()):
-        errors.append(Finding("has a header or key with a NUL or half a character in it, which no table holds"))
-    if config.load.extra_columns == "reject" and result.extra_columns:
-        fix = "Declare it, or change load.extra_columns."
-        errors.append(Finding("is not among the dataset's columns", value=", ".join(result.extra_columns), fix=fix))
-    if errors:
-        raise Rejected([*errors, *faults.findings()][:MAX_FINDINGS])
-    if faults and config.load.on_invalid != "quarantine":
-        raise InvalidRows(faults)
-    result.errors = faults.findings()
-    result.notes = [*reading.notes, *(note for converter in converters for note in converter.notes())][:MAX_FINDINGS]
+    return {*known, *target.header_mapping.values(), *config.key, config.load.updated_at}
 
 
-@dataclass
-class _Passes:
-    reading: ParsedFile
-    config: DatasetConfig
-    kept: dict[int, str]
-    expected: dict[str, ColumnSpec]
-    result: ConformResult
-    progress: Callable[[int], None]
-    find_blocked: Callable[[ParsedFile, RawChunk, pl.DataFrame], pl.Series] | None
-    converters: dict[str, ColumnConverter] = field(default_factory=dict)
-
-    def read_through(self) -> RowErrors:
-        reading, result, faults, required = self.reading, self.result, RowErrors(), required_columns(self.config)
-        result.rows_read = 0
-        result.rows.clear()
-        result.quarantined.clear()
-        result.invalid_keys.clear()
-        result.blocked_lines.clear()
-        usual: dict[int, TypeHint] = {}
-        with closing(prefetch(reading.hinted_chunks(usual) if reading.hinted_chunks else reading.chunks())) as blocks:
-            for block in blocks:
-                if not block.hints.items() <= usual.items():  # it was read before a judgement changed
-                    block = block.as_text()
-                faults.add_malformed(block.malformed)
-                columns = {}
-                for position, name in self.kept.items():
-                    values = self._take(position, block, faults, usual)
-                    check_values(name, values, block.lines, self.config, required, faults)
-                    if values is not None:
-                        columns[name] = values
-                rows = pl.DataFrame({**columns, LINE: block.lines})
-                if self.find_blocked and len(blocked := self.find_blocked(reading, block, rows)):
-                    result.blocked_lines.append(blocked)
-                self._keep(rows, block, faults)
-                result.rows_read += len(block.lines) + len(block.malformed)
-                self.progress(result.rows_read)
-        return faults
-
-    def _take(self, position: int, block: RawChunk, faults: RowErrors, usual: dict[int, TypeHint]) -> pl.Series | None:
-        """Keeps `usual` up to date for the reader."""
-        name, raw = self.kept[position], block.columns[position]
-        if name not in self.converters:
-            self.converters[name] = self._converter(position, raw)
-        converter = self.converters[name]
-        leaf = converter.leaf if isinstance(converter, DocumentConverter) else converter
-        if isinstance(leaf, TextConverter) and isinstance(raw, pl.Series) and position in block.hints:
-            return leaf.accept_hinted(raw)
-        native = block.lines.is_not_null() if position in self.reading.text_types else block.native.get(position)
-        values = converter.convert(raw, block.lines, faults, native)
-        if isinstance(leaf, TextConverter) and leaf.type_hint:
-            usual[position] = leaf.type_hint
-        else:
-            usual.pop(position, None)
-        return values
-
-    def _keep(self, rows: pl.DataFrame, block: RawChunk, faults: RowErrors) -> None:
-        invalid, quarantines = faults.drain(), self.config.load.on_invalid == "quarantine"
-        if any(converter.needs_second_pass for converter in self.converters.values()):
-            return
-        if invalid is not None:
-            is_invalid = pl.col(LINE).is_in(invalid["line"].implode())
-            if quarantines and self.config.mode == "history":
-                key = [name for name in self.config.key if name in rows.columns]
-                self.result.invalid_keys.append(rows.select(*key, LINE).filter(is_invalid))
-            rows = rows.filter(~is_invalid)
-            if quarantines:
-                self.result.quarantined.add(
-                    quarantine_records(invalid, block.as_text(), self.result.column_names, [*self.kept.values()])
-                )
-        if quarantines or not faults or not self.result.rows.count:  # the first rows serve a preview in any case
-            self.result.rows.add(rows)
-
-    def _converter(self, position: int, raw: object) -> ColumnConverter:
-        name, plain = self.kept[position], self._plain_converter(position, raw)
-        if (
-            not (steps := self.config.preparation.get(name))
-            or self.reading.headers[position] in self.reading.prepared_headers
-        ):
-            return plain
-        if isinstance(raw, pl.Series):
-            return PreparingConverter(plain, self.expected[name], steps, NO_SHAPE, is_typed=raw.dtype != pl.String)
-        return PreparingConverter(plain, self.expected[name], steps, self.reading.shapes[position], is_typed=False)
-
-    def _plain_converter(self, position: int, raw: object) -> ColumnConverter:
-        expected = self.expected[self.kept[position]]
-        if not isinstance(raw, pl.Series):
-            return DocumentConverter(expected, self.reading.shapes[position])
-        is_plain_text = expected.type == STRING or (expected.type is None and position not in self.reading.text_types)
-        if raw.dtype != pl.String or (self.reading.value_kind == "typed" and is_plain_text):
-            return TypedConverter(expected)
-        return (
-            DocumentConverter(expected, NO_SHAPE)
-            if expected.type and expected.type.is_nested
-            else TextConverter(expected)
-        )
-
-
-def _expectation(name: str, position: int, reading: ParsedFile, target: ConformTarget) -> ColumnSpec:
+def _column_spec(
+    name: str, position: int, parsed_file: ParsedFile, target: ConformTarget, *, uses_type_hints: bool
+) -> ColumnSpec:
+    """Combine what the YAML, the table and the file itself say about a column, in that order of precedence."""
     settings = target.config.source.format
-    declared, stored = target.config.columns.get(name), target.columns.get(name)
+    declared = target.config.columns.get(name)
+    stored = target.columns.get(name)
     declared_type = declared.type if declared else None
     column_type = declared_type or (stored.type if stored else None)
     wants_text = settings.all_text or bool(declared and (declared.max_length or holds_contacts(declared.prepare)))
     if wants_text and not declared_type and column_type in (None, STRING):
-        column_type = declared_type = STRING
-    if column_type is None and reading.text_types.get(position) != UNKNOWN:
-        column_type = reading.text_types.get(position)
+        declared_type = STRING
+        column_type = STRING
+    if column_type is None and parsed_file.text_types.get(position) != UNKNOWN:
+        column_type = parsed_file.text_types.get(position)
+    if declared and declared.locale:
+        settings = settings.model_copy(update={"locale": declared.locale})
+    inferred_formats = target.inferred_formats
+    if format_of_file := parsed_file.inferred_formats.get(parsed_file.headers[position]):
+        inferred_formats = {**inferred_formats, name: (format_of_file,)}
     return ColumnSpec(
         name,
-        settings.model_copy(update={"locale": declared.locale}) if declared and declared.locale else settings,
+        settings,
         column_type,
         declared=bool(declared_type),
         format=declared.format if declared else None,
-        numeric=position in reading.numeric_columns,
-        inferred_formats={**target.inferred_formats, name: (own,)}
-        if (own := reading.inferred_formats.get(reading.headers[position]))
-        else target.inferred_formats,
-        value_kind=reading.value_kind,
-        decimal_point_implied=reading.decimal_point_implied,
+        numeric=position in parsed_file.numeric_columns,
+        inferred_formats=inferred_formats,
+        value_kind=parsed_file.value_kind,
+        decimal_point_implied=parsed_file.decimal_point_implied,
+        uses_type_hints=uses_type_hints,
     )
+
+
+class ConformResult(ConformedFile):
+    """A file with its rows, for the callers that do not iterate a FileConformer yet."""
+
+    def __init__(self, rows: Spool, quarantined: Spool) -> None:
+        super().__init__()
+        self.rows = rows
+        self.quarantined = quarantined
+        self.invalid_keys: list[pl.DataFrame] = []
+        self.blocked_lines: list[pl.Series] = []
+        self.blocked = 0
+
+
+def conform(reading: ParsedFile, target: ConformTarget, result: ConformResult, progress: Callable[[int], None]) -> None:
+    conformer = FileConformer(reading, target)
+    conformer.result = result
+    for chunk in conformer.chunks():
+        if chunk.starts_over:
+            result.rows.clear()
+            result.quarantined.clear()
+            result.invalid_keys.clear()
+            result.blocked_lines.clear()
+        if chunk.rows is not None:
+            result.rows.add(chunk.rows)
+        if chunk.quarantined is not None:
+            result.quarantined.add(chunk.quarantined)
+        if chunk.invalid_keys is not None:
+            result.invalid_keys.append(chunk.invalid_keys)
+        if chunk.blocked_lines is not None:
+            result.blocked_lines.append(chunk.blocked_lines)
+        progress(result.rows_read)

@@ -1,15 +1,22 @@
-"""Which column each of a file's headers fills."""
+"""Column mapping: which column each header of a file fills.
+
+A header that matches no column names a new one. That is the first step of schema evolution, which
+`loading/schema_evolution.py` completes.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.errors import Finding, Rejected
+from dataset_platform.errors import Advice, Finding, Rejected
 from dataset_platform.schema.columns import Column, Columns
 from dataset_platform.schema.names import column_name, header_symbols, loose_name, unique_name
 from dataset_platform.text import quoted
 
 MAX_NAME_LENGTH = 255
+
+_Aliases = list[tuple[str, Column]]
+"""Header texts, each with the column that it stands for."""
 
 
 def known_columns(config: DatasetConfig, stored: Columns) -> Columns:
@@ -18,86 +25,116 @@ def known_columns(config: DatasetConfig, stored: Columns) -> Columns:
     return {name: column for name, column in columns.items() if name not in config.generated_columns}
 
 
-def map_headers(headers: list[str], config: DatasetConfig, stored: Columns, chosen: Mapping[str, str]) -> list[str]:
-    """A name for each header: a known column's, or a new one. `chosen` maps headers by hand, and comes first."""
+def map_headers(
+    headers: list[str], config: DatasetConfig, stored: Columns, header_mapping: Mapping[str, str]
+) -> list[str]:
+    """A column name for each header: a known column's, or a new one. `header_mapping` (`--map`) comes first."""
     known = known_columns(config, stored)
-    targets: dict[int, str] = {}
-    for claims in _claims(config, known, chosen):
-        for form in (str.strip, _caseless, loose_name):
-            _match(headers, claims, form, targets)
-    # A declared `amount_2` that no header has claimed is the place for a second `Amount`.
-    vacant = {name for name, column in known.items() if not column.header and not _from(config, name)}
-    taken = {*known, *targets.values(), *config.generated_columns} - (vacant - set(targets.values()))
+    matches: dict[int, str] = {}
+    for aliases in _aliases_by_priority(config, known, header_mapping):
+        for normalize in (str.strip, _ignoring_case, loose_name):
+            _add_matches(matches, headers, aliases, normalize)
+
+    # A declared `amount_2` that no header has matched is the place for a second `Amount`.
+    vacant = {name for name, column in known.items() if not column.header and not _declared_header(config, name)}
+    taken = {*known, *matches.values(), *config.generated_columns} - (vacant - set(matches.values()))
+    names = []
     for position, header in enumerate(headers):
-        if position not in targets:
-            targets[position] = unique_name(
-                column_name(header)[:MAX_NAME_LENGTH].rstrip("_") or f"column_{position + 1}", taken
-            )
-            taken.add(targets[position])
-    names = [targets[position] for position in range(len(headers))]
-    for header, name in chosen.items():
+        name = matches.get(position)
+        if name is None:
+            preferred = column_name(header)[:MAX_NAME_LENGTH].rstrip("_") or f"column_{position + 1}"
+            name = unique_name(preferred, taken)
+            taken.add(name)
+        names.append(name)
+
+    for header, name in header_mapping.items():
         if headers and name not in names:
             raise Rejected(Finding(f"has no header {quoted(header)} to map to {name}"))
-    _check_something_matches(names, config, stored, known, chosen)
+    if names and not set(names) & {*known, *header_mapping.values()}:
+        _reject_unrelated_file(config, stored, known)
     return names
 
 
-def _claims(config: DatasetConfig, known: Columns, chosen: Mapping[str, str]) -> Iterator[list[tuple[str, Column]]]:
-    """The headers that each column answers to, the strongest claims first."""
-    known = {name: replace(c, header=c.header or _from(config, name)) for name, c in known.items()}
-    declared = [(known[name], column) for name, column in config.columns.items() if name in known]
-    yield [(header, Column(name)) for header, name in chosen.items()]
-    yield [(own.from_, Column(column.name, header=own.from_)) for column, own in declared if own.from_]
-    labels = [(own.label, column) for column, own in declared if own.label]
-    yield [*((c.header, c) for c in known.values() if c.header), *labels, *((c.name, c) for c in known.values())]
+def _aliases_by_priority(
+    config: DatasetConfig, known: Columns, header_mapping: Mapping[str, str]
+) -> Iterator[_Aliases]:
+    """First `--map`, then `from`, then the columns' stored headers, labels and names."""
+    yield [(header, Column(name)) for header, name in header_mapping.items()]
+
+    declared = {name: column for name, column in config.columns.items() if name in known}
+    yield [(column.from_, Column(name, header=column.from_)) for name, column in declared.items() if column.from_]
+
+    columns = {
+        name: replace(column, header=column.header or _declared_header(config, name)) for name, column in known.items()
+    }
+    stored_headers = [(column.header, column) for column in columns.values() if column.header]
+    labels = [(column.label, columns[name]) for name, column in declared.items() if column.label]
+    names = [(column.name, column) for column in columns.values()]
+    yield [*stored_headers, *labels, *names]
 
 
-def _from(config: DatasetConfig, name: str) -> str | None:
+def _declared_header(config: DatasetConfig, name: str) -> str | None:
     return config.columns[name].from_ if name in config.columns else None
 
 
-def _match(
-    headers: list[str], claims: list[tuple[str, Column]], form: Callable[[str], str], targets: dict[int, str]
+def _add_matches(
+    matches: dict[int, str], headers: list[str], aliases: _Aliases, normalize: Callable[[str], str]
 ) -> None:
-    if len(targets) == len(headers):
+    """Match the unmatched headers that equal an alias once both are normalized. `matches` has names by position."""
+    if len(matches) == len(headers):
         return
-    taken = set(targets.values())
-    claimants: dict[str, dict[str, Column]] = {}
-    for text, column in claims:
+    taken = set(matches.values())
+    columns_by_alias: dict[str, dict[str, Column]] = {}
+    for alias, column in aliases:
         if column.name not in taken:
-            claimants.setdefault(form(text), {})[column.name] = column
-    for position, header in enumerate(headers) if claimants else ():
-        if position in targets or not form(header):
+            columns_by_alias.setdefault(normalize(alias), {})[column.name] = column
+    if not columns_by_alias:
+        return
+    for position, header in enumerate(headers):
+        if position in matches or not normalize(header):
             continue
-        rivals = [c for c in claimants.get(form(header), {}).values() if c.name not in taken and _agree(header, c)]
-        if form is loose_name and len(rivals) > 1 and len({column.header for column in rivals}) > 1:
-            fix = f"Say which with `from` in the YAML, or with --map {quoted(f'{header}={rivals[0].name}')}."
-            names = " or ".join(column.name for column in rivals)
-            raise Rejected(Finding(f"the header {quoted(header)} could fill {names}", fix=fix))
-        if rivals:
-            targets[position] = rivals[0].name
-            taken.add(rivals[0].name)
+        candidates = [
+            column
+            for column in columns_by_alias.get(normalize(header), {}).values()
+            if column.name not in taken and _symbols_agree(header, column)
+        ]
+        if normalize is loose_name and len({column.header for column in candidates}) > 1:
+            names = " or ".join(column.name for column in candidates)
+            reason = f"the header {quoted(header)} could fill {names}"
+            advice = [Advice("map", "To choose for one load")]
+            raise Rejected(Finding(reason, fix="Choose one with `from` in the YAML.", advice=advice))
+        if candidates:
+            matches[position] = candidates[0].name
+            taken.add(candidates[0].name)
 
 
-def _caseless(header: str) -> str:
+def _ignoring_case(header: str) -> str:
     return " ".join(header.casefold().split())
 
 
-def _agree(header: str, column: Column) -> bool:
-    """`Amount (€)` is not the column that `Amount ($)` brought, nor `Fee` that of `Fee %`."""
-    own, theirs = header_symbols(header), header_symbols(column.header or "")
-    return own == theirs or not column.header or (not (own and theirs) and "%" not in own | theirs)
+def _symbols_agree(header: str, column: Column) -> bool:
+    """`Amount (€)` does not match the column of `Amount ($)`, nor `Fee` that of `Fee %`. `Amount` matches both."""
+    in_file = header_symbols(header)
+    in_column = header_symbols(column.header or "")
+    if in_file == in_column or not column.header:
+        return True
+    return not (in_file and in_column) and "%" not in in_file | in_column
 
 
-def _check_something_matches(
-    names: list[str], config: DatasetConfig, stored: Columns, known: Columns, chosen: Mapping[str, str]
-) -> None:
-    takes_no_others = config.load.extra_columns != "add"
+def _reject_unrelated_file(config: DatasetConfig, stored: Columns, known: Columns) -> None:
+    """Reject a file that fills no known column, unless the dataset expects none yet."""
+    adds_columns = config.load.extra_columns == "add"
     optional = {
-        name for name, own in config.columns.items() if own.default is not None or (own.tags and own.has_only_tags)
+        name
+        for name, column in config.columns.items()
+        if column.default is not None or (column.tags and column.has_only_tags)
     }
-    awaited = [name for name in known if name in stored or takes_no_others or name not in optional]
-    if names and awaited and not set(names) & {*known, *chosen.values()}:
-        shown = ", ".join(awaited[:8]) + ", …" * (len(awaited) > 8)
-        fix = "If it is the right file, map its headers with `from` in the YAML, or with --map HEADER=COLUMN."
-        raise Rejected(Finding(f"none of its columns is one of the dataset's ({shown})", fix=fix))
+    expected = [name for name in known if name in stored or not adds_columns or name not in optional]
+    if not expected:
+        return
+    shown = ", ".join(expected[:8])
+    if len(expected) > 8:
+        shown += ", …"
+    fix = "If it is the right file, map its headers with `from` in the YAML."
+    advice = [Advice("map", "To map them for one load")]
+    raise Rejected(Finding(f"none of its columns is one of the dataset's ({shown})", fix=fix, advice=advice))

@@ -1,4 +1,4 @@
-"""Puts arrays, structs and maps together from their parts, and gives stored ones a wider type."""
+"""Nested values: building arrays, structs and maps from their parts, and schema evolution inside a nested type."""
 
 from collections.abc import Mapping
 
@@ -11,16 +11,17 @@ from dataset_platform.schema.types import UNKNOWN, ColumnType, struct_type
 
 
 def build_arrays(elements: pl.Series, lengths: pl.Series) -> pl.Series:
-    """A null length makes a null array."""
+    """Cut the elements into arrays of the given lengths. A null length makes a null array."""
     import pyarrow as pa
 
     offsets = pl.concat([pl.Series([0]), lengths.cast(pl.Int64).fill_null(0).cum_sum().alias("")])
-    values, mask = elements.rechunk().to_arrow(), lengths.is_null().rechunk().to_arrow()
-    return pl.Series(pa.LargeListArray.from_arrays(offsets.rechunk().to_arrow(), values, mask=mask))
+    values = elements.rechunk().to_arrow()
+    is_null = lengths.is_null().rechunk().to_arrow()
+    return pl.Series(pa.LargeListArray.from_arrays(offsets.rechunk().to_arrow(), values, mask=is_null))
 
 
-def build_structs(fields: Mapping[str, pl.Series], present: pl.Series) -> pl.Series:
-    return null_unless(pl.DataFrame(dict(fields)).to_struct(), present)
+def build_structs(fields: Mapping[str, pl.Series], is_present: pl.Series) -> pl.Series:
+    return null_unless(pl.DataFrame(dict(fields)).to_struct(), is_present)
 
 
 def build_maps(keys: pl.Series, values: pl.Series, lengths: pl.Series) -> pl.Series:
@@ -29,45 +30,37 @@ def build_maps(keys: pl.Series, values: pl.Series, lengths: pl.Series) -> pl.Ser
 
 
 def merge_nested_types(stored: ColumnType, new: ColumnType) -> ColumnType:
-    """The stored type, with the new one's fields added and its unknown places filled."""
+    """The stored type, with the new type's extra fields added and its unknown parts filled in."""
     if stored == UNKNOWN:
         return new
     if stored.kind != new.kind or not stored.is_nested:
         return stored
-    if stored.kind == "struct":
-        fields, lower = stored.fields, {name.lower() for name in stored.field_names}
-        fields |= {
-            name: merge_nested_types(fields[name], child) for name, child in new.fields.items() if name in fields
-        }
-        return struct_type([*fields.items(), *(item for item in new.fields.items() if item[0].lower() not in lower)])
-    return ColumnType(stored.kind, children=tuple(map(merge_nested_types, stored.children, new.children)))
+    if stored.kind != "struct":
+        return ColumnType(stored.kind, children=tuple(map(merge_nested_types, stored.children, new.children)))
+    fields = stored.fields
+    stored_names = {name.lower() for name in fields}
+    for name, child in new.fields.items():
+        if name in fields:
+            fields[name] = merge_nested_types(fields[name], child)
+        elif name.lower() not in stored_names:
+            fields[name] = child
+    return struct_type(list(fields.items()))
 
 
 def reshape_nested(values: pl.Series, old: ColumnType, new: ColumnType, *, wraps: bool = False) -> pl.Series:
-    """The values in the new type's nesting; their leaves keep their types. Raises ValueError if they do not go in.
+    """The values in the nesting of the new type. Their leaves keep their types. Raises ValueError if they do not fit.
 
-    With `wraps`, a single value may become an array of one, or the text of a struct, as XML needs.
+    With `wraps`, a single value may become an array of one element, or the text field of a struct, as XML needs.
     """
     if old == new or not (old.is_nested or new.is_nested or old == UNKNOWN):
         return values
     if old == UNKNOWN:
         return pl.Series(dtype=dtype_of(new)).clear(len(values))
-    if old.kind == new.kind == "struct" and old.fields.keys() <= new.fields.keys():
-        own, known = values.struct.unnest(), old.fields
-        parts = {
-            name: reshape_nested(own[name] if name in known else values, known.get(name, UNKNOWN), child, wraps=wraps)
-            for name, child in new.fields.items()
-        }
-        return build_structs(parts, values.is_not_null())
-    if old.kind == new.kind != "struct":
-        entries = pl.select(pl.lit(values).map.entries()).to_series() if old.kind == "map" else values
-        lengths = entries.list.len()
-        elements = entries.filter(lengths > 0).explode()
-        leaves = elements.struct.unnest().get_columns() if old.kind == "map" else [elements]
-        *keys, items = (
-            reshape_nested(*each, wraps=wraps) for each in zip(leaves, old.children, new.children, strict=True)
-        )
-        return build_maps(keys[0], items, lengths) if keys else build_arrays(items, lengths)
+    if old.kind == new.kind:
+        if old.kind != "struct":
+            return _reshape_collection(values, old, new, wraps=wraps)
+        if old.fields.keys() <= new.fields.keys():
+            return _reshape_struct(values, old, new, wraps=wraps)
     if wraps and new.kind == "array":
         lengths = null_unless(values.is_not_null().cast(pl.Int64), values.is_not_null())
         return build_arrays(reshape_nested(values.drop_nulls(), old, new.children[0], wraps=True), lengths)
@@ -75,3 +68,26 @@ def reshape_nested(values: pl.Series, old: ColumnType, new: ColumnType, *, wraps
         wrapped = build_structs({TEXT_FIELD: values}, values.is_not_null())
         return reshape_nested(wrapped, struct_type([(TEXT_FIELD, old)]), new, wraps=True)
     raise ValueError(f"{old} does not go into {new}")
+
+
+def _reshape_struct(values: pl.Series, old: ColumnType, new: ColumnType, *, wraps: bool) -> pl.Series:
+    old_values = values.struct.unnest()
+    old_types = old.fields
+    fields = {}
+    for name, new_type in new.fields.items():
+        field_values = old_values[name] if name in old_types else values  # for a new field, only the length counts
+        fields[name] = reshape_nested(field_values, old_types.get(name, UNKNOWN), new_type, wraps=wraps)
+    return build_structs(fields, values.is_not_null())
+
+
+def _reshape_collection(values: pl.Series, old: ColumnType, new: ColumnType, *, wraps: bool) -> pl.Series:
+    """For arrays and maps."""
+    entries = pl.select(pl.lit(values).map.entries()).to_series() if old.kind == "map" else values
+    lengths = entries.list.len()
+    elements = entries.filter(lengths > 0).explode()
+    if old.kind == "array":
+        return build_arrays(reshape_nested(elements, old.children[0], new.children[0], wraps=wraps), lengths)
+    keys, items = elements.struct.unnest().get_columns()
+    keys = reshape_nested(keys, old.children[0], new.children[0], wraps=wraps)
+    items = reshape_nested(items, old.children[1], new.children[1], wraps=wraps)
+    return build_maps(keys, items, lengths)

@@ -1,7 +1,4 @@
-"""The rows of a file that break a rule: counted, the first few shown, and all of them at hand for quarantine.
-
-Invalid rows as they are kept: each fault with the whole row, as JSON.
-"""
+"""The errors of single rows: counted and sampled for messages, and kept in full for quarantine."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,120 +11,146 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import rejecting_parser_errors
 from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.json.codec import json_as_text, text_series
-from dataset_platform.readers.parsed_file import JsonScalars, MalformedRow, RawChunk
+from dataset_platform.readers.parsed_file import JsonScalars, MalformedRow, RawChunk, RawColumn
 
 MAX_FINDINGS = 20
+"""How many errors or notes a file's report shows."""
 ROW_ERROR_SCHEMA: dict[str, Any] = {"line": pl.Int64, "column": pl.String, "value": pl.String, "reason": pl.String}
 
 
 @dataclass
 class ErrorSample:
+    """How many values broke one rule, and the first few of them."""
+
     count: int = 0
     first: list[tuple[int | None, str | None]] = field(default_factory=list)
-    """Lines and values."""
+    """Line numbers and values."""
 
     def add(self, lines: pl.Series, values: pl.Series) -> None:
         self.count += len(lines)
         room = MAX_FINDINGS - len(self.first)
         self.first += zip(lines.head(room), values.head(room), strict=True)
 
-    def findings(self, column: str | None, reason: str, fix: str | None = None, most: int = 5) -> list[Finding]:
-        """The last one counts those that are not shown."""
-        shown = self.first[:most]
-        return [
-            Finding(reason, line, column, value, fix if n == 1 else None, 1 + (self.count - n) * (n == len(shown)))
-            for n, (line, value) in enumerate(shown, 1)
-        ]
+    def findings(self, column: str | None, reason: str, fix: str | None = None, limit: int = 5) -> list[Finding]:
+        """Up to `limit` findings. The first has the fix, and the last also counts the values that are not shown."""
+        shown = self.first[:limit]
+        findings = []
+        for number, (line, value) in enumerate(shown, 1):
+            not_shown = self.count - number if number == len(shown) else 0
+            findings.append(Finding(reason, line, column, value, fix if number == 1 else None, count=1 + not_shown))
+        return findings
 
 
 class RowErrors:
+    """Collects the errors of a file's rows. It is true if there are any."""
+
     def __init__(self) -> None:
-        self._tallies: dict[tuple[str | None, str, str | None], ErrorSample] = defaultdict(ErrorSample)
-        self._recent: list[pl.DataFrame] = []
+        self._samples: dict[tuple[str | None, str, str | None], ErrorSample] = defaultdict(ErrorSample)
+        """By rule: its column, reason and fix."""
+        self._undrained: list[pl.DataFrame] = []
 
     def __bool__(self) -> bool:
-        return bool(self._tallies)
+        return bool(self._samples)
 
     def add(
-        self, broken: pl.Series, values: pl.Series, lines: pl.Series, column: str, reason: str, fix: str | None = None
+        self,
+        is_invalid: pl.Series,
+        values: pl.Series,
+        lines: pl.Series,
+        column: str,
+        reason: str,
+        fix: str | None = None,
     ) -> None:
-        if broken.any():
-            self.add_all(values.filter(broken), lines.filter(broken), column, reason, fix)
+        """Add an error for each row where `is_invalid` is true."""
+        if is_invalid.any():
+            self.add_all(values.filter(is_invalid), lines.filter(is_invalid), column, reason, fix)
 
     def add_all(
         self, values: pl.Series, lines: pl.Series, column: str | None, reason: str, fix: str | None = None
     ) -> None:
+        """Add an error for each of the values."""
         text = values_as_text(values)
-        self._tallies[column, reason, fix].add(lines, text)
-        faults = pl.DataFrame({"line": lines, "value": text}).with_columns(column=pl.lit(column), reason=pl.lit(reason))
-        self._recent.append(faults.select(list(ROW_ERROR_SCHEMA)).cast(pl.Schema(ROW_ERROR_SCHEMA)))
+        self._samples[column, reason, fix].add(lines, text)
+        errors = pl.DataFrame({"line": lines, "value": text}).with_columns(column=pl.lit(column), reason=pl.lit(reason))
+        self._undrained.append(errors.select(list(ROW_ERROR_SCHEMA)).cast(pl.Schema(ROW_ERROR_SCHEMA)))
 
     def add_malformed(self, rows: Sequence[MalformedRow]) -> None:
-        lines: dict[tuple[str, str | None], list[int]] = defaultdict(list)
+        lines_by_rule: dict[tuple[str, str | None], list[int]] = defaultdict(list)
         for row in rows:
-            lines[row.reason, row.fix].append(row.line)
-        for (reason, fix), found in lines.items():
-            self.add_all(pl.Series(dtype=pl.String).clear(len(found)), pl.Series(found), None, reason, fix)
+            lines_by_rule[row.reason, row.fix].append(row.line)
+        for (reason, fix), lines in lines_by_rule.items():
+            no_values = pl.Series(dtype=pl.String).clear(len(lines))
+            self.add_all(no_values, pl.Series(lines), None, reason, fix)
 
     def recent_lines(self, column: str) -> pl.Series | None:
-        found = [f["line"] for f in self._recent if (f["column"][0] or "").partition(".")[0] == column]
-        return pl.concat(found) if found else None
+        """The lines with an error in this column or in one of its fields, since the last `drain`."""
+        lines = [
+            errors["line"] for errors in self._undrained if (errors["column"][0] or "").partition(".")[0] == column
+        ]
+        return pl.concat(lines) if lines else None
 
     def drain(self) -> pl.DataFrame | None:
-        """The faults since the last call."""
-        recent, self._recent = self._recent, []
-        return pl.concat(recent) if recent else None
+        """The errors since the last call, in ROW_ERROR_SCHEMA."""
+        errors = self._undrained
+        self._undrained = []
+        return pl.concat(errors) if errors else None
 
     def findings(self) -> list[Finding]:
-        """The rules that were broken first share the room."""
-        rules = sorted(self._tallies.items(), key=lambda item: item[1].first[0][0] or 0)[:MAX_FINDINGS]
-        found = [finding for rule, tally in rules for finding in tally.findings(*rule, MAX_FINDINGS // len(rules))]
-        return sorted(found, key=lambda finding: finding.line or 0)
+        """At most MAX_FINDINGS, shared evenly among the rules that were broken first."""
+        by_first_line = sorted(self._samples.items(), key=lambda item: item[1].first[0][0] or 0)[:MAX_FINDINGS]
+        findings = []
+        for rule, sample in by_first_line:
+            findings += sample.findings(*rule, limit=MAX_FINDINGS // len(by_first_line))
+        return sorted(findings, key=lambda finding: finding.line or 0)
 
 
 class InvalidRows(Rejected):
-    """A rejection that setting these rows aside would mend."""
+    """A rejection that is due only to single rows, so that `on_invalid: quarantine` would load the others."""
 
-    def __init__(self, faults: RowErrors) -> None:
-        super().__init__(faults.findings())
-        self.row_errors = faults
-
-
-def values_as_text(values: pl.Series) -> pl.Series:
-    if values.dtype.is_numeric() or values.dtype in (pl.String, pl.Boolean, pl.Null):
-        return values.cast(pl.String)
-    if values.dtype.is_temporal():
-        counts = values.to_physical()
-        is_sound = counts.abs() < (10**7 if values.dtype == pl.Date else 2**62)
-        sound = null_unless(values, is_sound).dt.to_string("iso")
-        return sound.fill_null(counts.cast(pl.String))  # beyond any calendar
-    with rejecting_parser_errors(lambda _: Finding("has a nested date or time beyond any calendar")):
-        nested = values.to_list()
-    return pl.Series(list(map(json_as_text, nested)), dtype=pl.String)
+    def __init__(self, row_errors: RowErrors) -> None:
+        super().__init__(row_errors.findings())
+        self.row_errors = row_errors
 
 
 def quarantine_records(
-    faults: pl.DataFrame, block: RawChunk, names: Sequence[str], kept: Sequence[str]
+    errors: pl.DataFrame, chunk: RawChunk, names: Sequence[str], loaded_names: Sequence[str]
 ) -> pl.DataFrame:
-    """Only the `kept` columns are: one that the dataset ignores must not reach the lake this way."""
-    is_invalid = block.lines.is_in(faults["line"].implode())
+    """The errors, each with its whole row as JSON in the column `row`.
+
+    `names` has a name for each column of the chunk. Only the `loaded_names` are kept: a column that the dataset ignores
+    must not reach the lake through quarantine.
+    """
+    is_invalid = chunk.lines.is_in(errors["line"].implode())
     columns = {
         name: cells_as_text(column, is_invalid)
-        for name, column in zip(names, block.columns, strict=True)
-        if name in kept
+        for name, column in zip(names, chunk.columns, strict=True)
+        if name in loaded_names
     }
-    rows = pl.DataFrame({"line": block.lines.filter(is_invalid)})
-    rows = rows.with_columns(row=pl.DataFrame(columns).to_struct().struct.json_encode() if columns else pl.lit("{}"))
-    whole = len(kept) == len(names)
-    texts = text_series([row.text if whole else None for row in block.malformed])
-    broken = pl.DataFrame({"line": [row.line for row in block.malformed], "row": texts}, rows.schema)
-    return faults.join(pl.concat([rows, broken]), on="line", how="left").sort("line", maintain_order=True)
+    as_json = pl.DataFrame(columns).to_struct().struct.json_encode() if columns else pl.lit("{}")
+    rows = pl.DataFrame({"line": chunk.lines.filter(is_invalid)}).with_columns(row=as_json)
+    loads_every_column = len(loaded_names) == len(names)
+    malformed_texts = text_series([row.text if loads_every_column else None for row in chunk.malformed])
+    malformed = pl.DataFrame({"line": [row.line for row in chunk.malformed], "row": malformed_texts}, rows.schema)
+    return errors.join(pl.concat([rows, malformed]), on="line", how="left").sort("line", maintain_order=True)
 
 
-def cells_as_text(column: pl.Series | JsonScalars | list[Any], chosen: pl.Series | None = None) -> pl.Series:
-    """Of the chosen rows, or of all."""
+def cells_as_text(column: RawColumn, is_selected: pl.Series | None = None) -> pl.Series:
+    """The text of a raw column: of the selected rows, or of all."""
     if isinstance(column, list):
-        cells = column if chosen is None else [column[row] for row in chosen.arg_true()]
+        cells = column if is_selected is None else [column[row] for row in is_selected.arg_true()]
         return text_series(list(map(json_as_text, cells)))
     values = column.text if isinstance(column, JsonScalars) else column
-    return values_as_text(values if chosen is None else values.filter(chosen))
+    return values_as_text(values if is_selected is None else values.filter(is_selected))
+
+
+def values_as_text(values: pl.Series) -> pl.Series:
+    """Values of any type as text: dates in ISO 8601, nested values as JSON."""
+    if values.dtype.is_numeric() or values.dtype in (pl.String, pl.Boolean, pl.Null):
+        return values.cast(pl.String)
+    if values.dtype.is_temporal():
+        ticks = values.to_physical()
+        is_in_calendar = ticks.abs() < (10**7 if values.dtype == pl.Date else 2**62)
+        return null_unless(values, is_in_calendar).dt.to_string("iso").fill_null(ticks.cast(pl.String))
+    with rejecting_parser_errors(lambda _: Finding("has a nested date or time beyond any calendar")):
+        nested_values = values.to_list()
+    return pl.Series(list(map(json_as_text, nested_values)), dtype=pl.String)

@@ -1,4 +1,4 @@
-"""Fits a column that already has a type into another one, if every value survives."""
+"""Lossless casts of columns that have a type already, as those of Parquet files, databases and stored tables do."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -16,92 +16,101 @@ from dataset_platform.schema import types
 from dataset_platform.schema.dtypes import column_type_of, dtype_of
 from dataset_platform.schema.types import ColumnType
 
-_WIDER = {(types.INTEGER, types.LONG), (types.LONG, types.INTEGER), (types.FLOAT, types.DOUBLE)}
+_NESTED_LEAF_CASTS = {(types.INTEGER, types.LONG), (types.LONG, types.INTEGER), (types.FLOAT, types.DOUBLE)}
+"""The casts that are tried inside a nested value, besides those between decimals."""
 
 
 class TypedConverter:
+    """The `ColumnConverter` for typed values. It infers nothing, so it has no formats, ambiguities or notes."""
+
     needs_second_pass = False
 
-    def __init__(self, expected: ColumnSpec) -> None:
-        self.spec = expected
-        self.type = expected.type
+    def __init__(self, spec: ColumnSpec) -> None:
+        self.spec = spec
+        self.type = spec.type
 
     def convert(
-        self, values: pl.Series, lines: pl.Series, faults: RowErrors, native: pl.Series | None = None
+        self, values: pl.Series, lines: pl.Series, row_errors: RowErrors, native: pl.Series | None = None
     ) -> pl.Series | None:
-        expected = self.spec
+        spec = self.spec
         if values.dtype == pl.Null:
             return pl.Series(dtype=dtype_of(self.type)).clear(len(values)) if self.type else None
         try:
-            own_type = column_type_of(values.dtype)
-            held = _held(values, own_type)
+            source_type = column_type_of(values.dtype)
+            storable = _as_storable(values, source_type)
         except (ValueError, pl.exceptions.InvalidOperationError):
-            raise Rejected(Finding(f"has type {values.dtype}, which no table holds", column=expected.name)) from None
-        self.type = (
-            self.type if self.type and expected.declared else merge_nested_types(self.type or types.UNKNOWN, own_type)
-        )
+            raise Rejected(Finding(f"has type {values.dtype}, which no table can store", column=spec.name)) from None
+        if not (self.type and spec.declared):
+            self.type = merge_nested_types(self.type or types.UNKNOWN, source_type)
         if values.null_count() == len(values):
             return pl.Series(dtype=dtype_of(self.type)).clear(len(values))
-        fitted = self._fit(held, own_type, self.type)
-        if fitted.null_count() > values.null_count():
-            limits = " (whole microseconds in years 1 to 9999)" if self.type.is_temporal else ""
-            reason = f"does not fit {self.type.with_article} exactly{limits}"
-            faults.add(fitted.is_null() & values.is_not_null(), values, lines, expected.name, reason, expected.fix)
-        return fitted
+        cast = self._cast(storable, source_type, self.type)
+        if cast.null_count() > values.null_count():
+            reason = f"does not fit {self.type.with_article} exactly"
+            if self.type.is_temporal:
+                reason += " (whole microseconds in years 1 to 9999)"
+            row_errors.add(cast.is_null() & values.is_not_null(), values, lines, spec.name, reason, spec.fix)
+        return cast
 
     def freeze(self) -> None:
-        """Its types leave nothing to judge."""
+        pass
 
     def inferred_formats(self) -> dict[str, str]:
         return {}
 
-    def ambiguities(self, beside_commas: bool) -> list[Finding]:
+    def ambiguities(self, *, has_decimal_commas: bool) -> list[Finding]:
         return []
 
     def notes(self) -> list[Finding]:
         return []
 
-    def _fit(self, values: pl.Series, own: ColumnType, wanted: ColumnType) -> pl.Series:
-        if own == wanted:
+    def _cast(self, values: pl.Series, source: ColumnType, target: ColumnType) -> pl.Series:
+        """Null where a value would change. Rejects the file if no value of the source type could fit."""
+        if source == target:
             return values
-        if wanted in (types.INTEGER, types.LONG) and own.is_number and own.kind != "decimal":
-            return _cast_exactly(values, dtype_of(wanted))
-        if own.is_number and wanted.is_number:
-            return cast_number(values.cast(pl.String), wanted)
-        if own.is_temporal and wanted.is_temporal:
-            local = values.dt.replace_time_zone(None) if own == types.TIMESTAMP_TZ else values.cast(pl.Datetime("us"))
-            plain = timestamp_parts(local, 0 if own == types.TIMESTAMP_TZ else None, True)
-            return cast_timestamp(plain, wanted, self.spec.settings.timezone)
-        if wanted == types.STRING and self.spec.declared and not own.is_nested and own != types.BINARY:
+        if target in (types.INTEGER, types.LONG) and source.is_number and source.kind != "decimal":
+            return _cast_exactly(values, dtype_of(target))
+        if source.is_number and target.is_number:
+            return cast_number(values.cast(pl.String), target)
+        if source.is_temporal and target.is_temporal:
+            if source == types.TIMESTAMP_TZ:
+                parts = timestamp_parts(values.dt.replace_time_zone(None), offset=0)
+            else:
+                parts = timestamp_parts(values.cast(pl.Datetime("us")))
+            return cast_timestamp(parts, target, self.spec.settings.timezone)
+        if target == types.STRING and self.spec.declared and not source.is_nested and source != types.BINARY:
             return values.cast(pl.String)
-        if wanted.is_nested:
+        if target.is_nested:
             with suppress(ValueError):
-                shaped = reshape_nested(values, own, wanted, wraps=self.spec.value_kind == "stored")
-                if _same_shape(column_type_of(shaped.dtype), column_type_of(dtype_of(wanted))):
-                    return _cast_exactly(shaped, dtype_of(wanted))
-        reason = f"is {own.with_article}, and the dataset's column is {wanted.with_article}"
+                reshaped = reshape_nested(values, source, target, wraps=self.spec.value_kind == "stored")
+                if _can_cast_leaves(column_type_of(reshaped.dtype), column_type_of(dtype_of(target))):
+                    return _cast_exactly(reshaped, dtype_of(target))
+        reason = f"is {source.with_article}, and the dataset's column is {target.with_article}"
         raise Rejected(Finding(reason, column=self.spec.name, fix=self.spec.fix))
 
 
-def _held(values: pl.Series, column_type: ColumnType) -> pl.Series:
-    """The values in their column type's own form; null where that would change one."""
+def _as_storable(values: pl.Series, column_type: ColumnType) -> pl.Series:
+    """The values in the dtype that a table has for their column type. Null where that would change a value."""
     if values.dtype in (pl.Time, pl.Duration):
         return values.dt.to_string("iso")
-    if values.dtype != dtype_of(column_type):
-        is_exact = not values.dtype.is_temporal() and not values.dtype.is_nested()
-        values = values.cast(dtype_of(column_type)) if is_exact else _cast_exactly(values, dtype_of(column_type))
+    dtype = dtype_of(column_type)
+    if values.dtype != dtype:
+        may_lose_precision = values.dtype.is_temporal() or values.dtype.is_nested()
+        values = _cast_exactly(values, dtype) if may_lose_precision else values.cast(dtype)
     if column_type.is_temporal:
-        low, high = pl.Series([datetime.min, datetime.max]).cast(values.dtype).to_physical()
-        return null_unless(values, values.to_physical().is_between(low, high))
+        earliest, latest = pl.Series([datetime.min, datetime.max]).cast(values.dtype).to_physical()
+        return null_unless(values, values.to_physical().is_between(earliest, latest))
     return values
 
 
 def _cast_exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Null where a value does not survive the round trip."""
     cast = values.cast(dtype, strict=False)
     return null_unless(cast, cast.cast(values.dtype, strict=False).eq_missing(values))
 
 
-def _same_shape(own: ColumnType, wanted: ColumnType) -> bool:
-    if not own.is_nested or own.kind != wanted.kind:
-        return own == wanted or (own, wanted) in _WIDER or own.kind == wanted.kind == "decimal"
-    return all(map(_same_shape, own.children, wanted.children))
+def _can_cast_leaves(source: ColumnType, target: ColumnType) -> bool:
+    if source.is_nested and source.kind == target.kind:
+        return all(map(_can_cast_leaves, source.children, target.children))
+    are_decimals = source.kind == "decimal" and target.kind == "decimal"
+    return source == target or are_decimals or (source, target) in _NESTED_LEAF_CASTS

@@ -1,0 +1,5 @@
+"""Type inference and strict casting for columns of text.
+
+`text_column.py` decides a column's type. It tries one `ValueParser` (`value_parser.py`) for each family of types:
+numbers (`numbers.py`), dates and timestamps (`timestamps.py`), and booleans.
+"""

@@ -1,4 +1,4 @@
-"""Numbers written as text, with a decimal point or a decimal comma."""
+"""Parses numbers written as text, with a decimal point or a decimal comma."""
 
 import re
 from collections.abc import Sequence
@@ -6,176 +6,214 @@ from collections.abc import Sequence
 import polars as pl
 
 from dataset_platform.conform.converter import ColumnSpec
-from dataset_platform.conform.inference.value_parser import TypeRequirements, max_byte_length
+from dataset_platform.conform.inference.value_parser import TypeRequirements
 from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.type_hints import FLOAT64_DIGITS, TypeHint, number_hint
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import DOUBLE, INTEGER, LONG, MAX_PRECISION, ColumnType, decimal_type
 
-_WHOLE = "-?(?:0|[1-9][0-9]*)"
+_INTEGER = "-?(?:0|[1-9][0-9]*)"
 _SPACES = " \u00a0\u202f\u2009"
-_GROUP_SIGNS = {"point": f",'’{_SPACES}", "comma": f".'’{_SPACES}"}
-_DECIMAL_SIGN = {"point": ".", "comma": ","}
+_GROUP_SEPARATORS = {"point": f",'’{_SPACES}", "comma": f".'’{_SPACES}"}
+_DECIMAL_SEPARATOR = {"point": ".", "comma": ","}
 _NOT_FINITE = "NaN|nan|-?(?:inf|Inf|Infinity)"
-_FIGURES = f"^(?:[^A-Za-z:]+(?:[eE][^A-Za-z]+)?|{_NOT_FINITE})$"
-"""Whatever is a number in any convention, and more."""
-_FULL_WIDTH = {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789.,+-"}
+_MAY_BE_NUMBER = f"^(?:[^A-Za-z:]+(?:[eE][^A-Za-z]+)?|{_NOT_FINITE})$"
+"""A quick test that every number in every convention passes."""
+_FROM_FULL_WIDTH = {chr(ord(character) + 0xFEE0): character for character in "0123456789.,+-"}
 _GROUPED_CODE = r"^(?:[0-9]{3}(?:[ .][0-9]{3}){2,}|[0-9]{1,3}(?:\.[12][0-9]{2}){3})$"
-_SAFE_DIGITS = {"float": 6, "double": FLOAT64_DIGITS}
+"""Phone numbers and IP addresses that look like numbers with thousands separators."""
+_EXACT_DIGITS = {"float": 6, "double": FLOAT64_DIGITS}
 
 
 class NumberParser:
-    """The plain form is text such as `-1234.5` or `1.5e-7`.
+    """The `ValueParser` for numbers. The normalized form is text such as `-1234.5` or `1.5e-7`.
 
-    `007`, `+336` and `0E8` are codes. A whole number loses its zeros or plus sign only if it is `padded`.
+    `007`, `+336` and `0E8` are codes, not numbers. Only a `padded` integer drops leading zeros or a plus sign.
     """
 
-    def __init__(self, expected: ColumnSpec) -> None:
-        locale, is_whole = expected.settings.locale, expected.type in (INTEGER, LONG)
-        self._is_whole = is_whole
-        self._declared = expected.declared or expected.numeric
-        self._padded = expected.numeric or expected.format == "padded" or (expected.declared and not is_whole)
-        self._from_sheet = expected.value_kind == "cells"
-        self._groups = dict(_GROUP_SIGNS)
-        if locale:
-            from babel.numbers import get_decimal_symbol
+    def __init__(self, spec: ColumnSpec) -> None:
+        self._is_integer = spec.type in (INTEGER, LONG)
+        self._is_declared = spec.declared or spec.numeric
+        self._is_padded = spec.numeric or spec.format == "padded" or (spec.declared and not self._is_integer)
+        self._is_from_sheet = spec.value_kind == "cells"
+        self._group_separators = _group_separators(spec.settings.locale)
+        self.conventions: Sequence[str] = tuple(self._group_separators)
 
-            convention = "comma" if get_decimal_symbol(locale) == "," else "point"
-            self._groups = {convention: _GROUP_SIGNS[convention]}
-            if convention == "comma" and _groups_by_space(locale):
-                self._groups[convention] = _SPACES  # there `1.234` is more likely a stray decimal point
-        self.conventions: Sequence[str] = tuple(self._groups)
-
-    def read(self, text: pl.Series, conventions: Sequence[str]) -> dict[str, pl.Series]:
-        if len(conventions) > 1 and text.str.contains(f"^{_WHOLE}$").all():
+    def parse(self, text: pl.Series, conventions: Sequence[str]) -> dict[str, pl.Series]:
+        if len(conventions) > 1 and text.str.contains(f"^{_INTEGER}$").all():
             return dict.fromkeys(conventions, text)
-        if not text.str.contains(_FIGURES).any():
+        if not text.str.contains(_MAY_BE_NUMBER).any():
             return dict.fromkeys(conventions, text.clear(len(text)))
-        return {convention: self._read(text, convention) for convention in conventions}
+        return {convention: self._normalize(text, convention) for convention in conventions}
 
-    def read_native(self, text: pl.Series) -> pl.Series:
+    def parse_native(self, text: pl.Series) -> pl.Series:
         return null_unless(text, text.str.contains(rf"^(?:-?[0-9.]+(?:[eE][-+]?[0-9]+)?|{_NOT_FINITE})$"))
 
-    def usual(
+    def requirements(self, normalized: pl.Series, text: pl.Series) -> TypeRequirements:
+        """The entries are counts of digits (`whole_digits`, `scale`), or flags.
+
+        amounts: some value is surely a number, and not a code or a word such as NaN.
+        trailing_minus: some value has its minus sign at its end, or as parentheses.
+        not_long, exponent, not_finite: some value does not fit a long, has an exponent, is NaN or infinite.
+        too_precise: a double would change some value.
+        """
+        length = _max_length(normalized)
+        requirements = {"whole_digits": length, "amounts": 1}
+        if normalized is not text and not normalized.equals(text):
+            parsed_text = null_unless(text, normalized.is_not_null())
+            requirements["amounts"] = int((~parsed_text.str.contains(_GROUPED_CODE)).any())
+            requirements["trailing_minus"] = parsed_text.str.contains(r"[-)]$").any()
+        if normalized.cast(pl.Int64, strict=False).null_count() > normalized.null_count():
+            has_letters = normalized.str.contains("[a-zA-Z]").any()
+            whole_digits, scale = _digit_counts(normalized)
+            requirements |= {"whole_digits": whole_digits, "scale": scale, "not_long": 1}
+            requirements["exponent"] = has_letters and normalized.str.contains("[eE]").any()
+            requirements["not_finite"] = has_letters and normalized.str.contains("[nN]").any()
+            if has_letters and not normalized.str.contains("[0-9]").any():
+                requirements["amounts"] = 0
+        if length > FLOAT64_DIGITS or requirements.get("exponent"):
+            requirements["too_precise"] = cast_number(normalized, DOUBLE).null_count() > normalized.null_count()
+        return requirements
+
+    def narrowest_type(self, requirements: TypeRequirements) -> ColumnType | None:
+        if not requirements["amounts"]:
+            return None
+        if requirements.get("trailing_minus") and not requirements.get("scale"):  # 2011- may be a code
+            return None
+        if not requirements.get("not_long"):
+            return LONG
+        needs_float = requirements["exponent"] or requirements["not_finite"]
+        if not requirements["scale"] and not needs_float:  # an integer too big for a long is an identifier
+            return None
+        if not requirements.get("too_precise"):
+            return DOUBLE
+        if needs_float or requirements["whole_digits"] + requirements["scale"] > MAX_PRECISION:
+            return None
+        return decimal_type(MAX_PRECISION, requirements["scale"])
+
+    def cast(self, normalized: pl.Series, column_type: ColumnType) -> pl.Series:
+        values = cast_number(normalized, column_type)
+        if not self._is_from_sheet or values.null_count() == normalized.null_count():
+            return values
+        # A sheet computes in binary and shows 15 digits: the 0.30000000000000004 behind 0.3 is noise.
+        is_noisy = values.is_null() & normalized.str.contains(r"\.[0-9]*(?:00000|99999)[0-9]{1,3}$")
+        is_noisy &= _significant_digits(normalized).str.len_bytes().is_between(16, 17)
+        as_shown = [f"{float(text):.15g}" for text in normalized.filter(is_noisy)]
+        if not as_shown:
+            return values
+        return cast_number(normalized.clone().scatter(is_noisy.arg_true(), as_shown), column_type)
+
+    def type_hint(
         self,
         text: pl.Series,
         conventions: Sequence[str],
         column_type: ColumnType,
-        traits: TypeRequirements,
+        requirements: TypeRequirements,
+        *,
         are_native: bool,
     ) -> TypeHint | None:
-        sign = "." if are_native else _DECIMAL_SIGN[conventions[0]]
+        separator = "." if are_native else _DECIMAL_SEPARATOR[conventions[0]]
         if column_type in (INTEGER, LONG):
-            digits, scale = 9 if column_type == INTEGER else FLOAT64_DIGITS, 0
+            precision = 9 if column_type == INTEGER else FLOAT64_DIGITS
+            scale = 0
         elif column_type == DOUBLE:
-            digits = FLOAT64_DIGITS
-            scale = traits.get("scale", 0) if traits else max_byte_length(text.str.extract(f"[{sign}]([0-9]+)$"))
-        elif column_type.kind == "decimal" and not traits:  # more digits might make an inferred one text
-            digits, scale = column_type.precision, column_type.scale
+            precision = FLOAT64_DIGITS
+            if requirements:
+                scale = requirements.get("scale", 0)
+            else:
+                scale = _max_length(text.str.extract(f"[{separator}]([0-9]+)$"))
+        elif column_type.kind == "decimal" and not requirements:  # more digits might turn an inferred decimal into text
+            precision = column_type.precision
+            scale = column_type.scale
         else:
             return None
-        if digits <= scale:
+        if precision <= scale:
             return None
-        has_fractions = are_native or len(conventions) == 1
-        return number_hint(dtype_of(column_type), digits - scale, scale if has_fractions else 0, sign)
+        is_separator_known = are_native or len(conventions) == 1
+        return number_hint(dtype_of(column_type), precision - scale, scale if is_separator_known else 0, separator)
 
-    def _read(self, text: pl.Series, convention: str) -> pl.Series:
-        sign = _DECIMAL_SIGN[convention]
-        if not text.str.contains(f"^{_WHOLE}(?:[{sign}][0-9]+)?$").all():
-            text = text.str.replace_many(_FULL_WIDTH)
+    def _normalize(self, text: pl.Series, convention: str) -> pl.Series:
+        is_simple = text.str.contains(f"^{_INTEGER}(?:[{_DECIMAL_SEPARATOR[convention]}][0-9]+)?$")
+        if not is_simple.all():
+            text = text.str.replace_many(_FROM_FULL_WIDTH)
             text = null_unless(text, text.str.contains(self._pattern(convention)))
             if text.null_count() < len(text):
-                negative = text.str.contains(r"^[-−(]|-$")
-                text = text.str.replace_all(f"^[-−+(]|[-)]$|[{self._groups[convention]}]", "")
-                text = pl.select(pl.when(negative).then("-" + pl.lit(text)).otherwise(text)).to_series()
+                is_negative = text.str.contains(r"^[-−(]|-$")
+                text = text.str.replace_all(f"^[-−+(]|[-)]$|[{self._group_separators[convention]}]", "")
+                text = pl.select(pl.when(is_negative).then("-" + pl.lit(text)).otherwise(text)).to_series()
         return text.str.replace(",", ".", literal=True) if convention == "comma" else text
 
     def _pattern(self, convention: str) -> str:
-        point = re.escape(_DECIMAL_SIGN[convention])
-        grouped = [f"[1-9][0-9]{{0,2}}(?:[{sign}][0-9]{{3}})+" for sign in self._groups[convention]]
+        """Matches every notation that the column accepts. A declared type accepts more than an inferred one."""
+        point = re.escape(_DECIMAL_SEPARATOR[convention])
+        grouped = [f"[1-9][0-9]{{0,2}}(?:[{separator}][0-9]{{3}})+" for separator in self._group_separators[convention]]
         if convention == "point":
             grouped.append("[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")  # lakhs and crores
-        whole = f"(?:{'[0-9]+' if self._padded else '0|[1-9][0-9]*'}|{'|'.join(grouped)})"
+        ungrouped = "[0-9]+" if self._is_padded else "0|[1-9][0-9]*"
+        whole = f"(?:{ungrouped}|{'|'.join(grouped)})"
         fraction = f"(?:{whole}?{point}[0-9]+)"
-        if self._declared:
+        if self._is_declared:
             number = f"(?:{fraction}|{whole}{point}?)"
-            sign = "[-−+]?" if self._padded else "[-−]?"
+            sign = "[-−+]?" if self._is_padded else "[-−]?"
             return rf"^(?:{sign}{number}(?:[eE][-+]?[0-9]{{1,3}})?|\({number}\)|{number}-|{_NOT_FINITE})$"
-        amount = fraction if self._is_whole else f"(?:{fraction}|{whole})"
+        amount = fraction if self._is_integer else f"(?:{fraction}|{whole})"
         scientific = f"[-−+]?{fraction}[eE][-+]?[0-9]{{1,3}}|-?[1-9][eE][-+][0-9]{{1,3}}"
         return rf"^(?:[-−]?{whole}|[-−+]?{fraction}|{scientific}|\({amount}\)|{amount}-|{_NOT_FINITE})$"
 
-    def traits(self, plain: pl.Series, text: pl.Series) -> TypeRequirements:
-        size = max_byte_length(plain)
-        traits = {"whole_digits": size, "amounts": 1}
-        if plain is not text and not plain.equals(text):
-            # Telephone numbers and IP addresses are grouped too, but none of them is ever shorter.
-            others = ~null_unless(text, plain.is_not_null()).str.contains(_GROUPED_CODE)
-            traits["amounts"] = int(others.any())
-            traits["odd_minus"] = null_unless(text, plain.is_not_null()).str.contains(r"[-)]$").any()
-        if plain.cast(pl.Int64, strict=False).null_count() > plain.null_count():
-            point = plain.str.find(".", literal=True)
-            has_letters = plain.str.contains("[a-zA-Z]").any()
-            exponent = has_letters and plain.str.contains("[eE]").any()
-            lengths = pl.DataFrame({"size": plain.str.len_bytes(), "point": point, "minus": plain.str.starts_with("-")})
-            whole, scale = lengths.select(
-                (pl.coalesce("point", "size") - pl.col("minus").cast(pl.UInt32)).max().alias("whole"),
-                (pl.col("size") - pl.col("point") - 1).max().fill_null(0),
-            ).row(0)
-            traits |= {"whole_digits": whole, "scale": scale, "exponent": exponent, "not_long": 1}
-            traits["not_finite"] = has_letters and plain.str.contains("[nN]").any()
-            traits["amounts"] &= not has_letters or plain.str.contains("[0-9]").any()
-        if size > _SAFE_DIGITS["double"] or traits.get("exponent"):
-            traits["too_fine"] = cast_number(plain, DOUBLE).null_count() > plain.null_count()
-        return traits
 
-    def narrowest(self, traits: TypeRequirements) -> ColumnType | None:
-        if not traits["amounts"] or (traits.get("odd_minus") and not traits.get("scale")):  # 2011- may be a code
-            return None
-        if not traits.get("not_long"):
-            return LONG
-        if not traits["scale"] and not traits["exponent"] and not traits["not_finite"]:
-            return None  # a whole number that long is a reference
-        if not traits.get("too_fine"):
-            return DOUBLE
-        if traits["exponent"] or traits["not_finite"] or traits["whole_digits"] + traits["scale"] > MAX_PRECISION:
-            return None
-        return decimal_type(MAX_PRECISION, traits["scale"])
-
-    def cast(self, plain: pl.Series, column_type: ColumnType) -> pl.Series:
-        values = cast_number(plain, column_type)
-        if self._from_sheet and values.null_count() > plain.null_count():
-            # A sheet computes in binary and shows 15 digits: the 0.30000000000000004 behind 0.3 is noise.
-            noisy = values.is_null() & plain.str.contains(r"\.[0-9]*(?:00000|99999)[0-9]{1,3}$")
-            noisy &= _digits(plain).str.len_bytes().is_between(16, 17)
-            shown = [f"{float(text):.15g}" for text in plain.filter(noisy)]
-            return cast_number(plain.clone().scatter(noisy.arg_true(), shown), column_type) if shown else values
-        return values
-
-
-def cast_number(plain: pl.Series, column_type: ColumnType) -> pl.Series:
-    """Null where the type would lose a digit."""
+def cast_number(normalized: pl.Series, column_type: ColumnType) -> pl.Series:
+    """Cast normalized numbers to a type. Null where the type would lose a digit."""
     dtype = dtype_of(column_type)
-    values = plain.cast(dtype, strict=False)
+    values = normalized.cast(dtype, strict=False)
     if dtype.is_integer():
-        if values.null_count() == plain.null_count():
+        if values.null_count() == normalized.null_count():
             return values
-        return cast_number(plain, decimal_type(MAX_PRECISION, 0)).cast(dtype, strict=False)
+        return cast_number(normalized, decimal_type(MAX_PRECISION, 0)).cast(dtype, strict=False)  # 12.0 fits too
     if dtype.is_float():
-        doubtful = (plain.str.len_bytes() > _SAFE_DIGITS[column_type.kind]) | plain.str.contains("[0-9][eE]")
-        doubtful = doubtful & ~plain.str.ends_with("Infinity") if doubtful.any() else doubtful
+        is_long = normalized.str.len_bytes() > _EXACT_DIGITS[column_type.kind]
+        may_be_rounded = is_long | normalized.str.contains("[0-9][eE]")
+        if may_be_rounded.any():
+            may_be_rounded &= ~normalized.str.ends_with("Infinity")
     else:
-        doubtful = plain.str.contains(rf"\.[0-9]{{{column_type.scale + 1}}}|[eE]")
-    if not doubtful.any():
+        may_be_rounded = normalized.str.contains(rf"\.[0-9]{{{column_type.scale + 1}}}|[eE]")
+    if not may_be_rounded.any():
         return values
-    return null_unless(values, ~doubtful | (_digits(plain) == _digits(values.cast(pl.String))))
+    keeps_digits = _significant_digits(normalized) == _significant_digits(values.cast(pl.String))
+    return null_unless(values, ~may_be_rounded | keeps_digits)
 
 
-def _digits(plain: pl.Series) -> pl.Series:
-    return plain.str.replace(r"[eE].*", "").str.replace(".", "", literal=True).str.strip_chars("-0")
+def _group_separators(locale: str | None) -> dict[str, str]:
+    """By convention, the thousands separators. A locale leaves only its own convention."""
+    if not locale:
+        return _GROUP_SEPARATORS
+    from babel.numbers import get_decimal_symbol, get_group_symbol
+
+    convention = "comma" if get_decimal_symbol(locale) == "," else "point"
+    if convention == "comma" and get_group_symbol(locale) in _SPACES:
+        return {convention: _SPACES}  # there, `1.234` is more likely a decimal point by mistake
+    return {convention: _GROUP_SEPARATORS[convention]}
 
 
-def _groups_by_space(locale: str) -> bool:
-    from babel.numbers import get_group_symbol
+def _digit_counts(normalized: pl.Series) -> tuple[int, int]:
+    """The most digits before the decimal point, and the most after it."""
+    positions = pl.DataFrame(
+        {
+            "length": normalized.str.len_bytes(),
+            "point": normalized.str.find(".", literal=True),
+            "minus": normalized.str.starts_with("-"),
+        }
+    )
+    whole_digits, scale = positions.select(
+        whole_digits=(pl.coalesce("point", "length") - pl.col("minus").cast(pl.UInt32)).max(),
+        scale=(pl.col("length") - pl.col("point") - 1).max().fill_null(0),
+    ).row(0)
+    return whole_digits, scale
 
-    return get_group_symbol(locale) in _SPACES
+
+def _significant_digits(normalized: pl.Series) -> pl.Series:
+    return normalized.str.replace(r"[eE].*", "").str.replace(".", "", literal=True).str.strip_chars("-0")
+
+
+def _max_length(text: pl.Series) -> int:
+    length = text.str.len_bytes().max()
+    return length if isinstance(length, int) else 0

@@ -1,8 +1,10 @@
-"""Judges a column of text over a whole file, and casts it strictly.
+"""Type inference and strict casting for one column of text.
 
-Each block is cast by what the blocks so far have shown. If a later block overturns that, the file is read once more.
+Every way to read the column is a candidate: a number with a decimal point, a date with the day first, and so on. Each
+chunk is parsed by the remaining candidates, and one that fails on too many values drops out. The best candidate casts
+the chunk. If a later chunk changes the choice, the converter asks for a second pass over the file.
 
-Words for text that does not fit its column's type.
+A column with a declared or stored type goes the same way, with only that type's candidates.
 """
 
 from collections.abc import Sequence
@@ -23,327 +25,402 @@ from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import BINARY, BOOLEAN, MAX_PRECISION, STRING, TIMESTAMP_TZ, ColumnType, decimal_type
 
 NULL_WORDS = ["", "NULL", "N/A", "NA", "#N/A", r"\N"]
+"""These mean null, in any case, in every column that is not text."""
 MAX_OUTLIERS = 20
-_PROBE = 64
+"""A candidate that fails on more values than this drops out."""
+_PROBE_ROWS = 64
+"""The first values, which rule out most candidates before any parses a whole chunk."""
 _SAMPLE_ROWS = 1_000
-"""So many values are judged first, in the hope that the rest of their block is usual."""
+"""The first values, from which a type hint is derived for the rest of the first chunk."""
+
+_ByConvention = dict[str, pl.Series]
+"""Normalized values, as each convention reads them."""
 
 
 @dataclass
 class _Candidate:
-    spelling: ValueParser
+    """One way to read the column, with the evidence so far."""
+
+    parser: ValueParser
     convention: str
-    strays: ErrorSample = field(default_factory=ErrorSample)
-    matches: int = 0
+    parsed_count: int = 0
+    outliers: ErrorSample = field(default_factory=ErrorSample)
+    """The values that it could not parse."""
     is_proven: bool = False
-    """Whether it has read a value that its rival could not."""
-    traits: TypeRequirements = field(default_factory=dict)
+    """Whether it has parsed a value that the parser's other convention could not."""
+    requirements: TypeRequirements = field(default_factory=dict)
+    """Empty until it has parsed a value, and always if the column's type is known."""
+
+
+@dataclass(frozen=True)
+class _TextChunk:
+    """The arguments of one call of `convert`."""
+
+    text: pl.Series
+    lines: pl.Series
+    native: pl.Series | None
+
+    def head(self, rows: int) -> "_TextChunk":
+        native = None if self.native is None else self.native.head(rows)
+        return _TextChunk(self.text.head(rows), self.lines.head(rows), native)
+
+    def native_count(self) -> int:
+        """A cell that `null_values` has emptied does not count."""
+        return 0 if self.native is None else int((self.native & self.text.is_not_null()).sum())
 
 
 class TextConverter:
-    def __init__(self, expected: ColumnSpec) -> None:
-        self.spec = expected
-        self._begin()
+    """The `ColumnConverter` for text."""
 
-    def _begin(self) -> None:
-        expected = self.spec
-        self.type = expected.type
+    def __init__(self, spec: ColumnSpec) -> None:
+        self.spec = spec
+        self._reset()
+
+    def _reset(self) -> None:
+        self.type = self.spec.type
         self.needs_second_pass = False
+        self.type_hint: TypeHint | None = None
+        """How the latest chunk was written, if more values like that cannot change the type or the format."""
+        self._hint_is_native = False
         self._candidates = [
-            _Candidate(spelling, convention) for spelling in _spellings(expected) for convention in spelling.conventions
+            _Candidate(parser, convention) for parser in _parsers(self.spec) for convention in parser.conventions
         ]
         self._chosen: _Candidate | None = None
-        self._given_up: dict[ValueParser, _Candidate] = {}
-        self._doubts: dict[ValueParser, tuple[int, str]] = {}
-        self._contested: set[ValueParser] = set()
-        """Those whose conventions have each read a value that the other could not."""
+        self._dropped: dict[ValueParser, _Candidate] = {}
+        self._ambiguous_values: dict[ValueParser, tuple[int, str]] = {}
+        """The line and text of a value that the parser's two conventions read differently."""
+        self._conflicting: set[ValueParser] = set()
+        """The parsers whose two conventions are both proven."""
         self._unclear_century: Finding | None = None
-        self._started = self._settled = False
-        self.type_hint: TypeHint | None = None
-        """Most blocks are written like the one before them, in a way that can change no judgement."""
-        self._is_usually_native = False
+        self._has_started = False
+        self._is_frozen = False
 
     def convert(
-        self, text: pl.Series, lines: pl.Series, faults: RowErrors, native: pl.Series | None = None
+        self, text: pl.Series, lines: pl.Series, row_errors: RowErrors, native: pl.Series | None = None
     ) -> pl.Series | None:
-        if not self._started and len(text) > 4 * _SAMPLE_ROWS and self._candidates:
-            if (usual := self._take_like_opening(text, lines, native)) is not None:
-                return usual
-        elif (usual := self._cast_by_hint(text, native)) is not None:
-            return self.accept_hinted(usual)
-        plain: dict[str, pl.Series] = {}
-        if self._settled:
-            plain = self._read(self._chosen.spelling, [self._chosen.convention], text, native) if self._chosen else {}
-        elif text.null_count() < len(text):
-            plain = self._weigh(text, lines, native)
+        chunk = _TextChunk(text, lines, native)
+        hinted = self._convert_by_hint(chunk)
+        return self._convert_by_inference(chunk, row_errors) if hinted is None else hinted
+
+    def accept_hinted(self, values: pl.Series) -> pl.Series:
+        """Count values that were cast by `type_hint` as evidence, and return them."""
+        digits = 0
+        if self.spec.type is None and values.dtype.is_numeric() and values.count():
+            extremes: list[Any] = [values.min(), values.max()]
+            digits = len(str(int(max(map(abs, extremes)))))
+        for candidate in self._candidates:
+            candidate.parsed_count += values.count()
+            if digits > candidate.requirements.get("whole_digits", digits):
+                candidate.requirements["whole_digits"] = digits
+        return values
+
+    def freeze(self) -> None:
+        self._is_frozen = True
+        self.needs_second_pass = False
+
+    def inferred_formats(self) -> dict[str, str]:
+        chosen = self._chosen
+        if chosen and chosen.is_proven and chosen.parser not in self._conflicting:
+            return {self.spec.name: chosen.convention}
+        return {}
+
+    def ambiguities(self, *, has_decimal_commas: bool) -> list[Finding]:
+        if self._chosen is None:
+            return []
+        findings = [self._ambiguous_format(self._chosen.parser, has_decimal_commas=has_decimal_commas)]
+        if isinstance(self._chosen.parser, TimestampParser):
+            findings.append(self._unclear_century)
+        return [finding for finding in findings if finding]
+
+    def notes(self) -> list[Finding]:
+        """The outliers, if only a few of them keep the column text."""
+        near_misses = [
+            candidate
+            for candidate in self._candidates
+            if 0 < candidate.outliers.count <= candidate.parsed_count
+            and candidate.requirements
+            and candidate.parser.narrowest_type(candidate.requirements)
+        ]
+        if self.type != STRING or not near_misses:
+            return []
+        best = min(near_misses, key=lambda candidate: candidate.outliers.count)
+        reason = f"keeps the column text; the other values are of type {best.parser.narrowest_type(best.requirements)}"
+        return best.outliers.findings(self.spec.name, reason)
+
+    # The general path
+
+    def _convert_by_inference(self, chunk: _TextChunk, row_errors: RowErrors) -> pl.Series | None:
+        normalized: _ByConvention = {}
+        if self._is_frozen:
+            if self._chosen:
+                normalized = self._parse(self._chosen.parser, [self._chosen.convention], chunk)
+        elif chunk.text.count():
+            normalized = self._evaluate_candidates(chunk)
             self._choose()
-        if self._chosen and plain:
-            self._consult_rival(self._chosen, plain, text, lines, native)
-            self._check_century(self._chosen.spelling, plain[self._chosen.convention], text, lines)
-        self._started, self._is_usually_native = True, _natives(text, native) > 0
-        self.type_hint = self._derive_hint(text, self._is_usually_native)
-        if self.type is None or self.type == STRING:
-            return text if self.type else None
-        if self._chosen and plain:
-            values = self._chosen.spelling.cast(plain[self._chosen.convention], self.type)
+        if self._chosen and normalized:
+            self._compare_with_dropped(self._chosen, normalized, chunk)
+            self._check_century(self._chosen.parser, normalized[self._chosen.convention], chunk)
+        self._has_started = True
+        self._hint_is_native = chunk.native_count() > 0
+        self.type_hint = self._derive_hint(chunk.text)
+        return self._cast(chunk, normalized, row_errors)
+
+    def _cast(self, chunk: _TextChunk, normalized: _ByConvention, row_errors: RowErrors) -> pl.Series | None:
+        text = chunk.text
+        if self.type is None:
+            return None
+        if self.type == STRING:
+            return text
+        if self._chosen and normalized:
+            values = self._chosen.parser.cast(normalized[self._chosen.convention], self.type)
         elif self.type == BINARY:
             values = text.str.decode("base64", strict=False)
         else:
             values = pl.Series(dtype=dtype_of(self.type)).clear(len(text))
-        if values.null_count() > text.null_count() and (lost := _lost(text, values)).any():
-            faults.add(
-                lost, text, lines, self.spec.name, *_describe_cast_error(self.spec, self.type, text.filter(lost))
-            )
+        if values.null_count() > text.null_count() and (has_failed := _has_failed(text, values)).any():
+            reason, fix = _describe_cast_error(self.spec, self.type, text.filter(has_failed))
+            row_errors.add(has_failed, text, chunk.lines, self.spec.name, reason, fix)
         return values
 
-    def accept_hinted(self, values: pl.Series) -> pl.Series:
-        """Those that `usual` has cast."""
-        digits = 0
-        if self.spec.type is None and values.dtype.is_numeric() and values.count():
-            ends: list[Any] = [values.min(), values.max()]
-            digits = len(str(int(max(map(abs, ends)))))
-        for rival in self._candidates:
-            rival.matches += values.count()
-            if digits > rival.traits.get("whole_digits", digits):
-                rival.traits["whole_digits"] = digits
-        return values
+    def _parse(self, parser: ValueParser, conventions: Sequence[str], chunk: _TextChunk) -> _ByConvention:
+        """Native values follow no convention. In JSON, a quoted value is never inferred to be a number or a boolean."""
+        text = chunk.text
+        if chunk.native is None:
+            return parser.parse(text, conventions)
+        only_native = self.spec.value_kind == "json" and not self.spec.type and not isinstance(parser, TimestampParser)
+        if not only_native and not chunk.native.any():
+            return parser.parse(text, conventions)
+        native_values = parser.parse_native(null_unless(text, chunk.native))
+        if only_native or native_values.null_count() == text.null_count():
+            return dict.fromkeys(conventions, native_values)
+        others = parser.parse(null_unless(text, native_values.is_null()), conventions)
+        return {name: pl.select(pl.coalesce(native_values, values)).to_series() for name, values in others.items()}
 
-    def freeze(self) -> None:
-        self._settled, self.needs_second_pass = True, False
+    def _evaluate_candidates(self, chunk: _TextChunk) -> _ByConvention:
+        """Parse the chunk with every candidate, and drop those that fail on too many values."""
+        may_stay_text = self.spec.type is None and not self.spec.numeric
+        if may_stay_text and not self._has_started and len(chunk.text) > _PROBE_ROWS:
+            self._drop_hopeless_parsers(chunk.head(_PROBE_ROWS))
+        normalized: _ByConvention = {}
+        for parser in dict.fromkeys(candidate.parser for candidate in self._candidates):
+            candidates = [candidate for candidate in self._candidates if candidate.parser is parser]
+            normalized |= self._parse(parser, [candidate.convention for candidate in candidates], chunk)
+            self._add_evidence(candidates, normalized, chunk)
+            if len(candidates) == 2:
+                self._compare(candidates[0], candidates[1], normalized, chunk)
 
-    def inferred_formats(self) -> dict[str, str]:
-        chosen = self._chosen
-        is_proven = chosen and chosen.is_proven and chosen.spelling not in self._contested
-        return {self.spec.name: chosen.convention} if chosen and is_proven else {}
+        limit = MAX_OUTLIERS
+        if not may_stay_text:  # the best candidate must remain, however many values are invalid
+            limit += min((candidate.outliers.count for candidate in self._candidates), default=0)
+        self._dropped |= {other.parser: other for other in self._candidates if other.outliers.count > limit}
+        self._candidates = [candidate for candidate in self._candidates if candidate.outliers.count <= limit]
+        return normalized
 
-    def ambiguities(self, beside_commas: bool) -> list[Finding]:
-        has_dates = self._chosen is not None and isinstance(self._chosen.spelling, TimestampParser)
-        century = [self._unclear_century] if self._unclear_century and has_dates else []
-        return [*self._doubts_of_convention(beside_commas), *century]
+    def _drop_hopeless_parsers(self, probe: _TextChunk) -> None:
+        for parser in {candidate.parser for candidate in self._candidates}:
+            best = max(self._parse(parser, parser.conventions, probe).values(), key=pl.Series.count)
+            if probe.text.count() - best.count() > MAX_OUTLIERS and _has_failed(probe.text, best).sum() > MAX_OUTLIERS:
+                self._candidates = [candidate for candidate in self._candidates if candidate.parser is not parser]
 
-    def _check_century(self, spelling: ValueParser, plain: pl.Series, text: pl.Series, lines: pl.Series) -> None:
-        if self._unclear_century or not isinstance(spelling, TimestampParser):
+    def _add_evidence(self, candidates: list[_Candidate], normalized: _ByConvention, chunk: _TextChunk) -> None:
+        requirements_by_id: dict[int, TypeRequirements] = {}  # conventions often agree, and then share one series
+        for candidate in candidates:
+            values = normalized[candidate.convention]
+            candidate.parsed_count += values.count()
+            if values.null_count() > chunk.text.null_count():
+                has_failed = _has_failed(chunk.text, values)
+                candidate.outliers.add(chunk.lines.filter(has_failed), chunk.text.filter(has_failed))
+            if self.spec.type is None and values.count():
+                if id(values) not in requirements_by_id:
+                    requirements_by_id[id(values)] = candidate.parser.requirements(values, chunk.text)
+                for name, amount in requirements_by_id[id(values)].items():
+                    candidate.requirements[name] = max(amount, candidate.requirements.get(name, 0))
+
+    def _choose(self) -> None:
+        """Pick the candidate and the type. A tie goes to the convention that earlier files proved."""
+
+        def rank(candidate: _Candidate) -> tuple[int, bool]:
+            return candidate.outliers.count, [candidate.convention] != self._earlier_conventions(candidate.parser)
+
+        ranked = sorted(self._candidates, key=rank)
+        chosen = ranked[0] if ranked else None
+        column_type = self.spec.type
+        if column_type is None and chosen and self.spec.numeric:
+            if chosen.requirements:  # the layout says that these are numbers, even if they look like codes
+                column_type = chosen.parser.narrowest_type(chosen.requirements | {"amounts": 1, "trailing_minus": 0})
+            column_type = column_type or decimal_type(MAX_PRECISION, 0)
+        elif column_type is None:
+            chosen = next((other for other in ranked if other.parsed_count and not other.outliers.count), None)
+            column_type = chosen.parser.narrowest_type(chosen.requirements) if chosen else None
+            if column_type is None:
+                chosen = None
+                column_type = STRING
+        has_changed = column_type != self.type or (self._chosen is not None and chosen is not self._chosen)
+        if self._has_started and has_changed:
+            self.needs_second_pass = True
+        self._chosen = chosen
+        self.type = column_type
+
+    # Ambiguous values, such as 03/04/2025 and 1,234
+
+    def _compare(self, first: _Candidate, second: _Candidate, normalized: _ByConvention, chunk: _TextChunk) -> None:
+        """Note whether the chunk proves either of a parser's two conventions, and a value that they disagree on."""
+        parser = first.parser
+        first_values = normalized[first.convention]
+        second_values = normalized[second.convention]
+        if first_values is second_values:
             return
-        if (row := spelling.first_with_unclear_century(plain, text)) is not None:
+        first.is_proven |= (first_values.is_not_null() & second_values.is_null()).any()
+        second.is_proven |= (second_values.is_not_null() & first_values.is_null()).any()
+        if first.is_proven and second.is_proven:
+            self._conflicting.add(parser)
+
+        # Keep the first such value, but prefer one with a comma: an implied decimal point does not resolve that.
+        differs = first_values.is_not_null() & second_values.is_not_null() & first_values.ne_missing(second_values)
+        kept = self._ambiguous_values.get(parser)
+        if (kept and "," in kept[1]) or not differs.any():
+            return
+        differs_with_comma = differs & chunk.text.str.contains(",", literal=True)
+        if differs_with_comma.any():
+            differs = differs_with_comma
+        elif kept:
+            return
+        row = differs.arg_true()[0]
+        self._ambiguous_values[parser] = (chunk.lines[row], chunk.text[row])
+
+    def _compare_with_dropped(self, chosen: _Candidate, normalized: _ByConvention, chunk: _TextChunk) -> None:
+        """A convention that has dropped out may yet parse values that the chosen one cannot."""
+        parser = chosen.parser
+        dropped = self._dropped.get(parser)
+        was_conflicting = parser in self._conflicting
+        if dropped and (was_conflicting or normalized[chosen.convention].null_count() > chunk.text.null_count()):
+            self._compare(chosen, dropped, normalized | self._parse(parser, [dropped.convention], chunk), chunk)
+            if not was_conflicting and parser in self._conflicting and parser not in self._ambiguous_values:
+                self.needs_second_pass = True  # earlier chunks may have values that the two read differently
+
+    def _ambiguous_format(self, parser: ValueParser, *, has_decimal_commas: bool) -> Finding | None:
+        """The finding for a value that neither this file, nor earlier ones, nor the file's format resolves."""
+        if self.inferred_formats() or parser not in self._ambiguous_values:
+            return None
+        line, value = self._ambiguous_values[parser]
+        is_number = isinstance(parser, NumberParser)
+        is_conflicting = parser in self._conflicting
+        earlier = self._earlier_conventions(parser)
+        if is_number and self.spec.decimal_point_implied and "," not in value and not has_decimal_commas:
+            is_resolved = "comma" not in earlier
+        else:
+            is_resolved = len(earlier) == 1
+        if is_resolved and not is_conflicting:
+            return None
+        reason = "may have decimals or thousands" if is_number else "may have the day or the month first"
+        evidence = "other values disagree" if is_conflicting else "no other value tells which"
+        fix = "Set source.format.locale, such as en_US, en_GB or de_DE."
+        return Finding(f"{reason}, and {evidence}", line, self.spec.name, value, fix)
+
+    def _earlier_conventions(self, parser: ValueParser) -> list[str]:
+        return [name for name in self.spec.inferred_formats.get(self.spec.name, ()) if name in parser.conventions]
+
+    def _check_century(self, parser: ValueParser, normalized: pl.Series, chunk: _TextChunk) -> None:
+        if self._unclear_century or not isinstance(parser, TimestampParser):
+            return
+        row = parser.first_with_unclear_century(normalized, chunk.text)
+        if row is not None:
             fix = "Set source.format.latest_year: +0 if no date is in the future, or a year such as 2099."
             reason = "may be in this century or in the last"
-            self._unclear_century = Finding(reason, lines[row], self.spec.name, text[row], fix)
+            self._unclear_century = Finding(reason, chunk.lines[row], self.spec.name, chunk.text[row], fix)
 
-    def _doubts_of_convention(self, beside_commas: bool) -> list[Finding]:
-        if not self._chosen or self.inferred_formats() or not (doubt := self._doubts.get(self._chosen.spelling)):
-            return []
-        (line, value), spelling = doubt, self._chosen.spelling
-        earlier, is_number = self._earlier(spelling), isinstance(spelling, NumberParser)
-        is_point = is_number and self.spec.decimal_point_implied and "," not in value and not beside_commas
-        if spelling not in self._contested and ("comma" not in earlier if is_point else len(earlier) == 1):
-            return []
-        reason = "may have decimals or thousands" if is_number else "may have the day or the month first"
-        others = "other values disagree" if spelling in self._contested else "no other value tells which"
-        fix = "State source.format.locale, such as en_US, en_GB or de_DE."
-        return [Finding(f"{reason}, and {others}", line, self.spec.name, value, fix)]
+    # The fast path: type hints
 
-    def notes(self) -> list[Finding]:
-        """The few values that keep a column text."""
-        near = [c for c in self._candidates if 0 < c.strays.count <= c.matches and c.traits]
-        near = [c for c in near if c.spelling.narrowest(c.traits)]
-        if self.type != STRING or not near:
-            return []
-        best = min(near, key=lambda candidate: candidate.strays.count)
-        reason = f"keeps the column text; the other values are of type {best.spelling.narrowest(best.traits)}"
-        return best.strays.findings(self.spec.name, reason)
-
-    def _take_like_opening(self, text: pl.Series, lines: pl.Series, native: pl.Series | None) -> pl.Series | None:
-        self.convert(
-            text.head(_SAMPLE_ROWS),
-            lines.head(_SAMPLE_ROWS),
-            RowErrors(),
-            None if native is None else native.head(_SAMPLE_ROWS),
-        )
-        if (usual := self._cast_by_hint(text, native)) is not None:
-            self.accept_hinted(usual.slice(_SAMPLE_ROWS))
-        elif self._candidates:  # otherwise the opening has shown that it is text
-            self._begin()
-        return usual
-
-    def _cast_by_hint(self, text: pl.Series, native: pl.Series | None) -> pl.Series | None:
-        if not self.type_hint:
+    def _convert_by_hint(self, chunk: _TextChunk) -> pl.Series | None:
+        """Cast a chunk without inference. None unless all of its values match the hint."""
+        if not self.spec.uses_type_hints:
             return None
-        if _natives(text, native) != text.count() * self._is_usually_native or not self.type_hint.matches_all(text):
+        if not self._has_started and len(chunk.text) > 4 * _SAMPLE_ROWS and self._candidates:
+            return self._convert_like_sample(chunk)
+        values = self._cast_by_hint(chunk)
+        return None if values is None else self.accept_hinted(values)
+
+    def _convert_like_sample(self, chunk: _TextChunk) -> pl.Series | None:
+        """Derive the first hint from the start of a large first chunk."""
+        self._convert_by_inference(chunk.head(_SAMPLE_ROWS), RowErrors())
+        values = self._cast_by_hint(chunk)
+        if values is not None:
+            self.accept_hinted(values.slice(_SAMPLE_ROWS))
+        elif self._candidates:  # otherwise the sample has shown that the column is text
+            self._reset()
+        return values
+
+    def _cast_by_hint(self, chunk: _TextChunk) -> pl.Series | None:
+        if self.type_hint is None:
+            return None
+        expected_native_count = chunk.text.count() if self._hint_is_native else 0
+        if chunk.native_count() != expected_native_count or not self.type_hint.matches_all(chunk.text):
             return None
         try:
-            return self.type_hint.cast(text)
+            return self.type_hint.cast(chunk.text)
         except pl.exceptions.PolarsError:
             return None
 
-    def _derive_hint(self, text: pl.Series, are_native: bool) -> TypeHint | None:
+    def _derive_hint(self, text: pl.Series) -> TypeHint | None:
+        """A hint that all of the text matches, if the remaining candidates differ only in their convention."""
         chosen = self._chosen
-        if not chosen or not self.type or chosen.spelling in self._contested:
+        if not self.spec.uses_type_hints or not chosen or not self.type or chosen.parser in self._conflicting:
             return None
-        rivals = [chosen] if self._settled else self._candidates
-        if any(rival.spelling is not chosen.spelling or rival.traits != chosen.traits for rival in rivals):
+        candidates = [chosen] if self._is_frozen else self._candidates
+        if any(other.parser is not chosen.parser or other.requirements != chosen.requirements for other in candidates):
             return None
-        if self.spec.value_kind == "json" and not are_native and not isinstance(chosen.spelling, TimestampParser):
+        is_quoted_json = self.spec.value_kind == "json" and not self._hint_is_native
+        if is_quoted_json and not isinstance(chosen.parser, TimestampParser):
             return None
-        conventions = [rival.convention for rival in rivals]
-        if not (usual := chosen.spelling.usual(text, conventions, self.type, chosen.traits, are_native)):
+        conventions = [candidate.convention for candidate in candidates]
+        hint = chosen.parser.type_hint(
+            text, conventions, self.type, chosen.requirements, are_native=self._hint_is_native
+        )
+        if hint is None:
             return None
-        for word in self.spec.settings.null_values:  # a reader of JSON may cast longer numbers than were asked for
-            if usual.matches(word) or (usual.dtype.is_numeric() and any(map(str.isdigit, word))):
+        for word in self.spec.settings.null_values:  # the JSON reader may cast longer numbers than the hint matches
+            if hint.matches(word) or (hint.dtype.is_numeric() and any(map(str.isdigit, word))):
                 return None
-        return usual if usual.matches_all(text) else None
-
-    def _read(
-        self, spelling: ValueParser, conventions: Sequence[str], text: pl.Series, native: pl.Series | None
-    ) -> dict[str, pl.Series]:
-        if native is None:
-            return spelling.read(text, conventions)
-        is_quoted_text = (
-            self.spec.value_kind == "json" and not self.spec.type and not isinstance(spelling, TimestampParser)
-        )
-        if not is_quoted_text and not native.any():
-            return spelling.read(text, conventions)
-        own = spelling.read_native(null_unless(text, native))
-        if is_quoted_text or own.null_count() == text.null_count():
-            return dict.fromkeys(conventions, own)
-        readings = spelling.read(null_unless(text, own.is_null()), conventions)
-        return {convention: pl.select(pl.coalesce(own, plain)).to_series() for convention, plain in readings.items()}
-
-    def _weigh(self, text: pl.Series, lines: pl.Series, native: pl.Series | None) -> dict[str, pl.Series]:
-        is_open = self.spec.type is None and not self.spec.numeric
-        if is_open and len(text) > _PROBE and not self._started:
-            # The first values spare most columns a full reading in every wrong way.
-            probe, own = text.head(_PROBE), None if native is None else native.head(_PROBE)
-            hopeless = {s for s in {c.spelling for c in self._candidates} if self._is_hopeless(s, probe, own)}
-            self._candidates = [c for c in self._candidates if c.spelling not in hopeless]
-        plain: dict[str, pl.Series] = {}
-        for spelling in dict.fromkeys(candidate.spelling for candidate in self._candidates):
-            candidates = [candidate for candidate in self._candidates if candidate.spelling is spelling]
-            plain |= self._read(spelling, [candidate.convention for candidate in candidates], text, native)
-            self._count(candidates, plain, text, lines)
-            if len(candidates) == 2:
-                self._compare(candidates, plain, text, lines)
-        fewest = 0 if is_open else min((c.strays.count for c in self._candidates), default=0)
-        self._given_up |= {c.spelling: c for c in self._candidates if c.strays.count > fewest + MAX_OUTLIERS}
-        self._candidates = [c for c in self._candidates if c.strays.count <= fewest + MAX_OUTLIERS]
-        return plain
-
-    def _is_hopeless(self, spelling: ValueParser, text: pl.Series, native: pl.Series | None) -> bool:
-        most_read = max(self._read(spelling, spelling.conventions, text, native).values(), key=pl.Series.count)
-        return text.count() - most_read.count() > MAX_OUTLIERS and _lost(text, most_read).sum() > MAX_OUTLIERS
-
-    def _count(
-        self, candidates: list[_Candidate], plain: dict[str, pl.Series], text: pl.Series, lines: pl.Series
-    ) -> None:
-        traits: dict[int, TypeRequirements] = {}  # conventions often agree, and then share one series
-        for candidate in candidates:
-            values = plain[candidate.convention]
-            candidate.matches += len(values) - values.null_count()
-            if values.null_count() > text.null_count():
-                lost = _lost(text, values)
-                candidate.strays.add(lines.filter(lost), text.filter(lost))
-            if self.spec.type is None and values.null_count() < len(values):
-                if id(values) not in traits:
-                    traits[id(values)] = candidate.spelling.traits(values, text)
-                found = traits[id(values)].items()
-                candidate.traits |= {name: max(need, candidate.traits.get(name, 0)) for name, need in found}
-
-    def _compare(
-        self, rivals: list[_Candidate], plain: dict[str, pl.Series], text: pl.Series, lines: pl.Series
-    ) -> None:
-        """Note what proves either convention, and a value that they read differently."""
-        spelling, (first, second) = rivals[0].spelling, (plain[rival.convention] for rival in rivals)
-        if first is second:
-            return
-        rivals[0].is_proven |= (first.is_not_null() & second.is_null()).any()
-        rivals[1].is_proven |= (second.is_not_null() & first.is_null()).any()
-        if rivals[0].is_proven and rivals[1].is_proven:
-            self._contested.add(spelling)
-        differs = first.is_not_null() & second.is_not_null() & first.ne_missing(second)
-        if "," in self._doubts.get(spelling, (0, ""))[1] or not differs.any():
-            return
-        if (with_comma := differs & text.str.contains(",", literal=True)).any():  # no layout settles these
-            differs = with_comma
-        elif spelling in self._doubts:
-            return
-        row = differs.arg_true()[0]
-        self._doubts[spelling] = (lines[row], text[row])
-
-    def _consult_rival(
-        self,
-        chosen: _Candidate,
-        plain: dict[str, pl.Series],
-        text: pl.Series,
-        lines: pl.Series,
-        native: pl.Series | None,
-    ) -> None:
-        """A convention that was given up may yet read values that the chosen one cannot."""
-        spelling, was_contested = chosen.spelling, chosen.spelling in self._contested
-        rival = self._given_up.get(spelling)
-        if rival and (was_contested or plain[chosen.convention].null_count() > text.null_count()):
-            self._compare([chosen, rival], plain | self._read(spelling, [rival.convention], text, native), text, lines)
-            if not was_contested and spelling in self._contested and spelling not in self._doubts:
-                self.needs_second_pass = True  # earlier blocks may have values that the two read differently
-
-    def _choose(self) -> None:
-        ranked = sorted(self._candidates, key=lambda c: (c.strays.count, [c.convention] != self._earlier(c.spelling)))
-        chosen, column_type = next(iter(ranked), None), self.spec.type
-        if chosen and column_type is None and self.spec.numeric:
-            needs = chosen.traits and chosen.traits | {"amounts": 1, "odd_minus": 0}
-            column_type = (chosen.spelling.narrowest(needs) if needs else None) or decimal_type(MAX_PRECISION, 0)
-        elif column_type is None:
-            chosen = next((c for c in ranked if c.matches and not c.strays.count), None)
-            column_type = chosen.spelling.narrowest(chosen.traits) if chosen else None
-            if column_type is None:
-                chosen, column_type = None, STRING
-        changed = column_type != self.type or (self._chosen is not None and chosen is not self._chosen)
-        self.needs_second_pass |= self._started and changed
-        self._chosen, self.type = chosen, column_type
-
-    def _earlier(self, spelling: ValueParser) -> list[str]:
-        return [name for name in self.spec.inferred_formats.get(self.spec.name, ()) if name in spelling.conventions]
+        return hint if hint.matches_all(text) else None
 
 
-def _spellings(expected: ColumnSpec) -> list[ValueParser]:
-    known = expected.type
-    if known is None:
-        others: list[ValueParser] = (
-            [] if expected.numeric else [BooleanParser(declared=False), TimestampParser(expected)]
-        )
-        return [NumberParser(expected), *others]
-    if known == BOOLEAN:
-        return [BooleanParser(expected.declared)]
-    return [NumberParser(expected)] if known.is_number else [TimestampParser(expected)] if known.is_temporal else []
+def _parsers(spec: ColumnSpec) -> list[ValueParser]:
+    if spec.type is None and not spec.numeric:
+        return [NumberParser(spec), BooleanParser(declared=False), TimestampParser(spec)]
+    if spec.type is None or spec.type.is_number:
+        return [NumberParser(spec)]
+    if spec.type == BOOLEAN:
+        return [BooleanParser(declared=spec.declared)]
+    return [TimestampParser(spec)] if spec.type.is_temporal else []
 
 
-def _natives(text: pl.Series, native: pl.Series | None) -> int:
-    """A cell that source.format.null_values has emptied does not count."""
-    return 0 if native is None else int((native & text.is_not_null()).sum())
+def _has_failed(text: pl.Series, values: pl.Series) -> pl.Series:
+    """Where text gave no value, and is not a word for null."""
+    is_lost = values.is_null() & text.is_not_null()
+    return is_lost & ~text.str.to_uppercase().is_in(NULL_WORDS) if is_lost.any() else is_lost
 
 
-def _lost(text: pl.Series, values: pl.Series) -> pl.Series:
-    """Where text gave no value, other than a word for null."""
-    lost = values.is_null() & text.is_not_null()
-    return lost & ~text.str.to_uppercase().is_in(NULL_WORDS) if lost.any() else lost
-
-
-def _describe_cast_error(expected: ColumnSpec, column_type: ColumnType, values: pl.Series) -> tuple[str, str]:
-    """The reason, and how to mend it."""
-    settings = expected.settings
-    reason, fix = f"is not {column_type.with_article}", expected.fix
+def _describe_cast_error(spec: ColumnSpec, column_type: ColumnType, values: pl.Series) -> tuple[str, str]:
+    """The reason and the fix for values that do not fit the column's type."""
+    settings = spec.settings
+    reason = f"is not {column_type.with_article}"
+    fix = spec.fix
     if column_type == BINARY:
         reason = "is not base64, as a binary column needs"
-    elif expected.numeric and not expected.type:
-        reason, fix = "is not a number", "Mend the file or its layout."
-    elif column_type.is_temporal and expected.format:
-        reason += f" in format {expected.format}"
+    elif spec.numeric and not spec.type:
+        reason = "is not a number"
+        fix = "Fix the file or its layout."
+    elif column_type.is_temporal and spec.format:
+        reason += f" in format {spec.format}"
     elif settings.locale and (column_type.is_number or column_type.is_temporal):
         reason += f" in locale {settings.locale}"
     if column_type == TIMESTAMP_TZ and settings.timezone != "UTC":
         reason += f", or is a time that clocks in {settings.timezone} skip or repeat"
     if column_type.is_temporal and values.str.contains(r"[.,][0-9]{6}0*[1-9]").all():
-        reason, fix = "is finer than a microsecond", f"To keep it, declare {expected.setting}.type: string."
-    elif column_type.is_temporal and not expected.format:
-        fix = f"Mend the file, or state how it writes dates in {expected.setting}.format, or change its type."
-    if column_type.is_number and not expected.format and values.str.contains(r"^(?:\+|-?0)[0-9]+$").all():
-        fix = f"To keep its zeros or sign, declare {expected.setting}.type: string; to drop them, format: padded."
+        reason = "is finer than a microsecond"
+        fix = f"To keep it, declare {spec.setting}.type: string."
+    elif column_type.is_temporal and not spec.format:
+        fix = f"Fix the data, or set the date format in {spec.setting}.format, or change the column's type."
+    if column_type.is_number and not spec.format and values.str.contains(r"^(?:\+|-?0)[0-9]+$").all():
+        fix = f"To keep its zeros or sign, declare {spec.setting}.type: string; to drop them, format: padded."
     return reason, fix

@@ -1,6 +1,6 @@
-"""Dates and timestamps written as text, day first or month first.
+"""Parses dates and timestamps written as text, day first or month first.
 
-Finds the parts of dates and times in text, and puts them together as ISO 8601.
+A regular expression splits the text into named groups. The groups are put together as ISO 8601, which Polars parses.
 """
 
 import re
@@ -20,166 +20,26 @@ from dataset_platform.readers.type_hints import TypeHint, timestamp_hint
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import DATE, TIMESTAMP, TIMESTAMP_TZ, ColumnType, decimal_type
 
-_CLOCK = r"[0-9]{2}:[0-9]{2}:[0-5][0-9]"
-_ISO = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(?:[T ]{_CLOCK}(?:\.[0-9]{{1,6}})?)?$"
-_PADDED = rf"^[0-9]{{2}}(?:/[0-9]{{2}}/|\.[0-9]{{2}}\.|-[0-9]{{2}}-)[0-9]{{4}}(?: {_CLOCK})?$"
-_USUAL_DAYS = {"dmy": ("%d/%m/%Y", "%d.%m.%Y"), "mdy": ("%m/%d/%Y",)}
-_PLAIN = pl.Struct({"local": pl.Datetime("us"), "offset": pl.Int32, "timed": pl.Boolean})
-_EPOCH_DECIMALS = {"epoch_seconds": 6, "epoch_milliseconds": 3}
-_SERIAL_OF_1970 = 25_569
 MAX_YEARS_AHEAD = 20
 """Further ahead, a two-digit year may as well be one of the last century, as in a date of birth."""
 
-
-class TimestampParser:
-    """The plain form is a struct: the `local` time, its `offset` in seconds, and whether it was `timed`."""
-
-    def __init__(self, expected: ColumnSpec) -> None:
-        self._expected, self._settings = expected, expected.settings
-        self.conventions: Sequence[str] = ("dmy", "mdy")
-        if expected.format or self._settings.locale:
-            self.conventions = ("format" if expected.format else date_order(self._settings.locale),)
-
-    def read(self, text: pl.Series, conventions: Sequence[str]) -> dict[str, pl.Series]:
-        if self._expected.format:
-            return {"format": self._in_format(text, self._expected.format)}
-        if text.str.contains(_ISO).all():
-            return dict.fromkeys(conventions, _from_iso(text))
-        if "ymd" not in conventions and text.str.contains(_PADDED).all():
-            return {convention: _from_iso(_padded_as_iso(text, convention)) for convention in conventions}
-        parts = text.str.extract_groups(_ANY_TIMESTAMP).struct.unnest()
-        if parts["a"].null_count() == parts["packed"].null_count() == len(text):
-            return dict.fromkeys(conventions, pl.Series(dtype=_PLAIN).clear(len(text)))
-        is_expected = self._expected.type is not None
-        return {c: _assembled(parts, day_of_any(c, self._settings, is_expected)) for c in conventions}
-
-    def read_native(self, text: pl.Series) -> pl.Series:
-        return _from_iso(null_unless(text, text.str.contains(_ISO)))
-
-    def usual(
-        self,
-        text: pl.Series,
-        conventions: Sequence[str],
-        column_type: ColumnType,
-        traits: TypeRequirements,
-        are_native: bool,
-    ) -> TypeHint | None:
-        if self._expected.format:
-            return None
-        first = str(text.first(ignore_nulls=True))
-        days = ["%Y-%m-%d", *(_USUAL_DAYS.get(conventions[0], ()) if len(conventions) == 1 and not are_native else ())]
-        clock = "" if column_type == DATE else f"{'T' if 'T' in first else ' '}%H:%M:%S"
-        if clock and text.str.contains(r":[0-9]{2}\.").any():
-            clock += "%.f"
-        if column_type == TIMESTAMP_TZ:
-            clock += "Z" if text.str.ends_with("Z").all() else "%#z"  # the first is parsed far more quickly
-        ways = (timestamp_hint(dtype_of(column_type), day + clock) for day in days)
-        return next((way for way in ways if way.matches(first)), None)
-
-    def _in_format(self, text: pl.Series, pattern: str) -> pl.Series:
-        if pattern in _EPOCH_DECIMALS:
-            counts = cast_number(
-                null_unless(text, text.str.contains(r"^-?[0-9.]+$")), decimal_type(18, _EPOCH_DECIMALS[pattern])
-            )
-            local = _in_range(counts.to_physical().cast(pl.Int64).cast(pl.Datetime("us")))
-            return timestamp_parts(local, 0 if self._expected.type == TIMESTAMP_TZ else None, True)
-        if pattern == "excel_serial":
-            days = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-            days = null_unless(days, days.is_between(61, 2_958_466))  # before March 1900, Excel's calendar is wrong
-            milliseconds = ((days - _SERIAL_OF_1970) * 86_400_000).round().cast(pl.Int64)
-            return timestamp_parts(_in_range((milliseconds * 1000).cast(pl.Datetime("us"))), None, True)
-        day = iso_day(pl.col("year"), pl.col("month"), pl.col("day"), self._settings)
-        return _assembled(parts_in_format(text, pattern), day)
-
-    def first_with_unclear_century(self, plain: pl.Series, text: pl.Series) -> int | None:
-        """The position of the first value whose two-digit year only `latest_year` can place."""
-        pattern = self._expected.format
-        if self._settings.latest_year or (pattern and "%y" not in pattern):
-            return None
-        years = plain.struct.field("local").dt.year()
-        is_far_ahead = years > date.today().year + MAX_YEARS_AHEAD
-        if not is_far_ahead.any():
-            return None
-        has_full_year = pl.select(pl.lit(text).str.contains(pl.lit(years).cast(pl.String), literal=True)).to_series()
-        is_unclear = is_far_ahead & ~has_full_year
-        return int(is_unclear.arg_true()[0]) if is_unclear.any() else None
-
-    def traits(self, plain: pl.Series, text: pl.Series) -> TypeRequirements:
-        offset = plain.struct.field("offset")
-        return {"timed": plain.struct.field("timed").any(), "offset": offset.null_count() < len(offset)}
-
-    def narrowest(self, traits: TypeRequirements) -> ColumnType | None:
-        return TIMESTAMP_TZ if traits["offset"] else TIMESTAMP if traits["timed"] else DATE
-
-    def cast(self, plain: pl.Series, column_type: ColumnType) -> pl.Series:
-        return cast_timestamp(plain, column_type, self._settings.timezone)
-
-
-def timestamp_parts(local: pl.Series, offset: pl.Series | int | None, timed: pl.Series | bool) -> pl.Series:
-    fields = pl.struct(local=local, offset=pl.lit(offset).cast(pl.Int32), timed=pl.lit(timed))
-    return pl.select(pl.when(local.is_not_null()).then(fields)).to_series()
-
-
-def cast_timestamp(plain: pl.Series, column_type: ColumnType, timezone: str) -> pl.Series:
-    """Null where a time of day or an offset would be lost, or where clocks skip or repeat the hour."""
-    local, offset = pl.col("local"), pl.col("offset")
-    if column_type == TIMESTAMP_TZ:
-        zoned = local.dt.replace_time_zone(timezone, ambiguous="null", non_existent="null").dt.convert_time_zone("UTC")
-        moment = pl.coalesce((local - pl.duration(seconds=offset)).dt.replace_time_zone("UTC"), zoned)
-        fitted = pl.when(moment.dt.year().is_between(1, 9999)).then(moment)
-    elif column_type == TIMESTAMP:
-        fitted = pl.when(offset.is_null()).then(local)
-    else:
-        fitted = pl.when(offset.is_null() & (local.dt.date().cast(pl.Datetime("us")) == local)).then(local.dt.date())
-    return plain.struct.unnest().select(fitted).to_series()
-
-
-def _from_iso(text: pl.Series) -> pl.Series:
-    timed = text.str.len_bytes() > 10
-    if not timed.any():
-        return timestamp_parts(
-            _in_range(text.str.to_date("%Y-%m-%d", strict=False).cast(pl.Datetime("us"))), None, False
-        )
-    if not timed.all():
-        text = pl.select(pl.when(timed).then(text).otherwise(text + " 00:00:00")).to_series()
-    return timestamp_parts(_local(text.str.replace("T", " ", literal=True)), None, timed)
-
-
-def _local(iso: pl.Series) -> pl.Series:
-    pattern = "%Y-%m-%d %H:%M:%S%.f" if (iso.str.len_bytes() > 19).any() else "%Y-%m-%d %H:%M:%S"
-    return _in_range(iso.str.to_datetime(pattern, time_unit="us", strict=False, cache=False))
-
-
-def _in_range(local: pl.Series) -> pl.Series:
-    sound = local.is_between(datetime.min, datetime.max)
-    return local if sound.all() else null_unless(local, sound)
-
-
-def _padded_as_iso(text: pl.Series, convention: str) -> pl.Series:
-    day, month = (text.str.slice(start, 2) for start in ((0, 3) if convention == "dmy" else (3, 0)))
-    parts = (text.str.slice(6, 4), pl.lit("-"), month, pl.lit("-"), day, text.str.slice(10))
-    return pl.select(pl.concat_str(parts)).to_series()
-
-
-def _assembled(parts: pl.DataFrame, day: pl.Expr) -> pl.Series:
-    local = _local(parts.select(day + iso_clock()).to_series())
-    offset = offset_seconds(parts, local)
-    local = null_unless(local, offset.is_not_null() | parts["zone"].is_null())
-    return timestamp_parts(local, offset, parts["hour"].is_not_null())
-
-
+_CLOCK = r"[0-9]{2}:[0-9]{2}:[0-5][0-9]"
+_ISO = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(?:[T ]{_CLOCK}(?:\.[0-9]{{1,6}})?)?$"
+_ZERO_PADDED = rf"^[0-9]{{2}}(?:/[0-9]{{2}}/|\.[0-9]{{2}}\.|-[0-9]{{2}}-)[0-9]{{4}}(?: {_CLOCK})?$"
 _WORD = r"\p{L}[\p{L}\p{M}]+"
 _GAP = r"\.?(?: de | of |[-/. ]|, ?)|[年月년월] ?"
 _OFFSET = r"(?<offset>Z|UTC|GMT|(?:UTC|GMT)?[-+](?:0[0-9]|1[0-4])(?::?[0-5][0-9])?)"
-_HALF = r"(?<half>[ap])\.?m\.?"
+_AM_PM = r"(?<am_pm>[ap])\.?m\.?"
 _ANY_TIMESTAMP = (
     r"(?i)^(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?,? )?"
-    rf"(?:(?<a>[0-9]{{1,4}}|{_WORD})(?:st|nd|rd|th|er)?(?<gap>{_GAP})"
-    rf"(?<b>[0-9]{{1,2}}|{_WORD})(?:st|nd|rd|th)?(?<gap2>{_GAP})(?<c>[0-9]{{1,4}})(?:[日일]|\s?[гр]\.)?|(?<packed>[0-9]{{8}}))"
+    rf"(?:(?<first>[0-9]{{1,4}}|{_WORD})(?:st|nd|rd|th|er)?(?<gap>{_GAP})"
+    rf"(?<middle>[0-9]{{1,2}}|{_WORD})(?:st|nd|rd|th)?(?<gap2>{_GAP})"
+    r"(?<last>[0-9]{1,4})(?:[日일]|\s?[гр]\.)?|(?<packed>[0-9]{8}))"
     r"(?:(?:T|,? +)(?<hour>[0-9]{1,2}?):?(?<minute>[0-9]{2})(?::?(?<second>[0-5][0-9])(?:[.,](?<fraction>[0-9]+))?)?"
-    rf"(?:\s?{_HALF})?(?: ?{_OFFSET})?(?:(?: ?\[| )(?<zone>UTC|[a-z]+/[\w/+-]+)\]?)?)?$"
+    rf"(?:\s?{_AM_PM})?(?: ?{_OFFSET})?(?:(?: ?\[| )(?<zone>UTC|[a-z]+/[\w/+-]+)\]?)?)?$"
 )
-_CODES = {
+"""An optional weekday; a date in three parts of unknown order, or packed as 20250131; and an optional time."""
+_STRFTIME_PATTERNS = {
     "Y": "(?<year>[0-9]{4})",
     "y": "(?<year>[0-9]{2})",
     **dict.fromkeys("bB", rf"(?<month>{_WORD})\.?"),
@@ -187,87 +47,259 @@ _CODES = {
     "S": "(?<second>[0-5][0-9])",
     "M": "(?<minute>[0-9]{2})",
     "f": "(?<fraction>[0-9]+)",
-    "p": _HALF,
+    "p": _AM_PM,
     "z": _OFFSET,
     "%": "%",
 }
-_SHORT_CODES = {"m": "month", "d": "day", "H": "hour", "I": "hour"}
-_PARTS = ("day", "hour", "minute", "second", "fraction", "half", "offset", "zone")
+_ONE_OR_TWO_DIGIT_GROUPS = {"m": "month", "d": "day", "H": "hour", "I": "hour"}
+_OPTIONAL_GROUPS = ("day", "hour", "minute", "second", "fraction", "am_pm", "offset", "zone")
+_HINTED_DATE_FORMATS = {"dmy": ("%d/%m/%Y", "%d.%m.%Y"), "mdy": ("%m/%d/%Y",)}
+_NORMALIZED = pl.Struct({"local": pl.Datetime("us"), "offset": pl.Int32, "has_time": pl.Boolean})
+_EPOCH_DECIMALS = {"epoch_seconds": 6, "epoch_milliseconds": 3}
+_EXCEL_SERIAL_OF_1970 = 25_569
 
 
-def parts_in_format(text: pl.Series, pattern: str) -> pl.DataFrame:
-    """`pattern` is in the manner of strftime. Where two figures touch, each must have all its digits."""
-    tokens = re.findall(r"%.|.", pattern)
-    pieces = []
+class TimestampParser:
+    """The `ValueParser` for dates and timestamps. The normalized form is the struct of `timestamp_parts`."""
+
+    def __init__(self, spec: ColumnSpec) -> None:
+        self._spec = spec
+        self._settings = spec.settings
+        self.conventions: Sequence[str] = ("dmy", "mdy")
+        if spec.format:
+            self.conventions = ("format",)
+        elif spec.settings.locale:
+            self.conventions = (_date_order(spec.settings.locale),)
+
+    def parse(self, text: pl.Series, conventions: Sequence[str]) -> dict[str, pl.Series]:
+        if self._spec.format:
+            return {"format": self._parse_with_format(text, self._spec.format)}
+        if text.str.contains(_ISO).all():
+            return dict.fromkeys(conventions, _from_iso(text))
+        if "ymd" not in conventions and text.str.contains(_ZERO_PADDED).all():
+            return {convention: _from_iso(_zero_padded_to_iso(text, convention)) for convention in conventions}
+        groups = text.str.extract_groups(_ANY_TIMESTAMP).struct.unnest()
+        if not groups["first"].count() and not groups["packed"].count():
+            return dict.fromkeys(conventions, pl.Series(dtype=_NORMALIZED).clear(len(text)))
+        expects_dates = self._spec.type is not None
+        return {
+            convention: _from_groups(groups, _date_in_order(convention, self._settings, expects_dates=expects_dates))
+            for convention in conventions
+        }
+
+    def parse_native(self, text: pl.Series) -> pl.Series:
+        return _from_iso(null_unless(text, text.str.contains(_ISO)))
+
+    def requirements(self, normalized: pl.Series, text: pl.Series) -> TypeRequirements:
+        offset = normalized.struct.field("offset")
+        return {"has_time": normalized.struct.field("has_time").any(), "has_offset": offset.count() > 0}
+
+    def narrowest_type(self, requirements: TypeRequirements) -> ColumnType | None:
+        if requirements["has_offset"]:
+            return TIMESTAMP_TZ
+        return TIMESTAMP if requirements["has_time"] else DATE
+
+    def cast(self, normalized: pl.Series, column_type: ColumnType) -> pl.Series:
+        return cast_timestamp(normalized, column_type, self._settings.timezone)
+
+    def type_hint(
+        self,
+        text: pl.Series,
+        conventions: Sequence[str],
+        column_type: ColumnType,
+        requirements: TypeRequirements,
+        *,
+        are_native: bool,
+    ) -> TypeHint | None:
+        if self._spec.format:
+            return None
+        example = str(text.first(ignore_nulls=True))
+        date_formats = ["%Y-%m-%d"]
+        if len(conventions) == 1 and not are_native:
+            date_formats += _HINTED_DATE_FORMATS.get(conventions[0], ())
+        time_format = ""
+        if column_type != DATE:
+            time_format = "T%H:%M:%S" if "T" in example else " %H:%M:%S"
+            if text.str.contains(r":[0-9]{2}\.").any():
+                time_format += "%.f"
+        if column_type == TIMESTAMP_TZ:
+            time_format += "Z" if text.str.ends_with("Z").all() else "%#z"  # a literal Z is parsed far faster
+        hints = (timestamp_hint(dtype_of(column_type), date_format + time_format) for date_format in date_formats)
+        return next((hint for hint in hints if hint.matches(example)), None)
+
+    def first_with_unclear_century(self, normalized: pl.Series, text: pl.Series) -> int | None:
+        """The position of the first value whose two-digit year only `latest_year` can place."""
+        pattern = self._spec.format
+        if self._settings.latest_year or (pattern and "%y" not in pattern):
+            return None
+        years = normalized.struct.field("local").dt.year()
+        is_far_ahead = years > date.today().year + MAX_YEARS_AHEAD
+        if not is_far_ahead.any():
+            return None
+        has_full_year = pl.select(pl.lit(text).str.contains(pl.lit(years).cast(pl.String), literal=True)).to_series()
+        is_unclear = is_far_ahead & ~has_full_year
+        return int(is_unclear.arg_true()[0]) if is_unclear.any() else None
+
+    def _parse_with_format(self, text: pl.Series, column_format: str) -> pl.Series:
+        if column_format in _EPOCH_DECIMALS:
+            numbers = null_unless(text, text.str.contains(r"^-?[0-9.]+$"))
+            microseconds = cast_number(numbers, decimal_type(18, _EPOCH_DECIMALS[column_format])).to_physical()
+            local = _within_calendar(microseconds.cast(pl.Int64).cast(pl.Datetime("us")))
+            return timestamp_parts(local, offset=0 if self._spec.type == TIMESTAMP_TZ else None)
+        if column_format == "excel_serial":
+            days = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+            days = null_unless(days, days.is_between(61, 2_958_466))  # before March 1900, Excel's calendar is wrong
+            milliseconds = ((days - _EXCEL_SERIAL_OF_1970) * 86_400_000).round().cast(pl.Int64)
+            return timestamp_parts(_within_calendar((milliseconds * 1000).cast(pl.Datetime("us"))))
+        iso_date = _iso_date(pl.col("year"), pl.col("month"), pl.col("day"), self._settings)
+        return _from_groups(_strftime_groups(text, column_format), iso_date)
+
+
+def timestamp_parts(
+    local: pl.Series, *, offset: pl.Series | int | None = None, has_time: pl.Series | bool = True
+) -> pl.Series:
+    """A struct of the local time, its UTC offset in seconds if it has one, and whether a time of day was written."""
+    fields = pl.struct(local=local, offset=pl.lit(offset).cast(pl.Int32), has_time=pl.lit(has_time))
+    return pl.select(pl.when(local.is_not_null()).then(fields)).to_series()
+
+
+def cast_timestamp(parts: pl.Series, column_type: ColumnType, timezone: str) -> pl.Series:
+    """Null where a time of day or an offset would be lost, or where daylight saving skips or repeats the hour."""
+    local = pl.col("local")
+    offset = pl.col("offset")
+    if column_type == TIMESTAMP_TZ:
+        by_offset = (local - pl.duration(seconds=offset)).dt.replace_time_zone("UTC")
+        by_zone = local.dt.replace_time_zone(timezone, ambiguous="null", non_existent="null")
+        utc = pl.coalesce(by_offset, by_zone.dt.convert_time_zone("UTC"))
+        cast = pl.when(utc.dt.year().is_between(1, 9999)).then(utc)
+    elif column_type == TIMESTAMP:
+        cast = pl.when(offset.is_null()).then(local)
+    else:
+        is_midnight = local.dt.date().cast(pl.Datetime("us")) == local
+        cast = pl.when(offset.is_null() & is_midnight).then(local.dt.date())
+    return parts.struct.unnest().select(cast).to_series()
+
+
+def _from_iso(text: pl.Series) -> pl.Series:
+    has_time = text.str.len_bytes() > len("2025-01-31")
+    if not has_time.any():
+        midnights = text.str.to_date("%Y-%m-%d", strict=False).cast(pl.Datetime("us"))
+        return timestamp_parts(_within_calendar(midnights), has_time=False)
+    if not has_time.all():
+        text = pl.select(pl.when(has_time).then(text).otherwise(text + " 00:00:00")).to_series()
+    return timestamp_parts(_parse_local(text.str.replace("T", " ", literal=True)), has_time=has_time)
+
+
+def _from_groups(groups: pl.DataFrame, iso_date: pl.Expr) -> pl.Series:
+    local = _parse_local(groups.select(iso_date + _iso_time()).to_series())
+    offset = _offset_seconds(groups, local)
+    local = null_unless(local, offset.is_not_null() | groups["zone"].is_null())
+    return timestamp_parts(local, offset=offset, has_time=groups["hour"].is_not_null())
+
+
+def _parse_local(iso: pl.Series) -> pl.Series:
+    has_fractions = (iso.str.len_bytes() > len("2025-01-31 10:00:00")).any()
+    pattern = "%Y-%m-%d %H:%M:%S%.f" if has_fractions else "%Y-%m-%d %H:%M:%S"
+    return _within_calendar(iso.str.to_datetime(pattern, time_unit="us", strict=False, cache=False))
+
+
+def _within_calendar(local: pl.Series) -> pl.Series:
+    """Null outside the years 1 to 9999."""
+    is_within = local.is_between(datetime.min, datetime.max)
+    return local if is_within.all() else null_unless(local, is_within)
+
+
+def _zero_padded_to_iso(text: pl.Series, convention: str) -> pl.Series:
+    day = text.str.slice(0 if convention == "dmy" else 3, 2)
+    month = text.str.slice(3 if convention == "dmy" else 0, 2)
+    parts = (text.str.slice(6, 4), pl.lit("-"), month, pl.lit("-"), day, text.str.slice(10))
+    return pl.select(pl.concat_str(parts)).to_series()
+
+
+def _strftime_groups(text: pl.Series, date_format: str) -> pl.DataFrame:
+    """Split text by a strftime format. Where two numbers touch, each must have all of its digits."""
+    tokens = re.findall(r"%.|.", date_format)
+    pattern = ""
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
-        if token[1:] in _SHORT_CODES:
-            touches = any(re.fullmatch("%[YymdHIMSf]", neighbour) for neighbour in (before, after))
-            pieces.append(f"(?<{_SHORT_CODES[token[1]]}>[0-9]{{{2 if touches else '1,2'}}})")
+        code = token[1:]
+        if code in _ONE_OR_TWO_DIGIT_GROUPS:
+            touches_number = any(re.fullmatch("%[YymdHIMSf]", neighbour) for neighbour in (before, after))
+            digits = "[0-9]{2}" if touches_number else "[0-9]{1,2}"
+            pattern += f"(?<{_ONE_OR_TWO_DIGIT_GROUPS[code]}>{digits})"
+        elif code:
+            pattern += _STRFTIME_PATTERNS[code]
         else:
-            pieces.append(_CODES[token[1]] if token[1:] else " +" if token == " " else pl.escape_regex(token))
-    parts = text.str.extract_groups(f"(?i)^{''.join(pieces)}$").struct.unnest()
-    absent = [name for name in _PARTS if name not in parts.columns]
-    return parts.with_columns(pl.lit("1" if name == "day" else None, pl.String).alias(name) for name in absent)
+            pattern += " +" if token == " " else pl.escape_regex(token)
+    groups = text.str.extract_groups(f"(?i)^{pattern}$").struct.unnest()
+    absent = [name for name in _OPTIONAL_GROUPS if name not in groups.columns]
+    return groups.with_columns(pl.lit("1" if name == "day" else None, pl.String).alias(name) for name in absent)
 
 
-def day_of_any(convention: str, settings: Format, expected: bool) -> pl.Expr:
-    """From the groups of ANY_MOMENT. Where dates are `expected`, forms that could as well be codes count too."""
-    a, b, c, gap, packed = map(pl.col, ("a", "b", "c", "gap", "packed"))
-    a_is_word, b_is_word = (part.str.contains(r"^\p{L}") for part in (a, b))
-    has_words, has_time = a_is_word | b_is_word, pl.col("hour").is_not_null()
-    year_first = (a.str.len_bytes() == 4) & ~a_is_word
+def _date_in_order(convention: str, settings: Format, *, expects_dates: bool) -> pl.Expr:
+    """The ISO date from the groups of _ANY_TIMESTAMP. Text that may be a code counts only if dates are expected."""
+    first, middle, last, gap, packed = map(pl.col, ("first", "middle", "last", "gap", "packed"))
+    first_is_word = first.str.contains(r"^\p{L}")
+    middle_is_word = middle.str.contains(r"^\p{L}")
+    has_month_name = first_is_word | middle_is_word
+    has_time = pl.col("hour").is_not_null()
+
+    year_first = (first.str.len_bytes() == 4) & ~first_is_word
     if convention == "ymd":
-        year_first |= ~has_words
-    month_first = a_is_word | (~b_is_word & (convention == "mdy"))
-    year = pl.when(year_first).then(a).otherwise(c)
-    month = pl.when(~year_first & month_first).then(a).otherwise(b)
-    day = pl.when(year_first).then(c).when(month_first).then(b).otherwise(a)
+        year_first |= ~has_month_name
+    month_first = first_is_word | (~middle_is_word & (convention == "mdy"))
+    year = pl.when(year_first).then(first).otherwise(last)
+    month = pl.when(~year_first & month_first).then(first).otherwise(middle)
+    day = pl.when(year_first).then(last).when(month_first).then(middle).otherwise(first)
 
-    sound = has_words | ((gap == pl.col("gap2")) & gap.is_in(["-", "/", ".", ". "]))
-    sound |= year_first & gap.str.contains("[年년]")
+    has_full_year = year.str.len_bytes() == 4
+    is_date = has_month_name | ((gap == pl.col("gap2")) & gap.is_in(["-", "/", ".", ". "]))
+    is_date |= year_first & gap.str.contains("[年년]")
     if not settings.locale:  # 25-01-31 may as well have its year first
-        sound &= (year.str.len_bytes() == 4) | has_words | (gap != "-")
-    if not expected:  # 1.2.10 is a version
-        all_padded = (a.str.len_bytes() == 2) & (b.str.len_bytes() == 2)
-        sound &= (year.str.len_bytes() == 4) | has_words | all_padded | (gap == "/") | has_time
+        is_date &= has_full_year | has_month_name | (gap != "-")
+    if not expects_dates:  # 1.2.10 is a version
+        is_zero_padded = (first.str.len_bytes() == 2) & (middle.str.len_bytes() == 2)
+        is_date &= has_full_year | has_month_name | is_zero_padded | (gap == "/") | has_time
     unpacked = pl.concat_str(packed.str.slice(0, 4), packed.str.slice(4, 2), packed.str.slice(6), separator="-")
-    spelled = pl.when(sound).then(iso_day(year, month, day, settings))
-    return pl.coalesce(spelled, pl.when(has_time | expected).then(unpacked))
+    separated = pl.when(is_date).then(_iso_date(year, month, day, settings))
+    return pl.coalesce(separated, pl.when(has_time | expects_dates).then(unpacked))
 
 
-def iso_day(year: pl.Expr, month: pl.Expr, day: pl.Expr, settings: Format) -> pl.Expr:
-    latest = settings.latest_year or DEFAULT_LATEST_YEAR
-    last = int(latest) if len(latest) >= 4 else date.today().year + int(latest)
-    in_window = (last - (last - year.cast(pl.Int32, strict=False)) % 100).cast(pl.String)
-    year = pl.when(year.str.len_bytes() == 2).then(in_window).when(year.str.len_bytes() == 4).then(year)
-    month = month.str.to_lowercase().replace(_months(settings.locale))
+def _iso_date(year: pl.Expr, month: pl.Expr, day: pl.Expr, settings: Format) -> pl.Expr:
+    setting = settings.latest_year or DEFAULT_LATEST_YEAR
+    latest_year = int(setting) if len(setting) >= 4 else date.today().year + int(setting)
+    with_century = (latest_year - (latest_year - year.cast(pl.Int32, strict=False)) % 100).cast(pl.String)
+    year = pl.when(year.str.len_bytes() == 2).then(with_century).when(year.str.len_bytes() == 4).then(year)
+    month = month.str.to_lowercase().replace(_month_numbers(settings.locale))
     return pl.concat_str(year, month.str.zfill(2), day.str.zfill(2), separator="-")
 
 
-def iso_clock() -> pl.Expr:
-    """With the space before it. Null for a fraction finer than a microsecond."""
-    hour, half = pl.col("hour").cast(pl.Int32).fill_null(0), pl.col("half").str.to_lowercase()
-    hour = pl.when(half.is_null()).then(hour).when(hour.is_between(1, 12)).then(hour % 12 + (half == "p") * 12)
+def _iso_time() -> pl.Expr:
+    """The time of day from the groups, with a space before it. Null if it is finer than a microsecond."""
+    hour = pl.col("hour").cast(pl.Int32).fill_null(0)
+    am_pm = pl.col("am_pm").str.to_lowercase()
+    hour = pl.when(am_pm.is_null()).then(hour).when(hour.is_between(1, 12)).then(hour % 12 + (am_pm == "p") * 12)
     fraction = pl.col("fraction").fill_null("").str.strip_chars_end("0")
     fraction = pl.when(fraction == "").then(fraction).when(fraction.str.len_bytes() <= 6).then("." + fraction)
-    minute, second = (pl.col(part).fill_null("00") for part in ("minute", "second"))
+    minute = pl.col("minute").fill_null("00")
+    second = pl.col("second").fill_null("00")
     return pl.format(" {}:{}:{}{}", hour.cast(pl.String).str.zfill(2), minute, second, fraction)
 
 
-def offset_seconds(parts: pl.DataFrame, local: pl.Series) -> pl.Series:
-    """A written offset, else that of a named zone. Null if neither is there, or the zone leaves it open."""
+def _offset_seconds(groups: pl.DataFrame, local: pl.Series) -> pl.Series:
+    """The written offset, else that of the named zone. Null without either, or if the time is ambiguous in the zone."""
     digits = pl.col("offset").str.replace_all("[^0-9]", "").str.pad_end(4, "0").cast(pl.Int32)
     sign = pl.when(pl.col("offset").str.contains("-")).then(-1).otherwise(1)
     offsets = [(digits // 100 * 3600 + digits % 100 * 60) * sign]
-    for zone in set(parts["zone"].drop_nulls().unique()) & _zones() if parts["zone"].count() else ():
-        zoned = local.dt.replace_time_zone(zone, ambiguous="null", non_existent="null")
-        seconds = (local - zoned.dt.convert_time_zone("UTC").dt.replace_time_zone(None)).dt.total_seconds()
-        offsets.append(pl.when(pl.col("zone") == zone).then(seconds.cast(pl.Int32)))
-    return parts.select(pl.coalesce(offsets)).to_series()
+    if groups["zone"].count():
+        for zone in set(groups["zone"].drop_nulls().unique()) & _time_zones():
+            zoned = local.dt.replace_time_zone(zone, ambiguous="null", non_existent="null")
+            seconds = (local - zoned.dt.convert_time_zone("UTC").dt.replace_time_zone(None)).dt.total_seconds()
+            offsets.append(pl.when(pl.col("zone") == zone).then(seconds.cast(pl.Int32)))
+    return groups.select(pl.coalesce(offsets)).to_series()
 
 
 @cache
-def date_order(locale: str) -> str:
+def _date_order(locale: str) -> str:
     from babel.dates import get_date_format
 
     pattern = get_date_format("short", locale).pattern.lower()
@@ -276,13 +308,13 @@ def date_order(locale: str) -> str:
 
 
 @cache
-def _zones() -> set[str]:
+def _time_zones() -> set[str]:
     return {zone for zone in zoneinfo.available_timezones() if "/" in zone} | {"UTC"}
 
 
 @cache
-def _months(locale: str | None) -> dict[str, str]:
-    """Month numbers by name: the locale's, and English ones, which programs write everywhere."""
+def _month_numbers(locale: str | None) -> dict[str, str]:
+    """By name: the locale's months, and the English ones, which programs write everywhere."""
     from babel.dates import get_month_names
 
     return {"sept": "9"} | {

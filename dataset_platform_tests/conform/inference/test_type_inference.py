@@ -256,7 +256,13 @@ def test_the_shortcut_for_usual_blocks_changes_no_judgement(monkeypatch):
             native = None if kind == "text" else text.is_not_null() & is_native
             values = column.convert(text, pl.int_range(26, eager=True), faults, native)
             blocks.append((values.dtype, values.to_list(), column.needs_second_pass))
-        return blocks, column.inferred_formats(), column.ambiguities(False), column.notes(), faults.findings()
+        return (
+            blocks,
+            column.inferred_formats(),
+            column.ambiguities(has_decimal_commas=False),
+            column.notes(),
+            faults.findings(),
+        )
 
     for seed in range(200):
         quick = judged(seed, lambda *args: taken.append(shortcut(*args)) or taken[-1])
