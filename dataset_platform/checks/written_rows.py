@@ -88,5 +88,5 @@ class WrittenRowChecker:
         if not failures.count:
             finding = Finding(f"every row that it wrote passes check {rule.name}")
             return check_result(rule, finding, passed=True, measured=0, subject="The load")
-        finding = replace(failures.findings(column, reason, most=1)[0], unit=unit)
+        finding = replace(failures.findings(column, reason, limit=1)[0], unit=unit)
         return check_result(rule, finding, passed=False, measured=failures.count, subject=file)

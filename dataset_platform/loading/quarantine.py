@@ -118,6 +118,6 @@ def _parsed(
     for is_native in (None, text.is_not_null()):  # as the file wrote it, or else as a typed cell was turned into text
         parser = TextConverter(expected)
         values = parser.convert(text, lines, RowErrors(), is_native)
-        if values is not None and not parser.ambiguities(beside_commas=False):
+        if values is not None and not parser.ambiguities(has_decimal_commas=False):
             result = result.fill_null(values)
     return result

@@ -93,7 +93,7 @@ def _migrate(draft: PendingCommit, before: Columns, name: str, new_type: ColumnT
     must_differ = declared.unique or not declared.nullable or name in config.key
     distinct = _distinct(draft, before, name) if must_differ else None
     _rewrite(draft, before, name, converted)
-    if errors := faults.findings() + converter.ambiguities(beside_commas=False):
+    if errors := faults.findings() + converter.ambiguities(has_decimal_commas=False):
         raise Rejected(errors)
     if distinct and distinct != _distinct(draft, draft.columns, name):
         raise Rejected(Finding(f"as {new_type.with_article}, some values would be null or equal", column=name))

@@ -13,11 +13,11 @@ from pathlib import Path
 from time import monotonic, sleep
 
 from dataset_platform.config.environment import expand_variables
+from dataset_platform.config.file_formats import FILE_FORMATS
 from dataset_platform.config.models.source import Format
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.connections.context import connection_context, location_fingerprint
 from dataset_platform.errors import Finding, Rejected, SourceError
-from dataset_platform.readers.formats import FILE_FORMATS
 from dataset_platform.sources.files.access_guard import FolderAccessGuard
 from dataset_platform.sources.files.folder import Folder, FolderEntry, UnreadablePath, open_folder
 from dataset_platform.sources.files.local import LocalFolder

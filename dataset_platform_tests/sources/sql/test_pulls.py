@@ -122,7 +122,7 @@ def test_a_late_word_among_sqlites_numbers_keeps_the_column_text(project, databa
 @on("postgres")
 def test_a_value_that_no_decimal_holds_names_its_row_and_can_be_declared_a_place(project, database):
     database.run("create table t (n numeric(5,2)); insert into t values (1.5), ('NaN')")
-    assert 't, row 2, column n: "NaN" is not a decimal(5,2). Mend the source' in project.refresh_fails()
+    assert 't, row 2, column n: "NaN" is not a decimal(5,2). Fix the data' in project.refresh_fails()
     project.pulls("sql", {"columns": {"n": {"type": "string"}}}, table="t")
     project.refreshes()
     assert project.column("n") == ["1.50", "NaN"]

@@ -160,7 +160,7 @@ def _converted(rows: pa.Table, converters: Mapping[str, ColumnConverter], table:
         unsure = [
             Finding("is written in several ways", column=name, fix="State its locale.")
         ] * converter.needs_second_pass
-        for finding in (*faults.findings(), *converter.ambiguities(beside_commas=False), *unsure):
+        for finding in (*faults.findings(), *converter.ambiguities(has_decimal_commas=False), *unsure):
             reason = replace(finding, line=None, fix=(finding.fix or "").replace("the file", table) or None)
             raise SourceError(reason.describe(table, show_value=False), finding.value and quoted(finding.value))
         assert values is not None
