@@ -232,7 +232,7 @@ class WritableEngine(Engine):
 
     @abstractmethod
     def foreign_keys(self) -> list[ForeignKey]:
-        """All foreign keys of the database."""
+        """All foreign keys that the user can see, in every schema."""
 
     def primary_key(self, table: TableRef) -> list[str]:
         description = self.describe(table)

@@ -148,10 +148,11 @@ class PostgresEngine(WritableEngine):
         state = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None) or ""
         text = str(error)
         message = text.partition("\nLINE ")[0].partition("Query was:")[0]
-        kind = _STATEMENT_ERRORS.get(state) or _STATEMENT_ERRORS.get(state[:2]) or _session_error_kind(state, text)
-        if kind is ErrorKind.OTHER and "FATAL" in text and "does not exist" in text:
-            return ClassifiedError(kind, message, state, reason="the server has no such database or user")
-        return ClassifiedError(kind, message, state)
+        if kind := _STATEMENT_ERRORS.get(state) or _STATEMENT_ERRORS.get(state[:2]):
+            return ClassifiedError(kind, message, state)
+        if "FATAL" in text and "does not exist" in text:
+            return ClassifiedError(ErrorKind.LOGIN_REFUSED, message, state, "the server has no such database or user")
+        return ClassifiedError(_session_error_kind(state, text), message, state)
 
     def fetch_batches(self, sql: str) -> Iterator[ColumnBatch]:
         # Only a named cursor leaves its rows on the server. In autocommit mode, psycopg2 wants it WITH HOLD.
@@ -301,8 +302,6 @@ def _session_error_kind(state: str, text: str) -> ErrorKind:
         return ErrorKind.NO_TLS
     if any(phrase in text for phrase in _LOGIN_PHRASES):
         return ErrorKind.LOGIN_REFUSED
-    if "FATAL" in text and "does not exist" in text:
-        return ErrorKind.OTHER
     if state.startswith(_CONNECTION_STATES) or (not state and "connection" in text.replace("connection option", "")):
         return ErrorKind.UNREACHABLE
     return ErrorKind.OTHER

@@ -87,7 +87,7 @@ class MaskingReport(BaseModel):
 
 
 class MaskingReportStore:
-    """The reports of one connection. It is a `ReportFeed`, so they reach Dagster in the same way as a dataset's."""
+    """The reports of one connection. They reach Dagster through an `Outbox`, like a dataset's."""
 
     def __init__(self, project: ProjectConfig, connection: str) -> None:
         self._lake = project.lake

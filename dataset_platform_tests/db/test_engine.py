@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.connections.context import connection_context
+from dataset_platform.connections.context import TransientError, connection_context
 from dataset_platform.db.catalog import TableRef
 from dataset_platform.db.engine import open_for_reading
 from dataset_platform.db.errors import ErrorKind
@@ -96,7 +96,8 @@ def test_the_catalog_gives_columns_keys_and_foreign_keys(engine):
     assert parent.writable_columns == ["a", "b", "code"]
     assert "one_code" in parent.constraint_names and parent.is_transactional
     assert (parent.columns["code"].dtype, parent.columns["code"].is_nullable) == (pl.String, False)
-    (key,) = engine.foreign_keys()
+    own_tables = {table.qualified_name for table in engine.list_tables() if table.is_in_default_schema}
+    (key,) = (key for key in engine.foreign_keys() if key.child in own_tables)
     assert (key.child[1], key.child_columns) == ("child", ["y", "x"])
     assert (key.parent[1], key.parent_columns, key.cascades_updates) == ("parent", ["b", "a"], False)
 
@@ -126,3 +127,30 @@ def test_only_one_module_uses_the_private_attributes_of_pymysql():
     private_use = re.compile(r"\b(?:connection|cursor)\._[a-z]")
     paths = [path for path in (REPOSITORY / "dataset_platform").rglob("*.py") if "mysql" in path.read_text().lower()]
     assert [path.name for path in paths if private_use.search(path.read_text())] == ["pymysql_internals.py"]
+
+
+def test_a_missing_database_is_reported_and_not_retried(project, postgres, mariadb):
+    for server in (postgres, mariadb):
+        project.connect(type="sql", url=f"{server.url}_missing")
+        with pytest.raises(SourceError, match=r"no such database|refused the login") as refused, writing(project):
+            pass
+        assert "connections.c.url" in refused.value.reason and not isinstance(refused.value, TransientError)
+
+
+def test_a_locked_sqlite_file_is_worth_a_retry(project, sqlite):
+    project.connect(type="sql", url=sqlite.url, timeout_seconds=1)
+    with (
+        writing(project) as first,
+        first.transaction(),
+        pytest.raises(TransientError, match="keeps the database locked"),
+        writing(project) as second,
+        second.transaction(),
+    ):
+        pass
+
+
+def test_a_mysql_session_closes_without_reading_the_rest_of_its_result(project, mariadb):
+    project.connect(type="sql", url=mariadb.url)
+    with open_for_reading(connection_context(ProjectConfig(project.root), "c")) as engine:
+        endless = engine.fetch_batches(f"select seq from seq_1_to_{10**12}")
+        assert next(endless)[0][:2] == ("1", "2")

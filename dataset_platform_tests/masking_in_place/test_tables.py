@@ -1,6 +1,6 @@
 import pytest
 
-from dataset_platform.errors import ConfigError
+from dataset_platform.errors import ConfigError, SourceError
 from dataset_platform_tests.masking_in_place.conftest import everywhere, interrupted, on
 
 PARENT = "create table t (id int primary key, secret varchar(40) unique); insert into t values (1, 'a'), (2, 'b');"
@@ -105,3 +105,43 @@ def test_a_self_updating_timestamp_stands_still_and_a_table_without_transactions
     assert source.rows()[0][2].year == 2020
     with pytest.raises(ConfigError, match="without transactions"):
         source.mask("old")
+
+
+@everywhere
+def test_a_chunk_that_the_database_refuses_is_explained_without_its_values(source):
+    source.run("create table t (id int primary key, secret varchar(40) check (secret like 'orig%'))")
+    source.run("insert into t values (1, 'original')")
+    source.rule(columns={"secret": {"method": "redact", "with": "planted"}})
+    (error,) = source.try_mask().errors
+    assert "would break a constraint" in error and "planted" not in error
+    assert source.rows() == [(1, "original")]
+
+
+@on("postgres")
+def test_a_partition_and_an_inherited_table_are_refused(source):
+    source.run("""
+        create table whole (id int primary key, secret text) partition by range (id);
+        create table part partition of whole default;
+        create table base (id int primary key, secret text); create table heir () inherits (base)""")
+    for table, words in {"part": "is a partition", "base": "is inherited from"}.items():
+        with pytest.raises(ConfigError, match=words):
+            source.mask(table)
+
+
+@on("mariadb")
+def test_system_versioning_and_an_enum_in_the_key_are_refused(source):
+    source.run("create table versioned (id int primary key, secret text) with system versioning")
+    source.run("create table choices (id enum('b', 'a') primary key, secret text)")
+    for table, words in {"versioned": "is system-versioned", "choices": "ENUM or SET in its key"}.items():
+        with pytest.raises(ConfigError, match=words):
+            source.mask(table)
+
+
+def test_a_null_key_and_text_that_is_not_utf8_are_refused_in_sqlite(source):
+    source.run("create table nulls (id text primary key, secret text); insert into nulls values (null, 'a')")
+    with pytest.raises(ConfigError, match="null in its primary key"):
+        source.mask("nulls")
+    source.run("create table t (id int primary key, secret text); insert into t values (1, 'planted' || x'ff')")
+    with pytest.raises(SourceError, match="not UTF-8") as refused:
+        source.mask()
+    assert "planted" not in str(refused.value)

@@ -4,13 +4,8 @@ Whoever files a report puts its id into an outbox. Whoever publishes it as a Dag
 that ran outside Dagster shows there too, and nobody needs a cursor.
 """
 
-from collections.abc import Sequence
-from typing import Protocol, TypeVar
-
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.workspace import LOAD_ID_PATTERN
-
-AnyReport = TypeVar("AnyReport", covariant=True)
 
 
 class Outbox:
@@ -29,12 +24,3 @@ class Outbox:
 
     def remove(self, report_id: str) -> None:
         (self._folder / report_id).unlink()
-
-
-class ReportFeed(Protocol[AnyReport]):
-    """A store of reports that has an outbox, as a sensor sees it."""
-
-    def unpublished(self, limit: int) -> Sequence[AnyReport]:
-        """The reports of work that has ended and that Dagster has yet to show, oldest first."""
-
-    def mark_published(self, report_id: str) -> None: ...
