@@ -51,7 +51,7 @@ def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to
         assert source.rows() == expected, steps[number - 1]
         assert saved == {path: path.read_bytes() for path in saved}
         assert list(source.backups()) == [FIRST, SECOND][: 1 + (number == chosen[-1])]
-        assert [each.status for each in MaskingReportStore(source.config, "c").all()] == [
+        assert [report.status for report in MaskingReportStore(source.config, "c").all()] == [
             "failure",
             "success",
         ]

@@ -56,9 +56,11 @@ SQLITE = {
 def test_every_type_comes_back_exactly_whether_it_was_masked_or_its_row_deleted(source, request):
     kind = request.node.callspec.params["source"]
     values = {"postgres": POSTGRES, "mariadb": MARIADB, "sqlite": SQLITE}[kind]
-    spelt = (lambda value: f"$v${value}$v$") if kind == "postgres" else str
+    literal = (lambda value: f"$v${value}$v$") if kind == "postgres" else str
     names = [f"c{n}" for n in range(len(values))]
-    rows = [[str(n), *(spelt(own[n]) if n < len(own) else "null" for own in values.values())] for n in range(4)]
+    rows = [
+        [str(n), *(literal(column[n]) if n < len(column) else "null" for column in values.values())] for n in range(4)
+    ]
     source.run(
         {"postgres": "create type pair as (a int, b text);", "mariadb": "set sql_mode = 'ALLOW_INVALID_DATES';"}.get(
             kind, ""
@@ -116,8 +118,8 @@ def test_a_shift_keeps_nanoseconds_and_offsets_and_leaves_zero_dates(source):
 
 @everywhere
 def test_any_names_and_a_key_of_several_columns_in_the_databases_own_order(source, request):
-    sign = "`" if request.node.callspec.params["source"] == "mariadb" else '"'
-    table, key, secret = (sign + name.replace(sign, sign * 2) + sign for name in ("a%s \"`'b", "k%", "The Secret"))
+    quote = "`" if request.node.callspec.params["source"] == "mariadb" else '"'
+    table, key, secret = (quote + name.replace(quote, quote * 2) + quote for name in ("a%s \"`'b", "k%", "The Secret"))
     keys = [(text, 2**62 + n) for text in ("'a'", "'B'", "'c''%s'") for n in range(3)]
     source.run(f"create table {table} ({secret} text, n bigint, {key} varchar(9), primary key ({key}, n))")
     source.run(f"insert into {table} values " + ", ".join(f"('x', {n}, {text})" for text, n in keys))

@@ -177,9 +177,9 @@ def test_a_changed_rule_or_list_of_columns_sends_everything(project, database, m
 @on_sqlite
 def test_the_table_of_another_dataset_is_left_alone(project, database):
     other = project.other("e")
-    for each, text in ((project, A), (other, B)):
-        declare(each, "append")
-        each.loads(text)
+    for dataset, text in ((project, A), (other, B)):
+        declare(dataset, "append")
+        dataset.loads(text)
     pushes(project)
     assert "--force" in fails(other)
     declare(other)

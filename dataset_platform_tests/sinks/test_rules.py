@@ -110,8 +110,8 @@ def built_on(masked, mode, key):
     between, last = masked.other("p"), masked.other("q")
     between.declare(source={"type": "query", "sql": "select * from m"})
     declare(last, mode, {"source": {"type": "query", "sql": "select * from p"}}, key=key)
-    for each in (masked, between, last):
-        each.refreshes()
+    for dataset in (masked, between, last):
+        dataset.refreshes()
     return last
 
 

@@ -21,13 +21,15 @@ everywhere, on_servers = on("sqlite", "postgres", "mariadb"), on("postgres", "ma
 
 def pulled(project, database, columns: dict[str, tuple]):
     """Each column as (SQL type, literal, column type, value). A second row holds nulls."""
-    database.run(f"create table t ({', '.join(f'{name} {each[0]}' for name, each in columns.items())})")
-    database.run(f"insert into t values ({', '.join(each[1] for each in columns.values())})")
+    sql_types, literals, column_types, values = zip(*columns.values(), strict=True)
+    definitions = [f"{name} {sql_type}" for name, sql_type in zip(columns, sql_types, strict=True)]
+    database.run(f"create table t ({', '.join(definitions)})")
+    database.run(f"insert into t values ({', '.join(literals)})")
     database.run(f"insert into t values ({', '.join(['null'] * len(columns))})")
     report = project.refreshes()
     first, second = project.frame().drop("_batch").to_dicts()
-    assert project.types() == {name: each[2] for name, each in columns.items()}
-    assert first == {name: each[3] for name, each in columns.items()}
+    assert project.types() == dict(zip(columns, column_types, strict=True))
+    assert first == dict(zip(columns, values, strict=True))
     assert set(second.values()) == {None}
     return " ".join(note.message for note in report.all_notes())
 
@@ -96,7 +98,7 @@ def test_mysqls_types_arrive_exactly(project, database):
     assert "Zero dates in blank" in notes
 
 
-def test_sqlites_types_follow_the_declarations_that_the_values_bear_out(project, database):
+def test_sqlites_types_follow_the_declarations_that_the_values_fit(project, database):
     pulled(project, database, {
         "big": ("integer", "9223372036854775807", "long", 2**63 - 1),
         "approx": ("real", "1e-7", "double", 1e-7),
@@ -120,7 +122,7 @@ def test_a_late_word_among_sqlites_numbers_keeps_the_column_text(project, databa
 
 
 @on("postgres")
-def test_a_value_that_no_decimal_holds_names_its_row_and_can_be_declared_a_place(project, database):
+def test_a_value_that_no_decimal_holds_names_its_row_and_loads_under_another_type(project, database):
     database.run("create table t (n numeric(5,2)); insert into t values (1.5), ('NaN')")
     assert 't, row 2, column n: "NaN" is not a decimal(5,2). Fix the data' in project.refresh_fails()
     project.pulls("sql", {"columns": {"n": {"type": "string"}}}, table="t")
@@ -301,8 +303,8 @@ def test_a_connection_that_is_cut_half_way_loads_all_rows_once_or_none(project, 
     project.connect(type="sql", url=database.url, retries=retries)
     write = RowWriter.write
 
-    def write_then_cut(outlet, columns):
-        write(outlet, columns)
+    def write_then_cut(writer, columns):
+        write(writer, columns)
         if not cut.is_set() and is_postgres:
             database.run("select pg_terminate_backend(pid) from pg_stat_activity where application_name like 'data%'")
         elif not cut.is_set():
@@ -327,8 +329,8 @@ def test_a_missing_sqlite_file_is_not_created(project, database):
 def test_discover_add_and_preview(project, database):
     database.run("""create table "Orders" as select generate_series(1, 500) as id;
         create schema sales; create view sales.orders as select 1 as id""")
-    found = project.dsp_json("discover", "c")["found"]
-    assert [(each["name"], each["kind"]) for each in found] == [("Orders", "table"), ("sales.orders", "view")]
+    tables = project.dsp_json("discover", "c")["found"]
+    assert [(table["name"], table["kind"]) for table in tables] == [("Orders", "table"), ("sales.orders", "view")]
     assert "no table" in project.dsp("add", "--from", "c", "Orders", "nope", status=1)
     project.dsp("add", "--from", "c", "Orders", "sales.orders", "--space", "erp")
     assert (project.root / "datasets/erp/sales_orders.yaml").read_text() == (

@@ -261,11 +261,11 @@ def test_no_secret_reaches_a_log_a_report_or_an_error(project, snowflake, rsa_ke
     monkeypatch.setenv("KEY", pem(rsa_key))
     project.connect(type="sql", url=snowflake.url, private_key="${KEY}", retries=0)
     snowflake.troubles["fetch"] = [snowflake.expire_tokens]
-    told = str(project.refreshes())
+    output = str(project.refreshes())
     snowflake.troubles["page 7"] = [Reply("", 403)]
-    told += project.refresh_fails()
+    output += project.refresh_fails()
     snowflake.troubles["login"] = [failure("390144", "JWT token is invalid.")]
-    told += project.refresh_fails() + caplog.text + "".join(capfd.readouterr())
+    output += project.refresh_fails() + caplog.text + "".join(capfd.readouterr())
     line = pem(rsa_key).splitlines()[2]
-    assert [secret for secret in (line, *snowflake.secrets) if secret in told] == []
+    assert [secret for secret in (line, *snowflake.secrets) if secret in output] == []
     assert project.holders_of(snowflake.secrets[-1]) == []

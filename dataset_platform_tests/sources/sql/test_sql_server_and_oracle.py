@@ -180,12 +180,12 @@ def test_each_type_of_oracles_driver_is_read_or_refused_with_the_fix():
 
 
 def test_the_text_that_the_statements_ask_for_loads_as_its_type(project, monkeypatch):
-    moment = datetime(2024, 3, 1, 10, 0, 0, 123456)
+    zoned = datetime(2024, 3, 1, 10, 0, 0, 123456)
     columns = [
         (sql_server.result_column("a", "datetime2", 8, 27, 7), "9999-12-31T23:59:59.9999999", datetime.max),
         (sql_server.result_column("b", "datetime", 8, 23, 3), "1753-01-01T00:00:00", datetime(1753, 1, 1)),
-        (sql_server.result_column("c", "datetimeoffset", 10, 34, 7), "2024-03-01T10:00:00.1234567Z", moment),
-        (oracle.result_column("d", "TIMESTAMP_TZ", 0, 9), "2024-03-01 10:00:00.123456789Z", moment),
+        (sql_server.result_column("c", "datetimeoffset", 10, 34, 7), "2024-03-01T10:00:00.1234567Z", zoned),
+        (oracle.result_column("d", "TIMESTAMP_TZ", 0, 9), "2024-03-01 10:00:00.123456789Z", zoned),
         (oracle.result_column("e", "DATE", None, None), "0001-01-01 00:00:00", datetime.min),
         (oracle.result_column("f", "NUMBER", 0, -127), "0.12345678901234567891", Decimal("0.12345678901234567891")),
     ]
@@ -198,7 +198,7 @@ def test_the_text_that_the_statements_ask_for_loads_as_its_type(project, monkeyp
     project.connect(type="sql", url="sqlite:///unused.db")
     project.declare(source={"type": "sql", "connection": "c", "table": "t"})
     project.refreshes()
-    assert project.rows() == [tuple(v.replace(tzinfo=UTC) if v is moment else v for _, _, v in columns)]
+    assert project.rows() == [tuple(v.replace(tzinfo=UTC) if v is zoned else v for _, _, v in columns)]
 
 
 def test_sql_server_gets_top_and_bracketed_names():
