@@ -24,6 +24,7 @@ from dataset_platform.planning.plan import DatasetChanges, Effect, EffectLevel, 
 from dataset_platform.planning.settings_diff import CODE_PREFIX
 from dataset_platform.sinks.planning import OverwriteNote
 from dataset_platform.sources.pulls.fingerprints import fingerprints_differ, origin_fingerprint
+from dataset_platform.store.ledger.fingerprints import pull_scope_fingerprint
 
 _READ_SETTING = re.compile(r"source\.(?:format\..+|add_columns)|columns\.\w+\.(?:from|prepare|format|locale|default)")
 _TABLE_PLAN_SHOWS = "dsp plan without --base shows"
@@ -222,8 +223,9 @@ def _cursor_effects(old: DatasetSpec, new: DatasetSpec) -> Iterator[Effect]:
     new_connection = new.project.connection(new_source.connection)
     old_origin = origin_fingerprint(old_connection, new.project.root)
     new_origin = origin_fingerprint(new_connection, new.project.root)
-    is_same_scope = old_source.scope_hash(old_connection) == new_source.scope_hash(new_connection)
-    if is_same_scope and not fingerprints_differ(old_origin, new_origin):
+    old_scope = pull_scope_fingerprint(old_source, old_connection)
+    new_scope = pull_scope_fingerprint(new_source, new_connection)
+    if old_scope == new_scope and not fingerprints_differ(old_origin, new_origin):
         return
     if new.config.load_mode.needs_key:
         yield effect("source", "warns", full_pull_warning(new))

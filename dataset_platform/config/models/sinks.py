@@ -1,7 +1,7 @@
 """The `sinks` section of a dataset: the database tables that it is pushed to (reverse ETL)."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator
 
@@ -10,6 +10,7 @@ from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.connections.databases import SqlConnection, dialect_of
 from dataset_platform.config.models.fields import ColumnNames, Scalar, matching
 from dataset_platform.config.models.pulls import SqlSource
+from dataset_platform.config.models.sink_modes import SINK_MODES, SinkModeName
 from dataset_platform.schema.columns import VALID_FROM
 from dataset_platform.text import did_you_mean
 
@@ -44,7 +45,7 @@ class SinkConfig(Section):
     """A connection of type sql: PostgreSQL, MySQL, MariaDB or SQLite."""
     table: Annotated[Scalar, AfterValidator(_table_name)] | None = None
     """The table's name, or schema.name, exactly as the database spells it. By default the dataset's id."""
-    mode: Literal["replace", "append", "merge", "update"] = "replace"
+    mode: SinkModeName = "replace"
     """How the dataset's rows are written to the table."""
     columns: Annotated[ColumnNames, AfterValidator(_no_duplicates)] = ()
     """The columns to push. By default all."""
@@ -61,10 +62,11 @@ def sink_key(config: "DatasetConfig", sink: SinkConfig) -> list[str]:
     """The effective key of a sink's table."""
     if sink.key is not None:
         return list(sink.key)
-    if sink.mode in ("merge", "update"):
+    sink_mode = SINK_MODES[sink.mode]
+    if sink_mode.updates_rows:
         return [*config.key, VALID_FROM] if config.load_mode.keeps_history else config.key
     pushes_key_unmasked = not sink.rule and set(config.key) <= set(sink.columns or config.key)
-    if sink.mode == "replace" and config.load_mode.overwrites_rows and pushes_key_unmasked:
+    if sink_mode.replaces and config.load_mode.overwrites_rows and pushes_key_unmasked:
         return config.key
     return []
 
@@ -89,9 +91,10 @@ def validate_sinks(dataset_id: str, config: "DatasetConfig", connections: Mappin
         table_users[table] = f"sink {name}"
 
         key = sink_key(config, sink)
-        if sink.mode in ("merge", "update") and not key:
+        sink_mode = SINK_MODES[sink.mode]
+        if sink_mode.updates_rows and not key:
             yield (*path, "mode"), f"{sink.mode} needs a key: set sinks.{name}.key"
-        if sink.mode == "append" and config.load_mode.keeps_history:
+        if sink_mode.appends and config.load_mode.keeps_history:
             yield (*path, "mode"), "append would repeat each version that a history closes. Use replace or merge"
         if sink.columns and (missing := [column for column in key if column not in sink.columns]):
             yield (*path, "columns"), f"must include {missing[0]}, which is in the key"
