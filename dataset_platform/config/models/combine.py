@@ -88,7 +88,7 @@ class Aggregate(Section):
     """A dataset that is joined to the combined records, and aggregated for each of them."""
 
     join: Annotated[dict[ColumnName, ColumnName | None], _LIST_OR_MAPPING] = Field(min_length=1)
-    """The join keys: each combined column with the joined dataset's column, or a list if the names are the same."""
+    """Maps combined columns to the joined dataset's columns; or a list, if the names are the same."""
     where: SqlExpression | None = None
     """A SQL filter over the joined dataset's rows."""
     order_by: ColumnName | None = None
