@@ -25,7 +25,7 @@ from dataset_platform.api.key_usage import UsageCounter
 from dataset_platform.api.keys import SECRET_PATTERN
 from dataset_platform.api.publishing import SHARE_PATH
 from dataset_platform.errors import PlatformError
-from dataset_platform.server import upload_page
+from dataset_platform.server.site import upload_page
 from dataset_platform.server.api import catalog, downloads, monitoring, rows, uploads
 from dataset_platform.server.connections import SendInChunks, TimedConnection
 from dataset_platform.server.errors import add_error_handlers

@@ -18,7 +18,7 @@ from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.loading.preview import Preview, preview, preview_against_schema
 from dataset_platform.loading.request import LoadRequest, check_request, in_requested_mode
 from dataset_platform.server.api.multipart import OPENAPI_BODY, receive_files
-from dataset_platform.server.api.upload_reports import (
+from dataset_platform.api.uploads import (
     without_key_matches,
     without_lookups,
     without_settings,

@@ -11,7 +11,7 @@ _POLICY = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none
 
 
 def _serving(name: str, media_type: str) -> Callable[[], Response]:
-    content = (files("dataset_platform.server") / "page" / name).read_bytes()
+    content = (files("dataset_platform.server.site") / name).read_bytes()
     return lambda: Response(content, media_type=media_type, headers={"Content-Security-Policy": _POLICY})
 
 
