@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         reading,
         sending,
         status,
+        uploads,
     )
     from dataset_platform.api.caller import Caller
     from dataset_platform.api.python import Dataset, Project
@@ -49,6 +50,7 @@ __all__ = [
     "reading",
     "sending",
     "status",
+    "uploads",
 ]
 _MODULE_OF_CLASS = {"Caller": "caller", "Dataset": "python", "Project": "python"}
 

@@ -83,10 +83,10 @@ def preview(
     if audit_as and not files:
         audit_read("show", [dataset], caller.started_by, audit_as)
     request = LoadRequest(caller.started_by, files or None, mode=mode, mapped=mapping or {}, progress=caller.progress)
-    return reword_preview(previews.preview(dataset, request, first_rows), caller)
+    return _reword_preview(previews.preview(dataset, request, first_rows), caller)
 
 
-def reword_preview(result: previews.Preview, caller: Caller) -> previews.Preview:
+def _reword_preview(result: previews.Preview, caller: Caller) -> previews.Preview:
     """Word the advice of a preview's messages for the caller, as `finish` does for a report."""
     if caller.wording is not None:
         for file in result.files:

@@ -1,8 +1,6 @@
-"""Where the server is reached.
+"""The rules for what an API key or share link may do with a dataset, and the URL at which the server is reached.
 
-Whether a dataset may be published. It is asked when a key or link is made, and again at each call.
-
-Which modes a key may upload in. It is decided at each call, from the dataset's YAML as it is then.
+The rules apply when a key is created, and again at each request, because the YAML may have changed in between.
 """
 
 import os
@@ -17,74 +15,84 @@ from dataset_platform.config.models.platform import validate_base_url
 from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
 from dataset_platform.errors import ConfigError
 
+KeyScope = Literal["read", "upload", "link", "metrics"]
 LOCAL_URL = "http://127.0.0.1:8000"
+"""Where `dsp serve` listens by default."""
 SHARE_PATH = "/share"
 
 
 def configured_public_url(project: ProjectConfig) -> str | None:
-    stated = project.platform.api.public_url or os.environ.get("DSP_PUBLIC_URL") or None
+    """`api.public_url`, or else the variable DSP_PUBLIC_URL, without a slash at its end."""
+    url = project.platform.api.public_url or os.environ.get("DSP_PUBLIC_URL")
+    if not url:
+        return None
     try:
-        return stated and validate_base_url(expand_variables(stated, project.root))
+        return validate_base_url(expand_variables(url, project.root))
     except ValueError as error:
         raise ConfigError(f"api.public_url {error}.") from None
 
 
-KeyScope = Literal["read", "upload", "link", "metrics"]
-
-
 def publishing_refusal(dataset: DatasetSpec, scope: KeyScope) -> str | None:
+    """Why no key may have this scope on the dataset, or None if one may."""
+    if scope == "read":
+        return _publishing_ban(dataset, "keys")
+    if scope == "link":
+        if dataset.config.sensitivity == "restricted":
+            return f"{dataset.id} has sensitivity: restricted, and a link works for whoever sees it. Use a key instead."
+        return _publishing_ban(dataset, "links")
     if scope == "upload" and dataset.config.is_derived:
         return f"{dataset.id} is built from other datasets, so it takes no files."
-    if scope == "link" and dataset.config.sensitivity == "restricted":
-        return f"{dataset.id} has sensitivity: restricted, and a link works for whoever sees it. Use a key instead."
-    return None if scope in ("upload", "metrics") else _ban(dataset, "links" if scope == "link" else "keys")
+    return None
 
 
-def _ban(dataset: DatasetSpec, outlet: PublishingChannel) -> str | None:
-    """It reaches what is built from a space's datasets: else a copy in another space would get around it."""
+def _publishing_ban(dataset: DatasetSpec, channel: PublishingChannel) -> str | None:
+    """A ban also covers what is built from a space's datasets, or a copy in another space would get around it."""
     try:
-        banned = {ban.space for ban in dataset.project.grants.no_publishing if outlet in ban.through}
+        banned_spaces = {ban.space for ban in dataset.project.grants.no_publishing if channel in ban.through}
     except InvalidConfig as error:
         return f"Nothing is published while {GRANTS_FILE} is wrong.\n{error}"
-    origins = [dataset]
-    for origin in origins if banned else ():
-        if (space := origin.space or NO_SPACE) in banned:
+    if not banned_spaces:
+        return None
+    for origin in (dataset, *dataset.upstream):
+        space = origin.space or NO_SPACE
+        if space in banned_spaces:
             subject = dataset.id if origin is dataset else f"{dataset.id} is built from {origin.id}, which"
-            return f"{subject} belongs to space {space}, and {GRANTS_FILE} forbids that to publish through {outlet}."
-        origins += [each for each in origin.inputs if all(each is not seen for seen in origins)]
+            return f"{subject} belongs to space {space}, and {GRANTS_FILE} forbids that to publish through {channel}."
     return None
 
 
 def allowed_upload_modes(dataset: DatasetSpec, granted: Sequence[ModeName]) -> list[ModeName]:
-    """The dataset's own mode, unless that needs a grant, then those that `dsp keys create --mode` granted.
+    """The dataset's own mode, unless that needs a grant, then the modes that `dsp keys create --mode` granted.
 
-    Any other mode can do harm: replace removes rows, and append repeats keys.
+    Any other mode can do harm: replace removes rows, and append duplicates keys.
     """
-    own = dataset.config.mode
-    if own in granted or not own_mode_refusal(dataset):
-        return list(dict.fromkeys([own, *granted]))
+    own_mode = dataset.config.mode
+    if own_mode in granted or not own_mode_refusal(dataset):
+        return list(dict.fromkeys([own_mode, *granted]))
     return list(granted)
 
 
 def own_mode_refusal(dataset: DatasetSpec) -> str | None:
-    """The mode of a dataset with a connection was chosen for the connection's deliveries, not for a key's."""
+    """Why an upload needs a grant even for the dataset's own mode, which was chosen for a connection's deliveries."""
     config = dataset.config
-    if config.source.connection and (effect := how_upload_removes_rows(config)):
-        return (
-            f"A connection feeds {dataset.id}, and an upload in its mode {effect}. "
-            f"That needs a key made with --mode {config.mode}."
-        )
-    return None
+    effect = how_upload_removes_rows(config)
+    if not config.source.connection or effect is None:
+        return None
+    return (
+        f"A connection feeds {dataset.id}, and an upload in its mode {effect}. "
+        f"That needs a key made with --mode {config.mode}."
+    )
 
 
 def how_upload_removes_rows(config: DatasetConfig) -> str | None:
-    """How an upload takes stored rows away, if it can."""
-    if config.mode == "replace":
+    """How an upload can remove stored rows, as in "replaces all rows", or None if it cannot."""
+    mode = config.load_mode
+    if mode.replaces:
         return "replaces all rows"
-    if config.mode == "history" and config.load.close_missing:
+    if mode.keeps_history and config.load.close_missing:
         return "closes every key that it lacks"
-    if config.mode == "append" and config.load.supersede:
+    if mode.appends and config.load.supersede:
         return "can supersede earlier batches"
-    if config.mode in ("append", "insert_new") and config.keep.batches:
+    if mode.only_inserts and config.keep.batches:
         return "makes the oldest batches expire"
     return None

@@ -21,6 +21,7 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.loading.quarantine import open_quarantined_rows
 from dataset_platform.schema.columns import Column
 from dataset_platform.store.audit import AuditAction, AuditEvent, read_audit_events
+from dataset_platform.store.delta.delta_log import available_versions
 from dataset_platform.store.quarantine import scan_quarantine
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
@@ -38,12 +39,24 @@ def search(project: ProjectConfig, datasets: Iterable[DatasetSpec], filters: Cat
     return [describe_with_problems(dataset, finder) for dataset in search_catalog(datasets, filters)]
 
 
+def snapshot(dataset: DatasetSpec) -> Snapshot:
+    """The latest version of the table, to read from."""
+    return Snapshot(dataset.table_folder)
+
+
+def snapshot_at(dataset: DatasetSpec, version: int) -> Snapshot | None:
+    """An earlier version of the table, or None if it has been cleaned up."""
+    if version not in available_versions(dataset.table_folder):
+        return None
+    return Snapshot(dataset.table_folder, version)
+
+
 def columns(dataset: DatasetSpec) -> list[Column]:
-    return list(Snapshot(dataset.table_folder).columns.values())
+    return list(snapshot(dataset).columns.values())
 
 
 def batches(dataset: DatasetSpec) -> list[Batch]:
-    return list_batches(Snapshot(dataset.table_folder))
+    return list_batches(snapshot(dataset))
 
 
 def scan(
@@ -63,7 +76,7 @@ def scan(
 
 def first_rows(dataset: DatasetSpec, caller: Caller, count: int, *, audit_as: str | None = None) -> pl.LazyFrame:
     _audit(dataset, caller, audit_as)
-    return Snapshot(dataset.table_folder).scan().head(count)
+    return snapshot(dataset).scan().head(count)
 
 
 def quarantined_rows(
@@ -71,10 +84,10 @@ def quarantined_rows(
 ) -> pl.LazyFrame:
     """One row for each error of a quarantined row."""
     _audit(dataset, caller, audit_as)
-    snapshot = Snapshot(dataset.table_folder)
+    table = snapshot(dataset)
     if include_closed:
-        return scan_quarantine(snapshot.ledger, only_live=False)
-    return open_quarantined_rows(dataset.config, snapshot)
+        return scan_quarantine(table.ledger, only_live=False)
+    return open_quarantined_rows(dataset.config, table)
 
 
 def query(project: ProjectConfig, caller: Caller, sql: str) -> AbstractContextManager[Iterator[pl.DataFrame]]:

@@ -1,19 +1,31 @@
-"""Sending a table out: as an export, or by a push to a sink."""
+"""Sending a table out: as an export, as a download over HTTP, or by a push to a sink."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from dataset_platform.api.caller import Caller, finish
+from dataset_platform.api.keys import ApiKey, KeyStore
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.errors import PlatformError
 from dataset_platform.exports.export import audited_export, check_destination, export_bytes, save_export
 from dataset_platform.exports.extract import Extract, extract_dataset
 from dataset_platform.exports.settings import ExportSettings
 from dataset_platform.loading.request import LoadRequest
+from dataset_platform.store.audit import AuditEvent, record_audit_event
 from dataset_platform.store.reports.report import Report
 from dataset_platform.text import counted
+
+DOWNLOAD_READ_BYTES = 8 * 2**20
+"""A server runs several downloads at once, so each reads less at a time than an export does."""
+DOWNLOAD_TEXT_BLOCK_BYTES = 2**20
+"""Rows take many times their size while they are written as text, most of all for a workbook."""
+
+
+class NotExportable(PlatformError):
+    """The table has no columns yet, or the format cannot hold it."""
 
 
 def export(
@@ -40,6 +52,40 @@ def export(
         else:
             destination(chunks)
     return extract
+
+
+def download(
+    dataset: DatasetSpec, key: ApiKey, settings: ExportSettings, columns: Sequence[str] = ()
+) -> Generator[bytes, None, None]:
+    """The bytes of an export for an API key or a share link. It is checked and audited before the first byte."""
+    is_parquet = settings.format == "parquet"  # whose blocks become row groups, and so should be large
+    block_bytes = DOWNLOAD_READ_BYTES if is_parquet else DOWNLOAD_TEXT_BLOCK_BYTES
+    extract = extract_dataset(dataset, columns=columns, read_bytes=DOWNLOAD_READ_BYTES, block_bytes=block_bytes)
+    if not extract.columns:
+        raise NotExportable("Nothing has been loaded into the dataset yet.")
+    try:
+        chunks = export_bytes(extract, settings)
+    except PlatformError as error:
+        raise NotExportable(str(error)) from None
+    audit_download(dataset, key, f"{settings.format}-zip" if settings.zip else settings.format, extract.row_count)
+    return _until_revoked(chunks, key, KeyStore(dataset.project))
+
+
+def audit_download(dataset: DatasetSpec, key: ApiKey, file_format: str, row_count: int | None) -> None:
+    """Record that rows are leaving over HTTP. A paged read is one event, recorded at its first page."""
+    event = AuditEvent(action="download", datasets=[dataset.id], by=key.name, via=key.kind)
+    event.details = {"format": file_format, "key": key.id}
+    if row_count is not None:
+        event.details["rows"] = row_count
+    record_audit_event(dataset.project.lake, event)
+
+
+def _until_revoked(chunks: Iterator[bytes], key: ApiKey, keys: KeyStore) -> Generator[bytes, None, None]:
+    """A slow download can last for hours, so it must not outlive a revocation."""
+    for chunk in chunks:
+        if keys.read(key.id).revoked:
+            raise PlatformError(f"The {key.kind} {key.name} was revoked.")
+        yield chunk
 
 
 def push(dataset: DatasetSpec, caller: Caller, sink: str, *, full: bool = False, force: bool = False) -> Report:

@@ -1,7 +1,4 @@
-"""The HTTP API of one project.
-
-`dsp serve`: the API under uvicorn, with a log that holds no secrets.
-"""
+"""The FastAPI app of one project, and running it under uvicorn with an access log that holds no secrets."""
 
 import copy
 import logging
@@ -21,21 +18,30 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.config import LOGGING_CONFIG
 
+from dataset_platform import log
 from dataset_platform.api.key_usage import UsageCounter
 from dataset_platform.api.keys import SECRET_PATTERN
 from dataset_platform.api.publishing import SHARE_PATH
 from dataset_platform.errors import PlatformError
-from dataset_platform.server.site import upload_page
 from dataset_platform.server.api import catalog, downloads, monitoring, rows, uploads
 from dataset_platform.server.connections import SendInChunks, TimedConnection
-from dataset_platform.server.errors import add_error_handlers
+from dataset_platform.server.errors import add_error_handlers, server_log
 from dataset_platform.server.limits import ServerLimits
 from dataset_platform.server.odata import routes as odata
 from dataset_platform.server.odata.protocol import use_odata_error_format
+from dataset_platform.server.site import upload_page
+
+CONNECTION_OPTIONS: dict[str, Any] = {
+    "http": TimedConnection,
+    "loop": "asyncio",
+    "ws": "none",
+    "h11_max_incomplete_event_size": 128 * 1024,  # the longest $filter fits, percent-encoded
+}
+"""The settings of uvicorn that the limits on stalled clients depend on."""
 
 
 def create_app(root: Path) -> FastAPI:
-    """The YAML is read at each call, so an edit needs no restart."""
+    """The app for the project in the folder `root`."""
     app = FastAPIOffline(
         title="Dataset Platform",
         version=version("dataset-platform"),
@@ -46,11 +52,12 @@ def create_app(root: Path) -> FastAPI:
         lifespan=_lifespan,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # spans hold addresses
     )
-    app.state.root, app.state.counter = root, UsageCounter()
+    app.state.root = root
+    app.state.usage_counter = UsageCounter()
     app.state.limits = ServerLimits()
     add_error_handlers(app)
     use_odata_error_format(app)
-    app.add_middleware(_Private)
+    app.add_middleware(_PrivacyHeaders)
     app.add_middleware(SendInChunks)
     for routes in (catalog, rows, downloads, uploads, upload_page, odata, monitoring):
         app.include_router(routes.router)
@@ -60,53 +67,49 @@ def create_app(root: Path) -> FastAPI:
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     yield
-    app.state.counter.save()
+    app.state.usage_counter.save()
 
 
-class _Private:
-    """No cache may answer for a revoked key, and no page may pass a link on."""
+class _PrivacyHeaders:
+    """Middleware that keeps caches from answering for a revoked key, and pages from passing a share link on."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(
                     {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
                 )
             await send(message)
 
-        await self._app(scope, receive, marked)
+        await self._app(scope, receive, send_with_headers)
 
 
-CONNECTION_OPTIONS: dict[str, Any] = {
-    "http": TimedConnection,
-    "loop": "asyncio",
-    "ws": "none",
-    "h11_max_incomplete_event_size": 128 * 1024,  # the longest $filter fits, percent-encoded
-}
-
-
-def serve(root: Path, host: str, port: int, workers: int, say: Callable[[str], None]) -> None:
-    is_v6 = ":" in host
+def serve(root: Path, host: str, port: int, workers: int, echo: Callable[[str], None]) -> None:
+    """Run the server until it is stopped. `echo` is told its URL."""
+    is_ipv6 = ":" in host
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if is_v6 else socket.AF_INET).close()
+        socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET).close()
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such address"
         raise PlatformError(f"Cannot listen on {host}, port {port}: {reason}. Change --host or --port.") from None
-    url = f"http://{f'[{host}]' if is_v6 else host}:{port}"
-    say(f"The API is described at {url}/docs, and the upload page is at {url}/upload")
-    log = copy.deepcopy(LOGGING_CONFIG)
-    log["loggers"]["dsp.server"] = {"handlers": ["default"], "level": "INFO", "propagate": False}
+    url = f"http://[{host}]:{port}" if is_ipv6 else f"http://{host}:{port}"
+    echo(f"The API is described at {url}/docs, and the upload page is at {url}/upload")
+    log_config = copy.deepcopy(LOGGING_CONFIG)
+    log_config["loggers"][server_log.name] = {"handlers": ["default"], "level": "INFO", "propagate": False}
+    # uvicorn starts each worker from the name of a function, so only the environment can reach it.
     os.environ["DSP_PROJECT"] = str(root)
+    if log.is_enabled():
+        os.environ[log.VARIABLE] = "debug"
     uvicorn.run(
         f"{__name__}:app_from_environment",
         factory=True,
         host=host,
         port=port,
         workers=workers,
-        log_config=log,
+        log_config=log_config,
         proxy_headers=False,
         server_header=False,
         timeout_graceful_shutdown=30,
@@ -116,12 +119,14 @@ def serve(root: Path, host: str, port: int, workers: int, say: Callable[[str], N
 
 
 def app_from_environment() -> FastAPI:
-    logging.getLogger("uvicorn.access").addFilter(_without_secrets)
+    """The app of one worker process."""
+    log.configure()
+    logging.getLogger("uvicorn.access").addFilter(_redact_access_log)
     return create_app(Path(os.environ["DSP_PROJECT"]))
 
 
-def _without_secrets(record: logging.LogRecord) -> bool:
-    """The query goes as well: a filter holds a dataset's values, and people put keys there."""
+def _redact_access_log(record: logging.LogRecord) -> bool:
+    """Removes keys, link tokens and the whole query string, since a filter holds a dataset's values."""
     if isinstance(record.args, tuple):
         client, method, target, *rest = record.args
         path = re.sub(rf"(?i)(?<={SHARE_PATH}/).*", "***", str(target).partition("?")[0])

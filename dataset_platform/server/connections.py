@@ -1,7 +1,6 @@
 """Closes the connections of clients that stall. uvicorn alone only times out the pause between two requests."""
 
 import asyncio
-import logging
 import socket
 import struct
 import sys
@@ -12,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from dataset_platform.server import limits
+from dataset_platform.server.errors import server_log
 
 MAX_CONNECTIONS = 500
 """Beyond it, a new connection takes the place of the one that has been idle longest."""
@@ -19,9 +19,9 @@ _LINGER_FORMAT = "HH" if sys.platform == "win32" else "ii"
 
 
 class TimedConnection(H11Protocol):
-    """Times out a request that does not arrive, and an answer that is not taken. `receiving` times a request's body.
+    """Times out a request that does not arrive, and a response that is not read. `multipart` times a body.
 
-    A connection whose answer is unfinished ends with a TCP reset, even if the process is killed. An HTTP/1.0 client,
+    A connection whose response is unfinished ends with a TCP reset, even if the process is killed. An HTTP/1.0 client,
     such as a proxy, would take an orderly close for the end of the file.
     """
 
@@ -31,7 +31,7 @@ class TimedConnection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._reset_on_close(True)
+        self._set_reset_on_close(resets=True)
         transport.set_write_buffer_limits(high=0)  # so that writing is paused exactly while bytes wait for the client
         if hasattr(socket, "TCP_NOTSENT_LOWAT"):  # or megabytes in the kernel would hide a slow reader's progress
             self._set_option(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, limits.CHUNK_BYTES)
@@ -43,7 +43,7 @@ class TimedConnection(H11Protocol):
         for timer in (self._idle_timer, self._write_timer):
             if timer:
                 timer.cancel()
-        self._reset_on_close(self._was_cut_off or self._is_answering)
+        self._set_reset_on_close(resets=self._was_cut_off or self._is_responding)
         super().connection_lost(exc)
 
     def on_response_complete(self) -> None:
@@ -60,12 +60,12 @@ class TimedConnection(H11Protocol):
             self._write_timer.cancel()
 
     @property
-    def _is_answering(self) -> bool:
+    def _is_responding(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
 
     @property
     def _is_idle(self) -> bool:
-        return not (self._is_answering or self.flow.write_paused or self.transport.is_closing())
+        return not (self._is_responding or self.flow.write_paused or self.transport.is_closing())
 
     def _start_idle_timer(self) -> None:
         """Bytes that trickle in do not extend it."""
@@ -89,11 +89,12 @@ class TimedConnection(H11Protocol):
             min(deadlines, key=deadlines.__getitem__).transport.close()
 
     def _close_stalled_reader(self) -> None:
-        logging.getLogger("dsp.server").warning("A client stopped reading its answer, and was disconnected.")
+        server_log.warning("A client stopped reading its response, and was disconnected.")
         self._was_cut_off = True
         self.transport.abort()
 
-    def _reset_on_close(self, resets: bool) -> None:
+    def _set_reset_on_close(self, *, resets: bool) -> None:
+        """With SO_LINGER on and a time of 0, closing the socket sends a TCP reset."""
         self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack(_LINGER_FORMAT, resets, 0))
 
     def _set_option(self, level: int, option: int, value: int | bytes) -> None:
@@ -102,10 +103,10 @@ class TimedConnection(H11Protocol):
 
 
 class SendInChunks:
-    """Hands a body to the connection chunk by chunk, each once the one before has left.
+    """Middleware that hands a body to the connection chunk by chunk, each once the one before has left.
 
-    So the connection holds no copy of a large body, the stall timeout starts again with each chunk, and a call keeps
-    its slot until the client has nearly all of its answer.
+    So the connection holds no copy of a large body, the stall timeout starts again with each chunk, and a request keeps
+    its slot until the client has nearly all of its response.
     """
 
     def __init__(self, app: ASGIApp) -> None:
@@ -113,7 +114,8 @@ class SendInChunks:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_in_chunks(message: Message) -> None:
-            body, size = message.get("body", b""), limits.CHUNK_BYTES
+            body = message.get("body", b"")
+            size = limits.CHUNK_BYTES
             if len(body) <= size:
                 await send(message)
                 return

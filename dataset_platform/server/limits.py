@@ -1,7 +1,4 @@
-"""Limits on the downloads, pages and uploads that run at once, shared fairly between keys.
-
-How much one server process does at once. Together these limits bound its memory.
-"""
+"""How many requests one server process serves at once, shared fairly between keys. These limits bound its memory."""
 
 import threading
 from collections import Counter
@@ -19,19 +16,27 @@ RETRY_AFTER_SECONDS = 10
 MAX_WAIT_SECONDS = 60
 MAX_WAITING = 100
 MAX_WAITING_PER_KEY = 50
+STALL_SECONDS = 60.0
+"""How long a client may keep the server waiting: for a request, for more of its body, or to take more of an answer."""
+CHUNK_BYTES = 64 * 1024
+"""The least that a client must send or take in that time, unless less is left."""
+HEAVY_WORK = threading.BoundedSemaphore(2)
+"""Held by a thread while it reads a page or runs a load. Each uses all cores, so more would only take more memory."""
 
 
 @dataclass(eq=False)
 class _Waiter:
+    """A request in the queue for a slot."""
+
     key_id: str
     admitted: anyio.Event = field(default_factory=anyio.Event)
 
 
 class FairLimiter:
-    """A fixed number of slots for one kind of call. Use it from the event loop only.
+    """A fixed number of slots for one kind of request. Use it from the event loop only.
 
-    A key gets a slot only while it holds fewer than are free, so it can take half of them at most. Other calls wait as
-    long as slots keep being released, and are refused once none has been for `timeout_seconds`. With None they wait
+    A key gets a slot only while it holds fewer than are free, so it can take half of them at most. Other requests wait
+    as long as slots keep being released, and are refused once none has been for `timeout_seconds`. With None they wait
     without limit.
     """
 
@@ -54,7 +59,7 @@ class FairLimiter:
 
     @asynccontextmanager
     async def hold(self, key_id: str) -> AsyncIterator[None]:
-        """Raises a 429 if the key's own calls are in the way, and a 503 if those of others are."""
+        """Raises a 429 if the key's own requests are in the way, and a 503 if those of others are."""
         if self._has_room_for(key_id):
             self._held[key_id] += 1
         else:
@@ -68,8 +73,8 @@ class FairLimiter:
         return self._held[key_id] < self.capacity - self.active
 
     async def _wait(self, key_id: str) -> None:
-        own_waiters = sum(waiter.key_id == key_id for waiter in self._waiters)
-        if own_waiters >= MAX_WAITING_PER_KEY or self.waiting >= MAX_WAITING:
+        waiters_of_key = sum(waiter.key_id == key_id for waiter in self._waiters)
+        if waiters_of_key >= MAX_WAITING_PER_KEY or self.waiting >= MAX_WAITING:
             raise self._refusal(key_id)
         waiter = _Waiter(key_id)
         self._waiters.append(waiter)
@@ -111,16 +116,8 @@ class FairLimiter:
         return HTTPException(503, f"The server has too many {self.name} running. Try again soon.", headers)
 
 
-STALL_SECONDS = 60.0
-"""How long a client may keep the server waiting: for a request, for more of its body, or to take more of an answer."""
-CHUNK_BYTES = 64 * 1024
-"""The least that a client must send or take in that time, unless less is left."""
-HEAVY_WORK = threading.BoundedSemaphore(2)
-"""Held by a thread while it reads a page or runs a load. Each uses all cores, so more would only take more memory."""
-
-
 class ServerLimits:
-    """Each kind of call has slots of its own, so that long downloads do not hold up pages or uploads."""
+    """The limiters of one process: one for each kind of request, so that long downloads hold up nothing else."""
 
     def __init__(self) -> None:
         self.downloads = FairLimiter("downloads", 8, timeout_seconds=5)
@@ -132,7 +129,7 @@ class ServerLimits:
         # Encoding a block of rows takes several times the memory of the bytes that result.
         self.encoders = anyio.CapacityLimiter(2)
 
-    def all_slots(self) -> list[FairLimiter]:
+    def limiters(self) -> list[FairLimiter]:
         return [self.downloads, self.pages, self.uploads, self.loads, self.scrapes]
 
 
@@ -142,16 +139,16 @@ def limits_of(request: Request) -> ServerLimits:
 
 
 @asynccontextmanager
-async def read_slot(request: Request, slots: FairLimiter, key: ApiKey) -> AsyncIterator[None]:
-    """A slot for a call without a body. No work is done for a client that left while it waited."""
-    async with slots.hold(key.id):
+async def read_slot(request: Request, limiter: FairLimiter, key: ApiKey) -> AsyncIterator[None]:
+    """A slot for a request without a body. No work is done for a client that left while it waited."""
+    async with limiter.hold(key.id):
         if await request.is_disconnected():
             raise HTTPException(400, "The client has gone.")
         yield
 
 
-async def _page_slot(request: Request, caller: Authenticated) -> AsyncIterator[None]:
-    async with read_slot(request, limits_of(request).pages, caller.key):
+async def _page_slot(request: Request, principal: Authenticated) -> AsyncIterator[None]:
+    async with read_slot(request, limits_of(request).pages, principal.key):
         yield
 
 

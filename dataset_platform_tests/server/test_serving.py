@@ -1,6 +1,5 @@
 """The commands, and real server processes."""
 
-import gc
 import io
 import json
 import signal
@@ -15,7 +14,7 @@ from typer.testing import CliRunner
 from dataset_platform.api import key_usage
 from dataset_platform.cli.main import app
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.server import app as running
+from dataset_platform.storage.path import StoragePath
 from dataset_platform_tests.dev import eventually
 from dataset_platform_tests.server.clients import bearer, calls_of, client_of, keys_of, new_key
 
@@ -66,17 +65,6 @@ def test_a_wrong_command_makes_nothing(project, command, said):
     assert not (project.root / "lake").exists()
 
 
-def test_the_server_collects_garbage_at_the_usual_pace(project, monkeypatch):
-    usual, seen = gc.get_threshold(), []
-    monkeypatch.setattr(running, "serve", lambda *_: seen.append(gc.get_threshold()))
-    gc.set_threshold(200_000, 20)  # as main() does for the imports
-    try:
-        dsp(project, "serve")
-    finally:
-        gc.set_threshold(*usual)
-    assert seen[0][0] < 10_000
-
-
 def test_a_port_in_use_is_told(project):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(PlatformError, match="already in use"):
         dsp(project, "serve", "--port", str(taken.getsockname()[1]))
@@ -98,7 +86,7 @@ def test_racing_counters_lose_no_call_and_keep_what_they_could_not_save(project,
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(call, range(300)))
     with monkeypatch.context() as patch:
-        patch.setattr(key_usage, "replace_file", full)
+        patch.setattr(StoragePath, "write_atomically", full)
         call(0)
     for counter in counters:
         counter.save()

@@ -13,9 +13,9 @@ import httpx
 import polars as pl
 import pytest
 
+from dataset_platform.api import sending
 from dataset_platform.exports import extract
 from dataset_platform.server import connections, limits
-from dataset_platform.server.api import downloads
 from dataset_platform.server.limits import FairLimiter
 from dataset_platform.storage.scratch import scratch_root
 from dataset_platform.store.workspace import writer_lock
@@ -162,10 +162,10 @@ def test_a_cancelled_download_frees_its_rows_without_the_garbage_collector(proje
         """However well the format compresses, the socket fills up."""
         return (chunk + bytes(2**20) for chunk in export_bytes(rows, settings))
 
-    export_bytes = downloads.export_bytes
+    export_bytes = sending.export_bytes
     monkeypatch.setattr(extract, "_into_blocks", watched)
     monkeypatch.setattr(extract, "BLOCK_ROWS", 1000)
-    monkeypatch.setattr(downloads, "export_bytes", export_with_padding)
+    monkeypatch.setattr(sending, "export_bytes", export_with_padding)
     with serving(project) as server, ExitStack() as stack:
         gc.disable()
         stack.callback(gc.enable)

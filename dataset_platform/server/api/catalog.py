@@ -1,28 +1,29 @@
-"""Routes that tell which datasets a key opens, and what their columns are."""
+"""The routes that list the datasets which a key opens, and their columns."""
 
-import logging
 from datetime import datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict
 
+from dataset_platform import api
 from dataset_platform.api.publishing import KeyScope, allowed_upload_modes
 from dataset_platform.catalog.search import CatalogFilter, search_catalog
 from dataset_platform.config.models.fields import Sensitivity
-from dataset_platform.config.models.modes import Mode
+from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Column
-from dataset_platform.server.auth import Authenticated, Principal, authorized_dataset, authorized_datasets, has_scope
-from dataset_platform.server.errors import error_responses, reject_unknown_parameters
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.server.auth import Authenticated, Principal
+from dataset_platform.server.errors import error_responses, reject_unknown_parameters, server_log
 
 router = APIRouter(tags=["Catalog"], responses=error_responses(401))
 _SCOPES: tuple[KeyScope, ...] = ("read", "upload")
 
 
 class Dataset(BaseModel):
+    """A dataset as one key sees it."""
+
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     id: str
@@ -36,13 +37,15 @@ class Dataset(BaseModel):
     connector: str
     scopes: list[KeyScope]
     """What this key may do with it."""
-    modes: list[Mode]
-    """Those that this key may upload in. The dataset's own comes first, if it is among them."""
+    modes: list[ModeName]
+    """The load modes that this key may upload in. The dataset's own comes first, if it is among them."""
     rows: int | None
     """Null for a key that cannot read."""
 
 
 class Catalog(BaseModel):
+    """A key, with the datasets that it opens."""
+
     key: str
     expires_at: datetime | None
     max_upload: str
@@ -50,6 +53,8 @@ class Catalog(BaseModel):
 
 
 class SchemaColumn(BaseModel):
+    """One column of a dataset."""
+
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     name: str
@@ -62,6 +67,8 @@ class SchemaColumn(BaseModel):
 
 
 class Schema(BaseModel):
+    """A dataset's primary key and columns."""
+
     key: list[str]
     columns: list[SchemaColumn]
 
@@ -69,7 +76,7 @@ class Schema(BaseModel):
 @router.get("/datasets", responses=error_responses(422))
 def list_datasets(
     request: Request,
-    caller: Authenticated,
+    principal: Authenticated,
     q: Annotated[str | None, Query(description="Words in the id, name, description, labels or columns.")] = None,
     column: Annotated[str | None, Query(description="A column's whole name or label.")] = None,
     owner: str | None = None,
@@ -80,45 +87,49 @@ def list_datasets(
 ) -> Catalog:
     """The datasets that this key opens, or those of them that match."""
     reject_unknown_parameters(request)
-    asked, datasets = CatalogFilter(q, column, None, owner, label, classification, sensitivity, connector), []
-    for dataset in search_catalog(authorized_datasets(caller, *_SCOPES), asked):
+    filters = CatalogFilter(q, column, None, owner, label, classification, sensitivity, connector)
+    entries = []
+    for dataset in search_catalog(principal.datasets(*_SCOPES), filters):
         try:
-            datasets.append(_described(caller, dataset))
+            entries.append(_catalog_entry(principal, dataset))
         except (PlatformError, OSError) as error:
-            logging.getLogger("dsp.server").error("%s is left out of the catalog: %s", dataset.id, error)
-    key, limit = caller.key, caller.project.platform.api.max_upload
-    return Catalog(key=key.name, expires_at=key.expires_at, max_upload=limit, datasets=datasets)
+            server_log.error("%s is left out of the catalog: %s", dataset.id, error)
+    max_upload = principal.project.platform.api.max_upload
+    return Catalog(key=principal.key.name, expires_at=principal.key.expires_at, max_upload=max_upload, datasets=entries)
 
 
 @router.get("/datasets/{dataset_id}", responses=error_responses(404, 422))
-def show_dataset(caller: Authenticated, dataset_id: str) -> Dataset:
-    return _described(caller, authorized_dataset(caller, dataset_id, *_SCOPES))
+def show_dataset(principal: Authenticated, dataset_id: str) -> Dataset:
+    """One of the datasets that this key opens."""
+    return _catalog_entry(principal, principal.dataset(dataset_id, *_SCOPES))
 
 
 @router.get("/datasets/{dataset_id}/schema", responses=error_responses(404, 422))
-def show_schema(caller: Authenticated, dataset_id: str) -> Schema:
+def show_schema(principal: Authenticated, dataset_id: str) -> Schema:
     """The table's columns, then those that are declared and not stored yet."""
-    dataset = authorized_dataset(caller, dataset_id, *_SCOPES)
-    stored = Snapshot(dataset.table_folder).columns
-    awaited = [Column(name, each.type) for name, each in dataset.config.columns.items() if name not in stored]
-    return Schema(key=dataset.config.key, columns=[_column(dataset, each) for each in (*stored.values(), *awaited)])
+    dataset = principal.dataset(dataset_id, *_SCOPES)
+    stored = api.reading.snapshot(dataset).columns
+    declared = [Column(name, column.type) for name, column in dataset.config.columns.items() if name not in stored]
+    columns = [_schema_column(dataset, column) for column in (*stored.values(), *declared)]
+    return Schema(key=dataset.config.key, columns=columns)
 
 
-def _described(caller: Principal, dataset: DatasetSpec) -> Dataset:
-    config, scopes = dataset.config, [scope for scope in _SCOPES if has_scope(caller, dataset, scope)]
+def _catalog_entry(principal: Principal, dataset: DatasetSpec) -> Dataset:
+    config = dataset.config
+    scopes = [scope for scope in _SCOPES if principal.has_scope(dataset, scope)]
     return Dataset(
         **config.model_dump(include={"description", "owner", "classification", "sensitivity", "labels"}),
         id=dataset.id,
         name=config.external_label or config.name or dataset.id,
         connector=dataset.connector,
         scopes=scopes,
-        modes=allowed_upload_modes(dataset, caller.key.modes) if "upload" in scopes else [],
-        rows=Snapshot(dataset.table_folder).row_count if "read" in scopes else None,
+        modes=allowed_upload_modes(dataset, principal.key.modes) if "upload" in scopes else [],
+        rows=api.reading.snapshot(dataset).row_count if "read" in scopes else None,
     )
 
 
-def _column(dataset: DatasetSpec, column: Column) -> SchemaColumn:
-    """The YAML's words count at once. The table has them only after the next load."""
+def _schema_column(dataset: DatasetSpec, column: Column) -> SchemaColumn:
+    """The YAML's label, description and tags apply at once. The table has them only after the next load."""
     declared = dataset.config.columns.get(column.name)
     return SchemaColumn(
         name=column.name,

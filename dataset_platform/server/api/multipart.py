@@ -1,4 +1,7 @@
-"""An upload's body, as files in a temporary folder. FastAPI's own forms would be read before the key is looked at."""
+"""Receives an upload's multipart body into files in a temporary folder.
+
+FastAPI's own forms would read the whole body before the key is checked.
+"""
 
 import unicodedata
 from collections.abc import AsyncIterator
@@ -18,48 +21,65 @@ from dataset_platform.sources.files.source_file import candidate_names
 from dataset_platform.storage.scratch import scratch_folder
 
 MAX_FILES = 100
-_HEADERS = 1000 * MAX_FILES
-_FILES = {"type": "array", "minItems": 1, "maxItems": MAX_FILES, "items": {"type": "string", "format": "binary"}}
-_FORM = {"type": "object", "required": ["files"], "properties": {"files": _FILES}, "additionalProperties": False}
-OPENAPI_BODY = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}}
-_EXPECTED = "Send the files as multipart/form-data, each in a part named files. Options go in the address."
-_BROKE_OFF = "The upload broke off."
+MAX_NAME_BYTES = 255
+_MAX_PART_HEADER_BYTES = 1000 * MAX_FILES
+_FILES_SCHEMA = {
+    "type": "array",
+    "minItems": 1,
+    "maxItems": MAX_FILES,
+    "items": {"type": "string", "format": "binary"},
+}
+_FORM_SCHEMA = {
+    "type": "object",
+    "required": ["files"],
+    "properties": {"files": _FILES_SCHEMA},
+    "additionalProperties": False,
+}
+OPENAPI_BODY = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM_SCHEMA}}}}
+_USAGE = "Send the files as multipart/form-data, each in a part named files. Options go in the address."
+_INCOMPLETE = "The upload broke off."
 
 
 @asynccontextmanager
 async def receive_files(request: Request, limit: str) -> AsyncIterator[list[Path]]:
+    """The uploaded files, which are deleted when the block ends. `limit` is their total size, such as "500MB"."""
     media_type, parameters = parse_options_header(request.headers.get("content-type"))
     if media_type.lower() != b"multipart/form-data":
-        raise HTTPException(415, _EXPECTED)
+        raise HTTPException(415, _USAGE)
     if not parameters.get(b"boundary"):
         raise HTTPException(400, "The Content-Type has no boundary.")
-    if (length := request.headers.get("content-length", "")).isdecimal() and int(length) > parse_size(limit) + _HEADERS:
+    length = request.headers.get("content-length", "")
+    if length.isdecimal() and int(length) > parse_size(limit) + _MAX_PART_HEADER_BYTES:
         raise _too_large(limit)
     with scratch_folder() as folder:
         try:
             with closing(_FormWriter(parameters[b"boundary"], folder, limit)) as form:
-                await _receive(request, form, limit)
+                await _stream_into(request, form, limit)
         except FormParserError:
             raise HTTPException(400, "The body is not valid multipart data.") from None
         except ClientDisconnect:
-            raise HTTPException(400, _BROKE_OFF) from None
+            raise HTTPException(400, _INCOMPLETE) from None
         if not form.has_ended:  # half a file must not load
-            raise HTTPException(400, _BROKE_OFF)
+            raise HTTPException(400, _INCOMPLETE)
         if not form.paths:
-            raise HTTPException(422, _EXPECTED)
+            raise HTTPException(422, _USAGE)
         yield form.paths
 
 
-def safe_name(sent: str) -> str:
-    """The last part of the name. It goes into reports, and date_pattern and add_columns read it."""
-    last = sent.replace("\\", "/").rpartition("/")[2]
-    name = "".join(sign for sign in last if unicodedata.category(sign) not in ("Cc", "Cf", "Cs")).strip()
+def _safe_name(sent_name: str) -> str:
+    """The name without folders and control characters. It goes into reports, and the YAML may take values from it."""
+    last_part = sent_name.replace("\\", "/").rpartition("/")[2]
+    printable = (character for character in last_part if unicodedata.category(character) not in ("Cc", "Cf", "Cs"))
+    name = "".join(printable).strip()
     if not name.strip("."):
         return "upload"
-    return name if len(name.encode()) <= 255 else next(candidate_names(name)).encode()[:255].decode(errors="ignore")
+    if len(name.encode()) <= MAX_NAME_BYTES:
+        return name
+    shortened_name = next(candidate_names(name))  # keeps the extension
+    return shortened_name.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
 
 
-async def _receive(request: Request, form: "_FormWriter", limit: str) -> None:
+async def _stream_into(request: Request, form: "_FormWriter", limit: str) -> None:
     """The timeout starts again with each CHUNK_BYTES of the body, so a trickle of single bytes does not keep a slot."""
     size = 0
     full_chunks = 0
@@ -67,7 +87,7 @@ async def _receive(request: Request, form: "_FormWriter", limit: str) -> None:
         async with aclosing(request.stream()) as chunks:
             async for chunk in chunks:
                 size += len(chunk)
-                if size > parse_size(limit) + _HEADERS:
+                if size > parse_size(limit) + _MAX_PART_HEADER_BYTES:
                     raise _too_large(limit)
                 await anyio.to_thread.run_sync(form.write, chunk)
                 if size // limits.CHUNK_BYTES > full_chunks:
@@ -118,18 +138,19 @@ class _FormWriter:
 
     def _on_header_end(self) -> None:
         self._headers[self._header_name.lower()] = self._header_value
-        self._header_name = self._header_value = b""
+        self._header_name = b""
+        self._header_value = b""
 
     def _open_file(self) -> None:
         _, options = parse_options_header(self._headers.get(b"content-disposition"))
         self._headers.clear()
         if options.get(b"name") != b"files" or b"filename" not in options:
-            raise HTTPException(422, _EXPECTED)
+            raise HTTPException(422, _USAGE)
         if len(self.paths) == MAX_FILES:
             raise HTTPException(400, f"An upload has at most {MAX_FILES} files.")
         folder = self._folder / str(len(self.paths))  # two files may have one name
         folder.mkdir()
-        self.paths.append(folder / safe_name(_decoded(options[b"filename"])))
+        self.paths.append(folder / _safe_name(_decoded(options[b"filename"])))
         self._file = self.paths[-1].open("xb")
 
     def _on_data(self, data: bytes, start: int, end: int) -> None:
@@ -144,6 +165,7 @@ class _FormWriter:
 
 
 def _decoded(name: bytes) -> str:
+    """Some clients send a file's name in Latin-1."""
     try:
         return name.decode()
     except UnicodeDecodeError:

@@ -1,87 +1,148 @@
-"""Routes that take files: to see what they would do, and to load them."""
+"""The routes that take files: to preview them, and to load them.
 
-from collections.abc import AsyncIterator, Callable, Sequence
+An upload passes three dependencies before its route runs: it is authorized, it gets a slot, and its files are received.
+"""
+
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, TypeVar
 
 import anyio
-import fastapi
-from fastapi import APIRouter, Depends, HTTPException, Query, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from pydantic_core import to_json
 
-from dataset_platform.api.caller import Caller
-from dataset_platform.api.loading import run_load
-from dataset_platform.api.publishing import allowed_upload_modes, how_upload_removes_rows, own_mode_refusal
-from dataset_platform.config.models.modes import Mode
+from dataset_platform import api
+from dataset_platform.api.publishing import allowed_upload_modes, own_mode_refusal
+from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.loading.preview import Preview, preview, preview_against_schema
-from dataset_platform.loading.request import LoadRequest, check_request, in_requested_mode
+from dataset_platform.loading.preview import Preview
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.server.api.multipart import OPENAPI_BODY, receive_files
-from dataset_platform.api.uploads import (
-    without_key_matches,
-    without_lookups,
-    without_settings,
-    without_stored_values,
-)
-from dataset_platform.server.auth import (
-    Authenticated,
-    Principal,
-    authorized_dataset,
-    has_scope,
-    public_url,
-    readable_datasets,
-    reauthorize_upload,
-)
-from dataset_platform.server.errors import Failure, error_responses, http_error, reject_unknown_parameters
+from dataset_platform.server.auth import Authenticated, Principal, public_url
+from dataset_platform.server.errors import HTTP_WORDING, Failure, error_responses, http_error, reject_unknown_parameters
 from dataset_platform.server.limits import HEAVY_WORK, limits_of
-from dataset_platform.store.delta.claims import WORK_FOLDER
-from dataset_platform.store.reports.report import FileReport, Report, Trigger
-from dataset_platform.store.workspace import writer_lock
+from dataset_platform.store.reports.report import Report
 
 router = APIRouter(tags=["Upload"], responses=error_responses(400, 401, 403, 404, 408, 413, 415, 422, 429, 503))
-Result = TypeVar("Result")
-_FORCE = "Confirms an upload that was rejected because it would remove over half of the rows or columns."
+Result = TypeVar("Result", Preview, Report)
+_FORCE_HELP = "Confirms an upload that was rejected because it would remove over half of the rows or columns."
 
 
 @dataclass(frozen=True)
 class Upload:
+    """An authorized upload."""
+
+    principal: Principal
     dataset: DatasetSpec
-    request: LoadRequest
+    load_request: LoadRequest
     may_read: bool
+    """Whether the key may also read the dataset. If not, its responses reveal no stored value."""
 
 
-def _asked(
-    http: fastapi.Request,
-    caller: Authenticated,
+def _authorize(
+    request: Request,
+    principal: Authenticated,
     dataset_id: str,
-    mode: Annotated[Mode | None, Query(description="By default the dataset's own.")] = None,
+    mode: Annotated[ModeName | None, Query(description="By default the dataset's own.")] = None,
     maps: Annotated[list[str] | None, Query(alias="map", description="HEADER=COLUMN, to fill a column.")] = None,
-    force: Annotated[bool, Query(description=_FORCE)] = False,
+    force: Annotated[bool, Query(description=_FORCE_HELP)] = False,
 ) -> Upload:
-    dataset = authorized_dataset(caller, dataset_id, "upload")
-    reject_unknown_parameters(http)
-    if _is_from_another_site(http):
+    dataset = principal.dataset(dataset_id, "upload")
+    reject_unknown_parameters(request)
+    if _is_cross_site(request):
         raise HTTPException(403, "A page of another site cannot upload with Basic authentication.")
-    _check_mode(caller, dataset, mode or dataset.config.mode)
-    mapped = {header: column.strip() for header, _, column in (pair.rpartition("=") for pair in maps or [])}
-    if "" in mapped:
+    _require_mode(principal, dataset, mode or dataset.config.mode)
+    mapping = api.loading.parse_mapping(maps or [])
+    if mapping is None:
         raise HTTPException(422, "map takes HEADER=COLUMN.")
-    other = None if mode == dataset.config.mode else mode
-    request = LoadRequest(
-        Trigger(kind="key", name=caller.key.name), files=[], mode=other, mapped=mapped, allow_shrink=force
-    )
-    in_mode = in_requested_mode(dataset, request)
     try:
-        check_request(in_mode, request)
+        load_request = api.uploads.new_request(dataset, principal.key, mode, mapping, force=force)
     except ConfigError as error:
         raise http_error(422, error) from None
-    request = replace(request, audited=force or how_upload_removes_rows(in_mode.config) is not None)
-    return Upload(dataset, request, has_scope(caller, dataset, "read"))
+    return Upload(principal, dataset, load_request, may_read=principal.has_scope(dataset, "read"))
 
 
-def _check_mode(caller: Principal, dataset: DatasetSpec, mode: Mode) -> None:
-    allowed = allowed_upload_modes(dataset, caller.key.modes)
+async def _hold_slot(request: Request, upload: Annotated[Upload, Depends(_authorize)]) -> AsyncIterator[Upload]:
+    async with limits_of(request).uploads.hold(upload.principal.key.id):
+        yield upload
+
+
+async def _receive(request: Request, upload: Annotated[Upload, Depends(_hold_slot)]) -> AsyncIterator[Upload]:
+    async with receive_files(request, upload.dataset.project.platform.api.max_upload) as files:
+        yield replace(upload, load_request=replace(upload.load_request, files=files))
+
+
+ReceivedUpload = Annotated[Upload, Depends(_receive, scope="function")]
+
+
+@router.post("/datasets/{dataset_id}/preview", openapi_extra=OPENAPI_BODY)
+async def preview_upload(request: Request, upload: ReceivedUpload) -> Preview:
+    """What an upload would do. It changes nothing. For a key that cannot read, the stored rows play no part."""
+    return await _run_in_turn(request, upload, _preview)
+
+
+@router.post(
+    "/datasets/{dataset_id}/uploads",
+    openapi_extra=OPENAPI_BODY,
+    response_model=Report,
+    responses={422: {"model": Report | Failure}},
+)
+async def upload_files(request: Request, upload: ReceivedUpload) -> Response:
+    """Load files, and return the report. The status is 422 if the load failed, or rejected a file or a row."""
+    # Before it takes its turn, so that a long load elsewhere holds up no upload to another dataset.
+    await anyio.to_thread.run_sync(api.uploads.wait_for_other_writer, upload.dataset)
+    report = await _run_in_turn(request, upload, _load)
+    body = to_json(api.uploads.report_json(report, may_read=upload.may_read), inf_nan_mode="null")
+    return Response(body, 200 if report.ok else 422, media_type="application/json")
+
+
+async def _run_in_turn(request: Request, upload: Upload, work: Callable[[Upload], Result]) -> Result:
+    """Run a load or a preview when no other is running, if the key is still allowed to."""
+
+    def authorized_work() -> Result:
+        dataset_now = upload.principal.reauthenticated().dataset(upload.dataset.id, "upload")
+        _require_mode(upload.principal, dataset_now, upload.load_request.mode or upload.dataset.config.mode)
+        with HEAVY_WORK:
+            return work(upload)
+
+    async with limits_of(request).loads.hold(upload.principal.key.id):
+        result = await anyio.to_thread.run_sync(authorized_work)
+    _reword_advice(result)
+    return result
+
+
+def _preview(upload: Upload) -> Preview:
+    readable_ids = [dataset.id for dataset in upload.principal.datasets("read")]
+    try:
+        return api.uploads.preview(
+            upload.dataset, upload.load_request, may_read=upload.may_read, readable_ids=readable_ids
+        )
+    except PlatformError as error:
+        if upload.may_read and not isinstance(error, ConfigError):
+            raise http_error(422, error) from None
+        raise  # a 503, whose reason only the server's log has
+
+
+def _load(upload: Upload) -> Report:
+    return api.uploads.load(upload.dataset, upload.load_request, may_read=upload.may_read)
+
+
+def _reword_advice(result: Preview | Report) -> None:
+    """Word the messages for a client, who has neither `dsp` nor the YAML."""
+    errors = result.errors if isinstance(result, Report) else []
+    for message in (*errors, *result.notes):
+        message.reword(HTTP_WORDING)
+    for file in result.files:
+        for message in (*file.errors, *file.notes):
+            message.reword(HTTP_WORDING)
+            if message.kind == "shrink":
+                message.message = f"{file.name}: {message.reason}. If that is right, send it again with force=true."
+                message.without_values = message.message
+
+
+def _require_mode(principal: Principal, dataset: DatasetSpec, mode: ModeName) -> None:
+    allowed = allowed_upload_modes(dataset, principal.key.modes)
     if mode in allowed:
         return
     if mode == dataset.config.mode:
@@ -91,93 +152,8 @@ def _check_mode(caller: Principal, dataset: DatasetSpec, mode: Mode) -> None:
     raise HTTPException(403, f"{reason} This key uploads in mode {' or '.join(allowed)}." if allowed else reason)
 
 
-async def _slot(
-    http: fastapi.Request, caller: Authenticated, asked: Annotated[Upload, Depends(_asked)]
-) -> AsyncIterator[Upload]:
-    async with limits_of(http).uploads.hold(caller.key.id):
-        yield asked
-
-
-async def _with_files(
-    http: fastapi.Request, caller: Authenticated, asked: Annotated[Upload, Depends(_slot)]
-) -> AsyncIterator[Upload]:
-    async with receive_files(http, caller.project.platform.api.max_upload) as files:
-        yield replace(asked, request=replace(asked.request, files=files))
-
-
-Received = Annotated[Upload, Depends(_with_files, scope="function")]
-
-
-async def _in_turn(http: fastapi.Request, caller: Principal, upload: Upload, work: Callable[[], Result]) -> Result:
-    """Runs a load or a preview when no other does, if the key still may."""
-
-    def checked_work() -> Result:
-        mode = upload.request.mode or upload.dataset.config.mode
-        _check_mode(caller, reauthorize_upload(http, caller, upload.dataset), mode)
-        with HEAVY_WORK:
-            return work()
-
-    async with limits_of(http).loads.hold(caller.key.id):
-        return await anyio.to_thread.run_sync(checked_work)
-
-
-@router.post("/datasets/{dataset_id}/preview", openapi_extra=OPENAPI_BODY)
-async def preview_upload(http: fastapi.Request, caller: Authenticated, upload: Received) -> Preview:
-    """What an upload would do. It changes nothing. For a key that cannot read, the stored rows play no part."""
-    return await _in_turn(http, caller, upload, lambda: _preview(caller, upload))
-
-
-@router.post(
-    "/datasets/{dataset_id}/uploads",
-    openapi_extra=OPENAPI_BODY,
-    response_model=Report,
-    responses={422: {"model": Report | Failure}},
-)
-async def upload_files(http: fastapi.Request, caller: Authenticated, upload: Received) -> Response:
-    """Load files, and answer with the report. The status is 422 if the load failed, or rejected a file or a row."""
-    await anyio.to_thread.run_sync(_wait_for_other_writer, upload.dataset)
-    report = await _in_turn(http, caller, upload, lambda: _load(upload))
-    body = report.model_dump(mode="json") if upload.may_read else without_key_matches(report)
-    return Response(to_json(body, inf_nan_mode="null"), 200 if report.ok else 422, media_type="application/json")
-
-
-def _wait_for_other_writer(dataset: DatasetSpec) -> None:
-    """Before the upload takes its turn, so that a long load elsewhere holds up no upload to another dataset."""
-    if (dataset.table_folder / WORK_FOLDER).is_dir():
-        with writer_lock(dataset.table_folder):
-            pass
-
-
-def _preview(caller: Principal, upload: Upload) -> Preview:
-    dataset, notes = without_lookups(upload.dataset, [each.id for each in readable_datasets(caller)])
-    try:
-        result = (preview if upload.may_read else preview_against_schema)(dataset, upload.request)
-    except PlatformError as error:
-        if upload.may_read and not isinstance(error, ConfigError):
-            raise http_error(422, error) from None
-        raise
-    _advise_force(result.files)
-    return result.model_copy(update={"notes": [*result.notes, *notes]})
-
-
-def _load(upload: Upload) -> Report:
-    report = without_settings(run_load(upload.dataset, Caller(upload.request.started_by), upload.request))
-    if not upload.may_read:
-        report = without_stored_values(report, upload.dataset, upload.request)
-    _advise_force(report.files)
-    return report
-
-
-def _advise_force(files: Sequence[FileReport]) -> None:
-    """Words the refusals of the guard against shrinking for a caller who has neither `dsp` nor the YAML."""
-    for file in files:
-        for error in file.errors:
-            if error.kind == "shrink":
-                error.message = f"{file.name}: {error.reason}. If that is right, send it again with force=true."
-                error.without_values = error.message
-
-
-def _is_from_another_site(http: fastapi.Request) -> bool:
-    """A browser that was once given a key for Basic adds it to any site's form."""
-    origin, is_basic = http.headers.get("origin"), http.headers["authorization"].lower().startswith("basic")
-    return is_basic and origin is not None and not f"{public_url(http)}/".startswith(f"{origin}/")
+def _is_cross_site(request: Request) -> bool:
+    """A browser that was once given a key for Basic authentication adds it to the forms of any site (CSRF)."""
+    origin = request.headers.get("origin")
+    is_basic = request.headers["authorization"].lower().startswith("basic")
+    return is_basic and origin is not None and not f"{public_url(request)}/".startswith(f"{origin}/")

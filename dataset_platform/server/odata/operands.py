@@ -1,4 +1,4 @@
-"""The typed values of a $filter: literals and properties."""
+"""The operands of a $filter: its literals and properties, as typed Polars expressions."""
 
 import base64
 import re
@@ -20,18 +20,21 @@ MAX_STEPS = 10_000
 MAX_DEPTH = 50
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d{1,3})?", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d(?::\d\d(?:\.\d{1,6}(\d{0,6}))?)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d(?::\d\d(?:\.\d{1,6}(\d{0,6}))?)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Operand:
+    """A part of a filter, with its type and a measure of its complexity."""
+
     value: pl.Expr
     type: ColumnType
     number: Decimal | None = None
-    """Of a numeric literal, as it was written."""
-    is_later: bool = False
-    """Of a time literal, whether it lies between its value and the next microsecond."""
+    """The exact value of a numeric literal."""
+    exceeds_microsecond: bool = False
+    """Whether a timestamp literal had finer digits, and so lies between `value` and the next microsecond."""
     steps: int = 1
+    """The size of the Polars expression."""
     depth: int = 0
 
     @property
@@ -39,55 +42,63 @@ class Operand:
         return self.type.kind in ("float", "double")
 
     @property
-    def described(self) -> str:
+    def type_name(self) -> str:
         return edm.PRIMITIVES.get(self.type.kind, self.type.kind)
 
 
 def derived_operand(value: pl.Expr, column_type: ColumnType, operands: Sequence[Operand], uses: int = 1) -> Operand:
-    """`uses` is how often `value` repeats an operand. Nested, that grows much faster than the filter's text."""
-    steps, depth = 1 + uses * sum(each.steps for each in operands), 1 + max(each.depth for each in operands)
+    """The result of an operator or function. A filter that grows too complex is refused.
+
+    `uses` is how often `value` repeats an operand. Nested, that grows much faster than the filter's text.
+    """
+    steps = 1 + uses * sum(operand.steps for operand in operands)
+    depth = 1 + max(operand.depth for operand in operands)
     if steps > MAX_STEPS or depth > MAX_DEPTH:
         raise ODataRefusal("It is too complex.")
     return Operand(value, column_type, steps=steps, depth=depth)
 
 
-def parse_literal(word: str) -> Operand | None:
+def parse_literal(token: str) -> Operand | None:
+    """None if the token is no literal, and so must be a property."""
     try:
-        return _literal(word)
+        return _literal(token)
     except (ValueError, OverflowError):
-        raise ODataRefusal(f"{quoted(word)} is not a valid value.") from None
+        raise ODataRefusal(f"{quoted(token)} is not a valid value.") from None
 
 
-def _literal(word: str) -> Operand | None:
-    if word == "null":
+def _literal(token: str) -> Operand | None:
+    if token == "null":
         return Operand(pl.lit(None), NULL)
-    if word in ("true", "false"):
-        return Operand(pl.lit(word == "true"), types.BOOLEAN)
-    if word in ("NaN", "INF", "-INF"):
-        return Operand(pl.lit(float(word), pl.Float64), types.DOUBLE)
-    if word.startswith("'"):
-        return Operand(pl.lit(word[1:-1].replace("''", "'")), types.STRING)
-    if word.startswith("binary'"):
-        digits = word[7:-1].rstrip("=")
-        return Operand(pl.lit(base64.b64decode(digits + "=" * (-len(digits) % 4), b"-_", True)), types.BINARY)
-    if _NUMBER.fullmatch(word):
-        return _number(Decimal(word), is_whole=word.lstrip("+-").isdigit())
-    if _DATE.fullmatch(word):
-        return Operand(pl.lit(date.fromisoformat(word)), types.DATE)
-    if found := _TIME.fullmatch(word):
-        if not found[2]:
-            raise ODataRefusal(f"{quoted(word)} needs Z or an offset. In a URL, a plus sign is %2B.")
-        return timestamp_operand(datetime.fromisoformat(word), is_later=bool(int(found[1] or 0)))
+    if token in ("true", "false"):
+        return Operand(pl.lit(token == "true"), types.BOOLEAN)
+    if token in ("NaN", "INF", "-INF"):
+        return Operand(pl.lit(float(token), pl.Float64), types.DOUBLE)
+    if token.startswith("'"):
+        return Operand(pl.lit(token[1:-1].replace("''", "'")), types.STRING)
+    if token.startswith("binary'"):
+        digits = token.removeprefix("binary'")[:-1].rstrip("=")
+        padded = digits + "=" * (-len(digits) % 4)
+        return Operand(pl.lit(base64.b64decode(padded, altchars=b"-_", validate=True)), types.BINARY)
+    if _NUMBER.fullmatch(token):
+        return _number_operand(Decimal(token), is_integer=token.lstrip("+-").isdigit())
+    if _DATE.fullmatch(token):
+        return Operand(pl.lit(date.fromisoformat(token)), types.DATE)
+    if match := _TIMESTAMP.fullmatch(token):
+        finer_digits, offset = match.groups()
+        if not offset:
+            raise ODataRefusal(f"{quoted(token)} needs Z or an offset. In a URL, a plus sign is %2B.")
+        return timestamp_operand(datetime.fromisoformat(token), exceeds_microsecond=int(finer_digits or 0) > 0)
     return None
 
 
-def timestamp_operand(time: datetime, is_later: bool = False) -> Operand:
+def timestamp_operand(time: datetime, *, exceeds_microsecond: bool = False) -> Operand:
     value = pl.lit(time.astimezone(UTC).replace(tzinfo=None), pl.Datetime("us"))
-    return Operand(value, types.TIMESTAMP, is_later=is_later)
+    return Operand(value, types.TIMESTAMP, exceeds_microsecond=exceeds_microsecond)
 
 
-def _number(number: Decimal, is_whole: bool) -> Operand:
-    if is_whole and -(2**63) <= number < 2**63:
+def _number_operand(number: Decimal, *, is_integer: bool) -> Operand:
+    """An Int64 or a decimal, which are exact, or a double if the number has too many digits for those."""
+    if is_integer and -(2**63) <= number < 2**63:
         return Operand(pl.lit(int(number), pl.Int64), types.LONG, number)
     whole, _, fraction = format(number, "f").partition(".")
     if len(whole.lstrip("-0")) + len(fraction) > types.MAX_PRECISION:
@@ -105,13 +116,15 @@ def property_named(name: str, entities: edm.EntitySet) -> edm.Property:
 def property_operand(path: str, entities: edm.EntitySet) -> Operand:
     """A property, or a field inside one, such as address/city."""
     first, *rest = path.removeprefix("$it/").split("/")
-    found = property_named(first, entities)
-    value, column_type = pl.col(found.column), found.type
+    prop = property_named(first, entities)
+    value = pl.col(prop.column)
+    column_type = prop.type
     for name in rest:
         fields = edm.members(column_type) if column_type.kind == "struct" else {}
         if name not in fields:
             raise ODataRefusal(f"There is no property {quoted(path)}.")
-        value, column_type = edm.member_of(value, column_type, name), fields[name]
+        value = edm.member_of(value, column_type, name)
+        column_type = fields[name]
     if edm.is_collection(column_type):
         raise ODataRefusal(f"{quoted(path)} is a collection, which can only be selected.")
     if column_type == types.TIMESTAMP_TZ:

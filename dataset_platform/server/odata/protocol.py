@@ -1,7 +1,4 @@
-"""How an OData service says no.
-
-What a request's headers and $format ask of the answer's form.
-"""
+"""OData over HTTP: its form of errors, and what a request's headers and $format ask of the response."""
 
 import inspect
 import json
@@ -22,82 +19,110 @@ VERSION_HEADER = {"OData-Version": "4.0"}
 
 
 class ODataRefusal(HTTPException):
-    """What is not supported is a 400 too: a 501 would read as a fault of the server, and be retried."""
+    """A request that cannot be served. An unsupported feature is a 400 too, since clients would retry a 501."""
 
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(status, message)
 
 
 class ODataError(BaseModel):
+    """What went wrong. `code` is the HTTP status."""
+
     code: str
     message: str
 
 
 class ODataFailure(BaseModel):
+    """The body of an error response under /odata."""
+
     error: ODataError
 
 
 def use_odata_error_format(app: FastAPI) -> None:
-    """Under /odata, what the app's handlers say takes OData's form, be it of a key, an address or the storage."""
-    app.exception_handlers.update({kind: _shaped(handler) for kind, handler in app.exception_handlers.items()})
+    """Wrap all of the app's error handlers, so that under /odata their responses take OData's form."""
+    for error_type, handler in list(app.exception_handlers.items()):
+        app.exception_handlers[error_type] = _in_odata_form(handler)
 
 
-def _shaped(handler: Callable[..., Any]) -> Callable[..., Any]:
-    async def answer(request: Request, error: Exception) -> Response:
+def _in_odata_form(handler: Callable[..., Any]) -> Callable[..., Any]:
+    async def handle(request: Request, error: Exception) -> Response:
         result = handler(request, error)
-        plain: Response = await result if inspect.isawaitable(result) else result
+        response: Response = await result if inspect.isawaitable(result) else result
         if not request.scope["path"].startswith(f"{PREFIX}/"):
-            return plain
-        message = SECRET_PATTERN.sub("***", json.loads(bytes(plain.body))["detail"])
-        failure = ODataFailure(error=ODataError(code=str(plain.status_code), message=message))
-        headers = {name: value for name, value in plain.headers.items() if not name.startswith("content-")}
+            return response
+        message = SECRET_PATTERN.sub("***", json.loads(bytes(response.body))["detail"])
+        failure = ODataFailure(error=ODataError(code=str(response.status_code), message=message))
+        headers = {name: value for name, value in response.headers.items() if not name.startswith("content-")}
         return JSONResponse(
-            failure.model_dump(), plain.status_code, headers | VERSION_HEADER | {"Content-Language": "en"}
+            failure.model_dump(), response.status_code, headers | VERSION_HEADER | {"Content-Language": "en"}
         )
 
-    return answer
+    return handle
 
 
 @dataclass(frozen=True)
 class JsonFormat:
+    """The variant of JSON that a client asks for."""
+
     metadata: str
+    """`minimal` or `none`."""
     ieee754: bool
+    """Whether Int64 and Decimal values are sent as strings."""
+
+    @property
+    def has_metadata(self) -> bool:
+        return self.metadata != "none"
 
     @property
     def media_type(self) -> str:
-        return f"application/json;odata.metadata={self.metadata}" + ";IEEE754Compatible=true" * self.ieee754
+        media_type = f"application/json;odata.metadata={self.metadata}"
+        return f"{media_type};IEEE754Compatible=true" if self.ieee754 else media_type
 
 
-def json_format(stated: str | None, accept: str) -> JsonFormat:
-    """`stated` is $format, which goes before the Accept header."""
-    if stated is not None and stated.lower() == "json":
-        stated, accept = None, accept if "application/json" in accept.lower() else ""
-    wanted = (accept or "*/*") if stated is None else stated
-    offers = []
-    for offer in wanted.lower().split(","):
-        media_type, *rest = (part.strip() for part in offer.split(";"))
-        parameters = {name.strip(): value.strip('" ') for name, _, value in (part.partition("=") for part in rest)}
+def json_format(format_option: str | None, accept: str) -> JsonFormat:
+    """The best format that the client accepts. The option $format overrides the Accept header."""
+    if format_option is None:
+        requested = accept or "*/*"
+    elif format_option.lower() == "json":  # the header may still have parameters for it
+        requested = accept if "application/json" in accept.lower() else "*/*"
+    else:
+        requested = format_option
+    candidates = []
+    for media_range in requested.lower().split(","):
+        media_type, parameters = _parse_media_range(media_range)
         metadata = parameters.get("odata.metadata", parameters.get("metadata", "minimal"))
         weight = float(parameters["q"]) if re.fullmatch(r"[01]?\.?[0-9]+", parameters.get("q", "")) else 1
         if media_type in ("application/json", "application/*", "*/*") and metadata in ("minimal", "none") and weight:
-            form = JsonFormat(metadata, parameters.get("ieee754compatible") == "true")
-            offers.append(((weight, "*" not in media_type), form))
-    if not offers:
-        raise ODataRefusal(f"{quoted(wanted)} is not served. Ask for JSON, with odata.metadata minimal or none.", 406)
-    return max(offers, key=lambda offer: offer[0])[1]
+            priority = (weight, "*" not in media_type)
+            candidates.append((priority, JsonFormat(metadata, parameters.get("ieee754compatible") == "true")))
+    if not candidates:
+        raise ODataRefusal(
+            f"{quoted(requested)} is not served. Ask for JSON, with odata.metadata minimal or none.", 406
+        )
+    _, best = max(candidates, key=lambda candidate: candidate[0])
+    return best
 
 
-def check_xml(stated: str | None) -> None:
-    if stated is not None and stated.lower() not in ("xml", "application/xml"):
-        raise ODataRefusal(f"$metadata is served as XML, not as {quoted(stated)}.", 406)
+def _parse_media_range(media_range: str) -> tuple[str, dict[str, str]]:
+    media_type, *pairs = media_range.split(";")
+    parameters = {}
+    for pair in pairs:
+        name, _, value = pair.strip().partition("=")
+        parameters[name.strip()] = value.strip('" ')
+    return media_type.strip(), parameters
 
 
-def check_version(greatest: str | None) -> None:
-    if greatest and re.match(r"[0-3]\.", greatest):
+def check_xml(format_option: str | None) -> None:
+    if format_option is not None and format_option.lower() not in ("xml", "application/xml"):
+        raise ODataRefusal(f"$metadata is served as XML, not as {quoted(format_option)}.", 406)
+
+
+def check_version(max_version: str | None) -> None:
+    if max_version and re.match(r"[0-3]\.", max_version):
         raise ODataRefusal("This service speaks OData 4.0, which is above the request's OData-MaxVersion.")
 
 
 def preferred_page_size(prefer: str) -> int | None:
-    """HTTP has a server pass over a preference that it cannot read."""
-    found = re.search(r'(?i)(?:^|,)\s*(?:odata\.)?maxpagesize\s*=\s*"?([1-9][0-9]{0,18})"?\s*(?:[,;]|$)', prefer)
-    return int(found[1]) if found else None
+    """The Prefer header's maxpagesize. As HTTP demands, a preference that cannot be parsed is ignored."""
+    match = re.search(r'(?i)(?:^|,)\s*(?:odata\.)?maxpagesize\s*=\s*"?([1-9][0-9]{0,18})"?\s*(?:[,;]|$)', prefer)
+    return int(match[1]) if match else None

@@ -1,4 +1,4 @@
-"""The addresses of the OData services, one service for each dataset."""
+"""The routes of the OData services, one service for each dataset."""
 
 import json
 from collections.abc import Sequence
@@ -7,14 +7,13 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 
-from dataset_platform.server.auth import Authenticated, Principal, audit_download, public_url, readable_dataset
+from dataset_platform import api
+from dataset_platform.server.auth import Authenticated, Principal, public_url
 from dataset_platform.server.limits import PAGE_SLOT
-from dataset_platform.server.odata import protocol
-from dataset_platform.server.odata.csdl import metadata_document
+from dataset_platform.server.odata import edm, protocol
 from dataset_platform.server.odata.feed import Feed
 from dataset_platform.server.odata.protocol import PREFIX, VERSION_HEADER, ODataFailure
 from dataset_platform.server.odata.query import read_options
-from dataset_platform.server.odata.table import entity_set_name, title_of
 
 _ROW_OPTIONS = ("$select", "$filter", "$orderby", "$top", "$skip", "$count", "$format", "$skiptoken")
 
@@ -27,63 +26,70 @@ router = APIRouter(
 )
 
 
-def _documented(*names: str) -> dict[str, Any]:
-    """Routes read their options themselves, since FastAPI passes over those that are unknown or repeated."""
+def _openapi_parameters(*names: str) -> dict[str, Any]:
+    """Routes read their options themselves, since FastAPI ignores those that are unknown or repeated."""
     return {"parameters": [{"name": name, "in": "query", "schema": {"type": "string"}} for name in names]}
 
 
 @router.get("/{dataset_id}")
 @router.get("/{dataset_id}/", include_in_schema=False)
-def service_document(request: Request, caller: Authenticated, dataset_id: str) -> Response:
+def service_document(request: Request, principal: Authenticated, dataset_id: str) -> Response:
     """The address to give to Power BI or Excel."""
-    feed, options = _opened(request, caller, dataset_id, ["$format"])
-    form, name = _json_format(request, options), entity_set_name(feed.dataset)
-    context = {} if form.metadata == "none" else {"@odata.context": f"{feed.root}/$metadata"}
-    entity_set = {"name": name, "title": title_of(feed.dataset), "kind": "EntitySet", "url": quote(name)}
-    return Response(json.dumps(context | {"value": [entity_set]}), headers=VERSION_HEADER, media_type=form.media_type)
+    feed, options = _open_feed(request, principal, dataset_id, ["$format"])
+    json_format = _json_format(request, options)
+    config = feed.dataset.config
+    name = edm.entity_set_name(feed.dataset)
+    title = config.external_label or config.name or feed.dataset.id
+    document: dict[str, Any] = {"@odata.context": f"{feed.root}/$metadata"} if json_format.has_metadata else {}
+    document["value"] = [{"name": name, "title": title, "kind": "EntitySet", "url": quote(name)}]
+    return Response(json.dumps(document), headers=VERSION_HEADER, media_type=json_format.media_type)
 
 
 @router.get("/{dataset_id}/$metadata", response_class=Response, responses={200: {"content": {"application/xml": {}}}})
-def metadata(request: Request, caller: Authenticated, dataset_id: str) -> Response:
-    feed, options = _opened(request, caller, dataset_id, ["$format"])
+def metadata(request: Request, principal: Authenticated, dataset_id: str) -> Response:
+    """The entity set's properties and key."""
+    feed, options = _open_feed(request, principal, dataset_id, ["$format"])
     protocol.check_xml(options.get("$format"))
-    return Response(metadata_document(feed.entities()), headers=VERSION_HEADER, media_type="application/xml")
+    return Response(edm.metadata_document(feed.entities()), headers=VERSION_HEADER, media_type="application/xml")
 
 
 @router.get(
-    "/{dataset_id}/{entity_set}", responses={410: {"model": ODataFailure}}, openapi_extra=_documented(*_ROW_OPTIONS)
+    "/{dataset_id}/{entity_set}",
+    responses={410: {"model": ODataFailure}},
+    openapi_extra=_openapi_parameters(*_ROW_OPTIONS),
 )
-def entities(request: Request, caller: Authenticated, dataset_id: str, entity_set: str) -> Response:
+def entities(request: Request, principal: Authenticated, dataset_id: str, entity_set: str) -> Response:
     """A page of rows. The service document names the entity set. Follow `@odata.nextLink` until there is none."""
-    feed, options = _opened(request, caller, dataset_id, _ROW_OPTIONS)
-    feed.check_name(entity_set)
-    form = _json_format(request, options)
+    feed, options = _open_feed(request, principal, dataset_id, _ROW_OPTIONS)
+    feed.require_entity_set(entity_set)
+    json_format = _json_format(request, options)
     preferred = protocol.preferred_page_size(",".join(request.headers.getlist("prefer")))
-    body, size = feed.page(options, form, preferred)
+    body, size = feed.page(options, json_format, preferred)
     if "$skiptoken" not in options:
-        audit_download(caller.key, feed.dataset, "odata", None)
+        api.sending.audit_download(feed.dataset, principal.key, "odata", None)
     applied = {"Preference-Applied": f"odata.maxpagesize={size}"} if preferred else {}
-    return Response(body, headers=VERSION_HEADER | applied, media_type=form.media_type)
+    return Response(body, headers=VERSION_HEADER | applied, media_type=json_format.media_type)
 
 
 @router.get(
     "/{dataset_id}/{entity_set}/$count",
     response_class=Response,
     responses={200: {"content": {"text/plain": {}}}},
-    openapi_extra=_documented("$filter"),
+    openapi_extra=_openapi_parameters("$filter"),
 )
-def count(request: Request, caller: Authenticated, dataset_id: str, entity_set: str) -> Response:
-    feed, options = _opened(request, caller, dataset_id, ["$filter"])
-    feed.check_name(entity_set)
+def count(request: Request, principal: Authenticated, dataset_id: str, entity_set: str) -> Response:
+    """The number of rows that match `$filter`."""
+    feed, options = _open_feed(request, principal, dataset_id, ["$filter"])
+    feed.require_entity_set(entity_set)
     return Response(str(feed.count(options)), headers=VERSION_HEADER, media_type="text/plain")
 
 
-def _opened(
-    request: Request, caller: Principal, dataset_id: str, supported: Sequence[str]
+def _open_feed(
+    request: Request, principal: Principal, dataset_id: str, supported: Sequence[str]
 ) -> tuple[Feed, dict[str, str]]:
-    dataset = readable_dataset(caller, dataset_id)
+    dataset = principal.dataset(dataset_id, "read")
     protocol.check_version(request.headers.get("odata-maxversion"))
-    feed = Feed(dataset, f"{public_url(request)}{PREFIX}/{dataset.id}", caller.key.seal)
+    feed = Feed(dataset, f"{public_url(request)}{PREFIX}/{dataset.id}", principal.key.seal)
     return feed, read_options(request.query_params.multi_items(), supported)
 
 

@@ -1,3 +1,4 @@
+// The upload page: log in with a key, choose a dataset and files, preview, confirm, and read the report.
 "use strict";
 
 const MODES = {
@@ -18,10 +19,11 @@ function make(tag, properties, ...children) {
   return element;
 }
 
-const say = (className, text) => make("p", { className }, text);
+const paragraph = (className, text) => make("p", { className }, text);
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const isShrink = (error) => error.kind === "shrink";
-const dataset = () => state.catalog.datasets.find((each) => each.id === $("dataset").value);
+const modeLabel = (mode) => (mode in MODES ? `${mode}: ${MODES[mode]}` : mode);
+const dataset = () => state.catalog.datasets.find((entry) => entry.id === $("dataset").value);
 
 function table(headings, rows) {
   const line = (tag, cells) => make("tr", {}, cells.map((cell) => make(tag, {}, cell)));
@@ -67,9 +69,9 @@ async function logIn() {
   state.key = $("key").value.trim();
   if (!/^\w+$/.test(state.key)) throw new Error("The key is not known.");
   state.catalog = await call("datasets");
-  const open = state.catalog.datasets.filter((each) => each.modes.length > 0);
+  const open = state.catalog.datasets.filter((entry) => entry.modes.length > 0);
   if (!open.length) throw new Error("This key cannot upload to any dataset. Ask the dataset's owner for another.");
-  $("dataset").replaceChildren(...open.map((each) => new Option(each.name, each.id)));
+  $("dataset").replaceChildren(...open.map((entry) => new Option(entry.name, entry.id)));
   $("limit").textContent = `CSV, Excel, JSON, XML or Parquet, up to ${state.catalog.max_upload} together`;
   $("login").hidden = true;
   $("choice").hidden = false;
@@ -79,7 +81,7 @@ async function logIn() {
 async function chooseDataset() {
   $("preview").replaceChildren();
   $("force")?.remove();
-  $("mode").replaceChildren(...dataset().modes.map((mode) => new Option(`${mode}: ${MODES[mode]}`, mode)));
+  $("mode").replaceChildren(...dataset().modes.map((mode) => new Option(modeLabel(mode), mode)));
   $("description").textContent = dataset().description ?? "";
   const schema = await call(`datasets/${dataset().id}/schema`);
   $("columns").replaceChildren(...schema.columns.map((column) => new Option(column.label, column.name)));
@@ -102,21 +104,21 @@ async function preview() {
   $("report").replaceChildren();
   $("confirm")?.remove();
   if (!state.files.length) return;
-  const seen = await send("preview");
-  const taken = seen.files.filter((file) => file.status === "loaded").length;
-  const replaces = seen.mode === "replace" && taken > 0;
+  const result = await send("preview");
+  const taken = result.files.filter((file) => file.status === "loaded").length;
+  const replaces = result.mode === "replace" && taken > 0;
   const label = replaces ? `Replace all rows with ${counted(taken, "file")}` : `Load ${counted(taken, "file")}`;
   const onclick = () => working("Loading…", load);
   $("preview").replaceChildren(
     make("h2", {}, "Preview"),
-    say("hint", "Nothing is loaded until you confirm."),
-    ...seen.files.map((file) => fileCard(file, "would be", seen.is_sample)),
+    paragraph("hint", "Nothing is loaded until you confirm."),
+    ...result.files.map((file) => fileCard(file, "would be", result.is_sample)),
     make("div", { id: "confirm" },
-      remarks(seen),
-      replaces && say("warn", `This removes every row that ${dataset().name} has now.`),
-      forceQuestion(seen) || (taken
+      messages(result),
+      replaces && paragraph("warn", `This removes every row that ${dataset().name} has now.`),
+      forceQuestion(result) || (taken
         ? make("button", { className: replaces ? "danger" : "", onclick }, label)
-        : say("warn", "There is nothing to load.")),
+        : paragraph("warn", "There is nothing to load.")),
     ),
   );
 }
@@ -133,8 +135,8 @@ function forceQuestion({ files }) {
   const box = make("input", { type: "checkbox", onchange: () => (button.disabled = !box.checked) });
   return make("div", { id: "force", className: "bad" },
     make("h3", {}, `Remove most of ${dataset().name}?`),
-    losses.map((loss) => say("", loss)),
-    say("hint", "A file that was cut short looks like this. If you go on, the audit trail records it."),
+    losses.map((loss) => paragraph("", loss)),
+    paragraph("hint", "A file that was cut short looks like this. If you continue, the audit trail records it."),
     make("label", {}, box, " The files are complete, and this data should be removed"),
     button,
   );
@@ -151,36 +153,36 @@ async function load(force = false) {
   $("preview").replaceChildren();
   $("report").replaceChildren(
     make("h2", {}, "Report"),
-    say(kind, `${verdict}: ${counts(report.rows)}.`),
-    ...remarks(report),
+    paragraph(kind, `${verdict}: ${counts(report.rows)}.`),
+    ...messages(report),
     ...report.files.map((file) => fileCard(file, "was")),
     question ?? "",
-    say("hint", `Load ${report.id} of ${dataset().name}, in mode ${report.mode}.`),
+    paragraph("hint", `Load ${report.id} of ${dataset().name}, in mode ${report.mode}.`),
   );
   $("report").focus();
 }
 
-function counts(rows, isAlone) {
-  const kinds = isAlone ? ["rejected"] : ["inserted", "updated", "skipped", "blocked", "rejected", "deleted"];
+function counts(rows, isSample) {
+  const kinds = isSample ? ["rejected"] : ["inserted", "updated", "skipped", "blocked", "rejected", "deleted"];
   const parts = kinds.filter((kind) => rows[kind]).map((kind) => `${rows[kind].toLocaleString("en")} ${kind}`);
   return [`${counted(rows.read, "row")} read`, ...parts].join(", ");
 }
 
-function remarks({ errors = [], notes = [], checks = [] }) {
+function messages({ errors = [], notes = [], checks = [] }) {
   const failed = checks.filter((check) => !check.passed && !errors.some((e) => e.message === check.message.message));
   return [
-    ...errors.filter((error) => !isShrink(error)).map((error) => say("bad", error.message)),
-    ...failed.map((check) => say(check.severity === "error" ? "bad" : "warn", check.message.message)),
-    ...notes.map((note) => say("hint", note.message)),
+    ...errors.filter((error) => !isShrink(error)).map((error) => paragraph("bad", error.message)),
+    ...failed.map((check) => paragraph(check.severity === "error" ? "bad" : "warn", check.message.message)),
+    ...notes.map((note) => paragraph("hint", note.message)),
   ];
 }
 
-function fileCard(file, verb, isAlone) {
-  const listed = (title, names) => names.length > 0 && say("hint", `${title}: ${names.join(", ")}`);
+function fileCard(file, verb, isSample) {
+  const listed = (title, names) => names.length > 0 && paragraph("hint", `${title}: ${names.join(", ")}`);
   return make("article", {},
     make("h3", {}, file.name),
-    say("hint", `It ${verb} ${file.status.replace("_", " ")}: ${counts(file.rows, isAlone)}.`),
-    remarks(file),
+    paragraph("hint", `It ${verb} ${file.status.replace("_", " ")}: ${counts(file.rows, isSample)}.`),
+    messages(file),
     listed("Columns that the dataset does not have", file.extra_columns),
     listed("Columns that the file lacks", file.missing_columns),
     (file.tables ?? []).map(contents),
@@ -188,8 +190,8 @@ function fileCard(file, verb, isAlone) {
 }
 
 function contents({ member, columns, first_rows: rows }) {
-  const mapping = columns.map((each) => [each.header, each.sample, columnField(each), each.type]);
-  const names = [...new Set(columns.map((each) => each.column))].filter((name) => name in (rows[0] ?? {}));
+  const mapping = columns.map((column) => [column.header, column.sample, columnField(column), column.type]);
+  const names = [...new Set(columns.map(({ column }) => column))].filter((name) => name in (rows[0] ?? {}));
   return [
     make("h4", {}, member ? `Columns of ${member}` : "Columns"),
     table(["Header", "Example", "Goes to column", "Type"], mapping),

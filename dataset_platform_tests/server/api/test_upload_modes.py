@@ -65,7 +65,7 @@ def test_an_upload_that_removes_nothing_needs_no_grant_beside_a_connection(proje
 def test_a_connection_that_is_added_while_the_files_arrive_counts(project, monkeypatch):
     project.declare(load={"mode": "replace"})
     project.loads("id\n1\n")
-    client, receive = client_of(project, new_key(project, "upload")), uploads.received
+    client, receive = client_of(project, new_key(project, "upload")), uploads.receive_files
 
     def receive_after_edit(*arguments):
         project.declare(**REMOVING["a pull"][1])

@@ -79,10 +79,13 @@ def test_a_body_that_is_cut_short_or_is_no_upload_loads_nothing(project, client)
 
 
 def test_a_key_that_is_revoked_while_its_files_arrive_loads_nothing(project, client, monkeypatch):
-    receive = uploads.received
-    monkeypatch.setattr(
-        uploads, "receive_files", lambda *a: keys_of(project).revoke("key", "partner", by=ADMIN) and receive(*a)
-    )
+    receive = uploads.receive_files
+
+    def receive_after_revocation(*arguments):
+        keys_of(project).revoke("key", "partner", by=ADMIN)
+        return receive(*arguments)
+
+    monkeypatch.setattr(uploads, "receive_files", receive_after_revocation)
     assert upload(client, "id\n1\n").status_code == 401 and project.rows() == []
 
 

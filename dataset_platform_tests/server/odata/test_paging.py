@@ -6,7 +6,7 @@ import pytest
 import requests
 from odata import ODataService
 
-from dataset_platform.server.odata import feed, pages, table
+from dataset_platform.server.odata import feed, table
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.projects import Sandbox
 from dataset_platform_tests.server.clients import client_of, new_key, running
@@ -66,7 +66,7 @@ def mixed(tmp_path_factory):
 )
 def test_pages_hold_each_row_once_and_in_order(mixed, monkeypatch, orderby, options):
     monkeypatch.setattr(table, "RANGE_ROWS", 7)
-    monkeypatch.setattr(pages, "MAX_SKIP_PER_PASS", 5)
+    monkeypatch.setattr(table, "MAX_SKIP_PER_PASS", 5)
     client, stored = mixed
     expected = [row | {"_row": row["id"]} for row in stored if "filter" not in options or row["id"] % 3]
     for name, *way in map(str.split, reversed(orderby.split(",") if orderby else [])):
@@ -90,7 +90,7 @@ def test_the_preferred_size_and_the_count_hold_for_every_page(mixed):
 
 @pytest.mark.parametrize("way", ["asc", "desc", None])
 def test_a_page_ends_early_when_its_rows_are_big(mixed, monkeypatch, way):
-    monkeypatch.setattr(pages, "PAGE_BYTES", 200)
+    monkeypatch.setattr(table, "PAGE_BYTES", 200)
     client, options = mixed[0], {"orderby": f"id {way}"} if way else {}
     assert 1 < len(get(client, **options).json()["value"]) < 7
     assert ids(client, **options) == sorted(range(1, 31), reverse=way == "desc")
