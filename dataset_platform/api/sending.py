@@ -94,9 +94,8 @@ def push(dataset: DatasetSpec, caller: Caller, sink: str, *, full: bool = False,
     from dataset_platform.sinks.target import SinkTarget
 
     target = SinkTarget(dataset, sink)
-    if full and target.sink.mode in ("append", "merge"):
-        lost = f"all rows of {target.display_name}, also those that {target.dataset.id} no longer has"
-        caller.ask(f"This will delete {lost}{', if this sink created it' * (target.sink.mode == 'merge')}.")
+    if full:
+        caller.ask(target.full_refresh_warning)
     request = LoadRequest(caller.started_by, full=full, force=force, progress=caller.progress)
     return finish(dataset, caller, pushing.push(target, request))
 
