@@ -150,7 +150,7 @@ def test_a_preview_does_not_tell_which_guesses_another_dataset_holds(project, cl
     for stranger in (client, client_of(project, new_key(project, "upload"))):
         guessed = upload(stranger, "name\nAda\nBo\n", "preview").json()
         assert [(check["name"], check["passed"]) for check in guessed["checks"]] == [("name_pattern", True)]
-        assert guessed["status"] != "failure" and "only by the load" in guessed["notes"][-1]["message"]
+        assert guessed["status"] != "failure" and "Only the load checks" in guessed["notes"][-1]["message"]
     trusted = client_of(project, new_key(project, "read", "upload", datasets=["d", "patients"]))
     assert upload(trusted, "name\nBo\n", "preview").json()["status"] == "failure"
     assert upload(client, "name\nBo\n").status_code == 422 and project.rows() == []
