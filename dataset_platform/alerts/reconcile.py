@@ -5,14 +5,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Literal
 
 from dataset_platform.alerts.state import (
     INITIAL_REPORT_COUNT,
+    MAX_ALERT_AGE,
     AlertState,
     AlertStore,
     Incident,
     IncidentKey,
+    RetryStatus,
+    alerts_enabled_at,
     group_problems,
 )
 from dataset_platform.alerts.subscriptions import (
@@ -27,20 +29,15 @@ from dataset_platform.catalog.status.problem import Problem
 from dataset_platform.catalog.status.report_summary import ReportSummary, ended_at
 from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.project import PLATFORM_FILE, InvalidConfig, ProjectConfig
+from dataset_platform.config.project import InvalidConfig, ProjectConfig
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore, read_dismissals
 
 PROJECT_FOLDER = "_project"
-MAX_ALERT_AGE = timedelta(days=3)
-"""A report or the end of an incident that is older than this causes no alert."""
 REMINDER_INTERVAL = timedelta(days=1)
 """Further rejected files or quarantined rows in an open incident cause at most one message in this time."""
 MAX_ENDED_INCIDENTS = 20
-
-RetryStatus = Literal["final", "will_retry", "unknown_yet"]
-"""Whether the Dagster run of a report was the last attempt."""
 
 
 @dataclass
@@ -63,11 +60,6 @@ def always_final(_: Report) -> RetryStatus:
 def table_folder(project: ProjectConfig, dataset_id: str | None) -> StoragePath:
     """A dataset's folder, even if its YAML is wrong. For None, the folder of the project's own incidents."""
     return project.lake / (dataset_id or PROJECT_FOLDER)
-
-
-def alerts_enabled_at(project: ProjectConfig) -> float:
-    """When platform.yaml was written. The first time that alerts look at a table, older reports cause no alert."""
-    return max((project.root / PLATFORM_FILE).stat().st_mtime, time.time() - MAX_ALERT_AGE.total_seconds())
 
 
 def valid_config(project: ProjectConfig, dataset_id: str | None) -> DatasetConfig | None:

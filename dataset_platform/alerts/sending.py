@@ -11,14 +11,13 @@ from functools import cached_property
 from filelock import Timeout
 
 from dataset_platform.alerts.content import compose_alert
-from dataset_platform.alerts.reconcile import RetryStatus, always_final, prune_state, reconcile_incidents, table_folder
-from dataset_platform.alerts.state import AlertState, AlertStore, group_problems
+from dataset_platform.alerts.reconcile import always_final, prune_state, reconcile_incidents, table_folder
+from dataset_platform.alerts.state import PROJECT_LABEL, AlertState, AlertStore, RetryStatus, group_problems
 from dataset_platform.catalog.status.finder import ProblemFinder
 from dataset_platform.config.models.grants import GRANTS_FILE
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.store.reports.report import Report
 
-PROJECT_LABEL = "The project"
 _IN_PROGRESS = "It is being sent, or its sender was stopped."
 
 

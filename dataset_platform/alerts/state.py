@@ -7,12 +7,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 from pydantic import BaseModel
 
 from dataset_platform.alerts.subscriptions import Audience
 from dataset_platform.catalog.status.problem import Problem, ProblemKind
 from dataset_platform.config.models.alerts import AlertTopic
+from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.storage.protocol import Lock
 from dataset_platform.store.reports.report_store import (
@@ -24,6 +26,10 @@ from dataset_platform.store.reports.report_store import (
 )
 from dataset_platform.store.workspace import LOAD_ID_PATTERN
 
+PROJECT_LABEL = "The project"
+"""Stands in messages where a dataset's id would, for the problems that belong to no dataset."""
+MAX_ALERT_AGE = timedelta(days=3)
+"""A report or the end of an incident that is older than this causes no alert."""
 MAX_PROBLEMS_QUOTED = 5
 MIN_RETRY_DELAY = timedelta(minutes=1)
 MAX_RETRY_DELAY = timedelta(hours=1)
@@ -31,6 +37,9 @@ RECHECK_SECONDS = 300
 """How often problems are looked for while no report comes, since some begin or end without one."""
 INITIAL_REPORT_COUNT = 50
 """How many of a table's reports are read when alerts are switched on."""
+
+RetryStatus = Literal["final", "will_retry", "unknown_yet"]
+"""Whether the Dagster run of a report was the last attempt."""
 
 IncidentKey = tuple[str, str | None]
 """An incident's kind, and the name of its check, sink, schedule or sensor."""
@@ -104,6 +113,11 @@ def group_problems(problems: Iterable[Problem]) -> dict[IncidentKey, list[Proble
             name = problem.subject if problem.kind in _ONE_PER_SUBJECT else None
             groups[_SHORT_KINDS.get(problem.kind, problem.kind), name].append(problem)
     return dict(groups)
+
+
+def alerts_enabled_at(project: ProjectConfig) -> float:
+    """When platform.yaml was written. The first time that alerts look at a table, older reports cause no alert."""
+    return max((project.root / PLATFORM_FILE).stat().st_mtime, time.time() - MAX_ALERT_AGE.total_seconds())
 
 
 class SendFailure(BaseModel):

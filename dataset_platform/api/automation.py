@@ -1,13 +1,33 @@
-"""Operations that only an orchestrator needs: reporting a run that died, and retrying a refused delivery."""
+"""Operations that only an orchestrator needs: what its sensors ask, reporting a dead run, retrying a refused file."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from dataset_platform.catalog.status.finder import dataset_problems
+from dataset_platform.alerts.sending import AlertSender
+from dataset_platform.alerts.state import RetryStatus
+from dataset_platform.catalog.status import finder
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.sources.derived.upstream_status import UpstreamStatus
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
+from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
+
+
+def upstream_status(dataset: DatasetSpec) -> UpstreamStatus:
+    """How far a derived dataset has processed its inputs."""
+    return UpstreamStatus(dataset, Snapshot(dataset.table_folder))
+
+
+def problems_change_token(project: ProjectConfig, dataset_id: str) -> str:
+    """A value that changes whenever the dataset's open problems may have. It is much cheaper than finding them."""
+    return finder.problems_change_token(project, dataset_id)
+
+
+def alert_sender(project: ProjectConfig, deadline: float, retry_status: Callable[[Report], RetryStatus]) -> AlertSender:
+    """A sender for one tick of a sensor. It skips a dataset whose alerts another process is sending."""
+    return AlertSender(project, lock_timeout_seconds=0, deadline=deadline, retry_status=retry_status)
 
 
 def record_failed_run(project: ProjectConfig, report: Report) -> None:
@@ -45,7 +65,7 @@ def restore_refused_files(dataset: DatasetSpec) -> list[str]:
 def _latest_open_refusal(dataset: DatasetSpec) -> str | None:
     """The id of the latest load that the guard refused, unless its files were dismissed or superseded since."""
     store = ReportStore(dataset.table_folder)
-    rejections = [problem for problem in dataset_problems(dataset) if problem.kind == "rejected_file"]
+    rejections = [problem for problem in finder.dataset_problems(dataset) if problem.kind == "rejected_file"]
     for problem in sorted(rejections, key=lambda problem: problem.report or "", reverse=True):
         report = store.report(problem.report) if problem.report else None
         if report is None:

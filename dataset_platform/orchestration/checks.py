@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from dataset_platform.catalog.status.finder import dataset_problems
+from dataset_platform import api
 from dataset_platform.catalog.status.problem import Problem
 from dataset_platform.config.models.checks import FILES_ACCEPTED, expand_checks
 from dataset_platform.config.project import DatasetSpec
@@ -56,7 +56,7 @@ def checks_in_run(
     """A result for each selected check, even one that the run did not evaluate, or the UI would show it as skipped."""
     selected = {key.name for key in context.selected_asset_check_keys}
     evaluated = {result.name for result in report.checks} if report else set()
-    for status in _current_statuses(dataset, dataset_problems(dataset), report):
+    for status in _current_statuses(dataset, api.status.dataset_problems(dataset), report):
         if status.name in selected:
             yield dg.AssetCheckResult(**status.dagster_arguments(dataset))
         elif status.name in evaluated:  # it was added to the YAML after the definitions were built
@@ -74,7 +74,7 @@ def sync_check_statuses(dataset: DatasetSpec, instance: dg.DagsterInstance) -> b
 
     Returns False if an open problem can end without a change of `problems_change_token`, so the caller must ask again.
     """
-    problems = dataset_problems(dataset)
+    problems = api.status.dataset_problems(dataset)
     has_had_files = ReportStore(dataset.table_folder).latest_with_files() is not None
     for status in _current_statuses(dataset, problems, None):
         record = instance.get_latest_asset_check_evaluation_record(

@@ -73,7 +73,7 @@ def test_a_cancelled_run_commits_nothing(project, dagster, monkeypatch):
     def terminated(*_):
         raise dg.DagsterExecutionInterruptedError
 
-    monkeypatch.setattr(file_loader, "merge_columns", terminated)
+    monkeypatch.setattr(file_loader, "evolve_schema", terminated)
     path = project.drop("a.csv", "id\n1\n")
     assert not dagster.run().success
     assert ([report.status for report in project.dataset.history()], project.rows()) == (["cancelled"], [])

@@ -100,7 +100,7 @@ def test_the_check_notices_another_tools_change_without_a_load(project, dagster,
 def test_a_bug_leaves_the_file_and_is_tried_again(project, retrying, monkeypatch):
     path = project.drop("a.csv", "id\n1\n")
     with monkeypatch.context() as patch:
-        patch.setattr(file_loader, "merge_columns", lambda *_: 1 / 0)
+        patch.setattr(file_loader, "evolve_schema", lambda *_: 1 / 0)
         result = retrying.run(*retrying.tick())
     assert (result.success, will_retry(retrying, result), path.exists()) == (False, True, True)
     assert not retrying.check().passed and retrying.tick() == []

@@ -2,7 +2,8 @@
 
 import dagster as dg
 
-from dataset_platform.alerts.sending import PROJECT_LABEL, AlertSender
+from dataset_platform import api
+from dataset_platform.alerts.state import PROJECT_LABEL
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.orchestration.sensors.failed_runs import FailedRuns, retry_status
@@ -52,9 +53,8 @@ class _DueAlerts(Visitor):
 
     def __init__(self, tick: Tick) -> None:
         self._project = tick.project
-        self._sender = AlertSender(
+        self._sender = api.automation.alert_sender(
             tick.project,
-            lock_timeout_seconds=0,
             deadline=tick.deadline,
             retry_status=lambda report: retry_status(report, tick.instance),
         )

@@ -10,6 +10,7 @@ from typing import Any
 
 import dagster as dg
 
+from dataset_platform import api
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.project import DatasetSpec, in_dependency_order
 from dataset_platform.orchestration.runs import (
@@ -30,7 +31,6 @@ from dataset_platform.orchestration.sensors.runner import (
 )
 from dataset_platform.sinks.target import SinkTarget
 from dataset_platform.sources.derived.fingerprint import source_fingerprint
-from dataset_platform.sources.derived.upstream_status import UpstreamStatus
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot
 
@@ -88,10 +88,11 @@ class _DerivedDatasets(Visitor):
         fingerprint = _inputs_fingerprint(dataset, external_versions)
         if state.is_current(fingerprint, self._tick.now):
             return state
-        status = UpstreamStatus(dataset, Snapshot(dataset.table_folder))
+        status = api.automation.upstream_status(dataset)
         if not status.is_due(external_versions):
             return self._tick.up_to_date(fingerprint)
-        if fingerprint == state.fingerprint and _would_fail_again(dataset, status, state.attempts):
+        has_been_tried = fingerprint == state.fingerprint and state.attempts > 0
+        if has_been_tried and (status.stale_message or _would_fail_again(dataset, state.attempts)):
             return state
         self._about_to_change.add(key)
         return RunNeeded(fingerprint, dg.AssetKey(key), load_tags(key, "inputs"))
@@ -107,15 +108,11 @@ def _inputs_fingerprint(dataset: DatasetSpec, external_versions: dict[str, str])
     return fingerprint_of(changes, external_versions, source_fingerprint(dataset), dataset.config.model_dump_json())
 
 
-def _would_fail_again(dataset: DatasetSpec, status: UpstreamStatus, attempts: int) -> bool:
+def _would_fail_again(dataset: DatasetSpec, attempts: int) -> bool:
     """Whether another run on the same inputs is pointless.
 
     A Python function is tried without limit: it may depend on a service, or on a module that is fixed meanwhile.
     """
-    if not attempts:
-        return False
-    if status.stale_message:
-        return True
     reports = ReportStore(dataset.table_folder).reports()
     latest_load = next((report for report in reports if report.action == "load"), None)
     if latest_load is None:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import dagster as dg
 
 from dataset_platform import api
-from dataset_platform.alerts.reconcile import MAX_ALERT_AGE, RetryStatus, alerts_enabled_at
+from dataset_platform.alerts.state import MAX_ALERT_AGE, RetryStatus, alerts_enabled_at
 from dataset_platform.config.project import InvalidConfig
 from dataset_platform.orchestration.runs import PLACE_TAG, load_step_name, trigger_of
 from dataset_platform.orchestration.sensors.runner import SensorState, Tick, Visitor

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import dagster as dg
 
-from dataset_platform.catalog.status.finder import problems_change_token
+from dataset_platform import api
 from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import publish_check_results, sync_check_statuses
@@ -144,7 +144,7 @@ class _CheckStatuses(Visitor):
         # Damage and other tools' changes leave no report, so each dataset is also checked once per period. The offset
         # spreads the datasets over that period.
         period = (self._tick.now + zlib.crc32(key.encode())) // RECHECK_SECONDS
-        fingerprint = fingerprint_of(problems_change_token(project, key), period)
+        fingerprint = fingerprint_of(api.automation.problems_change_token(project, key), period)
         if fingerprint == state.fingerprint:
             return state
         is_settled = sync_check_statuses(project.dataset(key), self._tick.instance)
