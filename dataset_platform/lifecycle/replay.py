@@ -1,4 +1,4 @@
-"""Builds a table anew from the kept originals, under today's settings."""
+"""`dsp reload`: rebuilds a table by replaying the kept originals of its batches under today's settings."""
 
 import json
 from collections import defaultdict
@@ -8,119 +8,143 @@ from pathlib import Path
 
 import polars as pl
 
-from dataset_platform.config.models.modes import UPDATING_MODES
-from dataset_platform.errors import ConfigError, PlatformError, Rejected
+from dataset_platform import log
+from dataset_platform.config.models.modes import LOAD_MODES
+from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.change import ChangeContext, TableChange
-from dataset_platform.loading.deliveries.loaded_files import LoadItem
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.delivery import Delivery, LoadItem
 from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.request import check_request, in_requested_mode
 from dataset_platform.loading.retention import apply_retention
 from dataset_platform.loading.schema_evolution import evolve_schema
+from dataset_platform.loading.write import apply_delivery
 from dataset_platform.readers.byte_source import REMAINDER_MEMBER
 from dataset_platform.sources.files.source_file import LocalFile
+from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.ledger.ledger import LedgerEntry
 from dataset_platform.store.ledger.state import ReplayState
 from dataset_platform.store.originals import REMAINDER_SUFFIX, list_originals
-from dataset_platform.store.reports.report import FileReport, Message
+from dataset_platform.store.reports.report import FileReport
 from dataset_platform.text import short_list
 
 
 def reload(without: Sequence[int] = ()) -> TableChange:
-    def build(context: ChangeContext) -> str:
-        draft, config = context.pending, context.dataset.config
-        if config.is_derived:
-            raise PlatformError(f"It is built from other datasets. Use: dsp refresh {context.dataset.id} --full")
-        batches, kept = _batches(context, set(without)), dict(reversed(list_originals(draft.base.folder)))
-        entries = [entry for batch in batches.values() for entry in batch]
-        if missing := [f"{entry.name} (batch {entry.batch})" for entry in entries if entry.sha256 not in kept]:
-            raise PlatformError(f"The original of {short_list(missing)} is not kept, so the table cannot be rebuilt.")
-        draft.truncate()
-        draft.reset_schema()
-        draft.start_epoch()
-        context.report.files, rows, last_upsert = [], {}, 0
-        for number, batch in batches.items():
-            written, mode = _replay(context, number, batch, kept)
-            last_upsert = number if mode in UPDATING_MODES else last_upsert
-            if context.report.rejected_files:
-                break
-            if written != sum(entry.rows for entry in batch):
-                rows[number] = written
-        replay = ReplayState(
-            load_id=context.report.id,
-            last_batch=draft.ledger_state.next_batch - 1,
-            last_upsert=last_upsert,
-            settings=config.read_settings_json,
-            rows=rows,
-        )
-        draft.ledger_state = draft.ledger_state.model_copy(update={"replay": replay})
-        evolve_schema(draft, {}, config)
-        apply_retention(draft, config)
-        if config.checks and not context.report.rejected_files:
-            _check_table(context)
-        return "reload the kept originals" + (f" without batch {short_list(sorted(without))}" if without else "")
+    """The change that rebuilds the table. The batches in `without` are left out."""
+    left_out = short_list(sorted(without))
 
-    return TableChange(
-        "reload",
-        build,
-        audit_action="reload",
-        audit_details={"without": short_list(sorted(without))} if without else {},
+    def build(context: ChangeContext) -> str:
+        _rebuild(context, set(without))
+        return f"reload the kept originals without batch {left_out}" if without else "reload the kept originals"
+
+    return TableChange("reload", build, audit_action="reload", audit_details={"without": left_out} if without else {})
+
+
+def original_of(path: StoragePath, entry: LedgerEntry, scratch: Path) -> LocalFile | PulledRows:
+    """A kept original, under the name that it was loaded with, on this machine."""
+    name = f"{entry.name}{REMAINDER_MEMBER}{REMAINDER_SUFFIX}" if path.suffix == REMAINDER_SUFFIX else entry.name
+    local_path = path.local_copy(scratch)
+    return PulledRows(local_path, name, entry.place) if entry.is_pull else LocalFile(local_path, name=name)
+
+
+def _rebuild(context: ChangeContext, without: set[int]) -> None:
+    pending = context.pending
+    config = context.dataset.config
+    if config.is_derived:
+        raise PlatformError(f"It is built from other datasets. Use: dsp refresh {context.dataset.id} --full")
+    batches = _batches_to_replay(context, without)
+    originals = dict(reversed(list_originals(pending.base.folder)))  # of several for one hash, the first counts
+    entries = [entry for batch in batches.values() for entry in batch]
+    if missing := [f"{entry.name} (batch {entry.batch})" for entry in entries if entry.sha256 not in originals]:
+        raise PlatformError(f"The original of {short_list(missing)} is not kept, so the table cannot be rebuilt.")
+
+    today = LoadContext(context.dataset, context.request, pending, context.report, context.workspace)
+    apply_delivery(FileLoader(today), Delivery(clears_table=True, resets_schema=True))
+    pending.start_epoch()
+    context.report.files = []
+    changed_row_counts = {}
+    last_upsert_batch = 0
+    for number, batch_entries in batches.items():
+        batch_context = _with_options_of(batch_entries[0], today)
+        with log.step("replay batch", batch=number):
+            written = _replay_batch(batch_context, number, batch_entries, originals)
+        if context.report.rejected_files:
+            return
+        if batch_context.mode.updates_rows:
+            last_upsert_batch = number
+        if written != sum(entry.rows for entry in batch_entries):
+            changed_row_counts[number] = written
+
+    replay = ReplayState(
+        load_id=context.report.id,
+        last_batch=pending.ledger_state.next_batch - 1,
+        last_upsert=last_upsert_batch,
+        settings=config.read_settings_json,
+        rows=changed_row_counts,
     )
+    pending.set_replay(replay)
+    evolve_schema(pending, {}, config)
+    apply_retention(pending, config)
+    if config.checks:
+        _check_table(context)
+
+
+def _batches_to_replay(context: ChangeContext, without: set[int]) -> dict[int, list[LedgerEntry]]:
+    """The entries of the live batches, in order. What a left-out batch had replaced or superseded comes back."""
+    entries_by_batch: dict[int, list[LedgerEntry]] = defaultdict(list)
+    for entry in context.pending.base.ledger.find_entries(pl.col("batch").is_not_null()):
+        entries_by_batch[entry.batch or 0].append(entry)
+    numbers = set(context.pending.ledger_state.live_batches())
+    for batch in sorted(without, reverse=True):
+        if batch not in numbers:
+            raise ConfigError(f"{context.dataset.id} has no batch {batch}.")
+        numbers.remove(batch)
+        for entry in entries_by_batch[batch]:
+            numbers.update(entry.displaced)
+    return {number: entries_by_batch[number] for number in sorted(numbers)}
+
+
+def _with_options_of(entry: LedgerEntry, today: LoadContext) -> LoadContext:
+    """The mode and the header mapping that were given for the entry's load apply again.
+
+    A history mixes with no other mode, so to or from one the dataset's own mode applies.
+    """
+    options = json.loads(entry.options)
+    mode = options["mode"]
+    if mode and (LOAD_MODES[mode].keeps_history or today.mode.keeps_history):
+        mode = None
+    request = replace(today.request, mode=mode, mapped=options["map"])
+    dataset = in_requested_mode(today.dataset, request)
+    check_request(dataset, request)
+    return replace(today, dataset=dataset, request=request)
+
+
+def _replay_batch(
+    context: LoadContext, number: int, entries: list[LedgerEntry], originals: dict[str, StoragePath]
+) -> int:
+    """Load the batch's originals under its old number. Returns how many rows they inserted or updated."""
+    first = entries[0]
+    if context.mode.updates_rows:  # a row that had expired by then must not lend its values to a new one
+        apply_retention(context.pending, context.config, first.loaded_at)
+    is_snapshot = json.loads(first.options).get("whole", LOAD_MODES[first.mode].replaces)
+    items = [
+        LoadItem(
+            original_of(originals[entry.sha256], entry, context.workspace.scratch),
+            FileReport(name=entry.name, size=entry.size, sha256=entry.sha256),
+            entry.file_date,
+            is_snapshot=is_snapshot,
+            replayed_entry=entry,
+        )
+        for entry in entries
+    ]
+    context.report.files += [item.report for item in items]
+    apply_delivery(FileLoader(context), Delivery(items, clears_table=context.mode.replaces, replayed_batch=number))
+    return sum(item.report.rows.inserted + item.report.rows.updated for item in items)
 
 
 def _check_table(context: ChangeContext) -> None:
     from dataset_platform.checks.table import evaluate_before_commit
 
-    if stopping := evaluate_before_commit(context.dataset, context.pending, context.report, context.workspace):
-        raise PlatformError(" ".join(result.message.without_values for result in stopping))
-
-
-def _batches(context: ChangeContext, without: set[int]) -> dict[int, list[LedgerEntry]]:
-    """The live ones, in order. What a batch that is left out had replaced or superseded comes back."""
-    everything: dict[int, list[LedgerEntry]] = defaultdict(list)
-    for entry in context.pending.base.ledger.find_entries(pl.col("batch").is_not_null()):
-        everything[entry.batch or 0].append(entry)
-    numbers = set(context.pending.ledger_state.live_batches())
-    for batch in sorted(without, reverse=True):
-        if batch not in numbers:
-            raise ConfigError(f"{context.dataset.id} has no batch {batch}.")
-        numbers = numbers - {batch} | {number for entry in everything[batch] for number in entry.displaced}
-    return {number: everything[number] for number in sorted(numbers)}
-
-
-def _replay(
-    context: ChangeContext, number: int, entries: list[LedgerEntry], kept: dict[str, StoragePath]
-) -> tuple[int, str]:
-    """The rows that the batch wrote, and its mode. A mode or mapping that was given for its load applies again."""
-    draft, options = context.pending, json.loads(entries[0].options)
-    mode = (
-        None if "history" in (options["mode"], context.dataset.config.mode) else options["mode"]
-    )  # it mixes with none
-    is_whole = options.get("whole", entries[0].mode == "replace")
-    request = replace(context.request, mode=mode, mapped=options["map"])
-    dataset = in_requested_mode(context.dataset, request)
-    check_request(dataset, request)
-    if dataset.config.mode == "replace":
-        draft.truncate()
-    elif dataset.config.mode in UPDATING_MODES:  # a row that had expired by then must not lend its values to a new one
-        apply_retention(draft, dataset.config, entries[0].loaded_at)
-    draft.ledger_state = draft.ledger_state.with_batch(number)
-    written = 0
-    for entry in entries:
-        report = FileReport(name=entry.name, size=entry.size, sha256=entry.sha256)
-        context.report.files.append(report)
-        item = LoadItem(
-            original_of(kept[entry.sha256], entry, context.workspace.scratch), entry.file_date, report, is_whole
-        )
-        try:
-            FileLoader(dataset, request, draft, context.report, context.workspace).take(item, number, earlier=entry)
-        except Rejected as rejection:
-            report.status, report.errors = "rejected", [Message.from_finding(f, entry.name) for f in rejection.findings]
-            break
-        written += report.rows.inserted + report.rows.updated
-    return written, dataset.config.mode
-
-
-def original_of(path: StoragePath, entry: LedgerEntry, scratch: Path) -> LocalFile:
-    name = f"{entry.name}{REMAINDER_MEMBER}{REMAINDER_SUFFIX}" if path.suffix == REMAINDER_SUFFIX else entry.name
-    return LocalFile(path.local_copy(scratch), name=name, is_pull=entry.is_pull)
+    if failures := evaluate_before_commit(context.dataset, context.pending, context.report, context.workspace):
+        raise PlatformError(" ".join(failure.message.without_values for failure in failures))

@@ -1,303 +1,303 @@
-"""Takes one file into a draft: reads it, conforms it, and applies its rows."""
+"""Loads one item into the pending commit: reads it, conforms it, evolves the schema, and applies the load mode."""
 
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from dataset_platform import log
+from dataset_platform.config.fast_paths import FastPath, is_allowed
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.conform.file import ConformResult, ConformTarget, conform
-from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows, quarantine_records
+from dataset_platform.conform.file import ConformTarget
+from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.loading.deliveries.loaded_files import LoadItem
+from dataset_platform.loading.conformed_rows import ConformedRows, split_tombstones, tombstone_condition
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.delivery import LoadItem
+from dataset_platform.loading.modes import STRATEGIES
 from dataset_platform.loading.modes.apply import apply_batch
-from dataset_platform.loading.modes.batch import IncomingBatch, stamps_of
-from dataset_platform.loading.modes.scd2 import Scd2Delivery
-from dataset_platform.loading.prepared_keys import check_prepared_keys
-from dataset_platform.loading.request import LoadRequest
+from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy, stamps_of
 from dataset_platform.loading.schema_evolution import evolve_schema
-from dataset_platform.loading.streaming_writer import StreamingWriter, may_write_ahead
-from dataset_platform.loading.tombstones import removal_of, split_removals
+from dataset_platform.loading.streaming_writer import StreamingWriter
 from dataset_platform.readers import formats
 from dataset_platform.readers.byte_source import ByteSource, is_remainder
-from dataset_platform.readers.parsed_file import EMPTY_FILE, ParsedFile, RawChunk
-from dataset_platform.schema.columns import LINE, Column
+from dataset_platform.readers.parsed_file import EMPTY_FILE, ParsedFile
+from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.names import loose_name
 from dataset_platform.sources.files.source_file import SourceFile
-from dataset_platform.store.ledger.ledger import LedgerEntry
-from dataset_platform.store.pending_commit import PendingCommit
-from dataset_platform.store.reports.report import FileReport, Message, Report, RowCounts
-from dataset_platform.store.spool import Spool
-from dataset_platform.store.workspace import Workspace
+from dataset_platform.store.reports.report import FileReport, Message, RowCounts
 from dataset_platform.text import counted
 
 if TYPE_CHECKING:  # only a dataset that needs them pays for these imports
-    from dataset_platform.loading.blocklist.filtering import BlockedRowSkipper, BlocklistFilter
+    from dataset_platform.loading.blocklist.filtering import BlockedRowFilter, BlocklistMatcher
     from dataset_platform.loading.quarantine import QuarantineCloser
 
-Observer = Callable[[LoadItem, ByteSource, ParsedFile, ConformResult], None]
-_MEMBER = "To leave some out, state source.format.member."
-_QUARANTINE = "To set invalid rows aside, use load.on_invalid: quarantine."
+Observer = Callable[[LoadItem, ByteSource, ParsedFile, ConformedRows], None]
+"""Is shown each table of an item once it has been conformed, or has failed to. Only dry runs have one."""
+
+_EMPTY_FILE = Finding("is empty, without even a header", fix="To accept that, set load.allow_empty: true.")
+_IN_ARCHIVE = Finding(
+    "was read with the other files of its archive", fix="To leave some out, set source.format.member."
+)
+_QUARANTINE_FIX = "To quarantine invalid rows, set load.on_invalid: quarantine."
 
 
 @dataclass(frozen=True)
-class _Part:
-    """A file, or one member of its archive."""
+class _ItemTable:
+    """One table of an item on its way in. Only an archive has several."""
 
     item: LoadItem
     content: ByteSource
-    reading: ParsedFile
+    parsed: ParsedFile
     batch: int
-    added: dict[str, pl.Expr]
-    history: Scd2Delivery | None
-    skipper: "BlockedRowSkipper | None"
+    added_values: dict[str, pl.Expr]
+    strategy: ModeStrategy
+    blocked_row_filter: "BlockedRowFilter | None"
 
 
-@dataclass
 class FileLoader:
-    dataset: DatasetSpec
-    request: LoadRequest
-    draft: PendingCommit
-    report: Report
-    workspace: Workspace
-    observe: Observer | None = None
-    """Sees each file once it has been conformed, or has failed to."""
-    widest: int = 0
-    has_taken: bool = False
-    """Whether a file has gone in, which has brought the table's columns in line with the YAML."""
-    _has_checked_keys: bool = False
-    is_sample: bool = False
-    """Whether the draft has only the start of the source, and none of the table's rows."""
+    """Loads the items of one attempt. A pull and a derived result are read through the same readers as a file."""
 
-    def take(self, item: LoadItem, batch: int, earlier: LedgerEntry | None = None) -> None:
-        """Fills the file's report, or raises Rejected. The files of an archive stand or fall together.
+    def __init__(self, context: LoadContext, observer: Observer | None = None) -> None:
+        self.context = context
+        self.observer = observer
+        self.has_loaded = False
+        """Whether an item has been loaded, which brings the table's schema in line with the YAML."""
+        self.max_columns_read = 0
+        """The number of columns of the widest item so far, for the report."""
 
-        `earlier` is the file's own entry, if it is being replayed.
+    def load(self, item: LoadItem, batch: int) -> None:
+        """Write the item's rows under this batch number and fill its report, or raise Rejected.
+
+        The files of an archive are loaded all or none. After Rejected, the caller must roll the pending commit back.
         """
-        file = item.file
-        is_kept = not earlier and self.keeps_original(file)
-        with self.draft.originals.copying(file.sha256, file.path) if is_kept else nullcontext() as wait_for_copy:
+        with log.step("load item", batch=batch, bytes=item.source.size, kind=type(item.source).__name__):
+            keeps_original = self.keeps_original(item)
+            with self._copying_original(item, keeps_original=keeps_original) as check_unchanged:
+                filters = self._load_tables(item, batch, check_unchanged)
+            if keeps_original and filters:
+                self._drop_blocked_rows_from_original(item, filters)
+        item.report.status = "loaded"
+        item.report.batch = batch
+        self.has_loaded = True
+        if blocked := item.report.rows.blocked:
+            item.add_note(Finding(f"had {counted(blocked, 'row')} of erased people, which the blocklist kept out"))
 
-            def check_unchanged() -> None:
-                if wait_for_copy:
-                    wait_for_copy()  # first, so that the check covers it
-                if not file.is_unchanged():
-                    raise Rejected(Finding("changed while it was read"))
+    def keeps_original(self, item: LoadItem) -> bool:
+        """Whether the item's bytes are kept for `dsp reload`."""
+        if not self.context.config.keep.originals or self.observer or item.replayed_entry:
+            return False
+        return item.source.original_path is not None
 
-            skippers = self._take(item, batch, earlier, check_unchanged)
-        if is_kept and self._blocklist and (remainder := self._blocklist.remainder(skippers, self.workspace.scratch)):
-            check_unchanged()
-            self.draft.originals.keep_remainder(file.sha256, remainder)
+    def conform_target(self) -> ConformTarget:
+        """The table as the next item finds it."""
+        pending = self.context.pending
+        return ConformTarget(
+            self.context.config, pending.columns, pending.ledger_state.proven, self.context.request.mapped
+        )
 
-    def look_for_blocked_rows(self, file: SourceFile) -> None:
-        """In a file that is not loaded. Sets its `has_blocked_rows`."""
-        if self._blocklist is None:
-            return
-        config, scratch = _requiring_no_column(self.dataset.config), self.workspace.scratch
-        target = ConformTarget(config, self.draft.columns, self.draft.ledger_state.proven, self.request.mapped)
-        added = added_column_values(self.dataset, file.name, self.report.started_at.date(), self.report.started_at)
+    def search_for_blocked_rows(self, file: SourceFile) -> None:
+        """Set `has_blocked_rows` of a file that is not loaded."""
+        context = self.context
+        config = _without_required_columns(context.config)
+        target = replace(self.conform_target(), config=config)
+        started_at = context.report.started_at
+        added_values = added_column_values(context.dataset, file.name, started_at.date(), started_at)
         with suppress(Rejected):
             for content in file.contents(config.source.format):
-                skipper = self._blocklist.skipper(
-                    file, formats.read_with_sampled_schema(content, config.source.format), added
-                )
-                result = ConformResult(Spool(scratch), Spool(scratch))
-                with suppress(Rejected):
-                    skipper.conform(skipper.original, target, result, lambda _: None)
-                result.rows.clear()
-                result.quarantined.clear()
+                parsed = formats.read_with_sampled_schema(content, config.source.format)
+                row_filter = self._blocked_row_filter(parsed, added_values)
+                if row_filter is None:
+                    return
+                with closing(ConformedRows(context.workspace.scratch)) as rows, suppress(Rejected):
+                    row_filter.read(parsed, target, rows)
+                file.has_blocked_rows |= row_filter.has_blocked_rows
 
-    @cached_property
-    def _blocklist(self) -> "BlocklistFilter | None":
-        if self.draft.ledger_state.blocklist is None:
-            return None
-        from dataset_platform.loading.blocklist.filtering import BlocklistFilter
+    @contextmanager
+    def _copying_original(self, item: LoadItem, *, keeps_original: bool) -> Iterator[Callable[[], None]]:
+        """Copy the original in the background. Yields the check to make once the item has been read."""
+        path = item.source.original_path if keeps_original else None
+        if path is None:
+            yield lambda: _check_unchanged(item)
+            return
+        with self.context.pending.originals.copying(item.source.sha256, path) as wait_for_copy:
 
-        return BlocklistFilter(self.draft.ledger_state.blocklist, self.draft, self.dataset.config)
+            def check_unchanged() -> None:
+                wait_for_copy()  # first, so that the check also covers the copy
+                _check_unchanged(item)
 
-    def keeps_original(self, file: SourceFile) -> bool:
-        return self.dataset.config.keep.originals and not self.observe and file.is_kept
+            yield check_unchanged
 
-    def _take(
-        self, item: LoadItem, batch: int, earlier: LedgerEntry | None, check_unchanged: Callable[[], None]
-    ) -> list["BlockedRowSkipper"]:
-        """Returns what skipped the blocked rows of each of the file's tables, if the dataset has a blocklist."""
-        dataset, file = self.dataset, item.file
-        if earlier:
-            added = added_column_values(dataset, earlier.name, earlier.day(dataset.timezone), earlier.loaded_at)
-        else:
-            if not self._has_checked_keys:
-                check_prepared_keys(self.draft, dataset.config)
-                self._has_checked_keys = True
-            added = added_column_values(dataset, file.name, item.day(dataset.timezone), self.report.started_at)
-        contents, history = file.contents(dataset.config.source.format), None
-        if dataset.config.mode == "history":
-            loaded_at = earlier.loaded_at if earlier else self.report.started_at
-            history = Scd2Delivery(item, dataset.config, self.draft, loaded_at, len(contents))
-        skippers = []
+    def _drop_blocked_rows_from_original(self, item: LoadItem, filters: list["BlockedRowFilter"]) -> None:
+        from dataset_platform.loading.blocklist.filtering import write_unblocked_rows
+
+        remainder = write_unblocked_rows(filters, self.context.workspace.scratch, is_pull=not item.is_file)
+        if remainder:
+            _check_unchanged(item)
+            self.context.pending.originals.keep_remainder(item.source.sha256, remainder)
+
+    def _load_tables(self, item: LoadItem, batch: int, check_unchanged: Callable[[], None]) -> list["BlockedRowFilter"]:
+        """Returns the blocklist's filter of each table, or none if the dataset has no blocklist."""
+        context = self.context
+        settings = context.config.source.format
+        read = formats.read_file if self.observer else formats.read_with_sampled_schema
+        added_values = self._added_values(item)
+        contents = item.source.contents(settings)
+        strategy = STRATEGIES[context.mode.name](context, item, len(contents))
+        filters = []
         for content in contents:
-            reading = None
+            parsed = None
             try:
-                reading = (formats.read_file if self.observe else formats.read_with_sampled_schema)(
-                    content, dataset.config.source.format
-                )
-                skipper = self._blocklist.skipper(file, reading, added) if self._blocklist else None
-                if skipper:
-                    skippers.append(skipper)
-                self._take_content(_Part(item, content, reading, batch, added, history, skipper), check_unchanged)
+                with log.step("open"):
+                    parsed = read(content, settings)
+                row_filter = self._blocked_row_filter(parsed, added_values)
+                if row_filter:
+                    filters.append(row_filter)
+                table = _ItemTable(item, content, parsed, batch, added_values, strategy, row_filter)
+                self._load_table(table, check_unchanged)
             except Rejected as rejection:
-                findings = [_placed(finding, item, content, reading) for finding in rejection.findings]
-                if isinstance(rejection, InvalidRows) and self.dataset.config.load.on_invalid != "quarantine":
-                    findings[-1] = replace(findings[-1], fix=" ".join(filter(None, [findings[-1].fix, _QUARANTINE])))
-                if item.report.columns and content.member and not isinstance(rejection, InvalidRows):
-                    findings.append(Finding("was read with the other files of its archive", fix=_MEMBER))
-                raise Rejected(findings) from None
-        item.report.status, item.report.batch = "loaded", batch
-        self.has_taken = True
-        if blocked := item.report.rows.blocked:
-            finding = Finding(f"had {counted(blocked, 'row')} of erased people, which the blocklist kept out")
-            item.report.notes.append(Message.from_finding(finding, file.name))
-        return skippers
+                findings = [_located(finding, content, parsed) for finding in rejection.findings]
+                raise Rejected(self._with_fixes(findings, rejection, item, content)) from None
+        return filters
 
-    def _take_content(self, part: _Part, check_unchanged: Callable[[], None]) -> None:
-        draft, config, file = self.draft, self.dataset.config, part.item.file
-        if part.reading is EMPTY_FILE and not config.load.allow_empty:
-            raise Rejected(
-                Finding("is empty, without even a header", fix="To accept that, set load.allow_empty: true.")
-            )
-        reading, gone = split_removals(part.reading) if file.is_pull else (part.reading, None)
-        part = replace(part, reading=reading)
-        is_direct = may_write_ahead(config) and not self.observe and not part.skipper
-        scratch = self.workspace.scratch
-        rows = StreamingWriter(draft, stamps_of(part.batch, part.added), scratch) if is_direct else Spool(scratch)
-        result = ConformResult(rows, Spool(scratch))
+    def _load_table(self, table: _ItemTable, check_unchanged: Callable[[], None]) -> None:
+        context = self.context
+        item = table.item
+        if table.parsed is EMPTY_FILE and not context.config.load.allow_empty:
+            raise Rejected(_EMPTY_FILE)
+        parsed, tombstones = (table.parsed, None) if item.is_file else split_tombstones(table.parsed)
+        row_filter = table.blocked_row_filter
+        rows = ConformedRows(context.workspace.scratch, self._streaming_writer(table))
         try:
-            target = ConformTarget(config, draft.columns, draft.ledger_state.proven, self.request.mapped)
-            read = part.skipper.conform if part.skipper else conform
-            read(reading, target, result, lambda n: self.request.progress(f"Reading {file.name}: {n:,} rows"))
+            with log.step("read and conform"):
+                self._read(table, parsed, rows)
             check_unchanged()
-            self.request.progress(f"Writing {file.name}: {result.rows_read:,} rows")
-            self._store(part, result, gone)
+            context.request.progress(f"Writing {item.source.name}: {rows.file.rows_read:,} rows")
+            deleted = tombstone_condition(tombstones, parsed, rows, context.config)
+            with log.step("write rows", mode=context.mode.name, rows=rows.count, streamed=rows.writer is not None):
+                self._write(table, rows, deleted)
         finally:
-            self.widest = max(self.widest, len(reading.headers), len(result.column_names))
-            if self.observe:
-                self.observe(part.item, part.content, part.skipper.reading if part.skipper else reading, result)
-            result.rows.clear()
-            result.quarantined.clear()
-            _report_what_was_read(part.item.report, result)
-        proven = {
-            n: tuple(sorted({proof, *draft.ledger_state.proven.get(n, ())}))
-            for n, proof in result.inferred_formats.items()
-        }
-        draft.ledger_state = draft.ledger_state.model_copy(update={"proven": draft.ledger_state.proven | proven})
-        report = part.item.report
-        for messages, findings in ((report.notes, result.notes), (report.errors, result.errors)):
-            messages += [
-                Message.from_finding(_placed(each, part.item, part.content, reading), file.name) for each in findings
-            ]
+            self.max_columns_read = max(self.max_columns_read, len(parsed.headers), len(rows.file.column_names))
+            if self.observer:
+                self.observer(item, table.content, row_filter.filtered if row_filter else parsed, rows)
+            rows.close()
+            _report_what_was_read(item.report, rows)
+        self._record_inferred_formats(rows.file.inferred_formats)
+        for messages, findings in ((item.report.notes, rows.file.notes), (item.report.errors, rows.file.errors)):
+            located = [_located(finding, table.content, parsed) for finding in findings]
+            messages += [Message.from_finding(finding, item.source.name) for finding in located]
             del messages[MAX_FINDINGS:]
 
-    def _store(self, part: _Part, result: ConformResult, gone: pl.Series | None) -> None:
-        """`gone` are the keys that a pull says have left its source."""
-        draft, config, file, content = self.draft, self.dataset.config, part.item.file, part.content
-        evolve_schema(draft, result.columns, config)
-        is_increment = file.is_pull and config.mode != "replace" and draft.row_count > 0
-        cursor = _cursor(config, result) if file.is_pull else None
-        own = IncomingBatch(draft, config, part.batch, result.rows, part.added, cursor=cursor)
-        was_erased_from = is_remainder(content) or result.blocked > 0
-        own = part.history.before(own, result, was_erased_from) if part.history else own
-        name = f"{file.name}/{content.member}" if content.member else file.name
-        apply = partial(self._checked, name, part.reading.unit) if config.checks else apply_batch
-        counts = self._apply(apply, own, result, may_be_all_invalid=is_remainder(content) or is_increment)
-        is_gone = None if gone is None else removal_of(gone, part.reading, result, config)
-        if is_gone is not None and config.mode == "upsert":
-            counts.deleted = draft.remove_rows(is_gone)
-        if counts.deleted:
-            draft.start_epoch()
-        if part.history:
-            part.history.after(own, is_gone)
-        if config.load.on_invalid == "quarantine" and config.mode in KEYED_MODES:
-            self._quarantine_closer.close_keys_of(result.rows, part.batch, file.name)
-        if result.quarantined.count:
-            where = {"batch": pl.lit(part.batch), "file": pl.lit(name), "load_id": pl.lit(self.report.id)}
-            draft.quarantine_rows(result.quarantined.scan().with_columns(**where))
-        left_out = {"rejected": result.rows_read - result.rows.count, "blocked": result.blocked}
-        part.item.report.rows += counts.model_copy(update={"read": 0} | left_out)
+    def _read(self, table: _ItemTable, parsed: ParsedFile, rows: ConformedRows) -> None:
+        """Conform the table into `rows`, without the rows that the blocklist has."""
+        source = table.item.source
+        row_filter = table.blocked_row_filter
+
+        def progress(count: int) -> None:
+            self.context.request.progress(f"Reading {source.name}: {count:,} rows")
+
+        if row_filter is None:
+            rows.read(parsed, self.conform_target(), progress)
+            return
+        try:
+            row_filter.read(parsed, self.conform_target(), rows, progress)
+        finally:
+            if isinstance(source, SourceFile) and row_filter.has_blocked_rows:
+                source.has_blocked_rows = True
+
+    def _write(self, table: _ItemTable, rows: ConformedRows, deleted: pl.Expr | None) -> None:
+        """Evolve the schema, apply the rows in the load's mode, and quarantine the invalid ones."""
+        context = self.context
+        pending = context.pending
+        item = table.item
+        member = table.content.member
+        evolve_schema(pending, rows.file.columns, context.config)
+        is_increment = not item.is_file and not context.mode.replaces and pending.row_count > 0
+        batch = IncomingBatch(
+            context,
+            table.batch,
+            rows,
+            table.added_values,
+            name=f"{item.source.name}/{member}" if member else item.source.name,
+            unit=table.parsed.unit,
+            cursor_column=None if item.is_file else _cursor_column(context.config, rows.file.columns),
+            deleted=deleted,
+            lacks_erased_rows=is_remainder(table.content) or rows.blocked_count > 0,
+            may_be_all_invalid=is_remainder(table.content) or is_increment,
+        )
+        item.report.rows += apply_batch(table.strategy, batch)
+        item.report.rows += RowCounts(rejected=rows.file.rows_read - rows.count, blocked=rows.blocked_count)
+        if context.config.load.on_invalid == "quarantine" and context.mode.needs_key:
+            self._quarantine_closer.close_keys_of(rows.valid, table.batch, item.source.name)
+        if rows.quarantined.count:
+            origin = {"batch": pl.lit(table.batch), "file": pl.lit(batch.name), "load_id": pl.lit(context.report.id)}
+            pending.quarantine_rows(rows.quarantined.scan().with_columns(**origin))
+
+    def _record_inferred_formats(self, formats_by_column: dict[str, str]) -> None:
+        """Add a file's number and date formats to those that earlier files of the table have used."""
+        pending = self.context.pending
+        known = pending.ledger_state.proven
+        pending.record_inferred_formats(
+            {name: tuple(sorted({format_, *known.get(name, ())})) for name, format_ in formats_by_column.items()}
+        )
+
+    def _streaming_writer(self, table: _ItemTable) -> StreamingWriter | None:
+        """The fast path that writes data files during the read, if nothing needs to see the rows again."""
+        if self.observer or table.blocked_row_filter or not table.strategy.inserts_every_row:
+            return None
+        if not is_allowed(FastPath.STREAMING_WRITER, self.context.config):
+            return None
+        return StreamingWriter(self.context.pending, stamps_of(table.batch, table.added_values))
+
+    def _added_values(self, item: LoadItem) -> dict[str, pl.Expr]:
+        dataset = self.context.dataset
+        if entry := item.replayed_entry:
+            return added_column_values(dataset, entry.name, entry.day(dataset.timezone), entry.loaded_at)
+        loaded_at = self.context.report.started_at
+        return added_column_values(dataset, item.source.name, item.day(dataset.timezone), loaded_at)
+
+    def _with_fixes(
+        self, findings: list[Finding], rejection: Rejected, item: LoadItem, content: ByteSource
+    ) -> list[Finding]:
+        """The findings, with the setting that would let the rest of the item load."""
+        if not isinstance(rejection, InvalidRows):
+            is_one_of_several = item.report.columns and content.member
+            return [*findings, _IN_ARCHIVE] if is_one_of_several else findings
+        if self.context.config.load.on_invalid == "quarantine":
+            return findings
+        *others, last = findings
+        return [*others, replace(last, fix=f"{last.fix} {_QUARANTINE_FIX}" if last.fix else _QUARANTINE_FIX)]
+
+    def _blocked_row_filter(self, parsed: ParsedFile, added_values: dict[str, pl.Expr]) -> "BlockedRowFilter | None":
+        if self._blocklist_matcher is None:
+            return None
+        from dataset_platform.loading.blocklist.filtering import BlockedRowFilter
+
+        return BlockedRowFilter(self._blocklist_matcher, parsed, added_values)
+
+    @cached_property
+    def _blocklist_matcher(self) -> "BlocklistMatcher | None":
+        pending = self.context.pending
+        if pending.ledger_state.blocklist is None:
+            return None
+        from dataset_platform.loading.blocklist.filtering import BlocklistMatcher
+
+        return BlocklistMatcher(pending.ledger_state.blocklist, pending, self.context.config)
 
     @cached_property
     def _quarantine_closer(self) -> "QuarantineCloser":
         from dataset_platform.loading.quarantine import QuarantineCloser
 
-        return QuarantineCloser(self.dataset.config, self.draft.base, self.workspace)
-
-    def _checked(self, file: str, unit: str | None, batch: IncomingBatch) -> RowCounts:
-        from dataset_platform.checks.context import CheckContext
-        from dataset_platform.checks.written_rows import WrittenRowChecker
-
-        columns = self.draft.columns
-        if self.report.action == "reload":  # a later file may bring a column that a check names
-            columns = {name: Column(name) for name in self.draft.base.columns} | columns
-        rows = Spool(self.workspace.scratch)
-        written = WrittenRowChecker(
-            CheckContext(self.dataset, self.draft, columns, self.workspace.scratch), rows, self.is_sample
-        )
-        try:
-            counts = apply_batch(replace(batch, on_rows_written=written.on_rows_written))
-            written.evaluate(self.report, file, unit)
-        finally:
-            rows.clear()
-        return counts
-
-    def _apply(
-        self,
-        apply: Callable[[IncomingBatch], RowCounts],
-        batch: IncomingBatch,
-        result: ConformResult,
-        may_be_all_invalid: bool,
-    ) -> RowCounts:
-        """Some rows prove invalid only against the table. In quarantine, the others are applied again without them."""
-        while True:
-            if result.errors and not result.rows.count and not may_be_all_invalid:
-                raise Rejected([*result.errors, Finding("has no valid row, so none was set aside")])
-            try:
-                with batch.draft.savepoint():
-                    return apply(batch)
-            except InvalidRows as invalid:
-                if batch.config.load.on_invalid != "quarantine" or (faults := invalid.row_errors.drain()) is None:
-                    raise
-                result.errors += invalid.findings
-                rows = result.rows.remove(faults["line"])
-                names = [name for name in rows.columns if name != LINE]
-                result.quarantined.add(quarantine_records(faults, RawChunk.from_frame(rows), names, names))
-
-
-def _report_what_was_read(report: FileReport, result: ConformResult) -> None:
-    report.rows.read += result.rows_read + result.blocked
-    report.columns = list(dict.fromkeys([*report.columns, *result.columns]))
-    report.extra_columns = list(dict.fromkeys([*report.extra_columns, *result.extra_columns]))
-    report.missing_columns = list(dict.fromkeys([*report.missing_columns, *result.missing_columns]))
-
-
-def _cursor(config: DatasetConfig, result: ConformResult) -> str | None:
-    stated = loose_name(getattr(config.source, "cursor", None) or "")
-    found = (c for c in result.columns.values() if stated in (loose_name(c.name), loose_name(c.header or c.name)))
-    return next((c.name for c in found if c.type and (c.type.is_number or c.type.is_temporal)), None)
-
-
-def _requiring_no_column(config: DatasetConfig) -> DatasetConfig:
-    """So that the rows of a file are read even if its headers would get it rejected."""
-    columns = {name: column.model_copy(update={"nullable": True}) for name, column in config.columns.items()}
-    load = {"mode": "append", "key": (), "updated_at": None, "extra_columns": "add"}
-    return config.model_copy(update={"columns": columns, "load": config.load.model_copy(update=load)})
+        return QuarantineCloser(self.context.config, self.context.pending.base, self.context.workspace)
 
 
 def added_column_values(dataset: DatasetSpec, name: str, day: date, loaded_at: datetime) -> dict[str, pl.Expr]:
+    """The value of each column in `source.add_columns`, for one item."""
     values = {
         "file_name": pl.lit(name),
         "file_date": pl.lit(day),
@@ -306,7 +306,36 @@ def added_column_values(dataset: DatasetSpec, name: str, day: date, loaded_at: d
     return {column: values[column] for column in dataset.config.source.add_columns}
 
 
-def _placed(finding: Finding, item: LoadItem, content: ByteSource, reading: ParsedFile | None) -> Finding:
-    if item.file.is_pull and finding.fix:
-        finding = replace(finding, fix=finding.fix.replace("Mend the file", "Mend the source"))
-    return replace(finding, member=content.member, unit=finding.unit or (reading.unit if reading else None))
+def _check_unchanged(item: LoadItem) -> None:
+    if isinstance(item.source, SourceFile) and not item.source.is_unchanged():
+        raise Rejected(Finding("changed while it was read"))
+
+
+def _report_what_was_read(report: FileReport, rows: ConformedRows) -> None:
+    file = rows.file
+    report.rows.read += file.rows_read + rows.blocked_count
+    report.columns = list(dict.fromkeys([*report.columns, *file.columns]))
+    report.extra_columns = list(dict.fromkeys([*report.extra_columns, *file.extra_columns]))
+    report.missing_columns = list(dict.fromkeys([*report.missing_columns, *file.missing_columns]))
+
+
+def _cursor_column(config: DatasetConfig, columns: Columns) -> str | None:
+    """The column that holds `source.cursor`, if its values can be ordered."""
+    cursor = loose_name(getattr(config.source, "cursor", None) or "")
+    for column in columns.values():
+        is_cursor = cursor in (loose_name(column.name), loose_name(column.header or column.name))
+        if is_cursor and column.type and (column.type.is_number or column.type.is_temporal):
+            return column.name
+    return None
+
+
+def _without_required_columns(config: DatasetConfig) -> DatasetConfig:
+    """A config under which a file's rows are read even if its headers would get it rejected."""
+    columns = {name: column.model_copy(update={"nullable": True}) for name, column in config.columns.items()}
+    load = config.load.model_copy(update={"mode": "append", "key": (), "updated_at": None, "extra_columns": "add"})
+    return config.model_copy(update={"columns": columns, "load": load})
+
+
+def _located(finding: Finding, content: ByteSource, parsed: ParsedFile | None) -> Finding:
+    """The finding, with the archive member that it is in and with what its line number counts."""
+    return replace(finding, member=content.member, unit=finding.unit or (parsed.unit if parsed else None))

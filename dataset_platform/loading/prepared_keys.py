@@ -1,4 +1,8 @@
-"""Stored rows were prepared by the steps of their day. Keys that today's steps spell otherwise would not meet them."""
+"""Refuses a load after a change of `prepare` that would make equal keys look different.
+
+Stored rows were prepared by the steps of their own load. If today's steps write a key differently, an incoming row
+would not match its stored row.
+"""
 
 import json
 from collections.abc import Iterator
@@ -7,7 +11,6 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.config.models.preparation import EmailStep, PhoneStep, PrepareStep, PrepareSteps
 from dataset_platform.conform.prepare.steps import apply_steps
 from dataset_platform.conform.row_errors import values_as_text
@@ -18,11 +21,14 @@ from dataset_platform.store.ledger.state import LedgerState
 from dataset_platform.store.pending_commit import PendingCommit
 
 
-def check_prepared_keys(draft: PendingCommit, config: DatasetConfig) -> None:
-    names = [name for name in compared_columns(config) if name in draft.columns and draft.columns[name].type]
-    for earlier, batches in stored_preparation_steps(draft.base.ledger, draft.ledger_state) if names else ():
+def check_prepared_keys(pending: PendingCommit, config: DatasetConfig) -> None:
+    """Raise PlatformError if today's steps could write a stored key or unique value differently."""
+    names = [name for name in compared_columns(config) if name in pending.columns and pending.columns[name].type]
+    if not names:
+        return
+    for earlier, batches in stored_preparation_steps(pending.base.ledger, pending.ledger_state):
         for name in names:
-            if not _still_meet(draft, name, batches, earlier.get(name, ()), config.preparation.get(name, ())):
+            if not _values_still_match(pending, name, batches, earlier.get(name, ()), config.preparation.get(name, ())):
                 raise PlatformError(
                     f"columns.{name}.prepare has changed since the stored rows were loaded, so the same {name} could "
                     "stand in the table twice. Rebuild the table with dsp reload, or load everything in replace "
@@ -31,16 +37,13 @@ def check_prepared_keys(draft: PendingCommit, config: DatasetConfig) -> None:
 
 
 def compared_columns(config: DatasetConfig) -> list[str]:
-    return list(dict.fromkeys([*(config.key if config.mode in KEYED_MODES else ()), *config.unique_columns]))
-
-
-def stored_preparation_steps(ledger: Ledger, state: LedgerState) -> Iterator[tuple[dict[str, PrepareSteps], pl.Series]]:
-    """The steps by column that live batches were last read with, and those batches."""
-    return ((preparation_steps_in(settings), batches) for settings, batches in stored_reading_settings(ledger, state))
+    """The columns in which a load compares incoming values with stored ones: the key and the unique columns."""
+    key = config.key if config.load_mode.needs_key else []
+    return list(dict.fromkeys([*key, *config.unique_columns]))
 
 
 def stored_reading_settings(ledger: Ledger, state: LedgerState) -> Iterator[tuple[str, pl.Series]]:
-    """The same for all reading settings, as JSON."""
+    """Each set of settings, as JSON, that live batches were last read with, and the numbers of those batches."""
     settings = pl.col("settings")
     if state.replay:
         is_replayed = pl.col("batch") <= state.replay.last_batch
@@ -50,31 +53,38 @@ def stored_reading_settings(ledger: Ledger, state: LedgerState) -> Iterator[tupl
     return zip(groups["settings"], groups["batch"], strict=True)
 
 
+def stored_preparation_steps(ledger: Ledger, state: LedgerState) -> Iterator[tuple[dict[str, PrepareSteps], pl.Series]]:
+    """As `stored_reading_settings`, but only the preparation steps by column."""
+    return ((preparation_steps_in(settings), batches) for settings, batches in stored_reading_settings(ledger, state))
+
+
 def preparation_steps_in(reading_settings: str) -> dict[str, PrepareSteps]:
+    """The steps by column, from the JSON in a ledger entry."""
     columns = json.loads(reading_settings).get("columns", {})
-    written = {name: column["prepare"] for name, column in columns.items() if "prepare" in column}
-    return TypeAdapter(dict[str, PrepareSteps]).validate_python(written) if written else {}
-
-
-def _still_meet(
-    draft: PendingCommit, name: str, batches: pl.Series, earlier: PrepareSteps, steps: PrepareSteps
-) -> bool:
-    """Steps that were only added do no harm if they leave every stored value as it is."""
-    old, new = list(map(_spelling, earlier)), list(map(_spelling, steps))
-    if old == new:
-        return True
-    stored = draft.scan(*draft.parts()).filter(pl.col(BATCH).is_in(batches.implode())).select(name).drop_nulls()
-    text = values_as_text(stored.collect().to_series())
-    return text.is_empty() or (only_adds_steps(earlier, steps) and apply_steps(text, tuple(new)).values.equals(text))
+    steps = {name: column["prepare"] for name, column in columns.items() if "prepare" in column}
+    return TypeAdapter(dict[str, PrepareSteps]).validate_python(steps) if steps else {}
 
 
 def only_adds_steps(earlier: PrepareSteps, steps: PrepareSteps) -> bool:
-    remaining = map(_spelling, steps)
-    return all(_spelling(step) in remaining for step in earlier)
+    """Whether `steps` has all the earlier steps, in their order."""
+    remaining = map(_without_fallback, steps)  # `in` consumes the iterator up to each match
+    return all(_without_fallback(step) in remaining for step in earlier)
 
 
-def _spelling(step: PrepareStep) -> PrepareStep:
-    """What becomes of odd values does not change how the others are spelled."""
+def _values_still_match(
+    pending: PendingCommit, name: str, batches: pl.Series, earlier: PrepareSteps, steps: PrepareSteps
+) -> bool:
+    """Steps that were only added do no harm if they leave every stored value of these batches as it is."""
+    current = tuple(map(_without_fallback, steps))
+    if tuple(map(_without_fallback, earlier)) == current:
+        return True
+    stored = pending.scan(*pending.parts()).filter(pl.col(BATCH).is_in(batches.implode())).select(name).drop_nulls()
+    text = values_as_text(stored.collect().to_series())
+    return text.is_empty() or (only_adds_steps(earlier, steps) and apply_steps(text, current).values.equals(text))
+
+
+def _without_fallback(step: PrepareStep) -> PrepareStep:
+    """What a step does with values that it cannot parse does not change how it writes the others."""
     if isinstance(step, PhoneStep):
         return PhoneStep(phone=step.phone)
     return "email" if isinstance(step, EmailStep) else step

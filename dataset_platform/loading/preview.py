@@ -1,6 +1,7 @@
-"""What a load would do. It is the load itself, run in a temporary folder and never committed."""
+"""Shows what a load would do. A preview is the load itself, run in a temporary folder and never committed."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,21 +11,21 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
-from dataset_platform.config.models.source import FilesSource
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.conform.file import ConformResult
 from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
-from dataset_platform.loading.deliveries.files import FileAttempt
-from dataset_platform.loading.deliveries.loaded_files import LoadItem
+from dataset_platform.loading.conformed_rows import ConformedRows
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.deliveries import row_deliveries
+from dataset_platform.loading.deliveries.files import FileDeliveries
 from dataset_platform.loading.deliveries.missing_files import awaited_files
 from dataset_platform.loading.deliveries.watched_files import WatchedFiles
+from dataset_platform.loading.delivery import DeliverySource, Loadable, LoadItem
 from dataset_platform.loading.file_loader import FileLoader
-from dataset_platform.loading.outcome import conclude
+from dataset_platform.loading.finish import final_report
 from dataset_platform.loading.request import LoadRequest, check_request, in_requested_mode
-from dataset_platform.loading.rows_attempt import rows_attempt
 from dataset_platform.loading.schema_evolution import LossyTypeChange
-from dataset_platform.loading.write import Attempt
+from dataset_platform.loading.write import write_deliveries
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.formats import detect_format
 from dataset_platform.readers.json.codec import json_as_text
@@ -34,16 +35,21 @@ from dataset_platform.sources.files.source_file import SourceFile, named_file
 from dataset_platform.sources.files.watched_folder import RemoteFile, WatchedFolder, open_watched_folder, preview_sample
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.rejected_files import read_rejected_files
-from dataset_platform.store.reports.report import CheckResult, FileReport, Message, Report, ReportStatus, RowCounts
+from dataset_platform.store.reports.report import CheckResult, FileReport, Message, ReportStatus, RowCounts
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import dry_run_workspace
 
 FIRST_ROWS = 10
+"""How many rows a preview shows by default."""
 SAMPLE_ROWS = 50
+"""How many rows it fetches from a database or an API, at least."""
 SPREAD_ROWS = 1_000
+"""The most rows in `Table.sample`."""
 
 
 class FileColumn(BaseModel):
+    """One header of a previewed file, and the column that it fills."""
+
     header: str
     sample: str | None
     column: str | None
@@ -67,10 +73,14 @@ class Table(BaseModel):
 
 
 class FilePreview(FileReport):
+    """The report that a file would get, and what it holds."""
+
     tables: list[Table]
 
 
 class Preview(BaseModel):
+    """What a load would do."""
+
     dataset: str
     mode: str
     status: ReportStatus
@@ -88,26 +98,21 @@ class Preview(BaseModel):
 
 
 def preview(dataset: DatasetSpec, request: LoadRequest, first_rows: int = FIRST_ROWS) -> Preview:
+    """Preview the request's files, or else a refresh. Of a remote source it fetches only a sample."""
     dataset = in_requested_mode(dataset, request)
     check_request(dataset, request)
-    snapshot, source = Snapshot(dataset.table_folder), dataset.config.source
+    snapshot = Snapshot(dataset.table_folder)
     if request.files is not None:
-        return preview_files(dataset, request, snapshot, list(map(named_file, request.files)), first_rows)
-    if not isinstance(source, FilesSource):
+        return preview_files(dataset, request, snapshot, [named_file(path) for path in request.files], first_rows)
+    if dataset.config.takes_files:
+        return _preview_watched_files(dataset, request, snapshot, first_rows)
 
-        def pull(intake: FileLoader) -> Attempt:
-            (attempt := rows_attempt(intake)).apply(sample=max(SAMPLE_ROWS, first_rows))
-            return attempt
+    def source(loader: FileLoader) -> DeliverySource:
+        return row_deliveries(loader.context, sample_rows=max(SAMPLE_ROWS, first_rows))
 
-        if dataset.config.is_derived:
-            return _tried(dataset, request, snapshot, pull, first_rows, is_sample=False)
-        return _tried(dataset, request, snapshot.without_rows(), pull, first_rows, is_sample=True)
-    with tempfile.TemporaryDirectory() as downloads, open_watched_folder(dataset, Path(downloads)) as folder:
-        files = _watched_files(dataset, snapshot, folder)
-        if not (remote := [file for file in files if isinstance(file, RemoteFile)]):
-            return preview_files(dataset, request, snapshot, files, first_rows)
-        start = preview_sample(max(remote, key=lambda file: file.modified_ns), source.format)
-        return preview_files(dataset, request, snapshot.without_rows(), [start], first_rows, is_sample=True)
+    if dataset.config.is_derived:
+        return _dry_run(dataset, request, snapshot, source, first_rows, is_sample=False)
+    return _dry_run(dataset, request, snapshot.without_rows(), source, first_rows, is_sample=True)
 
 
 def preview_files(
@@ -116,96 +121,102 @@ def preview_files(
     snapshot: Snapshot,
     files: Sequence[SourceFile],
     first_rows: int,
+    *,
     is_sample: bool = False,
 ) -> Preview:
-    def apply(intake: FileLoader) -> Attempt:
-        (attempt := FileAttempt(intake)).apply(files)
-        return attempt
-
-    return _tried(dataset, request, snapshot, apply, first_rows, is_sample)
-
-
-def preview_against_schema(dataset: DatasetSpec, request: LoadRequest) -> Preview:
-    """Of named files, held to the table's columns only. It tells nothing of the stored rows."""
-    dataset = in_requested_mode(dataset, request)
-    check_request(dataset, request)
-    files, snapshot = list(map(named_file, request.files or ())), Snapshot(dataset.table_folder).without_rows()
-    return preview_files(dataset, request, snapshot, files, FIRST_ROWS, is_sample=True)
-
-
-def _tried(
-    dataset: DatasetSpec,
-    request: LoadRequest,
-    snapshot: Snapshot,
-    apply: Callable[[FileLoader], Attempt],
-    first_rows: int,
-    is_sample: bool,
-) -> Preview:
-    tables: dict[SourceFile, list[Table]] = {}
-
-    def observe(item: LoadItem, content: ByteSource, reading: ParsedFile, result: ConformResult) -> None:
-        tables.setdefault(item.file, []).append(_table(dataset, content, reading, result, first_rows))
-
-    report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config={})
-    with dry_run_workspace(report.id) as workspace:
-        intake = FileLoader(
-            dataset, request, PendingCommit(snapshot, dataset.config, workspace), report, workspace, observe
-        )
-        intake.is_sample = is_sample
-        try:
-            attempt = apply(intake)
-        except LossyTypeChange as change:
-            reasons = " ".join(message.message for message in change.messages)
-            raise PlatformError(f"A load would fail: a declared type does not fit. {reasons}") from None
-        notes, report = report.notes, conclude(report, intake.draft, intake.widest, attempt.expired, None)
-        for item in attempt.items:
-            if item.report.status == "skipped" and item.file not in tables:  # it is worth seeing all the same
-                _look_into(item, replace(intake, draft=PendingCommit(snapshot, dataset.config, workspace)))
-    previews = [FilePreview(**dict(item.report), tables=tables.get(item.file, [])) for item in attempt.items]
-    facts = report.model_dump(include={"dataset", "mode", "status", "rows", "table_rows", "checks"})
-    return Preview(
-        **facts | ({"table_rows": None} if is_sample else {}), is_sample=is_sample, files=previews, notes=notes
+    """Preview a load of these files into the table as `snapshot` has it."""
+    return _dry_run(
+        dataset, request, snapshot, lambda loader: FileDeliveries(loader, files), first_rows, is_sample=is_sample
     )
 
 
-def _watched_files(dataset: DatasetSpec, snapshot: Snapshot, folder: WatchedFolder | None) -> list[SourceFile]:
-    """The new ones or, if none is, the latest."""
+def preview_against_schema(dataset: DatasetSpec, request: LoadRequest) -> Preview:
+    """Preview named files against the table's columns only, so that it reveals nothing about the stored rows."""
+    dataset = in_requested_mode(dataset, request)
+    check_request(dataset, request)
+    files = [named_file(path) for path in request.files or ()]
+    snapshot = Snapshot(dataset.table_folder).without_rows()
+    return preview_files(dataset, request, snapshot, files, FIRST_ROWS, is_sample=True)
+
+
+def _preview_watched_files(dataset: DatasetSpec, request: LoadRequest, snapshot: Snapshot, first_rows: int) -> Preview:
+    with tempfile.TemporaryDirectory() as downloads, open_watched_folder(dataset, Path(downloads)) as folder:
+        files = _new_or_latest_files(dataset, snapshot, folder)
+        remote_files = [file for file in files if isinstance(file, RemoteFile)]
+        if not remote_files:
+            return preview_files(dataset, request, snapshot, files, first_rows)
+        sample = preview_sample(max(remote_files, key=lambda file: file.modified_ns), dataset.config.source.format)
+        return preview_files(dataset, request, snapshot.without_rows(), [sample], first_rows, is_sample=True)
+
+
+def _new_or_latest_files(dataset: DatasetSpec, snapshot: Snapshot, folder: WatchedFolder | None) -> list[SourceFile]:
     listing = list_files(dataset, folder)
     watched = WatchedFiles(dataset.config, listing)
     new, waiting = watched.new_files(snapshot.ledger, read_rejected_files(dataset.table_folder))
     if folder and watched.is_union and new and (awaited := awaited_files(watched, snapshot.ledger, folder)):
         raise PlatformError(f"Nothing would load yet, since {awaited[0]} is missing but may be on its way back.")
-    if not (files := new or waiting or sorted(listing.files, key=lambda file: file.modified_ns)[-1:]):
+    files = new or waiting or sorted(listing.files, key=lambda file: file.modified_ns)[-1:]
+    if not files:
         raise ConfigError(f"No file waits for {dataset.id}. Name one: dsp preview {dataset.id} FILE")
     return files
 
 
-def _look_into(item: LoadItem, intake: FileLoader) -> None:
-    report = FileReport(name=item.file.name)
+def _dry_run(
+    dataset: DatasetSpec,
+    request: LoadRequest,
+    snapshot: Snapshot,
+    create_source: Callable[[FileLoader], DeliverySource],
+    first_rows: int,
+    *,
+    is_sample: bool,
+) -> Preview:
+    tables: defaultdict[Loadable, list[Table]] = defaultdict(list)
+
+    def observe(item: LoadItem, content: ByteSource, parsed: ParsedFile, rows: ConformedRows) -> None:
+        tables[item.source].append(_describe_table(dataset, content, parsed, rows, first_rows))
+
+    with dry_run_workspace("preview") as workspace:
+        context = LoadContext.dry_run(dataset, request, snapshot, workspace, is_sample=is_sample)
+        loader = FileLoader(context, observe)
+        source = create_source(loader)
+        try:
+            expired = write_deliveries(loader, source)
+        except LossyTypeChange as change:
+            reasons = " ".join(message.message for message in change.messages)
+            raise PlatformError(f"A load would fail: a declared type does not fit. {reasons}") from None
+        report = final_report(loader, expired)
+        for item in source.items:
+            if item.report.status == "skipped" and item.source not in tables:
+                own_context = replace(context, pending=PendingCommit(snapshot, dataset.config, workspace))
+                _read_skipped_item(FileLoader(own_context, observe), item)
+    return Preview(
+        dataset=report.dataset,
+        mode=report.mode,
+        status=report.status,
+        rows=report.rows,
+        table_rows=None if is_sample else report.table_rows,
+        is_sample=is_sample,
+        files=[FilePreview(**dict(item.report), tables=tables[item.source]) for item in source.items],
+        notes=context.report.notes,
+        checks=report.checks,
+    )
+
+
+def _read_skipped_item(loader: FileLoader, item: LoadItem) -> None:
+    """A file that a load would skip is still worth seeing."""
+    report = FileReport(name=item.source.name)
     with suppress(Rejected):  # its rows are stored already, so they may well clash
-        intake.take(replace(item, report=report), intake.draft.ledger_state.next_batch)
+        loader.load(replace(item, report=report), loader.context.pending.ledger_state.next_batch)
     item.report.rows.read = report.rows.read
-    item.report.extra_columns, item.report.missing_columns = report.extra_columns, report.missing_columns
+    item.report.extra_columns = report.extra_columns
+    item.report.missing_columns = report.missing_columns
 
 
-def _table(dataset: DatasetSpec, content: ByteSource, reading: ParsedFile, result: ConformResult, count: int) -> Table:
-    try:
-        first = next(reading.chunks(), None)
-    except Rejected:
-        first = None
-    samples = [_sample(column) for column in first.columns] if first else [None] * len(reading.headers)
-    targets = [result.columns.get(name) for name in result.column_names] or [None] * len(reading.headers)
-    columns = [
-        FileColumn(
-            header=header,
-            sample=sample,
-            column=target.name if target else None,
-            type=str(target.type) if target and target.type else None,
-        )
-        for header, sample, target in zip(reading.headers, samples, targets, strict=True)
-    ]
-    rows = result.rows.scan().head(count).collect() if result.rows.count else pl.DataFrame()
-    text = pl.DataFrame({name: values_as_text(rows[name]) for name in result.columns if name in rows.columns})
+def _describe_table(
+    dataset: DatasetSpec, content: ByteSource, parsed: ParsedFile, rows: ConformedRows, row_count: int
+) -> Table:
+    first_rows = rows.valid.scan().head(row_count).collect() if rows.count else pl.DataFrame()
+    as_text = {name: values_as_text(first_rows[name]) for name in rows.file.columns if name in first_rows.columns}
     source = dataset.config.source
     dialect = {
         "format": source.type if content.is_pull else detect_format(content, source.format),
@@ -213,21 +224,41 @@ def _table(dataset: DatasetSpec, content: ByteSource, reading: ParsedFile, resul
     }
     return Table(
         member=content.member,
-        dialect=dialect | reading.dialect,
-        columns=columns,
-        first_rows=text.to_dicts(),
-        sample=_spread(result),
+        dialect=dialect | parsed.dialect,
+        columns=_describe_columns(parsed, rows),
+        first_rows=pl.DataFrame(as_text).to_dicts(),
+        sample=_evenly_spread_rows(rows),
     )
 
 
-def _spread(result: ConformResult) -> pl.DataFrame:
-    rows = result.rows.scan() if result.rows.count else pl.LazyFrame()
-    rows = rows.gather_every(result.rows.count // SPREAD_ROWS + 1)
-    present = rows.collect_schema()
-    untyped = (pl.lit(None).alias(name) for name in result.columns if name not in present)
-    return rows.with_columns(untyped).select(list(result.columns)).collect(engine="streaming")
+def _describe_columns(parsed: ParsedFile, rows: ConformedRows) -> list[FileColumn]:
+    try:
+        first_chunk = next(parsed.chunks(), None)
+    except Rejected:
+        first_chunk = None
+    unknown = [None] * len(parsed.headers)
+    samples = [_first_value(values) for values in first_chunk.columns] if first_chunk else unknown
+    columns = [rows.file.columns.get(name) for name in rows.file.column_names] or unknown
+    return [
+        FileColumn(
+            header=header,
+            sample=sample,
+            column=column.name if column else None,
+            type=str(column.type) if column and column.type else None,
+        )
+        for header, sample, column in zip(parsed.headers, samples, columns, strict=True)
+    ]
 
 
-def _sample(column: pl.Series | Iterable[Any]) -> str | None:
-    values = values_as_text(column.drop_nulls().head(1)) if isinstance(column, pl.Series) else map(json_as_text, column)
-    return next(filter(None, values), None)
+def _first_value(values: pl.Series | Iterable[Any]) -> str | None:
+    if isinstance(values, pl.Series):
+        return next(filter(None, values_as_text(values.drop_nulls().head(1))), None)
+    return next(filter(None, map(json_as_text, values)), None)
+
+
+def _evenly_spread_rows(rows: ConformedRows) -> pl.DataFrame:
+    sample = rows.valid.scan() if rows.count else pl.LazyFrame()
+    sample = sample.gather_every(rows.count // SPREAD_ROWS + 1)
+    present = sample.collect_schema()
+    untyped_columns = [pl.lit(None).alias(name) for name in rows.file.columns if name not in present]
+    return sample.with_columns(untyped_columns).select(list(rows.file.columns)).collect(engine="streaming")

@@ -1,4 +1,7 @@
-"""Which quarantined rows are still open. A row closes when a later batch brings its key, or when it is dismissed."""
+"""Tells which quarantined rows are still open.
+
+A quarantined row closes when a later batch brings its key, or when it is dismissed. `store/quarantine.py` stores them.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -25,99 +28,109 @@ from dataset_platform.store.workspace import Workspace
 
 
 def open_quarantined_rows(config: DatasetConfig, snapshot: Snapshot) -> pl.LazyFrame:
-    """One row per fault, oldest first."""
-    faults = _faults_not_closed(snapshot)
-    keys = _typed_keys(faults, config, snapshot)
+    """One record for each error of an open row, oldest first."""
+    records = _records_not_closed(snapshot)
+    keys = _typed_keys(records, config, snapshot)
     if keys.is_empty():
-        return faults
-    later_rows = snapshot.scan().filter(pl.col(BATCH) > keys["batch"].min())
-    stored = later_rows.select(BATCH, **_key_aliases(config))
-    matches = stored.join(keys.lazy(), on=list(_key_aliases(config))).filter(pl.col(BATCH) > pl.col("batch"))
-    loaded = matches.select(QUARANTINE_ROW_KEY).unique().collect(engine="streaming")
-    return faults.join(loaded.lazy(), on=QUARANTINE_ROW_KEY, how="anti", maintain_order="left")
+        return records
+    aliases = _key_aliases(config)
+    later_rows = snapshot.scan().filter(pl.col(BATCH) > keys["batch"].min()).select(BATCH, **aliases)
+    matches = later_rows.join(keys.lazy(), on=list(aliases)).filter(pl.col(BATCH) > pl.col("batch"))
+    corrected = matches.select(QUARANTINE_ROW_KEY).unique().collect(engine="streaming")
+    return records.join(corrected.lazy(), on=QUARANTINE_ROW_KEY, how="anti", maintain_order="left")
 
 
 class QuarantineCloser:
-    """Records which quarantined rows one load in a keyed mode closes.
+    """Records which quarantined rows one load closes, in a mode with a key.
 
     The table alone cannot tell: a corrected row that equals the stored one is skipped, and a key may be deleted later.
     """
 
-    def __init__(self, config: DatasetConfig, base: Snapshot, workspace: Workspace) -> None:
-        self._config, self._base, self._workspace = config, base, workspace
+    def __init__(self, config: DatasetConfig, snapshot: Snapshot, workspace: Workspace) -> None:
+        self._config = config
+        self._snapshot = snapshot
+        self._workspace = workspace
 
-    def close_keys_of(self, rows: Spool, batch: int, file_name: str) -> None:
-        """`rows` are the valid rows of a file that was applied."""
-        if not rows.count or self._open_keys.is_empty():
+    def close_keys_of(self, valid_rows: Spool, batch: int, file_name: str) -> None:
+        """Close the quarantined rows whose keys are among the valid rows of a file that was applied."""
+        if not valid_rows.count or self._open_keys.is_empty():
             return
-        aliases, loaded = _key_aliases(self._config), rows.scan()
-        if not set(self._config.key) <= set(loaded.collect_schema()):
+        rows = valid_rows.scan()
+        if not set(self._config.key) <= set(rows.collect_schema()):
             return
-        dtypes = self._open_keys.select(list(aliases)).schema
-        keys = loaded.select(**aliases).cast(dtypes, strict=False)
-        closed = (
-            keys.join(self._open_keys.lazy(), on=list(aliases))
-            .select(QUARANTINE_ROW_KEY)
-            .unique()
-            .collect(engine="streaming")
-        )
+        aliases = _key_aliases(self._config)
+        keys = rows.select(**aliases).cast(self._open_keys.select(list(aliases)).schema, strict=False)
+        matches = keys.join(self._open_keys.lazy(), on=list(aliases))
+        closed = matches.select(QUARANTINE_ROW_KEY).unique().collect(engine="streaming")
         if closed.height:
             workspace = self._workspace
-            close_quarantined_rows(
-                workspace.table_folder, closed, workspace.scratch, (workspace.load_id, batch, file_name)
-            )
+            closed_by = (workspace.load_id, batch, file_name)
+            close_quarantined_rows(workspace.table_folder, closed, workspace.scratch, closed_by)
 
     @cached_property
     def _open_keys(self) -> pl.DataFrame:
-        return _typed_keys(_faults_not_closed(self._base), self._config, self._base)
+        return _typed_keys(_records_not_closed(self._snapshot), self._config, self._snapshot)
 
 
-def _faults_not_closed(snapshot: Snapshot) -> pl.LazyFrame:
+def _records_not_closed(snapshot: Snapshot) -> pl.LazyFrame:
     return without_closed_rows(scan_quarantine(snapshot.ledger, only_live=True), snapshot.ledger)
 
 
 def _key_aliases(config: DatasetConfig) -> dict[str, pl.Expr]:
-    """A key column may have the name of one of the quarantine's own, such as `line`."""
+    """The key columns under other names, since one may be called like a column of the quarantine, such as `line`."""
     return {f"key_{position}": pl.col(name) for position, name in enumerate(config.key)}
 
 
-def _typed_keys(faults: pl.LazyFrame, config: DatasetConfig, snapshot: Snapshot) -> pl.DataFrame:
-    """Each row's id with its key, as the table would hold it. Rows without a whole, readable key are left out."""
-    types = [column.type for name in config.key if (column := snapshot.columns.get(name)) and column.type]
-    if not types or len(types) < len(config.key) or any(each.is_nested for each in types):
+def _typed_keys(records: pl.LazyFrame, config: DatasetConfig, snapshot: Snapshot) -> pl.DataFrame:
+    """Each quarantined row's id with its key, as the table would hold it. Rows without a readable key are left out."""
+    key_types = [snapshot.columns[name].type if name in snapshot.columns else None for name in config.key]
+    scalar_types = [key_type for key_type in key_types if key_type and not key_type.is_nested]
+    if not key_types or len(scalar_types) < len(key_types):
         return pl.DataFrame()
     names = dict(zip(_key_aliases(config), config.key, strict=True))
     cells = {alias: pl.col("row").str.json_path_match(f"$['{name}']") for alias, name in names.items()}
-    written = faults.select(*QUARANTINE_ROW_KEY, **cells).unique().collect(engine="streaming")
-    if written.is_empty():
-        return written
-    versions = [written]
+    keys = records.select(*QUARANTINE_ROW_KEY, **cells).unique().collect(engine="streaming")
+    if keys.is_empty():
+        return keys
     # A row that failed against the table was quarantined with prepared values, any other as its file had it.
-    if steps := {alias: config.preparation[name] for alias, name in names.items() if name in config.preparation}:
-        versions.append(written.with_columns(**{a: apply_steps(written[a], steps[a]).values for a in steps}))
-    keys = pl.concat(versions).unique()
-    for (alias, name), column_type in zip(names.items(), types, strict=True):
-        typed = _parsed(keys[alias], name, column_type, config, snapshot.ledger.state.proven)
-        keys = keys.with_columns(typed.alias(alias))
+    preparation = config.preparation
+    prepared = {
+        alias: apply_steps(keys[alias], preparation[name]).values
+        for alias, name in names.items()
+        if name in preparation
+    }
+    if prepared:
+        keys = pl.concat([keys, keys.with_columns(**prepared)]).unique()
+    for (alias, name), key_type in zip(names.items(), scalar_types, strict=True):
+        values = _parse(keys[alias], name, key_type, config, snapshot.ledger.state.proven)
+        keys = keys.with_columns(values.alias(alias))
     return keys.drop_nulls(list(names))
 
 
-def _parsed(
-    text: pl.Series, name: str, column_type: ColumnType, config: DatasetConfig, proven: Mapping[str, tuple[str, ...]]
+def _parse(
+    text: pl.Series,
+    name: str,
+    column_type: ColumnType,
+    config: DatasetConfig,
+    inferred_formats: Mapping[str, tuple[str, ...]],
 ) -> pl.Series:
-    """Null where the text is no value of the type, or could be either of two."""
+    """The text in the column's type. Null where it is no value of that type, or is ambiguous."""
     if column_type == STRING:
         return text
-    declared, settings = config.columns.get(name), config.source.format
+    declared = config.columns.get(name)
+    settings = config.source.format
     if declared and declared.locale:
         settings = settings.model_copy(update={"locale": declared.locale})
-    pattern = (declared.format if declared else None) or ("padded" if column_type.is_number else None)
-    expected = ColumnSpec(name, settings, column_type, declared=True, format=pattern, inferred_formats=proven)
-    text, lines = text.str.strip_chars(), pl.int_range(len(text), eager=True)
-    result = pl.Series(dtype=dtype_of(column_type)).clear(len(text))
+    pattern = declared.format if declared else None
+    if not pattern and column_type.is_number:
+        pattern = "padded"
+    spec = ColumnSpec(name, settings, column_type, declared=True, format=pattern, inferred_formats=inferred_formats)
+    text = text.str.strip_chars()
+    lines = pl.int_range(len(text), eager=True)
+    parsed = pl.Series(dtype=dtype_of(column_type)).clear(len(text))
     for is_native in (None, text.is_not_null()):  # as the file wrote it, or else as a typed cell was turned into text
-        parser = TextConverter(expected)
-        values = parser.convert(text, lines, RowErrors(), is_native)
-        if values is not None and not parser.ambiguities(has_decimal_commas=False):
-            result = result.fill_null(values)
-    return result
+        converter = TextConverter(spec)
+        values = converter.convert(text, lines, RowErrors(), is_native)
+        if values is not None and not converter.ambiguities(has_decimal_commas=False):
+            parsed = parsed.fill_null(values)
+    return parsed

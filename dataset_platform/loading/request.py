@@ -1,4 +1,4 @@
-"""What a load is asked to do."""
+"""The options of one load: what they are, whether they suit the dataset, and whether they would lose data."""
 
 import getpass
 from collections.abc import Callable, Mapping, Sequence
@@ -7,41 +7,53 @@ from pathlib import Path
 from typing import Literal
 
 from dataset_platform.config.models.load import NEEDS_KEY, validate_history
-from dataset_platform.config.models.modes import KEYED_MODES, Mode
+from dataset_platform.config.models.modes import LOAD_MODES, ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.names import column_name
+from dataset_platform.sources.files.source_file import DROPZONE
 from dataset_platform.store.reports.report import Trigger
+from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.text import counted
 
 
 @dataclass(frozen=True)
 class LoadRequest:
+    """Who started a load, and the options that they gave. Other changes of a table use the options that apply."""
+
     started_by: Trigger
     files: Sequence[Path] | None = None
-    """None takes what is new in the dropzone and the connection."""
+    """The files to load. None refreshes the dataset from its source."""
     dropzone: bool = True
+    """Whether a refresh looks at the dropzone."""
     connection: bool = True
+    """Whether a refresh looks at the connection's folder."""
     complete_files: Sequence[str] = ()
     """Names of dropzone files that the caller has just moved there, so that they need not settle."""
-    mode: Mode | None = None
+    mode: ModeName | None = None
+    """The mode for this load, instead of the dataset's own."""
     mapped: Mapping[str, str] = field(default_factory=dict)
+    """For this load, the column that each of these headers fills."""
     force: bool = False
+    """Load even what was loaded before, or is out of order. `full` implies it."""
     full: bool = False
-    """Build the table anew from all that the source has."""
+    """A full refresh: rebuild the table from all that the source has."""
     allow_shrink: bool | None = None
-    """Pass the guard against shrinking. By default `force` does, but `full` alone does not."""
+    """Override the shrink guard. By default `force` does, but `full` alone does not."""
     confirm_shrink: Callable[[str], None] = lambda _: None
-    """Is told what passing the guard will remove, and raises to stop the load."""
+    """Is told what overriding the shrink guard will remove, and raises to stop the load."""
     audited: bool = False
     """Put the load on the audit trail, even in the dataset's own mode."""
     backup: bool = False
+    """Back the table up first, even if `load.backup` is off."""
     triggers: bool = True
-    """Whether the datasets that are built from this one should follow."""
+    """Whether the load triggers the datasets that are built from this one."""
     only_if_due: bool = False
     """Leave a derived dataset as it is unless its inputs have changed."""
     outside: Mapping[str, str] = field(default_factory=dict)
-    """The latest materializations of the other Dagster assets that it depends on."""
+    """The latest materializations of the other Dagster assets that a derived dataset depends on."""
     progress: Callable[[str], None] = lambda _: None
+    """Is told what the load is doing."""
 
     def __post_init__(self) -> None:
         if self.allow_shrink is None:
@@ -49,38 +61,78 @@ class LoadRequest:
         object.__setattr__(self, "force", self.force or self.full)
 
 
+def user_trigger(kind: Literal["cli", "python"]) -> Trigger:
+    """The trigger of a run that this process's user started."""
+    try:
+        return Trigger(kind=kind, name=getpass.getuser())
+    except (KeyError, OSError):  # a container's user may have no name
+        return Trigger(kind=kind, name="unknown")
+
+
 def in_requested_mode(dataset: DatasetSpec, request: LoadRequest) -> DatasetSpec:
-    """The dataset in the requested mode."""
-    return replace(dataset, config=dataset.config.with_mode(request.mode)) if request.mode else dataset
+    """The dataset, with the request's mode in place of its own."""
+    if request.mode is None:
+        return dataset
+    return replace(dataset, config=dataset.config.with_mode(request.mode))
 
 
 def check_request(dataset: DatasetSpec, request: LoadRequest) -> None:
-    if dataset.config.mode in KEYED_MODES and not dataset.config.key:
-        raise ConfigError(f"Mode {dataset.config.mode} {NEEDS_KEY}.")
-    if request.mode == "upsert" and (
-        dataset.config.keep.batches or (dataset.config.keep.age and not dataset.config.load.updated_at)
-    ):
-        raise ConfigError("The dataset's keep goes by batches, which mode upsert would mix.")
-    if dataset.config.is_derived and (request.files is not None or request.mode):
+    """Raise ConfigError if the options do not suit the dataset, which must be in the requested mode already."""
+    config = dataset.config
+    mode = config.load_mode
+    if mode.needs_key and not config.key:
+        raise ConfigError(f"Mode {mode.name} {NEEDS_KEY}.")
+    expires_batches = config.keep.batches or (config.keep.age and not config.load.updated_at)
+    if request.mode and mode.overwrites_rows and expires_batches:
+        raise ConfigError(f"The dataset's keep goes by batches, which mode {mode.name} would mix.")
+    if config.is_derived and (request.files is not None or request.mode):
         raise ConfigError(f"{dataset.id} is built from other datasets, so it takes no files and no other mode.")
-    for place, reason in validate_history(dataset.config) if request.mode == "history" else ():
-        raise ConfigError(f"{'.'.join(map(str, place))}: {reason}.")
-    if request.full and dataset.config.takes_files and dataset.config.mode == "history":
-        raise ConfigError(f"--full would lose the history. To rebuild from the kept files: dsp reload {dataset.id}")
-    files = dataset.config.files_source
-    if request.full and dataset.config.takes_files and (not files.connection or files.after != "leave"):
-        raise ConfigError(
-            f"--full needs a source that still has everything. To rebuild from the kept files: dsp reload {dataset.id}"
-        )
+    if request.mode and mode.keeps_history:
+        for setting, reason in validate_history(config):
+            raise ConfigError(f"{'.'.join(map(str, setting))}: {reason}.")
+    if request.full and config.takes_files:
+        rebuild = f"To rebuild from the kept files: dsp reload {dataset.id}"
+        if mode.keeps_history:
+            raise ConfigError(f"--full would lose the history. {rebuild}")
+        if not config.files_source.connection or config.files_source.after != "leave":
+            raise ConfigError(f"--full needs a source that still has everything. {rebuild}")
     for name in request.mapped.values():
-        if not name or column_name(name) != name or name in dataset.config.generated_columns:
+        if not name or column_name(name) != name or name in config.generated_columns:
             raise ConfigError(f'A header cannot be mapped to "{name}": that is no lower snake_case column of a file.')
     if len(set(request.mapped.values())) < len(request.mapped):
         raise ConfigError("Two headers are mapped to the same column.")
 
 
-def user_trigger(kind: Literal["cli", "python"]) -> Trigger:
-    try:
-        return Trigger(kind=kind, name=getpass.getuser())
-    except (KeyError, OSError):  # a container's user may have no name
-        return Trigger(kind=kind, name="unknown")
+def overwrites_beyond_config(dataset: DatasetSpec, request: LoadRequest) -> bool:
+    """Whether the options can overwrite rows that the dataset's own mode would keep. Such a load is audited."""
+    if request.full:
+        return True
+    if request.mode in (None, dataset.config.mode):
+        return False
+    mode = in_requested_mode(dataset, request).config.load_mode
+    return mode.replaces or mode.overwrites_rows
+
+
+def data_loss_warning(dataset: DatasetSpec, request: LoadRequest) -> str | None:
+    """What the options would remove that the YAML alone would not, so that the user can be asked first."""
+    config = dataset.config
+    replaces = request.mode is not None and LOAD_MODES[request.mode].replaces and not config.load_mode.replaces
+    keeps_rows = config.load_mode.keeps_history and (not config.is_derived or config.is_full_extract)
+    if keeps_rows or not (replaces or request.full):
+        return None
+    check_request(in_requested_mode(dataset, request), request)
+    snapshot = Snapshot(dataset.table_folder)
+    if not snapshot.row_count:
+        return None
+    if replaces:
+        return f"--mode {request.mode} removes the {counted(snapshot.row_count, 'row')} that {dataset.id} has."
+    if config.is_derived:
+        from dataset_platform.sources.derived.upstream_status import UpstreamStatus
+
+        loss = UpstreamStatus(dataset, snapshot).rebuild_loss
+        return f"--full removes rows from {dataset.id} that cannot be built again, since {loss}." if loss else None
+    places = snapshot.ledger.live_entries()["place"]
+    supplied_files = int((places.is_null() | (places == DROPZONE)).sum())
+    if supplied_files:
+        return f"--full removes the rows of {counted(supplied_files, 'file')} that did not come from the source."
+    return None

@@ -1,4 +1,8 @@
-"""Brings a table's columns in line with the YAML and with a new file."""
+"""Schema evolution: brings a table's columns in line with the YAML and with each new file.
+
+`migrate_types` converts the stored values of a column whose declared type has changed. `evolve_schema` adds columns and
+widens types. Both change only the pending commit, and neither ever changes a value.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,6 +10,7 @@ from functools import partial
 
 import polars as pl
 
+from dataset_platform import log
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.conform.constraints import type_of_default
 from dataset_platform.conform.converter import ColumnConverter, ColumnSpec
@@ -24,6 +29,7 @@ from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import Message
 
 ADDED_COLUMN_TYPES = {"file_name": types.STRING, "file_date": types.DATE, "loaded_at": types.TIMESTAMP_TZ}
+"""The type of each column that `source.add_columns` can name."""
 
 
 class LossyTypeChange(Exception):
@@ -34,114 +40,134 @@ class LossyTypeChange(Exception):
         self.messages = [Message.from_finding(finding, "The stored table") for finding in findings]
 
 
-def migrate_types(draft: PendingCommit, config: DatasetConfig) -> None:
+def migrate_types(pending: PendingCommit, config: DatasetConfig) -> None:
+    """Convert each stored column whose declared type is now another one, or raise LossyTypeChange."""
     for name, declared in config.columns.items():
-        stored = draft.columns.get(name)
-        if stored and stored.type and declared.type and stored.type != declared.type:
-            before = dict(draft.columns)
-            draft.columns[name] = replace(stored, type=declared.type)
-            draft.start_epoch()
-            try:
-                _migrate(draft, before, name, declared.type, config)
-            except Rejected as rejection:
-                fix = f"Set columns.{name}.type back to {stored.type}, or load in replace mode."
-                raise LossyTypeChange([replace(f, line=None, fix=fix) for f in rejection.findings[:1]]) from None
+        stored = pending.columns.get(name)
+        if not (stored and stored.type and declared.type) or stored.type == declared.type:
+            continue
+        old_columns = dict(pending.columns)
+        pending.columns[name] = replace(stored, type=declared.type)
+        pending.start_epoch()
+        try:
+            with log.step("migrate type", column=name, old=stored.type, new=declared.type):
+                _convert_stored_values(pending, old_columns, name, declared.type, config)
+        except Rejected as rejection:
+            fix = f"Set columns.{name}.type back to {stored.type}, or load in replace mode."
+            raise LossyTypeChange([replace(rejection.findings[0], line=None, fix=fix)]) from None
 
 
-def evolve_schema(draft: PendingCommit, filled: Columns, config: DatasetConfig) -> None:
-    """A file may also add fields to a struct, or bring the first values of a column or of its arrays."""
-    for name, column in evolved_columns(draft.columns, filled, config).items():
-        stored = draft.columns.get(name)
-        if stored and column.type and column.type != stored.type:
-            before, draft.columns[name] = dict(draft.columns), column
-            if stored.type:
-                _rewrite(draft, before, name, partial(reshape_nested, old=stored.type, new=column.type))
-            else:
-                draft.clear_column(name)
-        draft.columns[name] = column
+def evolve_schema(pending: PendingCommit, file_columns: Columns, config: DatasetConfig) -> None:
+    """Add a file's new columns and the declared ones.
+
+    A file may also widen a type, add fields to a struct, or bring the first values of a column or of its arrays.
+    """
+    for name, column in evolved_columns(pending.columns, file_columns, config).items():
+        stored = pending.columns.get(name)
+        if not stored or not column.type or column.type == stored.type:
+            pending.columns[name] = column
+            continue
+        old_columns = dict(pending.columns)
+        pending.columns[name] = column
+        if stored.type:
+            with log.step("widen type", column=name):
+                _rewrite_column(pending, old_columns, name, partial(reshape_nested, old=stored.type, new=column.type))
+        else:
+            pending.clear_column(name)
 
 
-def _migrate(draft: PendingCommit, before: Columns, name: str, new_type: ColumnType, config: DatasetConfig) -> None:
-    from_text = before[name].type == types.STRING and not new_type.is_nested
+def evolved_columns(stored: Columns, file_columns: Columns, config: DatasetConfig) -> Columns:
+    """The schema after a file: the stored columns, the file's new ones, the declared ones, and the generated ones.
+
+    Labels, descriptions and tags are those of the YAML.
+    """
+    columns = stored | file_columns
+    for name, declared in config.columns.items():
+        if name not in config.generated_columns:
+            column = columns.get(name) or Column(name)
+            columns[name] = replace(column, type=declared.type or column.type or type_of_default(name, config))
+    for name in config.source.add_columns:
+        column = columns.setdefault(name, Column(name, ADDED_COLUMN_TYPES[name]))
+        if column.header or column.type != ADDED_COLUMN_TYPES[name]:
+            raise PlatformError(f"source.add_columns would overwrite the column {name}, which came from files.")
+    if config.load_mode.keeps_history:
+        for name in VALIDITY_COLUMNS:
+            column = columns.setdefault(name, Column(name, types.TIMESTAMP_TZ))
+            if column.header or column.type != types.TIMESTAMP_TZ:
+                reason = f"Mode {config.mode} would overwrite the column {name}."
+                raise PlatformError(f"{reason} Use dsp reload, which renames it.")
+    return {name: _with_declared_metadata(column, config) for name, column in columns.items()}
+
+
+def _with_declared_metadata(column: Column, config: DatasetConfig) -> Column:
+    declared = config.columns.get(column.name)
+    label, description, tags = (declared.label, declared.description, declared.tags) if declared else (None, None, ())
+    if (label, description, tags) == (column.declared_label, column.description, column.tags):
+        return column
+    return replace(column, declared_label=label, description=description, tags=tags)
+
+
+def _convert_stored_values(
+    pending: PendingCommit, old_columns: Columns, name: str, new_type: ColumnType, config: DatasetConfig
+) -> None:
+    """Cast one column as strictly as a load would. Raises Rejected if a value would change."""
     declared = config.columns[name]
-    settings = config.source.format.model_copy(update={"locale": declared.locale or config.source.format.locale})
-    # Stored text is not read as declared, which would let 01000 become 1000.0.
-    expected = ColumnSpec(
+    old_type = old_columns[name].stored_type
+    is_from_text = old_columns[name].type == types.STRING and not new_type.is_nested
+    is_via_json = (old_type.is_nested or new_type.is_nested) and not _has_same_leaves(old_type, new_type)
+    spec = ColumnSpec(
         name,
-        settings,
+        config.source.format.model_copy(update={"locale": declared.locale or config.source.format.locale}),
         new_type,
-        not (from_text and new_type.is_number),
-        declared.format,
-        False,
-        draft.ledger_state.proven,
-        "stored",
+        declared=not (is_from_text and new_type.is_number),  # a declared type would let "01000" become 1000.0
+        format=declared.format,
+        inferred_formats=pending.ledger_state.proven,
+        value_kind="stored",
     )
-    converter: ColumnConverter = TextConverter(expected) if from_text else TypedConverter(expected)
-    faults, old_type = RowErrors(), before[name].stored_type
-    by_json = (old_type.is_nested or new_type.is_nested) and not _only_wraps(old_type, new_type)
-    if by_json:
-        converter = DocumentConverter(expected, MIXED_SHAPE)
+    converter: ColumnConverter
+    if is_via_json:
+        converter = DocumentConverter(spec, MIXED_SHAPE)
+    elif is_from_text:
+        converter = TextConverter(spec)
+    else:
+        converter = TypedConverter(spec)
 
-    def converted(values: pl.Series) -> pl.Series | None:
-        values = values_as_text(values) if by_json else values
-        return converter.convert(values, pl.int_range(len(values), eager=True), faults)
+    def convert(values: pl.Series, errors: RowErrors) -> pl.Series | None:
+        lines = pl.int_range(len(values), eager=True)
+        return converter.convert(values_as_text(values) if is_via_json else values, lines, errors)
 
-    for part in draft.parts():
-        converted(draft.scan(part, columns=before).select(name).collect().to_series())
+    # The first pass infers the number and date formats from all values. The second converts them.
+    for part in pending.parts():
+        convert(pending.scan(part, columns=old_columns).select(name).collect().to_series(), RowErrors())
     converter.freeze()
-    faults = RowErrors()
-    must_differ = declared.unique or not declared.nullable or name in config.key
-    distinct = _distinct(draft, before, name) if must_differ else None
-    _rewrite(draft, before, name, converted)
-    if errors := faults.findings() + converter.ambiguities(has_decimal_commas=False):
-        raise Rejected(errors)
-    if distinct and distinct != _distinct(draft, draft.columns, name):
+    is_constrained = declared.unique or not declared.nullable or name in config.key
+    counts_before = _count_distinct_and_present(pending, old_columns, name) if is_constrained else None
+    errors = RowErrors()
+    _rewrite_column(pending, old_columns, name, partial(convert, errors=errors))
+    if findings := errors.findings() + converter.ambiguities(has_decimal_commas=False):
+        raise Rejected(findings)
+    if counts_before and counts_before != _count_distinct_and_present(pending, pending.columns, name):
         raise Rejected(Finding(f"as {new_type.with_article}, some values would be null or equal", column=name))
 
 
-def _only_wraps(old: ColumnType, new: ColumnType) -> bool:
-    """Whether the new type holds the same leaves, as when an XML element starts to repeat."""
+def _has_same_leaves(old: ColumnType, new: ColumnType) -> bool:
+    """Whether the new type only wraps the old one's values, as when an XML element starts to repeat."""
     try:
         return reshape_nested(pl.Series(dtype=dtype_of(old)), old, new, wraps=True).dtype == dtype_of(new)
     except ValueError:
         return False
 
 
-def _distinct(draft: PendingCommit, columns: Columns, name: str) -> tuple[int, ...]:
+def _count_distinct_and_present(pending: PendingCommit, columns: Columns, name: str) -> tuple[int, ...]:
     values = pl.col(name)
-    counts = draft.scan(*draft.parts(), columns=columns).select(values.n_unique(), values.count().alias("_count"))
-    return counts.collect().row(0)
+    rows = pending.scan(*pending.parts(), columns=columns)
+    return rows.select(distinct=values.n_unique(), present=values.count()).collect().row(0)
 
 
-def _rewrite(
-    draft: PendingCommit, before: Columns, name: str, converted: Callable[[pl.Series], pl.Series | None]
+def _rewrite_column(
+    pending: PendingCommit, old_columns: Columns, name: str, convert: Callable[[pl.Series], pl.Series | None]
 ) -> None:
-    for part in draft.parts():
-        rows = draft.scan(part, columns=before).collect()
-        draft.remove_part(part)
-        draft.add_rows([rows.with_columns(pl.lit(converted(rows[name])).alias(name))])
-
-
-def evolved_columns(stored: Columns, filled: Columns, config: DatasetConfig) -> Columns:
-    """The stored columns, then a file's new ones, then the declared and added ones, with the YAML's words."""
-    columns = stored | filled
-    for name in config.columns:
-        if name not in config.generated_columns:
-            column = columns.get(name) or Column(name)
-            columns[name] = replace(
-                column, type=config.columns[name].type or column.type or type_of_default(name, config)
-            )
-    for added in config.source.add_columns:
-        if added in columns and (columns[added].header or columns[added].type != ADDED_COLUMN_TYPES[added]):
-            raise PlatformError(f"source.add_columns would overwrite the column {added}, which came from files.")
-        columns.setdefault(added, Column(added, ADDED_COLUMN_TYPES[added]))
-    for name in VALIDITY_COLUMNS if config.mode == "history" else ():
-        if name in columns and (columns[name].header or columns[name].type != types.TIMESTAMP_TZ):
-            raise PlatformError(f"Mode history would overwrite the column {name}. Use dsp reload, which renames it.")
-        columns.setdefault(name, Column(name, types.TIMESTAMP_TZ))
-    words = {name: (declared.label, declared.description, declared.tags) for name, declared in config.columns.items()}
-    for name, column in columns.items():
-        label, description, tags = words.get(name, (None, None, ()))
-        if (label, description, tags) != (column.declared_label, column.description, column.tags):
-            columns[name] = replace(column, declared_label=label, description=description, tags=tags)
-    return columns
+    for part in pending.parts():
+        rows = pending.scan(part, columns=old_columns).collect()
+        pending.remove_part(part)
+        pending.add_rows([rows.with_columns(pl.lit(convert(rows[name])).alias(name))])

@@ -1,108 +1,116 @@
-"""Refuses a delivery that would take most of a table away, as a truncated file or a saved error reply would."""
+"""Rejects a delivery that would take most of a table away, as a truncated file or a saved error reply would."""
 
 from collections.abc import Sequence
 
 import polars as pl
 
 from dataset_platform.conform.constraints import default_values
-from dataset_platform.errors import Finding, Rejected
-from dataset_platform.loading.deliveries.loaded_files import LoadItem
-from dataset_platform.loading.file_loader import FileLoader
+from dataset_platform.errors import Advice, Finding, Rejected
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.delivery import LoadItem
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
 from dataset_platform.sources.files.source_file import DROPZONE
-from dataset_platform.store.reports.report import Message
+from dataset_platform.text import short_list
 
 MIN_ROWS = 100
 """A smaller table may lose any share of its rows."""
 MAX_COLUMNS_NAMED = 5
-
-
-class ShrinkRefused(Rejected):
-    """The delivery is valid, but nobody has allowed it to shrink the table."""
+_ALLOW_ALWAYS = "To allow it always, set load.allow_shrink: true."
+_ALLOW_ONCE = "To allow it once"
 
 
 class ShrinkGuard:
     """Compares the table before and after one delivery, so it does not matter in which way the rows left.
 
-    Create it before the delivery changes the draft.
+    Create it before the delivery changes the pending commit.
     """
 
-    def __init__(self, intake: FileLoader) -> None:
-        self._intake, self._draft, self._config = intake, intake.draft, intake.dataset.config
-        self._row_count = self._draft.row_count
-        self._columns = dict(self._draft.columns)
-        self._batches = set(self._draft.ledger_state.live_batches())
-        self._rows = self._draft.scan(*self._draft.parts())
+    def __init__(self, context: LoadContext) -> None:
+        pending = context.pending
+        self._context = context
+        self._row_count = pending.row_count
+        self._columns = dict(pending.columns)
+        self._batches = set(pending.ledger_state.live_batches())
+        self._rows = pending.scan(*pending.parts())
 
-    def check(self, delivery: Sequence[LoadItem], *, is_increment: bool = False) -> None:
-        """Raises ShrinkRefused. An increment without rows is not empty: it may report deletes."""
-        load, request = self._config.load, self._intake.request
-        is_empty = not is_increment and not any(item.report.rows.read for item in delivery)
-        if load.allow_shrink or not self._row_count or (is_empty and load.allow_empty):
+    def check(self, items: Sequence[LoadItem], *, is_increment: bool = False) -> None:
+        """Raise Rejected, with the kind `shrink`, if the loaded items removed over half of the rows or columns."""
+        settings = self._context.config.load
+        request = self._context.request
+        is_empty = not is_increment and not any(item.report.rows.read for item in items)
+        if settings.allow_shrink or not self._row_count or (is_empty and settings.allow_empty):
             return
-        losses = [loss for loss in (self._lost_rows(delivery), self._lost_columns(delivery)) if loss]
-        if not losses:
+        loss = ", and ".join(filter(None, [self._lost_rows(items), self._lost_columns(items)]))
+        if not loss:
             return
-        last, loss = delivery[-1], ", and ".join(losses)
         if not request.allow_shrink:
-            others = f"with the {len(delivery) - 1:,} other files of its delivery, " if len(delivery) > 1 else ""
-            raise ShrinkRefused(Finding(f"{others}would {loss}", fix=self._advice(delivery)))
+            raise Rejected(self._refusal(items, loss))
         request.confirm_shrink(f"This load will {loss}.")
-        last.report.notes.append(Message.from_finding(Finding(f"was forced to {loss}"), last.file.name))
+        items[-1].add_note(Finding(f"was forced to {loss}"))
 
-    def _lost_rows(self, delivery: Sequence[LoadItem]) -> str | None:
-        before, after, noun = self._row_count, self._draft.row_count, "rows"
-        if self._config.mode == "history":
-            ended = sum(item.report.rows.updated + item.report.rows.deleted for item in delivery)
-            if 2 * ended <= MIN_ROWS:  # too few to matter, which saves counting
+    def _lost_rows(self, items: Sequence[LoadItem]) -> str | None:
+        pending = self._context.pending
+        before = self._row_count
+        after = pending.row_count
+        noun = "rows"
+        if self._context.mode.keeps_history:
+            closed = sum(item.report.rows.updated + item.report.rows.deleted for item in items)
+            if 2 * closed <= MIN_ROWS:  # too few to matter, which saves counting
                 return None
-            before = _current_rows(self._rows)
-            after = _current_rows(self._draft.scan(*self._draft.parts()))
+            before = _count_current_rows(self._rows)
+            after = _count_current_rows(pending.scan(*pending.parts()))
             noun = "current rows"
         if before < MIN_ROWS or 2 * after >= before:
             return None
         return f"shrink the table from {before:,} {noun} to {after:,}"
 
-    def _lost_columns(self, delivery: Sequence[LoadItem]) -> str | None:
-        """Only a delivery that replaces the table is held to its columns."""
-        if self._batches & set(self._draft.ledger_state.live_batches()):
+    def _lost_columns(self, items: Sequence[LoadItem]) -> str | None:
+        """Only a delivery that replaces all batches has to bring the table's columns."""
+        if self._batches & set(self._context.pending.ledger_state.live_batches()):
             return None
-        delivered = {name for item in delivery for name in item.report.columns}
-        stored = [name for name in self._columns if name not in self._config.generated_columns]
-        lost = self._with_values([name for name in stored if name not in delivered])
+        delivered = {name for item in items for name in item.report.columns}
+        stored = [name for name in self._columns if name not in self._context.config.generated_columns]
+        lost = self._columns_with_values([name for name in stored if name not in delivered])
         kept = delivered.intersection(stored)
         if len(lost) <= len(kept):
             return None
-        names = ", ".join(lost[:MAX_COLUMNS_NAMED]) + (", …" if len(lost) > MAX_COLUMNS_NAMED else "")
+        names = short_list(lost, MAX_COLUMNS_NAMED)
         return f"replace the table without {len(lost):,} of its {len(lost) + len(kept):,} columns ({names})"
 
-    def _with_values(self, names: list[str]) -> list[str]:
+    def _columns_with_values(self, names: list[str]) -> list[str]:
         """A column that holds only nulls or its default has nothing to lose. The last delivery may have lacked it."""
         typed = [name for name in names if self._columns[name].type]
         if not typed:
             return []
-        filling = default_values(self._config, self._columns)
+        defaults = default_values(self._context.config, self._columns)
         has_value = {
-            name: (pl.col(name) != filling[name] if name in filling else pl.col(name).is_not_null()).any()
+            name: (pl.col(name) != defaults[name] if name in defaults else pl.col(name).is_not_null()).any()
             for name in typed
         }
-        found = self._rows.select(**has_value).collect(engine="streaming")
-        return [name for name in typed if found[name].item()]
+        answers = self._rows.select(**has_value).collect(engine="streaming")
+        return [name for name in typed if answers[name].item()]
 
-    def _advice(self, delivery: Sequence[LoadItem]) -> str:
-        dataset_id, file = self._intake.dataset.id, delivery[-1].file
-        if self._intake.request.full:
-            once = f"run dsp refresh {dataset_id} --full --force"
-        elif self._intake.request.files is not None:
-            once = "use --force"
-        elif all(item.file.place == DROPZONE for item in delivery):
-            once = f"load it from the dropzone's rejected/ folder with dsp load {dataset_id} FILE --force"
-        elif file.place == DROPZONE:
-            once = f"move it back from the dropzone's rejected/ folder and run dsp refresh {dataset_id} --force"
-        else:
-            once = f"run dsp refresh {dataset_id} --force"
-        return f"If that is right, {once}. To allow it always, set load.allow_shrink: true."
+    def _refusal(self, items: Sequence[LoadItem], loss: str) -> Finding:
+        """The finding, with the way to force this very delivery."""
+        request = self._context.request
+        dataset_id = self._context.dataset.id
+        reason = f"would {loss}"
+        if len(items) > 1:
+            reason = f"with the {len(items) - 1:,} other files of its delivery, {reason}"
+        if request.full:
+            command = f"run dsp refresh {dataset_id} --full --force"
+        elif request.files is not None:
+            command = None
+        elif items[-1].source.place != DROPZONE:
+            command = f"run dsp refresh {dataset_id} --force"
+        else:  # the file moves to rejected/, so repeating the call with force is not enough
+            if all(item.source.place == DROPZONE for item in items):
+                steps = f"load it from the dropzone's rejected/ folder with dsp load {dataset_id} FILE --force"
+            else:
+                steps = f"move it back from the dropzone's rejected/ folder and run dsp refresh {dataset_id} --force"
+            return Finding(reason, fix=f"{_ALLOW_ONCE}, {steps}. {_ALLOW_ALWAYS}", kind="shrink")
+        return Finding(reason, fix=_ALLOW_ALWAYS, kind="shrink", advice=[Advice("force", _ALLOW_ONCE, command)])
 
 
-def _current_rows(rows: pl.LazyFrame) -> int:
+def _count_current_rows(rows: pl.LazyFrame) -> int:
     return int(rows.select(IS_CURRENT.sum()).collect(engine="streaming").item())

@@ -1,95 +1,126 @@
-"""Takes many small files in one step, where one by one they would load without a remark."""
+"""Fast path: loads many small delimited files with one header as if they were one file.
+
+It declines any group whose files would not all load one by one without an error, a note or a change of schema. The
+caller then tries smaller groups, and in the end loads the remaining files alone.
+"""
 
 from collections.abc import Sequence
+from contextlib import closing
 from datetime import date
+from typing import TypeVar
 
 import polars as pl
 from polars.exceptions import PanicException
 
+from dataset_platform import log
+from dataset_platform.config.fast_paths import FastPath, is_allowed
 from dataset_platform.conform.constraints import default_values, fill_defaults
-from dataset_platform.conform.file import ConformResult, ConformTarget, conform
-from dataset_platform.loading.deliveries.loaded_files import LoadItem
+from dataset_platform.loading.conformed_rows import ConformedRows
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.delivery import LoadItem
 from dataset_platform.loading.file_loader import FileLoader, added_column_values
-from dataset_platform.loading.streaming_writer import is_stored_unseen
+from dataset_platform.loading.modes import STRATEGIES
 from dataset_platform.readers.csv.multi_file import read_as_one
 from dataset_platform.schema.columns import BATCH, LINE
+from dataset_platform.sources.files.source_file import SourceFile
 from dataset_platform.store.reports.report import RowCounts
-from dataset_platform.store.spool import Spool
 
-FEWEST = 8
-MOST_BYTES = 16 * 2**20
-LARGEST_FILE = 2**20
+MIN_FILES = 8
+MAX_GROUP_BYTES = 16 * 2**20
+MAX_FILE_BYTES = 2**20
+
+_Item = TypeVar("_Item", bound=LoadItem)
 
 
-def may_go_together(intake: FileLoader, items: Sequence[LoadItem]) -> bool:
-    config = intake.dataset.config
-    may_supersede = config.mode == "append" and (config.load.supersede or intake.request.force)
-    if intake.draft.ledger_state.blocklist:
+def is_eligible(loader: FileLoader, items: Sequence[LoadItem]) -> bool:
+    """Whether the load and the number of files allow the fast path. `load_as_group` may still decline."""
+    context = loader.context
+    if len(items) < MIN_FILES or items[0].replayed_entry:
         return False
-    return len(items) >= FEWEST and is_stored_unseen(config) and not may_supersede and not intake.observe
-
-
-def take_together(intake: FileLoader, items: Sequence[LoadItem], batches: Sequence[int]) -> bool:
-    """Fills their reports. If not, nothing has changed."""
-    draft, sizes = intake.draft, [item.file.size for item in items]
-    if not intake.has_taken or sum(sizes) > MOST_BYTES or max(sizes) > LARGEST_FILE:
+    may_supersede = context.mode.appends and context.request.force
+    if may_supersede or loader.observer or context.pending.ledger_state.blocklist:
         return False
-    result = ConformResult(Spool(intake.workspace.scratch), Spool(intake.workspace.scratch))
-    try:
-        if not (counts := _conform(intake, items, result)):
+    return STRATEGIES[context.mode.name].inserts_every_row and is_allowed(FastPath.SMALL_FILES, context.config)
+
+
+def halves(items: Sequence[_Item]) -> tuple[Sequence[_Item], Sequence[_Item]]:
+    middle = len(items) // 2
+    return items[:middle], items[middle:]
+
+
+def load_as_group(loader: FileLoader, items: Sequence[LoadItem], batches: Sequence[int]) -> bool:
+    """Load each file under its batch number, and fill the reports. False if it declines: no row is written then."""
+    context = loader.context
+    pending = context.pending
+    sizes = [item.source.size for item in items]
+    if not loader.has_loaded or sum(sizes) > MAX_GROUP_BYTES or max(sizes) > MAX_FILE_BYTES:
+        return False
+    with log.step("load small files", files=len(items)), closing(ConformedRows(context.workspace.scratch)) as rows:
+        row_counts = _read_group(loader, items, rows)
+        log.debug("fast path", name="small_files", taken=bool(row_counts))
+        if not row_counts:
             return False
-        rows = pl.concat(result.rows.chunks()).drop(LINE)
-        rows = rows.with_columns(fill_defaults(default_values(intake.dataset.config, draft.columns), rows.columns))
-        draft.add_rows([rows.hstack(_stamps(intake, items, batches, counts))])
-    finally:
-        result.rows.clear()
-        result.quarantined.clear()
-    for item, batch, count in zip(items, batches, counts, strict=True):
+        frame = pl.concat(rows.valid.chunks()).drop(LINE)
+        frame = frame.with_columns(fill_defaults(default_values(context.config, pending.columns), frame.columns))
+        pending.add_rows([frame.hstack(_stamps(context, items, batches, row_counts))])
+    for item, batch, row_count in zip(items, batches, row_counts, strict=True):
         report = item.report
-        report.status, report.batch, report.rows = "loaded", batch, RowCounts(read=count, inserted=count)
-        report.columns, report.extra_columns, report.missing_columns = (
-            list(result.columns),
-            result.extra_columns,
-            result.missing_columns,
-        )
-    intake.widest = max(intake.widest, len(result.column_names))
+        report.status = "loaded"
+        report.batch = batch
+        report.rows = RowCounts(read=row_count, inserted=row_count)
+        report.columns = list(rows.file.columns)
+        report.extra_columns = rows.file.extra_columns
+        report.missing_columns = rows.file.missing_columns
+    loader.max_columns_read = max(loader.max_columns_read, len(rows.file.column_names))
     return True
 
 
-def _conform(intake: FileLoader, items: Sequence[LoadItem], result: ConformResult) -> list[int] | None:
-    """Each file's number of rows. Whatever goes wrong here happens again when they go one by one, and is told then."""
-    draft, config, files = intake.draft, intake.dataset.config, [item.file for item in items]
-    proven = draft.ledger_state.proven
-    intake.request.progress(f"Reading {files[0].name} and {len(files) - 1:,} more")
+def _read_group(loader: FileLoader, items: Sequence[LoadItem], rows: ConformedRows) -> list[int] | None:
+    """Conform the files into `rows`. Returns each file's number of rows, or None to decline.
+
+    Any error only declines. It happens again when its file is loaded alone, and is reported then.
+    """
+    context = loader.context
+    pending = context.pending
+    known_formats = pending.ledger_state.proven
+    files = [item.source for item in items if isinstance(item.source, SourceFile)]
+    context.request.progress(f"Reading {files[0].name} and {len(files) - 1:,} more")
     try:
-        held = {file: file.path.read_bytes() for file in files}
+        contents = {file: file.path.read_bytes() for file in files}
         if not all(file.is_unchanged() for file in files):
             return None
-        draft.originals.add_contents({file.sha256: data for file, data in held.items() if intake.keeps_original(file)})
-        if not (alike := read_as_one([(file.name, data) for file, data in held.items()], config.source.format)):
+        if loader.keeps_original(items[0]):
+            pending.originals.add_contents({file.sha256: data for file, data in contents.items()})
+        group = read_as_one([(file.name, data) for file, data in contents.items()], context.config.source.format)
+        if not group:
             return None
-        reading, counts = alike
-        # No file may lean on what another one of the group proves.
-        if any(len(ways) > 1 or (reading.decimal_point_implied and "comma" in ways) for ways in proven.values()):
-            return None
-        conform(reading, ConformTarget(config, draft.columns, proven, intake.request.mapped), result, lambda _: None)
-        is_known = all(draft.columns.get(name) == column for name, column in result.columns.items())
-        proves_nothing_new = all(proven.get(name) == (way,) for name, way in result.inferred_formats.items())
-        if result.errors or result.notes or not is_known or not proves_nothing_new:
-            return None
-        return counts
+        parsed, row_counts = group
+        # A format inferred from one file must not resolve an ambiguity in another.
+        for formats in known_formats.values():
+            if len(formats) > 1 or (parsed.decimal_point_implied and "comma" in formats):
+                return None
+        rows.read(parsed, loader.conform_target())
     except (Exception, PanicException):
         return None
+    result = rows.file
+    keeps_schema = all(pending.columns.get(name) == column for name, column in result.columns.items())
+    keeps_formats = all(known_formats.get(name) == (format_,) for name, format_ in result.inferred_formats.items())
+    if result.errors or result.notes or not keeps_schema or not keeps_formats:
+        return None
+    return row_counts
 
 
-def _stamps(intake: FileLoader, items: Sequence[LoadItem], batches: Sequence[int], counts: list[int]) -> pl.DataFrame:
-    dataset = intake.dataset
-    own: dict[str, list[object]] = {
-        "file_name": [item.file.name for item in items],
+def _stamps(
+    context: LoadContext, items: Sequence[LoadItem], batches: Sequence[int], row_counts: list[int]
+) -> pl.DataFrame:
+    """The batch number and the added columns of every row of the group."""
+    dataset = context.dataset
+    values_by_file: dict[str, list[object]] = {
+        "file_name": [item.source.name for item in items],
         "file_date": [item.day(dataset.timezone) for item in items],
     }
-    added = added_column_values(dataset, "", date.min, intake.report.started_at)
-    per_file = pl.DataFrame({BATCH: pl.Series(batches, dtype=pl.Int64)}).with_columns(
-        (pl.Series(own[name]) if name in own else value).alias(name) for name, value in added.items()
-    )
-    return per_file[pl.int_range(len(items), eager=True).repeat_by(pl.Series(counts)).explode()]
+    per_file = pl.DataFrame({BATCH: pl.Series(batches, dtype=pl.Int64)})
+    for name, shared_value in added_column_values(dataset, "", date.min, context.report.started_at).items():
+        values = pl.Series(values_by_file[name]) if name in values_by_file else shared_value
+        per_file = per_file.with_columns(values.alias(name))
+    return per_file[pl.int_range(len(items), eager=True).repeat_by(pl.Series(row_counts)).explode()]

@@ -1,61 +1,63 @@
-"""Rows that go into data files while the rest of their file is still read. The draft takes the files only later."""
+"""Fast path: writes a file's rows to data files while the rest of the file is still being read."""
 
 from concurrent.futures import Future, wait
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 
 from dataset_platform.concurrency import run_in_background
-from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.schema.columns import LINE
-from dataset_platform.store import pending_commit as drafts
+from dataset_platform.store import pending_commit
 from dataset_platform.store.delta.data_files import DataFile
-from dataset_platform.store.spool import Spool
 
 
-def is_stored_unseen(config: DatasetConfig) -> bool:
-    """Whether rows are stored as they come, and nothing needs to see them again."""
-    return config.mode in ("append", "replace") and not (config.checks or config.unique_columns or config.index_columns)
+class StreamingWriter:
+    """Takes conformed rows in place of a spool, so they cannot be read again.
 
+    The data files join the pending commit only with `publish`. Otherwise the commit deletes them.
+    """
 
-def may_write_ahead(config: DatasetConfig) -> bool:
-    """A default has to wait for its column's type."""
-    return is_stored_unseen(config) and all(column.default is None for column in config.columns.values())
+    def __init__(self, pending: pending_commit.PendingCommit, stamps: dict[str, pl.Expr]) -> None:
+        """`stamps` are the values that every row gets: the batch number and the added columns."""
+        self.count = 0
+        self._pending = pending
+        self._stamps = stamps
+        self._writes: list[Future[DataFile]] = []
+        self._buffer: list[pl.DataFrame] = []
+        self._buffer_bytes = 0.0
 
+    def add(self, chunk: pl.DataFrame) -> None:
+        size = chunk.estimated_size()
+        if self._buffer and self._buffer_bytes + size > pending_commit.TARGET_FILE_BYTES:
+            self._start_write()
+        rows = chunk.clone()
+        rows.drop_in_place(LINE)  # `drop` would queue behind the parser in Polars' thread pool
+        self._buffer.append(rows)
+        self._buffer_bytes += size
+        self.count += chunk.height
 
-class StreamingWriter(Spool):
-    """Its rows cannot be read again. They can only be handed over."""
-
-    def __init__(self, draft: drafts.PendingCommit, stamps: dict[str, pl.Expr], scratch: Path) -> None:
-        super().__init__(scratch)
-        self._draft, self._stamps = draft, stamps
-        self._files: list[Future[DataFile]] = []
-        self._waiting: list[pl.DataFrame] = []
-
-    def add(self, block: pl.DataFrame) -> None:
-        size = block.estimated_size()
-        if self._waiting and self._bytes + size > drafts.TARGET_FILE_BYTES:
-            self._draft.flush_buffer()  # earlier rows go into earlier files
-            self._written()  # one at a time, which bounds the memory
-            self._files.append(run_in_background(partial(self._draft.write_file, self._stamped())))
-            self._waiting, self._bytes = [], 0
-        self.count += block.height
-        self._waiting.append(rows := block.clone())
-        rows.drop_in_place(LINE)  # `drop` would wait its turn behind the parser
-        self._bytes += size
-
-    def hand_over(self) -> None:
-        self._draft.add_files(self._written())
-        self._draft.add_rows([self._stamped()])
+    def publish(self) -> None:
+        """Add all rows to the pending commit."""
+        self._pending.add_files(self._wait_for_files())
+        self._pending.add_rows([self._buffered_rows()])
 
     def clear(self) -> None:
-        wait(self._files)
-        self._files, self._waiting = [], []
-        super().clear()
+        """Forget all rows. Those that were published stay in the pending commit."""
+        wait(self._writes)
+        self.count = 0
+        self._writes = []
+        self._buffer = []
+        self._buffer_bytes = 0
 
-    def _stamped(self) -> pl.DataFrame:
-        return pl.concat(self._waiting).with_columns(**self._stamps)
+    def _start_write(self) -> None:
+        self._pending.flush_buffer()  # earlier rows go into earlier files
+        self._wait_for_files()  # one write at a time, which bounds the memory
+        self._writes.append(run_in_background(partial(self._pending.write_file, self._buffered_rows())))
+        self._buffer = []
+        self._buffer_bytes = 0
 
-    def _written(self) -> list[DataFile]:
-        return [file.result() for file in self._files]
+    def _buffered_rows(self) -> pl.DataFrame:
+        return pl.concat(self._buffer).with_columns(**self._stamps)
+
+    def _wait_for_files(self) -> list[DataFile]:
+        return [write.result() for write in self._writes]

@@ -1,151 +1,191 @@
-"""One attempt of a load, on a draft of the table as it stood: what files and pulls have in common."""
+"""The one write path: applies deliveries to the pending commit, and records them in the ledger.
+
+Loads of files, pulls and derived results all come through `apply_delivery`, as do reloads, previews and plans. It does
+not commit.
+"""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
-from polars.exceptions import PanicException
+import polars as pl
 
-from dataset_platform.errors import Finding, PlatformError, Rejected
-from dataset_platform.loading.deliveries.loaded_files import LoadItem
+from dataset_platform import log
+from dataset_platform.errors import Rejected
+from dataset_platform.loading import small_files
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.delivery import NO_ROWS, Delivery, DeliverySource, ItemFailed, LoadItem, reporting_failure
 from dataset_platform.loading.file_loader import FileLoader
+from dataset_platform.loading.finish import finish_load
 from dataset_platform.loading.modes.scd2 import check_mode_matches_table
-from dataset_platform.loading.retention import apply_retention
-from dataset_platform.loading.schema_evolution import LossyTypeChange, evolve_schema, migrate_types
-from dataset_platform.loading.settings_fingerprint import SettingsFingerprint
-from dataset_platform.loading.shrink_guard import ShrinkRefused
+from dataset_platform.loading.prepared_keys import check_prepared_keys
+from dataset_platform.loading.schema_evolution import migrate_types
+from dataset_platform.loading.shrink_guard import ShrinkGuard
 from dataset_platform.sources.files.source_file import SourceFile
 from dataset_platform.store.ledger.ledger import LedgerEntry
-from dataset_platform.store.reports.report import Message, RowCounts
-
-FORCE = "To load it all the same, use --force."
-ALLOW_EMPTY = "To let an empty delivery remove rows, set load.allow_empty: true."
+from dataset_platform.store.pending_commit import PendingCommit
 
 
-class Stopped(Exception):
-    """A file did not load, and its report says why."""
+def write_deliveries(loader: FileLoader, source: DeliverySource) -> int:
+    """Apply all that the source delivers, then retention and the table's checks. Returns how many rows expired."""
+    check_mode_matches_table(loader.context.dataset, loader.context.pending)
+    for delivery in source.deliveries():
+        apply_delivery(loader, delivery)
+    return finish_load(loader, source.items)
 
 
-class Attempt:
-    def __init__(self, intake: FileLoader) -> None:
-        self._intake, self._config, self._request = intake, intake.dataset.config, intake.request
-        self._draft, self._report = intake.draft, intake.report
-        check_mode_matches_table(intake.dataset, intake.draft)
-        self._settings = SettingsFingerprint(self._config, self._request.mapped)
-        self._reading_settings = self._config.read_settings_json
-        self.expired = 0
-        self.items: list[LoadItem] = []
-        self.moving: set[SourceFile] = set()
-        """Watched files that wait for the next load, such as those that changed while they were read."""
+def apply_delivery(loader: FileLoader, delivery: Delivery) -> None:
+    """Clear what the delivery replaces, migrate changed types, load its items, and record them.
 
-    def _finish(self) -> None:
-        if self._draft.base.version >= 0 and not self._report.rejected_files:
-            migrate_types(self._draft, self._config)
-            evolve_schema(self._draft, {}, self._config)
-        if any(entry.batch for entry in self._draft.entries):
-            self.expired = apply_retention(self._draft, self._config)
-            if self._config.checks and not self._intake.is_sample:
-                self._check_table()
-
-    def _check_table(self) -> None:
-        """No one file is to blame if the table fails. All that came are rejected, so that none is tried for ever."""
-        from dataset_platform.checks.table import evaluate_before_commit
-
-        self._request.progress("Checking")
-        if not (
-            stopping := evaluate_before_commit(self._intake.dataset, self._draft, self._report, self._intake.workspace)
-        ):
-            return
-        self._draft.discard_changes()
-        self.expired, self._report.errors = 0, [result.message for result in stopping]
-        finding = Finding(f"was rejected: with its load, the table would fail check {stopping[0].name}")
-        for item in self.items:
-            report = item.report
-            if report.status == "loaded":
-                report.status, report.batch, report.notes = "rejected", None, []
-                report.rows = RowCounts(read=report.rows.read, rejected=report.rows.read)
-                report.errors = [Message.from_finding(finding, item.file.name)]
-            elif report.status == "skipped" and self._config.files_source.select == "all":
-                report.status = "not_loaded"
-            elif report.status == "skipped":  # perhaps in favour of a file that has not loaded after all
-                self.moving.add(item.file)
-
-    def _new_batch(self) -> int:
-        number = self._draft.ledger_state.next_batch
-        self._draft.ledger_state = self._draft.ledger_state.with_batch(number)
-        return number
-
-    @contextmanager
-    def _blame(self, item: LoadItem) -> Iterator[None]:
-        """Put what is wrong with a file into its report, and raise Stopped."""
-        file, report = item.file, item.report
+    If an item fails, its report says why, and the pending commit stays as it was.
+    """
+    if delivery.batch_per_item:
+        _apply_as_separate_batches(loader, delivery.items)
+        return
+    context = loader.context
+    pending = context.pending
+    if delivery.clears_table:
+        displaced = pending.ledger_state.live_batches()
+    else:
+        displaced = [batch for batch in delivery.supersedes if pending.ledger_state.is_live(batch)]
+    facts = {"items": len(delivery.items), "clears_table": delivery.clears_table, "displaces": len(displaced)}
+    with log.step("apply delivery", **facts):
         try:
-            yield
-        except ShrinkRefused as refusal:
-            marks = {"kind": "shrink", "reason": refusal.findings[0].reason}
-            errors = [Message.from_finding(refusal.findings[0], file.name).model_copy(update=marks)]
-        except Rejected as rejection:
-            errors = [Message.from_finding(finding, file.name) for finding in rejection.findings]
-        except OSError as error:
-            if not file.is_at(error.filename) or error.filename2:  # a failed copy names both
-                raise
-            errors = [Message.from_finding(Finding(f"cannot be read: {error.strerror}"), file.name)]
-        except (PlatformError, LossyTypeChange):
-            raise
-        except (Exception, PanicException):
-            report.errors = [
-                Message.from_finding(Finding("was being loaded when an internal error stopped the load"), file.name)
-            ]
-            raise
-        else:
+            with pending.savepoint():
+                deleted = _write_rows(loader, delivery)
+        except ItemFailed:
+            log.debug("delivery rolled back")
             return
-        report.batch, report.notes, report.errors = None, [], []
-        if file.place is not None and not file.is_unchanged():
-            self.moving.add(file)
-            report.status, report.rows = "skipped", RowCounts()
-            report.sha256 = None  # its bytes were not judged, so it does not resolve an earlier rejection
-            note(item, "changed while it was read, and was left for the next load")
-        else:
-            report.status, report.rows = "rejected", RowCounts(read=report.rows.read, rejected=report.rows.read)
-            report.errors = errors
-        raise Stopped
-
-    def _options(self, item: LoadItem) -> str:
-        """As JSON, what a replay of the file must know."""
-        names, proven = item.report.columns, self._draft.ledger_state.proven
-        columns = (self._draft.columns[name] for name in names)
-        options: dict[str, object] = {
-            "mode": self._request.mode,
-            "map": dict(self._request.mapped),
-            "columns": {c.name: str(c.type) if c.type and not c.type.is_nested else None for c in columns},
-            "proven": {name: ways for name, ways in proven.items() if name.partition(".")[0] in names},
-        } | ({"pull": True} if item.file.is_pull else {})
-        if item.file.origin and self._config.mode == "replace":
-            options["origin"] = item.file.origin
-        return json.dumps(options | ({"whole": True} if item.is_whole else {}))
-
-    def _record(self, item: LoadItem, displaced: Sequence[int] = (), options: str | None = None) -> None:
-        file, report = item.file, item.report
-        entry = LedgerEntry(
-            name=file.name,
-            sha256=file.sha256,
-            size=file.size,
-            file_date=item.date,
-            place=file.place,
-            stamp=file.stamp,
-            batch=report.batch,
-            rows=report.rows.inserted + report.rows.updated,
-            mode=self._config.mode,
-            config=self._settings.digest,
-            load_id=self._report.id,
-            loaded_at=self._report.started_at,
-            version=self._draft.base.version + 1,
-            displaced=list(displaced),
-            options=options or self._options(item),
-            settings=self._reading_settings,
-        )
-        self._draft.entries.append(entry)
+    if delivery.items and delivery.replayed_batch is None:
+        first, *others = delivery.items
+        first.report.rows.deleted += deleted
+        record_item(context, first, displaced)
+        for item in others:
+            record_item(context, item)
+    if delivery.cursor:
+        pending.set_cursor(delivery.cursor.state, delivery.cursor.overlap_rows)
 
 
-def note(item: LoadItem, reason: str, fix: str | None = None) -> None:
-    item.report.notes.append(Message.from_finding(Finding(reason, fix=fix), item.file.name))
+def _write_rows(loader: FileLoader, delivery: Delivery) -> int:
+    """Returns how many stored rows the delivery removed. Raises ItemFailed."""
+    context = loader.context
+    pending = context.pending
+    items = delivery.items
+    guard = ShrinkGuard(context) if delivery.guards_shrinking else None
+
+    cleared = pending.truncate() if delivery.clears_table else 0
+    if delivery.resets_schema:
+        pending.reset_schema()
+    migrate_types(pending, context.config)
+    superseded = pending.remove_batches(delivery.supersedes) if delivery.supersedes else 0
+    if not items:
+        return cleared + superseded
+
+    if not loader.has_loaded and delivery.replayed_batch is None:
+        check_prepared_keys(pending, context.config)
+    batch = delivery.replayed_batch or pending.ledger_state.next_batch
+    pending.add_batch(batch)
+    _load_into_batch(loader, items[:1], batch)  # alone, since the fast path needs a schema that is up to date
+    _load_into_batch(loader, items[1:], batch)
+
+    with reporting_failure(items[-1]):
+        deleted = 0
+        if delivery.deleted_keys:
+            deleted = sum(_delete_keys(pending, keys) for keys in delivery.deleted_keys())
+        if delivery.requires_rows or superseded:
+            check_has_rows(context, items)
+        if guard:
+            guard.check(items, is_increment=delivery.is_increment)
+    return cleared + superseded + deleted
+
+
+def _load_into_batch(loader: FileLoader, items: Sequence[LoadItem], batch: int) -> None:
+    """If the fast path declines a group, halving finds the few files that must be loaded alone."""
+    if not small_files.is_eligible(loader, items):
+        for item in items:
+            with reporting_failure(item):
+                loader.load(item, batch)
+    elif not small_files.load_as_group(loader, items, [batch] * len(items)):
+        for half in small_files.halves(items):
+            _load_into_batch(loader, half, batch)
+
+
+def _apply_as_separate_batches(loader: FileLoader, items: Sequence[LoadItem]) -> None:
+    """As `_load_into_batch`, but each item gets its own batch, and fails alone."""
+    context = loader.context
+    first_batch = context.pending.ledger_state.next_batch
+    batches = range(first_batch, first_batch + len(items))
+    if not small_files.is_eligible(loader, items):
+        for item in items:
+            apply_delivery(loader, Delivery([item]))
+    elif small_files.load_as_group(loader, items, batches):
+        options = _replay_options(context, items[0])  # the files of a group have the same columns
+        for item, batch in zip(items, batches, strict=True):
+            context.pending.add_batch(batch)
+            record_item(context, item, options=options)
+    else:
+        for half in small_files.halves(items):
+            _apply_as_separate_batches(loader, half)
+
+
+def _delete_keys(pending: PendingCommit, keys: pl.DataFrame) -> int:
+    """Remove the stored rows that have these keys. Returns how many there were."""
+    if keys.is_empty():
+        return 0
+    bounds = {name: (keys[name].min(), keys[name].max()) for name in keys.columns}
+    wanted = keys.to_struct().implode()
+    count = pending.remove_rows(lambda rows: rows.select(keys.columns).to_struct().is_in(wanted), keys.columns, bounds)
+    if count:
+        pending.start_epoch()
+    return count
+
+
+def check_has_rows(context: LoadContext, items: Sequence[LoadItem]) -> None:
+    """Raise Rejected if items that remove stored rows bring none."""
+    if not context.config.load.allow_empty and not any(item.report.rows.read for item in items):
+        raise Rejected(NO_ROWS)
+
+
+def record_item(
+    context: LoadContext, item: LoadItem, displaced: Sequence[int] = (), options: str | None = None
+) -> None:
+    """Add the ledger entry of an item that was loaded or skipped."""
+    source = item.source
+    entry = LedgerEntry(
+        name=source.name,
+        sha256=source.sha256,
+        size=source.size,
+        file_date=item.file_date,
+        place=source.place,
+        stamp=source.stamp,
+        batch=item.report.batch,
+        rows=item.report.rows.inserted + item.report.rows.updated,
+        mode=context.mode.name,
+        config=context.settings.digest,
+        load_id=context.report.id,
+        loaded_at=context.report.started_at,
+        version=context.pending.base.version + 1,
+        displaced=list(displaced),
+        options=options or _replay_options(context, item),
+        settings=context.settings.reading_settings,
+    )
+    context.pending.add_entry(entry)
+
+
+def _replay_options(context: LoadContext, item: LoadItem) -> str:
+    """What a reload must know to load the item the same way again, as the JSON of `LedgerEntry.options`."""
+    names = item.report.columns
+    types = {name: context.pending.columns[name].type for name in names}
+    inferred_formats = context.pending.ledger_state.proven
+    options: dict[str, object] = {
+        "mode": context.request.mode,
+        "map": dict(context.request.mapped),
+        "columns": {name: str(type_) if type_ and not type_.is_nested else None for name, type_ in types.items()},
+        "proven": {path: formats for path, formats in inferred_formats.items() if path.partition(".")[0] in names},
+    }
+    if not isinstance(item.source, SourceFile):
+        options["pull"] = True
+    elif item.source.origin and context.mode.replaces:
+        options["origin"] = item.source.origin
+    if item.is_snapshot:
+        options["whole"] = True
+    return json.dumps(options)

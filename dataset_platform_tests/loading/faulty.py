@@ -43,7 +43,7 @@ def strike(event, arguments):
 
 
 if os.environ.get("WITHOUT_LOCK"):
-    transaction.sole_writer = lambda _: nullcontext()
+    transaction.writer_lock = lambda _: nullcontext()
 sys.addaudithook(strike)
 try:
     main()

@@ -243,14 +243,14 @@ def test_a_load_that_the_erasure_overtakes_starts_again(project, lake, monkeypat
     monkeypatch.setattr("dataset_platform.loading.transaction.Transaction.writer_lock", lambda _: nullcontext())
     commit = PendingCommit.commit
 
-    def erase_first(draft, *arguments, **options):
+    def erase_first(pending, *arguments, **options):
         monkeypatch.setattr(PendingCommit, "commit", commit)
         project.dataset.erase(IS_JO)
-        commit(draft, *arguments, **options)
+        commit(pending, *arguments, **options)
 
     monkeypatch.setattr(PendingCommit, "commit", erase_first)
     assert project.loads({"b.csv": NEXT}).rows.blocked == 1
-    assert [path.name for path in lake.rglob("*") if path.is_file() and holds(path.read_bytes(), JO)] == []
+    assert [path.name for path in lake.list_files() if holds(path.read_bytes(), JO)] == []
     assert project.dataset.reload().ok
 
 

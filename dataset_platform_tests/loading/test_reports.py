@@ -3,7 +3,7 @@ import getpass
 import pytest
 
 from dataset_platform import ConfigError
-from dataset_platform.loading import file_loader
+from dataset_platform.loading import conformed_rows, file_loader
 
 
 def test_a_report_tells_who_what_when_and_how(project):
@@ -37,7 +37,7 @@ def test_a_fault_of_our_own_is_reported_and_keeps_its_words_from_dagster(project
     def broken(*_):
         raise RuntimeError("the value 4111")
 
-    monkeypatch.setattr(file_loader, "merge_columns", broken)
+    monkeypatch.setattr(file_loader, "evolve_schema", broken)
     path = project.drop("a.csv", "id\n1\n")
     (error,) = project.refresh().errors
     assert ("4111" in error.message, "4111" in error.without_values) == (True, False)
@@ -45,10 +45,10 @@ def test_a_fault_of_our_own_is_reported_and_keeps_its_words_from_dagster(project
 
 
 def test_a_fault_of_our_own_names_the_file_that_was_being_read(project, monkeypatch):
-    def conform(reading, *arguments, real=file_loader.conform):
-        return real(reading, *arguments) if reading.headers == ["id"] else 1 / 0
+    def conformer(parsed, target, real=conformed_rows.FileConformer):
+        return real(parsed, target) if parsed.headers == ["id"] else 1 / 0
 
-    monkeypatch.setattr(file_loader, "conform", conform)
+    monkeypatch.setattr(conformed_rows, "FileConformer", conformer)
     project.drop("a.csv", "id\n2\n")
     project.drop("b.csv", "id,odd\n1,x\n")
     files = project.refresh().files

@@ -29,12 +29,17 @@ def test_a_replacing_file_may_not_remove_over_half_of_a_table_of_100_rows(projec
     assert len(project.rows()) == (after if loads else before)
 
 
+def stored_error(project):
+    """The first error of the latest report, whose advice is worded for the command line."""
+    return next(project.dataset.history()).all_errors()[0].message
+
+
 def test_force_passes_once_and_allow_shrink_always(project):
     project.declare(load=REPLACE)
     project.loads(rows(1000))
     error = project.load(rows(400)).all_errors()[0]
     assert (error.kind, error.reason) == ("shrink", "would shrink the table from 1,000 rows to 400")
-    assert "--force" in error.message and "load.allow_shrink" in error.message
+    assert "pass force=True" in error.message and "load.allow_shrink" in error.message
     assert "was forced to shrink" in project.loads(rows(400), force=True).all_notes()[0].message
     project.refuses(rows(150))
     project.declare(load=REPLACE | {"allow_shrink": True})
@@ -100,7 +105,8 @@ def test_a_union_that_lost_most_of_its_files_waits_for_force(project):
     project.write("inbox/b.csv", rows(10, start=100))
     project.refreshes()
     big.unlink()
-    assert "dsp refresh d --force" in project.refresh_fails()
+    assert "pass force=True" in project.refresh_fails()
+    assert "dsp refresh d --force" in stored_error(project)
     project.refreshes(force=True)
     assert len(project.rows()) == 10
 
@@ -187,7 +193,7 @@ def test_the_command_says_what_force_removes_and_asks(project):
     project.declare(load=REPLACE)
     project.loads(rows(100))
     project.drop("b.csv", rows(1))
-    assert "from 100 rows to 1. To go on, add --yes" in project.dsp("refresh", "d", "--force", status=2)
+    assert "from 100 rows to 1. To continue, add --yes" in project.dsp("refresh", "d", "--force", status=2)
     assert (project.dropzone / "b.csv").exists() and len(project.rows()) == 100
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"y\n")
@@ -212,4 +218,5 @@ def test_a_refused_full_refresh_names_both_options(project):
     project.pulls("sql", {"load": {"key": ["id"]}}, table="t", cursor="id")
     project.refreshes()
     source_has(project, 10)
-    assert "run dsp refresh d --full --force" in project.refresh_fails(full=True)
+    assert "pass force=True" in project.refresh_fails(full=True)
+    assert "run dsp refresh d --full --force" in stored_error(project)

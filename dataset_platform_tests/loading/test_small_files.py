@@ -39,10 +39,10 @@ def test_one_odd_file_among_many_fares_as_it_would_alone(project, monkeypatch, o
     files["04.csv"] = ODD_FILES[odd]
     if "neighbour" in odd:
         files["05.csv"] = HEADER + "7,x,1.5,13/02/2026\n"
-    outcomes, groups, take = [], [], small_files.take_together
-    monkeypatch.setattr(small_files, "take_together", lambda *args: groups.append(take(*args)) or groups[-1])
+    outcomes, groups, take = [], [], small_files.load_as_group
+    monkeypatch.setattr(small_files, "load_as_group", lambda *args: groups.append(take(*args)) or groups[-1])
     for fewest, own in ((2, project), (100, project.other("alone"))):
-        monkeypatch.setattr(small_files, "FEWEST", fewest)
+        monkeypatch.setattr(small_files, "MIN_FILES", fewest)
         own.declare(source={"add_columns": ["file_name", "file_date"]}, **settings)
         report = own.load(files)
         kept = sorted((path.name, path.read_bytes()) for path in own.table.glob("_originals/*"))

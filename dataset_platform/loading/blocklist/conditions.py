@@ -1,4 +1,7 @@
-"""Turns a condition of `=` and `IN` into the combinations of values that satisfy it."""
+"""Turns a SQL condition of `=` and `IN` into the combinations of values that satisfy it.
+
+Only such a condition can go on the blocklist, since the list holds hashes of values and not the condition itself.
+"""
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -33,35 +36,37 @@ def matching_combinations(where: str, types: Mapping[str, ColumnType]) -> list[p
 
 def types_by_path(columns: Columns) -> dict[str, ColumnType]:
     """The types of the columns and of the fields inside them, as in `address.city`."""
-    types, waiting = {}, [(name, column.stored_type) for name, column in columns.items()]
-    while waiting:
-        path, column_type = waiting.pop()
+    types = {}
+    to_visit = [(name, column.stored_type) for name, column in columns.items()]
+    while to_visit:
+        path, column_type = to_visit.pop()
         types[path] = column_type
         if column_type.kind == "struct":
-            waiting += [(f"{path}.{name}", child) for name, child in column_type.fields.items() if "." not in name]
+            to_visit += [(f"{path}.{name}", child) for name, child in column_type.fields.items() if "." not in name]
     return types
 
 
 def _alternatives(node: exp.Expr, types: Mapping[str, ColumnType]) -> list[pl.DataFrame]:
+    """The condition in disjunctive normal form: each row of each frame is one way to satisfy it."""
     node = node.unnest()
     if isinstance(node, exp.Or):
-        return _merged(frame for operand in node.flatten() for frame in _alternatives(operand, types))
+        return _one_frame_per_column_set(frame for operand in node.flatten() for frame in _alternatives(operand, types))
     if isinstance(node, exp.And):
         result, *others = (_alternatives(operand, types) for operand in node.flatten())
         for other in others:
-            result = _merged(_both(left, right) for left in result for right in other)
+            result = _one_frame_per_column_set(_conjunction(left, right) for left in result for right in other)
         return result
     if isinstance(node, exp.EQ):
-        left, right = node.left.unnest(), node.right.unnest()
-        subject, constant = (left, right) if left.find(exp.Column) else (right, left)
-        return [_values(subject, [constant], types)]
+        left = node.left.unnest()
+        right = node.right.unnest()
+        column, constant = (left, right) if left.find(exp.Column) else (right, left)
+        return [_allowed_values(column, [constant], types)]
     if isinstance(node, exp.In) and node.expressions:
-        return [_values(node.this.unnest(), node.expressions, types)]
+        return [_allowed_values(node.this.unnest(), node.expressions, types)]
     raise _NotEquality
 
 
-def _merged(frames: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
-    """One frame for each set of columns."""
+def _one_frame_per_column_set(frames: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
     by_columns: dict[tuple[str, ...], list[pl.DataFrame]] = {}
     for frame in frames:
         names = tuple(sorted(frame.columns))
@@ -69,7 +74,8 @@ def _merged(frames: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
     return [pl.concat(group).unique() for group in by_columns.values()]
 
 
-def _both(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
+def _conjunction(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
+    """The combinations that satisfy both frames."""
     if shared := [name for name in left.columns if name in right.columns]:
         return left.join(right, on=shared)
     if left.height * right.height > MAX_COMBINATIONS:
@@ -77,19 +83,20 @@ def _both(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
     return left.join(right, how="cross")
 
 
-def _values(subject: exp.Expr, constants: list[exp.Expr], types: Mapping[str, ColumnType]) -> pl.DataFrame:
-    if not isinstance(subject, exp.Column) or any(constant.find(exp.Column) for constant in constants):
+def _allowed_values(column: exp.Expr, constants: list[exp.Expr], types: Mapping[str, ColumnType]) -> pl.DataFrame:
+    """The constants that a column is compared with, as canonical text."""
+    if not isinstance(column, exp.Column) or any(constant.find(exp.Column) for constant in constants):
         raise _NotEquality
-    path = ".".join(part.name for part in subject.parts)
+    path = ".".join(part.name for part in column.parts)
     column_type = types.get(path)
     if column_type is None or column_type.is_nested:
         raise _NotEquality
-    texts = pl.concat([canonical_text(_constant(constant, column_type)) for constant in constants])
+    texts = pl.concat([canonical_text(_constant_value(constant, column_type)) for constant in constants])
     return texts.drop_nulls().unique().to_frame(path)
 
 
-def _constant(node: exp.Expr, column_type: ColumnType) -> pl.Series:
-    """In the column's type, except that an integer or a decimal keeps all of its digits."""
+def _constant_value(node: exp.Expr, column_type: ColumnType) -> pl.Series:
+    """A SQL constant in the column's type, except that an integer or a decimal keeps all of its digits."""
     if node.is_number:
         value = pl.Series([format(Decimal(node.to_py()), "f")])
     elif node.is_string:

@@ -1,4 +1,4 @@
-"""Salted hashes of values. They are stored, so neither the text of a value nor its hash may ever change."""
+"""Salted hashes of erased values. They are stored, so neither a value's canonical text nor its hash may change."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ import polars as pl
 
 from dataset_platform.conform.row_errors import values_as_text
 
+MIN_WORD_LENGTH = 6
+"""In text that cannot be split into its columns, a shorter value does not identify a person by itself."""
 _TIMESTAMP = "%Y-%m-%d %H:%M:%S%.6f"
 
 
@@ -35,17 +37,17 @@ def _without_trailing_zeros(numbers: pl.Series) -> pl.Series:
 
 
 def salted_text_hash(salt: str, text: str) -> str:
-    """Of one text, such as an erasure's condition, by which a later run of the same command is recognised."""
+    """The hash of one text, such as an erasure's condition. A later run of the same command is recognised by it."""
     return hashlib.sha256(f"{salt}:{text.strip()}".encode(errors="replace")).hexdigest()
 
 
 class SaltedHasher:
-    """SHA-256 over the salt and a row's values. Polars has no hash that stays the same between its releases."""
+    """Computes SHA-256 over the salt and a row's values, in DuckDB. Polars' own hashes change with its version."""
 
     def __init__(self, salt: str) -> None:
         self._salt = salt
 
-    def hashes(self, texts: Sequence[pl.Series], ignores_case: bool = False) -> pl.Series:
+    def hashes(self, texts: Sequence[pl.Series], *, ignores_case: bool = False) -> pl.Series:
         """One hash per row of the columns of canonical text, or null where one of them is null."""
         columns = pl.DataFrame({str(position): text for position, text in enumerate(texts)})
         if ignores_case:

@@ -18,7 +18,7 @@ from dataset_platform.text import counted
 
 
 def add_to_blocklist(
-    draft: PendingCommit,
+    pending: PendingCommit,
     config: DatasetConfig,
     report: Report,
     columns: Columns,
@@ -29,26 +29,25 @@ def add_to_blocklist(
 ) -> str:
     """Make later loads skip the rows that have one of `keys` or match `where`. Returns a sentence that says so.
 
-    Only the draft changes, so a plan may call this. Call it while the draft still has the rows that are erased.
+    Only the pending commit changes, so a dry run may call this. Call it before the erased rows are removed.
     `columns` are those that the condition and the keys may name, and `report` is the erasure's. With `ignores_case`,
     a text matches the condition in any case.
     """
-    if config.mode == "history":  # no delivery has them
+    if config.load_mode.keeps_history:  # no delivery has these columns
         columns = {name: column for name, column in columns.items() if name not in VALIDITY_COLUMNS}
-    recording = _Recording(draft, config, report, columns)
-    alternatives = [
-        frame for frame in (where and matching_combinations(where, types_by_path(columns))) or () if frame.height
-    ]
+    editor = _BlocklistEditor(pending, config, report, columns)
+    combinations = matching_combinations(where, types_by_path(columns)) if where else None
+    alternatives = [frame for frame in combinations or () if frame.height]
     for values in alternatives:
-        recording.add("condition", values, ignores_case)
+        editor.add("condition", values, ignores_case=ignores_case)
     keys = pl.DataFrame() if keys is None else keys.drop_nulls().unique()
     if keys.height:
-        recording.add("key", pl.DataFrame([canonical_text(keys[name]).alias(name) for name in sorted(keys.columns)]))
-    recording.finish()
-    return _description(keys, alternatives)
+        editor.add("key", pl.DataFrame({name: canonical_text(keys[name]) for name in sorted(keys.columns)}))
+    editor.save()
+    return _describe(keys, alternatives)
 
 
-def _description(keys: pl.DataFrame, alternatives: Sequence[pl.DataFrame]) -> str:
+def _describe(keys: pl.DataFrame, alternatives: Sequence[pl.DataFrame]) -> str:
     blocked = []
     if keys.height:
         blocked.append(f"have an erased key ({counted(keys.height, 'key')} in {', '.join(keys.columns)})")
@@ -63,25 +62,30 @@ def _description(keys: pl.DataFrame, alternatives: Sequence[pl.DataFrame]) -> st
     return f"Blocked from now on: loads skip the rows that {' or that '.join(blocked)}. dsp blocklist lifts that."
 
 
-class _Recording:
-    def __init__(self, draft: PendingCommit, config: DatasetConfig, report: Report, columns: Columns) -> None:
-        self._draft, self._report, self._columns = draft, report, columns
-        self._declared = json.loads(config.read_settings_json).get("columns", {})
-        self._blocklist = draft.ledger_state.blocklist or Blocklist(salt=secrets.token_hex(16))
+class _BlocklistEditor:
+    """Collects the entries of one erasure, with their hashes, on top of the stored blocklist."""
+
+    def __init__(self, pending: PendingCommit, config: DatasetConfig, report: Report, columns: Columns) -> None:
+        self._pending = pending
+        self._report = report
+        self._columns = columns
+        self._declared_columns = json.loads(config.read_settings_json).get("columns", {})
+        self._blocklist = pending.ledger_state.blocklist or Blocklist(salt=secrets.token_hex(16))
         self._hasher = SaltedHasher(self._blocklist.salt)
         self._entries = list(self._blocklist.entries)
-        self._hashes = draft.base.ledger.blocked_hashes()
+        self._hashes = pending.base.ledger.blocked_hashes()
         self._conditions: list[tuple[list[str], pl.Series, bool]] = []
+        """For each condition so far: its columns, its hashes, and whether it ignores case."""
 
-    def add(self, kind: Literal["key", "condition"], values: pl.DataFrame, ignores_case: bool = False) -> None:
-        """Values that an entry of the same columns has already are left out, so an erasure can be run again."""
-        hashes = self._hasher.hashes(values.get_columns(), ignores_case)
+    def add(self, kind: Literal["key", "condition"], values: pl.DataFrame, *, ignores_case: bool = False) -> None:
+        """Add an entry for rows of canonical text. Known values are left out, so an erasure can be run again."""
+        hashes = self._hasher.hashes(values.get_columns(), ignores_case=ignores_case)
         if kind == "condition":
             self._conditions.append((values.columns, hashes, ignores_case))
-        same_columns = [
+        entries_of_same_columns = [
             entry.id for entry in self._entries if entry.paths == values.columns and entry.ignores_case == ignores_case
         ]
-        known = self._hashes.filter(pl.col("entry").is_in(same_columns))["hash"]
+        known = self._hashes.filter(pl.col("entry").is_in(entries_of_same_columns))["hash"]
         new = hashes.filter(~hashes.is_in(known.implode())).unique().to_frame("hash")
         if new.is_empty():
             return
@@ -95,39 +99,43 @@ class _Recording:
             created_at=self._report.started_at,
             author=str(self._report.started_by),
         )
-        links = self._links(values.columns if kind == "key" else [])
+        links = self._links_to_conditions(values.columns) if kind == "key" else _no_links()
         rows = new.join(links, on="hash", how="left").with_columns(entry=pl.lit(entry.id))
         self._entries.append(entry)
         self._hashes = pl.concat([self._hashes, rows.select(list(BLOCKED_HASHES_SCHEMA))])
 
-    def finish(self) -> None:
+    def save(self) -> None:
         if len(self._entries) > len(self._blocklist.entries):
-            self._draft.set_blocklist(
-                self._blocklist.model_copy(update={"entries": tuple(self._entries)}), self._hashes
-            )
+            blocklist = self._blocklist.model_copy(update={"entries": tuple(self._entries)})
+            self._pending.set_blocklist(blocklist, self._hashes)
 
-    def _links(self, key: list[str]) -> pl.DataFrame:
-        """For each stored row that matches the condition, the hashes of its key and of its values."""
-        links = [pl.DataFrame(schema=BLOCKED_HASHES_SCHEMA).drop("entry")]
-        typed = types_by_path({name: column for name, column in self._draft.columns.items() if column.type})
-        for paths, blocked, ignores_case in self._conditions if key else ():
-            if not {*key, *paths} <= typed.keys():
+    def _links_to_conditions(self, key: list[str]) -> pl.DataFrame:
+        """For each stored row that matches a condition, the hashes of its key and of the matching values.
+
+        Unblocking those values can then unblock the key too.
+        """
+        pending = self._pending
+        links = [_no_links()]
+        typed_paths = types_by_path({name: column for name, column in pending.columns.items() if column.type})
+        for paths, blocked, ignores_case in self._conditions:
+            if not {*key, *paths} <= typed_paths.keys():
                 continue
-            for part in self._draft.parts():
-                wanted = {path: _selection(path) for path in [*key, *paths]}
-                rows = self._draft.scan(part).select(**wanted).collect()
-                condition_hashes = self._hashes_of(rows, paths, ignores_case)
+            selection = {path: _select_path(path) for path in [*key, *paths]}
+            for part in pending.parts():
+                rows = pending.scan(part).select(**selection).collect()
+                condition_hashes = self._hashes_of(rows, paths, ignores_case=ignores_case)
                 matches = condition_hashes.is_in(blocked.implode()).fill_null(False)
                 key_hashes = self._hashes_of(rows.filter(matches), key)
                 links.append(pl.DataFrame({"hash": key_hashes, "condition_hash": condition_hashes.filter(matches)}))
         return pl.concat(links).unique()
 
-    def _hashes_of(self, rows: pl.DataFrame, paths: list[str], ignores_case: bool = False) -> pl.Series:
-        return self._hasher.hashes([canonical_text(rows[path]) for path in paths], ignores_case)
+    def _hashes_of(self, rows: pl.DataFrame, paths: list[str], *, ignores_case: bool = False) -> pl.Series:
+        return self._hasher.hashes([canonical_text(rows[path]) for path in paths], ignores_case=ignores_case)
 
     def _blocked_column(self, path: str) -> BlockedColumn:
+        """The column as it is now, so that a later load can read it the same way after the YAML has changed."""
         name, *fields = path.split(".")
-        declared = self._declared.get(name, {})
+        declared = self._declared_columns.get(name, {})
         return BlockedColumn(
             name=name,
             fields=tuple(fields),
@@ -137,7 +145,12 @@ class _Recording:
         )
 
 
-def _selection(path: str) -> pl.Expr:
+def _no_links() -> pl.DataFrame:
+    return pl.DataFrame(schema=BLOCKED_HASHES_SCHEMA).drop("entry")
+
+
+def _select_path(path: str) -> pl.Expr:
+    """A column, or a field inside it, as in `address.city`."""
     name, *fields = path.split(".")
     selection = pl.col(name)
     for field in fields:

@@ -1,116 +1,115 @@
-"""Removes from an incremental upsert the rows that an updated input row no longer gives."""
+"""Finds the rows of an incremental derived upsert that an updated input row no longer gives.
 
-from collections.abc import Sequence
+An input row may change so that a filter now drops it. The result of the run then lacks its key, and an upsert alone
+would keep the stored row. If the dataset's key holds a copy of the input's key, that row can be found and deleted.
+"""
+
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from dataset_platform.config.models.derived import PythonSource
-from dataset_platform.config.models.modes import UPDATING_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.lineage import column_lineage
-from dataset_platform.schema.columns import VALID_TO, Columns
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
+from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import DerivedResult
-from dataset_platform.store.pending_commit import PendingCommit
+
+
+def keys_to_delete(context: LoadContext, inputs: Sequence[InputTable], result: DerivedResult) -> Iterator[pl.DataFrame]:
+    """For each input that updates rows, the keys that its changed rows gave before and no longer give."""
+    pending = context.pending
+    key = context.config.key
+    for table in updating_inputs(context.dataset, inputs):
+        copies = copied_key(context.dataset, pending.columns, table, result)
+        if copies is None:
+            continue
+        types = pending.scan().select(key).collect_schema()
+        changed = _changed_rows(table).select(pl.col(input_name).alias(name) for name, input_name in copies.items())
+        affected = changed.cast({name: types[name] for name in copies}, strict=False)
+        if len(copies) < len(key):  # one input row may have given several rows
+            affected = pending.scan(*pending.parts()).select(key).join(affected, on=list(copies), how="semi")
+        still_given = _result_columns(result, pending.columns, key).cast(types, strict=False)
+        yield affected.join(still_given, on=key, how="anti").drop_nulls().collect()
 
 
 def updating_inputs(dataset: DatasetSpec, inputs: Sequence[InputTable]) -> list[InputTable]:
     """The incremental inputs of an upsert whose new rows may take the place of rows that it has processed."""
-    if dataset.config.mode != "upsert":
+    if not dataset.config.load_mode.overwrites_rows:
         return []
-    return [each for each in inputs if each.after_batch and each.dataset.config.mode in UPDATING_MODES]
+    return [table for table in inputs if table.after_batch and table.dataset.config.load_mode.updates_rows]
 
 
 def copied_key(
     dataset: DatasetSpec, columns: Columns, table: InputTable, result: DerivedResult
 ) -> dict[str, str] | None:
-    """The dataset's key columns that are plain copies of the input's whole key, each with the input's column.
+    """Maps the dataset's key columns that are plain copies of the input's whole key to the input's columns.
 
-    Through them a stored row can be traced to its input row. None if there are none.
+    Through them a stored row can be traced to its input row. None if that is not possible.
     """
-    own_key, input_key = dataset.config.key, table.dataset.config.key
+    key = dataset.config.key
+    input_key = table.dataset.config.key
     headers = set(map(loose_name, result.headers))
-    is_computed = all(name in columns and loose_name(columns[name].header or name) in headers for name in own_key)
-    if not is_computed or dataset.config.preparation.keys() & set(own_key):
+    is_in_result = all(name in columns and loose_name(columns[name].header or name) in headers for name in key)
+    if not is_in_result or dataset.config.preparation.keys() & set(key):
         return None
-    if isinstance(dataset.config.source, PythonSource):
-        is_copy = set(input_key) <= set(own_key) and _keeps_keys(columns, table, result)
-        copied = {name: name for name in input_key if is_copy}
+    if not isinstance(dataset.config.source, PythonSource):
+        copies = _copies_by_lineage(dataset, columns, table)
+    elif set(input_key) <= set(key) and _result_has_only_input_keys(columns, table, result):
+        copies = {name: name for name in input_key}
     else:
-        copied = _copies_by_lineage(dataset, columns, table)
-    are_others_comparable = all(_is_stored_unchanged(result, columns, name) for name in own_key if name not in copied)
-    return copied if sorted(copied.values()) == sorted(input_key) and are_others_comparable else None
+        copies = {}
+    are_others_comparable = all(_is_stored_unchanged(result, columns, name) for name in key if name not in copies)
+    return copies if sorted(copies.values()) == sorted(input_key) and are_others_comparable else None
 
 
 def _copies_by_lineage(dataset: DatasetSpec, columns: Columns, table: InputTable) -> dict[str, str]:
-    copied = {}
+    copies = {}
     for name, origin in column_lineage(dataset, columns).items():
         if name in dataset.config.key and origin.is_copy and len(origin.columns) == 1:
-            ((input_id, theirs),) = origin.columns
-            if input_id == table.id and theirs in table.dataset.config.key:
-                copied[name] = theirs
-    return copied
+            [(input_id, input_name)] = origin.columns
+            if input_id == table.id and input_name in table.dataset.config.key:
+                copies[name] = input_name
+    return copies
 
 
-def remove_leavers(
-    dataset: DatasetSpec, draft: PendingCommit, inputs: Sequence[InputTable], result: DerivedResult
-) -> int:
-    """Returns how many rows it removed."""
-    key, count = dataset.config.key, 0
-    for table in updating_inputs(dataset, inputs):
-        if (copied := copied_key(dataset, draft.columns, table, result)) is None:
-            continue
-        types = draft.scan().select(key).collect_schema()
-        changed = _changed(table).select(pl.col(theirs).alias(name) for name, theirs in copied.items())
-        leaving = changed.cast({name: types[name] for name in copied}, strict=False)
-        if len(copied) < len(key):  # one input row may have given several rows
-            leaving = draft.scan(*draft.parts()).select(key).join(leaving, on=list(copied), how="semi")
-        staying = _result_columns(result, draft.columns, key).cast(types, strict=False)
-        count += _remove(draft, leaving.join(staying, on=key, how="anti").drop_nulls().collect())
-    if count:
-        draft.start_epoch()
-    return count
+def _result_has_only_input_keys(columns: Columns, table: InputTable, result: DerivedResult) -> bool:
+    """Python code has no lineage. Its key counts as a copy if it gave rows, each with the key of a new input row."""
+    key = table.dataset.config.key
+    result_keys = _result_columns(result, columns, key)
+    input_keys = table.scan().select(key)
+    if not result.rows.count or result_keys.collect_schema() != input_keys.collect_schema():
+        return False
+    return result_keys.join(input_keys, on=key, how="anti").head(1).collect().is_empty()
 
 
 def _is_stored_unchanged(result: DerivedResult, columns: Columns, name: str) -> bool:
     """Whether the load keeps the result's values of this column as they are, so that they can be compared."""
     column = columns[name]
-    dtypes = dict(zip(map(loose_name, result.headers), result.dtypes, strict=True))
-    dtype = dtypes[loose_name(column.header or name)]
     if column.type is None:
         return False
+    dtypes = dict(zip(map(loose_name, result.headers), result.dtypes, strict=True))
+    dtype = dtypes[loose_name(column.header or name)]
     return dtype == dtype_of(column.type) or (dtype.is_integer() and column.type.is_number)
 
 
 def _result_columns(result: DerivedResult, columns: Columns, names: Sequence[str]) -> pl.LazyFrame:
+    """These columns of the result, which itself names its columns by position."""
     positions = {loose_name(header): str(position) for position, header in enumerate(result.headers)}
-    return result.rows.scan().select(pl.col(positions[loose_name(columns[n].header or n)]).alias(n) for n in names)
+    selection = [pl.col(positions[loose_name(columns[name].header or name)]).alias(name) for name in names]
+    return result.rows.scan().select(selection)
 
 
-def _keeps_keys(columns: Columns, table: InputTable, result: DerivedResult) -> bool:
-    """Code has no lineage. Its result shows a copy if it has rows, and each has the key of a new input row."""
-    key = table.dataset.config.key
-    own, theirs = _result_columns(result, columns, key), table.scan().select(key)
-    if not result.rows.count or own.collect_schema() != theirs.collect_schema():
-        return False
-    return own.join(theirs, on=key, how="anti").head(1).collect().is_empty()
-
-
-def _changed(each: InputTable) -> pl.LazyFrame:
-    """Of a history, a key counts unless its current version is one that was read before."""
-    rows = each.scan()
-    if each.dataset.config.mode != "history":
-        return rows
-    current, key = pl.col(VALID_TO).is_null(), each.dataset.config.key
-    as_before = each.with_all_rows().scan().filter(current).join(rows.filter(current), on=key, how="anti")
-    return rows.select(key).join(as_before.select(key), on=key, how="anti")
-
-
-def _remove(draft: PendingCommit, keys: pl.DataFrame) -> int:
-    if keys.is_empty():
-        return 0
-    within = {name: (keys[name].min(), keys[name].max()) for name in keys.columns}
-    leaving = keys.to_struct().implode()
-    return draft.remove_rows(lambda rows: rows.select(keys.columns).to_struct().is_in(leaving), keys.columns, within)
+def _changed_rows(table: InputTable) -> pl.LazyFrame:
+    """The input's new rows. Of a history, a key does not count if its current version was already read before."""
+    new_rows = table.scan()
+    config = table.dataset.config
+    if not config.load_mode.keeps_history:
+        return new_rows
+    current = table.with_all_rows().scan().filter(IS_CURRENT)
+    unchanged = current.join(new_rows.filter(IS_CURRENT), on=config.key, how="anti")
+    return new_rows.select(config.key).join(unchanged.select(config.key), on=config.key, how="anti")

@@ -1,250 +1,246 @@
-"""One attempt of a load of files."""
+"""Turns the files of a load into deliveries: their order, which are skipped, and which batches they replace.
 
-from collections.abc import Sequence
+In a mode that replaces the table, the files are one delivery, or only the newest counts. In the other modes each file
+is a delivery of its own, so a rejected file does not hold up the others.
+"""
+
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import filterfalse
+from functools import cached_property
 
-from dataset_platform.errors import Finding, PlatformError, Rejected
+from dataset_platform import log
+from dataset_platform.errors import Advice, Finding, PlatformError, Rejected
 from dataset_platform.loading import small_files
-from dataset_platform.loading.deliveries.loaded_files import LoadedFileIndex, LoadItem
-from dataset_platform.loading.schema_evolution import migrate_types
+from dataset_platform.loading.deliveries.loaded_files import LoadedFileIndex
+from dataset_platform.loading.delivery import Delivery, FileItem, ItemFailed, reporting_failure
+from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.shrink_guard import ShrinkGuard
-from dataset_platform.loading.write import ALLOW_EMPTY, FORCE, Attempt, Stopped, note
-from dataset_platform.sources.files.source_file import DROPZONE, SourceFile, date_in_name
+from dataset_platform.loading.write import check_has_rows, record_item
+from dataset_platform.sources.files.source_file import SourceFile, date_in_name
 from dataset_platform.store.reports.report import FileReport, RowCounts
 
-_MERGING_MODES = ("upsert", "insert_new")
+_FORCE = (Advice("force", "To load it all the same"),)
 
 
-class FileAttempt(Attempt):
-    def apply(self, files: Sequence[SourceFile]) -> None:
-        items = self._in_order(files)
-        full_guard = ShrinkGuard(self._intake) if self._request.full else None
-        if self._request.full:
-            self._draft.truncate()
-            self._draft.reset_schema()
-        self._precedent = LoadedFileIndex(self._draft, self._config, self._settings, items)
-        if self._request.force and self._request.files is None and self._config.mode in _MERGING_MODES:
-            items = self._in_loaded_order(items)
-        is_one_delivery = self._config.mode == "replace" and (
-            self._request.files is not None or self._config.files_source.select == "all"
-        )
-        fresh = items if is_one_delivery else list(filter(self._is_due, items))
-        for item in filterfalse(set(fresh).__contains__, items):
-            self._pass_over(item, "has not changed since it was already dealt with")
-        if is_one_delivery and len(items) < len(self.items):
-            self._abandon(fresh)
-        elif is_one_delivery:
-            self._replace(fresh)
-        elif self._config.mode == "replace":
-            self._replace_by_newest(fresh)
+class FileDeliveries:
+    """The deliveries of named or watched files, for one attempt of a load."""
+
+    def __init__(self, loader: FileLoader, files: Sequence[SourceFile]) -> None:
+        self._loader = loader
+        self._context = loader.context
+        self._config = loader.context.config
+        self._mode = loader.context.mode
+        self._request = loader.context.request
+        self._files = files
+        self._readable_items: list[FileItem] = []
+        self.items: list[FileItem] = []
+
+    def deliveries(self) -> Iterator[Delivery]:
+        with log.step("hash files", files=len(self._files)):
+            self._create_items()
+        if not self._request.full:
+            yield from self._deliveries_by_mode()
+            return
+        guard = ShrinkGuard(self._context)
+        yield Delivery(clears_table=True, resets_schema=True)
+        yield from self._deliveries_by_mode()
+        self._check_full_refresh(guard)
+
+    @cached_property
+    def _index(self) -> LoadedFileIndex:
+        return LoadedFileIndex(self._context, self._readable_items)
+
+    def _create_items(self) -> None:
+        """Hash and date each file. They load by date, and then as they were named or by modification time."""
+        files = self._files
+        if self._request.files is None:
+            files = sorted(files, key=lambda file: (file.modified_ns, file.name))
+        for file in files:
+            item = FileItem(file, FileReport(name=file.name, size=file.size))
+            with suppress(ItemFailed), reporting_failure(item):
+                item.file_date = date_in_name(file.name, self._config.files_source.date_pattern)
+                item.report.sha256 = file.sha256
+            self.items.append(item)
+        self.items.sort(key=lambda item: item.file_date or datetime.min)
+        self._context.report.files = [item.report for item in self.items]
+        self._readable_items = [item for item in self.items if item.report.status == "pending"]
+
+    def _deliveries_by_mode(self) -> Iterator[Delivery]:
+        items = self._readable_items
+        is_named = self._request.files is not None
+        if self._mode.replaces and (is_named or self._config.files_source.select == "all"):
+            if len(items) < len(self.items):
+                self._report_not_loaded(items)
+            else:
+                yield from self._replace(items)
+            return
+        if self._request.force and not is_named and self._mode.has_one_row_per_key:
+            items = sorted(items, key=self._position_in_earlier_loads)
+        due = self._skip_unchanged(items)
+        if self._mode.replaces:
+            yield from self._replace_by_newest(due)
         else:
-            self._add_all(fresh[:1])
-            self._add_all(fresh[1:])
-        if full_guard:
-            self._check_full_refresh(full_guard)
-        self._finish()
-        self._check_dropzone_for_blocked_rows()
+            yield from self._add_all(due[:1])  # alone, since the fast path needs a schema that is up to date
+            yield from self._add_all(due[1:])
 
-    def _check_dropzone_for_blocked_rows(self) -> None:
-        """A file that was skipped or rejected unread is put away like the others, so it is searched too."""
-        for item in self.items if self._draft.ledger_state.blocklist else ():
-            if item.file.place != DROPZONE or item.file in self.moving:
-                continue
-            if item.report.status != "loaded" and not item.file.has_blocked_rows:
-                self._intake.look_for_blocked_rows(item.file)
-            item.report.has_blocked_rows = item.file.has_blocked_rows
-            if item.file.has_blocked_rows and item.report.status in ("loaded", "skipped"):
-                note(item, "is deleted instead of being kept in processed/, since it has rows of erased people")
-            elif item.file.has_blocked_rows:
-                note(item, "has rows of erased people", "Delete it from rejected/ once you have dealt with it.")
+    def _position_in_earlier_loads(self, item: FileItem) -> tuple[datetime, datetime, int]:
+        """A file that was sent again has a newer modification time, but keeps its place. New files come last."""
+        file_date = item.file_date or datetime.min
+        entry = self._index.arrival_of(item)
+        if entry is None:
+            return file_date, self._context.report.started_at, 0
+        return file_date, entry.loaded_at, entry.batch or 0
 
-    def _is_due(self, item: LoadItem) -> bool:
-        """Force takes a watched file again, except into a history that has it: its old rows would be new versions."""
-        if not self._precedent.seen_before(item):
+    def _skip_unchanged(self, items: Sequence[FileItem]) -> list[FileItem]:
+        """Skip the watched files that an earlier load has processed, and return the others."""
+        is_due = {item: self._is_due(item) for item in items}
+        for item in items:
+            if not is_due[item]:
+                self._skip(item, Finding("has not changed since it was already dealt with"))
+        return [item for item in items if is_due[item]]
+
+    def _is_due(self, item: FileItem) -> bool:
+        """Force loads a processed file again, except into a history that has it: its rows would be new versions."""
+        if not self._index.was_processed(item):
             return True
-        return self._request.force and not (self._config.mode == "history" and self._precedent.loaded_earlier(item))
+        return self._request.force and not (self._mode.keeps_history and self._index.earlier_batch(item))
+
+    # Modes that add to the table
+
+    def _add_all(self, items: Sequence[FileItem]) -> Iterator[Delivery]:
+        """New files may take the fast path together. Halving finds the few that need a decision of their own."""
+        if not small_files.is_eligible(self._loader, items):
+            for item in items:
+                yield from self._add(item)
+        elif self._index.are_all_new(items):
+            yield Delivery(items, batch_per_item=True)
+        else:
+            for half in small_files.halves(items):
+                yield from self._add_all(half)
+
+    def _add(self, item: FileItem) -> Iterator[Delivery]:
+        request = self._request
+        if not request.force and (reason := self._why_already_loaded(item)):
+            self._skip(item, Finding(reason, advice=_FORCE))
+            return
+        try:
+            with reporting_failure(item):
+                self._check_in_order(item)
+                superseded = self._index.superseded_batches(item, force=request.force) if self._mode.appends else []
+        except ItemFailed:
+            return
+        namesakes = self._index.live_entries_named_like(item) if self._mode.appends else []
+        removes_rows = bool(superseded or self._config.load.close_missing)
+        delivery = Delivery([item], supersedes=superseded, guards_shrinking=removes_rows and not request.full)
+        yield delivery
+        if not delivery.was_applied:
+            return
+        if superseded:
+            item.add_note(Finding(f"superseded batch {', '.join(map(str, superseded))}"))
+        elif namesakes:
+            reason = f"has the name of batch {namesakes[-1].batch} but other content, and was added to it"
+            fix = "If such a file corrects the earlier one, set load.supersede: file_name."
+            item.add_note(Finding(reason, fix=fix, kind="reused_name"))
+
+    def _why_already_loaded(self, item: FileItem) -> str | None:
+        index = self._index
+        if self._mode.appends:
+            copies = index.copies(item)
+            if not copies or index.is_correction(item):
+                return None
+            other_name = "" if copies[0].name == item.source.name else f" as {copies[0].name}"
+            return f"was already loaded{other_name}, in batch {copies[0].batch}"
+        if batch := index.latest_batch_if_same([item]):
+            return f"was already loaded, in the latest batch, {batch}"
+        if self._mode.has_one_row_per_key and (batch := index.earlier_batch(item)):
+            return f"was already loaded, in batch {batch}, and newer files have come since"
+        return None
+
+    def _check_in_order(self, item: FileItem) -> None:
+        """Without `updated_at`, the last file of an upsert wins, so an older file must not follow a newer one."""
+        if not self._mode.overwrites_rows or self._config.load.updated_at or self._request.force:
+            return
+        if item.file_date and (newer := self._index.name_dated_after(item.file_date)):
+            fix = "To let the newest version of each row win, set load.updated_at."
+            raise Rejected(Finding(f"is older than {newer}, whose rows it would overwrite", fix=fix, advice=_FORCE))
+
+    # Modes that replace the table
+
+    def _replace_by_newest(self, items: Sequence[FileItem]) -> Iterator[Delivery]:
+        """Try the files from the newest back, until one is not rejected. Those before it are skipped."""
+        candidates = list(items)
+        while candidates:
+            newest = candidates.pop()
+            yield from self._replace([newest])
+            if newest.report.status != "rejected" and not newest.is_deferred:
+                for item in candidates:
+                    self._skip(item, Finding(f"was skipped for a newer file, {newest.source.name}"))
+                return
+
+    def _replace(self, items: Sequence[FileItem]) -> Iterator[Delivery]:
+        if not items:
+            return
+        if not self._request.force and (reason := self._why_outdated(items)):
+            for item in items:
+                self._skip(item, Finding(reason, advice=_FORCE))
+            return
+        first_by_identity: dict[tuple[str, ...], FileItem] = {}
+        for item in items:
+            first_by_identity.setdefault(self._index.identity(item), item)
+        distinct = list(first_by_identity.values())
+        delivery = Delivery(distinct, clears_table=True, requires_rows=True, guards_shrinking=True)
+        yield delivery
+        if not delivery.was_applied:
+            self._report_not_loaded(items)
+            return
+        for item in items:
+            first = first_by_identity[self._index.identity(item)]
+            if item is not first:
+                self._skip(item, Finding(f"is a copy of {first.source.name}"))
+
+    def _why_outdated(self, items: Sequence[FileItem]) -> str | None:
+        if batch := self._index.latest_batch_if_same(items):
+            return f"was already loaded, in the latest batch, {batch}"
+        if self._config.files_source.select != "all" and (newer := self._index.newer_entry(items[-1])):
+            return f"is older than {newer.name}, which has already been loaded"
+        return None
+
+    def _report_not_loaded(self, items: Sequence[FileItem]) -> None:
+        """Report the files that were fine, but belong to a replace that failed."""
+        for item in items:
+            report = item.report
+            if report.status in ("pending", "loaded"):
+                report.status = "not_loaded"
+                report.batch = None
+                report.rows = RowCounts(read=report.rows.read)
+                report.errors = []
+                report.notes = []
+                item.add_note(Finding("was not loaded: a replace takes all of its files or none"))
+
+    # All modes
 
     def _check_full_refresh(self, guard: ShrinkGuard) -> None:
-        """All of its files are one delivery."""
+        """The files of a full refresh must pass together what a single replace must pass."""
         loaded = [item for item in self.items if item.report.status == "loaded"]
-        had_rows = self._draft.base.row_count > 0
         if loaded and not self._has_failed_file():
-            with suppress(Stopped), self._blame(loaded[-1]):
-                if had_rows:
-                    self._check_not_empty(loaded)
+            with suppress(ItemFailed), reporting_failure(loaded[-1]):
+                if self._context.pending.base.row_count:
+                    check_has_rows(self._context, loaded)
                 guard.check(loaded)
         if self._has_failed_file():
             raise PlatformError("A full refresh takes all of its files or none.")
 
     def _has_failed_file(self) -> bool:
-        return any(item.report.status == "rejected" or item.file in self.moving for item in self.items)
+        return any(item.report.status == "rejected" or item.is_deferred for item in self.items)
 
-    def _in_order(self, files: Sequence[SourceFile]) -> list[LoadItem]:
-        """The files that can be opened and dated: by date, then as they were named or by modification time."""
-        if self._request.files is None:
-            files = sorted(files, key=lambda file: (file.modified_ns, file.name))
-        for file in files:
-            item = LoadItem(file, None, FileReport(name=file.name, size=file.size))
-            try:
-                with self._blame(item):
-                    item = LoadItem(file, date_in_name(file.name, self._config.files_source.date_pattern), item.report)
-                    item.report.sha256 = file.sha256
-            except Stopped:
-                pass
-            self.items.append(item)
-        self.items.sort(key=lambda item: item.date or datetime.min)
-        self._report.files = [item.report for item in self.items]
-        return [item for item in self.items if item.report.status == "pending"]
+    def _skip(self, item: FileItem, finding: Finding) -> None:
+        """The ledger records a skipped watched file, so that it is not new at the next refresh.
 
-    def _in_loaded_order(self, items: list[LoadItem]) -> list[LoadItem]:
-        """A file that was sent again has a newer modification time, but keeps its place. New files come last."""
-
-        def place(item: LoadItem) -> tuple[datetime, datetime, int]:
-            entry = self._precedent.arrival_of(item)
-            if entry is None:
-                return item.date or datetime.min, self._report.started_at, 0
-            return item.date or datetime.min, entry.loaded_at, entry.batch or 0
-
-        return sorted(items, key=place)
-
-    def _add_all(self, items: list[LoadItem]) -> None:
-        """Halving finds the few files that must go alone."""
-        batches = range(self._draft.ledger_state.next_batch, self._draft.ledger_state.next_batch + len(items))
-        if not small_files.may_go_together(self._intake, items):
-            for item in items:
-                self._add(item)
-        elif self._precedent.are_all_new(items) and small_files.take_together(self._intake, items, batches):
-            options = self._options(items[0])
-            for item in items:
-                self._new_batch()
-                self._record(item, options=options)
-        else:
-            self._add_all(items[: len(items) // 2])
-            self._add_all(items[len(items) // 2 :])
-
-    def _take_all(self, items: list[LoadItem], batch: int) -> None:
-        if not small_files.may_go_together(self._intake, items):
-            for item in items:
-                with self._blame(item):
-                    self._intake.take(item, batch)
-        elif not small_files.take_together(self._intake, items, [batch] * len(items)):
-            self._take_all(items[: len(items) // 2], batch)
-            self._take_all(items[len(items) // 2 :], batch)
-
-    def _add(self, item: LoadItem) -> None:
-        precedent, force, is_append = self._precedent, self._request.force, self._config.mode == "append"
-        copies = precedent.copies(item) if is_append and not force else []
-        if copies and not precedent.corrects(item):
-            under = "" if copies[0].name == item.file.name else f" as {copies[0].name}"
-            return self._pass_over(item, f"was already loaded{under}, in batch {copies[0].batch}", FORCE)
-        if not is_append and not force and (latest := precedent.is_latest([item])):
-            return self._pass_over(item, f"was already loaded, in the latest batch, {latest}", FORCE)
-        if self._config.mode in _MERGING_MODES and not force and (batch := precedent.loaded_earlier(item)):
-            return self._pass_over(
-                item, f"was already loaded, in batch {batch}, and newer files have come since", FORCE
-            )
-        try:
-            with self._draft.savepoint(), self._blame(item):
-                self._check_in_order(item)
-                superseded = precedent.superseded(item, force) if is_append else []
-                removes_rows = (superseded or self._config.load.close_missing) and not self._request.full
-                guard = ShrinkGuard(self._intake) if removes_rows else None
-                migrate_types(self._draft, self._config)
-                displaced = list(filter(self._draft.ledger_state.is_live, superseded))
-                deleted = self._draft.remove_batches(superseded) if superseded else 0
-                self._intake.take(item, self._new_batch())
-                if deleted:
-                    self._check_not_empty([item])
-                if guard:
-                    guard.check([item])
-        except Stopped:
-            return None
-        item.report.rows.deleted += deleted
-        if superseded:
-            note(item, f"superseded batch {', '.join(map(str, superseded))}")
-        elif is_append and (namesakes := precedent.namesakes(item)):
-            fix = "If such a file corrects the earlier one, set load.supersede: file_name."
-            note(item, f"has the name of batch {namesakes[-1].batch} but other content, and was added to it", fix)
-            item.report.notes[-1].kind = "reused_name"
-        return self._record(item, displaced)
-
-    def _check_in_order(self, item: LoadItem) -> None:
-        goes_by_order = self._config.mode == "upsert" and not self._config.load.updated_at and not self._request.force
-        if goes_by_order and item.date and (newer := self._precedent.dated_after(item.date)):
-            fix = "To let the newest version of each row win, state load.updated_at. " + FORCE
-            raise Rejected(Finding(f"is older than {newer}, whose rows it would overwrite", fix=fix))
-
-    def _replace_by_newest(self, items: list[LoadItem]) -> None:
-        while items:
-            newest = items.pop()
-            self._replace([newest])
-            if newest.report.status != "rejected" and newest.file not in self.moving:
-                for item in items:
-                    self._pass_over(item, f"was passed over for a newer file, {newest.file.name}")
-                return
-
-    def _replace(self, items: list[LoadItem]) -> None:
-        if not items or self._is_outdated(items):
-            return None
-        distinct = {self._precedent.identity(item): item for item in reversed(items)}
-        firsts = set(distinct.values())
-        delivery = [item for item in items if item in firsts]
-        replaced = self._draft.ledger_state.live_batches()
-        guard = ShrinkGuard(self._intake)
-        try:
-            with self._draft.savepoint():
-                deleted = self._draft.truncate()
-                migrate_types(self._draft, self._config)
-                batch = self._new_batch()
-                self._take_all(delivery[:1], batch)
-                self._take_all(delivery[1:], batch)
-                with self._blame(delivery[-1]):
-                    self._check_not_empty(delivery)
-                    guard.check(delivery)
-        except Stopped:
-            return self._abandon(items)
-        delivery[0].report.rows.deleted = deleted
-        for item in items:
-            if item in firsts:
-                self._record(item, replaced if item is delivery[0] else [])
-            else:
-                self._pass_over(item, f"is a copy of {distinct[self._precedent.identity(item)].file.name}")
-        return None
-
-    def _is_outdated(self, items: list[LoadItem]) -> bool:
-        if self._request.force:
-            return False
-        if latest := self._precedent.is_latest(items):
-            reason = f"was already loaded, in the latest batch, {latest}"
-        elif self._config.files_source.select != "all" and (newer := self._precedent.newer_than(items[-1])):
-            reason = f"is older than {newer.name}, which has already been loaded"
-        else:
-            return False
-        for item in items:
-            self._pass_over(item, reason, FORCE)
-        return True
-
-    def _abandon(self, items: list[LoadItem]) -> None:
-        for item in items:
-            if item.report.status in ("pending", "loaded"):
-                item.report.status, item.report.batch, item.report.notes = "not_loaded", None, []
-                item.report.errors = []
-                item.report.rows = RowCounts(read=item.report.rows.read)
-                note(item, "was not loaded: a replace takes all of its files or none")
-
-    def _check_not_empty(self, delivery: list[LoadItem]) -> None:
-        if not self._config.load.allow_empty and not any(item.report.rows.read for item in delivery):
-            raise Rejected(Finding("has no rows", fix=ALLOW_EMPTY))
-
-    def _pass_over(self, item: LoadItem, reason: str, fix: str | None = None) -> None:
+        It records a named file only if that changes which bytes the name last had.
+        """
         item.report.status = "skipped"
-        note(item, reason, fix)
-        is_news_of_name = self._config.mode in _MERGING_MODES and self._precedent.had_other_bytes(item)
-        if item.file.place is not None or is_news_of_name:
-            self._record(item)
-
-    def _record(self, item: LoadItem, displaced: Sequence[int] = (), options: str | None = None) -> None:
-        super()._record(item, displaced, options)
-        self._precedent.learn(self._draft.entries[-1])
+        item.add_note(finding)
+        is_watched = item.source.place is not None
+        if is_watched or (self._mode.has_one_row_per_key and self._index.name_had_other_bytes(item)):
+            record_item(self._context, item)

@@ -1,16 +1,16 @@
-"""One round of a dataset's watched folders: which files a load takes, and what becomes of them after its commit."""
+"""One refresh's look at the watched folders: picks the files to load, and archives them after the commit."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import polars as pl
 
-from dataset_platform.config.models.modes import KEYED_MODES
+from dataset_platform import log
 from dataset_platform.errors import PlatformError, Rejected, SourceError
-from dataset_platform.loading.deliveries.loaded_files import LoadItem
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.missing_files import awaited_files
 from dataset_platform.loading.deliveries.watched_files import WatchedFiles
-from dataset_platform.loading.file_loader import FileLoader
-from dataset_platform.loading.write import Attempt
+from dataset_platform.loading.delivery import FileItem
 from dataset_platform.sources.files import dropzone
 from dataset_platform.sources.files.listing import list_files
 from dataset_platform.sources.files.source_file import DROPZONE, SourceFile, date_in_name
@@ -19,103 +19,133 @@ from dataset_platform.store.originals import complete_originals
 from dataset_platform.store.reports.rejected_files import read_rejected_files, write_rejected_files
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.text import short_list
 
 
 class FolderPoll:
-    def __init__(self, intake: FileLoader, folder: WatchedFolder | None) -> None:
-        self._intake, self._folder, self._table = intake, folder, intake.dataset.table_folder
-        self._source = intake.dataset.config.files_source
-        request = intake.request
-        listing = list_files(intake.dataset, folder, dropzone=request.dropzone, complete=request.complete_files)
-        self._watched = WatchedFiles(intake.dataset.config, listing)
+    """One listing of a dataset's dropzone and, if `folder` is given, of its connection's folder."""
+
+    def __init__(self, context: LoadContext, folder: WatchedFolder | None) -> None:
+        request = context.request
+        listing = list_files(context.dataset, folder, dropzone=request.dropzone, complete=request.complete_files)
+        self._context = context
+        self._folder = folder
+        self._settings = context.config.files_source
+        self._table_folder = context.dataset.table_folder
+        self._watched = WatchedFiles(context.config, listing)
 
     def new_files(self) -> list[SourceFile]:
-        request, watched, ledger = self._intake.request, self._watched, self._intake.draft.base.ledger
-        files, waiting = watched.new_files(ledger, read_rejected_files(self._table), force=request.force)
-        if self._folder and watched.has_lost_all_files(ledger):
+        """The files to load now. The report gets a note on those that wait."""
+        request = self._context.request
+        ledger = self._context.pending.base.ledger
+        watched = self._watched
+        folder = self._folder
+        files, waiting = watched.new_files(ledger, read_rejected_files(self._table_folder), force=request.force)
+        if folder and watched.has_lost_all_files(ledger):
             raise PlatformError(
                 "The table is the union of a folder that has none of its files left. Check the connection and "
                 "source.pattern. To empty the table, put a file without rows there, and set load.allow_empty: true."
             )
-        if growing := self._folder.growing_files(files) if self._folder else []:
+        growing = folder.growing_files(files) if folder else []
+        if growing:
             files = [] if watched.is_union else [file for file in files if file not in growing]
         awaited: list[str] = []
-        if self._folder and watched.is_union and files and not request.full:
-            awaited = awaited_files(watched, ledger, self._folder)
-            files = [] if awaited else files
-        if self._intake.dataset.config.mode in KEYED_MODES:  # there, the order of the dates decides the rows
-            files, behind = self._up_to(files, [*waiting, *growing])
-            waiting += behind
-        if self._folder and not watched.listing.files and not waiting and self._intake.draft.base.version < 0:
-            self._intake.report.notes.append(
-                Message.plain("The connection has no file that source.path and pattern match.")
-            )
-        settle = f"{self._source.settle_seconds:g}"
-        for names, reason in (
-            (
-                [f.name for f in (*waiting, *growing)],
-                f"Left for later, being written or changed in the last {settle} s",
-            ),
-            (awaited, "Nothing is loaded yet, since these files are missing but may be on their way back"),
-            (watched.listing.unmatched, "Left in the dropzone, since source.pattern does not match"),
-        ):
-            if names:
-                note = f"{reason}: {', '.join(names[:10])}{', …' * (len(names) > 10)}."
-                self._intake.report.notes.append(Message.plain(note))
+        if folder and watched.is_union and files and not request.full:
+            awaited = awaited_files(watched, ledger, folder)
+        if awaited:
+            files = []
+        if self._context.mode.needs_key:  # the order of the files decides the rows
+            later = self._dated_after_any(files, [*waiting, *growing])
+            files = [file for file in files if file not in later]
+            waiting += later
+        self._add_notes(waiting, growing, awaited)
+        log.debug("watched files", listed=len(watched.listing.files), new=len(files), waiting=len(waiting + growing))
         if request.full and (waiting or growing or not files):
             raise PlatformError(
                 "A full refresh needs all of the connection's files, and there is none or one is still being written."
             )
         if watched.is_union and not request.force and any(isinstance(file, RemoteFile) for file in files):
-            originals = complete_originals(self._table)
-            for file, sha256 in watched.known(ledger).items():
-                if kept := originals.get(sha256):  # it need not be downloaded again
-                    file.path = kept.local_copy(self._intake.workspace.scratch)
+            self._use_originals_for_unchanged_files()
         return files
 
-    def _up_to(self, files: list[SourceFile], waiting: list[SourceFile]) -> tuple[list[SourceFile], list[SourceFile]]:
-        """The files that are dated before all that wait, and the others."""
-        dates = {}
-        for file in (*files, *waiting):
-            with suppress(Rejected):
-                dates[file] = date_in_name(file.name, self._source.date_pattern)
-        first = min(filter(None, map(dates.get, waiting)), default=None)
-        behind = [file for file in files if first and (dates.get(file) or first) > first]
-        return [file for file in files if file not in behind], behind
+    def archive(self, items: Sequence[FileItem], report: Report) -> None:
+        """Move the files away and remember the rejected ones. Call it only after the commit.
 
-    def put_away(self, attempt: Attempt, report: Report) -> None:
-        """After the commit only. If this fails or is cut short, the next load finishes it."""
-        items = [item for item in attempt.items if item.file not in attempt.moving]
-        refused = {"rejected", "not_loaded"} if report.rejected_files else {"rejected"}
-        done = dict.fromkeys(item for item in items if item.report.status in ("loaded", "skipped"))
+        If this fails or is cut short, the next load finishes it.
+        """
+        context = self._context
+        failed_statuses = {"rejected", "not_loaded"} if report.rejected_files else {"rejected"}
+        items = [item for item in items if not item.is_deferred]
+        done = [item.source for item in items if item.report.status in ("loaded", "skipped")]
         try:
             if report.rejected_files:  # if the process dies now, its report must still name the files that it moved
-                self._intake.workspace.save_running_report(report.to_bytes())
-            if self._intake.request.connection:
-                self._mark([item.file for item in items if item.report.status in refused])
-            if self._intake.draft.ledger_state.blocklist:
-                dropzone.finish_deletions(self._intake.dataset.dropzone)
+                context.workspace.save_running_report(report.to_bytes())
+            if context.request.connection:
+                self._remember_rejections([item.source for item in items if item.report.status in failed_statuses])
+            if context.pending.ledger_state.blocklist:
+                dropzone.finish_deletions(context.dataset.dropzone)
             for item in items:
-                if item.file.place == DROPZONE and item in done:
-                    dropzone.archive(item.file)
-                elif item.file.place == DROPZONE and item.report.status in refused:
-                    dropzone.archive(item.file, report.model_copy(update={"files": [item.report]}).to_bytes())
-            if self._folder and self._source.after != "leave":
-                self._clear(self._folder, [item for item in done if item.file.place != DROPZONE])
+                if item.source.place != DROPZONE:
+                    continue
+                if item.report.status in ("loaded", "skipped"):
+                    dropzone.archive(item.source)
+                elif item.report.status in failed_statuses:
+                    dropzone.archive(item.source, report.model_copy(update={"files": [item.report]}).to_bytes())
+            if self._folder and self._settings.after != "leave":
+                self._move_or_delete(self._folder, [file for file in done if file.place != DROPZONE])
         except (OSError, SourceError) as error:
             reason = error.reason if isinstance(error, SourceError) else f"{error.strerror}."
             report.notes.append(Message.plain(f"Files could not be put away: {reason}"))
-            report.status = "warning" if report.status == "success" else report.status
+            if report.status == "success":
+                report.status = "warning"
 
-    def _mark(self, refused: list[SourceFile]) -> None:
-        marks, earlier = self._watched.rejection_marks(), read_rejected_files(self._table)
-        if self._watched.is_union and any(file.is_retryable for file in refused):
-            refused = []
-        now = {marks[file] for file in refused if file in marks and not file.is_retryable}
-        write_rejected_files(self._table, now | (earlier & set(marks.values())), self._intake.workspace.scratch)
+    def _dated_after_any(self, files: list[SourceFile], waiting: list[SourceFile]) -> list[SourceFile]:
+        """The files whose date is later than that of a waiting file. They must wait too."""
+        dates = {}
+        for file in (*files, *waiting):
+            with suppress(Rejected):
+                dates[file] = date_in_name(file.name, self._settings.date_pattern)
+        earliest = min(filter(None, map(dates.get, waiting)), default=None)
+        if earliest is None:
+            return []
+        return [file for file in files if (dates.get(file) or earliest) > earliest]
 
-    def _clear(self, folder: WatchedFolder, items: list[LoadItem]) -> None:
-        loaded = pl.col("sha256").is_in([item.file.sha256 for item in items]) & pl.col("batch").is_not_null()
-        hashes = {entry.sha256 for entry in Snapshot(self._table).ledger.find_entries(loaded)} if items else set()
-        for item in items:
-            folder.move_or_delete(item.file, was_loaded=item.file.sha256 in hashes)
+    def _add_notes(self, waiting: list[SourceFile], growing: list[SourceFile], awaited: list[str]) -> None:
+        context = self._context
+        listing = self._watched.listing
+        if self._folder and not listing.files and not waiting and context.pending.base.version < 0:
+            context.add_note("The connection has no file that source.path and pattern match.")
+        if waiting or growing:
+            names = short_list(file.name for file in (*waiting, *growing))
+            seconds = self._settings.settle_seconds
+            context.add_note(f"Left for later, being written or changed in the last {seconds:g} s: {names}.")
+        if awaited:
+            reason = "Nothing is loaded yet, since these files are missing but may be on their way back"
+            context.add_note(f"{reason}: {short_list(awaited)}.")
+        if listing.unmatched:
+            names = short_list(listing.unmatched)
+            context.add_note(f"Left in the dropzone, since source.pattern does not match: {names}.")
+
+    def _use_originals_for_unchanged_files(self) -> None:
+        """A union reads all of its files again, but those with a kept original need not be downloaded."""
+        originals = complete_originals(self._table_folder)
+        for file, sha256 in self._watched.unchanged_files(self._context.pending.base.ledger).items():
+            if original := originals.get(sha256):
+                file.path = original.local_copy(self._context.workspace.scratch)
+
+    def _remember_rejections(self, failed: list[SourceFile]) -> None:
+        """Store the marks of the connection's rejected files, so that they are not tried again until they change."""
+        marks = self._watched.rejection_marks()
+        if self._watched.is_union and any(file.is_retryable for file in failed):
+            failed = []
+        new = {marks[file] for file in failed if file in marks and not file.is_retryable}
+        still_listed = read_rejected_files(self._table_folder) & set(marks.values())
+        write_rejected_files(self._table_folder, new | still_listed, self._context.workspace.scratch)
+
+    def _move_or_delete(self, folder: WatchedFolder, files: list[SourceFile]) -> None:
+        if not files:
+            return
+        is_loaded = pl.col("sha256").is_in([file.sha256 for file in files]) & pl.col("batch").is_not_null()
+        loaded_hashes = {entry.sha256 for entry in Snapshot(self._table_folder).ledger.find_entries(is_loaded)}
+        for file in files:
+            folder.move_or_delete(file, was_loaded=file.sha256 in loaded_hashes)

@@ -1,203 +1,248 @@
-"""One attempt of a load from a database or an API: the pull is written to a file, which is then applied."""
+"""The delivery of a database or an API: decides where the pull starts, pulls, and moves the cursor."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import polars as pl
 
+from dataset_platform import log
 from dataset_platform.config.models.fields import parse_duration
-from dataset_platform.config.models.modes import KEYED_MODES, UPDATING_MODES
+from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.config.models.pulls import PulledSource, SalesforceSource
 from dataset_platform.connections.context import connection_context
-from dataset_platform.errors import Finding, PlatformError, Rejected
-from dataset_platform.loading.deliveries.loaded_files import LoadItem
-from dataset_platform.loading.file_loader import FileLoader
-from dataset_platform.loading.rows_attempt import RowsAttempt
-from dataset_platform.loading.schema_evolution import migrate_types
-from dataset_platform.loading.shrink_guard import ShrinkGuard
-from dataset_platform.loading.write import ALLOW_EMPTY, Stopped
+from dataset_platform.errors import Advice, PlatformError
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.delivery import NO_ROWS, CursorUpdate, Delivery, LoadItem
 from dataset_platform.sources.connectors import connector_for
-from dataset_platform.sources.files.source_file import LocalFile
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.fingerprints import fingerprints_differ, origin_fingerprint, request_fingerprint
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
+from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import RowWriter
+from dataset_platform.store.ledger.fingerprints import pull_scope_fingerprint
 from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.ledger.state import CursorState
-from dataset_platform.store.reports.report import FileReport, Message
+from dataset_platform.store.reports.report import Message
 from dataset_platform.text import counted
 
-_CHANGED = "The source's settings have changed"
-_OTHERS = "To remove rows that it no longer gives, use refresh --full."
+_START_OVER = Advice("full", "To start over")
 
 
-class PullAttempt(RowsAttempt):
-    def __init__(self, intake: FileLoader, source: PulledSource) -> None:
-        super().__init__(intake)
-        self._source, self._has_key = source, self._config.mode in KEYED_MODES
-        connection = intake.dataset.project.connection(source.connection)
-        self._scope, self._origin = (
-            source.scope_hash(connection),
-            origin_fingerprint(connection, intake.dataset.project.root),
-        )
-        self._variables = request_fingerprint(source, connection, intake.dataset.project.root)
-        self._may_rebuild = self._config.mode != "history"
-        self._rebuilds = self._may_rebuild and (self._request.full or self._config.mode == "replace")
+class PullDeliveries:
+    """Yields one delivery at most: the pulled rows with the next cursor, or only the cursor."""
 
-    def apply(self, sample: int | None = None) -> None:
-        """With `sample`, only about so many rows, from the source's start."""
-        before, started_at = None if sample else self._widened(self._position()), datetime.now(UTC)
-        compared_at = (before.compared_at or before.pulled_at) if before else started_at
-        pulled = self._pull(self._ask(None if self._is_comparison_due(compared_at) else before, sample))
-        compares = pulled.is_full_snapshot and pulled.cursor is not None and before is not None
-        if compares:
-            before = None
+    def __init__(self, context: LoadContext, sample_rows: int | None = None) -> None:
+        """With `sample_rows`, it pulls only about so many rows, from the source's start."""
+        source = context.config.source
+        assert isinstance(source, PulledSource)
+        project = context.dataset.project
+        connection = project.connection(source.connection)
+        self._context = context
+        self._source = source
+        self._sample_rows = sample_rows
+        self._scope = pull_scope_fingerprint(source, connection)
+        self._origin = origin_fingerprint(connection, project.root)
+        self._variables = request_fingerprint(source, connection, project.root)
+        self._may_clear_table = not context.mode.keeps_history
+        self._clears_table = self._may_clear_table and (context.request.full or context.mode.replaces)
+        self.items: list[LoadItem] = []
+
+    def will_clear_table(self) -> bool:
+        """For a plan: whether the next pull would replace all rows. It raises what would stop that pull."""
+        self._cursor_to_resume()
+        return self._clears_table
+
+    def deliveries(self) -> Iterator[Delivery]:
+        context = self._context
+        started_at = datetime.now(UTC)
+        previous = None if self._sample_rows else self._with_current_look_back(self._cursor_to_resume())
+        compared_at = (previous.compared_at or previous.pulled_at) if previous else started_at
+        pull = self._pull(None if self._is_reconciliation_due(compared_at) else previous)
+
+        # A connector may return all rows instead of an increment. With a cursor to go on from, they are compared with
+        # the table. Otherwise they replace it.
+        reconciles = pull.is_full_snapshot and pull.cursor is not None and previous is not None
+        if pull.is_full_snapshot:
+            previous = None
+        if reconciles:
             compared_at = started_at
-            pulled.is_full_snapshot = False
-        elif pulled.is_full_snapshot:
-            before, self._rebuilds = None, self._may_rebuild
-        after = None
-        if pulled.cursor is not None:
-            from dataset_platform.sources.pulls.increment import Increment
+        elif pull.is_full_snapshot:
+            self._clears_table = self._may_clear_table
+        cursor = self._advance_cursor(pull, previous, started_at, compared_at)
+        if reconciles:
+            self._reconcile(pull)
+        context.report.notes += pull.notes
+        context.report.files = []
 
-            seen = self._draft.base.ledger.overlap_rows(before)
-            position, overlap = Increment(
-                pulled, self._source, self._scope, before, seen, self._has_key, started_at, self._request.force
-            ).take()
-            facts = {"origin": self._origin, "request": self._variables, "compared_at": compared_at}
-            after = position.model_copy(update=facts), overlap
-        if compares:
-            self._narrow_to_differences(pulled)
-        self._report.notes += map(Message.plain, pulled.notes)
-        file = LocalFile(pulled.path, f"{self._source.connection}:", self._source.label, is_pull=True)
-        is_whole = self._config.is_full_extract or self._request.full or pulled.is_full_snapshot
-        item = LoadItem(file, None, FileReport(name=file.name, size=file.size, sha256=file.sha256), is_whole)
-        self._report.files = []
-        is_news = bool(sample) or self._is_news(item, pulled, is_increment=after is not None)
-        if is_news:
-            self.items, self._report.files = [item], [item.report]
-            self._take(item, pulled)
-        fingerprints = (self._scope, self._origin, self._variables)
-        is_same_source = before and (before.scope, before.origin, before.request) == fingerprints
-        if item.report.status != "rejected" and (is_news or not is_same_source):
-            self._draft.set_cursor(*after or (None, None))
-        self._finish()
+        rows = PulledRows(pull.path, self._source.label, f"{self._source.connection}:")
+        is_snapshot = context.config.is_full_extract or context.request.full
+        item = LoadItem.from_rows(rows, is_snapshot=is_snapshot or (pull.is_full_snapshot and not reconciles))
+        if self._sample_rows or self._is_worth_loading(item, pull):
+            yield from self._deliver(item, pull, cursor)
+        elif previous is None or not self._has_same_fingerprints(previous):
+            yield Delivery(cursor=cursor)
 
-    def _is_comparison_due(self, compared_at: datetime) -> bool:
+    def _deliver(self, item: LoadItem, pull: RowWriter, cursor: CursorUpdate) -> Iterator[Delivery]:
+        context = self._context
+        self.items = [item]
+        context.report.files = [item.report]
+        empties_table = self._clears_table and context.pending.row_count and not pull.count
+        if empties_table and not context.config.load.allow_empty:
+            item.reject([NO_ROWS])
+            return
+        brings_columns = pull.count > 0 or not pull.metadata.are_records
+        yield Delivery(
+            [item],
+            clears_table=self._clears_table,
+            resets_schema=self._clears_table and context.request.full and brings_columns,
+            cursor=cursor,
+            guards_shrinking=True,
+            is_increment=not (self._clears_table or item.is_snapshot),
+        )
+
+    def _is_worth_loading(self, item: LoadItem, pull: RowWriter) -> bool:
+        """False for a pull that would change nothing, so that it adds no batch."""
+        context = self._context
+        pending = context.pending
+        if context.request.full:
+            return True
+        if not pull.count:
+            closes_keys = (
+                item.is_snapshot and context.mode.keeps_history and context.config.load.close_missing is not False
+            )
+            removes_rows = (self._clears_table or closes_keys) and pending.row_count
+            if not removes_rows:  # it may still bring the columns of a table that has none yet
+                return not pull.metadata.are_records and not any(column.header for column in pending.columns.values())
+        is_increment = pull.cursor is not None and not self._clears_table
+        if context.request.force or is_increment or "loaded_at" in self._source.add_columns:
+            return True
+        if self._clears_table and pending.ledger_state.batch_count != 1:
+            return True
+        return not context.repeats_latest_batch(item.source.sha256)
+
+    # Where the pull starts
+
+    def _cursor_to_resume(self) -> CursorState | None:
+        """The stored cursor, if it still holds for this source. None pulls everything."""
+        context = self._context
+        if self._clears_table or context.request.full or not self._source.is_incremental:
+            return None
+        stored = context.pending.ledger_state.position
+        if stored is None:
+            self._prepare_first_incremental_pull()
+            return None
+        has_same_settings = stored.scope == self._scope and not fingerprints_differ(stored.request, self._variables)
+        if has_same_settings and not fingerprints_differ(stored.origin, self._origin):
+            return stored
+        has_same_cursor = stored.cursor == self._source.cursor
+        if context.request.force and has_same_cursor:
+            return stored
+        if has_same_settings:
+            change = "The connection leads to another server or database"
+        else:
+            change = "The source's settings have changed"
+        if context.mode.needs_key:
+            advice = [Advice("full", "To remove rows that it no longer gives")]
+            context.report.notes.append(Message.plain(f"{change}, so all of its rows were pulled.", advice=advice))
+            return None
+        advice = [_START_OVER]
+        if has_same_cursor:
+            advice.append(Advice("force", "To go on from where it stands"))
+        raise PlatformError(f"{change} since the last pull, so its cursor may have passed rows.", advice=advice)
+
+    def _prepare_first_incremental_pull(self) -> None:
+        """It brings all rows, which must not end up beside those of earlier pulls without a cursor."""
+        ledger = self._context.pending.base.ledger
+        earlier_pulls = ledger.find_entries(pl.col("batch").is_in(ledger.state.live_batches()) & IS_PULL)
+        if earlier_pulls and all(LOAD_MODES[entry.mode].replaces for entry in earlier_pulls):
+            self._clears_table = self._may_clear_table
+        if any(entry.rows for entry in earlier_pulls) and not self._clears_table and not self._context.mode.needs_key:
+            advice = [Advice("full", "To start over with one")]
+            raise PlatformError("The table was pulled without a cursor.", advice=advice)
+
+    def _with_current_look_back(self, cursor: CursorState | None) -> CursorState | None:
+        """With a key, a longer `look_back` applies at once. Without one, it would load older rows a second time."""
+        if cursor is None or not self._context.mode.needs_key:
+            return cursor
+        if cursor.kind is None or cursor.start is None or cursor.greatest is None:
+            return cursor
+        start = cursors.next_start(cursor.greatest, cursor.kind, self._source.look_back, 0)
+        return cursor.model_copy(update={"start": min(start, cursor.start)})
+
+    def _has_same_fingerprints(self, cursor: CursorState) -> bool:
+        return (cursor.scope, cursor.origin, cursor.request) == (self._scope, self._origin, self._variables)
+
+    # The pull itself
+
+    def _pull(self, cursor: CursorState | None) -> RowWriter:
+        """Let the connector write the rows from the cursor on to a scratch file."""
+        context = self._context
+        connection = connection_context(context.dataset.project, self._source.connection)
+        options = self._extract_options(cursor)
+        activity = f"Pulling {self._source.label}"
+
+        def attempt() -> RowWriter:
+            path = context.workspace.scratch / "pull"
+            writer = RowWriter(path, lambda count: context.request.progress(f"{activity}: {count:,} rows"))
+            try:
+                connector_for(connection).pull(connection, self._source, options, writer)
+            finally:
+                writer.close()
+            return writer
+
+        context.request.progress(activity)
+        with log.step("pull", incremental=options.since is not None), connection.redacting_errors():
+            return connection.retry(attempt)
+
+    def _extract_options(self, cursor: CursorState | None) -> ExtractOptions:
+        since = None
+        if cursor and cursor.kind and cursor.start is not None:
+            since = Watermark(cursors.value_at(cursor.start, cursor.kind), cursor.pulled_at)
+        declared = self._context.config.columns.get(self._source.cursor or "")
+        return ExtractOptions(
+            cursor=(declared and declared.from_) or self._source.cursor,
+            since=since,
+            include_null_cursors=self._source.null_cursor != "drop",
+            include_tombstones=self._context.mode.updates_rows,
+            sample_rows=self._sample_rows,
+        )
+
+    def _advance_cursor(
+        self, pull: RowWriter, previous: CursorState | None, started_at: datetime, compared_at: datetime
+    ) -> CursorUpdate:
+        """Drop the rows that the previous pull brought too, and work out where the next one starts."""
+        if pull.cursor is None:
+            return CursorUpdate()
+        from dataset_platform.sources.pulls.increment import Increment
+
+        context = self._context
+        increment = Increment(
+            pull,
+            self._source,
+            self._scope,
+            previous,
+            context.pending.base.ledger.overlap_rows(previous),
+            started_at,
+            has_key=context.mode.needs_key,
+            is_forced=context.request.force,
+        )
+        with log.step("drop overlap", rows=pull.count):
+            state, overlap_rows = increment.narrow()
+        facts = {"origin": self._origin, "request": self._variables, "compared_at": compared_at}
+        return CursorUpdate(state.model_copy(update=facts), overlap_rows)
+
+    def _is_reconciliation_due(self, compared_at: datetime) -> bool:
         source = self._source
         if not isinstance(source, SalesforceSource) or source.compare_every == "never":
             return False
         is_due = datetime.now(UTC) - compared_at >= parse_duration(source.compare_every)
-        return is_due and self._config.mode in UPDATING_MODES
+        return is_due and self._context.mode.updates_rows
 
-    def _narrow_to_differences(self, pulled: RowWriter) -> None:
+    def _reconcile(self, pull: RowWriter) -> None:
         from dataset_platform.loading.deliveries.reconciliation import narrow_to_differences
 
-        self._request.progress("Comparing all records with the table")
-        total = pulled.count
-        narrow_to_differences(self._intake, pulled)
-        pulled.note(f"Compared {counted(total, 'record')} with the table: {counted(pulled.count, 'difference')}.")
-
-    def starts_over(self) -> bool:
-        self._position()
-        return self._rebuilds
-
-    def _position(self) -> CursorState | None:
-        """Where to go on from. None pulls everything."""
-        position, ledger, source = self._draft.ledger_state.position, self._draft.base.ledger, self._source
-        if self._rebuilds or self._request.full or not source.is_incremental:
-            return None
-        if position is None:
-            earlier = ledger.find_entries(pl.col("batch").is_in(ledger.state.live_batches()) & IS_PULL)
-            self._rebuilds = self._may_rebuild and bool(earlier) and all(entry.mode == "replace" for entry in earlier)
-            if any(entry.rows for entry in earlier) and not self._rebuilds and not self._has_key:
-                raise PlatformError(
-                    "The table was pulled without a cursor. To start over with one, use refresh --full."
-                )
-            return None
-        is_same_scope = position.scope == self._scope and not fingerprints_differ(position.request, self._variables)
-        if is_same_scope and not fingerprints_differ(position.origin, self._origin):
-            return position
-        if self._request.force and position.cursor == source.cursor:
-            return position
-        change = "The connection leads to another server or database" if is_same_scope else _CHANGED
-        if self._has_key:
-            self._report.notes.append(Message.plain(f"{change}, so all of its rows were pulled. {_OTHERS}"))
-            return None
-        go_on = ", or --force to go on from where it stands" * (position.cursor == source.cursor)
-        reason = f"{change} since the last pull, so its cursor may have passed rows."
-        raise PlatformError(f"{reason} Use refresh --full to start over{go_on}.")
-
-    def _widened(self, before: CursorState | None) -> CursorState | None:
-        """With a key, a longer look-back applies at once. Without, it would bring rows again that are not known."""
-        if not (self._has_key and before and before.kind) or before.start is None or before.greatest is None:
-            return before
-        start = cursors.start_behind(before.greatest, before.kind, self._source.look_back, 0)
-        return before.model_copy(update={"start": min(start, before.start)})
-
-    def _ask(self, before: CursorState | None, sample: int | None) -> ExtractOptions:
-        source, since = self._source, None
-        if before and before.kind and before.start is not None:
-            since = Watermark(cursors.value_at(before.start, before.kind), before.pulled_at)
-        declared = self._config.columns.get(source.cursor or "")
-        return ExtractOptions(
-            cursor=(declared and declared.from_) or source.cursor,
-            since=since,
-            include_null_cursors=source.null_cursor != "drop",
-            include_tombstones=self._config.mode in UPDATING_MODES,
-            sample_rows=sample,
-        )
-
-    def _pull(self, ask: ExtractOptions) -> RowWriter:
-        access, label = connection_context(self._intake.dataset.project, self._source.connection), self._source.label
-        progress = self._request.progress
-
-        def pull() -> RowWriter:
-            outlet = RowWriter(
-                self._intake.workspace.scratch / "pull", lambda n: progress(f"Pulling {label}: {n:,} rows")
-            )
-            try:
-                connector_for(access).pull(access, self._source, ask, outlet)
-            finally:
-                outlet.close()
-            return outlet
-
-        progress(f"Pulling {label}")
-        with access.redacting_errors():
-            return access.retry(pull)
-
-    def _is_news(self, item: LoadItem, pulled: RowWriter, is_increment: bool) -> bool:
-        """A pull without rows still brings the columns of a table that has none yet."""
-        draft = self._draft
-        if self._request.full:
-            return True
-        closes = item.is_whole and self._config.mode == "history" and self._config.load.close_missing is not False
-        if not pulled.count and not ((self._rebuilds or closes) and draft.row_count):
-            return not pulled.facts.are_records and not any(column.header for column in draft.columns.values())
-        if self._request.force or (is_increment and not self._rebuilds) or "loaded_at" in self._source.add_columns:
-            return True
-        latest = (
-            draft.base.ledger.find_entries(pl.col("batch") == draft.ledger_state.live[-1][1])
-            if draft.ledger_state.live
-            else []
-        )
-        is_alone = draft.ledger_state.batch_count == 1 or not self._rebuilds
-        return not is_alone or [(e.sha256, self._settings.matches(e)) for e in latest] != [(item.file.sha256, True)]
-
-    def _take(self, item: LoadItem, pulled: RowWriter) -> None:
-        draft = self._draft
-        displaced = draft.ledger_state.live_batches() if self._rebuilds else []
-        guard = ShrinkGuard(self._intake)
-        try:
-            with draft.savepoint(), self._blame(item):
-                deleted = draft.truncate() if self._rebuilds else 0
-                if deleted and not pulled.count and not self._config.load.allow_empty:
-                    raise Rejected(Finding("has no rows", fix=ALLOW_EMPTY))
-                if self._request.full and self._rebuilds and (pulled.count or not pulled.facts.are_records):
-                    draft.reset_schema()
-                migrate_types(draft, self._config)
-                self._intake.take(item, self._new_batch())
-                guard.check([item], is_increment=not (self._rebuilds or item.is_whole))
-        except Stopped:
-            return
-        item.report.rows.deleted += deleted
-        self._record(item, displaced)
+        self._context.request.progress("Comparing all records with the table")
+        total = pull.count
+        with log.step("reconcile", rows=total):
+            narrow_to_differences(self._context, pull)
+        pull.note(f"Compared {counted(total, 'record')} with the table: {counted(pull.count, 'difference')}.")

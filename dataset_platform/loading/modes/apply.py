@@ -1,61 +1,112 @@
-"""Applies a batch in its mode, and holds the result to the unique columns."""
+"""Runs a mode's strategy on a batch, with what all modes share: unique columns, row checks and quarantine."""
+
+from dataclasses import replace
 
 import polars as pl
 
-from dataset_platform.config.models.modes import KEYED_MODES
 from dataset_platform.conform.row_errors import InvalidRows, RowErrors
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.loading.modes.batch import IncomingBatch
-from dataset_platform.loading.modes.merge import merge
-from dataset_platform.loading.modes.scd2_versions import IS_CURRENT, add_versions
-from dataset_platform.schema.columns import BATCH, LINE
+from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
+from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy
+from dataset_platform.schema.columns import BATCH, LINE, Column
 from dataset_platform.store.reports.report import RowCounts
+from dataset_platform.store.spool import Spool
 
 
-def apply_batch(batch: IncomingBatch) -> RowCounts:
-    """Replacing and superseding have made room before this."""
-    config, read = batch.config, batch.rows.count
-    if not read:
-        return RowCounts()
-    if config.mode == "history":
-        counts = add_versions(batch)
-    elif config.mode in KEYED_MODES:
-        inserted, updated = merge(batch)
-        counts = RowCounts(read=read, inserted=inserted, updated=updated, skipped=read - inserted - updated)
-    else:
-        batch.insert()
-        counts = RowCounts(read=read, inserted=read)
-    for name in config.unique_columns:
-        if batch.draft.columns[name].type and (config.mode not in KEYED_MODES or config.key != [name]):
-            _check_unique(batch, name)
+def apply_batch(strategy: ModeStrategy, batch: IncomingBatch) -> RowCounts:
+    """Write the batch to the pending commit, or raise Rejected. Returns what happened to the rows."""
+    counts = strategy.before(batch)
+    counts += _apply_valid_rows(strategy, batch)
+    if batch.deleted is not None:
+        counts += strategy.delete(batch, batch.deleted)
+    counts += strategy.after(batch)
+    if counts.deleted:
+        batch.pending.start_epoch()  # incremental consumers read only later batches, and would miss the deletes
     return counts
 
 
-def _check_unique(batch: IncomingBatch, name: str) -> None:
-    draft, is_new = batch.draft, pl.col(BATCH) == batch.number
-    key = batch.config.key if batch.config.mode in KEYED_MODES else []
-    counts = IS_CURRENT if batch.config.mode == "history" else pl.lit(True)
-    own = draft.scan(*draft.parts({BATCH: (batch.number, batch.number)})).filter(is_new, counts)
-    written = own.select(*dict.fromkeys([name, *key])).drop_nulls(name).collect()
+def _apply_valid_rows(strategy: ModeStrategy, batch: IncomingBatch) -> RowCounts:
+    """Some rows prove invalid only against the table. If they are quarantined, the others are applied again."""
+    rows = batch.rows
+    apply = _apply_with_row_checks if batch.config.checks else _apply
+    while True:
+        if rows.file.errors and not rows.count and not batch.may_be_all_invalid:
+            raise Rejected([*rows.file.errors, Finding("has no valid row, so none was quarantined")])
+        try:
+            with batch.pending.savepoint():
+                return apply(strategy, batch)
+        except InvalidRows as invalid:
+            row_errors = invalid.row_errors.drain() if batch.config.load.on_invalid == "quarantine" else None
+            if row_errors is None:
+                raise
+            rows.quarantine(row_errors, invalid.findings)
+
+
+def _apply_with_row_checks(strategy: ModeStrategy, batch: IncomingBatch) -> RowCounts:
+    from dataset_platform.checks.context import CheckContext
+    from dataset_platform.checks.written_rows import WrittenRowChecker
+
+    context = batch.context
+    columns = batch.pending.columns
+    if strategy.item.replayed_entry:  # a later file of the reload may bring a column that a check names
+        columns = {name: Column(name) for name in batch.pending.base.columns} | columns
+    check_context = CheckContext(context.dataset, batch.pending, columns, context.workspace.scratch)
+    written_rows = Spool(context.workspace.scratch)
+    try:
+        checker = WrittenRowChecker(check_context, written_rows, context.is_sample)
+        counts = _apply(strategy, replace(batch, on_rows_written=checker.on_rows_written))
+        checker.evaluate(context.report, batch.name, batch.unit)
+    finally:
+        written_rows.clear()
+    return counts
+
+
+def _apply(strategy: ModeStrategy, batch: IncomingBatch) -> RowCounts:
+    if not batch.rows.count:
+        return RowCounts()
+    counts = strategy.apply(batch)
+    key = batch.config.key if batch.context.mode.needs_key else []
+    for name in batch.config.unique_columns:
+        if batch.pending.columns[name].type and key != [name]:
+            _check_unique(batch, name, key)
+    return counts
+
+
+def _check_unique(batch: IncomingBatch, name: str, key: list[str]) -> None:
+    """Raise InvalidRows if the rows that the batch wrote repeat a value of a unique column."""
+    pending = batch.pending
+    is_in_batch = pl.col(BATCH) == batch.number
+    is_compared = IS_CURRENT if batch.context.mode.keeps_history else pl.lit(True)
+    batch_parts = pending.parts({BATCH: (batch.number, batch.number)})
+    written_rows = pending.scan(*batch_parts).filter(is_in_batch, is_compared)
+    written = written_rows.select(*dict.fromkeys([name, *key])).drop_nulls(name).collect()
     if written.is_empty():
         return
     values = written[name]
-    others = draft.scan(*draft.parts({name: (values.min(), values.max())})).filter(~is_new, counts).select(name)
+    other_parts = pending.parts({name: (values.min(), values.max())})
+    others = pending.scan(*other_parts).filter(~is_in_batch, is_compared).select(name)
     is_taken = values.is_in(others.join(written.lazy(), on=name, how="semi").collect()[name].implode())
     is_repeated = values.is_duplicated() & ~is_taken
     if not is_taken.any() and not is_repeated.any():
         return
-    faults, rows = RowErrors(), batch.rows.scan()
+
+    errors = RowErrors()
     fix = None if key else "To update such rows or skip them, use upsert or insert_new."
-    for clashes, reason in ((is_taken, "is in the table already"), (is_repeated, "occurs more than once")):
-        if set(written.columns) <= set(rows.collect_schema()):
-            found = rows.select(*written.columns, LINE).join(
-                written.filter(clashes).lazy(), on=written.columns, how="semi"
-            )
-            located = found.sort(LINE).collect()
-            blamed = located[LINE].is_not_null() if clashes is is_taken else ~located[name].is_first_distinct()
-            faults.add(blamed, located[name], located[LINE], name, f"{reason}, and the column is unique", fix)
-    if faults:
-        raise InvalidRows(faults)
-    value = str(values.filter(is_taken | is_repeated)[0])  # a default, an added column, or an archive's other file
+    if set(written.columns) <= set(batch.scan().collect_schema()):
+        taken = _incoming_rows(batch, written.filter(is_taken))
+        reason = "is in the table already, and the column is unique"
+        errors.add(taken[LINE].is_not_null(), taken[name], taken[LINE], name, reason, fix)
+        repeated = _incoming_rows(batch, written.filter(is_repeated))
+        reason = "occurs more than once, and the column is unique"
+        errors.add(~repeated[name].is_first_distinct(), repeated[name], repeated[LINE], name, reason, fix)
+    if errors:
+        raise InvalidRows(errors)
+    # No line is to blame: the value is a default, an added column, or comes from another file of the archive.
+    value = str(values.filter(is_taken | is_repeated)[0])
     raise Rejected(Finding("would stand in the table twice, and the column is unique", column=name, value=value))
+
+
+def _incoming_rows(batch: IncomingBatch, values: pl.DataFrame) -> pl.DataFrame:
+    """The incoming rows that have these values, with their lines and in their order."""
+    rows = batch.scan().select(*values.columns, LINE)
+    return rows.join(values.lazy(), on=values.columns, how="semi").sort(LINE).collect()

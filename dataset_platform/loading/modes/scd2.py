@@ -1,100 +1,134 @@
-"""One file or pull in mode history: the time that it speaks of, and the keys that it lacks.
+"""Mode history, a slowly changing dimension of type 2 (SCD2): the table keeps every version of each key.
 
-A table is a history or it is not, and only a reload turns one into the other.
+A version is valid from `valid_from` until `valid_to`, which is null for the current one. `scd2_timeline` finds where an
+incoming row belongs among the stored versions, and `scd2_versions` writes the versions.
 """
 
-from dataclasses import replace
 from datetime import datetime
 
 import polars as pl
 
-from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.conform.file import ConformResult
 from dataset_platform.errors import Finding, PlatformError, Rejected
-from dataset_platform.loading.deliveries.loaded_files import LoadItem
-from dataset_platform.loading.modes.batch import IncomingBatch
-from dataset_platform.loading.modes.scd2_timeline import TICK, instant
-from dataset_platform.loading.modes.scd2_versions import IS_CURRENT, among, close, join_equal_versions
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.delivery import LoadItem
+from dataset_platform.loading.modes.scd2_timeline import TICK, to_utc
+from dataset_platform.loading.modes.scd2_versions import (
+    IS_CURRENT,
+    add_versions,
+    close_versions,
+    has_key_in,
+    join_equal_versions,
+)
+from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy
 from dataset_platform.store.pending_commit import PendingCommit
-from dataset_platform.store.reports.report import Message, RowCounts
+from dataset_platform.store.reports.report import RowCounts
 
 
-class Scd2Delivery:
-    """The files of an archive are one. Call `before` and `after` around the applying of each."""
+class Scd2(ModeStrategy):
+    """Adds a version for each changed row. It also closes the keys that were deleted or that a snapshot lacks."""
 
-    def __init__(
-        self, item: LoadItem, config: DatasetConfig, draft: PendingCommit, loaded_at: datetime, files: int
-    ) -> None:
-        self._item, self._to_come, stated = item, files, config.load.close_missing
-        self._closes = (item.is_whole and stated is not False) if item.file.is_pull else bool(stated)
-        latest = draft.ledger_state.history_at
-        if item.date:
-            self._moment = pl.select(instant(pl.lit(item.date), config)).item()
-        else:  # the files of a load share its time, and a load that waited for its turn has an earlier one
-            self._moment = max(loaded_at, latest + TICK) if latest else loaded_at
-        if latest and self._moment < latest and (self._closes or not config.load.updated_at):
+    def __init__(self, context: LoadContext, item: LoadItem, table_count: int) -> None:
+        super().__init__(context, item, table_count)
+        settings = context.config.load
+        if item.is_file:
+            self._closes_missing = bool(settings.close_missing)
+        else:
+            self._closes_missing = item.is_snapshot and settings.close_missing is not False
+        latest = context.pending.ledger_state.history_at
+        self._as_of = self._effective_time(latest)
+        if latest and self._as_of < latest and (self._closes_missing or not settings.updated_at):
             reason = f"is dated before {latest:%Y-%m-%d %H:%M} UTC, which the history has already reached"
             fix = "Take the later batches out with dsp undo or dsp reload --without, and load the files in order."
             raise Rejected(Finding(reason, fix=fix))
-        self._repeats_date = self._moment == latest
-        draft.ledger_state = draft.ledger_state.model_copy(
-            update={"history_at": max(self._moment, latest or self._moment)}
-        )
-        self._keys: list[pl.DataFrame] = []
-        self._read = 0
+        self._repeats_date = self._as_of == latest
+        context.pending.advance_history_time(self._as_of)
+        self._tables_left = table_count
+        self._delivered_keys: list[pl.DataFrame] = []
+        self._rows_read = 0
 
-    def before(self, batch: IncomingBatch, result: ConformResult, was_erased_from: bool) -> IncomingBatch:
-        """Missing keys are closed first, so that their unique values are free for the delivered ones."""
-        batch, key = replace(batch, moment=self._moment, is_whole=self._closes), batch.config.key
-        self._to_come -= 1
-        if not self._closes:
-            return batch
-        self._read += result.rows_read
-        valid = [result.rows.scan()] if result.rows.count else []
-        for rows in [keys.lazy() for keys in result.invalid_keys] + valid:
-            stamped = rows.with_columns(batch.added[name].alias(name) for name in key if name in batch.added)
-            if set(key) <= set(stamped.collect_schema()):
-                self._keys.append(stamped.select(key).drop_nulls().collect())
-        if not self._to_come and batch.draft.row_count:
-            self._close_missing(batch, was_erased_from)
-        return batch
+    def before(self, batch: IncomingBatch) -> RowCounts:
+        """Close the missing keys first, so that their unique values are free for the incoming rows.
 
-    def after(self, batch: IncomingBatch, gone: pl.Expr | None) -> None:
-        if gone is not None and batch.draft.row_count:
-            self._count(close(batch, gone), "are gone from the source")
-        if self._repeats_date and not self._to_come and batch.draft.row_count:
-            self._item.report.rows += join_equal_versions(batch)
+        The files of an archive are one snapshot, so that waits for the last of them.
+        """
+        self._tables_left -= 1
+        if not self._closes_missing:
+            return RowCounts()
+        self._collect_keys(batch)
+        if self._tables_left or not batch.pending.row_count:
+            return RowCounts()
+        return self._close_missing_keys(batch)
 
-    def _close_missing(self, batch: IncomingBatch, was_erased_from: bool) -> None:
-        draft = batch.draft
-        if sum(keys.height for keys in self._keys) < self._read:
-            return self._note("has an invalid row whose key cannot be read, so no missing key was closed")
-        if not self._read and not was_erased_from and not batch.config.load.allow_empty:
-            if draft.scan(*draft.parts()).select(IS_CURRENT.any()).collect().item():
+    def apply(self, batch: IncomingBatch) -> RowCounts:
+        return add_versions(batch, self._as_of, is_snapshot=self._closes_missing)
+
+    def delete(self, batch: IncomingBatch, condition: pl.Expr) -> RowCounts:
+        if not batch.pending.row_count:
+            return RowCounts()
+        return self._close(batch, condition, "are gone from the source")
+
+    def after(self, batch: IncomingBatch) -> RowCounts:
+        """A second delivery for the same date corrects the first, and may put back what was valid before it."""
+        if self._repeats_date and not self._tables_left and batch.pending.row_count:
+            return join_equal_versions(batch, self._as_of)
+        return RowCounts()
+
+    def _effective_time(self, latest: datetime | None) -> datetime:
+        """The time that the item describes: the date in its name, or else the time of its load."""
+        if self.item.file_date:
+            as_of: datetime = pl.select(to_utc(pl.lit(self.item.file_date), self.context.config)).item()
+            return as_of
+        entry = self.item.replayed_entry
+        loaded_at = entry.loaded_at if entry else self.context.report.started_at
+        # The files of a load share its start time, and a load that waited for the lock started before the last one.
+        return max(loaded_at, latest + TICK) if latest else loaded_at
+
+    def _collect_keys(self, batch: IncomingBatch) -> None:
+        """Remember the batch's keys. A quarantined row also shows that its key still exists."""
+        key = batch.config.key
+        self._rows_read += batch.rows.file.rows_read
+        frames = [keys.lazy() for keys in batch.rows.invalid_keys]
+        if batch.rows.count:
+            frames.append(batch.scan())
+        added_key_columns = [value.alias(name) for name, value in batch.added_values.items() if name in key]
+        for frame in frames:
+            rows = frame.with_columns(added_key_columns)
+            if set(key) <= set(rows.collect_schema()):
+                self._delivered_keys.append(rows.select(key).drop_nulls().collect())
+
+    def _close_missing_keys(self, batch: IncomingBatch) -> RowCounts:
+        pending = batch.pending
+        if sum(keys.height for keys in self._delivered_keys) < self._rows_read:
+            self.item.add_note(Finding("has an invalid row whose key cannot be read, so no missing key was closed"))
+            return RowCounts()
+        if not self._rows_read and not batch.lacks_erased_rows and not batch.config.load.allow_empty:
+            if pending.scan(*pending.parts()).select(IS_CURRENT.any()).collect().item():
                 fix = "To let an empty delivery close every key, set load.allow_empty: true."
                 raise Rejected(Finding("has no rows", fix=fix))
-            return None
-        keys = pl.concat([draft.scan().select(batch.config.key).collect(), *self._keys], how="vertical_relaxed")
-        return self._count(close(batch, ~among(keys)), "it lacks")
+            return RowCounts()
+        no_keys = pending.scan().select(batch.config.key).collect()  # it has the stored types
+        keys = pl.concat([no_keys, *self._delivered_keys], how="vertical_relaxed")
+        return self._close(batch, ~has_key_in(keys), "it lacks")
 
-    def _count(self, closed: RowCounts, why: str) -> None:
-        self._item.report.rows += closed
-        if count := closed.updated + closed.deleted:
-            self._note(f"closed the keys that {why}: {count:,}")
-
-    def _note(self, reason: str) -> None:
-        self._item.report.notes.append(Message.from_finding(Finding(reason), self._item.file.name))
+    def _close(self, batch: IncomingBatch, condition: pl.Expr, which_keys: str) -> RowCounts:
+        counts = close_versions(batch, condition, self._as_of)
+        if closed := counts.updated + counts.deleted:
+            self.item.add_note(Finding(f"closed the keys that {which_keys}: {closed:,}"))
+        return counts
 
 
-def check_mode_matches_table(dataset: DatasetSpec, draft: PendingCommit) -> None:
-    mode, is_history = dataset.config.mode, draft.ledger_state.history_at is not None
-    if is_history and mode != "history":
-        reason = f"The table holds a history, which a load in mode {mode} would break. Load in mode history"
-        rebuild = f"to give the history up, state load.mode: {mode} and run dsp reload {dataset.id}"
-    elif mode == "history" and not is_history and draft.row_count:
-        reason = "The table's rows were not loaded in mode history. Load in their mode"
-        rebuild = f"to build a history from the kept files, state load.mode: history and run dsp reload {dataset.id}"
+def check_mode_matches_table(dataset: DatasetSpec, pending: PendingCommit) -> None:
+    """A table holds a history or it does not, and only a reload turns one kind into the other."""
+    mode = dataset.config.load_mode
+    holds_history = pending.ledger_state.history_at is not None
+    reload = f"set load.mode: {mode.name} and run dsp reload {dataset.id}"
+    if holds_history and not mode.keeps_history:
+        reason = f"The table holds a history, which a load in mode {mode.name} would break. Load in mode history"
+        rebuild = f"to give the history up, {reload}"
+    elif mode.keeps_history and not holds_history and pending.row_count:
+        reason = f"The table's rows were not loaded in mode {mode.name}. Load in their mode"
+        rebuild = f"to build a history from the kept files, {reload}"
     else:
         return
     raise PlatformError(f"{reason} or, {rebuild}. If the files are not kept, dsp drop {dataset.id} starts over.")

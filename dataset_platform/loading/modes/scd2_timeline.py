@@ -1,7 +1,4 @@
-"""The instants that versions are valid from and to.
-
-Finds each delivered row's place among the stored versions of its key. It reads only keys and times.
-"""
+"""Mode history: finds each incoming row's place among the stored versions of its key. It reads only keys and times."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -10,121 +7,158 @@ import polars as pl
 
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.loading.modes.batch import IncomingBatch
+from dataset_platform.loading.modes.strategy import IncomingBatch
 from dataset_platform.schema.columns import LINE, VALID_FROM, VALID_TO, Columns
 from dataset_platform.schema.types import TIMESTAMP_TZ
 from dataset_platform.store.pending_rows import TablePart
 
-INSTANT = pl.Datetime("us", "UTC")
+UTC_TIMESTAMP = pl.Datetime("us", "UTC")
 TICK = timedelta(microseconds=1)
+"""The shortest time that a version can be valid."""
 BEGINNING = datetime(1900, 1, 1, tzinfo=UTC)
-"""What a row without updated_at is valid from."""
+"""What a row without `updated_at` is valid from."""
+
+START = "_start"
+"""When the incoming row's version begins."""
+END = "_end"
+"""When it ends. Null for a current version."""
+PART = "_part"
+"""The number of the part of the table that holds the preceding stored version. Null if there is none."""
+ROW = "_row"
+"""The preceding version's position in that part."""
+IS_STILL_VALID = "_is_still_valid"
+"""Whether the preceding version is still valid at START."""
+_KEY_ID = "_key"
+"""Stands for a whole key: the first line that has it."""
+_UPDATED_AT = "_updated"
+_NEXT_START = "_next"
 
 
-def instant(local: pl.Expr, config: DatasetConfig) -> pl.Expr:
-    """An hour that the clocks repeat is the first. One that they skip is the hour after."""
-    zone, local = config.source.format.timezone, local.cast(pl.Datetime("us"))
-    readings = (
-        each.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-        for each in (local, local + timedelta(hours=1), local + timedelta(days=1))
+def to_utc(local: pl.Expr, config: DatasetConfig) -> pl.Expr:
+    """A local date or time in UTC. A repeated hour counts as its first occurrence, and a skipped hour as the next."""
+    zone = config.source.format.timezone
+    local = local.cast(pl.Datetime("us"))
+    candidates = (
+        candidate.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        for candidate in (local, local + timedelta(hours=1), local + timedelta(days=1))
     )
-    return pl.coalesce(readings).dt.convert_time_zone("UTC")
+    return pl.coalesce(candidates).dt.convert_time_zone("UTC")
 
 
-def updated_at(config: DatasetConfig, columns: Columns) -> pl.Expr:
-    name = config.load.updated_at
-    column_type = columns[name].type if name in columns else None
-    if name is None or column_type is None:
-        return pl.lit(BEGINNING, INSTANT)
-    if not column_type.is_temporal:
-        reason = f"is {column_type.with_article}, and mode history needs a date or a time in load.updated_at"
-        fix = f"Declare columns.{name}.type, with a format such as epoch_seconds, or leave load.updated_at out."
-        raise Rejected(Finding(reason, column=name, fix=fix))
-    return (pl.col(name) if column_type == TIMESTAMP_TZ else instant(pl.col(name), config)).fill_null(BEGINNING)
+def incoming_start_times(batch: IncomingBatch, rows: pl.LazyFrame, as_of: datetime) -> pl.DataFrame:
+    """The key, LINE and START of the incoming rows. Of the rows with one key and one time, only the last counts."""
+    config = batch.config
+    if not config.load.updated_at:
+        start = pl.lit(as_of, UTC_TIMESTAMP)
+    elif config.load.updated_at in rows.collect_schema():
+        start = _updated_at_in_utc(config, batch.pending.columns)
+    else:
+        start = pl.lit(BEGINNING, UTC_TIMESTAMP)
+    times = rows.select(*config.key, LINE, start.alias(START)).collect()
+    return times.with_columns(pl.min(LINE).over(config.key).alias(_KEY_ID)).unique([_KEY_ID, START], keep="last")
 
 
-PART, ROW, START, END, IN_FORCE = "_part", "_row", "_start", "_end", "_in_force"
-_KEY, _UPDATED, _NEXT = "_key", "_updated", "_next"
-"""_KEY is a number for each delivered key."""
+def place_rows(
+    batch: IncomingBatch, times: pl.DataFrame, parts: Sequence[TablePart], as_of: datetime, *, is_snapshot: bool
+) -> pl.DataFrame:
+    """For each incoming LINE, its START and END, and the stored version that precedes it.
 
-
-def delivered_times(batch: IncomingBatch, rows: pl.LazyFrame) -> pl.DataFrame:
-    """The key, line and time of the rows that count: of those with one key and one time, the last."""
-    config, key = batch.config, batch.config.key
-    start = updated_at(config, batch.draft.columns) if config.load.updated_at else pl.lit(batch.moment, INSTANT)
-    if config.load.updated_at and config.load.updated_at not in rows.collect_schema():
-        start = updated_at(config, {})
-    times = rows.select(*key, LINE, start.alias(START)).collect()
-    return times.with_columns(pl.min(LINE).over(key).alias(_KEY)).unique([_KEY, START], keep="last")
-
-
-def places(batch: IncomingBatch, times: pl.DataFrame, parts: Sequence[TablePart]) -> pl.DataFrame:
-    """Per line, in order of key and time: its START and END, and the stored version that began last before it or with
-    it, by PART, ROW and VALID_FROM, with whether that is still IN_FORCE then."""
-    stored = _stored(batch, times, parts)
-    times = _after_the_latest(batch, times.select(_KEY, LINE, START).sort(_KEY, START), stored)
-    before, after = stored.drop(_UPDATED), stored.select(_KEY, pl.col(VALID_FROM).alias(_NEXT))
-    placed = times.join_asof(before, left_on=START, right_on=VALID_FROM, by=_KEY, check_sortedness=False).join_asof(
-        after,
+    That version is the last one that began at or before START. It is given by PART, ROW, VALID_FROM and
+    IS_STILL_VALID. The result is ordered by key and time.
+    """
+    stored = _stored_versions(batch, times, parts)
+    times = times.select(_KEY_ID, LINE, START).sort(_KEY_ID, START)
+    times = _move_past_latest_version(batch, times, stored, as_of, is_snapshot=is_snapshot)
+    placed = times.join_asof(
+        stored.drop(_UPDATED_AT), left_on=START, right_on=VALID_FROM, by=_KEY_ID, check_sortedness=False
+    )
+    placed = placed.join_asof(
+        stored.select(_KEY_ID, pl.col(VALID_FROM).alias(_NEXT_START)),
         left_on=START,
-        right_on=_NEXT,
-        by=_KEY,
+        right_on=_NEXT_START,
+        by=_KEY_ID,
         strategy="forward",
         allow_exact_matches=False,
         check_sortedness=False,
     )
-    in_force = pl.col(ROW).is_not_null() & (pl.col(VALID_TO) > pl.col(START)).fill_null(True)
-    following = pl.when(pl.col(_KEY).shift(-1) == pl.col(_KEY)).then(pl.col(START).shift(-1))
-    end = pl.min_horizontal(following, _NEXT, pl.when(in_force).then(VALID_TO))
-    return placed.select(LINE, START, end.alias(END), PART, ROW, VALID_FROM, in_force.alias(IN_FORCE))
+    is_still_valid = pl.col(ROW).is_not_null() & (pl.col(VALID_TO) > pl.col(START)).fill_null(True)
+    next_incoming_start = pl.when(pl.col(_KEY_ID).shift(-1) == pl.col(_KEY_ID)).then(pl.col(START).shift(-1))
+    end = pl.min_horizontal(next_incoming_start, _NEXT_START, pl.when(is_still_valid).then(VALID_TO))
+    return placed.select(LINE, START, end.alias(END), PART, ROW, VALID_FROM, is_still_valid.alias(IS_STILL_VALID))
 
 
-def _stored(batch: IncomingBatch, times: pl.DataFrame, parts: Sequence[TablePart]) -> pl.DataFrame:
-    """Of the versions that had ended before a key's earliest delivered row, only the last is held."""
-    draft, key = batch.draft, batch.config.key
-    keys = times.group_by(_KEY).agg(pl.first(*key), pl.min(START)).lazy()
-    is_over = (pl.col(VALID_TO) < pl.col(START)).fill_null(False)
-
-    def of(number: int, rows: pl.LazyFrame) -> pl.DataFrame:
-        own = rows.select(*key, VALID_FROM, VALID_TO, updated_at(batch.config, draft.columns).alias(_UPDATED))
-        found = own.with_row_index(ROW).join(keys, on=key).drop(key)
-        return found.with_columns(pl.lit(number, pl.Int64).alias(PART)).collect()
-
-    stored = of(0, draft.scan())
-    for number, part in enumerate(parts):
-        stored = pl.concat([stored, of(number, draft.scan(part))])
-        if stored.select(is_over.any()).item():
-            stored = stored.filter(
-                ~is_over | (pl.col(VALID_FROM) == pl.col(VALID_FROM).filter(is_over).max().over(_KEY))
-            )
-    current = stored.filter(pl.col(VALID_TO).is_null())[_KEY]
-    if (repeated := current.is_duplicated()).any():
-        fix = "Change load.key back, or build the history anew with dsp reload."
-        raise Rejected(Finding("its key has several current versions", current.filter(repeated)[0], fix=fix))
-    return stored.drop(START).sort(_KEY, VALID_FROM)
+def _updated_at_in_utc(config: DatasetConfig, columns: Columns) -> pl.Expr:
+    name = config.load.updated_at
+    column_type = columns[name].type if name in columns else None
+    if name is None or column_type is None:
+        return pl.lit(BEGINNING, UTC_TIMESTAMP)
+    if not column_type.is_temporal:
+        reason = f"is {column_type.with_article}, and mode history needs a date or a time in load.updated_at"
+        fix = f"Declare columns.{name}.type, with a format such as epoch_seconds, or leave load.updated_at out."
+        raise Rejected(Finding(reason, column=name, fix=fix))
+    values = pl.col(name) if column_type == TIMESTAMP_TZ else to_utc(pl.col(name), config)
+    return values.fill_null(BEGINNING)
 
 
-def _after_the_latest(batch: IncomingBatch, times: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """A key's newest row may be the current one although its updated_at lies before the key's latest change.
+def _stored_versions(batch: IncomingBatch, times: pl.DataFrame, parts: Sequence[TablePart]) -> pl.DataFrame:
+    """The times and positions of the incoming keys' stored versions, ordered by key and time.
 
-    That is so when a key comes back as it left. Its version then begins with the delivery.
+    Of the versions that ended before a key's earliest incoming row, only the last is kept, which bounds the memory.
     """
-    start, began, ended, moment = pl.col(START), pl.col(VALID_FROM), pl.col(VALID_TO), pl.lit(batch.moment, INSTANT)
-    now = pl.max_horizontal(moment, began, ended)
+    pending = batch.pending
+    key = batch.config.key
+    earliest_starts = times.group_by(_KEY_ID).agg(pl.first(*key), pl.min(START)).lazy()
+    updated_at = _updated_at_in_utc(batch.config, pending.columns).alias(_UPDATED_AT)
+    ended_earlier = (pl.col(VALID_TO) < pl.col(START)).fill_null(False)
+    is_last_that_ended = pl.col(VALID_FROM) == pl.col(VALID_FROM).filter(ended_earlier).max().over(_KEY_ID)
+
+    def versions_in(rows: pl.LazyFrame, part_number: int) -> pl.DataFrame:
+        versions = rows.select(*key, VALID_FROM, VALID_TO, updated_at).with_row_index(ROW)
+        versions = versions.join(earliest_starts, on=key).drop(key)
+        return versions.with_columns(pl.lit(part_number, pl.Int64).alias(PART)).collect()
+
+    stored = versions_in(pending.scan(), 0)  # no rows, but the schema
+    for number, part in enumerate(parts):
+        stored = pl.concat([stored, versions_in(pending.scan(part), number)])
+        if stored.select(ended_earlier.any()).item():
+            stored = stored.filter(~ended_earlier | is_last_that_ended)
+    current_keys = stored.filter(pl.col(VALID_TO).is_null())[_KEY_ID]
+    is_repeated = current_keys.is_duplicated()
+    if is_repeated.any():
+        fix = "Change load.key back, or rebuild the history with dsp reload."
+        raise Rejected(Finding("its key has several current versions", current_keys.filter(is_repeated)[0], fix=fix))
+    return stored.drop(START).sort(_KEY_ID, VALID_FROM)
+
+
+def _move_past_latest_version(
+    batch: IncomingBatch, times: pl.DataFrame, stored: pl.DataFrame, as_of: datetime, *, is_snapshot: bool
+) -> pl.DataFrame:
+    """Correct the START of a key's newest row where it is current, but lies before the key's latest stored change.
+
+    That happens when a closed key comes back with its old `updated_at`. Its version then begins with the delivery.
+    """
+    start = pl.col(START)
+    latest_began = pl.col(VALID_FROM)
+    latest_ended = pl.col(VALID_TO)
+    now = pl.max_horizontal(pl.lit(as_of, UTC_TIMESTAMP), latest_began, latest_ended)
     if batch.config.load.updated_at is None:
-        moved = now
+        corrected = now
     else:
-        is_news, is_late = start >= pl.col(_UPDATED), batch.moment != batch.draft.ledger_state.history_at
-        is_back = (start < ended) & (is_news | batch.is_whole) & pl.lit(not is_late)
-        moved = (
-            pl.when(~pl.col(_KEY).is_last_distinct())
+        is_not_outdated = start >= pl.col(_UPDATED_AT)
+        is_latest_delivery = as_of == batch.pending.ledger_state.history_at
+        comes_back = (start < latest_ended) & (is_not_outdated | is_snapshot) & pl.lit(is_latest_delivery)
+        changes_current_version = latest_ended.is_null() & (start > pl.col(_UPDATED_AT))
+        corrected = (
+            pl.when(~pl.col(_KEY_ID).is_last_distinct())
             .then(start)
-            .when(is_back)
+            .when(comes_back)
             .then(now)
-            .when(is_news & (start <= began))
-            .then(pl.when(ended.is_null() & (start > pl.col(_UPDATED))).then(now).otherwise(began))
+            .when(is_not_outdated & (start <= latest_began))
+            .then(pl.when(changes_current_version).then(now).otherwise(latest_began))
             .otherwise(start)
         )
-    latest = stored.filter(pl.col(_KEY).is_last_distinct())
-    times = times.join(latest, on=_KEY, how="left", maintain_order="left").select(_KEY, LINE, moved.alias(START))
-    return times.filter(((pl.col(_KEY) != pl.col(_KEY).shift(-1)) | (start != start.shift(-1))).fill_null(True))
+    latest = stored.filter(pl.col(_KEY_ID).is_last_distinct())
+    times = times.join(latest, on=_KEY_ID, how="left", maintain_order="left")
+    times = times.select(_KEY_ID, LINE, corrected.alias(START))
+    differs_from_next = (pl.col(_KEY_ID) != pl.col(_KEY_ID).shift(-1)) | (start != start.shift(-1))
+    return times.filter(differs_from_next.fill_null(True))

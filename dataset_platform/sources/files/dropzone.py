@@ -1,4 +1,4 @@
-"""Puts dropzone files away once their load has ended. Nothing is overwritten."""
+"""Moves dropzone files to `processed/` or `rejected/` once their load has ended. Nothing is overwritten."""
 
 import os
 from collections.abc import Iterator
@@ -23,17 +23,17 @@ def archive(file: SourceFile, report: bytes | None = None) -> None:
     folder = file.path.parent / ("processed" if report is None else "rejected")
     folder.mkdir(exist_ok=True)
     try:
-        before = _identity(file.path)
+        identity = _identity(file.path)
     except FileNotFoundError:
         return
     is_deleted = file.has_blocked_rows and report is None
-    destination = folder / _name_while_deleted(before) if is_deleted else _free_path(folder, file.path)
+    destination = folder / _name_while_deleted(identity) if is_deleted else _free_path(folder, file.path)
     if not file.is_unchanged():
         return
     if report is not None:
         report_path(destination).write_bytes(report)
     file.path.rename(destination)
-    if _identity(destination) != before:  # a new file took its name just before the move
+    if _identity(destination) != identity:  # a new file took its name just before the move
         destination.rename(_free_path(file.path.parent, file.path))
         report_path(destination).unlink(missing_ok=True)
     elif is_deleted:
@@ -41,7 +41,7 @@ def archive(file: SourceFile, report: bytes | None = None) -> None:
 
 
 def finish_deletions(dropzone: Path) -> None:
-    """Deletes the files that `put_away` had moved, but not yet deleted, when its process died."""
+    """Delete the files that `archive` had moved, but not yet deleted, when its process died."""
     for path in (dropzone / "processed").glob(f".*{_DELETING}"):
         with suppress(FileNotFoundError):
             if path.name == _name_while_deleted(_identity(path)):
@@ -60,20 +60,22 @@ def rejected_with_blocked_rows(dropzone: Path) -> Iterator[tuple[Path, Report]]:
 
 
 def _name_while_deleted(identity: tuple[int, int, int]) -> str:
-    """It tells which file was meant, since a new one may take the place of that one just before the move."""
+    """A name that tells which file was meant, since a new file may replace that one just before the move."""
     return f".{'-'.join(map(str, identity))}{_DELETING}"
 
 
 def _identity(path: Path) -> tuple[int, int, int]:
-    """What a rename leaves as it is."""
+    """The inode, size and modification time, which a rename leaves as they are."""
     status = path.lstat()
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _free_path(folder: Path, path: Path) -> Path:
-    paths = (folder / name for name in candidate_names(path.name))
-    return next(path for path in paths if not os.path.lexists(path) and not report_path(path).exists())
+    """A path in the folder with the file's name, or a numbered one, that no file and no report has taken."""
+    candidates = (folder / name for name in candidate_names(path.name))
+    return next(free for free in candidates if not os.path.lexists(free) and not report_path(free).exists())
 
 
 def report_path(path: Path) -> Path:
+    """Where the report of a rejected file lies."""
     return path.with_name(f"{path.name}{REPORT_SUFFIX}")

@@ -1,11 +1,8 @@
-"""Which server and database a connection leads to. A cursor holds only where it was set.
+"""Fingerprints of what a cursor depends on outside the YAML: the server, and the variables of a REST request.
 
-The variables in a REST request that choose its rows, as in /accounts/${ACCOUNT}/orders.
-
-A cursor holds only for the values under which it was set. Secrets are left out, so that they can be rotated.
+A cursor holds only where it was set. Logins and secrets are left out of both fingerprints, so they can be rotated.
 """
 
-import hashlib
 import json
 import re
 from pathlib import Path
@@ -19,39 +16,11 @@ from dataset_platform.config.models.connections.databases import dialect_of
 from dataset_platform.config.models.pulls import PulledSource, RestSource
 from dataset_platform.connections.context import location_fingerprint
 from dataset_platform.errors import ConfigError
+from dataset_platform.store.ledger.fingerprints import digest
 
-_LOGIN = re.compile(r"^([^:/]+://)[^/?]*@")
-_PLACING_OPTIONS = ("host", "hostaddr", "port", "dbname", "service", "unix_socket", "service_name", "sid")
-_USUAL_PORTS = {"postgres": 5432, "mysql": 3306, "tsql": 1433, "oracle": 1521, "http": 80, "https": 443}
-
-
-def origin_fingerprint(connection: Section, root: Path) -> str | None:
-    """A hash, in which no login has a part. None if a ${NAME} has no value: a plan needs none, and a pull says so."""
-    settings = connection.model_dump()
-    try:
-        # The login goes before ${NAME} is read, since a password that comes that way may have any sign.
-        url = expand_variables(_LOGIN.sub(r"\1", settings.get("url") or settings.get("base_url") or ""), root)
-        names = [
-            expand_variables(settings.get(key) or "", root).lower() for key in ("tenant", "environment", "company")
-        ]
-    except ConfigError:
-        return None
-    return location_fingerprint([_place(url.strip()), names])
-
-
-def fingerprints_differ(before: str | None, now: str | None) -> bool:
-    return bool(before and now and before != now)
-
-
-def _place(url: str) -> list[object]:
-    scheme, _, rest = _LOGIN.sub(r"\1", url).partition("://")
-    location, _, options = rest.partition("?")
-    server, _, path = location.partition("/")
-    usual_port = _USUAL_PORTS.get(dialect_of(url) or scheme.lower())
-    placing = sorted(option for option in parse_qsl(options) if option[0] in _PLACING_OPTIONS)
-    return [server.lower().removesuffix(f":{usual_port}"), path.rstrip("/"), placing]
-
-
+_LOGIN_IN_URL = re.compile(r"^([^:/]+://)[^/?]*@")
+_LOCATION_OPTIONS = ("host", "hostaddr", "port", "dbname", "service", "unix_socket", "service_name", "sid")
+_DEFAULT_PORTS = {"postgres": 5432, "mysql": 3306, "tsql": 1433, "oracle": 1521, "http": 80, "https": 443}
 _SECRET_NAME = re.compile(
     r"(?i)(?:token|secret|password|passwd|authorization|signature|cookie"
     r"|(?:^|[_-])(?:auth|pass|sig)"
@@ -60,21 +29,55 @@ _SECRET_NAME = re.compile(
 """Only names that leave no doubt. If PROJECT_KEY or ASSIGNEE counted, a new value would keep the old cursor."""
 
 
+def origin_fingerprint(connection: Section, root: Path) -> str | None:
+    """Identifies the server and the database that a connection leads to.
+
+    None if a ${NAME} has no value. A plan needs none, and a pull reports it.
+    """
+    settings = connection.model_dump()
+    # The login goes before ${NAME} is expanded, since a password that comes that way may have any character.
+    url = _LOGIN_IN_URL.sub(r"\1", settings.get("url") or settings.get("base_url") or "")
+    names = [settings.get(key) or "" for key in ("tenant", "environment", "company")]
+    try:
+        url = expand_variables(url, root)
+        names = [expand_variables(name, root).lower() for name in names]
+    except ConfigError:
+        return None
+    return location_fingerprint([_normalized_location(url.strip()), names])
+
+
 def request_fingerprint(source: PulledSource, connection: Connection, root: Path) -> str | None:
-    """A hash of their values. None if there are none, or if one has no value, which the pull itself reports."""
+    """Identifies the values of the variables that choose a REST request's rows, as in /accounts/${ACCOUNT}/orders.
+
+    None if there are no such variables, or if one has no value, which the pull itself reports.
+    """
     if not isinstance(source, RestSource) or not isinstance(connection, RestConnection):
         return None
-    named = [*(connection.params | source.params).items(), *(connection.headers | source.headers).items()]
-    named += (source.body or {}).items()
     texts = [source.base_url, connection.endpoint if source.endpoint is None else source.endpoint]
-    texts += [json.dumps(value) for name, value in named if not _SECRET_NAME.search(name)]
+    for fields in (connection.params | source.params, connection.headers | source.headers, source.body or {}):
+        texts += [json.dumps(value) for name, value in fields.items() if not _SECRET_NAME.search(name)]
     references = [reference for text in texts for reference in VARIABLE_REFERENCE.finditer(text or "")]
     try:
         values = {
-            each["name"]: expand_variables(each[0], root)
-            for each in references
-            if not _SECRET_NAME.search(each["name"])
+            reference["name"]: expand_variables(reference[0], root)
+            for reference in references
+            if not _SECRET_NAME.search(reference["name"])
         }
     except ConfigError:
         return None
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16] if values else None
+    return digest(json.dumps(values, sort_keys=True), 16) if values else None
+
+
+def fingerprints_differ(before: str | None, now: str | None) -> bool:
+    """An unknown fingerprint differs from none."""
+    return bool(before and now and before != now)
+
+
+def _normalized_location(url: str) -> list[object]:
+    """The server, the path and the options that choose a database, without a default port or a final slash."""
+    scheme, _, rest = _LOGIN_IN_URL.sub(r"\1", url).partition("://")
+    location, _, query = rest.partition("?")
+    server, _, path = location.partition("/")
+    default_port = _DEFAULT_PORTS.get(dialect_of(url) or scheme.lower())
+    options = sorted((name, value) for name, value in parse_qsl(query) if name in _LOCATION_OPTIONS)
+    return [server.lower().removesuffix(f":{default_port}"), path.rstrip("/"), options]

@@ -1,4 +1,4 @@
-"""Types that a source leaves open, such as a decimal without a scale. They are settled over the whole pull."""
+"""Types that a source does not fully specify, such as a decimal without a scale. They grow to hold a whole pull."""
 
 from decimal import Decimal
 from typing import Protocol
@@ -8,62 +8,78 @@ import polars as pl
 from dataset_platform.schema.types import MAX_PRECISION, STRING, ColumnType, decimal_type
 
 DEFAULT_DECIMAL = decimal_type(MAX_PRECISION, 9)
-"""For numbers whose source states no scale. Two of these can still be multiplied."""
-_ROOMY_SCALE = 20
-_NUMBER = r"^-?[0-9]*\.?[0-9]*$"
+"""For numbers whose source gives no scale. Two of these can still be multiplied."""
+_WIDE_SCALE = 20
+_PLAIN_NUMBER = r"^-?[0-9]*\.?[0-9]*$"
+_NUMBER_WITH_EXPONENT = r"^-?[0-9]+\.?[0-9]*[eE][-+]?[0-9]{1,3}$"
 
 
 class GrowingType(Protocol):
-    @property
-    def type(self) -> ColumnType: ...
-
-    def normalize(self, text: pl.Series) -> pl.Series:
-        """The same values, each in one spelling."""
-
-
-def growing_type(start: ColumnType) -> GrowingType:
-    return _Decimals(start) if start.kind == "decimal" else _Arrays(start)
-
-
-class _Decimals:
-    def __init__(self, start: ColumnType) -> None:
-        self._start, self._digits, self._scale = start, 0, 0
+    """Is shown all values of a column, as text, and then tells their type."""
 
     @property
     def type(self) -> ColumnType:
-        start, room = self._start, MAX_PRECISION - self._digits
-        if self._scale <= start.scale and self._digits <= start.precision - start.scale:
-            return start
-        if self._scale > room:
-            return STRING
-        roomy = next(
-            scale for scale in (start.scale, DEFAULT_DECIMAL.scale, _ROOMY_SCALE, self._scale) if scale >= self._scale
-        )
-        return decimal_type(MAX_PRECISION, min(roomy, room))
+        """The type that holds the values so far."""
 
     def normalize(self, text: pl.Series) -> pl.Series:
-        if len(powers := text.filter(text.str.contains(r"^-?[0-9]+\.?[0-9]*[eE][-+]?[0-9]{1,3}$")).unique()):
-            text = text.replace(powers, pl.Series([f"{Decimal(power):f}" for power in powers]))
+        """Take note of more values. Returns them in one canonical form."""
+
+
+def growing_type(initial: ColumnType) -> GrowingType:
+    """For a decimal or an array."""
+    return _GrowingDecimal(initial) if initial.kind == "decimal" else _GrowingArray(initial)
+
+
+class _GrowingDecimal:
+    """The scale grows in a few large steps, so that later pulls rarely change it. What no decimal holds is text."""
+
+    def __init__(self, initial: ColumnType) -> None:
+        self._initial = initial
+        self._integer_digits = 0
+        self._scale = 0
+
+    @property
+    def type(self) -> ColumnType:
+        initial = self._initial
+        if self._scale <= initial.scale and self._integer_digits <= initial.precision - initial.scale:
+            return initial
+        max_scale = MAX_PRECISION - self._integer_digits
+        if self._scale > max_scale:
+            return STRING
+        steps = (initial.scale, DEFAULT_DECIMAL.scale, _WIDE_SCALE, self._scale)
+        scale = next(step for step in steps if step >= self._scale)
+        return decimal_type(MAX_PRECISION, min(scale, max_scale))
+
+    def normalize(self, text: pl.Series) -> pl.Series:
+        with_exponent = text.filter(text.str.contains(_NUMBER_WITH_EXPONENT)).unique()
+        if len(with_exponent):
+            text = text.replace(with_exponent, pl.Series([f"{Decimal(number):f}" for number in with_exponent]))
         text = text.str.replace(r"^(-?[0-9]*\.[0-9]*?)0*$", "${1}").str.replace(r"^(-?[0-9]+)\.$", "${1}")
-        numbers = text.filter(text.str.contains(_NUMBER)).str.strip_chars_start("-0")
-        parts = numbers.str.split_exact(".", 1).struct.unnest().select(pl.all().str.len_bytes().max().fill_null(0))
-        self._digits, self._scale = map(max, zip((self._digits, self._scale), parts.row(0), strict=True))
+        numbers = text.filter(text.str.contains(_PLAIN_NUMBER)).str.strip_chars_start("-0")
+        parts = numbers.str.split_exact(".", 1).struct.unnest()
+        integer_digits, scale = parts.select(pl.all().str.len_bytes().max().fill_null(0)).row(0)
+        self._integer_digits = max(self._integer_digits, integer_digits)
+        self._scale = max(self._scale, scale)
         return text
 
 
-class _Arrays:
-    """Arrays of one number of dimensions keep it. A mixture stays JSON text."""
+class _GrowingArray:
+    """Arrays that all have the same number of dimensions keep it. A mixture stays JSON text."""
 
-    def __init__(self, start: ColumnType) -> None:
-        self._element, self._depths = start.children[0], set[int]()
+    def __init__(self, initial: ColumnType) -> None:
+        self._element_type = initial.children[0]
+        self._dimensions: set[int] = set()
 
     @property
     def type(self) -> ColumnType:
-        nested = self._element
-        for _ in range(max(self._depths, default=1)):
-            nested = ColumnType("array", children=(nested,))
-        return nested if len(self._depths) < 2 else STRING
+        if len(self._dimensions) > 1:
+            return STRING
+        array_type = self._element_type
+        for _ in range(max(self._dimensions, default=1)):
+            array_type = ColumnType("array", children=(array_type,))
+        return array_type
 
     def normalize(self, text: pl.Series) -> pl.Series:
-        self._depths |= set(text.filter(text != "[]").str.extract(r"^(\[+)").str.len_bytes().drop_nulls().unique())
+        opening_brackets = text.filter(text != "[]").str.extract(r"^(\[+)")
+        self._dimensions |= set(opening_brackets.str.len_bytes().drop_nulls().unique())
         return text

@@ -1,190 +1,236 @@
 """Narrows a pull to the rows that no earlier pull brought, and works out where the next one starts.
 
-Pulls overlap. The ledger has a hash of each row in the overlap, with how often it came, so that rows with equal
+Each pull starts a little before the end of the previous one, so that late rows are not missed. The rows that both bring
+are the overlap. The ledger has the cursor point and the hash of each, with how often it came. So rows with equal
 cursors, and even equal rows, load once each.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 import pyarrow.parquet as pq
 
 from dataset_platform.config.models.pulls import PulledSource
-from dataset_platform.errors import SourceError
+from dataset_platform.errors import Advice, SourceError
 from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, RECORD_COLUMN
 from dataset_platform.readers.json.codec import JSON_DECODER, encode_json
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.row_hashes import column_names_in, row_hashes
-from dataset_platform.sources.pulls.row_writer import RowWriter
+from dataset_platform.sources.pulls.row_writer import CHUNK_ROWS, RowWriter
 from dataset_platform.store.ledger.state import OVERLAP_ROWS_SCHEMA, CursorKind, CursorState
 from dataset_platform.text import counted
 
-_ROW, _SAME = "row", ["point", "hash"]
-BLOCK_ROWS = 32_768
+_ROW_IDENTITY = ["point", "hash"]
+_Points = TypeVar("_Points", pl.Series, pl.Expr)
 
 
 @dataclass
 class Increment:
-    pulled: RowWriter
+    """Compares one pull with the previous one."""
+
+    pull: RowWriter
     source: PulledSource
     scope: str
-    before: CursorState | None
-    seen: pl.DataFrame
-    has_key: bool
-    """Then a row that comes twice does no harm."""
+    """The fingerprint of the source's settings, to store with the cursor."""
+    previous: CursorState | None
+    previous_overlap: pl.DataFrame
+    """The rows of the previous pull that this one brings again."""
     started_at: datetime
-    is_forced: bool = False
+    _: KW_ONLY
+    has_key: bool
+    """With a key, a row that comes twice does no harm."""
+    is_forced: bool
 
-    def take(self) -> tuple[CursorState, pl.DataFrame]:
-        """Rewrites the pull's file. Returns the next position, with the rows of its overlap."""
-        before, pulled = self.before, self.pulled
-        kind, greatest = self._reach()
-        start = before.start if before else None
-        if kind and greatest is not None:
-            taken = (datetime.now(UTC) - self.started_at).total_seconds()
-            behind = cursors.start_behind(greatest, kind, self.source.look_back, taken)
-            start = behind if start is None else max(start, behind)  # nothing is known of the rows before that
-        names = self._names(start)
-        repeated, overlap, changed = self._compare(start, names)
+    def narrow(self) -> tuple[CursorState, pl.DataFrame]:
+        """Rewrite the pull's file without the known rows. Returns the next cursor and its overlap."""
+        previous = self.previous
+        kind, greatest, newest_value = self._scan_cursor()
+        start = self._next_start(kind, greatest)
+        hashed_columns = self._columns_to_hash(start)
+        candidates, overlap = self._hash_rows(start, hashed_columns)
+        changed = self._changed_in_place(candidates)
         if changed.height and not self.has_key:
-            self._mind(int(changed["count"].sum()))
-        if before and not self.has_key and names == set(before.columns):  # a row may be missing from one pull only
-            older = self.seen.filter(self._reaches(pl.col("point"), start)).join(
-                changed, on="point", how="anti", nulls_equal=True
-            )
-            overlap = pl.concat([older, overlap]).group_by(_SAME).agg(pl.max("count"))
-        self._rewrite(repeated)
-        position = CursorState(
+            self._report_changed_rows(int(changed["count"].sum()))
+        if previous and not self.has_key and hashed_columns == set(previous.columns):
+            # A known row may be missing from this pull only, so it stays known.
+            still_known = self.previous_overlap.filter(self._is_from(start, pl.col("point")))
+            still_known = still_known.join(changed, on="point", how="anti", nulls_equal=True)
+            overlap = pl.concat([still_known, overlap]).group_by(_ROW_IDENTITY).agg(pl.max("count"))
+        self._rewrite(self._known_positions(candidates), newest_value)
+        self._note_changes_of_source(hashed_columns, has_cursor_values=newest_value is not None)
+        cursor = CursorState(
             scope=self.scope,
             cursor=self.source.cursor,
             kind=kind,
             start=start,
             greatest=greatest,
-            columns=tuple(sorted(names)),
+            columns=tuple(sorted(hashed_columns)),
             pulled_at=self.started_at,
         )
-        if self._newest is None and self.seen["point"].count() and not pulled.facts.are_records:
-            pulled.note("The source no longer has the last rows that were pulled. If it was reset, use refresh --full.")
-        new = names - set(before.columns) if before and len(before.columns) > 1 else set()
-        if new and pulled.count and not pulled.facts.are_records:
-            pulled.note(f"The rows pulled before have no {', '.join(sorted(new))}. To fill them, use refresh --full.")
-        return position, overlap
-
-    def _blocks(self, *columns: str) -> Iterator[tuple[pl.DataFrame, pl.Series, CursorKind | None]]:
-        with pq.ParquetFile(self.pulled.path, pre_buffer=False) as file:
-            for batch in file.iter_batches(BLOCK_ROWS, columns=columns or None):
-                rows = pl.DataFrame(batch)
-                yield (
-                    rows,
-                    *cursors.points_of(
-                        rows[self._cursor],
-                        self._cursor in self.pulled.text_columns_of("date") | self.pulled.text_columns_of("time"),
-                    ),
-                )
+        return cursor, overlap
 
     @property
-    def _cursor(self) -> str:
-        return self.pulled.cursor or ""
+    def _cursor_column(self) -> str:
+        return self.pull.cursor or ""
 
-    def _reach(self) -> tuple[CursorKind | None, float | None]:
-        """Also finds the value that null_cursor: newest gives out."""
-        kind, greatest = (self.before.kind, self.before.greatest) if self.before else (None, None)
-        self._newest: tuple[float, Any] | None = None
-        for rows, points, own_kind in self._blocks(self._cursor):
-            kind = cursors.one_kind(kind, own_kind)
-            if (row := points.arg_max()) is not None and (self._newest is None or points[row] > self._newest[0]):
-                self._newest = (points[row], rows[self._cursor][row])
-            past = points.filter(points <= cursors.present(kind, self.source.format.timezone))
+    def _chunks(self, *columns: str) -> Iterator[tuple[pl.DataFrame, pl.Series, CursorKind | None]]:
+        """The pull's rows, in these columns or all, with their cursor points and the kind of those."""
+        is_cast_by_load = self._cursor_column in self.pull.text_columns_of("date") | self.pull.text_columns_of("time")
+        with pq.ParquetFile(self.pull.path, pre_buffer=False) as file:
+            for chunk in file.iter_batches(CHUNK_ROWS, columns=columns or None):
+                rows = pl.DataFrame(chunk)
+                points, kind = cursors.to_points(rows[self._cursor_column], is_lenient=is_cast_by_load)
+                yield rows, points, kind
+
+    def _is_from(self, start: int | None, points: _Points) -> _Points:
+        """Whether a pull from `start` on brings the rows with these points."""
+        is_at_or_after = points >= (float("-inf") if start is None else float(start))
+        return is_at_or_after.fill_null(self.source.null_cursor != "drop")
+
+    def _scan_cursor(self) -> tuple[CursorKind | None, float | None, Any]:
+        """The cursor's kind, its greatest point so far that is not in the future, and this pull's greatest value."""
+        kind = self.previous.kind if self.previous else None
+        greatest = self.previous.greatest if self.previous else None
+        newest_point = None
+        newest_value = None
+        for rows, points, chunk_kind in self._chunks(self._cursor_column):
+            kind = cursors.common_kind(kind, chunk_kind)
+            position = points.arg_max()
+            if position is not None and (newest_point is None or points[position] > newest_point):
+                newest_point = points[position]
+                newest_value = rows[self._cursor_column][position]
+            past = points.filter(points <= cursors.current_point(kind, self.source.format.timezone))
             if len(past):
-                greatest = max(past.top_k(1).item(), float("-inf") if greatest is None else greatest)
-        return kind, greatest
+                chunk_greatest = past.top_k(1).item()
+                greatest = chunk_greatest if greatest is None else max(chunk_greatest, greatest)
+        return kind, greatest, newest_value
 
-    def _reaches(self, points: Any, start: int | None) -> Any:
-        return (points >= (float("-inf") if start is None else float(start))).fill_null(
-            self.source.null_cursor != "drop"
-        )
+    def _next_start(self, kind: CursorKind | None, greatest: float | None) -> int | None:
+        """It never lies before this pull's start, since the rows before that are not known."""
+        this_start = self.previous.start if self.previous else None
+        if kind is None or greatest is None:
+            return this_start
+        pull_seconds = (datetime.now(UTC) - self.started_at).total_seconds()
+        start = cursors.next_start(greatest, kind, self.source.look_back, pull_seconds)
+        return start if this_start is None else max(this_start, start)
 
-    def _names(self, start: int | None) -> set[str]:
-        known = set(self.before.columns if self.before else ())
-        if self.pulled.facts.are_records:
-            overlap = (rows.filter(self._reaches(points, start)) for rows, points, _ in self._blocks())
-            return known.union(*(column_names_in(rows, are_records=True) for rows in overlap))
-        is_enough = self.pulled.cursor_is_unique and not self.has_key
-        return {self._cursor} if is_enough else set(pq.read_schema(self.pulled.path).names)
+    def _columns_to_hash(self, start: int | None) -> set[str]:
+        """The columns by which the next pull recognises a row."""
+        if self.pull.metadata.are_records:
+            names = set(self.previous.columns if self.previous else ())
+            for rows, points, _ in self._chunks():
+                names |= column_names_in(rows.filter(self._is_from(start, points)), are_records=True)
+            return names
+        if self.pull.cursor_is_unique and not self.has_key:
+            return {self._cursor_column}
+        return set(pq.read_schema(self.pull.path).names)
 
-    def _compare(self, start: int | None, names: set[str]) -> tuple[pl.Series, pl.DataFrame, pl.DataFrame]:
-        """The positions of the rows that came before; the rows that the next pull will bring again; and by cursor
-        value, how many known rows have given way to unknown ones."""
-        decimals = self.pulled.text_columns_of("decimal")
-        are_records, known = self.pulled.facts.are_records, set(self.before.columns if self.before else ())
-        suspects = [pl.DataFrame(schema={_ROW: pl.UInt32, "point": pl.Float64, "hash": pl.UInt64})]
-        overlap, offset = [pl.DataFrame(schema=OVERLAP_ROWS_SCHEMA).drop("count")], 0
-        seen_points = self.seen["point"].unique().implode()
-        for rows, points, _ in self._blocks():
-            if (is_suspect := points.is_in(seen_points, nulls_equal=True)).any():
-                hashes = row_hashes(rows.filter(is_suspect), known, are_records, decimals)
-                found = {_ROW: is_suspect.arg_true() + offset, "point": points.filter(is_suspect), "hash": hashes}
-                suspects.append(pl.DataFrame(found))
-            stays = self._reaches(points, start)
-            hashes = row_hashes(rows.filter(stays), names, are_records, decimals)
-            overlap.append(pl.DataFrame({"point": points.filter(stays), "hash": hashes}))
+    def _hash_rows(self, start: int | None, hashed_columns: set[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Returns the candidates for known rows, and the next overlap.
+
+        A candidate has the cursor point of a known row. It is hashed over the columns of the previous pull.
+        """
+        decimals = self.pull.text_columns_of("decimal")
+        are_records = self.pull.metadata.are_records
+        previous_columns = set(self.previous.columns if self.previous else ())
+        known_points = self.previous_overlap["point"].unique().implode()
+        candidates = [pl.DataFrame(schema={"position": pl.UInt32, "point": pl.Float64, "hash": pl.UInt64})]
+        overlap = [pl.DataFrame(schema=OVERLAP_ROWS_SCHEMA).drop("count")]
+        offset = 0
+        for rows, points, _ in self._chunks():
+            is_candidate = points.is_in(known_points, nulls_equal=True)
+            if is_candidate.any():
+                positions = is_candidate.arg_true() + offset
+                hashes = row_hashes(rows.filter(is_candidate), previous_columns, decimals, are_records=are_records)
+                chunk_candidates = {"position": positions, "point": points.filter(is_candidate), "hash": hashes}
+                candidates.append(pl.DataFrame(chunk_candidates))
+            comes_again = self._is_from(start, points)
+            hashes = row_hashes(rows.filter(comes_again), hashed_columns, decimals, are_records=are_records)
+            overlap.append(pl.DataFrame({"point": points.filter(comes_again), "hash": hashes}))
             offset += rows.height
-        matched = pl.concat(suspects).join(self.seen, on=_SAME, nulls_equal=True, maintain_order="left")
-        repeated = matched.filter(pl.int_range(pl.len()).over(_SAME) < pl.col("count"))[_ROW]
-        came = pl.concat(suspects).group_by(_SAME).agg(came=pl.len())
-        both = came.join(self.seen, on=_SAME, how="full", coalesce=True, nulls_equal=True)
-        gain = pl.col("came").fill_null(0).cast(pl.Int64) - pl.col("count").fill_null(0)
-        changed = both.group_by("point").agg(count=pl.min_horizontal(gain.clip(0).sum(), (-gain).clip(0).sum()))
-        return repeated, pl.concat(overlap).group_by(_SAME).agg(count=pl.len()), changed.filter(pl.col("count") > 0)
+        return pl.concat(candidates), pl.concat(overlap).group_by(_ROW_IDENTITY).agg(count=pl.len())
 
-    def _mind(self, changed: int) -> None:
-        """Without a key, a row that has changed cannot be told from a new one in the place of one that left."""
-        reason = f"{counted(changed, 'row')} changed at the source without the cursor moving"
-        if changed > max(1, self.seen["count"].sum() / 2) and not self.is_forced:
-            why = "as when a column is dropped, gets another type, or differs in every pull"
-            raise SourceError(f"{reason}, {why}. State load.key, or use refresh --full; --force adds them as new rows.")
-        self.pulled.note(f"{reason}, and came as new rows. To update rows instead, state load.key.")
+    def _known_positions(self, candidates: pl.DataFrame) -> pl.Series:
+        """The positions of the rows that came before. Of equal rows, only as many are known as came then."""
+        matched = candidates.join(self.previous_overlap, on=_ROW_IDENTITY, nulls_equal=True, maintain_order="left")
+        return matched.filter(pl.int_range(pl.len()).over(_ROW_IDENTITY) < pl.col("count"))["position"]
 
-    def _rewrite(self, repeated: pl.Series) -> None:
-        if self.before is None and self.source.null_cursor == "load":
+    def _changed_in_place(self, candidates: pl.DataFrame) -> pl.DataFrame:
+        """By cursor point, how many known rows have given way to unknown ones."""
+        counts = candidates.group_by(_ROW_IDENTITY).agg(count_now=pl.len())
+        counts = counts.join(self.previous_overlap, on=_ROW_IDENTITY, how="full", coalesce=True, nulls_equal=True)
+        gain = pl.col("count_now").fill_null(0).cast(pl.Int64) - pl.col("count").fill_null(0)
+        changed = counts.group_by("point").agg(count=pl.min_horizontal(gain.clip(0).sum(), (-gain).clip(0).sum()))
+        return changed.filter(pl.col("count") > 0)
+
+    def _report_changed_rows(self, count: int) -> None:
+        """Without a key, a row that has changed cannot be told from a new row. Many of them stop the pull."""
+        reason = f"{counted(count, 'row')} changed at the source without the cursor moving"
+        if count > max(1, self.previous_overlap["count"].sum() / 2) and not self.is_forced:
+            example = "as when a column is dropped, gets another type, or differs in every pull"
+            raise SourceError(
+                f"{reason}, {example}. To update rows, set load.key.",
+                advice=[Advice("full", "To start over"), Advice("force", "To add them as new rows")],
+            )
+        self.pull.note(f"{reason}, and came as new rows. To update rows instead, set load.key.")
+
+    def _note_changes_of_source(self, hashed_columns: set[str], *, has_cursor_values: bool) -> None:
+        """Note a table that seems to have been reset, or has new columns. JSON records show neither reliably."""
+        pull = self.pull
+        if pull.metadata.are_records:
             return
-        pulled, start, offset = self.pulled, self.before.start if self.before else None, 0
-        narrowed, schema = pulled.path.with_suffix(".new"), pq.read_schema(pulled.path)
-        pulled.count = 0
+        if not has_cursor_values and self.previous_overlap["point"].count():
+            pull.note("The source no longer has the last rows that were pulled.", [Advice("full", "If it was reset")])
+        if self.previous and len(self.previous.columns) > 1 and pull.count:
+            new_columns = ", ".join(sorted(hashed_columns - set(self.previous.columns)))
+            if new_columns:
+                pull.note(f"The rows pulled before have no {new_columns}.", [Advice("full", "To fill them")])
+
+    def _rewrite(self, known_positions: pl.Series, newest_value: Any) -> None:
+        """Drop the known rows and those before this pull's start, and apply `source.null_cursor`."""
+        if self.previous is None and self.source.null_cursor == "load":
+            return
+        pull = self.pull
+        start = self.previous.start if self.previous else None
+        fills_nulls = self.source.null_cursor == "newest" and newest_value is not None
+        narrowed = pull.path.with_suffix(".new")
+        schema = pq.read_schema(pull.path)
+        offset = 0
+        pull.count = 0
         with pq.ParquetWriter(narrowed, schema, use_dictionary=False, write_statistics=False) as writer:
-            for rows, points, _ in self._blocks():
-                positions = pl.int_range(offset, offset := offset + rows.height, dtype=pl.UInt32, eager=True)
-                is_new = self._reaches(points, start) & ~positions.is_in(repeated.implode())
-                if self.source.null_cursor == "newest" and self._newest and points.null_count():
-                    rows = self._filled(rows, points.is_null(), self._newest[1])
+            for rows, points, _ in self._chunks():
+                positions = pl.int_range(offset, offset + rows.height, dtype=pl.UInt32, eager=True)
+                offset += rows.height
+                is_new = self._is_from(start, points) & ~positions.is_in(known_positions.implode())
+                if fills_nulls and points.null_count():
+                    rows = self._with_cursor_value(rows, points.is_null(), newest_value)
                 if is_new.any():
                     writer.write_table(rows.filter(is_new).to_arrow().cast(schema))
-                    pulled.count += int(is_new.sum())
-            writer.add_key_value_metadata(
-                {PULL_METADATA_KEY: pq.read_metadata(pulled.path).metadata[PULL_METADATA_KEY.encode()]}
-            )
-        narrowed.replace(pulled.path)
+                    pull.count += int(is_new.sum())
+            metadata = pq.read_metadata(pull.path).metadata[PULL_METADATA_KEY.encode()]
+            writer.add_key_value_metadata({PULL_METADATA_KEY: metadata})
+        narrowed.replace(pull.path)
 
-    def _filled(self, rows: pl.DataFrame, is_null: pl.Series, value: Any) -> pl.DataFrame:
-        if not self.pulled.facts.are_records:
-            newest = pl.lit(value, rows[self._cursor].dtype)
-            return rows.with_columns(pl.when(is_null).then(newest).otherwise(self._cursor).alias(self._cursor))
-        *path, key = self.pulled.facts.cursor_keys
+    def _with_cursor_value(self, rows: pl.DataFrame, is_null: pl.Series, value: Any) -> pl.DataFrame:
+        """Give the rows without a cursor value this one."""
+        column = self._cursor_column
+        if not self.pull.metadata.are_records:
+            filled = pl.when(is_null).then(pl.lit(value, rows[column].dtype)).otherwise(column)
+            return rows.with_columns(filled.alias(column))
+        *parent_keys, key = self.pull.metadata.cursor_keys
+        is_number = value.lstrip("-").replace(".", "", 1).isdecimal()
 
-        def filled(text: str) -> str:
-            inner = record = JSON_DECODER.decode(text)
-            for step in path:
-                inner[step] = inner.get(step) or {}
-                inner = inner[step]
-            inner[key] = JSON_DECODER.decode(value) if value.lstrip("-").replace(".", "", 1).isdecimal() else value
+        def fill(text: str) -> str:
+            record = JSON_DECODER.decode(text)
+            parent = record
+            for parent_key in parent_keys:
+                parent[parent_key] = parent.get(parent_key) or {}
+                parent = parent[parent_key]
+            parent[key] = JSON_DECODER.decode(value) if is_number else value
             return encode_json(record)
 
-        texts = (
-            rows[RECORD_COLUMN]
-            .clone()
-            .scatter(is_null.arg_true(), list(map(filled, rows[RECORD_COLUMN].filter(is_null))))
-        )
-        return rows.with_columns(texts)
+        records = rows[RECORD_COLUMN]
+        return rows.with_columns(records.clone().scatter(is_null.arg_true(), list(map(fill, records.filter(is_null)))))

@@ -1,4 +1,4 @@
-"""Where a connector writes its rows: a Parquet file, in the form that readers/internal_formats.py reads."""
+"""Where a connector writes its rows: a Parquet file, in the form that `readers/internal_formats.py` reads."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -11,133 +11,146 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dataset_platform.errors import SourceError
+from dataset_platform.errors import Advice, SourceError
 from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, RECORD_COLUMN, PullMetadata
 from dataset_platform.readers.json.codec import encode_json, json_as_text
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.sources.pulls.growing_types import GrowingType, growing_type
+from dataset_platform.store.reports.report import Message
 
-CURSOR_OF_RECORD = "cursor"
-_FINER = r"(\.[0-9]{6})[0-9]+"
+CHUNK_ROWS = 32_768
+"""How many rows to hold in memory when a pull's file is read again."""
+_RECORD_CURSOR_COLUMN = "cursor"
+_FINER_THAN_MICROSECONDS = r"(\.[0-9]{6})[0-9]+"
 
 
 @dataclass(frozen=True)
 class SourceColumn:
-    """A column of a pull. Text that `means` a type is cast strictly by the load, which blames single rows."""
+    """A column of a pull."""
 
     name: str
     arrow_type: pa.DataType = pa.string()  # noqa: RUF009
     logical_type: ColumnType | None = None
-    """Numbers with a point, ISO dates, true or false, or JSON arrays. With UNKNOWN, the values decide the type."""
+    """The type that text values stand for. The load casts them strictly, so that an error names a single row.
+
+    They must be numbers with a point, ISO dates, true or false, or JSON arrays. With UNKNOWN, the type is inferred.
+    """
     may_grow: bool = False
-    """Whether the values may need more digits, or more dimensions, than `means` has. It then grows to hold them."""
+    """Whether the values may need more digits or dimensions than `logical_type` has. It then grows to hold them."""
 
 
 class RowWriter:
-    """Takes either columns, after `start`, or JSON records."""
+    """Takes the rows of one pull: either columns, with `start` and `write`, or JSON records, with `write_records`."""
 
     def __init__(self, path: Path, progress: Callable[[int], None] = lambda _: None) -> None:
-        self.path, self.count = path, 0
+        self.path = path
+        self.count = 0
         self.cursor: str | None = None
-        """The column that holds the cursor. In records, the key."""
+        """The column of the file that holds the cursor values."""
         self.cursor_is_unique = False
         """A connector sets it if no two rows of the source can have the same cursor value."""
         self.is_full_snapshot = False
         """A connector sets it if the rows are all that the dataset should have, although its mode has a key."""
-        self.notes: list[str] = []
-        """For the report. They hold no values."""
-        self.facts = PullMetadata()
+        self.notes: list[Message] = []
+        self.metadata = PullMetadata()
         self._progress = progress
-        self._fields: Sequence[SourceColumn] = ()
-        self._open: dict[int, GrowingType] = {}
-        self._writer: pq.ParquetWriter | None = None
-        self._behind = ThreadPoolExecutor(1)
-        self._writing: Future[None] | None = None
-        """One batch is written while the next is fetched."""
+        self._columns: Sequence[SourceColumn] = ()
+        self._growing_types: dict[int, GrowingType] = {}
+        self._parquet: pq.ParquetWriter | None = None
+        self._background = ThreadPoolExecutor(1)  # one chunk is written while the next is fetched
+        self._last_write: Future[None] | None = None
 
-    def start(self, fields: Sequence[SourceColumn], cursor: str | None = None) -> None:
-        """A field named by `pulled.removal_header` holds, in rows that are otherwise null, keys that have gone."""
-        names = [field.name for field in fields]
+    def start(self, columns: Sequence[SourceColumn], cursor: str | None = None) -> None:
+        """Declare the columns. The last may be named by `tombstone_header`, and hold the keys of deleted rows."""
+        names = [column.name for column in columns]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise SourceError(f"The source gives several columns the name {repeated[0]}. Give each its own, with AS.")
-        self._fields, self.cursor = fields, cursor
-        self._open = {
-            n: growing_type(field.logical_type)
-            for n, field in enumerate(fields)
-            if field.may_grow and field.logical_type
+        self.cursor = cursor
+        self._columns = columns
+        self._growing_types = {
+            position: growing_type(column.logical_type)
+            for position, column in enumerate(columns)
+            if column.may_grow and column.logical_type
         }
-        schema = pa.schema([(field.name, field.arrow_type) for field in fields])
-        self._writer = pq.ParquetWriter(self.path, schema, use_dictionary=False, write_statistics=False)
+        schema = pa.schema([(column.name, column.arrow_type) for column in columns])
+        self._parquet = pq.ParquetWriter(self.path, schema, use_dictionary=False, write_statistics=False)
 
     def write(self, columns: Sequence[Any]) -> None:
-        """One Arrow array, Polars series or list per field. Each is cast to the field's type, if that loses nothing."""
-        assert self._writer is not None
-        arrays = [self._array(position, column) for position, column in enumerate(columns)]
-        if arrays and len(arrays[0]):
-            rows = pa.Table.from_arrays(arrays, schema=self._writer.schema)
-            self._catch_up()
-            self._writing = self._behind.submit(self._writer.write_table, rows)
-            self.count += len(arrays[0])
-            self._progress(self.count)
+        """Write one Arrow array, Polars series or list per column. Each is cast to its type, if that loses nothing."""
+        assert self._parquet is not None
+        arrays = [self._to_arrow(position, values) for position, values in enumerate(columns)]
+        if not arrays or not len(arrays[0]):
+            return
+        rows = pa.Table.from_arrays(arrays, schema=self._parquet.schema)
+        self._wait_for_last_write()
+        self._last_write = self._background.submit(self._parquet.write_table, rows)
+        self.count += rows.num_rows
+        self._progress(self.count)
 
     def write_records(self, records: Sequence[Mapping[str, Any]], cursor: Sequence[str] = ()) -> None:
-        """Records as `json_text.DECODER` gives them. `cursor` are the keys that lead to its value."""
-        if self._writer is None:
-            self.start(
-                [SourceColumn(RECORD_COLUMN), SourceColumn(CURSOR_OF_RECORD)], CURSOR_OF_RECORD if cursor else None
-            )
-        self.facts.are_records, self.facts.cursor_keys = True, list(cursor)
-        values: list[Any] = list(records) if cursor else [None] * len(records)
+        """Write records as `JSON_DECODER` gives them. `cursor` are the keys that lead to a record's cursor value."""
+        if self._parquet is None:
+            columns = [SourceColumn(RECORD_COLUMN), SourceColumn(_RECORD_CURSOR_COLUMN)]
+            self.start(columns, _RECORD_CURSOR_COLUMN if cursor else None)
+        self.metadata.are_records = True
+        self.metadata.cursor_keys = list(cursor)
+        cursor_values: list[Any] = list(records) if cursor else [None] * len(records)
         for key in cursor:
-            values = [value.get(key) if isinstance(value, dict) else None for value in values]
+            cursor_values = [value.get(key) if isinstance(value, dict) else None for value in cursor_values]
         try:
-            self.write([list(map(encode_json, records)), list(map(json_as_text, values))])
+            self.write([list(map(encode_json, records)), list(map(json_as_text, cursor_values))])
         except UnicodeEncodeError:
-            raise SourceError(
-                "A record has half of an escaped character (a lone surrogate), which is no text."
-            ) from None
+            reason = "A record has half of an escaped character (a lone surrogate), which is no text."
+            raise SourceError(reason) from None
+
+    def note(self, text: str, advice: Sequence[Advice] = ()) -> None:
+        """Add a note to the load's report, once. It must hold no value of the source."""
+        message = Message.plain(text, advice=advice)
+        if message not in self.notes:
+            self.notes.append(message)
 
     def text_columns_of(self, kind: str) -> set[str]:
-        """The columns of text that spell a type of this kind."""
-        return {field.name for field in self._fields if field.logical_type and field.logical_type.kind.startswith(kind)}
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        """The text columns whose logical type is of a kind that starts with this word, such as "time"."""
+        return {
+            column.name for column in self._columns if column.logical_type and column.logical_type.kind.startswith(kind)
+        }
 
     def close(self) -> None:
-        if self._writer is None:
+        """Finish the file. A pull that wrote nothing becomes a file of no records."""
+        if self._parquet is None:
             self.write_records([])
-        assert self._writer is not None
-        self.facts.spelled = {
-            position: str(self._open[position].type if position in self._open else field.logical_type)
-            for position, field in enumerate(self._fields)
-            if field.logical_type
-        }
-        self._behind.shutdown()
-        with self._writer:
-            self._catch_up()
-            self._writer.add_key_value_metadata({PULL_METADATA_KEY: json.dumps(vars(self.facts))})
+        assert self._parquet is not None
+        for position, column in enumerate(self._columns):
+            if position in self._growing_types:
+                self.metadata.spelled[position] = str(self._growing_types[position].type)
+            elif column.logical_type:
+                self.metadata.spelled[position] = str(column.logical_type)
+        self._background.shutdown()
+        with self._parquet:
+            self._wait_for_last_write()
+            self._parquet.add_key_value_metadata({PULL_METADATA_KEY: json.dumps(vars(self.metadata))})
 
-    def _catch_up(self) -> None:
-        if self._writing:
-            self._writing.result()
+    def _wait_for_last_write(self) -> None:
+        if self._last_write:
+            self._last_write.result()
 
-    def _array(self, position: int, column: Any) -> pa.Array:
-        field = self._fields[position]
-        if field.logical_type and (position in self._open or field.logical_type.is_temporal):
-            text = pl.Series(pa.array(column, pa.string()) if isinstance(column, list | tuple) else column)
-            text = text.cast(pl.String)
-            column = (
-                self._open[position].normalize(text) if position in self._open else self._in_microseconds(field, text)
-            )
-        if isinstance(column, list | tuple):
-            return pa.array(column, field.arrow_type)
-        return (column.to_arrow() if isinstance(column, pl.Series) else column).cast(field.arrow_type)
+    def _to_arrow(self, position: int, values: Any) -> pa.Array:
+        column = self._columns[position]
+        if position in self._growing_types:
+            values = self._growing_types[position].normalize(_as_text(values))
+        elif column.logical_type and column.logical_type.is_temporal:
+            values = self._cut_to_microseconds(column, _as_text(values))
+        if isinstance(values, list | tuple):
+            return pa.array(values, column.arrow_type)
+        return (values.to_arrow() if isinstance(values, pl.Series) else values).cast(column.arrow_type)
 
-    def _in_microseconds(self, field: SourceColumn, text: pl.Series) -> pl.Series:
-        if not text.str.contains(_FINER).any():
+    def _cut_to_microseconds(self, column: SourceColumn, text: pl.Series) -> pl.Series:
+        if not text.str.contains(_FINER_THAN_MICROSECONDS).any():
             return text
         if text.str.contains(r"\.[0-9]{6}0*[1-9]").any():
-            self.note(f"Times in {field.name} were cut to microseconds, the finest that a table holds.")
-        return text.str.replace(_FINER, "${1}")
+            self.note(f"Times in {column.name} were cut to microseconds, the finest that a table holds.")
+        return text.str.replace(_FINER_THAN_MICROSECONDS, "${1}")
+
+
+def _as_text(values: Any) -> pl.Series:
+    return pl.Series(pa.array(values, pa.string()) if isinstance(values, list | tuple) else values).cast(pl.String)

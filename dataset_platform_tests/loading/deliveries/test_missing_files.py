@@ -34,7 +34,7 @@ def test_a_file_that_settings_now_leave_out_keeps_its_rows_until_a_full_refresh(
     with pytest.raises(PlatformError, match="is still there"):
         project.dataset.preview()
     project.write("inbox/another.csv", "id\n3\n")
-    assert "refresh --full" in project.refresh_fails()
+    assert "pass full=True" in project.refresh_fails()
     project.refreshes(full=True)
     assert (project.rows(), project.refreshes().files) == ([(1,), (3,)], [])
 

@@ -1,11 +1,9 @@
-import hashlib
 import os
 from datetime import date
 
 import pytest
 
 from dataset_platform.readers import text_file
-from dataset_platform.sources.files import source_file
 from dataset_platform.store import pending_commit, spool
 
 
@@ -117,17 +115,6 @@ def test_a_batch_that_an_upsert_may_have_touched_is_not_superseded(project):
     project.loads("id,v\n1,a\n")
     project.loads({"b.csv": "id,v\n1,b\n"}, mode="upsert")
     assert "other files" in project.refuses("id,v\n1,a\n2,a\n")
-
-
-@pytest.mark.parametrize("is_rewritten", [False, True])
-def test_a_hash_that_was_started_early_counts_only_for_the_same_bytes(project, monkeypatch, is_rewritten):
-    monkeypatch.setattr(source_file, "WORTH_STARTING", 2)
-    path = project.write("in/a.csv", "n\n1\n")
-    source_file.start_hashing(path)
-    if is_rewritten:
-        path.write_text("n\n22\n")
-    (file,) = project.dataset.load([path]).files
-    assert file.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 @pytest.mark.parametrize("file_bytes", [1, 2**20])

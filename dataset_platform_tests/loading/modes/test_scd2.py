@@ -257,13 +257,13 @@ def test_with_a_cursor_only_a_full_refresh_closes_and_it_keeps_the_history(proje
     assert project.rows() == before
 
 
-def test_removals_and_mirrors_close_versions(project, monkeypatch):
-    def pull(rows, is_mirror=False):
-        def deliver(access, source, ask, outlet):
-            assert ask.include_tombstones
-            outlet.start([SourceColumn("id"), SourceColumn("v"), SourceColumn(tombstone_header("id"))])
-            outlet.write(list(zip(*rows, strict=True)))
-            outlet.is_mirror = is_mirror
+def test_tombstones_and_full_snapshots_close_versions(project, monkeypatch):
+    def pull(rows, is_full_snapshot=False):
+        def deliver(context, source, options, writer):
+            assert options.include_tombstones
+            writer.start([SourceColumn("id"), SourceColumn("v"), SourceColumn(tombstone_header("id"))])
+            writer.write(list(zip(*rows, strict=True)))
+            writer.is_full_snapshot = is_full_snapshot
 
         monkeypatch.setattr(connector, "pull", deliver)
         project.refreshes()
@@ -272,7 +272,7 @@ def test_removals_and_mirrors_close_versions(project, monkeypatch):
     pull([("a", "x", None), ("b", "x", None), ("c", "x", None)])
     pull([(None, None, "a")])
     assert states(project) == [("a", "x", False), ("b", "x", True), ("c", "x", True)]
-    pull([("c", "y", None)], is_mirror=True)
+    pull([("c", "y", None)], is_full_snapshot=True)
     assert states(project) == [("a", "x", False), ("b", "x", False), ("c", "x", False), ("c", "y", True)]
     before = project.rows()
     assert project.dataset.reload().ok

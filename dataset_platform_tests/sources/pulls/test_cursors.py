@@ -136,7 +136,7 @@ def test_a_full_refresh_starts_over_with_the_sources_rows_and_types(project, dat
     step = table(project, database)
     step((1, 1), (2, 9000))
     database.run("drop table t; create table t (id text, rev int); insert into t values ('b', 1)")
-    assert "refresh --full" in project.refreshes().notes[0].message
+    assert "pass full=True" in project.refreshes().notes[0].message
     project.dsp("refresh", "d", "--full")
     step(("c", 2))
     assert project.rows() == [("b", 1), ("c", 2)]
@@ -145,7 +145,7 @@ def test_a_full_refresh_starts_over_with_the_sources_rows_and_types(project, dat
 def test_a_changed_query_stops_an_append_and_makes_an_upsert_read_everything(project, database):
     table(project, database, query="select * from t where id > 1")((1, 1), (2, 9000))
     project.pulls("sql", table="t", cursor="rev")
-    assert "refresh --full to start over, or --force" in project.refresh_fails()
+    assert "start over, pass full=True. To go on from where it stands, pass force=True" in project.refresh_fails()
     project.pulls("sql", {"load": {"key": "id"}}, table="t", cursor="rev")
     project.refreshes()
     assert project.rows("id", "_batch") == [(1, 2), (2, 1)]

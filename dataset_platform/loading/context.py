@@ -1,0 +1,103 @@
+"""What every step of a load needs to know, and the fingerprint of the settings that it runs under."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import LoadMode
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.loading.request import LoadRequest
+from dataset_platform.store.ledger.fingerprints import config_fingerprint, digest
+from dataset_platform.store.ledger.ledger import LedgerEntry
+from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.reports.report import Message, Report
+from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class LoadContext:
+    """One attempt of a load. After a conflict with another writer, the next attempt gets a new context."""
+
+    dataset: DatasetSpec
+    request: LoadRequest
+    pending: PendingCommit
+    report: Report
+    workspace: Workspace
+    is_sample: bool = False
+    """Whether this is a preview of only the source's first rows, on a table without its stored rows."""
+
+    @classmethod
+    def dry_run(
+        cls,
+        dataset: DatasetSpec,
+        request: LoadRequest,
+        snapshot: Snapshot,
+        workspace: Workspace,
+        *,
+        is_sample: bool = False,
+    ) -> "LoadContext":
+        """The context of a load that is never committed. `workspace` must be a dry run's."""
+        report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config={})
+        pending = PendingCommit(snapshot, dataset.config, workspace)
+        return cls(dataset, request, pending, report, workspace, is_sample)
+
+    @property
+    def config(self) -> DatasetConfig:
+        return self.dataset.config
+
+    @cached_property
+    def mode(self) -> LoadMode:
+        return self.config.load_mode
+
+    @cached_property
+    def settings(self) -> "SettingsFingerprint":
+        return SettingsFingerprint(self.config, self.request.mapped)
+
+    def latest_batch_entries(self) -> list[LedgerEntry]:
+        """The stored ledger entries of the latest live batch."""
+        live = self.pending.ledger_state.live
+        return self.pending.base.ledger.find_entries(pl.col("batch") == live[-1][1]) if live else []
+
+    def repeats_latest_batch(self, sha256: str) -> bool:
+        """Whether the latest batch was one item with this hash, loaded under the same settings."""
+        entries = self.latest_batch_entries()
+        return len(entries) == 1 and entries[0].sha256 == sha256 and self.settings.matches(entries[0])
+
+    def add_note(self, text: str) -> None:
+        """Add a note to the load's report. `text` must hold no value of the dataset."""
+        self.report.notes.append(Message.plain(text))
+
+
+@dataclass(frozen=True)
+class SettingsFingerprint:
+    """Identifies the settings and the header mapping of a load. Each ledger entry stores the digest."""
+
+    config: DatasetConfig
+    header_mapping: Mapping[str, str]
+
+    @cached_property
+    def digest(self) -> str:
+        return self._digest(config_fingerprint(self.config))
+
+    @cached_property
+    def reading_settings(self) -> str:
+        """The JSON that a ledger entry stores to read its file again. It is computed once for all files of a load."""
+        return self.config.read_settings_json
+
+    def matches(self, entry: LedgerEntry) -> bool:
+        """Whether the entry was loaded under these settings."""
+        if entry.config == self.digest:
+            return True
+        # A stored digest may also cover the columns' tags. The entry has the columns as they were declared then.
+        columns = DatasetConfig.model_validate_json(entry.settings).columns
+        earlier = self.config.model_copy(update={"columns": columns})
+        if config_fingerprint(earlier) != config_fingerprint(self.config):
+            return False
+        return entry.config == self._digest(config_fingerprint(earlier, with_tags=True))
+
+    def _digest(self, fingerprint: str) -> str:
+        return digest(f"{fingerprint} {sorted(self.header_mapping.items())}", 16)
