@@ -12,8 +12,7 @@ from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading import preview as previews
-from dataset_platform.loading.data_loss import data_loss_warning
-from dataset_platform.loading.request import LoadRequest
+from dataset_platform.loading.request import LoadRequest, data_loss_warning
 from dataset_platform.loading.run import load
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore

@@ -31,7 +31,6 @@ from dataset_platform.readers.shapes import NO_SHAPE
 from dataset_platform.readers.type_hints import NO_HINTS, TypeHint
 from dataset_platform.schema.columns import LINE, Column, Columns
 from dataset_platform.schema.types import STRING, UNKNOWN
-from dataset_platform.store.spool import Spool
 
 
 @dataclass(frozen=True)
@@ -358,35 +357,3 @@ def _column_spec(
         decimal_point_implied=parsed_file.decimal_point_implied,
         uses_type_hints=uses_type_hints,
     )
-
-
-class ConformResult(ConformedFile):
-    """A file with its rows, for the callers that do not iterate a FileConformer yet."""
-
-    def __init__(self, rows: Spool, quarantined: Spool) -> None:
-        super().__init__()
-        self.rows = rows
-        self.quarantined = quarantined
-        self.invalid_keys: list[pl.DataFrame] = []
-        self.blocked_lines: list[pl.Series] = []
-        self.blocked = 0
-
-
-def conform(reading: ParsedFile, target: ConformTarget, result: ConformResult, progress: Callable[[int], None]) -> None:
-    conformer = FileConformer(reading, target)
-    conformer.result = result
-    for chunk in conformer.chunks():
-        if chunk.starts_over:
-            result.rows.clear()
-            result.quarantined.clear()
-            result.invalid_keys.clear()
-            result.blocked_lines.clear()
-        if chunk.rows is not None:
-            result.rows.add(chunk.rows)
-        if chunk.quarantined is not None:
-            result.quarantined.add(chunk.quarantined)
-        if chunk.invalid_keys is not None:
-            result.invalid_keys.append(chunk.invalid_keys)
-        if chunk.blocked_lines is not None:
-            result.blocked_lines.append(chunk.blocked_lines)
-        progress(result.rows_read)

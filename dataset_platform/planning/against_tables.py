@@ -113,8 +113,8 @@ class _TablePlanner:
             trial = TrialLoad(dataset, snapshot, workspace)
             if table_exists:
                 trial.check_stored_rows()
-                if trial.draft.ledger_state.epoch != snapshot.ledger.state.epoch:
-                    self._new_epochs[dataset.id] = trial.draft.ledger_state.epoch
+                if trial.pending.ledger_state.epoch != snapshot.ledger.state.epoch:
+                    self._new_epochs[dataset.id] = trial.pending.ledger_state.epoch
             if config.is_derived and not any(effect.level == "blocks" for effect in trial.effects):
                 status = UpstreamStatus(dataset, snapshot)
                 if status.has_changed_source:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.loading.settings_fingerprint import SettingsFingerprint
+from dataset_platform.loading.context import SettingsFingerprint
 from dataset_platform.sinks.target import SinkTarget
 from dataset_platform.sources.derived.fingerprint import source_fingerprint
 from dataset_platform.sources.derived.upstream_status import UpstreamStatus

@@ -22,6 +22,7 @@ from dataset_platform.readers.internal_formats import RemainderTable, write_rema
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX, report_path
 from dataset_platform.sources.files.source_file import LocalFile, SourceFile
+from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.backups import Backup, backups_in_snapshot
 from dataset_platform.store.delta.data_files import scan_parquet
@@ -98,7 +99,7 @@ class CopyScrubber:
     def _replace_by_remainder(self, path: StoragePath, tables: list[FileMatches]) -> None:
         remainder = self._scratch / "rest"
         write_remainder_archive(
-            (RemainderTable(table.reading, table.lines, table.proven) for table in tables), remainder
+            (RemainderTable(table.parsed_file, table.lines, table.inferred_formats) for table in tables), remainder
         )
         StoragePath.local(remainder).sync()
         replace_by_remainder(path, remainder)
@@ -208,11 +209,11 @@ class CopyScrubber:
         scope = self._matcher.scope
         return scope is None or any(entry.batch not in scope.later_batches for entry in entries)
 
-    def _is_in_unread_part(self, file: SourceFile, tables: list[FileMatches]) -> bool:
+    def _is_in_unread_part(self, file: SourceFile | PulledRows, tables: list[FileMatches]) -> bool:
         """Whether the values are in the file but not in the cells that a load reads, as on another sheet."""
         if self._search_text(file.path) is not TextVerdict.FOUND:
             return False
-        read_cells = (cells for table in tables for cells in parsed_file_cells(table.reading))
+        read_cells = (cells for table in tables for cells in parsed_file_cells(table.parsed_file))
         return self._matcher.text_search.verdict(read_cells) is not TextVerdict.FOUND
 
     def _search_text(self, path: Path) -> TextVerdict:

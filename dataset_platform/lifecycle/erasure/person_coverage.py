@@ -16,7 +16,7 @@ from dataset_platform.lifecycle.erasure.raw_text import search_file_text
 from dataset_platform.lifecycle.erasure.search import Place, all_columns, search_dataset
 from dataset_platform.lifecycle.erasure.text_search import TextSearch, TextVerdict
 from dataset_platform.lineage import column_lineage
-from dataset_platform.loading.blocklist.filtering import MIN_WORD_LENGTH
+from dataset_platform.loading.blocklist.hashing import MIN_WORD_LENGTH
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.privacy.tags.detection import suggest_tags
 from dataset_platform.privacy.tags.names import normalize_name, tags_for_name

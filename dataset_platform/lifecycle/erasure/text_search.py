@@ -11,7 +11,7 @@ import polars as pl
 import sqlglot
 from sqlglot import exp
 
-from dataset_platform.loading.blocklist.filtering import MIN_WORD_LENGTH
+from dataset_platform.loading.blocklist.hashing import MIN_WORD_LENGTH
 
 MAX_WORD_SETS = 10_000
 STRING_LITERAL = r"'((?:[^']|'')*)'"

@@ -108,7 +108,7 @@ def _blocks_named_by(blocklist: Blocklist, hashes: pl.DataFrame, where: str) -> 
     for entry in blocklist.entries:
         for values in combinations:
             if set(entry.paths) <= set(values.columns):
-                wanted = hasher.hashes(values.select(entry.paths).get_columns(), entry.ignores_case)
+                wanted = hasher.hashes(values.select(entry.paths).get_columns(), ignores_case=entry.ignores_case)
                 named.append(hashes.filter(pl.col("entry") == entry.id, pl.col("hash").is_in(wanted.implode())))
     return pl.concat(named)
 

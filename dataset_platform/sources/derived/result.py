@@ -1,4 +1,4 @@
-"""What a run of a derived dataset gives, offered to the load like a file."""
+"""What a run of a derived dataset gives."""
 
 import hashlib
 import io
@@ -15,15 +15,19 @@ from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.parquet import polars_compatible_schema
 from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, check_column_count
 from dataset_platform.schema.columns import LINE
-from dataset_platform.sources.files.source_file import SourceFile
 from dataset_platform.store.spool import Spool
 
 
-class DerivedResult(SourceFile):
-    is_pull, is_kept = True, False
+class DerivedResult:
+    """The rows of one run. It implements `Loadable`, and keeps no original, since it can be computed again."""
+
+    original_path = None
 
     def __init__(self, name: str, origin: str, scratch: Path, progress: Callable[[int], None]) -> None:
-        super().__init__(name, origin, f"0:{time.time_ns()}:{time.time_ns()}")
+        self.name = name
+        self.place = origin
+        self.size = 0
+        self.stamp = f"0:{time.time_ns()}:{time.time_ns()}"
         self.headers: Sequence[str] = ()
         self.dtypes: Sequence[pl.DataType] = ()
         self.rows, self._progress, self._sum, self._schema = Spool(scratch), progress, 0, ""
@@ -67,6 +71,3 @@ class DerivedResult(SourceFile):
 
         reading = ParsedFile(list(self.headers), blocks, "typed", prepared_headers=self.prepared_columns, unit="row")
         return [ByteSource(self.name, io.BytesIO, self.size, self.size, is_pull=True, parsed_file=reading)]
-
-    def is_unchanged(self) -> bool:
-        return True
