@@ -1,3 +1,5 @@
+"""The fixture `dsp`, which runs a command without starting a process."""
+
 import json
 
 import pytest
