@@ -8,6 +8,7 @@ import time_machine
 from hypothesis import HealthCheck, settings
 
 from dataset_platform_tests.browser import page  # noqa: F401
+from dataset_platform_tests.cli.in_process import dsp  # noqa: F401
 from dataset_platform_tests.projects import Sandbox
 from dataset_platform_tests.servers.azure import azure, azure_server  # noqa: F401
 from dataset_platform_tests.servers.mail import mail  # noqa: F401
