@@ -1,6 +1,7 @@
 """Datasets declared in YAML, kept as Delta tables and run by Dagster.
 
-Both entry points import on first use, so that `dsp` starts without Dagster or Polars.
+`open_project` is the entry for Python, and `build_definitions` for Dagster. Both import their code on first use,
+so that `dsp` starts without Dagster or Polars. docs/architecture.md says what each package is for.
 """
 
 from __future__ import annotations

@@ -1,12 +1,13 @@
 """The commands under "Setting up": they create a project and its datasets, and check the YAML."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dataset_platform import api
+from dataset_platform import api, log
 from dataset_platform.cli.options import AsJson, Id, project_of
 from dataset_platform.cli.output import echo, exit_with, print_json, print_table, terminal_user
 from dataset_platform.errors import ConfigError
@@ -230,6 +231,8 @@ def dev(context: typer.Context, port: Annotated[int, typer.Option(min=1, max=655
     except ConfigError as mistakes:
         echo(f"The YAML has mistakes. The datasets that they concern do not load:\n{mistakes}")
     api.authoring.create_dropzones(project)
+    if log.is_enabled():
+        os.environ[log.VARIABLE] = "debug"  # for the processes that Dagster starts
     echo("Starting Dagster…")
     from dataset_platform.orchestration.dev import serve
 

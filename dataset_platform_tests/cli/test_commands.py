@@ -102,7 +102,12 @@ def test_show_history_and_batches(project):
 
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
-    [(["--help"], "polars"), (["validate"], "polars"), (["list"], "dagster"), (["load", "d", "a.csv"], "dagster")],
+    [
+        (["--help"], {"polars", "pydantic"}),
+        (["validate"], {"polars"}),
+        (["list"], set()),
+        (["load", "d", "a.csv"], {"duckdb", "sqlglot", "adbc_driver_postgresql", "psycopg2", "pymysql"}),
+    ],
 )
 def test_commands_import_only_what_they_need(project, arguments, unwanted):
     """Importing Dagster alone takes longer than a small load."""
@@ -111,7 +116,27 @@ def test_commands_import_only_what_they_need(project, arguments, unwanted):
     done = subprocess.run([*command, *arguments], cwd=project.root, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not {unwanted, "dagster"} & imported
+    assert not {*unwanted, "dagster", "fastapi"} & imported
+
+
+@pytest.mark.parametrize(("content", "status"), [("id\n1\n", 0), ("id,name\n1\n", 1)])
+def test_a_load_ends_normally_and_leaves_the_interpreters_settings_alone(project, content, status):
+    script = """
+import gc, os, threading
+before = gc.get_threshold(), dict(os.environ)
+from dataset_platform.cli.main import main
+try:
+    main()
+finally:
+    assert (gc.get_threshold(), gc.get_freeze_count()) == (before[0], 0)
+    assert not {name for name in os.environ.keys() - before[1].keys() if "POLARS" not in name}
+    assert all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate())
+    print("ended normally")
+"""
+    command = [sys.executable, "-c", script, "load", "d", project.write("a.csv", content)]
+    done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (status, "")
+    assert done.stdout.endswith("ended normally\n")
 
 
 def test_the_list_of_commands_has_whole_sentences(project):
