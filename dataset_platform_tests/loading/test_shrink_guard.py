@@ -201,7 +201,7 @@ def test_the_command_says_what_force_removes_and_asks(project):
     _, question = process.communicate(timeout=120)
     os.close(keyboard)
     os.close(terminal)
-    assert "from 100 rows to 1. Go on?" in question
+    assert "from 100 rows to 1. Continue?" in question
     assert (process.returncode, len(project.rows())) == (0, 1)
 
 
