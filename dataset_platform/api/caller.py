@@ -55,6 +55,6 @@ def send_alerts(dataset: DatasetSpec, caller: Caller) -> None:
 
 
 def finish(dataset: DatasetSpec, caller: Caller, report: Report) -> Report:
-    """The last step of every operation that files a report: send its alerts, and word its advice for the caller."""
+    """The last step of every operation that has a report: send its alerts, and word its advice for the caller."""
     send_alerts(dataset, caller)
     return report if caller.wording is None else report.reworded(caller.wording)

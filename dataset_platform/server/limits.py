@@ -17,9 +17,9 @@ MAX_WAIT_SECONDS = 60
 MAX_WAITING = 100
 MAX_WAITING_PER_KEY = 50
 STALL_SECONDS = 60.0
-"""How long a client may keep the server waiting: for a request, for more of its body, or to take more of an answer."""
+"""How long a client may keep the server waiting: for a request, for more of its body, or to read more of a response."""
 CHUNK_BYTES = 64 * 1024
-"""The least that a client must send or take in that time, unless less is left."""
+"""The least that a client must send or read in that time, unless less is left."""
 HEAVY_WORK = threading.BoundedSemaphore(2)
 """Held by a thread while it reads a page or runs a load. Each uses all cores, so more would only take more memory."""
 
@@ -153,4 +153,4 @@ async def _page_slot(request: Request, principal: Authenticated) -> AsyncIterato
 
 
 PAGE_SLOT = Depends(_page_slot)
-"""For a route that reads rows into memory. The slot is held until the answer has been sent."""
+"""For a route that reads rows into memory. The slot is held until the response has been sent."""

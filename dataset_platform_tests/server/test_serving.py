@@ -65,7 +65,7 @@ def test_a_wrong_command_makes_nothing(project, command, said):
     assert not (project.root / "lake").exists()
 
 
-def test_a_port_in_use_is_told(project):
+def test_a_port_in_use_is_reported(project):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(PlatformError, match="already in use"):
         dsp(project, "serve", "--port", str(taken.getsockname()[1]))
 

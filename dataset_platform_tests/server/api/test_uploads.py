@@ -105,7 +105,7 @@ def test_another_sites_form_cannot_use_a_key_that_the_browser_remembers(project)
         {"columns": {"pay": {"type": "decimal(5,2)"}}},
     ],
 )
-def test_a_key_that_cannot_read_is_told_no_stored_value(project, client, settings):
+def test_a_key_that_cannot_read_sees_no_stored_value(project, client, settings):
     project.declare(load={"key": "id"})
     project.loads("id,pay,note\n1,987654321,a\n")
     project.declare(**{"load": {"key": "id"}} | settings)

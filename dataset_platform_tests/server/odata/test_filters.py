@@ -157,7 +157,7 @@ def test_other_failures_have_odatas_form_too(client):
     assert "key" in refusal(stranger, 401) and stranger.headers["www-authenticate"].startswith("Basic")
 
 
-def test_a_count_heeds_the_filter_and_not_the_paging(client):
+def test_a_count_applies_the_filter_and_ignores_paging(client):
     page = get(client, filter="id gt 1", count="true", top=0).json()
     assert (page["@odata.count"], page["value"], "@odata.nextLink" in page) == (3, [], False)
     assert (get(client, "d/$count").text, get(client, "d/$count", filter="ok").text) == ("4", "2")
