@@ -8,7 +8,7 @@ from dataset_platform.connections.context import ConnectionContext
 
 
 def system_ca_file() -> str:
-    """The system's authorities, or $SSL_CERT_FILE. Where the system has no such file, the public ones."""
+    """The system's CA bundle, or $SSL_CERT_FILE. If the system has none, the bundle that ships with requests."""
     if path := ssl.get_default_verify_paths().cafile:
         return path
     from requests.utils import DEFAULT_CA_BUNDLE_PATH
@@ -17,18 +17,18 @@ def system_ca_file() -> str:
 
 
 def https_ca_file() -> str:
-    """The same, unless the variable that requests reads names another file."""
+    """The default CA bundle for HTTPS: $REQUESTS_CA_BUNDLE, or else the system's."""
     return os.environ.get("REQUESTS_CA_BUNDLE") or system_ca_file()
 
 
-def configured_ca_file(access: ConnectionContext[Any]) -> str | None:
-    """The connection's `ca_file`, if it has one."""
-    if not access.connection.ca_file:
+def configured_ca_file(context: ConnectionContext[Any]) -> str | None:
+    """The connection's `ca_file`, if it sets one. Fails unless the file holds certificates."""
+    if not context.connection.ca_file:
         return None
-    path = str(access.existing_file("ca_file"))
+    path = str(context.existing_file("ca_file"))
     try:
         ssl.create_default_context(cafile=path)
     except OSError:
-        fix = f"{access.setting_name('ca_file')} must be a readable file of certificates in PEM format."
-        raise access.error("its ca_file cannot be read", fix) from None
+        fix = f"{context.setting_name('ca_file')} must be a readable file of certificates in PEM format."
+        raise context.error("its ca_file cannot be read", fix) from None
     return path

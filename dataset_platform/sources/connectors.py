@@ -1,50 +1,69 @@
-"""Which module serves which type of connection. It is imported when it is first needed."""
+"""The interface of a connector, and the registry that maps each connection type to its connector.
+
+A connector is a package with up to four standard modules. `business_central` is the plainest example:
+
+- `client.py` authenticates and sends requests.
+- `catalog.py` reads the source's own description of its objects and fields.
+- `types.py` maps the source's types to column types.
+- `connector.py` has the three functions of `Connector`, and is listed in `CONNECTORS`.
+"""
 
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Protocol, cast
 
+from dataset_platform import log
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.sources.pulls.options import ExtractOptions
 from dataset_platform.sources.pulls.row_writer import RowWriter
 
-_FILES = "files.connector"
 CONNECTORS = {
-    **dict.fromkeys(["folder", "sftp", "s3", "azure"], _FILES),
-    "sql": "sql.connector",
-    "rest": "rest.connector",
-    "salesforce": "salesforce.connector",
-    "business_central": "business_central.connector",
+    "folder": "dataset_platform.sources.files.connector",
+    "sftp": "dataset_platform.sources.files.connector",
+    "s3": "dataset_platform.sources.files.connector",
+    "azure": "dataset_platform.sources.files.connector",
+    "sql": "dataset_platform.sources.sql.connector",
+    "rest": "dataset_platform.sources.rest.connector",
+    "salesforce": "dataset_platform.sources.salesforce.connector",
+    "business_central": "dataset_platform.sources.business_central.connector",
 }
+"""The module for each connection type. It is imported on first use, because client libraries are slow to import."""
 
 
 @dataclass(frozen=True)
 class DiscoveredObject:
-    """Something that a connection has."""
+    """One line of `dsp discover`: a table, folder, file, endpoint or field that a connection has."""
 
     name: str
-    """As `dsp discover` and `dsp add --from` take it."""
+    """In the form that `dsp discover` and `dsp add --from` accept."""
     kind: str
     detail: str = ""
 
 
 class Connector(Protocol):
-    """A module. Its functions run inside `access.guarded()`."""
+    """The functions of a connector module. Callers run them inside `context.redacting_errors()`."""
 
-    def discover(self, access: ConnectionContext[Any], inside: str | None) -> list[DiscoveredObject]:
-        """Log in, and list what there is: at the top, or inside a folder, schema or company."""
+    def discover(self, context: ConnectionContext[Any], inside: str | None, /) -> list[DiscoveredObject]:
+        """For `dsp discover`: list the objects at the top level, or inside a folder, schema or company."""
 
-    def declare(self, access: ConnectionContext[Any], name: str) -> tuple[str, dict[str, Any]]:
-        """What to name a dataset for it after, and its YAML less connection and schedule. Fails if it is not there."""
+    def declare(self, context: ConnectionContext[Any], name: str, /) -> tuple[str, dict[str, Any]]:
+        """For `dsp add --from`: a title for the object's dataset, and its YAML without connection and schedule.
 
-    def pull(self, access: ConnectionContext[Any], source: Any, ask: ExtractOptions, outlet: RowWriter) -> None:
-        """Write the rows. If it raises Transient, the pull starts again with a new outlet. Files have no pull."""
+        Fails if the object does not exist.
+        """
+
+    def pull(self, context: ConnectionContext[Any], source: Any, options: ExtractOptions, writer: RowWriter, /) -> None:
+        """Extract the source's rows into the writer. After a TransientError, the pull restarts with a new writer.
+
+        The connector for files has no `pull`.
+        """
 
 
-def connector_for(access: ConnectionContext[Any]) -> Connector:
-    return cast(Connector, import_module(f"{__package__}.{CONNECTORS[access.connection.type]}"))
+def connector_for(context: ConnectionContext[Any]) -> Connector:
+    return cast(Connector, import_module(CONNECTORS[context.connection.type]))
 
 
-def discover_objects(access: ConnectionContext[Any], inside: str | None = None) -> list[DiscoveredObject]:
-    with access.redacting_errors():
-        return access.retry(lambda: connector_for(access).discover(access, inside))
+def discover_objects(context: ConnectionContext[Any], inside: str | None = None) -> list[DiscoveredObject]:
+    """Run the connector's `discover`, with retries and with secrets redacted from its errors."""
+    with log.step("discover", connection=context.name), context.redacting_errors():
+        return context.retry(lambda: connector_for(context).discover(context, inside))

@@ -1,7 +1,7 @@
-"""A requests session with timeouts, bounded retries and bounded replies, which follows no link to another server."""
+"""HTTP for the REST, Salesforce and Business Central connectors: timeouts, retries, size limits and origin checks."""
 
 from collections.abc import Callable, Collection
-from http.client import responses
+from http.client import responses as status_phrases
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -9,6 +9,7 @@ import requests
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
+from dataset_platform import log
 from dataset_platform.config.models.connections.apis import HttpConnection
 from dataset_platform.config.network import is_remote_http
 from dataset_platform.connections.certificates import configured_ca_file, https_ca_file
@@ -19,117 +20,131 @@ from dataset_platform.readers.json.codec import JSON_DECODER
 MAX_RESPONSE_BYTES = 128 * 2**20
 MAX_REDIRECTS = 10
 RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class HttpSession(requests.Session):
-    """Failures that may pass are retried, and then raise SourceError. Other replies come back as they are."""
+    """A requests session that applies a connection's timeout, CA bundle and retry policy.
 
-    def __init__(self, access: ConnectionContext[HttpConnection], passing: Collection[int] = RETRY_STATUSES) -> None:
+    Network errors and `retry_statuses` are retried, and then raise SourceError. Any other response is returned. That
+    includes redirects, because only the caller knows where its credentials may go: see `follow_redirects`.
+    """
+
+    def __init__(
+        self, context: ConnectionContext[HttpConnection], retry_statuses: Collection[int] = RETRY_STATUSES
+    ) -> None:
         super().__init__()
-        self.access, self.passing = access, passing
-        self.auth = lambda request: request  # otherwise ~/.netrc would take the place of the connection's login
+        self.context = context
+        self.retry_statuses = retry_statuses
+        self.auth = lambda request: request  # otherwise ~/.netrc would override the connection's credentials
         self.headers["User-Agent"] = "dataset-platform"
-        self._authorities = configured_ca_file(access) or https_ca_file()
+        self._ca_file = configured_ca_file(context) or https_ca_file()
 
     def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
-        """Redirects come back too: see `following`."""
-        options |= {"timeout": self.access.timeout, "allow_redirects": False, "stream": True}
-        options["verify"] = self._authorities
+        options |= {"timeout": self.context.timeout, "allow_redirects": False, "stream": True, "verify": self._ca_file}
         origin = url_origin(url)
-        if origin.startswith("http://") and not is_remote_http(origin):  # a proxy would get it unencrypted
-            options["proxies"] = {"no_proxy": urlsplit(url).hostname}
-        return self.access.retry(lambda: self._once(method, url, *arguments, **options))
+        if origin.startswith("http://") and not is_remote_http(origin):
+            options["proxies"] = {"no_proxy": urlsplit(url).hostname}  # a proxy would get local traffic unencrypted
+        return self.context.retry(lambda: self._request_once(method, url, *arguments, **options))
 
     def get_redirect_target(self, resp: requests.Response) -> None:
-        """Otherwise requests reads a redirect's body without a limit, to prepare the next request."""
+        """Disabled, or requests would read a redirect's body without a size limit."""
 
-    def _once(self, method: str, url: str, *arguments: Any, **options: Any) -> requests.Response:
-        access, server = self.access, urlsplit(url).netloc
+    def _request_once(self, method: str, url: str, *arguments: Any, **options: Any) -> requests.Response:
+        context = self.context
+        server = urlsplit(url).netloc
         try:
-            with super().request(method, url, *arguments, **options) as reply:
-                body = bytearray()
-                for piece in reply.iter_content(2**18):
-                    body += piece
-                    if len(body) > MAX_RESPONSE_BYTES:
-                        raise access.error(
-                            f"a reply is over {MAX_RESPONSE_BYTES // 2**20} MiB, the limit", "Ask for smaller pages."
-                        )
-                reply._content = bytes(body)
+            with super().request(method, url, *arguments, **options) as response:
+                response._content = self._read_body(response)
         except requests.exceptions.SSLError as error:
             if "EOF" in str(error):
-                raise access.transient_error(f"{server} hung up") from None
-            fix = f"If a private authority signed its certificate, state {access.setting_name('ca_file')}."
-            raise access.error(f"no trusted connection to {server} can be made", fix, error.args[0]) from None
+                raise context.transient_error(f"{server} closed the connection") from None
+            fix = f"If a private authority signed its certificate, set {context.setting_name('ca_file')}."
+            raise context.error(f"no trusted connection to {server} can be made", fix, error.args[0]) from None
         except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError) as error:
             if "timed out" in str(error):
-                fix = f"If it is only slow, raise {access.setting_name('timeout_seconds')}."
-                raise access.transient_error(f"{server} was silent for {access.timeout:g} s", fix) from None
-            raise access.transient_error(
-                f"{server} cannot be reached, or hung up", "Check its URL and the network."
-            ) from None
+                fix = f"If it is only slow, raise {context.setting_name('timeout_seconds')}."
+                raise context.transient_error(f"{server} timed out after {context.timeout:g} s", fix) from None
+            fix = "Check its URL and the network."
+            raise context.transient_error(f"{server} cannot be reached, or closed the connection", fix) from None
         except (requests.exceptions.InvalidHeader, UnicodeEncodeError):
-            raise access.error("a header's value has a line break or a sign that HTTP cannot carry") from None
-        if reply.status_code in self.passing:
-            raise access.transient_error(
-                f"{server} answered {status_text(reply)}", said=body_text(reply), wait=retry_after(reply)
-            )
-        return reply
+            raise context.error("a header's value has a line break or a character that HTTP does not allow") from None
+
+        log.debug("http response", connection=context.name, status=response.status_code, bytes=len(response.content))
+        if response.status_code in self.retry_statuses:
+            reason = f"{server} answered {status_text(response)}"
+            raise context.transient_error(reason, detail=body_text(response), retry_after=retry_after(response))
+        return response
+
+    def _read_body(self, response: requests.Response) -> bytes:
+        body = bytearray()
+        for chunk in response.iter_content(2**18):
+            body += chunk
+            if len(body) > MAX_RESPONSE_BYTES:
+                reason = f"a response is over {MAX_RESPONSE_BYTES // 2**20} MiB, the limit"
+                raise self.context.error(reason, "Request smaller pages.")
+        return bytes(body)
 
 
 def follow_redirects(
-    url: str, send: Callable[[str], requests.Response], access: ConnectionContext[Any]
+    url: str, send: Callable[[str], requests.Response], context: ConnectionContext[Any]
 ) -> requests.Response:
-    """Send, and follow redirects. `send` decides whether it may go to each URL, and with what."""
+    """Call `send` for the URL and for each redirect. `send` decides whether a URL is allowed, and what it gets."""
     for _ in range(MAX_REDIRECTS):
-        if not (reply := send(url)).is_redirect:
-            return reply
-        url = urljoin(reply.url, reply.headers["Location"])
-    raise access.error(f"the server redirects more than {MAX_REDIRECTS} times", "Check its URL and the login.")
+        response = send(url)
+        if not response.is_redirect:
+            return response
+        url = urljoin(response.url, response.headers["Location"])
+    raise context.error(f"the server redirects more than {MAX_REDIRECTS} times", "Check its URL and the login.")
 
 
 def url_origin(url: str) -> str:
-    """Scheme, host and port, as requests itself will read them."""
+    """The URL's scheme, host and port. requests parses it, so that we check the server that it will really call."""
     try:
         parts = urlsplit(requests.Request("GET", url).prepare().url or "")
         host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
-        return f"{parts.scheme}://{host}:{parts.port or {'http': 80, 'https': 443}.get(parts.scheme)}"
+        return f"{parts.scheme}://{host}:{parts.port or _DEFAULT_PORTS.get(parts.scheme)}"
     except (requests.RequestException, ValueError):
-        return "no valid URL"
+        return "an invalid URL"
 
 
-def refuse_other_server(url: str, home: str, access: ConnectionContext[Any], fix: str | None = None) -> None:
-    if url_origin(url) != url_origin(home):
-        raise access.error(
-            f"it leads to {url_origin(url)}, which is another server. The login is never sent there", fix
-        )
+def require_same_origin(url: str, base_url: str, context: ConnectionContext[Any], fix: str | None = None) -> None:
+    """Fail if a link or redirect leads away from the server that the credentials are for."""
+    origin = url_origin(url)
+    if origin != url_origin(base_url):
+        raise context.error(f"it leads to {origin}, which is another server. The login is never sent there", fix)
 
 
-def parse_json(reply: requests.Response, access: ConnectionContext[Any], quotable: bool = True) -> Any:
-    """With every number as it was written: see readers/json/codec.py."""
-    declares_charset = "charset=" in reply.headers.get("Content-Type", "").lower()
+def parse_json(response: requests.Response, context: ConnectionContext[Any], *, holds_token: bool = False) -> Any:
+    """The body as JSON, with every digit of its numbers kept. With `holds_token`, an error does not quote the body."""
+    declares_charset = "charset=" in response.headers.get("Content-Type", "").lower()
+    encoding = response.encoding if declares_charset and response.encoding else "utf-8"
     try:
-        text = reply.content.decode(reply.encoding or "utf-8" if declares_charset else "utf-8")
-        return JSON_DECODER.decode(text.removeprefix("\ufeff"))
+        return JSON_DECODER.decode(response.content.decode(encoding).removeprefix("\ufeff"))
     except (ValueError, LookupError, RecursionError) as error:
-        said = f"{access.redact(body_text(reply))[:200]} ({error})" if quotable else None
-        kind = reply.headers.get("Content-Type", "no type").partition(";")[0]
-        raise access.error(f"a reply is not valid JSON ({kind})", "Check the URL.", said) from None
+        detail = None if holds_token else f"{context.redact(body_text(response))[:200]} ({error})"
+        content_type = response.headers.get("Content-Type", "no type").partition(";")[0]
+        raise context.error(f"a response is not valid JSON ({content_type})", "Check the URL.", detail) from None
 
 
-def status_error(reply: requests.Response, access: ConnectionContext[Any], fix: str | None = None) -> SourceError:
-    return access.error(f"{urlsplit(reply.url).netloc} answered {status_text(reply)}", fix, body_text(reply))
+def status_error(response: requests.Response, context: ConnectionContext[Any], fix: str | None = None) -> SourceError:
+    """The error for a response with an unexpected status."""
+    return context.error(f"{urlsplit(response.url).netloc} answered {status_text(response)}", fix, body_text(response))
 
 
-def status_text(reply: requests.Response) -> str:
-    return f"{reply.status_code} {responses.get(reply.status_code, '')}".strip()
+def status_text(response: requests.Response) -> str:
+    """As in "404 Not Found". The server's own phrase is not used, because it could hold anything."""
+    return f"{response.status_code} {status_phrases.get(response.status_code, '')}".strip()
 
 
-def body_text(reply: requests.Response) -> str:
-    return reply.content[:20_000].decode(errors="replace")
+def body_text(response: requests.Response) -> str:
+    """The start of the body, for an error's detail."""
+    return response.content[:20_000].decode(errors="replace")
 
 
-def retry_after(reply: requests.Response) -> float | None:
+def retry_after(response: requests.Response) -> float | None:
+    """The seconds that a valid Retry-After header asks for."""
     try:
-        return Retry().parse_retry_after(reply.headers["Retry-After"])
+        return Retry().parse_retry_after(response.headers["Retry-After"])
     except (KeyError, InvalidHeader):
         return None

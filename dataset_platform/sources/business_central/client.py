@@ -1,12 +1,8 @@
-"""Tokens from Microsoft Entra, by client credentials.
-
-Reads from an environment's APIs, page by page.
-"""
+"""Authenticates with Microsoft Entra, and reads pages from an environment's APIs."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, urlencode
 
 import msal
@@ -19,164 +15,168 @@ from dataset_platform.sources.http_session import (
     HttpSession,
     body_text,
     parse_json,
-    refuse_other_server,
+    require_same_origin,
     retry_after,
     status_error,
     status_text,
     url_origin,
 )
-from dataset_platform.sources.rest.page import ResponsePage
+from dataset_platform.sources.rest.page import Record, ResponsePage
 
 SCOPE = "https://api.businesscentral.dynamics.com/.default"
-_TELEMETRY = "x-client-"
-
-
-def path_segment(access: ConnectionContext[BusinessCentralConnection], key: str) -> str:
-    text = access.resolve(getattr(access.connection, key))
-    if not text.strip(". "):  # dots would step through the path, however they are escaped
-        raise access.error(f"its {key} has no name", f"Check {access.setting_name(key)}.")
-    return quote(text, safe="")
-
-
-class Login:
-    def __init__(self, access: ConnectionContext[BusinessCentralConnection]) -> None:
-        self._access = access
-        self.session = _LoginSession(access)
-
-    def token(self) -> str:
-        """msal keeps it until shortly before it expires."""
-        access = self._access
-        granted = self._application.acquire_token_for_client([SCOPE])
-        if not (token := granted.get("access_token")):
-            fix = f"Check {access.setting_name('client_id')} and client_secret, and whether the secret has expired."
-            raise access.error("no token was given", fix, granted.get("error_description") or granted.get("error"))
-        access.add_secret(token)
-        return str(token)
-
-    def forget_token(self) -> None:
-        self._application.remove_tokens_for_client()
-
-    @cached_property
-    def _application(self) -> Any:
-        access = self._access
-        if not self.session.home.lower().startswith("https://"):
-            raise access.error("tokens are fetched over HTTPS only", f"Check {access.setting_name('login_url')}.")
-        return msal.ConfidentialClientApplication(
-            access.resolve(access.connection.client_id),
-            access.resolve(access.connection.client_secret),
-            authority=f"{self.session.home}/{path_segment(access, 'tenant')}",
-            http_client=self.session,
-            validate_authority=False,
-            instance_discovery=False,
-            azure_region=False,
-        )
-
-
-class _LoginSession(HttpSession):
-    """What msal sends through. It has no switch for its telemetry, and it logs a reply that is not JSON."""
-
-    def __init__(self, access: ConnectionContext[BusinessCentralConnection]) -> None:
-        super().__init__(access)
-        self.home = access.resolve(access.connection.login_url).rstrip("/")
-
-    def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
-        access = self.access
-        fix = f"Check {access.setting_name('tenant')} and login_url."
-        refuse_other_server(url, self.home, access, fix)
-        headers = options.get("headers") or {}
-        options["headers"] = {name: value for name, value in headers.items() if not name.lower().startswith(_TELEMETRY)}
-        reply = super().request(method, url, *arguments, **options)
-        is_token_refusal = method == "POST" and reply.status_code in (400, 401)
-        if reply.status_code != 200 and not is_token_refusal:
-            raise status_error(reply, access, fix)
-        if not isinstance(parse_json(reply, access, quotable=False), dict):
-            raise access.error("its login server's reply is not a JSON object", fix)
-        return reply
-
-
 MAX_PAGES = 100_000
-OUT_OF_TIME = frozenset({408, 504})
-_PERMISSIONS = (
+TIMEOUT_STATUSES = frozenset({408, 504})
+_TELEMETRY_HEADER_PREFIX = "x-client-"
+_FIX_PERMISSIONS = (
     "The application needs API.ReadWrite.All with an admin's consent, and must be enabled, with permission sets, "
     "on Business Central's page Microsoft Entra Applications."
 )
 
 
 class BusinessCentralClient:
-    def __init__(
-        self, access: ConnectionContext[BusinessCentralConnection], login: Login, session: HttpSession
-    ) -> None:
-        self.access, self._login, self._session = access, login, session
-        server = access.resolve(access.connection.base_url).rstrip("/")
-        self._root = f"{server}/v2.0/{path_segment(access, 'tenant')}/{path_segment(access, 'environment')}/api"
+    """The HTTP client for one environment. Use it as a context manager."""
+
+    def __init__(self, context: ConnectionContext[BusinessCentralConnection]) -> None:
+        self.context = context
         self.page_size: int | None = None
-        """Of the pages that are being read. It shrinks when the server runs out of time."""
+        """The size of the pages that are being read. It shrinks when the server times out."""
+        server = context.resolve(context.connection.base_url).rstrip("/")
+        self._tenant = _path_segment(context, "tenant")
+        self._api_url = f"{server}/v2.0/{self._tenant}/{_path_segment(context, 'environment')}/api"
+        self._token_session = _EntraSession(context)
+        self._session = HttpSession(context, RETRY_STATUSES - TIMEOUT_STATUSES)
 
-    def metadata(self, api: str, options: Mapping[str, str]) -> bytes:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.close()
+        self._token_session.close()
+
+    def metadata(self, api: str, params: Mapping[str, str]) -> bytes:
+        """The API's $metadata document, as XML."""
         self.page_size = None
-        return self._get(self._url(f"{api}/$metadata", options), "application/xml").content
+        return self._get(self._url(f"{api}/$metadata", params), "application/xml").content
 
-    def pages(self, path: str, options: Mapping[str, str], size: int | None = None) -> Iterator[list[dict[str, Any]]]:
-        access, asked = self.access, set[str]()
-        self.page_size = size
-        url: str | None = self._url(path, options)
+    def pages(self, path: str, params: Mapping[str, str], page_size: int | None = None) -> Iterator[list[Record]]:
+        """The records of an entity set, page by page."""
+        context = self.context
+        self.page_size = page_size
+        visited: set[str] = set()
+        url: str | None = self._url(path, params)
         while url:
-            if url in asked:
-                raise access.error("a next link leads to a page that came before", "Try again later.")
-            if len(asked) >= MAX_PAGES:
-                raise access.error(f"there are over {MAX_PAGES:,} pages", "Raise source.page_size.")
-            asked.add(url)
-            reply = self._get(url, "application/json")
-            document = parse_json(reply, access)
+            if url in visited:
+                raise context.error("a next link leads to a page that came before", "Try again later.")
+            if len(visited) >= MAX_PAGES:
+                raise context.error(f"there are over {MAX_PAGES:,} pages", "Raise source.page_size.")
+            visited.add(url)
+            response = self._get(url, "application/json")
+            document = parse_json(response, context)
             records = document.get("value") if isinstance(document, dict) else None
             if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
-                raise access.error("a reply has no list of records", f"Check {access.setting_name('base_url')}.")
+                raise context.error("a response has no list of records", f"Check {context.setting_name('base_url')}.")
             yield records
-            url = ResponsePage(reply, document, records).odata_link()
+            url = ResponsePage(response, document, records).odata_link()
 
-    def _url(self, path: str, options: Mapping[str, str]) -> str:
-        query = urlencode(options, quote_via=quote, safe="$,")
-        return f"{self._root}/{quote(path, safe='/()$')}" + f"?{query}" * bool(query)
+    def _url(self, path: str, params: Mapping[str, str]) -> str:
+        url = f"{self._api_url}/{quote(path, safe='/()$')}"
+        return f"{url}?{urlencode(params, quote_via=quote, safe='$,')}" if params else url
 
-    def _get(self, url: str, kind: str) -> requests.Response:
-        access = self.access
-        refuse_other_server(url, self._root, access, f"Check {access.setting_name('base_url')}.")
-        access.refuse_remote_http(url_origin(url))
-        reply = access.retry(lambda: self._in_time(url, kind))
-        if reply.status_code == 200:
-            return reply
+    def _get(self, url: str, media_type: str) -> requests.Response:
+        context = self.context
+        require_same_origin(url, self._api_url, context, f"Check {context.setting_name('base_url')}.")
+        context.refuse_remote_http(url_origin(url))
+        response = context.retry(lambda: self._try_get(url, media_type))
+        if response.status_code == 200:
+            return response
         fixes = {
             400: "Check source.filter and source.order." if "$select" in url else None,
-            401: _PERMISSIONS,
-            403: _PERMISSIONS,
-            404: f"Check {access.setting_name('environment')}, and the name of the API.",
+            401: _FIX_PERMISSIONS,
+            403: _FIX_PERMISSIONS,
+            404: f"Check {context.setting_name('environment')}, and the name of the API.",
         }
-        raise status_error(reply, access, fixes.get(reply.status_code))
+        raise status_error(response, context, fixes.get(response.status_code))
 
-    def _in_time(self, url: str, kind: str) -> requests.Response:
-        reply = self._send(url, kind)
-        if reply.status_code == 401:
-            self._login.forget_token()
-            reply = self._send(url, kind)
-        if reply.status_code not in OUT_OF_TIME:
-            return reply
+    def _try_get(self, url: str, media_type: str) -> requests.Response:
+        """One attempt. It renews a refused token once, and after a timeout shrinks the page size for the next."""
+        response = self._send(url, media_type)
+        if response.status_code == 401:
+            self._application.remove_tokens_for_client()
+            response = self._send(url, media_type)
+        if response.status_code not in TIMEOUT_STATUSES:
+            return response
         fix = None
         if self.page_size:
             self.page_size = max(self.page_size // 4, 1)
-            fix = "Ask for fewer source.columns, a simpler source.filter or a smaller source.page_size."
-        raise self.access.transient_error(
-            f"it ran out of time ({status_text(reply)})", fix, body_text(reply), retry_after(reply)
-        )
+            fix = "Use fewer source.columns, a simpler source.filter or a smaller source.page_size."
+        reason = f"it timed out ({status_text(response)})"
+        raise self.context.transient_error(reason, fix, body_text(response), retry_after(response))
 
-    def _send(self, url: str, kind: str) -> requests.Response:
-        headers = {"Accept": kind, "Authorization": f"Bearer {self._login.token()}"}
+    def _send(self, url: str, media_type: str) -> requests.Response:
+        headers = {"Accept": media_type, "Authorization": f"Bearer {self._access_token()}"}
         if self.page_size:
             headers["Prefer"] = f"odata.maxpagesize={self.page_size}"
         return self._session.get(url, headers=headers)
 
+    def _access_token(self) -> str:
+        """A token from the client credentials flow. msal caches it until shortly before it expires."""
+        context = self.context
+        grant = self._application.acquire_token_for_client([SCOPE])
+        token = grant.get("access_token")
+        if not token:
+            fix = f"Check {context.setting_name('client_id')} and client_secret, and whether the secret has expired."
+            raise context.error("no token was given", fix, grant.get("error_description") or grant.get("error"))
+        context.add_secret(token)
+        return str(token)
 
-@contextmanager
-def open_client(access: ConnectionContext[BusinessCentralConnection]) -> Iterator[BusinessCentralClient]:
-    login = Login(access)
-    with login.session, HttpSession(access, RETRY_STATUSES - OUT_OF_TIME) as session:
-        yield BusinessCentralClient(access, login, session)
+    @cached_property
+    def _application(self) -> Any:
+        context = self.context
+        login_url = self._token_session.login_url
+        if not login_url.lower().startswith("https://"):
+            raise context.error("tokens are fetched over HTTPS only", f"Check {context.setting_name('login_url')}.")
+        return msal.ConfidentialClientApplication(
+            context.resolve(context.connection.client_id),
+            context.resolve(context.connection.client_secret),
+            authority=f"{login_url}/{self._tenant}",
+            http_client=self._token_session,
+            validate_authority=False,
+            instance_discovery=False,
+            azure_region=False,
+        )
+
+
+class _EntraSession(HttpSession):
+    """The session that msal sends through.
+
+    It strips msal's telemetry headers, which have no switch. It also checks each response first, because msal would log
+    the body of one that is not JSON.
+    """
+
+    def __init__(self, context: ConnectionContext[BusinessCentralConnection]) -> None:
+        super().__init__(context)
+        self.login_url = context.resolve(context.connection.login_url).rstrip("/")
+
+    def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
+        context = self.context
+        fix = f"Check {context.setting_name('tenant')} and login_url."
+        require_same_origin(url, self.login_url, context, fix)
+        headers = options.get("headers") or {}
+        options["headers"] = {
+            name: value for name, value in headers.items() if not name.lower().startswith(_TELEMETRY_HEADER_PREFIX)
+        }
+        response = super().request(method, url, *arguments, **options)
+        is_oauth_error = method == "POST" and response.status_code in (400, 401)  # msal reads those itself
+        if response.status_code != 200 and not is_oauth_error:
+            raise status_error(response, context, fix)
+        if not isinstance(parse_json(response, context, holds_token=True), dict):
+            raise context.error("its login server's response is not a JSON object", fix)
+        return response
+
+
+def _path_segment(context: ConnectionContext[BusinessCentralConnection], key: str) -> str:
+    """A setting of the connection, escaped as one segment of a URL."""
+    text = context.resolve(getattr(context.connection, key))
+    if not text.strip(". "):  # dots would climb the path, however they are escaped
+        raise context.error(f"its {key} has no name", f"Check {context.setting_name(key)}.")
+    return quote(text, safe="")

@@ -10,14 +10,14 @@ from dataset_platform.sources.business_central.catalog import (
     COMPANIES,
     Company,
     Entity,
-    chosen_company,
-    companies_of,
-    entities_of,
-    matching,
+    choose_company,
+    find_companies,
+    list_companies,
+    list_entities,
 )
-from dataset_platform.sources.business_central.client import BusinessCentralClient, open_client
-from dataset_platform.sources.business_central.query import query_for, schema_version
-from dataset_platform.sources.business_central.types import field_of, values_of
+from dataset_platform.sources.business_central.client import BusinessCentralClient
+from dataset_platform.sources.business_central.query import build_query, schema_version_params
+from dataset_platform.sources.business_central.types import column_values, source_column
 from dataset_platform.sources.connectors import DiscoveredObject
 from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
 from dataset_platform.sources.pulls.row_writer import RowWriter
@@ -27,81 +27,98 @@ STANDARD_API = "v2.0"
 _CUSTOM_API = re.compile(r"(?:(?P<company>.+)/)?(?P<api>\w[\w.-]*/\w[\w.-]*/\w[\w.]*)")
 
 
-def discover(access: ConnectionContext[BusinessCentralConnection], inside: str | None) -> list[DiscoveredObject]:
-    with open_client(access) as client:
-        companies = companies_of(client, STANDARD_API)
-        company, api = _place(client, companies, inside or "")
-        entities = entities_of(client, api or STANDARD_API, {})
-    offers = [
-        DiscoveredObject(_joined(each.name, api), "company", f"{each.id} {each.display_name}".strip())
-        for each in ([] if company else companies)
-    ]
-    return offers + [
-        DiscoveredObject(
-            _joined(company.name if company else None, api, name), "entity", counted(len(entity.properties), "field")
-        )
-        for name, entity in sorted(entities.items())
-    ]
+def discover(context: ConnectionContext[BusinessCentralConnection], inside: str | None) -> list[DiscoveredObject]:
+    """List an API's entities and, unless `inside` names a company, the companies."""
+    with BusinessCentralClient(context) as client:
+        companies = list_companies(client, STANDARD_API)
+        named_company, api = _parse_prefix(client, companies, inside or "")
+        entities = list_entities(client, api or STANDARD_API, {})
+
+    objects = []
+    if named_company is None:
+        for company in companies:
+            detail = f"{company.id} {company.display_name}".strip()
+            objects.append(DiscoveredObject(_join_name(company.name, api), "company", detail))
+    for name, entity in sorted(entities.items()):
+        full_name = _join_name(named_company.name if named_company else None, api, name)
+        objects.append(DiscoveredObject(full_name, "entity", counted(len(entity.fields), "field")))
+    return objects
 
 
-def declare(access: ConnectionContext[BusinessCentralConnection], name: str) -> tuple[str, dict[str, Any]]:
-    """Unless the connection has a company, the dataset states its own, so that a second one does not stop it."""
-    place, _, wanted = name.rpartition("/")
-    with open_client(access) as client:
-        companies = companies_of(client, STANDARD_API)
-        named, api = _place(client, companies, place)
-        entity = _entity(entities_of(client, api or STANDARD_API, {}), wanted)
-        if not (named or access.connection.company) and len(companies) > 1 and entity.name != COMPANIES:
-            fix = f"Write COMPANY/{name}, or state {access.setting_name('company')}. See: dsp discover {access.name}"
-            raise access.error("it has several companies", fix)
-        company = None if entity.name == COMPANIES else named or chosen_company(client, companies, None)
-    stated = company.name if company and (named or not access.connection.company) else None
-    source = {"type": "business_central", "company": stated, "api": api, "entity": entity.name}
-    title = f"{named.name} {entity.name}" if named else entity.name
+def declare(context: ConnectionContext[BusinessCentralConnection], name: str) -> tuple[str, dict[str, Any]]:
+    """The dataset for an entity. It names even an only company, so that adding a second one does not break it."""
+    prefix, _, entity_name = name.rpartition("/")
+    with BusinessCentralClient(context) as client:
+        companies = list_companies(client, STANDARD_API)
+        named_company, api = _parse_prefix(client, companies, prefix)
+        entity = _find_entity(list_entities(client, api or STANDARD_API, {}), entity_name)
+
+    if entity.name == COMPANIES:
+        company_name = None
+    elif named_company:
+        company_name = named_company.name
+    elif context.connection.company:
+        choose_company(client, companies, None)  # fails if the connection's company does not exist
+        company_name = None
+    elif len(companies) > 1:
+        fix = f"Write COMPANY/{name}, or set {context.setting_name('company')}. See: dsp discover {context.name}"
+        raise context.error("it has several companies", fix)
+    else:
+        company_name = choose_company(client, companies, None).name
+
+    source = {"type": "business_central", "company": company_name, "api": api, "entity": entity.name}
+    title = f"{named_company.name} {entity.name}" if named_company else entity.name
     return title, {"source": {key: value for key, value in source.items() if value}}
 
 
 def pull(
-    access: ConnectionContext[BusinessCentralConnection],
+    context: ConnectionContext[BusinessCentralConnection],
     source: BusinessCentralSource,
-    ask: ExtractOptions,
-    outlet: RowWriter,
+    options: ExtractOptions,
+    writer: RowWriter,
 ) -> None:
-    with open_client(access) as client:
-        entity = _entity(entities_of(client, source.api, schema_version(source)), source.entity)
-        query = query_for(source, entity, ask)
-        outlet.start([field_of(column, source.decimal_scale) for column in query.columns], query.cursor)
-        for page in client.pages(_path(client, source, entity), query.options, source.page_size):
-            records = page[: query.limit - outlet.count] if query.limit else page
+    """Page through the entity, and write its fields as columns with the types from $metadata."""
+    with BusinessCentralClient(context) as client:
+        entity = _find_entity(list_entities(client, source.api, schema_version_params(source)), source.entity)
+        query = build_query(source, entity, options)
+        writer.start([source_column(field, source.decimal_scale) for field in query.fields], query.cursor)
+        for page in client.pages(_entity_path(client, source, entity), query.params, source.page_size):
+            records = page[: query.limit - writer.count] if query.limit else page
             try:
-                columns = [values_of(column, records) for column in query.columns]
+                columns = [column_values(field, records) for field in query.fields]
             except KeyError as error:
-                fix = "If that lasts, leave it out with source.columns."
-                raise access.error(f"a record lacks {error.args[0]}, which was asked for", fix) from None
-            outlet.write(columns)
-            if outlet.count == query.limit:
+                fix = "If that persists, leave it out with source.columns."
+                raise context.error(f"a record lacks {error.args[0]}, which was requested", fix) from None
+            writer.write(columns)
+            if writer.count == query.limit:
                 break
         if client.page_size != source.page_size:
-            outlet.note(f"The server ran out of time, so pages shrank. Try source.page_size: {client.page_size}.")
+            writer.note(f"The server timed out, so pages shrank. Try source.page_size: {client.page_size}.")
 
 
-def _place(client: BusinessCentralClient, companies: list[Company], place: str) -> tuple[Company | None, str | None]:
-    """A company's name may have slashes too, as in A/S, so it is looked up first."""
-    custom = None if matching(companies, place) else _CUSTOM_API.fullmatch(place)
-    wanted, api = (custom["company"], custom["api"]) if custom else (place, None)
-    return chosen_company(client, companies, wanted) if wanted else None, api
+def _parse_prefix(
+    client: BusinessCentralClient, companies: list[Company], prefix: str
+) -> tuple[Company | None, str | None]:
+    """The company and the custom API in [COMPANY/][PUBLISHER/GROUP/VERSION].
+
+    A company's name may have slashes too, as in A/S, so the whole prefix is first tried as a company.
+    """
+    custom_api = None if find_companies(companies, prefix) else _CUSTOM_API.fullmatch(prefix)
+    company_name = custom_api["company"] if custom_api else prefix
+    company = choose_company(client, companies, company_name) if company_name else None
+    return company, custom_api["api"] if custom_api else None
 
 
-def _entity(entities: dict[str, Entity], wanted: str) -> Entity:
-    return entities[resolve_name(wanted, list(entities), "source.entity", "entity")]
+def _find_entity(entities: dict[str, Entity], name: str) -> Entity:
+    return entities[resolve_name(name, list(entities), "source.entity", "entity")]
 
 
-def _path(client: BusinessCentralClient, source: BusinessCentralSource, entity: Entity) -> str:
+def _entity_path(client: BusinessCentralClient, source: BusinessCentralSource, entity: Entity) -> str:
     if entity.name == COMPANIES:
         return f"{source.api}/{COMPANIES}"
-    company = chosen_company(client, companies_of(client, source.api), source.company)
+    company = choose_company(client, list_companies(client, source.api), source.company)
     return f"{source.api}/{COMPANIES}({company.id})/{entity.name}"
 
 
-def _joined(*parts: str | None) -> str:
-    return "/".join(filter(None, parts))
+def _join_name(*parts: str | None) -> str:
+    return "/".join(part for part in parts if part)

@@ -1,1 +1,1 @@
-"""APIs that answer in JSON."""
+"""The connector for JSON APIs. It has no catalog and no types, because records are typed like those of a JSON file."""

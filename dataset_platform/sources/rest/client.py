@@ -1,13 +1,10 @@
-"""Sends a REST source's requests with the connection's login, which goes to the connection's own server only.
-
-A REST source's first request.
-"""
+"""Builds, authenticates and sends a REST source's requests. Credentials go only to the connection's own server."""
 
 import base64
 import time
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any
+from typing import Any, Self
 from urllib.parse import parse_qsl, quote, quote_plus, urlencode, urlsplit
 
 import requests
@@ -27,162 +24,211 @@ from dataset_platform.sources.http_session import (
     HttpSession,
     follow_redirects,
     parse_json,
-    refuse_other_server,
+    require_same_origin,
     status_error,
     url_origin,
 )
 
-RENEWAL_MARGIN_SECONDS = 30
-Pairs = list[tuple[str, str]]
+TOKEN_RENEWAL_MARGIN_SECONDS = 30
+DEFAULT_TOKEN_LIFETIME_SECONDS = 86_400
+_ACCEPT_JSON = {"Accept": "application/json"}
+
+QueryParams = list[tuple[str, str]]
+CursorValue = int | date | str
 
 
 @dataclass(frozen=True)
 class RestRequest:
+    """The request for one page, without credentials."""
+
     url: str
-    params: Pairs = field(default_factory=list)
-    """Added to the URL's own query, which is left as it is."""
+    params: QueryParams = field(default_factory=list)
+    """Appended to the URL's own query, which is left as it is."""
     body: dict[str, Any] | None = None
 
 
 class RestClient:
-    def __init__(self, access: ConnectionContext[RestConnection], source: RestSource, standing: Pairs) -> None:
-        """`standing` are the connection's parameters. A link gets those that it lacks."""
-        self.access, self._method, self._standing = access, source.method, standing
-        self._source_has_secrets = source.sends_secrets
-        self.session = HttpSession(access)
-        self._home = access.resolve(access.connection.base_url)
-        stated = CaseInsensitiveDict[str | None]({"Accept": "application/json"})
-        stated.update(access.connection.headers)
-        stated.update(source.headers)
-        self._headers = {name: access.resolve(value) for name, value in stated.items() if value is not None}
-        self._token, self._renew_at = "", 0.0
+    """The HTTP client for one source. Use it as a context manager."""
 
-    def send(self, call: RestRequest) -> requests.Response:
-        """Whatever its status. A token that is refused is renewed once."""
-        reply = self._send(call)
-        if reply.status_code == 401 and isinstance(self.access.connection.auth, OAuth2Auth):
-            self._renew_at = 0
-            reply = self._send(call)
-        return reply
+    def __init__(self, context: ConnectionContext[RestConnection], source: RestSource) -> None:
+        connection = context.connection
+        self.context = context
+        self._source = source
+        self._base_url = context.resolve(connection.base_url)
+        self._connection_params = [
+            (name, context.resolve(value))
+            for name, values in connection.params.items()
+            if name not in source.params
+            for value in values
+        ]
+        headers = CaseInsensitiveDict[str | None](_ACCEPT_JSON)
+        headers.update(connection.headers)
+        headers.update(source.headers)
+        self._headers = {name: context.resolve(value) for name, value in headers.items() if value is not None}
+        self._session = HttpSession(context)
+        self._token = ""
+        self._renew_token_at = 0.0
 
-    def checked(self, reply: requests.Response) -> requests.Response:
-        if reply.status_code < 300:
-            return reply
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.close()
+
+    def first_request(self, cursor: CursorValue | None = None) -> RestRequest:
+        """The request for the first page, with `cursor` or else source.first_cursor in place of {cursor}."""
+        context = self.context
+        source = self._source
+        if cursor is None and source.first_cursor is not None:
+            cursor = int(source.first_cursor) if source.first_cursor.isdecimal() else source.first_cursor
+
+        base_url = context.resolve(source.base_url or context.connection.base_url)
+        endpoint = context.resolve(context.connection.endpoint if source.endpoint is None else source.endpoint)
+        url = f"{base_url.rstrip('/')}/{endpoint.lstrip('/')}" if endpoint else base_url
+        params = [
+            (name, str(value)) for name, values in source.params.items() for value in self._render(list(values), cursor)
+        ]
+        return RestRequest(url, params, self._render(source.body, cursor))
+
+    def send(self, request: RestRequest) -> requests.Response:
+        """Return the response whatever its status. After a 401, an OAuth2 token is renewed once."""
+        response = self._send_with_redirects(request)
+        if response.status_code == 401 and isinstance(self.context.connection.auth, OAuth2Auth):
+            self._renew_token_at = 0
+            response = self._send_with_redirects(request)
+        return response
+
+    def probe(self, request: RestRequest) -> requests.Response:
+        """Like `send`, for a request that the API may reject. A 500 is then an answer, and is not retried."""
+        retry_statuses = self._session.retry_statuses
+        self._session.retry_statuses = set(retry_statuses) - {500}
+        try:
+            return self.send(request)
+        finally:
+            self._session.retry_statuses = retry_statuses
+
+    def raise_for_status(self, response: requests.Response) -> None:
+        """Fail unless the status is a success, and name the setting to check."""
+        if response.status_code < 300:
+            return
+        auth = self.context.setting_name("auth")
         fixes = {
-            401: f"Check {self.access.setting_name('auth')}.",
-            403: f"Check {self.access.setting_name('auth')}, and what it may read.",
+            401: f"Check {auth}.",
+            403: f"Check {auth}, and what it may read.",
             404: "Check the base URL and the endpoint.",
             405: "Check source.method.",
         }
-        raise status_error(reply, self.access, fixes.get(reply.status_code, "Check the request's parameters."))
+        raise status_error(response, self.context, fixes.get(response.status_code, "Check the request's parameters."))
 
-    def _send(self, call: RestRequest) -> requests.Response:
-        if self._source_has_secrets and call.params:
-            self.access.refuse_remote_http(url_origin(call.url))
-        return follow_redirects(
-            _with_query(call.url, call.params), lambda url: self._request(url, call.body), self.access
+    def _render(self, template: Any, cursor: CursorValue | None) -> Any:
+        """Fill in ${NAME} and {cursor} at any depth. Without a cursor, the items that need one are left out."""
+
+        def is_kept(item: Any) -> bool:
+            needs_cursor = isinstance(item, str) and CURSOR_PLACEHOLDER in item
+            return cursor is not None or not needs_cursor
+
+        if isinstance(template, dict):
+            return {key: self._render(item, cursor) for key, item in template.items() if is_kept(item)}
+        if isinstance(template, list):
+            return [self._render(item, cursor) for item in template if is_kept(item)]
+        if not isinstance(template, str):
+            return template
+        if template == CURSOR_PLACEHOLDER and isinstance(cursor, int):
+            return cursor
+        cursor_text = cursor.isoformat().replace("+00:00", "Z") if isinstance(cursor, date) else str(cursor)
+        return cursor_text.join(self.context.resolve(part) for part in template.split(CURSOR_PLACEHOLDER))
+
+    def _send_with_redirects(self, request: RestRequest) -> requests.Response:
+        if self._source.sends_secrets and request.params:
+            self.context.refuse_remote_http(url_origin(request.url))
+        first_url = _with_query(request.url, request.params)
+        return follow_redirects(first_url, lambda url: self._send_to(url, request.body), self.context)
+
+    def _send_to(self, url: str, body: dict[str, Any] | None) -> requests.Response:
+        """One request: with credentials to the connection's server, without them to `other_hosts`, and nowhere else."""
+        context = self.context
+        origin = url_origin(url)
+        parts = urlsplit(url)
+        path_and_query = f"{parts.path}?{parts.query}"
+        if context.redact(path_and_query) != path_and_query:  # a link or a redirect may repeat a secret
+            context.refuse_remote_http(origin)
+
+        other_origins = {url_origin(context.resolve(host)) for host in context.connection.other_hosts}
+        if origin in other_origins and origin != url_origin(self._base_url):
+            return self._session.request("GET", url, headers=_ACCEPT_JSON)
+
+        fix = f"To go there without it, use {context.setting_name('other_hosts')}."
+        require_same_origin(url, self._base_url, context, fix)
+        if context.connection.sends_secrets or self._source.sends_secrets or may_hold_secrets([self._base_url], {}, {}):
+            context.refuse_remote_http(origin)
+
+        auth_headers, auth_params = self._credentials()
+        present = {name for name, _ in parse_qsl(parts.query, keep_blank_values=True)}  # a next link may have some
+        missing = [(name, value) for name, value in [*self._connection_params, *auth_params] if name not in present]
+        return self._session.request(
+            self._source.method, _with_query(url, missing), headers=self._headers | auth_headers, json=body
         )
 
-    def _request(self, url: str, body: dict[str, Any] | None) -> requests.Response:
-        access, login = self.access, self.access.connection.auth
-        origin, parts = url_origin(url), urlsplit(url)
-        target = f"{parts.path}?{parts.query}"
-        if access.redact(target) != target:  # a link or a redirect may repeat a secret
-            access.refuse_remote_http(origin)
-        other_hosts = {url_origin(access.resolve(host)) for host in access.connection.other_hosts}
-        if origin in other_hosts and origin != url_origin(self._home):
-            return self.session.request("GET", url, headers={"Accept": "application/json"})
-        refuse_other_server(
-            url, self._home, access, f"To go there without it, use {access.setting_name('other_hosts')}."
-        )
-        if access.connection.sends_secrets or self._source_has_secrets or may_hold_secrets([self._home], {}, {}):
-            access.refuse_remote_http(origin)
-        headers, params = dict(self._headers), list(self._standing)
-        if isinstance(login, ApiKeyAuth) and login.send_in == "query":
-            params.append((login.name, access.resolve(login.key)))
-        elif isinstance(login, ApiKeyAuth):
-            headers[login.name] = access.resolve(login.key)
-        elif isinstance(login, BasicAuth):
-            headers["Authorization"] = self._basic(access.resolve(login.user), access.resolve(login.password))
-        elif login:
-            token = access.resolve(login.token) if isinstance(login, BearerAuth) else self._current_token(login)
-            headers["Authorization"] = f"Bearer {token}"
-        present = {name for name, _ in parse_qsl(urlsplit(url).query, keep_blank_values=True)}
-        url = _with_query(url, [pair for pair in params if pair[0] not in present])
-        return self.session.request(self._method, url, headers=headers, json=body)
+    def _credentials(self) -> tuple[dict[str, str], QueryParams]:
+        """The headers and the query parameters that authenticate a request."""
+        resolve = self.context.resolve
+        match auth := self.context.connection.auth:
+            case ApiKeyAuth(send_in="query"):
+                return {}, [(auth.name, resolve(auth.key))]
+            case ApiKeyAuth():
+                return {auth.name: resolve(auth.key)}, []
+            case BasicAuth():
+                return {"Authorization": self._basic_auth(resolve(auth.user), resolve(auth.password))}, []
+            case BearerAuth():
+                return {"Authorization": f"Bearer {resolve(auth.token)}"}, []
+            case OAuth2Auth():
+                if time.time() >= self._renew_token_at:
+                    self._fetch_token(auth)
+                return {"Authorization": f"Bearer {self._token}"}, []
+        return {}, []
 
-    def _basic(self, user: str, password: str) -> str:
-        self.access.add_secret(f"{user}:{password}")
-        return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
+    def _basic_auth(self, user: str, password: str) -> str:
+        credentials = f"{user}:{password}"
+        self.context.add_secret(credentials)
+        return f"Basic {base64.b64encode(credentials.encode()).decode()}"
 
-    def _current_token(self, login: OAuth2Auth) -> str:
-        if time.time() < self._renew_at:
-            return self._token
-        access, headers = self.access, {"Accept": "application/json"}
-        client, secret = access.resolve(login.client_id), access.resolve(login.client_secret)
+    def _fetch_token(self, auth: OAuth2Auth) -> None:
+        """Get an access token by the OAuth2 client credentials flow."""
+        context = self.context
+        client_id = context.resolve(auth.client_id)
+        client_secret = context.resolve(auth.client_secret)
+        headers = dict(_ACCEPT_JSON)
         form = {
             "grant_type": "client_credentials",
-            "scope": access.resolve_optional(login.scope),
-            "audience": access.resolve_optional(login.audience),
+            "scope": context.resolve_optional(auth.scope),
+            "audience": context.resolve_optional(auth.audience),
         }
-        if login.send_in == "header":
-            headers["Authorization"] = self._basic(quote_plus(client), quote_plus(secret))
+        if auth.send_in == "header":
+            headers["Authorization"] = self._basic_auth(quote_plus(client_id), quote_plus(client_secret))
         else:
-            form |= {"client_id": client, "client_secret": secret}
-        token_url = access.resolve(login.token_url)
-        access.refuse_remote_http(url_origin(token_url))
-        reply = self.session.request("POST", token_url, data=form, headers=headers)
-        fix = f"Check the token_url, client_id, client_secret, scope and send_in of {access.setting_name('auth')}."
-        if reply.status_code >= 300:
-            raise status_error(reply, access, f"No token was given. {fix}")
-        granted = parse_json(reply, access, quotable=False)
-        if not isinstance(granted, dict) or not isinstance(granted.get("access_token"), str):
-            raise access.error("the reply of its token_url has no access_token", fix)
-        self._token, lifetime = str(granted["access_token"]), str(granted.get("expires_in"))
-        access.add_secret(self._token)
-        seconds = int(lifetime) if lifetime.isdecimal() else 86_400
-        self._renew_at = time.time() + max(seconds - RENEWAL_MARGIN_SECONDS, seconds / 2)
-        return self._token
+            form |= {"client_id": client_id, "client_secret": client_secret}
+
+        token_url = context.resolve(auth.token_url)
+        context.refuse_remote_http(url_origin(token_url))
+        response = self._session.request("POST", token_url, data=form, headers=headers)
+        fix = f"Check the token_url, client_id, client_secret, scope and send_in of {context.setting_name('auth')}."
+        if response.status_code >= 300:
+            raise status_error(response, context, f"No token was given. {fix}")
+        grant = parse_json(response, context, holds_token=True)
+        if not isinstance(grant, dict) or not isinstance(grant.get("access_token"), str):
+            raise context.error("the response of its token_url has no access_token", fix)
+
+        self._token = str(grant["access_token"])
+        context.add_secret(self._token)
+        expires_in = str(grant.get("expires_in"))
+        lifetime = int(expires_in) if expires_in.isdecimal() else DEFAULT_TOKEN_LIFETIME_SECONDS
+        self._renew_token_at = time.time() + max(lifetime - TOKEN_RENEWAL_MARGIN_SECONDS, lifetime / 2)
 
 
-def _with_query(url: str, params: Pairs) -> str:
+def _with_query(url: str, params: QueryParams) -> str:
+    """The URL without its fragment, and with the parameters appended."""
     url = url.partition("#")[0]
-    return f"{url}{'&' if '?' in url else '?'}{urlencode(params, quote_via=quote)}" if params else url
-
-
-Start = int | date | str | None
-
-
-def client_for(access: ConnectionContext[RestConnection], source: RestSource) -> RestClient:
-    own = {name: values for name, values in access.connection.params.items() if name not in source.params}
-    standing = [(name, access.resolve(value)) for name, values in own.items() for value in values]
-    return RestClient(access, source, standing)
-
-
-def first_call(access: ConnectionContext[RestConnection], source: RestSource, start: Start) -> RestRequest:
-    """Without a start, whatever has {cursor} in it is left out."""
-    if start is None and source.first_cursor is not None:
-        start = int(source.first_cursor) if source.first_cursor.isdecimal() else source.first_cursor
-    base = access.resolve(source.base_url or access.connection.base_url)
-    endpoint = access.resolve(access.connection.endpoint if source.endpoint is None else source.endpoint)
-    url = f"{base.rstrip('/')}/{endpoint.lstrip('/')}" if endpoint else base
-    params = [
-        (name, str(value)) for name, values in source.params.items() for value in _filled(list(values), start, access)
-    ]
-    return RestRequest(url, params, None if source.body is None else _filled(source.body, start, access))
-
-
-def _filled(value: Any, start: Start, access: ConnectionContext[RestConnection]) -> Any:
-    def is_wanted(item: Any) -> bool:
-        return start is not None or not (isinstance(item, str) and CURSOR_PLACEHOLDER in item)
-
-    if isinstance(value, dict):
-        return {key: _filled(item, start, access) for key, item in value.items() if is_wanted(item)}
-    if isinstance(value, list):
-        return [_filled(item, start, access) for item in value if is_wanted(item)]
-    if not isinstance(value, str):
-        return value
-    if value == CURSOR_PLACEHOLDER and isinstance(start, int):
-        return start
-    written = start.isoformat().replace("+00:00", "Z") if isinstance(start, date) else str(start)
-    return written.join(map(access.resolve, value.split(CURSOR_PLACEHOLDER)))
+    if not params:
+        return url
+    separator = "&" if "?" in url else "?"
+    return url + separator + urlencode(params, quote_via=quote)

@@ -1,4 +1,4 @@
-"""One reply of an API: its records, and what it says of further pages."""
+"""Reads one response of an API: its records, its links, and any hint that it is not the last page."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,124 +14,183 @@ from dataset_platform.errors import Rejected
 from dataset_platform.readers.json import record_paths
 from dataset_platform.readers.json.codec import encode_json, json_as_text
 
+Record = dict[str, Any]
+
+MAX_ENVELOPE_DEPTH = 4
+
+# The Link header. requests' own parser breaks on commas and semicolons in a URL, and on several relations in one rel.
 _LINK = re.compile(r'<([^>]*)>((?:\s*;\s*[\w*-]+(?:\s*=\s*(?:"[^"]*"|[^\s;,]*))?)*)')
-_RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]*))')
-_NEXT = re.compile(
+_LINK_RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]*))')
+
+# The names that APIs give their pagination fields, in lower case and with letters only.
+_NEXT_PAGE_KEY = re.compile(
     r"(?:odata)?next(?:page|records)?(?:url|uri|link|cursor|token|offset|start|number|key)?"
     r"|(?:continuation|page)token|after(?:url|cursor)|cursor"
 )
-_MORE = re.compile(r"has(?:more|next)(?:pages?)?|more(?:records|itemsincollection)?|istruncated|exceededtransferlimit")
-_LAST = re.compile(r"done|(?:is)?last(?:page)?|endofstream")
-_TOTAL = re.compile(
+_HAS_MORE_KEY = re.compile(
+    r"has(?:more|next)(?:pages?)?|more(?:records|itemsincollection)?|istruncated|exceededtransferlimit"
+)
+_IS_LAST_KEY = re.compile(r"done|(?:is)?last(?:page)?|endofstream")
+_TOTAL_RECORDS_KEY = re.compile(
     r"(?:odata)?count|total(?:size|results?|items?|elements|records?|entries|rows|value)?(?:count)?|nbhits"
 )
-_PAGES = re.compile(r"(?:total|nb|num)?pages|pagecount|lastpage")
+_TOTAL_PAGES_KEY = re.compile(r"(?:total|nb|num)?pages|pagecount|lastpage")
 
 
 @dataclass
 class ResponsePage:
-    reply: requests.Response
+    """One response, with its body parsed."""
+
+    response: requests.Response
     document: Any
-    records: list[dict[str, Any]]
+    records: list[Record]
     items: Sequence[Any] = ()
-    """What the server pages by. The path may lead inside these, or leave some out."""
+    """The list that the server paginates. It differs from `records` if source.path filters it or leads inside it."""
 
     def values_at(self, path: str) -> list[Any]:
-        return jsonpath.findall(path, self.document, strict=True) if isinstance(self.document, dict | list) else []
+        """All matches of a JSONPath."""
+        return _find_all(self.document, path)
 
     def header_link(self) -> str | None:
-        for target, parameters in _LINK.findall(self.reply.headers.get("Link", "")):
-            if (relation := _RELATION.search(parameters)) and "next" in (
-                relation[1] or relation[2] or ""
-            ).lower().split():
-                return self.resolved(target)
+        """The URL of the next page in the Link header."""
+        for target, parameters in _LINK.findall(self.response.headers.get("Link", "")):
+            match = _LINK_RELATION.search(parameters)
+            relations = (match[1] or match[2] or "") if match else ""
+            if "next" in relations.lower().split():
+                return self.absolute_url(target)
         return None
 
     def odata_link(self) -> str | None:
-        document = self.document if isinstance(self.document, dict) else {}
+        """The URL of the next page, as OData gives it. A relative link starts from the context URL."""
+        if not isinstance(self.document, dict):
+            return None
+        document = self.document
         link = document.get("@odata.nextLink") or document.get("@nextLink") or document.get("odata.nextLink")
-        context = document.get("@odata.context") or document.get("@context") or ""
-        return urljoin(self.resolved(str(context)), str(link)) if link else None
+        context_url = document.get("@odata.context") or document.get("@context") or ""
+        return urljoin(self.absolute_url(str(context_url)), str(link)) if link else None
 
-    def resolved(self, link: str) -> str:
-        return urljoin(self.reply.url, link.strip())
+    def absolute_url(self, link: str) -> str:
+        return urljoin(self.response.url, link.strip())
 
-    def sign_of_more(self, looks_at_body: bool) -> str | None:
-        """What plainly shows that this page is not the only one."""
+    def hint_of_more_pages(self, *, include_body: bool) -> str | None:
+        """Describe a header or a field that shows that this page is not the only one."""
         if self.header_link():
             return "its Link header has a next page"
-        headers = [(f"its header {n}", re.sub("(?i)^(x-)?(wp-)?", "", n), v) for n, v in self.reply.headers.items()]
-        for shown, key, value in [*headers, *(_envelope(self.document, "$", 0) if looks_at_body else ())]:
-            word, text = re.sub("[^a-z]", "", key.lower()), (json_as_text(value) or "").lower()
-            number = int(text) if text.isdecimal() else 0
-            is_token = _NEXT.fullmatch(word) or (word == "offset" and isinstance(value, str) and not text.isdecimal())
-            if is_token and value and text not in ("0", "-1", "null"):
-                return f"{shown} has a value"
-            if (_MORE.fullmatch(word) and text in ("true", "1")) or (_LAST.fullmatch(word) and value is False):
-                return f"{shown} is {text}"
-            if (_TOTAL.fullmatch(word) and number > len(self.items)) or (_PAGES.fullmatch(word) and number > 1):
-                return f"{shown} counts more than it has"
+        fields = [
+            (f"its header {name}", re.sub("(?i)^(x-)?(wp-)?", "", name), value)
+            for name, value in self.response.headers.items()
+        ]
+        if include_body:
+            fields += _envelope_fields(self.document)
+        for location, key, value in fields:
+            if hint := self._hint_in(_letters_of(key), value):
+                return f"{location} {hint}"
         return None
 
-    def says_more_follows(self) -> bool:
-        facts = _envelope(self.document, "$", 0)
-        return any(_MORE.fullmatch(re.sub("[^a-z]", "", key.lower())) and value is True for _, key, value in facts)
+    def has_more_flag(self) -> bool:
+        """Whether a field such as has_more is true."""
+        fields = _envelope_fields(self.document)
+        return any(_HAS_MORE_KEY.fullmatch(_letters_of(key)) and value is True for _, key, value in fields)
+
+    def _hint_in(self, key: str, value: Any) -> str | None:
+        text = (json_as_text(value) or "").lower()
+        number = int(text) if text.isdecimal() else 0
+        is_opaque_offset = key == "offset" and isinstance(value, str) and not text.isdecimal()
+        if (_NEXT_PAGE_KEY.fullmatch(key) or is_opaque_offset) and value and text not in ("0", "-1", "null"):
+            return "has a value"
+        if _HAS_MORE_KEY.fullmatch(key) and text in ("true", "1"):
+            return f"is {text}"
+        if _IS_LAST_KEY.fullmatch(key) and value is False:
+            return "is false"
+        if _TOTAL_RECORDS_KEY.fullmatch(key) and number > len(self.items):
+            return "counts more records than the response has"
+        if _TOTAL_PAGES_KEY.fullmatch(key) and number > 1:
+            return "counts more than one page"
+        return None
 
 
-def complaint_in(document: Any, path: str | None) -> str | None:
-    """What a reply with status 200 says has gone wrong, beside its records."""
+def error_in_body(document: Any, path: str | None) -> str | None:
+    """The fields, as JSON, in which a response with status 200 reports an error beside its records."""
     if not isinstance(document, dict) or path == "$":
         return None
     keys = [key for key in ("errors", "error") if document.get(key) and not (path or "").startswith(f"$.{key}")]
     keys += [key for key in ("success", "ok") if document.get(key) is False]
-    return encode_json({key: document[key] for key in (*keys, "message") if key in document}) if keys else None
-
-
-def items_of(document: Any, path: str) -> list[Any] | None:
-    """The outermost list on the path, which is what the server counts. None if that is null or missing."""
-    container = re.split(r"\[[*?]|\.\*", path)[0]
-    found = jsonpath.findall(container, document, strict=True) if isinstance(document, dict | list) else []
-    if not found or found == [None]:
+    if not keys:
         return None
-    return record_paths.select_records(document, container + "[*]" * (container != path)) or []
+    return encode_json({key: document[key] for key in (*keys, "message") if key in document})
 
 
-def records_path(document: Any, access: ConnectionContext[Any]) -> str:
-    """If the source states none."""
+def paginated_items(document: Any, path: str) -> list[Any] | None:
+    """The outermost list on the path, which is what the server counts. None if that list is null or missing."""
+    list_path = re.split(r"\[[*?]|\.\*", path)[0]
+    if _find_all(document, list_path) in ([], [None]):
+        return None
+    items_path = path if list_path == path else f"{list_path}[*]"
+    return record_paths.select_records(document, items_path) or []
+
+
+def default_records_path(document: Any, context: ConnectionContext[Any]) -> str:
+    """Where the records are if the source sets no path. Fails unless the document has one obvious list."""
     try:
-        if (path := record_paths.default_path(document)) != "$":
-            return path
+        path = record_paths.default_path(document)
     except Rejected:
-        pass
-    fix = 'State source.path, as "$" for one record.'
-    raise access.error("it is not plain where a reply has its records", fix, _outline(document))
+        path = "$"
+    if path == "$":
+        fix = 'Set source.path, to "$" for one record.'
+        raise context.error("it is not clear where a response has its records", fix, _outline(document))
+    return path
 
 
-def records_of(document: Any, path: str, access: ConnectionContext[Any]) -> list[dict[str, Any]]:
-    found = [] if document in (None, {}) else record_paths.select_records(document, path)
-    if found is None:
-        container = re.split(r"\[[*?]", path)[0]  # a list that is empty, or of which a filter leaves nothing
-        items = record_paths.select_records(document, container) if container != path else None
-        if items is None or (items and "?" not in path):
-            raise access.error(f"a reply has nothing at {path}", "Check source.path.", _outline(document))
-    if any(record is None or isinstance(record, list) for record in found or ()):
-        raise access.error(f"{path} leads to lists or nulls", "State source.path so that it leads to objects.")
-    return [record if isinstance(record, dict) else {"value": record} for record in found or () if record != {}]
+def extract_records(document: Any, path: str, context: ConnectionContext[Any]) -> list[Record]:
+    """The records at the path. A scalar becomes a record with the key `value`."""
+    if document in (None, {}):
+        return []
+    matches = record_paths.select_records(document, path)
+    if matches is None:
+        if _leads_to_empty_list(document, path):
+            return []
+        raise context.error(f"a response has nothing at {path}", "Check source.path.", _outline(document))
+    if any(match is None or isinstance(match, list) for match in matches):
+        raise context.error(f"{path} leads to lists or nulls", "Set source.path so that it leads to objects.")
+    return [match if isinstance(match, dict) else {"value": match} for match in matches if match != {}]
+
+
+def _leads_to_empty_list(document: Any, path: str) -> bool:
+    """Whether a path without matches is still right: its list is empty, or its filter leaves nothing."""
+    list_path = re.split(r"\[[*?]", path)[0]
+    if list_path == path:
+        return False
+    items = record_paths.select_records(document, list_path)
+    return items is not None and (not items or "?" in path)
+
+
+def _find_all(document: Any, path: str) -> list[Any]:
+    return jsonpath.findall(path, document, strict=True) if isinstance(document, dict | list) else []
 
 
 def _outline(document: Any) -> str | None:
-    """Where a reply has records. Its keys may be data, such as email addresses, so this counts as what it said."""
+    """Describe the document's structure, for an error's detail: its keys may be data, such as email addresses."""
     if paths := record_paths.suggested_paths(document):
         return "records at " + " or ".join(f'"{path}"' for path in paths)
-    return f"an object with the keys {', '.join(list(document)[:20])}" if isinstance(document, dict) else None
+    if isinstance(document, dict):
+        return f"an object with the keys {', '.join(list(document)[:20])}"
+    return None
 
 
-def _envelope(value: Any, path: str, level: int) -> Iterator[tuple[str, str, Any]]:
-    """The keys around the records, which stand in a list."""
-    if isinstance(value, dict) and level < 4:
-        for key, item in value.items():
-            yield f"{path}.{key}", "total" if key == "value" and path.endswith(".total") else key, item
-            for link in item if key in ("link", "links") and isinstance(item, list) else ():
+def _envelope_fields(value: Any, path: str = "$", depth: int = 0) -> Iterator[tuple[str, str, Any]]:
+    """The path, key and value of each field outside any list, and so outside the records."""
+    if not isinstance(value, dict) or depth >= MAX_ENVELOPE_DEPTH:
+        return
+    for key, item in value.items():
+        item_path = f"{path}.{key}"
+        is_wrapped_total = key == "value" and path.endswith(".total")  # as Elasticsearch has it
+        yield item_path, "total" if is_wrapped_total else key, item
+        if key in ("link", "links") and isinstance(item, list):
+            for link in item:
                 if isinstance(link, dict) and "next" in (link.get("rel"), link.get("relation")):
-                    yield f"{path}.{key}", "next", link
-            yield from _envelope(item, f"{path}.{key}", level + 1)
+                    yield item_path, "next", link
+        yield from _envelope_fields(item, item_path, depth + 1)
+
+
+def _letters_of(key: str) -> str:
+    return re.sub("[^a-z]", "", key.lower())

@@ -1,4 +1,4 @@
-"""What `describe` says: an org's objects, and their fields."""
+"""An org's objects and their fields, as the `describe` calls give them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,94 +8,113 @@ from dataset_platform.errors import SourceError
 from dataset_platform.sources.pulls.options import resolve_name
 from dataset_platform.sources.salesforce.client import RequestRefused, SalesforceClient
 
-COMPOUND = ("address", "location")
-_POLYMORPHIC = "Name"
-"""The object that describes what can be selected through a lookup to several objects, such as Owner."""
+COMPOUND_TYPES = ("address", "location")
+_POLYMORPHIC_OBJECT = "Name"
+"""The object that has the fields which can be selected through a lookup to several objects, such as Owner."""
 
 
 @dataclass(frozen=True)
 class ObjectField:
+    """A field of a Salesforce object."""
+
     name: str
-    """The API name, after the relationships that lead to it."""
+    """The API name. A field of a related object has its path, as in Account.Name."""
     type: str
     label: str = ""
     precision: int = 0
     scale: int = 0
     is_nillable: bool = False
-    part_of: str | None = None
+    compound_field: str | None = None
+    """The address or location that it is a part of."""
     relationship: str | None = None
-    targets: tuple[str, ...] = ()
+    """For a lookup, the name that paths use."""
+    referenced_objects: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class SObject:
+    """A Salesforce object, such as Account."""
+
     name: str
     fields: dict[str, ObjectField]
 
 
 class ObjectCatalog:
-    def __init__(self, org: SalesforceClient) -> None:
-        self._org = org
-        self._described: dict[str, SObject] = {}
+    """Resolves the object and field names in a source's settings. It describes each object once."""
 
-    def objects(self) -> list[dict[str, Any]]:
-        return [each for each in self._org.send("sobjects")["sobjects"] if each["queryable"]]
+    def __init__(self, client: SalesforceClient) -> None:
+        self._client = client
+        self._cache: dict[str, SObject] = {}
 
-    def find(self, name: str, setting: str) -> str:
-        """The object's own spelling. Any text is safe, since it is only looked up."""
-        names = [each["name"] for each in self.objects()]
+    def queryable_objects(self) -> list[dict[str, Any]]:
+        return [summary for summary in self._client.send("sobjects")["sobjects"] if summary["queryable"]]
+
+    def object_name(self, name: str, setting: str) -> str:
+        """The org's own spelling of an object's name. The name is matched here, so it needs no escaping."""
+        names = [summary["name"] for summary in self.queryable_objects()]
         try:
             return resolve_name(name, names, setting, "object")
         except SourceError as error:
-            raise SourceError(f"{error} For those its user may query: dsp discover {self._org.access.name}") from None
+            command = f"dsp discover {self._client.context.name}"
+            raise SourceError(f"{error} For those its user may query: {command}") from None
 
     def describe(self, name: str) -> SObject:
-        if name not in self._described:
+        if name not in self._cache:
             try:
-                reply = self._org.send(f"sobjects/{name}/describe")
-            except RequestRefused as refused:
-                if refused.status != 404:
+                description = self._client.send(f"sobjects/{name}/describe")
+            except RequestRefused as refusal:
+                if refusal.status != 404:
                     raise
-                reply = self._org.send(f"sobjects/{self.find(name, 'source.object')}/describe")
-            self._described[name] = SObject(reply["name"], {each["name"]: _field(each) for each in reply["fields"]})
-        return self._described[name]
+                description = self._client.send(f"sobjects/{self.object_name(name, 'source.object')}/describe")
+            fields = {field["name"]: _parse_field(field) for field in description["fields"]}
+            self._cache[name] = SObject(description["name"], fields)
+        return self._cache[name]
 
     def field(self, sobject: SObject, path: str, setting: str) -> ObjectField:
-        prefix, _, field = self._follow(sobject, path, setting)
+        """The field at a path such as Account.Name. `setting` is for the error if there is none."""
+        prefix, _, field = self._follow_path(sobject, path, setting)
         return replace(field, name=prefix + field.name)
 
-    def columns(self, sobject: SObject, paths: Sequence[str]) -> list[ObjectField]:
-        """Without paths, all but files' contents. An address or a location stands for its parts."""
+    def selected_fields(self, sobject: SObject, paths: Sequence[str]) -> list[ObjectField]:
+        """The fields for source.columns, with compound fields as their parts. By default, all but file contents."""
         if not paths:
-            return [field for field in sobject.fields.values() if field.type not in (*COMPOUND, "base64")]
-        columns = []
+            return [field for field in sobject.fields.values() if field.type not in (*COMPOUND_TYPES, "base64")]
+        selected = []
         for path in paths:
-            prefix, owner, field = self._follow(sobject, path, "source.columns")
-            parts = [part for part in owner.fields.values() if part.part_of == field.name and part is not field]
-            chosen = parts if field.type in COMPOUND and parts else [field]
-            columns += [replace(each, name=prefix + each.name) for each in chosen]
-        return columns
+            prefix, owner, field = self._follow_path(sobject, path, "source.columns")
+            parts = [part for part in owner.fields.values() if part.compound_field == field.name and part is not field]
+            if field.type not in COMPOUND_TYPES or not parts:
+                parts = [field]
+            selected += [replace(part, name=prefix + part.name) for part in parts]
+        return selected
 
-    def _follow(self, owner: SObject, path: str, setting: str) -> tuple[str, SObject, ObjectField]:
-        *steps, last = path.split(".")
+    def _follow_path(self, sobject: SObject, path: str, setting: str) -> tuple[str, SObject, ObjectField]:
+        """The path's relationships as a prefix such as "Account.", the object that they lead to, and its field."""
+        *steps, field_name = path.split(".")
         prefix = ""
         for step in steps:
-            lookups = {f.relationship: f.targets for f in owner.fields.values() if f.relationship and f.targets}
-            relationship = resolve_name(step, list(lookups), setting, f"{owner.name} relationship")
-            target, *others = lookups[relationship]
-            prefix, owner = f"{prefix}{relationship}.", self.describe(_POLYMORPHIC if others else target)
-        return prefix, owner, owner.fields[resolve_name(last, list(owner.fields), setting, f"{owner.name} field")]
+            targets = {
+                field.relationship: field.referenced_objects
+                for field in sobject.fields.values()
+                if field.relationship and field.referenced_objects
+            }
+            relationship = resolve_name(step, list(targets), setting, f"{sobject.name} relationship")
+            is_polymorphic = len(targets[relationship]) > 1
+            sobject = self.describe(_POLYMORPHIC_OBJECT if is_polymorphic else targets[relationship][0])
+            prefix += f"{relationship}."
+        field_name = resolve_name(field_name, list(sobject.fields), setting, f"{sobject.name} field")
+        return prefix, sobject, sobject.fields[field_name]
 
 
-def _field(described: dict[str, Any]) -> ObjectField:
+def _parse_field(description: dict[str, Any]) -> ObjectField:
     return ObjectField(
-        name=described["name"],
-        type=described["type"],
-        label=described["label"],
-        precision=described["precision"],
-        scale=described["scale"],
-        is_nillable=described["nillable"],
-        part_of=described.get("compoundFieldName"),
-        relationship=described["relationshipName"],
-        targets=tuple(described["referenceTo"]),
+        name=description["name"],
+        type=description["type"],
+        label=description["label"],
+        precision=description["precision"],
+        scale=description["scale"],
+        is_nillable=description["nillable"],
+        compound_field=description.get("compoundFieldName"),
+        relationship=description["relationshipName"],
+        referenced_objects=tuple(description["referenceTo"]),
     )

@@ -1,7 +1,4 @@
-"""Logs in to an org, with client credentials or a signed JWT.
-
-Calls an org's API: renews the token, and says what to do about a refusal.
-"""
+"""Logs in to an org, by client credentials or a signed JWT, and calls its API."""
 
 import re
 from collections.abc import Callable
@@ -19,110 +16,50 @@ from dataset_platform.errors import SourceError
 from dataset_platform.readers.shapes import JsonNumber
 from dataset_platform.sources.http_session import HttpSession, body_text, parse_json, status_text
 
-TOKEN_PATH = "/services/oauth2/token"
-_SANDBOX = r"^test\.salesforce\.com$|\.(?:sandbox|scratch)\.my\.|--"
-
-
-def log_in(access: ConnectionContext[SalesforceConnection], session: HttpSession) -> Salesforce:
-    """The client gets only the token, so that it never logs in again by itself."""
-    connection, url = access.connection, urlsplit(access.resolve(access.connection.url))
-    if url.scheme != "https" or not url.hostname:
-        raise access.error("its URL does not start with https://", f"Change {access.setting_name('url')}.")
-    app = access.resolve(connection.client_id)
-    flow: dict[str, Any]
-    if connection.user:
-        audience = "test" if re.search(_SANDBOX, url.hostname) else "login"
-        flow = {
-            "domain": audience,
-            "username": access.resolve(connection.user),
-            "privatekey": access.private_key_pem().decode(),
-        }
-    else:
-        secret = access.resolve_optional(connection.client_secret)
-        access.add_secret(f"{app}:{secret}")
-        flow = {"domain": "my", "consumer_secret": secret}
-    with _TokenSession(access, f"https://{url.netloc}{TOKEN_PATH}") as tokens:
-        token, instance = SalesforceLogin(session=tokens, consumer_key=app, **flow)
-    client = Salesforce(
-        session_id=token,
-        instance_url=f"https://{instance}",
-        version=connection.api_version,
-        session=session,
-        parse_float=JsonNumber,
-        object_pairs_hook=None,
-    )
-    del client.headers["X-PrettyPrint"]
-    return client
-
-
-class _TokenSession(HttpSession):
-    """The library can ask only a host under salesforce.com for a token. This asks the connection's instead."""
-
-    def __init__(self, access: ConnectionContext[SalesforceConnection], token_url: str) -> None:
-        super().__init__(access)
-        self._token_url, self._is_jwt = token_url, bool(access.connection.user)
-
-    def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
-        access = self.access
-        access.add_secret(options["data"].get("assertion", ""))
-        reply = super().request(method, self._token_url, *arguments, **options)
-        if reply.status_code != 200:
-            raise access.error(f"the login was refused with {status_text(reply)}", self._fix(reply), body_text(reply))
-        grant = parse_json(reply, access, quotable=False)
-        if not isinstance(grant, dict) or not isinstance(grant.get("access_token"), str):
-            raise access.error("the login's reply has no token", f"Check {access.setting_name('url')}.")
-        access.add_secret(grant["access_token"])
-        if not str(grant.get("instance_url")).startswith("https://"):
-            raise access.error("the login names an instance without https://. The token is never sent there")
-        return reply
-
-    def _fix(self, reply: requests.Response) -> str:
-        setting = self.access.setting_name
-        if reply.status_code not in (400, 401):
-            return f"{setting('url')} must be the org's My Domain, as in https://acme.my.salesforce.com."
-        if self._is_jwt:
-            return (
-                f"Check {setting('client_id')} and user, that the app has the certificate of this private key, "
-                "and that the user is pre-authorized for the app."
-            )
-        return (
-            f"Check {setting('client_id')} and client_secret, that url is the org's My Domain, "
-            "and that the app has the client credentials flow with a Run As user."
-        )
-
-
 T = TypeVar("T")
 
-MOST_RENEWALS = 2
-"""For one request."""
-_QUERY = "Check source.filter, source.columns and source.order."
-_PERMISSIONS = "Give the connection's user API Enabled, and read access to the object."
-_FIXES = {
+TOKEN_PATH = "/services/oauth2/token"
+MAX_TOKEN_RENEWALS = 2
+"""Per request."""
+_SANDBOX_HOST = r"^test\.salesforce\.com$|\.(?:sandbox|scratch)\.my\.|--"
+
+_FIX_QUERY = "Check source.filter, source.columns and source.order."
+_FIX_PERMISSIONS = "Give the connection's user API Enabled, and read access to the object."
+_FIXES_BY_ERROR_CODE = {
     "INVALID_SESSION_ID": "New tokens are refused too. Check the app's api scope and its IP restrictions.",
     "REQUEST_LIMIT_EXCEEDED": "The org's API quota is spent. Wait until it recovers, and pull less often.",
     "QUERY_TIMEOUT": "Use source.api: bulk, or a source.filter on indexed fields.",
     "QUERY_TOO_COMPLICATED": "List fewer fields, above all formulas, in source.columns.",
-    **dict.fromkeys(["MALFORMED_QUERY", "INVALID_FIELD", "INVALID_QUERY_FILTER_OPERATOR"], _QUERY),
-    **dict.fromkeys(["API_DISABLED_FOR_ORG", "API_CURRENTLY_DISABLED", "INSUFFICIENT_ACCESS"], _PERMISSIONS),
+    "MALFORMED_QUERY": _FIX_QUERY,
+    "INVALID_FIELD": _FIX_QUERY,
+    "INVALID_QUERY_FILTER_OPERATOR": _FIX_QUERY,
+    "API_DISABLED_FOR_ORG": _FIX_PERMISSIONS,
+    "API_CURRENTLY_DISABLED": _FIX_PERMISSIONS,
+    "INSUFFICIENT_ACCESS": _FIX_PERMISSIONS,
     "INVALIDENTITY": "Use source.api: rest.",
 }
 
 
 class RequestRefused(SourceError):
-    """Salesforce will not do it, however often it is asked."""
+    """Salesforce refused a request, and a retry would not help."""
 
     status: int
     code: str
+    """Salesforce's errorCode."""
 
     @property
-    def blames_the_query(self) -> bool:
+    def is_query_error(self) -> bool:
+        """Whether the query is at fault, and not the login or a quota."""
         return self.status == 400 and "LIMIT" not in self.code
 
 
 class SalesforceClient:
-    def __init__(self, access: ConnectionContext[SalesforceConnection]) -> None:
-        self.access, self._session = access, HttpSession(access)
-        self._client = log_in(access, self._session)
+    """A logged-in org. It renews expired tokens and turns API errors into ours. Use it as a context manager."""
+
+    def __init__(self, context: ConnectionContext[SalesforceConnection]) -> None:
+        self.context = context
+        self._session = HttpSession(context)
+        self._api = _log_in(context, self._session)
 
     def __enter__(self) -> Self:
         return self
@@ -131,31 +68,111 @@ class SalesforceClient:
         self._session.close()
 
     def call(self, request: Callable[[Salesforce], T]) -> T:
+        """Run a function that makes one request through simple-salesforce."""
         renewals = 0
         while True:
             try:
-                return request(self._client)
+                return request(self._api)
             except SalesforceError as error:
-                if error.status != 401 or renewals == MOST_RENEWALS:
-                    raise self._failure(error.status, error.content) from None
+                if error.status != 401 or renewals == MAX_TOKEN_RENEWALS:
+                    raise self._translate_error(error.status, error.content) from None
             except requests.JSONDecodeError:
-                raise self.access.transient_error("a reply is not valid JSON", "Check the network's proxy.") from None
+                fix = "Check the network's proxy."
+                raise self.context.transient_error("a response is not valid JSON", fix) from None
             renewals += 1
-            self._client = log_in(self.access, self._session)
+            self._api = _log_in(self.context, self._session)
 
     def send(self, path: str, method: str = "GET", body: dict[str, str] | None = None) -> Any:
-        return self.call(lambda client: client.restful(path, method=method, json=body))
+        """Request a path below /services/data/VERSION/, and return its JSON."""
+        return self.call(lambda api: api.restful(path, method=method, json=body))
 
-    def _failure(self, status: int, content: Any) -> SourceError:
-        access, first = self.access, content[0] if isinstance(content, list) and content else None
-        code, said = (str(first.get("errorCode")), first.get("message")) if isinstance(first, dict) else ("", content)
-        reason = f"Salesforce answered {status} {code}".strip()
+    def _translate_error(self, status: int, content: Any) -> SourceError:
+        context = self.context
+        code = ""
+        detail = content
+        if isinstance(content, list) and content and isinstance(content[0], dict):
+            code = str(content[0].get("errorCode"))
+            detail = content[0].get("message")
+
         if code == "INVALID_QUERY_LOCATOR":
-            return access.transient_error("the query's results expired while they were read", said=said)
-        if code == "REQUEST_LIMIT_EXCEEDED" and "concurrent" in str(said).lower():
-            return access.transient_error("the org has too many long requests at once", "Pull at another time.", said)
-        fix = f"Check {access.setting_name('api_version')}." if status == 404 else _FIXES.get(code)
-        error = access.error(reason, fix, said)
-        refused = RequestRefused(error.reason, error.detail)
-        refused.status, refused.code = status, code
-        return refused
+            return context.transient_error("the query's results expired while they were read", detail=detail)
+        if code == "REQUEST_LIMIT_EXCEEDED" and "concurrent" in str(detail).lower():
+            return context.transient_error("the org has too many long requests at once", "Pull at another time.", detail)
+        fix = f"Check {context.setting_name('api_version')}." if status == 404 else _FIXES_BY_ERROR_CODE.get(code)
+        error = context.error(f"Salesforce answered {status} {code}".strip(), fix, detail)
+        refusal = RequestRefused(error.reason, error.detail)
+        refusal.status = status
+        refusal.code = code
+        return refusal
+
+
+def _log_in(context: ConnectionContext[SalesforceConnection], session: HttpSession) -> Salesforce:
+    """A simple-salesforce client that has only the token, so that it never logs in again by itself."""
+    connection = context.connection
+    url = urlsplit(context.resolve(connection.url))
+    if url.scheme != "https" or not url.hostname:
+        raise context.error("its URL does not start with https://", f"Change {context.setting_name('url')}.")
+
+    client_id = context.resolve(connection.client_id)
+    credentials: dict[str, Any]
+    if connection.user:
+        credentials = {
+            "domain": "test" if re.search(_SANDBOX_HOST, url.hostname) else "login",  # the JWT's audience
+            "username": context.resolve(connection.user),
+            "privatekey": context.private_key_pem().decode(),
+        }
+    else:
+        client_secret = context.resolve_optional(connection.client_secret)
+        context.add_secret(f"{client_id}:{client_secret}")
+        credentials = {"domain": "my", "consumer_secret": client_secret}
+    with _TokenSession(context, f"https://{url.netloc}{TOKEN_PATH}") as token_session:
+        token, instance = SalesforceLogin(session=token_session, consumer_key=client_id, **credentials)
+
+    api = Salesforce(
+        session_id=token,
+        instance_url=f"https://{instance}",
+        version=connection.api_version,
+        session=session,
+        parse_float=JsonNumber,
+        object_pairs_hook=None,
+    )
+    del api.headers["X-PrettyPrint"]
+    return api
+
+
+class _TokenSession(HttpSession):
+    """Sends the token request to the connection's URL. simple-salesforce knows only hosts under salesforce.com."""
+
+    def __init__(self, context: ConnectionContext[SalesforceConnection], token_url: str) -> None:
+        super().__init__(context)
+        self._token_url = token_url
+        self._is_jwt = bool(context.connection.user)
+
+    def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
+        context = self.context
+        context.add_secret(options["data"].get("assertion", ""))
+        response = super().request(method, self._token_url, *arguments, **options)
+        if response.status_code != 200:
+            reason = f"the login was refused with {status_text(response)}"
+            raise context.error(reason, self._fix_for(response), body_text(response))
+        grant = parse_json(response, context, holds_token=True)
+        if not isinstance(grant, dict) or not isinstance(grant.get("access_token"), str):
+            raise context.error("the login's response has no token", f"Check {context.setting_name('url')}.")
+        context.add_secret(grant["access_token"])
+        if not str(grant.get("instance_url")).startswith("https://"):
+            raise context.error("the login names an instance without https://. The token is never sent there")
+        return response
+
+    def _fix_for(self, response: requests.Response) -> str:
+        setting_name = self.context.setting_name
+        if response.status_code not in (400, 401):
+            return f"{setting_name('url')} must be the org's My Domain, as in https://acme.my.salesforce.com."
+        if self._is_jwt:
+            return (
+                f"Check {setting_name('client_id')} and user, that the app has the certificate of this private key, "
+                "and that the user is pre-authorized for the app."
+            )
+        return (
+            f"Check {setting_name('client_id')} and client_secret, that url is the org's My Domain, "
+            "and that the app has the client credentials flow with a Run As user."
+        )

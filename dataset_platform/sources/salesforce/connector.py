@@ -1,8 +1,7 @@
-"""Chooses the API for each query, and gives its rows in one form.
+"""Discovers and pulls the objects of a Salesforce org.
 
-Finds the records that have left an incremental pull: deleted ones, and those that no longer pass its filter.
-
-Discovers and pulls the objects of a Salesforce org.
+An incremental pull writes the changed records, and then a tombstone for each record that was deleted or no longer
+matches the filter.
 """
 
 from collections.abc import Generator, Sequence
@@ -14,6 +13,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from dataset_platform import log
 from dataset_platform.config.models.connections.apis import SalesforceConnection
 from dataset_platform.config.models.pulls import SalesforceSource
 from dataset_platform.connections.context import ConnectionContext
@@ -22,184 +22,235 @@ from dataset_platform.readers.internal_formats import tombstone_header
 from dataset_platform.sources.connectors import DiscoveredObject
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.salesforce import bulk_api, rest_api
+from dataset_platform.sources.salesforce import rest_api
+from dataset_platform.sources.salesforce.bulk_api import BulkJob
 from dataset_platform.sources.salesforce.catalog import ObjectCatalog, ObjectField, SObject
 from dataset_platform.sources.salesforce.client import RequestRefused, SalesforceClient
-from dataset_platform.sources.salesforce.query import ID, IS_DELETED, SoqlQuery, at_least, literal
-from dataset_platform.sources.salesforce.types import NUMBERS, cells_of, outlet_field
-
-MAX_REST_ROWS = 50_000
-
-
-@dataclass(frozen=True)
-class QueryRunner:
-    org: SalesforceClient
-    api: str
-    outlet: RowWriter
-    is_preview: bool
-
-    def pages(self, query: SoqlQuery, fields: Sequence[ObjectField]) -> Generator[pl.DataFrame]:
-        query = replace(query, columns=tuple(field.name for field in fields))
-        job = self._job(query)
-        with closing(job.pages() if job else rest_api.pages(self.org, query, self.outlet.cursor)) as pages:
-            for page in pages:
-                yield pl.DataFrame([cells_of(field, page[field.name]) for field in fields])
-
-    def _job(self, query: SoqlQuery) -> bulk_api.BulkJob | None:
-        if self.api == "rest" or (self.is_preview and rest_api.can_run(query)):
-            return None
-        try:
-            return bulk_api.BulkJob(self.org, query) if self.api == "bulk" or self._is_large(query) else None
-        except RequestRefused as refused:
-            if self.api == "bulk" or not refused.blames_the_query or not rest_api.can_run(query):
-                raise
-            self.outlet.note(f"{query.sobject.name} was read through the REST API, as {refused.code} ruled out Bulk.")
-            return None
-
-    def _is_large(self, query: SoqlQuery) -> bool:
-        if query.room < 100:
-            return True
-        if query.limit and query.limit <= MAX_REST_ROWS:
-            return False
-        try:
-            return rest_api.count(self.org, query, MAX_REST_ROWS + 1) > MAX_REST_ROWS
-        except RequestRefused as refused:  # some objects cannot be counted; a faulty query will be refused again
-            if not refused.blames_the_query:
-                raise
-            return refused.code == "QUERY_TIMEOUT"
-
+from dataset_platform.sources.salesforce.query import ID, IS_DELETED, SoqlQuery, at_least, soql_literal
+from dataset_platform.sources.salesforce.types import NUMBER_TYPES, column_values, source_column
 
 MODSTAMP = "SystemModstamp"
-_DELETED = f"{IS_DELETED} = true"
-_CLOCKS_APART = timedelta(hours=1)
-
-
-def suspects(
-    reader: QueryRunner, sobject: SObject, cursor: ObjectField, since: Watermark, changed: str, is_filtered: bool
-) -> pl.DataFrame:
-    """Id and cursor of the records that have left, unless the main query returns them.
-
-    They must be listed before it runs. Afterwards, a record made in between would be taken for gone.
-    """
-    key, has_bin = sobject.fields[ID], IS_DELETED in sobject.fields
-    found = [pl.DataFrame(schema={ID: pl.String, cursor.name: pl.String})]
-    if is_filtered or has_bin:
-        conditions = (changed,) if is_filtered else (changed, _DELETED)
-        found += reader.pages(SoqlQuery(sobject, (), conditions), [key, cursor])
-    if has_bin and cursor.name != MODSTAMP:  # deleting a record need not move any other cursor
-        stamp = sobject.fields.get(MODSTAMP)
-        lately = (at_least(stamp, since.pulled_at - _CLOCKS_APART),) if stamp else ()
-        within_reach = pl.lit(literal(since.value)).alias(cursor.name)
-        pages = reader.pages(SoqlQuery(sobject, (), (_DELETED, *lately)), [key])
-        found += (page.with_columns(within_reach) for page in pages)
-    return pl.concat(found).unique(ID, keep="first", maintain_order=True)
-
-
 DEFAULT_CURSORS = (MODSTAMP, "LastModifiedDate", "CreatedDate")
-DELETIONS_KEPT = timedelta(days=14)
-REMOVALS_PER_WRITE = 10_000
+RECYCLE_BIN_RETENTION = timedelta(days=14)
+"""Salesforce keeps deleted records for about 15 days."""
+MAX_CLOCK_SKEW = timedelta(hours=1)
+MAX_REST_ROWS = 50_000
+"""With `api: auto`, larger results go through Bulk."""
+MIN_SPARE_URL_BYTES = 100
+TOMBSTONES_PER_WRITE = 10_000
 
 
-def discover(access: ConnectionContext[SalesforceConnection], inside: str | None) -> list[DiscoveredObject]:
-    """Inside an object are its fields."""
-    with SalesforceClient(access) as org:
-        catalog = ObjectCatalog(org)
+def discover(context: ConnectionContext[SalesforceConnection], inside: str | None) -> list[DiscoveredObject]:
+    """List the org's objects, or the fields of the object `inside`."""
+    with SalesforceClient(context) as client:
+        catalog = ObjectCatalog(client)
         if inside is None:
             return [
-                DiscoveredObject(o["name"], "custom object" if o["custom"] else "object", o["label"])
-                for o in catalog.objects()
+                DiscoveredObject(summary["name"], "custom object" if summary["custom"] else "object", summary["label"])
+                for summary in catalog.queryable_objects()
             ]
-        fields = catalog.describe(catalog.find(inside, f"Connection {access.name}")).fields
-    return [DiscoveredObject(field.name, f"{field.type} field", field.label) for field in fields.values()]
+        sobject = catalog.describe(catalog.object_name(inside, f"Connection {context.name}"))
+    return [DiscoveredObject(field.name, f"{field.type} field", field.label) for field in sobject.fields.values()]
 
 
-def declare(access: ConnectionContext[SalesforceConnection], name: str) -> tuple[str, dict[str, Any]]:
-    with SalesforceClient(access) as org:
-        name = ObjectCatalog(org).find(name, f"Connection {access.name}")
+def declare(context: ConnectionContext[SalesforceConnection], name: str) -> tuple[str, dict[str, Any]]:
+    """The dataset for an object."""
+    with SalesforceClient(context) as client:
+        name = ObjectCatalog(client).object_name(name, f"Connection {context.name}")
     return name, {"source": {"type": "salesforce", "object": name}}
 
 
 def pull(
-    access: ConnectionContext[SalesforceConnection], source: SalesforceSource, ask: ExtractOptions, outlet: RowWriter
+    context: ConnectionContext[SalesforceConnection],
+    source: SalesforceSource,
+    options: ExtractOptions,
+    writer: RowWriter,
 ) -> None:
-    with SalesforceClient(access) as org:
-        catalog = ObjectCatalog(org)
+    """Write the object's records, or those that changed since the watermark, and then any tombstones."""
+    with SalesforceClient(context) as client:
+        catalog = ObjectCatalog(client)
         sobject = catalog.describe(source.object)
-        cursor = _cursor(catalog, sobject, ask.cursor) if source.is_incremental else None
-        fields = _fields(catalog, sobject, source, cursor, needs_id=source.is_incremental or ask.include_tombstones)
+        cursor = _cursor_field(catalog, sobject, options.cursor) if source.is_incremental else None
+        fields = _fields_to_pull(catalog, sobject, source, cursor, options)
         for field in fields:
             if field.type == "base64":
-                outlet.note(f"{field.name} holds the API path of each record's content, not the content itself.")
-        marker = [SourceColumn(tombstone_header(ID))] if ask.include_tombstones and cursor else []
-        outlet.start([*map(outlet_field, fields), *marker], cursor.name if cursor else None)
-        since = _since(ask, outlet) if cursor else None
-        outlet.is_full_snapshot = ask.include_tombstones and source.is_incremental and not since and not ask.sample_rows
+                writer.note(f"{field.name} holds the API path of each record's content, not the content itself.")
 
-        reader = QueryRunner(org, source.api, outlet, is_preview=bool(ask.sample_rows))
-        changed, gone = None, None
+        columns = [source_column(field) for field in fields]
+        has_tombstone_column = options.include_tombstones and cursor is not None
+        if has_tombstone_column:
+            columns.append(SourceColumn(tombstone_header(ID)))
+        writer.start(columns, cursor.name if cursor else None)
+
+        since = _usable_watermark(options, writer) if cursor else None
+        reads_all_records = since is None and not options.sample_rows
+        writer.is_full_snapshot = options.include_tombstones and source.is_incremental and reads_all_records
+
+        runner = QueryRunner(client, source.api, writer, is_preview=bool(options.sample_rows))
+        is_changed = None
+        tombstones = pl.DataFrame(schema={ID: pl.String})
         if cursor and since:
-            changed = at_least(cursor, since.value, ask.include_null_cursors)
-            if marker:
-                gone = suspects(reader, sobject, cursor, since, changed, is_filtered=bool(_filter(source)))
-        returned = [pl.DataFrame(schema={ID: pl.String})]
-        with closing(reader.pages(_query(catalog, sobject, source, changed, ask.sample_rows), fields)) as pages:
+            is_changed = at_least(cursor, since.value, include_nulls=options.include_null_cursors)
+            if has_tombstone_column:
+                tombstones = _tombstone_candidates(runner, source, sobject, cursor, since, is_changed)
+
+        returned_ids = [pl.DataFrame(schema={ID: pl.String})]
+        query = _main_query(catalog, sobject, source, is_changed, options.sample_rows)
+        with closing(runner.pages(query, fields)) as pages:
             for page in pages:
-                outlet.write([*page.get_columns(), *(pa.nulls(page.height, pa.string()) for _ in marker)])
-                if gone is not None and gone.height:
-                    returned.append(page.select(ID))
-    if gone is not None:
-        _write_removals(gone.join(pl.concat(returned), on=ID, how="anti", maintain_order="left"), fields, outlet)
+                no_tombstones = [pa.nulls(page.height, pa.string())] if has_tombstone_column else []
+                writer.write([*page.get_columns(), *no_tombstones])
+                if tombstones.height:
+                    returned_ids.append(page.select(ID))
+
+    tombstones = tombstones.join(pl.concat(returned_ids), on=ID, how="anti", maintain_order="left")
+    _write_tombstones(tombstones, fields, writer)
 
 
-def _cursor(catalog: ObjectCatalog, sobject: SObject, stated: str | None) -> ObjectField | None:
-    if stated is None:
-        return next((sobject.fields[name] for name in DEFAULT_CURSORS if name in sobject.fields), None)
-    cursor = catalog.field(sobject, stated, "source.cursor")
-    if cursor.type not in ("datetime", "date", *NUMBERS):
-        raise SourceError(
-            f"source.cursor: {cursor.name} has type {cursor.type}. It must be a date, a time or a number."
-        )
+@dataclass(frozen=True)
+class QueryRunner:
+    """Runs each query through REST or Bulk, as source.api and the query's size decide."""
+
+    client: SalesforceClient
+    api: str
+    writer: RowWriter
+    is_preview: bool
+
+    def pages(self, query: SoqlQuery, fields: Sequence[ObjectField]) -> Generator[pl.DataFrame]:
+        """Select the fields, and give them as normalized text."""
+        query = replace(query, columns=tuple(field.name for field in fields))
+        job = self._start_bulk_job(query)
+        log.debug("salesforce query", object=query.sobject.name, fields=len(fields), api="bulk" if job else "rest")
+        pages = job.pages() if job else rest_api.pages(self.client, query, self.writer.cursor)
+        with closing(pages):
+            for page in pages:
+                yield pl.DataFrame([column_values(field, page[field.name]) for field in fields])
+
+    def _start_bulk_job(self, query: SoqlQuery) -> BulkJob | None:
+        """None if the query is to run through REST."""
+        if self.api == "rest" or (self.is_preview and rest_api.can_run(query)):
+            return None
+        if self.api == "bulk":
+            return BulkJob(self.client, query)
+        if not self._is_large(query):
+            return None
+        try:
+            return BulkJob(self.client, query)
+        except RequestRefused as refusal:
+            if not refusal.is_query_error or not rest_api.can_run(query):
+                raise
+            self.writer.note(f"{query.sobject.name} was read through the REST API, as {refusal.code} ruled out Bulk.")
+            return None
+
+    def _is_large(self, query: SoqlQuery) -> bool:
+        if query.spare_url_bytes < MIN_SPARE_URL_BYTES:
+            return True
+        if query.limit and query.limit <= MAX_REST_ROWS:
+            return False
+        try:
+            return rest_api.count_rows(self.client, query, MAX_REST_ROWS + 1) > MAX_REST_ROWS
+        except RequestRefused as refusal:  # some objects cannot be counted; a faulty query will be refused again
+            if not refusal.is_query_error:
+                raise
+            return refusal.code == "QUERY_TIMEOUT"
+
+
+def _cursor_field(catalog: ObjectCatalog, sobject: SObject, name: str | None) -> ObjectField | None:
+    """The field that source.cursor names, or else the first default cursor that the object has."""
+    if name is None:
+        return next((sobject.fields[default] for default in DEFAULT_CURSORS if default in sobject.fields), None)
+    cursor = catalog.field(sobject, name, "source.cursor")
+    if cursor.type not in ("datetime", "date", *NUMBER_TYPES):
+        fix = "It must be a date, a time or a number."
+        raise SourceError(f"source.cursor: {cursor.name} has type {cursor.type}. {fix}")
     return cursor
 
 
-def _fields(
-    catalog: ObjectCatalog, sobject: SObject, source: SalesforceSource, cursor: ObjectField | None, needs_id: bool
+def _fields_to_pull(
+    catalog: ObjectCatalog,
+    sobject: SObject,
+    source: SalesforceSource,
+    cursor: ObjectField | None,
+    options: ExtractOptions,
 ) -> list[ObjectField]:
-    chosen = {field.name: field for field in catalog.columns(sobject, source.columns)}
-    if needs_id and ID not in chosen:
-        chosen = {ID: catalog.field(sobject, ID, "source.object"), **chosen}
+    """The fields of source.columns, with Id and the cursor where the pull needs them."""
+    fields = {field.name: field for field in catalog.selected_fields(sobject, source.columns)}
+    if ID not in fields and (source.is_incremental or options.include_tombstones):
+        fields = {ID: catalog.field(sobject, ID, "source.object"), **fields}
     if cursor:
-        chosen.setdefault(cursor.name, cursor)
-    return list(chosen.values())
+        fields.setdefault(cursor.name, cursor)
+    return list(fields.values())
 
 
-def _since(ask: ExtractOptions, outlet: RowWriter) -> Watermark | None:
-    if ask.since and ask.include_tombstones and datetime.now(UTC) - ask.since.pulled_at > DELETIONS_KEPT:
-        outlet.note(
-            f"The cursor last moved over {DELETIONS_KEPT.days} days ago, and Salesforce forgets deletions by then, "
-            "so all records were pulled."
+def _usable_watermark(options: ExtractOptions, writer: RowWriter) -> Watermark | None:
+    """The watermark, unless it is so old that deletions since then may have left the recycle bin."""
+    since = options.since
+    if since and options.include_tombstones and datetime.now(UTC) - since.pulled_at > RECYCLE_BIN_RETENTION:
+        writer.note(
+            f"The cursor last moved over {RECYCLE_BIN_RETENTION.days} days ago, and Salesforce forgets deletions by "
+            "then, so all records were pulled."
         )
         return None
-    return ask.since
+    return since
 
 
-def _filter(source: SalesforceSource) -> str | None:
-    return f"({condition})" if (condition := (source.filter or "").strip()) else None
+def _user_filter(source: SalesforceSource) -> str | None:
+    condition = (source.filter or "").strip()
+    return f"({condition})" if condition else None
 
 
-def _query(
-    catalog: ObjectCatalog, sobject: SObject, source: SalesforceSource, changed: str | None, sample: int | None
+def _main_query(
+    catalog: ObjectCatalog, sobject: SObject, source: SalesforceSource, is_changed: str | None, sample_rows: int | None
 ) -> SoqlQuery:
-    exists = f"{IS_DELETED} = false" if IS_DELETED in sobject.fields else None
-    order = tuple(
-        " ".join([catalog.field(sobject, name, "source.order").name, *direction])
-        for name, *direction in map(str.split, source.order)
+    """The query for the records to load, without its columns."""
+    is_live = f"{IS_DELETED} = false" if IS_DELETED in sobject.fields else None
+    order = []
+    for item in source.order:
+        name, *direction = item.split()
+        order.append(" ".join([catalog.field(sobject, name, "source.order").name, *direction]))
+    return SoqlQuery(
+        sobject,
+        conditions=tuple(condition for condition in (is_live, is_changed, _user_filter(source)) if condition),
+        order=tuple(order),
+        limit=min(filter(None, (source.limit, sample_rows)), default=None),
     )
-    limit = min(filter(None, (source.limit, sample)), default=None)
-    return SoqlQuery(sobject, (), tuple(filter(None, (exists, changed, _filter(source)))), order, limit)
 
 
-def _write_removals(gone: pl.DataFrame, fields: list[ObjectField], outlet: RowWriter) -> None:
-    for rows in gone.iter_slices(REMOVALS_PER_WRITE):
+def _tombstone_candidates(
+    runner: QueryRunner,
+    source: SalesforceSource,
+    sobject: SObject,
+    cursor: ObjectField,
+    since: Watermark,
+    is_changed: str,
+) -> pl.DataFrame:
+    """The Id and cursor of each record that needs a tombstone unless the main query returns it.
+
+    They must be listed before the main query runs. Otherwise a record created in between would count as deleted.
+    """
+    id_field = sobject.fields[ID]
+    is_deleted = f"{IS_DELETED} = true"
+    has_recycle_bin = IS_DELETED in sobject.fields
+    pages = [pl.DataFrame(schema={ID: pl.String, cursor.name: pl.String})]
+    if _user_filter(source):  # any changed record may have stopped matching the filter
+        pages += runner.pages(SoqlQuery(sobject, conditions=(is_changed,)), [id_field, cursor])
+    elif has_recycle_bin:
+        pages += runner.pages(SoqlQuery(sobject, conditions=(is_changed, is_deleted)), [id_field, cursor])
+
+    if has_recycle_bin and cursor.name != MODSTAMP:  # a deletion need not move any other cursor
+        conditions = [is_deleted]
+        if MODSTAMP in sobject.fields:
+            conditions.append(at_least(sobject.fields[MODSTAMP], since.pulled_at - MAX_CLOCK_SKEW))
+        # These get the watermark as their cursor value, or the load would drop them as old.
+        watermark = pl.lit(soql_literal(since.value)).alias(cursor.name)
+        for page in runner.pages(SoqlQuery(sobject, conditions=tuple(conditions)), [id_field]):
+            pages.append(page.with_columns(watermark))
+    return pl.concat(pages).unique(ID, keep="first", maintain_order=True)
+
+
+def _write_tombstones(tombstones: pl.DataFrame, fields: list[ObjectField], writer: RowWriter) -> None:
+    """A tombstone is a row of nulls but for its cursor, with the record's Id in the tombstone column."""
+    for rows in tombstones.iter_slices(TOMBSTONES_PER_WRITE):
         nulls = pa.nulls(rows.height, pa.string())
-        outlet.write([*(rows[field.name] if field.name == outlet.cursor else nulls for field in fields), rows[ID]])
+        values = [rows[field.name] if field.name == writer.cursor else nulls for field in fields]
+        writer.write([*values, rows[ID]])

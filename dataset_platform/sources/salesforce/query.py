@@ -1,4 +1,4 @@
-"""Queries as text. Names come from `describe`, and the user's filter goes in as it is, in brackets."""
+"""Builds SOQL. Names come from the catalog, and the user's filter goes in as written, in parentheses."""
 
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -8,27 +8,29 @@ from dataset_platform.sources.salesforce.catalog import ObjectField, SObject
 
 ID = "Id"
 IS_DELETED = "IsDeleted"
-LONGEST_IN_URL = 14_000
-"""URL and headers may have 16,384 bytes together, and a token that is a JWT takes over a thousand."""
+MAX_QUERY_URL_BYTES = 14_000
+"""URL and headers may have 16,384 bytes together, and a JWT access token takes over a thousand."""
 
 
 @dataclass(frozen=True)
 class SoqlQuery:
+    """A SELECT on one object. `str()` gives its SOQL."""
+
     sobject: SObject
-    columns: tuple[str, ...]
+    columns: tuple[str, ...] = ()
     conditions: tuple[str, ...] = ()
     order: tuple[str, ...] = ()
     limit: int | None = None
 
     @property
     def includes_deleted(self) -> bool:
-        """Whether it is a queryAll, which alone has archived tasks and events."""
+        """Whether it runs as queryAll, which is also the only way to get archived tasks and events."""
         return IS_DELETED in self.sobject.fields
 
     @property
-    def room(self) -> int:
-        """How many more bytes a URL could take."""
-        return LONGEST_IN_URL - len(quote_plus(str(self)))
+    def spare_url_bytes(self) -> int:
+        """How much the query could grow and still fit in a URL. Negative if it does not fit."""
+        return MAX_QUERY_URL_BYTES - len(quote_plus(str(self)))
 
     def __str__(self) -> str:
         clauses = {
@@ -38,13 +40,18 @@ class SoqlQuery:
             "ORDER BY": ",".join(self.order),
             "LIMIT": self.limit,
         }
-        return " ".join(f"{word} {clause}" for word, clause in clauses.items() if clause)
+        return " ".join(f"{keyword} {clause}" for keyword, clause in clauses.items() if clause)
 
 
-def literal(value: int | date) -> str:
-    return f"{value:%Y-%m-%dT%H:%M:%S}Z".zfill(20) if isinstance(value, datetime) else str(value)
+def soql_literal(value: int | date) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%dT%H:%M:%S}Z".zfill(20)  # strftime does not pad years before 1000
+    return str(value)
 
 
-def at_least(field: ObjectField, value: int | date, with_nulls: bool = False) -> str:
-    reached = f"{field.name} >= {literal(value)}"
-    return f"({reached} OR {field.name} = null)" if with_nulls and field.is_nillable else reached
+def at_least(field: ObjectField, value: int | date, *, include_nulls: bool = False) -> str:
+    """The condition that the field has reached the value."""
+    condition = f"{field.name} >= {soql_literal(value)}"
+    if include_nulls and field.is_nillable:
+        return f"({condition} OR {field.name} = null)"
+    return condition

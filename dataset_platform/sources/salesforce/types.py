@@ -1,4 +1,4 @@
-"""The column type of each field, and one spelling for each value, whichever API brought it."""
+"""Maps Salesforce's types to column types, and normalizes values so that REST and Bulk give the same text."""
 
 import polars as pl
 
@@ -7,8 +7,8 @@ from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL, growin
 from dataset_platform.sources.pulls.row_writer import SourceColumn
 from dataset_platform.sources.salesforce.catalog import ObjectField
 
-NUMBERS = ("int", "long", "double", "percent", "currency")
-_MEANINGS = {
+NUMBER_TYPES = ("int", "long", "double", "percent", "currency")
+_COLUMN_TYPES = {
     "boolean": BOOLEAN,
     "int": LONG,
     "long": LONG,
@@ -17,21 +17,23 @@ _MEANINGS = {
     "date": DATE,
     "datetime": TIMESTAMP_TZ,
 }
-_IN_UTC = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2})(?:\.000|(\.[0-9]+))?(?:\+00:?00|Z)$"
+_UTC_TIMESTAMP = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2})(?:\.000|(\.[0-9]+))?(?:\+00:?00|Z)$"
 
 
-def outlet_field(field: ObjectField) -> SourceColumn:
+def source_column(field: ObjectField) -> SourceColumn:
+    """The column for a field. A currency may hold more digits than it declares. Unknown types stay text."""
     if field.type != "currency":
-        return SourceColumn(field.name, logical_type=_MEANINGS.get(field.type))
-    is_stated = 0 < field.precision <= MAX_PRECISION and 0 <= field.scale <= field.precision
-    means = decimal_type(field.precision, field.scale) if is_stated else DEFAULT_DECIMAL
-    return SourceColumn(field.name, logical_type=means, may_grow=True)
+        return SourceColumn(field.name, logical_type=_COLUMN_TYPES.get(field.type))
+    has_valid_precision = 0 < field.precision <= MAX_PRECISION and 0 <= field.scale <= field.precision
+    logical_type = decimal_type(field.precision, field.scale) if has_valid_precision else DEFAULT_DECIMAL
+    return SourceColumn(field.name, logical_type=logical_type, may_grow=True)
 
 
-def cells_of(field: ObjectField, text: pl.Series) -> pl.Series:
-    text = text.replace("", None)
-    if field.type in NUMBERS:
-        return growing_type(DEFAULT_DECIMAL).normalize(text)
+def column_values(field: ObjectField, values: pl.Series) -> pl.Series:
+    """The field's text with "" as null, and with one format for numbers and for timestamps."""
+    values = values.replace("", None)
+    if field.type in NUMBER_TYPES:
+        return growing_type(DEFAULT_DECIMAL).take(values)
     if field.type in ("datetime", "anyType"):
-        return text.str.replace(_IN_UTC, "${1}${2}Z")
-    return text
+        return values.str.replace(_UTC_TIMESTAMP, "${1}${2}Z")
+    return values
