@@ -123,7 +123,7 @@ def _types_by_qualified_name(root: Any) -> dict[str, Any]:
 
 
 def _parse_entity(name: str, entity_type: Any, types: Mapping[str, Any]) -> Entity:
-    hierarchy = []  # base types first
+    hierarchy: list[Any] = []  # base types first
     current = entity_type
     while current is not None and current not in hierarchy:
         hierarchy.insert(0, current)

@@ -1,16 +1,17 @@
-"""Keeps a dataset from reading files that are guarded under another name.
+"""Keeps a dataset from reaching protected files by another route.
 
-Sensitivity and grants go by connection and dataset. A second connection, a link or a variable can lead to the same
-files, so each listed file is checked where it really is.
+Sensitivity and grants are declared per connection and per dataset. But a second connection, a symbolic link or a
+${NAME} can lead to the same files. So each listed file is checked at its real location, against three kinds of
+protected place: the folders of connections that the dataset may not use, the lake, and other datasets' dropzones.
 """
 
 import os
 import posixpath
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from dataset_platform.config.access.file_locations import (
     THIS_MACHINE,
@@ -28,162 +29,203 @@ from dataset_platform.config.models.fields import sensitivity_rank
 from dataset_platform.config.project import DatasetSpec, resolve_folder
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.sources.files.folder import Folder, FolderEntry, ResolvesLinks, UnreadablePath, open_folder
+from dataset_platform.sources.files.folder import Folder, FolderEntry, UnreadablePath, open_folder
 from dataset_platform.sources.files.local import LocalFolder
 
 
+@runtime_checkable
+class ResolvesLinks(Protocol):
+    """A remote folder whose server has symbolic links."""
+
+    def real_path(self, server_path: str) -> str: ...
+
+
 class FolderAccessGuard:
-    """For one listing of the folder of a dataset's connection or, without `connection`, of its dropzone."""
+    """Checks the files of one listing: of a dataset's connection or, if `connection_name` is None, its dropzone."""
 
-    def __init__(self, dataset: DatasetSpec, folder: Folder, connection: str | None) -> None:
-        self._dataset, self._folder, self._name = dataset, folder, connection
+    def __init__(self, dataset: DatasetSpec, folder: Folder, connection_name: str | None) -> None:
+        self._dataset = dataset
         self._project = dataset.project
-        self._connection = self._project.platform.connections.get(connection or "")
-        self._checked_folders: set[str] = set()
+        self._folder = folder
+        self._connection_name = connection_name
+        self._connection = self._project.platform.connections.get(connection_name or "")
+        self._allowed_folders: set[str] = set()
 
-    def check(self, path: str, file: FolderEntry) -> None:
-        """Raises Unreadable if the dataset may not read the file at this path of the folder."""
+    def check(self, path: str, entry: FolderEntry) -> None:
+        """Raise UnreadablePath if the dataset may not read the file at this path of the folder."""
         parent = posixpath.dirname(path)
-        if not file.is_link and parent in self._checked_folders:
+        if not entry.is_link and parent in self._allowed_folders:
             return
-        if isinstance(self._connection, SftpConnection) and not self._guarded:  # saves asking the server
+        if isinstance(self._connection, SftpConnection) and not self._forbidden_folders:  # saves a request
             return
-        place = self._real_place(path) if file.is_link else self._real_place(parent) / posixpath.basename(path)
-        is_in_own_dropzone = self._name is None and Path(place.path).parent == self._dataset.dropzone
-        if not is_in_own_dropzone and (reason := next(self._refusals(place, path, file), None)):
-            way = f"Connection {self._name}" if self._name else f"A link in the dropzone of {self._dataset.id}"
-            raise UnreadablePath(f"{way} {reason}.")
-        if not file.is_link:
-            self._checked_folders.add(parent)
+        if entry.is_link:
+            location = self._real_location(path)
+        else:
+            location = self._real_location(parent) / posixpath.basename(path)
+        if reason := self._refusal(location, path, entry):
+            if self._connection_name:
+                raise UnreadablePath(f"Connection {self._connection_name} {reason}.")
+            raise UnreadablePath(f"A link in the dropzone of {self._dataset.id} {reason}.")
+        if not entry.is_link:
+            self._allowed_folders.add(parent)
 
-    def _refusals(self, place: FileLocation, path: str, file: FolderEntry) -> Iterator[str]:
-        for name, (connection, folder) in self._guarded.items():
-            inside = _below(place, folder)
-            if inside is None:
+    def _refusal(self, location: FileLocation, path: str, entry: FolderEntry) -> str | None:
+        """Why the file at this real location is off limits, if it is."""
+        is_dropzone = self._connection_name is None
+        if is_dropzone and Path(location.path).parent == self._dataset.dropzone:
+            return None
+        for name, (connection, folder) in self._forbidden_folders.items():
+            parts = _parts_below(location, folder)
+            if parts is None:
                 continue
-            if not self._is_other_user(connection) or not self._is_another_file(name, inside, path, file):
-                yield nested_connection_message(name, connection, can_exclude=self._name is not None)
+            if self._is_other_sftp_user(connection) and self._other_user_sees_another_file(name, parts, path, entry):
+                continue
+            return nested_connection_message(name, connection, can_exclude=not is_dropzone)
         fix = "Narrow source.path, or leave that folder out with source.exclude"
-        inside = _below(place, self._lake) or ()
-        if len(inside) > 1 and (inside[0].startswith("_") or (self._project.lake / inside[0] / "_ledger").is_dir()):
-            yield f"reaches the files of the lake. {fix}. To read a dataset, use a source of type query"
-        if owner := self._guarded_dropzone(place):
-            yield f"reaches the dropzone of {owner}, which is more sensitive or needs a grant. {fix}"
+        if self._is_in_lake(location):
+            return f"reaches the files of the lake. {fix}. To read a dataset, use a source of type query"
+        if owner := self._forbidden_dropzone_owner(location):
+            return f"reaches the dropzone of {owner}, which is more sensitive or needs a grant. {fix}"
+        return None
+
+    # Other connections
 
     @cached_property
-    def _root(self) -> FileLocation:
-        if isinstance(self._connection, FileConnection):
-            return location_of(self._connection, self._project.root, self._value_of)
-        return FileLocation(THIS_MACHINE, str(self._dataset.dropzone))
-
-    @cached_property
-    def _guarded(self) -> dict[str, tuple[FileConnection, FileLocation]]:
-        """The connections on the same server whose files the dataset may not read, each with its real folder."""
-        project, own = self._project, self._connection
+    def _forbidden_folders(self) -> dict[str, tuple[FileConnection, FileLocation]]:
+        """The connections on the same server that the dataset may not use, by name, each with its real folder."""
+        project = self._project
         own_name = self._dataset.config.files_source.connection
-        connections = forbidden_connections(
+        forbidden = forbidden_connections(
             self._dataset.id, own_name, project.platform.connections, project.access_policy
         )
-        guarded = {}
-        for name, connection in connections.items():
+        folders = {}
+        for name, connection in forbidden.items():
             with suppress(ConfigError, UnreadablePath):  # its variable has no value here, or its folder does not exist
                 folder = self._real_folder_of(connection)
-                if folder is None:
-                    continue
-                is_part_of_it = _below(self._real_place(""), folder) is not None
-                if not (
-                    is_part_of_it and isinstance(own, FileConnection) and is_at_least_as_sensitive(own, connection)
-                ):
-                    guarded[name] = (connection, folder)
-        return guarded
+                if folder is not None and not self._is_declared_subfolder(connection, folder):
+                    folders[name] = (connection, folder)
+        return folders
+
+    def _is_declared_subfolder(self, connection: FileConnection, folder: FileLocation) -> bool:
+        """Whether our connection lies inside that one's folder, and is at least as sensitive. That is allowed."""
+        is_inside = _parts_below(self._real_location(""), folder) is not None
+        ours = self._connection
+        return is_inside and isinstance(ours, FileConnection) and is_at_least_as_sensitive(ours, connection)
 
     def _real_folder_of(self, connection: FileConnection) -> FileLocation | None:
-        """None if it is on another server, or starts from the own folder of another SFTP user."""
-        folder = location_of(connection, self._project.root, self._value_of)
+        """None if it is on another server, or is relative to the home folder of another SFTP user."""
+        folder = location_of(connection, self._project.root, self._resolve)
         if folder.server != self._root.server:
             return None
         if isinstance(connection, FolderConnection):
-            return _local(resolve_folder(connection.path, self._project.root))
-        if self._is_other_user(connection) and not posixpath.isabs(folder.path):
+            return _real_local_location(resolve_folder(connection.path, self._project.root))
+        if self._is_other_sftp_user(connection) and not posixpath.isabs(folder.path):
             return None
-        return self._past_links(folder)
+        return self._follow_remote_links(folder)
 
-    def _is_other_user(self, connection: FileConnection) -> bool:
-        own = self._connection
-        if not isinstance(own, SftpConnection) or not isinstance(connection, SftpConnection):
+    def _is_other_sftp_user(self, connection: FileConnection) -> bool:
+        if not isinstance(self._connection, SftpConnection) or not isinstance(connection, SftpConnection):
             return False
         try:
-            return self._value_of(own.user) != self._value_of(connection.user)
-        except ConfigError:  # only those who may use that connection know its login
+            return self._resolve(self._connection.user) != self._resolve(connection.user)
+        except ConfigError:  # only those who may use that connection have its variables
             return True
 
-    def _is_another_file(self, name: str, inside: tuple[str, ...], path: str, file: FolderEntry) -> bool:
-        """An SFTP server may give each user another root. Only the other connection's own view can prove that."""
+    def _other_user_sees_another_file(self, name: str, parts: tuple[str, ...], path: str, entry: FolderEntry) -> bool:
+        """An SFTP server may give each user their own root. Only logging in with the other connection shows that."""
         try:
-            with closing(open_folder(connection_context(self._project, name))) as folder:
-                theirs = folder.stat("/".join(inside))
+            with closing(open_folder(connection_context(self._project, name))) as other_folder:
+                other_entry = other_folder.stat("/".join(parts))
         except PlatformError:
             return False
-        has_not_changed = file.is_same_file(self._folder.stat(path))
-        return has_not_changed and not file.is_same_file(theirs)
+        is_unchanged = entry.is_same_file(self._folder.stat(path))
+        return is_unchanged and not entry.is_same_file(other_entry)
+
+    # The lake and the dropzones
+
+    def _is_in_lake(self, location: FileLocation) -> bool:
+        """Whether it is inside a table or a system folder of the lake. Other files may share the lake's folder."""
+        parts = _parts_below(location, self._lake) or ()
+        if len(parts) < 2:
+            return False
+        return parts[0].startswith("_") or (self._project.lake / parts[0] / "_ledger").is_dir()
 
     @cached_property
     def _lake(self) -> FileLocation:
         platform = self._project.platform
-        scheme, is_url, address = self._value_of(platform.storage).partition("://")
-        if not is_url and (local_lake := self._project.lake.local_path):
-            return _local(local_lake)
+        scheme, separator, address = self._resolve(platform.storage).partition("://")
+        if not separator and (local_lake := self._project.lake.local_path):
+            return _real_local_location(local_lake)
         bucket, _, path = address.partition("/")
         if scheme == "s3":
-            return s3_location(self._value_of(platform.storage_options.get("endpoint", "")), bucket, path)
+            return s3_location(self._resolve(platform.storage_options.get("endpoint", "")), bucket, path)
         account = platform.storage_options.get("account") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", "")
-        return azure_location(self._value_of(account), bucket, path)
+        return azure_location(self._resolve(account), bucket, path)
 
-    def _guarded_dropzone(self, place: FileLocation) -> str | None:
-        """The id of the dataset whose dropzone holds the place, if this dataset may not read that one."""
-        dropzones, clearances = self._dataset.dropzone.parent, self._project.access_policy
-        if place.server != THIS_MACHINE or not dropzones.is_dir():
+    def _forbidden_dropzone_owner(self, location: FileLocation) -> str | None:
+        """The id of the dataset whose dropzone holds the location, if this dataset may not read that one."""
+        dropzones = self._dataset.dropzone.parent
+        if location.server != THIS_MACHINE or not dropzones.is_dir():
             return None
         with os.scandir(dropzones) as entries:
-            links = [entry for entry in entries if entry.is_symlink()]
-        names = [link.name for link in links if _below(place, _local(Path(link.path))) is not None]
-        names += (_below(place, _local(dropzones)) or ())[:1]
-        own, ids = clearances.access_of(self._dataset.id), set(map(str.lower, self._project.ids))
-        for other in (clearances.access_of(name) for name in names if name.lower() in ids):
-            if sensitivity_rank(other.sensitivity) > sensitivity_rank(own.sensitivity) or clearances.missing_grants(
-                own.space, other.id
-            ):
-                return other.id
+            linked_dropzones = [Path(entry.path) for entry in entries if entry.is_symlink()]
+        names = [link.name for link in linked_dropzones if _parts_below(location, _real_local_location(link)) is not None]
+        if parts := _parts_below(location, _real_local_location(dropzones)):
+            names.append(parts[0])
+
+        policy = self._project.access_policy
+        ours = policy.access_of(self._dataset.id)
+        dataset_ids = {dataset_id.lower() for dataset_id in self._project.ids}
+        for name in names:
+            if name.lower() not in dataset_ids:
+                continue
+            theirs = policy.access_of(name)
+            is_more_sensitive = sensitivity_rank(theirs.sensitivity) > sensitivity_rank(ours.sensitivity)
+            if is_more_sensitive or policy.missing_grants(ours.space, theirs.id):
+                return theirs.id
         return None
 
-    def _real_place(self, path: str) -> FileLocation:
+    # Real locations
+
+    @cached_property
+    def _root(self) -> FileLocation:
+        if isinstance(self._connection, FileConnection):
+            return location_of(self._connection, self._project.root, self._resolve)
+        return FileLocation(THIS_MACHINE, str(self._dataset.dropzone))
+
+    def _real_location(self, path: str) -> FileLocation:
+        """Where a path of the folder really is, with links followed."""
         if isinstance(self._folder, LocalFolder):
-            return _local(self._folder.root / path)
-        return self._past_links(self._root / path)
+            return _real_local_location(self._folder.root / path)
+        return self._follow_remote_links(self._root / path)
 
-    def _past_links(self, place: FileLocation) -> FileLocation:
-        """Object stores have no links."""
+    def _follow_remote_links(self, location: FileLocation) -> FileLocation:
         if isinstance(self._folder, ResolvesLinks):
-            return replace(place, path=self._folder.real_path(place.path))
-        return place
+            return replace(location, path=self._folder.real_path(location.path))
+        return location
 
-    def _value_of(self, setting: str) -> str:
+    def _resolve(self, setting: str) -> str:
         return expand_variables(setting, self._project.root)
 
 
-def _local(path: Path) -> FileLocation:
+def _real_local_location(path: Path) -> FileLocation:
     return FileLocation(THIS_MACHINE, os.path.realpath(path))
 
 
-def _below(place: FileLocation, folder: FileLocation) -> tuple[str, ...] | None:
-    """On this machine a folder may also be mounted twice, or be spelled in another case."""
-    names = place.parts_below(folder)
-    if names is not None or place.server != THIS_MACHINE or folder.server != THIS_MACHINE:
-        return names
+def _parts_below(location: FileLocation, folder: FileLocation) -> tuple[str, ...] | None:
+    """The names that lead from the folder to the location, or None if it lies outside.
+
+    Local folders are also compared by inode, because one may be mounted twice or be spelled in another case.
+    """
+    parts = location.parts_below(folder)
+    if parts is not None or location.server != THIS_MACHINE or folder.server != THIS_MACHINE:
+        return parts
     with suppress(OSError):
-        status = Path(folder.path).stat()
-        path = Path(place.path)
-        for parent in path.parents if status.st_ino else ():
-            if os.path.samestat(status, parent.stat()):
+        folder_status = Path(folder.path).stat()
+        if not folder_status.st_ino:  # the file system has no inodes
+            return None
+        path = Path(location.path)
+        for parent in path.parents:
+            if os.path.samestat(folder_status, parent.stat()):
                 return path.relative_to(parent).parts
     return None

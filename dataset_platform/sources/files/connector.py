@@ -1,4 +1,4 @@
-"""Discovers the files of a connection, and declares datasets for them."""
+"""The connector for file connections: it lists their files, and declares datasets for them."""
 
 import glob
 import posixpath
@@ -13,36 +13,45 @@ from dataset_platform.sources.files.folder import FolderEntry, open_folder
 from dataset_platform.text import counted, did_you_mean
 
 
-def discover(access: ConnectionContext[Any], inside: str | None) -> list[DiscoveredObject]:
-    path = _inside(inside or "")
-    with closing(open_folder(access)) as folder:
+def discover(context: ConnectionContext[Any], inside: str | None) -> list[DiscoveredObject]:
+    """List a folder, with its subfolders first."""
+    path = _relative_path(inside or "")
+    with closing(open_folder(context)) as folder:
         entries = sorted(folder.entries(path), key=lambda entry: (not entry.is_folder, entry.name))
-    return [
-        DiscoveredObject(posixpath.join(path, e.name), "folder" if e.is_folder else "file", _facts(e)) for e in entries
-    ]
+    return [_discovered_object(path, entry) for entry in entries]
 
 
-def declare(access: ConnectionContext[Any], name: str) -> tuple[str, dict[str, Any]]:
-    """A folder's files add up. One file is the whole dataset, so each new version of it replaces the last."""
-    path, own = posixpath.split(_inside(name))
-    with closing(open_folder(access)) as folder:
-        entries = {entry.name: entry for entry in folder.entries(path)}
-        inner = folder.entries(posixpath.join(path, own)) if own in entries and entries[own].is_folder else []
-    if own not in entries:
-        raise ConfigError(f'Connection {access.name} has no file or folder "{name}".{did_you_mean(own, entries)}')
-    if entries[own].is_folder:
-        is_deep = inner and all(entry.is_folder for entry in inner)
-        return own, {"source": {"path": posixpath.join(path, own)} | ({"subfolders": True} if is_deep else {})}
-    source = {"path": path, "pattern": glob.escape(own)} if path else {"pattern": glob.escape(own)}
-    return own.partition(".")[0] or own, {"source": source, "load": {"mode": "replace"}}
+def declare(context: ConnectionContext[Any], name: str) -> tuple[str, dict[str, Any]]:
+    """The dataset for a folder appends its files. The dataset for one file is replaced by each new version."""
+    path = _relative_path(name)
+    parent, basename = posixpath.split(path)
+    source: dict[str, Any]
+    with closing(open_folder(context)) as folder:
+        entries = {entry.name: entry for entry in folder.entries(parent)}
+        if basename not in entries:
+            hint = did_you_mean(basename, entries)
+            raise ConfigError(f'Connection {context.name} has no file or folder "{name}".{hint}')
+        if entries[basename].is_folder:
+            source = {"path": posixpath.join(parent, basename)}
+            children = folder.entries(source["path"])
+            if children and all(child.is_folder for child in children):
+                source["subfolders"] = True
+            return basename, {"source": source}
+
+    source = {"path": parent} if parent else {}
+    source["pattern"] = glob.escape(basename)
+    return basename.partition(".")[0] or basename, {"source": source, "load": {"mode": "replace"}}
 
 
-def _inside(path: str) -> str:
+def _relative_path(path: str) -> str:
     if ".." in path.split("/"):
         raise ConfigError(f'"{path}" is not inside the connection.')
     return path.strip("/")
 
 
-def _facts(entry: FolderEntry) -> str:
-    modified = datetime.fromtimestamp(entry.modified_ns / 1e9, UTC)
-    return "" if entry.is_folder else f"{counted(entry.size, 'byte')}, {modified:%Y-%m-%d %H:%M} UTC"
+def _discovered_object(parent: str, entry: FolderEntry) -> DiscoveredObject:
+    path = posixpath.join(parent, entry.name)
+    if entry.is_folder:
+        return DiscoveredObject(path, "folder")
+    modified_at = datetime.fromtimestamp(entry.modified_ns / 1e9, UTC)
+    return DiscoveredObject(path, "file", f"{counted(entry.size, 'byte')}, {modified_at:%Y-%m-%d %H:%M} UTC")

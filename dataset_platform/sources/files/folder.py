@@ -1,71 +1,86 @@
-"""What every kind of folder offers, and which module has which."""
+"""The interface that local folders, SFTP servers and object stores share."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
+from dataset_platform.config.models.connections.files import FolderConnection, SftpConnection
+from dataset_platform.config.project import resolve_folder
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.errors import SourceError
-
-_MODULES = {"folder": "local", "sftp": "sftp", "s3": "object_store", "azure": "object_store"}
 
 
 @dataclass(frozen=True)
 class FolderEntry:
+    """A file or subfolder, as a listing shows it."""
+
     name: str
     is_folder: bool = False
     size: int = 0
     modified_ns: int = 0
     version: str = ""
-    """With the size, it changes whenever the file does, as far as the server lets that be seen."""
+    """An ETag or a time. Together with the size, it is the best sign of change that the server offers."""
     is_link: bool = False
 
     def is_same_file(self, other: "FolderEntry | None") -> bool:
-        return other is not None and (self.size, self.version) == (other.size, other.version)
+        return other is not None and self.size == other.size and self.version == other.version
 
 
 class UnreadablePath(SourceError):
-    """One file or folder is gone or forbidden. The connection works."""
+    """One file or folder is missing or forbidden. The connection itself works."""
+
+    def __init__(self, reason: str, cause: str = "") -> None:
+        super().__init__(reason)
+        self.cause = cause
+        """The server's objection alone, such as "permission denied"."""
 
 
 class Folder(Protocol):
-    """Paths have / between their parts, and start from the connection's own folder."""
+    """A tree of files. Paths use / and are relative to the connection's own folder."""
 
     shows_partial_files: bool
-    """Whether an upload can be seen before it is complete, with a time from another machine's clock."""
+    """Whether an upload is listed before it is complete, with a time from another machine's clock."""
 
-    def entries(self, path: str, deep: bool = False) -> list[FolderEntry]:
-        """With `deep`, the files of subfolders may be given at once, in place of those folders."""
+    def entries(self, path: str, *, recursive: bool = False) -> list[FolderEntry]:
+        """List a folder. `recursive` is a hint: the files of subfolders may then come instead of those subfolders."""
 
     def names(self, path: str) -> list[str]:
-        """All that a folder has, also what cannot be looked at and is therefore no entry."""
+        """Every name in a folder, including those that `entries` leaves out, such as broken links."""
 
-    def stat(self, path: str) -> FolderEntry | None: ...
+    def stat(self, path: str) -> FolderEntry | None:
+        """The entry at a path, or None if there is none."""
 
-    def download(self, path: str, target: Path, most: int | None = None) -> None:
-        """`most` is a number of bytes less than the file's."""
+    def download(self, path: str, target: Path, max_bytes: int | None = None) -> None:
+        """Copy a file to this machine. `max_bytes`, if given, must be less than its size."""
 
-    def move(self, path: str, target: str) -> None: ...
+    def move(self, path: str, target: str) -> None:
+        """Move a file, and create the target's folders."""
 
     def delete(self, path: str) -> None: ...
 
     def close(self) -> None: ...
 
 
-@runtime_checkable
-class ResolvesLinks(Protocol):
-    """A folder on a server that has symbolic links."""
+def open_folder(context: ConnectionContext[Any]) -> Folder:
+    """The folder of a file connection. It connects on first use, and only its own client library is imported."""
+    if isinstance(context.connection, FolderConnection):
+        from dataset_platform.sources.files.local import LocalFolder
 
-    def real_path(self, path: str) -> str:
-        """The absolute path without links. `path` is the server's own, and does not start from the connection."""
+        return LocalFolder(resolve_folder(context.connection.path, context.root), f"connection {context.name}")
+    if isinstance(context.connection, SftpConnection):
+        from dataset_platform.sources.files.sftp import SftpFolder
 
+        return SftpFolder(context)
+    from dataset_platform.sources.files.object_store import ObjectStoreFolder
 
-def open_folder(access: ConnectionContext[Any]) -> Folder:
-    """It connects when it is first used."""
-    folder: Folder = import_module(f"{__package__}.{_MODULES[access.connection.type]}").open_folder(access)
-    return folder
+    return ObjectStoreFolder(context)
 
 
 def describe_folder(path: str) -> str:
+    """A folder as messages name it. The connection's own folder has no path."""
     return f'folder "{path}"' if path else "folder"
+
+
+def unreadable_path(context: ConnectionContext[Any], failure: str, cause: str) -> UnreadablePath:
+    """The error for one path of a server, with secrets redacted."""
+    return UnreadablePath(context.error(f"{failure}: {cause}").reason, cause)

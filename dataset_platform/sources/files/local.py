@@ -3,26 +3,31 @@
 import os
 import posixpath
 import shutil
-import stat
 from dataclasses import replace
 from pathlib import Path
+from stat import S_ISDIR, S_ISREG
 
-from dataset_platform.config.models.connections.files import FolderConnection
-from dataset_platform.config.project import resolve_folder
-from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.sources.files.folder import FolderEntry, UnreadablePath, describe_folder
 
 
 class LocalFolder:
+    """A `Folder` in the file system. `owner` names it in messages, as in "connection share"."""
+
     shows_partial_files = False
 
     def __init__(self, root: Path, owner: str) -> None:
-        self.root, self._owner = root, owner
+        self.root = root
+        self._owner = owner
 
-    def entries(self, path: str, deep: bool = False) -> list[FolderEntry]:
-        listed = ((self.stat(posixpath.join(path, name)), is_link) for name, is_link in self._scan(path))
-        found = [(each, is_link) for each, is_link in listed if each and not (each.is_folder and is_link)]
-        return [replace(each, is_link=True) if is_link else each for each, is_link in found]
+    def entries(self, path: str, *, recursive: bool = False) -> list[FolderEntry]:
+        """Links to files are listed as those files. Links to folders are left out."""
+        entries = []
+        for name, is_link in self._scan(path):
+            entry = self.stat(posixpath.join(path, name))
+            if entry is None or (is_link and entry.is_folder):
+                continue
+            entries.append(replace(entry, is_link=True) if is_link else entry)
+        return entries
 
     def names(self, path: str) -> list[str]:
         return [name for name, _ in self._scan(path)]
@@ -32,13 +37,17 @@ class LocalFolder:
             status = (self.root / path).stat()
         except OSError:  # moved away since the listing, or a broken link
             return None
-        if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
+        if not S_ISREG(status.st_mode) and not S_ISDIR(status.st_mode):
             return None
-        name = path.rpartition("/")[2]
-        version = f"{status.st_mtime_ns}:{status.st_ctime_ns}"
-        return FolderEntry(name, stat.S_ISDIR(status.st_mode), status.st_size, status.st_mtime_ns, version)
+        return FolderEntry(
+            name=posixpath.basename(path),
+            is_folder=S_ISDIR(status.st_mode),
+            size=status.st_size,
+            modified_ns=status.st_mtime_ns,
+            version=f"{status.st_mtime_ns}:{status.st_ctime_ns}",
+        )
 
-    def download(self, path: str, target: Path, most: int | None = None) -> None:
+    def download(self, path: str, target: Path, max_bytes: int | None = None) -> None:
         shutil.copyfile(self.root / path, target)
 
     def move(self, path: str, target: str) -> None:
@@ -52,14 +61,10 @@ class LocalFolder:
         pass
 
     def _scan(self, path: str) -> list[tuple[str, bool]]:
+        """Each name in the folder, and whether it is a symbolic link."""
         try:
-            with os.scandir(self.root / path) as found:
-                return [(entry.name, entry.is_symlink()) for entry in found]
+            with os.scandir(self.root / path) as entries:
+                return [(entry.name, entry.is_symlink()) for entry in entries]
         except OSError as error:
-            raise UnreadablePath(
-                f"The {describe_folder(path)} of {self._owner} cannot be listed: {error.strerror}."
-            ) from None
-
-
-def open_folder(access: ConnectionContext[FolderConnection]) -> LocalFolder:
-    return LocalFolder(resolve_folder(access.connection.path, access.root), f"connection {access.name}")
+            reason = f"The {describe_folder(path)} of {self._owner} cannot be listed: {error.strerror}."
+            raise UnreadablePath(reason) from None

@@ -1,6 +1,7 @@
-"""Moves or deletes a loaded file, but never a new one that has taken its name since the last look.
+"""Moves or deletes a loaded file, but never a new upload that has just taken its name.
 
-An object store deletes on condition. Elsewhere the file is renamed first, and checked where no upload can replace it.
+An object store deletes conditionally. Elsewhere the file is renamed first, to where no upload can replace it, and is
+verified there. If it turns out to be a new upload, it is moved back.
 """
 
 import posixpath
@@ -12,83 +13,93 @@ from dataset_platform.sources.files.folder import Folder, FolderEntry, Unreadabl
 from dataset_platform.sources.files.source_file import candidate_names, sha256_of
 from dataset_platform.storage.scratch import scratch_folder
 
-_BEING_DELETED = re.compile(r"\.dsp-deleting-(?P<size>\d+)-(?P<modified_ns>-?\d+)-(?P<name>.+)", re.DOTALL)
+_PENDING_DELETE = re.compile(r"\.dsp-deleting-(?P<size>\d+)-(?P<modified_ns>-?\d+)-(?P<name>.+)", re.DOTALL)
+"""The hidden name of a file between its rename and its deletion. It records which file was loaded."""
 
 
 @runtime_checkable
 class DeletesConditionally(Protocol):
-    def move_if_same(self, path: str, target: str, listed: FolderEntry) -> None: ...
+    """A folder whose server can check for itself that a file has not changed."""
 
-    def delete_if_same(self, path: str, listed: FolderEntry) -> None: ...
+    def move_if_same(self, path: str, target: str, entry: FolderEntry) -> None: ...
+
+    def delete_if_same(self, path: str, entry: FolderEntry) -> None: ...
 
 
-def move_if_same(folder: Folder, path: str, target: str, listed: FolderEntry, sha256: str) -> None:
-    """If the target's name is taken, it gets a number."""
-    target = _free_path(folder, target)
-    if not listed.is_same_file(folder.stat(path)):
+def move_if_same(folder: Folder, path: str, target: str, loaded: FolderEntry, sha256: str) -> None:
+    """Move the file if it is still the loaded one. If the target's name is taken, it gets a number."""
+    target = _unused_path(folder, target)
+    if not loaded.is_same_file(folder.stat(path)):
         return
     if isinstance(folder, DeletesConditionally):
-        folder.move_if_same(path, target, listed)
+        folder.move_if_same(path, target, loaded)
         return
     folder.move(path, target)
-    if _is_another_file(folder, target, listed, sha256):
-        folder.move(target, _free_path(folder, path))
+    if _is_another_file(folder, target, loaded, sha256):
+        folder.move(target, _unused_path(folder, path))
 
 
-def delete_if_same(folder: Folder, path: str, listed: FolderEntry, sha256: str) -> None:
-    if not listed.is_same_file(folder.stat(path)):
+def delete_if_same(folder: Folder, path: str, loaded: FolderEntry, sha256: str) -> None:
+    """Delete the file if it is still the loaded one."""
+    if not loaded.is_same_file(folder.stat(path)):
         return
     if isinstance(folder, DeletesConditionally):
-        folder.delete_if_same(path, listed)
+        folder.delete_if_same(path, loaded)
         return
     parent, name = posixpath.split(path)
-    hidden = posixpath.join(parent, f".dsp-deleting-{listed.size}-{listed.modified_ns}-{name}")
+    hidden_path = posixpath.join(parent, f".dsp-deleting-{loaded.size}-{loaded.modified_ns}-{name}")
     try:
-        folder.move(path, hidden)
+        folder.move(path, hidden_path)
     except (UnreadablePath, OSError):  # some servers let a user delete, but not rename
-        if listed.is_same_file(folder.stat(path)):
+        if loaded.is_same_file(folder.stat(path)):
             folder.delete(path)
         return
-    _delete_or_restore(folder, hidden, path, listed, sha256)
+    _delete_or_restore(folder, hidden_path, path, loaded, sha256)
 
 
-def finish_deletes(folder: Folder, parent: str, entries: list[FolderEntry]) -> bool:
-    """Deal with the hidden files that a killed load has left among the entries. Returns whether there were any."""
-    matches = [match for entry in entries if (match := _BEING_DELETED.fullmatch(entry.name))]
+def finish_pending_deletes(folder: Folder, parent: str, entries: list[FolderEntry]) -> bool:
+    """Delete or restore the hidden files that a crashed load left among the entries. Returns whether there were any."""
+    matches = [match for entry in entries if (match := _PENDING_DELETE.fullmatch(entry.name))]
     for match in matches:
         loaded = FolderEntry(match["name"], size=int(match["size"]), modified_ns=int(match["modified_ns"]))
-        hidden, path = posixpath.join(parent, match[0]), posixpath.join(parent, loaded.name)
-        _delete_or_restore(folder, hidden, path, loaded, sha256=None)
+        hidden_path = posixpath.join(parent, match[0])
+        _delete_or_restore(folder, hidden_path, posixpath.join(parent, loaded.name), loaded, sha256=None)
     return bool(matches)
 
 
-def _delete_or_restore(folder: Folder, hidden: str, path: str, loaded: FolderEntry, sha256: str | None) -> None:
-    """Another process may be doing the same, so the hidden file can vanish at any step."""
+def _delete_or_restore(folder: Folder, hidden_path: str, path: str, loaded: FolderEntry, sha256: str | None) -> None:
+    """Delete the hidden file if it is the loaded one, and otherwise move it back."""
     try:
-        if _is_another_file(folder, hidden, loaded, sha256):
-            folder.move(hidden, _free_path(folder, path))
+        if _is_another_file(folder, hidden_path, loaded, sha256):
+            folder.move(hidden_path, _unused_path(folder, path))
         else:
-            folder.delete(hidden)
+            folder.delete(hidden_path)
     except (UnreadablePath, OSError):
-        if folder.stat(hidden):
-            with suppress(UnreadablePath, OSError):
-                folder.move(hidden, _free_path(folder, path))
-            raise
+        if folder.stat(hidden_path) is None:  # another process has finished the job
+            return
+        with suppress(UnreadablePath, OSError):
+            folder.move(hidden_path, _unused_path(folder, path))
+        raise
 
 
 def _is_another_file(folder: Folder, path: str, loaded: FolderEntry, sha256: str | None) -> bool:
-    """Some servers give a renamed file a new time. The bytes then decide."""
-    found = folder.stat(path)
-    if found is None or (found.size, found.modified_ns) == (loaded.size, loaded.modified_ns):
+    """Whether the renamed file differs from the loaded one. Some servers reset its time, so its hash may decide."""
+    entry = folder.stat(path)
+    if entry is None:
         return False
-    if found.size != loaded.size or sha256 is None:
+    if entry.size != loaded.size:
+        return True
+    if entry.modified_ns == loaded.modified_ns:
+        return False
+    if sha256 is None:
         return True
     with scratch_folder() as scratch:
         folder.download(path, scratch / "copy")
-        return sha256_of(scratch / "copy", found.size) != sha256
+        return sha256_of(scratch / "copy", entry.size) != sha256
 
 
-def _free_path(folder: Folder, path: str) -> str:
+def _unused_path(folder: Folder, path: str) -> str:
+    """The path or, if it is taken, the first free one with a number in its name."""
     parent, name = posixpath.split(path)
-    paths = (posixpath.normpath(posixpath.join(parent, each)) for each in candidate_names(name))
-    return next(each for each in paths if folder.stat(each) is None)
+    candidates = (posixpath.normpath(posixpath.join(parent, candidate)) for candidate in candidate_names(name))
+    return next(candidate for candidate in candidates if folder.stat(candidate) is None)

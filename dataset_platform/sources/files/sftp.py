@@ -1,46 +1,184 @@
-"""Logs in to an SFTP server. Nothing is sent before its host key has been verified.
-
-A folder on an SFTP server.
-"""
+"""A folder on an SFTP server. No credential is sent before the server's host key has been verified."""
 
 import errno
 import io
 import logging
 import posixpath
 import socket
-import stat
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from stat import S_IFDIR, S_IFMT, S_IFREG, S_ISDIR, S_ISLNK
 from typing import TypeVar
 
 import paramiko
 
+from dataset_platform import log
 from dataset_platform.config.models.connections.files import SftpConnection
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.errors import is_disk_full
-from dataset_platform.sources.files.folder import FolderEntry, UnreadablePath, describe_folder
+from dataset_platform.sources.files.folder import FolderEntry, describe_folder, unreadable_path
+
+T = TypeVar("T")
 
 KEEPALIVE_SECONDS = 30
-logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints its tracebacks
+DOWNLOAD_CHUNK_BYTES = 4 * 2**20
+"""How much is requested at once, and so the most that waits in memory."""
+_PROTOCOL_ERRORS = (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError)
+_CAUSES = {errno.ENOENT: "it does not exist", errno.EACCES: "permission denied"}
+
+SftpContext = ConnectionContext[SftpConnection]
 
 
-def log_in(access: ConnectionContext[SftpConnection]) -> tuple[paramiko.Transport, paramiko.SFTPClient]:
-    settings, timeout = access.connection, access.timeout
-    host, trusted, key = access.resolve(settings.host), _trusted(access), _own_key(access)
-    check = f"Check {access.setting_name('host')} and its port."
+class SftpFolder:
+    """A `Folder` over paramiko. It logs in on first use, and again when the session breaks."""
+
+    shows_partial_files = True
+
+    def __init__(self, context: SftpContext) -> None:
+        self._context = context
+        self._session: tuple[paramiko.Transport, paramiko.SFTPClient] | None = None
+
+    def entries(self, path: str, *, recursive: bool = False) -> list[FolderEntry]:
+        """Links to files are listed as those files. Links to folders are left out."""
+
+        def list_entries(client: paramiko.SFTPClient) -> list[FolderEntry]:
+            entries = []
+            for attributes in client.listdir_attr(self._server_path(path)):
+                if S_ISLNK(attributes.st_mode or 0):
+                    target = self._stat(client, posixpath.join(path, attributes.filename))
+                    entry = replace(target, is_link=True) if target and not target.is_folder else None
+                else:
+                    entry = _to_entry(attributes.filename, attributes)
+                if entry and "/" not in entry.name:  # a name must not lead out of the folder
+                    entries.append(entry)
+            return entries
+
+        return self._run(f"its {describe_folder(path)} cannot be listed", list_entries)
+
+    def names(self, path: str) -> list[str]:
+        failure = f"its {describe_folder(path)} cannot be listed"
+        return self._run(failure, lambda client: client.listdir(self._server_path(path)))
+
+    def stat(self, path: str) -> FolderEntry | None:
+        return self._run(f"{path} cannot be inspected", lambda client: self._stat(client, path))
+
+    def real_path(self, server_path: str) -> str:
+        """The absolute path without links. Unlike other paths, `server_path` is not relative to the connection."""
+        return self._run("a path cannot be resolved", lambda client: client.normalize(server_path))
+
+    def download(self, path: str, target: Path, max_bytes: int | None = None) -> None:
+        def copy(client: paramiko.SFTPClient) -> None:
+            with client.open(self._server_path(path), "rb") as remote, target.open("wb") as local:
+                # paramiko prefetches in a thread, which would print a traceback. The read itself fails too.
+                remote._prefetch_thread = partial(_run_quietly, remote._prefetch_thread)  # type: ignore[attr-defined]
+                size = max_bytes or remote.stat().st_size or 0
+                for start in range(0, size, DOWNLOAD_CHUNK_BYTES):
+                    local.writelines(remote.readv([(start, min(DOWNLOAD_CHUNK_BYTES, size - start))]))
+
+        self._run(f"{path} cannot be downloaded", copy)
+
+    def move(self, path: str, target: str) -> None:
+        def rename(client: paramiko.SFTPClient) -> None:
+            parts = target.split("/")
+            for length in range(1, len(parts)):
+                parent = "/".join(parts[:length])
+                if self._stat(client, parent) is None:
+                    client.mkdir(self._server_path(parent))
+            client.rename(self._server_path(path), self._server_path(target))  # unlike posix_rename, never overwrites
+
+        self._run(f"{path} cannot be moved", rename)
+
+    def delete(self, path: str) -> None:
+        self._run(f"{path} cannot be deleted", lambda client: client.remove(self._server_path(path)))
+
+    def close(self) -> None:
+        if self._session:
+            transport, _ = self._session
+            transport.close()
+        self._session = None
+
+    def _server_path(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self._context.resolve(self._context.connection.path), path))
+
+    def _stat(self, client: paramiko.SFTPClient, path: str) -> FolderEntry | None:
+        try:
+            return _to_entry(posixpath.basename(path), client.stat(self._server_path(path)))
+        except FileNotFoundError:
+            return None
+
+    def _run(self, failure: str, operation: Callable[[paramiko.SFTPClient], T]) -> T:
+        """Run an operation with retries. `failure` says what could not be done."""
+        with self._context.redacting_errors():
+            return self._context.retry(lambda: self._run_once(failure, operation))
+
+    def _run_once(self, failure: str, operation: Callable[[paramiko.SFTPClient], T]) -> T:
+        context = self._context
+        if self._session is None:
+            with log.step("log in to SFTP", connection=context.name):
+                self._session = _log_in(context)
+        transport, client = self._session
+        try:
+            return operation(client)
+        except UnicodeDecodeError:
+            raise context.error(f"{failure}: a name in it is not UTF-8", "Rename that file.") from None
+        except _PROTOCOL_ERRORS as error:
+            if is_disk_full(error):
+                raise
+            channel = client.get_channel()
+            is_connected = transport.is_active() and channel is not None and not channel.closed
+            if is_connected and isinstance(error, OSError) and not isinstance(error, TimeoutError | ConnectionError):
+                raise unreadable_path(context, failure, _CAUSES.get(error.errno or 0, "the server refuses")) from None
+            self.close()
+            reason = f"{failure}: the server closed the connection or timed out"
+            raise context.transient_error(reason, detail=error) from None
+
+
+def _to_entry(name: str, attributes: paramiko.SFTPAttributes) -> FolderEntry | None:
+    """None for anything but a file or a folder. Some servers give no type, which counts as a file."""
+    mode = attributes.st_mode or 0
+    if S_IFMT(mode) not in (0, S_IFREG, S_IFDIR):
+        return None
+    modified_seconds = int(attributes.st_mtime or 0)
+    return FolderEntry(
+        name,
+        is_folder=S_ISDIR(mode),
+        size=attributes.st_size or 0,
+        modified_ns=modified_seconds * 10**9,
+        version=str(modified_seconds),
+    )
+
+
+def _run_quietly(function: Callable[..., None], *arguments: object) -> None:
+    with suppress(OSError, EOFError, paramiko.SSHException):
+        function(*arguments)
+
+
+def _log_in(context: SftpContext) -> tuple[paramiko.Transport, paramiko.SFTPClient]:
+    """Connect, verify the host key, authenticate, and open the SFTP channel."""
+    paramiko_logger = logging.getLogger("paramiko")
+    if not paramiko_logger.handlers:
+        paramiko_logger.addHandler(logging.NullHandler())  # or Python prints paramiko's tracebacks
+
+    host = context.resolve(context.connection.host)
+    trusted_keys = _trusted_host_keys(context)
+    private_key = _private_key(context)
+    check_host = f"Check {context.setting_name('host')} and its port."
     try:
-        transport = paramiko.Transport(socket.create_connection((host, settings.port), timeout))
+        transport = paramiko.Transport(socket.create_connection((host, context.connection.port), context.timeout))
     except OSError as error:
-        raise access.transient_error(f"the server cannot be reached: {error.strerror or 'no answer'}", check) from None
+        reason = f"the server cannot be reached: {error.strerror or 'no answer'}"
+        raise context.transient_error(reason, check_host) from None
     try:
-        transport.banner_timeout = transport.auth_timeout = transport.channel_timeout = timeout
-        _agree_on_key(transport, trusted, access)
-        _authenticate(transport, key, access)
-        channel = transport.open_session(timeout=timeout)
-        channel.settimeout(timeout)
+        transport.banner_timeout = context.timeout
+        transport.auth_timeout = context.timeout
+        transport.channel_timeout = context.timeout
+        _verify_host_key(context, transport, trusted_keys)
+        _authenticate(context, transport, private_key)
+        channel = transport.open_session(timeout=context.timeout)
+        channel.settimeout(context.timeout)
         channel.invoke_subsystem("sftp")
         transport.set_keepalive(KEEPALIVE_SECONDS)
         return transport, paramiko.SFTPClient(channel)
@@ -48,180 +186,90 @@ def log_in(access: ConnectionContext[SftpConnection]) -> tuple[paramiko.Transpor
         transport.close()
         if isinstance(error, paramiko.ssh_exception.IncompatiblePeer):
             fix = "SHA-1 and DSA are not offered: the server needs newer ones."
-            raise access.error("the server has no algorithm in common with this client", fix, error) from None
-        if isinstance(error, OSError | EOFError | paramiko.SSHException | paramiko.SFTPError):
-            raise access.transient_error(
-                "the server does not speak SFTP, hung up or fell silent", check, error
-            ) from None
+            raise context.error("the server has no algorithm in common with this client", fix, error) from None
+        if isinstance(error, _PROTOCOL_ERRORS):
+            reason = "the server does not speak SFTP, closed the connection or timed out"
+            raise context.transient_error(reason, check_host, error) from None
         raise
 
 
-def _trusted(access: ConnectionContext[SftpConnection]) -> list[str]:
-    """Each as "TYPE BASE64", or as a fingerprint."""
-    settings = access.connection
-    if settings.host_key:
-        words = access.resolve(settings.host_key).split()
-        kinds = [n for n, word in enumerate(words) if word.startswith(("ssh-", "ecdsa-"))]
-        return [*(" ".join(words[n : n + 2]) for n in kinds), *(word for word in words if word.startswith("SHA256:"))]
-    host, known = access.resolve(settings.host), paramiko.HostKeys()
-    with suppress(OSError):
-        for line in access.resolve_path(settings.known_hosts).read_text("latin-1").splitlines():
-            with suppress(paramiko.SSHException, paramiko.hostkeys.InvalidHostKey):
-                if not line.startswith(("#", "@")) and (entry := paramiko.hostkeys.HostKeyEntry.from_line(line)):
-                    for name in entry.hostnames:
-                        known.add(name, entry.key.get_name(), entry.key)
-    keys = known.lookup(host if settings.port == 22 else f"[{host}]:{settings.port}")
-    return [f"{key.get_name()} {key.get_base64()}" for key in keys.values()] if keys else []
+def _trusted_host_keys(context: SftpContext) -> list[str]:
+    """The keys in host_key, or else in known_hosts. Each is "TYPE BASE64" or a SHA256 fingerprint."""
+    connection = context.connection
+    if connection.host_key:
+        words = context.resolve(connection.host_key).split()
+        keys = [" ".join(words[n : n + 2]) for n, word in enumerate(words) if word.startswith(("ssh-", "ecdsa-"))]
+        fingerprints = [word for word in words if word.startswith("SHA256:")]
+        return keys + fingerprints
+    host = context.resolve(connection.host)
+    known_hosts = _read_known_hosts(context.resolve_path(connection.known_hosts))
+    known_keys = known_hosts.lookup(host if connection.port == 22 else f"[{host}]:{connection.port}")
+    return [_key_line(key) for key in known_keys.values()] if known_keys else []
 
 
-def _agree_on_key(transport: paramiko.Transport, trusted: list[str], access: ConnectionContext[SftpConnection]) -> None:
-    """A server has keys of several types, and shows the first that the client asks for."""
-    options, kinds = transport.get_security_options(), {each.split()[0].replace("ssh-rsa", "rsa-") for each in trusted}
-    options.key_types = sorted(options.key_types, key=lambda kind: not kind.startswith(tuple(kinds)))
-    transport.start_client(timeout=access.timeout)
+def _read_known_hosts(path: Path) -> paramiko.HostKeys:
+    """Unlike paramiko's own loader, skip the lines that it cannot parse."""
+    known_hosts = paramiko.HostKeys()
+    try:
+        lines = path.read_text("latin-1").splitlines()
+    except OSError:
+        return known_hosts
+    for line in lines:
+        if line.startswith(("#", "@")):
+            continue
+        with suppress(paramiko.SSHException, paramiko.hostkeys.InvalidHostKey):
+            if entry := paramiko.hostkeys.HostKeyEntry.from_line(line):
+                for hostname in entry.hostnames:
+                    known_hosts.add(hostname, entry.key.get_name(), entry.key)
+    return known_hosts
+
+
+def _key_line(key: paramiko.PKey) -> str:
+    return f"{key.get_name()} {key.get_base64()}"
+
+
+def _verify_host_key(context: SftpContext, transport: paramiko.Transport, trusted_keys: list[str]) -> None:
+    """Start the key exchange, and fail unless the server presents a trusted key."""
+    # A server has keys of several types, and presents the first that the client asks for.
+    trusted_types = tuple(key.split()[0].replace("ssh-rsa", "rsa-") for key in trusted_keys)
+    options = transport.get_security_options()
+    options.key_types = sorted(options.key_types, key=lambda key_type: not key_type.startswith(trusted_types))
+    transport.start_client(timeout=context.timeout)
+
     key = transport.get_remote_server_key()
-    if {f"{key.get_name()} {key.get_base64()}", key.fingerprint}.isdisjoint(trusted):
-        shown = f"{key.fingerprint} ({key.get_name()})"
-        if trusted:
-            fix = f"Only if its owner confirms the new key, change {access.setting_name('host_key')}."
-            raise access.error(f"the server's host key is {shown}, which is not the trusted one", fix)
-        fix = f"Ask its owner whether that is right, then state the fingerprint in {access.setting_name('host_key')}."
-        raise access.error(f"the server's host key is {shown}, which nothing vouches for", fix)
+    if _key_line(key) in trusted_keys or key.fingerprint in trusted_keys:
+        return
+    subject = f"the server's host key is {key.fingerprint} ({key.get_name()})"
+    setting = context.setting_name("host_key")
+    if trusted_keys:
+        fix = f"Only if its owner confirms the new key, change {setting}."
+        raise context.error(f"{subject}, which is not the trusted one", fix)
+    fix = f"Ask its owner whether that is right, then set {setting} to that fingerprint."
+    raise context.error(f"{subject}, which is unknown", fix)
 
 
-def _own_key(access: ConnectionContext[SftpConnection]) -> paramiko.PKey | None:
-    if not (access.connection.private_key or access.connection.private_key_file):
+def _private_key(context: SftpContext) -> paramiko.PKey | None:
+    if not (context.connection.private_key or context.connection.private_key_file):
         return None
-    text, passphrase = access.private_key_text(), access.resolve_optional(access.connection.passphrase)
-    for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
+    text = context.private_key_text()
+    passphrase = context.resolve_optional(context.connection.passphrase)
+    for key_class in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
         with suppress(paramiko.SSHException, ValueError, IndexError):
-            return kind.from_private_key(io.StringIO(text), passphrase)
-    fix = f"It must be Ed25519, ECDSA or RSA, as ssh-keygen writes it. Check {access.setting_name('passphrase')} too."
-    raise access.error("its private key cannot be read", fix)
+            return key_class.from_private_key(io.StringIO(text), passphrase)
+    fix = f"It must be Ed25519, ECDSA or RSA, as ssh-keygen writes it. Check {context.setting_name('passphrase')} too."
+    raise context.error("its private key cannot be read", fix)
 
 
-def _authenticate(
-    transport: paramiko.Transport, key: paramiko.PKey | None, access: ConnectionContext[SftpConnection]
-) -> None:
-    """Some servers want both the key and the password."""
-    user, password = access.resolve(access.connection.user), access.resolve_optional(access.connection.password)
-    with suppress(paramiko.AuthenticationException):
-        if key:
-            transport.auth_publickey(user, key)
-    with suppress(paramiko.AuthenticationException):
-        if password and not transport.is_authenticated():
+def _authenticate(context: SftpContext, transport: paramiko.Transport, private_key: paramiko.PKey | None) -> None:
+    """Try the key and then the password. Some servers require both."""
+    user = context.resolve(context.connection.user)
+    password = context.resolve_optional(context.connection.password)
+    if private_key:
+        with suppress(paramiko.AuthenticationException):
+            transport.auth_publickey(user, private_key)
+    if password and not transport.is_authenticated():
+        with suppress(paramiko.AuthenticationException):
             transport.auth_password(user, password)
     if not transport.is_authenticated():
-        raise access.error(
-            "the server refused the login", f"Check {access.setting_name('user')}, and its password or key."
-        )
-
-
-T = TypeVar("T")
-PIECE = 4 * 2**20
-"""How much is asked for at once. That many bytes at most wait in memory."""
-
-
-class SftpFolder:
-    shows_partial_files = True
-
-    def __init__(self, access: ConnectionContext[SftpConnection]) -> None:
-        self._access = access
-        self._session: tuple[paramiko.Transport, paramiko.SFTPClient] | None = None
-
-    def entries(self, path: str, deep: bool = False) -> list[FolderEntry]:
-        def listed(client: paramiko.SFTPClient) -> list[FolderEntry]:
-            found = []
-            for entry in client.listdir_attr(self._at(path)):
-                if not stat.S_ISLNK(entry.st_mode or 0):
-                    found.append(_listed(entry.filename, entry))
-                elif (file := self._look(client, posixpath.join(path, entry.filename))) and not file.is_folder:
-                    found.append(replace(file, is_link=True))
-            return [each for each in found if each and "/" not in each.name]
-
-        return self._do(f"its {describe_folder(path)} cannot be listed", listed)
-
-    def names(self, path: str) -> list[str]:
-        return self._do(f"its {describe_folder(path)} cannot be listed", lambda client: client.listdir(self._at(path)))
-
-    def stat(self, path: str) -> FolderEntry | None:
-        return self._do(f"{path} cannot be looked at", lambda client: self._look(client, path))
-
-    def real_path(self, path: str) -> str:
-        return self._do("a path cannot be resolved", lambda client: client.normalize(path))
-
-    def download(self, path: str, target: Path, most: int | None = None) -> None:
-        def fetch(client: paramiko.SFTPClient) -> None:
-            with client.open(self._at(path), "rb") as remote, target.open("wb") as local:
-                # paramiko asks ahead in a thread, which would print a traceback. The read itself fails too.
-                remote._prefetch_thread = partial(_quietly, remote._prefetch_thread)  # type: ignore[attr-defined]
-                size = most or remote.stat().st_size or 0
-                for start in range(0, size, PIECE):
-                    local.writelines(remote.readv([(start, min(PIECE, size - start))]))
-
-        self._do(f"{path} cannot be downloaded", fetch)
-
-    def move(self, path: str, target: str) -> None:
-        def rename(client: paramiko.SFTPClient) -> None:
-            folders = target.split("/")[:-1]
-            for folder in ("/".join(folders[:n]) for n in range(1, len(folders) + 1)):
-                if self._look(client, folder) is None:
-                    client.mkdir(self._at(folder))
-            client.rename(self._at(path), self._at(target))  # unlike posix_rename, it overwrites nothing
-
-        self._do(f"{path} cannot be moved", rename)
-
-    def delete(self, path: str) -> None:
-        self._do(f"{path} cannot be deleted", lambda client: client.remove(self._at(path)))
-
-    def close(self) -> None:
-        if self._session:
-            self._session[0].close()
-        self._session = None
-
-    def _at(self, path: str) -> str:
-        return posixpath.normpath(posixpath.join(self._access.resolve(self._access.connection.path), path))
-
-    def _look(self, client: paramiko.SFTPClient, path: str) -> FolderEntry | None:
-        with suppress(FileNotFoundError):
-            return _listed(posixpath.basename(path), client.stat(self._at(path)))
-        return None
-
-    def _do(self, failure: str, work: Callable[[paramiko.SFTPClient], T]) -> T:
-        access = self._access
-
-        def once() -> T:
-            self._session = transport, client = self._session or log_in(access)
-            try:
-                return work(client)
-            except UnicodeDecodeError:
-                raise access.error(f"{failure}: a name in it is not UTF-8", "Rename that file.") from None
-            except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
-                if is_disk_full(error):
-                    raise
-                channel = client.get_channel()
-                is_alive = transport.is_active() and channel is not None and not channel.closed
-                if is_alive and isinstance(error, OSError) and not isinstance(error, TimeoutError | ConnectionError):
-                    words = {errno.ENOENT: "it is not there", errno.EACCES: "the user may not"}
-                    refusal = access.error(f"{failure}: {words.get(error.errno or 0, 'the server refuses')}")
-                    raise UnreadablePath(refusal.reason) from None
-                self.close()
-                raise access.transient_error(f"{failure}: the server hung up or fell silent", said=error) from None
-
-        with access.redacting_errors():
-            return access.retry(once)
-
-
-def _quietly(work: Callable[..., None], *arguments: object) -> None:
-    with suppress(OSError, EOFError, paramiko.SSHException):
-        work(*arguments)
-
-
-def _listed(name: str, entry: paramiko.SFTPAttributes) -> FolderEntry | None:
-    mode, modified = entry.st_mode or 0, int(entry.st_mtime or 0)
-    if stat.S_IFMT(mode) not in (0, stat.S_IFREG, stat.S_IFDIR):
-        return None
-    return FolderEntry(name, stat.S_ISDIR(mode), entry.st_size or 0, modified * 10**9, str(modified))
-
-
-open_folder = SftpFolder
+        fix = f"Check {context.setting_name('user')}, and its password or key."
+        raise context.error("the server refused the login", fix)

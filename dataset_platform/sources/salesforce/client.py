@@ -97,7 +97,9 @@ class SalesforceClient:
         if code == "INVALID_QUERY_LOCATOR":
             return context.transient_error("the query's results expired while they were read", detail=detail)
         if code == "REQUEST_LIMIT_EXCEEDED" and "concurrent" in str(detail).lower():
-            return context.transient_error("the org has too many long requests at once", "Pull at another time.", detail)
+            return context.transient_error(
+                "the org has too many long requests at once", "Pull at another time.", detail
+            )
         fix = f"Check {context.setting_name('api_version')}." if status == 404 else _FIXES_BY_ERROR_CODE.get(code)
         error = context.error(f"Salesforce answered {status} {code}".strip(), fix, detail)
         refusal = RequestRefused(error.reason, error.detail)

@@ -33,7 +33,7 @@ def column_values(field: ObjectField, values: pl.Series) -> pl.Series:
     """The field's text with "" as null, and with one format for numbers and for timestamps."""
     values = values.replace("", None)
     if field.type in NUMBER_TYPES:
-        return growing_type(DEFAULT_DECIMAL).take(values)
+        return growing_type(DEFAULT_DECIMAL).normalize(values)
     if field.type in ("datetime", "anyType"):
         return values.str.replace(_UTC_TIMESTAMP, "${1}${2}Z")
     return values
