@@ -1,6 +1,6 @@
-"""Finds what is plainly personal anywhere in a text.
+"""Suggests tags for a table's columns, by weighing each name against a sample of the values.
 
-Weighs a column's name against its values. A nested column has the tags of all that is inside it.
+A nested column is split into its leaves, and gets the tags of all of them.
 """
 
 import re
@@ -27,59 +27,30 @@ from dataset_platform.privacy.tags.values import (
     is_phone,
 )
 
+MAX_VALUES = 2_000
+MAX_MAP_KEYS = 50
 
-def _starts_with(check: Callable[[str], bool]) -> Callable[[str], bool]:
-    """A pattern may have run on into the words or figures that follow."""
-    return lambda text: any(check(text[:end]) for end in range(len(text), 7, -1) if not text[end : end + 1].isalnum())
+MIN_LENIENT_SHARE = 0.3
+"""The share of values that must pass a tag's lenient test, if the column's name points to that tag."""
+MIN_STRICT_SHARE = 0.6
+"""The share of values that must pass a tag's strict test, if the name does not help."""
+_MIN_STRICT_SHARE_BY_TAG = {"country": 0.9, "card_number": 0.8, "name": 0.5}
+_MIN_DISTINCT_BY_TAG = {"country": 3, "name": 3}
+MIN_GIVEN_NAME_SHARE = 0.25
+MIN_NAME_LIKE_SHARE = 0.6
 
-
-def _is_phone_within(text: str) -> bool:
-    number = re.sub(r"^[^+(0-9]+", "", text)
-    return is_phone(number) or (" " in number and _starts_with(is_phone)(number))
-
-
-_PLAINLY: dict[str, tuple[str, Callable[[str], bool]]] = {
-    "email": (EMAIL, bool),
-    "iban": (rf"\b{IBAN}\b", _starts_with(is_iban)),
-    "card_number": (rf"(?:[0-9]\.)?\b(?:{CARD})\b", is_card),
-    "phone": (rf"(?:^|[^\w+./-]|\p{{L}}\.)(?:{PHONE})\b", _is_phone_within),
-    "ip_address": (rf"(?:\p{{L}}/|\b)(?:{IP})(?:\.[0-9]+)*\b", is_ip),
-    "address": (STREET, bool),
+_GENERIC_FIELD_NAMES = {
+    *("value", "text", "number", "name", "first", "last", "given", "family", "date", "code"),
+    *("line", "line1", "line2", "line_1", "line_2", "home", "work", "nom", "nombre"),
 }
-
-
-def mentioned(values: pl.Series, name: str = "") -> list[str]:
-    """The tags of what any of the values has in it. `name` is the plain name of their column."""
-    found = []
-    for tag, (pattern, check) in _PLAINLY.items():
-        if tag == "ip_address" and names.is_version(name):
-            continue
-        texts = _without_long_ids(values) if tag == "card_number" else values
-        if tag == "phone" and names.is_code(name):
-            texts = texts.filter(~texts.str.contains(r"^[0-9 ./-]+$"))
-        texts = texts.filter(texts.str.contains(pattern))
-        if len(texts) and any(map(check, texts.str.extract_all(pattern).explode().unique())):
-            found.append(tag)
-    return found
-
-
-def _without_long_ids(values: pl.Series) -> pl.Series:
-    """One long id in ten has a card's check digit by chance."""
-    is_number = values.str.contains(r"^[0-9]{13,19}$")
-    numbers = values.filter(is_number).unique().head(100)
-    return values if 2 * sum(map(is_card, numbers)) >= len(numbers) else values.filter(~is_number)
-
-
-MOST_VALUES = 2_000
-MOST_MAP_KEYS = 50
-_TAKE_THEIR_PARENTS_NAME = {"value", "text", "number", "name", "first", "last", "given", "family", "date", "code"}
-_TAKE_THEIR_PARENTS_NAME |= {"line", "line1", "line2", "line_1", "line_2", "home", "work", "nom", "nombre"}
-_OF_A_PERSON = {"email", "phone", "name", "birth_date"}
-_AS_NUMBERS = {"phone", "postcode", "card_number", "birth_date", "national_id", "passport", "password"}
+_TAGS_OF_A_PERSON = {"email", "phone", "name", "birth_date"}
+_TAGS_OF_NUMBERS = {"phone", "postcode", "card_number", "birth_date", "national_id", "passport", "password"}
 
 
 @dataclass(frozen=True)
 class TagSuggestion:
+    """A tag that a column seems to deserve."""
+
     column: str
     tag: str
     reason: str
@@ -88,6 +59,8 @@ class TagSuggestion:
 
 @dataclass(frozen=True)
 class _Leaf:
+    """A plain column, or one field inside a nested column."""
+
     path: tuple[str, ...]
     dtype: pl.DataType
     values: pl.Series
@@ -98,52 +71,64 @@ class _Leaf:
         return name_for_path(self.path)
 
     def may_hold(self, tag: str) -> bool:
+        """Whether its type can hold values of the tag."""
         if self.dtype.is_temporal():
             return tag == "birth_date"
-        return tag in _AS_NUMBERS if self.dtype.is_numeric() else self.dtype != pl.Boolean
+        if self.dtype.is_numeric():
+            return tag in _TAGS_OF_NUMBERS
+        return self.dtype != pl.Boolean
 
 
 def name_for_path(path: tuple[str, ...]) -> str:
-    """`company.name` is judged as `company_name`, but `company.email` as `email`."""
-    own = names.normalize_name(path[-1])
-    return f"{names.normalize_name(path[-2])}_{own}" if len(path) > 1 and own in _TAKE_THEIR_PARENTS_NAME else own
+    """The name by which a field is judged. A generic one needs its parent's: `company.name` is `company_name`."""
+    name = names.normalize_name(path[-1])
+    if len(path) > 1 and name in _GENERIC_FIELD_NAMES:
+        return f"{names.normalize_name(path[-2])}_{name}"
+    return name
 
 
 def suggest_tags(sample: pl.DataFrame, dataset_id: str) -> list[TagSuggestion]:
-    """A column without values is judged by its name and type."""
-    leaves = [leaf for column in sample for leaf in _leaves((column.name,), column)]
-    leaves = [replace(leaf, values=leaf.values.gather_every(len(leaf.values) // MOST_VALUES + 1)) for leaf in leaves]
-    verdicts = [_judged(leaf) for leaf in leaves]
-    subject = names.normalize_name(dataset_id)
-    of_people = {leaf.path[:-1] for leaf, found in zip(leaves, verdicts, strict=True) if _OF_A_PERSON & found.keys()}
-    if names.refers_to_people(subject):
-        of_people.add(())
-    elif names.refers_to_things(subject):
-        of_people.discard(())
+    """Suggest tags for the sample's columns. A column without values is judged by its name and type."""
+    leaves = []
+    for leaf in _leaves_of(sample):
+        step = len(leaf.values) // MAX_VALUES + 1
+        leaves.append(replace(leaf, values=leaf.values.gather_every(step)))
+    reasons_by_leaf = [(leaf, _detect_tag(leaf)) for leaf in leaves]
+
+    # The structs that describe a person. The empty path stands for the table itself.
+    person_paths = {leaf.path[:-1] for leaf, reasons in reasons_by_leaf if _TAGS_OF_A_PERSON & reasons.keys()}
+    table_name = names.normalize_name(dataset_id)
+    if names.refers_to_people(table_name):
+        person_paths.add(())
+    elif names.refers_to_things(table_name):
+        person_paths.discard(())
+
     suggestions: dict[tuple[str, str], TagSuggestion] = {}
-    for leaf, found in zip(leaves, verdicts, strict=True):
-        for tag, reason in (found or _as_open_name(leaf, leaf.path[:-1] in of_people)).items():
-            place = f"{'.'.join(leaf.path)}: " if len(leaf.path) > 1 else ""
-            suggestions.setdefault((leaf.path[0], tag), TagSuggestion(leaf.path[0], tag, place + reason))
+    for leaf, reasons in reasons_by_leaf:
+        column = leaf.path[0]
+        prefix = f"{'.'.join(leaf.path)}: " if len(leaf.path) > 1 else ""
+        reasons = reasons or _detect_person_name(leaf, is_about_people=leaf.path[:-1] in person_paths)
+        for tag, reason in reasons.items():
+            suggestions.setdefault((column, tag), TagSuggestion(column, tag, prefix + reason))
     return list(suggestions.values())
 
 
 def columns_mentioning_personal_data(rows: pl.DataFrame) -> set[str]:
-    """The columns in which any value has something plainly personal in it."""
-    leaves = (leaf for column in rows for leaf in _leaves((column.name,), column) if leaf.may_hold("card_number"))
-    return {leaf.path[0] for leaf in leaves if mentioned(leaf.values, leaf.name)}
+    """The columns in which any value contains an email, IBAN, card number, phone number, IP or street address."""
+    leaves = (leaf for leaf in _leaves_of(rows) if leaf.may_hold("card_number"))  # text and numbers
+    return {leaf.path[0] for leaf in leaves if _mentions_personal_data(leaf)}
+
+
+def _leaves_of(rows: pl.DataFrame) -> Iterator[_Leaf]:
+    for column in rows:
+        yield from _leaves((column.name,), column)
 
 
 def _leaves(path: tuple[str, ...], values: pl.Series) -> Iterator[_Leaf]:
-    values, dtype = values.drop_nulls(), values.dtype
+    dtype = values.dtype
+    values = values.drop_nulls()
     if isinstance(dtype, pl.Map):
-        entries = values.map.entries().explode().drop_nulls().struct.unnest()
-        keys, items = entries.get_columns()
-        yield from _leaves(path, keys)
-        yield from _leaves(path, items)
-        for key in keys.unique(maintain_order=True).head(MOST_MAP_KEYS) if keys.dtype == pl.String else ():
-            if key.isidentifier() and names.tags_for_name(names.normalize_name(key)):  # any other key may be a value
-                yield from _leaves((*path, key), items.filter(keys == key))
+        yield from _leaves_of_map(path, values)
     elif isinstance(dtype, pl.Struct):
         for field in dtype.fields:
             yield from _leaves((*path, field.name), values.struct.field(field.name))
@@ -153,46 +138,115 @@ def _leaves(path: tuple[str, ...], values: pl.Series) -> Iterator[_Leaf]:
         yield _Leaf(path, dtype, pl.Series([value.decode(errors="replace") for value in values], dtype=pl.String))
     else:
         text = values.cast(pl.String).str.replace_all(r"\s+", " ").str.strip_chars()
-        text = text.str.replace(r"\.0+$", "") if dtype.is_numeric() else text
+        if dtype.is_numeric():
+            text = text.str.replace(r"\.0+$", "")
         yield _Leaf(path, dtype, text.filter(text != ""))
 
 
-def _judged(leaf: _Leaf) -> dict[str, str]:
-    name, values = leaf.name, leaf.values
-    said = [tag for tag in names.tags_for_name(name) if leaf.may_hold(tag)]
+def _leaves_of_map(path: tuple[str, ...], maps: pl.Series) -> Iterator[_Leaf]:
+    """All keys, all values, and the values under each key that is named like a tag."""
+    keys, values = maps.map.entries().explode().drop_nulls().struct.unnest().get_columns()
+    yield from _leaves(path, keys)
+    yield from _leaves(path, values)
+    if keys.dtype != pl.String:
+        return
+    for key in keys.unique(maintain_order=True).head(MAX_MAP_KEYS):
+        # The path is shown in the reason, and any other key may itself be data.
+        if key.isidentifier() and names.tags_for_name(names.normalize_name(key)):
+            yield from _leaves((*path, key), values.filter(keys == key))
+
+
+def _detect_tag(leaf: _Leaf) -> dict[str, str]:
+    """At most one tag, with its reason: first by name and a lenient test, then by a strict test alone."""
+    values = leaf.values
+    named_tags = [tag for tag in names.tags_for_name(leaf.name) if leaf.may_hold(tag)]
     if values.is_empty():
-        return dict.fromkeys(said[:1], "by its name")
-    for tag in said:
-        if (count := LENIENT_TESTS[tag](values).sum()) >= 0.3 * len(values):
+        return {named_tags[0]: "by its name"} if named_tags else {}
+    for tag in named_tags:
+        count = LENIENT_TESTS[tag](values).sum()
+        if count >= MIN_LENIENT_SHARE * len(values):
             return {tag: f"by its name, and {count:,} of {len(values):,} values fit"}
     for tag, test in STRICT_TESTS.items():
-        if _can_be_proved(tag, leaf):
-            passed = values.filter(test(values))
-            least, distinct = {"country": (0.9, 3), "card_number": (0.8, 1), "name": (0.5, 3)}.get(tag, (0.6, 1))
-            if len(passed) >= least * len(values) and passed.n_unique() >= distinct:
-                return {tag: f"by {len(passed):,} of {len(values):,} values"}
+        if not _strict_test_applies(tag, leaf):
+            continue
+        passed = values.filter(test(values))
+        min_share = _MIN_STRICT_SHARE_BY_TAG.get(tag, MIN_STRICT_SHARE)
+        if len(passed) >= min_share * len(values) and passed.n_unique() >= _MIN_DISTINCT_BY_TAG.get(tag, 1):
+            return {tag: f"by {len(passed):,} of {len(values):,} values"}
     return {}
 
 
-def _can_be_proved(tag: str, leaf: _Leaf) -> bool:
-    if tag in ("phone", "card_number", "national_id") and names.is_code(leaf.name):
+def _strict_test_applies(tag: str, leaf: _Leaf) -> bool:
+    """False where the name or the type suggests a lookalike, such as a version number that looks like an IP address."""
+    if not leaf.may_hold(tag):
         return False
-    if leaf.dtype.is_numeric() or not leaf.may_hold(tag):
-        return tag == "card_number" and leaf.may_hold(tag)
-    if tag == "country":
-        return not names.is_region(leaf.name)
-    if tag == "ip_address":
-        return not names.is_version(leaf.name)
-    return tag != "name" or not names.refers_to_things(leaf.name)
+    if leaf.dtype.is_numeric() and tag != "card_number":
+        return False
+    match tag:
+        case "phone" | "card_number" | "national_id":
+            return not names.is_code(leaf.name)
+        case "country":
+            return not names.is_region(leaf.name)
+        case "ip_address":
+            return not names.is_version(leaf.name)
+        case "name":
+            return not names.refers_to_things(leaf.name)
+    return True
 
 
-def _as_open_name(leaf: _Leaf, is_among_personal: bool) -> dict[str, str]:
-    """A column called `name` or `owner` may be of people or of things."""
-    is_any_name, values = names.is_generic_name(leaf.name), leaf.values
-    if not leaf.may_hold("name") or not (is_any_name or names.refers_to_people(leaf.name)):
+def _detect_person_name(leaf: _Leaf, *, is_about_people: bool) -> dict[str, str]:
+    """Decide whether a column such as `name` or `owner` holds the names of people, and not of things."""
+    values = leaf.values
+    is_generic = names.is_generic_name(leaf.name)
+    if not leaf.may_hold("name") or not (is_generic or names.refers_to_people(leaf.name)):
         return {}
-    if (count := has_given_name(values).sum()) and count >= 0.25 * len(values):
+    count = has_given_name(values).sum()
+    if count and count >= MIN_GIVEN_NAME_SHARE * len(values):
         return {"name": f"by its name, and {count:,} of {len(values):,} values have a common given name"}
-    if is_any_name and is_among_personal and could_be_name(values).sum() >= 0.6 * len(values):
+    if is_generic and is_about_people and could_be_name(values).sum() >= MIN_NAME_LIKE_SHARE * len(values):
         return {"name": "by its name, in a dataset about people"}
     return {}
+
+
+# Personal data inside free text
+
+
+def _mentions_personal_data(leaf: _Leaf) -> bool:
+    texts = leaf.values
+    phone_texts = texts.filter(~texts.str.contains(r"^[0-9 ./-]+$")) if names.is_code(leaf.name) else texts
+    return (
+        _any_match(texts, EMAIL)
+        or _any_match(texts, rf"\b{IBAN}\b", _starts_with_iban)
+        or _any_match(_without_long_ids(texts), rf"(?:[0-9]\.)?\b(?:{CARD})\b", is_card)
+        or _any_match(phone_texts, rf"(?:^|[^\w+./-]|\p{{L}}\.)(?:{PHONE})\b", _contains_phone)
+        or (not names.is_version(leaf.name) and _any_match(texts, rf"(?:\p{{L}}/|\b)(?:{IP})(?:\.[0-9]+)*\b", is_ip))
+        or _any_match(texts, STREET)
+    )
+
+
+def _any_match(texts: pl.Series, pattern: str, is_valid: Callable[[str], bool] = bool) -> bool:
+    """Whether any text has a match of the pattern that also passes `is_valid`."""
+    texts = texts.filter(texts.str.contains(pattern))
+    return not texts.is_empty() and any(map(is_valid, texts.str.extract_all(pattern).explode().unique()))
+
+
+def _prefixes(text: str) -> Iterator[str]:
+    """The text's prefixes that end at a word's end. A pattern may have run on into the words that follow."""
+    return (text[:end] for end in range(len(text), 7, -1) if not text[end : end + 1].isalnum())
+
+
+def _starts_with_iban(text: str) -> bool:
+    return any(map(is_iban, _prefixes(text)))
+
+
+def _contains_phone(text: str) -> bool:
+    number = re.sub(r"^[^+(0-9]+", "", text)
+    return is_phone(number) or (" " in number and any(map(is_phone, _prefixes(number))))
+
+
+def _without_long_ids(texts: pl.Series) -> pl.Series:
+    """Drop bare long numbers unless most are card numbers. One id in ten has a valid check digit by chance."""
+    is_long_number = texts.str.contains(r"^[0-9]{13,19}$")
+    numbers = texts.filter(is_long_number).unique().head(100)
+    are_mostly_cards = 2 * sum(map(is_card, numbers)) >= len(numbers)
+    return texts if are_mostly_cards else texts.filter(~is_long_number)

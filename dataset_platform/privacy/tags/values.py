@@ -1,7 +1,4 @@
-"""Common given names, without accents. Those that are also everyday words or cities are left out.
-
-What a value is. Each test takes a column of text, and tells which of its values pass.
-"""
+"""Recognizes kinds of values, such as emails and IBANs. A `ValueTest` takes a text column and marks those that pass."""
 
 import gettext
 import ipaddress
@@ -11,33 +8,8 @@ from functools import cache
 
 import polars as pl
 
-_NAMES = """
-aaron adam ada adrian adriana agnes ahmed aisha alain alan albert alberto alejandra alejandro alex alexander alexandra
-alexandre alfonso ali alice alicia alvaro amanda amelia amelie amy ana andre andrea andreas andres andrew angela anja
-ann anna anne anthony antoine antonio arthur ashley barbara beatriz ben benjamin bernard bernd betty birgit bob brenda
-brian brigitte bruno camille carl carla carlos carmen carol caroline catherine cecile celine chantal charles chen
-chloe chris christian christiane christina christine christophe christopher claire clara claude claudia cristina
-cynthia daniel daniela dave david deborah denis dennis diana diego dieter dirk dolores dominique donald donna dorothy
-eduardo edward elena elisabeth elizabeth elke elodie emilie emily emma enrique eric erika eva eve fatima felix
-fernando florian francisco francois francoise frank franz frederic gabriel gabriele gary george georges gerard gerhard
-gregory guillaume gunter hannah hans harry heike heinz helen helene helga helmut henri henry hiroshi horst hugo ian
-ines ingrid irene isabel isabella isabelle ivan jack jacob jacqueline jacques james jan jane janet jason javier jean
-jeanne jeffrey jennifer jens jessica joao joe john jonas jonathan jorg jorge jose josef joseph joshua juan juana julia
-julie julien jurgen justin karen karin karl kate katharina katherine kenneth kevin kimberly klaus larry laura laurent
-lea lena leon linda lisa louis louise luc luca lucas lucia lucie lucy luis lukas manfred manon manuel marc marco
-margaret maria marie mario markus marta martin martina martine mary mathieu matthew matthias maxime melissa mia
-michael michel michelle miguel mike mohamed mohammed monika monique muhammad nancy nathalie nathan nicholas nicolas
-nicole nina noah olga oliver olivia olivier omar pablo pamela pascal patricia patrick paul paula pauline pedro peter
-petra philip philippe pierre pilar priya rachel rafael rahul ralf ramon raquel raul rebecca renate rene ricardo
-richard robert roberto roger ronald rosa ruth ryan sabine sam samantha samuel sandra sandrine sara sarah scott
-sebastian sebastien sergio sharon silvia simon sophia sophie stefan stefanie stephane stephanie stephen steve steven
-susan susanne sven sylvie teresa thierry thomas tim timothy tobias tom ursula uwe valerie veronique victor vincent
-walter wei werner william wolfgang yuki yves zoe
-"""
-GIVEN_NAMES = _NAMES.split()
 
-
-Test = Callable[[pl.Series], pl.Series]
+ValueTest = Callable[[pl.Series], pl.Series]
 
 EMAIL = r"[\w.%+'-]+(?:@|%40)[\w-]+(?:\.[\w-]+)*\.\p{L}{2,}"
 IBAN = r"(?i:[A-Z]{2}[0-9]{2}(?:[ -]?[A-Z0-9]){11,30})"
@@ -70,8 +42,34 @@ TOKEN = (
     r"|(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|[sr]k_(?:live|test)_|sk-|AIza|dsp_(?:key|link)_)[\w-]{20,}"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----.*"
 )
-_ISSUED = re.compile(r"4(?:\d{12}|\d{15}|\d{18})|(?:5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}|3[068]\d{12}")
-_COMPANY = r"(?i)\b(?:inc|ltd|llc|plc|corp|co|company|group|gmbh|ag|kg|sa|sas|sarl|sl|s\.[al]|bv|holdings?)\b|&"
+_CARD_ISSUER_RANGES = re.compile(
+    r"4(?:\d{12}|\d{15}|\d{18})|(?:5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}|3[068]\d{12}"
+)
+_COMPANY_MARKER = r"(?i)\b(?:inc|ltd|llc|plc|corp|co|company|group|gmbh|ag|kg|sa|sas|sarl|sl|s\.[al]|bv|holdings?)\b|&"
+_GIVEN_NAMES = """
+aaron adam ada adrian adriana agnes ahmed aisha alain alan albert alberto alejandra alejandro alex alexander alexandra
+alexandre alfonso ali alice alicia alvaro amanda amelia amelie amy ana andre andrea andreas andres andrew angela anja
+ann anna anne anthony antoine antonio arthur ashley barbara beatriz ben benjamin bernard bernd betty birgit bob brenda
+brian brigitte bruno camille carl carla carlos carmen carol caroline catherine cecile celine chantal charles chen
+chloe chris christian christiane christina christine christophe christopher claire clara claude claudia cristina
+cynthia daniel daniela dave david deborah denis dennis diana diego dieter dirk dolores dominique donald donna dorothy
+eduardo edward elena elisabeth elizabeth elke elodie emilie emily emma enrique eric erika eva eve fatima felix
+fernando florian francisco francois francoise frank franz frederic gabriel gabriele gary george georges gerard gerhard
+gregory guillaume gunter hannah hans harry heike heinz helen helene helga helmut henri henry hiroshi horst hugo ian
+ines ingrid irene isabel isabella isabelle ivan jack jacob jacqueline jacques james jan jane janet jason javier jean
+jeanne jeffrey jennifer jens jessica joao joe john jonas jonathan jorg jorge jose josef joseph joshua juan juana julia
+julie julien jurgen justin karen karin karl kate katharina katherine kenneth kevin kimberly klaus larry laura laurent
+lea lena leon linda lisa louis louise luc luca lucas lucia lucie lucy luis lukas manfred manon manuel marc marco
+margaret maria marie mario markus marta martin martina martine mary mathieu matthew matthias maxime melissa mia
+michael michel michelle miguel mike mohamed mohammed monika monique muhammad nancy nathalie nathan nicholas nicolas
+nicole nina noah olga oliver olivia olivier omar pablo pamela pascal patricia patrick paul paula pauline pedro peter
+petra philip philippe pierre pilar priya rachel rafael rahul ralf ramon raquel raul rebecca renate rene ricardo
+richard robert roberto roger ronald rosa ruth ryan sabine sam samantha samuel sandra sandrine sara sarah scott
+sebastian sebastien sergio sharon silvia simon sophia sophie stefan stefanie stephane stephanie stephen steve steven
+susan susanne sven sylvie teresa thierry thomas tim timothy tobias tom ursula uwe valerie veronique victor vincent
+walter wei werner william wolfgang yuki yves zoe
+"""
+"""Common given names, without accents. Those that are also everyday words or cities are left out."""
 
 
 def is_iban(text: str) -> bool:
@@ -81,14 +79,15 @@ def is_iban(text: str) -> bool:
 
 
 def is_card(text: str) -> bool:
+    """Whether the number is in an issuer's range and has a valid check digit."""
     from stdnum import luhn
 
     digits = re.sub("[ -]", "", text)
-    return bool(_ISSUED.fullmatch(digits) and luhn.is_valid(digits))
+    return bool(_CARD_ISSUER_RANGES.fullmatch(digits) and luhn.is_valid(digits))
 
 
 def is_national_id(text: str) -> bool:
-    """Whether a text of such a shape has right check digits. American and British numbers have none."""
+    """Whether a match of NATIONAL_ID has valid check digits. American and British numbers have none, and pass."""
     from stdnum.es import dni, nie
     from stdnum.fr import nir
     from stdnum.it import codicefiscale
@@ -98,7 +97,7 @@ def is_national_id(text: str) -> bool:
 
 
 def is_ip(text: str) -> bool:
-    """Four small numbers are more likely a version, and `12:30::` is no host."""
+    """Whether it is a plausible IP address. Four small numbers are more likely a version, and `12:30::` a time."""
     try:
         address = ipaddress.ip_address(text)
     except ValueError:
@@ -109,6 +108,7 @@ def is_ip(text: str) -> bool:
 
 
 def is_phone(text: str) -> bool:
+    """Whether a match of PHONE is a phone number. A national format passes by its shape alone."""
     import phonenumbers
 
     if not text.startswith("+"):
@@ -123,81 +123,94 @@ def is_phone(text: str) -> bool:
     return phonenumbers.is_possible_number(number)
 
 
-def _whole(pattern: str, check: Callable[[str], bool] | None = None) -> Test:
+def could_be_name(values: pl.Series) -> pl.Series:
+    """Marks values of up to five words of letters that do not look like a company's name."""
+    has_shape = values.str.contains(r"^\p{L}[\p{L}\p{M}.'’-]*(?:,? [\p{L}\p{M}.'’-]+){0,4}$")
+    return has_shape & ~values.str.contains(_COMPANY_MARKER)
+
+
+def has_given_name(values: pl.Series) -> pl.Series:
+    """Marks names that have a common given name: first, after a title, or after "Surname, "."""
+    is_name_like = could_be_name(values)
+    if not is_name_like.any():
+        return is_name_like
+    given_name = r"^(?:[^,]+, |(?:mrs?|ms|miss|dr|m|mme|herr|frau|sra?)\.? )?(\p{L}+)"
+    return is_name_like & _casefold(values).str.extract(given_name).is_in(_GIVEN_NAMES.split())
+
+
+def _full_match(pattern: str, is_valid: Callable[[str], bool] | None = None) -> ValueTest:
+    """A test that the whole value matches. `is_valid` then runs once for each distinct match."""
+
     def test(values: pl.Series) -> pl.Series:
-        fits = values.str.contains(f"^(?:{pattern})$")
-        return values.is_in(list(filter(check, values.filter(fits).unique()))) if check and fits.any() else fits
+        matches = values.str.contains(f"^(?:{pattern})$")
+        if is_valid is None or not matches.any():
+            return matches
+        return values.is_in([value for value in values.filter(matches).unique() if is_valid(value)])
 
     return test
 
 
-def _folded(values: pl.Series) -> pl.Series:
+def _casefold(values: pl.Series) -> pl.Series:
+    """In lower case, without accents."""
     return values.str.normalize("NFKD").str.replace_all(r"\p{M}", "").str.to_lowercase()
-
-
-def could_be_name(values: pl.Series) -> pl.Series:
-    return values.str.contains(r"^\p{L}[\p{L}\p{M}.'’-]*(?:,? [\p{L}\p{M}.'’-]+){0,4}$") & ~values.str.contains(
-        _COMPANY
-    )
-
-
-def has_given_name(values: pl.Series) -> pl.Series:
-    if not (could := could_be_name(values)).any():
-        return could
-    start = r"^(?:[^,]+, |(?:mrs?|ms|miss|dr|m|mme|herr|frau|sra?)\.? )?(\p{L}+)"
-    return could & _folded(values).str.extract(start).is_in(GIVEN_NAMES)
 
 
 @cache
 def _countries() -> tuple[list[str], list[str]]:
+    """The ISO codes, and the case-folded names in English, French, German and Spanish."""
     import pycountry
 
-    codes = [code for country in pycountry.countries for code in (country.alpha_2, country.alpha_3)]
-    names = [getattr(c, kind, c.name) for c in pycountry.countries for kind in ("name", "common_name")]
-    languages = [gettext.translation("iso3166-1", pycountry.LOCALES_DIR, [code]) for code in ("fr", "de", "es")]
-    names += [language.gettext(name) for language in languages for name in names] + ["Russia", "Turkey", "England"]
-    return [*codes, "UK"], _folded(pl.Series(names)).to_list()
+    codes = ["UK"]
+    english_names = []
+    for country in pycountry.countries:
+        codes += [country.alpha_2, country.alpha_3]
+        english_names += [country.name, getattr(country, "common_name", country.name)]
+    names = [*english_names, "Russia", "Turkey", "England"]
+    for language in ("fr", "de", "es"):
+        translation = gettext.translation("iso3166-1", pycountry.LOCALES_DIR, [language])
+        names += map(translation.gettext, english_names)
+    return codes, _casefold(pl.Series(names)).to_list()
 
 
 def _is_country(values: pl.Series) -> pl.Series:
     codes, names = _countries()
-    return values.is_in(codes) | _folded(values).is_in(names)
+    return values.is_in(codes) | _casefold(values).is_in(names)
 
 
-STRICT_TESTS: dict[str, Test] = {
-    "email": _whole(rf"(?:[^<>@]*<)?{EMAIL}>?(?:[,; ]+{EMAIL})*"),
-    "iban": _whole(IBAN, is_iban),
-    "card_number": _whole(CARD, is_card),
-    "national_id": _whole(NATIONAL_ID, is_national_id),
-    "password": _whole(PASSWORD_HASH),
-    "token": _whole(rf"(?:Bearer )?(?:{TOKEN})"),
-    "ip_address": _whole(IP, is_ip),
-    "url": _whole(r"(?i:https?://|s?ftp://|www\.)\S+"),
-    "phone": _whole(PHONE, is_phone),
+STRICT_TESTS: dict[str, ValueTest] = {
+    "email": _full_match(rf"(?:[^<>@]*<)?{EMAIL}>?(?:[,; ]+{EMAIL})*"),
+    "iban": _full_match(IBAN, is_iban),
+    "card_number": _full_match(CARD, is_card),
+    "national_id": _full_match(NATIONAL_ID, is_national_id),
+    "password": _full_match(PASSWORD_HASH),
+    "token": _full_match(rf"(?:Bearer )?(?:{TOKEN})"),
+    "ip_address": _full_match(IP, is_ip),
+    "url": _full_match(r"(?i:https?://|s?ftp://|www\.)\S+"),
+    "phone": _full_match(PHONE, is_phone),
     "address": lambda values: values.str.contains(f"^(?:[^,]{{1,30}}, )?(?:{STREET})"),
-    "postcode": _whole(r"[A-Z]{1,2}[0-9][A-Z0-9]? [0-9][A-Z]{2}|[A-Z][0-9][A-Z] [0-9][A-Z][0-9]"),
+    "postcode": _full_match(r"[A-Z]{1,2}[0-9][A-Z0-9]? [0-9][A-Z]{2}|[A-Z][0-9][A-Z] [0-9][A-Z][0-9]"),
     "country": _is_country,
     "name": has_given_name,
 }
-"""Tests that need no help from the column's name."""
+"""Tests that are reliable without help from the column's name. The first that passes decides."""
 
-LENIENT_TESTS: dict[str, Test] = {
-    "email": _whole(r".*\S@\S.*"),
-    "iban": _whole(r"[A-Za-z]{2}[0-9]{2}[\w *-]{8,}"),
-    "card_number": _whole(r"(?:[0-9*Xx][ -]?){12,19}"),
-    "ip_address": _whole(rf"(?:{IP}|::[\w:.]+)(?:[/:][0-9]+)?"),
-    "national_id": _whole(r"(?:[\w ./-]*[0-9]){5}[\w ./-]*"),
-    "passport": _whole(r"(?:[\w -]*[0-9]){2}[\w -]*"),
-    "password": _whole(r".{4,}"),
-    "token": _whole(rf"(?:Bearer )?\S{{8,}}|{TOKEN}"),
-    "url": _whole(r"\S*(?:/|\.\p{L}{2})\S*"),
-    "phone": _whole(r"[+(]{0,2}[0-9](?:[ ./()-]{0,3}[0-9]){6,16}(?:[ ,;x/].*)?"),
+LENIENT_TESTS: dict[str, ValueTest] = {
+    "email": _full_match(r".*\S@\S.*"),
+    "iban": _full_match(r"[A-Za-z]{2}[0-9]{2}[\w *-]{8,}"),
+    "card_number": _full_match(r"(?:[0-9*Xx][ -]?){12,19}"),
+    "ip_address": _full_match(rf"(?:{IP}|::[\w:.]+)(?:[/:][0-9]+)?"),
+    "national_id": _full_match(r"(?:[\w ./-]*[0-9]){5}[\w ./-]*"),
+    "passport": _full_match(r"(?:[\w -]*[0-9]){2}[\w -]*"),
+    "password": _full_match(r".{4,}"),
+    "token": _full_match(rf"(?:Bearer )?\S{{8,}}|{TOKEN}"),
+    "url": _full_match(r"\S*(?:/|\.\p{L}{2})\S*"),
+    "phone": _full_match(r"[+(]{0,2}[0-9](?:[ ./()-]{0,3}[0-9]){6,16}(?:[ ,;x/].*)?"),
     "address": lambda values: values.str.contains(r"\b\p{L}{3,}\b") & ~values.str.contains(r"@|://"),
-    "postcode": _whole(r"(?i:[A-Z]{0,2}-?[0-9][A-Z0-9 -]{2,8})"),
+    "postcode": _full_match(r"(?i:[A-Z]{0,2}-?[0-9][A-Z0-9 -]{2,8})"),
     "country": lambda values: _is_country(values.str.to_uppercase()),
-    "name": lambda values: values.str.contains(r"^\p{L}") & ~values.str.contains(f"@|{_COMPANY}"),
-    "birth_date": _whole(
+    "name": lambda values: values.str.contains(r"^\p{L}") & ~values.str.contains(f"@|{_COMPANY_MARKER}"),
+    "birth_date": _full_match(
         r"(?:19|20)[0-9]{6}|[0-9]{3,4}(?:19|20)[0-9]{2}|.*[0-9][ ./,-]+\w+[ ./,-]+[0-9].*|.*\w \w+,? [0-9]{4}"
     ),
 }
-"""Lenient tests, for a column whose name says what it holds."""
+"""Tests that only confirm what a column's name already says."""

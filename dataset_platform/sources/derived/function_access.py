@@ -1,6 +1,6 @@
-"""Which datasets the function of a Python dataset may open through the Python API while it runs.
+"""Limits which datasets the function of a Python dataset may open through the Python API while it runs.
 
-Grants and inherited sensitivity follow `source.inputs`. Opening a guarded dataset in code would get round both.
+Grants and inherited sensitivity follow `source.inputs`. Opening a protected dataset in code would bypass both.
 """
 
 import threading
@@ -12,24 +12,25 @@ from dataset_platform.config.models.fields import sensitivity_rank
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import SourceError
 
-_in_this_context: ContextVar[tuple[DatasetSpec, ...]] = ContextVar("running_functions", default=())
-_in_this_process: dict[object, DatasetSpec] = {}
+_running_in_context: ContextVar[tuple[DatasetSpec, ...]] = ContextVar("running_functions", default=())
+_running_in_process: dict[object, DatasetSpec] = {}
 
 
 @contextmanager
 def running_function_of(dataset: DatasetSpec) -> Iterator[None]:
-    run = object()
-    _in_this_process[run] = dataset
-    token = _in_this_context.set((*_in_this_context.get(), dataset))
+    """Record, for `check_function_may_open`, that the dataset's function runs inside the block."""
+    run_id = object()
+    _running_in_process[run_id] = dataset
+    token = _running_in_context.set((*_running_in_context.get(), dataset))
     try:
         yield
     finally:
-        _in_this_context.reset(token)
-        del _in_this_process[run]
+        _running_in_context.reset(token)
+        del _running_in_process[run_id]
 
 
 def check_function_may_open(dataset: DatasetSpec) -> None:
-    """Does nothing outside the function of a Python dataset."""
+    """Fail if a running function may not read the dataset. Outside such a function, do nothing."""
     for caller in _possible_callers():
         if _may_open(caller, dataset):
             continue
@@ -41,21 +42,22 @@ def check_function_may_open(dataset: DatasetSpec) -> None:
 
 
 def _possible_callers() -> tuple[DatasetSpec, ...]:
-    """A thread does not know who started it, so any thread but the main one may work for any running function."""
-    if callers := _in_this_context.get():
+    """A thread does not know who started it. So any thread but the main one may be working for any running function."""
+    if callers := _running_in_context.get():
         return callers
     if threading.current_thread() is threading.main_thread():
         return ()
-    return tuple(_in_this_process.values())
+    return tuple(_running_in_process.values())
 
 
 def _may_open(caller: DatasetSpec, dataset: DatasetSpec) -> bool:
-    clearance = dataset.project.access_policy.access_of(dataset.id)
-    if not clearance.needs_grant and not clearance.granted_upstream:
+    """Allowed are unprotected datasets, the caller itself, its inputs, and those of its space that are no more secret."""
+    access = dataset.project.access_policy.access_of(dataset.id)
+    if not access.needs_grant and not access.granted_upstream:
         return True
     if dataset.project.root != caller.project.root:
         return False
     if dataset.id == caller.id or dataset.id.lower() in caller.config.selections:
         return True
-    is_labelled_high_enough = sensitivity_rank(caller.config.sensitivity) >= sensitivity_rank(clearance.sensitivity)
-    return dataset.space == caller.space and is_labelled_high_enough and not clearance.granted_upstream
+    is_sensitive_enough = sensitivity_rank(caller.config.sensitivity) >= sensitivity_rank(access.sensitivity)
+    return dataset.space == caller.space and is_sensitive_enough and not access.granted_upstream

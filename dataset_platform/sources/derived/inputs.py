@@ -1,4 +1,4 @@
-"""A dataset as another one reads it: one version of its table, narrowed to some batches."""
+"""An input of a derived dataset or a query: one version of a table, narrowed to some batches."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,61 +19,83 @@ from dataset_platform.store.snapshot import Snapshot, scan_files
 
 @dataclass
 class InputTable:
+    """The selected rows of one dataset, readable by Polars or DuckDB. A column without a type yet reads as null."""
+
     dataset: DatasetSpec
     snapshot: Snapshot
     selection: RowSelection
     after_batch: int = 0
-    """Only later batches are read."""
+    """For an incremental run, the last batch that was already processed. Set it before reading."""
 
     @property
     def id(self) -> str:
         return self.dataset.id
 
+    @property
+    def is_incremental(self) -> bool:
+        return self.selection.rows == "new"
+
     @cached_property
     def columns(self) -> Columns:
-        """An undo of its first load leaves it without any. It then counts as empty, with those that it had."""
+        """The table's columns. If its first load was undone it has none, and reads as empty with those that it had."""
         if self.snapshot.version < 0:
             raise PlatformError(f"{self.id} has no table yet. Load it first.")
+        if self.snapshot.columns:
+            return self.snapshot.columns
         declared = {name: Column(name, column.type) for name, column in self.dataset.config.columns.items()}
-        return self.snapshot.columns or declared | self.snapshot.ledger.all_loaded_columns()
+        return declared | self.snapshot.ledger.all_loaded_columns()
 
     @cached_property
     def batches(self) -> list[int] | None:
-        """None for all."""
-        live, selection = self.snapshot.ledger.state.live_batches(), self.selection
-        if selection.batches:
-            return sorted(set(live) & set(parse_batch_numbers(selection.batches)))
-        if selection.latest:
-            return live[-selection.latest :]
-        return [batch for batch in live if batch > self.after_batch] if self.after_batch else None
+        """The selected batches in order, or None for all."""
+        live = self.snapshot.ledger.state.live_batches()
+        if self.selection.batches:
+            return sorted(set(live) & set(parse_batch_numbers(self.selection.batches)))
+        if self.selection.latest:
+            return live[-self.selection.latest :]
+        if self.after_batch:
+            return [batch for batch in live if batch > self.after_batch]
+        return None
 
     def with_all_rows(self) -> "InputTable":
         return self if self.batches is None else InputTable(self.dataset, self.snapshot, DerivedInput())
 
     def scan(self) -> pl.LazyFrame:
-        rows = scan_files([self.snapshot.folder / file.name for file in self._files()], self.columns)
-        rows = rows if self.batches is None else rows.filter(pl.col(BATCH).is_in(self.batches))
-        untyped = (pl.lit(None).alias(name) for name, column in self.columns.items() if not column.type)
+        rows = scan_files([self.snapshot.folder / file.name for file in self._data_files()], self.columns)
+        if self.batches is not None:
+            rows = rows.filter(pl.col(BATCH).is_in(self.batches))
+        untyped = [pl.lit(None).alias(name) for name, column in self.columns.items() if not column.type]
         return rows.with_columns(untyped).select(list(self.columns))
 
-    def create_view(self, database: DuckDbConnection, name: str, with_batch: bool = False) -> None:
-        """As a view, over Arrow since DuckDB may read no file itself. A column that has had no value is NULL."""
-        typed = {name: dtype_of(column.type) for name, column in self.columns.items() if column.type}
-        schema = pl.DataFrame(schema=typed | {BATCH: pl.Int64()}).to_arrow().schema
-        database.register(
-            f"_rows_of_{name}", arrow_dataset(self.snapshot.folder, [f.name for f in self._files()], schema)
-        )
-        columns = [quote_identifier(n) if n in typed else f"NULL AS {quote_identifier(n)}" for n in self.columns]
-        spans = [f"{BATCH} BETWEEN {first} AND {last}" for first, last in to_batch_ranges(set(self.batches or ()))]
-        chosen = "true" if self.batches is None else " OR ".join(spans) or "false"
-        rows = (
-            f"SELECT {', '.join(columns + [BATCH] * with_batch) or BATCH} FROM {quote_identifier(f'_rows_of_{name}')}"
-        )
-        database.execute(f"CREATE VIEW {quote_identifier(name)} AS {rows} WHERE {chosen}")
+    def create_view(self, database: DuckDbConnection, name: str, *, with_batch: bool = False) -> None:
+        """Make the rows a view in the sandbox. It reads through Arrow, because the sandbox cannot open files."""
+        dtypes = {column_name: dtype_of(column.type) for column_name, column in self.columns.items() if column.type}
+        schema = pl.DataFrame(schema=dtypes | {BATCH: pl.Int64()}).to_arrow().schema
+        arrow_table = f"_rows_of_{name}"
+        file_names = [file.name for file in self._data_files()]
+        database.register(arrow_table, arrow_dataset(self.snapshot.folder, file_names, schema))
 
-    def _files(self) -> list[DataFile]:
-        """In the order of their batches."""
-        files, batches = self.snapshot.files, self.batches
+        selected = [
+            quote_identifier(column_name) if column_name in dtypes else f"NULL AS {quote_identifier(column_name)}"
+            for column_name in self.columns
+        ]
+        if with_batch or not selected:
+            selected.append(BATCH)
+        database.execute(
+            f"CREATE VIEW {quote_identifier(name)} AS "
+            f"SELECT {', '.join(selected)} FROM {quote_identifier(arrow_table)} WHERE {self._batch_condition()}"
+        )
+
+    def _batch_condition(self) -> str:
+        if self.batches is None:
+            return "true"
+        ranges = to_batch_ranges(set(self.batches))
+        return " OR ".join(f"{BATCH} BETWEEN {first} AND {last}" for first, last in ranges) or "false"
+
+    def _data_files(self) -> list[DataFile]:
+        """The files that may hold selected rows, in the order of their batches."""
+        files = self.snapshot.files
+        batches = self.batches
         if batches is not None:
             files = [file for file in files if batches and file.may_contain(BATCH, batches[0], batches[-1])]
         return sorted(files, key=lambda file: (file.bounds.get(BATCH, (0, 0)), file.name))

@@ -1,4 +1,4 @@
-"""SQL over datasets."""
+"""Runs SQL over datasets: for a source of type `query`, and for ad hoc queries."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,8 +19,9 @@ from dataset_platform.sources.derived.result import DerivedResult
 def compute(
     dataset: DatasetSpec, source: QuerySource, inputs: Sequence[InputTable], scratch: Path, result: DerivedResult
 ) -> None:
-    with run_query(source.sql, inputs, dataset.timezone, scratch) as rows:
-        result.add_batches(rows)
+    """Add the query's rows to `result`."""
+    with run_query(source.sql, inputs, dataset.timezone, scratch) as batches:
+        result.add_batches(batches)
 
 
 @contextmanager
@@ -31,14 +32,15 @@ def run_query(
     scratch: Path | None = None,
     frames: Mapping[str, pl.DataFrame] | None = None,
 ) -> Iterator[pa.RecordBatchReader]:
-    """`SELECT *` has the system column `_batch` only if the SQL speaks of it."""
+    """Stream the result of one SELECT. Each input is a view named by its id, and `frames` are further tables."""
     with open_sandbox(scratch, timezone, "The query") as database:
-        for each in inputs:
-            each.create_view(database, each.id, with_batch=mentions_batch_column(sql))
+        for table in inputs:
+            table.create_view(database, table.id, with_batch=mentions_batch_column(sql))
         for name, frame in (frames or {}).items():
             database.register(name, frame.to_arrow())
         yield query_batches(database, sql)
 
 
 def mentions_batch_column(sql: str) -> bool:
+    """Views have the system column `_batch` only if the SQL mentions it, so that `SELECT *` does not copy it."""
     return re.search(rf"(?i)\b{BATCH}\b", sql) is not None

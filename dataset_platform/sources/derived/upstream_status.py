@@ -1,4 +1,8 @@
-"""Where a derived dataset stands against its inputs: whether it is behind, and whether going on is enough."""
+"""Compares a derived dataset with its inputs: whether a run is due, and whether it can be incremental.
+
+Each run commits a `DerivedState` in the ledger, with the source's fingerprint and a position in each input. The ledger
+also records the triggers that runs have handled. This module compares both with the inputs as they are now.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -8,201 +12,257 @@ import polars as pl
 from dataset_platform.config.models.derived import DerivedSource, PythonSource
 from dataset_platform.config.models.masking import MaskedSource
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.sources.derived.fingerprint import source_fingerprint
 from dataset_platform.sources.derived.inputs import InputTable
-from dataset_platform.store.ledger.consumers import consumer_position, missed_batches, rebuild_reason
+from dataset_platform.store.ledger import consumers
 from dataset_platform.store.ledger.state import ConsumerPosition, DerivedState, expand_batch_ranges
 from dataset_platform.store.snapshot import Snapshot
 
-SETTINGS = ""
-"""Among the signals that a dataset has answered, the key of its own settings."""
-
-
-def applied_masking(dataset: DatasetSpec, snapshot: Snapshot) -> tuple[str, ...]:
-    """How the stored rows were masked, here or upstream. A masked input may have been built anew since."""
-    if (built := snapshot.ledger.state.consumption) is None:
-        return ()
-    if built.masked_by is not None:
-        return built.masked_by
-    return _masked_by(dataset, built.scope, [Snapshot(each.table_folder) for each in dataset.inputs])
-
-
-def _masked_by(dataset: DatasetSpec, scope: str, inputs: list[Snapshot]) -> tuple[str, ...]:
-    own = [scope] if isinstance(dataset.config.source, MaskedSource) else []
-    return tuple(sorted(set(own).union(*map(applied_masking, dataset.inputs, inputs))))
-
-
-def _rows_ever(snapshot: Snapshot) -> int:
-    return snapshot.row_count + snapshot.ledger.state.expired_rows
+SETTINGS_TRIGGER = ""
+"""The stored key of the trigger "its own settings have changed". The other keys are dataset ids and asset keys."""
 
 
 class UpstreamStatus:
-    def __init__(self, dataset: DatasetSpec, own: Snapshot) -> None:
-        assert isinstance(dataset.config.source, DerivedSource)
-        self._dataset, self._source, self._own = dataset, dataset.config.source, own
+    """One version of a derived dataset's table, against the latest version of each of its inputs."""
+
+    def __init__(self, dataset: DatasetSpec, snapshot: Snapshot) -> None:
+        source = dataset.config.source
+        assert isinstance(source, DerivedSource)
+        self._dataset = dataset
+        self._mode = dataset.config.load_mode
+        self._snapshot = snapshot
+        self._last_run = snapshot.ledger.state.consumption
         self.fingerprint = source_fingerprint(dataset)
-        self._before = own.ledger.state.consumption
         self.inputs = [
-            InputTable(each, Snapshot(each.table_folder), self._source.selections[each.id.lower()])
-            for each in dataset.inputs
+            InputTable(upstream, Snapshot(upstream.table_folder), source.selections[upstream.id.lower()])
+            for upstream in dataset.inputs
         ]
-        self._incremental = [each for each in self.inputs if each.selection.rows == "new"]
+        self._incremental_inputs = [table for table in self.inputs if table.is_incremental]
 
     @property
     def has_all_inputs(self) -> bool:
-        return all(each.snapshot.version >= 0 for each in self.inputs)
+        """Whether every input has a table."""
+        return all(table.snapshot.version >= 0 for table in self.inputs)
 
     @property
     def accumulates(self) -> bool:
-        """Whether each run over whole inputs adds to what the earlier ones left."""
-        return not self._incremental and self._dataset.config.mode != "replace"
+        """Whether each run reads whole inputs and adds to the earlier results, as a series of snapshots does."""
+        return not self._incremental_inputs and not self._mode.replaces
 
     @property
     def has_changed_source(self) -> bool:
         """Whether the table was built by another query, combination, code or masking rule."""
-        return self._before is not None and self._before.scope not in self._current_scopes
+        return self._last_run is not None and self._last_run.scope not in self._accepted_fingerprints
 
-    @cached_property
-    def _current_scopes(self) -> set[str]:
-        if isinstance(self._source, PythonSource):
-            return {self.fingerprint, source_fingerprint(self._dataset, with_imports=False)}
-        return {self.fingerprint}
+    # Whether to run
 
     @property
     def has_new_input(self) -> bool:
-        """Of a dataset with incremental inputs, only those count: the others are looked up."""
-        if self._before is None or self.has_changed_source or self.rebuild_reason:
+        """Whether a run could change the table. If there are incremental inputs, the others are lookups and ignored."""
+        if self._last_run is None or self.has_changed_source or self.rebuild_reason:
             return True
-        if self._incremental:
-            return any(self._batches_since(each) for each in self._incremental)
-        return any(
-            not (at := self._position(each)) or at.content != each.snapshot.ledger.state.content for each in self.inputs
-        )
+        if self._incremental_inputs:
+            return any(self._has_new_batches(table) for table in self._incremental_inputs)
+        return any(self._has_changed_content(table) for table in self.inputs)
 
-    def triggers(self, outside: Mapping[str, str]) -> dict[str, str]:
-        """What a run answers. Undo does not rewind the answer, or the run that was undone would start again."""
-        own = {each.id: str(each.snapshot.ledger.state.signal) for each in self._incremental or self.inputs}
-        return own | dict(outside) | {SETTINGS: self._settings_signal(self.fingerprint)}
+    def triggers(self, assets: Mapping[str, str]) -> dict[str, str]:
+        """The current value of each trigger, which a run records as handled.
 
-    def _settings_signal(self, scope: str) -> str:
-        return f"{scope} {self._dataset.config.fingerprint}"
+        `assets` has the latest materialization of each Dagster asset that it depends on. Undo keeps the record of
+        handled triggers, so an undone run does not restart.
+        """
+        watched_inputs = self._incremental_inputs or self.inputs
+        triggers = {table.id: str(table.snapshot.ledger.state.signal) for table in watched_inputs}
+        return {**triggers, **assets, SETTINGS_TRIGGER: self._settings_trigger(self.fingerprint)}
 
-    def is_due(self, outside: Mapping[str, str]) -> bool:
-        """Whether it should run by itself. `outside` tells the latest materialization of other Dagster assets."""
-        answered = self._own.ledger.state.answered
-        unanswered = {name for name, signal in self.triggers(outside).items() if answered.get(name) != signal}
-        if answered.get(SETTINGS) in {self._settings_signal(scope) for scope in self._current_scopes}:
-            unanswered.discard(SETTINGS)
-        if not self.has_all_inputs or (unanswered == {SETTINGS} and answered and self.accumulates):
+    def is_due(self, assets: Mapping[str, str]) -> bool:
+        """Whether the sensor should run it. `assets` is as for `triggers`."""
+        if not self.has_all_inputs:
             return False
-        is_own_reason = unanswered & outside.keys() or (SETTINGS in unanswered and not self._incremental)
-        return bool(is_own_reason or (unanswered and self.has_new_input))
+        handled = self._snapshot.ledger.state.answered
+        pending = {name for name, value in self.triggers(assets).items() if handled.get(name) != value}
+        if handled.get(SETTINGS_TRIGGER) in map(self._settings_trigger, self._accepted_fingerprints):
+            pending.discard(SETTINGS_TRIGGER)
+        if not pending:
+            return False
+        if pending == {SETTINGS_TRIGGER} and handled and self.accumulates:  # an edit must not add a snapshot
+            return False
+        if pending & assets.keys():
+            return True
+        if SETTINGS_TRIGGER in pending and not self._incremental_inputs:
+            return True
+        return self.has_new_input
+
+    # Whether to rebuild
 
     @cached_property
     def rebuild_reason(self) -> str | None:
-        """Why the new rows of its incremental inputs are no longer enough."""
-        if not self._incremental or (self._before is None and not self._own.row_count):
-            return "its first run was undone" if self._emptied_input else None
-        if self._before is None or self.has_changed_source:
+        """Why processing the new rows of the incremental inputs is not enough. None if it is."""
+        if not self._incremental_inputs:
+            return None
+        if self._last_run is None and not self._snapshot.row_count:
+            return "its first run was undone" if self._input_expired_before_undo else None
+        if self._last_run is None or self.has_changed_source:
             return "its source has changed"
-        for each in self._incremental:
-            position, state = self._position(each), each.snapshot.ledger.state
+        for table in self._incremental_inputs:
+            position = self._position_in(table)
             if position is None:
-                return f"{each.id} was dropped"
-            if reason := rebuild_reason(position, state, each.id):
+                return f"{table.id} was dropped"
+            if reason := consumers.rebuild_reason(position, table.snapshot.ledger.state, table.id):
                 return reason
-            if each.dataset.config.keep.until_processed and (missed := self.missed_batches(each)):
-                return f"batch {missed[0]} of {each.id} was deleted, and it does not have its rows"
+            if table.dataset.config.keep.until_processed and (missed := self.missed_batches(table)):
+                return f"batch {missed[0]} of {table.id} was deleted, and it does not have its rows"
         return None
 
     @cached_property
     def rebuild_loss(self) -> str | None:
-        """What a rebuild would lose, if anything."""
-        config, before = self._dataset.config, self._before
-        if self._emptied_input:
-            return f"{self._emptied_input} has deleted the batches that it processed"
-        if config.mode == "replace" or not self._own.row_count:
+        """Why a rebuild from the current inputs would lose rows. None if it would not."""
+        last_run = self._last_run
+        if self._input_expired_before_undo:
+            return f"{self._input_expired_before_undo} has deleted the batches that it processed"
+        if self._mode.replaces or not self._snapshot.row_count:
             return None
-        if before is None or before.has_own_past or self.accumulates:
+        if last_run is None or last_run.has_own_past or self.accumulates:
             return "it has rows from earlier states of its source"
-        tables = {each.snapshot.table_id for each in self.inputs}
-        if any(position.is_incremental and table not in tables for table, position in before.positions.items()):
-            return "it has rows from a table that it no longer reads"
-        if config.mode == "history" and not config.load.updated_at:
+        table_ids = {table.snapshot.table_id for table in self.inputs}
+        for table_id, stored_position in last_run.positions.items():
+            if stored_position.is_incremental and table_id not in table_ids:
+                return "it has rows from a table that it no longer reads"
+        if self._mode.keeps_history and not self._dataset.config.load.updated_at:
             return "its versions are dated by its own runs"
-        for each in self._incremental:
-            position, ledger = self._position(each), each.snapshot.ledger
+        for table in self._incremental_inputs:
+            position = self._position_in(table)
+            ledger = table.snapshot.ledger
             if position and ledger.state.expired_rows > position.expired_before:
-                return f"{each.id} no longer has all the rows that it has processed"
-            if config.mode != "upsert" and ledger.last_upsert_batch():
-                return f"{each.id} keeps only the latest version of each row"
+                return f"{table.id} no longer has all the rows that it has processed"
+            if not self._mode.overwrites_rows and ledger.last_upsert_batch():
+                return f"{table.id} keeps only the latest version of each row"
         return None
 
     @property
-    def stale_message(self) -> str | None:
+    def stale_error(self) -> PlatformError | None:
+        """The error of a stale dataset: one that needs a rebuild, and would lose rows by it. The user must choose."""
         if not (self.has_all_inputs and self.rebuild_reason and self.rebuild_loss):
             return None
-        ways = "Use refresh --full to rebuild it all the same, or --force to go on with what it has."
-        return (
-            f"{self._dataset.id} is stale: {self.rebuild_reason}. A rebuild would lose "
-            f"rows, since {self.rebuild_loss}. {ways}"
+        return PlatformError(
+            f"{self._dataset.id} is stale: {self.rebuild_reason}. A rebuild would lose rows, since {self.rebuild_loss}.",
+            advice=[Advice("full", "To rebuild it anyway"), Advice("force", "To continue with the rows that it has")],
         )
 
-    def missed_batches(self, each: InputTable) -> list[int]:
-        """Batches that expired before they were processed."""
-        position = self._position(each)
-        return missed_batches(position, each.snapshot.ledger.state) if position else []
+    @property
+    def stale_message(self) -> str | None:
+        """The text of `stale_error`, for a status or a plan."""
+        error = self.stale_error
+        return str(error) if error else None
+
+    # A run
 
     def read_new_rows_only(self) -> None:
-        """Narrow the incremental inputs to their new rows."""
-        for each in self._incremental:
-            each.after_batch = position.last_batch if (position := self._position(each)) else 0
+        """Narrow the incremental inputs to the batches that have not been processed."""
+        for table in self._incremental_inputs:
+            position = self._position_in(table)
+            table.after_batch = position.last_batch if position else 0
 
     def read_all_rows(self) -> None:
-        """Takes `go_on` back."""
-        self.inputs[:] = [InputTable(each.dataset, each.snapshot, each.selection) for each in self.inputs]
+        """Undo `read_new_rows_only`."""
+        self.inputs[:] = [InputTable(table.dataset, table.snapshot, table.selection) for table in self.inputs]
 
-    def count_updated_rows(self, each: InputTable) -> int:
-        """How many of an input's new rows took the place of rows that were processed. Ask after `go_on`."""
-        position = self._position(each)
+    def count_updated_rows(self, table: InputTable) -> int:
+        """How many of an input's new rows replaced rows that were processed. Call `read_new_rows_only` first."""
+        position = self._position_in(table)
         if position is None or position.rows is None:
             return 0
-        new_rows: int = each.scan().select(pl.len()).collect().item()
-        return max(0, position.rows + new_rows - _rows_ever(each.snapshot))
+        new_rows: int = table.scan().select(pl.len()).collect().item()
+        return max(0, position.rows + new_rows - _rows_with_expired(table.snapshot))
 
-    def consumption_after_run(self, is_rebuilt: bool) -> DerivedState:
-        """As it will stand after a run."""
-        positions = {}
-        for each in self.inputs:
-            state, before = each.snapshot.ledger.state, None if is_rebuilt else self._position(each)
-            position = consumer_position(
-                state,
-                before.expired_before if before else state.expired_rows,
-                is_incremental=each.selection.rows == "new",
-            )
-            positions[each.snapshot.table_id] = position.model_copy(update={"rows": _rows_ever(each.snapshot)})
-        had_past = self._own.row_count > 0 and (self._before is None or self._before.has_own_past)
-        is_forced = self.rebuild_reason is not None and self.rebuild_loss is not None
-        has_own_past = self.accumulates or (not is_rebuilt and (had_past or is_forced))
-        masks = _masked_by(self._dataset, self.fingerprint, [each.snapshot for each in self.inputs])
-        return DerivedState(scope=self.fingerprint, positions=positions, has_own_past=has_own_past, masked_by=masks)
+    def missed_batches(self, table: InputTable) -> list[int]:
+        """The input's batches that expired before they were processed."""
+        position = self._position_in(table)
+        return consumers.missed_batches(position, table.snapshot.ledger.state) if position else []
 
     def processed_batches(self, input_id: str) -> set[int]:
-        """The input's batches whose rows this dataset has."""
-        (each,) = (each for each in self.inputs if each.id == input_id)
-        position = self._position(each)
-        return set(expand_batch_ranges(position.taken)) if position and not self.rebuild_reason else set()
+        """The input's batches whose rows this dataset has. Empty while it needs a rebuild."""
+        (table,) = (table for table in self.inputs if table.id == input_id)
+        position = self._position_in(table)
+        if position is None or self.rebuild_reason:
+            return set()
+        return set(expand_batch_ranges(position.taken))
+
+    def consumption_after_run(self, is_rebuilt: bool) -> DerivedState:
+        """The state to commit together with a run's result."""
+        positions = {}
+        for table in self.inputs:
+            state = table.snapshot.ledger.state
+            previous = None if is_rebuilt else self._position_in(table)
+            expired_before = previous.expired_before if previous else state.expired_rows
+            position = consumers.consumer_position(state, expired_before, is_incremental=table.is_incremental)
+            positions[table.snapshot.table_id] = position.model_copy(
+                update={"rows": _rows_with_expired(table.snapshot)}
+            )
+
+        # A table has diverged if it has rows that its current inputs cannot reproduce.
+        had_diverged = self._snapshot.row_count > 0 and (self._last_run is None or self._last_run.has_own_past)
+        is_forced = self.rebuild_reason is not None and self.rebuild_loss is not None
+        has_diverged = self.accumulates or (not is_rebuilt and (had_diverged or is_forced))
+        masking = _masking_fingerprints(self._dataset, self.fingerprint, [table.snapshot for table in self.inputs])
+        return DerivedState(scope=self.fingerprint, positions=positions, has_own_past=has_diverged, masked_by=masking)
+
+    @cached_property
+    def _accepted_fingerprints(self) -> set[str]:
+        """The stored fingerprints that count as current. Older tables have one without a function's imports."""
+        if isinstance(self._dataset.config.source, PythonSource):
+            return {self.fingerprint, source_fingerprint(self._dataset, with_imports=False)}
+        return {self.fingerprint}
+
+    def _settings_trigger(self, fingerprint: str) -> str:
+        return f"{fingerprint} {self._dataset.config.fingerprint}"
 
     @property
-    def _emptied_input(self) -> str | None:
-        if self._before is not None or not self._own.ledger.state.answered:
+    def _input_expired_before_undo(self) -> str | None:
+        """If the first run was undone, an input that had already expired the batches which that run processed."""
+        was_undone = self._last_run is None and self._snapshot.ledger.state.answered
+        if not was_undone:
             return None
-        staged = (each for each in self._incremental if each.dataset.config.keep.until_processed)
-        return next((each.id for each in staged if each.snapshot.ledger.state.expired), None)
+        for table in self._incremental_inputs:
+            if table.dataset.config.keep.until_processed and table.snapshot.ledger.state.expired:
+                return table.id
+        return None
 
-    def _position(self, each: InputTable) -> ConsumerPosition | None:
-        return self._before.positions.get(each.snapshot.table_id) if self._before else None
+    def _position_in(self, table: InputTable) -> ConsumerPosition | None:
+        """How far the last run read the input. None if it did not read this table, which may be new after a drop."""
+        return self._last_run.positions.get(table.snapshot.table_id) if self._last_run else None
 
-    def _batches_since(self, each: InputTable) -> bool:
-        position, state = self._position(each), each.snapshot.ledger.state
-        return position is None or bool(state.live and state.live[-1][1] > position.last_batch)
+    def _has_new_batches(self, table: InputTable) -> bool:
+        position = self._position_in(table)
+        live_ranges = table.snapshot.ledger.state.live
+        return position is None or bool(live_ranges and live_ranges[-1][1] > position.last_batch)
+
+    def _has_changed_content(self, table: InputTable) -> bool:
+        position = self._position_in(table)
+        return position is None or position.content != table.snapshot.ledger.state.content
+
+
+def applied_masking(dataset: DatasetSpec, snapshot: Snapshot) -> tuple[str, ...]:
+    """The fingerprints of the masked datasets that this version's rows have passed through, here or upstream.
+
+    Older states do not store them. They are then taken from the inputs as they are now.
+    """
+    last_run = snapshot.ledger.state.consumption
+    if last_run is None:
+        return ()
+    if last_run.masked_by is not None:
+        return last_run.masked_by
+    input_snapshots = [Snapshot(upstream.table_folder) for upstream in dataset.inputs]
+    return _masking_fingerprints(dataset, last_run.scope, input_snapshots)
+
+
+def _masking_fingerprints(dataset: DatasetSpec, fingerprint: str, input_snapshots: list[Snapshot]) -> tuple[str, ...]:
+    fingerprints = {fingerprint} if isinstance(dataset.config.source, MaskedSource) else set()
+    for upstream, snapshot in zip(dataset.inputs, input_snapshots, strict=True):
+        fingerprints.update(applied_masking(upstream, snapshot))
+    return tuple(sorted(fingerprints))
+
+
+def _rows_with_expired(snapshot: Snapshot) -> int:
+    return snapshot.row_count + snapshot.ledger.state.expired_rows

@@ -169,7 +169,9 @@ class FolderAccessGuard:
             return None
         with os.scandir(dropzones) as entries:
             linked_dropzones = [Path(entry.path) for entry in entries if entry.is_symlink()]
-        names = [link.name for link in linked_dropzones if _parts_below(location, _real_local_location(link)) is not None]
+        names = [
+            link.name for link in linked_dropzones if _parts_below(location, _real_local_location(link)) is not None
+        ]
         if parts := _parts_below(location, _real_local_location(dropzones)):
             names.append(parts[0])
 

@@ -70,7 +70,9 @@ class WatchedFolder:
         if not listed_files or not self._folder.shows_partial_files or not self._source.settle_seconds:
             return []
         later = self._list_again()
-        return [file for file in listed_files if not self._listing[file].is_same_file(later.get(self._listing[file].name))]
+        return [
+            file for file in listed_files if not self._listing[file].is_same_file(later.get(self._listing[file].name))
+        ]
 
     def is_changing(self) -> bool:
         """Whether a second listing has other names."""
@@ -161,7 +163,9 @@ def open_watched_folder(dataset: DatasetSpec, downloads: Path, wanted: bool = Tr
 class RemoteFile(SourceFile):
     """A file on a server. It is downloaded when its `path` is first used."""
 
-    def __init__(self, folder: Folder, remote_path: str, entry: FolderEntry, place: str, downloads: Path | None) -> None:
+    def __init__(
+        self, folder: Folder, remote_path: str, entry: FolderEntry, place: str, downloads: Path | None
+    ) -> None:
         # Servers show no time of the last change, so the stamp has the modification time twice.
         super().__init__(entry.name, place, f"{entry.size}:{entry.modified_ns}:{entry.modified_ns}:{entry.version}")
         self._folder = folder
