@@ -1,10 +1,8 @@
-"""Finds the project's files that the function of a Python dataset consists of, without running them.
+"""The stored fingerprint of how a derived dataset computes its rows.
 
-The stored fingerprint of how a derived dataset makes its rows.
-
-A table is rebuilt when its fingerprint changes, so the text that is hashed here is part of the stored format. It names
-each field itself and depends on no class name. A setting at its default is left out, so a new setting changes nothing
-until somebody sets it.
+A table is rebuilt when its fingerprint changes, so the hashed text is part of the stored format. It names each field
+explicitly, and depends on no class's name or field order. Defaults are left out, so a new setting changes no fingerprint
+until someone sets it.
 """
 
 import ast
@@ -27,32 +25,7 @@ from dataset_platform.config.models.preparation import (
 )
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.privacy.masking.fingerprint import rule_fingerprint
-
-
-def code_files(root: Path, source: PythonSource) -> list[Path]:
-    """The function's own file first, then those that it imports, directly or not."""
-    files = [root / source.function.rpartition(":")[0]]
-    for path in files:
-        for parts in _imports(path):
-            for length in range(1, len(parts) + 1):
-                stem = root.joinpath(*parts[:length])
-                candidates = (stem.parent / f"{stem.name}.py", stem / "__init__.py")
-                files += [f for f in candidates if f not in files and f.is_relative_to(root) and f.is_file()]
-    return files
-
-
-def _imports(path: Path) -> Iterator[list[str]]:
-    try:
-        nodes = list(ast.walk(ast.parse(path.read_bytes())))
-    except (SyntaxError, ValueError):
-        return
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            package = [str(path.parents[node.level - 1])] if 0 < node.level <= len(path.parents) else []
-            yield from ([*package, *filter(None, (node.module or "").split(".")), each.name] for each in node.names)
-
+from dataset_platform.store.ledger.fingerprints import ordered_settings
 
 SOURCE_FIELDS = (
     *("format", "add_columns", "type"),
@@ -61,31 +34,69 @@ SOURCE_FIELDS = (
     *("datasets", "key", "match_any", "survive", "null_updated_at", "aggregates"),
     *("computed", "scores", "where", "order", "limit", "placeholders", "real_keys"),
 )
-"""The settings of all derived sources that decide the rows, in the order in which they are hashed."""
+"""The settings of all derived sources that affect the rows, in the order in which they are hashed."""
 
 
 def source_fingerprint(dataset: DatasetSpec, *, with_imports: bool = True) -> str:
     """Changes with the source's settings, the preparation steps, and the Python code or the masking rule.
 
-    Release 0.3.0 stored it without the files that the code imports.
+    Older tables have the form without `with_imports`, which covers only the function's own file.
     """
     source = dataset.config.source
-    code = b""
+    digest = hashlib.sha256((_source_text(dataset.config) + _preparation_text(dataset.config)).encode())
     if isinstance(source, PythonSource):
         files = code_files(dataset.project.root, source)
-        code = b"".join(file.read_bytes() for file in (files if with_imports else files[:1]))
+        hashed_files = files if with_imports else files[:1]
+        for file in hashed_files:
+            digest.update(file.read_bytes())
     elif isinstance(source, MaskedSource):
-        code = rule_fingerprint(dataset.inputs[0], source.rule).encode()
-    text = _source_text(dataset.config) + _preparation_text(dataset.config)
-    return hashlib.sha256(text.encode() + code).hexdigest()[:16]
+        digest.update(rule_fingerprint(dataset.inputs[0], source.rule).encode())
+    return digest.hexdigest()[:16]
+
+
+def code_files(root: Path, source: PythonSource) -> list[Path]:
+    """The function's own file, and then the project's files that it imports, directly or not. No code is run."""
+    files = [root / source.function.rpartition(":")[0]]
+    for file in files:  # the list grows during the loop
+        for module_parts in _imported_modules(file):
+            for candidate in _candidate_files(root, module_parts):
+                if candidate not in files and candidate.is_relative_to(root) and candidate.is_file():
+                    files.append(candidate)
+    return files
+
+
+def _imported_modules(file: Path) -> Iterator[list[str]]:
+    """The parts of each dotted name that the file imports. A relative import starts with its folder's full path."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield alias.name.split(".")
+        elif isinstance(node, ast.ImportFrom):
+            folder = [str(file.parents[node.level - 1])] if 0 < node.level <= len(file.parents) else []
+            package = node.module.split(".") if node.module else []
+            for alias in node.names:
+                yield [*folder, *package, alias.name]
+
+
+def _candidate_files(root: Path, module_parts: list[str]) -> Iterator[Path]:
+    """The files that importing a.b could run: a.py, a/__init__.py, a/b.py and a/b/__init__.py."""
+    for length in range(1, len(module_parts) + 1):
+        stem = root.joinpath(*module_parts[:length])
+        yield stem.parent / f"{stem.name}.py"
+        yield stem / "__init__.py"
 
 
 def _source_text(config: DatasetConfig) -> str:
-    settings = config.source.model_dump(mode="json", exclude_defaults=True)
+    settings = ordered_settings(config.source, "source")
     return to_json({name: settings[name] for name in SOURCE_FIELDS if name in settings}).decode()
 
 
 def _preparation_text(config: DatasetConfig) -> str:
+    """The steps by column, in Python's notation for a dict of tuples."""
     columns = (f"{name!r}: {_steps_text(steps)}" for name, steps in config.preparation.items())
     return "{" + ", ".join(columns) + "}"
 
@@ -97,7 +108,7 @@ def _steps_text(steps: PrepareSteps) -> str:
 
 
 def _step_text(step: PrepareStep) -> str:
-    """The labels are stored text. They stay as they are when a class or a field is renamed."""
+    """The labels are stored text, and stay as they are when a class or a field is renamed. The values are built-ins."""
     match step:
         case ReplaceStep():
             return f"ReplaceStep(replace={step.replace!r}, with_={step.with_!r})"

@@ -16,6 +16,7 @@ from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.sources.derived.fingerprint import source_fingerprint
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.store.ledger import consumers
+from dataset_platform.store.ledger.fingerprints import config_fingerprint
 from dataset_platform.store.ledger.state import ConsumerPosition, DerivedState, expand_batch_ranges
 from dataset_platform.store.snapshot import Snapshot
 
@@ -216,7 +217,7 @@ class UpstreamStatus:
         return {self.fingerprint}
 
     def _settings_trigger(self, fingerprint: str) -> str:
-        return f"{fingerprint} {self._dataset.config.fingerprint}"
+        return f"{fingerprint} {config_fingerprint(self._dataset.config)}"
 
     @property
     def _input_expired_before_undo(self) -> str | None:

@@ -177,7 +177,7 @@ class _ChunkTransformer:
         """Cast strictly to the declared type, before anything is compared or sorted. The first problem fails the run."""
         errors = RowErrors()
         converted = converter.convert(values, pl.int_range(len(values), eager=True), errors)
-        findings = [*errors.findings(), *converter.ambiguities(beside_commas=False)]
+        findings = [*errors.findings(), *converter.ambiguities(has_decimal_commas=False)]
         if converter.needs_second_pass:
             findings.append(Finding("is written in several ways", column=name, fix="Set its locale."))
         if findings:
