@@ -66,7 +66,7 @@ def build_method(mask: ColumnMask, column_type: ColumnType, key: MaskingKey) -> 
             return _redact(mask.with_, column_type)
         case "partial" if column_type == STRING:
             return _partial(mask)
-        case "date_shift" if column_type.is_moment:
+        case "date_shift" if column_type.is_temporal:
             return _date_shift(mask, key)
     raise MaskNotApplicable(f"does not apply to {column_type.with_article}. Use {_suitable_methods(column_type)}")
 
@@ -76,7 +76,7 @@ def _suitable_methods(column_type: ColumnType) -> str:
         return "null or exclude_columns"
     if column_type == STRING:
         return "hash, fake, partial, redact or null"
-    if column_type.is_moment:
+    if column_type.is_temporal:
         return "date_shift, redact or null"
     if column_type.kind in ("integer", "long", "binary"):
         return "hash, redact or null"

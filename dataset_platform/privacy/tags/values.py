@@ -8,7 +8,6 @@ from functools import cache
 
 import polars as pl
 
-
 ValueTest = Callable[[pl.Series], pl.Series]
 
 EMAIL = r"[\w.%+'-]+(?:@|%40)[\w-]+(?:\.[\w-]+)*\.\p{L}{2,}"

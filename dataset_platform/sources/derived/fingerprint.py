@@ -1,8 +1,8 @@
 """The stored fingerprint of how a derived dataset computes its rows.
 
 A table is rebuilt when its fingerprint changes, so the hashed text is part of the stored format. It names each field
-explicitly, and depends on no class's name or field order. Defaults are left out, so a new setting changes no fingerprint
-until someone sets it.
+explicitly, and depends on no class's name or field order. Defaults are left out, so a new setting changes no
+fingerprint until someone sets it.
 """
 
 import ast

@@ -51,7 +51,7 @@ def _possible_callers() -> tuple[DatasetSpec, ...]:
 
 
 def _may_open(caller: DatasetSpec, dataset: DatasetSpec) -> bool:
-    """Allowed are unprotected datasets, the caller itself, its inputs, and those of its space that are no more secret."""
+    """It may open unprotected datasets, itself, its inputs, and those of its space that are not more sensitive."""
     access = dataset.project.access_policy.access_of(dataset.id)
     if not access.needs_grant and not access.granted_upstream:
         return True

@@ -83,7 +83,7 @@ class UpstreamStatus:
             return False
         handled = self._snapshot.ledger.state.answered
         pending = {name for name, value in self.triggers(assets).items() if handled.get(name) != value}
-        if handled.get(SETTINGS_TRIGGER) in map(self._settings_trigger, self._accepted_fingerprints):
+        if handled.get(SETTINGS_TRIGGER) in set(map(self._settings_trigger, self._accepted_fingerprints)):
             pending.discard(SETTINGS_TRIGGER)
         if not pending:
             return False
@@ -147,7 +147,8 @@ class UpstreamStatus:
         if not (self.has_all_inputs and self.rebuild_reason and self.rebuild_loss):
             return None
         return PlatformError(
-            f"{self._dataset.id} is stale: {self.rebuild_reason}. A rebuild would lose rows, since {self.rebuild_loss}.",
+            f"{self._dataset.id} is stale: {self.rebuild_reason}. "
+            f"A rebuild would lose rows, since {self.rebuild_loss}.",
             advice=[Advice("full", "To rebuild it anyway"), Advice("force", "To continue with the rows that it has")],
         )
 

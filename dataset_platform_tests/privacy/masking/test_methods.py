@@ -18,7 +18,7 @@ from dataset_platform.schema.dtypes import column_type_of
 def masked(rows, columns, secret=b"k" * 32, **facts) -> pl.DataFrame:
     rows = pl.DataFrame(rows)
     table = ClassifiedTable("t", {name: column_type_of(dtype) for name, dtype in rows.schema.items()}, **facts)
-    result = Masker("r", MaskingRule(key="${K}", columns=columns), table, secret, None).mask(rows)
+    result = Masker("r", MaskingRule(key="${K}", columns=columns), table, secret, "UTC").mask(rows)
     assert result.schema == rows.schema
     return result
 
@@ -39,7 +39,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("values, mask", CASES)
-def test_a_value_is_masked_alike_in_any_block_and_table_and_otherwise_by_another_key(values, mask):
+def test_a_value_is_masked_alike_in_any_chunk_and_table_and_otherwise_by_another_key(values, mask):
     whole = one([None, *values, values[0]], mask)
     assert whole == [None, *(one([value], mask, max_lengths={"a": 50})[0] for value in [*values, values[0]])]
     assert not any(before == after for before, after in zip(values, whole[1:], strict=False))
@@ -81,7 +81,10 @@ def test_every_kind_of_fake_varies_within_its_length(kind):
 
 
 def test_fakes_are_the_same_in_another_process():
-    code = "from dataset_platform.privacy.masking.fakes import _choices; print(ascii(list(_choices('city', 'it_IT'))))"
+    code = (
+        "from dataset_platform.privacy.masking.methods import _fake_pool;"
+        "print(ascii(list(_fake_pool('city', 'it_IT'))))"
+    )
     runs = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
     assert len({subprocess.check_output([sys.executable, "-c", code], env=env) for env in runs}) == 1
 

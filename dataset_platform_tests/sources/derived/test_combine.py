@@ -1,9 +1,10 @@
-import random
 from datetime import date
 from decimal import Decimal
 
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dataset_platform import ConfigError
 from dataset_platform.sources.derived.combine.records import connected_components
@@ -148,14 +149,20 @@ def test_mistakes_name_their_setting(combine):
         combine(files, {"load": {"mode": "append"}}, key="email", datasets={"a": {"rows": "new"}})
 
 
-@pytest.mark.parametrize("links", [40, 150, 400])
-def test_groups_are_those_that_a_plain_search_finds(links):
-    chance, groups = random.Random(links), [{n} for n in range(300)]
-    pairs = [(chance.randrange(300), chance.randrange(300)) for _ in range(links)]
-    for a, b in pairs:
-        joined = groups[a] | groups[b]
-        groups = [joined if n in joined else group for n, group in enumerate(groups)]
-    assert connected_components(300, pl.DataFrame(pairs, orient="row")).to_list() == list(map(min, groups))
+ROW_NUMBERS = st.integers(0, 299)
+
+
+@pytest.mark.parametrize("edge_count", [0, 40, 150, 400])
+@given(data=st.data())
+@settings(max_examples=10)
+def test_connected_components_are_those_that_a_plain_search_finds(edge_count, data):
+    edges = data.draw(st.lists(st.tuples(ROW_NUMBERS, ROW_NUMBERS), min_size=edge_count, max_size=edge_count))
+    groups = [{row} for row in range(300)]
+    for left, right in edges:
+        joined = groups[left] | groups[right]
+        groups = [joined if row in joined else group for row, group in enumerate(groups)]
+    frame = pl.DataFrame(edges, schema={"left": pl.Int64, "right": pl.Int64}, orient="row")
+    assert connected_components(300, frame).to_list() == list(map(min, groups))
 
 
 def test_a_long_chain_is_one_group():

@@ -1,8 +1,9 @@
-import random
-
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 
 from dataset_platform import ConfigError
+from dataset_platform_tests.projects import Sandbox
 
 APPEND = {"load": {"mode": "append"}}
 
@@ -42,36 +43,58 @@ def test_an_input_can_be_chosen_batches(project, derive, selection, ids):
         assert sorted(e.column("id")) == ids
 
 
-@pytest.mark.parametrize("seed", range(6))
+ACTIONS = ["load"] * 5 + ["undo", "maintain", "rollback", "reload", "delete_batch", "rewrite", "undo_derived"]
+IDS = st.integers(0, 7)
+
+
 @pytest.mark.parametrize("mode", ["append", "upsert"])
-def test_incremental_results_equal_a_full_rebuild(project, derive, mode, seed):
-    chance, sql = random.Random(seed), "select id as ident, v * 2 as twice from d where v % 3 <> 0"
+@given(data=st.data())
+@settings(max_examples=8, phases=[Phase.generate])  # each example takes seconds, which is too slow to shrink
+def test_incremental_results_equal_a_full_rebuild(tmp_path_factory, mode, data):
+    project = Sandbox(tmp_path_factory.mktemp("incremental"))
     project.declare(load={"key": "id"} if mode == "upsert" else {"supersede": "file_name"})
-    e, whole = derive(new_rows(sql), load={"mode": mode, "key": "ident"}), derive(sql, "whole")
-    d = project.dataset
+    sql = "select id as ident, v * 2 as twice from d where v % 3 <> 0"
+    incremental = project.other("incremental")
+    incremental.declare(source=new_rows(sql), load={"mode": mode, "key": "ident"})
+    rebuilt = project.other("rebuilt")
+    rebuilt.declare(source={"type": "query", "sql": sql})
+    upstream = project.dataset
 
     def load(**options):
-        rows = "".join(f"{n},{chance.randrange(1000)}\n" for n in chance.sample(range(8), 3))
-        project.loads({f"{chance.randrange(6)}.csv": f"id,v\n{rows}"}, **options)
+        values = data.draw(st.dictionaries(IDS, st.integers(0, 999), min_size=3, max_size=3))
+        rows = "".join(f"{key},{value}\n" for key, value in values.items())
+        project.loads({f"{data.draw(st.integers(0, 5))}.csv": f"id,v\n{rows}"}, **options)
 
     def some_batch():
-        return [chance.choice(batches).number] if (batches := d.batches()) else []
+        numbers = [batch.number for batch in upstream.batches()]
+        return [data.draw(st.sampled_from(numbers))] if numbers else []
 
-    load(), d.backup("first")
-    others = [
-        d.undo,
-        d.maintain,
-        lambda: d.rollback("first"),
-        lambda: d.reload(some_batch()),
-        lambda: (batch := some_batch()) and d.delete_batches(*batch),
-        lambda: load(mode="replace") if mode == "upsert" else d.erase(f"id = {chance.randrange(8)}"),
-        lambda: e.table.exists() and e.dataset.undo(),
-    ]
+    load()
+    upstream.backup("first")
     for _ in range(12):
-        chance.choice([load] * 5 + others)()
-        if chance.random() < 0.6:
-            e.refreshes(), whole.refreshes()
-            assert e.rows() == whole.rows()
+        match data.draw(st.sampled_from(ACTIONS)):
+            case "load":
+                load()
+            case "undo":
+                upstream.undo()
+            case "maintain":
+                upstream.maintain()
+            case "rollback":
+                upstream.rollback("first")
+            case "reload":
+                upstream.reload(some_batch())
+            case "delete_batch" if upstream.batches():
+                upstream.delete_batches(*some_batch())
+            case "rewrite" if mode == "upsert":
+                load(mode="replace")
+            case "rewrite":
+                upstream.erase(f"id = {data.draw(IDS)}")
+            case "undo_derived" if incremental.table.exists():
+                incremental.dataset.undo()
+        if data.draw(st.sampled_from([True, True, False])):
+            incremental.refreshes()
+            rebuilt.refreshes()
+            assert incremental.rows() == rebuilt.rows()
 
 
 def test_an_undo_upstream_rebuilds_only_if_it_took_what_was_processed(project, derive):

@@ -276,7 +276,7 @@ class RecordBuilder:
         types = list(self.types.get(_UPDATED, {}).values())
         if not types:
             return "0::HUGEINT"
-        number = f"epoch_us({_UPDATED})" if types[0].is_moment else _UPDATED
+        number = f"epoch_us({_UPDATED})" if types[0].is_temporal else _UPDATED
         sign = "-" if prefers_oldest else ""
         return f"coalesce({sign}{number}::HUGEINT + {2**64}::HUGEINT, 0)"
 
@@ -295,8 +295,8 @@ class RecordBuilder:
 def connected_components(row_count: int, edges: pl.DataFrame) -> pl.Series:
     """For each row, the first row that it is linked to, directly or not. `edges` has two columns of row numbers.
 
-    This is union-find on whole columns. In each round every group joins its lowest neighbour, so even a long chain takes
-    few rounds.
+    This is union-find on whole columns. In each round every group joins its lowest neighbour, so even a long chain
+    takes few rounds.
     """
     groups = pl.int_range(row_count, eager=True)
     left, right = edges.get_columns()

@@ -3,8 +3,8 @@
 A placeholder that no list knows still shows in the data: its rows describe far more people than the rows of the key's
 other values do. If most values describe many people, as a company's name does, the key is meant to group them.
 
-The check builds two temporary tables from the view `dated`. `repeated` has the key values that occur more than once, and
-`people` estimates how many people each of them stands for. Two kinds of value get lower thresholds:
+The check builds two temporary tables from the view `dated`. `repeated` has the key values that occur more than once,
+and `people` estimates how many people each of them stands for. Two kinds of value get lower thresholds:
 
 - A *suspicious* value is often a placeholder but may be real, such as 0 or NA.
 - A *malformed* value lacks the digit or the @ that the key's other values have.
@@ -180,7 +180,7 @@ class SharedKeyCheck:
         return [value for value, count in zip(values, counts, strict=True) if count >= max(2, distinct_count / 2)]
 
     def _people_at_rank(self, rank: int) -> int:
-        """How many people the value at this rank merges, among those that look real. The top one never sets the norm."""
+        """How many people the value at this rank merges, among those that look real. The top one is skipped."""
         rows = self.database.sql(f"""
             SELECT _people FROM people WHERE NOT _is_suspicious AND NOT _is_malformed
             ORDER BY _people DESC LIMIT 1 OFFSET {max(rank, 1)}

@@ -174,7 +174,7 @@ class _ChunkTransformer:
         return rows.append_column(unmatchable_flag(name), is_unmatchable.to_arrow())
 
     def _cast(self, name: str, converter: ColumnConverter, values: pl.Series) -> pl.Series:
-        """Cast strictly to the declared type, before anything is compared or sorted. The first problem fails the run."""
+        """Cast strictly to the declared type, before anything is compared or sorted. Any problem fails the run."""
         errors = RowErrors()
         converted = converter.convert(values, pl.int_range(len(values), eager=True), errors)
         findings = [*errors.findings(), *converter.ambiguities(has_decimal_commas=False)]
