@@ -23,7 +23,7 @@ _COMPUTING_MODULES = {
     "query": "sources.derived.query",
     "combine": "sources.derived.combine.statement",
     "python": "sources.derived.python",
-    "masked": "privacy.masking.masker",
+    "masked": "sources.derived.masked",
 }
 """By `source.type`, the module whose function `compute` fills the result."""
 
@@ -47,8 +47,8 @@ class DerivedDeliveries:
             return not (context.mode.keeps_history and upstream.accumulates)
         if context.mode.replaces:
             return not request.only_if_due or upstream.is_due(request.outside)
-        if upstream.stale_message and not request.force:
-            raise PlatformError(upstream.stale_message)
+        if upstream.stale_error and not request.force:
+            raise upstream.stale_error
         if upstream.rebuild_reason and not upstream.rebuild_loss:
             context.add_note(f"It was rebuilt, since {upstream.rebuild_reason}.")
             return True
