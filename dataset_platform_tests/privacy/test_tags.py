@@ -91,7 +91,7 @@ def test_lookalikes_get_no_tag_and_are_not_hidden(name, values):
     assert (tags(name, values), columns_mentioning_personal_data(pl.DataFrame({name: values}))) == ([], set())
 
 
-def test_a_bare_name_goes_by_its_company():
+def test_a_bare_name_is_judged_by_the_other_columns():
     assert tags("name", ["Ngozi Okafor"]) == tags("name", ["Acme Ltd"], email=["a@b.org"]) == []
     assert tags("name", ["Ngozi Okafor"], email=["a@b.org"]) == tags("name", ["Ngozi Okafor"], "customers") == ["name"]
 

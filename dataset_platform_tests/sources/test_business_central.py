@@ -76,7 +76,7 @@ def test_decimals_keep_every_digit_whatever_the_format_of_files(project, bc):
     assert (project.types()["amount"], sorted(project.column("amount"))) == ("decimal(38,20)", amounts)
 
 
-def test_a_value_finer_than_the_stated_scale_is_refused_until_a_full_refresh(project, bc):
+def test_a_value_finer_than_the_configured_scale_is_refused_until_a_full_refresh(project, bc):
     rows = bc.put("customers", {"no": "Edm.Int32", "amount": 'Edm.Decimal Scale="Variable"'}, [(1, Decimal("1.25"))])
     pulls(project, decimal_scale=2)
     project.refreshes()
@@ -95,12 +95,12 @@ def test_blank_dates_are_null_and_only_enums_are_unescaped(project, bc):
     assert project.rows() == sorted((member, plain, None, None) for member, plain in members.items())
 
 
-def test_a_value_that_breaks_its_type_is_blamed_on_its_row(project, bc):
+def test_a_value_that_breaks_its_type_is_reported_with_its_row(project, bc):
     bc.put("customers", {"no": "Edm.Int32", "day": "Edm.Date"}, [(1, "2024-01-01"), (2, "2024-02-30")])
     assert 'row 2, column day: "2024-02-30"' in project.refresh_fails()
 
 
-def test_an_empty_reply_keeps_the_schema(project, bc):
+def test_an_empty_response_keeps_the_schema(project, bc):
     bc.put("customers", CUSTOMER | {"status": "Microsoft.NAV.status", "amount": "Edm.Decimal"})
     project.refreshes()
     assert project.rows() == []
@@ -200,7 +200,7 @@ def test_a_company_is_found_by_name_display_name_or_id(project, bc):
 def test_a_company_is_never_guessed(project, bc):
     bc.add_company("Copy", "Cronus Ltd.")
     bc.put("customers", CUSTOMER, customers(1))
-    assert 'State one of "CRONUS", "Copy" as source.company' in project.refresh_fails()
+    assert 'Set source.company or connections.c.company to one of "CRONUS", "Copy"' in project.refresh_fails()
     pulls(project, company="Cronus Ltd.")
     assert "several companies have the display name" in project.refresh_fails()
     pulls(project, entity="companies")
@@ -256,7 +256,7 @@ def test_a_failure_on_page_7_of_10_leaves_table_and_cursor_untouched(project, bc
     assert numbers(project) == list(range(1, 21))
 
 
-def test_throttling_and_cut_replies_are_waited_out(project, bc, pauses):
+def test_throttling_and_cut_responses_are_retried(project, bc, pauses):
     bc.put("customers", CUSTOMER, customers(2))
     faults = [None, failure(503, Retry_After="7"), failure(429), Reply({"value": []}, is_cut=True), None]
     bc.before_page = lambda call: faults.pop(0)
@@ -266,7 +266,7 @@ def test_throttling_and_cut_replies_are_waited_out(project, bc, pauses):
 
 
 @pytest.mark.parametrize("status", [408, 504])
-def test_pages_shrink_when_the_server_runs_out_of_time(project, bc, pauses, status):
+def test_pages_shrink_when_the_server_times_out(project, bc, pauses, status):
     bc.put("customers", CUSTOMER, customers(22))
     bc.before_page = lambda call: (
         "$skiptoken" in call.query and page_size(call) > 4 and failure(status, Retry_After="3")
@@ -280,7 +280,7 @@ def test_pages_shrink_when_the_server_runs_out_of_time(project, bc, pauses, stat
 def test_pages_do_not_shrink_for_ever(project, bc):
     bc.put("customers", CUSTOMER, customers(1))
     bc.before_page = lambda call: failure(504)
-    assert "Ask for fewer source.columns" in project.refresh_fails()
+    assert "Use fewer source.columns" in project.refresh_fails()
     assert list(map(page_size, bc.page_calls)) == [5000, 1250, 312, 78, 19]
 
 
@@ -338,7 +338,7 @@ def test_neither_token_nor_secret_goes_to_another_server(project, bc, serve):
         ({"value": [{"no": 1}]}, "lacks displayName"),
     ],
 )
-def test_a_reply_that_is_not_what_was_asked_for_is_refused(project, bc, body, words):
+def test_a_response_that_is_not_what_was_asked_for_is_refused(project, bc, body, words):
     bc.put("customers", CUSTOMER, customers(1))
     bc.before_page = lambda call: Reply(body)
     assert words in project.refresh_fails()
@@ -396,7 +396,7 @@ def test_all_that_discover_lists_can_be_declared_and_pulled(project, bc):
         assert numbers(project) == [number]
 
 
-def test_a_declared_dataset_states_the_only_company_and_guesses_no_other(project, bc):
+def test_a_declared_dataset_names_the_only_company_and_guesses_no_other(project, bc):
     bc.put("customers", CUSTOMER)
     connection = access(project)
     source = {"type": "business_central", "company": "CRONUS", "entity": "customers"}

@@ -14,7 +14,7 @@ def accounts(project, serve, monkeypatch):
 
 
 @pytest.mark.parametrize("source", [{"endpoint": "/${ACCOUNT}/orders"}, {"params": {"account": "${ACCOUNT}"}}])
-def test_another_value_of_a_variable_does_not_go_on_from_the_old_cursor(project, accounts, monkeypatch, source):
+def test_another_value_of_a_variable_does_not_continue_from_the_old_cursor(project, accounts, monkeypatch, source):
     project.pulls("rest", {"load": {"key": ["id"]}}, cursor="n", **source)
     project.refreshes()
     monkeypatch.setenv("ACCOUNT", "south")

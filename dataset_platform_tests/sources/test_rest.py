@@ -51,7 +51,7 @@ STYLES = {
 
 
 @pytest.mark.parametrize("pagination", STYLES.values(), ids=STYLES)
-def test_every_style_of_paging_brings_every_record(project, api, pagination):
+def test_every_style_of_pagination_brings_every_record(project, api, pagination):
     server = api(paged, {"params": {"tenant": "é &"}}, pagination=pagination)
     project.refreshes()
     assert project.rows() == EVERYTHING
@@ -78,7 +78,7 @@ def test_a_post_pages_in_its_body_whose_values_keep_their_json_types(project, ap
 
 def test_an_api_that_counts_pages_from_0_does_not_lose_its_first(project, api):
     api(lambda call: paged(call, first=0), pagination={"type": "page"})
-    assert "State source.pagination.first_page" in project.refresh_fails()
+    assert "Set source.pagination.first_page" in project.refresh_fails()
     project.pulls("rest", pagination={"type": "page", "first_page": 0, "total_pages_path": "$.meta.pages"})
     project.refreshes()
     assert project.rows() == EVERYTHING
@@ -104,7 +104,7 @@ def test_a_token_of_0_and_an_empty_page_in_the_middle_do_not_end_the_pull(projec
         ({"type": "link", "next_path": "$.no", "total_path": "$.meta.total"}, "after 3 of 28 records"),
     ],
 )
-def test_paging_that_goes_wrong_fails(project, api, pagination, words):
+def test_pagination_that_goes_wrong_fails(project, api, pagination, words):
     api(paged, pagination=pagination)
     assert words in project.refresh_fails()
 
@@ -127,7 +127,7 @@ def test_paging_that_goes_wrong_fails(project, api, pagination, words):
         ({}, {"X-Total-Count": "2"}),
     ],
 )
-def test_a_first_page_is_not_passed_off_as_everything(project, api, more, headers):
+def test_a_first_page_with_a_hint_of_more_fails_the_pull(project, api, more, headers):
     api(lambda _: Reply({"data": [{"id": 1}], **more}, headers=headers), path="$.data")
     assert "one page of several" in project.refresh_fails()
     project.pulls("rest", path="$.data", pagination={"type": "none"})
@@ -135,7 +135,7 @@ def test_a_first_page_is_not_passed_off_as_everything(project, api, more, header
     assert project.rows() == [(1,)]
 
 
-def test_a_reply_that_is_complete_needs_no_settings_and_keeps_every_digit(project, api):
+def test_a_response_that_is_complete_needs_no_settings_and_keeps_every_digit(project, api):
     api(lambda _: '{"data": [{"n": 12345678901234567.89, "big": 99999999999999999999}], "next": null, "total": 1}')
     project.refreshes()
     assert project.rows() == [(Decimal("12345678901234567.89"), "9" * 20)]
@@ -182,10 +182,10 @@ def test_retries_wait_as_long_as_the_server_asks_and_then_give_up(project, api, 
     assert len(server.calls) == 10
 
 
-def test_a_silent_server_and_an_endless_reply_are_given_up(project, api, monkeypatch):
+def test_a_timeout_and_an_endless_response_fail_the_pull(project, api, monkeypatch):
     done = threading.Event()
     api(lambda _: done.wait(60), {"timeout_seconds": 0.2, "retries": 1})
-    assert "was silent for 0.2 s" in project.refresh_fails()
+    assert "timed out after 0.2 s" in project.refresh_fails()
     done.set()
     monkeypatch.setattr(http_session, "MAX_RESPONSE_BYTES", 2**20)
     api(lambda _: " " * 2**21)
@@ -193,7 +193,7 @@ def test_a_silent_server_and_an_endless_reply_are_given_up(project, api, monkeyp
 
 
 @pytest.mark.parametrize("empty", [{"data": []}, {"data": None}, {}, Reply("", 204)])
-def test_an_empty_reply_keeps_the_schema(project, api, empty):
+def test_an_empty_response_keeps_the_schema(project, api, empty):
     replies = [empty, {"data": [{"node": {"id": 1}}]}, empty, empty]
     api(lambda _: replies.pop(0), dataset={"load": {"allow_empty": True}}, path="$.data[*].node")
     for options in ({}, {}, {}, {"full": True}):
@@ -287,7 +287,7 @@ def test_a_certificate_is_verified(project, serve):
     server = serve(lambda _: RECORDS, tls=True)
     project.connect(type="rest", base_url=server.url)
     project.pulls("rest")
-    assert "state connections.c.ca_file" in project.refresh_fails()
+    assert "set connections.c.ca_file" in project.refresh_fails()
     project.connect(type="rest", base_url=server.url, ca_file=str(server.ca_file))
     project.refreshes()
     assert project.rows() == EVERYTHING
@@ -350,7 +350,7 @@ def test_a_page_that_a_token_promised_must_have_its_list(project, api, second):
 
 @pytest.mark.parametrize(("path", "count"), [("$.results[*].lines[*]", 56), ("$.results[?@.id > 20]", 8)])
 @pytest.mark.parametrize("style", ["offset and total", "until an empty page"])
-def test_paging_counts_what_the_server_sent_and_not_what_the_path_selects(project, api, path, count, style):
+def test_pagination_counts_what_the_server_sent_and_not_what_the_path_selects(project, api, path, count, style):
     def answer(call):
         reply = paged(call)
         reply.body["results"] = [r | {"lines": [r, r]} for r in reply.body.get("results", ())]
@@ -360,7 +360,7 @@ def test_paging_counts_what_the_server_sent_and_not_what_the_path_selects(projec
     assert project.refreshes().table_rows == count
 
 
-def test_a_throttled_look_at_page_0_is_tried_again(project, api):
+def test_a_throttled_probe_of_page_0_is_tried_again(project, api):
     busy = [Reply("", 429)]
     api(lambda call: busy.pop() if busy and call.query["page"] == "0" else paged(call, 0), pagination={"type": "page"})
     assert "first_page" in project.refresh_fails()

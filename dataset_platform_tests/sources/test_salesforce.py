@@ -93,7 +93,7 @@ def test_a_currency_with_more_decimals_than_it_declares_is_never_rounded(project
     assert project.rows("amount") == [(Decimal("1.5"),), (Decimal("2.12345"),)]
 
 
-def test_a_value_that_is_not_of_its_type_is_blamed(project, accounts):
+def test_a_value_that_is_not_of_its_type_is_reported(project, accounts):
     accounts.add(Tier="many")
     assert 'column tier: "many"' in project.refresh_fails()
 
@@ -201,7 +201,7 @@ def test_after_two_weeks_everything_is_pulled_since_deletions_are_purged(project
 
 
 @pytest.mark.parametrize("mode", ["upsert", "history"])
-def test_a_daily_comparison_finds_what_the_cursor_misses(project, accounts, wait, mode):
+def test_a_daily_reconciliation_finds_what_the_cursor_misses(project, accounts, wait, mode):
     def current():
         rows = project.frame()
         return sorted((rows.filter(rows["valid_to"].is_null()) if mode == "history" else rows)["name"])
@@ -231,7 +231,7 @@ def test_a_daily_comparison_finds_what_the_cursor_misses(project, accounts, wait
 
 
 @pytest.mark.parametrize("on_invalid", ["reject_file", "quarantine"])
-def test_a_comparison_reports_a_record_that_has_become_invalid(project, accounts, wait, on_invalid):
+def test_a_reconciliation_reports_a_record_that_has_become_invalid(project, accounts, wait, on_invalid):
     source = {"type": "salesforce", "connection": "c", "object": "Account"}
     project.declare(source=source, columns={"name": {"max_length": 3}}, load={"on_invalid": on_invalid})
     _, b, _ = fill(accounts, "abc")
@@ -242,7 +242,7 @@ def test_a_comparison_reports_a_record_that_has_become_invalid(project, accounts
     assert names(project) == "abc"
 
 
-def test_a_comparison_does_not_empty_the_table_of_a_user_who_has_lost_access(project, accounts, wait):
+def test_a_reconciliation_does_not_empty_the_table_of_a_user_who_has_lost_access(project, accounts, wait):
     for _ in range(100):
         accounts.add(Name="a")
     project.refreshes()
@@ -282,7 +282,7 @@ def test_order_and_limit_choose_the_rows(project, accounts, api):
 
 
 @both_apis
-def test_an_empty_reply_keeps_the_schema(project, accounts, api):
+def test_an_empty_response_keeps_the_schema(project, accounts, api):
     pulls(project, api=api)
     project.refreshes()
     assert project.rows() == []
@@ -377,7 +377,7 @@ def test_a_failure_on_page_7_of_10_leaves_table_and_cursor_untouched(project, or
 
 
 @both_apis
-def test_throttling_and_expiring_tokens_are_ridden_out(project, org, accounts, pauses, api):
+def test_throttling_and_expiring_tokens_are_retried(project, org, accounts, pauses, api):
     pulls(project, api=api)
     fill(accounts, "abcde")
     troubles = [Reply(status=429, headers={"Retry-After": "7"}), Reply("x" * 99, is_cut=True)]
@@ -401,7 +401,7 @@ def test_a_spent_quota_fails_at_once(project, org, accounts, pauses):
     assert (len(org.calls("query")), pauses) == (1, [])
 
 
-def test_a_bulk_job_that_fails_or_never_ends_is_cleared_away(project, org, accounts, pauses):
+def test_a_bulk_job_that_fails_or_never_ends_is_deleted(project, org, accounts, pauses):
     pulls(project, api="bulk")
     org.job_outcome = {"state": "Failed", "errorMessage": "Retried more than 30 times"}
     assert "Retried more than 30 times" in project.refresh_fails()

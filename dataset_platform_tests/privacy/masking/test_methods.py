@@ -133,7 +133,7 @@ def test_one_persons_intervals_hold_although_the_id_is_masked_too():
         ("x", {"method": "fake", "kind": "name"}, {"unique": [["a"]]}, "cannot keep a unique"),
         (date(2020, 1, 1), {"method": "date_shift", "by": "b"}, {"unique": [["a"]]}, "cannot keep a unique"),
         (date(2020, 1, 1), {"method": "date_shift", "by": "c"}, {}, "goes by c"),
-        ("x", "hash", {"max_lengths": {"a": 10}}, "State length: 10"),
+        ("x", "hash", {"max_lengths": {"a": 10}}, "Set length: 10"),
         ("x", None, {"required": ["a"]}, "must have a value"),
         ("x", EMAIL | {"length": 20}, {}, "no value as short"),
         ("x", EMAIL | {"locale": "br_FR"}, {}, "has no locale"),

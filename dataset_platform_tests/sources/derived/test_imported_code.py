@@ -34,7 +34,7 @@ def test_a_table_whose_fingerprint_lacks_the_imports_is_not_rebuilt(project, sca
     with monkeypatch.context() as released:
         released.setattr(
             upstream_status,
-            "scope_of",
+            "source_fingerprint",
             lambda dataset, **_: fingerprint.source_fingerprint(dataset, with_imports=False),
         )
         scaled.refreshes()

@@ -28,7 +28,7 @@ def test_each_row_is_processed_once_and_an_undo_takes_the_position_back(project,
     assert e.rows("id", "_batch") == [(1, 1), (2, 1), (3, 3)]
 
 
-def test_the_mode_must_be_stated(derive):
+def test_the_mode_must_be_set(derive):
     with pytest.raises(ConfigError, match=r"load.mode: must be set"):
         derive(new_rows()).refresh()
 
@@ -197,7 +197,7 @@ def test_an_erasure_reaches_every_dataset_that_is_built_from_the_rows(project, d
     assert made[1].refreshes().rows.read == 1
 
 
-def test_a_history_follows_a_query_and_checks_judge_its_current_versions(project, derive):
+def test_a_history_follows_a_query_and_checks_evaluate_its_current_versions(project, derive):
     project.declare(load={"mode": "replace"})
     checks = [{"column": "id", "unique": True}, {"max_rows": 2}, {"column": "v", "min": 0}]
     e = derive("select * from d", load={"mode": "history", "key": "id"}, checks=checks)

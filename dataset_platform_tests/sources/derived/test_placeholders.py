@@ -57,7 +57,9 @@ def test_a_known_placeholder_matches_nothing(combine, column, values, setting):
         ("tunnus,nimi", "T-55", 14, people(20, "T-{}")),
     ],
 )
-def test_a_value_that_strangers_share_is_refused_until_a_setting_says_what_it_is(combine, header, value, count, others):
+def test_a_value_that_unrelated_people_share_is_refused_until_a_setting_says_what_it_is(
+    combine, header, value, count, others
+):
     column = header.split(",")[0]
     rows = [(value, NAMES[number % 7] + "s" * (number // 7)) for number in range(count)] + others
     said = combine(header, rows).refresh_fails()

@@ -64,13 +64,13 @@ def test_validation_refuses_what_is_not_a_query_over_other_datasets(project, der
 
 
 @pytest.mark.parametrize("sql", ["from read_text('{0}')", "from glob('{0}')", "from '{0}'", "copy (select 1) to '{0}'"])
-def test_the_engine_itself_reaches_no_file(project, sql):
+def test_the_sandbox_reaches_no_file(project, sql):
     secret = project.write("secret.csv", "a\n1\n")
     with pytest.raises(Exception, match="disabled by configuration"), open_sandbox(None, "UTC", "It") as database:
         database.execute(sql.format(secret)).fetchall()
 
 
-def test_a_query_that_exceeds_its_memory_goes_to_the_disk(tmp_path):
+def test_a_query_that_exceeds_its_memory_spills_to_disk(tmp_path):
     with open_sandbox(tmp_path, "UTC", "It", memory="120MB") as database:
         rows = query_batches(database, "select md5(n::varchar) as h from range(4000000) t(n) order by h")
         assert rows.read_next_batch()["h"][0].as_py().startswith("00000")

@@ -156,7 +156,7 @@ def test_a_function_that_names_no_method_across_rows_is_called_once(project, fun
     assert capsys.readouterr().err.count("called") == 1
 
 
-def test_a_function_may_filter_and_stamp_rows_and_its_leavers_go(project, function_of_new_rows):
+def test_a_function_may_filter_and_stamp_rows_and_deletions_propagate(project, function_of_new_rows):
     project.declare(load={"key": "k"})
     e = function_of_new_rows("d.filter(pl.col('n') > 0).with_columns(at=time.time_ns())", **UPSERT)
     project.loads("k,n\nx,1\ny,2\nz,3\n")
@@ -172,7 +172,7 @@ def test_a_function_may_filter_and_stamp_rows_and_its_leavers_go(project, functi
         ("select upper(k) as k, n from d where n > 1", ["k"], True),
     ],
 )
-def test_what_an_updated_row_no_longer_gives_leaves_whatever_the_key(
+def test_rows_that_an_updated_row_no_longer_gives_are_deleted_whatever_the_key(
     project, derive, over_new_rows, sql, key, rebuilds
 ):
     project.declare(load={"key": "k"})

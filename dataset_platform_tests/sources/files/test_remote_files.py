@@ -178,7 +178,7 @@ def test_an_upload_is_left_alone_although_the_servers_clock_makes_it_look_old(pr
 def test_a_forbidden_file_holds_back_no_other_and_loads_once_it_may_be_read(project, remote):
     fill(remote, **{"a.csv": 1, "b.csv": 2})
     (remote.folder / "a.csv").chmod(0)
-    assert "a.csv: cannot be downloaded: the user may not" in project.refresh().all_errors()[0].message
+    assert "a.csv: cannot be downloaded: permission denied" in project.refresh().all_errors()[0].message
     (remote.folder / "a.csv").chmod(0o664)
     project.refreshes()
     assert project.rows("id", "_batch") == [(1, 2), (2, 1)]
@@ -236,7 +236,7 @@ def test_a_wrong_login_and_a_dead_server_say_what_to_check(project, remote, paus
     )
     assert f"Check connections.c.{'host' if kind == 'sftp' else 'endpoint'}" in project.refresh_fails()
     project.connect(**remote.settings | {{"sftp": "path", "s3": "bucket", "azure": "container"}[kind]: "nowhere"})
-    assert ("it is not there" if kind == "sftp" else "Check connections.c.") in project.refresh_fails()
+    assert ("it does not exist" if kind == "sftp" else "Check connections.c.") in project.refresh_fails()
 
 
 def test_a_store_that_throttles_is_asked_again(project, serve):
@@ -248,7 +248,7 @@ def test_a_store_that_throttles_is_asked_again(project, serve):
 
 
 @pytest.mark.parametrize("how", ["key", "fingerprint", "rsa", "known_hosts", "hashed"])
-def test_a_host_key_can_be_vouched_for_in_several_ways(project, sftp, how):
+def test_a_host_key_can_be_trusted_in_several_ways(project, sftp, how):
     name = f"[{sftp.host}]:{sftp.port}"
     fingerprint = paramiko.hostkeys.HostKeyEntry.from_line(f"h {sftp.host_key}").key.fingerprint
     name = paramiko.HostKeys.hash_host(name) if how == "hashed" else name
@@ -265,7 +265,7 @@ def test_a_host_key_can_be_vouched_for_in_several_ways(project, sftp, how):
     assert project.rows() == [(1,)]
 
 
-@pytest.mark.parametrize(("stated", "words"), [(None, "nothing vouches for"), ("SHA256:other", "not the trusted one")])
+@pytest.mark.parametrize(("stated", "words"), [(None, "which is unknown"), ("SHA256:other", "not the trusted one")])
 def test_no_password_goes_to_a_server_whose_key_is_not_trusted(project, sftp, stated, words, monkeypatch):
     monkeypatch.setattr(paramiko.Transport, "auth_password", lambda *_: pytest.fail("It was sent"))
     project.connect(**sftp_settings(sftp) | {"host_key": stated, "known_hosts": "none"})
@@ -303,7 +303,7 @@ def test_in_upsert_mode_a_later_file_waits_for_an_earlier_and_a_late_one_is_refu
 
 
 @on("folder")
-def test_latest_goes_on_after_a_file_with_a_wrong_date_is_undone(project, remote):
+def test_latest_continues_after_a_file_with_a_wrong_date_is_undone(project, remote):
     project.pulls("files", select="latest", date_pattern=r"(\d{4})")
     fill(remote, **{"2052.csv": 1})
     project.refreshes(), project.dataset.undo(), remote.remove("2052.csv")

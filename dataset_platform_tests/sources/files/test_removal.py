@@ -30,7 +30,7 @@ def before(patch, methods, action):
 
 @on("folder", "sftp", "s3", "azure")
 @pytest.mark.parametrize("after", ["delete", "move"])
-def test_a_file_of_the_same_size_that_arrives_after_the_last_look_is_loaded_too(project, remote, after, monkeypatch):
+def test_a_file_of_the_same_size_that_arrives_after_the_last_check_is_loaded_too(project, remote, after, monkeypatch):
     project.pulls("files", after=after)
     fill(remote, **{"a.csv": 1})
     with monkeypatch.context() as patch:
