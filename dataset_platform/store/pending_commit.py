@@ -63,14 +63,11 @@ class PendingCommit(PendingRows):
 
     @property
     def ledger_state(self) -> LedgerState:
+        """The ledger's state with the changes so far."""
         return self._state
 
-    @ledger_state.setter
-    def ledger_state(self, state: LedgerState) -> None:
-        self._state = state
-
     @property
-    def entries(self) -> list[LedgerEntry]:
+    def entries(self) -> Sequence[LedgerEntry]:
         """The entries that this commit adds to the ledger."""
         return self._entries
 

@@ -63,3 +63,10 @@ def test_a_commit_that_another_came_before_changes_nothing(project, pending):
     with pytest.raises(CommitConflict):
         pending.commit(b"", undoable_as=None)
     assert (project.rows(), stored_state(project).live_batches()) == ([(1,)], [1])
+
+
+def test_the_ledger_cannot_be_assigned_to(pending):
+    with pytest.raises(AttributeError):
+        pending.ledger_state = pending.ledger_state
+    with pytest.raises(AttributeError):
+        pending.base.ledger.state = pending.ledger_state

@@ -17,6 +17,7 @@ from dataset_platform.sinks.target import SinkTarget
 from dataset_platform.sources.derived.fingerprint import source_fingerprint
 from dataset_platform.sources.derived.upstream_status import UpstreamStatus
 from dataset_platform.sources.pulls.fingerprints import origin_fingerprint
+from dataset_platform.store.ledger.fingerprints import config_fingerprint, pull_scope_fingerprint
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.projects import holds
 from dataset_platform_tests.server.clients import client_of, upload
@@ -54,7 +55,8 @@ def batch_numbers(project):
 def test_the_stored_fingerprints_keep_their_values(released):
     project = ProjectConfig(released.root)
     datasets = {dataset.id: dataset for dataset in project.validate()}
-    assert {name: (d.config.fingerprint, SettingsFingerprint(d.config, {}).digest) for name, d in datasets.items()} == {
+    configs = {name: dataset.config for name, dataset in datasets.items()}
+    assert {name: (config_fingerprint(c), SettingsFingerprint(c, {}).digest) for name, c in configs.items()} == {
         "addresses": ("3814c4cf21798b52", "b63c3fb69260b467"),
         "events": ("5b8c9be99d8d8080", "41b0ddfb61b1edfe"),
         "first_visits": ("9a5dd4ff3cb8cbf7", "47dfb98a03404837"),
@@ -69,7 +71,7 @@ def test_the_stored_fingerprints_keep_their_values(released):
     sink_scopes = [SinkTarget(datasets[name], sink).settings_fingerprint for name, sink in SINKS]
     assert sink_scopes == ["88a2c1e0fe5e4482", "618e20df363ccdff", "66fac03266f57d07"]
     shop = project.connection("shop")
-    assert datasets["orders"].config.source.scope_hash(shop) == "4050fd04df35b781"
+    assert pull_scope_fingerprint(configs["orders"].source, shop) == "4050fd04df35b781"
     assert origin_fingerprint(shop, project.root) == "2342ccf1e7ee2ef1"
 
 

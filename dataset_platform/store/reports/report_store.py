@@ -44,11 +44,11 @@ class ReportStore:
 
     # Reading
 
-    def reports(self, most: int | None = None) -> Iterator[Report]:
+    def reports(self, limit: int | None = None) -> Iterator[Report]:
         """Newest first, including running and dead loads. A damaged report is left out; `dsp status` shows it."""
         workspaces = {workspace.load_id: workspace for workspace in list_workspaces(self._table_folder)}
         saved_ids = set(self.saved_ids())
-        for load_id in sorted(saved_ids | workspaces.keys(), reverse=True)[:most]:
+        for load_id in sorted(saved_ids | workspaces.keys(), reverse=True)[:limit]:
             # The workspace is read first: a load that ends meanwhile saves its report before it removes that.
             unsaved = None if load_id in saved_ids else _report_in(workspaces[load_id])
             if report := self._intact_report(load_id) or unsaved:
