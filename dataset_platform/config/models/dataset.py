@@ -1,6 +1,5 @@
 """The top level of a dataset's YAML file, and the entry point to the rules of all its sections."""
 
-import hashlib
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -194,23 +193,6 @@ class DatasetConfig(Section):
         return {name for name, column in self.columns.items() if tags & set(map(column_name, column.tags))}
 
     # Stored in the ledger: the results must not change for an existing config.
-
-    @property
-    def fingerprint(self) -> str:
-        """A hash of every setting that can change the rows that a file loads as. Tags cannot, so they are left out."""
-        names = sorted(self.columns) if self.source.format.layout else self.columns
-        columns = {
-            name: self.columns[name].model_copy(update={"tags": ()})
-            for name in names
-            if not self.columns[name].has_only_tags or self.load.extra_columns != "add"
-        }
-        return self.model_copy(update={"columns": columns}).fingerprint_with_tags
-
-    @property
-    def fingerprint_with_tags(self) -> str:
-        """Like `fingerprint`, but tags count too. Older ledger entries hold this form."""
-        settings = self.model_dump_json(include={"source", "columns", "load", "checks"}, exclude_defaults=True)
-        return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     @property
     def read_settings_json(self) -> str:

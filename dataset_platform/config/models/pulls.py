@@ -1,6 +1,5 @@
 """The `source` sections that pull rows from a database, a REST API, Salesforce or Business Central."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from dataset_platform.config.models.base import Section, Violations
-from dataset_platform.config.models.connections import Connection, data_selection_of
+from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.connections.apis import RestConnection
 from dataset_platform.config.models.connections.databases import SQL_SCHEMES, SqlConnection, dialect_of
 from dataset_platform.config.models.fields import (
@@ -69,12 +68,6 @@ class PulledSource(Section):
         """The name of a pull in reports: its table, endpoint, object or entity, or else its connection."""
         names = (getattr(self, key, None) for key in ("table", "endpoint", "object", "entity"))
         return next(filter(None, names), self.connection)
-
-    def scope_hash(self, connection: Section) -> str:
-        """A hash of the settings that select rows and columns. A stored cursor is valid only for the same hash."""
-        excluded = {"connection", "look_back", "format", "add_columns", *self.transport_keys}
-        settings = self.model_dump_json(exclude=excluded, exclude_defaults=True) + data_selection_of(connection)
-        return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
 
 def validate_pulled_source(config: "DatasetConfig", source: PulledSource, connection: Connection | None) -> Violations:
