@@ -79,7 +79,7 @@ def test_unique_holds_against_stored_rows_and_other_files_but_not_nulls(project)
     assert project.rows("id") == [(1,), (2,), (4,), (5,)]
 
 
-def test_extra_columns_can_be_ignored_or_refused(project):
+def test_extra_columns_can_be_ignored_or_rejected(project):
     project.declare(columns={"id": {}}, load={"extra_columns": "reject"})
     assert '"secret" is not among' in project.refuses("id,secret\n1,x\n")
     project.declare(columns={"id": {}}, load={"extra_columns": "ignore"})
@@ -108,7 +108,7 @@ def test_a_share_is_not_the_column_of_an_amount(project):
     assert project.rows("fee", "fee_2") == [(5, None), (None, 600)]
 
 
-def test_a_mapping_for_a_header_that_is_not_there_is_refused(project):
+def test_a_mapping_for_a_header_that_is_not_there_is_rejected(project):
     assert 'no header "skew"' in project.refuses("sku\n1\n", mapping={"skew": "id"})
 
 

@@ -50,7 +50,7 @@ def test_any_format_loads_from_any_compression(project, kind):
 
 
 @pytest.mark.parametrize("suffix", [*PACKERS, "zip"])
-def test_a_cut_or_misnamed_archive_is_refused(project, suffix):
+def test_a_cut_or_misnamed_archive_is_rejected(project, suffix):
     data = ("id\n" + "".join(f"{n * 7919}\n" for n in range(100_000))).encode()
     packed = zipped(**{"a.csv": data}) if suffix == "zip" else PACKERS[suffix](data)
     for broken in (packed[: len(packed) // 2], packed[:-3], data):
@@ -84,7 +84,7 @@ MEGABYTE = 2**20
         ("deep.xml.gz", b"", b"<a>", "200 levels"),
     ],
 )
-def test_two_gigabytes_past_a_limit_are_refused_in_little_memory(project, name, start, filler, words):
+def test_two_gigabytes_past_a_limit_are_rejected_in_little_memory(project, name, start, filler, words):
     bomb = gzip.compress(start) + gzip.compress(filler * (8 * MEGABYTE // len(filler))) * 256
     project.reads_as(max_expansion=50)
     peak = (

@@ -3,20 +3,20 @@ import gzip
 import io
 import json
 import lzma
-import random
 import zipfile
 from datetime import date
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.conform.file import ConformResult, ConformTarget, conform
+from dataset_platform.conform.file import ConformTarget, FileConformer
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import formats
 from dataset_platform.readers.byte_source import byte_sources
-from dataset_platform.store.spool import Spool
 from dataset_platform_tests.workbooks import workbook
 
 CSV = b'id,name,day\n1,"Doe, Jo",2020-01-31\n2,Al,2020-02-01\n'
@@ -59,28 +59,30 @@ FILES = {
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_corrupted_or_truncated_file_is_read_or_rejected(tmp_path, name):
-    chance, config, path, rejections = random.Random(name), DatasetConfig(), tmp_path / name, 0
-    for attempt in range(150):
-        data = bytearray(FILES[name])
-        position = chance.randrange(len(data))
-        data[position : None if attempt % 5 == 0 else position + 1] = chance.randbytes(1)
-        path.write_bytes(data)
+    config = DatasetConfig()
+    path = tmp_path / name
+    original = FILES[name]
+    rejections = []
+
+    @settings(max_examples=150)
+    @given(
+        st.sampled_from(range(len(original))), st.binary(min_size=1, max_size=1), st.sampled_from([1, 1, 1, 1, 2**30])
+    )
+    def read_damaged(position, byte, bytes_lost):
+        path.write_bytes(original[:position] + byte + original[position + bytes_lost :])
         try:
-            for content in byte_sources(path, config.source.format):
-                result = ConformResult(Spool(tmp_path), Spool(tmp_path))
-                conform(
-                    formats.read_with_sampled_schema(content, config.source.format),
-                    ConformTarget(config, {}, {}),
-                    result,
-                    lambda _: None,
-                )
-        except Rejected:
-            rejections += 1
+            for source in byte_sources(path, config.source.format):
+                parsed_file = formats.read_with_sampled_schema(source, config.source.format)
+                list(FileConformer(parsed_file, ConformTarget(config, {}, {})).chunks())
+        except Rejected as rejection:
+            rejections.append(rejection)
+
+    read_damaged()
     assert rejections
 
 
 @pytest.mark.parametrize(
-    ("name", "data", "said"),
+    ("name", "data", "expected_text"),
     [
         ("a.zip", FILES["a.zip"].replace("é".encode(), b"\xc3\xc3"), "cannot be unpacked"),
         ("a.parquet", FILES["a.parquet"].replace(b"who", b"\xffho"), "is damaged"),
@@ -89,9 +91,9 @@ def test_a_corrupted_or_truncated_file_is_read_or_rejected(tmp_path, name):
     ],
     ids=["zip", "parquet", "xlsx", "nested time"],
 )
-def test_a_file_that_trips_its_library_moves_to_rejected(project, name, data, said):
+def test_a_file_that_trips_its_library_moves_to_rejected(project, name, data, expected_text):
     project.drop(name, data)
-    assert said in project.refresh_fails()
+    assert expected_text in project.refresh_fails()
     assert (project.dropzone / "rejected" / name).exists()
 
 

@@ -45,7 +45,7 @@ def test_the_yaml_overrides_the_layout(project):
         ("Ada  012          \nBob\n", "line 2: has 3 characters"),
     ],
 )
-def test_a_line_that_does_not_fit_the_layout_is_refused(project, content, words):
+def test_a_line_that_does_not_fit_the_layout_is_rejected(project, content, words):
     assert words in project.refuses({"a.dat": content})
 
 
@@ -66,7 +66,7 @@ def test_a_wrong_layout_is_a_config_mistake(project, old, new, words):
         project.load({"a.dat": ""})
 
 
-def test_a_mended_layout_counts_as_a_change_of_config(project):
+def test_a_fixed_layout_counts_as_a_change_of_config(project):
     project.declare(source={"connection": "inbox", "format": {"layout": "layout.csv"}})
     project.write("inbox/a.dat", "Ada  1x2  20250131\n")
     assert not project.refresh().ok

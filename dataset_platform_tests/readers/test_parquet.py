@@ -71,7 +71,7 @@ def test_values_that_fit_exactly_are_taken(project, declared, values, stored):
         ("struct<a:long>", [{"a": 1, "b": 2}]),
     ],
 )
-def test_values_that_would_change_are_refused(project, declared, values):
+def test_values_that_would_change_are_rejected(project, declared, values):
     project.declare(columns={"v": {"type": declared}})
     assert "column v" in project.refuses(pa.table({"v": values}))
 
@@ -82,7 +82,7 @@ def test_a_bad_value_is_located_by_row(project):
     assert 'row 99999, column v: "0.5"' in project.refuses(frame)
 
 
-def test_a_cut_file_is_refused(project):
+def test_a_cut_file_is_rejected(project):
     whole = project.write("whole.parquet", pl.DataFrame({"id": range(1000)})).read_bytes()
     assert "cut short" in project.refuses({"a.parquet": whole[:-20]})
 
@@ -92,7 +92,7 @@ def test_a_file_without_rows_still_brings_its_columns(project):
     assert (project.types(), project.rows()) == ({"id": "integer"}, [])
 
 
-def test_text_that_is_not_utf8_is_refused(project):
+def test_text_that_is_not_utf8_is_rejected(project):
     assert "not UTF-8" in project.refuses(pa.table({"v": pa.array([b"caf\xe9"]).view(pa.string())}))
 
 

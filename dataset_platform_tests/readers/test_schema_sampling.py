@@ -1,4 +1,4 @@
-"""A load guesses the keys of records from the first ones. What comes later still counts."""
+"""A load samples the keys of records from the first ones. Later records still count."""
 
 import json
 
@@ -14,7 +14,8 @@ COUNT = 60
 
 
 @pytest.fixture(autouse=True)
-def short_parts(monkeypatch):
+def short_chunks(monkeypatch):
+    monkeypatch.delenv("DSP_FAST_PATHS", raising=False)
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 64)
     monkeypatch.setattr(reader, "MAX_CHUNK_CHARACTERS", 64)
     monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", 0)
@@ -54,7 +55,7 @@ def test_the_last_element_may_bring_a_child(project, monkeypatch, room):
     assert project.rows("id", "tag") == [*((n, None) for n in range(COUNT)), (99, ["a", "b"])]
 
 
-def test_a_file_is_not_refused_for_a_column_that_only_its_start_lacks(project):
+def test_a_file_is_not_rejected_for_a_column_that_only_its_start_lacks(project):
     project.declare(columns={"late": {"type": "string"}}, load={"extra_columns": "ignore"})
     project.loads(lines('{"id": 99, "late": "x"}'))
     assert sorted(project.column("late"), key=bool) == [None] * COUNT + ["x"]
@@ -65,12 +66,12 @@ def test_a_late_key_is_an_extra_column_like_any_other(project):
     assert '"late" is not among' in project.refuses(lines('{"id": 99, "late": "x"}'))
 
 
-def test_a_file_that_breaks_late_is_refused_with_its_line(project):
+def test_a_file_that_breaks_late_is_rejected_with_its_line(project):
     assert f"line {COUNT + 2}:" in project.refuses(elements("<r><id>99</r>"))
     assert "nests more than" in project.refuses(lines('{"id": ' + "[" * 100_000))
 
 
-def test_a_file_that_keeps_to_its_start_is_parsed_once(project, monkeypatch):
+def test_a_file_that_matches_its_sample_is_parsed_once(project, monkeypatch):
     passes, records = [], reader._JsonLines.records
     monkeypatch.setattr(reader._JsonLines, "records", lambda self: passes.append(self) or records(self))
     project.loads(lines(""))

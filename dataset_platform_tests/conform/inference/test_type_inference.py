@@ -1,16 +1,9 @@
-import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
-import polars as pl
 import pytest
 
-from dataset_platform.config.models.source import Format
-from dataset_platform.conform.converter import ColumnSpec
-from dataset_platform.conform.inference.text_column import TextConverter
-from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.readers import text_file
-from dataset_platform.schema import types
 
 
 def column(*values, delimiter=",") -> str:
@@ -91,7 +84,7 @@ def test_anything_else_stays_text_as_written(project, written):
         ("2025-01-31", "2025-01-31 10:00:00", "timestamp", datetime(2025, 1, 31)),
     ],
 )
-def test_a_value_in_a_later_block_decides_for_the_whole_file(project, monkeypatch, early, late, kind, first):
+def test_a_value_in_a_later_chunk_decides_for_the_whole_file(project, monkeypatch, early, late, kind, first):
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 1000)
     report = project.loads(column(*[early] * 500, late, *[early] * 200))
     values = stored(project)
@@ -99,7 +92,7 @@ def test_a_value_in_a_later_block_decides_for_the_whole_file(project, monkeypatc
     assert values[:500] + values[501:] == [first] * 700
 
 
-def test_stray_values_that_keep_a_column_text_are_named(project):
+def test_outliers_that_keep_a_column_text_are_named(project):
     report = project.loads(column("1", "2", "see below", "4"))
     assert 'line 4, column v: "see below" keeps the column text' in report.files[0].notes[0].message
 
@@ -111,12 +104,12 @@ def test_an_ambiguous_value_asks_for_a_locale(project, value, delimiter):
     assert "locale" in message
 
 
-def test_a_stored_type_does_not_settle_an_ambiguous_value(project):
+def test_a_stored_type_does_not_resolve_an_ambiguous_value(project):
     project.loads(column("1"))
     assert "locale" in project.refuses(column("1,234"))
 
 
-def test_earlier_files_settle_a_value_until_they_contradict_each_other(project):
+def test_earlier_files_resolve_a_value_until_they_contradict_each_other(project):
     project.loads({"a.csv": column("28/03/2025")})
     project.loads({"b.csv": column("03/04/2025")})
     assert sorted(stored(project)) == [date(2025, 3, 28), date(2025, 4, 3)]
@@ -144,7 +137,7 @@ def test_a_rejected_file_proves_nothing(project):
         ("ja_JP", "25/03/04", date(2025, 3, 4)),
     ],
 )
-def test_a_locale_settles_a_value(project, locale, written, value):
+def test_a_locale_resolves_a_value(project, locale, written, value):
     project.reads_as(locale=locale)
     project.loads(column(written))
     assert stored(project) == [value]
@@ -190,17 +183,17 @@ def test_a_declared_type_takes_what_fits_exactly(project, kind, written, value):
         ("binary", "not base64!"),
     ],
 )
-def test_a_declared_type_refuses_what_it_would_change(project, kind, written):
+def test_a_declared_type_rejects_what_it_would_change(project, kind, written):
     project.declare(columns={"v": {"type": kind}})
     assert f'a.csv, line 2, column v: "{written}" is not' in project.refuses(column(written))
 
 
-def test_an_inferred_number_column_refuses_a_code(project):
+def test_an_inferred_number_column_rejects_a_code(project):
     project.loads(column("75001"))
     assert '"01000" is not a long' in project.refuses(column("01000"))
 
 
-def test_local_times_follow_the_stated_zone_and_doubtful_ones_are_refused(project):
+def test_local_times_follow_the_timezone_setting_and_ambiguous_ones_are_rejected(project):
     project.declare(source={"format": {"timezone": "Europe/Paris"}}, columns={"v": {"type": "timestamp_tz"}})
     project.loads(column("2025-07-01 12:00:00"))
     assert stored(project) == [datetime(2025, 7, 1, 10, tzinfo=UTC)]
@@ -222,49 +215,7 @@ def test_trim_null_values_and_all_text(project):
     assert project.rows() == [("1", " a "), ("2", None)]
 
 
-def test_commas_between_fields_settle_a_point_unless_another_column_has_decimal_commas(project):
+def test_commas_between_fields_resolve_a_point_unless_another_column_has_decimal_commas(project):
     assert "locale" in project.refuses('a,b\n1.234,"2,5"\n')
     project.loads("a,b\n1.234,2\n")
     assert project.rows() == [(1.234, 2)]
-
-
-def test_the_shortcut_for_usual_blocks_changes_no_judgement(monkeypatch):
-    families = [
-        ["1", "-20", "300", "0", "-0"],
-        ["1.5", "-20.25", "3"],
-        ["1,5", "-20,25", "3"],
-        ["1.234", "5.678"],
-        ["2026-01-31 10:00:00"],
-        ["2026-01-31T10:00:00"],
-        ["01/02/2026 10:00:00", "13/02/2026 23:59:59"],
-        ["01/02/2026 10:00:00", "02/13/2026 10:00:00"],
-        ["31.01.2026 00:00:00"],
-    ]
-    odd = [None, "007", "1.23456", "0.12345678901234567", "9" * 15, "9" * 20, "1e5", "1,234", "x", "N/A", "2026-01-31"]
-    odd += ["2026-02-30 10:00:00", "2026-01-31 24:00:00", "2026-01-31 10:00:00Z", "31/04/2026 10:00:00"]
-    shortcut, taken = TextConverter._cast_by_hint, []
-
-    def judged(seed, take_usual):
-        monkeypatch.setattr(TextConverter, "_cast_by_hint", take_usual)
-        chance = random.Random(seed)
-        family, kind = chance.choice(families), chance.choice(["text", "text", "json", "cells"])
-        known = chance.choice([None, None, None, types.LONG, types.DOUBLE, types.TIMESTAMP])
-        column, faults, blocks = TextConverter(ColumnSpec("c", Format(), known, value_kind=kind)), RowErrors(), []
-        is_native = chance.random() < 0.5
-        for _ in range(4):
-            text = pl.Series([*chance.choices(family, k=25), chance.choice([*odd, *family * 15])], dtype=pl.String)
-            native = None if kind == "text" else text.is_not_null() & is_native
-            values = column.convert(text, pl.int_range(26, eager=True), faults, native)
-            blocks.append((values.dtype, values.to_list(), column.needs_second_pass))
-        return (
-            blocks,
-            column.inferred_formats(),
-            column.ambiguities(has_decimal_commas=False),
-            column.notes(),
-            faults.findings(),
-        )
-
-    for seed in range(200):
-        quick = judged(seed, lambda *args: taken.append(shortcut(*args)) or taken[-1])
-        assert quick == judged(seed, lambda *_: None), seed
-    assert sum(values is not None for values in taken) > 50

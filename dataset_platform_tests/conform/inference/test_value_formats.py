@@ -45,7 +45,7 @@ def load(project, written, settings=None, **column):
         ("01-02-2025T123456.5", {"type": "timestamp", "locale": "en_US"}, datetime(2025, 1, 2, 12, 34, 56, 500000)),
     ],
 )
-def test_a_spelling_is_read(project, written, column, value):
+def test_a_notation_is_parsed(project, written, column, value):
     assert load(project, written, **column).ok
     assert project.column("v") == [value]
 
@@ -64,7 +64,7 @@ def test_a_spelling_is_read(project, written, column, value):
         ("12.5", {"type": "double", "locale": "fr_FR"}),
     ],
 )
-def test_there_is_no_fallback_from_what_is_stated(project, written, column):
+def test_there_is_no_fallback_from_a_format_or_locale_that_is_set(project, written, column):
     assert f'"{written}" is not' in load(project, written, **column).all_errors()[0].message
 
 
@@ -80,7 +80,7 @@ def test_two_digit_years_end_at_the_latest_year(project, latest, ahead, century)
 
 @pytest.mark.parametrize("ahead", [21, 49])
 @pytest.mark.parametrize("column", [{}, {"type": "date"}, {"type": "date", "format": "%d/%m/%y"}])
-def test_a_two_digit_year_far_ahead_is_refused_since_it_may_be_a_birth_date(project, ahead, column):
+def test_a_two_digit_year_far_ahead_is_rejected_since_it_may_be_a_birth_date(project, ahead, column):
     project.declare(columns={"v": column}, load={"on_invalid": "quarantine"})
     message = project.refuses(f"v\n31/01/99\n31/01/{(date.today().year + ahead) % 100:02}\n")
     assert "line 3, column v" in message and "latest_year" in message

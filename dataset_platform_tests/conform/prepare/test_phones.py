@@ -1,8 +1,8 @@
-import random
-
 import phonenumbers
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dataset_platform.conform.prepare import phones
 
@@ -15,7 +15,7 @@ def examples(region):
     return [number for kind in KINDS if (number := phonenumbers.example_number_for_type(region, kind))]
 
 
-def spellings(number, region, chance):
+def notations(number, region, chance):
     code, national = number.country_code, phonenumbers.national_significant_number(number)
     yield from (phonenumbers.format_number(number, way) for way in (FORMATS.E164, FORMATS.NATIONAL, FORMATS.RFC3966))
     yield phonenumbers.format_out_of_country_calling_number(number, region)
@@ -27,17 +27,25 @@ def spellings(number, region, chance):
             yield start + "".join(digit + chance.choice(["", "", "", "", *" .-/\u00a0\u202f"]) for digit in digits)
 
 
-def test_whole_columns_give_what_the_library_gives_in_every_region(monkeypatch):
+def test_the_fast_path_gives_what_the_library_gives_in_every_region(monkeypatch):
+    library = phones.parse_with_library
+    all_texts, left_to_library = [], []
+    monkeypatch.delenv("DSP_FAST_PATHS", raising=False)
     monkeypatch.setattr(phones, "MIN_VECTORIZED_ROWS", 1)
-    chance, library, asked, count = random.Random(6), phones.parse_with_library, [], 0
-    monkeypatch.setattr(phones, "parse_with_library", lambda text, region: asked.append(text) or library(text, region))
-    for region in REGIONS:
-        numbers = [*examples(region), examples(chance.choice(REGIONS))[0]]
-        texts = [text for number in numbers for text in spellings(number, region, chance)]
-        found = phones.to_e164(pl.Series(texts), region)
-        assert dict(zip(texts, found, strict=True)) == {text: library(text, region) for text in texts}, region
-        count += len(texts)
-    assert len(asked) < count / 5
+    monkeypatch.setattr(phones, "parse_with_library", lambda *call: left_to_library.append(call) or library(*call))
+
+    @settings(max_examples=1)
+    @given(st.randoms(use_true_random=True))  # too many digits to draw one by one
+    def compare(chance):
+        for region in REGIONS:
+            numbers = [*examples(region), examples(chance.choice(REGIONS))[0]]
+            texts = [text for number in numbers for text in notations(number, region, chance)]
+            actual = phones.to_e164(pl.Series(texts), region)
+            assert dict(zip(texts, actual, strict=True)) == {text: library(text, region) for text in texts}, region
+            all_texts.extend(texts)
+
+    compare()
+    assert len(left_to_library) < len(all_texts) / 5
 
 
 def test_the_example_numbers_of_every_region_count_as_numbers():
@@ -47,7 +55,8 @@ def test_the_example_numbers_of_every_region_count_as_numbers():
             assert phones.parse_with_library(written, region) == phonenumbers.format_number(number, FORMATS.E164)
 
 
-def test_common_spellings_never_reach_the_library(monkeypatch):
+def test_common_notations_never_reach_the_library(monkeypatch):
+    monkeypatch.delenv("DSP_FAST_PATHS", raising=False)
     monkeypatch.delattr(phones, "parse_with_library")
     texts = ["0660036339", "06 60 03 63 39", "+33 6 60 03 63 39", "0033660036339", "+33 (0)6.60.03.63.39"] * 50
     assert set(phones.to_e164(pl.Series(texts), "FR")) == {"+33660036339"}

@@ -50,7 +50,7 @@ def test_a_step_rewrites_text(step, text, expected):
 
 
 @pytest.mark.parametrize("text", ["Jo", "Jo@Home", "A <a@b.fr>, B <b@b.fr>", "a@b.fr; B <b@b.fr>", "a@b.fr,c@d.fr"])
-def test_what_is_not_one_address_is_odd_and_stays_as_written(text):
+def test_what_is_not_one_address_is_unparsed_and_stays_as_written(text):
     result = apply_steps(pl.Series([f" {text} ", " "]), ("email",))
     assert (result.values.to_list(), result.is_unparsed.to_list()) == ([text, None], [True, False])
 
@@ -119,22 +119,24 @@ def test_types_constraints_and_defaults_see_the_prepared_text(project):
 
 
 @pytest.mark.parametrize("files", [{"a.json": '[{"x": ["A"]}]'}, pl.DataFrame({"x": [["A"]]})])
-def test_a_nested_column_is_refused_rather_than_left_unprepared(project, files):
+def test_a_nested_column_is_rejected_rather_than_left_unprepared(project, files):
     project.declare("columns: {x: {prepare: [lowercase]}}")
     assert "Remove columns.x.prepare" in project.refuses(files)
 
 
-@pytest.mark.parametrize(("invalid", "stored", "said"), [("keep", "Ask Jo", "kept"), ("empty", None, "emptied")])
-def test_odd_values_are_counted_in_a_note(project, invalid, stored, said):
+@pytest.mark.parametrize(
+    ("invalid", "stored", "expected_text"), [("keep", "Ask Jo", "kept"), ("empty", None, "emptied")]
+)
+def test_unparsed_values_are_counted_in_a_note(project, invalid, stored, expected_text):
     project.declare(columns={"p": {"prepare": [{"phone": "FR", "invalid": invalid}]}})
     notes = project.loads("id,p\n" + "1,Ask Jo\n" * 10 + "2,0660036339\n3,\n").files[0].notes
     assert set(project.rows()) == {(1, stored), (2, JO), (3, None)}
     assert sum(note.count for note in notes) == 10
-    assert f'line 2, column p: "Ask Jo" is not a phone number, and was {said}' in notes[0].message
+    assert f'line 2, column p: "Ask Jo" is not a phone number, and was {expected_text}' in notes[0].message
     assert "Jo" not in notes[0].without_values
 
 
-def test_an_odd_value_can_make_its_row_invalid(project):
+def test_an_unparsed_value_can_make_its_row_invalid(project):
     columns = {"e": {"prepare": [{"email": True, "invalid": "reject"}], "nullable": False}}
     project.declare(columns=columns)
     assert 'line 3, column e: "Nobody" is not an email address' in project.refuses("e\nA@b.fr\nNobody\n")
@@ -145,7 +147,7 @@ def test_an_odd_value_can_make_its_row_invalid(project):
 
 
 @pytest.mark.parametrize(
-    ("column", "said"),
+    ("column", "expected_text"),
     [
         ("prepare: [lowercas]", 'Did you mean "lowercase"?'),
         ("prepare: [phone]", "{phone: FR}"),
@@ -164,11 +166,11 @@ def test_an_odd_value_can_make_its_row_invalid(project):
         ("prepare: [trim], type: array<string>", "does not apply to"),
     ],
 )
-def test_a_wrong_step_is_a_config_error(project, column, said):
+def test_a_wrong_step_is_a_config_error(project, column, expected_text):
     project.declare(f"columns:\n  x: {{{column}}}")
     with pytest.raises(ConfigError, match=r"d\.yaml:2: columns\.x\.prepare") as error:
         project.dataset.columns()
-    assert said in str(error.value)
+    assert expected_text in str(error.value)
 
 
 @pytest.mark.filterwarnings("error")

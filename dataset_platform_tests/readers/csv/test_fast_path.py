@@ -1,8 +1,8 @@
-"""The quick way through delimited text, held against the general one."""
-
-import random
+"""The fast path for plain delimited text gives the same rows as the general path."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.readers.cells import empty_to_null, has_values
@@ -10,27 +10,37 @@ from dataset_platform.readers.csv.dialect import CsvDialect
 from dataset_platform.readers.csv.fast_path import parse_plain_chunk
 from dataset_platform.readers.csv.reader import parse_general
 
-SIGNS = ["a", "é", "x^", "1", " ", "\t", "\u00a0", "\u2003", "\x1f", "\x85", "\ufeff", ",", ";", '"', "\r", "\n", "#"]
+ORDINARY = ["a", "é", "x^", "1"]
+SPECIAL = [" ", "\t", "\u00a0", "\u2003", "\x1f", "\x85", "\ufeff", ",", ";", '"', "\r", "\n", "#"]
+VALUES = st.lists(st.sampled_from(ORDINARY * 9 + SPECIAL), max_size=3).map("".join)
+
+
+def two_lines(delimiter, quote):
+    fields = VALUES
+    if quote:
+        fields |= VALUES.map(lambda value: quote + value.replace(quote, quote * 2) + quote)
+    widths = st.sampled_from([*[2] * 20, 1, 3])
+    rows = widths.flatmap(lambda width: st.lists(fields, min_size=width, max_size=width)).map(delimiter.join)
+    line_ends = st.sampled_from(["\n", "\r\n"])
+    return st.tuples(rows, line_ends, rows, line_ends).map("".join)
 
 
 @pytest.mark.parametrize(("delimiter", "quote"), [(",", '"'), (";", ""), ("\t", '"'), (" ", '"'), ("^", "#")])
-def test_whatever_counts_as_plain_reads_as_it_would_otherwise(delimiter, quote):
-    chance, dialect, settings, taken = random.Random(1), CsvDialect(delimiter, quote, "", True), Format(), 0
+def test_plain_text_reads_as_on_the_general_path(delimiter, quote):
+    dialect = CsvDialect(delimiter, quote, escape="", multiline=True)
+    plain_texts = []
 
-    def field():
-        text = "".join(chance.choices(SIGNS, [9, 9, 9, 9, *[1] * 13], k=chance.randint(0, 3)))
-        return f"{quote}{text.replace(quote, quote * 2)}{quote}" if quote and chance.random() < 0.4 else text
+    @settings(max_examples=500)
+    @given(two_lines(delimiter, quote))
+    def compare(text):
+        cells = parse_plain_chunk(text.encode(), dialect, 2)
+        if cells is None:
+            return
+        plain_texts.append(text)
+        ((line, records),) = dialect.split_records([text], 1)
+        general = parse_general(records, line, dialect, 2, Format())
+        assert not general.malformed
+        assert empty_to_null(cells, Format()).filter(has_values(cells)).rows() == [*zip(*general.columns, strict=True)]
 
-    for _ in range(1_000):
-        widths = chance.choices([1, 2, 3], [1, 20, 1], k=2)
-        piece = "".join(delimiter.join(field() for _ in range(n)) + chance.choice(["\n", "\r\n"]) for n in widths)
-        if (cells := parse_plain_chunk(piece.encode(), dialect, 2)) is None:
-            continue
-        taken += 1
-        ((line, records),) = dialect.split_records([piece], 1)
-        general = parse_general(records, line, dialect, 2, settings)
-        assert not general.malformed, piece
-        assert empty_to_null(cells, settings).filter(has_values(cells)).rows() == [
-            *zip(*general.columns, strict=True)
-        ], piece
-    assert taken > 30
+    compare()
+    assert len(plain_texts) > 30

@@ -63,7 +63,7 @@ def test_error_cells_are_never_silently_null(project):
     assert project.column("x") == ["5", "#N/A", "#DIV/0!", "6"]
 
 
-def test_a_formula_gives_its_saved_result_or_is_refused(project):
+def test_a_formula_gives_its_saved_result_or_is_rejected(project):
     files = xlsx([["id", "x"], [1, "=1+1"]])
     empty = b"<f>1+1</f><v></v>"
     assert "cell B2 was never calculated" in project.refuses(files)
@@ -118,7 +118,7 @@ def test_the_table_is_found_in_its_sheet(project, settings, rows):
     assert (list(project.types()), project.rows()) == (["id", "city"], [(1, "Lyon"), (2, "Nice")])
 
 
-def test_what_cannot_be_read_is_refused(project):
+def test_what_cannot_be_read_is_rejected(project):
     assert 'row 6: "Total" marks a totals row' in project.refuses(
         xlsx([[], [], ["a", "n"], ["x", 1], ["y", 2], ["Total", 3]])
     )

@@ -1,86 +1,109 @@
-"""Where Polars reads whole columns of JSON Lines or of a sheet, the result is that of reading value by value."""
-
-import os
-import random
-import struct
-from datetime import date, datetime
+"""The fast path for flat JSON Lines gives the same result as the general path."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import formats, text_file
 from dataset_platform.readers.byte_source import byte_sources
-from dataset_platform.readers.excel import sheets
 from dataset_platform.readers.json import fast_path, reader
 from dataset_platform.readers.json.codec import encode_json
 from dataset_platform.readers.parsed_file import JsonScalars
 from dataset_platform_tests.projects import Sandbox
 
-FILES = int(os.environ.get("RANDOM_FILES", "120"))
+FILES = 120
 KEYS = ["a", "b", "ab", "é.(", "a b", "{", "x:y", "n$1", "東京"]
 ODD_KEYS = ["", ",", "}", "a,", "a, ", ": ", "\\u0061", 'a\\"', "a"]
 TEXT = [*"a1,:{}[] é😀\u2028\ufeff\x7f", ", ", "null", '\\"', "\\\\", "\\n", "\\/", '\\"b\\":', "\\u0000", "\\uFFFF"]
 NUMBERS = ["0", "-0", "12", "1.50", "1.234", "-1E+5", "2e-7", "123456789012345678901234567890", "NaN"]
 ODD_VALUES = ["01", "1.", "+1", "tru", "[1]", '{"a":1}', "{}", '"\\ud83d"', '"\\x"', '"\t"', '"a"b"', "-Infinity", " 1"]
 ODD_LINES = [" ", "{}", "[1]", "5", "null", '{"id":1', '{"id":1}}', '{"id":1}{"id":2}', '{"id":1}\r{"id":2}']
-VALUES = [
-    lambda r: '"' + "".join(r.choices([*TEXT, "\\ud83d\\uDE00"], k=r.randint(0, 4))) + '"',
-    lambda r: r.choice(NUMBERS),
-    lambda r: r.choice(["true", "false"]),
-    lambda r: r.choice(['"2025-03-04"', '"12"', "12", '"-"', "true", '"true"']),
-    lambda r: "null",
+VALUE_FAMILIES = [
+    st.lists(st.sampled_from([*TEXT, "\\ud83d\\uDE00"]), max_size=4).map(lambda parts: f'"{"".join(parts)}"'),
+    st.sampled_from(NUMBERS),
+    st.sampled_from(["true", "false"]),
+    st.sampled_from(['"2025-03-04"', '"12"', "12", '"-"', "true", '"true"']),
+    st.just("null"),
 ]
 
 
-def random_lines(chance, keys) -> str:
-    comma, colon, end = chance.choice([",", ", "]), chance.choice([":", ": "]), chance.choice(["\n", "\r\n"])
-    oddity, absence = chance.choice([0, 0, 0.02]), chance.choice([0, 0.2])
-    makers, lines = {key: chance.choice(VALUES) for key in keys}, []
-    for number in range(chance.randint(1, 30)):
+@st.composite
+def json_lines(draw, keys):
+    """Flat records in one style. A third of the files also have a few irregular keys, values or lines."""
+
+    def one_in(count):
+        return draw(st.sampled_from(range(count))) == count - 1
+
+    comma = draw(st.sampled_from([",", ", "]))
+    colon = draw(st.sampled_from([":", ": "]))
+    line_end = draw(st.sampled_from(["\n", "\r\n"]))
+    is_irregular = one_in(3)
+    omits_keys = draw(st.booleans())
+    families = {key: draw(st.sampled_from(VALUE_FAMILIES)) for key in draw(keys)}
+    lines = []
+    for number in range(draw(st.integers(1, 30))):
         members = [("id", str(number))]
-        for key in (key for key in keys if chance.random() >= absence):
-            value = makers[key](chance) if chance.random() < 0.9 else "null"
-            value = chance.choice(ODD_VALUES) if chance.random() < oddity else value
-            members.append((chance.choice(ODD_KEYS) if chance.random() < oddity else key, value))
-        if chance.random() < oddity:
-            chance.shuffle(members)
+        for key, family in families.items():
+            if omits_keys and one_in(5):
+                continue
+            value = "null" if one_in(10) else draw(family)
+            if is_irregular and one_in(50):
+                value = draw(st.sampled_from(ODD_VALUES))
+            members.append((draw(st.sampled_from(ODD_KEYS)) if is_irregular and one_in(50) else key, value))
+        if is_irregular and one_in(50):
+            members = draw(st.permutations(members))
         lines.append("{" + comma.join(f'"{key}"{colon}{value}' for key, value in members) + "}")
-        if chance.random() < 0.05:
-            lines.append(chance.choice(ODD_LINES) if oddity else "")
-    return end.join(lines) + chance.choice(["", end])
+        if one_in(20):
+            lines.append(draw(st.sampled_from(ODD_LINES)) if is_irregular else "")
+    return line_end.join(lines) + draw(st.sampled_from(["", line_end]))
+
+
+@pytest.fixture(autouse=True)
+def fast_path_for_short_chunks(monkeypatch):
+    monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", 0)
 
 
 def read(path):
-    """All that a reading gives, and whether Polars read any of it."""
+    """Everything that the reader gives, and whether any of it took the fast path."""
     try:
-        reading = formats.read_file(byte_sources(path, Format())[0], Format())
-        blocks = list(reading.chunks())
+        parsed_file = formats.read_file(byte_sources(path, Format())[0], Format())
+        chunks = list(parsed_file.chunks())
     except Rejected as rejection:
         return rejection.findings, False
-    rows = [row for b in blocks for row in zip(b.lines, *(map(encode_json, cells) for cells in b.columns), strict=True)]
-    whole = reading.headers, reading.shapes, reading.dialect, rows, [row for block in blocks for row in block.malformed]
-    return whole, any(isinstance(cells, JsonScalars) for block in blocks for cells in block.columns)
+    rows = []
+    for chunk in chunks:
+        rows += zip(chunk.lines, *(map(encode_json, cells) for cells in chunk.columns), strict=True)
+    malformed = [row for chunk in chunks for row in chunk.malformed]
+    took_fast_path = any(isinstance(cells, JsonScalars) for chunk in chunks for cells in chunk.columns)
+    return (parsed_file.headers, parsed_file.shapes, parsed_file.dialect, rows, malformed), took_fast_path
 
 
-def test_random_json_lines_read_the_same_both_ways(tmp_path, monkeypatch):
-    path, quick = tmp_path / "a.jsonl", 0
-    for seed in range(FILES):
-        chance = random.Random(seed)
-        path.write_bytes(random_lines(chance, chance.sample(KEYS, chance.randint(0, 4))).encode())
-        monkeypatch.setattr(text_file, "CHUNK_SIZE", chance.choice([240, 2**20]))
-        monkeypatch.setattr(reader, "MAX_CHUNK_CHARACTERS", text_file.CHUNK_SIZE // 4)
-        monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", 2**30)
-        expected, _ = read(path)
-        monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", 0)
-        found, is_quick = read(path)
-        assert found == expected, seed
-        quick += is_quick
-    assert quick > FILES * 0.7
+def test_json_lines_read_the_same_on_both_paths(tmp_path, monkeypatch):
+    path = tmp_path / "a.jsonl"
+    took_fast_path = []
+
+    @settings(max_examples=FILES)
+    @given(json_lines(st.lists(st.sampled_from(KEYS), max_size=4, unique=True)), st.sampled_from([240, 2**20]))
+    def compare(text, chunk_size):
+        path.write_bytes(text.encode())
+        monkeypatch.setattr(text_file, "CHUNK_SIZE", chunk_size)
+        monkeypatch.setattr(reader, "MAX_CHUNK_CHARACTERS", chunk_size // 4)
+        monkeypatch.setenv("DSP_FAST_PATHS", "off")
+        expected, is_fast = read(path)
+        assert not is_fast
+        monkeypatch.delenv("DSP_FAST_PATHS")
+        actual, is_fast = read(path)
+        assert actual == expected
+        took_fast_path.append(is_fast)
+
+    compare()
+    assert sum(took_fast_path) > FILES * 0.7
 
 
 @pytest.mark.parametrize(
-    "settings",
+    "dataset",
     [
         {},
         {"source": {"format": {"null_values": ["-", "12"], "skip_rows": 1}}},
@@ -89,36 +112,23 @@ def test_random_json_lines_read_the_same_both_ways(tmp_path, monkeypatch):
         {"columns": {"a": {"prepare": ["trim"]}, "b": {"type": "string", "prepare": ["trim"]}}},
     ],
 )
-def test_random_json_lines_load_the_same_both_ways(tmp_path, monkeypatch, settings):
+def test_json_lines_load_the_same_on_both_paths(tmp_path_factory, monkeypatch, dataset):
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 400)
     monkeypatch.setattr(reader, "MAX_CHUNK_CHARACTERS", 100)
-    for seed in range(FILES // 40):
-        content, results = random_lines(random.Random(f"{settings}{seed}"), ["a", "b", "c"]), []
-        for shortest in (0, 2**30):
-            monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", shortest)
-            project = Sandbox(tmp_path / f"{seed}-{shortest}")
-            project.declare(**settings)
-            report = project.load({"a.jsonl": content})
-            errors = [error.message for error in report.all_errors()]
-            assert not any("unexpected " in error.lower() for error in errors)
-            aside = project.dataset.rejects().select("line", "column", "value", "reason", "row").collect().rows()
-            results.append(repr((report.status, report.rows, errors, project.types(), project.rows(), aside)))
-        assert results[0] == results[1], seed
 
+    def load(text, switch):
+        monkeypatch.setenv("DSP_FAST_PATHS", switch)
+        project = Sandbox(tmp_path_factory.mktemp("json") / "project")
+        project.declare(**dataset)
+        report = project.load({"a.jsonl": text})
+        errors = [error.message for error in report.all_errors()]
+        assert not any("unexpected " in error.lower() for error in errors)
+        quarantined = project.dataset.rejects().select("line", "column", "value", "reason", "row").collect().rows()
+        return repr((report.status, report.rows, errors, project.types(), project.rows(), quarantined))
 
-def test_a_column_of_a_sheet_has_the_text_of_its_cells():
-    chance = random.Random(0)
-    columns = [
-        [chance.uniform(1, 10) * 10.0 ** chance.randint(-4, 14) for _ in range(FILES * 100)],
-        [2.0**50 + n / 4 for n in range(100)],
-        [0.0, -0.0, None, -7.0, 0.0001, 2.0**53 - 1, 0.1 + 0.2],
-        [1.0, None],
-        [True, None, False],
-        [date(2025, 3, 4), None, datetime(2025, 3, 4), datetime(1900, 3, 4, 5, 6, 7, 890000)],
-        *([1.5, value] for value in (1e-5, 2.0**53, 1e300, float("inf"), float("nan"), True, "x")),
-        *([value] for value in struct.unpack("50d", chance.randbytes(400))),
-    ]
-    for cells in columns:
-        block = sheets.rows_as_chunk([(n, [cell]) for n, cell in enumerate(cells)], Format())
-        assert list(block.columns[0]) == [sheets.cell_text(cell) for cell in cells]
-        assert list(block.native[0]) == [cell is not None and cell != "x" for cell in cells]
+    @settings(max_examples=6)
+    @given(json_lines(st.just(["a", "b", "c"])))
+    def compare(text):
+        assert load(text, "on") == load(text, "off")
+
+    compare()

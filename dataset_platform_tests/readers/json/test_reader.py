@@ -98,7 +98,7 @@ def test_later_files_add_fields_and_fill_what_was_empty(project):
         ("array<date>", ["2025-01-31"], [date(2025, 1, 31)], {"a": 1}),
     ],
 )
-def test_a_declared_nested_type_is_held_to_in_json_and_in_csv_cells(project, kind, value, expected, bad):
+def test_a_declared_nested_type_is_enforced_in_json_and_in_csv_cells(project, kind, value, expected, bad):
     project.declare(columns={"v": {"type": kind}})
     project.loads(lines(value))
     project.loads('id,v\n1,"' + json.dumps(value).replace('"', '""') + '"\n')
@@ -136,7 +136,7 @@ def test_very_deep_values_end_in_json_text(project):
         pytest.param("a.jsonl", "".join(f'{{"k{n}": 1}}\n' for n in range(6000)), ["5,000"], id="wide"),
     ],
 )
-def test_what_cannot_be_read_is_refused(project, name, content, words):
+def test_what_cannot_be_read_is_rejected(project, name, content, words):
     message = project.refuses({name: content})
     assert all(word in message for word in words), message
 

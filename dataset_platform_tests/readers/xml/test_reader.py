@@ -87,13 +87,13 @@ def test_entities_are_neither_expanded_nor_fetched(project):
         pytest.param(f"<a><r><v>{'x' * 10_000_001}</v></r></a>", None, ["10,000,000"], id="long"),
     ],
 )
-def test_what_cannot_be_read_is_refused(project, content, path, words):
+def test_what_cannot_be_read_is_rejected(project, content, path, words):
     project.reads_as(path=path)
     message = project.refuses({"a.xml": content})
     assert all(word in message for word in words), message
 
 
-def test_a_stated_encoding_and_an_empty_list_are_accepted(project):
+def test_an_explicit_encoding_and_an_empty_list_are_accepted(project):
     project.reads_as(encoding="windows_1252", path="a/rs/r")
     project.loads({"a.xml": '<a><rs><r v="é€"/></rs></a>'.encode("cp1252")})
     assert project.loads({"b.xml": "<a><rs/></a>"}).rows.read == 0
