@@ -153,8 +153,7 @@ class FileLoader:
         for content in contents:
             parsed = None
             try:
-                with log.step("open"):
-                    parsed = read(content, settings)
+                parsed = read(content, settings)
                 row_filter = self._blocked_row_filter(parsed, added_values)
                 if row_filter:
                     filters.append(row_filter)

@@ -58,7 +58,3 @@ LOAD_MODES: dict[str, LoadMode] = {
     )
 }
 """The modes by name, as the YAML, reports and the ledger store them."""
-
-Mode = ModeName
-KEYED_MODES = ("upsert", "insert_new", "history")
-UPDATING_MODES = ("upsert", "history")
