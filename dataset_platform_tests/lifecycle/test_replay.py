@@ -1,10 +1,12 @@
+"""`dsp reload` rebuilds a table from its kept originals."""
+
 import gzip
 from datetime import date
 
 from dataset_platform_tests.lifecycle.test_undo import error
 
 
-def test_a_mended_setting_mends_the_past_as_one_undoable_change(project):
+def test_a_fixed_setting_rebuilds_the_table_as_one_undoable_change(project):
     added = {"add_columns": ["file_name", "file_date", "loaded_at"]}
     project.declare(source=added | {"format": {"locale": "en_US"}})
     project.loads({"a.csv.gz": gzip.compress(b"id,day\n1,03/04/2025\n")})
@@ -19,7 +21,7 @@ def test_a_mended_setting_mends_the_past_as_one_undoable_change(project):
     assert project.rows("day") == [(date(2025, 3, 4),), (date(2025, 5, 6),)]
 
 
-def test_a_wrong_file_leaves_with_its_columns_and_conventions(project):
+def test_a_wrong_file_leaves_with_its_columns_and_inferred_formats(project):
     project.declare(load={"key": "id"})
     for name, content in {
         "a": "id,v\n1,a\n2,a\n",

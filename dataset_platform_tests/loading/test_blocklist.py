@@ -1,3 +1,5 @@
+"""Rows of erased people stay out of later loads, and out of every copy that a load keeps."""
+
 import gzip
 import json
 import sqlite3
@@ -74,7 +76,7 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_it_holds_for_every_format(project, name):
+def test_the_blocklist_holds_for_every_format(project, name):
     erased(project)
     assert project.loads({name: FILES[name](project)}).rows.blocked == 1
     assert project.holders_of(JO) == []
@@ -83,14 +85,14 @@ def test_it_holds_for_every_format(project, name):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
-def test_it_holds_deep_in_a_file_that_takes_the_fast_path(project, suffix):
+def test_the_blocklist_holds_deep_in_a_file_that_takes_the_fast_path(project, suffix):
     erased(project, "id = 1")
     rows = pl.select(id=pl.int_range(200_000, 0, -1)).with_columns(email=pl.format("{}@example.com", "id"))
     report = project.loads({f"b.{suffix}": rows.write_csv() if suffix == "csv" else rows.write_ndjson()})
     assert (report.rows.blocked, report.table_rows) == (1, 200_000)
 
 
-def test_it_holds_for_many_small_files(project):
+def test_the_blocklist_holds_for_many_small_files(project):
     erased(project)
     report = project.loads({f"{n}.csv": f"id,email\n{n},{JO}\n{n},{CY}\n" for n in range(12)})
     assert (report.rows.blocked, emails(project)) == (12, [AL, CY])
@@ -173,7 +175,7 @@ def test_other_invalid_rows_keep_their_lines(project):
     assert "line 3" in message and "secret" not in message
 
 
-def test_a_blocked_row_still_proves_how_its_file_writes_dates(project):
+def test_a_blocked_row_still_shows_how_its_file_writes_dates(project):
     erased(project)
     project.loads({"b.csv": f"id,email,day\n7,{JO},31/01/2020\n3,{CY},02/01/2020\n"})
     assert project.dataset.reload().ok
@@ -195,7 +197,7 @@ def test_a_preview_counts_blocked_rows_and_does_not_show_them(project):
     assert preview.rows.blocked == 1 and JO not in preview.model_dump_json()
 
 
-def test_it_survives_undo_rollback_maintenance_and_rename(project):
+def test_the_blocklist_survives_undo_rollback_maintenance_and_rename(project):
     project.loads(FIRST)
     project.dataset.backup("early")
     project.dataset.erase(IS_JO)

@@ -66,7 +66,7 @@ def replace(project):
         ("cancel", replace),
     ],
 )
-def test_a_fault_at_any_step_leaves_all_or_nothing_and_the_next_load_finishes_it(tmp_path, fault, scenario):
+def test_a_crash_at_any_step_leaves_all_or_nothing_and_the_next_load_finishes_it(tmp_path, fault, scenario):
     def run_to(step):
         project = Sandbox(tmp_path / str(step))
         states = scenario(project)

@@ -1,3 +1,5 @@
+"""A preview shows what the load then does, and writes nothing."""
+
 import pytest
 
 

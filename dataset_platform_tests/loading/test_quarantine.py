@@ -1,3 +1,5 @@
+"""With `on_invalid: quarantine`, invalid rows are kept apart and the others load."""
+
 import json
 
 from dataset_platform.readers import text_file
@@ -9,7 +11,7 @@ def rejects(project, **options):
     return project.dataset.rejects(**options).select("line", "column", "value").collect().rows()
 
 
-def test_every_kind_of_invalid_row_is_set_aside_with_line_and_reason(project, monkeypatch):
+def test_every_kind_of_invalid_row_is_quarantined_with_line_and_reason(project, monkeypatch):
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 20)
     columns = {"id": {"unique": True, "nullable": False}, "n": {"type": "long"}, "code": {"max_length": 2}}
     project.declare(load=QUARANTINE, columns=columns)
@@ -61,7 +63,7 @@ def test_an_invalid_value_does_not_let_an_ambiguous_one_through(project):
     assert "disagree" in project.refuses("id,day\n1,03/04/2025\n2,13/04/2025\n3,14/04/2025\n4,04/13/2025\n")
 
 
-def test_rejects_leave_with_their_batch_and_never_count_twice(project):
+def test_quarantined_rows_leave_with_their_batch_and_never_count_twice(project):
     project.declare(load=QUARANTINE, columns={"n": {"type": "long"}})
     project.drop("a.csv", "id,n\n1,1\n2,2.5\n")
     project.refresh()
@@ -72,7 +74,7 @@ def test_rejects_leave_with_their_batch_and_never_count_twice(project):
     assert (project.rows(), rejects(project), len(rejects(project, only_live=False))) == ([(1, 1), (2, 2.5)], [], 1)
 
 
-def test_json_lines_and_nested_values_are_set_aside_by_row(project):
+def test_json_lines_and_nested_values_are_quarantined_by_row(project):
     project.declare(load=QUARANTINE, columns={"v": {"type": "array<long>"}})
     project.load({"a.jsonl": '{"v": [1]}\n{"v": [2, "x"]}\n{oops\n{"v": [3]}\n'})
     assert (project.rows(), rejects(project)) == ([([1],), ([3],)], [(2, "v", "x"), (3, None, None)])

@@ -1,3 +1,5 @@
+"""What the report of a load says."""
+
 import getpass
 
 import pytest
@@ -33,7 +35,7 @@ def test_every_load_has_a_report_newest_first(project):
     assert [report.status for report in project.dataset.history()] == ["success", "failure", "success"]
 
 
-def test_a_fault_of_our_own_is_reported_and_keeps_its_words_from_dagster(project, monkeypatch):
+def test_an_internal_error_is_reported_and_keeps_its_text_out_of_dagster(project, monkeypatch):
     def broken(*_):
         raise RuntimeError("the value 4111")
 
@@ -44,7 +46,7 @@ def test_a_fault_of_our_own_is_reported_and_keeps_its_words_from_dagster(project
     assert path.exists()
 
 
-def test_a_fault_of_our_own_names_the_file_that_was_being_read(project, monkeypatch):
+def test_an_internal_error_names_the_file_that_was_being_read(project, monkeypatch):
     def conformer(parsed, target, real=conformed_rows.FileConformer):
         return real(parsed, target) if parsed.headers == ["id"] else 1 / 0
 

@@ -1,3 +1,5 @@
+"""A delivery may not take most of a table away unless someone allows it."""
+
 import os
 import pty
 import sqlite3

@@ -34,19 +34,26 @@ CASES = [*((odd, {}) for odd in ODD_FILES), *((odd, REPLACING) for odd in [*ODD_
 
 
 @pytest.mark.parametrize(("odd", "settings"), CASES)
-def test_one_odd_file_among_many_fares_as_it_would_alone(project, monkeypatch, odd, settings):
+def test_one_odd_file_among_many_loads_as_it_would_alone(project, monkeypatch, odd, settings):
     files = {f"{n:02}.csv": f"{HEADER}{n},n,1.5,2026-01-01\n{n},m,2.5,2026-01-02\n" for n in range(9)}
     files["04.csv"] = ODD_FILES[odd]
     if "neighbour" in odd:
         files["05.csv"] = HEADER + "7,x,1.5,13/02/2026\n"
-    outcomes, groups, take = [], [], small_files.load_as_group
-    monkeypatch.setattr(small_files, "load_as_group", lambda *args: groups.append(take(*args)) or groups[-1])
-    for fewest, own in ((2, project), (100, project.other("alone"))):
-        monkeypatch.setattr(small_files, "MIN_FILES", fewest)
-        own.declare(source={"add_columns": ["file_name", "file_date"]}, **settings)
-        report = own.load(files)
-        kept = sorted((path.name, path.read_bytes()) for path in own.table.glob("_originals/*"))
-        outcomes.append((report.status, report.files, report.steps, own.frame().rows(), kept))
-        own.assert_consistent()
-    assert any(groups)
+    outcomes = []
+    groups_taken = []
+
+    def load_as_group(*arguments, real=small_files.load_as_group):
+        groups_taken.append(real(*arguments))
+        return groups_taken[-1]
+
+    monkeypatch.setattr(small_files, "load_as_group", load_as_group)
+    monkeypatch.setattr(small_files, "MIN_FILES", 2)
+    for switch, sandbox in (("on", project), ("off", project.other("alone"))):
+        monkeypatch.setenv("DSP_FAST_PATHS", switch)
+        sandbox.declare(source={"add_columns": ["file_name", "file_date"]}, **settings)
+        report = sandbox.load(files)
+        kept = sorted((path.name, path.read_bytes()) for path in sandbox.table.glob("_originals/*"))
+        outcomes.append((report.status, report.files, report.steps, sandbox.frame().rows(), kept))
+        sandbox.assert_consistent()
+    assert any(groups_taken)
     assert outcomes[0] == outcomes[1]

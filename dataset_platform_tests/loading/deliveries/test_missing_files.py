@@ -66,7 +66,7 @@ def test_an_empty_subfolder_may_be_a_missing_mount_but_a_removed_one_is_not(proj
 
 
 @pytest.mark.parametrize("name", ["b.csv.filepart", ".b.csv.Xy12", "b.tmp", "B.CSV.part", ".in.b.csv."])
-def test_a_file_that_is_uploaded_anew_under_a_temporary_name_is_waited_for(project, second, monkeypatch, name):
+def test_a_file_that_is_uploaded_again_under_a_temporary_name_is_waited_for(project, second, monkeypatch, name):
     os.utime(second, (0, 0))
     upload = second.rename(second.with_name(name))
     assert "more/b.csv" in project.refreshes().notes[0].message
@@ -94,7 +94,7 @@ def test_a_dropped_file_does_not_take_the_place_of_a_missing_mount(project, seco
     assert dropped.exists()
 
 
-def test_a_dropped_file_that_was_put_away_keeps_its_rows(project, second):
+def test_a_dropped_file_that_was_archived_keeps_its_rows(project, second):
     project.drop("c.csv", "id\n3\n")
     project.refreshes()
     assert project.refreshes().files == []
@@ -147,7 +147,7 @@ def test_a_file_is_guarded_under_the_name_that_it_has_last_had(project, second, 
     assert project.rows() == BOTH
 
 
-def test_a_namesake_does_not_stand_in_for_a_file_that_came_another_way(project, second):
+def test_a_file_of_the_same_name_does_not_stand_in_for_a_file_that_came_another_way(project, second):
     project.drop("a.csv", "id\n9\n")
     project.refreshes()
     project.write("inbox/c.csv", "id\n3\n")

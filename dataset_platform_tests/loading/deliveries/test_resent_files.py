@@ -1,3 +1,5 @@
+"""In a mode with one row per key, an old file that is sent again does not overwrite newer rows."""
+
 import os
 
 import pytest
@@ -19,7 +21,7 @@ def test_an_old_file_that_is_sent_again_is_skipped_until_it_is_forced(project):
     assert project.rows() == [(1, "old")]
 
 
-def test_it_is_skipped_in_the_dropzone_each_time(project):
+def test_a_resent_file_is_skipped_in_the_dropzone_each_time(project):
     for files in (JANUARY, FEBRUARY, JANUARY, JANUARY):
         project.drop(*next(iter(files.items())))
         project.refreshes()
@@ -27,7 +29,7 @@ def test_it_is_skipped_in_the_dropzone_each_time(project):
     assert not list(project.dropzone.glob("*.csv"))
 
 
-def test_insert_new_skips_it_too(project):
+def test_insert_new_skips_a_resent_file_too(project):
     project.declare(load={"mode": "insert_new", "key": ["id"]})
     project.loads(JANUARY | FEBRUARY)
     assert project.loads(JANUARY).files[0].status == "skipped"
@@ -62,7 +64,7 @@ def test_other_bytes_that_were_undone_do_not_count(project):
     assert project.rows() == [(1, "new")]
 
 
-def test_it_does_not_roll_back_what_replaced_it(project):
+def test_a_resent_file_does_not_roll_back_what_replaced_it(project):
     project.loads(JANUARY)
     project.loads({"mid.csv": "id,v\n1,mid\n"}, mode="replace")
     project.loads(FEBRUARY, mode="replace")
@@ -79,7 +81,7 @@ def test_changed_settings_load_only_the_latest_file_again(project):
 
 
 @pytest.mark.parametrize("option", ["full", "force"])
-def test_it_keeps_its_place_when_all_files_of_a_connection_load_again(project, option):
+def test_a_resent_file_keeps_its_place_when_all_files_of_a_connection_load_again(project, option):
     project.declare(source={"connection": "inbox"}, load={"key": ["id"]})
     for seconds, files in enumerate((JANUARY, FEBRUARY, JANUARY), 1):
         ((name, content),) = files.items()

@@ -1,3 +1,5 @@
+"""Files in a dropzone or a local folder load once, and only when they are complete."""
+
 import json
 import os
 import time
@@ -64,7 +66,7 @@ def test_old_and_equal_modification_times_hide_no_file(project, folder):
     assert project.rows("id", "_batch") == [(n, n + 1) for n in range(5)]
 
 
-def test_a_b_a_under_one_name_size_and_time_ends_at_a(project, folder):
+def test_content_that_changes_and_changes_back_under_one_name_size_and_time_loads_each_time(project, folder):
     project.declare(source={"connection": "inbox"}, load={"mode": "replace"})
     for n in (1, 2, 1):
         os.utime(project.write(f"{folder}/a.csv", f"id\n{n}\n"), (1000, 1000))
@@ -78,7 +80,7 @@ def test_temporary_and_hidden_files_are_left_alone(project, folder):
     assert not project.refresh().files
 
 
-def test_dropped_files_are_put_away_and_nothing_is_overwritten(project):
+def test_dropped_files_are_archived_and_nothing_is_overwritten(project):
     for content in ("id\n1\n", "id\n2\n", "id\n1\n", "id\n1.5\n", "id\n2.5\n"):
         project.drop("a.csv", content)
         project.refresh()
@@ -138,6 +140,6 @@ def test_a_date_is_found_in_a_name(name, pattern, moment):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a_20251301.csv", "a_01022025.csv", "a_20102025.csv"])
-def test_a_name_without_a_sound_date_is_rejected(name):
+def test_a_name_without_a_valid_date_is_rejected(name):
     with pytest.raises(Rejected, match="date_pattern"):
         date_in_name(name, r"_(\d{8})")

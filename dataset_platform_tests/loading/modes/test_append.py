@@ -1,3 +1,5 @@
+"""Mode append: each file loads once, and a correction supersedes its batch."""
+
 import os
 from datetime import date
 

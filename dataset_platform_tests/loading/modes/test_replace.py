@@ -1,3 +1,5 @@
+"""Mode replace: the newest delivery is the table."""
+
 import pytest
 
 DATED = {"date_pattern": r"_(\d{8})"}
@@ -8,7 +10,7 @@ def replacing(project):
     project.declare(load={"mode": "replace"})
 
 
-def test_a_b_a_ends_at_a(project):
+def test_a_file_loads_again_after_another_has_replaced_it(project):
     for content in ("id\n1\n", "id\n2\n", "id\n1\n"):
         assert project.loads(content).status == "success"
     assert project.rows("id", "_batch") == [(1, 3)]
@@ -62,7 +64,7 @@ def test_of_waiting_files_the_newest_good_one_wins(project):
     assert not list(project.dropzone.glob("*.csv"))
 
 
-def test_files_that_were_passed_over_do_not_come_back(project):
+def test_files_that_were_skipped_do_not_come_back(project):
     project.declare(load={"mode": "replace"}, source={"connection": "inbox"})
     project.write("inbox/a.csv", "id\n1\n")
     project.write("inbox/b.csv", "id\n2\n")
@@ -129,7 +131,7 @@ def test_a_new_type_needs_no_migration_of_rows_that_leave(project):
     assert project.rows() == [(1,)]
 
 
-def test_a_rejected_file_that_a_new_setting_mends_does_not_replace_a_later_one(project):
+def test_a_rejected_file_that_a_new_setting_fixes_does_not_replace_a_later_one(project):
     def declare(kind):
         project.declare(load={"mode": "replace"}, source={"connection": "inbox"}, columns={"v": {"type": kind}})
 

@@ -1,5 +1,6 @@
+"""Mode history: a slowly changing dimension of type 2."""
+
 import io
-import random
 import sqlite3
 import zipfile
 from contextlib import closing
@@ -8,6 +9,8 @@ from datetime import UTC, datetime
 
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dataset_platform import ConfigError
 from dataset_platform.errors import PlatformError
@@ -16,6 +19,7 @@ from dataset_platform.sources.pulls.row_writer import SourceColumn
 from dataset_platform.sources.sql import connector
 from dataset_platform.store import pending_commit
 from dataset_platform_tests.lifecycle.test_undo import error
+from dataset_platform_tests.projects import Sandbox
 
 DATED = {"date_pattern": r"(\d{8})"}
 
@@ -227,7 +231,7 @@ def pulling(project, load=None, **source):
     return run
 
 
-def test_a_whole_pull_closes_missing_keys_and_a_named_file_does_not(project):
+def test_a_full_extract_closes_missing_keys_and_a_named_file_does_not(project):
     run = pulling(project)
     run("insert into t values (1, 'a', 1), (2, 'b', 1)")
     project.refreshes()
@@ -292,33 +296,46 @@ def versions_of(model):
     return versions
 
 
+ROWS = st.lists(st.tuples(st.integers(0, 8), st.sampled_from("AB"), st.integers(1, 12)), min_size=8, max_size=8)
+"""Each is a key, a value and the day of its updated_at."""
+FILES = st.lists(st.tuples(st.integers(0, 1), ROWS), min_size=1, max_size=2)
+"""Each is dated so many days after the previous file."""
+IS_UNDONE = st.sampled_from([False, False, False, True])
+
+
 @pytest.mark.parametrize("kind", ["updated_at", "dated", "snapshots"])
-@pytest.mark.parametrize("seed", range(2))
-def test_random_deliveries_with_undo_and_reload_equal_a_model(project, monkeypatch, kind, seed):
+@pytest.mark.slow
+@settings(max_examples=4)
+@given(loads=st.lists(st.tuples(FILES, IS_UNDONE), min_size=9, max_size=9))
+def test_any_deliveries_with_undo_and_reload_equal_a_model(tmp_path_factory, monkeypatch, kind, loads):
     monkeypatch.setattr(pending_commit, "TARGET_FILE_BYTES", 400)
+    project = Sandbox(tmp_path_factory.mktemp("project"))
     declare(project, DATED, close_missing=kind == "snapshots", updated_at="seen" if kind == "updated_at" else None)
-    chance, model, today, earlier = random.Random(seed), {}, 1, []
-    for _ in range(9):
+    model = {}
+    today = 1
+    earlier = []
+    for load_number, (files, is_undone) in enumerate(loads):
         earlier.append((deepcopy(model), today))
-        files = {}
-        for part in "ab"[: chance.randint(1, 2)]:
-            today += chance.randrange(2)
-            rows = [(chance.randrange(9), chance.choice("AB"), chance.randint(1, 12)) for _ in range(8)]
+        contents = {}
+        for letter, (days_later, rows) in zip("ab", files, strict=False):
+            today += days_later
             if kind == "updated_at":
-                files[on(today, part)] = "id,v,seen\n" + "".join(f"{k},{v},{at(day)}\n" for k, v, day in rows)
+                text = "id,v,seen\n" + "".join(f"{key},{value},{at(day)}\n" for key, value, day in rows)
             else:
-                files[on(today, part)] = "id,v\n" + "".join(f"{k},{v}\n" for k, v, _ in rows)
-            for values in model.values() if kind == "snapshots" else ():
-                values[today] = None
-            for key, v, day in rows:
-                model.setdefault(key, {}).update({day: (v, day)} if kind == "updated_at" else {today: (v,)})
+                text = "id,v\n" + "".join(f"{key},{value}\n" for key, value, _ in rows)
+            # Blank lines make each file's bytes its own, so that none is skipped as already loaded.
+            contents[on(today, letter)] = text + "\n" * (2 * load_number + len(contents))
+            if kind == "snapshots":
+                for values in model.values():
+                    values[today] = None
+            for key, value, day in rows:
+                model.setdefault(key, {}).update({day: (value, day)} if kind == "updated_at" else {today: (value,)})
         before = set(project.rows("id", "v", "valid_from", "valid_to"))
-        first = project.loads(files).files[0].batch
+        first_batch = project.loads(contents).files[0].batch
         assert days(project) == versions_of(model)
-        assert (
-            set(project.frame().filter(pl.col("_batch") < first)["id", "v", "valid_from", "valid_to"].rows()) <= before
-        )
-        if len(earlier) > 1 and chance.random() < 0.25:
+        older_batches = project.frame().filter(pl.col("_batch") < first_batch)
+        assert set(older_batches["id", "v", "valid_from", "valid_to"].rows()) <= before
+        if is_undone and len(earlier) > 1:
             assert project.dataset.undo().ok
             model, today = earlier.pop()
             assert days(project) == versions_of(model)

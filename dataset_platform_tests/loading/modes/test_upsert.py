@@ -1,10 +1,13 @@
-import random
+"""The modes with one row per key: upsert and insert_new."""
 
 import pytest
 from deltalake import DeltaTable
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dataset_platform import ConfigError
 from dataset_platform.store import pending_commit
+from dataset_platform_tests.projects import Sandbox
 
 
 def counts(report):
@@ -107,21 +110,32 @@ def test_a_keyed_mode_needs_a_key(project):
         project.load("id\n1\n", mode="upsert")
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_random_upserts_over_many_data_files_equal_a_dictionary(project, monkeypatch, seed):
+@st.composite
+def upsert_files(draw):
+    """Rows of id, updated_at and a value. The keys lie close together, so that some data files are left alone."""
+    lowest = draw(st.integers(0, 99))
+    row = st.tuples(st.integers(lowest, lowest + 29), st.integers(0, 5), st.integers(0, 2))
+    return draw(st.lists(row, min_size=12, max_size=12))
+
+
+@pytest.mark.slow
+@settings(max_examples=6)
+@given(loads=st.lists(st.lists(upsert_files(), min_size=1, max_size=4), min_size=8, max_size=8))
+def test_any_upserts_over_many_data_files_equal_a_dictionary(tmp_path_factory, monkeypatch, loads):
     monkeypatch.setattr(pending_commit, "TARGET_FILE_BYTES", 400)
+    project = Sandbox(tmp_path_factory.mktemp("project"))
     project.declare(load={"key": "id", "updated_at": "seen"})
-    chance, model = random.Random(seed), {}
-    for _ in range(8):
-        files = {}
-        for name in range(chance.randint(1, 4)):
-            low = chance.randrange(100)
-            rows = [(low + chance.randrange(30), chance.randrange(6), chance.randrange(3)) for _ in range(12)]
-            files[f"{name}.csv"] = "id,seen,v\n" + "".join(f"{key},{seen},{v}\n" for key, seen, v in rows)
+    model = {}
+    for load_number, files in enumerate(loads):
+        contents = {}
+        for number, rows in enumerate(files):
+            contents[f"{load_number}-{number}.csv"] = "id,seen,v\n" + "".join(
+                f"{k},{seen},{v}\n" for k, seen, v in rows
+            )
             for row in rows:
                 if row[1] >= model.get(row[0], row)[1]:
                     model[row[0]] = row
-        project.loads(files)
+        project.loads(contents)
         assert project.rows() == sorted(model.values())
     project.assert_consistent()
 

@@ -1,11 +1,15 @@
+"""An incremental pull neither misses nor repeats a row."""
+
 import json
-import random
+import uuid
 from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dataset_platform import ConfigError
 from dataset_platform.config.models.connections.databases import SqlConnection
@@ -93,18 +97,29 @@ def test_rows_without_a_cursor_come_once(project, database, rule, rows):
     assert project.rows() == rows
 
 
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("key", [False, True])
-def test_any_history_of_inserts_undos_and_pulls_ends_equal_to_the_source(project, database, seed, key):
-    chance, source, top = random.Random(seed), [], 0
-    step = table(project, database, dataset={"load": {"key": "id"}} if key else None, look_back=3)
-    for _ in range(12):
-        top += chance.choice([0, 0, 1, 5])
-        count = chance.randrange(4)
-        ids = range(len(source), len(source) + count) if key else chance.choices(range(2), k=count)
-        rows = [(n, None if chance.random() < 0.15 else top - chance.randrange(4)) for n in ids]
+INSERTS = st.lists(st.tuples(st.integers(0, 1), st.sampled_from([0, 1, 2, 3, 0, 1, None])), max_size=3)
+"""Each has an id, and how far its cursor lies behind the greatest so far. None is a row without a cursor."""
+STEPS = st.lists(st.tuples(st.sampled_from([0, 0, 1, 5]), INSERTS, st.booleans()), min_size=12, max_size=12)
+"""Each has how far the greatest cursor moves, the inserted rows, and whether its pull is undone."""
+
+
+@pytest.mark.parametrize("has_key", [False, True])
+@pytest.mark.slow
+@settings(max_examples=6)
+@given(steps=STEPS)
+def test_any_history_of_inserts_undos_and_pulls_ends_equal_to_the_source(project, database, has_key, steps):
+    project = project.other(f"d{uuid.uuid4().hex}")
+    database.run("drop table if exists t")
+    step = table(project, database, dataset={"load": {"key": "id"}} if has_key else None, look_back=3)
+    source = []
+    greatest = 0
+    for advance, inserts, is_undone in steps:
+        greatest += advance
+        rows = []
+        for row_id, lag in inserts:
+            rows.append((len(source) + len(rows) if has_key else row_id, None if lag is None else greatest - lag))
         source += rows
-        if step(*rows).changed and chance.random() < 0.3:
+        if step(*rows).changed and is_undone:
             assert project.dataset.undo().ok
     step()
     assert Counter(project.rows()) == Counter(source)
@@ -175,7 +190,9 @@ def test_the_cursor_of_one_server_skips_no_row_of_another(project, serve, datase
         assert not project.refreshes().changed
 
 
-def test_a_position_of_0_2_0_goes_on_and_then_knows_the_database_behind_a_variable(project, database, monkeypatch):
+def test_a_cursor_without_an_origin_goes_on_and_then_knows_the_database_behind_a_variable(
+    project, database, monkeypatch
+):
     monkeypatch.setenv("ERP", database.url)
     project.connect(type="sql", url="${ERP}")
     table(project, database)((1, 1))
@@ -237,7 +254,7 @@ def test_a_new_column_repeats_nothing_and_a_dropped_one_is_refused(project, data
     assert "2 rows changed at the source without the cursor moving" in project.refresh_fails()
 
 
-def test_a_rejected_pull_leaves_the_cursor_and_a_quarantined_row_is_set_aside_once(project, database):
+def test_a_rejected_pull_leaves_the_cursor_and_a_quarantined_row_is_quarantined_once(project, database):
     step = table(project, database)
     step((1, 1))
     database.run("insert into t values ('x', 2)")
