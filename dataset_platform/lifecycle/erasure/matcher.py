@@ -309,6 +309,6 @@ def _hiding_condition() -> Iterator[None]:
 
 def _invalid_condition() -> ConfigError:
     return ConfigError(
-        "That is not a SQL condition that suits the columns' types and values, such as: "
+        "The condition is not SQL that suits the columns' types and values, such as: "
         "email = 'jo@example.com' or born < '1990-01-31'."
     )

@@ -74,7 +74,7 @@ def test_rows_that_only_old_versions_hold_are_erased_too(project):
 )
 def test_a_wrong_condition_erases_nothing_and_is_recorded_nowhere(project, where):
     project.loads("id,name\n1,Bo\n")
-    assert "--where" in error(project.dataset.erase(where))
+    assert "The condition" in error(project.dataset.erase(where))
     assert (project.rows(), project.holders_of("Ada")) == ([(1, "Bo")], [])
 
 
