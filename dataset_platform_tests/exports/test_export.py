@@ -1,3 +1,5 @@
+"""Extracts, the settings of an export, and its output file."""
+
 import json
 import os
 import pty

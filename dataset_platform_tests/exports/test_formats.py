@@ -1,3 +1,5 @@
+"""Each file format keeps every value, or refuses it before the first byte."""
+
 import csv
 import io
 import json

@@ -1,3 +1,5 @@
+"""SQL scripts give a database every value unchanged."""
+
 import json
 import sqlite3
 from contextlib import closing, suppress

@@ -1,8 +1,7 @@
+"""Undo, the deletion of batches, and the plan of a change."""
+
 from datetime import date
 
-import pytest
-
-from dataset_platform import PlatformError
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.lifecycle import change, undo
 from dataset_platform.loading.request import LoadRequest
@@ -14,7 +13,7 @@ def error(report) -> str:
     return "\n".join(message.message for message in report.all_errors())
 
 
-def test_undo_goes_back_step_by_step_with_the_schema_and_what_files_proved(project):
+def test_undo_goes_back_step_by_step_with_the_schema_and_the_inferred_formats(project):
     project.declare(load={"key": "id"})
     project.loads("id,day\n1,2025-01-01\n")
     project.loads("id,day,extra\n1,28/03/2025,x\n2,,y\n")
@@ -80,80 +79,3 @@ def test_batches_are_deleted_unless_upserts_mixed_them(project):
     assert "no batch 4" in project.dsp("batches", "delete", "d", "4", "--yes", status=2)
     project.loads("id,v\n3,x\n", mode="upsert")
     assert "reload d --without 3" in error(project.dataset.delete_batches(3))
-
-
-def test_batches_can_be_read_by_number_recency_sample_or_as_they_stood(project):
-    project.declare(load={"key": "id"})
-    project.loads({"a.csv": "id,v\n1,a\n2,a\n"})
-    project.drop("b.csv", "id,v\n1,b\n3,b\n")
-    project.refresh()
-    project.loads({"c.csv": "id,v\n4,c\n", "d.csv": "id,v\n4,d\n"})
-
-    def rows(**choice):
-        return sorted(project.dataset.scan(**choice).drop("_batch").collect().rows())
-
-    assert rows(batches=range(1, 3)) == [(1, "b"), (2, "a"), (3, "b")]
-    assert (rows(latest=2), rows(as_of=1)) == ([(4, "d")], [(1, "a"), (2, "a")])
-    assert len(rows(sample=3)) == 3 < len(rows(sample=9))
-    with pytest.raises(PlatformError, match="together with batch 4"):
-        rows(as_of=3)
-    assert [batch.origin for batch in project.dataset.batches()] == ["named", "dropzone", "named", "named"]
-    assert project.dsp_json("batches", "show", "d", "--as-of", "2", "--latest", "1")["total"] == 2
-
-
-def test_a_rollback_restores_rows_and_schema_long_after_and_can_be_undone(project, wait):
-    project.loads("id\n1\n")
-    project.dataset.backup("before")
-    project.declare(columns={"id": {"type": "double"}})
-    project.loads("id,v\n2.5,x\n", mode="replace")
-    wait(400)
-    project.dataset.maintain()
-    assert [backup.schema_is_current for backup in project.dataset.backups()] == [False]
-    project.dataset.rollback("before")
-    assert (project.types(), project.rows("id", "_batch")) == ({"id": "long"}, [(1, 1)])
-    project.dataset.undo()
-    assert project.rows() == [(2.5, "x")]
-
-
-def test_backups_are_managed_by_name(project):
-    assert "no table yet" in project.dsp("backup", "create", "d", "one", status=1)
-    project.loads("id\n1\n")
-    project.dsp("backup", "create", "d", "one", "--expires", "2w")
-    project.dsp("backup", "copy", "d", "one", "two")
-    project.dsp("backup", "rename", "d", "one", "uno")
-    project.dsp("backup", "expire", "d", "two", "never")
-    for arguments in (
-        ["create", "d", "TWO"],
-        ["create", "d", "../x"],
-        ["delete", "d", "..", "--yes"],
-        ["delete", "d", "uno"],
-    ):
-        project.dsp("backup", *arguments, status=2)
-    listed = project.dsp_json("backup", "list", "d")
-    assert [(b["name"], b["rows"], b["author"][:3], bool(b["expires_at"])) for b in listed] == [
-        ("two", 1, "cli", False),
-        ("uno", 1, "cli", True),
-    ]
-    project.dsp("rollback", "d", "two", "--yes")
-    project.dsp("backup", "delete", "d", "two", "--yes")
-    assert ([backup.name for backup in project.dataset.backups()], project.rows()) == (["uno"], [(1,)])
-
-
-def test_a_renamed_dataset_keeps_everything_and_a_dropped_one_nothing(project):
-    project.drop("a.csv", "id\n1\n")
-    project.refresh()
-    project.loads("id\n2\n", backup=True)
-    project.write("datasets/e.yaml", "")
-    assert "already" in project.dsp("rename", "d", "E", status=2)
-    project.dsp("rename", "d", "f")
-    assert project.dsp_json("history", "f")["totals"] == {"success": 2}
-    assert project.dsp_json("load", "f", "in/a.csv")["status"] == "warning"
-    assert project.dsp_json("undo", "f", "--yes")["table_rows"] == 1
-    assert (project.root / "dropzones" / "f" / "processed" / "a.csv").exists()
-
-    (project.root / "datasets" / "f.yaml").unlink()
-    project.dsp("maintain")
-    assert "1 backups" in project.dsp("drop", "f", status=2)
-    assert "no stored data" in project.dsp("drop", "..", "--yes", status=2)
-    project.dsp("drop", "f", "--yes")
-    assert [path.name for path in (project.root / "lake").iterdir()] == ["_audit"]

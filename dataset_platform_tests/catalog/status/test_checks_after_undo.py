@@ -1,3 +1,5 @@
+"""An undo, a rollback or a deleted batch evaluates the checks again."""
+
 import pytest
 
 from dataset_platform_tests.catalog.status.problems import problems
@@ -16,7 +18,7 @@ def test_undoing_the_load_that_failed_checks_closes_them(project, has_earlier_lo
     assert problems(project) == []
 
 
-def test_going_back_to_rows_that_fail_a_check_opens_it_and_is_not_stopped(project):
+def test_restoring_rows_that_fail_a_check_opens_it_and_is_not_stopped(project):
     project.declare(load={"key": "id"})
     project.loads("id,n\n1,-1\n")
     project.dataset.backup("before")

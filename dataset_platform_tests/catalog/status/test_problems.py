@@ -1,3 +1,5 @@
+"""When each kind of problem opens and closes."""
+
 import json
 from datetime import UTC, datetime, timedelta
 
@@ -39,7 +41,7 @@ def test_freshness_is_evaluated_now(project, wait):
     assert problems(project) == []
 
 
-def test_the_age_of_a_column_is_not_told(project):
+def test_the_age_of_a_column_is_not_shown(project):
     project.declare(checks=[{"column": "day", "freshness": "1d"}])
     project.load("day\n2020-01-01\n")
     (problem,) = project.dataset.status()

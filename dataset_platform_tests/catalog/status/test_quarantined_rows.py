@@ -1,3 +1,5 @@
+"""When a quarantined row stops being a problem."""
+
 import shutil
 
 import pytest

@@ -1,3 +1,5 @@
+"""When a rejected file or a failed load stops being a problem."""
+
 import pytest
 
 from dataset_platform import ConfigError

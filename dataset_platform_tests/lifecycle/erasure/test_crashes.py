@@ -5,24 +5,12 @@ import shutil
 import pytest
 
 from dataset_platform.lifecycle.erasure import steps as erasure_steps
-from dataset_platform.lifecycle.erasure.records import open_erasure_problems
-from dataset_platform_tests.lifecycle.erasure.test_erase_and_expire import SECRETS, spread_everywhere
+from dataset_platform_tests.lifecycle.erasure.scenarios import SECRETS, derive, problems, spread_everywhere
 from dataset_platform_tests.loading.test_exactly_once import faulty, paused
 from dataset_platform_tests.projects import Sandbox
 
 WHERE = "mail = 'zz@example.com'"
 ERASE = ("erase", "d", "--where", WHERE, "--yes")
-
-
-def problems(project):
-    return [problem.message for problem in open_erasure_problems(project.table_folder)]
-
-
-def derive(project, name, sql, mode="replace"):
-    derived = project.other(name)
-    derived.declare(source={"type": "query", "sql": sql}, load={"mode": mode})
-    derived.refreshes()
-    return derived
 
 
 def kill_at(project, step, *arguments):

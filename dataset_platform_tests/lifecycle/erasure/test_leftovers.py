@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from dataset_platform.lifecycle.erasure.text_search import required_words
-from dataset_platform_tests.lifecycle.erasure.test_crashes import derive, problems
+from dataset_platform_tests.lifecycle.erasure.scenarios import derive, problems
 from dataset_platform_tests.workbooks import workbook
 
 JO = "jo@example.com"

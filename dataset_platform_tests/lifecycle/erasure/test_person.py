@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dataset_platform import open_project
-from dataset_platform_tests.lifecycle.erasure.test_crashes import derive, problems
+from dataset_platform_tests.lifecycle.erasure.scenarios import derive, problems
 
 JO = "jo@example.com"
 ALL = ("erase", "--all", "--tag", "email", "--value", JO)
