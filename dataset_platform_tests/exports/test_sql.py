@@ -11,6 +11,7 @@ import sqlglot
 from dataset_platform import ConfigError, PlatformError
 from dataset_platform.exports.export import export_bytes
 from dataset_platform.exports.settings import ExportSettings
+from dataset_platform.exports.sql import DIALECTS
 from dataset_platform_tests.exports.samples import EVERY_TYPE, NESTED_AS_JSON, TEXTS, extract_of, written
 
 ROWS = [tuple((row | {"single": row["single"] and round(row["single"], 6)}).values()) for row in EVERY_TYPE.to_pylist()]
@@ -124,3 +125,11 @@ def test_a_value_that_the_database_cannot_store_is_refused_before_the_first_byte
 def test_a_name_that_postgres_would_cut_is_refused():
     with pytest.raises(ConfigError, match="too long for PostgreSQL"):
         export_bytes(extract_of({"é" * 32: [1]}), ExportSettings("sql"))
+
+
+@pytest.mark.parametrize(
+    ("dialect", "quoted"),
+    [("postgres", '"a""b`c]"'), ("mysql", '`a"b``c]`'), ("sqlite", '"a""b`c]"'), ("sqlserver", '[a"b`c]]]')],
+)
+def test_a_name_is_quoted_as_each_database_needs(dialect, quoted):
+    assert DIALECTS[dialect].quote('a"b`c]') == quoted

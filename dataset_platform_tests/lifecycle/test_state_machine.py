@@ -1,21 +1,36 @@
-"""Random histories of loads, undo, deletion, replay, backups, maintenance and crashes, against plain lists."""
+"""Random histories of loads, undo, deletion, reload, backups, maintenance and crashes, compared with a simple model."""
 
-import random
+import tempfile
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.store import pending_commit
 from dataset_platform.store.delta import delta_log
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.workspace import Workspace
+from dataset_platform_tests.projects import Sandbox
 
-WINDOW = 7
+UNDO_WINDOW_DAYS = 7
+CRASHES = st.sampled_from([None] * 8 + ["before commit", "after commit"])
+MODES = st.sampled_from(["append", "append", "upsert", "insert_new", "replace"])
+ROWS = st.dictionaries(st.integers(0, 7), st.integers(0, 1), min_size=3, max_size=3)
 
 
 class Crash(BaseException):
     pass
+
+
+class Delivery(NamedTuple):
+    mode: str
+    rows: dict
+    replaced_batches: tuple
 
 
 @dataclass(frozen=True)
@@ -29,107 +44,153 @@ class Table:
 class Model:
     table: Table = field(default_factory=Table)
     day: float = 0
-    undo: list = field(default_factory=list)
+    undo_stack: list = field(default_factory=list)
+    """(day, table)"""
     backups: dict = field(default_factory=dict)
     deliveries: dict = field(default_factory=dict)
-    """By batch: mode, rows, and the batches that it replaced."""
+    """By batch."""
 
-    def change(self, table, always=False):
+    def change(self, table, *, always=False):
         if always or table != self.table:
-            self.undo.append((self.day, self.table))
+            self.undo_stack.append((self.day, self.table))
             self.table = table
 
     def with_batch(self, table, batch):
         mode, rows, _ = self.deliveries[batch]
-        stored, batches = ([], ()) if mode == "replace" else (list(table.rows), table.batches)
-        for key, value in rows:
+        if mode == "replace":
+            table = Table()
+        stored = list(table.rows)
+        for key, value in rows.items():
             known = [row for row in stored if row[0] == key] if mode in ("upsert", "insert_new") else []
             if not known or (mode == "upsert" and known[0][1] != value):
                 stored = [row for row in stored if row not in known] + [(key, value, batch)]
-        return Table(tuple(sorted(stored)), (*batches, batch))
+        return Table(tuple(sorted(stored)), (*table.batches, batch))
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_a_random_history_ends_as_the_model_does(project, monkeypatch, wait, seed):
-    monkeypatch.setattr(pending_commit, "TARGET_FILE_BYTES", 200)
-    monkeypatch.setattr(delta_log, "CHECKPOINT_INTERVAL", 5)
-    project.declare(load={"mode": "append", "key": "id"})
-    chance, model, dataset = random.Random(seed), Model(), project.dataset
+has_batches = precondition(lambda machine: machine.model.table.batches)
 
-    def happens(action) -> bool:
-        """Runs it; one time in five it dies just before or after its commit, and cleans nothing up."""
-        if chance.random() > 0.2:
-            assert (report := action()).ok, report.all_errors()
+
+class TableHistory(RuleBasedStateMachine):
+    def __init__(self, project, wait, crashes):
+        super().__init__()
+        project.declare(load={"mode": "append", "key": "id"})
+        self.project = project
+        self.dataset = project.dataset
+        self.wait = wait
+        self.crashes = crashes
+        self.model = Model()
+
+    def commits(self, action, crash) -> bool:
+        """Runs the action. With a `crash`, it dies just before or after its commit, and cleans nothing up."""
+        if crash is None:
+            report = action()
+            assert report.ok, report.all_errors()
             return True
-        is_after, commit, reached = chance.random() < 0.5, delta_log.commit, []
+        commit = delta_log.commit
 
-        def dying(folder, *arguments):
-            if is_after or folder != project.table:
-                commit(folder, *arguments)
-            if folder == project.table:
-                reached.append(True)
+        def crashing_commit(folder, *arguments, **options):
+            is_table = folder == self.project.table_folder
+            if crash == "after commit" or not is_table:
+                commit(folder, *arguments, **options)
+            if is_table:
                 raise Crash
 
-        with monkeypatch.context() as patch:
-            patch.setattr(delta_log, "commit", dying)
-            patch.setattr(Transaction, "_stop", lambda *_: None)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(delta_log, "commit", crashing_commit)
+            patch.setattr(Transaction, "_report_failure", lambda *_: None)
             patch.setattr(ReportStore, "save", lambda _, report, workspace: Workspace.release(workspace))
             patch.setattr(ReportStore, "recover", lambda _: None)
             try:
                 action()
             except Crash:
-                return is_after
-        return not reached
+                self.crashes.add(crash)
+                return crash == "after commit"
+        return True  # it had nothing to commit
 
-    def load():
-        mode, batch = chance.choice(["append", "append", "upsert", "insert_new", "replace"]), len(model.deliveries) + 1
-        keys = [1000 * batch + n for n in range(3)] if mode == "append" else chance.sample(range(8), 3)
-        rows = [(key, chance.randrange(2)) for key in keys]
-        content = "id,v\n" + "".join(f"{key},{value}\n" for key, value in rows) + "\n" * batch
-        if happens(lambda: project.load(content, mode=mode)):
-            model.deliveries[batch] = (mode, rows, model.table.batches if mode == "replace" else ())
+    @rule(loads=st.lists(st.tuples(MODES, ROWS, CRASHES), min_size=1, max_size=3))
+    def load(self, loads):
+        for mode, rows, crash in loads:
+            self.load_one_file(mode, rows, crash)
+            self.table_matches_the_model()
+
+    def load_one_file(self, mode, rows, crash):
+        model = self.model
+        batch = len(model.deliveries) + 1
+        if mode == "append":
+            rows = {1000 * batch + key: value for key, value in rows.items()}
+        padding = "\n" * batch  # so that no two files are equal
+        content = "id,v\n" + "".join(f"{key},{value}\n" for key, value in rows.items()) + padding
+        if self.commits(lambda: self.project.load(content, mode=mode), crash):
+            model.deliveries[batch] = Delivery(mode, rows, model.table.batches if mode == "replace" else ())
             model.change(model.with_batch(model.table, batch))
 
-    def undo():
-        if not model.undo or model.day - model.undo[-1][0] > WINDOW:
-            assert not dataset.undo().ok
-        elif happens(dataset.undo):
-            model.table = model.undo.pop()[1]
+    @precondition(lambda machine: machine.model.deliveries)
+    @rule(crash=CRASHES)
+    def undo(self, crash):
+        model = self.model
+        if not model.undo_stack or model.day - model.undo_stack[-1][0] > UNDO_WINDOW_DAYS:
+            assert not self.dataset.undo().ok
+        elif self.commits(self.dataset.undo, crash):
+            _, model.table = model.undo_stack.pop()
 
-    def delete():
-        batch = chance.choice(model.table.batches)
-        if any(model.deliveries[later][0] == "upsert" for later in model.table.batches if later >= batch):
-            assert not dataset.delete_batches(batch).ok
-        elif happens(lambda: dataset.delete_batches(batch)):
-            rows, batches = model.table.rows, model.table.batches
-            model.change(Table(tuple(r for r in rows if r[2] != batch), tuple(b for b in batches if b != batch)))
+    @has_batches
+    @rule(data=st.data(), crash=CRASHES)
+    def delete_batch(self, data, crash):
+        model = self.model
+        batch = data.draw(st.sampled_from(model.table.batches))
+        if any(model.deliveries[later].mode == "upsert" for later in model.table.batches if later >= batch):
+            assert not self.dataset.delete_batches(batch).ok
+        elif self.commits(lambda: self.dataset.delete_batches(batch), crash):
+            rows = tuple(row for row in model.table.rows if row[2] != batch)
+            model.change(Table(rows, tuple(other for other in model.table.batches if other != batch)))
 
-    def reload():
-        without, table = chance.choice(model.table.batches), Table()
-        for batch in sorted({*model.table.batches, *model.deliveries[without][2]} - {without}):
+    @has_batches
+    @rule(data=st.data(), crash=CRASHES)
+    def reload_without_batch(self, data, crash):
+        model = self.model
+        without = data.draw(st.sampled_from(model.table.batches))
+        table = Table()
+        for batch in sorted({*model.table.batches, *model.deliveries[without].replaced_batches} - {without}):
             table = model.with_batch(table, batch)
-        if happens(lambda: dataset.reload([without])):
+        if self.commits(lambda: self.dataset.reload([without]), crash):
             model.change(table, always=True)
 
-    def back_up():
-        name = f"b{len(model.backups)}"
-        assert dataset.backup(name).ok
-        model.backups[name] = model.table
+    @has_batches
+    @rule()
+    def back_up(self):
+        name = f"b{len(self.model.backups)}"
+        assert self.dataset.backup(name).ok
+        self.model.backups[name] = self.model.table
 
-    def roll_back():
-        name = chance.choice([*model.backups] or [None])
-        if name and happens(lambda: dataset.rollback(name)):
-            model.change(model.backups[name], always=True)
+    @precondition(lambda machine: machine.model.backups)
+    @rule(data=st.data(), crash=CRASHES)
+    def roll_back(self, data, crash):
+        name = data.draw(st.sampled_from(list(self.model.backups)))
+        if self.commits(lambda: self.dataset.rollback(name), crash):
+            self.model.change(self.model.backups[name], always=True)
 
-    def maintain():
-        wait(days := chance.choice([0.3, 2.9, 5.3]))
-        model.day += days
-        happens(dataset.maintain)
+    @has_batches
+    @rule(days=st.sampled_from([0.3, 2.9, 5.3]), crash=CRASHES)
+    def wait_and_maintain(self, days, crash):
+        self.wait(days)
+        self.model.day += days
+        self.commits(self.dataset.maintain, crash)
 
-    for step in range(50):
-        needs_batches = [delete, reload, back_up, roll_back, maintain] if model.table.batches else []
-        action = chance.choice([load, load, load, undo, *needs_batches])
-        action()
-        stored = project.rows("id", "v", "_batch") if project.frame().height else []
-        assert stored == list(model.table.rows), (step, action.__name__)
-        assert tuple(batch.number for batch in dataset.batches()) == model.table.batches, (step, action.__name__)
+    @invariant()
+    def table_matches_the_model(self):
+        stored = self.project.rows("id", "v", "_batch") if self.project.frame().height else []
+        assert stored == list(self.model.table.rows)
+        assert tuple(batch.number for batch in self.dataset.batches()) == self.model.table.batches
+
+
+@pytest.mark.slow
+def test_a_random_history_ends_as_the_model_does(tmp_path, monkeypatch, wait):
+    monkeypatch.setattr(pending_commit, "TARGET_FILE_BYTES", 200)
+    monkeypatch.setattr(delta_log, "CHECKPOINT_INTERVAL", 5)
+    crashes = set()
+
+    def new_history():
+        return TableHistory(Sandbox(Path(tempfile.mkdtemp(dir=tmp_path))), wait, crashes)
+
+    run_state_machine_as_test(new_history, settings=settings(max_examples=16, stateful_step_count=40))
+    assert crashes == {"before commit", "after commit"}

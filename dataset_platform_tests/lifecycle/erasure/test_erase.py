@@ -1,10 +1,12 @@
 """An erased row must be in no byte of the project, and other rows must stay."""
 
+import logging
 from datetime import date
 
 import polars as pl
 import pytest
 
+from dataset_platform import log
 from dataset_platform_tests.lifecycle.erasure.scenarios import SECRETS, spread_everywhere
 from dataset_platform_tests.lifecycle.test_undo import error
 from dataset_platform_tests.loading.test_exactly_once import paused
@@ -159,3 +161,13 @@ def test_what_an_undo_took_from_the_table_can_still_be_erased_with_its_key(proje
     project.dataset.maintain()
     assert project.dataset.erase("mail = 'Secret'").ok
     assert (project.holders_of("Secret"), project.holders_of("Hidden"), project.rows()) == ([], [], [(2,)])
+
+
+def test_the_debug_log_names_the_steps_of_an_erasure_but_not_its_values(project, caplog):
+    spread_everywhere(project)
+    with caplog.at_level("DEBUG", logger=log.LOGGER_NAME), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(log, "configure", lambda *_, **__: None)
+        patch.setattr(logging.getLogger(log.LOGGER_NAME), "propagate", True)
+        assert project.dataset.erase("mail = 'zz@example.com'").ok
+    assert all(step in caplog.text for step in ("search dataset", "scrub copies", "delete old versions"))
+    assert not [secret for secret in SECRETS if secret in caplog.text]
