@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import textwrap
 import tomllib
 import typing
 
@@ -150,5 +151,22 @@ def test_the_page_of_commands_has_every_command_with_its_options():
 
 def test_the_architecture_has_the_packages_in_the_order_of_their_layers():
     contracts = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
-    table = (REPOSITORY / "docs/architecture.md").read_text().partition("\n## ")[0]
+    table = (REPOSITORY / "docs/architecture.md").read_text().partition("\n## Packages")[2].partition("\n## ")[0]
     assert re.findall(r"^\| `(\w+)`", table, re.M) == contracts[0]["layers"][::-1]
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "extending.md"])
+def test_the_modules_and_classes_that_a_page_for_developers_names_exist(name):
+    package, text = REPOSITORY / "dataset_platform", (REPOSITORY / "docs" / name).read_text()
+    paths = re.findall(r"`([a-z]\w+/[\w/]*(?:\.py)?)`", text.partition("\n## Stored format")[0])
+    assert paths and [path for path in paths if not (package / path).exists()] == []
+    source = "".join(path.read_text() for path in package.rglob("*.py"))
+    names = re.findall(r"`([A-Z]\w+)`", text)
+    assert names and [name for name in names if not re.search(rf"\b{name}\b", source)] == []
+
+
+def test_the_example_modules_for_extending_import():
+    examples = re.findall(r"```python\n( +# \S+\.py\n.*?)```", (REPOSITORY / "docs/extending.md").read_text(), re.S)
+    for example in examples:
+        exec(textwrap.dedent(example), {})
+    assert len(examples) == 3
