@@ -32,6 +32,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+NEED_INSTALLING = {"azure", "mariadb", "page", "postgres", "s3", "sftp"}
+"""The fixtures that start a server or a browser. Some tests take their names as parameters."""
+
 
 @pytest.fixture
 def project(tmp_path: Path) -> Sandbox:
@@ -43,3 +46,13 @@ def wait():
     """Moves this process's clock on by some days."""
     with time_machine.travel(time.time()) as clock:
         yield lambda days: clock.shift(timedelta(days=days))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that uses a server or a browser is slow, so the quick tier needs nothing but uv."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
+        if names & NEED_INSTALLING:
+            item.add_marker(pytest.mark.slow)

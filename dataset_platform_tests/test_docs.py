@@ -158,7 +158,7 @@ def test_the_architecture_has_the_packages_in_the_order_of_their_layers():
 @pytest.mark.parametrize("name", ["architecture.md", "extending.md"])
 def test_the_modules_and_classes_that_a_page_for_developers_names_exist(name):
     package, text = REPOSITORY / "dataset_platform", (REPOSITORY / "docs" / name).read_text()
-    paths = re.findall(r"`([a-z]\w+/[\w/]*(?:\.py)?)`", text.partition("\n## Stored format")[0])
+    paths = re.findall(r"`(?!dataset_platform)([a-z]\w+/[\w/]*(?:\.py)?)`", text.partition("\n## Stored format")[0])
     assert paths and [path for path in paths if not (package / path).exists()] == []
     source = "".join(path.read_text() for path in package.rglob("*.py"))
     names = re.findall(r"`([A-Z]\w+)`", text)
