@@ -88,10 +88,10 @@ class TableHistory(RuleBasedStateMachine):
             return True
         commit = delta_log.commit
 
-        def crashing_commit(folder, *arguments, **options):
-            is_table = folder == self.project.table_folder
+        def crashing_commit(claim, *arguments, **options):
+            is_table = claim.table_folder == self.project.table_folder
             if crash == "after commit" or not is_table:
-                commit(folder, *arguments, **options)
+                commit(claim, *arguments, **options)
             if is_table:
                 raise Crash
 
