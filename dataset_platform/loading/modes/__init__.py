@@ -4,7 +4,7 @@ To add a mode, describe it in `config/models/modes.py`, write a `ModeStrategy` i
 in `STRATEGIES`. `insert_new.py` is a short example of a mode with a key.
 
 `apply` runs a strategy, together with what all modes share: unique columns, row checks and quarantine. `merge` has the
-matching by key that upsert and insert_new share.
+functions that match rows by key.
 """
 
 from dataset_platform.loading.modes.append import Append, Replace

@@ -71,6 +71,13 @@ def stored_matches(batch: IncomingBatch, keys: pl.DataFrame) -> Iterator[tuple[T
             yield part, pairs
 
 
+def has_key_in(keys: pl.DataFrame) -> pl.Expr:
+    """Selects the rows that have one of these keys, as for `pending.remove_rows`."""
+    if keys.width == 1:
+        return pl.col(keys.columns[0]).is_in(keys.to_series().implode())
+    return pl.struct(keys.columns).is_in(keys.to_struct().implode())
+
+
 def insert_unmatched(
     batch: IncomingBatch, rows: pl.LazyFrame, keys: pl.DataFrame, matched_lines: pl.Series, errors: RowErrors
 ) -> int:

@@ -12,14 +12,9 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Finding, PlatformError, Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
+from dataset_platform.loading.modes.merge import has_key_in
 from dataset_platform.loading.modes.scd2_timeline import TICK, to_utc
-from dataset_platform.loading.modes.scd2_versions import (
-    IS_CURRENT,
-    add_versions,
-    close_versions,
-    has_key_in,
-    join_equal_versions,
-)
+from dataset_platform.loading.modes.scd2_versions import IS_CURRENT, add_versions, close_versions, join_equal_versions
 from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import RowCounts

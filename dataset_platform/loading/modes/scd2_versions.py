@@ -9,7 +9,7 @@ import polars as pl
 
 from dataset_platform.conform.constraints import default_values
 from dataset_platform.conform.row_errors import InvalidRows, RowErrors
-from dataset_platform.loading.modes.merge import check_new_rows_are_complete, comparable_rows
+from dataset_platform.loading.modes.merge import check_new_rows_are_complete, comparable_rows, has_key_in
 from dataset_platform.loading.modes.scd2_timeline import (
     END,
     IS_STILL_VALID,
@@ -102,13 +102,6 @@ def join_equal_versions(batch: IncomingBatch, as_of: datetime) -> RowCounts:
     deleted = pending.remove_rows(begins & is_unchanged)
     _set_valid_to(batch, ends & is_unchanged, pl.lit(None, UTC_TIMESTAMP))
     return RowCounts(deleted=deleted)
-
-
-def has_key_in(keys: pl.DataFrame) -> pl.Expr:
-    """Selects the rows that have one of these keys."""
-    if keys.width == 1:
-        return pl.col(keys.columns[0]).is_in(keys.to_series().implode())
-    return pl.struct(keys.columns).is_in(keys.to_struct().implode())
 
 
 def _add_successors(batch: IncomingBatch, part: TablePart, placed: pl.DataFrame, rows: pl.LazyFrame) -> RowCounts:
