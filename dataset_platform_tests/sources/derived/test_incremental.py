@@ -104,7 +104,7 @@ def test_an_undo_upstream_rebuilds_only_if_it_took_what_was_processed(project, d
     deliver(project, 2), project.dataset.undo(), deliver(project, 3)
     assert e.refreshes().rows.read == 1
     project.dataset.undo()
-    assert "built anew, since batch 3 of d" in e.refreshes().notes[0].message
+    assert "rebuilt, since batch 3 of d" in e.refreshes().notes[0].message
     project.dataset.undo()
     e.refreshes()
     assert (e.rows(), e.types()) == ([], {"id": "long"})

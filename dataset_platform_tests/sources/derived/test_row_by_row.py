@@ -182,7 +182,7 @@ def test_rows_that_an_updated_row_no_longer_gives_are_deleted_whatever_the_key(
         notes = e.refreshes().notes
         whole.refreshes()
         assert e.rows() == whole.rows()
-        assert any("built anew" in note.message for note in notes) == (rebuilds and name == "c")
+        assert any("rebuilt" in note.message for note in notes) == (rebuilds and name == "c")
 
 
 def test_a_table_that_cannot_be_rebuilt_keeps_outdated_rows_only_by_force(project, derive, over_new_rows):

@@ -46,7 +46,7 @@ def test_without_a_key_it_stops_but_a_secret_can_be_rotated(project, accounts, m
     monkeypatch.setenv("SHOP_TOKEN", "second-token")
     assert not project.refreshes().changed
     monkeypatch.setenv("ACCOUNT", "south")
-    assert "--full" in project.refresh_fails()
+    assert "pass full=True" in project.refresh_fails()
 
 
 @pytest.mark.parametrize("source", [{"headers": {"Authorization": "Bearer hush"}}, {"params": {"api_key": "hush"}}])
