@@ -1,4 +1,4 @@
-"""What a run of a derived dataset gives."""
+"""Collects the rows that a derived dataset computes, and presents them to the load as an already parsed file."""
 
 import hashlib
 import io
@@ -19,55 +19,86 @@ from dataset_platform.store.spool import Spool
 
 
 class DerivedResult:
-    """The rows of one run. It implements `Loadable`, and keeps no original, since it can be computed again."""
+    """The rows of one run, spooled to disk. It implements `Loadable`.
+
+    A `compute` function sets `headers` and calls `add`, or calls `add_batches`.
+    """
 
     original_path = None
+    """No original is kept, because the result can be computed again."""
 
-    def __init__(self, name: str, origin: str, scratch: Path, progress: Callable[[int], None]) -> None:
+    def __init__(self, name: str, place: str, scratch: Path, progress: Callable[[int], None]) -> None:
+        """`place` names the inputs, for the ledger. `progress` gets the number of rows so far."""
         self.name = name
-        self.place = origin
+        self.place = place
         self.size = 0
         self.stamp = f"0:{time.time_ns()}:{time.time_ns()}"
         self.headers: Sequence[str] = ()
         self.dtypes: Sequence[pl.DataType] = ()
-        self.rows, self._progress, self._sum, self._schema = Spool(scratch), progress, 0, ""
+        self.rows = Spool(scratch)
         self.notes: list[str] = []
+        """For the report."""
         self.has_untyped_inputs = False
-        """Whether an input has a column without a type yet. The type of a result without values then means nothing."""
-        self._without_values: set[str] = set()
+        """Whether an input has a column without a type yet. The type of an all-null result column is then arbitrary."""
         self.prepared_columns: set[str] = set()
-        """The columns whose preparation steps have run already."""
+        """The columns whose preparation steps have already run."""
+        self._progress = progress
+        self._all_null_columns: set[str] = set()
+        self._schema_text = ""
+        self._row_hash_sum = 0
 
     def add(self, rows: pl.DataFrame) -> None:
-        """Its columns count by position. There must be one call at least, even if it has no rows."""
+        """Add a chunk, whose columns match `headers` by position. Call it at least once, even without rows."""
         check_column_count(rows.width)
         self.dtypes = rows.dtypes
         rows = rows.rename({name: str(position) for position, name in enumerate(rows.columns)})
-        empty = {values.name for values in rows if not values.count()}
-        self._without_values = self._without_values & empty if self.rows.count else empty
-        hashable = rows.with_columns(values_as_text(values) for values in rows if "Map" in str(values.dtype))
-        self._sum += int(hashable.hash_rows().cast(pl.Int128).sum()) if rows.width else 0
-        self._schema, self.size = str(rows.schema), self.size + int(rows.estimated_size())
-        start = self.rows.count + 1
-        self.rows.add(rows.with_columns(pl.int_range(start, start + rows.height, eager=True).alias(LINE)))
+        all_null_columns = {column.name for column in rows if not column.count()}
+        if self.rows.count:
+            all_null_columns &= self._all_null_columns
+        self._all_null_columns = all_null_columns
+        self._schema_text = str(rows.schema)
+        self._row_hash_sum += _sum_of_row_hashes(rows)
+        self.size += int(rows.estimated_size())
+
+        first_line = self.rows.count + 1
+        self.rows.add(rows.with_columns(pl.int_range(first_line, first_line + rows.height, eager=True).alias(LINE)))
         self._progress(self.rows.count)
 
     def add_batches(self, reader: pa.RecordBatchReader) -> None:
-        self.headers, plain = reader.schema.names, polars_compatible_schema(reader.schema)
+        """Take the headers and all rows from an Arrow stream."""
+        self.headers = reader.schema.names
+        schema = polars_compatible_schema(reader.schema)
         for batch in reader:
-            self.add(pl.DataFrame(batch.rename_columns(plain.names).cast(plain)))
+            self.add(pl.DataFrame(batch.rename_columns(schema.names).cast(schema)))
         if not self.rows.count:
-            self.add(pl.DataFrame(plain.empty_table()))
+            self.add(pl.DataFrame(schema.empty_table()))
 
     @property
     def sha256(self) -> str:
-        """Of the rows in any order. Another version of Polars may hash them otherwise, which costs one more load."""
-        return hashlib.sha256(f"{self.headers} {self._schema} {self.rows.count} {self._sum}".encode()).hexdigest()
+        """A hash of the rows in any order, which shows that a result equals the stored one.
+
+        Another version of Polars may hash them differently. That only costs one more load.
+        """
+        text = f"{self.headers} {self._schema_text} {self.rows.count} {self._row_hash_sum}"
+        return hashlib.sha256(text.encode()).hexdigest()
 
     def contents(self, settings: Format) -> list[ByteSource]:
-        def blocks() -> Iterator[RawChunk]:
-            untyped = [pl.lit(None).alias(name) for name in self._without_values] * self.has_untyped_inputs
-            return (RawChunk.from_frame(rows.with_columns(untyped)) for rows in self.rows.chunks())
+        """One source that has no bytes, but comes with its rows parsed."""
+        parsed_file = ParsedFile(
+            list(self.headers), self._chunks, "typed", prepared_headers=self.prepared_columns, unit="row"
+        )
+        return [ByteSource(self.name, io.BytesIO, self.size, self.size, is_pull=True, parsed_file=parsed_file)]
 
-        reading = ParsedFile(list(self.headers), blocks, "typed", prepared_headers=self.prepared_columns, unit="row")
-        return [ByteSource(self.name, io.BytesIO, self.size, self.size, is_pull=True, parsed_file=reading)]
+    def _chunks(self) -> Iterator[RawChunk]:
+        untyped_columns = self._all_null_columns if self.has_untyped_inputs else set()
+        nulls = [pl.lit(None).alias(name) for name in untyped_columns]
+        for rows in self.rows.chunks():
+            yield RawChunk.from_frame(rows.with_columns(nulls))
+
+
+def _sum_of_row_hashes(rows: pl.DataFrame) -> int:
+    """Polars cannot hash maps, so columns that contain one are hashed as text."""
+    if not rows.width:
+        return 0
+    hashable = rows.with_columns(values_as_text(column) for column in rows if "Map" in str(column.dtype))
+    return int(hashable.hash_rows().cast(pl.Int128).sum())
