@@ -19,7 +19,8 @@ def test_masked_datasets_join_as_their_inputs_do(project, rule):
     people = rule(columns={"id": "hash", "buyer": "hash", "plan": "keep"}, tags={"email": "fake"})
     bought = project.other("n")
     bought.declare(source={"type": "masked", "dataset": "orders", "rule": "r"})
-    people.refreshes(), bought.refreshes()
+    people.refreshes()
+    bought.refreshes()
     joined = bought.frame().join(people.frame(), left_on="buyer", right_on="id")
     assert sorted(joined.select("amount", "plan").rows()) == [(10, "b"), (20, "b"), (30, "a")]
     assert (people.types(), bought.types()) == (project.types(), orders.types())

@@ -101,7 +101,9 @@ def test_an_undo_upstream_rebuilds_only_if_it_took_what_was_processed(project, d
     e = derive(new_rows(), **APPEND)
     deliver(project, 1)
     e.refreshes()
-    deliver(project, 2), project.dataset.undo(), deliver(project, 3)
+    deliver(project, 2)
+    project.dataset.undo()
+    deliver(project, 3)
     assert e.refreshes().rows.read == 1
     project.dataset.undo()
     assert "rebuilt, since batch 3 of d" in e.refreshes().notes[0].message
@@ -114,7 +116,8 @@ def test_what_expires_upstream_stays_and_then_an_undo_makes_it_stale(project, de
     project.declare(keep={"batches": 1})
     e = derive(new_rows(), **APPEND)
     for number in (1, 2, 3):
-        deliver(project, number), e.refreshes()
+        deliver(project, number)
+        e.refreshes()
     assert (e.rows(), project.rows()) == ([(1,), (2,), (3,)], [(3,)])
     project.dataset.undo()
     message = e.refresh_fails()
@@ -123,7 +126,9 @@ def test_what_expires_upstream_stays_and_then_an_undo_makes_it_stale(project, de
     assert project.dsp_json("show", "e")["status"] == "stale"
     assert "add --yes" in project.dsp("refresh", "e", "--full", status=2)
     deliver(project, 4)
-    e.refreshes(force=True), deliver(project, 5), e.refreshes()
+    e.refreshes(force=True)
+    deliver(project, 5)
+    e.refreshes()
     assert e.rows() == [(1,), (2,), (3,), (4,), (5,)]
 
 
@@ -131,7 +136,8 @@ def test_a_log_of_changes_is_not_rebuilt_from_the_latest_versions(project, deriv
     project.declare(load={"key": "id"})
     e = derive(new_rows(), **APPEND)
     for version in "abc":
-        project.loads(f"id,v\n1,{version}\n"), e.refreshes()
+        project.loads(f"id,v\n1,{version}\n")
+        e.refreshes()
     assert e.rows() == [(1, "a"), (1, "b"), (1, "c")]
     project.dataset.undo()
     assert "keeps only the latest version" in e.refresh_fails()
@@ -148,11 +154,14 @@ def test_a_changed_query_rebuilds(project, derive):
 def test_a_batch_is_deleted_once_every_reader_has_processed_it(project, derive):
     project.declare(keep={"until_processed": True})
     e, f = (derive(new_rows(), name, **APPEND) for name in "ef")
-    deliver(project, 1), e.refreshes(), deliver(project, 2)
+    deliver(project, 1)
+    e.refreshes()
+    deliver(project, 2)
     assert project.dataset.maintain().ok and project.rows() == [(1,), (2,)]
     f.refreshes()
     assert project.rows() == [(2,)]
-    e.refreshes(), f.refreshes()
+    e.refreshes()
+    f.refreshes()
     assert (project.rows(), e.rows(), f.rows()) == ([], [(1,), (2,)], [(1,), (2,)])
     e.dataset.undo()
     assert "batch 2 of d was deleted, and it does not have its rows" in e.refresh_fails()
@@ -162,14 +171,20 @@ def test_a_batch_is_deleted_once_every_reader_has_processed_it(project, derive):
 
 def test_snapshots_keep_a_series(project, derive):
     e = derive({"type": "query", "sql": "select count(*) as n from d", "add_columns": ["loaded_at"]}, **APPEND)
-    deliver(project, 1), e.refreshes(), e.refreshes(), deliver(project, 2), e.refreshes()
+    deliver(project, 1)
+    e.refreshes()
+    e.refreshes()
+    deliver(project, 2)
+    e.refreshes()
     assert e.frame().sort("loaded_at")["n"].to_list() == [1, 1, 2]
     assert e.frame()["loaded_at"].n_unique() == 3
 
 
 def test_racing_runs_process_each_row_once(project, derive):
     e = derive(new_rows(), **APPEND)
-    deliver(project, 1), e.refreshes(), deliver(project, 2)
+    deliver(project, 1)
+    e.refreshes()
+    deliver(project, 2)
     assert [run.wait(120) for run in [project.start("refresh", "e") for _ in range(2)]] == [0, 0]
     assert e.rows() == [(1,), (2,)]
 
@@ -202,7 +217,8 @@ def test_a_history_follows_a_query_and_checks_evaluate_its_current_versions(proj
     checks = [{"column": "id", "unique": True}, {"max_rows": 2}, {"column": "v", "min": 0}]
     e = derive("select * from d", load={"mode": "history", "key": "id"}, checks=checks)
     for text in ("1,1\n2,1", "1,2\n2,1", "1,2\n3,1"):
-        project.loads(f"id,v\n{text}\n"), e.refreshes()
+        project.loads(f"id,v\n{text}\n")
+        e.refreshes()
     e.refreshes(full=True)
     assert [(n, v, end is None) for n, v, end in e.rows("id", "v", "valid_to")] == [
         (1, 1, False),
@@ -226,21 +242,29 @@ def test_a_failed_check_keeps_the_position(project, derive):
 def test_a_file_that_grows_after_its_batch_has_expired_is_not_processed_twice(project, derive):
     project.declare(keep={"until_processed": True})
     e = derive(new_rows(), **APPEND)
-    project.loads("id\n1\n"), e.refreshes(), project.loads("id\n1\n2\n")
+    project.loads("id\n1\n")
+    e.refreshes()
+    project.loads("id\n1\n2\n")
     assert "is stale" in e.refresh_fails()
 
 
 def test_undoing_the_first_run_over_deleted_batches_makes_it_stale(project, derive):
     project.declare(keep={"until_processed": True})
     e = derive(new_rows(), **APPEND)
-    deliver(project, 1), e.refreshes(), e.dataset.undo(), deliver(project, 2)
+    deliver(project, 1)
+    e.refreshes()
+    e.dataset.undo()
+    deliver(project, 2)
     assert "its first run was undone" in e.refresh_fails()
     assert e.refreshes(force=True).table_rows == 1
 
 
 def test_an_input_column_without_values_gives_no_type(project, derive):
     e = derive(new_rows("select id, n * 1 as n from d"), **APPEND)
-    project.loads("id,n\n1,\n"), e.refreshes(), project.loads({"b.csv": "id,n\n2,1.5\n"}), e.refreshes()
+    project.loads("id,n\n1,\n")
+    e.refreshes()
+    project.loads({"b.csv": "id,n\n2,1.5\n"})
+    e.refreshes()
     assert e.rows() == [(1, None), (2, 1.5)]
 
 
@@ -251,7 +275,8 @@ def test_the_current_rows_of_a_history_can_be_followed(project, derive):
         new_rows("select id, v from d where valid_to is null"), load={"mode": "upsert", "key": "id"}, columns=columns
     )
     for text in ("1,a\n2,a\n3,a", "1,a\n2,"):
-        project.loads(f"id,v\n{text}\n"), e.refreshes()
+        project.loads(f"id,v\n{text}\n")
+        e.refreshes()
     assert e.rows() == [(1, "a"), (2, "none")]
 
 
@@ -261,7 +286,9 @@ def test_an_erasure_finds_every_copy_spares_outer_rows_and_is_not_stopped_by_a_c
     pairs = derive(series | {"sql": "select a.email as x, b.email as y from d a, d b"}, "pairs", **APPEND)
     outer = derive(series | {"sql": "select n, email from range(9) t(n) left join d on id = n"}, "wide", **APPEND)
     checked = derive("select * from d", "checked", checks=[{"min_rows": 3}])
-    pairs.refreshes(), outer.refreshes(), checked.refreshes()
+    pairs.refreshes()
+    outer.refreshes()
+    checked.refreshes()
     assert project.dataset.erase("email = 'jo@example.com'").ok
     assert any("Not reached: wide" in error.message for error in project.dataset.erase("email is null").errors)
     assert (project.holders_of("jo@example.com"), len(outer.rows()), len(checked.rows())) == ([], 8, 1)

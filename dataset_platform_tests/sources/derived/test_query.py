@@ -57,7 +57,8 @@ def test_the_table_follows_the_query_and_an_equal_result_commits_no_batch(projec
     ],
 )
 def test_validation_refuses_what_is_not_a_query_over_other_datasets(project, derive, sql, words):
-    derive("select * from g", "f"), derive("select * from d, e", "g")
+    derive("select * from g", "f")
+    derive("select * from d, e", "g")
     with pytest.raises(ConfigError, match=f"datasets/e.yaml:3: source.sql: .*{words}"):
         derive(sql).refresh()
     assert project.loads("id\n1\n")

@@ -292,7 +292,8 @@ def test_a_session_that_is_cut_is_opened_again(project, remote, pauses, monkeypa
 def test_in_upsert_mode_a_later_file_waits_for_an_earlier_and_a_late_one_is_refused(project, remote, monkeypatch):
     monkeypatch.setattr(watched_folder, "sleep", lambda _: None)
     project.pulls("files", {"load": {"key": "id"}}, date_pattern=r"(\d{4})", settle_seconds=600)
-    remote.put("2024.csv", "id,v\n1,old\n"), remote.put("2025.csv", "id,v\n1,new\n")
+    remote.put("2024.csv", "id,v\n1,old\n")
+    remote.put("2025.csv", "id,v\n1,new\n")
     os.utime(remote.folder / "2024.csv")
     assert not project.refreshes().files
     remote.put("2024.csv", "id,v\n1,old\n")
@@ -306,7 +307,9 @@ def test_in_upsert_mode_a_later_file_waits_for_an_earlier_and_a_late_one_is_refu
 def test_latest_continues_after_a_file_with_a_wrong_date_is_undone(project, remote):
     project.pulls("files", select="latest", date_pattern=r"(\d{4})")
     fill(remote, **{"2052.csv": 1})
-    project.refreshes(), project.dataset.undo(), remote.remove("2052.csv")
+    project.refreshes()
+    project.dataset.undo()
+    remote.remove("2052.csv")
     fill(remote, **{"2025.csv": 2})
     project.refreshes()
     assert project.rows() == [(2,)]

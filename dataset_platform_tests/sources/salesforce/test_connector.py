@@ -293,7 +293,8 @@ def test_an_empty_response_keeps_the_schema(project, accounts, api):
 @both_apis
 def test_paths_follow_relationships_and_addresses_give_their_parts(project, org, accounts, api):
     users = org.define("User", Name="string")
-    org.define("Group"), org.define("Name", Name="string")
+    org.define("Group")
+    org.define("Name", Name="string")
     address = {"Home": "address", "City": "string of Home", "Photo": "base64"}
     contacts = org.define("Contact", AccountId="reference Account", OwnerId="reference Group User", **address)
     contacts.add(AccountId=accounts.add(Tier=7), OwnerId=users.add(Name="Ann"), City="Oslo")
