@@ -1,4 +1,4 @@
-"""Business Central and its login server, as their documentation describes them."""
+"""A mock of Business Central and its login server, as their documentation describes them."""
 
 import json
 import operator
@@ -37,7 +37,7 @@ def failure(status: int, message: str = "It failed.", **headers) -> Reply:
 @dataclass
 class EntitySet:
     types: dict[str, str]
-    """Each a type, which further XML attributes may follow. The first field is the key."""
+    """Each field's type, which further XML attributes may follow. The first field is the key."""
     rows: dict[str, list[dict]] = field(default_factory=dict)
     """By the company's name."""
 

@@ -1,4 +1,4 @@
-"""A Salesforce org as its documentation describes it: logins, describe, SOQL through REST, and Bulk API 2.0."""
+"""A mock of a Salesforce org, from its documentation: logins, describe, SOQL through REST, and Bulk API 2.0."""
 
 import base64
 import json

@@ -116,7 +116,7 @@ def rsa_key():
 
 @pytest.fixture(scope="session")
 def certificate(tmp_path_factory) -> Path:
-    """One for 127.0.0.1 that signs itself, with its key."""
+    """A self-signed certificate for 127.0.0.1, in one file with its key."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=127.0.0.1")
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(400))
