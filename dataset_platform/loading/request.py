@@ -93,9 +93,9 @@ def check_request(dataset: DatasetSpec, request: LoadRequest) -> None:
     if request.full and config.takes_files:
         rebuild = f"To rebuild from the kept files: dsp reload {dataset.id}"
         if mode.keeps_history:
-            raise ConfigError(f"--full would lose the history. {rebuild}")
+            raise ConfigError(f"A full refresh would lose the history. {rebuild}")
         if not config.files_source.connection or config.files_source.after != "leave":
-            raise ConfigError(f"--full needs a source that still has everything. {rebuild}")
+            raise ConfigError(f"A full refresh needs a source that still has everything. {rebuild}")
     for name in request.mapped.values():
         if not name or column_name(name) != name or name in config.generated_columns:
             raise ConfigError(f'A header cannot be mapped to "{name}": that is no lower snake_case column of a file.')
@@ -125,14 +125,18 @@ def data_loss_warning(dataset: DatasetSpec, request: LoadRequest) -> str | None:
     if not snapshot.row_count:
         return None
     if replaces:
-        return f"--mode {request.mode} removes the {counted(snapshot.row_count, 'row')} that {dataset.id} has."
+        return f"Mode {request.mode} removes the {counted(snapshot.row_count, 'row')} that {dataset.id} has."
     if config.is_derived:
         from dataset_platform.sources.derived.upstream_status import UpstreamStatus
 
         loss = UpstreamStatus(dataset, snapshot).rebuild_loss
-        return f"--full removes rows from {dataset.id} that cannot be built again, since {loss}." if loss else None
+        return (
+            f"A full refresh removes rows from {dataset.id} that cannot be built again, since {loss}." if loss else None
+        )
     places = snapshot.ledger.live_entries()["place"]
     supplied_files = int((places.is_null() | (places == DROPZONE)).sum())
     if supplied_files:
-        return f"--full removes the rows of {counted(supplied_files, 'file')} that did not come from the source."
+        return (
+            f"A full refresh removes the rows of {counted(supplied_files, 'file')} that did not come from the source."
+        )
     return None

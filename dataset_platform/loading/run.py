@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import PlatformError
+from dataset_platform.errors import PlatformError, describe_error
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries import row_deliveries
 from dataset_platform.loading.deliveries.files import FileDeliveries
@@ -137,6 +137,6 @@ def _back_up(context: LoadContext) -> Step:
         with log.step("back up"):
             add_backup(context.pending, snapshot, name, new_backup_metadata(snapshot, str(context.request.started_by)))
     except OSError as error:
-        raise PlatformError(f"The backup failed: {error.strerror}.") from None
+        raise PlatformError(f"The backup failed. {describe_error(error)}") from None
     context.report.backup = name
     return Step(name="backup", rows=snapshot.row_count, columns=len(snapshot.columns))

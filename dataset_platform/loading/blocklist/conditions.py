@@ -79,7 +79,7 @@ def _conjunction(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
     if shared := [name for name in left.columns if name in right.columns]:
         return left.join(right, on=shared)
     if left.height * right.height > MAX_COMBINATIONS:
-        raise ConfigError(f"--where has over {MAX_COMBINATIONS:,} combinations of values. Split it up.")
+        raise ConfigError(f"The condition has over {MAX_COMBINATIONS:,} combinations of values. Split it up.")
     return left.join(right, how="cross")
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import polars as pl
 
 from dataset_platform import log
-from dataset_platform.errors import PlatformError, Rejected, SourceError
+from dataset_platform.errors import PlatformError, Rejected, SourceError, describe_error
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.missing_files import awaited_files
 from dataset_platform.loading.deliveries.watched_files import WatchedFiles
@@ -94,8 +94,7 @@ class FolderPoll:
             if self._folder and self._settings.after != "leave":
                 self._move_or_delete(self._folder, [file for file in done if file.place != DROPZONE])
         except (OSError, SourceError) as error:
-            reason = error.reason if isinstance(error, SourceError) else f"{error.strerror}."
-            report.notes.append(Message.plain(f"Files could not be put away: {reason}"))
+            report.notes.append(Message.plain(f"Files could not be put away: {describe_error(error)}"))
             if report.status == "success":
                 report.status = "warning"
 
