@@ -20,6 +20,18 @@ from dataset_platform_tests.projects import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
+# A key that several sections inherit is explained in the first of these tables that has it. The others link there.
+SHARED_KEY_TABLES = {
+    "SqlConnection": "databases",
+    "SqlSource": "databases",
+    "SftpConnection": "SFTP",
+    "S3Connection": "S3",
+    "SalesforceSource": "Salesforce",
+    "QuerySource": "queries",
+    "DerivedInput": "a query's inputs",
+    "Grant": "grants",
+}
+
 
 def choices(annotation) -> list[str]:
     if typing.get_origin(annotation) is typing.Literal:
@@ -37,20 +49,47 @@ def sections(base=Section) -> dict:
     return {name: model for each in found for name, model in each.items()}
 
 
+def key_rows(model) -> dict[str, str]:
+    """The table row of each key. A `type` with one value gets none, since the table's header names it."""
+    rows = {}
+    for name, field in sorted(model.model_fields.items(), key=lambda item: inherited(model, item[0])):
+        key = field.alias or name
+        values = choices(field.annotation)
+        if key not in model.yaml_keys() or (key == "type" and len(values) == 1):
+            continue
+        meaning = " ".join(key_descriptions(model)[key].split())
+        default = field.default if isinstance(field.default, str | int | float) and field.default != "" else None
+        if values:
+            listed = [f"`{value}` (default)" if value == default else f"`{value}`" for value in values]
+            meaning += f" Values: {', '.join(listed)}."
+        if default is not None and default not in values:
+            meaning += f" Default: `{default if isinstance(default, str) else json.dumps(default)}`."
+        rows[key] = f"| `{key}` | {meaning} |"
+    return rows
+
+
+def link_to_table(name: str) -> str:
+    marker = f"<!-- keys: {name} -->"
+    page = next(page for page in PAGES if marker in page.read_text())
+    return f"{page.name}#{anchors(page.read_text().partition(marker)[0])[-1]}"
+
+
 def table_of_keys(found: re.Match) -> str:
     model = sections()[found[1]]
-    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-    for name, field in sorted(model.model_fields.items(), key=lambda item: inherited(model, item[0])):
-        if (field.alias or name) not in model.yaml_keys():
-            continue
-        default = field.default if isinstance(field.default, str | int | float) and field.default != "" else None
-        shown = "" if default is None else f"`{default if isinstance(default, str) else json.dumps(default)}`"
-        values = ", ".join(f"`{choice}`" for choice in choices(field.annotation))
-        meaning = " ".join(key_descriptions(model)[field.alias or name].split()) + (
-            f" Values: {values}." if values else ""
-        )
-        rows.append(f"| `{field.alias or name}` | {shown} | {meaning} |")
-    return "\n".join([f"<!-- keys: {found[1]} -->", *rows, "<!-- end -->"])
+    rows = key_rows(model)
+    links = []
+    for home, title in SHARED_KEY_TABLES.items():
+        if home == found[1]:
+            break
+        shared = [key for key, row in key_rows(sections()[home]).items() if rows.get(key) == row]
+        shared = [key for key in shared if key in model.model_fields and inherited(model, key)]
+        if shared:
+            links.append(f"{', '.join(f'`{key}`' for key in shared)} as for [{title}]({link_to_table(home)})")
+        rows = {key: row for key, row in rows.items() if key not in shared}
+    kinds = choices(model.yaml_keys().get("type"))
+    header = f"| Key of type `{kinds[0]}` | Meaning |" if len(kinds) == 1 else "| Key | Meaning |"
+    footer = ["", f"Also {'; '.join(links)}."] if links else []
+    return "\n".join([f"<!-- keys: {found[1]} -->", header, "|---|---|", *rows.values(), *footer, "<!-- end -->"])
 
 
 def test_the_docs_list_every_key_as_the_models_have_it():
@@ -79,13 +118,13 @@ def places(annotation, path=""):
         yield from places(argument, path + {dict: ".*", tuple: "[]", list: "[]"}.get(origin, ""))
 
 
-def index_row(path: str, model) -> str:
-    marker = f"<!-- keys: {model.__name__} -->"
-    page = next(page for page in PAGES if marker in page.read_text())
-    link = f"{page.name}#{anchors(page.read_text().partition(marker)[0])[-1]}"
+def index_row(paths: list[str], model) -> str:
     kinds = choices(model.yaml_keys().get("type"))
-    place = (f"`{path}`" if path else "The top level") + (f" of type `{kinds[0]}`" if len(kinds) == 1 else "")
-    return f"| [{place}]({link}) | {', '.join(f'`{key}`' for key in sorted(model.yaml_keys()))} |"
+    place = ", ".join(f"`{path}`" if path else "The top level" for path in paths)
+    if len(kinds) == 1:
+        place += f" of type `{kinds[0]}`"
+    keys = ", ".join(f"`{key}`" for key in sorted(model.yaml_keys()) if key != "type" or len(kinds) != 1)
+    return f"| [{place}]({link_to_table(model.__name__)}) | {keys} |"
 
 
 def test_the_docs_list_every_key_in_one_index():
@@ -93,7 +132,10 @@ def test_the_docs_list_every_key_in_one_index():
     page = REPOSITORY / "docs/keys.md"
     current = page.read_text().partition("\n## ")[0]
     for title, model in files.items():
-        rows = [index_row(*place) for place in dict.fromkeys(places(model))]
+        paths = {}
+        for path, section in dict.fromkeys(places(model)):
+            paths.setdefault(section, []).append(path)
+        rows = [index_row(paths[section], section) for section in paths]
         current += "\n".join([f"\n## {title}\n", "| Under | Keys |", "|---|---|", *rows, ""])
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(current)
