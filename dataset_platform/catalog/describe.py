@@ -101,7 +101,7 @@ def _table_fields(dataset: DatasetSpec) -> dict[str, Any]:
         "bytes": sum(file.size for file in snapshot.files),
         "batches": snapshot.ledger.state.batch_count,
         "version": snapshot.version,
-        "cursor": _describe_cursor(snapshot.ledger.state.position),
+        "cursor": _describe_cursor(snapshot.ledger.state.cursor),
         "backups": [backup.name for backup in list_backups(dataset.table_folder)],
         "columns": columns,
     }

@@ -18,8 +18,8 @@ def find_external_change(snapshot: Snapshot) -> ExternalChange | None:
     It reads the log back to our own latest commit, which is usually the first entry that it looks at.
     """
     state = snapshot.ledger.state
-    if state.outside_change:
-        return state.outside_change
+    if state.external_change:
+        return state.external_change
     earliest = None
     for version in range(snapshot.version, -1, -1):
         try:

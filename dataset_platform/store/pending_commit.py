@@ -49,7 +49,7 @@ class PendingCommit(PendingRows):
         self.triggers_downstream = True
         """Whether a change of data should start the datasets and sinks that are built from this one."""
         # Every commit carries an unresolved external change forward, so that none hides it.
-        self._base_state = base.ledger.state.model_copy(update={"outside_change": find_external_change(base)})
+        self._base_state = base.ledger.state.model_copy(update={"external_change": find_external_change(base)})
         self._state = self._base_state
         self._entries: list[LedgerEntry] = []
         self._pointer = base.ledger.next_pointer()
@@ -74,7 +74,7 @@ class PendingCommit(PendingRows):
     @property
     def changes_content(self) -> bool:
         """Whether the rows or batches change. Compaction does not count."""
-        if self._base_state.outside_change and not self._state.outside_change:
+        if self._base_state.external_change and not self._state.external_change:
             return True
         return self._changes_row_values or self._state.live != self._base_state.live
 
@@ -99,22 +99,22 @@ class PendingCommit(PendingRows):
 
     def record_inferred_formats(self, formats: Mapping[str, tuple[str, ...]]) -> None:
         """Remember number and date formats by column. They resolve ambiguous values in later files."""
-        self._update_state(proven={**self._state.proven, **formats})
+        self._update_state(inferred_formats={**self._state.inferred_formats, **formats})
 
     def advance_history_time(self, effective_at: datetime) -> None:
         """Record the effective time of an SCD type 2 delivery. The recorded time never decreases."""
         self._update_state(history_at=max(effective_at, self._state.history_at or effective_at))
 
     def set_cursor(self, cursor: CursorState | None, overlap_rows: pl.DataFrame | None) -> None:
-        self._update_state(position=cursor)
+        self._update_state(cursor=cursor)
         self._overlap_rows = overlap_rows
 
     def set_derived_state(self, derived_state: DerivedState) -> None:
-        self._update_state(consumption=derived_state)
+        self._update_state(derived=derived_state)
 
     def record_handled_triggers(self, signals: Mapping[str, str]) -> None:
         """Remember which change of each input this run of a derived dataset has handled."""
-        self._update_state(answered={**self._state.answered, **signals})
+        self._update_state(handled_triggers={**self._state.handled_triggers, **signals})
 
     def set_replay(self, replay: ReplayState) -> None:
         self._update_state(replay=replay)
@@ -144,8 +144,8 @@ class PendingCommit(PendingRows):
 
     def resolve_external_change(self) -> None:
         """Consumers cannot tell from the batches what the other tool changed, so they rebuild."""
-        if self._state.outside_change:
-            self._update_state(outside_change=None)
+        if self._state.external_change:
+            self._update_state(external_change=None)
             self.start_epoch()
 
     # Changes to rows and ledger together
@@ -163,7 +163,7 @@ class PendingCommit(PendingRows):
     def reset_schema(self) -> None:
         """After `truncate`, forget the columns and their inferred formats, so that the next rows define them."""
         self.columns = {}
-        self._update_state(proven={})
+        self._update_state(inferred_formats={})
 
     def remove_batches(self, batches: Sequence[int]) -> int:
         """Returns the number of rows removed."""
@@ -182,8 +182,8 @@ class PendingCommit(PendingRows):
         self._restore_files(other)
         self.columns = dict(other.columns)
         self._state = self._state.rewound_to(other.ledger.state)
-        self._update_state(outside_change=find_external_change(other) if other.folder == self.base.folder else None)
-        self._overlap_rows = other.ledger.overlap_rows(self._state.position)
+        self._update_state(external_change=find_external_change(other) if other.folder == self.base.folder else None)
+        self._overlap_rows = other.ledger.overlap_rows(self._state.cursor)
         self._is_restored = True
 
     def undo_to(self, earlier: Snapshot) -> None:
@@ -280,9 +280,9 @@ class PendingCommit(PendingRows):
             self._update_state(signal=self._pointer)
         if has_new_data:
             self._update_state(content=self._pointer)
-        if state.outside_change and (has_new_data or state.erasures != self._base_state.erasures):
+        if state.external_change and (has_new_data or state.erasures != self._base_state.erasures):
             # Undoing the external change would now also undo this commit.
-            self._update_state(outside_change=state.outside_change.model_copy(update={"undo": None}))
+            self._update_state(external_change=state.external_change.model_copy(update={"undo": None}))
 
     def _operation(self) -> DeltaOperation:
         """The name of this commit in Delta's history. If it does several things, the main one."""
@@ -320,7 +320,7 @@ class PendingCommit(PendingRows):
     @property
     def _writes_schema(self) -> bool:
         """Another tool that changed the rows may also have replaced the schema by one without our batch column."""
-        if not self.base.schema or self._base_state.outside_change:
+        if not self.base.schema or self._base_state.external_change:
             return True
         return self.changes_columns or has_small_integers(self.base.schema)
 
@@ -351,7 +351,7 @@ def commit_bookkeeping(
     pointer = base.ledger.next_pointer()
     scratch = base.folder / WORK_FOLDER
     changes = {
-        "outside_change": find_external_change(base),
+        "external_change": find_external_change(base),
         "kept_from": state.kept_from if kept_from is None else kept_from,
         "version_shift": state.version_shift + (rename.shift if rename else 0),
     }

@@ -88,7 +88,9 @@ class Snapshot:
         state = self.ledger.state
         empty = Snapshot(self.folder, -1)
         empty.columns = self.columns
-        empty.ledger = Ledger(self.folder, LedgerState(proven=state.proven, blocklist=state.blocklist))
+        empty.ledger = Ledger(
+            self.folder, LedgerState(inferred_formats=state.inferred_formats, blocklist=state.blocklist)
+        )
         return empty
 
     def assume_epoch(self, epoch: int) -> None:

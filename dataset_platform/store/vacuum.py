@@ -98,7 +98,7 @@ def _vacuum(folder: StoragePath, cutoff: datetime | None, find_garbage: GarbageF
     # them. But they may be the only trace of an external change, which the commit then records.
     latest_sequence = pointer_sequence(latest.ledger.state.pointer)
     has_uncommitted_state = any(pointer_sequence(int(path.stem, 16)) > latest_sequence for path in old_ledger_files)
-    has_unrecorded_change = find_external_change(latest) != latest.ledger.state.outside_change
+    has_unrecorded_change = find_external_change(latest) != latest.ledger.state.external_change
     drops_all_history = bool(old_ledger_files) and cutoff is None
     if garbage or backup_folders or has_uncommitted_state or has_unrecorded_change or drops_all_history:
         commit_bookkeeping(latest, DeltaOperation("VACUUM START"), kept_from=oldest_version)

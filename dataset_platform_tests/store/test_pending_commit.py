@@ -37,7 +37,7 @@ def test_rows_and_ledger_become_visible_together(project, pending):
     assert (project.rows(), stored_state(project).live_batches()) == ([(1,)], [1])
     pending.commit(b"", undoable_as="add a batch")
     state = stored_state(project)
-    assert (project.rows(), state.live_batches(), state.proven["id"]) == ([(1,), (2,)], [1, 2], ("plain",))
+    assert (project.rows(), state.live_batches(), state.inferred_formats["id"]) == ([(1,), (2,)], [1, 2], ("plain",))
     assert (state.undo.version, state.undo.what) == (0, "add a batch")
 
 

@@ -9,7 +9,7 @@ def consumer_position(state: LedgerState, expired_before: int, *, is_incremental
         content=state.content,
         epoch=state.epoch,
         last_batch=state.next_batch - 1,
-        taken=to_batch_ranges(state.live_or_expired_batches()),
+        batches=to_batch_ranges(state.live_or_expired_batches()),
         expired_before=expired_before,
         is_incremental=is_incremental,
     )
@@ -17,7 +17,7 @@ def consumer_position(state: LedgerState, expired_before: int, *, is_incremental
 
 def removed_batches(position: ConsumerPosition, state: LedgerState) -> set[int]:
     """The consumed batches that have since been undone, replaced or deleted."""
-    return set(expand_batch_ranges(position.taken)) - state.live_or_expired_batches()
+    return set(expand_batch_ranges(position.batches)) - state.live_or_expired_batches()
 
 
 def missed_batches(position: ConsumerPosition, state: LedgerState) -> list[int]:
@@ -30,7 +30,7 @@ def rebuild_reason(position: ConsumerPosition, state: LedgerState, dataset_id: s
     if removed := removed_batches(position, state):
         return f"batch {min(removed)} of {dataset_id}, which it has processed, was undone, replaced or deleted"
     earlier_batches = {batch for batch in state.live_or_expired_batches() if batch <= position.last_batch}
-    if restored := earlier_batches - set(expand_batch_ranges(position.taken)):
+    if restored := earlier_batches - set(expand_batch_ranges(position.batches)):
         return f"batch {min(restored)} of {dataset_id} has come back"
     if state.epoch != position.epoch:
         return f"rows of {dataset_id} that it has processed were rewritten or removed"

@@ -159,7 +159,7 @@ class Ledger:
         """The hashes of the loaded rows that the next pull from that cursor will fetch again."""
         if cursor is None:
             return pl.DataFrame(schema=OVERLAP_ROWS_SCHEMA)
-        return scan_parquet([self._path(cursor.seen, "seen")]).collect()
+        return scan_parquet([self._path(cursor.overlap_pointer, "seen")]).collect()
 
     def blocked_hashes(self) -> pl.DataFrame:
         if self.state.blocklist is None:
@@ -171,8 +171,8 @@ class Ledger:
         state = self.state
         paths = [self._path(state.pointer, "json")]
         paths += [self._path(pointer, "parquet") for pointer, _ in state.segments]
-        if state.position:
-            paths.append(self._path(state.position.seen, "seen"))
+        if state.cursor:
+            paths.append(self._path(state.cursor.overlap_pointer, "seen"))
         if state.blocklist:
             paths.append(self._path(state.blocklist.pointer, "blocked"))
         return paths
@@ -196,9 +196,10 @@ class Ledger:
         if state.blocklist and blocked_hashes is not None:
             _write_frame(blocked_hashes, self._path(pointer, "blocked"))
         segments = self._write_segment(pointer, new_entries) if new_entries else self.state.segments
-        if state.position and overlap_rows is not None:
+        if state.cursor and overlap_rows is not None:
             _write_frame(overlap_rows, self._path(pointer, "seen"))
-            state = state.model_copy(update={"position": state.position.model_copy(update={"seen": pointer})})
+            cursor = state.cursor.model_copy(update={"overlap_pointer": pointer})
+            state = state.model_copy(update={"cursor": cursor})
         state = state.model_copy(update={"pointer": pointer, "segments": segments})
         self._path(pointer, "json").create(state.model_dump_json().encode(), scratch)
 

@@ -1,4 +1,6 @@
-"""One version of a table's ledger. Each is stored as an immutable JSON file, so field names are part of the format.
+"""One version of a table's ledger. Each is stored as an immutable JSON file.
+
+A field's name, or its alias if it has one, is its stored key and must not change.
 
 A *pointer* identifies a state and the commit that wrote it. A *batch* is the rows of one file or pull.
 """
@@ -7,10 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from dataset_platform.store.ledger.blocklist import Blocklist
 
@@ -21,8 +23,9 @@ CursorKind = Literal["number", "date", "time", "instant"]
 """`time` is a timestamp without a zone, and `instant` one with a zone."""
 OVERLAP_ROWS_SCHEMA: dict[str, Any] = {"point": pl.Float64, "hash": pl.UInt64, "count": pl.UInt32}
 """The cursor value, hash and count of each loaded row that the next pull will fetch again."""
+_STORED_BY_ALIAS = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
 _NEVER_REWOUND = frozenset(
-    {"format", "pointer", "segments", "undo", "next_batch", "signal", "answered"}
+    {"format", "pointer", "segments", "undo", "next_batch", "signal", "handled_triggers"}
     | {"erasures", "blocklist", "kept_from", "version_shift", "backups"}
 )
 
@@ -30,7 +33,7 @@ _NEVER_REWOUND = frozenset(
 class CursorState(BaseModel):
     """How far a dataset has read an incremental source."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = _STORED_BY_ALIAS
 
     scope: str
     """Fingerprint of the settings that select the pulled rows."""
@@ -51,19 +54,19 @@ class CursorState(BaseModel):
     pulled_at: datetime
     compared_at: datetime | None = None
     """When a pull last compared all records with the table, for a source that does so."""
-    seen: int = 0
+    overlap_pointer: Annotated[int, Field(alias="seen")] = 0
     """The pointer that names the file of overlap rows."""
 
 
 class ConsumerPosition(BaseModel):
     """A table's ledger at the time when a derived dataset or a sink last read it."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = _STORED_BY_ALIAS
 
     content: int
     epoch: int
     last_batch: int
-    taken: BatchRanges
+    batches: Annotated[BatchRanges, Field(alias="taken")]
     """The table's batches that were live or had expired."""
     expired_before: int
     """How many of the table's rows had expired when the consumer was last built from scratch."""
@@ -75,14 +78,14 @@ class ConsumerPosition(BaseModel):
 class DerivedState(BaseModel):
     """What a derived dataset has consumed of its inputs."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = _STORED_BY_ALIAS
 
     scope: str
     """Fingerprint of the query, the combination or the code."""
     positions: dict[str, ConsumerPosition]
     """By the id of each input's Delta table, which survives a rename but not a drop."""
-    has_own_past: bool
-    """Whether the table has diverged: it holds results of earlier full runs, which no rebuild can reproduce."""
+    has_diverged: Annotated[bool, Field(alias="has_own_past")]
+    """Whether the table holds results of earlier full runs, which no rebuild can reproduce."""
     masked_by: tuple[str, ...] | None = None
     """The `scope` of each masked dataset that its rows came through, including itself. Older states have none."""
 
@@ -125,7 +128,7 @@ class ReplayState(BaseModel):
 class LedgerState(BaseModel):
     """Everything that must change in the same commit as a table's rows."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = _STORED_BY_ALIAS
 
     format: int = FORMAT_VERSION
     pointer: int = 0
@@ -147,12 +150,12 @@ class LedgerState(BaseModel):
     expired: BatchRanges = ()
     """The batches that retention removed. They were not wrong, so what was built from them stays valid."""
     expired_rows: int = 0
-    proven: dict[str, tuple[str, ...]] = {}
+    inferred_formats: Annotated[dict[str, tuple[str, ...]], Field(alias="proven")] = {}
     """The number and date formats inferred from earlier files, by column."""
-    position: CursorState | None = None
-    consumption: DerivedState | None = None
-    answered: dict[str, str] = {}
-    """For a derived dataset, the triggers that it has handled: each input's `signal` at its latest run."""
+    cursor: Annotated[CursorState | None, Field(alias="position")] = None
+    derived: Annotated[DerivedState | None, Field(alias="consumption")] = None
+    handled_triggers: Annotated[dict[str, str], Field(alias="answered")] = {}
+    """For a derived dataset, each input's `signal` at its latest run."""
     history_at: datetime | None = None
     """For an SCD type 2 table, the latest effective time of any delivery."""
     segments: tuple[tuple[int, int], ...] = ()
@@ -165,7 +168,7 @@ class LedgerState(BaseModel):
     """The folder of each backup, by name. None if each backup is simply the folder with its name."""
     row_count: int | None = None
     """The table's row count. It reveals an external change whose log entry has been cleaned up."""
-    outside_change: ExternalChange | None = None
+    external_change: Annotated[ExternalChange | None, Field(alias="outside_change")] = None
     """The external change that was unresolved when this state was committed."""
 
     @property
