@@ -18,7 +18,7 @@ def accept_external_change() -> TableChange:
 
     def build(context: ChangeContext) -> str:
         pending = context.pending
-        change = pending.ledger_state.outside_change
+        change = pending.ledger_state.external_change
         if change is None:
             raise PlatformError(f"No other tool has changed the rows of {context.dataset.id}.")
         batch = pending.ledger_state.next_batch

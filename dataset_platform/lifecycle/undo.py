@@ -17,9 +17,9 @@ def undo() -> TableChange:
 
     def build(context: ChangeContext) -> str:
         state = context.pending.ledger_state
-        undo_point = state.outside_change.undo if state.outside_change else state.undo
-        if undo_point is None and state.outside_change:
-            raise PlatformError(describe_external_change(state.outside_change, context.dataset.id))
+        undo_point = state.external_change.undo if state.external_change else state.undo
+        if undo_point is None and state.external_change:
+            raise PlatformError(describe_external_change(state.external_change, context.dataset.id))
         if undo_point is None:
             raise PlatformError("There is nothing to undo.")
         change = f'"{undo_point.what}" of {undo_point.at:%Y-%m-%d %H:%M} UTC'

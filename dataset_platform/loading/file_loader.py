@@ -98,7 +98,7 @@ class FileLoader:
         """The table as the next item finds it."""
         pending = self.context.pending
         return ConformTarget(
-            self.context.config, pending.columns, pending.ledger_state.proven, self.context.request.mapped
+            self.context.config, pending.columns, pending.ledger_state.inferred_formats, self.context.request.mapped
         )
 
     def search_for_blocked_rows(self, file: SourceFile) -> None:
@@ -240,7 +240,7 @@ class FileLoader:
     def _record_inferred_formats(self, formats_by_column: dict[str, str]) -> None:
         """Add a file's number and date formats to those that earlier files of the table have used."""
         pending = self.context.pending
-        known = pending.ledger_state.proven
+        known = pending.ledger_state.inferred_formats
         pending.record_inferred_formats(
             {name: tuple(sorted({format_, *known.get(name, ())})) for name, format_ in formats_by_column.items()}
         )

@@ -102,7 +102,7 @@ def _typed_keys(records: pl.LazyFrame, config: DatasetConfig, snapshot: Snapshot
     if prepared:
         keys = pl.concat([keys, keys.with_columns(**prepared)]).unique()
     for (alias, name), key_type in zip(names.items(), scalar_types, strict=True):
-        values = _parse(keys[alias], name, key_type, config, snapshot.ledger.state.proven)
+        values = _parse(keys[alias], name, key_type, config, snapshot.ledger.state.inferred_formats)
         keys = keys.with_columns(values.alias(alias))
     return keys.drop_nulls(list(names))
 

@@ -121,7 +121,7 @@ def _convert_stored_values(
         new_type,
         declared=not (is_from_text and new_type.is_number),  # a declared type would let "01000" become 1000.0
         format=declared.format,
-        inferred_formats=pending.ledger_state.proven,
+        inferred_formats=pending.ledger_state.inferred_formats,
         value_kind="stored",
     )
     converter: ColumnConverter

@@ -82,7 +82,7 @@ def _read_group(loader: FileLoader, items: Sequence[LoadItem], rows: ConformedRo
     """
     context = loader.context
     pending = context.pending
-    known_formats = pending.ledger_state.proven
+    known_formats = pending.ledger_state.inferred_formats
     files = [item.source for item in items if isinstance(item.source, SourceFile)]
     context.request.progress(f"Reading {files[0].name} and {len(files) - 1:,} more")
     try:

@@ -101,8 +101,8 @@ class Transaction:
         process dies after the commit.
         """
         self._erasures_seen = pending.ledger_state.erasures
-        if outcome.action == "load" and pending.ledger_state.outside_change:
-            raise PlatformError(describe_external_change(pending.ledger_state.outside_change, outcome.dataset))
+        if outcome.action == "load" and pending.ledger_state.external_change:
+            raise PlatformError(describe_external_change(pending.ledger_state.external_change, outcome.dataset))
         if pending.has_changes:
             outcome.version = pending.base.next_version
             self.progress("Committing")

@@ -175,7 +175,7 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
     """What a reload must know to load the item the same way again, as the JSON of `LedgerEntry.options`."""
     names = item.report.columns
     types = {name: context.pending.columns[name].type for name in names}
-    inferred_formats = context.pending.ledger_state.proven
+    inferred_formats = context.pending.ledger_state.inferred_formats
     options: dict[str, object] = {
         "mode": context.request.mode,
         "map": dict(context.request.mapped),

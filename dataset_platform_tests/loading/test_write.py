@@ -76,7 +76,7 @@ def test_if_one_item_is_rejected_neither_rows_nor_ledger_nor_cursor_change(proje
 def test_a_delivery_without_items_moves_the_cursor_and_adds_no_batch(loader):
     pending = loader.context.pending
     write.apply_delivery(loader, Delivery(cursor=cursor(loader)))
-    assert pending.ledger_state.position.start == 9
+    assert pending.ledger_state.cursor.start == 9
     assert (pending.ledger_state.next_batch, pending.entries, pending.changes_rows) == (3, [], False)
 
 

@@ -221,7 +221,7 @@ def _orphaned_tables(
             orphans.add(folder.name)
         with suppress(PlatformError, OSError):  # a damaged table elsewhere must not block the erasure
             snapshot = Snapshot(folder)
-            consumption = snapshot.ledger.state.consumption
+            consumption = snapshot.ledger.state.derived
             input_table_ids = set(consumption.positions) if consumption else set()
             candidates[folder.name] = (snapshot.table_id, input_table_ids)
     tainted_table_ids = set(table_ids)

@@ -114,7 +114,7 @@ def _search_tables(
     context: ChangeContext, matcher: RowMatcher, file: Loadable, entries: list[LedgerEntry], config: DatasetConfig
 ) -> Iterator[FileMatches]:
     options = json.loads(entries[0].options) if entries else {"map": {}, "proven": {}}
-    inferred_formats = {**context.pending.base.ledger.state.proven, **options["proven"]}
+    inferred_formats = {**context.pending.base.ledger.state.inferred_formats, **options["proven"]}
     target = ConformTarget(config, matcher.columns, inferred_formats, options["map"])
     for content in file.contents(config.source.format):
         parsed = formats.read_file(content, config.source.format)

@@ -52,7 +52,7 @@ class DerivedDeliveries:
         if upstream.rebuild_reason and not upstream.rebuild_loss:
             context.add_note(f"It was rebuilt, since {upstream.rebuild_reason}.")
             return True
-        return not context.pending.row_count and context.pending.ledger_state.consumption is None
+        return not context.pending.row_count and context.pending.ledger_state.derived is None
 
     def deliveries(self) -> Iterator[Delivery]:
         context = self._context

@@ -127,7 +127,7 @@ class PullDeliveries:
         context = self._context
         if self._clears_table or context.request.full or not self._source.is_incremental:
             return None
-        stored = context.pending.ledger_state.position
+        stored = context.pending.ledger_state.cursor
         if stored is None:
             self._prepare_first_incremental_pull()
             return None

@@ -33,7 +33,7 @@ class UpstreamStatus:
         self._dataset = dataset
         self._mode = dataset.config.load_mode
         self._snapshot = snapshot
-        self._last_run = snapshot.ledger.state.consumption
+        self._last_run = snapshot.ledger.state.derived
         self.fingerprint = source_fingerprint(dataset)
         self.inputs = [
             InputTable(upstream, Snapshot(upstream.table_folder), source.selections[upstream.id.lower()])
@@ -81,7 +81,7 @@ class UpstreamStatus:
         """Whether the sensor should run it. `assets` is as for `triggers`."""
         if not self.has_all_inputs:
             return False
-        handled = self._snapshot.ledger.state.answered
+        handled = self._snapshot.ledger.state.handled_triggers
         pending = {name for name, value in self.triggers(assets).items() if handled.get(name) != value}
         if handled.get(SETTINGS_TRIGGER) in set(map(self._settings_trigger, self._accepted_fingerprints)):
             pending.discard(SETTINGS_TRIGGER)
@@ -124,7 +124,7 @@ class UpstreamStatus:
             return f"{self._input_expired_before_undo} has deleted the batches that it processed"
         if self._mode.replaces or not self._snapshot.row_count:
             return None
-        if last_run is None or last_run.has_own_past or self.accumulates:
+        if last_run is None or last_run.has_diverged or self.accumulates:
             return "it has rows from earlier states of its source"
         table_ids = {table.snapshot.table_id for table in self.inputs}
         for table_id, stored_position in last_run.positions.items():
@@ -189,7 +189,7 @@ class UpstreamStatus:
         position = self._position_in(table)
         if position is None or self.rebuild_reason:
             return set()
-        return set(expand_batch_ranges(position.taken))
+        return set(expand_batch_ranges(position.batches))
 
     def consumption_after_run(self, is_rebuilt: bool) -> DerivedState:
         """The state to commit together with a run's result."""
@@ -204,11 +204,11 @@ class UpstreamStatus:
             )
 
         # A table has diverged if it has rows that its current inputs cannot reproduce.
-        had_diverged = self._snapshot.row_count > 0 and (self._last_run is None or self._last_run.has_own_past)
+        had_diverged = self._snapshot.row_count > 0 and (self._last_run is None or self._last_run.has_diverged)
         is_forced = self.rebuild_reason is not None and self.rebuild_loss is not None
         has_diverged = self.accumulates or (not is_rebuilt and (had_diverged or is_forced))
         masking = _masking_fingerprints(self._dataset, self.fingerprint, [table.snapshot for table in self.inputs])
-        return DerivedState(scope=self.fingerprint, positions=positions, has_own_past=has_diverged, masked_by=masking)
+        return DerivedState(scope=self.fingerprint, positions=positions, has_diverged=has_diverged, masked_by=masking)
 
     @cached_property
     def _accepted_fingerprints(self) -> set[str]:
@@ -223,7 +223,7 @@ class UpstreamStatus:
     @property
     def _input_expired_before_undo(self) -> str | None:
         """If the first run was undone, an input that had already expired the batches which that run processed."""
-        was_undone = self._last_run is None and self._snapshot.ledger.state.answered
+        was_undone = self._last_run is None and self._snapshot.ledger.state.handled_triggers
         if not was_undone:
             return None
         for table in self._incremental_inputs:
@@ -250,7 +250,7 @@ def applied_masking(dataset: DatasetSpec, snapshot: Snapshot) -> tuple[str, ...]
 
     Older states do not store them. They are then taken from the inputs as they are now.
     """
-    last_run = snapshot.ledger.state.consumption
+    last_run = snapshot.ledger.state.derived
     if last_run is None:
         return ()
     if last_run.masked_by is not None:
