@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import polars as pl
 import pyarrow as pa
 
-from dataset_platform.catalog.audited_reads import audit_read
 from dataset_platform.checks.results import check_history
 from dataset_platform.config.models.derived import DerivedInput
 from dataset_platform.config.project import ProjectConfig
@@ -18,6 +17,7 @@ from dataset_platform.schema.names import unique_name
 from dataset_platform.sources.derived.function_access import check_function_may_open
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.query import run_query
+from dataset_platform.store.audit import audit_read
 from dataset_platform.store.reports.report import Trigger
 from dataset_platform.store.snapshot import Snapshot
 

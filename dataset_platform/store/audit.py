@@ -13,6 +13,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.reports.report import Report, Trigger
@@ -83,6 +84,19 @@ def audit_scope(lake: StoragePath, event: AuditEvent) -> Iterator[AuditEvent]:
     finally:
         if event.outcome != "unconfirmed":  # an interruption may have come just after a commit
             _write_end(start_path, event)
+
+
+def audit_read(
+    action: Literal["query", "show"], datasets: Sequence[DatasetSpec], trigger: Trigger, command: str | None = None
+) -> None:
+    """Record a read of sensitive or restricted datasets. Call it first: it raises if the event cannot be written.
+
+    The event names the datasets that are not internal. It never holds SQL, whose text may quote values.
+    """
+    audited = [dataset for dataset in datasets if dataset.config.sensitivity != "internal"]
+    if audited:
+        ids = [dataset.id for dataset in audited]
+        record_audit_event(audited[0].project.lake, audit_event(action, ids, trigger, command=command))
 
 
 def read_audit_events(
