@@ -7,13 +7,13 @@ from pathlib import Path
 
 from dataset_platform import log
 from dataset_platform.api.caller import Caller, finish
-from dataset_platform.catalog.audited_reads import audit_read
 from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading import preview as previews
 from dataset_platform.loading.request import LoadRequest, data_loss_warning
 from dataset_platform.loading.run import load
+from dataset_platform.store.audit import audit_read
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
 

@@ -11,7 +11,6 @@ from typing import Any, get_args
 import polars as pl
 
 from dataset_platform.api.caller import Caller
-from dataset_platform.catalog.audited_reads import audit_read
 from dataset_platform.catalog.batches import Batch, list_batches, scan_batches
 from dataset_platform.catalog.describe import describe_with_problems
 from dataset_platform.catalog.search import CatalogFilter, search_catalog
@@ -20,7 +19,7 @@ from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.errors import ConfigError
 from dataset_platform.loading.quarantine import open_quarantined_rows
 from dataset_platform.schema.columns import Column
-from dataset_platform.store.audit import AuditAction, AuditEvent, read_audit_events
+from dataset_platform.store.audit import AuditAction, AuditEvent, audit_read, read_audit_events
 from dataset_platform.store.delta.delta_log import available_versions
 from dataset_platform.store.quarantine import scan_quarantine
 from dataset_platform.store.reports.report import Report

@@ -12,8 +12,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.sinks.bookkeeping import BOOKKEEPING_TABLE, ColumnMasks, SinkRecord, masks_differ
 from dataset_platform.sinks.target import SinkTarget, read_sink_state
-from dataset_platform.store.ledger.consumers import missed_batches, rebuild_reason, removed_batches
-from dataset_platform.store.ledger.state import expand_batch_ranges
+from dataset_platform.store.ledger.state import expand_batch_ranges, missed_batches, rebuild_reason, removed_batches
 from dataset_platform.store.snapshot import Snapshot
 
 

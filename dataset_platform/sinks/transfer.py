@@ -21,8 +21,7 @@ from dataset_platform.sinks.planning import PushPlan, TableBeforePush, plan_push
 from dataset_platform.sinks.table import SinkTable, SinkWriter, exact_types
 from dataset_platform.sinks.target import SinkState, SinkTarget
 from dataset_platform.store.external_changes import raise_on_external_change
-from dataset_platform.store.ledger.consumers import consumer_position
-from dataset_platform.store.ledger.state import expand_batch_ranges, to_batch_ranges
+from dataset_platform.store.ledger.state import consumer_position, expand_batch_ranges, to_batch_ranges
 from dataset_platform.store.reports.report import RowCounts
 from dataset_platform.store.snapshot import Snapshot
 

@@ -26,8 +26,7 @@ from dataset_platform.sinks.erasure_queue import ErasureQueue, ErasureRebuild, P
 from dataset_platform.sinks.planning import upserts_by_key
 from dataset_platform.sinks.push import push
 from dataset_platform.sinks.target import SinkTarget, is_foreign_table, pushed_targets
-from dataset_platform.store.ledger.consumers import consumer_position
-from dataset_platform.store.ledger.state import LedgerState, expand_batch_ranges, to_batch_ranges
+from dataset_platform.store.ledger.state import LedgerState, consumer_position, expand_batch_ranges, to_batch_ranges
 from dataset_platform.store.snapshot import Snapshot
 
 
