@@ -37,9 +37,9 @@ MAX_NAMED_FILES = 5
 
 def report_problems(dataset_id: str, config: DatasetConfig | None, table_folder: StoragePath) -> Iterator[Problem]:
     """The problems that the dataset's reports leave open. `config` is None while the YAML is invalid."""
-    summarized = summarize_reports(table_folder)
-    yield from summary_problems(dataset_id, config, summarized.summary)
-    for load_id in summarized.damaged_reports:
+    summary = summarize_reports(table_folder)
+    yield from summary_problems(dataset_id, config, summary)
+    for load_id in summary.damaged_reports:
         path = f"{dataset_id}/{REPORTS_FOLDER}/{load_id}.json"
         message = f"Report {load_id} is damaged, so its outcome is unknown."
         yield Problem(dataset_id, "unreadable", load_id, None, message, f"Restore or delete {path} in the storage.")

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import polars as pl
 
@@ -22,36 +21,44 @@ from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import did_you_mean
 
 
-@dataclass(frozen=True)
-class ProblemSelection:
-    """Which problems of a dataset to dismiss."""
-
-    files: Sequence[str] = ()
-    rows: bool = False
-    failed_load: bool = False
-    checks: Sequence[str] = ()
-    everything: bool = False
-
-    def includes(self, problem: Problem) -> bool:
-        if problem.kind == "rejected_file":
-            return self.everything or problem.subject in self.files
-        if problem.kind == "quarantined_rows":
-            return self.everything or self.rows
-        return problem.kind == "failed_load" and (self.everything or self.failed_load)
-
-
-def select_problems(dataset: DatasetSpec, selection: ProblemSelection) -> list[Problem]:
-    """The open problems that the selection names. A check that only kept the selected data out is included."""
-    if not (selection.files or selection.rows or selection.failed_load or selection.checks or selection.everything):
+def select_problems(
+    dataset: DatasetSpec,
+    files: Sequence[str],
+    *,
+    rows: bool,
+    failed_load: bool,
+    checks: Sequence[str],
+    everything: bool,
+) -> list[Problem]:
+    """The open problems that the arguments name. A check that only kept the selected data out is included."""
+    if not (files or rows or failed_load or checks or everything):
         raise ConfigError("Name what to dismiss: rejected files, quarantined rows, the failed load, a check, or all.")
     problems = dataset_problems(dataset)
     rejected_names = [problem.subject or "" for problem in problems if problem.kind == "rejected_file"]
-    for name in selection.files:
+    for name in files:
         if name not in rejected_names:
             hint = did_you_mean(name, rejected_names) or f" See: dsp status {dataset.id}"
             raise ConfigError(f'{dataset.id} has no open rejected file "{name}".{hint}')
-    selected = [problem for problem in problems if selection.includes(problem)]
-    return selected + _select_checks(dataset, selection, problems, {problem.report for problem in selected})
+    open_checks = _dismissible_checks(dataset, problems)
+    for name in checks:
+        if all(check.subject != name for check in open_checks):
+            raise ConfigError(
+                f'No check "{name}" of {dataset.id} has only kept data out. One that the stored table fails cannot be '
+                "dismissed: fix the data, or change the check."
+            )
+
+    def is_selected(problem: Problem) -> bool:
+        if problem.kind == "rejected_file":
+            return everything or problem.subject in files
+        if problem.kind == "quarantined_rows":
+            return everything or rows
+        return problem.kind == "failed_load" and (everything or failed_load)
+
+    selected = [problem for problem in problems if is_selected(problem)]
+    reports = {problem.report for problem in selected}
+    return selected + [
+        check for check in open_checks if everything or check.subject in checks or check.report in reports
+    ]
 
 
 def dismiss_problems(dataset: DatasetSpec, problems: Sequence[Problem], trigger: Trigger) -> None:
@@ -93,27 +100,16 @@ def dismiss_stopped(project: ProjectConfig, problems: Sequence[Problem], trigger
             clear_heartbeat(project.lake, problem.subject or "")
 
 
-def _select_checks(
-    dataset: DatasetSpec, selection: ProblemSelection, problems: list[Problem], selected_reports: set[str | None]
-) -> list[Problem]:
+def _dismissible_checks(dataset: DatasetSpec, problems: list[Problem]) -> list[Problem]:
     """A check that the stored table fails cannot be dismissed. `max_change` is about one load, so it can."""
-    failures = summarize_reports(dataset.table_folder).summary.failed_checks
+    failures = summarize_reports(dataset.table_folder).failed_checks
     dismissible = {name for name, failure in failures.items() if failure.kept_out and not failure.fails_in_table}
     dismissible |= {rule.name for rule in expand_checks(dataset.config.checks) if rule.kind == "max_change"}
-    checks = [
+    return [
         problem
         for problem in problems
         if problem.kind == "failing_check" and problem.report and problem.subject in dismissible
     ]
-    for name in selection.checks:
-        if all(check.subject != name for check in checks):
-            raise ConfigError(
-                f'No check "{name}" of {dataset.id} has only kept data out. One that the stored table fails cannot be '
-                "dismissed: fix the data, or change the check."
-            )
-    if selection.everything:
-        return checks
-    return [check for check in checks if check.subject in selection.checks or check.report in selected_reports]
 
 
 def _dismiss_rows(dataset: DatasetSpec, last_load_id: str) -> None:

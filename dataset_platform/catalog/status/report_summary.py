@@ -6,11 +6,10 @@ reports it covers, so a checkpoint that has missed one is noticed and ignored.
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import Rejected
@@ -67,6 +66,8 @@ class ReportSummary(BaseModel):
     rejected_files: dict[str, MissingFile] = {}
     failed_checks: dict[str, FailedCheck] = {}
     failed_pushes: dict[str, OpenFailure] = {}
+    damaged_reports: list[str] = Field(default=[], exclude=True)
+    """The ids of the reports that could not be read. A checkpoint stops before them, so they are not stored."""
 
     def add(self, report: Report) -> None:
         """Reports must be added in the order in which they ended."""
@@ -242,15 +243,7 @@ class _Checkpoint(BaseModel):
     summary: ReportSummary = ReportSummary()
 
 
-@dataclass(frozen=True)
-class SummarizedReports:
-    """The summary of all readable reports, and the ids of the others."""
-
-    summary: ReportSummary
-    damaged_reports: list[str]
-
-
-def summarize_reports(table_folder: StoragePath) -> SummarizedReports:
+def summarize_reports(table_folder: StoragePath) -> ReportSummary:
     """Summarizes all reports, including those of loads whose process died. It changes nothing."""
     store = ReportStore(table_folder)
     unsaved = store.unsaved_reports()  # first, so that a load which ends meanwhile is not missed
@@ -260,7 +253,8 @@ def summarize_reports(table_folder: StoragePath) -> SummarizedReports:
     saved_ids = set(ids)
     reports += [report for report in unsaved if report.id not in saved_ids]
     _add_reports(checkpoint.summary, reports, table_folder)
-    return SummarizedReports(checkpoint.summary, damaged)
+    checkpoint.summary.damaged_reports = damaged
+    return checkpoint.summary
 
 
 def write_summary_checkpoint(table_folder: StoragePath) -> None:
