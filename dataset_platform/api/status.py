@@ -33,7 +33,7 @@ def dataset_problems(dataset: DatasetSpec) -> list[Problem]:
 
 def last_successful_load(dataset: DatasetSpec) -> datetime | None:
     """When the last successful load ended, even if it found nothing new."""
-    return summarize_reports(dataset.table_folder).summary.last_successful_load
+    return summarize_reports(dataset.table_folder).last_successful_load
 
 
 def dismiss(
@@ -47,8 +47,9 @@ def dismiss(
     everything: bool = False,
 ) -> list[Problem]:
     """Close the selected problems, and return them. Only `everything` asks for confirmation."""
-    selection = dismissal.ProblemSelection(files, rows, failed_load, checks, everything)
-    problems = dismissal.select_problems(dataset, selection)
+    problems = dismissal.select_problems(
+        dataset, files, rows=rows, failed_load=failed_load, checks=checks, everything=everything
+    )
     if everything and problems:
         caller.ask(f"This will dismiss:\n{list_titles(problems)}\nTheir data stays out of the table.")
     dismissal.dismiss_problems(dataset, problems, caller.started_by)
