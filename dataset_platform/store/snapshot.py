@@ -15,7 +15,7 @@ from deltalake.exceptions import DeltaError
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.schema.dtypes import dtype_of
-from dataset_platform.storage.bucket import redact_signatures
+from dataset_platform.storage.object_store import redact_signatures
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.delta import delta_log
 from dataset_platform.store.delta.actions import PLACEHOLDER_PROPERTY

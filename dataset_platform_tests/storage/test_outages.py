@@ -39,7 +39,7 @@ def direct(tmp_path, s3):
 
 def dsp_with(project, setting, *arguments):
     """Runs `dsp` with another value for one of the retry settings."""
-    script = f"from dataset_platform.storage import bucket; bucket.{setting}\n"
+    script = f"from dataset_platform.storage import object_store; object_store.{setting}\n"
     script += "from dataset_platform.cli.main import main; main()"
     command = [sys.executable, "-c", script, *arguments]
     return subprocess.run(command, cwd=project.root, capture_output=True, text=True, timeout=120)

@@ -23,7 +23,7 @@ from dataset_platform.errors import (
     is_unexpected,
     with_advice,
 )
-from dataset_platform.storage.bucket import redact_signatures
+from dataset_platform.storage.object_store import redact_signatures
 from dataset_platform.text import shortened
 
 ReportAction = Literal[
