@@ -19,7 +19,7 @@ from dataset_platform.connections.certificates import configured_ca_file, https_
 from dataset_platform.connections.context import INITIAL_BACKOFF_SECONDS, ConnectionContext
 from dataset_platform.errors import SourceError
 from dataset_platform.sources.files.folder import FolderEntry, describe_folder, unreadable_path
-from dataset_platform.storage.bucket import copy_object
+from dataset_platform.storage.object_store import copy_object
 
 DOWNLOAD_CHUNK_BYTES = 8 * 2**20
 
