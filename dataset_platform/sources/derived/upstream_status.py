@@ -15,9 +15,15 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.sources.derived.fingerprint import source_fingerprint
 from dataset_platform.sources.derived.inputs import InputTable
-from dataset_platform.store.ledger import consumers
 from dataset_platform.store.ledger.fingerprints import config_fingerprint
-from dataset_platform.store.ledger.state import ConsumerPosition, DerivedState, expand_batch_ranges
+from dataset_platform.store.ledger.state import (
+    ConsumerPosition,
+    DerivedState,
+    consumer_position,
+    expand_batch_ranges,
+    missed_batches,
+    rebuild_reason,
+)
 from dataset_platform.store.snapshot import Snapshot
 
 SETTINGS_TRIGGER = ""
@@ -110,7 +116,7 @@ class UpstreamStatus:
             position = self._position_in(table)
             if position is None:
                 return f"{table.id} was dropped"
-            if reason := consumers.rebuild_reason(position, table.snapshot.ledger.state, table.id):
+            if reason := rebuild_reason(position, table.snapshot.ledger.state, table.id):
                 return reason
             if table.dataset.config.keep.until_processed and (missed := self.missed_batches(table)):
                 return f"batch {missed[0]} of {table.id} was deleted, and it does not have its rows"
@@ -181,7 +187,7 @@ class UpstreamStatus:
     def missed_batches(self, table: InputTable) -> list[int]:
         """The input's batches that expired before they were processed."""
         position = self._position_in(table)
-        return consumers.missed_batches(position, table.snapshot.ledger.state) if position else []
+        return missed_batches(position, table.snapshot.ledger.state) if position else []
 
     def processed_batches(self, input_id: str) -> set[int]:
         """The input's batches whose rows this dataset has. Empty while it needs a rebuild."""
@@ -198,7 +204,7 @@ class UpstreamStatus:
             state = table.snapshot.ledger.state
             previous = None if is_rebuilt else self._position_in(table)
             expired_before = previous.expired_before if previous else state.expired_rows
-            position = consumers.consumer_position(state, expired_before, is_incremental=table.is_incremental)
+            position = consumer_position(state, expired_before, is_incremental=table.is_incremental)
             positions[table.snapshot.table_id] = position.model_copy(
                 update={"rows": _rows_with_expired(table.snapshot)}
             )
