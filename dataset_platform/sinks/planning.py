@@ -1,6 +1,6 @@
 """Decides what a push sends, whether it empties the table first, and whether it may touch the table at all.
 
-The table under "What is sent" in docs/sinks.md is the specification. Nothing here talks to a database.
+"What is sent" and "Diverged tables" in docs/sinks.md are the specification. Nothing here talks to a database.
 """
 
 from dataclasses import dataclass, field
