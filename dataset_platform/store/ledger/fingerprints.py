@@ -104,6 +104,36 @@ def digest(text: str, length: int = 16) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
+def literal_text(value: object) -> str:
+    """Plain data in Python's notation, which several stored fingerprints hash. Any other object raises TypeError."""
+    match value:
+        case None:
+            return "None"
+        case bool():
+            return "True" if value else "False"
+        case int():
+            return f"{value:d}"
+        case str():
+            quote = '"' if "'" in value and '"' not in value else "'"
+            return quote + "".join(_escape(character, quote) for character in value) + quote
+        case list():
+            return f"[{', '.join(map(literal_text, value))}]"
+        case tuple():
+            items = ", ".join(map(literal_text, value))
+            return f"({items},)" if len(value) == 1 else f"({items})"
+        case dict():
+            return "{" + ", ".join(f"{literal_text(key)}: {literal_text(item)}" for key, item in value.items()) + "}"
+    raise TypeError(f"A {type(value).__name__} has no stable text for a fingerprint.")
+
+
+def _escape(character: str, quote: str) -> str:
+    if character == quote:
+        return "\\" + quote
+    if character == "\\" or not character.isprintable():
+        return character.encode("unicode_escape").decode()
+    return character
+
+
 def _without_tags(config: DatasetConfig) -> DatasetConfig:
     """A column that is declared only for its tags counts as undeclared, unless undeclared columns are kept out."""
     names = sorted(config.columns) if config.source.format.layout else list(config.columns)
