@@ -1,7 +1,6 @@
 """A connection in use: its settings with ${NAME} resolved, its retry policy, and errors with its secrets redacted."""
 
 import base64
-import hashlib
 import html
 import logging
 import random
@@ -20,6 +19,7 @@ from dataset_platform.config.models.connections.base import SECRET_KEYS
 from dataset_platform.config.network import SECRET_NAME, is_remote_http
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError, SourceError, is_disk_full
+from dataset_platform.store.ledger.fingerprints import digest, literal_text
 
 C = TypeVar("C", bound=Section, covariant=True)
 T = TypeVar("T")
@@ -217,11 +217,8 @@ def connection_context(project: ProjectConfig, name: str) -> ConnectionContext[A
 
 
 def location_fingerprint(parts: list[object]) -> str:
-    """A hash of the settings that say where a connection leads. It is stored, so its format must not change.
-
-    `parts` may hold only built-in values, such as strings and lists.
-    """
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    """A hash of the settings that say where a connection leads. It is stored, so `parts` must keep their order."""
+    return digest(literal_text(parts))
 
 
 def _literal_secrets(connection: Section) -> Iterator[str]:

@@ -1,4 +1,6 @@
 import base64
+import hashlib
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -41,3 +43,20 @@ def test_nested_retries_do_not_multiply_the_attempts(context, pauses):
 
 def test_the_stored_fingerprint_of_a_location_does_not_change():
     assert location_fingerprint(["host", "22", "in"]) == "d7a1689a4b4c3b13"
+
+
+@pytest.mark.parametrize(
+    ("parts", "text"),
+    [
+        ([None, 5432, True, ""], "[None, 5432, True, '']"),
+        ([["db", [("port", "1")]], ("a",), {"a": ()}], "[['db', [('port', '1')]], ('a',), {'a': ()}]"),
+        (["it's", "'\"", "C:\\in\t\x00é\xa0😀\udc80"], r"""["it's", '\'"', 'C:\\in\t\x00é\xa0😀\udc80']"""),
+    ],
+)
+def test_a_location_is_hashed_in_the_stored_notation(parts, text):
+    assert location_fingerprint(parts) == hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def test_an_object_without_a_stable_text_is_refused_in_a_fingerprint():
+    with pytest.raises(TypeError, match="no stable text"):
+        location_fingerprint([Path("in")])

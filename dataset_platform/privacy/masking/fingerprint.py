@@ -4,7 +4,7 @@ import hmac
 from importlib.metadata import version
 
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.store.ledger.fingerprints import settings_json
+from dataset_platform.store.ledger.fingerprints import literal_text, settings_json
 
 
 def rule_fingerprint(dataset: DatasetSpec, rule_name: str) -> str:
@@ -17,5 +17,5 @@ def rule_fingerprint(dataset: DatasetSpec, rule_name: str) -> str:
     tags = {name: tuple(column.tags) for name, column in dataset.config.columns.items() if column.tags}
     uses_faker = any(mask.method == "fake" for mask in (*rule.columns.values(), *rule.tags.values()))
     faker_version = version("faker") if uses_faker else "False"
-    text = f"{settings} {tags} {faker_version}"
+    text = f"{settings} {literal_text(tags)} {faker_version}"
     return hmac.digest(rule.secret(dataset.project.root), text.encode(), "sha256").hex()[:32]

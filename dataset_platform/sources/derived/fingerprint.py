@@ -25,7 +25,7 @@ from dataset_platform.config.models.preparation import (
 )
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.privacy.masking.fingerprint import rule_fingerprint
-from dataset_platform.store.ledger.fingerprints import ordered_settings
+from dataset_platform.store.ledger.fingerprints import literal_text, ordered_settings
 
 SOURCE_FIELDS = (
     *("format", "add_columns", "type"),
@@ -97,7 +97,7 @@ def _source_text(config: DatasetConfig) -> str:
 
 def _preparation_text(config: DatasetConfig) -> str:
     """The steps by column, in Python's notation for a dict of tuples."""
-    columns = (f"{name!r}: {_steps_text(steps)}" for name, steps in config.preparation.items())
+    columns = (f"{literal_text(name)}: {_steps_text(steps)}" for name, steps in config.preparation.items())
     return "{" + ", ".join(columns) + "}"
 
 
@@ -108,15 +108,15 @@ def _steps_text(steps: PrepareSteps) -> str:
 
 
 def _step_text(step: PrepareStep) -> str:
-    """The labels are stored text, and stay as they are when a class or a field is renamed. The values are built-ins."""
+    """The labels are stored text, and stay as they are when a class or a field is renamed."""
     match step:
         case ReplaceStep():
-            return f"ReplaceStep(replace={step.replace!r}, with_={step.with_!r})"
+            return f"ReplaceStep(replace={literal_text(step.replace)}, with_={literal_text(step.with_)})"
         case RegexStep():
-            return f"RegexStep(regex={step.regex!r}, with_={step.with_!r})"
+            return f"RegexStep(regex={literal_text(step.regex)}, with_={literal_text(step.with_)})"
         case EmailStep():
-            return f"EmailStep(email={step.email!r}, invalid={step.invalid!r})"
+            return f"EmailStep(email={literal_text(step.email)}, invalid={literal_text(step.invalid)})"
         case PhoneStep():
-            return f"PhoneStep(phone={step.phone!r}, invalid={step.invalid!r})"
+            return f"PhoneStep(phone={literal_text(step.phone)}, invalid={literal_text(step.invalid)})"
         case str():
-            return repr(step)
+            return literal_text(step)

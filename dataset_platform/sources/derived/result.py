@@ -15,7 +15,31 @@ from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.parquet import polars_compatible_schema
 from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, check_column_count
 from dataset_platform.schema.columns import LINE
+from dataset_platform.store.ledger.fingerprints import literal_text
 from dataset_platform.store.spool import Spool
+
+_DTYPE_LABELS: dict[pl.DataType, str] = {
+    pl.Null(): "Null",
+    pl.Boolean(): "Boolean",
+    pl.Int8(): "Int8",
+    pl.Int16(): "Int16",
+    pl.Int32(): "Int32",
+    pl.Int64(): "Int64",
+    pl.Int128(): "Int128",
+    pl.UInt8(): "UInt8",
+    pl.UInt16(): "UInt16",
+    pl.UInt32(): "UInt32",
+    pl.UInt64(): "UInt64",
+    pl.UInt128(): "UInt128",
+    pl.Float16(): "Float16",
+    pl.Float32(): "Float32",
+    pl.Float64(): "Float64",
+    pl.String(): "String",
+    pl.Binary(): "Binary",
+    pl.Date(): "Date",
+    pl.Time(): "Time",
+}
+"""The stored text of each type without parameters. It stays as it is if Polars renames a type."""
 
 
 class DerivedResult:
@@ -44,7 +68,6 @@ class DerivedResult:
         """The columns whose preparation steps have already run."""
         self._progress = progress
         self._all_null_columns: set[str] = set()
-        self._schema_text = ""
         self._row_hash_sum = 0
 
     def add(self, rows: pl.DataFrame) -> None:
@@ -56,7 +79,6 @@ class DerivedResult:
         if self.rows.count:
             all_null_columns &= self._all_null_columns
         self._all_null_columns = all_null_columns
-        self._schema_text = str(rows.schema)
         self._row_hash_sum += _sum_of_row_hashes(rows)
         self.size += int(rows.estimated_size())
 
@@ -75,11 +97,12 @@ class DerivedResult:
 
     @property
     def sha256(self) -> str:
-        """A hash of the rows in any order, which shows that a result equals the stored one.
+        """A hash of the headers, the types and the rows in any order.
 
-        Another version of Polars may hash them differently. That only costs one more load.
+        The ledger stores it, and a later run with the same hash loads nothing. So the hashed text must not change.
+        Only the rows' own hashes come from Polars. If an upgrade changes those, an unchanged result loads once more.
         """
-        text = f"{self.headers} {self._schema_text} {self.rows.count} {self._row_hash_sum}"
+        text = f"{literal_text(list(self.headers))} {_schema_text(self.dtypes)} {self.rows.count} {self._row_hash_sum}"
         return hashlib.sha256(text.encode()).hexdigest()
 
     def contents(self, settings: Format) -> list[ByteSource]:
@@ -100,5 +123,41 @@ def _sum_of_row_hashes(rows: pl.DataFrame) -> int:
     """Polars cannot hash maps, so columns that contain one are hashed as text."""
     if not rows.width:
         return 0
-    hashable = rows.with_columns(values_as_text(column) for column in rows if "Map" in str(column.dtype))
+    hashable = rows.with_columns(values_as_text(column) for column in rows if "Map" in _dtype_text(column.dtype))
     return int(hashable.hash_rows().cast(pl.Int128).sum())
+
+
+def _schema_text(dtypes: Sequence[pl.DataType]) -> str:
+    """The stored text of a result's types, each under its column's position."""
+    columns = ", ".join(f"('{position}', {_dtype_text(dtype)})" for position, dtype in enumerate(dtypes))
+    return f"Schema([{columns}])" if dtypes else "Schema()"
+
+
+def _dtype_text(dtype: object) -> str:
+    """The stored text of a type. Only one that is not listed, such as an extension type, is worded by Polars."""
+    match dtype:
+        case pl.Decimal():
+            return f"Decimal(precision={dtype.precision}, scale={dtype.scale})"
+        case pl.Datetime():
+            return f"Datetime(time_unit='{dtype.time_unit}', time_zone={literal_text(dtype.time_zone)})"
+        case pl.Duration():
+            return f"Duration(time_unit='{dtype.time_unit}')"
+        case pl.Categorical() if dtype.categories.is_global():
+            return "Categorical"
+        case pl.Enum():
+            return f"Enum(categories={literal_text(dtype.categories.to_list())})"
+        case pl.List():
+            return f"List({_dtype_text(dtype.inner)})"
+        case pl.Array():
+            element = dtype.inner
+            while isinstance(element, pl.Array):
+                element = element.inner
+            return f"Array({_dtype_text(element)}, shape={literal_text(dtype.shape)})"
+        case pl.Map():
+            return f"Map({_dtype_text(dtype.key)}, {_dtype_text(dtype.value)})"
+        case pl.Struct():
+            fields = ", ".join(f"{literal_text(field.name)}: {_dtype_text(field.dtype)}" for field in dtype.fields)
+            return "Struct({" + fields + "})"
+        case pl.DataType() if dtype in _DTYPE_LABELS:
+            return _DTYPE_LABELS[dtype]
+    return str(dtype)
