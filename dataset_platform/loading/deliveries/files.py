@@ -130,7 +130,7 @@ class FileDeliveries:
                 superseded = self._index.superseded_batches(item, force=request.force) if self._mode.appends else []
         except ItemFailed:
             return
-        namesakes = self._index.live_entries_named_like(item) if self._mode.appends else []
+        entries_with_same_name = self._index.live_entries_with_same_name(item) if self._mode.appends else []
         removes_rows = bool(superseded or self._config.load.close_missing)
         delivery = Delivery([item], supersedes=superseded, guards_shrinking=removes_rows and not request.full)
         yield delivery
@@ -138,8 +138,8 @@ class FileDeliveries:
             return
         if superseded:
             item.add_note(Finding(f"superseded batch {', '.join(map(str, superseded))}"))
-        elif namesakes:
-            reason = f"has the name of batch {namesakes[-1].batch} but other content, and was added to it"
+        elif entries_with_same_name:
+            reason = f"has the name of batch {entries_with_same_name[-1].batch} but other content, and was added to it"
             fix = "If such a file corrects the earlier one, set load.supersede: file_name."
             item.add_note(Finding(reason, fix=fix, kind="reused_name"))
 

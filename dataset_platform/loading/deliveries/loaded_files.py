@@ -50,13 +50,13 @@ class LoadedFileIndex:
         return not has_known_name and not any(self._find("sha256", sha256) for sha256 in hashes)
 
     def was_processed(self, item: FileItem) -> bool:
-        """Whether a load has dealt with this very watched file: it was only touched, or a crash left it in place."""
+        """Whether a load has processed this very watched file: it was only touched, or a crash left it in place."""
         file = item.source
         if file.place is None:
             return False
         in_dropzone = file.place == DROPZONE  # any other place counts as one, since a connection may be renamed
         entries = [
-            entry for entry in self._named_like(item) if entry.place and (entry.place == DROPZONE) == in_dropzone
+            entry for entry in self._with_same_name(item) if entry.place and (entry.place == DROPZONE) == in_dropzone
         ]
         if not entries or entries[-1].sha256 != file.sha256:
             return False
@@ -79,7 +79,7 @@ class LoadedFileIndex:
 
         None if the name has had other bytes since. A batch that was undone or deleted does not count.
         """
-        for entry in reversed(self._named_like(item)):
+        for entry in reversed(self._with_same_name(item)):
             if entry.batch is not None and not self._still_counts(entry):
                 continue
             if entry.sha256 != item.source.sha256:
@@ -91,7 +91,7 @@ class LoadedFileIndex:
     def arrival_of(self, item: FileItem) -> LedgerEntry | None:
         """The entry that last loaded the name's present bytes or, if they were only ever skipped, first saw them."""
         arrival = None
-        for entry in self._named_like(item):
+        for entry in self._with_same_name(item):
             if entry.sha256 != item.source.sha256:
                 arrival = None
             elif entry.batch or arrival is None:
@@ -100,11 +100,11 @@ class LoadedFileIndex:
 
     def name_had_other_bytes(self, item: FileItem) -> bool:
         """Whether the file's name last came with other content."""
-        entries = self._named_like(item)
+        entries = self._with_same_name(item)
         return bool(entries) and entries[-1].sha256 != item.source.sha256
 
-    def live_entries_named_like(self, item: FileItem) -> list[LedgerEntry]:
-        return self._live(self._named_like(item))
+    def live_entries_with_same_name(self, item: FileItem) -> list[LedgerEntry]:
+        return self._live(self._with_same_name(item))
 
     # Is it older than what the table has?
 
@@ -155,14 +155,14 @@ class LoadedFileIndex:
         setting = self._context.config.load.supersede
         if setting is None:
             return []
-        entries = self._named_like(item) if setting == "file_name" else self._find("file_date", item.file_date)
+        entries = self._with_same_name(item) if setting == "file_name" else self._find("file_date", item.file_date)
         return self._live_or_expired(entries)
 
     def _before_it_grew(self, item: FileItem) -> list[LedgerEntry]:
         """The loads of files that this one starts with, even if those bytes were loaded under another name."""
         file = item.source
         prefixes = []
-        for entry in self._named_like(item)[-MAX_GROWTH_CANDIDATES:]:
+        for entry in self._with_same_name(item)[-MAX_GROWTH_CANDIDATES:]:
             may_be_prefix = entry.size < file.size and (entry.rows or not entry.batch)
             if not may_be_prefix or entry.sha256 != file.sha256_of_first(entry.size):
                 continue
@@ -212,7 +212,7 @@ class LoadedFileIndex:
         self._pending_entries_indexed = len(self._pending.entries)
         return self._index.get((field, value), [])
 
-    def _named_like(self, item: FileItem) -> list[LedgerEntry]:
+    def _with_same_name(self, item: FileItem) -> list[LedgerEntry]:
         return self._find("name", item.source.name)
 
     def _latest_batch(self) -> list[LedgerEntry]:
@@ -248,10 +248,10 @@ class LoadedFileIndex:
     def _displaced_batches(self) -> set[int]:
         """The batches that the table's batches have replaced or superseded, directly or not."""
         entries = self._ledger.entries().filter(pl.col("displaced").list.len() > 0)
-        standing = self._pending.ledger_state.live_or_expired_batches()
+        live_or_expired = self._pending.ledger_state.live_or_expired_batches()
         displaced: set[int] = set()
         for batch, earlier_batches in entries.select("batch", "displaced").collect().reverse().iter_rows():
-            if batch in standing or batch in displaced:
+            if batch in live_or_expired or batch in displaced:
                 displaced.update(earlier_batches)
         return displaced
 

@@ -31,20 +31,20 @@ _ListFolder = Callable[[str], tuple[dict[str, str], list[str]]]
 def awaited_files(watched: WatchedFiles, ledger: Ledger, folder: WatchedFolder) -> list[str]:
     """The table's files that are not listed, but may be about to come back.
 
-    Raises PlatformError if it is in doubt whether one of the others was removed on purpose.
+    Raises PlatformError if it is uncertain whether one of the others was removed on purpose.
     """
     listed = {(file.place, file.name) for file in watched.listing.files}
-    leaving = _leaving_entries(watched, ledger)
-    missing = [entry.name for entry in leaving if (entry.place, entry.name) not in listed]
+    to_remove = _entries_to_remove(watched, ledger)
+    missing = [entry.name for entry in to_remove if (entry.place, entry.name) not in listed]
     if missing and folder.is_changing():
         return missing
-    for entry in leaving:
+    for entry in to_remove:
         _check_came_from(folder, entry, is_listed=(entry.place, entry.name) in listed)
     list_folder = cache(partial(_list_folder, folder))
     return [name for name in missing if _is_being_uploaded(name, folder, list_folder)]
 
 
-def _leaving_entries(watched: WatchedFiles, ledger: Ledger) -> list[LedgerEntry]:
+def _entries_to_remove(watched: WatchedFiles, ledger: Ledger) -> list[LedgerEntry]:
     """The watched files whose rows are in the table but in no listed file, under the names that they last had."""
     unchanged = watched.unchanged_files(ledger)
     entries = ledger.live_entries().filter(pl.col("place").is_not_null(), pl.col("rows") > 0)
@@ -57,10 +57,10 @@ def _leaving_entries(watched: WatchedFiles, ledger: Ledger) -> list[LedgerEntry]
                 hashes.discard(file.sha256)
     if not hashes:
         return []
-    sightings = ledger.find_entries(pl.col("sha256").is_in(list(hashes)) & pl.col("place").is_not_null())
-    dropzone_first = sorted(sightings, key=lambda entry: entry.place != DROPZONE)
+    watched_entries = ledger.find_entries(pl.col("sha256").is_in(list(hashes)) & pl.col("place").is_not_null())
+    dropzone_first = sorted(watched_entries, key=lambda entry: entry.place != DROPZONE)
     last_load_by_hash = {entry.sha256: entry.load_id for entry in dropzone_first}
-    return [entry for entry in sightings if entry.load_id == last_load_by_hash[entry.sha256]]
+    return [entry for entry in watched_entries if entry.load_id == last_load_by_hash[entry.sha256]]
 
 
 def _check_came_from(folder: WatchedFolder, entry: LedgerEntry, *, is_listed: bool) -> None:
@@ -75,7 +75,7 @@ def _check_came_from(folder: WatchedFolder, entry: LedgerEntry, *, is_listed: bo
         return
     else:
         origin = "came from another connection or path"
-    raise _doubtful_removal(entry.name, f"{origin}, and is not among the folder's files", "Put it there")
+    raise _uncertain_removal(entry.name, f"{origin}, and is not among the folder's files", "Put it there")
 
 
 def _list_folder(folder: WatchedFolder, subfolder: str) -> tuple[dict[str, str], list[str]]:
@@ -85,7 +85,7 @@ def _list_folder(folder: WatchedFolder, subfolder: str) -> tuple[dict[str, str],
 
 
 def _is_being_uploaded(path: str, folder: WatchedFolder, list_folder: _ListFolder) -> bool:
-    """Whether a temporary file stands where the missing file was. Raises if the removal is in doubt."""
+    """Whether a temporary file stands where the missing file was. Raises if the removal is uncertain."""
     subfolder, missing_name = _first_missing_part(path, list_folder)
     names, temporary_names = list_folder(subfolder)
     for temporary in temporary_names:
@@ -96,11 +96,11 @@ def _is_being_uploaded(path: str, folder: WatchedFolder, list_folder: _ListFolde
             continue
         if abs(time.time() - changed_ns / 1e9) > ABANDONED_SECONDS:
             upload = posixpath.join(printable_name(subfolder), temporary)
-            raise _doubtful_removal(path, f"is missing, and {upload} looks like an unfinished upload", "Finish it")
+            raise _uncertain_removal(path, f"is missing, and {upload} looks like an unfinished upload", "Finish it")
         return True
     if subfolder and len(temporary_names) == len(names):
         reason = f'is missing, and folder "{printable_name(subfolder)}" is empty, as a missing mount would be'
-        raise _doubtful_removal(path, reason, "Mount or remove that folder")
+        raise _uncertain_removal(path, reason, "Mount or remove that folder")
     return False
 
 
@@ -114,7 +114,7 @@ def _first_missing_part(path: str, list_folder: _ListFolder) -> tuple[str, str]:
                 return subfolder, part
             subfolder = posixpath.join(subfolder, names[part])
     reason = "is still there, but cannot be read, or source.pattern, exclude or subfolders now leaves it out"
-    raise _doubtful_removal(path, reason, "Fix that")
+    raise _uncertain_removal(path, reason, "Fix that")
 
 
 def _is_temporary_for(temporary: str, name: str) -> bool:
@@ -125,5 +125,5 @@ def _is_temporary_for(temporary: str, name: str) -> bool:
     return re.fullmatch(pattern, temporary, re.IGNORECASE) is not None and not temporary.endswith("~")
 
 
-def _doubtful_removal(name: str, reason: str, fix: str) -> PlatformError:
+def _uncertain_removal(name: str, reason: str, fix: str) -> PlatformError:
     return PlatformError(f"{name} {reason}. {fix}.", advice=[Advice("full", "To take its rows out of the table")])

@@ -108,9 +108,12 @@ class WatchedFiles:
             return set()
         latest = max(ranks, key=lambda file: ranks[file])
         if ledger:
-            standing = ledger.state.live_or_expired_batches()
+            live_or_expired = ledger.state.live_or_expired_batches()
             for entry in ledger.find_entries((pl.col("place") == latest.place) & (pl.col("name") != latest.name)):
-                if entry.batch in standing and (entry.file_date or datetime.min, entry.modified_ns) > ranks[latest][:2]:
+                if (
+                    entry.batch in live_or_expired
+                    and (entry.file_date or datetime.min, entry.modified_ns) > ranks[latest][:2]
+                ):
                     return set(ranks)
         return set(ranks) - {latest}
 

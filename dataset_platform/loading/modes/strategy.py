@@ -100,13 +100,15 @@ class ModeStrategy(ABC):
     """Whether `apply` only calls `batch.insert()`. The fast paths then write the rows without it."""
 
     def __init__(self, context: LoadContext, item: LoadItem, table_count: int) -> None:
-        """`table_count` is the number of files in an archive, and otherwise 1."""
+        """`table_count` is how many batches will come: the number of files in an archive, and otherwise 1."""
         self.context = context
         self.item = item
-        self.table_count = table_count
 
     def before(self, batch: IncomingBatch) -> RowCounts:
-        """Runs even if the batch has no rows."""
+        """Prepare the stored rows for `apply`, as by closing the keys that a snapshot lacks.
+
+        It runs once for the batch, even if that has no rows. By default it does nothing.
+        """
         return RowCounts()
 
     @abstractmethod
@@ -118,9 +120,12 @@ class ModeStrategy(ABC):
         """
 
     def delete(self, batch: IncomingBatch, condition: pl.Expr) -> RowCounts:
-        """Deal with the stored rows that a pull reports as deleted from its source. By default they stay."""
+        """Remove or close the stored rows that a pull reports as deleted from its source. By default they stay."""
         return RowCounts()
 
     def after(self, batch: IncomingBatch) -> RowCounts:
-        """Runs even if the batch has no rows."""
+        """Tidy up the stored rows after `apply` and `delete`, as by joining equal versions.
+
+        It runs once for the batch, even if that has no rows. By default it does nothing.
+        """
         return RowCounts()
