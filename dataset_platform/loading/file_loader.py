@@ -35,7 +35,6 @@ from dataset_platform.text import counted
 
 if TYPE_CHECKING:  # only a dataset that needs them pays for these imports
     from dataset_platform.loading.blocklist.filtering import BlockedRowFilter, BlocklistMatcher
-    from dataset_platform.loading.quarantine import QuarantineCloser
 
 Observer = Callable[[LoadItem, ByteSource, ParsedFile, ConformedRows], None]
 """Is shown each table of an item once it has been conformed, or has failed to. Only dry runs have one."""
@@ -70,6 +69,7 @@ class FileLoader:
         """Whether an item has been loaded, which brings the table's schema in line with the YAML."""
         self.max_columns_read = 0
         """The number of columns of the widest item so far, for the report."""
+        self._quarantined_keys: pl.DataFrame | None = None
 
     def load(self, item: LoadItem, batch: int) -> None:
         """Write the item's rows under this batch number and fill its report, or raise Rejected.
@@ -231,8 +231,8 @@ class FileLoader:
         )
         item.report.rows += apply_batch(table.strategy, batch)
         item.report.rows += RowCounts(rejected=rows.file.rows_read - rows.count, blocked=rows.blocked_count)
-        if context.config.load.on_invalid == "quarantine" and context.mode.needs_key:
-            self._quarantine_closer.close_keys_of(rows.valid, table.batch, item.source.name)
+        if context.config.load.on_invalid == "quarantine" and context.mode.needs_key and rows.count:
+            self._close_corrected_rows(table, rows)
         if rows.quarantined.count:
             origin = {"batch": pl.lit(table.batch), "file": pl.lit(batch.name), "load_id": pl.lit(context.report.id)}
             pending.quarantine_rows(rows.quarantined.scan().with_columns(**origin))
@@ -288,11 +288,14 @@ class FileLoader:
 
         return BlocklistMatcher(pending.ledger_state.blocklist, pending, self.context.config)
 
-    @cached_property
-    def _quarantine_closer(self) -> "QuarantineCloser":
-        from dataset_platform.loading.quarantine import QuarantineCloser
+    def _close_corrected_rows(self, table: _ItemTable, rows: ConformedRows) -> None:
+        """Close the quarantined rows of earlier loads whose keys have now come in valid rows."""
+        from dataset_platform.loading.quarantine import close_corrected_rows, quarantined_keys
 
-        return QuarantineCloser(self.context.config, self.context.pending.base, self.context.workspace)
+        context = self.context
+        if self._quarantined_keys is None:  # read once for all items
+            self._quarantined_keys = quarantined_keys(context.config, context.pending.base)
+        close_corrected_rows(context, self._quarantined_keys, rows.valid.scan(), table.batch, table.item.source.name)
 
 
 def added_column_values(dataset: DatasetSpec, name: str, day: date, loaded_at: datetime) -> dict[str, pl.Expr]:

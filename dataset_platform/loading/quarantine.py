@@ -4,7 +4,6 @@ A quarantined row closes when a later batch brings its key, or when it is dismis
 """
 
 from collections.abc import Mapping
-from functools import cached_property
 
 import polars as pl
 
@@ -13,6 +12,7 @@ from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.conform.inference.text_column import TextConverter
 from dataset_platform.conform.prepare.steps import apply_steps
 from dataset_platform.conform.row_errors import RowErrors
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import STRING, ColumnType
@@ -23,8 +23,6 @@ from dataset_platform.store.quarantine import (
     without_closed_rows,
 )
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.spool import Spool
-from dataset_platform.store.workspace import Workspace
 
 
 def open_quarantined_rows(config: DatasetConfig, snapshot: Snapshot) -> pl.LazyFrame:
@@ -40,36 +38,28 @@ def open_quarantined_rows(config: DatasetConfig, snapshot: Snapshot) -> pl.LazyF
     return records.join(corrected.lazy(), on=QUARANTINE_ROW_KEY, how="anti", maintain_order="left")
 
 
-class QuarantineCloser:
-    """Records which quarantined rows one load closes, in a mode with a key.
+def quarantined_keys(config: DatasetConfig, snapshot: Snapshot) -> pl.DataFrame:
+    """The id and the key of each quarantined row that has not been closed, for `close_corrected_rows`."""
+    return _typed_keys(_records_not_closed(snapshot), config, snapshot)
+
+
+def close_corrected_rows(
+    context: LoadContext, open_keys: pl.DataFrame, valid_rows: pl.LazyFrame, batch: int, file_name: str
+) -> None:
+    """Close the quarantined rows whose keys are among the valid rows of a file that was applied.
 
     The table alone cannot tell: a corrected row that equals the stored one is skipped, and a key may be deleted later.
     """
-
-    def __init__(self, config: DatasetConfig, snapshot: Snapshot, workspace: Workspace) -> None:
-        self._config = config
-        self._snapshot = snapshot
-        self._workspace = workspace
-
-    def close_keys_of(self, valid_rows: Spool, batch: int, file_name: str) -> None:
-        """Close the quarantined rows whose keys are among the valid rows of a file that was applied."""
-        if not valid_rows.count or self._open_keys.is_empty():
-            return
-        rows = valid_rows.scan()
-        if not set(self._config.key) <= set(rows.collect_schema()):
-            return
-        aliases = _key_aliases(self._config)
-        keys = rows.select(**aliases).cast(self._open_keys.select(list(aliases)).schema, strict=False)
-        matches = keys.join(self._open_keys.lazy(), on=list(aliases))
-        closed = matches.select(QUARANTINE_ROW_KEY).unique().collect(engine="streaming")
-        if closed.height:
-            workspace = self._workspace
-            closed_by = (workspace.load_id, batch, file_name)
-            close_quarantined_rows(workspace.table_folder, closed, workspace.scratch, closed_by)
-
-    @cached_property
-    def _open_keys(self) -> pl.DataFrame:
-        return _typed_keys(_records_not_closed(self._snapshot), self._config, self._snapshot)
+    if open_keys.is_empty() or not set(context.config.key) <= set(valid_rows.collect_schema()):
+        return
+    aliases = _key_aliases(context.config)
+    keys = valid_rows.select(**aliases).cast(open_keys.select(list(aliases)).schema, strict=False)
+    matches = keys.join(open_keys.lazy(), on=list(aliases))
+    closed = matches.select(QUARANTINE_ROW_KEY).unique().collect(engine="streaming")
+    if closed.height:
+        workspace = context.workspace
+        closed_by = (workspace.load_id, batch, file_name)
+        close_quarantined_rows(workspace.table_folder, closed, workspace.scratch, closed_by)
 
 
 def _records_not_closed(snapshot: Snapshot) -> pl.LazyFrame:

@@ -12,19 +12,10 @@ from dataset_platform.config.models.masking import MaskedSource
 from dataset_platform.config.models.sinks import sink_key
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.planning.column_references import columns_in
-from dataset_platform.planning.derived_schema import SchemaPrediction, predict_derived_schema
+from dataset_platform.planning.derived_schema import PredictedRun, predict_derived_run
 from dataset_platform.planning.plan import Effect, EffectLevel, effect
 from dataset_platform.planning.predicted_schema import PredictedSchema, SchemasById, predict_loaded_schema
 from dataset_platform.schema.types import ColumnType
-
-
-@dataclass(frozen=True)
-class _PlannedDataset:
-    """What `ColumnImpact` remembers of a dataset until its effects are asked for."""
-
-    dataset: DatasetSpec
-    prediction: SchemaPrediction
-    is_source_changed: bool
 
 
 @dataclass(frozen=True)
@@ -48,54 +39,61 @@ class ColumnImpact:
     def __init__(self) -> None:
         self.before: dict[str, PredictedSchema] = {}
         self.after: dict[str, PredictedSchema] = {}
-        self._planned: dict[str, _PlannedDataset] = {}
+        self._datasets: dict[str, DatasetSpec] = {}
+        self._run_effects: dict[str, list[Effect]] = {}
+        """What will go wrong in the next run of a derived dataset."""
 
     def add(self, dataset: DatasetSpec, old_config: DatasetConfig | None, before: PredictedSchema) -> None:
         """Predicts the dataset's next schema. `old_config` is None if it is new, or its old settings are unknown."""
         config = dataset.config
-        if config.is_derived:
-            inputs_before = {name: self.before.get(name, PredictedSchema()) for name in config.selections}
-            inputs_after = {name: self.after.get(name, PredictedSchema()) for name in config.selections}
-            prediction = predict_derived_schema(dataset, before, inputs_before, inputs_after)
-        else:
-            prediction = SchemaPrediction(predict_loaded_schema(config, old_config or config, before))
+        if not config.is_derived:
+            self._record(dataset, before, predict_loaded_schema(config, old_config or config, before))
+            return
+        inputs_before = {name: self.before.get(name, PredictedSchema()) for name in config.selections}
+        inputs_after = {name: self.after.get(name, PredictedSchema()) for name in config.selections}
+        run = predict_derived_run(dataset, before, inputs_before, inputs_after)
+        self._record(dataset, before, run.schema)
         is_source_changed = old_config is None or old_config.source != config.source
-        self._record(_PlannedDataset(dataset, prediction, is_source_changed), before)
+        effects = self._effects_of_run(dataset, run, is_source_changed=is_source_changed)
+        self._run_effects[dataset.id.lower()] = list(effects)
 
     def add_unchanged(self, dataset: DatasetSpec, schema: PredictedSchema) -> None:
-        self._record(_PlannedDataset(dataset, SchemaPrediction(schema), is_source_changed=False), schema)
+        self._record(dataset, schema, schema)
 
-    def _record(self, planned: _PlannedDataset, before: PredictedSchema) -> None:
-        name = planned.dataset.id.lower()
+    def _record(self, dataset: DatasetSpec, before: PredictedSchema, after: PredictedSchema) -> None:
+        name = dataset.id.lower()
+        self._datasets[name] = dataset
         self.before[name] = before
-        self.after[name] = planned.prediction.schema
-        self._planned[name] = planned
+        self.after[name] = after
 
     def changing_inputs(self, dataset: DatasetSpec) -> list[str]:
         """The ids of the dataset's inputs whose columns or types change."""
         return [
-            self._planned[name].dataset.id
+            self._datasets[name].id
             for name in dataset.config.selections
-            if name in self._planned and self.after[name].differs_from(self.before[name])
+            if name in self._datasets and self.after[name].differs_from(self.before[name])
         ]
 
     def effects(self, dataset_id: str) -> Iterator[Effect]:
         """What the changed columns break in one dataset. Add all datasets first, since a check may reference any."""
-        planned = self._planned.get(dataset_id.lower())
-        if planned is None:
+        name = dataset_id.lower()
+        dataset = self._datasets.get(name)
+        if dataset is None:
             return
-        dataset = planned.dataset
-        if failure := planned.prediction.failure:
-            changing = self.changing_inputs(dataset)
-            start = f"Once the columns of {', '.join(changing)} have changed, its" if changing else "Its"
-            yield effect("column", "blocks", f"{start} next run fails. {failure}")
-        for column in planned.prediction.reads_unfilled:
-            # A source that changes together with its input may read the old column on purpose, for the old rows.
-            level: EffectLevel = "warns" if planned.is_source_changed else "blocks"
-            yield effect("column", level, f"It reads {column}, which will have no value in new rows.")
+        yield from self._run_effects.get(name, ())
         yield from self._lost_column_effects(dataset)
         yield from self._check_type_effects(dataset)
-        yield from _sink_effects(dataset, self.before[dataset_id.lower()], self.after[dataset_id.lower()])
+        yield from _sink_effects(dataset, self.before[name], self.after[name])
+
+    def _effects_of_run(self, dataset: DatasetSpec, run: PredictedRun, *, is_source_changed: bool) -> Iterator[Effect]:
+        if run.failure:
+            changing = self.changing_inputs(dataset)
+            start = f"Once the columns of {', '.join(changing)} have changed, its" if changing else "Its"
+            yield effect("column", "blocks", f"{start} next run fails. {run.failure}")
+        for column in run.reads_unfilled:
+            # A source that changes together with its input may read the old column on purpose, for the old rows.
+            level: EffectLevel = "warns" if is_source_changed else "blocks"
+            yield effect("column", level, f"It reads {column}, which will have no value in new rows.")
 
     def _lost_column_effects(self, dataset: DatasetSpec) -> Iterator[Effect]:
         for use in dict.fromkeys(_column_uses(dataset, self.after)):

@@ -43,8 +43,8 @@ _UNKNOWN_COLUMNS = "unknown_columns_"
 
 
 @dataclass(frozen=True)
-class SchemaPrediction:
-    """A dataset's next schema, and what will go wrong in its next run."""
+class PredictedRun:
+    """The next run of a derived dataset: the schema that it leaves, and what will go wrong in it."""
 
     schema: PredictedSchema
     failure: str | None = None
@@ -53,15 +53,15 @@ class SchemaPrediction:
     """The input columns that it reads and that will be null in new rows, each as DATASET.COLUMN."""
 
 
-def predict_derived_schema(
+def predict_derived_run(
     dataset: DatasetSpec, before: PredictedSchema, inputs_before: SchemasById, inputs: SchemasById
-) -> SchemaPrediction:
+) -> PredictedRun:
     """`before` and `inputs_before` are the current schemas. `inputs` are the inputs' schemas after the change."""
     source = dataset.config.source
     if isinstance(source, MaskedSource):
-        return SchemaPrediction(_masked_schema(dataset, source, before, inputs[source.dataset.lower()]))
+        return PredictedRun(_masked_schema(dataset, source, before, inputs[source.dataset.lower()]))
     if not isinstance(source, _BindableSource):  # Python is not run, and is assumed to keep its columns
-        return SchemaPrediction(PredictedSchema(with_declared_columns(before.columns, dataset.config)))
+        return PredictedRun(PredictedSchema(with_declared_columns(before.columns, dataset.config)))
 
     assumed_inputs = _with_referenced_columns(source, inputs)
     result: _ResultColumns | None
@@ -69,18 +69,18 @@ def predict_derived_schema(
         result = _bind(dataset, source, assumed_inputs)
     except SourceError as error:
         if removed := _references_to_removed(source, inputs):
-            return SchemaPrediction(PredictedSchema(), f"It names {', '.join(removed)}, which will be gone.")
+            return PredictedRun(PredictedSchema(), f"It names {', '.join(removed)}, which will be gone.")
         if _is_certain_failure(dataset, source, inputs_before, inputs):
-            return SchemaPrediction(PredictedSchema(), error.reason)
+            return PredictedRun(PredictedSchema(), error.reason)
         result = _result_names(source, assumed_inputs)
     if result is None:
-        return SchemaPrediction(PredictedSchema(with_declared_columns({}, dataset.config)))
+        return PredictedRun(PredictedSchema(with_declared_columns({}, dataset.config)))
 
     # The references to unfilled columns are those that would break if these columns were removed.
     unfilled_as_removed = {
         name: replace(schema.without_unfilled(), removed=schema.unfilled) for name, schema in inputs.items()
     }
-    return SchemaPrediction(
+    return PredictedRun(
         _result_schema(dataset, source, result, before, inputs),
         reads_unfilled=tuple(_references_to_removed(source, unfilled_as_removed)),
     )

@@ -9,6 +9,7 @@ from decimal import Decimal
 import polars as pl
 import sqlglot
 from sqlglot import exp
+from sqlglot.errors import SqlglotError, UnsupportedError
 
 from dataset_platform.errors import ConfigError
 from dataset_platform.loading.blocklist.hashing import canonical_text
@@ -19,10 +20,6 @@ from dataset_platform.schema.types import ColumnType
 MAX_COMBINATIONS = 1_000_000
 
 
-class _NotEquality(Exception):
-    """The condition has something other than `=` and `IN` between a column and constants."""
-
-
 def matching_combinations(where: str, types: Mapping[str, ColumnType]) -> list[pl.DataFrame] | None:
     """A row matches if it has the values of a row of one of the frames. None if the condition has other operators.
 
@@ -30,7 +27,7 @@ def matching_combinations(where: str, types: Mapping[str, ColumnType]) -> list[p
     """
     try:
         return _alternatives(sqlglot.parse_one(where), types)
-    except (_NotEquality, sqlglot.errors.SqlglotError, pl.exceptions.PolarsError):
+    except (SqlglotError, pl.exceptions.PolarsError):
         return None
 
 
@@ -63,7 +60,7 @@ def _alternatives(node: exp.Expr, types: Mapping[str, ColumnType]) -> list[pl.Da
         return [_allowed_values(column, [constant], types)]
     if isinstance(node, exp.In) and node.expressions:
         return [_allowed_values(node.this.unnest(), node.expressions, types)]
-    raise _NotEquality
+    raise UnsupportedError("neither = nor IN")
 
 
 def _one_frame_per_column_set(frames: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
@@ -86,11 +83,11 @@ def _conjunction(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
 def _allowed_values(column: exp.Expr, constants: list[exp.Expr], types: Mapping[str, ColumnType]) -> pl.DataFrame:
     """The constants that a column is compared with, as canonical text."""
     if not isinstance(column, exp.Column) or any(constant.find(exp.Column) for constant in constants):
-        raise _NotEquality
+        raise UnsupportedError("not a column and constants")
     path = ".".join(part.name for part in column.parts)
     column_type = types.get(path)
     if column_type is None or column_type.is_nested:
-        raise _NotEquality
+        raise UnsupportedError("not a scalar column")
     texts = pl.concat([canonical_text(_constant_value(constant, column_type)) for constant in constants])
     return texts.drop_nulls().unique().to_frame(path)
 
