@@ -18,8 +18,7 @@ from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries import row_deliveries
 from dataset_platform.loading.deliveries.files import FileDeliveries
-from dataset_platform.loading.deliveries.missing_files import awaited_files
-from dataset_platform.loading.deliveries.watched_files import WatchedFiles
+from dataset_platform.loading.deliveries.watched_files import WatchedFiles, awaited_files
 from dataset_platform.loading.delivery import DeliverySource, Loadable, LoadItem
 from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.finish import final_report

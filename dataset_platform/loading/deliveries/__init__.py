@@ -1,7 +1,7 @@
 """Decides what a load writes. Each kind of source has a `DeliverySource` here, which yields its deliveries.
 
 - `files`: named or watched files. `loaded_files` tells which were loaded before. For watched folders, `watched_files`
-  finds the new files, `missing_files` the removed ones, and `polling` archives them after the commit.
+  finds the new and the removed ones, and `polling` archives them after the commit.
 - `pulls`: a database or an API, with its cursor. `reconciliation` compares a full pull with the table.
 - `derived`: a query or code over other datasets. `delete_propagation` finds the rows that it no longer gives.
 

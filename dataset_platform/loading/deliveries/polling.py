@@ -8,8 +8,7 @@ import polars as pl
 from dataset_platform import log
 from dataset_platform.errors import PlatformError, Rejected, SourceError, describe_error
 from dataset_platform.loading.context import LoadContext
-from dataset_platform.loading.deliveries.missing_files import awaited_files
-from dataset_platform.loading.deliveries.watched_files import WatchedFiles
+from dataset_platform.loading.deliveries.watched_files import WatchedFiles, awaited_files
 from dataset_platform.loading.delivery import FileItem
 from dataset_platform.sources.files import dropzone
 from dataset_platform.sources.files.listing import list_files

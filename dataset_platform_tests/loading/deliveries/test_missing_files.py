@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dataset_platform.errors import PlatformError
-from dataset_platform.loading.deliveries import missing_files
+from dataset_platform.loading.deliveries import watched_files
 from dataset_platform.sources.files import watched_folder
 
 BOTH = [(1,), (2,)]
@@ -71,7 +71,7 @@ def test_a_file_that_is_uploaded_again_under_a_temporary_name_is_waited_for(proj
     upload = second.rename(second.with_name(name))
     assert "more/b.csv" in project.refreshes().notes[0].message
     assert project.rows() == BOTH
-    monkeypatch.setattr(missing_files, "ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(watched_files, "ABANDONED_SECONDS", 0)
     assert name in project.refresh_fails()
     upload.write_text("id\n3\n")
     upload.rename(second)
