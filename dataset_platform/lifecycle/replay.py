@@ -108,10 +108,15 @@ def _batches_to_replay(context: ChangeContext, without: set[int]) -> dict[int, l
 def _with_options_of(entry: LedgerEntry, today: LoadContext) -> LoadContext:
     """The mode and the header mapping that were given for the entry's load apply again.
 
-    A history mixes with no other mode, so to or from one the dataset's own mode applies.
+    A history mixes with no other mode, so to or from one the dataset's own mode applies. If that mode inserts no
+    rows, it would leave the table empty, so each batch keeps the mode that it was loaded in.
     """
     options = json.loads(entry.options)
     mode = options["mode"]
+    if not today.mode.inserts_rows:
+        mode = entry.mode
+        if LOAD_MODES[mode].keeps_history:
+            raise PlatformError(f"Mode {today.mode.name} inserts no rows, so it cannot rebuild a history's table.")
     if mode and (LOAD_MODES[mode].keeps_history or today.mode.keeps_history):
         mode = None
     request = replace(today.request, mode=mode, mapped=options["map"])

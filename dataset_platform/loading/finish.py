@@ -91,8 +91,10 @@ def final_report(loader: FileLoader, expired: int, backup: Step | None = None) -
     has_closed_keys = context.mode.keeps_history and pending.changes_rows
     skipped_every_row = rows.skipped > 0 and rows.skipped == rows.read and not has_closed_keys
     report.status = _status(report, skipped_every_row=skipped_every_row)
-    if skipped_every_row:
+    if skipped_every_row and context.mode.inserts_rows:
         report.notes.append(Message.plain("The table already has every row, or a newer version of it."))
+    elif skipped_every_row:
+        report.notes.append(Message.plain(f"No row changes a stored one, and mode {context.mode.name} inserts none."))
     if expired:
         report.notes.append(Message.plain(f"{counted(expired, 'row')} expired under the retention policy (keep)."))
     if not report.files:

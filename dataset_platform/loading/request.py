@@ -90,6 +90,8 @@ def check_request(dataset: DatasetSpec, request: LoadRequest) -> None:
     if request.mode and mode.keeps_history:
         for setting, reason in validate_history(config):
             raise ConfigError(f"{'.'.join(map(str, setting))}: {reason}.")
+    if request.full and not mode.inserts_rows:
+        raise ConfigError(f"A full refresh would empty the table, since mode {mode.name} inserts no rows.")
     if request.full and config.takes_files:
         rebuild = f"To rebuild from the kept files: dsp reload {dataset.id}"
         if mode.keeps_history:

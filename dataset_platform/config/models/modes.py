@@ -3,7 +3,8 @@
 A mode's name is only stored and shown. Code that depends on the mode asks for one of the properties of `LoadMode`.
 
 To add a mode, put its name in `ModeName` and its properties in `LOAD_MODES`, and write its strategy in
-`loading/modes/`. The YAML, the JSON Schema, the command line and the APIs take their choices from here.
+`loading/modes/`. The YAML, the JSON Schema, the command line and the APIs take their choices from here. The tests in
+`loading/modes/test_contract.py` hold each mode to its properties.
 """
 
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ class LoadMode:
     """Incoming rows are matched with stored rows by `load.key`, so a row that comes twice is stored once."""
     updates_rows: bool = False
     """A batch can change or delete the rows of earlier batches, so batches cannot be removed one by one."""
+    inserts_rows: bool = True
+    """Incoming rows can be added. A mode that adds none could not fill the table again, so nothing may clear it."""
     replaces: bool = False
     """Each delivery takes the place of all stored rows."""
     keeps_history: bool = False
@@ -29,7 +32,7 @@ class LoadMode:
     @property
     def appends(self) -> bool:
         """Whether every incoming row is added, and every stored row stays."""
-        return not (self.needs_key or self.updates_rows or self.replaces)
+        return self.inserts_rows and not (self.needs_key or self.updates_rows or self.replaces)
 
     @property
     def only_inserts(self) -> bool:

@@ -43,7 +43,7 @@ class PullDeliveries:
         self._scope = pull_scope_fingerprint(source, connection)
         self._origin = origin_fingerprint(connection, project.root)
         self._variables = request_fingerprint(source, connection, project.root)
-        self._may_clear_table = not context.mode.keeps_history
+        self._may_clear_table = context.mode.inserts_rows and not context.mode.keeps_history
         self._clears_table = self._may_clear_table and (context.request.full or context.mode.replaces)
         self.items: list[LoadItem] = []
 
