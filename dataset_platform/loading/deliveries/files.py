@@ -97,7 +97,7 @@ class FileDeliveries:
         is_due = {item: self._is_due(item) for item in items}
         for item in items:
             if not is_due[item]:
-                self._skip(item, Finding("has not changed since it was already dealt with"))
+                self._skip(item, Finding("has not changed since it was processed"))
         return [item for item in items if is_due[item]]
 
     def _is_due(self, item: FileItem) -> bool:

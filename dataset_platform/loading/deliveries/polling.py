@@ -68,7 +68,7 @@ class FolderPoll:
         return files
 
     def archive(self, items: Sequence[FileItem], report: Report) -> None:
-        """Move the files away and remember the rejected ones. Call it only after the commit.
+        """Move or delete the processed files, and remember the rejected ones. Call it only after the commit.
 
         If this fails or is cut short, the next load finishes it.
         """
@@ -93,7 +93,7 @@ class FolderPoll:
             if self._folder and self._settings.after != "leave":
                 self._move_or_delete(self._folder, [file for file in done if file.place != DROPZONE])
         except (OSError, SourceError) as error:
-            report.notes.append(Message.plain(f"Files could not be put away: {describe_error(error)}"))
+            report.notes.append(Message.plain(f"Files could not be archived: {describe_error(error)}"))
             if report.status == "success":
                 report.status = "warning"
 

@@ -132,10 +132,8 @@ class WatchedFiles:
         if ledger:
             live_or_expired = ledger.state.live_or_expired_batches()
             for entry in ledger.find_entries((pl.col("place") == latest.place) & (pl.col("name") != latest.name)):
-                if (
-                    entry.batch in live_or_expired
-                    and (entry.file_date or datetime.min, entry.modified_ns) > ranks[latest][:2]
-                ):
+                is_later = (entry.file_date or datetime.min, entry.modified_ns) > ranks[latest][:2]
+                if entry.batch in live_or_expired and is_later:
                     return set(ranks)
         return set(ranks) - {latest}
 
