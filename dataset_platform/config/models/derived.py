@@ -93,7 +93,9 @@ class DerivedSource(Section):
 
 
 def validate_derived_source(config: "DatasetConfig", source: DerivedSource) -> Violations:
-    """An incremental dataset must choose a load mode that keeps the results of earlier runs."""
+    """The load mode must insert rows and, in an incremental dataset, keep the results of earlier runs."""
+    if not config.load_mode.inserts_rows:
+        yield ("load", "mode"), f"{config.mode} inserts no rows, so it cannot build a derived dataset. Use upsert"
     if not source.is_incremental:
         return
     if config.load.mode is None:

@@ -136,6 +136,26 @@ def test_a_dataset_built_from_the_mode_follows_an_undo(project, mode):
     assert derived.rows() == FIRST
 
 
+def test_a_derived_dataset_in_the_mode_is_rebuilt_after_an_undo_or_is_refused(project, mode):
+    project.loads({"first.csv": csv(FIRST)})
+    derived = project.other("e")
+    inputs = {} if mode.replaces else {"d": {"rows": "new"}}
+    derived.declare(source={"type": "query", "sql": "select id, n from d", "inputs": inputs}, load=settings(mode))
+    if not mode.inserts_rows:
+        with pytest.raises(ConfigError, match="cannot build a derived dataset"):
+            derived.refresh()
+        return
+    derived.refreshes()
+    project.loads({"second.csv": csv([(3, 30)])})
+    derived.refreshes()
+    assert current_rows(derived) == [*FIRST, (3, 30)]
+    assert project.dataset.undo().ok
+    if mode.keeps_history:
+        assert "A rebuild would lose rows" in derived.refresh_fails()
+    derived.refreshes(full=mode.keeps_history)
+    assert current_rows(derived) == FIRST
+
+
 def test_the_first_pull_with_a_cursor_keeps_the_rows_that_the_mode_cannot_insert(project, update_only):
     set_source_table(project, FIRST)
     project.pulls("sql", table="t")
