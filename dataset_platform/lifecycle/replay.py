@@ -64,7 +64,7 @@ def _rebuild(context: ChangeContext, without: set[int]) -> None:
     pending.start_epoch()
     context.report.files = []
     changed_row_counts = {}
-    last_upsert_batch = 0
+    last_updating_batch = 0
     for number, batch_entries in batches.items():
         batch_context = _with_options_of(batch_entries[0], today)
         with log.step("replay batch", batch=number):
@@ -72,14 +72,14 @@ def _rebuild(context: ChangeContext, without: set[int]) -> None:
         if context.report.rejected_files:
             return
         if batch_context.mode.updates_rows:
-            last_upsert_batch = number
+            last_updating_batch = number
         if written != sum(entry.rows for entry in batch_entries):
             changed_row_counts[number] = written
 
     replay = ReplayState(
         load_id=context.report.id,
         last_batch=pending.ledger_state.next_batch - 1,
-        last_upsert=last_upsert_batch,
+        last_upsert=last_updating_batch,
         settings=config.read_settings_json,
         rows=changed_row_counts,
     )

@@ -61,7 +61,7 @@ def delete_batches(numbers: Sequence[int]) -> TableChange:
         pending = context.pending
         if missing := [batch for batch in batches if not pending.ledger_state.is_live(batch)]:
             raise ConfigError(f"{dataset.id} has no batch {short_list(missing)}.")
-        if dataset.config.load_mode.updates_rows or batches[0] <= pending.base.ledger.last_upsert_batch():
+        if dataset.config.load_mode.updates_rows or batches[0] <= pending.base.ledger.last_updating_batch():
             command = f"dsp reload {dataset.id} --without {' '.join(map(str, batches))}"
             cause = "New versions" if pending.ledger_state.history_at else "Upserts"
             raise PlatformError(f"{cause} have mixed these rows with those of other batches. Use: {command}")

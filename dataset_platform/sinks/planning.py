@@ -113,7 +113,7 @@ def has_diverged(target: SinkTarget, snapshot: Snapshot, table_rows: int, record
     position = record.position
     has_rows_of_others = not record.mark or table_rows != record.rows or not target.mode.inserts_rows
     has_replaced_rows = target.dataset.config.load_mode.replaces and bool(removed_batches(position, state))
-    has_old_versions = target.mode.appends and snapshot.ledger.last_upsert_batch() > position.last_batch
+    has_old_versions = target.mode.appends and snapshot.ledger.last_updating_batch() > position.last_batch
     has_dropped_or_expired_rows = record.table_id != snapshot.table_id or state.expired_rows > position.expired_before
     return (
         record.has_own_past
@@ -169,7 +169,7 @@ def _plan_for_mirror(
         return _full_refresh(snapshot, invalidation.reason)
     state = snapshot.ledger.state
     new_batches = [batch for batch in state.live_batches() if batch > record.position.last_batch]
-    has_updates = snapshot.ledger.last_upsert_batch() > record.position.last_batch
+    has_updates = snapshot.ledger.last_updating_batch() > record.position.last_batch
     may_filter_out_sent_rows = target.has_limit or (has_updates and target.has_condition)
     if record.erasures != state.erasures:
         return _full_refresh(snapshot, _ERASED.reason)

@@ -218,6 +218,6 @@ def _has_whole_batches(target: SinkTarget, snapshot: Snapshot, *, has_keys: bool
     After an upsert it may not. Single rows expire, or are overwritten while an appending sink keeps each version. The
     hashes of the keys make up for the latter.
     """
-    if not snapshot.ledger.last_upsert_batch():
+    if not snapshot.ledger.last_updating_batch():
         return True
     return not snapshot.ledger.state.expired_rows and (has_keys or not target.mode.appends)

@@ -177,10 +177,10 @@ class LoadedFileIndex:
 
     def _check_separable(self, entries: list[LedgerEntry]) -> None:
         """A batch can be superseded only if it holds the rows of one file, and no later batch has updated them."""
-        last_upsert_batch = self._ledger.last_upsert_batch()
+        last_updating_batch = self._ledger.last_updating_batch()
         for entry in entries:
             has_several_files = LOAD_MODES[entry.mode].replaces and len(self._find("batch", entry.batch)) > 1
-            if has_several_files or (entry.batch or 0) <= last_upsert_batch:
+            if has_several_files or (entry.batch or 0) <= last_updating_batch:
                 reason = f"would supersede batch {entry.batch}, whose rows are mixed with those of other files"
                 raise Rejected(Finding(reason, fix="Load all the files in replace mode instead."))
 

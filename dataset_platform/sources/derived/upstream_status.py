@@ -143,7 +143,7 @@ class UpstreamStatus:
             ledger = table.snapshot.ledger
             if position and ledger.state.expired_rows > position.expired_before:
                 return f"{table.id} no longer has all the rows that it has processed"
-            if not self._mode.overwrites_rows and ledger.last_upsert_batch():
+            if not self._mode.overwrites_rows and ledger.last_updating_batch():
                 return f"{table.id} keeps only the latest version of each row"
         return None
 

@@ -137,7 +137,7 @@ class Ledger:
     def live_entries(self) -> pl.DataFrame:
         return self.entries().filter(pl.col("batch").is_in(self.state.live_batches())).collect()
 
-    def last_upsert_batch(self) -> int:
+    def last_updating_batch(self) -> int:
         """The last live batch whose mode updates rows, or 0. The rows of the batches up to it may be mixed."""
         replay = self.state.replay
         is_after_replay = pl.col("batch") > (replay.last_batch if replay else 0)
