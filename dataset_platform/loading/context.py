@@ -54,8 +54,24 @@ class LoadContext:
         return self.config.load_mode
 
     @cached_property
-    def settings(self) -> "SettingsFingerprint":
-        return SettingsFingerprint(self.config, self.request.mapped)
+    def fingerprint(self) -> str:
+        return settings_fingerprint(self.config, self.request.mapped)
+
+    @cached_property
+    def read_settings_json(self) -> str:
+        """What a ledger entry stores to read its file again. It is computed once for all files of a load."""
+        return self.config.read_settings_json
+
+    def has_settings_of(self, entry: LedgerEntry) -> bool:
+        """Whether the entry was loaded under the settings of this load."""
+        if entry.config == self.fingerprint:
+            return True
+        # A stored fingerprint may also cover the columns' tags. The entry has the columns as they were declared then.
+        columns = DatasetConfig.model_validate_json(entry.settings).columns
+        earlier = self.config.model_copy(update={"columns": columns})
+        if config_fingerprint(earlier) != config_fingerprint(self.config):
+            return False
+        return entry.config == settings_fingerprint(earlier, self.request.mapped, with_tags=True)
 
     def latest_batch_entries(self) -> list[LedgerEntry]:
         """The stored ledger entries of the latest live batch."""
@@ -65,39 +81,13 @@ class LoadContext:
     def repeats_latest_batch(self, sha256: str) -> bool:
         """Whether the latest batch was one item with this hash, loaded under the same settings."""
         entries = self.latest_batch_entries()
-        return len(entries) == 1 and entries[0].sha256 == sha256 and self.settings.matches(entries[0])
+        return len(entries) == 1 and entries[0].sha256 == sha256 and self.has_settings_of(entries[0])
 
     def add_note(self, text: str) -> None:
         """Add a note to the load's report. `text` must hold no value of the dataset."""
         self.report.notes.append(Message.plain(text))
 
 
-@dataclass(frozen=True)
-class SettingsFingerprint:
-    """Identifies the settings and the header mapping of a load. Each ledger entry stores the digest."""
-
-    config: DatasetConfig
-    header_mapping: Mapping[str, str]
-
-    @cached_property
-    def digest(self) -> str:
-        return self._digest(config_fingerprint(self.config))
-
-    @cached_property
-    def reading_settings(self) -> str:
-        """The JSON that a ledger entry stores to read its file again. It is computed once for all files of a load."""
-        return self.config.read_settings_json
-
-    def matches(self, entry: LedgerEntry) -> bool:
-        """Whether the entry was loaded under these settings."""
-        if entry.config == self.digest:
-            return True
-        # A stored digest may also cover the columns' tags. The entry has the columns as they were declared then.
-        columns = DatasetConfig.model_validate_json(entry.settings).columns
-        earlier = self.config.model_copy(update={"columns": columns})
-        if config_fingerprint(earlier) != config_fingerprint(self.config):
-            return False
-        return entry.config == self._digest(config_fingerprint(earlier, with_tags=True))
-
-    def _digest(self, fingerprint: str) -> str:
-        return digest(f"{fingerprint} {sorted(self.header_mapping.items())}", 16)
+def settings_fingerprint(config: DatasetConfig, header_mapping: Mapping[str, str], *, with_tags: bool = False) -> str:
+    """Identifies the settings and the header mapping of a load. Each ledger entry stores it."""
+    return digest(f"{config_fingerprint(config, with_tags=with_tags)} {sorted(header_mapping.items())}", 16)

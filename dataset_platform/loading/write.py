@@ -160,13 +160,13 @@ def record_item(
         batch=item.report.batch,
         rows=item.report.rows.inserted + item.report.rows.updated,
         mode=context.mode.name,
-        config=context.settings.digest,
+        config=context.fingerprint,
         load_id=context.report.id,
         loaded_at=context.report.started_at,
         version=context.pending.base.version + 1,
         displaced=list(displaced),
         options=options or _replay_options(context, item),
-        settings=context.settings.reading_settings,
+        settings=context.read_settings_json,
     )
     context.pending.add_entry(entry)
 

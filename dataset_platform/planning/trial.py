@@ -12,7 +12,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.constraints import default_values
 from dataset_platform.errors import PlatformError, Rejected, SourceError
 from dataset_platform.lifecycle.processed_batches import processed_batches
-from dataset_platform.loading.context import LoadContext, SettingsFingerprint
+from dataset_platform.loading.context import LoadContext, settings_fingerprint
 from dataset_platform.loading.deliveries import row_deliveries
 from dataset_platform.loading.delivery import Delivery
 from dataset_platform.loading.file_loader import FileLoader
@@ -76,7 +76,7 @@ class TrialLoad:
         if not (self._clears_table and self._config.is_derived):
             self.effects += reload_effects(self._dataset, self._snapshot)
         stored_fingerprints = set(self._snapshot.ledger.live_entries()["config"])
-        if stored_fingerprints - {SettingsFingerprint(self._config, {}).digest}:
+        if stored_fingerprints - {settings_fingerprint(self._config, {})}:
             self.effects += constraint_effects(self._check_context())
             self.effects += check_effects(
                 self._check_context(), previous_config, rows_before_retention, self._clears_table, self._lossy_columns

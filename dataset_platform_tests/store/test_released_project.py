@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.loading.context import SettingsFingerprint
+from dataset_platform.loading.context import settings_fingerprint
 from dataset_platform.sinks.target import SinkTarget
 from dataset_platform.sources.derived.fingerprint import source_fingerprint
 from dataset_platform.sources.derived.upstream_status import UpstreamStatus
@@ -56,7 +56,7 @@ def test_the_stored_fingerprints_keep_their_values(released):
     project = ProjectConfig(released.root)
     datasets = {dataset.id: dataset for dataset in project.validate()}
     configs = {name: dataset.config for name, dataset in datasets.items()}
-    assert {name: (config_fingerprint(c), SettingsFingerprint(c, {}).digest) for name, c in configs.items()} == {
+    assert {name: (config_fingerprint(c), settings_fingerprint(c, {})) for name, c in configs.items()} == {
         "addresses": ("3814c4cf21798b52", "b63c3fb69260b467"),
         "events": ("5b8c9be99d8d8080", "41b0ddfb61b1edfe"),
         "first_visits": ("9a5dd4ff3cb8cbf7", "47dfb98a03404837"),

@@ -70,7 +70,7 @@ class LoadedFileIndex:
     def latest_batch_if_same(self, items: Sequence[FileItem]) -> int | None:
         """The number of the latest batch, if it had exactly these files under the same settings."""
         latest = self._latest_batch()
-        has_same_settings = all(self._context.settings.matches(entry) for entry in latest)
+        has_same_settings = all(self._context.has_settings_of(entry) for entry in latest)
         has_same_files = sorted(map(self._entry_identity, latest)) == sorted(map(self.identity, items))
         return latest[0].batch if latest and has_same_settings and has_same_files else None
 
