@@ -1,21 +1,19 @@
 """The strategy of each load mode: how a batch of incoming rows is combined with the stored rows.
 
-To add a mode, describe it in `config/models/modes.py`, write a `ModeStrategy` in a module of its own here, and list it
-in `STRATEGIES`. `insert_new.py` is a short example of a mode with a key.
+To add a mode, describe it in `config/models/modes.py`, write a `ModeStrategy`, and list it in `STRATEGIES`. `basic` has
+three short examples.
 
 `apply` runs a strategy, together with what all modes share: unique columns, row checks and quarantine. `merge` has the
-functions that match rows by key.
+steps that match, update and insert rows by key.
 """
 
-from dataset_platform.loading.modes.append import Append, Replace
-from dataset_platform.loading.modes.insert_new import InsertNew
+from dataset_platform.loading.modes.basic import Append, InsertNew, Upsert
 from dataset_platform.loading.modes.scd2 import Scd2
 from dataset_platform.loading.modes.strategy import ModeStrategy
-from dataset_platform.loading.modes.upsert import Upsert
 
 STRATEGIES: dict[str, type[ModeStrategy]] = {
     "append": Append,
-    "replace": Replace,
+    "replace": Append,
     "upsert": Upsert,
     "insert_new": InsertNew,
     "history": Scd2,
