@@ -6,7 +6,7 @@ from dataset_platform import api
 from dataset_platform.alerts.state import PROJECT_LABEL
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError
-from dataset_platform.orchestration.sensors.failed_runs import FailedRuns, retry_status
+from dataset_platform.orchestration.sensors.failed_runs import failed_run_visitor, retry_status
 from dataset_platform.orchestration.sensors.runner import SensorState, Tick, Visitor, define_sensor
 from dataset_platform.store import heartbeats
 from dataset_platform.text import counted
@@ -32,7 +32,7 @@ def alerts_sensor(project: ProjectConfig, ids: list[str]) -> dg.SensorDefinition
             paused_until = tick.now + RESTART_SECONDS
         if tick.now < paused_until or not tick.project.platform.alerts.can_send:
             return []
-        return [FailedRuns(tick, sorted(set(ids) & set(tick.project.ids))), _DueAlerts(tick)]
+        return [failed_run_visitor(tick, sorted(set(ids) & set(tick.project.ids))), _alert_visitor(tick)]
 
     return define_sensor(
         project.root,
@@ -46,25 +46,17 @@ def alerts_sensor(project: ProjectConfig, ids: list[str]) -> dg.SensorDefinition
     )
 
 
-class _DueAlerts(Visitor):
+def _alert_visitor(tick: Tick) -> Visitor:
     """Sends the alerts of the project and of each dataset, even one that is invalid or newer than the definitions."""
+    sender = api.automation.alert_sender(
+        tick.project, deadline=tick.deadline, retry_status=lambda report: retry_status(report, tick.instance)
+    )
 
-    name = "alerts"
-
-    def __init__(self, tick: Tick) -> None:
-        self._project = tick.project
-        self._sender = api.automation.alert_sender(
-            tick.project,
-            deadline=tick.deadline,
-            retry_status=lambda report: retry_status(report, tick.instance),
-        )
-
-    def keys(self) -> list[str]:
-        return [PROJECT_LABEL, *self._project.ids]
-
-    def visit(self, key: str, state: SensorState) -> SensorState:
-        self._sender.send_if_due(None if key == PROJECT_LABEL else key)
+    def visit(key: str, state: SensorState) -> SensorState:
+        sender.send_if_due(None if key == PROJECT_LABEL else key)
         return state
 
-    def finish(self) -> list[str]:
-        return [f"Sent {counted(self._sender.sent, 'alert')}.", *self._sender.problems]
+    def finish() -> list[str]:
+        return [f"Sent {counted(sender.sent, 'alert')}.", *sender.problems]
+
+    return Visitor("alerts", [PROJECT_LABEL, *tick.project.ids], visit, finish)

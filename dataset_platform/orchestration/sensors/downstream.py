@@ -4,7 +4,6 @@ They go by the dataset's reports and ledger, so a change counts whether Dagster,
 table is opened only when a report tells of a change.
 """
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,7 @@ def inputs_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
         root,
         "changed_inputs",
         "Runs each derived dataset whose inputs have changed.",
-        lambda tick: [_DerivedDatasets(tick, ids)],
+        lambda tick: [_derived_dataset_visitor(tick, ids)],
         job=job,
         idle_message="No input has changed.",
     )
@@ -55,47 +54,47 @@ def sinks_sensor(root: Path, sinks: list[tuple[str, str]], job: Any) -> dg.Senso
         root,
         "sinks",
         "Pushes each sink whose dataset has changed.",
-        lambda tick: [_Sinks(tick, sinks)],
+        lambda tick: [_sink_visitor(tick, sinks)],
         job=job,
         idle_message="No sink is behind its dataset.",
     )
 
 
-class _DerivedDatasets(Visitor):
+def _derived_dataset_visitor(tick: Tick, ids: list[str]) -> Visitor:
     """Asks for a run of each derived dataset whose inputs have changed, upstream datasets first."""
+    valid_datasets = []
+    for dataset_id in ids:
+        with tick.errors.isolating(dataset_id):
+            valid_datasets.append(tick.project.dataset(dataset_id))
+    watching = in_dependency_order(dataset for dataset in valid_datasets if dataset.config.watches_inputs)
+    datasets = {dataset.id: dataset for dataset in watching}
+    about_to_change = datasets.keys() & active_tag_values(tick.instance, DATASET_TAG)
 
-    name = "derived"
-
-    def __init__(self, tick: Tick, ids: list[str]) -> None:
-        self._tick = tick
-        datasets = []
-        for dataset_id in ids:
-            with tick.errors.isolating(dataset_id):
-                datasets.append(tick.project.dataset(dataset_id))
-        watching = in_dependency_order(dataset for dataset in datasets if dataset.config.watches_inputs)
-        self._datasets = {dataset.id: dataset for dataset in watching}
-        self._about_to_change = self._datasets.keys() & active_tag_values(tick.instance, DATASET_TAG)
-
-    def keys(self) -> Iterable[str]:
-        return self._datasets
-
-    def visit(self, key: str, state: SensorState) -> SensorState | RunNeeded:
-        dataset = self._datasets[key]
-        if self._about_to_change & {key, *(upstream.id for upstream in dataset.inputs)}:
-            self._about_to_change.add(key)  # it runs once, after all of its inputs have run
+    def visit(dataset_id: str, state: SensorState) -> SensorState | RunNeeded:
+        dataset = datasets[dataset_id]
+        if about_to_change & {dataset_id, *(upstream.id for upstream in dataset.inputs)}:
+            about_to_change.add(dataset_id)  # it runs once, after all of its inputs have run
             return state
-        external_versions = external_asset_versions(dataset, self._tick.instance)
-        fingerprint = _inputs_fingerprint(dataset, external_versions)
-        if state.is_current(fingerprint, self._tick.now):
-            return state
-        status = api.automation.upstream_status(dataset)
-        if not status.is_due(external_versions):
-            return self._tick.up_to_date(fingerprint)
-        has_been_tried = fingerprint == state.fingerprint and state.attempts > 0
-        if has_been_tried and (status.stale_message or _would_fail_again(dataset, state.attempts)):
-            return state
-        self._about_to_change.add(key)
-        return RunNeeded(fingerprint, dg.AssetKey(key), load_tags(key, "inputs"))
+        outcome = _compare_with_inputs(tick, dataset, state)
+        if isinstance(outcome, RunNeeded):
+            about_to_change.add(dataset_id)
+        return outcome
+
+    return Visitor("derived", list(datasets), visit)
+
+
+def _compare_with_inputs(tick: Tick, dataset: DatasetSpec, state: SensorState) -> SensorState | RunNeeded:
+    external_versions = external_asset_versions(dataset, tick.instance)
+    fingerprint = _inputs_fingerprint(dataset, external_versions)
+    if state.is_current(fingerprint, tick.now):
+        return state
+    status = api.automation.upstream_status(dataset)
+    if not status.is_due(external_versions):
+        return tick.up_to_date(fingerprint)
+    has_been_tried = fingerprint == state.fingerprint and state.attempts > 0
+    if has_been_tried and (status.stale_message or _would_fail_again(dataset, state.attempts)):
+        return state
+    return RunNeeded(fingerprint, dg.AssetKey(dataset.id), load_tags(dataset.id, "inputs"))
 
 
 def _inputs_fingerprint(dataset: DatasetSpec, external_versions: dict[str, str]) -> str:
@@ -124,29 +123,23 @@ def _would_fail_again(dataset: DatasetSpec, attempts: int) -> bool:
     return attempts >= MAX_SQL_ATTEMPTS and any(error.kind == "source_error" for error in latest_load.errors)
 
 
-class _Sinks(Visitor):
+def _sink_visitor(tick: Tick, sinks: list[tuple[str, str]]) -> Visitor:
     """Asks for a push of each watching sink that is behind its dataset. A key is `dataset.sink`."""
+    sinks_by_key = {f"{dataset_id}.{name}": (dataset_id, name) for dataset_id, name in sinks}
+    busy_keys = active_tag_values(tick.instance, SINK_TAG)
 
-    name = "sinks"
-
-    def __init__(self, tick: Tick, sinks: list[tuple[str, str]]) -> None:
-        self._tick = tick
-        self._sinks = {f"{dataset_id}.{name}": (dataset_id, name) for dataset_id, name in sinks}
-        self._busy_keys = active_tag_values(tick.instance, SINK_TAG)
-
-    def keys(self) -> Iterable[str]:
-        return self._sinks
-
-    def visit(self, key: str, state: SensorState) -> SensorState | RunNeeded:
-        if key in self._busy_keys:
+    def visit(key: str, state: SensorState) -> SensorState | RunNeeded:
+        if key in busy_keys:
             return state
-        dataset_id, name = self._sinks[key]
-        target = SinkTarget(self._tick.project.dataset(dataset_id), name)
+        dataset_id, name = sinks_by_key[key]
+        target = SinkTarget(tick.project.dataset(dataset_id), name)
         table_folder = target.dataset.table_folder
         latest_change = ReportStore(table_folder).latest_change_id()
         fingerprint = fingerprint_of(latest_change, target.settings_fingerprint, target.sink.model_dump_json())
-        if state.is_current(fingerprint, self._tick.now):
+        if state.is_current(fingerprint, tick.now):
             return state
         if target.sink.watch and target.is_behind(Snapshot(table_folder)):
             return RunNeeded(fingerprint, sink_key(dataset_id, name), {SINK_TAG: key})
-        return self._tick.up_to_date(fingerprint)
+        return tick.up_to_date(fingerprint)
+
+    return Visitor("sinks", list(sinks_by_key), visit)

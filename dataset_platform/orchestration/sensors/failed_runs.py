@@ -7,7 +7,7 @@ import dagster as dg
 
 from dataset_platform import api
 from dataset_platform.alerts.state import MAX_ALERT_AGE, RetryStatus, alerts_enabled_at
-from dataset_platform.config.project import InvalidConfig
+from dataset_platform.config.project import InvalidConfig, ProjectConfig
 from dataset_platform.orchestration.runs import PLACE_TAG, load_step_name, trigger_of
 from dataset_platform.orchestration.sensors.runner import SensorState, Tick, Visitor
 from dataset_platform.store.reports.report import Message, Report
@@ -38,81 +38,79 @@ def _retry_status_of_run(record: dg.RunRecord, instance: dg.DagsterInstance) -> 
     return "will_retry" if run.tags.get(WILL_RETRY_TAG) == "true" else "final"
 
 
-class FailedRuns(Visitor):
+def failed_run_visitor(tick: Tick, ids: list[str]) -> Visitor:
     """Follows Dagster's run failures in order. Its one state is the storage id of the last that it has handled."""
 
-    name = "failed_runs"
-
-    def __init__(self, tick: Tick, ids: list[str]) -> None:
-        self._tick = tick
-        self._instance = tick.instance
-        self._ids = ids
-
-    def keys(self) -> list[str]:
-        return ["Failed runs"]
-
-    def visit(self, key: str, state: SensorState) -> SensorState:
-        for failure in self._failures_after(state.fingerprint):
-            record = self._instance.get_run_record_by_id(failure.run_id)
-            status = _retry_status_of_run(record, self._instance) if record else None
+    def visit(_key: str, state: SensorState) -> SensorState:
+        for failure in _failures_after(tick, state.fingerprint):
+            record = tick.instance.get_run_record_by_id(failure.run_id)
+            status = _retry_status_of_run(record, tick.instance) if record else None
             if status == "unknown_yet":
                 break
             if record and status == "final":
-                for dataset_id in self._unfinished_datasets(failure.run_id):
-                    with self._tick.errors.isolating(f"{dataset_id}: run {failure.run_id} got no report"):
-                        self._write_missing_report(dataset_id, record, failure.event_log_entry)
+                for dataset_id in _unfinished_datasets(tick.instance, failure.run_id, ids):
+                    with tick.errors.isolating(f"{dataset_id}: run {failure.run_id} got no report"):
+                        _write_missing_report(tick, dataset_id, record, failure.event_log_entry)
             state = SensorState(str(failure.storage_id))
         return state
 
-    def _failures_after(self, storage_id: str) -> list[dg.EventLogRecord]:
-        since = self._tick.now - MAX_ALERT_AGE.total_seconds() if storage_id else alerts_enabled_at(self._tick.project)
-        recent = dg.RunStatusChangeRecordsFilter(
-            dg.DagsterEventType.RUN_FAILURE,
-            after_storage_id=int(storage_id) if storage_id else None,
-            after_timestamp=since,
-        )
-        return list(self._instance.fetch_run_status_changes(recent, MAX_FAILURES_PER_TICK, ascending=True).records)
+    return Visitor("failed_runs", ["Failed runs"], visit)
 
-    def _unfinished_datasets(self, run_id: str) -> list[str]:
-        """The datasets whose load failed or was cut off, but not those that only waited for a failed step."""
-        events = self._instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED)
-        planned = {event.get_dagster_event().step_key for event in events}
-        steps = self._instance.get_run_step_stats(run_id)
-        started = {step.step_key for step in steps}
-        succeeded = {step.step_key for step in steps if step.status and step.status.value in ("SUCCESS", "SKIPPED")}
-        failed = started - succeeded
-        unfinished = planned & failed if failed else planned - started
-        return [dataset_id for dataset_id in self._ids if load_step_name(dataset_id) in unfinished]
 
-    def _write_missing_report(self, dataset_id: str, record: dg.RunRecord, failure: dg.EventLogEntry) -> None:
-        store = ReportStore(self._tick.project.lake / dataset_id)
-        store.recover()
-        if not _is_already_reported(store, record, failure):
-            report = self._failure_report(dataset_id, record.dagster_run, failure)
-            api.automation.record_failed_run(self._tick.project, report)
+def _failures_after(tick: Tick, storage_id: str) -> list[dg.EventLogRecord]:
+    since = tick.now - MAX_ALERT_AGE.total_seconds() if storage_id else alerts_enabled_at(tick.project)
+    recent = dg.RunStatusChangeRecordsFilter(
+        dg.DagsterEventType.RUN_FAILURE,
+        after_storage_id=int(storage_id) if storage_id else None,
+        after_timestamp=since,
+    )
+    return list(tick.instance.fetch_run_status_changes(recent, MAX_FAILURES_PER_TICK, ascending=True).records)
 
-    def _failure_report(self, dataset_id: str, run: dg.DagsterRun, failure: dg.EventLogEntry) -> Report:
-        try:
-            mode: str = self._tick.project.dataset(dataset_id).config.mode
-        except InvalidConfig as mistakes:
-            mode = "unknown"
-            cause = Message.plain(f"The dataset's YAML is wrong. Nothing was loaded. {mistakes}")
-        else:
-            detail = " ".join(self._dagster_error(dataset_id, run, failure).split())[:MAX_QUOTED_LENGTH]
-            cause = Message(message=f"{_FAILED} Dagster said: {detail}" if detail else _FAILED, without_values=_FAILED)
-        report = Report(dataset=dataset_id, status="failure", started_by=trigger_of(run), mode=mode, config={})
-        report.errors = [cause]
-        report.finished_at = report.started_at
-        report.is_refresh = run.tags.get(PLACE_TAG) != "dropzone"
-        return report
 
-    def _dagster_error(self, dataset_id: str, run: dg.DagsterRun, failure: dg.EventLogEntry) -> str:
-        """The error of the dataset's step or, without one, that of the run."""
-        for entry in self._instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE):
-            error = entry.get_dagster_event().step_failure_data.error
-            if error and entry.step_key == load_step_name(dataset_id):
-                return (error.cause or error).message
-        return failure.get_dagster_event().message or ""
+def _unfinished_datasets(instance: dg.DagsterInstance, run_id: str, ids: list[str]) -> list[str]:
+    """The datasets whose load failed or was cut off, but not those that only waited for a failed step."""
+    events = instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED)
+    planned = {event.get_dagster_event().step_key for event in events}
+    steps = instance.get_run_step_stats(run_id)
+    started = {step.step_key for step in steps}
+    succeeded = {step.step_key for step in steps if step.status and step.status.value in ("SUCCESS", "SKIPPED")}
+    failed = started - succeeded
+    unfinished = planned & failed if failed else planned - started
+    return [dataset_id for dataset_id in ids if load_step_name(dataset_id) in unfinished]
+
+
+def _write_missing_report(tick: Tick, dataset_id: str, record: dg.RunRecord, failure: dg.EventLogEntry) -> None:
+    store = ReportStore(tick.project.lake / dataset_id)
+    store.recover()
+    if not _is_already_reported(store, record, failure):
+        run = record.dagster_run
+        dagster_error = _dagster_error(tick.instance, dataset_id, run, failure)
+        api.automation.record_failed_run(tick.project, _failure_report(tick.project, dataset_id, run, dagster_error))
+
+
+def _failure_report(project: ProjectConfig, dataset_id: str, run: dg.DagsterRun, dagster_error: str) -> Report:
+    try:
+        mode: str = project.dataset(dataset_id).config.mode
+    except InvalidConfig as mistakes:
+        mode = "unknown"
+        cause = Message.plain(f"The dataset's YAML is wrong. Nothing was loaded. {mistakes}")
+    else:
+        detail = " ".join(dagster_error.split())[:MAX_QUOTED_LENGTH]
+        cause = Message(message=f"{_FAILED} Dagster said: {detail}" if detail else _FAILED, without_values=_FAILED)
+    report = Report(dataset=dataset_id, status="failure", started_by=trigger_of(run), mode=mode, config={})
+    report.errors = [cause]
+    report.finished_at = report.started_at
+    report.is_refresh = run.tags.get(PLACE_TAG) != "dropzone"
+    return report
+
+
+def _dagster_error(instance: dg.DagsterInstance, dataset_id: str, run: dg.DagsterRun, failure: dg.EventLogEntry) -> str:
+    """The error of the dataset's step or, without one, that of the run."""
+    for entry in instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE):
+        error = entry.get_dagster_event().step_failure_data.error
+        if error and entry.step_key == load_step_name(dataset_id):
+            return (error.cause or error).message
+    return failure.get_dagster_event().message or ""
 
 
 def _is_already_reported(store: ReportStore, record: dg.RunRecord, failure: dg.EventLogEntry) -> bool:

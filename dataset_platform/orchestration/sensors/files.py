@@ -36,7 +36,7 @@ _UNREACHABLE = "unreachable"
 
 def dropzone_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
     description = "Loads the files in each dataset's dropzone."
-    return define_sensor(root, "dropzones", description, lambda tick: [_Dropzones(tick, ids)], job=job)
+    return define_sensor(root, "dropzones", description, lambda tick: [_dropzone_visitor(tick, ids)], job=job)
 
 
 def connection_sensor(project: ProjectConfig, connection: str, ids: list[str], job: Any) -> dg.SensorDefinition:
@@ -44,107 +44,97 @@ def connection_sensor(project: ProjectConfig, connection: str, ids: list[str], j
         project.root,
         f"files_of_{connection}",
         f"Loads the new files of connection {connection}.",
-        lambda tick: [_ConnectionFolders(tick, ids, connection)],
+        lambda tick: [_connection_visitor(tick, ids, connection)],
         job=job,
         interval_seconds=getattr(project.connection(connection), "poll_seconds", INTERVAL_SECONDS),
     )
 
 
-class _FileVisitor(Visitor):
-    """Asks for a load of each dataset whose listing has files that its ledger does not know."""
-
-    name = "files"
-    place: Place
-
-    def __init__(self, tick: Tick, ids: list[str]) -> None:
-        self._tick = tick
-        self._ids = ids
-        self._busy_ids = active_tag_values(tick.instance, DATASET_TAG)
-
-    def keys(self) -> list[str]:
-        return self._ids
-
-    def _run_needed(self, dataset: DatasetSpec, fingerprint: str) -> RunNeeded:
-        return RunNeeded(fingerprint, dg.AssetKey(dataset.id), load_tags(dataset.id, self.place))
-
-    def _compare(self, dataset: DatasetSpec, listing: FileListing, state: SensorState) -> SensorState | RunNeeded:
-        watched = WatchedFiles(dataset.config, listing)
-        fingerprint = watched.fingerprint()
-        if state.is_current(fingerprint, self._tick.now):
-            return state
-        try:
-            ledger = Snapshot(dataset.table_folder).ledger
-            new_files, unsettled_files = watched.new_files(ledger, read_rejected_files(dataset.table_folder))
-            is_due = bool(new_files) or (self.place == "connection" and watched.has_lost_all_files(ledger))
-        except (PlatformError, PolarsError, ValueError):  # the table is damaged, and a run will say so
-            unsettled_files = []
-            is_due = bool(listing.files)
-        if is_due:
-            return self._run_needed(dataset, fingerprint)
-        if unsettled_files:  # they become due without a change of the listing
-            return SensorState()
-        return self._tick.up_to_date(fingerprint)
-
-
-class _Dropzones(_FileVisitor):
+def _dropzone_visitor(tick: Tick, ids: list[str]) -> Visitor:
     """Watches the dropzones. An empty one costs a listing, and its dataset's YAML is not read."""
+    busy_ids = active_tag_values(tick.instance, DATASET_TAG)
 
-    place = "dropzone"
-
-    def visit(self, key: str, state: SensorState) -> SensorState | RunNeeded:
-        if key in self._busy_ids:
+    def visit(dataset_id: str, state: SensorState) -> SensorState | RunNeeded:
+        if dataset_id in busy_ids:
             return state
-        if not _has_files(self._tick.project.root / "dropzones" / key):
+        if not _has_files(tick.project.root / "dropzones" / dataset_id):
             return SensorState()
-        dataset = self._tick.project.dataset(key)
+        dataset = tick.project.dataset(dataset_id)
         listing = list_files(dataset) if dataset.config.takes_files else FileListing()
-        return self._compare(dataset, listing, state)
+        return _compare_with_ledger(tick, dataset, listing, "dropzone", state)
+
+    return Visitor("files", ids, visit)
 
 
-class _ConnectionFolders(_FileVisitor):
+def _connection_visitor(tick: Tick, ids: list[str], connection: str) -> Visitor:
     """Watches the folders of one connection, with one login for all of its datasets."""
+    busy_ids = active_tag_values(tick.instance, DATASET_TAG)
+    folder: Folder | None = None
+    is_down = False
 
-    place = "connection"
+    def list_folder(dataset: DatasetSpec) -> FileListing | None:
+        """None if the folder cannot be listed. Once the server is down, the tick does not wait for it again."""
+        nonlocal folder, is_down
+        if dataset.config.files_source.connection != connection:  # the YAML changed after the sensor was defined
+            return FileListing()
+        if is_down:
+            return None
+        try:
+            if folder is None:
+                folder = _open_with_short_timeout(tick.project, connection)
+            return list_files(dataset, WatchedFolder(dataset, folder), dropzone=False)
+        except PlatformError as error:
+            is_down = isinstance(error, SourceError) and not isinstance(error, UnreadablePath)
+            return None
 
-    def __init__(self, tick: Tick, ids: list[str], connection: str) -> None:
-        super().__init__(tick, ids)
-        self._connection = connection
-        self._folder: Folder | None = None
-        self._is_down = False
-
-    def visit(self, key: str, state: SensorState) -> SensorState | RunNeeded:
-        if key in self._busy_ids:
+    def visit(dataset_id: str, state: SensorState) -> SensorState | RunNeeded:
+        if dataset_id in busy_ids:
             return state
-        dataset = self._tick.project.dataset(key)
-        listing = self._list(dataset)
+        dataset = tick.project.dataset(dataset_id)
+        listing = list_folder(dataset)
         if listing is None:  # the run fails with the reason, where people will see it
-            return self._run_needed(dataset, _UNREACHABLE)
-        return self._compare(dataset, listing, state)
+            return _load_needed(dataset, _UNREACHABLE, "connection")
+        return _compare_with_ledger(tick, dataset, listing, "connection", state)
 
-    def finish(self) -> list[str]:
-        if self._folder:
-            self._folder.close()
+    def finish() -> list[str]:
+        if folder:
+            folder.close()
         return []
 
-    def _list(self, dataset: DatasetSpec) -> FileListing | None:
-        """None if the folder cannot be listed. Once the server is down, the tick does not wait for it again."""
-        if dataset.config.files_source.connection != self._connection:  # the YAML changed after the sensor was defined
-            return FileListing()
-        if self._is_down:
-            return None
-        try:
-            return list_files(dataset, WatchedFolder(dataset, self._open_folder()), dropzone=False)
-        except PlatformError as error:
-            self._is_down = isinstance(error, SourceError) and not isinstance(error, UnreadablePath)
-            return None
+    return Visitor("files", ids, visit, finish)
 
-    def _open_folder(self) -> Folder:
-        if self._folder is None:
-            context = connection_context(self._tick.project, self._connection)
-            context.retries = min(context.retries, 1)
-            context.timeout = min(context.timeout, LISTING_TIMEOUT_SECONDS)
-            self._folder = open_folder(context)
-        return self._folder
+
+def _open_with_short_timeout(project: ProjectConfig, connection: str) -> Folder:
+    context = connection_context(project, connection)
+    context.retries = min(context.retries, 1)
+    context.timeout = min(context.timeout, LISTING_TIMEOUT_SECONDS)
+    return open_folder(context)
+
+
+def _compare_with_ledger(
+    tick: Tick, dataset: DatasetSpec, listing: FileListing, place: Place, state: SensorState
+) -> SensorState | RunNeeded:
+    """Asks for a load if the listing has files that the ledger does not know."""
+    watched = WatchedFiles(dataset.config, listing)
+    fingerprint = watched.fingerprint()
+    if state.is_current(fingerprint, tick.now):
+        return state
+    try:
+        ledger = Snapshot(dataset.table_folder).ledger
+        new_files, unsettled_files = watched.new_files(ledger, read_rejected_files(dataset.table_folder))
+        is_due = bool(new_files) or (place == "connection" and watched.has_lost_all_files(ledger))
+    except (PlatformError, PolarsError, ValueError):  # the table is damaged, and a run will say so
+        unsettled_files = []
+        is_due = bool(listing.files)
+    if is_due:
+        return _load_needed(dataset, fingerprint, place)
+    if unsettled_files:  # they become due without a change of the listing
+        return SensorState()
+    return tick.up_to_date(fingerprint)
+
+
+def _load_needed(dataset: DatasetSpec, fingerprint: str, place: Place) -> RunNeeded:
+    return RunNeeded(fingerprint, dg.AssetKey(dataset.id), load_tags(dataset.id, place))
 
 
 def _has_files(dropzone: Path) -> bool:

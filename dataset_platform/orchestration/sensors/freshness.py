@@ -19,38 +19,28 @@ def freshness_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
         root,
         "freshness",
         "Evaluates the freshness checks as time passes, and writes a report when a result changes.",
-        lambda tick: [_FreshnessChecks(tick, ids)],
+        lambda tick: [_freshness_visitor(tick, ids)],
         interval_seconds=INTERVAL_SECONDS,
     )
 
 
-class _FreshnessChecks(Visitor):
+def _freshness_visitor(tick: Tick, ids: list[str]) -> Visitor:
     """Opens a table only if it or its settings have changed, or if it may have become stale."""
+    evaluated_ids = []
 
-    name = "freshness"
-
-    def __init__(self, tick: Tick, ids: list[str]) -> None:
-        self._tick = tick
-        self._ids = ids
-        self._evaluated_count = 0
-
-    def keys(self) -> list[str]:
-        return self._ids
-
-    def visit(self, key: str, state: SensorState) -> SensorState:
-        dataset = self._tick.project.dataset(key)
+    def visit(dataset_id: str, state: SensorState) -> SensorState:
+        dataset = tick.project.dataset(dataset_id)
         if not any(check.freshness for check in dataset.config.checks):
             return SensorState()
         changes = ReportStore(dataset.table_folder).change_token()
         fingerprint = fingerprint_of(dataset.config.model_dump_json(), dataset.timezone, changes)
-        if state.is_current(fingerprint, self._tick.now):
+        if state.is_current(fingerprint, tick.now):
             return state
         stale_at = api.status.monitor_freshness(dataset, api.Caller(Trigger(kind="sensor", name="freshness")))
-        self._evaluated_count += 1
-        return SensorState(fingerprint, next_check_at=_next_check_at(stale_at, self._tick.now))
+        evaluated_ids.append(dataset_id)
+        return SensorState(fingerprint, next_check_at=_next_check_at(stale_at, tick.now))
 
-    def finish(self) -> list[str]:
-        return [f"Checked {counted(self._evaluated_count, 'table')}."]
+    return Visitor("freshness", ids, visit, lambda: [f"Checked {counted(len(evaluated_ids), 'table')}."])
 
 
 def _next_check_at(stale_at: float, now: float) -> float:

@@ -4,7 +4,7 @@ Every report leaves a marker in an outbox. Whoever publishes the report, its own
 """
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from dataset_platform import api
 from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import publish_check_results, sync_check_statuses
-from dataset_platform.orchestration.sensors.dead_runs import DeadRuns
+from dataset_platform.orchestration.sensors.dead_runs import dead_run_visitor
 from dataset_platform.orchestration.sensors.runner import (
     RECHECK_SECONDS,
     SensorState,
@@ -35,7 +35,7 @@ AnyReport = TypeVar("AnyReport", Report, MaskingReport)
 def reports_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
     def visitors(tick: Tick) -> list[Visitor]:
         # Separate visitors, so that a report that cannot be published does not leave a check green.
-        return [DeadRuns(tick, ids), _DatasetReports(tick, ids), _CheckStatuses(tick, ids)]
+        return [dead_run_visitor(tick, ids), _report_visitor(tick, ids), _check_status_visitor(tick, ids)]
 
     description = "Shows the loads that were made outside this Dagster, and ends runs whose process is gone."
     return define_sensor(root, "outside_loads", description, visitors)
@@ -43,109 +43,92 @@ def reports_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
 
 def masking_reports_sensor(root: Path, connections: list[str]) -> dg.SensorDefinition:
     description = "Shows the maskings in place and the restores that were made outside this Dagster."
-    return define_sensor(root, "outside_overwrites", description, lambda tick: [_MaskingReports(tick, connections)])
+    return define_sensor(
+        root, "outside_overwrites", description, lambda tick: [_masking_report_visitor(tick, connections)]
+    )
 
 
-class _ReportPublisher(Visitor):
-    """Publishes reports in their order, up to a limit for each tick."""
-
-    name = "reports"
-
-    def __init__(self, tick: Tick, keys: list[str]) -> None:
-        self._tick = tick
-        self._keys = keys
-        self._remaining = MAX_REPORTS_PER_TICK
-
-    def keys(self) -> list[str]:
-        return self._keys
-
-    def finish(self) -> list[str]:
-        return [f"Published {counted(MAX_REPORTS_PER_TICK - self._remaining, 'report')}."]
-
-    def _publish_all(self, reports: Sequence[AnyReport], publish: Callable[[AnyReport], None]) -> None:
-        for report in reports:
-            if self._is_left_to_its_run(report):
-                break
-            publish(report)
-            self._remaining -= 1
-
-    def _is_left_to_its_run(self, report: AnyReport) -> bool:
-        """A run that is still going publishes its own report. One without an end time is that of a dead process."""
-        run_id = report.started_by.dagster_run
-        run = self._tick.instance.get_run_by_id(run_id) if run_id and report.finished_at else None
-        return run is not None and not run.is_finished
-
-
-class _DatasetReports(_ReportPublisher):
+def _report_visitor(tick: Tick, ids: list[str]) -> Visitor:
     """Publishes each dataset's reports. Its state is the id of the latest change that this Dagster is known to have."""
+    published_ids: list[str] = []
 
-    def visit(self, key: str, state: SensorState) -> SensorState:
-        instance = self._tick.instance
-        store = ReportStore(self._tick.project.lake / key)
+    def visit(dataset_id: str, state: SensorState) -> SensorState:
+        store = ReportStore(tick.project.lake / dataset_id)
         store.recover()
         latest_change = store.latest_change_id() or ""
-        reports = store.unpublished(self._remaining)
-        if not reports and self._remaining and latest_change != state.fingerprint:
-            reports = self._published_elsewhere(key, store, latest_change)
+        limit = MAX_REPORTS_PER_TICK - len(published_ids)
+        reports = store.unpublished(limit)
+        if not reports and limit and latest_change != state.fingerprint:
+            reports = _published_elsewhere(tick.instance, dataset_id, store, latest_change)
             state = SensorState(latest_change)
-
-        def publish(report: Report) -> None:
-            dataset = self._tick.project.dataset(key)
-            instance.report_runless_asset_event(metadata.asset_event(dataset, report))
-            publish_check_results(dataset, report, instance)
-            store.mark_published(report.id)
-
+        if not reports:
+            return state
+        dataset = tick.project.dataset(dataset_id)
         try:
-            self._publish_all(reports, publish)
+            for report in _until_active_run(tick.instance, reports):
+                tick.instance.report_runless_asset_event(metadata.asset_event(dataset, report))
+                publish_check_results(dataset, report, tick.instance)
+                store.mark_published(report.id)
+                published_ids.append(report.id)
         finally:
-            if reports:  # a report's results may be outdated by now
-                sync_check_statuses(self._tick.project.dataset(key), instance)
+            sync_check_statuses(dataset, tick.instance)  # a report's results may be outdated by now
         return state
 
-    def _published_elsewhere(self, dataset_id: str, store: ReportStore, report_id: str) -> list[Report]:
-        """The report of the latest change, if another Dagster instance has published it and this one has not."""
-        event = self._tick.instance.get_latest_materialization_event(dg.AssetKey(dataset_id))
-        materialization = event.asset_materialization if event else None
-        published_id = materialization.metadata.get("load") if materialization else None
-        if not report_id or (published_id and published_id.value == report_id):
-            return []
-        report = store.report(report_id)
-        return [report] if report else []
+    return Visitor("reports", ids, visit, lambda: [f"Published {counted(len(published_ids), 'report')}."])
 
 
-class _MaskingReports(_ReportPublisher):
-    """Publishes the reports of masking in place. A key is a connection's name."""
+def _masking_report_visitor(tick: Tick, connections: list[str]) -> Visitor:
+    """Publishes the reports of masking in place."""
+    published_ids: list[str] = []
 
-    def visit(self, key: str, state: SensorState) -> SensorState:
-        store = MaskingReportStore(self._tick.project, key)
-
-        def publish(report: MaskingReport) -> None:
-            self._tick.instance.report_runless_asset_event(metadata.masking_event(report))
+    def visit(connection: str, state: SensorState) -> SensorState:
+        store = MaskingReportStore(tick.project, connection)
+        for report in _until_active_run(tick.instance, store.unpublished(MAX_REPORTS_PER_TICK - len(published_ids))):
+            tick.instance.report_runless_asset_event(metadata.masking_event(report))
             store.mark_published(report.id)
-
-        self._publish_all(store.unpublished(self._remaining), publish)
+            published_ids.append(report.id)
         return state
 
+    return Visitor("reports", connections, visit, lambda: [f"Published {counted(len(published_ids), 'report')}."])
 
-class _CheckStatuses(Visitor):
+
+def _until_active_run(instance: dg.DagsterInstance, reports: Sequence[AnyReport]) -> Iterator[AnyReport]:
+    """The reports before the first whose run is still going, since that run will publish it.
+
+    A report without an end time is that of a dead process, which will not.
+    """
+    for report in reports:
+        run_id = report.started_by.dagster_run
+        run = instance.get_run_by_id(run_id) if run_id and report.finished_at else None
+        if run is not None and not run.is_finished:
+            return
+        yield report
+
+
+def _published_elsewhere(
+    instance: dg.DagsterInstance, dataset_id: str, store: ReportStore, report_id: str
+) -> list[Report]:
+    """The report of the latest change, if another Dagster instance has published it and this one has not."""
+    event = instance.get_latest_materialization_event(dg.AssetKey(dataset_id))
+    materialization = event.asset_materialization if event else None
+    published_id = materialization.metadata.get("load") if materialization else None
+    if not report_id or (published_id and published_id.value == report_id):
+        return []
+    report = store.report(report_id)
+    return [report] if report else []
+
+
+def _check_status_visitor(tick: Tick, ids: list[str]) -> Visitor:
     """Keeps asset checks equal to `dsp status`, so that one turns green when its problem is solved outside Dagster."""
 
-    name = "checks"
-
-    def __init__(self, tick: Tick, ids: list[str]) -> None:
-        self._tick = tick
-        self._ids = ids
-
-    def keys(self) -> list[str]:
-        return self._ids
-
-    def visit(self, key: str, state: SensorState) -> SensorState:
-        project = self._tick.project
+    def visit(dataset_id: str, state: SensorState) -> SensorState:
         # Damage and other tools' changes leave no report, so each dataset is also checked once per period. The offset
         # spreads the datasets over that period.
-        period = (self._tick.now + zlib.crc32(key.encode())) // RECHECK_SECONDS
-        fingerprint = fingerprint_of(api.automation.problems_change_token(project, key), period)
+        period = (tick.now + zlib.crc32(dataset_id.encode())) // RECHECK_SECONDS
+        fingerprint = fingerprint_of(api.automation.problems_change_token(tick.project, dataset_id), period)
         if fingerprint == state.fingerprint:
             return state
-        is_settled = sync_check_statuses(project.dataset(key), self._tick.instance)
+        is_settled = sync_check_statuses(tick.project.dataset(dataset_id), tick.instance)
         return SensorState(fingerprint) if is_settled else SensorState()
+
+    return Visitor("checks", ids, visit)

@@ -1,7 +1,7 @@
 """The loop that every sensor runs on.
 
-A sensor supplies visitors. A visitor names its keys, such as dataset ids, and visits one key at a time. The runner
-owns everything else:
+A sensor supplies one `Visitor` for each of its tasks: some keys, such as dataset ids, and a function that visits one
+key. The runner owns everything else:
 
 - the cursor, which keeps one `SensorState` for each key;
 - the deadline of a tick, and rotation: the next tick starts at the key where the deadline ended this one;
@@ -13,8 +13,7 @@ owns everything else:
 import hashlib
 import json
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -80,23 +79,18 @@ class Tick:
         return SensorState(fingerprint, next_check_at=self.now + RECHECK_SECONDS)
 
 
-class Visitor(ABC):
-    """One task of a sensor. An instance lasts for one tick."""
+@dataclass(frozen=True)
+class Visitor:
+    """One task of a sensor, for one tick."""
 
     name: str
     """Keeps this visitor's states apart from those of the sensor's other visitors in the cursor."""
-
-    @abstractmethod
-    def keys(self) -> Iterable[str]:
-        """What to visit, in order. An error's line starts with the key."""
-
-    @abstractmethod
-    def visit(self, key: str, state: SensorState) -> SensorState | RunNeeded:
-        """Return the state to remember, or ask for a run."""
-
-    def finish(self) -> list[str]:
-        """Release what the visits opened, and return the lines to show with the tick."""
-        return []
+    keys: Sequence[str]
+    """What to visit, in order. An error's line starts with the key."""
+    visit: Callable[[str, SensorState], SensorState | RunNeeded]
+    """Takes a key and its state. Returns the state to remember, or asks for a run."""
+    finish: Callable[[], list[str]] = lambda: []
+    """Releases what the visits opened, and returns the lines to show with the tick."""
 
 
 def define_sensor(
@@ -209,10 +203,9 @@ class _Cursor:
         """Forget the keys that are gone, and return the visits in their rotated order."""
         visits = []
         for visitor in visitors:
-            keys = list(visitor.keys())
             known = self.states.get(visitor.name, {})
-            self.states[visitor.name] = {key: known[key] for key in keys if key in known}
-            visits += [(visitor, key) for key in keys]
+            self.states[visitor.name] = {key: known[key] for key in visitor.keys if key in known}
+            visits += [(visitor, key) for key in visitor.keys]
         names = [[visitor.name, key] for visitor, key in visits]
         start = names.index(self.resume_at) if self.resume_at in names else 0
         self.resume_at = None

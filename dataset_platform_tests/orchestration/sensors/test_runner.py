@@ -14,14 +14,11 @@ from dataset_platform.orchestration.sensors.runner import (
 )
 
 
-class Scripted(Visitor):
-    name = "scripted"
+class Scripted:
+    """Records its visits, whose results `visit` gives for each key."""
 
     def __init__(self, keys, visit):
-        self._keys, self._visit, self.seen, self.is_finished = keys, visit, [], False
-
-    def keys(self):
-        return self._keys
+        self.keys, self._visit, self.seen, self.is_finished = keys, visit, [], False
 
     def visit(self, key, state):
         self.seen.append((key, state.fingerprint))
@@ -32,7 +29,8 @@ class Scripted(Visitor):
         return []
 
 
-def tick(visitor, cursor=None, now=0, deadline=math.inf):
+def tick(script, cursor=None, now=0, deadline=math.inf):
+    visitor = Visitor("scripted", script.keys, script.visit, script.finish)
     return run_tick(Tick(None, None, now, None, deadline), [visitor], cursor, "Idle.")
 
 
