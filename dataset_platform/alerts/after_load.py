@@ -1,12 +1,16 @@
-"""Sends alerts right after an operation outside Dagster, without making its caller wait for a slow server."""
+"""Sends alerts right after an operation outside Dagster, without making its caller wait for a slow server.
+
+The sender is this module, run as `python -m dataset_platform.alerts.after_load PROJECT ID`.
+"""
 
 import logging
 import subprocess
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 
-from dataset_platform.config.project import DatasetSpec
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
 
 WAIT_SECONDS = 3
 """How long the caller waits for the sender."""
@@ -33,7 +37,13 @@ def alert_after(dataset: DatasetSpec) -> None:
 
 
 def _send_in_subprocess(dataset: DatasetSpec) -> None:
-    command = [sys.executable, "-P", "-m", "dataset_platform.alerts", str(dataset.project.root), dataset.id]
+    command = [sys.executable, "-P", "-m", __name__, str(dataset.project.root), dataset.id]
     no_pipe = subprocess.DEVNULL  # a pipe that the sender held would keep the load's caller waiting
     with suppress(OSError):
         subprocess.run(command, stdin=no_pipe, stdout=no_pipe, stderr=no_pipe, start_new_session=True, check=False)
+
+
+if __name__ == "__main__":
+    from dataset_platform.alerts.sending import AlertSender
+
+    AlertSender(ProjectConfig(Path(sys.argv[1]))).send(sys.argv[2])

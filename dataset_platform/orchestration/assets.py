@@ -11,12 +11,12 @@ from dataset_platform import api
 from dataset_platform.config.models.checks import FILES_ACCEPTED, expand_checks
 from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.errors import ConfigError
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import checks_in_run
-from dataset_platform.orchestration.forced_loads import is_confirmed, use_launchpad_advice
 from dataset_platform.orchestration.isolation import guarded_step, output_withheld
-from dataset_platform.orchestration.redacted_report import file_errors
+from dataset_platform.orchestration.redacted_report import file_errors, use_launchpad_advice
 from dataset_platform.orchestration.runs import (
     PLACE_TAG,
     caller_of,
@@ -106,7 +106,7 @@ def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, option
 def _load_request(dataset: DatasetSpec, context: dg.AssetExecutionContext, options: LoadOptions) -> LoadRequest:
     """A run that a sensor has started looks only in the place where that sensor saw something new."""
     place = context.run.tags.get(PLACE_TAG)
-    may_shrink = is_confirmed(dataset, force=options.force, confirm=options.confirm)
+    may_shrink = _is_confirmed(dataset, force=options.force, confirm=options.confirm)
     return LoadRequest(
         trigger_of(context.run),
         dropzone=place != "connection" and dataset.project.platform.dropzones,
@@ -121,6 +121,15 @@ def _load_request(dataset: DatasetSpec, context: dg.AssetExecutionContext, optio
         only_if_due=place == "inputs",
         outside=external_asset_versions(dataset, context.instance),
     )
+
+
+def _is_confirmed(dataset: DatasetSpec, *, force: bool, confirm: str) -> bool:
+    """Whether the run may shrink the table. A wrong or incomplete confirmation raises ConfigError."""
+    if confirm and confirm != dataset.id:
+        raise ConfigError(f"To confirm, set confirm: {dataset.id}. Nothing was loaded.")
+    if confirm and not force:
+        raise ConfigError("confirm needs force: true. Nothing was loaded.")
+    return bool(confirm)
 
 
 def _log_report(dataset: DatasetSpec, report: Report, run_log: dg.DagsterLogManager) -> None:

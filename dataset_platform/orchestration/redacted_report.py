@@ -1,12 +1,15 @@
-"""A report as Dagster may store it. It is built from lists of known fields, so a new field stays out."""
+"""A report as Dagster may store it: without values that may not be shown, and with advice for the launchpad.
+
+It is built from lists of known fields, so a new field stays out.
+"""
 
 from typing import Any
 
 from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.orchestration.forced_loads import shrink_refusal
+from dataset_platform.errors import AdviceWording
 from dataset_platform.privacy.redaction import redacted_text, shows_all_values
-from dataset_platform.store.reports.report import CheckResult, FileReport, Report
+from dataset_platform.store.reports.report import CheckResult, FileReport, Message, Report
 
 MAX_FILES = 100
 _REPORT_FIELDS = {
@@ -31,6 +34,19 @@ _REPORT_FIELDS = {
 }
 _FILE_FIELDS = {"name", "status", "size", "batch", "rows", "missing_columns"}
 _CHECK_FIELDS = {"name", "severity", "passed"}
+_LAUNCHPAD_WORDING: AdviceWording = {
+    "force": "run it from the asset's launchpad with force: true",
+    "full": "run it from the asset's launchpad with full: true",
+}
+
+
+def use_launchpad_advice(report: Report) -> None:
+    """Word the advice of a run's errors for the launchpad.
+
+    A rejected file keeps the command line's advice: it has left the dropzone, so only `dsp load` can force it.
+    """
+    for message in (*report.errors, *report.notes):
+        message.reword(_LAUNCHPAD_WORDING)
 
 
 def redacted_report(dataset: DatasetSpec, report: Report) -> dict[str, Any]:
@@ -50,7 +66,7 @@ def file_errors(dataset: DatasetSpec, report: Report, file: FileReport) -> list[
     """Why a file was rejected. Only a Dagster run gets the launchpad's advice, since that cannot load a named file."""
     is_dagster_run = report.started_by.dagster_run is not None
     return [
-        shrink_refusal(dataset, file.name, error)
+        _shrink_refusal(dataset, file.name, error)
         if error.kind == "shrink" and is_dagster_run
         else redacted_text(dataset, error)
         for error in file.errors
@@ -64,6 +80,14 @@ def redacted_measurement(dataset: DatasetSpec, result: CheckResult) -> float | N
         for rule in expand_checks(dataset.config.checks)
     )
     return result.measured if is_count or shows_all_values(dataset) else None
+
+
+def _shrink_refusal(dataset: DatasetSpec, file_name: str, message: Message) -> str:
+    """The guard's message, with advice for someone who has the launchpad and no terminal."""
+    return (
+        f"{file_name}: {message.reason}. If that is right, open the asset's launchpad and run it with "
+        f"force: true and confirm: {dataset.id}. To allow it always, set load.allow_shrink: true."
+    )
 
 
 def _redacted_file(dataset: DatasetSpec, report: Report, file: FileReport) -> dict[str, Any]:

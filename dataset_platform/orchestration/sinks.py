@@ -9,8 +9,8 @@ import dagster as dg
 from dataset_platform import api
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.orchestration import metadata
-from dataset_platform.orchestration.forced_loads import use_launchpad_advice
 from dataset_platform.orchestration.isolation import guarded_step, output_withheld
+from dataset_platform.orchestration.redacted_report import use_launchpad_advice
 from dataset_platform.orchestration.runs import caller_of, push_step_name, sink_key
 from dataset_platform.orchestration.sensors.downstream import sinks_sensor
 from dataset_platform.privacy.redaction import redacted_text

@@ -5,10 +5,10 @@ from dagster._core.launcher import WorkerStatus
 from dagster._core.test_utils import create_run_for_test
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
+from dataset_platform.orchestration.sensors.dead_runs import DeadRuns
 from redis import Redis
 
 from dataset_platform.orchestration.celery_launcher import heartbeat_key
-from dataset_platform.orchestration.sensors.dead_runs import DeadRuns
 from dataset_platform.orchestration.sensors.runner import Tick, run_tick
 from dataset_platform_tests.deploy.stack import DEPLOY
 from dataset_platform_tests.servers.processes import HOST, free_ports, program, running

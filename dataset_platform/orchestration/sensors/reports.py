@@ -14,7 +14,7 @@ from dataset_platform import api
 from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import publish_check_results, sync_check_statuses
-from dataset_platform.orchestration.sensors.dead_runs import dead_run_visitor
+from dataset_platform.orchestration.sensors.failed_runs import dead_run_visitor
 from dataset_platform.orchestration.sensors.runner import (
     RECHECK_SECONDS,
     SensorState,
