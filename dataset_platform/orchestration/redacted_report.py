@@ -66,7 +66,7 @@ def file_errors(dataset: DatasetSpec, report: Report, file: FileReport) -> list[
     """Why a file was rejected. Only a Dagster run gets the launchpad's advice, since that cannot load a named file."""
     is_dagster_run = report.started_by.dagster_run is not None
     return [
-        _shrink_refusal(dataset, file.name, error)
+        _shrink_refusal(dataset, report, file.name, error)
         if error.kind == "shrink" and is_dagster_run
         else redacted_text(dataset, error)
         for error in file.errors
@@ -82,11 +82,16 @@ def redacted_measurement(dataset: DatasetSpec, result: CheckResult) -> float | N
     return result.measured if is_count or shows_all_values(dataset) else None
 
 
-def _shrink_refusal(dataset: DatasetSpec, file_name: str, message: Message) -> str:
-    """The guard's message, with advice for someone who has the launchpad and no terminal."""
+def _shrink_refusal(dataset: DatasetSpec, report: Report, file_name: str, message: Message) -> str:
+    """The guard's message, with the launchpad's options that repeat this very load and let it shrink the table."""
+    options = ["force: true"]
+    if report.config.get("options", {}).get("full"):
+        options.insert(0, "full: true")
+    if report.mode != dataset.config.mode:
+        options.insert(0, f"mode: {report.mode}")
     return (
         f"{file_name}: {message.reason}. If that is right, open the asset's launchpad and run it with "
-        f"force: true and confirm: {dataset.id}. To allow it always, set load.allow_shrink: true."
+        f"{', '.join(options)} and confirm: {dataset.id}. To allow it always, set load.allow_shrink: true."
     )
 
 

@@ -224,3 +224,17 @@ def test_a_confirmed_force_does_not_bring_back_a_refusal_that_a_good_file_has_su
         dagster.run()
     assert dagster.run(force=True, confirm="d").success
     assert len(project.rows()) == 300
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"), [({"full": True}, "full: true"), ({"mode": "replace"}, "mode: replace")]
+)
+def test_the_advice_for_a_shrink_repeats_the_options_of_the_refused_run(project, dagster, options, advice):
+    project.declare(source={"connection": "inbox"})
+    project.write("inbox/a.csv", rows(200))
+    dagster.run()
+    project.write("inbox/a.csv", rows(20))
+    refusal = dagster.run(**options).failure_data_for_node("load_d").error.message
+    assert f"run it with {advice}, force: true and confirm: d." in refusal
+    assert dagster.run(**options, force=True, confirm="d").success
+    assert len(project.rows()) == 20
