@@ -72,7 +72,7 @@ def _job(
     @guarded_step
     def step(context: dg.OpExecutionContext) -> None:
         project = ProjectConfig(root)
-        caller = replace(caller_of(context.run), progress=context.log.info, confirm=context.log.info)
+        caller = replace(caller_of(context.run), confirm=context.log.info)  # logs the plan, and asks nobody
         with output_discarded(keep_logging=True):
             report = operation(project, caller, **context.op_config)
         context.log_event(masking_event(report))
