@@ -12,43 +12,63 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TextIO
 
 VARIABLE = "DSP_LOG"
 LOGGER_NAME = "dataset_platform.debug"
 _OFF_VALUES = ("", "0", "off", "false", "no")
+_LOGGED_MARK = "_is_in_debug_log"
 
 _logger = logging.getLogger(LOGGER_NAME)
 _depth: ContextVar[int] = ContextVar("depth", default=0)
-_last_logged_error: ContextVar[int | None] = ContextVar("last_logged_error", default=None)
 
 
 class _StandardErrorHandler(logging.Handler):
     """Writes to whatever `sys.stderr` is at the time, which progress bars and Dagster replace."""
 
+    stream: TextIO | None = None
+    """Takes the place of `sys.stderr` inside `kept_on_standard_error`."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)
+        print(self.format(record), file=self.stream or sys.stderr, flush=True)
+
+
+_handler = _StandardErrorHandler()
 
 
 def configure(debug: bool = False) -> None:
     """Turn the log on, to standard error, if `debug` or the environment variable DSP_LOG asks for it. Otherwise off."""
     is_on = debug or os.environ.get(VARIABLE, "").lower() not in _OFF_VALUES
     _logger.setLevel(logging.DEBUG if is_on else logging.INFO)
-    if is_on and not _logger.handlers:
-        handler = _StandardErrorHandler()
-        handler.setFormatter(logging.Formatter("%(asctime)s.%(msecs)03d debug %(message)s", "%H:%M:%S"))
-        _logger.addHandler(handler)
+    if is_on and _handler not in _logger.handlers:
+        _handler.setFormatter(logging.Formatter("%(asctime)s.%(msecs)03d debug %(message)s", "%H:%M:%S"))
+        _logger.addHandler(_handler)
         _logger.propagate = False
 
 
 def is_enabled() -> bool:
-    return _logger.isEnabledFor(logging.DEBUG)
+    """Only this log's own level counts: neither the root logger's nor `logging.disable`."""
+    return _logger.level == logging.DEBUG
+
+
+@contextmanager
+def kept_on_standard_error() -> Iterator[None]:
+    """Inside the block, the log goes where standard error goes now, even if the block redirects that."""
+    previous = _handler.stream
+    with os.fdopen(os.dup(2), "w", errors="backslashreplace") as stream:
+        _handler.stream = stream
+        try:
+            yield
+        finally:
+            _handler.stream = previous
 
 
 def debug(event: str, /, **facts: object) -> None:
     """Log a decision or a fact, such as whether a fast path was taken."""
     if is_enabled():
         details = "".join(f" {name}={value}" for name, value in facts.items())
-        _logger.debug("%s%s%s", "  " * _depth.get(), event, details)
+        line = "  " * _depth.get() + event + details
+        _logger.handle(_logger.makeRecord(LOGGER_NAME, logging.DEBUG, "", 0, line, (), None))
 
 
 @contextmanager
@@ -75,9 +95,9 @@ def step(name: str, /, **facts: object) -> Iterator[None]:
 
 def stack(error: BaseException) -> None:
     """Log where an error and its causes were raised, once for each error. Its text is left out."""
-    if not is_enabled() or _last_logged_error.get() == id(error):
+    if not is_enabled() or _LOGGED_MARK in vars(error):
         return
-    _last_logged_error.set(id(error))
+    vars(error)[_LOGGED_MARK] = True
     seen: set[int] = set()
     cause: BaseException | None = error
     while cause is not None and id(cause) not in seen:

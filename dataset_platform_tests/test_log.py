@@ -39,3 +39,10 @@ def test_an_error_is_logged_once_with_its_stack_and_its_cause_but_without_their_
     text = "\n".join(lines(capsys))
     assert text.count("raised KeyError") == text.count("caused by ValueError") == 1
     assert "in parse" in text and "load: failed after T" in text and "secret" not in text
+
+
+def test_each_of_many_short_lived_errors_is_logged(capsys):
+    log.configure(debug=True)
+    for _ in range(3):
+        log.stack(KeyError())
+    assert lines(capsys) == ["raised KeyError"] * 3

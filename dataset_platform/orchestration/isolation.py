@@ -73,10 +73,12 @@ def output_withheld(dataset: DatasetSpec) -> AbstractContextManager[None]:
 def output_discarded(*, keep_logging: bool = False) -> Iterator[None]:
     """Drops what is printed or logged, such as a Python dataset's `print`, a warning, or a panic of native code.
 
-    It acts on the whole process, so it is for steps, which have theirs to themselves, and not for sensors.
+    The debug log stays, since it holds no values. This acts on the whole process, so it is for steps, which have
+    theirs to themselves, and not for sensors.
     """
     with ExitStack() as restore:
         null_device = restore.enter_context(Path(os.devnull).open("w", encoding="utf-8", errors="replace"))
+        restore.enter_context(log.kept_on_standard_error())
         if not keep_logging:
             restore.callback(logging.disable, logging.root.manager.disable)
             logging.disable(logging.CRITICAL)

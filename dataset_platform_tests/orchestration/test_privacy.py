@@ -4,10 +4,12 @@ import json
 import os
 import sqlite3
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import dagster as dg
 import pytest
 
+from dataset_platform import log
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.orchestration import metadata
 from dataset_platform.privacy import redaction
@@ -200,3 +202,17 @@ def test_a_column_that_refers_to_a_personal_one_is_hidden(project, tags, is_show
     project.declare(show_values=True, checks=[{"column": "code", "references": "patients.code"}])
     (error,) = project.load("n,code\n1,SECRET\n").all_errors()
     assert ("SECRET" in redaction.redacted_text(ProjectConfig(project.root).dataset("d"), error)) == is_shown
+
+
+def test_the_debug_log_shows_the_steps_of_a_load_whose_other_output_is_withheld(project, dagster, monkeypatch, capfd):
+    project.declare(columns={"id": {"type": "long"}})
+    project.drop("a.csv", "id,v\n1,SECRET\n")
+    project.drop("b.csv", "id,v\nSECRET,x\n")
+    with monkeypatch.context() as patch:
+        patch.setenv(log.VARIABLE, "debug")
+        dagster.run()
+    log.configure()
+    stored = [path.read_text() for path in Path(dagster.instance.root_directory).rglob("*.err")]
+    output = "".join([capfd.readouterr().err, *stored])
+    assert "debug load dataset=d" in output and "commit: done in" in output
+    assert "SECRET" not in output and not dagster.holds("SECRET")
