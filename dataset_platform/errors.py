@@ -65,9 +65,11 @@ class PlatformError(Exception):
         super().__init__(reason)
         self.reason = reason
         self.advice = tuple(advice)
+        self.wording: AdviceWording | None = None
+        """How `str` words the advice. A front end sets it if it lets the error reach its user."""
 
     def __str__(self) -> str:
-        return self.worded(None)
+        return self.worded(self.wording)
 
     def worded(self, wording: AdviceWording | None) -> str:
         """The whole message, with its advice in a front end's words."""

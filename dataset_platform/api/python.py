@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, get_args
@@ -14,7 +15,7 @@ from dataset_platform.api.caller import Caller
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec, ProjectConfig, find_project_root
-from dataset_platform.errors import AdviceWording, ConfigError
+from dataset_platform.errors import AdviceWording, ConfigError, PlatformError
 from dataset_platform.exports.settings import ExportSettings
 from dataset_platform.sources.derived.function_access import check_function_may_open
 
@@ -34,6 +35,16 @@ _WORDING: AdviceWording = {
     "full": "pass full=True",
     "map": "pass mapping={HEADER: COLUMN}",
 }
+
+
+@contextmanager
+def _python_advice() -> Iterator[None]:
+    """Word the advice of a raised error for Python. `_caller` does that for reports."""
+    try:
+        yield
+    except PlatformError as error:
+        error.wording = _WORDING
+        raise
 
 
 class Project:
@@ -109,6 +120,7 @@ class Dataset:
         """The table's columns, with type, label and description."""
         return api.reading.columns(self._spec)
 
+    @_python_advice()
     def load(
         self,
         *files: str | Path | Iterable[str | Path],
@@ -129,6 +141,7 @@ class Dataset:
             self._spec, _caller(), paths, mode=mode, mapping=mapping, force=force, backup=backup, trigger=trigger
         )
 
+    @_python_advice()
     def refresh(
         self,
         *,
@@ -144,6 +157,7 @@ class Dataset:
             self._spec, _caller(), mode=mode, force=force, full=full, backup=backup, trigger=trigger
         )
 
+    @_python_advice()
     def preview(
         self, *files: str | Path, mode: ModeName | None = None, mapping: Mapping[str, str] | None = None
     ) -> Preview:
@@ -177,6 +191,7 @@ class Dataset:
         )
         return extract.row_count
 
+    @_python_advice()
     def push(self, sink: str, *, full: bool = False, force: bool = False) -> Report:
         """Send what is new to one of the dataset's sinks or, with `full`, everything."""
         return api.sending.push(self._spec, _caller(), sink, full=full, force=force)
@@ -226,6 +241,7 @@ class Dataset:
         """Undo the latest change. Repeat it to go further back."""
         return api.changes.undo(self._spec, _caller())
 
+    @_python_advice()
     def reload(self, without: Sequence[int] = ()) -> Report:
         """Rebuild the table from the kept originals, under the current settings, leaving out some batches."""
         return api.changes.reload(self._spec, _caller(), without)

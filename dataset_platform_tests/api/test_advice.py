@@ -2,6 +2,8 @@
 
 import pytest
 
+from dataset_platform.errors import Advice, PlatformError
+from dataset_platform.loading import preview
 from dataset_platform_tests.server.clients import client_of, new_key, upload
 
 UNMAPPED = "other\n1\n"
@@ -21,6 +23,15 @@ def test_python_names_its_argument_in_a_report_and_in_a_preview(strict):
     previewed = strict.dataset.preview(strict.write("a.csv", UNMAPPED)).files[0].errors[0].message
     for message in (strict.refuses(UNMAPPED), previewed):
         assert "pass mapping=" in message and "--map" not in message
+
+
+def test_python_names_its_argument_in_an_exception(strict, monkeypatch):
+    def refuse(*_):
+        raise PlatformError("The cursor changed.", advice=[Advice("full", "To start over")])
+
+    monkeypatch.setattr(preview, "preview", refuse)
+    with pytest.raises(PlatformError, match="To start over, pass full=True"):
+        strict.dataset.preview()
 
 
 @pytest.mark.parametrize("route", ["uploads", "preview"])
