@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from dataset_platform.api import key_usage
 from dataset_platform.cli.main import app
 from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.server.app import create_app
 from dataset_platform.storage.path import StoragePath
 from dataset_platform_tests.dev import eventually
 from dataset_platform_tests.server.clients import bearer, calls_of, client_of, keys_of, new_key
@@ -116,3 +117,8 @@ def test_two_processes_count_every_call_and_log_no_secret(project):
     assert calls_of(project) == {"k": 16, "l": 1}
     assert "GET /share/*** " in log.read_text() and f"127.0.0.1:{port}" in log.read_text()
     assert key[-20:] not in log.read_text() and link[-20:] not in log.read_text()
+
+
+def test_the_catalog_entry_keeps_its_name_for_generated_clients(project):
+    schema = create_app(project.root).openapi()["components"]["schemas"]["Dataset"]
+    assert schema["title"] == "Dataset" and schema["properties"]["rows"]["description"]

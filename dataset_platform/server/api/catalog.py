@@ -21,10 +21,11 @@ router = APIRouter(tags=["Catalog"], responses=error_responses(401))
 _SCOPES: tuple[KeyScope, ...] = ("read", "upload")
 
 
-class Dataset(BaseModel):
+class CatalogEntry(BaseModel):
     """A dataset as one key sees it."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    __qualname__ = "Dataset"  # its name in the OpenAPI document, and so in generated clients
+    model_config = ConfigDict(title="Dataset", use_attribute_docstrings=True)
 
     id: str
     name: str
@@ -49,7 +50,7 @@ class Catalog(BaseModel):
     key: str
     expires_at: datetime | None
     max_upload: str
-    datasets: list[Dataset]
+    datasets: list[CatalogEntry]
 
 
 class SchemaColumn(BaseModel):
@@ -99,7 +100,7 @@ def list_datasets(
 
 
 @router.get("/datasets/{dataset_id}", responses=error_responses(404, 422))
-def show_dataset(principal: Authenticated, dataset_id: str) -> Dataset:
+def show_dataset(principal: Authenticated, dataset_id: str) -> CatalogEntry:
     """One of the datasets that this key opens."""
     return _catalog_entry(principal, principal.dataset(dataset_id, *_SCOPES))
 
@@ -114,10 +115,10 @@ def show_schema(principal: Authenticated, dataset_id: str) -> Schema:
     return Schema(key=dataset.config.key, columns=columns)
 
 
-def _catalog_entry(principal: Principal, dataset: DatasetSpec) -> Dataset:
+def _catalog_entry(principal: Principal, dataset: DatasetSpec) -> CatalogEntry:
     config = dataset.config
     scopes = [scope for scope in _SCOPES if principal.has_scope(dataset, scope)]
-    return Dataset(
+    return CatalogEntry(
         **config.model_dump(include={"description", "owner", "classification", "sensitivity", "labels"}),
         id=dataset.id,
         name=config.external_label or config.name or dataset.id,
