@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from dataset_platform.api import key_usage
 from dataset_platform.cli.main import app
+from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.server.app import create_app
 from dataset_platform.storage.path import StoragePath
@@ -122,3 +124,10 @@ def test_two_processes_count_every_call_and_log_no_secret(project):
 def test_the_catalog_entry_keeps_its_name_for_generated_clients(project):
     schema = create_app(project.root).openapi()["components"]["schemas"]["Dataset"]
     assert schema["title"] == "Dataset" and schema["properties"]["rows"]["description"]
+
+
+def test_the_upload_page_knows_every_mode_and_format(project):
+    script = TestClient(create_app(project.root)).get("/upload.js").text
+    assert 'REPLACING_MODES = ["replace"' in script and 'EXTENSIONS = [".csv", ".xlsx"' in script
+    undescribed = [name for name in LOAD_MODES if f"\n  {name}: " not in script]
+    assert not undescribed, "Describe each mode under MODES in server/site/upload.js."

@@ -1,6 +1,9 @@
 // The upload page: log in with a key, choose a dataset and files, preview, confirm, and read the report.
 "use strict";
 
+// The server fills these two in from its tables of load modes and file formats.
+const REPLACING_MODES = [];
+const EXTENSIONS = [];
 const MODES = {
   append: "add the rows",
   replace: "take the place of all stored rows",
@@ -72,7 +75,7 @@ async function logIn() {
   const open = state.catalog.datasets.filter((entry) => entry.modes.length > 0);
   if (!open.length) throw new Error("This key cannot upload to any dataset. Ask the dataset's owner for another.");
   $("dataset").replaceChildren(...open.map((entry) => new Option(entry.name, entry.id)));
-  $("limit").textContent = `CSV, Excel, JSON, XML or Parquet, up to ${state.catalog.max_upload} together`;
+  $("limit").textContent = `Files such as ${EXTENSIONS.join(", ")}, up to ${state.catalog.max_upload} together`;
   $("login").hidden = true;
   $("choice").hidden = false;
   await chooseDataset();
@@ -106,7 +109,7 @@ async function preview() {
   if (!state.files.length) return;
   const result = await send("preview");
   const taken = result.files.filter((file) => file.status === "loaded").length;
-  const replaces = result.mode === "replace" && taken > 0;
+  const replaces = REPLACING_MODES.includes(result.mode) && taken > 0;
   const label = replaces ? `Replace all rows with ${counted(taken, "file")}` : `Load ${counted(taken, "file")}`;
   const onclick = () => working("Loading…", load);
   $("preview").replaceChildren(

@@ -10,4 +10,4 @@ description: Files put in dropzones/orders/ are appended to this table.
 #   amount: {type: "decimal(19,2)", description: Including tax.}
 
 # load:
-#   mode: upsert            # append | replace | upsert | insert_new | history
+#   mode: upsert            # append by default; dsp load --help lists all modes
