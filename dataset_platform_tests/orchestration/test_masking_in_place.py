@@ -41,7 +41,9 @@ def test_jobs_mask_and_restore_and_no_value_reaches_dagster(source, dagster):  #
     assert ([result.success for result in results], source.rows()) == ([False, True, True], before)
     assert [event.metadata["action"].value for event in events(dagster)] == ["mask", "restore"]
     assert "Restore of backup-c-r-2 by dagster bob (unverified): success" in events(dagster)[1].description
-    assert "original1" not in str([dagster.instance.all_logs(result.run_id) for result in results])
+    logs = str([dagster.instance.all_logs(result.run_id) for result in results])
+    assert "original1" not in logs
+    assert "t: secret (hash)" in logs and "rows masked" not in logs  # the plan, but no event for each chunk
 
 
 def test_dsp_asks_first_and_its_rollback_shows_as_a_restore(source, dagster, project):  # noqa: F811
