@@ -17,7 +17,7 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.text import counted, did_you_mean
 
 if TYPE_CHECKING:
-    from dataset_platform.alerts.overview import AlertOverview
+    from dataset_platform.api.alerts import AlertOverview
     from dataset_platform.api.keys import KeyKind
     from dataset_platform.api.publishing import KeyScope
 

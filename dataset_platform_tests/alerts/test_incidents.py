@@ -10,9 +10,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from dataset_platform import ConfigError
+from dataset_platform import ConfigError, api
 from dataset_platform.alerts.after_load import alert_after
-from dataset_platform.alerts.overview import alert_overview
 from dataset_platform.alerts.sending import AlertSender
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.store.heartbeats import record_sensor_tick
@@ -166,7 +165,7 @@ def test_each_check_is_its_own_incident_and_one_that_is_not_judged_stays_as_it_i
         "d: check unique failed",
         "d recovered: check unique passes again",
     ]
-    assert [(each.what, each.told) for each in alert_overview(declaration(owned)).incidents] == [
+    assert [(each.what, each.told) for each in api.alerts.overview(declaration(owned)).incidents] == [
         ("check fresh failed", [OWNER])
     ]
 
@@ -197,7 +196,7 @@ def test_what_failed_before_alerts_were_switched_on_is_told_only_if_it_fails_aga
     switch_on(project, mail=mail.settings)
     project.refreshes()
     assert mail.take() == []
-    assert [(each.what, each.told) for each in alert_overview(declaration(project)).incidents] == [
+    assert [(each.what, each.told) for each in api.alerts.overview(declaration(project)).incidents] == [
         ("a file was rejected", [])
     ]
     project.load(BAD)
@@ -232,7 +231,7 @@ def test_a_failed_send_is_retried_later_for_that_recipient_only(owned, mail, wai
     owned.load(BAD)
     assert [each.to for each in mail.take()] == [OWNER]
     assert "An alert could not be sent" in caplog.text
-    assert [line.problem for line in alert_overview(declaration(owned)).subscriptions] == [
+    assert [line.problem for line in api.alerts.overview(declaration(owned)).subscriptions] == [
         None,
         "Not sent at attempt 1: The mail server refused it (SMTP status 451).",
     ]
@@ -242,7 +241,7 @@ def test_a_failed_send_is_retried_later_for_that_recipient_only(owned, mail, wai
     wait(0.01)
     owned.refreshes()
     assert [(each.to, each.subject) for each in mail.take()] == [("jo@example.com", "d: a file was rejected")]
-    assert not any(line.problem for line in alert_overview(declaration(owned)).subscriptions)
+    assert not any(line.problem for line in api.alerts.overview(declaration(owned)).subscriptions)
 
 
 def test_racing_senders_send_once(owned, mail):
@@ -327,5 +326,5 @@ def test_dsp_ends_while_a_server_keeps_its_alert_waiting(project, serve):
     project.write("a.csv", BAD)
     project.dsp("load", "d", "a.csv", status=1)
     may_answer.set()
-    eventually(lambda: alert_overview(declaration(project)).incidents[0].told == ["ops"])
+    eventually(lambda: api.alerts.overview(declaration(project)).incidents[0].told == ["ops"])
     assert [call.json["title"] for call in server.calls] == ["d: a file was rejected"]

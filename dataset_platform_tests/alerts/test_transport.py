@@ -6,7 +6,7 @@ import threading
 import pytest
 from aiosmtpd.smtp import AuthResult
 
-from dataset_platform.alerts.overview import alert_overview
+from dataset_platform import api
 from dataset_platform.alerts.sending import AlertSender
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform_tests.alerts.alerting import BAD, GOOD, OWNER, declare, switch_on
@@ -27,7 +27,7 @@ def subscribe(project, kind, url, timeout=10, **settings):
 
 
 def problem(project):
-    return alert_overview(ProjectConfig(project.root).dataset("d")).subscriptions[-1].problem
+    return api.alerts.overview(ProjectConfig(project.root).dataset("d")).subscriptions[-1].problem
 
 
 def test_a_mail_is_plain_text_with_nothing_of_the_data_in_its_headers(owned, mail):
