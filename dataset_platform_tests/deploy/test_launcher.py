@@ -5,10 +5,10 @@ from dagster._core.launcher import WorkerStatus
 from dagster._core.test_utils import create_run_for_test
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
-from dataset_platform.orchestration.sensors.dead_runs import DeadRuns
 from redis import Redis
 
 from dataset_platform.orchestration.celery_launcher import heartbeat_key
+from dataset_platform.orchestration.sensors.failed_runs import dead_run_visitor
 from dataset_platform.orchestration.sensors.runner import Tick, run_tick
 from dataset_platform_tests.deploy.stack import DEPLOY
 from dataset_platform_tests.servers.processes import HOST, free_ports, program, running
@@ -49,5 +49,5 @@ def test_of_starting_runs_only_that_of_a_dead_worker_is_ended(instance):
     cases = {"waiting": (False, False), "alive": (True, True), "dead": (True, False)}
     runs = {name: run_of(instance, name, "STARTING", *case) for name, case in cases.items()}
     tick = Tick(None, instance, 0, None, float("inf"))
-    run_tick(tick, [DeadRuns(tick, [])], None, "")
+    run_tick(tick, [dead_run_visitor(tick, [])], None, "")
     assert [name for name, run in runs.items() if instance.get_run_by_id(run.run_id).is_failure] == ["dead"]
