@@ -50,7 +50,7 @@ def migrate_types(pending: PendingCommit, config: DatasetConfig) -> None:
         pending.columns[name] = replace(stored, type=declared.type)
         pending.start_epoch()
         try:
-            with log.step("migrate type", column=name, old=stored.type, new=declared.type):
+            with log.step("migrate type", column=name, old=stored.type.kind, new=declared.type.kind):
                 _convert_stored_values(pending, old_columns, name, declared.type, config)
         except Rejected as rejection:
             fix = f"Set columns.{name}.type back to {stored.type}, or load in replace mode."
