@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +18,6 @@ from dataset_platform.storage.protocol import FileInfo, Listing, Lock
 @dataclass(frozen=True)
 class FolderStorage:
     """The local file system as a `Storage`. A key is a file's path."""
-
-    has_expiring_locks = False
 
     def uri(self, key: str) -> str:
         return Path(key).as_uri()
@@ -37,11 +35,12 @@ class FolderStorage:
         status = Path(key).stat()
         return FileInfo(status.st_size, status.st_mtime, is_folder=stat.S_ISDIR(status.st_mode))
 
-    def is_folder(self, key: str) -> bool:
-        return Path(key).is_dir()
-
-    def glob(self, key: str, pattern: str) -> Listing:
-        return ((str(path), None) for path in Path(key).glob(pattern))
+    def list_folder(self, key: str) -> Listing:
+        try:
+            entries = list(os.scandir(key))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):  # as in `Path.glob`
+            return
+        yield from ((entry.path, None) for entry in entries)
 
     def list_files(self, key: str) -> Listing:
         try:
@@ -54,8 +53,8 @@ class FolderStorage:
             elif entry.is_file():
                 yield entry.path, None
 
-    def read(self, key: str) -> bytes:
-        return Path(key).read_bytes()
+    def read(self, key: str) -> tuple[bytes, None]:
+        return Path(key).read_bytes(), None
 
     def download(self, key: str, target: Path) -> None:
         shutil.copyfile(key, target)
@@ -67,7 +66,7 @@ class FolderStorage:
     def open_new(self, key: str) -> Iterator[IO[bytes]]:
         with Path(key).open("xb") as file:
             yield file
-        self.sync(key)
+        sync_to_disk(Path(key))
 
     def create(self, key: str, data: bytes, scratch: Path | None) -> None:
         target = Path(key)
@@ -79,31 +78,14 @@ class FolderStorage:
         with _temporary_file(data, Path(key), scratch) as temporary:
             temporary.replace(key)
 
-    def update(self, key: str, change: Callable[[bytes | None], bytes], scratch: Path | None, lock_key: str) -> None:
-        with FileLock(lock_key):
-            stored = self.read(key) if Path(key).exists() else None
-            self.replace(key, change(stored), scratch, e_tag=None)
-
     def copy(self, key: str, target_key: str, size: int) -> None:
         shutil.copyfile(key, target_key)
 
     def move_in(self, source: Path, key: str) -> None:
         source.replace(key)
 
-    def move_in_if_unchanged(self, source: Path, key: str, e_tag: str | None) -> None:
-        source.replace(key)
-
-    def make_folder(self, key: str) -> None:
-        Path(key).mkdir(parents=True, exist_ok=True)
-
-    def sync(self, key: str) -> None:
-        sync_to_disk(Path(key))
-
     def delete(self, key: str) -> None:
         Path(key).unlink(missing_ok=True)
-
-    def delete_folder(self, key: str) -> None:
-        shutil.rmtree(key, ignore_errors=True)
 
     def lock(self, key: str, timeout: float) -> Lock:
         return FileLock(key, timeout=timeout)

@@ -6,10 +6,9 @@ import secrets
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -38,18 +37,24 @@ RENEWALS_PER_LEASE = 9
 _FOLDER_INFO = FileInfo(size=0, modified_at=0, is_folder=True)
 
 
-class Bucket:
-    """One bucket or container, and the options with which obstore, deltalake and Polars reach it."""
+class ObjectStorage:
+    """An S3 bucket or an Azure container as a `Storage`. A folder exists for as long as it contains a file."""
 
     def __init__(self, url: str, settings: Mapping[str, str]) -> None:
         """`url` has no path. Each library takes missing settings from the environment."""
-        self.url = url
+        self._url = url
         prefix = _OPTION_PREFIXES[url.partition(":")[0]]
         self._config = {prefix + _OPTION_NAMES.get(name, name): value for name, value in settings.items()}
         self._uses_http = settings.get("endpoint", "").startswith("http://")
         self._clients: dict[int, Any] = {}
         """obstore clients, by the seconds for which they retry."""
         self._is_reachable = False
+
+    def uri(self, key: str) -> str:
+        return f"{self._url}/{key}"
+
+    def local_path(self, key: str) -> None:
+        return None
 
     def deltalake_options(self) -> dict[str, str]:
         return {
@@ -66,6 +71,72 @@ class Bucket:
             "retry_timeout_ms": RETRY_SECONDS * 1000,
             "retry_max_backoff_ms": MAX_BACKOFF_MILLISECONDS,
         }
+
+    def stat(self, key: str) -> FileInfo:
+        with self.client() as client:
+            return _file_info(client.head(key))
+
+    def list_folder(self, key: str) -> Listing:
+        with self.client() as client:
+            listing = client.list_with_delimiter(key or None)
+        yield from ((prefix, _FOLDER_INFO) for prefix in listing["common_prefixes"])
+        yield from ((item["path"], _file_info(item)) for item in listing["objects"] if item["path"] != key)
+
+    def list_files(self, key: str) -> Listing:
+        with self.client() as client:
+            for page in client.list(key or None):
+                yield from ((metadata["path"], _file_info(metadata)) for metadata in page)
+
+    def read(self, key: str) -> tuple[bytes, str]:
+        with self.client() as client:
+            response = client.get(key)
+            e_tag = response.meta["e_tag"]  # reading the content consumes the response
+            return bytes(response.bytes()), e_tag
+
+    def download(self, key: str, target: Path) -> None:
+        with self.client() as client, target.open("wb") as file:
+            file.writelines(client.get(key).stream(DOWNLOAD_CHUNK_BYTES))
+
+    def write(self, key: str, data: bytes) -> None:
+        with self.client() as client:
+            client.put(key, data)
+
+    @contextmanager
+    def open_new(self, key: str) -> Iterator[IO[bytes]]:
+        with tempfile.TemporaryFile() as file:
+            yield file
+            file.flush()
+            file.seek(0)
+            self._upload(file, key)
+
+    def create(self, key: str, data: bytes, scratch: Path | None) -> None:
+        self.conditional_put(key, data, e_tag=None)
+
+    def replace(self, key: str, data: bytes, scratch: Path | None, e_tag: str | None) -> None:
+        if e_tag:
+            self.conditional_put(key, data, e_tag)
+        else:
+            self.write(key, data)
+
+    def copy(self, key: str, target_key: str, size: int) -> None:
+        with self.client() as client:
+            copy_object(client, key, target_key, size)
+
+    def move_in(self, source: Path, key: str) -> None:
+        self._upload(source, key)
+        source.unlink()
+
+    def delete(self, key: str) -> None:
+        with suppress(FileNotFoundError), self.client() as client:
+            client.delete(key)
+
+    def lock(self, key: str, timeout: float) -> Lock:
+        return Lease(self, key, timeout)
+
+    def is_locked(self, key: str) -> bool:
+        return Lease(self, key, timeout=0).is_held()
+
+    # Requests, also used by `Lease`
 
     @contextmanager
     def client(self) -> Iterator[Any]:
@@ -106,7 +177,10 @@ class Bucket:
                 if isinstance(error.__context__, PermissionDeniedError | UnauthenticatedError):
                     raise
                 failure = error
-            stored, stored_e_tag = self.read_with_e_tag(key)
+            try:
+                stored, stored_e_tag = self.read(key)
+            except FileNotFoundError:
+                stored, stored_e_tag = None, None
             if stored_e_tag and stored == data:
                 return stored_e_tag
             if stored_e_tag != e_tag:
@@ -116,17 +190,9 @@ class Bucket:
                 raise StorageError(errno.EIO, failure.strerror)
             time.sleep(seconds)
 
-    def read_with_e_tag(self, key: str) -> tuple[bytes | None, str | None]:
-        """Both are None if the object does not exist."""
-        with suppress(FileNotFoundError), self.client() as client:
-            response = client.get(key)
-            e_tag = response.meta["e_tag"]
-            return bytes(response.bytes()), e_tag
-        return None, None
-
-    def delete(self, key: str) -> None:
-        with suppress(FileNotFoundError), self.client() as client:
-            client.delete(key)
+    def _upload(self, source: Path | IO[bytes], key: str) -> None:
+        with self.client() as client:
+            client.put(key, source, chunk_size=UPLOAD_CHUNK_BYTES, max_concurrency=4)
 
     def _connection_options(self) -> dict[str, str]:
         return self._config | ({"allow_http": "true"} if self._uses_http else {})
@@ -144,131 +210,8 @@ class Bucket:
                 "backoff": {"max_backoff": timedelta(milliseconds=MAX_BACKOFF_MILLISECONDS)},
             }
             config: Any = self._config
-            self._clients[seconds] = from_url(self.url, config=config, client_options=options, retry_config=retries)
+            self._clients[seconds] = from_url(self._url, config=config, client_options=options, retry_config=retries)
         return self._clients[seconds]
-
-
-class ObjectStorage:
-    """A bucket or container as a `Storage`. A folder exists for as long as it contains a file."""
-
-    has_expiring_locks = True
-
-    def __init__(self, bucket: Bucket) -> None:
-        self._bucket = bucket
-
-    def uri(self, key: str) -> str:
-        return f"{self._bucket.url}/{key}"
-
-    def local_path(self, key: str) -> None:
-        return None
-
-    def deltalake_options(self) -> dict[str, str]:
-        return self._bucket.deltalake_options()
-
-    def polars_options(self) -> dict[str, Any]:
-        return self._bucket.polars_options()
-
-    def stat(self, key: str) -> FileInfo:
-        with self._bucket.client() as client:
-            return _file_info(client.head(key))
-
-    def is_folder(self, key: str) -> bool:
-        return next(self.list_files(key), None) is not None
-
-    def glob(self, key: str, pattern: str) -> Listing:
-        first_part, _, rest = pattern.partition("/")
-        for child, info in self._list_folder(key):
-            if not fnmatchcase(child.rpartition("/")[2], first_part):
-                continue
-            if rest:
-                yield from self.glob(child, rest)
-            elif not info.is_folder or self.is_folder(child):  # some stores keep listing a folder that was emptied
-                yield child, info
-
-    def list_files(self, key: str) -> Listing:
-        with self._bucket.client() as client:
-            for page in client.list(key or None):
-                yield from ((metadata["path"], _file_info(metadata)) for metadata in page)
-
-    def read(self, key: str) -> bytes:
-        with self._bucket.client() as client:
-            return bytes(client.get(key).bytes())
-
-    def download(self, key: str, target: Path) -> None:
-        with self._bucket.client() as client, target.open("wb") as file:
-            file.writelines(client.get(key).stream(DOWNLOAD_CHUNK_BYTES))
-
-    def write(self, key: str, data: bytes) -> None:
-        with self._bucket.client() as client:
-            client.put(key, data)
-
-    @contextmanager
-    def open_new(self, key: str) -> Iterator[IO[bytes]]:
-        with tempfile.TemporaryFile() as file:
-            yield file
-            file.flush()
-            file.seek(0)
-            self._upload(file, key)
-
-    def create(self, key: str, data: bytes, scratch: Path | None) -> None:
-        self._bucket.conditional_put(key, data, e_tag=None)
-
-    def replace(self, key: str, data: bytes, scratch: Path | None, e_tag: str | None) -> None:
-        if e_tag:
-            self._bucket.conditional_put(key, data, e_tag)
-        else:
-            self.write(key, data)
-
-    def update(self, key: str, change: Callable[[bytes | None], bytes], scratch: Path | None, lock_key: str) -> None:
-        while True:
-            stored, e_tag = self._bucket.read_with_e_tag(key)
-            with suppress(FileExistsError):
-                self._bucket.conditional_put(key, change(stored), e_tag)
-                return
-
-    def copy(self, key: str, target_key: str, size: int) -> None:
-        with self._bucket.client() as client:
-            copy_object(client, key, target_key, size)
-
-    def move_in(self, source: Path, key: str) -> None:
-        self._upload(source, key)
-        source.unlink()
-
-    def move_in_if_unchanged(self, source: Path, key: str, e_tag: str | None) -> None:
-        try:
-            self._bucket.conditional_put(key, source.read_bytes(), e_tag)
-        finally:
-            source.unlink()
-
-    def make_folder(self, key: str) -> None:
-        """An object store has no empty folders."""
-
-    def sync(self, key: str) -> None:
-        """An object is durable once its put has returned."""
-
-    def delete(self, key: str) -> None:
-        self._bucket.delete(key)
-
-    def delete_folder(self, key: str) -> None:
-        for file_key, _ in list(self.list_files(key)):
-            self.delete(file_key)
-
-    def lock(self, key: str, timeout: float) -> Lock:
-        return Lease(self._bucket, key, timeout)
-
-    def is_locked(self, key: str) -> bool:
-        return Lease(self._bucket, key, timeout=0).is_held()
-
-    def _list_folder(self, key: str) -> list[tuple[str, FileInfo]]:
-        with self._bucket.client() as client:
-            listing = client.list_with_delimiter(key or None)
-        folders = [(prefix, _FOLDER_INFO) for prefix in listing["common_prefixes"]]
-        files = [(metadata["path"], _file_info(metadata)) for metadata in listing["objects"] if metadata["path"] != key]
-        return folders + files
-
-    def _upload(self, source: Path | IO[bytes], key: str) -> None:
-        with self._bucket.client() as client:
-            client.put(key, source, chunk_size=UPLOAD_CHUNK_BYTES, max_concurrency=4)
 
 
 class Lease:
@@ -277,8 +220,8 @@ class Lease:
     A paused holder can lose its lease unawares. A lease therefore only avoids wasted work; no safety depends on it.
     """
 
-    def __init__(self, bucket: Bucket, key: str, timeout: float) -> None:
-        self._bucket = bucket
+    def __init__(self, storage: ObjectStorage, key: str, timeout: float) -> None:
+        self._storage = storage
         self._key = key
         self._timeout = timeout
         self._e_tag: str | None = None
@@ -303,7 +246,7 @@ class Lease:
         self._released.set()
         with self._write_lock, suppress(OSError):  # after an error the lease simply expires
             if self._e_tag and self._write(self._e_tag):
-                self._bucket.delete(self._key)
+                self._storage.delete(self._key)
         self._e_tag = None
 
     def is_held(self) -> bool:
@@ -333,13 +276,13 @@ class Lease:
     def _write(self, e_tag: str | None) -> bool:
         """False if another process came first. The content is random, so that each write gets a new ETag."""
         try:
-            self._e_tag = self._bucket.conditional_put(self._key, secrets.token_bytes(16), e_tag)
+            self._e_tag = self._storage.conditional_put(self._key, secrets.token_bytes(16), e_tag)
         except FileExistsError:
             return False
         return True
 
     def _read_metadata(self) -> Any:
-        with suppress(FileNotFoundError), self._bucket.client() as client:
+        with suppress(FileNotFoundError), self._storage.client() as client:
             return client.head(self._key)
         return None
 
@@ -349,7 +292,7 @@ _storages: dict[tuple[str, frozenset[tuple[str, str]]], ObjectStorage] = {}
 
 def open_object_storage(bucket_url: str, settings: Mapping[str, str]) -> ObjectStorage:
     """The same arguments give the same object, so that paths compare equal and share their connections."""
-    return _storages.setdefault((bucket_url, frozenset(settings.items())), ObjectStorage(Bucket(bucket_url, settings)))
+    return _storages.setdefault((bucket_url, frozenset(settings.items())), ObjectStorage(bucket_url, settings))
 
 
 def copy_object(client: Any, source: str, target: str, size: int) -> None:

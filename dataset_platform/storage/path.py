@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import posixpath
+import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from dataset_platform.storage.folder import FolderStorage
+from dataset_platform.storage.folder import FolderStorage, sync_to_disk
 from dataset_platform.storage.object_store import open_object_storage
 from dataset_platform.storage.protocol import FileInfo, Listing, Lock, Storage
 
@@ -96,20 +98,32 @@ class StoragePath:
             return False
 
     def is_dir(self) -> bool:
-        return self.listed.is_folder if self.listed else self.storage.is_folder(self.key)
+        if self.local_path:
+            return self.local_path.is_dir()
+        return self.listed.is_folder if self.listed else self._has_files()
 
     def exists(self) -> bool:
         return self.is_file() or self.is_dir()
 
     def glob(self, pattern: str) -> Iterator[StoragePath]:
-        return self._paths(self.storage.glob(self.key, pattern))
+        """The files and folders that match a relative pattern without `**`. A missing folder is empty."""
+        first_part, _, rest = pattern.partition("/")
+        for child in self._paths(self.storage.list_folder(self.key)):
+            if not fnmatchcase(child.name, first_part):
+                continue
+            is_listed_folder = child.listed is not None and child.listed.is_folder
+            if rest:
+                yield from child.glob(rest)
+            elif not is_listed_folder or child._has_files():  # some object stores keep listing an emptied folder
+                yield child
 
     def list_files(self) -> Iterator[StoragePath]:
         """All files below this folder, at any depth."""
         return self._paths(self.storage.list_files(self.key))
 
     def read_bytes(self) -> bytes:
-        return self.storage.read(self.key)
+        content, _ = self.storage.read(self.key)
+        return content
 
     def read_text(self) -> str:
         return self.read_bytes().decode()
@@ -126,8 +140,9 @@ class StoragePath:
     # Writing
 
     def mkdir(self) -> None:
-        """Make the folder and its parents, unless they exist."""
-        self.storage.make_folder(self.key)
+        """Make the folder and its parents, unless they exist. An object store has no empty folders."""
+        if self.local_path:
+            self.local_path.mkdir(parents=True, exist_ok=True)
 
     def write_bytes(self, data: bytes) -> None:
         """A crash can leave a part of the file. Use `write_atomically` where that matters."""
@@ -158,7 +173,18 @@ class StoragePath:
 
         A folder takes the lock. An object store compares the ETag instead, and may then call `change` again.
         """
-        self.storage.update(self.key, change, _local_folder(scratch), lock.key)
+        if not self.has_expiring_locks:
+            with lock.lock():
+                self.write_atomically(change(self.read_bytes() if self.is_file() else None), scratch)
+            return
+        while True:
+            try:
+                stored, e_tag = self.storage.read(self.key)
+            except FileNotFoundError:
+                stored, e_tag = None, None
+            with suppress(FileExistsError):
+                self._put_if_unchanged(change(stored), e_tag)
+                return
 
     def copy_to(self, target: StoragePath) -> None:
         """`target` is local or in the same storage."""
@@ -175,13 +201,20 @@ class StoragePath:
     def move_from_if_unchanged(self, source: Path) -> None:
         """Like `move_from`, but an object store raises `FileExistsError` if the file changed since its listing.
 
-        There, a path that did not come from a listing must not exist yet.
+        There, a path that did not come from a listing must not exist yet. A folder relies on the caller's lock.
         """
-        self.storage.move_in_if_unchanged(source, self.key, self._listed_e_tag)
+        if not self.has_expiring_locks:
+            self.move_from(source)
+            return
+        try:
+            self._put_if_unchanged(source.read_bytes(), self._listed_e_tag)
+        finally:
+            source.unlink()
 
     def sync(self) -> None:
-        """Make this file, or the list of names in this folder, survive a power cut."""
-        self.storage.sync(self.key)
+        """Make this file, or the list of names in this folder, survive a power cut. An object always does."""
+        if self.local_path:
+            sync_to_disk(self.local_path)
 
     def unlink(self) -> None:
         """Delete the file, if it exists."""
@@ -189,9 +222,18 @@ class StoragePath:
 
     def remove_folder(self) -> None:
         """Delete the folder with everything in it, if it exists."""
-        self.storage.delete_folder(self.key)
+        if self.local_path:
+            shutil.rmtree(self.local_path, ignore_errors=True)
+            return
+        for path in list(self.list_files()):
+            path.unlink()
 
     # Locking
+
+    @property
+    def has_expiring_locks(self) -> bool:
+        """True in an object store, where a live process can lose its lock unawares, and its requests arrive late."""
+        return self.local_path is None
 
     def lock(self, timeout: float = -1) -> Lock:
         """A lock on this file. Acquiring it raises `filelock.Timeout` after `timeout` seconds, or with -1 never."""
@@ -203,6 +245,16 @@ class StoragePath:
     @property
     def _listed_e_tag(self) -> str | None:
         return self.listed.e_tag if self.listed else None
+
+    def _put_if_unchanged(self, data: bytes, e_tag: str | None) -> None:
+        """Raises `FileExistsError` unless the object still has that ETag or, without one, does not exist."""
+        if e_tag:
+            self.storage.replace(self.key, data, None, e_tag)
+        else:
+            self.create(data)
+
+    def _has_files(self) -> bool:
+        return next(self.list_files(), None) is not None
 
     def _paths(self, listing: Listing) -> Iterator[StoragePath]:
         return (StoragePath(self.storage, key, info) for key, info in listing)

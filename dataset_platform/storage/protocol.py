@@ -1,6 +1,6 @@
 """The interface that a local folder and an object store both implement."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ class FileInfo:
     modified_at: float
     """Seconds since 1970."""
     e_tag: str | None = None
-    """The object's version, for conditional writes. A folder has none."""
+    """The object's version, for conditional writes. A local file has none."""
     is_folder: bool = False
 
 
@@ -33,15 +33,13 @@ class Lock(AbstractContextManager[Any], Protocol):
 
 
 class Storage(Protocol):
-    """Files addressed by keys with `/` between their parts. Failures are raised as `OSError` and its subclasses.
+    """The primitive operations on files, from which `StoragePath` derives the others.
+
+    A key has `/` between its parts. Failures are raised as `OSError` and its subclasses.
 
     `scratch` is a local folder on the same file system, for the temporary file that makes a write atomic. An object
     store ignores it, since each of its writes is atomic.
     """
-
-    @property
-    def has_expiring_locks(self) -> bool:
-        """Whether a live process can lose its lock unawares. Its requests may then arrive after those of others."""
 
     def uri(self, key: str) -> str: ...
 
@@ -58,15 +56,14 @@ class Storage(Protocol):
 
     def stat(self, key: str) -> FileInfo: ...
 
-    def is_folder(self, key: str) -> bool: ...
-
-    def glob(self, key: str, pattern: str) -> Listing:
-        """Files and folders that match a relative pattern without `**`. A missing folder is empty."""
+    def list_folder(self, key: str) -> Listing:
+        """The files and folders directly in a folder. A missing folder is empty."""
 
     def list_files(self, key: str) -> Listing:
         """All files below a folder, at any depth. A missing folder is empty."""
 
-    def read(self, key: str) -> bytes: ...
+    def read(self, key: str) -> tuple[bytes, str | None]:
+        """The content, and its ETag if the storage has them."""
 
     def download(self, key: str, target: Path) -> None: ...
 
@@ -84,29 +81,13 @@ class Storage(Protocol):
     def replace(self, key: str, data: bytes, scratch: Path | None, e_tag: str | None) -> None:
         """Write a file atomically. With an `e_tag`, raises `FileExistsError` if the file no longer has it."""
 
-    def update(self, key: str, change: Callable[[bytes | None], bytes], scratch: Path | None, lock_key: str) -> None:
-        """Read, change and write a small file without losing a concurrent update. `change` may run several times."""
-
     def copy(self, key: str, target_key: str, size: int) -> None: ...
 
     def move_in(self, source: Path, key: str) -> None:
         """Move a scratch file into the storage, atomically."""
 
-    def move_in_if_unchanged(self, source: Path, key: str, e_tag: str | None) -> None:
-        """Like `move_in`, but the target must still have that ETag or, without one, must not exist.
-
-        Otherwise raises `FileExistsError`. A storage whose locks never expire relies on the caller's lock instead.
-        """
-
-    def make_folder(self, key: str) -> None: ...
-
-    def sync(self, key: str) -> None:
-        """Make a file, or the list of names in a folder, survive a power cut."""
-
     def delete(self, key: str) -> None:
         """A missing file is not an error."""
-
-    def delete_folder(self, key: str) -> None: ...
 
     # Locking
 

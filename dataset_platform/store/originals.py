@@ -87,7 +87,7 @@ class StagedOriginals:
         if self._syncs or not self._try_moving_all(folder):
             folder.mkdir()
             for sha256 in wanted:
-                name = _unique_name(sha256, load_id, version) if folder.storage.has_expiring_locks else sha256
+                name = _unique_name(sha256, load_id, version) if folder.has_expiring_locks else sha256
                 suffix = REMAINDER_SUFFIX if sha256 in self._remainder_hashes else ""
                 (folder / f"{name}{suffix}").move_from(self._folder / f"{sha256}{suffix}")
         folder.sync()
@@ -136,7 +136,7 @@ def complete_originals(table_folder: StoragePath) -> dict[str, StoragePath]:
 
 def originals_of_load(table_folder: StoragePath, load_id: str) -> list[StoragePath]:
     """Empty in a local folder, where loads share their originals."""
-    if not table_folder.storage.has_expiring_locks:
+    if not table_folder.has_expiring_locks:
         return []
     return list((table_folder / ORIGINALS_FOLDER).glob(f"*-{load_id}-*"))
 

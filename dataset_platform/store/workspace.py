@@ -189,7 +189,7 @@ class Workspace:
 
         Its files then stay until the next vacuum.
         """
-        return self.table_folder.storage.has_expiring_locks and (self.is_in_doubt or not self._is_owner)
+        return self.table_folder.has_expiring_locks and (self.is_in_doubt or not self._is_owner)
 
     def _was_version_purged(self) -> bool:
         """Whether the log no longer has the version that a dead load meant to commit. Its files may then be in use."""
@@ -218,7 +218,7 @@ def list_workspaces(table_folder: StoragePath) -> list[Workspace]:
 def writer_lock(table_folder: StoragePath) -> Iterator[None]:
     """Wait for the table's other writers. This only avoids wasted work: the commit alone keeps racing writers safe."""
     with (table_folder / WORK_FOLDER / "writer.lock").lock():
-        if not table_folder.storage.has_expiring_locks:
+        if not table_folder.has_expiring_locks:
             _remove_leftovers(table_folder)
         yield
 
