@@ -11,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from dataset_platform.errors import StorageError
 from dataset_platform.storage.path import StoragePath
 
 
@@ -37,7 +38,7 @@ def sweep_scratch() -> None:
     root = scratch_root()
     root.mkdir(mode=0o700, exist_ok=True)
     if root.is_symlink() or root.stat().st_uid != os.getuid():
-        raise PermissionError(errno.EACCES, f"{root} belongs to another user")
+        raise StorageError(errno.EACCES, f"{root} belongs to another user")
     for folder in root.iterdir():
         if not folder.suffix and not StoragePath.local(folder.with_suffix(".lock")).is_locked():
             remove_scratch_folder(folder)
