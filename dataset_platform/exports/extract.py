@@ -1,6 +1,6 @@
 """An extract: selected columns and batches of one snapshot of a table, optionally masked, read in bounded blocks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -80,24 +80,24 @@ def extract_page(snapshot: Snapshot, columns: Iterable[str], window: range) -> E
 
 
 class ValueLimit(NamedTuple):
-    """Values of one column that an export format cannot hold."""
+    """Values that an export format cannot hold."""
 
-    column: str
-    is_broken: pl.Expr
+    is_broken: Callable[[pl.Expr], pl.Expr]
+    """Takes a column, and is true for such values."""
     reason: str
 
 
-def check_limits(limits: Sequence[ValueLimit], extract: Extract) -> None:
-    """Read the whole extract, and raise PlatformError for the first value that breaks a limit."""
+def check_limits(limits: Mapping[str, ValueLimit], extract: Extract) -> None:
+    """Read the whole extract, and raise PlatformError for the first value that breaks its column's limit."""
     if not limits:
         return
-    first_broken = [limit.is_broken.arg_true().first().alias(str(index)) for index, limit in enumerate(limits)]
+    first_broken = [limit.is_broken(pl.col(name)).arg_true().first().alias(name) for name, limit in limits.items()]
     rows_before = 0
     for block in extract.blocks():
-        for limit, position in zip(limits, block.select(first_broken).row(0), strict=True):
+        for name, position in block.select(first_broken).row(0, named=True).items():
             if position is not None:
                 raise PlatformError(
-                    f"{extract.dataset_id}, row {rows_before + position + 1}, column {limit.column}: {limit.reason}. "
+                    f"{extract.dataset_id}, row {rows_before + position + 1}, column {name}: {limits[name].reason}. "
                     "Nothing was exported. Leave the column out, or use another format."
                 )
         rows_before += block.height

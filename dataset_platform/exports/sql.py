@@ -10,7 +10,6 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import polars as pl
 
@@ -34,13 +33,12 @@ def write_sql(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
     table = settings.table or extract.dataset_id
     if not dialect.name_fits(table):
         raise ConfigError(f"The name {quoted(table)} is too long for {dialect.title}. Set another table name.")
-    limits = []
+    limits = {}
     for name, column in extract.columns.items():
         if not dialect.name_fits(name):
             raise ConfigError(f"The name of column {name} is too long for {dialect.title}. Leave the column out.")
-        if unsupported := dialect.unsupported_values.get(column.stored_type.kind):
-            reason = f"{dialect.title} cannot store {unsupported.description}"
-            limits.append(ValueLimit(name, unsupported.test(pl.col(name)), reason))
+        if limit := dialect.value_limits.get(column.stored_type.kind):
+            limits[name] = ValueLimit(limit.is_broken, f"{dialect.title} {limit.reason}")
     check_limits(limits, extract)
     return _script(extract, dialect, dialect.quote(table), create_table=settings.create_table)
 
@@ -72,13 +70,6 @@ def _insert_statements(rows: pl.DataFrame, insert: str) -> bytes:
     return join_rows(rows, pl.concat_str(prefix, "row", suffix))
 
 
-class _UnsupportedValues(NamedTuple):
-    """Values that a database cannot store."""
-
-    test: ExprFunction
-    description: str
-
-
 @dataclass(frozen=True)
 class ScriptDialect:
     """How a script is written for one database."""
@@ -95,8 +86,8 @@ class ScriptDialect:
     """Takes the shortest digits of the floats, as text."""
     hex_literal: tuple[str, str]
     """What stands before and after the hex digits of a binary value."""
-    unsupported_values: Mapping[str, _UnsupportedValues]
-    """By kind of column."""
+    value_limits: Mapping[str, ValueLimit]
+    """By kind of column. Each reason follows the database's title."""
     true_literal: str = "TRUE"
     false_literal: str = "FALSE"
     max_decimal_scale: int = 38
@@ -193,16 +184,16 @@ def _with_18_digits(values: pl.Series) -> pl.Series:
     return pl.Series(lines.splitlines(), dtype=pl.String).replace("", None)
 
 
-def _not_normal(smallest_normal: float) -> _UnsupportedValues:
+def _not_normal(smallest_normal: float) -> ValueLimit:
     def test(values: pl.Expr) -> pl.Expr:
         return ~values.is_finite() | ((values != 0) & (values.abs() < smallest_normal))
 
-    return _UnsupportedValues(test, "NaN, infinity or a subnormal")
+    return ValueLimit(test, "cannot store NaN, infinity or a subnormal")
 
 
-_NUL_TEXT = _UnsupportedValues(lambda text: text.str.contains("\x00", literal=True), "text with a NUL character")
-_NOT_FINITE = _UnsupportedValues(lambda values: ~values.is_finite(), "NaN or infinity")
-_NAN = _UnsupportedValues(lambda values: values.is_nan(), "NaN")
+_NUL_TEXT = ValueLimit(lambda text: text.str.contains("\x00", literal=True), "cannot store text with a NUL character")
+_NOT_FINITE = ValueLimit(lambda values: ~values.is_finite(), "cannot store NaN or infinity")
+_NAN = ValueLimit(lambda values: values.is_nan(), "cannot store NaN")
 
 _SQL_TYPES = {
     # kind: (PostgreSQL, MySQL, SQLite, SQL Server)
@@ -230,7 +221,7 @@ DIALECTS: dict[DialectName, ScriptDialect] = {
         text_literal=_postgres_string,
         float_literal=lambda digits: enclose("'", spell_infinity(digits), "'"),
         hex_literal=("decode('", "', 'hex')"),
-        unsupported_values={"string": _NUL_TEXT},
+        value_limits={"string": _NUL_TEXT},
         utc_suffix="+00:00",
     ),
     "mysql": ScriptDialect(
@@ -244,7 +235,7 @@ DIALECTS: dict[DialectName, ScriptDialect] = {
         text_literal=_hex_string_if(r"[\\\x00\r\x1a]", "_utf8mb4 X'", "'"),
         float_literal=_float_with_exponent,
         hex_literal=("X'", "'"),
-        unsupported_values={"float": _NOT_FINITE, "double": _NOT_FINITE},
+        value_limits={"float": _NOT_FINITE, "double": _NOT_FINITE},
         max_decimal_scale=30,
         table_options=" CHARACTER SET utf8mb4",
     ),
@@ -258,7 +249,7 @@ DIALECTS: dict[DialectName, ScriptDialect] = {
         text_literal=_hex_string_if(r"[\x00\r\x1a]", "CAST(X'", "' AS TEXT)"),
         float_literal=_sqlite_float,
         hex_literal=("X'", "'"),
-        unsupported_values={"float": _NAN, "double": _NAN},
+        value_limits={"float": _NAN, "double": _NAN},
         true_literal="1",
         false_literal="0",
         max_decimal_scale=-1,  # it has no exact decimals
@@ -274,7 +265,7 @@ DIALECTS: dict[DialectName, ScriptDialect] = {
         text_literal=_sql_server_string,
         float_literal=_float_with_exponent,
         hex_literal=("0x", ""),
-        unsupported_values={"float": _not_normal(2.0**-126), "double": _not_normal(sys.float_info.min)},
+        value_limits={"float": _not_normal(2.0**-126), "double": _not_normal(sys.float_info.min)},
         true_literal="1",
         false_literal="0",
         utc_suffix="+00:00",

@@ -10,6 +10,7 @@ import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from datetime import datetime
+from functools import partial
 
 import polars as pl
 from xlsxwriter import Workbook
@@ -67,15 +68,19 @@ def _check_fits_sheet(extract: Extract, headers: Mapping[str, str]) -> None:
     _check_count(extract, "rows", extract.row_count, MAX_ROWS, fix="Choose fewer batches")
     _check_count(extract, "columns", len(headers), MAX_COLUMNS, fix="Choose fewer columns")
     too_long = f"is longer than the {MAX_CELL_LENGTH:,} characters of a cell"
-    limits = []
+    limits = {}
     for name, column in extract.columns.items():
         if len(headers[name].encode("utf-16-le")) // 2 > MAX_CELL_LENGTH:
             raise PlatformError(f"The label of column {name} {too_long}. Export without labels.")
         if column.stored_type.is_nested or column.stored_type.kind in ("string", "binary"):
-            text = as_text(pl.col(name), column.stored_type)
-            utf16_length = text.str.len_chars() + text.str.count_matches("[\U00010000-\U0010ffff]")
-            limits.append(ValueLimit(name, utf16_length > MAX_CELL_LENGTH, f"the value {too_long}"))
+            limits[name] = ValueLimit(partial(_is_too_long, column.stored_type), f"the value {too_long}")
     check_limits(limits, extract)
+
+
+def _is_too_long(column_type: ColumnType, values: pl.Expr) -> pl.Expr:
+    text = as_text(values, column_type)
+    utf16_length = text.str.len_chars() + text.str.count_matches("[\U00010000-\U0010ffff]")
+    return utf16_length > MAX_CELL_LENGTH
 
 
 def _check_count(extract: Extract, noun: str, count: int, limit: int, *, fix: str) -> None:

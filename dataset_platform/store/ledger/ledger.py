@@ -20,7 +20,6 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
-from pydantic import BaseModel
 
 from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import PlatformError
@@ -105,12 +104,6 @@ _ENTRY_SCHEMA: dict[str, Any] = {
     "options": pl.String,
     "settings": pl.String,
 }
-
-
-class _FormatHeader(BaseModel):
-    """The one field that can be read from a state of any format version."""
-
-    format: int
 
 
 @dataclass(frozen=True)
@@ -243,13 +236,13 @@ def _read_state(table_folder: StoragePath, pointer: int) -> LedgerState:
     path = ledger_path(table_folder, pointer, "json")
     try:
         text = path.read_bytes()
-        version = _FormatHeader.model_validate_json(text).format
+        version = json.loads(text)["format"]  # the one key that every format has
         if version > FORMAT_VERSION:
             raise PlatformError(
                 f"The table has format {version}; this version reads up to {FORMAT_VERSION}. Upgrade it."
             )
         return LedgerState.model_validate_json(text)
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise PlatformError(
             f"The table's ledger file {LEDGER_FOLDER}/{path.name} is missing or damaged. "
             "Restore it: without it, files could load twice."
