@@ -13,10 +13,16 @@ from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.exports.extract import Extract
-from dataset_platform.exports.formats import write_csv, write_json, write_json_lines, write_parquet
+from dataset_platform.exports.formats import (
+    ZipMember,
+    write_csv,
+    write_json,
+    write_json_lines,
+    write_parquet,
+    zip_stream,
+)
 from dataset_platform.exports.settings import ExportFormat, ExportSettings
 from dataset_platform.exports.sql import write_sql
-from dataset_platform.exports.streams import ZipMember, zip_stream
 from dataset_platform.exports.xlsx import write_xlsx
 from dataset_platform.store.audit import AuditWriteError, audit_event, audit_scope
 from dataset_platform.store.reports.report import Trigger

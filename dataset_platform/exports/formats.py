@@ -1,15 +1,18 @@
-"""The writers of CSV, JSON, JSON Lines and Parquet. Each yields a chunk of bytes per block of the extract."""
+"""The writers of CSV, JSON, JSON Lines, Parquet and ZIP. Each yields its bytes in chunks, while it reads."""
 
 import codecs
 import io
-from collections.abc import Iterator
+import stat
+import time
+import zipfile
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow.parquet as pq
 
 from dataset_platform.exports.extract import Extract
 from dataset_platform.exports.settings import ExportSettings
-from dataset_platform.exports.streams import StreamBuffer
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.types import BOOLEAN, STRING, ColumnType
 from dataset_platform.schema.value_text import as_text, join_rows, json_object
@@ -77,10 +80,56 @@ def json_row(columns: Columns) -> pl.Expr:
 
 def write_parquet(extract: Extract, settings: ExportSettings) -> Iterator[bytes]:
     """Parquet, with a row group per block."""
-    buffer = StreamBuffer()
+    buffer = _StreamBuffer()
     schema = pl.DataFrame(schema=extract.schema).to_arrow().schema
     with pq.ParquetWriter(buffer, schema, compression="zstd") as writer:
         for block in extract.blocks():
             writer.write_table(block.to_arrow())
             yield buffer.take()
     yield buffer.take()
+
+
+class ZipMember(NamedTuple):
+    """A file to put into a ZIP archive."""
+
+    name: str
+    chunks: Iterable[bytes]
+    size: int | None = None
+    """With a known size, ZIP64 is used only if it is needed."""
+
+
+def zip_stream(members: Iterable[ZipMember]) -> Iterator[bytes]:
+    """A ZIP archive of the members, written while they are read."""
+    buffer = _StreamBuffer()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for member in members:
+            entry = zipfile.ZipInfo(member.name, time.localtime()[:6])
+            entry.compress_type = zipfile.ZIP_DEFLATED
+            entry.external_attr = (stat.S_IFREG | 0o644) << 16
+            entry.file_size = member.size or 0
+            with archive.open(entry, "w", force_zip64=member.size is None) as file:
+                for chunk in member.chunks:
+                    file.write(chunk)
+                    yield buffer.take()
+    yield buffer.take()
+
+
+class _StreamBuffer(io.RawIOBase):
+    """A write-only file that keeps its bytes until they are taken. It turns a library's writes into a stream."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        chunk = bytes(data)
+        self._chunks.append(chunk)
+        return len(chunk)
+
+    def take(self) -> bytes:
+        """The bytes written since the last call."""
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        return data

@@ -18,8 +18,8 @@ from xlsxwriter.utility import xl_col_to_name
 
 from dataset_platform.errors import PlatformError
 from dataset_platform.exports.extract import Extract, ValueLimit, check_limits
+from dataset_platform.exports.formats import ZipMember, zip_stream
 from dataset_platform.exports.settings import ExportSettings
-from dataset_platform.exports.streams import ZipMember, zip_stream
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.schema.value_text import as_text, enclose, join_rows, spell_infinity
 
