@@ -1,7 +1,7 @@
 """Folds a dataset's reports into a summary of open failures: one report opens a failure, and a later one closes it.
 
-A checkpoint of the summary saves reading old reports again. It is only a cache, and needs no lock. It records how many
-reports it covers, so a checkpoint that has missed one is noticed and ignored.
+The problem cache is a stored summary, which saves reading old reports again. It needs no lock: it records how many
+reports it covers, so a cache that has missed one is noticed and ignored.
 """
 
 from bisect import bisect_right
@@ -54,7 +54,7 @@ class FailedCheck(OpenFailure):
 
 
 class ReportSummary(BaseModel):
-    """The failures that a dataset's reports leave open. It is stored in the checkpoint."""
+    """The failures that a dataset's reports leave open. It is stored in the cache."""
 
     last_successful_load: datetime | None = None
     """The end of the last load without any failure, even if it found nothing new."""
@@ -67,7 +67,7 @@ class ReportSummary(BaseModel):
     failed_checks: dict[str, FailedCheck] = {}
     failed_pushes: dict[str, OpenFailure] = {}
     damaged_reports: list[str] = Field(default=[], exclude=True)
-    """The ids of the reports that could not be read. A checkpoint stops before them, so they are not stored."""
+    """The ids of the reports that could not be read. A cache stops before them, so they are not stored."""
 
     def add(self, report: Report) -> None:
         """Reports must be added in the order in which they ended."""
@@ -234,7 +234,7 @@ def _file_date(report: Report, file: FileReport) -> datetime | None:
         return None
 
 
-class _Checkpoint(BaseModel):
+class _ProblemCache(BaseModel):
     """The summary of the reports up to `last_report`."""
 
     last_report: str = ""
@@ -248,39 +248,39 @@ def summarize_reports(table_folder: StoragePath) -> ReportSummary:
     store = ReportStore(table_folder)
     unsaved = store.unsaved_reports()  # first, so that a load which ends meanwhile is not missed
     ids = store.saved_ids()
-    checkpoint = _read_checkpoint(table_folder, ids)
-    reports, damaged = _read_reports(store, ids[checkpoint.report_count :])
+    cache = _read_cache(table_folder, ids)
+    reports, damaged = _read_reports(store, ids[cache.report_count :])
     saved_ids = set(ids)
     reports += [report for report in unsaved if report.id not in saved_ids]
-    _add_reports(checkpoint.summary, reports, table_folder)
-    checkpoint.summary.damaged_reports = damaged
-    return checkpoint.summary
+    _add_reports(cache.summary, reports, table_folder)
+    cache.summary.damaged_reports = damaged
+    return cache.summary
 
 
-def write_summary_checkpoint(table_folder: StoragePath) -> None:
-    """Advances the checkpoint. It stops before the first report that is unfinished or damaged."""
+def write_problem_cache(table_folder: StoragePath) -> None:
+    """Advances the cache. It stops before the first report that is unfinished or damaged."""
     store = ReportStore(table_folder)
     first_unfinished = min((workspace.load_id for workspace in list_workspaces(table_folder)), default=None)
     ids = [load_id for load_id in store.saved_ids() if first_unfinished is None or load_id < first_unfinished]
-    checkpoint = _read_checkpoint(table_folder, ids)
-    reports, damaged = _read_reports(store, ids[checkpoint.report_count :])
+    cache = _read_cache(table_folder, ids)
+    reports, damaged = _read_reports(store, ids[cache.report_count :])
     reports = [report for report in reports if not damaged or report.id < damaged[0]]
     if not reports:
         return
-    checkpoint.last_report = reports[-1].id
-    checkpoint.report_count += len(reports)
-    _add_reports(checkpoint.summary, reports, table_folder)
+    cache.last_report = reports[-1].id
+    cache.report_count += len(reports)
+    _add_reports(cache.summary, reports, table_folder)
     path = table_folder / PROBLEM_CACHE_FILE
-    path.write_atomically(checkpoint.model_dump_json().encode(), path.parent)
+    path.write_atomically(cache.model_dump_json().encode(), path.parent)
 
 
-def _read_checkpoint(table_folder: StoragePath, ids: list[str]) -> _Checkpoint:
-    """The stored checkpoint. An empty one if that is missing or damaged, or has missed one of the reports `ids`."""
+def _read_cache(table_folder: StoragePath, ids: list[str]) -> _ProblemCache:
+    """The stored cache. An empty one if that is missing or damaged, or has missed one of the reports `ids`."""
     try:
-        checkpoint = _Checkpoint.model_validate_json((table_folder / PROBLEM_CACHE_FILE).read_bytes())
+        cache = _ProblemCache.model_validate_json((table_folder / PROBLEM_CACHE_FILE).read_bytes())
     except (FileNotFoundError, ValueError):
-        return _Checkpoint()
-    return checkpoint if bisect_right(ids, checkpoint.last_report) == checkpoint.report_count else _Checkpoint()
+        return _ProblemCache()
+    return cache if bisect_right(ids, cache.last_report) == cache.report_count else _ProblemCache()
 
 
 def _read_reports(store: ReportStore, ids: Iterable[str]) -> tuple[list[Report], list[str]]:

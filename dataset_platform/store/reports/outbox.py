@@ -1,6 +1,6 @@
 """How reports reach Dagster, for datasets and for masking in place alike.
 
-Whoever files a report puts its id into an outbox. Whoever publishes it as a Dagster event takes the id out. So work
+Whoever saves a report puts its id into an outbox. Whoever publishes it as a Dagster event takes the id out. So work
 that ran outside Dagster shows there too, and nobody needs a cursor.
 """
 

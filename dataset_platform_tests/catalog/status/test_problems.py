@@ -7,7 +7,7 @@ import pytest
 from deltalake import DeltaTable
 
 from dataset_platform import ConfigError, open_project
-from dataset_platform.catalog.status.report_summary import write_summary_checkpoint
+from dataset_platform.catalog.status.report_summary import write_problem_cache
 from dataset_platform.store.heartbeats import record_schedule_tick, record_sensor_tick
 from dataset_platform.store.reports.report_store import MIN_REPORTS_FOR_PROBLEM_CACHE, PROBLEM_CACHE_FILE, ReportStore
 from dataset_platform_tests.catalog.status.problems import BAD, GOOD, NUMBERS, problems
@@ -115,7 +115,7 @@ def test_a_broken_platform_yaml_is_one_problem_and_an_unknown_id_is_a_mistake(pr
     assert problems(project) == [("invalid_config", "platform.yaml")]
 
 
-def test_loads_keep_a_checkpoint_so_that_old_reports_are_not_read_again(project, monkeypatch):
+def test_loads_keep_a_cache_so_that_old_reports_are_not_read_again(project, monkeypatch):
     project.declare(columns=NUMBERS)
     project.load({"a.csv": BAD})
     for _ in range(MIN_REPORTS_FOR_PROBLEM_CACHE):
@@ -128,13 +128,13 @@ def test_loads_keep_a_checkpoint_so_that_old_reports_are_not_read_again(project,
     assert problems(project) == []
 
 
-def test_a_checkpoint_that_missed_a_report_or_is_damaged_is_not_used(project):
+def test_a_cache_that_missed_a_report_or_is_damaged_is_not_used(project):
     project.declare(columns=NUMBERS)
     late = project.table / "_reports" / f"{project.load({'a.csv': BAD}).id}.json"
     project.refreshes()
     content = late.read_bytes()
     late.unlink()
-    write_summary_checkpoint(project.table_folder)
+    write_problem_cache(project.table_folder)
     assert json.loads((project.table / PROBLEM_CACHE_FILE).read_text())["report_count"] == 1
     late.write_bytes(content)
     assert problems(project) == [("rejected_file", "a.csv")]
@@ -154,7 +154,7 @@ def test_problems_open_and_close_in_an_object_store(project, lake):  # noqa: F81
     project.declare(columns=NUMBERS, load={"key": "id", "on_invalid": "quarantine"})
     project.load({"a.csv": "id,n\n1,1\n2,x\n3,y\n", "b.csv": BAD})
     project.loads({"c.csv": "id,n\n2,2\n"})
-    write_summary_checkpoint(lake / "d")
+    write_problem_cache(lake / "d")
     found = [(each.kind, each.count) for each in open_project(project.root).status()]
     assert found == [("rejected_file", 1), ("quarantined_rows", 1)]
     project.dataset.dismiss(everything=True)
