@@ -136,6 +136,6 @@ def _refresh_problem_cache(dataset: DatasetSpec) -> None:
     """Keeps `dsp status` fast. It is only a cache, so a failure to write it is ignored."""
     with suppress(OSError, PlatformError):
         if ReportStore(dataset.table_folder).is_problem_cache_due():
-            from dataset_platform.catalog.status.report_summary import write_summary_checkpoint
+            from dataset_platform.catalog.status.report_summary import write_problem_cache
 
-            write_summary_checkpoint(dataset.table_folder)
+            write_problem_cache(dataset.table_folder)
