@@ -18,7 +18,7 @@ from dataset_platform.lifecycle.erasure.raw_text import parsed_file_cells, searc
 from dataset_platform.lifecycle.erasure.text_search import TextVerdict
 from dataset_platform.lifecycle.replay import original_of
 from dataset_platform.loading.prepared_keys import stored_preparation_steps
-from dataset_platform.readers.internal_formats import RemainderTable, write_remainder_archive
+from dataset_platform.readers.internal_formats import write_remainder_archive
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX, report_path
 from dataset_platform.sources.files.source_file import LocalFile, SourceFile
@@ -79,7 +79,10 @@ class CopyScrubber:
         return count
 
     def _scrub_original(self, path: StoragePath, entries: list[LedgerEntry]) -> bool:
-        """Returns whether the original matched."""
+        """Replaces the original by its remainder if it holds the person, and returns whether it did.
+
+        One that cannot be searched stays as it is, and is added to `unreadable_files`.
+        """
         file = original_of(path, entries[0], self._scratch)
         tables = search_file(self.context, self._matcher, file, entries)
         if tables is None:
@@ -97,10 +100,8 @@ class CopyScrubber:
         return False
 
     def _replace_by_remainder(self, path: StoragePath, tables: list[FileMatches]) -> None:
-        remainder = self._scratch / "rest"
-        write_remainder_archive(
-            (RemainderTable(table.parsed_file, table.lines, table.inferred_formats) for table in tables), remainder
-        )
+        remainder = self._scratch / "remainder"
+        write_remainder_archive((table.remainder() for table in tables), remainder)
         StoragePath.local(remainder).sync()
         replace_by_remainder(path, remainder)
 

@@ -90,7 +90,10 @@ class ValueCriteria:
             word_sets.append(())  # a text without these words may still hold the person
         matcher = replace(matcher_from_test(config, columns, self.columns, test), preparations=preparations)
         sql = self.blocklist_condition(matcher, [])
-        return replace(matcher, text_search=TextSearch(word_sets), needs_one_column=True, sql=sql)
+        # An ignored column has no tag, so it is only reported. Its cell may be all that shows whose row it is.
+        return replace(
+            matcher, text_search=TextSearch(word_sets), needs_one_column=True, sql=sql, clears_ignored_cells=False
+        )
 
     def blocklist_condition(self, matcher: RowMatcher, matched_values: Sequence[pl.DataFrame]) -> str | None:
         """Lists, for each column, the given value and every spelling of it that was found."""

@@ -178,6 +178,7 @@ def _with_matcher(
     matcher = replace(
         matcher_from_test(downstream.dataset.config, columns, tested_columns, test),
         text_search=root_matcher.text_search,
+        clears_ignored_cells=root_matcher.clears_ignored_cells,
         sql=_rename_columns(root_matcher.sql, mappings) if root_matcher.sql and has_condition else None,
     )
     return replace(downstream, matcher=matcher, has_condition=has_condition, has_key=has_key)

@@ -6,7 +6,7 @@ A file is read as a load would read it, under each of the settings that the tabl
 import json
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -17,13 +17,15 @@ from dataset_platform.conform.file import ConformTarget
 from dataset_platform.errors import Rejected
 from dataset_platform.lifecycle.change import ChangeContext
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
+from dataset_platform.lifecycle.erasure.raw_text import cells_as_text
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.delivery import Loadable
 from dataset_platform.loading.file_loader import added_column_values
 from dataset_platform.loading.schema_evolution import evolved_columns
 from dataset_platform.readers import formats
 from dataset_platform.readers.cells import null_unless
-from dataset_platform.readers.parsed_file import ParsedFile
+from dataset_platform.readers.internal_formats import RemainderTable
+from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX, ParsedFile, RawChunk
 from dataset_platform.schema.columns import BATCH, LINE, Column
 from dataset_platform.store.ledger.ledger import LedgerEntry
 
@@ -37,8 +39,34 @@ class FileMatches:
     """By header, the number and date formats that the table has shown."""
     lines: pl.Series = field(default_factory=lambda: pl.Series(LINE, [], pl.Int64))
     keys: list[pl.DataFrame] = field(default_factory=list)
+    ignored_positions: list[int] = field(default_factory=list)
+    """Of the columns that the file has and the table lacks, as with `extra_columns: ignore`."""
+    lines_to_clear: pl.Series = field(default_factory=lambda: pl.Series(LINE, [], pl.Int64))
+    """The rows that have the values in those columns. They may be other people's, so they lose only those cells."""
     has_match: bool = False
     """Whether the file has any, under any settings. It may be true although `lines` is empty."""
+
+    def remainder(self) -> RemainderTable:
+        """What is left of the table without the matches."""
+
+        def chunks() -> Iterator[RawChunk]:
+            return map(self._without_cleared_cells, self.parsed_file.chunks())
+
+        cleared = replace(self.parsed_file, chunks=chunks, hinted_chunks=None, corrected_schema=lambda: None)
+        return RemainderTable(cleared, self.lines, self.inferred_formats)
+
+    def _without_cleared_cells(self, chunk: RawChunk) -> RawChunk:
+        is_kept = ~chunk.lines.is_in(self.lines_to_clear.implode())
+        if is_kept.all():
+            return chunk
+        columns = list(chunk.columns)
+        for position in self.ignored_positions:
+            cells = columns[position]
+            if isinstance(cells, pl.Series):
+                columns[position] = null_unless(cells, is_kept)
+            else:
+                columns[position] = [cell if keeps else None for cell, keeps in zip(cells, is_kept, strict=True)]
+        return replace(chunk, columns=columns)
 
 
 def search_file(
@@ -55,9 +83,9 @@ def search_file(
         except Rejected:
             continue
         result = result or tables
-        has_match = any(table.has_match for table in tables)
+        has_matching_rows = any(len(table.lines) > 0 for table in tables)
         for table, other in zip(result, tables, strict=False):
-            table.has_match |= has_match
+            table.has_match |= has_matching_rows
             if other is not table and other.parsed_file.headers == table.parsed_file.headers:
                 table.lines = pl.concat([table.lines, other.lines])
                 table.keys += other.keys
@@ -127,8 +155,29 @@ def _search_tables(
             for records in rows.quarantined.chunks():
                 lines = records["line"].filter(matching_quarantined_rows(matcher, records))
                 matches.lines = pl.concat([matches.lines, lines.alias(LINE)])
-        matches.has_match = len(matches.lines) > 0
+            matches.ignored_positions = _ignored_positions(context, parsed, rows)
+        if matches.ignored_positions and matcher.clears_ignored_cells and not matcher.text_search.is_empty:
+            for chunk in parsed.chunks():
+                lines = _lines_with_values(matcher, chunk, matches.ignored_positions)
+                matches.lines_to_clear = pl.concat([matches.lines_to_clear, lines])
+        matches.has_match = len(matches.lines) > 0 or len(matches.lines_to_clear) > 0
         yield matches
+
+
+def _ignored_positions(context: ChangeContext, parsed: ParsedFile, rows: ConformedRows) -> list[int]:
+    """The file's columns that are not loaded into the table. A pull's tombstones are no column: a reload needs them."""
+    return [
+        position
+        for position, (header, name) in enumerate(zip(parsed.headers, rows.file.column_names, strict=False))
+        if name not in context.pending.base.columns and not header.startswith(TOMBSTONE_PREFIX)
+    ]
+
+
+def _lines_with_values(matcher: RowMatcher, chunk: RawChunk, positions: list[int]) -> pl.Series:
+    """The lines whose cells at these positions contain the condition's values."""
+    cells = pl.DataFrame({str(position): cells_as_text(chunk.columns[position]) for position in positions})
+    texts = cells.select(pl.concat_str(pl.all(), separator="\t", ignore_nulls=True)).to_series()
+    return chunk.lines.filter(matcher.text_search.proven_rows(texts)).cast(pl.Int64).alias(LINE)
 
 
 def _matching_valid_rows(

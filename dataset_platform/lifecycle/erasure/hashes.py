@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.lifecycle.erasure.matcher import ErasureScope, MatchedRows, RowMatcher, matcher_from_test
-from dataset_platform.lifecycle.erasure.text_search import TextSearch, TextVerdict
+from dataset_platform.lifecycle.erasure.text_search import TextSearch, TextVerdict, WordSet
 from dataset_platform.loading.blocklist.hashing import SaltedHasher
 from dataset_platform.schema.columns import Columns
 from dataset_platform.store.ledger.ledger import Ledger
@@ -34,7 +34,7 @@ class ErasureHashes(BaseModel):
     keys: set[str] = set()
     """The keys of the matching rows."""
     mentions: set[str] = set()
-    """The quarantined rows that contained the condition's values as words."""
+    """The quarantined rows and the ignored cells that contained the condition's values as words."""
     evidence: dict[TextVerdict, set[str]] = {}
     """The lines and cells that decided a text search."""
     is_text_conclusive: bool = False
@@ -125,7 +125,7 @@ class _HashedTextSearch(TextSearch):
         self.is_empty = False
         self.is_conclusive = hashes.is_text_conclusive
 
-    def matching_rows(self, texts: pl.Series) -> pl.Series:
+    def _has_word_set(self, texts: pl.Series, word_sets: list[WordSet]) -> pl.Series:
         return self._hashes.hash_texts(texts).is_in(_as_lookup(self._hashes.mentions))
 
     def verdict(self, chunks: Iterable[pl.Series]) -> TextVerdict:

@@ -76,6 +76,8 @@ class RowMatcher:
     """Whether the condition holds as soon as it holds for one of its columns."""
     text_search: TextSearch = field(default_factory=TextSearch)
     """The condition for text that cannot be split into columns."""
+    clears_ignored_cells: bool = True
+    """Whether the values are also erased from the columns of kept files that the table lacks."""
     unprepared_values: pl.DataFrame | None = None
     """Stored values that satisfy the condition only after preparation steps that were added later. They match too."""
     preparations: Sequence[Preparation] = ()

@@ -22,6 +22,7 @@ from dataset_platform.lifecycle.erasure.person_coverage import (
     gaps_in_kept_files,
     gaps_in_undeclared_tables,
     gaps_in_untagged_columns,
+    has_ignored_columns,
 )
 from dataset_platform.lifecycle.erasure.records import open_erasures
 from dataset_platform.lifecycle.erasure.run import ErasureRun
@@ -214,7 +215,7 @@ class PersonSearch:
         if gaps := gaps_in_untagged_columns(columns, self._request, self._tag, self._value):
             return gaps
         # With a tagged column, the kept files have the value anyway until the person's own rows are erased.
-        if not columns.tagged or (is_erased and dataset.config.load.extra_columns == "ignore"):
+        if not columns.tagged or (is_erased and has_ignored_columns(dataset)):
             return gaps_in_kept_files(dataset, self._value)
         return []
 

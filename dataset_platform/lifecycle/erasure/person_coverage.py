@@ -24,6 +24,7 @@ from dataset_platform.schema.names import column_name
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.storage.scratch import scratch_folder
 from dataset_platform.store.originals import list_originals
+from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot, sample_rows
 
 
@@ -118,6 +119,14 @@ def gaps_in_untagged_columns(columns: SearchedColumns, request: LoadRequest, tag
         f"run dsp tag {dataset_id} --write {name}={tag} and this command again; or use dsp erase {dataset_id} --where."
         for name in sorted(names_with_value)
     ]
+
+
+def has_ignored_columns(dataset: DatasetSpec) -> bool:
+    """Whether the dataset ignores extra columns, or did so when it loaded one of its files."""
+    if dataset.config.load.extra_columns == "ignore":
+        return True
+    files = (file for report in ReportStore(dataset.table_folder).reports() for file in report.files)
+    return any(set(file.extra_columns) - set(file.columns) for file in files)
 
 
 def gaps_in_kept_files(dataset: DatasetSpec, value: str) -> list[str]:

@@ -22,7 +22,7 @@ from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.lifecycle.erasure.text_search import TextSearch, TextVerdict
 from dataset_platform.readers.byte_source import FREE_EXPANSION_BYTES
 from dataset_platform.readers.json.codec import encode_json
-from dataset_platform.readers.parsed_file import ParsedFile
+from dataset_platform.readers.parsed_file import ParsedFile, RawColumn
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.delta.data_files import scan_parquet
@@ -61,15 +61,16 @@ def search_file_text(search: TextSearch, path: Path, settings: Format) -> TextVe
 
 
 def parsed_file_cells(parsed_file: ParsedFile) -> Iterator[pl.Series]:
-    """The headers and cells that a load reads, as text."""
+    """The headers and cells that the reader gives, as text."""
     yield pl.Series(parsed_file.headers, dtype=pl.String)
-    for block in parsed_file.chunks():
-        for cells in block.columns:
-            yield (
-                values_as_text(cells)
-                if isinstance(cells, pl.Series)
-                else pl.Series(map(encode_json, cells), dtype=pl.String)
-            )
+    for chunk in parsed_file.chunks():
+        yield from map(cells_as_text, chunk.columns)
+
+
+def cells_as_text(cells: RawColumn) -> pl.Series:
+    if isinstance(cells, pl.Series):
+        return values_as_text(cells)
+    return pl.Series(map(encode_json, cells), dtype=pl.String)
 
 
 def parquet_cells(paths: Iterable[StoragePath]) -> Iterator[pl.Series]:

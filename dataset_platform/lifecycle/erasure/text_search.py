@@ -45,7 +45,7 @@ class TextSearch:
         self.is_conclusive = all(self._word_sets)
         """Whether a text without the words is sure to hold no matching row."""
         self.mentions: set[str] = set()
-        """The texts that `matching_rows` has found."""
+        """The texts that `matching_rows` and `proven_rows` have found."""
         self.evidence: dict[TextVerdict, set[str]] = {TextVerdict.FOUND: set(), TextVerdict.UNSURE: set()}
         """The texts that have decided a `verdict`."""
 
@@ -54,6 +54,14 @@ class TextSearch:
         word_sets = [words for words in self._word_sets if words]
         if not self.is_conclusive:
             word_sets += [(literal,) for literal in self._literals]
+        return self._has_word_set(texts, word_sets)
+
+    def proven_rows(self, texts: pl.Series) -> pl.Series:
+        """Which texts, each a part of a row, hold the person. As for `verdict`, a short word is no proof."""
+        word_sets = [words for words in self._word_sets if any(len(word) >= MIN_WORD_LENGTH for word in words)]
+        return self._has_word_set(texts, word_sets)
+
+    def _has_word_set(self, texts: pl.Series, word_sets: list[WordSet]) -> pl.Series:
         texts_by_word = _texts_by_word([texts], word_sets)
         matching_texts: set[str] = set()
         for words in word_sets:
