@@ -3,9 +3,13 @@
 import json
 
 import pytest
+import yaml
 
 from dataset_platform import open_project
+from dataset_platform.config.project import ProjectConfig
 from dataset_platform_tests.lifecycle.erasure.scenarios import derive, problems
+from dataset_platform_tests.projects import holds
+from dataset_platform_tests.servers.s3 import storage_settings
 
 JO = "jo@example.com"
 ALL = ("erase", "--all", "--tag", "email", "--value", JO)
@@ -150,3 +154,28 @@ def test_an_ignored_column_of_a_kept_file_that_has_the_value_is_named(project, t
     assert project.dataset.erase("id = 1").ok
     assert open_project(project.root).erase_person("email", JO).ok
     assert project.holders_of(JO) == []
+
+
+@pytest.mark.xdist_group("s3")
+def test_the_kept_originals_of_a_lake_in_s3_are_searched_and_erased_from(project, s3):
+    platform = yaml.safe_load((project.root / "platform.yaml").read_text())
+    project.write("platform.yaml", yaml.safe_dump(platform | storage_settings(s3, "lake")))
+    lake = ProjectConfig(project.root).lake
+    orders = tagged(project, "orders", "buyer", f"n,buyer\n1,{JO}\n2,al@example.com\n")
+    project.declare(columns={"id": {"type": "long"}}, load={"extra_columns": "ignore"})
+    project.loads(f"id,private\n1,{JO}\n2,al@example.org\n")
+
+    def holders():
+        return [path.relative_to(lake) for path in lake.list_files() if holds(path.read_bytes(), JO)]
+
+    result = open_project(project.root).erase_person("email", JO)
+    (problem,) = result.problems
+    assert result.datasets == ["orders"] and "a kept file of d has the value" in problem
+    (original,) = holders()
+    assert original.startswith("d/_originals/")
+
+    assert project.dataset.erase("id = 1").ok
+    assert open_project(project.root).erase_person("email", JO).ok
+    assert holders() == []
+    assert orders.dataset.reload().ok
+    assert orders.dataset.scan().collect()["buyer"].to_list() == ["al@example.com"]
