@@ -1,7 +1,8 @@
 """The registry of file formats.
 
 To add a format, write its reader in `readers/` and add one line to `FILE_FORMATS`. The registry stands in `config`
-because validation and the JSON schema need the names without importing any reader.
+because validation and the JSON schema need the names without importing any reader. Erasure searches files through
+the same readers.
 """
 
 from typing import TYPE_CHECKING, Literal, NamedTuple

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
+from dataset_platform.config.models.source import Format
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.lifecycle.change import ChangeContext
 from dataset_platform.lifecycle.erasure.file_search import FileMatches, matching_quarantined_rows, search_file
@@ -72,7 +73,7 @@ class CopyScrubber:
         for sha256, path in list_originals(self._table.folder):
             entries = self._entries_by_digest.get(sha256)
             if not entries:  # its load crashed or has yet to commit, and deleting the old versions deals with it
-                if self._search_text(path.local_copy(self._scratch)) is TextVerdict.FOUND:
+                if self._search_text(LocalFile(path.local_copy(self._scratch))) is TextVerdict.FOUND:
                     count += 1
             elif self._is_in_scope(entries) and self._scrub_original(path, entries):
                 count += 1
@@ -85,19 +86,25 @@ class CopyScrubber:
         """
         file = original_of(path, entries[0], self._scratch)
         tables = search_file(self.context, self._matcher, file, entries)
-        if tables is None:
-            if self._search_text(file.path) is not TextVerdict.ABSENT:
-                in_lake = path.relative_to(self._table.folder.parent)
-                self.unreadable_files.append(f"the kept original of batch {entries[0].batch} ({in_lake} in the lake)")
-            return False
-        is_complete = path.suffix != REMAINDER_SUFFIX
-        if any(table.has_match for table in tables) or (is_complete and self._is_in_unread_part(file, tables)):
-            if not self.context.is_dry_run:
-                self._replace_by_remainder(path, tables)
-            return True
-        if is_complete:
+        is_remainder = path.suffix == REMAINDER_SUFFIX
+        if tables is None:  # it can have no remainder
+            is_absent = self._search_text(file) is TextVerdict.ABSENT
+            verdict = TextVerdict.ABSENT if is_absent else TextVerdict.UNSEARCHABLE
+        elif any(table.has_match for table in tables):
+            verdict = TextVerdict.FOUND
+        elif is_remainder:  # it has no unread parts
+            verdict = TextVerdict.ABSENT
+        else:
+            verdict = self._search_unread_parts(file, tables)
+
+        if verdict is TextVerdict.FOUND and tables and not self.context.is_dry_run:
+            self._replace_by_remainder(path, tables)
+        elif verdict is TextVerdict.UNSEARCHABLE:
+            in_lake = path.relative_to(self._table.folder.parent)
+            self.unreadable_files.append(f"the kept original of batch {entries[0].batch} ({in_lake} in the lake)")
+        elif verdict is TextVerdict.ABSENT and tables and not is_remainder:
             self._clean_digests.add(entries[0].sha256)
-        return False
+        return verdict is TextVerdict.FOUND
 
     def _replace_by_remainder(self, path: StoragePath, tables: list[FileMatches]) -> None:
         remainder = self._scratch / "remainder"
@@ -111,7 +118,7 @@ class CopyScrubber:
         for path in archived_files(self.context.dataset):
             file = LocalFile(path)
             verdict = self.search_dropzone_file(file)
-            if verdict is TextVerdict.UNSURE:
+            if verdict is TextVerdict.UNSEARCHABLE:
                 self.unreadable_files.append(f"{path.parent.name}/{file.name}")
             elif verdict is TextVerdict.FOUND:
                 count += 1
@@ -121,7 +128,7 @@ class CopyScrubber:
         return count
 
     def search_dropzone_file(self, file: SourceFile) -> TextVerdict:
-        """Whether the file holds the person."""
+        """FOUND if the file holds the person, ABSENT if it does not, and UNSEARCHABLE if that cannot be told."""
         entries = self._entries_by_digest.get(file.sha256, [])
         scope = self._matcher.scope
         is_in_scope = self._is_in_scope(entries) if entries else scope is None or scope.has_file(file.name, file.sha256)
@@ -129,15 +136,14 @@ class CopyScrubber:
             return TextVerdict.ABSENT
         as_delivered = LocalFile(file.path, name=entries[0].name) if entries else file
         tables = search_file(self.context, self._matcher, as_delivered, entries)
-        if tables is None:
-            return self._search_text(file.path)
-        if any(table.has_match for table in tables):
+        if tables and any(table.has_match for table in tables):
             return TextVerdict.FOUND
-        if entries:
-            is_found = self._is_in_unread_part(file, tables)
-        else:  # a file that was never loaded may have the values under any header
-            is_found = self._search_text(file.path) is TextVerdict.FOUND
-        return TextVerdict.FOUND if is_found else TextVerdict.ABSENT
+        if tables and entries:
+            return self._search_unread_parts(as_delivered, tables)
+        verdict = self._search_text(as_delivered)  # a file that was never loaded may have the values under any header
+        if verdict is TextVerdict.UNSURE:  # only the file's rows can decide
+            return TextVerdict.UNSEARCHABLE if tables is None else TextVerdict.ABSENT
+        return verdict
 
     def scrub_quarantine(self) -> int:
         count = 0
@@ -210,15 +216,20 @@ class CopyScrubber:
         scope = self._matcher.scope
         return scope is None or any(entry.batch not in scope.later_batches for entry in entries)
 
-    def _is_in_unread_part(self, file: SourceFile | PulledRows, tables: list[FileMatches]) -> bool:
-        """Whether the values are in the file but not in the cells that a load reads, as on another sheet."""
-        if self._search_text(file.path) is not TextVerdict.FOUND:
-            return False
-        read_cells = (cells for table in tables for cells in parsed_file_cells(table.parsed_file))
-        return self._matcher.text_search.verdict(read_cells) is not TextVerdict.FOUND
+    def _search_unread_parts(self, file: SourceFile | PulledRows, tables: list[FileMatches]) -> TextVerdict:
+        """FOUND if the values are in the file but not in the cells that its reader gives, as on another sheet."""
+        verdict = self._search_text(file, tables[0].settings)
+        if verdict is TextVerdict.UNSEARCHABLE:
+            return verdict
+        if verdict is TextVerdict.FOUND:
+            read_cells = (cells for table in tables for cells in parsed_file_cells(table.parsed_file))
+            if self._matcher.text_search.verdict(read_cells) is not TextVerdict.FOUND:
+                return TextVerdict.FOUND
+        return TextVerdict.ABSENT
 
-    def _search_text(self, path: Path) -> TextVerdict:
-        return search_file_text(self._matcher.text_search, path, self.context.dataset.config.source.format)
+    def _search_text(self, file: SourceFile | PulledRows, settings: Format | None = None) -> TextVerdict:
+        settings = settings or self.context.dataset.config.source.format
+        return search_file_text(self._matcher.text_search, file.path, file.name, settings)
 
 
 def archived_files(dataset: DatasetSpec) -> list[Path]:

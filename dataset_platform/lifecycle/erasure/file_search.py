@@ -11,13 +11,13 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.source import DEFAULT_LATEST_YEAR
+from dataset_platform.config.models.source import DEFAULT_LATEST_YEAR, Format
 from dataset_platform.conform.constraints import default_values, fill_defaults
 from dataset_platform.conform.file import ConformTarget
 from dataset_platform.errors import Rejected
 from dataset_platform.lifecycle.change import ChangeContext
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
-from dataset_platform.lifecycle.erasure.raw_text import cells_as_text
+from dataset_platform.lifecycle.erasure.raw_text import rows_as_text
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.delivery import Loadable
 from dataset_platform.loading.file_loader import added_column_values
@@ -35,6 +35,8 @@ class FileMatches:
     """The matching rows in one table of a file."""
 
     parsed_file: ParsedFile
+    settings: Format
+    """Those that it was read with."""
     inferred_formats: dict[str, str]
     """By header, the number and date formats that the table has shown."""
     lines: pl.Series = field(default_factory=lambda: pl.Series(LINE, [], pl.Int64))
@@ -148,7 +150,7 @@ def _search_tables(
         parsed = formats.read_file(content, config.source.format)
         with closing(ConformedRows(context.workspace.scratch)) as rows:
             rows.read(parsed, target)
-            matches = FileMatches(parsed, rows.formats_by_header(parsed))
+            matches = FileMatches(parsed, config.source.format, rows.formats_by_header(parsed))
             for lines, keys in _matching_valid_rows(context, matcher, rows, entries, config):
                 matches.lines = pl.concat([matches.lines, lines])
                 matches.keys.append(keys)
@@ -175,8 +177,7 @@ def _ignored_positions(context: ChangeContext, parsed: ParsedFile, rows: Conform
 
 def _lines_with_values(matcher: RowMatcher, chunk: RawChunk, positions: list[int]) -> pl.Series:
     """The lines whose cells at these positions contain the condition's values."""
-    cells = pl.DataFrame({str(position): cells_as_text(chunk.columns[position]) for position in positions})
-    texts = cells.select(pl.concat_str(pl.all(), separator="\t", ignore_nulls=True)).to_series()
+    texts = rows_as_text([chunk.columns[position] for position in positions])
     return chunk.lines.filter(matcher.text_search.proven_rows(texts)).cast(pl.Int64).alias(LINE)
 
 

@@ -134,17 +134,31 @@ def gaps_in_kept_files(dataset: DatasetSpec, value: str) -> list[str]:
     if not _is_distinctive(value):
         return []
     text_search = TextSearch([(value,)])
-    paths = [path for _, path in list_originals(dataset.table_folder)]
-    paths += map(StoragePath.local, archived_files(dataset))
-    for path in paths:
+    gaps = []
+    for path, name in _kept_files(dataset):
         with scratch_folder() as scratch:
-            verdict = search_file_text(text_search, path.local_copy(scratch), dataset.config.source.format)
+            verdict = search_file_text(text_search, path.local_copy(scratch), name, dataset.config.source.format)
         if verdict is TextVerdict.FOUND:
-            return [
+            gaps.append(
                 f"Left out: a kept file of {dataset.id} has the value outside the table's columns. "
                 f"Erase the person's rows by another column: dsp erase {dataset.id} --where SQL"
-            ]
-    return []
+            )
+        elif verdict is TextVerdict.UNSEARCHABLE:
+            is_named_after_person = value.lower() in path.name.lower()
+            shown_name = "a file named after the person" if is_named_after_person else path.name
+            gaps.append(
+                f"Not searched: {shown_name} in {path.parent.name}/ of {dataset.id}, which cannot be read and may hold "
+                "the person. Delete it, and run this command again."
+            )
+    return list(dict.fromkeys(gaps))
+
+
+def _kept_files(dataset: DatasetSpec) -> list[tuple[StoragePath, str]]:
+    """The originals and the archived files, each with the name that it was delivered under."""
+    entries = Snapshot(dataset.table_folder).ledger.entries()
+    name_by_digest = dict(entries.select("sha256", "name").collect().iter_rows())
+    originals = [(path, name_by_digest.get(sha256, "")) for sha256, path in list_originals(dataset.table_folder)]
+    return originals + [(StoragePath.local(path), path.name) for path in archived_files(dataset)]
 
 
 def gaps_in_dropzone(dataset: DatasetSpec, value: str) -> list[str]:
@@ -154,7 +168,7 @@ def gaps_in_dropzone(dataset: DatasetSpec, value: str) -> list[str]:
         f"Not reached: {dataset.project.relative_path(path)}, which may hold the person. "
         "Delete it, or load it and run this command again."
         for path in (*waiting_files(dataset), *archived_files(dataset))
-        if search_file_text(text_search, path, dataset.config.source.format) is not TextVerdict.ABSENT
+        if search_file_text(text_search, path, path.name, dataset.config.source.format) is not TextVerdict.ABSENT
     ]
 
 

@@ -238,7 +238,7 @@ def _count_matching_files(scrubber: CopyScrubber, matches: DatasetMatches) -> No
         verdict = scrubber.search_dropzone_file(LocalFile(path))
         if verdict is TextVerdict.FOUND:
             matches.waiting_files.append(name)
-        elif verdict is TextVerdict.UNSURE:
+        elif verdict is TextVerdict.UNSEARCHABLE:
             matches.unreadable_files.append(name)
 
 

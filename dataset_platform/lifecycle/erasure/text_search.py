@@ -26,6 +26,9 @@ class TextVerdict(Enum):
 
     FOUND = "found"
     UNSURE = "unsure"
+    """All text was searched, but the condition's values cannot decide."""
+    UNSEARCHABLE = "unsearchable"
+    """A part of a file could not be read."""
     ABSENT = "absent"
 
 

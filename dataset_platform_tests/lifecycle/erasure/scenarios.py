@@ -1,10 +1,15 @@
 """Projects and shorthands that the tests of erasure share."""
 
 import gzip
+import io
+import zipfile
 
 from dataset_platform.lifecycle.erasure.records import open_erasure_problems
 from dataset_platform_tests.workbooks import workbook
 
+JO = "jo@example.com"
+WHERE = f"email = '{JO}'"
+PEOPLE = f"id,email\n1,{JO}\n2,al@example.com\n"
 SECRETS = ("zz@example.com", "OldStreet", "BadRow", "RaggedRow", "RejectedFile")
 
 
@@ -34,3 +39,16 @@ def derive(project, name, sql, mode="replace"):
     derived.declare(source={"type": "query", "sql": sql}, load={"mode": mode})
     derived.refreshes()
     return derived
+
+
+def failure(report) -> str:
+    assert report.status == "failure"
+    return " ".join(error.message for error in report.errors)
+
+
+def zipped(**members) -> bytes:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name.replace("_", "."), content)
+    return data.getvalue()

@@ -1,33 +1,14 @@
 """An erasure reaches whatever of ours holds the person, or fails and stays open. One that finds nobody does nothing."""
 
 import gzip
-import io
-import zipfile
 from datetime import date
 
 import polars as pl
 import pytest
 
 from dataset_platform.lifecycle.erasure.text_search import required_words
-from dataset_platform_tests.lifecycle.erasure.scenarios import derive, problems
+from dataset_platform_tests.lifecycle.erasure.scenarios import JO, PEOPLE, WHERE, derive, failure, problems, zipped
 from dataset_platform_tests.workbooks import workbook
-
-JO = "jo@example.com"
-WHERE = f"email = '{JO}'"
-PEOPLE = f"id,email\n1,{JO}\n2,al@example.com\n"
-
-
-def failure(report) -> str:
-    assert report.status == "failure"
-    return " ".join(error.message for error in report.errors)
-
-
-def zipped(**members) -> bytes:
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name.replace("_", "."), content)
-    return data.getvalue()
 
 
 @pytest.mark.parametrize(
