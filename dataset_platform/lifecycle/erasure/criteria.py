@@ -1,11 +1,13 @@
-"""How the user names the rows to erase: by a SQL condition, or by one value in some columns."""
+"""How the user names the rows to erase: by a SQL condition, or by one value in some columns.
+
+Both kinds have the same three members. They are personal data, so they have no `repr`.
+"""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 import polars as pl
 
@@ -30,20 +32,6 @@ _INNER_APOSTROPHE = r"\b'\b"
 """Inside a word, an apostrophe is part of an address: o'brien@example.com is not brien@example.com."""
 
 
-class ErasureCriteria(Protocol):
-    """The user's description of the rows. It is personal data, so implementations have no `repr`."""
-
-    @property
-    def identity(self) -> str:
-        """A text that is the same for a second run of the same command."""
-
-    def matcher(self, config: DatasetConfig, columns: Columns, preparations: Sequence[Preparation]) -> RowMatcher:
-        """Raises ConfigError if the criteria do not suit the columns."""
-
-    def blocklist_condition(self, matcher: RowMatcher, matched_values: Sequence[pl.DataFrame]) -> str | None:
-        """The SQL condition that later loads are to skip. `matched_values` are those that the search found."""
-
-
 @dataclass(frozen=True, repr=False)
 class SqlCriteria:
     """The rows that satisfy a SQL condition."""
@@ -52,12 +40,15 @@ class SqlCriteria:
 
     @property
     def identity(self) -> str:
+        """A text that is the same for a second run of the same command."""
         return self.sql
 
     def matcher(self, config: DatasetConfig, columns: Columns, preparations: Sequence[Preparation]) -> RowMatcher:
+        """Raises ConfigError if the criteria do not suit the columns."""
         return matcher_from_sql(self.sql, config, columns)
 
     def blocklist_condition(self, matcher: RowMatcher, matched_values: Sequence[pl.DataFrame]) -> str | None:
+        """The SQL condition that later loads are to skip. `matched_values` are those that the search found."""
         return self.sql
 
 
@@ -165,6 +156,9 @@ class ValueCriteria:
         if len(self.country_codes) > 1:
             raise ConfigError("The value matches phone numbers of several countries. Write it with its country code.")
         return texts.is_in(pl.Series(matching_texts, dtype=pl.String).implode())
+
+
+ErasureCriteria = SqlCriteria | ValueCriteria
 
 
 def _with_plus_prefix(number: str) -> str:

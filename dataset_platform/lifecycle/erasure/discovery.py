@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from dataset_platform import log
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.lifecycle.change import ChangeContext
 from dataset_platform.lifecycle.erasure.criteria import ErasureCriteria
 from dataset_platform.lifecycle.erasure.downstream import DownstreamDataset, find_downstream
@@ -23,15 +24,19 @@ from dataset_platform.lifecycle.erasure.search import (
     table_contains_values,
 )
 from dataset_platform.lifecycle.erasure.sink_erasure import SinkErasure
+from dataset_platform.lifecycle.erasure.text_search import TextSearch
 
 
 @dataclass
 class Discovery:
     """What the search of an erasure found."""
 
+    dataset: DatasetSpec
+    """Where the erasure started."""
+    record: ErasureRecord
     hashes: ErasureHashes
     matches: DatasetMatches
-    """In the dataset where the erasure started."""
+    """In that dataset."""
     matched_values: list[pl.DataFrame]
     """The values of the condition's columns that satisfied it."""
     downstream: list[DownstreamDataset]
@@ -39,6 +44,10 @@ class Discovery:
     """Downstream tables that are damaged, or whose YAML is invalid or gone."""
     sinks: dict[str, SinkErasure] = field(default_factory=dict)
     """By the id of their dataset."""
+
+    @property
+    def text_search(self) -> TextSearch:
+        return self.matches.matcher.text_search
 
     def is_exact(self, downstream: DownstreamDataset) -> bool:
         """Whether the dataset's matcher finds every row that came from the erased rows."""
@@ -69,9 +78,9 @@ def discover(context: ChangeContext, record: ErasureRecord, criteria: ErasureCri
     if matches.keys is not None:
         hashes.add_keys(matches.keys)
     downstream, unreachable_ids = find_downstream(dataset, keyed_matcher)
-    discovery = Discovery(hashes, matches, matched_values, downstream, unreachable_ids)
+    discovery = Discovery(dataset, record, hashes, matches, matched_values, downstream, unreachable_ids)
     _follow_renames(record, dataset.id, downstream)
-    _select_affected(context, record, discovery, has_criteria=criteria is not None)
+    _select_affected(context, discovery, has_criteria=criteria is not None)
     log.debug("erasure scope", pending=record.pending, unreachable=unreachable_ids, resumed=record.is_searched)
     return discovery
 
@@ -101,16 +110,15 @@ def _follow_renames(record: ErasureRecord, root_id: str, all_downstream: list[Do
         record.follow_rename(recorded_ids.get(downstream.table_id, current_id), current_id)
 
 
-def _select_affected(
-    context: ChangeContext, record: ErasureRecord, discovery: Discovery, *, has_criteria: bool
-) -> None:
+def _select_affected(context: ChangeContext, discovery: Discovery, *, has_criteria: bool) -> None:
     """Fills `record.pending`, `record.affected` and `discovery.sinks`.
 
     A dataset is affected if it has or had matching rows, if an earlier run did not finish in it, or if one of its
     inputs is affected. The sinks of other datasets are searched too, since they may hold rows that the lake has lost.
     """
     root = context.dataset
-    text_search = discovery.matches.matcher.text_search
+    record = discovery.record
+    text_search = discovery.text_search
     unfinished_ids = {*record.pending, *(record.affected.keys() - record.reached_at.keys())}
     searches_all_sinks = has_criteria or not record.is_run_complete
 

@@ -137,7 +137,7 @@ class ErasureRun:
             raise
         matches = self._discovery.matches
         # Also needed outside a dry run: this search collects the texts that a later run has to recognize.
-        leftovers = find_leftovers(self._dataset, record, self._discovery, is_erased=False)
+        leftovers = find_leftovers(self._discovery, is_erased=False)
         self.has_found = matches.has_match or is_resumed or bool(record.pending or record.seen_in)
 
         notes = [*self._change_table(context), *self._notes_on_other_places()]
@@ -221,7 +221,7 @@ class ErasureRun:
         sink_results = self._finish_own_dataset(context)
         for downstream in self._discovery.downstream:
             sink_results += self._finish_downstream(context, downstream)
-        record.leftovers = find_leftovers(self._dataset, record, self._discovery, is_erased=True)
+        record.leftovers = find_leftovers(self._discovery, is_erased=True)
         record.is_run_complete = True
         problems = record.problems(self._folder)
         if problems:
