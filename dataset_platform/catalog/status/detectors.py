@@ -17,7 +17,7 @@ from dataset_platform.checks.freshness import data_age
 from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
-from dataset_platform.lifecycle.erasure.records import open_erasure_problems
+from dataset_platform.lifecycle.erasure.records import open_erasures
 from dataset_platform.loading.quarantine import open_quarantined_rows
 from dataset_platform.sinks import problems as sinks
 from dataset_platform.sinks.erasure_queue import ErasureQueue
@@ -204,9 +204,10 @@ def external_change_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Pr
 
 def erasure_problems(dataset_id: str, table_folder: StoragePath, *, has_yaml: bool) -> Iterator[Problem]:
     """Open erasures. Those that wait for a sink are listed here only without valid YAML, else by `sink_problems`."""
-    for problem in open_erasure_problems(table_folder):
-        message = "An erasure is not finished."
-        yield Problem(dataset_id, "unfinished_erasure", problem.erasure_id, problem.since, message, problem.message)
+    message = "An erasure is not finished."
+    for record in open_erasures(table_folder):
+        for step in record.problems(table_folder):
+            yield Problem(dataset_id, "unfinished_erasure", record.id, record.started_at, message, step)
     if not has_yaml:
         step = f"Fix or restore the YAML of {dataset_id}, then run: dsp maintain {dataset_id}"
         for entry in ErasureQueue(table_folder).entries():
