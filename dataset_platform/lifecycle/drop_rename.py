@@ -57,7 +57,7 @@ def describe_drop(folder: StoragePath) -> str:
             lines.append("Its blocklist goes too, so later loads can bring erased people back.")
     if problems := open_erasure_problems(folder):
         lines.append("It also forgets these open erasures, without finishing them:")
-        lines += [problem.message for problem in problems]
+        lines += problems
     return "\n".join(lines)
 
 

@@ -61,7 +61,7 @@ def maintain(dataset: DatasetSpec, request: LoadRequest) -> Report:
 
 def _erasure_problems(dataset: DatasetSpec, reports: list[Report], sink_results: list[SinkErasureResult]) -> list[str]:
     """Why erasures are still open, without repeats."""
-    problems = [problem.message for problem in open_erasure_problems(dataset.table_folder)]
+    problems = open_erasure_problems(dataset.table_folder)
     if problems:
         problems = [error.without_values for report in reports for error in report.errors] + problems
     problems += [result.message for result in sink_results if result.is_open]

@@ -4,7 +4,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.change import ChangePlan
 from dataset_platform.lifecycle.erasure.criteria import ErasureCriteria
-from dataset_platform.lifecycle.erasure.records import ErasureRecord, open_erasure_problems, open_erasures
+from dataset_platform.lifecycle.erasure.records import ErasureRecord, open_erasures
 from dataset_platform.lifecycle.erasure.run import ErasureRun
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.sinks.erasure_queue import ErasureQueue
@@ -65,11 +65,11 @@ def refuse_drop_while_sinks_wait(table_folder: StoragePath) -> None:
 
 def describe_dismissal(dataset: DatasetSpec, erasure_id: str | None) -> str:
     """What `dismiss_erasures` would close. Raises ConfigError if there is nothing that can be dismissed."""
-    ids = [record.id for record in _records_to_dismiss(dataset, erasure_id)]
-    lines = [problem.message for problem in open_erasure_problems(dataset.table_folder) if problem.erasure_id in ids]
+    records = _records_to_dismiss(dataset, erasure_id)
+    lines = [problem for record in records for problem in record.problems(dataset.table_folder)]
     if erasure_id is None:
         lines += [entry.description for entry in ErasureQueue(dataset.table_folder).entries()]
-    if not ids and not lines:
+    if not records and not lines:
         raise ConfigError(f"{dataset.id} has no open erasure.")
     return "\n".join(["This will close these problems without erasing anything more:", *dict.fromkeys(lines)])
 

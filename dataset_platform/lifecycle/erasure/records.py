@@ -5,7 +5,6 @@ value and no condition. A second file beside it has the salted hashes by which a
 """
 
 import secrets
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
@@ -101,16 +100,6 @@ class ErasureRecord(BaseModel):
         return table_folder / RECORDS_FOLDER / f"{self.id}{suffix}"
 
 
-@dataclass(frozen=True)
-class ErasureProblem:
-    """One reason why an erasure is still open."""
-
-    erasure_id: str
-    since: datetime
-    message: str
-    """Includes the next step, and no value."""
-
-
 def open_erasures(table_folder: StoragePath) -> list[ErasureRecord]:
     """The records of the dataset's open erasures, oldest first."""
     records = []
@@ -124,13 +113,9 @@ def open_erasures(table_folder: StoragePath) -> list[ErasureRecord]:
     return records
 
 
-def open_erasure_problems(table_folder: StoragePath) -> list[ErasureProblem]:
-    """What keeps the dataset's erasures open. It reads no table and no YAML."""
-    return [
-        ErasureProblem(record.id, record.started_at, message)
-        for record in open_erasures(table_folder)
-        for message in record.problems(table_folder)
-    ]
+def open_erasure_problems(table_folder: StoragePath) -> list[str]:
+    """What keeps the dataset's erasures open, each with its next step. It reads no table and no YAML."""
+    return [message for record in open_erasures(table_folder) for message in record.problems(table_folder)]
 
 
 def delete_unused_hashes(table_folder: StoragePath) -> None:

@@ -31,7 +31,7 @@ def spread_everywhere(project):
 
 
 def problems(project):
-    return [problem.message for problem in open_erasure_problems(project.table_folder)]
+    return open_erasure_problems(project.table_folder)
 
 
 def derive(project, name, sql, mode="replace"):
