@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.arrow_types import polars_compatible_schema
 from dataset_platform.readers.byte_source import ByteSource, iter_rejecting_parser_errors, rejecting_parser_errors
 from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, check_column_count
-from dataset_platform.schema.types import MAX_PRECISION
 
 MAX_CHUNK_ROWS = 64 * 1024
 MAX_CHUNK_BYTES = 16 * 2**20
@@ -39,31 +39,6 @@ def read(source: ByteSource, settings: Format) -> ParsedFile:
                 next_row += rows.height
 
     return ParsedFile(schema.names, chunks, value_kind="typed", unit="row")
-
-
-def polars_compatible_schema(schema: pa.Schema) -> pa.Schema:
-    """Types that hold the same values and that Polars accepts. Each column is named by its position."""
-    return pa.schema(
-        [(str(position), _compatible_type(field.type, field.name)) for position, field in enumerate(schema)]
-    )
-
-
-def _compatible_type(arrow_type: pa.DataType, column: str) -> pa.DataType:
-    if pa.types.is_dictionary(arrow_type):
-        return _compatible_type(arrow_type.value_type, column)
-    if pa.types.is_timestamp(arrow_type) and arrow_type.tz:
-        return pa.timestamp(arrow_type.unit, "UTC")
-    if pa.types.is_decimal(arrow_type):
-        if arrow_type.precision > MAX_PRECISION:
-            raise Rejected(Finding(f"has decimals of more than {MAX_PRECISION} digits, the limit", column=column))
-        return pa.decimal128(arrow_type.precision, arrow_type.scale)
-    if pa.types.is_map(arrow_type):
-        return pa.map_(_compatible_type(arrow_type.key_type, column), _compatible_type(arrow_type.item_type, column))
-    if pa.types.is_struct(arrow_type):
-        return pa.struct([(field.name, _compatible_type(field.type, column)) for field in arrow_type])
-    if pa.types.is_nested(arrow_type):
-        return pa.large_list(_compatible_type(arrow_type.value_type, column))
-    return arrow_type
 
 
 def _batches_or_empty(file: pq.ParquetFile, schema: pa.Schema) -> Iterable[pa.RecordBatch | pa.Table]:
