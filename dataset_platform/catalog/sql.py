@@ -12,7 +12,7 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.config.sql import datasets_in
 from dataset_platform.errors import ConfigError
 from dataset_platform.loading.request import user_trigger
-from dataset_platform.readers.parquet import polars_compatible_schema
+from dataset_platform.readers.arrow_types import polars_compatible_schema
 from dataset_platform.schema.names import unique_name
 from dataset_platform.sources.derived.function_access import check_function_may_open
 from dataset_platform.sources.derived.inputs import InputTable

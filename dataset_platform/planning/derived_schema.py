@@ -24,7 +24,7 @@ from dataset_platform.errors import Rejected, SourceError
 from dataset_platform.lineage import result_origins
 from dataset_platform.planning.column_references import column_references
 from dataset_platform.planning.predicted_schema import PredictedSchema, SchemasById, with_declared_columns
-from dataset_platform.readers.parquet import polars_compatible_schema
+from dataset_platform.readers.arrow_types import polars_compatible_schema
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.dtypes import column_type_of
 from dataset_platform.schema.types import UNKNOWN, ColumnType

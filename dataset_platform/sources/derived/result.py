@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.conform.row_errors import values_as_text
+from dataset_platform.readers.arrow_types import polars_compatible_schema
 from dataset_platform.readers.byte_source import ByteSource
-from dataset_platform.readers.parquet import polars_compatible_schema
 from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, check_column_count
 from dataset_platform.schema.columns import LINE
 from dataset_platform.store.ledger.fingerprints import literal_text
