@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.arrow_types import polars_compatible_schema
+from dataset_platform.readers.arrow_types import polars_compatible_schema, to_polars
 from dataset_platform.readers.byte_source import ByteSource, iter_rejecting_parser_errors, rejecting_parser_errors
 from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, check_column_count
 
@@ -24,7 +24,7 @@ def read(source: ByteSource, settings: Format) -> ParsedFile:
             column.path for column in file.schema if column.physical_type == "INT96" and column.path in schema.names
         ]
     check_column_count(len(schema))
-    polars_schema = polars_compatible_schema(schema)
+    polars_compatible_schema(schema)  # rejects a type that cannot be stored, before any row is read
     if int96_columns:
         _reject_nanoseconds(source, int96_columns)
 
@@ -34,7 +34,7 @@ def read(source: ByteSource, settings: Format) -> ParsedFile:
             for batch in iter_rejecting_parser_errors(_batches_or_empty(file, schema), _explain_error):
                 with rejecting_parser_errors(_explain_error):
                     batch.validate(full=True)  # text that is not UTF-8 would make the whole table unreadable
-                    rows = pl.DataFrame(batch.rename_columns(polars_schema.names).cast(polars_schema))
+                    rows = to_polars(batch)
                 yield RawChunk(rows.get_columns(), pl.int_range(next_row, next_row + rows.height, eager=True))
                 next_row += rows.height
 
