@@ -8,7 +8,7 @@ from dataset_platform.config.models.source import FixedWidthField, Format
 from dataset_platform.readers import text_file
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.cells import clean_cells
-from dataset_platform.readers.parsed_file import MalformedRow, ParsedFile, RawChunk, check_column_count
+from dataset_platform.readers.parsed_file import MalformedRow, ParsedFile, RawChunk
 from dataset_platform.schema.columns import LINE
 
 _TEXT = pl.col("text")
@@ -17,7 +17,6 @@ _LINE_LENGTH_FIX = "Fix the line or the layout. If it is not data, set source.fo
 
 def read(source: ByteSource, settings: Format) -> ParsedFile:
     fields = [field for field in settings.fields if not field.is_filler]
-    check_column_count(len(fields))
     header_rows = settings.header_rows or (1 if settings.header else 0)
     first_line = (settings.skip_rows or 0) + header_rows + 1
     width = settings.fields[-1].end

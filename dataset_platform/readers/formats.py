@@ -1,4 +1,4 @@
-"""The entry to the readers: detects a file's format, and calls its reader.
+"""The entry to the readers: detects a file's format, calls its reader, and checks the limit on columns.
 
 The formats are registered in `config/file_formats.py`.
 """
@@ -13,7 +13,7 @@ from dataset_platform.config.file_formats import FILE_FORMATS
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import ByteSource, is_remainder
-from dataset_platform.readers.parsed_file import ParsedFile
+from dataset_platform.readers.parsed_file import ParsedFile, check_column_count
 
 
 def read_file(source: ByteSource, settings: Format) -> ParsedFile:
@@ -61,4 +61,6 @@ def _open(source: ByteSource, settings: Format) -> ParsedFile:
         name = detect_format(source, settings)
         read = import_module(FILE_FORMATS[name].reader).read
     with log.step("open file", format=name, compression=source.compression, bytes=source.size):
-        return read(source, settings)
+        parsed_file = read(source, settings)
+    check_column_count(len(parsed_file.headers))
+    return parsed_file

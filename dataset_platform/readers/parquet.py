@@ -11,7 +11,7 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.arrow_types import polars_compatible_schema, to_polars
 from dataset_platform.readers.byte_source import ByteSource, iter_rejecting_parser_errors, rejecting_parser_errors
-from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, check_column_count
+from dataset_platform.readers.parsed_file import ParsedFile, RawChunk
 
 MAX_CHUNK_ROWS = 64 * 1024
 MAX_CHUNK_BYTES = 16 * 2**20
@@ -23,7 +23,6 @@ def read(source: ByteSource, settings: Format) -> ParsedFile:
         int96_columns = [
             column.path for column in file.schema if column.physical_type == "INT96" and column.path in schema.names
         ]
-    check_column_count(len(schema))
     polars_compatible_schema(schema)  # rejects a type that cannot be stored, before any row is read
     if int96_columns:
         _reject_nanoseconds(source, int96_columns)

@@ -141,5 +141,6 @@ EMPTY_FILE = ParsedFile([], lambda: iter(()))
 
 
 def check_column_count(count: int) -> None:
+    """Reject too many columns. `formats.py` does this for the headers that any reader returns."""
     if count > MAX_COLUMNS:
         raise Rejected(Finding(f"has {count:,} columns or more; the limit is {MAX_COLUMNS:,}"))

@@ -134,6 +134,7 @@ class SchemaSampler:
             raise self._failure
 
     def _learn(self, chunk: AnyRecordChunk) -> None:
+        """Add the chunk's keys and shapes. Keys keep coming after the file is opened, so they are counted here too."""
         if isinstance(chunk, FlatChunk):
             shapes = {key: SCALAR_SHAPE if key in chunk.template.hints else NO_SHAPE for key in chunk.template.keys}
             check_column_count(len(self.shapes.keys() | shapes))

@@ -11,7 +11,10 @@ from pydantic import ValidationError
 
 from dataset_platform.config.file_formats import FILE_FORMATS, FileFormat
 from dataset_platform.config.models.source import Format
-from dataset_platform.readers.parsed_file import ParsedFile, RawChunk
+from dataset_platform.errors import Rejected
+from dataset_platform.readers.byte_source import byte_sources
+from dataset_platform.readers.formats import read_file
+from dataset_platform.readers.parsed_file import MAX_COLUMNS, ParsedFile, RawChunk
 
 
 @pytest.mark.parametrize("name", FILE_FORMATS)
@@ -50,3 +53,13 @@ def test_a_new_format_needs_only_a_reader_and_its_registration(project, monkeypa
     monkeypatch.setitem(FILE_FORMATS, "words", FileFormat("words_reader", (".words",)))
     project.loads({"a.words": "Amount 1 2"})
     assert (project.types(), project.column("amount")) == ({"amount": "long"}, [1, 2])
+
+
+def test_the_limit_on_columns_holds_for_a_reader_that_does_not_check_it(tmp_path, monkeypatch):
+    too_wide = ParsedFile([f"c{number}" for number in range(MAX_COLUMNS + 1)], lambda: iter(()))
+    monkeypatch.setitem(sys.modules, "words_reader", SimpleNamespace(read=lambda source, settings: too_wide))
+    monkeypatch.setitem(FILE_FORMATS, "words", FileFormat("words_reader", (".words",)))
+    path = tmp_path / "a.words"
+    path.touch()
+    with pytest.raises(Rejected, match="the limit is 5,000"):
+        read_file(byte_sources(path, Format())[0], Format())

@@ -22,7 +22,7 @@ from dataset_platform.readers.csv.dialect import CsvDialect, sample_rows, sniff_
 from dataset_platform.readers.csv.fast_path import read_plain_chunks
 from dataset_platform.readers.layout.footer import data_chunks
 from dataset_platform.readers.layout.header import SampleRow, TableLayout, find_layout
-from dataset_platform.readers.parsed_file import EMPTY_FILE, MalformedRow, ParsedFile, RawChunk, check_column_count
+from dataset_platform.readers.parsed_file import EMPTY_FILE, MalformedRow, ParsedFile, RawChunk
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
 from dataset_platform.schema.columns import LINE
 
@@ -46,7 +46,6 @@ def read(source: ByteSource, settings: Format) -> ParsedFile:
     if not rows:
         return EMPTY_FILE
     layout = find_layout(_pad_header(rows), settings)
-    check_column_count(len(layout.headers))
     _check_header_quotes(text_file.skip_lines(sample, layout.header_line - first_line), dialect, layout)
 
     def chunks(hints: LatestHints) -> Iterator[RawChunk]:

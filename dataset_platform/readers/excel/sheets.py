@@ -15,7 +15,7 @@ from dataset_platform.readers.byte_source import iter_rejecting_parser_errors
 from dataset_platform.readers.cells import clean_cells
 from dataset_platform.readers.layout.footer import data_chunks
 from dataset_platform.readers.layout.header import SAMPLE_ROWS, SampleRow, find_layout
-from dataset_platform.readers.parsed_file import EMPTY_FILE, ParsedFile, RawChunk, check_column_count
+from dataset_platform.readers.parsed_file import EMPTY_FILE, ParsedFile, RawChunk
 
 CHUNK_CELLS = 200_000
 NOT_A_WORKBOOK = Finding(
@@ -43,7 +43,6 @@ def read_sheet(sheet: CalamineSheet, settings: Format) -> ParsedFile:
     if not sample:
         return EMPTY_FILE
     width = len(sample[0].cells)
-    check_column_count(width)
     layout = find_layout(sample, settings)
 
     def chunks() -> Iterator[RawChunk]:
