@@ -33,6 +33,10 @@ _PULL_CHUNK_RECORDS = 5_000
 _REMAINDER_METADATA_KEY = b"dsp.reading"
 _REMAINDER_CHUNK_ROWS = 20_000
 
+# Stored keys whose words differ from the names in the code.
+_TEXT_TYPES_KEY = "spelled"
+_INFERRED_FORMATS_KEY = "proven"
+
 
 @dataclass
 class PullMetadata:
@@ -41,8 +45,18 @@ class PullMetadata:
     are_records: bool = False
     """Whether the file has JSON records in RECORD_COLUMN, rather than typed columns."""
     cursor_keys: list[str] = field(default_factory=list)
-    spelled: dict[int, str] = field(default_factory=dict)
+    text_types: dict[int, str] = field(default_factory=dict)
     """`ParsedFile.text_types`, with each type as its name."""
+
+    def to_json(self) -> str:
+        stored = {"are_records": self.are_records, "cursor_keys": self.cursor_keys, _TEXT_TYPES_KEY: self.text_types}
+        return json.dumps(stored)
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "PullMetadata":
+        stored = json.loads(text)
+        text_types = {int(position): name for position, name in stored.pop(_TEXT_TYPES_KEY, {}).items()}
+        return cls(**stored, text_types=text_types)
 
 
 class RemainderTable(NamedTuple):
@@ -61,9 +75,9 @@ def tombstone_header(key: str) -> str:
 
 def read_pull(source: ByteSource, settings: Format) -> ParsedFile:
     with source.seekable() as stream:
-        metadata = PullMetadata(**json.loads(pq.read_metadata(stream).metadata[PULL_METADATA_KEY.encode()]))
+        metadata = PullMetadata.from_json(pq.read_metadata(stream).metadata[PULL_METADATA_KEY.encode()])
     if not metadata.are_records:
-        return replace(parquet.read(source, settings), text_types=_parse_text_types(metadata.spelled))
+        return replace(parquet.read(source, settings), text_types=_parse_text_types(metadata.text_types))
 
     def records() -> Iterator[RecordChunk]:
         next_number = 1
@@ -100,15 +114,15 @@ def read_remainder(source: ByteSource, settings: Format) -> ParsedFile:
 
     if value_kind in ("json", "xml"):
         parsed_file = read_records(records, value_kind, unit=metadata["unit"]).with_full_schema()
-        return replace(parsed_file, inferred_formats=metadata["proven"])
+        return replace(parsed_file, inferred_formats=metadata[_INFERRED_FORMATS_KEY])
     return ParsedFile(
         headers,
         chunks,
         value_kind,
         numeric_columns=frozenset(metadata["numeric"]),
-        text_types=_parse_text_types(metadata.get("spelled", {})),
+        text_types=_parse_text_types(metadata.get(_TEXT_TYPES_KEY, {})),
         decimal_point_implied=metadata["decimal_point_implied"],
-        inferred_formats=metadata["proven"],
+        inferred_formats=metadata[_INFERRED_FORMATS_KEY],
         unit=metadata["unit"],
     )
 
@@ -130,8 +144,8 @@ def _write_remainder(table: RemainderTable, path: Path) -> None:
         "decimal_point_implied": parsed_file.decimal_point_implied,
         "unit": parsed_file.unit,
         "numeric": sorted(parsed_file.numeric_columns),
-        "spelled": {position: str(column_type) for position, column_type in parsed_file.text_types.items()},
-        "proven": dict(table.inferred_formats),
+        _TEXT_TYPES_KEY: {position: str(column_type) for position, column_type in parsed_file.text_types.items()},
+        _INFERRED_FORMATS_KEY: dict(table.inferred_formats),
     }
     is_kept = ~pl.col(LINE).is_in(table.excluded_lines.implode())
     parts = (_remainder_rows(chunk, parsed_file).filter(is_kept).to_arrow() for chunk in parsed_file.chunks())
