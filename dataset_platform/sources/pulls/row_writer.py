@@ -1,6 +1,5 @@
 """Where a connector writes its rows: a Parquet file, in the form that `readers/internal_formats.py` reads."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -122,13 +121,13 @@ class RowWriter:
         assert self._parquet is not None
         for position, column in enumerate(self._columns):
             if position in self._growing_types:
-                self.metadata.spelled[position] = str(self._growing_types[position].type)
+                self.metadata.text_types[position] = str(self._growing_types[position].type)
             elif column.logical_type:
-                self.metadata.spelled[position] = str(column.logical_type)
+                self.metadata.text_types[position] = str(column.logical_type)
         self._background.shutdown()
         with self._parquet:
             self._wait_for_last_write()
-            self._parquet.add_key_value_metadata({PULL_METADATA_KEY: json.dumps(vars(self.metadata))})
+            self._parquet.add_key_value_metadata({PULL_METADATA_KEY: self.metadata.to_json()})
 
     def _wait_for_last_write(self) -> None:
         if self._last_write:
