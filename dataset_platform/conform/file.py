@@ -26,7 +26,7 @@ from dataset_platform.conform.prepare.steps import PreparingConverter
 from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows, RowErrors, quarantine_records
 from dataset_platform.conform.typed_column import TypedConverter
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.parsed_file import ChunkReader, ParsedFile, RawChunk, RawColumn, SampleMismatch
+from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, RawColumn, SampleMismatch
 from dataset_platform.readers.shapes import NO_SHAPE
 from dataset_platform.readers.type_hints import NO_HINTS, TypeHint
 from dataset_platform.schema.columns import LINE, Column, Columns
@@ -43,7 +43,7 @@ class ConformTarget:
     inferred_formats: Mapping[str, tuple[str, ...]]
     """By column, the decimal separators or date orders that earlier files proved."""
     header_mapping: Mapping[str, str] = field(default_factory=dict)
-    """Column names by header, as given with `--map`."""
+    """Column names by header, as given for this one load."""
     find_blocked: Callable[[ParsedFile, RawChunk, pl.DataFrame], pl.Series] | None = None
     """Gets each chunk with its typed rows, valid or not, and returns the lines that are on the blocklist."""
 
@@ -225,9 +225,9 @@ class _ChunkCaster:
                 has_yielded_rows |= chunk.rows is not None and chunk.rows.height > 0
 
     def _read_chunks(self) -> Iterator[RawChunk]:
-        reader = ChunkReader(self._parsed_file)
-        while (raw_chunk := reader.read(self._hints)) is not None:
-            yield raw_chunk
+        if self._parsed_file.hinted_chunks:
+            return self._parsed_file.hinted_chunks(lambda: self._hints)
+        return self._parsed_file.chunks()
 
     def _current_hints(self) -> dict[int, TypeHint]:
         hints = {}
@@ -319,7 +319,7 @@ def _hint_source(converter: ColumnConverter) -> TextConverter | None:
 
 
 def _expected_names(target: ConformTarget) -> set[str | None]:
-    """The columns that the table, the YAML or `--map` names. Any other column of a file is an extra one."""
+    """The columns that the table, the YAML or the header mapping names. Any other column of a file is an extra one."""
     config = target.config
     known = known_columns(config, target.columns)
     return {*known, *target.header_mapping.values(), *config.key, config.load.updated_at}

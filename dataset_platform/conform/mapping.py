@@ -28,7 +28,7 @@ def known_columns(config: DatasetConfig, stored: Columns) -> Columns:
 def map_headers(
     headers: list[str], config: DatasetConfig, stored: Columns, header_mapping: Mapping[str, str]
 ) -> list[str]:
-    """A column name for each header: a known column's, or a new one. `header_mapping` (`--map`) comes first."""
+    """A column name for each header: a known column's, or a new one. `header_mapping` comes first."""
     known = known_columns(config, stored)
     matches: dict[int, str] = {}
     for aliases in _aliases_by_priority(config, known, header_mapping):
@@ -58,7 +58,7 @@ def map_headers(
 def _aliases_by_priority(
     config: DatasetConfig, known: Columns, header_mapping: Mapping[str, str]
 ) -> Iterator[_Aliases]:
-    """First `--map`, then `from`, then the columns' stored headers, labels and names."""
+    """First `header_mapping`, then `from`, then the columns' stored headers, labels and names."""
     yield [(header, Column(name)) for header, name in header_mapping.items()]
 
     declared = {name: column for name, column in config.columns.items() if name in known}

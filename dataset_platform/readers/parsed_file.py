@@ -8,7 +8,7 @@ import polars as pl
 
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.shapes import JsonNumber, NestedShape
-from dataset_platform.readers.type_hints import NO_HINTS, LatestHints, TypeHints
+from dataset_platform.readers.type_hints import LatestHints, TypeHints
 from dataset_platform.schema.types import ColumnType
 
 MAX_COLUMNS = 5_000
@@ -104,32 +104,16 @@ class ParsedFile:
     """What was set or detected, as `dsp preview` shows it."""
     notes: list[Finding] = field(default_factory=list)
     hinted_chunks: Callable[[LatestHints], Iterator[RawChunk]] | None = None
-    """A fast path: like `chunks`, but it may cast columns by their type hints. `ChunkReader` calls it."""
+    """A fast path: like `chunks`, but it may cast columns by their type hints.
+
+    Readers parse a few chunks ahead, so new hints take effect later. `RawChunk.hints` says which were used.
+    """
     corrected_schema: Callable[[], "ParsedFile | None"] = lambda: None
     """If the headers and shapes come from a sample, reads to the end, and returns a new ParsedFile if they differ."""
 
     def with_full_schema(self) -> "ParsedFile":
         """The same file with the headers and shapes of all its records, at the cost of a pass."""
         return self.corrected_schema() or self
-
-
-class ChunkReader:
-    """One pass over a file, for a caller that has type hints."""
-
-    def __init__(self, parsed_file: ParsedFile) -> None:
-        self._hints = NO_HINTS
-        if parsed_file.hinted_chunks:
-            self._chunks = parsed_file.hinted_chunks(lambda: self._hints)
-        else:
-            self._chunks = parsed_file.chunks()
-
-    def read(self, hints: TypeHints) -> RawChunk | None:
-        """The next chunk, or None at the end.
-
-        Readers parse a few chunks ahead, so the hints take effect later. `RawChunk.hints` says which were used.
-        """
-        self._hints = hints
-        return next(self._chunks, None)
 
 
 class SampleMismatch(Exception):

@@ -58,7 +58,7 @@ class TypeHint:
 TypeHints = Mapping[int, TypeHint]
 """By column position. Never changed in place."""
 LatestHints = Callable[[], TypeHints]
-"""Inside a reader, gives the hints of the latest `ChunkReader.read`."""
+"""Gives a reader the hints that type inference has derived so far."""
 NO_HINTS: TypeHints = MappingProxyType({})
 BOOLEAN_HINT = TypeHint(pl.Boolean(), "true|false")
 
