@@ -12,7 +12,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
@@ -135,34 +134,27 @@ class CsvDialect:
         return "" if self.delimiter == " " else " *+"
 
 
-class _Fit(NamedTuple):
-    """How evenly a dialect splits the sample."""
-
-    share: float
-    """Of the rows that have the most common number of fields. It is 0 if no row has a second field."""
-    width: int
-    """That number of fields."""
-
-
 def sniff_dialect(sample: str, settings: Format, delimiter: str | None) -> CsvDialect:
     """Detect the delimiter, unless it is given, and the escape character. Rejects a file that two delimiters fit."""
     if delimiter:
         return _dialect_with(delimiter, sample, settings)
     present = [candidate for candidate in DELIMITERS if candidate in sample and candidate != settings.quote]
     dialects = [_dialect_with(candidate, sample, settings) for candidate in present]
-    fits = {dialect: _fit(sample, dialect) for dialect in dialects}
-    best_share = max((fit.share for fit in fits.values()), default=0)
+    rows = {dialect: sample_rows(sample, dialect, 1) for dialect in dialects}
+    shares = {dialect: _share_of_even_rows(rows[dialect]) for dialect in dialects}
+    best_share = max(shares.values(), default=0)
     if not best_share:
         return _dialect_with(",", sample, settings)
-    tied = [dialect for dialect, fit in fits.items() if fit.share == best_share]
+    tied = [dialect for dialect in dialects if shares[dialect] == best_share]
     tied = [dialect for dialect in tied if dialect.has_valid_quotes(sample)] or tied
     if len(tied) == 1 or tied[0].delimiter == "\t" or best_share < 1:
         return tied[0]
     # Commas that come with a space, or between digits, belong to the values.
     if tied[0].delimiter == "," and not re.search(r"(?<!\d),(?! )|,(?![\d ])", sample):
         return tied[1]
-    widest, runner_up, *_ = sorted(tied, key=lambda dialect: -fits[dialect].width)
-    if fits[widest].width >= 2 * fits[runner_up].width:
+    widths = {dialect: _most_common_width(rows[dialect]) for dialect in tied}
+    widest, runner_up, *_ = sorted(tied, key=lambda dialect: -widths[dialect])
+    if widths[widest] >= 2 * widths[runner_up]:
         return widest
     names = " and ".join(f'"{dialect.delimiter}"' for dialect in tied)
     raise Rejected(Finding(f"both {names} split its rows evenly", fix="Set source.format.delimiter."))
@@ -198,16 +190,25 @@ def _dialect_with(delimiter: str, sample: str, settings: Format) -> CsvDialect:
     if settings.escape is not None or not re.search(rf"\\[{re.escape(delimiter + settings.quote)}]", sample):
         return as_set
     escaped = CsvDialect(delimiter, settings.quote, "\\", settings.multiline)
-    return max((as_set, escaped), key=lambda dialect: (dialect.has_valid_quotes(sample), _fit(sample, dialect).share))
+
+    def rank(dialect: CsvDialect) -> tuple[bool, float]:
+        return dialect.has_valid_quotes(sample), _share_of_even_rows(sample_rows(sample, dialect, 1))
+
+    return max((as_set, escaped), key=rank)
 
 
-def _fit(sample: str, dialect: CsvDialect) -> _Fit:
-    rows = sample_rows(sample, dialect, 1)
+def _most_common_width(rows: list[SampleRow]) -> int:
+    """The most common number of fields among the rows that have several. It is 1 if none has."""
     row_counts = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    if not row_counts:
-        return _Fit(0, 1)
-    width = max(row_counts, key=lambda width: (row_counts[width], width))
-    return _Fit(row_counts[width] / len(rows), width)
+    return max(row_counts, key=lambda width: (row_counts[width], width), default=1)
+
+
+def _share_of_even_rows(rows: list[SampleRow]) -> float:
+    """The share of the rows that have the most common width. It is 0 if no row has a second field."""
+    width = _most_common_width(rows)
+    if width == 1:
+        return 0
+    return sum(len(row.cells) == width for row in rows) / len(rows)
 
 
 def _match_end(pattern: str, text: str) -> int:
