@@ -1,7 +1,8 @@
 """The `sinks` section of a dataset: the database tables that it is pushed to (reverse ETL)."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator
 
@@ -10,7 +11,6 @@ from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.connections.databases import SqlConnection, dialect_of
 from dataset_platform.config.models.fields import ColumnNames, Scalar, matching
 from dataset_platform.config.models.pulls import SqlSource
-from dataset_platform.config.models.sink_modes import SINK_MODES, SinkModeName
 from dataset_platform.schema.columns import VALID_FROM
 from dataset_platform.text import did_you_mean
 
@@ -24,6 +24,44 @@ SinkName = Annotated[
         r"[A-Za-z0-9]+(?:_[A-Za-z0-9]+)*", "a sink's name has only ASCII letters and digits, with single _ between them"
     ),
 ]
+
+
+SinkModeName = Literal["replace", "append", "merge", "update"]
+
+
+@dataclass(frozen=True)
+class SinkMode:
+    """How a dataset's rows are combined with those in a sink's table. Code asks for a property, never for the name."""
+
+    name: SinkModeName
+    replaces: bool = False
+    """The table mirrors the dataset, and is emptied whenever that is needed."""
+    updates_rows: bool = False
+    """A row overwrites the table's row with the same key, so the sink needs a key."""
+    inserts_rows: bool = True
+    """Rows are added to the table, and the table is created if it is missing."""
+
+    @property
+    def appends(self) -> bool:
+        """Whether every row is added, and no row of the table is overwritten."""
+        return not (self.replaces or self.updates_rows)
+
+    @property
+    def upserts(self) -> bool:
+        """Whether known keys are updated and new ones inserted."""
+        return self.updates_rows and self.inserts_rows
+
+
+SINK_MODES: dict[str, SinkMode] = {
+    mode.name: mode
+    for mode in (
+        SinkMode("replace", replaces=True),
+        SinkMode("append"),
+        SinkMode("merge", updates_rows=True),
+        SinkMode("update", updates_rows=True, inserts_rows=False),
+    )
+}
+"""The modes by name, as the YAML and reports store them."""
 
 
 def _table_name(name: str) -> str:

@@ -11,7 +11,7 @@ from dataset_platform.config.models.modes import LOAD_MODES, ModeName
 from dataset_platform.loading.modes import STRATEGIES
 
 PACKAGE = Path(dataset_platform.__file__).parent
-MAY_LIST_MODES = {"config/models/modes.py", "config/models/sink_modes.py"}
+MAY_LIST_MODES = {"config/models/modes.py", "config/models/sinks.py"}
 
 
 def mode_names_in(node: ast.AST) -> list[str]:
