@@ -15,8 +15,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from dataset_platform.config.models.masking import MaskingRule
-from dataset_platform.config.models.sink_modes import SINK_MODES, SinkMode
-from dataset_platform.config.models.sinks import SinkConfig, sink_key
+from dataset_platform.config.models.sinks import SINK_MODES, SinkConfig, SinkMode, sink_key
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError
 from dataset_platform.privacy.masking.fingerprint import rule_fingerprint
