@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from dataset_platform.readers import records as survey
-from dataset_platform.readers import text_file
+from dataset_platform.readers import records, text_file
 from dataset_platform.readers.json import fast_path, reader
-from dataset_platform.readers.xml import reader as xml_records
+from dataset_platform.readers.xml import reader as xml_reader
 from dataset_platform.store import pending_commit
 
 COUNT = 60
@@ -19,7 +18,7 @@ def short_chunks(monkeypatch):
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 64)
     monkeypatch.setattr(reader, "MAX_CHUNK_CHARACTERS", 64)
     monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", 0)
-    monkeypatch.setattr(xml_records, "CHUNK_BYTES", -1)
+    monkeypatch.setattr(xml_reader, "CHUNK_BYTES", -1)
     monkeypatch.setattr(pending_commit, "TARGET_FILE_BYTES", 200)
 
 
@@ -48,9 +47,9 @@ def test_the_last_record_may_bring_a_key_or_a_shape(project, last, column, first
     project.assert_consistent()
 
 
-@pytest.mark.parametrize("room", [0, 2**20])
-def test_the_last_element_may_bring_a_child(project, monkeypatch, room):
-    monkeypatch.setattr(survey, "MAX_CACHED_BYTES", room)
+@pytest.mark.parametrize("max_bytes", [0, 2**20])
+def test_the_last_element_may_bring_a_child(project, monkeypatch, max_bytes):
+    monkeypatch.setattr(records, "MAX_CACHED_BYTES", max_bytes)
     project.loads(elements("<r><id>99</id><tag>a</tag><tag>b</tag></r>"))
     assert project.rows("id", "tag") == [*((n, None) for n in range(COUNT)), (99, ["a", "b"])]
 
@@ -72,7 +71,8 @@ def test_a_file_that_breaks_late_is_rejected_with_its_line(project):
 
 
 def test_a_file_that_matches_its_sample_is_parsed_once(project, monkeypatch):
-    passes, records = [], reader._JsonLines.records
-    monkeypatch.setattr(reader._JsonLines, "records", lambda self: passes.append(self) or records(self))
+    passes = []
+    read_records = reader._JsonLines.records
+    monkeypatch.setattr(reader._JsonLines, "records", lambda self: passes.append(self) or read_records(self))
     project.loads(lines(""))
     assert (len(passes), len(project.rows())) == (1, COUNT)

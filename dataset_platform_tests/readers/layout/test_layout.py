@@ -97,11 +97,11 @@ def test_very_long_rows_pass_in_small_chunks_and_the_footnotes_below_them_are_fo
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 100)
     path = tmp_path / "a.csv"
     path.write_text("a,b,c\n" + "".join(f"{n},x,y\n" for n in range(1_000)) + "\n" + "Source: our own survey,,\n" * 9)
-    reading = formats.read_file(byte_sources(path, Format())[0], Format())
-    blocks = list(reading.chunks())
-    assert [value for block in blocks for value in block.columns[0]] == [*map(str, range(1_000))]
-    assert max(len(block.lines) for block in blocks) < 250
-    assert [note.count for note in reading.notes] == [9]
+    parsed_file = formats.read_file(byte_sources(path, Format())[0], Format())
+    chunks = list(parsed_file.chunks())
+    assert [value for chunk in chunks for value in chunk.columns[0]] == [*map(str, range(1_000))]
+    assert max(len(chunk.lines) for chunk in chunks) < 250
+    assert [note.count for note in parsed_file.notes] == [9]
 
 
 def test_a_totals_row_is_found_although_a_few_other_rows_have_its_gap(project):
