@@ -166,6 +166,8 @@ class MySqlEngine(WritableEngine):
         self.execute(f"set time_zone = '+00:00', net_write_timeout = 3600, {time_limit}")
         if self.is_read_only:
             self.execute("set sql_mode = ''")
+            # By default GROUP_CONCAT ends after 1,024 bytes, and other warnings may crowd out the one that says so.
+            self.execute(f"set group_concat_max_len = {2**30}, max_error_count = 65535")
             self.execute("start transaction read only")
         else:
             self.execute(f"set sql_mode = '{_STRICT_SQL_MODE}', sql_notes = 1, sql_safe_updates = 0")
@@ -193,7 +195,7 @@ class MySqlEngine(WritableEngine):
             kind = ErrorKind.LOGIN_REFUSED
         return ClassifiedError(kind, message, str(code))
 
-    def describe_result(self, sql: str) -> list[Any]:
+    def result_fields(self, sql: str) -> list[Any]:
         """PyMySQL's descriptors for the columns of a query, which should give no rows."""
         self.execute(sql)
         fields = pymysql_internals.result_fields(self.cursor)

@@ -1,7 +1,7 @@
 """The connector for SQL databases: lists their tables, and builds and runs the query of a pull."""
 
-import pkgutil
 from datetime import date
+from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
@@ -19,13 +19,13 @@ from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
 from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, SqlReader, earliest_iso_text
 
-_READER_CLASSES = {
-    "postgres": "postgres:PostgresReader",
-    "mysql": "mysql:MySqlReader",
-    "sqlite": "sqlite:SqliteReader",
-    "snowflake": "snowflake:SnowflakeReader",
-    "tsql": "sql_server:SqlServerReader",
-    "oracle": "oracle:OracleReader",
+_READER_MODULES = {
+    "postgres": "postgres",
+    "mysql": "mysql",
+    "sqlite": "sqlite",
+    "snowflake": "snowflake",
+    "tsql": "sql_server",
+    "oracle": "oracle",
 }
 """By dialect. A module is imported on first use, like its driver."""
 _SUBQUERY_ALIAS = "q"
@@ -52,10 +52,10 @@ def declare(context: SqlContext, name: str) -> tuple[str, dict[str, Any]]:
 def pull(context: SqlContext, source: SqlSource, options: ExtractOptions, writer: RowWriter) -> None:
     """Write the source's rows: all of them, a sample, or those from the cursor's position on."""
     with open_for_reading(context) as engine:
-        reader: SqlReader[Any] = pkgutil.resolve_name(f"{__package__}.{_READER_CLASSES[engine.dialect]}")(engine)
+        reader: SqlReader = import_module(f"{__package__}.{_READER_MODULES[engine.dialect]}")
         table = find_table(context, engine.list_tables(), source.table)
         select = source_select(source, table, type(engine))
-        columns = reader.result_columns(select)
+        columns = reader.describe_result(engine, select)
         cursor = options.resolve_cursor([column.name for column in columns])
         writer.cursor_is_unique = cursor is not None and _is_primary_key(engine, source, table, cursor)
         if options.since and cursor:
@@ -68,7 +68,7 @@ def pull(context: SqlContext, source: SqlSource, options: ExtractOptions, writer
         if options.sample_rows:
             select = select.limit(options.sample_rows)
         with log.step("fetch rows", table=table.display_name, columns=len(columns), incremental=bool(options.since)):
-            reader.fetch(select, columns, cursor, writer)
+            reader.fetch(engine, select, columns, cursor, writer)
 
 
 def source_select(source: SqlSource, table: TableRef, engine_class: type[Engine]) -> exp.Select:
@@ -103,7 +103,7 @@ def _is_primary_key(engine: Engine, source: SqlSource, table: TableRef, column: 
 
 
 def _incremental_condition(
-    reader: SqlReader[Any], column: ResultColumn, start: CursorValue, *, include_nulls: bool
+    reader: SqlReader, column: ResultColumn, start: CursorValue, *, include_nulls: bool
 ) -> exp.Expr:
     """Selects at least the rows whose cursor is at or after `start`. The pull filters them exactly afterwards."""
     is_text = column.source.logical_type is None and column.source.arrow_type == pa.string()

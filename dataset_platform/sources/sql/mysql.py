@@ -11,7 +11,7 @@ from dataset_platform.db.mysql import MySqlEngine
 from dataset_platform.schema import types
 from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, SqlReader
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, select_sql
 
 _BINARY_CHARSET = 63
 _SMALL_INTEGERS = (FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.YEAR)
@@ -31,42 +31,46 @@ _TRUNCATION_WARNINGS = (1260, 1301)
 """GROUP_CONCAT truncated its result, or a function gave null for a result over max_allowed_packet."""
 
 
-class MySqlReader(SqlReader[MySqlEngine]):
-    """Refuses a result that the server has silently truncated, and reads zero dates as null."""
+def describe_result(engine: MySqlEngine, select: exp.Select) -> list[ResultColumn]:
+    return [
+        ResultColumn(_source_column(field), template=_TEMPLATES.get(field.type_code, "{0}"))
+        for field in engine.result_fields(select.limit(0).sql(engine.dialect))
+    ]
 
-    def result_columns(self, select: exp.Select) -> list[ResultColumn]:
-        # By default GROUP_CONCAT ends after 1,024 bytes, and other warnings may crowd out the one that says so.
-        self.engine.execute(f"set group_concat_max_len = {2**30}, max_error_count = 65535")
-        return [
-            ResultColumn(_source_column(field), template=_TEMPLATES.get(field.type_code, "{0}"))
-            for field in self.engine.describe_result(select.limit(0).sql(self.engine.dialect))
-        ]
 
-    def cursor_condition(self, column: ResultColumn, start: CursorValue) -> exp.Expr:
-        if isinstance(start, int):
-            return column.reference >= exp.Literal.number(start)
-        is_zero_date = column.reference < exp.Literal.string("0001-01-01")
-        return exp.or_(column.reference >= exp.Literal.string(str(start).removesuffix("+00:00")), is_zero_date)
+def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
+    if isinstance(start, int):
+        return column.reference >= exp.Literal.number(start)
+    is_zero_date = column.reference < exp.Literal.string("0001-01-01")
+    return exp.or_(column.reference >= exp.Literal.string(str(start).removesuffix("+00:00")), is_zero_date)
 
-    def _write_rows(self, select: exp.Select, columns: list[ResultColumn], writer: RowWriter) -> None:
-        super()._write_rows(select, columns, writer)
-        if any(int(code) in _TRUNCATION_WARNINGS for _, code, _ in self.engine.query("show warnings")):
-            fix = "Make the values of source.query shorter, or raise max_allowed_packet at the server."
-            raise self.engine.context.error("the database truncated a value that was too long for it", fix)
 
-    def _convert(self, values: tuple[Any, ...], column: ResultColumn, writer: RowWriter) -> pa.Array | pl.Series:
-        logical_type = column.source.logical_type
-        if column.source.arrow_type == pa.binary():
-            return pa.array(values, pa.binary())
-        text = pa.array(values, pa.string())
-        if logical_type is None or not logical_type.is_temporal:
-            return text
-        times = pl.Series(text)
-        is_zero_date = times.str.starts_with("0000-00-00").fill_null(False)
-        if is_zero_date.any():
-            writer.note(f"Zero dates in {column.name} were read as null.")
-            times = times.set(is_zero_date, None)
-        return times + "Z" if logical_type == types.TIMESTAMP_TZ else times
+def fetch(
+    engine: MySqlEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+) -> None:
+    """Refuses a result in which the server has silently truncated a value."""
+    writer.start([column.source for column in columns], cursor)
+    for batch in engine.fetch_batches(select_sql(select, columns, engine.dialect)):
+        writer.write([_convert(values, column, writer) for values, column in zip(batch, columns, strict=True)])
+    if any(int(code) in _TRUNCATION_WARNINGS for _, code, _ in engine.query("show warnings")):
+        fix = "Make the values of source.query shorter, or raise max_allowed_packet at the server."
+        raise engine.context.error("the database truncated a value that was too long for it", fix)
+
+
+def _convert(values: tuple[Any, ...], column: ResultColumn, writer: RowWriter) -> pa.Array | pl.Series:
+    """One column of a batch as text or bytes. Zero dates become null."""
+    logical_type = column.source.logical_type
+    if column.source.arrow_type == pa.binary():
+        return pa.array(values, pa.binary())
+    text = pa.array(values, pa.string())
+    if logical_type is None or not logical_type.is_temporal:
+        return text
+    times = pl.Series(text)
+    is_zero_date = times.str.starts_with("0000-00-00").fill_null(False)
+    if is_zero_date.any():
+        writer.note(f"Zero dates in {column.name} were read as null.")
+        times = times.set(is_zero_date, None)
+    return times + "Z" if logical_type == types.TIMESTAMP_TZ else times
 
 
 def _source_column(field: Any) -> SourceColumn:

@@ -15,7 +15,7 @@ from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
 from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, SqlReader, select_sql
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, select_sql
 
 _ARROW_TYPES = {
     "BOOLEAN": pa.bool_(),
@@ -51,36 +51,40 @@ _FLOATING_SCALE = -127
 _MAX_LONG_DIGITS = 18
 
 
-class OracleReader(SqlReader[OracleEngine]):
-    """Turns off the driver's own conversions, and refuses types that a table cannot hold."""
+def describe_result(engine: OracleEngine, select: exp.Select) -> list[ResultColumn]:
+    engine.execute(select.where("1 = 0").sql(engine.dialect))
+    columns = []
+    for field in engine.cursor.description:
+        type_name = "JSON" if field.is_oson else field.type_code.name.removeprefix("DB_TYPE_")
+        columns.append(result_column(field.name, type_name, field.precision, field.scale))
+    return columns
 
-    def result_columns(self, select: exp.Select) -> list[ResultColumn]:
-        self.engine.execute(select.where("1 = 0").sql(self.engine.dialect))
-        columns = []
-        for field in self.engine.cursor.description:
-            type_name = "JSON" if field.is_oson else field.type_code.name.removeprefix("DB_TYPE_")
-            columns.append(result_column(field.name, type_name, field.precision, field.scale))
-        return columns
 
-    def cursor_condition(self, column: ResultColumn, start: CursorValue) -> exp.Expr:
-        return column.reference >= exp.var(cursor_literal(column.database_type, start))
+def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
+    return column.reference >= exp.var(cursor_literal(column.database_type, start))
 
-    def _write_rows(self, select: exp.Select, columns: list[ResultColumn], writer: RowWriter) -> None:
-        has_large_values = any(column.database_type.endswith(_LARGE_TYPE_ENDINGS) for column in columns)
-        with self.engine.connection.cursor() as cursor:
-            cursor.arraysize = _LARGE_ROWS_PER_ROUND_TRIP if has_large_values else _ROWS_PER_ROUND_TRIP
-            cursor.outputtypehandler = _fetch_unconverted
-            cursor.execute(select_sql(limit_by_rownum(select), columns, self.engine.dialect))
-            self._write_batches(column_batches(cursor), columns, writer)
 
-    def _convert(self, values: Sequence[Any], column: ResultColumn, writer: RowWriter) -> Sequence[Any]:
-        if column.database_type != "NUMBER":
-            return values
-        return [None if number is None else f"{number:f}" for number in values]
+def fetch(
+    engine: OracleEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+) -> None:
+    writer.start([column.source for column in columns], cursor)
+    has_large_values = any(column.database_type.endswith(_LARGE_TYPE_ENDINGS) for column in columns)
+    with engine.connection.cursor() as rows:
+        rows.arraysize = _LARGE_ROWS_PER_ROUND_TRIP if has_large_values else _ROWS_PER_ROUND_TRIP
+        rows.outputtypehandler = _fetch_unconverted
+        rows.execute(select_sql(limit_by_rownum(select), columns, engine.dialect))
+        for batch in column_batches(rows):
+            writer.write([_numbers_as_text(values, column) for values, column in zip(batch, columns, strict=True)])
+
+
+def _numbers_as_text(values: Sequence[Any], column: ResultColumn) -> Sequence[Any]:
+    if column.database_type != "NUMBER":
+        return values
+    return [None if number is None else f"{number:f}" for number in values]
 
 
 def result_column(name: str, type_name: str, precision: int | None, scale: int | None) -> ResultColumn:
-    """Maps one of Oracle's types to ours."""
+    """Maps one of Oracle's types to ours. Refuses a type that a table cannot hold."""
     if type_name in _ARROW_TYPES:
         return ResultColumn(SourceColumn(name, _ARROW_TYPES[type_name]), type_name)
     if type_name == "NUMBER":

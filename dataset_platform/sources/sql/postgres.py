@@ -11,7 +11,7 @@ from dataset_platform.schema import types
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, SqlReader, select_sql
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, select_sql
 
 _ARROW_TYPES = {
     "bool": pa.bool_(),
@@ -47,42 +47,46 @@ _EPOCH_DAYS = 10_957
 _MICROSECONDS_PER_DAY = 86_400_000_000
 
 
-class PostgresReader(SqlReader[PostgresEngine]):
-    """Asks psycopg2 for the result's types, which ADBC does not report exactly, and ADBC for the rows."""
+def describe_result(engine: PostgresEngine, select: exp.Select) -> list[ResultColumn]:
+    """Asks psycopg2, since ADBC does not report types exactly."""
+    engine.execute(select.limit(0).sql(engine.dialect))
+    fields = list(engine.cursor.description)
+    type_rows = engine.query(_TYPE_NAMES_QUERY, [[field.type_code for field in fields]])
+    type_names = {oid: name if is_array else name.lstrip(_ARRAY_PREFIX) for oid, name, is_array in type_rows}
+    return [result_column(field.name, type_names[field.type_code], field.precision, field.scale) for field in fields]
 
-    def result_columns(self, select: exp.Select) -> list[ResultColumn]:
-        self.engine.execute(select.limit(0).sql(self.engine.dialect))
-        fields = list(self.engine.cursor.description)
-        type_rows = self.engine.query(_TYPE_NAMES_QUERY, [[field.type_code for field in fields]])
-        type_names = {oid: name if is_array else name.lstrip(_ARRAY_PREFIX) for oid, name, is_array in type_rows}
-        return [
-            result_column(field.name, type_names[field.type_code], field.precision, field.scale) for field in fields
-        ]
 
-    def cursor_condition(self, column: ResultColumn, start: CursorValue) -> exp.Expr:
-        if isinstance(start, int):
-            return column.reference >= exp.Literal.number(start)
-        return column.reference >= exp.Literal.string(start.isoformat())
+def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
+    if isinstance(start, int):
+        return column.reference >= exp.Literal.number(start)
+    return column.reference >= exp.Literal.string(start.isoformat())
 
-    def _write_rows(self, select: exp.Select, columns: list[ResultColumn], writer: RowWriter) -> None:
-        with self.engine.arrow_batches(select_sql(select, columns, self.engine.dialect)) as batches:
-            self._write_batches((batch.columns for batch in batches), columns, writer)
 
-    def _convert(self, values: pa.Array, column: ResultColumn, writer: RowWriter) -> pa.Array | pl.Series:
-        """Replaces infinity. It is stored as an end of the integer range, which overflows when ADBC adds the epoch."""
-        if not pa.types.is_temporal(values.type):
-            return values
-        if values.type == pa.date32():
-            negative_infinity = _EPOCH_DAYS - 2**31
-        else:
-            negative_infinity = _EPOCH_DAYS * _MICROSECONDS_PER_DAY - 2**63
-        infinities = [negative_infinity - 1, negative_infinity]
-        times = pl.Series(values)
-        if not times.to_physical().is_in(infinities).any():
-            return values
-        writer.note(f"In {column.name}, infinity was read as the end of the year 9999, and -infinity as the year 1.")
-        replacements = pl.Series([datetime.max, datetime.min]).cast(times.dtype).to_physical()
-        return times.to_physical().replace(infinities, replacements).cast(times.dtype)
+def fetch(
+    engine: PostgresEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+) -> None:
+    writer.start([column.source for column in columns], cursor)
+    with engine.arrow_batches(select_sql(select, columns, engine.dialect)) as batches:
+        for batch in batches:
+            pairs = zip(batch.columns, columns, strict=True)
+            writer.write([_replace_infinity(values, column, writer) for values, column in pairs])
+
+
+def _replace_infinity(values: pa.Array, column: ResultColumn, writer: RowWriter) -> pa.Array | pl.Series:
+    """Infinity is stored as an end of the integer range, which overflows when ADBC adds the epoch."""
+    if not pa.types.is_temporal(values.type):
+        return values
+    if values.type == pa.date32():
+        negative_infinity = _EPOCH_DAYS - 2**31
+    else:
+        negative_infinity = _EPOCH_DAYS * _MICROSECONDS_PER_DAY - 2**63
+    infinities = [negative_infinity - 1, negative_infinity]
+    times = pl.Series(values)
+    if not times.to_physical().is_in(infinities).any():
+        return values
+    writer.note(f"In {column.name}, infinity was read as the end of the year 9999, and -infinity as the year 1.")
+    replacements = pl.Series([datetime.max, datetime.min]).cast(times.dtype).to_physical()
+    return times.to_physical().replace(infinities, replacements).cast(times.dtype)
 
 
 def result_column(name: str, type_name: str, precision: int | None, scale: int | None) -> ResultColumn:

@@ -1,17 +1,14 @@
 """What the reader for each database must do, and the parts that they share."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Any, Generic, TypeVar
+from typing import Any, Protocol
 
 from sqlglot import exp
 
-from dataset_platform.db.engine import Engine
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
 
-AnyEngine = TypeVar("AnyEngine", bound=Engine)
 CursorValue = int | date
 """A datetime is a date too."""
 
@@ -35,36 +32,19 @@ class ResultColumn:
         return exp.column(self.name, quoted=True)
 
 
-class SqlReader(ABC, Generic[AnyEngine]):
-    """Fetches the result of `SELECT * FROM (…) AS q …` from one kind of database."""
+class SqlReader(Protocol):
+    """The functions of one database's module. `engine` is that database's, and `select` is `SELECT * FROM (…) AS q`."""
 
-    def __init__(self, engine: AnyEngine) -> None:
-        self.engine = engine
-
-    @abstractmethod
-    def result_columns(self, select: exp.Select) -> list[ResultColumn]:
+    def describe_result(self, engine: Any, select: exp.Select, /) -> list[ResultColumn]:
         """The columns that the query would give, without reading its rows."""
 
-    @abstractmethod
-    def cursor_condition(self, column: ResultColumn, start: CursorValue) -> exp.Expr:
+    def cursor_condition(self, column: ResultColumn, start: CursorValue, /) -> exp.Expr:
         """The condition that a column which is not text is at or after `start`. It may let earlier rows through."""
 
-    def fetch(self, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter) -> None:
+    def fetch(
+        self, engine: Any, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter, /
+    ) -> None:
         """Start the writer, and stream the query's rows into it."""
-        writer.start([column.source for column in columns], cursor)
-        self._write_rows(select, columns, writer)
-
-    def _write_rows(self, select: exp.Select, columns: list[ResultColumn], writer: RowWriter) -> None:
-        sql = select_sql(select, columns, self.engine.dialect)
-        self._write_batches(self.engine.fetch_batches(sql), columns, writer)
-
-    def _write_batches(self, batches: Iterable[Sequence[Any]], columns: list[ResultColumn], writer: RowWriter) -> None:
-        for batch in batches:
-            writer.write([self._convert(values, column, writer) for values, column in zip(batch, columns, strict=True)])
-
-    def _convert(self, values: Any, column: ResultColumn, writer: RowWriter) -> Any:
-        """One column of a batch, from the driver's form to one that the writer takes."""
-        return values
 
 
 def select_sql(select: exp.Select, columns: Iterable[ResultColumn], dialect: str) -> str:

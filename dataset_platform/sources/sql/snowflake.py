@@ -11,7 +11,7 @@ from dataset_platform.db.snowflake import SnowflakeEngine
 from dataset_platform.schema import types
 from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, SqlReader, select_sql
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, select_sql
 
 _ARROW_TYPES = {
     "BOOLEAN": pa.bool_(),
@@ -38,35 +38,38 @@ Timestamps are among them because the driver fails on nanoseconds in the year 99
 _MAX_LONG_DIGITS = 18
 
 
-class SnowflakeReader(SqlReader[SnowflakeEngine]):
+def describe_result(engine: SnowflakeEngine, select: exp.Select) -> list[ResultColumn]:
+    return [_result_column(field) for field in engine.cursor.describe(select.sql(engine.dialect))]
+
+
+def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
+    if isinstance(start, int):
+        return column.reference >= exp.Literal.number(start)
+    sql_type = "date"
+    if isinstance(start, datetime):
+        sql_type = "timestamptz" if start.tzinfo else "timestampntz"
+    return column.reference >= exp.cast(exp.Literal.string(start.isoformat()), sql_type)
+
+
+def fetch(
+    engine: SnowflakeEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+) -> None:
     """Checks that as many rows arrive as Snowflake announced."""
+    writer.start([column.source for column in columns], cursor)
+    expected_rows = engine.execute(select_sql(select, columns, engine.dialect))
+    # The driver's fetch_arrow_batches fails when the width of integers changes between chunks.
+    for chunk in engine.cursor.get_result_batches() or ():
+        batch = chunk.to_arrow(engine.connection, number_to_decimal=True).columns
+        writer.write([_widen_integers(values, column) for values, column in zip(batch, columns, strict=True)])
+    if writer.count != expected_rows:
+        raise engine.context.transient_error(f"Snowflake sent {writer.count:,} rows of {expected_rows:,}")
 
-    def result_columns(self, select: exp.Select) -> list[ResultColumn]:
-        return [_result_column(field) for field in self.engine.cursor.describe(select.sql(self.engine.dialect))]
 
-    def cursor_condition(self, column: ResultColumn, start: CursorValue) -> exp.Expr:
-        if isinstance(start, int):
-            return column.reference >= exp.Literal.number(start)
-        sql_type = "date"
-        if isinstance(start, datetime):
-            sql_type = "timestamptz" if start.tzinfo else "timestampntz"
-        return column.reference >= exp.cast(exp.Literal.string(start.isoformat()), sql_type)
-
-    def _write_rows(self, select: exp.Select, columns: list[ResultColumn], writer: RowWriter) -> None:
-        engine = self.engine
-        expected_rows = engine.execute(select_sql(select, columns, engine.dialect))
-        # The driver's fetch_arrow_batches fails when the width of integers changes between chunks.
-        chunks = engine.cursor.get_result_batches() or ()
-        batches = (chunk.to_arrow(engine.connection, number_to_decimal=True).columns for chunk in chunks)
-        self._write_batches(batches, columns, writer)
-        if writer.count != expected_rows:
-            raise engine.context.transient_error(f"Snowflake sent {writer.count:,} rows of {expected_rows:,}")
-
-    def _convert(self, values: pa.ChunkedArray, column: ResultColumn, writer: RowWriter) -> pa.ChunkedArray:
-        """A chunk has the narrowest integer type that holds it. Arrow casts that only to a decimal that holds any."""
-        if pa.types.is_integer(values.type) and pa.types.is_decimal(column.source.arrow_type):
-            return values.cast(pa.decimal128(types.MAX_PRECISION, 0))
-        return values
+def _widen_integers(values: pa.ChunkedArray, column: ResultColumn) -> pa.ChunkedArray:
+    """A chunk has the narrowest integer type that holds it. Arrow casts that only to a decimal that holds any."""
+    if pa.types.is_integer(values.type) and pa.types.is_decimal(column.source.arrow_type):
+        return values.cast(pa.decimal128(types.MAX_PRECISION, 0))
+    return values
 
 
 def _result_column(field: Any) -> ResultColumn:

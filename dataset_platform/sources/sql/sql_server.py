@@ -7,8 +7,8 @@ from sqlglot import exp
 
 from dataset_platform.db.sql_server import SqlServerEngine
 from dataset_platform.schema import types
-from dataset_platform.sources.pulls.row_writer import SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, SqlReader
+from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, select_sql
 
 _ARROW_TYPES = {
     "bit": pa.bool_(),
@@ -44,20 +44,27 @@ _TEXT_TEMPLATES: dict[str, tuple[types.ColumnType | None, str]] = {
 """The types that are selected as text: the type that the text spells, and the SQL. Styles 23 and 126 are ISO 8601."""
 
 
-class SqlServerReader(SqlReader[SqlServerEngine]):
-    """Asks the server for the result's types. The driver cannot tell money from decimal, or a rowversion from bytes."""
+def describe_result(engine: SqlServerEngine, select: exp.Select) -> list[ResultColumn]:
+    """Asks the server, since the driver cannot tell money from decimal, or a rowversion from bytes."""
+    query_literal = "N" + engine.literal(select.sql(engine.dialect))
+    engine.execute(f"EXEC sys.sp_describe_first_result_set {query_literal}")
+    columns = []
+    for field in engine.cursor.fetchall():
+        type_name = (field.system_type_name or "").partition("(")[0]
+        columns.append(result_column(field.name, type_name, field.max_length, field.precision, field.scale))
+    return columns
 
-    def result_columns(self, select: exp.Select) -> list[ResultColumn]:
-        query_literal = "N" + self.engine.literal(select.sql(self.engine.dialect))
-        self.engine.execute(f"EXEC sys.sp_describe_first_result_set {query_literal}")
-        columns = []
-        for field in self.engine.cursor.fetchall():
-            type_name = (field.system_type_name or "").partition("(")[0]
-            columns.append(result_column(field.name, type_name, field.max_length, field.precision, field.scale))
-        return columns
 
-    def cursor_condition(self, column: ResultColumn, start: CursorValue) -> exp.Expr:
-        return column.reference >= exp.var(cursor_literal(column.database_type, start))
+def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
+    return column.reference >= exp.var(cursor_literal(column.database_type, start))
+
+
+def fetch(
+    engine: SqlServerEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+) -> None:
+    writer.start([column.source for column in columns], cursor)
+    for batch in engine.fetch_batches(select_sql(select, columns, engine.dialect)):
+        writer.write(batch)
 
 
 def result_column(name: str, type_name: str, length: int, precision: int, scale: int) -> ResultColumn:
