@@ -86,7 +86,7 @@ _COLUMNS_QUERY = """
     with recursive typed as (
         select attnum, attname, attgenerated, atttypid as type, atttypmod as modifier, attnotnull as required,
             format_type(atttypid, atttypmod)
-                || case when collisdeterministic is false then ' collate ' || attcollation::regcollation else '' end
+                || case when collisdeterministic is false then ' collate ' || quote_ident(collname) else '' end
                 as declared
         from pg_attribute left join pg_collation c on c.oid = attcollation
         where attrelid = %s and attnum > 0 and not attisdropped
@@ -101,6 +101,10 @@ _COLUMN_NAMES = """array(select attname::text from unnest({numbers}) with ordina
 _UNIQUE_INDEXES_QUERY = f"""
     select indisprimary, {_COLUMN_NAMES.format(numbers="(indkey::int2[])[0:indnkeyatts - 1]", table="indrelid")}
     from pg_index where indrelid = %s and indisunique
+"""
+_PRIMARY_KEY_QUERY = f"""
+    select {_COLUMN_NAMES.format(numbers="conkey", table="conrelid")}
+    from pg_constraint where conrelid = to_regclass(%s) and contype = 'p'
 """
 # In tgtype, 4 is INSERT and 16 is UPDATE. A rewrite rule on one of them counts as a trigger.
 _TRIGGERS_QUERY = """
@@ -188,6 +192,11 @@ class PostgresEngine(WritableEngine):
 
     def lock_table(self, table_sql: str) -> None:
         self.execute(f"lock table {table_sql} in share row exclusive mode")
+
+    def primary_key(self, table: TableRef) -> list[str]:
+        """Without `describe`, which needs PostgreSQL 12. A pull must also work on older servers."""
+        rows = self.query(_PRIMARY_KEY_QUERY, [self.quote_table(table)])
+        return rows[0][0] if rows else []
 
     def has_table(self, table: TableRef) -> bool:
         return bool(self.query(_TABLE_QUERY, [self.quote_table(table)]))

@@ -102,6 +102,15 @@ def test_the_catalog_gives_columns_keys_and_foreign_keys(engine):
     assert (key.parent[1], key.parent_columns, key.cascades_updates) == ("parent", ["b", "a"], False)
 
 
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_postgres_primary_key_is_found_without_the_catalog_of_recent_versions(engine, monkeypatch):
+    engine.execute('create table "100%" (a int, b int, c int unique, primary key (b, a))')
+    engine.execute("create table keyless (a int)")
+    monkeypatch.delattr(type(engine), "describe")
+    assert engine.primary_key(TableRef("public", "100%")) == ["b", "a"]
+    assert engine.primary_key(TableRef("public", "keyless")) == []
+
+
 def test_errors_of_every_database_get_the_same_kinds(engine):
     if engine.dialect == "sqlite":
         engine.execute("pragma foreign_keys = on")
