@@ -14,7 +14,6 @@ the value.
 
 import io
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 
 import polars as pl
@@ -61,16 +60,6 @@ class ChunkRange(BaseModel):
         return ChunkRange(last=self.after, chosen=self.chosen_before, masked=self.masked_before)
 
 
-@dataclass(frozen=True)
-class SavedChunk:
-    """The content of a `.rows` file."""
-
-    key_range: ChunkRange
-    originals: pl.DataFrame
-    """Whole rows. For a job without a backup, it has no columns."""
-    original_digests: pl.DataFrame
-
-
 class ChunkStore:
     """The chunks of one job in one table. They are numbered from 1."""
 
@@ -105,13 +94,13 @@ class ChunkStore:
     def save_outcome(self, number: int, outcome: ChunkFile) -> None:
         self._jobs.create(self._path(number, outcome), b"")
 
-    def read_originals(self, number: int) -> SavedChunk:
-        frame, metadata = self._read(number, ChunkFile.ORIGINALS)
-        return SavedChunk(
-            key_range=ChunkRange.model_validate_json(metadata[_RANGE_METADATA]),
-            originals=_columns_with_prefix(frame, _ORIGINAL_PREFIX),
-            original_digests=_columns_with_prefix(frame, _DIGEST_PREFIX),
-        )
+    def read_range(self, number: int) -> ChunkRange:
+        _, metadata = self._read(number, ChunkFile.ORIGINALS)
+        return ChunkRange.model_validate_json(metadata[_RANGE_METADATA])
+
+    def read_originals(self, number: int) -> pl.DataFrame:
+        """The whole rows before masking. For a job without a backup, the frame has no columns."""
+        return self._read_prefixed_columns(number, _ORIGINAL_PREFIX)
 
     def read_written_digests(self, number: int) -> pl.DataFrame:
         """They are in the same order as the originals."""
@@ -126,14 +115,15 @@ class ChunkStore:
         number = self.last_number()
         if not number or self.has(number, ChunkFile.COMMITTED) or self.has(number, ChunkFile.ROLLED_BACK):
             return
-        saved = self.read_originals(number)
+        key_range = self.read_range(number)
         with session.transaction():  # locking the rows waits for the dead process's transaction to end
-            rows = session.rows_in_range(table, after=saved.key_range.after, through=saved.key_range.last)
+            rows = session.rows_in_range(table, after=key_range.after, through=key_range.last)
             if not self.has(number, ChunkFile.WRITTEN_DIGESTS):
                 self.save_outcome(number, ChunkFile.ROLLED_BACK)
                 return
             current = cell_digests(rows, self.table)
-            votes = _votes_for_commit(current, saved.original_digests, self.read_written_digests(number))
+            original = self._read_prefixed_columns(number, _DIGEST_PREFIX)
+            votes = _votes_for_commit(current, original, self.read_written_digests(number))
             if votes == 0:
                 self._jobs.replace(self._path(number, ChunkFile.UNCERTAIN), b"")
             self.save_outcome(number, ChunkFile.COMMITTED if votes >= 0 else ChunkFile.ROLLED_BACK)
@@ -152,6 +142,12 @@ class ChunkStore:
         frame.write_parquet(parquet, statistics=False, metadata=metadata)
         self._jobs.create(self._path(number, file), parquet.getvalue())
 
+    def _read_prefixed_columns(self, number: int, prefix: str) -> pl.DataFrame:
+        """One of the two groups of columns in a `.rows` file, without their prefix."""
+        frame, _ = self._read(number, ChunkFile.ORIGINALS)
+        columns = [column for column in frame if column.name.startswith(prefix)]
+        return pl.DataFrame([column.alias(column.name.removeprefix(prefix)) for column in columns])
+
     def _read(self, number: int, file: ChunkFile) -> tuple[pl.DataFrame, dict[str, str]]:
         path = self._path(number, file)
         try:
@@ -164,12 +160,6 @@ class ChunkStore:
 def may_have_written(jobs: MaskingJobStore, job: MaskingJob) -> bool:
     """Whether any chunk of the job got as far as its commit."""
     return any(ChunkStore(jobs, job, table).numbers(ChunkFile.WRITTEN_DIGESTS) for table in job.targets)
-
-
-def _columns_with_prefix(frame: pl.DataFrame, prefix: str) -> pl.DataFrame:
-    return pl.DataFrame(
-        [column.alias(column.name[len(prefix) :]) for column in frame if column.name.startswith(prefix)]
-    )
 
 
 def _votes_for_commit(current: pl.DataFrame, original: pl.DataFrame, written: pl.DataFrame) -> int:

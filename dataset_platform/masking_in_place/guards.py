@@ -12,10 +12,6 @@ from dataset_platform.masking_in_place.session import MaskingSession
 _LOCATION_OPTIONS = ("host", "port", "dbname", "service", "unix_socket")
 
 
-class TableChangedError(PlatformError):
-    """A table is gone, or no longer has the key and the columns that a job masked."""
-
-
 def overwritable_connection(project: ProjectConfig, connection: str) -> SqlContext:
     """The connection, if it is a database that allows overwriting."""
     context = connection_context(project, connection)
@@ -65,14 +61,11 @@ def _table_problem(table: TableDescription) -> str | None:
     return None
 
 
-def describe_masked_table(session: MaskingSession, job: MaskingJob, masked: MaskedTable) -> TableDescription:
-    """The current description of a table that the job has masked. Raises TableChangedError if it no longer fits."""
+def find_masked_table(session: MaskingSession, masked: MaskedTable) -> TableDescription | None:
+    """The table that a job has masked, as it is now. None if it is gone, or lacks that key or those columns."""
     for ref in session.list_tables():
         if ref.qualified_name == masked.name:
             table = describe_maskable(session, ref)
             if table.primary_key == masked.key and set(masked.columns) <= set(table.writable_columns):
                 return table
-    raise TableChangedError(
-        f"{job.name} needs the table {masked.shown} with the primary key {', '.join(masked.key)} "
-        f"and the columns {', '.join(masked.columns)}."
-    )
+    return None

@@ -66,12 +66,12 @@ class TableMasking:
         self._chunk_number = number
         if not number:
             return ChunkRange()
-        saved = self._chunks.read_originals(number)
+        key_range = self._chunks.read_range(number)
         if not (self._chunks.has(number, ChunkFile.ROLLED_BACK) or self._chunks.has(number, ChunkFile.UNCERTAIN)):
-            return saved.key_range
-        previous = saved.key_range.previous()
-        originals = saved.originals if reinserts_deleted_rows(self._job.mode) else None
-        return self._mask_chunk(previous, through=saved.key_range.last, reinsert=originals) or previous
+            return key_range
+        previous = key_range.previous()
+        originals = self._chunks.read_originals(number) if reinserts_deleted_rows(self._job.mode) else None
+        return self._mask_chunk(previous, through=key_range.last, reinsert=originals) or previous
 
     def _mask_chunk(
         self, previous: ChunkRange, *, through: list[str] | None = None, reinsert: pl.DataFrame | None = None

@@ -16,6 +16,9 @@ from dataset_platform.masking_in_place.session import MaskingSession
 from dataset_platform.masking_in_place.table_mask import ColumnTags, TableMask, build_table_mask, find_tags
 from dataset_platform.store.reports.report import Trigger
 
+_Column = tuple[QualifiedName, str]
+"""A table's name and one of its columns."""
+
 
 @dataclass(frozen=True)
 class MaskRequest:
@@ -48,14 +51,6 @@ class MaskingPlan:
     """What the user is asked to confirm."""
 
 
-@dataclass(frozen=True)
-class _CascadedColumn:
-    """A column that ON UPDATE CASCADE changes along with a masked column of its parent table."""
-
-    table: TableDescription
-    name: str
-
-
 def plan_masking(
     project: ProjectConfig, jobs: MaskingJobStore, session: MaskingSession, request: MaskRequest
 ) -> MaskingPlan:
@@ -77,7 +72,7 @@ def plan_masking(
     if not masks:
         raise ConfigError(f"masking.{request.rule} masks no column of {', '.join(table_names)}.")
     if settings.triggers == "refuse":
-        for table in [*(mask.table for mask in masks), *(column.table for column in cascaded)]:
+        for table in [*(mask.table for mask in masks), *cascaded.values()]:
             _refuse_triggers(table, request)
 
     job = MaskingJob(
@@ -202,14 +197,17 @@ def _children_first(tables: Collection[QualifiedName], foreign_keys: list[Foreig
         return list(tables)
 
 
-def _masks_by_column(masks: list[TableMask]) -> dict[tuple[QualifiedName, str], TableMask]:
+def _masks_by_column(masks: list[TableMask]) -> dict[_Column, TableMask]:
     return {(mask.record.name, column): mask for mask in masks for column in mask.record.columns}
 
 
 def _find_cascaded_columns(
     session: MaskingSession, masks: list[TableMask], foreign_keys: list[ForeignKey]
-) -> list[_CascadedColumn]:
-    """The columns that reference a masked column. Raises if one of them cannot follow it safely."""
+) -> dict[_Column, TableDescription]:
+    """The columns that ON UPDATE CASCADE changes along with a masked column, each with its table.
+
+    Raises if a column references a masked one and cannot follow it safely.
+    """
     refs = {ref.qualified_name: ref for ref in session.list_tables()}
     masked = _masks_by_column(masks)
     referenced = {(key.parent, column) for key in foreign_keys for column in key.parent_columns}
@@ -229,27 +227,26 @@ def _find_cascaded_columns(
             elif (key.child, column) in referenced or key.child == key.parent:
                 problem = "and is referred to in turn"
             else:
-                cascaded[key.child, column] = _CascadedColumn(child, column)
+                cascaded[key.child, column] = child
                 continue
             raise ConfigError(
                 f"{parent_column} of {parent_mask.record.shown} cannot be masked: "
                 f"{column} of {child.ref.display_name} refers to it {problem}."
             )
-    return list(cascaded.values())
+    return cascaded
 
 
 def _leave_foreign_keys_to_cascade(
-    masks: list[TableMask], foreign_keys: list[ForeignKey], cascaded: list[_CascadedColumn]
+    masks: list[TableMask], foreign_keys: list[ForeignKey], cascaded: dict[_Column, TableDescription]
 ) -> None:
     """Take the cascaded columns out of the masks. Raises for any other masked foreign key, unless it becomes null."""
     masked = _masks_by_column(masks)
-    cascaded_names = {(column.table.ref.qualified_name, column.name) for column in cascaded}
     for key in foreign_keys:
         for column in key.child_columns:
             mask = masked.get((key.child, column))
             if mask is None or mask.masker.masks[column].method == "null":
                 continue
-            if (key.child, column) not in cascaded_names:
+            if (key.child, column) not in cascaded:
                 _, parent_name = key.parent
                 raise ConfigError(
                     f"{column} of {mask.record.shown} refers to {parent_name}, so it can only be masked with null, "
@@ -281,7 +278,7 @@ def _describe_plan(
     request: MaskRequest,
     job: MaskingJob,
     masks: list[TableMask],
-    cascaded: list[_CascadedColumn],
+    cascaded: dict[_Column, TableDescription],
     jobs_to_give_up: list[MaskingJob],
     *,
     is_restart: bool,
@@ -291,7 +288,8 @@ def _describe_plan(
     for mask in masks:
         columns = [f"{name} ({mask.masker.masks[name].method})" for name in mask.record.columns]
         lines.append(describe_table_change(mask.table, columns))
-    lines += [f"{column.name} of {column.table.ref.display_name} follows by its foreign key." for column in cascaded]
+    for (_, column), table in cascaded.items():
+        lines.append(f"{column} of {table.ref.display_name} follows by its foreign key.")
     lines += [f"The unfinished {other.name} is given up." for other in jobs_to_give_up]
     lines.append(
         f"The originals go to {job.name}." if job.has_backup else "There is no backup: the originals are lost."

@@ -8,8 +8,8 @@ from dataset_platform.config.models.masking import OverwriteMode
 from dataset_platform.db.catalog import TableDescription
 from dataset_platform.errors import PlatformError
 from dataset_platform.masking_in_place.chunks import ChunkFile, ChunkStore, cell_digests, may_have_written
-from dataset_platform.masking_in_place.guards import describe_masked_table
-from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore, reinserts_deleted_rows
+from dataset_platform.masking_in_place.guards import find_masked_table
+from dataset_platform.masking_in_place.jobs import MaskedTable, MaskingJob, MaskingJobStore, reinserts_deleted_rows
 from dataset_platform.masking_in_place.planning import describe_table_change
 from dataset_platform.masking_in_place.reports import MaskingRowCounts
 from dataset_platform.masking_in_place.session import MaskingSession
@@ -53,7 +53,7 @@ def describe_rollback(session: MaskingSession, job: MaskingJob, request: Rollbac
     """What the user is asked to confirm."""
     lines = [f"This writes the originals of {job.name} back to connection {request.connection}:"]
     for record in job.targets:
-        lines.append(describe_table_change(describe_masked_table(session, job, record), record.columns))
+        lines.append(describe_table_change(_table_to_restore(session, job, record), record.columns))
     if job.state == "rolled_back":
         lines.append("It was rolled back already, so the tables may have newer values than the backup.")
     changed = "stay" if request.keeps_changes else "are overwritten too, unless you add --keep-changes"
@@ -72,7 +72,7 @@ def restore_originals(
 ) -> None:
     """Goes through tables and chunks backwards, so that each unique value is free by the time that its row needs it."""
     tables = [
-        (describe_masked_table(session, job, record), ChunkStore(jobs, job, record)) for record in reversed(job.targets)
+        (_table_to_restore(session, job, record), ChunkStore(jobs, job, record)) for record in reversed(job.targets)
     ]
     for table, chunks in tables:
         chunks.recover(session, table)
@@ -91,6 +91,16 @@ def restore_originals(
     jobs.save(job)
 
 
+def _table_to_restore(session: MaskingSession, job: MaskingJob, masked: MaskedTable) -> TableDescription:
+    table = find_masked_table(session, masked)
+    if table is None:
+        raise PlatformError(
+            f"{job.name} needs the table {masked.shown} with the primary key {', '.join(masked.key)} "
+            f"and the columns {', '.join(masked.columns)}."
+        )
+    return table
+
+
 def _check_backup_is_readable(chunks: ChunkStore) -> None:
     """So that a damaged backup is found before anything is written."""
     for number in chunks.numbers(ChunkFile.COMMITTED):
@@ -106,7 +116,7 @@ def _restore_chunk(
     request: RollbackRequest,
     counts: MaskingRowCounts,
 ) -> None:
-    originals = chunks.read_originals(number).originals
+    originals = chunks.read_originals(number)
     written_digests = chunks.read_written_digests(number)
     columns = chunks.table.columns
     with session.transaction(restoring=True):
@@ -140,6 +150,6 @@ def _reinsert_rows(
 ) -> None:
     for number in chunks.numbers(ChunkFile.COMMITTED):
         with session.transaction(restoring=True):
-            reinserted = reinsert_deleted_rows(session, table, chunks.read_originals(number).originals)
+            reinserted = reinsert_deleted_rows(session, table, chunks.read_originals(number))
         counts.inserted += reinserted
         counts.missing = max(counts.missing - reinserted, 0)

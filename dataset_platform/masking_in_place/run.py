@@ -6,7 +6,7 @@ comes back in the report.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from polars.exceptions import PanicException, PolarsError
 
@@ -15,9 +15,8 @@ from dataset_platform.errors import PlatformError, describe_error
 from dataset_platform.masking_in_place.chunks import ChunkStore
 from dataset_platform.masking_in_place.dialects import open_session
 from dataset_platform.masking_in_place.guards import (
-    TableChangedError,
     check_same_database,
-    describe_masked_table,
+    find_masked_table,
     overwritable_connection,
 )
 from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore
@@ -121,9 +120,9 @@ def delete_backup(
 
 def _give_up(jobs: MaskingJobStore, session: MaskingSession, job: MaskingJob) -> None:
     """End an unfinished job where it is. Its last chunk is recovered now, while the rows can still tell its outcome."""
-    for table in job.targets:
-        with suppress(TableChangedError):
-            ChunkStore(jobs, job, table).recover(session, describe_masked_table(session, job, table))
+    for masked in job.targets:
+        if table := find_masked_table(session, masked):
+            ChunkStore(jobs, job, masked).recover(session, table)
     job.state = "given_up"
     jobs.save(job)
 
