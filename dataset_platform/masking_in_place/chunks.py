@@ -22,7 +22,7 @@ from pydantic import BaseModel
 from dataset_platform.db.catalog import TableDescription
 from dataset_platform.errors import PlatformError
 from dataset_platform.masking_in_place.jobs import MaskedTable, MaskingJob, MaskingJobStore
-from dataset_platform.masking_in_place.session import MaskingSession
+from dataset_platform.masking_in_place.session import MaskingSession, row_keys
 from dataset_platform.privacy.masking.key import MaskingKey
 from dataset_platform.storage.path import StoragePath
 
@@ -171,14 +171,6 @@ def _votes_for_commit(current: pl.DataFrame, original: pl.DataFrame, written: pl
         votes += int((stored.contains(after) & was_changed).sum())
         votes -= int((stored.contains(before) & was_changed).sum())
     return votes
-
-
-def row_keys(rows: pl.DataFrame, columns: Iterable[str]) -> pl.Series:
-    """One text for each row, which is equal only where all these columns are. Null if one of them is."""
-    keys = pl.repeat("", rows.height, eager=True)
-    for name in columns:
-        keys += rows[name].str.len_bytes().cast(pl.String) + ":" + rows[name]
-    return keys
 
 
 def cell_digests(rows: pl.DataFrame, table: MaskedTable) -> pl.DataFrame:

@@ -11,13 +11,11 @@ from dataset_platform.masking_in_place.chunks import (
     ChunkStore,
     DigestSet,
     cell_digests,
-    row_keys,
 )
 from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore, reinserts_deleted_rows
 from dataset_platform.masking_in_place.reports import MaskingRowCounts
-from dataset_platform.masking_in_place.session import MaskingSession
+from dataset_platform.masking_in_place.session import MaskingSession, reinsert_deleted_rows, row_keys, update_rows
 from dataset_platform.masking_in_place.table_mask import TableMask
-from dataset_platform.masking_in_place.writing import reinsert_deleted_rows, update_rows
 
 
 class TableMasking:

@@ -8,12 +8,11 @@ from dataset_platform.config.models.masking import OverwriteMode
 from dataset_platform.db.catalog import TableDescription
 from dataset_platform.errors import PlatformError
 from dataset_platform.masking_in_place.chunks import ChunkFile, ChunkStore, cell_digests, may_have_written
-from dataset_platform.masking_in_place.guards import find_masked_table
 from dataset_platform.masking_in_place.jobs import MaskedTable, MaskingJob, MaskingJobStore, reinserts_deleted_rows
-from dataset_platform.masking_in_place.planning import describe_table_change
+from dataset_platform.masking_in_place.planning import describe_table_change, find_masked_table
 from dataset_platform.masking_in_place.reports import MaskingRowCounts
-from dataset_platform.masking_in_place.session import MaskingSession
-from dataset_platform.masking_in_place.writing import (
+from dataset_platform.masking_in_place.session import (
+    MaskingSession,
     current_rows,
     is_deleted,
     reinsert_deleted_rows,

@@ -14,14 +14,15 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError, describe_error
 from dataset_platform.masking_in_place.chunks import ChunkStore
 from dataset_platform.masking_in_place.dialects import open_session
-from dataset_platform.masking_in_place.guards import (
+from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore
+from dataset_platform.masking_in_place.masking import TableMasking
+from dataset_platform.masking_in_place.planning import (
+    MaskRequest,
     check_same_database,
     find_masked_table,
     overwritable_connection,
+    plan_masking,
 )
-from dataset_platform.masking_in_place.jobs import MaskingJob, MaskingJobStore
-from dataset_platform.masking_in_place.masking import TableMasking
-from dataset_platform.masking_in_place.planning import MaskRequest, plan_masking
 from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
 from dataset_platform.masking_in_place.rollback import (
     RollbackRequest,
