@@ -23,7 +23,7 @@ MessageKind = Literal["shrink", "reused_name", "source_error"]
 - `source_error`: the source or the query failed.
 """
 
-AdviceOption = Literal["force", "full", "map"]
+AdviceOption = Literal["force", "full", "map", "new", "moved"]
 AdviceWording = Mapping[AdviceOption, str]
 """How a front end tells its user to set each option, such as "pass force=True". It omits options that it lacks."""
 
@@ -31,6 +31,8 @@ COMMAND_LINE_WORDING: AdviceWording = {
     "force": "use --force",
     "full": "use refresh --full",
     "map": "use --map HEADER=COLUMN",
+    "new": "add --new",
+    "moved": "add --moved",
 }
 
 _QUOTED_TEXT = re.compile('".*"', re.DOTALL)

@@ -14,7 +14,7 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.connections.context import connection_context, location_fingerprint
 from dataset_platform.db.catalog import ForeignKey, QualifiedName, TableDescription, TableRef, find_table
 from dataset_platform.db.settings import SqlContext, parse_database_url
-from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.errors import Advice, ConfigError, PlatformError
 from dataset_platform.masking_in_place.chunks import may_have_written
 from dataset_platform.masking_in_place.jobs import MaskedTable, MaskingJob, MaskingJobStore, reinserts_deleted_rows
 from dataset_platform.masking_in_place.session import MaskingSession
@@ -120,13 +120,13 @@ def _can_resume(jobs: MaskingJobStore, unfinished: MaskingJob, requested: Maskin
     if old_tables.keys() != new_tables.keys():
         difference = f"it masks {', '.join(table.shown for table in unfinished.targets)}"
     elif unfinished.has_backup != requested.has_backup:
-        difference = f"it was started {'without' if unfinished.has_backup else 'with'} --no-backup"
+        difference = f"it was started {'with' if unfinished.has_backup else 'without'} a backup"
     elif old_tables != new_tables or unfinished.subset != requested.subset:
         difference = "the rule, its key or the tables have changed since"
     else:
         return True
     if may_have_written(jobs, unfinished):
-        raise PlatformError(f"{unfinished.name} is unfinished, and {difference}. {_how_to_end(unfinished, request)}")
+        raise _unfinished_job_error(f"{unfinished.name} is unfinished, and {difference}.", unfinished, request)
     return False
 
 
@@ -144,13 +144,15 @@ def _jobs_to_give_up(job: MaskingJob, earlier_jobs: list[MaskingJob], request: M
         if other.rule == job.rule or (shares_a_table and request.is_new):
             given_up.append(other)
         elif shares_a_table:
-            raise PlatformError(f"{other.name} is unfinished. {_how_to_end(other, request)}")
+            raise _unfinished_job_error(f"{other.name} is unfinished.", other, request)
     return given_up
 
 
-def _how_to_end(job: MaskingJob, request: MaskRequest) -> str:
-    roll_back = f", revert it with dsp rollback {request.connection} {job.name}" if job.has_backup else ""
-    return f"Finish it as it began with dsp mask {request.connection} {job.rule}{roll_back}, or give it up with --new."
+def _unfinished_job_error(reason: str, job: MaskingJob, request: MaskRequest) -> PlatformError:
+    """A refusal, with the ways to end the job that is in the way."""
+    roll_back = f", or revert it with dsp rollback {request.connection} {job.name}" if job.has_backup else ""
+    fix = f"Finish it as it began with dsp mask {request.connection} {job.rule}{roll_back}."
+    return PlatformError(f"{reason} {fix}", advice=[Advice("new", "To give it up")])
 
 
 def _build_masks(
@@ -324,8 +326,8 @@ def database_fingerprint(context: SqlContext) -> str:
 def check_same_database(context: SqlContext, job: MaskingJob, *, has_moved: bool) -> None:
     if job.database != database_fingerprint(context) and not has_moved:
         raise PlatformError(
-            f"{context.setting_name('url')} leads elsewhere than when {job.name} was made. "
-            "If it is the same database at a new address, add --moved."
+            f"{context.setting_name('url')} leads elsewhere than when {job.name} was made.",
+            advice=[Advice("moved", "If it is the same database at a new address")],
         )
 
 

@@ -98,7 +98,7 @@ def test_without_a_backup_a_job_restarts_and_keeps_no_original(source, stop_at):
     stop_at("2.done")
     interrupted(source.mask, backup=False)
     assert not [path for path in source.project.holders_of("original3") if path.startswith("lake")]
-    with pytest.raises(PlatformError, match="started with --no-backup"):
+    with pytest.raises(PlatformError, match="started without a backup"):
         source.mask()
     source.mask(backup=False)
     assert (source.rows(), source.backups(), list(source.project.root.glob("lake/**/*.rows"))) == (expected, {}, [])
@@ -127,7 +127,7 @@ def test_a_restart_under_other_settings_is_refused_and_a_rollback_still_works(so
         source.rule(
             columns={"secret": "redact" if change == "mask" else "hash"}, limit=9 if change == "subset" else None
         )
-    with pytest.raises(PlatformError, match=r"have changed since|leads elsewhere"):
+    with pytest.raises(PlatformError, match=r"have changed since.*add --new|leads elsewhere.*add --moved"):
         source.mask()
     assert source.rows() == halfway
     source.roll_back(has_moved=change == "database")
@@ -139,8 +139,9 @@ def test_another_rule_waits_for_an_unfinished_job_unless_that_is_given_up(source
     source.rule("other", columns={"n": "null", "secret": "keep"})
     stop_at("2.done")
     interrupted(source.mask)
-    with pytest.raises(PlatformError, match=f"{FIRST} is unfinished"):
+    with pytest.raises(PlatformError, match=f"{FIRST} is unfinished") as refused:
         source.mask(rule="other")
+    assert refused.value.worded({"new": "set new: true"}).endswith("To give it up, set new: true.")
     source.mask(rule="other", is_new=True)
     assert source.backups() == {FIRST: "given_up", "backup-c-other-1": "masked"}
     source.roll_back("backup-c-other-1")
