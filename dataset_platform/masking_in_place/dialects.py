@@ -130,8 +130,11 @@ class MySqlSession(MaskingSession):
 
     def configure(self) -> None:
         self._execute(f"set innodb_lock_wait_timeout = {max(1, round(self.engine.context.timeout))}")
-        # The server's usual level. With statement-based replication, it takes no writes at a lower one.
-        self._execute("set session transaction isolation level repeatable read")
+        # Back to the server's own level. The engine's takes no writes under statement-based replication, and a higher
+        # one would lock the gaps between rows. The variable's name depends on the version.
+        levels = self._query("show global variables where variable_name in ('transaction_isolation', 'tx_isolation')")
+        _, level = levels[0]
+        self._execute(f"set session transaction isolation level {level.replace('-', ' ')}")
 
     def key_problem(self, table: TableDescription) -> str | None:
         if any(table.columns[name].base_type in ("enum", "set") for name in table.primary_key):
