@@ -181,7 +181,7 @@ def test_the_table_of_another_dataset_is_left_alone(project, database):
         declare(dataset, "append")
         dataset.loads(text)
     pushes(project)
-    assert "--force" in fails(other)
+    assert "pass force=True" in fails(other)
     declare(other)
     assert "did not create" in fails(other)
     assert rows(database) == [(1, "a")]
