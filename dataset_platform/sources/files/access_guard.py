@@ -11,7 +11,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 from dataset_platform.config.access.file_locations import (
     THIS_MACHINE,
@@ -31,13 +30,6 @@ from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.sources.files.folder import Folder, FolderEntry, UnreadablePath, open_folder
 from dataset_platform.sources.files.local import LocalFolder
-
-
-@runtime_checkable
-class ResolvesLinks(Protocol):
-    """A remote folder whose server has symbolic links."""
-
-    def real_path(self, server_path: str) -> str: ...
 
 
 class FolderAccessGuard:
@@ -121,7 +113,7 @@ class FolderAccessGuard:
             return _real_local_location(resolve_folder(connection.path, self._project.root))
         if self._is_other_sftp_user(connection) and not posixpath.isabs(folder.path):
             return None
-        return self._follow_remote_links(folder)
+        return self._follow_links(folder)
 
     def _is_other_sftp_user(self, connection: FileConnection) -> bool:
         if not isinstance(self._connection, SftpConnection) or not isinstance(connection, SftpConnection):
@@ -199,12 +191,10 @@ class FolderAccessGuard:
         """Where a path of the folder really is, with links followed."""
         if isinstance(self._folder, LocalFolder):
             return _real_local_location(self._folder.root / path)
-        return self._follow_remote_links(self._root / path)
+        return self._follow_links(self._root / path)
 
-    def _follow_remote_links(self, location: FileLocation) -> FileLocation:
-        if isinstance(self._folder, ResolvesLinks):
-            return replace(location, path=self._folder.real_path(location.path))
-        return location
+    def _follow_links(self, location: FileLocation) -> FileLocation:
+        return replace(location, path=self._folder.real_path(location.path))
 
     def _resolve(self, setting: str) -> str:
         return expand_variables(setting, self._project.root)

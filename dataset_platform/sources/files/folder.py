@@ -50,6 +50,9 @@ class Folder(Protocol):
     def stat(self, path: str) -> FolderEntry | None:
         """The entry at a path, or None if there is none."""
 
+    def real_path(self, server_path: str) -> str:
+        """The path with symbolic links followed. Unlike other paths, it is not relative to the connection."""
+
     def download(self, path: str, target: Path, max_bytes: int | None = None) -> None:
         """Copy a file to this machine. `max_bytes`, if given, must be less than its size."""
 

@@ -47,6 +47,9 @@ class LocalFolder:
             version=f"{status.st_mtime_ns}:{status.st_ctime_ns}",
         )
 
+    def real_path(self, server_path: str) -> str:
+        return os.path.realpath(server_path)
+
     def download(self, path: str, target: Path, max_bytes: int | None = None) -> None:
         shutil.copyfile(self.root / path, target)
 

@@ -60,6 +60,10 @@ class ObjectStoreFolder:
             except FileNotFoundError:
                 return None
 
+    def real_path(self, server_path: str) -> str:
+        """An object store has no links."""
+        return server_path
+
     def download(self, path: str, target: Path, max_bytes: int | None = None) -> None:
         with self._translating_errors(f"{path} cannot be downloaded"):
             response = self._store.get(self._key(path), options={"range": (0, max_bytes)} if max_bytes else None)

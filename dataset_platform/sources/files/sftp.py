@@ -66,7 +66,6 @@ class SftpFolder:
         return self._run(f"{path} cannot be inspected", lambda client: self._stat(client, path))
 
     def real_path(self, server_path: str) -> str:
-        """The absolute path without links. Unlike other paths, `server_path` is not relative to the connection."""
         return self._run("a path cannot be resolved", lambda client: client.normalize(server_path))
 
     def download(self, path: str, target: Path, max_bytes: int | None = None) -> None:

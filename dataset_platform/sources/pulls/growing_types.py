@@ -1,7 +1,9 @@
-"""Types that a source does not fully specify, such as a decimal without a scale. They grow to hold a whole pull."""
+"""Types that a source does not fully specify, such as a decimal without a scale. They grow to hold a whole pull.
+
+Pass all values of a column, as text, through `normalize`. `type` then holds every one of them.
+"""
 
 from decimal import Decimal
-from typing import Protocol
 
 import polars as pl
 
@@ -14,24 +16,8 @@ _PLAIN_NUMBER = r"^-?[0-9]*\.?[0-9]*$"
 _NUMBER_WITH_EXPONENT = r"^-?[0-9]+\.?[0-9]*[eE][-+]?[0-9]{1,3}$"
 
 
-class GrowingType(Protocol):
-    """Is shown all values of a column, as text, and then tells their type."""
-
-    @property
-    def type(self) -> ColumnType:
-        """The type that holds the values so far."""
-
-    def normalize(self, text: pl.Series) -> pl.Series:
-        """Take note of more values. Returns them in one canonical form."""
-
-
-def growing_type(initial: ColumnType) -> GrowingType:
-    """For a decimal or an array."""
-    return _GrowingDecimal(initial) if initial.kind == "decimal" else _GrowingArray(initial)
-
-
-class _GrowingDecimal:
-    """The scale grows in a few large steps, so that later pulls rarely change it. What no decimal holds is text."""
+class GrowingDecimal:
+    """A decimal whose scale grows in a few large steps, so that later pulls rarely change it. If none fits, text."""
 
     def __init__(self, initial: ColumnType) -> None:
         self._initial = initial
@@ -51,6 +37,7 @@ class _GrowingDecimal:
         return decimal_type(MAX_PRECISION, min(scale, max_scale))
 
     def normalize(self, text: pl.Series) -> pl.Series:
+        """Count the digits of the values, and return them without exponents and trailing zeros."""
         with_exponent = text.filter(text.str.contains(_NUMBER_WITH_EXPONENT)).unique()
         if len(with_exponent):
             text = text.replace(with_exponent, pl.Series([f"{Decimal(number):f}" for number in with_exponent]))
@@ -63,8 +50,8 @@ class _GrowingDecimal:
         return text
 
 
-class _GrowingArray:
-    """Arrays that all have the same number of dimensions keep it. A mixture stays JSON text."""
+class GrowingArray:
+    """An array with as many dimensions as its values have. If they differ in that, they stay JSON text."""
 
     def __init__(self, initial: ColumnType) -> None:
         self._element_type = initial.children[0]
@@ -80,6 +67,7 @@ class _GrowingArray:
         return array_type
 
     def normalize(self, text: pl.Series) -> pl.Series:
+        """Count the dimensions of the values, and return them unchanged."""
         opening_brackets = text.filter(text != "[]").str.extract(r"^(\[+)")
         self._dimensions |= set(opening_brackets.str.len_bytes().drop_nulls().unique())
         return text

@@ -14,7 +14,7 @@ from dataset_platform.errors import Advice, SourceError
 from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, RECORD_COLUMN, PullMetadata
 from dataset_platform.readers.json.codec import encode_json, json_as_text
 from dataset_platform.schema.types import ColumnType
-from dataset_platform.sources.pulls.growing_types import GrowingType, growing_type
+from dataset_platform.sources.pulls.growing_types import GrowingArray, GrowingDecimal
 from dataset_platform.store.reports.report import Message
 
 CHUNK_ROWS = 32_768
@@ -54,7 +54,7 @@ class RowWriter:
         self.metadata = PullMetadata()
         self._progress = progress
         self._columns: Sequence[SourceColumn] = ()
-        self._growing_types: dict[int, GrowingType] = {}
+        self._growing_types: dict[int, GrowingDecimal | GrowingArray] = {}
         self._parquet: pq.ParquetWriter | None = None
         self._background = ThreadPoolExecutor(1)  # one chunk is written while the next is fetched
         self._last_write: Future[None] | None = None
@@ -66,11 +66,10 @@ class RowWriter:
             raise SourceError(f"The source gives several columns the name {repeated[0]}. Give each its own, with AS.")
         self.cursor = cursor
         self._columns = columns
-        self._growing_types = {
-            position: growing_type(column.logical_type)
-            for position, column in enumerate(columns)
-            if column.may_grow and column.logical_type
-        }
+        for position, column in enumerate(columns):
+            if column.may_grow and (initial := column.logical_type):
+                is_decimal = initial.kind == "decimal"
+                self._growing_types[position] = GrowingDecimal(initial) if is_decimal else GrowingArray(initial)
         schema = pa.schema([(column.name, column.arrow_type) for column in columns])
         self._parquet = pq.ParquetWriter(self.path, schema, use_dictionary=False, write_statistics=False)
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from dataset_platform.schema.types import BOOLEAN, DATE, DOUBLE, LONG, MAX_PRECISION, TIMESTAMP_TZ, decimal_type
-from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL, growing_type
+from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL, GrowingDecimal
 from dataset_platform.sources.pulls.row_writer import SourceColumn
 from dataset_platform.sources.salesforce.catalog import ObjectField
 
@@ -33,7 +33,7 @@ def column_values(field: ObjectField, values: pl.Series) -> pl.Series:
     """The field's text with "" as null, and with one format for numbers and for timestamps."""
     values = values.replace("", None)
     if field.type in NUMBER_TYPES:
-        return growing_type(DEFAULT_DECIMAL).normalize(values)
+        return GrowingDecimal(DEFAULT_DECIMAL).normalize(values)
     if field.type in ("datetime", "anyType"):
         return values.str.replace(_UTC_TIMESTAMP, "${1}${2}Z")
     return values
