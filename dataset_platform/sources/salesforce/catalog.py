@@ -1,4 +1,4 @@
-"""An org's objects and their fields, as the `describe` calls give them."""
+"""An org's objects and their fields, as the `describe` calls give them. Names in settings resolve here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -39,71 +39,69 @@ class SObject:
     fields: dict[str, ObjectField]
 
 
-class ObjectCatalog:
-    """Resolves the object and field names in a source's settings. It describes each object once."""
+def queryable_objects(client: SalesforceClient) -> list[dict[str, Any]]:
+    return [summary for summary in client.send("sobjects")["sobjects"] if summary["queryable"]]
 
-    def __init__(self, client: SalesforceClient) -> None:
-        self._client = client
-        self._cache: dict[str, SObject] = {}
 
-    def queryable_objects(self) -> list[dict[str, Any]]:
-        return [summary for summary in self._client.send("sobjects")["sobjects"] if summary["queryable"]]
+def object_name(client: SalesforceClient, name: str, setting: str) -> str:
+    """The org's own spelling of an object's name. The name is matched here, so it needs no escaping."""
+    names = [summary["name"] for summary in queryable_objects(client)]
+    try:
+        return resolve_name(name, names, setting, "object")
+    except SourceError as error:
+        command = f"dsp discover {client.context.name}"
+        raise SourceError(f"{error} For those its user may query: {command}") from None
 
-    def object_name(self, name: str, setting: str) -> str:
-        """The org's own spelling of an object's name. The name is matched here, so it needs no escaping."""
-        names = [summary["name"] for summary in self.queryable_objects()]
-        try:
-            return resolve_name(name, names, setting, "object")
-        except SourceError as error:
-            command = f"dsp discover {self._client.context.name}"
-            raise SourceError(f"{error} For those its user may query: {command}") from None
 
-    def describe(self, name: str) -> SObject:
-        if name not in self._cache:
-            try:
-                description = self._client.send(f"sobjects/{name}/describe")
-            except RequestRefused as refusal:
-                if refusal.status != 404:
-                    raise
-                description = self._client.send(f"sobjects/{self.object_name(name, 'source.object')}/describe")
-            fields = {field["name"]: _parse_field(field) for field in description["fields"]}
-            self._cache[name] = SObject(description["name"], fields)
-        return self._cache[name]
+def describe(client: SalesforceClient, name: str) -> SObject:
+    """The object with its fields. A name that the org does not know is matched against its list of objects."""
+    try:
+        description = client.get_cached(f"sobjects/{name}/describe")
+    except RequestRefused as refusal:
+        if refusal.status != 404:
+            raise
+        description = client.get_cached(f"sobjects/{object_name(client, name, 'source.object')}/describe")
+    return SObject(description["name"], {field["name"]: _parse_field(field) for field in description["fields"]})
 
-    def field(self, sobject: SObject, path: str, setting: str) -> ObjectField:
-        """The field at a path such as Account.Name. `setting` is for the error if there is none."""
-        prefix, _, field = self._follow_path(sobject, path, setting)
-        return replace(field, name=prefix + field.name)
 
-    def selected_fields(self, sobject: SObject, paths: Sequence[str]) -> list[ObjectField]:
-        """The fields for source.columns, with compound fields as their parts. By default, all but file contents."""
-        if not paths:
-            return [field for field in sobject.fields.values() if field.type not in (*COMPOUND_TYPES, "base64")]
-        selected = []
-        for path in paths:
-            prefix, owner, field = self._follow_path(sobject, path, "source.columns")
-            parts = [part for part in owner.fields.values() if part.compound_field == field.name and part is not field]
-            if field.type not in COMPOUND_TYPES or not parts:
-                parts = [field]
-            selected += [replace(part, name=prefix + part.name) for part in parts]
-        return selected
+def find_field(client: SalesforceClient, sobject: SObject, path: str, setting: str) -> ObjectField:
+    """The field at a path such as Account.Name. `setting` is for the error if there is none."""
+    prefix, _, field = _follow_path(client, sobject, path, setting)
+    return replace(field, name=prefix + field.name)
 
-    def _follow_path(self, sobject: SObject, path: str, setting: str) -> tuple[str, SObject, ObjectField]:
-        """The path's relationships as a prefix such as "Account.", the object that they lead to, and its field."""
-        *steps, field_name = path.split(".")
-        prefix = ""
-        for step in steps:
-            targets = {
-                field.relationship: field.referenced_objects
-                for field in sobject.fields.values()
-                if field.relationship and field.referenced_objects
-            }
-            relationship = resolve_name(step, list(targets), setting, f"{sobject.name} relationship")
-            is_polymorphic = len(targets[relationship]) > 1
-            sobject = self.describe(_POLYMORPHIC_OBJECT if is_polymorphic else targets[relationship][0])
-            prefix += f"{relationship}."
-        field_name = resolve_name(field_name, list(sobject.fields), setting, f"{sobject.name} field")
-        return prefix, sobject, sobject.fields[field_name]
+
+def selected_fields(client: SalesforceClient, sobject: SObject, paths: Sequence[str]) -> list[ObjectField]:
+    """The fields for source.columns, with compound fields as their parts. By default, all but file contents."""
+    if not paths:
+        return [field for field in sobject.fields.values() if field.type not in (*COMPOUND_TYPES, "base64")]
+    selected = []
+    for path in paths:
+        prefix, owner, field = _follow_path(client, sobject, path, "source.columns")
+        parts = [part for part in owner.fields.values() if part.compound_field == field.name and part is not field]
+        if field.type not in COMPOUND_TYPES or not parts:
+            parts = [field]
+        selected += [replace(part, name=prefix + part.name) for part in parts]
+    return selected
+
+
+def _follow_path(
+    client: SalesforceClient, sobject: SObject, path: str, setting: str
+) -> tuple[str, SObject, ObjectField]:
+    """The path's relationships as a prefix such as "Account.", the object that they lead to, and its field."""
+    *steps, field_name = path.split(".")
+    prefix = ""
+    for step in steps:
+        targets = {
+            field.relationship: field.referenced_objects
+            for field in sobject.fields.values()
+            if field.relationship and field.referenced_objects
+        }
+        relationship = resolve_name(step, list(targets), setting, f"{sobject.name} relationship")
+        is_polymorphic = len(targets[relationship]) > 1
+        sobject = describe(client, _POLYMORPHIC_OBJECT if is_polymorphic else targets[relationship][0])
+        prefix += f"{relationship}."
+    field_name = resolve_name(field_name, list(sobject.fields), setting, f"{sobject.name} field")
+    return prefix, sobject, sobject.fields[field_name]
 
 
 def _parse_field(description: dict[str, Any]) -> ObjectField:

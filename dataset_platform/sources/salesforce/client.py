@@ -60,6 +60,7 @@ class SalesforceClient:
         self.context = context
         self._session = HttpSession(context)
         self._api = _log_in(context, self._session)
+        self._cache: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -85,6 +86,12 @@ class SalesforceClient:
     def send(self, path: str, method: str = "GET", body: dict[str, str] | None = None) -> Any:
         """Request a path below /services/data/VERSION/, and return its JSON."""
         return self.call(lambda api: api.restful(path, method=method, json=body))
+
+    def get_cached(self, path: str) -> Any:
+        """Like `send`, for metadata. Each path is requested once, which saves the org's API quota."""
+        if path not in self._cache:
+            self._cache[path] = self.send(path)
+        return self._cache[path]
 
     def _translate_error(self, status: int, content: Any) -> SourceError:
         context = self.context

@@ -22,9 +22,8 @@ from dataset_platform.readers.internal_formats import tombstone_header
 from dataset_platform.sources.connectors import DiscoveredObject
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.salesforce import rest_api
-from dataset_platform.sources.salesforce.bulk_api import BulkJob
-from dataset_platform.sources.salesforce.catalog import ObjectCatalog, ObjectField, SObject
+from dataset_platform.sources.salesforce import bulk_api, catalog, rest_api
+from dataset_platform.sources.salesforce.catalog import ObjectField, SObject
 from dataset_platform.sources.salesforce.client import RequestRefused, SalesforceClient
 from dataset_platform.sources.salesforce.query import ID, IS_DELETED, SoqlQuery, at_least, soql_literal
 from dataset_platform.sources.salesforce.types import NUMBER_TYPES, column_values, source_column
@@ -43,20 +42,19 @@ TOMBSTONES_PER_WRITE = 10_000
 def discover(context: ConnectionContext[SalesforceConnection], inside: str | None) -> list[DiscoveredObject]:
     """List the org's objects, or the fields of the object `inside`."""
     with SalesforceClient(context) as client:
-        catalog = ObjectCatalog(client)
         if inside is None:
             return [
                 DiscoveredObject(summary["name"], "custom object" if summary["custom"] else "object", summary["label"])
-                for summary in catalog.queryable_objects()
+                for summary in catalog.queryable_objects(client)
             ]
-        sobject = catalog.describe(catalog.object_name(inside, f"Connection {context.name}"))
+        sobject = catalog.describe(client, catalog.object_name(client, inside, f"Connection {context.name}"))
     return [DiscoveredObject(field.name, f"{field.type} field", field.label) for field in sobject.fields.values()]
 
 
 def declare(context: ConnectionContext[SalesforceConnection], name: str) -> tuple[str, dict[str, Any]]:
     """The dataset for an object."""
     with SalesforceClient(context) as client:
-        name = ObjectCatalog(client).object_name(name, f"Connection {context.name}")
+        name = catalog.object_name(client, name, f"Connection {context.name}")
     return name, {"source": {"type": "salesforce", "object": name}}
 
 
@@ -68,10 +66,9 @@ def pull(
 ) -> None:
     """Write the object's records, or those that changed since the watermark, and then any tombstones."""
     with SalesforceClient(context) as client:
-        catalog = ObjectCatalog(client)
-        sobject = catalog.describe(source.object)
-        cursor = _cursor_field(catalog, sobject, options.cursor) if source.is_incremental else None
-        fields = _fields_to_pull(catalog, sobject, source, cursor, options)
+        sobject = catalog.describe(client, source.object)
+        cursor = _cursor_field(client, sobject, options.cursor) if source.is_incremental else None
+        fields = _fields_to_pull(client, sobject, source, cursor, options)
         for field in fields:
             if field.type == "base64":
                 writer.note(f"{field.name} holds the API path of each record's content, not the content itself.")
@@ -95,7 +92,7 @@ def pull(
                 tombstones = _tombstone_candidates(runner, source, sobject, cursor, since, is_changed)
 
         returned_ids = [pl.DataFrame(schema={ID: pl.String})]
-        query = _main_query(catalog, sobject, source, is_changed, options.sample_rows)
+        query = _main_query(client, sobject, source, is_changed, options.sample_rows)
         with closing(runner.pages(query, fields)) as pages:
             for page in pages:
                 no_tombstones = [pa.nulls(page.height, pa.string())] if has_tombstone_column else []
@@ -119,23 +116,26 @@ class QueryRunner:
     def pages(self, query: SoqlQuery, fields: Sequence[ObjectField]) -> Generator[pl.DataFrame]:
         """Select the fields, and give them as normalized text."""
         query = replace(query, columns=tuple(field.name for field in fields))
-        job = self._start_bulk_job(query)
-        log.debug("salesforce query", object=query.sobject.name, fields=len(fields), api="bulk" if job else "rest")
-        pages = job.pages() if job else rest_api.pages(self.client, query, self.writer.cursor)
+        job_path = self._start_bulk_job(query)
+        log.debug("salesforce query", object=query.sobject.name, fields=len(fields), api="bulk" if job_path else "rest")
+        if job_path:
+            pages = bulk_api.pages(self.client, job_path, query.columns)
+        else:
+            pages = rest_api.pages(self.client, query, self.writer.cursor)
         with closing(pages):
             for page in pages:
                 yield pl.DataFrame([column_values(field, page[field.name]) for field in fields])
 
-    def _start_bulk_job(self, query: SoqlQuery) -> BulkJob | None:
-        """None if the query is to run through REST."""
+    def _start_bulk_job(self, query: SoqlQuery) -> str | None:
+        """Start the query as a Bulk job, and return the job's path. None if it is to run through REST."""
         if self.api == "rest" or (self.is_preview and rest_api.can_run(query)):
             return None
         if self.api == "bulk":
-            return BulkJob(self.client, query)
+            return bulk_api.start_job(self.client, query)
         if not self._is_large(query):
             return None
         try:
-            return BulkJob(self.client, query)
+            return bulk_api.start_job(self.client, query)
         except RequestRefused as refusal:
             if not refusal.is_query_error or not rest_api.can_run(query):
                 raise
@@ -155,11 +155,11 @@ class QueryRunner:
             return refusal.code == "QUERY_TIMEOUT"
 
 
-def _cursor_field(catalog: ObjectCatalog, sobject: SObject, name: str | None) -> ObjectField | None:
+def _cursor_field(client: SalesforceClient, sobject: SObject, name: str | None) -> ObjectField | None:
     """The field that source.cursor names, or else the first default cursor that the object has."""
     if name is None:
         return next((sobject.fields[default] for default in DEFAULT_CURSORS if default in sobject.fields), None)
-    cursor = catalog.field(sobject, name, "source.cursor")
+    cursor = catalog.find_field(client, sobject, name, "source.cursor")
     if cursor.type not in ("datetime", "date", *NUMBER_TYPES):
         fix = "It must be a date, a time or a number."
         raise SourceError(f"source.cursor: {cursor.name} has type {cursor.type}. {fix}")
@@ -167,16 +167,16 @@ def _cursor_field(catalog: ObjectCatalog, sobject: SObject, name: str | None) ->
 
 
 def _fields_to_pull(
-    catalog: ObjectCatalog,
+    client: SalesforceClient,
     sobject: SObject,
     source: SalesforceSource,
     cursor: ObjectField | None,
     options: ExtractOptions,
 ) -> list[ObjectField]:
     """The fields of source.columns, with Id and the cursor where the pull needs them."""
-    fields = {field.name: field for field in catalog.selected_fields(sobject, source.columns)}
+    fields = {field.name: field for field in catalog.selected_fields(client, sobject, source.columns)}
     if ID not in fields and (source.is_incremental or options.include_tombstones):
-        fields = {ID: catalog.field(sobject, ID, "source.object"), **fields}
+        fields = {ID: catalog.find_field(client, sobject, ID, "source.object"), **fields}
     if cursor:
         fields.setdefault(cursor.name, cursor)
     return list(fields.values())
@@ -200,14 +200,18 @@ def _user_filter(source: SalesforceSource) -> str | None:
 
 
 def _main_query(
-    catalog: ObjectCatalog, sobject: SObject, source: SalesforceSource, is_changed: str | None, sample_rows: int | None
+    client: SalesforceClient,
+    sobject: SObject,
+    source: SalesforceSource,
+    is_changed: str | None,
+    sample_rows: int | None,
 ) -> SoqlQuery:
     """The query for the records to load, without its columns."""
     is_live = f"{IS_DELETED} = false" if IS_DELETED in sobject.fields else None
     order = []
     for item in source.order:
         name, *direction = item.split()
-        order.append(" ".join([catalog.field(sobject, name, "source.order").name, *direction]))
+        order.append(" ".join([catalog.find_field(client, sobject, name, "source.order").name, *direction]))
     return SoqlQuery(
         sobject,
         conditions=tuple(condition for condition in (is_live, is_changed, _user_filter(source)) if condition),
