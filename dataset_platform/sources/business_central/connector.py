@@ -1,23 +1,25 @@
 """Discovers and pulls the entities of Business Central. Their names are [COMPANY/][PUBLISHER/GROUP/VERSION/]ENTITY."""
 
 import re
+from datetime import date
 from typing import Any
 
 from dataset_platform.config.models.connections.apis import BusinessCentralConnection
 from dataset_platform.config.models.pulls import BusinessCentralSource
 from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.errors import Advice, SourceError
 from dataset_platform.sources.business_central.catalog import (
     COMPANIES,
     Company,
     Entity,
+    EntityField,
     choose_company,
     find_companies,
     list_companies,
     list_entities,
 )
 from dataset_platform.sources.business_central.client import BusinessCentralClient
-from dataset_platform.sources.business_central.query import build_query, schema_version_params
-from dataset_platform.sources.business_central.types import column_values, source_column
+from dataset_platform.sources.business_central.types import BLANK_DATES, column_values, source_column
 from dataset_platform.sources.connectors import DiscoveredObject
 from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
 from dataset_platform.sources.pulls.row_writer import RowWriter
@@ -25,6 +27,8 @@ from dataset_platform.text import counted
 
 STANDARD_API = "v2.0"
 _CUSTOM_API = re.compile(r"(?:(?P<company>.+)/)?(?P<api>\w[\w.-]*/\w[\w.-]*/\w[\w.]*)")
+_STRING_LITERAL = r"'[^']*'"
+_CURSOR_TYPES = (*BLANK_DATES, "Edm.Int16", "Edm.Int32", "Edm.Int64", "Edm.Decimal")
 
 
 def discover(context: ConnectionContext[BusinessCentralConnection], inside: str | None) -> list[DiscoveredObject]:
@@ -79,18 +83,28 @@ def pull(
 ) -> None:
     """Page through the entity, and write its fields as columns with the types from $metadata."""
     with BusinessCentralClient(context) as client:
-        entity = _find_entity(list_entities(client, source.api, schema_version_params(source)), source.entity)
-        query = build_query(source, entity, options)
-        writer.start([source_column(field, source.decimal_scale) for field in query.fields], query.cursor)
-        for page in client.pages(_entity_path(client, source, entity), query.params, source.page_size):
-            records = page[: query.limit - writer.count] if query.limit else page
+        schema_version = _schema_version_params(source)
+        entity = _find_entity(list_entities(client, source.api, schema_version), source.entity)
+        cursor = None if options.cursor is None else _cursor_field(entity, options.cursor)
+        fields = _fields_to_pull(source, entity, cursor)
+        limit = min(filter(None, (source.limit, options.sample_rows)), default=None)
+        query = {
+            "$select": ",".join(field.name for field in fields),
+            "$filter": _filter_condition(source, cursor, options),
+            "$orderby": _order_by(source, entity, has_limit=limit is not None),
+            "$top": str(limit or ""),
+        }
+        params = {name: value for name, value in query.items() if value} | schema_version
+        writer.start([source_column(field, source.decimal_scale) for field in fields], cursor.name if cursor else None)
+        for page in client.pages(_entity_path(client, source, entity), params, source.page_size):
+            records = page[: limit - writer.count] if limit else page
             try:
-                columns = [column_values(field, records) for field in query.fields]
+                columns = [column_values(field, records) for field in fields]
             except KeyError as error:
                 fix = "If that persists, leave it out with source.columns."
                 raise context.error(f"a record lacks {error.args[0]}, which was requested", fix) from None
             writer.write(columns)
-            if writer.count == query.limit:
+            if writer.count == limit:
                 break
         if client.page_size != source.page_size:
             writer.note(f"The server timed out, so pages shrank. Try source.page_size: {client.page_size}.")
@@ -122,3 +136,80 @@ def _entity_path(client: BusinessCentralClient, source: BusinessCentralSource, e
 
 def _join_name(*parts: str | None) -> str:
     return "/".join(part for part in parts if part)
+
+
+# The OData query. Every field name in it comes from $metadata.
+
+
+def _fields_to_pull(source: BusinessCentralSource, entity: Entity, cursor: EntityField | None) -> list[EntityField]:
+    """The fields of source.columns, or else all, and the cursor."""
+    names = [_field_name(entity, name, "source.columns") for name in source.columns] or list(entity.fields)
+    if cursor:
+        names.append(cursor.name)
+    return [entity.fields[name] for name in dict.fromkeys(names)]
+
+
+def _filter_condition(source: BusinessCentralSource, cursor: EntityField | None, options: ExtractOptions) -> str:
+    """The OData $filter, from source.filter and the watermark. It is empty if all rows are wanted."""
+    conditions = [_on_one_line(source.filter or "")]
+    if cursor:
+        conditions.append(_cursor_condition(cursor, options))
+    return " and ".join(f"({condition})" for condition in conditions if condition)
+
+
+def _schema_version_params(source: BusinessCentralSource) -> dict[str, str]:
+    """The `in` operator needs schema version 2.1. $metadata needs it too, because the version decides the enums."""
+    without_strings = re.sub(_STRING_LITERAL, "''", source.filter or "")
+    uses_in = re.search(r"(?i)\sin\s*[(\[]", without_strings)
+    return {"$schemaversion": "2.1"} if uses_in else {}
+
+
+def _field_name(entity: Entity, name: str, setting: str) -> str:
+    """The entity's own spelling of a field that a setting names."""
+    name = resolve_name(name, [*entity.fields, *entity.unsupported_fields], setting, "field")
+    if name in entity.unsupported_fields:
+        raise SourceError(f"{setting}: {name} is a stream or leads to another entity, so it cannot be pulled.")
+    return name
+
+
+def _cursor_field(entity: Entity, name: str) -> EntityField:
+    cursor = entity.fields[_field_name(entity, name, "source.cursor")]
+    if cursor.type not in _CURSOR_TYPES:
+        raise SourceError(f"source.cursor: {cursor.name} has type {cursor.type}. Use a number, a date or a timestamp.")
+    return cursor
+
+
+def _cursor_condition(cursor: EntityField, options: ExtractOptions) -> str:
+    """The condition for rows at or after the watermark. It is empty for a full pull."""
+    if options.since is None:
+        return ""
+    value = options.since.value
+    if isinstance(value, date) != (cursor.type in BLANK_DATES):
+        reason = f"source.cursor: the type of {cursor.name} has changed."
+        raise SourceError(reason, advice=[Advice("full", "To start over")])
+    if not isinstance(value, date):
+        return f"{cursor.name} ge {value}"
+
+    day = value.isoformat()[:10]
+    literal = day if cursor.type == "Edm.Date" else f"{day}T{value:%H:%M:%S}Z"
+    condition = f"{cursor.name} ge {literal}"
+    if options.include_null_cursors:
+        condition += f" or {cursor.name} eq {BLANK_DATES[cursor.type]}"
+    return condition
+
+
+def _on_one_line(condition: str) -> str:
+    """Collapse white space, except inside string literals."""
+    return re.sub(rf"({_STRING_LITERAL})|\s+", lambda match: match[1] or " ", condition).strip()
+
+
+def _order_by(source: BusinessCentralSource, entity: Entity, *, has_limit: bool) -> str:
+    """With a limit, the entity's key breaks ties, so that each pull takes the same rows."""
+    directions: dict[str, str] = {}
+    for item in source.order:
+        name, _, direction = item.partition(" ")
+        directions.setdefault(_field_name(entity, name, "source.order"), direction.lower())
+    if has_limit:
+        for name in entity.key:
+            directions.setdefault(name, "")
+    return ",".join(f"{name} {direction}".strip() for name, direction in directions.items())
