@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from dataset_platform import ConfigError
 from dataset_platform.config.models.connections.databases import SqlConnection
 from dataset_platform.sources.pulls.fingerprints import origin_fingerprint
-from dataset_platform.sources.pulls.row_hashes import row_hashes
+from dataset_platform.sources.pulls.increment import row_hashes
 
 everywhere = pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
 
