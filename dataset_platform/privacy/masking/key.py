@@ -52,9 +52,8 @@ class MaskingKey:
             low, high = ranges[index]
             rows = ((range_indexes == index) & numbers.is_not_null()).arg_true()
             if len(rows):
-                result.scatter(
-                    rows, self._permute_range(numbers.gather(rows) - low, high - low, f"numbers {low}") + low
-                )
+                offsets = self._permute_range(numbers.gather(rows) - low, high - low, f"numbers {low}")
+                result.scatter(rows, offsets + low)
         return result
 
     def _subkey(self, purpose: str) -> bytes:

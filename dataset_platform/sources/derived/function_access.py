@@ -42,7 +42,7 @@ def check_function_may_open(dataset: DatasetSpec) -> None:
 
 
 def _possible_callers() -> tuple[DatasetSpec, ...]:
-    """A thread does not know who started it. So any thread but the main one may be working for any running function."""
+    """The datasets whose function may be calling. A thread other than the main one may work for any that is running."""
     if callers := _running_in_context.get():
         return callers
     if threading.current_thread() is threading.main_thread():

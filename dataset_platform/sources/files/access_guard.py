@@ -105,7 +105,7 @@ class FolderAccessGuard:
         return is_inside and isinstance(ours, FileConnection) and is_at_least_as_sensitive(ours, connection)
 
     def _real_folder_of(self, connection: FileConnection) -> FileLocation | None:
-        """None if it is on another server, or is relative to the home folder of another SFTP user."""
+        """The connection's folder, with links followed. None on another server, or in another SFTP user's home."""
         folder = location_of(connection, self._project.root, self._resolve)
         if folder.server != self._root.server:
             return None
@@ -124,7 +124,7 @@ class FolderAccessGuard:
             return True
 
     def _other_user_sees_another_file(self, name: str, parts: tuple[str, ...], path: str, entry: FolderEntry) -> bool:
-        """An SFTP server may give each user their own root. Only logging in with the other connection shows that."""
+        """Whether the other connection has another file there, since an SFTP server may give each user a root."""
         try:
             with closing(open_folder(connection_context(self._project, name))) as other_folder:
                 other_entry = other_folder.stat("/".join(parts))

@@ -175,7 +175,7 @@ def _open_store(context: ObjectStoreContext) -> S3Store | AzureStore:
 
 
 def _resolve_settings(context: ObjectStoreContext, **settings: str | None) -> dict[str, Any]:
-    """Those that are set. obstore takes the others from the environment."""
+    """Resolve the settings that are set. obstore takes the others from the environment."""
     return {name: context.resolve(value) for name, value in settings.items() if value}
 
 

@@ -136,7 +136,7 @@ class SftpFolder:
 
 
 def _to_entry(name: str, attributes: paramiko.SFTPAttributes) -> FolderEntry | None:
-    """None for anything but a file or a folder. Some servers give no type, which counts as a file."""
+    """The entry of a file or a folder, and otherwise None. Some servers give no type, which counts as a file."""
     mode = attributes.st_mode or 0
     if S_IFMT(mode) not in (0, S_IFREG, S_IFDIR):
         return None

@@ -1,4 +1,4 @@
-"""A file that is offered to a dataset: by name, in its dropzone, or in a connection's folder. Also what names tell."""
+"""A file to load: named in a command, in a dropzone, or in a connection's folder. Also the rules for file names."""
 
 import hashlib
 import os

@@ -65,7 +65,7 @@ class WatchedFolder:
         return list(self._listing)
 
     def growing_files(self, files: list[SourceFile]) -> list[SourceFile]:
-        """Those that differ in a second listing. An upload's age is not enough, as the server's clock may be wrong."""
+        """The files that differ in a second listing. Their age is not enough, as the server's clock may be wrong."""
         listed_files = [file for file in files if file in self._listing]
         if not listed_files or not self._folder.shows_partial_files or not self._source.settle_seconds:
             return []

@@ -22,7 +22,7 @@ _DAY_SECONDS = 86_400
 _SECONDS_BY_UNIT = {"s": 1, "m": 60, "h": 3600, "d": _DAY_SECONDS, "": 0}
 _EPOCH = datetime(1970, 1, 1)
 _EARLIEST_POINT = int((datetime.min - _EPOCH).total_seconds()) + 2 * _DAY_SECONDS
-"""It is still a valid datetime in any time zone."""
+"""The earliest point that is a valid datetime in every time zone."""
 _NUMBER = r"^-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?$"
 _ISO_TIMESTAMP = (
     r"^(?P<day>[0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ](?P<hour>[0-9]{2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9.]+))?"

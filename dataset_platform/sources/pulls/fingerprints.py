@@ -69,7 +69,7 @@ def request_fingerprint(source: PulledSource, connection: Connection, root: Path
 
 
 def fingerprints_differ(before: str | None, now: str | None) -> bool:
-    """An unknown fingerprint differs from none."""
+    """Whether both are known and differ."""
     return bool(before and now and before != now)
 
 

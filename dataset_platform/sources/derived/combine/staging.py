@@ -58,7 +58,7 @@ class StagedColumn:
         return STRING if self._holds_contacts else column.type
 
     def is_read_as_text(self, table: InputTable) -> bool:
-        """Only then do its steps apply, as in a load. They must not turn the number 1234.5 into 12345."""
+        """Whether it is read as text. Only then do its steps apply: they must not turn the number 1234.5 into 12345."""
         return self._holds_contacts or STRING in (table.columns[self.input_column].type, self.staged_type(table))
 
     @property
