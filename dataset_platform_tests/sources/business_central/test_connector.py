@@ -190,9 +190,9 @@ def test_a_company_is_found_by_name_display_name_or_id(project, bc):
     project.connect(**bc.connection, company="CRONUS")
     project.refreshes()
     assert numbers(project) == [1]
-    for number, stated in enumerate([DANISH, "nordic", company.upper()], 2):
+    for number, company_name in enumerate([DANISH, "nordic", company.upper()], 2):
         bc.put("customers", CUSTOMER, customers(1, number), company=DANISH)
-        pulls(project, company=stated)
+        pulls(project, company=company_name)
         project.refreshes()
         assert numbers(project) == [number]
 

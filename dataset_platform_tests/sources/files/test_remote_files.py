@@ -256,19 +256,19 @@ def test_a_host_key_can_be_trusted_in_several_ways(project, sftp, how):
         "hosts",
         f"# ours\nbroken line x\n{name} {sftp.other_host_key}\n",
     )
-    stated = {"key": sftp.host_key, "fingerprint": fingerprint, "rsa": sftp.other_host_key}.get(how)
+    host_key = {"key": sftp.host_key, "fingerprint": fingerprint, "rsa": sftp.other_host_key}.get(how)
     login = {"password": None, "private_key_file": str(sftp.key_file)}
-    project.connect(**sftp_settings(sftp) | login | {"host_key": stated, "known_hosts": "hosts"})
+    project.connect(**sftp_settings(sftp) | login | {"host_key": host_key, "known_hosts": "hosts"})
     (sftp.folder / "a.csv").write_text("id\n1\n")
     project.pulls("files")
     project.refreshes()
     assert project.rows() == [(1,)]
 
 
-@pytest.mark.parametrize(("stated", "words"), [(None, "which is unknown"), ("SHA256:other", "not the trusted one")])
-def test_no_password_goes_to_a_server_whose_key_is_not_trusted(project, sftp, stated, words, monkeypatch):
+@pytest.mark.parametrize(("host_key", "words"), [(None, "which is unknown"), ("SHA256:other", "not the trusted one")])
+def test_no_password_goes_to_a_server_whose_key_is_not_trusted(project, sftp, host_key, words, monkeypatch):
     monkeypatch.setattr(paramiko.Transport, "auth_password", lambda *_: pytest.fail("It was sent"))
-    project.connect(**sftp_settings(sftp) | {"host_key": stated, "known_hosts": "none"})
+    project.connect(**sftp_settings(sftp) | {"host_key": host_key, "known_hosts": "none"})
     project.pulls("files")
     assert words in (message := project.refresh_fails()) and "SHA256:" in message
 
