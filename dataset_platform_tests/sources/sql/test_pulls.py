@@ -118,7 +118,7 @@ def test_a_late_word_among_sqlites_numbers_keeps_the_column_text(project, databa
         with recursive c(x) as (select 1 union all select x + 1 from c limit 30000) insert into t select x from c;
         insert into t values ('many')""")
     project.refreshes()
-    assert project.column("n")[-2:] == ["30000", "many"]
+    assert set(project.column("n")) == {*map(str, range(1, 30_001)), "many"}
 
 
 @on("postgres")
