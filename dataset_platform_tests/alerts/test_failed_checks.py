@@ -92,7 +92,7 @@ def test_a_warning_lasts_as_long_as_its_rows_are_in_the_table(owned, mail):
     assert mail.subjects() == ["d recovered: check n_min passes again"]
 
 
-def test_good_rows_neither_mend_nor_are_stopped_by_stored_ones_that_fail_a_later_check(owned, mail):
+def test_good_rows_neither_fix_nor_are_stopped_by_stored_ones_that_fail_a_later_check(owned, mail):
     owned.loads("n\n-1\n")
     declare(owned, checks=[{"column": "n", "min": 0}])
     owned.dataset.check()

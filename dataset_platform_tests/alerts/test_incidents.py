@@ -118,7 +118,7 @@ def test_a_stopped_sensor_is_told_to_the_default_owner(owned, mail):
     ]
 
 
-def test_an_empty_refresh_mends_a_dead_connection_and_a_named_file_does_not(owned, mail):
+def test_an_empty_refresh_fixes_a_dead_connection_and_a_named_file_does_not(owned, mail):
     declare(owned, source={"connection": "inbox"})
     owned.inbox.rmdir()
     owned.refresh_fails()
@@ -130,7 +130,7 @@ def test_an_empty_refresh_mends_a_dead_connection_and_a_named_file_does_not(owne
     assert mail.subjects() == ["d recovered: loads work again"]
 
 
-def test_a_rejected_pull_ends_when_the_source_is_mended_even_if_nothing_is_new(owned, mail):
+def test_a_rejected_pull_ends_when_the_source_is_fixed_even_if_nothing_is_new(owned, mail):
     def put(value):
         with closing(sqlite3.connect(owned.root / "erp.db")) as database:
             database.executescript(f"drop table if exists t; create table t (n text); insert into t values ('{value}')")
@@ -143,7 +143,7 @@ def test_a_rejected_pull_ends_when_the_source_is_mended_even_if_nothing_is_new(o
     assert mail.subjects() == ["d: a load failed", "d recovered: loads work again"]
 
 
-def test_quarantined_rows_are_a_matter_of_quality_and_a_reload_can_mend_them(owned, mail):
+def test_quarantined_rows_are_a_matter_of_quality_and_a_reload_can_fix_them(owned, mail):
     subscribers = {"ops@example.com": "failures", "steward@example.com": "quality"}
     settings = {"load": {"on_invalid": "quarantine"}, "alerts": {"owner": False, "subscribers": subscribers}}
     declare(owned, **settings)
@@ -154,7 +154,7 @@ def test_quarantined_rows_are_a_matter_of_quality_and_a_reload_can_mend_them(own
     assert mail.subjects() == ["d recovered: all rows load again"]
 
 
-def test_each_check_is_its_own_incident_and_one_that_is_not_judged_stays_as_it_is(owned, mail):
+def test_each_check_is_its_own_incident_and_one_that_is_not_evaluated_stays_as_it_is(owned, mail):
     declare(owned, checks=CHECKS)
     file_report(owned, fresh=False, unique=True)
     file_report(owned, unique=False)

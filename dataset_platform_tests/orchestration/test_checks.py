@@ -36,7 +36,7 @@ def test_a_result_that_is_shown_late_does_not_hide_a_later_one(project, dagster)
     assert evaluations(dagster, "v_min") == [(True, 0), (False, 1), (True, None)]
 
 
-def test_a_run_of_checks_alone_judges_the_stored_table(project, dagster):
+def test_a_run_of_checks_alone_evaluates_the_stored_table(project, dagster):
     project.loads("v\n-1\n")
     project.declare(checks=[{"column": "v", "min": 0}, {"min_rows": 1}])
     waiting, definitions = project.drop("b.csv", "v\n2\n"), dagster.definitions

@@ -23,7 +23,7 @@ def killed_run(dagster, **tags):
     return run
 
 
-def test_a_failed_run_is_one_alert_with_its_link_and_a_run_for_the_dropzone_does_not_mend_it(project, dagster, mail):
+def test_a_failed_run_is_one_alert_with_its_link_and_a_run_for_the_dropzone_does_not_end_it(project, dagster, mail):
     declare(project, source={"connection": "inbox"})
     project.inbox.rmdir()
     failed = dagster.run()
