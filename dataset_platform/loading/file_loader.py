@@ -125,7 +125,7 @@ class FileLoader:
         if path is None:
             yield lambda: _check_unchanged(item)
             return
-        with self.context.pending.originals.copying(item.source.sha256, path) as wait_for_copy:
+        with self.context.pending.originals.copying(path, lambda: item.source.sha256) as wait_for_copy:
 
             def check_unchanged() -> None:
                 wait_for_copy()  # first, so that the check also covers the copy
@@ -309,6 +309,8 @@ def added_column_values(dataset: DatasetSpec, name: str, day: date, loaded_at: d
 
 
 def _check_unchanged(item: LoadItem) -> None:
+    """Wait for the file's hash first, so that the check also covers the bytes that were hashed."""
+    item.report.sha256 = item.source.sha256
     if isinstance(item.source, SourceFile) and not item.source.is_unchanged():
         raise Rejected(Finding("changed while it was read"))
 

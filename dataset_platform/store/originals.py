@@ -41,21 +41,23 @@ class StagedOriginals:
         self._executor = ThreadPoolExecutor(SYNC_THREADS)
 
     @contextmanager
-    def copying(self, sha256: str, source: Path) -> Iterator[Callable[[], object]]:
-        """Stage a file in the background while the caller parses it.
+    def copying(self, source: Path, get_sha256: Callable[[], str]) -> Iterator[Callable[[], object]]:
+        """Stage a file in the background while the caller parses it. Its hash may still be in the making.
 
         Yields a function that waits for the copy. Call it before checking that the source is unchanged.
         """
-        if sha256 in self._syncs:
+        if self._syncs and get_sha256() in self._syncs:
             yield lambda: None
             return
+        copy_path = self._scratch / uuid.uuid4().hex
         try:
             with ThreadPoolExecutor(1) as copier:
-                copy = copier.submit(self._copy, source, self._folder / sha256)
+                copy = copier.submit(self._copy, source, copy_path, get_sha256)
                 yield copy.result
-            self._syncs[sha256] = copy.result()
+            self._syncs[get_sha256()] = copy.result()
         except BaseException:
-            (self._folder / sha256).unlink(missing_ok=True)
+            copy_path.unlink(missing_ok=True)
+            (self._folder / get_sha256()).unlink(missing_ok=True)
             raise
 
     def add_contents(self, contents: Mapping[str, bytes]) -> None:
@@ -102,13 +104,13 @@ class StagedOriginals:
             return False
         return True
 
-    def _copy(self, source: Path, target: Path) -> Future[None]:
-        self._folder.mkdir(exist_ok=True)
+    def _copy(self, source: Path, copy_path: Path, get_sha256: Callable[[], str]) -> Future[None]:
         if source.is_relative_to(self._scratch):  # a download or a pull, which nobody else will change
-            target.hardlink_to(source)
+            copy_path.hardlink_to(source)
         else:
-            shutil.copyfile(source, target)
-        return self._executor.submit(sync_to_disk, target)
+            shutil.copyfile(source, copy_path)
+        self._folder.mkdir(exist_ok=True)
+        return self._executor.submit(sync_to_disk, copy_path.rename(self._folder / get_sha256()))
 
     def _write(self, contents: Mapping[str, bytes]) -> None:
         self._folder.mkdir(exist_ok=True)

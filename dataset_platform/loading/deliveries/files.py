@@ -12,12 +12,12 @@ from functools import cached_property
 from dataset_platform import log
 from dataset_platform.errors import Advice, Finding, PlatformError, Rejected
 from dataset_platform.loading import small_files
-from dataset_platform.loading.deliveries.loaded_files import LoadedFileIndex
+from dataset_platform.loading.deliveries.loaded_files import LARGE_FILE_BYTES, LoadedFileIndex
 from dataset_platform.loading.delivery import Delivery, FileItem, ItemFailed, reporting_failure
 from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.shrink_guard import ShrinkGuard
 from dataset_platform.loading.write import check_has_rows, record_item
-from dataset_platform.sources.files.source_file import SourceFile, date_in_name
+from dataset_platform.sources.files.source_file import LocalFile, SourceFile, date_in_name
 from dataset_platform.store.reports.report import FileReport, RowCounts
 
 _FORCE = (Advice("force", "To load it all the same"),)
@@ -39,6 +39,14 @@ class FileDeliveries:
     def deliveries(self) -> Iterator[Delivery]:
         with log.step("hash files", files=len(self._files)):
             self._create_items()
+        try:
+            yield from self._deliveries_of_request()
+        finally:
+            for item in self._readable_items:
+                if not item.is_deferred:
+                    item.report.sha256 = item.source.sha256
+
+    def _deliveries_of_request(self) -> Iterator[Delivery]:
         if not self._request.full:
             yield from self._deliveries_by_mode()
             return
@@ -60,7 +68,10 @@ class FileDeliveries:
             item = FileItem(file, FileReport(name=file.name, size=file.size))
             with suppress(ItemFailed), reporting_failure(item):
                 item.file_date = date_in_name(file.name, self._config.files_source.date_pattern)
-                item.report.sha256 = file.sha256
+                if len(files) == 1 and isinstance(file, LocalFile) and file.size >= LARGE_FILE_BYTES:
+                    file.hash_in_background()  # it is needed before the load only if the ledger knows the file's size
+                else:
+                    item.report.sha256 = file.sha256
             self.items.append(item)
         self.items.sort(key=lambda item: item.file_date or datetime.min)
         self._context.report.files = [item.report for item in self.items]
@@ -185,19 +196,23 @@ class FileDeliveries:
             for item in items:
                 self._skip(item, Finding(reason, advice=_FORCE))
             return
-        first_by_identity: dict[tuple[str, ...], FileItem] = {}
-        for item in items:
-            first_by_identity.setdefault(self._index.identity(item), item)
-        distinct = list(first_by_identity.values())
+        copied_items = self._copies_among(items)
+        distinct = [item for item in items if item not in copied_items]
         delivery = Delivery(distinct, clears_table=True, requires_rows=True, guards_shrinking=True)
         yield delivery
         if not delivery.was_applied:
             self._report_not_loaded(items)
             return
-        for item in items:
-            first = first_by_identity[self._index.identity(item)]
-            if item is not first:
-                self._skip(item, Finding(f"is a copy of {first.source.name}"))
+        for copy, first in copied_items.items():
+            self._skip(copy, Finding(f"is a copy of {first.source.name}"))
+
+    def _copies_among(self, items: Sequence[FileItem]) -> dict[FileItem, FileItem]:
+        """Each item that repeats an earlier one, with that earlier item."""
+        if len(items) == 1:
+            return {}
+        first_by_identity: dict[tuple[str, ...], FileItem] = {}
+        firsts = {item: first_by_identity.setdefault(self._index.identity(item), item) for item in items}
+        return {item: first for item, first in firsts.items() if item is not first}
 
     def _why_outdated(self, items: Sequence[FileItem]) -> str | None:
         if batch := self._index.latest_batch_if_same(items):

@@ -18,8 +18,11 @@ from dataset_platform.store.ledger.ledger import LedgerEntry
 MAX_GROWTH_CANDIDATES = 10
 """How many of the latest files of its name a file is compared with, to see whether it only grew."""
 
-_IndexedField = Literal["name", "sha256", "file_date", "batch"]
-_INDEXED_FIELDS: tuple[_IndexedField, ...] = ("name", "sha256", "file_date", "batch")
+LARGE_FILE_BYTES = 4 * 2**20
+"""A file of this size is looked up by its size first, so that a new one can load while it is still being hashed."""
+
+_IndexedField = Literal["name", "sha256", "size", "file_date", "batch"]
+_INDEXED_FIELDS: tuple[_IndexedField, ...] = ("name", "sha256", "size", "file_date", "batch")
 
 
 class LoadedFileIndex:
@@ -58,18 +61,20 @@ class LoadedFileIndex:
         entries = [
             entry for entry in self._with_same_name(item) if entry.place and (entry.place == DROPZONE) == in_dropzone
         ]
-        if not entries or entries[-1].sha256 != file.sha256:
+        if not entries or not _has_bytes_of(entries[-1], item):
             return False
         return not in_dropzone or entries[-1].stamp == file.stamp
 
     def copies(self, item: FileItem) -> list[LedgerEntry]:
         """The earlier loads of files with the same identity."""
-        entries = self._find("sha256", item.source.sha256)
+        entries = self._find("sha256", item.source.sha256) if self._find("size", item.source.size) else []
         return [entry for entry in entries if entry.batch and self._entry_identity(entry) == self.identity(item)]
 
     def latest_batch_if_same(self, items: Sequence[FileItem]) -> int | None:
         """The number of the latest batch, if it had exactly these files under the same settings."""
         latest = self._latest_batch()
+        if sorted(entry.size for entry in latest) != sorted(item.source.size for item in items):
+            return None
         has_same_settings = all(self._context.has_settings_of(entry) for entry in latest)
         has_same_files = sorted(map(self._entry_identity, latest)) == sorted(map(self.identity, items))
         return latest[0].batch if latest and has_same_settings and has_same_files else None
@@ -82,7 +87,7 @@ class LoadedFileIndex:
         for entry in reversed(self._with_same_name(item)):
             if entry.batch is not None and not self._still_counts(entry):
                 continue
-            if entry.sha256 != item.source.sha256:
+            if not _has_bytes_of(entry, item):
                 return None
             if entry.batch is not None:
                 return None if entry in self._latest_batch() else entry.batch
@@ -92,7 +97,7 @@ class LoadedFileIndex:
         """The entry that last loaded the name's present bytes or, if they were only ever skipped, first saw them."""
         arrival = None
         for entry in self._with_same_name(item):
-            if entry.sha256 != item.source.sha256:
+            if not _has_bytes_of(entry, item):
                 arrival = None
             elif entry.batch or arrival is None:
                 arrival = entry
@@ -101,7 +106,7 @@ class LoadedFileIndex:
     def name_had_other_bytes(self, item: FileItem) -> bool:
         """Whether the file's name last came with other content."""
         entries = self._with_same_name(item)
-        return bool(entries) and entries[-1].sha256 != item.source.sha256
+        return bool(entries) and not _has_bytes_of(entries[-1], item)
 
     def live_entries_with_same_name(self, item: FileItem) -> list[LedgerEntry]:
         return self._live(self._with_same_name(item))
@@ -132,7 +137,7 @@ class LoadedFileIndex:
     def is_correction(self, item: FileItem) -> bool:
         """Whether `load.supersede` gives the file the place of other bytes. It then loads even if it is known."""
         entries = self._superseded_by_setting(item)
-        return bool(entries) and all(entry.sha256 != item.source.sha256 for entry in entries)
+        return bool(entries) and all(not _has_bytes_of(entry, item) for entry in entries)
 
     def superseded_batches(self, item: FileItem, *, force: bool) -> list[int]:
         """Those that `load.supersede` names, those of the file before it grew, and with `force` those of its copies.
@@ -187,15 +192,18 @@ class LoadedFileIndex:
     # The index itself
 
     def _relevant_to(self, items: Sequence[FileItem]) -> pl.Expr:
-        """Entries that share a name, a hash or a date with an item, the latest batch, and the latest replace."""
+        """Entries that may share a name, the bytes or a date with an item, the latest batch, and the latest replace."""
         live = self._pending.ledger_state.live
         first_batch = live[0][0] if live else 0
         latest_batch = live[-1][1] if live else 0
         dates = pl.Series([item.file_date for item in items if item.file_date], dtype=pl.Datetime("us"))
         replacing_modes = [mode.name for mode in LOAD_MODES.values() if mode.replaces]
+        large_sizes = [item.source.size for item in items if item.source.size >= LARGE_FILE_BYTES]
+        small_hashes = [item.source.sha256 for item in items if item.source.size < LARGE_FILE_BYTES]
         return (
             pl.col("name").is_in([item.source.name for item in items])
-            | pl.col("sha256").is_in([item.source.sha256 for item in items])
+            | pl.col("sha256").is_in(pl.Series(small_hashes, dtype=pl.String).implode())
+            | pl.col("size").is_in(pl.Series(large_sizes, dtype=pl.Int64).implode())
             | pl.col("file_date").is_in(dates.implode())
             | (pl.col("batch") == latest_batch)
             | (pl.col("mode").is_in(replacing_modes) & (pl.col("batch") == first_batch))
@@ -261,3 +269,7 @@ class LoadedFileIndex:
         entries = self._ledger.live_entries().filter(pl.col("batch").is_in(self._pending.ledger_state.live_batches()))
         newest = entries.drop_nulls("file_date").top_k(1, by="file_date")
         return next(newest.select("name", "file_date").iter_rows(), None)
+
+
+def _has_bytes_of(entry: LedgerEntry, item: FileItem) -> bool:
+    return entry.size == item.source.size and entry.sha256 == item.source.sha256

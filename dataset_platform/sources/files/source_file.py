@@ -5,11 +5,14 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from concurrent.futures import Future
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
+from io import FileIO
 from itertools import count
 from pathlib import Path, PurePosixPath
 
+from dataset_platform.concurrency import run_in_background
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import ConfigError, Finding, Rejected
 from dataset_platform.readers.byte_source import ByteSource, byte_sources
@@ -82,6 +85,16 @@ class LocalFile(SourceFile):
     def __init__(self, path: Path, place: str | None = None, name: str | None = None, stamp: str = "") -> None:
         super().__init__(name or path.name, place, stamp or stamp_of(path.stat()))
         self.path = path
+        self._hashing: Future[str] | None = None
+
+    @cached_property
+    def sha256(self) -> str:
+        return self._hashing.result() if self._hashing else self.sha256_of_first(self.size)
+
+    def hash_in_background(self) -> None:
+        """Start on `sha256`, which then waits for the result. A file that cannot be opened raises here."""
+        if self._hashing is None:
+            self._hashing = run_in_background(partial(_sha256_of_stream, self.path.open("rb", buffering=0), self.size))
 
     def is_at(self, path: object) -> bool:
         return path in (self.path, str(self.path))
@@ -117,10 +130,15 @@ def _parse_stamp(stamp: str) -> tuple[int, int, int]:
 
 def sha256_of(path: Path, size: int) -> str:
     """The hash of a file's first `size` bytes."""
+    return _sha256_of_stream(path.open("rb", buffering=0), size)
+
+
+def _sha256_of_stream(file: FileIO, size: int) -> str:
+    """Closes the file."""
     digest = hashlib.sha256()
     buffer = memoryview(bytearray(min(size, _HASH_CHUNK_BYTES)))
     remaining = size
-    with path.open("rb", buffering=0) as file:
+    with file:
         while remaining and (bytes_read := file.readinto(buffer[:remaining])):
             digest.update(buffer[:bytes_read])
             remaining -= bytes_read
