@@ -4,9 +4,12 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from dataset_platform_tests.projects import REPOSITORY, lacking
 
 
+@pytest.mark.slow
 def test_the_wheel_alone_makes_a_working_project(tmp_path):
     if not (uv := os.environ.get("UV") or shutil.which("uv")):
         lacking("Building the wheel needs uv")

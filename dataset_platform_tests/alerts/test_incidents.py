@@ -318,6 +318,7 @@ def test_a_wrong_subscription_is_a_mistake_in_the_yaml(project, alerts, mistake)
     assert mistake in str(raised.value)
 
 
+@pytest.mark.slow
 def test_dsp_ends_while_a_server_keeps_its_alert_waiting(project, serve):
     may_answer = threading.Event()
     server = serve(lambda _: may_answer.wait(120))

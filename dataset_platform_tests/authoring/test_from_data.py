@@ -44,6 +44,7 @@ def test_each_sheet_becomes_a_dataset_on_request(project):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -62,6 +63,7 @@ def test_a_wrong_request_writes_nothing(project, arguments, words):
     assert set(project.root.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_the_yaml_keeps_repeated_headers_in_order_and_currencies_apart(project):
     sample = project.write("a.csv", "Amount,Amount,Price ($)\n1,2,3\n")
     project.dsp("add", "new", sample)

@@ -8,6 +8,7 @@ def written(project) -> dict:
     return yaml.safe_load((project.root / "datasets" / "new.yaml").read_text())
 
 
+@pytest.mark.slow
 def test_a_postgres_dump_gives_types_constraints_and_comments(project):
     sql = """
         CREATE TABLE public.other (a int);
@@ -44,6 +45,7 @@ def test_a_postgres_dump_gives_types_constraints_and_comments(project):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sql", "types"),
     [

@@ -69,6 +69,7 @@ def test_an_edit_that_would_reach_another_column_is_refused(project):
     assert [path.read_text() for path in (project.root / "datasets").iterdir()] == [text]
 
 
+@pytest.mark.slow
 def test_tags_are_suggested_written_and_removed_without_loading_anything_again(project):
     project.declare("load: {mode: replace}\ncolumns:\n  mail: {tags: [crm]} # ours\n")
     project.loads(PEOPLE)

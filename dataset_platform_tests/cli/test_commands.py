@@ -8,6 +8,7 @@ import pytest
 from dataset_platform_tests.projects import Sandbox
 
 
+@pytest.mark.slow
 def test_init_makes_a_project_that_loads_and_overwrites_nothing(project):
     project.write("new/.gitignore", "mine\n")
     assert "Kept as they were: .gitignore" in project.dsp("init", "new")
@@ -17,6 +18,7 @@ def test_init_makes_a_project_that_loads_and_overwrites_nothing(project):
     assert "a project already" in project.dsp("init", "new", status=2)
 
 
+@pytest.mark.slow
 def test_exit_status_tells_done_rejected_and_misused_apart(project):
     good, bad = project.write("a.csv", "id\n1\n"), project.write("b.csv", "id\n1.5\n")
     assert "The table has 1 row." in project.dsp("load", "d", good)
@@ -61,6 +63,7 @@ def test_replacing_against_the_yaml_asks_first(project):
         assert project.rows() == rows
 
 
+@pytest.mark.slow
 def test_list_searches_filters_and_sorts(project):
     project.write("datasets/sales/orders.yaml", "description: From the shop.\nlabels: [Web]\nowner: team:sales")
     project.write("datasets/sales/leads.yaml", "classification: gold")
@@ -78,6 +81,7 @@ def test_list_searches_filters_and_sorts(project):
     assert "team:sales" in project.dsp("list")
 
 
+@pytest.mark.slow
 def test_show_history_and_batches(project):
     assert "no batches" in project.dsp("batches", "list", "d")
     project.loads({"a.csv": "Order ID,note\n1,[bold]\x1b[2J\n", "b.csv": "Order ID\n2\n3\n"})
@@ -100,6 +104,7 @@ def test_show_history_and_batches(project):
     assert "is not a long" in project.dsp("history", "d", failed.id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [

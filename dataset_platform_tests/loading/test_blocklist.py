@@ -279,6 +279,7 @@ def test_lifting_what_is_not_blocked_changes_nothing(project):
     assert len(project.dataset.blocklist()) == 1
 
 
+@pytest.mark.slow
 def test_the_commands_list_and_lift_on_the_audit_trail(project):
     erased(project, load=KEYED)
     assert "1 blocked" in project.dsp("load", "d", project.write("in/b.csv", NEXT))
@@ -308,6 +309,7 @@ def test_the_stored_hashes_never_change():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", [f"id,email\n7,{JO}\nx,{CY}\n", f"email\n{JO}\n{CY}\n"], ids=["value", "header"])
 def test_a_rejected_file_with_blocked_rows_is_an_open_problem_until_it_is_deleted(project, content):
     erased(project, load=KEYED, columns={"id": {"type": "long"}})
@@ -321,6 +323,7 @@ def test_a_rejected_file_with_blocked_rows_is_an_open_problem_until_it_is_delete
     assert (project.dataset.status(), project.holders_of(JO)) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["maintain", "refresh"])
 def test_a_file_with_blocked_rows_that_a_crash_left_in_processed_is_deleted(project, monkeypatch, step):
     erased(project)

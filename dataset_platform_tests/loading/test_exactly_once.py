@@ -56,6 +56,7 @@ def replace(project):
     return [(1, "a")], [(2, "b")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "scenario"),
     [
@@ -100,6 +101,7 @@ def test_a_crash_at_any_step_leaves_all_or_nothing_and_the_next_load_finishes_it
     assert outcomes == {False, True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_first_load", [True, False])
 @pytest.mark.parametrize("mode", ["append", "upsert", "insert_new"])
 def test_of_two_writers_at_the_same_commit_the_loser_plans_again(project, mode, is_first_load):
@@ -126,6 +128,7 @@ def test_a_replace_that_loses_a_race_removes_the_winners_rows_too(project):
     project.assert_consistent()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [{}, WITHOUT_LOCK], ids=["taking turns", "racing"])
 def test_many_writers_on_one_dropzone_land_each_file_once(project, env):
     for n in range(30):
@@ -137,6 +140,7 @@ def test_many_writers_on_one_dropzone_land_each_file_once(project, env):
     project.assert_consistent()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGTERM, "cancelled"), (signal.SIGKILL, "failure")])
 def test_history_shows_a_running_load_and_then_how_it_was_stopped(project, stop, status):
     project.loads("id\n1\n")
@@ -189,6 +193,7 @@ def test_the_copy_of_a_rejected_file_leaves_room_for_the_others(project, small_d
     assert project.rows() == [(1,)]
 
 
+@pytest.mark.slow
 def test_a_disk_that_really_fills_up_loses_nothing(project, small_disk):
     project.loads("id\n-1\n")
     path = project.drop("b.parquet", pl.select(id=pl.int_range(20_000).hash().reinterpret(signed=True)))

@@ -33,6 +33,7 @@ REPLACING = {"load": {"mode": "replace"}, "columns": {"name": {"default": "none"
 CASES = [*((odd, {}) for odd in ODD_FILES), *((odd, REPLACING) for odd in [*ODD_FILES][:8])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("odd", "settings"), CASES)
 def test_one_odd_file_among_many_loads_as_it_would_alone(project, monkeypatch, odd, settings):
     files = {f"{n:02}.csv": f"{HEADER}{n},n,1.5,2026-01-01\n{n},m,2.5,2026-01-02\n" for n in range(9)}

@@ -59,6 +59,7 @@ def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to
         assert (source.rows(), list(folder.rglob("*.tmp"))) == (before, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_committed", [False, True])
 @pytest.mark.parametrize(
     ("source", "changed"),
@@ -226,6 +227,7 @@ def test_a_damaged_backup_is_found_before_anything_is_written_back(source):
     assert source.rows() == masked
 
 
+@pytest.mark.slow
 def test_no_query_reads_a_backup_and_an_erasure_stays_open_until_it_is_deleted(source, project):
     source.fill()
     source.mask()

@@ -1,8 +1,10 @@
 import dagster as dg
+import pytest
 
 from dataset_platform.loading import file_loader
 
 
+@pytest.mark.slow
 def test_a_run_shows_row_count_columns_report_and_preview(project, dagster):
     project.declare(show_values=True)
     project.drop("a.csv", "Order ID,[x](y)\n1,a\n2,b\n")
@@ -18,6 +20,7 @@ def test_a_run_shows_row_count_columns_report_and_preview(project, dagster):
     assert dagster.check().passed
 
 
+@pytest.mark.slow
 def test_nothing_new_means_no_materialization(project, dagster):
     for content in ("id\n1\n", None, "id\n1\n"):
         if content:
@@ -26,6 +29,7 @@ def test_nothing_new_means_no_materialization(project, dagster):
     assert len(dagster.materializations()) == 1
 
 
+@pytest.mark.slow
 def test_a_rejected_file_fails_the_check_until_it_loads(project, dagster):
     project.drop("a.csv", "id,v\n1\n")
     project.drop("b.csv", "id,v\n2,b\n")
@@ -52,6 +56,7 @@ def test_running_only_the_check_loads_nothing(project, dagster):
     assert project.rows() == []
 
 
+@pytest.mark.slow
 def test_the_launchpad_sets_mode_force_and_backup(project, dagster):
     project.loads({"a.csv": "id\n1\n", "b.csv": "id\n2\n"})
     project.drop("a.csv", "id\n1\n")

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
+import pytest
 import time_machine
 
 from dataset_platform.store.workspace import Workspace, writer_lock
@@ -14,6 +15,7 @@ def evaluations(dagster, name):
     return [(each.passed, each.metadata["measured"].value if "measured" in each.metadata else None) for each in found]
 
 
+@pytest.mark.slow
 def test_each_check_is_an_asset_check_whoever_loads(project, dagster):
     project.declare(checks=[{"column": "größe", "min": 0}, {"max_rows": 1}])
     project.drop("a.csv", "größe\n1\n")
@@ -27,6 +29,7 @@ def test_each_check_is_an_asset_check_whoever_loads(project, dagster):
     assert evaluations(dagster, "max_rows") == [(True, 1), (True, None), (False, 2)]
 
 
+@pytest.mark.slow
 def test_a_result_that_is_shown_late_does_not_hide_a_later_one(project, dagster):
     project.declare(checks=[{"column": "v", "min": 0}])
     project.load("v\n-1\n")

@@ -1,4 +1,5 @@
 import dagster as dg
+import pytest
 
 from dataset_platform.store.audit import read_audit_events
 from dataset_platform_tests.lifecycle.erasure.test_crashes import fail_purges
@@ -12,6 +13,7 @@ def launch(dagster, job, **options):
     return definition.execute_in_process({"ops": steps}, instance=dagster.instance, raise_on_error=False)
 
 
+@pytest.mark.slow
 def test_the_launchpad_backs_up_deletes_undoes_and_rolls_back_on_the_assets_timeline(project, dagster):
     project.loads({"a.csv": "id\n1\n", "b.csv": "id\n2\n"})
     dagster.tick("outside_loads")
@@ -58,6 +60,7 @@ def test_the_audit_trail_names_the_user_who_started_a_run_even_a_schedules(proje
     )
 
 
+@pytest.mark.slow
 def test_daily_maintenance_fails_until_it_has_finished_an_erasure(project, dagster, monkeypatch):
     project.loads("id,mail\n1,zz@example.com\n2,b\n")
     with monkeypatch.context() as patch:

@@ -35,6 +35,7 @@ def f(a):
 """
 
 
+@pytest.mark.slow
 def test_no_value_of_a_file_reaches_dagster_by_default(project, dagster):
     checks = [{"column": "v", "pattern": "x"}, {"column": ["id", "v"], "unique": True}, {"sql": "v::int > id"}]
     project.declare(columns={"id": {"type": "long"}}, checks=[check | {"severity": "warn"} for check in checks])
@@ -71,6 +72,7 @@ def test_headers_that_became_no_column_stay_out(project, dagster):
     assert not dagster.holds("SECRET")
 
 
+@pytest.mark.slow
 def test_neither_what_a_database_said_nor_a_cursor_value_reaches_dagster(project, dagster):
     with sqlite3.connect(project.root / "db.sqlite") as database:
         database.executescript("create table t(id, v); insert into t values (987654321, '$SECRET');")
@@ -88,6 +90,7 @@ def test_neither_what_a_database_said_nor_a_cursor_value_reaches_dagster(project
     assert not dagster.holds("SECRET") and not dagster.holds("987654321")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:SECRET")
 @pytest.mark.parametrize("show_values", [False, True])
 def test_what_a_python_dataset_prints_logs_and_raises_needs_the_opt_in(project, dagster, capfd, show_values):
@@ -103,6 +106,7 @@ def test_what_a_python_dataset_prints_logs_and_raises_needs_the_opt_in(project, 
     assert capfd.readouterr().out == "restored"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [RuntimeError, dg.DagsterExecutionInterruptedError])
 def test_an_exception_of_our_own_code_brings_no_text_and_no_cause(project, dagster, monkeypatch, kind):
     value = "".join(reversed("TERCES"))
@@ -147,6 +151,7 @@ def test_the_newest_time_of_a_column_cannot_be_read_from_its_freshness(project, 
     assert not dagster.holds("37 hours") and not dagster.holds(f"{(newest + timedelta(days=2)).timestamp():.0f}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sensitivity", "is_shown"), [("internal", True), ("sensitive", False), ("restricted", False)])
 def test_only_an_internal_dataset_can_opt_in(project, dagster, sensitivity, is_shown):
     project.declare(show_values=True, sensitivity=sensitivity, columns={"id": {"type": "long"}})
@@ -171,6 +176,7 @@ def test_a_column_with_a_personal_tag_stays_hidden_after_the_opt_in(project, dag
     assert not dagster.holds("SECRET")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("upstream", "sql", "preview"),
     [

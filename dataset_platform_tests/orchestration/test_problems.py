@@ -39,6 +39,7 @@ def requests_in_a_day(dagster, monkeypatch):
         return dagster.tick_all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("place", "source"), [("dropzones/d", {}), ("inbox", {"connection": "inbox"})])
 def test_a_rejected_file_fails_its_run_and_is_not_tried_again(project, retrying, monkeypatch, place, source):
     project.declare(source=source)
@@ -97,6 +98,7 @@ def test_the_check_notices_another_tools_change_without_a_load(project, dagster,
     assert "Another tool changed" in dagster.check().description
 
 
+@pytest.mark.slow
 def test_a_bug_leaves_the_file_and_is_tried_again(project, retrying, monkeypatch):
     path = project.drop("a.csv", "id\n1\n")
     with monkeypatch.context() as patch:
@@ -108,6 +110,7 @@ def test_a_bug_leaves_the_file_and_is_tried_again(project, retrying, monkeypatch
     assert retrying.check().passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_dismissed", [True, False])
 def test_checks_stay_red_until_their_problem_ends_outside_dagster(project, dagster, is_dismissed):
     def verdicts():
@@ -135,6 +138,7 @@ def test_a_check_is_reported_again_only_when_it_changes(project, dagster):
     assert len(dagster.instance.event_log_storage.get_asset_check_execution_history(key, limit=9)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damaged", ["_delta_log/*.json", "_ledger/*.json", "_ledger/*.parquet", "*.parquet", "_reports/**/*"]
 )
@@ -197,6 +201,7 @@ def test_a_sensor_renews_its_heartbeat_less_often_than_it_ticks(project, dagster
     assert list(map(round, writes)) == [0, 35]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("place", "source"), [("dropzones/d", {}), ("inbox", {"connection": "inbox"})])
 def test_only_a_confirmed_force_passes_the_guard_against_shrinking(project, dagster, place, source):
     project.declare(source=source, load={"mode": "replace"})

@@ -18,6 +18,7 @@ def contents(project):
     return {path: path.is_file() and path.read_bytes() for path in project.root.rglob("*")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
     [
@@ -140,6 +141,7 @@ def test_the_options_of_one_load_are_no_change(project):
     assert plan(project).summary == "No changes."
 
 
+@pytest.mark.slow
 def test_the_example_has_no_changes_once_it_is_loaded(tmp_path, wait):
     project = Sandbox(tmp_path / "project")
     shutil.rmtree(project.root)

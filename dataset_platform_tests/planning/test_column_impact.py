@@ -43,6 +43,7 @@ def blocked(planned):
     return [each.id for each in planned.datasets if each.is_blocked]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("middle", ["from s", "select *, year(day) as y from s", COMBINED, MASKED], ids=str)
 def test_a_rename_breaks_a_query_two_levels_down(project, planner, middle):
     planned = planner(

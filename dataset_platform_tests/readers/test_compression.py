@@ -71,6 +71,7 @@ def test_the_files_of_a_zip_are_one_batch(project):
 MEGABYTE = 2**20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "start", "filler", "words"),
     [

@@ -57,6 +57,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_a_corrupted_or_truncated_file_is_read_or_rejected(tmp_path, name):
     config = DatasetConfig()

@@ -8,6 +8,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from xml.sax.saxutils import escape
 
+import pytest
 from babel.dates import format_date
 from babel.numbers import format_decimal, get_group_symbol
 from hypothesis import given, settings
@@ -97,6 +98,7 @@ def same(stored, value, written):
     return stored == value and isinstance(stored, bool) == isinstance(value, bool)
 
 
+@pytest.mark.slow
 def test_a_random_table_reads_back_equal_or_is_rejected(tmp_path_factory, monkeypatch):
     loaded = []
 

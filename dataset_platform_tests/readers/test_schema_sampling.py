@@ -30,6 +30,7 @@ def elements(last: str) -> dict[str, str]:
     return {"a.xml": "<a>\n" + "".join(f"<r><id>{n}</id></r>\n" for n in range(COUNT)) + f"{last}</a>"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("last", "column", "first_value", "last_value"),
     [

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from dataset_platform_tests.server.clients import new_key, running
 
 SETTINGS = """
@@ -19,6 +21,7 @@ links = {{values = ["{link}"]}}
 """
 
 
+@pytest.mark.slow
 def test_generated_calls_get_no_server_error_and_answers_fit_the_schema(project):
     project.declare(columns={"id": {"unique": True}})
     project.loads("id,note,day\n1,a,2025-01-31\n2,,\n")

@@ -96,6 +96,7 @@ def test_racing_counters_lose_no_call_and_keep_what_they_could_not_save(project,
     assert calls_of(project) == {"k": 301}
 
 
+@pytest.mark.slow
 def test_two_processes_count_every_call_and_log_no_secret(project):
     project.loads("id\n1\n")
     key, link = new_key(project, name="k"), new_key(project, "link", name="l")

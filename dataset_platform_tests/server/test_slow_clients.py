@@ -122,6 +122,7 @@ def test_parallel_requests_of_one_key_wait_their_turn(project):
         assert set(threads.map(lambda path: server.client.get(path, headers=headers).status_code, paths)) == {200}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "version"), [(DOWNLOAD, "1.1"), (DOWNLOAD, "1.0"), (PAGES[0], "1.1")])
 def test_a_stalled_reader_is_cut_off_with_an_error(project, impatient, path, version):
     with serving(project) as server:
@@ -131,6 +132,7 @@ def test_a_stalled_reader_is_cut_off_with_an_error(project, impatient, path, ver
             read_to_end(connection)
 
 
+@pytest.mark.slow
 def test_a_slow_reader_that_keeps_moving_gets_the_whole_file(project, monkeypatch):
     monkeypatch.setattr(limits, "STALL_SECONDS", 2)
     with serving(project) as server:
@@ -148,6 +150,7 @@ def test_a_download_breaks_off_when_its_key_is_revoked(project, monkeypatch, ver
             read_to_end(connection)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file_format", ["csv", "json-zip", "parquet", "xlsx"])
 def test_a_cancelled_download_frees_its_rows_without_the_garbage_collector(project, monkeypatch, file_format):
     blocks = weakref.WeakValueDictionary()
@@ -207,6 +210,7 @@ def test_an_upload_that_waits_for_another_writer_holds_up_no_other_dataset(proje
         assert waiting.result().is_success
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\nHo", b"GET /health HTTP/1.1\r\nHost: x\r\n\r\nGET /"])
 def test_a_connection_whose_request_does_not_arrive_is_closed(project, impatient, sent):
     with serving(project) as server:

@@ -21,6 +21,8 @@ from dataset_platform_tests.sinks.pushing import (
     rows,
 )
 
+pytestmark = pytest.mark.slow
+
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 now_or_later = pytest.mark.parametrize("is_down", [False, True], ids=["now", "at the next push"])
 JO = "email = 'jo@example.com'"

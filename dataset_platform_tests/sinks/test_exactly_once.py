@@ -38,6 +38,7 @@ def push_watched(project, progress):
     return push(target, LoadRequest(user_trigger("python"), progress=progress))
 
 
+@pytest.mark.slow
 def test_a_killed_push_leaves_nothing_and_its_retry_duplicates_nothing(project, database):
     declare(project, "append", REPLACE)
     project.loads("id\n1\n")

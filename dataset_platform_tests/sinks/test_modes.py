@@ -7,6 +7,7 @@ on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 A, B = "id,v\n1,a\n", "id,v\n2,b\n"
 
 
+@pytest.mark.slow
 def test_a_replace_follows_its_dataset_and_sends_only_what_it_must(project, database):
     declare(project, dataset=UPSERT)
     project.loads("id,v\n1,a\n2,b\n")
@@ -125,6 +126,7 @@ def test_an_append_collects_deliveries_and_is_stale_after_a_change_of_its_settin
     assert rows(database) == [(1, "a")]
 
 
+@pytest.mark.slow
 @on_sqlite
 @pytest.mark.parametrize(("mode", "kept"), [("replace", [2]), ("append", [1, 2]), ("merge", [1, 2])])
 def test_expired_rows_leave_only_a_replace(project, database, mode, kept):
@@ -144,6 +146,7 @@ def test_a_file_that_grew_is_not_appended_twice(project, database):
     assert rows(database) == [(1, "a"), (2, "b")]
 
 
+@pytest.mark.slow
 @on_sqlite
 @pytest.mark.parametrize("mode", ["replace", "merge"])
 def test_a_closed_scd2_version_is_closed_in_the_sink(project, database, mode):
@@ -154,6 +157,7 @@ def test_a_closed_scd2_version_is_closed_in_the_sink(project, database, mode):
     assert rows(database, "v, valid_to is null") == [("a", 0), ("b", 1)]
 
 
+@pytest.mark.slow
 @on_sqlite
 def test_a_changed_rule_or_list_of_columns_sends_everything(project, database, monkeypatch):
     monkeypatch.setenv("KEY", "k" * 32)
@@ -214,6 +218,7 @@ def test_a_dataset_without_a_table_empties_no_sink(project, database):
     assert not database.path.exists()
 
 
+@pytest.mark.slow
 def test_a_row_that_an_upsert_takes_out_of_the_rule_leaves_a_table_with_rows_of_others(project, database, monkeypatch):
     monkeypatch.setenv("KEY", "k" * 32)
     rule = "masking: {r: {key: '${KEY}', columns: {id: hash}, exclude: v = 0}}"

@@ -18,6 +18,7 @@ def planned(project):
     return [(note.is_refused, note.text) for note in overwrite_notes(ProjectConfig(project.root).dataset("d"))]
 
 
+@pytest.mark.slow
 @on_sqlite
 @pytest.mark.parametrize("mode", ["replace", "merge", "update"])
 def test_no_option_overwrites_a_table_of_someone_else(project, database, mode):

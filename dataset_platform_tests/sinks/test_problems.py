@@ -19,6 +19,7 @@ def test_a_sink_is_behind_or_failed_until_a_push_succeeds(project, database):
     assert problems(project) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "status"), [("append", "failure"), ("merge", "warning")])
 def test_rows_that_were_undone_keep_a_sink_stale_until_someone_decides(project, database, mode, status):
     declare(project, mode, key="id")

@@ -15,6 +15,7 @@ def masking(request):
     return request.getfixturevalue("rule")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["append", "merge"])
 def test_a_limit_counts_over_all_pushes_in_a_diverged_table(project, database, masking, mode):
     database.run("create table t (id bigint)")
@@ -72,6 +73,7 @@ def test_a_mask_that_would_make_one_key_of_two_is_refused(project, database, mas
     assert "cannot keep k unique" in fails(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["update", "merge"])
 def test_masked_values_overwrite_the_rows_of_others_only_if_the_connection_allows_it(project, database, masking, mode):
     database.run("create table t (id bigint primary key, v text)")
@@ -96,6 +98,7 @@ def test_a_tag_that_is_no_longer_detected_unmasks_nothing(project, database, mas
     assert rows(database, "v") == [("***",)] * 2
 
 
+@pytest.mark.slow
 def test_a_condition_on_the_time_is_evaluated_again_for_rows_that_were_sent(project, database, masking):
     masking(include="day > current_date - 30")
     declare(project, rule="r")
@@ -115,6 +118,7 @@ def built_on(masked, mode, key):
     return last
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_from_0_2_0", [False, True])
 def test_what_is_built_from_a_masked_dataset_overwrites_no_rows_of_others(project, database, masking, is_from_0_2_0):
     database.run("create table t (id bigint primary key, v text)")
@@ -129,6 +133,7 @@ def test_what_is_built_from_a_masked_dataset_overwrites_no_rows_of_others(projec
     assert rows(database) == [(1, "original")]
 
 
+@pytest.mark.slow
 def test_what_is_built_from_a_masked_dataset_does_not_mix_rows_of_two_rules(project, database, masking):
     project.loads("k\nann\n")
     last = built_on(masking(columns={"k": "keep"}), "merge", "k")

@@ -53,6 +53,7 @@ def statuses(project):
     return [report.status for report in project.dataset.history()]
 
 
+@pytest.mark.slow
 def test_a_load_that_is_stopped_at_its_commit_during_an_erasure_still_lands(project, proxy, direct, monkeypatch):
     direct.loads("id,name\n1,Jo Doe\n")
     project.drop("b.csv", "id,name\n2,Al\n")
@@ -73,6 +74,7 @@ def test_a_load_that_is_stopped_at_its_commit_during_an_erasure_still_lands(proj
     assert not [path for path in ProjectConfig(direct.root).lake.list_files() if holds(path.read_bytes(), "Jo Doe")]
 
 
+@pytest.mark.slow
 def test_every_library_outlasts_many_failures_of_one_request(project, proxy, direct):
     """Each client gives up after 10 retries by itself."""
     project.declare(load={"key": "id"})
@@ -99,6 +101,7 @@ def test_every_library_outlasts_many_failures_of_one_request(project, proxy, dir
     assert (ids(direct), statuses(direct)) == ([1, 2], ["success", "success"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [LOSE_ANSWER, 409, 500])
 def test_each_conditional_put_may_fail_once_and_the_load_lands_once(project, proxy, direct, fault):
     direct.loads("id\n1\n")
@@ -116,6 +119,7 @@ def test_each_conditional_put_may_fail_once_and_the_load_lands_once(project, pro
     assert (ids(direct), statuses(direct)) == ([1, 2], ["success", "success"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_landed", [True, False])
 def test_after_an_outage_that_outlasts_the_retries_the_log_decides(project, proxy, direct, monkeypatch, has_landed):
     direct.loads("id\n1\n")

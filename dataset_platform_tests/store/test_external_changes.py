@@ -40,6 +40,7 @@ def words(report):
     return " ".join(error.message for error in report.all_errors())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("resolution", ["undo", "reload", "rollback", "accept"])
 def test_another_tools_change_stops_loads_until_it_is_restored_or_accepted(loaded, change, resolution):
@@ -216,6 +217,7 @@ def test_a_schema_change_keeps_other_tools_metadata(project):
     assert kept(project.table) == ["From the YAML.", *expected[1:]]
 
 
+@pytest.mark.slow
 def test_stray_files_in_any_folder_of_the_lake_break_nothing(project, wait):
     project.declare(
         load={"on_invalid": "quarantine", "backup": True}, columns={"id": {"type": "long"}}, keep={"age": "90d"}

@@ -180,6 +180,7 @@ def stage(tmp_path_factory, s3_server):
         yield Stage(tmp_path_factory.mktemp("pauses"), new_bucket(s3_server), proxy, process)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", commands.COMMANDS)
 def test_a_command_that_is_paused_at_any_request_loses_nothing(stage, command, subtests, record_property):
     requests = stage.requests_of(command)
@@ -214,6 +215,7 @@ def _changes_data(request) -> bool:
     return _is_write(request) and not any(part in request.path for part in ("/_work/", "/_reports/", "/_audit/"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "method", "path", "rivals"),
     [

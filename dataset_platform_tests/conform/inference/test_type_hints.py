@@ -120,6 +120,7 @@ def conformed(path, dataset):
     return repr((conformer.result, rows, quarantined))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "write"), [("a.csv", as_csv), ("a.jsonl", as_jsonl)])
 def test_files_conform_the_same_with_and_without_hints(tmp_path, monkeypatch, name, write):
     path = tmp_path / name
@@ -160,6 +161,7 @@ def column_chunks(draw):
     return [pl.Series([*draw(bodies), draw(last_values)], dtype=pl.String) for _ in range(4)]
 
 
+@pytest.mark.slow
 def test_a_column_converts_the_same_with_and_without_hints(monkeypatch):
     hinted_chunks = []
     accept_hinted = TextConverter.accept_hinted

@@ -27,6 +27,7 @@ def notations(number, region, chance):
             yield start + "".join(digit + chance.choice(["", "", "", "", *" .-/\u00a0\u202f"]) for digit in digits)
 
 
+@pytest.mark.slow
 def test_the_fast_path_gives_what_the_library_gives_in_every_region(monkeypatch):
     library = phones.parse_with_library
     all_texts, left_to_library = [], []

@@ -71,6 +71,7 @@ def test_a_daemon_that_has_just_started_again_does_not_report_its_sensors_as_sto
     assert mail.subjects() == [f"Project {project.root.name}: sensor freshness has stopped"]
 
 
+@pytest.mark.slow
 def test_a_run_that_died_before_its_load_is_an_incident(project, dagster, mail):
     run = killed_run(dagster)
     dagster.tick("alerts")
@@ -85,6 +86,7 @@ def test_a_run_that_died_before_its_load_is_an_incident(project, dagster, mail):
     assert mail.subjects() == ["d recovered: loads work again"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "is_known"), [(f"owner: {OWNER}\nnme: x", False), ("owner: [", True)])
 def test_the_owner_hears_of_a_run_that_met_broken_yaml(project, dagster, mail, text, is_known):
     if is_known:
@@ -97,6 +99,7 @@ def test_the_owner_hears_of_a_run_that_met_broken_yaml(project, dagster, mail, t
     assert "YAML is wrong" in alert.body and "datasets/d.yaml:" in alert.body
 
 
+@pytest.mark.slow
 def test_only_the_last_attempt_of_a_run_counts(project, tmp_path, mail):
     declare(project, source={"connection": "inbox"})
     project.inbox.rmdir()
@@ -138,6 +141,7 @@ def test_the_sensor_retries_a_send_and_reads_no_dataset_while_idle(project, dags
     assert read == []
 
 
+@pytest.mark.slow
 def test_the_real_daemon_mails_the_owner_about_a_dropped_file_and_about_the_recovery(project, mail):
     project.drop("bad.csv", BAD)
     with dev(project.root) as (url, _):

@@ -111,6 +111,7 @@ CONNECTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CONNECTIONS)
 @pytest.mark.parametrize("written", ["${PLANTED}", SECRET], ids=["variable", "literal"])
 def test_a_planted_secret_appears_nowhere(project, dagster, kind, written, request, monkeypatch, caplog, capfd):

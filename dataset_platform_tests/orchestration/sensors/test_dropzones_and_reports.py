@@ -1,6 +1,7 @@
 import time
 
 import dagster as dg
+import pytest
 
 from dataset_platform.orchestration.sensors.runner import MIN_BACK_OFF_SECONDS
 from dataset_platform.store.reports.report_store import ReportStore
@@ -25,6 +26,7 @@ def test_no_run_is_asked_for_while_one_is_under_way(project, dagster):
     assert not dagster.tick()
 
 
+@pytest.mark.slow
 def test_a_rejected_file_neither_loops_nor_blocks_later_ones(project, dagster, monkeypatch):
     project.declare(source={"connection": "inbox"})
     project.write("inbox/a.csv", "id,v\n1\n")
@@ -46,6 +48,7 @@ def test_files_that_a_failed_run_left_are_retried_ever_more_slowly(project, dags
     assert list(keys.values()) == [n * MIN_BACK_OFF_SECONDS for n in (0, 1, 3, 7)]
 
 
+@pytest.mark.slow
 def test_a_file_is_asked_for_as_soon_as_its_writer_closes_it(project, dagster):
     project.drop("a.csv", "id\n1\n")
     with project.drop("b.csv", "id\n2\n").open("a"):
@@ -64,6 +67,7 @@ def test_a_scheduled_connection_is_not_pulled_by_a_dropped_file(project, dagster
     assert project.rows() == [(2,)]
 
 
+@pytest.mark.slow
 def test_a_load_made_with_the_command_appears_once(project, dagster):
     project.drop("a.csv", "id\n1\n")
     dagster.run()
@@ -85,6 +89,7 @@ def test_a_table_that_another_dagster_filled_is_shown_once(project, dagster):
     assert [facts["dagster/row_count"] for facts in dagster.materializations()] == [1]
 
 
+@pytest.mark.slow
 def test_a_silent_run_is_ended_only_once_no_load_is_alive(project, dagster, monkeypatch):
     job = dagster.definitions.resolve_job_def("load_datasets")
     run = dagster.instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags={"dsp/dataset": "d"})
@@ -106,6 +111,7 @@ def test_a_silent_run_is_ended_only_once_no_load_is_alive(project, dagster, monk
     assert dagster.tick()
 
 
+@pytest.mark.slow
 def test_a_file_that_leaves_a_union_starts_a_run(project, dagster):
     project.declare(load={"mode": "replace"}, source={"connection": "inbox", "select": "all"})
     first, second = (project.write(f"inbox/{number}.csv", f"id\n{number}\n") for number in (1, 2))

@@ -1,6 +1,8 @@
 import dagster as dg
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def follow(project, dagster):

@@ -25,6 +25,7 @@ def two_lines(delimiter, quote):
     return st.tuples(rows, line_ends, rows, line_ends).map("".join)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("delimiter", "quote"), [(",", '"'), (";", ""), ("\t", '"'), (" ", '"'), ("^", "#")])
 def test_plain_text_reads_as_on_the_general_path(delimiter, quote):
     dialect = CsvDialect(delimiter, quote, escape="", multiline=True)

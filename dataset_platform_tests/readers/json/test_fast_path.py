@@ -102,6 +102,7 @@ def test_json_lines_read_the_same_on_both_paths(tmp_path, monkeypatch):
     assert sum(took_fast_path) > FILES * 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dataset",
     [

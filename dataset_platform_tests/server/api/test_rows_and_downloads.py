@@ -50,6 +50,7 @@ def test_before_the_first_load_there_are_no_rows_and_no_file(client):
     assert client.get("/datasets/d/download").status_code == 409
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [3, 5, 10])
 def test_pages_are_of_one_version_whatever_loads_meanwhile(project, client, limit):
     for first, last in [(1, 4), (5, 5), (6, 10)]:
@@ -71,6 +72,7 @@ def test_a_page_of_short_rows_is_full(project, client):
     assert [row["id"] for row in first["rows"] + last["rows"]] == list(range(1, 2001))
 
 
+@pytest.mark.slow
 def test_a_page_of_long_rows_ends_early_and_the_next_goes_on_from_there(project, client):
     sizes = [17, 1, 7, 7, 7, 0]
     project.loads(pl.DataFrame({"id": range(6), "text": ["x" * (size * 2**20) for size in sizes]}))

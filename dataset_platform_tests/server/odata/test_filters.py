@@ -35,6 +35,7 @@ def client(tmp_path_factory):
     return reader(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("condition", "expected"),
     {

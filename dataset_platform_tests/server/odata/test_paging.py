@@ -56,6 +56,7 @@ def mixed(tmp_path_factory):
     return reader(project), frame.rows(named=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("orderby", "options"),
     [

@@ -147,6 +147,7 @@ def test_a_filter_may_use_in(project, bc):
     assert numbers(project) == [2, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "words"),
     [
@@ -183,6 +184,7 @@ def test_a_wrong_connection_says_what_to_fix(project, bc, settings, words):
     assert words in project.refresh_fails()
 
 
+@pytest.mark.slow
 def test_a_company_is_found_by_name_display_name_or_id(project, bc):
     company = bc.add_company(DANISH, "Nordic")
     bc.add_company("Copy", DANISH)
@@ -220,6 +222,7 @@ def test_a_cursor_pulls_only_changes_that_pass_the_filter(project, bc):
     assert bc.rows_sent == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "values"),
     [("Edm.Int64", [1, 5000, 5000]), ("Edm.Date", ["2023-01-01", "2024-01-01", "2024-01-01"])],
@@ -233,6 +236,7 @@ def test_a_number_or_a_date_serves_as_cursor_and_ties_load_once(project, bc, kin
     assert (numbers(project), bc.rows_sent) == ([0, 1, 2], 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("null_cursor", "loaded"), [("load", [1, 2, 3]), ("drop", [1])])
 def test_a_blank_cursor_counts_as_null(project, bc, null_cursor, loaded):
     rows = bc.put("customers", CUSTOMER, [*customers(1), (2, "blank", BLANK)])
@@ -243,6 +247,7 @@ def test_a_blank_cursor_counts_as_null(project, bc, null_cursor, loaded):
     assert numbers(project) == loaded
 
 
+@pytest.mark.slow
 def test_a_failure_on_page_7_of_10_leaves_table_and_cursor_untouched(project, bc, pauses):
     bc.put("customers", CUSTOMER, customers(1))
     pulls(project, cursor=CHANGED, page_size=2)
@@ -377,6 +382,7 @@ def test_a_planted_secret_appears_in_no_log_report_or_error(project, bc, caplog,
     assert project.holders_of("planted-") == project.holders_of("planted~") == []
 
 
+@pytest.mark.slow
 def test_all_that_discover_lists_can_be_declared_and_pulled(project, bc):
     bc.add_company(DANISH)
     bc.put("cars", CUSTOMER, customers(1, 1), api="acme/fleet/v1.0")
@@ -406,6 +412,7 @@ def test_a_declared_dataset_names_the_only_company_and_guesses_no_other(project,
         connector_for(connection).declare(connection, "customers")
 
 
+@pytest.mark.slow
 def test_the_command_line_discovers_and_previews_fifty_rows(project, bc):
     bc.put("customers", CUSTOMER, [(n, "name", BLANK) for n in range(500)])
     found = json.loads(project.dsp("discover", "c", "--json"))["found"]

@@ -33,6 +33,7 @@ def test_the_mode_must_be_set(derive):
         derive(new_rows()).refresh()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("selection", "ids"), [({"batches": [1, "3-4"]}, [1, 3, 4]), ({"latest": 2}, [3, 4])])
 def test_an_input_can_be_chosen_batches(project, derive, selection, ids):
     deliver(project, 1, 2, 3, 4)
@@ -47,6 +48,7 @@ ACTIONS = ["load"] * 5 + ["undo", "maintain", "rollback", "reload", "delete_batc
 IDS = st.integers(0, 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["append", "upsert"])
 @given(data=st.data())
 @settings(max_examples=8, phases=[Phase.generate])  # each example takes seconds, which is too slow to shrink
@@ -112,6 +114,7 @@ def test_an_undo_upstream_rebuilds_only_if_it_took_what_was_processed(project, d
     assert (e.rows(), e.types()) == ([], {"id": "long"})
 
 
+@pytest.mark.slow
 def test_what_expires_upstream_stays_and_then_an_undo_makes_it_stale(project, derive):
     project.declare(keep={"batches": 1})
     e = derive(new_rows(), **APPEND)
@@ -180,6 +183,7 @@ def test_snapshots_keep_a_series(project, derive):
     assert e.frame()["loaded_at"].n_unique() == 3
 
 
+@pytest.mark.slow
 def test_racing_runs_process_each_row_once(project, derive):
     e = derive(new_rows(), **APPEND)
     deliver(project, 1)
@@ -189,6 +193,7 @@ def test_racing_runs_process_each_row_once(project, derive):
     assert e.rows() == [(1,), (2,)]
 
 
+@pytest.mark.slow
 def test_an_erasure_reaches_every_dataset_that_is_built_from_the_rows(project, derive):
     project.declare(columns={"id": {"unique": True}})
     project.loads("id,email,name\n1,jo@example.com,Jo Doe\n2,al@example.com,Al\n")
@@ -212,6 +217,7 @@ def test_an_erasure_reaches_every_dataset_that_is_built_from_the_rows(project, d
     assert made[1].refreshes().rows.read == 1
 
 
+@pytest.mark.slow
 def test_a_history_follows_a_query_and_checks_evaluate_its_current_versions(project, derive):
     project.declare(load={"mode": "replace"})
     checks = [{"column": "id", "unique": True}, {"max_rows": 2}, {"column": "v", "min": 0}]
@@ -280,6 +286,7 @@ def test_the_current_rows_of_a_history_can_be_followed(project, derive):
     assert e.rows() == [(1, "a"), (2, "none")]
 
 
+@pytest.mark.slow
 def test_an_erasure_finds_every_copy_spares_outer_rows_and_is_not_stopped_by_a_check(project, derive):
     project.loads("id,email\n1,jo@example.com\n2,al@example.com\n3,\n")
     series = {"type": "query", "add_columns": ["loaded_at"]}

@@ -71,6 +71,7 @@ def test_the_sandbox_reaches_no_file(project, sql):
         database.execute(sql.format(secret)).fetchall()
 
 
+@pytest.mark.slow
 def test_a_query_that_exceeds_its_memory_spills_to_disk(tmp_path):
     with open_sandbox(tmp_path, "UTC", "It", memory="120MB") as database:
         rows = query_batches(database, "select md5(n::varchar) as h from range(4000000) t(n) order by h")
@@ -117,6 +118,7 @@ def test_lineage_comes_from_the_sql_and_is_left_out_where_unsure(project, derive
     assert {n: (" ".join(sorted(c for _, c in o.columns)), o.is_copy) for n, o in lineage.items()} == expected
 
 
+@pytest.mark.slow
 def test_dsp_query_answers_ad_hoc(project):
     project.loads("id,v\n" + "".join(f"{n},x\n" for n in range(150)))
     assert project.dsp_json("query", "select count(*) as n, 1.50 as d, max(_batch) as b from d") == [
@@ -145,6 +147,7 @@ def forgets(d):
 """
 
 
+@pytest.mark.slow
 def test_a_python_function_turns_lazy_frames_into_a_dataset(project, derive):
     project.loads("id,amount\n1,10\n")
     project.write("transforms/rates.py", "RATE = 2")

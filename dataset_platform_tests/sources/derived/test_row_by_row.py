@@ -165,6 +165,7 @@ def test_a_function_may_filter_and_stamp_rows_and_deletions_propagate(project, f
     assert (e.refreshes().rows.read, e.rows("k", "n")) == (1, [("y", 5), ("z", 3)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sql", "key", "rebuilds"),
     [

@@ -203,6 +203,7 @@ def test_a_full_refresh_mirrors_the_folder_or_changes_nothing(project, remote):
     assert "all of its files or none" in project.refresh_fails(full=True)
 
 
+@pytest.mark.slow
 def test_discover_and_add(project, remote):
     fill(remote, **{"out/Stock [1].csv": 1, "out/stock 1.csv": 2, "daily/a.csv": 3})
     assert [(e["name"], e["kind"]) for e in project.dsp_json("discover", "c")["found"]] == [
@@ -323,6 +324,7 @@ def test_files_can_move_to_a_folder_above(project, remote):
     assert (project.rows(), list(remote.files())) == ([(1,)], ["in/a.csv"])
 
 
+@pytest.mark.slow
 @on("folder")
 @pytest.mark.parametrize(
     ("other", "clashes"),

@@ -31,6 +31,7 @@ def table(project, database, cursor_type="int", dataset=None, **source):
     return step
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize("dataset", [None, {"load": {"key": "id"}}], ids=["no key", "key"])
 @pytest.mark.parametrize(
@@ -147,6 +148,7 @@ def test_deleted_and_erased_rows_do_not_come_back_and_a_reload_keeps_the_cursor(
     assert (project.rows("id"), project.types()["rev"]) == ([(3,), (12,)], "date")
 
 
+@pytest.mark.slow
 def test_a_full_refresh_starts_over_with_the_sources_rows_and_types(project, database):
     step = table(project, database)
     step((1, 1), (2, 9000))

@@ -141,6 +141,7 @@ def test_a_response_that_is_complete_needs_no_settings_and_keeps_every_digit(pro
     assert project.rows() == [(Decimal("12345678901234567.89"), "9" * 20)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "failure",
     [
@@ -328,6 +329,7 @@ def test_file_settings_among_the_defaults_do_not_touch_a_pull(project, api):
     assert project.rows() == [(1.234, "é")]
 
 
+@pytest.mark.slow
 def test_discover_add_and_preview(project, api):
     def answer(call):
         start = int(call.query.get("from", 0))

@@ -200,6 +200,7 @@ def test_after_two_weeks_everything_is_pulled_since_deletions_are_purged(project
     assert notes(project.refreshes()) == "Nothing is new."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["upsert", "history"])
 def test_a_daily_reconciliation_finds_what_the_cursor_misses(project, accounts, wait, mode):
     def current():
@@ -362,6 +363,7 @@ def test_a_wrong_setting_is_named(project, accounts, source, words):
     assert words in project.refresh_fails()
 
 
+@pytest.mark.slow
 @both_apis
 def test_a_failure_on_page_7_of_10_leaves_table_and_cursor_untouched(project, org, accounts, api):
     pulls(project, api=api)
@@ -464,6 +466,7 @@ def test_refused_logins_and_tokens_show_no_secret(project, org, accounts, caplog
         assert set(project.holders_of(secret)) <= {"platform.yaml"}
 
 
+@pytest.mark.slow
 def test_the_commands_discover_add_and_preview(project, org):
     invoices = org.define("Invoice__c", Name="string")
     for n in range(300):

@@ -43,6 +43,7 @@ def ids(project):
     return sorted(project.column("id"))
 
 
+@pytest.mark.slow
 def test_a_table_is_discovered_added_previewed_and_refreshed(project, snowflake):
     snowflake.run("create schema SALES; create view SALES.D as from ORDERS where ID > 90")
     (project.root / "datasets/d.yaml").unlink()
@@ -188,6 +189,7 @@ def test_an_ended_session_logs_in_again(project, snowflake):
     assert snowflake.steps.count("login") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "setting"), [("login", "c.timeout_seconds"), ("page 7", "c.timeout_seconds"), ("fetch", "query_timeout")]
 )

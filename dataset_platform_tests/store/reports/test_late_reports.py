@@ -14,6 +14,7 @@ from dataset_platform_tests.storage.test_outages import (
 pytestmark = pytest.mark.xdist_group("s3")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["/_reports/2", "/latest_change", "/latest_checks"])
 def test_a_late_report_hides_no_later_change_or_failing_check(project, proxy, direct, monkeypatch, path):  # noqa: F811
     for machine in (project, direct):

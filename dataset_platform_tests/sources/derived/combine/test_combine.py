@@ -28,6 +28,7 @@ def combine(project, derive):
     return run
 
 
+@pytest.mark.slow
 def test_contacts_of_three_systems_become_one_record_with_the_newest_values(combine):
     files = {
         "crm": "mail,tel,name,city,modified\nJO@example.com,,Jo,Lyon,2025-01-01\nal@example.com,,Al,,2025-01-01\n",
@@ -62,6 +63,7 @@ def test_a_key_of_several_columns_needs_all_of_them(combine):
     assert e.rows("v") == [("b",), ("c",), ("d",), ("e",)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "value"), [("newest", "c"), ("oldest", "b"), ("priority", "a"), (["b", "c"], "b"), ("z", "a")]
 )
@@ -72,6 +74,7 @@ def test_a_rule_says_which_value_survives(combine, rule, value):
     assert e.rows("v", "updated_at") == [(value, 9)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "rows"),
     [
@@ -152,6 +155,7 @@ def test_mistakes_name_their_setting(combine):
 ROW_NUMBERS = st.integers(0, 299)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edge_count", [0, 40, 150, 400])
 @given(data=st.data())
 @settings(max_examples=10)

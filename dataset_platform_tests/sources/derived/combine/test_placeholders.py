@@ -25,6 +25,7 @@ def people(count, key="p{}@example.com"):
     return [(key.format(number), f"Person {number}") for number in range(1, count + 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "values"),
     [
@@ -43,6 +44,7 @@ def test_a_known_placeholder_matches_nothing(combine, column, values, setting):
     assert f"d.{column} has {2 * len(values)} placeholders" in report.notes[0].message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "value", "count", "others"),
     [
@@ -74,6 +76,7 @@ def skewed_orders():
     return [(f"C{int(chance.paretovariate(1))}", f"order-{number}") for number in range(2000)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "rows"),
     [
@@ -94,6 +97,7 @@ def test_ordinary_repeats_are_merged(combine, header, rows):
     assert (report.table_rows, report.notes) == (len({row[0] for row in rows}), [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", ["saknas", "test@test.com"])
 def test_a_placeholder_that_each_dataset_has_once_is_found_by_its_shape(project, derive, value):
     for name, person in (("d", "Ann"), ("f", "Bob")):
