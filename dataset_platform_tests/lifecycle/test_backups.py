@@ -1,5 +1,7 @@
 """Backups, and rolling back to them."""
 
+import pytest
+
 
 def test_a_rollback_restores_rows_and_schema_long_after_and_can_be_undone(project, wait):
     project.loads("id\n1\n")
@@ -15,6 +17,7 @@ def test_a_rollback_restores_rows_and_schema_long_after_and_can_be_undone(projec
     assert project.rows() == [(2.5, "x")]
 
 
+@pytest.mark.slow
 def test_backups_are_managed_by_name(project):
     assert "no table yet" in project.dsp("backup", "create", "d", "one", status=1)
     project.loads("id\n1\n")

@@ -1,6 +1,9 @@
 """Renaming and dropping a dataset."""
 
+import pytest
 
+
+@pytest.mark.slow
 def test_a_renamed_dataset_keeps_everything_and_a_dropped_one_nothing(project):
     project.drop("a.csv", "id\n1\n")
     project.refresh()

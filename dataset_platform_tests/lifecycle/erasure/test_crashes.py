@@ -64,6 +64,7 @@ def assert_survives_a_kill(project, step):
     assert len(project.other("rebuilt").rows()) == len(project.other("by_key").rows()) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "place",
     [
@@ -83,6 +84,7 @@ def test_a_killed_erasure_is_no_success_and_is_finished_later(spread, tmp_path, 
     assert_survives_a_kill(copy_of(project, tmp_path), step)
 
 
+@pytest.mark.slow
 def test_a_failed_purge_is_a_failure_and_maintenance_finishes_it(project, monkeypatch):
     project.loads("id,mail\n1,zz@example.com\n2,b\n")
     derive(project, "kept", "select * from d", "append")

@@ -13,6 +13,7 @@ from dataset_platform_tests.loading.test_exactly_once import paused
 from dataset_platform_tests.workbooks import workbook
 
 
+@pytest.mark.slow
 def test_an_erased_row_is_nowhere_and_nothing_brings_it_back(project):
     spread_everywhere(project)
     assert all(project.holders_of(secret) for secret in SECRETS)

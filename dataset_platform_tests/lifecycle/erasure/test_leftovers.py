@@ -11,6 +11,7 @@ from dataset_platform_tests.lifecycle.erasure.scenarios import JO, PEOPLE, WHERE
 from dataset_platform_tests.workbooks import workbook
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "where", ["email = 'nobody@example.com'", "id = 99", "id > 99", "email = 'al@example.com' and id = 1"]
 )
@@ -70,6 +71,7 @@ def test_a_derived_table_that_cannot_be_matched_stays_open_until_it_is_erased_fr
     assert project.dataset.undo().ok, "the later runs had no reason to purge again"
 
 
+@pytest.mark.slow
 def test_what_cannot_be_verified_is_closed_by_an_audited_dismissal(project):
     project.loads(PEOPLE)
     derive(project, "hashed", "select md5(email) as who from d", "append")

@@ -34,6 +34,7 @@ def shop(project):
     return project
 
 
+@pytest.mark.slow
 def test_a_person_is_erased_from_every_dataset_however_it_spells_them(shop):
     asked = shop.dsp(*ALL, status=2)
     assert asked.count("add --yes") == 1 and "orders, by buyer: This will erase 2 rows" in asked
