@@ -11,11 +11,11 @@ import psutil
 
 from dataset_platform_tests.projects import DSP
 
-PATIENCE = 180
+TIMEOUT_SECONDS = 180
 
 
-def eventually(condition, patience=PATIENCE):
-    deadline = time.monotonic() + patience
+def eventually(condition, timeout_seconds=TIMEOUT_SECONDS):
+    deadline = time.monotonic() + timeout_seconds
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.5)
@@ -37,7 +37,7 @@ def dev(root, stop=signal.SIGTERM):
         assert listening == {"127.0.0.1"}
         yield f"http://127.0.0.1:{port}", family
         process.send_signal(stop)
-        assert process.wait(PATIENCE) == (0 if stop == signal.SIGTERM else -stop)
+        assert process.wait(TIMEOUT_SECONDS) == (0 if stop == signal.SIGTERM else -stop)
     except BaseException:
         print(log.read_text())
         with suppress(ProcessLookupError):

@@ -29,7 +29,7 @@ x-project: &project
   target: /project
   bind: {create_host_path: false}
 
-x-patience: &patience
+x-health-check-timing: &health-check-timing
   interval: 30s
   timeout: 20s
   retries: 3
@@ -49,7 +49,7 @@ services:
     volumes: ["./Caddyfile:/etc/caddy/Caddyfile:ro", "certificates:/data"]
     networks: [ui, api]
     healthcheck:
-      <<: *patience
+      <<: *health-check-timing
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:2020"]
 
   postgres:
@@ -61,7 +61,7 @@ services:
     volumes: ["postgres:/var/lib/postgresql/data"]
     networks: [control, work]
     healthcheck:
-      <<: *patience
+      <<: *health-check-timing
       test: [CMD, pg_isready, -h, 127.0.0.1, -U, dagster]
 
   redis:
@@ -74,7 +74,7 @@ services:
     volumes: ["redis:/data"]
     networks: [control, work]
     healthcheck:
-      <<: *patience
+      <<: *health-check-timing
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
 
   # Makes or upgrades Dagster's tables before anything else uses them.
@@ -93,14 +93,14 @@ services:
       --module-name dataset_platform.orchestration.definitions
     volumes: [*project]
     healthcheck:
-      <<: *patience
+      <<: *health-check-timing
       test: [CMD, dagster, api, grpc-health-check, --port, "4000"]
 
   daemon:
     <<: *dagster
     command: dagster-daemon run --workspace /opt/dagster/workspace.yaml
     healthcheck:
-      <<: *patience
+      <<: *health-check-timing
       test: [CMD, dagster-daemon, liveness-check]
 
   webserver:
@@ -108,7 +108,7 @@ services:
     command: dagster-webserver --host 0.0.0.0 --port 3000 --workspace /opt/dagster/workspace.yaml
     networks: [control, ui]
     healthcheck:
-      <<: *patience
+      <<: *health-check-timing
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:3000/server_info')"]
 
   viewer:
@@ -116,7 +116,7 @@ services:
     command: dagster-webserver --read-only --host 0.0.0.0 --port 3001 --workspace /opt/dagster/workspace.yaml
     networks: [control, ui]
     healthcheck:
-      <<: *patience
+      <<: *health-check-timing
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:3001/server_info')"]
 
   worker:
@@ -127,7 +127,7 @@ services:
     volumes: [*project]
     networks: [work]
     healthcheck:
-      <<: *patience
+      <<: *health-check-timing
       test: [CMD-SHELL, 'celery --broker "$$DSP_REDIS_URL" inspect ping --timeout 10 --destination "celery@$$(hostname)"']
 
   api:
@@ -139,7 +139,7 @@ services:
     volumes: [*project]
     networks: [api]
     healthcheck:
-      <<: *patience
+      <<: *health-check-timing
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
 
 # Neither the workers nor the API can reach the web servers, which have no login of their own.

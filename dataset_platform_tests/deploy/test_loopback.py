@@ -108,7 +108,7 @@ def test_twenty_datasets_land_once_behind_the_proxy_while_a_worker_is_killed(pro
     only_operators_get_to_launch(stack)
     unwanted = stack.graphql("omar", LAUNCH, id="cancelled")["run"]["id"]
     eventually(lambda: runs("FAILURE", run_ids=[doomed]))
-    eventually(lambda: "/cancelled" in shop.held, patience=600)  # it queues behind all the others
+    eventually(lambda: "/cancelled" in shop.held, timeout_seconds=600)  # it queues behind all the others
     assert stack.graphql("omar", CANCEL, id=unwanted) == {"__typename": "TerminateRunSuccess"}
     eventually(lambda: runs("CANCELED", run_ids=[unwanted]))
     eventually(lambda: all(map(has_loaded, [*IN_BUCKET, "d"])))

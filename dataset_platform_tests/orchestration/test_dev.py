@@ -7,7 +7,7 @@ import subprocess
 from playwright.sync_api import expect
 
 from dataset_platform import open_project
-from dataset_platform_tests.dev import PATIENCE, dev, eventually
+from dataset_platform_tests.dev import TIMEOUT_SECONDS, dev, eventually
 from dataset_platform_tests.projects import DSP, REPOSITORY
 
 
@@ -18,7 +18,7 @@ def have_ended(processes):
 def sees(page, url, *texts):
     page.goto(url)
     for text in texts:
-        expect(page.get_by_text(text, exact=True).first).to_be_visible(timeout=PATIENCE * 1000)
+        expect(page.get_by_text(text, exact=True).first).to_be_visible(timeout=TIMEOUT_SECONDS * 1000)
 
 
 def test_the_example_loads_by_itself_takes_a_dropped_file_through_to_gold_and_survives_a_restart(tmp_path, page):

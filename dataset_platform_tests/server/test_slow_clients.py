@@ -19,7 +19,7 @@ from dataset_platform.server import connections, limits
 from dataset_platform.server.limits import FairLimiter
 from dataset_platform.storage.scratch import scratch_root
 from dataset_platform.store.workspace import writer_lock
-from dataset_platform_tests.dev import PATIENCE, eventually
+from dataset_platform_tests.dev import TIMEOUT_SECONDS, eventually
 from dataset_platform_tests.projects import Sandbox
 from dataset_platform_tests.server.clients import ADMIN, app_of, bearer, keys_of, new_key, running, upload
 
@@ -42,12 +42,12 @@ def project(tmp_path_factory):
 class Server:
     def __init__(self, url, state, stack):
         self.limits, self._address, self._stack = state.limits, ("127.0.0.1", urlsplit(url).port), stack
-        self.client = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=PATIENCE))
+        self.client = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=TIMEOUT_SECONDS))
 
     def connect(self) -> socket.socket:
         connection = self._stack.enter_context(socket.socket())
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * 1024)
-        connection.settimeout(PATIENCE)
+        connection.settimeout(TIMEOUT_SECONDS)
         connection.connect(self._address)
         return connection
 

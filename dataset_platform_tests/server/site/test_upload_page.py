@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from dataset_platform_tests.dev import PATIENCE
+from dataset_platform_tests.dev import TIMEOUT_SECONDS
 from dataset_platform_tests.server.clients import new_key, running
 
 DROP = """([name, text]) => {
@@ -17,7 +17,7 @@ DROP = """([name, text]) => {
 
 
 def sees(page, text, picture=None):
-    expect(page.get_by_text(re.compile(re.escape(text))).first).to_be_visible(timeout=PATIENCE * 1000)
+    expect(page.get_by_text(re.compile(re.escape(text))).first).to_be_visible(timeout=TIMEOUT_SECONDS * 1000)
     if picture and (folder := os.environ.get("SCREENSHOTS")):
         page.screenshot(path=f"{folder}/{picture}.png", full_page=True)
 
@@ -40,7 +40,7 @@ def test_files_are_dropped_previewed_mapped_and_confirmed_with_nothing_from_anot
         sees(page, "Columns that the dataset does not have: client")
         page.get_by_label("Column for Client").fill("customer")
         page.keyboard.press("Enter")
-        expect(page.locator("th:text-is('customer')")).to_be_visible(timeout=PATIENCE * 1000)
+        expect(page.locator("th:text-is('customer')")).to_be_visible(timeout=TIMEOUT_SECONDS * 1000)
         sees(page, "<b>Bo</b>", "preview")
         assert len(project.rows()) == 1
         page.get_by_role("button", name="Load 1 file").click()
@@ -53,7 +53,7 @@ def test_files_are_dropped_previewed_mapped_and_confirmed_with_nothing_from_anot
 
         page.set_viewport_size({"width": 420, "height": 800})
         page.get_by_label("Mode").select_option("replace")
-        expect(page.get_by_label("Mode")).to_be_enabled(timeout=PATIENCE * 1000)
+        expect(page.get_by_label("Mode")).to_be_enabled(timeout=TIMEOUT_SECONDS * 1000)
         page.locator("#files").set_input_files(project.write("all.csv", "id,customer,amount\n9,Di,1\n"))
         sees(page, "This removes every row that Orders has now.", "replace")
         page.get_by_role("button", name="Replace all rows with 1 file").click()
@@ -76,7 +76,7 @@ def test_an_upload_that_shrinks_the_table_loads_only_once_it_is_confirmed(projec
         page.get_by_label("Key").fill(new_key(project, *scopes))
         page.get_by_role("button", name="Continue").click()
         sees(page, "Drop files here")
-        expect(page.get_by_label("Mode")).to_be_enabled(timeout=PATIENCE * 1000)
+        expect(page.get_by_label("Mode")).to_be_enabled(timeout=TIMEOUT_SECONDS * 1000)
         page.evaluate(DROP, ["cut.csv", "id\n7\n"])
         if "read" not in scopes:
             page.get_by_role("button", name="Replace all rows with 1 file").click()
