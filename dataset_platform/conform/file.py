@@ -26,10 +26,11 @@ from dataset_platform.conform.prepare.steps import PreparingConverter
 from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows, RowErrors, quarantine_records
 from dataset_platform.conform.typed_column import TypedConverter
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, RawColumn, SampleMismatch
+from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk, RawColumn, SampleMismatch
 from dataset_platform.readers.shapes import NO_SHAPE
 from dataset_platform.readers.type_hints import NO_HINTS, TypeHint
 from dataset_platform.schema.columns import LINE, Column, Columns
+from dataset_platform.schema.names import loose_name
 from dataset_platform.schema.types import STRING, UNKNOWN
 
 
@@ -46,6 +47,13 @@ class ConformTarget:
     """Column names by header, as given for this one load."""
     find_blocked: Callable[[ParsedFile, RawChunk, pl.DataFrame], pl.Series] | None = None
     """Gets each chunk with its typed rows, valid or not, and returns the lines that are on the blocklist."""
+
+    @property
+    def known_headers(self) -> KnownHeaders:
+        """What a reader may know of the dataset."""
+        known = known_columns(self.config, self.columns)
+        headers = [*known, *(column.header for column in known.values() if column.header), *self.header_mapping]
+        return KnownHeaders(frozenset(map(loose_name, headers)), is_first_load=known.keys().isdisjoint(self.columns))
 
 
 @dataclass(frozen=True)

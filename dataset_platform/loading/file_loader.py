@@ -110,7 +110,7 @@ class FileLoader:
         added_values = added_column_values(context.dataset, file.name, started_at.date(), started_at)
         with suppress(Rejected):
             for content in file.contents(config.source.format):
-                parsed = formats.read_with_sampled_schema(content, config.source.format)
+                parsed = formats.read_with_sampled_schema(content, config.source.format, target.known_headers)
                 row_filter = self._blocked_row_filter(parsed, added_values)
                 if row_filter is None:
                     return
@@ -153,7 +153,7 @@ class FileLoader:
         for content in contents:
             parsed = None
             try:
-                parsed = read(content, settings)
+                parsed = read(content, settings, self.conform_target().known_headers)
                 row_filter = self._blocked_row_filter(parsed, added_values)
                 if row_filter:
                     filters.append(row_filter)

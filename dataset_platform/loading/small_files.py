@@ -91,7 +91,8 @@ def _read_group(loader: FileLoader, items: Sequence[LoadItem], rows: ConformedRo
             return None
         if loader.keeps_original(items[0]):
             pending.originals.add_contents({file.sha256: data for file, data in contents.items()})
-        group = read_as_one([(file.name, data) for file, data in contents.items()], context.config.source.format)
+        named_contents = [(file.name, data) for file, data in contents.items()]
+        group = read_as_one(named_contents, context.config.source.format, loader.conform_target().known_headers)
         if not group:
             return None
         parsed, row_counts = group

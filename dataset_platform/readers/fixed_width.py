@@ -8,14 +8,14 @@ from dataset_platform.config.models.source import FixedWidthField, Format
 from dataset_platform.readers import text_file
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.cells import clean_cells
-from dataset_platform.readers.parsed_file import MalformedRow, ParsedFile, RawChunk
+from dataset_platform.readers.parsed_file import KnownHeaders, MalformedRow, ParsedFile, RawChunk
 from dataset_platform.schema.columns import LINE
 
 _TEXT = pl.col("text")
 _LINE_LENGTH_FIX = "Fix the line or the layout. If it is not data, set source.format.header, skip_rows or skip_footer."
 
 
-def read(source: ByteSource, settings: Format) -> ParsedFile:
+def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
     fields = [field for field in settings.fields if not field.is_filler]
     header_rows = settings.header_rows or (1 if settings.header else 0)
     first_line = (settings.skip_rows or 0) + header_rows + 1

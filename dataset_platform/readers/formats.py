@@ -4,6 +4,7 @@ The formats are registered in `config/file_formats.py`.
 """
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 
 from dataset_platform import log
@@ -13,20 +14,22 @@ from dataset_platform.config.file_formats import FILE_FORMATS
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import ByteSource, is_remainder
-from dataset_platform.readers.parsed_file import ParsedFile, check_column_count
+from dataset_platform.readers.parsed_file import NO_KNOWN_HEADERS, KnownHeaders, ParsedFile, check_column_count
 
 
-def read_file(source: ByteSource, settings: Format) -> ParsedFile:
+def read_file(source: ByteSource, settings: Format, known_headers: KnownHeaders = NO_KNOWN_HEADERS) -> ParsedFile:
     """Open a file with the headers and shapes of all its records."""
-    return _open(source, settings).with_full_schema()
+    return _open(source, settings, known_headers).with_full_schema()
 
 
-def read_with_sampled_schema(source: ByteSource, settings: Format) -> ParsedFile:
+def read_with_sampled_schema(
+    source: ByteSource, settings: Format, known_headers: KnownHeaders = NO_KNOWN_HEADERS
+) -> ParsedFile:
     """Open a file whose headers may come from its first records alone, which saves a pass over JSON Lines and XML.
 
     The caller must be ready to start again with `ParsedFile.corrected_schema`, as `FileConformer` is.
     """
-    parsed_file = _open(source, settings)
+    parsed_file = _open(source, settings, known_headers)
     if parsed_file.shapes and fast_paths.is_allowed(FastPath.SCHEMA_SAMPLE, settings):
         return parsed_file
     return parsed_file.with_full_schema()
@@ -48,7 +51,7 @@ def detect_format(source: ByteSource, settings: Format) -> str:
     raise Rejected(Finding(f"has none of the extensions that can be read ({extensions})", fix=fix))
 
 
-def _open(source: ByteSource, settings: Format) -> ParsedFile:
+def _open(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
     if source.parsed_file:
         return source.parsed_file
     read: Callable[[ByteSource, Format], ParsedFile]
@@ -59,7 +62,7 @@ def _open(source: ByteSource, settings: Format) -> ParsedFile:
         read = internal_formats.read_remainder if is_remainder(source) else internal_formats.read_pull
     else:
         name = detect_format(source, settings)
-        read = import_module(FILE_FORMATS[name].reader).read
+        read = partial(import_module(FILE_FORMATS[name].reader).read, known_headers=known_headers)
     with log.step("open file", format=name, compression=source.compression, bytes=source.size):
         parsed_file = read(source, settings)
     check_column_count(len(parsed_file.headers))

@@ -22,7 +22,7 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.readers import parquet
 from dataset_platform.readers.byte_source import REMAINDER_MEMBER, ByteSource
 from dataset_platform.readers.json.codec import JSON_DECODER, encode_json, text_series
-from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX, ParsedFile, RawChunk
+from dataset_platform.readers.parsed_file import NO_KNOWN_HEADERS, TOMBSTONE_PREFIX, ParsedFile, RawChunk
 from dataset_platform.readers.records import RecordChunk, read_records
 from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.types import UNKNOWN, ColumnType, parse_type
@@ -77,7 +77,9 @@ def read_pull(source: ByteSource, settings: Format) -> ParsedFile:
     with source.seekable() as stream:
         metadata = PullMetadata.from_json(pq.read_metadata(stream).metadata[PULL_METADATA_KEY.encode()])
     if not metadata.are_records:
-        return replace(parquet.read(source, settings), text_types=_parse_text_types(metadata.text_types))
+        return replace(
+            parquet.read(source, settings, NO_KNOWN_HEADERS), text_types=_parse_text_types(metadata.text_types)
+        )
 
     def records() -> Iterator[RecordChunk]:
         next_number = 1

@@ -11,13 +11,13 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.arrow_types import polars_compatible_schema, to_polars
 from dataset_platform.readers.byte_source import ByteSource, iter_rejecting_parser_errors, rejecting_parser_errors
-from dataset_platform.readers.parsed_file import ParsedFile, RawChunk
+from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk
 
 MAX_CHUNK_ROWS = 64 * 1024
 MAX_CHUNK_BYTES = 16 * 2**20
 
 
-def read(source: ByteSource, settings: Format) -> ParsedFile:
+def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
     with _open(source) as file, rejecting_parser_errors(_explain_error):
         schema = file.schema_arrow
         int96_columns = [

@@ -1,6 +1,6 @@
 """What every reader returns: a `ParsedFile`, which yields the file's rows as `RawChunk`s."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,11 +9,28 @@ import polars as pl
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.shapes import JsonNumber, NestedShape
 from dataset_platform.readers.type_hints import LatestHints, TypeHints
+from dataset_platform.schema.names import loose_name
 from dataset_platform.schema.types import ColumnType
 
 MAX_COLUMNS = 5_000
 TOMBSTONE_PREFIX = "dsp:removed:"
 """Starts the header of a pull's last column if that column lists the keys that were deleted at the source."""
+
+
+@dataclass(frozen=True)
+class KnownHeaders:
+    """The headers that a dataset has stored or declared. They are evidence of where the table is in a file."""
+
+    loose_names: frozenset[str] = frozenset()
+    is_first_load: bool = True
+    """Whether no file has filled a column yet."""
+
+    def count(self, cells: Iterable[str]) -> int:
+        """How many of the known headers are among these cells."""
+        return len(self.loose_names.intersection(map(loose_name, filter(None, cells)))) if self.loose_names else 0
+
+
+NO_KNOWN_HEADERS = KnownHeaders()
 
 
 @dataclass(frozen=True)

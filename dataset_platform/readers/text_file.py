@@ -6,7 +6,7 @@ A line ends with LF, CRLF or CR.
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, repeat
 from typing import TextIO, cast
@@ -23,6 +23,8 @@ SAMPLE_SIZE = 128 * 2**10
 MAX_RECORD_LENGTH = 32_000_000
 LINE_END = r"\r\n|\r|\n"
 ENCODING_FIX = "Set source.format.encoding, such as cp1252 for Windows or utf-16 for Excel's Unicode text."
+OnFooter = Callable[[int, str], None]
+"""Receives the first line and the text that `skip_footer` has cut off, once the file's end has been read."""
 
 
 @contextmanager
@@ -36,11 +38,13 @@ def open_text(source: ByteSource, encoding: str) -> Iterator[TextIO]:
         raise Rejected(Finding(f"is not {encoding} text", line, fix=ENCODING_FIX, unit="line")) from None
 
 
-def text_chunks(source: ByteSource, settings: Format, first_line: int, size: int | None = None) -> Iterator[str]:
+def text_chunks(
+    source: ByteSource, settings: Format, first_line: int, size: int | None = None, on_footer: OnFooter | None = None
+) -> Iterator[str]:
     """The text from a line on, without the lines of `skip_footer`. Every chunk ends with a line end."""
     chunks = _decoded_chunks(source, settings.encoding, size or CHUNK_SIZE)
     if settings.skip_footer:
-        chunks = _without_footer(chunks, settings.skip_footer, settings.delimiter or "")
+        chunks = _without_footer(chunks, settings.skip_footer, settings.delimiter or "", on_footer)
     lines_to_skip = first_line - 1
     for chunk in chunks:
         line_count = count_lines(chunk)
@@ -50,13 +54,15 @@ def text_chunks(source: ByteSource, settings: Format, first_line: int, size: int
     return chunks
 
 
-def utf8_chunks(source: ByteSource, settings: Format, first_line: int) -> Iterator[bytes | None]:
+def utf8_chunks(
+    source: ByteSource, settings: Format, first_line: int, on_footer: OnFooter | None = None
+) -> Iterator[bytes | None]:
     """Like `text_chunks`, as UTF-8 that has not been validated, for the fast paths.
 
     A final None means that the rest of the file needs `text_chunks`: its lines end with CR alone, or are very long.
     """
     if settings.skip_footer or not is_utf8(settings):
-        for text in text_chunks(source, settings, first_line):
+        for text in text_chunks(source, settings, first_line, on_footer=on_footer):
             yield text.encode(errors="surrogatepass")
         return
     with source.open() as stream:
@@ -138,10 +144,13 @@ def _read_buffers(source: ByteSource) -> Iterator[memoryview]:
     yield from repeat(buffer)
 
 
-def _without_footer(chunks: Iterator[str], footer_lines: int, delimiter: str) -> Iterator[str]:
+def _without_footer(
+    chunks: Iterator[str], footer_lines: int, delimiter: str, on_footer: OnFooter | None
+) -> Iterator[str]:
     """Hold back the latest `footer_lines` lines that are not empty, so that the file's last ones are never yielded."""
     blank = f' \t\r\n,;|"{delimiter}'
     held = ""
+    line = 1
     for chunk in chunks:
         held += chunk
         end = len(held)
@@ -149,8 +158,12 @@ def _without_footer(chunks: Iterator[str], footer_lines: int, delimiter: str) ->
             text = held[:end].rstrip(blank)
             end = max(text.rfind("\n"), text.rfind("\r")) + 1
         if end:
-            yield held[:end]
+            released = held[:end]
+            line += count_lines(released)
+            yield released
         held = held[end:]
+    if on_footer:
+        on_footer(line, held)
 
 
 def _first_line_with(character: str, source: ByteSource, encoding: str) -> int | None:

@@ -72,10 +72,16 @@ class Format(Section):
     """Whether the first row names the columns. By default it does, unless it looks like data, which is rejected."""
     header_rows: int | None = Field(None, ge=1, le=100)
     """How many rows the header takes. The first names the columns. By default one, and a second is rejected."""
+    join_headers: bool = False
+    """Name each column by all of its header_rows, joined. A group's name also covers the empty cells to its right."""
     skip_rows: int | None = Field(None, ge=0)
     """Lines above the header. By default a title is recognised."""
     skip_footer: int | None = Field(None, ge=0, le=1000)
     """Lines at the end, not counting empty ones, that are not data. By default a totals row is rejected."""
+    skip_totals: bool | None = None
+    """Leave out totals and subtotals wherever they stand; false if they are data. By default they are rejected."""
+    table: int | None = Field(None, ge=1)
+    """Which of several tables in a file or sheet to read, from 1. By default such a file is rejected."""
     sheet: Scalar | None = None
     """A workbook's sheet, by name or by number from 1. By default the first visible one that holds data."""
     skip_columns: int = Field(0, ge=0)
@@ -175,6 +181,8 @@ def validate_format(settings: Format) -> Violations:
             yield (*section, "path"), str(error)
     elif settings.path and settings.type == "json":
         yield (*section, "path"), "a JSONPath starts with $, as in $.items[*]"
+    if settings.join_headers and (settings.header_rows or 1) < 2:
+        yield (*section, "join_headers"), "needs header_rows: 2 or more"
     characters = [character for character in (settings.delimiter, settings.quote, settings.escape) if character]
     if len(set(characters)) < len(characters):
         yield section, "delimiter, quote and escape must differ. Doubled quotes need no setting"

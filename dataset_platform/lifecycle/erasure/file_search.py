@@ -147,7 +147,7 @@ def _search_tables(
     inferred_formats = {**context.pending.base.ledger.state.inferred_formats, **options["proven"]}
     target = ConformTarget(config, matcher.columns, inferred_formats, options["map"])
     for content in file.contents(config.source.format):
-        parsed = formats.read_file(content, config.source.format)
+        parsed = formats.read_file(content, config.source.format, target.known_headers)
         with closing(ConformedRows(context.workspace.scratch)) as rows:
             rows.read(parsed, target)
             matches = FileMatches(parsed, config.source.format, rows.formats_by_header(parsed))

@@ -160,7 +160,7 @@ def sniff_dialect(sample: str, settings: Format, delimiter: str | None) -> CsvDi
     raise Rejected(Finding(f"both {names} split its rows evenly", fix="Set source.format.delimiter."))
 
 
-def sample_rows(sample: str, dialect: CsvDialect, first_line: int) -> list[SampleRow]:
+def sample_rows(sample: str, dialect: CsvDialect, first_line: int, limit: int | None = SAMPLE_ROWS) -> list[SampleRow]:
     """The first rows that are not empty. Unlike Arrow, Python's parser gives rows of any width."""
     if csv.field_size_limit() < len(sample):  # the module has no limit per reader
         csv.field_size_limit(sys.maxsize)
@@ -179,7 +179,7 @@ def sample_rows(sample: str, dialect: CsvDialect, first_line: int) -> list[Sampl
         line = row.last_line + 1
         if row.filled_count:
             rows.append(row)
-        if len(rows) == SAMPLE_ROWS:
+        if len(rows) == limit:
             break
     return rows
 

@@ -22,7 +22,7 @@ from dataset_platform.readers.csv.dialect import DELIMITERS, CsvDialect
 from dataset_platform.readers.csv.fast_path import parse_plain_chunk, read_plain_chunks
 from dataset_platform.readers.layout.footer import ends_like_data, has_no_totals_or_header
 from dataset_platform.readers.layout.header import cell_kind, starts_like_data
-from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, SampleMismatch
+from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk, SampleMismatch
 from dataset_platform.readers.text_file import is_utf8
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
 
@@ -31,7 +31,9 @@ _EDGE_LINES = 4
 """Of each file, the first three lines and the last one are looked at."""
 
 
-def read_as_one(files: Sequence[tuple[str, bytes]], settings: Format) -> tuple[ParsedFile, list[int]] | None:
+def read_as_one(
+    files: Sequence[tuple[str, bytes]], settings: Format, known_headers: KnownHeaders
+) -> tuple[ParsedFile, list[int]] | None:
     """The rows of all files, given by name and content, and each file's number of rows.
 
     None, or an exception now or while the chunks are read, means that the files must be read one by one.
@@ -41,7 +43,7 @@ def read_as_one(files: Sequence[tuple[str, bytes]], settings: Format) -> tuple[P
     sources = [ByteSource(name, partial(io.BytesIO, data), len(data), len(data)) for name, data in files]
     if any(source.is_compressed or formats.detect_format(source, settings) != "csv" for source in sources):
         return None
-    first_file = reader.read(sources[0], settings)
+    first_file = reader.read(sources[0], settings, known_headers)
     if first_file.dialect.get("header line") != 1 or first_file.notes:
         return None
     dialect = CsvDialect(
@@ -62,7 +64,7 @@ def read_as_one(files: Sequence[tuple[str, bytes]], settings: Format) -> tuple[P
     for index, source in enumerate(sources):
         *first_rows, last_row = edge_rows[index * _EDGE_LINES : (index + 1) * _EDGE_LINES]
         is_surely_data = starts_like_data(first_rows) and ends_like_data(last_row)
-        if not is_surely_data and not _keeps_all_rows_alone(source, row_counts[index], settings):
+        if not is_surely_data and not _keeps_all_rows_alone(source, row_counts[index], settings, known_headers):
             return None
 
     def chunks(hints: LatestHints) -> Iterator[RawChunk]:
@@ -104,8 +106,8 @@ def _edge_lines(body: bytes) -> bytes:
     return b"\n".join([*first_lines, *padding]) + b"\n"
 
 
-def _keeps_all_rows_alone(source: ByteSource, row_count: int, settings: Format) -> bool:
-    parsed_file = reader.read(source, settings)
+def _keeps_all_rows_alone(source: ByteSource, row_count: int, settings: Format, known_headers: KnownHeaders) -> bool:
+    parsed_file = reader.read(source, settings, known_headers)
     return sum(len(chunk.lines) for chunk in parsed_file.chunks()) == row_count and not parsed_file.notes
 
 

@@ -22,7 +22,7 @@ from dataset_platform.readers.csv.dialect import CsvDialect, sample_rows, sniff_
 from dataset_platform.readers.csv.fast_path import read_plain_chunks
 from dataset_platform.readers.layout.footer import data_chunks
 from dataset_platform.readers.layout.header import SampleRow, TableLayout, find_layout
-from dataset_platform.readers.parsed_file import EMPTY_FILE, MalformedRow, ParsedFile, RawChunk
+from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, MalformedRow, ParsedFile, RawChunk
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
 from dataset_platform.schema.columns import LINE
 
@@ -33,7 +33,7 @@ _SEP_LINE = re.compile(r'(?i)"?sep=([^\w\r\n])"?[,;\t ]*(?:\r\n|\r|\n)')
 """Excel's way to announce the delimiter, on a line above the header."""
 
 
-def read(source: ByteSource, settings: Format) -> ParsedFile:
+def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
     first_line = (settings.skip_rows or 0) + 1
     sample = _read_sample(source, settings, first_line)
     delimiter = settings.delimiter
@@ -45,7 +45,15 @@ def read(source: ByteSource, settings: Format) -> ParsedFile:
     rows = sample_rows(sample, dialect, first_line)
     if not rows:
         return EMPTY_FILE
-    layout = find_layout(_pad_header(rows), settings)
+
+    def all_rows(start: int = first_line) -> Iterator[SampleRow]:
+        for line, records in dialect.split_records(text_file.text_chunks(source, settings, start), start):
+            yield from sample_rows(records, dialect, line, limit=None)
+
+    layout = find_layout(_pad_header(rows), settings, known_headers, all_rows)
+    if settings.table:
+        first_line = layout.header_line
+        sample = _read_sample(source, settings, first_line)
     _check_header_quotes(text_file.skip_lines(sample, layout.header_line - first_line), dialect, layout)
 
     def chunks(hints: LatestHints) -> Iterator[RawChunk]:
@@ -120,14 +128,18 @@ def _check_header_quotes(text_from_header: str, dialect: CsvDialect, layout: Tab
 def _parse_body(
     source: ByteSource, settings: Format, dialect: CsvDialect, layout: TableLayout, hints: LatestHints
 ) -> Iterator[RawChunk]:
+    def keep_footer(line: int, text: str) -> None:
+        layout.skipped_footer[:] = sample_rows(text, replace(dialect, multiline=False), line, limit=None)
+
     width = len(layout.headers)
     next_line: int | None = layout.data_line
     if fast_paths.is_allowed(FastPath.PLAIN_CSV, settings):
-        byte_chunks = text_file.utf8_chunks(source, settings, layout.data_line)
+        byte_chunks = text_file.utf8_chunks(source, settings, layout.data_line, keep_footer)
         next_line = yield from read_plain_chunks(byte_chunks, settings, dialect, width, layout.data_line, hints)
         log.debug("fast path", name=FastPath.PLAIN_CSV.value, taken_until_line=next_line or "end")
     if next_line is not None:
-        for line, records in dialect.split_records(text_file.text_chunks(source, settings, next_line), next_line):
+        texts = text_file.text_chunks(source, settings, next_line, on_footer=keep_footer)
+        for line, records in dialect.split_records(texts, next_line):
             yield parse_general(records, line, dialect, width, settings)
 
 

@@ -15,14 +15,14 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import ByteSource, rejecting_parser_errors
 from dataset_platform.readers.excel.sheets import NOT_A_WORKBOOK, explain_workbook_error, read_sheet
 from dataset_platform.readers.excel.xlsx_checks import check_negative_cells, scan_cells
-from dataset_platform.readers.parsed_file import EMPTY_FILE, ParsedFile
+from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, ParsedFile
 from dataset_platform.text import quoted
 
 MAX_WORKBOOK_BYTES = 2_000_000_000
 """Decompressed. A sheet is read into memory whole."""
 
 
-def read(source: ByteSource, settings: Format) -> ParsedFile:
+def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
     with _open_workbook(source) as (workbook, stream), ThreadPoolExecutor(1) as executor:
         archive = _copy_as_zip(stream)
         # The XML of the likely sheet is scanned while the library parses it.
@@ -38,7 +38,7 @@ def read(source: ByteSource, settings: Format) -> ParsedFile:
             if archive:
                 negative = scan.result() if scan and sheet.name == likely_name else scan_cells(archive, sheet.name)
                 check_negative_cells(sheet, negative)
-            parsed_file = read_sheet(sheet, settings)
+            parsed_file = read_sheet(sheet, settings, known_headers)
         except Rejected as rejection:
             raise Rejected(replace(finding, unit=finding.unit or "row") for finding in rejection.findings) from None
     notes = list(parsed_file.notes)

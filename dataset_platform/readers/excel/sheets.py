@@ -15,7 +15,7 @@ from dataset_platform.readers.byte_source import iter_rejecting_parser_errors
 from dataset_platform.readers.cells import clean_cells
 from dataset_platform.readers.layout.footer import data_chunks
 from dataset_platform.readers.layout.header import SAMPLE_ROWS, SampleRow, find_layout
-from dataset_platform.readers.parsed_file import EMPTY_FILE, ParsedFile, RawChunk
+from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, ParsedFile, RawChunk
 
 CHUNK_CELLS = 200_000
 NOT_A_WORKBOOK = Finding(
@@ -28,7 +28,7 @@ _NumberedRow = tuple[int, list[Any]]
 """A row's number in the sheet, and its cells."""
 
 
-def read_sheet(sheet: CalamineSheet, settings: Format) -> ParsedFile:
+def read_sheet(sheet: CalamineSheet, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
     row_count = None
     if settings.skip_footer:
         row_count = max(0, sum(1 for _ in _filled_rows(sheet, settings)) - settings.skip_footer)
@@ -36,14 +36,13 @@ def read_sheet(sheet: CalamineSheet, settings: Format) -> ParsedFile:
     def rows() -> Iterator[_NumberedRow]:
         return islice(_filled_rows(sheet, settings), row_count)
 
-    sample = [
-        SampleRow(number, number, [(cell_text(cell) or "").strip() for cell in cells])
-        for number, cells in islice(rows(), SAMPLE_ROWS)
-    ]
+    sample = list(map(_sample_row, islice(rows(), SAMPLE_ROWS)))
     if not sample:
         return EMPTY_FILE
     width = len(sample[0].cells)
-    layout = find_layout(sample, settings)
+    layout = find_layout(sample, settings, known_headers, lambda: map(_sample_row, rows()))
+    if settings.skip_footer:
+        layout.skipped_footer[:] = map(_sample_row, islice(_filled_rows(sheet, settings), row_count, None))
 
     def chunks() -> Iterator[RawChunk]:
         body = dropwhile(lambda row: row[0] < layout.data_line, rows())
@@ -89,6 +88,11 @@ def explain_workbook_error(error: BaseException) -> Finding:
         fix = "Delete the stray cells far below or to the right of the table."
         return Finding("has a sheet that spans more than 100,000,000 cells, the limit", fix=fix)
     return NOT_A_WORKBOOK
+
+
+def _sample_row(row: _NumberedRow) -> SampleRow:
+    number, cells = row
+    return SampleRow(number, number, [(cell_text(cell) or "").strip() for cell in cells])
 
 
 def _filled_rows(sheet: CalamineSheet, settings: Format) -> Iterator[_NumberedRow]:

@@ -17,7 +17,7 @@ from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.json import record_paths
 from dataset_platform.readers.json.codec import JSON_DECODER, describe_json_error
 from dataset_platform.readers.json.fast_path import FlatChunk, LineTemplate, find_template
-from dataset_platform.readers.parsed_file import EMPTY_FILE, MalformedRow, ParsedFile
+from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, MalformedRow, ParsedFile
 from dataset_platform.readers.records import AnyRecordChunk, RecordChunk, read_records
 from dataset_platform.readers.shapes import TOO_DEEP
 
@@ -29,7 +29,7 @@ _READ_SIZE = 2**20
 _NOT_SPACE = re.compile(r"\S")
 
 
-def read(source: ByteSource, settings: Format) -> ParsedFile:
+def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
     if settings.path and not settings.path.startswith("$"):
         raise Rejected(Finding("is JSON, so source.format.path must be a JSONPath such as $.items[*]"))
     try:

@@ -5,12 +5,13 @@ The main evidence is the kind of each cell. A header has text above columns of n
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.parsed_file import KnownHeaders
 
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 30
@@ -48,6 +49,8 @@ class TableLayout:
     """The positions of the columns whose sampled cells are all numbers, or all dates."""
     notes: list[Finding] = field(default_factory=list)
     """What was skipped. Footnotes are added once the file's end has been read."""
+    skipped_footer: list[SampleRow] = field(default_factory=list)
+    """The rows that `skip_footer` cuts off. The reader sets them before its chunks end."""
 
     @property
     def header_line_or_none(self) -> int | None:
@@ -61,7 +64,9 @@ def cell_kind(cell: str) -> CellKind:
     return "number" if _NUMBER.fullmatch(cell) else "text"
 
 
-def find_layout(rows: list[SampleRow], settings: Format) -> TableLayout:
+def find_layout(
+    rows: list[SampleRow], settings: Format, known_headers: KnownHeaders, all_rows: Callable[[], Iterator[SampleRow]]
+) -> TableLayout:
     """`rows` are the first rows that are not empty. The last of them may be a footer, so it is no evidence of kinds."""
     if settings.header is False:
         width = len(rows[0].cells)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import ByteSource
-from dataset_platform.readers.parsed_file import EMPTY_FILE, ParsedFile
+from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, ParsedFile
 from dataset_platform.readers.records import RecordChunk, read_records
 from dataset_platform.readers.text_file import MAX_RECORD_LENGTH
 from dataset_platform.readers.xml.elements import discard, element_value, parse_events, split_tag
@@ -42,7 +42,7 @@ class _PathSample:
         return f"Set source.format.path, such as {' or '.join(self.suggested_paths() or root)}."
 
 
-def read(source: ByteSource, settings: Format) -> ParsedFile:
+def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
     sample = _sample_paths(source, settings)
     if not sample.counts:
         return EMPTY_FILE

@@ -27,7 +27,7 @@ def encoded_as_text(text: str) -> bytes:
     return base64.b64encode(encoded(text))
 
 
-def read(source, settings) -> ParsedFile:
+def read(source, settings, known_headers) -> ParsedFile:
     with source.open() as stream:
         data = stream.read()
     if not data.startswith(b"\0"):
