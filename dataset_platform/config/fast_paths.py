@@ -78,7 +78,7 @@ COMPATIBLE: dict[str, set[str]] = {
         *("prepare", "format", "locale", "nullable", "max_length"),
     },
     "load.": {
-        *("mode", "key", "updated_at", "null_updated_at", "close_missing"),
+        *("mode", "key", "updated_at", "null_updated_at", "close_missing", "on_rename"),
         *("on_invalid", "extra_columns", "allow_empty", "allow_shrink", "backup"),
     },
     "keep.": {"batches", "age", "undo", "until_processed", "originals"},

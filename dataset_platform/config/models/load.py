@@ -39,6 +39,9 @@ class LoadSettings(Section):
     """Whether an invalid row rejects its file, or is quarantined for `dsp rejects`."""
     extra_columns: Literal["add", "ignore", "reject"] = "add"
     """Schema evolution: what to do with columns that are neither declared nor in the table."""
+    on_rename: Literal["reject", "add"] = "reject"
+    """What to do with a delivery that has a new header in the place of a missing declared column: reject it as a
+    likely rename, or add the new column and leave the declared one null."""
     allow_empty: bool = False
     """Allow a delivery without rows to empty the table, supersede a batch, or close every key."""
     allow_shrink: bool = False

@@ -122,6 +122,17 @@ class RowCounts(BaseModel):
         return RowCounts(**{name: count + getattr(other, name) for name, count in self})
 
 
+class SchemaChange(BaseModel):
+    """One way in which a loaded file or pull changed the table's schema, or fell short of it. It holds no value."""
+
+    kind: Literal["new", "missing", "widened"]
+    column: str
+    old_type: str | None = None
+    """The type of a widened column before the load."""
+    new_type: str | None = None
+    """The type of a new or widened column after the load."""
+
+
 class FileReport(BaseModel):
     """The outcome for one file or pull of a load."""
 
@@ -136,6 +147,8 @@ class FileReport(BaseModel):
     """The columns that the file fills."""
     extra_columns: list[str] = Field(default_factory=list)
     missing_columns: list[str] = Field(default_factory=list)
+    schema_changes: list[SchemaChange] = Field(default_factory=list)
+    """Empty on a table's first load, and for a file that did not load."""
     has_blocked_rows: bool = False
     """Whether this is a dropzone file that has rows of erased people."""
     errors: list[Message] = Field(default_factory=list)
@@ -144,7 +157,14 @@ class FileReport(BaseModel):
     def as_not_loaded(self) -> FileReport:
         """A copy for a file whose load did not commit."""
         rows = RowCounts(read=self.rows.read)
-        return self.model_copy(update={"status": "not_loaded", "batch": None, "notes": [], "rows": rows})
+        outcome: dict[str, Any] = {
+            "status": "not_loaded",
+            "batch": None,
+            "notes": [],
+            "schema_changes": [],
+            "rows": rows,
+        }
+        return self.model_copy(update=outcome)
 
 
 class Step(BaseModel):
