@@ -1,6 +1,7 @@
 """Nested values: building arrays, structs and maps from their parts, and schema evolution inside a nested type."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import polars as pl
 
@@ -8,6 +9,13 @@ from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.shapes import TEXT_FIELD
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import UNKNOWN, ColumnType, struct_type
+
+EMPTY_ARRAY = ColumnType("array", children=(UNKNOWN,))
+"""The type of arrays that have had no element with a value."""
+
+ConvertLeaf = Callable[[pl.Series, ColumnType, ColumnType], pl.Series]
+"""Converts values that are not nested from the first type to the second."""
+_Reshape = Callable[[pl.Series, ColumnType, ColumnType], pl.Series]
 
 
 def build_arrays(elements: pl.Series, lengths: pl.Series) -> pl.Series:
@@ -47,47 +55,55 @@ def merge_nested_types(stored: ColumnType, new: ColumnType) -> ColumnType:
     return struct_type(list(fields.items()))
 
 
-def reshape_nested(values: pl.Series, old: ColumnType, new: ColumnType, *, wraps: bool = False) -> pl.Series:
-    """The values in the nesting of the new type. Their leaves keep their types. Raises ValueError if they do not fit.
+def reshape_nested(
+    values: pl.Series, old: ColumnType, new: ColumnType, *, wraps: bool = False, convert_leaf: ConvertLeaf | None = None
+) -> pl.Series:
+    """The values in the nesting of the new type. Raises ValueError if they do not fit.
 
-    With `wraps`, a single value may become an array of one element, or the text field of a struct, as XML needs.
+    With `wraps`, a single value may become an array of one element, or the text field of a struct, as XML needs, and an
+    empty array may become a null object. Without `convert_leaf`, the leaves keep their types.
     """
-    if old == new or not (old.is_nested or new.is_nested or old == UNKNOWN):
+    reshape = partial(reshape_nested, wraps=wraps, convert_leaf=convert_leaf)
+    if old == new:
         return values
+    if not (old.is_nested or new.is_nested or old == UNKNOWN):
+        return convert_leaf(values, old, new) if convert_leaf else values
     if old == UNKNOWN:
         return pl.Series(dtype=dtype_of(new)).clear(len(values))
     if old.kind == new.kind:
         if old.kind != "struct":
-            return _reshape_collection(values, old, new, wraps=wraps)
+            return _reshape_collection(values, old, new, reshape)
         if old.fields.keys() <= new.fields.keys():
-            return _reshape_struct(values, old, new, wraps=wraps)
+            return _reshape_struct(values, old, new, reshape)
+    if wraps and old == EMPTY_ARRAY and new.kind in ("struct", "map") and not values.list.len().sum():
+        return reshape(values, UNKNOWN, new)
     if wraps and new.kind == "array":
         lengths = null_unless(values.is_not_null().cast(pl.Int64), values.is_not_null())
-        return build_arrays(reshape_nested(values.drop_nulls(), old, new.children[0], wraps=True), lengths)
+        return build_arrays(reshape(values.drop_nulls(), old, new.children[0]), lengths)
     if wraps and new.kind == "struct" and not old.is_nested:
         wrapped = build_structs({TEXT_FIELD: values}, values.is_not_null())
-        return reshape_nested(wrapped, struct_type([(TEXT_FIELD, old)]), new, wraps=True)
+        return reshape(wrapped, struct_type([(TEXT_FIELD, old)]), new)
     raise ValueError(f"{old} does not go into {new}")
 
 
-def _reshape_struct(values: pl.Series, old: ColumnType, new: ColumnType, *, wraps: bool) -> pl.Series:
+def _reshape_struct(values: pl.Series, old: ColumnType, new: ColumnType, reshape: _Reshape) -> pl.Series:
     old_values = values.struct.unnest()
     old_types = old.fields
     fields = {}
     for name, new_type in new.fields.items():
         field_values = old_values[name] if name in old_types else values  # for a new field, only the length counts
-        fields[name] = reshape_nested(field_values, old_types.get(name, UNKNOWN), new_type, wraps=wraps)
+        fields[name] = reshape(field_values, old_types.get(name, UNKNOWN), new_type)
     return build_structs(fields, values.is_not_null())
 
 
-def _reshape_collection(values: pl.Series, old: ColumnType, new: ColumnType, *, wraps: bool) -> pl.Series:
+def _reshape_collection(values: pl.Series, old: ColumnType, new: ColumnType, reshape: _Reshape) -> pl.Series:
     """For arrays and maps."""
     entries = pl.select(pl.lit(values).map.entries()).to_series() if old.kind == "map" else values
     lengths = entries.list.len()
     elements = entries.filter(lengths > 0).explode()
     if old.kind == "array":
-        return build_arrays(reshape_nested(elements, old.children[0], new.children[0], wraps=wraps), lengths)
+        return build_arrays(reshape(elements, old.children[0], new.children[0]), lengths)
     keys, items = elements.struct.unnest().get_columns()
-    keys = reshape_nested(keys, old.children[0], new.children[0], wraps=wraps)
-    items = reshape_nested(items, old.children[1], new.children[1], wraps=wraps)
+    keys = reshape(keys, old.children[0], new.children[0])
+    items = reshape(items, old.children[1], new.children[1])
     return build_maps(keys, items, lengths)
