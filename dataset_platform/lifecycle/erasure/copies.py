@@ -19,6 +19,7 @@ from dataset_platform.lifecycle.erasure.raw_text import parsed_file_cells, searc
 from dataset_platform.lifecycle.erasure.text_search import TextVerdict
 from dataset_platform.lifecycle.replay import original_of
 from dataset_platform.loading.prepared_keys import stored_preparation_steps
+from dataset_platform.readers.byte_source import encrypt_remainder
 from dataset_platform.readers.internal_formats import write_remainder_archive
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX, report_path
@@ -109,6 +110,8 @@ class CopyScrubber:
     def _replace_by_remainder(self, path: StoragePath, tables: list[FileMatches]) -> None:
         remainder = self._scratch / "remainder"
         write_remainder_archive((table.remainder() for table in tables), remainder)
+        if any(table.is_decrypted for table in tables):
+            encrypt_remainder(remainder, tables[0].settings)
         StoragePath.local(remainder).sync()
         replace_by_remainder(path, remainder)
 

@@ -14,7 +14,7 @@ from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.source import DEFAULT_LATEST_YEAR, Format
 from dataset_platform.conform.constraints import default_values, fill_defaults
 from dataset_platform.conform.file import ConformTarget
-from dataset_platform.errors import Rejected
+from dataset_platform.errors import PgpSetupError, Rejected
 from dataset_platform.lifecycle.change import ChangeContext
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
 from dataset_platform.lifecycle.erasure.raw_text import rows_as_text
@@ -39,6 +39,8 @@ class FileMatches:
     """Those that it was read with."""
     inferred_formats: dict[str, str]
     """By header, the number and date formats that the table has shown."""
+    is_decrypted: bool
+    """Whether it came out of a PGP message, so that its remainder must be encrypted."""
     lines: pl.Series = field(default_factory=lambda: pl.Series(LINE, [], pl.Int64))
     keys: list[pl.DataFrame] = field(default_factory=list)
     ignored_positions: list[int] = field(default_factory=list)
@@ -82,7 +84,7 @@ def search_file(
     for config in _candidate_configs(context, entries):
         try:
             tables = list(_search_tables(context, matcher, file, entries, config))
-        except Rejected:
+        except (Rejected, PgpSetupError):
             continue
         result = result or tables
         has_matching_rows = any(len(table.lines) > 0 for table in tables)
@@ -115,14 +117,15 @@ def matching_quarantined_rows(matcher: RowMatcher, records: pl.DataFrame) -> pl.
 
 
 def _candidate_configs(context: ChangeContext, entries: list[LedgerEntry]) -> list[DatasetConfig]:
-    """The reading settings of the latest reload, of the file's loads, and of today."""
+    """The reading settings of the latest reload, of the file's loads, and of today. All get today's PGP keys."""
     state = context.pending.base.ledger.state
     settings = []
     if state.replay and any((entry.batch or 0) <= state.replay.last_batch for entry in entries):
         settings.append(state.replay.settings)
     settings += [entry.settings for entry in reversed(entries)]
     settings.append(context.dataset.config.read_settings_json)
-    configs = [DatasetConfig.model_validate_json(text) for text in dict.fromkeys(settings)]
+    pgp = context.dataset.config.source.format.without_signature_check().pgp
+    configs = [DatasetConfig.model_validate_json(text).with_pgp(pgp) for text in dict.fromkeys(settings)]
     return [_lenient(config, holds_history=state.history_at is not None) for config in configs]
 
 
@@ -150,7 +153,7 @@ def _search_tables(
         parsed = formats.read_file(content, config.source.format, target.known_headers)
         with closing(ConformedRows(context.workspace.scratch)) as rows:
             rows.read(parsed, target)
-            matches = FileMatches(parsed, config.source.format, rows.formats_by_header(parsed))
+            matches = FileMatches(parsed, config.source.format, rows.formats_by_header(parsed), content.is_decrypted)
             for lines, keys in _matching_valid_rows(context, matcher, rows, entries, config):
                 matches.lines = pl.concat([matches.lines, lines])
                 matches.keys.append(keys)

@@ -1,8 +1,8 @@
 """Extracts all text from a file for a text search, including what no load reads, such as other sheets.
 
-A file is searched in two ways. Its bytes are read as text, after opening the compressions, archives and workbooks that
-its first bytes show. And if it has one of `FILE_FORMATS`, that format's reader gives its rows. So a new format needs
-no entry here. A file that neither way reads completely is UNSEARCHABLE, which keeps an erasure open.
+A file is searched in two ways. Its bytes are read as text, after opening the PGP messages, compressions, archives and
+workbooks that its first bytes show. And if it has one of `FILE_FORMATS`, that format's reader gives its rows. So a new
+format needs no entry here. A file that neither way reads completely is UNSEARCHABLE, which keeps an erasure open.
 """
 
 import bz2
@@ -25,10 +25,16 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.conform.row_errors import values_as_text
-from dataset_platform.errors import Rejected
+from dataset_platform.errors import PgpSetupError, Rejected
 from dataset_platform.lifecycle.erasure.text_search import TextSearch, TextVerdict
 from dataset_platform.readers import formats
-from dataset_platform.readers.byte_source import FREE_EXPANSION_BYTES, ByteSource
+from dataset_platform.readers.byte_source import (
+    FREE_EXPANSION_BYTES,
+    SIGNATURE_BYTES,
+    ByteSource,
+    decrypted,
+    is_pgp_message,
+)
 from dataset_platform.readers.json.codec import encode_json
 from dataset_platform.readers.parsed_file import ParsedFile, RawColumn
 from dataset_platform.schema.columns import BATCH
@@ -68,12 +74,14 @@ _Texts = Generator[pl.Series, None, bool]
 def search_file_text(search: TextSearch, path: Path, name: str, settings: Format) -> TextVerdict:
     """Searches all text of a file. `name` is the one that it was delivered under, which tells its format.
 
-    Unless the person is found, a file with a damaged, encrypted or unknown binary part is UNSEARCHABLE.
+    Unless the person is found, a file is UNSEARCHABLE if a part is damaged, of an unknown binary format, or encrypted
+    for a key that is not set.
     """
     size = path.stat().st_size
     if search.is_empty or not size:
         return TextVerdict.ABSENT
-    extractor = _TextExtractor(settings, max(FREE_EXPANSION_BYTES, size * settings.max_expansion))
+    max_bytes = max(FREE_EXPANSION_BYTES, size * settings.max_expansion)
+    extractor = _TextExtractor(settings.without_signature_check(), max_bytes)
     with closing(extractor.texts(path, name)) as texts:
         verdict = search.verdict(texts)
         if verdict is TextVerdict.FOUND:
@@ -136,8 +144,10 @@ class _TextExtractor:
         if depth > MAX_NESTING:
             return False
         with path.open("rb") as stream:
-            start = stream.read(8)
+            start = stream.read(SIGNATURE_BYTES)
             stream.seek(0)
+            if is_pgp_message(start, name):
+                return (yield from self._decrypted(path, name, depth))
             try:
                 for signature, decompress in _DECOMPRESSORS.items():
                     if start.startswith(signature):
@@ -150,6 +160,18 @@ class _TextExtractor:
         has_all_rows = yield from self._by_reader(path, name)
         is_pdf = start.startswith(b"%PDF")  # it may pass for text, but its words are mostly compressed
         return (has_all_bytes or has_all_rows) and not is_pdf
+
+    def _decrypted(self, path: Path, name: str, depth: int) -> _Texts:
+        try:
+            content = decrypted(self._byte_source(path, name), self._settings)
+        except (Rejected, PgpSetupError):
+            return False
+        with content.open() as stream:
+            return (yield from self._unpacked(stream, content.name, depth))
+
+    def _byte_source(self, path: Path, name: str) -> ByteSource:
+        size = path.stat().st_size
+        return ByteSource(name, lambda: path.open("rb"), size, max(size, self._bytes_left))
 
     def _by_signature(self, stream: IO[bytes], start: bytes, depth: int, *, is_markup: bool) -> _Texts:
         if start.startswith(_ZIP_SIGNATURE):
@@ -168,10 +190,8 @@ class _TextExtractor:
 
         A resumed erasure recognizes the texts that were found. A whole row is the person's, but one cell may not be.
         """
-        size = path.stat().st_size
-        source = ByteSource(name, lambda: path.open("rb"), size, max(size, self._bytes_left))
         try:
-            parsed_file = formats.read_file(source, self._settings)
+            parsed_file = formats.read_file(self._byte_source(path, name), self._settings)
             yield pl.Series(parsed_file.headers, dtype=pl.String)
             for chunk in parsed_file.chunks():
                 yield pl.Series([row.text for row in chunk.malformed], dtype=pl.String)
