@@ -82,6 +82,10 @@ class ConfigError(PlatformError):
     """The project's YAML, or the way a command was called, is wrong."""
 
 
+class PgpSetupError(ConfigError):
+    """A PGP key, its passphrase or GnuPG cannot be used. The file is not at fault, so it is not rejected."""
+
+
 class SourceError(PlatformError):
     """A source failed. `detail` is the source's own error text, kept apart because it may quote a dataset's values."""
 

@@ -10,7 +10,7 @@ RUN UV_PROJECT_ENVIRONMENT=/opt/dsp uv sync --no-cache --no-dev --no-editable --
 FROM python:3.11-slim-bookworm
 # SQL Server's driver loads the two libraries.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends libltdl7 libgssapi-krb5-2 \
+    && apt-get install -y --no-install-recommends gpg gpg-agent libltdl7 libgssapi-krb5-2 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 dsp \
     && install -d -m 1777 /opt/dagster \

@@ -92,7 +92,10 @@ def _parse_format_settings(pairs: list[str]) -> dict[str, Any]:
     for pair in pairs:
         key, equals_sign, value = pair.partition("=")
         key = key.removeprefix("source.format.")  # as messages spell it
-        if not equals_sign or key not in types:
+        if equals_sign and key.startswith("pgp."):
+            settings.setdefault("pgp", {})[key.removeprefix("pgp.")] = value
+            continue
+        if not equals_sign or key not in types or key == "pgp":
             hint = did_you_mean(key, types)
             raise ConfigError(f"--set takes a key of source.format and its value, as in --set locale=en_GB.{hint}")
         if key == "null_values":

@@ -18,6 +18,14 @@ def has_malformed_reference(text: str) -> bool:
     return "${" in VARIABLE_REFERENCE.sub("", text)
 
 
+def validate_secret_reference(text: str) -> str:
+    """For a secret that must not stand in the YAML, not even as a default."""
+    reference = VARIABLE_REFERENCE.fullmatch(text)
+    if not reference or reference["default"] is not None:
+        raise ValueError("is a secret: write ${NAME}, and set that in the environment or in the project's .env file")
+    return text
+
+
 def expand_variables(text: str, root: Path) -> str:
     """Replaces each reference with its value from the environment, the project's .env file, or its default.
 

@@ -54,6 +54,7 @@ INCOMPATIBLE: dict[str, set[FastPath]] = {
     "source.format.skip_totals": {FastPath.SMALL_FILES},
     "source.format.join_headers": {FastPath.SMALL_FILES},
     "source.format.table": {FastPath.SMALL_FILES},
+    "source.format.pgp": {FastPath.SMALL_FILES},
     "source.format.path": {FastPath.FLAT_JSON},
 }
 """The settings that rule out some fast paths. They work with all the others."""

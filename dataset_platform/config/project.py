@@ -315,6 +315,8 @@ class ProjectConfig:
         if config is not None:
             config, layout_mistakes = with_layout(config, self.root, document)
             mistakes += layout_mistakes
+            if pgp := config.source.format.pgp:
+                config = config.with_pgp(pgp.model_copy(update={"root": self.root}))
             mistakes += document.locate(validate_function(config, self.root))
             if self._platform is not None:
                 mistakes += document.locate(validate_dataset(path.stem, config, self._platform, self._files))

@@ -25,7 +25,7 @@ from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy,
 from dataset_platform.loading.schema_evolution import evolve_schema
 from dataset_platform.loading.streaming_writer import StreamingWriter
 from dataset_platform.readers import formats
-from dataset_platform.readers.byte_source import ByteSource, is_remainder
+from dataset_platform.readers.byte_source import ByteSource, encrypt_remainder, is_remainder
 from dataset_platform.readers.parsed_file import EMPTY_FILE, ParsedFile
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.names import loose_name
@@ -109,7 +109,7 @@ class FileLoader:
         started_at = context.report.started_at
         added_values = added_column_values(context.dataset, file.name, started_at.date(), started_at)
         with suppress(Rejected):
-            for content in file.contents(config.source.format):
+            for content in file.contents(config.source.format.without_signature_check()):
                 parsed = formats.read_with_sampled_schema(content, config.source.format, target.known_headers)
                 row_filter = self._blocked_row_filter(parsed, added_values)
                 if row_filter is None:
@@ -138,6 +138,9 @@ class FileLoader:
 
         remainder = write_unblocked_rows(filters, self.context.workspace.scratch, is_pull=not item.is_file)
         if remainder:
+            settings = self.context.config.source.format
+            if settings.pgp and any(content.is_decrypted for content in item.source.contents(settings)):
+                encrypt_remainder(remainder, settings)
             _check_unchanged(item)
             self.context.pending.originals.keep_remainder(item.source.sha256, remainder)
 
@@ -147,7 +150,7 @@ class FileLoader:
         settings = context.config.source.format
         read = formats.read_file if self.observer else formats.read_with_sampled_schema
         added_values = self._added_values(item)
-        contents = item.source.contents(settings)
+        contents = item.source.contents(settings.without_signature_check() if item.replayed_entry else settings)
         strategy = STRATEGIES[context.mode.name](context, item, len(contents))
         filters = []
         for content in contents:

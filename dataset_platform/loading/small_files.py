@@ -20,6 +20,7 @@ from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
 from dataset_platform.loading.file_loader import FileLoader, added_column_values
 from dataset_platform.loading.modes import STRATEGIES
+from dataset_platform.readers.byte_source import is_pgp_message
 from dataset_platform.readers.csv.multi_file import read_as_one
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.sources.files.source_file import SourceFile
@@ -87,7 +88,7 @@ def _read_group(loader: FileLoader, items: Sequence[LoadItem], rows: ConformedRo
     context.request.progress(f"Reading {files[0].name} and {len(files) - 1:,} more")
     try:
         contents = {file: file.path.read_bytes() for file in files}
-        if not all(file.is_unchanged() for file in files):
+        if not all(file.is_unchanged() for file in files) or any(map(is_pgp_message, contents.values())):
             return None
         if loader.keeps_original(items[0]):
             pending.originals.add_contents({file.sha256: data for file, data in contents.items()})

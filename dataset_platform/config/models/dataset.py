@@ -30,6 +30,7 @@ from dataset_platform.config.models.load import (
 )
 from dataset_platform.config.models.masking import MaskedSource, validate_masking
 from dataset_platform.config.models.modes import LOAD_MODES, LoadMode, ModeName
+from dataset_platform.config.models.pgp import PgpSettings
 from dataset_platform.config.models.preparation import PrepareSteps, holds_contacts
 from dataset_platform.config.models.pulls import AnyPulledSource, SalesforceSource, validate_pulled_source
 from dataset_platform.config.models.sinks import SinkConfig, SinkName, validate_sinks
@@ -192,13 +193,20 @@ class DatasetConfig(Section):
     def _columns_tagged(self, tags: set[str]) -> set[str]:
         return {name for name, column in self.columns.items() if tags & set(map(column_name, column.tags))}
 
+    def with_pgp(self, pgp: PgpSettings | None) -> "DatasetConfig":
+        """A copy with another `source.format.pgp`."""
+        if pgp is None and self.source.format.pgp is None:
+            return self
+        settings = self.source.format.model_copy(update={"pgp": pgp})
+        return self.model_copy(update={"source": self.source.model_copy(update={"format": settings})})
+
     # Stored in the ledger: the results must not change for an existing config.
 
     @property
     def read_settings_json(self) -> str:
         """The settings needed to read a file the same way again, as JSON."""
         sections: dict[str, Any] = {"source": {"format", "add_columns"}, "columns": True}
-        return self.model_dump_json(include=sections, exclude_defaults=True, by_alias=True)
+        return self.with_pgp(None).model_dump_json(include=sections, exclude_defaults=True, by_alias=True)
 
 
 def validate_dataset(

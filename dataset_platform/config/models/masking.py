@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dataset_platform.config.environment import VARIABLE_REFERENCE, expand_variables
+from dataset_platform.config.environment import expand_variables, validate_secret_reference
 from dataset_platform.config.models.base import Section, Violations
 from dataset_platform.config.models.derived import DerivedInput, DerivedSource, RowSelection
 from dataset_platform.config.models.fields import ONE_OR_MANY, ColumnName, ColumnNames, Locale, Scalar, matching
@@ -88,13 +88,6 @@ def _expand_mask_shorthand(value: object) -> object:
     return mask
 
 
-def _secret_reference(text: str) -> str:
-    reference = VARIABLE_REFERENCE.fullmatch(text)
-    if not reference or reference["default"] is not None:
-        raise ValueError("is a secret: write ${NAME}, and set that in the environment or in the project's .env file")
-    return text
-
-
 def _tag(name: str) -> str:
     if not name or column_name(name) != name:
         raise ValueError(f'write the tag in lower snake_case, such as "{column_name(name) or "email"}"')
@@ -120,7 +113,7 @@ class OverwriteSettings(Section):
 class MaskingRule(Section):
     """A named recipe that subsets and masks rows, for masked datasets, sinks, exports and masking in place."""
 
-    key: Annotated[str, AfterValidator(_secret_reference)]
+    key: Annotated[str, AfterValidator(validate_secret_reference)]
     """The secret for every hash, fake and shift, as ${NAME}: at least 32 random characters."""
     columns: dict[ColumnName, _Mask] = Field(default_factory=dict)
     """Masks by column name."""

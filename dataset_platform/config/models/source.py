@@ -22,6 +22,7 @@ from dataset_platform.config.models.fields import (
     one_or_many,
     validate_json_path,
 )
+from dataset_platform.config.models.pgp import PgpSettings
 
 if TYPE_CHECKING:
     from dataset_platform.config.models.dataset import DatasetConfig
@@ -96,6 +97,8 @@ class Format(Section):
     """Which files of a zip archive to read, as a pattern."""
     max_expansion: int = Field(200, ge=1)
     """How many times its own size a compressed file may expand to, once that is over 128 MiB."""
+    pgp: PgpSettings | None = None
+    """The keys that decrypt [PGP files](files.md#encrypted-files), and who must have signed them."""
     trim: bool = True
     """Remove white space around each value."""
     null_values: tuple[Scalar, ...] = ()
@@ -115,6 +118,12 @@ class Format(Section):
     @classmethod
     def yaml_keys(cls) -> dict[str, Any]:
         return {key: annotation for key, annotation in super().yaml_keys().items() if key != "fields"}
+
+    def without_signature_check(self) -> "Format":
+        """For reading a file that is already accepted, or that is only searched."""
+        if self.pgp is None:
+            return self
+        return self.model_copy(update={"pgp": self.pgp.model_copy(update={"signed_by": ()})})
 
 
 class FilesSource(Section):

@@ -28,7 +28,7 @@ from dataset_platform.sources.files.source_file import (
     printable_name,
 )
 from dataset_platform.sources.files.watched_folder import WatchedFolder
-from dataset_platform.store.ledger.fingerprints import config_fingerprint, digest
+from dataset_platform.store.ledger.fingerprints import config_fingerprint, digest, settings_json
 from dataset_platform.store.ledger.ledger import Ledger, LedgerEntry
 
 ABANDONED_SECONDS = 3600
@@ -53,15 +53,20 @@ class WatchedFiles:
 
     def fingerprint(self) -> str:
         """Changes with the config and with any complete file."""
-        return _digest(config_fingerprint(self.config), *sorted(map(_version_of, self.listing.files)))
+        return _digest(self._settings_fingerprint(), *sorted(map(_version_of, self.listing.files)))
 
     def rejection_marks(self) -> dict[SourceFile, str]:
         """For each of the connection's files, the mark under which a rejection is stored.
 
         A file is not tried again until its mark changes. In a union, all marks change with any file.
         """
-        scope = self.fingerprint() if self.is_union else config_fingerprint(self.config)
+        scope = self.fingerprint() if self.is_union else self._settings_fingerprint()
         return {file: _digest(scope, _version_of(file)) for file in self._connection_files}
+
+    def _settings_fingerprint(self) -> str:
+        """It covers the PGP settings too, since a new key may let a rejected file load."""
+        pgp = self.config.source.format.pgp
+        return config_fingerprint(self.config) + (settings_json(pgp, "source.format.pgp") if pgp else "")
 
     def unchanged_files(self, ledger: Ledger) -> dict[SourceFile, str]:
         """The connection's files that have not changed since a load processed them, each with its hash."""

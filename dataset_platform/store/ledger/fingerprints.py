@@ -69,11 +69,11 @@ _NOT_IN_PULL_SCOPE = ("connection", "look_back", "format", "add_columns")
 def config_fingerprint(config: DatasetConfig, *, with_tags: bool = False) -> str:
     """Changes with every setting that can change the rows that a file loads as.
 
-    Tags cannot, so they are left out. Older ledger entries hold the form `with_tags`.
+    Tags and PGP keys cannot, so they are left out. Older ledger entries hold the form `with_tags`.
     """
     if not with_tags:
         config = _without_tags(config)
-    settings = config.model_dump(mode="json", include=set(_LOAD_SECTIONS), exclude_defaults=True)
+    settings = config.with_pgp(None).model_dump(mode="json", include=set(_LOAD_SECTIONS), exclude_defaults=True)
     sections = {name: _in_stored_order(settings[name], name) for name in _LOAD_SECTIONS if name in settings}
     return digest(to_json(sections).decode())
 
