@@ -80,7 +80,7 @@ COMPATIBLE: dict[str, set[str]] = {
     },
     "load.": {
         *("mode", "key", "updated_at", "null_updated_at", "close_missing", "on_rename"),
-        *("on_invalid", "extra_columns", "allow_empty", "allow_shrink", "backup"),
+        *("on_invalid", "extra_columns", "allow_empty", "allow_shrink", "backup", "widen"),
     },
     "keep.": {"batches", "age", "undo", "until_processed", "originals"},
 }

@@ -1,6 +1,6 @@
 """The interface of a column converter, and what a converter knows about its column in advance."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -11,6 +11,13 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding
 from dataset_platform.schema.types import ColumnType
+
+StoredValues = Callable[[str], Iterable[pl.Series]]
+"""Reads the table's values in parts, by the name of a column or the path of a field."""
+
+
+def no_stored_values(_: str) -> Iterable[pl.Series]:
+    return ()
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,10 @@ class ColumnSpec:
     decimal_point_implied: bool = False
     """As in `ParsedFile`."""
     uses_type_hints: bool = field(default_factory=fast_paths.are_enabled)
+    widens: bool = False
+    """Whether `type` is an inferred one that may widen. The converter's type is then the wider one."""
+    stored_values: StoredValues = no_stored_values
+    """Read only when a type widens, since the wider type must hold these too."""
 
     @property
     def setting(self) -> str:

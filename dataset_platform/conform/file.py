@@ -18,7 +18,7 @@ from dataset_platform.config.fast_paths import FastPath
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.preparation import holds_contacts
 from dataset_platform.conform.constraints import check_required_columns, check_values, required_columns
-from dataset_platform.conform.converter import ColumnConverter, ColumnSpec
+from dataset_platform.conform.converter import ColumnConverter, ColumnSpec, StoredValues, no_stored_values
 from dataset_platform.conform.document_column import DocumentConverter
 from dataset_platform.conform.inference.text_column import TextConverter
 from dataset_platform.conform.mapping import known_columns, map_headers
@@ -47,6 +47,7 @@ class ConformTarget:
     """Column names by header, as given for this one load."""
     find_blocked: Callable[[ParsedFile, RawChunk, pl.DataFrame], pl.Series] | None = None
     """Gets each chunk with its typed rows, valid or not, and returns the lines that are on the blocklist."""
+    stored_values: StoredValues = no_stored_values
 
     @property
     def known_headers(self) -> KnownHeaders:
@@ -114,7 +115,7 @@ class FileConformer:
         specs = self._map_columns(parsed_file)
         caster = _ChunkCaster(parsed_file, self._target, specs, self.result)
         yield from caster.run_pass()
-        if caster.needs_second_pass:
+        while caster.needs_second_pass:  # a type that has widened may widen again for the earlier chunks
             log.debug("read file again", reason="later values changed an inferred type")
             for converter in caster.converters.values():
                 converter.freeze()
@@ -364,4 +365,6 @@ def _column_spec(
         value_kind=parsed_file.value_kind,
         decimal_point_implied=parsed_file.decimal_point_implied,
         uses_type_hints=uses_type_hints,
+        widens=target.config.load.widen and not declared_type and bool(stored and stored.type),
+        stored_values=target.stored_values,
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -22,7 +22,7 @@ from dataset_platform.loading.delivery import LoadItem
 from dataset_platform.loading.modes import STRATEGIES
 from dataset_platform.loading.modes.apply import apply_batch
 from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy, stamps_of
-from dataset_platform.loading.schema_evolution import evolve_schema
+from dataset_platform.loading.schema_evolution import evolve_schema, stored_values
 from dataset_platform.loading.streaming_writer import StreamingWriter
 from dataset_platform.readers import formats
 from dataset_platform.readers.byte_source import ByteSource, encrypt_remainder, is_remainder
@@ -98,7 +98,11 @@ class FileLoader:
         """The table as the next item finds it."""
         pending = self.context.pending
         return ConformTarget(
-            self.context.config, pending.columns, pending.ledger_state.inferred_formats, self.context.request.mapped
+            self.context.config,
+            pending.columns,
+            pending.ledger_state.inferred_formats,
+            self.context.request.mapped,
+            stored_values=partial(stored_values, pending),
         )
 
     def search_for_blocked_rows(self, file: SourceFile) -> None:

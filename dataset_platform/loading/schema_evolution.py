@@ -4,7 +4,7 @@
 widens types. Both change only the pending commit, and neither ever changes a value.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +18,8 @@ from dataset_platform.conform.document_column import DocumentConverter
 from dataset_platform.conform.inference.text_column import TextConverter
 from dataset_platform.conform.nested import reshape_nested
 from dataset_platform.conform.row_errors import RowErrors, values_as_text
-from dataset_platform.conform.typed_column import TypedConverter
+from dataset_platform.conform.typed_column import TypedConverter, cast_scalars
+from dataset_platform.conform.widening import leaves_at, widens_values
 from dataset_platform.errors import Finding, PlatformError, Rejected
 from dataset_platform.readers.shapes import MIXED_SHAPE
 from dataset_platform.schema import types
@@ -58,7 +59,7 @@ def migrate_types(pending: PendingCommit, config: DatasetConfig) -> None:
 
 
 def evolve_schema(pending: PendingCommit, file_columns: Columns, config: DatasetConfig) -> None:
-    """Add a file's new columns and the declared ones.
+    """Add a file's new columns and the declared ones. Raises Rejected if a stored value does not survive a widening.
 
     A file may also widen a type, add fields to a struct, or bring the first values of a column or of its arrays.
     """
@@ -69,11 +70,35 @@ def evolve_schema(pending: PendingCommit, file_columns: Columns, config: Dataset
             continue
         old_columns = dict(pending.columns)
         pending.columns[name] = column
-        if stored.type:
-            with log.step("widen type", column=name):
-                _rewrite_column(pending, old_columns, name, partial(reshape_nested, old=stored.type, new=column.type))
-        else:
+        if not stored.type:
             pending.clear_column(name)
+            continue
+        if widens_values(stored.type, column.type):
+            pending.start_epoch()
+        widen = partial(_widen_values, old=stored.type, new=column.type, name=name, config=config)
+        with log.step("widen type", column=name):
+            _rewrite_column(pending, old_columns, name, widen)
+
+
+def stored_values(pending: PendingCommit, path: str) -> Iterator[pl.Series]:
+    """The values of a column, or of a field such as `who.age`, part by part."""
+    name = path.partition(".")[0]
+    for part in pending.parts():
+        values = pending.scan(part).select(name).collect().to_series()
+        yield from leaves_at(values, pending.columns[name].stored_type, name, path)
+
+
+def _widen_values(values: pl.Series, old: ColumnType, new: ColumnType, name: str, config: DatasetConfig) -> pl.Series:
+    """Stored values in the wider type. Raises Rejected if one would change, as a date whose midnight clocks skip."""
+
+    def widen_leaves(leaves: pl.Series, old_leaf: ColumnType, new_leaf: ColumnType) -> pl.Series:
+        widened = cast_scalars(leaves, old_leaf, new_leaf, config.source.format.timezone)
+        if widened.null_count() > leaves.null_count():
+            reason = f"needs {new_leaf.with_article}, which would change stored values"
+            raise Rejected(Finding(reason, column=name, fix=f"Fix the data, or declare columns.{name}.type."))
+        return widened
+
+    return reshape_nested(values, old, new, wraps=True, convert_leaf=widen_leaves)
 
 
 def evolved_columns(stored: Columns, file_columns: Columns, config: DatasetConfig) -> Columns:

@@ -49,6 +49,9 @@ class LoadSettings(Section):
     the columns."""
     backup: bool = False
     """Back up the table before each load."""
+    widen: bool = True
+    """Schema evolution: let an inferred type widen when no value changes, as from whole numbers to fractions or from
+    dates to timestamps. A declared type never widens."""
 
 
 def validate_load(config: "DatasetConfig") -> Violations:

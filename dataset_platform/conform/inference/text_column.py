@@ -18,6 +18,7 @@ from dataset_platform.conform.inference.numbers import NumberParser
 from dataset_platform.conform.inference.timestamps import TimestampParser
 from dataset_platform.conform.inference.value_parser import BooleanParser, TypeRequirements, ValueParser
 from dataset_platform.conform.row_errors import ErrorSample, RowErrors
+from dataset_platform.conform.widening import TypeWidener
 from dataset_platform.errors import Finding
 from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.type_hints import TypeHint
@@ -82,6 +83,7 @@ class TextConverter:
         self.type_hint: TypeHint | None = None
         """How the latest chunk was written, if more values like that cannot change the type or the format."""
         self._hint_is_native = False
+        self._widener = TypeWidener(self.spec)
         self._candidates = [
             _Candidate(parser, convention) for parser in _parsers(self.spec) for convention in parser.conventions
         ]
@@ -160,10 +162,11 @@ class TextConverter:
         if self._chosen and normalized:
             self._compare_with_dropped(self._chosen, normalized, chunk)
             self._check_century(self._chosen.parser, normalized[self._chosen.convention], chunk)
+        values = self._cast(chunk, normalized, row_errors)
         self._has_started = True
         self._hint_is_native = chunk.native_count() > 0
         self.type_hint = self._derive_hint(chunk.text)
-        return self._cast(chunk, normalized, row_errors)
+        return values
 
     def _cast(self, chunk: _TextChunk, normalized: _ByConvention, row_errors: RowErrors) -> pl.Series | None:
         text = chunk.text
@@ -172,7 +175,10 @@ class TextConverter:
         if self.type == STRING:
             return text
         if self._chosen and normalized:
-            values = self._chosen.parser.cast(normalized[self._chosen.convention], self.type)
+            parser = self._chosen.parser
+            values, wider = self._widener.cast(normalized[self._chosen.convention], self.type, parser.cast)
+            self.needs_second_pass |= self._has_started and wider != self.type
+            self.type = wider
         elif self.type == BINARY:
             values = text.str.decode("base64", strict=False)
         else:
@@ -244,7 +250,7 @@ class TextConverter:
 
         ranked = sorted(self._candidates, key=rank)
         chosen = ranked[0] if ranked else None
-        column_type = self.spec.type
+        column_type = self.type if self.spec.type else None  # a stored type may have widened
         if column_type is None and chosen and self.spec.numeric:
             if chosen.requirements:  # the layout says that these are numbers, even if they look like codes
                 column_type = chosen.parser.narrowest_type(chosen.requirements | {"amounts": 1, "trailing_minus": 0})
