@@ -146,7 +146,7 @@ def items_of(values: pl.Series, column_type: ColumnType) -> pl.Series:
 
 def _number_type(digits: _Digits, current: ColumnType, source_type: ColumnType | None) -> ColumnType | None:
     """The type for numbers with these digits. A decimal stays a decimal, and a source's own decimal is followed."""
-    is_whole = current.kind in _INTEGER_DIGITS and digits.is_finite and not digits.scale
+    is_whole = current.is_integer and digits.is_finite and not digits.scale
     if is_whole and digits.fits_long:
         return types.LONG
     source_decimal = source_type if source_type and source_type.kind == "decimal" else None

@@ -292,6 +292,14 @@ class WritableEngine(Engine):
     def sql_type(self, column_type: ColumnType, key_columns: int = 0) -> str:
         """The database's type that holds every value of ours. For a key column, pass how many columns the key has."""
 
+    def widened_sql(self, value_sql: str, old: ColumnType, new: ColumnType) -> str:
+        """A value on its way into a column of a wider type. Most databases convert it by themselves."""
+        return value_sql
+
+    @abstractmethod
+    def widen_column(self, table: TableRef, name: str, sql_type: str, value_sql: str) -> None:
+        """Retype a column that `create_table` or a sink made, and keep its rows. `value_sql` is from `widened_sql`."""
+
     def key_match_sql(self, key: Sequence[str]) -> str:
         """The condition that the rows `t` and `s` have the same key, by the collation of `t`."""
         return " and ".join(f"t.{self.quote(name)} = s.{self.quote(name)}" for name in key)

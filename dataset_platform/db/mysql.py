@@ -335,6 +335,9 @@ class MySqlEngine(WritableEngine):
             return f"{text_type} collate {collation}"
         return _SQL_TYPES.get(column_type.kind, str(column_type))
 
+    def widen_column(self, table: TableRef, name: str, sql_type: str, value_sql: str) -> None:
+        self.execute(f"alter table {self.quote_table(table)} modify column {self.quote(name)} {sql_type}")
+
     def text_sql(self, value_sql: str, column_type: ColumnType = STRING) -> str:
         if column_type.kind == "binary":
             return f"hex({value_sql})"

@@ -240,6 +240,15 @@ class PostgresEngine(WritableEngine):
             return f"numeric({column_type.precision},{column_type.scale})"
         return "jsonb" if column_type.is_nested else _SQL_TYPES[column_type.kind]
 
+    def widened_sql(self, value_sql: str, old: ColumnType, new: ColumnType) -> str:
+        if new.is_nested:
+            return f"to_jsonb({value_sql})"
+        return f"cast(cast({value_sql} as text) as {self.sql_type(new)})"  # by way of text, a float keeps its digits
+
+    def widen_column(self, table: TableRef, name: str, sql_type: str, value_sql: str) -> None:
+        column = self.quote(name)
+        self.execute(f"alter table {self.quote_table(table)} alter column {column} type {sql_type} using {value_sql}")
+
     def cast_sql(self, value_sql: str, declared_type: str) -> str:
         return f"cast({value_sql} as {declared_type.partition(' collate ')[0]})"
 

@@ -17,6 +17,7 @@ from dataset_platform.schema.types import STRING, ColumnType
 
 _SCHEMA = "main"
 _STEPS_PER_TIME_CHECK = 100_000
+_UTC_SUFFIX = "+00:00"
 
 _SQL_TYPES = {
     "integer": "int",  # a key of type "integer" would turn null into a number
@@ -55,6 +56,9 @@ _ERROR_KINDS = {
 """By the first of these that an error's name starts with."""
 
 _DEFINITION_QUERY = "select sql from sqlite_master where name = ? collate nocase and type != 'trigger'"
+_ALL_DEFINITIONS_QUERY = """
+    select sql from sqlite_master where tbl_name = ? collate nocase and sql is not null order by type != 'table'
+"""
 _COLUMNS_QUERY = 'select name, lower(type), "notnull", hidden from pragma_table_xinfo(?)'
 _PRIMARY_KEY_QUERY = "select name from pragma_table_xinfo(?) where pk order by pk"
 _UNIQUE_INDEXES_QUERY = """
@@ -184,11 +188,35 @@ class SqliteEngine(WritableEngine):
 
     def _load_batch(self, table_sql: str, batch: pl.DataFrame) -> None:
         refuse_values(batch, FLOAT_DTYPES, pl.Series.is_nan, "NaN, which SQLite would store as null")
-        rows = to_scalars(batch, utc_suffix="+00:00").iter_rows(buffer_size=MAX_BATCH_ROWS)
+        rows = to_scalars(batch, utc_suffix=_UTC_SUFFIX).iter_rows(buffer_size=MAX_BATCH_ROWS)
         self.cursor.executemany(self.insert_statement(table_sql, batch.columns), rows)
 
     def sql_type(self, column_type: ColumnType, key_columns: int = 0) -> str:
         return _SQL_TYPES.get(column_type.kind, "text")
+
+    def widened_sql(self, value_sql: str, old: ColumnType, new: ColumnType) -> str:
+        if new.is_temporal:  # as `to_scalars` writes it, or keys would no longer match
+            offset = _UTC_SUFFIX if new.kind == "timestamp_tz" else ""
+            return f"{value_sql} || ' 00:00:00{offset}'"
+        return self.text_sql(value_sql, old) if new.kind == "decimal" else value_sql
+
+    def widen_column(self, table: TableRef, name: str, sql_type: str, value_sql: str) -> None:
+        """SQLite cannot retype a column, so the table is created again, with its indexes and triggers."""
+        table_sql = self.quote_table(table)
+        column = self.quote(name)
+        definition, *dependents = (sql for (sql,) in self.query(_ALL_DEFINITIONS_QUERY, [table.name]))
+        definition = re.sub(
+            rf"([(,]\s*{re.escape(column)}) \w+", lambda match: f"{match[1]} {sql_type}", definition, count=1
+        )
+        names = [other for other, _, _, is_hidden in self.query(_COLUMNS_QUERY, [table.name]) if not is_hidden]
+        values = ", ".join(value_sql if other == name else self.quote(other) for other in names)
+        self.execute(f"create temporary table _dsp_widening as select {values} from {table_sql}")
+        self.execute(f"drop table {table_sql}")
+        self.execute(definition)
+        self.execute(f"insert into {table_sql} ({self.quote_list(names)}) select * from _dsp_widening")
+        self.execute("drop table _dsp_widening")
+        for statement in dependents:
+            self.execute(statement)
 
     def text_sql(self, value_sql: str, column_type: ColumnType = STRING) -> str:
         if column_type.kind in ("float", "double"):  # SQLite's own text may round

@@ -53,7 +53,13 @@ def close_corrected_rows(
     if open_keys.is_empty() or not set(context.config.key) <= set(valid_rows.collect_schema()):
         return
     aliases = _key_aliases(context.config)
-    keys = valid_rows.select(**aliases).cast(open_keys.select(list(aliases)).schema, strict=False)
+    stored_types = open_keys.select(list(aliases)).schema
+    keys = valid_rows.select(**aliases)
+    for alias, dtype in keys.collect_schema().items():
+        if pl.String not in (dtype, stored_types[alias]):  # after a widening, the key 2.5 must not correct 2
+            round_trip = pl.col(alias).cast(stored_types[alias], strict=False).cast(dtype, strict=False)
+            keys = keys.filter(round_trip == pl.col(alias))
+    keys = keys.cast(stored_types, strict=False)
     matches = keys.join(open_keys.lazy(), on=list(aliases))
     closed = matches.select(QUARANTINE_ROW_KEY).unique().collect(engine="streaming")
     if closed.height:

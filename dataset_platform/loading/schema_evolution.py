@@ -74,7 +74,7 @@ def evolve_schema(pending: PendingCommit, file_columns: Columns, config: Dataset
             pending.clear_column(name)
             continue
         if widens_values(stored.type, column.type):
-            pending.start_epoch()
+            pending.record_widening()
         widen = partial(_widen_values, old=stored.type, new=column.type, name=name, config=config)
         with log.step("widen type", column=name):
             _rewrite_column(pending, old_columns, name, widen)

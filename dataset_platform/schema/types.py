@@ -36,6 +36,13 @@ _FOREIGN_NAMES = {
     "number": "double",
 }
 """Names from other systems. They are not accepted, but a message suggests our name."""
+_WIDER_KINDS = {
+    "integer": ("long", "double", "decimal"),
+    "long": ("double", "decimal"),
+    "float": ("double", "decimal"),
+    "double": ("decimal",),
+    "date": ("timestamp", "timestamp_tz"),
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,10 @@ class ColumnType:
     @property
     def is_number(self) -> bool:
         return self.kind in ("integer", "long", "float", "double", "decimal")
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("integer", "long")
 
     @property
     def is_temporal(self) -> bool:
@@ -106,6 +117,15 @@ def decimal_type(precision: int, scale: int) -> ColumnType:
     if not (1 <= precision <= MAX_PRECISION and 0 <= scale <= precision):
         raise ValueError(f"a decimal has 1 to {MAX_PRECISION} digits, and no more decimals than digits")
     return ColumnType("decimal", precision, scale)
+
+
+def is_wider(new: ColumnType, old: ColumnType) -> bool:
+    """Whether a column of the old, scalar type can widen to the new one. The values must still be checked."""
+    if new.is_nested:
+        return True
+    if old.kind == "decimal":
+        return new != old and new.kind == "decimal" and new.scale >= old.scale and new.precision >= old.precision
+    return new.kind in _WIDER_KINDS.get(old.kind, ())
 
 
 def struct_type(fields: list[tuple[str, ColumnType]]) -> ColumnType:

@@ -72,6 +72,7 @@ _ERASED = _Invalidation("rows of the dataset were erased")
 _SETTINGS_CHANGED = _Invalidation("its mode, columns, key or rule have changed")
 _MASKS_CHANGED = _Invalidation("its rows are now masked differently")
 _ROW_COUNT_CHANGED = "someone has added or deleted rows"
+_WIDENED = "a type has widened"
 
 
 def plan_push(
@@ -177,6 +178,8 @@ def _plan_for_mirror(
         return _full_refresh(snapshot, "rows of the dataset have expired")
     if table.rows != record.rows:
         return _full_refresh(snapshot, _ROW_COUNT_CHANGED)
+    if state.widened != record.position.widened:
+        return _full_refresh(snapshot, _WIDENED)
     if table.needs_reshaping:
         return _full_refresh(snapshot, "columns were removed or changed their type")
     if new_batches and may_filter_out_sent_rows:
@@ -232,6 +235,8 @@ def _plan_for_diverged_table(
         resend_reason = _ROW_COUNT_CHANGED
     elif record.erasures != state.erasures:  # an erased row may have hidden another row of its key
         resend_reason = _ERASED.reason
+    elif state.widened != record.position.widened:  # nested values may have a new shape
+        resend_reason = _WIDENED
     if resend_reason or (batches and state.history_at):  # SCD type 2 closes versions in earlier batches
         batches = state.live_batches()
     may_exclude_keys = bool(batches) and table.is_ours and target.has_condition

@@ -1,6 +1,7 @@
 """Changes a sink's table in the database: `SinkTable` its columns, and `SinkWriter` its rows."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -8,8 +9,22 @@ import polars as pl
 
 from dataset_platform.db.catalog import TableRef
 from dataset_platform.db.engine import WritableEngine
-from dataset_platform.errors import PlatformError
+from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.schema.columns import Columns
+from dataset_platform.schema.types import (
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    FLOAT,
+    INTEGER,
+    LONG,
+    STRING,
+    TIMESTAMP,
+    TIMESTAMP_TZ,
+    ColumnType,
+    decimal_type,
+    is_wider,
+)
 from dataset_platform.sinks.bookkeeping import MARKER_PREFIX, SinkRecord, new_marker
 from dataset_platform.sinks.target import SinkTarget
 from dataset_platform.store.reports.report import RowCounts
@@ -19,6 +34,8 @@ _EXACT_TABLE = "_dsp_exact"
 _CAST_TABLE = "_dsp_fitted"
 """A temporary table with the same rows, in the types of the sink's table."""
 _DELETED_KEYS_TABLE = "_dsp_withdrawn"
+_WIDENED_TABLE = "_dsp_widened"
+"""A temporary table with a column's values before and after it widens."""
 _ROW_NUMBER = "_dsp_row"
 
 
@@ -108,6 +125,46 @@ class SinkTable:
             self._alter(f"add {self._primary_key_sql(record.mark)}")
         return record.mark
 
+    def widen_columns(self, columns: Columns, created_types: dict[str, str]) -> dict[str, str]:
+        """In a table that keeps its rows, widen the columns that the sink created. Returns their SQL types afterwards.
+
+        A column stays as it is if someone else has retyped it, or if one of its values would change.
+        """
+        engine = self._engine
+        result = dict(created_types)
+        for name, sql_type in exact_types(engine, columns, self._target.key).items():
+            if created_types.get(name, sql_type) == sql_type:
+                continue
+            new = columns[name].stored_type
+            old = _scalar_type_of(engine, created_types[name])
+            if old and self.types.get(name) == created_types[name] and is_wider(new, old):
+                self._widen_column(name, old, new, sql_type)
+            if self.types.get(name) == sql_type:  # where DDL commits, a push that failed may have widened it
+                result[name] = sql_type
+        return result
+
+    def _widen_column(self, name: str, old: ColumnType, new: ColumnType, sql_type: str) -> None:
+        engine = self._engine
+        if new == TIMESTAMP_TZ and self._target.dataset.config.source.format.timezone != "UTC":
+            raise PlatformError(
+                f"Column {name} now has timestamps, and the table's dates would not get the dataset's time zone.",
+                advice=[Advice("full", "To send everything again", command=f"run {self._target.push_command} --full")],
+            )
+        column = engine.quote(name)
+        value_sql = engine.widened_sql(column, old, new)
+        if new.is_number:
+            types = {"narrow": self.types[name], "wide": sql_type}
+            engine.create_table(_WIDENED_TABLE, types, temporary=True)
+            engine.execute(f"insert into {_WIDENED_TABLE} select distinct {column}, {value_sql} from {self.sql}")
+            changed = engine.query(
+                f"select 1 from {_WIDENED_TABLE} where {engine.differs_sql('wide', 'narrow', old)} limit 1"
+            )
+            engine.execute(f"drop table {_WIDENED_TABLE}")
+            if changed:
+                return
+        engine.widen_column(self.ref, name, sql_type, value_sql)
+        self.types[name] = sql_type
+
     def add_columns(self, types: dict[str, str]) -> dict[str, str]:
         """Add those of the columns that the table lacks, and return them."""
         missing = {name: sql_type for name, sql_type in types.items() if not self.column_for(name)}
@@ -143,6 +200,14 @@ class SinkTable:
 
     def _primary_key_sql(self, marker: str) -> str:
         return f"constraint {marker}_key primary key ({self._engine.quote_list(self._target.key)})"
+
+
+def _scalar_type_of(engine: WritableEngine, sql_type: str) -> ColumnType | None:
+    """The scalar type for which a sink creates a column of this SQL type."""
+    if digits := re.fullmatch(r"\w+\((\d+),(\d+)\)", sql_type):
+        return decimal_type(int(digits[1]), int(digits[2]))
+    scalar_types = (INTEGER, LONG, DOUBLE, FLOAT, DATE, TIMESTAMP, TIMESTAMP_TZ, BOOLEAN, STRING)
+    return next((column_type for column_type in scalar_types if engine.sql_type(column_type) == sql_type), None)
 
 
 def exact_types(engine: WritableEngine, columns: Columns, key: list[str]) -> dict[str, str]:

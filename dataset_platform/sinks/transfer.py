@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from dataset_platform import log
 from dataset_platform.db.engine import WritableEngine
 from dataset_platform.errors import PlatformError
+from dataset_platform.schema.columns import Columns
 from dataset_platform.sinks.bookkeeping import (
     BookkeepingTable,
     SinkRecord,
@@ -81,7 +82,7 @@ class Transfer:
         plan = plan_push(target, snapshot, before, masks, full=full, force=force)
         log.debug("plan push", batches=len(plan.batches), full_refresh=plan.is_full_refresh, diverged=plan.has_diverged)
 
-        marker, created_types = self._prepare_columns(before, plan, types)
+        marker, created_types = self._prepare_columns(before, plan, outgoing.columns, types)
         with log.step("write rows", by_key=plan.updates_rows):
             rows = self._write_rows(before, plan, outgoing)
         state = snapshot.ledger.state
@@ -122,7 +123,7 @@ class Transfer:
         return TableBeforePush(exists=True, rows=rows, record=record, needs_reshaping=needs_reshaping)
 
     def _prepare_columns(
-        self, before: TableBeforePush, plan: PushPlan, types: dict[str, str]
+        self, before: TableBeforePush, plan: PushPlan, columns: Columns, types: dict[str, str]
     ) -> tuple[str, dict[str, str]]:
         """Create the table or evolve its schema. Returns its marker, and the types of the columns that are ours."""
         target = self._target
@@ -139,7 +140,7 @@ class Transfer:
                 f"Add it there, or choose {target.setting('columns')}."
             )
         added = table.add_columns(types)
-        return (record.mark, record.types | added) if record else ("", added)
+        return (record.mark, table.widen_columns(columns, record.types) | added) if record else ("", added)
 
     def _write_rows(self, before: TableBeforePush, plan: PushPlan, outgoing: OutgoingRows) -> RowCounts:
         writer = SinkWriter(self._engine, self._table, outgoing.columns, self._target.key)

@@ -142,6 +142,10 @@ class PendingCommit(PendingRows):
         """Make incremental consumers rebuild. Call it after changing or deleting rows of a batch that stays live."""
         self._update_state(epoch=self._pointer)
 
+    def record_widening(self) -> None:
+        """Tell incremental consumers that stored values have a wider type. What they made of them is still valid."""
+        self._update_state(widened=self._pointer)
+
     def resolve_external_change(self) -> None:
         """Consumers cannot tell from the batches what the other tool changed, so they rebuild."""
         if self._state.external_change:

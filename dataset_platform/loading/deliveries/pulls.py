@@ -225,6 +225,11 @@ class PullDeliveries:
             started_at,
             has_key=context.mode.needs_key,
             is_forced=context.request.force,
+            integer_columns={
+                column.header or name
+                for name, column in context.pending.base.columns.items()
+                if column.stored_type.is_integer
+            },
         )
         with log.step("drop overlap", rows=pull.count):
             state, overlap_rows = increment.narrow()

@@ -120,6 +120,8 @@ class UpstreamStatus:
                 return reason
             if table.dataset.config.keep.until_processed and (missed := self.missed_batches(table)):
                 return f"batch {missed[0]} of {table.id} was deleted, and it does not have its rows"
+            if position.widened != table.snapshot.ledger.state.widened and not self.rebuild_loss:
+                return f"a type of {table.id} has widened"
         return None
 
     @cached_property

@@ -43,6 +43,8 @@ class Increment:
     has_key: bool
     """With a key, a row that comes twice does no harm."""
     is_forced: bool
+    integer_columns: Collection[str] = ()
+    """The columns that the table holds as integers. The source may have made floats of them since the last pull."""
 
     def narrow(self) -> tuple[CursorState, pl.DataFrame]:
         """Rewrite the pull's file without the known rows. Returns the next cursor and its overlap."""
@@ -145,7 +147,7 @@ class Increment:
             is_candidate = points.is_in(known_points, nulls_equal=True)
             if is_candidate.any():
                 positions = is_candidate.arg_true() + offset
-                hashes = row_hashes(rows.filter(is_candidate), previous_columns, decimals, are_records=are_records)
+                hashes = self._hashes_as_before(rows.filter(is_candidate), previous_columns, decimals)
                 chunk_candidates = {"position": positions, "point": points.filter(is_candidate), "hash": hashes}
                 candidates.append(pl.DataFrame(chunk_candidates))
             comes_again = self._is_from(start, points)
@@ -153,6 +155,17 @@ class Increment:
             overlap.append(pl.DataFrame({"point": points.filter(comes_again), "hash": hashes}))
             offset += rows.height
         return pl.concat(candidates), pl.concat(overlap).group_by(_ROW_IDENTITY).agg(count=pl.len())
+
+    def _hashes_as_before(self, rows: pl.DataFrame, names: set[str], decimals: Collection[str]) -> pl.Series:
+        """The hashes that the previous pull would have given these rows, even if its integers are now floats."""
+        are_records = self.pull.metadata.are_records
+        hashes = row_hashes(rows, names, decimals, are_records=are_records)
+        floats = [values for values in rows if values.name in self.integer_columns and values.dtype.is_float()]
+        if not floats:
+            return hashes
+        as_integers = rows.with_columns(values.cast(pl.String).str.strip_suffix(".0") for values in floats)
+        former_hashes = row_hashes(as_integers, names, decimals, are_records=are_records)
+        return hashes.zip_with(hashes.is_in(self.previous_overlap["hash"].implode()), former_hashes)
 
     def _known_positions(self, candidates: pl.DataFrame) -> pl.Series:
         """The positions of the rows that came before. Of equal rows, only as many are known as came then."""

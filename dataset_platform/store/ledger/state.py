@@ -74,6 +74,7 @@ class ConsumerPosition(BaseModel):
     is_incremental: bool
     rows: int | None = None
     """The table's row count, including expired rows. It later reveals whether any row was updated."""
+    widened: int = 0
 
 
 class DerivedState(BaseModel):
@@ -141,6 +142,8 @@ class LedgerState(BaseModel):
     """Pointer of the last commit that changed rows or column types."""
     epoch: int = 0
     """Pointer of the last commit that rewrote rows in place. Incremental consumers rebuild when it changes."""
+    widened: int = 0
+    """Pointer of the last commit that widened a type. Incremental consumers then rebuild, if that loses no rows."""
     signal: int = 0
     """Pointer of the last commit, including an undo, that should trigger downstream datasets and sinks."""
     erasures: int = 0
@@ -222,6 +225,7 @@ def consumer_position(state: LedgerState, expired_before: int, *, is_incremental
     return ConsumerPosition(
         content=state.content,
         epoch=state.epoch,
+        widened=state.widened,
         last_batch=state.next_batch - 1,
         batches=to_batch_ranges(state.live_or_expired_batches()),
         expired_before=expired_before,

@@ -1,0 +1,55 @@
+"""A sink follows when a type of its dataset widens."""
+
+import pytest
+
+from dataset_platform_tests.sinks.pushing import declare, fails, pushes, rows
+
+BIG = 2**53 + 1
+WIDENINGS = [("1", "1.5"), (BIG, "1.5"), ("0.1", BIG), ("2025-01-31", "2025-01-31 10:00:00")]
+EXPIRING = {"keep": {"batches": 1}}
+
+
+def load_and_push(project, name, *values):
+    project.loads({name: "k,v\n" + "".join(f"{value},{value}\n" for value in values)})
+    pushes(project)
+
+
+def keys(database) -> set[str]:
+    return {str(key).removesuffix(".000000").removesuffix(" 00:00:00").removesuffix(".0") for key, _ in rows(database)}
+
+
+@pytest.mark.parametrize(("old", "new"), WIDENINGS)
+def test_a_mirror_follows_a_widening_and_its_undo(project, database, old, new):
+    declare(project, "merge", {"load": {"key": "k"}})
+    load_and_push(project, "a.csv", old)
+    before = rows(database)
+    load_and_push(project, "b.csv", new)
+    assert keys(database) == {str(old), str(new)}
+    project.dataset.undo()
+    pushes(project)
+    assert rows(database) == before
+
+
+@pytest.mark.parametrize(("old", "new"), [*WIDENINGS, ("2025-01-31", "2025-01-31T10:00:00Z")])
+@pytest.mark.parametrize(("mode", "count"), [("append", 3), ("merge", 2)])
+def test_a_table_with_expired_rows_widens_in_place(project, database, mode, count, old, new):
+    declare(project, mode, EXPIRING, **{"key": "k"} if mode == "merge" else {})
+    load_and_push(project, "a.csv", old)
+    database.run("create index by_v on t (v)")
+    load_and_push(project, "b.csv", old, new)
+    assert len(rows(database)) == count
+    assert len(set(rows(database))) == 2
+    assert str(new).endswith("Z") or keys(database) == {str(old), str(new)}
+    database.run("drop index by_v" + (" on t" if database.scheme.startswith(("mysql", "mariadb")) else ""))
+
+
+def test_a_column_does_not_widen_if_an_expired_value_would_change(project, database):
+    declare(project, "append", EXPIRING)
+    load_and_push(project, "a.csv", BIG)
+    load_and_push(project, "b.csv", 1)
+    project.loads({"c.csv": "k,v\n1.5,1.5\n"})
+    if database.scheme == "sqlite":  # its integer columns take fractions
+        pushes(project)
+    else:
+        fails(project)
+    assert str(BIG) in keys(database)
