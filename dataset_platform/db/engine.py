@@ -292,7 +292,7 @@ class WritableEngine(Engine):
     def sql_type(self, column_type: ColumnType, key_columns: int = 0) -> str:
         """The database's type that holds every value of ours. For a key column, pass how many columns the key has."""
 
-    def widened_sql(self, value_sql: str, old: ColumnType, new: ColumnType) -> str:
+    def widened_sql(self, value_sql: str, new: ColumnType) -> str:
         """A value on its way into a column of a wider type. Most databases convert it by themselves."""
         return value_sql
 

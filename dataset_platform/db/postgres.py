@@ -240,7 +240,7 @@ class PostgresEngine(WritableEngine):
             return f"numeric({column_type.precision},{column_type.scale})"
         return "jsonb" if column_type.is_nested else _SQL_TYPES[column_type.kind]
 
-    def widened_sql(self, value_sql: str, old: ColumnType, new: ColumnType) -> str:
+    def widened_sql(self, value_sql: str, new: ColumnType) -> str:
         if new.is_nested:
             return f"to_jsonb({value_sql})"
         return f"cast(cast({value_sql} as text) as {self.sql_type(new)})"  # by way of text, a float keeps its digits

@@ -119,6 +119,7 @@ class SqliteEngine(WritableEngine):
         else:
             self.connection.create_function("dsp_same_number", 2, _is_same_number, deterministic=True)
             self.connection.create_function("dsp_float_text", 1, _float_text, deterministic=True)
+            self.connection.create_function("dsp_decimal_text", 2, _decimal_text, deterministic=True)
             self.execute("pragma secure_delete = on")  # or deleted values would stay in the file
 
     def _is_out_of_time(self) -> bool:
@@ -194,11 +195,12 @@ class SqliteEngine(WritableEngine):
     def sql_type(self, column_type: ColumnType, key_columns: int = 0) -> str:
         return _SQL_TYPES.get(column_type.kind, "text")
 
-    def widened_sql(self, value_sql: str, old: ColumnType, new: ColumnType) -> str:
-        if new.is_temporal:  # as `to_scalars` writes it, or keys would no longer match
+    def widened_sql(self, value_sql: str, new: ColumnType) -> str:
+        """Timestamps and decimals are text. It must be that of `to_scalars`, or keys would no longer match."""
+        if new.is_temporal:
             offset = _UTC_SUFFIX if new.kind == "timestamp_tz" else ""
             return f"{value_sql} || ' 00:00:00{offset}'"
-        return self.text_sql(value_sql, old) if new.kind == "decimal" else value_sql
+        return f"dsp_decimal_text({value_sql}, {new.scale})" if new.kind == "decimal" else value_sql
 
     def widen_column(self, table: TableRef, name: str, sql_type: str, value_sql: str) -> None:
         """SQLite cannot retype a column, so the table is created again, with its indexes and triggers."""
@@ -248,6 +250,14 @@ def _is_same_number(stored: object, exact: str | None) -> bool:
     if stored is None or exact is None:
         return stored is exact
     return Decimal(str(stored)) == Decimal(exact)
+
+
+def _decimal_text(stored: object, scale: int) -> str | None:
+    """The number with at least this many decimals."""
+    if stored is None:
+        return None
+    whole, _, fraction = f"{Decimal(str(stored)):f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0').ljust(scale, '0')}".removesuffix(".")
 
 
 def _float_text(stored: object) -> str | None:

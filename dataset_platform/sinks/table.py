@@ -143,6 +143,15 @@ class SinkTable:
                 result[name] = sql_type
         return result
 
+    def rescale_decimals(self, columns: Columns, created_types: dict[str, str]) -> None:
+        """Where the sink stores decimals as text, a wider one has the same SQL type but more zeros."""
+        engine = self._engine
+        for name, column in columns.items():
+            is_text = created_types.get(name) == engine.sql_type(column.stored_type) == engine.sql_type(STRING)
+            if is_text and column.stored_type.kind == "decimal":
+                quoted = engine.quote(name)
+                engine.execute(f"update {self.sql} set {quoted} = {engine.widened_sql(quoted, column.stored_type)}")
+
     def _widen_column(self, name: str, old: ColumnType, new: ColumnType, sql_type: str) -> None:
         engine = self._engine
         if new == TIMESTAMP_TZ and self._target.dataset.config.source.format.timezone != "UTC":
@@ -151,7 +160,7 @@ class SinkTable:
                 advice=[Advice("full", "To send everything again", command=f"run {self._target.push_command} --full")],
             )
         column = engine.quote(name)
-        value_sql = engine.widened_sql(column, old, new)
+        value_sql = engine.widened_sql(column, new)
         if new.is_number:
             types = {"narrow": self.types[name], "wide": sql_type}
             engine.create_table(_WIDENED_TABLE, types, temporary=True)

@@ -83,9 +83,11 @@ class Transfer:
         log.debug("plan push", batches=len(plan.batches), full_refresh=plan.is_full_refresh, diverged=plan.has_diverged)
 
         marker, created_types = self._prepare_columns(before, plan, outgoing.columns, types)
+        state = snapshot.ledger.state
+        if before.record and before.record.position.widened != state.widened and not plan.is_full_refresh:
+            self._table.rescale_decimals(outgoing.columns, created_types)
         with log.step("write rows", by_key=plan.updates_rows):
             rows = self._write_rows(before, plan, outgoing)
-        state = snapshot.ledger.state
         record = SinkRecord(
             mark=marker,
             dataset=target.dataset.id,

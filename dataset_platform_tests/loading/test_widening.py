@@ -142,9 +142,19 @@ def test_parquet_widens_and_takes_its_former_type_afterwards(project, stored, ne
     assert (first, second) == (third, new.to_list()[0])
 
 
-@pytest.mark.parametrize(("old", "new"), [("7", "7.5"), ("2025-01-31", "2025-01-31 10:00:00")])
-def test_the_blocklist_goes_on_matching(project, old, new):
-    project.loads(csv(old, old.replace("1", "2").replace("7", "8").replace("32", "20")))
-    project.dsp("erase", "d", "--where", f"v = '{old}'" if "-" in old else f"v = {old}", "--block", "--yes")
-    report = project.loads({"b.csv": csv(old, new, first_key=5)})
-    assert (report.rows.blocked, report.rows.inserted) == (1, 1)
+@pytest.mark.parametrize(
+    ("erased", "where", "new"),
+    [
+        ("7", "v = 7", "7.5"),
+        (BIG, f"v = {BIG}", f"{BIG}.5"),
+        ("2025-01-31", "v = '2025-01-31'", "2025-01-31 10:00:00"),
+        ("2025-01-31", "v = '2025-01-31'", "2025-01-31T10:00:00Z"),
+    ],
+)
+def test_the_blocklist_goes_on_matching(project, erased, where, new):
+    project.declare(source={"format": {"timezone": "Europe/Berlin"}})
+    project.loads(csv(erased))
+    assert project.dataset.erase(where).ok
+    for name, first_key in (("b.csv", 5), ("c.csv", 7)):
+        report = project.loads({name: csv(erased, new, first_key=first_key)})
+        assert (report.rows.blocked, report.rows.inserted) == (1, 1)

@@ -43,6 +43,13 @@ def test_a_table_with_expired_rows_widens_in_place(project, database, mode, coun
     database.run("drop index by_v" + (" on t" if database.scheme.startswith(("mysql", "mariadb")) else ""))
 
 
+def test_keys_go_on_matching_when_a_decimal_gains_digits(project, database):
+    declare(project, "merge", EXPIRING, key="k")
+    load_and_push(project, "a.csv", f"{BIG}.5")
+    load_and_push(project, "b.csv", f"{BIG}.5", "0.25")
+    assert len(rows(database)) == 2
+
+
 def test_a_column_does_not_widen_if_an_expired_value_would_change(project, database):
     declare(project, "append", EXPIRING)
     load_and_push(project, "a.csv", BIG)
