@@ -1,6 +1,6 @@
 """Alerts by mail, Slack, Teams and webhook.
 
 The open problems of `dsp status` are grouped into incidents (`reconcile`, `state`). Each subscriber (`subscriptions`)
-gets one message when an incident opens and one when it ends (`content`, `sending`, `transport`). No alert holds a value
-of a dataset, and no failure to send one fails a load.
+gets one message when an incident opens and one when it ends (`content`, `sending`, `transport`). A change of the schema
+causes one message. No alert holds a value of a dataset, and no failure to send one fails a load.
 """

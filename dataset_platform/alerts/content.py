@@ -5,23 +5,25 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from dataset_platform.alerts.reconcile import table_folder, valid_config
-from dataset_platform.alerts.state import Incident
+from dataset_platform.alerts.state import SCHEMA_CHANGE, Incident
 from dataset_platform.config.environment import expand_variables
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import ConfigError
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
+from dataset_platform.text import short_list
 
 DAGSTER_URL_VARIABLE = "DSP_DAGSTER_URL"
 """The variable in which `dsp dev` sets its address."""
 MAX_CAUSES = 5
 MAX_CAUSE_LENGTH = 700
 MAX_TITLE_LENGTH = 140
+MAX_COLUMNS_NAMED = 20
 
 _HEADLINES = {
     "load": ("a load failed", "loads work again"),
@@ -37,6 +39,7 @@ _HEADLINES = {
     "stopped_sensor": ("sensor {} has stopped", "sensor {} no longer counts as stopped"),
     "unfinished_erasure": ("an erasure is not finished", "its erasures are finished"),
     "external_change": ("another tool changed its rows", "the change by another tool is resolved"),
+    SCHEMA_CHANGE: ("its schema changed", "its schema changed"),
 }
 """By kind, the words for an incident's start and for its end."""
 _DISMISSED = {
@@ -46,17 +49,19 @@ _DISMISSED = {
     "check": "the failure of check {} was dismissed",
 }
 
+AlertStatus = Literal["failing", "recovered", "changed", "test"]
+
 
 @dataclass(frozen=True)
 class Alert:
     """One message, before it is formatted for a channel. `incidents` goes only to webhooks."""
 
-    status: Literal["failing", "recovered", "test"]
+    status: AlertStatus
     title: str
     body: str
     dataset: str | None = None
     link: str | None = None
-    incidents: list[dict[str, str | None]] = field(default_factory=list)
+    incidents: list[dict[str, Any]] = field(default_factory=list)
 
 
 def sample_alert(project: ProjectConfig) -> Alert:
@@ -82,18 +87,21 @@ def compose_alert(
     """The message about the incidents that are due for a recipient. `dataset_id` is None for the project's own."""
     config = valid_config(project, dataset_id)
     zone = ZoneInfo((config.timezone if config else None) or project.platform.timezone)
-    due = (incident for incident in all_incidents if recipient in incident.due)
-    incidents = sorted(due, key=lambda incident: incident.ended_at is not None)
+    due = [incident for incident in all_incidents if recipient in incident.due]
+    due.sort(key=lambda incident: (incident.kind == SCHEMA_CHANGE, incident.ended_at is not None))
+    incidents = [incident for incident in due if incident.kind != SCHEMA_CHANGE]
+    schema_changes = due[len(incidents) :]
     quoted_causes: set[str] = set()
     paragraphs = [_paragraph(incident, zone, quoted_causes) for incident in incidents]
+    paragraphs += [_schema_paragraph(incident, zone) for incident in schema_changes]
     missing_data = [incident for incident in all_incidents if _leaves_data_out(incident, recipient)]
     if reminders := [headline(incident) for incident in missing_data if recipient not in incident.due]:
         paragraphs.append(f"Still open: {', '.join(reminders)}. See: dsp status {dataset_id}")
 
     # An incident that was over before the recipient heard of it still counts as a failure.
     failures = [incident for incident in incidents if not incident.ended_at or recipient not in incident.told]
-    first = (failures or incidents)[0]
-    load_id = first.report if failures else first.ended_by
+    first = (failures or due)[0]
+    load_id = first.ended_by if incidents and not failures else first.report
     report = _readable_report(ReportStore(table_folder(project, dataset_id)), load_id) if load_id else None
     run = report.started_by.dagster_run if report else None
     if report:
@@ -105,13 +113,20 @@ def compose_alert(
     link = _dagster_url(project)
     if link and dataset_id:
         link += f"/runs/{quote(run)}" if run else f"/assets/{dataset_id}"
+    status: AlertStatus = "changed"
+    title = f"{name}: {headline(first)}"
+    if incidents:
+        status = "recovered" if first.ended_at and not missing_data else "failing"
+        title = _title(name, incidents, failures, may_recover=not missing_data)
+        if schema_changes:
+            title += f", {headline(schema_changes[0])}"
     return Alert(
-        "recovered" if first.ended_at and not missing_data else "failing",
-        _truncated(_title(name, incidents, failures, may_recover=not missing_data), MAX_TITLE_LENGTH),
+        status,
+        _truncated(title, MAX_TITLE_LENGTH),
         "\n\n".join(paragraphs),
         dataset_id,
         link,
-        [_webhook_fields(incident) for incident in incidents],
+        [_webhook_fields(incident) for incident in due],
     )
 
 
@@ -150,9 +165,22 @@ def _paragraph(incident: Incident, zone: ZoneInfo, quoted_causes: set[str]) -> s
     return "\n".join(lines)
 
 
-def _webhook_fields(incident: Incident) -> dict[str, str | None]:
-    fields = incident.model_dump(mode="json", include={"kind", "check", "since", "ended_at", "report"})
-    return {"topic": incident.topic, **fields}
+def _schema_paragraph(incident: Incident, zone: ZoneInfo) -> str:
+    """The text about one load's changes of the schema, with a line for each kind."""
+    origin = _inert_line(short_list(incident.causes, MAX_CAUSES))
+    lines = [f"{_capitalized(headline(incident))} at {_local_time(incident.since, zone)}, with {origin}."]
+    for kind in ("new", "missing", "widened"):
+        if columns := [str(change) for change in incident.changes if change.kind == kind]:
+            line = f"- {_capitalized(kind)} columns: {short_list(columns, MAX_COLUMNS_NAMED)}"
+            lines.append(_truncated(_inert_line(line), MAX_CAUSE_LENGTH))
+    return "\n".join(lines)
+
+
+def _webhook_fields(incident: Incident) -> dict[str, Any]:
+    names = {"kind", "check", "since", "ended_at", "report"}
+    if incident.changes:
+        names.add("changes")
+    return {"topic": incident.topic, **incident.model_dump(mode="json", include=names)}
 
 
 def _readable_report(store: ReportStore, load_id: str) -> Report | None:

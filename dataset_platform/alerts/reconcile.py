@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from dataset_platform.alerts.state import (
     INITIAL_REPORT_COUNT,
     MAX_ALERT_AGE,
+    SCHEMA_CHANGE,
     AlertState,
     AlertStore,
     Incident,
@@ -48,6 +49,8 @@ class _UnreadReports:
     """By id, in the order in which they ended. Old ones, and attempts that Dagster will retry, are left out."""
     problems: dict[IncidentKey, list[Problem]] = field(default_factory=dict)
     """The problems that these reports opened, even if a later report has closed them."""
+    with_schema_changes: list[Report] = field(default_factory=list)
+    """Even of an attempt that Dagster will retry, since the retry does not make its changes again."""
     postponed: list[str] = field(default_factory=list)
     """Ids of reports that wait until Dagster knows whether it will retry."""
 
@@ -94,6 +97,7 @@ def reconcile_incidents(
 
     _open_incidents(state, problems, unread, audience)
     _end_incidents(state, problems, unread, config, folder)
+    state.incidents += [_schema_change_incident(report, audience) for report in unread.with_schema_changes]
     for incident in state.incidents:
         incident.due = {name for name in incident.due if incident.topic in audience.get(name, ())}
 
@@ -150,6 +154,8 @@ def _read_reports(
         if status == "unknown_yet":
             unread.postponed = [later.id for later in reports[position:]]
             break
+        if any(file.schema_changes for file in report.files):
+            unread.with_schema_changes.append(report)
         summary = ReportSummary()
         summary.add(report)
         problems = summary_problems(folder.name, config, summary)
@@ -180,6 +186,20 @@ def _open_incidents(
             last_notified_at = incident.told_at or incident.since
             is_reminder = incident.kind in ("rejected", "quarantine") and now - last_notified_at > REMINDER_INTERVAL
             incident.due |= subscribers if is_reminder else subscribers - incident.told
+
+
+def _schema_change_incident(report: Report, audience: Audience) -> Incident:
+    files = [file for file in report.files if file.schema_changes]
+    incident = Incident(
+        kind=SCHEMA_CHANGE,
+        since=ended_at(report),
+        ended_at=ended_at(report),
+        report=report.id,
+        causes=[file.name for file in files],
+        changes=[change for file in files for change in file.schema_changes],
+    )
+    incident.due = {name for name, topics in audience.items() if incident.topic in topics}
+    return incident
 
 
 def _end_incidents(

@@ -17,6 +17,7 @@ from dataset_platform.config.models.alerts import AlertTopic
 from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.storage.protocol import Lock
+from dataset_platform.store.reports.report import SchemaChange
 from dataset_platform.store.reports.report_store import (
     ALERTS_ENABLED_FILE,
     ALERTS_UNREAD_FOLDER,
@@ -43,6 +44,9 @@ RetryStatus = Literal["final", "will_retry", "unknown_yet"]
 
 IncidentKey = tuple[str, str | None]
 """An incident's kind, and the name of its check, sink, schedule or sensor."""
+
+SCHEMA_CHANGE = "schema_change"
+"""The kind of incident that only informs. It is no problem, so it ends as it opens and causes a single message."""
 
 _SHORT_KINDS: dict[ProblemKind, str] = {
     "failed_load": "load",
@@ -71,6 +75,8 @@ class Incident(BaseModel):
     report: str | None = None
     """Id of the latest report that gives a cause."""
     causes: list[str] = []
+    changes: list[SchemaChange] = []
+    """For the kind `schema_change`, what its load changed."""
     next_step: str | None = None
     dismissal_keys: list[str] = []
     """If one of these is on record when the incident ends, it was dismissed and has not recovered."""
@@ -92,7 +98,7 @@ class Incident(BaseModel):
 
     @property
     def topic(self) -> AlertTopic:
-        return "quality" if self.kind in ("quarantine", "check") else "failures"
+        return "quality" if self.kind in ("quarantine", "check", SCHEMA_CHANGE) else "failures"
 
     def update_causes(self, problems: list[Problem]) -> None:
         """Copy the messages of the incident's current problems, the latest first."""

@@ -31,7 +31,12 @@ from dataset_platform.errors import ConfigError, PlatformError
 NAME = "Dataset Platform"
 MAX_SLACK_TEXT_LENGTH = 3000
 MAX_TEAMS_TEXT_LENGTH = 4000
-_TYPES = {"failing": NotifyType.FAILURE, "recovered": NotifyType.SUCCESS, "test": NotifyType.INFO}
+_TYPES = {
+    "failing": NotifyType.FAILURE,
+    "recovered": NotifyType.SUCCESS,
+    "changed": NotifyType.INFO,
+    "test": NotifyType.INFO,
+}
 _MAIL_MODES = {"starttls": "starttls", "tls": "ssl", "none": "insecure"}
 _SLACK_URL = r"(https?://[^/]+/services)/(\w+)/(\w+)/(\w+)/?"
 _TEAMS_PATH = r"(/powerautomate/automations/direct(?:/cu/(\d+))?)?/workflows/([\w-]+)/triggers/manual/paths/invoke/?"

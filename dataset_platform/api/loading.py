@@ -11,7 +11,7 @@ from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading import preview as previews
-from dataset_platform.loading.request import LoadRequest, data_loss_warning
+from dataset_platform.loading.request import LoadRequest, data_loss_warning, unknown_column_warning
 from dataset_platform.loading.run import load
 from dataset_platform.store.audit import audit_read
 from dataset_platform.store.reports.report import Report
@@ -52,8 +52,9 @@ def refresh(
 
 
 def run_load(dataset: DatasetSpec, caller: Caller, request: LoadRequest) -> Report:
-    """Run any load: ask before it removes rows, load, and follow up. A failure comes back in the report."""
+    """Run any load: ask if the options call for it, load, and follow up. A failure comes back in the report."""
     if caller.confirm:
+        caller.ask(unknown_column_warning(dataset, request))
         caller.ask(data_loss_warning(dataset, request))
     report = _load_unless_declined(dataset, caller, request)
     with log.step("follow up"):
@@ -97,7 +98,10 @@ def _reword_preview(result: previews.Preview, caller: Caller) -> previews.Previe
 
 
 def parse_mapping(pairs: Sequence[str]) -> dict[str, str] | None:
-    """HEADER=COLUMN pairs as a `mapping`, or None if one has no header. A header may contain an equals sign."""
+    """HEADER=COLUMN pairs as a `mapping`, or None if one has no header.
+
+    A header may contain an equals sign. HEADER= leaves that column out.
+    """
     mapping = {}
     for pair in pairs:
         header, _, column = pair.rpartition("=")

@@ -130,7 +130,7 @@ class Dataset:
         backup: bool = False,
         trigger: bool = True,
     ) -> Report:
-        """Load the files, and leave them where they are. `mapping` maps headers to columns."""
+        """Load the files, and leave them where they are. `mapping` maps headers to columns, or to "" to skip them."""
         paths: list[Path] = []
         for item in files:
             paths += [Path(item)] if isinstance(item, str | Path) else map(Path, item)

@@ -31,7 +31,10 @@ MAX_FILES_IN_DETAIL = 5
 MAX_COLUMNS_SHOWN = 12
 
 ModeOption = Annotated[ModeName | None, typer.Option("--mode", help="For this load, instead of the dataset's own.")]
-Maps = Annotated[list[str] | None, typer.Option("--map", metavar="HEADER=COLUMN", help="Fill a column from a header.")]
+Maps = Annotated[
+    list[str] | None,
+    typer.Option("--map", metavar="HEADER=COLUMN", help="Fill a column from a header. HEADER= leaves it out."),
+]
 Force = Annotated[bool, typer.Option("--force", help="Load what was loaded before, or what shrinks the table.")]
 Backup = Annotated[bool, typer.Option("--backup", help="Copy the table before it changes.")]
 NoTrigger = Annotated[bool, typer.Option("--no-trigger", help="Start no dataset that is built from this one.")]
@@ -152,7 +155,8 @@ def _print_file(file: FilePreview, *, in_detail: bool) -> None:
     if in_detail:
         for table in file.tables[:MAX_FILES_IN_DETAIL]:
             _print_table_preview(table)
-        for heading, names in (("Extra", file.extra_columns), ("Missing", file.missing_columns)):
+        widened = [str(change) for change in file.schema_changes if change.kind == "widened"]
+        for heading, names in (("Extra", file.extra_columns), ("Missing", file.missing_columns), ("Widened", widened)):
             if names:
                 echo(f"{heading} columns: {', '.join(names)}")
     for message in (*file.errors, *file.notes):

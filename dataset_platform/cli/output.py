@@ -210,7 +210,9 @@ def _print_file(file: FileReport) -> None:
         echo(", ".join([f"{file.name}: batch {file.batch}", f"{counted(file.rows.read, 'row')} read", *counts]) + ".")
         added = [name for name in file.extra_columns if name in file.columns]
         ignored = [name for name in file.extra_columns if name not in file.columns]
-        for heading, names in (("New", added), ("Ignored", ignored), ("Missing", file.missing_columns)):
+        widened = [str(change) for change in file.schema_changes if change.kind == "widened"]
+        names_by_heading = {"New": added, "Ignored": ignored, "Missing": file.missing_columns, "Widened": widened}
+        for heading, names in names_by_heading.items():
             if names:
                 echo(f"  {heading} columns: {', '.join(names)}")
     for message in (*file.errors, *file.notes):

@@ -21,7 +21,7 @@ from dataset_platform.conform.constraints import check_required_columns, check_v
 from dataset_platform.conform.converter import ColumnConverter, ColumnSpec, StoredValues, no_stored_values
 from dataset_platform.conform.document_column import DocumentConverter
 from dataset_platform.conform.inference.text_column import TextConverter
-from dataset_platform.conform.mapping import known_columns, map_headers
+from dataset_platform.conform.mapping import known_columns, left_out_positions, map_headers
 from dataset_platform.conform.prepare.steps import PreparingConverter
 from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows, RowErrors, quarantine_records
 from dataset_platform.conform.typed_column import TypedConverter
@@ -83,6 +83,8 @@ class ConformedFile:
     columns: Columns = field(default_factory=dict)
     """The columns that the file fills, with their types."""
     extra_columns: list[str] = field(default_factory=list)
+    left_out_columns: list[str] = field(default_factory=list)
+    """Those of the extra columns that the header mapping leaves out."""
     missing_columns: list[str] = field(default_factory=list)
     inferred_formats: dict[str, str] = field(default_factory=dict)
     """By column, the decimal separator or date order that this file proves."""
@@ -132,6 +134,8 @@ class FileConformer:
         headers = dict(zip(result.column_names, parsed_file.headers, strict=True))
         expected_names = _expected_names(target)
         result.extra_columns = [name for name in headers if name not in expected_names and headers[name]]
+        left_out = left_out_positions(parsed_file.headers, target.header_mapping)
+        result.left_out_columns = [result.column_names[position] for position in sorted(left_out)]
         result.missing_columns = [name for name in known_columns(config, target.columns) if name not in headers]
         check_required_columns(result.column_names, config)
 
@@ -139,7 +143,7 @@ class FileConformer:
         return {
             position: _column_spec(name, position, parsed_file, target, uses_type_hints=uses_type_hints)
             for position, name in enumerate(headers)
-            if name in expected_names or config.load.extra_columns != "ignore"
+            if position not in left_out and (name in expected_names or config.load.extra_columns != "ignore")
         }
 
     def _record_columns(
@@ -178,8 +182,9 @@ class FileConformer:
         ]
         if any(re.search("[\0\ud800-\udfff]", f"{column.header}{column.type}") for column in result.columns.values()):
             file_errors.append(Finding("has a header or key with a NUL or half a character, which no table can store"))
-        if load.extra_columns == "reject" and result.extra_columns:
-            names = ", ".join(result.extra_columns)
+        extra_columns = [name for name in result.extra_columns if name not in result.left_out_columns]
+        if load.extra_columns == "reject" and extra_columns:
+            names = ", ".join(extra_columns)
             fix = "Declare it, or change load.extra_columns."
             file_errors.append(Finding("is not among the dataset's columns", value=names, fix=fix))
         if file_errors:

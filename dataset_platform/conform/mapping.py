@@ -4,7 +4,7 @@ A header that matches no column names a new one. That is the first step of schem
 `loading/schema_evolution.py` completes.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from dataset_platform.config.models.dataset import DatasetConfig
@@ -14,6 +14,9 @@ from dataset_platform.schema.names import column_name, header_symbols, loose_nam
 from dataset_platform.text import quoted
 
 MAX_NAME_LENGTH = 255
+
+LEAVE_OUT = ""
+"""In a load's header mapping, the column of a header that is not to be loaded."""
 
 _Aliases = list[tuple[str, Column]]
 """Header texts, each with the column that it stands for."""
@@ -28,53 +31,108 @@ def known_columns(config: DatasetConfig, stored: Columns) -> Columns:
 def map_headers(
     headers: list[str], config: DatasetConfig, stored: Columns, header_mapping: Mapping[str, str]
 ) -> list[str]:
-    """A column name for each header: a known column's, or a new one. `header_mapping` comes first."""
+    """A column name for each header: a known column's, or a new one. `header_mapping` comes first.
+
+    A header that the mapping leaves out gets a name that no column has.
+    """
     known = known_columns(config, stored)
-    matches: dict[int, str] = {}
-    for aliases in _aliases_by_priority(config, known, header_mapping):
-        for normalize in (str.strip, _ignoring_case, loose_name):
-            _add_matches(matches, headers, aliases, normalize)
+    left_out = left_out_positions(headers, header_mapping)
+    mapped = {header: name for header, name in header_mapping.items() if name != LEAVE_OUT}
+    matches = _match_known_columns(headers, config, known, mapped, left_out)
 
     # A declared `amount_2` that no header has matched is the place for a second `Amount`.
-    vacant = {name for name, column in known.items() if not column.header and not _declared_header(config, name)}
+    vacant = {name for name, column in known.items() if not column.header and not _declared_headers(config, name)}
     taken = {*known, *matches.values(), *config.generated_columns} - (vacant - set(matches.values()))
-    names = []
     for position, header in enumerate(headers):
-        name = matches.get(position)
-        if name is None:
-            preferred = column_name(header)[:MAX_NAME_LENGTH].rstrip("_") or f"column_{position + 1}"
-            name = unique_name(preferred, taken)
-            taken.add(name)
-        names.append(name)
+        if position not in matches:
+            matches[position] = _new_name(header, position, taken)
+    loaded_names = set(matches.values()) - {LEAVE_OUT}
+    taken.update(vacant, config.key, filter(None, [config.load.updated_at]))
+    for position in sorted(left_out):
+        matches[position] = _new_name(headers[position], position, taken)
 
-    for header, name in header_mapping.items():
-        if headers and name not in names:
+    for header, name in mapped.items():
+        if headers and name not in loaded_names:
             raise Rejected(Finding(f"has no header {quoted(header)} to map to {name}"))
-    if names and not set(names) & {*known, *header_mapping.values()}:
+    if headers and not loaded_names:
+        raise Rejected(Finding("has only headers that the mapping leaves out"))
+    if headers and not loaded_names & {*known, *mapped.values()}:
         _reject_unrelated_file(config, stored, known)
-    return names
+    return [matches[position] for position in range(len(headers))]
 
 
-def _aliases_by_priority(
-    config: DatasetConfig, known: Columns, header_mapping: Mapping[str, str]
-) -> Iterator[_Aliases]:
-    """First `header_mapping`, then `from`, then the columns' stored headers, labels and names."""
-    yield [(header, Column(name)) for header, name in header_mapping.items()]
+def left_out_positions(headers: list[str], header_mapping: Mapping[str, str]) -> set[int]:
+    """Where the headers are that the mapping leaves out. A misspelt one rejects the file, or its values would load."""
+    positions: set[int] = set()
+    for unwanted, name in header_mapping.items():
+        if name != LEAVE_OUT or not headers:
+            continue
+        for normalize in _NORMALIZERS:
+            wanted = normalize(unwanted)
+            found = {position for position, header in enumerate(headers) if wanted and normalize(header) == wanted}
+            if found:
+                positions |= found
+                break
+        else:
+            raise Rejected(Finding(f"has no header {quoted(unwanted)} to leave out"))
+    return positions
+
+
+def _new_name(header: str, position: int, taken: set[str]) -> str:
+    """A name that is not in `taken`, to which it is added."""
+    name = unique_name(column_name(header)[:MAX_NAME_LENGTH].rstrip("_") or f"column_{position + 1}", taken)
+    taken.add(name)
+    return name
+
+
+def _match_known_columns(
+    headers: list[str], config: DatasetConfig, known: Columns, mapped: Mapping[str, str], left_out: set[int]
+) -> dict[int, str]:
+    """Names by position: first those of `mapped`, then by `from`, then by stored header, label or name."""
+    matches = dict.fromkeys(left_out, LEAVE_OUT)
+
+    def match(aliases: _Aliases) -> None:
+        for normalize in _NORMALIZERS:
+            _add_matches(matches, headers, aliases, normalize)
+
+    match([(header, Column(name)) for header, name in mapped.items()])
 
     declared = {name: column for name, column in config.columns.items() if name in known}
-    yield [(column.from_, Column(name, header=column.from_)) for name, column in declared.items() if column.from_]
+    match([(header, Column(name, header=header)) for name, column in declared.items() for header in column.headers])
+    for name, column in declared.items():
+        if len(column.headers) > 1 and name not in mapped.values():
+            _reject_second_header(name, column.headers, headers, matches)
 
     columns = {
-        name: replace(column, header=column.header or _declared_header(config, name)) for name, column in known.items()
+        name: replace(column, header=column.header or next(iter(_declared_headers(config, name)), None))
+        for name, column in known.items()
     }
     stored_headers = [(column.header, column) for column in columns.values() if column.header]
     labels = [(column.label, columns[name]) for name, column in declared.items() if column.label]
     names = [(column.name, column) for column in columns.values()]
-    yield [*stored_headers, *labels, *names]
+    match([*stored_headers, *labels, *names])
+    return matches
 
 
-def _declared_header(config: DatasetConfig, name: str) -> str | None:
-    return config.columns[name].from_ if name in config.columns else None
+def _declared_headers(config: DatasetConfig, name: str) -> tuple[str, ...]:
+    return config.columns[name].headers if name in config.columns else ()
+
+
+def _reject_second_header(name: str, aliases: tuple[str, ...], headers: list[str], matches: dict[int, str]) -> None:
+    """Reject a file that has two of the names in a column's `from`."""
+    first = next((headers[position] for position, match in matches.items() if match == name), None)
+    if first is None:
+        return
+    own_alias = next(alias for normalize in _NORMALIZERS for alias in aliases if normalize(alias) == normalize(first))
+    others = [(alias, Column(name, header=alias)) for alias in aliases if alias != own_alias]
+    retry = {position: LEAVE_OUT for position, header in enumerate(headers) if position in matches or header == first}
+    for normalize in _NORMALIZERS:
+        _add_matches(retry, headers, others, normalize)
+    for position, match in retry.items():
+        if match == name:
+            reason = f"has both {quoted(first)} and {quoted(headers[position])}, and either could fill {name}"
+            fix = f"Keep only one of them in columns.{name}.from."
+            raise Rejected(Finding(reason, fix=fix, advice=[Advice("map", "To choose for one load")]))
 
 
 def _add_matches(
@@ -84,32 +142,36 @@ def _add_matches(
     if len(matches) == len(headers):
         return
     taken = set(matches.values())
-    columns_by_alias: dict[str, dict[str, Column]] = {}
+    columns_by_alias: dict[str, list[Column]] = {}
     for alias, column in aliases:
         if column.name not in taken:
-            columns_by_alias.setdefault(normalize(alias), {})[column.name] = column
+            columns_by_alias.setdefault(normalize(alias), []).append(column)
     if not columns_by_alias:
         return
     for position, header in enumerate(headers):
         if position in matches or not normalize(header):
             continue
-        candidates = [
-            column
-            for column in columns_by_alias.get(normalize(header), {}).values()
+        candidates = {
+            column.name: column
+            for column in columns_by_alias.get(normalize(header), ())
             if column.name not in taken and _symbols_agree(header, column)
-        ]
-        if normalize is loose_name and len({column.header for column in candidates}) > 1:
-            names = " or ".join(column.name for column in candidates)
+        }
+        if normalize is loose_name and len({column.header for column in candidates.values()}) > 1:
+            names = " or ".join(candidates)
             reason = f"the header {quoted(header)} could fill {names}"
             advice = [Advice("map", "To choose for one load")]
             raise Rejected(Finding(reason, fix="Choose one with `from` in the YAML.", advice=advice))
         if candidates:
-            matches[position] = candidates[0].name
-            taken.add(candidates[0].name)
+            matches[position] = next(iter(candidates))
+            taken.add(matches[position])
 
 
 def _ignoring_case(header: str) -> str:
     return " ".join(header.casefold().split())
+
+
+_NORMALIZERS = (str.strip, _ignoring_case, loose_name)
+"""The ways to compare headers, the strictest first."""
 
 
 def _symbols_agree(header: str, column: Column) -> bool:

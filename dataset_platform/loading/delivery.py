@@ -93,6 +93,7 @@ class LoadItem:
         report.batch = None
         report.rows = RowCounts(read=report.rows.read, rejected=report.rows.read)
         report.notes = []
+        report.schema_changes = []
         report.errors = [Message.from_finding(finding, report.name) for finding in findings]
 
 

@@ -19,6 +19,7 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.conformed_rows import ConformedRows, split_tombstones, tombstone_condition
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
+from dataset_platform.loading.drift import SchemaDrift
 from dataset_platform.loading.modes import STRATEGIES
 from dataset_platform.loading.modes.apply import apply_batch
 from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy, stamps_of
@@ -183,10 +184,15 @@ class FileLoader:
             with log.step("read and conform"):
                 self._read(table, parsed, rows)
             check_unchanged()
+            drift = None if item.replayed_entry else SchemaDrift(context, parsed, rows.file)  # a reload is no news
+            if drift:
+                drift.check_for_renames(is_file=item.is_file)
             context.request.progress(f"Writing {item.source.name}: {rows.file.rows_read:,} rows")
             deleted = tombstone_condition(tombstones, parsed, rows, context.config)
             with log.step("write rows", mode=context.mode.name, rows=rows.count, streamed=rows.writer is not None):
                 self._write(table, rows, deleted)
+            if drift:
+                item.report.schema_changes += drift.record(continues_load=self.has_loaded or bool(item.report.columns))
         finally:
             self.max_columns_read = max(self.max_columns_read, len(parsed.headers), len(rows.file.column_names))
             if self.observer:
@@ -334,7 +340,8 @@ def _cursor_column(config: DatasetConfig, columns: Columns) -> str | None:
     """The column that holds `source.cursor`, if its values can be ordered."""
     cursor = loose_name(getattr(config.source, "cursor", None) or "")
     for column in columns.values():
-        is_cursor = cursor in (loose_name(column.name), loose_name(column.header or column.name))
+        declared_headers = config.columns[column.name].headers if column.name in config.columns else ()
+        is_cursor = cursor in map(loose_name, (column.name, column.header or column.name, *declared_headers))
         if is_cursor and column.type and (column.type.is_number or column.type.is_temporal):
             return column.name
     return None

@@ -9,12 +9,13 @@ from typing import Literal
 from dataset_platform.config.models.load import NEEDS_KEY, validate_history
 from dataset_platform.config.models.modes import LOAD_MODES, ModeName
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.conform.mapping import LEAVE_OUT, known_columns
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.names import column_name
 from dataset_platform.sources.files.source_file import DROPZONE
 from dataset_platform.store.reports.report import Trigger
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.text import counted
+from dataset_platform.text import counted, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class LoadRequest:
     mode: ModeName | None = None
     """The mode for this load, instead of the dataset's own."""
     mapped: Mapping[str, str] = field(default_factory=dict)
-    """For this load, the column that each of these headers fills."""
+    """For this load, the column that each of these headers fills. An empty name leaves the header's column out."""
     force: bool = False
     """Load even what was loaded before, or is out of order. `full` implies it."""
     full: bool = False
@@ -98,10 +99,11 @@ def check_request(dataset: DatasetSpec, request: LoadRequest) -> None:
             raise ConfigError(f"A full refresh would lose the history. {rebuild}")
         if not config.files_source.connection or config.files_source.after != "leave":
             raise ConfigError(f"A full refresh needs a source that still has everything. {rebuild}")
-    for name in request.mapped.values():
+    mapped_names = [name for name in request.mapped.values() if name != LEAVE_OUT]
+    for name in mapped_names:
         if not name or column_name(name) != name or name in config.generated_columns:
             raise ConfigError(f'A header cannot be mapped to "{name}": that is no lower snake_case column of a file.')
-    if len(set(request.mapped.values())) < len(request.mapped):
+    if len(set(mapped_names)) < len(mapped_names):
         raise ConfigError("Two headers are mapped to the same column.")
 
 
@@ -113,6 +115,25 @@ def overwrites_beyond_config(dataset: DatasetSpec, request: LoadRequest) -> bool
         return False
     mode = in_requested_mode(dataset, request).config.load_mode
     return mode.replaces or mode.overwrites_rows
+
+
+def unknown_column_warning(dataset: DatasetSpec, request: LoadRequest) -> str | None:
+    """Which columns the header mapping would create. They may be misspelt, so the user is asked first."""
+    names = [name for name in request.mapped.values() if name != LEAVE_OUT]
+    if not names:
+        return None
+    dataset = in_requested_mode(dataset, request)
+    check_request(dataset, request)
+    config = dataset.config
+    known = [*known_columns(config, Snapshot(dataset.table_folder).columns), *config.key]
+    known += filter(None, [config.load.updated_at])
+    unknown = [name for name in names if name not in known]
+    if not unknown or not known:  # a dataset without any column has none to misspell
+        return None
+    return " ".join(
+        f"{dataset.id} has no column {name}, so the mapping would add it.{did_you_mean(name, known)}"
+        for name in unknown
+    )
 
 
 def data_loss_warning(dataset: DatasetSpec, request: LoadRequest) -> str | None:

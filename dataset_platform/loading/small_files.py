@@ -18,6 +18,7 @@ from dataset_platform.conform.constraints import default_values, fill_defaults
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
+from dataset_platform.loading.drift import repeats_latest_drift
 from dataset_platform.loading.file_loader import FileLoader, added_column_values
 from dataset_platform.loading.modes import STRATEGIES
 from dataset_platform.readers.byte_source import is_pgp_message
@@ -107,6 +108,7 @@ def _read_group(loader: FileLoader, items: Sequence[LoadItem], rows: ConformedRo
     result = rows.file
     keeps_schema = all(pending.columns.get(name) == column for name, column in result.columns.items())
     keeps_formats = all(known_formats.get(name) == (format_,) for name, format_ in result.inferred_formats.items())
+    keeps_schema &= repeats_latest_drift(result, pending.ledger_state.drift)
     if result.errors or result.notes or not keeps_schema or not keeps_formats:
         return None
     return row_counts

@@ -157,10 +157,11 @@ def _declared_tags(dataset: DatasetSpec) -> dict[str, set[str]]:
     personal = personal_columns(dataset)
     declared: dict[str, set[str]] = {}
     for name, column in dataset.config.columns.items():
-        tags = declared.setdefault(column_name(column.from_ or name), set())
-        tags.update(map(column_name, column.tags))
-        if name in personal:
-            tags.add("personal")
+        for header in column.headers or (name,):
+            tags = declared.setdefault(column_name(header), set())
+            tags.update(map(column_name, column.tags))
+            if name in personal:
+                tags.add("personal")
     return declared
 
 

@@ -32,7 +32,7 @@ _REPORT_FIELDS = {
     "sink_rows",
     "config",
 }
-_FILE_FIELDS = {"name", "status", "size", "batch", "rows", "missing_columns"}
+_FILE_FIELDS = {"name", "status", "size", "batch", "rows", "missing_columns", "schema_changes"}
 _CHECK_FIELDS = {"name", "severity", "passed"}
 _LAUNCHPAD_WORDING: AdviceWording = {
     "force": "run it from the asset's launchpad with force: true",

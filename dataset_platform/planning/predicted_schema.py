@@ -66,8 +66,8 @@ def predict_loaded_schema(config: DatasetConfig, old_config: DatasetConfig, befo
     unfilled = set(old_config.generated_columns) - set(config.generated_columns)
 
     # `from` gives a header to another column.
-    for name, header in mapped_headers.items():
-        if old_mapped_headers.get(name) != header:
+    for name, headers in mapped_headers.items():
+        for header in set(headers) - set(old_mapped_headers.get(name, ())):
             unfilled |= _columns_filled_by(header, old_config, before) - mapped_headers.keys()
 
     # source.columns no longer lists a field.
@@ -81,8 +81,8 @@ def predict_loaded_schema(config: DatasetConfig, old_config: DatasetConfig, befo
     if selected is not None and selected != _selected_headers(old_config):
         selected_names = set(map(loose_name, selected))
         for name, column in before.columns.items():
-            header = mapped_headers.get(name) or column.header or name
-            if name not in config.generated_columns and not selected_names & {loose_name(header), loose_name(name)}:
+            headers = mapped_headers.get(name) or (column.header or name,)
+            if name not in config.generated_columns and selected_names.isdisjoint(map(loose_name, (name, *headers))):
                 unfilled.add(name)
 
     is_complete = selected is not None or (before.is_complete and source == old_config.source)
@@ -90,15 +90,16 @@ def predict_loaded_schema(config: DatasetConfig, old_config: DatasetConfig, befo
     return schema.with_columns([*unfilled, *map(column_name, selected or ())])
 
 
-def _mapped_headers(config: DatasetConfig) -> dict[str, str]:
+def _mapped_headers(config: DatasetConfig) -> dict[str, tuple[str, ...]]:
     """The `from` of each column that has one."""
-    return {name: column.from_ for name, column in config.columns.items() if column.from_}
+    return {name: column.headers for name, column in config.columns.items() if column.headers}
 
 
 def _columns_filled_by(header: str, old_config: DatasetConfig, before: PredictedSchema) -> set[str]:
     """The columns that this header filled before the change."""
-    old_headers = {name: column.header or name for name, column in before.columns.items()} | _mapped_headers(old_config)
-    names = {name for name, old_header in old_headers.items() if loose_name(old_header) == loose_name(header)}
+    stored_headers = {name: (column.header or name,) for name, column in before.columns.items()}
+    old_headers = stored_headers | _mapped_headers(old_config)
+    names = {name for name, headers in old_headers.items() if loose_name(header) in map(loose_name, headers)}
     return names if names or before.is_complete else {column_name(header)}
 
 

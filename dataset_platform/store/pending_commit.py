@@ -24,7 +24,14 @@ from dataset_platform.store.delta.schema import external_comments, has_small_int
 from dataset_platform.store.external_changes import find_external_change
 from dataset_platform.store.ledger.blocklist import Blocklist
 from dataset_platform.store.ledger.ledger import LedgerEntry, ledger_path
-from dataset_platform.store.ledger.state import CursorState, DerivedState, LedgerState, ReplayState, UndoPoint
+from dataset_platform.store.ledger.state import (
+    CursorState,
+    DerivedState,
+    DriftState,
+    LedgerState,
+    ReplayState,
+    UndoPoint,
+)
 from dataset_platform.store.originals import StagedOriginals
 from dataset_platform.store.pending_rows import PendingRows, RowChanges
 from dataset_platform.store.snapshot import Snapshot
@@ -111,6 +118,9 @@ class PendingCommit(PendingRows):
 
     def set_derived_state(self, derived_state: DerivedState) -> None:
         self._update_state(derived=derived_state)
+
+    def set_drift_state(self, drift: DriftState) -> None:
+        self._update_state(drift=drift)
 
     def record_handled_triggers(self, signals: Mapping[str, str]) -> None:
         """Remember which change of each input this run of a derived dataset has handled."""

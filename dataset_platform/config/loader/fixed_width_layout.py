@@ -42,7 +42,9 @@ def with_layout(config: DatasetConfig, root: Path, document: YamlDocument) -> tu
 
 def _layout_columns(config: DatasetConfig, fields: tuple[FixedWidthField, ...]) -> dict[str, DeclaredColumn]:
     """A column for each field. A setting in the YAML overrides the layout's."""
-    declared_names = {loose_name(column.from_ or name): name for name, column in config.columns.items()}
+    declared_names = {
+        loose_name(header): name for name, column in config.columns.items() for header in column.headers or (name,)
+    }
     columns = {}
     for field in fields:
         if field.is_filler:

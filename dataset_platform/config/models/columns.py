@@ -3,11 +3,12 @@
 import re
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from dataset_platform.config.models.base import Section, Violations
-from dataset_platform.config.models.fields import Locale, Scalar, TypeName
+from dataset_platform.config.models.fields import Locale, Scalar, TypeName, one_or_many
 from dataset_platform.config.models.preparation import PrepareSteps
+from dataset_platform.schema.names import loose_name
 from dataset_platform.schema.types import BINARY, STRING, parse_literal
 
 if TYPE_CHECKING:
@@ -50,13 +51,26 @@ def _column_format(text: str) -> str:
     return text
 
 
+def _dump_headers(headers: tuple[str, ...]) -> str | list[str] | None:
+    """A single header is dumped as text, which is the form that stored fingerprints hash."""
+    return list(headers) if len(headers) > 1 else next(iter(headers), None)
+
+
+_Headers = Annotated[
+    tuple[Scalar, ...],
+    BeforeValidator(one_or_many, json_schema_input_type=Scalar | list[Scalar]),
+    PlainSerializer(_dump_headers),
+]
+
+
 class DeclaredColumn(Section):
     """The settings of one column."""
 
     type: TypeName | None = None
     """The column's type. By default it is inferred from the first values."""
-    from_: Scalar | None = Field(None, alias="from")
-    """The source header to map to this column, if it differs from the column's name."""
+    from_: _Headers = Field((), alias="from")
+    """The source header to map to this column, if it differs from the column's name. A list gives the names that the
+    header has had, of which a file may have only one."""
     label: Scalar | None = None
     """The display name. By default the header as written."""
     description: Scalar | None = None
@@ -82,6 +96,11 @@ class DeclaredColumn(Section):
     """Sort each load by this column, so that a filter on it skips most data files."""
 
     @property
+    def headers(self) -> tuple[str, ...]:
+        """The distinct headers of `from`."""
+        return tuple(dict.fromkeys(filter(None, self.from_)))
+
+    @property
     def has_only_tags(self) -> bool:
         """Whether every setting other than `tags` is at its default."""
         return not self.model_dump(exclude_defaults=True, exclude={"tags"})
@@ -91,10 +110,14 @@ def validate_columns(config: "DatasetConfig") -> Violations:
     """Each column's settings must fit its type and its role in the dataset."""
     column_by_header: dict[str, str] = {}
     for name, column in config.columns.items():
-        if column.from_ and column_by_header.setdefault(column.from_, name) != name:
-            yield ("columns", name, "from"), f"this header already fills {column_by_header[column.from_]}"
+        for header in column.headers:
+            if column_by_header.setdefault(header, name) != name:
+                yield ("columns", name, "from"), f"this header already fills {column_by_header[header]}"
+        is_cursor = name == getattr(config.source, "cursor", None)
+        if is_cursor and len(column.headers) > 1 and loose_name(name) not in map(loose_name, column.headers):
+            yield ("source", "cursor"), f"columns.{name}.from has several names. Give the one that the source has now"
         if name in config.source.add_columns:
-            if column.type or column.from_ or column.default:
+            if column.type or column.headers or column.default:
                 yield ("columns", name), "is filled by source.add_columns, so it takes no type, from or default"
             if column.prepare:
                 yield ("columns", name, "prepare"), "does not apply to a column that source.add_columns fills"

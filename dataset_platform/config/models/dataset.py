@@ -116,7 +116,7 @@ class DatasetConfig(Section):
         if self.load.key:
             return list(self.load.key)
         if isinstance(self.source, SalesforceSource):
-            return [next((name for name, column in self.columns.items() if column.from_ == "Id"), "id")]
+            return [next((name for name, column in self.columns.items() if "Id" in column.headers), "id")]
         return self.unique_columns if len(self.unique_columns) == 1 else []
 
     # Source

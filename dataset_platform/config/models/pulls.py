@@ -305,7 +305,7 @@ class BusinessCentralSource(EntitySource):
 
 def _validate_entity_source(config: "DatasetConfig", source: EntitySource) -> Violations:
     if isinstance(source, SalesforceSource) and source.is_incremental and config.load_mode.updates_rows:
-        id_columns = [name for name, column in config.columns.items() if column.from_ == "Id"] or ["id"]
+        id_columns = [name for name, column in config.columns.items() if "Id" in column.headers] or ["id"]
         if config.key != id_columns:
             yield ("load", "key"), f"must be {id_columns[0]}, by which Salesforce reports changed and deleted records"
     if source.limit and source.cursor:

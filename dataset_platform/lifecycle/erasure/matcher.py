@@ -82,8 +82,8 @@ class RowMatcher:
     """Stored values that satisfy the condition only after preparation steps that were added later. They match too."""
     preparations: Sequence[Preparation] = ()
     """Every preparation that the dataset has or had."""
-    former_names: Mapping[str, str] = field(default_factory=dict)
-    """For a column of the condition, the column that its header filled earlier. Older rows have their values there."""
+    former_names: Sequence[tuple[str, str]] = ()
+    """Pairs of a column of the condition and a column that its header filled earlier, which has the older values."""
     keys: pl.DataFrame | None = None
     """Every version of these keys matches."""
     is_known_key: RowTest | None = None
@@ -103,7 +103,8 @@ class RowMatcher:
     @property
     def needed_columns(self) -> list[str]:
         """The columns that `matches` reads."""
-        return list(dict.fromkeys([*self.condition_columns, *self.former_names.values(), *self.config.key]))
+        former_names = [former_name for _, former_name in self.former_names]
+        return list(dict.fromkeys([*self.condition_columns, *former_names, *self.config.key]))
 
     @property
     def matches_nulls(self) -> bool:
@@ -200,15 +201,17 @@ class RowMatcher:
             for column in self.columns.values()
             if column.name not in declared
         }
-        former_names = {}
-        for name in self.condition_columns:
-            header = declared[name].from_ if name in declared else None
-            if header and loose_name(header) in undeclared_by_header:
-                former_names[name] = undeclared_by_header[loose_name(header)]
+        former_names = [
+            (name, undeclared_by_header[header])
+            for name in self.condition_columns
+            if name in declared
+            for header in map(loose_name, declared[name].headers)
+            if header in undeclared_by_header
+        ]
         return replace(self, former_names=former_names)
 
     def _fill_from_former_columns(self, values: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-        for name, former_name in self.former_names.items():
+        for name, former_name in self.former_names:
             if former_name in rows.columns:
                 older_values = self._to_table_type(rows[former_name], name)
                 if older_values.dtype == values[name].dtype:
@@ -223,10 +226,10 @@ class RowMatcher:
         if name in copy_columns or name == BATCH:
             return name
         declared = self.config.columns.get(name)
-        declared_header = declared.from_ if declared else None
-        header = loose_name(declared_header or self.columns.get(name, Column(name)).header or name)
+        declared_headers = declared.headers if declared else ()
+        headers = set(map(loose_name, declared_headers or (self.columns.get(name, Column(name)).header or name,)))
         for column in copy_columns.values():
-            if loose_name(column.header or column.name) == header:
+            if loose_name(column.header or column.name) in headers:
                 return column.name
         return None
 

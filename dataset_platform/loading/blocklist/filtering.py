@@ -240,8 +240,8 @@ def _position_in_file(column: BlockedColumn, column_names: Sequence[str], header
     """A column that was renamed since the erasure is found by its header."""
     if column.name in column_names:
         return column_names.index(column.name)
-    wanted = loose_name(column.header or column.name)
-    return next((position for position, header in enumerate(headers) if loose_name(header) == wanted), None)
+    wanted = set(map(loose_name, (column.header or column.name, *column.other_headers)))
+    return next((position for position, header in enumerate(headers) if loose_name(header) in wanted), None)
 
 
 def _values_at(rows: pl.DataFrame, name: str, fields: Sequence[str]) -> pl.Series | None:

@@ -70,6 +70,7 @@ class _BlocklistEditor:
         self._report = report
         self._columns = columns
         self._declared_columns = json.loads(config.read_settings_json).get("columns", {})
+        self._declared_headers = {name: column.headers for name, column in config.columns.items()}
         self._blocklist = pending.ledger_state.blocklist or Blocklist(salt=secrets.token_hex(16))
         self._hasher = SaltedHasher(self._blocklist.salt)
         self._entries = list(self._blocklist.entries)
@@ -136,10 +137,12 @@ class _BlocklistEditor:
         """The column as it is now, so that a later load can read it the same way after the YAML has changed."""
         name, *fields = path.split(".")
         declared = self._declared_columns.get(name, {})
+        headers = self._declared_headers.get(name, ())
         return BlockedColumn(
             name=name,
             fields=tuple(fields),
-            header=declared.get("from") or self._columns.get(name, Column(name)).header,
+            header=headers[0] if headers else self._columns.get(name, Column(name)).header,
+            other_headers=headers[1:],
             type=str(types_by_path(self._columns).get(path, "string")),
             prepare=tuple(declared.get("prepare", ())),
         )

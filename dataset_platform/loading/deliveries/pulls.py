@@ -199,8 +199,9 @@ class PullDeliveries:
         if cursor and cursor.kind and cursor.start is not None:
             since = Watermark(cursors.value_at(cursor.start, cursor.kind), cursor.pulled_at)
         declared = self._context.config.columns.get(self._source.cursor or "")
+        headers = declared.headers if declared else ()
         return ExtractOptions(
-            cursor=(declared and declared.from_) or self._source.cursor,
+            cursor=headers[0] if len(headers) == 1 else self._source.cursor,
             since=since,
             include_null_cursors=self._source.null_cursor != "drop",
             include_tombstones=self._context.mode.updates_rows,

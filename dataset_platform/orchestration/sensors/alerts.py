@@ -37,7 +37,7 @@ def alerts_sensor(project: ProjectConfig, ids: list[str]) -> dg.SensorDefinition
     return define_sensor(
         project.root,
         "alerts",
-        "Tells subscribers of failures, of quality results and of recoveries.",
+        "Tells subscribers of failures, of quality results, of schema changes and of recoveries.",
         visitors,
         idle_message=(
             "Alerts pause for a minute after Dagster starts again, and while platform.yaml has neither alerts.mail "

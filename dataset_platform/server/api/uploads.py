@@ -45,7 +45,9 @@ def _authorize(
     principal: Authenticated,
     dataset_id: str,
     mode: Annotated[ModeName | None, Query(description="By default the dataset's own.")] = None,
-    maps: Annotated[list[str] | None, Query(alias="map", description="HEADER=COLUMN, to fill a column.")] = None,
+    maps: Annotated[
+        list[str] | None, Query(alias="map", description="HEADER=COLUMN fills a column. HEADER= leaves it out.")
+    ] = None,
     force: Annotated[bool, Query(description=_FORCE_HELP)] = False,
 ) -> Upload:
     dataset = principal.dataset(dataset_id, "upload")

@@ -207,8 +207,8 @@ function columnField({ header, column }) {
   const field = make("input", { value, placeholder: "none", ariaLabel: `Column for ${header}` });
   field.setAttribute("list", "columns");
   field.onchange = () => {
-    if (field.value.trim()) state.mapped.set(header, field.value.trim());
-    else state.mapped.delete(header);
+    // An emptied field leaves the column out.
+    if (header) state.mapped.set(header, field.value.trim());
     working("Reading the files…", preview);
   };
   return field;

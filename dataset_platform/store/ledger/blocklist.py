@@ -21,6 +21,8 @@ class BlockedColumn(BaseModel):
     fields: tuple[str, ...] = ()
     """The path to a field inside a struct."""
     header: str | None = None
+    other_headers: tuple[str, ...] = ()
+    """The rest of its `from`, if that is a list."""
     type: str
     prepare: tuple[Any, ...] = ()
     """Its preparation steps, as in the YAML."""

@@ -127,6 +127,19 @@ class ReplayState(BaseModel):
     """Row counts by batch, where they differ from the entries."""
 
 
+class DriftState(BaseModel):
+    """How the latest delivery differed from the table's columns, so that the next one reports only what is new."""
+
+    model_config = ConfigDict(frozen=True)
+
+    missing: tuple[str, ...] = ()
+    """The columns that it lacked."""
+    reported: tuple[str, ...] = ()
+    """The columns whose absence is no news: those, and the ones that come and go."""
+    ignored: tuple[str, ...] = ()
+    """Digests of the names of its columns that were not loaded."""
+
+
 class LedgerState(BaseModel):
     """Everything that must change in the same commit as a table's rows."""
 
@@ -160,6 +173,7 @@ class LedgerState(BaseModel):
     derived: Annotated[DerivedState | None, Field(alias="consumption")] = None
     handled_triggers: Annotated[dict[str, str], Field(alias="answered")] = {}
     """For a derived dataset, each input's `signal` at its latest run."""
+    drift: DriftState | None = None
     history_at: datetime | None = None
     """For an SCD type 2 table, the latest effective time of any delivery."""
     segments: tuple[tuple[int, int], ...] = ()

@@ -132,6 +132,10 @@ class SchemaChange(BaseModel):
     new_type: str | None = None
     """The type of a new or widened column after the load."""
 
+    def __str__(self) -> str:
+        types = " to ".join(dict.fromkeys(filter(None, [self.old_type, self.new_type])))
+        return f"{self.column} ({types})" if types else self.column
+
 
 class FileReport(BaseModel):
     """The outcome for one file or pull of a load."""
