@@ -31,6 +31,7 @@ _HEADLINES = {
     "quarantine": ("rows were quarantined", "all rows load again"),
     "check": ("check {} failed", "check {} passes again"),
     "push": ("a push to {} failed", "pushes to {} work again"),
+    "misread_batches": ("earlier batches may be misread", "no batch is in doubt any more"),
     "invalid_config": ("its YAML is wrong", "its YAML is valid again"),
     "unreadable": ("its stored data cannot be read", "its stored data can be read again"),
     "stale_dataset": ("it is stale", "it is no longer stale"),
@@ -46,6 +47,7 @@ _DISMISSED = {
     "load": "the failed load was dismissed",
     "rejected": "a rejected file was dismissed",
     "quarantine": "quarantined rows were dismissed",
+    "misread_batches": "the batches in doubt were dismissed",
     "check": "the failure of check {} was dismissed",
 }
 

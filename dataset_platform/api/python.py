@@ -209,12 +209,20 @@ class Dataset:
         *files: str,
         rows: bool = False,
         failed_load: bool = False,
+        misread: bool = False,
         checks: Sequence[str] = (),
         everything: bool = False,
     ) -> list[Problem]:
         """Close the problems of these rejected files, and the others that are named. Returns them."""
         return api.status.dismiss(
-            self._spec, _caller(), files, rows=rows, failed_load=failed_load, checks=checks, everything=everything
+            self._spec,
+            _caller(),
+            files,
+            rows=rows,
+            failed_load=failed_load,
+            misread=misread,
+            checks=checks,
+            everything=everything,
         )
 
     def history(self) -> Iterator[Report]:

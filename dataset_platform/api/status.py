@@ -43,15 +43,18 @@ def dismiss(
     *,
     rows: bool = False,
     failed_load: bool = False,
+    misread: bool = False,
     checks: Sequence[str] = (),
     everything: bool = False,
 ) -> list[Problem]:
     """Close the selected problems, and return them. Only `everything` asks for confirmation."""
     problems = dismissal.select_problems(
-        dataset, files, rows=rows, failed_load=failed_load, checks=checks, everything=everything
+        dataset, files, rows=rows, failed_load=failed_load, misread=misread, checks=checks, everything=everything
     )
     if everything and problems:
-        caller.ask(f"This will dismiss:\n{list_titles(problems)}\nTheir data stays out of the table.")
+        is_any_loaded = any(problem.kind == "misread_batches" for problem in problems)
+        effect = "The table stays as it is." if is_any_loaded else "Their data stays out of the table."
+        caller.ask(f"This will dismiss:\n{list_titles(problems)}\n{effect}")
     dismissal.dismiss_problems(dataset, problems, caller.started_by)
     send_alerts(dataset, caller)
     return problems

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from dataset_platform import log
 from dataset_platform.authoring.new_dataset import (
     MAX_GENERATED_ID_LENGTH,
@@ -17,9 +19,11 @@ from dataset_platform.authoring.new_dataset import (
 )
 from dataset_platform.authoring.tagging import tag_new_dataset
 from dataset_platform.config.project import ProjectConfig
+from dataset_platform.conform.inference.evidence import decimal_marks_in_text
+from dataset_platform.conform.inference.units import PERCENT, split_units
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
-from dataset_platform.loading.preview import FileColumn, preview, preview_files
+from dataset_platform.loading.preview import FileColumn, FilePreview, preview, preview_files
 from dataset_platform.loading.request import LoadRequest, user_trigger
 from dataset_platform.readers.byte_source import byte_sources
 from dataset_platform.readers.formats import detect_format
@@ -29,6 +33,7 @@ from dataset_platform.sources.files.source_file import named_file
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.snapshot import Snapshot
 
+MAX_AMOUNT_SCALE = 10
 _HOURLY = "0 * * * *"
 _HOW_TO_SET = "To set a key of source.format, use --set, as in --set locale=en_GB or --set encoding=cp1252."
 
@@ -47,11 +52,7 @@ def dataset_from_sample(
         **dataset.settings,
         "source": {"format": dict(settings)} if settings else {},
     }
-    spec = dataset.spec(project)
-    request = LoadRequest(user_trigger("cli"), [sample], progress=progress)
-    with tempfile.TemporaryDirectory() as empty_folder:
-        no_table = Snapshot(StoragePath.local(Path(empty_folder)))
-        (file,) = preview_files(spec, request, no_table, [named_file(sample)], 0).files
+    file = _preview_first_load(project, dataset, sample, progress)
     if file.status == "rejected":
         errors = "\n".join(error.message for error in file.errors)
         raise PlatformError(f"{errors}\nNothing was written. {_HOW_TO_SET}")
@@ -67,8 +68,58 @@ def dataset_from_sample(
             for column in table.columns
             if column.column
         }
+        if not settings.get("all_text"):
+            _declare_amounts(dataset, file, partial(_preview_first_load, project, dataset, sample, progress))
     tag_new_dataset(dataset, dataset.config(project), [table.sample for table in file.tables])
     return dataset
+
+
+def _preview_first_load(
+    project: ProjectConfig, dataset: NewDataset, sample: Path, progress: Callable[[str], None]
+) -> FilePreview:
+    request = LoadRequest(user_trigger("cli"), [sample], progress=progress)
+    with tempfile.TemporaryDirectory() as empty_folder:
+        no_table = Snapshot(StoragePath.local(Path(empty_folder)))
+        (file,) = preview_files(dataset.spec(project), request, no_table, [named_file(sample)], 0).files
+    return file
+
+
+def _declare_amounts(dataset: NewDataset, file: FilePreview, preview_again: Callable[[], FilePreview]) -> None:
+    """Declares text such as `$1,200.50` or `12%` as a number, in each column where the whole file then loads."""
+    columns = dataset.settings["columns"]
+    number_types = {
+        values.name: number_type
+        for table in file.tables
+        for values in table.sample.select(pl.col(pl.String))
+        if (number_type := _amount_type(values))
+    }
+    while number_types:
+        for name, number_type in number_types.items():
+            columns[name]["type"] = number_type
+        errors = preview_again().errors
+        if not errors:
+            return
+        error_by_column = {error.column: error for error in errors}
+        for name in [name for name in number_types if name in error_by_column] or list(number_types):
+            columns[name]["type"] = "string"
+            del number_types[name]
+            reason = error_by_column.get(name, errors[0]).message
+            dataset.notes.append(f"Column {name} stays text. As a number it would be rejected: {reason}")
+
+
+def _amount_type(text: pl.Series) -> str | None:
+    """The type for a column of amounts or of percentages. None for other text."""
+    text = text.drop_nulls()
+    numbers, units = split_units(text)
+    if units is None or 2 * units.count() < len(text):
+        return None
+    if (units == PERCENT).all():
+        return "double"
+    if text.str.contains("^[A-Z]+ ?[0-9]+(?:[.][0-9])?$").all():  # TOP 1 and PHP 8.1 only look like amounts
+        return None
+    decimal_mark = "," if "comma" in decimal_marks_in_text(text) else "."
+    scale = max(map(len, numbers.str.extract(f"[{decimal_mark}]([0-9]+)[-)]?$").drop_nulls()), default=0)
+    return f"decimal(19,{min(max(scale, 2), MAX_AMOUNT_SCALE)})"
 
 
 def _column_settings(column: FileColumn, repeated_headers: set[str]) -> dict[str, str]:

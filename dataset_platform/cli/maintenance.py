@@ -55,6 +55,7 @@ def dismiss(
     files: Annotated[list[str] | None, typer.Argument(metavar="FILE...", help="Names of rejected files.")] = None,
     rows: Annotated[bool, typer.Option("--rows", help="Its quarantined rows.")] = False,
     failed_load: Annotated[bool, typer.Option("--failed-load", help="Its failed load.")] = False,
+    misread: Annotated[bool, typer.Option("--misread", help="Batches that a later file put in doubt.")] = False,
     checks: Annotated[
         list[str] | None, typer.Option("--check", metavar="NAME", help="A check that kept data out, or max_change.")
     ] = None,
@@ -77,6 +78,7 @@ def dismiss(
                 files or (),
                 rows=rows,
                 failed_load=failed_load,
+                misread=misread,
                 checks=checks or (),
                 everything=everything,
             )

@@ -37,6 +37,8 @@ class ColumnSpec:
     """Whether a fixed-width layout says that the column holds numbers."""
     inferred_formats: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By column name, the decimal separators or date orders that earlier files proved."""
+    keeps_earlier_format: bool = False
+    """Whether these rows were loaded before, so that no other evidence may change how they are read."""
     value_kind: str = "text"
     """As in `ParsedFile`, or `stored` for the values of the table itself."""
     decimal_point_implied: bool = False
@@ -51,6 +53,10 @@ class ColumnSpec:
     def setting(self) -> str:
         """The column's key in the YAML."""
         return f"columns.{self.name.partition('.')[0]}"
+
+    @property
+    def earlier_formats(self) -> tuple[str, ...]:
+        return self.inferred_formats.get(self.name, ())
 
     @property
     def fix(self) -> str:
@@ -81,13 +87,10 @@ class ColumnConverter(Protocol):
         """Keep the present type and format for a second pass over the same rows."""
 
     def inferred_formats(self) -> dict[str, str]:
-        """By column name, the decimal separator or date order that this file's values prove."""
+        """By column name, the decimal separator, date order or unit that this file's values prove."""
 
-    def ambiguities(self, *, has_decimal_commas: bool) -> list[Finding]:
-        """Values that can be read in two ways. No single row is at fault, so they reject the file.
-
-        If any column of the file `has_decimal_commas`, the file's format no longer implies a decimal point.
-        """
+    def ambiguities(self) -> list[Finding]:
+        """Values that can be read in two ways, or have two currencies. No row is at fault, so they reject the file."""
 
     def notes(self) -> list[Finding]:
         """Remarks for the report, which reject nothing."""

@@ -57,6 +57,9 @@ class DocumentConverter:
             raise Rejected(Finding(reason, column=self._root.spec.name)) from None
         return converted if self.type else None
 
+    def leaves(self) -> Iterator[TextConverter]:
+        return self._root.leaves()
+
     def freeze(self) -> None:
         for leaf in self._root.leaves():
             leaf.freeze()
@@ -67,12 +70,8 @@ class DocumentConverter:
             formats |= leaf.inferred_formats()
         return formats
 
-    def ambiguities(self, *, has_decimal_commas: bool) -> list[Finding]:
-        return [
-            ambiguity
-            for leaf in self._root.leaves()
-            for ambiguity in leaf.ambiguities(has_decimal_commas=has_decimal_commas)
-        ]
+    def ambiguities(self) -> list[Finding]:
+        return [ambiguity for leaf in self._root.leaves() for ambiguity in leaf.ambiguities()]
 
     def notes(self) -> list[Finding]:
         return [note for leaf in self._root.leaves() for note in leaf.notes()]

@@ -1,7 +1,8 @@
 """Conforms one file to its dataset, chunk by chunk.
 
 Each chunk is cast to the types that the chunks so far call for. Most files need one pass. A file is read again if a
-later chunk changes an inferred type, or has a JSON or XML key that the sampled records lacked.
+later chunk changes an inferred type, or has a JSON or XML key that the sampled records lacked, or if another column
+changes how ambiguous values are read.
 """
 
 import re
@@ -20,7 +21,9 @@ from dataset_platform.config.models.preparation import holds_contacts
 from dataset_platform.conform.constraints import check_required_columns, check_values, required_columns
 from dataset_platform.conform.converter import ColumnConverter, ColumnSpec, StoredValues, no_stored_values
 from dataset_platform.conform.document_column import DocumentConverter
+from dataset_platform.conform.inference.evidence import OPPOSITE
 from dataset_platform.conform.inference.text_column import TextConverter
+from dataset_platform.conform.inference.value_parser import ValueParser
 from dataset_platform.conform.mapping import known_columns, left_out_positions, map_headers
 from dataset_platform.conform.prepare.steps import PreparingConverter
 from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows, RowErrors, quarantine_records
@@ -48,6 +51,8 @@ class ConformTarget:
     find_blocked: Callable[[ParsedFile, RawChunk, pl.DataFrame], pl.Series] | None = None
     """Gets each chunk with its typed rows, valid or not, and returns the lines that are on the blocklist."""
     stored_values: StoredValues = no_stored_values
+    was_loaded: bool = False
+    """Whether the file is read only to be searched, and `inferred_formats` are those with which it was loaded."""
 
     @property
     def known_headers(self) -> KnownHeaders:
@@ -87,7 +92,15 @@ class ConformedFile:
     """Those of the extra columns that the header mapping leaves out."""
     missing_columns: list[str] = field(default_factory=list)
     inferred_formats: dict[str, str] = field(default_factory=dict)
-    """By column, the decimal separator or date order that this file proves."""
+    """By column, the decimal separator, date order or unit that this file proves."""
+    assumed_formats: dict[str, str] = field(default_factory=dict)
+    """By column, how ambiguous values were read where the column itself proves nothing."""
+    shown_formats: set[str] = field(default_factory=set)
+    """The decimal separators and date orders that any column shows, even one of text."""
+    refuted_formats: dict[str, str] = field(default_factory=dict)
+    """By column, the decimal separator or date order that this file speaks against."""
+    ambiguous_parsers: dict[int, ValueParser] = field(default_factory=dict, repr=False)
+    """By position, the parsers of the columns in which some rows alone might prove no format."""
     errors: list[Finding] = field(default_factory=list)
     """Why rows were quarantined."""
     notes: list[Finding] = field(default_factory=list)
@@ -117,12 +130,14 @@ class FileConformer:
         specs = self._map_columns(parsed_file)
         caster = _ChunkCaster(parsed_file, self._target, specs, self.result)
         yield from caster.run_pass()
+        self._settle_ambiguous_values(caster.converters)
         while caster.needs_second_pass:  # a type that has widened may widen again for the earlier chunks
             log.debug("read file again", reason="later values changed an inferred type")
             for converter in caster.converters.values():
                 converter.freeze()
             yield from caster.run_pass()
         self._record_columns(parsed_file, specs, caster.converters)
+        self._record_assumptions(caster.converters)
         self._validate(parsed_file, list(caster.converters.values()), caster.row_errors)
 
     def _map_columns(self, parsed_file: ParsedFile) -> dict[int, ColumnSpec]:
@@ -145,6 +160,32 @@ class FileConformer:
             for position, name in enumerate(headers)
             if position not in left_out and (name in expected_names or config.load.extra_columns != "ignore")
         }
+
+    def _settle_ambiguous_values(self, converters: dict[int, ColumnConverter]) -> None:
+        """Let each column use the evidence of all others."""
+        leaves = [leaf for converter in converters.values() for leaf in _text_converters(converter)]
+        clues = [clue for leaf in leaves for clue in leaf.clues()]
+        self.result.shown_formats = {clue.convention for clue in clues if clue.is_shown}
+        for leaf in leaves:
+            leaf.settle(clues)
+
+    def _record_assumptions(self, converters: dict[int, ColumnConverter]) -> None:
+        """Put into the result what this file assumes, and what it says against the assumptions for earlier files."""
+        result = self.result
+        shown_marks = result.shown_formats & {"point", "comma"}
+        for position, converter in converters.items():
+            for leaf in _text_converters(converter):
+                name = leaf.spec.name
+                if assumed := leaf.assumed_convention:
+                    result.assumed_formats[name] = assumed
+                if parser := leaf.ambiguous_parser:
+                    result.ambiguous_parsers[position] = parser
+                convention = assumed or result.inferred_formats.get(name)
+                is_number = leaf.type is not None and leaf.type.is_number
+                if not convention and is_number and len(shown_marks) == 1 and not leaf.spec.earlier_formats:
+                    (convention,) = shown_marks
+                if convention in OPPOSITE:
+                    result.refuted_formats[name] = OPPOSITE[convention]
 
     def _record_columns(
         self, parsed_file: ParsedFile, specs: dict[int, ColumnSpec], converters: dict[int, ColumnConverter]
@@ -174,12 +215,7 @@ class FileConformer:
         """Reject the file, or put its errors and notes into the result."""
         result = self.result
         load = self._target.config.load
-        has_decimal_commas = "comma" in result.inferred_formats.values()
-        file_errors = [
-            ambiguity
-            for converter in converters
-            for ambiguity in converter.ambiguities(has_decimal_commas=has_decimal_commas)
-        ]
+        file_errors = [ambiguity for converter in converters for ambiguity in converter.ambiguities()]
         if any(re.search("[\0\ud800-\udfff]", f"{column.header}{column.type}") for column in result.columns.values()):
             file_errors.append(Finding("has a header or key with a NUL or half a character, which no table can store"))
         extra_columns = [name for name in result.extra_columns if name not in result.left_out_columns]
@@ -325,6 +361,15 @@ class _ChunkCaster:
         return TextConverter(spec)
 
 
+def _text_converters(converter: ColumnConverter) -> list[TextConverter]:
+    """The converters that parse a column's text. A nested column has one for each field."""
+    if isinstance(converter, PreparingConverter):
+        return _text_converters(converter.inner)
+    if isinstance(converter, DocumentConverter):
+        return list(converter.leaves())
+    return [converter] if isinstance(converter, TextConverter) else []
+
+
 def _hint_source(converter: ColumnConverter) -> TextConverter | None:
     """The converter that gives a column's type hint, if the column can have one."""
     if isinstance(converter, DocumentConverter):
@@ -367,6 +412,7 @@ def _column_spec(
         format=declared.format if declared else None,
         numeric=position in parsed_file.numeric_columns,
         inferred_formats=inferred_formats,
+        keeps_earlier_format=target.was_loaded or format_of_file is not None,
         value_kind=parsed_file.value_kind,
         decimal_point_implied=parsed_file.decimal_point_implied,
         uses_type_hints=uses_type_hints,

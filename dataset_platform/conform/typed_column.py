@@ -70,7 +70,7 @@ class TypedConverter:
     def inferred_formats(self) -> dict[str, str]:
         return {}
 
-    def ambiguities(self, *, has_decimal_commas: bool) -> list[Finding]:
+    def ambiguities(self) -> list[Finding]:
         return []
 
     def notes(self) -> list[Finding]:

@@ -72,7 +72,10 @@ class ConformedRows:
     def formats_by_header(self, parsed: ParsedFile) -> dict[str, str]:
         """The number and date formats that the table has shown, for a copy of it that lacks some of its rows."""
         headers = dict(zip(self.file.column_names, parsed.headers, strict=False))
-        inferred = {headers[name]: format_ for name, format_ in self.file.inferred_formats.items() if name in headers}
+        formats = self.file.inferred_formats
+        if self.file.shown_formats:  # the rows that the copy lacks may be those that settled another column
+            formats = self.file.assumed_formats | formats
+        inferred = {headers[name]: format_ for name, format_ in formats.items() if name in headers}
         return {**parsed.inferred_formats, **inferred}
 
     def close(self) -> None:

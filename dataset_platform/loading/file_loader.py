@@ -14,6 +14,7 @@ from dataset_platform.config.fast_paths import FastPath, is_allowed
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.file import ConformTarget
+from dataset_platform.conform.inference.units import is_unit_key
 from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.conformed_rows import ConformedRows, split_tombstones, tombstone_condition
@@ -98,10 +99,13 @@ class FileLoader:
     def conform_target(self) -> ConformTarget:
         """The table as the next item finds it."""
         pending = self.context.pending
+        formats = pending.ledger_state.inferred_formats
+        if any(map(is_unit_key, formats)) and not pending.row_count:  # an empty table takes any currency
+            formats = {name: known for name, known in formats.items() if not is_unit_key(name)}
         return ConformTarget(
             self.context.config,
             pending.columns,
-            pending.ledger_state.inferred_formats,
+            formats,
             self.context.request.mapped,
             stored_values=partial(stored_values, pending),
         )
@@ -200,6 +204,8 @@ class FileLoader:
             rows.close()
             _report_what_was_read(item.report, rows)
         self._record_inferred_formats(rows.file.inferred_formats)
+        context.pending.disprove_assumptions(rows.file.refuted_formats, context.report.id)
+        context.pending.record_assumptions(table.batch, rows.file.assumed_formats)
         for messages, findings in ((item.report.notes, rows.file.notes), (item.report.errors, rows.file.errors)):
             located = [_located(finding, table.content, parsed) for finding in findings]
             messages += [Message.from_finding(finding, item.source.name) for finding in located]
@@ -253,7 +259,7 @@ class FileLoader:
     def _record_inferred_formats(self, formats_by_column: dict[str, str]) -> None:
         """Add a file's number and date formats to those that earlier files of the table have used."""
         pending = self.context.pending
-        known = pending.ledger_state.inferred_formats
+        known = {name: known for name, known in pending.ledger_state.inferred_formats.items() if not is_unit_key(name)}
         pending.record_inferred_formats(
             {name: tuple(sorted({format_, *known.get(name, ())})) for name, format_ in formats_by_column.items()}
         )

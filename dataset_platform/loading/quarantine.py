@@ -127,6 +127,6 @@ def _parse(
     for is_native in (None, text.is_not_null()):  # as the file wrote it, or else as a typed cell was turned into text
         converter = TextConverter(spec)
         values = converter.convert(text, lines, RowErrors(), is_native)
-        if values is not None and not converter.ambiguities(has_decimal_commas=False):
+        if values is not None and not converter.ambiguities():
             parsed = parsed.fill_null(values)
     return parsed

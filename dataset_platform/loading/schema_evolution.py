@@ -16,6 +16,7 @@ from dataset_platform.conform.constraints import type_of_default
 from dataset_platform.conform.converter import ColumnConverter, ColumnSpec
 from dataset_platform.conform.document_column import DocumentConverter
 from dataset_platform.conform.inference.text_column import TextConverter
+from dataset_platform.conform.inference.units import is_unit_key
 from dataset_platform.conform.nested import reshape_nested
 from dataset_platform.conform.row_errors import RowErrors, values_as_text
 from dataset_platform.conform.typed_column import TypedConverter, cast_scalars
@@ -169,8 +170,10 @@ def _convert_stored_values(
     counts_before = _count_distinct_and_present(pending, old_columns, name) if is_constrained else None
     errors = RowErrors()
     _rewrite_column(pending, old_columns, name, partial(convert, errors=errors))
-    if findings := errors.findings() + converter.ambiguities(has_decimal_commas=False):
+    if findings := errors.findings() + converter.ambiguities():
         raise Rejected(findings)
+    formats = converter.inferred_formats()
+    pending.record_inferred_formats({key: (unit,) for key, unit in formats.items() if is_unit_key(key)})
     if counts_before and counts_before != _count_distinct_and_present(pending, pending.columns, name):
         raise Rejected(Finding(f"as {new_type.with_article}, some values would be null or equal", column=name))
 

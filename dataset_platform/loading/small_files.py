@@ -15,6 +15,8 @@ from polars.exceptions import PanicException
 from dataset_platform import log
 from dataset_platform.config.fast_paths import FastPath, is_allowed
 from dataset_platform.conform.constraints import default_values, fill_defaults
+from dataset_platform.conform.file import ConformedFile
+from dataset_platform.conform.inference.evidence import OPPOSITE, files_without_proof
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
@@ -23,8 +25,11 @@ from dataset_platform.loading.file_loader import FileLoader, added_column_values
 from dataset_platform.loading.modes import STRATEGIES
 from dataset_platform.readers.byte_source import is_pgp_message
 from dataset_platform.readers.csv.multi_file import read_as_one
+from dataset_platform.readers.parsed_file import ParsedFile
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.sources.files.source_file import SourceFile
+from dataset_platform.store.ledger.state import LedgerState
+from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import RowCounts
 
 MIN_FILES = 8
@@ -58,7 +63,7 @@ def load_as_group(loader: FileLoader, items: Sequence[LoadItem], batches: Sequen
     if not loader.has_loaded or sum(sizes) > MAX_GROUP_BYTES or max(sizes) > MAX_FILE_BYTES:
         return False
     with log.step("load small files", files=len(items)), closing(ConformedRows(context.workspace.scratch)) as rows:
-        row_counts = _read_group(loader, items, rows)
+        row_counts = _read_group(loader, items, batches, rows)
         log.debug("fast path", name="small_files", taken=bool(row_counts))
         if not row_counts:
             return False
@@ -77,7 +82,9 @@ def load_as_group(loader: FileLoader, items: Sequence[LoadItem], batches: Sequen
     return True
 
 
-def _read_group(loader: FileLoader, items: Sequence[LoadItem], rows: ConformedRows) -> list[int] | None:
+def _read_group(
+    loader: FileLoader, items: Sequence[LoadItem], batches: Sequence[int], rows: ConformedRows
+) -> list[int] | None:
     """Conform the files into `rows`. Returns each file's number of rows, or None to decline.
 
     Any error only declines. It happens again when its file is loaded alone, and is reported then.
@@ -111,7 +118,40 @@ def _read_group(loader: FileLoader, items: Sequence[LoadItem], rows: ConformedRo
     keeps_schema &= repeats_latest_drift(result, pending.ledger_state.drift)
     if result.errors or result.notes or not keeps_schema or not keeps_formats:
         return None
+    if not _has_uniform_formats(result, parsed, pending.ledger_state):
+        return None
+    _record_assumptions(pending, result, parsed, batches, row_counts)
     return row_counts
+
+
+def _has_uniform_formats(result: ConformedFile, parsed: ParsedFile, state: LedgerState) -> bool:
+    """Whether each file alone would read its ambiguous values as the group does, and would disprove nothing."""
+    if any(result.refuted_formats.get(known.column) == known.convention for known in state.assumptions):
+        return False
+    if not result.ambiguous_parsers:
+        return True
+    known_formats = {format_ for formats in state.inferred_formats.values() for format_ in formats}
+    if parsed.decimal_point_implied:
+        known_formats.add("point")
+    all_formats = known_formats | result.shown_formats
+    has_conflict = any(OPPOSITE.get(format_) in all_formats for format_ in all_formats)
+    return not has_conflict and known_formats >= set(result.assumed_formats.values())
+
+
+def _record_assumptions(
+    pending: PendingCommit, result: ConformedFile, parsed: ParsedFile, batches: Sequence[int], row_counts: list[int]
+) -> None:
+    """Record for each file what loading it alone would have had to assume."""
+    if not result.ambiguous_parsers:
+        return
+    chunks = list(parsed.chunks())
+    batch_of_row = pl.Series(batches).repeat_by(pl.Series(row_counts)).explode().drop_nulls()
+    formats = result.assumed_formats | result.inferred_formats
+    for position, parser in result.ambiguous_parsers.items():
+        name = result.column_names[position]
+        text = pl.concat([pl.Series(chunk.columns[position]) for chunk in chunks])
+        for batch in sorted(files_without_proof(parser, text, batch_of_row) if name in formats else ()):
+            pending.record_assumptions(batch, {name: formats[name]})
 
 
 def _stamps(

@@ -16,7 +16,14 @@ from dataset_platform.privacy.redaction import redacted_text
 from dataset_platform.store.reports.report import CheckResult, Report
 from dataset_platform.store.reports.report_store import ReportStore
 
-_LOAD_PROBLEMS = ("rejected_file", "failed_load", "unreadable", "external_change", "quarantined_rows")
+_LOAD_PROBLEMS = (
+    "rejected_file",
+    "failed_load",
+    "unreadable",
+    "external_change",
+    "misread_batches",
+    "quarantined_rows",
+)
 """The kinds of problem that fail the check files_accepted, in the order in which it lists them."""
 
 

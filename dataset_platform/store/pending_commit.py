@@ -108,6 +108,15 @@ class PendingCommit(PendingRows):
         """Remember number and date formats by column. They resolve ambiguous values in later files."""
         self._update_state(inferred_formats={**self._state.inferred_formats, **formats})
 
+    def record_assumptions(self, batch: int, convention_by_column: Mapping[str, str]) -> None:
+        """Remember how a batch's ambiguous values were read, in case a later file disproves it."""
+        for column, convention in convention_by_column.items():
+            self._state = self._state.with_assumption(column, convention, batch)
+
+    def disprove_assumptions(self, convention_by_column: Mapping[str, str], load_id: str) -> None:
+        """Mark the earlier batches that were read by these conventions."""
+        self._state = self._state.with_disproof(convention_by_column, load_id)
+
     def advance_history_time(self, effective_at: datetime) -> None:
         """Record the effective time of an SCD type 2 delivery. The recorded time never decreases."""
         self._update_state(history_at=max(effective_at, self._state.history_at or effective_at))
@@ -177,7 +186,7 @@ class PendingCommit(PendingRows):
     def reset_schema(self) -> None:
         """After `truncate`, forget the columns and their inferred formats, so that the next rows define them."""
         self.columns = {}
-        self._update_state(inferred_formats={})
+        self._update_state(inferred_formats={}, assumptions=())
 
     def remove_batches(self, batches: Sequence[int]) -> int:
         """Returns the number of rows removed."""

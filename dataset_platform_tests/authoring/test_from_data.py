@@ -71,3 +71,15 @@ def test_the_yaml_keeps_repeated_headers_in_order_and_currencies_apart(project):
     dataset.load(project.write("b.csv", "Amount,Amount,Price (€)\n4,5,6\n"), sample)
     rows = dataset.scan().sort("_batch").select("amount", "amount_2", "price", "price_2").collect().rows()
     assert rows == [(4, 5, None, 6), (1, 2, 3, None)]
+
+
+def test_amounts_and_percentages_are_declared_as_numbers(project):
+    sample = project.write(
+        "a.csv",
+        'usd,eur,fuel,rate,mixed,item\n"$1,200","1.200,75 €",$3.459,12.5%,$5.00,TOP 1\n'
+        '($3.00),"2,50 €",$3.50,7%,€6.00,TOP 2\n',
+    )
+    assert "Column mixed stays text" in project.dsp("add", "new", sample)
+    types = [column["type"] for column in written(project)["columns"].values()]
+    assert types == ["decimal(19,2)", "decimal(19,2)", "decimal(19,3)", "double", "string", "string"]
+    assert open_project(project.root).dataset("new").load(sample).ok

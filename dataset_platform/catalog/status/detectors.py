@@ -26,13 +26,21 @@ from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine
 from dataset_platform.store.external_changes import describe_external_change, find_external_change
 from dataset_platform.store.heartbeats import stopped_automations
+from dataset_platform.store.ledger.state import expand_batch_ranges
 from dataset_platform.store.pending_commit import PendingCommit
-from dataset_platform.store.reports.report_store import REPORTS_FOLDER, ReportStore, report_start_time
+from dataset_platform.store.reports.report_store import (
+    REPORTS_FOLDER,
+    ReportStore,
+    dismissal_key,
+    read_dismissals,
+    report_start_time,
+)
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
 from dataset_platform.text import counted, short_list
 
 MAX_NAMED_FILES = 5
+_READINGS = {"point": "a decimal point", "comma": "a decimal comma", "dmy": "the day first", "mdy": "the month first"}
 
 
 def report_problems(dataset_id: str, config: DatasetConfig | None, table_folder: StoragePath) -> Iterator[Problem]:
@@ -129,6 +137,37 @@ def quarantine_problems(dataset_id: str, config: DatasetConfig, snapshot: Snapsh
         advice = "Load them corrected, or run" if config.key else "Load any that you correct, then run"
         step = f"See them with: dsp rejects {dataset_id}. {advice}: dsp dismiss {dataset_id} --rows"
         yield Problem(dataset_id, "quarantined_rows", None, since, message, step, report=last_load, count=row_count)
+
+
+def misread_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Problem]:
+    """Batches whose ambiguous values were read by an assumption that a later file has disproved."""
+    state = snapshot.ledger.state
+    disproving_loads = {assumption.disproved_by for assumption in state.assumptions if assumption.disproved_by}
+    if not disproving_loads:
+        return
+    dismissals = read_dismissals(snapshot.folder)
+    dismissed = [load for load in disproving_loads if dismissal_key("misread_batches", None, load) in dismissals]
+    last_dismissed = max(dismissed, default="")
+    file_names = dict(snapshot.ledger.live_entries().select("batch", "name").rows())
+    lines = []
+    load_ids = []
+    for assumption in state.assumptions:
+        batches = [batch for batch in expand_batch_ranges(assumption.batches) if batch in file_names]
+        if batches and assumption.disproved_by and assumption.disproved_by > last_dismissed:
+            names = short_list([f"batch {batch} ({file_names[batch]})" for batch in batches], MAX_NAMED_FILES)
+            reading = _READINGS[assumption.convention]
+            lines.append(
+                f"Column {assumption.column} was assumed to have {reading} in {names}, but a later file disagrees."
+            )
+            load_ids.append(assumption.disproved_by)
+    if lines:
+        step = (
+            f"Set source.format.locale, then run: dsp reload {dataset_id}. If the files differ in locale, leave those "
+            f"batches out with --without, and load them corrected. If they are right, run: dsp dismiss {dataset_id} "
+            "--misread"
+        )
+        since = report_start_time(min(load_ids))
+        yield Problem(dataset_id, "misread_batches", None, since, "\n".join(lines), step, report=max(load_ids))
 
 
 def freshness_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:

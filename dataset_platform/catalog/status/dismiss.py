@@ -27,12 +27,15 @@ def select_problems(
     *,
     rows: bool,
     failed_load: bool,
+    misread: bool,
     checks: Sequence[str],
     everything: bool,
 ) -> list[Problem]:
     """The open problems that the arguments name. A check that only kept the selected data out is included."""
-    if not (files or rows or failed_load or checks or everything):
-        raise ConfigError("Name what to dismiss: rejected files, quarantined rows, the failed load, a check, or all.")
+    if not (files or rows or failed_load or misread or checks or everything):
+        raise ConfigError(
+            "Name what to dismiss: rejected files, quarantined rows, the failed load, misread batches, a check, or all."
+        )
     problems = dataset_problems(dataset)
     rejected_names = [problem.subject or "" for problem in problems if problem.kind == "rejected_file"]
     for name in files:
@@ -52,10 +55,12 @@ def select_problems(
             return everything or problem.subject in files
         if problem.kind == "quarantined_rows":
             return everything or rows
+        if problem.kind == "misread_batches":
+            return everything or misread
         return problem.kind == "failed_load" and (everything or failed_load)
 
     selected = [problem for problem in problems if is_selected(problem)]
-    reports = {problem.report for problem in selected}
+    reports = {problem.report for problem in selected if problem.kind != "misread_batches"}
     return selected + [
         check for check in open_checks if everything or check.subject in checks or check.report in reports
     ]

@@ -138,6 +138,7 @@ def _table_problems(dataset_id: str, dataset: DatasetSpec | None, folder: Storag
     snapshot = Snapshot(folder)
     config = dataset.config if dataset else DatasetConfig()
     yield from _isolated(dataset_id, "quarantine", detectors.quarantine_problems(dataset_id, config, snapshot))
+    yield from _isolated(dataset_id, "ledger", detectors.misread_problems(dataset_id, snapshot))
     yield from _isolated(dataset_id, "files", detectors.damage_problems(dataset_id, snapshot))
     yield from _isolated(dataset_id, "log", detectors.external_change_problems(dataset_id, snapshot))
     if dataset:

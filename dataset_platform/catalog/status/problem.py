@@ -10,6 +10,7 @@ ProblemKind = Literal[
     "failed_load",
     "rejected_file",
     "quarantined_rows",
+    "misread_batches",
     "failing_check",
     "stale_dataset",
     "failed_push",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.conform.inference.units import PERCENT, divide_by_hundred, split_units
 from dataset_platform.conform.inference.value_parser import TypeRequirements
 from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.type_hints import FLOAT64_DIGITS, TypeHint, number_hint
@@ -29,12 +30,14 @@ class NumberParser:
     """The `ValueParser` for numbers. The normalized form is text such as `-1234.5` or `1.5e-7`.
 
     `007`, `+336` and `0E8` are codes, not numbers. Only a `padded` integer drops leading zeros or a plus sign.
+    Only a declared number may have a currency or a percent sign.
     """
 
     def __init__(self, spec: ColumnSpec) -> None:
         self._is_integer = spec.type in (INTEGER, LONG)
         self._is_declared = spec.declared or spec.numeric
         self._is_padded = spec.numeric or spec.format == "padded" or (spec.declared and not self._is_integer)
+        self._takes_units = spec.declared or spec.value_kind == "stored"
         self._is_from_sheet = spec.value_kind == "cells"
         self._group_separators = _group_separators(spec.settings.locale)
         self.conventions: Sequence[str] = tuple(self._group_separators)
@@ -42,9 +45,17 @@ class NumberParser:
     def parse(self, text: pl.Series, conventions: Sequence[str]) -> dict[str, pl.Series]:
         if len(conventions) > 1 and text.str.contains(f"^{_INTEGER}$").all():
             return dict.fromkeys(conventions, text)
+        text, units = split_units(text) if self._takes_units else (text, None)
         if not text.str.contains(_MAY_BE_NUMBER).any():
             return dict.fromkeys(conventions, text.clear(len(text)))
-        return {convention: self._normalize(text, convention) for convention in conventions}
+        normalized = {convention: self._normalize(text, convention) for convention in conventions}
+        if units is None or not (is_percentage := units.eq_missing(PERCENT)).any():
+            return normalized
+        return {name: divide_by_hundred(values).zip_with(is_percentage, values) for name, values in normalized.items()}
+
+    def units(self, text: pl.Series) -> pl.Series | None:
+        """Each value's currency or percent sign. None if no value has one."""
+        return split_units(text)[1] if self._takes_units else None
 
     def parse_native(self, text: pl.Series) -> pl.Series:
         return null_unless(text, text.str.contains(rf"^(?:-?[0-9.]+(?:[eE][-+]?[0-9]+)?|{_NOT_FINITE})$"))
@@ -136,6 +147,8 @@ class NumberParser:
         is_simple = text.str.contains(f"^{_INTEGER}(?:[{_DECIMAL_SEPARATOR[convention]}][0-9]+)?$")
         if not is_simple.all():
             text = text.str.replace_many(_FROM_FULL_WIDTH)
+            if self._is_declared:  # the dash of the price `5,-` is no minus sign
+                text = text.str.replace(f"[{_DECIMAL_SEPARATOR[convention]}][-–]{{1,2}}$", "")
             text = null_unless(text, text.str.contains(self._pattern(convention)))
             if text.null_count() < len(text):
                 is_negative = text.str.contains(r"^[-−(]|-$")

@@ -7,15 +7,26 @@ the chunk. If a later chunk changes the choice, the converter asks for a second 
 A column with a declared or stored type goes the same way, with only that type's candidates.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
 
 from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.conform.inference.evidence import (
+    DATE_ORDERS,
+    OPPOSITE,
+    AmbiguousValue,
+    Clue,
+    date_separator,
+    decimal_marks_in_text,
+    settle_date_order,
+    settle_decimal_mark,
+)
 from dataset_platform.conform.inference.numbers import NumberParser
 from dataset_platform.conform.inference.timestamps import TimestampParser
+from dataset_platform.conform.inference.units import unit_key
 from dataset_platform.conform.inference.value_parser import BooleanParser, TypeRequirements, ValueParser
 from dataset_platform.conform.row_errors import ErrorSample, RowErrors
 from dataset_platform.conform.widening import TypeWidener
@@ -32,7 +43,7 @@ MAX_OUTLIERS = 20
 _PROBE_ROWS = 64
 """The first values, which rule out most candidates before any parses a whole chunk."""
 _SAMPLE_ROWS = 1_000
-"""The first values, from which a type hint is derived for the rest of the first chunk."""
+"""The first values, from which a type hint is derived for the rest of the first chunk, and clues from text."""
 
 _ByConvention = dict[str, pl.Series]
 """Normalized values, as each convention reads them."""
@@ -89,8 +100,15 @@ class TextConverter:
         ]
         self._chosen: _Candidate | None = None
         self._dropped: dict[ValueParser, _Candidate] = {}
-        self._ambiguous_values: dict[ValueParser, tuple[int, str]] = {}
-        """The line and text of a value that the parser's two conventions read differently."""
+        self._ambiguous_values: dict[ValueParser, AmbiguousValue] = {}
+        self._has_whole_numbers = False
+        self._date_separator: str | None = None
+        self._marks_in_text: list[str] | None = None
+        """The decimal marks that the first values show, if the column is text."""
+        self._clues: Collection[Clue] = ()
+        self._settled_convention: str | None = None
+        self._units: dict[str, tuple[int, str]] = {}
+        """By currency or percent sign, the line and text of its first value."""
         self._conflicting: set[ValueParser] = set()
         """The parsers whose two conventions are both proven."""
         self._unclear_century: Finding | None = None
@@ -121,15 +139,56 @@ class TextConverter:
         self.needs_second_pass = False
 
     def inferred_formats(self) -> dict[str, str]:
-        chosen = self._chosen
-        if chosen and chosen.is_proven and chosen.parser not in self._conflicting:
-            return {self.spec.name: chosen.convention}
-        return {}
+        formats = {unit_key(self.spec.name): unit for unit in self._units}
+        if self._proven_convention:
+            formats[self.spec.name] = self._proven_convention
+        return formats
 
-    def ambiguities(self, *, has_decimal_commas: bool) -> list[Finding]:
+    def clues(self) -> list[Clue]:
+        """What this column tells about the conventions of the file's other columns."""
+        name = self.spec.name
+        chosen = self._chosen
+        if chosen is None:
+            return [Clue(name, convention) for convention in self._marks_in_text or self._marks_beside_outliers()]
+        if len(chosen.parser.conventions) == 1:
+            return []
+        earlier = self._earlier_conventions(chosen.parser)
+        if chosen.parser in self._conflicting:
+            return [Clue(name, convention, self._date_separator) for convention in chosen.parser.conventions]
+        if chosen.is_proven:
+            return [Clue(name, chosen.convention, self._date_separator, is_known=earlier == [chosen.convention])]
+        if len(earlier) == 1 and (self._date_separator or earlier[0] not in DATE_ORDERS):
+            return [Clue(name, earlier[0], self._date_separator, is_shown=False, is_known=True)]
+        return []
+
+    def settle(self, clues: Collection[Clue]) -> None:
+        """After a pass, read ambiguous values as the clues of all columns suggest. That may need a second pass."""
+        self._clues = clues
+        conventions = self._supported_conventions()
+        if self._chosen and conventions and len(conventions) == 1 and self._chosen.convention not in conventions:
+            (self._settled_convention,) = conventions
+            if self.spec.type:  # the other reading may have widened it
+                self.type = self.spec.type
+                self._widener = TypeWidener(self.spec)
+            self._choose()
+
+    @property
+    def assumed_convention(self) -> str | None:
+        """How ambiguous values were read, if the column's own values do not prove it."""
+        return self._chosen.convention if self._chosen and self._supported_conventions() else None
+
+    @property
+    def ambiguous_parser(self) -> ValueParser | None:
+        """The chosen parser, if a part of the values might not prove its convention."""
+        chosen = self._chosen
+        if chosen and (chosen.parser in self._ambiguous_values or self._proven_convention in DATE_ORDERS):
+            return chosen.parser
+        return None
+
+    def ambiguities(self) -> list[Finding]:
         if self._chosen is None:
             return []
-        findings = [self._ambiguous_format(self._chosen.parser, has_decimal_commas=has_decimal_commas)]
+        findings = [self._ambiguous_format(self._chosen), self._mixed_units()]
         if isinstance(self._chosen.parser, TimestampParser):
             findings.append(self._unclear_century)
         return [finding for finding in findings if finding]
@@ -162,6 +221,8 @@ class TextConverter:
         if self._chosen and normalized:
             self._compare_with_dropped(self._chosen, normalized, chunk)
             self._check_century(self._chosen.parser, normalized[self._chosen.convention], chunk)
+            self._note_units(self._chosen.parser, normalized[self._chosen.convention], chunk)
+        self._note_notation(chunk.text)
         values = self._cast(chunk, normalized, row_errors)
         self._has_started = True
         self._hint_is_native = chunk.native_count() > 0
@@ -243,10 +304,12 @@ class TextConverter:
                     candidate.requirements[name] = max(amount, candidate.requirements.get(name, 0))
 
     def _choose(self) -> None:
-        """Pick the candidate and the type. A tie goes to the convention that earlier files proved."""
+        """Pick the candidate and the type. A tie goes to the convention that `settle` chose or earlier files proved."""
 
         def rank(candidate: _Candidate) -> tuple[int, bool]:
-            return candidate.outliers.count, [candidate.convention] != self._earlier_conventions(candidate.parser)
+            settled = self._settled_convention
+            preferred = [settled] if settled else self._earlier_conventions(candidate.parser)
+            return candidate.outliers.count, [candidate.convention] != preferred
 
         ranked = sorted(self._candidates, key=rank)
         chosen = ranked[0] if ranked else None
@@ -275,24 +338,55 @@ class TextConverter:
         first_values = normalized[first.convention]
         second_values = normalized[second.convention]
         if first_values is second_values:
+            self._has_whole_numbers |= isinstance(parser, NumberParser) and first_values.count() > 0
             return
         first.is_proven |= (first_values.is_not_null() & second_values.is_null()).any()
         second.is_proven |= (second_values.is_not_null() & first_values.is_null()).any()
         if first.is_proven and second.is_proven:
             self._conflicting.add(parser)
 
-        # Keep the first such value, but prefer one with a comma: an implied decimal point does not resolve that.
         differs = first_values.is_not_null() & second_values.is_not_null() & first_values.ne_missing(second_values)
-        kept = self._ambiguous_values.get(parser)
-        if (kept and "," in kept[1]) or not differs.any():
+        if differs.any():
+            self._note_ambiguous_values(parser, chunk.text.filter(differs), chunk.lines.filter(differs))
+        if isinstance(parser, NumberParser) and not (first.is_proven or second.is_proven or self._has_whole_numbers):
+            self._has_whole_numbers = chunk.text.str.contains("^-?[1-9][0-9]{0,2}$").any()
+
+    def _note_ambiguous_values(self, parser: ValueParser, text: pl.Series, lines: pl.Series) -> None:
+        """Keep the first one, but prefer one with a comma: an implied decimal point does not settle that."""
+        kept = self._ambiguous_values.get(parser) or AmbiguousValue(lines[0], text[0])
+        if isinstance(parser, NumberParser):
+            has_comma = text.str.contains(",", literal=True)
+            if "," not in kept.text and has_comma.any():
+                row = has_comma.arg_true()[0]
+                kept = replace(kept, line=lines[row], text=text[row])
+            is_round = text.str.contains(".000", literal=True)
+            kept = replace(
+                kept,
+                has_round_thousands=kept.has_round_thousands or is_round.any(),
+                has_fractions=kept.has_fractions or not is_round.all(),
+            )
+        self._ambiguous_values[parser] = kept
+
+    def _note_notation(self, text: pl.Series) -> None:
+        """Take what `clues` needs from the first values."""
+        if self.type is None or text.null_count() == len(text):
             return
-        differs_with_comma = differs & chunk.text.str.contains(",", literal=True)
-        if differs_with_comma.any():
-            differs = differs_with_comma
-        elif kept:
-            return
-        row = differs.arg_true()[0]
-        self._ambiguous_values[parser] = (chunk.lines[row], chunk.text[row])
+        if self.type == STRING and self._marks_in_text is None:
+            self._marks_in_text = decimal_marks_in_text(text.drop_nulls().head(_SAMPLE_ROWS))
+        elif self.type.is_temporal and self._date_separator is None:
+            separators = map(date_separator, text.drop_nulls().head(_PROBE_ROWS))
+            self._date_separator = next(filter(None, separators), None)
+
+    def _marks_beside_outliers(self) -> list[str]:
+        """The decimal comma of a column that only a few words, such as `k.A.`, keep text."""
+        return [
+            candidate.convention
+            for candidate in self._candidates
+            if candidate.convention == "comma"
+            and candidate.is_proven
+            and candidate.requirements.get("scale", 0) > 1  # 1,2 may be a list
+            and candidate.outliers.count <= candidate.parsed_count
+        ]
 
     def _compare_with_dropped(self, chosen: _Candidate, normalized: _ByConvention, chunk: _TextChunk) -> None:
         """A convention that has dropped out may yet parse values that the chosen one cannot."""
@@ -304,27 +398,64 @@ class TextConverter:
             if not was_conflicting and parser in self._conflicting and parser not in self._ambiguous_values:
                 self.needs_second_pass = True  # earlier chunks may have values that the two read differently
 
-    def _ambiguous_format(self, parser: ValueParser, *, has_decimal_commas: bool) -> Finding | None:
-        """The finding for a value that neither this file, nor earlier ones, nor the file's format resolves."""
-        if self.inferred_formats() or parser not in self._ambiguous_values:
+    @property
+    def _proven_convention(self) -> str | None:
+        chosen = self._chosen
+        return chosen.convention if chosen and chosen.is_proven and chosen.parser not in self._conflicting else None
+
+    def _supported_conventions(self) -> set[str] | None:
+        """The readings of an ambiguous value that some evidence supports. None if the column itself leaves no doubt."""
+        if self._chosen is None or self._proven_convention or self._chosen.parser not in self._ambiguous_values:
             return None
-        line, value = self._ambiguous_values[parser]
-        is_number = isinstance(parser, NumberParser)
-        is_conflicting = parser in self._conflicting
+        parser = self._chosen.parser
+        value = self._ambiguous_values[parser]
         earlier = self._earlier_conventions(parser)
-        if is_number and self.spec.decimal_point_implied and "," not in value and not has_decimal_commas:
-            is_resolved = "comma" not in earlier
-        else:
-            is_resolved = len(earlier) == 1
-        if is_resolved and not is_conflicting:
+        if parser in self._conflicting:
+            return set(parser.conventions)
+        if self.spec.keeps_earlier_format and len(earlier) == 1:
+            return set(earlier)
+        if isinstance(parser, TimestampParser):
+            return settle_date_order(self.spec, value, self._clues)
+        marks = settle_decimal_mark(self.spec, value, self._clues, has_whole_numbers=self._has_whole_numbers)
+        if self.spec.keeps_earlier_format and self.spec.decimal_point_implied and len(marks) != 1:
+            return {"point"}  # as versions up to 0.3 loaded it
+        return marks
+
+    def _ambiguous_format(self, chosen: _Candidate) -> Finding | None:
+        """The finding for a value that neither this file, nor earlier ones, nor the file's format settles."""
+        conventions = self._supported_conventions()
+        if conventions is None or conventions == {chosen.convention}:
             return None
+        value = self._ambiguous_values[chosen.parser]
+        is_number = isinstance(chosen.parser, NumberParser)
         reason = "may have decimals or thousands" if is_number else "may have the day or the month first"
-        evidence = "other values disagree" if is_conflicting else "no other value tells which"
+        evidence = (
+            "other values disagree" if OPPOSITE[chosen.convention] in conventions else "no other value tells which"
+        )
         fix = "Set source.format.locale, such as en_US, en_GB or de_DE."
-        return Finding(f"{reason}, and {evidence}", line, self.spec.name, value, fix)
+        return Finding(f"{reason}, and {evidence}", value.line, self.spec.name, value.text, fix)
 
     def _earlier_conventions(self, parser: ValueParser) -> list[str]:
-        return [name for name in self.spec.inferred_formats.get(self.spec.name, ()) if name in parser.conventions]
+        return [name for name in self.spec.earlier_formats if name in parser.conventions]
+
+    def _note_units(self, parser: ValueParser, normalized: pl.Series, chunk: _TextChunk) -> None:
+        units = parser.units(chunk.text) if isinstance(parser, NumberParser) else None
+        if units is None:
+            return
+        values = pl.DataFrame({"unit": units, "line": chunk.lines, "text": chunk.text}).filter(normalized.is_not_null())
+        for unit, line, text in values.drop_nulls().unique("unit", keep="first", maintain_order=True).rows():
+            self._units.setdefault(unit, (line, text))
+
+    def _mixed_units(self) -> Finding | None:
+        """The finding for a second currency, or for a percentage among amounts."""
+        earlier = self.spec.inferred_formats.get(unit_key(self.spec.name), ())
+        units = list(dict.fromkeys([*earlier[:1], *self._units]))
+        if len(units) < 2 or self.spec.keeps_earlier_format:
+            return None
+        line, text = self._units[units[1]]
+        reason = f"is in {units[1]}, but earlier {'files' if earlier else 'values'} are in {units[0]}"
+        fix = f"Load each currency into its own column or dataset, or declare {self.spec.setting}.type: string."
+        return Finding(reason, line, self.spec.name, text, fix)
 
     def _check_century(self, parser: ValueParser, normalized: pl.Series, chunk: _TextChunk) -> None:
         if self._unclear_century or not isinstance(parser, TimestampParser):

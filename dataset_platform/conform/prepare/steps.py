@@ -88,6 +88,11 @@ class PreparingConverter:
         self._reject_unless_flat(has_nested_values=shape.kind in ("array", "struct") and spec.type != STRING)
 
     @property
+    def inner(self) -> ColumnConverter:
+        """The converter that casts the prepared values."""
+        return self._inner
+
+    @property
     def type(self) -> ColumnType | None:
         return self._inner.type
 
@@ -128,8 +133,8 @@ class PreparingConverter:
     def inferred_formats(self) -> dict[str, str]:
         return self._inner.inferred_formats()
 
-    def ambiguities(self, *, has_decimal_commas: bool) -> list[Finding]:
-        return self._inner.ambiguities(has_decimal_commas=has_decimal_commas)
+    def ambiguities(self) -> list[Finding]:
+        return self._inner.ambiguities()
 
     def notes(self) -> list[Finding]:
         empties = any(getattr(step, "invalid", None) == "empty" for step in self._steps)

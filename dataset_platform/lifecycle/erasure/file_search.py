@@ -147,8 +147,11 @@ def _search_tables(
     context: ChangeContext, matcher: RowMatcher, file: Loadable, entries: list[LedgerEntry], config: DatasetConfig
 ) -> Iterator[FileMatches]:
     options = json.loads(entries[0].options) if entries else {"map": {}, "proven": {}}
-    inferred_formats = {**context.pending.base.ledger.state.inferred_formats, **options["proven"]}
-    target = ConformTarget(config, matcher.columns, inferred_formats, options["map"])
+    state = context.pending.base.ledger.state
+    inferred_formats = {**state.inferred_formats, **options["proven"]}
+    for entry in entries:
+        inferred_formats |= state.assumed_formats(entry.batch or 0)
+    target = ConformTarget(config, matcher.columns, inferred_formats, options["map"], was_loaded=bool(entries))
     for content in file.contents(config.source.format):
         parsed = formats.read_file(content, config.source.format, target.known_headers)
         with closing(ConformedRows(context.workspace.scratch)) as rows:

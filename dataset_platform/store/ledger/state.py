@@ -8,7 +8,7 @@ A *consumer* is a derived dataset or a sink. Its position tells whether it can c
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -140,6 +140,18 @@ class DriftState(BaseModel):
     """Digests of the names of its columns that were not loaded."""
 
 
+class FormatAssumption(BaseModel):
+    """How a column's ambiguous values, such as 1.234, were read in batches that did not prove it themselves."""
+
+    model_config = _STORED_BY_ALIAS
+
+    column: str
+    convention: str
+    batches: BatchRanges
+    disproved_by: str | None = None
+    """Id of the first later load that had a file with the other convention."""
+
+
 class LedgerState(BaseModel):
     """Everything that must change in the same commit as a table's rows."""
 
@@ -169,6 +181,7 @@ class LedgerState(BaseModel):
     expired_rows: int = 0
     inferred_formats: Annotated[dict[str, tuple[str, ...]], Field(alias="proven")] = {}
     """The number and date formats inferred from earlier files, by column."""
+    assumptions: tuple[FormatAssumption, ...] = ()
     cursor: Annotated[CursorState | None, Field(alias="position")] = None
     derived: Annotated[DerivedState | None, Field(alias="consumption")] = None
     handled_triggers: Annotated[dict[str, str], Field(alias="answered")] = {}
@@ -208,9 +221,35 @@ class LedgerState(BaseModel):
 
     def with_batch(self, batch: int) -> LedgerState:
         """`batch` must be greater than all live batches."""
-        extends_last_range = self.is_live(batch - 1)
-        live = (*self.live[:-1], (self.live[-1][0], batch)) if extends_last_range else (*self.live, (batch, batch))
+        live = _with_later_batch(self.live, batch)
         return self.model_copy(update={"next_batch": max(self.next_batch, batch + 1), "live": live})
+
+    def with_assumption(self, column: str, convention: str, batch: int) -> LedgerState:
+        assumptions = list(self.assumptions)
+        for index, known in enumerate(assumptions):
+            if (known.column, known.convention, known.disproved_by) == (column, convention, None):
+                assumptions[index] = known.model_copy(update={"batches": _with_later_batch(known.batches, batch)})
+                break
+        else:
+            assumptions.append(FormatAssumption(column=column, convention=convention, batches=((batch, batch),)))
+        return self.model_copy(update={"assumptions": tuple(assumptions)})
+
+    def with_disproof(self, convention_by_column: Mapping[str, str], load_id: str) -> LedgerState:
+        assumptions = tuple(
+            known.model_copy(update={"disproved_by": known.disproved_by or load_id})
+            if convention_by_column.get(known.column) == known.convention
+            else known
+            for known in self.assumptions
+        )
+        return self.model_copy(update={"assumptions": assumptions})
+
+    def assumed_formats(self, batch: int) -> dict[str, tuple[str, ...]]:
+        """By column, how the batch's ambiguous values were read."""
+        return {
+            known.column: (known.convention,)
+            for known in self.assumptions
+            if any(first <= batch <= last for first, last in known.batches)
+        }
 
     def without_batches(self, batches: Iterable[int]) -> LedgerState:
         removed = set(batches)
@@ -272,6 +311,12 @@ def rebuild_reason(position: ConsumerPosition, state: LedgerState, dataset_id: s
 def pointer_sequence(pointer: int) -> int:
     """The part of a pointer that counts commits."""
     return pointer >> 32
+
+
+def _with_later_batch(ranges: BatchRanges, batch: int) -> BatchRanges:
+    if ranges and ranges[-1][1] >= batch - 1:
+        return (*ranges[:-1], (ranges[-1][0], batch))
+    return (*ranges, (batch, batch))
 
 
 def to_batch_ranges(batches: set[int]) -> BatchRanges:

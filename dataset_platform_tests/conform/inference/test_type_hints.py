@@ -177,7 +177,7 @@ def test_a_column_converts_the_same_with_and_without_hints(monkeypatch):
             native = None if spec.value_kind == "text" else text.is_not_null() & is_native
             values = converter.convert(text, pl.int_range(len(text), eager=True), row_errors, native)
             results.append((values.dtype, values.to_list(), converter.needs_second_pass))
-        ambiguities = converter.ambiguities(has_decimal_commas=False)
+        ambiguities = converter.ambiguities()
         return results, converter.inferred_formats(), ambiguities, converter.notes(), row_errors.findings()
 
     @settings(max_examples=200)

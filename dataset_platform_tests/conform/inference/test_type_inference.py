@@ -216,6 +216,9 @@ def test_trim_null_values_and_all_text(project):
 
 
 def test_commas_between_fields_resolve_a_point_unless_another_column_has_decimal_commas(project):
-    assert "locale" in project.refuses('a,b\n1.234,"2,5"\n')
+    project.loads('a,b\n1.234,"2,5"\n')
+    assert project.rows() == [(1234, 2.5)]
+    project = project.other("plain")
+    project.declare()
     project.loads("a,b\n1.234,2\n")
     assert project.rows() == [(1.234, 2)]

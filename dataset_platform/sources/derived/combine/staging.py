@@ -177,7 +177,7 @@ class _ChunkTransformer:
         """Cast strictly to the declared type, before anything is compared or sorted. Any problem fails the run."""
         errors = RowErrors()
         converted = converter.convert(values, pl.int_range(len(values), eager=True), errors)
-        findings = [*errors.findings(), *converter.ambiguities(has_decimal_commas=False)]
+        findings = [*errors.findings(), *converter.ambiguities()]
         if converter.needs_second_pass:
             findings.append(Finding("is written in several ways", column=name, fix="Set its locale."))
         if findings:

@@ -1,0 +1,134 @@
+"""Settles ambiguous values, such as 03/04/2025 and 1,234, by evidence from outside their column.
+
+That evidence is the file's other columns, the column in earlier files, and the file's format. A convention that is
+chosen this way is an assumption, which a later file may disprove.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import polars as pl
+
+from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.conform.inference.units import CURRENCY_SIGN
+from dataset_platform.conform.inference.value_parser import ValueParser
+from dataset_platform.schema.types import INTEGER, LONG
+
+OPPOSITE = {"point": "comma", "comma": "point", "dmy": "mdy", "mdy": "dmy"}
+"""By convention, the one that competes with it."""
+DATE_ORDERS = ("dmy", "mdy")
+_DATE_SEPARATOR = re.compile(r"(?<![0-9./-])[0-9]{1,2}([./-]) ?[0-9]{1,2}[./-]")
+_MONEY = f"(?:{CURRENCY_SIGN}|EUR|USD|GBP|CHF|SEK|NOK|DKK|PLN|CZK|BRL|Euro)"
+_UNIT = rf"(?:{_MONEY}|%|(?:[kmc]?[gml]|t|h|kWh|Stk?)(?-u:\b))"
+
+
+def _quantity_pattern(decimal: str, group: str) -> str:
+    """A cell with one number, which has a unit or thousands separators, and follows only this convention."""
+    grouped = f"[0-9]{{1,3}}(?:[{group}][0-9]{{3}})+[{decimal}][0-9]+"
+    number = f"(?:{grouped}|(?:[0-9]+|[0-9]{{1,3}}(?: [0-9]{{3}})+)[{decimal}](?:[0-9]{{1,2}}|[0-9]{{4,}}))"
+    space = "[ \u00a0\u202f]?"
+    return f"^[^0-9]{{0,12}}(?:{_MONEY}{space}-?{number}|{number}-?{space}{_UNIT}|{grouped})[^0-9]{{0,12}}$"
+
+
+_QUANTITIES = {"comma": _quantity_pattern(",", "."), "point": _quantity_pattern(".", ",")}
+
+
+@dataclass(frozen=True)
+class Clue:
+    """A convention that one column of a file follows."""
+
+    column: str
+    convention: str
+    date_separator: str | None = None
+    """Dates with points say nothing about dates with slashes, which may come from another system."""
+    is_shown: bool = True
+    """Whether this file's values show it."""
+    is_known: bool = False
+    """Whether the column had it in all earlier files."""
+
+
+@dataclass(frozen=True)
+class AmbiguousValue:
+    """A value that two conventions read differently, and what else its column holds."""
+
+    line: int
+    text: str
+    has_round_thousands: bool = False
+    """Whether some such value ends like `2.000`."""
+    has_fractions: bool = False
+    """Whether some such value does not."""
+
+
+def date_separator(text: str) -> str | None:
+    """What stands between day and month. None unless a date starts with them, as numbers."""
+    match = _DATE_SEPARATOR.search(text)
+    return match[1] if match else None
+
+
+def decimal_marks_in_text(text: pl.Series) -> list[str]:
+    """The conventions of the quantities in a column that stays text, such as `2,50 €`."""
+    text = text.filter(text.str.contains("[0-9][.,][0-9]"))
+    if text.is_empty():
+        return []
+    return [convention for convention, pattern in _QUANTITIES.items() if text.str.contains(pattern).any()]
+
+
+def settle_date_order(spec: ColumnSpec, value: AmbiguousValue, clues: Collection[Clue]) -> set[str]:
+    """The orders of day and month that the evidence supports. The value is settled if there is exactly one."""
+    separator = date_separator(value.text)
+    alike = [clue for clue in clues if clue.convention in DATE_ORDERS and clue.date_separator in (separator, None)]
+    orders = _supported(spec, DATE_ORDERS, alike)
+    has_decimal_commas = any(clue.convention == "comma" for clue in clues)
+    if separator == "." and has_decimal_commas and not orders:
+        return {"dmy"}
+    return orders
+
+
+def settle_decimal_mark(
+    spec: ColumnSpec, value: AmbiguousValue, clues: Collection[Clue], *, has_whole_numbers: bool
+) -> set[str]:
+    """The decimal marks that the evidence supports. The value is settled if there is exactly one."""
+    alike = [clue for clue in clues if clue.convention not in DATE_ORDERS]
+    marks = _supported(spec, ("point", "comma"), alike)
+    if "," in value.text:
+        return marks or ({"point"} if re.search("^[^0-9]*[$£]", value.text) else set())
+    if spec.earlier_formats:
+        may_have_changed = spec.decimal_point_implied and not any(clue.is_shown for clue in alike)
+        return marks | {"point"} if may_have_changed else marks
+
+    # Among whole numbers, 2.000 looks like two thousand.
+    is_whole_column = spec.type in (INTEGER, LONG)
+    if marks == {"point"} and value.has_fractions:
+        return marks
+    if is_whole_column or (has_whole_numbers and value.has_round_thousands):
+        return marks | {"comma"} if marks else marks
+    has_dotted_dates = any(clue.date_separator == "." for clue in clues)
+    has_other_currency = re.search(r"[^-−+0-9.()%$£\s]", value.text) is not None
+    is_point_implied = spec.decimal_point_implied and not has_dotted_dates and not has_other_currency
+    if is_point_implied and not any(clue.is_shown for clue in alike):
+        return marks | {"point"}
+    return marks
+
+
+def _supported(spec: ColumnSpec, conventions: Collection[str], clues: Collection[Clue]) -> set[str]:
+    """Which of two conventions the column's earlier files and the other columns support.
+
+    A column keeps its earlier convention beside one that has always had the other, but not beside one that changes.
+    """
+    earlier = {convention for convention in spec.earlier_formats if convention in conventions}
+    others = [clue for clue in clues if clue.column != spec.name]
+    shown = {clue.convention for clue in others if clue.is_shown}
+    if len(earlier) == 1:
+        return earlier | {clue.convention for clue in others if clue.is_shown and not clue.is_known}
+    return shown or earlier or {clue.convention for clue in others}
+
+
+def files_without_proof(parser: ValueParser, text: pl.Series, file_numbers: pl.Series) -> set[int]:
+    """Of several files that were read as one, those whose own values leave the column's convention ambiguous."""
+    distinct = text.unique()
+    first, second = parser.parse(distinct, parser.conventions).values()
+    proofs = distinct.filter(first.is_null() != second.is_null())
+    ambiguous = distinct.filter(first.is_not_null() & second.is_not_null() & first.ne_missing(second))
+    proven_files = set(file_numbers.filter(text.is_in(proofs.implode())).unique())
+    return set(file_numbers.filter(text.is_in(ambiguous.implode())).unique()) - proven_files

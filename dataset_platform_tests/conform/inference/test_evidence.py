@@ -1,0 +1,85 @@
+from datetime import date
+
+import pytest
+
+APRIL_2, FEBRUARY_4 = date(2025, 4, 2), date(2025, 2, 4)
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ("a,v\n28/03/2025,02/04/2025\n", [APRIL_2]),
+        ("v,a\n02/04/2025,3/28/2025 10:00\n", [FEBRUARY_4]),
+        ("v;a\n02.04.2025;-17,22\n", [APRIL_2]),
+        ("v;a\n02.04.25;17,22 EUR\n", [APRIL_2]),
+        ("v;a;b\n02.04.2025;-17,22;03.28.2025\n", [FEBRUARY_4]),
+        ("v;a\n1.234;2,50\n56;3\n", [56, 1234]),
+        ("v;a\n1,234;2,50\n", [1.234]),
+        ('v,a\n"1,234",2.50\n', [1234]),
+        ("v;a\n1.234;2.50\n", [1.234]),
+        ('v,a\n1.234,"2,50 €"\n', [1234]),
+        ('v,a\n1.234,"R$ 1.200,75"\n', [1234]),
+        ('v,a\n1.234,"12,5 %"\n', [1234]),
+        ('v,a\n1.234,"2,50"\n7,k.A.\n', [7, 1234]),
+        ('v,a\n"1,234","$1,200.50"\n', [1234]),
+        ('v,a\n1.234,"Rooms 1,2"\n', [1.234]),
+        ("v,a\n1.234,x\n12.500,y\n56,z\n", [1.234, 12.5, 56]),
+        ("v,a\n2.000,x\n15.000,y\n", [2, 15]),
+    ],
+)
+def test_other_columns_settle_an_ambiguous_value(project, content, values):
+    project.loads(content)
+    assert sorted(project.column("v")) == values
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b,v\n28/03/2025,03/28/2025,02/04/2025\n",
+        "a,v\n28.03.2025,02/04/2025\n",
+        "a;v\n17,22;02/04/2025\n",
+        "a;b;v\n2,50;2.50;1.234\n",
+        "a,v\n28.03.2025,1.234\n",
+        "a,v\nx,2.000\ny,750\n",
+    ],
+)
+def test_conflicting_or_unrelated_evidence_settles_nothing(project, content):
+    message = project.refuses(content)
+    assert "column v" in message and "locale" in message
+
+
+def test_fields_of_a_document_settle_each_other(project):
+    project.loads({"a.json": '[{"id": 1, "order": {"placed": "03/28/2025"}, "v": "02/04/2025"}]'})
+    assert project.column("v") == [FEBRUARY_4]
+
+
+def test_a_column_that_earlier_files_settled_settles_a_new_one(project):
+    project.loads({"a.csv": "a,v\n03/28/2025,\n"})
+    project.loads({"b.csv": "a,v\n01/04/2025,02/04/2025\n"})
+    assert FEBRUARY_4 in project.column("v")
+
+
+def test_a_column_keeps_its_order_unless_another_one_changes(project):
+    project.loads({"a.csv": "a,b,v\n28/03/2025,03/28/2025,03/28/2025\n"})
+    project.loads({"b.csv": "a,b,v\n29/03/2025,,02/04/2025\n"})
+    assert FEBRUARY_4 in project.column("v")
+    assert "disagree" in project.refuses({"c.csv": "a,b,v\n,29/03/2025,02/04/2025\n"})
+
+
+@pytest.mark.parametrize("rows", ["2.000,1\n750,1\n", "2.000,1\n", "1.234,1\n", "2.000,2.50\n"])
+def test_points_among_stored_whole_numbers_need_a_locale(project, rows):
+    project.loads({"a.csv": "v,a\n234,1\n", "b.csv": "v,a\n235,1\n"})
+    assert "locale" in project.refuses({"c.csv": f"v,a\n{rows}"})
+
+
+def test_decimal_commas_make_thousands_among_stored_whole_numbers(project):
+    project.loads({"a.csv": "v;a\n234;1,50\n"})
+    project.loads({"b.csv": "v;a\n2.000;3\n2.500;4\n"})
+    assert (project.types()["v"], project.rows("v")) == ("long", [(234,), (2000,), (2500,)])
+
+
+def test_a_settled_column_survives_the_erasure_of_its_evidence(project):
+    project.loads("id,a,v\nann,03/28/2025,01/01/2025\nbob,01/01/2025,02/04/2025\n")
+    project.dsp("erase", "d", "--where", "id = 'ann'", "--yes")
+    project.dsp("reload", "d", "--yes")
+    assert project.column("v") == [FEBRUARY_4]
