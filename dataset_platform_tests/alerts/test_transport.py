@@ -159,3 +159,14 @@ def test_dsp_alerts_test_tells_how_each_send_went(owned, mail, serve):
         {"recipient": "ops", "sent": False, "problem": "The server answered with HTTP status 500."},
     ]
     assert mail.subjects() == ["Test alert"]
+
+
+@pytest.mark.parametrize(("kind", "path"), [("slack", "/services/T01/B02/xyz"), ("teams", f"{TEAMS}?sig=a")])
+def test_a_chat_is_told_of_a_change_of_schema(project, serve, monkeypatch, kind, path):
+    server = serve(lambda _: "ok", tls=True)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(server.ca_file))
+    subscribe(project, kind, f"{server.url}{path}")
+    project.loads(GOOD)
+    project.loads("n,city\n2,Lyon\n")
+    (call,) = server.calls
+    assert problem(project) is None and b"New columns: city" in call.body and b"Lyon" not in call.body

@@ -131,3 +131,9 @@ def test_a_pull_with_a_renamed_column_is_refused(project):
     project.pulls("sql", {"columns": {"amount": {"from": ["amount", "total"]}}}, table="t")
     project.refreshes()
     assert project.rows() == [(1, 5)]
+
+
+def test_a_widening_is_reported_without_the_keys_of_a_document(project):
+    project.loads({"a.json": '[{"n": 1, "tags": [], "by": {"ada": 1}}]'})
+    report = project.loads({"b.json": '[{"n": 1.5, "tags": ["x"], "by": {"bo": 2}}]'})
+    assert list(map(str, report.files[0].schema_changes)) == ["n (long to double)", "by (struct)"]

@@ -153,3 +153,14 @@ def test_the_real_daemon_mails_the_owner_about_a_dropped_file_and_about_the_reco
     assert (alert.to, alert.subject) == (OWNER, "d: a file was rejected")
     assert "bad.csv, line 2, column n: a value" in alert.body and f"{url}/runs/{run}" in alert.body
     assert recovery.subject == "d recovered: files load again"
+
+
+def test_a_run_that_changes_the_schema_is_one_alert(project, dagster, mail):
+    project.loads("n,price\n1,5\n")
+    project.drop("b.csv", "n,price,city\n2,5.25,Lyon\n")
+    assert dagster.run().success
+    dagster.tick("alerts")
+    dagster.tick("alerts")
+    (alert,) = mail.take()
+    assert alert.subject == "d: its schema changed"
+    assert "New columns: city (string)" in alert.body and "Widened columns: price (long to " in alert.body

@@ -34,6 +34,7 @@ def test_a_preview_shows_the_mapping_and_changes_nothing(project, client):
     assert (table["columns"][0]["column"], table["first_rows"], project.rows()) == ("id", [{"id": "2"}], [(1,)])
     assert upload(client, "N°\n2\n", map="N°=id").is_success and project.rows() == [(1,), (2,)]
     assert upload(client, "A,B\n3,4\n", "preview", map=["A=id", "B=more"]).is_success
+    assert upload(client, "id,B\n3,4\n", map="B=").is_success and project.rows() == [(1,), (2,), (3,)]
     assert [upload(client, "id\n3\n", map=pair).status_code for pair in ("id", "id=Not A Name")] == [422, 422]
 
 
