@@ -46,6 +46,8 @@ class ColumnSpec:
     uses_type_hints: bool = field(default_factory=fast_paths.are_enabled)
     widens: bool = False
     """Whether `type` is an inferred one that may widen. The converter's type is then the wider one."""
+    keeps_nesting: bool = False
+    """Whether something matches rows by this column, so that widening must not wrap its values."""
     stored_values: StoredValues = no_stored_values
     """Read only when a type widens, since the wider type must hold these too."""
 

@@ -13,13 +13,21 @@ import polars as pl
 
 from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.conform.inference.text_column import NULL_WORDS, TextConverter
-from dataset_platform.conform.nested import build_arrays, build_maps, build_structs
+from dataset_platform.conform.nested import EMPTY_ARRAY, build_arrays, build_maps, build_structs
 from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.cells import clean_cells
 from dataset_platform.readers.json.codec import JSON_DECODER, json_as_text
 from dataset_platform.readers.parsed_file import JsonScalars
-from dataset_platform.readers.shapes import MIXED_SHAPE, NO_SHAPE, TEXT_FIELD, JsonNumber, NestedShape, merge_shapes
+from dataset_platform.readers.shapes import (
+    MIXED_SHAPE,
+    NO_SHAPE,
+    SCALAR_SHAPE,
+    TEXT_FIELD,
+    JsonNumber,
+    NestedShape,
+    merge_shapes,
+)
 from dataset_platform.schema.types import STRING, UNKNOWN, ColumnType, struct_type
 
 MAX_STORED_FIELDS = 2_000
@@ -82,13 +90,15 @@ class _Node:
 
     def __init__(self, spec: ColumnSpec, shape: NestedShape) -> None:
         """The known type in `spec` decides the kind of node. Without one, the `shape` found in the file does."""
+        spec = _widened(spec, shape) if spec.widens and not spec.keeps_nesting else spec
         known_type = None if spec.type == UNKNOWN else spec.type
+        self._accepts_either_empty = spec.widens or known_type is None
         if known_type is None and shape == MIXED_SHAPE:
             known_type = STRING
         self.spec = replace(spec, type=known_type)
         self._is_xml = spec.value_kind == "xml"
         self._keeps_json_text = spec.declared or shape == MIXED_SHAPE or (known_type == STRING and not self._is_xml)
-        self._has_only_empty_objects = shape.kind == "struct" and not shape.fields
+        self._has_only_empty_objects = shape.kind == "struct" and shape.is_empty
         self._kind: str = shape.kind
         if known_type:
             self._kind = known_type.kind
@@ -117,6 +127,8 @@ class _Node:
         if self._kind == "struct":
             field_types = spec.type.fields if spec.type else {}
             field_shapes = shape.fields if shape.kind == "struct" else {}
+            if self._is_xml and spec.widens and shape == SCALAR_SHAPE:  # an element that has lost its attributes
+                field_shapes = {TEXT_FIELD: shape}
             if not spec.declared and len(field_types) < MAX_STORED_FIELDS:
                 known_names = {name.lower() for name in field_types}
                 field_types |= {name: UNKNOWN for name in field_shapes if name.lower() not in known_names}
@@ -155,6 +167,8 @@ class _Node:
             return self._convert_leaves(values, lines, row_errors)
         if self._is_xml:
             values = [self._wrap_xml_value(value) for value in values]
+        elif self._accepts_either_empty:
+            values = self._with_own_empty_values(values)
         values = self._null_invalid_rows(self._rows_of_another_shape(values), values, lines, row_errors)
         if self._kind == "struct":
             return self._convert_structs(values, lines, row_errors)
@@ -193,6 +207,12 @@ class _Node:
         if self._kind == "array":
             return value if type(value) is list else [value]
         return {TEXT_FIELD: value} if isinstance(value, str) else value
+
+    def _with_own_empty_values(self, values: list[Any]) -> list[Any]:
+        """`{}` in an array's place is an empty array, and `[]` in an object's place is null."""
+        if self._kind == "array":
+            return [[] if value == {} else value for value in values] if {} in values else values
+        return [None if value == [] else value for value in values] if [] in values else values
 
     def _rows_of_another_shape(self, values: list[Any]) -> list[int]:
         container = list if self._kind == "array" else dict
@@ -238,6 +258,24 @@ class _Node:
             text = text.replace(list(settings.null_values), None)
         converted = self._leaf.convert(text, lines, row_errors, native)
         return text if converted is None else converted
+
+
+def _widened(spec: ColumnSpec, shape: NestedShape) -> ColumnSpec:
+    """The spec with the nesting that the file's values need at this position, if the stored values fit into it."""
+    stored = spec.type
+    if stored is None or stored == UNKNOWN:
+        return spec
+    if spec.value_kind != "xml":
+        is_object = shape.kind in ("struct", "map") and not shape.is_empty
+        if stored == EMPTY_ARRAY and is_object and not any(map(len, spec.stored_values(spec.name))):
+            return replace(spec, type=None)
+        return spec
+    if shape.kind == "array" and stored.kind != "array":
+        return replace(spec, type=ColumnType("array", children=(stored,)))
+    if shape.kind == "struct" and not stored.is_nested:  # the text moves to a field, and takes its evidence along
+        formats = {f"{spec.name}.{TEXT_FIELD}": spec.inferred_formats.get(spec.name, ()), **spec.inferred_formats}
+        return replace(spec, type=struct_type([(TEXT_FIELD, stored)]), inferred_formats=formats)
+    return spec
 
 
 def is_unquoted(values: list[Any] | JsonScalars) -> pl.Series:

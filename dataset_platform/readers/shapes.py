@@ -32,6 +32,8 @@ class NestedShape:
     kind: Literal["nothing", "scalar", "array", "struct", "map", "mixed"]
     fields: dict[str, NestedShape] = field(default_factory=dict)
     """An array or a map has one field, named ""."""
+    is_empty: bool = False
+    """Whether the values are all `[]` or all `{}`. Some writers use either for both."""
 
     @property
     def element(self) -> NestedShape:
@@ -49,11 +51,11 @@ def shape_of(values: list[Any], *, xml: bool, depth: int = 1) -> NestedShape:
         _check_depth(values, depth)
         return MIXED_SHAPE
     shapes = []
-    if python_types - {list, dict}:
+    if python_types - {list, dict} and not (xml and _has_only_blank_text(values)):
         shapes.append(SCALAR_SHAPE)
     if list in python_types:
         elements = list(chain.from_iterable(value for value in values if type(value) is list))
-        shapes.append(NestedShape("array", {"": shape_of(elements, xml=xml, depth=depth + 1)}))
+        shapes.append(NestedShape("array", {"": shape_of(elements, xml=xml, depth=depth + 1)}, not elements))
     if dict in python_types:
         items_by_key: dict[str, list[Any]] = {}
         for key, item in chain.from_iterable(value.items() for value in values if type(value) is dict):
@@ -82,6 +84,10 @@ def _merge_pair(first: NestedShape, second: NestedShape, *, xml: bool) -> Nested
     kinds = {first.kind, second.kind}
     if first == second or "nothing" in kinds:
         return second if first.kind == "nothing" else first
+    if first.is_empty != second.is_empty and "scalar" not in kinds:
+        return second if first.is_empty else first
+    if first.is_empty and second.is_empty:
+        return first if first.kind == "array" else second
     if "mixed" in kinds:
         return MIXED_SHAPE
     if kinds == {"array"} or (xml and "array" in kinds):
@@ -105,7 +111,12 @@ def _struct_or_map(fields: dict[str, NestedShape], *, xml: bool) -> NestedShape:
     """A struct's fields need names, which must differ in more than case."""
     if len(fields) > MAX_STRUCT_FIELDS or "" in fields or len({key.lower() for key in fields}) < len(fields):
         return NestedShape("map", {"": merge_shapes(fields.values(), xml=xml)})
-    return NestedShape("struct", fields)
+    return NestedShape("struct", fields, is_empty=not fields)
+
+
+def _has_only_blank_text(values: list[Any]) -> bool:
+    """An XML element with only white space may be an empty struct as well as an empty text."""
+    return not any(type(value) is str and value.strip() for value in values)
 
 
 def _check_depth(values: list[Any], depth: int) -> None:

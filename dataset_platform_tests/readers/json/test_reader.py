@@ -86,7 +86,7 @@ def test_later_files_add_fields_and_fill_what_was_empty(project):
     project.loads(lines({"tags": [{"n": 1}], "who": 5, "extra": {"k": "v"}, "new": True}))
     assert project.types()["v"] == "struct<tags:array<struct<n:long>>,who:long,extra:struct<k:string>,new:boolean>"
     assert stored(project)[0] == {"tags": [], "who": None, "extra": None, "new": None}
-    assert 'line 1, column v.who: "2.5" is not a long' in project.refuses(lines({"who": 2.5}))
+    assert 'line 1, column v.who: "x" is not a long' in project.refuses(lines({"who": "x"}))
     assert "column v.tags" in project.refuses(lines({"tags": "x"}))
 
 
