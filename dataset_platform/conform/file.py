@@ -28,6 +28,7 @@ from dataset_platform.conform.mapping import known_columns, left_out_positions, 
 from dataset_platform.conform.prepare.steps import PreparingConverter
 from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows, RowErrors, quarantine_records
 from dataset_platform.conform.typed_column import TypedConverter
+from dataset_platform.conform.xml_names import EarlierFiles, XmlNameMapper
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk, RawColumn, SampleMismatch
 from dataset_platform.readers.shapes import NO_SHAPE
@@ -53,6 +54,12 @@ class ConformTarget:
     stored_values: StoredValues = no_stored_values
     was_loaded: bool = False
     """Whether the file is read only to be searched, and `inferred_formats` are those with which it was loaded."""
+    blocklist_columns: tuple[str, ...] = ()
+    """The columns by which the blocklist recognizes erased people."""
+    former_columns: Columns = field(default_factory=dict)
+    """The columns as last committed. A reload starts without columns, but keeps their XML names."""
+    earlier_files: EarlierFiles | None = None
+    """Read only if an XML file needs a namespace that the table has not stored."""
 
     @property
     def known_headers(self) -> KnownHeaders:
@@ -60,6 +67,9 @@ class ConformTarget:
         known = known_columns(self.config, self.columns)
         headers = [*known, *(column.header for column in known.values() if column.header), *self.header_mapping]
         return KnownHeaders(frozenset(map(loose_name, headers)), is_first_load=known.keys().isdisjoint(self.columns))
+
+    def xml_name_mapper(self) -> XmlNameMapper:
+        return XmlNameMapper(self.columns, self.former_columns, self.header_mapping, self.earlier_files)
 
 
 @dataclass(frozen=True)
@@ -127,6 +137,10 @@ class FileConformer:
             yield from self._conform(corrected)
 
     def _conform(self, parsed_file: ParsedFile) -> Iterator[ConformedChunk]:
+        xml_names = None
+        if parsed_file.value_kind == "xml":
+            xml_names = self._target.xml_name_mapper()
+            parsed_file = xml_names.rename(parsed_file)
         specs = self._map_columns(parsed_file)
         caster = _ChunkCaster(parsed_file, self._target, specs, self.result)
         yield from caster.run_pass()
@@ -139,6 +153,11 @@ class FileConformer:
         self._record_columns(parsed_file, specs, caster.converters)
         self._record_assumptions(caster.converters)
         self._validate(parsed_file, list(caster.converters.values()), caster.row_errors)
+        if xml_names:
+            headers = dict(zip(self.result.column_names, parsed_file.headers, strict=True))
+            for name, column in self.result.columns.items():
+                self.result.columns[name] = replace(column, xml_fields=xml_names.fields_of(column, headers[name]))
+            self.result.notes += xml_names.notes
 
     def _map_columns(self, parsed_file: ParsedFile) -> dict[int, ColumnSpec]:
         """Map the headers to columns, and return the spec of each column to load, by its position in the file."""
@@ -384,6 +403,15 @@ def _expected_names(target: ConformTarget) -> set[str | None]:
     return {*known, *target.header_mapping.values(), *config.key, config.load.updated_at}
 
 
+def _is_matched_on(name: str, target: ConformTarget) -> bool:
+    """Whether a key, a constraint or the blocklist compares the column's values."""
+    config = target.config
+    declared = config.columns.get(name)
+    if declared and (declared.unique or declared.index or declared.default is not None):
+        return True
+    return name in (*config.key, config.load.updated_at, *target.blocklist_columns)
+
+
 def _column_spec(
     name: str, position: int, parsed_file: ParsedFile, target: ConformTarget, *, uses_type_hints: bool
 ) -> ColumnSpec:
@@ -417,5 +445,6 @@ def _column_spec(
         decimal_point_implied=parsed_file.decimal_point_implied,
         uses_type_hints=uses_type_hints,
         widens=target.config.load.widen and not declared_type and bool(stored and stored.type),
+        keeps_nesting=_is_matched_on(name, target),
         stored_values=target.stored_values,
     )

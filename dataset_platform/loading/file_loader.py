@@ -31,7 +31,8 @@ from dataset_platform.readers.byte_source import ByteSource, encrypt_remainder, 
 from dataset_platform.readers.parsed_file import EMPTY_FILE, ParsedFile
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.names import loose_name
-from dataset_platform.sources.files.source_file import SourceFile
+from dataset_platform.sources.files.source_file import LocalFile, SourceFile
+from dataset_platform.store.originals import complete_originals
 from dataset_platform.store.reports.report import FileReport, Message, RowCounts
 from dataset_platform.text import counted
 
@@ -102,13 +103,36 @@ class FileLoader:
         formats = pending.ledger_state.inferred_formats
         if any(map(is_unit_key, formats)) and not pending.row_count:  # an empty table takes any currency
             formats = {name: known for name, known in formats.items() if not is_unit_key(name)}
+        blocked = pending.ledger_state.blocklist.entries if pending.ledger_state.blocklist else ()
         return ConformTarget(
             self.context.config,
             pending.columns,
             formats,
             self.context.request.mapped,
             stored_values=partial(stored_values, pending),
+            blocklist_columns=tuple({column.name for entry in blocked for column in entry.columns}),
+            former_columns=pending.base.columns,
+            earlier_files=self._earlier_xml_files,
         )
+
+    def _earlier_xml_files(self) -> Iterator[ParsedFile | None]:
+        """See `EarlierFiles`."""
+        base = self.context.pending.base
+        settings = self.context.config.source.format
+        originals = complete_originals(base.folder)
+        for entry in base.ledger.find_entries(pl.col("batch").is_in(base.ledger.state.live_batches())):
+            if entry.is_pull:
+                continue
+            if entry.sha256 not in originals:
+                yield None
+                continue
+            file = LocalFile(originals[entry.sha256].local_copy(self.context.workspace.scratch), name=entry.name)
+            try:
+                for content in file.contents(settings):
+                    if formats.detect_format(content, settings) == "xml":
+                        yield formats.read_file(content, settings, self.conform_target().known_headers)
+            except Rejected:  # the settings have changed since
+                yield None
 
     def search_for_blocked_rows(self, file: SourceFile) -> None:
         """Set `has_blocked_rows` of a file that is not loaded."""

@@ -24,7 +24,7 @@ from dataset_platform.readers.byte_source import REMAINDER_MEMBER, ByteSource
 from dataset_platform.readers.json.codec import JSON_DECODER, encode_json, text_series
 from dataset_platform.readers.parsed_file import NO_KNOWN_HEADERS, TOMBSTONE_PREFIX, ParsedFile, RawChunk
 from dataset_platform.readers.records import RecordChunk, read_records
-from dataset_platform.schema.columns import LINE
+from dataset_platform.schema.columns import LINE, parse_xml_fields
 from dataset_platform.schema.types import UNKNOWN, ColumnType, parse_type
 
 PULL_METADATA_KEY = "dsp.pull"
@@ -116,7 +116,8 @@ def read_remainder(source: ByteSource, settings: Format) -> ParsedFile:
 
     if value_kind in ("json", "xml"):
         parsed_file = read_records(records, value_kind, unit=metadata["unit"]).with_full_schema()
-        return replace(parsed_file, inferred_formats=metadata[_INFERRED_FORMATS_KEY])
+        xml_fields = parse_xml_fields(metadata.get("xml_fields", []))
+        return replace(parsed_file, inferred_formats=metadata[_INFERRED_FORMATS_KEY], xml_fields=xml_fields)
     return ParsedFile(
         headers,
         chunks,
@@ -145,6 +146,7 @@ def _write_remainder(table: RemainderTable, path: Path) -> None:
         "values": parsed_file.value_kind,
         "decimal_point_implied": parsed_file.decimal_point_implied,
         "unit": parsed_file.unit,
+        "xml_fields": parsed_file.xml_fields,
         "numeric": sorted(parsed_file.numeric_columns),
         _TEXT_TYPES_KEY: {position: str(column_type) for position, column_type in parsed_file.text_types.items()},
         _INFERRED_FORMATS_KEY: dict(table.inferred_formats),

@@ -9,6 +9,7 @@ import polars as pl
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.shapes import JsonNumber, NestedShape
 from dataset_platform.readers.type_hints import LatestHints, TypeHints
+from dataset_platform.schema.columns import XmlField
 from dataset_platform.schema.names import loose_name
 from dataset_platform.schema.types import ColumnType
 
@@ -105,6 +106,8 @@ class ParsedFile:
     """All but `typed` go through type inference. `cells` are those of a sheet."""
     shapes: Sequence[NestedShape] = ()
     """For JSON and XML, how each column nests."""
+    xml_fields: Sequence[XmlField] = ()
+    """For XML, the columns and nested fields that have a namespace."""
     numeric_columns: frozenset[int] = frozenset()
     """The positions of the columns that the file's layout declares to be numbers."""
     text_types: Mapping[int, ColumnType] = field(default_factory=dict)

@@ -5,7 +5,7 @@ sampled from the first records instead, and the file is read again only if a lat
 """
 
 import marshal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -20,6 +20,7 @@ from dataset_platform.readers.json.fast_path import FlatChunk
 from dataset_platform.readers.parsed_file import MalformedRow, ParsedFile, RawChunk, SampleMismatch, check_column_count
 from dataset_platform.readers.shapes import NO_SHAPE, SCALAR_SHAPE, TOO_DEEP, NestedShape, merge_shapes, shape_of
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints, TypeHints
+from dataset_platform.schema.columns import XmlField
 
 SAMPLED_CHUNKS = 2
 MAX_CACHED_BYTES = 128 * 2**20
@@ -58,8 +59,12 @@ def read_records(
     unit: str = "record",
     dialect: dict[str, Any] | None = None,
     notes: list[Finding] | None = None,
+    xml_fields: Sequence[XmlField] = (),
 ) -> ParsedFile:
-    """A ParsedFile whose headers and shapes are sampled from the first records."""
+    """A ParsedFile whose headers and shapes are sampled from the first records.
+
+    `read` may add to `notes` and `xml_fields` as it goes.
+    """
     sampler = SchemaSampler(read, is_xml=value_kind == "xml")
 
     def with_current_schema() -> ParsedFile:
@@ -77,7 +82,8 @@ def read_records(
             decimal_point_implied=True,
             unit=unit,
             dialect={} if dialect is None else dialect,
-            notes=notes or [],
+            notes=[] if notes is None else notes,
+            xml_fields=tuple(xml_fields),
             hinted_chunks=partial(_raw_chunks, sampler, shapes),
             corrected_schema=corrected_schema,
         )

@@ -1,6 +1,7 @@
 """A column of a stored table, and the names of the columns that the platform adds."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from dataset_platform.schema.types import STRING, ColumnType
 
@@ -12,6 +13,24 @@ VALID_FROM = "valid_from"
 VALID_TO = "valid_to"
 VALIDITY_COLUMNS = (VALID_FROM, VALID_TO)
 """In mode history (SCD type 2), when a row's version began and when it ended."""
+
+FieldPath = tuple[str, ...]
+"""A header, followed by the names of nested fields."""
+
+
+class XmlField(NamedTuple):
+    """The XML element or attribute that a column, or a field inside it, stands for."""
+
+    path: FieldPath
+    namespace: str
+    local_name: str
+    inherits_namespace: bool
+    """Whether it has its parent's namespace, or none."""
+
+
+def parse_xml_fields(stored: list[list[Any]]) -> tuple[XmlField, ...]:
+    """From their JSON form, in which each is a list."""
+    return tuple(XmlField(tuple(path), *rest) for path, *rest in stored)
 
 
 @dataclass(frozen=True)
@@ -26,6 +45,8 @@ class Column:
     declared_label: str | None = None
     description: str | None = None
     tags: tuple[str, ...] = ()
+    xml_fields: tuple[XmlField, ...] = ()
+    """Empty unless the table has loaded XML with namespaces."""
 
     @property
     def label(self) -> str:

@@ -1,1 +1,1 @@
-"""XML. `reader.py` finds the records, and `elements.py` parses them."""
+"""XML. `record_paths.py` finds the records, `reader.py` streams them, and `elements.py` parses them."""

@@ -11,6 +11,8 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.shapes import MAX_DEPTH, TEXT_FIELD, TOO_DEEP
 from dataset_platform.readers.text_file import ENCODING_FIX, open_text
+from dataset_platform.schema.columns import FieldPath, XmlField
+from dataset_platform.schema.names import unique_name
 
 Element = Any
 """An element of lxml, which has no type annotations."""
@@ -19,6 +21,50 @@ _SCHEMA_ATTRIBUTES = {f"{_XSI}{name}" for name in ("nil", "schemaLocation", "noN
 _HAS_ENTITIES = Finding(
     "declares or uses entities of its own, which are never expanded", fix="Write their text in place."
 )
+
+
+class FieldNames:
+    """Names the children and attributes of the elements at one path in a file's records.
+
+    A name stands for one namespace and local name throughout the file, even if a prefix is bound again.
+    """
+
+    def __init__(self, path: FieldPath = (), qualified: list[XmlField] | None = None) -> None:
+        self.qualified = [] if qualified is None else qualified
+        """The fields so far, at every path, whose names do not say all about them."""
+        self.by_tag: dict[str, tuple[str, FieldNames]] = {}
+        """The name of each child, with the names inside it."""
+        self._path = path
+        self._inside: dict[str, FieldNames] = {}
+        self._attributes: dict[str, str] = {}
+        self._namespaces: dict[str, str] = {}
+        """By name. Empty for a field that inherits its namespace."""
+
+    def add_child(self, child: Element) -> tuple[str, "FieldNames"]:
+        namespace, local_name = split_tag(child.tag)
+        inherits = namespace in ("", split_tag(child.getparent().tag)[0])
+        name = self._new_name(namespace, local_name, child.prefix, inherits=inherits)
+        if name not in self._inside:
+            self._inside[name] = FieldNames((*self._path, name), self.qualified)
+        self.by_tag[child.tag] = (name, self._inside[name])
+        return self.by_tag[child.tag]
+
+    def attribute(self, element: Element, key: str) -> str:
+        if key not in self._attributes:
+            namespace, local_name = split_tag(key)
+            prefixes = (prefix for prefix, uri in element.nsmap.items() if prefix and uri == namespace)
+            self._attributes[key] = self._new_name(namespace, local_name, next(prefixes, "xml"), inherits=not namespace)
+        return self._attributes[key]
+
+    def _new_name(self, namespace: str, local_name: str, prefix: str | None, *, inherits: bool) -> str:
+        name = f"{prefix}_{local_name}" if prefix and not inherits else local_name
+        own_namespace = "" if inherits else namespace
+        if self._namespaces.get(name, own_namespace) != own_namespace:
+            name = unique_name(name, self._namespaces)
+        self._namespaces[name] = own_namespace
+        if namespace or name != local_name:
+            self.qualified.append(XmlField((*self._path, name), namespace, local_name, inherits))
+        return name
 
 
 def parse_events(source: ByteSource, settings: Format) -> Iterator[tuple[bool, Element, int, int]]:
@@ -74,7 +120,7 @@ def split_tag(tag: str) -> tuple[str, str]:
     return namespace[1:], name
 
 
-def element_value(element: Element) -> Any:
+def element_value(element: Element, names: FieldNames) -> Any:
     """The element's text or, if it has attributes or children, a dict of them. A repeated child becomes a list."""
     attributes = element.attrib
     if not attributes and not len(element):
@@ -84,39 +130,36 @@ def element_value(element: Element) -> Any:
     text = element.text if element.text and element.text.strip() else None
     if len(element) and (text or any(child.tail and child.tail.strip() for child in element)):
         text = _inner_markup(element)  # mixed content: text with markup such as <b>
-    fields = _child_values(element) if text is None else {TEXT_FIELD: text}
-    attribute_values = _attribute_values(element, fields) if attributes else {}
+    fields = _child_values(element, names) if text is None else {TEXT_FIELD: text}
+    attribute_values = _attribute_values(element, fields, names) if attributes else {}
     if attribute_values:
         return attribute_values | fields
     return fields if text is None and fields else text
 
 
-def _child_values(element: Element) -> dict[str, Any]:
+def _child_values(element: Element, names: FieldNames) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    parent_namespace = split_tag(element.tag)[0]
     for child in element:
-        namespace, name = split_tag(child.tag)
-        if namespace != parent_namespace and child.prefix:
-            name = f"{child.prefix}_{name}"
+        name, inner_names = names.by_tag.get(child.tag) or names.add_child(child)
+        value = element_value(child, inner_names)
         if name not in values:
-            values[name] = element_value(child)
+            values[name] = value
         elif type(values[name]) is list:
-            values[name].append(element_value(child))
+            values[name].append(value)
         else:
-            values[name] = [values[name], element_value(child)]
+            values[name] = [values[name], value]
     return values
 
 
-def _attribute_values(element: Element, other_fields: dict[str, Any]) -> dict[str, str]:
+def _attribute_values(element: Element, other_fields: dict[str, Any], names: FieldNames) -> dict[str, str]:
     values = {}
     for key, text in element.attrib.items():
         if key in _SCHEMA_ATTRIBUTES:
             continue
-        namespace, name = split_tag(key)
-        if namespace:
-            prefixes = (prefix for prefix, uri in element.nsmap.items() if prefix and uri == namespace)
-            name = f"{next(prefixes, 'xml')}_{name}"
-        values[f"{name}_attribute" if name in other_fields else name] = text
+        name = names.attribute(element, key)
+        if name in other_fields:
+            name = names.attribute(element, f"{key}_attribute")
+        values[name] = text
     return values
 
 

@@ -4,6 +4,7 @@ What Delta's types cannot express goes into each field's metadata:
 
 - `comment`: the description. `dsp.comment` is its hash, if it came from the YAML and not from another tool.
 - `dsp.header`, `dsp.label`, `dsp.tags`: the source's header, the declared label, and the tags.
+- `dsp.xml_fields`: the XML namespace of the column and of each field inside it.
 - `dsp.untyped`: the column has had no value yet. `dsp.unknown` lists such positions inside a nested type.
 """
 
@@ -14,7 +15,7 @@ from dataclasses import replace
 from typing import Any
 
 from dataset_platform.schema import types
-from dataset_platform.schema.columns import BATCH, Column, Columns
+from dataset_platform.schema.columns import BATCH, Column, Columns, parse_xml_fields
 from dataset_platform.schema.types import ColumnType
 
 _SMALL_INTEGERS = ("byte", "short")
@@ -44,6 +45,7 @@ def columns_from_schema(schema: str) -> Columns:
             declared_label=field["metadata"].get("dsp.label"),
             description=field["metadata"].get("comment"),
             tags=tuple(json.loads(field["metadata"].get("dsp.tags", "[]"))),
+            xml_fields=parse_xml_fields(json.loads(field["metadata"].get("dsp.xml_fields", "[]"))),
         )
         for field in json.loads(schema)["fields"]
         if field["name"] != BATCH
@@ -113,6 +115,7 @@ def _field_metadata(column: Column, external_comment: str | None) -> dict[str, s
         "dsp.tags": json.dumps(column.tags) if column.tags else None,
         "dsp.unknown": json.dumps(unknown_positions) if unknown_positions else None,
         "dsp.untyped": None if column.type else "yes",
+        "dsp.xml_fields": json.dumps(column.xml_fields) if column.xml_fields else None,
     }
     return {key: value for key, value in metadata.items() if value is not None}
 

@@ -46,7 +46,8 @@ def test_attributes_children_and_repeats_become_nested_columns(project, monkeypa
     }
 
 
-def test_a_child_that_first_repeats_in_a_later_file_needs_its_array_declared(project):
+def test_without_widening_a_child_that_starts_to_repeat_needs_its_array_declared(project):
+    project.declare(load={"widen": False})
     project.loads({"a.xml": '<a><r id="1"><tag>x</tag></r></a>'})
     later = {"b.xml": '<a><r id="2"><tag>y</tag><tag>z</tag></r></a>'}
     assert "columns.tag.type" in project.refuses(later)
@@ -79,7 +80,7 @@ def test_entities_are_neither_expanded_nor_fetched(project):
     [
         ('<a>\n<r id="1">\n</a>', None, ["line 3", "well-formed"]),
         ('<a><r id="1"/><r id="2"/>', None, ["well-formed"]),
-        ('<a><head n="2"/><rs><r id="1"/><r id="2"/></rs></a>', None, ["source.format.path", "such as a/rs/r"]),
+        ('<a><rs><r id="1"/><r id="2"/></rs><qs><q n="2"/></qs></a>', None, ["source.format.path", "such as a/rs/r"]),
         ('<a><r id="1"/></a>', "a/row", ["no element at", "a/r"]),
         ('<a><day n="1"/></a>', "day/r", ["no element at"]),
         ('<a><r id="é"/></a>'.encode("cp1252"), None, ["source.format.encoding"]),

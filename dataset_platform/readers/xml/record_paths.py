@@ -1,0 +1,210 @@
+"""Finds the records of an XML document, which may stand inside wrapper elements and beside a header element."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.parsed_file import KnownHeaders
+from dataset_platform.readers.xml.elements import Element, split_tag
+from dataset_platform.schema.names import column_name, loose_name
+from dataset_platform.text import quoted
+
+ElementPath = tuple[str, ...]
+"""Local names, from the outermost element inwards."""
+
+_METADATA_NAME = re.compile(
+    r"(^|_)(head|header|hdr|meta|metadata|info|footer|trailer|summary|count|status|version|generated|created|paging"
+    r"|pagination|kopf|kopfdaten|entete|cabecera|cabecalho|intestazione|testata)$"
+)
+_CONTAINER_NAME = re.compile(
+    r"(^|_)(body|channel|content|data|daten|dataset|export|entries|items|list|liste|payload|records|response|results?"
+    r"|rows|table)$"
+)
+_ID_NAMES = ("id", "no", "nr", "number")
+
+
+@dataclass
+class PathSample:
+    """Elements of a file, by their paths. The root comes first."""
+
+    counts: Counter[ElementPath] = field(default_factory=Counter)
+    children: dict[ElementPath, list[ElementPath]] = field(default_factory=lambda: defaultdict(list))
+    attributes: dict[ElementPath, set[str]] = field(default_factory=lambda: defaultdict(set))
+    with_text: set[ElementPath] = field(default_factory=set)
+
+    @property
+    def root(self) -> ElementPath:
+        return next(iter(self.counts))
+
+    def add(self, path: ElementPath, element: Element) -> None:
+        if path not in self.counts:
+            self.children[path[:-1]].append(path)
+        self.counts[path] += 1
+        if element.attrib:
+            self.attributes[path].update(element.attrib)
+
+    def field_names(self, path: ElementPath) -> set[str]:
+        """The local names of the element's children and attributes."""
+        return {child[-1] for child in self.children[path]} | {split_tag(key)[1] for key in self.attributes[path]}
+
+    def is_structured(self, path: ElementPath) -> bool:
+        return bool(self.children[path] or self.attributes[path])
+
+    def is_empty(self, path: ElementPath) -> bool:
+        return not self.children[path] and path not in self.with_text
+
+    def repeats(self, path: ElementPath) -> bool:
+        return self.counts[path] > max(1, self.counts[path[:-1]])
+
+    def holds_list(self, path: ElementPath) -> bool:
+        """Whether the element, or one inside it, looks like a record: it repeats, or is an `order` in `orders`."""
+        is_item = self.is_structured(path) and (self.repeats(path) or _is_item_of_parent(path))
+        return is_item or any(map(self.holds_list, self.children[path]))
+
+    def suggested_paths(self) -> list[str]:
+        """The elements that may be records: first those that repeat, then those nearest to the root."""
+        paths = [path for path in self.counts if self.is_structured(path) and len(path) > 1]
+        paths.sort(key=lambda path: (not self.repeats(path), len(path)))
+        return ["/".join(path) for path in paths[:6]]
+
+    def advice(self) -> str:
+        paths = " or ".join(self.suggested_paths() or self.root)
+        return f"Set source.format.path, such as {paths}, or /{self.root[0]} for one row per file."
+
+
+def find_record_path(sample: PathSample, known_headers: KnownHeaders) -> ElementPath:
+    """Go down from the root, through the wrappers, to the records. A last step of `*` stands for an empty list."""
+    path = sample.root
+    if not sample.children[path]:
+        return (*path, "*")
+    while not _is_record(sample, path, known_headers):
+        if not sample.children[path]:
+            return (*path, "*")
+        path = _child_with_records(sample, path, known_headers)
+    return path
+
+
+def skipped_elements(outside: PathSample, record_path: ElementPath, sample: PathSample) -> list[str]:
+    """The names of what stands beside the records. Rejects the file if any of it may be records too.
+
+    `outside` has the whole file's elements that are not in a record, since the sample may end before them.
+    """
+    record_fields = sample.field_names(record_path)
+    skipped = []
+    for depth in range(1, len(record_path)):
+        wrapper = record_path[:depth]
+        if outside.counts[wrapper] > 1:
+            _reject_unclear(sample)
+        if depth > 1:
+            skipped += sorted(split_tag(key)[1] for key in outside.attributes[wrapper])
+        for path in outside.children[wrapper]:
+            if path == record_path[: depth + 1] or (outside.is_empty(path) and not outside.attributes[path]):
+                continue
+            fields = outside.field_names(path)
+            is_like_record = 2 * len(fields & record_fields) > len(fields)
+            may_be_records = is_like_record or outside.holds_list(path) or (outside.repeats(path) and not record_fields)
+            is_list = outside.is_structured(path) and outside.repeats(path)
+            if is_list or (may_be_records and not _is_metadata(path)):
+                reason = f"has {quoted(path[-1])} beside {quoted(record_path[-1])}, and both may be records"
+                raise Rejected(Finding(reason, fix=sample.advice()))
+            skipped.append(path[-1])
+    return skipped
+
+
+def _is_record(sample: PathSample, path: ElementPath, known_headers: KnownHeaders) -> bool:
+    """Whether the element is a record rather than a wrapper."""
+    if sample.repeats(path):
+        return True
+    children = sample.children[path]
+    if not children:
+        return not _is_empty_list(sample, path)
+    known_here = known_headers.count(sample.field_names(path))
+    known_inside = max(_most_known_headers(sample, child, known_headers) for child in children)
+    if 2 * known_here > len(children) and known_here >= known_inside:
+        return True
+    if _is_item_of_parent(path):
+        return True
+    if known_inside > known_here and not known_headers.is_first_load:
+        return False
+    content = _content(sample, path)
+    if len(content) == 1 and _is_empty_list(sample, content[0]):
+        has_only_values_beside = len(children) > 1 and not any(sample.children[child] for child in children)
+        return has_only_values_beside and not _is_container(path)
+    if len(path) == 1:
+        is_list_of_values = len(children) == 1 and sample.repeats(children[0])
+        return not is_list_of_values and not any(map(sample.is_structured, children))
+    if _has_own_id(sample, path) or not any(map(sample.is_structured, content)):
+        return True
+    if len(children) == 1:
+        return False
+    is_wrapper = _is_container(path) or (len(content) == 1 and len(path) > 2)  # the root's child may be a lone order
+    return not (is_wrapper and any(map(sample.holds_list, content)))
+
+
+def _child_with_records(sample: PathSample, wrapper: ElementPath, known_headers: KnownHeaders) -> ElementPath:
+    """The wrapper's one child that is the records, or has them inside."""
+    children = sample.children[wrapper]
+    if len(children) == 1:
+        return children[0]
+    content = _content(sample, wrapper)
+    if _has_own_id(sample, wrapper):  # one order with its lines, or the lines of one order
+        _reject_unclear(sample)
+    candidates = [child for child in content if sample.holds_list(child)]
+    if not candidates:  # there is one record, or none
+        known = {child: _most_known_headers(sample, child, known_headers) for child in content}
+        candidates = [child for child, count in known.items() if count and count == max(known.values())]
+    if not candidates and len(content) == 1:
+        candidates = [child for child in content if sample.is_structured(child) or _is_empty_list(sample, child)]
+    if len(candidates) != 1:
+        _reject_unclear(sample)
+    return candidates[0]
+
+
+def _content(sample: PathSample, path: ElementPath) -> list[ElementPath]:
+    """The element's children without its header, trailer and the like."""
+    return [child for child in sample.children[path] if sample.repeats(child) or not _is_metadata(child)]
+
+
+def _most_known_headers(sample: PathSample, path: ElementPath, known_headers: KnownHeaders) -> int:
+    """The most of the dataset's headers that the element, or any one inside it, has as fields."""
+    inside = (_most_known_headers(sample, child, known_headers) for child in sample.children[path])
+    return max([known_headers.count(sample.field_names(path)), *inside])
+
+
+def _is_item_of_parent(path: ElementPath) -> bool:
+    """As in `orders/order`, `companies/company`, `ArrayOfOrder/Order` and `rows/row`."""
+    if len(path) < 2:
+        return False
+    parent = loose_name(path[-2])
+    name = loose_name(path[-1])
+    forms = (f"{name}s", f"{name}es", f"{name[:-1]}ies", f"{name}n", f"{name}en", f"{name}list", f"{name}liste")
+    return parent.endswith((*forms, f"of{name}"))
+
+
+def _has_own_id(sample: PathSample, path: ElementPath) -> bool:
+    """Whether it has a field such as `id` or, in an `order`, `orderId`. An export's id does not count."""
+    if len(path) == 1 and _is_container(path):
+        return False
+    own_name = loose_name(path[-1])
+    return any(loose_name(name).removeprefix(own_name) in _ID_NAMES for name in sample.field_names(path))
+
+
+def _is_empty_list(sample: PathSample, path: ElementPath) -> bool:
+    """Whether it is an empty element with a name such as `orders`, and at most attributes such as `count`."""
+    is_plural = path[-1].lower().endswith("s") or _is_container(path)
+    has_values = not all(_is_metadata((attribute,)) for attribute in sample.field_names(path))
+    return is_plural and sample.is_empty(path) and not has_values and not sample.repeats(path)
+
+
+def _is_container(path: ElementPath) -> bool:
+    return bool(_CONTAINER_NAME.search(column_name(path[-1])))
+
+
+def _is_metadata(path: ElementPath) -> bool:
+    return bool(_METADATA_NAME.search(column_name(path[-1])))
+
+
+def _reject_unclear(sample: PathSample) -> NoReturn:
+    raise Rejected(Finding("does not show which of its elements are the records", fix=sample.advice()))

@@ -1,0 +1,68 @@
+import pytest
+
+from dataset_platform.readers.xml import reader
+
+ONE = "<item><id>1</id><v>a</v></item>"
+TWO = f"{ONE}<item><id>2</id><v>b</v></item>"
+WRAPPERS = [
+    "<export><items>{}</items></export>",
+    '<export day="1"><a><b><list count="2">{}</list></b></a></export>',
+    "<export><header><id>7</id><p k='1'/><p k='2'/></header><items>{}</items><trailer><n>2</n></trailer></export>",
+    "<Export><Kopf><Absender>x</Absender></Kopf><Daten>{}</Daten></Export>",
+    "<export><count>2</count><items>{}</items></export>",
+    "<root><export><meta><by>x</by></meta><items>{}</items></export></root>",
+    "<s:Envelope xmlns:s='urn:s'><s:Header/><s:Body><Get><Result>{}</Result></Get></s:Body></s:Envelope>",
+]
+
+
+@pytest.mark.parametrize("document", WRAPPERS)
+def test_records_in_wrappers_are_found_whether_two_one_or_none(project, document):
+    for name, records in (("a", ONE), ("b", TWO), ("c", "")):
+        project.loads({f"{name}.xml": document.format(records)})
+    assert sorted(project.rows()) == [(1, "a"), (1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        "<export><header><by>x</by></header>{}</export>",
+        "<export><sender><name>x</name></sender><day>2025-01-31</day>{}</export>",
+        "<rss version='2.0'><channel><title>x</title><image><url>y</url></image>{}</channel></rss>",
+        "<response><result><ok>1</ok><page>1</page><items>{}</items></result></response>",
+    ],
+)
+def test_what_stands_beside_the_records_is_skipped_with_a_note(project, document):
+    report = project.loads({"a.xml": document.format(TWO)})
+    assert "skipped" in str(report.files[0].notes)
+    project.loads({"b.xml": document.format(ONE)})
+    assert sorted(project.rows()) == [(1, "a"), (1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "<export><orders><order><lines><line n='1'/><line n='2'/></lines></order></orders></export>",
+        "<export><order><header><by>x</by></header><lines><line n='1'/><line n='2'/></lines></order></export>",
+        "<results><result><day>1</day><line n='1'/><line n='2'/></result></results>",
+        "<rows><row><status>x</status><notes/></row></rows>",
+        "<job><status>x</status><errors/></job>",
+        "<export><order id='1'><line n='1'/><line n='2'/></order></export>",
+        "<export><order><day>1</day><who><name>x</name></who><line n='1'/><line n='2'/></order></export>",
+    ],
+)
+def test_one_record_with_a_list_inside_is_no_wrapper(project, content):
+    assert project.loads({"a.xml": content}).rows.inserted == 1
+
+
+@pytest.mark.parametrize("sample_bytes", [2**16, 2**20])
+@pytest.mark.parametrize("other", ["<special><id>3</id><v>c</v></special>", "<people><p n='1'/><p n='2'/></people>"])
+def test_other_records_are_never_skipped(project, monkeypatch, sample_bytes, other):
+    monkeypatch.setattr(reader, "SAMPLE_BYTES", sample_bytes)
+    assert "source.format.path" in project.refuses({"a.xml": f"<export>{TWO}{' ' * 200_000}{other}</export>"})
+
+
+def test_a_document_with_its_own_id_and_a_list_needs_a_path(project):
+    file = {"a.xml": f"<order><orderId>7</orderId>{TWO}</order>"}
+    assert "order/item, or /order" in project.refuses(file)
+    project.reads_as(path="/order")
+    assert project.loads(file).rows.inserted == 1
