@@ -33,7 +33,7 @@ REMAINDER_MEMBER = ".remainder"
 """The extension of the files in a remainder archive: see `internal_formats.py`."""
 MAX_PGP_LAYERS = 3
 """A file that was signed and encrypted in separate steps has two."""
-SIGNATURE_BYTES = 2**10
+START_BYTES = 2**10
 """How much of a file's start `is_pgp_message` needs."""
 _PGP_EXTENSIONS = (".pgp", ".gpg", ".asc")
 _PGP_ARMOR = rb"-----BEGIN[ ]PGP[ ](?:SIGNED[ ])?MESSAGE-----[ \t]*[\r\n]"
@@ -132,14 +132,13 @@ def byte_sources(path: Path, settings: Format, name: str | None = None, *, is_pu
     max_bytes = max(FREE_EXPANSION_BYTES, size * settings.max_expansion)
     file = ByteSource(name or path.name, lambda: path.open("rb"), size, max_bytes)
     if file.name.endswith(f"{REMAINDER_MEMBER}.zip"):
-        return _zip_members(replace(decrypted(file, settings), name=file.name), "*", settings)
-    if is_pull:
+        sources = _zip_members(decrypted(file, settings), "*", settings)
+    elif is_pull:
         return [replace(file, is_pull=True)]
-    file = decrypted(file, settings)
-    if file.suffix == ".zip":
-        sources = _zip_members(file, settings.member.lower(), settings)
+    elif (content := decrypted(file, settings)).suffix == ".zip":
+        sources = _zip_members(content, settings.member.lower(), settings)
     else:
-        sources = [_decompressed(file, settings)]
+        sources = [_decompressed(content, settings)]
     for source in sources:
         if settings.pgp and settings.pgp.signed_by and not source.is_signed:
             fix = "Ask the sender to sign it, or remove source.format.pgp.signed_by."
@@ -212,7 +211,7 @@ def _is_caused_by_file(error: BaseException) -> bool:
 def _start_of(source: ByteSource) -> bytes:
     """The first bytes, or none if they are damaged, which the reader will report."""
     with suppress(Rejected), source.open() as stream:
-        return stream.read(SIGNATURE_BYTES)
+        return stream.read(START_BYTES)
     return b""
 
 
@@ -312,7 +311,7 @@ def _zip_members(archive_source: ByteSource, pattern: str, settings: Format) -> 
 def _start_of_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
     """Like `_start_of`."""
     with suppress(Rejected), rejecting_parser_errors(_explain_unpacking_error), archive.open(entry) as stream:
-        return stream.read(SIGNATURE_BYTES)
+        return stream.read(START_BYTES)
     return b""
 
 

@@ -43,7 +43,7 @@ def test_the_manual_lists_the_format_with_its_extensions(name):
 
 
 def test_a_new_format_needs_only_a_reader_and_its_registration(project, monkeypatch):
-    def read(source, settings):
+    def read(source, settings, known_headers):
         with source.open() as stream:
             header, *values = stream.read().decode().split()
         chunk = RawChunk([pl.Series(values)], pl.int_range(2, 2 + len(values), eager=True))
@@ -57,7 +57,9 @@ def test_a_new_format_needs_only_a_reader_and_its_registration(project, monkeypa
 
 def test_the_limit_on_columns_holds_for_a_reader_that_does_not_check_it(tmp_path, monkeypatch):
     too_wide = ParsedFile([f"c{number}" for number in range(MAX_COLUMNS + 1)], lambda: iter(()))
-    monkeypatch.setitem(sys.modules, "words_reader", SimpleNamespace(read=lambda source, settings: too_wide))
+    monkeypatch.setitem(
+        sys.modules, "words_reader", SimpleNamespace(read=lambda source, settings, known_headers: too_wide)
+    )
     monkeypatch.setitem(FILE_FORMATS, "words", FileFormat("words_reader", (".words",)))
     path = tmp_path / "a.words"
     path.touch()

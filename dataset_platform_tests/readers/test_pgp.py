@@ -12,10 +12,12 @@ import psutil
 import pytest
 
 from dataset_platform.readers import byte_source
+from dataset_platform.sources.files import watched_folder
 from dataset_platform.storage.scratch import scratch_root
 from dataset_platform.store.ledger.fingerprints import config_fingerprint
 from dataset_platform_tests.projects import holds, lacking
 from dataset_platform_tests.readers.test_compression import parquet, zipped
+from dataset_platform_tests.server.clients import client_of, new_key, upload
 from dataset_platform_tests.workbooks import workbook
 
 PASSPHRASE = "grüne Wiese 42"
@@ -220,6 +222,7 @@ def test_a_file_without_the_partners_signature_is_refused(verifying, gpg):
         return verifying.refuses({"a.csv": content})
 
     assert "has no PGP signature" in refusal(CSV)
+    assert "has no PGP signature" in verifying.refuses({"a.remainder.zip": zipped(**{"a.csv": CSV})})
     assert "has no PGP signature" in refusal(gpg(*TO_US, data=CSV))
     for signer in ("stranger@test", "ours@test"):
         assert "not among the signers" in refusal(gpg(*TO_US, "--sign", "--local-user", signer, data=CSV))
@@ -228,10 +231,26 @@ def test_a_file_without_the_partners_signature_is_refused(verifying, gpg):
     assert "changed" in refusal(gpg(*SIGNED, "-z0", data=CSV) + gpg("--store", "-z0", data=CSV))
 
 
-def test_a_reload_does_not_verify_again(keyed, gpg):
+def test_erasure_and_reload_do_not_verify_again(keyed, gpg):
     keyed.loads({"a.csv.gpg": gpg(*TO_US, data=CSV)})
     keyed.reads_as(pgp={"private_key_file": gpg.key_file("ours"), "signed_by": gpg.public_key_file("partner")})
+    keyed.dsp("erase", "d", "--where", "email = 'ann@example.com'", "--yes")
     keyed.dsp("reload", "d", "--yes")
+    assert keyed.rows("id", "email") == ROWS[1:]
+
+
+def test_an_upload_is_decrypted(keyed, gpg):
+    client = client_of(keyed, new_key(keyed, "upload"))
+    for route in ("preview", "uploads"):
+        assert upload(client, {"a.csv.asc": gpg(*TO_US, "--armor", data=CSV).decode()}, route).is_success
+    assert keyed.rows("id", "email") == ROWS
+
+
+def test_a_preview_downloads_all_of_a_connections_encrypted_file(project, gpg, monkeypatch):
+    monkeypatch.setattr(watched_folder, "SAMPLE_BYTES", 150)
+    project.write("inbox/a.csv", gpg(*TO_US, "--armor", data=CSV))
+    project.declare(source={"connection": "inbox", "format": {"pgp": {"private_key_file": gpg.key_file("ours")}}})
+    assert [file.status for file in project.dataset.preview().files] == ["loaded"]
 
 
 def test_no_keyring_agent_or_plaintext_is_left(keyed, gpg, tmp_path, monkeypatch):
@@ -272,7 +291,7 @@ def test_an_erasure_stays_open_until_it_has_the_key(keyed, gpg):
     erase = ("erase", "d", "--where", "email = 'ann@example.com'", "--yes")
     for settings in ({}, {"pgp": {"private_key_file": "missing.key"}}):
         keyed.reads_as(**settings)
-        assert "original of batch 1" in keyed.dsp(*erase, status=1)
+        assert "a PGP file that needs its key" in keyed.dsp(*erase, status=1)
     keyed.reads_as(pgp={"private_key_file": gpg.key_file("ours")})
     keyed.dsp(*erase)
     assert not holds(gpg("--decrypt", data=originals(keyed)[0]), "ann@example.com")

@@ -19,7 +19,7 @@ from dataset_platform.lifecycle.erasure.raw_text import parsed_file_cells, searc
 from dataset_platform.lifecycle.erasure.text_search import TextVerdict
 from dataset_platform.lifecycle.replay import original_of
 from dataset_platform.loading.prepared_keys import stored_preparation_steps
-from dataset_platform.readers.byte_source import encrypt_remainder
+from dataset_platform.readers.byte_source import START_BYTES, encrypt_remainder, is_pgp_message
 from dataset_platform.readers.internal_formats import write_remainder_archive
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX, report_path
@@ -102,7 +102,8 @@ class CopyScrubber:
             self._replace_by_remainder(path, tables)
         elif verdict is TextVerdict.UNSEARCHABLE:
             in_lake = path.relative_to(self._table.folder.parent)
-            self.unreadable_files.append(f"the kept original of batch {entries[0].batch} ({in_lake} in the lake)")
+            name = f"the kept original of batch {entries[0].batch} ({in_lake} in the lake)"
+            self.unreadable_files.append(name + _encryption_hint(file.path))
         elif verdict is TextVerdict.ABSENT and tables and not is_remainder:
             self._clean_digests.add(entries[0].sha256)
         return verdict is TextVerdict.FOUND
@@ -122,7 +123,7 @@ class CopyScrubber:
             file = LocalFile(path)
             verdict = self.search_dropzone_file(file)
             if verdict is TextVerdict.UNSEARCHABLE:
-                self.unreadable_files.append(f"{path.parent.name}/{file.name}")
+                self.unreadable_files.append(f"{path.parent.name}/{file.name}{_encryption_hint(path)}")
             elif verdict is TextVerdict.FOUND:
                 count += 1
                 if not self.context.is_dry_run:
@@ -233,6 +234,13 @@ class CopyScrubber:
     def _search_text(self, file: SourceFile | PulledRows, settings: Format | None = None) -> TextVerdict:
         settings = settings or self.context.dataset.config.source.format
         return search_file_text(self._matcher.text_search, file.path, file.name, settings)
+
+
+def _encryption_hint(path: Path) -> str:
+    """What to add to the name of a file that could not be searched."""
+    with path.open("rb") as stream:
+        is_encrypted = is_pgp_message(stream.read(START_BYTES))
+    return ", a PGP file that needs its key and passphrase in source.format.pgp" if is_encrypted else ""
 
 
 def archived_files(dataset: DatasetSpec) -> list[Path]:

@@ -30,7 +30,7 @@ from dataset_platform.lifecycle.erasure.text_search import TextSearch, TextVerdi
 from dataset_platform.readers import formats
 from dataset_platform.readers.byte_source import (
     FREE_EXPANSION_BYTES,
-    SIGNATURE_BYTES,
+    START_BYTES,
     ByteSource,
     decrypted,
     is_pgp_message,
@@ -144,7 +144,7 @@ class _TextExtractor:
         if depth > MAX_NESTING:
             return False
         with path.open("rb") as stream:
-            start = stream.read(SIGNATURE_BYTES)
+            start = stream.read(START_BYTES)
             stream.seek(0)
             if is_pgp_message(start, name):
                 return (yield from self._decrypted(path, name, depth))
