@@ -6,7 +6,7 @@ To add a format, write one module with `read(source, settings, known_headers) ->
 `FILE_FORMATS` in `config/file_formats.py`. `fixed_width.py` is a short example for text, and `parquet.py` for typed
 values.
 
-`formats.py` picks the reader. Readers share `byte_source.py` (compression and archives), `text_file.py` (decoding),
-`layout/` (titles, headers and footers), `records.py` (JSON and XML records as columns) and `arrow_types.py` (Arrow
-batches as Polars frames).
+`formats.py` picks the reader. Readers share `byte_source.py` (compression, archives and, through `pgp.py`,
+encryption), `text_file.py` (decoding), `layout/` (titles, headers and footers), `records.py` (JSON and XML records as
+columns) and `arrow_types.py` (Arrow batches as Polars frames).
 """

@@ -213,7 +213,7 @@ def preview_sample(file: RemoteFile, settings: Format) -> SourceFile:
     line_ends_with_newline_byte = "\n".encode(settings.encoding).endswith(b"\n")
     can_truncate = has_lines and settings.type in (None, "csv", "fixed_width") and line_ends_with_newline_byte
     try:
-        if can_truncate and file.size > SAMPLE_BYTES:
+        if can_truncate and file.size > SAMPLE_BYTES and not settings.pgp:  # a PGP message is checked as a whole
             path = file.download(SAMPLE_BYTES)
             lines = _complete_lines(path.read_bytes(), settings.quote.encode() if is_delimited else b"")
             if b"\n" in lines:  # more than a header
