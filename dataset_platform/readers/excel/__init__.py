@@ -1,1 +1,5 @@
-"""Excel and OpenDocument workbooks. `reader.py` chooses the sheet, and `sheets.py` reads its cells."""
+"""Excel and OpenDocument workbooks.
+
+`reader.py` chooses the sheet, `workbook.py` reads its cells as text, and `sheets.py` finds the table in them.
+`xlsx.py`, `xls.py` and `ods.py` add what the workbook library does not tell about each format.
+"""

@@ -1,105 +1,110 @@
 """Opens an Excel or OpenDocument workbook, and chooses the sheet to read."""
 
 import io
+import re
 import zipfile
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import IO
-
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from dataclasses import dataclass, replace
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import ByteSource, rejecting_parser_errors
-from dataset_platform.readers.excel.sheets import NOT_A_WORKBOOK, explain_workbook_error, read_sheet
-from dataset_platform.readers.excel.xlsx_checks import check_negative_cells, scan_cells
+from dataset_platform.readers.excel.sheets import read_sheet, without_blank_rows
+from dataset_platform.readers.excel.workbook import Cells, Workbook, explain_workbook_error
+from dataset_platform.readers.excel.xlsx import XlsxWorkbook
 from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, ParsedFile
 from dataset_platform.text import quoted
 
 MAX_WORKBOOK_BYTES = 2_000_000_000
 """Decompressed. A sheet is read into memory whole."""
+_SAMPLE_ROWS = 200
+"""The rows by which a sheet is judged."""
+_COVER_NAME = re.compile(
+    r"(?i)[\W\d_]*(cover( ?(sheet|page))?|(table of )?contents?|toc|index|read ?me|about|info(rmation)?|intro(duction)?"
+    r"|instructions?|notes?|meta ?data|title( page)?|disclaimer|deckblatt|titel(blatt|seite)?|inhalt(sverzeichnis)?"
+    r"|hinweise|sommaire|lisez.?moi|page de garde|portada|[ií]ndice|l[eé]eme|copertina|capa|inhoud|voorblad"
+    r"|toelichting|目次|表紙|目录|封面)[\W\d_]*"
+)
+
+
+@dataclass(frozen=True)
+class _SheetSample:
+    """The start of a sheet that has data."""
+
+    name: str
+    rows: list[list[str]]
+    """The text of the cells that are not empty."""
+    typed_rows: int
+    """The most numbers, dates and booleans in one column."""
+
+    @property
+    def is_table(self) -> bool:
+        return sum(len(row) > 1 for row in self.rows) > 1
+
+    @property
+    def cell_count(self) -> int:
+        return sum(map(len, self.rows))
+
+    @property
+    def has_records(self) -> bool:
+        """Whether a column is mostly numbers or dates, as no column of notes or of labelled settings is."""
+        return 2 * self.typed_rows >= len(self.rows)
 
 
 def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
-    with _open_workbook(source) as (workbook, stream), ThreadPoolExecutor(1) as executor:
-        archive = _copy_as_zip(stream)
-        # The XML of the likely sheet is scanned while the library parses it.
-        if settings.sheet is None:
-            likely_name = next(_visible_sheet_names(workbook), None)
-        else:
-            likely_name = _resolve_sheet_name(workbook, settings.sheet)
-        scan = executor.submit(scan_cells, archive, likely_name) if archive and likely_name else None
-        sheet, other_names = _choose_sheet(workbook, settings.sheet)
-        if sheet is None:
-            return EMPTY_FILE
-        try:
-            if archive:
-                negative = scan.result() if scan and sheet.name == likely_name else scan_cells(archive, sheet.name)
-                check_negative_cells(sheet, negative)
-            parsed_file = read_sheet(sheet, settings, known_headers)
-        except Rejected as rejection:
-            raise Rejected(replace(finding, unit=finding.unit or "row") for finding in rejection.findings) from None
+    workbook = _open_workbook(source)
+    other_names = []
+    if settings.sheet is not None:
+        name = _resolve_sheet_name(workbook, settings.sheet)
+    elif len(workbook.visible_sheet_names) == 1:
+        name = workbook.visible_sheet_names[0]
+    elif samples := _sample_sheets(workbook):
+        name = _choose_sheet(samples, known_headers).name
+        other_names = [sample.name for sample in samples if sample.name != name]
+    else:
+        return EMPTY_FILE
+    try:
+        parsed_file = read_sheet(workbook.read(name), settings, known_headers)
+    except Rejected as rejection:
+        raise Rejected(replace(finding, unit=finding.unit or "row") for finding in rejection.findings) from None
     notes = list(parsed_file.notes)
     if other_names:
         others = ", ".join(map(quoted, other_names))
-        reason = f"only the sheet {quoted(sheet.name)} was read; there is also data in {others}"
+        reason = f"only the sheet {quoted(name)} was read; there is also data in {others}"
         notes.append(Finding(reason, fix="To choose one, set source.format.sheet."))
-    return replace(parsed_file, dialect={"sheet": sheet.name, **parsed_file.dialect}, notes=notes)
+    return replace(parsed_file, dialect={"sheet": name, **parsed_file.dialect}, notes=notes)
 
 
 def sheets_with_data(source: ByteSource) -> list[str]:
     """The names of the visible sheets that are not empty."""
-    with _open_workbook(source) as (workbook, _):
-        return [sheet.name for sheet in _visible_sheets_with_data(workbook)]
+    return [sample.name for sample in _sample_sheets(_open_workbook(source))]
 
 
-@contextmanager
-def _open_workbook(source: ByteSource) -> Iterator[tuple[CalamineWorkbook, IO[bytes]]]:
+def _open_workbook(source: ByteSource) -> Workbook:
     with source.seekable() as stream:
-        size = stream.seek(0, io.SEEK_END)
-        with rejecting_parser_errors(explain_workbook_error):
-            if zipfile.is_zipfile(stream):
-                size = sum(entry.file_size for entry in zipfile.ZipFile(stream).infolist())
-        source.check_expansion(size)
-        if size > MAX_WORKBOOK_BYTES:
-            raise Rejected(Finding(f"unpacks to more than {MAX_WORKBOOK_BYTES:,} bytes", fix="Save it as CSV."))
+        _check_size(source, stream.seek(0, io.SEEK_END))
         stream.seek(0)
-        with rejecting_parser_errors(explain_workbook_error):
-            workbook = CalamineWorkbook.from_filelike(stream)
-        with workbook:
-            if not workbook.sheet_names:  # the library reads a damaged list of sheets as an empty one
-                raise Rejected(NOT_A_WORKBOOK)
-            yield workbook, stream
+        data = stream.read()
+    if not data.startswith(b"PK"):
+        from dataset_platform.readers.excel.xls import XlsWorkbook  # it imports xlrd
+
+        return XlsWorkbook(data)
+    with rejecting_parser_errors(explain_workbook_error):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+    _check_size(source, sum(entry.file_size for entry in archive.infolist()))
+    if "content.xml" in archive.namelist():
+        from dataset_platform.readers.excel.ods import OdsWorkbook  # it imports lxml
+
+        return OdsWorkbook(archive)
+    return Workbook(data) if "xl/workbook.bin" in archive.namelist() else XlsxWorkbook(archive)
 
 
-def _copy_as_zip(stream: IO[bytes]) -> zipfile.ZipFile | None:
-    """None for xls. It is a copy, so that two threads never share a position in the file."""
-    if not zipfile.is_zipfile(stream):
-        return None
-    stream.seek(0)
-    return zipfile.ZipFile(io.BytesIO(stream.read()))
+def _check_size(source: ByteSource, size: int) -> None:
+    source.check_expansion(size)
+    if size > MAX_WORKBOOK_BYTES:
+        raise Rejected(Finding(f"unpacks to more than {MAX_WORKBOOK_BYTES:,} bytes", fix="Save it as CSV."))
 
 
-def _choose_sheet(workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet | None, list[str]]:
-    """The sheet to read and, if none was asked for, the names of the others that hold data."""
-    if wanted is not None:
-        name = _resolve_sheet_name(workbook, wanted)
-        if name is None:
-            fix = f"Set source.format.sheet to one of {', '.join(map(quoted, workbook.sheet_names))}."
-            raise Rejected(Finding(f"has no sheet {quoted(wanted)}", fix=fix))
-        return _load_sheet(workbook, name), []
-    sheets = _visible_sheets_with_data(workbook)
-    first = next(sheets, None)
-    is_table_by_name = {sheet.name: _is_table(sheet) for sheet in sheets}
-    if first and not _is_table(first) and any(is_table_by_name.values()):
-        fix = f"Set source.format.sheet: {' or '.join(map(quoted, [*is_table_by_name, first.name]))}."
-        raise Rejected(Finding(f"its first sheet, {quoted(first.name)}, may be only a cover", fix=fix))
-    return first, list(is_table_by_name)
-
-
-def _resolve_sheet_name(workbook: CalamineWorkbook, wanted: str) -> str | None:
+def _resolve_sheet_name(workbook: Workbook, wanted: str) -> str:
     """Match exactly, then ignoring case and surrounding spaces, then as a number from 1."""
     names = workbook.sheet_names
     if wanted in names:
@@ -109,24 +114,60 @@ def _resolve_sheet_name(workbook: CalamineWorkbook, wanted: str) -> str | None:
             return name
     if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
-    return None
+    fix = f"Set source.format.sheet to one of {', '.join(map(quoted, names))}."
+    raise Rejected(Finding(f"has no sheet {quoted(wanted)}", fix=fix))
 
 
-def _visible_sheet_names(workbook: CalamineWorkbook) -> Iterator[str]:
-    for metadata in workbook.sheets_metadata:
-        if metadata.typ == SheetTypeEnum.WorkSheet and metadata.visible == SheetVisibleEnum.Visible:
-            yield metadata.name
+def _sample_sheets(workbook: Workbook) -> list[_SheetSample]:
+    samples = [_as_sample(name, without_blank_rows(cells)) for name, cells in workbook.sample(_SAMPLE_ROWS).items()]
+    return [sample for sample in samples if sample.rows]
 
 
-def _visible_sheets_with_data(workbook: CalamineWorkbook) -> Iterator[CalamineSheet]:
-    sheets = (_load_sheet(workbook, name) for name in _visible_sheet_names(workbook))
-    return (sheet for sheet in sheets if sheet.start is not None)
+def _as_sample(name: str, cells: Cells) -> _SheetSample:
+    rows = [[text.strip() for text in row if text and text.strip()] for row in zip(*cells.texts.values(), strict=True)]
+    return _SheetSample(name, rows, max((int(is_native.sum()) for is_native in cells.native.values()), default=0))
 
 
-def _load_sheet(workbook: CalamineWorkbook, name: str) -> CalamineSheet:
-    with rejecting_parser_errors(explain_workbook_error):
-        return workbook.get_sheet_by_name(name, load_merged_cells=False)
+def _choose_sheet(sheets: list[_SheetSample], known_headers: KnownHeaders) -> _SheetSample:
+    """The first sheet, unless the dataset's headers are in another one, or the first is only a cover."""
+    first = sheets[0]
+    if len(sheets) == 1:
+        return first
+    counts = {sheet.name: max(map(known_headers.count, sheet.rows)) for sheet in sheets}
+    most = max(counts.values())
+    if most > 1 or (most and not known_headers.is_first_load):
+        # A sheet with over half as many is the same table after a change of columns.
+        matches = [sheet for sheet in sheets if 2 * counts[sheet.name] > most]
+        if matches[0] is first and not known_headers.is_first_load:
+            return first
+        if len(matches) == 1 and (matches[0] is first or most > 1):
+            return matches[0]
+    tables = [sheet for sheet in sheets[1:] if sheet.is_table and not _is_cover(sheet, sheets)]
+    if _is_cover(first, sheets) and len(tables) == 1 and not first.has_records:
+        return tables[0]
+    if tables and (_is_cover(first, sheets) or _may_be_cover(first, tables)):
+        fix = f"Set source.format.sheet: {' or '.join(quoted(sheet.name) for sheet in [*tables, first])}."
+        raise Rejected(Finding(f"its first sheet, {quoted(first.name)}, may be only a cover", fix=fix))
+    return first
 
 
-def _is_table(sheet: CalamineSheet) -> bool:
-    return sheet.height > 1 and sheet.width > 1
+def _is_cover(sheet: _SheetSample, sheets: list[_SheetSample]) -> bool:
+    """Whether the sheet has the name of a cover or of notes, or is a table of contents."""
+    if len(sheet.rows) > _SAMPLE_ROWS // 2:
+        return False
+    if _COVER_NAME.fullmatch(sheet.name):
+        return True
+    # A table of contents names each sheet once, below its first row. A table's header or values may name one too.
+    texts = [text.casefold() for row in sheet.rows[1:] for text in row]
+    other_names = [other.name.strip().casefold() for other in sheets if other is not sheet]
+    listed = sum(texts.count(name) == 1 for name in other_names if not name.isdecimal())
+    table_rows = sum(len(row) > 1 for row in sheet.rows)
+    return 2 * listed > len(other_names) and table_rows <= 2 * listed + 2
+
+
+def _may_be_cover(sheet: _SheetSample, tables: list[_SheetSample]) -> bool:
+    """Whether the sheet is no table, or is a little text before a much larger table."""
+    if not sheet.is_table:
+        return True
+    is_small = any(table.cell_count > 2 * sheet.cell_count for table in tables)
+    return is_small and not sheet.has_records

@@ -1,11 +1,15 @@
 import io
+import random
+import struct
 import zipfile
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
 import pytest
+import xlwt
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
+from dataset_platform.readers.excel import xlsx as xlsx_reader
 from dataset_platform_tests.workbooks import workbook
 
 
@@ -124,19 +128,17 @@ def test_what_cannot_be_read_is_rejected(project):
     )
     assert "is not a workbook" in project.refuses({"a.xls": "<html><table></table></html>"})
     assert "is not a workbook" in project.refuses({"a.xlsx": xlsx([["id"]])["a.xlsx"][:-100]})
-    assert "100,000,000 cells" in project.refuses(xlsx([["id"]], lambda book: book["Data"].cell(1_048_576, 16_384, 1)))
     assert "only a cover" in project.refuses({"a.xlsx": workbook(Cover=[["Made by ERP"]], Data=[["a", "b"], [1, 2]])})
     assert "cell B2 is a negative date" in project.refuses(xlsx([["id", "born"], [1, date(1890, 5, 1)]]))
     project.reads_as(sheet="Dta")
     assert 'one of "Data"' in project.refuses(xlsx([["id"]]))
 
 
-def test_an_open_document_sheet_reads_alike(project):
-    cell = '<table:table-cell office:value-type="{}" {}><text:p>{}</text:p></table:table-cell>'.format
-    rows = [cell("string", "", "n") + cell("string", "", "day")]
-    rows += [cell("float", 'office:value="1.5"', "1,5") + cell("date", 'office:date-value="2025-03-04"', "04/03/25")]
+def ods(*rows):
+    """Each row is the XML of its cells, or a number of empty rows."""
     spaces = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
-    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    empty = '<table:table-row table:number-rows-repeated="{}"><table:table-cell/></table:table-row>'.format
+    table = "".join(empty(row) if isinstance(row, int) else f"<table:table-row>{row}</table:table-row>" for row in rows)
     with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest/>")
@@ -145,8 +147,182 @@ def test_an_open_document_sheet_reads_alike(project):
             f'<office:document-content {spaces}><office:body><office:spreadsheet><table:table table:name="S">'
             f"{table}</table:table></office:spreadsheet></office:body></office:document-content>",
         )
-    project.loads({"a.ods": saved.getvalue()})
+    return {"a.ods": saved.getvalue()}
+
+
+ods_cell = '<table:table-cell office:value-type="{}" {}><text:p>{}</text:p></table:table-cell>'.format
+ODS_HEADER = ods_cell("string", "", "n") + ods_cell("string", "", "day")
+ODS_DAY = ods_cell("date", 'office:date-value="2025-03-04"', "04/03/25")
+
+
+def xls(rows, number_format="General", stray_cell=None):
+    """The format is that of the second column."""
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("Data")
+    for row, (first, second) in enumerate(rows):
+        sheet.write(row, 0, first)
+        sheet.write(row, 1, second, xlwt.easyxf(num_format_str=number_format))
+    if stray_cell:
+        sheet.write(*stray_cell, "x")
+    book.save(saved := io.BytesIO())
+    return {"a.xls": saved.getvalue()}
+
+
+def formatted_xlsx(rows, number_format):
+    """The format is that of the second column."""
+
+    def prepare(book):
+        for cell in book["Data"]["B"]:
+            cell.number_format = number_format
+
+    return xlsx(rows, prepare)
+
+
+def test_an_open_document_sheet_reads_alike(project):
+    project.loads(ods(ODS_HEADER, ods_cell("float", 'office:value="1.5"', "1,5") + ODS_DAY, 1_000_000))
     assert project.rows() == [(1.5, date(2025, 3, 4))]
+
+
+@pytest.mark.parametrize("save", [formatted_xlsx, xls])
+@pytest.mark.parametrize(
+    ("number_format", "values"),
+    [
+        ("00000", ["00420", "75001"]),
+        (r"000\-000;@", ["000420", "075001"]),
+        ('0#" "##" "##', ["000420", "075001"]),
+        ("000", [420, 75001]),
+        ("#,##0", [420, 75001]),
+        ("0000.00", [420, 75001]),
+        ("00%", [420, 75001]),
+    ],
+)
+def test_a_code_keeps_the_leading_zeros_that_the_sheet_shows(project, save, number_format, values):
+    project.loads(save([["name", "zip"], ["a", 420], ["b", 75001]], number_format))
+    assert project.column("zip") == values
+
+
+def test_an_open_document_code_keeps_its_leading_zeros(project):
+    project.loads(ods(ODS_HEADER, 2, ods_cell("float", 'office:value="420"', "00420") + ODS_DAY))
+    assert project.column("n") == ["00420"]
+
+
+@pytest.mark.parametrize("columns", [{}, {"zip": {"type": "integer"}}, {"zip": {"type": "decimal"}}])
+def test_a_column_of_numbers_takes_cells_that_are_shown_with_leading_zeros(project, columns):
+    project.declare(columns=columns)
+    project.loads(xlsx([["name", "zip"], ["a", 7]]))
+    project.loads(formatted_xlsx([["name", "zip"], ["b", 420]], "00000"))
+    assert sorted(project.column("zip")) == [7, 420]
+
+
+@pytest.mark.parametrize("save", [formatted_xlsx, xls])
+def test_a_percentage_is_its_fraction(project, save):
+    project.loads(save([["name", "rate"], ["a", 0.12]], "0%"))
+    assert project.column("rate") == [0.12]
+
+
+@pytest.mark.parametrize("save", [formatted_xlsx, xls])
+@pytest.mark.parametrize(("number_format", "value"), [("h:mm", -0.25), ("yyyy-mm-dd", -3000), ("m/d/yy h:mm", -1.5)])
+def test_a_negative_date_or_time_is_not_a_time_of_day(project, save, number_format, value):
+    assert "cell B3 is a negative date" in project.refuses(save([["n", "at"], [1, 0.5], [2, value]], number_format))
+
+
+@pytest.mark.parametrize("save", [formatted_xlsx, xls])
+def test_a_duration_may_be_negative(project, save):
+    project.loads(save([["n", "overtime"], [1, 0.5], [2, -0.25]], "[h]:mm"))
+    assert project.column("overtime") == ["12:00:00", "-06:00:00"]
+
+
+@pytest.mark.parametrize("corner", [(1_048_576, 16_384), (1_000_000, 90)])
+def test_a_stray_far_cell_costs_no_memory(project, monkeypatch, corner):
+    areas = []
+    read_cells = xlsx_reader.read_cells
+
+    def measured(library, name):
+        sheet = library.get_sheet_by_name(name, load_merged_cells=False)
+        areas.append(sheet.height * sheet.width)
+        return read_cells(library, name)
+
+    monkeypatch.setattr(xlsx_reader, "read_cells", measured)
+    project.loads(xlsx([["id", "n"], [1, 2]], lambda book: book["Data"].cell(*corner, " ")))
+    assert (project.rows(), areas) == ([(1, 2)], [9])
+
+
+def test_a_stray_far_cell_in_other_formats_is_rejected(project):
+    assert "stray cells" in project.refuses(xls([["id", "n"], [1, 2]], stray_cell=(65_000, 250)))
+    far_cell = '<table:table-cell table:number-columns-repeated="90"/>' + ODS_DAY
+    assert "stray cells" in project.refuses(ods(ODS_HEADER, 1_000_000, far_cell))
+
+
+def test_a_sheet_reads_the_same_in_blocks(monkeypatch):
+    choice = random.Random(1).choice
+    values = [None, None, 1, -2.5, "x", True, date(2025, 3, 4)]
+    files = xlsx([[choice(values) for _ in range(choice([0, 3, 3, 40]))] for _ in range(400)])
+
+    def read():
+        cells = xlsx_reader.XlsxWorkbook(zipfile.ZipFile(io.BytesIO(files["a.xlsx"]))).read("Data")
+        return {
+            (row, column): (text, is_native)
+            for column in cells.texts
+            for row, text, is_native in zip(cells.rows, cells.texts[column], cells.native[column], strict=True)
+            if text
+        }
+
+    whole = read()
+    monkeypatch.setattr(xlsx_reader, "BLOCK_BYTES", 1)
+    assert read() == whole
+    monkeypatch.setattr(xlsx_reader, "_may_be_sparse", lambda _: True)
+    assert read() == whole
+
+
+def test_a_zip_entry_may_have_two_times(project):
+    data = bytearray(xlsx([["id"], [1]])["a.xlsx"])
+    for entry in zipfile.ZipFile(io.BytesIO(data)).infolist():
+        struct.pack_into("<HH", data, entry.header_offset + 10, 0x1234, 0x4321)
+    project.loads({"a.xlsx": bytes(data)})
+    assert project.rows() == [(1,)]
+
+
+PRICES = [["month", "price"], *([month, 70 + month % 5] for month in range(1, 13))]
+
+
+@pytest.mark.parametrize(
+    "cover",
+    [
+        {"Deckblatt": [["Preisindex"], ["Stand", date(2025, 3, 4)], ["Quelle", "Amt"]]},
+        {"Start": [["Sheet", "Description"], ["Data", "Monthly prices"]]},
+        {"Contents": [["Sheet", "Description"], ["Data", "Prices"]], "Notes": [["No", "Note"], ["a", "Provisional"]]},
+    ],
+)
+def test_a_cover_before_the_only_table_is_skipped(project, cover):
+    report = project.loads({"a.xlsx": workbook(**cover, Data=PRICES)})
+    assert len(project.rows()) == 12
+    assert 'only the sheet "Data" was read' in report.files[0].notes[0].message
+
+
+@pytest.mark.parametrize(
+    "sheets",
+    [
+        {"Sheet1": [["Report", "Prices"], ["Made by", "Ann"], ["Year", 2025]]},
+        {"Contents": [["Table", "Title"], ["1", "Prices"], ["2", "Rents"]], "Rents": PRICES},
+    ],
+)
+def test_a_possible_cover_is_rejected_until_the_sheet_is_set(project, sheets):
+    files = {"a.xlsx": workbook(**sheets, Data=PRICES)}
+    assert "source.format.sheet" in project.refuses(files)
+    project.reads_as(sheet="Data")
+    project.loads(files)
+    assert len(project.rows()) == 12
+
+
+def test_a_small_table_before_a_large_one_is_not_a_cover(project):
+    project.loads({"a.xlsx": workbook(Orders=[["id", "item"], [1, "nut"], [2, "bolt"]], Prices=PRICES)})
+    assert project.rows() == [(1, "nut"), (2, "bolt")]
+
+
+def test_a_later_load_finds_its_sheet_by_the_headers(project):
+    project.loads(xlsx(PRICES[:3]))
+    project.loads({"b.xlsx": workbook(Pivot=[["year", "mean"], [2025, 72]], Data=[PRICES[0], *PRICES[3:]])})
+    assert (list(project.types()), len(project.rows())) == (["month", "price"], 12)
 
 
 def test_the_command_reports_a_damaged_workbook(project):

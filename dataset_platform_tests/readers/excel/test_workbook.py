@@ -5,8 +5,7 @@ from datetime import date, datetime
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dataset_platform.config.models.source import Format
-from dataset_platform.readers.excel import sheets
+from dataset_platform.readers.excel import workbook
 
 WITHOUT_EXPONENT = st.floats(1e-4, 1e15) | st.floats(-1e15, -1e-4)
 EVERY_MAGNITUDE = [(1 + step / 70) * 10.0**exponent for step in range(630) for exponent in range(-4, 15)]
@@ -27,7 +26,8 @@ EVERY_MAGNITUDE = [(1 + step / 70) * 10.0**exponent for step in range(630) for e
 @example([1.5, float("nan")])
 @example([1.5, True])
 @example([1.5, "x"])
+@example(["x", *[1.5] * 500])
 def test_a_column_has_the_text_of_its_cells(cells):
-    chunk = sheets.rows_as_chunk([(number, [cell]) for number, cell in enumerate(cells)], Format())
-    assert list(chunk.columns[0]) == [sheets.cell_text(cell) for cell in cells]
-    assert list(chunk.native[0]) == [cell is not None and cell != "x" for cell in cells]
+    text, native = workbook.column_text(cells)
+    assert list(text) == [workbook.cell_text(cell) for cell in cells]
+    assert list(native) == [cell is not None and cell != "x" for cell in cells]

@@ -1,0 +1,272 @@
+"""Reads an xlsx sheet in blocks of rows, and finds in its XML what the workbook library does not tell.
+
+The library parses a sheet in one call, into a grid from corner to corner. So each block is handed to it as a workbook
+of its own: blocks are parsed in parallel, and a stray far cell costs no memory.
+
+The library would read a formula that was never calculated as empty or 0, a negative date as a time of day, and a code
+that is shown with leading zeros as a plain number.
+"""
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from xml.etree import ElementTree
+
+import polars as pl
+from python_calamine import CalamineWorkbook
+
+from dataset_platform.concurrency import prefetch_map
+from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.byte_source import rejecting_parser_errors
+from dataset_platform.readers.excel.workbook import (
+    MAX_EMPTY_CELLS,
+    NOT_A_WORKBOOK,
+    TOO_SPARSE,
+    Cells,
+    Workbook,
+    check_negative_cells,
+    column_letters,
+    concat,
+    explain_workbook_error,
+    open_with_library,
+    padded_width,
+    read_cells,
+    with_leading_zeros,
+    zipped,
+)
+
+BLOCK_BYTES = 4_000_000
+_SAMPLE_BYTES = 200_000
+_SHEET_DATA = re.compile(rb"<(\w+:|)sheetData\s*>")
+_VALUE = re.compile(rb"[<:](?:v|is)[ >]")
+_CELL_TAG = re.compile(rb"<(?:\w+:)?c[\s/>]")
+_REFERENCE = re.compile(rb"""(<(?:\w+:)?c\s(?:[^<>]*?\s)?r=["'])([A-Z]{1,3})(\d{1,10})""")
+"""The start of a cell. Its groups are the text before the reference, the column's letters and the row."""
+_FORMULA_CELL = re.compile(
+    rb"<(?:\w+:)?c ([^<>]*)>\s*<(?:\w+:)?f\b(?:[^<>]*/>|[^<]*</[\w:]+>)\s*(?:<(?:\w+:)?v>([^<]*))?"
+)
+"""Its groups are the cell's attributes and its saved result."""
+_FORMULA_TAG = re.compile(rb"f(?<=[<:]f)[ >/]")  # a search that starts with a fixed byte is many times faster
+_NEGATIVE_VALUE = re.compile(rb"-(?<=<v>-)")
+_NEGATIVE_CELL = re.compile(
+    rb'<c r="([A-Z]{1,3})(\d{1,10})" s="\d+"(?: t="n")?>(?:<f[^<]*</f>|<f[^<]*/>)?<v>-(?![0.]*<|[\d.]*[Ee]-[1-9]\d)'
+)
+"""A negative number with a style, other than rounding noise. Its groups are the column's letters and the row."""
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Consecutive rows of a sheet."""
+
+    cells: Cells
+    formulas: list[tuple[bytes, bytes]]
+    """The groups of `_FORMULA_CELL`, for the first formula and for the first whose result is not 0."""
+
+
+@dataclass(frozen=True)
+class _Compacted:
+    """A block's XML. If its cells were far apart, they have been moved together."""
+
+    xml: bytes
+    rows: list[int] | None = None
+    """The real number of each row, if cells were moved."""
+    columns: list[int] | None = None
+
+    def read(self, library: CalamineWorkbook, name: str) -> Cells:
+        """The cells in their real places."""
+        cells = read_cells(library, name)
+        if not self.rows or not self.columns:
+            return cells
+        texts = {self.columns[column]: text for column, text in cells.texts.items()}
+        native = {self.columns[column]: is_native for column, is_native in cells.native.items()}
+        return Cells(pl.Series(self.rows).gather(cells.rows - 1), texts, native)
+
+
+class XlsxWorkbook(Workbook):
+    """An xlsx or xlsm file."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._entries = {entry.filename.replace("\\", "/").lower(): entry for entry in archive.infolist()}
+        self._shared_members: dict[str, bytes] = {}
+        """What the library needs besides a sheet."""
+        documents = [path for _, kind, path in self._links("") if kind == "officeDocument"]
+        workbook_path = documents[0] if documents else "xl/workbook.xml"
+        self._workbook_xml = self._share(workbook_path)
+        paths = {link_id: path for link_id, _, path in self._links(workbook_path)}
+        self._sheet_paths = {
+            sheet.get("name"): paths.get(value, "")
+            for sheet in self._workbook_xml.iterfind(".//{*}sheet")
+            for key, value in sheet.items()
+            if key.endswith("}id")
+        }
+        super().__init__(zipped(self._shared_members))
+
+        folder = posixpath.dirname(workbook_path)
+        shared_paths = {"styles": f"{folder}/styles.xml", "sharedStrings": f"{folder}/sharedStrings.xml"}
+        shared_paths |= {kind: path for _, kind, path in self._links(workbook_path) if kind in shared_paths}
+        for path in shared_paths.values():
+            if path.lower() in self._entries:
+                self._shared_members[path] = self._read_member(path)
+        self._padded_widths = _padded_widths(self._shared_members.get(shared_paths["styles"], b""))
+
+    def read(self, name: str) -> Cells:
+        shared_bytes = sum(map(len, self._shared_members.values()))  # the library parses these again for each block
+        xml_blocks = self._xml_blocks(name, max(BLOCK_BYTES, 3 * shared_bytes))
+        blocks = list(prefetch_map(partial(self._read_block, name), xml_blocks))
+        # Programs that cannot calculate write 0 for every formula, and ask Excel to calculate on opening.
+        formulas = [formula for block in blocks for formula in block.formulas]
+        calculation = self._workbook_xml.iterfind(".//{*}calcPr")
+        asks_to_calculate = any(element.get("fullCalcOnLoad") in ("1", "true") for element in calculation)
+        if formulas and asks_to_calculate and all(result == b"0" for _, result in formulas):
+            raise Rejected(_uncalculated_formula(formulas[0][0]))
+        return concat([block.cells for block in blocks])
+
+    def sample(self, row_count: int) -> dict[str, Cells]:
+        blocks = {
+            name: _compact(next(filter(_VALUE.search, self._xml_blocks(name, _SAMPLE_BYTES)), b""))
+            for name in self.visible_sheet_names
+        }
+        blocks = {name: block for name, block in blocks.items() if block.xml}
+        library = self._open_blocks(blocks)
+        return {name: block.read(library, name).slice(0, row_count) for name, block in blocks.items()}
+
+    def _read_block(self, name: str, xml: bytes) -> _Block:
+        formulas = _check_formulas(xml)
+        block = _compact(xml)
+        cells = block.read(self._open_blocks({name: block}), name)
+        if _NEGATIVE_VALUE.search(xml):
+            negative = _NEGATIVE_CELL.findall(xml)
+            check_negative_cells(cells, ((int(row), _column_index(letters)) for letters, row in negative))
+        if self._padded_widths:
+            cells = with_leading_zeros(cells, _padded_cells(xml, self._padded_widths))
+        return _Block(cells, formulas)
+
+    def _open_blocks(self, blocks: dict[str, _Compacted]) -> CalamineWorkbook:
+        """A workbook with only these blocks, by sheet name."""
+        sheets = {self._sheet_paths[name]: block.xml for name, block in blocks.items()}
+        return open_with_library(zipped(self._shared_members | sheets))
+
+    def _xml_blocks(self, name: str, size: int) -> Iterator[bytes]:
+        """The sheet's XML as documents of about this size. Each starts with a row that has its number."""
+        with rejecting_parser_errors(explain_workbook_error):
+            entry = self._entries[self._sheet_paths[name].lower()]
+            with self._archive.open(entry) as stream:
+                xml = stream.read(size)
+                if start := _SHEET_DATA.search(xml):
+                    head = xml[: start.end()]
+                    tail = b"</%bsheetData></%bworksheet>" % (start[1], start[1])
+                    while data := stream.read(size):
+                        cut = xml.rfind(b'<%brow r="' % start[1], len(head) + 1)
+                        if cut < 0:
+                            xml += data + stream.read(len(xml))
+                        else:
+                            yield b"".join([memoryview(xml)[:cut], tail])
+                            xml = b"".join([head, xml[cut:], data])
+                yield xml + stream.read()
+
+    def _links(self, source: str) -> list[tuple[str, str, str]]:
+        """The id, kind and target of each relationship of a member, or of the package."""
+        folder, name = posixpath.split(source)
+        path = posixpath.join(folder, "_rels", f"{name}.rels")
+        links = []
+        for link in self._share(path) if path.lower() in self._entries else ():
+            target = posixpath.normpath(posixpath.join(folder, link.get("Target", ""))).lstrip("/")
+            links.append((link.get("Id", ""), posixpath.basename(link.get("Type", "")), target))
+        return links
+
+    def _share(self, path: str) -> ElementTree.Element:
+        """Add a member to the shared ones, and parse it."""
+        self._shared_members[path] = self._read_member(path)
+        return _parse(self._shared_members[path])
+
+    def _read_member(self, path: str) -> bytes:
+        if path.lower() not in self._entries:
+            raise Rejected(NOT_A_WORKBOOK)
+        with rejecting_parser_errors(explain_workbook_error):
+            return self._archive.read(self._entries[path.lower()])
+
+
+def _parse(xml: bytes) -> ElementTree.Element:
+    with rejecting_parser_errors(explain_workbook_error):
+        return ElementTree.fromstring(xml.lstrip())
+
+
+def _compact(xml: bytes) -> _Compacted:
+    """Close the gaps between the cells, if the grid around them may be large for the size of the XML."""
+    if not _may_be_sparse(xml):
+        return _Compacted(xml)
+    references = _REFERENCE.findall(xml)
+    if len(references) != len(_CELL_TAG.findall(xml)):  # a cell without a reference is placed by its neighbour
+        return _Compacted(xml)
+    rows = sorted({int(row) for _, _, row in references})
+    columns = sorted({_column_index(letters) for _, letters, _ in references})
+    if len(rows) * len(columns) > MAX_EMPTY_CELLS + len(xml):
+        raise Rejected(TOO_SPARSE)
+    new_rows = {row: number for number, row in enumerate(rows, 1)}
+    new_letters = {column: column_letters(position).encode() for position, column in enumerate(columns)}
+
+    def moved(cell: re.Match[bytes]) -> bytes:
+        return b"%b%b%d" % (cell[1], new_letters[_column_index(cell[2])], new_rows[int(cell[3])])
+
+    return _Compacted(_REFERENCE.sub(moved, xml), rows, columns)
+
+
+def _may_be_sparse(xml: bytes) -> bool:
+    """Whether the grid around the cells may have more cells than the XML has bytes. One search tells."""
+    first = _REFERENCE.search(xml)
+    if first is None:
+        return False
+    last_rows = [int(row) for _, _, row in _REFERENCE.findall(xml[-4_000:]) or _REFERENCE.findall(xml)]
+    max_width = len(xml) // (abs(max(last_rows) - int(first[3])) + 1)
+    if max_width < 26:
+        return True
+    first_letter = chr(ord("A") + min(max_width // 26, 26) - 1)
+    far_reference = f"""["'](?:[{first_letter}-Z][A-Z]|[A-Z]{{3}})[0-9]+["']"""
+    text = pl.Series([xml]).cast(pl.String, strict=False)  # Polars searches faster than `re`, and frees the GIL
+    return text.str.contains(far_reference).fill_null(True).any()
+
+
+def _check_formulas(xml: bytes) -> list[tuple[bytes, bytes]]:
+    """Reject a formula without a result, and return `_Block.formulas`."""
+    formulas = _FORMULA_CELL.findall(xml) if _FORMULA_TAG.search(xml) else []
+    for attributes, result in formulas:
+        if not result and b't="str"' not in attributes and b't="inlineStr"' not in attributes:
+            raise Rejected(_uncalculated_formula(attributes))
+    return formulas[:1] + [formula for formula in formulas if formula[1] != b"0"][:1]
+
+
+def _uncalculated_formula(attributes: bytes) -> Finding:
+    cell = re.search(rb'\br="([A-Z]+\d+)"', attributes)
+    formula = f"the formula in cell {cell[1].decode()}" if cell else "a formula"
+    return Finding(f"{formula} was never calculated", fix="Open the workbook in a spreadsheet program and save it.")
+
+
+def _padded_widths(styles_xml: bytes) -> dict[bytes, int]:
+    """The `padded_width` of each style that has one, by the style's number."""
+    if b"formatCode" not in styles_xml:
+        return {}
+    styles = _parse(styles_xml)
+    formats = styles.iterfind("{*}numFmts/{*}numFmt")
+    widths = {element.get("numFmtId"): padded_width(element.get("formatCode", "")) for element in formats}
+    format_ids = [style.get("numFmtId") for style in styles.iterfind("{*}cellXfs/{*}xf")]
+    return {b"%d" % style: widths[format_id] for style, format_id in enumerate(format_ids) if widths.get(format_id)}
+
+
+def _padded_cells(xml: bytes, widths: dict[bytes, int]) -> Iterator[tuple[int, int, int]]:
+    """The row, the column and the width of each cell that has one of these styles."""
+    for style in re.finditer(rb' s="(%b)"' % b"|".join(widths), xml):
+        if cell := _REFERENCE.match(xml, xml.rfind(b"<", 0, style.start())):
+            yield int(cell[3]), _column_index(cell[2]), widths[style[1]]
+
+
+@cache
+def _column_index(letters: bytes) -> int:
+    """0 for A, and 26 for AA."""
+    number = 0
+    for letter in letters:
+        number = number * 26 + letter - ord("A") + 1
+    return number - 1
