@@ -39,6 +39,7 @@ class NumberParser:
         self._is_padded = spec.numeric or spec.format == "padded" or (spec.declared and not self._is_integer)
         self._takes_units = spec.declared or spec.value_kind == "stored"
         self._is_from_sheet = spec.value_kind == "cells"
+        self._keeps_shown_zeros = self._is_from_sheet and spec.type is None
         self._group_separators = _group_separators(spec.settings.locale)
         self.conventions: Sequence[str] = tuple(self._group_separators)
 
@@ -58,6 +59,8 @@ class NumberParser:
         return split_units(text)[1] if self._takes_units else None
 
     def parse_native(self, text: pl.Series) -> pl.Series:
+        if self._keeps_shown_zeros:  # 420 shown as 00420 is a code, unless the column is already a number
+            text = null_unless(text, ~text.str.contains("^0[0-9]"))
         return null_unless(text, text.str.contains(rf"^(?:-?[0-9.]+(?:[eE][-+]?[0-9]+)?|{_NOT_FINITE})$"))
 
     def requirements(self, normalized: pl.Series, text: pl.Series) -> TypeRequirements:
