@@ -22,7 +22,7 @@ _COVER_NAME = re.compile(
     r"(?i)[\W\d_]*(cover( ?(sheet|page))?|(table of )?contents?|toc|index|read ?me|about|info(rmation)?|intro(duction)?"
     r"|instructions?|notes?|meta ?data|title( page)?|disclaimer|deckblatt|titel(blatt|seite)?|inhalt(sverzeichnis)?"
     r"|hinweise|sommaire|lisez.?moi|page de garde|portada|[ií]ndice|l[eé]eme|copertina|capa|inhoud|voorblad"
-    r"|toelichting|目次|表紙|目录|封面)[\W\d_]*"
+    r"|toelichting|overview|übersicht|目次|表紙|目录|封面)[\W\d_]*"
 )
 
 
@@ -37,8 +37,12 @@ class _SheetSample:
     """The most numbers, dates and booleans in one column."""
 
     @property
+    def table_rows(self) -> int:
+        return sum(len(row) > 1 for row in self.rows)
+
+    @property
     def is_table(self) -> bool:
-        return sum(len(row) > 1 for row in self.rows) > 1
+        return self.table_rows > 1
 
     @property
     def cell_count(self) -> int:
@@ -47,7 +51,7 @@ class _SheetSample:
     @property
     def has_records(self) -> bool:
         """Whether a column is mostly numbers or dates, as no column of notes or of labelled settings is."""
-        return 2 * self.typed_rows >= len(self.rows)
+        return self.typed_rows >= max(1, 0.8 * (self.table_rows - 1))
 
 
 def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
@@ -135,20 +139,23 @@ def _choose_sheet(sheets: list[_SheetSample], known_headers: KnownHeaders) -> _S
         return first
     counts = {sheet.name: max(map(known_headers.count, sheet.rows)) for sheet in sheets}
     most = max(counts.values())
-    if most > 1 or (most and not known_headers.is_first_load):
-        # A sheet with over half as many is the same table after a change of columns.
-        matches = [sheet for sheet in sheets if 2 * counts[sheet.name] > most]
-        if matches[0] is first and not known_headers.is_first_load:
+    matches = [sheet for sheet in sheets if 2 * counts[sheet.name] > most]  # some columns may have changed
+    if first in matches and (most > 1 or not known_headers.is_first_load):
+        return first
+    if most > 1:
+        tables = matches
+        is_certain = True
+    else:
+        tables = [sheet for sheet in sheets[1:] if sheet.is_table and not _is_cover(sheet, sheets)]
+        is_cover = _is_cover(first, sheets)
+        if not tables or not (is_cover or _may_be_cover(first, tables)):
             return first
-        if len(matches) == 1 and (matches[0] is first or most > 1):
-            return matches[0]
-    tables = [sheet for sheet in sheets[1:] if sheet.is_table and not _is_cover(sheet, sheets)]
-    if _is_cover(first, sheets) and len(tables) == 1 and not first.has_records:
+        is_smaller = not first.is_table or first.cell_count < tables[0].cell_count
+        is_certain = is_cover and is_smaller and not first.has_records
+    if is_certain and len(tables) == 1:
         return tables[0]
-    if tables and (_is_cover(first, sheets) or _may_be_cover(first, tables)):
-        fix = f"Set source.format.sheet: {' or '.join(quoted(sheet.name) for sheet in [*tables, first])}."
-        raise Rejected(Finding(f"its first sheet, {quoted(first.name)}, may be only a cover", fix=fix))
-    return first
+    fix = f"Set source.format.sheet: {' or '.join(quoted(sheet.name) for sheet in [*tables, first])}."
+    raise Rejected(Finding(f"its first sheet, {quoted(first.name)}, may be only a cover", fix=fix))
 
 
 def _is_cover(sheet: _SheetSample, sheets: list[_SheetSample]) -> bool:
@@ -161,13 +168,17 @@ def _is_cover(sheet: _SheetSample, sheets: list[_SheetSample]) -> bool:
     texts = [text.casefold() for row in sheet.rows[1:] for text in row]
     other_names = [other.name.strip().casefold() for other in sheets if other is not sheet]
     listed = sum(texts.count(name) == 1 for name in other_names if not name.isdecimal())
-    table_rows = sum(len(row) > 1 for row in sheet.rows)
-    return 2 * listed > len(other_names) and table_rows <= 2 * listed + 2
+    return 2 * listed > len(other_names) and sheet.table_rows <= 2 * listed + 2
 
 
 def _may_be_cover(sheet: _SheetSample, tables: list[_SheetSample]) -> bool:
-    """Whether the sheet is no table, or is a little text before a much larger table."""
+    """Whether the sheet is no table, or is small and either lists labelled values or mentions a larger table."""
     if not sheet.is_table:
         return True
-    is_small = any(table.cell_count > 2 * sheet.cell_count for table in tables)
-    return is_small and not sheet.has_records
+    larger = [table for table in tables if table.cell_count > 1.5 * sheet.cell_count]
+    if larger and max(map(len, sheet.rows)) == 2 and not sheet.has_records:
+        return True
+    text = "\n".join(cell for row in sheet.rows[1:] for cell in row)
+    names = [re.escape(table.name.strip()) for table in larger if not table.name.isdecimal()]
+    is_short = sheet.table_rows <= 2 * len(tables) + 4
+    return is_short and any(re.search(rf"(?i)(?<!\w){name}(?!\w)", text) for name in names)

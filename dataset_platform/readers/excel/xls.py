@@ -34,10 +34,7 @@ class XlsWorkbook(Workbook):
     """An xls file."""
 
     def __init__(self, data: bytes) -> None:
-        for dimensions in _DIMENSIONS.findall(data):
-            first_row, end_row, first_column, end_column = struct.unpack("<IIHH", dimensions)
-            if (end_row - first_row) * (end_column - first_column) > MAX_EMPTY_CELLS + 10 * len(data):
-                raise Rejected(TOO_SPARSE)
+        _check_density(data)
         super().__init__(data)
         self._data = data
 
@@ -46,24 +43,21 @@ class XlsWorkbook(Workbook):
         may_have_negative_dates = any(text.str.contains(_TIME_OR_EARLY_DATE).any() for text in cells.texts.values())
         if not may_have_negative_dates and not self._has_padded_format():
             return cells
-        with rejecting_parser_errors(explain_workbook_error):
-            book = xlrd.open_workbook(
-                file_contents=self._data,
-                logfile=io.StringIO(),
-                formatting_info=True,
-                on_demand=True,
-                ragged_rows=True,
-                ignore_workbook_corruption=True,
-            )
-            sheet = book.sheet_by_index(self.sheet_names.index(name))
-            widths = [padded_width(book.format_map[style.format_key].format_str or "") for style in book.xf_list]
+        try:
+            with rejecting_parser_errors(explain_workbook_error):
+                book = _open_with_xlrd(self._data, with_formats=True)
+                sheet = book.sheet_by_name(name)
+                formats = [book.format_map[style.format_key].format_str or "" for style in book.xf_list]
+        except Rejected:  # xlrd is stricter about styles than spreadsheet programs are
+            return cells
+        widths = dict(enumerate(map(padded_width, formats)))
         negative = []
         padded = []
         for row in range(sheet.nrows):
             for column, cell in enumerate(sheet.row(row)):
                 if cell.ctype == xlrd.XL_CELL_DATE and cell.value < -1e-9:  # less is rounding noise
                     negative.append((row + 1, column))
-                elif cell.ctype == xlrd.XL_CELL_NUMBER and widths[cell.xf_index]:
+                elif cell.ctype == xlrd.XL_CELL_NUMBER and widths.get(cell.xf_index):
                     padded.append((row + 1, column, widths[cell.xf_index]))
         check_negative_cells(cells, negative)
         return with_leading_zeros(cells, padded)
@@ -75,3 +69,26 @@ class XlsWorkbook(Workbook):
             if padded_width(number_format):
                 return True
         return False
+
+
+def _check_density(data: bytes) -> None:
+    """Reject a file with a stray far cell, before the library allocates a grid for each of its sheets."""
+    max_area = MAX_EMPTY_CELLS + len(data)
+    ranges = [struct.unpack("<IIHH", record) for record in _DIMENSIONS.findall(data)]
+    if all((bottom - top) * (right - left) <= max_area for top, bottom, left, right in ranges):
+        return
+    with rejecting_parser_errors(explain_workbook_error):  # the records also count cells that have only a style
+        sheets = _open_with_xlrd(data, with_formats=False).sheets()
+    if any(sheet.nrows * sheet.ncols > max_area for sheet in sheets):
+        raise Rejected(TOO_SPARSE)
+
+
+def _open_with_xlrd(data: bytes, *, with_formats: bool) -> xlrd.Book:
+    return xlrd.open_workbook(
+        file_contents=data,
+        logfile=io.StringIO(),
+        formatting_info=with_formats,
+        on_demand=True,
+        ragged_rows=True,
+        ignore_workbook_corruption=True,
+    )
