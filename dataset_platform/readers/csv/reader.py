@@ -5,6 +5,7 @@ the first irregular chunk, and from there the general path, which handles ragged
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -15,14 +16,25 @@ from dataset_platform import log
 from dataset_platform.config import fast_paths
 from dataset_platform.config.fast_paths import FastPath
 from dataset_platform.config.models.source import Format
+from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers import text_file
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.cells import clean_cells, has_values
-from dataset_platform.readers.csv.dialect import CsvDialect, sample_rows, sniff_dialect
+from dataset_platform.readers.csv.dialect import CsvDialect
 from dataset_platform.readers.csv.fast_path import read_plain_chunks
+from dataset_platform.readers.csv.records import Records, RecordSplitter
+from dataset_platform.readers.csv.sample import is_padded, rows_of, sample_rows, sniff_dialect
+from dataset_platform.readers.csv.trailing_fields import RowWidth, even_out, find_row_width
 from dataset_platform.readers.layout.footer import data_chunks
 from dataset_platform.readers.layout.header import SampleRow, TableLayout, find_layout
-from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, MalformedRow, ParsedFile, RawChunk
+from dataset_platform.readers.parsed_file import (
+    EMPTY_FILE,
+    MAX_COLUMNS,
+    KnownHeaders,
+    MalformedRow,
+    ParsedFile,
+    RawChunk,
+)
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
 from dataset_platform.schema.columns import LINE
 
@@ -47,20 +59,29 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
         return EMPTY_FILE
 
     def all_rows(start: int = first_line) -> Iterator[SampleRow]:
-        for line, records in dialect.split_records(text_file.text_chunks(source, settings, start), start):
-            yield from sample_rows(records, dialect, line, limit=None)
+        splitter = RecordSplitter(dialect, len(rows[-1].cells), trusts_multiline=True)
+        for records in splitter.split(text_file.text_chunks(source, settings, start), start):
+            yield from rows_of(records, dialect)
 
-    layout = find_layout(_pad_header(rows), settings, known_headers, all_rows)
+    layout = find_layout(even_out(rows), settings, known_headers, all_rows)
     if settings.table:
         first_line = layout.header_line
         sample = _read_sample(source, settings, first_line)
+        rows = sample_rows(sample, dialect, first_line)
     _check_header_quotes(text_file.skip_lines(sample, layout.header_line - first_line), dialect, layout)
+    width = find_row_width(rows, layout)
+    splitter = RecordSplitter(
+        dialect,
+        width.total,
+        trusts_multiline="multiline" in settings.model_fields_set,
+        is_padded=is_padded(text_file.skip_lines(sample, layout.data_line - first_line), dialect),
+    )
 
     def chunks(hints: LatestHints) -> Iterator[RawChunk]:
-        return data_chunks(lambda: _parse_body(source, settings, dialect, layout, hints), layout, settings)
+        return data_chunks(lambda: _parse_body(source, settings, splitter, layout, width, hints), layout, settings)
 
     return ParsedFile(
-        layout.headers,
+        layout.headers[: width.used] + [""] * (width.total - width.used),
         lambda: chunks(lambda: NO_HINTS),
         decimal_point_implied=dialect.delimiter == "," and len(layout.headers) > 1,
         dialect={
@@ -75,31 +96,38 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
     )
 
 
-def parse_general(records: str, first_line: int, dialect: CsvDialect, width: int, settings: Format) -> RawChunk:
-    """The general path, for text that `CsvDialect.split_records` has validated."""
-    cells, ragged_rows = _split_fields(records, dialect, width)
+def parse_general(records: Records, dialect: CsvDialect, width: RowWidth, settings: Format) -> RawChunk:
+    """The general path, which takes any text."""
+    cells, ragged_rows = _split_fields(records.text, dialect, width.total)
     record_count = cells.height + len(ragged_rows)
     positions = pl.int_range(record_count, eager=True)
     ragged_positions = [row.number - 2 for row in ragged_rows]
     regular_positions = positions.filter(~positions.is_in(ragged_positions)) if ragged_rows else positions
 
-    lines = positions + first_line
-    if record_count != text_file.count_lines(records):  # some values hold line ends
+    lines = positions + records.line
+    if record_count != text_file.count_lines(records.text):  # some values hold line ends
         in_cells = cells.select(pl.sum_horizontal(pl.all().str.count_matches(text_file.LINE_END))).to_series()
         line_ends = pl.zeros(record_count, pl.Int64, eager=True)
         line_ends.scatter(regular_positions, in_cells.cast(pl.Int64))
         line_ends.scatter(ragged_positions, [text_file.count_lines(row.text) for row in ragged_rows])
         lines += line_ends.cum_sum() - line_ends
 
-    rows = clean_cells(cells, settings).with_columns(lines.gather(regular_positions).alias(LINE))
-    rows = rows.filter(has_values(cells))
+    cells = cells.with_columns(lines.gather(regular_positions).alias(LINE))
+    ragged = dict(zip(lines.gather(ragged_positions), ragged_rows, strict=True))
+    if fitted := list(_fit_ragged_rows(ragged, dialect, width)):
+        cells = pl.concat([cells, *fitted], how="diagonal").sort(LINE)
+    lines = cells.drop_in_place(LINE)
+    cells = cells.with_columns(pl.col(cells.columns[width.used :]).str.strip_chars())  # whatever `trim` says
+
+    rows = clean_cells(cells, settings).with_columns(lines).filter(has_values(cells))
+    fitted_lines = {line for frame in fitted for line in frame[LINE]}
     last_line = rows[LINE][-1] if rows.height else 0
     malformed = [
         _malformed_row(row, line, is_last=line > last_line)
-        for row, line in zip(ragged_rows, lines.gather(ragged_positions), strict=True)
-        if row.text.strip(f" \t{dialect.delimiter}{dialect.quote}")
+        for line, row in ragged.items()
+        if line not in fitted_lines and row.text.strip(f" \t{dialect.delimiter}{dialect.quote}")
     ]
-    return RawChunk.from_frame(rows, malformed)
+    return RawChunk.from_frame(rows, sorted([*malformed, *records.malformed], key=lambda row: row.line))
 
 
 def _read_sample(source: ByteSource, settings: Format, first_line: int) -> str:
@@ -111,36 +139,36 @@ def _read_sample(source: ByteSource, settings: Format, first_line: int) -> str:
     return sample
 
 
-def _pad_header(rows: list[SampleRow]) -> list[SampleRow]:
-    """Some programs end each row with a delimiter, but not the header."""
-    header, *body = rows
-    if len(body) > 1 and all(len(row.cells) == len(header.cells) + 1 and not row.cells[-1] for row in body):
-        return [replace(header, cells=[*header.cells, ""]), *body]
-    return rows
-
-
 def _check_header_quotes(text_from_header: str, dialect: CsvDialect, layout: TableLayout) -> None:
     body = text_file.skip_lines(text_from_header, layout.data_line - layout.header_line)
-    for _ in dialect.split_records([text_from_header.removesuffix(body)], layout.header_line):
-        pass  # splitting rejects a stray quote
+    splitter = RecordSplitter(dialect, len(layout.headers), trusts_multiline=True)
+    for records in splitter.split([text_from_header.removesuffix(body)], layout.header_line):
+        if records.malformed:
+            raise Rejected([Finding(row.reason, row.line, fix=row.fix) for row in records.malformed])
 
 
 def _parse_body(
-    source: ByteSource, settings: Format, dialect: CsvDialect, layout: TableLayout, hints: LatestHints
+    source: ByteSource,
+    settings: Format,
+    splitter: RecordSplitter,
+    layout: TableLayout,
+    width: RowWidth,
+    hints: LatestHints,
 ) -> Iterator[RawChunk]:
+    dialect = splitter.dialect
+
     def keep_footer(line: int, text: str) -> None:
         layout.skipped_footer[:] = sample_rows(text, replace(dialect, multiline=False), line, limit=None)
 
-    width = len(layout.headers)
     next_line: int | None = layout.data_line
     if fast_paths.is_allowed(FastPath.PLAIN_CSV, settings):
         byte_chunks = text_file.utf8_chunks(source, settings, layout.data_line, keep_footer)
-        next_line = yield from read_plain_chunks(byte_chunks, settings, dialect, width, layout.data_line, hints)
+        next_line = yield from read_plain_chunks(byte_chunks, settings, dialect, width.total, layout.data_line, hints)
         log.debug("fast path", name=FastPath.PLAIN_CSV.value, taken_until_line=next_line or "end")
     if next_line is not None:
         texts = text_file.text_chunks(source, settings, next_line, on_footer=keep_footer)
-        for line, records in dialect.split_records(texts, next_line):
-            yield parse_general(records, line, dialect, width, settings)
+        for records in splitter.split(texts, next_line):
+            yield parse_general(records, dialect, width, settings)
 
 
 def _split_fields(records: str, dialect: CsvDialect, width: int) -> tuple[pl.DataFrame, list["InvalidRow"]]:
@@ -170,6 +198,18 @@ def _split_fields(records: str, dialect: CsvDialect, width: int) -> tuple[pl.Dat
         pyarrow.csv.ConvertOptions(default_column_type=pa.string(), check_utf8=False),
     )
     return pl.DataFrame(table.slice(1)), ragged_rows
+
+
+def _fit_ragged_rows(ragged: dict[int, "InvalidRow"], dialect: CsvDialect, width: RowWidth) -> Iterator[pl.DataFrame]:
+    """Of the ragged rows, by line, those that differ from the others only by blank fields at their end."""
+    texts_by_width: dict[int, dict[int, str]] = defaultdict(dict)
+    for line, row in ragged.items():
+        if row.actual_columns >= width.used:
+            texts_by_width[row.actual_columns][line] = row.text + "\n"
+    for field_count, texts in texts_by_width.items():
+        if field_count <= MAX_COLUMNS:
+            cells, _ = _split_fields("".join(texts.values()), dialect, field_count)
+            yield cells[:, : width.used].with_columns(pl.Series(LINE, list(texts))).filter(width.fits(cells))
 
 
 def _malformed_row(row: "InvalidRow", line: int, *, is_last: bool) -> MalformedRow:

@@ -9,6 +9,8 @@ from dataset_platform.readers.cells import empty_to_null, has_values
 from dataset_platform.readers.csv.dialect import CsvDialect
 from dataset_platform.readers.csv.fast_path import parse_plain_chunk
 from dataset_platform.readers.csv.reader import parse_general
+from dataset_platform.readers.csv.records import RecordSplitter
+from dataset_platform.readers.csv.trailing_fields import RowWidth
 
 ORDINARY = ["a", "é", "x^", "1"]
 SPECIAL = [" ", "\t", "\u00a0", "\u2003", "\x1f", "\x85", "\ufeff", ",", ";", '"', "\r", "\n", "#"]
@@ -38,8 +40,8 @@ def test_plain_text_reads_as_on_the_general_path(delimiter, quote):
         if cells is None:
             return
         plain_texts.append(text)
-        ((line, records),) = dialect.split_records([text], 1)
-        general = parse_general(records, line, dialect, 2, Format())
+        (records,) = RecordSplitter(dialect, 2).split([text], 1)
+        general = parse_general(records, dialect, RowWidth(2, 2), Format())
         assert not general.malformed
         assert empty_to_null(cells, Format()).filter(has_values(cells)).rows() == [*zip(*general.columns, strict=True)]
 

@@ -1,7 +1,6 @@
 import pytest
 
 from dataset_platform.readers import text_file
-from dataset_platform.readers.csv import dialect
 
 CLEAN = [(1, "Lyon", 5), (2, "Nice", 6)]
 
@@ -76,13 +75,6 @@ def test_records_and_line_numbers_survive_the_cuts_between_chunks(project, monke
     project.loads(content)
     assert project.rows() == [(n, f'a\r\n"{n}",\r\nb') for n in range(100)]
     assert "line 302, column id" in project.refuses({"b.csv": content + "x,y\r\n100,z\r\n"})
-
-
-def test_a_quote_left_open_is_rejected_at_the_limit_not_at_the_end(project, monkeypatch):
-    monkeypatch.setattr(text_file, "CHUNK_SIZE", 1000)
-    monkeypatch.setattr(dialect, "MAX_RECORD_LENGTH", 5000)
-    unread = b"3,z\n" * 100_000 + b"\xff"
-    assert "line 3: a quote opens" in project.refuses(b'a,b\n1,x\n2,"y\n' + unread)
 
 
 def test_an_unknown_extension_needs_the_format_set(project):

@@ -1,0 +1,119 @@
+"""A stray quote costs its row, and no other."""
+
+import csv
+import io
+import random
+
+import pytest
+
+from dataset_platform.config.models.source import Format
+from dataset_platform.readers import formats, text_file
+from dataset_platform.readers.byte_source import ByteSource
+from dataset_platform.readers.csv import records
+
+QUARANTINE = {"on_invalid": "quarantine"}
+ONE_LINE = ["bolt", "hex nut", "", "red, large", 'the "best" one', "a; b"]
+MULTILINE = ["Main Street\nLyon, France", "one\n\nthree"]
+
+
+def write_row(cells, delimiter, quoting):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator="\n").writerow(cells)
+    return text.getvalue()[:-1]
+
+
+def read(content):
+    """The rows by line, and the lines of the malformed rows."""
+    data = content.encode()
+    source = ByteSource("a.csv", lambda: io.BufferedReader(io.BytesIO(data)), len(data), len(data))
+    rows = {}
+    malformed = []
+    for chunk in formats.read_file(source, Format(header=True, header_rows=1, skip_footer=0)).chunks():
+        rows |= {line: [cell or "" for cell in cells] for line, *cells in zip(chunk.lines, *chunk.columns, strict=True)}
+        malformed += [row.line for row in chunk.malformed]
+    return rows, malformed
+
+
+def check_random_table(seed, monkeypatch):
+    chance = random.Random(seed)
+    monkeypatch.setattr(text_file, "CHUNK_SIZE", chance.choice([30, 200, 2**20]))
+    delimiter = chance.choice(",;\t")
+    quoting = chance.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    line_end = chance.choice(["\n", "\r\n"])
+    values = chance.choice([ONE_LINE[:3], ONE_LINE, ONE_LINE + MULTILINE])
+    width = chance.randint(3, 5)
+    id_position = chance.randrange(width)
+    table = [[chance.choice(values) for _ in range(width)] for _ in range(chance.choice([3, 8, 130]))]
+    for number, cells in enumerate(table):
+        cells[id_position] = str(number)
+    damaged = {chance.choice([0, len(table) - 1, chance.randrange(len(table))]) for _ in range(chance.randint(1, 3))}
+
+    content = delimiter.join("abcde"[:width]) + "\n"
+    intact_rows = {}
+    damaged_lines = set()
+    for number, cells in enumerate(table):
+        line = content.count("\n") + 1
+        text = write_row(cells, delimiter, quoting)
+        if number in damaged:
+            edges = [0, len(text), *(at + side for at, c in enumerate(text) if c == delimiter for side in (0, 1))]
+            at = chance.choice([chance.choice(edges), chance.randrange(len(text))])
+            text = text[:at] + '"' + text[at:]
+            damaged_lines.update(range(line, line + text.count("\n") + 1))
+        else:
+            intact_rows[line] = [cell.replace("\n", line_end) for cell in cells]
+        content += text + "\n"
+
+    rows, malformed = read(content.replace("\n", line_end))
+    assert {line: cells for line, cells in rows.items() if line not in damaged_lines} == intact_rows, content
+    assert set(malformed) <= damaged_lines, content
+    for line in damaged_lines & set(rows):  # a quote inside an unquoted value is text
+        assert int(rows[line][id_position].replace('"', "")) in damaged, content
+    assert malformed or len(rows) == len(table), content
+
+
+@pytest.mark.parametrize("seed", range(0, 200, 100))
+def test_stray_quotes_anywhere_leave_the_other_rows_as_they_are(seed, monkeypatch):
+    for offset in range(100):
+        check_random_table(seed + offset, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "row", ['2,"3,"c, d"', '"2,3,c', '2,3,"c', '2,3,"c"d', '2,3,"c""', '2,"3,"c\nd"', '2,3,"c\nd"e"', '2,3,"c\r']
+)
+def test_a_stray_quote_rejects_the_file_or_is_quarantined(project, row):
+    content = f'id,n,text\n1,2,"a, b"\n{row}\n3,4,plain\n4,5,"two\nlines"\n'
+    assert "line 3: a quote opens" in project.refuses(content)
+    project.declare(load=QUARANTINE)
+    assert project.load(content).status == "warning"
+    assert project.rows() == [(1, 2, "a, b"), (3, 4, "plain"), (4, 5, "two\nlines")]
+    assert project.dataset.rejects().select("line", "row").collect().rows() == [(3, row.rstrip())]
+
+
+def test_two_quotes_that_pair_up_do_not_merge_their_rows(project):
+    content = 'id,item\n1,"bolt\n2,nut\n3,pipe 3"\n4,screw\n'
+    message = project.refuses(content)
+    assert "line 2: a quote opens" in message
+    assert "multiline: true" in message
+    project.reads_as(multiline=True)
+    project.loads(content)
+    assert project.rows() == [(1, "bolt\n2,nut\n3,pipe 3"), (4, "screw")]
+
+
+@pytest.mark.parametrize("value", ["Mme Roy\n12, rue Haute", "Main St\nSpringfield,IL", "a,b\nc,d\ne,f"])
+def test_a_value_with_line_ends_and_delimiters_is_no_row(project, value):
+    project.loads(f'id,address\n1,"{value}"\n2,plain\n')
+    assert project.rows() == [(1, value), (2, "plain")]
+
+
+def test_a_stray_quote_in_the_header_rejects_the_file(project):
+    project.declare(load=QUARANTINE)
+    assert "line 1: a quote opens" in project.refuses('id,"n,text\n1,2,a\n2,3,"b"\n')
+
+
+def test_a_quote_left_open_is_judged_at_the_limit_not_at_the_end(project, monkeypatch):
+    monkeypatch.setattr(text_file, "CHUNK_SIZE", 1000)
+    monkeypatch.setattr(records, "MAX_RECORD_LENGTH", 5000)
+    assert "line 3: a quote opens" in project.refuses(b'a,b\n1,x\n2,"y\n' + b"zzz\n" * 100_000 + b"\xff")
+    project.declare(load=QUARANTINE)
+    project.load('a,b\n1,x\n2,"y\n' + "3,z\n" * 2000)
+    assert len(project.rows()) == 2001
