@@ -165,9 +165,11 @@ class SinkTable:
             types = {"narrow": self.types[name], "wide": sql_type}
             engine.create_table(_WIDENED_TABLE, types, temporary=True)
             engine.execute(f"insert into {_WIDENED_TABLE} select distinct {column}, {value_sql} from {self.sql}")
-            changed = engine.query(
-                f"select 1 from {_WIDENED_TABLE} where {engine.differs_sql('wide', 'narrow', old)} limit 1"
-            )
+            if new.kind == "decimal":
+                differs_sql = engine.differs_sql("narrow", "wide", new)
+            else:
+                differs_sql = engine.differs_sql("wide", "narrow", old)
+            changed = engine.query(f"select 1 from {_WIDENED_TABLE} where {differs_sql} limit 1")
             engine.execute(f"drop table {_WIDENED_TABLE}")
             if changed:
                 return
