@@ -3,7 +3,7 @@
 A column widens only if no stored or new value changes, and it never leaves its family: numbers stay numbers.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -102,7 +102,8 @@ class TypeWidener:
         if self._digits is None:
             self._digits = _Digits()
             for stored in self._spec.stored_values(self._spec.name):
-                self._digits |= _Digits.of(stored.drop_nulls().cast(pl.String))
+                sample = pl.Series([stored.min(), stored.max()]) if stored.dtype.is_integer() else stored.unique()
+                self._digits |= _Digits.of(sample.drop_nulls().cast(pl.String))
         fit_double = outliers.filter(cast_number(outliers, types.DOUBLE).is_not_null())
         fit_decimal = outliers.filter(outliers.str.contains(r"^-?[0-9]{0,19}(?:\.[0-9]{1,19})?$"))
         for numbers in (outliers, fit_double, fit_decimal):
@@ -112,6 +113,15 @@ class TypeWidener:
                 self._digits = digits
                 return wider
         return current
+
+
+def cast_keys(keys: pl.LazyFrame, dtypes: Mapping[str, pl.DataType]) -> pl.LazyFrame:
+    """Keys in the types of another table, without those that only a wider type holds: 2.5 must not match 2."""
+    for name, dtype in keys.collect_schema().items():
+        other = dtypes.get(name, dtype)
+        if other != dtype and pl.String not in (dtype, other):
+            keys = keys.filter(pl.col(name).cast(other, strict=False).cast(dtype, strict=False) == pl.col(name))
+    return keys.with_columns(pl.col(name).cast(dtype, strict=False) for name, dtype in dtypes.items())
 
 
 def widens_values(old: ColumnType, new: ColumnType) -> bool:

@@ -12,6 +12,7 @@ from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.conform.inference.text_column import TextConverter
 from dataset_platform.conform.prepare.steps import apply_steps
 from dataset_platform.conform.row_errors import RowErrors
+from dataset_platform.conform.widening import cast_keys
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.schema.dtypes import dtype_of
@@ -53,13 +54,7 @@ def close_corrected_rows(
     if open_keys.is_empty() or not set(context.config.key) <= set(valid_rows.collect_schema()):
         return
     aliases = _key_aliases(context.config)
-    stored_types = open_keys.select(list(aliases)).schema
-    keys = valid_rows.select(**aliases)
-    for alias, dtype in keys.collect_schema().items():
-        if pl.String not in (dtype, stored_types[alias]):  # after a widening, the key 2.5 must not correct 2
-            round_trip = pl.col(alias).cast(stored_types[alias], strict=False).cast(dtype, strict=False)
-            keys = keys.filter(round_trip == pl.col(alias))
-    keys = keys.cast(stored_types, strict=False)
+    keys = cast_keys(valid_rows.select(**aliases), open_keys.select(list(aliases)).schema)
     matches = keys.join(open_keys.lazy(), on=list(aliases))
     closed = matches.select(QUARANTINE_ROW_KEY).unique().collect(engine="streaming")
     if closed.height:

@@ -128,6 +128,11 @@ def is_wider(new: ColumnType, old: ColumnType) -> bool:
     return new.kind in _WIDER_KINDS.get(old.kind, ())
 
 
+def may_be_widened(column_type: ColumnType) -> bool:
+    """Whether a widening that changes the values' text can lead to this scalar type."""
+    return column_type.kind in ("double", "decimal", "timestamp", "timestamp_tz")
+
+
 def struct_type(fields: list[tuple[str, ColumnType]]) -> ColumnType:
     if not fields or len({name.lower() for name, _ in fields}) < len(fields):
         raise ValueError("a struct needs at least one field, and a different name for each")

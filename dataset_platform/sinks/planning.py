@@ -10,6 +10,7 @@ import polars as pl
 from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, PlatformError
+from dataset_platform.schema.types import may_be_widened
 from dataset_platform.sinks.bookkeeping import BOOKKEEPING_TABLE, ColumnMasks, SinkRecord, masks_differ
 from dataset_platform.sinks.target import SinkTarget, read_sink_state
 from dataset_platform.store.ledger.state import expand_batch_ranges, missed_batches, rebuild_reason, removed_batches
@@ -148,6 +149,9 @@ def _find_invalidation(
     state = snapshot.ledger.state
     if masks_differ(record.masks, masks):
         return _MASKS_CHANGED
+    masked_key_types = [snapshot.columns[name].stored_type for name in target.key if masks.get(name)]
+    if state.widened != record.position.widened and any(map(may_be_widened, masked_key_types)):
+        return _MASKS_CHANGED  # a mask depends on a value's text, and 7 has become 7.0
     if record.table_id != snapshot.table_id:
         return _DROPPED
     if max(record.erasures, record.erased_through) != state.erasures:  # an erasure has not reached the table

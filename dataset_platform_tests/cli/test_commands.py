@@ -20,11 +20,11 @@ def test_init_makes_a_project_that_loads_and_overwrites_nothing(project):
 
 @pytest.mark.slow
 def test_exit_status_tells_done_rejected_and_misused_apart(project):
-    good, bad = project.write("a.csv", "id\n1\n"), project.write("b.csv", "id\n1.5\n")
+    good, bad = project.write("a.csv", "id\n1\n"), project.write("b.csv", "id\ntwo\n")
     assert "The table has 1 row." in project.dsp("load", "d", good)
     assert project.dsp_json("load", "d", good)["status"] == "warning"
     assert "Nothing is new" in project.dsp("refresh", "d")
-    assert 'b.csv, line 2, column id: "1.5" is not a long' in project.dsp("load", "d", bad, status=1)
+    assert 'b.csv, line 2, column id: "two" is not a long' in project.dsp("load", "d", bad, status=1)
     assert 'Did you mean "d"' in project.dsp("load", "dd", good, status=2)
     assert "is not a file" in project.dsp("load", "d", "datasets", status=2)
     assert "HEADER=COLUMN" in project.dsp("load", "d", good, "--map", "id", status=2)

@@ -40,8 +40,8 @@ def test_a_preview_counts_what_the_load_then_does(project, mode):
 
 def test_files_that_would_be_rejected_or_skipped_are_shown_too(project):
     project.loads("id\n1\n")
-    shown = project.dsp("preview", "d", "in/a.csv", project.write("b.csv", "id\n2\n2.5\n"), status=1)
-    assert all(words in shown for words in ("1 row read; would be skipped", "would be rejected", '"2.5" is not a long'))
+    shown = project.dsp("preview", "d", "in/a.csv", project.write("b.csv", "id\n2\ntwo\n"), status=1)
+    assert all(words in shown for words in ("1 row read; would be skipped", "would be rejected", '"two" is not a long'))
     assert shown.count("long") == 3
     assert "No file waits" in project.dsp("preview", "d", status=2)
 

@@ -91,6 +91,14 @@ def test_a_value_that_widens_is_not_quarantined(project):
     assert (report.rows.rejected, values(project)) == (2, [1, 2.5])
 
 
+def test_a_fractional_key_corrects_no_quarantined_whole_one(project):
+    project.declare(load={"on_invalid": "quarantine", "key": "k"})
+    project.loads(csv(1))
+    project.load({"b.csv": "k;v\n2;many\n3;3\n"})
+    project.loads({"c.csv": "k;v\n2.5;2\n"})
+    assert project.dataset.rejects().collect().height == 1
+
+
 def test_a_rejected_file_widens_nothing_for_the_others_of_its_load(project):
     project.load({"a.csv": csv(1), "b.csv": csv("2.5", "many"), "c.csv": csv(3, first_key=2)})
     assert (project.types()["v"], values(project)) == ("long", [1, 3])

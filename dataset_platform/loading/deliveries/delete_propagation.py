@@ -10,6 +10,7 @@ import polars as pl
 
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.conform.widening import cast_keys
 from dataset_platform.lineage import column_lineage
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
@@ -30,7 +31,7 @@ def keys_to_delete(context: LoadContext, inputs: Sequence[InputTable], result: D
             continue
         types = pending.scan().select(key).collect_schema()
         changed = _changed_rows(table).select(pl.col(input_name).alias(name) for name, input_name in copies.items())
-        affected = changed.cast({name: types[name] for name in copies}, strict=False)
+        affected = cast_keys(changed, {name: types[name] for name in copies})
         if len(copies) < len(key):  # one input row may have given several rows
             affected = pending.scan(*pending.parts()).select(key).join(affected, on=list(copies), how="semi")
         still_given = _result_columns(result, pending.columns, key).cast(types, strict=False)

@@ -13,6 +13,7 @@ from dataset_platform.config.models.derived import DerivedSource, PythonSource
 from dataset_platform.config.models.masking import MaskedSource
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, PlatformError
+from dataset_platform.schema.types import may_be_widened
 from dataset_platform.sources.derived.fingerprint import source_fingerprint
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.store.ledger.fingerprints import config_fingerprint
@@ -120,7 +121,8 @@ class UpstreamStatus:
                 return reason
             if table.dataset.config.keep.until_processed and (missed := self.missed_batches(table)):
                 return f"batch {missed[0]} of {table.id} was deleted, and it does not have its rows"
-            if position.widened != table.snapshot.ledger.state.widened and not self.rebuild_loss:
+            has_widened = position.widened != table.snapshot.ledger.state.widened
+            if has_widened and (not self.rebuild_loss or self._may_mask_keys_differently(table)):
                 return f"a type of {table.id} has widened"
         return None
 
@@ -238,6 +240,16 @@ class UpstreamStatus:
             if table.dataset.config.keep.until_processed and table.snapshot.ledger.state.expired:
                 return table.id
         return None
+
+    def _may_mask_keys_differently(self, table: InputTable) -> bool:
+        """A mask depends on a value's text, so the key 7 and the widened 7.0 would become two keys."""
+        if not isinstance(self._dataset.config.source, MaskedSource):
+            return False
+        return any(
+            may_be_widened(table.columns[name].stored_type)
+            for name in self._dataset.config.key
+            if name in table.columns
+        )
 
     def _position_in(self, table: InputTable) -> ConsumerPosition | None:
         """How far the last run read the input. None if it did not read this table, which may be new after a drop."""

@@ -76,14 +76,13 @@ def test_decimals_keep_every_digit_whatever_the_format_of_files(project, bc):
     assert (project.types()["amount"], sorted(project.column("amount"))) == ("decimal(38,20)", amounts)
 
 
-def test_a_value_finer_than_the_configured_scale_is_refused_until_a_full_refresh(project, bc):
+def test_a_value_finer_than_the_configured_scale_widens_its_column(project, bc):
     rows = bc.put("customers", {"no": "Edm.Int32", "amount": 'Edm.Decimal Scale="Variable"'}, [(1, Decimal("1.25"))])
     pulls(project, decimal_scale=2)
     project.refreshes()
     assert project.types()["amount"] == "decimal(38,2)"
     rows[0]["amount"] = Decimal("1.255")
-    assert "is not a decimal(38,2)" in project.refresh_fails()
-    project.refreshes(full=True)
+    project.refreshes()
     assert project.column("amount") == [Decimal("1.255")]
 
 

@@ -348,3 +348,25 @@ def test_a_cursor_that_is_no_date_is_an_invalid_row(project, database):
     table(project, database, "date")
     database.run("insert into t values (1, '2024-02-00')")
     assert 'row 1, column rev: "2024-02-00" is not a date' in project.refresh_fails()
+
+
+@pytest.mark.parametrize("database", ["postgres", "mariadb"], indirect=True)
+@pytest.mark.parametrize("wider", ["double precision", "decimal(20,3)"])
+def test_no_row_repeats_when_the_source_widens_a_column(project, database, wider):
+    step = table(project, database)
+    step((1, 1), (2, 2))
+    is_postgres = database.scheme.startswith("postgres")
+    database.run(f"alter table t {'alter id type' if is_postgres else 'modify id'} {wider}")
+    step((3, 3))
+    step((4.5, 4))
+    step()
+    assert project.rows("id") == [(1,), (2,), (3,), (4.5,)]
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_fraction_in_a_column_of_integers_widens_it(project, database):
+    step = table(project, database)
+    step((1, 1), (2, 2))
+    step((3.5, 3))
+    step()
+    assert project.rows("id") == [(1,), (2,), (3.5,)]

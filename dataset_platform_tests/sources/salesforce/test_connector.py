@@ -88,8 +88,7 @@ def test_a_currency_with_more_decimals_than_it_declares_is_never_rounded(project
     accounts.add(age=DAY, Amount=Decimal("1.5"))
     project.refreshes()
     accounts.add(Amount=Decimal("2.12345"))
-    assert "declare columns.amount.type" in project.refresh_fails()
-    project.refreshes(full=True)
+    project.refreshes()
     assert project.rows("amount") == [(Decimal("1.5"),), (Decimal("2.12345"),)]
 
 
