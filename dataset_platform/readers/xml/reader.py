@@ -45,6 +45,7 @@ def _records(
 ) -> Iterator[RecordChunk]:
     """Without a path in the settings, the elements that are not in a record are added to `outside`."""
     from_root = not settings.path or (settings.path.startswith("/") and not settings.path.startswith("//"))
+    has_records = bool(settings.path) or record_path[-1] != "*" or not sample.children[record_path[:-1]]
     chunk = RecordChunk()
     chunk_start = 0
     current_path: list[str] = []
@@ -57,7 +58,7 @@ def _records(
                 raise Rejected(Finding(f"has a record of more than {MAX_RECORD_LENGTH:,} bytes", fix=sample.advice()))
         elif is_start:
             current_path[depth - 1 :] = [split_tag(element.tag)[1]]
-            if _matches(current_path, record_path, from_root=from_root):
+            if has_records and _matches(current_path, record_path, from_root=from_root):
                 record_depth = depth
                 record_start = bytes_read
             elif not settings.path:

@@ -16,11 +16,11 @@ ElementPath = tuple[str, ...]
 
 _METADATA_NAME = re.compile(
     r"(^|_)(head|header|hdr|meta|metadata|info|footer|trailer|summary|count|status|version|generated|created|paging"
-    r"|pagination|kopf|kopfdaten|entete|cabecera|cabecalho|intestazione|testata)$"
+    r"|pagination|schema|kopf|kopfdaten|entete|cabecera|cabecalho|intestazione|testata)$"
 )
 _CONTAINER_NAME = re.compile(
     r"(^|_)(body|channel|content|data|daten|dataset|export|entries|items|list|liste|payload|records|response|results?"
-    r"|rows|table)$"
+    r"|rows|table|batch|feed|file|catalog)$"
 )
 _ID_NAMES = ("id", "no", "nr", "number")
 
@@ -77,7 +77,9 @@ class PathSample:
 def find_record_path(sample: PathSample, known_headers: KnownHeaders) -> ElementPath:
     """Go down from the root, through the wrappers, to the records. A last step of `*` stands for an empty list."""
     path = sample.root
-    if not sample.children[path]:
+    is_later_load = not known_headers.is_first_load
+    has_only_header = is_later_load and not _content(sample, path)
+    if not sample.children[path] or (has_only_header and not _most_known_headers(sample, path, known_headers)):
         return (*path, "*")
     while not _is_record(sample, path, known_headers):
         if not sample.children[path]:
@@ -155,11 +157,20 @@ def _child_with_records(sample: PathSample, wrapper: ElementPath, known_headers:
     if not candidates:  # there is one record, or none
         known = {child: _most_known_headers(sample, child, known_headers) for child in content}
         candidates = [child for child, count in known.items() if count and count == max(known.values())]
-    if not candidates and len(content) == 1:
-        candidates = [child for child in content if sample.is_structured(child) or _is_empty_list(sample, child)]
+    if not candidates:
+        candidates = [child for child in content if _wraps_one_element(sample, child)]
+    if not candidates and (len(content) == 1 or not known_headers.is_first_load):
+        candidates = [child for child in content if _is_empty_list(sample, child)]
+    if not candidates and len(content) == 1 and sample.is_structured(content[0]):
+        candidates = content
     if len(candidates) != 1:
         _reject_unclear(sample)
     return candidates[0]
+
+
+def _wraps_one_element(sample: PathSample, path: ElementPath) -> bool:
+    children = sample.children[path]
+    return len(children) == 1 and sample.is_structured(children[0])
 
 
 def _content(sample: PathSample, path: ElementPath) -> list[ElementPath]:
@@ -180,7 +191,7 @@ def _is_item_of_parent(path: ElementPath) -> bool:
     parent = loose_name(path[-2])
     name = loose_name(path[-1])
     forms = (f"{name}s", f"{name}es", f"{name[:-1]}ies", f"{name}n", f"{name}en", f"{name}list", f"{name}liste")
-    return parent.endswith((*forms, f"of{name}"))
+    return parent.endswith((*forms, f"of{name}")) or (parent, name) == ("people", "person")
 
 
 def _has_own_id(sample: PathSample, path: ElementPath) -> bool:

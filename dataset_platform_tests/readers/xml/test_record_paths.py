@@ -5,6 +5,8 @@ from dataset_platform.readers.xml import reader
 ONE = "<item><id>1</id><v>a</v></item>"
 TWO = f"{ONE}<item><id>2</id><v>b</v></item>"
 WRAPPERS = [
+    "<export><sender><name>x</name></sender><day>1</day><rows>{}</rows></export>",
+    "<export><header><by>x</by></header>{}</export>",
     "<export><items>{}</items></export>",
     '<export day="1"><a><b><list count="2">{}</list></b></a></export>',
     "<export><header><id>7</id><p k='1'/><p k='2'/></header><items>{}</items><trailer><n>2</n></trailer></export>",
