@@ -19,7 +19,7 @@ from dataset_platform.authoring.new_dataset import (
 )
 from dataset_platform.authoring.tagging import tag_new_dataset
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.conform.inference.evidence import decimal_marks_in_text
+from dataset_platform.conform.inference.evidence import clues_in_text
 from dataset_platform.conform.inference.units import PERCENT, split_units
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
@@ -117,7 +117,7 @@ def _amount_type(text: pl.Series) -> str | None:
         return "double"
     if text.str.contains("^[A-Z]+ ?[0-9]+(?:[.][0-9])?$").all():  # TOP 1 and PHP 8.1 only look like amounts
         return None
-    decimal_mark = "," if "comma" in decimal_marks_in_text(text) else "."
+    decimal_mark = "," if any(clue.convention == "comma" for clue in clues_in_text(text)) else "."
     scale = max(map(len, numbers.str.extract(f"[{decimal_mark}]([0-9]+)[-)]?$").drop_nulls()), default=0)
     return f"decimal(19,{min(max(scale, 2), MAX_AMOUNT_SCALE)})"
 

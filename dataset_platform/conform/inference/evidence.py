@@ -24,14 +24,22 @@ _UNIT = rf"(?:{_MONEY}|%|(?:[kmc]?[gml]|t|h|kWh|Stk?)(?-u:\b))"
 
 
 def _quantity_pattern(decimal: str, group: str) -> str:
-    """A cell with one number, which has a unit or thousands separators, and follows only this convention."""
+    """A number that has a unit or thousands separators, and follows only this convention."""
     grouped = f"[0-9]{{1,3}}(?:[{group}][0-9]{{3}})+[{decimal}][0-9]+"
-    number = f"(?:{grouped}|(?:[0-9]+|[0-9]{{1,3}}(?: [0-9]{{3}})+)[{decimal}](?:[0-9]{{1,2}}|[0-9]{{4,}}))"
+    whole = "(?:[0-9]+|[0-9]{1,3}(?: [0-9]{3})+)"
+    millions = f"[0-9]{{1,3}}(?:[{group}][0-9]{{3}}){{2,}}"
+    number = f"(?:{grouped}|{millions}|{whole}[{decimal}](?:[0-9]{{1,2}}|[0-9]{{4,}}|-))"
     space = "[ \u00a0\u202f]?"
-    return f"^[^0-9]{{0,12}}(?:{_MONEY}{space}-?{number}|{number}-?{space}{_UNIT}|{grouped})[^0-9]{{0,12}}$"
+    return f"(?:{_MONEY}{space}-?{number}|{number}-?{space}{_UNIT}|{grouped})"
 
 
-_QUANTITIES = {"comma": _quantity_pattern(",", "."), "point": _quantity_pattern(".", ",")}
+_QUANTITY_CELLS = {
+    "comma": f"^[^0-9]*{_quantity_pattern(',', '.')}[^0-9]*$",
+    "point": f"^[^0-9]*{_quantity_pattern('.', ',')}[^0-9]*$",
+}
+_COMMA_AMOUNT = f"[0-9],[0-9]{{2}} ?{_MONEY}|{_MONEY} ?[0-9.]+,[0-9]{{2}}(?:[^0-9]|$)"
+_MAX_QUANTITY_BYTES = 32
+"""A longer cell is a sentence."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Clue:
     date_separator: str | None = None
     """Dates with points say nothing about dates with slashes, which may come from another system."""
     is_shown: bool = True
-    """Whether this file's values show it."""
+    """Whether this file's values show it clearly. Otherwise earlier files do, or an amount within a sentence."""
     is_known: bool = False
     """Whether the column had it in all earlier files."""
 
@@ -66,12 +74,19 @@ def date_separator(text: str) -> str | None:
     return match[1] if match else None
 
 
-def decimal_marks_in_text(text: pl.Series) -> list[str]:
-    """The conventions of the quantities in a column that stays text, such as `2,50 €`."""
-    text = text.filter(text.str.contains("[0-9][.,][0-9]"))
-    if text.is_empty():
+def clues_in_text(text: pl.Series) -> list[Clue]:
+    """The decimal marks in a column that stays text, such as `2,50 €`. The series has the column's name."""
+    with_marks = text.filter(text.str.contains("[0-9][.,][-0-9]"))
+    if with_marks.is_empty():
         return []
-    return [convention for convention, pattern in _QUANTITIES.items() if text.str.contains(pattern).any()]
+    cells = with_marks.filter(with_marks.str.len_bytes() <= _MAX_QUANTITY_BYTES)
+    marks = {mark for mark, pattern in _QUANTITY_CELLS.items() if cells.str.contains(pattern).any()}
+    has_lists = cells.str.contains("[0-9],[0-9]+,[0-9]").any()
+    if 2 * cells.str.contains("^-?[0-9]+,[0-9]{2}$").sum() >= len(text) and not has_lists:  # beside words like k.A.
+        marks.add("comma")
+    if not marks and with_marks.str.contains(_COMMA_AMOUNT).any():  # a sentence may quote a foreign price
+        return [Clue(text.name, "comma", is_shown=False)]
+    return [Clue(text.name, mark) for mark in sorted(marks)]
 
 
 def settle_date_order(spec: ColumnSpec, value: AmbiguousValue, clues: Collection[Clue]) -> set[str]:

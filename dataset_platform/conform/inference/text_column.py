@@ -16,11 +16,10 @@ import polars as pl
 from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.conform.inference.evidence import (
     DATE_ORDERS,
-    OPPOSITE,
     AmbiguousValue,
     Clue,
+    clues_in_text,
     date_separator,
-    decimal_marks_in_text,
     settle_date_order,
     settle_decimal_mark,
 )
@@ -103,8 +102,7 @@ class TextConverter:
         self._ambiguous_values: dict[ValueParser, AmbiguousValue] = {}
         self._has_whole_numbers = False
         self._date_separator: str | None = None
-        self._marks_in_text: list[str] | None = None
-        """The decimal marks that the first values show, if the column is text."""
+        self._clues_in_text: list[Clue] | None = None
         self._clues: Collection[Clue] = ()
         self._settled_convention: str | None = None
         self._units: dict[str, tuple[int, str]] = {}
@@ -149,7 +147,7 @@ class TextConverter:
         name = self.spec.name
         chosen = self._chosen
         if chosen is None:
-            return [Clue(name, convention) for convention in self._marks_in_text or self._marks_beside_outliers()]
+            return self._clues_in_text or []
         if len(chosen.parser.conventions) == 1:
             return []
         earlier = self._earlier_conventions(chosen.parser)
@@ -371,22 +369,11 @@ class TextConverter:
         """Take what `clues` needs from the first values."""
         if self.type is None or text.null_count() == len(text):
             return
-        if self.type == STRING and self._marks_in_text is None:
-            self._marks_in_text = decimal_marks_in_text(text.drop_nulls().head(_SAMPLE_ROWS))
+        if self.type == STRING and self._clues_in_text is None:
+            self._clues_in_text = clues_in_text(text.drop_nulls().head(_SAMPLE_ROWS).alias(self.spec.name))
         elif self.type.is_temporal and self._date_separator is None:
             separators = map(date_separator, text.drop_nulls().head(_PROBE_ROWS))
             self._date_separator = next(filter(None, separators), None)
-
-    def _marks_beside_outliers(self) -> list[str]:
-        """The decimal comma of a column that only a few words, such as `k.A.`, keep text."""
-        return [
-            candidate.convention
-            for candidate in self._candidates
-            if candidate.convention == "comma"
-            and candidate.is_proven
-            and candidate.requirements.get("scale", 0) > 1  # 1,2 may be a list
-            and candidate.outliers.count <= candidate.parsed_count
-        ]
 
     def _compare_with_dropped(self, chosen: _Candidate, normalized: _ByConvention, chunk: _TextChunk) -> None:
         """A convention that has dropped out may yet parse values that the chosen one cannot."""
@@ -429,9 +416,7 @@ class TextConverter:
         value = self._ambiguous_values[chosen.parser]
         is_number = isinstance(chosen.parser, NumberParser)
         reason = "may have decimals or thousands" if is_number else "may have the day or the month first"
-        evidence = (
-            "other values disagree" if OPPOSITE[chosen.convention] in conventions else "no other value tells which"
-        )
+        evidence = "other values disagree" if conventions else "no other value tells which"
         fix = "Set source.format.locale, such as en_US, en_GB or de_DE."
         return Finding(f"{reason}, and {evidence}", value.line, self.spec.name, value.text, fix)
 

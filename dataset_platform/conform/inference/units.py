@@ -39,9 +39,12 @@ def split_units(text: pl.Series) -> tuple[pl.Series, pl.Series | None]:
     if not text.str.contains(_MAY_HAVE_UNIT).any():
         return text, None
     groups = text.str.extract_groups(_WITH_UNIT).struct.unnest()
-    has_one_unit = groups["before"].is_null() != groups["after"].is_null()
-    units = null_unless(groups["before"].fill_null(groups["after"]), has_one_unit)
-    units = units.replace(_CODE_OF_SIGN | dict.fromkeys(_unknown_codes(units)))
+    before = groups["before"].replace(_CODE_OF_SIGN)
+    after = groups["after"].replace(_CODE_OF_SIGN)
+    names_its_dollar = (groups["before"] == "$") & after.str.ends_with("D")  # $5.00 CAD
+    units = null_unless(after.fill_null(before), ((before == after) | names_its_dollar).fill_null(True))
+    if unknown_codes := _unknown_codes(units):
+        units = null_unless(units, ~units.is_in(unknown_codes))
     if not units.count():
         return text, None
     numbers = groups["sign"] + groups["number"] + groups["end"]

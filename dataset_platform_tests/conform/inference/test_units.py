@@ -18,6 +18,7 @@ def column(*values) -> str:
         (["CHF 1'200.50", "Fr. 5.–", "CHF -2.00"], "1200.5 5 -2"),
         (["1 200,50 zł", "3 PLN"], "1200.5 3"),
         (["R$ 1.200,50", "-R$ 3,00"], "1200.5 -3"),
+        (["$5.00 CAD", "C$6"], "5 6"),
         (["£1,200", "£950"], "1200 950"),
         (["12,50 kr.", "3 kr"], "12.5 3"),
         (["12%", "7.25 %", "-.5%", "(3%)", "100%", "1,200.5%", "+0.1%"], ".12 .0725 -.005 -.03 1 12.005 .001"),
@@ -30,7 +31,9 @@ def test_a_declared_number_takes_a_currency_or_a_percent_sign(project, written, 
     assert [value for _, value in project.rows("id", "v")] == list(map(Decimal, values.split()))
 
 
-@pytest.mark.parametrize("written", ["12 PCS", "$5%", "-$-3", "($3", "$", "12.5%", "1e2%", "50¢", "5 CR", "$1-2"])
+@pytest.mark.parametrize(
+    "written", ["12 PCS", "$5%", "€5 USD", "-$-3", "($3", "$", "12.5%", "1e2%", "50¢", "5 CR", "$1-2"]
+)
 def test_other_text_beside_a_number_is_refused(project, written):
     project.declare(columns={"v": {"type": "decimal(19,2)"}})
     assert "is not a decimal" in project.refuses(column(written))
