@@ -228,7 +228,9 @@ class FileLoader:
             rows.close()
             _report_what_was_read(item.report, rows)
         self._record_inferred_formats(rows.file.inferred_formats)
-        context.pending.disprove_assumptions(rows.file.refuted_formats, context.report.id)
+        for column in context.pending.disprove_assumptions(rows.file.refuted_formats, context.report.id):
+            reason = "is written in another format than was assumed for earlier batches, which may be misread"
+            item.add_note(Finding(reason, column=column, fix=f"See: dsp status {context.dataset.id}"))
         context.pending.record_assumptions(table.batch, rows.file.assumed_formats)
         for messages, findings in ((item.report.notes, rows.file.notes), (item.report.errors, rows.file.errors)):
             located = [_located(finding, table.content, parsed) for finding in findings]

@@ -31,6 +31,7 @@ from dataset_platform.store.ledger.state import (
     LedgerState,
     ReplayState,
     UndoPoint,
+    expand_batch_ranges,
 )
 from dataset_platform.store.originals import StagedOriginals
 from dataset_platform.store.pending_rows import PendingRows, RowChanges
@@ -113,9 +114,15 @@ class PendingCommit(PendingRows):
         for column, convention in convention_by_column.items():
             self._state = self._state.with_assumption(column, convention, batch)
 
-    def disprove_assumptions(self, convention_by_column: Mapping[str, str], load_id: str) -> None:
-        """Mark the earlier batches that were read by these conventions."""
-        self._state = self._state.with_disproof(convention_by_column, load_id)
+    def disprove_assumptions(self, convention_by_column: Mapping[str, str], load_id: str) -> list[str]:
+        """Mark the earlier batches that were read by these conventions. Returns the columns that are newly in doubt."""
+        before = self._state
+        self._state = before.with_disproof(convention_by_column, load_id)
+        return [
+            new.column
+            for old, new in zip(before.assumptions, self._state.assumptions, strict=True)
+            if new != old and any(map(before.is_live, expand_batch_ranges(new.batches)))
+        ]
 
     def advance_history_time(self, effective_at: datetime) -> None:
         """Record the effective time of an SCD type 2 delivery. The recorded time never decreases."""

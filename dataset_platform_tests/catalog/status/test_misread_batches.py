@@ -41,7 +41,8 @@ def test_deleting_the_batch_closes_the_problem(misread):
 
 def test_text_in_another_column_disproves_it_too(project):
     project.loads({"a.csv": "v,price\n1.234,none\n"})
-    project.loads({"b.csv": 'v,price\n7,"2,50 €"\n'})
+    report = project.loads({"b.csv": 'v,price\n7,"2,50 €"\n'})
+    assert "may be misread" in report.files[0].notes[0].message
     assert problems(project) == MISREAD
 
 
