@@ -8,6 +8,8 @@ from dataset_platform.config.models.source import FixedWidthField, Format
 from dataset_platform.readers import text_file
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.cells import clean_cells
+from dataset_platform.readers.layout.body import SAMPLE_ROWS, Body, SampleRow
+from dataset_platform.readers.layout.footer import looks_like_body, skipped_data
 from dataset_platform.readers.parsed_file import KnownHeaders, MalformedRow, ParsedFile, RawChunk
 from dataset_platform.schema.columns import LINE
 
@@ -23,9 +25,21 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
     sample = next(text_file.text_chunks(source, settings, first_line, text_file.SAMPLE_SIZE), "")
     has_wrong_length = _has_wrong_length(fields, width, text_file.split_lines(sample))
 
+    def check_footer(line: int, text: str) -> None:
+        """Reject the file if `skip_footer` cuts off a record that directly follows the others."""
+        lines = text_file.split_lines(text)[:1]
+        if not lines or pl.DataFrame({"text": lines}).select(has_wrong_length).item():
+            return
+        above = [_sample_row(fields, 0, row) for row in text_file.split_lines(sample)[-SAMPLE_ROWS:]]
+        footer = _sample_row(fields, line, lines[0])
+        follows_gap = bool(above) and not above[-1].filled_count
+        body = Body([row for row in above if row.filled_count], len(fields))
+        if not follows_gap and looks_like_body(footer, body, line - first_line):
+            raise skipped_data(footer)
+
     def chunks() -> Iterator[RawChunk]:
         next_line = first_line
-        for text in text_file.text_chunks(source, settings, first_line):
+        for text in text_file.text_chunks(source, settings, first_line, on_footer=check_footer):
             rows = pl.DataFrame({"text": text_file.split_lines(text)}, {"text": pl.String})
             rows = rows.with_columns(pl.int_range(next_line, next_line + rows.height).alias(LINE))
             next_line += rows.height
@@ -44,6 +58,10 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
         numeric_columns=frozenset(position for position, field in enumerate(fields) if field.kind == "NUMERIC"),
         dialect={"encoding": settings.encoding, "layout": settings.layout, "width": width},
     )
+
+
+def _sample_row(fields: list[FixedWidthField], line: int, text: str) -> SampleRow:
+    return SampleRow(line, line, [text[field.start - 1 : field.end].strip() for field in fields])
 
 
 def _cell(field: FixedWidthField) -> pl.Expr:

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+import polars as pl
+
 from dataset_platform.config import fast_paths
 from dataset_platform.config.fast_paths import FastPath
 from dataset_platform.config.models.source import Format
@@ -20,8 +22,9 @@ from dataset_platform.readers.cells import empty_to_null
 from dataset_platform.readers.csv import reader
 from dataset_platform.readers.csv.dialect import DELIMITERS, CsvDialect
 from dataset_platform.readers.csv.fast_path import parse_plain_chunk, read_plain_chunks
-from dataset_platform.readers.layout.footer import ends_like_data, has_no_totals_or_header
-from dataset_platform.readers.layout.header import cell_kind, starts_like_data
+from dataset_platform.readers.layout.body import Body, SampleRow, cell_kind
+from dataset_platform.readers.layout.footer import has_plain_edges, may_repeat_header
+from dataset_platform.readers.layout.totals import TotalsFinder, chunk_frame
 from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk, SampleMismatch
 from dataset_platform.readers.text_file import is_utf8
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
@@ -60,17 +63,23 @@ def read_as_one(
     edges = parse_plain_chunk(b"".join(map(_edge_lines, bodies)), dialect, width)
     if edges is None:
         return None
-    edge_rows = empty_to_null(edges, settings).rows()
-    for index, source in enumerate(sources):
+    edge_rows = [SampleRow(0, 0, list(cells)) for cells in empty_to_null(edges, settings).fill_null("").iter_rows()]
+
+    def is_plain_alone(index: int) -> bool:
+        return _keeps_all_rows_alone(sources[index], row_counts[index], settings, known_headers)
+
+    for index, row_count in enumerate(row_counts):
         *first_rows, last_row = edge_rows[index * _EDGE_LINES : (index + 1) * _EDGE_LINES]
-        is_surely_data = starts_like_data(first_rows) and ends_like_data(last_row)
-        if not is_surely_data and not _keeps_all_rows_alone(source, row_counts[index], settings, known_headers):
+        if not has_plain_edges(first_rows, last_row, row_count) and not is_plain_alone(index):
             return None
+    finder = TotalsFinder(Body(edge_rows, width))
+    file_ends = pl.Series(row_counts).cum_sum()
 
     def chunks(hints: LatestHints) -> Iterator[RawChunk]:
         rows_read = 0
         for chunk in read_plain_chunks(_join_bodies(bodies), settings, dialect, width, 0, hints):
-            if not has_no_totals_or_header(chunk, first_file.headers):
+            suspects = finder.suspect_tables(chunk_frame(chunk), file_ends.search_sorted(chunk.lines, "right"))
+            if may_repeat_header(chunk, first_file.headers) or not all(map(is_plain_alone, suspects)):
                 raise SampleMismatch
             rows_read += len(chunk.lines)
             yield chunk

@@ -25,8 +25,9 @@ from dataset_platform.readers.csv.fast_path import read_plain_chunks
 from dataset_platform.readers.csv.records import Records, RecordSplitter
 from dataset_platform.readers.csv.sample import is_padded, rows_of, sample_rows, sniff_dialect
 from dataset_platform.readers.csv.trailing_fields import RowWidth, even_out, find_row_width
+from dataset_platform.readers.layout.body import SampleRow
 from dataset_platform.readers.layout.footer import data_chunks
-from dataset_platform.readers.layout.header import SampleRow, TableLayout, find_layout
+from dataset_platform.readers.layout.header import TableLayout, find_layout
 from dataset_platform.readers.parsed_file import (
     EMPTY_FILE,
     MAX_COLUMNS,

@@ -10,7 +10,7 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.csv.dialect import DELIMITERS, CsvDialect
 from dataset_platform.readers.csv.records import Records, RecordSplitter, split_leniently
-from dataset_platform.readers.layout.header import SAMPLE_ROWS, SampleRow
+from dataset_platform.readers.layout.body import SAMPLE_ROWS, SampleRow
 from dataset_platform.readers.text_file import LINE_END, SAMPLE_SIZE, count_lines, split_lines
 
 

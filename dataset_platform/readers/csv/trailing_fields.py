@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from dataset_platform.readers.layout.header import SampleRow, TableLayout
+from dataset_platform.readers.layout.body import SampleRow
+from dataset_platform.readers.layout.header import TableLayout
 
 
 @dataclass(frozen=True)

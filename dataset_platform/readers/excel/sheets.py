@@ -8,8 +8,9 @@ import polars as pl
 from dataset_platform.config.models.source import Format
 from dataset_platform.readers.cells import clean_cells, has_values
 from dataset_platform.readers.excel.workbook import MAX_EMPTY_CELLS, NO_CELLS, Cells
+from dataset_platform.readers.layout.body import SAMPLE_ROWS, SampleRow
 from dataset_platform.readers.layout.footer import data_chunks
-from dataset_platform.readers.layout.header import SAMPLE_ROWS, SampleRow, find_layout
+from dataset_platform.readers.layout.header import find_layout
 from dataset_platform.readers.parsed_file import (
     EMPTY_FILE,
     MAX_COLUMNS,

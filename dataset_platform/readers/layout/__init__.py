@@ -1,4 +1,6 @@
-"""Finds the table in delimited text or a sheet that was made for people: with a title, totals or footnotes.
+"""Finds the table in delimited text or a sheet that was made for people: with titles, totals or footnotes.
 
-What is clearly not data is skipped and noted. What is in doubt rejects the file, with the setting that decides it.
+A row is classified by how it differs from the table's body (`body.py`). `header.py` applies that above the body,
+`footer.py` below it, and `totals.py` adds arithmetic. What is certainly not data is skipped and noted. What is in doubt
+rejects the file, with the setting that decides it.
 """

@@ -1,254 +1,291 @@
-"""Finds the rows inside and below a table that are not data, while its chunks stream past.
+"""Classifies the rows inside and below a table's body, while its chunks stream past.
 
-Footnotes after an empty line are skipped. Any other footnote, a totals row or a repeated header rejects the file.
+Only the first and last rows are looked at closely. A file is read a second time only if they suggest totals.
 """
 
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
-from typing import Any
+from itertools import pairwise, takewhile
 
 import polars as pl
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.layout.header import TableLayout, cell_kind
-from dataset_platform.readers.layout.totals import (
-    IS_TOTAL,
-    LABEL_COLUMNS,
-    STARTS_WITH_TOTAL,
-    SUM_TOLERANCE,
-    TOTAL_LABEL,
-    SubtotalDetector,
-    approximate_number,
-    chunk_frame,
-    is_amount,
-    label_columns,
-)
+from dataset_platform.readers.layout.body import TOTAL_WORD, Body, SampleRow
+from dataset_platform.readers.layout.header import TableLayout, reject_several_tables
+from dataset_platform.readers.layout.totals import TotalsFinder, chunk_frame, rows_as_frame
 from dataset_platform.readers.parsed_file import RawChunk, ReadChunks
 from dataset_platform.schema.columns import LINE
 
 MAX_FOOTNOTES = 100
-_SUMMARY_LABEL = r"(?i)(?:average|mean|avg|moyenne|mittelwert|durchschnitt|count|min|max|median)\W*$"
+_SUMMARY_WORD = re.compile(
+    rf"(?:{TOTAL_WORD.removeprefix('(?i)')}|^(?:average|mean|avg|moyenne|mittelwert|durchschnitt|median|trailer|eof))"
+    r"(?: (?:g[eé]n[eé]rale?|geral|amount|rows|records|ht|ttc))?\W*(?:\d[\d.,]*\W*)?$",
+    re.IGNORECASE,
+)
+"""A cell that says nothing more, unlike `Total Energies`."""
+_COUNT_WORD = re.compile(r"(?i)\b(?:count|rows|records|lines|anzahl|lignes|trl)\b")
 
 
 def data_chunks(read_chunks: ReadChunks, layout: TableLayout, settings: Format) -> Iterator[RawChunk]:
-    """The chunks below the header, without footnotes. A rejection may come as late as after the last chunk."""
-    width = len(layout.headers)
-    looks_for_headers = width > 1 and settings.header is not False and settings.header_rows is None
-    looks_for_totals = width > 1 and settings.skip_footer != 0
-    if settings.skip_footer is None and width > 2:
-        read_chunks = partial(_without_footnotes, read_chunks, layout)
-    subtotals = SubtotalDetector(layout)
-    last_chunks: deque[RawChunk] = deque(maxlen=2)
+    """The chunks below the header, without totals or footnotes. A rejection may come after the last chunk."""
+    if layout.end_line:
+        read_chunks = partial(_chunks_before, read_chunks, _end_of_chosen_table(layout, layout.end_line, settings))
+    table_footer = list(layout.skipped_footer) if layout.end_line else None
+    finder = TotalsFinder(layout.body)
+    totals = finder.find(_frames(read_chunks())) if settings.skip_totals else []
+    has_columns = len(layout.headers) > 1
+    rejects_totals = has_columns and settings.skip_totals is None and settings.skip_footer != 0
+    looks_for_headers = has_columns and settings.header is not False and settings.header_rows is None
+    looks_for_tables = looks_for_headers and not settings.table
+
+    held: deque[RawChunk] = deque()  # the chunks that may hold the footer
     row_count = 0
+    has_labelled_row = False
     for chunk in read_chunks():
-        if not chunk.hints or _may_have_totals_or_header(chunk, layout):
-            rows = chunk_frame(chunk.as_text())
-            if looks_for_headers:
-                _reject_repeated_header(rows, layout)
-            if looks_for_totals:
-                subtotals.collect_labelled_rows(rows)
-        subtotals.count_nulls(chunk)
-        if len(chunk.lines):
-            last_chunks.append(chunk)
+        if looks_for_tables and _may_start_table(chunk, layout.body):
+            reject_several_tables(layout.all_rows())
+            looks_for_tables = False
+        if looks_for_headers:
+            _reject_repeated_header(chunk, layout.headers)
+        has_labelled_row = has_labelled_row or (rejects_totals and finder.has_labelled_row(chunk_frame(chunk)))
         row_count += len(chunk.lines)
-        yield chunk
-    if looks_for_totals and row_count > 1:
-        ending = [last_chunks[-1]] if len(last_chunks[-1].lines) > 1 else last_chunks
-        last_rows = pl.concat(chunk_frame(chunk.as_text()) for chunk in ending).tail(2)
-        _reject_footer_row(last_rows, row_count, read_chunks, layout, settings.skip_footer or 0)
-    if finding := subtotals.finding(read_chunks):
-        raise Rejected(finding)
+        held.append(chunk)
+        while sum(len(later.lines) + len(later.malformed) for later in list(held)[1:]) > MAX_FOOTNOTES:
+            yield _without_lines(held.popleft(), totals)
+
+    footer = _Footer(list(held), layout, settings, row_count)
+    if rejects_totals and row_count > 1 and (has_labelled_row or finder.may_find(footer.tail, row_count)):
+        is_all_held = sum(len(chunk.lines) for chunk in held) == row_count
+        if found := finder.find(_frames(held if is_all_held else read_chunks())):
+            raise Rejected(footer.totals_finding(found))
+    skipped = (table_footer or layout.skipped_footer)[:1]
+    if skipped and footer.is_data(skipped[0]):
+        last_row = rows_as_frame(skipped, len(layout.headers))
+        if not finder.is_sum(last_row, _frames(_without_lines(chunk, totals) for chunk in read_chunks())):
+            raise skipped_data(skipped[0])
+    if totals:
+        _note(layout, Finding("was taken for a total and skipped", totals[0], count=len(totals)))
+    footnotes = footer.footnote_lines(totals) if has_columns and settings.skip_footer != 0 else []
+    yield from (_without_lines(chunk, totals + footnotes) for chunk in held)
 
 
-def has_no_totals_or_header(chunk: RawChunk, headers: list[str]) -> bool:
-    """Whether surely no row is labelled as a total or repeats the header."""
-    if 0 in chunk.hints and chunk.hints[0].matches(headers[0]):
+def looks_like_body(row: SampleRow, body: Body, row_count: int) -> bool:
+    """Whether nothing sets a row that follows `row_count` others apart from them."""
+    if len(row.cells) != body.width or body.conflicts(row) or _states_count(row, body, row_count):
         return False
-    text_columns = {
-        position: pl.Series(column)
-        for position, column in enumerate(chunk.columns[:LABEL_COLUMNS])
-        if position not in chunk.hints
-    }
-    if any(column.str.contains(TOTAL_LABEL).any() for column in text_columns.values()):
-        return False
-    return 0 not in text_columns or not text_columns[0].str.ends_with(headers[0]).any()
-
-
-def ends_like_data(row: Sequence[str | None]) -> bool:
-    """Whether `data_chunks` surely accepts this last row, in a file that `has_no_totals_or_header`."""
-    filled = list(filter(None, row))
-    labels = list(islice(filter(_is_label, filled), 2))
-    if len(filled) < 2 or (labels and re.match(STARTS_WITH_TOTAL, labels[0])):
-        return False
-    return len(labels) > 1 or (row[0] is not None and row[0] not in labels)
-
-
-def _is_label(cell: str) -> bool:
-    return cell_kind(cell) == "text" and not is_amount(cell)
-
-
-def _may_have_totals_or_header(chunk: RawChunk, layout: TableLayout) -> bool:
-    """For a chunk with hinted columns, whose values are never a label, and seldom look like their header."""
-    headers = layout.headers
-    if all(not headers[position] or hint.matches(headers[position]) for position, hint in chunk.hints.items()):
+    if set(body.matches(row)).intersection(body.identifiers):
         return True
-    columns = label_columns([pl.Series(column) for column in chunk.columns])
-    return any(
-        column.str.contains(TOTAL_LABEL).any() for position, column in enumerate(columns) if position not in chunk.hints
-    )
+    is_labelled = any(re.search(TOTAL_WORD + r"|^\*|:$", cell) or _SUMMARY_WORD.match(cell) for cell in row.cells[:2])
+    lacks_label = any(body.kinds.get(position) != "number" for position in body.gaps(row))
+    return not is_labelled and not lacks_label and row.filled_count > min(1, body.width - 1)
 
 
-def _reject_repeated_header(rows: pl.DataFrame, layout: TableLayout) -> None:
-    for position, header in enumerate(layout.headers):
-        if header:
-            rows = rows.filter(rows.to_series(position).str.strip_prefix("\ufeff") == header)
-        if rows.is_empty():
-            return
-    fix = "Split the file there, or set source.format.header_rows: 1 if this is data."
-    raise Rejected(Finding("repeats the header", rows[LINE][0], fix=fix))
+def skipped_data(row: SampleRow) -> Rejected:
+    fix = "If it is data, lower or remove source.format.skip_footer. If not, put an empty line above it."
+    return Rejected(Finding("looks like data, but skip_footer would drop it", row.line, fix=fix))
 
 
-def _reject_footer_row(
-    last_rows: pl.DataFrame, row_count: int, read_chunks: ReadChunks, layout: TableLayout, skip_footer: int
-) -> None:
-    """Reject the file if the second of its last two rows is a total or a footnote."""
-    *cells_above, line_above = last_rows.row(0)
-    *cells, line = last_rows.row(1)
-    filled = {position: cell.strip() for position, cell in enumerate(cells) if cell and cell.strip()}
-    labels = {position: cell for position, cell in filled.items() if _is_label(cell)}
-    label = next(iter(labels.values()), "")
-    has_fewer_cells = len(filled) < sum(map(bool, cells_above))
-
-    def rejection(reason: str, value: str, footer_rows: int = 1) -> Rejected:
-        fix = f"Set source.format.skip_footer: {skip_footer + footer_rows} to skip it, or 0 if it is data."
-        return Rejected(Finding(reason, line, value=value, fix=fix))
-
-    # If a footer is being skipped already, the user cannot answer with 0. So a label alone is not enough then.
-    if re.match(IS_TOTAL, label) and (has_fewer_cells or (len(labels) == 1 and not skip_footer)):
-        raise rejection("marks a totals row", label)
-    follows_total = bool(re.match(IS_TOTAL, cells_above[0] or ""))
-    if follows_total and re.match(_SUMMARY_LABEL, label):
-        raise rejection("follows a totals row", label, footer_rows=2)
-    has_only_first_label = list(filled) == [0] and 0 in labels
-    follows_gap = _has_gap_after((line_above, *cells_above), line)
-    if has_only_first_label and (0 in layout.non_text_columns or follows_gap or follows_total):
-        raise rejection("looks like a footnote below the table", label, footer_rows=2 if follows_total else 1)
-
-    # Any other row that stands out is a total if its amounts add up.
-    starts_with_total = bool(re.match(STARTS_WITH_TOTAL, label))
-    is_irregular = has_fewer_cells or not layout.non_text_columns.isdisjoint(labels)
-    stands_out = is_irregular and len(labels) <= 1 and (0 not in filled or 0 in labels)
-    amounts = [position for position, cell in filled.items() if is_amount(cell)]
-    if amounts and row_count > 2 and (starts_with_total or stands_out):
-        is_sum = _is_sum_of_rows_above(last_rows.tail(1), amounts, read_chunks)
-        if all(is_sum) or (any(is_sum) and starts_with_total):
-            raise rejection("is the sum of the values above it", filled[amounts[is_sum.index(True)]])
+def has_plain_edges(first_rows: list[SampleRow], last_row: SampleRow, row_count: int) -> bool:
+    """Whether a table without empty lines surely has no second header row and no footer, unless it has totals."""
+    first, *below = first_rows
+    if not first.cells[0] or not last_row.cells[0] or min(first.filled_count, last_row.filled_count) < 2:
+        return False
+    kinds_by_column = zip(first.kinds, below[0].kinds, last_row.kinds, strict=True)
+    if any(len({*kinds} - {"empty"}) > 1 or kinds[:2] == ("text", "empty") for kinds in kinds_by_column):
+        return False
+    return looks_like_body(last_row, Body(first_rows, len(first.cells)), row_count - 1)
 
 
-def _is_sum_of_rows_above(last_row: pl.DataFrame, positions: list[int], read_chunks: ReadChunks) -> list[bool]:
-    """For each of these columns. It takes another pass over the file."""
-    numbers = [approximate_number(pl.nth(position)) for position in positions]
-    chunk_sums = (chunk_frame(chunk.as_text()).select(number.sum() for number in numbers) for chunk in read_chunks())
-    sums_with_last_row = pl.concat(chunk_sums).sum().row(0)
-    return [
-        bool(last) and abs(total - 2 * last) < SUM_TOLERANCE
-        for total, last in zip(sums_with_last_row, last_row.select(numbers).row(0), strict=True)
-    ]
+class _Footer:
+    """The last rows of a table, and the rules for those that differ from its body."""
+
+    def __init__(self, chunks: list[RawChunk], layout: TableLayout, settings: Format, row_count: int) -> None:
+        self._layout = layout
+        self._settings = settings
+        self._row_count = row_count
+        self.tail = pl.concat([rows_as_frame([], len(layout.headers)), *_frames(chunks)]).tail(MAX_FOOTNOTES + 2)
+        self._malformed = {row.line: row for chunk in chunks for row in chunk.malformed[-MAX_FOOTNOTES:]}
+        texts = [(line, [cell or "" for cell in cells]) for *cells, line in self.tail.iter_rows()]
+        texts += [(line, [row.text]) for line, row in self._malformed.items()]
+        self._rows = [SampleRow(line, line + "".join(cells).count("\n"), cells) for line, cells in sorted(texts)]
+        self._after_gap = {row.line for above, row in pairwise(self._rows) if row.is_apart_from(above)}
+        self._is_double_spaced = len(self._after_gap) > max(1, len(self._rows) / 2)
+
+    def totals_finding(self, totals: list[int]) -> Finding:
+        fix = "Set source.format.skip_totals: true to leave out all totals, or false if they are data."
+        footer = self._footer_rows(totals)
+        if footer and footer[0].line <= totals[0]:
+            fix += f" Or set skip_footer: {(self._settings.skip_footer or 0) + len(footer)}."
+        cells = next((row.cells for row in (*self._layout.body.sample, *self._rows) if row.line == totals[0]), [])
+        label = next((cell for cell in cells if re.search(TOTAL_WORD, cell)), None)
+        reason = "marks a totals row" if label else "looks like a totals row"
+        return Finding(f"{reason}, with the sum of other rows", totals[0], value=label, fix=fix, count=len(totals))
+
+    def is_data(self, row: SampleRow) -> bool:
+        """Whether the first row that `skip_footer` cuts off looks like the rows above it."""
+        if self._rows and row.is_apart_from(self._rows[-1]) and not self._is_double_spaced:
+            return False
+        return looks_like_body(row, Body(self._rows[-30:], len(self._layout.headers)), self._row_count)
+
+    def footnote_lines(self, totals: list[int]) -> list[int]:
+        """The lines of single texts below an empty line, which are noted. Any other footer rejects the file."""
+        footer = self._footer_rows(totals)
+        while footer and footer[0].line in totals:
+            footer = footer[1:]
+        if not footer:
+            return []
+        first = footer[0]
+        texts = [max(row.cells, key=len) for row in footer]
+        malformed = [self._malformed[row.line] for row in footer if row.line in self._malformed]
+        are_remarks = all(row.filled_count == 1 and row.is_all_text for row in footer) and " " in "".join(texts)
+        is_unlike_data = malformed or 0 in self._layout.body.kinds or (_max_words(footer) > 3 and len(first.cells) > 2)
+        if self._follows_gap(first) and are_remarks and is_unlike_data and all(row.is_one_field for row in malformed):
+            note = Finding("was taken for a footnote and skipped", first.line, value=texts[0], count=len(footer))
+            _note(self._layout, note)
+            return [row.line for row in footer]
+        if len(malformed) == len(footer) and (
+            len(footer) == 1 or not self._follows_gap(first)
+        ):  # they are invalid rows
+            return []
+        value = next(filter(None, first.cells), None)
+        reason = "marks a totals row" if re.search(TOTAL_WORD, value or "") else "looks like a footer below the table"
+        count = (self._settings.skip_footer or 0) + len(footer)
+        fix = f"Set source.format.skip_footer: {count} to skip the rows from here on, or 0 if they are data."
+        raise Rejected(Finding(reason, first.line, value=value, fix=fix))
+
+    def _footer_rows(self, totals: list[int]) -> list[SampleRow]:
+        """Of the last rows that differ from the body at all, those from the first that clearly does."""
+        body = self._layout.body
+
+        def differs(numbered: tuple[int, SampleRow]) -> bool:
+            count, row = numbered
+            is_sparse = not body.matches(row) and not all(row.cells)
+            return row.line in totals or is_sparse or not looks_like_body(row, body, count)
+
+        counts = range(self._row_count - 1, -MAX_FOOTNOTES, -1)
+        odd = list(takewhile(differs, zip(counts, self._rows[:0:-1], strict=False)))[::-1]
+        above = Body(self._rows[: len(self._rows) - len(odd)][-30:], body.width)
+        rows = [row for _, row in odd]
+        for index, (count, row) in enumerate(odd):
+            if row.line in totals or _states_count(row, above, count) or self._stands_out(rows[index:], above):
+                return rows[index:]
+        return []
+
+    def _stands_out(self, rows: list[SampleRow], above: Body) -> bool:
+        """Whether the first of these last rows is clearly not like those above it."""
+        row = rows[0]
+        matches = above.matches(row)
+        conflicts = above.conflicts(row)
+        gaps = above.gaps(row)
+        labels = [cell for cell, kind in zip(row.cells, row.kinds, strict=True) if kind == "text"]
+        if set(matches).intersection(above.identifiers) and 0 not in conflicts:
+            return False
+        if labels and _SUMMARY_WORD.match(labels[0]) and self._settings.skip_totals is not False:
+            # If a footer is being skipped already, the user cannot answer with 0. So a label alone is not enough then.
+            return bool(gaps) or (len(labels) == 1 and not self._settings.skip_footer)
+        if self._follows_gap(row):
+            return bool(conflicts or gaps) and (not matches or 0 in conflicts)
+        if 0 in conflicts and row.kinds[0] == "text":
+            is_phrase = bool(re.search("[ :]", row.cells[0])) and not matches
+            has_other_value = any(row.kinds[position] == "date" for position in conflicts)
+            return row.filled_count == 1 or (len(above.rows) > 1 and (bool(gaps) or is_phrase or has_other_value))
+        is_remark = all(later.filled_count == 1 for later in rows) and len(gaps) >= above.width - 1 and bool(labels)
+        return is_remark and len(above.rows) > 1 and (":" in labels[0] or _max_words(rows) > 5)
+
+    def _follows_gap(self, row: SampleRow) -> bool:
+        return row.line in self._after_gap and not self._is_double_spaced
 
 
-def _without_footnotes(read_chunks: ReadChunks, layout: TableLayout) -> Iterator[RawChunk]:
-    """Hold one chunk back, since only the last can have footnotes. A short chunk joins it, as they may span both."""
-    held: RawChunk | None = None
-    was_short = False
+def _states_count(row: SampleRow, body: Body, count: int) -> bool:
+    """Whether a row is a trailer record: it has another first cell than `count` rows above it, and their number."""
+    counts = {count, count + 1, count + 2} if count > 20 else {count}  # it may count the header and itself
+    if count < 2 or not any(cell.isdecimal() and len(cell) < 20 and int(cell) in counts for cell in row.cells[1:]):
+        return False
+    first = row.cells[0]
+    if 0 in body.conflicts(row) or _COUNT_WORD.search(first):
+        return True
+    record_types = {other.cells[0] for other in body.rows if other.line <= row.line and other.cells != row.cells}
+    return count > 2 and len(record_types) == 1 and first not in record_types and len(min(record_types)) < 4
+
+
+def _max_words(rows: list[SampleRow]) -> int:
+    return max(len(cell.split()) for row in rows for cell in row.cells)
+
+
+def _may_start_table(chunk: RawChunk, body: Body) -> bool:
+    """Whether a chunk has a run of rows of another width, or labels above numbers or dates soon after an empty line."""
+    ragged = [row.line for row in chunk.malformed if not row.is_one_field]
+    if any(line + 1 == next_line for line, next_line in pairwise(ragged)):
+        return True
+    typed = [pl.nth(position) for position, kind in body.kinds.items() if kind in ("number", "date")]
+    if chunk.hints or not typed or len(chunk.lines) < 2 or chunk.lines[-1] - chunk.lines[0] < len(chunk.lines):
+        return False
+    is_near_gap = (pl.col(LINE).diff() > 1).cast(pl.Int8).rolling_max(6, min_samples=1) == 1
+    has_labels = pl.all_horizontal(~cell.str.contains(r"^\W*\d").fill_null(False) for cell in typed)
+    is_header = has_labels & pl.any_horizontal(cell.is_not_null() for cell in typed) & pl.nth(1).is_not_null()
+    return bool(chunk_frame(chunk).select((is_near_gap & is_header).any()).item())
+
+
+def may_repeat_header(chunk: RawChunk, headers: list[str]) -> bool:
+    """A hinted column has only values that match its hint, so its header is seldom among them."""
+    if not all(not headers[position] or hint.matches(headers[position]) for position, hint in chunk.hints.items()):
+        return False
+    return 0 in chunk.hints or not headers[0] or bool(pl.Series(chunk.columns[0]).str.ends_with(headers[0]).any())
+
+
+def _reject_repeated_header(chunk: RawChunk, headers: list[str]) -> None:
+    if not may_repeat_header(chunk, headers):
+        return
+    repeats = (pl.nth(at).str.strip_prefix("\ufeff") == header for at, header in enumerate(headers) if header)
+    lines = chunk_frame(chunk.as_text()).filter(repeats)[LINE]
+    if len(lines):
+        fix = "Split the file there, or set source.format.header_rows: 1 if this is data."
+        raise Rejected(Finding("repeats the header", lines[0], fix=fix))
+
+
+def _note(layout: TableLayout, note: Finding) -> None:
+    if note not in layout.notes:  # an earlier pass may have noted it
+        layout.notes.append(note)
+
+
+def _frames(chunks: Iterable[RawChunk]) -> Iterator[pl.DataFrame]:
+    return (chunk_frame(chunk.as_text()) for chunk in chunks)
+
+
+def _end_of_chosen_table(layout: TableLayout, next_table_line: int, settings: Format) -> int:
+    """`skip_footer` counts from the end of the table, not of the file."""
+    if not settings.skip_footer:
+        return next_table_line
+    rows = takewhile(lambda row: row.line < next_table_line, layout.all_rows())
+    layout.skipped_footer[:] = deque(rows, maxlen=settings.skip_footer)
+    return layout.skipped_footer[0].line
+
+
+def _chunks_before(read_chunks: ReadChunks, end_line: int) -> Iterator[RawChunk]:
     for chunk in read_chunks():
-        is_short = len(chunk.lines) <= MAX_FOOTNOTES
-        if held and is_short and not held.native and not chunk.native:
-            held = held.as_text()
-            if was_short and len(held.lines) > 2 * MAX_FOOTNOTES:  # very long rows, which would fill the memory
-                released, held = _split_chunk(held, len(held.lines) - MAX_FOOTNOTES - 2)
-                yield released
-            chunk = _join_chunks(held, chunk.as_text())
-        elif held:
-            yield held
-        held = chunk
-        was_short = is_short
-    if held:
-        yield _drop_footnotes(held.as_text(), layout)
+        later = [
+            *chunk.lines.filter(chunk.lines >= end_line),
+            *(row.line for row in chunk.malformed if row.line >= end_line),
+        ]
+        yield _without_lines(chunk, later)
+        if later:
+            return
 
 
-def _split_chunk(chunk: RawChunk, row_count: int) -> tuple[RawChunk, RawChunk]:
-    boundary = chunk.lines[row_count]
-    head = RawChunk(
-        [column[:row_count] for column in chunk.columns],
-        chunk.lines[:row_count],
-        malformed=[row for row in chunk.malformed if row.line < boundary],
+def _without_lines(chunk: RawChunk, lines: list[int]) -> RawChunk:
+    if not lines:
+        return chunk
+    chunk = chunk.as_text()
+    is_kept = ~chunk.lines.is_in(lines)
+    dropped = set(lines)
+    return replace(
+        chunk,
+        columns=[pl.Series(column).filter(is_kept) for column in chunk.columns],
+        lines=chunk.lines.filter(is_kept),
+        native={position: is_native.filter(is_kept) for position, is_native in chunk.native.items()},
+        malformed=[row for row in chunk.malformed if row.line not in dropped],
     )
-    tail = RawChunk(
-        [column[row_count:] for column in chunk.columns],
-        chunk.lines[row_count:],
-        malformed=[row for row in chunk.malformed if row.line >= boundary],
-    )
-    return head, tail
-
-
-def _join_chunks(first: RawChunk, second: RawChunk) -> RawChunk:
-    columns = [
-        pl.concat([pl.Series(head), pl.Series(tail)]) for head, tail in zip(first.columns, second.columns, strict=True)
-    ]
-    return RawChunk(columns, pl.concat([first.lines, second.lines]), malformed=[*first.malformed, *second.malformed])
-
-
-def _drop_footnotes(chunk: RawChunk, layout: TableLayout) -> RawChunk:
-    """Footnotes are the final lines that hold one text each. They are noted in the layout."""
-    tail_size = min(len(chunk.lines), MAX_FOOTNOTES + 2)
-    tail_columns = [pl.Series(column).tail(tail_size) for column in chunk.columns]
-    rows = list(zip(chunk.lines.tail(tail_size), *tail_columns, strict=True))
-    footnotes = []
-    while rows and sum(map(bool, rows[-1][1:])) == 1:
-        line, *cells = rows.pop()
-        footnotes.append((line, next(filter(None, cells))))
-    if not rows:
-        return chunk
-    data_row_count = len(chunk.lines) - len(footnotes)
-    last_data_line = rows[-1][0]
-    malformed_below = [row for row in chunk.malformed if row.line > last_data_line]
-    footnotes = sorted([*footnotes, *((row.line, row.text) for row in malformed_below)])
-    texts = [text for _, text in footnotes]
-    if not all(row.is_one_field for row in malformed_below) or any(cell_kind(text) != "text" for text in texts):
-        return chunk
-    if not any(" " in text.strip() for text in texts):  # a single word is a row whose other cells are empty
-        return chunk
-
-    first_line, first_text = footnotes[0]
-    is_double_spaced = len(rows) > 1 and _has_gap_after(rows[-2], last_data_line)
-    follows_gap = _has_gap_after(rows[-1], first_line) and not is_double_spaced
-    is_under_non_text = 0 in layout.non_text_columns
-    max_words = max(len(text.split()) for text in texts)
-    if follows_gap and (malformed_below or is_under_non_text or max_words > 3):
-        note = Finding("was taken for a footnote and skipped", first_line, value=first_text, count=len(footnotes))
-        if note not in layout.notes:  # an earlier pass may have noted it
-            layout.notes.append(note)
-        return replace(
-            chunk,
-            columns=[column[:data_row_count] for column in chunk.columns],
-            lines=chunk.lines[:data_row_count],
-            native={position: is_native.head(data_row_count) for position, is_native in chunk.native.items()},
-            malformed=[row for row in chunk.malformed if row.line < first_line],
-        )
-    if follows_gap or (len(footnotes) > 1 and (is_under_non_text or max_words > 5)):
-        reason = "looks like the first of the footnotes below the table"
-        fix = f"Set source.format.skip_footer: {len(footnotes)} to skip them, or 0 if they are data."
-        raise Rejected(Finding(reason, first_line, value=first_text, fix=fix))
-    return chunk
-
-
-def _has_gap_after(row: tuple[Any, ...], next_line: int) -> bool:
-    """Whether an empty line separates the next line from a row, given as its line number and its cells."""
-    line: int = row[0]
-    line_ends_in_cells = sum(str(cell).count("\n") for cell in row[1:] if cell)
-    return next_line > line + line_ends_in_cells + 1

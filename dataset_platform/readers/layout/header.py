@@ -1,54 +1,35 @@
-"""Header detection: finds the header among a file's first rows, skips a title, and rejects a header that is in doubt.
-
-The main evidence is the kind of each cell. A header has text above columns of numbers or dates.
-"""
+"""Classifies the rows above a table's body: titles, header rows, and the start of another table."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from itertools import accumulate, islice, takewhile
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
+from dataset_platform.readers.layout.body import SAMPLE_ROWS, Body, SampleRow
 from dataset_platform.readers.parsed_file import KnownHeaders
 
-SAMPLE_ROWS = 200
-MAX_TITLE_ROWS = 30
-_DATE = re.compile(r"\d{1,4}[-/.]\w{1,9}[-/.]\d{2,4}(?:[T ].*)?")
-_NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,'\s]*[-)]?")
-_YEAR = re.compile(r"(?:19|20)\d\d")
-_NULL_LIKE = {"", "null", "n/a", "na", "#n/a", "\\n", "nan", "-"}
-
-CellKind = Literal["date", "number", "text"]
-
-
-@dataclass(frozen=True)
-class SampleRow:
-    """One of a file's first rows, with its cells as trimmed text."""
-
-    line: int
-    last_line: int
-    """Greater than `line` if a value holds a line end."""
-    cells: list[str]
-
-    @property
-    def filled_count(self) -> int:
-        return sum(map(bool, self.cells))
+MAX_TITLE_ROWS = 50
+AllRows = Callable[[], Iterator[SampleRow]]
+"""Reads every row that is not empty. It is slow, and only for files with several tables."""
 
 
 @dataclass(frozen=True)
 class TableLayout:
-    """Where the table starts in its file."""
+    """Where the table is in its file."""
 
     headers: list[str]
     header_line: int
     data_line: int
     """The first line after the header. Without a header it equals `header_line`."""
-    non_text_columns: set[int] = field(default_factory=set)
-    """The positions of the columns whose sampled cells are all numbers, or all dates."""
-    notes: list[Finding] = field(default_factory=list)
-    """What was skipped. Footnotes are added once the file's end has been read."""
+    end_line: int | None
+    """The first line of the next table's title."""
+    body: Body
+    all_rows: AllRows
+    notes: list[Finding]
+    """What was skipped. Totals and footnotes are added once the file's end has been read."""
     skipped_footer: list[SampleRow] = field(default_factory=list)
     """The rows that `skip_footer` cuts off. The reader sets them before its chunks end."""
 
@@ -57,121 +38,165 @@ class TableLayout:
         return self.header_line if self.header_line < self.data_line else None
 
 
-def cell_kind(cell: str) -> CellKind:
-    """What a cell looks like in any locale. This is a rough test, not type inference."""
-    if _DATE.fullmatch(cell):
-        return "date"
-    return "number" if _NUMBER.fullmatch(cell) else "text"
-
-
-def find_layout(
-    rows: list[SampleRow], settings: Format, known_headers: KnownHeaders, all_rows: Callable[[], Iterator[SampleRow]]
-) -> TableLayout:
-    """`rows` are the first rows that are not empty. The last of them may be a footer, so it is no evidence of kinds."""
-    if settings.header is False:
-        width = len(rows[0].cells)
-        headers = [f"column_{number}" for number in range(1, width + 1)]
-        return TableLayout(headers, rows[0].line, rows[0].line, set(_non_text_kinds(rows[:-1], width)))
-
-    title_rows = _count_title_rows(rows) if settings.skip_rows is None else 0
-    header, *body = rows[title_rows:]
-    if settings.header is None:
-        _reject_data_as_header(header, body)
-    if settings.header_rows is None:
-        _reject_second_header_row(header, body, settings)
-
-    width = len(header.cells)
-    last_header_row = rows[min(title_rows + (settings.header_rows or 1), len(rows)) - 1]
-    data = [row for row in body[:-1] if row.line > last_header_row.line and row.filled_count >= min(width, 2)]
+def find_layout(rows: list[SampleRow], settings: Format, known_headers: KnownHeaders, all_rows: AllRows) -> TableLayout:
+    """`rows` are the first rows that are not empty."""
+    end_line = None
+    if settings.table:
+        rows, end_line = _choose_table(all_rows, settings.table)
+    elif settings.header is not False and settings.header_rows is None:
+        reject_several_tables(rows)
+    looks_for_titles = settings.header is not False and (settings.skip_rows is None or settings.table)
+    start = _find_header(rows, known_headers) if looks_for_titles else 0
     notes = [
-        Finding("was taken for a title and skipped", row.line, value=max(row.cells, key=len))
-        for row in rows[: min(title_rows, 3)]
+        Finding("was taken for a title and skipped", row.line, value=max(row.cells, key=len)) for row in rows[:start]
     ]
-    return TableLayout(
-        header.cells, header.line, last_header_row.last_line + 1, set(_non_text_kinds(data, width)), notes
-    )
+    if start > 3:
+        notes[2:] = [Finding(notes[2].reason, notes[2].line, value=notes[2].value, count=start - 2)]
+
+    first, *below = rows[start:]
+    width = len(first.cells)
+    if settings.header is False or (settings.header is None and _is_headerless(first, below, known_headers)):
+        if settings.header is None:
+            notes.append(
+                Finding("was taken for data, not for a header", first.line, fix="Or set source.format.header.")
+            )
+        return TableLayout(
+            _numbered(width), first.line, first.line, end_line, Body(rows[start:], width), all_rows, notes
+        )
+    if settings.header_rows is None:
+        _reject_more_header_rows(first, below, settings)
+    data_start = start + (settings.header_rows or 1)
+    header_rows = rows[start:data_start]
+    headers = _joined(header_rows) if settings.join_headers else first.cells
+    body = Body(rows[data_start:], len(headers))
+    return TableLayout(headers, first.line, header_rows[-1].last_line + 1, end_line, body, all_rows, notes)
 
 
-def starts_like_data(rows: Sequence[Sequence[str | None]]) -> bool:
-    """Whether the first of these rows is surely not a second header row: each of its texts has more text below it."""
+def reject_several_tables(rows: Iterable[SampleRow]) -> None:
+    tables = _tables(rows)
+    if len(tables) > 1:
+        lines = ", ".join(str(block[start].line) for block, start in tables[:10])
+        reason = f"starts the second of several tables, whose headers are in rows {lines}"
+        block, start = tables[1]
+        raise Rejected(Finding(reason, block[start].line, fix="Set source.format.table to the number of one, from 1."))
 
-    def is_text(cell: str | None) -> bool:
-        return cell is not None and cell.lower() not in _NULL_LIKE and cell_kind(cell) == "text"
 
-    return all(any(map(is_text, below)) for cell, *below in zip(*rows, strict=True) if is_text(cell))
+def _choose_table(all_rows: AllRows, number: int) -> tuple[list[SampleRow], int | None]:
+    """The first rows of a table, and the line at which the next one starts."""
+    first_lines = [0, *(block[0].line for block, _ in _tables(all_rows())[1:])]
+    if number > len(first_lines):
+        raise Rejected(Finding(f"has no table {number}, only {len(first_lines)}", fix="Change source.format.table."))
+    end_line = first_lines[number] if number < len(first_lines) else None
+    rows = takewhile(lambda row: row.line != end_line, all_rows())
+    return list(islice((row for row in rows if row.line >= first_lines[number - 1]), SAMPLE_ROWS)), end_line
 
 
-def _count_title_rows(rows: list[SampleRow]) -> int:
-    """How many rows precede the header. Rejects the file if its first row may be either a title or the header."""
-    row_counts = Counter(len(row.cells) for row in rows)
-    width = max(row_counts, key=lambda width: (width > 1, row_counts[width], width))
-    if width == 1:
-        return _count_title_rows_of_one_column(rows)
-    max_filled = max(row.filled_count for row in rows if len(row.cells) == width)
-    start = next(index for index, row in enumerate(rows) if not _may_be_title(row, width, max_filled))
-    if header_index := _find_header_below_gap(rows, start, width, max_filled):
-        return header_index
+def _blocks(rows: Iterable[SampleRow]) -> Iterator[list[SampleRow]]:
+    """The first rows of each part of a file. An empty line, a title or a row of labels ends a run of values."""
+    block: list[SampleRow] = []
+    above = None
+    for row in rows:
+        if (
+            above
+            and above.filled_count > 1
+            and (row.is_apart_from(above) or (len(block) > 2 and _ends_run(above, row)))
+        ):
+            yield block
+            block = []
+        if len(block) < SAMPLE_ROWS:
+            block.append(row)
+        above = row
+    if block:
+        yield block
 
-    header, *body = rows[start:]
-    is_half_empty = bool(header.cells[0]) and header.filled_count <= max_filled / 2
-    is_above_full_text_row = bool(body) and body[0].filled_count == max_filled and _is_all_text(body[0])
-    if is_half_empty and is_above_full_text_row and not _non_text_kinds(body[1:], width):
-        raise _title_or_header(header, body[0])
-    if start == 0 or len(header.cells) != width:
+
+def _ends_run(above: SampleRow, row: SampleRow) -> bool:
+    """Whether a row is a title, or has different labels where the row above has values."""
+    if row.filled_count == 1:
+        return True
+    values = [position for position, kind in enumerate(above.kinds) if kind in ("number", "date")]
+    labels = {cell for position, cell in enumerate(row.cells) if position in values and cell}
+    is_other_table = (0 in values and len(labels) > 1) or (bool(labels) and len(row.cells) != len(above.cells))
+    return is_other_table and set(row.kinds[: row.filled_count]) == {"text"}
+
+
+def _tables(rows: Iterable[SampleRow]) -> list[tuple[list[SampleRow], int]]:
+    """The blocks that start a table, each with the index of its header. Leading metadata is no table."""
+    tables: list[tuple[list[SampleRow], int]] = []
+    metadata_cells = 0
+    for block in _blocks(rows):
+        start = _count_sparse_rows(block)
+        header, *below = block[start:]
+        body = Body(below, len(header.cells))
+        has_other_width = not tables or len(header.cells) != len(tables[-1][0][tables[-1][1]].cells)
+        is_text_table = not body.kinds and has_other_width and len(body.rows) > 1 and header.filled_count > 2
+        is_header = body.has_labels(header) and any(map(body.holds, below[:5])) and len(set(header.cells) - {""}) > 1
+        if not is_header and not is_text_table:
+            continue
+        if header.filled_count > metadata_cells > 0:
+            tables.pop()
+        # A single record, or pairs of names and assorted values, may only describe a wider table below.
+        formats = {re.sub(r"^[^.,]*|\d", "0", row.cells[-1]) for row in below}
+        has_pairs = header.filled_count == 2 and 0 not in body.kinds and (len(formats) > 1 or len(below) < 3)
+        is_list = has_pairs and len(below) < MAX_TITLE_ROWS // 4
+        if tables and is_list and header.cells[0].endswith(":"):
+            continue
+        metadata_cells = header.filled_count if not tables and (len(below) == 1 or is_list) else 0
+        tables.append((block, start))
+    return tables
+
+
+def _count_sparse_rows(rows: list[SampleRow]) -> int:
+    """How many leading rows may be titles: they have another width than the table, or fill few cells on its left."""
+    widths = Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda width: (width > 1, widths[width] > 1, width == len(rows[-1].cells), widths[width]))
+    most = max(row.filled_count for row in rows if len(row.cells) == width)
+
+    def is_sparse(row: SampleRow) -> bool:
+        filled = row.filled_count
+        is_placed_like_title = all(row.cells[:filled]) or (filled == 1 and most > 2)
+        return len(row.cells) != width or (is_placed_like_title and filled < most and filled <= max(1, most / 2))
+
+    return len(list(takewhile(is_sparse, rows)))
+
+
+def _find_header(rows: list[SampleRow], known_headers: KnownHeaders) -> int:
+    """The header's index. Rejects the file if its first row may be either a title or the header."""
+    if known_headers.count(rows[0].cells) == len(rows[0].cells) > 2:
+        return 0
+    candidates = [index for index, row in enumerate(rows[:MAX_TITLE_ROWS]) if index == 0 or row.is_all_text]
+    known = max(candidates, key=lambda index: known_headers.count(rows[index].cells))
+    if known_headers.count(rows[known].cells) > max(1, rows[known].filled_count / 2):
+        body = Body(rows[known + 1 :], len(rows[known].cells))
+        if not any(body.holds(row) and not body.gaps(row) for row in rows[:known]):
+            return known
+
+    after_gaps = [index for index in range(1, len(rows)) if rows[index].is_apart_from(rows[index - 1])]
+    if all(len(row.cells) == 1 for row in rows):  # only an empty line sets a title apart
+        start = next(iter(after_gaps), 0)
+        return start if 0 < start < 10 and Body(rows[start + 1 :], 1).has_labels(rows[start]) else 0
+    table_starts = (rows.index(block[start]) for block, start in _tables(rows))
+    start = next(table_starts, _count_sparse_rows(rows))
+    header, *below = rows[start:]
+    body = Body(below, len(header.cells))
+    if start == 0:
+        is_above_fuller_row = bool(below and header.cells[0]) and header.filled_count <= below[0].filled_count / 2
+        if not body.kinds and len(below) > 1 and (is_above_fuller_row or after_gaps == [1]) and all(below[0].cells):
+            raise _title_or_header(header, below[0])
         return 0
 
-    is_all_text = _is_all_text(header)
-    follows_gap = _follows_gap(rows, start)
-    starts_with_one_cell = rows[0].filled_count == 1
-    titles_have_one_cell = width > 2 and bool(body) and all(row.filled_count == 1 for row in rows[:start])
-    starts_with_phrase = bool(re.search(r"[\s\d]", "".join(rows[0].cells)))  # a single word could be a header
-    if _heads_non_text_columns(header, body) and (is_all_text or follows_gap or titles_have_one_cell):
-        return start
-    if follows_gap and (is_all_text or starts_with_one_cell):
-        return start
-    if titles_have_one_cell and is_all_text and starts_with_phrase:
-        return start
-    if starts_with_one_cell and is_all_text and (titles_have_one_cell or len(rows[0].cells) == width):
+    titles = rows[:start]
+    if not (header.is_all_text or body.has_labels(header)):
+        return start if start in after_gaps and all(row.filled_count == 1 for row in titles) else 0
+    is_as_full = any(len(row.cells) == len(header.cells) and row.filled_count >= header.filled_count for row in titles)
+    if is_as_full or start > MAX_TITLE_ROWS or sum(row.filled_count > 2 for row in titles) > 3:
         raise _title_or_header(rows[0], header)
-    return 0
-
-
-def _may_be_title(row: SampleRow, width: int, max_filled: int) -> bool:
-    """A title fills few cells: those on the left, or a single one anywhere."""
-    filled = row.filled_count
-    is_placed_like_title = all(row.cells[:filled]) or (filled == 1 and max_filled > 2)
-    is_sparse = filled < max_filled and (len(row.cells) != width or filled <= max(1, max_filled / 2))
-    return is_placed_like_title and is_sparse
-
-
-def _find_header_below_gap(rows: list[SampleRow], start: int, width: int, max_filled: int) -> int:
-    """The index of a header below an empty line, or 0.
-
-    Bank statements open with lines such as `Account,123`, as wide as the table, and then leave a line empty.
-    """
-    after_gaps = [index for index in range(1, len(rows)) if _follows_gap(rows, index)]
-    candidates = [
-        index
-        for index in after_gaps
-        if start < index <= MAX_TITLE_ROWS and len(rows[index].cells) == width and _is_all_text(rows[index])
-    ]
-    for index in candidates:
-        if rows[index].filled_count == max_filled and _heads_non_text_columns(rows[index], rows[index + 1 :]):
-            if all(row.filled_count < max_filled for row in rows[:index]):
-                return index
-            if not _heads_non_text_columns(rows[start], rows[start + 1 : index]) or width == 2:
-                raise _title_or_header(rows[0], rows[index])
-    if after_gaps == [1] and candidates == [1] and len(rows) > 2 and not _non_text_kinds(rows[2:], width):
-        raise _title_or_header(rows[0], rows[1])
-    return 0
-
-
-def _count_title_rows_of_one_column(rows: list[SampleRow]) -> int:
-    """In a single column, a header shows only as text after an empty line, with numbers or dates below it."""
-    for index, row in enumerate(rows[1:10], 1):
-        if _follows_gap(rows, index):
-            is_header = cell_kind(row.cells[0]) == "text" and _non_text_kinds(rows[index + 1 :], 1)
-            return index if is_header else 0
+    is_phrase = bool(re.search(r"[\s\d]", "".join(rows[0].cells)))  # a single word could be a header
+    are_one_cell = len(header.cells) > 2 and all(row.filled_count == 1 for row in titles)
+    if body.has_labels(header) or start in after_gaps or (are_one_cell and is_phrase):
+        return start
+    if are_one_cell or len(rows[0].cells) == len(header.cells) or not below:
+        raise _title_or_header(rows[0], header)
     return 0
 
 
@@ -182,61 +207,89 @@ def _title_or_header(first_row: SampleRow, other_header: SampleRow) -> Rejected:
     return Rejected(Finding("may be a title or the header", first_row.line, fix=fix))
 
 
-def _reject_data_as_header(header: SampleRow, body: list[SampleRow]) -> None:
-    """A first row is data if it has a number above every column of numbers, and a date above every column of dates."""
-    kinds = _non_text_kinds(body or [header], len(header.cells))
-    cells = {position: header.cells[position] for position in kinds if header.cells[position].lower() not in _NULL_LIKE}
-    if not cells or any(cell_kind(cell) != kinds[position] for position, cell in cells.items()):
-        return
-    regular_rows = [row for row in body if len(row.cells) == len(header.cells)]
-    below = [row.cells[position] for row in regular_rows for position in cells if row.cells[position]]
-    are_years_below = bool(below) and all(map(_YEAR.fullmatch, below))
-    if all(map(_YEAR.fullmatch, cells.values())) and not are_years_below:  # years above amounts are headers
-        return
+def _is_headerless(first: SampleRow, below: list[SampleRow], known_headers: KnownHeaders) -> bool:
+    """Whether the first row is certainly data. Rejects the file if it only looks like data."""
+    width = len(first.cells)
+    body = Body(below or [first], width)
+    matches = body.matches(first)
+    conflicts = body.conflicts(first)
+    values = [position for position in matches if not first.cells[position].isdecimal()]
+    is_text_like_body = not conflicts and not body.has_labels(first) and body.recurring(first) > 1
+    if not (body.holds(first) or is_text_like_body or len(values) > len(conflicts)):
+        return False
+    if known_headers.count(_numbered(width)) == width:
+        return True
+    if known_headers.count(first.cells) > width / 2 or (not below and first.is_all_text):
+        return False
+    if below and len(matches) == width and _are_measurements(first, body):
+        return True
     fix = "Set source.format.header: false if the file has none, or true if this is it."
-    first_cell = next(iter(cells.values()))
-    raise Rejected(Finding("looks like data, not like a header", header.line, value=first_cell, fix=fix))
+    value = first.cells[matches[0] if matches else 0]
+    raise Rejected(Finding("looks like data, not like a header", first.line, value=value, fix=fix))
 
 
-def _reject_second_header_row(header: SampleRow, body: list[SampleRow], settings: Format) -> None:
-    """A second header row has only text above the columns of numbers or dates."""
-    if len(body) < 2 or len(body[0].cells) != len(header.cells):
-        return
-    second_row, *data = body
-    cells = [second_row.cells[position] for position in _non_text_kinds(data, len(header.cells))]
-    labels = [cell for cell in cells if cell.lower() not in _NULL_LIKE and cell not in settings.null_values]
-    if not labels or any(cell_kind(label) != "text" for label in labels):
-        return
-    has_empty_cells = not all(header.cells) or not all(second_row.cells)
-    if len(labels) > 1 or has_empty_cells or (len(data) > 2 and not re.search(r"\d", labels[0])):
-        fix = (
-            "Set source.format.header_rows: 2 to skip it, or 1 if it is data. "
-            f"If it is the real header, set skip_rows: {second_row.line - 1}."
-        )
-        raise Rejected(Finding("looks like part of a second header row", second_row.line, value=labels[0], fix=fix))
+def _are_measurements(first: SampleRow, body: Body) -> bool:
+    """Whether a row holds numbers like those below it. Numbers that name columns rise, or lie far from the values."""
+    try:
+        numbers = [float(cell.replace(",", ".")) for cell in first.cells]
+        columns = [[float(cell.replace(",", ".")) for cell in body.column(place)] for place in range(body.width)]
+    except ValueError:
+        return False
+    far_count = 0
+    for number, column in zip(numbers, columns, strict=True):
+        reach = 5 * ((max(column) - min(column)) or abs(column[0]))
+        far_count += not min(column) - reach <= number <= max(column) + reach
+    rises = numbers == sorted(set(numbers))
+    if all(map(str.isdecimal, first.cells)) and (rises or body.width < 3):  # `1,5` may also be one number
+        return False
+    return not rises or 2 * far_count <= body.width
 
 
-def _non_text_kinds(rows: list[SampleRow], width: int) -> dict[int, CellKind]:
-    """By position, the kind of each column that has only numbers or only dates."""
-    kinds: dict[int, CellKind] = {}
-    columns = zip(*(row.cells for row in rows if len(row.cells) == width), strict=True)
-    for position, cells in enumerate(columns):
-        values = (cell for cell in cells if cell.lower() not in _NULL_LIKE)
-        kind = cell_kind(next(values, ""))
-        if kind != "text" and all(cell_kind(cell) == kind for cell in values):
-            kinds[position] = kind
-    return kinds
+def _reject_more_header_rows(header: SampleRow, below: list[SampleRow], settings: Format) -> None:
+    """Reject rows of labels between the header and the first row of the body."""
+    body = Body(below, len(header.cells))
+    above_body = list(takewhile(lambda row: not body.holds(row), below[:MAX_TITLE_ROWS]))
+    if len(above_body) == len(below[:MAX_TITLE_ROWS]):
+        above_body = above_body[:1]
+    for count, row in reversed(list(enumerate(above_body, 1))):
+        if len(row.cells) == body.width and _is_header_row(row, header, Body(below[count:], body.width), settings):
+            fix = (
+                f"Set source.format.header_rows: {count + 1} to skip such rows, with join_headers: true to add them to "
+                f"the names, or header_rows: 1 if they are data. If the last is the real header, set skip_rows: "
+                f"{row.line - 1}. If the table has none, set skip_rows: {row.last_line} and header: false."
+            )
+            value = max(below[0].cells, key=len)
+            raise Rejected(Finding("looks like part of a second header row", below[0].line, value=value, fix=fix))
 
 
-def _heads_non_text_columns(header: SampleRow, body: list[SampleRow]) -> bool:
-    """Whether the body has columns of numbers or dates, and the header differs in kind from each of them."""
-    kinds = _non_text_kinds(body, len(header.cells))
-    return bool(kinds) and all(cell_kind(header.cells[position]) != kind for position, kind in kinds.items())
+def _is_header_row(row: SampleRow, header: SampleRow, body: Body, settings: Format) -> bool:
+    row = SampleRow(row.line, row.last_line, ["" if cell in settings.null_values else cell for cell in row.cells])
+    has_empty_cells = not all(header.cells) or not all(row.cells)
+    if body.has_labels(row) and body.uniform:
+        labels = [row.cells[place] for place in body.uniform if row.kinds[place] != "empty"]
+        is_word_above_many = len(body.rows) > 2 and not any(map(str.isdigit, "".join(labels)))
+        return bool(labels) and (len(labels) > 1 or has_empty_cells or is_word_above_many)
+    # Above text, it lacks the first cell, and its labels repeat or complete the header but never occur as values.
+    if 0 not in body.gaps(row) or len(body.rows) < 2 or body.matches(row) or body.recurring(row):
+        return False
+    labels = list(filter(None, row.cells))
+    has_categories = 0 in body.kinds and any(map(body.recurring, body.rows))
+    return not all(header.cells) or len(set(labels)) < len(labels) or has_categories
 
 
-def _follows_gap(rows: list[SampleRow], index: int) -> bool:
-    return rows[index].line > rows[index - 1].last_line + 1
+def _joined(header_rows: list[SampleRow]) -> list[str]:
+    """A label covers the empty cells to its right, as merged cells are saved, up to the next label of a row above."""
+    width = max(len(row.cells) for row in header_rows)
+    *groups, last = ([*row.cells, *[""] * (width - len(row.cells))] for row in header_rows)
+    parts: list[list[str]] = [[] for _ in range(width)]
+    is_group_start = [not cell for cell in last]
+    for cells in groups:
+        is_group_start = [is_start or bool(cell) for is_start, cell in zip(is_group_start, cells, strict=True)]
+        sources = accumulate((position if is_group_start[position] else 0 for position in range(width)), max)
+        for names, source in zip(parts, sources, strict=True):
+            names.append(cells[source])
+    return [" ".join(filter(None, [*names, cell])) for names, cell in zip(parts, last, strict=True)]
 
 
-def _is_all_text(row: SampleRow) -> bool:
-    return all(cell_kind(cell) == "text" for cell in row.cells)
+def _numbered(width: int) -> list[str]:
+    return [f"column_{number}" for number in range(1, width + 1)]

@@ -1,0 +1,123 @@
+"""Reports as people save them. Each loads its data rows, or is refused with a setting that makes it load them."""
+
+import pytest
+
+SALES = "2025-01-13,Lille,120.50\n2025-01-14,Arras,80.25\n2025-01-15,Nice,300.10\n"
+TABLE = "day,city,amount\n" + SALES
+TWO_TABLES = "# Users\nday,users\n0,5\n1,7\n\n# Visits\nday,new,visits\n0,3,4\n1,4,6\n2,1,9\n"
+LONG = "".join(f"{number},shop {number % 7},{number % 89}.25\n" for number in range(1, 401))
+SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30,10\n*;;30,10\n**;;1.150,60\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "count"),
+    [
+        ("area,city,n\nN,Lille,120\nN,Arras,80\n,,200\nS,Nice,300\nS,Pau,150\n,,450\n", {"skip_totals": True}, 4),
+        (
+            "area,city,n\nN,Lille,121\nN,Arras,80\nN,Alle,201\nS,Nice,30\nS,Pau,15\nS,Alle,45\n",
+            {"skip_totals": True},
+            4,
+        ),
+        ("area,n\nFrance,6512\nNord,1203\nSud,4301\nEst,1008\n", {"skip_totals": True}, 3),
+        ("area,n\nNord,1203\nSud,4301\nEst,1008\nEnsemble,6512\n", {"skip_totals": True}, 3),
+        ("area,n\nNord,1203\nSud,4301\nEst,1008\nEnsemble,6512\n", {"skip_footer": 1}, 3),
+        (
+            "area,city,n\nAll,,651\nN,Lille,121\nN,Arras,80\nN,,201\nS,Nice,300\nS,Pau,150\nS,,450\n",
+            {"skip_totals": True},
+            4,
+        ),
+        ("sex,area,n\nf,N,12\nf,S,31\nm,N,14\nm,S,20\nTotal,N,26\nTotal,S,51\n", {"skip_totals": True}, 4),
+        (
+            "year,item,n\n2023,a,10\n2023,b,25\n2023,Total,35\n2024,a,7\n2024,b,9\n2024,Total,16\n",
+            {"skip_totals": True},
+            4,
+        ),
+        (SAP, {"skip_totals": True}, 3),
+        pytest.param(f"id,shop,amount\n{LONG}Ergebnis,,16794\n", {"skip_footer": 1}, 400, id="long total"),
+        (TABLE + "\nPrinted by,admin,2025-02-01\n", {"skip_footer": 1}, 3),
+        (TABLE + "Closing balance,,900.00\n", {"skip_footer": 1}, 3),
+        (TABLE + "TRL,3,500.85\n", {"skip_footer": 1}, 3),
+        ("type,name,n\nD,ann,5\nD,bob,9\nD,cy,7\nT,END,3\n", {"skip_footer": 1}, 3),
+        ("name,city,n\nann,Lyon,5\nbob,Nice,9\nSource: our ERP,,\n", {"skip_footer": 1}, 2),
+        ("Title,Index\nCode,XY12\nUnit,points\n2019,101\n2020,97\n2021,103\n", {"skip_rows": 3, "header": False}, 3),
+        ("Name,Ann\nAccount,123\nday,amount\n2025-01-13,5\n2025-01-14,6\n", {"skip_rows": 2}, 2),
+        ("id,Cycle?,Age\n,Response,Response\n101,Yes,30-44\n102,No,18-29\n", {"header_rows": 2}, 2),
+        ("name,Which pets?,\n,Cat,Dog\nann,yes,no\nbob,no,no\n", {"header_rows": 2}, 2),
+        ("StartDate,Q1,Q2\nStart Date,Why?,Age\n{id:1},{id:2},{id:3}\n2025-01-13,fun,31\n", {"header_rows": 3}, 1),
+        ("area,Sales,Sales\n,2023,2024\nN,15,16\nS,17,18\n", {"header_rows": 2}, 2),
+        ("ann@example.com,Ann\nbob@example.com,Bob\n", {"header": False}, 2),
+        ("AB-123,Ann\nAB-124,Bob\nCD-200,Cy\n", {"header": False}, 3),
+        ("Ann,Lyon,open\nBob,Lyon,closed\nCy,Nice,open\n", {"header": False}, 3),
+        ("400.5,401.5,402.5\n0.1,0.2,0.3\n0.2,0.1,0.3\n", {"header": True}, 2),
+        (TWO_TABLES, {"table": 1}, 2),
+        (TWO_TABLES, {"table": 2}, 3),
+        (TABLE + "\nname,role,age\nann,boss,51\n", {"table": 2}, 1),
+        (TABLE + "from,to,km\n2025-01-13,Nice,5\n2025-01-14,Pau,7\n", {"table": 2}, 2),
+        pytest.param(
+            f"id,shop,amount\n{LONG}\nRefunds,,\nno,why,sum\n1,late,5\n2,lost,6\n", {"table": 1}, 400, id="far"
+        ),
+        pytest.param(f"id,shop,amount\n{LONG}\nno,sum\n1,5\n2,6\n", {"table": 2}, 2, id="far and narrow"),
+    ],
+)
+def test_a_refusal_names_the_setting_that_loads_the_data(project, content, settings, count):
+    message = project.refuses(content)
+    assert all(key in message for key in settings), message
+    project.reads_as(**settings)
+    assert project.loads(content).rows.inserted == count
+
+
+@pytest.mark.parametrize(
+    ("content", "count"),
+    [
+        ("Sales,January\n" + TABLE, 3),
+        ("Sales report,January 2025,,Page 1\n\n" + TABLE, 3),
+        ("Kontoinhaber:,Ann Lee\nKonto:,4711\nSaldo:,12.50\n\n" + TABLE, 3),
+        ("Account,Balance\n4711,12.50\n\n" + TABLE, 3),
+        ("Account,4711,\nCurrency,EUR,\n,,\n" + TABLE + "\nErrors and omissions excepted,,\n", 3),
+        ("day,city,amount\n\n" + SALES + "\n" + SALES, 6),
+        (TABLE.replace("\n", "\n\n"), 3),
+        ("Trades for May\nDate,Action,Amount\n", 0),
+        ("399.19,0.25\n401.12,0.5\n403.05,0.75\n", 3),
+        ("512,498,1023\n510,499,1020\n", 2),
+        ("day,text,amount\n2025-01-13,a,120.5\n2025-01-14,b,80.25\n2025-01-15,,200.75\n", 3),
+        ("id,customer,amount\n1,Shell,1203\n2,Eni,4301\n3,Total,5504\n", 3),
+        ("item,n\na,100\nb,200\nc,300\n", 3),
+        ("item,n\nbolt*,12\nnut,30\nscrew*,7\n", 3),
+        ("ref,n\n12,5\n13,6\nR-7,7\n", 3),
+        ("ref,n\nR7,5\n12,6\n13,7\n14,8\n", 4),
+        ("Q1,Q2,FY2025\n1,2,3\n4,5,6\n", 2),
+        ("sku,ICD10\nAB-12,J45\nAB-13,E11\n", 2),
+        ("name,2025-01-13,2025-01-14\nann,1,2\nbob,3,4\n", 2),
+    ],
+)
+def test_what_is_certain_loads_without_settings(project, content, count):
+    project.declare(load={"allow_empty": True})
+    assert project.loads(content).rows.inserted == count
+
+
+def test_known_headers_settle_where_the_table_starts(project):
+    project.loads("day,amount\n2025-01-12,4\n")
+    assert project.loads("Name,Ann\nAccount,123\nday,amount\n2025-01-13,5\n").rows.inserted == 1
+    assert project.loads("February\nday,amount\n").rows.inserted == 0
+
+
+def test_header_rows_are_joined_into_names(project):
+    project.reads_as(header_rows=2, join_headers=True)
+    project.loads("area,Sales,,Costs,\n,net,gross,net,gross\nN,1,2,3,4\n")
+    assert project.rows("area", "sales_net", "sales_gross", "costs_net", "costs_gross") == [("N", 1, 2, 3, 4)]
+
+
+def test_skipped_totals_are_noted(project):
+    project.reads_as(skip_totals=True)
+    assert "line 4: was taken for a total and skipped (and 2 more" in project.loads(SAP).files[0].notes[0].message
+
+
+@pytest.mark.parametrize("content", [TABLE, "item,n\nscrew,55\nwasher,70\n", "id,note\n1,a\n2,b\n3,\n"])
+def test_skip_footer_refuses_to_drop_data(project, content):
+    project.reads_as(skip_footer=1)
+    assert "skip_footer would drop it" in project.refuses(content)
+
+
+def test_skip_footer_counts_from_the_end_of_the_chosen_table(project):
+    project.reads_as(table=1, skip_footer=1)
+    assert project.loads(TABLE + "Closing balance,,9\n\nid,n\n1,5\n2,6\n3,7\n").rows.inserted == 3
