@@ -85,7 +85,7 @@ def test_list_searches_filters_and_sorts(project):
 def test_show_history_and_batches(project):
     assert "no batches" in project.dsp("batches", "list", "d")
     project.loads({"a.csv": "Order ID,note\n1,[bold]\x1b[2J\n", "b.csv": "Order ID\n2\n3\n"})
-    failed = project.load({"bad.csv": "Order ID\n1.5\n"})
+    failed = project.load({"bad.csv": "Order ID\none\n"})
     shown = project.dsp("show", "d", "--rows", "1")
     assert all(word in shown for word in ("order_id", "long", "Order ID", r"[bold]\x1b[2J"))
     assert [(b["number"], b["rows"], b["files"]) for b in project.dsp_json("batches", "list", "d")] == [

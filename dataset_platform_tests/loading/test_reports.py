@@ -30,7 +30,7 @@ def test_errors_are_counted_and_only_the_first_are_listed(project):
 
 def test_every_load_has_a_report_newest_first(project):
     project.loads("id\n1\n")
-    project.load("id\n1.5\n")
+    project.load("id\none\n")
     project.refresh()
     assert [report.status for report in project.dataset.history()] == ["success", "failure", "success"]
 

@@ -59,7 +59,7 @@ def test_a_cut_or_misnamed_archive_is_rejected(project, suffix):
 
 def test_the_files_of_a_zip_are_one_batch(project):
     files = {"b.csv": "id\n2\n", "in/a.json": '[{"id": 1}]', "__MACOSX/._b.csv": "\0", ".DS_Store": "\0"}
-    assert "a.zip/c.csv, line 2" in project.refuses({"a.zip": zipped(**files, **{"c.csv": "id\n2.5\n"})})
+    assert "a.zip/c.csv, line 2" in project.refuses({"a.zip": zipped(**files, **{"c.csv": "id\ntwo\n"})})
     assert "source.format.member" in project.refuses({"a.zip": zipped(**files, **{"read me.pdf": "x"})})
     project.loads({"a.zip": zipped(**files)})
     project.reads_as(member="*.csv")

@@ -81,7 +81,7 @@ def test_temporary_and_hidden_files_are_left_alone(project, folder):
 
 
 def test_dropped_files_are_archived_and_nothing_is_overwritten(project):
-    for content in ("id\n1\n", "id\n2\n", "id\n1\n", "id\n1.5\n", "id\n2.5\n"):
+    for content in ("id\n1\n", "id\n2\n", "id\n1\n", "id\none\n", "id\ntwo\n"):
         project.drop("a.csv", content)
         project.refresh()
     assert {
@@ -90,8 +90,8 @@ def test_dropped_files_are_archived_and_nothing_is_overwritten(project):
         "processed/a.csv": "1\n",
         "processed/a (2).csv": "2\n",
         "processed/a (3).csv": "1\n",
-        "rejected/a.csv": "1.5\n",
-        "rejected/a (2).csv": "2.5\n",
+        "rejected/a.csv": "one\n",
+        "rejected/a (2).csv": "two\n",
     }
     report = json.loads((project.dropzone / "rejected" / "a (2).csv.report.json").read_text())
     assert report["files"][0]["errors"][0]["value"] == "2.5"

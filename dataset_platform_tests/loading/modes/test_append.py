@@ -77,7 +77,7 @@ def test_superseding_never_takes_the_rows_of_other_files(project):
 
 def test_a_bad_file_does_not_hold_back_the_others(project):
     project.loads("id,qty\n1,5\n")
-    report = project.load({"b.csv": "id,qty\n2,6\n3,2.75\n", "c.csv": "id,qty\n4,7\n"})
+    report = project.load({"b.csv": "id,qty\n2,6\n3,many\n", "c.csv": "id,qty\n4,7\n"})
     assert (report.status, report.ok, report.rows.rejected, report.rows.inserted) == ("warning", False, 2, 1)
     assert project.rows() == [(1, 5), (4, 7)]
 

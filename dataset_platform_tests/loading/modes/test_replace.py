@@ -28,7 +28,7 @@ def test_the_current_delivery_loads_again_only_under_other_settings(project):
 def test_named_files_are_one_delivery_all_or_nothing(project):
     project.loads({"a.csv": "id\n1\n", "b.csv": "id\n2\n", "b copy.csv": "id\n2\n"})
     assert project.rows("id", "_batch") == [(1, 1), (2, 1)]
-    project.refuses({"c.csv": "id\n3\n", "d.csv": "id\n4.5\n", "e.csv": "id\n5\n"})
+    project.refuses({"c.csv": "id\n3\n", "d.csv": "id\nfour\n", "e.csv": "id\n5\n"})
     report = next(project.dataset.history())
     assert [file.status for file in report.files] == ["not_loaded", "rejected", "not_loaded"]
     assert (report.rows.inserted, report.rows.deleted) == (0, 0)
@@ -80,7 +80,7 @@ def test_select_all_keeps_the_table_the_union_of_a_folder(project):
     project.write("inbox/a.csv", "id\n1\n")
     project.refresh()
     project.write("inbox/b.csv", "id\n2\n")
-    project.write("inbox/c.csv", "id\n2.5\n")
+    project.write("inbox/c.csv", "id\ntwo\n")
     assert project.refresh().status == "failure"
     assert (project.refresh().files, project.rows()) == ([], [(1,)])
     (project.inbox / "c.csv").unlink()

@@ -72,7 +72,7 @@ def test_a_load_made_with_the_command_appears_once(project, dagster):
     project.drop("a.csv", "id\n1\n")
     dagster.run()
     project.dsp("load", "d", project.write("b.csv", "id\n2\n"))
-    project.dsp("load", "d", project.write("c.csv", "id\n2.5\n"), status=1)
+    project.dsp("load", "d", project.write("c.csv", "id\ntwo\n"), status=1)
     dagster.tick("outside_loads")
     dagster.tick("outside_loads")
     assert [(m["dagster/row_count"], m["started_by"].split()[0]) for m in dagster.materializations()] == [
