@@ -94,7 +94,7 @@ def test_dropped_files_are_archived_and_nothing_is_overwritten(project):
         "rejected/a (2).csv": "two\n",
     }
     report = json.loads((project.dropzone / "rejected" / "a (2).csv.report.json").read_text())
-    assert report["files"][0]["errors"][0]["value"] == "2.5"
+    assert report["files"][0]["errors"][0]["value"] == "two"
 
 
 def test_any_file_name_loads(project):
