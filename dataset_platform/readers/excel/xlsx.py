@@ -39,7 +39,8 @@ from dataset_platform.readers.excel.workbook import (
 )
 
 BLOCK_BYTES = 4_000_000
-_SAMPLE_BYTES = 200_000
+_READ_BYTES = 200_000
+"""Small reads reuse memory. One read is also enough for a sample."""
 _SHEET_DATA = re.compile(rb"<(\w+:|)sheetData\s*>")
 _VALUE = re.compile(rb"[<:](?:v|is)[ >]")
 _CELL_TAG = re.compile(rb"<(?:\w+:)?c[\s/>]")
@@ -127,7 +128,7 @@ class XlsxWorkbook(Workbook):
 
     def sample(self, row_count: int) -> dict[str, Cells]:
         blocks = {
-            name: _compact(next(filter(_VALUE.search, self._xml_blocks(name, _SAMPLE_BYTES)), b""))
+            name: _compact(next(filter(_VALUE.search, self._xml_blocks(name, _READ_BYTES)), b""))
             for name in self.visible_sheet_names
         }
         blocks = {name: block for name, block in blocks.items() if block.xml}
@@ -155,18 +156,21 @@ class XlsxWorkbook(Workbook):
         with rejecting_parser_errors(explain_workbook_error):
             entry = self._entries[self._sheet_paths[name].lower()]
             with self._archive.open(entry) as stream:
-                xml = stream.read(size)
-                if start := _SHEET_DATA.search(xml):
-                    head = xml[: start.end()]
-                    tail = b"</%bsheetData></%bworksheet>" % (start[1], start[1])
-                    while data := stream.read(size):
-                        cut = xml.rfind(b'<%brow r="' % start[1], len(head) + 1)
-                        if cut < 0:
-                            xml += data + stream.read(len(xml))
-                        else:
-                            yield b"".join([memoryview(xml)[:cut], tail])
-                            xml = b"".join([head, xml[cut:], data])
-                yield xml + stream.read()
+                data = stream.read(_READ_BYTES)
+                start = _SHEET_DATA.search(data)
+                if start is None:
+                    yield data + stream.read()
+                    return
+                tail = b"</%bsheetData></%bworksheet>" % (start[1], start[1])
+                parts = [data]
+                while data := stream.read(_READ_BYTES):
+                    cut = data.find(b'<%brow r="' % start[1]) if len(parts) * _READ_BYTES >= size else -1
+                    if cut < 0:
+                        parts.append(data)
+                    else:
+                        yield b"".join([*parts, data[:cut], tail])
+                        parts = [start.string[: start.end()] + data[cut:]]
+                yield b"".join(parts)
 
     def _links(self, source: str) -> list[tuple[str, str, str]]:
         """The id, kind and target of each relationship of a member, or of the package."""
@@ -225,9 +229,7 @@ def _may_be_sparse(xml: bytes) -> bool:
     if max_width < 26:
         return True
     first_letter = chr(ord("A") + min(max_width // 26, 26) - 1)
-    far_reference = f"""["'](?:[{first_letter}-Z][A-Z]|[A-Z]{{3}})[0-9]+["']"""
-    text = pl.Series([xml]).cast(pl.String, strict=False)  # Polars searches faster than `re`, and frees the GIL
-    return text.str.contains(far_reference).fill_null(True).any()
+    return re.search(rf"""r=["'](?:[{first_letter}-Z][A-Z]|[A-Z]{{3}})""".encode(), xml) is not None
 
 
 def _check_formulas(xml: bytes) -> list[tuple[bytes, bytes]]:

@@ -269,6 +269,7 @@ def test_a_sheet_reads_the_same_in_blocks(monkeypatch):
 
     whole = read()
     monkeypatch.setattr(xlsx_reader, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(xlsx_reader, "_READ_BYTES", 1_000)
     assert read() == whole
     monkeypatch.setattr(xlsx_reader, "_may_be_sparse", lambda _: True)
     assert read() == whole
