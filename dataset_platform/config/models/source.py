@@ -70,7 +70,7 @@ class Format(Section):
     multiline: bool = True
     """Whether a quoted value may go on over a line end. If not, each line is a row even if a quote is open."""
     header: bool | None = None
-    """Whether the first row names the columns. By default it does, unless it looks like data, which is rejected."""
+    """Whether the first row names the columns. By default it does, unless it looks like data."""
     header_rows: int | None = Field(None, ge=1, le=100)
     """How many rows the header takes. The first names the columns. By default one, and a second is rejected."""
     join_headers: bool = False
@@ -78,7 +78,7 @@ class Format(Section):
     skip_rows: int | None = Field(None, ge=0)
     """Lines above the header. By default a title is recognised."""
     skip_footer: int | None = Field(None, ge=0, le=1000)
-    """Lines at the end, not counting empty ones, that are not data. By default a totals row is rejected."""
+    """Lines at the end, not counting empty ones, that are not data. By default a footer is rejected."""
     skip_totals: bool | None = None
     """Leave out totals and subtotals wherever they stand; false if they are data. By default they are rejected."""
     table: int | None = Field(None, ge=1)

@@ -93,6 +93,13 @@ class Body:
         kinds = enumerate(row.kinds)
         return [place for place, kind in kinds if place in self.uniform and kind not in ("empty", self.kinds[place])]
 
+    def has_stray_date(self, row: SampleRow) -> bool:
+        """Whether the row has a date in a column that has no other, as in `Printed on,2025-01-31`."""
+        others = [other for other in self.rows if other.cells != row.cells]
+        dates = [position for position, kind in enumerate(row.kinds[: self.width]) if kind == "date"]
+        columns = ({other.kinds[position] for other in others} - {"empty"} for position in dates)
+        return any(kinds and "date" not in kinds for kinds in columns)
+
     def gaps(self, row: SampleRow) -> list[int]:
         """Where the row lacks a cell that all rows of the body have."""
         cells = [*row.cells, *[""] * self.width]
@@ -120,10 +127,11 @@ class Body:
 
     @cached_property
     def identifiers(self) -> list[int]:
-        """The columns of dates and ids. Whole numbers count in the first column, if in order or of one length."""
+        """The columns of dates and ids. Whole numbers count in the first column, if serial or of one length."""
         positions = [position for position, kind in self.kinds.items() if kind in ("date", "code", "email")]
         if self.kinds.get(0) == "number" and all(map(str.isdecimal, ids := self.column(0))):
-            in_order = sorted(ids, key=float)
-            if ids in (in_order, in_order[::-1]) or len(in_order[0]) == len(in_order[-1]) > 2:
+            rising = sorted(ids, key=float)
+            is_serial = ids in (rising, rising[::-1]) and float(rising[-1]) - float(rising[0]) < 2 * len(ids)
+            if is_serial or len(rising[0]) == len(rising[-1]) > 2:
                 return [0, *positions]
         return positions

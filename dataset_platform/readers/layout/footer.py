@@ -22,7 +22,7 @@ from dataset_platform.schema.columns import LINE
 
 MAX_FOOTNOTES = 100
 _SUMMARY_WORD = re.compile(
-    rf"(?:{TOTAL_WORD.removeprefix('(?i)')}|^(?:average|mean|avg|moyenne|mittelwert|durchschnitt|median|trailer|eof))"
+    rf"(?:{TOTAL_WORD.removeprefix('(?i)')}|^(?:average|mean|avg|moyenne|mittelwert|durchschnitt|median|trailer|eof|end))"
     r"(?: (?:g[eé]n[eé]rale?|geral|amount|rows|records|ht|ttc))?\W*(?:\d[\d.,]*\W*)?$",
     re.IGNORECASE,
 )
@@ -81,7 +81,7 @@ def looks_like_body(row: SampleRow, body: Body, row_count: int) -> bool:
         return True
     is_labelled = any(re.search(TOTAL_WORD + r"|^\*|:$", cell) or _SUMMARY_WORD.match(cell) for cell in row.cells[:2])
     lacks_label = any(body.kinds.get(position) != "number" for position in body.gaps(row))
-    return not is_labelled and not lacks_label and row.filled_count > min(1, body.width - 1)
+    return not (is_labelled or lacks_label or body.has_stray_date(row)) and row.filled_count > min(1, body.width - 1)
 
 
 def skipped_data(row: SampleRow) -> Rejected:
@@ -142,15 +142,14 @@ class _Footer:
         texts = [max(row.cells, key=len) for row in footer]
         malformed = [self._malformed[row.line] for row in footer if row.line in self._malformed]
         are_remarks = all(row.filled_count == 1 and row.is_all_text for row in footer) and " " in "".join(texts)
+        are_remarks = are_remarks and all(row.is_one_field for row in malformed)
         is_unlike_data = malformed or 0 in self._layout.body.kinds or (_max_words(footer) > 3 and len(first.cells) > 2)
-        if self._follows_gap(first) and are_remarks and is_unlike_data and all(row.is_one_field for row in malformed):
+        if self._follows_gap(first) and are_remarks and is_unlike_data:
             note = Finding("was taken for a footnote and skipped", first.line, value=texts[0], count=len(footer))
             _note(self._layout, note)
             return [row.line for row in footer]
-        if len(malformed) == len(footer) and (
-            len(footer) == 1 or not self._follows_gap(first)
-        ):  # they are invalid rows
-            return []
+        if len(malformed) == len(footer) and (len(footer) == 1 or not (are_remarks or self._follows_gap(first))):
+            return []  # they are invalid rows
         value = next(filter(None, first.cells), None)
         reason = "marks a totals row" if re.search(TOTAL_WORD, value or "") else "looks like a footer below the table"
         count = (self._settings.skip_footer or 0) + len(footer)
@@ -186,13 +185,14 @@ class _Footer:
             return False
         if labels and _SUMMARY_WORD.match(labels[0]) and self._settings.skip_totals is not False:
             # If a footer is being skipped already, the user cannot answer with 0. So a label alone is not enough then.
-            return bool(gaps) or (len(labels) == 1 and not self._settings.skip_footer)
+            return bool(gaps) or 0 in conflicts or (len(labels) == 1 and not self._settings.skip_footer)
+        if above.has_stray_date(row) and not matches and (conflicts or self._follows_gap(row)):
+            return len(above.rows) > 1
         if self._follows_gap(row):
             return bool(conflicts or gaps) and (not matches or 0 in conflicts)
         if 0 in conflicts and row.kinds[0] == "text":
             is_phrase = bool(re.search("[ :]", row.cells[0])) and not matches
-            has_other_value = any(row.kinds[position] == "date" for position in conflicts)
-            return row.filled_count == 1 or (len(above.rows) > 1 and (bool(gaps) or is_phrase or has_other_value))
+            return row.filled_count == 1 or (len(above.rows) > 1 and (bool(gaps) or is_phrase))
         is_remark = all(later.filled_count == 1 for later in rows) and len(gaps) >= above.width - 1 and bool(labels)
         return is_remark and len(above.rows) > 1 and (":" in labels[0] or _max_words(rows) > 5)
 

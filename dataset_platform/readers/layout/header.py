@@ -181,7 +181,9 @@ def _find_header(rows: list[SampleRow], known_headers: KnownHeaders) -> int:
     body = Body(below, len(header.cells))
     if start == 0:
         is_above_fuller_row = bool(below and header.cells[0]) and header.filled_count <= below[0].filled_count / 2
-        if not body.kinds and len(below) > 1 and (is_above_fuller_row or after_gaps == [1]) and all(below[0].cells):
+        is_dated = header.kinds.count("date") == 1 and bool(below) and not body.recurring(below[0])
+        is_like_title = is_above_fuller_row or is_dated or after_gaps == [1]
+        if is_like_title and not body.kinds and len(below) > 1 and all(below[0].cells):
             raise _title_or_header(header, below[0])
         return 0
 
@@ -265,15 +267,17 @@ def _reject_more_header_rows(header: SampleRow, below: list[SampleRow], settings
 def _is_header_row(row: SampleRow, header: SampleRow, body: Body, settings: Format) -> bool:
     row = SampleRow(row.line, row.last_line, ["" if cell in settings.null_values else cell for cell in row.cells])
     has_empty_cells = not all(header.cells) or not all(row.cells)
-    if body.has_labels(row) and body.uniform:
-        labels = [row.cells[place] for place in body.uniform if row.kinds[place] != "empty"]
+    values = [place for place in body.uniform if body.kinds[place] in ("number", "date")]
+    if values and body.has_labels(row):
+        labels = [row.cells[place] for place in values if row.kinds[place] != "empty"]
         is_word_above_many = len(body.rows) > 2 and not any(map(str.isdigit, "".join(labels)))
         return bool(labels) and (len(labels) > 1 or has_empty_cells or is_word_above_many)
     # Above text, it lacks the first cell, and its labels repeat or complete the header but never occur as values.
     if 0 not in body.gaps(row) or len(body.rows) < 2 or body.matches(row) or body.recurring(row):
         return False
     labels = list(filter(None, row.cells))
-    has_categories = 0 in body.kinds and any(map(body.recurring, body.rows))
+    columns = [body.column(place) for place, cell in enumerate(row.cells) if cell]
+    has_categories = 0 in body.kinds and all(len(set(column)) < len(column) for column in columns)
     return not all(header.cells) or len(set(labels)) < len(labels) or has_categories
 
 

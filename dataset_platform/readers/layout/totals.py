@@ -168,13 +168,15 @@ class TotalsFinder:
     def _marks(self) -> pl.Expr:
         """`_Row.marks`. A row with a date or id that its neighbors lack is data."""
         marks = []
-        for place in self._labels:
+        for place in sorted({*self._labels, *self._numbers}):
             cell = pl.nth(place)
             tests = {
                 "w": cell.str.contains(_MARK),
                 "g": cell.is_null() & (self._body.fill_rates[place] > 0.4),
                 "c": ~cell.str.contains(r"^\W*\d") & (self._body.kinds.get(place) in ("number", "date")),
             }
+            if place not in self._labels:
+                tests = {"g": cell.is_null() & (self._body.fill_rates[place] > 0.6)}
             marks.append(pl.coalesce(*(pl.when(test).then(pl.lit(f"{mark}{place}")) for mark, test in tests.items())))
         is_new = [
             cell.str.contains(r"^[^\s*]*[\d@]") & ~cell.str.contains(_MARK) & _differs_from_neighbors(cell)
@@ -270,7 +272,7 @@ def _marked_totals(rows: list[_Row], totals: set[int], units: list[int]) -> set[
         sums: defaultdict[str, dict[int, float]] = defaultdict(dict)
         for row, odds in _sums(rows, kinds, totals, units):
             sums[row.marks or ""][row.line] = odds
-        likely = {marks for marks, odds in sums.items() if _are_likely(marks, list(odds.values()), groups[marks])}
+        likely = {marks for marks, odds in sums.items() if _are_likely(list(odds.values()), groups[marks], rows[-1])}
         if likely == set(sums):
             break
         kinds -= set(sums) - likely
@@ -284,8 +286,10 @@ def _marked_totals(rows: list[_Row], totals: set[int], units: list[int]) -> set[
     return found | {row.line for marks in likely if "w" in marks for row in groups[marks] if row.gaps}
 
 
-def _are_likely(marks: str, odds: list[float], group: list[_Row]) -> bool:
-    is_significant = max(odds) != 1 if re.search("[wc]|g0", marks) else math.prod(odds) >= MIN_ODDS_WITH_GAP
+def _are_likely(odds: list[float], group: list[_Row], last_row: _Row) -> bool:
+    """A gap alone needs high odds, unless it is in the first cell of the table's last row."""
+    stands_out = re.search("[wc]|g0" if group[-1] is last_row else "[wc]", group[0].marks or "")
+    is_significant = max(odds) != 1 if stands_out else math.prod(odds) >= MIN_ODDS_WITH_GAP
     return is_significant and 2 * len(odds) > sum(any(row.amounts) for row in group)
 
 

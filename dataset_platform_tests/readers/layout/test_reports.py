@@ -121,3 +121,11 @@ def test_skip_footer_refuses_to_drop_data(project, content):
 def test_skip_footer_counts_from_the_end_of_the_chosen_table(project):
     project.reads_as(table=1, skip_footer=1)
     assert project.loads(TABLE + "Closing balance,,9\n\nid,n\n1,5\n2,6\n3,7\n").rows.inserted == 3
+
+
+def test_skip_footer_refuses_to_drop_a_fixed_width_record(project):
+    project.write("layout.csv", "COLUMN,START_POSITION,END_POSITION,TYPE\nname,1,7,ALPHANUMERIC\nn,8,10,NUMERIC\n")
+    project.reads_as(layout="layout.csv", skip_footer=1)
+    records = "ann    005\nbob    017\n"
+    assert "skip_footer would drop it" in project.refuses(records + "cy     009\n")
+    assert project.loads(records + "TRAILER002\n").rows.inserted == 2
