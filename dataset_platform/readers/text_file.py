@@ -20,6 +20,7 @@ from dataset_platform.readers.byte_source import ByteSource
 CHUNK_SIZE = 4 * 2**20
 SAMPLE_SIZE = 128 * 2**10
 """How much of a file's start is used to detect its dialect and layout."""
+_SLICE_SIZE = 512 * 2**10
 MAX_RECORD_LENGTH = 32_000_000
 LINE_END = r"\r\n|\r|\n"
 ENCODING_FIX = "Set source.format.encoding, such as cp1252 for Windows or utf-16 for Excel's Unicode text."
@@ -95,6 +96,21 @@ def matches_pattern(chunk: bytes, pattern: str) -> bool:
         return bool(pl.Series([chunk]).cast(pl.String).str.contains(pattern).item())
     except pl.exceptions.ComputeError:
         return False
+
+
+def all_lines_match(chunk: bytes, line_pattern: str) -> bool:
+    """Whether the chunk consists of lines that match the pattern, which includes the line end.
+
+    Polars copies what it searches. Copies of small slices reuse their memory, while each large one causes page faults.
+    """
+    pattern = rf"\A(?:{line_pattern})*\z"
+    start = 0
+    while start < len(chunk):
+        end = chunk.find(b"\n", start + _SLICE_SIZE) + 1 or len(chunk)
+        if not matches_pattern(chunk[start:end], pattern):
+            return False
+        start = end
+    return True
 
 
 def count_lines(text: str) -> int:

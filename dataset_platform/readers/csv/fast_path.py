@@ -142,7 +142,7 @@ def _is_plain(data: bytes, dialect: CsvDialect, width: int, hints: TypeHints) ->
         for position in range(width)
     ]
     row = _as_hex_escape(dialect.delimiter).join(fields)
-    return text_file.matches_pattern(data, rf"\A(?:{row}\r?\n)*\z")
+    return text_file.all_lines_match(data, rf"{row}\r?\n")
 
 
 def _text_field_pattern(dialect: CsvDialect) -> str:

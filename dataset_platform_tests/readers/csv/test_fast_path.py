@@ -47,3 +47,12 @@ def test_plain_text_reads_as_on_the_general_path(delimiter, quote):
 
     compare()
     assert len(plain_texts) > 30
+
+
+@pytest.mark.parametrize("position", [0, 131_072, 131_073, 299_999])
+def test_an_irregular_line_is_found_anywhere_in_a_large_chunk(position):
+    dialect = CsvDialect(",", '"', escape="", multiline=True)
+    lines = [b"a,b\n"] * 300_000
+    assert parse_plain_chunk(b"".join(lines), dialect, 2).height == len(lines)
+    lines[position] = b"a\n"
+    assert parse_plain_chunk(b"".join(lines), dialect, 2) is None
