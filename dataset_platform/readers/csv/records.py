@@ -106,7 +106,7 @@ class RecordSplitter:
         lines = split_lines(record[0])
         is_full = bool(self._full_record.match(text, start))
         index = None if self.trusts_multiline and is_full else self.find_swallowed_row(lines)
-        if index and (self.width > 2 or any(map(_NUMBER_OR_DATE.fullmatch, self._cells(lines[0])))):
+        if index and self._is_conclusive(lines):
             return next(islice(_LINE.finditer(text, start), index, None)).start(), True
         if is_full:
             return record.end(), False
@@ -115,6 +115,13 @@ class RecordSplitter:
         if end > record.end() or (end < record.end() and record[0].count(self.dialect.quote) % 2):
             return end, True
         return record.end(), False
+
+    def _is_conclusive(self, lines: list[str]) -> bool:
+        """In two columns of text, any line with one delimiter looks like a row. So there all the lines must."""
+        first_cells = self._cells(lines[0])
+        if self.width > 2 or any(map(_NUMBER_OR_DATE.fullmatch, first_cells)):
+            return True
+        return all(self._is_like_row(line, first_cells) for line in lines[1:])
 
     def _find_damage_end(self, text: str, start: int) -> int:
         """A record with a stray quote ends with its line, unless the next lines are the rest of a quoted value.
@@ -185,11 +192,11 @@ class RecordSplitter:
             return dialect.quoted_field
         delimiter = re.escape(dialect.delimiter)
         text = dialect.quoted_text(without=dialect.delimiter)
-        prose = f"{text}(?:{delimiter} {text})*+"
+        prose = f"{text}(?:{delimiter}(?:{LINE_END})? {text})*+"
         few_delimiters = f"{prose}(?:{delimiter}{prose}){{0,{self.width - 2}}}+"
         one_line = dialect.quoted_text(without="\r\n")
         quote = re.escape(dialect.quote)
-        return f"{quote}(?:{one_line}{quote}|{few_delimiters}{quote})"
+        return f"{quote}(?:{few_delimiters}{quote}|{one_line}{quote})"
 
     @cached_property
     def _regular_records(self) -> re.Pattern[str]:

@@ -5,6 +5,7 @@ import io
 import re
 import sys
 from collections import Counter
+from dataclasses import replace
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
@@ -125,8 +126,10 @@ def _dialect_with(delimiter: str, sample: str, settings: Format) -> CsvDialect:
         return as_set
     escaped = CsvDialect(delimiter, settings.quote, "\\", settings.multiline)
 
-    def rank(dialect: CsvDialect) -> tuple[bool, float]:
-        return _has_valid_quotes(sample, dialect), _share_of_even_rows(_parse_sample(sample, dialect))
+    def rank(dialect: CsvDialect) -> tuple[bool, int, float]:
+        is_valid = _has_valid_quotes(sample, dialect)
+        valid_lines = 0 if is_valid else len(re.findall(f"(?m)^{replace(dialect, multiline=False).record}", sample))
+        return is_valid, valid_lines, _share_of_even_rows(_parse_sample(sample, dialect))
 
     return max((as_set, escaped), key=rank)
 

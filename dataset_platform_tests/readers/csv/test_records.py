@@ -105,6 +105,16 @@ def test_a_value_with_line_ends_and_delimiters_is_no_row(project, value):
     assert project.rows() == [(1, value), (2, "plain")]
 
 
+def test_two_columns_of_text_are_not_merged(project):
+    assert "line 2: a quote opens" in project.refuses('name,city\nAnn,"Lyon\nBob,Nice\nCy,Pau"\n')
+
+
+def test_a_stray_quote_does_not_hide_the_escape_character(project):
+    project.declare(load=QUARANTINE)
+    project.load('id,text\n1,"open\n2,"say \\"hi\\""\n3,plain\n')
+    assert project.rows() == [(2, 'say "hi"'), (3, "plain")]
+
+
 def test_a_stray_quote_in_the_header_rejects_the_file(project):
     project.declare(load=QUARANTINE)
     assert "line 1: a quote opens" in project.refuses('id,"n,text\n1,2,a\n2,3,"b"\n')
