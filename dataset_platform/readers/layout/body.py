@@ -14,7 +14,8 @@ TOTAL_WORD = (
 """A hint that a row is a total. It needs other evidence too, since a customer may be called Total."""
 _SHAPES = re.compile(
     r"(?P<empty>|null|n/a|na|#n/a|\\n|nan|-)"
-    r"|(?P<date>\d{1,4}[-/.]\w{1,9}[-/.]\d{2,4}(?:[T ].*)?|\d{4}-\d\d|\d\d?:\d\d[\d:.]*)"
+    r"|(?P<date>\d{1,4}[-/.]\w{1,9}[-/.](?:\d\d|\d{4})(?:[T ].*)?|\d{4}-\d\d|\d\d?:\d\d[\d:.]*"
+    r"|\d\d?\.? [^\W\d]{3,9}\.? \d{4}|[a-z]{3,9} \d\d?, \d{4})"
     r"|(?P<number>[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'\s]*(?:e[-+]\d+)?[$€£¥%]?[-)]?)"
     r"|(?P<email>[^@\s]+@[^@\s]+\.\w+)|(?P<url>https?://\S+)|(?P<boolean>true|false)"
     r"|(?P<code>(?=\D*\d\D*\d)[a-z\d][-a-z\d/]+)",

@@ -131,7 +131,8 @@ def _tables(rows: Iterable[SampleRow]) -> list[tuple[list[SampleRow], int]]:
         has_other_width = not tables or len(header.cells) != len(tables[-1][0][tables[-1][1]].cells)
         is_text_table = not body.kinds and has_other_width and len(body.rows) > 1 and header.filled_count > 2
         is_header = body.has_labels(header) and any(map(body.holds, below[:5])) and len(set(header.cells) - {""}) > 1
-        if not is_header and not is_text_table:
+        continues_table = bool(tables) and (header.kinds[0] == body.kinds.get(0) or body.recurring(header) > 0)
+        if continues_table or not (is_header or is_text_table):
             continue
         if header.filled_count > metadata_cells > 0:
             tables.pop()

@@ -33,6 +33,7 @@ SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30
             4,
         ),
         (SAP, {"skip_totals": True}, 3),
+        ("Land;Zahl\nNord;12.345.678\nSüd;1.000.001\nOst;954.225\nBund;14.299.904\n", {"skip_totals": True}, 3),
         pytest.param(f"id,shop,amount\n{LONG}Ergebnis,,16794\n", {"skip_footer": 1}, 400, id="long total"),
         (TABLE + "\nPrinted by,admin,2025-02-01\n", {"skip_footer": 1}, 3),
         (TABLE + "Closing balance,,900.00\n", {"skip_footer": 1}, 3),
