@@ -138,6 +138,8 @@ def _lenient(config: DatasetConfig, *, holds_history: bool) -> DatasetConfig:
     # A load refuses a two-digit year far ahead. A search reads it as the loads did that accepted it.
     settings = config.source.format
     settings = settings.model_copy(update={"latest_year": settings.latest_year or DEFAULT_LATEST_YEAR})
+    if settings.skip_totals is None:  # an earlier version may have loaded them as rows
+        settings = settings.model_copy(update={"skip_totals": False})
     source = config.source.model_copy(update={"format": settings})
     config = config.model_copy(update={"columns": columns, "load": load, "source": source})
     return config.with_mode("history") if holds_history else config  # there, no header fills valid_from
