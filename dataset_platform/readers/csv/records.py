@@ -117,11 +117,11 @@ class RecordSplitter:
         return record.end(), False
 
     def _is_conclusive(self, lines: list[str]) -> bool:
-        """In two columns of text, any line with one delimiter looks like a row. So there all the lines must."""
+        """In two columns of text, any line with one delimiter looks like a row. So it takes three such lines."""
         first_cells = self._cells(lines[0])
         if self.width > 2 or any(map(_NUMBER_OR_DATE.fullmatch, first_cells)):
             return True
-        return all(self._is_like_row(line, first_cells) for line in lines[1:])
+        return len(lines) > 2 and all(self._is_like_row(line, first_cells) for line in lines[1:])
 
     def _find_damage_end(self, text: str, start: int) -> int:
         """A record with a stray quote ends with its line, unless the next lines are the rest of a quoted value.

@@ -56,7 +56,8 @@ def even_out(rows: list[SampleRow]) -> list[SampleRow]:
 def find_row_width(rows: list[SampleRow], layout: TableLayout) -> RowWidth:
     """`rows` are the sampled rows as the file has them."""
     total = len(layout.headers)
-    body = [row.cells for row in rows if row.line >= layout.data_line]
+    end_line = layout.end_line or rows[-1].line + 1
+    body = [row.cells for row in rows if layout.data_line <= row.line < end_line]
     regular = [cells for cells in body if len(cells) == total]
     named = _used_width(layout.headers) if layout.header_line_or_none else 0
     used = max([named, *map(_used_width, regular)]) or total
