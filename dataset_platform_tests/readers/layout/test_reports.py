@@ -2,6 +2,8 @@
 
 import pytest
 
+from dataset_platform.loading import small_files
+
 SALES = "2025-01-13,Lille,120.50\n2025-01-14,Arras,80.25\n2025-01-15,Nice,300.10\n"
 TABLE = "day,city,amount\n" + SALES
 TWO_TABLES = "# Users\nday,users\n0,5\n1,7\n\n# Visits\nday,new,visits\n0,3,4\n1,4,6\n2,1,9\n"
@@ -130,3 +132,18 @@ def test_skip_footer_refuses_to_drop_a_fixed_width_record(project):
     records = "ann    005\nbob    017\n"
     assert "skip_footer would drop it" in project.refuses(records + "cy     009\n")
     assert project.loads(records + "TRAILER002\n").rows.inserted == 2
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Nord,1203\nSud,4301\nEst,1008\nEnsemble,6512\n",
+        "France,6512\nNord,1203\nSud,4301\nEst,1008\n",
+        "Nord,1203\nSud,4301\n,5504\nEst,1008\n",
+    ],
+)
+def test_totals_are_found_in_one_of_many_small_files(project, monkeypatch, rows):
+    monkeypatch.setattr(small_files, "MIN_FILES", 2)
+    files = {f"{number}.csv": f"area,n\nNord,{number}\nSud,70\n" for number in range(1, 10)}
+    report = project.load(files | {"6.csv": "area,n\n" + rows})
+    assert ["skip_totals" in error.message for error in report.all_errors()] == [True]
