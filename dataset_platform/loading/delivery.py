@@ -16,7 +16,7 @@ from dataset_platform.errors import Finding, PlatformError, Rejected
 from dataset_platform.loading.schema_evolution import LossyTypeChange
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.sources.files.source_file import SourceFile
-from dataset_platform.store.ledger.ledger import LedgerEntry
+from dataset_platform.store.ledger.ledger import ContentDigest, LedgerEntry
 from dataset_platform.store.ledger.state import CursorState
 from dataset_platform.store.reports.report import FileReport, Message, RowCounts
 
@@ -102,6 +102,16 @@ class FileItem(LoadItem):
     """An item that is known to be a file."""
 
     source: SourceFile
+    decrypted: ContentDigest | None = None
+    """Set for a PGP file that can be decrypted."""
+
+    @property
+    def content_sha256(self) -> str:
+        return (self.decrypted or self.source).sha256
+
+    @property
+    def content_size(self) -> int:
+        return (self.decrypted or self.source).size
 
 
 @dataclass(frozen=True)

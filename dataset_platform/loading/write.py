@@ -13,7 +13,15 @@ from dataset_platform import log
 from dataset_platform.errors import Rejected
 from dataset_platform.loading import small_files
 from dataset_platform.loading.context import LoadContext
-from dataset_platform.loading.delivery import NO_ROWS, Delivery, DeliverySource, ItemFailed, LoadItem, reporting_failure
+from dataset_platform.loading.delivery import (
+    NO_ROWS,
+    Delivery,
+    FileItem,
+    DeliverySource,
+    ItemFailed,
+    LoadItem,
+    reporting_failure,
+)
 from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.finish import finish_load
 from dataset_platform.loading.modes.scd2 import check_mode_matches_table
@@ -186,6 +194,8 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
         options["pull"] = True
     elif item.source.origin and context.mode.replaces:
         options["origin"] = item.source.origin
+    if isinstance(item, FileItem) and item.decrypted:
+        options["decrypted"] = vars(item.decrypted)
     if item.is_snapshot:
         options["whole"] = True
     return json.dumps(options)

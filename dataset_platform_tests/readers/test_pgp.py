@@ -120,6 +120,32 @@ def test_without_a_key_it_is_refused_as_encrypted(project, gpg, name):
     assert "source.format.pgp.private_key_file" in project.refuses({name: DELIVERIES[name](gpg)})
 
 
+@pytest.mark.parametrize("name", ["a.csv.gpg", "a.csv.asc", "a.csv.gpg.gz", "a.zip"])
+def test_a_file_that_is_encrypted_again_loads_once(keyed, gpg, name):
+    keyed.loads({"a.csv.gpg": gpg(*TO_US, data=CSV), "copy.csv.gpg": gpg(*TO_US, data=CSV)})
+    keyed.loads({"b.csv": "id,email\n3,cy@example.com\n"})
+    report = keyed.loads({name: DELIVERIES[name](gpg), "plain.csv": CSV})
+    assert [file.status for file in report.files] == ["skipped", "skipped"]
+    keyed.loads({name: DELIVERIES[name](gpg)}, force=True)
+    assert sorted(keyed.column("id")) == [1, 2, 3]
+
+
+def test_an_encrypted_file_that_grew_supersedes_its_batch(keyed, gpg):
+    more = b"3,cy@example.com\n"
+    for content in (CSV, CSV + more, CSV + more + b"4,di@example.com\n"):
+        keyed.drop("a.csv.gpg", gpg(*TO_US, data=content))
+        keyed.refreshes()
+    assert sorted(keyed.column("id")) == [1, 2, 3, 4]
+
+
+def test_an_old_file_that_is_encrypted_again_does_not_undo_an_upsert(project, gpg):
+    settings = {"pgp": {"private_key_file": gpg.key_file("ours")}}
+    project.declare(source={"format": settings}, load={"mode": "upsert", "key": ["id"]})
+    for name, content in (("a", CSV), ("b", CSV.replace(b"ann", b"anne")), ("a", CSV)):
+        project.loads({f"{name}.csv.gpg": gpg(*TO_US, data=content)})
+    assert project.rows("email")[0] == ("anne@example.com",)
+
+
 def test_a_reader_can_seek_in_a_decrypted_file(keyed, gpg):
     keyed.loads({"a.parquet.gpg": gpg(*TO_US, data=parquet())})
     assert keyed.column("id") == [1]
@@ -212,9 +238,10 @@ def test_the_expansion_limit_holds(keyed, gpg, monkeypatch):
 
 def test_a_file_with_the_partners_signature_loads(verifying, gpg):
     verifying.loads({"a.csv.gpg": gpg(*TO_US, *SIGNED, "--local-user", "stranger@test", data=CSV)})
-    verifying.loads({"b.csv.asc": gpg("--clearsign", "--local-user", "partner@test", data=CSV)})
-    verifying.loads({"c.zip.gpg": gpg(*TO_US, data=gpg(*SIGNED, data=zipped(**{"a.csv": CSV})))})
+    verifying.loads({"b.csv.asc": gpg("--clearsign", "--local-user", "partner@test", data=CSV.replace(b"ann", b"an"))})
+    verifying.loads({"c.zip.gpg": gpg(*TO_US, data=gpg(*SIGNED, data=zipped(**{"a.csv": CSV.replace(b"bob", b"bo")})))})
     assert len(verifying.rows()) == 6
+    assert "has no PGP signature" in verifying.refuses({"a.csv.gpg": gpg(*TO_US, data=CSV)})
 
 
 def test_a_file_without_the_partners_signature_is_refused(verifying, gpg):

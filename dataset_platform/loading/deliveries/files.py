@@ -12,7 +12,7 @@ from functools import cached_property
 from dataset_platform import log
 from dataset_platform.errors import Advice, Finding, PlatformError, Rejected
 from dataset_platform.loading import small_files
-from dataset_platform.loading.deliveries.loaded_files import LARGE_FILE_BYTES, LoadedFileIndex
+from dataset_platform.loading.deliveries.loaded_files import LARGE_FILE_BYTES, LoadedFileIndex, decrypted_digest
 from dataset_platform.loading.delivery import Delivery, FileItem, ItemFailed, reporting_failure
 from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.shrink_guard import ShrinkGuard
@@ -72,6 +72,7 @@ class FileDeliveries:
                     file.hash_in_background()  # it is needed before the load only if the ledger knows the file's size
                 else:
                     item.report.sha256 = file.sha256
+                item.decrypted = decrypted_digest(file, self._config.source.format)
             self.items.append(item)
         self.items.sort(key=lambda item: item.file_date or datetime.min)
         self._context.report.files = [item.report for item in self.items]

@@ -1,7 +1,10 @@
 """What the ledger knows about the files of a load: whether each was loaded before, and which batches it supersedes."""
 
+import hashlib
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Literal
@@ -9,11 +12,13 @@ from typing import Literal
 import polars as pl
 
 from dataset_platform.config.models.modes import LOAD_MODES
+from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import FileItem
-from dataset_platform.sources.files.source_file import DROPZONE
-from dataset_platform.store.ledger.ledger import LedgerEntry
+from dataset_platform.readers.byte_source import ByteSource
+from dataset_platform.sources.files.source_file import DROPZONE, SourceFile
+from dataset_platform.store.ledger.ledger import DECRYPTED_SHA256, ContentDigest, LedgerEntry
 
 MAX_GROWTH_CANDIDATES = 10
 """How many of the latest files of its name a file is compared with, to see whether it only grew."""
@@ -21,8 +26,23 @@ MAX_GROWTH_CANDIDATES = 10
 LARGE_FILE_BYTES = 4 * 2**20
 """A file of this size is looked up by its size first, so that a new one can load while it is still being hashed."""
 
-_IndexedField = Literal["name", "sha256", "size", "file_date", "batch"]
-_INDEXED_FIELDS: tuple[_IndexedField, ...] = ("name", "sha256", "size", "file_date", "batch")
+_IndexedField = Literal["name", "content_sha256", "content_size", "file_date", "batch"]
+_INDEXED_FIELDS: tuple[_IndexedField, ...] = ("name", "content_sha256", "content_size", "file_date", "batch")
+
+
+def decrypted_digest(file: SourceFile, settings: Format) -> ContentDigest | None:
+    """None unless the file is or has a PGP message that can be read. If it cannot, the file's load says why."""
+    if settings.pgp is None:
+        return None
+    with suppress(Rejected):
+        contents = file.contents(settings)
+        if any(content.is_decrypted for content in contents):
+            digests = [_digest_of(content) for content in contents]
+            if len(digests) == 1:
+                return digests[0]
+            hashes = " ".join(sorted(digest.sha256 for digest in digests))
+            return ContentDigest(hashlib.sha256(hashes.encode()).hexdigest(), sum(digest.size for digest in digests))
+    return None
 
 
 class LoadedFileIndex:
@@ -41,16 +61,16 @@ class LoadedFileIndex:
 
     def identity(self, item: FileItem) -> tuple[str, ...]:
         """Files with the same identity would load the same rows."""
-        return self._identity(item.source.sha256, item.source.name, item.file_date)
+        return self._identity(item.content_sha256, item.source.name, item.file_date)
 
     def are_all_new(self, items: Sequence[FileItem]) -> bool:
         """Whether no name and no content is in the ledger, or comes twice among the items."""
         names = {item.source.name for item in items}
-        hashes = {item.source.sha256 for item in items}
+        hashes = {item.content_sha256 for item in items}
         if len(names) < len(items) or len(hashes) < len(items):
             return False
         has_known_name = any(self._find("name", name) for name in names)
-        return not has_known_name and not any(self._find("sha256", sha256) for sha256 in hashes)
+        return not has_known_name and not any(self._find("content_sha256", sha256) for sha256 in hashes)
 
     def was_processed(self, item: FileItem) -> bool:
         """Whether a load has processed this very watched file: it was only touched, or a crash left it in place."""
@@ -67,13 +87,15 @@ class LoadedFileIndex:
 
     def copies(self, item: FileItem) -> list[LedgerEntry]:
         """The earlier loads of files with the same identity."""
-        entries = self._find("sha256", item.source.sha256) if self._find("size", item.source.size) else []
+        if not self._find("content_size", item.content_size):
+            return []
+        entries = self._find("content_sha256", item.content_sha256)
         return [entry for entry in entries if entry.batch and self._entry_identity(entry) == self.identity(item)]
 
     def latest_batch_if_same(self, items: Sequence[FileItem]) -> int | None:
         """The number of the latest batch, if it had exactly these files under the same settings."""
         latest = self._latest_batch()
-        if sorted(entry.size for entry in latest) != sorted(item.source.size for item in items):
+        if sorted(entry.content_size for entry in latest) != sorted(item.content_size for item in items):
             return None
         has_same_settings = all(self._context.has_settings_of(entry) for entry in latest)
         has_same_files = sorted(map(self._entry_identity, latest)) == sorted(map(self.identity, items))
@@ -167,15 +189,21 @@ class LoadedFileIndex:
         """The loads of files that this one starts with, even if those bytes were loaded under another name."""
         file = item.source
         prefixes = []
+        contents = None
         for entry in self._with_same_name(item)[-MAX_GROWTH_CANDIDATES:]:
-            may_be_prefix = entry.size < file.size and (entry.rows or not entry.batch)
-            if not may_be_prefix or entry.sha256 != file.sha256_of_first(entry.size):
+            size = entry.content_size
+            if size >= item.content_size or (entry.batch and not entry.rows):
+                continue
+            if item.decrypted:
+                contents = contents or file.contents(self._context.config.source.format)
+            sha256 = _digest_of(contents[0], size).sha256 if contents else file.sha256_of_first(size)
+            if sha256 != entry.content_sha256:
                 continue
             if entry.batch:
                 prefixes.append(entry)
             else:  # it was skipped as a copy of another file
-                prefixes += self._ledger.find_entries(pl.col("sha256") == entry.sha256)
-                prefixes += self._find("sha256", entry.sha256)
+                prefixes += self._ledger.find_entries(pl.coalesce(DECRYPTED_SHA256, "sha256") == sha256)
+                prefixes += self._find("content_sha256", sha256)
         if "file_name" in self._context.config.source.add_columns:
             prefixes = [entry for entry in prefixes if entry.name == file.name]
         return [entry for entry in self._live_or_expired(prefixes) if entry.rows]
@@ -200,7 +228,7 @@ class LoadedFileIndex:
         replacing_modes = [mode.name for mode in LOAD_MODES.values() if mode.replaces]
         large_sizes = [item.source.size for item in items if item.source.size >= LARGE_FILE_BYTES]
         small_hashes = [item.source.sha256 for item in items if item.source.size < LARGE_FILE_BYTES]
-        return (
+        is_relevant = (
             pl.col("name").is_in([item.source.name for item in items])
             | pl.col("sha256").is_in(pl.Series(small_hashes, dtype=pl.String).implode())
             | pl.col("size").is_in(pl.Series(large_sizes, dtype=pl.Int64).implode())
@@ -208,6 +236,9 @@ class LoadedFileIndex:
             | (pl.col("batch") == latest_batch)
             | (pl.col("mode").is_in(replacing_modes) & (pl.col("batch") == first_batch))
         )
+        if self._context.config.source.format.pgp is None:
+            return is_relevant
+        return is_relevant | pl.coalesce(DECRYPTED_SHA256, "sha256").is_in([item.content_sha256 for item in items])
 
     def _add(self, entries: Iterable[LedgerEntry]) -> None:
         for entry in entries:
@@ -228,7 +259,7 @@ class LoadedFileIndex:
         return self._find("batch", live[-1][1]) if live else []
 
     def _entry_identity(self, entry: LedgerEntry) -> tuple[str, ...]:
-        return self._identity(entry.sha256, entry.name, entry.file_date)
+        return self._identity(entry.content_sha256, entry.name, entry.file_date)
 
     def _identity(self, sha256: str, name: str, file_date: datetime | None) -> tuple[str, ...]:
         """The name and the date count only if they end up in the table."""
@@ -272,4 +303,17 @@ class LoadedFileIndex:
 
 
 def _has_bytes_of(entry: LedgerEntry, item: FileItem) -> bool:
+    """PGP files are compared by their content, and by their own bytes too, since their key may be gone."""
+    if entry.content_size == item.content_size and entry.content_sha256 == item.content_sha256:
+        return True
     return entry.size == item.source.size and entry.sha256 == item.source.sha256
+
+
+def _digest_of(content: ByteSource, max_bytes: int = sys.maxsize) -> ContentDigest:
+    digest = hashlib.sha256()
+    size = 0
+    with content.open() as stream:
+        while chunk := stream.read(min(2**20, max_bytes - size)):
+            digest.update(chunk)
+            size += len(chunk)
+    return ContentDigest(digest.hexdigest(), size)

@@ -39,8 +39,18 @@ from dataset_platform.store.ledger.state import (
 LEDGER_FOLDER = "_ledger"
 IS_PULL = pl.col("options").str.json_path_match("$.pull").is_not_null()
 """`LedgerEntry.is_pull` as an expression over `Ledger.entries`."""
+DECRYPTED_SHA256 = pl.col("options").str.json_path_match("$.decrypted.sha256")
+"""The hash of `LedgerEntry.decrypted` as an expression over `Ledger.entries`."""
 _EXTENSIONS = ("json", "parquet", "seen", "blocked")
 _FILE_NAME = re.compile(rf"[0-9a-f]{{16}}\.({'|'.join(_EXTENSIONS)})")
+
+
+@dataclass(frozen=True)
+class ContentDigest:
+    """Identifies what a PGP file holds, since each encryption of it gives other bytes. The field names are stored."""
+
+    sha256: str
+    size: int
 
 
 @dataclass(frozen=True)
@@ -68,14 +78,27 @@ class LedgerEntry:
     displaced: list[int]
     """The batches that it replaced or superseded."""
     options: str
-    """JSON: the `mode` and `map` given to its load, its `columns`, the formats inferred for them (`proven`), and in
-    replace mode the `origin` of its folder."""
+    """JSON: the `mode` and `map` given to its load, its `columns`, the formats inferred for them (`proven`), in
+    replace mode the `origin` of its folder, and of a PGP file the digest of its `decrypted` content."""
     settings: str
     """JSON: the format and the declared columns with which it was read."""
 
     @property
     def is_pull(self) -> bool:
         return "pull" in json.loads(self.options)
+
+    @property
+    def decrypted(self) -> ContentDigest | None:
+        digest = json.loads(self.options).get("decrypted") if '"decrypted"' in self.options else None
+        return ContentDigest(**digest) if digest else None
+
+    @property
+    def content_sha256(self) -> str:
+        return (self.decrypted or self).sha256
+
+    @property
+    def content_size(self) -> int:
+        return (self.decrypted or self).size
 
     @property
     def modified_ns(self) -> int:
