@@ -60,13 +60,16 @@ class ConformTarget:
     """The columns as last committed. A reload starts without columns, but keeps their XML names."""
     earlier_files: EarlierFiles | None = None
     """Read only if an XML file needs a namespace that the table has not stored."""
+    xml_path: tuple[str, ...] = ()
+    """See `KnownHeaders`."""
 
     @property
     def known_headers(self) -> KnownHeaders:
         """What a reader may know of the dataset."""
         known = known_columns(self.config, self.columns)
         headers = [*known, *(column.header for column in known.values() if column.header), *self.header_mapping]
-        return KnownHeaders(frozenset(map(loose_name, headers)), is_first_load=known.keys().isdisjoint(self.columns))
+        is_first_load = known.keys().isdisjoint(self.columns)
+        return KnownHeaders(frozenset(map(loose_name, headers)), is_first_load, self.xml_path)
 
     def xml_name_mapper(self) -> XmlNameMapper:
         return XmlNameMapper(self.columns, self.former_columns, self.header_mapping, self.earlier_files)

@@ -113,6 +113,7 @@ class FileLoader:
             blocklist_columns=tuple({column.name for entry in blocked for column in entry.columns}),
             former_columns=pending.base.columns,
             earlier_files=self._earlier_xml_files,
+            xml_path=pending.ledger_state.xml_path,
         )
 
     def _earlier_xml_files(self) -> Iterator[ParsedFile | None]:
@@ -185,6 +186,8 @@ class FileLoader:
         added_values = self._added_values(item)
         contents = item.source.contents(settings.without_signature_check() if item.replayed_entry else settings)
         strategy = STRATEGIES[context.mode.name](context, item, len(contents))
+        if item.replayed_entry and item.replayed_entry.xml_path:
+            context.pending.set_xml_path(item.replayed_entry.xml_path)
         filters = []
         for content in contents:
             parsed = None
@@ -228,6 +231,8 @@ class FileLoader:
             rows.close()
             _report_what_was_read(item.report, rows)
         self._record_inferred_formats(rows.file.inferred_formats)
+        if parsed.xml_path and rows.file.rows_read:
+            context.pending.set_xml_path(parsed.xml_path)
         for column in context.pending.disprove_assumptions(rows.file.refuted_formats, context.report.id):
             reason = "is written in another format than was assumed for earlier batches, which may be misread"
             item.add_note(Finding(reason, column=column, fix=f"See: dsp status {context.dataset.id}"))

@@ -16,8 +16,8 @@ from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import (
     NO_ROWS,
     Delivery,
-    FileItem,
     DeliverySource,
+    FileItem,
     ItemFailed,
     LoadItem,
     reporting_failure,
@@ -196,6 +196,8 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
         options["origin"] = item.source.origin
     if isinstance(item, FileItem) and item.decrypted:
         options["decrypted"] = vars(item.decrypted)
+    if xml_path := context.pending.ledger_state.xml_path:
+        options["xml_path"] = xml_path
     if item.is_snapshot:
         options["whole"] = True
     return json.dumps(options)

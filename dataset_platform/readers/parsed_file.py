@@ -25,6 +25,8 @@ class KnownHeaders:
     loose_names: frozenset[str] = frozenset()
     is_first_load: bool = True
     """Whether no file has filled a column yet."""
+    xml_path: tuple[str, ...] = ()
+    """Where the records were found in the latest XML file, from the root."""
 
     def count(self, cells: Iterable[str]) -> int:
         """How many of the known headers are among these cells."""
@@ -108,6 +110,8 @@ class ParsedFile:
     """For JSON and XML, how each column nests."""
     xml_fields: Sequence[XmlField] = ()
     """For XML, the columns and nested fields that have a namespace."""
+    xml_path: tuple[str, ...] = ()
+    """For XML, where the records were found. Empty if `source.format.path` says where they are."""
     numeric_columns: frozenset[int] = frozenset()
     """The positions of the columns that the file's layout declares to be numbers."""
     text_types: Mapping[int, ColumnType] = field(default_factory=dict)

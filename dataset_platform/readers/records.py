@@ -60,6 +60,7 @@ def read_records(
     dialect: dict[str, Any] | None = None,
     notes: list[Finding] | None = None,
     xml_fields: Sequence[XmlField] = (),
+    xml_path: tuple[str, ...] = (),
 ) -> ParsedFile:
     """A ParsedFile whose headers and shapes are sampled from the first records.
 
@@ -84,6 +85,7 @@ def read_records(
             dialect={} if dialect is None else dialect,
             notes=[] if notes is None else notes,
             xml_fields=tuple(xml_fields),
+            xml_path=xml_path,
             hinted_chunks=partial(_raw_chunks, sampler, shapes),
             corrected_schema=corrected_schema,
         )

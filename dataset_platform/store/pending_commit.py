@@ -138,6 +138,9 @@ class PendingCommit(PendingRows):
     def set_drift_state(self, drift: DriftState) -> None:
         self._update_state(drift=drift)
 
+    def set_xml_path(self, path: tuple[str, ...]) -> None:
+        self._update_state(xml_path=path)
+
     def record_handled_triggers(self, signals: Mapping[str, str]) -> None:
         """Remember which change of each input this run of a derived dataset has handled."""
         self._update_state(handled_triggers={**self._state.handled_triggers, **signals})
@@ -193,7 +196,7 @@ class PendingCommit(PendingRows):
     def reset_schema(self) -> None:
         """After `truncate`, forget the columns and their inferred formats, so that the next rows define them."""
         self.columns = {}
-        self._update_state(inferred_formats={}, assumptions=())
+        self._update_state(inferred_formats={}, assumptions=(), xml_path=())
 
     def remove_batches(self, batches: Sequence[int]) -> int:
         """Returns the number of rows removed."""

@@ -89,7 +89,8 @@ class Snapshot:
         empty = Snapshot(self.folder, -1)
         empty.columns = self.columns
         empty.ledger = Ledger(
-            self.folder, LedgerState(inferred_formats=state.inferred_formats, blocklist=state.blocklist)
+            self.folder,
+            LedgerState(inferred_formats=state.inferred_formats, xml_path=state.xml_path, blocklist=state.blocklist),
         )
         return empty
 

@@ -153,7 +153,10 @@ def _search_tables(
     inferred_formats = {**state.inferred_formats, **options["proven"]}
     for entry in entries:
         inferred_formats |= state.assumed_formats(entry.batch or 0)
-    target = ConformTarget(config, matcher.columns, inferred_formats, options["map"], was_loaded=bool(entries))
+    xml_path = entries[0].xml_path if entries else state.xml_path
+    target = ConformTarget(
+        config, matcher.columns, inferred_formats, options["map"], was_loaded=bool(entries), xml_path=xml_path
+    )
     for content in file.contents(config.source.format):
         parsed = formats.read_file(content, config.source.format, target.known_headers)
         with closing(ConformedRows(context.workspace.scratch)) as rows:

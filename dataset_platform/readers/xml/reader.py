@@ -32,7 +32,8 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
             reason = f"has {short_list([quoted(name) for name in skipped])} beside its records, which was skipped"
             notes[:] = [Finding(reason, fix="To read other elements, set source.format.path.")]
 
-    return read_records(records, "xml", dialect=dialect, notes=notes, xml_fields=names.qualified)
+    xml_path = () if settings.path else record_path
+    return read_records(records, "xml", dialect=dialect, notes=notes, xml_fields=names.qualified, xml_path=xml_path)
 
 
 def _records(

@@ -22,7 +22,9 @@ _CONTAINER_NAME = re.compile(
     r"(^|_)(body|channel|content|data|daten|dataset|export|entries|items|list|liste|payload|records|response|results?"
     r"|rows|table|batch|feed|file|catalog)$"
 )
-_ID_NAMES = ("id", "no", "nr", "number")
+_MAY_BE_DATA_NAME = re.compile(r"(info|status)$", re.IGNORECASE)
+"""Those of the metadata names that records and their lists have too, as in `customerInfo`."""
+_ID_NAMES = ("id", "no", "nr", "num", "number", "nummer", "numero", "ref", "reference")
 
 
 @dataclass
@@ -76,6 +78,8 @@ class PathSample:
 
 def find_record_path(sample: PathSample, known_headers: KnownHeaders) -> ElementPath:
     """Go down from the root, through the wrappers, to the records. A last step of `*` stands for an empty list."""
+    if known_path := _known_record_path(sample, known_headers):
+        return known_path
     path = sample.root
     is_later_load = not known_headers.is_first_load
     has_only_header = is_later_load and not _content(sample, path)
@@ -108,11 +112,33 @@ def skipped_elements(outside: PathSample, record_path: ElementPath, sample: Path
             is_like_record = 2 * len(fields & record_fields) > len(fields)
             may_be_records = is_like_record or outside.holds_list(path) or (outside.repeats(path) and not record_fields)
             is_list = outside.is_structured(path) and outside.repeats(path)
+            if _MAY_BE_DATA_NAME.search(path[-1]):
+                is_list = outside.holds_list(path)
             if is_list or (may_be_records and not _is_metadata(path)):
                 reason = f"has {quoted(path[-1])} beside {quoted(record_path[-1])}, and both may be records"
                 raise Rejected(Finding(reason, fix=sample.advice()))
             skipped.append(path[-1])
     return skipped
+
+
+def _known_record_path(sample: PathSample, known_headers: KnownHeaders) -> ElementPath | None:
+    """The path of the earlier files' records, if this file has records there or its list of them is empty.
+
+    A wrapper may have the same fields as its records, as a feed and its items both have a title.
+    """
+    path = known_headers.xml_path
+    wrapper = path[:-1]
+    if wrapper not in sample.counts:
+        return None
+    if path in sample.counts:
+        has_moved_inside = not known_headers.count(sample.field_names(path)) and sample.holds_list(path)
+        return None if has_moved_inside else path
+    if any(map(sample.holds_list, sample.children[wrapper])):
+        return None
+    if 2 * known_headers.count(sample.field_names(wrapper)) > len(sample.children[wrapper]):
+        reason = f"has no {quoted(path[-1])}, so it is empty, or {quoted(wrapper[-1])} itself is now the record"
+        raise Rejected(Finding(reason, fix="If it is empty, remove the file. Otherwise set source.format.path."))
+    return None if _content(sample, wrapper) else (*wrapper, "*")
 
 
 def _is_record(sample: PathSample, path: ElementPath, known_headers: KnownHeaders) -> bool:
@@ -140,6 +166,8 @@ def _is_record(sample: PathSample, path: ElementPath, known_headers: KnownHeader
     if _has_own_id(sample, path) or not any(map(sample.is_structured, content)):
         return True
     if len(children) == 1:
+        return False
+    if any(_is_item_of_parent(child) and sample.is_structured(child) for child in content):
         return False
     is_wrapper = _is_container(path) or (len(content) == 1 and len(path) > 2)  # the root's child may be a lone order
     return not (is_wrapper and any(map(sample.holds_list, content)))

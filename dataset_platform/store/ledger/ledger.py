@@ -79,13 +79,17 @@ class LedgerEntry:
     """The batches that it replaced or superseded."""
     options: str
     """JSON: the `mode` and `map` given to its load, its `columns`, the formats inferred for them (`proven`), in
-    replace mode the `origin` of its folder, and of a PGP file the digest of its `decrypted` content."""
+    replace mode the `origin` of its folder, the state's `xml_path`, and a PGP file's `decrypted` digest."""
     settings: str
     """JSON: the format and the declared columns with which it was read."""
 
     @property
     def is_pull(self) -> bool:
         return "pull" in json.loads(self.options)
+
+    @property
+    def xml_path(self) -> tuple[str, ...]:
+        return tuple(json.loads(self.options).get("xml_path", ()))
 
     @property
     def decrypted(self) -> ContentDigest | None:

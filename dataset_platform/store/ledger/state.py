@@ -187,6 +187,8 @@ class LedgerState(BaseModel):
     handled_triggers: Annotated[dict[str, str], Field(alias="answered")] = {}
     """For a derived dataset, each input's `signal` at its latest run."""
     drift: DriftState | None = None
+    xml_path: tuple[str, ...] = ()
+    """Where the records were found in the latest XML file, so that the next one is read in the same place."""
     history_at: datetime | None = None
     """For an SCD type 2 table, the latest effective time of any delivery."""
     segments: tuple[tuple[int, int], ...] = ()

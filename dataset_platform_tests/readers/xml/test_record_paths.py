@@ -12,6 +12,7 @@ WRAPPERS = [
     "<export><header><id>7</id><p k='1'/><p k='2'/></header><items>{}</items><trailer><n>2</n></trailer></export>",
     "<Export><Kopf><Absender>x</Absender></Kopf><Daten>{}</Daten></Export>",
     "<export><count>2</count><items>{}</items></export>",
+    "<export><items><count>2</count>{}</items></export>",
     "<root><export><meta><by>x</by></meta><items>{}</items></export></root>",
     "<s:Envelope xmlns:s='urn:s'><s:Header/><s:Body><Get><Result>{}</Result></Get></s:Body></s:Envelope>",
 ]
@@ -57,10 +58,42 @@ def test_one_record_with_a_list_inside_is_no_wrapper(project, content):
 
 
 @pytest.mark.parametrize("sample_bytes", [2**16, 2**20])
-@pytest.mark.parametrize("other", ["<special><id>3</id><v>c</v></special>", "<people><p n='1'/><p n='2'/></people>"])
+@pytest.mark.parametrize(
+    "other",
+    [
+        "<special><id>3</id><v>c</v></special>",
+        "<people><p n='1'/><p n='2'/></people>",
+        "<customerInfo><p n='1'/><p n='2'/></customerInfo>",
+    ],
+)
 def test_other_records_are_never_skipped(project, monkeypatch, sample_bytes, other):
     monkeypatch.setattr(reader, "SAMPLE_BYTES", sample_bytes)
     assert "source.format.path" in project.refuses({"a.xml": f"<export>{TWO}{' ' * 200_000}{other}</export>"})
+
+
+def test_a_wrapper_with_the_fields_of_its_records_never_becomes_a_row(project):
+    def feed(*titles):
+        items = "".join(f"<item><title>{title}</title><link>x</link></item>" for title in titles)
+        return f"<rss><channel><title>news</title><link>y</link>{items}</channel></rss>"
+
+    for number, titles in enumerate([("ann", "bob"), ("cy", "di"), ("eve",)]):
+        project.loads({f"{number}.xml": feed(*titles)})
+    assert "source.format.path" in project.refuses({"empty.xml": feed()})
+    project.dsp("erase", "d", "--where", "title in ('ann', 'di')", "--yes")
+    project.dsp("reload", "d", "--yes")
+    assert project.rows() == [("bob", "x"), ("cy", "x"), ("eve", "x")]
+
+
+def test_a_known_record_is_found_though_it_is_named_like_a_header(project):
+    record = "<OrderStatus><id>1</id><v>a</v></OrderStatus>"
+    project.loads({"a.xml": f"<export>{record * 2}</export>"})
+    assert project.loads({"b.xml": f"<export><header><by>x</by></header>{record}</export>"}).rows.inserted == 1
+    project.refuses({"c.xml": "<export><OrderStatus><other>1</other></OrderStatus></export>"})
+
+
+def test_a_list_beside_a_count_is_a_wrapper(project):
+    orders = TWO.replace("item", "order")
+    assert project.loads({"a.xml": f"<export><orders><count>2</count>{orders}</orders></export>"}).rows.inserted == 2
 
 
 def test_a_document_with_its_own_id_and_a_list_needs_a_path(project):
