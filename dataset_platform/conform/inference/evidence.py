@@ -33,13 +33,15 @@ def _quantity_pattern(decimal: str, group: str) -> str:
     return f"(?:{_MONEY}{space}-?{number}|{number}-?{space}{_UNIT}|{grouped})"
 
 
-_QUANTITY_CELLS = {
-    "comma": f"^[^0-9]*{_quantity_pattern(',', '.')}[^0-9]*$",
-    "point": f"^[^0-9]*{_quantity_pattern('.', ',')}[^0-9]*$",
-}
+_QUANTITIES = {"comma": _quantity_pattern(",", "."), "point": _quantity_pattern(".", ",")}
 _COMMA_AMOUNT = f"[0-9],[0-9]{{2}} ?{_MONEY}|{_MONEY} ?[0-9.]+,[0-9]{{2}}(?:[^0-9]|$)"
 _MAX_QUANTITY_BYTES = 32
 """A longer cell is a sentence."""
+_ANY_PAIR = "[0-9]+,[1-9][0-9]*"
+_CHOICES = "|".join(f"{first},[{first + 1}-9]" for first in range(1, 9))
+"""Two answers to a multiple-choice question, such as `1,3`."""
+_OUTLINE_NUMBER = r"[0-9]{1,2}\.(?:[01]?[0-9]|(?:19|20)[0-9]{2})"
+"""An item, a version or part of a date, such as `1.2`, `28.03` or `10.2025`."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,11 @@ class Clue:
     date_separator: str | None = None
     """Dates with points say nothing about dates with slashes, which may come from another system."""
     is_shown: bool = True
-    """Whether this file's values show it clearly. Otherwise earlier files do, or an amount within a sentence."""
+    """Whether this file's values show it clearly. Otherwise earlier files do, or an amount among words."""
     is_known: bool = False
     """Whether the column had it in all earlier files."""
+    is_weak: bool = False
+    """Whether the values may be something else. Such a clue can cause a rejection, but settles no decimal mark."""
 
 
 @dataclass(frozen=True)
@@ -74,19 +78,33 @@ def date_separator(text: str) -> str | None:
     return match[1] if match else None
 
 
-def clues_in_text(text: pl.Series) -> list[Clue]:
+def may_be_codes(text: pl.Series, mark: str, *, decimal_point_implied: bool) -> bool:
+    """Whether all values with this decimal mark may be lists or codes instead of fractions."""
+    lists = _ANY_PAIR if decimal_point_implied else _CHOICES
+    pattern = _OUTLINE_NUMBER if mark == "point" else lists
+    return text.filter(text.str.contains("[0-9][.,][0-9]")).str.contains(f"^(?:{pattern})$").all()
+
+
+def clues_in_text(text: pl.Series, *, decimal_point_implied: bool = False) -> list[Clue]:
     """The decimal marks in a column that stays text, such as `2,50 €`. The series has the column's name."""
     with_marks = text.filter(text.str.contains("[0-9][.,][-0-9]"))
     if with_marks.is_empty():
         return []
     cells = with_marks.filter(with_marks.str.len_bytes() <= _MAX_QUANTITY_BYTES)
-    marks = {mark for mark, pattern in _QUANTITY_CELLS.items() if cells.str.contains(pattern).any()}
+    is_about_numbers = 2 * text.str.contains(r"^\P{L}*(?:\p{L}{1,4}\P{L}*)?$").sum() > len(text)
+    clues = []
+    for mark, quantity in _QUANTITIES.items():
+        if is_about_numbers and cells.str.contains(f"^[-−+(]?{quantity}[-)]?$").any():
+            clues.append(Clue(text.name, mark))
+        elif cells.str.contains(f"^[^0-9]*{quantity}[^0-9]*$").any():  # a name such as `Cola 0,5 l` is typed by hand
+            clues.append(Clue(text.name, mark, is_shown=False, is_weak=True))
     has_lists = cells.str.contains("[0-9],[0-9]+,[0-9]").any()
     if 2 * cells.str.contains("^-?[0-9]+,[0-9]{2}$").sum() >= len(text) and not has_lists:  # beside words like k.A.
-        marks.add("comma")
-    if not marks and with_marks.str.contains(_COMMA_AMOUNT).any():  # a sentence may quote a foreign price
-        return [Clue(text.name, "comma", is_shown=False)]
-    return [Clue(text.name, mark) for mark in sorted(marks)]
+        is_weak = may_be_codes(cells, "comma", decimal_point_implied=decimal_point_implied)
+        clues.append(Clue(text.name, "comma", is_weak=is_weak))
+    if not clues and with_marks.str.contains(_COMMA_AMOUNT).any():  # a sentence may quote a foreign price
+        return [Clue(text.name, "comma", is_shown=False, is_weak=True)]
+    return clues
 
 
 def settle_date_order(spec: ColumnSpec, value: AmbiguousValue, clues: Collection[Clue]) -> set[str]:
@@ -106,6 +124,8 @@ def settle_decimal_mark(
     """The decimal marks that the evidence supports. The value is settled if there is exactly one."""
     alike = [clue for clue in clues if clue.convention not in DATE_ORDERS]
     marks = _supported(spec, ("point", "comma"), alike)
+    if len(marks) == 1 and not _is_certain(spec, next(iter(marks)), alike):
+        return {"point", "comma"}
     if "," in value.text:
         return marks or ({"point"} if re.search("^[^0-9]*[$£]", value.text) else set())
     if spec.earlier_formats:
@@ -119,11 +139,21 @@ def settle_decimal_mark(
     if is_whole_column or (has_whole_numbers and value.has_round_thousands):
         return marks | {"comma"} if marks else marks
     has_dotted_dates = any(clue.date_separator == "." for clue in clues)
-    has_other_currency = re.search(r"[^-−+0-9.()%$£\s]", value.text) is not None
+    has_other_currency = re.search(r"[^-−+0-9.()%£\s]", value.text) is not None  # $1.200 may be pesos
     is_point_implied = spec.decimal_point_implied and not has_dotted_dates and not has_other_currency
     if is_point_implied and not any(clue.is_shown for clue in alike):
         return marks | {"point"}
     return marks
+
+
+def _is_certain(spec: ColumnSpec, mark: str, clues: Collection[Clue]) -> bool:
+    """Whether the evidence for a decimal mark is strong enough to read values by it."""
+    if mark in spec.earlier_formats or (mark == "point" and spec.decimal_point_implied):
+        return True
+    strong = [clue for clue in clues if clue.convention == mark and not clue.is_weak]
+    if mark == "comma" and not spec.decimal_point_implied:
+        return bool(strong)
+    return any(clue.is_shown for clue in strong)  # the ledger does not tell how strong an earlier file's clue was
 
 
 def _supported(spec: ColumnSpec, conventions: Collection[str], clues: Collection[Clue]) -> set[str]:

@@ -20,6 +20,7 @@ from dataset_platform.conform.inference.evidence import (
     Clue,
     clues_in_text,
     date_separator,
+    may_be_codes,
     settle_date_order,
     settle_decimal_mark,
 )
@@ -101,6 +102,7 @@ class TextConverter:
         self._dropped: dict[ValueParser, _Candidate] = {}
         self._ambiguous_values: dict[ValueParser, AmbiguousValue] = {}
         self._has_whole_numbers = False
+        self._may_be_codes = not (self.spec.declared or self.spec.numeric)
         self._date_separator: str | None = None
         self._clues_in_text: list[Clue] | None = None
         self._clues: Collection[Clue] = ()
@@ -154,7 +156,8 @@ class TextConverter:
         if chosen.parser in self._conflicting:
             return [Clue(name, convention, self._date_separator) for convention in chosen.parser.conventions]
         if chosen.is_proven:
-            return [Clue(name, chosen.convention, self._date_separator, is_known=earlier == [chosen.convention])]
+            is_known = earlier == [chosen.convention]
+            return [Clue(name, chosen.convention, self._date_separator, is_known=is_known, is_weak=self._may_be_codes)]
         if len(earlier) == 1 and (self._date_separator or earlier[0] not in DATE_ORDERS):
             return [Clue(name, earlier[0], self._date_separator, is_shown=False, is_known=True)]
         return []
@@ -369,8 +372,14 @@ class TextConverter:
         """Take what `clues` needs from the first values."""
         if self.type is None or text.null_count() == len(text):
             return
+        is_point_implied = self.spec.decimal_point_implied
         if self.type == STRING and self._clues_in_text is None:
-            self._clues_in_text = clues_in_text(text.drop_nulls().head(_SAMPLE_ROWS).alias(self.spec.name))
+            sample = text.drop_nulls().head(_SAMPLE_ROWS).alias(self.spec.name)
+            self._clues_in_text = clues_in_text(sample, decimal_point_implied=is_point_implied)
+            if self.spec.value_kind in ("json", "xml"):  # a document may have a price for display beside plain numbers
+                self._clues_in_text = [replace(clue, is_weak=True) for clue in self._clues_in_text]
+        elif self.type.is_number and self._may_be_codes and (mark := self._proven_convention):
+            self._may_be_codes = may_be_codes(text, mark, decimal_point_implied=is_point_implied)
         elif self.type.is_temporal and self._date_separator is None:
             separators = map(date_separator, text.drop_nulls().head(_PROBE_ROWS))
             self._date_separator = next(filter(None, separators), None)

@@ -20,13 +20,15 @@ APRIL_2, FEBRUARY_4 = date(2025, 4, 2), date(2025, 2, 4)
         ('v,a\n1.234,"2,50 €"\n', [1234]),
         ('v,a\n1.234,"R$ 1.200,75"\n', [1234]),
         ('v,a\n1.234,"12,5 %"\n', [1234]),
-        ('v,a\n1.234,"2,50"\n7,k.A.\n', [7, 1234]),
+        ('v,a\n1.234,"2,05"\n7,k.A.\n', [7, 1234]),
         ('v,a\n"1,234","$1,200.50"\n', [1234]),
         ('v,a\n1.234,"5,- €"\n', [1234]),
         ("v,a\n1.234,1.200.000 €\n", [1234]),
         ('v,a\n1.234,"10,20"\n2.345,"10,20,30"\n', [1.234, 2.345]),
         ('v,a\n1.234,"Rooms 1,2"\n', [1.234]),
         ("v,a\n1.234,x\n12.500,y\n56,z\n", [1.234, 12.5, 56]),
+        ('v,a,b\n1.234,"Cola 0,5 l",2.50\n', [1.234]),
+        ('v,a\n1.234,"-17,22"\n', [1234]),
         ("v,a\n2.000,x\n15.000,y\n", [2, 15]),
     ],
 )
@@ -45,11 +47,32 @@ def test_other_columns_settle_an_ambiguous_value(project, content, values):
         "a,v\n28.03.2025,1.234\n",
         'a,v\n"Rechnung 4711 über 12,50 EUR vom 3. Mai",1.234\n',
         "a,v\nx,2.000\ny,750\n",
+        'a,v\n"1,2",1.234\n3,2.345\n',
+        'a,v\n"1,2","1,234"\n',
+        'a,v\n"10,20",1.234\nnone,2.345\n',
+        "a\tv\n1,2\t1.234\n2,4\t2.345\n",
+        'a,v\n"Cola 0,5 l",1.234\n',
+        'a,v\n"2,50 €",1.234\nplease call,2.345\nleft at the door,3.456\n',
+        "a;v\n1.1;1,234\n1.2;2,345\n",
+        "a;v\n10.2025;1.234\n",
+        "a;v\nRohr 1.5 m;1,234\n",
+        "a\tv\nRechnung 4711 über 12,50 EUR vom 3. Mai\t1.234\n",
     ],
 )
 def test_conflicting_or_unrelated_evidence_settles_nothing(project, content):
     message = project.refuses(content)
     assert "column v" in message and "locale" in message
+
+
+@pytest.mark.parametrize("text", ["1,2", "2,50 €"])
+def test_a_list_or_a_displayed_price_in_xml_makes_no_thousands(project, text):
+    record = f"<i><a>{text}</a><v>1.234</v></i>"
+    assert "locale" in project.refuses({"a.xml": f"<r>{record}{record}</r>"})
+
+
+def test_a_list_in_an_earlier_file_settles_nothing(project):
+    project.loads({"a.csv": 'a,v\n"1,2",\n'})
+    assert "locale" in project.refuses({"b.csv": 'a,v\n3,"1,234"\n'})
 
 
 def test_fields_of_a_document_settle_each_other(project):

@@ -54,9 +54,10 @@ def test_a_later_file_must_have_the_currency_of_the_stored_rows(project):
     assert project.rows("v") == [(7,), (8,)]
 
 
-def test_a_point_in_euros_may_group_thousands(project):
+@pytest.mark.parametrize("written", ["1.200 €", "$12.990"])
+def test_a_point_in_euros_or_pesos_may_group_thousands(project, written):
     project.declare(columns={"v": {"type": "double"}})
-    assert "locale" in project.refuses(column("1.200 €"))
+    assert "locale" in project.refuses(column(written))
 
 
 def test_stored_text_becomes_amounts_once_it_is_declared(project):
