@@ -12,7 +12,7 @@ class FileFormat(NamedTuple):
     """How to recognise and read the files of one format."""
 
     reader: str
-    """The module, imported on first use, that has `read(source: ByteSource, settings: Format) -> ParsedFile`."""
+    """The module, imported on first use, that has `read(source, settings, known_headers) -> ParsedFile`."""
     extensions: tuple[str, ...]
     """In lower case. A file with another extension needs `source.format.type`."""
 

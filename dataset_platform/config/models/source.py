@@ -68,7 +68,8 @@ class Format(Section):
     escape: Character | None = None
     """The character that makes the next delimiter or quote ordinary text; "" for none. A backslash is detected."""
     multiline: bool = True
-    """Whether a quoted value may go on over a line end. If not, each line is a row even if a quote is open."""
+    """Whether a quoted value may span lines. If false, each line is a row. If set to true, it also allows values whose
+    lines look like rows."""
     header: bool | None = None
     """Whether the first row names the columns. By default it does, unless it looks like data."""
     header_rows: int | None = Field(None, ge=1, le=100)
