@@ -34,6 +34,8 @@ from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.snapshot import Snapshot
 
 MAX_AMOUNT_SCALE = 10
+_CODE = "^[A-Z]+(?: ?[0-9]+(?:[.][0-9])?$|-)"
+"""TOP 1, PHP 8.1 and CAD-101 only look like amounts."""
 _HOURLY = "0 * * * *"
 _HOW_TO_SET = "To set a key of source.format, use --set, as in --set locale=en_GB or --set encoding=cp1252."
 
@@ -115,7 +117,7 @@ def _amount_type(text: pl.Series) -> str | None:
         return None
     if (units == PERCENT).all():
         return "double"
-    if text.str.contains("^[A-Z]+ ?[0-9]+(?:[.][0-9])?$").all():  # TOP 1 and PHP 8.1 only look like amounts
+    if text.str.contains(_CODE).all() or numbers.str.contains("^0[0-9]").any():
         return None
     decimal_mark = "," if any(clue.convention == "comma" for clue in clues_in_text(text)) else "."
     scale = max(map(len, numbers.str.extract(f"[{decimal_mark}]([0-9]+)[-)]?$").drop_nulls()), default=0)

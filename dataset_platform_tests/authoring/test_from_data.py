@@ -68,9 +68,15 @@ def test_the_yaml_keeps_repeated_headers_in_order_and_currencies_apart(project):
     sample = project.write("a.csv", "Amount,Amount,Price ($)\n1,2,3\n")
     project.dsp("add", "new", sample)
     dataset = open_project(project.root).dataset("new")
-    dataset.load(project.write("b.csv", "Amount,Amount,Price (€)\n4,5,6\n"), sample)
+    dataset.load(sample)
+    dataset.load(project.write("b.csv", "Amount,Amount,Price (€),Price ($)\n4,5,6,\n"))
     rows = dataset.scan().sort("_batch").select("amount", "amount_2", "price", "price_2").collect().rows()
-    assert rows == [(4, 5, None, 6), (1, 2, 3, None)]
+    assert rows == [(1, 2, 3, None), (4, 5, None, 6)]
+
+
+def test_codes_that_look_like_amounts_stay_text(project):
+    project.dsp("add", "new", project.write("a.csv", "a,b,c\nRM-101,CAD-1.25,001 CUP\nRM-102,CAD-2.50,020 CUP\n"))
+    assert {column["type"] for column in written(project)["columns"].values()} == {"string"}
 
 
 def test_amounts_and_percentages_are_declared_as_numbers(project):
