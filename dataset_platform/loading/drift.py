@@ -36,9 +36,11 @@ class SchemaDrift:
     def check_for_renames(self, *, is_file: bool) -> None:
         """Raise Rejected if a new header seems to stand in for a missing declared column."""
         config = self._context.config
-        if config.load.on_rename == "add" or config.is_derived or not self._missing:
+        if config.load.on_rename == "add" or config.is_derived:
             return
-        findings = [self._rename_finding(old, new, is_file=is_file) for old, new in self._likely_renames()]
+        has_loaded = any(column.header for column in self._stored.values())
+        renames = self._likely_renames() if has_loaded else self._renames_in_first_delivery()
+        findings = [self._rename_finding(old, new, is_file=is_file) for old, new in renames]
         if findings:
             raise Rejected(findings[:MAX_RENAMES_NAMED])
 
@@ -87,6 +89,18 @@ class SchemaDrift:
             and name not in config.generated_columns
             and (column.header or name not in config.columns)
         ]
+
+    def _renames_in_first_delivery(self) -> list[tuple[str, str]]:
+        """The same pairs without a table to compare with: the YAML lists as many columns, in the same order."""
+        config = self._context.config
+        declared = [name for name in config.columns if name not in config.generated_columns]
+        if len(declared) != len(self._headers) or self._has_optional_keys:
+            return []
+        pairs = [(old, new) for old, new in zip(declared, self._headers, strict=True) if old != new]
+        if len(pairs) == len(declared) or any(new in declared for _, new in pairs):
+            return []
+        new_columns = self._new_columns()
+        return [(old, new) for old, new in pairs if new in new_columns and config.columns[old].default is None]
 
     def _likely_renames(self) -> Iterator[tuple[str, str]]:
         """Pairs of a declared column that has just gone and a new column, in its position or else of its type."""
@@ -140,7 +154,8 @@ class SchemaDrift:
 
     def _rename_finding(self, old: str, new: str, *, is_file: bool) -> Finding:
         header = self._headers[new]
-        old_headers = self._context.config.columns[old].headers or (self._stored[old].header or old,)
+        stored_header = self._stored[old].header if old in self._stored else None
+        old_headers = self._context.config.columns[old].headers or (stored_header or old,)
         headers = ", ".join(map(quoted, (*old_headers, header)))
         return Finding(
             f"lacks the declared column {old} and has the new header {quoted(header)}, which looks like a rename",
