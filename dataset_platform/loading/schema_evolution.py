@@ -84,6 +84,8 @@ def evolve_schema(pending: PendingCommit, file_columns: Columns, config: Dataset
 def stored_values(pending: PendingCommit, path: str) -> Iterator[pl.Series]:
     """The values of a column, or of a field such as `who.age`, part by part."""
     name = path.partition(".")[0]
+    if name not in pending.columns or pending.columns[name].type is None:
+        return
     for part in pending.parts():
         values = pending.scan(part).select(name).collect().to_series()
         yield from leaves_at(values, pending.columns[name].stored_type, name, path)

@@ -26,7 +26,7 @@ from dataset_platform.conform.inference.evidence import (
 )
 from dataset_platform.conform.inference.numbers import NumberParser
 from dataset_platform.conform.inference.timestamps import TimestampParser
-from dataset_platform.conform.inference.units import unit_key
+from dataset_platform.conform.inference.units import PERCENT, unit_key
 from dataset_platform.conform.inference.value_parser import BooleanParser, TypeRequirements, ValueParser
 from dataset_platform.conform.row_errors import ErrorSample, RowErrors
 from dataset_platform.conform.widening import TypeWidener
@@ -109,6 +109,7 @@ class TextConverter:
         self._settled_convention: str | None = None
         self._units: dict[str, tuple[int, str]] = {}
         """By currency or percent sign, the line and text of its first value."""
+        self._exceeds_one_without_unit = False
         self._conflicting: set[ValueParser] = set()
         """The parsers whose two conventions are both proven."""
         self._unclear_century: Finding | None = None
@@ -124,6 +125,7 @@ class TextConverter:
 
     def accept_hinted(self, values: pl.Series) -> pl.Series:
         """Count values that were cast by `type_hint` as evidence, and return them."""
+        self._note_plain_numbers(values)
         digits = 0
         if self.spec.type is None and values.dtype.is_numeric() and values.count():
             extremes: list[Any] = [values.min(), values.max()]
@@ -189,7 +191,7 @@ class TextConverter:
     def ambiguities(self) -> list[Finding]:
         if self._chosen is None:
             return []
-        findings = [self._ambiguous_format(self._chosen), self._mixed_units()]
+        findings = [self._ambiguous_format(self._chosen), self._mixed_units(), self._mixed_scales()]
         if isinstance(self._chosen.parser, TimestampParser):
             findings.append(self._unclear_century)
         return [finding for finding in findings if finding]
@@ -219,12 +221,15 @@ class TextConverter:
         elif chunk.text.count():
             normalized = self._evaluate_candidates(chunk)
             self._choose()
+        units = None
         if self._chosen and normalized:
             self._compare_with_dropped(self._chosen, normalized, chunk)
             self._check_century(self._chosen.parser, normalized[self._chosen.convention], chunk)
-            self._note_units(self._chosen.parser, normalized[self._chosen.convention], chunk)
+            units = self._note_units(self._chosen.parser, normalized[self._chosen.convention], chunk)
         self._note_notation(chunk.text)
         values = self._cast(chunk, normalized, row_errors)
+        if values is not None:
+            self._note_plain_numbers(values if units is None else values.filter(units.is_null()))
         self._has_started = True
         self._hint_is_native = chunk.native_count() > 0
         self.type_hint = self._derive_hint(chunk.text)
@@ -432,13 +437,40 @@ class TextConverter:
     def _earlier_conventions(self, parser: ValueParser) -> list[str]:
         return [name for name in self.spec.earlier_formats if name in parser.conventions]
 
-    def _note_units(self, parser: ValueParser, normalized: pl.Series, chunk: _TextChunk) -> None:
+    def _note_units(self, parser: ValueParser, normalized: pl.Series, chunk: _TextChunk) -> pl.Series | None:
+        """Returns each value's unit, or None if no value has one."""
         units = parser.units(chunk.text) if isinstance(parser, NumberParser) else None
         if units is None:
-            return
+            return None
         values = pl.DataFrame({"unit": units, "line": chunk.lines, "text": chunk.text}).filter(normalized.is_not_null())
         for unit, line, text in values.drop_nulls().unique("unit", keep="first", maintain_order=True).rows():
             self._units.setdefault(unit, (line, text))
+        return units
+
+    def _note_plain_numbers(self, values: pl.Series) -> None:
+        if self.spec.declared and values.dtype.is_numeric() and not self._exceeds_one_without_unit:
+            self._exceeds_one_without_unit = _exceeds_one(values).any()
+
+    def _mixed_scales(self) -> Finding | None:
+        """The finding for percentages beside a number such as 15, which may mean 15% too."""
+        spec = self.spec
+        had_percentages = PERCENT in spec.inferred_formats.get(unit_key(spec.name), ())
+        if spec.keeps_earlier_format or not (had_percentages or PERCENT in self._units):
+            return None
+        if spec.value_kind == "cells" and PERCENT not in self._units:  # a sheet stores 150% as 1.5
+            return None
+        is_mixed = self._exceeds_one_without_unit
+        if not is_mixed and not had_percentages:
+            is_mixed = any(2 * _exceeds_one(part).sum() > part.count() for part in spec.stored_values(spec.name))
+        if not is_mixed:
+            return None
+        line, text = self._units.get(PERCENT, (None, None))
+        reason = "mixes percentages with numbers above 1 that have no percent sign, in this file or with earlier ones"
+        fix = (
+            f'Write them alike. To load 12% as 12, set {spec.setting}.prepare: [{{replace: "%"}}], '
+            "and reload any earlier percentages."
+        )
+        return Finding(reason, line, spec.name, text, fix)
 
     def _mixed_units(self) -> Finding | None:
         """The finding for a second currency, or for a percentage among amounts."""
@@ -523,6 +555,10 @@ def _parsers(spec: ColumnSpec) -> list[ValueParser]:
     if spec.type == BOOLEAN:
         return [BooleanParser(declared=spec.declared)]
     return [TimestampParser(spec)] if spec.type.is_temporal else []
+
+
+def _exceeds_one(numbers: pl.Series) -> pl.Series:
+    return numbers.cast(pl.Float64).abs() > 1
 
 
 def _has_failed(text: pl.Series, values: pl.Series) -> pl.Series:

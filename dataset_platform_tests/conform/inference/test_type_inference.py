@@ -216,8 +216,8 @@ def test_trim_null_values_and_all_text(project):
 
 
 def test_commas_between_fields_resolve_a_point_unless_another_column_has_decimal_commas(project):
-    project.loads('a,b\n1.234,"2,5"\n')
-    assert project.rows() == [(1234, 2.5)]
+    project.loads('a,b\n1.234,"0,05"\n')
+    assert project.rows() == [(1234, 0.05)]
     project = project.other("plain")
     project.declare()
     project.loads("a,b\n1.234,2\n")

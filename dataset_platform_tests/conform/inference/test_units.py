@@ -45,6 +45,29 @@ def test_two_units_in_a_column_are_refused(project, written):
     assert "line 3, column v" in project.refuses(column(*written))
 
 
+@pytest.mark.parametrize("files", [[["12%", "15"]], [["15"], ["12%"]], [["12%"], ["15"]]])
+def test_percentages_beside_numbers_that_may_be_percentages_are_refused(project, files):
+    *earlier, last = [{f"{n}.csv": column(*values)} for n, values in enumerate(files)]
+    project.declare(columns={"v": {"type": "double"}})
+    for file in earlier:
+        project.loads(file)
+    assert 'prepare: [{replace: "%"}]' in project.refuses(last)
+    project.declare(columns={"v": {"type": "double", "prepare": [{"replace": "%"}]}})
+    if earlier:
+        assert project.dataset.reload().ok
+    project.loads(last)
+    assert project.rows("v") == [(12,), (15,)]
+
+
+def test_percentages_may_join_fractions_and_replace_other_numbers(project):
+    project.declare(columns={"v": {"type": "decimal(9,2)"}})
+    project.loads({"a.csv": column("15")})
+    project.loads({"b.csv": column("150%", "0", "0.5")}, mode="replace")
+    project.declare(columns={"v": {"type": "decimal(9,2)"}, "w": {"type": "double"}})
+    project.loads({"c.csv": "id,v,w\n1,0.25,5%\n"})
+    assert project.rows("v") == [(0,), (0.25,), (0.5,), (1.5,)]
+
+
 def test_a_later_file_must_have_the_currency_of_the_stored_rows(project):
     project.declare(columns={"v": {"type": "double"}})
     project.loads({"a.csv": column("$5")})
