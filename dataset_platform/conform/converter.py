@@ -48,6 +48,8 @@ class ColumnSpec:
     """Whether `type` is an inferred one that may widen. The converter's type is then the wider one."""
     keeps_nesting: bool = False
     """Whether something matches rows by this column, so that widening must not wrap its values."""
+    follows_nesting: bool = False
+    """Whether typed values may wrap the stored ones too, as a derived result's do after its input has widened."""
     stored_values: StoredValues = no_stored_values
     """Read only when a type widens, since the wider type must hold these too."""
 

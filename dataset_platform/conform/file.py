@@ -449,5 +449,6 @@ def _column_spec(
         uses_type_hints=uses_type_hints,
         widens=target.config.load.widen and not declared_type and bool(stored and stored.type),
         keeps_nesting=_is_matched_on(name, target),
+        follows_nesting=target.config.is_derived,
         stored_values=target.stored_values,
     )

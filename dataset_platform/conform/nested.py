@@ -55,6 +55,21 @@ def merge_nested_types(stored: ColumnType, new: ColumnType) -> ColumnType:
     return struct_type(list(fields.items()))
 
 
+def wrapped_like(stored: ColumnType, source: ColumnType) -> ColumnType:
+    """The stored type inside the arrays and structs that the source has gained, as when an XML child repeats."""
+    if stored == UNKNOWN:
+        return stored
+    if source.kind == "array":
+        element = stored.children[0] if stored.kind == "array" else stored
+        return ColumnType("array", children=(wrapped_like(element, source.children[0]),))
+    if source.kind == "struct" and stored.kind == "struct":
+        fields = source.fields
+        return struct_type([(name, wrapped_like(old, fields.get(name, old))) for name, old in stored.fields.items()])
+    if source.kind == "struct" and not stored.is_nested and TEXT_FIELD in source.fields:
+        return struct_type([(TEXT_FIELD, stored)])
+    return stored
+
+
 def reshape_nested(
     values: pl.Series, old: ColumnType, new: ColumnType, *, wraps: bool = False, convert_leaf: ConvertLeaf | None = None
 ) -> pl.Series:

@@ -60,3 +60,13 @@ def test_a_column_does_not_widen_if_an_expired_value_would_change(project, datab
     else:
         fails(project)
     assert str(BIG) in keys(database)
+
+
+@pytest.mark.parametrize("dataset", [{}, EXPIRING])
+@pytest.mark.parametrize("value", ["1", "x", "2025-01-31"])
+def test_a_table_follows_an_xml_child_that_starts_to_repeat(project, database, dataset, value):
+    declare(project, "append", dataset)
+    for count in (1, 2):
+        project.loads({f"{count}.xml": f"<rows><row><k>{count}</k>{f'<v>{value}</v>' * count}</row></rows>"})
+        pushes(project)
+    assert [str(stored).count(value) for _, stored in rows(database)] == [1, 2]

@@ -4,6 +4,8 @@ from datetime import datetime
 
 import pytest
 
+from dataset_platform_tests.conform.test_nested_drift import DRIFTS, file_of
+
 APPEND = {"mode": "append"}
 
 
@@ -36,6 +38,17 @@ def test_it_widens_in_place_if_its_input_has_expired(project, derive, load):
         (2.5, datetime(2025, 2, 1, 10)),
         (3, datetime(2025, 2, 2)),
     ]
+
+
+@pytest.mark.parametrize("keep", [{}, {"batches": 1}])
+@pytest.mark.parametrize(("first", "second", "expected"), [drift for drift in DRIFTS if drift[0].startswith("<")])
+def test_it_follows_an_xml_child_that_gains_nesting(project, derive, keep, first, second, expected):
+    project.declare(keep=keep)
+    e = derive(new_rows(), load=APPEND)
+    for number, value in enumerate([first, second]):
+        project.loads(file_of(number, value))
+        e.refreshes()
+    assert e.frame().sort("id")["v"].to_list() == expected
 
 
 def test_a_fractional_key_that_is_filtered_out_deletes_no_whole_one(project, derive):
