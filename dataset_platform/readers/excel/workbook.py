@@ -30,6 +30,7 @@ TOO_SPARSE = Finding(
     fix="Delete the stray cells far below or to the right of the table, or save it as xlsx or CSV.",
 )
 _TOO_LARGE = Finding(f"has a sheet that spans more than {MAX_CELLS:,} cells, the limit", fix="Save it as CSV.")
+_TIME_OR_EARLY_DATE = "^(?:[0-9]{2}:|1[0-8][0-9]{2}-|190[0-4]-)"
 _HEADER_ROWS = 100
 _NATIVE_TYPES = {int, float, bool, date, datetime}
 
@@ -174,6 +175,11 @@ def with_leading_zeros(cells: Cells, widths: Iterable[tuple[int, int, int]]) -> 
             is_whole = cells.native[column] & text.str.contains("^[0-9]+$").fill_null(False)
             texts[column] = pl.select(pl.lit(text).str.zfill(pl.lit(width))).to_series().zip_with(is_whole, text)
     return replace(cells, texts=texts)
+
+
+def may_have_negative_dates(cells: Cells) -> bool:
+    """Whether a cell looks like what the library makes of a negative date, in either date system."""
+    return any(text.str.contains(_TIME_OR_EARLY_DATE).any() for text in cells.texts.values())
 
 
 def check_negative_cells(cells: Cells, negative: Iterable[tuple[int, int]]) -> None:

@@ -9,7 +9,7 @@ import struct
 
 import xlrd
 
-from dataset_platform.errors import Rejected
+from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import rejecting_parser_errors
 from dataset_platform.readers.excel.workbook import (
     MAX_EMPTY_CELLS,
@@ -18,6 +18,7 @@ from dataset_platform.readers.excel.workbook import (
     Workbook,
     check_negative_cells,
     explain_workbook_error,
+    may_have_negative_dates,
     padded_width,
     with_leading_zeros,
 )
@@ -26,8 +27,10 @@ _DIMENSIONS = re.compile(rb"(?s)\x00\x02\x0e\x00(..\x00\x00..[\x00\x01]\x00.\x00
 """The record with a sheet's first and last row and column."""
 _FORMAT = re.compile(rb"(?s)\x1e\x04.\x00...\x00([\x00\x01])")
 """The start of a record with a number format. Its group tells whether the text is UTF-16."""
-_TIME_OR_EARLY_DATE = "^(?:[0-9]{2}:|1[0-8][0-9]{2}-|190[0-4]-)"
-"""What the library may make of a negative date, in either date system."""
+_UNCHECKED = Finding(
+    "is an unusual xls file, whose cells cannot be checked for leading zeros and negative dates",
+    fix="Open it in a spreadsheet program, and save it as xlsx.",
+)
 
 
 class XlsWorkbook(Workbook):
@@ -40,22 +43,23 @@ class XlsWorkbook(Workbook):
 
     def read(self, name: str) -> Cells:
         cells = super().read(name)
-        may_have_negative_dates = any(text.str.contains(_TIME_OR_EARLY_DATE).any() for text in cells.texts.values())
-        if not may_have_negative_dates and not self._has_padded_format():
+        has_padded_format = self._has_padded_format()
+        if not has_padded_format and not may_have_negative_dates(cells):
             return cells
-        try:
-            with rejecting_parser_errors(explain_workbook_error):
-                book = _open_with_xlrd(self._data, with_formats=True)
-                sheet = book.sheet_by_name(name)
-                formats = [book.format_map[style.format_key].format_str or "" for style in book.xf_list]
-        except Rejected:  # xlrd is stricter about styles than spreadsheet programs are
-            return cells
+        with rejecting_parser_errors(lambda _: _UNCHECKED):
+            # xlrd is stricter about styles than spreadsheet programs are, so it reads them only if they matter.
+            book = _open_with_xlrd(self._data, with_formats=has_padded_format)
+            sheet = book.sheet_by_name(name)
+            styles = book.xf_list if has_padded_format else []
+            formats = [book.format_map[style.format_key].format_str or "" for style in styles]
         widths = dict(enumerate(map(padded_width, formats)))
         negative = []
         padded = []
         for row in range(sheet.nrows):
             for column, cell in enumerate(sheet.row(row)):
-                if cell.ctype == xlrd.XL_CELL_DATE and cell.value < -1e-9:  # less is rounding noise
+                if (
+                    cell.ctype in (xlrd.XL_CELL_DATE, xlrd.XL_CELL_NUMBER) and cell.value < -1e-9
+                ):  # less is rounding noise
                     negative.append((row + 1, column))
                 elif cell.ctype == xlrd.XL_CELL_NUMBER and widths.get(cell.xf_index):
                     padded.append((row + 1, column, widths[cell.xf_index]))

@@ -7,6 +7,7 @@ The library would read a formula that was never calculated as empty or 0, a nega
 that is shown with leading zeros as a plain number.
 """
 
+import html
 import posixpath
 import re
 import zipfile
@@ -21,6 +22,7 @@ from python_calamine import CalamineWorkbook
 from dataset_platform.concurrency import prefetch_map
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import rejecting_parser_errors
+from dataset_platform.readers.excel.sheets import without_blank_rows
 from dataset_platform.readers.excel.workbook import (
     MAX_EMPTY_CELLS,
     NOT_A_WORKBOOK,
@@ -31,6 +33,7 @@ from dataset_platform.readers.excel.workbook import (
     column_letters,
     concat,
     explain_workbook_error,
+    may_have_negative_dates,
     open_with_library,
     padded_width,
     read_cells,
@@ -43,19 +46,28 @@ _READ_BYTES = 200_000
 """Small reads reuse memory. One read is also enough for a sample."""
 _SHEET_DATA = re.compile(rb"<(\w+:|)sheetData\s*>")
 _VALUE = re.compile(rb"[<:](?:v|is)[ >]")
-_CELL_TAG = re.compile(rb"<(?:\w+:)?c[\s/>]")
-_REFERENCE = re.compile(rb"""(<(?:\w+:)?c\s(?:[^<>]*?\s)?r=["'])([A-Z]{1,3})(\d{1,10})""")
+_DECLARATION = re.compile(rb"!(?<=<!)")
+_COMMENT_OR_CDATA = re.compile(rb"(?s)<!--.*?-->|<!\[CDATA\[(.*?)\]\]>|(<!.*)")
+"""Its groups are the text of a CDATA section, and the rest of the XML if neither is closed."""
+_ROW_TAG = re.compile(rb"""row(?<=[<:]row)(?=[\s/>])(?:[^<>]*?\sr\s*=\s*["'](\d{1,10}))?""")
+"""Its group is the row's number, if it has one."""
+_ROW_OR_CELL_TAG = re.compile(rb"""<(?:\w+:)?(row|c)(?=[\s/>])(?:[^<>]*?\sr\s*=\s*["']([A-Za-z]{0,3})(\d{1,10}))?""")
+"""Its groups are the tag's name and, if it has a reference, the column's letters and the row."""
+_UNREFERENCED_CELL = re.compile(rb"""c(?<=[<:]c)(?! r=")(?=[\s/>])(?![^<>]*?\sr\s*=)""")
+_REFERENCE = re.compile(rb"""(<(?:\w+:)?c\s(?:[^<>]*?\s)?r\s*=\s*["'])([A-Za-z]{1,3})(\d{1,10})""")
 """The start of a cell. Its groups are the text before the reference, the column's letters and the row."""
+_COLUMN_REFERENCE = re.compile(rb"""r(?<=\sr)\s*=\s*["'][A-Za-z]""")
 _FORMULA_CELL = re.compile(
-    rb"<(?:\w+:)?c ([^<>]*)>\s*<(?:\w+:)?f\b(?:[^<>]*/>|[^<]*</[\w:]+>)\s*(?:<(?:\w+:)?v>([^<]*))?"
+    rb"<(?:\w+:)?c(?=[\s>])([^<>]*)>\s*<(?:\w+:)?f\b(?:[^<>]*/>|[^<]*</[\w:]+>)\s*(?:<(?:\w+:)?v>([^<]*))?"
 )
 """Its groups are the cell's attributes and its saved result."""
 _FORMULA_TAG = re.compile(rb"f(?<=[<:]f)[ >/]")  # a search that starts with a fixed byte is many times faster
-_NEGATIVE_VALUE = re.compile(rb"-(?<=<v>-)")
+_NEGATIVE_VALUE = re.compile(rb"-(?<=[<:]v>-)")
 _NEGATIVE_CELL = re.compile(
-    rb'<c r="([A-Z]{1,3})(\d{1,10})" s="\d+"(?: t="n")?>(?:<f[^<]*</f>|<f[^<]*/>)?<v>-(?![0.]*<|[\d.]*[Ee]-[1-9]\d)'
+    _REFERENCE.pattern
+    + rb"[^<>]*>\s*(?:<(?:\w+:)?f\b(?:[^<>]*/>|[^<]*</[\w:]+>)\s*)?<(?:\w+:)?v>-(?![0.]*<|[\d.]*[Ee]-[1-9]\d)"
 )
-"""A negative number with a style, other than rounding noise. Its groups are the column's letters and the row."""
+"""A negative number, other than rounding noise. Its groups are those of `_REFERENCE`."""
 
 
 @dataclass(frozen=True)
@@ -133,15 +145,23 @@ class XlsxWorkbook(Workbook):
         }
         blocks = {name: block for name, block in blocks.items() if block.xml}
         library = self._open_blocks(blocks)
-        return {name: block.read(library, name).slice(0, row_count) for name, block in blocks.items()}
+        samples = {name: block.read(library, name) for name, block in blocks.items()}
+        return {name: self._first_filled(name, cells).slice(0, row_count) for name, cells in samples.items()}
+
+    def _first_filled(self, name: str, cells: Cells) -> Cells:
+        """These first cells of a sheet or, if they are all blank, its first block that is not."""
+        blocks = map(_compact, self._xml_blocks(name, BLOCK_BYTES))
+        while without_blank_rows(cells).rows.is_empty() and (block := next(blocks, None)):
+            cells = block.read(self._open_blocks({name: block}), name)
+        return cells
 
     def _read_block(self, name: str, xml: bytes) -> _Block:
         formulas = _check_formulas(xml)
         block = _compact(xml)
         cells = block.read(self._open_blocks({name: block}), name)
-        if _NEGATIVE_VALUE.search(xml):
-            negative = _NEGATIVE_CELL.findall(xml)
-            check_negative_cells(cells, ((int(row), _column_index(letters)) for letters, row in negative))
+        if _NEGATIVE_VALUE.search(xml) and may_have_negative_dates(cells):
+            negative = _NEGATIVE_CELL.findall(_with_references(xml))
+            check_negative_cells(cells, ((int(row), _column_index(letters)) for _, letters, row in negative))
         if self._padded_widths:
             cells = with_leading_zeros(cells, _padded_cells(xml, self._padded_widths))
         return _Block(cells, formulas)
@@ -158,8 +178,8 @@ class XlsxWorkbook(Workbook):
             with self._archive.open(entry) as stream:
                 data = stream.read(_READ_BYTES)
                 start = _SHEET_DATA.search(data)
-                if start is None:
-                    yield data + stream.read()
+                if start is None or _DECLARATION.search(data, 0, start.start()):
+                    yield _without_comments(data + stream.read())
                     return
                 tail = b"</%bsheetData></%bworksheet>" % (start[1], start[1])
                 parts = [data]
@@ -167,10 +187,14 @@ class XlsxWorkbook(Workbook):
                     cut = data.find(b'<%brow r="' % start[1]) if len(parts) * _READ_BYTES >= size else -1
                     if cut < 0:
                         parts.append(data)
+                        continue
+                    block = _without_comments(b"".join([*parts, data[:cut], tail]))
+                    if _DECLARATION.search(block):  # the cut is inside a comment or CDATA
+                        parts += [data, stream.read()]
                     else:
-                        yield b"".join([*parts, data[:cut], tail])
+                        yield block
                         parts = [start.string[: start.end()] + data[cut:]]
-                yield b"".join(parts)
+                yield _without_comments(b"".join(parts))
 
     def _links(self, source: str) -> list[tuple[str, str, str]]:
         """The id, kind and target of each relationship of a member, or of the package."""
@@ -199,13 +223,41 @@ def _parse(xml: bytes) -> ElementTree.Element:
         return ElementTree.fromstring(xml.lstrip())
 
 
+def _without_comments(xml: bytes) -> bytes:
+    """Drop comments and escape CDATA, so that no search takes their text for tags."""
+
+    def replaced(match: re.Match[bytes]) -> bytes:
+        return match[2] or html.escape((match[1] or b"").decode("latin-1"), quote=False).encode("latin-1")
+
+    return _COMMENT_OR_CDATA.sub(replaced, xml) if _DECLARATION.search(xml) else xml
+
+
+def _with_references(xml: bytes) -> bytes:
+    """Give each cell a reference. One without follows its neighbour. It is slow, so call it only if needed."""
+    row = 0
+    column = -1
+
+    def referenced(tag: re.Match[bytes]) -> bytes:
+        nonlocal row, column
+        if tag[1] == b"row":
+            row = int(tag[3]) if tag[3] else row + 1
+            column = -1
+        elif tag[2]:
+            column = _column_index(tag[2])
+        else:
+            column += 1
+            return b'%b r="%b%d"' % (tag[0], column_letters(column).encode(), row)
+        return tag[0]
+
+    return _ROW_OR_CELL_TAG.sub(referenced, xml) if _UNREFERENCED_CELL.search(xml) else xml
+
+
 def _compact(xml: bytes) -> _Compacted:
     """Close the gaps between the cells, if the grid around them may be large for the size of the XML."""
     if not _may_be_sparse(xml):
         return _Compacted(xml)
+    xml = _with_references(xml)
     references = _REFERENCE.findall(xml)
-    if len(references) != len(_CELL_TAG.findall(xml)):  # a cell without a reference is placed by its neighbour
-        return _Compacted(xml)
     rows = sorted({int(row) for _, _, row in references})
     columns = sorted({_column_index(letters) for _, letters, _ in references})
     if len(rows) * len(columns) > MAX_EMPTY_CELLS + len(xml):
@@ -220,7 +272,9 @@ def _compact(xml: bytes) -> _Compacted:
 
 
 def _may_be_sparse(xml: bytes) -> bool:
-    """Whether the grid around the cells may have more cells than the XML has bytes. One search tells."""
+    """Whether the grid around the cells may have more cells than the XML has bytes."""
+    if _UNREFERENCED_CELL.search(xml):
+        return bool(_COLUMN_REFERENCE.search(xml)) or _max_area(xml) > MAX_EMPTY_CELLS + len(xml)
     first = _REFERENCE.search(xml)
     if first is None:
         return False
@@ -230,6 +284,14 @@ def _may_be_sparse(xml: bytes) -> bool:
         return True
     first_letter = chr(ord("A") + min(max_width // 26, 26) - 1)
     return re.search(rf"""r=["'](?:[{first_letter}-Z][A-Z]|[A-Z]{{3}})""".encode(), xml) is not None
+
+
+def _max_area(xml: bytes) -> int:
+    """An upper bound for the grid around cells that have no references."""
+    parts = _ROW_TAG.split(xml)
+    numbers = [int(number or 0) for number in parts[1::2]] or [0]
+    height = max(numbers) - min(numbers) + numbers.count(0) + 1
+    return height * max((row.count(b"<") for row in parts[2::2]), default=0)
 
 
 def _check_formulas(xml: bytes) -> list[tuple[bytes, bytes]]:
@@ -260,7 +322,11 @@ def _padded_widths(styles_xml: bytes) -> dict[bytes, int]:
 
 def _padded_cells(xml: bytes, widths: dict[bytes, int]) -> Iterator[tuple[int, int, int]]:
     """The row, the column and the width of each cell that has one of these styles."""
-    for style in re.finditer(rb' s="(%b)"' % b"|".join(widths), xml):
+    padded_style = re.compile(rb"""s=(?<=\ss=)["'](%b)["']""" % b"|".join(widths))
+    if not padded_style.search(xml):
+        return
+    xml = _with_references(xml)
+    for style in padded_style.finditer(xml):
         if cell := _REFERENCE.match(xml, xml.rfind(b"<", 0, style.start())):
             yield int(cell[3]), _column_index(cell[2]), widths[style[1]]
 
@@ -269,6 +335,6 @@ def _padded_cells(xml: bytes, widths: dict[bytes, int]) -> Iterator[tuple[int, i
 def _column_index(letters: bytes) -> int:
     """0 for A, and 26 for AA."""
     number = 0
-    for letter in letters:
+    for letter in letters.upper():
         number = number * 26 + letter - ord("A") + 1
     return number - 1

@@ -1,11 +1,13 @@
 import io
 import random
+import re
 import struct
 import zipfile
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
 import pytest
+import xlrd
 import xlwt
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
@@ -273,6 +275,75 @@ def test_a_sheet_reads_the_same_in_blocks(monkeypatch):
     assert read() == whole
     monkeypatch.setattr(xlsx_reader, "_may_be_sparse", lambda _: True)
     assert read() == whole
+
+
+def rewritten(files, *replacements):
+    """The same workbook with replacements by regular expression in its first sheet."""
+    xml = old = zipfile.ZipFile(io.BytesIO(files["a.xlsx"])).read("xl/worksheets/sheet1.xml")
+    for pattern, replacement in replacements:
+        xml = re.sub(pattern, replacement, xml)
+    return edited(files, old, xml)
+
+
+NO_CELL_REFERENCES = (rb'<c r="\w+"', b"<c")
+XML_STYLES = {
+    "no cell references": [NO_CELL_REFERENCES],
+    "no references": [(rb' r="\w+"', b"")],
+    "some references": [(rb'<c r="B\d+"', b"<c")],
+    "prefixes": [(rb"<(/?)(?=\w)", rb"<\1x:"), (b"xmlns=", b"xmlns:x=")],
+    "reference last": [(rb'<c (r="\w+")([^<>/]*)', rb"<c\2 \1")],
+    "indented": [(b"<v>", b"\n <v>")],
+    "single quotes": [(b'"', b"'")],
+}
+
+
+@pytest.mark.parametrize("style", XML_STYLES)
+def test_cells_are_checked_however_the_xml_is_written(project, style):
+    def saved(value, number_format):
+        return rewritten(formatted_xlsx([["n", "x"], [1, value]], number_format), *XML_STYLES[style])
+
+    assert "cell B2 is a negative date" in project.refuses(saved(-0.25, "h:mm"))
+    assert "never calculated" in project.refuses(saved("=1+1", "General"))
+    project.loads(saved(420, "00000"))
+    assert project.rows() == [(1, "00420")]
+
+
+@pytest.mark.parametrize("far_cell", [b'<c r="CZ900000"><v>1</v></c>', b"<c/>" * 103 + b"<c><v>1</v></c>"])
+def test_a_stray_far_cell_costs_no_memory_without_references(far_cell):
+    xml = b'<sheetData><row><c><v>1</v></c></row><row r="900000">%b</row></sheetData>' % far_cell
+    block = xlsx_reader._compact(xml)
+    assert (block.rows, block.columns[-1]) == ([1, 900_000], 103)
+
+
+@pytest.mark.parametrize("read_bytes", [1_000, 200_000])
+def test_comments_and_cdata_are_not_cells(project, monkeypatch, read_bytes):
+    monkeypatch.setattr(xlsx_reader, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(xlsx_reader, "_READ_BYTES", read_bytes)
+    monkeypatch.setattr(xlsx_reader, "_may_be_sparse", lambda _: True)
+    text = 'é & <row r="9"><c r="ZZ9"><f>1</f></c>'
+    files = rewritten(
+        xlsx([["id", "text"], *([n, "x"] for n in range(100))]),
+        (b"<t>x</t>", f"<t><![CDATA[{text}]]></t>".encode()),
+        (rb'<row r="\d*[02468]".*?</row>', rb"<!-- \g<0> -->"),
+    )
+    project.loads(files)
+    assert project.rows() == [(n, text) for n in range(1, 100, 2)]
+
+
+def test_a_sheet_that_starts_with_many_blank_cells_is_not_empty(project, monkeypatch):
+    monkeypatch.setattr(xlsx_reader, "_READ_BYTES", 1_000)
+    project.loads({"a.xlsx": workbook(Data=[*[[" "]] * 50, ["id", "n"], [1, 2]], Sheet2=[])})
+    assert project.rows() == [(1, 2)]
+
+
+def test_an_xls_file_that_cannot_be_checked_is_rejected(project, monkeypatch):
+    def fail(**_):
+        raise xlrd.XLRDError
+
+    monkeypatch.setattr(xlrd, "open_workbook", fail)
+    assert "save it as xlsx" in project.refuses(xls([["n", "zip"], [1, 420]], "00000"))
+    assert "save it as xlsx" in project.refuses(xls([["n", "at"], [1, -0.25]], "h:mm"))
+    project.loads(xls([["n", "x"], [1, -2]]))
 
 
 def test_a_zip_entry_may_have_two_times(project):
