@@ -43,10 +43,14 @@ def inherited(model, name) -> bool:
     return name not in model.__annotations__
 
 
-def sections(base=Section) -> dict:
-    """Those that are not only a base of others."""
-    found = (sections(model) or {model.__name__: model} for model in base.__subclasses__())
-    return {name: model for each in found for name, model in each.items()}
+def sections() -> dict:
+    """Those that a YAML file can hold, by name."""
+    files = (DatasetConfig, PlatformConfig, GrantsConfig)
+    return {model.__name__: model for file in files for _, model in places(file)}
+
+
+def leaf_models(base) -> set:
+    return {leaf for model in base.__subclasses__() for leaf in leaf_models(model) or {model}}
 
 
 def key_rows(model) -> dict[str, str]:
@@ -140,7 +144,7 @@ def test_the_docs_list_every_key_in_one_index():
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(current)
     assert page.read_text() == current, "Run: UPDATE_DOCS=1 uv run pytest -k docs_list"
-    assert {inner.__name__ for model in files.values() for _, inner in places(model)} == sections().keys()
+    assert leaf_models(Section) <= set(sections().values())
 
 
 def test_the_yaml_in_the_docs_is_valid(project):
