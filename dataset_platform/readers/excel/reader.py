@@ -18,6 +18,8 @@ MAX_WORKBOOK_BYTES = 2_000_000_000
 """Decompressed. A sheet is read into memory whole."""
 _SAMPLE_ROWS = 200
 """The rows by which a sheet is judged."""
+_MAX_LABELLED_ROWS = 12
+"""A longer list under a cover's name may be data."""
 _COVER_NAME = re.compile(
     r"(?i)[\W\d_]*(cover( ?(sheet|page))?|(table of )?contents?|toc|index|read ?me|about|info(rmation)?|intro(duction)?"
     r"|instructions?|notes?|meta ?data|title( page)?|disclaimer|deckblatt|titel(blatt|seite)?|inhalt(sverzeichnis)?"
@@ -47,6 +49,11 @@ class _SheetSample:
     @property
     def cell_count(self) -> int:
         return sum(map(len, self.rows))
+
+    @property
+    def is_like_notes(self) -> bool:
+        """Whether it is lines of text with at most a few labelled values."""
+        return self.table_rows <= _MAX_LABELLED_ROWS and sum(len(row) > 2 for row in self.rows) < 2
 
     @property
     def has_records(self) -> bool:
@@ -151,7 +158,10 @@ def _choose_sheet(sheets: list[_SheetSample], known_headers: KnownHeaders) -> _S
         if not tables or not (is_cover or _may_be_cover(first, tables)):
             return first
         is_smaller = not first.is_table or first.cell_count < tables[0].cell_count
-        is_certain = is_cover and is_smaller and not first.has_records
+        listed = _count_listed_sheets(first, sheets)
+        is_only_contents = first.table_rows <= listed + 1
+        is_named_notes = first.is_like_notes and _COVER_NAME.fullmatch(first.name) is not None
+        is_certain = is_cover and is_smaller and not first.has_records and (is_only_contents or is_named_notes)
     if is_certain and len(tables) == 1:
         return tables[0]
     fix = f"Set source.format.sheet: {' or '.join(quoted(sheet.name) for sheet in [*tables, first])}."
@@ -164,11 +174,15 @@ def _is_cover(sheet: _SheetSample, sheets: list[_SheetSample]) -> bool:
         return False
     if _COVER_NAME.fullmatch(sheet.name):
         return True
-    # A table of contents names each sheet once, below its first row. A table's header or values may name one too.
+    listed = _count_listed_sheets(sheet, sheets)
+    return 2 * listed >= len(sheets) and sheet.table_rows <= 2 * listed + 2
+
+
+def _count_listed_sheets(sheet: _SheetSample, sheets: list[_SheetSample]) -> int:
+    """How many other sheets it names once, below its first row. A table's header or values may name one too."""
     texts = [text.casefold() for row in sheet.rows[1:] for text in row]
     other_names = [other.name.strip().casefold() for other in sheets if other is not sheet]
-    listed = sum(texts.count(name) == 1 for name in other_names if not name.isdecimal())
-    return 2 * listed > len(other_names) and sheet.table_rows <= 2 * listed + 2
+    return sum(texts.count(name) == 1 for name in other_names if not name.isdecimal())
 
 
 def _may_be_cover(sheet: _SheetSample, tables: list[_SheetSample]) -> bool:

@@ -377,6 +377,8 @@ def test_a_cover_before_the_only_table_is_skipped(project, cover):
         {"Start": [["No", "Title", "Unit"], [1, "Data: monthly prices", "EUR"]]},
         {"Sheet1": [["Report", "Prices"], ["Made by", "Ann"], ["Year", 2025]]},
         {"Contents": [["Table", "Title"], ["1", "Prices"], ["2", "Rents"]], "Rents": PRICES},
+        {"Notes": [["author", "text", "state"], ["Ann", "call back", "open"], ["Bob", "sent", "done"]]},
+        {"Staff": [["name", "team"], ["Ann", "Data"], ["Bob", "Sales"]]},
     ],
 )
 def test_a_possible_cover_is_rejected_until_the_sheet_is_set(project, sheets):
