@@ -91,13 +91,13 @@ class SchemaDrift:
         ]
 
     def _renames_in_first_delivery(self) -> list[tuple[str, str]]:
-        """The same pairs without a table to compare with: the YAML lists as many columns, in the same order."""
+        """The same pairs without a table to compare with: the YAML lists as many columns, and most match."""
         config = self._context.config
         declared = [name for name in config.columns if name not in config.generated_columns]
         if len(declared) != len(self._headers) or self._has_optional_keys:
             return []
         pairs = [(old, new) for old, new in zip(declared, self._headers, strict=True) if old != new]
-        if len(pairs) == len(declared) or any(new in declared for _, new in pairs):
+        if 2 * len(pairs) >= len(declared) or any(new in declared for _, new in pairs):
             return []
         new_columns = self._new_columns()
         return [(old, new) for old, new in pairs if new in new_columns and config.columns[old].default is None]

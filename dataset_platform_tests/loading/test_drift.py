@@ -79,9 +79,9 @@ def test_a_likely_rename_is_refused_with_the_setting_that_loads_it(project, firs
 
 
 def test_a_rename_is_refused_in_the_first_file_if_all_columns_are_declared(project):
-    project.declare(columns={"id": {}, **AMOUNT})
-    assert '["amount", "Total"]' in project.refuses("id,Total\n1,2\n")
-    project.loads("id,Total,note\n1,2,a\n")
+    project.declare(columns={"id": {}, **AMOUNT, "note": {}})
+    assert '["amount", "Total"]' in project.refuses("id,Total,note\n1,2,a\n")
+    project.loads("id,Total\n1,2\n")
 
 
 def test_several_renames_are_paired_by_position(project):
