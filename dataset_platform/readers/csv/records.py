@@ -117,11 +117,15 @@ class RecordSplitter:
         return record.end(), False
 
     def _is_conclusive(self, lines: list[str]) -> bool:
-        """In two columns of text, any line with one delimiter looks like a row. So it takes three such lines."""
+        """In two columns of text, any line with one delimiter looks like a row. So it takes three such lines.
+
+        Two are enough if the value is the first field, which is seldom an address or a note.
+        """
         first_cells = self._cells(lines[0])
         if self.width > 2 or any(map(_NUMBER_OR_DATE.fullmatch, first_cells)):
             return True
-        return len(lines) > 2 and all(self._is_like_row(line, first_cells) for line in lines[1:])
+        opens_first_field = lines[0].startswith(self.dialect.quote) and lines[0].count(self.dialect.quote) == 1
+        return (len(lines) > 2 or opens_first_field) and all(self._is_like_row(line, first_cells) for line in lines[1:])
 
     def _find_damage_end(self, text: str, start: int) -> int:
         """A record with a stray quote ends with its line, unless the next lines are the rest of a quoted value.

@@ -13,7 +13,7 @@ TOTAL_WORD = (
 )
 """A hint that a row is a total. It needs other evidence too, since a customer may be called Total."""
 _SHAPES = re.compile(
-    r"(?P<empty>|null|n/a|na|#n/a|\\n|nan|-)"
+    r"(?P<empty>|null|n/a|na|#n/a|\\n|nan|none|[-–—?:…]|\.{1,3}|[<>]\s?\d[\d.,]*)"
     r"|(?P<date>\d{1,4}[-/.]\w{1,9}[-/.](?:\d\d|\d{4})(?:[T ].*)?|\d{4}-\d\d|\d\d?:\d\d[\d:.]*"
     r"|\d\d?\.? [^\W\d]{3,9}\.? \d{4}|[a-z]{3,9} \d\d?, \d{4})"
     r"|(?P<number>[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'\s]*(?:e[-+]\d+)?[$€£¥%]?[-)]?)"
@@ -21,6 +21,7 @@ _SHAPES = re.compile(
     r"|(?P<code>(?=\D*\d\D*\d)[a-z\d][-a-z\d/]+)",
     re.IGNORECASE,
 )
+"""`empty` includes what stands in for a value, such as `..` or `<0.5`. It is neither a value nor a label."""
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _PROFILE_ROWS = 60
 

@@ -28,6 +28,7 @@ _SUMMARY_WORD = re.compile(
 )
 """A cell that says nothing more, unlike `Total Energies`."""
 _COUNT_WORD = re.compile(r"(?i)\b(?:count|rows|records|lines|anzahl|lignes|trl)\b")
+_TRAILER_TYPE = re.compile(r"[TZEF]|TR|TLR|FTR?|9+")
 
 
 def data_chunks(read_chunks: ReadChunks, layout: TableLayout, settings: Format) -> Iterator[RawChunk]:
@@ -122,8 +123,8 @@ class _Footer:
             fix += f" Or set skip_footer: {(self._settings.skip_footer or 0) + len(footer)}."
         cells = next((row.cells for row in (*self._layout.body.sample, *self._rows) if row.line == totals[0]), [])
         label = next((cell for cell in cells if re.search(TOTAL_WORD, cell)), None)
-        reason = "marks a totals row" if label else "looks like a totals row"
-        return Finding(f"{reason}, with the sum of other rows", totals[0], value=label, fix=fix, count=len(totals))
+        reason = "marks a totals row, by an empty cell or" if label else "looks like a totals row,"
+        return Finding(f"{reason} by the sum of other rows", totals[0], value=label, fix=fix, count=len(totals))
 
     def is_data(self, row: SampleRow) -> bool:
         """Whether the first row that `skip_footer` cuts off looks like the rows above it."""
@@ -206,9 +207,16 @@ def _states_count(row: SampleRow, body: Body, count: int) -> bool:
     if count < 2 or not any(cell.isdecimal() and len(cell) < 20 and int(cell) in counts for cell in row.cells[1:]):
         return False
     first = row.cells[0]
-    if 0 in body.conflicts(row) or _COUNT_WORD.search(first):
+    if _COUNT_WORD.search(first):
         return True
+    conflicts = body.conflicts(row)
+    is_incomplete = bool(body.gaps(row)) or any(position > 0 for position in conflicts)
+    if count < 10 and not is_incomplete and not _TRAILER_TYPE.fullmatch(first):  # any quantity may equal a small count
+        return False
     record_types = {other.cells[0] for other in body.rows if other.line <= row.line and other.cells != row.cells}
+    is_all_nines = set(first) == {"9"} and (len(first) > 2 or is_incomplete)
+    if 0 in conflicts or (is_all_nines and record_types.isdisjoint({first, first[:-1] + "8"})):
+        return True
     return count > 2 and len(record_types) == 1 and first not in record_types and len(min(record_types)) < 4
 
 

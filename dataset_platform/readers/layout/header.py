@@ -12,6 +12,8 @@ from dataset_platform.readers.layout.body import SAMPLE_ROWS, Body, SampleRow
 from dataset_platform.readers.parsed_file import KnownHeaders
 
 MAX_TITLE_ROWS = 50
+_ABBREVIATION = re.compile(r"(?!(?:ID|ISO|CC|CCY|CUR|KEY|SKU|ST|UF)$)[A-Z]{2,3}")
+"""A code of a country or the like, but not a usual name for a column of them."""
 AllRows = Callable[[], Iterator[SampleRow]]
 """Reads every row that is not empty. It is slow, and only for files with several tables."""
 
@@ -128,8 +130,13 @@ def _tables(rows: Iterable[SampleRow]) -> list[tuple[list[SampleRow], int]]:
         start = _count_sparse_rows(block)
         header, *below = block[start:]
         body = Body(below, len(header.cells))
-        has_other_width = not tables or len(header.cells) != len(tables[-1][0][tables[-1][1]].cells)
-        is_text_table = not body.kinds and has_other_width and len(body.rows) > 1 and header.filled_count > 2
+        previous = tables[-1][0][tables[-1][1]] if tables else None
+        follows_pairs = previous is not None and previous.filled_count == 2 and all(previous.cells[:2])
+        has_other_width = (
+            not previous or len(header.cells) != len(previous.cells) or (follows_pairs and header.filled_count > 2)
+        )
+        has_columns = header.filled_count > 2 or (not tables and _are_pairs_of_words(block[start:]))
+        is_text_table = not body.kinds and has_other_width and len(body.rows) > 1 and has_columns
         is_header = body.has_labels(header) and any(map(body.holds, below[:5])) and len(set(header.cells) - {""}) > 1
         continues_table = bool(tables) and (header.kinds[0] == body.kinds.get(0) or body.recurring(header) > 0)
         if continues_table or not (is_header or is_text_table):
@@ -145,6 +152,14 @@ def _tables(rows: Iterable[SampleRow]) -> list[tuple[list[SampleRow], int]]:
         metadata_cells = header.filled_count if not tables and (len(below) == 1 or is_list) else 0
         tables.append((block, start))
     return tables
+
+
+def _are_pairs_of_words(rows: list[SampleRow]) -> bool:
+    """Whether rows are a table of two text columns. Metadata is shorter, or has a colon, a number or a date."""
+    return len(rows) > 3 and all(
+        row.filled_count == 2 and row.kinds[:2] == ["text", "text"] and not re.search(r"[:\d]", "".join(row.cells))
+        for row in rows[:4]
+    )
 
 
 def _count_sparse_rows(rows: list[SampleRow]) -> int:
@@ -214,11 +229,11 @@ def _is_headerless(first: SampleRow, below: list[SampleRow], known_headers: Know
     """Whether the first row is certainly data. Rejects the file if it only looks like data."""
     width = len(first.cells)
     body = Body(below or [first], width)
-    matches = body.matches(first)
+    matches = [position for position in body.matches(first) if not _names_codes(first, body, position)]
     conflicts = body.conflicts(first)
     values = [position for position in matches if not first.cells[position].isdecimal()]
-    is_text_like_body = not conflicts and not body.has_labels(first) and body.recurring(first) > 1
-    if not (body.holds(first) or is_text_like_body or len(values) > len(conflicts)):
+    is_text_like_body = not conflicts and not body.has_labels(first) and _has_texts_like(first, body)
+    if not ((matches and body.holds(first)) or is_text_like_body or len(values) > len(conflicts)):
         return False
     if known_headers.count(_numbered(width)) == width:
         return True
@@ -229,6 +244,34 @@ def _is_headerless(first: SampleRow, below: list[SampleRow], known_headers: Know
     fix = "Set source.format.header: false if the file has none, or true if this is it."
     value = first.cells[matches[0] if matches else 0]
     raise Rejected(Finding("looks like data, not like a header", first.line, value=value, fix=fix))
+
+
+def _names_codes(first: SampleRow, body: Body, position: int) -> bool:
+    """Whether a cell lacks the pattern that all codes below it share, as `LAD21CD` above `E06000001` does."""
+    codes = [first.cells[position], *body.column(position)]
+    own, *others = (re.sub(r"\d+", "0", re.sub(r"[A-Za-z]", "A", code)) for code in codes)
+    return first.kinds[position] == "code" and len(others) > 1 and len(set(others)) == 1 and own not in others
+
+
+def _has_texts_like(first: SampleRow, body: Body) -> bool:
+    """Whether a row's texts occur again below it, or are written like their columns and include a code like `FR`."""
+    if body.recurring(first) > 1:
+        return True
+    columns = [(cell, body.column(position)) for position, cell in enumerate(first.cells)]
+    if any(cell in column for cell, column in columns[1:]) and len(body.rows) > 1:
+        return True
+    if len(body.rows) < 3 or all(map(str.isupper, first.cells)):  # a header in capitals is no evidence
+        return False
+    if not all(_letter_case(cell) in map(_letter_case, column) for cell, column in columns):
+        return False
+    return any(
+        _ABBREVIATION.fullmatch(cell) and all(other.isupper() and len(other) == len(cell) for other in column)
+        for cell, column in columns
+    )
+
+
+def _letter_case(cell: str) -> tuple[bool, bool]:
+    return cell.isupper(), cell[:1].isupper()
 
 
 def _are_measurements(first: SampleRow, body: Body) -> bool:

@@ -22,9 +22,11 @@ LABEL_COLUMNS = 6
 MIN_ODDS_WITH_GAP = 10
 MIN_ODDS_UNMARKED = 500
 """The odds against chance that the sums need, in rows that lack a label and in rows that look like any other."""
+MIN_UNMARKED_UNITS = 10
+"""Smaller counts, such as ratings, add up by chance all the time."""
 _SCALE = 1_000
 """Amounts are compared as whole thousandths."""
-_MARK = TOTAL_WORD + r"|^\*|\*$"
+_MARK = TOTAL_WORD + r"|^\*|\*$|^(?:alle?|overall|ensemble|tous|todos|ergebnis)$"
 _DECIMAL_COMMA = re.compile(r",(?:\d\d?|\d{4,})\D*$|\.\d{3}[.,]\d")
 
 
@@ -246,7 +248,9 @@ def _sums(
                 if not run and row.gaps and abs(amount) >= 100 * unit:  # published sums are rounded
                     run = 2 * any(math.isclose(amount, total - origin, rel_tol=0.005) for origin in (0, before))
                 if amount and run >= min_run:
-                    odds.append(max(2, abs(amount) / unit * 2 ** min(run - 2, 10) / len(units)) if run > 1 else 1)
+                    size = abs(amount) / unit
+                    is_telling = run > 1 and (kinds is not None or size >= MIN_UNMARKED_UNITS)
+                    odds.append(max(2, size * 2 ** min(run - 2, 10) / len(units)) if is_telling else 1)
         is_sum = bool(odds) and (kinds is not None or 2 * len(odds) >= sum(map(bool, row.amounts)))
         if is_sum:
             yield row, math.prod(odds)

@@ -107,6 +107,7 @@ def test_a_value_with_line_ends_and_delimiters_is_no_row(project, value):
 
 def test_two_columns_of_text_are_not_merged(project):
     assert "line 2: a quote opens" in project.refuses('name,city\nAnn,"Lyon\nBob,Nice\nCy,Pau"\n')
+    assert "line 2: a quote opens" in project.refuses('name,city\n"Ann,Lyon\nBob",Nice\nCy,Pau\n')
 
 
 def test_a_stray_quote_does_not_hide_the_escape_character(project):

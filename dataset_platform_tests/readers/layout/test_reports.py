@@ -7,6 +7,7 @@ from dataset_platform.loading import small_files
 SALES = "2025-01-13,Lille,120.50\n2025-01-14,Arras,80.25\n2025-01-15,Nice,300.10\n"
 TABLE = "day,city,amount\n" + SALES
 TWO_TABLES = "# Users\nday,users\n0,5\n1,7\n\n# Visits\nday,new,visits\n0,3,4\n1,4,6\n2,1,9\n"
+STAFF = "name,role\nAnn,boss\nBob,cook\nCy,cook\nDi,clerk\n"
 LONG = "".join(f"{number},shop {number % 7},{number % 89}.25\n" for number in range(1, 401))
 SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30,10\n*;;30,10\n**;;1.150,60\n"
 
@@ -52,6 +53,12 @@ SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30
         ("AB-123,Ann\nAB-124,Bob\nCD-200,Cy\n", {"header": False}, 3),
         ("Ann,Lyon,open\nBob,Lyon,closed\nCy,Nice,open\n", {"header": False}, 3),
         ("400.5,401.5,402.5\n0.1,0.2,0.3\n0.2,0.1,0.3\n", {"header": True}, 2),
+        ("FR,Paris\nDE,Berlin\nIT,Rome\nES,Madrid\n", {"header": False}, 4),
+        ("Ann,open\nBob,open\nCy,closed\n", {"header": False}, 3),
+        ("id,qty,price\n1001,5,2.5\n1002,7,3.5\n1003,9,1.5\n1004,2,8\n9999,4,\n", {"skip_footer": 1}, 4),
+        ("city,n\nLyon,5\nNice,6\nPau,2\nAll,13\n", {"skip_totals": True}, 3),
+        (STAFF + "\n" + TABLE, {"table": 1}, 4),
+        (STAFF + "\n" + TABLE, {"table": 2}, 3),
         (TWO_TABLES, {"table": 1}, 2),
         (TWO_TABLES, {"table": 2}, 3),
         (TABLE + "\nname,role,age\nann,boss,51\n", {"table": 2}, 1),
@@ -88,6 +95,14 @@ def test_a_refusal_names_the_setting_that_loads_the_data(project, content, setti
         ("item,n\nbolt*,12\nnut,30\nscrew*,7\n", 3),
         ("ref,n\n12,5\n13,6\nR-7,7\n", 3),
         ("ref,n\nR7,5\n12,6\n13,7\n14,8\n", 4),
+        ("LAD21CD,LAD21NM\nE06000001,Hartlepool\nE06000002,Middlesbrough\n", 2),
+        ("ISO,Name\nFRA,France\nDEU,Germany\nITA,Italy\n", 3),
+        ("size,stock\n38,4\n40,5\n42,2\nXL,3\n", 4),
+        ("currency,item,n\nEUR,a,4\nEUR,b,7\nEUR,c,9\nUSD,d,3\n", 4),
+        ("id,rank\n996,1\n997,2\n998,4\n999,3\n", 4),
+        ("lead,zinc\n1.2,3.1\n2.2,0.4\n0.7,0.9\n<0.5,<0.1\n1.1,2.2\n1.4,2.5\n", 6),
+        ("country,gdp,people\nAruba,..,..\nAlbania,12.5,3\nAlgeria,170.1,44\n", 3),
+        ("name,goals\n" + "".join(f"p{n},{goals}\n" for n, goals in enumerate("000100000100002")), 15),
         ("Q1,Q2,FY2025\n1,2,3\n4,5,6\n", 2),
         ("sku,ICD10\nAB-12,J45\nAB-13,E11\n", 2),
         ("name,2025-01-13,2025-01-14\nann,1,2\nbob,3,4\n", 2),
