@@ -26,7 +26,9 @@ MIN_UNMARKED_UNITS = 10
 """Smaller counts, such as ratings, add up by chance all the time."""
 _SCALE = 1_000
 """Amounts are compared as whole thousandths."""
-_MARK = TOTAL_WORD + r"|^\*|\*$|^(?:alle?|overall|ensemble|tous|todos|ergebnis)$"
+_MARK = TOTAL_WORD + r"|^\*|\*$"
+_ALL_WORD = r"(?i)^(?:alle?|overall|ensemble|tous|todos|ergebnis)$"
+"""In the first column it counts as an empty cell. It is weaker than a word for total, since it may be a category."""
 _DECIMAL_COMMA = re.compile(r",(?:\d\d?|\d{4,})\D*$|\.\d{3}[.,]\d")
 
 
@@ -177,6 +179,8 @@ class TotalsFinder:
                 "g": cell.is_null() & (self._body.fill_rates[place] > 0.4),
                 "c": ~cell.str.contains(r"^\W*\d") & (self._body.kinds.get(place) in ("number", "date")),
             }
+            if place == 0:
+                tests["g"] |= cell.str.contains(_ALL_WORD)
             if place not in self._labels:
                 tests = {"g": cell.is_null() & (self._body.fill_rates[place] > 0.6)}
             marks.append(pl.coalesce(*(pl.when(test).then(pl.lit(f"{mark}{place}")) for mark, test in tests.items())))
@@ -202,12 +206,14 @@ class TotalsFinder:
             gaps = {line: [cell is None for cell in cells] for *cells, line in labelled.iter_rows()}
 
             has_amount = pl.any_horizontal(pl.col(str(place)).is_not_null() for place in self._numbers)
-            part = self._amounts(frame).with_columns(marks, frame[LINE]).filter(frame.select(has_amount).to_series())
+            amounts = self._amounts(frame)
+            marks = marks.set(_continues_balance(amounts), None)
+            part = amounts.with_columns(marks, frame[LINE]).filter(frame.select(has_amount).to_series())
             if len(rows) + part.height <= SAMPLE_ROWS or self._sample_has_totals:
                 part = part.with_columns(size=1)
             else:
                 part = _merge_plain_runs(part, SAMPLE_ROWS - len(rows))
-            rows += [_Row(line, size, mark, gaps.get(line), amounts) for *amounts, mark, line, size in part.iter_rows()]
+            rows += [_Row(line, size, mark, gaps.get(line), cells) for *cells, mark, line, size in part.iter_rows()]
         return rows, [place for place in range(self._body.width) if plain_count > 10 * null_counts[place]]
 
     def _has_word(self) -> pl.Expr:
@@ -216,6 +222,16 @@ class TotalsFinder:
 
 def _differs_from_neighbors(cell: pl.Expr) -> pl.Expr:
     return cell.ne_missing(cell.shift()) & cell.ne_missing(cell.shift(-1))
+
+
+def _continues_balance(amounts: pl.DataFrame) -> pl.Series:
+    """The rows of a ledger, in either order, whose amount moves its running balance. No total does that."""
+    tests = [pl.first().is_null()]
+    for name in amounts.columns if amounts.width > 1 and amounts.height > 3 else ():
+        for step in (pl.col(name).diff(1).abs(), pl.col(name).diff(-1).abs()):
+            is_entry = pl.any_horizontal(pl.exclude(name).abs() == step) & (step != 0)
+            tests.append(is_entry & (is_entry.mean() > 0.7) & (pl.col(name) != 0))
+    return amounts.select(pl.any_horizontal(tests).fill_null(False)).to_series()
 
 
 def _merge_plain_runs(rows: pl.DataFrame, kept_head: int) -> pl.DataFrame:

@@ -1,12 +1,20 @@
 """Reports as people save them. Each loads its data rows, or is refused with a setting that makes it load them."""
 
+import re
+
 import pytest
 
 from dataset_platform.loading import small_files
+from dataset_platform_tests.workbooks import workbook
 
 SALES = "2025-01-13,Lille,120.50\n2025-01-14,Arras,80.25\n2025-01-15,Nice,300.10\n"
 TABLE = "day,city,amount\n" + SALES
 TWO_TABLES = "# Users\nday,users\n0,5\n1,7\n\n# Visits\nday,new,visits\n0,3,4\n1,4,6\n2,1,9\n"
+LEDGER = (
+    "day,text,out,in,balance\n2020-01-01,Shop,,50,50\n2020-01-01,Shop,200,,-150\n2020-01-01,Pay,,500,350\n"
+    "2020-01-01,Pay,,200,550\n2020-01-02,Pay,,150,700\n2020-01-02,Pay,500,,200\n2020-01-02,Pay,200,,0\n"
+    "2020-01-02,Pay,,200,200\n"
+)
 STAFF = "name,role\nAnn,boss\nBob,cook\nCy,cook\nDi,clerk\n"
 LONG = "".join(f"{number},shop {number % 7},{number % 89}.25\n" for number in range(1, 401))
 SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30,10\n*;;30,10\n**;;1.150,60\n"
@@ -59,6 +67,8 @@ SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30
         ("city,n\nLyon,5\nNice,6\nPau,2\nAll,13\n", {"skip_totals": True}, 3),
         (STAFF + "\n" + TABLE, {"table": 1}, 4),
         (STAFF + "\n" + TABLE, {"table": 2}, 3),
+        (LEDGER + "Total,,900,1100,200\n", {"skip_totals": True}, 8),
+        (LEDGER + "Total,,900,1100,\n", {"skip_totals": True}, 8),
         (TWO_TABLES, {"table": 1}, 2),
         (TWO_TABLES, {"table": 2}, 3),
         (TABLE + "\nname,role,age\nann,boss,51\n", {"table": 2}, 1),
@@ -103,6 +113,7 @@ def test_a_refusal_names_the_setting_that_loads_the_data(project, content, setti
         ("lead,zinc\n1.2,3.1\n2.2,0.4\n0.7,0.9\n<0.5,<0.1\n1.1,2.2\n1.4,2.5\n", 6),
         ("country,gdp,people\nAruba,..,..\nAlbania,12.5,3\nAlgeria,170.1,44\n", 3),
         ("name,goals\n" + "".join(f"p{n},{goals}\n" for n, goals in enumerate("000100000100002")), 15),
+        (LEDGER, 8),
         ("Q1,Q2,FY2025\n1,2,3\n4,5,6\n", 2),
         ("sku,ICD10\nAB-12,J45\nAB-13,E11\n", 2),
         ("name,2025-01-13,2025-01-14\nann,1,2\nbob,3,4\n", 2),
@@ -111,6 +122,42 @@ def test_a_refusal_names_the_setting_that_loads_the_data(project, content, setti
 def test_what_is_certain_loads_without_settings(project, content, count):
     project.declare(load={"allow_empty": True})
     assert project.loads(content).rows.inserted == count
+
+
+def as_sheet(content):
+    """The comma-separated text as a workbook, with numbers as number cells."""
+    rows = [line.split(",") for line in content.splitlines()]
+    cells = [[float(cell) if re.fullmatch(r"-?[\d.]+", cell) else cell or None for cell in row] for row in rows]
+    return {"a.xlsx": workbook(None, Data=cells)}
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "count"),
+    [
+        ("area,city,n\nN,Lille,120\nN,Arras,80\n,,200\nS,Nice,300\nS,Pau,150\n,,450\n", {"skip_totals": True}, 4),
+        (TABLE + "\nPrinted by,admin,2025-02-01\n", {"skip_footer": 1}, 3),
+        ("id,qty,price\n1001,5,2.5\n1002,7,3.5\n1003,9,1.5\n1004,2,8\n9999,4,\n", {"skip_footer": 1}, 4),
+        ("area,Sales,Sales\n,2023,2024\nN,15,16\nS,17,18\n", {"header_rows": 2}, 2),
+        ("FR,Paris\nDE,Berlin\nIT,Rome\nES,Madrid\n", {"header": False}, 4),
+        (TWO_TABLES, {"table": 1}, 2),
+        (TWO_TABLES, {"table": 2}, 3),
+        (STAFF + "\n" + TABLE, {"table": 1}, 4),
+        (STAFF + "\n" + TABLE, {"table": 2}, 3),
+    ],
+)
+def test_a_sheet_is_refused_with_the_setting_that_loads_its_data(project, content, settings, count):
+    message = project.refuses(as_sheet(content))
+    assert all(key in message for key in settings), message
+    project.reads_as(**settings)
+    assert project.loads(as_sheet(content)).rows.inserted == count
+
+
+@pytest.mark.parametrize(
+    ("content", "count"),
+    [(LEDGER, 8), ("Account,4711\nCurrency,EUR\n\n" + TABLE + "\nErrors and omissions excepted\n", 3)],
+)
+def test_a_sheet_that_is_certain_loads_without_settings(project, content, count):
+    assert project.loads(as_sheet(content)).rows.inserted == count
 
 
 def test_known_headers_settle_where_the_table_starts(project):
