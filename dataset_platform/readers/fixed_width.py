@@ -34,7 +34,7 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
         footer = _sample_row(fields, line, lines[0])
         follows_gap = bool(above) and not above[-1].filled_count
         body = Body([row for row in above if row.filled_count], len(fields))
-        if not follows_gap and looks_like_body(footer, body, line - first_line):
+        if settings.verify_footer and not follows_gap and looks_like_body(footer, body, line - first_line):
             raise skipped_data(footer)
 
     def chunks() -> Iterator[RawChunk]:

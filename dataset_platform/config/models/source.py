@@ -80,6 +80,8 @@ class Format(Section):
     """Lines above the header. By default a title is recognised."""
     skip_footer: int | None = Field(None, ge=0, le=1000)
     """Lines at the end, not counting empty ones, that are not data. By default a footer is rejected."""
+    verify_footer: bool = True
+    """Whether a file is rejected if `skip_footer` would drop a row that looks like data."""
     skip_totals: bool | None = None
     """Leave out totals and subtotals wherever they stand; false if they are data. By default they are rejected."""
     table: int | None = Field(None, ge=1)

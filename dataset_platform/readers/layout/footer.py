@@ -64,7 +64,7 @@ def data_chunks(read_chunks: ReadChunks, layout: TableLayout, settings: Format) 
         if found := finder.find(_frames(held if is_all_held else read_chunks())):
             raise Rejected(footer.totals_finding(found))
     skipped = (table_footer or layout.skipped_footer)[:1]
-    if skipped and footer.is_data(skipped[0]):
+    if skipped and settings.verify_footer and footer.is_data(skipped[0]):
         last_row = rows_as_frame(skipped, len(layout.headers))
         if not finder.is_sum(last_row, _frames(_without_lines(chunk, totals) for chunk in read_chunks())):
             raise skipped_data(skipped[0])
@@ -86,7 +86,7 @@ def looks_like_body(row: SampleRow, body: Body, row_count: int) -> bool:
 
 
 def skipped_data(row: SampleRow) -> Rejected:
-    fix = "If it is data, lower or remove source.format.skip_footer. If not, put an empty line above it."
+    fix = "If it is data, lower or remove source.format.skip_footer. If not, set verify_footer: false."
     return Rejected(Finding("looks like data, but skip_footer would drop it", row.line, fix=fix))
 
 

@@ -181,6 +181,8 @@ def test_skipped_totals_are_noted(project):
 def test_skip_footer_refuses_to_drop_data(project, content):
     project.reads_as(skip_footer=1)
     assert "skip_footer would drop it" in project.refuses(content)
+    project.reads_as(skip_footer=1, verify_footer=False)
+    assert project.loads(content).rows.inserted == content.count("\n") - 2
 
 
 def test_skip_footer_counts_from_the_end_of_the_chosen_table(project):
