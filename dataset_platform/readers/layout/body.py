@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 SAMPLE_ROWS = 200
 TOTAL_WORD = (
@@ -12,6 +12,7 @@ TOTAL_WORD = (
     r"|zwischensumme|razem|итого|всего|合計|合计|总计)\b|\s(?:sub)?total$"
 )
 """A hint that a row is a total. It needs other evidence too, since a customer may be called Total."""
+IDENTIFIER_KINDS = frozenset({"date", "code", "email"})
 _SHAPES = re.compile(
     r"(?P<empty>|null|n/a|na|#n/a|\\n|nan|none|[-–—?:…]|\.{1,3}|[<>]\s?\d[\d.,]*)"
     r"|(?P<date>\d{1,4}[-/.]\w{1,9}[-/.](?:\d\d|\d{4})(?:[T ].*)?|\d{4}-\d\d|\d\d?:\d\d[\d:.]*"
@@ -24,12 +25,20 @@ _SHAPES = re.compile(
 """`empty` includes what stands in for a value, such as `..` or `<0.5`. It is neither a value nor a label."""
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _PROFILE_ROWS = 60
+_MAX_CACHED_LENGTH = 100
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
 def cell_kind(cell: str) -> str:
     """A cell's shape in any locale: `text`, or a group of `_SHAPES`. This is a rough test, not type inference."""
     match = _SHAPES.fullmatch(cell)
     return str(match.lastgroup) if match else "text"
+
+
+@lru_cache(maxsize=1024)
+def _pattern_kind(pattern: bytes) -> str:
+    """The shape of a cell whose digits are all zeros. A column has few such patterns."""
+    return cell_kind(pattern.decode())
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,12 @@ class SampleRow:
 
     @cached_property
     def kinds(self) -> list[str]:
-        return list(map(cell_kind, self.cells))
+        return [
+            cell_kind(cell)
+            if len(cell) > _MAX_CACHED_LENGTH
+            else _pattern_kind(cell.encode().translate(_DIGITS_TO_ZERO))
+            for cell in self.cells
+        ]
 
     @property
     def is_all_text(self) -> bool:
@@ -130,7 +144,7 @@ class Body:
     @cached_property
     def identifiers(self) -> list[int]:
         """The columns of dates and ids. Whole numbers count in the first column, if serial or of one length."""
-        positions = [position for position, kind in self.kinds.items() if kind in ("date", "code", "email")]
+        positions = [position for position, kind in self.kinds.items() if kind in IDENTIFIER_KINDS]
         if self.kinds.get(0) == "number" and all(map(str.isdecimal, ids := self.column(0))):
             rising = sorted(ids, key=float)
             is_serial = ids in (rising, rising[::-1]) and float(rising[-1]) - float(rising[0]) < 2 * len(ids)

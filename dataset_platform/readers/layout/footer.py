@@ -14,7 +14,7 @@ import polars as pl
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.layout.body import TOTAL_WORD, Body, SampleRow
+from dataset_platform.readers.layout.body import IDENTIFIER_KINDS, TOTAL_WORD, Body, SampleRow
 from dataset_platform.readers.layout.header import TableLayout, reject_several_tables
 from dataset_platform.readers.layout.totals import TotalsFinder, chunk_frame, rows_as_frame
 from dataset_platform.readers.parsed_file import RawChunk, ReadChunks
@@ -93,7 +93,13 @@ def skipped_data(row: SampleRow) -> Rejected:
 def has_plain_edges(first_rows: list[SampleRow], last_row: SampleRow, row_count: int) -> bool:
     """Whether a table without empty lines surely has no second header row and no footer, unless it has totals."""
     first, *below = first_rows
-    if not first.cells[0] or not last_row.cells[0] or min(first.filled_count, last_row.filled_count) < 2:
+    if not first.cells[0] or not last_row.cells[0]:
+        return False
+    kinds = last_row.kinds
+    is_alike = all(row.kinds == kinds for row in first_rows) and kinds.count("empty") < len(kinds) - 1
+    if is_alike and not IDENTIFIER_KINDS.isdisjoint(kinds) and not _holds_count(last_row, row_count - 1):
+        return True  # the usual case, which is too frequent to build a `Body` for
+    if min(first.filled_count, last_row.filled_count) < 2:
         return False
     kinds_by_column = zip(first.kinds, below[0].kinds, last_row.kinds, strict=True)
     if any(len({*kinds} - {"empty"}) > 1 or kinds[:2] == ("text", "empty") for kinds in kinds_by_column):
@@ -201,10 +207,14 @@ class _Footer:
         return row.line in self._after_gap and not self._is_double_spaced
 
 
+def _holds_count(row: SampleRow, count: int) -> bool:
+    counts = {count, count + 1, count + 2} if count > 20 else {count}  # it may count the header and itself
+    return count > 1 and any(cell.isdecimal() and len(cell) < 20 and int(cell) in counts for cell in row.cells[1:])
+
+
 def _states_count(row: SampleRow, body: Body, count: int) -> bool:
     """Whether a row is a trailer record: it has another first cell than `count` rows above it, and their number."""
-    counts = {count, count + 1, count + 2} if count > 20 else {count}  # it may count the header and itself
-    if count < 2 or not any(cell.isdecimal() and len(cell) < 20 and int(cell) in counts for cell in row.cells[1:]):
+    if not _holds_count(row, count):
         return False
     first = row.cells[0]
     if _COUNT_WORD.search(first):
