@@ -119,6 +119,8 @@ class TotalsFinder:
 
     def suspect_tables(self, rows: pl.DataFrame, tables: pl.Series) -> list[int]:
         """Of several whole tables in one frame, numbered by `tables`, those in which `find` may find a total."""
+        if self._all_have_own_date(rows):
+            return []
         texts = [place for place in self._labels if rows.to_series(place).dtype == pl.String]
         has_word = pl.any_horizontal(pl.lit(False), *(pl.nth(place).str.contains(_MARK) for place in texts))
         flags = rows.select(has_gap=pl.any_horizontal(pl.all().is_null()), has_word=has_word, table=tables)
@@ -155,6 +157,15 @@ class TotalsFinder:
         for ordered in directions:
             totals |= _unmarked_totals(ordered, totals, units, is_whole)
         return sorted(totals)
+
+    def _all_have_own_date(self, rows: pl.DataFrame) -> bool:
+        """Whether a column that is already cast gives each row another date than its neighbors, which makes it data."""
+        for place in self._body.identifiers:
+            column = rows.to_series(place)
+            is_cast_date = self._body.kinds[place] == "date" and column.dtype.is_temporal()
+            if is_cast_date and not column.has_nulls() and column.ne_missing(column.shift()).all():
+                return True
+        return False
 
     def _amounts(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Whole thousandths in any locale, and 0 for any other cell."""
