@@ -100,7 +100,19 @@ class SchemaDrift:
         if 2 * len(pairs) >= len(declared) or any(new in declared for _, new in pairs):
             return []
         new_columns = self._new_columns()
-        return [(old, new) for old, new in pairs if new in new_columns and config.columns[old].default is None]
+        return [
+            (old, new)
+            for old, new in pairs
+            if new in new_columns and config.columns[old].default is None and not self._is_text_for_typed(old, new)
+        ]
+
+    def _is_text_for_typed(self, declared_name: str, new: str) -> bool:
+        """Whether the new column holds text, while the declared one is a number or a date."""
+        declared_type = self._context.config.columns[declared_name].type
+        new_type = self._file.columns[new].type if new in self._file.columns else None
+        if not declared_type or not new_type:
+            return False
+        return new_type.kind == "string" and (declared_type.is_number or declared_type.is_temporal)
 
     def _likely_renames(self) -> Iterator[tuple[str, str]]:
         """Pairs of a declared column that has just gone and a new column, in its position or else of its type."""
