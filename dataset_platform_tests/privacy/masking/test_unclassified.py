@@ -16,7 +16,7 @@ def test_a_rule_by_tags_refuses_unclassified_text_until_dsp_tag_has_classified_i
     masked.refreshes()
     assert masked.rows() == [(1, None, "north", None, 40)]
 
-    project.loads("id,remark\n2,called about her divorce\n")
+    project.loads("id,ward,diagnosis,remark\n2,south,flu,called about her divorce\n")
     assert "text columns of d: remark." in masked.refresh_fails()
 
 
