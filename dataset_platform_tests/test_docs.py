@@ -96,6 +96,7 @@ def table_of_keys(found: re.Match) -> str:
     return "\n".join([f"<!-- keys: {found[1]} -->", header, "|---|---|", *rows.values(), *footer, "<!-- end -->"])
 
 
+@pytest.mark.slow
 def test_the_docs_list_every_key_as_the_models_have_it():
     for page in PAGES:
         current = re.sub(r"<!-- keys: (\w+) -->.*?<!-- end -->", table_of_keys, page.read_text(), flags=re.S)

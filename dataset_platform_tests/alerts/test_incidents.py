@@ -262,6 +262,7 @@ def test_no_value_reaches_an_alert_however_harmless_it_looks(owned, mail, value)
     assert "line 2, column ref: a value " in alert.body
 
 
+@pytest.mark.slow
 def test_an_alert_that_waits_holds_no_value_and_does_not_bring_an_erased_one_back(owned, mail):
     owned.loads(GOOD)
     mail.refused = {OWNER}
@@ -288,6 +289,7 @@ def test_damaged_state_fails_no_load_and_silences_no_alert(owned, mail, caplog):
     assert "Alerts were not sent" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_project_without_alert_settings_imports_no_sender_and_is_told_that_its_owner_is_out_of_reach(project):
     declare(project)
     project.write("datasets/e.yaml", "owner: team:sales")

@@ -53,6 +53,7 @@ def alerted(spec, monkeypatch):
     return ids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operation", REPORTING.values(), ids=REPORTING)
 def test_an_operation_records_who_asked_and_sends_its_alerts_once(spec, alerted, operation):
     report = operation(spec, ANA)

@@ -9,6 +9,7 @@ def written(project, name="new") -> dict:
     return yaml.safe_load((project.root / "datasets" / f"{name}.yaml").read_text())
 
 
+@pytest.mark.slow
 def test_a_refused_sample_names_the_option_that_fixes_it(project):
     sample = project.write("a.csv", "name\nHélène\n".encode("cp1252"))
     output = project.dsp("add", "new", sample, status=1)
@@ -17,6 +18,7 @@ def test_a_refused_sample_names_the_option_that_fixes_it(project):
     assert written(project)["source"] == {"format": {"encoding": "cp1252"}}
 
 
+@pytest.mark.slow
 def test_a_sample_gives_yaml_that_loads_it(project):
     sample = project.write("a.csv", 'Order ID;No;Fee $;"Fee: #1, %";Fee €;Day;Empty\n1;007;1,5;2;3;03/04/2025;\n')
     assert "--set locale=" in project.dsp("add", "new", sample, status=1)

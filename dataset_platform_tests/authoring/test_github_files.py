@@ -72,6 +72,7 @@ def test_the_codeowners_example_follows_the_folder_and_hides_no_real_one(reposit
     assert not (tmp_path / ".github/CODEOWNERS").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "status", "words"),
     [("load: {mode: history, key: id}", 1, "Cannot be applied"), ("lod: 1", 2, "1 mistake")],

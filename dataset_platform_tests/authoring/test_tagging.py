@@ -90,6 +90,7 @@ def test_a_column_that_is_only_tagged_is_not_required_in_the_first_file(project)
     assert project.rows("id", "mail") == [(1, None)]
 
 
+@pytest.mark.slow
 def test_add_tags_from_a_sample_from_sql_and_from_a_connection(project):
     with sqlite3.connect(project.root / "erp.db") as database:
         database.executescript("create table c (id int, x text); insert into c values (1, 'a@example.com')")

@@ -17,6 +17,7 @@ DOCUMENTS = [
 ]
 
 
+@pytest.mark.slow
 @given(st.recursive(TEXT, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3)))
 def test_flow_yaml_reads_back_as_the_same_value(value):
     assert yaml.safe_load(flow_yaml(value)) == value

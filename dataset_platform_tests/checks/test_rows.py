@@ -14,6 +14,7 @@ def results_of(report):
     return {result.name: (result.passed, result.measured) for result in report.checks}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("check", "good", "bad", "says"),
     [

@@ -7,6 +7,7 @@ import pytest
 from dataset_platform_tests.checks.test_rows import results_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("check", "second", "says", "measured"),
     [
@@ -95,6 +96,7 @@ def test_stale_data_loads_unless_it_replaces_newer_data(project):
     assert "more than the 2d of check day_freshness" in project.refuses(days_ago(7))
 
 
+@pytest.mark.slow
 def test_the_commands_show_results_and_their_history(project):
     project.declare(checks=[{"column": "v", "min": 0, "severity": "warn"}, {"max_rows": 2}, {"max_change": "10%"}])
     assert 'Warning: a.csv, line 2, column v: "-1"' in project.dsp("load", "d", project.write("in/a.csv", "v\n-1\n2\n"))

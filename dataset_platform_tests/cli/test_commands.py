@@ -31,6 +31,7 @@ def test_exit_status_tells_done_rejected_and_misused_apart(project):
     assert "append" in project.dsp("load", "d", good, "--mode", "apend", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["validate"], ["load", "d", "a.csv"], ["list"]])
 def test_bad_config_is_located_and_changes_nothing(project, command):
     project.write("a.csv", "id\n1\n")
@@ -51,6 +52,7 @@ def test_mistakes_come_as_json_too(project):
     assert (error["file"], error["line"]) == ("datasets/d.yaml", 1)
 
 
+@pytest.mark.slow
 def test_replacing_against_the_yaml_asks_first(project):
     project.loads("id\n1\n")
     arguments = ("load", "d", project.write("b.csv", "id\n2\n"), "--mode", "replace")
@@ -124,6 +126,7 @@ def test_commands_import_only_what_they_need(project, arguments, unwanted):
     assert not {*unwanted, "dagster", "fastapi"} & imported
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("content", "status"), [("id\n1\n", 0), ("id,name\n1\n", 1)])
 def test_a_load_ends_normally_and_leaves_the_interpreters_settings_alone(project, content, status):
     script = """
@@ -150,6 +153,7 @@ def test_the_list_of_commands_has_whole_sentences(project):
     assert "..." not in listed
 
 
+@pytest.mark.slow
 def test_the_project_may_be_named_after_the_command(project, tmp_path):
     other = Sandbox(tmp_path / "elsewhere")
     other.loads("id\n7\n")

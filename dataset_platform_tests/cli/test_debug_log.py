@@ -19,6 +19,7 @@ def run(project, *arguments, status=0, **environment) -> tuple[str, str]:
     return out, "\n".join(line for line in err.splitlines() if re.match(r"\d\d:\d\d:\d\d\.\d+ debug ", line))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "environment"),
     [
@@ -41,6 +42,7 @@ def test_the_log_is_off_by_default(project):
     assert run(project, "load", "d", project.write("a.csv", "id\n1\n"), DSP_LOG="")[1] == ""
 
 
+@pytest.mark.slow
 def test_an_error_is_logged_by_its_stack_and_never_by_its_text(project):
     project.loads(f"id,name\n1,{VALUE}\n")
     _, log = run(project, "query", "select cast(name as int) from d", "--debug", status=1)
@@ -48,6 +50,7 @@ def test_an_error_is_logged_by_its_stack_and_never_by_its_text(project):
     assert VALUE not in log
 
 
+@pytest.mark.slow
 def test_no_value_is_logged_from_a_rejected_file_or_from_the_arguments(project):
     project.declare(columns={"id": {"type": "long"}})
     project.loads(f"id,name\n1,{VALUE}\n")
@@ -57,6 +60,7 @@ def test_no_value_is_logged_from_a_rejected_file_or_from_the_arguments(project):
     assert VALUE not in rejected + erased
 
 
+@pytest.mark.slow
 def test_no_secret_is_logged(project):
     project.connect(type="sql", url="sqlite:///${DB_SECRET}/missing.db")
     project.pulls("sql", table="t")

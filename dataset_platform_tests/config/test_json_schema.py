@@ -22,6 +22,7 @@ def test_the_examples_schemas_are_current(tmp_path):
         assert json.loads(path.read_text()) == schema(path.stem), "Run this test with UPDATE_DOCS=1"
 
 
+@pytest.mark.slow
 def test_an_editor_accepts_what_we_accept():
     jsonschema.validate(yaml.safe_load((EXAMPLE / "platform.yaml").read_text()), schema("platform"))
     texts = [path.read_text() for path in EXAMPLE.glob("datasets/*/*.yaml")]

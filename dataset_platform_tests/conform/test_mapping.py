@@ -40,6 +40,7 @@ def test_leaving_out_a_misspelt_header_the_key_or_everything_is_refused(project)
     assert "has no column id" in project.refuses("id,mail\n1,a\n", mapping={"id": ""})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", ["mail", "remark"])
 def test_an_erasure_finds_a_value_in_a_column_that_was_left_out(project, header):
     project.loads({"a.csv": "id,mail\n1,ada@example.com\n2,bo@example.com\n"})
@@ -50,6 +51,7 @@ def test_an_erasure_finds_a_value_in_a_column_that_was_left_out(project, header)
     assert project.rows() == [(2, "bo@example.com"), (3, None), (4, None)]
 
 
+@pytest.mark.slow
 def test_an_erasure_finds_the_columns_that_each_name_in_from_once_filled(project):
     project.loads({"a.csv": "id,mail\n1,ada@example.com\n", "b.csv": "id,contact\n2,ada@example.com\n3,bo@x.org\n"})
     project.declare(columns={"email": {"from": ["mail", "contact"]}})
@@ -58,6 +60,7 @@ def test_an_erasure_finds_the_columns_that_each_name_in_from_once_filled(project
     assert project.column("id") == [3]
 
 
+@pytest.mark.slow
 def test_mapping_to_a_column_that_does_not_exist_asks_first(project):
     project.loads("id,amount\n1,5\n")
     arguments = ("load", "d", project.write("b.csv", "id,Total\n2,6\n"), "--map")

@@ -27,6 +27,7 @@ DRIFTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "second", "expected"), DRIFTS)
 def test_nested_values_drift_and_undo_takes_it_back(project, first, second, expected):
     project.loads(file_of(1, first))
@@ -37,6 +38,7 @@ def test_nested_values_drift_and_undo_takes_it_back(project, first, second, expe
     assert (project.types(), project.rows()) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "second"), [drift[:2] for drift in DRIFTS])
 def test_nested_values_do_not_drift_without_widening(project, first, second):
     project.declare(load={"widen": False})

@@ -31,6 +31,7 @@ def test_swapped_and_renamed_prefixes_fill_the_same_fields_also_in_a_reload(proj
     assert_prices(project, 2, 3)
 
 
+@pytest.mark.slow
 def test_an_erasure_keeps_the_namespaces_of_an_original(project):
     project.loads(prices(1))
     [(name, content)] = prices(2, "b", "a").items()

@@ -146,6 +146,7 @@ def test_a_missing_database_is_reported_and_not_retried(project, postgres, maria
         assert "connections.c.url" in refused.value.reason and not isinstance(refused.value, TransientError)
 
 
+@pytest.mark.slow
 def test_a_locked_sqlite_file_is_worth_a_retry(project, sqlite):
     project.connect(type="sql", url=sqlite.url, timeout_seconds=1)
     with (

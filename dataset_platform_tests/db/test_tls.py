@@ -45,6 +45,7 @@ def with_a_table(server, project):
     return server
 
 
+@pytest.mark.slow
 def test_a_certificate_is_verified_and_a_bad_one_is_not_retried(project, database, certificate, remote, pauses):
     project.connect(type="sql", url=database.url)
     assert re.search("certificate cannot be verified.*connections.c.ca_file", project.refresh_fails())
@@ -55,12 +56,14 @@ def test_a_certificate_is_verified_and_a_bad_one_is_not_retried(project, databas
     assert project.refreshes().rows.inserted == 1
 
 
+@pytest.mark.slow
 def test_the_systems_authorities_are_the_default(project, database, certificate, remote, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     project.connect(type="sql", url=database.url)
     assert project.refreshes().rows.inserted == 1
 
 
+@pytest.mark.slow
 def test_new_tls_settings_move_no_cursor_and_no_sink(project, database, certificate, remote):
     sinks = {"sinks": {"s": {"connection": "c", "table": "t", "mode": "append"}}}
     project.pulls("sql", sinks, table="people", cursor="id")

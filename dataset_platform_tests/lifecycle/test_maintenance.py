@@ -58,6 +58,7 @@ def test_only_the_latest_batches_are_kept_in_the_loads_own_commit(project, wait)
         project.refresh()
 
 
+@pytest.mark.slow
 def test_by_default_maintenance_keeps_all_data_and_only_compacts(project, wait):
     for n in range(30):
         project.drop(f"{n}.csv", f"id\n{n}\n")
@@ -79,6 +80,7 @@ def test_by_default_maintenance_keeps_all_data_and_only_compacts(project, wait):
     assert project.dataset.reload().table_rows == 29
 
 
+@pytest.mark.slow
 def test_maintenance_spares_a_load_that_is_about_to_commit(project, wait):
     project.loads("id\n1\n")
     file = project.write("b.csv", "id\n2\n")

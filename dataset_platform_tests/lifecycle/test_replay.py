@@ -3,6 +3,8 @@
 import gzip
 from datetime import date
 
+import pytest
+
 from dataset_platform_tests.lifecycle.test_undo import error
 
 
@@ -21,6 +23,7 @@ def test_a_fixed_setting_rebuilds_the_table_as_one_undoable_change(project):
     assert project.rows("day") == [(date(2025, 3, 4),), (date(2025, 5, 6),)]
 
 
+@pytest.mark.slow
 def test_a_wrong_file_leaves_with_its_columns_and_inferred_formats(project):
     project.declare(load={"key": "id"})
     for name, content in {

@@ -2,6 +2,8 @@
 
 from datetime import date
 
+import pytest
+
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.lifecycle import change, undo
 from dataset_platform.loading.request import LoadRequest
@@ -71,6 +73,7 @@ def test_a_change_is_shown_first_and_made_only_on_the_table_that_was_shown(proje
     assert "has changed" in error(change.apply_change(dataset, request, undo.undo(), planned))
 
 
+@pytest.mark.slow
 def test_batches_are_deleted_unless_upserts_mixed_them(project):
     project.declare(load={"mode": "append", "key": "id"})
     project.loads({f"{n}.csv": f"id\n{n}\n" for n in range(1, 6)})

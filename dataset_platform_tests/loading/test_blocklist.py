@@ -39,6 +39,7 @@ def emails(project):
     return sorted(set(project.column("email")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["append", "replace", "upsert", "insert_new", "history"])
 def test_an_erased_person_is_skipped_counted_and_kept_nowhere(project, mode):
     erased(project, load={"mode": mode} | ({} if mode in ("append", "replace") else KEYED))
@@ -75,6 +76,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_the_blocklist_holds_for_every_format(project, name):
     erased(project)
@@ -84,6 +86,7 @@ def test_the_blocklist_holds_for_every_format(project, name):
     assert emails(project) == [AL, CY]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
 def test_the_blocklist_holds_deep_in_a_file_that_takes_the_fast_path(project, suffix):
     erased(project, "id = 1")
@@ -132,6 +135,7 @@ def test_rows_are_compared_after_preparation_and_with_their_defaults(project):
     assert project.loads({"b.csv": "id,email\n7,JO@Example.com\n"}).rows.blocked == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "declared", "after"),
     [
@@ -160,6 +164,7 @@ def test_a_block_follows_a_renamed_or_ignored_column(project):
     assert project.loads({"c.csv": NEXT + "8,x\n"}).rows.blocked == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_invalid", ["reject_file", "quarantine"])
 @pytest.mark.parametrize("row", [f"secret,{JO}", f"7,{JO},secret", f"7,secret,{JO}"])
 def test_an_invalid_blocked_row_is_neither_quarantined_nor_reported(project, on_invalid, row):
@@ -197,6 +202,7 @@ def test_a_preview_counts_blocked_rows_and_does_not_show_them(project):
     assert preview.rows.blocked == 1 and JO not in preview.model_dump_json()
 
 
+@pytest.mark.slow
 def test_the_blocklist_survives_undo_rollback_maintenance_and_rename(project):
     project.loads(FIRST)
     project.dataset.backup("early")
@@ -207,6 +213,7 @@ def test_the_blocklist_survives_undo_rollback_maintenance_and_rename(project):
     assert project.other("e").loads({"c.csv": NEXT + "8,x\n"}).rows.blocked == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [{}, {"cursor": "at"}])
 def test_pulls_skip_the_person_even_with_full(project, source):
     def run(sql):
@@ -347,6 +354,7 @@ def test_an_upload_skips_blocked_rows_and_keeps_them_nowhere(project):
     assert (emails(project), project.holders_of(JO)) == ([AL, CY], [])
 
 
+@pytest.mark.slow
 def test_a_drop_says_that_the_blocklist_goes(project):
     erased(project)
     assert "later loads can bring erased people back" in project.dsp("drop", "d", status=2)

@@ -55,6 +55,7 @@ def test_a_column_that_was_only_ever_declared_is_neither_missing_nor_renamed(pro
     assert changes(project.loads({"b.csv": "id,total\n2,3\n"})) == [("new", "total")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second"),
     [

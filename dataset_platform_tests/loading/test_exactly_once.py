@@ -165,6 +165,7 @@ def test_a_file_that_changes_after_its_commit_is_not_moved(project):
     assert project.rows() == [(1,), (2,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [{}, {"connection": "inbox", "after": "move"}], ids=["dropzone", "connection"])
 def test_a_new_file_that_takes_the_name_just_before_the_move_is_loaded_too(project, source):
     project.declare(source=source)

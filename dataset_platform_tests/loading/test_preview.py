@@ -7,6 +7,7 @@ def everything(project):
     return {path: path.is_file() and path.read_bytes() for path in project.root.rglob("*")}
 
 
+@pytest.mark.slow
 def test_a_preview_shows_the_mapping_and_writes_nothing(project):
     project.declare(columns={"id": {"from": "N°"}, "day": {}, "note": {}}, load={"extra_columns": "ignore"})
     path = project.write("a.csv", "Title\n\nN°;Day;Card\n1;31/01/2025;x\n2;;y\n")
@@ -38,6 +39,7 @@ def test_a_preview_counts_what_the_load_then_does(project, mode):
     assert (preview.rows, preview.status, preview.table_rows) == (report.rows, report.status, report.table_rows)
 
 
+@pytest.mark.slow
 def test_files_that_would_be_rejected_or_skipped_are_shown_too(project):
     project.loads("id\n1\n")
     shown = project.dsp("preview", "d", "in/a.csv", project.write("b.csv", "id\n2\ntwo\n"), status=1)
@@ -46,6 +48,7 @@ def test_files_that_would_be_rejected_or_skipped_are_shown_too(project):
     assert "No file waits" in project.dsp("preview", "d", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content", "path"),
     [

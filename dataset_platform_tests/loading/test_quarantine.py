@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from dataset_platform.readers import text_file
 
 QUARANTINE = {"on_invalid": "quarantine"}
@@ -11,6 +13,7 @@ def rejects(project, **options):
     return project.dataset.rejects(**options).select("line", "column", "value").collect().rows()
 
 
+@pytest.mark.slow
 def test_every_kind_of_invalid_row_is_quarantined_with_line_and_reason(project, monkeypatch):
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 20)
     columns = {"id": {"unique": True, "nullable": False}, "n": {"type": "long"}, "code": {"max_length": 2}}

@@ -191,6 +191,7 @@ def test_a_preview_shows_the_refusal(project):
     assert not preview.ok and preview.files[0].errors[0].kind == "shrink"
 
 
+@pytest.mark.slow
 def test_the_command_says_what_force_removes_and_asks(project):
     project.declare(load=REPLACE)
     project.loads(rows(100))

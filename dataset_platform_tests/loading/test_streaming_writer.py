@@ -14,6 +14,7 @@ LAST_ROWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_invalid", ["reject_file", "quarantine"])
 @pytest.mark.parametrize("last_row", LAST_ROWS)
 def test_the_table_is_the_same_without_the_fast_path(project, monkeypatch, last_row, on_invalid):

@@ -18,6 +18,7 @@ def values(project) -> list:
     return [value for _, value in project.rows("k", "v")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stored", "new", "wider", "expected"),
     [
@@ -75,6 +76,7 @@ def test_declared_types_and_those_without_widen_stay_strict(project, settings):
     assert "is not a long" in project.refuses({"b.csv": csv(2.5)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["upsert", "insert_new", "history"])
 @pytest.mark.parametrize(("old", "new"), [("1", "1.5"), (BIG, "1.5"), ("2025-01-31", "2025-01-31 10:00:00")])
 def test_keys_and_values_go_on_matching(project, mode, old, new):
@@ -150,6 +152,7 @@ def test_parquet_widens_and_takes_its_former_type_afterwards(project, stored, ne
     assert (first, second) == (third, new.to_list()[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("erased", "where", "new"),
     [

@@ -3,6 +3,7 @@ import sys
 from datetime import UTC, datetime
 
 import dagster as dg
+import pytest
 import yaml
 
 from dataset_platform import build_definitions
@@ -95,6 +96,7 @@ def test_every_dagster_yaml_has_the_same_settings():
     assert settings(".") == settings("example") == server == template
 
 
+@pytest.mark.slow
 def test_defining_datasets_imports_no_engine_that_only_runs_need(project):
     project.declare()
     code = "import sys, dataset_platform.orchestration.definitions; print({'duckdb', 'pyarrow'} & set(sys.modules))"

@@ -1,6 +1,7 @@
 import json
 
 import dagster as dg
+import pytest
 from typer.testing import CliRunner
 
 from dataset_platform.cli.main import app
@@ -29,6 +30,7 @@ def launch(dagster, job, **config):
     )
 
 
+@pytest.mark.slow
 def test_jobs_mask_and_restore_and_no_value_reaches_dagster(source, dagster):  # noqa: F811
     before = source.fill()
     source.rule(columns={"secret": "hash"}, include="secret::int > 0")

@@ -1,5 +1,6 @@
 """Automatic retries, and projects without dropzones."""
 
+import pytest
 from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.execution.api import execute_run
 
@@ -22,6 +23,7 @@ def test_the_retry_of_a_forced_load_that_had_committed_loads_nothing(project, da
     assert project.frame()["id"].to_list() == [1]
 
 
+@pytest.mark.slow
 def test_the_retry_of_a_forced_load_that_had_not_committed_loads(project, dagster):
     project.declare(source={"connection": "inbox"})
     first = launch(dagster, force=True)

@@ -62,6 +62,7 @@ def test_no_value_of_a_file_reaches_dagster_by_default(project, dagster):
     assert "preview" not in dagster.materializations()[0]
 
 
+@pytest.mark.slow
 def test_headers_that_became_no_column_stay_out(project, dagster):
     project.declare(columns={"id": {}}, load={"extra_columns": "reject"})
     project.drop("a.csv", "id,SECRET\n1,x\n")
@@ -140,6 +141,7 @@ def test_a_damaged_log_entry_is_not_quoted(project, dagster):
     assert not dagster.holds("SECRET")
 
 
+@pytest.mark.slow
 def test_the_newest_time_of_a_column_cannot_be_read_from_its_freshness(project, dagster):
     newest = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=37)
     project.declare(checks=[{"column": "at", "freshness": "2d"}])

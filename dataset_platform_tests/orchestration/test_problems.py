@@ -50,6 +50,7 @@ def test_a_rejected_file_fails_its_run_and_is_not_tried_again(project, retrying,
     assert requests_in_a_day(retrying, monkeypatch) == []
 
 
+@pytest.mark.slow
 def test_a_rejected_derived_result_waits_for_its_inputs_whatever_else_is_reported(project, retrying, monkeypatch):
     project.other("a").declare()
     project.other("a").loads("id\n1\n")
@@ -222,6 +223,7 @@ def test_only_a_confirmed_force_passes_the_guard_against_shrinking(project, dags
     assert [event.details["force"] for event in read_audit_events(project.lake)] == [True]
 
 
+@pytest.mark.slow
 def test_a_confirmed_force_does_not_bring_back_a_refusal_that_a_good_file_has_superseded(project, dagster):
     project.declare(load={"mode": "replace"})
     for name, count in (("a.csv", 200), ("b.csv", 10), ("c.csv", 300)):
@@ -231,6 +233,7 @@ def test_a_confirmed_force_does_not_bring_back_a_refusal_that_a_good_file_has_su
     assert len(project.rows()) == 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "advice"), [({"full": True}, "full: true"), ({"mode": "replace"}, "mode: replace")]
 )

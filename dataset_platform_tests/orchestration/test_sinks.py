@@ -24,6 +24,7 @@ def follow(dagster):
     ]
 
 
+@pytest.mark.slow
 def test_a_sink_follows_its_dataset_by_any_route_unless_told_not_to(project, dagster):
     assert dagster.definitions.resolve_asset_graph().get(KEY).parent_keys == {dg.AssetKey("d")}
     assert follow(dagster) == []

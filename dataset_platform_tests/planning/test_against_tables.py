@@ -55,6 +55,7 @@ def test_a_plan_blocks_exactly_when_the_next_load_fails_and_changes_nothing(proj
     assert project.load({"b.csv": "id,code,price\n3,Ab,4\n"}).ok == (planned.status == "success")
 
 
+@pytest.mark.slow
 def test_the_command_exits_with_1_and_answers_in_json(project):
     project.loads(STORED)
     project.declare(columns={"price": {"type": "long"}})

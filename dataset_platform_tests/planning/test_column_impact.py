@@ -58,6 +58,7 @@ def test_a_rename_breaks_a_query_two_levels_down(project, planner, middle):
     assert planned().status == "success"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sql", ["select * rename (amount as amt) from d", "select * exclude (amount) from d"])
 def test_a_column_excluded_from_a_star_breaks_its_consumers(project, planner, sql):
     planned = planner(s="from d", m="from s", gold="select m.amount from m join d using (id)", fine="select day from m")
@@ -120,6 +121,7 @@ def test_combinations_masks_references_and_code_are_followed(project, planner):
     assert ("column", "warns") in effects(broken, "coded")
 
 
+@pytest.mark.slow
 def test_its_own_checks_and_sinks_must_follow_a_rename(project, planner):
     def settings(column):
         sinks = {"some": {"connection": "erp", "columns": [column]}, "all": {"connection": "erp", "table": "t"}}

@@ -107,6 +107,7 @@ DELIVERIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DELIVERIES)
 def test_an_encrypted_file_loads_and_is_kept_as_it_came(keyed, gpg, name):
     content = DELIVERIES[name](gpg)
@@ -120,6 +121,7 @@ def test_without_a_key_it_is_refused_as_encrypted(project, gpg, name):
     assert "source.format.pgp.private_key_file" in project.refuses({name: DELIVERIES[name](gpg)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.csv.gpg", "a.csv.asc", "a.csv.gpg.gz", "a.zip"])
 def test_a_file_that_is_encrypted_again_loads_once(keyed, gpg, name):
     keyed.loads({"a.csv.gpg": gpg(*TO_US, data=CSV), "copy.csv.gpg": gpg(*TO_US, data=CSV)})
@@ -207,6 +209,7 @@ def test_a_connections_rejected_file_is_tried_again_with_a_new_key(project, gpg)
     assert project.rows("id", "email") == ROWS
 
 
+@pytest.mark.slow
 def test_after_a_rotation_both_keys_work_and_nothing_loads_twice(keyed, gpg, monkeypatch):
     monkeypatch.setenv("PHRASE", PASSPHRASE)
     old = gpg(*TO_US, data=CSV)
@@ -258,6 +261,7 @@ def test_a_file_without_the_partners_signature_is_refused(verifying, gpg):
     assert "changed" in refusal(gpg(*SIGNED, "-z0", data=CSV) + gpg("--store", "-z0", data=CSV))
 
 
+@pytest.mark.slow
 def test_erasure_and_reload_do_not_verify_again(keyed, gpg):
     keyed.loads({"a.csv.gpg": gpg(*TO_US, data=CSV)})
     keyed.reads_as(pgp={"private_key_file": gpg.key_file("ours"), "signed_by": gpg.public_key_file("partner")})
@@ -290,6 +294,7 @@ def test_no_keyring_agent_or_plaintext_is_left(keyed, gpg, tmp_path, monkeypatch
     assert psutil.Process().num_fds() < descriptors + 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["ours", "expired", None])
 def test_erasure_and_the_blocklist_leave_the_other_rows_encrypted(project, gpg, monkeypatch, key):
     def encrypted(data):
@@ -313,6 +318,7 @@ def test_erasure_and_the_blocklist_leave_the_other_rows_encrypted(project, gpg, 
     assert project.rows("id", "email") == ROWS[1:]
 
 
+@pytest.mark.slow
 def test_an_erasure_stays_open_until_it_has_the_key(keyed, gpg):
     keyed.loads({"a.csv": gpg(*TO_US, "--armor", data=CSV)})
     erase = ("erase", "d", "--where", "email = 'ann@example.com'", "--yes")
@@ -324,6 +330,7 @@ def test_an_erasure_stays_open_until_it_has_the_key(keyed, gpg):
     assert not holds(gpg("--decrypt", data=originals(keyed)[0]), "ann@example.com")
 
 
+@pytest.mark.slow
 def test_add_takes_the_key_as_a_setting(project, gpg):
     sample = project.write("a.csv.gpg", gpg(*TO_US, data=CSV))
     project.dsp("add", "new", str(sample), "--set", f"pgp.private_key_file={gpg.key_file('ours')}")

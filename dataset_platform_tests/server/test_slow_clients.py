@@ -89,6 +89,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(limits, "STALL_SECONDS", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [DOWNLOAD, *PAGES])
 def test_stalled_readers_get_a_share_of_the_slots_and_health_still_answers(project, path):
     greedy, second, third = (new_key(project) for _ in range(3))
@@ -180,6 +181,7 @@ def test_a_cancelled_download_frees_its_rows_without_the_garbage_collector(proje
         assert not blocks
 
 
+@pytest.mark.slow
 def test_stalled_senders_get_a_share_of_the_slots(project):
     greedy, other = (new_key(project, "upload", datasets=["inbox"]) for _ in range(2))
     with serving(project, uploads=2) as server:
@@ -190,6 +192,7 @@ def test_stalled_senders_get_a_share_of_the_slots(project):
             assert upload(server.client, "id\n" + "1\n" * 200_000, "preview", "inbox").status_code == status
 
 
+@pytest.mark.slow
 def test_a_stalled_upload_gets_408_and_leaves_nothing(project, impatient, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with serving(project) as server:
@@ -198,6 +201,7 @@ def test_a_stalled_upload_gets_408_and_leaves_nothing(project, impatient, monkey
     assert (list(scratch_root().iterdir()), project.other("inbox").rows()) == ([], [])
 
 
+@pytest.mark.slow
 def test_an_upload_that_waits_for_another_writer_holds_up_no_other_dataset(project):
     busy = project.other("busy")
     busy.loads("id\n1\n")

@@ -18,6 +18,7 @@ def keys(database) -> set[str]:
     return {str(key).removesuffix(".000000").removesuffix(" 00:00:00").removesuffix(".0") for key, _ in rows(database)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("old", "new"), WIDENINGS)
 def test_a_mirror_follows_a_widening_and_its_undo(project, database, old, new):
     declare(project, "merge", {"load": {"key": "k"}})
@@ -30,6 +31,7 @@ def test_a_mirror_follows_a_widening_and_its_undo(project, database, old, new):
     assert rows(database) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("old", "new"), [*WIDENINGS, ("2025-01-31", "2025-01-31T10:00:00Z")])
 @pytest.mark.parametrize(("mode", "count"), [("append", 3), ("merge", 2)])
 def test_a_table_with_expired_rows_widens_in_place(project, database, mode, count, old, new):

@@ -143,6 +143,7 @@ def test_another_tools_small_integers_are_widened(loaded, has_rows):
     assert loaded.frame()["n"].sum() == 100_000 + 7 * has_rows
 
 
+@pytest.mark.slow
 def test_undoing_an_acceptance_stops_loads_again(loaded):
     DeltaTable(loaded.table).delete("id = 2")
     assert "DELETE" in loaded.dsp("accept", "d", "--yes")

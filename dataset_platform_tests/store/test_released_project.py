@@ -75,6 +75,7 @@ def test_the_stored_fingerprints_keep_their_values(released):
     assert origin_fingerprint(shop, project.root) == "2342ccf1e7ee2ef1"
 
 
+@pytest.mark.slow
 def test_nothing_loads_twice_and_nothing_is_rebuilt(released):
     before = batch_numbers(released)
     project = ProjectConfig(released.root)
@@ -153,6 +154,7 @@ def test_rollback_returns_to_the_backups(released):
     assert released.other("people").rows("id", "city") == [(1, "Lyon"), (2, "Lille")]
 
 
+@pytest.mark.slow
 def test_maintenance_keeps_what_undo_needs_and_an_erasure_clears_the_lake(released):
     assert all(released.other(name).dataset.maintain().ok for name in ROW_COUNTS)
     assert released.other("events").dataset.undo().ok
@@ -172,6 +174,7 @@ def test_the_keys_and_the_link_still_open_their_datasets(released):
     assert holds(client_of(released).get(secret("board.link")).content, "1.75")
 
 
+@pytest.mark.slow
 def test_the_masking_job_is_not_repeated_and_rolls_back(released):
     masked = run_sql(released, "staging.db", "select email from members")
     released.dsp("mask", "staging", "scrub", "--yes")

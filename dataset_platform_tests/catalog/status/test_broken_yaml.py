@@ -26,6 +26,7 @@ def dsp(project, monkeypatch):
     return lambda command: CliRunner().invoke(app, shlex.split(command))
 
 
+@pytest.mark.slow
 def test_commands_on_other_datasets_work(dsp):
     for command in ON_OTHERS.strip().replace("\n", ";").split(";"):
         result = dsp(command)

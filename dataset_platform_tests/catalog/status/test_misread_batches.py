@@ -25,6 +25,7 @@ def test_a_disproved_decimal_point_names_the_batches_and_the_fix(misread):
     assert misread.rows() == [("a", 1234), ("b", 1200.5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [["undo", "d"], ["reload", "d", "--without", "1"], ["dismiss", "d", "--misread"]],

@@ -14,6 +14,7 @@ from dataset_platform_tests.catalog.status.problems import BAD, GOOD, NUMBERS, p
 from dataset_platform_tests.storage.test_object_store import lake  # noqa: F401
 
 
+@pytest.mark.slow
 def test_dsp_status_exits_with_1_until_the_problem_is_dismissed_and_shows_no_value(project):
     project.declare(columns=NUMBERS)
     project.load({"my file.csv": BAD})

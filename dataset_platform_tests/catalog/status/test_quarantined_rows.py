@@ -19,6 +19,7 @@ def open_lines(project) -> list[int]:
     return lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["upsert", "insert_new", "history", "append"])
 def test_a_quarantined_row_closes_when_its_key_loads_and_opens_again_with_undo(project, mode):
     declare(project, mode=mode)

@@ -106,6 +106,7 @@ def test_prefixes_on_one_server_are_guarded(project, request, kind):
     assert project.refreshes().table_rows == 1
 
 
+@pytest.mark.slow
 def test_links_and_relative_paths_are_resolved_on_an_sftp_server(project, request):
     remote = remote_of("sftp", request)
     remote.put("hr/pay.csv", PAY)
@@ -118,6 +119,7 @@ def test_links_and_relative_paths_are_resolved_on_an_sftp_server(project, reques
     assert "connection payroll" in project.refresh_fails()
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("s3")
 def test_a_lake_in_a_bucket_is_out_of_reach(project, request):
     settings = remote_of("s3", request).settings

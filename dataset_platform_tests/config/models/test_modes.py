@@ -36,6 +36,7 @@ def lines_that_go_by_a_mode_name(code: str) -> list[int]:
     return sorted(lines)
 
 
+@pytest.mark.slow
 def test_no_module_compares_or_lists_the_names_of_modes():
     offenders = [
         f"{path.relative_to(PACKAGE)}:{line}"

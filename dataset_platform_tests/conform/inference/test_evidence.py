@@ -5,6 +5,7 @@ import pytest
 APRIL_2, FEBRUARY_4 = date(2025, 4, 2), date(2025, 2, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "values"),
     [
@@ -105,6 +106,7 @@ def test_decimal_commas_make_thousands_among_stored_whole_numbers(project):
     assert (project.types()["v"], project.rows("v")) == ("long", [(234,), (2000,), (2500,)])
 
 
+@pytest.mark.slow
 def test_a_settled_column_survives_the_erasure_of_its_evidence(project):
     project.loads("id,a,v\nann,03/28/2025,01/01/2025\nbob,01/01/2025,02/04/2025\n")
     project.dsp("erase", "d", "--where", "id = 'ann'", "--yes")

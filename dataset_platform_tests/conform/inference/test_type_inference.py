@@ -39,6 +39,7 @@ def test_a_column_gets_the_type_that_every_value_survives(project, written, kind
     assert (project.types()["v"], stored(project)) == (kind, values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "written",
     [
@@ -70,6 +71,7 @@ def test_anything_else_stays_text_as_written(project, written):
     assert stored(project) == written
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("early", "late", "kind", "first"),
     [

@@ -213,6 +213,7 @@ def test_a_step_that_cannot_run_twice_is_no_changed_step(project):
     assert project.rows() == [("xa", 2)]
 
 
+@pytest.mark.slow
 def test_erasing_finds_other_spellings_in_originals_quarantine_and_backups(project):
     settings = {"load": {"on_invalid": "quarantine"}, "columns": {"n": {"type": "long"}}}
     project.declare(**settings)

@@ -114,6 +114,7 @@ def test_finishing_an_erasure_spares_rows_that_were_delivered_since(project, mon
     assert project.holders_of("Waits") == ["dropzones/d/c.csv"]
 
 
+@pytest.mark.slow
 def test_an_open_erasure_follows_datasets_that_are_renamed(project):
     project.loads("id,mail\n1,zz@example.com\n")
     derive(project, "hashed", "select md5(mail) as who from d", "append")
@@ -122,6 +123,7 @@ def test_an_open_erasure_follows_datasets_that_are_renamed(project):
     assert "Not reached: digests" in project.dataset.maintain().errors[0].message
 
 
+@pytest.mark.slow
 def test_an_erasure_that_died_before_its_commit_asks_to_be_run_again(project):
     project.loads("id,mail\n1,zz@example.com\n")
     kill_at(project, "_delta_log/0", *ERASE)

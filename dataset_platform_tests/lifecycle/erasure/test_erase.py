@@ -61,6 +61,7 @@ def test_a_wrong_condition_erases_nothing_and_is_recorded_nowhere(project, where
     assert (project.rows(), project.holders_of("Ada")) == ([(1, "Bo")], [])
 
 
+@pytest.mark.slow
 def test_a_crashed_loads_files_survive_the_loss_of_the_log_entry_that_proves_its_commit(project):
     project.loads("id\n1\n")
     load = paused(project, "_reports/unannounced", "load", "d", project.write("b.csv", "id\n2\n"))
@@ -71,6 +72,7 @@ def test_a_crashed_loads_files_survive_the_loss_of_the_log_entry_that_proves_its
     assert project.rows() == [(2,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "where",
     [
@@ -116,6 +118,7 @@ def test_a_renamed_column_is_erased_from_older_backups(project):
     assert project.holders_of("Secret") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("later", [{"locale": "en_GB"}, {"skip_footer": 1}, {"type": "json"}])
 def test_an_original_is_searched_as_it_was_read_and_the_rest_can_still_be_fixed(project, later):
     project.reads_as(locale="en_US")
@@ -131,6 +134,7 @@ def test_an_original_is_searched_as_it_was_read_and_the_rest_can_still_be_fixed(
     assert project.rows() == [("Stays", date(1990, 6, 5), "2.50")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -164,6 +168,7 @@ def test_what_an_undo_took_from_the_table_can_still_be_erased_with_its_key(proje
     assert (project.holders_of("Secret"), project.holders_of("Hidden"), project.rows()) == ([], [], [(2,)])
 
 
+@pytest.mark.slow
 def test_the_debug_log_names_the_steps_of_an_erasure_but_not_its_values(project, caplog):
     spread_everywhere(project)
     with caplog.at_level("DEBUG", logger=log.LOGGER_NAME), pytest.MonkeyPatch.context() as patch:

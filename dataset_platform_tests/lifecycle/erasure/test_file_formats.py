@@ -42,6 +42,7 @@ def new_format(monkeypatch):
     monkeypatch.setitem(FILE_FORMATS, "new", FileFormat(__name__, (".new",)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "encode"),
     [

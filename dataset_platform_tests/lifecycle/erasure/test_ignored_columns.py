@@ -24,6 +24,7 @@ def ignores_cc(project):
     project.declare(columns={"email": {"tags": ["email"]}}, load={"extra_columns": "ignore"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_a_value_in_an_ignored_column_is_erased_and_its_row_stays(project, name):
     project.drop(name, FILES[name])

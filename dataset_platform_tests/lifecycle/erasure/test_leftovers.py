@@ -29,6 +29,7 @@ def test_a_condition_that_matches_nobody_changes_nothing(project, where):
     assert (project.rows("id"), problems(project)) == ([(1,), (2,)], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["old version", "backup", "derived", "stale derived"])
 def test_a_match_in_one_copy_is_enough(project, wait, place):
     project.declare(load={"mode": "replace"}, keep={"originals": False})
@@ -48,6 +49,7 @@ def test_a_match_in_one_copy_is_enough(project, wait, place):
     assert project.holders_of(JO) == []
 
 
+@pytest.mark.slow
 def test_the_confirmation_says_what_will_be_blocked_and_what_will_stay(project):
     project.declare(load={"key": "id"})
     project.loads(PEOPLE)
@@ -57,6 +59,7 @@ def test_the_confirmation_says_what_will_be_blocked_and_what_will_stay(project):
     assert (len(project.rows()), problems(project)) == (2, [])
 
 
+@pytest.mark.slow
 def test_a_derived_table_that_cannot_be_matched_stays_open_until_it_is_erased_from(project):
     project.loads(PEOPLE)
     snap = derive(project, "snap", "select upper(email) as who from d", "append")
@@ -91,6 +94,7 @@ def test_earlier_values_of_a_key_are_not_left_unnoticed_in_a_table_without_the_k
     assert "Not reached: snap" in failure(project.dataset.erase(WHERE))
 
 
+@pytest.mark.slow
 def test_a_backup_of_a_rebuilt_table_stays_open_until_it_is_deleted(project):
     project.loads(PEOPLE)
     hashed = derive(project, "hashed", "select md5(email) as who from d")
@@ -112,6 +116,7 @@ def test_maintenance_reaches_a_derived_table_once_its_yaml_is_fixed(project):
     assert (project.holders_of(JO), snap.rows("id")) == ([], [(2,)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [WHERE, "email like 'jo@%'"])
 def test_a_file_that_waits_with_the_person_stays_open_until_it_is_loaded(project, where):
     project.loads(PEOPLE)
@@ -135,6 +140,7 @@ def test_a_file_that_cannot_be_searched_stays_open_until_it_is_gone(project, con
     assert project.dataset.maintain().ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content", "settings"),
     [

@@ -50,6 +50,7 @@ def test_a_person_is_erased_from_every_dataset_however_it_spells_them(shop):
     assert shop.other("orders").rows("n") == [(2,)]
 
 
+@pytest.mark.slow
 def test_an_export_has_what_an_erasure_would_take_and_is_audited_without_the_value(shop):
     before = shop.stored_files()
     shop.dsp(*ALL, "--export", "in/jo.json")
@@ -62,6 +63,7 @@ def test_an_export_has_what_an_erasure_would_take_and_is_audited_without_the_val
     assert '"export"' in trail and JO not in trail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tag", "value", "stored", "other", "settings"),
     [
@@ -88,6 +90,7 @@ def test_a_value_inside_a_nested_column_is_found(project):
     assert (project.rows("n"), project.holders_of(JO)) == ([(2,)], [])
 
 
+@pytest.mark.slow
 def test_what_could_not_be_searched_or_lacks_the_tag_is_named_and_fails(project):
     tagged(project, "d", "email", f"id,email\n1,{JO}\n")
     for name, content in {
@@ -145,6 +148,7 @@ def test_a_phone_number_that_matches_in_two_countries_erases_nobody(project):
     assert people.column("tel") == ["+31612345678"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tags", [[], ["email"]], ids=["no tag", "another tagged column"])
 def test_an_ignored_column_of_a_kept_file_that_has_the_value_is_named(project, tags):
     tagged(project, "orders", "buyer", f"n,buyer\n1,{JO}\n")

@@ -27,6 +27,7 @@ def test_an_erasure_reaches_a_dataset_that_lost_its_grant_and_hands_it_nothing_n
     assert open_project(project.root).dataset("costs").scan().collect()["name"].to_list() == ["Al"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mishap", ["grant", "typo", "removed"])
 def test_an_erasure_that_cannot_reach_a_table_fails_and_names_it(project, dsp, mishap):
     build(project, "select upper(name) as shout from pay")

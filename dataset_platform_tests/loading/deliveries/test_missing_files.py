@@ -65,6 +65,7 @@ def test_an_empty_subfolder_may_be_a_missing_mount_but_a_removed_one_is_not(proj
     assert project.rows() == [(1,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["b.csv.filepart", ".b.csv.Xy12", "b.tmp", "B.CSV.part", ".in.b.csv."])
 def test_a_file_that_is_uploaded_again_under_a_temporary_name_is_waited_for(project, second, monkeypatch, name):
     os.utime(second, (0, 0))

@@ -100,6 +100,7 @@ def test_undo_puts_the_earlier_rows_back(project, mode):
     assert project.rows("id", "n") == FIRST
 
 
+@pytest.mark.slow
 def test_a_reload_gives_the_same_rows(project, mode):
     load_both_files(project, mode)
     before = project.rows()
@@ -107,6 +108,7 @@ def test_a_reload_gives_the_same_rows(project, mode):
     assert project.rows() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["files", "pull"])
 def test_a_full_refresh_gives_the_rows_of_the_source_or_is_refused(project, mode, source):
     if source == "files":
@@ -126,6 +128,7 @@ def test_a_full_refresh_gives_the_rows_of_the_source_or_is_refused(project, mode
     assert current_rows(project) == FIRST
 
 
+@pytest.mark.slow
 def test_a_dataset_built_from_the_mode_follows_an_undo(project, mode):
     load_both_files(project, mode)
     derived = project.other("e")
@@ -136,6 +139,7 @@ def test_a_dataset_built_from_the_mode_follows_an_undo(project, mode):
     assert derived.rows() == FIRST
 
 
+@pytest.mark.slow
 def test_a_derived_dataset_in_the_mode_is_rebuilt_after_an_undo_or_is_refused(project, mode):
     project.loads({"first.csv": csv(FIRST)})
     derived = project.other("e")

@@ -23,6 +23,7 @@ def killed_run(dagster, **tags):
     return run
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_one_alert_with_its_link_and_a_run_for_the_dropzone_does_not_end_it(project, dagster, mail):
     declare(project, source={"connection": "inbox"})
     project.inbox.rmdir()
@@ -115,6 +116,7 @@ def test_only_the_last_attempt_of_a_run_counts(project, tmp_path, mail):
     assert mail.subjects() == ["d: a load failed"]
 
 
+@pytest.mark.slow
 def test_those_who_heard_of_a_check_hear_that_it_was_removed_although_nothing_loads(project, dagster, mail):
     declare(project, checks=[{"min_rows": 2, "severity": "warn"}])
     project.drop("a.csv", "n\n1\n")

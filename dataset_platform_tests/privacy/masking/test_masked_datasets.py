@@ -131,6 +131,7 @@ def test_lineage_tells_masked_columns_from_copies(project, rule):
     assert found == {"id": (["id"], False), "day": (["day", "id"], False), "plan": (["plan"], True)}
 
 
+@pytest.mark.slow
 def test_erasing_in_the_input_reaches_the_masked_rows(project, rule):
     project.loads(PEOPLE)
     masked = rule(columns={"id": "hash", "contact": "hash"})

@@ -80,6 +80,7 @@ def test_every_kind_of_fake_varies_within_its_length(kind):
     assert len(set(fakes)) > 25 and max(map(len, fakes)) <= 45
 
 
+@pytest.mark.slow
 def test_fakes_are_the_same_in_another_process():
     code = (
         "from dataset_platform.privacy.masking.methods import _fake_pool;"

@@ -4,6 +4,7 @@ import pytest
 PATIENTS = "id,email,ward,diagnosis,age\n1,ann@corp.fr,north,gout,40\n"
 
 
+@pytest.mark.slow
 def test_a_rule_by_tags_refuses_unclassified_text_until_dsp_tag_has_classified_it(project, rule):
     project.loads(PATIENTS)
     masked = rule(tags={"personal": None})
@@ -54,6 +55,7 @@ def test_national_ids_and_passwords_are_masked_as_personal(project, rule):
     assert masked.rows() == [(1, None, None, None)]
 
 
+@pytest.mark.slow
 def test_a_derived_column_is_classified_if_all_that_it_is_made_from_is(project, rule):
     project.declare(columns={"ward": {"tags": ["not_personal"]}})
     project.loads(PATIENTS)

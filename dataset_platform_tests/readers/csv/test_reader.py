@@ -5,6 +5,7 @@ from dataset_platform.readers import text_file
 CLEAN = [(1, "Lyon", 5), (2, "Nice", 6)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [

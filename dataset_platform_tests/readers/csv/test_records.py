@@ -71,12 +71,14 @@ def check_random_table(seed, monkeypatch):
     assert malformed or len(rows) == len(table), content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(0, 200, 100))
 def test_stray_quotes_anywhere_leave_the_other_rows_as_they_are(seed, monkeypatch):
     for offset in range(100):
         check_random_table(seed + offset, monkeypatch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "row", ['2,"3,"c, d"', '"2,3,c', '2,3,"c', '2,3,"c"d', '2,3,"c""', '2,"3,"c\nd"', '2,3,"c\nd"e"', '2,3,"c\r']
 )

@@ -400,6 +400,7 @@ def test_a_later_load_finds_its_sheet_by_the_headers(project):
     assert (list(project.types()), len(project.rows())) == (["month", "price"], 12)
 
 
+@pytest.mark.slow
 def test_the_command_reports_a_damaged_workbook(project):
     project.write("a.xlsx", edited(xlsx([["n"], [1]]), b"<sheets>", b"<sheets><")["a.xlsx"])
     assert "is not a workbook, or is damaged" in project.dsp("load", "d", "a.xlsx", status=1)

@@ -80,6 +80,7 @@ def read(path):
     return (parsed_file.headers, parsed_file.shapes, parsed_file.dialect, rows, malformed), took_fast_path
 
 
+@pytest.mark.slow
 def test_json_lines_read_the_same_on_both_paths(tmp_path, monkeypatch):
     path = tmp_path / "a.jsonl"
     took_fast_path = []

@@ -106,6 +106,7 @@ def test_skip_totals_leaves_exactly_the_data():
         assert read(report, skip_totals=True) == [header, *(row for group in groups for row in group)], report
 
 
+@pytest.mark.slow
 def test_plain_tables_are_almost_never_refused():
     chance = Random(0)
     tables = [random_table(chance) for _ in range(200)]

@@ -20,6 +20,7 @@ LONG = "".join(f"{number},shop {number % 7},{number % 89}.25\n" for number in ra
 SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30,10\n*;;30,10\n**;;1.150,60\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "settings", "count"),
     [
@@ -86,6 +87,7 @@ def test_a_refusal_names_the_setting_that_loads_the_data(project, content, setti
     assert project.loads(content).rows.inserted == count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "count"),
     [

@@ -18,6 +18,7 @@ WRAPPERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("document", WRAPPERS)
 def test_records_in_wrappers_are_found_whether_two_one_or_none(project, document):
     for name, records in (("a", ONE), ("b", TWO), ("c", "")):
@@ -71,6 +72,7 @@ def test_other_records_are_never_skipped(project, monkeypatch, sample_bytes, oth
     assert "source.format.path" in project.refuses({"a.xml": f"<export>{TWO}{' ' * 200_000}{other}</export>"})
 
 
+@pytest.mark.slow
 def test_a_wrapper_with_the_fields_of_its_records_never_becomes_a_row(project):
     def feed(*titles):
         items = "".join(f"<item><title>{title}</title><link>x</link></item>" for title in titles)

@@ -97,6 +97,7 @@ def test_another_sites_form_cannot_use_a_key_that_the_browser_remembers(project)
         assert (answer.status_code, bool(project.rows())) == (status, status == 200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

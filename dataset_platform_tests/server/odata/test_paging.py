@@ -20,6 +20,7 @@ def numbered(first, last):
     return pl.DataFrame({"id": range(first, last + 1)})
 
 
+@pytest.mark.slow
 def test_an_independent_client_reads_one_version_while_loads_commit(project):
     project.declare(external_label="Orders", load={"key": ["id"]})
     project.loads(numbered(1, 2000).with_columns(state=pl.lit("old")))

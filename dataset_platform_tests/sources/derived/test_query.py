@@ -95,6 +95,7 @@ def test_a_dataset_is_never_less_sensitive_than_its_inputs(project, derive):
     assert derive("select * from e", "f", sensitivity="sensitive").dataset.config.sensitivity == "restricted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sql", "expected"),
     [

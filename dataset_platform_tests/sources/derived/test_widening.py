@@ -28,6 +28,7 @@ def test_it_is_rebuilt_if_that_loses_nothing_and_again_after_an_undo(project, de
     assert (e.types()["n"], e.rows()) == ("long", [(1, "2025-01-31")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", [APPEND, {"mode": "upsert", "key": "n"}, {"mode": "history", "key": "n"}])
 def test_it_widens_in_place_if_its_input_has_expired(project, derive, load):
     project.declare(keep={"batches": 1})
@@ -40,6 +41,7 @@ def test_it_widens_in_place_if_its_input_has_expired(project, derive, load):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep", [{}, {"batches": 1}])
 @pytest.mark.parametrize(("first", "second", "expected"), [drift for drift in DRIFTS if drift[0].startswith("<")])
 def test_it_follows_an_xml_child_that_gains_nesting(project, derive, keep, first, second, expected):

@@ -22,6 +22,7 @@ def test_another_value_of_a_variable_does_not_continue_from_the_old_cursor(proje
     assert project.rows("id") == [(1,), (2,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["project_key", "projectKey", "assignee", "author", "keyword", "token_type"])
 def test_a_name_that_only_resembles_a_secrets_is_no_secret(project, accounts, monkeypatch, name):
     project.pulls("rest", {"load": {"key": ["id"]}}, cursor="n", params={name: f"${{{name.upper()}}}"})
@@ -31,6 +32,7 @@ def test_a_name_that_only_resembles_a_secrets_is_no_secret(project, accounts, mo
     assert project.rows("id") == [(1,), (2,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["key", "apiKey", "X-Api-Key", "access_token", "client_secret", "sig", "db_pass"])
 def test_the_value_of_a_secret_parameter_can_be_rotated(project, accounts, monkeypatch, name):
     project.pulls("rest", cursor="n", params={name: "${LOGIN}"})

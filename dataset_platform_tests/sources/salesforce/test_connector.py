@@ -97,6 +97,7 @@ def test_a_value_that_is_not_of_its_type_is_reported(project, accounts):
     assert 'column tier: "many"' in project.refresh_fails()
 
 
+@pytest.mark.slow
 @both_apis
 def test_changes_are_upserted_and_deleted_records_removed(project, org, accounts, api):
     pulls(project, api=api, columns=["name"])
@@ -307,6 +308,7 @@ def test_paths_follow_relationships_and_addresses_give_their_parts(project, org,
     assert list(project.types())[4:] == ["account_id", "owner_id", "city"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("api", "in_bulk", "jobs"), [("rest", True, 0), ("auto", True, 1), ("auto", False, 1)])
 def test_an_object_too_wide_for_a_url_is_pulled_whole(project, org, api, in_bulk, jobs):
     wide = [f"Field{n}_{'x' * 150}__c" for n in range(180)]

@@ -122,6 +122,7 @@ def test_an_int_of_38_digits_serves_as_key_and_cursor(project, snowflake):
     assert project.rows() == [(1, "a"), (big, "B"), (big + 1, "c")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["date", "timestamp", "timestamptz"])
 def test_a_cursor_asks_only_for_later_rows_and_loads_ties_once(project, snowflake, kind):
     snowflake.page_rows = 3
@@ -134,6 +135,7 @@ def test_a_cursor_asks_only_for_later_rows_and_loads_ties_once(project, snowflak
     assert "page 2" not in snowflake.steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "trouble",
     [Reply("", 503), Reply("", 403), Reply(b"x" * 100, is_cut=True), Reply(b"\4\0\0\0junk"), Reply(b"")],

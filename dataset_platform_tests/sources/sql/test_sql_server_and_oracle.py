@@ -62,6 +62,7 @@ def type_of(column):
     return f"{type_name} or wider" if column.may_grow else type_name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["mssql", "oracle"])
 def test_a_closed_port_gives_a_clear_error_without_the_password(project, closed_port, pauses, caplog, capfd, scheme):
     caplog.set_level(logging.DEBUG)

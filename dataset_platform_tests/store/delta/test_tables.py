@@ -53,6 +53,7 @@ def test_all_fourteen_types_round_trip(project, declared):
     assert project.frame().drop("_batch").sort("id").equals(turned.sort("id"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [name for name in ALL_TYPES if "<" not in name])
 def test_statistics_never_hide_a_row_from_a_filter_or_an_upsert(project, kind):
     dtype, values = ALL_TYPES[kind]
@@ -113,6 +114,7 @@ def test_new_columns_rows_and_the_ledger_come_in_one_commit(project):
     assert project.rows() == [(1, "Ada", datetime(2025, 1, 2, 3, 4, 5))]
 
 
+@pytest.mark.slow
 def test_a_long_history_stays_small_and_survives_checkpoints_compaction_and_vacuum(project):
     for n in range(60):
         project.loads({f"{n}.csv": f"id\n{n}\n"})
