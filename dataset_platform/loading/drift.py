@@ -103,13 +103,15 @@ class SchemaDrift:
         return [
             (old, new)
             for old, new in pairs
-            if new in new_columns and config.columns[old].default is None and not self._is_text_for_typed(old, new)
+            if new in new_columns
+            and config.columns[old].default is None
+            and not self._replaces_number_or_date_by_text(old, new)
         ]
 
-    def _is_text_for_typed(self, declared_name: str, new: str) -> bool:
+    def _replaces_number_or_date_by_text(self, declared_name: str, new: str) -> bool:
         """Whether the new column holds text, while the declared one is a number or a date."""
         declared_type = self._context.config.columns[declared_name].type
-        new_type = self._file.columns[new].type if new in self._file.columns else None
+        new_type = self._type_in_file(new)
         if not declared_type or not new_type:
             return False
         return new_type.kind == "string" and (declared_type.is_number or declared_type.is_temporal)
@@ -161,8 +163,13 @@ class SchemaDrift:
 
     def _may_hold_same_values(self, old: str, new: str) -> bool:
         old_type = self._stored[old].type
-        new_type = self._file.columns[new].type if new in self._file.columns else None
+        new_type = self._type_in_file(new)
         return not old_type or not new_type or _type_family(old_type) == _type_family(new_type)
+
+    def _type_in_file(self, name: str) -> ColumnType | None:
+        """None if the column is ignored, or has no value."""
+        column = self._file.columns.get(name)
+        return column.type if column else None
 
     def _rename_finding(self, old: str, new: str, *, is_file: bool) -> Finding:
         header = self._headers[new]

@@ -359,7 +359,10 @@ def added_column_values(dataset: DatasetSpec, name: str, day: date, loaded_at: d
 
 
 def _check_unchanged(item: LoadItem) -> None:
-    """Wait for the file's hash first, so that the check also covers the bytes that were hashed."""
+    """Record the item's hash in its report, and reject a file that has changed since it was listed.
+
+    The hash comes first: it may still be running in the background, and the check must cover the bytes that it read.
+    """
     item.report.sha256 = item.source.sha256
     if isinstance(item.source, SourceFile) and not item.source.is_unchanged():
         raise Rejected(Finding("changed while it was read"))
