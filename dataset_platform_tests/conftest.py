@@ -12,7 +12,7 @@ from dataset_platform_tests.cli.in_process import dsp  # noqa: F401
 from dataset_platform_tests.projects import Sandbox
 from dataset_platform_tests.servers.azure import azure, azure_server  # noqa: F401
 from dataset_platform_tests.servers.mail import mail  # noqa: F401
-from dataset_platform_tests.servers.mariadb import mariadb, mariadb_server  # noqa: F401
+from dataset_platform_tests.servers.mysql import mariadb, mariadb_server, mysql, mysql_server  # noqa: F401
 from dataset_platform_tests.servers.postgres import postgres, postgres_server  # noqa: F401
 from dataset_platform_tests.servers.s3 import s3, s3_server  # noqa: F401
 from dataset_platform_tests.servers.sftp import sftp, sftp_server  # noqa: F401
@@ -32,7 +32,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-NEED_INSTALLING = {"azure", "mariadb", "page", "postgres", "s3", "sftp"}
+NEED_INSTALLING = {"azure", "mariadb", "mysql", "page", "postgres", "s3", "sftp"}
 """The fixtures that start a server or a browser. Some tests take their names as parameters."""
 
 

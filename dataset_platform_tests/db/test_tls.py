@@ -13,7 +13,7 @@ from dataset_platform.db import settings as tls
 from dataset_platform.db.settings import parse_database_url
 from dataset_platform.errors import SourceError
 from dataset_platform.masking_in_place.dialects import open_session
-from dataset_platform_tests.servers.mariadb import running_mariadb
+from dataset_platform_tests.servers.mysql import running_mariadb
 from dataset_platform_tests.servers.postgres import running_postgres
 from dataset_platform_tests.servers.processes import fresh_name
 from dataset_platform_tests.sinks.pushing import declare, fails, pushes

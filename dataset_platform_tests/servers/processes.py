@@ -26,7 +26,8 @@ UID, GID = (_nobody.pw_uid, _nobody.pw_gid) if os.getuid() == 0 else (os.getuid(
 UNPRIVILEGED = {"user": UID, "group": GID, "extra_groups": []} if os.getuid() == 0 else {}
 
 
-def program(name: str) -> str:
+def program(name: str, folder: str | None = None) -> str:
+    """The path of an installed program. With a `folder` of the repository, no other place counts."""
     folders = [
         *os.get_exec_path(),
         "/usr/sbin",
@@ -34,6 +35,8 @@ def program(name: str) -> str:
         *REPOSITORY.glob(".servers/*/bin"),
         *REPOSITORY.glob(".servers/*/node_modules/.bin"),
     ]
+    if folder:
+        folders = [REPOSITORY / folder]
     return shutil.which(name, path=os.pathsep.join(map(str, folders))) or lacking(f"{name} is missing: {INSTALL}")
 
 

@@ -1,3 +1,6 @@
+"""MySQL, and MariaDB for the tests of what differs there."""
+
+import os
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +23,7 @@ from dataset_platform_tests.servers.processes import (
 )
 
 
-class MariaDB(Database):
+class MySQL(Database):
     scheme = "mysql"
 
     def connect(self, **options):
@@ -34,11 +37,42 @@ class MariaDB(Database):
                 pass
             return list(cursor.fetchall()) if cursor.description else None
 
+    def with_new_database(self) -> "MySQL":
+        """It goes with the server: dropping it sooner would wait for any transaction that a test left open."""
+        name = fresh_name()
+        self.run(f"create database {name}")
+        return replace(self, database=name)
+
+
+@contextmanager
+def running_mysql(certificate: Path | None = None):
+    """It offers TLS: with the certificate and key in the given file, or else with a self-signed certificate."""
+    server = MySQL(HOST, *free_ports(1), "tester", awkward_password(), "mysql")
+    # Debian's MariaDB also installs a program of this name.
+    mysqld = program("mysqld", folder=".servers/mysql/bin")
+    with server_folder() as folder:
+        settings = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", "--skip-name-resolve"]
+        settings += ["--innodb-redo-log-capacity=32M", "--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=OFF"]
+        settings += ["--innodb-flush-method=nosync", "--skip-log-bin", "--performance-schema=OFF"]
+        if os.getuid() == 0:
+            settings.append("--user=root")  # nobody may be unable to reach the repository, where the program is
+        command = [mysqld, *settings, f"--bind-address={HOST}", f"--port={server.port}", "--mysqlx=OFF"]
+        command += [f"--socket={folder}/socket", f"--init-file={folder}/user.sql", "--default-time-zone=+00:00"]
+        if certificate:
+            command += [f"--ssl-cert={certificate}", f"--ssl-key={certificate}"]
+        (folder / "user.sql").write_text(
+            f"create user {server.user}@'%' identified by '{server.password}';\n"
+            f"grant all on *.* to {server.user}@'%' with grant option;\n"
+        )
+        prepare([mysqld, *settings, "--initialize-insecure"], folder)
+        with running(command, folder, lambda: server.run("select 1")):
+            yield server
+
 
 @contextmanager
 def running_mariadb(certificate: Path | None = None):
     """With a certificate and its key in one file, it offers TLS."""
-    server = MariaDB(HOST, *free_ports(1), "tester", awkward_password(), "mysql")
+    server = MySQL(HOST, *free_ports(1), "tester", awkward_password(), "mysql")
     with server_folder() as folder:
         settings = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", "--skip-name-resolve"]
         settings += ["--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=0"]
@@ -58,6 +92,17 @@ def running_mariadb(certificate: Path | None = None):
 
 
 @pytest.fixture(scope="session")
+def mysql_server():
+    with running_mysql() as server:
+        yield server
+
+
+@pytest.fixture
+def mysql(mysql_server):
+    return mysql_server.with_new_database()
+
+
+@pytest.fixture(scope="session")
 def mariadb_server():
     with running_mariadb() as server:
         yield server
@@ -65,7 +110,4 @@ def mariadb_server():
 
 @pytest.fixture
 def mariadb(mariadb_server):
-    """Goes with the server: dropping it sooner would wait for any transaction that a test left open."""
-    name = fresh_name()
-    mariadb_server.run(f"create database {name}")
-    return replace(mariadb_server, database=name)
+    return mariadb_server.with_new_database()
