@@ -1,10 +1,13 @@
-"""The engine for PostgreSQL. psycopg2 runs statements and COPY, and ADBC streams large results as Arrow."""
+"""The engine for PostgreSQL. psycopg2 runs statements and COPY, and ADBC streams large results as Arrow.
+
+A session for reading is one transaction, so all of its statements see one snapshot. A statement that fails ends it.
+"""
 
 import hashlib
 import io
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,7 @@ import pyarrow as pa
 from adbc_driver_postgresql import dbapi as adbc
 from psycopg2.extensions import make_dsn
 
+from dataset_platform import log
 from dataset_platform.connections.certificates import configured_ca_file, system_ca_file
 from dataset_platform.db.catalog import ColumnDescription, ForeignKey, TableDescription, TableRef
 from dataset_platform.db.engine import MAX_BATCH_BYTES, Capabilities, ColumnBatch, WritableEngine, column_batches
@@ -27,10 +31,14 @@ _SESSION_SETTINGS = {
     "TimeZone": "UTC",
     "IntervalStyle": "iso_8601",
     "DateStyle": "ISO",
+    "extra_float_digits": "3",
     "standard_conforming_strings": "on",  # `literal` leaves backslashes as they are
 }
-_READ_SETTINGS = {"default_transaction_read_only": "on"}
-_WRITE_SETTINGS = {"default_transaction_read_only": "off", "extra_float_digits": "3"}
+_READ_SETTINGS = {"idle_in_transaction_session_timeout": "0"}
+"""One connection holds the snapshot, and is idle while the other streams rows."""
+_WRITE_SETTINGS = {"default_transaction_read_only": "off"}
+_SNAPSHOT_MODE = "isolation level repeatable read, read only"
+_STREAM_LOCK_TIMEOUT = "2s"
 _SSL_MODES = {"verify": "verify-full", "unverified": "require", "none": "disable"}
 _COPY_BUFFER_BYTES = 2**18
 
@@ -58,6 +66,19 @@ _DTYPES: dict[str, pl.DataType] = {
     "timestamp without time zone": pl.Datetime("us"),
     "timestamp with time zone": pl.Datetime("us", "UTC"),
 }
+_ARROW_TYPES_BY_OID = {
+    16: pa.bool_(),
+    17: pa.binary(),
+    20: pa.int64(),
+    21: pa.int16(),
+    23: pa.int32(),
+    700: pa.float32(),
+    701: pa.float64(),
+    1082: pa.date32(),
+    1114: pa.timestamp("us"),
+    1184: pa.timestamp("us", "UTC"),
+}
+"""What ADBC gives for the built-in types other than text."""
 _TYPE_MODIFIER_OFFSET = 4
 """A column's type modifier is its length, or its precision and scale in 16 bits each, plus this."""
 
@@ -76,6 +97,12 @@ _CONNECTION_STATES = ("08", "53300", "57P")
 _CERTIFICATE_PHRASES = ("certificate verify failed", "does not match host name", "root certificate file")
 _LOGIN_PHRASES = ("authentication failed", "no password", "pg_hba.conf")
 
+# pg_class is read from the snapshot, whereas pg_relation_filenode gives the current file.
+_REWRITTEN_TABLES_QUERY = """
+    select relation from pg_locks left join pg_class c on c.oid = relation
+    where pid = pg_backend_pid() and locktype = 'relation'
+        and (c.oid is null or relkind in ('r', 'm') and relfilenode not in (0, pg_relation_filenode(relation)))
+"""
 _TABLE_QUERY = """
     select oid, relispartition, relkind = 'r' and exists (select from pg_inherits where inhparent = oid),
         array(select conname::text from pg_constraint where conrelid = pg_class.oid)
@@ -135,18 +162,49 @@ class PostgresEngine(WritableEngine):
         where c.relkind in ('r', 'p', 'f', 'v', 'm') and n.nspname !~ '^(pg_|information_schema$)'
     """
 
+    _snapshot_id: str | None = None
+    """By which another connection joins the snapshot. None if the server does not export snapshots."""
+
     def _open_connection(self) -> Any:
         connection = psycopg2.connect(connection_string(self.context, self.url))
         connection.autocommit = True
         return connection
 
     def _configure_session(self) -> None:
-        self.execute(self._settings_sql())
+        if self.is_read_only:
+            self._take_snapshot()
+        else:
+            self.execute(self._settings_sql())
+
+    def _take_snapshot(self) -> None:
+        begin = f"begin {_SNAPSHOT_MODE}; {self._settings_sql()}"
+        self.execute(begin)
+        try:
+            self._snapshot_id = self.query("select pg_export_snapshot()")[0][0]
+        except (psycopg2.ProgrammingError, psycopg2.NotSupportedError):
+            self.rollback()
+            self.execute(begin)
+
+    def lock_for_reading(self, empty_select: str) -> list[Any]:
+        """Run a query without rows, which keeps its tables from being altered. Returns its DB-API description.
+
+        Call it before reading rows. A table that ALTER TABLE or TRUNCATE rewrote after the snapshot was taken would
+        look empty, so the snapshot is then taken again.
+        """
+        while True:
+            self.execute(empty_select)
+            fields = list(self.cursor.description)
+            if not self._snapshot_id or not self.query(_REWRITTEN_TABLES_QUERY):
+                return fields
+            self.rollback()
+            self._take_snapshot()
 
     def _settings_sql(self) -> str:
+        """For reading, the settings end with the transaction, so a pooler's next client does not inherit them."""
         settings = _SESSION_SETTINGS | (_READ_SETTINGS if self.is_read_only else _WRITE_SETTINGS)
         settings["statement_timeout"] = f"{self.context.connection.query_timeout_seconds}s"
-        return "select " + ", ".join(f"set_config('{name}', '{value}', false)" for name, value in settings.items())
+        calls = [f"set_config('{name}', '{value}', {self.is_read_only})" for name, value in settings.items()]
+        return f"select {', '.join(calls)}"
 
     def classify_error(self, error: Exception) -> ClassifiedError:
         state = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None) or ""
@@ -166,22 +224,55 @@ class PostgresEngine(WritableEngine):
 
     @contextmanager
     def arrow_batches(self, sql: str) -> Iterator[Iterator[pa.RecordBatch]]:
-        """Stream a result as Arrow, which is much faster than `fetch_batches`, over a second, read-only connection."""
+        """Stream a result from the session's snapshot as Arrow. Cast all but `_ARROW_TYPES_BY_OID` to text.
+
+        ADBC is much faster than `fetch_batches`, but needs a second connection. That one may be refused, reach another
+        server behind a load balancer, or queue behind an ALTER TABLE that waits for the first. The first then reads.
+        """
+        with ExitStack() as stack:
+            batches = self._fetch_arrow(sql)
+            try:
+                if self._snapshot_id:
+                    batches = stack.enter_context(self._stream_arrow(sql))
+            except adbc.Error as error:
+                if self.classify_error(error).kind is ErrorKind.TIMEOUT:
+                    raise
+                log.debug("no second connection in the snapshot", code=error.sqlstate)
+            stack.callback(batches.close)
+            yield batches
+
+    @contextmanager
+    def _stream_arrow(self, sql: str) -> Iterator[Generator[pa.RecordBatch]]:
         with adbc.connect(connection_string(self.context, self.url)) as connection, connection.cursor() as cursor:
-            cursor.execute(self._settings_sql())
-            cursor.fetchall()
-            cursor.execute("set transaction read only")
+            for statement in (
+                f"set transaction {_SNAPSHOT_MODE}",
+                f"set transaction snapshot '{self._snapshot_id}'",
+                f"set local lock_timeout = '{_STREAM_LOCK_TIMEOUT}'",
+                self._settings_sql(),
+            ):
+                cursor.adbc_statement.set_sql_query(statement)
+                cursor.adbc_statement.execute_update()
             size_option = adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value
             cursor.adbc_statement.set_options(**{size_option: str(MAX_BATCH_BYTES // 2)})
             cursor.execute(sql)
             yield self._read_arrow(cursor.fetch_record_batch())
 
-    def _read_arrow(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    def _read_arrow(self, reader: pa.RecordBatchReader) -> Generator[pa.RecordBatch]:
         """A failure in mid-stream is raised by Arrow, and not as one of the driver's errors."""
         try:
             yield from reader
         except (OSError, pa.ArrowException) as error:
             raise self._to_source_error(error) from None
+
+    def _fetch_arrow(self, sql: str) -> Generator[pa.RecordBatch]:
+        with closing(self.connection.cursor(name="dsp_rows", withhold=True)) as cursor:
+            cursor.execute(sql)
+            for batch in column_batches(cursor):
+                arrays = [
+                    pa.array(values, _ARROW_TYPES_BY_OID.get(field.type_code, pa.string()))
+                    for values, field in zip(batch, cursor.description, strict=True)
+                ]
+                yield pa.record_batch(arrays, [field.name for field in cursor.description])
 
     def _begin(self) -> None:
         self.execute("begin isolation level read committed")  # after a wait for a lock, it sees what was committed

@@ -49,8 +49,7 @@ _MICROSECONDS_PER_DAY = 86_400_000_000
 
 def describe_result(engine: PostgresEngine, select: exp.Select) -> list[ResultColumn]:
     """Asks psycopg2, since ADBC does not report types exactly."""
-    engine.execute(select.limit(0).sql(engine.dialect))
-    fields = list(engine.cursor.description)
+    fields = engine.lock_for_reading(select.limit(0).sql(engine.dialect))
     type_rows = engine.query(_TYPE_NAMES_QUERY, [[field.type_code for field in fields]])
     type_names = {oid: name if is_array else name.lstrip(_ARRAY_PREFIX) for oid, name, is_array in type_rows}
     return [result_column(field.name, type_names[field.type_code], field.precision, field.scale) for field in fields]
