@@ -1,4 +1,4 @@
-"""Loading files, refreshing a dataset from its source, and previewing either."""
+"""Loading files, and refreshing a dataset from its source."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,10 +10,8 @@ from dataset_platform.api.caller import Caller, finish
 from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
-from dataset_platform.loading import preview as previews
 from dataset_platform.loading.request import LoadRequest, data_loss_warning, unknown_column_warning
 from dataset_platform.loading.run import load
-from dataset_platform.store.audit import audit_read
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
 
@@ -64,37 +62,6 @@ def run_load(dataset: DatasetSpec, caller: Caller, request: LoadRequest) -> Repo
             expire_processed_inputs(dataset, request)
         _refresh_problem_cache(dataset)
         return finish(dataset, caller, report)
-
-
-def preview(
-    dataset: DatasetSpec,
-    caller: Caller,
-    files: Sequence[Path] = (),
-    *,
-    mode: ModeName | None = None,
-    mapping: Mapping[str, str] | None = None,
-    first_rows: int = previews.FIRST_ROWS,
-    audit_as: str | None = None,
-) -> previews.Preview:
-    """What loading the files, or else the source, would do. Changes nothing.
-
-    With `audit_as`, the name of a command, reading a sensitive source is put on the audit trail.
-    """
-    if audit_as and not files:
-        audit_read("show", [dataset], caller.started_by, audit_as)
-    request = LoadRequest(caller.started_by, files or None, mode=mode, mapped=mapping or {}, progress=caller.progress)
-    return _reword_preview(previews.preview(dataset, request, first_rows), caller)
-
-
-def _reword_preview(result: previews.Preview, caller: Caller) -> previews.Preview:
-    """Word the advice of a preview's messages for the caller, as `finish` does for a report."""
-    if caller.wording is not None:
-        for file in result.files:
-            for message in (*file.errors, *file.notes):
-                message.reword(caller.wording)
-        for note in result.notes:
-            note.reword(caller.wording)
-    return result
 
 
 def parse_mapping(pairs: Sequence[str]) -> dict[str, str] | None:

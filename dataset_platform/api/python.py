@@ -163,7 +163,7 @@ class Dataset:
     ) -> Preview:
         """What loading these files, or else the source, would do. Changes nothing."""
         _check_mode(mode)
-        return api.loading.preview(self._spec, _caller(), list(map(Path, files)), mode=mode, mapping=mapping)
+        return api.previews.preview(self._spec, _caller(), list(map(Path, files)), mode=mode, mapping=mapping)
 
     def export(
         self,

@@ -100,7 +100,7 @@ def preview(
     """Show how files or the source's first rows would be read, and what loading them would do. Changes nothing."""
     dataset = dataset_of(context, dataset_id)
     with terminal_user() as caller:
-        result = api.loading.preview(
+        result = api.previews.preview(
             dataset, caller, files or (), mode=mode, mapping=_parse_mapping(maps), first_rows=rows, audit_as="preview"
         )
     if as_json:

@@ -4,8 +4,6 @@ import os
 import re
 from pathlib import Path
 
-from dotenv import dotenv_values
-
 from dataset_platform.errors import ConfigError
 
 VARIABLE_REFERENCE = re.compile(r"\$\{(?P<name>\w+)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\}")
@@ -33,6 +31,8 @@ def expand_variables(text: str, root: Path) -> str:
     """
 
     def value_of(reference: re.Match[str]) -> str:
+        from dotenv import dotenv_values
+
         name = reference["name"]
         value = os.environ.get(name) or dotenv_values(root / ".env", encoding="utf-8-sig").get(name)
         value = value or reference["default"]

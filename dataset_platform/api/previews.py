@@ -1,0 +1,42 @@
+"""Showing what a load or a refresh would do."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dataset_platform.api.caller import Caller
+from dataset_platform.config.models.modes import ModeName
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.loading import preview as previews
+from dataset_platform.loading.request import LoadRequest
+from dataset_platform.store.audit import audit_read
+
+
+def preview(
+    dataset: DatasetSpec,
+    caller: Caller,
+    files: Sequence[Path] = (),
+    *,
+    mode: ModeName | None = None,
+    mapping: Mapping[str, str] | None = None,
+    first_rows: int = previews.FIRST_ROWS,
+    audit_as: str | None = None,
+) -> previews.Preview:
+    """What loading the files, or else the source, would do. Changes nothing.
+
+    With `audit_as`, the name of a command, reading a sensitive source is put on the audit trail.
+    """
+    if audit_as and not files:
+        audit_read("show", [dataset], caller.started_by, audit_as)
+    request = LoadRequest(caller.started_by, files or None, mode=mode, mapped=mapping or {}, progress=caller.progress)
+    return _reword_preview(previews.preview(dataset, request, first_rows), caller)
+
+
+def _reword_preview(result: previews.Preview, caller: Caller) -> previews.Preview:
+    """Word the advice of a preview's messages for the caller, as `finish` does for a report."""
+    if caller.wording is not None:
+        for file in result.files:
+            for message in (*file.errors, *file.notes):
+                message.reword(caller.wording)
+        for note in result.notes:
+            note.reword(caller.wording)
+    return result
