@@ -90,27 +90,26 @@ def is_utf8(settings: Format) -> bool:
     return codecs.lookup(settings.encoding).name == "utf-8"
 
 
-def matches_pattern(chunk: bytes, pattern: str) -> bool:
-    """Search with Polars' regex engine. False also if the chunk is not UTF-8, or the pattern is too large."""
+def all_lines_match(chunk: bytes, line_pattern: str) -> bool:
+    """Whether the chunk consists of lines that match the pattern, which includes the line end.
+
+    False also if the chunk is not UTF-8, or the pattern is too large for Polars' regex engine.
+    """
     try:
-        return bool(pl.Series([chunk]).cast(pl.String).str.contains(pattern).item())
+        return pl.Series(_slices(chunk)).cast(pl.String).str.contains(rf"\A(?:{line_pattern})*\z").all()
     except pl.exceptions.ComputeError:
         return False
 
 
-def all_lines_match(chunk: bytes, line_pattern: str) -> bool:
-    """Whether the chunk consists of lines that match the pattern, which includes the line end.
-
-    Polars copies what it searches. Copies of small slices reuse their memory, while each large one causes page faults.
-    """
-    pattern = rf"\A(?:{line_pattern})*\z"
+def _slices(chunk: bytes) -> list[bytes]:
+    """Parts of whole lines. Polars copies what it searches: small copies reuse memory, and large ones fault pages."""
+    slices = []
     start = 0
     while start < len(chunk):
         end = chunk.find(b"\n", start + _SLICE_SIZE) + 1 or len(chunk)
-        if not matches_pattern(chunk[start:end], pattern):
-            return False
+        slices.append(chunk[start:end])
         start = end
-    return True
+    return slices
 
 
 def count_lines(text: str) -> int:

@@ -18,7 +18,7 @@ from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.json.codec import JSON_DECODER
 from dataset_platform.readers.parsed_file import JsonScalars, RawChunk, RawColumn
 from dataset_platform.readers.shapes import JsonNumber
-from dataset_platform.readers.text_file import matches_pattern
+from dataset_platform.readers.text_file import all_lines_match
 from dataset_platform.readers.type_hints import BOOLEAN_HINT, FLOAT64_DIGITS, TypeHint, TypeHints, number_hint
 
 MIN_CHUNK_BYTES = 200_000
@@ -149,7 +149,7 @@ def find_template(data: bytes, earlier: LineTemplate | None) -> LineTemplate | N
     first_lines = list(islice(filter(bytes.strip, io.BytesIO(data)), _SAMPLE_LINES))
     template = _learn(earlier, first_lines[:1]) if earlier else None
     template = template or _learn(None, first_lines)
-    while template and not matches_pattern(data, rf"\A(?:{template.pattern}\n)*\z"):
+    while template and not all_lines_match(data, rf"{template.pattern}\n"):
         try:
             rows = pl.Series([data]).cast(pl.String).str.split("\n").explode()
         except pl.exceptions.ComputeError:  # it is not UTF-8
