@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dataset_platform.config.models.base import Section, Violations
 from dataset_platform.config.models.connections import Connection
@@ -40,6 +40,36 @@ _LookBack = Annotated[
 ]
 
 
+def _interval(text: str) -> str:
+    if text not in ("always", "never"):
+        try:
+            parse_duration(text)
+        except ValueError:
+            raise ValueError("must be always, never, or a time such as 12h, 1d or 4w") from None
+    return text
+
+
+_Interval = Annotated[Scalar, AfterValidator(_interval)]
+
+
+class Verify(Section):
+    """`source.verify`: how often a pull compares the table with the source."""
+
+    keys: _Interval | None = None
+    """How often keys and cursor values are compared: always, never, or a time such as 6h. By default always, but never
+    for Salesforce, with `cdc`, and for a REST source that keeps deleted rows."""
+    values: _Interval = "1d"
+    """How often all values are compared: always, never, or a time."""
+
+
+def _verify_switch(value: object) -> object:
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        value = value.lower() == "true"
+    if isinstance(value, bool):
+        return {} if value else {"keys": "never", "values": "never"}
+    return value
+
+
 class PulledSource(Section):
     """The base of the sources that extract rows through a connection, in full or incrementally by a cursor."""
 
@@ -58,6 +88,19 @@ class PulledSource(Section):
     """How text values are parsed, and how files given to `dsp load` are read."""
     add_columns: tuple[AddedColumn, ...] = ()
     """Metadata columns to add to each row."""
+    verify: Annotated[Verify, BeforeValidator(_verify_switch, json_schema_input_type=Verify | bool)] = Verify()
+    """How often incremental pulls with a key compare the table with the source; false for never."""
+    deletes: Literal["remove", "keep"] | None = None
+    """Whether rows that the source no longer has leave the table. By default remove, but keep for REST."""
+
+    @property
+    def removes_deleted_rows(self) -> bool:
+        return self.deletes != "keep"
+
+    @property
+    def key_interval(self) -> str:
+        """`verify.keys`, with this kind of source's default."""
+        return self.verify.keys or "always"
 
     @property
     def is_incremental(self) -> bool:
@@ -74,9 +117,15 @@ def validate_pulled_source(config: "DatasetConfig", source: PulledSource, connec
     """Runs the rules of all pulled sources, then those of this type. `connection` is None if it does not exist."""
     if source.cursor and config.load.mode and config.load_mode.replaces:
         yield ("load", "mode"), f"{config.mode} needs all rows in each pull, so it does not go with source.cursor"
+    has_cursor = source.is_incremental and not (isinstance(source, SqlSource) and source.cdc)
     for key in ("look_back", "null_cursor"):
-        if key in source.model_fields_set and not source.is_incremental:
+        if key in source.model_fields_set and not has_cursor:
             yield ("source", key), "needs source.cursor"
+    for key in ("verify", "deletes"):
+        if key in source.model_fields_set and not source.is_incremental:
+            yield ("source", key), "needs source.cursor, since a pull without one brings all rows"
+        elif key in source.model_fields_set and not config.load_mode.updates_rows:
+            yield ("source", key), "needs load.key, and mode upsert or history"
     if isinstance(source, SqlSource):
         yield from _validate_sql_source(config, source, connection)
     elif isinstance(source, RestSource):
@@ -98,10 +147,24 @@ class SqlSource(PulledSource):
     """A table or view, as `dsp discover` lists it: NAME or SCHEMA.NAME, without quotes."""
     query: str | None = None
     """SELECT … FROM that table, with WHERE, GROUP BY, HAVING, ORDER BY and LIMIT, in the database's own SQL."""
+    cdc: bool = False
+    """Follow PostgreSQL's change log instead of a cursor. It needs load.key."""
+
+    @property
+    def is_incremental(self) -> bool:
+        return self.cdc or self.cursor is not None
+
+    @property
+    def key_interval(self) -> str:
+        return self.verify.keys or ("never" if self.cdc else "always")
 
 
 def _validate_sql_source(config: "DatasetConfig", source: SqlSource, connection: Connection | None) -> Violations:
     """If a ${NAME} hides the database's dialect, the query may be in any dialect. The pull validates it again."""
+    if source.cdc and source.cursor:
+        yield ("source", "cdc"), "takes the place of source.cursor. Set only one of them"
+    if source.cdc and not config.load_mode.updates_rows:
+        yield ("source", "cdc"), "needs load.key, and mode upsert or history"
     if not source.query:
         return
     from dataset_platform.config.table_query import parse_table_query
@@ -195,6 +258,16 @@ class RestSource(PulledSource):
     """How to request the following pages. Without it, a response that indicates more pages fails the pull."""
 
     @property
+    def removes_deleted_rows(self) -> bool:
+        """Many endpoints list only recent or open records."""
+        return self.deletes == "remove"
+
+    @property
+    def key_interval(self) -> str:
+        """An endpoint cannot list its keys alone, so comparing them costs a full pull."""
+        return self.verify.keys or ("always" if self.removes_deleted_rows else "never")
+
+    @property
     def sends_secrets(self) -> bool:
         values = {**self.params, **(self.body or {})}
         return may_hold_secrets([self.base_url, f"/{self.endpoint or ''}"], self.headers, values)
@@ -243,12 +316,6 @@ def _api_name(text: str) -> str:
     return text
 
 
-def _duration_or_never(text: str) -> str:
-    if text != "never":
-        parse_duration(text)
-    return text
-
-
 _ApiName = Annotated[str, AfterValidator(_api_name)]
 
 
@@ -268,7 +335,7 @@ class EntitySource(PulledSource):
 class SalesforceSource(EntitySource):
     """A Salesforce object. It is pulled incrementally unless it has a `limit`."""
 
-    transport_keys = ("api", "compare_every")
+    transport_keys = ("api",)
 
     type: Literal["salesforce"]
     """The source type."""
@@ -276,12 +343,15 @@ class SalesforceSource(EntitySource):
     """The object's API name, such as Account or Invoice__c."""
     api: Literal["auto", "rest", "bulk"] = "auto"
     """The API to use. By default Bulk API 2.0 for many rows or fields, and REST otherwise."""
-    compare_every: Annotated[Scalar, AfterValidator(_duration_or_never)] = "1d"
-    """How often to pull all records, to find the changes and deletions that the cursor misses; or never."""
 
     @property
     def is_incremental(self) -> bool:
         return self.limit is None
+
+    @property
+    def key_interval(self) -> str:
+        """Salesforce reports its deletions, and limits API calls."""
+        return self.verify.keys or "never"
 
 
 class BusinessCentralSource(EntitySource):

@@ -239,9 +239,9 @@ class PullDeliveries:
 
     def _is_reconciliation_due(self, compared_at: datetime) -> bool:
         source = self._source
-        if not isinstance(source, SalesforceSource) or source.compare_every == "never":
+        if not isinstance(source, SalesforceSource) or source.verify.values == "never":
             return False
-        is_due = datetime.now(UTC) - compared_at >= parse_duration(source.compare_every)
+        is_due = datetime.now(UTC) - compared_at >= parse_duration(source.verify.values)
         return is_due and self._context.mode.updates_rows
 
     def _reconcile(self, pull: RowWriter) -> None:

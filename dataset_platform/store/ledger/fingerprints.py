@@ -27,7 +27,7 @@ SOURCE_FIELD_ORDER = {
     "format add_columns",
     "sql": f"{_PULL} type table query",
     "rest": f"{_PULL} type base_url endpoint method params headers body path first_cursor pagination",
-    "salesforce": f"{_PULL} columns filter order limit type object api compare_every",
+    "salesforce": f"{_PULL} columns filter order limit type object api",
     "business_central": f"{_PULL} columns filter order limit type company entity api decimal_scale page_size",
     "query": f"{_DERIVED} sql inputs",
     "combine": f"{_DERIVED} datasets key match_any placeholders real_keys survive null_updated_at aggregates computed "
@@ -63,7 +63,7 @@ FIELD_ORDER = {
 }
 """The same for the other sections, by their path in the YAML. `*` stands for a name that the user chooses."""
 _LOAD_SECTIONS = ("source", "columns", "load", "checks")
-_NOT_IN_PULL_SCOPE = ("connection", "look_back", "format", "add_columns")
+_NOT_IN_PULL_SCOPE = ("connection", "look_back", "format", "add_columns", "verify", "deletes", "cdc")
 
 
 def config_fingerprint(config: DatasetConfig, *, with_tags: bool = False) -> str:

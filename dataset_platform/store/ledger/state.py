@@ -31,6 +31,23 @@ _NEVER_REWOUND = frozenset(
 )
 
 
+class Checksums(BaseModel):
+    """What a database computed for each range of its keys, at a time when the table equalled it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    basis: str
+    """Fingerprint of the settings, the source's columns and the blocklist, under which they hold."""
+    columns: tuple[str, ...]
+    """The source's columns that decide a row's range."""
+    width: int
+    """How many values of that one integer column a range spans. With 0, ranges are of a hash of the columns."""
+    batch: int
+    """Rows of this batch or a later one may be newer than the checksums."""
+    digests: dict[int, str]
+    """By range."""
+
+
 class CursorState(BaseModel):
     """How far a dataset has read an incremental source."""
 
@@ -54,7 +71,13 @@ class CursorState(BaseModel):
     """The columns that the hashes of the overlap rows cover."""
     pulled_at: datetime
     compared_at: datetime | None = None
-    """When a pull last compared all records with the table, for a source that does so."""
+    """When a pull last compared all values with the table."""
+    keys_compared_at: datetime | None = None
+    key_checksums: Checksums | None = None
+    """Of keys and cursor values. Both kinds are dropped when anything but a pull changes the rows."""
+    value_checksums: Checksums | None = None
+    follows_deletes: bool = False
+    """False in a table that was filled before pulls removed rows. It is backed up before its first removal."""
     overlap_pointer: Annotated[int, Field(alias="seen")] = 0
     """The pointer that names the file of overlap rows."""
 

@@ -194,7 +194,7 @@ def test_after_two_weeks_everything_is_pulled_since_deletions_are_purged(project
     project.refreshes()
     del accounts.records[a]
     wait(15)
-    pulls(project, compare_every="never")
+    pulls(project, verify=False)
     assert "over 14 days ago" in notes(project.refreshes())
     assert names(project) == "b"
     assert notes(project.refreshes()) == "Nothing is new."
