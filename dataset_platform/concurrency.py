@@ -3,6 +3,7 @@
 Threads give real parallelism here, because Polars and Arrow release the GIL.
 """
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +13,8 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-PREFETCH_WORKERS = 3
+PREFETCH_WORKERS = min(3, os.cpu_count() or 1)
+"""More threads than cores only take turns."""
 
 
 def prefetch(items: Iterator[Item]) -> Generator[Item]:
