@@ -19,7 +19,7 @@ class TableRef:
     """Empty for the session's default schema."""
     name: str
     kind: str = "table"
-    """`table` or `view`."""
+    """`table`, `view` or `synonym`."""
     is_in_default_schema: bool = False
     """Whether the catalog says that the name alone finds it."""
 

@@ -86,6 +86,8 @@ class Engine(ABC):
         self.may_create = may_create
         self.connection: Any = None
         self.cursor: Any = None
+        self.has_snapshot = is_read_only
+        """Whether all statements so far have read one snapshot. On SQL Server and Snowflake it may turn false."""
 
     @contextmanager
     def connect(self) -> Iterator[Self]:
@@ -156,7 +158,7 @@ class Engine(ABC):
 
     def fetch_batches(self, sql: str) -> Iterator[ColumnBatch]:
         """Stream a large result in bounded memory. Read it to its end before the next statement."""
-        self.cursor.execute(sql)
+        self.execute(sql)
         return column_batches(self.cursor)
 
     def list_tables(self) -> list[TableRef]:
@@ -328,7 +330,7 @@ class WritableEngine(Engine):
 
 
 def open_for_reading(context: SqlContext) -> AbstractContextManager[Engine]:
-    """A session that the database itself keeps from writing, where it can."""
+    """A session that cannot write and whose statements all read one snapshot, as far as the database offers either."""
     url = parse_database_url(context)
     return _engine_class(context, url)(context, url, is_read_only=True).connect()
 

@@ -51,11 +51,11 @@ _DTYPES: dict[str, pl.DataType] = {
     "timestamp": pl.Datetime("us", "UTC"),
 }
 _UNSIGNED_DTYPES: dict[str, pl.DataType] = {"int": pl.Int64(), "bigint": pl.Decimal(20, 0)}
-_BINARY_TYPE_ENDINGS = ("binary", "blob", "geometry", "point", "linestring", "polygon", "collection")
+_BINARY_TYPE_ENDINGS = ("binary", "blob", "vector", "geometry", "point", "linestring", "polygon", "collection")
 
 _ERROR_CODES = {
     ErrorKind.UNREACHABLE: (1040, 1053, 1927, 2003, 2006, 2013),
-    ErrorKind.LOCK_CONFLICT: (1205, 1213),
+    ErrorKind.LOCK_CONFLICT: (1205, 1213, 1412),  # 1412: the table was rebuilt after the snapshot was taken
     ErrorKind.TIMEOUT: (1969, 3024),
     ErrorKind.NO_TLS: (CR.CR_SSL_CONNECTION_ERROR,),
     ErrorKind.LOGIN_REFUSED: (1045, 1049, 1698),
@@ -168,6 +168,8 @@ class MySqlEngine(WritableEngine):
             self.execute("set sql_mode = ''")
             # By default GROUP_CONCAT ends after 1,024 bytes, and other warnings may crowd out the one that says so.
             self.execute(f"set group_concat_max_len = {2**30}, max_error_count = 65535")
+            # The snapshot is that of the first read. At another level, each statement would have its own.
+            self.execute("set session transaction isolation level repeatable read")
             self.execute("start transaction read only")
         else:
             self.execute(f"set sql_mode = '{_STRICT_SQL_MODE}', sql_notes = 1, sql_safe_updates = 0")

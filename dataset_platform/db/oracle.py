@@ -34,6 +34,17 @@ class OracleEngine(Engine):
         from all_objects o join all_users u on u.username = o.owner
         where o.object_type in ('TABLE', 'VIEW') and o.secondary = 'N' and o.object_name not like 'BIN$%'
             and (u.oracle_maintained = 'N' or o.owner = user)
+        union all
+        select s.owner, s.synonym_name, 'synonym',
+            case when s.owner = sys_context('userenv', 'current_schema') then 1
+                when s.owner = 'PUBLIC' and s.synonym_name not in (
+                    select object_name from all_objects where owner = sys_context('userenv', 'current_schema')
+                ) then 1 else 0 end
+        from all_synonyms s
+        where s.db_link is not null or (s.table_owner, s.table_name) in (
+            select o.owner, o.object_name from all_objects o join all_users u on u.username = o.owner
+            where o.object_type in ('TABLE', 'VIEW', 'SYNONYM') and (u.oracle_maintained = 'N' or o.owner = user)
+        )
     """
 
     def _open_connection(self) -> Any:

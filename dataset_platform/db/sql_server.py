@@ -1,10 +1,12 @@
 """The engine for SQL Server, which only reads."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import mssql_python
 
+from dataset_platform import log
 from dataset_platform.db.engine import Capabilities, Engine
 from dataset_platform.db.errors import ClassifiedError, ErrorKind
 from dataset_platform.db.settings import DatabaseUrl, SqlContext, refuse_unknown_options
@@ -29,7 +31,10 @@ _TLS_SETTINGS = {
     "unverified": {"Encrypt": "yes", "TrustServerCertificate": "yes"},
     "none": {"Encrypt": "no", "TrustServerCertificate": "yes"},
 }
-_DEADLOCK_CODE = 1205
+_CONFLICT_CODES = (1205, 3961)
+"""A deadlock, or a table that was altered after the snapshot was taken."""
+_NO_SNAPSHOT_CODES = (3951, 3952, 3956, 3957, 7420, 41332)
+"""A snapshot cannot read this: a database that allows none (yet), a linked server, or a memory-optimized table."""
 _UNAVAILABLE_CODES = (10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920)
 _LOGIN_CODES = (4060, 18456)
 _PERMISSION_CODES = (229, 230)
@@ -44,10 +49,19 @@ class SqlServerEngine(Engine):
     driver_errors = (mssql_python.Error,)
     connect_errors = (RuntimeError,)
     tables_query = """
-        select schema_name(schema_id), name, case type when 'V' then N'view' else N'table' end,
+        select schema_name(schema_id), name,
+            case type when 'V' then N'view' when 'SN' then N'synonym' else N'table' end,
             case when schema_id = schema_id() then 1 else 0 end
-        from sys.objects where type in ('U', 'V') and is_ms_shipped = 0
+        from sys.objects
+        where is_ms_shipped = 0 and (
+            type in ('U', 'V')
+            or type = 'SN'
+            and coalesce(rtrim(cast(objectpropertyex(object_id, 'BaseType') as char(2))), 'U') in ('U', 'V')
+        )
     """
+    """A synonym of an object on another server has no base type."""
+    min_active_rowversion: int | None = None
+    """The lowest rowversion that a transaction may still commit. A row gets its rowversion when it is written."""
 
     def _open_connection(self) -> Any:
         settings = connection_string(self.context, self.url)
@@ -55,6 +69,36 @@ class SqlServerEngine(Engine):
         connection = mssql_python.connect(settings, autocommit=False, timeout=math.ceil(self.context.timeout))
         connection.timeout = self.context.connection.query_timeout_seconds
         return connection
+
+    def _configure_session(self) -> None:
+        state = self.query("select snapshot_isolation_state from sys.databases where name = db_name()")
+        self.has_snapshot = any(is_allowed == 1 for (is_allowed,) in state)
+        if self.has_snapshot:
+            self._set_isolation_level("snapshot")
+
+    def _set_isolation_level(self, level: str) -> None:
+        """A transaction that has read cannot become a snapshot. In a prepared statement, SET would not last."""
+        self.connection.rollback()
+        self.cursor.execute(f"set transaction isolation level {level}", use_prepare=False)
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        """Gives up the snapshot if the statement reads something that no snapshot covers."""
+        try:
+            return super().execute(sql, parameters)
+        except mssql_python.Error as error:
+            code = getattr(error, "native_error", None)
+            if not self.has_snapshot or code not in _NO_SNAPSHOT_CODES:
+                raise
+        log.debug("no snapshot", code=code)
+        self.has_snapshot = False
+        self._set_isolation_level("read committed")
+        return super().execute(sql, parameters)
+
+    def read_min_active_rowversion(self) -> None:
+        """Call it before reading any row. The snapshot starts afterwards, so it has every row with a lower one."""
+        if self.min_active_rowversion is None:
+            ((self.min_active_rowversion,),) = self.query("select cast(min_active_rowversion() as bigint)")
+            self.connection.rollback()
 
     def classify_error(self, error: Exception) -> ClassifiedError:
         state = getattr(error, "sqlstate", None) or ""
@@ -76,7 +120,7 @@ class SqlServerEngine(Engine):
             return classified(ErrorKind.LOGIN_REFUSED)
         if is_connecting and "connection string attribute" in message:
             return classified(ErrorKind.OTHER, "the driver refused an option")
-        if code == _DEADLOCK_CODE:
+        if code in _CONFLICT_CODES:
             return classified(ErrorKind.LOCK_CONFLICT)
         if state.startswith(("08", "HYT")) or code in _UNAVAILABLE_CODES:
             return classified(ErrorKind.UNREACHABLE)

@@ -8,11 +8,10 @@ import polars as pl
 import pytest
 
 from dataset_platform.db.catalog import TableRef
-from dataset_platform.db.mysql import MySqlEngine
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import parse_type
-from dataset_platform_tests.db.conftest import writing
+from dataset_platform_tests.db.conftest import with_mariadb, writing
 
 TIMESTAMP = datetime(2024, 3, 31, 2, 30, 0, 1)
 VALUES = {
@@ -55,14 +54,18 @@ def assert_every_type_arrives(project, database):
         assert stored == [*values, None], type_name
 
 
+@with_mariadb
 def test_values_of_every_type_arrive_as_they_are(project, database):
     assert_every_type_arrives(project, database)
 
 
-def test_a_mysql_server_without_local_infile_takes_inserts(project, mariadb, monkeypatch):
-    project.connect(type="sql", url=mariadb.url)
-    monkeypatch.setattr(MySqlEngine, "_allows_load_data", False)
-    assert_every_type_arrives(project, mariadb)
+@pytest.mark.parametrize(("database", "local_infile"), [("mysql", "on"), ("mariadb", "off")], indirect=["database"])
+def test_values_also_arrive_if_local_infile_is_not_at_its_default(project, database, local_infile):
+    database.run(f"set global local_infile = {local_infile}")
+    try:
+        assert_every_type_arrives(project, database)
+    finally:
+        database.run("set global local_infile = default")
 
 
 def test_nested_values_arrive_as_json(project, database):

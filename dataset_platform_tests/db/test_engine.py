@@ -13,7 +13,8 @@ from dataset_platform.db.catalog import TableRef
 from dataset_platform.db.engine import open_for_reading
 from dataset_platform.db.errors import ErrorKind
 from dataset_platform.errors import PlatformError, SourceError
-from dataset_platform_tests.db.conftest import writing
+from dataset_platform.sinks.bookkeeping import BookkeepingTable
+from dataset_platform_tests.db.conftest import reading, with_mariadb, writing
 from dataset_platform_tests.projects import REPOSITORY
 
 AWKWARD_NAMES = [
@@ -85,6 +86,7 @@ def test_a_session_for_reading_cannot_write(project, database):
         engine.execute("insert into t values (1)")
 
 
+@with_mariadb
 def test_the_catalog_gives_columns_keys_and_foreign_keys(engine):
     engine.execute("""
         create table parent (a int, b int, code varchar(9) not null, twice int generated always as (a * 2) stored,
@@ -111,6 +113,7 @@ def test_a_postgres_primary_key_is_found_without_the_catalog_of_recent_versions(
     assert engine.primary_key(TableRef("public", "keyless")) == []
 
 
+@with_mariadb
 def test_errors_of_every_database_get_the_same_kinds(engine):
     if engine.dialect == "sqlite":
         engine.execute("pragma foreign_keys = on")
@@ -138,8 +141,8 @@ def test_only_one_module_uses_the_private_attributes_of_pymysql():
     assert [path.name for path in paths if private_use.search(path.read_text())] == ["pymysql_internals.py"]
 
 
-def test_a_missing_database_is_reported_and_not_retried(project, postgres, mariadb):
-    for server in (postgres, mariadb):
+def test_a_missing_database_is_reported_and_not_retried(project, postgres, mysql):
+    for server in (postgres, mysql):
         project.connect(type="sql", url=f"{server.url}_missing")
         with pytest.raises(SourceError, match=r"no such database|refused the login") as refused, writing(project):
             pass
@@ -159,8 +162,37 @@ def test_a_locked_sqlite_file_is_worth_a_retry(project, sqlite):
         pass
 
 
-def test_a_mysql_session_closes_without_reading_the_rest_of_its_result(project, mariadb):
-    project.connect(type="sql", url=mariadb.url)
+def test_a_mysql_session_closes_without_reading_the_rest_of_its_result(project, mysql):
+    project.connect(type="sql", url=mysql.url)
     with open_for_reading(connection_context(ProjectConfig(project.root), "c")) as engine:
-        endless = engine.fetch_batches(f"select seq from seq_1_to_{10**12}")
-        assert next(endless)[0][:2] == ("1", "2")
+        engine.execute(f"set cte_max_recursion_depth = {10**4}")
+        numbers = "with recursive n(x) as (select 1 union all select x + 1 from n where x < 10000)"
+        endless = engine.fetch_batches(f"{numbers} select a.x + b.x + c.x from n a, n b, n c")
+        assert len(next(endless)[0]) > 1
+
+
+@pytest.mark.parametrize("database", ["sqlite", "mysql", "mariadb"], indirect=True)
+def test_a_session_for_reading_sees_one_snapshot_whatever_the_servers_default(project, database):
+    is_server = database.scheme == "mysql"
+    database.run("set global transaction isolation level read committed" if is_server else "pragma journal_mode = wal")
+    try:
+        database.run("create table t (id int)")
+        database.run("insert into t values (1)")
+        with reading(project) as engine:
+            before = engine.query("select id from t")
+            database.run("update t set id = 2")
+            assert engine.query("select id from t") == before
+    finally:
+        if is_server:
+            database.run("set global transaction isolation level repeatable read")
+
+
+@pytest.mark.parametrize("database", ["mysql", "mariadb"], indirect=True)
+def test_a_first_push_that_has_waited_for_another_sees_its_bookkeeping_table(project, database):
+    with writing(project) as first, writing(project) as second, second.transaction():
+        waiting = BookkeepingTable(second, TableRef("", "t"))
+        assert not waiting.exists()
+        with first.transaction():
+            BookkeepingTable(first, TableRef("", "t")).create_if_missing()
+        waiting.create_if_missing()
+        assert waiting.records("d", "id") == []

@@ -13,7 +13,7 @@ from dataset_platform.db import settings as tls
 from dataset_platform.db.settings import parse_database_url
 from dataset_platform.errors import SourceError
 from dataset_platform.masking_in_place.dialects import open_session
-from dataset_platform_tests.servers.mysql import running_mariadb
+from dataset_platform_tests.servers.mysql import running_mysql
 from dataset_platform_tests.servers.postgres import running_postgres
 from dataset_platform_tests.servers.processes import fresh_name
 from dataset_platform_tests.sinks.pushing import declare, fails, pushes
@@ -25,7 +25,7 @@ def remote(monkeypatch):
         monkeypatch.setattr(module, "is_local_host", lambda host: False)
 
 
-@pytest.fixture(scope="module", params=[running_postgres, running_mariadb], ids=["postgres", "mariadb"])
+@pytest.fixture(scope="module", params=[running_postgres, running_mysql], ids=["postgres", "mysql"])
 def tls_server(request, certificate):
     with request.param(certificate) as server:
         yield server

@@ -21,7 +21,10 @@ _TEMPORAL_TYPES = {
     FIELD_TYPE.TIMESTAMP: types.TIMESTAMP_TZ,
 }
 _TEXT_DESPITE_BINARY_CHARSET = (FIELD_TYPE.TIME, FIELD_TYPE.JSON, FIELD_TYPE.NULL)
+_VECTOR = 242
+"""A type code that PyMySQL lacks. It would decode the bytes as text."""
 _TEMPLATES = {
+    _VECTOR: "CAST({0} AS BINARY)",
     FIELD_TYPE.FLOAT: "{0} + 0e0",  # unless it is made a double, it is written with only six digits
     FIELD_TYPE.BIT: "{0} + 0",  # a number instead of bytes
 }

@@ -52,6 +52,8 @@ def describe_result(engine: SqlServerEngine, select: exp.Select) -> list[ResultC
     for field in engine.cursor.fetchall():
         type_name = (field.system_type_name or "").partition("(")[0]
         columns.append(result_column(field.name, type_name, field.max_length, field.precision, field.scale))
+    if any(column.database_type == _ROWVERSION for column in columns):
+        engine.read_min_active_rowversion()
     return columns
 
 
@@ -63,6 +65,8 @@ def fetch(
     engine: SqlServerEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
 ) -> None:
     writer.start([column.source for column in columns], cursor)
+    if any(column.name == cursor and column.database_type == _ROWVERSION for column in columns):
+        writer.max_next_start = engine.min_active_rowversion
     for batch in engine.fetch_batches(select_sql(select, columns, engine.dialect)):
         writer.write(batch)
 

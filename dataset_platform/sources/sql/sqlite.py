@@ -53,7 +53,9 @@ def fetch(
 def _declared_types(engine: SqliteEngine, sql: str) -> dict[str, str]:
     """A view's column has the declared type of the column that it copies. A temporary view is not in the file."""
     engine.execute(f"create temp view dsp_query as {sql}")
-    return dict(engine.query("select name, upper(type) from pragma_table_xinfo('dsp_query')"))
+    declared_types: dict[str, str] = dict(engine.query("select name, upper(type) from pragma_table_xinfo('dsp_query')"))
+    engine.execute("drop view temp.dsp_query")
+    return declared_types
 
 
 def _storage_classes(engine: SqliteEngine, sql: str, names: list[str]) -> list[set[str]]:

@@ -1,4 +1,5 @@
 import errno
+import struct
 import threading
 from dataclasses import replace
 from datetime import UTC, date, datetime
@@ -16,7 +17,7 @@ def on(*names):
     return pytest.mark.parametrize("database", names, indirect=True)
 
 
-everywhere, on_servers = on("sqlite", "postgres", "mariadb"), on("postgres", "mariadb")
+everywhere, on_servers = on("sqlite", "postgres", "mysql"), on("postgres", "mysql")
 
 
 def pulled(project, database, columns: dict[str, tuple]):
@@ -24,7 +25,8 @@ def pulled(project, database, columns: dict[str, tuple]):
     sql_types, literals, column_types, values = zip(*columns.values(), strict=True)
     definitions = [f"{name} {sql_type}" for name, sql_type in zip(columns, sql_types, strict=True)]
     database.run(f"create table t ({', '.join(definitions)})")
-    database.run(f"insert into t values ({', '.join(literals)})")
+    allow_zero_dates = "set sql_mode = ''; " if database.url.startswith("mysql") else ""
+    database.run(f"{allow_zero_dates}insert into t values ({', '.join(literals)})")
     database.run(f"insert into t values ({', '.join(['null'] * len(columns))})")
     report = project.refreshes()
     first, second = project.frame().drop("_batch").to_dicts()
@@ -73,7 +75,7 @@ def test_postgresqls_types_arrive_exactly(project, database):
     assert "In never, infinity was read as" in notes
 
 
-@on("mariadb")
+@on("mysql", "mariadb")
 def test_mysqls_types_arrive_exactly(project, database):
     big = "12345678901234567890.123456789012345678"
     notes = pulled(project, database, {
@@ -87,7 +89,7 @@ def test_mysqls_types_arrive_exactly(project, database):
         "bits": ("bit(9)", "257", "long", 257),
         "code": ("varchar(9) collate utf8mb4_bin", "'007 😀'", "string", "007 😀"),
         "bytes": ("varbinary(4)", "x'00ff'", "binary", b"\0\xff"),
-        "doc": ("json", """'{"a": 1.10}'""", "string", '{"a": 1.10}'),
+        "doc": ("json", """'{"a": 1.5}'""", "string", '{"a": 1.5}'),
         "choice": ("enum('a','b')", "'b'", "string", "b"),
         "span": ("time", "'100:00:00'", "string", "100:00:00"),
         "yr": ("year", "2025", "integer", 2025),
@@ -96,6 +98,12 @@ def test_mysqls_types_arrive_exactly(project, database):
         "zoned": ("timestamp null", "'2025-01-02 01:00'", "timestamp_tz", datetime(2025, 1, 2, 1, tzinfo=UTC)),
     })  # fmt: skip
     assert "Zero dates in blank" in notes
+
+
+@on("mysql")
+def test_a_mysql_vector_arrives_as_its_bytes(project, database):
+    floats = struct.pack("<2f", 1.5, -2)
+    pulled(project, database, {"embedding": ("vector(2)", "string_to_vector('[1.5, -2]')", "binary", floats)})
 
 
 def test_sqlites_types_follow_the_declarations_that_the_values_fit(project, database):
@@ -243,7 +251,7 @@ def test_a_function_that_writes_is_stopped_by_the_database(project, database):
     assert database.run("select is_called from s") == [(False,)]
 
 
-@on("mariadb")
+@on("mysql")
 def test_a_comment_that_mysql_would_run_is_not_sent(project, database):
     database.run("create table t (id int); insert into t values (1)")
     project.pulls("sql", table="t", query="select id /*! , 2 as more */ from t")
@@ -285,10 +293,10 @@ def test_a_password_from_the_environment_needs_no_escaping(project, database, ur
     assert project.rows() == [(1,)]
 
 
-@on_servers
+@on("postgres", "mysql", "mariadb")
 def test_a_slow_query_runs_out_of_time(project, database):
     database.run("create table t (id int); insert into t values (1)")
-    slow = "pg_sleep(60)::text = ''" if database.url.startswith("p") else "benchmark(9000000000, md5(id)) = 0"
+    slow = "pg_sleep(60)::text = ''" if database.url.startswith("p") else "benchmark(9000000000, sha2(id, 256)) = 0"
     project.connect(type="sql", url=database.url, query_timeout_seconds=1)
     project.pulls("sql", table="t", query=f"select id from t where {slow}")
     assert "Raise connections.c.query_timeout_seconds" in project.refresh_fails()
@@ -298,8 +306,8 @@ def test_a_slow_query_runs_out_of_time(project, database):
 @pytest.mark.parametrize("retries", [0, 1])
 def test_a_connection_that_is_cut_half_way_loads_all_rows_once_or_none(project, database, retries, pauses, monkeypatch):
     is_postgres, cut = database.url.startswith("p"), threading.Event()
-    rows = "generate_series(1, 30000) as s(seq)" if is_postgres else "seq_1_to_30000"
-    database.run(f"create table t as select seq as id, repeat('x', 2000) as v from {rows}")
+    database.run("""create table t as with recursive n(x) as (select 0 union all select x + 1 from n where x < 199)
+        select a.x * 200 + b.x + 1 as id, repeat('x', 2000) as v from n a, n b where a.x < 150""")
     project.connect(type="sql", url=database.url, retries=retries)
     write = RowWriter.write
 
@@ -346,7 +354,7 @@ def test_discover_add_and_preview(project, database):
     [
         ("sqlite", "select mod(12.5, 2) as v from t", 0.5),
         ("sqlite", "select sum(flag) as flag from main.T -- why", 1),
-        ("mariadb", "select 'a;\\'b' as v from t where 'a' regexp 'a'", "a;'b"),
+        ("mysql", "select 'a;\\'b' as v from t where 'a' regexp 'a'", "a;'b"),
         ("postgres", "select $$x$$ || E'\\n' || public.t.flag::text /* c */ from public.t", "x\ntrue"),
     ],
     indirect=["database"],
@@ -367,7 +375,7 @@ def test_a_query_cannot_name_a_namesake_of_its_table_and_an_option_may_hold_an_a
     assert "must select from public.t" in project.refresh_fails()
 
 
-@on("mariadb")
+@on("mysql", "mariadb")
 def test_a_long_value_that_mysql_would_cut_arrives_whole_or_is_refused(project, database):
     database.run("create table t (v longtext); insert into t values (repeat('a', 900000)), (repeat('b', 900000))")
     project.pulls("sql", table="t", query="select group_concat(v) as v from t")

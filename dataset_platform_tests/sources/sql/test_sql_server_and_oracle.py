@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from urllib.parse import quote
 
+import duckdb
 import oracledb
 import pyarrow as pa
 import pytest
@@ -243,3 +244,25 @@ def test_oracle_gets_no_as_before_a_table_alias_and_no_fetch_first_of_ours():
 )
 def test_a_cursor_is_written_so_that_no_language_setting_changes_it(driver, kind, value, literal):
     assert driver.cursor_literal(kind, value) == literal
+
+
+def test_oracles_synonyms_of_tables_are_found_as_its_users_name_them(place):
+    """DuckDB stands in for the data dictionary."""
+    dictionary = duckdb.connect().execute("""
+        create macro sys_context(space, name) as 'ETL';
+        create table all_users as from (values ('ETL', 'N'), ('ERP', 'N'), ('SYS', 'Y')) t(username, oracle_maintained);
+        create table all_objects as select *, 'N' as secondary from (values
+            ('ERP', 'ORDERS_ALL', 'TABLE'), ('ERP', 'POST', 'PROCEDURE'), ('SYS', 'DUAL', 'TABLE'),
+            ('ETL', 'ORDERS', 'SYNONYM'), ('ETL', 'FAR', 'SYNONYM')) t(owner, object_name, object_type);
+        create table all_synonyms as from (values
+            ('ETL', 'ORDERS', 'ERP', 'ORDERS_ALL', null), ('ETL', 'FAR', 'HR', 'STAFF', 'HQ'),
+            ('PUBLIC', 'ORDERS', 'ERP', 'ORDERS_ALL', null), ('PUBLIC', 'SALES', 'ETL', 'ORDERS', null),
+            ('PUBLIC', 'POST', 'ERP', 'POST', null), ('PUBLIC', 'DUAL', 'SYS', 'DUAL', null)
+        ) t(owner, synonym_name, table_owner, table_name, db_link)
+    """)
+    engine = OracleEngine(*place(f"oracle://{LOGIN}/shop"), is_read_only=True)
+    engine.cursor = dictionary
+    assert {table.display_name: table.kind for table in engine.list_tables()} == {
+        "ERP.ORDERS_ALL": "table",
+        **dict.fromkeys(["ORDERS", "FAR", "PUBLIC.ORDERS", "SALES"], "synonym"),
+    }
