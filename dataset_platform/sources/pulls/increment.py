@@ -117,6 +117,8 @@ class Increment:
             return this_start
         pull_seconds = (datetime.now(UTC) - self.started_at).total_seconds()
         start = cursors.next_start(greatest, kind, self.source.look_back, pull_seconds)
+        if self.pull.max_next_start is not None:
+            start = min(start, self.pull.max_next_start)
         return start if this_start is None else max(this_start, start)
 
     def _columns_to_hash(self, start: int | None) -> set[str]:

@@ -48,6 +48,8 @@ class RowWriter:
         """The column of the file that holds the cursor values."""
         self.cursor_is_unique = False
         """A connector sets it if no two rows of the source can have the same cursor value."""
+        self.max_next_start: int | None = None
+        """A connector sets it to the lowest cursor point that an open transaction may still commit, if it can tell."""
         self.is_full_snapshot = False
         """A connector sets it if the rows are all that the dataset should have, although its mode has a key."""
         self.notes: list[Message] = []
