@@ -54,20 +54,26 @@ def test_postgres_gets_text_as_text_in_either_mode(postgres, conforming):
     assert postgres.run('select * from "or""d`e]r\'; --" order by 1') == list(enumerate(TEXTS))
 
 
-def test_mariadb_gets_every_value(mariadb):
-    mariadb.run(script(EVERY_TYPE, "mysql"))
+@pytest.mark.parametrize("kind", ["mysql", "mariadb"])
+def test_mysql_gets_every_value(kind, request):
+    def parsed(nested):
+        """MySQL's JSON type has its own spacing."""
+        return [text and json.loads(text) for text in nested]
+
+    server = request.getfixturevalue(kind)
+    server.run(script(EVERY_TYPE, "mysql"))
     expected = [
-        (*row[:10], row[10] and row[10].replace(tzinfo=None), row[11], *nested)
+        (*row[:10], row[10] and row[10].replace(tzinfo=None), row[11], *parsed(nested))
         for row, nested in zip(ROWS, NESTED_AS_JSON, strict=True)
     ]
-    assert mariadb.run("select * from d order by id") == expected
+    assert [(*row[:12], *parsed(row[12:])) for row in server.run("select * from d order by id")] == expected
 
 
 @pytest.mark.parametrize("mode", ["", "NO_BACKSLASH_ESCAPES,ANSI_QUOTES"])
-def test_mariadb_gets_text_as_text_in_any_mode(mariadb, mode):
+def test_mysql_gets_text_as_text_in_any_mode(mysql, mode):
     texts = [*TEXTS, "a\x00b"]
-    mariadb.run(f"set sql_mode = '{mode}';" + script(numbered(texts), "mysql", table=NAME))
-    assert mariadb.run("select * from `or\"d``e]r'; --` order by 1") == list(enumerate(texts))
+    mysql.run(f"set sql_mode = '{mode}';" + script(numbered(texts), "mysql", table=NAME))
+    assert mysql.run("select * from `or\"d``e]r'; --` order by 1") == list(enumerate(texts))
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from dataset_platform_tests.sources.conftest import sqlite  # noqa: F401
 
 ANN = Trigger(kind="python", name="ann")
 FIRST, SECOND = "backup-c-r-1", "backup-c-r-2"
-everywhere = pytest.mark.parametrize("source", ["postgres", "mariadb", "sqlite"], indirect=True)
+everywhere = pytest.mark.parametrize("source", ["postgres", "mysql", "sqlite"], indirect=True)
 
 
 def on(*kinds):

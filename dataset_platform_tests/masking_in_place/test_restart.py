@@ -63,7 +63,7 @@ def test_killed_at_each_kind_of_step_a_job_masks_nothing_twice_and_rolls_back_to
 @pytest.mark.parametrize("has_committed", [False, True])
 @pytest.mark.parametrize(
     ("source", "changed"),
-    [("postgres", [3]), ("mariadb", [3]), ("sqlite", [3]), ("sqlite", [3, 4])],
+    [("postgres", [3]), ("mysql", [3]), ("sqlite", [3]), ("sqlite", [3, 4])],
     indirect=["source"],
 )
 def test_a_change_that_the_application_makes_to_a_chunk_in_doubt_is_not_lost(source, stop_at, has_committed, changed):

@@ -8,11 +8,11 @@ from dataset_platform.masking_in_place.dialects import open_session
 
 
 @pytest.mark.parametrize("level", ["READ-COMMITTED", "REPEATABLE-READ"])
-def test_mysql_is_masked_at_the_servers_own_isolation_level(project, mariadb, level):
-    project.connect(type="sql", url=mariadb.url)
-    mariadb.run(f"set global tx_isolation = '{level}'")
+def test_mysql_is_masked_at_the_servers_own_isolation_level(project, mysql, level):
+    project.connect(type="sql", url=mysql.url)
+    mysql.run(f"set global transaction_isolation = '{level}'")
     try:
         with open_session(connection_context(ProjectConfig(project.root), "c")) as session:
-            assert session.engine.query("select @@tx_isolation") == [(level,)]
+            assert session.engine.query("select @@transaction_isolation") == [(level,)]
     finally:
-        mariadb.run("set global tx_isolation = default")
+        mysql.run("set global transaction_isolation = default")

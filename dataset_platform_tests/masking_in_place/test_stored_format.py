@@ -10,12 +10,12 @@ from dataset_platform_tests.masking_in_place.conftest import FIRST, everywhere
 SIGNATURE = "27cdd4d6b6c4d34638a37c04189a7765bfb6ae894dc76fba4a5fef910498345c"
 EXACT_TEXT = {
     "postgres": ("1", "it's", "0.1", "2020-01-02", "\\x00ff"),
-    "mariadb": ("1", "it's", "0.1", "2020-01-02", "00ff"),
+    "mysql": ("1", "it's", "0.1", "2020-01-02", "00ff"),
     "sqlite": ("i1", "tit's", "r0.1", "t2020-01-02", "b00ff"),
 }
 DIGESTS_BEFORE_AND_AFTER = {
     "postgres": (8488838586623259768, 4540915420187955076),
-    "mariadb": (8488838586623259768, 4540915420187955076),
+    "mysql": (8488838586623259768, 4540915420187955076),
     "sqlite": (18251596883627302417, 6657252195601242960),
 }
 

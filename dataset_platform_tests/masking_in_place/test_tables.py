@@ -95,7 +95,7 @@ def test_triggers_fire_only_if_asked_and_generated_columns_follow(source):
     assert source.rows() == [(1, "ab", 0, "AB")]
 
 
-@on("mariadb")
+@on("mysql")
 def test_a_self_updating_timestamp_stands_still_and_a_table_without_transactions_is_refused(source):
     source.run(
         "create table t (id int primary key, secret text, at timestamp on update current_timestamp);"

@@ -42,6 +42,7 @@ MARIADB = {
     "varchar(9) charset latin1": ["x'81e920'"],
     "text": [r"'a\0\\''%s😀 '", "''"],
 }
+MYSQL = MARIADB | {"vector(2)": ["string_to_vector('[1.5, -0.1]')"]}
 SQLITE = {
     "": ["1", "1.0", "'1'"],
     "blob": ["x'00ff'", "x''", "'text'"],
@@ -52,24 +53,25 @@ SQLITE = {
 }
 
 
-@everywhere
+@on("postgres", "mysql", "mariadb", "sqlite")
 def test_every_type_comes_back_exactly_whether_it_was_masked_or_its_row_deleted(source, request):
     kind = request.node.callspec.params["source"]
-    values = {"postgres": POSTGRES, "mariadb": MARIADB, "sqlite": SQLITE}[kind]
+    values = {"postgres": POSTGRES, "mysql": MYSQL, "mariadb": MARIADB, "sqlite": SQLITE}[kind]
+    kind = kind.replace("mariadb", "mysql")
     literal = (lambda value: f"$v${value}$v$") if kind == "postgres" else str
     names = [f"c{n}" for n in range(len(values))]
     rows = [
         [str(n), *(literal(column[n]) if n < len(column) else "null" for column in values.values())] for n in range(4)
     ]
     source.run(
-        {"postgres": "create type pair as (a int, b text);", "mariadb": "set sql_mode = 'ALLOW_INVALID_DATES';"}.get(
+        {"postgres": "create type pair as (a int, b text);", "mysql": "set sql_mode = 'ALLOW_INVALID_DATES';"}.get(
             kind, ""
         )
         + f"create table t (id int primary key, {', '.join(map(' '.join, zip(names, values, strict=True)))});"
         + f"insert into t values {', '.join('(' + ', '.join(row) + ')' for row in rows)}"
     )
     sent = ", ".join(f"record_send(row({name}))::text" for name in names)
-    query = {"postgres": f"select {sent} from t order by id", "mariadb": "checksum table t"}.get(
+    query = {"postgres": f"select {sent} from t order by id", "mysql": "checksum table t"}.get(
         kind, "select * from t order by id"
     )
     before = repr(source.rows(query))
@@ -118,7 +120,7 @@ def test_a_shift_keeps_nanoseconds_and_offsets_and_leaves_zero_dates(source):
 
 @everywhere
 def test_any_names_and_a_key_of_several_columns_in_the_databases_own_order(source, request):
-    quote = "`" if request.node.callspec.params["source"] == "mariadb" else '"'
+    quote = "`" if request.node.callspec.params["source"] == "mysql" else '"'
     table, key, secret = (quote + name.replace(quote, quote * 2) + quote for name in ("a%s \"`'b", "k%", "The Secret"))
     keys = [(text, 2**62 + n) for text in ("'a'", "'B'", "'c''%s'") for n in range(3)]
     source.run(f"create table {table} ({secret} text, n bigint, {key} varchar(9), primary key ({key}, n))")

@@ -24,7 +24,7 @@ def sqlite(project):
     return SqliteFile(project.root / "erp.db")
 
 
-@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
+@pytest.fixture(params=["sqlite", "postgres", "mysql"])
 def database(request, project):
     """Each kind, as connection `c`."""
     server = request.getfixturevalue(request.param)

@@ -158,6 +158,7 @@ def test_a_masked_key_finds_its_own_row_and_not_that_which_now_has_its_value(pro
     assert rows(database, "n") == [(2,), (9,)]
 
 
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mysql", "mariadb"], indirect=True)
 def test_rows_are_recognized_in_columns_of_every_type(project, database):
     values = {
         "small": pl.Series([0.1234567, None], dtype=pl.Float32),

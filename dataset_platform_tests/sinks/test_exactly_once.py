@@ -13,9 +13,9 @@ from dataset_platform_tests.forks import run_forked
 from dataset_platform_tests.projects import lacking
 from dataset_platform_tests.sinks.pushing import REPLACE, declare, fails, pushes, rows
 
-on_servers = pytest.mark.parametrize("database", ["postgres", "mariadb"], indirect=True)
+on_servers = pytest.mark.parametrize("database", ["postgres", "mysql"], indirect=True)
 on_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
-on_mariadb = pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+on_mysql = pytest.mark.parametrize("database", ["mysql", "mariadb"], indirect=True)
 KILLED = """
 import os, sys
 from pathlib import Path
@@ -74,7 +74,7 @@ def test_readers_see_the_old_rows_until_a_replace_commits(project, database):
     assert rows(database) == [(2,)]
 
 
-@on_mariadb
+@on_mysql
 def test_a_new_mysql_table_counts_only_once_it_is_in_place(project, database, monkeypatch):
     def stop_after_the_commit(table):
         table._engine.execute("commit")
@@ -93,11 +93,11 @@ def test_a_new_mysql_table_counts_only_once_it_is_in_place(project, database, mo
     assert sorted(database.run("show tables")) == [("_dsp_sinks",), ("t",)]
 
 
-@on_mariadb
+@on_mysql
 def test_mysql_neither_cuts_a_key_nor_writes_without_transactions(project, database):
     declare(project, "merge", key="k")
     project.loads(f"k\n{'x' * 800}\n")
-    assert "would have changed" in fails(project)
+    assert "column 'k'" in fails(project)
     assert database.run("show tables") == [("_dsp_sinks",)]
     database.run("create table t (k text) engine = MyISAM")
     assert "InnoDB" in fails(project)

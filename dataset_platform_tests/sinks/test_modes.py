@@ -68,6 +68,7 @@ def test_update_and_merge_leave_other_rows_and_columns_alone(project, database):
     assert "no column w" in fails(project)
 
 
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mysql", "mariadb"], indirect=True)
 def test_keys_that_differ_in_case_or_spaces_stay_apart(project, database):
     declare(project, "merge", {"source": {"format": {"trim": False}}}, key="k")
     for n, key in enumerate(["e", "E", "é", "e "]):

@@ -42,7 +42,7 @@ def test_a_table_with_expired_rows_widens_in_place(project, database, mode, coun
     assert len(rows(database)) == count
     assert len(set(rows(database))) == 2
     assert str(new).endswith("Z") or keys(database) == {str(old), str(new)}
-    database.run("drop index by_v" + (" on t" if database.scheme.startswith(("mysql", "mariadb")) else ""))
+    database.run("drop index by_v" + (" on t" if database.scheme == "mysql" else ""))
 
 
 def test_keys_go_on_matching_when_a_decimal_gains_digits(project, database):

@@ -16,7 +16,7 @@ from dataset_platform.config.models.connections.databases import SqlConnection
 from dataset_platform.sources.pulls.fingerprints import origin_fingerprint
 from dataset_platform.sources.pulls.increment import row_hashes
 
-everywhere = pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
+everywhere = pytest.mark.parametrize("database", ["sqlite", "postgres", "mysql"], indirect=True)
 
 
 def table(project, database, cursor_type="int", dataset=None, **source):
@@ -343,14 +343,14 @@ def test_a_sqlite_column_that_an_old_row_made_text_goes_on_taking_numbers(projec
     assert project.rows("id") == [("",), ("7",), ("8",)]
 
 
-@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+@pytest.mark.parametrize("database", ["mysql"], indirect=True)
 def test_a_cursor_that_is_no_date_is_an_invalid_row(project, database):
     table(project, database, "date")
-    database.run("insert into t values (1, '2024-02-00')")
+    database.run("set sql_mode = ''; insert into t values (1, '2024-02-00')")
     assert 'row 1, column rev: "2024-02-00" is not a date' in project.refresh_fails()
 
 
-@pytest.mark.parametrize("database", ["postgres", "mariadb"], indirect=True)
+@pytest.mark.parametrize("database", ["postgres", "mysql"], indirect=True)
 @pytest.mark.parametrize("wider", ["double precision", "decimal(20,3)"])
 def test_no_row_repeats_when_the_source_widens_a_column(project, database, wider):
     step = table(project, database)
