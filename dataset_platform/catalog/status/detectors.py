@@ -21,6 +21,8 @@ from dataset_platform.lifecycle.erasure.records import open_erasures
 from dataset_platform.loading.quarantine import open_quarantined_rows
 from dataset_platform.sinks import problems as sinks
 from dataset_platform.sinks.erasure_queue import ErasureQueue
+from dataset_platform.sources.cdc.records import SlotRecord, slot_records, subscribers_of
+from dataset_platform.sources.cdc.retention import slot_status
 from dataset_platform.sources.files.dropzone import rejected_with_blocked_rows
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine
@@ -259,6 +261,26 @@ def automation_problems(project: ProjectConfig) -> Iterator[Problem]:
         kind: ProblemKind = "stopped_schedule" if stopped.kind == "schedule" else "stopped_sensor"
         step = f"Start it again. If it was stopped on purpose, run: dsp dismiss --stopped {stopped.name}"
         yield Problem(stopped.dataset, kind, stopped.name, stopped.due_at, stopped.message, step)
+
+
+def retained_wal_problems(project: ProjectConfig, record: SlotRecord, dataset_id: str) -> Iterator[Problem]:
+    """For the dataset that is the furthest behind in a slot. It is the only detector that asks a source."""
+    status = slot_status(project, record)
+    if status.retains_too_much:
+        message = f"{status.message} That can fill the server's disk."
+        step = (
+            f"Run: dsp refresh {dataset_id}. If that frees nothing, end the server's oldest open transaction. If the "
+            f"disk has room, raise connections.{record.connection}.max_retained_wal_mb."
+        )
+        yield Problem(dataset_id, "retained_wal", record.name, None, message, step)
+
+
+def unused_slot_problems(project: ProjectConfig) -> Iterator[Problem]:
+    for record in slot_records(project):
+        if not subscribers_of(project, record):
+            message = f"No dataset uses this slot of connection {record.connection}, so it retains ever more WAL."
+            step = "To drop it, run: dsp maintain" if record.is_reachable(project) else record.how_to_drop(project)
+            yield Problem(None, "retained_wal", record.name, None, message, step)
 
 
 def _lost_files(snapshot: Snapshot) -> list[str]:

@@ -1,4 +1,4 @@
-"""Finds the open problems of a dataset or a project. It changes nothing and contacts no source.
+"""Finds the open problems of a dataset or a project. It changes nothing, and asks a source only for retained WAL.
 
 Each detector runs in isolation. If one fails, that is an `unreadable` problem, and hides no other.
 """
@@ -16,6 +16,8 @@ from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.grants import GRANTS_FILE
 from dataset_platform.config.project import PLATFORM_FILE, DatasetSpec, InvalidConfig, ProjectConfig
 from dataset_platform.errors import ConfigError, describe_error
+from dataset_platform.sources.cdc.records import SlotRecord, slot_records
+from dataset_platform.sources.cdc.retention import datasets_by_lag
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.reports.report_store import ReportStore, read_dismissals
 from dataset_platform.store.snapshot import Snapshot
@@ -37,7 +39,7 @@ def project_problems(project: ProjectConfig, ids: Sequence[str] | None = None) -
 
 
 def dataset_problems(dataset: DatasetSpec) -> list[Problem]:
-    """All problems but a stopped schedule, which needs the YAML of the whole project. It never raises."""
+    """All problems but a stopped schedule and retained WAL, which need the whole project. It never raises."""
     return _stored_problems(dataset.id, dataset, dataset.table_folder)
 
 
@@ -70,8 +72,11 @@ class ProblemFinder:
             dataset = self._project.dataset(dataset_id)
         except InvalidConfig as error:
             invalid = Problem(dataset_id, "invalid_config", None, self._edited_at(dataset_id), str(error), _FIX_YAML)
-            return [invalid, *_stored_problems(dataset_id, None, self._project.lake / dataset_id)]
+            stored = _stored_problems(dataset_id, None, self._project.lake / dataset_id)
+            return [invalid, *stored, *_isolated(dataset_id, "slot", self._slot_problems(dataset_id))]
         problems = dataset_problems(dataset)
+        if getattr(dataset.config.source, "cdc", False):
+            problems += _isolated(dataset_id, "slot", self._slot_problems(dataset_id))
         if dataset.config.schedule:
             problems += [problem for problem in self.stopped_automations if problem.dataset == dataset_id]
         return problems
@@ -82,12 +87,22 @@ class ProblemFinder:
             *self._grants_problems(),
             *(problem for problem in self.stopped_automations if problem.dataset is None),
             *_isolated(None, "storage", self._erasures_of_undeclared_tables()),
+            *_isolated(None, "slots", detectors.unused_slot_problems(self._project)),
         ]
 
     @cached_property
     def stopped_automations(self) -> list[Problem]:
         """The schedules and sensors that have stopped."""
         return _isolated(None, "heartbeats", detectors.automation_problems(self._project))
+
+    @cached_property
+    def _slots_by_slowest_dataset(self) -> dict[str, SlotRecord]:
+        records = slot_records(self._project)
+        return {name: record for record in records for name in datasets_by_lag(self._project, record)[:1]}
+
+    def _slot_problems(self, dataset_id: str) -> Iterator[Problem]:
+        if record := self._slots_by_slowest_dataset.get(dataset_id):
+            yield from detectors.retained_wal_problems(self._project, record, dataset_id)
 
     def _edited_at(self, dataset_id: str) -> datetime | None:
         try:

@@ -19,6 +19,7 @@ ProblemKind = Literal[
     "stopped_sensor",
     "unfinished_erasure",
     "external_change",
+    "retained_wal",
 ]
 
 
@@ -30,7 +31,7 @@ class Problem:
     """None for a problem of the whole project."""
     kind: ProblemKind
     subject: str | None
-    """The file, check, sink, schedule or sensor concerned, if there can be several."""
+    """The file, check, sink, slot, schedule or sensor concerned, if there can be several."""
     since: datetime | None
     """When it began, if that is known."""
     message: str

@@ -1,0 +1,204 @@
+"""Reads a dataset's changes from its connection's slot, and advances, drops and measures that slot."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import polars as pl
+from sqlglot import exp
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+
+from dataset_platform import log
+from dataset_platform.config.models.pulls import SqlSource
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.config.table_query import parse_table_query
+from dataset_platform.connections.context import ConnectionContext, connection_context
+from dataset_platform.db.catalog import find_table
+from dataset_platform.db.engine import open_for_reading
+from dataset_platform.db.settings import SqlContext
+from dataset_platform.errors import ConfigError
+from dataset_platform.sources.cdc.pgoutput import KeysUnknown
+from dataset_platform.sources.cdc.published_table import PublishedTable, describe_table
+from dataset_platform.sources.cdc.records import SlotRecord, Subscriber, slot_record_of, subscribers_of
+from dataset_platform.sources.cdc.slot import ReplicationSlot, SlotBroken, SlotState, locked_slot
+from dataset_platform.sources.pulls.options import resolve_name
+from dataset_platform.store.ledger.fingerprints import digest
+from dataset_platform.store.ledger.state import LogPosition
+
+MEASURE_TIMEOUT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What a pull must read, after the log was read, to reach a position."""
+
+    position: LogPosition | None
+    """None while there is no slot."""
+    keys: pl.DataFrame | None = None
+    """The changed keys as text, under the names of the source's result. None if any row may have changed."""
+    reason: str = ""
+    """Why any row may have changed."""
+
+
+def read_changes(dataset: DatasetSpec, key_headers: Sequence[str], previous: LogPosition | None) -> Changes:
+    """Set up whatever is missing at the server, and find what has changed since `previous`. It consumes nothing."""
+    source = dataset.config.source
+    assert isinstance(source, SqlSource)
+    context = connection_context(dataset.project, source.connection)
+
+    def attempt() -> Changes:
+        with _locked_slot_of(dataset.project, context) as (record, slot):
+            slot.check_requirements()
+            table = describe_table(slot.engine, find_table(context, slot.engine.list_tables(), source.table))
+            key = _key_columns(source, table, key_headers)
+            if refusal := table.refusal(list(key.values())):
+                slot.unpublish([relation.oid for relation in table.without_identity])
+                raise context.error(*refusal)
+            try:
+                return _subscribe_and_read(dataset, record, slot, table, key, previous)
+            except SlotBroken:
+                slot.drop()
+                return _subscribe_and_read(dataset, record, slot, table, key, previous)
+
+    with log.step("read change log"), context.redacting_errors():
+        return context.retry(attempt)
+
+
+@contextmanager
+def _locked_slot_of(project: ProjectConfig, context: SqlContext) -> Iterator[tuple[SlotRecord, ReplicationSlot]]:
+    """The record is read again under the lock, whose last holder may have dropped or created the slot."""
+    while True:
+        with locked_slot(context, slot_record_of(project, context.name).name) as slot:
+            record = slot_record_of(project, context.name)
+            if record.name == slot.name:
+                if record.lake != str(project.lake):  # it was moved
+                    record.lake = str(project.lake)
+                    record.save(project)
+                yield record, slot
+                return
+
+
+def _subscribe_and_read(
+    dataset: DatasetSpec,
+    record: SlotRecord,
+    slot: ReplicationSlot,
+    table: PublishedTable,
+    key: dict[str, str],
+    previous: LogPosition | None,
+) -> Changes:
+    """The lake's records are written first, so that a kill leaves nothing at the server that they do not name."""
+    subscriber = Subscriber(
+        slot=slot.name, relations=[relation.oid for relation in table.to_publish], lsn=slot.end_of_log()
+    )
+    state = slot.state()
+    # A slot cannot decode the log from before its publication was created.
+    is_usable = state is not None and not state.is_lost and bool(record.generation) and slot.has_publication()
+    if not is_usable:
+        slot.drop()
+        record.generation = secrets.token_hex(8)
+        record.save(dataset.project)
+    if previous and previous.slot == record.generation and state and (state.confirmed_lsn or 0) <= previous.lsn:
+        subscriber.lsn = min(subscriber.lsn, previous.lsn)
+    subscriber.save(dataset.table_folder)
+    definition = digest(f"{table.fingerprint} {slot.publish(table)}")
+    if not is_usable and not slot.create():
+        return Changes(None, reason="The slot cannot be created until the server's long transactions have ended")
+
+    end = slot.end_of_log()
+    reason = _why_log_is_incomplete(previous, record, state, definition, end)
+    if previous and not reason:
+        try:
+            keys, lsn = slot.changed_keys(table, list(key.values()), previous.lsn, end)
+        except KeysUnknown:
+            reason = "The log has too many changes, or lacks their keys"
+        else:
+            writers = tuple(slot.still_open(previous.open_writers))
+            position = LogPosition(slot=record.generation, lsn=lsn, definition=definition, open_writers=writers)
+            if writers != previous.open_writers:
+                return Changes(position, reason="A transaction has ended whose changes may not be in the log")
+            rows = pl.DataFrame(list(keys), schema=dict.fromkeys(key, pl.String), orient="row")
+            return Changes(position, rows.sort(pl.all()))
+    subscriber.lsn = end
+    subscriber.save(dataset.table_folder)
+    writers = tuple(slot.open_writers(table))
+    position = LogPosition(slot=record.generation, lsn=end, definition=definition, open_writers=writers)
+    return Changes(position, reason=reason)
+
+
+def _why_log_is_incomplete(
+    previous: LogPosition | None, record: SlotRecord, state: SlotState | None, definition: str, end: int
+) -> str:
+    """Empty if the log has every change of the table since `previous`."""
+    if previous is None:
+        return "The table has no position in the log"
+    if state is None or previous.slot != record.generation or previous.lsn > end:
+        return "The replication slot was lost or dropped"
+    if previous.lsn < (state.confirmed_lsn or 0):
+        return "The server no longer keeps the log from the table's position"
+    if previous.definition != definition:
+        return "The source table was truncated, altered, replaced or published again"
+    return ""
+
+
+def _key_columns(source: SqlSource, table: PublishedTable, key_headers: Sequence[str]) -> dict[str, str]:
+    """For each key column of the source's result, the table's column that it selects."""
+    selected: dict[str, str | None] = {}
+    projections: list[exp.Expr] = [exp.Star()]
+    if source.query:
+        try:
+            select = parse_table_query(source.query, source.table, "postgres")
+        except ValueError as error:
+            raise ConfigError(f"source.query {error}.") from None
+        projections = normalize_identifiers(select, dialect="postgres").selects
+    for projection in projections:
+        if projection.is_star:
+            selected |= {name: name for name in table.columns}
+        else:
+            value = projection.unalias()
+            selected[projection.output_name] = value.name if isinstance(value, exp.Column) else None
+    key: dict[str, str] = {}
+    for header in key_headers:
+        name = resolve_name(header, list(selected), "load.key", "column")
+        column = selected[name]
+        if column is None or column in key.values():
+            raise ConfigError(f"With source.cdc, source.query must select the key {name} as the table has it.")
+        key[name] = column
+    return key
+
+
+def release_slot(project: ProjectConfig, record: SlotRecord) -> str | None:
+    """Advance the slot to what every dataset has committed, and unpublish the other tables. Drop it if none is left.
+
+    Returns what is left for an administrator to do, if anything.
+    """
+    if record.connection not in project.platform.connections:
+        return record.how_to_drop(project)
+    context = connection_context(project, record.connection)
+
+    def attempt() -> str | None:
+        with locked_slot(context, record.name) as slot:
+            # If the URL has changed, it may still lead to the same server.
+            if not record.is_reachable(project) and slot.state() is None:
+                return record.how_to_drop(project)
+            subscribers = subscribers_of(project, record).values()
+            if subscribers:
+                slot.advance(min(subscriber.lsn for subscriber in subscribers))
+                slot.unpublish(slot.published().keys() - {oid for each in subscribers for oid in each.relations})
+                return None
+            slot.drop()
+            statement = slot.drop_publication()
+            record.delete(project)
+            return statement and f"The slot is dropped. To drop its publication, have its owner run: {statement}"
+
+    with log.step("release change log"), context.redacting_errors():
+        return context.retry(attempt)
+
+
+def measure_slot(project: ProjectConfig, record: SlotRecord) -> SlotState | None:
+    """None if the server has no such slot. It changes nothing, waits for no lock, and gives up soon."""
+    limits = {"timeout_seconds": MEASURE_TIMEOUT_SECONDS, "query_timeout_seconds": MEASURE_TIMEOUT_SECONDS}
+    connection = project.connection(record.connection).model_copy(update=limits)
+    context: SqlContext = ConnectionContext(record.connection, connection, project.root)  # type: ignore[arg-type]
+    with context.redacting_errors(), open_for_reading(context) as engine:
+        return ReplicationSlot(engine, record.name).state()

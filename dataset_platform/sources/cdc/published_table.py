@@ -1,0 +1,113 @@
+"""A source table as change data capture sees it: its partitions, their replica identities, and its definition."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dataset_platform.db.catalog import TableRef
+from dataset_platform.db.engine import Engine
+from dataset_platform.store.ledger.fingerprints import digest
+
+# The table itself comes first. A deferrable primary key is no replica identity.
+_RELATIONS_QUERY = """
+    with recursive tree(oid, link, depth) as (
+        select to_regclass(%s)::oid, '', 0
+        union select inhrelid, pg_inherits.xmin::text, depth + 1 from pg_inherits join tree on inhparent = tree.oid)
+    select c.oid, format('%%I.%%I', nspname, relname), relkind, relpersistence = 'p',
+        array(select attname::text from pg_attribute a
+            where attrelid = c.oid and attnum > 0 and not attisdropped and (relreplident = 'f' or exists (
+                select from pg_index where indrelid = c.oid and indisvalid and indimmediate
+                    and attnum = any((indkey::int2[])[0:indnkeyatts - 1])
+                    and case relreplident when 'd' then indisprimary when 'i' then indisreplident end))),
+        relreplident = 'd', concat_ws(' ', relfilenode, link, relreplident, relrowsecurity)
+    from tree join pg_class c using (oid) join pg_namespace n on n.oid = relnamespace order by depth, c.oid
+"""
+# Renaming an enum's label or changing a composite type changes values, and writes no row.
+_COLUMNS_QUERY = """
+    select attname, attgenerated <> '', attnum, atttypid, atttypmod,
+        array(select enumlabel::text from pg_enum where enumtypid in (t.oid, typelem, typbasetype) order by oid),
+        array(select f.attnum from pg_attribute f where f.attrelid = typrelid and not f.attisdropped order by 1)
+    from pg_attribute join pg_type t on t.oid = atttypid
+    where attrelid = %s and attnum > 0 and not attisdropped order by attnum
+"""
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A table, a partition, or a table that inherits from another."""
+
+    oid: int
+    sql_name: str
+    kind: str
+    """Its `relkind`: r for a plain table, and p for a partitioned one, which has no rows of its own."""
+    is_logged: bool
+    identity: list[str]
+    """The columns of its replica identity."""
+    has_default_identity: bool
+    storage: str
+    """Changes when it is truncated, rewritten or attached."""
+
+
+@dataclass(frozen=True)
+class PublishedTable:
+    """A table with everything that a SELECT from it reads."""
+
+    relations: list[Relation]
+    """The table itself comes first."""
+    columns: list[str]
+    generated_columns: list[str]
+    fingerprint: str
+    """Changes with whatever can change the rows without a message in the log. That includes TRUNCATE."""
+
+    @property
+    def leaves(self) -> list[Relation]:
+        """The relations that hold rows. The log names these."""
+        return [relation for relation in self.relations if relation.kind != "p"]
+
+    @property
+    def without_identity(self) -> list[Relation]:
+        """While one of these is published, updates and deletes fail at the source."""
+        lacking = [relation for relation in self.leaves if not relation.identity]
+        root = self.relations[0]
+        return [root, *lacking] if lacking and root.kind == "p" else lacking
+
+    @property
+    def to_publish(self) -> list[Relation]:
+        """Publishing a partitioned table includes its future partitions. Only a primary key gives them an identity."""
+        root = self.relations[0]
+        return [root] if root.kind == "p" and root.has_default_identity and root.identity else self.leaves
+
+    def refusal(self, key: Sequence[str]) -> tuple[str, str] | None:
+        """Why the log cannot tell the changes of this key, and the fix."""
+        for relation in self.leaves:
+            if relation.kind != "r":
+                reason = f"{relation.sql_name} is a view or a foreign table, whose changes are not in the log"
+                return reason, "Pull it without source.cdc."
+            if not relation.is_logged:
+                fix = f"Pull it without source.cdc, or run: ALTER TABLE {relation.sql_name} SET LOGGED;"
+                return f"{relation.sql_name} is unlogged", fix
+        if generated := [name for name in key if name in self.generated_columns]:
+            return f"the key {generated[0]} is a generated column, which the log leaves out", "Choose another load.key."
+        lacking = [relation for relation in self.leaves if not set(relation.identity) >= set(key)]
+        if not lacking:
+            return None
+        statements = " ".join(f"ALTER TABLE {relation.sql_name} REPLICA IDENTITY FULL;" for relation in lacking)
+        first = lacking[0]
+        if first.identity:
+            reason = f"the log identifies the rows of {first.sql_name} by {', '.join(first.identity)}, not by the key"
+            return reason, f"Make that the load.key, or have the table's owner run: {statements}"
+        reason = f"{first.sql_name} has no replica identity, so publishing it would make its updates and deletes fail"
+        return reason, f"Give it a primary key, or have its owner run: {statements}"
+
+
+def describe_table(engine: Engine, table: TableRef) -> PublishedTable:
+    relations = [Relation(*row) for row in engine.query(_RELATIONS_QUERY, [engine.quote_table(table)])]
+    if not relations:
+        raise engine.context.transient_error(f"{table.display_name} was dropped while it was read")
+    columns = engine.query(_COLUMNS_QUERY, [relations[0].oid])
+    storage = [(relation.oid, relation.storage) for relation in relations]
+    return PublishedTable(
+        relations,
+        columns=[name for name, *_ in columns],
+        generated_columns=[name for name, is_generated, *_ in columns if is_generated],
+        fingerprint=digest(f"{storage} {columns}"),
+    )

@@ -1,0 +1,146 @@
+"""What the lake notes about replication slots: one record for each slot, and one in each table that uses a slot.
+
+A table's record is in its folder, so it follows a rename and goes with a drop.
+"""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from dataset_platform.config.models.pulls import SqlSource
+from dataset_platform.config.project import ID_PATTERN, InvalidConfig, ProjectConfig
+from dataset_platform.sources.pulls.fingerprints import origin_fingerprint
+from dataset_platform.storage.path import StoragePath
+from dataset_platform.store.ledger.fingerprints import digest
+
+SLOTS_FOLDER = "_slots"
+SUBSCRIBER_FILE = "_slot.json"
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+class SlotRecord(BaseModel):
+    """The slot of one connection to one database."""
+
+    name: str
+    """Of the slot and of its publication. It is random, so that no other lake has it."""
+    connection: str
+    origin: str | None
+    """Fingerprint of the server and the database."""
+    lake: str
+    """Where the lake was when it chose the name."""
+    generation: str = ""
+    """Changes whenever the slot is created. A position in an earlier slot is worthless."""
+
+    def path(self, project: ProjectConfig) -> StoragePath:
+        return project.lake / SLOTS_FOLDER / f"{digest(f'{self.connection} {self.origin}')}.json"
+
+    def save(self, project: ProjectConfig) -> None:
+        self.path(project).parent.mkdir()
+        self.path(project).write_atomically(self.model_dump_json().encode())
+
+    def delete(self, project: ProjectConfig) -> None:
+        """Unless a new slot has taken its place."""
+        stored = _read(self.path(project), SlotRecord)
+        if stored and stored.name == self.name:
+            self.path(project).unlink()
+
+    def how_to_drop(self, project: ProjectConfig) -> str:
+        """For a slot that cannot be reached."""
+        return (
+            f"At the server that connection {self.connection} led to, run: SELECT pg_drop_replication_slot"
+            f"('{self.name}'); DROP PUBLICATION {self.name}; Then delete {self.path(project)}"
+        )
+
+    def is_reachable(self, project: ProjectConfig) -> bool:
+        """Whether its connection still leads to its database, as far as that can be told."""
+        connection = project.platform.connections.get(self.connection)
+        return connection is not None and origin_fingerprint(connection, project.root) in (self.origin, None)
+
+
+class Subscriber(BaseModel):
+    """What one table needs of a slot."""
+
+    slot: str
+    relations: list[int]
+    """The oids that must stay in the publication."""
+    lsn: int
+    """The slot must keep the log from here on."""
+
+    def save(self, table_folder: StoragePath) -> None:
+        (table_folder / SUBSCRIBER_FILE).write_atomically(self.model_dump_json().encode())
+
+
+def slot_records(project: ProjectConfig) -> list[SlotRecord]:
+    """The lake's own slots, without those for which nothing was ever created."""
+    records = (_read(path, SlotRecord) for path in sorted((project.lake / SLOTS_FOLDER).glob("*.json")))
+    return [record for record in records if record and record.generation and not _is_copied(record, project)]
+
+
+def slot_record_of(project: ProjectConfig, connection: str) -> SlotRecord:
+    """The connection's record, which is created if it has none. Racing callers get the same name."""
+    origin = origin_fingerprint(project.connection(connection), project.root)
+    new = SlotRecord(name=f"dsp_{secrets.token_hex(8)}", connection=connection, origin=origin, lake=str(project.lake))
+    path = new.path(project)
+
+    def own_record(stored: bytes | None) -> bytes:
+        with suppress(ValueError):
+            if stored and not _is_copied(SlotRecord.model_validate_json(stored), project):
+                return stored
+        return new.model_dump_json().encode()
+
+    while (record := _read(path, SlotRecord)) is None or _is_copied(record, project):
+        path.parent.mkdir()
+        path.update(own_record, None, path.with_suffix(".lock"))
+    return record
+
+
+def read_subscriber(table_folder: StoragePath) -> Subscriber | None:
+    return _read(table_folder / SUBSCRIBER_FILE, Subscriber)
+
+
+def subscribers_of(project: ProjectConfig, record: SlotRecord) -> dict[str, Subscriber]:
+    """By dataset id, the tables that have used the slot, and whose YAML still asks for it."""
+    subscribers = {}
+    for folder in project.lake.glob("[!_.]*"):
+        subscriber = read_subscriber(folder) if ID_PATTERN.fullmatch(folder.name) else None
+        if subscriber and subscriber.slot == record.name and _is_declared(project, folder.name, record.connection):
+            subscribers[folder.name] = subscriber
+    return subscribers
+
+
+def _is_declared(project: ProjectConfig, dataset_id: str, connection: str) -> bool:
+    """A dataset keeps its place while its YAML has a mistake, and while it is being renamed."""
+    if dataset_id not in project.ids:
+        names = (f".{dataset_id}.renaming", f"{dataset_id}.yaml")  # the latter is newer than this process
+        return any(any((project.root / "datasets").rglob(name)) for name in names)
+    try:
+        source = project.dataset(dataset_id).config.source
+    except InvalidConfig:
+        return True
+    return isinstance(source, SqlSource) and source.cdc and source.connection == connection
+
+
+def _is_copied(record: SlotRecord, project: ProjectConfig) -> bool:
+    """Whether it came with a copy of another lake. A folder that was moved, or is mounted elsewhere, keeps its slot."""
+    if record.lake == str(project.lake):
+        return False
+    if "://" in record.lake:
+        return True
+    own = record.path(project)
+    other = Path(record.lake, SLOTS_FOLDER, own.name)
+    try:
+        is_same_file = own.local_path is not None and other.samefile(own.local_path)
+        return not is_same_file and record.name in other.read_text()
+    except OSError:
+        return False
+
+
+def _read(path: StoragePath, model: type[Record]) -> Record | None:
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
