@@ -40,6 +40,7 @@ _HEADLINES = {
     "stopped_sensor": ("sensor {} has stopped", "sensor {} no longer counts as stopped"),
     "unfinished_erasure": ("an erasure is not finished", "its erasures are finished"),
     "external_change": ("another tool changed its rows", "the change by another tool is resolved"),
+    "retained_wal": ("a replication slot retains WAL at the source", "the source's WAL is freed again"),
     SCHEMA_CHANGE: ("its schema changed", "its schema changed"),
 }
 """By kind, the words for an incident's start and for its end."""

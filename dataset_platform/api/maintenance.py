@@ -7,6 +7,8 @@ from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.lifecycle import drop_rename, maintenance
 from dataset_platform.lifecycle.erasure import commands
 from dataset_platform.masking_in_place.jobs import make_backups_private
+from dataset_platform.sources.cdc.records import read_subscriber, slot_records
+from dataset_platform.sources.cdc.retention import release_slots
 from dataset_platform.store.delta.delta_log import has_table
 from dataset_platform.store.reports.report import Report
 
@@ -26,13 +28,23 @@ def maintain_project(project: ProjectConfig) -> None:
     make_backups_private(project)
 
 
-def drop(project: ProjectConfig, caller: Caller, dataset_id: str) -> str:
-    """Delete a dataset's table, history and backups, even if its YAML is gone. Returns its id as it was stored."""
+def release_replication_slots(project: ProjectConfig) -> list[str]:
+    """Advance every slot, and drop those that no dataset uses. Returns what could not be done."""
+    return release_slots(project, slot_records(project))
+
+
+def drop(project: ProjectConfig, caller: Caller, dataset_id: str) -> tuple[str, list[str]]:
+    """Delete a dataset's table, history and backups, even if its YAML is gone. The last one of a slot takes that along.
+
+    Returns its id as it was stored, and what is left to do at its source.
+    """
     table_folder = drop_rename.find_table_folder(project, dataset_id)
     commands.refuse_drop_while_sinks_wait(table_folder)
     caller.ask(drop_rename.describe_drop(table_folder))
+    subscriber = read_subscriber(table_folder)
     drop_rename.drop_dataset(table_folder, caller.started_by)
-    return table_folder.name
+    slots = [record for record in slot_records(project) if subscriber and record.name == subscriber.slot]
+    return table_folder.name, release_slots(project, slots)
 
 
 def rename(project: ProjectConfig, caller: Caller, dataset_id: str, new_id: str) -> None:

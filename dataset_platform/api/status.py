@@ -15,6 +15,8 @@ from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle import table_checks
+from dataset_platform.sources.cdc.records import slot_records, subscribers_of
+from dataset_platform.sources.cdc.retention import SlotStatus, slot_status
 from dataset_platform.store.reports.report import Report
 from dataset_platform.text import counted, did_you_mean
 
@@ -24,6 +26,18 @@ MAX_PROBLEMS_LISTED = 20
 def project_problems(project: ProjectConfig, dataset_ids: Sequence[str] | None = None) -> list[Problem]:
     """The open problems of these datasets, or of the whole project. Invalid YAML is one of them."""
     return finder.project_problems(project, dataset_ids)
+
+
+def replication_slots(project: ProjectConfig, dataset_ids: Sequence[str] | None = None) -> list[SlotStatus]:
+    """How much WAL the slots of these datasets, or all slots, retain at their servers."""
+    try:
+        records = slot_records(project)
+        if dataset_ids:
+            wanted = {finder.canonical_id(project, name) for name in dataset_ids}
+            records = [record for record in records if not wanted.isdisjoint(subscribers_of(project, record))]
+        return [slot_status(project, record) for record in records]
+    except (ConfigError, OSError):  # that is among the project's problems
+        return []
 
 
 def dataset_problems(dataset: DatasetSpec) -> list[Problem]:

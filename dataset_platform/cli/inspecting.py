@@ -61,10 +61,15 @@ def status(
     """Show every open problem, with its next step. Exits with 1 if there is one."""
     with terminal_user() as caller:
         caller.progress("Looking for problems")
-        problems = api.status.project_problems(project_of(context), ids)
+        project = project_of(context)
+        problems = api.status.project_problems(project, ids)
+        slots = api.status.replication_slots(project, ids)
     if as_json:
-        print_json({"ok": not problems, "problems": [problem.to_dict() for problem in problems]})
+        result = {"ok": not problems, "problems": [problem.to_dict() for problem in problems]}
+        print_json(result | {"slots": [asdict(slot) for slot in slots]} if slots else result)
     else:
+        for slot in slots:
+            echo(slot.message)
         _print_problems(problems)
     exit_with(ok=not problems)
 

@@ -361,12 +361,15 @@ def maintain(context: typer.Context, ids: Ids = None, as_json: AsJson = False) -
     with terminal_user() as caller:
         api.maintenance.maintain_project(project)
         reports = api.maintenance.maintain_tables(datasets, caller)
+        left_at_source = api.maintenance.release_replication_slots(project)
+    for line in left_at_source:
+        echo(line, err=True)
     if as_json:
         print_json([report.model_dump(mode="json") for report in reports])
     else:
         for report in reports:
             print_report(report)
-    exit_with(ok=all(report.ok for report in reports), invalid=invalid)
+    exit_with(ok=all(report.ok for report in reports) and not left_at_source, invalid=invalid)
 
 
 def rename(context: typer.Context, dataset_id: Id, new_id: str, as_json: AsJson = False) -> None:
@@ -386,7 +389,9 @@ def rename(context: typer.Context, dataset_id: Id, new_id: str, as_json: AsJson 
 def drop(context: typer.Context, dataset_id: Id, yes: Yes = False, as_json: AsJson = False) -> None:
     """Delete a dataset's table, history and backups. Its YAML and its dropzone stay."""
     with terminal_user(yes=yes) as caller:
-        dropped = api.maintenance.drop(project_of(context), caller, dataset_id)
+        dropped, left_at_source = api.maintenance.drop(project_of(context), caller, dataset_id)
+    for line in left_at_source:
+        echo(line, err=True)
     if as_json:
         print_json({"status": "success", "dropped": dropped})
     else:

@@ -7,6 +7,8 @@ from dataset_platform.config.sql import parse_statements
 
 _ALLOWED_CLAUSES = {"expressions", "from_", "where", "group", "having", "order", "limit", "offset", "distinct"}
 _CLAUSE_NAMES = {"locks": "a lock", "into": "INTO, which writes"}
+_CLOCK_NODES = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
+_CLOCK_FUNCTIONS = ("clock_timestamp", "statement_timestamp", "transaction_timestamp", "timeofday")
 _RULE = "It may only SELECT … FROM its table, with WHERE, GROUP BY, HAVING, ORDER BY and LIMIT"
 
 
@@ -30,6 +32,17 @@ def parse_table_query(text: str, table: str, dialect: str) -> exp.Select:
     if len(tables) != 1 or not _is_same_table(tables[0], table):
         raise ValueError(f"must select from {table}, as source.table names it")
     return select
+
+
+def outside_dependency(select: exp.Select) -> str | None:
+    """What, other than its own row, can change a row of a PostgreSQL query's result."""
+    clauses = ("group", "having", "limit", "offset", "distinct")
+    if any(select.args.get(clause) for clause in clauses) or select.find(exp.AggFunc, exp.Window):
+        return "other rows"
+    calls = [(call.name.lower(), len(call.expressions)) for call in select.find_all(exp.Anonymous)]
+    if select.find(*_CLOCK_NODES) or ("age", 1) in calls or any(name in _CLOCK_FUNCTIONS for name, _ in calls):
+        return "the current time"
+    return None
 
 
 def _is_same_table(node: exp.Table, table: str) -> bool:

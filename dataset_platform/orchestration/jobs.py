@@ -55,6 +55,9 @@ def maintenance_job(root: Path) -> dg.JobDefinition:
         errors = ErrorCollector()
         with errors.isolating("The backups of masking in place"):
             api.maintenance.maintain_project(project)
+        with errors.isolating("The replication slots"):
+            for line in api.maintenance.release_replication_slots(project):
+                context.log.warning(line)
         for dataset_id in project.ids:
             with errors.isolating(dataset_id):
                 dataset = project.dataset(dataset_id)

@@ -40,7 +40,7 @@ def running_postgres(certificate: Path | None = None):
     initdb = [program("initdb"), "--pgdata=data", f"--username={server.user}", "--pwfile=password", "--no-sync"]
     initdb += ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C.UTF-8"]
     command = [program("postgres"), "-D", "data", "-h", HOST, "-p", str(server.port)]
-    command += ["--fsync=off", "--timezone=UTC", "--unix_socket_directories="]
+    command += ["--fsync=off", "--timezone=UTC", "--unix_socket_directories=", "--wal_level=logical"]
     with server_folder() as folder:
         (folder / "password").write_text(server.password)
         (folder / "password").chmod(0o644)

@@ -165,12 +165,14 @@ def _validate_sql_source(config: "DatasetConfig", source: SqlSource, connection:
         yield ("source", "cdc"), "takes the place of source.cursor. Set only one of them"
     if source.cdc and not config.load_mode.updates_rows:
         yield ("source", "cdc"), "needs load.key, and mode upsert or history"
+    known_dialect = dialect_of(connection.url) if isinstance(connection, SqlConnection) else None
+    if source.cdc and known_dialect not in ("postgres", None):
+        yield ("source", "cdc"), "works only with PostgreSQL. Use source.cursor"
     if not source.query:
         return
-    from dataset_platform.config.table_query import parse_table_query
+    from dataset_platform.config.table_query import outside_dependency, parse_table_query
 
     path = ("source", "query")
-    known_dialect = dialect_of(connection.url) if isinstance(connection, SqlConnection) else None
     dialects = [known_dialect] if known_dialect else list(dict.fromkeys(SQL_SCHEMES.values()))
     errors = []
     for dialect in dialects:
@@ -186,6 +188,9 @@ def _validate_sql_source(config: "DatasetConfig", source: SqlSource, connection:
         yield path, f"LIMIT {_LIMIT_LOSES_ROWS}"
     if source.cursor and select.args.get("group") and not config.load_mode.updates_rows:
         yield path, "GROUP BY with a cursor needs load.key, since a group's figures change"
+    if source.cdc and (dependency := outside_dependency(select)):
+        reason = f"depends on {dependency}, so source.cdc would miss changes of its result"
+        yield path, f"{reason}. Do that in a derived dataset"
 
 
 # REST APIs

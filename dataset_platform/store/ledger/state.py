@@ -48,6 +48,21 @@ class Checksums(BaseModel):
     """By range."""
 
 
+class LogPosition(BaseModel):
+    """How far a dataset has read PostgreSQL's change log."""
+
+    model_config = ConfigDict(frozen=True)
+
+    slot: str
+    """The generation of the replication slot."""
+    lsn: int
+    """The table has the changes of every commit before it."""
+    definition: str
+    """Fingerprint of the source table's storage and columns, and of its place in the publication."""
+    open_writers: tuple[int, ...] = ()
+    """Transactions that had written to the table when all its rows were read. The log may lack their changes."""
+
+
 class CursorState(BaseModel):
     """How far a dataset has read an incremental source."""
 
@@ -78,6 +93,8 @@ class CursorState(BaseModel):
     value_checksums: Checksums | None = None
     follows_deletes: bool = False
     """False in a table that was filled before pulls removed rows. It is backed up before its first removal."""
+    log: LogPosition | None = None
+    """With `source.cdc`. It is dropped when anything but a pull changes the rows."""
     overlap_pointer: Annotated[int, Field(alias="seen")] = 0
     """The pointer that names the file of overlap rows."""
 

@@ -58,6 +58,8 @@ class SqlConnection(ServerConnection):
     """The certificates to trust, instead of the system's authorities."""
     query_timeout_seconds: int = Field(3600, ge=1, le=604_800)
     """How long one query may take."""
+    max_retained_wal_mb: int = Field(1024, ge=1)
+    """For [change data capture](cdc.md), how much WAL the slot may retain before that is a problem."""
     allow_overwrite: bool = False
     """Allow sinks and masking rules to overwrite rows of tables that the platform did not create."""
 
