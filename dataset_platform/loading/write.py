@@ -12,6 +12,7 @@ import polars as pl
 from dataset_platform import log
 from dataset_platform.errors import Rejected
 from dataset_platform.loading import small_files
+from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import (
     NO_ROWS,
@@ -24,13 +25,17 @@ from dataset_platform.loading.delivery import (
 )
 from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.finish import finish_load
+from dataset_platform.loading.modes.apply import record_deletes
+from dataset_platform.loading.modes.merge import has_key_in
 from dataset_platform.loading.modes.scd2 import check_mode_matches_table
+from dataset_platform.loading.modes.scd2_versions import close_versions
+from dataset_platform.loading.modes.strategy import IncomingBatch
 from dataset_platform.loading.prepared_keys import check_prepared_keys
 from dataset_platform.loading.schema_evolution import migrate_types
 from dataset_platform.loading.shrink_guard import ShrinkGuard
 from dataset_platform.sources.files.source_file import SourceFile
 from dataset_platform.store.ledger.ledger import LedgerEntry
-from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.reports.report import RowCounts
 
 
 def write_deliveries(loader: FileLoader, source: DeliverySource) -> int:
@@ -98,7 +103,7 @@ def _write_rows(loader: FileLoader, delivery: Delivery) -> int:
     with reporting_failure(items[-1]):
         deleted = 0
         if delivery.deleted_keys:
-            deleted = sum(_delete_keys(pending, keys) for keys in delivery.deleted_keys())
+            deleted = sum(_delete_keys(context, batch, keys) for keys in delivery.deleted_keys())
         if delivery.requires_rows or superseded:
             check_has_rows(context, items)
         if guard:
@@ -135,15 +140,22 @@ def _apply_as_separate_batches(loader: FileLoader, items: Sequence[LoadItem]) ->
             _apply_as_separate_batches(loader, half)
 
 
-def _delete_keys(pending: PendingCommit, keys: pl.DataFrame) -> int:
-    """Remove the stored rows that have these keys. Returns how many there were."""
+def _delete_keys(context: LoadContext, batch: int, keys: pl.DataFrame) -> int:
+    """Remove the stored rows that have these keys, and return how many there were. A history closes the keys."""
+    pending = context.pending
     if keys.is_empty():
         return 0
+    no_rows = IncomingBatch(context, batch, ConformedRows(context.workspace.scratch), {}, context.dataset.id, None)
+    if as_of := pending.ledger_state.history_at:
+        counts = close_versions(no_rows, has_key_in(keys), as_of)
+        if closed := counts.updated + counts.deleted:
+            context.add_note(f"Closed the keys that its source no longer gives: {closed:,}.")
+        record_deletes(no_rows, counts)
+        return counts.deleted
     bounds = {name: (keys[name].min(), keys[name].max()) for name in keys.columns}
     wanted = keys.to_struct().implode()
     count = pending.remove_rows(lambda rows: rows.select(keys.columns).to_struct().is_in(wanted), keys.columns, bounds)
-    if count:
-        pending.start_epoch()
+    record_deletes(no_rows, RowCounts(deleted=count))
     return count
 
 

@@ -3,15 +3,20 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from dataset_platform.errors import PlatformError
 from dataset_platform.exports.extract import Extract, extract_dataset
+from dataset_platform.loading.removed_rows import removed_rows
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.sinks.planning import upserts_by_key
 from dataset_platform.sinks.target import SinkTarget
 from dataset_platform.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from dataset_platform.privacy.masking.masker import Masker
 
 
 class OutgoingRows:
@@ -52,14 +57,26 @@ class OutgoingRows:
 
     def excluded_keys(self, batches: list[int]) -> Iterator[pl.DataFrame]:
         """The keys of those rows in these batches that do not meet the rule's conditions, masked as they are sent."""
+        target = self._target
+        masker = self._key_masker()
+        rows = extract_dataset(target.dataset, columns=masker.input_columns, batches=batches, snapshot=self._snapshot)
+        for block in rows.blocks():
+            yield masker.mask(block.filter(~masker.row_filter(block))).select(target.key)
+
+    def removed_keys(self, earlier: Snapshot) -> Iterator[pl.DataFrame]:
+        """The keys that the dataset has removed since an earlier version, masked as they were sent."""
+        target = self._target
+        masker = self._key_masker() if target.sink.rule else None
+        columns = masker.input_columns if masker else target.key
+        for rows in removed_rows(target.dataset.config, earlier, self._snapshot, columns):
+            yield (masker.mask(rows) if masker else rows).select(target.key)
+
+    def _key_masker(self) -> "Masker":
         from dataset_platform.privacy.masking.masker import dataset_masker
 
         target = self._target
         assert target.sink.rule
-        masker = dataset_masker(target.dataset, target.sink.rule, self._snapshot, wanted=target.key, key=target.key)
-        rows = extract_dataset(target.dataset, columns=masker.input_columns, batches=batches, snapshot=self._snapshot)
-        for block in rows.blocks():
-            yield masker.mask(block.filter(~masker.row_filter(block))).select(target.key)
+        return dataset_masker(target.dataset, target.sink.rule, self._snapshot, wanted=target.key, key=target.key)
 
     def _keys_are_unique(self, batches: list[int]) -> bool:
         """Whether that is known without reading them. A mask could make one key of two."""

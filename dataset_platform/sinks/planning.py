@@ -3,17 +3,24 @@
 "What is sent" and "Diverged tables" in docs/sinks.md are the specification. Nothing here talks to a database.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, PlatformError
+from dataset_platform.schema.columns import VALID_FROM
 from dataset_platform.schema.types import may_be_widened
 from dataset_platform.sinks.bookkeeping import BOOKKEEPING_TABLE, ColumnMasks, SinkRecord, masks_differ
 from dataset_platform.sinks.target import SinkTarget, read_sink_state
-from dataset_platform.store.ledger.state import expand_batch_ranges, missed_batches, rebuild_reason, removed_batches
+from dataset_platform.store.ledger.state import (
+    expand_batch_ranges,
+    has_removed_rows,
+    missed_batches,
+    rebuild_reason,
+    removed_batches,
+)
 from dataset_platform.store.snapshot import Snapshot
 
 
@@ -54,6 +61,8 @@ class PushPlan:
     """Why batches are sent that the table already had."""
     deletes_excluded_keys: bool = False
     """Whether it deletes the rows of upserted keys that no longer meet the masking rule's conditions."""
+    before_removals: Snapshot | None = None
+    """The version that was last pushed, if the dataset has since removed keys that are to be deleted."""
     warnings: list[str] = field(default_factory=list)
     outdated_rows: str | None = None
     """The one among the warnings which says that the table keeps rows that the dataset took back."""
@@ -72,6 +81,7 @@ _DROPPED = _Invalidation("the dataset was dropped since the last push")
 _ERASED = _Invalidation("rows of the dataset were erased")
 _SETTINGS_CHANGED = _Invalidation("its mode, columns, key or rule have changed")
 _MASKS_CHANGED = _Invalidation("its rows are now masked differently")
+_ROWS_REMOVED = _Invalidation("rows of the dataset were removed", is_severe=False)
 _ROW_COUNT_CHANGED = "someone has added or deleted rows"
 _WIDENED = "a type has widened"
 
@@ -102,11 +112,20 @@ def plan_push(
     if table.rows == 0 and record.rows > 0 and mode.inserts_rows:
         return _full_refresh(snapshot, "someone has emptied the table")
     invalidation = _find_invalidation(target, snapshot, record, masks)
+    before_removals = None
+    if not invalidation and not mode.appends and has_removed_rows(record.position, snapshot.ledger.state):
+        may_delete = table.is_ours or mode.replaces
+        if may_delete and upserts_by_key(target, snapshot, _new_batches(snapshot, record)):
+            before_removals = snapshot.as_consumed(record.position)
+        if before_removals is None:
+            invalidation = _ROWS_REMOVED
     if mode.replaces or not has_diverged(target, snapshot, table.rows, record):
-        return _plan_for_mirror(target, snapshot, table, record, invalidation)
-    if invalidation and not force:
-        _refuse_if_stale(target, table, invalidation)
-    return _plan_for_diverged_table(target, snapshot, table, record, invalidation)
+        plan = _plan_for_mirror(target, snapshot, table, record, invalidation)
+    else:
+        if invalidation and not force:
+            _refuse_if_stale(target, table, invalidation)
+        plan = _plan_for_diverged_table(target, snapshot, table, record, invalidation)
+    return plan if plan.is_full_refresh else replace(plan, before_removals=before_removals)
 
 
 def has_diverged(target: SinkTarget, snapshot: Snapshot, table_rows: int, record: SinkRecord) -> bool:
@@ -133,6 +152,17 @@ def upserts_by_key(target: SinkTarget, snapshot: Snapshot, batches: list[int]) -
         return False
     mode_names = snapshot.ledger.live_entries().filter(pl.col("batch").is_in(batches))["mode"].unique()
     return all(name in LOAD_MODES and LOAD_MODES[name].overwrites_rows for name in mode_names)
+
+
+def _updates_by_key(target: SinkTarget, snapshot: Snapshot, batches: list[int]) -> bool:
+    """Whether the sink's key finds each row that these batches changed. A closed version moves to the closing batch."""
+    if snapshot.ledger.state.history_at:
+        return set(target.key) == {*target.dataset.config.key, VALID_FROM}
+    return upserts_by_key(target, snapshot, batches)
+
+
+def _new_batches(snapshot: Snapshot, record: SinkRecord) -> list[int]:
+    return [batch for batch in snapshot.ledger.state.live_batches() if batch > record.position.last_batch]
 
 
 def _full_refresh(snapshot: Snapshot, reason: str | None = None) -> PushPlan:
@@ -173,9 +203,9 @@ def _plan_for_mirror(
     if invalidation:
         return _full_refresh(snapshot, invalidation.reason)
     state = snapshot.ledger.state
-    new_batches = [batch for batch in state.live_batches() if batch > record.position.last_batch]
+    new_batches = _new_batches(snapshot, record)
     has_updates = snapshot.ledger.last_updating_batch() > record.position.last_batch
-    may_filter_out_sent_rows = target.has_limit or (has_updates and target.has_condition)
+    may_filter_out_sent_rows = has_updates and target.has_condition
     if record.erasures != state.erasures:
         return _full_refresh(snapshot, _ERASED.reason)
     if state.expired_rows != record.position.expired_before:
@@ -186,13 +216,14 @@ def _plan_for_mirror(
         return _full_refresh(snapshot, _WIDENED)
     if table.needs_reshaping:
         return _full_refresh(snapshot, "columns were removed or changed their type")
-    if new_batches and may_filter_out_sent_rows:
+    if new_batches and target.has_limit:
         return _full_refresh(snapshot, "its rule takes only some rows")
     if target.has_volatile_condition:
         return _full_refresh(snapshot, "its rule depends on the time or on chance")
-    if has_updates and not upserts_by_key(target, snapshot, new_batches):
+    if has_updates and not _updates_by_key(target, snapshot, new_batches):
         return _full_refresh(snapshot, "rows have changed that its key cannot find")
-    return PushPlan(new_batches, updates_rows=has_updates or target.mode.updates_rows)
+    updates_rows = has_updates or target.mode.updates_rows
+    return PushPlan(new_batches, updates_rows=updates_rows, deletes_excluded_keys=may_filter_out_sent_rows)
 
 
 def _refuse_if_stale(target: SinkTarget, table: TableBeforePush, invalidation: _Invalidation) -> None:
@@ -241,7 +272,7 @@ def _plan_for_diverged_table(
         resend_reason = _ERASED.reason
     elif state.widened != record.position.widened:  # nested values may have a new shape
         resend_reason = _WIDENED
-    if resend_reason or (batches and state.history_at):  # SCD type 2 closes versions in earlier batches
+    if resend_reason or (batches and state.history_at and not _updates_by_key(target, snapshot, batches)):
         batches = state.live_batches()
     may_exclude_keys = bool(batches) and table.is_ours and target.has_condition
     return PushPlan(

@@ -278,8 +278,14 @@ class SinkWriter:
         engine.create_table(_DELETED_KEYS_TABLE, types, [f"primary key ({key_sql})"], temporary=True)
         if not engine.bulk_load(_DELETED_KEYS_TABLE, (block.rename(self._renames, strict=False) for block in keys)):
             return 0
+        values_sql = ", ".join(
+            engine.cast_sql(engine.quote(name), self._table.types[name])
+            if name in self._cast_columns
+            else engine.quote(name)
+            for name in self._key
+        )
         return engine.execute(
-            f"delete from {self._table.sql} where ({key_sql}) in (select {key_sql} from {_DELETED_KEYS_TABLE})"
+            f"delete from {self._table.sql} where ({key_sql}) in (select {values_sql} from {_DELETED_KEYS_TABLE})"
         )
 
     def _insert_staged(self, filter_sql: str = "") -> int:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import chain
 
 from dataset_platform import log
 from dataset_platform.db.engine import WritableEngine
@@ -150,8 +151,10 @@ class Transfer:
         if plan.is_full_refresh and before.rows:
             self._engine.execute(f"delete from {self._table.sql}")  # TRUNCATE would block readers, or show them no rows
             deleted = before.rows
-        if plan.deletes_excluded_keys:
-            deleted = writer.delete_keys(outgoing.excluded_keys(plan.batches))
+        if plan.deletes_excluded_keys or plan.before_removals:
+            excluded = outgoing.excluded_keys(plan.batches) if plan.deletes_excluded_keys else ()
+            removed = outgoing.removed_keys(plan.before_removals) if plan.before_removals else ()
+            deleted = writer.delete_keys(chain(excluded, removed))
         if not plan.batches:
             rows = RowCounts()
         elif plan.updates_rows:

@@ -171,6 +171,10 @@ class PendingCommit(PendingRows):
         """Make incremental consumers rebuild. Call it after changing or deleting rows of a batch that stays live."""
         self._update_state(epoch=self._pointer)
 
+    def record_removal(self, batch: int) -> None:
+        """Tell incremental consumers that a batch has removed rows by their key, from a table with one row per key."""
+        self._update_state(last_removing_batch=batch)
+
     def record_widening(self) -> None:
         """Tell incremental consumers that stored values have a wider type. What they made of them is still valid."""
         self._update_state(widened=self._pointer)

@@ -22,7 +22,7 @@ from dataset_platform.store.delta.actions import PLACEHOLDER_PROPERTY
 from dataset_platform.store.delta.data_files import DataFile, polars_storage_arguments, scan_parquet
 from dataset_platform.store.delta.schema import columns_from_schema
 from dataset_platform.store.ledger.ledger import Ledger
-from dataset_platform.store.ledger.state import LedgerState
+from dataset_platform.store.ledger.state import ConsumerPosition, LedgerState, rebuild_reason
 
 SAMPLE_SLICES = 10
 SAMPLE_SLICE_ROWS = 100
@@ -82,6 +82,19 @@ class Snapshot:
         if self.delta is None:
             return self.log_version
         return max(delta_log.available_versions(self.folder)[0], self.ledger.state.kept_from)
+
+    def as_consumed(self, position: ConsumerPosition) -> "Snapshot | None":
+        """The version just before the first batch that a consumer has yet to read. None if it is no longer kept."""
+        new_entries = self.ledger.live_entries().filter(pl.col("batch") > position.last_batch)
+        if new_entries.is_empty():
+            return None
+        version = new_entries.select(pl.min("version")).item() - 1
+        if not self.oldest_version() <= version < self.version:
+            return None
+        earlier = Snapshot(self.folder, version)
+        state = earlier.ledger.state
+        has_later_batch = any(last > position.last_batch for _, last in state.live)  # a rename may shift versions
+        return None if has_later_batch or rebuild_reason(position, state, self.folder.name) else earlier
 
     def without_rows(self) -> "Snapshot":
         """For previewing a sample: an empty table with this one's columns, inferred formats and blocklist."""

@@ -1,10 +1,11 @@
-"""Finds the rows of an incremental derived upsert that an updated input row no longer gives.
+"""Finds the rows of an incremental derived dataset that an updated or removed input row no longer gives.
 
-An input row may change so that a filter now drops it. The result of the run then lacks its key, and an upsert alone
-would keep the stored row. If the dataset's key holds a copy of the input's key, that row can be found and deleted.
+An input row may be removed, or change so that a filter now drops it. The result of the run then lacks its key, and an
+upsert alone would keep the stored row. If the dataset's key holds a copy of the input's key, that row can be found.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from dataset_platform.conform.widening import cast_keys
 from dataset_platform.lineage import column_lineage
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
+from dataset_platform.loading.removed_rows import removed_rows
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
@@ -21,14 +23,13 @@ from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import DerivedResult
 
 
-def keys_to_delete(context: LoadContext, inputs: Sequence[InputTable], result: DerivedResult) -> Iterator[pl.DataFrame]:
-    """For each input that updates rows, the keys that its changed rows gave before and no longer give."""
+def keys_to_delete(
+    context: LoadContext, traced: Sequence[tuple[InputTable, dict[str, str]]], result: DerivedResult
+) -> Iterator[pl.DataFrame]:
+    """For each input with its `copied_key`, the keys that its changed rows gave before and no longer give."""
     pending = context.pending
     key = context.config.key
-    for table in updating_inputs(context.dataset, inputs):
-        copies = copied_key(context.dataset, pending.columns, table, result)
-        if copies is None:
-            continue
+    for table, copies in traced:
         types = pending.scan().select(key).collect_schema()
         changed = _changed_rows(table).select(pl.col(input_name).alias(name) for name, input_name in copies.items())
         affected = cast_keys(changed, {name: types[name] for name in copies})
@@ -39,10 +40,17 @@ def keys_to_delete(context: LoadContext, inputs: Sequence[InputTable], result: D
 
 
 def updating_inputs(dataset: DatasetSpec, inputs: Sequence[InputTable]) -> list[InputTable]:
-    """The incremental inputs of an upsert whose new rows may take the place of rows that it has processed."""
-    if not dataset.config.load_mode.overwrites_rows:
+    """The incremental inputs whose new batches may change processed rows, unless the dataset only inserts."""
+    if not dataset.config.load_mode.updates_rows:
         return []
     return [table for table in inputs if table.after_batch and table.dataset.config.load_mode.updates_rows]
+
+
+def with_removed_rows(table: InputTable) -> InputTable:
+    """The input with some of its removed rows in the place of its new ones, to see what a function made of them."""
+    assert table.before_removals
+    chunks = removed_rows(table.dataset.config, table.before_removals, table.snapshot, list(table.columns))
+    return replace(table, substitute_rows=next(chunks, None))
 
 
 def copied_key(
@@ -106,9 +114,12 @@ def _result_columns(result: DerivedResult, columns: Columns, names: Sequence[str
 
 
 def _changed_rows(table: InputTable) -> pl.LazyFrame:
-    """The input's new rows. Of a history, a key does not count if its current version was already read before."""
+    """The input's new and removed rows. Of a history, a key does not count if its current version was already read."""
     new_rows = table.scan()
     config = table.dataset.config
+    if table.before_removals:
+        removed = removed_rows(config, table.before_removals, table.snapshot, config.key)
+        return pl.concat([new_rows.select(config.key), *(keys.lazy() for keys in removed)])
     if not config.load_mode.keeps_history:
         return new_rows
     current = table.with_all_rows().scan().filter(IS_CURRENT)

@@ -10,9 +10,15 @@ from importlib import import_module
 import polars as pl
 
 from dataset_platform import log
+from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.errors import Advice, PlatformError, Rejected
 from dataset_platform.loading.context import LoadContext
-from dataset_platform.loading.deliveries.delete_propagation import copied_key, keys_to_delete, updating_inputs
+from dataset_platform.loading.deliveries.delete_propagation import (
+    copied_key,
+    keys_to_delete,
+    updating_inputs,
+    with_removed_rows,
+)
 from dataset_platform.loading.delivery import Delivery, LoadItem
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import DerivedResult
@@ -36,6 +42,7 @@ class DerivedDeliveries:
         self._context = context
         self._is_preview = is_preview
         self._upstream = UpstreamStatus(context.dataset, context.pending.base)
+        self._traced_inputs: list[tuple[InputTable, dict[str, str]]] = []
         self.items: list[LoadItem] = []
 
     def will_clear_table(self) -> bool:
@@ -80,7 +87,7 @@ class DerivedDeliveries:
         if not rebuilds:
             upstream.read_new_rows_only()
         result = self._compute(rebuilds=rebuilds)
-        untraceable = None if rebuilds else self._input_with_untraceable_updates(result)
+        untraceable = None if rebuilds else self._trace_changed_rows(result)
         if untraceable and not upstream.rebuild_loss:
             context.add_note(f"It was rebuilt, since {_why_untraceable(untraceable)}.")
             untraceable = None
@@ -128,7 +135,7 @@ class DerivedDeliveries:
         if rebuilds:
             delivery = Delivery([item], clears_table=True, resets_schema=True)
         else:
-            delivery = Delivery([item], deleted_keys=partial(keys_to_delete, context, self._upstream.inputs, result))
+            delivery = Delivery([item], deleted_keys=partial(keys_to_delete, context, self._traced_inputs, result))
         yield delivery
         if delivery.was_applied:  # after a reset of the schema, the table's former columns are no news
             former_columns = context.pending.base.columns
@@ -149,15 +156,35 @@ class DerivedDeliveries:
             return False
         return context.repeats_latest_batch(result.sha256)
 
-    def _input_with_untraceable_updates(self, result: DerivedResult) -> InputTable | None:
-        """An input with updated rows, if the stored rows that came from their former values cannot be found."""
+    def _trace_changed_rows(self, result: DerivedResult) -> InputTable | None:
+        """Note how the stored rows of updated and removed input rows are found. Returns an input where they are not.
+
+        A history keeps what an updated row gave before, so there only removals have to be traced.
+        """
         context = self._context
+        untraceable = None
         for table in updating_inputs(context.dataset, self._upstream.inputs):
-            if not self._upstream.count_updated_rows(table):
-                continue
-            if not copied_key(context.dataset, context.pending.columns, table, result):
-                return table
-        return None
+            if copies := self._copied_key(table, result):
+                self._traced_inputs.append((table, copies))
+            elif (table.before_removals or context.mode.overwrites_rows) and self._upstream.count_updated_rows(table):
+                untraceable = untraceable or table
+        return untraceable
+
+    def _copied_key(self, table: InputTable, result: DerivedResult) -> dict[str, str] | None:
+        """Only its rows show whether a function copies the key. If it gave none, it is tried on the removed rows."""
+        context = self._context
+        source = context.config.source
+        if isinstance(source, PythonSource) and table.before_removals and not result.rows.count:
+            from dataset_platform.sources.derived.python import compute
+
+            removed = with_removed_rows(table)
+            inputs = [removed if other is table else other for other in self._upstream.inputs]
+            scratch = context.workspace.scratch / "removed"
+            scratch.mkdir(exist_ok=True)
+            result = DerivedResult(source.type, table.id, scratch, lambda _count: None)
+            compute(context.dataset, source, inputs, scratch, result)
+            table = removed
+        return copied_key(context.dataset, context.pending.columns, table, result)
 
     def _check_no_row_is_outdated(self, table: InputTable, result: DerivedResult) -> None:
         """Where a rebuild would lose rows, the run stands if each updated input row has overwritten a stored row."""
@@ -176,4 +203,4 @@ class DerivedDeliveries:
 
 
 def _why_untraceable(table: InputTable) -> str:
-    return f"rows of {table.id} were updated, and load.key does not hold a plain copy of their key"
+    return f"rows of {table.id} were updated or removed, and load.key does not hold a plain copy of their key"

@@ -20,9 +20,16 @@ def apply_batch(strategy: ModeStrategy, batch: IncomingBatch) -> RowCounts:
     if batch.deleted is not None:
         counts += strategy.delete(batch, batch.deleted)
     counts += strategy.after(batch)
-    if counts.deleted:
-        batch.pending.start_epoch()  # incremental consumers read only later batches, and would miss the deletes
+    record_deletes(batch, counts)
     return counts
+
+
+def record_deletes(batch: IncomingBatch, counts: RowCounts) -> None:
+    """Incremental consumers read only later batches, so they must learn of deletes in another way."""
+    if counts.deleted and batch.context.mode.overwrites_rows:
+        batch.pending.record_removal(batch.number)
+    elif counts.deleted:
+        batch.pending.start_epoch()
 
 
 def _apply_valid_rows(strategy: ModeStrategy, batch: IncomingBatch) -> RowCounts:

@@ -26,6 +26,10 @@ class InputTable:
     selection: RowSelection
     after_batch: int = 0
     """For an incremental run, the last batch that was already processed. Set it before reading."""
+    before_removals: Snapshot | None = None
+    """For an incremental run, the version that was processed, if later batches have removed rows from it."""
+    substitute_rows: pl.DataFrame | None = None
+    """What `scan` gives instead of the table's rows."""
 
     @property
     def id(self) -> str:
@@ -62,7 +66,9 @@ class InputTable:
 
     def scan(self) -> pl.LazyFrame:
         rows = scan_files([self.snapshot.folder / file.name for file in self._data_files()], self.columns)
-        if self.batches is not None:
+        if self.substitute_rows is not None:
+            rows = self.substitute_rows.lazy()
+        elif self.batches is not None:
             rows = rows.filter(pl.col(BATCH).is_in(self.batches))
         untyped = [pl.lit(None).alias(name) for name, column in self.columns.items() if not column.type]
         return rows.with_columns(untyped).select(list(self.columns))

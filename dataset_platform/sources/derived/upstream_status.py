@@ -22,6 +22,7 @@ from dataset_platform.store.ledger.state import (
     DerivedState,
     consumer_position,
     expand_batch_ranges,
+    has_removed_rows,
     missed_batches,
     rebuild_reason,
 )
@@ -119,6 +120,8 @@ class UpstreamStatus:
                 return f"{table.id} was dropped"
             if reason := rebuild_reason(position, table.snapshot.ledger.state, table.id):
                 return reason
+            if self._must_follow_removals(table) and self._before_removals(table) is None:
+                return f"rows of {table.id} were removed, and the version that had them is no longer kept"
             if table.dataset.config.keep.until_processed and (missed := self.missed_batches(table)):
                 return f"batch {missed[0]} of {table.id} was deleted, and it does not have its rows"
             has_widened = position.widened != table.snapshot.ledger.state.widened
@@ -175,13 +178,14 @@ class UpstreamStatus:
         for table in self._incremental_inputs:
             position = self._position_in(table)
             table.after_batch = position.last_batch if position else 0
+            table.before_removals = self._before_removals(table) if self._must_follow_removals(table) else None
 
     def read_all_rows(self) -> None:
         """Undo `read_new_rows_only`."""
         self.inputs[:] = [InputTable(table.dataset, table.snapshot, table.selection) for table in self.inputs]
 
     def count_updated_rows(self, table: InputTable) -> int:
-        """How many of an input's new rows replaced rows that were processed. Call `read_new_rows_only` first."""
+        """How many processed rows of an input were since updated or removed. Call `read_new_rows_only` first."""
         position = self._position_in(table)
         if position is None or position.rows is None:
             return 0
@@ -250,6 +254,17 @@ class UpstreamStatus:
             for name in self._dataset.config.key
             if name in table.columns
         )
+
+    def _must_follow_removals(self, table: InputTable) -> bool:
+        """A mode that only inserts is a log: it keeps the rows of removed keys, as it keeps those of updated ones."""
+        position = self._position_in(table)
+        if position is None or self._mode.only_inserts:
+            return False
+        return has_removed_rows(position, table.snapshot.ledger.state)
+
+    def _before_removals(self, table: InputTable) -> Snapshot | None:
+        position = self._position_in(table)
+        return table.snapshot.as_consumed(position) if position and table.dataset.config.key else None
 
     def _position_in(self, table: InputTable) -> ConsumerPosition | None:
         """How far the last run read the input. None if it did not read this table, which may be new after a drop."""

@@ -207,6 +207,8 @@ class LedgerState(BaseModel):
     """Pointer of the last commit that changed rows or column types."""
     epoch: int = 0
     """Pointer of the last commit that rewrote rows in place. Incremental consumers rebuild when it changes."""
+    last_removing_batch: int = 0
+    """The last batch that removed rows by their key. Incremental consumers delete those keys, and need no rebuild."""
     widened: int = 0
     """Pointer of the last commit that widened a type. Incremental consumers then rebuild, if that loses no rows."""
     signal: int = 0
@@ -331,6 +333,11 @@ def consumer_position(state: LedgerState, expired_before: int, *, is_incremental
 def removed_batches(position: ConsumerPosition, state: LedgerState) -> set[int]:
     """The consumed batches that have since been undone, replaced or deleted."""
     return set(expand_batch_ranges(position.batches)) - state.live_or_expired_batches()
+
+
+def has_removed_rows(position: ConsumerPosition, state: LedgerState) -> bool:
+    """Whether a batch after the position has removed rows by their key."""
+    return state.last_removing_batch > position.last_batch
 
 
 def missed_batches(position: ConsumerPosition, state: LedgerState) -> list[int]:
