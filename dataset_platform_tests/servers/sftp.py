@@ -1,6 +1,7 @@
 import os
 import socket
 import struct
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -89,6 +90,22 @@ def sftp_server():
         _new_key(folder / "client", "ed25519")
         with running(command, folder, lambda: _greets(port), env=_own_user(folder, password), **UNPRIVILEGED):
             yield Sftp(HOST, port, USER, password, folder / "client", *host_keys, folder)
+
+
+@contextmanager
+def running_strict_sftp():
+    """rclone's server, which hangs up on a repeated service request. It knows the password, but not `key_file`."""
+    [port], password = free_ports(1), awkward_password()
+    with server_folder() as folder:
+        host_key = _new_key(folder / "host", "ed25519")
+        for name in ("client", "another_client"):
+            _new_key(folder / name, "ed25519")
+        (files := folder / "files").mkdir()
+        command = [program("rclone"), "serve", "sftp", files, f"--addr={HOST}:{port}", f"--key={folder}/host"]
+        command += [f"--user={USER}", f"--pass={password}", f"--authorized-keys={folder}/another_client.pub"]
+        command += [f"--config={folder}/rclone.conf", f"--cache-dir={folder}/cache", "--dir-cache-time=0"]
+        with running(command, folder, lambda: _greets(port)):
+            yield Sftp(HOST, port, USER, password, folder / "client", host_key, "", files)
 
 
 @pytest.fixture

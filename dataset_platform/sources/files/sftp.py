@@ -14,6 +14,7 @@ from stat import S_IFDIR, S_IFMT, S_IFREG, S_ISDIR, S_ISLNK
 from typing import TypeVar
 
 import paramiko
+from paramiko.common import cMSG_SERVICE_REQUEST
 
 from dataset_platform import log
 from dataset_platform.config.models.connections.files import SftpConnection
@@ -155,6 +156,25 @@ def _run_quietly(function: Callable[..., None], *arguments: object) -> None:
         function(*arguments)
 
 
+class _Transport(paramiko.Transport):
+    """Requests the login service once. paramiko does so before each login method, and strict servers then hang up.
+
+    paramiko's own ServiceRequestingTransport can miss a quick answer, and then times out.
+    """
+
+    _has_requested_service = False
+
+    def _send_message(self, data: paramiko.Message) -> None:
+        if data.asbytes()[:1] == cMSG_SERVICE_REQUEST:
+            if self._has_requested_service:
+                # The server's earlier answer, on which the handler sends its credentials.
+                acceptance = paramiko.Message(data.asbytes()[1:])
+                self.auth_handler._parse_service_accept(acceptance)  # type: ignore[union-attr]
+                return
+            self._has_requested_service = True
+        super()._send_message(data)  # type: ignore[misc]
+
+
 def _log_in(context: SftpContext) -> tuple[paramiko.Transport, paramiko.SFTPClient]:
     """Connect, verify the host key, authenticate, and open the SFTP channel."""
     paramiko_logger = logging.getLogger("paramiko")
@@ -166,7 +186,7 @@ def _log_in(context: SftpContext) -> tuple[paramiko.Transport, paramiko.SFTPClie
     private_key = _private_key(context)
     check_host = f"Check {context.setting_name('host')} and its port."
     try:
-        transport = paramiko.Transport(socket.create_connection((host, context.connection.port), context.timeout))
+        transport = _Transport(socket.create_connection((host, context.connection.port), context.timeout))
     except OSError as error:
         reason = f"the server cannot be reached: {error.strerror or 'no answer'}"
         raise context.transient_error(reason, check_host) from None
