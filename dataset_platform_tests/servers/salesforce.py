@@ -15,6 +15,7 @@ from dataset_platform_tests.servers.web import Call, Reply
 
 CLIENT_ID, CLIENT_SECRET, USER = "3MVG9-app", "planted-s3cret", "etl@acme.example"
 TOKEN = "00D-planted-token"
+QUERY_TIMEOUT_SECONDS = 120
 SYSTEM = {"Id": "id", "IsDeleted": "boolean", "CreatedDate": "datetime", "SystemModstamp": "datetime"}
 _WORD = re.compile(r"\s*('(?:[^'\\]|\\.)*'|[(),]|[<>!]?=|[<>]|[\w.:+-]+)", re.S)
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -37,6 +38,7 @@ class SObject:
     fields: dict[str, str]
     in_bulk: bool = True
     records: dict[str, dict] = field(default_factory=dict)
+    unfilterable: tuple[str, ...] = ()
 
     def add(self, age=timedelta(0), **values) -> str:
         key = f"{self.name[:3]}{next(_NUMBERS):012}AAA"
@@ -57,6 +59,7 @@ class SObject:
             return {
                 **{"name": name, "label": name, "type": kind, "precision": precision, "scale": scale},
                 "nillable": name not in SYSTEM and kind != "boolean",
+                "filterable": name not in self.unfilterable,
                 "compoundFieldName": more[1] if more[:1] == ("of",) else None,
                 "relationshipName": name.removesuffix("Id") if is_lookup else None,
                 "referenceTo": more if is_lookup else [],
@@ -145,7 +148,9 @@ class Soql:
         if self.takes("("):
             inner = self.condition()
             return self.expect(")") and inner
-        (get, kind), sign = self.getter(self.next()), self.next().upper()
+        if (name := self.next()) in self.sobject.unfilterable:
+            raise Fault(400, "INVALID_FIELD", f"field '{name}' can not be filtered in a query call")
+        (get, kind), sign = self.getter(name), self.next().upper()
         if sign == "IN":
             values = self.expect("(") and set(self.listed(lambda: self.literal(kind)))
             return self.expect(")") and (lambda row: get(row) in values)
@@ -207,6 +212,8 @@ class FakeOrg:
         self.tokens, self.logins, self.calls_per_token = {}, 0, float("inf")
         self.locators, self.jobs, self.queries, self.rows_sent = {}, {}, [], 0
         self.job_outcome = {"state": "JobComplete"}
+        self.is_slow = lambda text: False
+        """Whether a query runs for over QUERY_TIMEOUT_SECONDS, after which REST refuses it."""
         self.before = lambda call: None
         """May answer instead of the org."""
         self.after = lambda call, reply: reply
@@ -249,6 +256,8 @@ class FakeOrg:
             case ["sobjects", name, "describe"]:
                 return self.find(name, missing).described()
             case ["query" | "queryAll" as operation]:
+                if self.is_slow(call.query["q"]):
+                    raise Fault(400, "QUERY_TIMEOUT", "Your query request was running for too long.")
                 self.locators[locator := f"01g{next(_NUMBERS)}"] = self.run(call.query["q"], operation)
                 return self.page(locator, 0)
             case ["query", position]:

@@ -24,6 +24,8 @@ class ObjectField:
     precision: int = 0
     scale: int = 0
     is_nillable: bool = False
+    is_filterable: bool = True
+    """Whether WHERE may use it."""
     compound_field: str | None = None
     """The address or location that it is a part of."""
     relationship: str | None = None
@@ -37,6 +39,9 @@ class SObject:
 
     name: str
     fields: dict[str, ObjectField]
+
+    def can_filter_by(self, name: str) -> bool:
+        return name in self.fields and self.fields[name].is_filterable
 
 
 def queryable_objects(client: SalesforceClient) -> list[dict[str, Any]]:
@@ -112,6 +117,7 @@ def _parse_field(description: dict[str, Any]) -> ObjectField:
         precision=description["precision"],
         scale=description["scale"],
         is_nillable=description["nillable"],
+        is_filterable=description["filterable"],
         compound_field=description.get("compoundFieldName"),
         relationship=description["relationshipName"],
         referenced_objects=tuple(description["referenceTo"]),

@@ -118,13 +118,23 @@ class QueryRunner:
         query = replace(query, columns=tuple(field.name for field in fields))
         job_path = self._start_bulk_job(query)
         log.debug("salesforce query", object=query.sobject.name, fields=len(fields), api="bulk" if job_path else "rest")
-        if job_path:
-            pages = bulk_api.pages(self.client, job_path, query.columns)
-        else:
-            pages = rest_api.pages(self.client, query, self.writer.cursor)
+        pages = bulk_api.pages(self.client, job_path, query.columns) if job_path else self._rest_pages(query)
         with closing(pages):
             for page in pages:
                 yield pl.DataFrame([column_values(field, page[field.name]) for field in fields])
+
+    def _rest_pages(self, query: SoqlQuery) -> Generator[pl.DataFrame]:
+        """With `api: auto`, a query that times out before its first page goes through Bulk, which allows it longer."""
+        pages = rest_api.pages(self.client, query, self.writer.cursor)
+        try:
+            first_page = next(pages)
+        except RequestRefused as refusal:
+            if refusal.code != "QUERY_TIMEOUT" or self.api != "auto":
+                raise
+            yield from bulk_api.pages(self.client, bulk_api.start_job(self.client, query), query.columns)
+        else:
+            yield first_page
+            yield from pages
 
     def _start_bulk_job(self, query: SoqlQuery) -> str | None:
         """Start the query as a Bulk job, and return the job's path. None if it is to run through REST."""
@@ -156,13 +166,15 @@ class QueryRunner:
 
 
 def _cursor_field(client: SalesforceClient, sobject: SObject, name: str | None) -> ObjectField | None:
-    """The field that source.cursor names, or else the first default cursor that the object has."""
+    """The field that source.cursor names, or else the first default cursor that the object can be filtered by."""
     if name is None:
-        return next((sobject.fields[default] for default in DEFAULT_CURSORS if default in sobject.fields), None)
+        return next((sobject.fields[default] for default in DEFAULT_CURSORS if sobject.can_filter_by(default)), None)
     cursor = catalog.find_field(client, sobject, name, "source.cursor")
     if cursor.type not in ("datetime", "date", *NUMBER_TYPES):
         fix = "It must be a date, a time or a number."
         raise SourceError(f"source.cursor: {cursor.name} has type {cursor.type}. {fix}")
+    if not cursor.is_filterable:
+        raise SourceError(f"source.cursor: Salesforce cannot filter by {cursor.name}. Name another field, or none.")
     return cursor
 
 
@@ -207,7 +219,7 @@ def _main_query(
     sample_rows: int | None,
 ) -> SoqlQuery:
     """The query for the records to load, without its columns."""
-    is_live = f"{IS_DELETED} = false" if IS_DELETED in sobject.fields else None
+    is_live = f"{IS_DELETED} = false" if sobject.can_filter_by(IS_DELETED) else None
     order = []
     for item in source.order:
         name, *direction = item.split()
@@ -234,7 +246,7 @@ def _tombstone_candidates(
     """
     id_field = sobject.fields[ID]
     is_deleted = f"{IS_DELETED} = true"
-    has_recycle_bin = IS_DELETED in sobject.fields
+    has_recycle_bin = sobject.can_filter_by(IS_DELETED)
     pages = [pl.DataFrame(schema={ID: pl.String, cursor.name: pl.String})]
     if _user_filter(source):  # any changed record may have stopped matching the filter
         pages += runner.pages(SoqlQuery(sobject, conditions=(is_changed,)), [id_field, cursor])
@@ -243,7 +255,7 @@ def _tombstone_candidates(
 
     if has_recycle_bin and cursor.name != MODSTAMP:  # a deletion need not move any other cursor
         conditions = [is_deleted]
-        if MODSTAMP in sobject.fields:
+        if sobject.can_filter_by(MODSTAMP):
             conditions.append(at_least(sobject.fields[MODSTAMP], since.pulled_at - MAX_CLOCK_SKEW))
         # These get the watermark as their cursor value, or the load would drop them as old.
         watermark = pl.lit(soql_literal(since.value)).alias(cursor.name)

@@ -25,7 +25,7 @@ class SoqlQuery:
     @property
     def includes_deleted(self) -> bool:
         """Whether it runs as queryAll, which is also the only way to get archived tasks and events."""
-        return IS_DELETED in self.sobject.fields
+        return self.sobject.can_filter_by(IS_DELETED)
 
     @property
     def spare_url_bytes(self) -> int:

@@ -4,10 +4,19 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
+import requests
 import yaml
 
 from dataset_platform.sources.salesforce import connector
-from dataset_platform_tests.servers.salesforce import CLIENT_ID, CLIENT_SECRET, TOKEN, USER, FakeOrg, fault
+from dataset_platform_tests.servers.salesforce import (
+    CLIENT_ID,
+    CLIENT_SECRET,
+    QUERY_TIMEOUT_SECONDS,
+    TOKEN,
+    USER,
+    FakeOrg,
+    fault,
+)
 from dataset_platform_tests.servers.web import Reply, pem
 
 both_apis = pytest.mark.parametrize("api", ["rest", "bulk"])
@@ -479,3 +488,46 @@ def test_the_commands_discover_add_and_preview(project, org):
     org.rows_sent = 0
     assert "invoice 0" in project.dsp("preview", written.stem)
     assert org.rows_sent <= 60 and not org.calls("jobs")
+
+
+@pytest.mark.parametrize("slow_word", ["SELECT", "Name"], ids=["the count too", "only the rows"])
+def test_a_query_that_salesforce_ends_after_two_minutes_goes_through_bulk(
+    project, org, accounts, monkeypatch, slow_word
+):
+    send = requests.adapters.HTTPAdapter.send
+
+    def send_without_the_wait(adapter, request, **options):
+        response = send(adapter, request, **options)
+        if b"QUERY_TIMEOUT" in response.content and options["timeout"] <= QUERY_TIMEOUT_SECONDS:
+            raise requests.ReadTimeout("Read timed out.")
+        return response
+
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", send_without_the_wait)
+    fill(accounts, "ab")
+    org.is_slow = lambda text: slow_word in text
+    project.refreshes()
+    assert (names(project), len(org.calls("jobs/query", "POST"))) == ("ab", 1)
+    pulls(project, api="rest")
+    assert "Use source.api: bulk" in project.refresh_fails(full=True)
+
+
+@pytest.mark.parametrize("unfilterable", [("SystemModstamp",), ("SystemModstamp", "CreatedDate", "IsDeleted")])
+def test_a_field_that_cannot_be_filtered_is_no_cursor(project, accounts, unfilterable):
+    accounts.unfilterable = unfilterable
+    a, _, _ = fill(accounts, "abc")
+    project.refreshes()
+    accounts.delete(a)
+    accounts.add(Name="d")
+    project.refreshes()
+    assert names(project) == "bcd"
+    pulls(project, cursor="SystemModstamp")
+    assert "source.cursor: Salesforce cannot filter by SystemModstamp" in project.refresh_fails()
+
+
+def test_a_table_goes_on_whose_first_pull_took_an_unfilterable_field_for_its_cursor(project, accounts):
+    a, _, _ = fill(accounts, "abc")
+    project.refreshes()
+    accounts.unfilterable = ("SystemModstamp", "CreatedDate")
+    accounts.change(a, Name="A")
+    project.refreshes()
+    assert names(project) == "Abc"
