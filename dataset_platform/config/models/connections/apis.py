@@ -126,6 +126,8 @@ class SalesforceConnection(HttpConnection):
     """The passphrase of an encrypted key."""
     api_version: Scalar = Field("67.0", pattern=r"^\d{2,3}\.0$")
     """The version of Salesforce's API."""
+    timeout_seconds: float = Field(180, gt=0, le=86_400)
+    """How long to wait for a response. Salesforce takes two minutes to refuse a slow query, which then uses Bulk."""
 
     @model_validator(mode="after")
     def _has_one_flow(self) -> Self:
