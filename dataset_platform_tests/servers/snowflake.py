@@ -4,6 +4,7 @@ import base64
 import gzip
 import hashlib
 import json
+import re
 import secrets
 from collections import defaultdict
 
@@ -31,6 +32,12 @@ _KINDS = {
     "JSON": "variant",
 }
 _FORMATS = {"YYYY-MM-DD HH24:MI:SS.FF9": "%Y-%m-%d %H:%M:%S.%n", "HH24:MI:SS.FF9": "%H:%M:%S.%n"}
+_ACCOUNT_PARAMETERS = {
+    "CLIENT_TELEMETRY_ENABLED": True,
+    "DATE_INPUT_FORMAT": "DD/MM/YYYY",
+    "TIMESTAMP_INPUT_FORMAT": "DD/MM/YYYY HH24:MI",
+}
+"""They hold unless the session sets its own."""
 _CHUNK_KEY = "x-amz-server-side-encryption-customer-key"
 
 
@@ -104,7 +111,7 @@ class FakeSnowflake:
         except jwt.InvalidTokenError:
             return failure("390144", "JWT token is invalid.")
         self._place = call.query
-        self.parameters = {"CLIENT_TELEMETRY_ENABLED": True} | {
+        self.parameters = _ACCOUNT_PARAMETERS | {
             name: {"true": True, "false": False}.get(str(value).lower(), value)
             for name, value in data["SESSION_PARAMETERS"].items()
         }
@@ -125,6 +132,9 @@ class FakeSnowflake:
             return failure("000606", "No active warehouse selected in the current session.", "57P03")
         if self._place.get("databaseName") != "SHOP":
             return failure("090105", "Cannot perform SELECT. This session does not have a current database.", "22000")
+        for text, kind in re.findall(r"CAST\('([^']*)' AS (DATE|TIMESTAMP)", body["sqlText"]):
+            if self.parameters[f"{kind}_INPUT_FORMAT"] != "AUTO":
+                return failure("100035", f"{kind.title()} '{text}' is not recognized", "22007")
         try:
             relation = self._duck.sql(
                 sqlglot.parse_one(body["sqlText"], "snowflake").transform(_for_duck).sql("duckdb")
