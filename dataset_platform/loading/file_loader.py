@@ -24,7 +24,7 @@ from dataset_platform.loading.drift import SchemaDrift
 from dataset_platform.loading.modes import STRATEGIES
 from dataset_platform.loading.modes.apply import apply_batch
 from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy, stamps_of
-from dataset_platform.loading.schema_evolution import evolve_schema, stored_values
+from dataset_platform.loading.schema_evolution import evolve_schema, notes_on_field_names, stored_values
 from dataset_platform.loading.streaming_writer import StreamingWriter
 from dataset_platform.readers import formats
 from dataset_platform.readers.byte_source import ByteSource, encrypt_remainder, is_remainder
@@ -265,6 +265,8 @@ class FileLoader:
         pending = context.pending
         item = table.item
         member = table.content.member
+        for note in notes_on_field_names(pending.base.columns | pending.columns, rows.file.columns):
+            item.add_note(note)
         evolve_schema(pending, rows.file.columns, context.config)
         is_increment = not item.is_file and not context.mode.replaces and pending.row_count > 0
         batch = IncomingBatch(

@@ -19,6 +19,7 @@ from dataset_platform.schema.columns import BATCH, Column, Columns, parse_xml_fi
 from dataset_platform.schema.types import ColumnType
 
 _SMALL_INTEGERS = ("byte", "short")
+_REFUSED_BY_SPARK = frozenset(" ,;{}()\n\t=")
 _TO_DELTA_NAME = {"timestamp": "timestamp_ntz", "timestamp_tz": "timestamp", "unknown": "string"}
 _FROM_DELTA_NAME = {"timestamp_ntz": "timestamp", "timestamp": "timestamp_tz", "byte": "integer", "short": "integer"}
 
@@ -64,6 +65,15 @@ def external_comments(schema: str) -> dict[str, str]:
 
 def has_naive_timestamp(column_type: ColumnType) -> bool:
     return column_type == types.TIMESTAMP or any(map(has_naive_timestamp, column_type.children))
+
+
+def needs_column_mapping(column_type: ColumnType) -> bool:
+    """Whether a nested field has a name with which Spark only commits under Delta's column mapping.
+
+    We never turn that on: Polars could no longer read the table, nor delta-rs compact it.
+    """
+    names = column_type.fields if column_type.kind == "struct" else ()
+    return any(map(_REFUSED_BY_SPARK.intersection, names)) or any(map(needs_column_mapping, column_type.children))
 
 
 def has_small_integers(schema: str) -> bool:
