@@ -40,6 +40,8 @@ class EntitySet:
     """Each field's type, which further XML attributes may follow. The first field is the key."""
     rows: dict[str, list[dict]] = field(default_factory=dict)
     """By the company's name."""
+    parent: str | None = None
+    """The entity that these are the lines of. A line has its parent's id as documentId."""
 
     def comparable(self, name: str, value):
         if name not in self.types:
@@ -76,6 +78,11 @@ class BusinessCentral:
         held[company or self.companies[0]["name"]] = records = [dict(zip(types, row, strict=False)) for row in rows]
         return records
 
+    def put_lines(self, entity: str, parent: str, types: dict[str, str], rows=()) -> list[dict]:
+        records = self.put(entity, types, rows)
+        self.apis["v2.0"][entity].parent = parent
+        return records
+
     def answer_login(self, call: Call):
         home = f"{self.login.url}/{TENANT}"
         if call.path == f"/{TENANT}/v2.0/.well-known/openid-configuration":
@@ -107,7 +114,7 @@ class BusinessCentral:
         name = next(each["name"] for each in self.companies if each["id"] == company)
         self.page_calls.append(call)
         try:
-            return self.before_page(call) or self._page(call, self.apis[api][entity], name)
+            return self.before_page(call) or self._page(call, self.apis[api], entity, name)
         except (BadRequest, ValueError, ArithmeticError, IndexError) as error:
             return failure(400, str(error))
 
@@ -128,10 +135,36 @@ class BusinessCentral:
             <ComplexType Name="address"><Property Name="city" Type="Edm.String"/></ComplexType>
             {types}<EntityContainer Name="NAV">{sets}</EntityContainer></Schema></edmx:DataServices></edmx:Edmx>"""
 
-    def _page(self, call: Call, entity: EntitySet, company: str) -> str:
-        query, rows = call.query, entity.rows.get(company, [])
-        if unknown := query.keys() - {"$select", "$filter", "$orderby", "$top", "$skiptoken", "$schemaversion"}:
+    def _page(self, call: Call, entities: dict[str, EntitySet], name: str, company: str) -> str:
+        query, entity = call.query, entities[name]
+        options = {"$select", "$filter", "$orderby", "$top", "$skiptoken", "$schemaversion", "$expand"}
+        if unknown := query.keys() - options:
             raise BadRequest(f"Unknown option {unknown}")
+        if entity.parent and not re.search(r"\bdocumentId eq ", query.get("$filter", "")):
+            raise BadRequest("You must specify an Id or a Document Id to get the lines.")
+        records, link = self._records(call, call.path, query, entity, company)
+        if "$expand" in query:
+            lines, text = re.fullmatch(r"(\w+)\((.*)\)", query["$expand"]).groups()
+            if entities[lines].parent != name:
+                raise BadRequest(f"Could not find a property named '{lines}'.")
+            inner = dict(option.split("=", 1) for option in re.findall(r"(?:'[^']*'|[^;'])+", text))
+            inner |= {key: query[key] for key in query.keys() & {"$schemaversion"}}
+            path = f"{call.path.rpartition('/')[0]}/{lines}"
+            for record in records:
+                conditions = filter(None, [f"documentId eq {record['id']}", inner.get("$filter")])
+                of_parent = inner | {"$filter": " and ".join(f"({condition})" for condition in conditions)}
+                record[lines], more = self._records(call, path, of_parent, entities[lines], company)
+                record |= {f"{lines}@odata.nextLink": more} if more else {}
+        page = {
+            "@odata.context": f"{self.api.url}{call.path.partition('/companies(')[0]}/$metadata#x",
+            "value": records,
+        }
+        page |= {"@odata.nextLink": link} if link else {}
+        return re.sub(r'"<number (.*?)>"', r"\1", json.dumps(page, default=lambda number: f"<number {number}>"))
+
+    def _records(self, call: Call, path: str, query: dict, entity: EntitySet, company: str):
+        """One page of a collection, expanded or not, and the link to the next."""
+        rows = entity.rows.get(company, [])
         if "$filter" in query:
             rows = list(filter(_Filter(query["$filter"], entity, query.get("$schemaversion")).test, rows))
         for name, _, direction in (part.partition(" ") for part in reversed(query.get("$orderby", "").split(","))):
@@ -144,14 +177,8 @@ class BusinessCentral:
             raise BadRequest("Could not find a property.")
         records = [{"@odata.etag": 'W/"1"'} | {n: row[n] for n in names if n in row} for row in rows[start:end]]
         self.rows_sent += len(records)
-        page = {
-            "@odata.context": f"{self.api.url}{call.path.partition('/companies(')[0]}/$metadata#x",
-            "value": records,
-        }
-        if end < len(rows):
-            following = urlencode(query | {"$skiptoken": end}, quote_via=quote, safe="$,")
-            page["@odata.nextLink"] = self.link(f"{self.api.url}{call.path}?{following}")
-        return re.sub(r'"<number (.*?)>"', r"\1", json.dumps(page, default=lambda number: f"<number {number}>"))
+        following = urlencode(query | {"$skiptoken": end}, quote_via=quote, safe="$,")
+        return records, self.link(f"{self.api.url}{path}?{following}") if end < len(rows) else None
 
 
 def page_size(call: Call) -> int:
@@ -189,6 +216,8 @@ class _Filter:
                 raise BadRequest("')' expected")
             return inner
         name, word = self._tokens.pop(0), self._tokens.pop(0)
+        if (name, word) == ("contains", "("):
+            return self._contains()
         if word == "in" and self._version == "2.1":
             values = []
             while self._takes("(") or self._takes(","):
@@ -200,10 +229,22 @@ class _Filter:
         value = self._literal(name)
         return lambda row: _COMPARISONS[word](self._entity.comparable(name, row[name]), value), {name}
 
+    def _contains(self):
+        """Before schema version 2.1, a nested function gives an undefined result: here it is ignored."""
+        is_lowered = self._takes("tolower") and self._takes("(")
+        name = self._tokens.pop(0)
+        self._takes(")")
+        self._takes(",")
+        part = self._literal(name)
+        self._takes(")")
+        convert = str.lower if is_lowered and self._version == "2.1" else str
+        return lambda row: part in convert(row[name]), {name}
+
     def _literal(self, name: str):
         token = self._tokens.pop(0)
         is_quoted = token.startswith("'")
         value = self._entity.comparable(name, token[1:-1].replace("''", "'") if is_quoted else token)
-        if is_quoted != isinstance(value, str) or (isinstance(value, datetime) and not value.tzinfo):
+        is_text = isinstance(value, str) and self._entity.types[name] != "Edm.Guid"
+        if is_quoted != is_text or (isinstance(value, datetime) and not value.tzinfo):
             raise BadRequest("A binary operator with incompatible types was detected.")
         return value

@@ -40,6 +40,7 @@ class BusinessCentralClient:
         self.context = context
         self.page_size: int | None = None
         """The size of the pages that are being read. It shrinks when the server times out."""
+        self._rows_per_record = 1
         server = context.resolve(context.connection.base_url).rstrip("/")
         self._tenant = _path_segment(context, "tenant")
         self._api_url = f"{server}/v2.0/{self._tenant}/{_path_segment(context, 'environment')}/api"
@@ -58,18 +59,24 @@ class BusinessCentralClient:
         self.page_size = None
         return self._get(self._url(f"{api}/$metadata", params), "application/xml").content
 
-    def pages(self, path: str, params: Mapping[str, str], page_size: int | None = None) -> Iterator[list[Record]]:
-        """The records of an entity set, page by page."""
-        context = self.context
+    def pages(
+        self, path: str, params: Mapping[str, str], page_size: int | None = None, rows_per_record: int = 1
+    ) -> Iterator[list[Record]]:
+        """The records of an entity set, page by page. With $expand, each counts as several rows of `page_size`."""
         self.page_size = page_size
+        return self.pages_from(self._url(path, params), rows_per_record)
+
+    def pages_from(self, url: str | None, rows_per_record: int = 1) -> Iterator[list[Record]]:
+        """The page at a URL, and those after it."""
+        context = self.context
         visited: set[str] = set()
-        url: str | None = self._url(path, params)
         while url:
             if url in visited:
                 raise context.error("a next link leads to a page that came before", "Try again later.")
             if len(visited) >= MAX_PAGES:
                 raise context.error(f"there are over {MAX_PAGES:,} pages", "Raise source.page_size.")
             visited.add(url)
+            self._rows_per_record = rows_per_record
             response = self._get(url, "application/json")
             document = parse_json(response, context)
             records = document.get("value") if isinstance(document, dict) else None
@@ -115,7 +122,7 @@ class BusinessCentralClient:
     def _send(self, url: str, media_type: str) -> requests.Response:
         headers = {"Accept": media_type, "Authorization": f"Bearer {self._access_token()}"}
         if self.page_size:
-            headers["Prefer"] = f"odata.maxpagesize={self.page_size}"
+            headers["Prefer"] = f"odata.maxpagesize={max(self.page_size // self._rows_per_record, 1)}"
         return self._session.get(url, headers=headers)
 
     def _access_token(self) -> str:

@@ -9,27 +9,14 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import SourceError
 from dataset_platform.sources.connectors import connector_for, discover_objects
-from dataset_platform_tests.servers.business_central import SECRET, BusinessCentral, failure, page_size
+from dataset_platform_tests.servers.business_central import SECRET, failure, page_size
 from dataset_platform_tests.servers.web import Reply
+from dataset_platform_tests.sources.business_central.conftest import pulls
 
 CHANGED = "lastModifiedDateTime"
 CUSTOMER = {"no": "Edm.Int32", "displayName": "Edm.String", CHANGED: "Edm.DateTimeOffset"}
 BLANK = "0001-01-01T00:00:00Z"
 DANISH = "O'Neil & Søn A/S"
-
-
-@pytest.fixture
-def bc(project, serve, pauses):
-    server = BusinessCentral(serve)
-    server.add_company("CRONUS", "Cronus Ltd.")
-    project.connect(**server.connection)
-    pulls(project)
-    return server
-
-
-def pulls(project, load=None, **source):
-    source = {"type": "business_central", "connection": "c", "entity": "customers"} | source
-    project.declare(source=source, load=load or {})
 
 
 def customers(count, first=1):
@@ -422,3 +409,15 @@ def test_the_command_line_discovers_and_previews_fifty_rows(project, bc):
     ]
     assert "display_name" in project.dsp("preview", "d")
     assert (bc.rows_sent, project.rows()) == (50, [])
+
+
+def test_a_filter_with_nested_functions_asks_for_the_schema_version_that_defines_them(project, bc):
+    bc.put("customers", CUSTOMER, [(1, "ACME", BLANK), (2, "acme", BLANK), (3, "other", BLANK)])
+    pulls(project, filter="contains(tolower(displayName), 'acme')")
+    project.refreshes()
+    assert numbers(project) == [1, 2]
+    pulls(
+        project, filter="contains(displayName, 'acme') and contains(displayName, 'trim(')", load={"allow_empty": True}
+    )
+    project.refreshes()
+    assert "$schemaversion" not in bc.page_calls[-1].query
