@@ -19,6 +19,7 @@ from dataset_platform.sources.business_central.catalog import (
     list_entities,
 )
 from dataset_platform.sources.business_central.client import BusinessCentralClient
+from dataset_platform.sources.business_central.lines import entity_pages
 from dataset_platform.sources.business_central.types import BLANK_DATES, column_values, source_column
 from dataset_platform.sources.connectors import DiscoveredObject
 from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
@@ -28,6 +29,7 @@ from dataset_platform.text import counted
 STANDARD_API = "v2.0"
 _CUSTOM_API = re.compile(r"(?:(?P<company>.+)/)?(?P<api>\w[\w.-]*/\w[\w.-]*/\w[\w.]*)")
 _STRING_LITERAL = r"'[^']*'"
+_FUNCTION_CALL = r"\b(?:contains|startswith|endswith|substring|indexof|tolower|toupper|trim|concat|length)\s*\("
 _CURSOR_TYPES = (*BLANK_DATES, "Edm.Int16", "Edm.Int32", "Edm.Int64", "Edm.Decimal")
 
 
@@ -96,7 +98,7 @@ def pull(
         }
         params = {name: value for name, value in query.items() if value} | schema_version
         writer.start([source_column(field, source.decimal_scale) for field in fields], cursor.name if cursor else None)
-        for page in client.pages(_entity_path(client, source, entity), params, source.page_size):
+        for page in entity_pages(client, source, _entity_path(client, source, entity), params):
             records = page[: limit - writer.count] if limit else page
             try:
                 columns = [column_values(field, records) for field in fields]
@@ -158,10 +160,11 @@ def _filter_condition(source: BusinessCentralSource, cursor: EntityField | None,
 
 
 def _schema_version_params(source: BusinessCentralSource) -> dict[str, str]:
-    """The `in` operator needs schema version 2.1. $metadata needs it too, because the version decides the enums."""
+    """`in` and nested functions need schema version 2.1. So does $metadata then, as the version decides the enums."""
     without_strings = re.sub(_STRING_LITERAL, "''", source.filter or "")
     uses_in = re.search(r"(?i)\sin\s*[(\[]", without_strings)
-    return {"$schemaversion": "2.1"} if uses_in else {}
+    nests_functions = re.search(rf"(?i){_FUNCTION_CALL}[^)]*{_FUNCTION_CALL}", without_strings)
+    return {"$schemaversion": "2.1"} if uses_in or nests_functions else {}
 
 
 def _field_name(entity: Entity, name: str, setting: str) -> str:
