@@ -6,6 +6,8 @@ Their rounding keeps the order, and can only make a pull start a little earlier.
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -17,7 +19,7 @@ from dataset_platform.text import quoted
 
 DEFAULT_LOOK_BACK_SECONDS = 600
 DEFAULT_LOOK_BACK_STEPS = 1000
-"""For a cursor that is a number."""
+"""For a cursor that is a number. One that may be a time also looks back by the default seconds, if that is further."""
 _DAY_SECONDS = 86_400
 _SECONDS_BY_UNIT = {"s": 1, "m": 60, "h": 3600, "d": _DAY_SECONDS, "": 0}
 _EPOCH = datetime(1970, 1, 1)
@@ -28,6 +30,10 @@ _ISO_TIMESTAMP = (
     r"^(?P<day>[0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ](?P<hour>[0-9]{2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9.]+))?"
     r" ?(?P<zone>Z|UTC|(?P<sign>[+-])(?P<hours>[0-9]{2}):?(?P<minutes>[0-9]{2})?)?)?$"
 )
+_EPOCH_UNITS_PER_SECOND = (1, 10**3, 10**6, 10**9)
+_PLAUSIBLE_YEARS = range(2000, 2100)
+_DIGIT_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%f"}
+"""Times that are written as one number, by their count of digits."""
 _KINDS_BY_DETAIL: list[CursorKind] = ["date", "time", "instant"]
 _FIX = "A cursor must be a number, a date or a timestamp; as text, in ISO form. Change source.cursor."
 
@@ -87,15 +93,32 @@ def next_start(greatest: float, kind: CursorKind, look_back: str | None, pull_se
     Rows that changed while the pull ran may have been passed already, so its duration is subtracted too.
     """
     amount, unit = re.findall(r"(\d+) ?(\w?)", look_back)[0] if look_back else (None, "")
-    if amount and int(amount) and bool(unit) == (kind == "number"):
-        wanted = "a plain number" if unit else "a time such as 10m"
-        raise ConfigError(f"source.look_back must be {wanted}, since the cursor is one.")
-    if kind == "number":
-        rounding_error = 2 * math.ulp(greatest) if abs(greatest) > 2**52 else 0
-        return math.floor(greatest - int(amount or DEFAULT_LOOK_BACK_STEPS) - rounding_error)
     seconds = int(amount) * _SECONDS_BY_UNIT[unit] if amount else DEFAULT_LOOK_BACK_SECONDS
-    start = max(math.floor(greatest - seconds - pull_seconds), _EARLIEST_POINT)
-    return start - start % _DAY_SECONDS if kind == "date" else start
+    if kind != "number":
+        if amount and int(amount) and not unit:
+            raise ConfigError("source.look_back must be a time such as 10m, since the cursor is one.")
+        start = max(math.floor(greatest - seconds - pull_seconds), _EARLIEST_POINT)
+        return start - start % _DAY_SECONDS if kind == "date" else start
+    starts = list(_numbers_before(greatest, seconds + pull_seconds)) if seconds else []
+    if not (amount and seconds):
+        starts.append(greatest - int(amount or DEFAULT_LOOK_BACK_STEPS))
+    if not starts:
+        raise ConfigError("source.look_back must be a plain number, since the cursor is a number that is no time.")
+    rounding_error = 2 * math.ulp(greatest) if abs(greatest) > 2**52 else 0
+    return math.floor(min(starts) - rounding_error)
+
+
+def _numbers_before(number: float, seconds: float) -> Iterator[float]:
+    """The number so many seconds earlier, for each way in which it may be a time: since 1970, or as in 20250131."""
+    for per_second in _EPOCH_UNITS_PER_SECOND:
+        if math.floor(_EPOCH.year + number / per_second / _DAY_SECONDS / 365.25) in _PLAUSIBLE_YEARS:
+            yield number - seconds * per_second
+    digits = str(int(number))
+    if digit_format := _DIGIT_FORMATS.get(len(digits)):
+        with suppress(ValueError, OverflowError):
+            timestamp = datetime.strptime(digits, digit_format)
+            if timestamp.year in _PLAUSIBLE_YEARS:
+                yield int((timestamp - timedelta(seconds=seconds)).strftime(digit_format)[: len(digits)])
 
 
 def _finite_or_null(points: pl.Series) -> pl.Series:
