@@ -12,7 +12,7 @@ from dataset_platform.errors import Advice, Finding, Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.readers.parsed_file import ParsedFile
 from dataset_platform.schema.columns import Columns
-from dataset_platform.schema.types import UNKNOWN, ColumnType
+from dataset_platform.schema.types import STRING, UNKNOWN, ColumnType
 from dataset_platform.store.ledger.fingerprints import digest
 from dataset_platform.store.ledger.state import DriftState
 from dataset_platform.store.reports.report import SchemaChange
@@ -91,7 +91,10 @@ class SchemaDrift:
         ]
 
     def _renames_in_first_delivery(self) -> list[tuple[str, str]]:
-        """The same pairs without a table to compare with: the YAML lists as many columns, and most match."""
+        """The same pairs without a table to compare with: the YAML lists as many columns, and most match.
+
+        A column that is declared as text may hold codes, which look like numbers under the new header.
+        """
         config = self._context.config
         declared = [name for name in config.columns if name not in config.generated_columns]
         if len(declared) != len(self._headers) or self._has_optional_keys:
@@ -105,16 +108,8 @@ class SchemaDrift:
             for old, new in pairs
             if new in new_columns
             and config.columns[old].default is None
-            and not self._replaces_number_or_date_by_text(old, new)
+            and (config.columns[old].type == STRING or self._may_hold_same_values(config.columns[old].type, new))
         ]
-
-    def _replaces_number_or_date_by_text(self, declared_name: str, new: str) -> bool:
-        """Whether the new column holds text, while the declared one is a number or a date."""
-        declared_type = self._context.config.columns[declared_name].type
-        new_type = self._type_in_file(new)
-        if not declared_type or not new_type:
-            return False
-        return new_type.kind == "string" and (declared_type.is_number or declared_type.is_temporal)
 
     def _likely_renames(self) -> Iterator[tuple[str, str]]:
         """Pairs of a declared column that has just gone and a new column, in its position or else of its type."""
@@ -133,7 +128,7 @@ class SchemaDrift:
                 if needs_same_place:
                     candidates = [name for name in new if new_places[name] == old_places[old]]
                 else:
-                    candidates = [name for name in new if self._may_hold_same_values(old, name)]
+                    candidates = [name for name in new if self._may_hold_same_values(self._stored[old].type, name)]
                 if candidates:
                     unpaired.remove(old)
                     new.remove(candidates[0])
@@ -161,15 +156,11 @@ class SchemaDrift:
             and (name in file.columns or (knows_ignored and digest(name) not in self._previous.ignored))
         ]
 
-    def _may_hold_same_values(self, old: str, new: str) -> bool:
-        old_type = self._stored[old].type
-        new_type = self._type_in_file(new)
+    def _may_hold_same_values(self, old_type: ColumnType | None, new: str) -> bool:
+        """Whether the new column has the same family of type, as far as both types are known."""
+        column = self._file.columns.get(new)
+        new_type = column.type if column else None
         return not old_type or not new_type or _type_family(old_type) == _type_family(new_type)
-
-    def _type_in_file(self, name: str) -> ColumnType | None:
-        """None if the column is ignored, or has no value."""
-        column = self._file.columns.get(name)
-        return column.type if column else None
 
     def _rename_finding(self, old: str, new: str, *, is_file: bool) -> Finding:
         header = self._headers[new]
