@@ -1,7 +1,6 @@
 """A dataset's asset checks. Each fails for as long as `dsp status` shows an open problem for it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
@@ -27,28 +26,6 @@ _LOAD_PROBLEMS = (
 """The kinds of problem that fail the check files_accepted, in the order in which it lists them."""
 
 
-@dataclass(frozen=True)
-class _CheckStatus:
-    """What Dagster is to show for one asset check."""
-
-    name: str
-    passed: bool
-    description: str
-    severity: str
-    metadata: dict[str, Any] = field(default_factory=dict)
-
-    def dagster_arguments(self, dataset: DatasetSpec) -> dict[str, Any]:
-        """For an AssetCheckResult, in a run, or an AssetCheckEvaluation, outside one."""
-        return {
-            "asset_key": dg.AssetKey(dataset.id),
-            "check_name": self.name,
-            "passed": self.passed,
-            "severity": dg.AssetCheckSeverity.ERROR if self.severity == "error" else dg.AssetCheckSeverity.WARN,
-            "description": markdown_text(self.description),
-            "metadata": self.metadata,
-        }
-
-
 def check_specs(dataset: DatasetSpec) -> list[dg.AssetCheckSpec]:
     """The checks do not block downstream assets: rows that fail with severity `error` never reach the table."""
     return [
@@ -64,16 +41,23 @@ def checks_in_run(
     selected = {key.name for key in context.selected_asset_check_keys}
     evaluated = {result.name for result in report.checks} if report else set()
     for status in _current_statuses(dataset, api.status.dataset_problems(dataset), report):
-        if status.name in selected:
-            yield dg.AssetCheckResult(**status.dagster_arguments(dataset))
-        elif status.name in evaluated:  # it was added to the YAML after the definitions were built
-            _publish(dataset, status, context.instance)
+        if status.check_name in selected:
+            yield dg.AssetCheckResult(
+                asset_key=status.asset_key,
+                check_name=status.check_name,
+                passed=status.passed,
+                severity=status.severity,
+                description=status.description,
+                metadata=status.metadata,
+            )
+        elif status.check_name in evaluated:  # it was added to the YAML after the definitions were built
+            context.instance.report_runless_asset_event(status)
 
 
 def publish_check_results(dataset: DatasetSpec, report: Report, instance: dg.DagsterInstance) -> None:
     """Add the results of a past load to the checks' histories. Call `sync_check_statuses` afterwards."""
     for result in report.checks:
-        _publish(dataset, _status_of_result(dataset, result, report.id, is_new=True), instance)
+        instance.report_runless_asset_event(_status_of_result(dataset, result, report.id, is_new=True))
 
 
 def sync_check_statuses(dataset: DatasetSpec, instance: dg.DagsterInstance) -> bool:
@@ -84,26 +68,36 @@ def sync_check_statuses(dataset: DatasetSpec, instance: dg.DagsterInstance) -> b
     problems = api.status.dataset_problems(dataset)
     has_had_files = ReportStore(dataset.table_folder).latest_with_files() is not None
     for status in _current_statuses(dataset, problems, None):
-        record = instance.get_latest_asset_check_evaluation_record(
-            dg.AssetCheckKey(dg.AssetKey(dataset.id), status.name)
-        )
+        record = instance.get_latest_asset_check_evaluation_record(status.asset_check_key)
         published = record.evaluation if record else None
         if not isinstance(published, dg.AssetCheckEvaluation):
             is_outdated = has_had_files or not status.passed
-        elif status.name == FILES_ACCEPTED:
-            is_outdated = published.description != markdown_text(status.description)
+        elif status.check_name == FILES_ACCEPTED:
+            is_outdated = published.description != status.description
         else:
             is_outdated = published.passed != status.passed
         if is_outdated:
-            _publish(dataset, status, instance)
+            instance.report_runless_asset_event(status)
     return not any(problem.kind in ("unreadable", "failed_load") for problem in problems)
 
 
-def _publish(dataset: DatasetSpec, status: _CheckStatus, instance: dg.DagsterInstance) -> None:
-    instance.report_runless_asset_event(dg.AssetCheckEvaluation(**status.dagster_arguments(dataset)))
+def _status(
+    dataset: DatasetSpec, name: str, text: str, severity: str, *, passed: bool, metadata: dict[str, Any] | None = None
+) -> dg.AssetCheckEvaluation:
+    """What Dagster is to show for one asset check."""
+    return dg.AssetCheckEvaluation(
+        asset_key=dg.AssetKey(dataset.id),
+        check_name=name,
+        passed=passed,
+        severity=dg.AssetCheckSeverity.ERROR if severity == "error" else dg.AssetCheckSeverity.WARN,
+        description=markdown_text(text),
+        metadata=metadata or {},
+    )
 
 
-def _current_statuses(dataset: DatasetSpec, problems: list[Problem], run_report: Report | None) -> list[_CheckStatus]:
+def _current_statuses(
+    dataset: DatasetSpec, problems: list[Problem], run_report: Report | None
+) -> list[dg.AssetCheckEvaluation]:
     """A check that has never been evaluated has no status. `run_report` is the report of the run that asks."""
     rules = list(expand_checks(dataset.config.checks))
     failures = {problem.subject: problem for problem in problems if problem.kind == "failing_check"}
@@ -120,15 +114,18 @@ def _current_statuses(dataset: DatasetSpec, problems: list[Problem], run_report:
         is_new = rule.name in new_results
         severity = rule.entry.severity
         if failure and (result is None or result.passed):
-            statuses.append(_CheckStatus(rule.name, False, f"{failure.message} {failure.next_step}", severity))
+            statuses.append(
+                _status(dataset, rule.name, f"{failure.message} {failure.next_step}", severity, passed=False)
+            )
         elif result and (is_new or failure or result.passed):
             statuses.append(_status_of_result(dataset, result, report_id, is_new=is_new))
         elif result:
-            statuses.append(_CheckStatus(rule.name, True, "Its latest failure was solved or dismissed.", severity))
+            text = "Its latest failure was solved or dismissed."
+            statuses.append(_status(dataset, rule.name, text, severity, passed=True))
     return statuses
 
 
-def _files_accepted_status(dataset: DatasetSpec, all_problems: list[Problem]) -> _CheckStatus:
+def _files_accepted_status(dataset: DatasetSpec, all_problems: list[Problem]) -> dg.AssetCheckEvaluation:
     problems = [problem for kind in _LOAD_PROBLEMS for problem in all_problems if problem.kind == kind]
     lines = [f"{_problem_text(dataset, problem)} {problem.next_step}" for problem in problems[:MAX_FILES]]
     description = lines[0] if lines else "No rejected file, quarantined row or failed load is open."
@@ -141,7 +138,7 @@ def _files_accepted_status(dataset: DatasetSpec, all_problems: list[Problem]) ->
     if lines:
         metadata["errors"] = dg.MetadataValue.text("\n".join(lines))
     severity = "warn" if all(problem.kind == "quarantined_rows" for problem in problems) else "error"
-    return _CheckStatus(FILES_ACCEPTED, not problems, description, severity, metadata)
+    return _status(dataset, FILES_ACCEPTED, description, severity, passed=not problems, metadata=metadata)
 
 
 def _problem_text(dataset: DatasetSpec, problem: Problem) -> str:
@@ -155,10 +152,13 @@ def _problem_text(dataset: DatasetSpec, problem: Problem) -> str:
     return problem.message
 
 
-def _status_of_result(dataset: DatasetSpec, result: CheckResult, report_id: str, *, is_new: bool) -> _CheckStatus:
+def _status_of_result(
+    dataset: DatasetSpec, result: CheckResult, report_id: str, *, is_new: bool
+) -> dg.AssetCheckEvaluation:
     """Only a new result carries its measurement, so that Dagster plots each one once."""
     metadata: dict[str, Any] = {"load": dg.MetadataValue.text(report_id)}
     measurement = redacted_measurement(dataset, result)
     if measurement is not None and is_new:
         metadata["measured"] = dg.MetadataValue.float(float(measurement))
-    return _CheckStatus(result.name, result.passed, redacted_text(dataset, result.message), result.severity, metadata)
+    text = redacted_text(dataset, result.message)
+    return _status(dataset, result.name, text, result.severity, passed=result.passed, metadata=metadata)

@@ -25,20 +25,14 @@ _ERRORS = (Exception, PanicException)
 _STDOUT_AND_STDERR = (1, 2)
 
 
-class ErrorCollector:
-    """Collects the errors of a loop over datasets, sinks or runs, so that one failure does not stop the others."""
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-
-    @contextmanager
-    def isolating(self, subject: str) -> Iterator[None]:
-        """An error ends the block, and becomes a line about `subject`."""
-        try:
-            yield
-        except _ERRORS as error:
-            log.stack(error)
-            self.lines.append(f"{subject}: {describe_error(error)}")
+@contextmanager
+def isolating(subject: str, errors: list[str]) -> Iterator[None]:
+    """An error ends the block and adds a line about `subject` to `errors`, so that one failure stops no other work."""
+    try:
+        yield
+    except _ERRORS as error:
+        log.stack(error)
+        errors.append(f"{subject}: {describe_error(error)}")
 
 
 def guarded_step(step: Callable[..., Any]) -> Callable[..., Iterator[Any]]:

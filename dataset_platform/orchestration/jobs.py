@@ -10,7 +10,7 @@ from dataset_platform import api
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.orchestration import metadata
-from dataset_platform.orchestration.isolation import ErrorCollector, guarded_step, output_withheld
+from dataset_platform.orchestration.isolation import guarded_step, isolating, output_withheld
 from dataset_platform.orchestration.runs import NO_RETRIES, caller_of, choice_field
 from dataset_platform.privacy.redaction import redacted_text
 from dataset_platform.store.reports.report import Report
@@ -52,21 +52,21 @@ def maintenance_job(root: Path) -> dg.JobDefinition:
     @guarded_step
     def step(context: dg.OpExecutionContext) -> None:
         project = ProjectConfig(root)
-        errors = ErrorCollector()
-        with errors.isolating("The backups of masking in place"):
+        errors: list[str] = []
+        with isolating("The backups of masking in place", errors):
             api.maintenance.maintain_project(project)
         with errors.isolating("The replication slots"):
             for line in api.maintenance.release_replication_slots(project):
                 context.log.warning(line)
         for dataset_id in project.ids:
-            with errors.isolating(dataset_id):
+            with isolating(dataset_id, errors):
                 dataset = project.dataset(dataset_id)
                 with output_withheld(dataset):
                     reports = api.maintenance.maintain_tables([dataset], caller_of(context.run))
                 for report in reports:
                     _publish(context, dataset, report)
-        if errors.lines:
-            raise dg.Failure("\n".join(errors.lines))
+        if errors:
+            raise dg.Failure("\n".join(errors))
 
     return single_step_job(step, "maintain_datasets", MAINTENANCE_DESCRIPTION)
 

@@ -10,7 +10,7 @@ import dagster as dg
 
 from dataset_platform.config.automations import MAINTENANCE_CRON, MAINTENANCE_SCHEDULE
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
-from dataset_platform.orchestration.isolation import ErrorCollector
+from dataset_platform.orchestration.isolation import isolating
 from dataset_platform.orchestration.jobs import MAINTENANCE_DESCRIPTION, maintenance_job
 from dataset_platform.orchestration.runs import DATASET_TAG, PLACE_TAG, QUEUED_STATUSES, load_tags, runs_with_status
 from dataset_platform.store import heartbeats
@@ -78,7 +78,7 @@ def _define_schedule(
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        with ErrorCollector().isolating(name):
+        with isolating(name, errors=[]):
             heartbeats.record_schedule_tick(ProjectConfig(root).lake, name, cron, timezone, datetime.now(UTC))
         return evaluate(context.instance)
 

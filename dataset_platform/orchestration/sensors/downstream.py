@@ -12,6 +12,7 @@ import dagster as dg
 from dataset_platform import api
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.project import DatasetSpec, in_dependency_order
+from dataset_platform.orchestration.isolation import isolating
 from dataset_platform.orchestration.runs import (
     DATASET_TAG,
     SINK_TAG,
@@ -64,7 +65,7 @@ def _derived_dataset_visitor(tick: Tick, ids: list[str]) -> Visitor:
     """Asks for a run of each derived dataset whose inputs have changed, upstream datasets first."""
     valid_datasets = []
     for dataset_id in ids:
-        with tick.errors.isolating(dataset_id):
+        with isolating(dataset_id, tick.errors):
             valid_datasets.append(tick.project.dataset(dataset_id))
     watching = in_dependency_order(dataset for dataset in valid_datasets if dataset.config.watches_inputs)
     datasets = {dataset.id: dataset for dataset in watching}

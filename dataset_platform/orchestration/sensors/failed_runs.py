@@ -12,6 +12,7 @@ import dagster as dg
 from dataset_platform import api
 from dataset_platform.alerts.state import MAX_ALERT_AGE, RetryStatus, alerts_enabled_at
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
+from dataset_platform.orchestration.isolation import isolating
 from dataset_platform.orchestration.runs import (
     DATASET_TAG,
     PLACE_TAG,
@@ -110,7 +111,7 @@ def failed_run_visitor(tick: Tick, ids: list[str]) -> Visitor:
                 break
             if record and status == "final":
                 for dataset_id in _unfinished_datasets(tick.instance, failure.run_id, ids):
-                    with tick.errors.isolating(f"{dataset_id}: run {failure.run_id} got no report"):
+                    with isolating(f"{dataset_id}: run {failure.run_id} got no report", tick.errors):
                         _write_missing_report(tick, dataset_id, record, failure.event_log_entry)
             state = SensorState(str(failure.storage_id))
         return state

@@ -23,7 +23,7 @@ import dagster as dg
 
 from dataset_platform import log
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.orchestration.isolation import ErrorCollector
+from dataset_platform.orchestration.isolation import isolating
 from dataset_platform.store import heartbeats
 
 INTERVAL_SECONDS = 4
@@ -72,7 +72,8 @@ class Tick:
     previous_tick_at: float | None
     deadline: float
     """On the monotonic clock."""
-    errors: ErrorCollector = field(default_factory=ErrorCollector)
+    errors: list[str] = field(default_factory=list)
+    """The lines that `isolating` has added."""
 
     def up_to_date(self, fingerprint: str) -> SensorState:
         """The state of a key that needs no run."""
@@ -118,9 +119,9 @@ def define_sensor(
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         nonlocal next_heartbeat_at
-        errors = ErrorCollector()
+        errors: list[str] = []
         result = None
-        with errors.isolating(name), log.step("sensor tick", sensor=name):
+        with isolating(name, errors), log.step("sensor tick", sensor=name):
             project = ProjectConfig(root)
             deadline = time.monotonic() + TICK_SECONDS
             tick = Tick(project, context.instance, time.time(), context.last_tick_completion_time, deadline)
@@ -128,7 +129,7 @@ def define_sensor(
             if time.time() >= next_heartbeat_at:
                 next_heartbeat_at = time.time() + heartbeats.HEARTBEAT_INTERVAL.total_seconds()
                 heartbeats.record_sensor_tick(project.lake, name, interval_seconds, datetime.now(UTC))
-        return result or dg.SensorResult(skip_reason=errors.lines[0])
+        return result or dg.SensorResult(skip_reason=errors[0])
 
     return sensor
 
@@ -143,7 +144,7 @@ def run_tick(tick: Tick, visitors: Sequence[Visitor], stored_cursor: str | None,
             if time.monotonic() > tick.deadline:
                 cursor.resume_at = [visitor.name, key]
                 break
-            with tick.errors.isolating(key):
+            with isolating(key, tick.errors):
                 states = cursor.states[visitor.name]
                 state = states.get(key, SensorState())
                 outcome = visitor.visit(key, state)
@@ -155,7 +156,7 @@ def run_tick(tick: Tick, visitors: Sequence[Visitor], stored_cursor: str | None,
     finally:
         for visitor in visitors:
             lines += visitor.finish()
-    lines += dict.fromkeys(tick.errors.lines)
+    lines += dict.fromkeys(tick.errors)
     skip_reason = None if requests else "\n".join(lines) or idle_message
     return dg.SensorResult(run_requests=requests, skip_reason=skip_reason, cursor=cursor.to_json())
 
