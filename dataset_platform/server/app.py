@@ -24,7 +24,7 @@ from dataset_platform.api.keys import SECRET_PATTERN
 from dataset_platform.api.publishing import SHARE_PATH
 from dataset_platform.errors import PlatformError
 from dataset_platform.server.api import catalog, downloads, monitoring, rows, uploads
-from dataset_platform.server.connections import SendInChunks, TimedConnection
+from dataset_platform.server.connections import TimedConnection, chunked_responses
 from dataset_platform.server.errors import add_error_handlers, server_log
 from dataset_platform.server.limits import ServerLimits
 from dataset_platform.server.odata import routes as odata
@@ -57,8 +57,8 @@ def create_app(root: Path) -> FastAPI:
     app.state.limits = ServerLimits()
     add_error_handlers(app)
     use_odata_error_format(app)
-    app.add_middleware(_PrivacyHeaders)
-    app.add_middleware(SendInChunks)
+    app.add_middleware(_privacy_headers)
+    app.add_middleware(chunked_responses)
     for routes in (catalog, rows, downloads, uploads, upload_page, odata, monitoring):
         app.include_router(routes.router)
     return app
@@ -70,13 +70,10 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     app.state.usage_counter.save()
 
 
-class _PrivacyHeaders:
+def _privacy_headers(app: ASGIApp) -> ASGIApp:
     """Middleware that keeps caches from answering for a revoked key, and pages from passing a share link on."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(
@@ -84,7 +81,9 @@ class _PrivacyHeaders:
                 )
             await send(message)
 
-        await self._app(scope, receive, send_with_headers)
+        await app(scope, receive, send_with_headers)
+
+    return middleware
 
 
 def serve(root: Path, host: str, port: int, workers: int, echo: Callable[[str], None]) -> None:

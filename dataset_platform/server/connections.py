@@ -102,17 +102,14 @@ class TimedConnection(H11Protocol):
             self.transport.get_extra_info("socket").setsockopt(level, option, value)
 
 
-class SendInChunks:
+def chunked_responses(app: ASGIApp) -> ASGIApp:
     """Middleware that hands a body to the connection chunk by chunk, each once the one before has left.
 
     So the connection holds no copy of a large body, the stall timeout starts again with each chunk, and a request keeps
     its slot until the client has nearly all of its response.
     """
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_in_chunks(message: Message) -> None:
             body = message.get("body", b"")
             size = limits.CHUNK_BYTES
@@ -124,4 +121,6 @@ class SendInChunks:
                 await send({"type": message["type"], "body": body[start : start + size], "more_body": more_body})
                 await anyio.lowlevel.checkpoint()
 
-        await self._app(scope, receive, send_in_chunks)
+        await app(scope, receive, send_in_chunks)
+
+    return middleware
