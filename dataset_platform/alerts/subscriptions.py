@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -16,14 +17,19 @@ Audience = dict[str, list[AlertTopic]]
 """The topics that each recipient gets."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Subscription:
-    """One recipient, with the topics that they get and the reasons why."""
+    """One recipient of a dataset's alerts. The field names are those of `dsp alerts list --json`."""
 
     recipient: str
-    topics: list[AlertTopic]
-    reasons: list[str]
+    by: str | None
+    """How they are reached: by "email", or by the type of their channel."""
+    gets: list[AlertTopic]
+    subscribed_as: list[str]
     """Such as "owner", or "subscriber team:sales"."""
+    problem: str | None = None
+    """Why their alerts do not arrive. Only the overview of a dataset's alerts sets it."""
+    retry_at: datetime | None = None
 
 
 def subscriptions(config: DatasetConfig, settings: AlertSettings) -> list[Subscription]:
@@ -34,9 +40,11 @@ def subscriptions(config: DatasetConfig, settings: AlertSettings) -> list[Subscr
     for role, name, topics in entries:
         reason = f"{role} {name}" if name.startswith(TEAM_PREFIX) else role
         for recipient in recipients_of(name, settings):
-            known = by_recipient.get(recipient, Subscription(recipient, [], []))
-            wanted = [topic for topic in ALERT_TOPICS if topic in topics or topic in known.topics]
-            by_recipient[recipient] = Subscription(recipient, wanted, [*known.reasons, reason])
+            if recipient not in by_recipient:
+                by_recipient[recipient] = Subscription(recipient, _route_of(recipient, settings), [], [])
+            subscription = by_recipient[recipient]
+            subscription.gets = [topic for topic in ALERT_TOPICS if topic in topics or topic in subscription.gets]
+            subscription.subscribed_as.append(reason)
     return list(by_recipient.values())
 
 
@@ -56,7 +64,7 @@ def named_recipients(names: list[str], settings: AlertSettings) -> list[str]:
 
 
 def audience_of(config: DatasetConfig, settings: AlertSettings) -> Audience:
-    return {subscription.recipient: subscription.topics for subscription in subscriptions(config, settings)}
+    return {subscription.recipient: subscription.gets for subscription in subscriptions(config, settings)}
 
 
 def unreachable_reason(recipient: str, settings: AlertSettings) -> str | None:
@@ -68,8 +76,7 @@ def unreachable_reason(recipient: str, settings: AlertSettings) -> str | None:
     return None if recipient in settings.channels else f"platform.yaml has no alerts.channels.{recipient}."
 
 
-def route_of(recipient: str, settings: AlertSettings) -> str | None:
-    """How a recipient is reached: by "email", or by the type of their channel."""
+def _route_of(recipient: str, settings: AlertSettings) -> str | None:
     if "@" in recipient:
         return "email"
     channel = settings.channels.get(recipient)

@@ -8,33 +8,19 @@ from datetime import datetime
 from dataset_platform.alerts.content import headline, sample_alert
 from dataset_platform.alerts.reconcile import table_folder
 from dataset_platform.alerts.sending import AlertSender
-from dataset_platform.alerts.state import AlertState, AlertStore
+from dataset_platform.alerts.state import AlertStore
 from dataset_platform.alerts.subscriptions import (
     Subscription,
     audience_of,
     named_recipients,
-    route_of,
     subscriptions,
     unreachable_reason,
 )
 from dataset_platform.api.caller import Caller
 from dataset_platform.catalog.status.finder import canonical_id
-from dataset_platform.config.models.alerts import AlertSettings, AlertTopic
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.store.reports.report_store import ReportStore
-
-
-@dataclass(frozen=True)
-class SubscriptionStatus:
-    """One recipient: `by` which kind of channel they are reached, the topics they get, and why a send failed."""
-
-    recipient: str
-    by: str | None
-    gets: list[AlertTopic]
-    subscribed_as: list[str]
-    problem: str | None
-    retry_at: datetime | None
 
 
 @dataclass(frozen=True)
@@ -52,7 +38,7 @@ class AlertOverview:
     """A dataset's subscribers and open incidents. The field names are those of `dsp alerts list --json`."""
 
     dataset: str
-    subscriptions: list[SubscriptionStatus]
+    subscriptions: list[Subscription]
     incidents: list[OpenIncident]
 
 
@@ -60,27 +46,21 @@ def overview(dataset: DatasetSpec) -> AlertOverview:
     """Who gets which of the dataset's alerts, and its open incidents. It reads no secret and changes nothing."""
     settings = dataset.project.platform.alerts
     state = AlertStore(dataset.table_folder).read_state()
-    statuses = [_status(subscription, settings, state) for subscription in subscriptions(dataset.config, settings)]
+    subscribed = subscriptions(dataset.config, settings)
+    for subscription in subscribed:
+        if not subscription.gets:
+            continue
+        if reason := unreachable_reason(subscription.recipient, settings):
+            subscription.problem = f"Cannot be delivered: {reason}"
+        elif failure := state.setbacks.get(subscription.recipient):
+            subscription.problem = f"Not sent at attempt {failure.attempts:,}: {failure.reason}"
+            subscription.retry_at = failure.retry_at
     incidents = [
         OpenIncident(headline(incident), incident.since, incident.report, sorted(incident.told))
         for incident in state.incidents
         if settings.can_send and not incident.ended_at
     ]
-    return AlertOverview(dataset.id, statuses, incidents)
-
-
-def _status(subscription: Subscription, settings: AlertSettings, state: AlertState) -> SubscriptionStatus:
-    recipient = subscription.recipient
-    problem = None
-    retry_at = None
-    if subscription.topics:
-        if reason := unreachable_reason(recipient, settings):
-            problem = f"Cannot be delivered: {reason}"
-        elif failure := state.setbacks.get(recipient):
-            problem = f"Not sent at attempt {failure.attempts:,}: {failure.reason}"
-            retry_at = failure.retry_at
-    route = route_of(recipient, settings)
-    return SubscriptionStatus(recipient, route, subscription.topics, subscription.reasons, problem, retry_at)
+    return AlertOverview(dataset.id, subscribed, incidents)
 
 
 def send_test(
