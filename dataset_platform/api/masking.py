@@ -10,7 +10,6 @@ from dataset_platform.masking_in_place import run
 from dataset_platform.masking_in_place.jobs import MaskingJobStore
 from dataset_platform.masking_in_place.planning import MaskRequest
 from dataset_platform.masking_in_place.reports import MaskingReport
-from dataset_platform.masking_in_place.rollback import RollbackRequest
 
 
 def mask(
@@ -41,10 +40,17 @@ def rollback(
     moved: bool = False,
 ) -> MaskingReport:
     """Write the original values of a backup back into the database."""
-    request = RollbackRequest(
-        connection, backup_name, caller.started_by, mode, keeps_changes=keep_changes, has_moved=moved
+    return run.roll_back(
+        project,
+        connection,
+        backup_name,
+        caller.started_by,
+        caller.ask,
+        caller.progress,
+        mode=mode,
+        keeps_changes=keep_changes,
+        has_moved=moved,
     )
-    return run.roll_back(project, request, caller.ask, caller.progress)
 
 
 def delete_backup(project: ProjectConfig, caller: Caller, connection: str, backup_name: str) -> MaskingReport:

@@ -1,7 +1,6 @@
 """Writes a backup's originals back. Each step is idempotent, so an interrupted rollback can simply run again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from dataset_platform import log
 from dataset_platform.config.models.masking import OverwriteMode
@@ -19,23 +18,6 @@ from dataset_platform.masking_in_place.session import (
     rows_differ,
     update_rows,
 )
-from dataset_platform.store.reports.report import Trigger
-
-
-@dataclass(frozen=True)
-class RollbackRequest:
-    """The arguments of `dsp rollback` for a connection."""
-
-    connection: str
-    name: str
-    """The backup's name."""
-    started_by: Trigger
-    mode: OverwriteMode | None = None
-    """By default the job's."""
-    keeps_changes: bool = False
-    """Leave the values that were changed after they were masked."""
-    has_moved: bool = False
-    """The connection has a new address, but leads to the same database."""
 
 
 def check_can_roll_back(jobs: MaskingJobStore, job: MaskingJob) -> None:
@@ -48,15 +30,15 @@ def check_can_roll_back(jobs: MaskingJobStore, job: MaskingJob) -> None:
             raise PlatformError(f"{newer.name} has masked the same tables since. Roll that back first, or delete it.")
 
 
-def describe_rollback(session: MaskingSession, job: MaskingJob, request: RollbackRequest) -> str:
+def describe_rollback(session: MaskingSession, job: MaskingJob, mode: OverwriteMode, *, keeps_changes: bool) -> str:
     """What the user is asked to confirm."""
-    lines = [f"This writes the originals of {job.name} back to connection {request.connection}:"]
+    lines = [f"This writes the originals of {job.name} back to connection {session.engine.context.name}:"]
     for record in job.targets:
         lines.append(describe_table_change(_table_to_restore(session, job, record), record.columns))
     if job.state == "rolled_back":
         lines.append("It was rolled back already, so the tables may have newer values than the backup.")
-    changed = "stay" if request.keeps_changes else "are overwritten too, unless you add --keep-changes"
-    deleted = "come back" if reinserts_deleted_rows(request.mode or job.mode) else "stay deleted"
+    changed = "stay" if keeps_changes else "are overwritten too, unless you add --keep-changes"
+    deleted = "come back" if reinserts_deleted_rows(mode) else "stay deleted"
     lines.append(f"Values that were changed since {changed}. Rows that were deleted since {deleted}.")
     return "\n".join(lines)
 
@@ -65,9 +47,11 @@ def restore_originals(
     jobs: MaskingJobStore,
     session: MaskingSession,
     job: MaskingJob,
-    request: RollbackRequest,
+    mode: OverwriteMode,
     counts: MaskingRowCounts,
     progress: Callable[[str], None],
+    *,
+    keeps_changes: bool,
 ) -> None:
     """Goes through tables and chunks backwards, so that each unique value is free by the time that its row needs it."""
     tables = [
@@ -82,8 +66,8 @@ def restore_originals(
         with log.step("restore table", table=table.ref.display_name):
             for number in reversed(chunks.numbers(ChunkFile.COMMITTED)):
                 progress(f"{table.ref.display_name}: {counts.written:,} rows restored")
-                _restore_chunk(session, table, chunks, number, request, counts)
-    if reinserts_deleted_rows(request.mode or job.mode):
+                _restore_chunk(session, table, chunks, number, counts, keeps_changes=keeps_changes)
+    if reinserts_deleted_rows(mode):
         for table, chunks in tables:
             _reinsert_rows(session, table, chunks, counts)
     job.state = "rolled_back"
@@ -112,8 +96,9 @@ def _restore_chunk(
     table: TableDescription,
     chunks: ChunkStore,
     number: int,
-    request: RollbackRequest,
     counts: MaskingRowCounts,
+    *,
+    keeps_changes: bool,
 ) -> None:
     originals = chunks.read_originals(number)
     written_digests = chunks.read_written_digests(number)
@@ -129,7 +114,7 @@ def _restore_chunk(
         restored_where_unchanged = current.with_columns(
             originals[name].zip_with(current_digests[name] == written_digests[name], current[name]) for name in columns
         )
-        if request.keeps_changes:
+        if keeps_changes:
             restored = restored_where_unchanged
         else:
             restored = current.with_columns(originals[name] for name in columns)

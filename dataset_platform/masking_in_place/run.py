@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from polars.exceptions import PanicException, PolarsError
 
+from dataset_platform.config.models.masking import OverwriteMode
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError, describe_error
 from dataset_platform.masking_in_place.chunks import ChunkStore
@@ -25,7 +26,6 @@ from dataset_platform.masking_in_place.planning import (
 )
 from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
 from dataset_platform.masking_in_place.rollback import (
-    RollbackRequest,
     check_can_roll_back,
     describe_rollback,
     restore_originals,
@@ -73,25 +73,38 @@ def mask(
 
 
 def roll_back(
-    project: ProjectConfig, request: RollbackRequest, ask: TextCallback = _ignore, progress: TextCallback = _ignore
+    project: ProjectConfig,
+    connection: str,
+    name: str,
+    started_by: Trigger,
+    ask: TextCallback = _ignore,
+    progress: TextCallback = _ignore,
+    *,
+    mode: OverwriteMode | None = None,
+    keeps_changes: bool = False,
+    has_moved: bool = False,
 ) -> MaskingReport:
-    """Restore the originals from a backup, which is kept."""
-    context = overwritable_connection(project, request.connection)
-    jobs = MaskingJobStore(project, request.connection)
-    report = MaskingReport(action="restore", connection=request.connection, started_by=request.started_by)
+    """Restore the originals from the backup `name`, which is kept. By default the mode is that of its job.
+
+    `keeps_changes` leaves the values that were changed after they were masked. `has_moved` is as in `MaskRequest`.
+    """
+    context = overwritable_connection(project, connection)
+    jobs = MaskingJobStore(project, connection)
+    report = MaskingReport(action="restore", connection=connection, started_by=started_by)
     with _errors_without_values(), jobs.exclusive_lock(), open_session(context) as session:
-        job = jobs.backup(request.name)
-        check_same_database(context, job, has_moved=request.has_moved)
+        job = jobs.backup(name)
+        mode = mode or job.mode
+        check_same_database(context, job, has_moved=has_moved)
         check_can_roll_back(jobs, job)
-        ask(describe_rollback(session, job, request))
+        ask(describe_rollback(session, job, mode, keeps_changes=keeps_changes))
         report.set_job(job)
-        report.mode = request.mode or job.mode
+        report.mode = mode
         report.is_restart = job.state == "rolling_back"
-        with MaskingReportStore(project, request.connection).recording(report):
+        with MaskingReportStore(project, connection).recording(report):
             for newer in jobs.newer_than(job):  # these have no backup, or have written nothing
                 if newer.state == "masking" and newer.shares_a_table(job.targets):
                     _give_up(jobs, session, newer)
-            restore_originals(jobs, session, job, request, report.rows, progress)
+            restore_originals(jobs, session, job, mode, report.rows, progress, keeps_changes=keeps_changes)
     return report
 
 

@@ -7,7 +7,6 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.masking_in_place import run
 from dataset_platform.masking_in_place.jobs import MaskingJobStore
 from dataset_platform.masking_in_place.planning import MaskRequest
-from dataset_platform.masking_in_place.rollback import RollbackRequest
 from dataset_platform.store.reports.report import Trigger
 from dataset_platform_tests.sources.conftest import sqlite  # noqa: F401
 
@@ -58,7 +57,7 @@ class Source:
         return outcome
 
     def try_roll_back(self, name=FIRST, **options):
-        return run.roll_back(self.config, RollbackRequest("c", name, ANN, **options))
+        return run.roll_back(self.config, "c", name, ANN, **options)
 
     def roll_back(self, name=FIRST, **options):
         outcome = self.try_roll_back(name, **options)

@@ -185,7 +185,7 @@ def test_a_second_rollback_says_that_there_was_one(source):
     source.mask()
     asked = []
     for _ in range(2):
-        run.roll_back(source.config, rollback.RollbackRequest("c", FIRST, ANN), ask=asked.append)
+        run.roll_back(source.config, "c", FIRST, ANN, ask=asked.append)
     assert ["was rolled back already" in text for text in asked] == [False, True]
 
 
