@@ -1,12 +1,11 @@
 """Finds a person in every dataset by a column tag and a value, to erase their rows or to export them."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
 from pydantic import BaseModel, computed_field
@@ -76,10 +75,6 @@ class PersonSearch:
             check_function_may_open(dataset)
         self._all_columns, self._errors = columns_by_tag(datasets, self._tag)
         self._with_tag = [columns for columns in self._all_columns if columns.tagged]
-
-    def with_progress(self, progress: Callable[[str], None]) -> Self:
-        self._request = replace(self._request, progress=progress)
-        return self
 
     def describe_erasure(self) -> str | None:
         """What `erase` will do, or None if it has nothing to change."""

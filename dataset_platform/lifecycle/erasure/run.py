@@ -200,7 +200,7 @@ class ErasureRun:
         record = self._record
         hashes = self._discovery.hashes
         if self._criteria:
-            hashes.add_texts(self._discovery.matches.matcher.text_search)
+            hashes.add_texts(self._discovery.text_search)
             files = map(LocalFile, [*waiting_files(self._dataset), *archived_files(self._dataset)])
             hashes.add_files(text for file in files for text in (file.name, file.sha256))
         for sinks in self._discovery.sinks.values():
