@@ -3,7 +3,7 @@
 import io
 import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -73,33 +73,8 @@ HEADINGS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
 _COMMANDS = {name: command for commands in HEADINGS.values() for name, command in commands.items()}
 
 
-class _LazyCommands(Mapping[str, Any]):
-    """Builds a command's parser when it is asked for, since one run needs only one of them."""
-
-    def __getitem__(self, name: str) -> Any:
-        command = _COMMANDS[name]
-        parent = typer.Typer(rich_markup_mode=None)
-        if isinstance(command, typer.Typer):
-            parent.add_typer(command, name=name)
-        else:
-            first_line = str(command.__doc__).partition("\n")[0]
-            first_sentence = first_line.partition(". ")[0].rstrip(".") + "."
-            parent.command(name, short_help=first_sentence)(command)  # Typer's own short help would be cut off
-        return typer.main.get_group(parent).commands[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_COMMANDS)
-
-    def __len__(self) -> int:
-        return len(_COMMANDS)
-
-
 class _RootGroup(TyperGroup):
     """Lists the commands under headings, and takes the global options after a command's name too."""
-
-    def __init__(self, **settings: Any) -> None:
-        settings["commands"] = _LazyCommands()
-        super().__init__(**settings)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         return super().parse_args(ctx, _global_options_first(args))
@@ -138,6 +113,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
+
+
+def _add_commands() -> None:
+    for name, command in _COMMANDS.items():
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            first_line = str(command.__doc__).partition("\n")[0]
+            first_sentence = first_line.partition(". ")[0].rstrip(".") + "."
+            app.command(name, short_help=first_sentence)(command)  # Typer's own short help would be cut off
+
+
+_add_commands()
 
 
 def _print_version(is_requested: bool) -> None:
