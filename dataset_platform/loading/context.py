@@ -20,13 +20,15 @@ from dataset_platform.store.workspace import Workspace
 
 @dataclass(frozen=True)
 class LoadContext:
-    """One attempt of a load. After a conflict with another writer, the next attempt gets a new context."""
+    """One attempt of a load, or of another change of a table. After a conflict, the next attempt gets a new context."""
 
     dataset: DatasetSpec
     request: LoadRequest
     pending: PendingCommit
     report: Report
     workspace: Workspace
+    is_dry_run: bool = False
+    """A dry run may change the pending commit, but nothing in the storage."""
     is_sample: bool = False
     """Whether this is a preview of only the source's first rows, on a table without its stored rows."""
 
@@ -43,7 +45,7 @@ class LoadContext:
         """The context of a load that is never committed. `workspace` must be a dry run's."""
         report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config={})
         pending = PendingCommit(snapshot, dataset.config, workspace)
-        return cls(dataset, request, pending, report, workspace, is_sample)
+        return cls(dataset, request, pending, report, workspace, is_dry_run=True, is_sample=is_sample)
 
     @property
     def config(self) -> DatasetConfig:
@@ -84,7 +86,7 @@ class LoadContext:
         return len(entries) == 1 and entries[0].sha256 == sha256 and self.has_settings_of(entries[0])
 
     def add_note(self, text: str) -> None:
-        """Add a note to the load's report. `text` must hold no value of the dataset."""
+        """Add a note to the report. `text` must hold no value of the dataset."""
         self.report.notes.append(Message.plain(text))
 
 

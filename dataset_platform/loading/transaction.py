@@ -7,7 +7,7 @@ commit, which exactly one writer wins.
 import random
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -43,12 +43,16 @@ class Transaction:
     remote_name = "source"
     """What messages call the system that a SourceError comes from."""
 
-    def __init__(self, folder: StoragePath, report: Report, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: StoragePath, report: Report, progress: Callable[[str], None], *, waits: bool = True
+    ) -> None:
+        """With `waits`, it takes the table's writer lock, and so runs after any load that has started."""
         self.folder = folder
         self.report = report
         self.progress = progress
         self.workspace = Workspace(folder, report.id)
         self.reports = ReportStore(folder)
+        self._waits = waits
         self._is_outcome_known = True
         self._erasures_seen: int | None = None
 
@@ -60,7 +64,7 @@ class Transaction:
         try:
             self.reports.recover()  # first, since what a crashed load left may be what fills the disk
             self.workspace.open(self.report.to_bytes())
-            with self.writer_lock():
+            with self.writer_lock() if self._waits else nullcontext():
                 self.reports.recover()  # the previous holder of the lock may have crashed since
                 self._retry_on_conflict(attempt)
         except (Exception, PanicException) as error:

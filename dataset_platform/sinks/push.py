@@ -1,6 +1,6 @@
 """One push from its start to its report, as Dagster, `dsp` and Python run it."""
 
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -60,7 +60,8 @@ class _Push(Transaction):
             mode=target.sink.mode,
             config=target.settings | {"options": {"full": request.full, "force": request.force}},
         )
-        super().__init__(target.dataset.table_folder, report, request.progress)
+        # Loads need not wait for a push, and pushes wait for each other in the database.
+        super().__init__(target.dataset.table_folder, report, request.progress, waits=False)
         self._target = target
         self._request = request
         self._audit_details = audit_details
@@ -68,10 +69,6 @@ class _Push(Transaction):
         self._erasures = ErasureQueue(target.dataset.table_folder)
         self._erased_rows = 0
         self._failure_kind: PushProblemKind = "failed"
-
-    def writer_lock(self) -> AbstractContextManager[Any]:
-        """No lock: loads need not wait for a push, and pushes wait for each other in the database."""
-        return nullcontext()
 
     def attempt(self) -> None:
         target = self._target
