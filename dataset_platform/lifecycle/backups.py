@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Literal
 
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.lifecycle.change import ChangeContext, TableChange
+from dataset_platform.lifecycle.change import TableChange
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.schema.columns import Columns
 from dataset_platform.store.backups import (
     Backup,
@@ -58,7 +59,7 @@ def list_backups(dataset: DatasetSpec) -> list[BackupSummary]:
 
 
 def create_backup(name: str, expires: Expiry = None) -> TableChange:
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         table = context.pending.base
         validate_backup_name(table, name)
         raise_on_external_change(table)
@@ -74,7 +75,7 @@ def create_backup(name: str, expires: Expiry = None) -> TableChange:
 def copy_backup(name: str, new_name: str) -> TableChange:
     """The copy holds the same data, so it keeps the creation time and the expiry."""
 
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         backup = get_backup(context.pending.base, name)
         validate_backup_name(context.pending.base, new_name)
         if not context.is_dry_run:
@@ -85,7 +86,7 @@ def copy_backup(name: str, new_name: str) -> TableChange:
 
 
 def rename_backup(name: str, new_name: str) -> TableChange:
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         backup = get_backup(context.pending.base, name)
         validate_backup_name(context.pending.base, new_name)
         if not context.is_dry_run:
@@ -99,14 +100,14 @@ def delete_backup(name: str) -> TableChange:
     """The backup's files are deleted only after the commit."""
     backup: Backup
 
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         nonlocal backup
         backup = get_backup(context.pending.base, name)
         if not context.is_dry_run:
             remove_backup(context.pending, backup)
         return f"delete backup {name} for good"
 
-    def delete_files(_context: ChangeContext) -> None:
+    def delete_files(_context: LoadContext) -> None:
         backup.folder.remove_folder()
 
     return TableChange(
@@ -115,7 +116,7 @@ def delete_backup(name: str) -> TableChange:
 
 
 def set_backup_expiry(name: str, expires: Expiry) -> TableChange:
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         backup = get_backup(context.pending.base, name)
         if not context.is_dry_run:
             set_backup_metadata(context.pending, backup, backup.metadata.model_copy(update={"expires": expires}))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError, describe_error
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.schema_evolution import LossyTypeChange
 from dataset_platform.loading.transaction import Transaction
@@ -19,33 +20,16 @@ from dataset_platform.text import short_list
 
 
 @dataclass(frozen=True)
-class ChangeContext:
-    """What a change works with during one attempt to commit."""
-
-    dataset: DatasetSpec
-    request: LoadRequest
-    pending: PendingCommit
-    report: Report
-    workspace: Workspace
-    is_dry_run: bool
-    """A dry run may change the pending commit, but nothing in the storage."""
-
-    def note(self, text: str) -> None:
-        """Add a note to the report. It must hold no value of the dataset."""
-        self.report.notes.append(Message.plain(text))
-
-
-@dataclass(frozen=True)
 class TableChange:
     """An operation on a table, such as an undo. It runs again from the start if another writer commits first."""
 
     action: ReportAction
-    build: Callable[[ChangeContext], str]
+    build: Callable[[LoadContext], str]
     """Changes the pending commit. Returns a summary without any value, such as "undo the load of a.csv"."""
     is_undoable: bool = True
     reruns_checks: bool = False
     """Whether the dataset's checks are evaluated on the result. They are reported, and do not block the change."""
-    after_commit: Callable[[ChangeContext], None] | None = None
+    after_commit: Callable[[LoadContext], None] | None = None
     """A clean-up. The change has succeeded only once this has ended."""
     audit_action: AuditAction | None = None
     """Set if the change belongs on the audit trail."""
@@ -68,7 +52,7 @@ def plan_change(dataset: DatasetSpec, request: LoadRequest, change: TableChange)
     with log.step("plan change", action=change.action, dataset=dataset.id), dry_run_workspace(report.id) as workspace:
         pending = _begin_commit(snapshot, dataset, workspace)
         try:
-            summary = change.build(ChangeContext(dataset, request, pending, report, workspace, is_dry_run=True))
+            summary = change.build(LoadContext(dataset, request, pending, report, workspace, is_dry_run=True))
         except LossyTypeChange as error:
             raise PlatformError(error.messages[0].message) from None
         if report.rejected_files:
@@ -89,7 +73,7 @@ def apply_change(
         if plan and plan.pointer != snapshot.ledger.state.pointer:
             raise PlatformError("The table has changed since you were asked.")
         pending = _begin_commit(snapshot, dataset, transaction.workspace)
-        context = ChangeContext(dataset, request, pending, transaction.report, transaction.workspace, is_dry_run=False)
+        context = LoadContext(dataset, request, pending, transaction.report, transaction.workspace)
         _build_and_commit(change, context, transaction)
         if change.after_commit:
             _clean_up(change.after_commit, replace(context, report=transaction.report))
@@ -124,13 +108,13 @@ def _begin_commit(snapshot: Snapshot, dataset: DatasetSpec, workspace: Workspace
     return PendingCommit(snapshot, dataset.config, workspace)
 
 
-def _build_and_commit(change: TableChange, context: ChangeContext, transaction: Transaction) -> None:
+def _build_and_commit(change: TableChange, context: LoadContext, transaction: Transaction) -> None:
     pending = context.pending
     summary = change.build(context)
     if context.report.rejected_files:
         raise PlatformError("A file that it needs was rejected.")
     pending.finish_files()
-    if change.reruns_checks and context.dataset.config.checks:
+    if change.reruns_checks and context.config.checks:
         from dataset_platform.checks.table import evaluate_after_restore
 
         context.request.progress("Checking")
@@ -140,7 +124,7 @@ def _build_and_commit(change: TableChange, context: ChangeContext, transaction: 
     transaction.commit(pending, outcome, undo_summary, needs_clean_up=change.after_commit is not None)
 
 
-def _clean_up(after_commit: Callable[[ChangeContext], None], context: ChangeContext) -> None:
+def _clean_up(after_commit: Callable[[LoadContext], None], context: LoadContext) -> None:
     try:
         with log.step("clean up"):
             after_commit(context)

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import polars as pl
 
 from dataset_platform.errors import PlatformError
-from dataset_platform.lifecycle.change import ChangeContext, TableChange
+from dataset_platform.lifecycle.change import TableChange
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.store.ledger.ledger import LedgerEntry
 from dataset_platform.store.ledger.state import ExternalChange
@@ -16,7 +17,7 @@ from dataset_platform.store.pending_commit import PendingCommit
 def accept_external_change() -> TableChange:
     """Keeps the table as the other tool left it. Rows that it added become a batch of their own."""
 
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         pending = context.pending
         change = pending.ledger_state.external_change
         if change is None:
@@ -26,7 +27,7 @@ def accept_external_change() -> TableChange:
             pending.add_batch(batch)
             pending.add_entry(_ledger_entry(context, change, batch, row_count))
         pending.resolve_external_change()
-        context.note(
+        context.add_note(
             "Derived datasets and sinks will start from scratch. A later dsp reload brings the loaded rows back."
         )
         return f"accept the {change.operation} by another tool"
@@ -47,9 +48,9 @@ def _assign_external_rows(pending: PendingCommit, batch: int) -> int:
     return total
 
 
-def _ledger_entry(context: ChangeContext, change: ExternalChange, batch: int, row_count: int) -> LedgerEntry:
+def _ledger_entry(context: LoadContext, change: ExternalChange, batch: int, row_count: int) -> LedgerEntry:
     """The entry of a batch that has no file, and so no hash and no original."""
-    config = context.dataset.config
+    config = context.config
     return LedgerEntry(
         name=f"{change.operation} by another tool",
         sha256="",

@@ -11,13 +11,14 @@ import polars as pl
 
 from dataset_platform.config.models.load import RetentionSettings
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.lifecycle.change import ChangeContext, TableChange, apply_change
+from dataset_platform.lifecycle.change import TableChange, apply_change
 from dataset_platform.lifecycle.erasure.commands import finish_erasures
 from dataset_platform.lifecycle.erasure.copies import CopyScrubber, archived_files
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
 from dataset_platform.lifecycle.erasure.records import delete_unused_hashes, open_erasure_problems
 from dataset_platform.lifecycle.erasure.sink_deletes import SinkErasureResult, retry_sink_erasures
 from dataset_platform.lifecycle.processed_batches import processed_batches
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.retention import apply_retention, expiry_condition
 from dataset_platform.schema.columns import BATCH
@@ -43,13 +44,13 @@ def maintain(dataset: DatasetSpec, request: LoadRequest) -> Report:
     erasure_reports = finish_erasures(dataset, request)
     sink_results = retry_sink_erasures(dataset, request)
 
-    def after_commit(context: ChangeContext) -> None:
+    def after_commit(context: LoadContext) -> None:
         for report in erasure_reports:
             if report.ok:
-                context.note(f"Finished an erasure: see dsp history {dataset.id} {report.id}")
+                context.add_note(f"Finished an erasure: see dsp history {dataset.id} {report.id}")
         for result in sink_results:
             if not result.is_open:
-                context.note(result.message)
+                context.add_note(result.message)
         _vacuum(context)
         delete_unused_hashes(dataset.table_folder)
         if problems := _erasure_problems(dataset, erasure_reports, sink_results):
@@ -68,35 +69,35 @@ def _erasure_problems(dataset: DatasetSpec, reports: list[Report], sink_results:
     return list(dict.fromkeys(problems))
 
 
-def _expire_and_compact(context: ChangeContext) -> str:
+def _expire_and_compact(context: LoadContext) -> str:
     pending = context.pending
-    expired_rows = apply_retention(pending, context.dataset.config)
+    expired_rows = apply_retention(pending, context.config)
     if batches := processed_batches(context.dataset, pending.ledger_state.live_batches()):
         expired_rows += pending.expire_batches(batches)
     _remove_expired_backups(context)
     small_files = [part for part in pending.parts() if part and part.size < SMALL_FILE_BYTES]
     if len(small_files) >= MIN_FILES_TO_COMPACT:
         pending.compact(small_files)
-        context.note(f"Compacted {len(small_files):,} data files.")
+        context.add_note(f"Compacted {len(small_files):,} data files.")
     return f"expire {counted(expired_rows, 'row')}" if pending.changes_content else "maintain"
 
 
-def _remove_expired_backups(context: ChangeContext) -> None:
+def _remove_expired_backups(context: LoadContext) -> None:
     for backup in backups_in_snapshot(context.pending.base):
-        expiry = backup.metadata.expiry(context.dataset.config.keep.age)
+        expiry = backup.metadata.expiry(context.config.keep.age)
         if expiry and expiry <= datetime.now(UTC):
             remove_backup(context.pending, backup)
-            context.note(f"Deleted backup {backup.name}, which had expired.")
+            context.add_note(f"Deleted backup {backup.name}, which had expired.")
 
 
-def _vacuum(context: ChangeContext) -> None:
+def _vacuum(context: LoadContext) -> None:
     """Deletes the versions that are older than the undo window, and the copies of expired rows."""
     folder = context.dataset.table_folder
-    keep = context.dataset.config.keep
+    keep = context.config.keep
     now = datetime.now(UTC)
     finish_deletions(context.dataset.dropzone)
     if freed_bytes := vacuum_before(folder, now - keep.undo, partial(_expired_copies, keep)):
-        context.note(f"Freed {freed_bytes:,} bytes of old versions.")
+        context.add_note(f"Freed {freed_bytes:,} bytes of old versions.")
     if keep.age:
         _purge_expired_rows(context, cutoff=now - keep.age - keep.undo)
 
@@ -123,7 +124,7 @@ def _expired_copies(keep: RetentionSettings, latest: Snapshot, kept_states: list
     return paths + [path for sha256, path in list_originals(latest.folder) if sha256 not in kept_hashes]
 
 
-def _purge_expired_rows(context: ChangeContext, cutoff: datetime) -> None:
+def _purge_expired_rows(context: LoadContext, cutoff: datetime) -> None:
     """Removes rows that expired before `cutoff` from the dropzone's archive, the reports and the kept originals."""
     for path in archived_files(context.dataset):
         moved_at = path.stat().st_ctime
@@ -133,13 +134,13 @@ def _purge_expired_rows(context: ChangeContext, cutoff: datetime) -> None:
     ReportStore(context.dataset.table_folder).redact_values(before=cutoff)
     if context.pending.ledger_state.history_at:
         _purge_expired_history_keys(context, cutoff)
-    elif context.dataset.config.load_mode.overwrites_rows:
+    elif context.config.load_mode.overwrites_rows:
         _purge_expired_upsert_keys(context, cutoff)
 
 
-def _purge_expired_upsert_keys(context: ChangeContext, cutoff: datetime) -> None:
+def _purge_expired_upsert_keys(context: LoadContext, cutoff: datetime) -> None:
     """Older versions of a key that is still in the table stay, because a reload needs their values."""
-    config = context.dataset.config
+    config = context.config
     folder = context.dataset.table_folder
     is_expired = expiry_condition(config, context.pending.columns, cutoff)
     if is_expired is None:
@@ -152,9 +153,9 @@ def _purge_expired_upsert_keys(context: ChangeContext, cutoff: datetime) -> None
     quarantine.delete_loaded_before(folder, cutoff)
 
 
-def _purge_expired_history_keys(context: ChangeContext, cutoff: datetime) -> None:
+def _purge_expired_history_keys(context: LoadContext, cutoff: datetime) -> None:
     """Purges the keys whose last version has expired, and that no undo can bring back."""
-    config = context.dataset.config
+    config = context.config
     base = context.pending.base
     old_entries = base.ledger.entries().filter(pl.col("loaded_at") < cutoff)
     last_old_batch = old_entries.select(pl.max("batch")).collect().item()

@@ -1,7 +1,8 @@
 """Retention by `keep.until_processed`: a batch expires once every dataset that reads it has processed it."""
 
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.lifecycle.change import ChangeContext, TableChange, apply_change
+from dataset_platform.lifecycle.change import TableChange, apply_change
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import counted, short_list
@@ -35,7 +36,7 @@ def expire_processed_inputs(dataset: DatasetSpec, request: LoadRequest) -> None:
             apply_change(upstream, LoadRequest(request.started_by, progress=request.progress), change)
 
 
-def _expire_processed_batches(context: ChangeContext) -> str:
+def _expire_processed_batches(context: LoadContext) -> str:
     batches = processed_batches(context.dataset, context.pending.ledger_state.live_batches())
     row_count = context.pending.expire_batches(batches) if batches else 0
     return f"expire batch {short_list(batches)}, {counted(row_count, 'row')}, which all readers have processed"

@@ -11,7 +11,7 @@ import polars as pl
 from dataset_platform import log
 from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.lifecycle.change import ChangeContext, TableChange
+from dataset_platform.lifecycle.change import TableChange
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import Delivery, LoadItem
 from dataset_platform.loading.file_loader import FileLoader
@@ -34,7 +34,7 @@ def reload(without: Sequence[int] = ()) -> TableChange:
     """The change that rebuilds the table. The batches in `without` are left out."""
     left_out = short_list(sorted(without))
 
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         _rebuild(context, set(without))
         return f"reload the kept originals without batch {left_out}" if without else "reload the kept originals"
 
@@ -48,9 +48,9 @@ def original_of(path: StoragePath, entry: LedgerEntry, scratch: Path) -> LocalFi
     return PulledRows(local_path, name, entry.place) if entry.is_pull else LocalFile(local_path, name=name)
 
 
-def _rebuild(context: ChangeContext, without: set[int]) -> None:
+def _rebuild(context: LoadContext, without: set[int]) -> None:
     pending = context.pending
-    config = context.dataset.config
+    config = context.config
     if config.is_derived:
         raise PlatformError(f"It is built from other datasets. Use: dsp refresh {context.dataset.id} --full")
     batches = _batches_to_replay(context, without)
@@ -59,14 +59,13 @@ def _rebuild(context: ChangeContext, without: set[int]) -> None:
     if missing := [f"{entry.name} (batch {entry.batch})" for entry in entries if entry.sha256 not in originals]:
         raise PlatformError(f"The original of {short_list(missing)} is not kept, so the table cannot be rebuilt.")
 
-    today = LoadContext(context.dataset, context.request, pending, context.report, context.workspace)
-    apply_delivery(FileLoader(today), Delivery(clears_table=True, resets_schema=True))
+    apply_delivery(FileLoader(context), Delivery(clears_table=True, resets_schema=True))
     pending.start_epoch()
     context.report.files = []
     changed_row_counts = {}
     last_updating_batch = 0
     for number, batch_entries in batches.items():
-        batch_context = _with_options_of(batch_entries[0], today)
+        batch_context = _with_options_of(batch_entries[0], context)
         with log.step("replay batch", batch=number):
             written = _replay_batch(batch_context, number, batch_entries, originals)
         if context.report.rejected_files:
@@ -90,7 +89,7 @@ def _rebuild(context: ChangeContext, without: set[int]) -> None:
         _check_table(context)
 
 
-def _batches_to_replay(context: ChangeContext, without: set[int]) -> dict[int, list[LedgerEntry]]:
+def _batches_to_replay(context: LoadContext, without: set[int]) -> dict[int, list[LedgerEntry]]:
     """The entries of the live batches, in order. What a left-out batch had replaced or superseded comes back."""
     entries_by_batch: dict[int, list[LedgerEntry]] = defaultdict(list)
     for entry in context.pending.base.ledger.find_entries(pl.col("batch").is_not_null()):
@@ -148,7 +147,7 @@ def _replay_batch(
     return sum(item.report.rows.inserted + item.report.rows.updated for item in items)
 
 
-def _check_table(context: ChangeContext) -> None:
+def _check_table(context: LoadContext) -> None:
     from dataset_platform.checks.table import evaluate_before_commit
 
     if failures := evaluate_before_commit(context.dataset, context.pending, context.report, context.workspace):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 
 from dataset_platform import log
@@ -26,13 +25,6 @@ RETRY_SECONDS = 1800
 _KINDS_WITHOUT_TABLE = ("freshness", "row_count")
 
 
-class _UnlockedTransaction(Transaction):
-    """Does not wait for loads, since a hanging load may be why a table is stale. The next run corrects a race."""
-
-    def writer_lock(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-
 def check_table(
     dataset: DatasetSpec, request: LoadRequest, names: Collection[str] | None = None, *, waits: bool = True
 ) -> Report:
@@ -40,8 +32,9 @@ def check_table(
     rules = [rule for rule in expand_checks(dataset.config.checks) if names is None or rule.name in names]
     if not rules:
         raise ConfigError(f'{dataset.id} has no checks. Add them under "checks" in its YAML.')
-    transaction_class = Transaction if waits else _UnlockedTransaction
-    transaction = transaction_class(dataset.table_folder, new_report(dataset, request, "check"), request.progress)
+    transaction = Transaction(
+        dataset.table_folder, new_report(dataset, request, "check"), request.progress, waits=waits
+    )
 
     def attempt() -> None:
         report = transaction.report
@@ -84,6 +77,7 @@ def monitor_freshness(dataset: DatasetSpec, trigger: Trigger) -> float:
         if latest is None or latest.passed != is_fresh or latest.severity != rule.entry.severity:
             changed_names.append(rule.name)
     if changed_names:
+        # A hanging load may be why the table is stale, so this does not wait for it. The next run corrects a race.
         report = check_table(dataset, LoadRequest(trigger), changed_names, waits=False)
         if report.errors:
             return now + RETRY_SECONDS

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from dataset_platform.config.models.fields import format_duration
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.lifecycle.change import ChangeContext, TableChange
+from dataset_platform.lifecycle.change import TableChange
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.store.backups import get_backup
 from dataset_platform.store.external_changes import describe_external_change
 from dataset_platform.store.snapshot import Snapshot
@@ -15,7 +16,7 @@ from dataset_platform.text import short_list
 def undo() -> TableChange:
     """Restores the table as it was before its latest change. Each further undo goes back one more change."""
 
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         state = context.pending.ledger_state
         undo_point = state.external_change.undo if state.external_change else state.undo
         if undo_point is None and state.external_change:
@@ -23,7 +24,7 @@ def undo() -> TableChange:
         if undo_point is None:
             raise PlatformError("There is nothing to undo.")
         change = f'"{undo_point.what}" of {undo_point.at:%Y-%m-%d %H:%M} UTC'
-        window = context.dataset.config.keep.undo
+        window = context.config.keep.undo
         if undo_point.at < datetime.now(UTC) - window:
             raise PlatformError(
                 f"The latest change, {change}, is older than the undo window of {format_duration(window)}."
@@ -41,7 +42,7 @@ def undo() -> TableChange:
 def rollback(name: str) -> TableChange:
     """Restores the table from the named backup."""
 
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         target = get_backup(context.pending.base, name).snapshot()
         _check_masking_is_kept(context, target)
         context.pending.restore(target)
@@ -56,7 +57,7 @@ def delete_batches(numbers: Sequence[int]) -> TableChange:
     if not batches:
         raise ConfigError("Name at least one batch.")
 
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         dataset = context.dataset
         pending = context.pending
         if missing := [batch for batch in batches if not pending.ledger_state.is_live(batch)]:
@@ -85,7 +86,7 @@ def _intact_version(latest: Snapshot, version: int) -> Snapshot | None:
     return snapshot if all((latest.folder / file.name).exists() for file in snapshot.files) else None
 
 
-def _check_masking_is_kept(context: ChangeContext, target: Snapshot) -> None:
+def _check_masking_is_kept(context: LoadContext, target: Snapshot) -> None:
     """Refuses to restore a less masked version. API keys, links and other spaces rely on the current masking."""
     dataset = context.dataset
     if not (dataset.config.is_derived and dataset.config.load_mode.replaces and target.row_count):

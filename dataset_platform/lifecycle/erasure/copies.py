@@ -12,12 +12,12 @@ import polars as pl
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.lifecycle.change import ChangeContext
 from dataset_platform.lifecycle.erasure.file_search import FileMatches, matching_quarantined_rows, search_file
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
 from dataset_platform.lifecycle.erasure.raw_text import parsed_file_cells, search_file_text
 from dataset_platform.lifecycle.erasure.text_search import TextVerdict
 from dataset_platform.lifecycle.replay import original_of
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.prepared_keys import stored_preparation_steps
 from dataset_platform.readers.byte_source import START_BYTES, encrypt_remainder, is_pgp_message
 from dataset_platform.readers.internal_formats import write_remainder_archive
@@ -43,7 +43,7 @@ _TOOL_FILES = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "des
 class CopyScrubber:
     """Each `scrub_` method returns its number of matches. In a dry run it only counts. All are safe to repeat."""
 
-    def __init__(self, context: ChangeContext, matcher: RowMatcher) -> None:
+    def __init__(self, context: LoadContext, matcher: RowMatcher) -> None:
         self.context = context
         self.unreadable_files: list[str] = []
         """Files that were left in place, although a match in them could not be ruled out."""
@@ -178,7 +178,7 @@ class CopyScrubber:
         workspace = Workspace(backup.folder, self.context.report.id)
         workspace.make_scratch()
         try:
-            pending = PendingCommit(snapshot, self.context.dataset.config, workspace)
+            pending = PendingCommit(snapshot, self.context.config, workspace)
             removed = pending.remove_rows(matches, snapshot.columns)
             if removed:
                 pending.commit(b"", None)
@@ -232,7 +232,7 @@ class CopyScrubber:
         return TextVerdict.ABSENT
 
     def _search_text(self, file: SourceFile | PulledRows, settings: Format | None = None) -> TextVerdict:
-        settings = settings or self.context.dataset.config.source.format
+        settings = settings or self.context.config.source.format
         return search_file_text(self._matcher.text_search, file.path, file.name, settings)
 
 

@@ -9,7 +9,6 @@ import polars as pl
 
 from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.lifecycle.change import ChangeContext
 from dataset_platform.lifecycle.erasure.criteria import ErasureCriteria
 from dataset_platform.lifecycle.erasure.downstream import DownstreamDataset, find_downstream
 from dataset_platform.lifecycle.erasure.hashes import ErasureHashes
@@ -25,6 +24,7 @@ from dataset_platform.lifecycle.erasure.search import (
 )
 from dataset_platform.lifecycle.erasure.sink_erasure import SinkErasure
 from dataset_platform.lifecycle.erasure.text_search import TextSearch
+from dataset_platform.loading.context import LoadContext
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Discovery:
         return downstream.has_key and not self.hashes.has_rows_without_key
 
 
-def discover(context: ChangeContext, record: ErasureRecord, criteria: ErasureCriteria | None) -> Discovery:
+def discover(context: LoadContext, record: ErasureRecord, criteria: ErasureCriteria | None) -> Discovery:
     """Searches by the `criteria`, or without them by the hashes that an earlier run stored with the `record`."""
     dataset = context.dataset
     if record.is_searched:
@@ -85,9 +85,9 @@ def discover(context: ChangeContext, record: ErasureRecord, criteria: ErasureCri
     return discovery
 
 
-def _root_matcher(context: ChangeContext, hashes: ErasureHashes, criteria: ErasureCriteria | None) -> RowMatcher:
+def _root_matcher(context: LoadContext, hashes: ErasureHashes, criteria: ErasureCriteria | None) -> RowMatcher:
     """The matcher for the dataset where the erasure starts. It notes the shape of the criteria in `hashes`."""
-    config = context.dataset.config
+    config = context.config
     snapshot = context.pending.base
     if criteria:
         matcher = criteria.matcher(config, all_columns(snapshot), all_preparations(context))
@@ -110,7 +110,7 @@ def _follow_renames(record: ErasureRecord, root_id: str, all_downstream: list[Do
         record.follow_rename(recorded_ids.get(downstream.table_id, current_id), current_id)
 
 
-def _select_affected(context: ChangeContext, discovery: Discovery, *, has_criteria: bool) -> None:
+def _select_affected(context: LoadContext, discovery: Discovery, *, has_criteria: bool) -> None:
     """Fills `record.pending`, `record.affected` and `discovery.sinks`.
 
     A dataset is affected if it has or had matching rows, if an earlier run did not finish in it, or if one of its

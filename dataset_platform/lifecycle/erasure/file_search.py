@@ -15,10 +15,10 @@ from dataset_platform.config.models.source import DEFAULT_LATEST_YEAR, Format
 from dataset_platform.conform.constraints import default_values, fill_defaults
 from dataset_platform.conform.file import ConformTarget
 from dataset_platform.errors import PgpSetupError, Rejected
-from dataset_platform.lifecycle.change import ChangeContext
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
 from dataset_platform.lifecycle.erasure.raw_text import rows_as_text
 from dataset_platform.loading.conformed_rows import ConformedRows
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import Loadable
 from dataset_platform.loading.file_loader import added_column_values
 from dataset_platform.loading.schema_evolution import evolved_columns
@@ -74,7 +74,7 @@ class FileMatches:
 
 
 def search_file(
-    context: ChangeContext, matcher: RowMatcher, file: Loadable, entries: list[LedgerEntry]
+    context: LoadContext, matcher: RowMatcher, file: Loadable, entries: list[LedgerEntry]
 ) -> list[FileMatches] | None:
     """The matches in each table of the file, or None if no settings can read it.
 
@@ -116,15 +116,15 @@ def matching_quarantined_rows(matcher: RowMatcher, records: pl.DataFrame) -> pl.
     return records["line"].is_in(records["line"].filter(matches).implode())
 
 
-def _candidate_configs(context: ChangeContext, entries: list[LedgerEntry]) -> list[DatasetConfig]:
+def _candidate_configs(context: LoadContext, entries: list[LedgerEntry]) -> list[DatasetConfig]:
     """The reading settings of the latest reload, of the file's loads, and of today. All get today's PGP keys."""
     state = context.pending.base.ledger.state
     settings = []
     if state.replay and any((entry.batch or 0) <= state.replay.last_batch for entry in entries):
         settings.append(state.replay.settings)
     settings += [entry.settings for entry in reversed(entries)]
-    settings.append(context.dataset.config.read_settings_json)
-    pgp = context.dataset.config.source.format.without_signature_check().pgp
+    settings.append(context.config.read_settings_json)
+    pgp = context.config.source.format.without_signature_check().pgp
     configs = [DatasetConfig.model_validate_json(text).with_pgp(pgp) for text in dict.fromkeys(settings)]
     return [_lenient(config, holds_history=state.history_at is not None) for config in configs]
 
@@ -146,7 +146,7 @@ def _lenient(config: DatasetConfig, *, holds_history: bool) -> DatasetConfig:
 
 
 def _search_tables(
-    context: ChangeContext, matcher: RowMatcher, file: Loadable, entries: list[LedgerEntry], config: DatasetConfig
+    context: LoadContext, matcher: RowMatcher, file: Loadable, entries: list[LedgerEntry], config: DatasetConfig
 ) -> Iterator[FileMatches]:
     options = json.loads(entries[0].options) if entries else {"map": {}, "proven": {}}
     state = context.pending.base.ledger.state
@@ -177,7 +177,7 @@ def _search_tables(
         yield matches
 
 
-def _ignored_positions(context: ChangeContext, parsed: ParsedFile, rows: ConformedRows) -> list[int]:
+def _ignored_positions(context: LoadContext, parsed: ParsedFile, rows: ConformedRows) -> list[int]:
     """The file's columns that are not loaded into the table. A pull's tombstones are no column: a reload needs them."""
     return [
         position
@@ -193,7 +193,7 @@ def _lines_with_values(matcher: RowMatcher, chunk: RawChunk, positions: list[int
 
 
 def _matching_valid_rows(
-    context: ChangeContext, matcher: RowMatcher, rows: ConformedRows, entries: list[LedgerEntry], config: DatasetConfig
+    context: LoadContext, matcher: RowMatcher, rows: ConformedRows, entries: list[LedgerEntry], config: DatasetConfig
 ) -> Iterator[tuple[pl.Series, pl.DataFrame]]:
     """The lines and keys of the rows that match as any of the file's loads stored them, with defaults and stamps."""
     dataset = context.dataset

@@ -15,7 +15,6 @@ from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.change import (
-    ChangeContext,
     ChangePlan,
     TableChange,
     apply_change,
@@ -34,6 +33,7 @@ from dataset_platform.lifecycle.erasure.search import all_columns
 from dataset_platform.lifecycle.erasure.sink_deletes import SinkErasureResult
 from dataset_platform.loading.blocklist.hashing import salted_text_hash
 from dataset_platform.loading.blocklist.recording import add_to_blocklist
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.sources.files.source_file import LocalFile
 from dataset_platform.store.reports.report import Message, Report
@@ -121,7 +121,7 @@ class ErasureRun:
             downstream for downstream in self._discovery.downstream if downstream.dataset.id in self._record.pending
         ]
 
-    def _build(self, context: ChangeContext) -> str:
+    def _build(self, context: LoadContext) -> str:
         """Steps 2 and 3, up to the commit."""
         stored = self._stored_record()
         is_resumed = stored is not None and stored.is_searched
@@ -158,7 +158,7 @@ class ErasureRun:
             return f"continue erasure {record.id}"
         return "erase nothing from the table, since only other places match" if self.has_found else _NOBODY_FOUND
 
-    def _change_table(self, context: ChangeContext) -> list[str]:
+    def _change_table(self, context: LoadContext) -> list[str]:
         """Adds the person to the blocklist and removes their rows. Returns notes for the report."""
         notes = []
         if self._criteria and self.has_found:
@@ -170,7 +170,7 @@ class ErasureRun:
             notes.insert(0, "All old versions of the table go too, so no earlier change can be undone.")
         return notes
 
-    def _block(self, context: ChangeContext, criteria: ErasureCriteria) -> str:
+    def _block(self, context: LoadContext, criteria: ErasureCriteria) -> str:
         """Adds the person to the blocklist. Returns a note that says what is blocked."""
         config = self._dataset.config
         matches = self._discovery.matches
@@ -195,7 +195,7 @@ class ErasureRun:
                 notes.append(f"{downstream.dataset.id} loses the rows that came from those, and its old versions.")
         return notes
 
-    def _save_progress(self, context: ChangeContext) -> None:
+    def _save_progress(self, context: LoadContext) -> None:
         """Stores, before the commit, all that a later run needs to finish the erasure."""
         record = self._record
         hashes = self._discovery.hashes
@@ -213,7 +213,7 @@ class ErasureRun:
         record.is_run_complete = False
         record.save(self._folder)
 
-    def _after_commit(self, context: ChangeContext) -> None:
+    def _after_commit(self, context: LoadContext) -> None:
         """Steps 4 and 5."""
         record = self._record
         record.awaited_report = None
@@ -230,7 +230,7 @@ class ErasureRun:
             record.delete(self._folder)
         self._complete_report(context.report, problems, sink_results)
 
-    def _finish_own_dataset(self, context: ChangeContext) -> list[SinkErasureResult]:
+    def _finish_own_dataset(self, context: LoadContext) -> list[SinkErasureResult]:
         matches = self._discovery.matches
         dataset_id = self._dataset.id
         is_pending = dataset_id in self._record.pending
@@ -242,7 +242,7 @@ class ErasureRun:
         steps.remove_abandoned_folders(context)
         return self._finish_sinks_and_mark_done(dataset_id)
 
-    def _finish_downstream(self, context: ChangeContext, downstream: DownstreamDataset) -> list[SinkErasureResult]:
+    def _finish_downstream(self, context: LoadContext, downstream: DownstreamDataset) -> list[SinkErasureResult]:
         """A dataset in which the erasure fails stays pending, and holds back no other."""
         dataset_id = downstream.dataset.id
         if dataset_id in self._record.pending:
@@ -283,10 +283,10 @@ class ErasureRun:
         """For a person who was only in sinks. That shows after the first commit, which therefore blocked nobody."""
         note = ""
 
-        def build(context: ChangeContext) -> str:
+        def build(context: LoadContext) -> str:
             nonlocal note
             note = self._block(context, criteria)
-            context.note(note)
+            context.add_note(note)
             return "block the rows that were erased from sinks"
 
         change = TableChange("erase", build, is_undoable=False, audit_action="erase")

@@ -8,12 +8,13 @@ import polars as pl
 
 from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.lifecycle.change import ChangeContext, new_report
+from dataset_platform.lifecycle.change import new_report
 from dataset_platform.lifecycle.erasure.copies import CopyScrubber, waiting_files
 from dataset_platform.lifecycle.erasure.criteria import ErasureCriteria
 from dataset_platform.lifecycle.erasure.matcher import MatchedRows, Preparation, RowMatcher, has_identifying_key
 from dataset_platform.lifecycle.erasure.raw_text import parquet_cells, parquet_chunks
 from dataset_platform.lifecycle.erasure.text_search import TextSearch, TextVerdict
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.prepared_keys import preparation_steps_in, stored_preparation_steps
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.schema.columns import BATCH, Column, Columns
@@ -78,19 +79,19 @@ def search_dataset(
     report = new_report(dataset, request, "erase")  # never saved
     with dry_run_workspace(report.id) as workspace:
         pending = PendingCommit(Snapshot(dataset.table_folder), dataset.config, workspace)
-        context = ChangeContext(dataset, request, pending, report, workspace, is_dry_run=True)
+        context = LoadContext(dataset, request, pending, report, workspace, is_dry_run=True)
         matcher = criteria.matcher(dataset.config, all_columns(pending.base), all_preparations(context))
         return find_matches(context, matcher, collect, by_key=by_key)
 
 
-def read_only_context(context: ChangeContext, dataset: DatasetSpec) -> ChangeContext:
+def read_only_context(context: LoadContext, dataset: DatasetSpec) -> LoadContext:
     """A context for searching another dataset, with the same scratch folder."""
     pending = PendingCommit(Snapshot(dataset.table_folder), dataset.config, context.workspace)
     return replace(context, dataset=dataset, pending=pending, is_dry_run=True)
 
 
 def find_matches(
-    context: ChangeContext, matcher: RowMatcher, collect: RowCollector | None = None, *, by_key: bool = True
+    context: LoadContext, matcher: RowMatcher, collect: RowCollector | None = None, *, by_key: bool = True
 ) -> DatasetMatches:
     """Counts the matches in every place. With `by_key`, the other versions of a matching row match too."""
     context = replace(context, is_dry_run=True)
@@ -125,10 +126,10 @@ def find_matches(
     return matches
 
 
-def with_matching_keys(context: ChangeContext, matcher: RowMatcher) -> tuple[RowMatcher, pl.DataFrame | None]:
+def with_matching_keys(context: LoadContext, matcher: RowMatcher) -> tuple[RowMatcher, pl.DataFrame | None]:
     """The matcher, extended by the batches and keys of the matching rows; and those keys, if the dataset has a key."""
     context = replace(context, is_dry_run=True)
-    config = context.dataset.config
+    config = context.config
     matcher = replace(matcher, preparations=all_preparations(context))
     no_keys = matcher.keys_of(pl.DataFrame({BATCH: []}))
     batches = set(matcher.batches)
@@ -188,17 +189,17 @@ def all_columns(snapshot: Snapshot) -> Columns:
     return columns | snapshot.columns
 
 
-def all_preparations(context: ChangeContext) -> list[Preparation]:
+def all_preparations(context: LoadContext) -> list[Preparation]:
     """Every set of preparation steps that the dataset has or had."""
     ledger = context.pending.base.ledger
     all_settings = set(ledger.entries().select("settings").unique().collect().to_series())
-    all_settings.add(context.dataset.config.read_settings_json)
+    all_settings.add(context.config.read_settings_json)
     if ledger.state.replay:
         all_settings.add(ledger.state.replay.settings)
     return [preparation_steps_in(settings) for settings in all_settings]
 
 
-def _with_unprepared_values(context: ChangeContext, matcher: RowMatcher) -> RowMatcher:
+def _with_unprepared_values(context: LoadContext, matcher: RowMatcher) -> RowMatcher:
     """Extends the matcher to rows that were loaded before the condition's columns got their current preparation."""
     ledger = context.pending.base.ledger
     current = matcher.config.preparation
@@ -242,7 +243,7 @@ def _count_matching_files(scrubber: CopyScrubber, matches: DatasetMatches) -> No
             matches.unreadable_files.append(name)
 
 
-def _table_rows(context: ChangeContext, names: list[str] | None) -> Iterator[pl.DataFrame]:
+def _table_rows(context: LoadContext, names: list[str] | None) -> Iterator[pl.DataFrame]:
     """The table's rows, one data file at a time: the named columns and the batch, or without names all columns."""
     for part in context.pending.parts():
         rows = context.pending.scan(part)

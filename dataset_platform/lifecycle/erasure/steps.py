@@ -6,11 +6,12 @@ from functools import partial
 from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
-from dataset_platform.lifecycle.change import ChangeContext, TableChange, apply_change
+from dataset_platform.lifecycle.change import TableChange, apply_change
 from dataset_platform.lifecycle.erasure.copies import CopyScrubber
 from dataset_platform.lifecycle.erasure.downstream import DownstreamDataset
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
 from dataset_platform.lifecycle.erasure.search import matching_old_rows, with_matching_keys
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.run import load
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX
@@ -23,15 +24,15 @@ from dataset_platform.store.vacuum import vacuum_to_latest
 from dataset_platform.text import counted
 
 
-def scrub_after_commit(context: ChangeContext, matcher: RowMatcher) -> None:
+def scrub_after_commit(context: LoadContext, matcher: RowMatcher) -> None:
     """Scrubs the dataset's copies. Raises CommitConflict if another writer came between, whose copies it may miss."""
     snapshot = Snapshot(context.dataset.table_folder)
-    pending = PendingCommit(snapshot, context.dataset.config, context.workspace)
+    pending = PendingCommit(snapshot, context.config, context.workspace)
     _scrub_copies(replace(context, pending=pending), matcher)
     commit_barrier(snapshot)
 
 
-def delete_old_versions(context: ChangeContext, matcher: RowMatcher | None, *, is_rebuilt: bool = False) -> None:
+def delete_old_versions(context: LoadContext, matcher: RowMatcher | None, *, is_rebuilt: bool = False) -> None:
     """Deletes all old versions of the table, and verifies that the matching rows have gone with them."""
     folder = context.dataset.table_folder
     with log.step("delete old versions", dataset=context.dataset.id):
@@ -40,14 +41,14 @@ def delete_old_versions(context: ChangeContext, matcher: RowMatcher | None, *, i
         raise PlatformError(f"Another writer has put the rows into a data file of {context.dataset.id}.")
 
 
-def remove_abandoned_folders(context: ChangeContext) -> None:
+def remove_abandoned_folders(context: LoadContext) -> None:
     """Removes what killed loads on this machine and interrupted drops left. They may hold rows of any dataset."""
     sweep_scratch()
     for folder in context.dataset.project.lake.glob("_dropped-*"):
         folder.remove_folder()
 
 
-def erase_downstream(root_context: ChangeContext, downstream: DownstreamDataset) -> bool:
+def erase_downstream(root_context: LoadContext, downstream: DownstreamDataset) -> bool:
     """Rebuilds a downstream dataset or removes its matching rows, and scrubs it. Returns whether that succeeded."""
     matcher = downstream.matcher
     if matcher is None and not downstream.can_rebuild:  # nothing can be done, and it is reported as a leftover
@@ -57,7 +58,7 @@ def erase_downstream(root_context: ChangeContext, downstream: DownstreamDataset)
     if has_rebuild_failed and matcher is None:
         return False
 
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         removed = 0
         if matcher is None:
             _redact_reports(context)
@@ -85,7 +86,7 @@ def _rebuild(dataset: DatasetSpec, request: LoadRequest) -> bool:
     return report.status != "failure"
 
 
-def _scrub_copies(context: ChangeContext, matcher: RowMatcher) -> None:
+def _scrub_copies(context: LoadContext, matcher: RowMatcher) -> None:
     """Scrubs all that the dataset keeps beside the versions of its table."""
     with log.step("scrub copies", dataset=context.dataset.id):
         scrubber = CopyScrubber(context, matcher)
@@ -95,7 +96,7 @@ def _scrub_copies(context: ChangeContext, matcher: RowMatcher) -> None:
         _redact_reports(context)
 
 
-def _redact_reports(context: ChangeContext) -> None:
+def _redact_reports(context: LoadContext) -> None:
     ReportStore(context.dataset.table_folder).redact_values()
     for path in (context.dataset.dropzone / "rejected").glob(f"*{REPORT_SUFFIX}"):
         redact_report_file(StoragePath.local(path), context.workspace.scratch)

@@ -10,10 +10,11 @@ import polars as pl
 
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
-from dataset_platform.lifecycle.change import ChangeContext, TableChange
+from dataset_platform.lifecycle.change import TableChange
 from dataset_platform.lifecycle.erasure.downstream import downstream_ids
 from dataset_platform.loading.blocklist.conditions import matching_combinations
 from dataset_platform.loading.blocklist.hashing import SaltedHasher
+from dataset_platform.loading.context import LoadContext
 from dataset_platform.store.ledger.blocklist import Blocklist, BlocklistEntry
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import counted
@@ -32,7 +33,7 @@ def unblock(*, where: str | None = None, entries: Sequence[str] = (), everything
     if [bool(where), bool(entries), everything].count(True) != 1:
         raise ConfigError("Say what to lift, in one way: by a condition, by entries, or all.")
 
-    def build(context: ChangeContext) -> str:
+    def build(context: LoadContext) -> str:
         dataset_id = context.dataset.id
         blocklist = context.pending.ledger_state.blocklist
         if blocklist is None:
@@ -113,14 +114,16 @@ def _blocks_named_by(blocklist: Blocklist, hashes: pl.DataFrame, where: str) -> 
     return pl.concat(named)
 
 
-def _add_notes(context: ChangeContext, lifted: pl.DataFrame, remaining: pl.DataFrame) -> None:
-    context.note("The erased rows do not come back by themselves: force a load of their file, or run a full refresh.")
+def _add_notes(context: LoadContext, lifted: pl.DataFrame, remaining: pl.DataFrame) -> None:
+    context.add_note(
+        "The erased rows do not come back by themselves: force a load of their file, or run a full refresh."
+    )
     shared_values = remaining.filter(pl.col("hash").is_in(lifted["condition_hash"].implode()))
     if entry_ids := sorted(set(shared_values["entry"])):
-        context.note(f"Entry {', '.join(entry_ids)} still blocks the rows that match its condition.")
+        context.add_note(f"Entry {', '.join(entry_ids)} still blocks the rows that match its condition.")
     lake = context.dataset.project.lake
     blocking_ids = [
         name for name in sorted(downstream_ids(context.dataset)) if Snapshot(lake / name).ledger.state.blocklist
     ]
     if blocking_ids:
-        context.note(f"These datasets are built from it and have lists of their own: {', '.join(blocking_ids)}.")
+        context.add_note(f"These datasets are built from it and have lists of their own: {', '.join(blocking_ids)}.")
