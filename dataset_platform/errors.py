@@ -1,7 +1,7 @@
 """The exceptions and findings that users see, and the description of any error without a dataset's values.
 
-Code reacts to an exception's class or to a message's `kind`, never to its text. A message that recommends an option of
-the current call carries it as `Advice`, so that each front end can word it for its own user.
+Code reacts to an exception's class or to a message's `kind`, never to its text. A message that recommends an option or
+another operation carries it as `Advice`, so that each front end can word it for its own user.
 """
 
 import errno
@@ -23,17 +23,31 @@ MessageKind = Literal["shrink", "reused_name", "source_error"]
 - `source_error`: the source or the query failed.
 """
 
-AdviceOption = Literal["force", "full", "map", "new", "moved"]
-AdviceWording = Mapping[AdviceOption, str]
-"""How a front end tells its user to set each option, such as "pass force=True". It omits options that it lacks."""
+AdviceKind = Literal[
+    "force", "full", "map", "new", "moved", "project",
+    "accept", "batches", "blocklist", "full_refresh", "maintain", "mask", "mask_rollback", "preview_file", "reload",
+    "reload_without", "rollback", "status", "undo",
+    "command",
+]  # fmt: skip
+"""An option of the current call (the first line), another operation, or a `command` that only `dsp` has."""
+AdviceWording = Mapping[AdviceKind, str | None]
+"""How a front end tells its user to follow each kind of advice, such as "pass force=True".
 
-COMMAND_LINE_WORDING: AdviceWording = {
+None keeps the command line's words. A kind that is missing is of no use to that user, so its advice is left out.
+"""
+
+_COMMAND_LINE_WORDING: Mapping[AdviceKind, str] = {
     "force": "use --force",
     "full": "use refresh --full",
     "map": "use --map HEADER=COLUMN",
     "new": "add --new",
     "moved": "add --moved",
+    "project": "use --project",
+    "reload": "use dsp reload",
+    "reload_without": "use dsp reload --without",
+    "undo": "use dsp undo",
 }
+"""Advice of any other kind brings its own `command`."""
 
 _QUOTED_TEXT = re.compile('".*"', re.DOTALL)
 """From the first double quote to the last, so that a quote inside the text cannot end the match early."""
@@ -41,22 +55,21 @@ _QUOTED_TEXT = re.compile('".*"', re.DOTALL)
 
 @dataclass(frozen=True)
 class Advice:
-    """An option of the current call that gets past a refusal. It holds no value of a dataset."""
+    """An option or an operation that the user can try next. It holds no value of a dataset."""
 
-    option: AdviceOption
+    kind: AdviceKind
     purpose: str
     """The start of the sentence, such as "To start over"."""
     command: str | None = None
-    """Replaces the command line's usual wording of the option, such as "run dsp push orders crm --full"."""
+    """Its end for the command line, such as "run dsp reload orders". By default that of `_COMMAND_LINE_WORDING`."""
 
 
 def with_advice(text: str, advice: Sequence[Advice], wording: AdviceWording | None = None) -> str:
     """`text`, followed by a sentence for each advice. Without `wording`, they are worded for the command line."""
     for item in advice:
-        if wording is None:
-            text += f" {item.purpose}, {item.command or COMMAND_LINE_WORDING[item.option]}."
-        elif item.option in wording:
-            text += f" {item.purpose}, {wording[item.option]}."
+        if wording is None or item.kind in wording:
+            own_words = wording[item.kind] if wording else None
+            text += f" {item.purpose}, {own_words or item.command or _COMMAND_LINE_WORDING[item.kind]}."
     return text
 
 

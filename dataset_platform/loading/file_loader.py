@@ -16,7 +16,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.file import ConformTarget
 from dataset_platform.conform.inference.units import is_unit_key
 from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows
-from dataset_platform.errors import Finding, Rejected
+from dataset_platform.errors import Advice, Finding, Rejected
 from dataset_platform.loading.conformed_rows import ConformedRows, split_tombstones, tombstone_condition
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
@@ -235,7 +235,8 @@ class FileLoader:
             context.pending.set_xml_path(parsed.xml_path)
         for column in context.pending.disprove_assumptions(rows.file.refuted_formats, context.report.id):
             reason = "is written in another format than was assumed for earlier batches, which may be misread"
-            item.add_note(Finding(reason, column=column, fix=f"See: dsp status {context.dataset.id}"))
+            advice = [Advice("status", "To see which", f"run dsp status {context.dataset.id}")]
+            item.add_note(Finding(reason, column=column, advice=advice))
         context.pending.record_assumptions(table.batch, rows.file.assumed_formats)
         for messages, findings in ((item.report.notes, rows.file.notes), (item.report.errors, rows.file.errors)):
             located = [_located(finding, table.content, parsed) for finding in findings]

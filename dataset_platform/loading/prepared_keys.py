@@ -14,7 +14,7 @@ from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.preparation import EmailStep, PhoneStep, PrepareStep, PrepareSteps
 from dataset_platform.conform.prepare.steps import apply_steps
 from dataset_platform.conform.row_errors import values_as_text
-from dataset_platform.errors import PlatformError
+from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.store.ledger.ledger import Ledger
 from dataset_platform.store.ledger.state import LedgerState
@@ -31,8 +31,8 @@ def check_prepared_keys(pending: PendingCommit, config: DatasetConfig) -> None:
             if not _values_still_match(pending, name, batches, earlier.get(name, ()), config.preparation.get(name, ())):
                 raise PlatformError(
                     f"columns.{name}.prepare has changed since the stored rows were loaded, so the same {name} could "
-                    "stand in the table twice. Rebuild the table with dsp reload, or load everything in replace "
-                    "mode, or put the steps back."
+                    "stand in the table twice. Put the steps back, or load everything in replace mode.",
+                    advice=[Advice("reload", "To rebuild the table instead")],
                 )
 
 

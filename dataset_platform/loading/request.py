@@ -10,7 +10,7 @@ from dataset_platform.config.models.load import NEEDS_KEY, validate_history
 from dataset_platform.config.models.modes import LOAD_MODES, ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.mapping import LEAVE_OUT, known_columns
-from dataset_platform.errors import ConfigError
+from dataset_platform.errors import Advice, ConfigError
 from dataset_platform.schema.names import column_name
 from dataset_platform.sources.files.source_file import DROPZONE
 from dataset_platform.store.reports.report import Trigger
@@ -94,11 +94,11 @@ def check_request(dataset: DatasetSpec, request: LoadRequest) -> None:
     if request.full and not mode.inserts_rows:
         raise ConfigError(f"A full refresh would empty the table, since mode {mode.name} inserts no rows.")
     if request.full and config.takes_files:
-        rebuild = f"To rebuild from the kept files: dsp reload {dataset.id}"
+        advice = [Advice("reload", "To rebuild from the kept files", f"run dsp reload {dataset.id}")]
         if mode.keeps_history:
-            raise ConfigError(f"A full refresh would lose the history. {rebuild}")
+            raise ConfigError("A full refresh would lose the history.", advice=advice)
         if not config.files_source.connection or config.files_source.after != "leave":
-            raise ConfigError(f"A full refresh needs a source that still has everything. {rebuild}")
+            raise ConfigError("A full refresh needs a source that still has everything.", advice=advice)
     mapped_names = [name for name in request.mapped.values() if name != LEAVE_OUT]
     for name in mapped_names:
         if not name or column_name(name) != name or name in config.generated_columns:

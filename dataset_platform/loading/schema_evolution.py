@@ -21,7 +21,7 @@ from dataset_platform.conform.nested import reshape_nested
 from dataset_platform.conform.row_errors import RowErrors, values_as_text
 from dataset_platform.conform.typed_column import TypedConverter, cast_scalars
 from dataset_platform.conform.widening import leaves_at, widens_values
-from dataset_platform.errors import Finding, PlatformError, Rejected
+from dataset_platform.errors import Advice, Finding, PlatformError, Rejected
 from dataset_platform.readers.shapes import MIXED_SHAPE
 from dataset_platform.schema import types
 from dataset_platform.schema.columns import VALIDITY_COLUMNS, Column, Columns
@@ -135,7 +135,7 @@ def evolved_columns(stored: Columns, file_columns: Columns, config: DatasetConfi
             column = columns.setdefault(name, Column(name, types.TIMESTAMP_TZ))
             if column.header or column.type != types.TIMESTAMP_TZ:
                 reason = f"Mode {config.mode} would overwrite the column {name}."
-                raise PlatformError(f"{reason} Use dsp reload, which renames it.")
+                raise PlatformError(reason, advice=[Advice("reload", "To rename it")])
     return {name: _with_declared_metadata(column, config) for name, column in columns.items()}
 
 

@@ -19,7 +19,7 @@ from dataset_platform.loading.schema_evolution import LossyTypeChange
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.audit import AuditEvent, audit_scope
 from dataset_platform.store.delta.delta_log import CommitConflict, latest_version
-from dataset_platform.store.external_changes import describe_external_change
+from dataset_platform.store.external_changes import external_change_error
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import Message, Report, ReportStatus
 from dataset_platform.store.reports.report_store import REPORTS_FOLDER, ReportStore, redact_report_file
@@ -106,7 +106,7 @@ class Transaction:
         """
         self._erasures_seen = pending.ledger_state.erasures
         if outcome.action == "load" and pending.ledger_state.external_change:
-            raise PlatformError(describe_external_change(pending.ledger_state.external_change, outcome.dataset))
+            raise external_change_error(pending.ledger_state.external_change, outcome.dataset)
         if pending.has_changes:
             outcome.version = pending.base.next_version
             self.progress("Committing")
@@ -150,7 +150,7 @@ class Transaction:
         except OSError:
             committed = None
             self._is_outcome_known = False
-            outcome = f"It may have committed. Once the storage is back, see: dsp history {self.report.dataset}"
+            outcome = "It may have committed. Once the storage is back, the dataset's history shows whether it did."
         if committed:
             self.report = Report.model_validate_json(committed)
         elif status == "cancelled":

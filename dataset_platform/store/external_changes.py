@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 
-from dataset_platform.errors import PlatformError
+from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.store.delta import delta_log
 from dataset_platform.store.delta.actions import DeltaAction
 from dataset_platform.store.ledger.state import ExternalChange, UndoPoint
@@ -36,20 +36,26 @@ def find_external_change(snapshot: Snapshot) -> ExternalChange | None:
     return earliest
 
 
-def describe_external_change(change: ExternalChange, dataset_id: str) -> str:
-    """A message with the ways to resolve the change. It holds no values."""
-    undo = f"dsp undo {dataset_id}, " if change.undo else ""
-    return (
+def external_change_error(change: ExternalChange, dataset_id: str) -> PlatformError:
+    """The refusal, with the ways to resolve the change."""
+    advice = [
+        Advice("reload", "To rebuild the table", f"run dsp reload {dataset_id}"),
+        Advice("rollback", "To restore a backup", f"run dsp rollback {dataset_id} BACKUP"),
+        Advice("accept", "To keep the change", f"run dsp accept {dataset_id}"),
+    ]
+    if change.undo:
+        advice.insert(0, Advice("undo", "To take the change back", f"run dsp undo {dataset_id}"))
+    return PlatformError(
         f"Another tool changed the rows of {dataset_id} ({change.operation} in version {change.version}, "
-        f"{change.at:%Y-%m-%d %H:%M} UTC), so the table no longer matches what was loaded. To restore it, use {undo}"
-        f"dsp reload {dataset_id} or dsp rollback {dataset_id} BACKUP. To keep the change: dsp accept {dataset_id}."
+        f"{change.at:%Y-%m-%d %H:%M} UTC), so the table no longer matches what was loaded.",
+        advice=advice,
     )
 
 
 def raise_on_external_change(snapshot: Snapshot) -> None:
     """Call this before passing a table's rows on to a derived dataset, a sink or a backup."""
     if change := find_external_change(snapshot):
-        raise PlatformError(describe_external_change(change, snapshot.folder.name))
+        raise external_change_error(change, snapshot.folder.name)
 
 
 def _change_of_row_count(snapshot: Snapshot) -> ExternalChange | None:

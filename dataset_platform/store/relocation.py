@@ -34,7 +34,7 @@ def drop_by_commit(folder: StoragePath) -> None:
         latest_version = delta_log.latest_version(folder)
         rename = delta_log.rename_at(folder, latest_version)
         if rename and rename.new == folder.name and _is_sealed(folder.with_name(rename.old), rename):
-            raise PlatformError(rename.advice)
+            raise rename.error()
         with suppress(CommitConflict):
             _drop(folder, latest_version)
             return
@@ -75,7 +75,7 @@ def _rename(old: StoragePath, new: StoragePath) -> None:
         _seal(source, new)
         raise CommitConflict  # the next attempt continues from the sealed version
     if (rename.old, rename.new) != (old.name, new.name):
-        raise PlatformError(rename.advice)
+        raise rename.error()
     if not _reserve(new, rename, source):
         _commit_rename_step(old, source.next_version, [], rename=None)
         raise _name_taken(new)

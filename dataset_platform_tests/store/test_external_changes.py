@@ -50,7 +50,7 @@ def test_another_tools_change_stops_loads_until_it_is_restored_or_accepted(loade
     assert "Another tool changed the rows of d" in loaded.refresh_fails()
     dropped = loaded.drop("c.csv", "id,v\n4,d\n")
     said = loaded.refresh_fails()
-    assert ("dsp accept d" in said, "Outsider" in said, dropped.exists()) == (True, False, True)
+    assert ("accept()" in said, "Outsider" in said, dropped.exists()) == (True, False, True)
     assert "Another tool" in words(loaded.dataset.backup("bad"))
 
     assert getattr(loaded.dataset, resolution)(*["good"] * (resolution == "rollback")).ok
@@ -65,7 +65,7 @@ def test_maintenance_and_erasure_do_not_hide_another_tools_change(loaded, wait):
     assert loaded.dataset.maintain().ok
     assert "Another tool" in loaded.refresh_fails()
     assert loaded.dataset.erase("id = 3").ok
-    assert "dsp undo" not in loaded.refresh_fails()
+    assert "undo()" not in loaded.refresh_fails()
     assert not loaded.dataset.undo().ok
     assert loaded.dataset.reload().ok and loaded.refreshes()
     assert loaded.rows() == LOADED[:2]
@@ -180,8 +180,8 @@ def test_derived_datasets_and_sinks_wait_and_then_follow_an_accepted_change(load
 
     assert derived.refresh().ok and loaded.dataset.push("out").ok
     DeltaTable(loaded.table).delete("id = 2")
-    assert "dsp accept d" in derived.refresh_fails(full=True)
-    assert "dsp accept d" in words(loaded.dataset.push("out", full=True))
+    assert "accept()" in derived.refresh_fails(full=True)
+    assert "accept()" in words(loaded.dataset.push("out", full=True))
     assert followers() == (LOADED, LOADED)
     assert loaded.dataset.accept().ok and derived.refresh().ok and loaded.dataset.push("out").ok
     assert followers() == ([(1, "a"), (3, "c")],) * 2

@@ -26,7 +26,7 @@ from dataset_platform.sources.cdc.retention import slot_status
 from dataset_platform.sources.files.dropzone import rejected_with_blocked_rows
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine
-from dataset_platform.store.external_changes import describe_external_change, find_external_change
+from dataset_platform.store.external_changes import external_change_error, find_external_change
 from dataset_platform.store.heartbeats import stopped_automations
 from dataset_platform.store.ledger.state import expand_batch_ranges
 from dataset_platform.store.pending_commit import PendingCommit
@@ -239,7 +239,7 @@ def external_change_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Pr
     if change := find_external_change(snapshot):
         step = f"Restore the table, or keep the change with: dsp accept {dataset_id}"
         yield Problem(
-            dataset_id, "external_change", None, change.at, describe_external_change(change, dataset_id), step
+            dataset_id, "external_change", None, change.at, str(external_change_error(change, dataset_id)), step
         )
 
 

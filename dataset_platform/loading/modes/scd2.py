@@ -9,7 +9,7 @@ from datetime import datetime
 import polars as pl
 
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import Finding, PlatformError, Rejected
+from dataset_platform.errors import Advice, Finding, PlatformError, Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
 from dataset_platform.loading.modes.merge import has_key_in
@@ -34,8 +34,9 @@ class Scd2(ModeStrategy):
         self._as_of = self._effective_time(latest)
         if latest and self._as_of < latest and (self._closes_missing or not settings.updated_at):
             reason = f"is dated before {latest:%Y-%m-%d %H:%M} UTC, which the history has already reached"
-            fix = "Take the later batches out with dsp undo or dsp reload --without, and load the files in order."
-            raise Rejected(Finding(reason, fix=fix))
+            fix = "Take the later batches out, and load the files in order."
+            advice = [Advice("undo", "To take out the latest"), Advice("reload_without", "To take out others")]
+            raise Rejected(Finding(reason, fix=fix, advice=advice))
         self._repeats_date = self._as_of == latest
         context.pending.advance_history_time(self._as_of)
         self._tables_left = table_count
@@ -117,13 +118,18 @@ def check_mode_matches_table(dataset: DatasetSpec, pending: PendingCommit) -> No
     """A table holds a history or it does not, and only a reload turns one kind into the other."""
     mode = dataset.config.load_mode
     holds_history = pending.ledger_state.history_at is not None
-    reload = f"set load.mode: {mode.name} and run dsp reload {dataset.id}"
     if holds_history and not mode.keeps_history:
         reason = f"The table holds a history, which a load in mode {mode.name} would break. Load in mode history"
-        rebuild = f"to give the history up, {reload}"
+        purpose = "to give the history up"
     elif mode.keeps_history and not holds_history and pending.row_count:
         reason = f"The table's rows were not loaded in mode {mode.name}. Load in their mode"
-        rebuild = f"to build a history from the kept files, {reload}"
+        purpose = "to build a history"
     else:
         return
-    raise PlatformError(f"{reason} or, {rebuild}. If the files are not kept, dsp drop {dataset.id} starts over.")
+    raise PlatformError(
+        f"{reason} or, {purpose}, set load.mode: {mode.name} and rebuild the table.",
+        advice=[
+            Advice("reload", "To rebuild it from the kept files", f"run dsp reload {dataset.id}"),
+            Advice("command", "To start over without them", f"run dsp drop {dataset.id}"),
+        ],
+    )

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.errors import Finding, Rejected
+from dataset_platform.errors import Advice, Finding, Rejected
 from dataset_platform.loading.modes.strategy import IncomingBatch
 from dataset_platform.schema.columns import LINE, VALID_FROM, VALID_TO, Columns
 from dataset_platform.schema.types import TIMESTAMP_TZ
@@ -125,8 +125,9 @@ def _stored_versions(batch: IncomingBatch, times: pl.DataFrame, parts: Sequence[
     current_keys = stored.filter(pl.col(VALID_TO).is_null())[_KEY_ID]
     is_repeated = current_keys.is_duplicated()
     if is_repeated.any():
-        fix = "Change load.key back, or rebuild the history with dsp reload."
-        raise Rejected(Finding("its key has several current versions", current_keys.filter(is_repeated)[0], fix=fix))
+        key = current_keys.filter(is_repeated)[0]
+        advice = [Advice("reload", "To rebuild the history instead")]
+        raise Rejected(Finding("its key has several current versions", key, fix="Change load.key back.", advice=advice))
     return stored.drop(START).sort(_KEY_ID, VALID_FROM)
 
 

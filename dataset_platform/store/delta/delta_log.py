@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from itertools import dropwhile
 
 from dataset_platform import log
-from dataset_platform.errors import PlatformError
+from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.storage.path import Scratch, StoragePath
 from dataset_platform.store.delta.actions import PLACEHOLDER_PROPERTY, DeltaAction, DeltaOperation, commit_info_action
 from dataset_platform.store.delta.claims import VersionClaim, list_claims
@@ -45,9 +45,10 @@ class TableRename:
     shift: int
     """What the copy adds to each version number, if the new folder has had a table before."""
 
-    @property
-    def advice(self) -> str:
-        return f"{self.old} is being renamed to {self.new}. To finish that, run: dsp rename {self.old} {self.new}"
+    def error(self) -> PlatformError:
+        """The refusal of any other change while the rename is unfinished."""
+        advice = [Advice("command", "To finish that", f"run dsp rename {self.old} {self.new}")]
+        return PlatformError(f"{self.old} is being renamed to {self.new}.", advice=advice)
 
 
 # Writing
@@ -85,7 +86,7 @@ def commit(
     if latest_version(folder) != version - 1:
         raise CommitConflict
     if not ends_rename and (unfinished := rename_at(folder, version - 1)):
-        raise PlatformError(unfinished.advice)
+        raise unfinished.error()
     try:
         entry_path(folder, version).create(_build_entry(operation, actions, pointer, claim.owner, rename), scratch)
     except FileExistsError:

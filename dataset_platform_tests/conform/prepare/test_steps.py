@@ -191,7 +191,7 @@ def test_new_steps_of_a_key_hold_loads_back_until_a_reload(project, before, afte
     project.loads("e,v\nJO@a.fr,1\n")
     project.declare(**keyed(*after))
     waiting = project.drop("b.csv", "e,v\nJO@a.fr,2\n")
-    assert "dsp reload" in project.refresh_fails()
+    assert "reload()" in project.refresh_fails()
     assert waiting.exists()
     assert project.dataset.reload().ok
     project.refreshes()

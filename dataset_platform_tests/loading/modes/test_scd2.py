@@ -185,12 +185,12 @@ def test_only_versions_that_ended_long_ago_expire(project, wait):
 def test_only_a_reload_switches_a_table_to_or_from_history(project):
     declare(project, DATED, mode="upsert")
     project.loads({on(1): "id,v\n1,A\n", on(2): "id,v\n1,B\n"}, mode="upsert")
-    assert "dsp reload d" in project.refuses({on(3): "id,v\n1,C\n"}, mode="history")
+    assert "reload()" in project.refuses({on(3): "id,v\n1,C\n"}, mode="history")
     declare(project, DATED)
     assert project.dataset.reload().ok
     assert days(project) == [(1, "A", 1, 2), (1, "B", 2, None)]
     assert "holds a history" in project.refuses({on(3): "id,v\n1,C\n"}, mode="replace")
-    assert "--without 2" in error(project.dataset.delete_batches(2))
+    assert "reload(without=" in error(project.dataset.delete_batches(2))
     declare(project, DATED, keep={"batches": 1}, mode="append")
     assert not project.dataset.maintain().changed
     declare(project, DATED, mode="upsert")
