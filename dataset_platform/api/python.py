@@ -34,6 +34,19 @@ _WORDING: AdviceWording = {
     "force": "pass force=True",
     "full": "pass full=True",
     "map": "pass mapping={HEADER: COLUMN}",
+    "project": "pass its folder to open_project()",
+    "accept": "call the dataset's accept()",
+    "batches": "call the dataset's batches()",
+    "blocklist": "call the dataset's blocklist()",
+    "full_refresh": "call the dataset's refresh(full=True)",
+    "maintain": "call the dataset's maintain()",
+    "preview_file": "pass its path to preview()",
+    "reload": "call the dataset's reload()",
+    "reload_without": "call the dataset's reload(without=[BATCH])",
+    "rollback": "call the dataset's rollback(BACKUP)",
+    "status": "call the dataset's status()",
+    "undo": "call the dataset's undo()",
+    "command": None,
 }
 
 
@@ -50,6 +63,7 @@ def _python_advice() -> Iterator[None]:
 class Project:
     """A folder with a platform.yaml. Each call reads the YAML again."""
 
+    @_python_advice()
     def __init__(self, path: Path) -> None:
         log.configure(debug=log.is_enabled())  # obeys DSP_LOG
         self.root = find_project_root(path)
@@ -165,6 +179,7 @@ class Dataset:
         _check_mode(mode)
         return api.previews.preview(self._spec, _caller(), list(map(Path, files)), mode=mode, mapping=mapping)
 
+    @_python_advice()
     def export(
         self,
         output: str | Path | BinaryIO,

@@ -36,7 +36,7 @@ from dataset_platform.config.models.masking import MaskingRule
 from dataset_platform.config.models.platform import PlatformConfig, validate_lake_location
 from dataset_platform.config.models.source import validate_shared_files
 from dataset_platform.config.network import checked_storage_options
-from dataset_platform.errors import ConfigError
+from dataset_platform.errors import Advice, ConfigError
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.text import did_you_mean
 
@@ -113,7 +113,8 @@ def find_project_root(start: Path) -> Path:
         for folder in (start, *start.parents):
             if (folder / PLATFORM_FILE).is_file():
                 return folder
-    raise ConfigError(f"No {PLATFORM_FILE} in {start} or above it. Name a project with --project, or run: dsp init DIR")
+    advice = [Advice("project", "To name a project"), Advice("command", "To create one", "run dsp init DIR")]
+    raise ConfigError(f"No {PLATFORM_FILE} in {start} or above it.", advice=advice)
 
 
 def resolve_folder(setting: str, root: Path) -> Path:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.errors import Advice, ConfigError, PlatformError
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import LONG
@@ -155,7 +155,8 @@ def _select_batches(dataset_id: str, snapshot: Snapshot, batches: Iterable[int])
     if not numbers:
         return []
     if missing := sorted(set(numbers).difference(snapshot.ledger.state.live_batches())):
-        raise ConfigError(f"{dataset_id} has no batch {short_list(missing)}. See: dsp batches list {dataset_id}")
+        advice = [Advice("batches", "To see its batches", f"run dsp batches list {dataset_id}")]
+        raise ConfigError(f"{dataset_id} has no batch {short_list(missing)}.", advice=advice)
     return numbers
 
 

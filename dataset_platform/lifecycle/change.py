@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import PlatformError, describe_error
+from dataset_platform.errors import Advice, PlatformError, describe_error
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.schema_evolution import LossyTypeChange
@@ -129,11 +129,10 @@ def _clean_up(after_commit: Callable[[LoadContext], None], context: LoadContext)
         with log.step("clean up"):
             after_commit(context)
     except (OSError, PlatformError) as error:
-        text = (
-            f"It was committed, but cleaning up failed. {describe_error(error)} Run: dsp maintain {context.dataset.id}"
-        )
+        text = f"It was committed, but cleaning up failed. {describe_error(error)}"
+        advice = [Advice("maintain", "To finish it", f"run dsp maintain {context.dataset.id}")]
         context.report.status = "failure"
-        context.report.errors = [Message.plain(text)]
+        context.report.errors = [Message.plain(text, advice=advice)]
 
 
 def _final_report(report: Report, pending: PendingCommit, summary: str) -> Report:

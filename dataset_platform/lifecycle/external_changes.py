@@ -28,7 +28,7 @@ def accept_external_change() -> TableChange:
             pending.add_entry(_ledger_entry(context, change, batch, row_count))
         pending.resolve_external_change()
         context.add_note(
-            "Derived datasets and sinks will start from scratch. A later dsp reload brings the loaded rows back."
+            "Derived datasets and sinks will start from scratch. A later reload brings the loaded rows back."
         )
         return f"accept the {change.operation} by another tool"
 

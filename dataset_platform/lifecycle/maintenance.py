@@ -47,7 +47,7 @@ def maintain(dataset: DatasetSpec, request: LoadRequest) -> Report:
     def after_commit(context: LoadContext) -> None:
         for report in erasure_reports:
             if report.ok:
-                context.add_note(f"Finished an erasure: see dsp history {dataset.id} {report.id}")
+                context.add_note(f"Finished an erasure: see report {report.id} in the history.")
         for result in sink_results:
             if not result.is_open:
                 context.add_note(result.message)

@@ -10,7 +10,7 @@ import polars as pl
 
 from dataset_platform import log
 from dataset_platform.config.models.modes import LOAD_MODES
-from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.errors import Advice, ConfigError, PlatformError
 from dataset_platform.lifecycle.change import TableChange
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import Delivery, LoadItem
@@ -52,7 +52,8 @@ def _rebuild(context: LoadContext, without: set[int]) -> None:
     pending = context.pending
     config = context.config
     if config.is_derived:
-        raise PlatformError(f"It is built from other datasets. Use: dsp refresh {context.dataset.id} --full")
+        advice = [Advice("full_refresh", "To rebuild it", f"run dsp refresh {context.dataset.id} --full")]
+        raise PlatformError("It is built from other datasets.", advice=advice)
     batches = _batches_to_replay(context, without)
     originals = dict(reversed(list_originals(pending.base.folder)))  # of several for one hash, the first counts
     entries = [entry for batch in batches.values() for entry in batch]

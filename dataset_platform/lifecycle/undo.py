@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from dataset_platform.config.models.fields import format_duration
-from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.errors import Advice, ConfigError, PlatformError
 from dataset_platform.lifecycle.change import TableChange
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.store.backups import get_backup
-from dataset_platform.store.external_changes import describe_external_change
+from dataset_platform.store.external_changes import external_change_error
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import short_list
 
@@ -20,7 +20,7 @@ def undo() -> TableChange:
         state = context.pending.ledger_state
         undo_point = state.external_change.undo if state.external_change else state.undo
         if undo_point is None and state.external_change:
-            raise PlatformError(describe_external_change(state.external_change, context.dataset.id))
+            raise external_change_error(state.external_change, context.dataset.id)
         if undo_point is None:
             raise PlatformError("There is nothing to undo.")
         change = f'"{undo_point.what}" of {undo_point.at:%Y-%m-%d %H:%M} UTC'
@@ -63,9 +63,12 @@ def delete_batches(numbers: Sequence[int]) -> TableChange:
         if missing := [batch for batch in batches if not pending.ledger_state.is_live(batch)]:
             raise ConfigError(f"{dataset.id} has no batch {short_list(missing)}.")
         if dataset.config.load_mode.updates_rows or batches[0] <= pending.base.ledger.last_updating_batch():
-            command = f"dsp reload {dataset.id} --without {' '.join(map(str, batches))}"
+            command = f"run dsp reload {dataset.id} --without {' '.join(map(str, batches))}"
             cause = "New versions" if pending.ledger_state.history_at else "Upserts"
-            raise PlatformError(f"{cause} have mixed these rows with those of other batches. Use: {command}")
+            raise PlatformError(
+                f"{cause} have mixed these rows with those of other batches.",
+                advice=[Advice("reload_without", "To rebuild the table without them", command)],
+            )
         pending.remove_batches(batches)
         return f"delete batch {short_list(batches)}"
 
@@ -96,5 +99,5 @@ def _check_masking_is_kept(context: LoadContext, target: Snapshot) -> None:
     if set(applied_masking(dataset, context.pending.base)) - set(applied_masking(dataset, target)):
         raise PlatformError(
             "That version was masked by other settings, and may show what is hidden now. "
-            "To go back, restore those settings and run dsp refresh on the masked dataset."
+            "To go back, restore those settings and refresh the masked dataset."
         )

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.row_errors import values_as_text
-from dataset_platform.errors import ConfigError, PlatformError, Rejected
+from dataset_platform.errors import Advice, ConfigError, PlatformError, Rejected
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries import row_deliveries
@@ -95,6 +95,10 @@ class Preview(BaseModel):
     def ok(self) -> bool:
         return not any(file.errors for file in self.files)
 
+    def all_messages(self) -> list[Message]:
+        of_files = [message for file in self.files for message in (*file.errors, *file.notes)]
+        return [*of_files, *self.notes, *(result.message for result in self.checks)]
+
 
 def preview(dataset: DatasetSpec, request: LoadRequest, first_rows: int = FIRST_ROWS) -> Preview:
     """Preview the request's files, or else a refresh. Of a remote source it fetches only a sample."""
@@ -156,7 +160,8 @@ def _new_or_latest_files(dataset: DatasetSpec, snapshot: Snapshot, folder: Watch
         raise PlatformError(f"Nothing would load yet, since {awaited[0]} is missing but may be on its way back.")
     files = new or waiting or sorted(listing.files, key=lambda file: file.modified_ns)[-1:]
     if not files:
-        raise ConfigError(f"No file waits for {dataset.id}. Name one: dsp preview {dataset.id} FILE")
+        advice = [Advice("preview_file", "To name one", f"run dsp preview {dataset.id} FILE")]
+        raise ConfigError(f"No file waits for {dataset.id}.", advice=advice)
     return files
 
 

@@ -138,7 +138,8 @@ def _jobs_to_give_up(job: MaskingJob, earlier_jobs: list[MaskingJob], request: M
             continue
         shares_a_table = other.shares_a_table(job.targets)
         if other.state == "rolling_back" and shares_a_table:
-            raise PlatformError(f"Finish the rollback first: dsp rollback {request.connection} {other.name}")
+            advice = [Advice("mask_rollback", "To finish it", f"run dsp rollback {request.connection} {other.name}")]
+            raise PlatformError(f"The rollback of {other.name} is unfinished.", advice=advice)
         if other.state != "masking":
             continue
         if other.rule == job.rule or (shares_a_table and request.is_new):
@@ -150,9 +151,11 @@ def _jobs_to_give_up(job: MaskingJob, earlier_jobs: list[MaskingJob], request: M
 
 def _unfinished_job_error(reason: str, job: MaskingJob, request: MaskRequest) -> PlatformError:
     """A refusal, with the ways to end the job that is in the way."""
-    roll_back = f", or revert it with dsp rollback {request.connection} {job.name}" if job.has_backup else ""
-    fix = f"Finish it as it began with dsp mask {request.connection} {job.rule}{roll_back}."
-    return PlatformError(f"{reason} {fix}", advice=[Advice("new", "To give it up")])
+    resume = f"run dsp mask {request.connection} {job.rule}"
+    advice = [Advice("mask", f"To finish it as it began, with rule {job.rule}", resume)]
+    if job.has_backup:
+        advice.append(Advice("mask_rollback", "To revert it", f"run dsp rollback {request.connection} {job.name}"))
+    return PlatformError(reason, advice=[*advice, Advice("new", "To give it up")])
 
 
 def _build_masks(

@@ -11,6 +11,7 @@ from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.isolation import guarded_step, isolating, output_withheld
+from dataset_platform.orchestration.redacted_report import use_launchpad_advice
 from dataset_platform.orchestration.runs import NO_RETRIES, caller_of, choice_field
 from dataset_platform.privacy.redaction import redacted_text
 from dataset_platform.store.reports.report import Report
@@ -79,6 +80,7 @@ def single_step_job(step: dg.OpDefinition, name: str, description: str) -> dg.Jo
 
 def _publish(context: dg.OpExecutionContext, dataset: DatasetSpec, report: Report) -> None:
     """Put the report on the run's log and the asset's timeline, and raise its errors."""
+    use_launchpad_advice(report)
     for note in report.all_notes():
         context.log.info(f"{dataset.id}: {redacted_text(dataset, note)}")
     if report.is_notable:

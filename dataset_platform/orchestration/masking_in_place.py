@@ -10,15 +10,14 @@ import dagster as dg
 from dataset_platform import api
 from dataset_platform.config.automations import overwritable_connections
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
-from dataset_platform.errors import AdviceWording, PlatformError, with_advice
+from dataset_platform.errors import PlatformError, with_advice
 from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
 from dataset_platform.orchestration.isolation import guarded_step, output_discarded
 from dataset_platform.orchestration.jobs import single_step_job
 from dataset_platform.orchestration.metadata import MASKING_GROUP, masking_event
+from dataset_platform.orchestration.redacted_report import LAUNCHPAD_WORDING
 from dataset_platform.orchestration.runs import caller_of, choice_field
 from dataset_platform.orchestration.sensors.reports import masking_reports_sensor
-
-_LAUNCHPAD_WORDING: AdviceWording = {"new": "set new: true", "moved": "set moved: true"}
 
 
 def masking_definitions(project: ProjectConfig) -> dg.Definitions:
@@ -80,7 +79,7 @@ def _job(
             with output_discarded(keep_logging=True):
                 report = operation(project, caller, **context.op_config)
         except PlatformError as error:
-            raise dg.Failure(with_advice(error.reason, error.advice, _LAUNCHPAD_WORDING)) from None
+            raise dg.Failure(with_advice(error.reason, error.advice, LAUNCHPAD_WORDING)) from None
         context.log_event(masking_event(report))
         MaskingReportStore(project, report.connection).mark_published(report.id)
         if report.errors:

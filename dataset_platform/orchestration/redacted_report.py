@@ -34,9 +34,22 @@ _REPORT_FIELDS = {
 }
 _FILE_FIELDS = {"name", "status", "size", "batch", "rows", "missing_columns", "schema_changes"}
 _CHECK_FIELDS = {"name", "severity", "passed"}
-_LAUNCHPAD_WORDING: AdviceWording = {
+LAUNCHPAD_WORDING: AdviceWording = {
     "force": "run it from the asset's launchpad with force: true",
     "full": "run it from the asset's launchpad with full: true",
+    "new": "set new: true",
+    "moved": "set moved: true",
+    "maintain": "run the job maintain_datasets",
+    "mask": "run the job database_mask",
+    "mask_rollback": "run the job database_rollback",
+    "rollback": "run the job dataset_rollback",
+    "undo": "run the job dataset_undo",
+    # Dagster has no job for these.
+    "accept": None,
+    "reload": None,
+    "reload_without": None,
+    "status": None,
+    "command": None,
 }
 
 
@@ -46,7 +59,7 @@ def use_launchpad_advice(report: Report) -> None:
     A rejected file keeps the command line's advice: it has left the dropzone, so only `dsp load` can force it.
     """
     for message in (*report.errors, *report.notes):
-        message.reword(_LAUNCHPAD_WORDING)
+        message.reword(LAUNCHPAD_WORDING)
 
 
 def redacted_report(dataset: DatasetSpec, report: Report) -> dict[str, Any]:

@@ -16,7 +16,7 @@ server_log = logging.getLogger("dsp.server")
 """For the operator: it gets the details that a response leaves out."""
 
 HTTP_WORDING: AdviceWording = {"map": "add map=HEADER=COLUMN to the URL"}
-"""It lacks `force`, which over HTTP only confirms an upload that shrinks the table."""
+"""A client can run no other operation. Over HTTP, `force` only confirms an upload that shrinks the table."""
 
 
 class Failure(BaseModel):

@@ -1,7 +1,9 @@
 """Each front end words a refusal's advice for its own user."""
 
 import pytest
+from deltalake import DeltaTable
 
+from dataset_platform import open_project
 from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.loading import preview
 from dataset_platform_tests.server.clients import client_of, new_key, upload
@@ -40,3 +42,29 @@ def test_http_names_its_parameter(strict, route, scopes):
     response = upload(client_of(strict, new_key(strict, *scopes)), UNMAPPED, route)
     (error,) = response.json()["files"][0]["errors"]
     assert "add map=HEADER=COLUMN" in error["message"] and "--map" not in error["message"]
+
+
+@pytest.fixture
+def changed_by_another_tool(project):
+    project.loads("id\n1\n2\n")
+    DeltaTable(project.table).delete("id = 1")
+    return project
+
+
+def test_the_command_line_and_python_each_name_their_own_operation(changed_by_another_tool):
+    project = changed_by_another_tool
+    file = project.write("b.csv", "id\n3\n")
+    assert "To keep the change, run dsp accept d." in project.dsp("load", "d", file, status=1)
+    (error,) = project.dataset.load(file).errors
+    assert "To keep the change, call the dataset's accept()." in error.message and "dsp" not in error.message
+
+
+def test_an_uploader_is_told_of_no_operation(changed_by_another_tool):
+    project = changed_by_another_tool
+    (error,) = upload(client_of(project, new_key(project, "upload")), "id\n3\n").json()["errors"]
+    assert error["message"].endswith("no longer matches what was loaded. Nothing was loaded.")
+
+
+def test_python_keeps_a_command_that_it_has_no_call_for(tmp_path):
+    with pytest.raises(PlatformError, match=r"pass its folder to open_project\(\)\. To create one, run dsp init DIR"):
+        open_project(tmp_path / "missing")

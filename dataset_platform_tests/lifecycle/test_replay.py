@@ -80,4 +80,4 @@ def test_batches_that_a_reload_upserted_cannot_be_deleted(project):
     project.declare(load={"key": "id"})
     project.dataset.reload()
     project.declare()
-    assert "--without 2" in error(project.dataset.delete_batches(2))
+    assert "reload(without=" in error(project.dataset.delete_batches(2))

@@ -81,4 +81,5 @@ def test_batches_are_deleted_unless_upserts_mixed_them(project):
     assert project.rows() == [(3,), (5,)]
     assert "no batch 4" in project.dsp("batches", "delete", "d", "4", "--yes", status=2)
     project.loads("id,v\n3,x\n", mode="upsert")
-    assert "reload d --without 3" in error(project.dataset.delete_batches(3))
+    assert "reload(without=" in error(project.dataset.delete_batches(3))
+    assert "run dsp reload d --without 3" in project.dsp("batches", "delete", "d", "3", "--yes", status=1)

@@ -212,7 +212,7 @@ def test_a_rollback_that_was_interrupted_blocks_masking_and_can_be_run_again(sou
         patch.setattr(rollback, "_restore_chunk", once)
         interrupted(source.roll_back)
     assert set(source.rows()) & set(before) == {before[-1]}
-    with pytest.raises(PlatformError, match="Finish the rollback"):
+    with pytest.raises(PlatformError, match=f"The rollback of {FIRST} is unfinished"):
         source.mask()
     assert source.roll_back().is_restart
     assert (source.rows(), source.backups()) == (before, {FIRST: "rolled_back"})

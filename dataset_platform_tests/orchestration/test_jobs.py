@@ -1,5 +1,6 @@
 import dagster as dg
 import pytest
+from deltalake import DeltaTable
 
 from dataset_platform.store.audit import read_audit_events
 from dataset_platform_tests.lifecycle.erasure.test_crashes import fail_purges
@@ -70,3 +71,11 @@ def test_daily_maintenance_fails_until_it_has_finished_an_erasure(project, dagst
     assert launch(dagster, "maintain_datasets").success
     dagster.tick_all()
     assert (project.holders_of("zz@example.com"), dagster.holds("zz@example.com")) == ([], False)
+
+
+def test_a_refusal_names_the_jobs_that_help_and_the_commands_that_have_no_job(project, dagster):
+    project.loads("id\n1\n2\n")
+    DeltaTable(project.table).delete("id = 1")
+    (failure,) = launch(dagster, "dataset_backup", name="b").get_step_failure_events()
+    message = failure.step_failure_data.error.message
+    assert "run the job dataset_undo" in message and "run dsp accept d" in message

@@ -34,7 +34,7 @@ def find_leftovers(discovery: Discovery, *, is_erased: bool) -> list[Leftover]:
 
 def describe_out_of_reach(dataset: DatasetSpec) -> str:
     """Lists the places that the platform does not own, or that are not a copy of this dataset."""
-    places = ["the systems that sent the data", "files that were named in dsp load", "exports"]
+    places = ["the systems that sent the data", "files that were loaded by name", "exports"]
     if connection := dataset.config.source.connection:
         places.append(f"what connection {connection} has")
     if dataset.inputs:

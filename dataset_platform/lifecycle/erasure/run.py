@@ -265,7 +265,7 @@ class ErasureRun:
     def _complete_report(self, report: Report, problems: list[str], sink_results: list[SinkErasureResult]) -> None:
         errors = []
         if failed_ids := self._record.pending:
-            errors.append(f"It failed in {', '.join(failed_ids)}. dsp history {failed_ids[0]} tells why.")
+            errors.append(f"It failed in {', '.join(failed_ids)}. The history of {failed_ids[0]} tells why.")
         errors += problems
         errors += [result.message for result in sink_results if result.is_open]
         if not self.has_found and any(result.deleted for result in sink_results):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.errors import Advice, ConfigError, PlatformError
 from dataset_platform.lifecycle.change import TableChange
 from dataset_platform.lifecycle.erasure.downstream import downstream_ids
 from dataset_platform.loading.blocklist.conditions import matching_combinations
@@ -69,7 +69,8 @@ def _recounted(blocklist: Blocklist, hashes: pl.DataFrame) -> Blocklist:
 
 def _blocks_of_entries(dataset_id: str, blocklist: Blocklist, hashes: pl.DataFrame, ids: Sequence[str]) -> pl.DataFrame:
     if unknown := sorted(set(ids) - {entry.id for entry in blocklist.entries}):
-        raise ConfigError(f"There is no entry {', '.join(unknown)}. See: dsp blocklist list {dataset_id}")
+        advice = [Advice("blocklist", "To see the entries", f"run dsp blocklist list {dataset_id}")]
+        raise ConfigError(f"There is no entry {', '.join(unknown)}.", advice=advice)
     return hashes.filter(pl.col("entry").is_in(list(ids)))
 
 
@@ -77,7 +78,8 @@ def _blocks_of_person(dataset_id: str, blocklist: Blocklist, hashes: pl.DataFram
     """The blocks that the condition names, and the other blocks of the same person."""
     named = _blocks_named_by(blocklist, hashes, where)
     if named.is_empty():
-        raise PlatformError(f"No block has these values. Their columns are in: dsp blocklist list {dataset_id}")
+        advice = [Advice("blocklist", "To see which columns are blocked", f"run dsp blocklist list {dataset_id}")]
+        raise PlatformError("No block has these values.", advice=advice)
 
     # The keys that were erased by the named values.
     keys = hashes.filter(pl.col("condition_hash").is_in(named["hash"].implode()))

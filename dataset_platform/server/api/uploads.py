@@ -132,12 +132,10 @@ def _load(upload: Upload) -> Report:
 
 def _reword_advice(result: Preview | Report) -> None:
     """Word the messages for a client, who has neither `dsp` nor the YAML."""
-    errors = result.errors if isinstance(result, Report) else []
-    for message in (*errors, *result.notes):
+    for message in result.all_messages():
         message.reword(HTTP_WORDING)
     for file in result.files:
-        for message in (*file.errors, *file.notes):
-            message.reword(HTTP_WORDING)
+        for message in file.errors:
             if message.kind == "shrink":
                 message.message = f"{file.name}: {message.reason}. If that is right, send it again with force=true."
                 message.without_values = message.message
