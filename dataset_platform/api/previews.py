@@ -28,15 +28,8 @@ def preview(
     if audit_as and not files:
         audit_read("show", [dataset], caller.started_by, audit_as)
     request = LoadRequest(caller.started_by, files or None, mode=mode, mapped=mapping or {}, progress=caller.progress)
-    return _reword_preview(previews.preview(dataset, request, first_rows), caller)
-
-
-def _reword_preview(result: previews.Preview, caller: Caller) -> previews.Preview:
-    """Word the advice of a preview's messages for the caller, as `finish` does for a report."""
+    result = previews.preview(dataset, request, first_rows)
     if caller.wording is not None:
-        for file in result.files:
-            for message in (*file.errors, *file.notes):
-                message.reword(caller.wording)
-        for note in result.notes:
-            note.reword(caller.wording)
+        for message in result.all_messages():
+            message.reword(caller.wording)
     return result
