@@ -204,8 +204,8 @@ def test_a_rollback_that_was_interrupted_blocks_masking_and_can_be_run_again(sou
     before, restore = source.fill(), rollback._restore_chunk
     source.mask()
 
-    def once(*arguments):
-        restore(*arguments)
+    def once(*arguments, **options):
+        restore(*arguments, **options)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
