@@ -56,7 +56,7 @@ def maintenance_job(root: Path) -> dg.JobDefinition:
         errors: list[str] = []
         with isolating("The backups of masking in place", errors):
             api.maintenance.maintain_project(project)
-        with errors.isolating("The replication slots"):
+        with isolating("The replication slots", errors):
             for line in api.maintenance.release_replication_slots(project):
                 context.log.warning(line)
         for dataset_id in project.ids:
