@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dataset_platform.lifecycle.backups import BackupSummary
     from dataset_platform.lifecycle.erasure.person import PersonResult
     from dataset_platform.loading.preview import Preview
+    from dataset_platform.loading.verify import Verification
     from dataset_platform.schema.columns import Column
     from dataset_platform.store.ledger.blocklist import BlocklistEntry
     from dataset_platform.store.reports.report import Report
@@ -178,6 +179,11 @@ class Dataset:
         """What loading these files, or else the source, would do. Changes nothing."""
         _check_mode(mode)
         return api.previews.preview(self._spec, _caller(), list(map(Path, files)), mode=mode, mapping=mapping)
+
+    @_python_advice()
+    def verify(self) -> Verification:
+        """Compare all values of the table with its source. Changes nothing."""
+        return api.previews.verify(self._spec, _caller())
 
     @_python_advice()
     def export(

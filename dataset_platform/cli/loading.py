@@ -1,4 +1,4 @@
-"""The commands under "Loading": preview, load and refresh."""
+"""The commands under "Loading": preview, load, refresh and verify."""
 
 from __future__ import annotations
 
@@ -107,6 +107,27 @@ def preview(
         print_json(result.model_dump(mode="json"))
     else:
         _print_preview(result)
+    exit_with(ok=result.ok)
+
+
+def verify(context: typer.Context, dataset_id: Id, as_json: AsJson = False) -> None:
+    """Compare all values of a pulled table with its source. Changes nothing, and exits with 1 if they differ."""
+    dataset = dataset_of(context, dataset_id)
+    with terminal_user() as caller:
+        result = api.previews.verify(dataset, caller, audit_as="verify")
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+    elif result.ok:
+        echo(f"{dataset.id} equals its source: {counted(result.source_rows, 'row')} compared.")
+    else:
+        kinds = {"missing": result.missing, "changed": result.changed, "deleted at the source": result.deleted}
+        lines = [
+            (kind, rows.count, ", ".join("/".join(key.values()) for key in rows.keys))
+            for kind, rows in kinds.items()
+            if rows.count
+        ]
+        print_table(["difference", "rows", f"first keys ({'/'.join(dataset.config.key)})"], lines)
+        echo(f"{dataset.id} differs from its source. To repair it: dsp refresh {dataset.id} --force")
     exit_with(ok=result.ok)
 
 

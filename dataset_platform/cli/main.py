@@ -31,6 +31,7 @@ HEADINGS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "preview": loading.preview,
         "load": loading.load,
         "refresh": loading.refresh,
+        "verify": loading.verify,
     },
     "Inspecting": {
         "status": inspecting.status,

@@ -86,7 +86,7 @@ class ConformedChunk:
     quarantined: pl.DataFrame | None = None
     """One row per error, with `on_invalid: quarantine`."""
     invalid_keys: pl.DataFrame | None = None
-    """The key columns and LINE of the quarantined rows, if the load mode keeps history."""
+    """The key columns and LINE of the quarantined rows, if the load mode updates rows."""
     blocked_lines: pl.Series | None = None
     """What `ConformTarget.find_blocked` returned. The caller must conform the file again without these lines."""
 
@@ -352,7 +352,7 @@ class _ChunkCaster:
         chunk = replace(chunk, rows=rows.filter(~is_invalid))
         if config.load.on_invalid != "quarantine":
             return chunk
-        if config.load_mode.keeps_history:
+        if config.load_mode.updates_rows:
             key = [name for name in config.key if name in rows.columns]
             chunk = replace(chunk, invalid_keys=rows.select(*key, LINE).filter(is_invalid))
         loaded_names = [spec.name for spec in self._specs.values()]

@@ -139,6 +139,7 @@ def _replay_batch(
             FileReport(name=entry.name, size=entry.size, sha256=entry.sha256),
             entry.file_date,
             is_snapshot=is_snapshot,
+            is_tombstones="tombstones" in json.loads(entry.options),
             replayed_entry=entry,
         )
         for entry in entries

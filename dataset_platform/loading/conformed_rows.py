@@ -31,7 +31,7 @@ class ConformedRows:
         self.quarantined = Spool(scratch)
         """One record for each error of an invalid row."""
         self.invalid_keys: list[pl.DataFrame] = []
-        """In mode history, the keys of the quarantined rows, as far as they could be read."""
+        """In a mode that updates rows, the keys of the quarantined rows, as far as they could be read."""
         self.blocked_lines: list[pl.Series] = []
         """The lines that the last `read` found on the blocklist."""
         self.blocked_count = 0

@@ -61,6 +61,8 @@ class LoadItem:
     """The date in a file's name, by `source.date_pattern`."""
     is_snapshot: bool = False
     """Whether a pull or a result has all rows of its source, so that a key which it lacks has been deleted."""
+    is_tombstones: bool = False
+    """Whether it lists the keys to remove, instead of rows to load. See `loading/tombstones.py`."""
     replayed_entry: LedgerEntry | None = None
     """In a reload, the entry of its first load, whose date and time apply again."""
     is_deferred: bool = False

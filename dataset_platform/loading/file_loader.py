@@ -116,6 +116,19 @@ class FileLoader:
             xml_path=pending.ledger_state.xml_path,
         )
 
+    def conform(self, item: LoadItem) -> ConformedRows:
+        """Read a pull as `load` would, and write nothing. Raises Rejected."""
+        settings = self.context.config.source.format
+        target = self.conform_target()
+        (content,) = item.source.contents(settings)
+        parsed, _ = split_tombstones(formats.read_file(content, settings, target.known_headers))
+        rows = ConformedRows(self.context.workspace.scratch)
+        if row_filter := self._blocked_row_filter(parsed, self._added_values(item)):
+            row_filter.read(parsed, target, rows)
+        else:
+            rows.read(parsed, target)
+        return rows
+
     def _earlier_xml_files(self) -> Iterator[ParsedFile | None]:
         """See `EarlierFiles`."""
         base = self.context.pending.base
@@ -193,7 +206,7 @@ class FileLoader:
             parsed = None
             try:
                 parsed = read(content, settings, self.conform_target().known_headers)
-                row_filter = self._blocked_row_filter(parsed, added_values)
+                row_filter = None if item.is_tombstones else self._blocked_row_filter(parsed, added_values)
                 if row_filter:
                     filters.append(row_filter)
                 table = _ItemTable(item, content, parsed, batch, added_values, strategy, row_filter)
@@ -208,6 +221,9 @@ class FileLoader:
         item = table.item
         if table.parsed is EMPTY_FILE and not context.config.load.allow_empty:
             raise Rejected(_EMPTY_FILE)
+        if item.is_tombstones:
+            self._remove_keys(table)
+            return
         parsed, tombstones = (table.parsed, None) if item.is_file else split_tombstones(table.parsed)
         row_filter = table.blocked_row_filter
         rows = ConformedRows(context.workspace.scratch, self._streaming_writer(table))
@@ -243,6 +259,15 @@ class FileLoader:
             messages += [Message.from_finding(finding, item.source.name) for finding in located]
             del messages[MAX_FINDINGS:]
 
+    def _remove_keys(self, table: _ItemTable) -> None:
+        from dataset_platform.loading.tombstones import read_tombstones
+
+        context = self.context
+        no_rows = ConformedRows(context.workspace.scratch)
+        deleted = read_tombstones(context, table.item, table.parsed)
+        batch = IncomingBatch(context, table.batch, no_rows, {}, table.item.source.name, None, deleted=deleted)
+        table.item.report.rows += apply_batch(table.strategy, batch)
+
     def _read(self, table: _ItemTable, parsed: ParsedFile, rows: ConformedRows) -> None:
         """Conform the table into `rows`, without the rows that the blocklist has."""
         source = table.item.source
@@ -277,7 +302,7 @@ class FileLoader:
             table.added_values,
             name=f"{item.source.name}/{member}" if member else item.source.name,
             unit=table.parsed.unit,
-            cursor_column=None if item.is_file else _cursor_column(context.config, rows.file.columns),
+            cursor_column=None if item.is_file else find_cursor_column(context.config, rows.file.columns),
             deleted=deleted,
             lacks_erased_rows=is_remainder(table.content) or rows.blocked_count > 0,
             may_be_all_invalid=is_remainder(table.content) or is_increment,
@@ -379,7 +404,7 @@ def _report_what_was_read(report: FileReport, rows: ConformedRows) -> None:
     report.missing_columns = list(dict.fromkeys([*report.missing_columns, *file.missing_columns]))
 
 
-def _cursor_column(config: DatasetConfig, columns: Columns) -> str | None:
+def find_cursor_column(config: DatasetConfig, columns: Columns) -> str | None:
     """The column that holds `source.cursor`, if its values can be ordered."""
     cursor = loose_name(getattr(config.source, "cursor", None) or "")
     for column in columns.values():

@@ -44,6 +44,16 @@ def quarantined_keys(config: DatasetConfig, snapshot: Snapshot) -> pl.DataFrame:
     return _typed_keys(_records_not_closed(snapshot), config, snapshot)
 
 
+def keys_ever_quarantined(config: DatasetConfig, snapshot: Snapshot, batch_name: str) -> pl.DataFrame | None:
+    """The keys of open and closed rows, each with its latest batch in the column `batch_name`. None without any."""
+    keys = _typed_keys(scan_quarantine(snapshot.ledger, only_live=True), config, snapshot)
+    if keys.is_empty():
+        return None
+    aliases = list(_key_aliases(config))
+    latest = keys.group_by(aliases).agg(pl.max("batch").alias(batch_name))
+    return latest.rename(dict(zip(aliases, config.key, strict=True)))
+
+
 def close_corrected_rows(
     context: LoadContext, open_keys: pl.DataFrame, valid_rows: pl.LazyFrame, batch: int, file_name: str
 ) -> None:

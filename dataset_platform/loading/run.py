@@ -116,7 +116,8 @@ def _write_and_commit(transaction: Transaction, loader: FileLoader, source: Deli
     pending = context.pending
     expired = write_deliveries(loader, source)
     backup = None
-    if (context.request.backup or context.config.load.backup) and pending.changes_rows and pending.base.version >= 0:
+    wants_backup = context.request.backup or context.config.load.backup or pending.needs_backup
+    if wants_backup and pending.changes_rows and pending.base.version >= 0:
         backup = _back_up(context)
     with log.step("write data files"):
         pending.finish_files()

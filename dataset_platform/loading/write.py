@@ -212,4 +212,6 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
         options["xml_path"] = xml_path
     if item.is_snapshot:
         options["whole"] = True
+    if item.is_tombstones:
+        options["tombstones"] = True
     return json.dumps(options)

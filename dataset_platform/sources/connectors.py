@@ -55,7 +55,7 @@ class Connector(Protocol):
     def pull(self, context: ConnectionContext[Any], source: Any, options: ExtractOptions, writer: RowWriter, /) -> None:
         """Extract the source's rows into the writer. After a TransientError, the pull restarts with a new writer.
 
-        The connector for files has no `pull`.
+        The connector for files has no `pull`. That for databases has `open_table` instead, for several fetches.
         """
 
 

@@ -56,6 +56,8 @@ class PendingCommit(PendingRows):
         self.originals = StagedOriginals(workspace.scratch)
         self.triggers_downstream = True
         """Whether a change of data should start the datasets and sinks that are built from this one."""
+        self.needs_backup = False
+        """Whether a load must back the table up before it commits, whatever the settings say."""
         # Every commit carries an unresolved external change forward, so that none hides it.
         self._base_state = base.ledger.state.model_copy(update={"external_change": find_external_change(base)})
         self._state = self._base_state

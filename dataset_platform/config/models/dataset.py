@@ -32,7 +32,7 @@ from dataset_platform.config.models.masking import MaskedSource, validate_maskin
 from dataset_platform.config.models.modes import LOAD_MODES, LoadMode, ModeName
 from dataset_platform.config.models.pgp import PgpSettings
 from dataset_platform.config.models.preparation import PrepareSteps, holds_contacts
-from dataset_platform.config.models.pulls import AnyPulledSource, SalesforceSource, validate_pulled_source
+from dataset_platform.config.models.pulls import AnyPulledSource, PulledSource, SalesforceSource, validate_pulled_source
 from dataset_platform.config.models.sinks import SinkConfig, SinkName, validate_sinks
 from dataset_platform.config.models.source import FilesSource, validate_files_source, validate_format
 from dataset_platform.schema.columns import VALIDITY_COLUMNS
@@ -133,6 +133,15 @@ class DatasetConfig(Section):
     def is_full_extract(self) -> bool:
         """Whether each refresh delivers all rows of the source, so that a missing key means a deleted row."""
         return not isinstance(self.source, FilesSource) and not self.source.is_incremental
+
+    @property
+    def removes_deleted_rows(self) -> bool:
+        """Whether a pull removes the rows that have gone from the source, or in mode history closes their keys."""
+        if not isinstance(self.source, PulledSource):
+            return False
+        if self.source.deletes is None and self.load.close_missing is False:
+            return False
+        return self.is_full_extract or self.source.removes_deleted_rows
 
     @property
     def files_source(self) -> FilesSource:

@@ -75,6 +75,8 @@ class PulledSource(Section):
 
     transport_keys: ClassVar[tuple[str, ...]] = ()
     """The subclass's keys that change how rows are fetched, but not which rows. Changing one keeps the cursor."""
+    lists_keys: ClassVar[bool] = False
+    """Whether the connector can fetch keys and cursor values without the other columns."""
 
     connection: str
     """A connection of platform.yaml."""
@@ -89,7 +91,7 @@ class PulledSource(Section):
     add_columns: tuple[AddedColumn, ...] = ()
     """Metadata columns to add to each row."""
     verify: Annotated[Verify, BeforeValidator(_verify_switch, json_schema_input_type=Verify | bool)] = Verify()
-    """How often incremental pulls with a key compare the table with the source; false for never."""
+    """How often incremental pulls compare the table with the source; false for never."""
     deletes: Literal["remove", "keep"] | None = None
     """Whether rows that the source no longer has leave the table. By default remove, but keep for REST."""
 
@@ -124,8 +126,8 @@ def validate_pulled_source(config: "DatasetConfig", source: PulledSource, connec
     for key in ("verify", "deletes"):
         if key in source.model_fields_set and not source.is_incremental:
             yield ("source", key), "needs source.cursor, since a pull without one brings all rows"
-        elif key in source.model_fields_set and not config.load_mode.updates_rows:
-            yield ("source", key), "needs load.key, and mode upsert or history"
+    if source.deletes and source.is_incremental and not config.load_mode.updates_rows:
+        yield ("source", "deletes"), "needs load.key, and mode upsert or history"
     if isinstance(source, SqlSource):
         yield from _validate_sql_source(config, source, connection)
     elif isinstance(source, RestSource):
@@ -140,6 +142,8 @@ def validate_pulled_source(config: "DatasetConfig", source: PulledSource, connec
 
 class SqlSource(PulledSource):
     """A table or view of a database."""
+
+    lists_keys = True
 
     type: Literal["sql"]
     """The source type."""
@@ -363,6 +367,7 @@ class BusinessCentralSource(EntitySource):
     """An entity set of Business Central."""
 
     transport_keys = ("page_size",)
+    lists_keys = True
 
     type: Literal["business_central"]
     """The source type."""

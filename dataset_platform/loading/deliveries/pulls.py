@@ -1,14 +1,18 @@
 """The delivery of a database or an API: decides where the pull starts, pulls, and moves the cursor."""
 
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 import polars as pl
 
 from dataset_platform import log
-from dataset_platform.config.models.fields import parse_duration
 from dataset_platform.config.models.modes import LOAD_MODES
-from dataset_platform.config.models.pulls import PulledSource, SalesforceSource
+from dataset_platform.config.models.pulls import PulledSource, SqlSource
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.loading.context import LoadContext
@@ -23,8 +27,13 @@ from dataset_platform.store.ledger.fingerprints import pull_scope_fingerprint
 from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.ledger.state import CursorState
 from dataset_platform.store.reports.report import Message
-from dataset_platform.text import counted
 
+if TYPE_CHECKING:
+    from dataset_platform.loading.deliveries.verification import Verifier
+    from dataset_platform.sources.sql.connector import SqlTable
+
+Fetch = Callable[[ExtractOptions], RowWriter]
+Result = TypeVar("Result")
 _START_OVER = Advice("full", "To start over")
 
 
@@ -45,6 +54,7 @@ class PullDeliveries:
         self._variables = request_fingerprint(source, connection, project.root)
         self._may_clear_table = context.mode.inserts_rows and not context.mode.keeps_history
         self._clears_table = self._may_clear_table and (context.request.full or context.mode.replaces)
+        self._verifier: Verifier | None = None
         self.items: list[LoadItem] = []
 
     def will_clear_table(self) -> bool:
@@ -56,49 +66,79 @@ class PullDeliveries:
         context = self._context
         started_at = datetime.now(UTC)
         previous = None if self._sample_rows else self._with_current_look_back(self._cursor_to_resume())
-        compared_at = (previous.compared_at or previous.pulled_at) if previous else started_at
-        pull = self._pull(None if self._is_reconciliation_due(compared_at) else previous)
+        pull = self._pull(previous)
+        verifier = self._verifier
 
-        # A connector may return all rows instead of an increment. With a cursor to go on from, they are compared with
-        # the table. Otherwise they replace it.
-        reconciles = pull.is_full_snapshot and pull.cursor is not None and previous is not None
-        if pull.is_full_snapshot:
-            previous = None
-        if reconciles:
-            compared_at = started_at
-        elif pull.is_full_snapshot:
+        # A connector may return all rows instead of an increment. With a cursor to go on from, they have been compared
+        # with the table. Otherwise they replace it.
+        replaces = pull.is_full_snapshot and previous is None
+        if replaces:
             self._clears_table = self._may_clear_table
-        cursor = self._advance_cursor(pull, previous, started_at, compared_at)
-        if reconciles:
-            self._reconcile(pull)
+        cursor = self._advance_cursor(pull, previous, started_at)
         context.report.notes += pull.notes
         context.report.files = []
 
         rows = PulledRows(pull.path, self._source.label, f"{self._source.connection}:")
         is_snapshot = context.config.is_full_extract or context.request.full
-        item = LoadItem.from_rows(rows, is_snapshot=is_snapshot or (pull.is_full_snapshot and not reconciles))
+        item = LoadItem.from_rows(rows, is_snapshot=is_snapshot or replaces)
+        items = self._tombstone_items()
         if self._sample_rows or self._is_worth_loading(item, pull):
-            yield from self._deliver(item, pull, cursor)
-        elif previous is None or not self._has_same_fingerprints(previous):
+            items.append(item)
+        if verifier and cursor.state:
+            fields = verifier.state_fields(adds_batch=bool(items)) | {"follows_deletes": self._follows_deletes()}
+            cursor = replace(cursor, state=cursor.state.model_copy(update=fields))
+        if items:
+            yield from self._deliver(items, pull, cursor)
+        elif previous is None or not self._has_same_fingerprints(previous) or (verifier and verifier.has_news):
             yield Delivery(cursor=cursor)
 
-    def _deliver(self, item: LoadItem, pull: RowWriter, cursor: CursorUpdate) -> Iterator[Delivery]:
+    def _deliver(self, items: list[LoadItem], pull: RowWriter, cursor: CursorUpdate) -> Iterator[Delivery]:
         context = self._context
-        self.items = [item]
-        context.report.files = [item.report]
+        self.items = items
+        context.report.files = [item.report for item in items]
         empties_table = self._clears_table and context.pending.row_count and not pull.count
         if empties_table and not context.config.load.allow_empty:
-            item.reject([NO_ROWS])
+            items[-1].reject([NO_ROWS])
             return
         brings_columns = pull.count > 0 or not pull.metadata.are_records
-        yield Delivery(
-            [item],
+        delivery = Delivery(
+            items,
             clears_table=self._clears_table,
             resets_schema=self._clears_table and context.request.full and brings_columns,
             cursor=cursor,
             guards_shrinking=True,
-            is_increment=not (self._clears_table or item.is_snapshot),
+            is_increment=not (self._clears_table or items[-1].is_snapshot),
         )
+        yield delivery
+        if not delivery.was_applied:  # all items were rolled back, and one says why
+            self.items = [item for item in items if item.report.status == "rejected"]
+            context.report.files = [item.report for item in self.items]
+        elif items[0].is_tombstones and not self._was_following_deletes():
+            context.pending.needs_backup = True
+            context.add_note(
+                "This is the first pull that removes deleted rows, so the table was backed up. "
+                "To keep such rows, set source.deletes: keep."
+            )
+
+    def _tombstone_items(self) -> list[LoadItem]:
+        """The keys to remove, if there are any. They go first, which frees their unique values for the new rows."""
+        if self._verifier is None or self._verifier.gone.is_empty():
+            return []
+        from dataset_platform.loading.tombstones import write_tombstones
+
+        path = self._context.workspace.scratch / "tombstones"
+        write_tombstones(self._verifier.gone, self._context.pending.columns, path)
+        item = LoadItem.from_rows(PulledRows(path, f"{self._source.label} (deleted)", f"{self._source.connection}:"))
+        item.is_tombstones = True
+        return [item]
+
+    def _was_following_deletes(self) -> bool:
+        base = self._context.pending.base
+        return not base.row_count or bool(base.ledger.state.cursor and base.ledger.state.cursor.follows_deletes)
+
+    def _follows_deletes(self) -> bool:
+        has_removals = self._verifier is not None and not self._verifier.gone.is_empty()
+        return has_removals or self._clears_table or self._was_following_deletes()
 
     def _is_worth_loading(self, item: LoadItem, pull: RowWriter) -> bool:
         """False for a pull that would change nothing, so that it adds no batch."""
@@ -142,7 +182,8 @@ class PullDeliveries:
         else:
             change = "The source's settings have changed"
         if context.mode.needs_key:
-            advice = [Advice("full", "To remove rows that it no longer gives")]
+            removes_rows = context.mode.updates_rows and context.config.removes_deleted_rows
+            advice = [] if removes_rows else [Advice("full", "To remove rows that it no longer gives")]
             context.report.notes.append(Message.plain(f"{change}, so all of its rows were pulled.", advice=advice))
             return None
         advice = [_START_OVER]
@@ -174,43 +215,39 @@ class PullDeliveries:
 
     # The pull itself
 
-    def _pull(self, cursor: CursorState | None) -> RowWriter:
-        """Let the connector write the rows from the cursor on to a scratch file."""
+    def _pull(
+        self, cursor: CursorState | None, keys: pl.DataFrame | None = None, *, compares: bool = False
+    ) -> RowWriter:
+        """Fetch the rows from the cursor on, or those with these keys, and verify the table if it has a key.
+
+        With `compares`, all values are compared even if that is not due.
+        """
         context = self._context
-        connection = connection_context(context.dataset.project, self._source.connection)
-        options = self._extract_options(cursor)
-        activity = f"Pulling {self._source.label}"
+        options = replace(self._extract_options(cursor), keys=keys)
+        is_verified = self._source.is_incremental and context.mode.updates_rows and not self._sample_rows
 
-        def attempt() -> RowWriter:
-            path = context.workspace.scratch / "pull"
-            writer = RowWriter(path, lambda count: context.request.progress(f"{activity}: {count:,} rows"))
-            try:
-                connector_for(connection).pull(connection, self._source, options, writer)
-            finally:
-                writer.close()
-            return writer
+        def read(fetch: Fetch, table: "SqlTable | None") -> RowWriter:
+            if not is_verified:
+                return fetch(options)
+            from dataset_platform.loading.deliveries.verification import Verifier, can_compare, has_stored_keys
 
-        context.request.progress(activity)
-        with log.step("pull", incremental=options.since is not None), connection.redacting_errors():
-            return connection.retry(attempt)
+            if not can_compare(context.config):
+                return fetch(options)
+            self._verifier = Verifier(context, cursor, fetch, table)
+            if self._clears_table or not has_stored_keys(context):
+                return self._verifier.first_pull(options)
+            return self._verifier.pull(options, compares_values=compares)
+
+        with log.step("pull", incremental=options.since is not None):
+            return read_source(context, read)
 
     def _extract_options(self, cursor: CursorState | None) -> ExtractOptions:
         since = None
         if cursor and cursor.kind and cursor.start is not None:
             since = Watermark(cursors.value_at(cursor.start, cursor.kind), cursor.pulled_at)
-        declared = self._context.config.columns.get(self._source.cursor or "")
-        headers = declared.headers if declared else ()
-        return ExtractOptions(
-            cursor=headers[0] if len(headers) == 1 else self._source.cursor,
-            since=since,
-            include_null_cursors=self._source.null_cursor != "drop",
-            include_tombstones=self._context.mode.updates_rows,
-            sample_rows=self._sample_rows,
-        )
+        return replace(all_rows_options(self._context), since=since, sample_rows=self._sample_rows)
 
-    def _advance_cursor(
-        self, pull: RowWriter, previous: CursorState | None, started_at: datetime, compared_at: datetime
-    ) -> CursorUpdate:
+    def _advance_cursor(self, pull: RowWriter, previous: CursorState | None, started_at: datetime) -> CursorUpdate:
         """Drop the rows that the previous pull brought too, and work out where the next one starts."""
         if pull.cursor is None:
             return CursorUpdate()
@@ -226,6 +263,7 @@ class PullDeliveries:
             started_at,
             has_key=context.mode.needs_key,
             is_forced=context.request.force,
+            required_positions=self._verifier.positions if self._verifier else None,
             integer_columns={
                 column.header or name
                 for name, column in context.pending.base.columns.items()
@@ -234,21 +272,46 @@ class PullDeliveries:
         )
         with log.step("drop overlap", rows=pull.count):
             state, overlap_rows = increment.narrow()
-        facts = {"origin": self._origin, "request": self._variables, "compared_at": compared_at}
+        facts = {"origin": self._origin, "request": self._variables}
         return CursorUpdate(state.model_copy(update=facts), overlap_rows)
 
-    def _is_reconciliation_due(self, compared_at: datetime) -> bool:
-        source = self._source
-        if not isinstance(source, SalesforceSource) or source.verify.values == "never":
-            return False
-        is_due = datetime.now(UTC) - compared_at >= parse_duration(source.verify.values)
-        return is_due and self._context.mode.updates_rows
 
-    def _reconcile(self, pull: RowWriter) -> None:
-        from dataset_platform.loading.deliveries.reconciliation import narrow_to_differences
+def all_rows_options(context: LoadContext) -> ExtractOptions:
+    source = context.config.source
+    assert isinstance(source, PulledSource)
+    declared = context.config.columns.get(source.cursor or "")
+    headers = declared.headers if declared else ()
+    return ExtractOptions(
+        cursor=headers[0] if len(headers) == 1 else source.cursor,
+        include_null_cursors=source.null_cursor != "drop",
+        include_tombstones=context.mode.updates_rows and source.removes_deleted_rows,
+    )
 
-        self._context.request.progress("Comparing all records with the table")
-        total = pull.count
-        with log.step("reconcile", rows=total):
-            narrow_to_differences(self._context, pull)
-        pull.note(f"Compared {counted(total, 'record')} with the table: {counted(pull.count, 'difference')}.")
+
+def read_source(context: LoadContext, read: Callable[[Fetch, "SqlTable | None"], Result]) -> Result:
+    """Call `read` with a function that fetches rows into a scratch file, and again after a transient error.
+
+    All fetches from a database share one session, which `read` is also given.
+    """
+    source = context.config.source
+    assert isinstance(source, PulledSource)
+    connection = connection_context(context.dataset.project, source.connection)
+    activity = f"Pulling {source.label}"
+
+    def fetch(pull: Callable[[ExtractOptions, RowWriter], None], options: ExtractOptions) -> RowWriter:
+        path = context.workspace.scratch / f"pull-{uuid.uuid4().hex}"
+        with closing(RowWriter(path, lambda count: context.request.progress(f"{activity}: {count:,} rows"))) as writer:
+            pull(options, writer)
+        return writer
+
+    def attempt() -> Result:
+        if not isinstance(source, SqlSource):
+            return read(partial(fetch, partial(connector_for(connection).pull, connection, source)), None)
+        from dataset_platform.sources.sql.connector import open_table
+
+        with open_table(connection, source) as table:
+            return read(partial(fetch, table.pull), table)
+
+    context.request.progress(activity)
+    with connection.redacting_errors():
+        return connection.retry(attempt)

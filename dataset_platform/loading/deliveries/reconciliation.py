@@ -1,87 +1,292 @@
-"""Narrows a pull of all records to those that differ from the table, and adds tombstones for the deleted ones.
+"""Compares the rows of a pull file with the table, in bounded memory.
 
-That finds what a cursor misses. The result loads like any other increment: unchanged rows keep their batch, and the
-kept original stays small.
+The rows are conformed as for a load, so what preparation changes is no difference. Each side is then reduced to its
+keys and a hash of its other values, and the two are joined one partition at a time.
 """
 
-from dataclasses import replace
+import math
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
 
 import polars as pl
-import pyarrow.parquet as pq
+import pyarrow as pa
 
-from dataset_platform.conform.prepare.steps import apply_steps
+from dataset_platform.conform.constraints import default_values
+from dataset_platform.conform.widening import cast_keys
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import Delivery, LoadItem
-from dataset_platform.loading.file_loader import FileLoader
+from dataset_platform.loading.file_loader import FileLoader, find_cursor_column
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
-from dataset_platform.loading.retention import apply_retention
+from dataset_platform.loading.quarantine import keys_ever_quarantined
+from dataset_platform.loading.retention import expiry_condition
 from dataset_platform.loading.write import apply_delivery
 from dataset_platform.readers.byte_source import ByteSource
-from dataset_platform.readers.internal_formats import PULL_METADATA_KEY
-from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX, ParsedFile
-from dataset_platform.schema.columns import BATCH
+from dataset_platform.readers.parsed_file import ParsedFile
+from dataset_platform.schema.columns import BATCH, LINE
+from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
-from dataset_platform.sources.pulls.row_writer import CHUNK_ROWS, RowWriter
+from dataset_platform.sources.pulls.row_writer import RowWriter, copy_rows
 from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.workspace import dry_run_workspace
 
+PARTITION_ROWS = 500_000
+KeyFilter = Callable[[pl.DataFrame], pl.Series]
+"""Is given rows that have the key columns, and tells which of them to compare."""
 
-def narrow_to_differences(context: LoadContext, pull: RowWriter) -> None:
-    """Rewrite the pull's file, whose last column is the one for tombstones."""
-    config = context.config
-    schema = pq.read_schema(pull.path)
-    tombstone_header = schema.names[-1]
-    key_header = tombstone_header.removeprefix(TOMBSTONE_PREFIX)
-    raw_keys = pl.read_parquet(pull.path, columns=[key_header], glob=False).to_series()
-    keys = apply_steps(raw_keys, config.preparation.get(config.key[0], ())).values
-    differs = _differing_rows(context, pull, keys)
-    stored_keys = _stored_keys_from_pulls(context)
-    tombstones = stored_keys.filter(~stored_keys.is_in(keys.implode())).to_frame(tombstone_header)
-
-    narrowed = pull.path.with_suffix(".new")
-    offset = 0
-    with pq.ParquetFile(pull.path) as file, pq.ParquetWriter(narrowed, schema, write_statistics=False) as writer:
-        for chunk in file.iter_batches(CHUNK_ROWS):
-            writer.write_batch(chunk.filter(differs.slice(offset, chunk.num_rows).to_arrow()))
-            offset += chunk.num_rows
-        no_rows = pl.DataFrame(schema.empty_table())
-        writer.write_table(pl.concat([no_rows, tombstones], how="diagonal").to_arrow().cast(schema))
-        writer.add_key_value_metadata({PULL_METADATA_KEY: file.metadata.metadata[PULL_METADATA_KEY.encode()]})
-    narrowed.replace(pull.path)
-    pull.count = int(differs.sum()) + tombstones.height
+# No column of a table starts with an underscore.
+_HASH = "_hash"
+_ORDER = "_order"
+_STORED_HASH = "_stored_hash"
+_STORED_ORDER = "_stored_order"
+_IS_LEFT_OUT = "_is_left_out"
+_HAS_EXPIRED = "_has_expired"
+_IS_GONE = "_is_gone"
+_IS_OLDER = "_is_older"
+_WAS_QUARANTINED = "_was_quarantined"
+_QUARANTINED_IN = "_quarantined_in"
 
 
-def _differing_rows(context: LoadContext, pull: RowWriter, keys: pl.Series) -> pl.Series:
-    """For each pulled row, whether a load would write or quarantine it. A dry run of that load tells."""
-    dataset = replace(context.dataset, config=context.config.model_copy(update={"checks": ()}))
-    invalid_lines = pl.Series(dtype=pl.Int64)
+@dataclass(frozen=True)
+class Differences:
+    """How the table differs from its source. The frames have the key columns, as the table stores them."""
+
+    missing: pl.DataFrame
+    """What the table lacks, with the LINE of each key in the pull."""
+    changed: pl.DataFrame
+    """What the table has with other values, with LINE."""
+    gone: pl.DataFrame
+    """What pulls brought and the source no longer has. Empty if the dataset keeps such rows."""
+    reverted: pl.DataFrame
+    """Those of `changed` whose cursor went back. An upsert skips them unless the stored row is removed first."""
+
+    @property
+    def count(self) -> int:
+        return self.missing.height + self.changed.height + self.gone.height
+
+    @property
+    def positions(self) -> pl.Series:
+        """Of the rows to load, in the pull's file."""
+        return (pl.concat([self.missing[LINE], self.changed[LINE]]) - 1).cast(pl.UInt32).sort()
+
+
+def compare(
+    context: LoadContext, pull: RowWriter, within: KeyFilter | None = None, *, is_listing: bool = False
+) -> Differences:
+    """Compare the columns that the pull has. It must have all of the source's rows whose keys are `within`.
+
+    `is_listing` says that it lacks some of the source's columns. Raises Rejected if a load could not read it.
+    """
+    with closing(conform_pull(context, pull)) as rows:
+        found = _Comparison(context, pull, rows, within).run()
+    key = context.config.key
+    to_load = found.filter(~pl.col(_IS_GONE))
+    is_settled = to_load[_WAS_QUARANTINED]
+    is_valid_now = is_settled & to_load[_HASH].is_not_null()
+    if is_valid_now.any() and not is_listing:
+        lines = to_load[LINE].filter(is_valid_now).sort()
+        is_settled &= ~to_load[LINE].is_in(_lines_that_would_load(context, pull, lines).implode())
+    to_load = to_load.filter(~is_settled)
+    is_stored = pl.col(BATCH).is_not_null()
+    return Differences(
+        missing=to_load.filter(~is_stored).select(*key, LINE),
+        changed=to_load.filter(is_stored).select(*key, LINE),
+        gone=found.filter(_IS_GONE).select(key),
+        reverted=to_load.filter(_IS_OLDER).select(key),
+    )
+
+
+def conform_pull(context: LoadContext, pull: RowWriter) -> ConformedRows:
+    """The pull's rows as a load would read them, without those of erased people. Invalid rows are no error."""
+    load = context.config.load.model_copy(update={"on_invalid": "quarantine"})
+    config = context.config.model_copy(update={"load": load})
+    if not context.mode.updates_rows:
+        config = config.with_mode("upsert")
+    loader = FileLoader(replace(context, dataset=replace(context.dataset, config=config)))
+    return loader.conform(LoadItem.from_rows(PulledRows(pull.path, pull.path.name, None)))
+
+
+class _Comparison:
+    """Joins the conformed rows of one pull with the stored rows."""
+
+    def __init__(self, context: LoadContext, pull: RowWriter, rows: ConformedRows, within: KeyFilter | None) -> None:
+        config = context.config
+        stored_columns = context.pending.columns
+        self._context = context
+        self._pull = pull
+        self._rows = rows
+        self._within = within
+        self._key = config.key
+        self._columns = {name: stored_columns[name] for name in self._key} | {
+            name: column if column.type else stored_columns.get(name, column)
+            for name, column in rows.file.columns.items()
+        }
+        self._columns = {name: self._columns[name] for name in self._columns if self._columns[name].type}
+        self._dtypes = {name: dtype_of(column.stored_type) for name, column in self._columns.items()}
+        self._updated_at = config.load.updated_at if config.load.updated_at in self._columns else None
+        self._order = self._updated_at or find_cursor_column(config, self._columns)
+
+    def run(self) -> pl.DataFrame:
+        """One row for each key that differs."""
+        pending = self._context.pending
+        count = math.ceil(max(self._pull.count, 1 if self._within else pending.row_count, 1) / PARTITION_ROWS)
+        scratch = self._context.workspace.scratch
+        pulled = _partitions(self._pulled_rows(), self._key, count, scratch)
+        stored = _partitions(self._stored_rows(), self._key, count, scratch)
+        pulled_batches = pending.base.ledger.entries().filter(IS_PULL).select("batch").collect().to_series()
+        found = pl.concat(self._differences(*pair, pulled_batches) for pair in zip(pulled, stored, strict=True))
+
+        quarantined = (
+            keys_ever_quarantined(self._context.config, pending.base, _QUARANTINED_IN) if found.height else None
+        )
+        if quarantined is None:
+            return found.with_columns(pl.lit(False).alias(_WAS_QUARANTINED))
+        quarantined = cast_keys(quarantined.lazy(), found.select(self._key).schema).collect()
+        is_latest = (pl.col(_QUARANTINED_IN) >= pl.col(BATCH).fill_null(0)).fill_null(False)
+        return found.join(quarantined, on=self._key, how="left").with_columns(is_latest.alias(_WAS_QUARANTINED))
+
+    def _differences(self, pulled: pl.DataFrame, stored: pl.DataFrame, pulled_batches: pl.Series) -> pl.DataFrame:
+        context = self._context
+        if pulled.n_unique(self._key) < pulled.height:  # the row that a load would keep
+            pulled = pulled.sort(pl.col(_HASH).is_not_null(), _ORDER, LINE).unique(self._key, keep="last")
+        stored = stored.rename({_HASH: _STORED_HASH, _ORDER: _STORED_ORDER})
+        pairs = pulled.join(stored, on=self._key, how="full", coalesce=True)
+
+        is_stored = pl.col(BATCH).is_not_null()
+        may_remove = (
+            pl.col(BATCH).is_in(pulled_batches.implode()).fill_null(False) & context.config.removes_deleted_rows
+        )
+        is_gone = pl.col(LINE).is_null() & may_remove
+        differs = ~pl.col(_IS_LEFT_OUT) & (pl.col(_HASH) != pl.col(_STORED_HASH)).fill_null(True)
+        differs &= is_stored | ~pl.col(_HAS_EXPIRED)
+        is_older = (pl.col(_ORDER) < pl.col(_STORED_ORDER)).fill_null(False)
+        if self._updated_at:  # the YAML asks for the newest row
+            is_undated = pl.col(_HASH).is_not_null() & pl.col(_ORDER).is_null() & pl.col(_STORED_ORDER).is_not_null()
+            differs &= ~is_older & ~is_undated
+        elif context.mode.keeps_history:
+            is_older = pl.lit(False)
+        else:
+            differs &= ~is_older | may_remove
+        found = pairs.with_columns(is_gone.alias(_IS_GONE), is_older.alias(_IS_OLDER)).filter(is_gone | differs)
+        return found.select(*self._key, LINE, BATCH, _HASH, _IS_GONE, _IS_OLDER)
+
+    def _pulled_rows(self) -> Iterator[pl.DataFrame]:
+        """An invalid row has no hash. It shows that the source has its key."""
+        is_left_out = self._is_left_out()
+        has_expired = self._has_expired()
+
+        def reduced(rows: pl.DataFrame, *, is_valid: bool) -> pl.DataFrame:
+            rows = self._typed(rows).drop_nulls(self._key).with_columns(pl.col(LINE).cast(pl.Int64))
+            flags = [is_left_out.alias(_IS_LEFT_OUT), has_expired.fill_null(False).alias(_HAS_EXPIRED)]
+            rows = self._hashed(rows.with_columns(flags), LINE, _IS_LEFT_OUT, _HAS_EXPIRED)
+            return rows if is_valid else rows.with_columns(pl.lit(None, pl.UInt64).alias(_HASH))
+
+        yield reduced(pl.DataFrame(schema={LINE: pl.Int64}), is_valid=True)
+        for chunk in self._rows.valid.chunks():
+            yield reduced(chunk, is_valid=True)
+        for keys in self._rows.invalid_keys:
+            yield reduced(keys, is_valid=False)
+
+    def _stored_rows(self) -> Iterator[pl.DataFrame]:
+        pending = self._context.pending
+        names = [name for name in self._columns if name in pending.columns and pending.columns[name].type]
+        yield self._hashed(self._typed(pl.DataFrame(schema={BATCH: pl.Int64})), BATCH)
+        for part in pending.parts():
+            rows = pending.scan(part)
+            if self._context.mode.keeps_history:
+                rows = rows.filter(IS_CURRENT)
+            if self._within and not self._within(self._typed(rows.select(self._key).collect(), self._key)).any():
+                continue
+            yield self._hashed(self._typed(rows.select(*names, BATCH).collect()), BATCH)
+
+    def _typed(self, rows: pl.DataFrame, names: Iterable[str] | None = None) -> pl.DataFrame:
+        """The rows with these columns, or all compared ones, in the types that a load of the pull would leave."""
+        return rows.with_columns(_as_type(rows, name, self._dtypes[name]) for name in names or self._dtypes)
+
+    def _hashed(self, rows: pl.DataFrame, *others: str) -> pl.DataFrame:
+        """The key, the hash and the order of the rows to compare. A null equals the default that would fill it."""
+        if self._within and rows.height:
+            rows = rows.filter(self._within(rows))
+        config = self._context.config
+        declared = {name: column for name, column in config.columns.items() if name in self._columns}
+        defaults = default_values(config.model_copy(update={"columns": declared}), self._columns)
+        values = rows.select(list(self._columns)).with_columns(
+            pl.col(name).fill_null(defaults[name]) for name in defaults
+        )
+        hashes = values.select(pl.all().to_physical()).hash_rows()
+        order = pl.col(self._order) if self._order else pl.lit(None, pl.Int8)
+        return rows.with_columns(hashes.alias(_HASH), order.alias(_ORDER)).select(*self._key, _HASH, _ORDER, *others)
+
+    def _is_left_out(self) -> pl.Expr:
+        """Selects the rows that a load drops or fills in, for lack of a cursor value or of `updated_at`."""
+        config = self._context.config
+        lines = pl.Series(dtype=pl.Int64)
+        if self._pull.cursor and getattr(config.source, "null_cursor", "load") != "load":
+            cursor = pl.scan_parquet(self._pull.path, glob=False).select(_value=pl.col(self._pull.cursor))
+            is_null = pl.col("_value").cast(pl.String).str.strip_chars().fill_null("") == ""
+            lines = cursor.select(is_null).collect(engine="streaming").to_series().arg_true().cast(pl.Int64) + 1
+        is_left_out = pl.col(LINE).is_in(lines.implode())
+        if self._updated_at and config.load.null_updated_at in ("drop", "newest"):
+            is_left_out |= pl.col(self._updated_at).is_null()
+        return is_left_out
+
+    def _has_expired(self) -> pl.Expr:
+        """Selects the rows that retention would remove. If it goes by an added column, any missing row may be one."""
+        context = self._context
+        age = context.config.keep.age
+        if not age or not context.mode.overwrites_rows:
+            return pl.lit(False)
+        condition = expiry_condition(context.config, self._columns, datetime.now(UTC) - age)
+        return pl.lit(context.pending.ledger_state.expired_rows > 0) if condition is None else condition
+
+
+def _as_type(rows: pl.DataFrame, name: str, dtype: pl.DataType) -> pl.Series:
+    """Null where the rows lack the column or cannot be cast. Such a row differs, and the load then decides."""
+    nulls = pl.Series(name, dtype=dtype).clear(rows.height)
+    if name not in rows.columns:
+        return nulls
+    try:
+        return rows[name].cast(dtype, strict=False)
+    except pl.exceptions.PolarsError:
+        return nulls
+
+
+def _partitions(chunks: Iterator[pl.DataFrame], key: list[str], count: int, scratch: Path) -> Iterator[pl.DataFrame]:
+    """The rows in `count` groups, by a hash of the key. The first chunk must be empty, and gives the schema."""
+    if count == 1:
+        yield pl.concat(chunks)
+        return
+    schema = next(chunks).to_arrow().schema
+    paths = [scratch / f"{uuid.uuid4().hex}.arrow" for _ in range(count)]
+    with ExitStack() as stack:
+        writers = [stack.enter_context(pa.ipc.new_stream(str(path), schema)) for path in paths]
+        for chunk in chunks:
+            numbered = chunk.with_columns(_partition=chunk.select(key).hash_rows() % count)
+            for (number,), rows in numbered.partition_by("_partition", as_dict=True, include_key=False).items():
+                writers[number].write_table(rows.to_arrow())
+    for path in paths:
+        with path.open("rb") as file:
+            rows = pl.read_ipc_stream(file)
+        path.unlink()
+        yield rows
+
+
+def _lines_that_would_load(context: LoadContext, pull: RowWriter, lines: pl.Series) -> pl.Series:
+    """Of these sorted lines, those that would also pass the row checks and unique columns. A dry run tells."""
+    invalid = pl.Series(dtype=pl.Int64)
 
     def collect_invalid_lines(_item: LoadItem, _content: ByteSource, _parsed: ParsedFile, rows: ConformedRows) -> None:
         if rows.quarantined.count:
-            invalid_lines.append(rows.quarantined.scan().select(pl.col("line").cast(pl.Int64)).collect().to_series())
+            invalid.append(rows.quarantined.scan().select(pl.col("line").cast(pl.Int64)).collect().to_series())
 
     with dry_run_workspace(context.report.id) as workspace:
-        dry_run = LoadContext.dry_run(dataset, context.request, context.pending.base, workspace)
-        dry_run.report.started_at = context.report.started_at
-        item = LoadItem.from_rows(PulledRows(pull.path, pull.path.name, None))
-        delivery = Delivery([item])
-        apply_delivery(FileLoader(dry_run, collect_invalid_lines), delivery)
-        if not delivery.was_applied:  # the real load is rejected next, and tells why
-            return pl.repeat(True, len(keys), eager=True)
-        pending = dry_run.pending
-        apply_retention(pending, dataset.config)
-        written = pending.scan(*pending.parts()).filter(pl.col(BATCH) == item.report.batch)
-        written_keys = written.select(dataset.config.key).collect().to_series()
-    lines = pl.int_range(1, len(keys) + 1, eager=True)
-    return keys.is_in(written_keys.implode()) | lines.is_in(invalid_lines.implode())
-
-
-def _stored_keys_from_pulls(context: LoadContext) -> pl.Series:
-    """The keys of the current rows that a pull wrote last. The source never had the rows that came from files."""
-    pending = context.pending
-    batches = [entry.batch for entry in pending.base.ledger.find_entries(IS_PULL)]
-    rows = pending.scan(*pending.parts()).filter(pl.col(BATCH).is_in(batches))
-    if context.mode.keeps_history:
-        rows = rows.filter(IS_CURRENT)
-    return rows.select(context.config.key).collect().to_series()
+        path = workspace.scratch / "pull"
+        copy_rows(pull.path, lines - 1, path)
+        dry_run = LoadContext.dry_run(context.dataset, context.request, context.pending.base, workspace)
+        item = LoadItem.from_rows(PulledRows(path, path.name, None))
+        apply_delivery(FileLoader(dry_run, collect_invalid_lines), Delivery([item]))
+    return lines.filter(~lines.is_in(lines.gather(invalid - 1).implode()))

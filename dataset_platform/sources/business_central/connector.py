@@ -89,6 +89,7 @@ def pull(
         entity = _find_entity(list_entities(client, source.api, schema_version), source.entity)
         cursor = None if options.cursor is None else _cursor_field(entity, options.cursor)
         fields = _fields_to_pull(source, entity, cursor)
+        fields = [field for field in fields if options.columns is None or field.name in options.columns]
         limit = min(filter(None, (source.limit, options.sample_rows)), default=None)
         query = {
             "$select": ",".join(field.name for field in fields),

@@ -45,6 +45,8 @@ class Increment:
     is_forced: bool
     integer_columns: Collection[str] = ()
     """The columns that the table holds as integers. The source may have made floats of them since the last pull."""
+    required_positions: pl.Series | None = None
+    """Rows of the pull's file that stay whatever their cursor value, since the table lacks them."""
 
     def narrow(self) -> tuple[CursorState, pl.DataFrame]:
         """Rewrite the pull's file without the known rows. Returns the next cursor and its overlap."""
@@ -221,6 +223,8 @@ class Increment:
                 positions = pl.int_range(offset, offset + rows.height, dtype=pl.UInt32, eager=True)
                 offset += rows.height
                 is_new = self._is_from(start, points) & ~positions.is_in(known_positions.implode())
+                if self.required_positions is not None:
+                    is_new |= positions.is_in(self.required_positions.implode())
                 if fills_nulls and points.null_count():
                     rows = self._with_cursor_value(rows, points.is_null(), newest_value)
                 if is_new.any():

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 
+import polars as pl
+
 from dataset_platform.errors import SourceError
 from dataset_platform.schema.names import loose_name
+from dataset_platform.sources.pulls.key_ranges import KeyRanges
 from dataset_platform.text import did_you_mean
 
 
@@ -26,7 +29,13 @@ class ExtractOptions:
     cursor: str | None = None
     """The cursor's name, as the user wrote it or as its column's `from` gives it."""
     since: Watermark | None = None
-    """None asks for all rows."""
+    """Without it, `keys` and `ranges`, all rows are wanted. Otherwise those that any of the three selects."""
+    keys: pl.DataFrame | None = None
+    """For a database: keys, under the source's names for their columns. Other rows may come too."""
+    ranges: KeyRanges | None = None
+    """For a database: ranges of keys."""
+    columns: tuple[str, ...] | None = None
+    """The columns that are enough, by the source's names. A connector may give all."""
     include_null_cursors: bool = True
     """Whether rows without a cursor value are wanted beside those from `since` on."""
     include_tombstones: bool = False

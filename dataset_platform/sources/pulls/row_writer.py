@@ -1,6 +1,6 @@
 """Where a connector writes its rows: a Parquet file, in the form that `readers/internal_formats.py` reads."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from dataset_platform.errors import Advice, SourceError
 from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, RECORD_COLUMN, PullMetadata
 from dataset_platform.readers.json.codec import encode_json, json_as_text
+from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.sources.pulls.growing_types import GrowingArray, GrowingDecimal
 from dataset_platform.store.reports.report import Message
@@ -109,6 +110,22 @@ class RowWriter:
         if message not in self.notes:
             self.notes.append(message)
 
+    @property
+    def column_names(self) -> list[str]:
+        """The source's columns, without the one for tombstones."""
+        return [column.name for column in self._columns if not column.name.startswith(TOMBSTONE_PREFIX)]
+
+    def read(self, positions: pl.Series) -> pl.DataFrame:
+        """Some rows of the finished file."""
+        return pl.concat(pl.DataFrame(rows) for rows in _rows_at(self.path, positions))
+
+    def keep_rows(self, positions: pl.Series) -> None:
+        """Drop all other rows from the finished file."""
+        narrowed = self.path.with_suffix(".new")
+        copy_rows(self.path, positions, narrowed)
+        narrowed.replace(self.path)
+        self.count = len(positions)
+
     def text_columns_of(self, kind: str) -> set[str]:
         """The text columns whose logical type is of a kind that starts with this word, such as "time"."""
         return {
@@ -150,6 +167,26 @@ class RowWriter:
         if text.str.contains(r"\.[0-9]{6}0*[1-9]").any():
             self.note(f"Times in {column.name} were cut to microseconds, the finest that a table holds.")
         return text.str.replace(_FINER_THAN_MICROSECONDS, "${1}")
+
+
+def copy_rows(source: Path, positions: pl.Series, target: Path) -> None:
+    """Write a pull file that has some rows of another."""
+    with pq.ParquetWriter(target, pq.read_schema(source), use_dictionary=False, write_statistics=False) as writer:
+        for rows in _rows_at(source, positions):
+            writer.write_batch(rows)
+        metadata = pq.read_metadata(source).metadata[PULL_METADATA_KEY.encode()]
+        writer.add_key_value_metadata({PULL_METADATA_KEY: metadata})
+
+
+def _rows_at(path: Path, positions: pl.Series) -> Iterator[pa.RecordBatch]:
+    """`positions` must be sorted."""
+    offset = 0
+    with pq.ParquetFile(path, pre_buffer=False) as file:
+        for chunk in file.iter_batches(CHUNK_ROWS):
+            first, end = positions.search_sorted(pl.Series([offset, offset + chunk.num_rows], dtype=positions.dtype))
+            if end > first:
+                yield chunk.take((positions[first:end] - offset).to_arrow())
+            offset += chunk.num_rows
 
 
 def _as_text(values: Any) -> pl.Series:

@@ -1,10 +1,12 @@
 """The connector for SQL databases: lists their tables, and builds and runs the query of a pull."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from importlib import import_module
 from typing import Any
 
-import pyarrow as pa
+import polars as pl
 from sqlglot import exp
 
 from dataset_platform import log
@@ -15,8 +17,10 @@ from dataset_platform.db.engine import Engine, open_for_reading
 from dataset_platform.db.settings import SqlContext
 from dataset_platform.errors import ConfigError
 from dataset_platform.sources.connectors import DiscoveredObject
+from dataset_platform.sources.pulls.key_ranges import KeyRanges
 from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
 from dataset_platform.sources.pulls.row_writer import RowWriter
+from dataset_platform.sources.sql import checksums
 from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, SqlReader, earliest_iso_text
 
 _READER_MODULES = {
@@ -49,26 +53,81 @@ def declare(context: SqlContext, name: str) -> tuple[str, dict[str, Any]]:
     return table.name, {"source": {"type": "sql", "table": table.display_name}}
 
 
-def pull(context: SqlContext, source: SqlSource, options: ExtractOptions, writer: RowWriter) -> None:
-    """Write the source's rows: all of them, a sample, or those from the cursor's position on."""
+@contextmanager
+def open_table(context: SqlContext, source: SqlSource) -> Iterator["SqlTable"]:
     with open_for_reading(context) as engine:
-        reader: SqlReader = import_module(f"{__package__}.{_READER_MODULES[engine.dialect]}")
-        table = find_table(context, engine.list_tables(), source.table)
-        select = source_select(source, table, type(engine))
-        columns = reader.describe_result(engine, select)
-        cursor = options.resolve_cursor([column.name for column in columns])
-        writer.cursor_is_unique = cursor is not None and _is_primary_key(engine, source, table, cursor)
+        yield SqlTable(engine, source)
+
+
+class SqlTable:
+    """A source's table or query within one session, so that several fetches see one snapshot."""
+
+    def __init__(self, engine: Engine, source: SqlSource) -> None:
+        self._engine = engine
+        self._source = source
+        self._reader: SqlReader = import_module(f"{__package__}.{_READER_MODULES[engine.dialect]}")
+        self._table = find_table(engine.context, engine.list_tables(), source.table)
+        self._select = source_select(source, self._table, type(engine))
+        self._described = self._reader.describe_result(engine, self._select)
+        self.columns = {column.name: column for column in self._described}
+
+    @property
+    def has_snapshot(self) -> bool:
+        return self._engine.has_snapshot
+
+    @property
+    def signature(self) -> str:
+        """Changes with the name or the type of any column."""
+        return " ".join(
+            f"{column.name}:{column.database_type}:{column.source.arrow_type}:{column.source.logical_type}"
+            for column in self._described
+        )
+
+    def pull(self, options: ExtractOptions, writer: RowWriter) -> None:
+        """Write the rows that the options ask for."""
+        engine = self._engine
+        select = self._select
+        columns = [column for column in self._described if options.columns is None or column.name in options.columns]
+        cursor = options.resolve_cursor(list(self.columns))
+        writer.cursor_is_unique = cursor is not None and _is_primary_key(engine, self._source, self._table, cursor)
+        conditions: list[exp.Expr] = []
         if options.since and cursor:
-            cursor_column = next(column for column in columns if column.name == cursor)
-            select = select.where(
-                _incremental_condition(
-                    reader, cursor_column, options.since.value, include_nulls=options.include_null_cursors
-                )
+            start = options.since.value
+            include_nulls = options.include_null_cursors
+            conditions.append(
+                _incremental_condition(self._reader, self.columns[cursor], start, include_nulls=include_nulls)
             )
+        if options.keys is not None:
+            conditions.append(exp.var(f"({checksums.key_condition(engine, options.keys, self.columns)})"))
+        if options.ranges:
+            conditions.append(exp.var(f"({checksums.range_condition(engine, options.ranges, self.columns)})"))
+        if conditions:
+            select = select.where(exp.or_(*conditions))
         if options.sample_rows:
             select = select.limit(options.sample_rows)
-        with log.step("fetch rows", table=table.display_name, columns=len(columns), incremental=bool(options.since)):
-            reader.fetch(engine, select, columns, cursor, writer)
+        with log.step("fetch rows", table=self._table.display_name, columns=len(columns), incremental=bool(conditions)):
+            self._reader.fetch(engine, select, columns, cursor, writer)
+
+    def write_typed(self, keys: pl.DataFrame, writer: RowWriter) -> None:
+        """Write keys, given as PostgreSQL's text, just as a pull would bring them. The table need not have them."""
+        engine = self._engine
+        arrays = []
+        for values in keys:
+            name = engine.quote(values.name)
+            empty_array = f"array({self._select.select(exp.var(name), append=False).limit(0).sql(engine.dialect)})"
+            elements = ('"' + values.str.replace_all(r'["\\]', r"\${0}") + '"').fill_null("NULL").str.join(",").item()
+            arrays.append(f"unnest(array_cat({empty_array}, {engine.literal('{' + elements + '}')})) as {name}")
+        select = _select_all_from(f"select {', '.join(arrays)}")
+        self._reader.fetch(engine, select, [self.columns[name] for name in keys.columns], None, writer)
+
+    def checksums(
+        self, key: Sequence[str], hashed: Sequence[str], known: KeyRanges | None
+    ) -> tuple[KeyRanges, dict[int, str]] | None:
+        """A digest of the `hashed` columns for each range. None if the database cannot compute them.
+
+        The ranges are the `known` ones while those still suit the rows. Others are made from columns of `key`.
+        """
+        return checksums.take_checksums(self._engine, self._select, self.columns, key, hashed, known)
 
 
 def source_select(source: SqlSource, table: TableRef, engine_class: type[Engine]) -> exp.Select:
@@ -82,6 +141,10 @@ def source_select(source: SqlSource, table: TableRef, engine_class: type[Engine]
     query_sql = rewrite_table_query(source.query, query, table_expression.sql(dialect), dialect)
     if query.args.get("order") and not (query.args.get("limit") or query.args.get("offset")):
         query_sql += engine_class.capabilities.subquery_order_suffix
+    return _select_all_from(query_sql)
+
+
+def _select_all_from(query_sql: str) -> exp.Select:
     alias = exp.TableAlias(this=exp.to_identifier(_SUBQUERY_ALIAS))
     return exp.select("*").from_(exp.Table(this=exp.Var(this=f"({query_sql})"), alias=alias))
 
@@ -106,8 +169,7 @@ def _incremental_condition(
     reader: SqlReader, column: ResultColumn, start: CursorValue, *, include_nulls: bool
 ) -> exp.Expr:
     """Selects at least the rows whose cursor is at or after `start`. The pull filters them exactly afterwards."""
-    is_text = column.source.logical_type is None and column.source.arrow_type == pa.string()
-    if not is_text:
+    if not column.is_text:
         condition = reader.cursor_condition(column, start)
     elif isinstance(start, date):
         condition = column.reference >= earliest_iso_text(start)
@@ -115,6 +177,6 @@ def _incremental_condition(
         return exp.Literal.number(1).eq(1)  # text does not sort as numbers do, so all rows are needed
     if not include_nulls:
         return condition
-    if is_text:
+    if column.is_text:
         return exp.or_(condition, column.reference.is_(exp.null()), column.reference.eq(""))
     return exp.or_(condition, column.reference.is_(exp.null()))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any, Protocol
 
+import pyarrow as pa
 from sqlglot import exp
 
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
@@ -26,6 +27,17 @@ class ResultColumn:
     @property
     def name(self) -> str:
         return self.source.name
+
+    @property
+    def is_text(self) -> bool:
+        return self.source.logical_type is None and self.source.arrow_type == pa.string()
+
+    @property
+    def is_integer(self) -> bool:
+        if self.source.logical_type:
+            return self.source.logical_type.is_integer
+        arrow_type = self.source.arrow_type
+        return bool(pa.types.is_integer(arrow_type) or (pa.types.is_decimal(arrow_type) and arrow_type.scale == 0))
 
     @property
     def reference(self) -> exp.Column:

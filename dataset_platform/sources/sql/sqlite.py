@@ -12,7 +12,7 @@ from dataset_platform.db.sqlite import SqliteEngine
 from dataset_platform.schema import types
 from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, earliest_iso_text
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, earliest_iso_text, select_sql
 
 _PRECISION_AND_SCALE = re.compile(r"\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)")
 _BOOLEAN_TEXTS = {"0": "false", "1": "true"}
@@ -38,7 +38,7 @@ def fetch(
     engine: SqliteEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
 ) -> None:
     """Runs the query twice in one transaction: once for the storage classes of its values, and once for its rows."""
-    sql = select.sql(engine.dialect)
+    sql = select_sql(select, columns, engine.dialect)
     names = [column.name for column in columns]
     declared_types = _declared_types(engine, sql)
     typed_columns = [

@@ -198,7 +198,9 @@ def test_a_company_is_never_guessed(project, bc):
 
 def test_a_cursor_pulls_only_changes_that_pass_the_filter(project, bc):
     rows = bc.put("customers", CUSTOMER, customers(9))
-    pulls(project, {"key": "no"}, cursor=CHANGED, columns=["no", "displayName"], filter="no le 2 or no ge 9")
+    pulls(
+        project, {"key": "no"}, cursor=CHANGED, columns=["no", "displayName"], filter="no le 2 or no ge 9", verify=False
+    )
     project.refreshes()
     for row in rows[1:3]:
         row |= {"displayName": "renamed", CHANGED: "2024-02-01T00:00:00.5Z"}

@@ -181,7 +181,7 @@ def test_each_type_of_oracles_driver_is_read_or_refused_with_the_fix():
     assert refused == {"OBJECT", "BFILE", "CURSOR", "UNKNOWN", "BINARY_INTEGER", "LONG_NVARCHAR"}
 
 
-def test_the_text_that_the_statements_ask_for_loads_as_its_type(project, monkeypatch):
+def test_the_text_that_the_statements_ask_for_loads_as_its_type(project, sqlite, monkeypatch):
     zoned = datetime(2024, 3, 1, 10, 0, 0, 123456)
     columns = [
         (sql_server.result_column("a", "datetime2", 8, 27, 7), "9999-12-31T23:59:59.9999999", datetime.max),
@@ -192,12 +192,13 @@ def test_the_text_that_the_statements_ask_for_loads_as_its_type(project, monkeyp
         (oracle.result_column("f", "NUMBER", 0, -127), "0.12345678901234567891", Decimal("0.12345678901234567891")),
     ]
 
-    def pull(context, source, options, writer: RowWriter):
+    def pull(table, options, writer: RowWriter):
         writer.start([column.source for column, _, _ in columns])
         writer.write([pa.array([text]) for _, text, _ in columns])
 
-    monkeypatch.setattr("dataset_platform.sources.sql.connector.pull", pull)
-    project.connect(type="sql", url="sqlite:///unused.db")
+    monkeypatch.setattr("dataset_platform.sources.sql.connector.SqlTable.pull", pull)
+    sqlite.run("create table t (a)")
+    project.connect(type="sql", url=sqlite.url)
     project.declare(source={"type": "sql", "connection": "c", "table": "t"})
     project.refreshes()
     assert project.rows() == [tuple(v.replace(tzinfo=UTC) if v is zoned else v for _, _, v in columns)]

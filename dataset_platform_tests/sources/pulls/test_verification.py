@@ -1,0 +1,381 @@
+"""A keyed pull leaves a table that equals its source."""
+
+import json
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+import pytest
+
+from dataset_platform import ConfigError
+from dataset_platform.loading.deliveries import reconciliation, verification
+from dataset_platform.sources.pulls.key_ranges import KeyRanges
+from dataset_platform.sources.sql.connector import SqlTable
+
+everywhere = pytest.mark.parametrize("database", ["sqlite", "postgres", "mysql"], indirect=True)
+on_servers = pytest.mark.parametrize("database", ["postgres", "mysql"], indirect=True)
+on_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
+NEWEST = 10**6
+
+
+def insert(database, *rows):
+    database.run("insert into t values " + ", ".join(map(repr, rows)).replace("None", "null"))
+
+
+def replica(project, database, count=3, dataset=None, **source):
+    """Rows 1 to `count`, of which only the last is in the look-back."""
+    database.run("create table t (id int, rev int, v varchar(40))")
+    insert(database, *((n, NEWEST if n == count else n, f"v{n}") for n in range(1, count + 1)))
+    declare(project, dataset, **source)
+    return project.refreshes()
+
+
+def declare(project, dataset=None, **source):
+    dataset = dataset or {}
+    load = {"key": "id"} | dataset.get("load", {})
+    project.pulls("sql", dataset | {"load": load}, **{"table": "t", "cursor": "rev"} | source)
+
+
+def ids(project):
+    return sorted(project.column("id"))
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """For each fetch from a database, whether it listed only keys, and its number of rows."""
+    fetches = []
+    pull = SqlTable.pull
+
+    def counting(table, options, writer):
+        pull(table, options, writer)
+        fetches.append(("keys" if options.columns else "rows", writer.count))
+
+    monkeypatch.setattr(SqlTable, "pull", counting)
+    return fetches
+
+
+@pytest.fixture
+def next_day(monkeypatch):
+    """Call it to make the comparisons of the next pull due."""
+
+    def advance():
+        is_due = verification.Verifier._is_due
+        calls = []
+
+        def once(verifier, interval, last):
+            calls.append(verifier)
+            return is_due(verifier, interval, last - timedelta(days=1) if calls[0] is verifier else last)
+
+        monkeypatch.setattr(verification.Verifier, "_is_due", once)
+
+    return advance
+
+
+@everywhere
+def test_one_commit_removes_fetches_and_reverts_and_survives_reload_and_undo(project, database):
+    replica(project, database, 5)
+    before = project.rows()
+    database.run("delete from t where id = 1")
+    database.run("update t set rev = 7, v = 'late' where id = 2")
+    database.run("update t set rev = 0, v = 'restored' where id = 3")
+    insert(database, (-9, 1, "missed"))
+    project.refreshes()
+    after = [(-9, 1, "missed"), (2, 7, "late"), (3, 0, "restored"), (4, 4, "v4"), (5, NEWEST, "v5")]
+    assert (project.rows(), len(project.dataset.batches()), project.dataset.backups()) == (after, 2, [])
+    files = project.stored_files()
+    assert (project.refreshes().status, project.stored_files()) == ("success", files)
+    project.dataset.undo()
+    assert project.rows() == before
+    project.refreshes()
+    assert project.rows() == after
+    assert project.dataset.reload().ok
+    assert project.rows() == after
+
+
+@on_servers
+def test_only_the_ranges_that_moved_cross_the_network(project, database, fetched, next_day):
+    replica(project, database, 3000)
+    fetched.clear()
+    project.refreshes()
+    assert fetched == [("rows", 1)]
+    database.run("delete from t where id = 300")
+    database.run("update t set rev = 1 where id = 2000")
+    fetched.clear()
+    project.refreshes()
+    assert fetched == [("rows", 1), ("keys", 511), ("rows", 2)]
+
+    next_day()
+    project.refreshes()
+    database.run("update t set v = 'silent' where id = 600")
+    assert not project.refreshes().changed
+    next_day()
+    fetched.clear()
+    assert project.refreshes().rows.updated == 1
+    assert fetched == [("rows", 1), ("rows", 257)]
+    assert project.dataset.verify().ok
+
+
+@on_postgres
+def test_a_row_that_changes_back_between_two_daily_comparisons_is_found(project, database, next_day):
+    replica(project, database, 3000, verify={"keys": "always"})
+    next_day()
+    project.refreshes()
+    database.run("update t set rev = 2 * rev, v = 'other' where id = 5")
+    database.run("delete from t where id = 1000")
+    project.refreshes()
+    declare(project, verify={"keys": "always"})
+    database.run("update t set rev = 5, v = 'v5' where id = 5")
+    insert(database, (1000, 1000, "v1000"))
+    next_day()
+    project.refreshes()
+    assert project.dataset.verify().ok
+
+
+@pytest.mark.parametrize(
+    ("database", "key_type", "keys"),
+    [
+        ("postgres", "uuid", [f"{n:032x}" for n in range(40)]),
+        ("postgres", "char(8)", ["a", "A", " b", "é😀", "it's", "x\\y", "5%", *map(str, range(33))]),
+        ("postgres", "text", ["", "a ", "NULL", "n/a", " ", "a|b", "007", *map(str, range(33))]),
+        ("postgres", "date", [f"{2000 + n}-01-01" for n in range(40)]),
+        ("postgres", "numeric(9,2)", [n + 0.5 for n in range(40)]),
+        ("postgres", "bigint", [-(2**63), 2**63 - 1, -256, -1, 0, *range(1, 36)]),
+        ("mysql", "varchar(9) collate latin1_swedish_ci", ["a", "Ü", "it's", "x\\y", "5%", *map(str, range(35))]),
+        ("mysql", "bigint unsigned", [2**64 - 1, 2**63, *range(38)]),
+        ("mysql", "varbinary(9)", list(map(str, range(40)))),
+        ("sqlite", "text collate nocase", ["a", "007", "it's", *map(str, range(37))]),
+    ],
+    indirect=["database"],
+)
+def test_any_kind_of_key_is_removed_and_fetched(project, database, key_type, keys):
+    def run(sql, rows):
+        with closing(database.connect()) as connection:
+            placeholder = "?" if database.url.startswith("sqlite") else "%s"
+            connection.cursor().executemany(sql.replace("?", placeholder), rows)
+            connection.commit()
+
+    database.run(f"create table t (k {key_type}, n int, rev int)")
+    run("insert into t values (?, ?, ?)", [(key, n, 10_000 * n) for n, key in enumerate(keys)])
+    declare(project, {"load": {"key": "k"}})
+    project.refreshes()
+    before = project.rows()
+    database.run("delete from t where n < 7")
+    assert project.refreshes().rows.deleted == 7
+    run("insert into t values (?, ?, ?)", [(key, n, 10_000 * n) for n, key in enumerate(keys[:7])])
+    assert project.refreshes().rows.inserted == 7
+    assert project.rows() == before
+
+
+@everywhere
+def test_a_composite_key_that_is_renamed_and_prepared_follows_a_query(project, database):
+    database.run("create table t (shop int, code varchar(9), rev int, v varchar(9))")
+    insert(database, (1, "xxa", 1, "a"), (1, "xa", 2, "b"), (2, "xxa", 3, "c"), (2, "b", NEWEST, "d"))
+    columns = {"item": {"from": "sku", "prepare": [{"regex": "^x", "with": ""}]}, "v": {"prepare": ["uppercase"]}}
+    dataset = {"load": {"key": ["shop", "item"]}, "columns": columns}
+    declare(project, dataset, query="select shop, code as sku, rev, v from t where v <> 'hidden'")
+    project.refreshes()
+    assert project.dataset.verify().ok
+    database.run("update t set v = 'hidden' where rev = 1")
+    insert(database, (1, "xb", 4, "e"))
+    project.refreshes()
+    rows = [(1, "a", "B"), (1, "b", "E"), (2, "b", "D"), (2, "xa", "C")]
+    assert project.rows("shop", "item", "v") == rows
+    assert project.dataset.reload().ok
+    assert project.rows("shop", "item", "v") == rows
+
+
+@on_servers
+def test_a_key_that_changes_only_its_case_or_starts_with_a_tenant_is_followed(project, database, fetched, monkeypatch):
+    monkeypatch.setattr("dataset_platform.sources.sql.checksums._MAX_EVEN_ROWS", 100)
+    database.run("create table t (tenant int, code varchar(9), rev int, primary key (tenant, code))")
+    insert(database, *((n % 2, f"k{n}", 10_000 * n) for n in range(500)))
+    declare(project, {"load": {"key": ["tenant", "code"]}})
+    project.refreshes()
+    database.run("update t set code = 'K7' where code = 'k7'")
+    report = project.refreshes()
+    assert (report.rows.inserted, report.rows.deleted) == (1, 1)
+    assert dict(fetched)["keys"] < 5
+
+
+def test_rows_of_files_stay_and_an_archive_keeps_all(project, database):
+    replica(project, database)
+    project.loads("id,rev,v\n9,1,file\n")
+    database.run("delete from t where id = 1")
+    project.refreshes()
+    assert ids(project) == [2, 3, 9]
+    declare(project, deletes="keep")
+    database.run("delete from t where id = 2")
+    project.refreshes()
+    assert (ids(project), project.dataset.verify().ok) == ([2, 3, 9], True)
+
+
+@on_postgres
+def test_checksums_do_not_outlive_other_changes_of_the_rows_or_settings(project, database):
+    replica(project, database, deletes="keep")
+    database.run("delete from t where id = 1")
+    insert(database, (4, 4, "v4"))
+    project.refreshes()
+    declare(project)
+    project.refreshes()
+    assert ids(project) == [2, 3, 4]
+    assert project.dataset.reload(without=[2]).ok
+    project.refreshes()
+    assert ids(project) == [2, 3, 4]
+
+
+def test_mode_history_closes_the_key_once_and_opens_it_again(project, database):
+    replica(project, database, dataset={"load": {"mode": "history"}})
+    database.run("delete from t where id = 1")
+    project.refreshes()
+    assert not project.refreshes().changed
+    insert(database, (1, 1, "v1"))
+    project.refreshes()
+    history = project.rows()
+    assert [valid_to is None for key, valid_to in project.rows("id", "valid_to") if key == 1] == [False, True]
+    assert project.dataset.reload().ok
+    assert project.rows() == history
+
+
+def test_the_shrink_guard_stops_a_pull_that_removes_most_rows(project, database):
+    replica(project, database, 200)
+    database.run("delete from t where id < 150")
+    assert "shrink the table from 200 rows to 51" in project.refresh_fails()
+    insert(database, (500, NEWEST, "new"))
+    report = project.refresh()
+    assert (report.status, report.rows.deleted) == ("failure", 0)
+    assert project.refreshes(force=True).table_rows == 52
+
+
+def test_a_removal_frees_a_unique_value_for_a_row_of_the_same_pull(project, database):
+    replica(project, database, dataset={"columns": {"v": {"unique": True}}})
+    database.run("update t set id = 7 where id = 1")
+    project.refreshes()
+    assert ids(project) == [2, 3, 7]
+
+
+def test_a_table_of_an_earlier_version_is_backed_up_before_its_first_removal(project, database):
+    replica(project, database, 4)
+    (state,) = project.table.glob("_ledger/*.json")
+    stored = json.loads(state.read_text())
+    del stored["position"]["follows_deletes"]
+    state.chmod(0o644)
+    state.write_text(json.dumps(stored))
+    insert(database, (5, NEWEST, "v5"))
+    assert project.refreshes().backup is None
+    database.run("delete from t where id = 1")
+    assert project.refreshes().backup
+    database.run("delete from t where id = 2")
+    assert project.refreshes().backup is None
+    assert len(project.dataset.backups()) == 1
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
+def test_rows_that_are_left_out_on_purpose_are_no_difference(project, database, fetched, next_day):
+    now = datetime.now(UTC).replace(tzinfo=None, microsecond=0)
+    today, old = str(now), str(now - timedelta(days=40))
+    database.run("create table t (id int, rev int, v varchar(20), n varchar(9), at timestamp)")
+    insert(database, (1, 1, "erased-person", "1", today), (2, 2, "expired", "1", old), (3, 3, "invalid", "x", today))
+    insert(database, (4, 4, "checked", "-1", today), (5, None, "dropped", "1", today), (6, NEWEST, "kept", None, today))
+    dataset = {
+        "load": {"updated_at": "at", "on_invalid": "quarantine"},
+        "keep": {"age": "30d"},
+        "columns": {"n": {"type": "integer", "default": 0}},
+        "checks": [{"column": "n", "min": 0}],
+    }
+    declare(project, dataset, null_cursor="drop")
+    assert project.refresh().rows.rejected == 2
+    project.dataset.erase("v = 'erased-person'")
+    insert(database, (7, 7, "erased-person", "1", today))
+    fetched.clear()
+    assert project.refreshes().rows.read == 0
+    assert [count for kind, count in fetched if kind == "rows"] == [1]
+    assert project.dataset.verify().ok
+    next_day()
+    assert project.refreshes().rows.read == 0
+
+    database.run("update t set n = '2' where id in (3, 4)")
+    next_day()
+    project.refreshes()
+    assert (ids(project), project.holders_of("erased-person")) == ([3, 4, 6], ["erp.db"] * hasattr(database, "path"))
+
+
+def test_an_erasure_reaches_the_key_of_a_deleted_row(project, database):
+    replica(project, database, dataset={"load": {"key": "v"}})
+    insert(database, (4, 4, "jo@example.com"))
+    project.refreshes()
+    database.run("delete from t where id in (1, 4)")
+    project.refreshes()
+    project.dataset.erase("id = 4")
+    assert [path for path in project.holders_of("jo@example.com") if path != "erp.db"] == []
+    assert project.dataset.reload().ok
+    assert ids(project) == [2, 3]
+
+
+def test_verify_sets_the_intervals(project, database, fetched, next_day):
+    replica(project, database, verify={"keys": "6h", "values": "never"})
+    database.run("delete from t where id = 1")
+    database.run("update t set v = 'silent'")
+    project.refreshes()
+    assert ids(project) == [1, 2, 3]
+    next_day()
+    project.refreshes()
+    assert project.rows("id", "v") == [(2, "v2"), (3, "silent")]
+    declare(project, verify=False)
+    next_day()
+    fetched.clear()
+    project.refreshes()
+    assert fetched == [("rows", 1)]
+    declare(project, verify={"values": "soon"})
+    with pytest.raises(ConfigError, match="always, never, or a time"):
+        project.refresh()
+
+
+def test_dsp_verify_reports_each_kind_of_difference_and_changes_nothing(project, database, monkeypatch):
+    replica(project, database, 30)
+    database.run("delete from t where id = 1; update t set v = null where id = 2")
+    insert(database, (31, 1, "missed"))
+    files = project.stored_files()
+    result = project.dsp_json("verify", "d", status=1)
+    assert result == {
+        "dataset": "d",
+        "source_rows": 30,
+        "missing": {"count": 1, "keys": [{"id": "31"}]},
+        "changed": {"count": 1, "keys": [{"id": "2"}]},
+        "deleted": {"count": 1, "keys": [{"id": "1"}]},
+        "ok": False,
+    }
+    monkeypatch.setattr(reconciliation, "PARTITION_ROWS", 4)
+    assert (project.dataset.verify().model_dump(), project.stored_files()) == (result, files)
+    project.refreshes(force=True)
+    assert project.dataset.verify().ok
+
+
+@on_postgres
+def test_no_type_shows_a_false_difference(project, database):
+    database.run(
+        """create table t as select n id, n rev, 'NaN'::float8 a, 0.1::float4 b, 1.50::numeric c, array[[1, null]] d,
+        '{"a": 1}'::jsonb e, '\\x00ff'::bytea f, 'infinity'::timestamptz g, null::date h, interval '1 day' i, true j,
+        ' x '::text k, null::int[] l from generate_series(1, 3) n"""
+    )
+    declare(project, {"columns": {"e": {"type": "map<string,long>"}}}, add_columns=["loaded_at"])
+    project.refreshes()
+    assert project.dataset.verify().ok
+    database.run("update t set d = array[[1, 2]] where id = 1")
+    database.run("""update t set e = '{"a": 2}' where id = 2""")
+    assert project.dataset.verify().changed.count == 2
+
+
+def test_of_several_rows_for_a_key_the_highest_cursor_counts(project, database):
+    replica(project, database)
+    insert(database, (1, 5, "second"), (1, 0, "zeroth"))
+    project.refreshes()
+    assert not project.refreshes().changed
+    assert project.rows()[0] == (1, 5, "second")
+
+
+def test_a_range_of_integers_has_the_keys_between_its_bounds():
+    keys = pl.DataFrame({"k": range(-20, 21)})
+    ids_of_keys = KeyRanges(("k",), 4).ids_of(keys)
+    for range_id in set(ids_of_keys):
+        ((first, last),) = KeyRanges(("k",), 4, (range_id,)).bounds()
+        assert keys.filter(ids_of_keys == range_id).equals(keys.filter(pl.col("k").is_between(first, last)))
