@@ -167,7 +167,9 @@ class MySqlEngine(WritableEngine):
         if self.is_read_only:
             self.execute("set sql_mode = ''")
             # By default GROUP_CONCAT ends after 1,024 bytes, and other warnings may crowd out the one that says so.
-            self.execute(f"set group_concat_max_len = {2**30}, max_error_count = 65535")
+            self.execute(f"set group_concat_max_len = {2**30}")
+            with suppress(pymysql.OperationalError):  # MySQL lets only an administrator raise it from 1,024
+                self.execute("set max_error_count = 65535")
             # The snapshot is that of the first read. At another level, each statement would have its own.
             self.execute("set session transaction isolation level repeatable read")
             self.execute("start transaction read only")

@@ -24,13 +24,15 @@ from dataset_platform_tests.servers.processes import (
 
 
 class MySQL(Database):
+    """Its user has rights only in the tests' databases, like a project's. `run` acts as an administrator."""
+
     scheme = "mysql"
 
     def connect(self, **options):
         return pymysql.connect(**vars(self), charset="utf8mb4", **options)
 
     def run(self, sql: str) -> list[tuple] | None:
-        with self.connect(autocommit=True, client_flag=CLIENT.MULTI_STATEMENTS) as connection:
+        with replace(self, user="admin").connect(autocommit=True, client_flag=CLIENT.MULTI_STATEMENTS) as connection:
             cursor = connection.cursor()
             cursor.execute(sql)
             while cursor.nextset():
@@ -42,6 +44,15 @@ class MySQL(Database):
         name = fresh_name()
         self.run(f"create database {name}")
         return replace(self, database=name)
+
+
+def _users_sql(server: MySQL) -> str:
+    return (
+        f"create user admin@'%' identified by '{server.password}';\n"
+        f"create user {server.user}@'%' identified by '{server.password}';\n"
+        "grant all on *.* to admin@'%' with grant option;\n"
+        f"grant all on `test%`.* to {server.user}@'%';\n"
+    )
 
 
 @contextmanager
@@ -60,10 +71,7 @@ def running_mysql(certificate: Path | None = None):
         command += [f"--socket={folder}/socket", f"--init-file={folder}/user.sql", "--default-time-zone=+00:00"]
         if certificate:
             command += [f"--ssl-cert={certificate}", f"--ssl-key={certificate}"]
-        (folder / "user.sql").write_text(
-            f"create user {server.user}@'%' identified by '{server.password}';\n"
-            f"grant all on *.* to {server.user}@'%' with grant option;\n"
-        )
+        (folder / "user.sql").write_text(_users_sql(server))
         prepare([mysqld, *settings, "--initialize-insecure"], folder)
         with running(command, folder, lambda: server.run("select 1")):
             yield server
@@ -82,9 +90,7 @@ def running_mariadb(certificate: Path | None = None):
         if certificate:
             copy = private_copy(certificate, folder)
             command += [f"--ssl-cert={copy}", f"--ssl-key={copy}"]
-        (folder / "user.sql").write_text(
-            f"grant all on *.* to {server.user}@'%' identified by '{server.password}' with grant option;\n"
-        )
+        (folder / "user.sql").write_text(_users_sql(server))
         (folder / "user.sql").chmod(0o644)
         prepare([program("mariadb-install-db"), *settings, "--skip-test-db"], folder, **UNPRIVILEGED)
         with running(command, folder, lambda: server.run("select 1"), **UNPRIVILEGED):

@@ -383,3 +383,16 @@ def test_a_long_value_that_mysql_would_cut_arrives_whole_or_is_refused(project, 
     assert [len(value) for value in project.column("v")] == [1_800_001]
     project.pulls("sql", table="t", query="select repeat(v, 100) as v from t")
     assert "max_allowed_packet" in project.refresh_fails()
+
+
+@on("mysql", "mariadb")
+def test_a_mysql_user_needs_only_select_on_the_table(project, database):
+    reader = replace(database, user=database.database, password="p")
+    database.run(f"""create table t (id int primary key); insert into t values (1);
+        create user {reader.user} identified by 'p'; grant select on t to {reader.user}""")
+    project.connect(type="sql", url=reader.url)
+    project.pulls("sql", {"load": {"key": "id"}}, table="t", cursor="id")
+    project.refreshes()
+    database.run("insert into t values (2)")
+    project.refreshes()
+    assert sorted(project.rows()) == [(1,), (2,)]
