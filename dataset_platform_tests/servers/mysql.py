@@ -64,7 +64,7 @@ def running_mysql(certificate: Path | None = None):
     with server_folder() as folder:
         settings = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", "--skip-name-resolve"]
         settings += ["--innodb-redo-log-capacity=32M", "--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=OFF"]
-        settings += ["--innodb-flush-method=nosync", "--skip-log-bin", "--performance-schema=OFF"]
+        settings += ["--innodb-flush-method=nosync", "--sync-binlog=0", "--performance-schema=OFF"]
         if os.getuid() == 0:
             settings.append("--user=root")  # nobody may be unable to reach the repository, where the program is
         command = [mysqld, *settings, f"--bind-address={HOST}", f"--port={server.port}", "--mysqlx=OFF"]
