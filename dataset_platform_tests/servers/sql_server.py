@@ -9,6 +9,7 @@ import sqlglot
 
 _TYPE_NAMES = {"INTEGER": "int", "VARCHAR": "nvarchar(max)", "UBIGINT": "timestamp"}
 """A UBIGINT column stands for a rowversion."""
+_ROW_HASH = re.compile(r"SUBSTRING\(HASHBYTES\('SHA2_256', \(SELECT (.*?) FOR JSON PATH\)\), 1, 7\)")
 
 
 class FakeSqlServer:
@@ -93,6 +94,7 @@ class _Session:
         sql = sql.replace("min_active_rowversion()", str(lowest)).replace("sys.databases", databases)
         sql = sql.replace("schema_name(schema_id)", "'dbo'").replace("objectpropertyex(object_id, 'BaseType')", "base")
         sql = re.sub(r"\b0x[0-9A-F]{16}\b", lambda match: str(int(match[0], 16)), sql)
+        sql = _ROW_HASH.sub(lambda match: "(hash({}) % 1000000007)".format(re.sub(r" AS c\d+", "", match[1])), sql)
         return sqlglot.transpile(sql, "tsql", "duckdb")[0]
 
     def fetchmany(self, count: int):

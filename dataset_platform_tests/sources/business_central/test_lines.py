@@ -70,3 +70,17 @@ def test_pages_of_parents_shrink_after_a_timeout(project, bc, lines):
     pulls(project, entity="salesInvoiceLines")
     assert "source.page_size: 1250" in project.refreshes().notes[0].message
     assert len(numbers(project)) == 7
+
+
+@pytest.mark.parametrize("cursor", [None, CHANGED])
+def test_lines_follow_their_source_when_they_or_their_parent_are_deleted(project, bc, lines, cursor):
+    pulls(project, {"key": "id"}, entity="salesInvoiceLines", cursor=cursor)
+    project.refreshes()
+    del lines[1]
+    bc.put("salesInvoices", {"id": "Edm.Guid"}, ["a", "b"])
+    lines.append(lines[0] | {"id": "l8", "documentId": "b", "no": 8})  # older than the cursor
+    project.refreshes()
+    assert numbers(project) == [1, 3, 4, 5, 8]
+    project.dsp("verify", "d")
+    lines[0]["text"] = "changed"
+    project.dsp("verify", "d", status=1)

@@ -70,3 +70,15 @@ def test_synonyms_of_tables_are_found_and_pulled_even_from_a_linked_server(proje
         project.pulls("sql", table=name)
         project.refreshes()
         assert project.rows() == [(1,)]
+
+
+@pytest.mark.parametrize("allows_snapshots", [False, True])
+def test_a_keyed_table_follows_deletes_with_or_without_a_snapshot(project, server, allows_snapshots):
+    server.allows_snapshots = allows_snapshots
+    insert(server, 2)
+    project.pulls("sql", {"load": {"key": "id"}}, table="orders", cursor="rv")
+    project.refreshes()
+    server.duck.execute("delete from dbo.orders where id = 1")
+    insert(server, 3)
+    project.refreshes()
+    assert sorted(project.column("id")) == [2, 3]
