@@ -87,7 +87,7 @@ class Engine(ABC):
         self.connection: Any = None
         self.cursor: Any = None
         self.has_snapshot = is_read_only
-        """Whether all statements so far have read one snapshot. On SQL Server and Snowflake it may turn false."""
+        """Whether all statements so far have read one snapshot. It may turn false with any statement."""
 
     @contextmanager
     def connect(self) -> Iterator[Self]:
@@ -167,6 +167,10 @@ class Engine(ABC):
             TableRef(schema, name, kind, is_in_default_schema=bool(int(is_default or 0)))
             for schema, name, kind, is_default in self.query(self.tables_query)
         ]
+
+    def snapshot_table_sql(self, table: TableRef) -> str:
+        """How a FROM clause names a table of `list_tables` to read it from the snapshot. It updates `has_snapshot`."""
+        return exp.table_(table.name, table.schema or None, quoted=True).sql(self.dialect)
 
     def primary_key(self, table: TableRef) -> list[str]:
         """The table's primary key, if the database enforces it and the engine can tell. Otherwise empty."""

@@ -199,6 +199,12 @@ class MySqlEngine(WritableEngine):
             kind = ErrorKind.LOGIN_REFUSED
         return ClassifiedError(kind, message, str(code))
 
+    def snapshot_table_sql(self, table: TableRef) -> str:
+        """No snapshot covers a storage engine without transactions, such as MyISAM. A view may read one."""
+        if [has_transactions for _, has_transactions in self._query_catalog(_TABLE_QUERY, table)] != ["YES"]:
+            self.has_snapshot = False
+        return super().snapshot_table_sql(table)
+
     def result_fields(self, sql: str) -> list[Any]:
         """PyMySQL's descriptors for the columns of a query, which should give no rows."""
         self.execute(sql)

@@ -3,11 +3,14 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from snowflake import connector
 
+from dataset_platform import log
 from dataset_platform.connections.context import INITIAL_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS
+from dataset_platform.db.catalog import TableRef
 from dataset_platform.db.engine import Engine
 from dataset_platform.db.errors import ClassifiedError, ErrorKind
 from dataset_platform.db.settings import refuse_unknown_options
@@ -42,6 +45,8 @@ class SnowflakeEngine(Engine):
         select table_schema, table_name, iff(table_type like '%VIEW', 'view', 'table'), table_schema = current_schema()
         from information_schema.tables where table_schema <> 'INFORMATION_SCHEMA'
     """
+    _time_travel = ""
+    """The clause after a table's name that reads it as of the session's first statement."""
 
     def _open_connection(self) -> Any:
         settings = self._address_settings() | self._timeout_settings() | self._login_settings()
@@ -53,6 +58,28 @@ class SnowflakeEngine(Engine):
 
     def _close(self) -> None:
         self.connection.close(retry=False)
+
+    def snapshot_table_sql(self, table: TableRef) -> str:
+        """Even inside a transaction, each statement has its own snapshot. Time Travel gives them one."""
+        if not self._time_travel:
+            self._time_travel = f" AT(STATEMENT => {self.literal(self.cursor.sfqid)})"
+        return super().snapshot_table_sql(table) + self._time_travel
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        """Gives up the snapshot if Snowflake refuses Time Travel, as for a table that keeps no history."""
+        if self.has_snapshot and self._time_travel and self._time_travel in sql:
+            try:
+                return super().execute(sql, parameters)
+            except connector.ProgrammingError as error:
+                if self.classify_error(error).kind is not ErrorKind.OTHER:
+                    raise
+                log.debug("no snapshot", code=error.errno)
+                self.has_snapshot = False
+        return super().execute(sql.replace(self._time_travel, ""), parameters)
+
+    def result_fields(self, sql: str) -> list[Any]:
+        """The driver's descriptors for the columns of a query, which is not run."""
+        return list(self.cursor.describe(sql.replace(self._time_travel, "")))
 
     def _address_settings(self) -> dict[str, Any]:
         context = self.context

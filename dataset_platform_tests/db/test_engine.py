@@ -196,3 +196,22 @@ def test_a_first_push_that_has_waited_for_another_sees_its_bookkeeping_table(pro
             BookkeepingTable(first, TableRef("", "t")).create_if_missing()
         waiting.create_if_missing()
         assert waiting.records("d", "id") == []
+
+
+def test_a_mysql_table_without_transactions_has_no_snapshot(project, mysql):
+    project.connect(type="sql", url=mysql.url)
+    mysql.run("create table t (id int); create table old (id int) engine MyISAM")
+    with reading(project) as engine:
+        engine.snapshot_table_sql(TableRef(mysql.database, "t"))
+        assert engine.has_snapshot
+        engine.snapshot_table_sql(TableRef(mysql.database, "old"))
+        assert not engine.has_snapshot
+
+
+def test_a_mysql_table_that_was_rebuilt_after_the_snapshot_is_worth_a_retry(project, mysql):
+    project.connect(type="sql", url=mysql.url)
+    mysql.run("create table t (id int); insert into t values (1); create table other (id int)")
+    with pytest.raises(TransientError), reading(project) as engine:
+        engine.query("select * from other")
+        mysql.run("alter table t modify id bigint")
+        engine.query("select * from t")

@@ -50,6 +50,9 @@ class FakeSnowflake:
     def __init__(self, serve, public_key):
         self.public_key = public_key
         self.page_rows, self.missing_rows = 1000, 0
+        self.keeps_history = True
+        self._snapshots = {}
+        """For Time Travel: a transaction that began with the statement, by the id of each listing of the tables."""
         self.troubles = defaultdict(list)
         """By step (login, renewal, query, fetch, "page 7"): replies, or functions that may give one, to use up."""
         self.steps, self.secrets, self.parameters = [], [], {}
@@ -135,15 +138,21 @@ class FakeSnowflake:
         for text, kind in re.findall(r"CAST\('([^']*)' AS (DATE|TIMESTAMP)", body["sqlText"]):
             if self.parameters[f"{kind}_INPUT_FORMAT"] != "AUTO":
                 return failure("100035", f"{kind.title()} '{text}' is not recognized", "22007")
+        query, duck = secrets.token_hex(8), self._duck
+        statement = sqlglot.parse_one(body["sqlText"], "snowflake")
+        for clause in list(statement.find_all(exp.HistoricalData)):
+            if not self.keeps_history:
+                return failure("000707", "Time travel data is not available for table.", "02000")
+            duck = self._snapshots[clause.pop().expression.name]
+        if "information_schema" in body["sqlText"]:
+            self._snapshots[query] = duck = self._duck.cursor()
+            duck.execute("use SHOP.PUBLIC; set TimeZone='UTC'; begin")
         try:
-            relation = self._duck.sql(
-                sqlglot.parse_one(body["sqlText"], "snowflake").transform(_for_duck).sql("duckdb")
-            )
+            relation = duck.sql(statement.transform(_for_duck).sql("duckdb"))
             columns = [_described(*each) for each in zip(relation.columns, map(str, relation.types), strict=True)]
             rows = pa.table({}) if body.get("describeOnly") else relation.to_arrow_table()
         except duckdb.Error as error:
             return failure("000904", f"SQL compilation error: {str(error).splitlines()[0]}", "42000")
-        query = secrets.token_hex(8)
         pages = [rows.slice(start, self.page_rows) for start in range(0, len(rows), self.page_rows)]
         chunks = []
         for number, page in enumerate(pages[1:], 2):

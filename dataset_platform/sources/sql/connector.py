@@ -67,7 +67,7 @@ class SqlTable:
         self._source = source
         self._reader: SqlReader = import_module(f"{__package__}.{_READER_MODULES[engine.dialect]}")
         self._table = find_table(engine.context, engine.list_tables(), source.table)
-        self._select = source_select(source, self._table, type(engine))
+        self._select = source_select(source, self._table, engine)
         self._described = self._reader.describe_result(engine, self._select)
         self.columns = {column.name: column for column in self._described}
 
@@ -130,17 +130,17 @@ class SqlTable:
         return checksums.take_checksums(self._engine, self._select, self.columns, key, hashed, known)
 
 
-def source_select(source: SqlSource, table: TableRef, engine_class: type[Engine]) -> exp.Select:
+def source_select(source: SqlSource, table: TableRef, engine: Engine) -> exp.Select:
     """`SELECT * FROM (…) AS q` around the source's own query, or around its whole table."""
-    dialect = engine_class.dialect
-    table_expression = exp.table_(table.name, table.schema or None, quoted=True)
+    dialect = engine.dialect
+    table_sql = engine.snapshot_table_sql(table)
     if not source.query:
-        return exp.select("*").from_(exp.select("*").from_(table_expression).subquery(_SUBQUERY_ALIAS))
+        return _select_all_from(f"SELECT * FROM {table_sql}")
     query = _parse_query(source.query, table, dialect)
     # The user's own text is sent, since sqlglot might write the parsed query differently.
-    query_sql = rewrite_table_query(source.query, query, table_expression.sql(dialect), dialect)
+    query_sql = rewrite_table_query(source.query, query, table_sql, dialect)
     if query.args.get("order") and not (query.args.get("limit") or query.args.get("offset")):
-        query_sql += engine_class.capabilities.subquery_order_suffix
+        query_sql += engine.capabilities.subquery_order_suffix
     return _select_all_from(query_sql)
 
 

@@ -39,7 +39,7 @@ _MAX_LONG_DIGITS = 18
 
 
 def describe_result(engine: SnowflakeEngine, select: exp.Select) -> list[ResultColumn]:
-    return [_result_column(field) for field in engine.cursor.describe(select.sql(engine.dialect))]
+    return [_result_column(field) for field in engine.result_fields(select.sql(engine.dialect))]
 
 
 def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:

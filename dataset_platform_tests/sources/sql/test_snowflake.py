@@ -273,3 +273,16 @@ def test_no_secret_reaches_a_log_a_report_or_an_error(project, snowflake, rsa_ke
     line = pem(rsa_key).splitlines()[2]
     assert [secret for secret in (line, *snowflake.secrets) if secret in output] == []
     assert project.holders_of(snowflake.secrets[-1]) == []
+
+
+@pytest.mark.parametrize("keeps_history", [True, False])
+@pytest.mark.parametrize("query", [None, "select o.id from orders o where o.id > 0"])
+def test_a_pull_reads_the_table_as_of_its_start_if_the_table_keeps_history(project, snowflake, keeps_history, query):
+    def delete():
+        snowflake.run("delete from ORDERS where ID > 90")
+
+    snowflake.keeps_history = keeps_history
+    snowflake.troubles["fetch"].append(delete)
+    declare(project, query=query)
+    project.refreshes()
+    assert len(ids(project)) == (100 if keeps_history else 90)

@@ -55,7 +55,7 @@ def failure_of(project, url, **settings):
 
 def select_from(table, engine_class, query=None):
     source = SqlSource(type="sql", connection="c", table=table.name, query=query)
-    return source_select(source, table, engine_class)
+    return source_select(source, table, engine_class(context=None, url=None, is_read_only=True))
 
 
 def type_of(column):
