@@ -18,7 +18,7 @@ from dataset_platform.sources.files.source_file import SourceFile, named_file
 from dataset_platform.store.audit import audit_event
 from dataset_platform.store.backups import add_backup, new_backup_metadata
 from dataset_platform.store.pending_commit import PendingCommit
-from dataset_platform.store.reports.report import FileReport, Report, Step
+from dataset_platform.store.reports.report import FileReport, Message, Report, Step
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import short_list
 
@@ -85,6 +85,16 @@ def _attempt(
         _load_watched_files(transaction, loader)
     else:
         _write_and_commit(transaction, loader, row_deliveries(loader.context))
+        _release_change_log(transaction.report, dataset, pending)
+
+
+def _release_change_log(report: Report, dataset: DatasetSpec, pending: PendingCommit) -> None:
+    """After the commit, let the source remove the log that it no longer has to keep."""
+    from dataset_platform.sources.cdc.retention import release_after_pull
+
+    cursor = pending.ledger_state.cursor
+    notes = release_after_pull(dataset, cursor.log if cursor and report.ok else None)
+    report.notes += map(Message.plain, notes)
 
 
 def _load_watched_files(transaction: Transaction, loader: FileLoader) -> None:

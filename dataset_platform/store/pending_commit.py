@@ -320,7 +320,8 @@ class PendingCommit(PendingRows):
         if has_new_data:
             self._update_state(content=self._pointer)
         if has_new_data and state.cursor and state.cursor is self._base_state.cursor:  # the change is no pull
-            self._update_state(cursor=state.cursor.model_copy(update={"key_checksums": None, "value_checksums": None}))
+            outdated = dict.fromkeys(("key_checksums", "value_checksums", "log"))
+            self._update_state(cursor=state.cursor.model_copy(update=outdated))
         if state.external_change and (has_new_data or state.erasures != self._base_state.erasures):
             # Undoing the external change would now also undo this commit.
             self._update_state(external_change=state.external_change.model_copy(update={"undo": None}))

@@ -75,7 +75,7 @@ class ProblemFinder:
             stored = _stored_problems(dataset_id, None, self._project.lake / dataset_id)
             return [invalid, *stored, *_isolated(dataset_id, "slot", self._slot_problems(dataset_id))]
         problems = dataset_problems(dataset)
-        if getattr(dataset.config.source, "cdc", False):
+        if dataset.config.follows_change_log:
             problems += _isolated(dataset_id, "slot", self._slot_problems(dataset_id))
         if dataset.config.schedule:
             problems += [problem for problem in self.stopped_automations if problem.dataset == dataset_id]

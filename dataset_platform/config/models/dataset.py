@@ -32,7 +32,13 @@ from dataset_platform.config.models.masking import MaskedSource, validate_maskin
 from dataset_platform.config.models.modes import LOAD_MODES, LoadMode, ModeName
 from dataset_platform.config.models.pgp import PgpSettings
 from dataset_platform.config.models.preparation import PrepareSteps, holds_contacts
-from dataset_platform.config.models.pulls import AnyPulledSource, PulledSource, SalesforceSource, validate_pulled_source
+from dataset_platform.config.models.pulls import (
+    AnyPulledSource,
+    PulledSource,
+    SalesforceSource,
+    SqlSource,
+    validate_pulled_source,
+)
 from dataset_platform.config.models.sinks import SinkConfig, SinkName, validate_sinks
 from dataset_platform.config.models.source import FilesSource, validate_files_source, validate_format
 from dataset_platform.schema.columns import VALIDITY_COLUMNS
@@ -128,6 +134,10 @@ class DatasetConfig(Section):
     @property
     def is_derived(self) -> bool:
         return isinstance(self.source, DerivedSource)
+
+    @property
+    def follows_change_log(self) -> bool:
+        return isinstance(self.source, SqlSource) and self.source.cdc
 
     @property
     def is_full_extract(self) -> bool:

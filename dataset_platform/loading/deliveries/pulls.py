@@ -13,8 +13,9 @@ import polars as pl
 from dataset_platform import log
 from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.config.models.pulls import PulledSource, SqlSource
+from dataset_platform.conform.mapping import map_headers
 from dataset_platform.connections.context import connection_context
-from dataset_platform.errors import Advice, PlatformError
+from dataset_platform.errors import Advice, PlatformError, Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import NO_ROWS, CursorUpdate, Delivery, LoadItem
 from dataset_platform.sources.connectors import connector_for
@@ -25,11 +26,12 @@ from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.store.ledger.fingerprints import pull_scope_fingerprint
 from dataset_platform.store.ledger.ledger import IS_PULL
-from dataset_platform.store.ledger.state import CursorState
+from dataset_platform.store.ledger.state import CursorState, LogPosition
 from dataset_platform.store.reports.report import Message
 
 if TYPE_CHECKING:
     from dataset_platform.loading.deliveries.verification import Verifier
+    from dataset_platform.sources.cdc.capture import Changes
     from dataset_platform.sources.sql.connector import SqlTable
 
 Fetch = Callable[[ExtractOptions], RowWriter]
@@ -66,7 +68,8 @@ class PullDeliveries:
         context = self._context
         started_at = datetime.now(UTC)
         previous = None if self._sample_rows else self._with_current_look_back(self._cursor_to_resume())
-        pull = self._pull(previous)
+        changes = self._read_change_log(previous)
+        pull = self._pull(previous, changes.keys if changes else None)
         verifier = self._verifier
 
         # A connector may return all rows instead of an increment. With a cursor to go on from, they have been compared
@@ -74,7 +77,10 @@ class PullDeliveries:
         replaces = pull.is_full_snapshot and previous is None
         if replaces:
             self._clears_table = self._may_clear_table
-        cursor = self._advance_cursor(pull, previous, started_at)
+        if changes:
+            cursor = self._advance_in_log(changes.position, started_at)
+        else:
+            cursor = self._advance_cursor(pull, previous, started_at)
         context.report.notes += pull.notes
         context.report.files = []
 
@@ -87,9 +93,11 @@ class PullDeliveries:
         if verifier and cursor.state:
             fields = verifier.state_fields(adds_batch=bool(items)) | {"follows_deletes": self._follows_deletes()}
             cursor = replace(cursor, state=cursor.state.model_copy(update=fields))
+        # A position in the log is committed even without rows, since the slot advances only to what is committed.
+        has_news = (verifier and verifier.has_news) or (changes and previous and changes.position != previous.log)
         if items:
             yield from self._deliver(items, pull, cursor)
-        elif previous is None or not self._has_same_fingerprints(previous) or (verifier and verifier.has_news):
+        elif previous is None or not self._has_same_fingerprints(previous) or has_news:
             yield Delivery(cursor=cursor)
 
     def _deliver(self, items: list[LoadItem], pull: RowWriter, cursor: CursorUpdate) -> Iterator[Delivery]:
@@ -153,7 +161,7 @@ class PullDeliveries:
             removes_rows = (self._clears_table or closes_keys) and pending.row_count
             if not removes_rows:  # it may still bring the columns of a table that has none yet
                 return not pull.metadata.are_records and not any(column.header for column in pending.columns.values())
-        is_increment = pull.cursor is not None and not self._clears_table
+        is_increment = (pull.cursor is not None or context.config.follows_change_log) and not self._clears_table
         if context.request.force or is_increment or "loaded_at" in self._source.add_columns:
             return True
         if self._clears_table and pending.ledger_state.batch_count != 1:
@@ -213,15 +221,38 @@ class PullDeliveries:
     def _has_same_fingerprints(self, cursor: CursorState) -> bool:
         return (cursor.scope, cursor.origin, cursor.request) == (self._scope, self._origin, self._variables)
 
+    # The change log
+
+    def _read_change_log(self, previous: CursorState | None) -> "Changes | None":
+        """With `source.cdc`. It comes first, so that the rows are at least as new as the position."""
+        context = self._context
+        if not context.config.follows_change_log or self._sample_rows:
+            return None
+        from dataset_platform.sources.cdc.capture import read_changes
+
+        def column_names(headers: list[str]) -> list[str]:
+            try:
+                return map_headers(headers, context.config, context.pending.columns, context.request.mapped)
+            except Rejected as rejection:
+                raise PlatformError(rejection.findings[0].describe(self._source.label, show_value=False)) from None
+
+        context.request.progress("Reading the change log")
+        changes = read_changes(context.dataset, previous.log if previous else None, column_names)
+        if changes.reason and previous:
+            context.add_note(f"{changes.reason}, so all rows were compared.")
+        elif changes.position is None:
+            context.add_note(f"{changes.reason}.")
+        return changes
+
+    def _advance_in_log(self, position: LogPosition | None, started_at: datetime) -> CursorUpdate:
+        no_cursor = dict.fromkeys(("cursor", "kind", "start", "greatest"))
+        facts = {"scope": self._scope, "origin": self._origin, "pulled_at": started_at, "log": position, "columns": ()}
+        return CursorUpdate(CursorState.model_validate(no_cursor | facts))
+
     # The pull itself
 
-    def _pull(
-        self, cursor: CursorState | None, keys: pl.DataFrame | None = None, *, compares: bool = False
-    ) -> RowWriter:
-        """Fetch the rows from the cursor on, or those with these keys, and verify the table if it has a key.
-
-        With `compares`, all values are compared even if that is not due.
-        """
+    def _pull(self, cursor: CursorState | None, keys: pl.DataFrame | None) -> RowWriter:
+        """Fetch the rows from the cursor on, or those with these keys, and verify the table if it has a key."""
         context = self._context
         options = replace(self._extract_options(cursor), keys=keys)
         is_verified = self._source.is_incremental and context.mode.updates_rows and not self._sample_rows
@@ -236,7 +267,7 @@ class PullDeliveries:
             self._verifier = Verifier(context, cursor, fetch, table)
             if self._clears_table or not has_stored_keys(context):
                 return self._verifier.first_pull(options)
-            return self._verifier.pull(options, compares_values=compares)
+            return self._verifier.pull(options)
 
         with log.step("pull", incremental=options.since is not None):
             return read_source(context, read)

@@ -102,10 +102,10 @@ class Verifier:
             self._key_checksums = self._take_key_checksums(pull)
         return pull
 
-    def pull(self, options: ExtractOptions, *, compares_values: bool = False) -> RowWriter:
+    def pull(self, options: ExtractOptions) -> RowWriter:
         """Fetch the rows that the options ask for, and those that the comparisons which are due find."""
         are_keys_due = self._is_due(self._source.key_interval, self._keys_compared_at)
-        compares_values |= self._context.request.force or self._is_due(self._source.verify.values, self._compared_at)
+        compares_values = self._context.request.force or self._is_due(self._source.verify.values, self._compared_at)
         compares_values |= are_keys_due and not (self._source.lists_keys and options.since)
         if compares_values and self._table is None:
             options = replace(options, since=None)

@@ -1,7 +1,7 @@
 """Reads a dataset's changes from its connection's slot, and advances, drops and measures that slot."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -17,14 +17,14 @@ from dataset_platform.connections.context import ConnectionContext, connection_c
 from dataset_platform.db.catalog import find_table
 from dataset_platform.db.engine import open_for_reading
 from dataset_platform.db.settings import SqlContext
-from dataset_platform.errors import ConfigError
+from dataset_platform.errors import ConfigError, SourceError
 from dataset_platform.sources.cdc.pgoutput import KeysUnknown
 from dataset_platform.sources.cdc.published_table import PublishedTable, describe_table
 from dataset_platform.sources.cdc.records import SlotRecord, Subscriber, slot_record_of, subscribers_of
 from dataset_platform.sources.cdc.slot import ReplicationSlot, SlotBroken, SlotState, locked_slot
-from dataset_platform.sources.pulls.options import resolve_name
-from dataset_platform.store.ledger.fingerprints import digest
+from dataset_platform.store.ledger.fingerprints import config_fingerprint, digest
 from dataset_platform.store.ledger.state import LogPosition
+from dataset_platform.text import did_you_mean
 
 MEASURE_TIMEOUT_SECONDS = 5
 
@@ -41,8 +41,13 @@ class Changes:
     """Why any row may have changed."""
 
 
-def read_changes(dataset: DatasetSpec, key_headers: Sequence[str], previous: LogPosition | None) -> Changes:
-    """Set up whatever is missing at the server, and find what has changed since `previous`. It consumes nothing."""
+def read_changes(
+    dataset: DatasetSpec, previous: LogPosition | None, column_names: Callable[[list[str]], list[str]]
+) -> Changes:
+    """Set up whatever is missing at the server, and find what has changed since `previous`. It consumes nothing.
+
+    `column_names` gives the dataset's name for each column of the source's result.
+    """
     source = dataset.config.source
     assert isinstance(source, SqlSource)
     context = connection_context(dataset.project, source.connection)
@@ -51,7 +56,7 @@ def read_changes(dataset: DatasetSpec, key_headers: Sequence[str], previous: Log
         with _locked_slot_of(dataset.project, context) as (record, slot):
             slot.check_requirements()
             table = describe_table(slot.engine, find_table(context, slot.engine.list_tables(), source.table))
-            key = _key_columns(source, table, key_headers)
+            key = _key_columns(source, table, dataset.config.key, column_names)
             if refusal := table.refusal(list(key.values())):
                 slot.unpublish([relation.oid for relation in table.without_identity])
                 raise context.error(*refusal)
@@ -106,7 +111,9 @@ def _subscribe_and_read(
         return Changes(None, reason="The slot cannot be created until the server's long transactions have ended")
 
     end = slot.end_of_log()
-    reason = _why_log_is_incomplete(previous, record, state, definition, end)
+    settings = config_fingerprint(dataset.config)
+    position = LogPosition(slot=record.generation, lsn=end, definition=definition, settings=settings)
+    reason = _why_log_is_incomplete(previous, position, state)
     if previous and not reason:
         try:
             keys, lsn = slot.changed_keys(table, list(key.values()), previous.lsn, end)
@@ -114,34 +121,34 @@ def _subscribe_and_read(
             reason = "The log has too many changes, or lacks their keys"
         else:
             writers = tuple(slot.still_open(previous.open_writers))
-            position = LogPosition(slot=record.generation, lsn=lsn, definition=definition, open_writers=writers)
+            position = position.model_copy(update={"lsn": lsn, "open_writers": writers})
             if writers != previous.open_writers:
                 return Changes(position, reason="A transaction has ended whose changes may not be in the log")
             rows = pl.DataFrame(list(keys), schema=dict.fromkeys(key, pl.String), orient="row")
             return Changes(position, rows.sort(pl.all()))
     subscriber.lsn = end
     subscriber.save(dataset.table_folder)
-    writers = tuple(slot.open_writers(table))
-    position = LogPosition(slot=record.generation, lsn=end, definition=definition, open_writers=writers)
-    return Changes(position, reason=reason)
+    return Changes(position.model_copy(update={"open_writers": tuple(slot.open_writers(table))}), reason=reason)
 
 
-def _why_log_is_incomplete(
-    previous: LogPosition | None, record: SlotRecord, state: SlotState | None, definition: str, end: int
-) -> str:
+def _why_log_is_incomplete(previous: LogPosition | None, now: LogPosition, state: SlotState | None) -> str:
     """Empty if the log has every change of the table since `previous`."""
     if previous is None:
         return "The table has no position in the log"
-    if state is None or previous.slot != record.generation or previous.lsn > end:
+    if state is None or previous.slot != now.slot or previous.lsn > now.lsn:
         return "The replication slot was lost or dropped"
     if previous.lsn < (state.confirmed_lsn or 0):
         return "The server no longer keeps the log from the table's position"
-    if previous.definition != definition:
+    if previous.definition != now.definition:
         return "The source table was truncated, altered, replaced or published again"
+    if previous.settings != now.settings:
+        return "The dataset's settings have changed"
     return ""
 
 
-def _key_columns(source: SqlSource, table: PublishedTable, key_headers: Sequence[str]) -> dict[str, str]:
+def _key_columns(
+    source: SqlSource, table: PublishedTable, names: Sequence[str], column_names: Callable[[list[str]], list[str]]
+) -> dict[str, str]:
     """For each key column of the source's result, the table's column that it selects."""
     selected: dict[str, str | None] = {}
     projections: list[exp.Expr] = [exp.Star()]
@@ -158,12 +165,14 @@ def _key_columns(source: SqlSource, table: PublishedTable, key_headers: Sequence
             value = projection.unalias()
             selected[projection.output_name] = value.name if isinstance(value, exp.Column) else None
     key: dict[str, str] = {}
-    for header in key_headers:
-        name = resolve_name(header, list(selected), "load.key", "column")
-        column = selected[name]
+    headers = dict(zip(column_names(list(selected)), selected, strict=True))
+    for name in names:
+        if name not in headers:
+            raise SourceError(f'load.key: the source shows no column "{name}".{did_you_mean(name, headers)}')
+        column = selected[headers[name]]
         if column is None or column in key.values():
-            raise ConfigError(f"With source.cdc, source.query must select the key {name} as the table has it.")
-        key[name] = column
+            raise SourceError(f"With source.cdc, source.query must select the key {name} as the table has it.")
+        key[headers[name]] = column
     return key
 
 

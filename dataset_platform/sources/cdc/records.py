@@ -10,14 +10,13 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from dataset_platform.config.models.pulls import SqlSource
 from dataset_platform.config.project import ID_PATTERN, InvalidConfig, ProjectConfig
 from dataset_platform.sources.pulls.fingerprints import origin_fingerprint
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.ledger.fingerprints import digest
 
 SLOTS_FOLDER = "_slots"
-SUBSCRIBER_FILE = "_slot.json"
+SUBSCRIBER_FILE = "_slot/subscriber.json"
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -71,7 +70,9 @@ class Subscriber(BaseModel):
     """The slot must keep the log from here on."""
 
     def save(self, table_folder: StoragePath) -> None:
-        (table_folder / SUBSCRIBER_FILE).write_atomically(self.model_dump_json().encode())
+        path = table_folder / SUBSCRIBER_FILE
+        path.parent.mkdir()
+        path.write_atomically(self.model_dump_json().encode())
 
 
 def slot_records(project: ProjectConfig) -> list[SlotRecord]:
@@ -118,10 +119,10 @@ def _is_declared(project: ProjectConfig, dataset_id: str, connection: str) -> bo
         names = (f".{dataset_id}.renaming", f"{dataset_id}.yaml")  # the latter is newer than this process
         return any(any((project.root / "datasets").rglob(name)) for name in names)
     try:
-        source = project.dataset(dataset_id).config.source
+        config = project.dataset(dataset_id).config
     except InvalidConfig:
         return True
-    return isinstance(source, SqlSource) and source.cdc and source.connection == connection
+    return config.follows_change_log and config.source.connection == connection
 
 
 def _is_copied(record: SlotRecord, project: ProjectConfig) -> bool:

@@ -78,7 +78,7 @@ def release_after_pull(dataset: DatasetSpec, committed: LogPosition | None) -> l
         subscriber = read_subscriber(folder)
         if subscriber is None:
             return []
-        if not getattr(dataset.config.source, "cdc", False):
+        if not dataset.config.follows_change_log:
             (folder / SUBSCRIBER_FILE).unlink()
         elif committed:
             subscriber.model_copy(update={"lsn": committed.lsn}).save(folder)

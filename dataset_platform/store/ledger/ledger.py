@@ -177,7 +177,7 @@ class Ledger:
 
     def overlap_rows(self, cursor: CursorState | None) -> pl.DataFrame:
         """The hashes of the loaded rows that the next pull from that cursor will fetch again."""
-        if cursor is None:
+        if cursor is None or not cursor.overlap_pointer:
             return pl.DataFrame(schema=OVERLAP_ROWS_SCHEMA)
         return scan_parquet([self._path(cursor.overlap_pointer, "seen")]).collect()
 
@@ -191,7 +191,7 @@ class Ledger:
         state = self.state
         paths = [self._path(state.pointer, "json")]
         paths += [self._path(pointer, "parquet") for pointer, _ in state.segments]
-        if state.cursor:
+        if state.cursor and state.cursor.overlap_pointer:
             paths.append(self._path(state.cursor.overlap_pointer, "seen"))
         if state.blocklist:
             paths.append(self._path(state.blocklist.pointer, "blocked"))

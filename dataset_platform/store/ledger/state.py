@@ -59,6 +59,8 @@ class LogPosition(BaseModel):
     """The table has the changes of every commit before it."""
     definition: str
     """Fingerprint of the source table's storage and columns, and of its place in the publication."""
+    settings: str
+    """Fingerprint of the dataset's settings. Other settings may make other rows of the same source."""
     open_writers: tuple[int, ...] = ()
     """Transactions that had written to the table when all its rows were read. The log may lack their changes."""
 
@@ -96,7 +98,7 @@ class CursorState(BaseModel):
     log: LogPosition | None = None
     """With `source.cdc`. It is dropped when anything but a pull changes the rows."""
     overlap_pointer: Annotated[int, Field(alias="seen")] = 0
-    """The pointer that names the file of overlap rows."""
+    """The pointer that names the file of overlap rows, or 0 if there is none."""
 
 
 class ConsumerPosition(BaseModel):
