@@ -10,8 +10,10 @@ from typing import Any, Literal
 from dataset_platform.api.caller import Caller
 from dataset_platform.authoring import from_data, grants, tagging
 from dataset_platform.authoring.github_files import WORKFLOW, github_files, path_in_repository
-from dataset_platform.authoring.new_dataset import NewDataset, check_id_available, write_datasets
+from dataset_platform.authoring.new_dataset import NewDataset as NewDataset
+from dataset_platform.authoring.new_dataset import check_id_available, write_datasets
 from dataset_platform.config import json_schema
+from dataset_platform.config.models.connections.databases import SqlConnection
 from dataset_platform.config.project import PLATFORM_FILE, DatasetSpec, ProjectConfig
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import ConfigError
@@ -73,20 +75,53 @@ def create_dropzones(project: ProjectConfig) -> None:
             dataset.dropzone.mkdir(parents=True, exist_ok=True)
 
 
-def discover(project: ProjectConfig, caller: Caller, connection: str, inside: str | None) -> list[DiscoveredObject]:
-    """Test a connection, and list what it has at its top level or `inside` a folder, schema, company or endpoint."""
+def discover(
+    project: ProjectConfig, caller: Caller, connection: str, inside: str | None
+) -> list[tuple[DiscoveredObject, list[str] | None]]:
+    """Test a connection, and list what it has at its top level or `inside` a folder, schema, company or endpoint.
+
+    A database's tables come with the ids of the datasets that pull them, and all else with None.
+    """
     context = connection_context(project, connection)
     caller.progress(f"Connecting to {connection}")
-    return discover_objects(context, inside)
+    objects = discover_objects(context, inside)
+    if not isinstance(context.connection, SqlConnection):
+        return [(found, None) for found in objects]
+    from dataset_platform.authoring.from_database import dataset_ids_by_table
+    from dataset_platform.db.engine import open_for_reading
+
+    with context.redacting_errors(), open_for_reading(context) as engine:
+        ids = dataset_ids_by_table(project, context, engine.list_tables())
+    return [(found, ids.get(found.name, [])) for found in objects]
 
 
 def add_from_connection(
-    project: ProjectConfig, connection: str, names: Sequence[str], space: str | None
-) -> list[NewDataset]:
-    """Write the YAML of one dataset for each name that `discover` lists."""
-    datasets = from_data.datasets_from_connection(project, connection, names, space)
+    project: ProjectConfig,
+    caller: Caller,
+    connection: str,
+    names: Sequence[str],
+    *,
+    space: str | None,
+    excluded: Sequence[str] = (),
+    with_views: bool = False,
+    with_cdc: bool = False,
+) -> tuple[list[NewDataset], list[str]]:
+    """Write the YAML of one dataset for each name that `discover` lists. For a database, a name may be a pattern.
+
+    Also returns notes on what the patterns left out.
+    """
+    notes: list[str] = []
+    if isinstance(project.connection(connection), SqlConnection):
+        from dataset_platform.authoring.from_database import TableChoice, datasets_from_database
+
+        choice = TableChoice(names, excluded, with_views, with_cdc)
+        datasets, notes = datasets_from_database(project, connection, choice, space, caller.progress)
+    elif excluded or with_views or with_cdc:
+        raise ConfigError(f"--exclude, --views and --cdc go with a database, and {connection} is not one.")
+    else:
+        datasets = from_data.datasets_from_connection(project, connection, names, space)
     write_datasets(datasets, project)
-    return datasets
+    return datasets, notes
 
 
 def add_from_sample(

@@ -20,6 +20,7 @@ from dataset_platform.exports.settings import ExportSettings
 from dataset_platform.sources.derived.function_access import check_function_may_open
 
 if TYPE_CHECKING:
+    from dataset_platform.api.refreshing import RefreshOutcome
     from dataset_platform.catalog.batches import Batch
     from dataset_platform.catalog.status.problem import Problem
     from dataset_platform.lifecycle.backups import BackupSummary
@@ -79,6 +80,26 @@ class Project:
     def status(self, *ids: str) -> list[Problem]:
         """The open problems of these datasets, or of the whole project. Invalid YAML is one of them."""
         return api.status.project_problems(ProjectConfig(self.root), ids)
+
+    def refresh(
+        self,
+        *ids: str,
+        space: str | None = None,
+        parallel: int | None = None,
+        full: bool = False,
+        force: bool = False,
+        backup: bool = False,
+        trigger: bool = True,
+    ) -> list[RefreshOutcome]:
+        """Refresh these datasets, or those of a space, or else all, as `dsp refresh` does. Check each one's `ok`."""
+        project = ProjectConfig(self.root)
+        selected = api.refreshing.select_ids(project, ids, space)
+        for dataset in project.datasets()[0]:
+            if dataset.id in selected:
+                check_function_may_open(dataset)
+        return api.refreshing.refresh_many(
+            project, _caller(), selected, parallel=parallel, full=full, force=force, backup=backup, trigger=trigger
+        )
 
     def query(self, sql: str) -> pl.DataFrame:
         """Run one SELECT in DuckDB's SQL, whose tables are the ids of datasets."""

@@ -1,4 +1,4 @@
-"""Describes new datasets from their data: from a sample file, or from the tables and objects of a connection."""
+"""Describes new datasets from their data: from a sample file, or from the files and objects of a connection."""
 
 import tempfile
 from collections import Counter
@@ -163,27 +163,31 @@ def datasets_per_sheet(
 def datasets_from_connection(
     project: ProjectConfig, connection: str, names: Sequence[str], space: str | None
 ) -> list[NewDataset]:
-    """A new dataset for each table, object or file. The source supplies the columns, so only tags are declared."""
+    """A new dataset for each object or file. The source supplies the columns, so only tags are declared."""
     context = connection_context(project, connection)
     used_ids = set(map(str.lower, project.ids))
     datasets = []
     for name in dict.fromkeys(names):
         with context.redacting_errors():
             short_name, settings = context.retry(partial(connector_for(context).declare, context, name))
-        dataset_id = _first_free_id([short_name, name, f"{connection}_{short_name}"], used_ids)
+        dataset_id = first_free_id([short_name, name, f"{connection}_{short_name}"], used_ids)
         used_ids.add(dataset_id)
         source = {"connection": connection, **settings["source"]}
         if "type" in source:
             source = {"type": source["type"], **source}  # the YAML should start with the type
-        all_settings = {"name": default_name(dataset_id), "schedule": _HOURLY, **settings, "source": source}
-        datasets.append(NewDataset(dataset_id, space, all_settings))
+        datasets.append(scheduled_dataset(dataset_id, space, {**settings, "source": source}))
     for dataset in datasets:
         check_id_available(dataset, project)
-        _tag_from_preview(dataset, project)
+        tag_from_preview(dataset, project)
     return datasets
 
 
-def _first_free_id(names: list[str], used_ids: set[str]) -> str:
+def scheduled_dataset(dataset_id: str, space: str | None, settings: Mapping[str, Any]) -> NewDataset:
+    """A new dataset that is refreshed hourly."""
+    return NewDataset(dataset_id, space, {"name": default_name(dataset_id), "schedule": _HOURLY, **settings})
+
+
+def first_free_id(names: list[str], used_ids: set[str]) -> str:
     """The first of the names that gives an unused id. If none does, the last one gets a number."""
     candidates = [candidate for candidate in map(to_dataset_id, names) if candidate]
     for candidate in candidates:
@@ -192,7 +196,8 @@ def _first_free_id(names: list[str], used_ids: set[str]) -> str:
     return unique_name(candidates[-1] if candidates else "dataset", used_ids)
 
 
-def _tag_from_preview(dataset: NewDataset, project: ProjectConfig) -> None:
+def tag_from_preview(dataset: NewDataset, project: ProjectConfig) -> None:
+    """Adds the tags that the first rows of the source suggest."""
     spec = dataset.spec(project)
     try:
         files = preview(spec, LoadRequest(user_trigger("cli")), 0).files

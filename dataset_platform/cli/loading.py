@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 from dataset_platform import api
-from dataset_platform.cli.options import AsJson, Id, Yes, dataset_of
+from dataset_platform.cli.options import AsJson, Id, Yes, dataset_of, project_of
 from dataset_platform.cli.output import (
     echo,
     exit_with,
@@ -22,13 +23,16 @@ from dataset_platform.cli.output import (
 )
 from dataset_platform.config.models.modes import ModeName
 from dataset_platform.errors import ConfigError
-from dataset_platform.text import counted, quoted, shortened
+from dataset_platform.text import counted, quoted, short_list, shortened
 
 if TYPE_CHECKING:
+    from dataset_platform.api.refreshing import RefreshOutcome
     from dataset_platform.loading.preview import FilePreview, Preview, Table
 
 MAX_FILES_IN_DETAIL = 5
 MAX_COLUMNS_SHOWN = 12
+MAX_MESSAGES_SHOWN = 5
+_INTERRUPTED = "Interrupted. A load commits whole or not at all; to see which: dsp history ID"
 
 ModeOption = Annotated[ModeName | None, typer.Option("--mode", help="For this load, instead of the dataset's own.")]
 Maps = Annotated[
@@ -70,7 +74,12 @@ def load(
 
 def refresh(
     context: typer.Context,
-    dataset_id: Id,
+    dataset_ids: Annotated[list[str] | None, typer.Argument(metavar="ID...", help="The datasets.")] = None,
+    space: Annotated[str | None, typer.Option(metavar="NAME", help="The datasets of this space.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="All datasets.")] = False,
+    parallel: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Pulls at once from each connection. By default 4.")
+    ] = None,
     mode: ModeOption = None,
     full: Annotated[bool, typer.Option("--full", help="Rebuild the table from all that the source has.")] = False,
     force: Force = False,
@@ -79,13 +88,90 @@ def refresh(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Load what is new at a dataset's source."""
-    dataset = dataset_of(context, dataset_id)
-    with _explaining_interruption(dataset.id), terminal_user(yes=yes) as caller:
-        report = api.loading.refresh(
-            dataset, caller, mode=mode, full=full, force=force, backup=backup, trigger=not no_trigger
+    """Load what is new at the sources of datasets. Inputs come before the datasets that are built from them."""
+    if [bool(dataset_ids), space is not None, everything].count(True) != 1:
+        raise ConfigError("Name the datasets in one way: by their ids, with --space NAME, or with --all.")
+    if dataset_ids and len(dataset_ids) == 1:
+        dataset = dataset_of(context, dataset_ids[0])
+        with _explaining_interruption(dataset.id), terminal_user(yes=yes) as caller:
+            report = api.loading.refresh(
+                dataset, caller, mode=mode, full=full, force=force, backup=backup, trigger=not no_trigger
+            )
+        exit_with_report(report, as_json=as_json)
+    if mode:
+        raise ConfigError("--mode goes with one dataset.")
+
+    project = project_of(context)
+    ids = api.refreshing.select_ids(project, dataset_ids or (), space)
+    outcomes = {name: api.refreshing.RefreshOutcome(name, "cancelled", message=_INTERRUPTED) for name in ids}
+    with suppress(KeyboardInterrupt), terminal_user(yes=yes) as caller:
+        api.refreshing.refresh_many(
+            project,
+            caller,
+            ids,
+            parallel=parallel,
+            full=full,
+            force=force,
+            backup=backup,
+            trigger=not no_trigger,
+            on_outcome=lambda outcome: outcomes.update({outcome.dataset: outcome}),
         )
-    exit_with_report(report, as_json=as_json)
+    _exit_with_outcomes(list(outcomes.values()), as_json=as_json)
+
+
+def _exit_with_outcomes(outcomes: list[RefreshOutcome], *, as_json: bool) -> NoReturn:
+    is_ok = all(outcome.ok for outcome in outcomes)
+    if as_json:
+        datasets = [
+            {
+                "dataset": outcome.dataset,
+                "status": outcome.status,
+                "ok": outcome.ok,
+                "message": outcome.message,
+                "report": outcome.report.model_dump(mode="json") if outcome.report else None,
+            }
+            for outcome in outcomes
+        ]
+        print_json({"status": "success" if is_ok else "failure", "datasets": datasets})
+    else:
+        _print_outcomes(outcomes)
+    if any(outcome.status == "invalid" for outcome in outcomes):
+        raise typer.Exit(2)
+    exit_with(ok=is_ok)
+
+
+def _print_outcomes(outcomes: list[RefreshOutcome]) -> None:
+    """A line for each dataset, then each message once with the datasets that have it, then the totals."""
+    rows = []
+    datasets_by_message = defaultdict(list)
+    for outcome in outcomes:
+        report = outcome.report
+        counts: tuple[int | None, ...] = (None,) * 4
+        if report and report.table_rows is not None:
+            counts = (report.rows.inserted, report.rows.updated, report.rows.deleted, report.table_rows)
+        rows.append((outcome.dataset, outcome.status, *counts))
+        for message in dict.fromkeys(_messages_of(outcome)):
+            datasets_by_message[message].append(outcome.dataset)
+    if rows:
+        print_table(["dataset", "status", "inserted", "updated", "deleted", "rows"], rows)
+    for message, ids in datasets_by_message.items():
+        echo(f"{short_list(ids)}: {message}")
+    statuses = Counter(outcome.status for outcome in outcomes)
+    totals = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+    echo(f"{counted(len(outcomes), 'dataset')}: {totals}." if outcomes else "There is no dataset.")
+
+
+def _messages_of(outcome: RefreshOutcome) -> list[str]:
+    report = outcome.report
+    if report is None:
+        return [outcome.message or outcome.status]
+    failed_checks = [result.message for result in report.checks if not result.passed]
+    messages = [message.message for message in (*report.all_errors(), *failed_checks, *report.all_notes())]
+    if len(messages) > MAX_MESSAGES_SHOWN:
+        messages[MAX_MESSAGES_SHOWN:] = [f"For more, see: dsp history {report.dataset} {report.id}"]
+    if report.rows.rejected and report.status != "failure":
+        messages.append(f"{counted(report.rows.rejected, 'row')} quarantined: see dsp rejects {report.dataset}.")
+    return messages
 
 
 def preview(

@@ -1,6 +1,7 @@
 """The commands under "Setting up": they create a project and its datasets, and check the YAML."""
 
 import os
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +14,10 @@ from dataset_platform.cli.output import echo, exit_with, print_json, print_table
 from dataset_platform.errors import ConfigError
 from dataset_platform.text import counted, did_you_mean
 
-_ADD_HELP = "An id, then a data file or a .sql file with CREATE TABLE. With --from, what dsp discover lists."
+_ADD_HELP = (
+    "An id, then a data file or a .sql file with CREATE TABLE. With --from, what dsp discover lists or, for a "
+    'database, patterns such as "*" and "sales.*".'
+)
 _TAG_HELP = "Only these columns, or all, or unclassified. With =TAG, that tag, whether it is suggested or not."
 
 
@@ -44,6 +48,11 @@ def add(
         str | None, typer.Option("--from", metavar="CONNECTION", help="One hourly dataset for each NAME.")
     ] = None,
     space: Annotated[str | None, typer.Option(metavar="NAME", help="The folder under datasets/.")] = None,
+    excluded: Annotated[
+        list[str] | None, typer.Option("--exclude", metavar="PATTERN", help="Tables that the patterns leave out.")
+    ] = None,
+    views: Annotated[bool, typer.Option("--views", help="Patterns add views too.")] = False,
+    cdc: Annotated[bool, typer.Option("--cdc", help="Follow PostgreSQL's change log instead of a cursor.")] = False,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting of source.format.")
     ] = None,
@@ -53,10 +62,16 @@ def add(
 ) -> None:
     """Write a new dataset's YAML from a sample, or from a connection's tables, objects or files. Loads nothing."""
     project = project_of(context)
+    notes: list[str] = []
     if connection is not None:
         if settings or all_sheets or table:
             raise ConfigError("--set, --all-sheets and --table go with a sample, not with --from.")
-        datasets = api.authoring.add_from_connection(project, connection, names, space)
+        with terminal_user() as caller:
+            datasets, notes = api.authoring.add_from_connection(
+                project, caller, connection, names, space=space, excluded=excluded or (), with_views=views, with_cdc=cdc
+            )
+    elif excluded or views or cdc:
+        raise ConfigError("--exclude, --views and --cdc go with --from.")
     elif len(names) == 2:
         with terminal_user() as caller:
             datasets = api.authoring.add_from_sample(
@@ -74,13 +89,37 @@ def add(
 
     files = {dataset.id: project.relative_path(dataset.path(project)) for dataset in datasets}
     if as_json:
-        print_json({"datasets": [{"id": new.id, "file": files[new.id], "notes": new.notes} for new in datasets]})
+        written = [{"id": new.id, "file": files[new.id], "notes": new.notes} for new in datasets]
+        print_json({"datasets": written, "notes": notes})
+        return
+    are_tables = connection is not None and project.connection(connection).type == "sql"
+    if are_tables and (notes or len(datasets) != 1):
+        _print_added_tables(datasets, notes, space)
         return
     for dataset in datasets:
         columns = counted(len(dataset.settings.get("columns", ())), "column")
         echo(f"Wrote {files[dataset.id]}, {'refreshed hourly' if connection else f'with {columns}'}.")
         for note in dataset.notes:
             echo(note)
+
+
+def _print_added_tables(datasets: "list[api.authoring.NewDataset]", notes: list[str], space: str | None) -> None:
+    rows = []
+    for dataset in datasets:
+        source = dataset.settings["source"]
+        pulls = f"by {source['cursor']}" if "cursor" in source else "in full"
+        key = dataset.settings.get("load", {}).get("key")
+        rows.append((dataset.id, source["table"], key, "by log" if "cdc" in source else pulls, " ".join(dataset.notes)))
+    if rows:
+        print_table(["dataset", "table", "key", "pulled", ""], rows)
+    for note in notes:
+        echo(note)
+    if not rows:
+        echo("There is no new table.")
+        return
+    folder = f"datasets/{space}/" if space else "datasets/"
+    selection = f"--space {shlex.quote(space)}" if space else "--all"
+    echo(f"Wrote {counted(len(rows), 'dataset')} to {folder}, refreshed hourly. To load now: dsp refresh {selection}")
 
 
 def _parse_format_settings(pairs: list[str]) -> dict[str, Any]:
@@ -119,10 +158,14 @@ def discover(
     with terminal_user() as caller:
         objects = api.authoring.discover(project_of(context), caller, connection, inside)
     if as_json:
-        print_json({"status": "success", "connection": connection, "found": list(map(asdict, objects))})
+        found = [asdict(item) | ({} if ids is None else {"datasets": ids}) for item, ids in objects]
+        print_json({"status": "success", "connection": connection, "found": found})
     elif objects:
         echo(f"Connection {connection} works.")
-        print_table(["name", "kind", ""], ((item.name, item.kind, item.detail) for item in objects))
+        if any(ids is None for _, ids in objects):
+            print_table(["name", "kind", ""], ((item.name, item.kind, item.detail) for item, _ in objects))
+        else:
+            print_table(["name", "kind", "dataset"], ((item.name, item.kind, ids or "(none)") for item, ids in objects))
     else:
         echo(f"Connection {connection} works. It has nothing to list.")
 

@@ -192,7 +192,7 @@ class ProjectConfig:
     def access_policy(self) -> AccessPolicy:
         """An invalid grants.yaml counts as empty, so that the datasets which need no entry keep loading."""
         grants = GrantsConfig() if self._grants_mistakes else self.grants
-        return AccessPolicy(grants, self.platform.connections, self._spaces_by_id(), self._parsed_config)
+        return AccessPolicy(grants, self.platform.connections, self.spaces_by_id(), self._parsed_config)
 
     @cached_property
     def lake(self) -> StoragePath:
@@ -235,7 +235,10 @@ class ProjectConfig:
 
     @property
     def spaces(self) -> set[str]:
-        return set(self._spaces_by_id().values())
+        return set(self.spaces_by_id().values())
+
+    def spaces_by_id(self) -> dict[str, str]:
+        return {paths[0].stem: self._space_of(paths[0]) or NO_SPACE for paths in self._files.values()}
 
     def dataset(self, dataset_id: str) -> DatasetSpec:
         """Raises InvalidConfig if the dataset, one of its inputs or platform.yaml has a mistake."""
@@ -281,8 +284,11 @@ class ProjectConfig:
 
     def consumers_of(self, dataset_id: str) -> list[str]:
         """The ids of the datasets that name this one as an input, even those that break a rule."""
-        configs = {name: self._parsed_config(name) for name in self.ids}
-        return [name for name, config in configs.items() if config and dataset_id.lower() in config.selections]
+        return [name for name, config in self.parsed_configs().items() if dataset_id.lower() in config.selections]
+
+    def parsed_configs(self) -> dict[str, DatasetConfig]:
+        """By id, the settings of each dataset whose file fits the model, even if they break a rule."""
+        return {name: config for name in self.ids if (config := self._parsed_config(name))}
 
     def edited_at(self, dataset_id: str) -> float:
         """When the dataset's file or platform.yaml was last modified. It parses no YAML."""
@@ -350,6 +356,3 @@ class ProjectConfig:
     def _space_of(self, path: Path) -> str | None:
         *folders, _ = path.parts[len(self.root.parts) + 1 :]
         return folders[0] if folders else None
-
-    def _spaces_by_id(self) -> dict[str, str]:
-        return {paths[0].stem: self._space_of(paths[0]) or NO_SPACE for paths in self._files.values()}

@@ -2,6 +2,7 @@
 
 import getpass
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -55,6 +56,8 @@ class LoadRequest:
     """The latest materializations of the other Dagster assets that a derived dataset depends on."""
     progress: Callable[[str], None] = lambda _: None
     """Is told what the load is doing."""
+    write_turn: AbstractContextManager[object] = field(default_factory=nullcontext)
+    """Is held while rows are written, which takes the most memory. Loads that run side by side share a lock here."""
 
     def __post_init__(self) -> None:
         if self.allow_shrink is None:

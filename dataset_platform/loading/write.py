@@ -42,7 +42,8 @@ def write_deliveries(loader: FileLoader, source: DeliverySource) -> int:
     """Apply all that the source delivers, then retention and the table's checks. Returns how many rows expired."""
     check_mode_matches_table(loader.context.dataset, loader.context.pending)
     for delivery in source.deliveries():
-        apply_delivery(loader, delivery)
+        with loader.context.request.write_turn:
+            apply_delivery(loader, delivery)
     return finish_load(loader, source.items)
 
 
