@@ -103,7 +103,7 @@ def test_an_interruption_cancels_the_running_pull_and_starts_no_other(project, e
         may_answer.wait(60)
         return [{"id": call.query.get("page")}]
 
-    project.write("platform.yaml", f"connections: {{c: {{type: rest, url: '{serve(endless).url}'}}}}")
+    project.write("platform.yaml", f"connections: {{c: {{type: rest, base_url: '{serve(endless).url}'}}}}")
     for name in ("t1", "t2"):
         project.other(f"erp/{name}").pulls("rest", endpoint="items", pagination={"type": "page"})
     process = project.start("refresh", "--all", "--parallel", "1", "--json")
