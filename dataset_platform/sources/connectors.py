@@ -49,7 +49,7 @@ class Connector(Protocol):
     def declare(self, context: ConnectionContext[Any], name: str, /) -> tuple[str, dict[str, Any]]:
         """For `dsp add --from`: a title for the object's dataset, and its YAML without connection and schedule.
 
-        Fails if the object does not exist.
+        Fails if the object does not exist. The connector for databases has none: `sql/catalog.py` describes its tables.
         """
 
     def pull(self, context: ConnectionContext[Any], source: Any, options: ExtractOptions, writer: RowWriter, /) -> None:

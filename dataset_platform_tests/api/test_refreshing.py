@@ -60,20 +60,20 @@ def test_a_space_is_chosen_and_a_dataset_waits_for_an_input_without_a_table(proj
 def test_pulls_run_side_by_side_within_the_limit_of_each_connection(project, erp, monkeypatch):
     for name in ("u1", "u2"):
         project.other(name).pulls("sql", table="t", connection="other")
-    pull = connector.pull
+    open_table = connector.open_table
     both_connections = threading.Barrier(2, timeout=60)
     running = []
     seen = []
 
-    def paired_pull(context, *arguments):
+    def paired_open(context, *arguments):
         running.append(context.name)
         both_connections.wait()
         seen.append(Counter(running))
         both_connections.wait()
         running.remove(context.name)
-        pull(context, *arguments)
+        return open_table(context, *arguments)
 
-    monkeypatch.setattr(connector, "pull", paired_pull)
+    monkeypatch.setattr(connector, "open_table", paired_open)
     assert set(statuses(project, parallel=1).values()) == {"success"}
     assert seen == [{"c": 1, "other": 1}] * 4
 
@@ -96,21 +96,21 @@ def test_the_command_ends_with_one_summary_and_the_worst_exit_status(project, er
 @pytest.mark.slow
 def test_an_interruption_cancels_the_running_pull_and_starts_no_other(project, erp, serve):
     asked = threading.Event()
-    may_answer = threading.Event()
 
     def endless(call):
         asked.set()
-        may_answer.wait(60)
-        return [{"id": call.query.get("page")}]
+        return [{"id": f"{call.query['page']}-{number}"} for number in range(100)]
 
     project.write("platform.yaml", f"connections: {{c: {{type: rest, base_url: '{serve(endless).url}'}}}}")
     for name in ("t1", "t2"):
-        project.other(f"erp/{name}").pulls("rest", endpoint="items", pagination={"type": "page"})
+        project.other(f"erp/{name}").pulls("rest", endpoint="items", pagination={"type": "page", "first_page": 1})
     process = project.start("refresh", "--all", "--parallel", "1", "--json")
     assert asked.wait(60)
     process.send_signal(signal.SIGTERM)
-    may_answer.set()
     output, _ = process.communicate(timeout=60)
-    assert (process.returncode, [each["status"] for each in json.loads(output)["datasets"]]) == (1, ["cancelled"] * 2)
+    assert (process.returncode, [each["status"] for each in json.loads(output)["datasets"]]) == (
+        1,
+        ["cancelled"] * 2,
+    )
     histories = [[report.status for report in project.other(name).dataset.history()] for name in ("t1", "t2")]
     assert histories == [["cancelled"], []]

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from dataset_platform.store.vacuum import vacuum_to_latest
 from dataset_platform_tests.sinks.conftest import SqliteFile, database, sqlite  # noqa: F401
 from dataset_platform_tests.sinks.pushing import notes, problems, pushes, rows
 
@@ -121,7 +122,7 @@ def test_each_kind_of_consumer_follows_in_its_own_way(project):
 @pytest.mark.slow
 def test_consumers_stay_right_through_undo_reload_and_a_vacuum(project, sqlite):  # noqa: F811
     project.connect(type="sql", url=sqlite.url)
-    replica = Replica(project, sink() | {"keep": {"undo": "0s"}})
+    replica = Replica(project, sink())
     derived = derive(project, "select id, v from d")
     pushes(project)
 
@@ -143,7 +144,7 @@ def test_consumers_stay_right_through_undo_reload_and_a_vacuum(project, sqlite):
     replica.delete(2)
     catch_up([3, 4, 5, 6], is_incremental=True)
     replica.delete(3)
-    assert project.dataset.maintain().ok
+    vacuum_to_latest(project.table_folder)
     catch_up([4, 5, 6], is_incremental=False)
 
 

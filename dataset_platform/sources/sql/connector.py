@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
 from importlib import import_module
-from typing import Any
 
 import polars as pl
 from sqlglot import exp
@@ -44,13 +43,6 @@ def discover(context: SqlContext, inside: str | None) -> list[DiscoveredObject]:
         tables = [table for table in tables if table.schema == schema]
     tables.sort(key=lambda table: (not table.is_in_default_schema, table.display_name))
     return [DiscoveredObject(table.display_name, table.kind) for table in tables]
-
-
-def declare(context: SqlContext, name: str) -> tuple[str, dict[str, Any]]:
-    """A name for a dataset that pulls this table, and its YAML."""
-    with open_for_reading(context) as engine:
-        table = find_table(context, engine.list_tables(), name)
-    return table.name, {"source": {"type": "sql", "table": table.display_name}}
 
 
 @contextmanager
