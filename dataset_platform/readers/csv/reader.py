@@ -23,7 +23,7 @@ from dataset_platform.readers.cells import clean_cells, has_values
 from dataset_platform.readers.csv.dialect import CsvDialect
 from dataset_platform.readers.csv.fast_path import read_plain_chunks
 from dataset_platform.readers.csv.records import Records, RecordSplitter
-from dataset_platform.readers.csv.sample import is_padded, rows_of, sample_rows, sniff_dialect
+from dataset_platform.readers.csv.sample import is_mostly_multiline, is_padded, rows_of, sample_rows, sniff_dialect
 from dataset_platform.readers.csv.trailing_fields import RowWidth, even_out, find_row_width
 from dataset_platform.readers.layout.body import SampleRow
 from dataset_platform.readers.layout.footer import data_chunks
@@ -76,6 +76,7 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
         width.total,
         trusts_multiline="multiline" in settings.model_fields_set,
         is_padded=is_padded(text_file.skip_lines(sample, layout.data_line - first_line), dialect),
+        is_mostly_multiline=is_mostly_multiline(rows, dialect),
     )
 
     def chunks(hints: LatestHints) -> Iterator[RawChunk]:
@@ -163,7 +164,7 @@ def _parse_body(
 
     next_line: int | None = layout.data_line
     if fast_paths.is_allowed(FastPath.PLAIN_CSV, settings):
-        byte_chunks = text_file.utf8_chunks(source, settings, layout.data_line, keep_footer)
+        byte_chunks = splitter.join_value_rests(text_file.utf8_chunks(source, settings, layout.data_line, keep_footer))
         next_line = yield from read_plain_chunks(byte_chunks, settings, dialect, width.total, layout.data_line, hints)
         log.debug("fast path", name=FastPath.PLAIN_CSV.value, taken_until_line=next_line or "end")
     if next_line is not None:

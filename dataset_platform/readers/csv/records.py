@@ -1,7 +1,8 @@
 """Splits delimited text into records, and takes out those with a stray quote.
 
 Arrow's parser lets a stray quote silently swallow the rows up to the next quote. So it only gets text that has passed
-`RecordSplitter`. A quote is stray if it opens a field and does not close it, or if its field holds what look like rows.
+`RecordSplitter`. A quote is stray if it opens a field and does not close it, if its field holds what look like rows,
+or if the rest of its value follows on the next lines.
 """
 
 import re
@@ -9,14 +10,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import islice
+from typing import TypeVar
 
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.csv.dialect import CsvDialect
 from dataset_platform.readers.parsed_file import MalformedRow
-from dataset_platform.readers.text_file import LINE_END, MAX_RECORD_LENGTH, count_lines, split_lines
+from dataset_platform.readers.text_file import CHUNK_SIZE, LINE_END, MAX_RECORD_LENGTH, count_lines, split_lines
 
 MAX_DAMAGED_LINES = 100
 """How far to look for the end of a record that has both a stray quote and line ends in its values."""
+_MAX_VALUE_REST = 10_000
+"""How far into a chunk to look for the end of a value from the chunk before."""
+_Chunk = TypeVar("_Chunk", str, bytes | None)
 _LINE = re.compile(rf"([^\r\n]*+)(?:{LINE_END})")
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[-\d.,:/T ]*")
 _QUOTE_FIX = "If quotes are ordinary text here, set source.format.quote: ''; if a character escapes them, set escape."
@@ -41,11 +46,13 @@ class RecordSplitter:
     """Whether a quoted value may hold lines that look like rows."""
     is_padded: bool = False
     """Whether spaces follow the delimiters between fields."""
+    is_mostly_multiline: bool = False
+    """Whether many rows have a value with a line end and a delimiter, as a list of addresses has."""
 
     def split(self, chunks: Iterable[str], line: int) -> Iterator[Records]:
         """Regroup chunks of lines into chunks of whole records."""
         rest = ""
-        for chunk in chunks:
+        for chunk in self.join_value_rests(chunks):
             text = rest + self.dialect.close_quotes_at_line_ends(chunk)
             records, rest = self._take_records(text, line, is_last=False)
             if records.text:
@@ -63,6 +70,22 @@ class RecordSplitter:
                 return index
             field_count += len(self._cells(line)) - 1
         return None
+
+    def join_value_rests(self, chunks: Iterable[_Chunk]) -> Iterator[_Chunk]:
+        """Join a chunk that may start with the rest of a value to the chunk before it, which has that value's row."""
+        held: list[_Chunk] = []
+        for chunk in chunks:
+            if held and held[0] and chunk and len(held[0]) < 2 * CHUNK_SIZE and self._starts_with_value_rest(chunk):
+                held[0] += chunk
+            else:
+                yield from held
+                held = [chunk]
+        yield from held
+
+    def _starts_with_value_rest(self, chunk: str | bytes) -> bool:
+        start = chunk[:_MAX_VALUE_REST]
+        text = start.decode(errors="replace") if isinstance(start, bytes) else start
+        return bool(self.dialect.quote and self._value_rest.match(text))
 
     def _take_records(self, text: str, first_line: int, *, is_last: bool) -> tuple[Records, str]:
         """The records at the start of the text, and the rest, which cannot be judged without the text after it."""
@@ -108,6 +131,12 @@ class RecordSplitter:
         index = None if self.trusts_multiline and is_full else self.find_swallowed_row(lines)
         if index and self._is_conclusive(lines):
             return next(islice(_LINE.finditer(text, start), index, None)).start(), True
+        if self._value_rest.match(text, record.end()):
+            end = self._find_damage_end(text, start, record.end())
+            rest = split_lines(text[record.end() : end])
+            is_own_row = is_full and sum(len(self._cells(line)) - 1 for line in rest) >= self.width - 1
+            if rest and not is_own_row:
+                return end, True
         if is_full:
             return record.end(), False
         # A ragged record is the parser's to report, unless a stray quote has moved its end.
@@ -117,20 +146,26 @@ class RecordSplitter:
         return record.end(), False
 
     def _is_conclusive(self, lines: list[str]) -> bool:
-        """In two columns of text, any line with one delimiter looks like a row. So it takes three such lines.
+        """In two columns of text, any line with one delimiter looks like a row. So all of the lines must.
 
-        Two are enough if the value is the first field, which is seldom an address or a note.
+        Two lines are one value if many rows are like that, or if their first cells differ in kind or in quotes.
         """
         first_cells = self._cells(lines[0])
         if self.width > 2 or any(map(_NUMBER_OR_DATE.fullmatch, first_cells)):
             return True
-        opens_first_field = lines[0].startswith(self.dialect.quote) and lines[0].count(self.dialect.quote) == 1
-        return (len(lines) > 2 or opens_first_field) and all(self._is_like_row(line, first_cells) for line in lines[1:])
+        rows = [line for line in lines[1:] if line.strip()]
+        if not all(self._is_like_row(line, first_cells) for line in rows):
+            return False
+        if lines[0].startswith(self.dialect.quote):  # the first field is seldom an address or a note
+            return len(rows) > 1 or lines[0].count(self.dialect.quote) == 1
+        is_alike = _marks(first_cells[0]) == _marks(self._cells(rows[0])[0])
+        return len(rows) > 1 or (is_alike and not self.is_mostly_multiline)
 
-    def _find_damage_end(self, text: str, start: int) -> int:
+    def _find_damage_end(self, text: str, start: int, min_end: int = 0) -> int:
         """A record with a stray quote ends with its line, unless the next lines are the rest of a quoted value.
 
         Those lines do not look like rows, and the last of them has a quote that no intact record starts with.
+        `min_end` is the end of a record that seems whole. Its rest then ends with the quote that closes its value.
         """
         lines = islice(_LINE.finditer(text, start), MAX_DAMAGED_LINES if self.dialect.multiline else 1)
         first = next(lines)
@@ -139,20 +174,24 @@ class RecordSplitter:
         end = first.end()
         for line in lines:
             has_quote = self.dialect.quote in line[1]
-            if has_quote and self._intact_record.match(text, line.start()):
-                break
-            if (field_count >= self.width or not has_quote) and self._is_like_row(line[1], first_cells):
+            may_end_first_cell = field_count == 1 and self.width > 1 and line[1].startswith(self.dialect.quote)
+            is_intact = has_quote and not may_end_first_cell and self._intact_record.match(text, line.start())
+            may_be_row = not has_quote or (field_count >= self.width and not self._closing_cell.match(line[1]))
+            if line.start() >= min_end and (is_intact or (may_be_row and self._is_like_row(line[1], first_cells))):
                 break
             field_count += len(self._cells(line[1])) - 1
             if has_quote:
                 end = line.end()
+            if 0 < min_end < end and text.count(self.dialect.quote, min_end, end) % 2:
+                break
         return end
 
     def _cells(self, line: str) -> list[str]:
         """The cells of a line. A delimiter before a space is taken for punctuation, unless the text is padded."""
         if not self.is_padded:
             line = line.replace(f"{self.dialect.delimiter} ", " ")
-        return split_leniently(line, self.dialect)
+        quote = self.dialect.quote
+        return [cell.strip(quote) if cell.count(quote) % 2 else cell for cell in split_leniently(line, self.dialect)]
 
     def _is_like_row(self, line: str, first_cells: list[str]) -> bool:
         """Whether the line has the table's width, and starts and ends with the same kinds of cells as a first line."""
@@ -167,7 +206,11 @@ class RecordSplitter:
     def _describe(self, text: str, start: int, end: int, line: int) -> MalformedRow:
         row = text[start:end].rstrip("\r\n")
         fix = _QUOTE_FIX
-        if self._record.match(text, start):
+        record = self._record.match(text, start)
+        if record and record.end() < end:
+            reason = "a quote opens, and another closes it before the end of its value"
+            fix = "Remove the stray quote, or double it."
+        elif record:
             reason = "a quote opens or closes in the wrong place, so that its value would take in other lines"
             fix = "Remove the stray quote. If the lines are one value, set source.format.multiline: true."
         elif (quoted_end := _match_end(self._open_record, text, start)) == len(text):
@@ -204,11 +247,20 @@ class RecordSplitter:
 
     @cached_property
     def _regular_records(self) -> re.Pattern[str]:
-        """Lines without quotes, and records of the table's width whose quoted fields are harmless."""
+        """Lines without quotes, and whole records of the table's width whose quoted fields are harmless."""
         dialect = self.dialect
         one_line = dialect.open_field(without="\r\n") + re.escape(dialect.quote)
         field = f"(?:{dialect.bare_field}|(?:{self._harmless_field}|{dialect.padding}{one_line}){dialect.padding})"
-        return re.compile(rf"(?:[^{re.escape(dialect.quote)}\r\n]*+(?:{LINE_END})|{self._row_of(field)})*+")
+        record = f"(?>{self._row_of(field)})(?!{self._value_rest.pattern})"
+        return re.compile(rf"(?:[^{re.escape(dialect.quote)}\r\n]*+(?:{LINE_END})|{record})*+")
+
+    @cached_property
+    def _value_rest(self) -> re.Pattern[str]:
+        """Lines whose first lone quote ends a field. They may belong to a value that a stray quote has closed early."""
+        quote = re.escape(self.dialect.quote)
+        edge = re.escape(self.dialect.delimiter) + r"\r\n"
+        text = f"[^{quote}]*+(?:{quote}{quote}[^{quote}]*+){{0,{MAX_DAMAGED_LINES}}}+"
+        return re.compile(rf"{text}{quote}(?=[{edge}])[^\r\n]*+(?:{LINE_END})")
 
     @cached_property
     def _record(self) -> re.Pattern[str]:
@@ -224,6 +276,13 @@ class RecordSplitter:
         dialect = self.dialect
         quoted = f"{dialect.padding}{dialect.quoted_field}{dialect.padding}"
         return re.compile(self._row_of(f"(?:{quoted}|{dialect.bare_text(without=dialect.quote)})"))
+
+    @cached_property
+    def _closing_cell(self) -> re.Pattern[str]:
+        """A first cell that ends in a quote which it has not opened."""
+        quote = re.escape(self.dialect.quote)
+        delimiter = re.escape(self.dialect.delimiter)
+        return re.compile(f"[^{quote}{delimiter}]++{quote}++{delimiter}")
 
     @cached_property
     def _open_record(self) -> re.Pattern[str]:
@@ -250,6 +309,11 @@ def split_leniently(line: str, dialect: CsvDialect) -> list[str]:
 def _lenient_field(dialect: CsvDialect) -> re.Pattern[str]:
     quoted = f"{dialect.padding}{dialect.quoted_field}{dialect.padding}"
     return re.compile(f"({quoted}|{dialect.bare_text()}){re.escape(dialect.delimiter)}")
+
+
+def _marks(cell: str) -> tuple[bool, bool]:
+    """Whether the cell has a digit, as a code has, and whether it has the sign of an email address."""
+    return any(map(str.isdigit, cell)), "@" in cell
 
 
 def _match_end(pattern: re.Pattern[str], text: str, start: int) -> int:

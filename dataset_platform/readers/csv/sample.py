@@ -27,6 +27,7 @@ def sniff_dialect(sample: str, settings: Format, delimiter: str | None) -> CsvDi
         recovered = {dialect: sample_rows(sample, dialect, 1) for dialect in dialects}
         likeliest = max(dialects, key=lambda dialect: _delimiters_in_even_rows(recovered[dialect]))
         rows[likeliest] = max(rows[likeliest], recovered[likeliest], key=_share_of_even_rows)
+        dialects = [dialect for dialect in dialects if dialect == likeliest or not is_padded(sample, dialect)]  # prose
     shares = {dialect: _share_of_even_rows(rows[dialect]) for dialect in dialects}
     best_share = max(shares.values(), default=0)
     if not best_share:
@@ -52,15 +53,24 @@ def sample_rows(sample: str, dialect: CsvDialect, first_line: int, limit: int | 
     rows = _parse_sample(sample, dialect, first_line, limit)
     multiline_rows = [row for row in rows if row.last_line > row.line]
     is_even = len({len(row.cells) for row in rows}) < 2
-    if not multiline_rows and (is_even or _has_valid_quotes(sample, dialect)):
+    if not multiline_rows and is_even:
+        return rows
+    # A quote that ends a bare cell may close a value, whose first line has a stray one.
+    has_bare_quote = any(
+        cell.endswith(dialect.quote) and cell.count(dialect.quote) % 2 for row in rows for cell in row.cells
+    )
+    is_valid = not dialect.quote or (not has_bare_quote and _has_valid_quotes(sample, dialect))
+    if not multiline_rows and is_valid:
         return rows
     lines = split_lines(sample)[: rows[-1].last_line - first_line + 1]
     whole_lines = [line for line in lines[:SAMPLE_ROWS] if line.count(dialect.quote) % 2 == 0]
     counts = Counter([len(row.cells) for row in rows] + [len(split_leniently(line, dialect)) for line in whole_lines])
     width = max(counts, key=lambda width: (width > 1, counts[width], width))
-    splitter = RecordSplitter(dialect, width, is_padded=is_padded(sample, dialect))
+    splitter = RecordSplitter(
+        dialect, width, is_padded=is_padded(sample, dialect), is_mostly_multiline=is_mostly_multiline(rows, dialect)
+    )
     spans = (lines[row.line - first_line : row.last_line - first_line + 1][:SAMPLE_ROWS] for row in multiline_rows)
-    if _has_valid_quotes(sample, dialect) and not any(map(splitter.find_swallowed_row, spans)):
+    if is_valid and not any(map(splitter.find_swallowed_row, spans)):
         return rows
     text = "".join(f"{line}\n" for line in lines)
     return [row for records in splitter.split([text], first_line) for row in rows_of(records, dialect, limit)][:limit]
@@ -69,6 +79,13 @@ def sample_rows(sample: str, dialect: CsvDialect, first_line: int, limit: int | 
 def is_padded(sample: str, dialect: CsvDialect) -> bool:
     """Whether a space follows nearly all delimiters. Prose in some values does not reach that share."""
     return sample.count(f"{dialect.delimiter} ") > 0.9 * sample.count(dialect.delimiter)
+
+
+def is_mostly_multiline(rows: list[SampleRow], dialect: CsvDialect) -> bool:
+    """Whether many rows end in a value with a line end and then a delimiter. Stray quotes do not pair up that often."""
+    second_row = re.compile(rf"[\r\n].*{re.escape(dialect.delimiter)}\S")
+    count = sum(bool(second_row.search(row.cells[-1])) for row in rows)
+    return count > 1 and 3 * count >= len(rows)
 
 
 def rows_of(records: Records, dialect: CsvDialect, limit: int | None = None) -> list[SampleRow]:

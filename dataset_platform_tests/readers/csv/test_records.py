@@ -28,20 +28,25 @@ def read(content):
     source = ByteSource("a.csv", lambda: io.BufferedReader(io.BytesIO(data)), len(data), len(data))
     rows = {}
     malformed = []
-    for chunk in formats.read_file(source, Format(header=True, header_rows=1, skip_footer=0)).chunks():
+    for chunk in formats.read_file(source, Format(skip_rows=0, header=True, header_rows=1, skip_footer=0)).chunks():
         rows |= {line: [cell or "" for cell in cells] for line, *cells in zip(chunk.lines, *chunk.columns, strict=True)}
         malformed += [row.line for row in chunk.malformed]
     return rows, malformed
 
 
+def bare(cells):
+    return [cell.replace('"', "").replace("\r", "").strip() for cell in cells]
+
+
 def check_random_table(seed, monkeypatch):
+    """A row with a stray quote is malformed, or has all its values and the quote as text."""
     chance = random.Random(seed)
     monkeypatch.setattr(text_file, "CHUNK_SIZE", chance.choice([30, 200, 2**20]))
     delimiter = chance.choice(",;\t")
     quoting = chance.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
     line_end = chance.choice(["\n", "\r\n"])
     values = chance.choice([ONE_LINE[:3], ONE_LINE, ONE_LINE + MULTILINE])
-    width = chance.randint(3, 5)
+    width = chance.randint(2, 5)
     id_position = chance.randrange(width)
     table = [[chance.choice(values) for _ in range(width)] for _ in range(chance.choice([3, 8, 130]))]
     for number, cells in enumerate(table):
@@ -56,7 +61,8 @@ def check_random_table(seed, monkeypatch):
         text = write_row(cells, delimiter, quoting)
         if number in damaged:
             edges = [0, len(text), *(at + side for at, c in enumerate(text) if c == delimiter for side in (0, 1))]
-            at = chance.choice([chance.choice(edges), chance.randrange(len(text))])
+            breaks = [at for at, c in enumerate(text) if c == "\n"] or edges
+            at = chance.choice([chance.choice(edges), chance.choice(breaks), chance.randrange(len(text))])
             text = text[:at] + '"' + text[at:]
             damaged_lines.update(range(line, line + text.count("\n") + 1))
         else:
@@ -66,8 +72,8 @@ def check_random_table(seed, monkeypatch):
     rows, malformed = read(content.replace("\n", line_end))
     assert {line: cells for line, cells in rows.items() if line not in damaged_lines} == intact_rows, content
     assert set(malformed) <= damaged_lines, content
-    for line in damaged_lines & set(rows):  # a quote inside an unquoted value is text
-        assert int(rows[line][id_position].replace('"', "")) in damaged, content
+    for line in damaged_lines & set(rows):
+        assert bare(rows[line]) in [bare(table[number]) for number in damaged], content
     assert malformed or len(rows) == len(table), content
 
 
@@ -78,9 +84,64 @@ def test_stray_quotes_anywhere_leave_the_other_rows_as_they_are(seed, monkeypatc
         check_random_table(seed + offset, monkeypatch)
 
 
+def check_two_columns_of_text(seed):
+    """Two stray quotes pair up in the last column, among values that really span lines."""
+    chance = random.Random(seed)
+    delimiter = chance.choice(",;\t")
+    keys = chance.choice([["Ann", "Mary Ann", "bob"], ["A-17", "B2"], ["ann@example.org", "b.c@example.org"]])
+    table = [[chance.choice(keys), chance.choice(ONE_LINE[:3])] for _ in range(chance.choice([2, 5, 40]))]
+    texts = [write_row(cells, delimiter, csv.QUOTE_MINIMAL) for cells in table]
+    first = chance.randrange(len(table) - 1)
+    last = min(first + chance.choice([1, 1, 2, 9]), len(table) - 1)
+    texts[first] = texts[first].replace(delimiter, f'{delimiter}"')
+    texts[last] += '"'
+    table[last][1] += '"'
+    if chance.random() < 0.5:
+        table.append([chance.choice(keys), chance.choice(MULTILINE)])
+        texts.append(write_row(table[-1], delimiter, csv.QUOTE_MINIMAL))
+    content = "\n".join([f"key{delimiter}text", *texts, ""])
+
+    rows, malformed = read(content)
+    intact_rows = {line: cells for line, cells in enumerate(table, 2) if line not in malformed}
+    assert rows == intact_rows, content
+    assert {first + 2} <= set(malformed) <= {first + 2, last + 2}, content
+
+
+@pytest.mark.slow
+def test_stray_quotes_that_pair_up_in_two_columns_of_text_join_no_rows():
+    for seed in range(100):
+        check_two_columns_of_text(seed)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        'Ann,"1 Main St\nSpringfield,IL"\nBob,"2 High St\nDover,DE"\nCy,none\n',
+        'A-17,"Main St\nSpringfield,IL"\nB-2,none\n',
+        '"Ann","Main St\nSpringfield,IL"\n"Bob","none"\n',
+        'Ann,"Main St\nLyon, France"\nBob,none\n',
+        'Ann,"Dear Bob,\nthanks,again\nAnn"\nBob,pipe 3"\n',
+    ],
+)
+def test_values_that_span_lines_load_in_two_columns_of_text(rows):
+    cells, malformed = read(f"key,text\n{rows}")
+    assert (list(cells.values()), malformed) == (list(csv.reader(io.StringIO(rows))), [])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "row", ['2,"3,"c, d"', '"2,3,c', '2,3,"c', '2,3,"c"d', '2,3,"c""', '2,"3,"c\nd"', '2,3,"c\nd"e"', '2,3,"c\r']
+    "row",
+    [
+        '2,"3,"c, d"',
+        '"2,3,c',
+        '2,3,"c',
+        '2,3,"c"d',
+        '2,3,"c""',
+        '2,"3,"c\nd"',
+        '2,3,"c\nd"e"',
+        '2,3,"c\r',
+        '2,3,"c"\nd"',
+    ],
 )
 def test_a_stray_quote_rejects_the_file_or_is_quarantined(project, row):
     content = f'id,n,text\n1,2,"a, b"\n{row}\n3,4,plain\n4,5,"two\nlines"\n'
