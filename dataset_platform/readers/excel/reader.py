@@ -106,7 +106,11 @@ def _open_workbook(source: ByteSource) -> Workbook:
         from dataset_platform.readers.excel.ods import OdsWorkbook  # it imports lxml
 
         return OdsWorkbook(archive)
-    return Workbook(data) if "xl/workbook.bin" in archive.namelist() else XlsxWorkbook(archive)
+    if "xl/workbook.bin" in archive.namelist():
+        from dataset_platform.readers.excel.xlsb import open_xlsb
+
+        return open_xlsb(archive)
+    return XlsxWorkbook(archive)
 
 
 def _check_size(source: ByteSource, size: int) -> None:

@@ -1,10 +1,10 @@
 """Reads a sheet's cells as text that loses nothing, so that type inference can handle mixed columns."""
 
 import io
-import re
 import zipfile
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from itertools import chain
 from typing import Any
@@ -27,7 +27,7 @@ NOT_A_WORKBOOK = Finding(
 )
 TOO_SPARSE = Finding(
     "has a sheet whose cells are too far apart",
-    fix="Delete the stray cells far below or to the right of the table, or save it as xlsx or CSV.",
+    fix="Delete the stray cells far below or to the right of the table.",
 )
 _TOO_LARGE = Finding(f"has a sheet that spans more than {MAX_CELLS:,} cells, the limit", fix="Save it as CSV.")
 _TIME_OR_EARLY_DATE = "^(?:[0-9]{2}:|1[0-8][0-9]{2}-|190[0-4]-)"
@@ -63,10 +63,40 @@ class Cells:
 NO_CELLS = Cells(pl.Series(dtype=pl.Int64), {}, {})
 
 
+@dataclass(frozen=True)
+class UsedLines:
+    """The rows, from 1, and the columns, from 0, that have cells. A sparse sheet is read without the others."""
+
+    rows: list[int]
+    columns: list[int]
+
+    @classmethod
+    def of(cls, rows: Iterable[int], columns: Iterable[int], file_size: int) -> "UsedLines":
+        """Rejects cells that are too sparse even without the empty rows and columns."""
+        used = cls(sorted(set(rows)), sorted(set(columns)))
+        if len(used.rows) * len(used.columns) > MAX_EMPTY_CELLS + file_size:
+            raise Rejected(TOO_SPARSE)
+        return used
+
+    def rows_before(self, row: int) -> int:
+        return bisect_left(self.rows, row)
+
+    def columns_before(self, column: int) -> int:
+        return bisect_left(self.columns, column)
+
+    def restore(self, cells: Cells) -> Cells:
+        """Put cells that were moved together back in their places."""
+        texts = {self.columns[column]: text for column, text in cells.texts.items()}
+        native = {self.columns[column]: is_native for column, is_native in cells.native.items()}
+        return Cells(pl.Series(self.rows, dtype=pl.Int64).gather(cells.rows - 1), texts, native)
+
+
 class Workbook:
     """A workbook as the library reads it. Each format's subclass corrects what the library would misread."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, used: UsedLines | None = None) -> None:
+        """`used` is given if the cells in `data` have been moved together."""
+        self._used = used
         self._library = open_with_library(data)
         self.sheet_names = self._library.sheet_names
         if not self.sheet_names:  # the library reads a damaged list of sheets as an empty one
@@ -79,11 +109,15 @@ class Workbook:
 
     def read(self, name: str) -> Cells:
         """All cells of a sheet."""
-        return read_cells(self._library, name)
+        return self._read_rows(name)
 
     def sample(self, row_count: int) -> dict[str, Cells]:
         """The first rows of each visible sheet, unchecked."""
-        return {name: read_cells(self._library, name, row_count) for name in self.visible_sheet_names}
+        return {name: self._read_rows(name, row_count) for name in self.visible_sheet_names}
+
+    def _read_rows(self, name: str, row_count: int | None = None) -> Cells:
+        cells = read_cells(self._library, name, row_count)
+        return self._used.restore(cells) if self._used else cells
 
 
 def open_with_library(data: bytes) -> CalamineWorkbook:
@@ -153,28 +187,6 @@ def concat(blocks: Sequence[Cells]) -> Cells:
     texts = {column: frame[f"text {column}"] for column in columns}
     native = {column: frame[f"native {column}"].fill_null(False) for column in columns}
     return Cells(frame["row"], texts, native)
-
-
-def padded_width(number_format: str) -> int:
-    """The digits to which a format such as `00000` or `000-00-0000` pads a whole number. 0 for any other format."""
-    for_positives = re.sub(r'"[^"]*"|[\\_*].|\[[^\]<>=]*\]', "", number_format).partition(";")[0]
-    if not re.fullmatch(r"[-0# ()+]+", for_positives):
-        return 0
-    width = len(re.sub("[^0#]", "", for_positives).lstrip("#"))
-    return width if width > 1 else 0
-
-
-def with_leading_zeros(cells: Cells, widths: Iterable[tuple[int, int, int]]) -> Cells:
-    """Pad whole numbers with zeros. `widths` has the row, the column and the `padded_width` of each such cell."""
-    texts = dict(cells.texts)
-    frame = pl.DataFrame(list(widths), dict.fromkeys(["row", "column", "width"], pl.Int64), orient="row")
-    for (column,), padded in frame.unique(["row", "column"]).group_by("column"):
-        if column in texts:
-            text = texts[column]
-            width = cells.rows.replace_strict(padded["row"], padded["width"], default=0)
-            is_whole = cells.native[column] & text.str.contains("^[0-9]+$").fill_null(False)
-            texts[column] = pl.select(pl.lit(text).str.zfill(pl.lit(width))).to_series().zip_with(is_whole, text)
-    return replace(cells, texts=texts)
 
 
 def may_have_negative_dates(cells: Cells) -> bool:

@@ -16,18 +16,18 @@ from dataclasses import dataclass
 from functools import cache, partial
 from xml.etree import ElementTree
 
-import polars as pl
 from python_calamine import CalamineWorkbook
 
 from dataset_platform.concurrency import prefetch_map
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import rejecting_parser_errors
+from dataset_platform.readers.excel.number_formats import pads_with_zeros, with_leading_zeros
 from dataset_platform.readers.excel.sheets import without_blank_rows
 from dataset_platform.readers.excel.workbook import (
     MAX_EMPTY_CELLS,
     NOT_A_WORKBOOK,
-    TOO_SPARSE,
     Cells,
+    UsedLines,
     Workbook,
     check_negative_cells,
     column_letters,
@@ -35,15 +35,17 @@ from dataset_platform.readers.excel.workbook import (
     explain_workbook_error,
     may_have_negative_dates,
     open_with_library,
-    padded_width,
     read_cells,
-    with_leading_zeros,
     zipped,
 )
+from dataset_platform.readers.text_file import matches_pattern
 
 BLOCK_BYTES = 4_000_000
 _READ_BYTES = 200_000
 """Small reads reuse memory. One read is also enough for a sample."""
+_MAX_SEARCHED_BYTES = 1_000_000
+"""A larger block is not searched for far cells if it starts and ends within the dimension that its sheet states."""
+_DIMENSION = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,10})"')
 _SHEET_DATA = re.compile(rb"<(\w+:|)sheetData\s*>")
 _VALUE = re.compile(rb"[<:](?:v|is)[ >]")
 _DECLARATION = re.compile(rb"!(?<=<!)")
@@ -84,18 +86,12 @@ class _Compacted:
     """A block's XML. If its cells were far apart, they have been moved together."""
 
     xml: bytes
-    rows: list[int] | None = None
-    """The real number of each row, if cells were moved."""
-    columns: list[int] | None = None
+    used: UsedLines | None = None
 
     def read(self, library: CalamineWorkbook, name: str) -> Cells:
         """The cells in their real places."""
         cells = read_cells(library, name)
-        if not self.rows or not self.columns:
-            return cells
-        texts = {self.columns[column]: text for column, text in cells.texts.items()}
-        native = {self.columns[column]: is_native for column, is_native in cells.native.items()}
-        return Cells(pl.Series(self.rows).gather(cells.rows - 1), texts, native)
+        return self.used.restore(cells) if self.used else cells
 
 
 class XlsxWorkbook(Workbook):
@@ -124,11 +120,11 @@ class XlsxWorkbook(Workbook):
         for path in shared_paths.values():
             if path.lower() in self._entries:
                 self._shared_members[path] = self._read_member(path)
-        self._padded_widths = _padded_widths(self._shared_members.get(shared_paths["styles"], b""))
+        self._padding_formats = _padding_formats(self._shared_members.get(shared_paths["styles"], b""))
 
     def read(self, name: str) -> Cells:
         shared_bytes = sum(map(len, self._shared_members.values()))  # the library parses these again for each block
-        xml_blocks = self._xml_blocks(name, max(BLOCK_BYTES, 3 * shared_bytes))
+        xml_blocks = self._xml_blocks(name, max(BLOCK_BYTES, 4 * shared_bytes))
         blocks = list(prefetch_map(partial(self._read_block, name), xml_blocks))
         # Programs that cannot calculate write 0 for every formula, and ask Excel to calculate on opening.
         formulas = [formula for block in blocks for formula in block.formulas]
@@ -162,8 +158,8 @@ class XlsxWorkbook(Workbook):
         if _NEGATIVE_VALUE.search(xml) and may_have_negative_dates(cells):
             negative = _NEGATIVE_CELL.findall(_with_references(xml))
             check_negative_cells(cells, ((int(row), _column_index(letters)) for _, letters, row in negative))
-        if self._padded_widths:
-            cells = with_leading_zeros(cells, _padded_cells(xml, self._padded_widths))
+        if self._padding_formats:
+            cells = with_leading_zeros(cells, _padded_cells(xml, self._padding_formats))
         return _Block(cells, formulas)
 
     def _open_blocks(self, blocks: dict[str, _Compacted]) -> CalamineWorkbook:
@@ -189,7 +185,7 @@ class XlsxWorkbook(Workbook):
                         parts.append(data)
                         continue
                     block = _without_comments(b"".join([*parts, data[:cut], tail]))
-                    if _DECLARATION.search(block):  # the cut is inside a comment or CDATA
+                    if b"!" in block and _DECLARATION.search(block):  # the cut is inside a comment or CDATA
                         parts += [data, stream.read()]
                     else:
                         yield block
@@ -229,7 +225,7 @@ def _without_comments(xml: bytes) -> bytes:
     def replaced(match: re.Match[bytes]) -> bytes:
         return match[2] or html.escape((match[1] or b"").decode("latin-1"), quote=False).encode("latin-1")
 
-    return _COMMENT_OR_CDATA.sub(replaced, xml) if _DECLARATION.search(xml) else xml
+    return _COMMENT_OR_CDATA.sub(replaced, xml) if b"!" in xml and _DECLARATION.search(xml) else xml
 
 
 def _with_references(xml: bytes) -> bytes:
@@ -258,32 +254,42 @@ def _compact(xml: bytes) -> _Compacted:
         return _Compacted(xml)
     xml = _with_references(xml)
     references = _REFERENCE.findall(xml)
-    rows = sorted({int(row) for _, _, row in references})
-    columns = sorted({_column_index(letters) for _, letters, _ in references})
-    if len(rows) * len(columns) > MAX_EMPTY_CELLS + len(xml):
-        raise Rejected(TOO_SPARSE)
-    new_rows = {row: number for number, row in enumerate(rows, 1)}
-    new_letters = {column: column_letters(position).encode() for position, column in enumerate(columns)}
+    rows = (int(row) for _, _, row in references)
+    used = UsedLines.of(rows, (_column_index(letters) for _, letters, _ in references), len(xml))
+    new_letters = {column: column_letters(position).encode() for position, column in enumerate(used.columns)}
 
     def moved(cell: re.Match[bytes]) -> bytes:
-        return b"%b%b%d" % (cell[1], new_letters[_column_index(cell[2])], new_rows[int(cell[3])])
+        return b"%b%b%d" % (cell[1], new_letters[_column_index(cell[2])], used.rows_before(int(cell[3])) + 1)
 
-    return _Compacted(_REFERENCE.sub(moved, xml), rows, columns)
+    return _Compacted(_REFERENCE.sub(moved, xml), used)
 
 
 def _may_be_sparse(xml: bytes) -> bool:
-    """Whether the grid around the cells may have more cells than the XML has bytes."""
-    if _UNREFERENCED_CELL.search(xml):
-        return bool(_COLUMN_REFERENCE.search(xml)) or _max_area(xml) > MAX_EMPTY_CELLS + len(xml)
+    """Whether the grid around the cells may have many more cells than the XML has bytes."""
+    if not _COLUMN_REFERENCE.search(xml):
+        return _max_area(xml) > MAX_EMPTY_CELLS + len(xml)
     first = _REFERENCE.search(xml)
     if first is None:
         return False
-    last_rows = [int(row) for _, _, row in _REFERENCE.findall(xml[-4_000:]) or _REFERENCE.findall(xml)]
-    max_width = len(xml) // (abs(max(last_rows) - int(first[3])) + 1)
+    last_cells = _REFERENCE.findall(xml[-4_000:]) or _REFERENCE.findall(xml)
+    end_rows = [int(row) for _, _, row in [first.groups(), *last_cells]]
+    corner = _DIMENSION.search(xml, 0, first.start())
+    if corner and len(xml) > _MAX_SEARCHED_BYTES:
+        height = int(corner[2])
+        width = _column_index(corner[1]) + 1
+        is_right = max(end_rows) <= height and all(_column_index(letters) < width for _, letters, _ in last_cells)
+        if is_right and height * width <= MAX_EMPTY_CELLS + len(xml):
+            return False
+    thousands = range(min(end_rows) // 1000, max(end_rows) // 1000 + 1)
+    max_width = (MAX_EMPTY_CELLS // 4 + len(xml)) // (1000 * len(thousands))
     if max_width < 26:
         return True
-    first_letter = chr(ord("A") + min(max_width // 26, 26) - 1)
-    return re.search(rf"""r=["'](?:[{first_letter}-Z][A-Z]|[A-Z]{{3}})""".encode(), xml) is not None
+    # Rows may be out of order, so every cell must lie between the first and the last, and within that width.
+    first_letter = f"[A-{chr(ord('A') + min(max_width // 26 - 1, 25))}]?"
+    rows = "|".join(f"{number}[0-9]{{3}}" if number else "[0-9]{1,3}" for number in thousands)
+    cell = rf"""c\s(?:[^<>]*\s)?r\s*=\s*["']{first_letter}[A-Z](?:{rows})["']"""
+    tag = rf"<(?:[/?]|(?:[[:word:]]+:)?(?:{cell}|(?:[abd-zA-Z]|[[:word:].-]{{2,}})[\s/>]))"
+    return not matches_pattern(xml, rf"\A[^<]*(?:{tag}[^<]*)*\z")
 
 
 def _max_area(xml: bytes) -> int:
@@ -309,26 +315,25 @@ def _uncalculated_formula(attributes: bytes) -> Finding:
     return Finding(f"{formula} was never calculated", fix="Open the workbook in a spreadsheet program and save it.")
 
 
-def _padded_widths(styles_xml: bytes) -> dict[bytes, int]:
-    """The `padded_width` of each style that has one, by the style's number."""
+def _padding_formats(styles_xml: bytes) -> dict[bytes, str]:
+    """The number format of each style that pads with zeros, by the style's number."""
     if b"formatCode" not in styles_xml:
         return {}
     styles = _parse(styles_xml)
-    formats = styles.iterfind("{*}numFmts/{*}numFmt")
-    widths = {element.get("numFmtId"): padded_width(element.get("formatCode", "")) for element in formats}
-    format_ids = [style.get("numFmtId") for style in styles.iterfind("{*}cellXfs/{*}xf")]
-    return {b"%d" % style: widths[format_id] for style, format_id in enumerate(format_ids) if widths.get(format_id)}
+    codes = {element.get("numFmtId"): element.get("formatCode", "") for element in styles.iterfind("{*}numFmts/*")}
+    formats = [codes.get(style.get("numFmtId"), "") for style in styles.iterfind("{*}cellXfs/{*}xf")]
+    return {b"%d" % style: code for style, code in enumerate(formats) if pads_with_zeros(code)}
 
 
-def _padded_cells(xml: bytes, widths: dict[bytes, int]) -> Iterator[tuple[int, int, int]]:
-    """The row, the column and the width of each cell that has one of these styles."""
-    padded_style = re.compile(rb"""s=(?<=\ss=)["'](%b)["']""" % b"|".join(widths))
+def _padded_cells(xml: bytes, formats: dict[bytes, str]) -> Iterator[tuple[int, int, str]]:
+    """The row, the column and the format of each cell that has one of these styles."""
+    padded_style = re.compile(rb"""s=(?<=\ss=)["'](%b)["']""" % b"|".join(formats))
     if not padded_style.search(xml):
         return
     xml = _with_references(xml)
     for style in padded_style.finditer(xml):
         if cell := _REFERENCE.match(xml, xml.rfind(b"<", 0, style.start())):
-            yield int(cell[3]), _column_index(cell[2]), widths[style[1]]
+            yield int(cell[3]), _column_index(cell[2]), formats[style[1]]
 
 
 @cache

@@ -11,7 +11,10 @@ import xlrd
 import xlwt
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
+from dataset_platform.readers.byte_source import ByteSource
+from dataset_platform.readers.excel import reader
 from dataset_platform.readers.excel import xlsx as xlsx_reader
+from dataset_platform.readers.excel.workbook import zipped
 from dataset_platform_tests.workbooks import workbook
 
 
@@ -192,6 +195,15 @@ def test_an_open_document_sheet_reads_alike(project):
         ("00000", ["00420", "75001"]),
         (r"000\-000;@", ["000420", "075001"]),
         ('0#" "##" "##', ["000420", "075001"]),
+        ('"0"0000', ["00420", "075001"]),
+        (r"\0####", ["0420", "075001"]),
+        ('"00"General', ["00420", "0075001"]),
+        ("[<1000]0000;0", ["0420", "75001"]),
+        (r"[>9999]000\-000;[Red][<0]0;0000", ["0420", "075001"]),
+        ("00000-000", ["00000420", "00075001"]),
+        ('"No. ;"00000;-0;0', ["00420", "75001"]),
+        ('"0."000', [420, 75001]),
+        ("0;00000", [420, 75001]),
         ("000", [420, 75001]),
         ("#,##0", [420, 75001]),
         ("0000.00", [420, 75001]),
@@ -249,10 +261,66 @@ def test_a_stray_far_cell_costs_no_memory(project, monkeypatch, corner):
     assert (project.rows(), areas) == ([(1, 2)], [9])
 
 
-def test_a_stray_far_cell_in_other_formats_is_rejected(project):
-    assert "stray cells" in project.refuses(xls([["id", "n"], [1, 2]], stray_cell=(65_000, 250)))
-    far_cell = '<table:table-cell table:number-columns-repeated="90"/>' + ODS_DAY
-    assert "stray cells" in project.refuses(ods(ODS_HEADER, 1_000_000, far_cell))
+def test_a_far_row_among_the_others_costs_no_memory():
+    rows = [b'<row r="%d"><c r="Z%d"><v>1</v></c></row>' % (row, row) for row in [1, 900_000, *range(2, 500)]]
+    assert xlsx_reader._compact(b"".join(rows)).used.rows[-2:] == [499, 900_000]
+    assert xlsx_reader._compact(b"".join(rows[2:])).used is None
+
+
+def xlsb(cells):
+    """`cells` has numbers by row and column, from 0."""
+
+    def record(kind, data=b""):
+        return bytes([kind] if kind < 128 else [kind % 128 + 128, kind // 128]) + bytes([len(data)]) + data
+
+    def text(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+
+    rows = b"".join(
+        record(0, struct.pack("<I13x", row)) + record(5, struct.pack("<I4xd", column, value))
+        for (row, column), value in cells.items()
+    )
+    link = '<Relationships><Relationship Id="{}" Type="{}" Target="{}"/></Relationships>'.format
+    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    members = {
+        "_rels/.rels": link("a", f"{kinds}/officeDocument", "xl/workbook.bin"),
+        "xl/_rels/workbook.bin.rels": link("b", f"{kinds}/worksheet", "worksheets/sheet1.bin"),
+        "xl/workbook.bin": record(156, bytes(8) + text("b") + text("S")) + record(144) + record(132),
+        "xl/worksheets/sheet1.bin": record(148, bytes(16)) + record(145) + rows + record(146),
+    }
+    return zipped(members)
+
+
+def filled_cells(data):
+    """The text of the first sheet's cells, by row and column."""
+    book = reader._open_workbook(ByteSource("a", lambda: io.BufferedReader(io.BytesIO(data)), len(data), 10**9))
+    cells = book.read(book.visible_sheet_names[0])
+    return {
+        (row, column): (text, is_native)
+        for column in cells.texts
+        for row, text, is_native in zip(cells.rows, cells.texts[column], cells.native[column], strict=True)
+        if text
+    }
+
+
+def test_a_stray_far_cell_in_ods_and_xlsb_keeps_its_place():
+    gap = '<table:table-cell table:number-columns-repeated="{}"/>'.format
+    rows = [2, gap(1) + ODS_HEADER + gap(900), "<table:table-cell/>" * 2 + ODS_DAY, 1_000_000, gap(16_000) + ODS_DAY, 5]
+    day = ("2025-03-04", True)
+    expected = {(3, 1): ("n", False), (3, 2): ("day", False), (4, 2): day, (1_000_005, 16_000): day}
+    assert filled_cells(ods(*rows)["a.ods"]) == expected
+    expected = {(2, 1): ("1", True), (4, 3): ("2.5", True)}
+    assert filled_cells(xlsb({(1, 1): 1, (3, 3): 2.5})) == expected
+    far_cell = {(1_000_001, 16_000): ("3", True)}
+    assert filled_cells(xlsb({(1, 1): 1, (3, 3): 2.5, (1_000_000, 16_000): 3})) == expected | far_cell
+
+
+@pytest.mark.parametrize("number_format", ["General", "00000", "yyyy-mm-dd", "m/d/yy h:mm", "h:mm", "[h]:mm"])
+def test_an_xls_file_reads_the_same_with_a_stray_far_cell(number_format):
+    rows = [["n", "x"], [True, 420], [1.5, 0.25], ["", 45_000.7543], [-2, 45_001]]
+    far_cell = {(65_001, 250): ("x", False)}
+    plain = filled_cells(xls(rows, number_format)["a.xls"])
+    assert filled_cells(xls(rows, number_format, stray_cell=(65_000, 250))["a.xls"]) == plain | far_cell
 
 
 def test_a_sheet_reads_the_same_in_blocks(monkeypatch):
@@ -260,21 +328,12 @@ def test_a_sheet_reads_the_same_in_blocks(monkeypatch):
     values = [None, None, 1, -2.5, "x", True, date(2025, 3, 4)]
     files = xlsx([[choice(values) for _ in range(choice([0, 3, 3, 40]))] for _ in range(400)])
 
-    def read():
-        cells = xlsx_reader.XlsxWorkbook(zipfile.ZipFile(io.BytesIO(files["a.xlsx"]))).read("Data")
-        return {
-            (row, column): (text, is_native)
-            for column in cells.texts
-            for row, text, is_native in zip(cells.rows, cells.texts[column], cells.native[column], strict=True)
-            if text
-        }
-
-    whole = read()
+    whole = filled_cells(files["a.xlsx"])
     monkeypatch.setattr(xlsx_reader, "BLOCK_BYTES", 1)
     monkeypatch.setattr(xlsx_reader, "_READ_BYTES", 1_000)
-    assert read() == whole
+    assert filled_cells(files["a.xlsx"]) == whole
     monkeypatch.setattr(xlsx_reader, "_may_be_sparse", lambda _: True)
-    assert read() == whole
+    assert filled_cells(files["a.xlsx"]) == whole
 
 
 def rewritten(files, *replacements):
@@ -312,7 +371,7 @@ def test_cells_are_checked_however_the_xml_is_written(project, style):
 def test_a_stray_far_cell_costs_no_memory_without_references(far_cell):
     xml = b'<sheetData><row><c><v>1</v></c></row><row r="900000">%b</row></sheetData>' % far_cell
     block = xlsx_reader._compact(xml)
-    assert (block.rows, block.columns[-1]) == ([1, 900_000], 103)
+    assert (block.used.rows, block.used.columns[-1]) == ([1, 900_000], 103)
 
 
 @pytest.mark.parametrize("read_bytes", [1_000, 200_000])
