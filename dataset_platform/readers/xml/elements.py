@@ -17,7 +17,7 @@ from dataset_platform.schema.names import unique_name
 Element = Any
 """An element of lxml, which has no type annotations."""
 _XSI = "{http://www.w3.org/2001/XMLSchema-instance}"
-_SCHEMA_ATTRIBUTES = {f"{_XSI}{name}" for name in ("nil", "schemaLocation", "noNamespaceSchemaLocation")}
+SCHEMA_ATTRIBUTES = {f"{_XSI}{name}" for name in ("nil", "schemaLocation", "noNamespaceSchemaLocation")}
 _HAS_ENTITIES = Finding(
     "declares or uses entities of its own, which are never expanded", fix="Write their text in place."
 )
@@ -40,21 +40,23 @@ class FieldNames:
         self._namespaces: dict[str, str] = {}
         """By name. Empty for a field that inherits its namespace."""
 
-    def add_child(self, child: Element) -> tuple[str, "FieldNames"]:
+    def add_child(self, child: Element, wrapper: str = "") -> tuple[str, "FieldNames"]:
+        """`wrapper` starts the name of a field that the records get from an element around them."""
         namespace, local_name = split_tag(child.tag)
         inherits = namespace in ("", split_tag(child.getparent().tag)[0])
-        name = self._new_name(namespace, local_name, child.prefix, inherits=inherits)
+        name = self._new_name(namespace, wrapper + local_name, child.prefix, inherits=inherits)
         if name not in self._inside:
             self._inside[name] = FieldNames((*self._path, name), self.qualified)
-        self.by_tag[child.tag] = (name, self._inside[name])
-        return self.by_tag[child.tag]
+        self.by_tag[wrapper + child.tag] = (name, self._inside[name])
+        return name, self._inside[name]
 
-    def attribute(self, element: Element, key: str) -> str:
-        if key not in self._attributes:
+    def attribute(self, element: Element, key: str, wrapper: str = "") -> str:
+        if wrapper + key not in self._attributes:
             namespace, local_name = split_tag(key)
             prefixes = (prefix for prefix, uri in element.nsmap.items() if prefix and uri == namespace)
-            self._attributes[key] = self._new_name(namespace, local_name, next(prefixes, "xml"), inherits=not namespace)
-        return self._attributes[key]
+            name = self._new_name(namespace, wrapper + local_name, next(prefixes, "xml"), inherits=not namespace)
+            self._attributes[wrapper + key] = name
+        return self._attributes[wrapper + key]
 
     def _new_name(self, namespace: str, local_name: str, prefix: str | None, *, inherits: bool) -> str:
         name = f"{prefix}_{local_name}" if prefix and not inherits else local_name
@@ -125,7 +127,7 @@ def element_value(element: Element, names: FieldNames) -> Any:
     attributes = element.attrib
     if not attributes and not len(element):
         return element.text
-    if attributes.get(f"{_XSI}nil") in ("true", "1") and set(attributes) <= _SCHEMA_ATTRIBUTES:
+    if attributes.get(f"{_XSI}nil") in ("true", "1") and set(attributes) <= SCHEMA_ATTRIBUTES:
         return None
     text = element.text if element.text and element.text.strip() else None
     if len(element) and (text or any(child.tail and child.tail.strip() for child in element)):
@@ -154,7 +156,7 @@ def _child_values(element: Element, names: FieldNames) -> dict[str, Any]:
 def _attribute_values(element: Element, other_fields: dict[str, Any], names: FieldNames) -> dict[str, str]:
     values = {}
     for key, text in element.attrib.items():
-        if key in _SCHEMA_ATTRIBUTES:
+        if key in SCHEMA_ATTRIBUTES:
             continue
         name = names.attribute(element, key)
         if name in other_fields:

@@ -10,10 +10,12 @@ from dataset_platform.readers.records import RecordChunk, read_records
 from dataset_platform.readers.text_file import MAX_RECORD_LENGTH
 from dataset_platform.readers.xml.elements import FieldNames, discard, element_value, parse_events, split_tag
 from dataset_platform.readers.xml.record_paths import ElementPath, PathSample, find_record_path, skipped_elements
+from dataset_platform.readers.xml.shared_values import SharedValues
 from dataset_platform.text import quoted, short_list
 
 CHUNK_BYTES = 2 * 2**20
 SAMPLE_BYTES = 2**20
+_SKIPPED_FIX = "To add one to each row, declare a column PARENT_NAME. For other records, set source.format.path."
 
 
 def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
@@ -27,10 +29,11 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
 
     def records() -> Iterator[RecordChunk]:
         outside = PathSample()
-        yield from _records(source, settings, record_path, sample, names, outside)
-        if not settings.path and (skipped := skipped_elements(outside, record_path, sample)):
+        shared = SharedValues(record_path, known_headers, names)
+        yield from _records(source, settings, record_path, sample, names, outside, shared)
+        if not settings.path and (skipped := skipped_elements(outside, record_path, sample, shared.loaded)):
             reason = f"has {short_list([quoted(name) for name in skipped])} beside its records, which was skipped"
-            notes[:] = [Finding(reason, fix="To read other elements, set source.format.path.")]
+            notes[:] = [Finding(reason, fix=_SKIPPED_FIX)]
 
     xml_path = () if settings.path else record_path
     return read_records(records, "xml", dialect=dialect, notes=notes, xml_fields=names.qualified, xml_path=xml_path)
@@ -43,8 +46,9 @@ def _records(
     sample: PathSample,
     names: FieldNames,
     outside: PathSample,
+    shared: SharedValues,
 ) -> Iterator[RecordChunk]:
-    """Without a path in the settings, the elements that are not in a record are added to `outside`."""
+    """Without a path in the settings, the elements that are not in a record are added to `outside` and `shared`."""
     from_root = not settings.path or (settings.path.startswith("/") and not settings.path.startswith("//"))
     has_records = bool(settings.path) or record_path[-1] != "*" or not sample.children[record_path[:-1]]
     chunk = RecordChunk()
@@ -53,6 +57,7 @@ def _records(
     record_count = 0
     record_depth = 0  # 0 outside a record
     record_start = 0
+    shared_depth = 0  # 0 outside a shared value
     for is_start, element, depth, bytes_read in parse_events(source, settings):
         if record_depth and depth > record_depth:
             if bytes_read - record_start > MAX_RECORD_LENGTH:
@@ -63,7 +68,15 @@ def _records(
                 record_depth = depth
                 record_start = bytes_read
             elif not settings.path:
-                outside.add(tuple(current_path), element)
+                path = tuple(current_path)
+                outside.add(path, element)
+                if path == record_path[:depth] and depth < len(record_path):
+                    shared.open_wrapper(path, element)
+                elif has_records and shared.takes(path):
+                    shared_depth = depth
+                    record_start = bytes_read
+                elif shared_depth and bytes_read - record_start > MAX_RECORD_LENGTH:
+                    raise Rejected(Finding("has more than one list of records", fix=sample.advice()))
         else:
             if record_depth:
                 record_depth = 0
@@ -72,10 +85,17 @@ def _records(
                 if isinstance(value, dict) or (value and not value.isspace()):
                     chunk.lines.append(record_count)
                     chunk.values.append(value if isinstance(value, dict) else {current_path[-1]: value})
+                    shared.add_record(chunk.values[-1])
             elif not settings.path and element.text and element.text.strip():
                 outside.with_text.add(tuple(current_path[:depth]))
+            if depth == shared_depth:
+                shared_depth = 0
+                shared.add_element(tuple(current_path[:depth]), element)
+            if shared_depth:
+                continue
             discard(element)
             if bytes_read - chunk_start > CHUNK_BYTES and chunk.lines:
+                shared.release_records()
                 yield chunk
                 chunk = RecordChunk()
                 chunk_start = bytes_read

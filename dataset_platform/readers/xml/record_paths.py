@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.parsed_file import KnownHeaders
-from dataset_platform.readers.xml.elements import Element, split_tag
+from dataset_platform.readers.xml.elements import SCHEMA_ATTRIBUTES, Element, split_tag
 from dataset_platform.schema.names import column_name, loose_name
 from dataset_platform.text import quoted
 
@@ -24,6 +25,12 @@ _CONTAINER_NAME = re.compile(
 )
 _MAY_BE_DATA_NAME = re.compile(r"(info|status)$", re.IGNORECASE)
 """Those of the metadata names that records and their lists have too, as in `customerInfo`."""
+_FEED_PATHS = (("rss", "channel", "item"), ("RDF", "item"), ("feed", "entry"))
+"""The records of RSS 2, RSS 1 and Atom."""
+_FEED_METADATA_NAME = re.compile(
+    "author|category|channel|cloud|contributor|copyright|description|docs|generator|icon|id|image|language|lastBuildDate"
+    "|link|logo|managingEditor|pubDate|rating|rights|skipDays|skipHours|subtitle|text[Ii]nput|title|ttl|updated|webMaster"
+)
 _ID_NAMES = ("id", "no", "nr", "num", "number", "nummer", "numero", "ref", "reference")
 
 
@@ -78,6 +85,8 @@ class PathSample:
 
 def find_record_path(sample: PathSample, known_headers: KnownHeaders) -> ElementPath:
     """Go down from the root, through the wrappers, to the records. A last step of `*` stands for an empty list."""
+    if feed_path := _feed_path(sample, known_headers):
+        return feed_path
     if known_path := _known_record_path(sample, known_headers):
         return known_path
     path = sample.root
@@ -92,8 +101,16 @@ def find_record_path(sample: PathSample, known_headers: KnownHeaders) -> Element
     return path
 
 
-def skipped_elements(outside: PathSample, record_path: ElementPath, sample: PathSample) -> list[str]:
-    """The names of what stands beside the records. Rejects the file if any of it may be records too.
+def is_shared_value(path: ElementPath, record_path: ElementPath) -> bool:
+    """Whether a wrapper's attribute or other child is data about its records, and not about the document."""
+    is_metadata = _is_metadata(path) and not _MAY_BE_DATA_NAME.search(path[-1])
+    return not is_metadata and not _describes_feed(path, record_path)
+
+
+def skipped_elements(
+    outside: PathSample, record_path: ElementPath, sample: PathSample, loaded: Collection[ElementPath]
+) -> list[str]:
+    """The names of what stands beside the records, and is not `loaded`. Rejects the file if it may be records too.
 
     `outside` has the whole file's elements that are not in a record, since the sample may end before them.
     """
@@ -101,10 +118,7 @@ def skipped_elements(outside: PathSample, record_path: ElementPath, sample: Path
     skipped = []
     for depth in range(1, len(record_path)):
         wrapper = record_path[:depth]
-        if outside.counts[wrapper] > 1:
-            _reject_unclear(sample)
-        if depth > 1:
-            skipped += sorted(split_tag(key)[1] for key in outside.attributes[wrapper])
+        beside = [(*wrapper, split_tag(key)[1]) for key in sorted(outside.attributes[wrapper] - SCHEMA_ATTRIBUTES)]
         for path in outside.children[wrapper]:
             if path == record_path[: depth + 1] or (outside.is_empty(path) and not outside.attributes[path]):
                 continue
@@ -114,11 +128,30 @@ def skipped_elements(outside: PathSample, record_path: ElementPath, sample: Path
             is_list = outside.is_structured(path) and outside.repeats(path)
             if _MAY_BE_DATA_NAME.search(path[-1]):
                 is_list = outside.holds_list(path)
-            if is_list or (may_be_records and not _is_metadata(path)):
+            if (is_list or (may_be_records and not _is_metadata(path))) and not _describes_feed(path, record_path):
                 reason = f"has {quoted(path[-1])} beside {quoted(record_path[-1])}, and both may be records"
                 raise Rejected(Finding(reason, fix=sample.advice()))
-            skipped.append(path[-1])
+            beside.append(path)
+        names = [path[-1] for path in beside if path not in loaded]
+        if names and outside.counts[wrapper] > 1:  # they may be all that tells the groups of records apart
+            _reject_unclear(sample)
+        skipped += names
     return skipped
+
+
+def _feed_path(sample: PathSample, known_headers: KnownHeaders) -> ElementPath | None:
+    """Where a feed has its items, even if it has none. None also if the dataset keeps a feed's items in one row."""
+    for path in _FEED_PATHS:
+        children = sample.children[path[:-1]]
+        others = [child for child in children if child != path and not _describes_feed(child, path)]
+        is_feed = any(child[-1] in ("title", "channel") for child in children)
+        if is_feed and not any(map(sample.holds_list, others)) and not known_headers.count(path[-1:]):
+            return path
+    return None
+
+
+def _describes_feed(path: ElementPath, record_path: ElementPath) -> bool:
+    return record_path in _FEED_PATHS and bool(_FEED_METADATA_NAME.fullmatch(path[-1]))
 
 
 def _known_record_path(sample: PathSample, known_headers: KnownHeaders) -> ElementPath | None:

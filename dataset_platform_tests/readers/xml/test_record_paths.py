@@ -23,19 +23,18 @@ WRAPPERS = [
 def test_records_in_wrappers_are_found_whether_two_one_or_none(project, document):
     for name, records in (("a", ONE), ("b", TWO), ("c", "")):
         project.loads({f"{name}.xml": document.format(records)})
-    assert sorted(project.rows()) == [(1, "a"), (1, "a"), (2, "b")]
+    assert project.rows("id", "v") == [(1, "a"), (1, "a"), (2, "b")]
 
 
 @pytest.mark.parametrize(
     "document",
     [
         "<export><header><by>x</by></header>{}</export>",
-        "<export><sender><name>x</name></sender><day>2025-01-31</day>{}</export>",
         "<rss version='2.0'><channel><title>x</title><image><url>y</url></image>{}</channel></rss>",
-        "<response><result><ok>1</ok><page>1</page><items>{}</items></result></response>",
+        "<export version='2'><items count='2'>{}</items></export>",
     ],
 )
-def test_what_stands_beside_the_records_is_skipped_with_a_note(project, document):
+def test_what_describes_the_document_is_skipped_with_a_note(project, document):
     report = project.loads({"a.xml": document.format(TWO)})
     assert "skipped" in str(report.files[0].notes)
     project.loads({"b.xml": document.format(ONE)})
@@ -80,10 +79,60 @@ def test_a_wrapper_with_the_fields_of_its_records_never_becomes_a_row(project):
 
     for number, titles in enumerate([("ann", "bob"), ("cy", "di"), ("eve",)]):
         project.loads({f"{number}.xml": feed(*titles)})
-    assert "source.format.path" in project.refuses({"empty.xml": feed()})
+    project.loads({"empty.xml": feed()})
     project.dsp("erase", "d", "--where", "title in ('ann', 'di')", "--yes")
     project.dsp("reload", "d", "--yes")
     assert project.rows() == [("bob", "x"), ("cy", "x"), ("eve", "x")]
+
+
+@pytest.mark.parametrize(
+    ("document", "item"),
+    [
+        ("<rss><channel><title>t</title><link>l</link><description>d</description>{}</channel></rss>", "item"),
+        ("<feed><title>t</title><id>7</id><updated>1</updated><link href='a'/><link href='b'/>{}</feed>", "entry"),
+        ("<RDF><channel><title>t</title></channel>{}</RDF>", "item"),
+    ],
+)
+def test_a_feed_may_have_no_items(project, document, item):
+    for name, items in (("a", ""), ("b", ONE), ("c", " "), ("d", TWO)):
+        project.loads({f"{name}.xml": document.format(items.replace("item", item))})
+    assert project.rows() == [(1, "a"), (1, "a"), (2, "b")]
+
+
+def test_records_get_the_values_of_their_wrappers(project):
+    def rates(*days):
+        cubes = "".join(
+            f"<Cube day='{day}'><Cube c='USD' rate='1.1'/><Cube c='CHF' rate='0.9'/></Cube>" for day in days
+        )
+        return f"<E bank='ECB'><Sender><name>x</name></Sender><Cube>{cubes}</Cube><base>EUR</base></E>"
+
+    project.loads({"a.xml": rates(1)})
+    project.loads({"b.xml": rates(2, 3)})
+    assert project.rows("cube_day", "c") == [(day, currency) for day in (1, 2, 3) for currency in ("CHF", "USD")]
+    assert project.rows("e_bank", "e_sender", "e_base") == [("ECB", {"name": "x"}, "EUR")] * 6
+
+
+def test_a_wrapper_s_values_go_by_namespace(project):
+    project.loads({"a.xml": f"<r xmlns:a='net' xmlns:b='gross'><a:p>1</a:p><b:p>2</b:p>{TWO}</r>"})
+    project.loads({"b.xml": f"<r xmlns:b='net' xmlns:a='gross'><a:p>2</a:p><b:p>1</b:p>{TWO}</r>"})
+    assert project.rows("a_r_p", "b_r_p") == [(1, 2)] * 4
+
+
+def test_a_header_is_loaded_if_its_column_is_declared(project):
+    project.declare(columns={"export_header": {}})
+    project.loads({"a.xml": f"<export><header><by>x</by></header>{TWO}</export>"})
+    assert project.column("export_header") == [{"by": "x"}] * 2
+
+
+def test_a_dataset_gains_no_column_from_the_attributes_of_the_root(project):
+    project.loads({"a.xml": f"<items>{ONE}</items>"})
+    assert "day" in str(project.loads({"b.xml": f"<items day='1'>{TWO}</items>"}).files[0].notes)
+    assert list(project.types()) == ["id", "v"]
+
+
+def test_a_value_after_records_that_have_been_read_is_not_lost(project, monkeypatch):
+    monkeypatch.setattr(reader, "CHUNK_BYTES", 1)
+    assert "path: /export/item" in project.refuses({"a.xml": f"<export>{TWO}<day>1</day></export>"})
 
 
 def test_a_known_record_is_found_though_it_is_named_like_a_header(project):
