@@ -40,6 +40,9 @@ _MAX_QUANTITY_BYTES = 32
 _ANY_PAIR = "[0-9]+,[1-9][0-9]*"
 _CHOICES = "|".join(f"{first},[{first + 1}-9]" for first in range(1, 9))
 """Two answers to a multiple-choice question, such as `1,3`."""
+_LIST_NAME = re.compile(r"(^|_)(ids|codes|tags|refs|keys|options|choices|answers|categories)(_[0-9]+)?$")
+LISTS = "lists"
+"""Stands for the convention in the clue of a column with values such as `1,2,3`."""
 _OUTLINE_NUMBER = r"[0-9]{1,2}\.(?:[01]?[0-9]|(?:19|20)[0-9]{2})"
 """An item, a version or part of a date, such as `1.2`, `28.03` or `10.2025`."""
 
@@ -85,6 +88,31 @@ def may_be_codes(text: pl.Series, mark: str, *, decimal_point_implied: bool) -> 
     return text.filter(text.str.contains("[0-9][.,][0-9]")).str.contains(f"^(?:{pattern})$").all()
 
 
+def may_be_id_lists(name: str, text: pl.Series, mark: str, clues: Collection[Clue]) -> bool:
+    """Whether values such as `3,1` and `10,20`, which read as numbers with this decimal mark, may be lists of ids.
+
+    It takes evidence, since most such columns are numbers: the column's name, the same ids standing alone, or other
+    columns that have lists or decimal points.
+    """
+    text = text.drop_nulls()
+    with_comma = text.filter(text.str.contains(",", literal=True))
+    if not with_comma.str.contains("^[1-9][0-9]*(?:,[1-9][0-9]*)+$").all():
+        return False
+    lists = with_comma.str.split(",")
+    if (lists.list.n_unique() < lists.list.len()).any():  # no list has an id twice
+        return False
+    if _LIST_NAME.search(name):
+        return True
+    others = {clue.convention for clue in clues if clue.column != name and clue.is_shown and not clue.is_weak}
+    fractions = lists.list.last()
+    has_fixed_scale = len(with_comma) == len(text) and len(text) > 2 and fractions.str.len_bytes().n_unique() == 1
+    if "comma" in others or has_fixed_scale or fractions.is_in(["5", "25", "50", "75"]).all():
+        return False
+    ids = lists.explode()
+    stand_alone = ids.is_in(text.implode()).all() and (with_comma.n_unique() > 1 or (ids.str.len_bytes() > 1).all())
+    return stand_alone or (mark == "comma" and not others.isdisjoint(("point", LISTS)))
+
+
 def clues_in_text(text: pl.Series, *, decimal_point_implied: bool = False) -> list[Clue]:
     """The decimal marks in a column that stays text, such as `2,50 €`. The series has the column's name."""
     with_marks = text.filter(text.str.contains("[0-9][.,][-0-9]"))
@@ -104,6 +132,8 @@ def clues_in_text(text: pl.Series, *, decimal_point_implied: bool = False) -> li
         clues.append(Clue(text.name, "comma", is_weak=is_weak))
     if not clues and with_marks.str.contains(_COMMA_AMOUNT).any():  # a sentence may quote a foreign price
         return [Clue(text.name, "comma", is_shown=False, is_weak=True)]
+    if cells.str.contains("^[0-9]+(?:,[0-9]+)+,[0-9]{1,2}$").any():
+        clues.append(Clue(text.name, LISTS))
     return clues
 
 
@@ -122,7 +152,7 @@ def settle_decimal_mark(
     spec: ColumnSpec, value: AmbiguousValue, clues: Collection[Clue], *, has_whole_numbers: bool
 ) -> set[str]:
     """The decimal marks that the evidence supports. The value is settled if there is exactly one."""
-    alike = [clue for clue in clues if clue.convention not in DATE_ORDERS]
+    alike = [clue for clue in clues if clue.convention in ("point", "comma")]
     marks = _supported(spec, ("point", "comma"), alike)
     if len(marks) == 1 and not _is_certain(spec, next(iter(marks)), alike):
         return {"point", "comma"}

@@ -21,6 +21,7 @@ from dataset_platform.conform.inference.evidence import (
     clues_in_text,
     date_separator,
     may_be_codes,
+    may_be_id_lists,
     settle_date_order,
     settle_decimal_mark,
 )
@@ -103,6 +104,7 @@ class TextConverter:
         self._ambiguous_values: dict[ValueParser, AmbiguousValue] = {}
         self._has_whole_numbers = False
         self._may_be_codes = not (self.spec.declared or self.spec.numeric)
+        self._around_first_comma: _TextChunk | None = None
         self._date_separator: str | None = None
         self._clues_in_text: list[Clue] | None = None
         self._clues: Collection[Clue] = ()
@@ -191,7 +193,11 @@ class TextConverter:
     def ambiguities(self) -> list[Finding]:
         if self._chosen is None:
             return []
-        findings = [self._ambiguous_format(self._chosen), self._mixed_units(), self._mixed_scales()]
+        findings = [
+            self._ambiguous_format(self._chosen) or self._id_lists(self._chosen),
+            self._mixed_units(),
+            self._mixed_scales(),
+        ]
         if isinstance(self._chosen.parser, TimestampParser):
             findings.append(self._unclear_century)
         return [finding for finding in findings if finding]
@@ -227,6 +233,7 @@ class TextConverter:
             self._check_century(self._chosen.parser, normalized[self._chosen.convention], chunk)
             units = self._note_units(self._chosen.parser, normalized[self._chosen.convention], chunk)
         self._note_notation(chunk.text)
+        self._note_first_comma(chunk)
         values = self._cast(chunk, normalized, row_errors)
         if values is not None:
             self._note_plain_numbers(values if units is None else values.filter(units.is_null()))
@@ -388,6 +395,34 @@ class TextConverter:
         elif self.type.is_temporal and self._date_separator is None:
             separators = map(date_separator, text.drop_nulls().head(_PROBE_ROWS))
             self._date_separator = next(filter(None, separators), None)
+
+    def _note_first_comma(self, chunk: _TextChunk) -> None:
+        """Keep the values from which `_id_lists` judges a column of numbers."""
+        if self._around_first_comma or not self.type or not self.type.is_number:
+            return
+        rows = chunk.text.str.contains(",", literal=True).arg_true()
+        if len(rows):
+            start = rows[0] - rows[0] % _SAMPLE_ROWS
+            text = chunk.text.slice(start, _SAMPLE_ROWS)
+            self._around_first_comma = _TextChunk(text, chunk.lines.slice(start, _SAMPLE_ROWS), None)
+
+    def _id_lists(self, chosen: _Candidate) -> Finding | None:
+        """The finding for numbers that may be lists of ids, unless the settings or earlier files tell."""
+        spec = self.spec
+        values = self._around_first_comma
+        is_settled = spec.declared or spec.numeric or spec.settings.locale or spec.keeps_earlier_format
+        if (
+            values is None
+            or is_settled
+            or "comma" in spec.earlier_formats
+            or not isinstance(chosen.parser, NumberParser)
+        ):
+            return None
+        if not may_be_id_lists(spec.name, values.text, chosen.convention, self._clues):
+            return None
+        row = values.text.str.contains(",", literal=True).arg_true()[0]
+        fix = f"For lists, declare {spec.setting}.type: string. For numbers, set {spec.setting}.locale, such as de_DE."
+        return Finding("may be a number or a list of ids", values.lines[row], spec.name, values.text[row], fix)
 
     def _compare_with_dropped(self, chosen: _Candidate, normalized: _ByConvention, chunk: _TextChunk) -> None:
         """A convention that has dropped out may yet parse values that the chosen one cannot."""

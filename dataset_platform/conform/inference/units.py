@@ -9,7 +9,7 @@ CURRENCY_SIGN = r"(?:[A-Z]{0,3}[\p{Sc}--¢]|kr\.?|zł|Kč|Ft|lei|S?Fr\.|TL|Rs\.?
 _CURRENCY = f"(?:{CURRENCY_SIGN}|[A-Z]{{3}})"
 _SPACE = "[ \u00a0\u202f\u2009]*"
 _WITH_UNIT = (
-    f"^(?<sign>[-−+(]?){_SPACE}(?<before>{_CURRENCY})?{_SPACE}(?<number>[-−+(.,]*[0-9](?:.*[0-9])?[-–).,]*)"
+    f"^(?<sign>[-−+(]?){_SPACE}(?<before>{_CURRENCY}|%)?{_SPACE}(?<number>[-−+(.,]*[0-9](?:.*[0-9])?[-–).,]*)"
     f"{_SPACE}(?<after>{_CURRENCY}|%)?(?<end>[-)]?)$"
 )
 _KEY_SUFFIX = ".(unit)"

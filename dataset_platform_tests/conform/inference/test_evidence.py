@@ -112,3 +112,44 @@ def test_a_settled_column_survives_the_erasure_of_its_evidence(project):
     project.dsp("erase", "d", "--where", "id = 'ann'", "--yes")
     project.dsp("reload", "d", "--yes")
     assert project.column("v") == [FEBRUARY_4]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a\ttag_ids\nx\t3,1\ny\t7\n",
+        "a;product_ids;price\nx;10,20;2,50\n",
+        "a\tv\n2.50\t3,1\n3.75\t10,20\n",
+        "a;v\nx;10\ny;20\nz;10,20\n",
+        "a;v\nx;1\ny;3,1\nz;2\nu;3\nw;2,3\n",
+        "a;v\n1,2,4;3,1\n2;4\n",
+        "a\tv\n2.50\t101\n1.25\t102\n3.10\t101,102\n",
+    ],
+)
+def test_what_may_be_a_list_of_ids_is_no_number(project, content):
+    assert "a list of ids" in project.refuses(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ("a;v\nx;3,1\ny;10,20\n", [3.1, 10.2]),
+        ("a;v\nx;1\ny;1,5\nz;2,5\nu;2\nw;5\n", [1, 1.5, 2, 2.5, 5]),
+        ("a;v\nx;1\ny;1,3\nz;2,7\nu;2\nw;3\n", [1, 1.3, 2, 2.7, 3]),
+        ("a;v\n48.137;10,20\n52.52;11,90\n50.11;12,99\n", [10.2, 11.9, 12.99]),
+        ("a;v\n2,05;10\n3;20\n4;10,20\n", [10, 10.2, 20]),
+        ("a\tv\n2.50\t0,3\n", [0.3]),
+    ],
+)
+def test_ordinary_decimal_commas_are_numbers(project, content, values):
+    project.loads(content)
+    assert sorted(project.column("v")) == values
+
+
+def test_stored_ids_do_not_widen_to_take_a_list(project):
+    project.loads({"a.csv": "a;tag_ids\nx;3\n"})
+    later = {"b.csv": "a;tag_ids\n" + "y;4\n" * 5000 + "z;10,20\n"}
+    assert "line 5002, column tag_ids" in project.refuses(later)
+    project.declare(columns={"tag_ids": {"type": "string"}})
+    project.loads(later)
+    assert set(project.column("tag_ids")) == {"3", "4", "10,20"}

@@ -89,3 +89,9 @@ def test_stored_text_becomes_amounts_once_it_is_declared(project):
     assert "USD" in project.refuses({"b.csv": column("£2.00")})
     project.loads({"b.csv": column("$2.00")})
     assert project.rows("v") == [(2,), (1200.5,)]
+
+
+def test_a_percent_sign_may_stand_first(project):
+    project.declare(columns={"v": {"type": "double"}})
+    project.loads("a;v\nx;%12,5\ny;-%3\n")
+    assert project.column("v") == [0.125, -0.03]
