@@ -1,5 +1,6 @@
 """Describes new datasets from their data: from a sample file, or from the files and objects of a connection."""
 
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -36,6 +37,11 @@ from dataset_platform.store.snapshot import Snapshot
 MAX_AMOUNT_SCALE = 10
 _CODE = "^[A-Z]+(?: ?[0-9]+(?:[.][0-9])?$|-)"
 """TOP 1, PHP 8.1 and CAD-101 only look like amounts."""
+_MEASURES = r"(?:^|[^A-Za-z])(?:Ft|TL|RM|KGS|CUP|GEL|MOP|PEN|TOP|ALL)$"
+"""Currencies whose marks are also units or words, as in 5 Ft, 2 TL and 12 KGS. It takes a name for money to tell."""
+_MONEY_NAME = re.compile(
+    "price|amount|cost|fee|paid|salary|balance|revenue|sales|összeg|osszeg|(^|_)(ár|ar)($|_)|fiyat|tutar|harga|pre[tcț]"
+)
 _HOURLY = "0 * * * *"
 _HOW_TO_SET = "To set a key of source.format, use --set, as in --set locale=en_GB or --set encoding=cp1252."
 
@@ -118,6 +124,8 @@ def _amount_type(text: pl.Series) -> str | None:
     if (units == PERCENT).all():
         return "double"
     if text.str.contains(_CODE).all() or numbers.str.contains("^0[0-9]").any():
+        return None
+    if text.str.contains(_MEASURES).any() and not _MONEY_NAME.search(text.name):
         return None
     decimal_mark = "," if any(clue.convention == "comma" for clue in clues_in_text(text)) else "."
     scale = max(map(len, numbers.str.extract(f"[{decimal_mark}]([0-9]+)[-)]?$").drop_nulls()), default=0)

@@ -81,6 +81,11 @@ def test_codes_that_look_like_amounts_stay_text(project):
     assert {column["type"] for column in written(project)["columns"].values()} == {"string"}
 
 
+def test_a_measure_is_no_currency_unless_its_column_is_named_for_money(project):
+    project.dsp("add", "new", project.write("a.csv", "length,weight,ár\n5 Ft,2.50 KGS,500 Ft\n12 Ft,7.25 KGS,990 Ft\n"))
+    assert [column["type"] for column in written(project)["columns"].values()] == ["string", "string", "decimal(19,2)"]
+
+
 def test_amounts_and_percentages_are_declared_as_numbers(project):
     sample = project.write(
         "a.csv",
