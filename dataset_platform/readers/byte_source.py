@@ -141,7 +141,10 @@ def byte_sources(path: Path, settings: Format, name: str | None = None, *, is_pu
         sources = [_decompressed(content, settings)]
     for source in sources:
         if settings.pgp and settings.pgp.signed_by and not source.is_signed:
-            fix = "Ask the sender to sign it, or remove source.format.pgp.signed_by."
+            fix = (
+                "A detached signature in a file beside it is not read. "
+                "Ask the sender to sign the file itself (gpg --sign), or remove source.format.pgp.signed_by."
+            )
             raise Rejected(Finding("has no PGP signature", fix=fix, member=source.member))
     return sources
 
