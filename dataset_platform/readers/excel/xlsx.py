@@ -38,7 +38,7 @@ from dataset_platform.readers.excel.workbook import (
     read_cells,
     zipped,
 )
-from dataset_platform.readers.text_file import matches_pattern
+from dataset_platform.readers.text_file import all_lines_match
 
 BLOCK_BYTES = 4_000_000
 _READ_BYTES = 200_000
@@ -289,7 +289,7 @@ def _may_be_sparse(xml: bytes) -> bool:
     rows = "|".join(f"{number}[0-9]{{3}}" if number else "[0-9]{1,3}" for number in thousands)
     cell = rf"""c\s(?:[^<>]*\s)?r\s*=\s*["']{first_letter}[A-Z](?:{rows})["']"""
     tag = rf"<(?:[/?]|(?:[[:word:]]+:)?(?:{cell}|(?:[abd-zA-Z]|[[:word:].-]{{2,}})[\s/>]))"
-    return not matches_pattern(xml, rf"\A[^<]*(?:{tag}[^<]*)*\z")
+    return not all_lines_match(xml, f"[^<]|{tag}")
 
 
 def _max_area(xml: bytes) -> int:
