@@ -132,13 +132,12 @@ def _replay_batch(
     first = entries[0]
     if context.mode.updates_rows:  # a row that had expired by then must not lend its values to a new one
         apply_retention(context.pending, context.config, first.loaded_at)
-    is_snapshot = json.loads(first.options).get("whole", LOAD_MODES[first.mode].replaces)
     items = [
         LoadItem(
             original_of(originals[entry.sha256], entry, context.workspace.scratch),
             FileReport(name=entry.name, size=entry.size, sha256=entry.sha256),
             entry.file_date,
-            is_snapshot=is_snapshot,
+            is_snapshot=json.loads(entry.options).get("whole", LOAD_MODES[entry.mode].replaces),
             is_tombstones="tombstones" in json.loads(entry.options),
             replayed_entry=entry,
         )

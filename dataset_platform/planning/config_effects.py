@@ -115,10 +115,10 @@ def rename_advice(old_id: str, new_id: str) -> str:
 
 
 def full_pull_warning(dataset: DatasetSpec) -> str:
-    return (
-        "The source's settings have changed, so the next load pulls all of its rows. "
-        f"To remove those that it no longer gives: dsp refresh {dataset.id} --full"
-    )
+    text = "The source's settings have changed, so the next load pulls all of its rows."
+    if dataset.config.load_mode.updates_rows and dataset.config.removes_deleted_rows:
+        return f"{text} It removes those that the source no longer gives."
+    return f"{text} To remove those that it no longer gives: dsp refresh {dataset.id} --full"
 
 
 # For a plan against a git ref, which cannot run a trial load

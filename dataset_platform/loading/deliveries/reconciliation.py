@@ -133,7 +133,7 @@ class _Comparison:
     def run(self) -> pl.DataFrame:
         """One row for each key that differs."""
         pending = self._context.pending
-        count = math.ceil(max(self._pull.count, 1 if self._within else pending.row_count, 1) / PARTITION_ROWS)
+        count = math.ceil(max(self._pull.count, pending.row_count, 1) / PARTITION_ROWS)
         scratch = self._context.workspace.scratch
         pulled = _partitions(self._pulled_rows(), self._key, count, scratch)
         stored = _partitions(self._stored_rows(), self._key, count, scratch)

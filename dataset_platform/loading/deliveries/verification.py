@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 MAX_KEYS_IN_QUERY = 10_000
 """If more rows were missed, their ranges are fetched whole."""
+_EARLIEST_SHARE = 0.99
+"""Of an interval. A daily pull that starts a second earlier than yesterday's must not skip the comparison."""
 
 
 def can_compare(config: DatasetConfig) -> bool:
@@ -89,10 +91,7 @@ class Verifier:
         if self._compared_at == self._now or self._keys_compared_at == self._now:
             return True
         pairs = ((previous.key_checksums, self._key_checksums), (previous.value_checksums, self._value_checksums))
-        return any(
-            now and (not earlier or (earlier.basis, earlier.digests) != (now.basis, now.digests))
-            for earlier, now in pairs
-        )
+        return any(self._dated(now, adds_batch=False) != earlier for earlier, now in pairs)
 
     def first_pull(self, options: ExtractOptions) -> RowWriter:
         """Fetch the rows that will fill the table, and the checksums that the next pull starts from."""
@@ -124,19 +123,11 @@ class Verifier:
 
     def state_fields(self, *, adds_batch: bool) -> dict[str, Any]:
         """What to store in the `CursorState`. `adds_batch` says whether the pull is delivered."""
-        next_batch = self._context.pending.ledger_state.next_batch
-
-        def dated(checksums: Checksums | None) -> Checksums | None:
-            if checksums is None or checksums.batch:
-                return checksums
-            is_covered = adds_batch and self._has_snapshot
-            return checksums.model_copy(update={"batch": next_batch + 1 if is_covered else next_batch})
-
         return {
             "compared_at": self._compared_at,
             "keys_compared_at": self._keys_compared_at,
-            "key_checksums": dated(self._key_checksums),
-            "value_checksums": dated(self._value_checksums),
+            "key_checksums": self._dated(self._key_checksums, adds_batch=adds_batch),
+            "value_checksums": self._dated(self._value_checksums, adds_batch=adds_batch),
         }
 
     # The three comparisons
@@ -258,7 +249,7 @@ class Verifier:
     def _is_due(self, interval: str, last: datetime) -> bool:
         if interval in ("always", "never"):
             return interval == "always"
-        return self._now - last >= parse_duration(interval)
+        return self._now - last >= parse_duration(interval) * _EARLIEST_SHARE
 
     def _record_key_comparison(self) -> None:
         """Only an interval needs the time. Without it, a pull that finds nothing commits nothing."""
@@ -287,7 +278,7 @@ class Verifier:
         return self._take_checksums(pull, self._listed_headers(pull), self._key_checksums)
 
     def _take_checksums(self, pull: RowWriter, hashed: Sequence[str], earlier: Checksums | None) -> Checksums | None:
-        """None if the source computes none. Their `batch` is 0 until `state_fields`."""
+        """None if the source computes none. Their `batch` is 0 until `_dated`."""
         context = self._context
         if self._table is None or not set(context.config.key) <= set(self._headers):
             return None
@@ -300,6 +291,13 @@ class Verifier:
             return None
         ranges, digests = result
         return Checksums(basis=basis, columns=ranges.columns, width=ranges.width, batch=0, digests=digests)
+
+    def _dated(self, checksums: Checksums | None, *, adds_batch: bool) -> Checksums | None:
+        """New checksums cover this pull's own batch only if both come from one snapshot."""
+        if checksums is None or checksums.batch:
+            return checksums
+        batch = self._context.pending.ledger_state.next_batch
+        return checksums.model_copy(update={"batch": batch + 1 if adds_batch and self._has_snapshot else batch})
 
     def _reproducible_key(self) -> list[str]:
         """The source's integer and text columns of the key that the table stores as they are."""

@@ -202,7 +202,11 @@ def _range_id_sql(engine: Engine, ranges: KeyRanges, columns: dict[str, ResultCo
         return f"{values[0]} - {dialect.remainder.format(values[0], ranges.width)}"
     if not values or dialect.hash_range is None:
         return "0"
-    return dialect.hash_range.format(f"CONCAT_WS('{SEPARATOR}', {', '.join(map(dialect.as_text.format, values))})")
+    texts = [
+        f"{value} + 0" if columns[name].is_integer else dialect.as_text.format(value)  # + 0 drops MySQL's ZEROFILL
+        for name, value in zip(ranges.columns, values, strict=True)
+    ]
+    return dialect.hash_range.format(f"CONCAT_WS('{SEPARATOR}', {', '.join(texts)})")
 
 
 def _literals(engine: Engine, column: ResultColumn, values: pl.Series) -> list[str] | None:
@@ -218,7 +222,7 @@ def _literals(engine: Engine, column: ResultColumn, values: pl.Series) -> list[s
         return list(map(engine.literal, texts))
     if logical_type == types.UNKNOWN:  # a column of SQLite may hold both
         return [*numbers, *map(engine.literal, texts)]
-    if values.dtype.is_numeric() or (logical_type and logical_type.is_number):
+    if column.is_integer or values.dtype.is_numeric() or (logical_type and logical_type.is_number):
         return numbers
     if column.is_text:
         prefix = "N" if column.database_type in ("nchar", "nvarchar") else ""

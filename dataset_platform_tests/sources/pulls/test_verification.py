@@ -187,7 +187,8 @@ def test_a_composite_key_that_is_renamed_and_prepared_follows_a_query(project, d
 @on_servers
 def test_a_key_that_changes_only_its_case_or_starts_with_a_tenant_is_followed(project, database, fetched, monkeypatch):
     monkeypatch.setattr("dataset_platform.sources.sql.checksums._MAX_EVEN_ROWS", 100)
-    database.run("create table t (tenant int, code varchar(9), rev int, primary key (tenant, code))")
+    tenant = "int(4) zerofill" if database.scheme == "mysql" else "int"
+    database.run(f"create table t (tenant {tenant}, code varchar(9), rev int, primary key (tenant, code))")
     insert(database, *((n % 2, f"k{n}", 10_000 * n) for n in range(500)))
     declare(project, {"load": {"key": ["tenant", "code"]}})
     project.refreshes()
@@ -379,3 +380,31 @@ def test_a_range_of_integers_has_the_keys_between_its_bounds():
     for range_id in set(ids_of_keys):
         ((first, last),) = KeyRanges(("k",), 4, (range_id,)).bounds()
         assert keys.filter(ids_of_keys == range_id).equals(keys.filter(pl.col("k").is_between(first, last)))
+
+
+@pytest.mark.parametrize(("deletes", "remaining"), [({}, [1, 2, 3]), ({"deletes": "remove"}, [2, 3])])
+def test_a_rest_source_keeps_deleted_records_unless_told(project, serve, next_day, deletes, remaining):
+    records = [{"id": n, "rev": 10_000 * n, "address": {"city": "Lyon"}} for n in (1, 2, 3)]
+    server = serve(lambda call: [record for record in records if record["rev"] >= int(call.query.get("since", 0))])
+    project.connect(type="rest", base_url=server.url)
+    project.pulls("rest", {"load": {"key": "id"}}, cursor="rev", params={"since": "{cursor}"}, **deletes)
+    project.refreshes()
+    del records[0]
+    project.refreshes()
+    assert ids(project) == remaining
+    records[0]["address"] = {"city": "Nice", "zip": "06000"}
+    assert project.dataset.verify().changed.keys == [{"id": "2"}]
+    next_day()
+    assert project.refreshes().rows.updated == 1
+    assert project.dataset.reload().ok
+    assert (ids(project), project.dataset.verify().ok) == (remaining, True)
+
+
+def test_a_record_that_one_read_skips_is_not_removed(project, serve):
+    records = [{"id": n, "rev": n} for n in (1, 2, 3)]
+    replies = [records, records[1:], records]
+    project.connect(type="rest", base_url=serve(lambda call: replies.pop(0)).url)
+    project.pulls("rest", {"load": {"key": "id"}}, cursor="rev", deletes="remove")
+    project.refreshes()
+    project.refreshes()
+    assert (ids(project), replies) == ([1, 2, 3], [])

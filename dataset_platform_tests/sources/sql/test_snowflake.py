@@ -10,6 +10,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from dataset_platform.db import snowflake as engine
+from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.servers.snowflake import FakeSnowflake, failure
 from dataset_platform_tests.servers.web import Reply, pem
 
@@ -286,3 +287,13 @@ def test_a_pull_reads_the_table_as_of_its_start_if_the_table_keeps_history(proje
     declare(project, query=query)
     project.refreshes()
     assert len(ids(project)) == (100 if keeps_history else 90)
+
+
+def test_deleted_and_late_rows_are_found_by_checksums(project, snowflake):
+    snowflake.run("create table T as select ID as K, ID * 1000 as REV from ORDERS")
+    declare(project, "T", {"key": "k"}, cursor="REV")
+    project.refreshes()
+    snowflake.run("delete from T where REV = 1000; update T set REV = 2001 where REV = 2000")
+    report = project.refreshes()
+    assert (report.rows.deleted, report.rows.updated, project.dataset.verify().ok) == (1, 1, True)
+    assert Snapshot(project.table_folder).ledger.state.cursor.key_checksums

@@ -82,3 +82,17 @@ def test_a_keyed_table_follows_deletes_with_or_without_a_snapshot(project, serve
     insert(server, 3)
     project.refreshes()
     assert sorted(project.column("id")) == [2, 3]
+
+
+def test_a_server_that_refuses_checksums_has_its_keys_compared(project, server):
+    def refuse_checksums(sql):
+        if "MIN(" in sql:
+            raise mssql_python.ProgrammingError("Syntax error or access violation", "Incorrect syntax")
+
+    server.after_statement = refuse_checksums
+    insert(server, 2)
+    project.pulls("sql", {"load": {"key": "id"}}, table="orders", cursor="rv")
+    project.refreshes()
+    server.duck.execute("delete from dbo.orders where id = 1")
+    project.refreshes()
+    assert project.column("id") == [2]
