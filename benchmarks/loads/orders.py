@@ -69,10 +69,11 @@ def write_files(folder: Path) -> None:
 
 
 @contextmanager
-def postgres(table: str, path: Path) -> Iterator[str]:
+def postgres(table: str, path: Path, *, has_change_log: bool = False) -> Iterator[str]:
     """The URL of a server on loopback that has the CSV file as a table."""
     programs = Path(shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))).resolve().parent
     user = "nobody" if os.getuid() == 0 else None
+    wal = "--wal_level=logical" if has_change_log else "--wal_level=minimal --max_wal_senders=0"
     with tempfile.TemporaryDirectory() as home, socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -91,7 +92,7 @@ def postgres(table: str, path: Path) -> Iterator[str]:
             "-l",
             "log",
             "-o",
-            f"-h 127.0.0.1 -p {port} -k '' -F --autovacuum=off --wal_level=minimal --max_wal_senders=0",
+            f"-h 127.0.0.1 -p {port} -k '' -F --autovacuum=off {wal}",
             "start",
         )
         try:

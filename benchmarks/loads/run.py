@@ -72,16 +72,8 @@ class Bench:
             project = Path(name)
             if workload.into:
                 _run(self.command(tool, project, workload.into, False))
-            os.sync()
             load = self.command(tool, project, workload.source, bool(workload.into))
-            _run(["/usr/bin/time", "--format=%e %M", f"--output={project / 'time'}", *load])
-            seconds, kibibytes = map(float, (project / "time").read_text().split())
-            cents = (pl.col("amount").ext.storage().cast(pl.Float64) * 100).round().cast(pl.Int64).sum()
-            return (
-                seconds,
-                kibibytes / 1024,
-                pl.scan_delta(project / "lake/orders").select(pl.len(), cents).collect().row(0),
-            )
+            return *timed(load, project), rows_and_cents(project)
 
     def line(self, workload: Workload, tools: list[str], runs: int) -> str:
         rounds = [{tool: self.once(tool, workload) for tool in workload.tools if tool in tools} for _ in range(runs)]
@@ -92,6 +84,28 @@ class Bench:
         ratio = f"{times['dsp'] / times['bare']:.2f}" if "bare" in times else ""
         peak = max(each["dsp"][1] for each in rounds)
         return f"| {' | '.join([workload.title, *cells, ratio])} | {peak:.0f} MiB |"
+
+
+def timed(command: list[object], scratch: Path) -> tuple[float, float]:
+    """The seconds and the peak MiB of a command."""
+    os.sync()
+    _run(["/usr/bin/time", "--format=%e %M", f"--output={scratch / 'time'}", *command])
+    seconds, kibibytes = map(float, (scratch / "time").read_text().split())
+    return seconds, kibibytes / 1024
+
+
+def rows_and_cents(project: Path) -> tuple[int, int]:
+    cents = (pl.col("amount").ext.storage().cast(pl.Float64) * 100).round().cast(pl.Int64).sum()
+    return pl.scan_delta(project / "lake/orders").select(pl.len(), cents).collect().row(0)
+
+
+def install_rivals(folder: Path) -> Path:
+    """Install the other tools, unless the folder has them. Returns their Python."""
+    environment = folder / "rivals"
+    if not environment.exists():
+        _run(["uv", "venv", "--python", sys.executable, environment])
+        _run(["uv", "pip", "install", "--no-config", "--compile-bytecode", "--python", environment, *rivals.PACKAGES])
+    return environment / "bin/python"
 
 
 def _run(command: list[object]) -> None:
@@ -110,22 +124,9 @@ def main() -> None:
     chosen = [WORKLOADS[name] for name in options.workloads or WORKLOADS]
     folder = (options.keep or Path(tempfile.mkdtemp())).absolute()
     try:
-        if not (folder / "rivals").exists():
-            folder.mkdir(exist_ok=True)
+        install_rivals(folder)
+        if not (folder / "orders.csv").exists():
             orders.write_files(folder)
-            _run(["uv", "venv", "--python", sys.executable, folder / "rivals"])
-            _run(
-                [
-                    "uv",
-                    "pip",
-                    "install",
-                    "--no-config",
-                    "--compile-bytecode",
-                    "--python",
-                    folder / "rivals",
-                    *rivals.PACKAGES,
-                ]
-            )
         print("| Workload | `dsp` | Bare | Floe | dlt | `dsp` to bare | Peak of `dsp` |", "|---" * 7 + "|", sep="\n")
         tools = [tool for tool in TOOLS if tool not in options.without]
         for workload in chosen:
