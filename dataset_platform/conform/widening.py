@@ -17,7 +17,7 @@ from dataset_platform.schema.types import MAX_PRECISION, ColumnType, decimal_typ
 _NUMBER_PARTS = r"^-?(?<whole>[0-9]*)\.?(?<fraction>[0-9]*)(?:[eE](?<exponent>[-+]?[0-9]+))?$"
 _MAX_EXACT_INTEGER = 2**53
 """Beyond this, a double has gaps between whole numbers."""
-_INTEGER_DIGITS = {"integer": 10, "long": 19}
+INTEGER_DIGITS = {"integer": 10, "long": 19}
 
 
 @dataclass(frozen=True)
@@ -169,6 +169,6 @@ def _number_type(digits: _Digits, current: ColumnType, source_type: ColumnType |
     if source_decimal is None:
         return decimal_type(MAX_PRECISION, scale)
     scale = min(max(scale, source_decimal.scale), MAX_PRECISION - digits.whole)
-    current_whole = _INTEGER_DIGITS.get(current.kind, current.precision - current.scale)
+    current_whole = INTEGER_DIGITS.get(current.kind, current.precision - current.scale)
     whole = max(digits.whole, current_whole, source_decimal.precision - source_decimal.scale)
     return decimal_type(min(whole + scale, MAX_PRECISION), scale)

@@ -13,7 +13,7 @@ from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import Advice, ConfigError, PlatformError
 from dataset_platform.lifecycle.change import TableChange
 from dataset_platform.loading.context import LoadContext
-from dataset_platform.loading.delivery import Delivery, LoadItem
+from dataset_platform.loading.delivery import Delivery, LoadItem, SourceSchemaChange
 from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.request import check_request, in_requested_mode
 from dataset_platform.loading.retention import apply_retention
@@ -132,6 +132,7 @@ def _replay_batch(
     first = entries[0]
     if context.mode.updates_rows:  # a row that had expired by then must not lend its values to a new one
         apply_retention(context.pending, context.config, first.loaded_at)
+    backfill = json.loads(first.options).get("backfill")
     items = [
         LoadItem(
             original_of(originals[entry.sha256], entry, context.workspace.scratch),
@@ -139,6 +140,7 @@ def _replay_batch(
             entry.file_date,
             is_snapshot=json.loads(entry.options).get("whole", LOAD_MODES[entry.mode].replaces),
             is_tombstones="tombstones" in json.loads(entry.options),
+            schema_change=SourceSchemaChange(**backfill) if backfill else None,
             replayed_entry=entry,
         )
         for entry in entries

@@ -51,6 +51,17 @@ class Loadable(Protocol):
         """Its tables, for the readers. Only an archive has several."""
 
 
+@dataclass(frozen=True)
+class SourceSchemaChange:
+    """How a database's columns differ from the table's, by their stored headers. The ledger keeps it as JSON."""
+
+    types: dict[str, str]
+    """The wider types that columns take."""
+    filled: list[str]
+    """The columns to read again: new ones, and those that the source may have converted in its own way."""
+    dropped: list[str]
+
+
 @dataclass(eq=False)
 class LoadItem:
     """A file, a pull or a derived result within one attempt of a load. It gets one ledger entry."""
@@ -63,6 +74,10 @@ class LoadItem:
     """Whether a pull or a result has all rows of its source, so that a key which it lacks has been deleted."""
     is_tombstones: bool = False
     """Whether it lists the keys to remove, instead of rows to load. See `loading/tombstones.py`."""
+    schema_change: SourceSchemaChange | None = None
+    """Set for a backfill, which adds no rows. See `loading/modes/backfill.py`."""
+    has_distinct_keys: bool = False
+    """Whether it is known to fill an empty table with one row per key, so that its rows need only be appended."""
     replayed_entry: LedgerEntry | None = None
     """In a reload, the entry of its first load, whose date and time apply again."""
     is_deferred: bool = False

@@ -198,7 +198,7 @@ class FileLoader:
         read = formats.read_file if self.observer else formats.read_with_sampled_schema
         added_values = self._added_values(item)
         contents = item.source.contents(settings.without_signature_check() if item.replayed_entry else settings)
-        strategy = STRATEGIES[context.mode.name](context, item, len(contents))
+        strategy = self._strategy(item, len(contents))
         if item.replayed_entry and item.replayed_entry.xml_path:
             context.pending.set_xml_path(item.replayed_entry.xml_path)
         filters = []
@@ -215,6 +215,15 @@ class FileLoader:
                 findings = [_located(finding, content, parsed) for finding in rejection.findings]
                 raise Rejected(self._with_fixes(findings, rejection, item, content)) from None
         return filters
+
+    def _strategy(self, item: LoadItem, table_count: int) -> ModeStrategy:
+        context = self.context
+        strategy = STRATEGIES["append" if item.has_distinct_keys else context.mode.name](context, item, table_count)
+        if item.schema_change is None:
+            return strategy
+        from dataset_platform.loading.modes.backfill import Backfill
+
+        return Backfill(context, item, strategy)
 
     def _load_table(self, table: _ItemTable, check_unchanged: Callable[[], None]) -> None:
         context = self.context
@@ -327,7 +336,10 @@ class FileLoader:
         """The fast path that writes data files during the read, if nothing needs to see the rows again."""
         if self.observer or table.blocked_row_filter or not table.strategy.inserts_every_row:
             return None
-        if not is_allowed(FastPath.STREAMING_WRITER, self.context.config):
+        config = self.context.config
+        if not is_allowed(
+            FastPath.STREAMING_WRITER, config.with_mode("append") if table.item.has_distinct_keys else config
+        ):
             return None
         return StreamingWriter(self.context.pending, stamps_of(table.batch, table.added_values))
 

@@ -1,7 +1,8 @@
 """Schema evolution: brings a table's columns in line with the YAML and with each new file.
 
 `migrate_types` converts the stored values of a column whose declared type has changed. `evolve_schema` adds columns and
-widens types. Both change only the pending commit, and neither ever changes a value.
+widens types as a file's values need, and `follow_source_type` as a database declares. All change only the pending
+commit, and none loses a value.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from dataset_platform.conform.inference.units import is_unit_key
 from dataset_platform.conform.nested import reshape_nested
 from dataset_platform.conform.row_errors import RowErrors, values_as_text
 from dataset_platform.conform.typed_column import TypedConverter, cast_scalars
-from dataset_platform.conform.widening import leaves_at, widens_values
+from dataset_platform.conform.widening import INTEGER_DIGITS, leaves_at, widens_values
 from dataset_platform.errors import Advice, Finding, PlatformError, Rejected
 from dataset_platform.readers.shapes import MIXED_SHAPE
 from dataset_platform.schema import types
@@ -33,6 +34,7 @@ from dataset_platform.store.reports.report import Message
 
 ADDED_COLUMN_TYPES = {"file_name": types.STRING, "file_date": types.DATE, "loaded_at": types.TIMESTAMP_TZ}
 """The type of each column that `source.add_columns` can name."""
+_EXACT_WIDENINGS = {(types.INTEGER, types.LONG), (types.INTEGER, types.DOUBLE), (types.DATE, types.TIMESTAMP)}
 
 
 class LossyTypeChange(Exception):
@@ -91,6 +93,32 @@ def notes_on_field_names(stored: Columns, file_columns: Columns) -> Iterator[Fin
                 "has a field with a space or one of ,;{}()= in its name, so Spark can read the table but not write it"
             )
             yield Finding(reason, column=name, fix=f"If it has to, set columns.{name}.type: string, for JSON text.")
+
+
+def widens_exactly(old: ColumnType, new: ColumnType) -> bool:
+    """Whether the new type holds every value of the old one, so that a database converts them just as we do."""
+    if new.kind == "decimal" and (old.is_integer or old.kind == "decimal"):
+        old_whole = INTEGER_DIGITS.get(old.kind, old.precision - old.scale)
+        return old != new and new.scale >= old.scale and new.precision - new.scale >= old_whole
+    return (old, new) in _EXACT_WIDENINGS
+
+
+def follow_source_type(pending: PendingCommit, name: str, new: ColumnType, config: DatasetConfig) -> None:
+    """Give a stored column the wider type that it now has at the source. Raises Rejected if a value would be lost."""
+    old_columns = dict(pending.columns)
+    old = old_columns[name].stored_type
+    pending.columns[name] = replace(old_columns[name], type=new)
+    pending.record_widening()
+
+    def convert(values: pl.Series) -> pl.Series:
+        if new == types.STRING:
+            return values_as_text(values)
+        if old == types.BOOLEAN:
+            return values.cast(pl.Int32).cast(dtype_of(new))
+        return _widen_values(values, old, new, name, config)
+
+    with log.step("follow type", column=name, old=old.kind, new=new.kind):
+        _rewrite_column(pending, old_columns, name, convert)
 
 
 def stored_values(pending: PendingCommit, path: str) -> Iterator[pl.Series]:

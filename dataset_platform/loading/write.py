@@ -215,4 +215,6 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
         options["whole"] = True
     if item.is_tombstones:
         options["tombstones"] = True
+    if item.schema_change:
+        options["backfill"] = vars(item.schema_change)
     return json.dumps(options)

@@ -17,6 +17,7 @@ from dataset_platform.conform.mapping import map_headers
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import Advice, PlatformError, Rejected
 from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.deliveries.distinct_keys import has_distinct_keys
 from dataset_platform.loading.delivery import NO_ROWS, CursorUpdate, Delivery, LoadItem
 from dataset_platform.sources.connectors import connector_for
 from dataset_platform.sources.pulls import cursors
@@ -30,17 +31,26 @@ from dataset_platform.store.ledger.state import CursorState, LogPosition
 from dataset_platform.store.reports.report import Message
 
 if TYPE_CHECKING:
+    from dataset_platform.loading.deliveries.keyless import KeylessVerifier
     from dataset_platform.loading.deliveries.verification import Verifier
     from dataset_platform.sources.cdc.capture import Changes
     from dataset_platform.sources.sql.connector import SqlTable
 
 Fetch = Callable[[ExtractOptions], RowWriter]
 Result = TypeVar("Result")
+MAX_BACKFILLS = 5
 _START_OVER = Advice("full", "To start over")
 
 
+class _BackfillNeeded(Exception):
+    """Ends a pull with the item to load before the pull starts again."""
+
+    def __init__(self, item: LoadItem) -> None:
+        self.item = item
+
+
 class PullDeliveries:
-    """Yields one delivery at most: the pulled rows with the next cursor, or only the cursor."""
+    """Yields the pulled rows with the next cursor, or only the cursor. A backfill may come first."""
 
     def __init__(self, context: LoadContext, sample_rows: int | None = None) -> None:
         """With `sample_rows`, it pulls only about so many rows, from the source's start."""
@@ -57,6 +67,7 @@ class PullDeliveries:
         self._may_clear_table = context.mode.inserts_rows and not context.mode.keeps_history
         self._clears_table = self._may_clear_table and (context.request.full or context.mode.replaces)
         self._verifier: Verifier | None = None
+        self._keyless: KeylessVerifier | None = None
         self.items: list[LoadItem] = []
 
     def will_clear_table(self) -> bool:
@@ -65,6 +76,28 @@ class PullDeliveries:
         return self._clears_table
 
     def deliveries(self) -> Iterator[Delivery]:
+        context = self._context
+        backfills: list[LoadItem] = []
+        while True:
+            try:
+                yield from self._pull_and_deliver()
+                break
+            except _BackfillNeeded as needed:
+                self.items = [needed.item]
+            if len(backfills) == MAX_BACKFILLS:
+                raise PlatformError("The source's columns keep changing. Try again when its migration has ended.")
+            context.report.files = [self.items[0].report]
+            yield Delivery(self.items, is_increment=True)
+            if context.report.rejected_files:
+                break
+            backfills.append(self.items.pop())
+        if not context.report.rejected_files:
+            self.items = backfills + self.items
+            context.report.files = [item.report for item in self.items]
+        elif backfills:
+            context.pending.discard_changes()
+
+    def _pull_and_deliver(self) -> Iterator[Delivery]:
         context = self._context
         started_at = datetime.now(UTC)
         previous = None if self._sample_rows else self._with_current_look_back(self._cursor_to_resume())
@@ -87,6 +120,7 @@ class PullDeliveries:
         rows = PulledRows(pull.path, self._source.label, f"{self._source.connection}:")
         is_snapshot = context.config.is_full_extract or context.request.full
         item = LoadItem.from_rows(rows, is_snapshot=is_snapshot or replaces)
+        item.has_distinct_keys = has_distinct_keys(context, pull)
         items = self._tombstone_items()
         if self._sample_rows or self._is_worth_loading(item, pull):
             items.append(item)
@@ -95,8 +129,15 @@ class PullDeliveries:
             cursor = replace(cursor, state=cursor.state.model_copy(update=fields))
         # A position in the log is committed even without rows, since the slot advances only to what is committed.
         has_news = (verifier and verifier.has_news) or (changes and previous and changes.position != previous.log)
+        keyless = self._keyless
+        if keyless and cursor.state:
+            fields = keyless.state_fields(cursor.state.start, adds_batch=bool(items))
+            cursor = replace(cursor, state=cursor.state.model_copy(update=fields))
+            has_news = keyless.has_news
         if items:
             yield from self._deliver(items, pull, cursor)
+            if keyless and item.report.batch:
+                keyless.check_for_changed_rows(item.report.batch)
         elif previous is None or not self._has_same_fingerprints(previous) or has_news:
             yield Delivery(cursor=cursor)
 
@@ -257,7 +298,15 @@ class PullDeliveries:
         options = replace(self._extract_options(cursor), keys=keys)
         is_verified = self._source.is_incremental and context.mode.updates_rows and not self._sample_rows
 
-        def read(fetch: Fetch, table: "SqlTable | None") -> RowWriter:
+        def read(fetch: Fetch, table: "SqlTable | None") -> RowWriter | LoadItem:
+            if table and (backfill := self._backfill(fetch, table)):
+                return backfill
+            if table and self._source.cursor and not context.mode.needs_key and not self._sample_rows:
+                from dataset_platform.loading.deliveries.keyless import KeylessVerifier
+
+                is_forced_on = context.request.force and cursor is not None and not self._has_same_fingerprints(cursor)
+                self._keyless = KeylessVerifier(context, cursor, fetch, table, is_forced_on=is_forced_on)
+                return self._keyless.pull(options)
             if not is_verified:
                 return fetch(options)
             from dataset_platform.loading.deliveries.verification import Verifier, can_compare, has_stored_keys
@@ -270,7 +319,27 @@ class PullDeliveries:
             return self._verifier.pull(options)
 
         with log.step("pull", incremental=options.since is not None):
-            return read_source(context, read)
+            result = read_source(context, read)
+        if isinstance(result, LoadItem):
+            raise _BackfillNeeded(result)
+        return result
+
+    def _backfill(self, fetch: Fetch, table: "SqlTable") -> LoadItem | None:
+        """What brings the stored rows in line with the source's columns, if those have changed."""
+        context = self._context
+        if not context.pending.columns or (self._clears_table and context.request.full):
+            return None
+        from dataset_platform.loading.deliveries.source_schema import fetch_backfill, find_schema_change
+
+        is_replica = self._source.is_incremental or context.mode.needs_key
+        change = find_schema_change(context, table, keeps_rows=is_replica and not self._clears_table)
+        if change is None:
+            return None
+        pull = fetch_backfill(context, change, fetch, all_rows_options(context))
+        name = f"{self._source.label} (changed columns)"
+        item = LoadItem.from_rows(PulledRows(pull.path, name, f"{self._source.connection}:"))
+        item.schema_change = change
+        return item
 
     def _extract_options(self, cursor: CursorState | None) -> ExtractOptions:
         since = None
@@ -285,6 +354,7 @@ class PullDeliveries:
         from dataset_platform.sources.pulls.increment import Increment
 
         context = self._context
+        verifier = self._verifier or self._keyless
         increment = Increment(
             pull,
             self._source,
@@ -294,7 +364,8 @@ class PullDeliveries:
             started_at,
             has_key=context.mode.needs_key,
             is_forced=context.request.force,
-            required_positions=self._verifier.positions if self._verifier else None,
+            required_positions=verifier.positions if verifier else None,
+            known_positions=self._keyless.known_positions if self._keyless else None,
             integer_columns={
                 column.header or name
                 for name, column in context.pending.base.columns.items()

@@ -52,6 +52,13 @@ def has_stored_keys(context: LoadContext) -> bool:
     return all(name in columns and columns[name].type for name in context.config.key)
 
 
+def is_due(interval: str, last: datetime, now: datetime) -> bool:
+    """`interval` is one of `source.verify`."""
+    if interval in ("always", "never"):
+        return interval == "always"
+    return now - last >= parse_duration(interval) * _EARLIEST_SHARE
+
+
 class Verifier:
     """Runs the fetches of one pull into a table with a key, and holds what they showed."""
 
@@ -103,8 +110,9 @@ class Verifier:
 
     def pull(self, options: ExtractOptions) -> RowWriter:
         """Fetch the rows that the options ask for, and those that the comparisons which are due find."""
-        are_keys_due = self._is_due(self._source.key_interval, self._keys_compared_at)
-        compares_values = self._context.request.force or self._is_due(self._source.verify.values, self._compared_at)
+        are_keys_due = is_due(self._source.key_interval, self._keys_compared_at, self._now)
+        compares_values = is_due(self._source.verify.values, self._compared_at, self._now)
+        compares_values |= self._context.request.force
         compares_values |= are_keys_due and not (self._source.lists_keys and options.since)
         if compares_values and self._table is None:
             options = replace(options, since=None)
@@ -245,11 +253,6 @@ class Verifier:
     @property
     def _has_snapshot(self) -> bool:
         return self._table is not None and self._table.has_snapshot
-
-    def _is_due(self, interval: str, last: datetime) -> bool:
-        if interval in ("always", "never"):
-            return interval == "always"
-        return self._now - last >= parse_duration(interval) * _EARLIEST_SHARE
 
     def _record_key_comparison(self) -> None:
         """Only an interval needs the time. Without it, a pull that finds nothing commits nothing."""

@@ -19,7 +19,7 @@ from dataset_platform.errors import Advice, SourceError
 from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, RECORD_COLUMN
 from dataset_platform.readers.json.codec import JSON_DECODER, encode_json, json_as_text
 from dataset_platform.sources.pulls import cursors
-from dataset_platform.sources.pulls.row_writer import CHUNK_ROWS, RowWriter
+from dataset_platform.sources.pulls.row_writer import CHUNK_ROWS, RowWriter, open_pull_file
 from dataset_platform.store.ledger.state import OVERLAP_ROWS_SCHEMA, CursorKind, CursorState
 from dataset_platform.text import counted
 
@@ -47,6 +47,8 @@ class Increment:
     """The columns that the table holds as integers. The source may have made floats of them since the last pull."""
     required_positions: pl.Series | None = None
     """Rows of the pull's file that stay whatever their cursor value, since the table lacks them."""
+    known_positions: pl.Series | None = None
+    """The rows that came before, if the source's columns have changed so that their hashes cannot tell."""
 
     def narrow(self) -> tuple[CursorState, pl.DataFrame]:
         """Rewrite the pull's file without the known rows. Returns the next cursor and its overlap."""
@@ -55,16 +57,18 @@ class Increment:
         start = self._next_start(kind, greatest)
         hashed_columns = self._columns_to_hash(start)
         candidates, overlap = self._hash_rows(start, hashed_columns)
-        changed = self._changed_in_place(candidates)
+        has_valid_hashes = self.known_positions is None
+        changed = self._changed_in_place(candidates if has_valid_hashes else candidates.clear())
         if changed.height and not self.has_key:
             self._report_changed_rows(int(changed["count"].sum()))
-        if previous and not self.has_key and hashed_columns == set(previous.columns):
+        if previous and has_valid_hashes and not self.has_key and hashed_columns == set(previous.columns):
             # A known row may be missing from this pull only, so it stays known.
             still_known = self.previous_overlap.filter(self._is_from(start, pl.col("point")))
             still_known = still_known.join(changed, on="point", how="anti", nulls_equal=True)
             overlap = pl.concat([still_known, overlap]).group_by(_ROW_IDENTITY).agg(pl.max("count"))
-        self._rewrite(self._known_positions(candidates), newest_value)
-        self._note_changes_of_source(hashed_columns, has_cursor_values=newest_value is not None)
+        known = self._known_positions(candidates) if self.known_positions is None else self.known_positions
+        self._rewrite(known, newest_value)
+        self._note_reset_of_source(has_cursor_values=newest_value is not None)
         cursor = CursorState(
             scope=self.scope,
             cursor=self.source.cursor,
@@ -82,12 +86,32 @@ class Increment:
 
     def _chunks(self, *columns: str) -> Iterator[tuple[pl.DataFrame, pl.Series, CursorKind | None]]:
         """The pull's rows, in these columns or all, with their cursor points and the kind of those."""
-        is_cast_by_load = self._cursor_column in self.pull.text_columns_of("date") | self.pull.text_columns_of("time")
         with pq.ParquetFile(self.pull.path, pre_buffer=False) as file:
             for chunk in file.iter_batches(CHUNK_ROWS, columns=columns or None):
                 rows = pl.DataFrame(chunk)
-                points, kind = cursors.to_points(rows[self._cursor_column], is_lenient=is_cast_by_load)
-                yield rows, points, kind
+                yield rows, *_to_points(self.pull, rows)
+
+    def _rows_to_hash(self, start: int | None) -> Iterator[tuple[pl.DataFrame, pl.Series, pl.Series]]:
+        """The rows that may have come before or will come again, with their points and positions.
+
+        A first pull has few of them, so a row group's other columns are read only if it has some.
+        """
+        known_points = self.previous_overlap["point"].unique().implode()
+        offset = 0
+        found: list[tuple[pl.DataFrame, pl.Series, pl.Series]] = []
+        with pq.ParquetFile(self.pull.path, pre_buffer=False) as file:
+            for group in range(file.num_row_groups):
+                points, _ = _to_points(self.pull, pl.DataFrame(file.read_row_group(group, [self._cursor_column])))
+                is_wanted = points.is_in(known_points, nulls_equal=True) | self._is_from(start, points)
+                if is_wanted.any():
+                    rows = pl.DataFrame(file.read_row_group(group).filter(is_wanted.to_arrow()))
+                    found.append((rows, points.filter(is_wanted), is_wanted.arg_true() + offset))
+                offset += len(points)
+                is_last = group == file.num_row_groups - 1
+                if found and (is_last or sum(part[0].height for part in found) >= CHUNK_ROWS):
+                    parts, part_points, positions = zip(*found, strict=True)
+                    yield pl.concat(parts), pl.concat(part_points), pl.concat(positions)
+                    found = []
 
     def _is_from(self, start: int | None, points: _Points) -> _Points:
         """Whether a pull from `start` on brings the rows with these points."""
@@ -146,18 +170,16 @@ class Increment:
         known_points = self.previous_overlap["point"].unique().implode()
         candidates = [pl.DataFrame(schema={"position": pl.UInt32, "point": pl.Float64, "hash": pl.UInt64})]
         overlap = [pl.DataFrame(schema=OVERLAP_ROWS_SCHEMA).drop("count")]
-        offset = 0
-        for rows, points, _ in self._chunks():
+        for rows, points, all_positions in self._rows_to_hash(start):
             is_candidate = points.is_in(known_points, nulls_equal=True)
             if is_candidate.any():
-                positions = is_candidate.arg_true() + offset
+                positions = all_positions.filter(is_candidate)
                 hashes = self._hashes_as_before(rows.filter(is_candidate), previous_columns, decimals)
                 chunk_candidates = {"position": positions, "point": points.filter(is_candidate), "hash": hashes}
                 candidates.append(pl.DataFrame(chunk_candidates))
             comes_again = self._is_from(start, points)
             hashes = row_hashes(rows.filter(comes_again), hashed_columns, decimals, are_records=are_records)
             overlap.append(pl.DataFrame({"point": points.filter(comes_again), "hash": hashes}))
-            offset += rows.height
         return pl.concat(candidates), pl.concat(overlap).group_by(_ROW_IDENTITY).agg(count=pl.len())
 
     def _hashes_as_before(self, rows: pl.DataFrame, names: set[str], decimals: Collection[str]) -> pl.Series:
@@ -195,17 +217,14 @@ class Increment:
             )
         self.pull.note(f"{reason}, and came as new rows. To update rows instead, set load.key.")
 
-    def _note_changes_of_source(self, hashed_columns: set[str], *, has_cursor_values: bool) -> None:
-        """Note a table that seems to have been reset, or has new columns. JSON records show neither reliably."""
+    def _note_reset_of_source(self, *, has_cursor_values: bool) -> None:
+        """JSON records do not show it reliably. Where verification removes the rows, there is nothing to do."""
         pull = self.pull
-        if pull.metadata.are_records:
+        is_verified = self.has_key and self.required_positions is not None and self.source.key_interval != "never"
+        if is_verified and self.source.removes_deleted_rows:
             return
-        if not has_cursor_values and self.previous_overlap["point"].count():
+        if not pull.metadata.are_records and not has_cursor_values and self.previous_overlap["point"].count():
             pull.note("The source no longer has the last rows that were pulled.", [Advice("full", "If it was reset")])
-        if self.previous and len(self.previous.columns) > 1 and pull.count:
-            new_columns = ", ".join(sorted(hashed_columns - set(self.previous.columns)))
-            if new_columns:
-                pull.note(f"The rows pulled before have no {new_columns}.", [Advice("full", "To fill them")])
 
     def _rewrite(self, known_positions: pl.Series, newest_value: Any) -> None:
         """Drop the known rows and those before this pull's start, and apply `source.null_cursor`."""
@@ -218,7 +237,7 @@ class Increment:
         schema = pq.read_schema(pull.path)
         offset = 0
         pull.count = 0
-        with pq.ParquetWriter(narrowed, schema, use_dictionary=False, write_statistics=False) as writer:
+        with open_pull_file(narrowed, schema) as writer:
             for rows, points, _ in self._chunks():
                 positions = pl.int_range(offset, offset + rows.height, dtype=pl.UInt32, eager=True)
                 offset += rows.height
@@ -254,6 +273,18 @@ class Increment:
 
         records = rows[RECORD_COLUMN]
         return rows.with_columns(records.clone().scatter(is_null.arg_true(), list(map(fill, records.filter(is_null)))))
+
+
+def cursor_points(pull: RowWriter) -> pl.Series:
+    """The cursor point of each row of a finished pull."""
+    with pq.ParquetFile(pull.path, pre_buffer=False) as file:
+        chunks = map(pl.DataFrame, file.iter_batches(CHUNK_ROWS, columns=[pull.cursor]))
+        return pl.concat([pl.Series(dtype=pl.Float64), *(_to_points(pull, rows)[0] for rows in chunks)])
+
+
+def _to_points(pull: RowWriter, rows: pl.DataFrame) -> tuple[pl.Series, CursorKind | None]:
+    is_cast_by_load = pull.cursor in pull.text_columns_of("date") | pull.text_columns_of("time")
+    return cursors.to_points(rows[pull.cursor or ""], is_lenient=is_cast_by_load)
 
 
 # The hashes by which a later pull recognises a row. They are stored in the ledger, so they must never change.

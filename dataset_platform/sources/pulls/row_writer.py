@@ -20,6 +20,8 @@ from dataset_platform.store.reports.report import Message
 
 CHUNK_ROWS = 32_768
 """How many rows to hold in memory when a pull's file is read again."""
+_MAX_DICTIONARY_BYTES = 16 * 2**10
+_DELTA_ENCODED_TYPES = (pa.int32(), pa.int64(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 _RECORD_CURSOR_COLUMN = "cursor"
 _FINER_THAN_MICROSECONDS = r"(\.[0-9]{6})[0-9]+"
 
@@ -74,7 +76,7 @@ class RowWriter:
                 is_decimal = initial.kind == "decimal"
                 self._growing_types[position] = GrowingDecimal(initial) if is_decimal else GrowingArray(initial)
         schema = pa.schema([(column.name, column.arrow_type) for column in columns])
-        self._parquet = pq.ParquetWriter(self.path, schema, use_dictionary=False, write_statistics=False)
+        self._parquet = open_pull_file(self.path, schema)
 
     def write(self, columns: Sequence[Any]) -> None:
         """Write one Arrow array, Polars series or list per column. Each is cast to its type, if that loses nothing."""
@@ -169,9 +171,24 @@ class RowWriter:
         return text.str.replace(_FINER_THAN_MICROSECONDS, "${1}")
 
 
+def open_pull_file(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    """A writer with the encodings that take the least time. Text with many values soon outgrows its dictionary."""
+    texts = [field.name for field in schema if field.type == pa.string()]
+    numbers = [field.name for field in schema if field.type in _DELTA_ENCODED_TYPES]
+    return pq.ParquetWriter(
+        path,
+        schema,
+        use_dictionary=texts,
+        dictionary_pagesize_limit=_MAX_DICTIONARY_BYTES,
+        column_encoding=dict.fromkeys(numbers, "DELTA_BINARY_PACKED"),
+        compression="lz4",
+        write_statistics=False,
+    )
+
+
 def copy_rows(source: Path, positions: pl.Series, target: Path) -> None:
     """Write a pull file that has some rows of another."""
-    with pq.ParquetWriter(target, pq.read_schema(source), use_dictionary=False, write_statistics=False) as writer:
+    with open_pull_file(target, pq.read_schema(source)) as writer:
         for rows in _rows_at(source, positions):
             writer.write_batch(rows)
         metadata = pq.read_metadata(source).metadata[PULL_METADATA_KEY.encode()]

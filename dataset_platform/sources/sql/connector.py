@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
+from functools import cached_property, partial
 from importlib import import_module
 
 import polars as pl
@@ -75,13 +76,34 @@ class SqlTable:
             for column in self._described
         )
 
+    @cached_property
+    def primary_key(self) -> list[str]:
+        """The table's, if the result has all of its columns, and not expressions under the same names."""
+        key = self._engine.primary_key(self._table)
+        aliases = set()
+        if self._source.query:
+            query = _parse_query(self._source.query, self._table, self._engine.dialect)
+            aliases = {alias.alias.lower() for alias in query.find_all(exp.Alias)}
+        return key if all(name in self.columns and name.lower() not in aliases for name in key) else []
+
+    def count_skipped(self, options: ExtractOptions, starts: Sequence[CursorValue | None]) -> list[int]:
+        """Of the rows behind the options' cursor, how many a pull from each of the earlier starts would bring."""
+        assert options.since
+        column = self.columns[options.resolve_cursor(list(self.columns)) or ""]
+        condition = partial(_incremental_condition, self._reader, column, include_nulls=True)
+        counts = [
+            exp.Count(this=exp.Star() if start is None else exp.case().when(condition(start), "1")) for start in starts
+        ]
+        select = self._select.select(*counts, append=False).where(exp.not_(condition(options.since.value)))
+        return list(map(int, self._engine.query(select.sql(self._engine.dialect))[0]))
+
     def pull(self, options: ExtractOptions, writer: RowWriter) -> None:
         """Write the rows that the options ask for."""
         engine = self._engine
         select = self._select
         columns = [column for column in self._described if options.columns is None or column.name in options.columns]
         cursor = options.resolve_cursor(list(self.columns))
-        writer.cursor_is_unique = cursor is not None and _is_primary_key(engine, self._source, self._table, cursor)
+        writer.cursor_is_unique = cursor is not None and self.primary_key == [cursor]
         conditions: list[exp.Expr] = []
         if options.since and cursor:
             start = options.since.value
@@ -146,15 +168,6 @@ def _parse_query(query: str, table: TableRef, dialect: str) -> exp.Select:
         return parse_table_query(query, table.full_name, dialect)
     except ValueError as error:
         raise ConfigError(f"source.query {error}.") from None
-
-
-def _is_primary_key(engine: Engine, source: SqlSource, table: TableRef, column: str) -> bool:
-    """Whether a result column is the table's whole primary key, and not an expression under the same name."""
-    if source.query:
-        aliases = _parse_query(source.query, table, engine.dialect).find_all(exp.Alias)
-        if any(alias.alias.lower() == column.lower() for alias in aliases):
-            return False
-    return engine.primary_key(table) == [column]
 
 
 def _incremental_condition(

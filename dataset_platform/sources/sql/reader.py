@@ -1,13 +1,17 @@
 """What the reader for each database must do, and the parts that they share."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any, Protocol
 
+import polars as pl
 import pyarrow as pa
 from sqlglot import exp
 
+from dataset_platform.schema.dtypes import column_type_of
+from dataset_platform.schema.types import STRING, UNKNOWN, ColumnType
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
 
 CursorValue = int | date
@@ -38,6 +42,13 @@ class ResultColumn:
             return self.source.logical_type.is_integer
         arrow_type = self.source.arrow_type
         return bool(pa.types.is_integer(arrow_type) or (pa.types.is_decimal(arrow_type) and arrow_type.scale == 0))
+
+    @property
+    def declared_type(self) -> ColumnType | None:
+        """The type that the database declares, as ours. None if only the values can tell."""
+        if self.source.logical_type == UNKNOWN:
+            return STRING if re.search("CHAR|CLOB|TEXT", self.database_type) else None
+        return self.source.logical_type or column_type_of(pl.Series(pa.array([], self.source.arrow_type)).dtype)
 
     @property
     def reference(self) -> exp.Column:

@@ -20,10 +20,11 @@ _INFINITY_TEXTS = {"inf": "Infinity", "-inf": "-Infinity"}
 
 
 def describe_result(engine: SqliteEngine, select: exp.Select) -> list[ResultColumn]:
-    """Only their names. `fetch` infers their types from the rows that it is about to read."""
+    """Their names and declarations. `fetch` infers their types from the rows that it is about to read."""
     engine.query(select.limit(0).sql(engine.dialect))
     names = [field[0] for field in engine.cursor.description]
-    return [ResultColumn(SourceColumn(name, logical_type=types.UNKNOWN)) for name in names]
+    declared = _declared_types(engine, select.sql(engine.dialect))
+    return [ResultColumn(SourceColumn(name, logical_type=types.UNKNOWN), declared.get(name, "")) for name in names]
 
 
 def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:

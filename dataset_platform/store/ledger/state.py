@@ -93,6 +93,10 @@ class CursorState(BaseModel):
     key_checksums: Checksums | None = None
     """Of keys and cursor values. Both kinds are dropped when anything but a pull changes the rows."""
     value_checksums: Checksums | None = None
+    row_counts: tuple[tuple[int | None, int], ...] = ()
+    """Without a key: some earlier values of `start`, each with how many rows the source had from it up to `start`."""
+    batch_count: int | None = None
+    """Without a key: how many batches the pulls have added. If the table has fewer, it lacks rows on purpose."""
     follows_deletes: bool = False
     """False in a table that was filled before pulls removed rows. It is backed up before its first removal."""
     log: LogPosition | None = None

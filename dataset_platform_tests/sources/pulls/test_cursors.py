@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from dataset_platform import ConfigError
 from dataset_platform.config.models.connections.databases import SqlConnection
+from dataset_platform.sources.pulls.cursors import next_start
 from dataset_platform.sources.pulls.fingerprints import origin_fingerprint
 from dataset_platform.sources.pulls.increment import row_hashes
 
@@ -246,13 +247,35 @@ def test_a_longer_look_back_repeats_nothing(project, database):
     assert project.rows("id") == [(1,), (2,), (3,)]
 
 
-def test_a_new_column_repeats_nothing_and_a_dropped_one_is_refused(project, database):
-    table(project, database)((1, 1))
-    database.run("alter table t add column v text default 'x'; insert into t values (2, 1, 'y')")
-    project.refreshes()
-    project.refreshes()
-    assert project.rows() == [(1, 1, None), (2, 1, "y")]
-    database.run("alter table t drop column v")
+@pytest.mark.parametrize(
+    ("greatest", "look_back", "start"),
+    [
+        (5000, None, 4000),
+        (5000, "0", 5000),
+        (1_735_725_600, None, 1_735_724_600),
+        (1_735_725_600, "2h", 1_735_718_400),
+        (1_735_725_600_000, None, 1_735_725_000_000),
+        (1_735_725_600_000, "5", 1_735_725_599_995),
+        (1_735_725_600_000_000, None, 1_735_725_000_000_000),
+        (1_735_725_600 * 10**9, None, 1_735_725_000 * 10**9 - 512),
+        (20250101, None, 20241231),
+        (20250301, "3d", 20250226),
+        (202501010005, None, 202412312355),
+        (20250101000500, None, 20241231235500),
+    ],
+)
+def test_the_look_back_suits_the_unit_of_a_number(greatest, look_back, start):
+    assert next_start(float(greatest), "number", look_back, 0) == start
+
+
+def test_a_time_as_look_back_is_refused_for_a_number_that_is_no_time():
+    with pytest.raises(ConfigError, match="must be a plain number"):
+        next_start(5000.0, "number", "10m", 0)
+
+
+def test_most_rows_changing_under_their_cursor_is_refused(project, database):
+    table(project, database)((1, 1), (2, 1))
+    database.run("update t set id = id + 10")
     assert "2 rows changed at the source without the cursor moving" in project.refresh_fails()
 
 
@@ -308,7 +331,9 @@ def test_the_stored_hashes_never_change():
 def test_a_wider_type_at_the_source_repeats_nothing(project, database):
     table(project, database, "date")((1, "2025-01-01"), (2, None))
     database.run("alter table t alter id type numeric(12,4), alter rev type timestamp")
+    project.refreshes()
     assert not project.refreshes().changed
+    assert project.rows("id", "_batch") == [(1, 1), (2, 1)]
 
 
 @everywhere

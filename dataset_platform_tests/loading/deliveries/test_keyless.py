@@ -1,0 +1,134 @@
+"""A pull without a key fetches the rows that its cursor missed, or fails."""
+
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from dataset_platform_tests.sources.conftest import database, sqlite  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("database")
+
+
+@pytest.fixture
+def step(project, request):
+    """Runs SQL and refreshes. The table starts with a row far behind the cursor."""
+    server = request.getfixturevalue("database")
+
+    def step(sql="", **options):
+        if sql:
+            server.run(sql)
+        return project.refreshes(**options)
+
+    project.pulls("sql", table="t", cursor="rev")
+    step("create table t (id int, rev int); insert into t values (1, 1), (2, 5000)")
+    step.run = server.run
+    return step
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mysql"], indirect=True)
+def test_rows_behind_the_look_back_arrive_once_even_if_they_equal_a_stored_one(project, step):
+    report = step("insert into t values (1, 1), (3, 1), (4, 2), (5, 9000)")
+    assert "found 3 rows that the cursor had missed" in report.notes[0].message
+    before = project.stored_files()
+    step()
+    assert project.stored_files() == before
+    assert project.dataset.reload().ok
+    assert project.rows() == [(1, 1), (1, 1), (2, 5000), (3, 1), (4, 2), (5, 9000)]
+
+
+def test_a_purge_of_old_rows_hides_no_missed_row_and_removes_none(project, step):
+    step("insert into t values (3, 9000)")
+    step("delete from t where id = 1; insert into t values (4, 6000)")
+    step("delete from t where id = 2")
+    step("insert into t values (5, 6000)")
+    assert project.rows("id") == [(1,), (2,), (3,), (4,), (5,)]
+
+
+def test_the_daily_comparison_finds_what_a_deletion_hid_and_doubles_no_changed_row(project, step, wait):
+    step("insert into t values (3, 3)")
+    step("delete from t where id = 1; insert into t values (4, 2); update t set id = 9 where id = 3")
+    wait(1)
+    step()
+    assert project.rows("id") == [(1,), (2,), (3,), (4,)]
+
+
+def test_the_daily_comparison_repeats_nothing_after_the_time_zone_has_changed(project, step, wait):
+    step.run("create table u (at timestamp); insert into u values ('2025-01-01 10:00:00'), ('2025-02-01 10:00:00')")
+    other = project.other("u")
+    for zone in ("UTC", "Asia/Tokyo"):
+        columns = {"at": {"type": "timestamp_tz"}}
+        other.pulls("sql", {"columns": columns}, table="u", cursor="at", format={"timezone": zone})
+        other.refreshes()
+        wait(1)
+    assert len(other.rows()) == 2
+
+
+def test_an_erased_row_does_not_return_with_a_missed_one(project, step, wait):
+    assert project.dataset.erase("id = 1").ok
+    wait(1)
+    step()
+    step("insert into t values (3, 2)")
+    assert project.rows("id") == [(2,), (3,)]
+
+
+def test_a_missed_row_among_those_of_a_deleted_batch_fails_the_pull(project, step, wait):
+    project.dataset.delete_batches(1)
+    wait(1)
+    step()
+    step.run("insert into t values (3, 2)")
+    assert "The cursor missed 1 row" in project.refresh_fails()
+    step(force=True)
+    step()
+    assert project.rows("id") == []
+
+
+def test_an_invalid_missed_row_fails_the_pull(project, step):
+    step.run("insert into t values ('x', 2)")
+    assert '"x" is not a long' in project.refresh_fails()
+
+
+def test_verify_false_counts_nothing(project, step):
+    project.pulls("sql", table="t", cursor="rev", verify=False)
+    assert not step("insert into t values (3, 2)").changed
+
+
+def test_a_cursor_without_counts_goes_on_and_then_counts(project, step):
+    for path in project.table.glob("_ledger/*.json"):
+        state = json.loads(path.read_text())
+        del state["position"]["row_counts"], state["position"]["batch_count"]
+        path.write_text(json.dumps(state))
+    assert not step().changed
+    step("insert into t values (3, 2)")
+    assert project.rows("id") == [(1,), (2,), (3,)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("as_cursor", [lambda n: n * 700, lambda n: f"2025-01-{1 + n // 4:02} {n % 4 * 6:02}:00:00"])
+def test_any_late_rows_and_undos_end_equal_to_the_source(project, sqlite, as_cursor):  # noqa: F811
+    draw = random.Random(7)
+    sqlite.run("create table t (id int, rev)")
+    project.pulls("sql", table="t", cursor="rev")
+    source = []
+    for now in range(0, 90, 3):
+        rows = [(draw.randrange(2), as_cursor(point)) for point in (now, draw.randint(0, now))[: draw.randint(1, 2)]]
+        sqlite.run(f"insert into t values {', '.join(map(repr, rows))}")
+        source += rows
+        project.refreshes()
+        assert Counter(project.rows()) == Counter(source)
+        if draw.random() < 0.15:
+            assert project.dataset.undo().ok
+
+
+@pytest.mark.parametrize("change", ["status = 'paid'", "status = 'paid', rev = 3"])
+def test_a_changed_row_with_a_primary_key_is_added_only_to_a_stated_log(project, sqlite, change):  # noqa: F811
+    sqlite.run("create table t (id int primary key, status text, rev int); insert into t values (1, 'new', 1)")
+    project.pulls("sql", table="t", cursor="rev")
+    project.refreshes()
+    sqlite.run(f"update t set {change}")
+    assert "set load.key: [id]. To keep a log of changes, set load.mode: append" in project.refresh_fails()
+    assert project.column("status") == ["new"]
+    project.pulls("sql", {"load": {"mode": "append"}}, table="t", cursor="rev")
+    project.refreshes()
+    assert project.rows("status") == [("new",), ("paid",)]
