@@ -23,6 +23,7 @@ from dataset_platform.loading.delivery import LoadItem
 from dataset_platform.loading.drift import SchemaDrift
 from dataset_platform.loading.modes import STRATEGIES
 from dataset_platform.loading.modes.apply import apply_batch
+from dataset_platform.loading.modes.merge import has_key_in, key_bounds
 from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy, stamps_of
 from dataset_platform.loading.schema_evolution import evolve_schema, notes_on_field_names, stored_values
 from dataset_platform.loading.streaming_writer import StreamingWriter
@@ -273,8 +274,9 @@ class FileLoader:
 
         context = self.context
         no_rows = ConformedRows(context.workspace.scratch)
-        deleted = read_tombstones(context, table.item, table.parsed)
-        batch = IncomingBatch(context, table.batch, no_rows, {}, table.item.source.name, None, deleted=deleted)
+        batch = IncomingBatch(context, table.batch, no_rows, {}, table.item.source.name, None)
+        if (keys := read_tombstones(context, table.item, table.parsed)) is not None:
+            batch = replace(batch, deleted=has_key_in(keys), deleted_within=key_bounds(keys))
         table.item.report.rows += apply_batch(table.strategy, batch)
 
     def _read(self, table: _ItemTable, parsed: ParsedFile, rows: ConformedRows) -> None:

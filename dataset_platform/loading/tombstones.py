@@ -15,7 +15,6 @@ from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.conform.widening import cast_keys
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
-from dataset_platform.loading.modes.merge import has_key_in
 from dataset_platform.loading.prepared_keys import preparation_steps_in
 from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, PullMetadata
 from dataset_platform.readers.parsed_file import ParsedFile
@@ -30,8 +29,8 @@ def write_tombstones(keys: pl.DataFrame, columns: Columns, path: Path) -> None:
         keys.rename(headers).write_parquet(file, metadata={PULL_METADATA_KEY: PullMetadata().to_json()})
 
 
-def read_tombstones(context: LoadContext, item: LoadItem, parsed: ParsedFile) -> pl.Expr | None:
-    """Selects the stored rows that have the item's keys. None if the table has no such columns."""
+def read_tombstones(context: LoadContext, item: LoadItem, parsed: ParsedFile) -> pl.DataFrame | None:
+    """The item's keys, in the table's types. None if the table has no such columns."""
     columns = context.pending.columns
     names = map_headers(parsed.headers, context.config, columns, context.request.mapped)
     chunks = [pl.DataFrame(dict(zip(names, chunk.columns, strict=True))) for chunk in parsed.chunks()]
@@ -40,7 +39,7 @@ def read_tombstones(context: LoadContext, item: LoadItem, parsed: ParsedFile) ->
     keys = pl.concat(chunks)
     keys = keys.with_columns(_prepared_as_today(context, item, keys))
     dtypes = {name: dtype_of(columns[name].stored_type) for name in names}
-    return has_key_in(cast_keys(keys.lazy(), dtypes).collect())
+    return cast_keys(keys.lazy(), dtypes).collect()
 
 
 def _prepared_as_today(context: LoadContext, item: LoadItem, keys: pl.DataFrame) -> Iterator[pl.Series]:

@@ -26,7 +26,7 @@ from dataset_platform.loading.delivery import (
 from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.finish import finish_load
 from dataset_platform.loading.modes.apply import record_deletes
-from dataset_platform.loading.modes.merge import has_key_in
+from dataset_platform.loading.modes.merge import has_key_in, key_bounds
 from dataset_platform.loading.modes.scd2 import check_mode_matches_table
 from dataset_platform.loading.modes.scd2_versions import close_versions
 from dataset_platform.loading.modes.strategy import IncomingBatch
@@ -153,7 +153,7 @@ def _delete_keys(context: LoadContext, batch: int, keys: pl.DataFrame) -> int:
             context.add_note(f"Closed the keys that its source no longer gives: {closed:,}.")
         record_deletes(no_rows, counts)
         return counts.deleted
-    bounds = {name: (keys[name].min(), keys[name].max()) for name in keys.columns}
+    bounds = key_bounds(keys)
     wanted = keys.to_struct().implode()
     count = pending.remove_rows(lambda rows: rows.select(keys.columns).to_struct().is_in(wanted), keys.columns, bounds)
     record_deletes(no_rows, RowCounts(deleted=count))

@@ -32,6 +32,7 @@ from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import RowWriter, copy_rows
 from dataset_platform.store.ledger.ledger import IS_PULL
+from dataset_platform.store.pending_rows import ValueRanges
 from dataset_platform.store.workspace import dry_run_workspace
 
 PARTITION_ROWS = 500_000
@@ -75,14 +76,20 @@ class Differences:
 
 
 def compare(
-    context: LoadContext, pull: RowWriter, within: KeyFilter | None = None, *, is_listing: bool = False
+    context: LoadContext,
+    pull: RowWriter,
+    within: KeyFilter | None = None,
+    bounds: ValueRanges | None = None,
+    *,
+    is_listing: bool = False,
 ) -> Differences:
     """Compare the columns that the pull has. It must have all of the source's rows whose keys are `within`.
 
-    `is_listing` says that it lacks some of the source's columns. Raises Rejected if a load could not read it.
+    No stored key outside `bounds` may be `within`. `is_listing` says that the pull lacks some of the source's columns.
+    Raises Rejected if a load could not read it.
     """
     with closing(conform_pull(context, pull)) as rows:
-        found = _Comparison(context, pull, rows, within).run()
+        found = _Comparison(context, pull, rows, within).run(bounds)
     key = context.config.key
     to_load = found.filter(~pl.col(_IS_GONE))
     is_settled = to_load[_WAS_QUARANTINED]
@@ -130,13 +137,13 @@ class _Comparison:
         self._updated_at = config.load.updated_at if config.load.updated_at in self._columns else None
         self._order = self._updated_at or find_cursor_column(config, self._columns)
 
-    def run(self) -> pl.DataFrame:
+    def run(self, bounds: ValueRanges | None) -> pl.DataFrame:
         """One row for each key that differs."""
         pending = self._context.pending
         count = math.ceil(max(self._pull.count, pending.row_count, 1) / PARTITION_ROWS)
         scratch = self._context.workspace.scratch
         pulled = _partitions(self._pulled_rows(), self._key, count, scratch)
-        stored = _partitions(self._stored_rows(), self._key, count, scratch)
+        stored = _partitions(self._stored_rows(bounds), self._key, count, scratch)
         pulled_batches = pending.base.ledger.entries().filter(IS_PULL).select("batch").collect().to_series()
         found = pl.concat(self._differences(*pair, pulled_batches) for pair in zip(pulled, stored, strict=True))
 
@@ -191,11 +198,11 @@ class _Comparison:
         for keys in self._rows.invalid_keys:
             yield reduced(keys, is_valid=False)
 
-    def _stored_rows(self) -> Iterator[pl.DataFrame]:
+    def _stored_rows(self, bounds: ValueRanges | None) -> Iterator[pl.DataFrame]:
         pending = self._context.pending
         names = [name for name in self._columns if name in pending.columns and pending.columns[name].type]
         yield self._hashed(self._typed(pl.DataFrame(schema={BATCH: pl.Int64})), BATCH)
-        for part in pending.parts():
+        for part in pending.parts(bounds):
             rows = pending.scan(part)
             if self._context.mode.keeps_history:
                 rows = rows.filter(IS_CURRENT)

@@ -22,8 +22,9 @@ from dataset_platform.conform.widening import cast_keys
 from dataset_platform.errors import Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.reconciliation import Differences, KeyFilter, compare, conform_pull
-from dataset_platform.loading.modes.merge import has_key_in
+from dataset_platform.loading.modes.merge import has_key_in, key_bounds
 from dataset_platform.schema.columns import BATCH
+from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import STRING
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.key_ranges import KeyRanges
@@ -31,6 +32,7 @@ from dataset_platform.sources.pulls.options import ExtractOptions
 from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.store.ledger.fingerprints import digest
 from dataset_platform.store.ledger.state import Checksums, CursorState
+from dataset_platform.store.pending_rows import ValueRanges
 from dataset_platform.text import counted
 
 if TYPE_CHECKING:
@@ -186,6 +188,8 @@ class Verifier:
     def _compare_given_keys(self, pull: RowWriter, keys: pl.DataFrame) -> RowWriter:
         """Compare the rows of some keys, which are given as PostgreSQL's text."""
         assert self._table is not None
+        if keys.is_empty():
+            return pull
         with closing(RowWriter(pull.path.with_suffix(".keys"))) as listing:
             self._table.write_typed(keys, listing)
         key = self._context.config.key
@@ -198,7 +202,14 @@ class Verifier:
             typed_keys = cast_keys(pl.concat(chunks).lazy(), rows.select(key).schema).collect()
             return rows.select(has_key_in(typed_keys)).to_series()
 
-        self._load_only(pull, self._compare(pull, ExtractOptions(), within).positions)
+        bounds = None
+        if chunks:
+            stored_types = {name: dtype_of(self._context.pending.columns[name].stored_type) for name in key}
+            bounds = key_bounds(cast_keys(pl.concat(chunks).lazy(), stored_types).collect())
+        positions = self._compare(pull, ExtractOptions(), within, bounds).positions
+        lacks_key = pl.any_horizontal(pl.all().is_null())  # the load rejects or quarantines such a row
+        keyless = pl.read_parquet(pull.path, columns=keys.columns, glob=False).select(lacks_key).to_series().arg_true()
+        self._load_only(pull, pl.concat([positions, keyless]).unique().sort())
         return pull
 
     def _load_only(self, pull: RowWriter, positions: pl.Series) -> None:
@@ -208,11 +219,13 @@ class Verifier:
         else:
             self.positions = positions
 
-    def _compare(self, pull: RowWriter, options: ExtractOptions, within: KeyFilter | None) -> Differences:
+    def _compare(
+        self, pull: RowWriter, options: ExtractOptions, within: KeyFilter | None, bounds: ValueRanges | None = None
+    ) -> Differences:
         """Compare what the options fetched with the table, and set `gone`."""
         is_listing = options.columns is not None
         with log.step("compare", rows=pull.count, keys_only=is_listing):
-            differences = compare(self._context, pull, within, is_listing=is_listing)
+            differences = compare(self._context, pull, within, bounds, is_listing=is_listing)
         gone = differences.gone
         if gone.height and not self._has_snapshot:  # a read can skip rows while others are deleted or moved
             again = self._fetch(replace(options, columns=self._listed_headers(pull)))

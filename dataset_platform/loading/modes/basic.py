@@ -52,4 +52,4 @@ class Upsert(ModeStrategy):
         return RowCounts(inserted=inserted, updated=updated, skipped=batch.rows.count - inserted - updated)
 
     def delete(self, batch: IncomingBatch, condition: pl.Expr) -> RowCounts:
-        return RowCounts(deleted=batch.pending.remove_rows(condition))
+        return RowCounts(deleted=batch.pending.remove_rows(condition, within=batch.deleted_within))

@@ -15,7 +15,7 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.modes.strategy import IncomingBatch
 from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.types import STRING
-from dataset_platform.store.pending_rows import TablePart
+from dataset_platform.store.pending_rows import TablePart, ValueRanges
 
 STORED_ROW = "_row"
 """The position of a stored row in its part of the table."""
@@ -66,11 +66,16 @@ def stored_matches(batch: IncomingBatch, keys: pl.DataFrame) -> Iterator[tuple[T
     if keys.is_empty():
         return
     key = batch.config.key
-    for part in batch.pending.parts({name: (keys[name].min(), keys[name].max()) for name in key}):
+    for part in batch.pending.parts(key_bounds(keys.select(key))):
         stored_keys = batch.pending.scan(part).select(key).with_row_index(STORED_ROW)
         pairs = stored_keys.join(keys.lazy(), on=key).select(STORED_ROW, LINE).collect()
         if pairs.height:
             yield part, pairs
+
+
+def key_bounds(keys: pl.DataFrame) -> ValueRanges:
+    """For skipping the parts of a table that have none of these keys."""
+    return {values.name: (values.min(), values.max()) for values in keys if values.count()}
 
 
 def has_key_in(keys: pl.DataFrame) -> pl.Expr:

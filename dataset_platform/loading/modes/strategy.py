@@ -14,6 +14,7 @@ from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.store.pending_commit import PendingCommit
+from dataset_platform.store.pending_rows import ValueRanges
 from dataset_platform.store.reports.report import RowCounts
 
 CHUNK_ROWS = 50_000
@@ -41,6 +42,8 @@ class IncomingBatch:
     """The column of a pull that tells the newer of two rows of a key, unless `load.updated_at` does."""
     deleted: pl.Expr | None = None
     """Selects the stored rows that a pull reports as deleted from its source."""
+    deleted_within: ValueRanges | None = None
+    """Bounds of those rows' keys, if they are known."""
     lacks_erased_rows: bool = False
     """Whether rows of erased people were left out, so that it may be empty for a good reason."""
     may_be_all_invalid: bool = False

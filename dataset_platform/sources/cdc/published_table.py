@@ -23,7 +23,7 @@ _RELATIONS_QUERY = """
 """
 # Renaming an enum's label or changing a composite type changes values, and writes no row.
 _COLUMNS_QUERY = """
-    select attname, attgenerated <> '', attnum, atttypid, atttypmod,
+    select attname, attgenerated <> '' or typcategory in ('A', 'C'), attnum, atttypid, atttypmod,
         array(select enumlabel::text from pg_enum where enumtypid in (t.oid, typelem, typbasetype) order by oid),
         array(select f.attnum from pg_attribute f where f.attrelid = typrelid and not f.attisdropped order by 1)
     from pg_attribute join pg_type t on t.oid = atttypid
@@ -54,7 +54,8 @@ class PublishedTable:
     relations: list[Relation]
     """The table itself comes first."""
     columns: list[str]
-    generated_columns: list[str]
+    unfit_for_key: list[str]
+    """The generated columns, which the log leaves out, and those of array or composite types."""
     fingerprint: str
     """Changes with whatever can change the rows without a message in the log. That includes TRUNCATE."""
 
@@ -85,8 +86,9 @@ class PublishedTable:
             if not relation.is_logged:
                 fix = f"Pull it without source.cdc, or run: ALTER TABLE {relation.sql_name} SET LOGGED;"
                 return f"{relation.sql_name} is unlogged", fix
-        if generated := [name for name in key if name in self.generated_columns]:
-            return f"the key {generated[0]} is a generated column, which the log leaves out", "Choose another load.key."
+        if unfit := [name for name in key if name in self.unfit_for_key]:
+            reason = f"source.cdc cannot follow the key {unfit[0]}, which is generated, an array or a composite value"
+            return reason, "Choose another load.key."
         lacking = [relation for relation in self.leaves if not set(relation.identity) >= set(key)]
         if not lacking:
             return None
@@ -108,6 +110,6 @@ def describe_table(engine: Engine, table: TableRef) -> PublishedTable:
     return PublishedTable(
         relations,
         columns=[name for name, *_ in columns],
-        generated_columns=[name for name, is_generated, *_ in columns if is_generated],
+        unfit_for_key=[name for name, is_unfit, *_ in columns if is_unfit],
         fingerprint=digest(f"{storage} {columns}"),
     )

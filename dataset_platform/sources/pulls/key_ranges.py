@@ -5,7 +5,6 @@
 
 from dataclasses import dataclass
 
-import duckdb
 import polars as pl
 
 HASH_DIGITS = 3
@@ -31,6 +30,8 @@ class KeyRanges:
             floor = value - value % self.width
             return keys.select(pl.when(value < 0, value != floor).then(floor + self.width).otherwise(floor)).to_series()
         texts = keys.select(text=pl.concat_str(pl.all(), separator=SEPARATOR))
+        import duckdb
+
         with duckdb.connect() as database:
             hashes = database.from_arrow(texts.to_arrow()).select(f"left(sha256(text), {HASH_DIGITS})")
             return pl.DataFrame(hashes.to_arrow_table()).to_series().str.to_integer(base=16)

@@ -191,7 +191,9 @@ def key_condition(engine: Engine, keys: pl.DataFrame, columns: dict[str, ResultC
     for values in keys:
         literals = _literals(engine, columns[values.name], values.drop_nulls().unique())
         if literals is not None:
-            conditions.append(f"({_is_in(engine.quote(values.name), literals)})")
+            name = engine.quote(values.name)
+            or_null = f" OR {name} IS NULL" if values.has_nulls() else ""
+            conditions.append(f"({_is_in(name, literals)}{or_null})")
     return " AND ".join(conditions) or "1 = 1"
 
 

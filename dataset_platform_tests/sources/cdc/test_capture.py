@@ -119,6 +119,16 @@ def test_keys_of_any_type_and_large_values_that_an_update_leaves_out(project, db
     check()
 
 
+def test_a_row_without_its_key_fails_the_pull_until_it_has_one(project, db):
+    db.run("create table n as table t; alter table n replica identity full")
+    follow(project, "n")
+    synced(project, db, "table n")
+    db.run("insert into n values (null, 'x')")
+    assert "key" in project.refresh_fails()
+    db.run("update n set id = 21 where id is null")
+    by_log(project, db, "table n")
+
+
 def test_rows_enter_and_leave_a_querys_filter(project, db):
     query = "select ID as code, upper(v) as loud from t where v <> 'out'"
     follow(project, "t", key="code", query=query)
@@ -216,11 +226,12 @@ def test_a_child_without_an_identity_is_never_published(project, db):
 
 def test_a_table_that_the_log_cannot_identify_is_refused_and_stays_writable(project, db):
     db.run("create table bare as table t; create view seen as table t; create unlogged table fast (id int primary key)")
-    db.run("create table late (id int primary key deferrable)")
+    db.run("create table late (id int primary key deferrable); create table list (id int[] primary key)")
     for table, key, advice in [
         ("bare", "id", "ALTER TABLE public.bare REPLICA IDENTITY FULL;"),
         ("late", "id", "no replica identity"),
         ("t", "v", "identifies the rows of public.t by id"),
+        ("list", "id", "an array"),
         ("seen", "id", "is a view"),
         ("fast", "id", "SET LOGGED"),
     ]:
