@@ -33,12 +33,13 @@ from dataset_platform.config.models.modes import LOAD_MODES, LoadMode, ModeName
 from dataset_platform.config.models.pgp import PgpSettings
 from dataset_platform.config.models.preparation import PrepareSteps, holds_contacts
 from dataset_platform.config.models.pulls import (
-    AnyPulledSource,
+    BusinessCentralSource,
     PulledSource,
     SalesforceSource,
     SqlSource,
     validate_pulled_source,
 )
+from dataset_platform.config.models.rest import RestSource, validate_rest_source
 from dataset_platform.config.models.sinks import SinkConfig, SinkName, validate_sinks
 from dataset_platform.config.models.source import FilesSource, validate_files_source, validate_format
 from dataset_platform.schema.columns import VALIDITY_COLUMNS
@@ -48,6 +49,7 @@ from dataset_platform.text import did_you_mean
 if TYPE_CHECKING:
     from dataset_platform.config.models.platform import PlatformConfig
 
+AnyPulledSource = SqlSource | RestSource | SalesforceSource | BusinessCentralSource
 AnyDerivedSource = QuerySource | CombineSource | PythonSource | MaskedSource
 Compression = Literal["zstd", "snappy", "gzip", "none"]
 
@@ -240,6 +242,8 @@ def validate_dataset(
         yield from validate_derived_source(config, source)
     else:
         yield from validate_pulled_source(config, source, platform.connections.get(source.connection))
+    if isinstance(source, RestSource):
+        yield from validate_rest_source(source, platform.connections.get(source.connection))
     yield from validate_format(source.format)
     yield from validate_load(config)
     yield from validate_history(config)

@@ -13,7 +13,8 @@ from dataset_platform.config.models.base import Section
 from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.connections.apis import RestConnection
 from dataset_platform.config.models.connections.databases import dialect_of
-from dataset_platform.config.models.pulls import PulledSource, RestSource
+from dataset_platform.config.models.pulls import PulledSource
+from dataset_platform.config.models.rest import RestSource
 from dataset_platform.connections.context import location_fingerprint
 from dataset_platform.errors import ConfigError
 from dataset_platform.store.ledger.fingerprints import digest

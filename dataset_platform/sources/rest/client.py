@@ -17,7 +17,7 @@ from dataset_platform.config.models.connections.apis import (
     OAuth2Auth,
     RestConnection,
 )
-from dataset_platform.config.models.pulls import CURSOR_PLACEHOLDER, RestSource
+from dataset_platform.config.models.rest import CURSOR_PLACEHOLDER, RestSource
 from dataset_platform.config.network import may_hold_secrets
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.sources.http_session import (

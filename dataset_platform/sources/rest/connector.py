@@ -6,7 +6,7 @@ from typing import Any
 import requests
 
 from dataset_platform.config.models.connections.apis import RestConnection
-from dataset_platform.config.models.pulls import RestSource
+from dataset_platform.config.models.rest import RestSource
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.readers.json import record_paths
 from dataset_platform.schema.names import loose_name

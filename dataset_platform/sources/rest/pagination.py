@@ -8,7 +8,7 @@ from typing import Any
 
 import requests
 
-from dataset_platform.config.models.pulls import Pagination
+from dataset_platform.config.models.rest import Pagination
 from dataset_platform.errors import SourceError
 from dataset_platform.readers.json.codec import encode_json, json_as_text
 from dataset_platform.readers.shapes import JsonNumber
