@@ -251,7 +251,9 @@ class RecordSplitter:
         dialect = self.dialect
         one_line = dialect.open_field(without="\r\n") + re.escape(dialect.quote)
         field = f"(?:{dialect.bare_field}|(?:{self._harmless_field}|{dialect.padding}{one_line}){dialect.padding})"
-        record = f"(?>{self._row_of(field)})(?!{self._value_rest.pattern})"
+        delimiter = re.escape(dialect.delimiter) + ("" if self.is_padded else "(?! )")
+        next_row = f"(?:(?:{dialect.bare_field}|{one_line}){delimiter}){{{self.width - 1}}}"
+        record = f"(?>{self._row_of(field)})(?>(?={next_row})|(?!{self._value_rest.pattern}))"
         return re.compile(rf"(?:[^{re.escape(dialect.quote)}\r\n]*+(?:{LINE_END})|{record})*+")
 
     @cached_property
