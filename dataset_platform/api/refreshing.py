@@ -14,8 +14,9 @@ from threading import Event, Lock
 from dataset_platform.api import loading
 from dataset_platform.api.caller import Caller
 from dataset_platform.concurrency import run_in_background
-from dataset_platform.config.models.pulls import PulledSource
+from dataset_platform.config.models.pulls import PulledSource, SqlSource
 from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig, in_dependency_order
+from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import ConfigError, PlatformError, describe_error
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.store.reports.report import Report
@@ -35,7 +36,7 @@ class RefreshOutcome:
 
     dataset: str
     status: str
-    """Its report's status, or `invalid`, `failure`, `skipped` (an input failed) or `waiting` (one has no table)."""
+    """Its report's status. Without a report, `invalid`, `failure`, `skipped`, `waiting` or `cancelled`."""
     report: Report | None = None
     message: str | None = None
     """Why there is no report."""
@@ -82,6 +83,7 @@ def refresh_many(
         raise ConfigError("parallel must be at least 1.")
     request = LoadRequest(caller.started_by, full=full, force=force, backup=backup, triggers=trigger, write_turn=Lock())
     outcomes: dict[str, RefreshOutcome] = {}
+    unreachable: set[str | None] = set()
 
     def record(outcome: RefreshOutcome) -> None:
         outcomes[outcome.dataset] = outcome
@@ -93,6 +95,9 @@ def refresh_many(
                 raise KeyboardInterrupt
             caller.progress(f"{len(outcomes):,} of {len(ids):,} done. {dataset.id}: {text}")
 
+        connection = dataset.config.source.connection
+        if connection in unreachable:
+            return RefreshOutcome(dataset.id, "skipped", message=f"Connection {connection} failed.")
         try:
             if blocked := _blocked_by_input(dataset, outcomes):
                 return blocked
@@ -101,6 +106,8 @@ def refresh_many(
             return RefreshOutcome(dataset.id, "invalid", message=str(error))
         except (PlatformError, OSError) as error:
             return RefreshOutcome(dataset.id, "failure", message=describe_error(error))
+        if any(error.kind == "source_error" for error in report.errors) and _is_database_unreachable(dataset):
+            unreachable.add(connection)
         return RefreshOutcome(dataset.id, report.status, report)
 
     datasets = []
@@ -129,12 +136,26 @@ def _with_inputs_first(datasets: list[DatasetSpec]) -> list[DatasetSpec]:
 def _blocked_by_input(dataset: DatasetSpec, outcomes: dict[str, RefreshOutcome]) -> RefreshOutcome | None:
     """Building on an input that has just failed would mix its old rows with the others' new ones."""
     for upstream in dataset.upstream:
-        if upstream.id in outcomes and outcomes[upstream.id].status in ("failure", "invalid"):
+        if upstream.id in outcomes and outcomes[upstream.id].status in ("failure", "invalid", "skipped"):
             return RefreshOutcome(dataset.id, "skipped", message=f"Its input {upstream.id} failed.")
     for upstream in dataset.inputs:
         if Snapshot(upstream.table_folder).version < 0:
             return RefreshOutcome(dataset.id, "waiting", message=f"Its input {upstream.id} has no table yet.")
     return None
+
+
+def _is_database_unreachable(dataset: DatasetSpec) -> bool:
+    """Hundreds of further attempts would take long, and with a wrong password they could lock the account."""
+    source = dataset.config.source
+    if not isinstance(source, SqlSource):
+        return False
+    from dataset_platform.db.engine import open_for_reading
+
+    try:
+        with open_for_reading(connection_context(dataset.project, source.connection)):
+            return False
+    except PlatformError:
+        return True
 
 
 def _run_side_by_side(

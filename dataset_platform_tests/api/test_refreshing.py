@@ -46,6 +46,12 @@ def test_inputs_come_first_and_a_failure_stops_only_what_is_built_on_it(project,
     assert statuses(project, "A", "t1") == {"t1": "failure", "a": "skipped"}
 
 
+def test_a_database_that_cannot_be_reached_is_not_tried_for_each_table(project, erp):
+    derive(project, "a", "from t2")
+    erp.path.unlink()
+    assert statuses(project, parallel=1) == {"t1": "failure", "t2": "skipped", "a": "skipped"}
+
+
 def test_a_space_is_chosen_and_a_dataset_waits_for_an_input_without_a_table(project, erp):
     derive(project, "a", "from t1")
     (outcome,) = open_project(project.root).refresh("a")

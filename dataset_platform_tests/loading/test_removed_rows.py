@@ -197,3 +197,33 @@ def test_a_closed_key_of_a_history_reaches_both_kinds_of_consumer(project, sqlit
     sends(project, read=3, deleted=0)
     assert sqlite.run("select id, v from t where valid_to is not null order by 1") == [(1, 10), (2, 20)]
     assert len(rows(sqlite)) == 7
+
+
+@pytest.mark.slow
+def test_an_erasure_reaches_a_removed_row_that_consumers_still_have(project, sqlite):  # noqa: F811
+    project.connect(type="sql", url=sqlite.url)
+    replica = Replica(project, sink())
+    replica.change("update s set code = 'forget-me', rev = 9 where id = 2")
+    log = derive(project, "select id, code from d", "log", {"mode": "append"})
+    lagging = derive(project, "select id, code from d")
+    pushes(project)
+    replica.delete(2)
+    follows(log)
+    report = project.dataset.erase("code = 'forget-me'")
+    assert report.ok, report.errors
+    assert ids(log) == ids(lagging) == [key for (key,) in rows(sqlite, "id")] == [1, 3, 4, 5, 6]
+    assert [path for path in project.holders_of("forget-me") if not path.endswith(".db")] == []
+
+
+@pytest.mark.slow
+def test_rows_that_expire_beside_a_removal_stay_downstream(project):
+    recent = "2999-01-01 00:00:00"
+    replica = Replica(project, {})
+    replica.source.run("alter table s add seen timestamp")
+    replica.change(f"update s set seen = iif(id = 1, '2000-01-01 00:00:00', '{recent}'), rev = rev + 10")
+    derived = derive(project, "select id from d")
+    settings = yaml.safe_load((project.root / "datasets/d.yaml").read_text())
+    project.declare(**settings | {"load": UPSERT | {"updated_at": "seen"}, "keep": {"age": "1y"}})
+    replica.delete(2)
+    follows(derived)
+    assert (ids(project), ids(derived)) == ([3, 4, 5, 6], [1, 3, 4, 5, 6])

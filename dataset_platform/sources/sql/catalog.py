@@ -35,11 +35,14 @@ _MYSQL_QUERY = """
         c.column_name, c.data_type, c.column_comment, k.seq_in_index, c.extra like '%on update%'
     from information_schema.columns c
         join information_schema.tables t on t.table_schema = c.table_schema and t.table_name = c.table_name
+            and hex(t.table_name) = hex(c.table_name)
         left join information_schema.statistics k on k.index_name = 'PRIMARY'
             and k.table_schema = c.table_schema and k.table_name = c.table_name and k.column_name = c.column_name
+            and hex(k.table_name) = hex(c.table_name)
     where c.table_schema not in ('information_schema', 'mysql', 'performance_schema', 'sys')
     order by c.ordinal_position
 """
+"""MariaDB's catalog compares names ignoring case, although its tables may differ only in that."""
 _SQLITE_QUERY = """
     select t.schema, t.name, null, case when t.type = 'shadow' then 'internal' end, c.name, c.type, null, c.pk, 0
     from pragma_table_list t left join pragma_table_xinfo(case when t.type in ('table', 'shadow') then t.name end) c
