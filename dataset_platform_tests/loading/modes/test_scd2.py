@@ -247,8 +247,8 @@ def test_a_full_extract_closes_missing_keys_and_a_named_file_does_not(project):
     assert None not in project.column("valid_to")
 
 
-def test_with_a_cursor_only_a_full_refresh_closes_and_it_keeps_the_history(project):
-    run = pulling(project, cursor="n", look_back=0)
+def test_with_an_unverified_cursor_only_a_full_refresh_closes_and_it_keeps_the_history(project):
+    run = pulling(project, cursor="n", look_back=0, verify=False)
     for sql in ("insert into t values (1, 'a', 1), (2, 'b', 1)", "delete from t; insert into t values (1, 'A', 2)"):
         run(sql)
         project.refreshes()

@@ -46,7 +46,7 @@ def table(project, database, cursor_type="int", dataset=None, **source):
     ],
 )
 def test_ties_lose_and_repeat_nothing(project, database, dataset, cursor_type, early, late):
-    step = table(project, database, cursor_type, dataset, look_back=0)
+    step = table(project, database, cursor_type, dataset, look_back=0, verify=False)
     step((1, early), (2, late))
     assert step((3, late)).rows.read == 1
     before = project.stored_files()

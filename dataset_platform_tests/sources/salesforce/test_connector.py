@@ -226,7 +226,7 @@ def test_a_daily_reconciliation_finds_what_the_cursor_misses(project, accounts, 
 
     wait(1)
     report = project.refreshes()
-    assert "Compared 3 records with the table: 2 differences." in notes(report)
+    assert "Compared all values with the table: 2 differences." in notes(report)
     assert report.rows.read == 1
     assert current() == ["c", "d", "formula", "from a file"]
     assert project.frame().filter(name="c")["_batch"].to_list() == [1]
