@@ -29,7 +29,7 @@ class SchemaDrift:
         self._context = context
         self._file = file
         self._headers = dict(zip(file.column_names, parsed.headers, strict=False))
-        self._has_optional_keys = parsed.value_kind in ("json", "xml")
+        self._has_optional_keys = parsed.has_optional_keys
         self._stored: Columns = pending.base.columns | pending.columns  # a rebuild has emptied the pending schema
         self._previous = pending.ledger_state.drift or DriftState()
 

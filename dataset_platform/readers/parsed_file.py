@@ -108,6 +108,8 @@ class ParsedFile:
     """All but `typed` go through type inference. `cells` are those of a sheet."""
     shapes: Sequence[NestedShape] = ()
     """For JSON and XML, how each column nests."""
+    has_optional_keys: bool = False
+    """Whether each record names its own keys, so that a column which a file lacks is no change of schema."""
     xml_fields: Sequence[XmlField] = ()
     """For XML, the columns and nested fields that have a namespace."""
     xml_path: tuple[str, ...] = ()

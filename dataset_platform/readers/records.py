@@ -80,6 +80,7 @@ def read_records(
             lambda: _raw_chunks(sampler, shapes, lambda: NO_HINTS),
             value_kind,
             list(shapes.values()),
+            has_optional_keys=True,
             decimal_point_implied=True,
             unit=unit,
             dialect={} if dialect is None else dialect,

@@ -19,7 +19,10 @@ class LoadMode:
 
     name: ModeName
     needs_key: bool = False
-    """Incoming rows are matched with stored rows by `load.key`, so a row that comes twice is stored once."""
+    """Incoming rows are matched with stored rows by `load.key`, so a row that comes twice is stored once.
+
+    Sinks, plans and the check for duplicates then rely on each key naming one current row.
+    """
     updates_rows: bool = False
     """A batch can change or delete the rows of earlier batches, so batches cannot be removed one by one."""
     inserts_rows: bool = True
@@ -46,7 +49,8 @@ class LoadMode:
 
     @property
     def has_one_row_per_key(self) -> bool:
-        """Whether the order of the deliveries decides which single row of a key the table holds."""
+        """Whether the table holds a single version of each key. The order of the files then matters, so a resent one
+        is not applied over later ones."""
         return self.needs_key and not self.keeps_history
 
 

@@ -120,6 +120,10 @@ class ModeStrategy(ABC):
 
         Raise Rejected to refuse the item, or InvalidRows to refuse single rows. If those are quarantined, the changes
         are rolled back, and this runs again without them.
+
+        The files of an archive come one by one with the same `batch.number`, so stored rows may have that number.
+        In a mode that updates rows, a file may lack required columns: pass the rows that you insert to
+        `merge.check_new_rows_are_complete`.
         """
 
     def delete(self, batch: IncomingBatch, condition: pl.Expr) -> RowCounts:

@@ -209,7 +209,7 @@ class RemoteFile(SourceFile):
 def preview_sample(file: RemoteFile, settings: Format) -> SourceFile:
     """A local copy for a preview. Of a large file with one row per line, it has only the first lines."""
     is_delimited = file.name.lower().endswith(FILE_FORMATS["csv"].extensions)
-    has_lines = is_delimited or file.name.lower().endswith((".jsonl", ".ndjson"))
+    has_lines = any(file.name.lower().endswith(known.line_extensions) for known in FILE_FORMATS.values())
     line_ends_with_newline_byte = "\n".encode(settings.encoding).endswith(b"\n")
     can_truncate = has_lines and settings.type in (None, "csv", "fixed_width") and line_ends_with_newline_byte
     try:

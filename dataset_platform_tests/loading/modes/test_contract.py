@@ -1,4 +1,4 @@
-"""What every load mode must do, going by its properties. A new entry of LOAD_MODES is tested without a change here."""
+"""What every load mode must do, going by its properties. A new mode is tested here; a new property needs a rule."""
 
 import sqlite3
 from contextlib import closing
