@@ -279,10 +279,10 @@ class PullDeliveries:
 
         context.request.progress("Reading the change log")
         changes = read_changes(context.dataset, previous.log if previous else None, column_names)
-        if changes.reason and previous:
-            context.add_note(f"{changes.reason}, so all rows were compared.")
-        elif changes.position is None:
-            context.add_note(f"{changes.reason}.")
+        note = Message.plain(f"{changes.reason}, so all rows were compared." if previous else f"{changes.reason}.")
+        is_notable = changes.reason and (previous or changes.position is None)
+        if is_notable and note not in context.report.notes:  # after a backfill, the log is read again
+            context.report.notes.append(note)
         return changes
 
     def _advance_in_log(self, position: LogPosition | None, started_at: datetime) -> CursorUpdate:

@@ -5,7 +5,7 @@ grow with the table.
 """
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, cast
 
 import polars as pl
 
@@ -98,10 +98,9 @@ def update_matched(
     for part, pairs in stored_matches(batch, keys):
         matched_lines.append(pairs[LINE])
         updated += _update_part(batch, part, pairs, rows, errors)
-    is_repeated = matched_lines.is_duplicated()
-    if is_repeated.any():
+    if _line_flags(matched_lines, matched_lines).sum() < len(matched_lines):
         fix = f"Mode {batch.config.mode} needs one row per key. Change load.key, or load once in replace mode."
-        line = matched_lines.filter(is_repeated)[0]
+        line = matched_lines.filter(matched_lines.is_duplicated())[0]
         raise Rejected(Finding("its key stands in several stored rows", line, fix=fix))
     return updated, matched_lines
 
@@ -113,7 +112,7 @@ def insert_unmatched(
 
     Raises InvalidRows first, if `errors` has any or if the new rows lack a required column.
     """
-    new_lines = keys[LINE].filter(~keys[LINE].is_in(matched_lines.implode())).sort()
+    new_lines = keys[LINE].filter(~_line_flags(matched_lines, keys[LINE]).gather(keys[LINE])).sort()
     if len(new_lines):
         check_new_rows_are_complete(batch, new_lines, errors)
     if errors:
@@ -123,6 +122,12 @@ def insert_unmatched(
     elif len(new_lines):
         batch.insert(rows.filter(pl.col(LINE).is_in(new_lines.implode())))
     return len(new_lines)
+
+
+def _line_flags(lines: pl.Series, all_lines: pl.Series) -> pl.Series:
+    """By line number, up to the last of `all_lines`: whether it is one of `lines`. A hash set takes far more memory."""
+    flags = pl.repeat(False, cast(int, all_lines.max() or 0) + 1, eager=True)
+    return flags.scatter(lines.sort(), True)
 
 
 def check_new_rows_are_complete(batch: IncomingBatch, lines: pl.Series, errors: RowErrors) -> None:
