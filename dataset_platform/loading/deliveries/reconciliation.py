@@ -46,6 +46,8 @@ _STORED_HASH = "_stored_hash"
 _STORED_ORDER = "_stored_order"
 _IS_LEFT_OUT = "_is_left_out"
 _HAS_EXPIRED = "_has_expired"
+_IS_STORED = "_is_stored"
+_IS_VALID = "_is_valid"
 _IS_GONE = "_is_gone"
 _IS_OLDER = "_is_older"
 _WAS_QUARANTINED = "_was_quarantined"
@@ -72,7 +74,7 @@ class Differences:
     @property
     def positions(self) -> pl.Series:
         """Of the rows to load, in the pull's file."""
-        return (pl.concat([self.missing[LINE], self.changed[LINE]]) - 1).cast(pl.UInt32).sort()
+        return (pl.concat([self.missing[LINE], self.changed[LINE]]) - 1).sort()
 
 
 def compare(
@@ -93,15 +95,14 @@ def compare(
     key = context.config.key
     to_load = found.filter(~pl.col(_IS_GONE))
     is_settled = to_load[_WAS_QUARANTINED]
-    is_valid_now = is_settled & to_load[_HASH].is_not_null()
+    is_valid_now = is_settled & to_load[_IS_VALID]
     if is_valid_now.any() and not is_listing:
         lines = to_load[LINE].filter(is_valid_now).sort()
         is_settled &= ~to_load[LINE].is_in(_lines_that_would_load(context, pull, lines).implode())
     to_load = to_load.filter(~is_settled)
-    is_stored = pl.col(BATCH).is_not_null()
     return Differences(
-        missing=to_load.filter(~is_stored).select(*key, LINE),
-        changed=to_load.filter(is_stored).select(*key, LINE),
+        missing=to_load.filter(~pl.col(_IS_STORED)).select(*key, LINE),
+        changed=to_load.filter(_IS_STORED).select(*key, LINE),
         gone=found.filter(_IS_GONE).select(key),
         reverted=to_load.filter(_IS_OLDER).select(key),
     )
@@ -145,16 +146,23 @@ class _Comparison:
         pulled = _partitions(self._pulled_rows(), self._key, count, scratch)
         stored = _partitions(self._stored_rows(bounds), self._key, count, scratch)
         pulled_batches = pending.base.ledger.entries().filter(IS_PULL).select("batch").collect().to_series()
-        found = pl.concat(self._differences(*pair, pulled_batches) for pair in zip(pulled, stored, strict=True))
+        quarantined = keys_ever_quarantined(self._context.config, pending.base, _QUARANTINED_IN)
 
-        quarantined = (
-            keys_ever_quarantined(self._context.config, pending.base, _QUARANTINED_IN) if found.height else None
-        )
-        if quarantined is None:
-            return found.with_columns(pl.lit(False).alias(_WAS_QUARANTINED))
-        quarantined = cast_keys(quarantined.lazy(), found.select(self._key).schema).collect()
-        is_latest = (pl.col(_QUARANTINED_IN) >= pl.col(BATCH).fill_null(0)).fill_null(False)
-        return found.join(quarantined, on=self._key, how="left").with_columns(is_latest.alias(_WAS_QUARANTINED))
+        def summarized(found: pl.DataFrame) -> pl.DataFrame:
+            was_quarantined = pl.lit(False)
+            if quarantined is not None:
+                typed = cast_keys(quarantined.lazy(), found.select(self._key).schema).collect()
+                found = found.join(typed, on=self._key, how="left")
+                was_quarantined = (pl.col(_QUARANTINED_IN) >= pl.col(BATCH).fill_null(0)).fill_null(False)
+            flags = {
+                _IS_STORED: pl.col(BATCH).is_not_null(),
+                _IS_VALID: pl.col(_HASH).is_not_null(),
+                _WAS_QUARANTINED: was_quarantined,
+            }
+            return found.select(*self._key, pl.col(LINE).cast(pl.UInt32), _IS_GONE, _IS_OLDER, **flags)
+
+        pairs = zip(pulled, stored, strict=True)
+        return pl.concat(summarized(self._differences(*pair, pulled_batches)) for pair in pairs)
 
     def _differences(self, pulled: pl.DataFrame, stored: pl.DataFrame, pulled_batches: pl.Series) -> pl.DataFrame:
         context = self._context
@@ -178,8 +186,7 @@ class _Comparison:
             is_older = pl.lit(False)
         else:
             differs &= ~is_older | may_remove
-        found = pairs.with_columns(is_gone.alias(_IS_GONE), is_older.alias(_IS_OLDER)).filter(is_gone | differs)
-        return found.select(*self._key, LINE, BATCH, _HASH, _IS_GONE, _IS_OLDER)
+        return pairs.with_columns(is_gone.alias(_IS_GONE), is_older.alias(_IS_OLDER)).filter(is_gone | differs)
 
     def _pulled_rows(self) -> Iterator[pl.DataFrame]:
         """An invalid row has no hash. It shows that the source has its key."""

@@ -148,9 +148,10 @@ class Verifier:
         ranges = self._moved_ranges(self._key_checksums, checksums)
         if ranges is None or ranges.ids:
             self._context.request.progress("Comparing keys with the table")
-            listing_options = replace(options, since=None, columns=self._listed_headers(pull), ranges=ranges)
+            columns = self._listed_headers(pull) if self._stores_cursor(pull) else tuple(pull.column_names)
+            listing_options = replace(options, since=None, columns=columns, ranges=ranges)
             listing = self._fetch(listing_options)
-            differences = self._compare(listing, listing_options, self._within(ranges))
+            differences = self._compare(listing, listing_options, self._within(ranges), self._bounds(ranges))
             if len(differences.positions):
                 wanted = listing.read(differences.positions)
                 pull = self._with_rows(pull, options, wanted, ranges)
@@ -278,6 +279,14 @@ class Verifier:
             names = map_headers(pull.column_names, context.config, context.pending.columns, context.request.mapped)
             self._headers = dict(zip(names, pull.column_names, strict=True))
 
+    def _stores_cursor(self, pull: RowWriter) -> bool:
+        """If the table lacks the source's cursor values, only the other values show that a row was updated."""
+        context = self._context
+        return any(
+            header == pull.cursor and name in context.pending.columns and name not in context.config.preparation
+            for name, header in self._headers.items()
+        )
+
     def _listed_headers(self, pull: RowWriter) -> tuple[str, ...]:
         """The key, the cursor, and what tells that a row has expired or is of an erased person."""
         config = self._context.config
@@ -372,6 +381,14 @@ class Verifier:
             return pl.zeros(rows.height, pl.Int64, eager=True)
         names = {header: name for name, header in self._headers.items()}
         return ranges.ids_of(rows.select(names[header] for header in ranges.columns))
+
+    def _bounds(self, ranges: KeyRanges | None) -> ValueRanges | None:
+        """By which data files without any of the ranges are skipped."""
+        if ranges is None or not ranges.width or not ranges.ids:
+            return None
+        name = next(name for name, header in self._headers.items() if header == ranges.columns[0])
+        runs = ranges.bounds()
+        return {name: (runs[0][0], runs[-1][1])} if self._context.pending.columns[name].stored_type.is_integer else None
 
     def _within(self, ranges: KeyRanges | None) -> KeyFilter | None:
         if ranges is None:

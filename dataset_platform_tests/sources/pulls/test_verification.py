@@ -198,6 +198,13 @@ def test_a_key_that_changes_only_its_case_or_starts_with_a_tenant_is_followed(pr
     assert dict(fetched)["keys"] < 5
 
 
+def test_a_late_update_arrives_although_the_table_lacks_the_cursor(project, database):
+    replica(project, database, dataset={"load": {"extra_columns": "ignore"}, "columns": {"id": {}, "v": {}}})
+    database.run("update t set rev = 7, v = 'late' where id = 1")
+    project.refreshes()
+    assert project.rows()[0] == (1, "late")
+
+
 def test_rows_of_files_stay_and_an_archive_keeps_all(project, database):
     replica(project, database)
     project.loads("id,rev,v\n9,1,file\n")
