@@ -57,16 +57,16 @@ def fetched(monkeypatch):
 @pytest.fixture
 def next_day(monkeypatch):
     """Call it to make the comparisons of the next pull due."""
+    is_due = verification.is_due
 
     def advance():
-        is_due = verification.Verifier._is_due
-        calls = []
+        pull_times = []
 
-        def once(verifier, interval, last):
-            calls.append(verifier)
-            return is_due(verifier, interval, last - timedelta(days=1) if calls[0] is verifier else last)
+        def once(interval, last, now):
+            pull_times.append(now)
+            return is_due(interval, last - timedelta(days=1) if now == pull_times[0] else last, now)
 
-        monkeypatch.setattr(verification.Verifier, "_is_due", once)
+        monkeypatch.setattr(verification, "is_due", once)
 
     return advance
 
@@ -92,6 +92,7 @@ def test_one_commit_removes_fetches_and_reverts_and_survives_reload_and_undo(pro
     assert project.rows() == after
 
 
+@pytest.mark.slow
 @on_servers
 def test_only_the_ranges_that_moved_cross_the_network(project, database, fetched, next_day):
     replica(project, database, 3000)
@@ -115,15 +116,15 @@ def test_only_the_ranges_that_moved_cross_the_network(project, database, fetched
     assert project.dataset.verify().ok
 
 
+@pytest.mark.slow
 @on_postgres
 def test_a_row_that_changes_back_between_two_daily_comparisons_is_found(project, database, next_day):
-    replica(project, database, 3000, verify={"keys": "always"})
+    replica(project, database, 3000)
     next_day()
     project.refreshes()
     database.run("update t set rev = 2 * rev, v = 'other' where id = 5")
     database.run("delete from t where id = 1000")
     project.refreshes()
-    declare(project, verify={"keys": "always"})
     database.run("update t set rev = 5, v = 'v5' where id = 5")
     insert(database, (1000, 1000, "v1000"))
     next_day()
@@ -131,6 +132,7 @@ def test_a_row_that_changes_back_between_two_daily_comparisons_is_found(project,
     assert project.dataset.verify().ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("database", "key_type", "keys"),
     [
@@ -166,6 +168,7 @@ def test_any_kind_of_key_is_removed_and_fetched(project, database, key_type, key
     assert project.rows() == before
 
 
+@pytest.mark.slow
 @everywhere
 def test_a_composite_key_that_is_renamed_and_prepared_follows_a_query(project, database):
     database.run("create table t (shop int, code varchar(9), rev int, v varchar(9))")
@@ -184,6 +187,7 @@ def test_a_composite_key_that_is_renamed_and_prepared_follows_a_query(project, d
     assert project.rows("shop", "item", "v") == rows
 
 
+@pytest.mark.slow
 @on_servers
 def test_a_key_that_changes_only_its_case_or_starts_with_a_tenant_is_followed(project, database, fetched, monkeypatch):
     monkeypatch.setattr("dataset_platform.sources.sql.checksums._MAX_EVEN_ROWS", 100)
@@ -338,6 +342,7 @@ def test_verify_sets_the_intervals(project, database, fetched, next_day):
         project.refresh()
 
 
+@pytest.mark.slow
 def test_dsp_verify_reports_each_kind_of_difference_and_changes_nothing(project, database, monkeypatch):
     replica(project, database, 30)
     database.run("delete from t where id = 1; update t set v = null where id = 2")
