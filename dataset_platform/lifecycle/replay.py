@@ -139,7 +139,7 @@ def _replay_batch(
             FileReport(name=entry.name, size=entry.size, sha256=entry.sha256),
             entry.file_date,
             is_snapshot=json.loads(entry.options).get("whole", LOAD_MODES[entry.mode].replaces),
-            is_tombstones="tombstones" in json.loads(entry.options),
+            is_tombstones=entry.is_tombstones,
             schema_change=SourceSchemaChange(**backfill) if backfill else None,
             replayed_entry=entry,
         )

@@ -204,6 +204,10 @@ def _matching_valid_rows(
     ]
     defaults = default_values(config, evolved_columns(rows.file.columns, {}, config))
     columns = rows.file.columns | {name: Column(name) for name in (*defaults, *dataset.config.source.add_columns)}
+    if any(entry.is_tombstones for entry in entries):  # they were never stored, so only their keys can match
+        stamps_by_load = []
+        defaults = {}
+        columns = rows.file.columns
     for chunk in rows.valid.chunks():
         filled = chunk.with_columns(fill_defaults(defaults, chunk.columns))
         for stamps in stamps_by_load or [{}]:

@@ -88,6 +88,11 @@ class LedgerEntry:
         return "pull" in json.loads(self.options)
 
     @property
+    def is_tombstones(self) -> bool:
+        """Whether it is a pull of the key columns alone, which lists the rows to remove."""
+        return "tombstones" in json.loads(self.options)
+
+    @property
     def xml_path(self) -> tuple[str, ...]:
         return tuple(json.loads(self.options).get("xml_path", ()))
 

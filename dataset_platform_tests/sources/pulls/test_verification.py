@@ -420,3 +420,16 @@ def test_a_record_that_one_read_skips_is_not_removed(project, serve):
     project.refreshes()
     project.refreshes()
     assert (ids(project), replies) == ([1, 2, 3], [])
+
+
+def test_an_erasure_does_not_take_the_absent_columns_of_a_deleted_key_for_nulls(project, database):
+    replica(project, database)
+    insert(database, (4, 4, None))
+    database.run("delete from t where id = 1")
+    project.refreshes()
+    project.dataset.erase("v is null")
+    assert project.dataset.reload().ok
+    assert ids(project) == [2, 3]
+    insert(database, (1, 1, "back"))
+    project.refreshes()
+    assert ids(project) == [1, 2, 3]
