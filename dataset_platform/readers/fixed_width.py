@@ -8,8 +8,8 @@ from dataset_platform.config.models.source import FixedWidthField, Format
 from dataset_platform.readers import text_file
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.cells import clean_cells
-from dataset_platform.readers.layout.body import SAMPLE_ROWS, Body, SampleRow
-from dataset_platform.readers.layout.footer import looks_like_body, skipped_data
+from dataset_platform.readers.layout.body import SAMPLE_ROWS, STRONG, Body, SampleRow
+from dataset_platform.readers.layout.footer import skipped_data
 from dataset_platform.readers.parsed_file import KnownHeaders, MalformedRow, ParsedFile, RawChunk
 from dataset_platform.schema.columns import LINE
 
@@ -34,7 +34,8 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
         footer = _sample_row(fields, line, lines[0])
         follows_gap = bool(above) and not above[-1].filled_count
         body = Body([row for row in above if row.filled_count], len(fields))
-        if settings.verify_footer and not follows_gap and looks_like_body(footer, body, line - first_line):
+        evidence = body.compare(footer, count=line - first_line, is_apart=follows_gap)
+        if settings.verify_footer and evidence.weight < STRONG:
             raise skipped_data(footer)
 
     def chunks() -> Iterator[RawChunk]:

@@ -22,16 +22,16 @@ from dataset_platform.readers.cells import empty_to_null
 from dataset_platform.readers.csv import reader
 from dataset_platform.readers.csv.dialect import DELIMITERS, CsvDialect
 from dataset_platform.readers.csv.fast_path import parse_plain_chunk, read_plain_chunks
-from dataset_platform.readers.layout.body import Body, SampleRow, cell_kind
-from dataset_platform.readers.layout.footer import has_plain_edges, may_repeat_header
-from dataset_platform.readers.layout.totals import TotalsFinder, chunk_frame
+from dataset_platform.readers.layout.body import TEXT_SHAPES, Body, SampleRow
+from dataset_platform.readers.layout.footer import chunk_frame, repeated_headers
+from dataset_platform.readers.layout.totals import suspect_tables
 from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk, SampleMismatch
 from dataset_platform.readers.text_file import is_utf8
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
 
 CHUNK_BYTES = 2 * 2**20
-_EDGE_LINES = 4
-"""Of each file, the first three lines and the last one are looked at."""
+_EDGE_LINES = 3
+"""Of each file, the first two lines and the last one are looked at."""
 
 
 def read_as_one(
@@ -68,18 +68,19 @@ def read_as_one(
     def is_plain_alone(index: int) -> bool:
         return _keeps_all_rows_alone(sources[index], row_counts[index], settings, known_headers)
 
+    body = Body(edge_rows, width)
     for index, row_count in enumerate(row_counts):
-        *first_rows, last_row = edge_rows[index * _EDGE_LINES : (index + 1) * _EDGE_LINES]
-        if not has_plain_edges(first_rows, last_row, row_count) and not is_plain_alone(index):
+        rows = edge_rows[index * _EDGE_LINES : (index + 1) * _EDGE_LINES]
+        is_plain = all(row.cells[0] and body.fits(row) for row in rows) and not rows[-1].holds_count(row_count - 1)
+        if not is_plain and not is_plain_alone(index):
             return None
-    finder = TotalsFinder(Body(edge_rows, width))
     file_ends = pl.Series(row_counts).cum_sum()
 
     def chunks(hints: LatestHints) -> Iterator[RawChunk]:
         rows_read = 0
         for chunk in read_plain_chunks(_join_bodies(bodies), settings, dialect, width, 0, hints):
-            suspects = finder.suspect_tables(chunk_frame(chunk), file_ends.search_sorted(chunk.lines, "right"))
-            if may_repeat_header(chunk, first_file.headers) or not all(map(is_plain_alone, suspects)):
+            suspects = suspect_tables(body, chunk_frame(chunk), file_ends.search_sorted(chunk.lines, "right"))
+            if repeated_headers(chunk, first_file.headers) or not all(map(is_plain_alone, suspects)):
                 raise SampleMismatch
             rows_read += len(chunk.lines)
             yield chunk
@@ -104,11 +105,11 @@ def _is_unambiguous_header(line: str, headers: list[str], dialect: CsvDialect) -
     other_delimiters = re.escape("".join(DELIMITERS).replace(dialect.delimiter, ""))
     if re.search(f"[{other_delimiters}]", line) or parse_plain_chunk(line.encode(), dialect, len(headers)) is None:
         return False
-    return all(header and cell_kind(header) == "text" for header in headers)
+    return set(SampleRow(0, 0, headers).shapes) <= TEXT_SHAPES
 
 
 def _edge_lines(body: bytes) -> bytes:
-    """The first three lines and the last one, which also stands in for any that a short file lacks."""
+    """The first two lines and the last one, which also stands in for any that a short file lacks."""
     first_lines = body.split(b"\n", _EDGE_LINES - 1)[:-1]
     last_line = body[body.rfind(b"\n", 0, -1) + 1 : -1]
     padding = [last_line] * (_EDGE_LINES - len(first_lines))

@@ -1,44 +1,38 @@
-"""The shapes of cells, and the profile of a table's body that every other row is compared with."""
+"""The profile of a table's body, and the evidence that a row is not part of it."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 SAMPLE_ROWS = 200
-TOTAL_WORD = (
-    r"(?i)^\W*(?:(?:grand|overall|sub|sous)[ -]?)?(?:tota(?:l[seit]?|ux|al)|summ?[ae]?|somme|(?:ins)?gesamt\w*"
-    r"|zwischensumme|razem|итого|всего|合計|合计|总计)\b|\s(?:sub)?total$"
+PROFILE_ROWS = 60
+TEXT_SHAPES = frozenset({"text", "prose", "hint"})
+WEAK, STRONG, DOUBT = 4, 6, 10
+"""Weights of evidence. A row is in doubt from DOUBT on, so neither an empty cell nor an odd value is enough alone."""
+_TOTAL = r"\W*(?i:(?:grand |sub-?|sous-)?tota(?:l[seit]?|ux|al)|summ?[ae]?|somme|\w*gesamt\w*|итого|合計|合计)\b\W*"
+HINT = (
+    rf"{_TOTAL}.{{0,30}}|\*.{{0,30}}|END|EOF|TRL|(?i:.{{1,30}} (?:sub)?total|alle?(?: \w+)?|average|mean|trailer"
+    r"|end of \w+|(?:\w+ ){0,2}(?:count|rows|records|anzahl):?)"
 )
-"""A hint that a row is a total. It needs other evidence too, since a customer may be called Total."""
-IDENTIFIER_KINDS = frozenset({"date", "code", "email"})
+"""Labels of totals and trailers. They need other evidence too, since a customer may be called Total."""
 _SHAPES = re.compile(
-    r"(?P<empty>|null|n/a|na|#n/a|\\n|nan|none|[-–—?:…]|\.{1,3}|[<>]\s?\d[\d.,]*)"
+    r"(?i)(?P<empty>|null|n/a|na|#n/a|\\n|nan|none|[-–—?:….]{1,3}|[<>]\s?\d[\d.,]*)"  # or what stands in for a value
     r"|(?P<date>\d{1,4}[-/.]\w{1,9}[-/.](?:\d\d|\d{4})(?:[T ].*)?|\d{4}-\d\d|\d\d?:\d\d[\d:.]*"
     r"|\d\d?\.? [^\W\d]{3,9}\.? \d{4}|[a-z]{3,9} \d\d?, \d{4})"
-    r"|(?P<number>[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'\s]*(?:e[-+]\d+)?[$€£¥%]?[-)]?)"
-    r"|(?P<email>[^@\s]+@[^@\s]+\.\w+)|(?P<url>https?://\S+)|(?P<boolean>true|false)"
-    r"|(?P<code>(?=\D*\d\D*\d)[a-z\d][-a-z\d/]+)",
-    re.IGNORECASE,
+    r"|(?P<number>[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'\s]*(?:e[-+]\d+)?[$€£¥%]?[-)*]?)"
+    rf"|(?P<email>[^@\s]+@[^@\s]+\.\w+)|(?P<url>https?://\S+)|(?P<boolean>true|false)|(?P<hint>(?-i:{HINT}))"
+    r"|(?P<code>(?=\D*\d\D*\d)[a-z\d][-\w/]+)|(?P<prose>[\w ]+:(?: .*)?|(?:\S+ ){3}.+)"
 )
-"""`empty` includes what stands in for a value, such as `..` or `<0.5`. It is neither a value nor a label."""
-_YEAR = re.compile(r"(?:19|20)\d\d")
-_PROFILE_ROWS = 60
-_MAX_CACHED_LENGTH = 100
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
-def cell_kind(cell: str) -> str:
-    """A cell's shape in any locale: `text`, or a group of `_SHAPES`. This is a rough test, not type inference."""
-    match = _SHAPES.fullmatch(cell)
-    return str(match.lastgroup) if match else "text"
-
-
 @lru_cache(maxsize=1024)
-def _pattern_kind(pattern: bytes) -> str:
-    """The shape of a cell whose digits are all zeros. A column has few such patterns."""
-    return cell_kind(pattern.decode())
+def _shape(pattern: bytes) -> str:
+    """`text`, or the group of `_SHAPES` for a cell whose digits are zeros. A rough test in any locale."""
+    match = _SHAPES.fullmatch(pattern.decode())
+    return str(match.lastgroup) if match else "text"
 
 
 @dataclass(frozen=True)
@@ -47,107 +41,116 @@ class SampleRow:
 
     line: int
     last_line: int
-    """Greater than `line` if a value holds a line end."""
     cells: list[str]
 
     @cached_property
-    def filled_count(self) -> int:
-        return sum(map(bool, self.cells))
+    def shapes(self) -> list[str]:
+        return [_shape(cell[:100].encode().translate(_DIGITS_TO_ZERO)) for cell in self.cells]
 
-    @cached_property
-    def kinds(self) -> list[str]:
-        return [
-            cell_kind(cell)
-            if len(cell) > _MAX_CACHED_LENGTH
-            else _pattern_kind(cell.encode().translate(_DIGITS_TO_ZERO))
-            for cell in self.cells
-        ]
+    @property
+    def filled_count(self) -> int:
+        return len(self.cells) - self.cells.count("")
 
     @property
     def is_all_text(self) -> bool:
-        return {"number", "date", "email"}.isdisjoint(self.kinds)
+        return {"number", "date", "email"}.isdisjoint(self.shapes)
+
+    @property
+    def is_remark(self) -> bool:
+        return self.filled_count == 1 and self.is_all_text
 
     def is_apart_from(self, above: "SampleRow") -> bool:
         """Whether an empty line separates the two."""
         return self.line > above.last_line + 1
 
+    def holds_count(self, count: int) -> bool:
+        counts = {count, count + 1, count + 2} if count > 20 else {count}  # it may count the header and itself
+        return count > 1 and not {cell.lstrip("0") for cell in self.cells[1:]}.isdisjoint(map(str, counts))
+
+
+class Evidence(NamedTuple):
+    """The columns in which a row has the body's shape, has another, or lacks a cell, and what all signs weigh."""
+
+    matches: list[int]
+    conflicts: list[int]
+    gaps: list[int]
+    weight: int
+
 
 class Body:
-    """What the rows of a table have in common. A few of `rows` may be totals or remarks."""
+    """What the rows of a table have in common. Some of `rows` may be header rows, totals or a footer."""
 
-    def __init__(self, rows: Sequence[SampleRow], width: int) -> None:
+    def __init__(self, rows: list[SampleRow], width: int) -> None:
         self.width = width
-        self.sample = [row for row in rows if len(row.cells) == width]
-        self.rows = self.sample[:_PROFILE_ROWS]
-        self.kinds: dict[int, str] = {}
-        """By position, the shape of most of a column's values, unless that is text."""
-        self.uniform: set[int] = set()
-        """The columns of `kinds` that have no other shape between the first and last cell of their own."""
-        self.fill_rates = [1.0] * width
-        for position, column in enumerate(zip(*(row.kinds for row in self.rows), strict=True)):
-            kinds = [kind for kind in column if kind != "empty"]
-            self.fill_rates[position] = sum(bool(row.cells[position]) for row in self.rows) / len(column)
-            for kind, count in Counter(kind for kind in kinds if kind != "text").most_common(1):
-                first = kinds.index(kind)
-                is_uniform = set(kinds[first : first + count]) == {kind}
-                if 2 * count >= len(kinds) or (is_uniform and count > 3):
-                    self.kinds[position] = kind
-                    if is_uniform:
-                        self.uniform.add(position)
-
-    def column(self, position: int) -> list[str]:
-        """The cells that have the column's shape."""
-        kind = self.kinds.get(position, "text")
-        return [row.cells[position] for row in self.rows if row.kinds[position] == kind]
-
-    def matches(self, row: SampleRow) -> list[int]:
-        """Where the row has its column's shape."""
-        return [position for position, kind in enumerate(row.kinds) if kind == self.kinds.get(position)]
-
-    def conflicts(self, row: SampleRow) -> list[int]:
-        """Where the row has another shape than a uniform column."""
-        kinds = enumerate(row.kinds)
-        return [place for place, kind in kinds if place in self.uniform and kind not in ("empty", self.kinds[place])]
-
-    def has_stray_date(self, row: SampleRow) -> bool:
-        """Whether the row has a date in a column that has no other, as in `Printed on,2025-01-31`."""
-        others = [other for other in self.rows if other.cells != row.cells]
-        dates = [position for position, kind in enumerate(row.kinds[: self.width]) if kind == "date"]
-        columns = ({other.kinds[position] for other in others} - {"empty"} for position in dates)
-        return any(kinds and "date" not in kinds for kinds in columns)
-
-    def gaps(self, row: SampleRow) -> list[int]:
-        """Where the row lacks a cell that all rows of the body have."""
-        cells = [*row.cells, *[""] * self.width]
-        return [position for position, rate in enumerate(self.fill_rates) if rate == 1 and not cells[position]]
-
-    def has_labels(self, row: SampleRow) -> bool:
-        """Whether the row names columns of another shape, and holds no value. Years name columns of amounts."""
-        matches = self.matches(row)
-        years = [position for position in matches if _YEAR.fullmatch(row.cells[position])]
-        if years and years == matches:
-            return not all(_YEAR.fullmatch(cell) for position in years for cell in self.column(position))
-        named = [position for position, kind in self.kinds.items() if kind != "code" and position < len(row.cells)]
-        has_value = any(position in named for position in matches)
-        return not has_value and any(row.kinds[position] != "empty" for position in named)
-
-    def holds(self, row: SampleRow) -> bool:
-        """Whether the row's shapes show it to be one of the body."""
-        return bool(self.matches(row)) and not self.conflicts(row) and not self.has_labels(row)
-
-    def recurring(self, row: SampleRow) -> int:
-        """How often the row's texts occur again in their columns."""
-        texts = [position for position, kind in enumerate(row.kinds[: self.width]) if kind == "text"]
-        others = [other for other in self.rows if other.cells != row.cells]
-        return sum(other.cells[position] == row.cells[position] for other in others for position in texts)
-
-    @cached_property
-    def identifiers(self) -> list[int]:
+        self.sample = rows = [row for row in rows if len(row.cells) == width]
+        last_rows = range(max(2, len(rows) - 10), len(rows))
+        end = next((index for index in last_rows if rows[index].is_apart_from(rows[index - 1])), len(rows))
+        rows = rows[: min(end, PROFILE_ROWS)]
+        rows = [row for row in rows if width < 3 or not row.is_remark] or rows
+        self.shapes: dict[int, str] = {}
+        """By position, the shape of most of a column's cells or of its last ones, unless that is text."""
+        self._usual = [{"empty", "text", "code", "prose" if position else "text"} for position in range(width)]
+        for position, column in enumerate(zip(*(row.shapes for row in rows), strict=True)):
+            values = [shape for shape in column if shape not in ("empty", "hint")]
+            for shape, count in Counter(shape for shape in values if shape not in ("text", "prose")).most_common(1):
+                if 2 * count >= len(values) or values[-4:] == [shape] * 4:
+                    self.shapes[position] = shape
+                    self._usual[position] = {"empty", shape}
+        fitting = [index for index, row in enumerate(rows) if self.fits(row)] or [0, len(rows)]
+        self.rows = [row for row in rows[fitting[0] : fitting[-1] + 1] if "hint" not in row.shapes] or rows
+        """From the first to the last row that fits."""
+        self._seen = [usual | {row.shapes[at] for row in self.rows} for at, usual in enumerate(self._usual)]
+        cells = [row.cells for row in (*self.rows, *self.sample[PROFILE_ROWS:end])]
+        self.empty_rates = [column.count("") / len(cells) for column in zip(*cells, strict=True)] or [1.0] * width
+        self._max_gap_rate = 1 / min(max(len(cells), 3), 10)  # the row in question may be among them
+        self.identifiers = [position for position, shape in self.shapes.items() if shape in ("date", "code", "email")]
         """The columns of dates and ids. Whole numbers count in the first column, if serial or of one length."""
-        positions = [position for position, kind in self.kinds.items() if kind in IDENTIFIER_KINDS]
-        if self.kinds.get(0) == "number" and all(map(str.isdecimal, ids := self.column(0))):
+        if self.shapes.get(0) == "number" and (ids := self.column(0)) and all(map(str.isdecimal, ids)):
             rising = sorted(ids, key=float)
             is_serial = ids in (rising, rising[::-1]) and float(rising[-1]) - float(rising[0]) < 2 * len(ids)
             if is_serial or len(rising[0]) == len(rising[-1]) > 2:
-                return [0, *positions]
-        return positions
+                self.identifiers.append(0)
+
+    def fits(self, row: SampleRow) -> bool:
+        """Whether each cell is empty or has its column's usual shape."""
+        return all(map(set.__contains__, self._usual, row.shapes))
+
+    def column(self, position: int) -> list[str]:
+        """The values that have the column's usual shape."""
+        shapes = {self.shapes[position]} if position in self.shapes else {"text", "prose", "code"}
+        return [row.cells[position] for row in self.rows if row.shapes[position] in shapes]
+
+    def recurs(self, row: SampleRow) -> bool:
+        """Whether one of the row's texts occurs again in its column."""
+        texts = [position for position, shape in enumerate(row.shapes[: self.width]) if shape in ("text", "prose")]
+        return any(other.cells[at] == row.cells[at] for other in self.rows if other.cells != row.cells for at in texts)
+
+    def compare(self, row: SampleRow, *, count: int = 0, is_apart: bool = False) -> Evidence:
+        """`count` is the number of rows above one that may be a trailer. A row with a date or id weighs nothing."""
+        shapes = list(enumerate(row.shapes[: self.width]))
+        matches = [position for position, shape in shapes if shape == self.shapes.get(position)]
+        odd = [position for position, shape in shapes if shape not in self._seen[position]]
+        tolerated = ("hint", "prose") if matches else ("hint",)  # in a column of text
+        conflicts = [position for position in odd if position in self.shapes or row.shapes[position] not in tolerated]
+        gaps = [at for at, _ in shapes if not row.cells[at] and self.empty_rates[at] <= self._max_gap_rate]
+        is_trailer = row.holds_count(count) and self._has_other_record_type(row)
+        is_ragged = len(row.cells) != self.width
+        if not (is_trailer or is_ragged or 0 in conflicts or set(matches).isdisjoint(self.identifiers)):
+            return Evidence(matches, conflicts, gaps, 0)
+        has_hint = is_trailer or "hint" in row.shapes
+        weight = STRONG * (len(conflicts) + has_hint + is_apart) + DOUBT * is_ragged
+        if gaps or (not matches and any(row.shapes[position] == "date" for position in conflicts)):
+            weight += STRONG if row.is_remark and len(gaps) > 1 else WEAK
+        elif count and matches == list(range(1, self.width)) and re.fullmatch(_TOTAL, row.cells[0]):
+            weight += WEAK  # nothing but the word names the row
+        if row.holds_count(count):
+            weight += STRONG if has_hint or count > 9 else WEAK - 1  # any quantity may equal a small count
+        return Evidence(matches, conflicts, gaps, weight)
+
+    def _has_other_record_type(self, row: SampleRow) -> bool:
+        """Whether the first cell is a `999` that follows no `998`, or a `T` below only `D`s or the like."""
+        first = row.cells[0]
+        others = {other.cells[0] for other in self.rows if other.cells != row.cells}
+        if re.fullmatch("99+", first):
+            return others.isdisjoint({first, first[:-1] + "8"})
+        return len(self.rows) > 2 and len(others) == 1 and first not in others and len(min(others)) < 3

@@ -3,17 +3,27 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import accumulate, islice, takewhile
+from dataclasses import dataclass, field, replace
+from itertools import groupby, islice, pairwise, takewhile
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.layout.body import SAMPLE_ROWS, Body, SampleRow
+from dataset_platform.readers.layout.body import (
+    DOUBT,
+    SAMPLE_ROWS,
+    STRONG,
+    TEXT_SHAPES,
+    WEAK,
+    Body,
+    Evidence,
+    SampleRow,
+)
 from dataset_platform.readers.parsed_file import KnownHeaders
 
 MAX_TITLE_ROWS = 50
-_ABBREVIATION = re.compile(r"(?!(?:ID|ISO|CC|CCY|CUR|KEY|SKU|ST|UF)$)[A-Z]{2,3}")
-"""A code of a country or the like, but not a usual name for a column of them."""
+_YEAR = re.compile(r"(?:19|20)\d\d")
+_SKIPPED_TITLE = "was taken for a title and skipped"
+_CHOOSE_TABLE = "Set source.format.table to the number of one, from 1."
 AllRows = Callable[[], Iterator[SampleRow]]
 """Reads every row that is not empty. It is slow, and only for files with several tables."""
 
@@ -44,122 +54,92 @@ def find_layout(rows: list[SampleRow], settings: Format, known_headers: KnownHea
     """`rows` are the first rows that are not empty."""
     end_line = None
     if settings.table:
-        rows, end_line = _choose_table(all_rows, settings.table)
-    elif settings.header is not False and settings.header_rows is None:
-        reject_several_tables(rows)
+        starts = [0, *(line for line, _ in _tables(all_rows())[1:])]
+        if settings.table > len(starts):
+            raise Rejected(Finding(f"has no table {settings.table}, only {len(starts)}", fix=_CHOOSE_TABLE))
+        end_line = starts[settings.table] if settings.table < len(starts) else None
+        rows_above = takewhile(lambda row: row.line != end_line, all_rows())
+        rows = list(islice((row for row in rows_above if row.line >= starts[settings.table - 1]), SAMPLE_ROWS))
     looks_for_titles = settings.header is not False and (settings.skip_rows is None or settings.table)
     start = _find_header(rows, known_headers) if looks_for_titles else 0
-    notes = [
-        Finding("was taken for a title and skipped", row.line, value=max(row.cells, key=len)) for row in rows[:start]
-    ]
-    if start > 3:
-        notes[2:] = [Finding(notes[2].reason, notes[2].line, value=notes[2].value, count=start - 2)]
-
-    first, *below = rows[start:]
-    width = len(first.cells)
-    if settings.header is False or (settings.header is None and _is_headerless(first, below, known_headers)):
-        if settings.header is None:
-            notes.append(
-                Finding("was taken for data, not for a header", first.line, fix="Or set source.format.header.")
-            )
-        return TableLayout(
-            _numbered(width), first.line, first.line, end_line, Body(rows[start:], width), all_rows, notes
-        )
-    if settings.header_rows is None:
-        _reject_more_header_rows(first, below, settings)
+    titles = zip(rows[:start], (1, 1, start - 2), strict=False)  # the third note counts the rest
+    notes = [Finding(_SKIPPED_TITLE, row.line, value=max(row.cells, key=len), count=count) for row, count in titles]
     data_start = start + (settings.header_rows or 1)
-    header_rows = rows[start:data_start]
-    headers = _joined(header_rows) if settings.join_headers else first.cells
+    first = rows[start]
+    headers = _joined(rows[start:data_start]) if settings.join_headers else first.cells
     body = Body(rows[data_start:], len(headers))
-    return TableLayout(headers, first.line, header_rows[-1].last_line + 1, end_line, body, all_rows, notes)
+    if settings.header is not False and settings.header_rows is None and not settings.table:
+        reject_several_tables(rows, first.line)
+    numbered = [f"column_{number}" for number in range(1, body.width + 1)]
+    if settings.header is None and _looks_like_data(first, body, known_headers):
+        if known_headers.count(numbered) < body.width and not _are_measurements(first, body):
+            fix = "Set source.format.header: false if the file has none, or true if this is it."
+            raise Rejected(Finding("looks like data, not like a header", first.line, value=first.cells[0], fix=fix))
+        notes.append(Finding("was taken for data, not for a header", first.line, fix="Or set source.format.header."))
+    elif settings.header is not False:
+        if settings.header_rows is None:
+            _reject_more_header_rows(first, rows[data_start:], body, settings)
+        return TableLayout(headers, first.line, rows[:data_start][-1].last_line + 1, end_line, body, all_rows, notes)
+    return TableLayout(numbered, first.line, first.line, end_line, Body(rows[start:], body.width), all_rows, notes)
 
 
-def reject_several_tables(rows: Iterable[SampleRow]) -> None:
-    tables = _tables(rows)
-    if len(tables) > 1:
-        lines = ", ".join(str(block[start].line) for block, start in tables[:10])
-        reason = f"starts the second of several tables, whose headers are in rows {lines}"
-        block, start = tables[1]
-        raise Rejected(Finding(reason, block[start].line, fix="Set source.format.table to the number of one, from 1."))
-
-
-def _choose_table(all_rows: AllRows, number: int) -> tuple[list[SampleRow], int | None]:
-    """The first rows of a table, and the line at which the next one starts."""
-    first_lines = [0, *(block[0].line for block, _ in _tables(all_rows())[1:])]
-    if number > len(first_lines):
-        raise Rejected(Finding(f"has no table {number}, only {len(first_lines)}", fix="Change source.format.table."))
-    end_line = first_lines[number] if number < len(first_lines) else None
-    rows = takewhile(lambda row: row.line != end_line, all_rows())
-    return list(islice((row for row in rows if row.line >= first_lines[number - 1]), SAMPLE_ROWS)), end_line
+def reject_several_tables(rows: Iterable[SampleRow], header_line: int) -> None:
+    lines = sorted({header_line, *(header.line for _, header in _tables(rows))})
+    if len(lines) > 1:
+        reason = f"starts the second of several tables, whose headers are in rows {', '.join(map(str, lines[:10]))}"
+        raise Rejected(Finding(reason, lines[1], fix=_CHOOSE_TABLE))
 
 
 def _blocks(rows: Iterable[SampleRow]) -> Iterator[list[SampleRow]]:
-    """The first rows of each part of a file. An empty line, a title or a row of labels ends a run of values."""
+    """The first rows of each part of a file. A part ends at an empty line, or at a title or labels below values."""
     block: list[SampleRow] = []
-    above = None
-    for row in rows:
-        if (
-            above
-            and above.filled_count > 1
-            and (row.is_apart_from(above) or (len(block) > 2 and _ends_run(above, row)))
-        ):
+    for above, row in pairwise(rows):
+        block = block or [above]
+        values = [position for position, shape in enumerate(above.shapes) if shape in ("number", "date")]
+        is_new = row.is_remark or len(row.cells) != len(above.cells) or (0 in values and len(values) > 1)
+        is_labels = is_new and values and len(block) > 2 and set(row.shapes[: row.filled_count]) <= TEXT_SHAPES
+        if above.filled_count > 1 and (row.is_apart_from(above) or is_labels):
             yield block
             block = []
         if len(block) < SAMPLE_ROWS:
             block.append(row)
-        above = row
-    if block:
-        yield block
+    yield block
 
 
-def _ends_run(above: SampleRow, row: SampleRow) -> bool:
-    """Whether a row is a title, or has different labels where the row above has values."""
-    if row.filled_count == 1:
-        return True
-    values = [position for position, kind in enumerate(above.kinds) if kind in ("number", "date")]
-    labels = {cell for position, cell in enumerate(row.cells) if position in values and cell}
-    is_other_table = (0 in values and len(labels) > 1) or (bool(labels) and len(row.cells) != len(above.cells))
-    return is_other_table and set(row.kinds[: row.filled_count]) == {"text"}
-
-
-def _tables(rows: Iterable[SampleRow]) -> list[tuple[list[SampleRow], int]]:
-    """The blocks that start a table, each with the index of its header. Leading metadata is no table."""
-    tables: list[tuple[list[SampleRow], int]] = []
-    metadata_cells = 0
-    for block in _blocks(rows):
-        start = _count_sparse_rows(block)
-        header, *below = block[start:]
+def _tables(rows: Iterable[SampleRow]) -> list[tuple[int, SampleRow]]:
+    """The first line and the header of each table in a file of several parts. Metadata before a table is none."""
+    tables: list[tuple[int, SampleRow]] = []
+    metadata_width = 0
+    for block in (block for block in _blocks(rows) if block and block != rows):
+        header, *below = block[_count_sparse_rows(block) :]
         body = Body(below, len(header.cells))
-        previous = tables[-1][0][tables[-1][1]] if tables else None
-        follows_pairs = previous is not None and previous.filled_count == 2 and all(previous.cells[:2])
-        has_other_width = (
-            not previous or len(header.cells) != len(previous.cells) or (follows_pairs and header.filled_count > 2)
-        )
-        has_columns = header.filled_count > 2 or (not tables and _are_pairs_of_words(block[start:]))
-        is_text_table = not body.kinds and has_other_width and len(body.rows) > 1 and has_columns
-        is_header = body.has_labels(header) and any(map(body.holds, below[:5])) and len(set(header.cells) - {""}) > 1
-        continues_table = bool(tables) and (header.kinds[0] == body.kinds.get(0) or body.recurring(header) > 0)
-        if continues_table or not (is_header or is_text_table):
-            continue
-        if header.filled_count > metadata_cells > 0:
-            tables.pop()
-        # A single record, or pairs of names and assorted values, may only describe a wider table below.
-        formats = {re.sub(r"^[^.,]*|\d", "0", row.cells[-1]) for row in below}
-        has_pairs = header.filled_count == 2 and 0 not in body.kinds and (len(formats) > 1 or len(below) < 3)
-        is_list = has_pairs and len(below) < MAX_TITLE_ROWS // 4
-        if tables and is_list and header.cells[0].endswith(":"):
-            continue
-        metadata_cells = header.filled_count if not tables and (len(below) == 1 or is_list) else 0
-        tables.append((block, start))
+        has_new_columns = not tables or (header.filled_count != tables[-1][1].filled_count and all(header.cells[:3]))
+        is_text_table = not body.shapes and len(body.sample) > 1 and has_new_columns and header.is_all_text
+        has_names = len(set(header.cells) - {""}) > 1 and not header.cells[0].endswith(":") and not body.recurs(header)
+        if has_names and (is_text_table or _names_values(header, body)):
+            if header.filled_count > metadata_width > 0:
+                tables.pop()
+            # A single record, or a few pairs of names and assorted values, may only describe a wider table below.
+            forms = {(*row.shapes[1:], *(bool(re.search(r"\d", cell)) for cell in row.cells)) for row in below}
+            is_list = header.filled_count == 2 and 0 not in body.shapes and len(below) < 12 and len(forms) > 1
+            metadata_width = header.filled_count if not tables and (len(below) == 1 or is_list) else 0
+            tables.append((block[0].line, header))
     return tables
 
 
-def _are_pairs_of_words(rows: list[SampleRow]) -> bool:
-    """Whether rows are a table of two text columns. Metadata is shorter, or has a colon, a number or a date."""
-    return len(rows) > 3 and all(
-        row.filled_count == 2 and row.kinds[:2] == ["text", "text"] and not re.search(r"[:\d]", "".join(row.cells))
-        for row in rows[:4]
-    )
+def _compare(row: SampleRow, body: Body) -> Evidence:
+    """Above a table, years are labels too, unless their columns hold years."""
+    evidence = body.compare(row)
+    matches = evidence.matches
+    if all(_YEAR.fullmatch(row.cells[at]) and not all(map(_YEAR.fullmatch, body.column(at))) for at in matches):
+        return evidence._replace(matches=[], conflicts=evidence.conflicts + matches)
+    return evidence
+
+
+def _names_values(row: SampleRow, body: Body) -> bool:
+    """Whether a row has labels above columns of values, and no value itself."""
+    evidence = _compare(row, body)
+    return not evidence.matches and not body.shapes.keys().isdisjoint(evidence.conflicts)
 
 
 def _count_sparse_rows(rows: list[SampleRow]) -> int:
@@ -169,175 +149,143 @@ def _count_sparse_rows(rows: list[SampleRow]) -> int:
     most = max(row.filled_count for row in rows if len(row.cells) == width)
 
     def is_sparse(row: SampleRow) -> bool:
-        filled = row.filled_count
-        is_placed_like_title = all(row.cells[:filled]) or (filled == 1 and most > 2)
-        return len(row.cells) != width or (is_placed_like_title and filled < most and filled <= max(1, most / 2))
+        is_placed_like_title = all(row.cells[: row.filled_count]) or (row.filled_count == 1 and most > 2)
+        return len(row.cells) != width or (is_placed_like_title and row.filled_count <= most / 2)
 
     return len(list(takewhile(is_sparse, rows)))
 
 
 def _find_header(rows: list[SampleRow], known_headers: KnownHeaders) -> int:
     """The header's index. Rejects the file if its first row may be either a title or the header."""
-    if known_headers.count(rows[0].cells) == len(rows[0].cells) > 2:
-        return 0
-    candidates = [index for index, row in enumerate(rows[:MAX_TITLE_ROWS]) if index == 0 or row.is_all_text]
-    known = max(candidates, key=lambda index: known_headers.count(rows[index].cells))
-    if known_headers.count(rows[known].cells) > max(1, rows[known].filled_count / 2):
-        body = Body(rows[known + 1 :], len(rows[known].cells))
-        if not any(body.holds(row) and not body.gaps(row) for row in rows[:known]):
-            return known
-
-    after_gaps = [index for index in range(1, len(rows)) if rows[index].is_apart_from(rows[index - 1])]
-    if all(len(row.cells) == 1 for row in rows):  # only an empty line sets a title apart
-        start = next(iter(after_gaps), 0)
-        return start if 0 < start < 10 and Body(rows[start + 1 :], 1).has_labels(rows[start]) else 0
-    table_starts = (rows.index(block[start]) for block, start in _tables(rows))
-    start = next(table_starts, _count_sparse_rows(rows))
-    header, *below = rows[start:]
-    body = Body(below, len(header.cells))
-    if start == 0:
-        is_above_fuller_row = bool(below and header.cells[0]) and header.filled_count <= below[0].filled_count / 2
-        is_dated = header.kinds.count("date") == 1 and bool(below) and not body.recurring(below[0])
-        is_like_title = is_above_fuller_row or is_dated or after_gaps == [1]
-        if is_like_title and not body.kinds and len(below) > 1 and all(below[0].cells):
-            raise _title_or_header(header, below[0])
-        return 0
-
+    known = (row for row in rows[:MAX_TITLE_ROWS] if known_headers.count(row.cells) > max(1, row.filled_count / 2))
+    known_header = next(known, None)
+    header = known_header or next((row for _, row in _tables(rows)), rows[_count_sparse_rows(rows)])
+    if len(header.cells) == 1 and len(rows) > 2 and rows[1].is_apart_from(header):  # a title above one column
+        header = rows[1] if _names_values(rows[1], Body(rows[2:], 1)) else header
+    start = rows.index(header)
     titles = rows[:start]
-    if not (header.is_all_text or body.has_labels(header)):
-        return start if start in after_gaps and all(row.filled_count == 1 for row in titles) else 0
-    is_as_full = any(len(row.cells) == len(header.cells) and row.filled_count >= header.filled_count for row in titles)
-    if is_as_full or start > MAX_TITLE_ROWS or sum(row.filled_count > 2 for row in titles) > 3:
-        raise _title_or_header(rows[0], header)
-    is_phrase = bool(re.search(r"[\s\d]", "".join(rows[0].cells)))  # a single word could be a header
-    are_one_cell = len(header.cells) > 2 and all(row.filled_count == 1 for row in titles)
-    if body.has_labels(header) or start in after_gaps or (are_one_cell and is_phrase):
+    if not titles:
+        if not known_header and len(rows) > 2 and _may_be_wide_title(rows):
+            raise _title_or_header(header, rows[1])
+        return 0
+    body = Body(rows[start + 1 :], len(header.cells))
+    are_remarks = all(row.filled_count == 1 for row in titles)
+    is_apart = header.is_apart_from(titles[-1])
+    if not (header.is_all_text or _names_values(header, body)):
+        return start if is_apart and are_remarks else 0
+    full_rows = [row for row in titles if len(row.cells) == body.width and row.filled_count >= header.filled_count]
+    is_phrase = are_remarks and body.width > 2 and re.search(r"[\s\d]", "".join(rows[0].cells))
+    is_set_off = is_apart or is_phrase or _names_values(header, body)
+    is_short = start <= MAX_TITLE_ROWS and sum(row.filled_count > 2 for row in titles) <= 3
+    if (is_set_off and is_short and (not full_rows or body.width == 1)) or (
+        known_header and not any(map(body.fits, full_rows))
+    ):
         return start
-    if are_one_cell or len(rows[0].cells) == len(header.cells) or not below:
-        raise _title_or_header(rows[0], header)
-    return 0
+    raise _title_or_header(rows[0], header)
 
 
-def _title_or_header(first_row: SampleRow, other_header: SampleRow) -> Rejected:
+def _may_be_wide_title(rows: list[SampleRow]) -> bool:
+    """Above only text, a row as wide as the table may be a title if it is half empty, set apart or dated."""
+    first, second, third, *_ = rows
+    is_sparse = bool(first.cells[0]) and first.filled_count <= second.filled_count / 2
+    is_apart = second.is_apart_from(first) and not third.is_apart_from(second)
+    is_odd = is_sparse or is_apart or first.shapes.count("date") == 1
+    return is_odd and all(second.cells) and not Body(rows[1:], len(first.cells)).shapes
+
+
+def _title_or_header(first: SampleRow, other_header: SampleRow) -> Rejected:
     fix = f"Set source.format.skip_rows: {other_header.line - 1} for a title, or 0 for a header."
-    if len(first_row.cells) == 1:
-        fix += " If the file has one column, set a delimiter that it lacks."
-    return Rejected(Finding("may be a title or the header", first_row.line, fix=fix))
+    fix += " If the file has one column, set a delimiter that it lacks." if len(first.cells) == 1 else ""
+    return Rejected(Finding("may be a title or the header", first.line, fix=fix))
 
 
-def _is_headerless(first: SampleRow, below: list[SampleRow], known_headers: KnownHeaders) -> bool:
-    """Whether the first row is certainly data. Rejects the file if it only looks like data."""
-    width = len(first.cells)
-    body = Body(below or [first], width)
-    matches = [position for position in body.matches(first) if not _names_codes(first, body, position)]
-    conflicts = body.conflicts(first)
-    values = [position for position in matches if not first.cells[position].isdecimal()]
-    is_text_like_body = not conflicts and not body.has_labels(first) and _has_texts_like(first, body)
-    if not ((matches and body.holds(first)) or is_text_like_body or len(values) > len(conflicts)):
-        return False
-    if known_headers.count(_numbered(width)) == width:
+def _looks_like_data(first: SampleRow, body: Body, known_headers: KnownHeaders) -> bool:
+    """Whether the first row has values like those below it, or texts that recur or are written like theirs."""
+    known_count = known_headers.count(first.cells)
+    if known_count > body.width / 2 or not body.rows:
+        return known_count <= body.width / 2 and not first.is_all_text
+    matches, conflicts, gaps, _ = _compare(first, body)
+    cells = first.cells
+    # A code counts only if one below it has its pattern, unlike `LAD21CD` above `E06000001`.
+    values = [at for at in matches if first.shapes[at] != "code" or _form(cells[at]) in map(_form, body.column(at))]
+    if any(first.shapes[position] != "prose" or position in body.shapes for position in conflicts):
+        return sum(not cells[position].isdecimal() for position in values) > len(conflicts)
+    if values or body.recurs(first):
         return True
-    if known_headers.count(first.cells) > width / 2 or (not below and first.is_all_text):
-        return False
-    if below and len(matches) == width and _are_measurements(first, body):
-        return True
-    fix = "Set source.format.header: false if the file has none, or true if this is it."
-    value = first.cells[matches[0] if matches else 0]
-    raise Rejected(Finding("looks like data, not like a header", first.line, value=value, fix=fix))
+    lacks_known_headers = not known_count and not known_headers.is_first_load
+    return body.width > 1 and not gaps and _weigh_texts(first, body, lacks_known_headers) >= DOUBT
 
 
-def _names_codes(first: SampleRow, body: Body, position: int) -> bool:
-    """Whether a cell lacks the pattern that all codes below it share, as `LAD21CD` above `E06000001` does."""
-    codes = [first.cells[position], *body.column(position)]
-    own, *others = (re.sub(r"\d+", "0", re.sub(r"[A-Za-z]", "A", code)) for code in codes)
-    return first.kinds[position] == "code" and len(others) > 1 and len(set(others)) == 1 and own not in others
+def _weigh_texts(first: SampleRow, body: Body, lacks_known_headers: bool) -> int:
+    """The evidence that texts are data: they start like their columns' values, and share more than a header would."""
+    columns = [(cell, body.column(position)) for position, cell in enumerate(first.cells) if cell]
+    if any(_form(cell[:2]) not in (_form(text[:2]) for text in texts) for cell, texts in columns):
+        return 0
+    forms = {_form(cell[:2]) for cell, _ in columns}
+    weight = DOUBT * (lacks_known_headers or {"a", "Aa"} <= forms)  # a header is written in one style
+    weight += WEAK * all(min(map(len, texts)) <= len(cell) <= max(map(len, texts)) for cell, texts in columns)
+    for cell, texts in columns:
+        is_abbreviation = cell.isupper() and forms != {"A"} and {len(cell)} == set(map(len, texts))
+        weight += DOUBT * (is_abbreviation or cell[0].isdigit()) + STRONG * all(" " in text for text in (cell, *texts))
+        weight -= WEAK * (2 * len(set(texts)) < len(texts))  # it is none of its column's few values
+    return weight
 
 
-def _has_texts_like(first: SampleRow, body: Body) -> bool:
-    """Whether a row's texts occur again below it, or are written like their columns and include a code like `FR`."""
-    if body.recurring(first) > 1:
-        return True
-    columns = [(cell, body.column(position)) for position, cell in enumerate(first.cells)]
-    if any(cell in column for cell, column in columns[1:]) and len(body.rows) > 1:
-        return True
-    if len(body.rows) < 3 or all(map(str.isupper, first.cells)):  # a header in capitals is no evidence
-        return False
-    if not all(_letter_case(cell) in map(_letter_case, column) for cell, column in columns):
-        return False
-    return any(
-        _ABBREVIATION.fullmatch(cell) and all(other.isupper() and len(other) == len(cell) for other in column)
-        for cell, column in columns
-    )
-
-
-def _letter_case(cell: str) -> tuple[bool, bool]:
-    return cell.isupper(), cell[:1].isupper()
+def _form(cell: str) -> str:
+    """The runs of capitals, other letters and digits: `Aa0` for `Room 12`."""
+    classes = ("0" if sign.isdigit() else "A" if sign.isupper() else "a" for sign in cell if sign.isalnum())
+    return "".join(name for name, _ in groupby(classes))
 
 
 def _are_measurements(first: SampleRow, body: Body) -> bool:
-    """Whether a row holds numbers like those below it. Numbers that name columns rise, or lie far from the values."""
+    """Whether a row holds numbers like those below it. Numbers that name columns rise, and lie far from the values."""
     try:
-        numbers = [float(cell.replace(",", ".")) for cell in first.cells]
-        columns = [[float(cell.replace(",", ".")) for cell in body.column(place)] for place in range(body.width)]
+        numbers, *below = ([float(cell.replace(",", ".")) for cell in row.cells] for row in (first, *body.rows[:9]))
     except ValueError:
         return False
-    far_count = 0
-    for number, column in zip(numbers, columns, strict=True):
-        reach = 5 * ((max(column) - min(column)) or abs(column[0]))
-        far_count += not min(column) - reach <= number <= max(column) + reach
     rises = numbers == sorted(set(numbers))
-    if all(map(str.isdecimal, first.cells)) and (rises or body.width < 3):  # `1,5` may also be one number
-        return False
-    return not rises or 2 * far_count <= body.width
+    if all(map(str.isdecimal, first.cells)) or not below:
+        return not rises and body.width > 2 and bool(below)  # `1,5` may also be one number
+    columns = zip(numbers, *below, strict=True)
+    near = [abs(own - rest[0]) <= 6 * (max(rest) - min(rest) or abs(rest[0])) for own, *rest in columns]
+    return not rises or 2 * sum(near) >= body.width
 
 
-def _reject_more_header_rows(header: SampleRow, below: list[SampleRow], settings: Format) -> None:
+def _reject_more_header_rows(header: SampleRow, below: list[SampleRow], body: Body, settings: Format) -> None:
     """Reject rows of labels between the header and the first row of the body."""
-    body = Body(below, len(header.cells))
-    above_body = list(takewhile(lambda row: not body.holds(row), below[:MAX_TITLE_ROWS]))
-    if len(above_body) == len(below[:MAX_TITLE_ROWS]):
-        above_body = above_body[:1]
-    for count, row in reversed(list(enumerate(above_body, 1))):
-        if len(row.cells) == body.width and _is_header_row(row, header, Body(below[count:], body.width), settings):
-            fix = (
-                f"Set source.format.header_rows: {count + 1} to skip such rows, with join_headers: true to add them to "
-                f"the names, or header_rows: 1 if they are data. If the last is the real header, set skip_rows: "
-                f"{row.line - 1}. If the table has none, set skip_rows: {row.last_line} and header: false."
-            )
-            value = max(below[0].cells, key=len)
-            raise Rejected(Finding("looks like part of a second header row", below[0].line, value=value, fix=fix))
-
-
-def _is_header_row(row: SampleRow, header: SampleRow, body: Body, settings: Format) -> bool:
-    row = SampleRow(row.line, row.last_line, ["" if cell in settings.null_values else cell for cell in row.cells])
-    has_empty_cells = not all(header.cells) or not all(row.cells)
-    values = [place for place in body.uniform if body.kinds[place] in ("number", "date")]
-    if values and body.has_labels(row):
-        labels = [row.cells[place] for place in values if row.kinds[place] != "empty"]
-        is_word_above_many = len(body.rows) > 2 and not any(map(str.isdigit, "".join(labels)))
-        return bool(labels) and (len(labels) > 1 or has_empty_cells or is_word_above_many)
-    # Above text, it lacks the first cell, and its labels repeat or complete the header but never occur as values.
-    if 0 not in body.gaps(row) or len(body.rows) < 2 or body.matches(row) or body.recurring(row):
-        return False
-    labels = list(filter(None, row.cells))
-    columns = [body.column(place) for place, cell in enumerate(row.cells) if cell]
-    has_categories = 0 in body.kinds and all(len(set(column)) < len(column) for column in columns)
-    return not all(header.cells) or len(set(labels)) < len(labels) or has_categories
+    if not below or (_compare(below[0], body).matches and body.fits(below[0])):
+        return
+    body = Body(below[1:], body.width)
+    last = None
+    for row in takewhile(lambda row: len(row.cells) == body.width and not body.recurs(row), below[:MAX_TITLE_ROWS]):
+        cells = ["" if cell in settings.null_values else cell for cell in row.cells]
+        matches, conflicts, gaps, _ = _compare(replace(row, cells=cells), body)
+        if matches and not conflicts:
+            break
+        labels = [row.shapes[position] for position in conflicts if body.shapes.get(position) in ("number", "date")]
+        is_word = len(body.rows) > 1 and "number" not in labels
+        is_clear = len(labels) > 1 or is_word or not all(cells + header.cells)
+        # Above text it lacks the first cell, and completes the header, repeats a label or has no id.
+        is_subheading = not all(header.cells) or len(set(row.cells)) <= row.filled_count or 0 in body.shapes
+        if not matches and (is_clear if labels else row is below[0] and 0 in gaps and is_subheading):
+            last = row
+    if last:
+        fix = (
+            f"Set source.format.header_rows: {below.index(last) + 2} to skip such rows, with join_headers: true to add "
+            "them to the names, or header_rows: 1 if they are data. If the last is the real header, set skip_rows: "
+            f"{last.line - 1}. If the table has none, set skip_rows: {last.last_line} and header: false."
+        )
+        value = max(below[0].cells, key=len)
+        raise Rejected(Finding("looks like part of a second header row", below[0].line, value=value, fix=fix))
 
 
 def _joined(header_rows: list[SampleRow]) -> list[str]:
     """A label covers the empty cells to its right, as merged cells are saved, up to the next label of a row above."""
-    width = max(len(row.cells) for row in header_rows)
-    *groups, last = ([*row.cells, *[""] * (width - len(row.cells))] for row in header_rows)
-    parts: list[list[str]] = [[] for _ in range(width)]
-    is_group_start = [not cell for cell in last]
-    for cells in groups:
-        is_group_start = [is_start or bool(cell) for is_start, cell in zip(is_group_start, cells, strict=True)]
-        sources = accumulate((position if is_group_start[position] else 0 for position in range(width)), max)
-        for names, source in zip(parts, sources, strict=True):
-            names.append(cells[source])
-    return [" ".join(filter(None, [*names, cell])) for names, cell in zip(parts, last, strict=True)]
-
-
-def _numbered(width: int) -> list[str]:
-    return [f"column_{number}" for number in range(1, width + 1)]
+    names = []
+    groups = [""] * len(header_rows)
+    for position in range(max(len(row.cells) for row in header_rows)):
+        cells = ["".join(row.cells[position : position + 1]) for row in header_rows]
+        level = next((level for level, cell in enumerate(cells) if cell), 0) if cells[-1] else 0
+        groups[level:] = cells[level:]
+        names.append(" ".join(filter(None, groups)))
+    return names

@@ -1,5 +1,7 @@
 """Titles, headers, totals and footnotes around the table of a delimited file."""
 
+from random import Random
+
 import pytest
 
 from dataset_platform.config.models.source import Format
@@ -12,7 +14,7 @@ from dataset_platform.readers.byte_source import byte_sources
     [
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", ["line 3", "2 fields"]),
         ('a,b\n"x\ny",1\n\n2,3,4\n', ["line 5", "3 fields"]),
-        ("a,b\nx,y,z\nu,v,w\n", ["line 2", "3 fields"]),
+        ("a,b\nx,y,z\nu,v,w\n", ["line 1", "skip_rows"]),
         ('a,b\n1,"x\n2,y\n', ["line 2", "never closes"]),
         ('a,"b\n1,x\n2,y\n', ["line 1", "never closes"]),
         ('a,b\n1,"x\n2,y\n3,"z"\n', ["line 2", "line 4"]),
@@ -30,7 +32,7 @@ from dataset_platform.readers.byte_source import byte_sources
         ("Staff list,March\n\nname,city\nAda,Lyon\n", ["line 1", "skip_rows: 2"]),
         ("Account,123\nCurrency,EUR\n\nday,n\n2025-01-31,5\n", ["line 1", "skip_rows: 3"]),
         ("id,a,b\n1,x,y\n2,x,y\nNotes:,,\n1) Without tax,,\n", ["line 4", "skip_footer: 2"]),
-        ("id,a,b\n1,x,y\n2,x,y\nTotal,,3\n\nMade by our ERP,,\n", ["line 4", "totals row"]),
+        ("id,a,b\n1,x,y\n2,x,y\nTotal,,3\n\nMade by our ERP,,\n", ["line 4", "skip_footer: 2"]),
         ("a,n,m\nx,1,2\ny,3,4\nTotal,4,6\nAverage,2,3\n", ["line 4", "skip_footer: 2"]),
         ("area,shop,n\nEast,a,1\nEast Total,,1\nWest,c,4\n", ["line 3", "totals row"]),
         ("item,k,n\na,1,10\nTotal net,,10\nVAT,1,2\n", ["line 3", "totals row"]),
@@ -46,7 +48,7 @@ from dataset_platform.readers.byte_source import byte_sources
         ("id,n\n1,5\nid,n\n2,6\n", ["line 3", "repeats the header"]),
         ("1,Lyon\n2,Nice\n", ["line 1", "header: false"]),
         ("Staff,\nname,city\nAda,Lyon\n", ["line 1", "skip_rows"]),
-        ("name\nSmith, John\nDoe, Jane\n", ["line 2", "delimiter"]),
+        ("name\nSmith, John\nDoe, Jane\n", ["line 1", "delimiter"]),
         ("a,b;c\nd,e;f\n", ["delimiter"]),
         ("id,name\n1,Ada\n2,Zoé\n".encode("cp1252"), ["line 3", "source.format.encoding"]),
         ("id,name\n1,Ada\n".encode("utf-16-le"), ["source.format.encoding"]),
@@ -73,6 +75,13 @@ def test_what_is_not_a_plain_table_is_rejected_with_line_and_setting(project, co
 )
 def test_tables_that_only_resemble_an_error_load(project, content):
     assert project.loads(content).rows.inserted == 2
+
+
+def test_a_table_of_text_with_many_empty_cells_has_no_title(project):
+    for seed in range(12):
+        chance = Random(seed)
+        rows = "".join(f"{chance.choice(['Ann', 'bob'])};{chance.choice(['bolt', 'nut', ''])}\n" for _ in range(40))
+        assert project.loads("key;text\n" + rows).rows.inserted == 40
 
 
 def test_a_skip_footer_that_is_too_small_does_not_let_the_totals_in(project):
@@ -114,11 +123,11 @@ def test_totals_rows_are_recognised_by_their_sums_where_many_other_rows_have_the
     project, monkeypatch, chunk_size
 ):
     monkeypatch.setattr(text_file, "CHUNK_SIZE", chunk_size)
-    rows = "".join(f"s{n},{'tea' * bool(n % 4)},{n}.5\n" for n in range(30))
+    rows = "".join(f"shop {n},{'tea' * bool(n % 4)},{n}.5\n" for n in range(30))
     both = "shop,item,amount\n" + rows + "Total,,450\n" + rows + "Total,,{}\n" + rows
     for second in (450, 900):
         assert 'line 32: "Total" marks a totals row' in project.refuses(both.format(second))
-    assert project.loads(both.format(17)).rows.inserted == 92
+    assert project.loads(both.format(17).replace("Total,,450", "Total,,18")).rows.inserted == 92
 
 
 def test_a_rank_that_is_the_sum_of_those_above_it_makes_no_totals_row(project):

@@ -50,6 +50,18 @@ def random_table(chance):
     return [names, *filter(any, rows)]
 
 
+def random_ledger(chance):
+    """Round amounts on few days, which often add up by chance."""
+    rows = [["day", "text", "out", "in", "balance"]]
+    balance = 0
+    for number in range(8):
+        amount = chance.choice([-200, -100, -50, 50, 100, 150, 200])
+        balance += amount
+        sides = [str(-amount), ""] if amount < 0 else ["", str(amount)]
+        rows.append([f"2025-01-1{number // 4}", chance.choice(WORDS), *sides, str(balance)])
+    return rows
+
+
 def random_groups(chance):
     """A header, and rows by group. The first column names the group, and the last holds amounts in cents."""
     names = ["name", *chance.sample(["id", "day", "note", "code", "qty"], chance.randint(0, 3))]
@@ -107,9 +119,10 @@ def test_skip_totals_leaves_exactly_the_data():
 
 
 @pytest.mark.slow
-def test_plain_tables_are_almost_never_refused():
+@pytest.mark.parametrize("make_table", [random_table, random_ledger])
+def test_plain_tables_are_almost_never_refused(make_table):
     chance = Random(0)
-    tables = [random_table(chance) for _ in range(200)]
+    tables = [make_table(chance) for _ in range(200)]
     results = [read(table) for table in tables]
     assert all(result in (None, table) for result, table in zip(results, tables, strict=True))
     assert results.count(None) <= 1

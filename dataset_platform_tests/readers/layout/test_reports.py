@@ -64,6 +64,18 @@ SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30
         ("400.5,401.5,402.5\n0.1,0.2,0.3\n0.2,0.1,0.3\n", {"header": True}, 2),
         ("FR,Paris\nDE,Berlin\nIT,Rome\nES,Madrid\n", {"header": False}, 4),
         ("Ann,open\nBob,open\nCy,closed\n", {"header": False}, 3),
+        ("Ann,open\nBob,late\nCy,done\n", {"header": False}, 3),
+        ("Ann Lee,Paris\nBob Ray,Lyon\nCyril Fox,Berlin\nDi Ng,Rome\n", {"header": False}, 4),
+        ("Leeds,12 High Street\nYork,3 Mill Lane\nHull,41 Park Road\n", {"header": False}, 3),
+        ("ISO,Name\nFRA,France\nDEU,Germany\nITA,Italy\n", {"header": True}, 3),
+        ("item,weight\nname,kg\na,5\nb,6\n", {"header_rows": 2}, 2),
+        ("city,n\nLyon,5\nNice,6\nPau,2\nFrance,13\n", {"skip_totals": True}, 3),
+        ("item,n\na,10\nb,20\nc,30\nEverything,60\n", {"skip_totals": True}, 3),
+        ("name,n\na,15\nb,3\nAverage,9\n", {"skip_totals": True}, 2),
+        ("day,k,n,sum\n2025-01-13,a,3,120.5\n2025-01-13,b,4,80.2\n2025-01-13,Day,7,200.7\n", {"skip_totals": True}, 2),
+        ("name,city,n\na,Lyon,10\nb,Nice,20\nTotal,,7\n", {"skip_totals": False}, 3),
+        ("name,n\na,5\nb,7\nTotal,99\n", {"skip_footer": 1}, 2),
+        ("name,n\na,5\nb,6\nc,9\nNumber of records,3\n", {"skip_footer": 1}, 3),
         ("id,qty,price\n1001,5,2.5\n1002,7,3.5\n1003,9,1.5\n1004,2,8\n9999,4,\n", {"skip_footer": 1}, 4),
         ("city,n\nLyon,5\nNice,6\nPau,2\nAll,13\n", {"skip_totals": True}, 3),
         (STAFF + "\n" + TABLE, {"table": 1}, 4),
@@ -108,7 +120,13 @@ def test_a_refusal_names_the_setting_that_loads_the_data(project, content, setti
         ("ref,n\n12,5\n13,6\nR-7,7\n", 3),
         ("ref,n\nR7,5\n12,6\n13,7\n14,8\n", 4),
         ("LAD21CD,LAD21NM\nE06000001,Hartlepool\nE06000002,Middlesbrough\n", 2),
-        ("ISO,Name\nFRA,France\nDEU,Germany\nITA,Italy\n", 3),
+        ("Name,City\nAnn,Lyon\nBob,Nice\nCy,Pau\n", 3),
+        ("day,type,amount\n2025-01-13,sale,120.50\n2025-01-13,sale,80.25\n2025-01-13,payout,200.75\n", 3),
+        ("rating,n\nGood,15\nPoor,3\nAverage,7\n", 3),
+        ("phase,n\nstart,5\nmiddle,7\nend,2\n", 3),
+        ("name,note,n\na,x,1\nb,y,2\nThe Bank of New York,,7\n", 3),
+        ("id,name\n1,a\n2,b\n3,c\nx,d\n5,e\n", 5),
+        ("Sales\n\nvalue\n1\n2\n4\n", 3),
         ("size,stock\n38,4\n40,5\n42,2\nXL,3\n", 4),
         ("currency,item,n\nEUR,a,4\nEUR,b,7\nEUR,c,9\nUSD,d,3\n", 4),
         ("id,rank\n996,1\n997,2\n998,4\n999,3\n", 4),
@@ -168,10 +186,20 @@ def test_known_headers_settle_where_the_table_starts(project):
     assert project.loads("February\nday,amount\n").rows.inserted == 0
 
 
+def test_a_first_row_of_text_without_a_known_header_looks_like_data(project):
+    project.loads("Name,City\nAnn,Lyon\n")
+    assert "header: false" in project.refuses("Bob,Nice\nCyril,Pau\nDi,Toulouse\n")
+
+
 def test_header_rows_are_joined_into_names(project):
     project.reads_as(header_rows=2, join_headers=True)
     project.loads("area,Sales,,Costs,\n,net,gross,net,gross\nN,1,2,3,4\n")
     assert project.rows("area", "sales_net", "sales_gross", "costs_net", "costs_gross") == [("N", 1, 2, 3, 4)]
+
+
+def test_skip_totals_keeps_a_row_whose_quantity_is_a_sum_by_chance(project):
+    project.reads_as(skip_totals=True)
+    assert project.loads("item,note,qty,price\na,x,3,10.15\nb,y,5,31.70\nc,,8,24.99\n").rows.inserted == 3
 
 
 def test_skipped_totals_are_noted(project):
