@@ -24,7 +24,7 @@ _COVER_NAME = re.compile(
     r"(?i)[\W\d_]*(cover( ?(sheet|page))?|(table of )?contents?|toc|index|read ?me|about|info(rmation)?|intro(duction)?"
     r"|instructions?|notes?|meta ?data|title( page)?|disclaimer|deckblatt|titel(blatt|seite)?|inhalt(sverzeichnis)?"
     r"|hinweise|sommaire|lisez.?moi|page de garde|portada|[ií]ndice|l[eé]eme|copertina|capa|inhoud|voorblad"
-    r"|toelichting|overview|übersicht|目次|表紙|目录|封面)[\W\d_]*"
+    r"|toelichting|(?P<overview>overview|übersicht)|目次|表紙|目录|封面)[\W\d_]*"
 )
 
 
@@ -54,6 +54,14 @@ class _SheetSample:
     def is_like_notes(self) -> bool:
         """Whether it is lines of text with at most a few labelled values."""
         return self.table_rows <= _MAX_LABELLED_ROWS and sum(len(row) > 2 for row in self.rows) < 2
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether it is a few lines, sentences, or assorted values with their labels, and so has no columns."""
+        if not self.is_table:
+            return len(self.rows) < 3 or any(row[0].count(" ") > 3 for row in self.rows)
+        has_colons = all(row[0].endswith(":") for row in self.rows if len(row) > 1)
+        return self.is_like_notes and (has_colons or (self.typed_rows > 0 and not self.has_records))
 
     @property
     def has_records(self) -> bool:
@@ -164,8 +172,11 @@ def _choose_sheet(sheets: list[_SheetSample], known_headers: KnownHeaders) -> _S
         is_smaller = not first.is_table or first.cell_count < tables[0].cell_count
         listed = _count_listed_sheets(first, sheets)
         is_only_contents = first.table_rows <= listed + 1
-        is_named_notes = first.is_like_notes and _COVER_NAME.fullmatch(first.name) is not None
+        name = _COVER_NAME.fullmatch(first.name)
+        is_named_notes = first.is_like_notes and name is not None
         is_certain = is_cover and is_smaller and not first.has_records and (is_only_contents or is_named_notes)
+        if 2 * first.cell_count < tables[0].cell_count and (first.is_prose or (name and name["overview"])):
+            is_certain = True
     if is_certain and len(tables) == 1:
         return tables[0]
     fix = f"Set source.format.sheet: {' or '.join(quoted(sheet.name) for sheet in [*tables, first])}."

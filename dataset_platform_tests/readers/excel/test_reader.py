@@ -133,7 +133,6 @@ def test_what_cannot_be_read_is_rejected(project):
     )
     assert "is not a workbook" in project.refuses({"a.xls": "<html><table></table></html>"})
     assert "is not a workbook" in project.refuses({"a.xlsx": xlsx([["id"]])["a.xlsx"][:-100]})
-    assert "only a cover" in project.refuses({"a.xlsx": workbook(First=[["Made by ERP"]], Data=[["a", "b"], [1, 2]])})
     assert "cell B2 is a negative date" in project.refuses(xlsx([["id", "born"], [1, date(1890, 5, 1)]]))
     project.reads_as(sheet="Dta")
     assert 'one of "Data"' in project.refuses(xlsx([["id"]]))
@@ -421,6 +420,11 @@ PRICES = [["month", "price"], *([month, 70 + month % 5] for month in range(1, 13
     [
         {"Deckblatt": [["Preisindex"], ["Stand", date(2025, 3, 4)], ["Quelle", "Amt"], ["Kontakt", "Ann"]]},
         {"Start": [["Sheet", "Description"], ["Data", "Monthly prices"]]},
+        {"First": [["Made by ERP"]]},
+        {"Sheet1": [["Prices"], ["These figures are provisional until May."], ["Ask Ann"]]},
+        {"Sheet1": [["Report", "Prices"], ["Made by", "Ann"], ["Year", 2025]]},
+        {"Sheet1": [["Report:", "Prices"], ["Made by:", "Ann"]]},
+        {"Overview": [["Year", "Lowest", "Highest"], [2024, 61, 70], [2025, 71, 82]]},
         {"Contents": [["Sheet", "Description"], ["Data", "Prices"]], "Notes": [["No", "Note"], ["a", "Provisional"]]},
     ],
 )
@@ -434,7 +438,7 @@ def test_a_cover_before_the_only_table_is_skipped(project, cover):
     "sheets",
     [
         {"Start": [["No", "Title", "Unit"], [1, "Data: monthly prices", "EUR"]]},
-        {"Sheet1": [["Report", "Prices"], ["Made by", "Ann"], ["Year", 2025]]},
+        {"People": [["name"], ["Ann Lee"], ["Bob Ray"]]},
         {"Contents": [["Table", "Title"], ["1", "Prices"], ["2", "Rents"]], "Rents": PRICES},
         {"Notes": [["author", "text", "state"], ["Ann", "call back", "open"], ["Bob", "sent", "done"]]},
         {"Staff": [["name", "team"], ["Ann", "Data"], ["Bob", "Sales"]]},
