@@ -238,6 +238,7 @@ class PostgresEngine(WritableEngine):
                 if self.classify_error(error).kind is ErrorKind.TIMEOUT:
                     raise
                 log.debug("no second connection in the snapshot", code=error.sqlstate)
+                self._snapshot_id = None  # another attempt might wait as long
             stack.callback(batches.close)
             yield batches
 
