@@ -112,6 +112,8 @@ class Bench:
             self.change(min(RECENT_ROWS, self.rows))
             later.append(self.refresh("cursor", daily, KEY))
         report("Daily comparison, 100 recent changes", later)
+        self.sql("alter table orders add tier text default 'basic'")
+        report("A new column, with its values", [self.refresh("cursor", BY_CURSOR, KEY)])
 
 
 def report(title: str, results: list[Measurement]) -> None:

@@ -435,11 +435,14 @@ def _column_spec(
     inferred_formats = target.inferred_formats
     if format_of_file := parsed_file.inferred_formats.get(parsed_file.headers[position]):
         inferred_formats = {**inferred_formats, name: (format_of_file,)}
+    # A database's column may have had another type before it became text, or take one later.
+    has_other_types = target.was_loaded or target.config.source.type == "sql"
+    takes_any_type = column_type == STRING and parsed_file.value_kind == "typed" and has_other_types
     return ColumnSpec(
         name,
         settings,
         column_type,
-        declared=bool(declared_type),
+        declared=bool(declared_type) or takes_any_type,
         format=declared.format if declared else None,
         numeric=position in parsed_file.numeric_columns,
         inferred_formats=inferred_formats,

@@ -100,6 +100,8 @@ class TypedConverter:
             return values
         if _are_one_family(source, target):
             return cast_scalars(values, source, target, self.spec.settings.timezone)
+        if source == types.BOOLEAN and target.is_number and self.spec.keeps_earlier_format:  # an older original
+            return values.cast(pl.Int32).cast(dtype_of(target))
         if target == types.STRING and self.spec.declared and not source.is_nested and source != types.BINARY:
             return values.cast(pl.String)
         if target.is_nested:

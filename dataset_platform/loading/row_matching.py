@@ -7,6 +7,9 @@ from dataset_platform.loading.context import LoadContext
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.dtypes import dtype_of
 
+PARTITION_ROWS = 500_000
+"""How many hashes are sorted at a time, which bounds the memory."""
+
 
 def row_hash(context: LoadContext, columns: Columns) -> pl.Expr:
     """A hash over these columns that is the same for an incoming row and its stored copy. It holds for one process.
@@ -33,8 +36,15 @@ def occurrence(values: pl.Series) -> pl.Series:
     return values.rank("ordinal") - values.rank("min")
 
 
-def is_among(values: pl.Series, others: pl.Series) -> pl.Series:
-    """Whether each value has a partner in `others`. Of equal values, the first ones get the partners."""
-    ordered = others.sort()
-    partners = ordered.search_sorted(values, "right") - ordered.search_sorted(values, "left")
-    return occurrence(values) < partners
+def is_among(hashes: pl.Series, others: pl.Series, *, shares_partners: bool = False) -> pl.Series:
+    """Whether each hash has a partner in `others`. Of equal ones the first get the partners, unless all share them."""
+    found = pl.repeat(False, len(hashes), eager=True)
+    step = 2**64 // (1 + max(len(hashes), len(others)) // PARTITION_ROWS) + 1
+    for first in range(0, 2**64, step):
+        first_hash, last_hash = (pl.lit(bound, pl.UInt64) for bound in (first, min(first + step, 2**64) - 1))
+        positions = hashes.is_between(first_hash, last_hash).arg_true()
+        values = hashes.gather(positions)
+        ordered = others.filter(others.is_between(first_hash, last_hash)).sort()
+        partners = ordered.search_sorted(values, "right") - ordered.search_sorted(values, "left")
+        found.scatter(positions, partners > (0 if shares_partners else occurrence(values)))
+    return found

@@ -17,10 +17,15 @@ from dataset_platform.config.models.pulls import SqlSource
 from dataset_platform.conform.mapping import map_headers
 from dataset_platform.errors import Advice, PlatformError, Rejected
 from dataset_platform.loading.context import LoadContext
-from dataset_platform.loading.deliveries.source_schema import conform_leniently, invalid_positions, latest_pull_options
+from dataset_platform.loading.deliveries.source_schema import (
+    conform_leniently,
+    invalid_positions,
+    latest_pull_options,
+    valid_positions,
+)
 from dataset_platform.loading.deliveries.verification import is_due
 from dataset_platform.loading.row_matching import collect, is_among, row_hash
-from dataset_platform.schema.columns import BATCH, LINE
+from dataset_platform.schema.columns import BATCH
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.increment import cursor_points
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
@@ -201,7 +206,7 @@ class KeylessVerifier:
             lacking = _NO_POSITIONS
             expected = 0
             if rows.count:
-                valid = (collect(rows.valid.scan(), pl.col(LINE)) - 1).cast(pl.UInt32)
+                valid = valid_positions(rows)
                 hashed = row_hash(context, rows.file.columns)
                 is_stored.scatter(valid, is_among(collect(rows.valid.scan(), hashed), collect(stored, hashed)))
             if rows.count and (gain or searches_all):

@@ -78,12 +78,14 @@ class PullDeliveries:
     def deliveries(self) -> Iterator[Delivery]:
         context = self._context
         backfills: list[LoadItem] = []
+        notes = list(context.report.notes)
         while True:
             try:
                 yield from self._pull_and_deliver()
                 break
             except _BackfillNeeded as needed:
                 self.items = [needed.item]
+                context.report.notes = list(notes)  # the next attempt makes its notes again
             if len(backfills) == MAX_BACKFILLS:
                 raise PlatformError("The source's columns keep changing. Try again when its migration has ended.")
             context.report.files = [self.items[0].report]

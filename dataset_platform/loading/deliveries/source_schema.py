@@ -96,15 +96,14 @@ def fetch_backfill(
         stored = pending.scan(*pending.parts())
         positions = invalid_positions(rows)
         if rows.count:
-            lines = collect(rows.valid.scan(), pl.col(LINE))
             if mode.updates_rows:
                 hashed = row_hash(context, {name: columns[name] for name in context.config.key if name in columns})
                 keys = collect(stored.filter(IS_CURRENT) if mode.keeps_history else stored, hashed)
-                is_stored = collect(rows.valid.scan(), hashed).is_in(keys.implode())
+                is_stored = is_among(collect(rows.valid.scan(), hashed), keys, shares_partners=True)
             else:
                 hashed = row_hash(context, unchanged_columns(columns, change))
                 is_stored = is_among(collect(rows.valid.scan(), hashed), collect(stored, hashed))
-            positions.append((lines.filter(is_stored) - 1).cast(pl.UInt32))
+            positions.append(valid_positions(rows).filter(is_stored))
     if len(positions) < pull.count:
         pull.keep_rows(positions.sort())
     return pull
@@ -117,6 +116,11 @@ def conform_leniently(context: LoadContext, pull: RowWriter, retyped: Columns | 
     dry_run = LoadContext.dry_run(dataset, context.request, context.pending.base, context.workspace)
     dry_run.pending.columns.update(context.pending.columns | (retyped or {}))
     return FileLoader(dry_run).conform(LoadItem.from_rows(PulledRows(pull.path, pull.path.name, None)))
+
+
+def valid_positions(rows: ConformedRows) -> pl.Series:
+    """Where the pull's file has the valid rows. There must be some."""
+    return collect(rows.valid.scan(), (pl.col(LINE) - 1).cast(pl.UInt32))
 
 
 def invalid_positions(rows: ConformedRows) -> pl.Series:

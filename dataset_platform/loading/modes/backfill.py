@@ -60,7 +60,9 @@ class Backfill(ModeStrategy):
         if not names:
             return 0
         hashed = row_hash(self.context, unchanged_columns(columns, self._change))
-        incoming = batch.scan().select(LINE, hash=hashed).collect(engine="streaming").sort("hash", LINE)
+        incoming = collect(batch.scan(), hashed).to_frame("hash")
+        order = incoming["hash"].arg_sort()
+        incoming = incoming.with_columns(collect(batch.scan(), pl.col(LINE).cast(pl.UInt32)))[order]
         used = pl.zeros(incoming.height + 1, pl.UInt32, eager=True)  # at the first of equal rows, how many are taken
         is_open = IS_CURRENT if self.context.mode.keeps_history else pl.repeat(True, pl.len())
         defaults = {
@@ -78,7 +80,7 @@ class Backfill(ModeStrategy):
                 continue
             taken = first.filter(has_partner).alias("first").value_counts()
             used.scatter(taken["first"], used.gather(taken["first"]) + taken["count"])
-            lines = incoming[LINE].gather(partners.filter(has_partner))
+            lines = incoming[LINE].gather(partners.filter(has_partner)).cast(pl.Int64)
             values = batch.scan().filter(pl.col(LINE).is_in(lines.implode())).select(LINE, *names).collect()
             values = values.with_columns(fill_defaults(defaults, names))
             sources = pl.Series(dtype=pl.UInt32).clear(stored.height)

@@ -107,6 +107,25 @@ def test_a_backfill_brings_no_erased_row_back(project, server):
     assert (project.rows("id", "n"), project.holders_of("secret-name")) == ([(1, 7), (2, 7), (4, 7)], ["erp.db"])
 
 
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_text_column_takes_the_numbers_that_the_source_has_made_of_it(project, server):
+    start(project, server, "upsert")
+    server.run("alter table t alter v type int using id; update t set rev = 9001")
+    project.refreshes()
+    assert project.rows("v") == [("1",), ("2",)]
+
+
+def test_rows_are_matched_across_partitions_and_data_files(project, server, monkeypatch):
+    monkeypatch.setattr("dataset_platform.loading.row_matching.PARTITION_ROWS", 3)
+    start(project, server, "append")
+    for _ in range(3):
+        server.run("insert into t values (2, 9000, 'b'), (3, 9000, 'c'), (2, 9000, 'b')")
+        project.refreshes()
+    server.run("alter table t add n int; update t set n = rowid")
+    project.refreshes()
+    assert project.rows("n", "id") == list(enumerate([1, 2, *[2, 3, 2] * 3], 1))
+
+
 def test_a_rejected_pull_takes_its_backfill_with_it(project, server):
     start(project, server, "upsert")
     server.run("alter table t add n int default 7; insert into t values (null, 9001, 'c', 7)")
@@ -129,8 +148,9 @@ def test_types_follow_when_postgresql_widens_them(project, server, mode):
     assert not project.refreshes().changed
     first = ("1", datetime(2020, 1, 1), 1, Decimal("1.5"), 0.10000000149011612, datetime(2025, 1, 1, 1, tzinfo=UTC), 1)
     types = ["string", "timestamp", "long", "decimal(12,4)", "double", "timestamp_tz", "integer"]
+    assert project.dataset.erase("id = '2'").ok
     for _ in range(2):
-        assert (project.rows()[0][:7], project.rows("id")) == (first, [("1",), ("2",), ("A-3",)])
+        assert (project.rows()[0][:7], project.rows("id")) == (first, [("1",), ("A-3",)])
         assert list(project.types().values())[:7] == types
         assert project.dataset.reload().ok
 
