@@ -122,7 +122,6 @@ def read_remainder(source: ByteSource, settings: Format) -> ParsedFile:
         headers,
         chunks,
         value_kind,
-        has_optional_keys=value_kind in ("json", "xml"),
         numeric_columns=frozenset(metadata["numeric"]),
         text_types=_parse_text_types(metadata.get(_TEXT_TYPES_KEY, {})),
         decimal_point_implied=metadata["decimal_point_implied"],
