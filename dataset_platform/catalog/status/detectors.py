@@ -21,8 +21,8 @@ from dataset_platform.lifecycle.erasure.records import open_erasures
 from dataset_platform.loading.quarantine import open_quarantined_rows
 from dataset_platform.sinks import problems as sinks
 from dataset_platform.sinks.erasure_queue import ErasureQueue
-from dataset_platform.sources.cdc.records import SlotRecord, slot_records, subscribers_of
-from dataset_platform.sources.cdc.retention import slot_status
+from dataset_platform.sources.cdc.records import SlotRecord, drop_slot_sql, slot_records, subscribers_of
+from dataset_platform.sources.cdc.retention import MEGABYTE, slot_status
 from dataset_platform.sources.files.dropzone import rejected_with_blocked_rows
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine
@@ -266,20 +266,27 @@ def automation_problems(project: ProjectConfig) -> Iterator[Problem]:
 def retained_wal_problems(project: ProjectConfig, record: SlotRecord, dataset_id: str) -> Iterator[Problem]:
     """For the dataset that is the furthest behind in a slot. It is the only detector that asks a source."""
     status = slot_status(project, record)
-    if status.retains_too_much:
+    if status.is_too_much(status.retained_bytes):
         message = f"{status.message} That can fill the server's disk."
         step = (
             f"Run: dsp refresh {dataset_id}. If that frees nothing, end the server's oldest open transaction. If the "
             f"disk has room, raise connections.{record.connection}.max_retained_wal_mb."
         )
         yield Problem(dataset_id, "retained_wal", record.name, None, message, step)
+    for name, retained in status.other_slots.items():
+        if status.is_too_much(retained):
+            message = f"Another lake's slot retains {retained / MEGABYTE:,.1f} MB of WAL at {record.connection}."
+            step = f"Refresh that lake's datasets. If it was deleted, run at the server: {drop_slot_sql(name)}"
+            yield Problem(dataset_id, "retained_wal", name, None, message, step)
 
 
 def unused_slot_problems(project: ProjectConfig) -> Iterator[Problem]:
     for record in slot_records(project):
         if not subscribers_of(project, record):
             message = f"No dataset uses this slot of connection {record.connection}, so it retains ever more WAL."
-            step = "To drop it, run: dsp maintain" if record.is_reachable(project) else record.how_to_drop(project)
+            step = f"To drop it, run: dsp maintain. If its server is gone for good, delete {record.path(project)}"
+            if not record.is_reachable(project):
+                step = record.how_to_drop(project)
             yield Problem(None, "retained_wal", record.name, None, message, step)
 
 

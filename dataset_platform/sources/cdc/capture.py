@@ -21,7 +21,7 @@ from dataset_platform.errors import ConfigError, SourceError
 from dataset_platform.sources.cdc.pgoutput import KeysUnknown
 from dataset_platform.sources.cdc.published_table import PublishedTable, describe_table
 from dataset_platform.sources.cdc.records import SlotRecord, Subscriber, slot_record_of, subscribers_of
-from dataset_platform.sources.cdc.slot import ReplicationSlot, SlotBroken, SlotState, locked_slot
+from dataset_platform.sources.cdc.slot import ReplicationSlot, SlotBroken, SlotState, locked_slot, slot_states
 from dataset_platform.store.ledger.fingerprints import config_fingerprint, digest
 from dataset_platform.store.ledger.state import LogPosition
 from dataset_platform.text import did_you_mean
@@ -204,10 +204,10 @@ def release_slot(project: ProjectConfig, record: SlotRecord) -> str | None:
         return context.retry(attempt)
 
 
-def measure_slot(project: ProjectConfig, record: SlotRecord) -> SlotState | None:
-    """None if the server has no such slot. It changes nothing, waits for no lock, and gives up soon."""
+def measure_slots(project: ProjectConfig, record: SlotRecord) -> dict[str, SlotState]:
+    """The slots of all lakes in the record's database. It changes nothing, waits for no lock, and gives up soon."""
     limits = {"timeout_seconds": MEASURE_TIMEOUT_SECONDS, "query_timeout_seconds": MEASURE_TIMEOUT_SECONDS}
     connection = project.connection(record.connection).model_copy(update=limits)
     context: SqlContext = ConnectionContext(record.connection, connection, project.root)  # type: ignore[arg-type]
     with context.redacting_errors(), open_for_reading(context) as engine:
-        return ReplicationSlot(engine, record.name).state()
+        return slot_states(engine)

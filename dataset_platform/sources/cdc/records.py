@@ -49,10 +49,8 @@ class SlotRecord(BaseModel):
 
     def how_to_drop(self, project: ProjectConfig) -> str:
         """For a slot that cannot be reached."""
-        return (
-            f"At the server that connection {self.connection} led to, run: SELECT pg_drop_replication_slot"
-            f"('{self.name}'); DROP PUBLICATION {self.name}; Then delete {self.path(project)}"
-        )
+        server = f"the server that connection {self.connection} led to"
+        return f"At {server}, run: {drop_slot_sql(self.name)} Then delete {self.path(project)}"
 
     def is_reachable(self, project: ProjectConfig) -> bool:
         """Whether its connection still leads to its database, as far as that can be told."""
@@ -73,6 +71,10 @@ class Subscriber(BaseModel):
         path = table_folder / SUBSCRIBER_FILE
         path.parent.mkdir()
         path.write_atomically(self.model_dump_json().encode())
+
+
+def drop_slot_sql(name: str) -> str:
+    return f"SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION {name};"
 
 
 def slot_records(project: ProjectConfig) -> list[SlotRecord]:

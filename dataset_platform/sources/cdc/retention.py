@@ -30,10 +30,11 @@ class SlotStatus:
     """None if the slot is gone or lost, or the server cannot be asked."""
     max_retained_bytes: int | None
     message: str
+    other_slots: dict[str, int]
+    """The bytes that the slots of other lakes retain in the same database. A deleted lake leaves its slot behind."""
 
-    @property
-    def retains_too_much(self) -> bool:
-        return self.max_retained_bytes is not None and (self.retained_bytes or 0) > self.max_retained_bytes
+    def is_too_much(self, retained_bytes: int | None) -> bool:
+        return self.max_retained_bytes is not None and (retained_bytes or 0) > self.max_retained_bytes
 
 
 def datasets_by_lag(project: ProjectConfig, record: SlotRecord) -> list[str]:
@@ -44,27 +45,32 @@ def datasets_by_lag(project: ProjectConfig, record: SlotRecord) -> list[str]:
 
 def slot_status(project: ProjectConfig, record: SlotRecord) -> SlotStatus:
     """Asks the server, since the log grows most while nothing pulls."""
-    from dataset_platform.sources.cdc.capture import measure_slot
+    from dataset_platform.sources.cdc.capture import measure_slots
 
     connection = project.platform.connections.get(record.connection)
     retained = None
     limit = None
+    other_slots = {}
     if not isinstance(connection, SqlConnection) or not record.is_reachable(project):
         condition = "is at a server that the connection no longer leads to"
     else:
         limit = connection.max_retained_wal_mb * MEGABYTE
         try:
-            state = measure_slot(project, record)
+            states = measure_slots(project, record)
         except PlatformError as error:
             condition = f"cannot be measured. {describe_error(error).removesuffix('.')}"
         else:
+            state = states.get(record.name)
+            own = {other.name for other in slot_records(project)}
+            other_slots = {name: other.retained_bytes for name, other in states.items() if name not in own}
             if state is None or state.is_lost:
                 condition = "is missing or lost. The next refresh creates it, and compares all rows"
             else:
                 retained = state.retained_bytes
                 condition = f"retains {retained / MEGABYTE:,.1f} MB of WAL"
     message = f"Slot {record.name} of connection {record.connection} {condition}."
-    return SlotStatus(record.connection, record.name, datasets_by_lag(project, record), retained, limit, message)
+    datasets = datasets_by_lag(project, record)
+    return SlotStatus(record.connection, record.name, datasets, retained, limit, message, other_slots)
 
 
 def release_after_pull(dataset: DatasetSpec, committed: LogPosition | None) -> list[str]:

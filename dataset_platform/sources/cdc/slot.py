@@ -28,9 +28,10 @@ _REQUIREMENTS_QUERY = """
         exists (select from pg_roles where rolname = 'rds_replication')
     from pg_roles where rolname = current_user
 """
-_STATE_QUERY = """
-    select (confirmed_flush_lsn - '0/0')::bigint, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint, wal_status
-    from pg_replication_slots where slot_name = %s and database = current_database()
+_STATES_QUERY = """
+    select slot_name, (confirmed_flush_lsn - '0/0')::bigint, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint,
+        wal_status
+    from pg_replication_slots where slot_name ~ '^dsp_[0-9a-f]{16}$' and database = current_database() order by 1
 """
 _PUBLICATION_QUERY = """
     select oid, xmin::text, pubinsert and pubupdate and pubdelete and not pubviaroot
@@ -192,8 +193,7 @@ class ReplicationSlot:
 
     def state(self) -> SlotState | None:
         """None if there is no such slot."""
-        rows = self.engine.query(_STATE_QUERY, [self.name])
-        return SlotState(*rows[0]) if rows else None
+        return slot_states(self.engine).get(self.name)
 
     def create(self) -> bool:
         """The server waits for all open transactions that have written. False if they outlast the timeout."""
@@ -271,6 +271,11 @@ class ReplicationSlot:
     def still_open(self, xids: Collection[int]) -> list[int]:
         """Those that other sessions may not see yet. A transaction frees the lock on its id only after they do."""
         return sorted({xid for (xid,) in self.engine.query(_OPEN_TRANSACTIONS_QUERY)}.intersection(xids))
+
+
+def slot_states(engine: Engine) -> dict[str, SlotState]:
+    """By name, the slots that any lake has in the session's database."""
+    return {name: SlotState(*state) for name, *state in engine.query(_STATES_QUERY)}
 
 
 @contextmanager

@@ -125,6 +125,7 @@ def test_a_row_without_its_key_fails_the_pull_until_it_has_one(project, db):
     synced(project, db, "table n")
     db.run("insert into n values (null, 'x')")
     assert "key" in project.refresh_fails()
+    assert "key" in project.refresh_fails(force=True)
     db.run("update n set id = 21 where id is null")
     by_log(project, db, "table n")
 
@@ -430,6 +431,18 @@ def test_retained_wal_is_a_problem_of_the_slowest_dataset_and_sends_an_alert(pro
     assert dsp("status")["ok"]
 
 
+def test_the_slot_of_a_deleted_lake_is_reported_once_it_retains_too_much(project, db, dsp):
+    project.connect(type="sql", url=db.url, max_retained_wal_mb=2)
+    project.refreshes()
+    shutil.rmtree(project.root / "lake")
+    db.run("create table busy as select generate_series(1, 60000)")
+    project.refreshes()
+    (problem,) = dsp("status")["problems"]
+    db.run(problem["next_step"].partition("server: ")[2])
+    assert dsp("status")["ok"]
+    by_log(project, db)
+
+
 def test_the_slot_goes_with_the_last_dataset_however_that_leaves(project, db, dsp):
     other = project.other("e")
     project.refreshes()
@@ -455,7 +468,8 @@ def test_the_slot_goes_with_the_last_dataset_however_that_leaves(project, db, ds
     synced(project, db)
     (project.root / "datasets/d.yaml").unlink()
     (problem,) = dsp("status")["problems"]
-    assert (problem["kind"], problem["next_step"]) == ("retained_wal", "To drop it, run: dsp maintain")
+    assert problem["kind"] == "retained_wal"
+    assert "run: dsp maintain" in problem["next_step"]
     dsp("maintain")
     assert is_clean(db)
     assert dsp("status")["ok"]
