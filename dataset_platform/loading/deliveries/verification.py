@@ -207,15 +207,22 @@ class Verifier:
         if chunks:
             stored_types = {name: dtype_of(self._context.pending.columns[name].stored_type) for name in key}
             bounds = key_bounds(cast_keys(pl.concat(chunks).lazy(), stored_types).collect())
-        positions = self._compare(pull, ExtractOptions(), within, bounds).positions
-        lacks_key = pl.any_horizontal(pl.all().is_null())  # the load rejects or quarantines such a row
-        keyless = pl.read_parquet(pull.path, columns=keys.columns, glob=False).select(lacks_key).to_series().arg_true()
-        self._load_only(pull, pl.concat([positions, keyless]).unique().sort())
+        self._load_only(pull, self._compare(pull, ExtractOptions(), within, bounds).positions)
         return pull
+
+    def _rows_without_key(self, pull: RowWriter) -> pl.Series:
+        """Their positions. A comparison ignores them, and without a cursor nothing else would reject them."""
+        headers = [header for name, header in self._headers.items() if name in self._context.config.key]
+        lacks_key = pl.any_horizontal(pl.lit(False), *(pl.selectors.by_name(header).is_null() for header in headers))
+        return (
+            pl.scan_parquet(pull.path, glob=False).select(lacks_key).collect(engine="streaming").to_series().arg_true()
+        )
 
     def _load_only(self, pull: RowWriter, positions: pl.Series) -> None:
         """A pull with a cursor is narrowed later, since its overlap is computed from all of its rows."""
         if pull.cursor is None:
+            if self._table and len(keyless := self._rows_without_key(pull)):
+                positions = pl.concat([positions, keyless]).unique().sort()
             pull.keep_rows(positions)
         else:
             self.positions = positions
