@@ -35,7 +35,7 @@ from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.pending_rows import ValueRanges
 from dataset_platform.store.workspace import dry_run_workspace
 
-PARTITION_ROWS = 500_000
+PARTITION_ROWS = 250_000
 KeyFilter = Callable[[pl.DataFrame], pl.Series]
 """Is given rows that have the key columns, and tells which of them to compare."""
 
@@ -159,7 +159,8 @@ class _Comparison:
                 _IS_VALID: pl.col(_HASH).is_not_null(),
                 _WAS_QUARANTINED: was_quarantined,
             }
-            return found.select(*self._key, pl.col(LINE).cast(pl.UInt32), _IS_GONE, _IS_OLDER, **flags)
+            found = found.select(*self._key, pl.col(LINE).cast(pl.UInt32), _IS_GONE, _IS_OLDER, **flags)
+            return pl.DataFrame(found.to_arrow())  # a copy, since filtered text would keep its partition in memory
 
         pairs = zip(pulled, stored, strict=True)
         return pl.concat(summarized(self._differences(*pair, pulled_batches)) for pair in pairs)
@@ -195,6 +196,8 @@ class _Comparison:
 
         def reduced(rows: pl.DataFrame, *, is_valid: bool) -> pl.DataFrame:
             rows = self._typed(rows).drop_nulls(self._key).with_columns(pl.col(LINE).cast(pl.Int64))
+            if self._within and rows.height:
+                rows = rows.filter(self._within(rows))
             flags = [is_left_out.alias(_IS_LEFT_OUT), has_expired.fill_null(False).alias(_HAS_EXPIRED)]
             rows = self._hashed(rows.with_columns(flags), LINE, _IS_LEFT_OUT, _HAS_EXPIRED)
             return rows if is_valid else rows.with_columns(pl.lit(None, pl.UInt64).alias(_HASH))
@@ -213,18 +216,18 @@ class _Comparison:
             rows = pending.scan(part)
             if self._context.mode.keeps_history:
                 rows = rows.filter(IS_CURRENT)
-            if self._within and not self._within(self._typed(rows.select(self._key).collect(), self._key)).any():
-                continue
-            yield self._hashed(self._typed(rows.select(*names, BATCH).collect()), BATCH)
+            is_within = pl.Series([True])
+            if self._within:
+                is_within = self._within(self._typed(rows.select(self._key).collect(), self._key))
+            if is_within.any():
+                yield self._hashed(self._typed(rows.select(*names, BATCH).collect().filter(is_within)), BATCH)
 
     def _typed(self, rows: pl.DataFrame, names: Iterable[str] | None = None) -> pl.DataFrame:
         """The rows with these columns, or all compared ones, in the types that a load of the pull would leave."""
         return rows.with_columns(_as_type(rows, name, self._dtypes[name]) for name in names or self._dtypes)
 
     def _hashed(self, rows: pl.DataFrame, *others: str) -> pl.DataFrame:
-        """The key, the hash and the order of the rows to compare. A null equals the default that would fill it."""
-        if self._within and rows.height:
-            rows = rows.filter(self._within(rows))
+        """The key, the hash and the order of each row. A null equals the default that would fill it."""
         config = self._context.config
         declared = {name: column for name, column in config.columns.items() if name in self._columns}
         defaults = default_values(config.model_copy(update={"columns": declared}), self._columns)

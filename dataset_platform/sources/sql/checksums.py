@@ -35,7 +35,7 @@ def _value_sql(column: ResultColumn, engine: Engine) -> str:
 
 
 def _postgres_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
-    """Integers and timestamps, the usual key and cursor, are hashed without the detour through text."""
+    """The usual types of keys and cursors are hashed without the detour through text."""
     hashes: list[str] = []
     as_text = []
     for column in columns:
@@ -45,6 +45,8 @@ def _postgres_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
             hashes.append(f"coalesce(hashint8extended({name}, {seed}), {seed})")
         elif column.database_type in ("timestamp", "timestamptz"):
             hashes.append(f"coalesce(timestamp_hash_extended(cast({name} as timestamp), {seed}), {seed})")
+        elif column.database_type == "uuid":
+            hashes.append(f"coalesce(uuid_hash_extended({name}, {seed}), {seed})")
         else:
             as_text.append(name)
     if as_text:

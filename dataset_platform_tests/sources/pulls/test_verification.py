@@ -11,6 +11,7 @@ from dataset_platform import ConfigError
 from dataset_platform.loading.deliveries import reconciliation, verification
 from dataset_platform.sources.pulls.key_ranges import KeyRanges
 from dataset_platform.sources.sql.connector import SqlTable
+from dataset_platform.store.snapshot import Snapshot
 
 everywhere = pytest.mark.parametrize("database", ["sqlite", "postgres", "mysql"], indirect=True)
 on_servers = pytest.mark.parametrize("database", ["postgres", "mysql"], indirect=True)
@@ -161,6 +162,8 @@ def test_any_kind_of_key_is_removed_and_fetched(project, database, key_type, key
     declare(project, {"load": {"key": "k"}})
     project.refreshes()
     before = project.rows()
+    has_checksums = Snapshot(project.table_folder).ledger.state.cursor.key_checksums is not None
+    assert has_checksums == hasattr(database, "scheme")
     database.run("delete from t where n < 7")
     assert project.refreshes().rows.deleted == 7
     run("insert into t values (?, ?, ?)", [(key, n, 10_000 * n) for n, key in enumerate(keys[:7])])
