@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
+import pyarrow as pa
 from sqlglot import exp
 
 from dataset_platform import log
@@ -58,7 +59,14 @@ def _postgres_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
 
 
 def _mysql_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
-    values = ", ".join(f"quote(cast({_value_sql(column, engine)} as binary))" for column in columns)
+    """Text and bytes are hashed one by one, since they may be long and in any character set."""
+
+    def as_ascii(column: ResultColumn) -> str:
+        value = _value_sql(column, engine)
+        is_string = column.is_text or column.source.arrow_type == pa.binary()
+        return f"sha2(cast({value} as binary), 256)" if is_string else f"cast({value} as char)"
+
+    values = ", ".join(f"ifnull({as_ascii(column)}, '')" for column in columns)
     return f"cast(conv(left(sha2(concat_ws(',', {values}), 256), 15), 16, 10) as unsigned)"
 
 

@@ -436,3 +436,16 @@ def test_an_erasure_does_not_take_the_absent_columns_of_a_deleted_key_for_nulls(
     insert(database, (1, 1, "back"))
     project.refreshes()
     assert ids(project) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("database", ["mysql"], indirect=True)
+def test_mysql_has_checksums_for_values_of_any_type(project, database):
+    columns = "id int, rev int, b blob, j json, f float, bits bit(3), e enum('é'), at timestamp(6) null, p point"
+    database.run(f"create table t ({columns})")
+    database.run("insert into t values (1, 1, x'ff', '[1]', 0.1, 5, 'é', now(6), point(1, 2))")
+    declare(project, verify={"values": "always"})
+    project.refreshes()
+    project.refreshes()
+    assert Snapshot(project.table_folder).ledger.state.cursor.value_checksums
+    database.run("update t set b = x'fe'")
+    assert project.refreshes().rows.updated == 1
