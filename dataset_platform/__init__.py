@@ -18,11 +18,14 @@ if TYPE_CHECKING:
 __all__ = ["ConfigError", "PlatformError", "build_definitions", "open_project"]
 
 
-def open_project(path: str | Path = ".") -> Project:
-    """Open the project in `path`, or in the nearest folder above it that has a platform.yaml."""
+def open_project(path: str | Path = ".", *, env: str | None = None) -> Project:
+    """Open the project in `path`, or in the nearest folder above it that has a platform.yaml.
+
+    `env` names one of its environments. By default DSP_ENV does.
+    """
     from dataset_platform.api import Project
 
-    return Project(Path(path))
+    return Project(Path(path), env)
 
 
 def build_definitions(path: str | Path = ".") -> Definitions:

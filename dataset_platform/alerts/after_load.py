@@ -1,6 +1,6 @@
 """Sends alerts right after an operation outside Dagster, without making its caller wait for a slow server.
 
-The sender is this module, run as `python -m dataset_platform.alerts.after_load PROJECT ID`.
+The sender is this module, run as `python -m dataset_platform.alerts.after_load PROJECT ENVIRONMENT ID`.
 """
 
 import logging
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 def alert_after(dataset: DatasetSpec) -> None:
     """Send the alerts that are due. It never raises, and a slow send continues after this process has ended."""
-    if not dataset.project.platform.alerts.can_send:
+    if not dataset.project.platform.alerts.can_send or not dataset.project.environment.allows("alerts"):
         return
     try:  # imported here, so that a project without alerts does not wait for it
         from dataset_platform.alerts.sending import is_anything_due
@@ -37,7 +37,8 @@ def alert_after(dataset: DatasetSpec) -> None:
 
 
 def _send_in_subprocess(dataset: DatasetSpec) -> None:
-    command = [sys.executable, "-P", "-m", __name__, str(dataset.project.root), dataset.id]
+    project = dataset.project
+    command = [sys.executable, "-P", "-m", __name__, str(project.root), project.environment_name, dataset.id]
     no_pipe = subprocess.DEVNULL  # a pipe that the sender held would keep the load's caller waiting
     with suppress(OSError):
         subprocess.run(command, stdin=no_pipe, stdout=no_pipe, stderr=no_pipe, start_new_session=True, check=False)
@@ -46,4 +47,4 @@ def _send_in_subprocess(dataset: DatasetSpec) -> None:
 if __name__ == "__main__":
     from dataset_platform.alerts.sending import AlertSender
 
-    AlertSender(ProjectConfig(Path(sys.argv[1]))).send(sys.argv[2])
+    AlertSender(ProjectConfig(Path(sys.argv[1]), sys.argv[2])).send(sys.argv[3])

@@ -191,7 +191,7 @@ def tag(dataset: DatasetSpec, selection: Sequence[str], action: Literal["suggest
         new_tags = tagging.tags_after_adding(config, [*suggested_tags, *named_tags]) if action == "write" else {}
     if new_tags:
         tagging.write_tags(dataset, new_tags)
-        dataset = ProjectConfig(dataset.project.root).dataset(dataset.id)
+        dataset = dataset.project.reopened().dataset(dataset.id)
         unclassified = classified_table(dataset, snapshot).unclassified
 
     changes = []

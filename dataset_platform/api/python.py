@@ -12,12 +12,14 @@ import polars as pl
 
 from dataset_platform import api, log
 from dataset_platform.api.caller import Caller
+from dataset_platform.config.loader.environments import chosen_environment
 from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.environments import BASE
 from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec, ProjectConfig, find_project_root
 from dataset_platform.errors import AdviceWording, ConfigError, PlatformError
 from dataset_platform.exports.settings import ExportSettings
-from dataset_platform.sources.derived.function_access import check_function_may_open
+from dataset_platform.sources.derived.function_access import check_function_may_open, environment_of_running_function
 
 if TYPE_CHECKING:
     from dataset_platform.api.refreshing import RefreshOutcome
@@ -66,20 +68,26 @@ class Project:
     """A folder with a platform.yaml. Each call reads the YAML again."""
 
     @_python_advice()
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, env: str | None = None) -> None:
         log.configure(debug=log.is_enabled())  # obeys DSP_LOG
         self.root = find_project_root(path)
+        self.env = env or environment_of_running_function(self.root) or chosen_environment(self.root)
+        if self.env != BASE:
+            self._config()  # an unknown name fails here
+
+    def _config(self) -> ProjectConfig:
+        return ProjectConfig(self.root, self.env)
 
     def dataset(self, dataset_id: str) -> Dataset:
-        return Dataset(ProjectConfig(self.root).dataset(dataset_id))
+        return Dataset(self._config().dataset(dataset_id))
 
     def datasets(self) -> list[Dataset]:
         """All datasets. Raises ConfigError, with every mistake, if any of the YAML is wrong."""
-        return [Dataset(spec) for spec in ProjectConfig(self.root).validate()]
+        return [Dataset(spec) for spec in self._config().validate()]
 
     def status(self, *ids: str) -> list[Problem]:
         """The open problems of these datasets, or of the whole project. Invalid YAML is one of them."""
-        return api.status.project_problems(ProjectConfig(self.root), ids)
+        return api.status.project_problems(self._config(), ids)
 
     def refresh(
         self,
@@ -92,7 +100,7 @@ class Project:
         trigger: bool = True,
     ) -> list[RefreshOutcome]:
         """Refresh these datasets, or those of a space, or else all, as `dsp refresh` does. Check each one's `ok`."""
-        project = ProjectConfig(self.root)
+        project = self._config()
         selected = api.refreshing.select_ids(project, ids, space)
         for dataset in project.datasets()[0]:
             if dataset.id in selected:
@@ -103,16 +111,16 @@ class Project:
 
     def query(self, sql: str) -> pl.DataFrame:
         """Run one SELECT in DuckDB's SQL, whose tables are the ids of datasets."""
-        with api.reading.query(ProjectConfig(self.root), _caller(), sql) as blocks:
+        with api.reading.query(self._config(), _caller(), sql) as blocks:
             return pl.concat(blocks)
 
     def erase_person(self, tag: str, value: str) -> PersonResult:
         """Erase, in every dataset, the rows that have the value in a column with the tag. Check the result's `ok`."""
-        return api.erasure.erase_person(ProjectConfig(self.root), _caller(), tag, value)
+        return api.erasure.erase_person(self._config(), _caller(), tag, value)
 
     def export_person(self, tag: str, value: str, output: str | Path) -> PersonResult:
         """Write the rows that `erase_person` would erase to a JSON file, and change nothing."""
-        return api.erasure.export_person(ProjectConfig(self.root), _caller(), tag, value, Path(output))
+        return api.erasure.export_person(self._config(), _caller(), tag, value, Path(output))
 
 
 class Dataset:

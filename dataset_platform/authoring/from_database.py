@@ -110,7 +110,7 @@ def _choose_tables(
     excluded = {ref for pattern in choice.excluded for ref in _matching(engine, refs, pattern)}
 
     if matched:  # a file with a mistake may be one of these tables' datasets
-        ProjectConfig(project.root, needs_grants=False).validate()
+        project.reopened(needs_grants=False).validate()
     added = dataset_ids_by_table(project, context, refs)
     chosen = dict.fromkeys(named)
     skipped = defaultdict(list)

@@ -1,9 +1,11 @@
 """The entry point of `dsp`: its table of commands, its global options and its exit status."""
 
 import io
+import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -94,12 +96,12 @@ def _global_options_first(arguments: list[str]) -> list[str]:
     for argument in remaining:
         if argument == "--":
             others += [argument, *remaining]
-        elif argument == "--project":
-            folder = list(islice(remaining, 1))
-            if not folder:
+        elif argument in ("--project", "--env"):
+            value = list(islice(remaining, 1))
+            if not value:
                 return [argument]  # so that Typer reports the missing value
-            global_options += [argument, *folder]
-        elif argument == "--debug" or argument.startswith("--project="):
+            global_options += [argument, *value]
+        elif argument == "--debug" or argument.startswith(("--project=", "--env=")):
             global_options.append(argument)
         else:
             others.append(argument)
@@ -137,6 +139,22 @@ def _print_version(is_requested: bool) -> None:
         raise typer.Exit
 
 
+@contextmanager
+def _in_environment(name: str) -> Iterator[None]:
+    """Sets DSP_ENV while the command runs, so that Dagster, the server's workers and users' code inherit it."""
+    if not name:  # as from an unset shell variable, which must not mean production
+        raise ConfigError("--env needs the name of an environment.")
+    previous = os.environ.get("DSP_ENV")
+    os.environ["DSP_ENV"] = name
+    try:
+        yield
+    finally:
+        if previous is None:
+            del os.environ["DSP_ENV"]
+        else:
+            os.environ["DSP_ENV"] = previous
+
+
 @app.callback()
 def dsp(
     context: typer.Context,
@@ -144,6 +162,9 @@ def dsp(
         Path,
         typer.Option(envvar="DSP_PROJECT", metavar="DIR", help="By default the nearest folder with a platform.yaml."),
     ] = Path(),
+    env: Annotated[
+        str | None, typer.Option(metavar="NAME", help="An environment of platform.yaml. By default $DSP_ENV, or none.")
+    ] = None,
     debug: Annotated[
         bool, typer.Option("--debug", help="Log steps, times and stacks to standard error, without any data.")
     ] = False,
@@ -154,6 +175,8 @@ def dsp(
     Exit status: 0 done, 1 failed or something was rejected, 2 wrong usage or config.
     """
     context.obj = project
+    if env is not None:
+        context.with_resource(_in_environment(env))
     log.configure(debug=debug)
     log.debug("command", name=context.invoked_subcommand)  # never its arguments, which may hold values
 

@@ -24,6 +24,7 @@ from dataset_platform.config.access.file_locations import validate_nested_connec
 from dataset_platform.config.access.policy import AccessPolicy
 from dataset_platform.config.environment import expand_variables
 from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument, read_document
+from dataset_platform.config.loader.environments import chosen_environment, platform_in
 from dataset_platform.config.loader.fixed_width_layout import with_layout
 from dataset_platform.config.loader.validation import validate_document
 from dataset_platform.config.models.base import Violations
@@ -31,6 +32,7 @@ from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.connections.files import validate_local_folder
 from dataset_platform.config.models.dataset import DatasetConfig, validate_dataset, validate_incremental
 from dataset_platform.config.models.derived import validate_function, validate_inputs
+from dataset_platform.config.models.environments import BASE, Environment
 from dataset_platform.config.models.grants import GRANTS_FILE, NO_SPACE, GrantsConfig, validate_grants
 from dataset_platform.config.models.masking import MaskingRule
 from dataset_platform.config.models.platform import PlatformConfig, validate_lake_location
@@ -85,6 +87,7 @@ class DatasetSpec:
 
     @property
     def table_folder(self) -> StoragePath:
+        """The environment's own table. To read the dataset's rows, use `store.snapshot.table_to_read`."""
         return self.project.lake / self.id
 
     @property
@@ -125,6 +128,13 @@ def resolve_folder(setting: str, root: Path) -> Path:
         raise ConfigError(f"{setting} {error}.") from None
 
 
+def _overlap(lake: StoragePath, other: StoragePath) -> bool:
+    """Whether two lakes are the same, or one lies inside the other."""
+    urls = [path.local_path.resolve().as_uri() if path.local_path else path.as_uri() for path in (lake, other)]
+    outer, inner = sorted(f"{url.rstrip('/')}/" for url in urls)
+    return inner.startswith(outer)
+
+
 def dataset_files(root: Path) -> list[Path]:
     """The YAML files under datasets/, except hidden ones and those in hidden folders."""
     folder = root / "datasets"
@@ -150,13 +160,21 @@ class ProjectConfig:
     Dataset files are parsed on demand, so an invalid dataset does not stop the others.
     """
 
-    def __init__(self, root: Path, *, needs_grants: bool = True) -> None:
-        """`needs_grants=False` ignores missing grants. It is for erasing rows, never for reading an input."""
+    def __init__(
+        self, root: Path, environment: str | None = None, *, needs_grants: bool = True, is_read_only: bool = False
+    ) -> None:
+        """`environment` is by default that of DSP_ENV. With `is_read_only`, nothing can be written to the lake.
+
+        `needs_grants=False` ignores missing grants. It is for erasing rows, never for reading an input.
+        """
         self.root = root
+        self.environment_name = environment or chosen_environment(root)
         self._needs_grants = needs_grants
+        self._is_read_only = is_read_only
 
         self._platform_document = read_document(root / PLATFORM_FILE, PLATFORM_FILE)
-        self._platform, self._platform_mistakes = validate_document(PlatformConfig, self._platform_document)
+        self._base, self._base_mistakes = validate_document(PlatformConfig, self._platform_document)
+        self._platform, self._platform_mistakes = self._platform_in(self.environment_name)
 
         grants_path = root / GRANTS_FILE
         grants_text = None if os.path.lexists(grants_path) else ""
@@ -171,6 +189,40 @@ class ProjectConfig:
 
         self._parsed: dict[Path, _ParsedDataset] = {}
         self._specs: dict[Path, DatasetSpec] = {}
+
+    # Environments
+
+    @cached_property
+    def environment(self) -> Environment:
+        section = self.platform.environments.get(self.environment_name)
+        if section is None or not section.development:
+            return Environment(self.environment_name)
+        return Environment(self.environment_name, section.production, section.allow)
+
+    @cached_property
+    def production(self) -> ProjectConfig | None:
+        """For a development environment, the one that it reads from."""
+        name = self.environment.production
+        return self.in_environment(name) if name else None
+
+    def in_environment(self, name: str) -> ProjectConfig:
+        """The project as that environment has it, with a read-only lake."""
+        return ProjectConfig(self.root, name, is_read_only=True)
+
+    def reopened(self, *, needs_grants: bool = True) -> ProjectConfig:
+        """The project as its files are now, in the same environment."""
+        return ProjectConfig(
+            self.root, self.environment_name, needs_grants=needs_grants, is_read_only=self._is_read_only
+        )
+
+    def _platform_in(self, name: str) -> tuple[PlatformConfig | None, list[ConfigMistake]]:
+        if name == BASE or self._base is None or self._base_mistakes:
+            return self._base, self._base_mistakes
+        if name not in self._base.environments:
+            names = [BASE, *self._base.environments]
+            advice = did_you_mean(name, names) or f" It has: {', '.join(names)}."
+            raise ConfigError(f'{PLATFORM_FILE} has no environment "{name}".{advice}')
+        return platform_in(name, self._base, self._platform_document)
 
     # Shared settings
 
@@ -196,7 +248,14 @@ class ProjectConfig:
 
     @cached_property
     def lake(self) -> StoragePath:
-        """The folder or bucket that holds the tables."""
+        """The folder or bucket that holds the environment's own tables."""
+        lake = self._open_lake()
+        if self.production and _overlap(lake, self.production.lake):
+            key = f"environments.{self.environment_name}.storage"
+            raise ConfigError(f"{key} overlaps production's lake. A development environment needs its own.")
+        return lake.read_only() if self._is_read_only else lake
+
+    def _open_lake(self) -> StoragePath:
         setting = self.platform.storage
         try:
             location = validate_lake_location(expand_variables(setting, self.root))
@@ -269,6 +328,8 @@ class ProjectConfig:
         if not mistakes:
             violations = validate_grants(self.grants, self.ids, self.platform.connections, self.spaces)
             mistakes += self._grants_document.locate(violations)
+            for name in self.platform.environments:
+                mistakes += self._platform_in(name)[1]
         for error in invalid.values():
             mistakes += error.mistakes
         if mistakes:

@@ -16,6 +16,7 @@ from dataset_platform import log
 from dataset_platform.config.environment import VARIABLE_REFERENCE, expand_variables
 from dataset_platform.config.models.base import Section
 from dataset_platform.config.models.connections.base import SECRET_KEYS
+from dataset_platform.config.models.environments import Environment
 from dataset_platform.config.network import SECRET_NAME, is_remote_http
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError, SourceError, is_disk_full
@@ -49,7 +50,8 @@ class ConnectionContext(Generic[C]):
     secret that it has resolved, and redacts it from every error.
     """
 
-    def __init__(self, name: str, connection: C, root: Path) -> None:
+    def __init__(self, name: str, connection: C, root: Path, environment: Environment | None = None) -> None:
+        self.environment = environment or Environment()
         self.name = name
         self.connection = connection
         self.root = root
@@ -213,7 +215,7 @@ class ConnectionContext(Generic[C]):
 
 def connection_context(project: ProjectConfig, name: str) -> ConnectionContext[Any]:
     """A new context for the project's connection of this name."""
-    return ConnectionContext(name, project.connection(name), project.root)
+    return ConnectionContext(name, project.connection(name), project.root, project.environment)
 
 
 def location_fingerprint(parts: list[object]) -> str:

@@ -15,6 +15,7 @@ import polars as pl
 from sqlglot import exp
 
 from dataset_platform import log
+from dataset_platform.config.models.environments import Effect
 from dataset_platform.config.models.sinks import WRITABLE_DIALECTS
 from dataset_platform.db.catalog import ForeignKey, TableDescription, TableRef
 from dataset_platform.db.errors import ClassifiedError
@@ -339,8 +340,14 @@ def open_for_reading(context: SqlContext) -> AbstractContextManager[Engine]:
     return _engine_class(context, url)(context, url, is_read_only=True).connect()
 
 
-def open_for_writing(context: SqlContext, *, may_create: bool = False) -> AbstractContextManager[WritableEngine]:
-    """A session that may write. With `may_create`, a missing SQLite file is created."""
+def open_for_writing(
+    context: SqlContext, effect: Effect, *, may_create: bool = False
+) -> AbstractContextManager[WritableEngine]:
+    """A session that may write. With `may_create`, a missing SQLite file is created.
+
+    `effect` says what it is for. An environment that does not allow that gets no session.
+    """
+    context.environment.require(effect)
     url = parse_database_url(context)
     if url.dialect not in WRITABLE_DIALECTS:
         raise context.error("only PostgreSQL, MySQL, MariaDB and SQLite can be written to")

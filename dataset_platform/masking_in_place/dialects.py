@@ -366,7 +366,7 @@ def open_session(context: SqlContext) -> Iterator[MaskingSession]:
     session_class = _SESSION_CLASSES.get(parse_database_url(context).dialect)
     if session_class is None:
         raise ConfigError(f"Connection {context.name}: only PostgreSQL, MySQL, MariaDB and SQLite are masked in place.")
-    with open_for_writing(context) as engine:
+    with open_for_writing(context, "masking_in_place") as engine:
         session = session_class(engine)
         session.configure()
         yield session

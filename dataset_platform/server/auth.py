@@ -52,7 +52,7 @@ class Principal:
 
     def reauthenticated(self) -> "Principal":
         """The same key, with its status and the YAML read again. Either may change during a long upload."""
-        project = ProjectConfig(self.project.root)
+        project = self.project.reopened()
         key = KeyStore(project).read(self.key.id)
         if key.status != "active":
             raise _unauthorized("The key has expired, or was revoked.")

@@ -104,7 +104,7 @@ class _Push(Transaction):
 
     def _transfer(self, context: SqlContext) -> TransferResult:
         self.progress(f"Connecting to {context.name}")
-        with open_for_writing(context, may_create=self._target.mode.inserts_rows) as engine:
+        with open_for_writing(context, "sinks", may_create=self._target.mode.inserts_rows) as engine:
             self._apply_pending_erasures(engine)
             transfer = Transfer(engine, self._target, self._state, self.progress)
             return transfer.run(full=self._request.full, force=self._request.force)

@@ -15,6 +15,7 @@ from typing import IO
 from dataset_platform.storage.folder import FolderStorage, sync_to_disk
 from dataset_platform.storage.object_store import open_object_storage
 from dataset_platform.storage.protocol import FileInfo, Listing, Lock, Storage
+from dataset_platform.storage.read_only import ReadOnlyStorage
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ class StoragePath:
         bucket, _, prefix = rest.partition("/")
         key = "/".join(PurePosixPath(prefix.strip("/")).parts)
         return StoragePath(open_object_storage(f"{scheme}://{bucket}", settings), key)
+
+    def read_only(self) -> StoragePath:
+        """The same place. Nothing can be written or locked through it, or through any path that comes from it."""
+        return self if self.is_read_only else StoragePath(ReadOnlyStorage(self.storage), self.key)
+
+    @property
+    def is_read_only(self) -> bool:
+        return isinstance(self.storage, ReadOnlyStorage)
 
     # Names
 
@@ -141,6 +150,7 @@ class StoragePath:
 
     def mkdir(self) -> None:
         """Make the folder and its parents, unless they exist. An object store has no empty folders."""
+        self._require_writable()
         if self.local_path:
             self.local_path.mkdir(parents=True, exist_ok=True)
 
@@ -188,6 +198,7 @@ class StoragePath:
 
     def copy_to(self, target: StoragePath) -> None:
         """`target` is local or in the same storage."""
+        target._require_writable()
         if target.storage == self.storage:
             self.storage.copy(self.key, target.key, self.stat().size)
         else:
@@ -222,6 +233,7 @@ class StoragePath:
 
     def remove_folder(self) -> None:
         """Delete the folder with everything in it, if it exists."""
+        self._require_writable()
         if self.local_path:
             shutil.rmtree(self.local_path, ignore_errors=True)
             return
@@ -245,6 +257,11 @@ class StoragePath:
     @property
     def _listed_e_tag(self) -> str | None:
         return self.listed.e_tag if self.listed else None
+
+    def _require_writable(self) -> None:
+        """For the writes that go to the operating system, not through the storage."""
+        if isinstance(self.storage, ReadOnlyStorage):
+            self.storage.refuse()
 
     def _put_if_unchanged(self, data: bytes, e_tag: str | None) -> None:
         """Raises `FileExistsError` unless the object still has that ETag or, without one, does not exist."""

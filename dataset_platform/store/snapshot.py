@@ -12,6 +12,7 @@ import polars as pl
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.schema.dtypes import dtype_of
@@ -121,6 +122,20 @@ class Snapshot:
         """The row counts of the files that another tool added without statistics, by name."""
         names = map(unquote, self._add_actions.filter(pl.col("num_records").is_null())["path"])
         return {name: scan_parquet([self.folder / name]).select(pl.len()).collect().item() for name in names}
+
+
+def table_to_read(dataset: DatasetSpec) -> Snapshot:
+    """The latest version of the table that a reader of the dataset gets. See `folder_to_read`."""
+    return Snapshot(folder_to_read(dataset.project, dataset.id))
+
+
+def folder_to_read(project: ProjectConfig, dataset_id: str) -> StoragePath:
+    """The environment's own table. Where a development environment has none, production's, which is read-only."""
+    own = project.lake / dataset_id
+    if project.production is None or Snapshot(own).columns:
+        return own
+    inherited = project.production.lake / dataset_id
+    return inherited if delta_log.has_table(inherited) else own
 
 
 def scan_files(paths: Sequence[StoragePath], columns: Columns) -> pl.LazyFrame:

@@ -14,7 +14,7 @@ def reading(project):
 
 def writing(project):
     """A session with the project's connection `c`."""
-    return open_for_writing(connection_context(ProjectConfig(project.root), "c"), may_create=True)
+    return open_for_writing(connection_context(ProjectConfig(project.root), "c"), "sinks", may_create=True)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from dataset_platform.config.models.alerts import AlertSettings
 from dataset_platform.config.models.base import ByType, Section
 from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.environments import BASE, EnvironmentConfig, EnvironmentName
 from dataset_platform.config.models.fields import Scalar, TimeZone, matching
 from dataset_platform.config.models.masking import MaskingRule, RuleName
 from dataset_platform.config.network import checked_storage_options
@@ -97,6 +98,14 @@ class PlatformConfig(Section):
     """The mail server, channels and teams for alerts."""
     api: ApiSettings = Field(default_factory=ApiSettings)
     """The settings of `dsp serve`."""
+    environments: dict[EnvironmentName, EnvironmentConfig] = Field(default_factory=dict)
+    """[Environments](environments.md) with their own storage and connections, chosen by `--env` or DSP_ENV."""
+
+    @model_validator(mode="after")
+    def _base_is_not_redefined(self) -> Self:
+        if BASE in self.environments:
+            raise ValueError(f"environments.{BASE}: that is the name of the top level. Choose another")
+        return self
 
     @model_validator(mode="after")
     def _storage_is_encrypted(self) -> Self:

@@ -99,7 +99,7 @@ def find_downstream(root: DatasetSpec, matcher: RowMatcher) -> tuple[list[Downst
 
 def _load_datasets(project: ProjectConfig, ids: list[str]) -> tuple[list[DatasetSpec], set[str]]:
     """The datasets whose YAML is valid apart from grants, and the ids of those that lack a grant."""
-    project_without_grants = ProjectConfig(project.root, needs_grants=False)
+    project_without_grants = project.reopened(needs_grants=False)
     datasets = []
     ungranted_ids = set()
     for dataset_id in ids:

@@ -104,7 +104,7 @@ def _delete_rows(target: SinkTarget, running_entry_id: str | None, matcher: RowM
         entries = [entry for entry in queue.entries(target) if entry.has_ended and not entry.is_applied]
         if not entries:
             return
-        with open_for_writing(context) as engine:
+        with open_for_writing(context, "sinks") as engine:
             for entry in entries:
                 is_running = entry.id == running_entry_id
                 deletion = apply_erasure(engine, target, entry, condition if is_running else None)

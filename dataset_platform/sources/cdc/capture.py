@@ -208,6 +208,6 @@ def measure_slots(project: ProjectConfig, record: SlotRecord) -> dict[str, SlotS
     """The slots of all lakes in the record's database. It changes nothing, waits for no lock, and gives up soon."""
     limits = {"timeout_seconds": MEASURE_TIMEOUT_SECONDS, "query_timeout_seconds": MEASURE_TIMEOUT_SECONDS}
     connection = project.connection(record.connection).model_copy(update=limits)
-    context: SqlContext = ConnectionContext(record.connection, connection, project.root)  # type: ignore[arg-type]
+    context: SqlContext = ConnectionContext(record.connection, connection, project.root, project.environment)  # type: ignore[arg-type]
     with context.redacting_errors(), open_for_reading(context) as engine:
         return slot_states(engine)

@@ -281,7 +281,7 @@ def slot_states(engine: Engine) -> dict[str, SlotState]:
 @contextmanager
 def locked_slot(context: SqlContext, name: str) -> Iterator[ReplicationSlot]:
     """Waits for the other sessions that use the slot, since it allows one at a time. The lock ends with the session."""
-    with open_for_writing(context) as engine:
+    with open_for_writing(context, "replication") as engine:
         if engine.dialect != "postgres" or engine.connection.server_version < MIN_SERVER_VERSION:
             raise context.error("source.cdc needs PostgreSQL 13 or later", "Use source.cursor instead.")
         engine.execute("set synchronous_commit = local")  # our own commits need not wait for a standby

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
 from dataset_platform.config.models.fields import sensitivity_rank
 from dataset_platform.config.project import DatasetSpec
@@ -39,6 +40,12 @@ def check_function_may_open(dataset: DatasetSpec) -> None:
             f"The function of {caller.id} cannot open {dataset.id}, which {reason}. "
             f"List it under source.inputs, so that grants are checked and {caller.id} inherits its sensitivity."
         )
+
+
+def environment_of_running_function(root: Path) -> str | None:
+    """A function that opens its own project stays in the environment that runs it."""
+    projects = [caller.project for caller in _possible_callers() if caller.project.root == root]
+    return projects[-1].environment_name if projects else None
 
 
 def _possible_callers() -> tuple[DatasetSpec, ...]:

@@ -1,0 +1,63 @@
+"""Chooses an environment, and merges its overrides into platform.yaml."""
+
+from pathlib import Path
+from typing import Any
+
+from dataset_platform.config.environment import variable_value
+from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument, deep_merge
+from dataset_platform.config.loader.validation import validate_document
+from dataset_platform.config.models.base import Violations
+from dataset_platform.config.models.environments import BASE, ENVIRONMENT_VARIABLE
+from dataset_platform.config.models.fields import sensitivity_rank
+from dataset_platform.config.models.platform import PlatformConfig
+from dataset_platform.text import did_you_mean
+
+
+def chosen_environment(root: Path) -> str:
+    """The name in DSP_ENV, which the project's .env file may set too."""
+    return variable_value(ENVIRONMENT_VARIABLE, root) or BASE
+
+
+def platform_in(
+    name: str, base: PlatformConfig, document: YamlDocument
+) -> tuple[PlatformConfig | None, list[ConfigMistake]]:
+    """The settings as a declared environment has them, and their mistakes, located in its section."""
+    section = base.environments[name]
+    connections = dict(document.data.get("connections") or {})
+    for connection, override in section.connections.items():
+        connections[connection] = _merged_connection(connections.get(connection) or {}, override)
+    options = base.storage_options | section.storage_options
+    data = document.data | {
+        "storage": section.storage or f"lake-{name}",
+        "storage_options": {key: value for key, value in options.items() if value is not None},
+        "connections": connections,
+    }
+    platform, mistakes = validate_document(PlatformConfig, document.with_section(data, ("environments", name)))
+    if platform is not None:
+        mistakes += document.locate(_validate_environment(name, base, platform))
+    return platform, mistakes
+
+
+def _merged_connection(base: dict[str, Any], override: dict[str, Any]) -> Any:
+    if override.get("type", base.get("type")) != base.get("type"):
+        return {"sensitivity": base.get("sensitivity")} | override
+    return deep_merge(base, override)
+
+
+def _validate_environment(name: str, base: PlatformConfig, merged: PlatformConfig) -> Violations:
+    section = base.environments[name]
+    path = ("environments", name)
+    candidates = [BASE, *(other for other, config in base.environments.items() if not config.development)]
+    if section.production not in candidates:
+        advice = did_you_mean(section.production, candidates)
+        yield (*path, "production"), f"must be {BASE}, or an environment with development: false.{advice}"
+    if section.development and merged.storage == base.storage:
+        yield (*path, "storage"), "is the top level's lake, and a development environment needs its own"
+    for connection in section.connections:
+        key = (*path, "connections", connection)
+        if connection not in base.connections:  # a misspelled name would leave production's connection in use
+            yield key, f"overrides no connection of the top level.{did_you_mean(connection, base.connections)}"
+            continue
+        level = base.connections[connection].sensitivity
+        if sensitivity_rank(merged.connections[connection].sensitivity) < sensitivity_rank(level):
+            yield (*key, "sensitivity"), f"cannot be below {level}, since grants hold in every environment"
