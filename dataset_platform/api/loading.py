@@ -43,10 +43,12 @@ def refresh(
     force: bool = False,
     backup: bool = False,
     trigger: bool = True,
+    cursor_from: str | None = None,
+    cursor_to: str | None = None,
 ) -> Report:
-    """Load what is new at the source or, with `full`, rebuild the table from all that the source has."""
+    """Load what is new at the source, or a range of its cursor. `full` rebuilds the table from all that it has."""
     request = LoadRequest(caller.started_by, mode=mode, full=full, force=force, backup=backup, triggers=trigger)
-    return run_load(dataset, caller, request)
+    return run_load(dataset, caller, replace(request, cursor_from=cursor_from, cursor_to=cursor_to))
 
 
 def run_load(dataset: DatasetSpec, caller: Caller, request: LoadRequest) -> Report:

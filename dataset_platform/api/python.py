@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, get_args
 
@@ -194,11 +195,24 @@ class Dataset:
         full: bool = False,
         backup: bool = False,
         trigger: bool = True,
+        from_: str | float | date | None = None,
+        to: str | float | date | None = None,
     ) -> Report:
-        """Load what is new at the source or, with `full`, rebuild the table from all that the source has."""
+        """Load what is new at the source or, with `full`, rebuild the table from all that the source has.
+
+        `from_` and `to` pull that range of the cursor again, with both ends, and leave its position alone.
+        """
         _check_mode(mode)
         return api.loading.refresh(
-            self._spec, _caller(), mode=mode, force=force, full=full, backup=backup, trigger=trigger
+            self._spec,
+            _caller(),
+            mode=mode,
+            force=force,
+            full=full,
+            backup=backup,
+            trigger=trigger,
+            cursor_from=None if from_ is None else str(from_),
+            cursor_to=None if to is None else str(to),
         )
 
     @_python_advice()

@@ -82,6 +82,12 @@ def refresh(
     ] = None,
     mode: ModeOption = None,
     full: Annotated[bool, typer.Option("--full", help="Rebuild the table from all that the source has.")] = False,
+    cursor_from: Annotated[
+        str | None, typer.Option("--from", metavar="VALUE", help="Backfill: pull again from this cursor value on.")
+    ] = None,
+    cursor_to: Annotated[
+        str | None, typer.Option("--to", metavar="VALUE", help="Backfill: up to and including this cursor value.")
+    ] = None,
     force: Force = False,
     backup: Backup = False,
     no_trigger: NoTrigger = False,
@@ -95,11 +101,21 @@ def refresh(
         dataset = dataset_of(context, dataset_ids[0])
         with _explaining_interruption(dataset.id), terminal_user(yes=yes) as caller:
             report = api.loading.refresh(
-                dataset, caller, mode=mode, full=full, force=force, backup=backup, trigger=not no_trigger
+                dataset,
+                caller,
+                mode=mode,
+                full=full,
+                force=force,
+                backup=backup,
+                trigger=not no_trigger,
+                cursor_from=cursor_from,
+                cursor_to=cursor_to,
             )
         exit_with_report(report, as_json=as_json)
     if mode:
         raise ConfigError("--mode goes with one dataset.")
+    if cursor_from is not None or cursor_to is not None:
+        raise ConfigError("--from and --to go with one dataset.")
 
     project = project_of(context)
     ids = api.refreshing.select_ids(project, dataset_ids or (), space)

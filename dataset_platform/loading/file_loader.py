@@ -12,6 +12,7 @@ import polars as pl
 from dataset_platform import log
 from dataset_platform.config.fast_paths import FastPath, is_allowed
 from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.file import ConformTarget
 from dataset_platform.conform.inference.units import is_unit_key
@@ -219,6 +220,9 @@ class FileLoader:
 
     def _strategy(self, item: LoadItem, table_count: int) -> ModeStrategy:
         context = self.context
+        loaded_in = LOAD_MODES[item.replayed_entry.mode] if item.replayed_entry else context.mode
+        if item.is_tombstones and loaded_in.appends and context.mode.only_inserts:  # a range replaces these rows
+            return STRATEGIES["upsert"](context, item, table_count)
         strategy = STRATEGIES["append" if item.has_distinct_keys else context.mode.name](context, item, table_count)
         if item.schema_change is None:
             return strategy

@@ -9,6 +9,7 @@ from typing import Literal
 
 from dataset_platform.config.models.load import NEEDS_KEY, validate_history
 from dataset_platform.config.models.modes import LOAD_MODES, ModeName
+from dataset_platform.config.models.pulls import PulledSource
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.mapping import LEAVE_OUT, known_columns
 from dataset_platform.errors import Advice, ConfigError
@@ -40,6 +41,10 @@ class LoadRequest:
     """Load even what was loaded before, or is out of order. `full` implies it."""
     full: bool = False
     """A full refresh: rebuild the table from all that the source has."""
+    cursor_from: str | None = None
+    """For a backfill: the lowest cursor value to pull again, as the user wrote it."""
+    cursor_to: str | None = None
+    """For a backfill: the highest one."""
     allow_shrink: bool | None = None
     """Override the shrink guard. By default `force` does, but `full` alone does not."""
     confirm_shrink: Callable[[str], None] = lambda _: None
@@ -63,6 +68,10 @@ class LoadRequest:
         if self.allow_shrink is None:
             object.__setattr__(self, "allow_shrink", self.force)
         object.__setattr__(self, "force", self.force or self.full)
+
+    @property
+    def has_cursor_range(self) -> bool:
+        return self.cursor_from is not None or self.cursor_to is not None
 
 
 def user_trigger(kind: Literal["cli", "python"]) -> Trigger:
@@ -102,12 +111,28 @@ def check_request(dataset: DatasetSpec, request: LoadRequest) -> None:
             raise ConfigError("A full refresh would lose the history.", advice=advice)
         if not config.files_source.connection or config.files_source.after != "leave":
             raise ConfigError("A full refresh needs a source that still has everything.", advice=advice)
+    if request.has_cursor_range:
+        _check_cursor_range(dataset, request)
     mapped_names = [name for name in request.mapped.values() if name != LEAVE_OUT]
     for name in mapped_names:
         if not name or column_name(name) != name or name in config.generated_columns:
             raise ConfigError(f'A header cannot be mapped to "{name}": that is no lower snake_case column of a file.')
     if len(set(mapped_names)) < len(mapped_names):
         raise ConfigError("Two headers are mapped to the same column.")
+
+
+def _check_cursor_range(dataset: DatasetSpec, request: LoadRequest) -> None:
+    config = dataset.config
+    if request.full or request.mode:
+        raise ConfigError("A range of the cursor goes with neither a full refresh nor another mode.")
+    if not isinstance(config.source, PulledSource) or config.is_full_extract or config.follows_change_log:
+        raise ConfigError(f"{dataset.id} is not pulled by a cursor column, so it has no range to pull again.")
+    from dataset_platform.sources.pulls.cursors import range_points
+
+    cursor = Snapshot(dataset.table_folder).ledger.state.cursor
+    if cursor is None or cursor.kind is None or cursor.start is None:
+        raise ConfigError(f"The cursor of {dataset.id} has no position yet. Refresh it without a range first.")
+    range_points(request.cursor_from, request.cursor_to, cursor.kind, config.source.format.timezone)
 
 
 def overwrites_beyond_config(dataset: DatasetSpec, request: LoadRequest) -> bool:

@@ -63,9 +63,12 @@ def _new_report(dataset: DatasetSpec, request: LoadRequest, named_files: Sequenc
         "allow_shrink": request.allow_shrink,
         "map": dict(request.mapped),
     }
+    if request.has_cursor_range:
+        applied["options"] |= {"from": request.cursor_from, "to": request.cursor_to}
     report = Report(dataset=dataset.id, started_by=request.started_by, mode=config.mode, config=applied)
     report.files = [FileReport(name=file.name, size=file.size) for file in named_files or ()]
     report.is_refresh = request.files is None and (request.connection or not config.source.connection)
+    report.is_refresh &= not request.has_cursor_range  # it does not show that refreshes work, or that they fail
     return report
 
 

@@ -215,6 +215,7 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
         options["whole"] = True
     if item.is_tombstones:
         options["tombstones"] = True
+        options["removed"] = item.report.rows.deleted
     if item.schema_change:
         options["backfill"] = vars(item.schema_change)
     return json.dumps(options)

@@ -46,6 +46,10 @@ class LoadOptions(dg.Config):
     delivery that was refused for that reason."""
     full: bool = False
     """Rebuild the table from all that the source has. Rows that were loaded another way are removed."""
+    cursor_from: str = ""
+    """For a backfill: pull again from this cursor value on, such as "2025-01-01". The cursor's position stays."""
+    cursor_to: str = ""
+    """For a backfill: up to and including this cursor value."""
     backup: bool = False
     """Back up the table before it changes."""
     trigger: bool = True
@@ -116,6 +120,8 @@ def _load_request(dataset: DatasetSpec, context: dg.AssetExecutionContext, optio
         allow_shrink=may_shrink,
         audited=may_shrink,
         full=options.full,
+        cursor_from=options.cursor_from or None,
+        cursor_to=options.cursor_to or None,
         backup=options.backup,
         triggers=options.trigger,
         only_if_due=place == "inputs",

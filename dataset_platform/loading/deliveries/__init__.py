@@ -3,6 +3,7 @@
 - `files`: named or watched files. `loaded_files` tells which were loaded before. For watched folders, `watched_files`
   finds the new and the removed ones, and `polling` archives them after the commit.
 - `pulls`: a database or an API, with its cursor. `reconciliation` compares a full pull with the table.
+- `cursor_range`: a range of such a source's cursor, pulled again.
 - `derived`: a query or code over other datasets. `delete_propagation` finds the rows that it no longer gives.
 
 Nothing here changes the table's rows. That is the job of `loading/write.py`.
@@ -23,6 +24,10 @@ def row_deliveries(context: "LoadContext", sample_rows: int | None = None) -> "P
         from dataset_platform.loading.deliveries.derived import DerivedDeliveries
 
         return DerivedDeliveries(context, is_preview=sample_rows is not None)
+    if context.request.has_cursor_range:
+        from dataset_platform.loading.deliveries.cursor_range import RangeDeliveries
+
+        return RangeDeliveries(context)
     from dataset_platform.loading.deliveries.pulls import PullDeliveries
 
     return PullDeliveries(context, sample_rows)

@@ -38,7 +38,9 @@ if TYPE_CHECKING:
     from dataset_platform.sources.sql.connector import SqlTable
 
 MAX_SEGMENTS = 16
-_IS_PULL_OF_ROWS = IS_PULL & pl.col("options").str.json_path_match("$.backfill").is_null()
+_REMOVED_ROWS = pl.col("options").str.json_path_match("$.removed").cast(pl.Int64)
+"""Of a ledger entry: the rows that a range of the cursor has replaced."""
+_IS_PULL_OF_ROWS = IS_PULL & pl.col("options").str.json_path_match("$.backfill").is_null() & _REMOVED_ROWS.is_null()
 _NO_POSITIONS = pl.Series(dtype=pl.UInt32)
 _NULL_POINT = float("inf")
 """Rows without a cursor value come with every pull, as the newest do."""
@@ -256,7 +258,8 @@ class KeylessVerifier:
 
     def _has_every_pulled_row(self, options: ExtractOptions) -> bool:
         """Whether no row was erased, expired or deleted, and all cursor values were read as they are now."""
-        pulls = self._context.pending.base.ledger.live_entries().filter(_IS_PULL_OF_ROWS)
+        entries = self._context.pending.base.ledger.live_entries()
+        pulls = entries.filter(_IS_PULL_OF_ROWS)
         if pulls.height != self._batch_count:
             return False
         name = self._names()[options.resolve_cursor(list(self._table.columns)) or ""]
@@ -271,4 +274,5 @@ class KeylessVerifier:
             return False
         pending = self._context.pending
         is_pulled = pl.col(BATCH).is_in(pulls["batch"].implode())
-        return bool(collect(pending.scan(*pending.parts()), is_pulled.sum()).item() == pulls["rows"].sum())
+        expected = pulls["rows"].sum() - entries.select(_REMOVED_ROWS.sum()).item()
+        return bool(collect(pending.scan(*pending.parts()), is_pulled.sum()).item() == expected)

@@ -84,14 +84,16 @@ def compare(
     bounds: ValueRanges | None = None,
     *,
     is_listing: bool = False,
+    is_partial: bool = False,
 ) -> Differences:
     """Compare the columns that the pull has. It must have all of the source's rows whose keys are `within`.
 
     No stored key outside `bounds` may be `within`. `is_listing` says that the pull lacks some of the source's columns.
+    With `is_partial` it may lack any rows, so no key is gone, and an older row than the stored one is no difference.
     Raises Rejected if a load could not read it.
     """
     with closing(conform_pull(context, pull)) as rows:
-        found = _Comparison(context, pull, rows, within).run(bounds)
+        found = _Comparison(context, pull, rows, within, is_partial=is_partial).run(bounds)
     key = context.config.key
     to_load = found.filter(~pl.col(_IS_GONE))
     is_settled = to_load[_WAS_QUARANTINED]
@@ -121,13 +123,16 @@ def conform_pull(context: LoadContext, pull: RowWriter) -> ConformedRows:
 class _Comparison:
     """Joins the conformed rows of one pull with the stored rows."""
 
-    def __init__(self, context: LoadContext, pull: RowWriter, rows: ConformedRows, within: KeyFilter | None) -> None:
+    def __init__(
+        self, context: LoadContext, pull: RowWriter, rows: ConformedRows, within: KeyFilter | None, *, is_partial: bool
+    ) -> None:
         config = context.config
         stored_columns = context.pending.columns
         self._context = context
         self._pull = pull
         self._rows = rows
         self._within = within
+        self._is_partial = is_partial
         self._key = config.key
         self._columns = {name: stored_columns[name] for name in self._key} | {
             name: column if column.type else stored_columns.get(name, column)
@@ -176,6 +181,7 @@ class _Comparison:
         may_remove = (
             pl.col(BATCH).is_in(pulled_batches.implode()).fill_null(False) & context.config.removes_deleted_rows
         )
+        may_remove &= not self._is_partial
         is_gone = pl.col(LINE).is_null() & may_remove
         differs = ~pl.col(_IS_LEFT_OUT) & (pl.col(_HASH) != pl.col(_STORED_HASH)).fill_null(True)
         differs &= is_stored | ~pl.col(_HAS_EXPIRED)
@@ -183,7 +189,7 @@ class _Comparison:
         if self._updated_at:  # the YAML asks for the newest row
             is_undated = pl.col(_HASH).is_not_null() & pl.col(_ORDER).is_null() & pl.col(_STORED_ORDER).is_not_null()
             differs &= ~is_older & ~is_undated
-        elif context.mode.keeps_history:
+        elif context.mode.keeps_history and not self._is_partial:
             is_older = pl.lit(False)
         else:
             differs &= ~is_older | may_remove

@@ -157,6 +157,8 @@ def _filter_condition(source: BusinessCentralSource, cursor: EntityField | None,
     conditions = [_on_one_line(source.filter or "")]
     if cursor:
         conditions.append(_cursor_condition(cursor, options))
+        if options.until is not None:
+            conditions.append(f"{cursor.name} le {_cursor_literal(cursor, options.until)}")
     return " and ".join(f"({condition})" for condition in conditions if condition)
 
 
@@ -187,19 +189,20 @@ def _cursor_condition(cursor: EntityField, options: ExtractOptions) -> str:
     """The condition for rows at or after the watermark. It is empty for a full pull."""
     if options.since is None:
         return ""
-    value = options.since.value
+    condition = f"{cursor.name} ge {_cursor_literal(cursor, options.since.value)}"
+    if options.include_null_cursors and cursor.type in BLANK_DATES:
+        condition += f" or {cursor.name} eq {BLANK_DATES[cursor.type]}"
+    return condition
+
+
+def _cursor_literal(cursor: EntityField, value: int | date) -> str:
     if isinstance(value, date) != (cursor.type in BLANK_DATES):
         reason = f"source.cursor: the type of {cursor.name} has changed."
         raise SourceError(reason, advice=[Advice("full", "To start over")])
     if not isinstance(value, date):
-        return f"{cursor.name} ge {value}"
-
+        return str(value)
     day = value.isoformat()[:10]
-    literal = day if cursor.type == "Edm.Date" else f"{day}T{value:%H:%M:%S}Z"
-    condition = f"{cursor.name} ge {literal}"
-    if options.include_null_cursors:
-        condition += f" or {cursor.name} eq {BLANK_DATES[cursor.type]}"
-    return condition
+    return day if cursor.type == "Edm.Date" else f"{day}T{value:%H:%M:%S}Z"
 
 
 def _on_one_line(condition: str) -> str:

@@ -20,6 +20,9 @@ from dataset_platform.text import quoted
 DEFAULT_LOOK_BACK_SECONDS = 600
 DEFAULT_LOOK_BACK_STEPS = 1000
 """For a cursor that is a number. One that may be a time also looks back by the default seconds, if that is further."""
+SAFE_TIME_POINTS = (-3e10, 2e11)
+"""From about the year 1020 to 8300. Arithmetic on a time between them cannot overflow."""
+_MICROSECOND = 1e-6
 _DAY_SECONDS = 86_400
 _SECONDS_BY_UNIT = {"s": 1, "m": 60, "h": 3600, "d": _DAY_SECONDS, "": 0}
 _EPOCH = datetime(1970, 1, 1)
@@ -58,6 +61,16 @@ def to_points(values: pl.Series, *, is_lenient: bool = False) -> tuple[pl.Series
     if values.str.contains(_NUMBER).all():
         return _finite_or_null(values.cast(pl.Float64)), "number"
     return _iso_text_to_points(values, is_lenient=is_lenient)
+
+
+def range_points(first: str | None, last: str | None, kind: CursorKind, timezone: str) -> tuple[float, float]:
+    """The lowest and the highest point of a range that a user wrote. It has both ends, and None leaves one open."""
+    low = -math.inf if first is None else _bound_point(first, kind, timezone, is_end=False)
+    high = math.inf if last is None else _bound_point(last, kind, timezone, is_end=True)
+    if low > high:
+        raise ConfigError("The range ends before it starts.")
+    tolerance = 0 if kind == "number" else _MICROSECOND / 2  # for the rounding of points
+    return low - tolerance, high + tolerance
 
 
 def value_at(point: int, kind: CursorKind) -> int | date | datetime:
@@ -106,6 +119,37 @@ def next_start(greatest: float, kind: CursorKind, look_back: str | None, pull_se
         raise ConfigError("source.look_back must be a plain number, since the cursor is a number that is no time.")
     rounding_error = 2 * math.ulp(greatest) if abs(greatest) > 2**52 else 0
     return math.floor(min(starts) - rounding_error)
+
+
+def _bound_point(text: str, kind: CursorKind, timezone: str, *, is_end: bool) -> float:
+    """One end of a range, on the line of a cursor of this kind. A date stands for its whole day."""
+    point, own_kind = _parse_bound(text)
+    if (own_kind == "number") != (kind == "number"):
+        wanted = "numbers" if kind == "number" else "dates or timestamps, such as 2025-01-31"
+        raise ConfigError(f"The ends of the range must be {wanted}, as the cursor's values are.")
+    if kind == "number":
+        return point
+    if own_kind == "date" and is_end:
+        point += _DAY_SECONDS - _MICROSECOND
+    if (own_kind == "instant") != (kind == "instant") and SAFE_TIME_POINTS[0] < point < SAFE_TIME_POINTS[1]:
+        zone = ZoneInfo(timezone)
+        timestamp = _EPOCH + timedelta(seconds=point)
+        if kind == "instant":
+            point -= (timestamp.replace(tzinfo=zone, fold=is_end).utcoffset() or timedelta()).total_seconds()
+        else:
+            point += (timestamp.replace(tzinfo=UTC).astimezone(zone).utcoffset() or timedelta()).total_seconds()
+    return point
+
+
+def _parse_bound(text: str) -> tuple[float, CursorKind]:
+    """The point and the kind of one end of a range, as a user wrote it."""
+    with suppress(SourceError, ValueError):
+        points, kind = to_points(pl.Series([text], dtype=pl.String))
+        if kind and points.count():
+            if kind != "number":
+                datetime.fromisoformat(text.strip().removesuffix("UTC").strip())  # 25:00 is no time
+            return points.item(), kind
+    raise ConfigError(f"{quoted(text)} is no number, date or timestamp. Write 42, 2025-01-31 or 2025-01-31T09:50:00Z.")
 
 
 def _numbers_before(number: float, seconds: float) -> Iterator[float]:

@@ -30,6 +30,8 @@ class ExtractOptions:
     """The cursor's name, as the user wrote it or as its column's `from` gives it."""
     since: Watermark | None = None
     """Without it, `keys` and `ranges`, all rows are wanted. Otherwise those that any of the three selects."""
+    until: int | date | datetime | None = None
+    """The greatest cursor value that is wanted. A connector may give later rows too."""
     keys: pl.DataFrame | None = None
     """For a database: keys, under the source's names for their columns. Other rows may come too."""
     ranges: KeyRanges | None = None

@@ -91,6 +91,9 @@ def pull(
             if has_tombstone_column:
                 tombstones = _tombstone_candidates(runner, source, sobject, cursor, since, is_changed)
 
+        if cursor and options.until is not None:
+            is_changed = " AND ".join(filter(None, [is_changed, f"{cursor.name} <= {soql_literal(options.until)}"]))
+
         returned_ids = [pl.DataFrame(schema={ID: pl.String})]
         query = _main_query(client, sobject, source, is_changed, options.sample_rows)
         with closing(runner.pages(query, fields)) as pages:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date
+from datetime import date, datetime, timedelta
 from functools import cached_property, partial
 from importlib import import_module
 
@@ -117,6 +117,8 @@ class SqlTable:
             conditions.append(exp.var(f"({checksums.range_condition(engine, options.ranges, self.columns)})"))
         if conditions:
             select = select.where(exp.or_(*conditions))
+        if options.until is not None and cursor and engine.dialect != "sqlite":  # its values may have any type
+            select = select.where(_upper_condition(self._reader, self.columns[cursor], options.until))
         if options.sample_rows:
             select = select.limit(options.sample_rows)
         with log.step("fetch rows", table=self._table.display_name, columns=len(columns), incremental=bool(conditions)):
@@ -168,6 +170,16 @@ def _parse_query(query: str, table: TableRef, dialect: str) -> exp.Select:
         return parse_table_query(query, table.full_name, dialect)
     except ValueError as error:
         raise ConfigError(f"source.query {error}.") from None
+
+
+def _upper_condition(reader: SqlReader, column: ResultColumn, end: CursorValue) -> exp.Expr:
+    """Selects at least the rows whose cursor is at or before `end`."""
+    if not column.is_text:
+        step = timedelta(seconds=1) if isinstance(end, datetime) else timedelta(days=1)
+        return exp.not_(reader.cursor_condition(column, end + 1 if isinstance(end, int) else end + step))
+    if isinstance(end, date):  # whatever the text's UTC offset
+        return column.reference < exp.Literal.string((end + timedelta(days=3)).isoformat()[:10])
+    return exp.Literal.number(1).eq(1)
 
 
 def _incremental_condition(
