@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from dataset_platform.config.models.combine import CATEGORIES, SOURCES, UPDATED_AT, CombineSource
 from dataset_platform.config.models.derived import QuerySource
 from dataset_platform.config.models.masking import MaskedSource, MaskingRule
+from dataset_platform.config.models.rest import RestSource
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.config.sql import DIALECT, parse_sql
 from dataset_platform.schema.columns import BATCH, Columns
@@ -43,8 +44,9 @@ def column_lineage(dataset: DatasetSpec, columns: Columns) -> dict[str, ColumnOr
     for header, origin in _dataset_origins(dataset):
         origins_by_header[loose_name(header)].append(origin)
 
-    added_columns = columns.keys() & dataset.config.source.add_columns
-    lineage = dict.fromkeys(added_columns, ColumnOrigin(frozenset(), is_copy=False))
+    is_pulled = isinstance(dataset.config.source, RestSource)  # a child's other columns come from its API
+    own_columns = columns.keys() if is_pulled else columns.keys() & dataset.config.source.add_columns
+    lineage = dict.fromkeys(own_columns, ColumnOrigin(frozenset(), is_copy=False))
     for name, column in columns.items():
         origins = origins_by_header.get(loose_name(column.header or ""))
         if not origins:
@@ -72,6 +74,16 @@ def _dataset_origins(dataset: DatasetSpec) -> Iterator[tuple[str, ColumnOrigin]]
         yield from result_origins(source, schemas)
     elif isinstance(source, MaskedSource):
         yield from _masked_origins(dataset.project.masking_rule(source.rule), schemas)
+    elif isinstance(source, RestSource) and schemas:
+        yield from _parent_origins(source, schemas)
+
+
+def _parent_origins(source: RestSource, schemas: InputSchemas) -> Iterator[tuple[str, ColumnOrigin]]:
+    ((dataset_id, names),) = schemas.items()
+    for field, header in source.parent_headers.items():
+        column, _, inner_field = field.partition(".")
+        columns = frozenset((dataset_id, name) for name in names if loose_name(name) == loose_name(column))
+        yield header, ColumnOrigin(columns, is_copy=len(columns) == 1 and not inner_field)
 
 
 def _query_origins(sql: str, schemas: InputSchemas) -> Iterator[tuple[str, ColumnOrigin]]:

@@ -58,7 +58,7 @@ def run_load(dataset: DatasetSpec, caller: Caller, request: LoadRequest) -> Repo
         caller.ask(data_loss_warning(dataset, request))
     report = _load_unless_declined(dataset, caller, request)
     with log.step("follow up"):
-        if dataset.inputs:
+        if dataset.config.is_derived:
             from dataset_platform.lifecycle.processed_batches import expire_processed_inputs
 
             expire_processed_inputs(dataset, request)

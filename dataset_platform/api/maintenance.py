@@ -9,6 +9,7 @@ from dataset_platform.lifecycle.erasure import commands
 from dataset_platform.masking_in_place.jobs import make_backups_private
 from dataset_platform.sources.cdc.records import read_subscriber, slot_records
 from dataset_platform.sources.cdc.retention import release_slots
+from dataset_platform.sources.pulls.checkpoint import delete_checkpoints
 from dataset_platform.store.delta.delta_log import has_table
 from dataset_platform.store.reports.report import Report
 
@@ -24,7 +25,8 @@ def maintain_tables(datasets: Iterable[DatasetSpec], caller: Caller) -> list[Rep
 
 
 def maintain_project(project: ProjectConfig) -> None:
-    """The maintenance that belongs to no dataset: only their owner may read the backups of masked databases."""
+    """The maintenance that belongs to no dataset: private backups of masked databases, and no expired checkpoints."""
+    delete_checkpoints(project.lake, only_expired=True)
     make_backups_private(project)
 
 

@@ -1,7 +1,7 @@
 """Refreshes several datasets: first those that pull, side by side, then the others in dependency order.
 
-Only derived datasets have inputs. They run one at a time, as loads of files do, since each may use every core and much
-of the memory.
+Derived datasets run one at a time, as loads of files do, since each may use every core and much of the memory. So do
+child endpoints, each of which makes several calls at a time.
 """
 
 from collections import Counter
@@ -119,6 +119,7 @@ def refresh_many(
     may_ask = caller.confirm is not None and (full or force)  # questions must come one at a time
     if not may_ask:
         pulled = [dataset for dataset in datasets if isinstance(dataset.config.source, PulledSource)]
+        pulled = [dataset for dataset in pulled if not dataset.inputs]
         _run_side_by_side(pulled, refresh, parallel or PULLS_PER_CONNECTION, record)
     for dataset in _with_inputs_first(datasets):
         if dataset.id not in outcomes:

@@ -43,7 +43,7 @@ def automations_of(project: ProjectConfig) -> dict[str, Automation]:
             sensor_names.append("changed_inputs")
         if config.sinks:
             sensor_names.append("sinks")
-        if config.schedule:
+        if config.schedule and dataset.scheduled_with is dataset:
             schedules.append(Automation(f"refresh_{dataset.id}", dataset.id, config.schedule, dataset.timezone))
     sensors = [Automation(name) for name in sensor_names]
     return {automation.name: automation for automation in (*sensors, *schedules)}

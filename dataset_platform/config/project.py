@@ -101,6 +101,15 @@ class DatasetSpec:
     def timezone(self) -> str:
         return self.config.timezone or self.project.platform.timezone
 
+    @property
+    def scheduled_with(self) -> DatasetSpec:
+        """The dataset whose schedule refreshes this one. A child with its parent's schedule runs after that parent."""
+        if self.inputs and not self.config.is_derived:
+            parent = self.inputs[0]
+            if (parent.config.schedule, parent.timezone) == (self.config.schedule, self.timezone):
+                return parent.scheduled_with
+        return self
+
 
 def in_dependency_order(datasets: Iterable[DatasetSpec]) -> list[DatasetSpec]:
     """Sorts datasets so that each comes after those of its inputs that are in the list."""

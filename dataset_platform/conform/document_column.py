@@ -17,7 +17,7 @@ from dataset_platform.conform.nested import EMPTY_ARRAY, build_arrays, build_map
 from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.cells import clean_cells
-from dataset_platform.readers.json.codec import JSON_DECODER, json_as_text
+from dataset_platform.readers.json.codec import JSON_DECODER, json_as_text, text_series
 from dataset_platform.readers.parsed_file import JsonScalars
 from dataset_platform.readers.shapes import (
     MIXED_SHAPE,
@@ -32,6 +32,8 @@ from dataset_platform.schema.types import STRING, UNKNOWN, ColumnType, struct_ty
 
 MAX_STORED_FIELDS = 2_000
 """A stored struct with this many fields takes no new ones."""
+
+_LONE_SURROGATE = "has half of an escaped character (a lone surrogate), which is not valid text"
 
 
 class DocumentConverter:
@@ -61,8 +63,7 @@ class DocumentConverter:
         try:
             converted = self._root.convert(values, lines, row_errors)
         except UnicodeEncodeError:
-            reason = "has half of an escaped character (a lone surrogate), which is not valid text"
-            raise Rejected(Finding(reason, column=self._root.spec.name)) from None
+            raise Rejected(Finding(_LONE_SURROGATE, column=self._root.spec.name)) from None
         return converted if self.type else None
 
     def leaves(self) -> Iterator[TextConverter]:
@@ -230,7 +231,7 @@ class _Node:
         """The values with None in these rows. Each gets an error, unless it is a word for null."""
         if not rows:
             return values
-        text = pl.Series([json_as_text(values[row]) for row in rows], dtype=pl.String)
+        text = text_series([json_as_text(values[row]) for row in rows])
         reason = f"is not {(self.spec.type or self.type).with_article}"
         is_invalid = ~text.str.to_uppercase().is_in(NULL_WORDS)
         row_errors.add(is_invalid, text, lines.gather(rows), self.spec.name, reason, self.spec.fix)
@@ -246,7 +247,14 @@ class _Node:
             values = self._null_invalid_rows(nested_rows, values, lines, row_errors)
         texts = list(map(json_as_text, values)) if python_types & {list, dict, bool} else values
         native = None if self._is_xml else is_unquoted(values)
-        return self._convert_text(pl.Series(texts, dtype=pl.String), native, lines, row_errors)
+        try:
+            text = pl.Series(texts, dtype=pl.String)
+        except UnicodeEncodeError:
+            text = text_series(texts)
+            is_invalid = pl.Series([escaped != value for escaped, value in zip(text, texts, strict=True)])
+            row_errors.add(is_invalid, text, lines, self.spec.name, _LONE_SURROGATE)
+            text = text.set(is_invalid, None)
+        return self._convert_text(text, native, lines, row_errors)
 
     def _convert_text(
         self, text: pl.Series, native: pl.Series | None, lines: pl.Series, row_errors: RowErrors

@@ -86,7 +86,10 @@ def _load_definitions(
         sensors.append(connection_sensor(project, connection, ids, add_job(f"load_from_{connection}", ids)))
     for timing, scheduled in datasets_by_timing.items():
         job = add_job(f"load_at_{timing}", [dataset.id for dataset in scheduled])
-        schedules += [refresh_schedule(dataset, job) for dataset in scheduled]
+        ids_by_leader: dict[str, list[str]] = defaultdict(list)
+        for dataset in scheduled:
+            ids_by_leader[dataset.scheduled_with.id].append(dataset.id)
+        schedules += [refresh_schedule(project.dataset(name), ids, job) for name, ids in ids_by_leader.items()]
 
     derived_ids = [dataset.id for dataset in datasets if dataset.config.watches_inputs]
     if derived_ids:

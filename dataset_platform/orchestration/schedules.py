@@ -24,15 +24,15 @@ def timing_name(dataset: DatasetSpec) -> str:
     return re.sub(r"\W", lambda match: _CRON_SYMBOL_NAMES.get(match[0], "_"), timing)
 
 
-def refresh_schedule(dataset: DatasetSpec, job: Any) -> dg.ScheduleDefinition:
-    """A tick is skipped while an earlier refresh of the dataset is still queued."""
+def refresh_schedule(dataset: DatasetSpec, ids: list[str], job: Any) -> dg.ScheduleDefinition:
+    """Refreshes `ids`: the dataset, and the children that run with it. It skips a tick while a refresh is queued."""
     dataset_id = dataset.id
 
     def evaluate(instance: dg.DagsterInstance) -> dg.RunRequest | dg.SkipReason:
         queued_runs = runs_with_status(instance, QUEUED_STATUSES)
         if any(run.tags.get(DATASET_TAG) == dataset_id and PLACE_TAG not in run.tags for run in queued_runs):
             return dg.SkipReason("An earlier refresh is still waiting for its turn.")
-        return dg.RunRequest(tags=load_tags(dataset_id), asset_selection=[dg.AssetKey(dataset_id)])
+        return dg.RunRequest(tags=load_tags(dataset_id), asset_selection=[dg.AssetKey(name) for name in ids])
 
     return _define_schedule(
         dataset.project.root,

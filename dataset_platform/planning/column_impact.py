@@ -9,12 +9,14 @@ from dataset_platform.config.models.checks import CheckRule, check_type_mismatch
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.models.masking import MaskedSource
+from dataset_platform.config.models.rest import RestSource
 from dataset_platform.config.models.sinks import sink_key
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.planning.column_references import columns_in
 from dataset_platform.planning.derived_schema import PredictedRun, predict_derived_run
 from dataset_platform.planning.plan import Effect, EffectLevel, effect
 from dataset_platform.planning.predicted_schema import PredictedSchema, SchemasById, predict_loaded_schema
+from dataset_platform.schema.names import column_name
 from dataset_platform.schema.types import ColumnType
 
 
@@ -135,6 +137,9 @@ def _column_uses(dataset: DatasetSpec, schemas: SchemasById) -> Iterator[_Column
             yield from _masking_uses(dataset, sink.rule, dataset.id)
     if isinstance(config.source, MaskedSource):
         yield from _masking_uses(dataset, config.source.rule, config.source.dataset)
+    elif isinstance(config.source, RestSource) and config.source.parent:
+        for field in config.source.parent_headers:
+            yield _ColumnUse("source.parent", config.source.parent.dataset, column_name(field.partition(".")[0]))
     elif isinstance(config.source, PythonSource):
         yield from _python_uses(dataset, config.source, schemas)
 

@@ -22,7 +22,7 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.readers import parquet
 from dataset_platform.readers.byte_source import REMAINDER_MEMBER, ByteSource
 from dataset_platform.readers.json.codec import JSON_DECODER, encode_json, text_series
-from dataset_platform.readers.parsed_file import NO_KNOWN_HEADERS, TOMBSTONE_PREFIX, ParsedFile, RawChunk
+from dataset_platform.readers.parsed_file import NO_KNOWN_HEADERS, TOMBSTONE_PREFIX, MalformedRow, ParsedFile, RawChunk
 from dataset_platform.readers.records import RecordChunk, read_records
 from dataset_platform.schema.columns import LINE, parse_xml_fields
 from dataset_platform.schema.types import UNKNOWN, ColumnType, parse_type
@@ -30,6 +30,8 @@ from dataset_platform.schema.types import UNKNOWN, ColumnType, parse_type
 PULL_METADATA_KEY = "dsp.pull"
 RECORD_COLUMN = "record"
 _PULL_CHUNK_RECORDS = 5_000
+_LONE_SURROGATE_IN_KEY = r'[{,]"(?:[^"\\]|\\.)*\\ud[89a-f](?:[^"\\]|\\.)*":'
+"""In a pull's records, whole characters are never escaped."""
 _REMAINDER_METADATA_KEY = b"dsp.reading"
 _REMAINDER_CHUNK_ROWS = 20_000
 
@@ -86,11 +88,23 @@ def read_pull(source: ByteSource, settings: Format) -> ParsedFile:
         with source.seekable() as stream:
             file = pq.ParquetFile(stream, pre_buffer=False)
             for batch in file.iter_batches(_PULL_CHUNK_RECORDS, columns=[RECORD_COLUMN]):
-                values = list(map(JSON_DECODER.decode, batch[RECORD_COLUMN].to_pylist()))
-                yield RecordChunk(list(range(next_number, next_number + len(values))), values)
-                next_number += len(values)
+                yield _record_chunk(pl.Series(batch[RECORD_COLUMN]), next_number)
+                next_number += batch.num_rows
 
     return read_records(records, "json").with_full_schema()
+
+
+def _record_chunk(texts: pl.Series, first_number: int) -> RecordChunk:
+    """A record with a lone surrogate in a key is malformed, since no column can have that name."""
+    numbers = pl.int_range(first_number, first_number + len(texts), eager=True)
+    is_malformed = texts.str.contains(_LONE_SURROGATE_IN_KEY)
+    reason = "has a key with half of an escaped character (a lone surrogate), which is not valid text"
+    malformed = zip(numbers.filter(is_malformed), texts.filter(is_malformed), strict=True)
+    return RecordChunk(
+        numbers.filter(~is_malformed).to_list(),
+        list(map(JSON_DECODER.decode, texts.filter(~is_malformed).to_list())),
+        [MalformedRow(number, text, reason) for number, text in malformed],
+    )
 
 
 def read_remainder(source: ByteSource, settings: Format) -> ParsedFile:

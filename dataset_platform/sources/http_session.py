@@ -1,11 +1,15 @@
 """HTTP for the REST, Salesforce and Business Central connectors: timeouts, retries, size limits and origin checks."""
 
+import re
+import time
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from http.client import responses as status_phrases
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
@@ -20,6 +24,9 @@ from dataset_platform.readers.json.codec import JSON_DECODER
 MAX_RESPONSE_BYTES = 128 * 2**20
 MAX_REDIRECTS = 10
 RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
+MAX_IDLE_CONNECTIONS = 64
+_RATE_LIMIT_HEADER = re.compile(r"(?i)(?:x-)?rate-?limit-(remaining|reset)")
+_SCHEME_AND_AUTHORITY = re.compile(r"[^/]*(?://[^/]+)?(?=/[^/]|$)")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -28,6 +35,7 @@ class HttpSession(requests.Session):
 
     Network errors and `retry_statuses` are retried, and then raise SourceError. Any other response is returned. That
     includes redirects, because only the caller knows where its credentials may go: see `follow_redirects`.
+    Several threads may share it.
     """
 
     def __init__(
@@ -39,18 +47,33 @@ class HttpSession(requests.Session):
         self.auth = lambda request: request  # otherwise ~/.netrc would override the connection's credentials
         self.headers["User-Agent"] = "dataset-platform"
         self._ca_file = configured_ca_file(context) or https_ca_file()
+        self._environment_settings: dict[str, Any] = {}
+        for scheme in _DEFAULT_PORTS:
+            self.mount(f"{scheme}://", HTTPAdapter(pool_maxsize=MAX_IDLE_CONNECTIONS))
 
-    def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
+    def request(
+        self, method: Any, url: Any, *arguments: Any, answers: Collection[int] = (), **options: Any
+    ) -> requests.Response:
+        """`answers` are statuses that are not retried for this request."""
         options |= {"timeout": self.context.timeout, "allow_redirects": False, "stream": True, "verify": self._ca_file}
         origin = url_origin(url)
         if origin.startswith("http://") and not is_remote_http(origin):
             options["proxies"] = {"no_proxy": urlsplit(url).hostname}  # a proxy would get local traffic unencrypted
-        return self.context.retry(lambda: self._request_once(method, url, *arguments, **options))
+        return self.context.retry(lambda: self._request_once(method, url, answers, *arguments, **options))
+
+    def merge_environment_settings(self, url: Any, *arguments: Any, **options: Any) -> Any:
+        """Once for each server, since looking up the proxies takes as long as the rest of a request."""
+        origin = url_origin(url)
+        if origin not in self._environment_settings:
+            self._environment_settings[origin] = super().merge_environment_settings(url, *arguments, **options)
+        return self._environment_settings[origin]
 
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Disabled, or requests would read a redirect's body without a size limit."""
 
-    def _request_once(self, method: str, url: str, *arguments: Any, **options: Any) -> requests.Response:
+    def _request_once(
+        self, method: str, url: str, answers: Collection[int], *arguments: Any, **options: Any
+    ) -> requests.Response:
         context = self.context
         server = urlsplit(url).netloc
         try:
@@ -71,7 +94,8 @@ class HttpSession(requests.Session):
             raise context.error("a header's value has a line break or a character that HTTP does not allow") from None
 
         log.debug("http response", connection=context.name, status=response.status_code, bytes=len(response.content))
-        if response.status_code in self.retry_statuses:
+        is_throttled = response.status_code == 403 and _is_rate_limited(response)
+        if is_throttled or (response.status_code in self.retry_statuses and response.status_code not in answers):
             reason = f"{server} answered {status_text(response)}"
             raise context.transient_error(reason, detail=body_text(response), retry_after=retry_after(response))
         return response
@@ -100,6 +124,12 @@ def follow_redirects(
 
 def url_origin(url: str) -> str:
     """The URL's scheme, host and port. requests parses it, so that we check the server that it will really call."""
+    start = _SCHEME_AND_AUTHORITY.match(url)
+    return _parse_origin(start[0] if start and "//" in start[0] else url)
+
+
+@lru_cache(256)
+def _parse_origin(url: str) -> str:
     try:
         parts = urlsplit(requests.Request("GET", url).prepare().url or "")
         host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
@@ -143,8 +173,30 @@ def body_text(response: requests.Response) -> str:
 
 
 def retry_after(response: requests.Response) -> float | None:
-    """The seconds that a valid Retry-After header asks for."""
+    """The seconds that a valid Retry-After header asks for, or else those until an exhausted rate limit is reset."""
     try:
         return Retry().parse_retry_after(response.headers["Retry-After"])
     except (KeyError, InvalidHeader):
+        pass
+    limit = _rate_limit(response)
+    reset = limit.get("reset")
+    if limit.get("remaining", 0) or reset is None:
         return None
+    if reset > 1e9:  # a time, in seconds or milliseconds since 1970
+        reset = (reset / 1000 if reset > 1e12 else reset) - time.time()
+    return max(reset, 0) + 1
+
+
+def _is_rate_limited(response: requests.Response) -> bool:
+    """Some APIs send the rate limit's headers with every response, also with a refusal for lack of rights."""
+    limit = _rate_limit(response)
+    return "Retry-After" in response.headers or (bool(limit) and not limit.get("remaining"))
+
+
+def _rate_limit(response: requests.Response) -> dict[str, float]:
+    """The numbers `remaining` and `reset`, as far as the headers have them."""
+    return {
+        match[1].lower(): float(value)
+        for name, value in response.headers.items()
+        if (match := _RATE_LIMIT_HEADER.fullmatch(name)) and re.fullmatch(r"[0-9]+(?:\.[0-9]+)?", value.strip())
+    }

@@ -13,6 +13,7 @@ from dataset_platform.config.models.combine import CombineSource, validate_incre
 from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.connections.files import FileConnection
 from dataset_platform.config.models.derived import (
+    DerivedInput,
     DerivedSource,
     PythonSource,
     QuerySource,
@@ -142,6 +143,10 @@ class DatasetConfig(Section):
         return isinstance(self.source, SqlSource) and self.source.cdc
 
     @property
+    def follows_parent(self) -> bool:
+        return isinstance(self.source, RestSource) and self.source.follows_parent
+
+    @property
     def is_full_extract(self) -> bool:
         """Whether each refresh delivers all rows of the source, so that a missing key means a deleted row."""
         return not isinstance(self.source, FilesSource) and not self.source.is_incremental
@@ -162,7 +167,9 @@ class DatasetConfig(Section):
 
     @property
     def selections(self) -> dict[str, RowSelection]:
-        """The rows that a derived dataset reads from each input, by the input's id in lower case."""
+        """The rows that it reads from each input, by the input's id in lower case. A child's input is its parent."""
+        if isinstance(self.source, RestSource) and self.source.parent:
+            return {self.source.parent.dataset.lower(): DerivedInput()}
         return self.source.selections if isinstance(self.source, DerivedSource) else {}
 
     @property
@@ -243,7 +250,7 @@ def validate_dataset(
     else:
         yield from validate_pulled_source(config, source, platform.connections.get(source.connection))
     if isinstance(source, RestSource):
-        yield from validate_rest_source(source, platform.connections.get(source.connection))
+        yield from validate_rest_source(config, source, platform.connections.get(source.connection))
     yield from validate_format(source.format)
     yield from validate_load(config)
     yield from validate_history(config)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 COMPUTE_OVER_ALL_ROWS = "To compute it over all rows, remove rows: new and load.mode"
 KEEP_EACH_RESULT = "To keep each run's result as its own, set load.mode: append"
-_INPUTS_KEY_BY_TYPE = {"query": "sql", "combine": "datasets", "python": "inputs", "masked": "dataset"}
+_INPUTS_KEY_BY_TYPE = {"query": "sql", "combine": "datasets", "python": "inputs", "masked": "dataset", "rest": "parent"}
 
 
 def _batch_range(text: str) -> str:
@@ -126,10 +126,8 @@ def validate_inputs(
             continue
         input_config = config_of(name)
         if input_config and input_config.keep.until_processed and selection.rows != "new":
-            yield (
-                path,
-                f"{ids[name]} deletes its batches once they are processed, so it can be read only with rows: new",
-            )
+            outcome = "can be read only with rows: new" if config.is_derived else "cannot be a parent"
+            yield path, f"{ids[name]} deletes its batches once they are processed, so it {outcome}"
     if isinstance(config.source, PythonSource):
         for asset in config.source.assets:
             if asset.lower() in ids:

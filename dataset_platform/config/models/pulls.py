@@ -109,7 +109,7 @@ def validate_pulled_source(config: "DatasetConfig", source: PulledSource, connec
     """Runs the rules of all pulled sources, then those of this type. `connection` is None if it does not exist."""
     if source.cursor and config.load.mode and config.load_mode.replaces:
         yield ("load", "mode"), f"{config.mode} needs all rows in each pull, so it does not go with source.cursor"
-    has_cursor = source.is_incremental and not (isinstance(source, SqlSource) and source.cdc)
+    has_cursor = source.is_incremental and not (config.follows_change_log or config.follows_parent)
     for key in ("look_back", "null_cursor"):
         if key in source.model_fields_set and not has_cursor:
             yield ("source", key), "needs source.cursor"

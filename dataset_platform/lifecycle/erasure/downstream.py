@@ -78,8 +78,12 @@ def find_downstream(root: DatasetSpec, matcher: RowMatcher) -> tuple[list[Downst
         is_granted = dataset.id not in ungranted_ids
         try:
             lineage = column_lineage(dataset, snapshot.columns)
-            status = UpstreamStatus(dataset, snapshot)
-            can_rebuild = status.has_all_inputs and status.rebuild_loss is None and is_granted
+            if dataset.config.is_derived:
+                status = UpstreamStatus(dataset, snapshot)
+                can_rebuild = status.has_all_inputs and status.rebuild_loss is None and is_granted
+            else:  # a child endpoint: its own columns were fetched for a parent's row, so they may be about it
+                lineage = {name: origin for name, origin in lineage.items() if origin.columns}
+                can_rebuild = False
         except ConfigError:
             raise
         except PlatformError:  # one of its inputs is damaged

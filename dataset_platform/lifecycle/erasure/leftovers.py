@@ -100,6 +100,8 @@ def _may_hold_person(
 def _downstream_table_leftover(discovery: Discovery, downstream: DownstreamDataset) -> Leftover:
     dataset_id = downstream.dataset.id
     cause = "keeps earlier results" if downstream.is_granted else "lacks a grant to be rebuilt"
+    if not downstream.dataset.config.is_derived:
+        cause = "was pulled for the rows of its parent"
     drop = f"run dsp drop {dataset_id}"
     if downstream.dataset.config.sinks:
         drop = f"empty the tables of its sinks and {drop}"

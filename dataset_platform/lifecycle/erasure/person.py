@@ -30,6 +30,7 @@ from dataset_platform.loading.request import LoadRequest
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.schema.names import column_name
 from dataset_platform.sources.derived.function_access import check_function_may_open
+from dataset_platform.sources.pulls.checkpoint import delete_checkpoints
 from dataset_platform.store.audit import audit_event, audit_scope
 from dataset_platform.store.reports.report import Report
 from dataset_platform.text import counted
@@ -93,6 +94,7 @@ class PersonSearch:
         return "\n".join([*lines, *self._problems()]) if lines else None
 
     def erase(self) -> PersonResult:
+        delete_checkpoints(self._lake)  # also if no table has the tag yet
         found_ids = []
         runs: list[tuple[DatasetSpec, str, Report]] = []
         for columns in self._with_tag:

@@ -36,6 +36,7 @@ from dataset_platform.loading.blocklist.recording import add_to_blocklist
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.sources.files.source_file import LocalFile
+from dataset_platform.sources.pulls.checkpoint import delete_checkpoints
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import counted
@@ -96,6 +97,8 @@ class ErasureRun:
             # A plan has filled the record with its search results, which must not be stored.
             self._record = ErasureRecord(**self._record.model_dump(include={"id", "started_at", "salt", "fingerprint"}))
             self._record.save(self._folder)
+        if self._criteria:
+            delete_checkpoints(self._dataset.project.lake)
         report = apply_change(self._dataset, self._request, self._change, plan)
         if self._is_only_in_sinks and self._criteria:
             self._block_in_second_commit(report, self._criteria)

@@ -13,6 +13,7 @@ import polars as pl
 from dataset_platform import log
 from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.config.models.pulls import PulledSource, SqlSource
+from dataset_platform.config.models.rest import RestSource
 from dataset_platform.conform.mapping import map_headers
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import Advice, PlatformError, Rejected
@@ -21,8 +22,10 @@ from dataset_platform.loading.deliveries.distinct_keys import has_distinct_keys
 from dataset_platform.loading.delivery import NO_ROWS, CursorUpdate, Delivery, LoadItem
 from dataset_platform.sources.connectors import connector_for
 from dataset_platform.sources.pulls import cursors
+from dataset_platform.sources.pulls.checkpoint import LIFETIME, CheckpointLocation
 from dataset_platform.sources.pulls.fingerprints import fingerprints_differ, origin_fingerprint, request_fingerprint
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
+from dataset_platform.sources.pulls.parents import read_parents
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.store.ledger.fingerprints import pull_scope_fingerprint
@@ -114,8 +117,10 @@ class PullDeliveries:
             self._clears_table = self._may_clear_table
         if changes:
             cursor = self._advance_in_log(changes.position, started_at)
+        elif verifier and verifier.parent_hashes is not None:
+            cursor = replace(self._advance_in_log(None, started_at), overlap_rows=verifier.parent_hashes)
         else:
-            cursor = self._advance_cursor(pull, previous, started_at)
+            cursor = self._advance_cursor(pull, previous, pull.resumed_from or started_at)
         context.report.notes += pull.notes
         context.report.files = []
 
@@ -204,7 +209,8 @@ class PullDeliveries:
             removes_rows = (self._clears_table or closes_keys) and pending.row_count
             if not removes_rows:  # it may still bring the columns of a table that has none yet
                 return not pull.metadata.are_records and not any(column.header for column in pending.columns.values())
-        is_increment = (pull.cursor is not None or context.config.follows_change_log) and not self._clears_table
+        follows_changes = context.config.follows_change_log or context.config.follows_parent
+        is_increment = (pull.cursor is not None or follows_changes) and not self._clears_table
         if context.request.force or is_increment or "loaded_at" in self._source.add_columns:
             return True
         if self._clears_table and pending.ledger_state.batch_count != 1:
@@ -315,7 +321,12 @@ class PullDeliveries:
 
             if not can_compare(context.config):
                 return fetch(options)
-            self._verifier = Verifier(context, cursor, fetch, table)
+            if options.parents:
+                from dataset_platform.loading.deliveries.children import ChildVerifier
+
+                self._verifier = ChildVerifier(context, cursor, fetch)
+            else:
+                self._verifier = Verifier(context, cursor, fetch, table)
             if self._clears_table or not has_stored_keys(context):
                 return self._verifier.first_pull(options)
             return self._verifier.pull(options)
@@ -389,7 +400,18 @@ def all_rows_options(context: LoadContext) -> ExtractOptions:
         cursor=headers[0] if len(headers) == 1 else source.cursor,
         include_null_cursors=source.null_cursor != "drop",
         include_tombstones=context.mode.updates_rows and source.removes_deleted_rows,
+        parents=read_parents(context.dataset, source) if isinstance(source, RestSource) and source.parent else None,
+        has_key=bool(context.config.key),
+        checkpoint=None if context.is_dry_run else _checkpoint_location(context),
     )
+
+
+def _checkpoint_location(context: LoadContext) -> CheckpointLocation:
+    """A pull goes on only from one with the same options, into the same rows."""
+    request = context.request
+    state = context.pending.base.ledger.state
+    scope = f"{request.full} {request.force} {state.content} {state.erasures}"
+    return CheckpointLocation(context.dataset.table_folder, scope, min(LIFETIME, context.config.keep.age or LIFETIME))
 
 
 def read_source(context: LoadContext, read: Callable[[Fetch, "SqlTable | None"], Result]) -> Result:

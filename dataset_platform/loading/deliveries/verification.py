@@ -90,6 +90,8 @@ class Verifier:
         """Of the rows that the table lacks or has with other values, in the pull's file."""
         self.gone = pl.DataFrame()
         """The stored keys to remove before the pull's rows are loaded."""
+        self.parent_hashes: pl.DataFrame | None = None
+        """With `source.parent.rows: new`, the parents whose children the table will have, as overlap rows."""
 
     @property
     def has_news(self) -> bool:

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from dataset_platform.config.models.pulls import PulledSource
 from dataset_platform.errors import Advice, SourceError
 from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, RECORD_COLUMN
-from dataset_platform.readers.json.codec import JSON_DECODER, encode_json, json_as_text
+from dataset_platform.readers.json.codec import JSON_DECODER, encode_json, json_as_text, text_series
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.row_writer import CHUNK_ROWS, RowWriter, open_pull_file
 from dataset_platform.store.ledger.state import OVERLAP_ROWS_SCHEMA, CursorKind, CursorState
@@ -272,7 +272,9 @@ class Increment:
             return encode_json(record)
 
         records = rows[RECORD_COLUMN]
-        return rows.with_columns(records.clone().scatter(is_null.arg_true(), list(map(fill, records.filter(is_null)))))
+        return rows.with_columns(
+            records.clone().scatter(is_null.arg_true(), text_series(list(map(fill, records.filter(is_null)))))
+        )
 
 
 def cursor_points(pull: RowWriter) -> pl.Series:
@@ -306,11 +308,11 @@ def row_hashes(
 
 
 def _record_texts(rows: pl.DataFrame, names: Collection[str]) -> pl.Series:
-    texts = []
+    texts: list[str | None] = []
     for text in rows[RECORD_COLUMN]:
         record = {key: value for key, value in JSON_DECODER.decode(text).items() if key in names}
         texts.append(encode_json(_sorted_without_nulls(record)))
-    return pl.Series(texts)
+    return text_series(texts)
 
 
 def _sorted_without_nulls(value: Any) -> Any:

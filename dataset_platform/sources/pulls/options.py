@@ -8,7 +8,9 @@ import polars as pl
 
 from dataset_platform.errors import SourceError
 from dataset_platform.schema.names import loose_name
+from dataset_platform.sources.pulls.checkpoint import CheckpointLocation
 from dataset_platform.sources.pulls.key_ranges import KeyRanges
+from dataset_platform.sources.pulls.parents import Parents
 from dataset_platform.text import did_you_mean
 
 
@@ -44,6 +46,12 @@ class ExtractOptions:
     """Whether the keys of deleted rows are wanted, since the dataset's mode can remove rows."""
     sample_rows: int | None = None
     """For a preview: about this many rows are enough."""
+    parents: Parents | None = None
+    """For a child endpoint: the rows to call it for."""
+    has_key: bool = False
+    """Whether the dataset has a key, so that equal records are one."""
+    checkpoint: CheckpointLocation | None = None
+    """For a REST API: where a failed pull leaves what it has fetched. None in a dry run."""
 
     def resolve_cursor(self, column_names: Sequence[str]) -> str | None:
         """The cursor's name as the source spells it."""

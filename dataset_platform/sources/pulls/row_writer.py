@@ -1,8 +1,9 @@
 """Where a connector writes its rows: a Parquet file, in the form that `readers/internal_formats.py` reads."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 
 from dataset_platform.errors import Advice, SourceError
 from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, RECORD_COLUMN, PullMetadata
-from dataset_platform.readers.json.codec import encode_json, json_as_text
+from dataset_platform.readers.json.codec import text_series
 from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.sources.pulls.growing_types import GrowingArray, GrowingDecimal
@@ -55,9 +56,16 @@ class RowWriter:
         """A connector sets it to the lowest cursor point that an open transaction may still commit, if it can tell."""
         self.is_full_snapshot = False
         """A connector sets it if the rows are all that the dataset should have, although its mode has a key."""
+        self.resumed_from: datetime | None = None
+        """A connector sets it to when an earlier, failed pull began, if some of the rows are that pull's."""
+        self.required_positions = pl.Series(dtype=pl.UInt32)
+        """A connector sets it to the rows that are new whatever their cursor value."""
+        self.missing_parents: list[int] = []
+        """A connector sets it to the hashes of the parents that the server does not know."""
         self.notes: list[Message] = []
         self.metadata = PullMetadata()
-        self._progress = progress
+        self.progress = progress
+        """Is told how many rows have been fetched. It raises if the load is cancelled."""
         self._columns: Sequence[SourceColumn] = ()
         self._growing_types: dict[int, GrowingDecimal | GrowingArray] = {}
         self._parquet: pq.ParquetWriter | None = None
@@ -88,23 +96,18 @@ class RowWriter:
         self._wait_for_last_write()
         self._last_write = self._background.submit(self._parquet.write_table, rows)
         self.count += rows.num_rows
-        self._progress(self.count)
+        self.progress(self.count)
 
-    def write_records(self, records: Sequence[Mapping[str, Any]], cursor: Sequence[str] = ()) -> None:
-        """Write records as `JSON_DECODER` gives them. `cursor` are the keys that lead to a record's cursor value."""
+    def write_records(
+        self, records: list[str | None], cursor_values: list[str | None], cursor: Sequence[str] = ()
+    ) -> None:
+        """Write records as JSON text. `cursor` are the keys that lead to a record's cursor value."""
         if self._parquet is None:
             columns = [SourceColumn(RECORD_COLUMN), SourceColumn(_RECORD_CURSOR_COLUMN)]
             self.start(columns, _RECORD_CURSOR_COLUMN if cursor else None)
         self.metadata.are_records = True
         self.metadata.cursor_keys = list(cursor)
-        cursor_values: list[Any] = list(records) if cursor else [None] * len(records)
-        for key in cursor:
-            cursor_values = [value.get(key) if isinstance(value, dict) else None for value in cursor_values]
-        try:
-            self.write([list(map(encode_json, records)), list(map(json_as_text, cursor_values))])
-        except UnicodeEncodeError:
-            reason = "A record has half of an escaped character (a lone surrogate), which is no text."
-            raise SourceError(reason) from None
+        self.write([text_series(records), text_series(cursor_values)])
 
     def note(self, text: str, advice: Sequence[Advice] = ()) -> None:
         """Add a note to the load's report, once. It must hold no value of the source."""
@@ -137,7 +140,7 @@ class RowWriter:
     def close(self) -> None:
         """Finish the file. A pull that wrote nothing becomes a file of no records."""
         if self._parquet is None:
-            self.write_records([])
+            self.write_records([], [])
         assert self._parquet is not None
         for position, column in enumerate(self._columns):
             if position in self._growing_types:

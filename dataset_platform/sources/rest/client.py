@@ -1,15 +1,20 @@
 """Builds, authenticates and sends a REST source's requests. Credentials go only to the connection's own server."""
 
 import base64
+import json
 import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import date
+from functools import cache
+from threading import Lock
 from typing import Any, Self
 from urllib.parse import parse_qsl, quote, quote_plus, urlencode, urlsplit
 
 import requests
 from requests.structures import CaseInsensitiveDict
 
+from dataset_platform.config.environment import VARIABLE_REFERENCE
 from dataset_platform.config.models.connections.apis import (
     ApiKeyAuth,
     BasicAuth,
@@ -17,9 +22,11 @@ from dataset_platform.config.models.connections.apis import (
     OAuth2Auth,
     RestConnection,
 )
-from dataset_platform.config.models.rest import CURSOR_PLACEHOLDER, RestSource
+from dataset_platform.config.models.rest import RestSource
 from dataset_platform.config.network import may_hold_secrets
+from dataset_platform.config.placeholders import CURSOR
 from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.errors import ConfigError
 from dataset_platform.sources.http_session import (
     HttpSession,
     follow_redirects,
@@ -28,13 +35,13 @@ from dataset_platform.sources.http_session import (
     status_error,
     url_origin,
 )
+from dataset_platform.sources.rest.templates import PlaceholderValue, RequestTemplate
 
 TOKEN_RENEWAL_MARGIN_SECONDS = 30
 DEFAULT_TOKEN_LIFETIME_SECONDS = 86_400
 _ACCEPT_JSON = {"Accept": "application/json"}
 
 QueryParams = list[tuple[str, str]]
-CursorValue = int | date | str
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class RestRequest:
 
 
 class RestClient:
-    """The HTTP client for one source. Use it as a context manager."""
+    """The HTTP client for one source. Use it as a context manager. Several threads may share it."""
 
     def __init__(self, context: ConnectionContext[RestConnection], source: RestSource) -> None:
         connection = context.connection
@@ -65,7 +72,13 @@ class RestClient:
         headers.update(connection.headers)
         headers.update(source.headers)
         self._headers = {name: context.resolve(value) for name, value in headers.items() if value is not None}
+        self._resolve = cache(context.resolve)  # each call would read .env
+        self._template = RequestTemplate(source, self._resolve)
+        self._sends_secrets = (
+            connection.sends_secrets or source.sends_secrets or may_hold_secrets([self._base_url], {}, {})
+        )
         self._session = HttpSession(context)
+        self._token_lock = Lock()
         self._token = ""
         self._renew_token_at = 0.0
 
@@ -75,37 +88,42 @@ class RestClient:
     def __exit__(self, *_: object) -> None:
         self._session.close()
 
-    def first_request(self, cursor: CursorValue | None = None) -> RestRequest:
-        """The request for the first page, with `cursor` or else source.first_cursor in place of {cursor}."""
-        context = self.context
+    def first_request(self, values: Mapping[str, PlaceholderValue] | None = None) -> RestRequest:
+        """The request for the first page, with the values in place of their placeholders."""
+        connection = self.context.connection
         source = self._source
-        if cursor is None and source.first_cursor is not None:
-            cursor = int(source.first_cursor) if source.first_cursor.isdecimal() else source.first_cursor
+        values = dict(values or {})
+        if CURSOR not in values and source.first_cursor is not None:
+            values[CURSOR] = int(source.first_cursor) if source.first_cursor.isdecimal() else source.first_cursor
 
-        base_url = context.resolve(source.base_url or context.connection.base_url)
-        endpoint = context.resolve(context.connection.endpoint if source.endpoint is None else source.endpoint)
+        base_url = self._resolve(source.base_url or connection.base_url)
+        endpoint = self._resolve(connection.endpoint) if source.endpoint is None else self._template.endpoint(values)
         url = f"{base_url.rstrip('/')}/{endpoint.lstrip('/')}" if endpoint else base_url
-        params = [
-            (name, str(value)) for name, values in source.params.items() for value in self._render(list(values), cursor)
-        ]
-        return RestRequest(url, params, self._render(source.body, cursor))
+        return RestRequest(url, self._template.params(values), self._template.body(values))
 
-    def send(self, request: RestRequest) -> requests.Response:
-        """Return the response whatever its status. After a 401, an OAuth2 token is renewed once."""
-        response = self._send_with_redirects(request)
+    def send(self, request: RestRequest, answers: Collection[int] = ()) -> requests.Response:
+        """Return the response whatever its status. After a 401, an OAuth2 token is renewed once.
+
+        `answers` are the statuses that are not retried, for a request that the API may reject.
+        """
+        response = self._send_with_redirects(request, answers)
         if response.status_code == 401 and isinstance(self.context.connection.auth, OAuth2Auth):
-            self._renew_token_at = 0
-            response = self._send_with_redirects(request)
+            with self._token_lock:  # another thread may have renewed it meanwhile
+                if response.request.headers.get("Authorization") == f"Bearer {self._token}":
+                    self._renew_token_at = 0
+            response = self._send_with_redirects(request, answers)
         return response
 
-    def probe(self, request: RestRequest) -> requests.Response:
-        """Like `send`, for a request that the API may reject. A 500 is then an answer, and is not retried."""
-        retry_statuses = self._session.retry_statuses
-        self._session.retry_statuses = set(retry_statuses) - {500}
-        try:
-            return self.send(request)
-        finally:
-            self._session.retry_statuses = retry_statuses
+    def settings_secret(self) -> bytes:
+        """All settings that shape a request, with the value of each ${NAME}. Never store or show it."""
+        settings = self.context.connection.model_dump(mode="json", exclude={"retries", "timeout_seconds"})
+        source = self._source.model_dump(mode="json", exclude={"concurrency": True, "pagination": {"max_pages"}})
+        text = json.dumps([settings, source])
+        values = []
+        for reference in VARIABLE_REFERENCE.finditer(text):
+            with suppress(ConfigError):  # the source may override the setting that has it
+                values.append(self._resolve(reference[0]))
+        return json.dumps([text, values]).encode()
 
     def raise_for_status(self, response: requests.Response) -> None:
         """Fail unless the status is a success, and name the setting to check."""
@@ -120,31 +138,13 @@ class RestClient:
         }
         raise status_error(response, self.context, fixes.get(response.status_code, "Check the request's parameters."))
 
-    def _render(self, template: Any, cursor: CursorValue | None) -> Any:
-        """Fill in ${NAME} and {cursor} at any depth. Without a cursor, the items that need one are left out."""
-
-        def is_kept(item: Any) -> bool:
-            needs_cursor = isinstance(item, str) and CURSOR_PLACEHOLDER in item
-            return cursor is not None or not needs_cursor
-
-        if isinstance(template, dict):
-            return {key: self._render(item, cursor) for key, item in template.items() if is_kept(item)}
-        if isinstance(template, list):
-            return [self._render(item, cursor) for item in template if is_kept(item)]
-        if not isinstance(template, str):
-            return template
-        if template == CURSOR_PLACEHOLDER and isinstance(cursor, int):
-            return cursor
-        cursor_text = cursor.isoformat().replace("+00:00", "Z") if isinstance(cursor, date) else str(cursor)
-        return cursor_text.join(self.context.resolve(part) for part in template.split(CURSOR_PLACEHOLDER))
-
-    def _send_with_redirects(self, request: RestRequest) -> requests.Response:
-        if self._source.sends_secrets and request.params:
+    def _send_with_redirects(self, request: RestRequest, answers: Collection[int]) -> requests.Response:
+        if request.params and self._source.sends_secrets:
             self.context.refuse_remote_http(url_origin(request.url))
         first_url = _with_query(request.url, request.params)
-        return follow_redirects(first_url, lambda url: self._send_to(url, request.body), self.context)
+        return follow_redirects(first_url, lambda url: self._send_to(url, request.body, answers), self.context)
 
-    def _send_to(self, url: str, body: dict[str, Any] | None) -> requests.Response:
+    def _send_to(self, url: str, body: dict[str, Any] | None, answers: Collection[int]) -> requests.Response:
         """One request: with credentials to the connection's server, without them to `other_hosts`, and nowhere else."""
         context = self.context
         origin = url_origin(url)
@@ -153,25 +153,30 @@ class RestClient:
         if context.redact(path_and_query) != path_and_query:  # a link or a redirect may repeat a secret
             context.refuse_remote_http(origin)
 
-        other_origins = {url_origin(context.resolve(host)) for host in context.connection.other_hosts}
+        other_origins = {url_origin(self._resolve(host)) for host in context.connection.other_hosts}
         if origin in other_origins and origin != url_origin(self._base_url):
-            return self._session.request("GET", url, headers=_ACCEPT_JSON)
+            return self._session.request("GET", url, headers=_ACCEPT_JSON, answers=answers)
 
         fix = f"To go there without it, use {context.setting_name('other_hosts')}."
         require_same_origin(url, self._base_url, context, fix)
-        if context.connection.sends_secrets or self._source.sends_secrets or may_hold_secrets([self._base_url], {}, {}):
+        if self._sends_secrets:
             context.refuse_remote_http(origin)
 
-        auth_headers, auth_params = self._credentials()
+        with self._token_lock:
+            auth_headers, auth_params = self._credentials()
         present = {name for name, _ in parse_qsl(parts.query, keep_blank_values=True)}  # a next link may have some
         missing = [(name, value) for name, value in [*self._connection_params, *auth_params] if name not in present]
         return self._session.request(
-            self._source.method, _with_query(url, missing), headers=self._headers | auth_headers, json=body
+            self._source.method,
+            _with_query(url, missing),
+            headers=self._headers | auth_headers,
+            json=body,
+            answers=answers,
         )
 
     def _credentials(self) -> tuple[dict[str, str], QueryParams]:
         """The headers and the query parameters that authenticate a request."""
-        resolve = self.context.resolve
+        resolve = self._resolve
         match auth := self.context.connection.auth:
             case ApiKeyAuth(send_in="query"):
                 return {}, [(auth.name, resolve(auth.key))]

@@ -1,8 +1,11 @@
 """Reads one response of an API: its records, its links, and any hint that it is not the last page."""
 
+import hashlib
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import urljoin
 
@@ -25,7 +28,8 @@ _LINK_RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]*))')
 # The names that APIs give their pagination fields, in lower case and with letters only.
 _NEXT_PAGE_KEY = re.compile(
     r"(?:odata)?next(?:page|records)?(?:url|uri|link|cursor|token|offset|start|number|key)?"
-    r"|(?:continuation|page)token|after(?:url|cursor)|cursor"
+    r"|next(?:page)?(?:marker|id|continuationtoken|partitionkey|rowkey)|(?:page|paging|pagination|resumption|skip)token"
+    r"|continuation(?:token|key|marker|uri|url)?|continue|after(?:url|cursor)?|cursor|marker|scrollid|lastevaluatedkey"
 )
 _HAS_MORE_KEY = re.compile(
     r"has(?:more|next)(?:pages?)?|more(?:records|itemsincollection)?|istruncated|exceededtransferlimit"
@@ -34,7 +38,22 @@ _IS_LAST_KEY = re.compile(r"done|(?:is)?last(?:page)?|endofstream")
 _TOTAL_RECORDS_KEY = re.compile(
     r"(?:odata)?count|total(?:size|results?|items?|elements|records?|entries|rows|value)?(?:count)?|nbhits"
 )
-_TOTAL_PAGES_KEY = re.compile(r"(?:total|nb|num)?pages|pagecount|lastpage")
+_TOTAL_PAGES_KEY = re.compile(r"(?:total|nb|num)?pages(?:total|count)?|pagecount|lastpage|totalpagecount|numberofpages")
+_HEADER_PREFIX = re.compile(r"(?i)^(?:x-)?(?:(?:wp|ms|amzn?|goog)-)?(?:(?:pagination|paging)-(?!token))?")
+_CONTENT_RANGE = re.compile(r"(?i)(?!bytes)(?:[a-z]+[ =])?(?:\d+-\d+|\*)/(\d+)")
+_PAGING_SECTION = re.compile(r"meta(?:data)?|pag(?:e|es|ing|ination|er|einfo)|info|responsemetadata|total|links")
+
+# The same for the fields that tell how a request went.
+_ERROR_KEY = re.compile(r"err(?:or)?s?|err(?:or)?(?:code|no|num(?:ber)?|msg|message|description|text)|fault")
+_STATUS_KEY = re.compile(r"(?:response|result|return|http)?(?:status|code|statuscode)|stat|result|outcome")
+_SUCCESS_KEY = re.compile(r"(?:is)?success(?:ful)?|ok")
+_MESSAGE_KEY = re.compile(r"(?:status)?(?:message|msg)s?|reason|details?|note|notice|info(?:rmation)?|warnings?")
+_NO_ERROR = re.compile(r"(?i)0*|2\d\d|false|none|null|ok|success|no[ _]?errors?\.?")
+_FAILED_STATUS = re.compile(r"(?i)fail(?:ed|ure)?|[45]\d\d|notok|nok|ko|.*(?:error|denied|invalid|unauthorized).*")
+_QUOTA_TEXT = re.compile(
+    r"(?i)rate.?limit|quota|throttl|too.many.(?:requests|calls)|limit.(?:exceeded|reached)|over.\w+.limit|try.again"
+)
+_POSITION_KEY = re.compile(r".*(?:prev|page|offset|first|last|link|total|count|cursor|token|before|from|start|sync).*")
 
 
 @dataclass
@@ -46,6 +65,14 @@ class ResponsePage:
     records: list[Record]
     items: Sequence[Any] = ()
     """The list that the server paginates. It differs from `records` if source.path filters it or leads inside it."""
+
+    path: str = "$"
+    """The JSONPath of the records."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the items."""
+        return hashlib.sha256(json.dumps(self.items).encode()).hexdigest()[:32]
 
     def values_at(self, path: str) -> list[Any]:
         """All matches of a JSONPath."""
@@ -76,13 +103,14 @@ class ResponsePage:
         """Describe a header or a field that shows that this page is not the only one."""
         if self.header_link():
             return "its Link header has a next page"
-        fields = [
-            (f"its header {name}", re.sub("(?i)^(x-)?(wp-)?", "", name), value)
-            for name, value in self.response.headers.items()
-        ]
+        fields = self._header_fields()
+        if self.response.status_code == 206 and all(key != "total" for _, key, _ in fields):
+            return "its status is 206 Partial Content"
         if include_body:
             fields += _envelope_fields(self.document)
         for location, key, value in fields:
+            if location.endswith(".cursors.after"):  # it marks the page's last record, whether or not more follow
+                continue
             if hint := self._hint_in(_letters_of(key), value):
                 return f"{location} {hint}"
         return None
@@ -91,6 +119,52 @@ class ResponsePage:
         """Whether a field such as has_more is true."""
         fields = _envelope_fields(self.document)
         return any(_HAS_MORE_KEY.fullmatch(_letters_of(key)) and value is True for _, key, value in fields)
+
+    def says_it_is_last(self) -> bool:
+        """Whether a field such as has_more is false, or one such as next is null."""
+        fields = [(_letters_of(key), value) for _, key, value in _envelope_fields(self.document)]
+        has_more = [value for key, value in fields if _HAS_MORE_KEY.fullmatch(key)]
+        links = [value for key, value in fields if key.startswith("next") and _NEXT_PAGE_KEY.fullmatch(key)]
+        return bool(has_more or links) and not any(has_more + links)
+
+    def stated_totals(self) -> tuple[int, int]:
+        """How many records and how many pages it says there are, under a usual name. 0 if it does not say."""
+        fields = self._header_fields()
+        if self.path != "$":
+            on_path = set(map(_letters_of, re.findall(r"\w+", self.path)))
+            for location, key, value in _envelope_fields(self.document):
+                sections = map(_letters_of, location.split(".")[1:-1])
+                if all(section in on_path or _PAGING_SECTION.fullmatch(section) for section in sections):
+                    fields.append((location, key, value))
+        numbers = [
+            (_letters_of(key), int(value))
+            for _, key, value in fields
+            if isinstance(value, str) and value.isdecimal() and len(value) < 16
+        ]
+        numbers = [item for item in numbers if item != ("count", len(self.items))]  # it may count only this page
+        records = max((number for key, number in numbers if _TOTAL_RECORDS_KEY.fullmatch(key)), default=0)
+        pages = max((number for key, number in numbers if _TOTAL_PAGES_KEY.fullmatch(key)), default=0)
+        return records, pages
+
+    def outline(self) -> dict[str, str]:
+        """What tells a page from a notice: the fields around its records, and the values of those that are a status."""
+        fields = {}
+        for location, key, value in _envelope_fields(self.document):
+            name = _letters_of(key)
+            if _is_set(value) and not isinstance(value, dict) and not _POSITION_KEY.fullmatch(name):
+                is_status = _STATUS_KEY.fullmatch(name) or _MESSAGE_KEY.fullmatch(name)
+                fields[location] = value if is_status and isinstance(value, str) else ""
+        return fields
+
+    def _header_fields(self) -> list[tuple[str, str, Any]]:
+        """The headers, in the form of `_envelope_fields`."""
+        fields = []
+        for name, value in self.response.headers.items():
+            if name.lower() == "content-range" and (match := _CONTENT_RANGE.fullmatch(value.strip())):
+                fields.append((f"its header {name}", "total", match[1]))
+            else:
+                fields.append((f"its header {name}", _HEADER_PREFIX.sub("", name), value))
+        return fields
 
     def _hint_in(self, key: str, value: Any) -> str | None:
         text = (json_as_text(value) or "").lower()
@@ -111,13 +185,52 @@ class ResponsePage:
 
 def error_in_body(document: Any, path: str | None) -> str | None:
     """The fields, as JSON, in which a response with status 200 reports an error beside its records."""
-    if not isinstance(document, dict) or path == "$":
+    if not isinstance(document, dict):
         return None
-    keys = [key for key in ("errors", "error") if document.get(key) and not (path or "").startswith(f"$.{key}")]
-    keys += [key for key in ("success", "ok") if document.get(key) is False]
-    if not keys:
+    if path == "$" and not all(_is_about_outcome(_letters_of(key)) for key in document):
+        return None  # they are a record's own fields
+    has_records = path != "$" and any(isinstance(value, list) and value for value in _data_values(document))
+    fields = [(key, value) for key, value in document.items() if not re.match(rf"\$\.{re.escape(key)}\b", path or "")]
+    for section in ("meta", "status", "metadata"):
+        if isinstance(document.get(section), dict) and not has_records:
+            fields += document[section].items()
+    if not any(_reports_error(_letters_of(key), value, has_records=has_records) for key, value in fields):
         return None
-    return encode_json({key: document[key] for key in (*keys, "message") if key in document})
+    return encode_json({key: value for key, value in fields if _is_about_outcome(_letters_of(key))})
+
+
+def _reports_error(key: str, value: Any, *, has_records: bool) -> bool:
+    """Beside records, a status such as `failed` may describe what they belong to."""
+    if _ERROR_KEY.fullmatch(key):
+        if isinstance(value, dict) and "code" in value and value["code"] is not None:
+            value = value["code"]
+        return _is_set(value) and not (isinstance(value, str) and _NO_ERROR.fullmatch(value))
+    if _SUCCESS_KEY.fullmatch(key):
+        return value is False or value in ("false", "0")
+    is_status = bool(_STATUS_KEY.fullmatch(key)) and isinstance(value, str)
+    if is_status and value.lower() == "error":
+        return True
+    if has_records or not (is_status or _MESSAGE_KEY.fullmatch(key)) or isinstance(value, dict):
+        return False
+    return bool(_QUOTA_TEXT.search(json_as_text(value) or "") or (is_status and _FAILED_STATUS.fullmatch(value)))
+
+
+def _is_about_outcome(key: str) -> bool:
+    return any(pattern.fullmatch(key) for pattern in (_ERROR_KEY, _STATUS_KEY, _SUCCESS_KEY, _MESSAGE_KEY))
+
+
+def _data_values(document: dict[str, Any]) -> Iterator[Any]:
+    """The values at any depth outside lists, except errors and warnings."""
+    for _, key, value in _envelope_fields(document):
+        if not _ERROR_KEY.fullmatch(_letters_of(key)) and not key.startswith("warning"):
+            yield value
+
+
+def _is_set(value: Any) -> bool:
+    """False for null, false, zero and anything empty, and for an object that has only such values."""
+    if isinstance(value, dict):
+        return any(map(_is_set, value.values()))
+    return bool(value) and value != "0"
 
 
 def paginated_items(document: Any, path: str) -> list[Any] | None:
@@ -165,7 +278,12 @@ def _leads_to_empty_list(document: Any, path: str) -> bool:
 
 
 def _find_all(document: Any, path: str) -> list[Any]:
-    return jsonpath.findall(path, document, strict=True) if isinstance(document, dict | list) else []
+    return _compiled(path).findall(document) if isinstance(document, dict | list) else []
+
+
+@lru_cache(64)
+def _compiled(path: str) -> jsonpath.JSONPath | jsonpath.CompoundJSONPath:
+    return jsonpath.compile(path, strict=True)
 
 
 def _outline(document: Any) -> str | None:
@@ -184,7 +302,10 @@ def _envelope_fields(value: Any, path: str = "$", depth: int = 0) -> Iterator[tu
     for key, item in value.items():
         item_path = f"{path}.{key}"
         is_wrapped_total = key == "value" and path.endswith(".total")  # as Elasticsearch has it
-        yield item_path, "total" if is_wrapped_total else key, item
+        if key in ("total", "count") and path.endswith(".pages"):
+            yield item_path, "pages", item
+        else:
+            yield item_path, "total" if is_wrapped_total else key, item
         if key in ("link", "links") and isinstance(item, list):
             for link in item:
                 if isinstance(link, dict) and "next" in (link.get("rel"), link.get("relation")):
@@ -192,5 +313,6 @@ def _envelope_fields(value: Any, path: str = "$", depth: int = 0) -> Iterator[tu
         yield from _envelope_fields(item, item_path, depth + 1)
 
 
+@lru_cache(1024)
 def _letters_of(key: str) -> str:
     return re.sub("[^a-z]", "", key.lower())

@@ -3,16 +3,18 @@
 import copy
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from threading import Event
 from typing import Any
 
 import requests
 
 from dataset_platform.config.models.rest import Pagination
 from dataset_platform.errors import SourceError
-from dataset_platform.readers.json.codec import encode_json, json_as_text
+from dataset_platform.readers.json.codec import json_as_text
 from dataset_platform.readers.shapes import JsonNumber
-from dataset_platform.sources.http_session import parse_json
+from dataset_platform.sources.http_session import body_text, parse_json
 from dataset_platform.sources.rest.client import RestClient, RestRequest
 from dataset_platform.sources.rest.page import (
     ResponsePage,
@@ -24,46 +26,137 @@ from dataset_platform.sources.rest.page import (
 
 _SETTING = "source.pagination"
 _CHECK_SETTING = f"Check {_SETTING}."
+_PAST_THE_END_STATUSES = (400, 404, 416, 422)
+_NOT_FOUND_STATUSES = (404, 410)
+_ONE_PAGE = Pagination(type="none")
+
+
+@dataclass(frozen=True)
+class Position:
+    """What the pages so far have shown. With a request, it is all that is needed to go on from there."""
+
+    path: str | None
+    page_count: int = 0
+    item_count: int = 0
+    largest_page: int = 0
+    total_records: int = 0
+    """The total that the pull is held to, or 0."""
+    total_pages: int = 0
+    outline: dict[str, str] = field(default_factory=dict)
+    """The pages' `ResponsePage.outline`, with only the values that all of them share."""
 
 
 class Paginator:
     """The state of one pass over an endpoint's pages. To add a style of pagination, extend `_next_request`."""
 
-    def __init__(self, client: RestClient, request: RestRequest, path: str | None, settings: Pagination | None) -> None:
+    def __init__(
+        self,
+        client: RestClient,
+        request: RestRequest,
+        path: str | None,
+        settings: Pagination | None,
+        counts_from_one: Event,
+    ) -> None:
+        """The passes over one endpoint share `counts_from_one`, so that only the first ones probe for a page 0."""
         self._client = client
         self._context = client.context
-        self._path = path
         self._is_configured = settings is not None
-        self._settings = settings = settings or Pagination(type="none")
+        self._settings = settings = settings or _ONE_PAGE
+        self._counts_from_one = counts_from_one
         self._base_request = request
         if settings.page_size:
             self._base_request = self._with_parameter(request, settings.size_param, settings.page_size)
         self._first_page = 1 if settings.first_page is None else settings.first_page
-        self._page_count = 0
-        self._item_count = 0
-        self._seen_digests: set[bytes] = set()
+        self._position = Position(path)
+        self._seen_digests: set[str] = set()
+        self.bookmark: dict[str, Any] = {}
+        """JSON from which `pages` can go on at the latest page. It may hold secrets that a link repeats."""
+        self.is_consistent = True
+        """False after the pages have contradicted each other. None of them is then worth keeping."""
+        self.is_not_found = False
+        """True after a failure because the server does not know what the first page asks for."""
 
-    def pages(self) -> Iterator[ResponsePage]:
+    @property
+    def page_count(self) -> int:
+        return self._position.page_count
+
+    def pages(self, bookmark: dict[str, Any] | None = None) -> Iterator[ResponsePage]:
+        """From a bookmark, its page comes again. If that page has changed, all pages come again."""
         settings = self._settings
         request: RestRequest | None = self._first_request()
+        page = None
+        if bookmark and (resumed := self._resume(bookmark)):
+            request, page = resumed
         previous: ResponsePage | None = None
         while request is not None:
-            if self._page_count == settings.max_pages:
+            if self.page_count == settings.max_pages:
                 fix = f"If that is right, raise {_SETTING}.max_pages."
                 raise self._context.error(f"it has more than {settings.max_pages:,} pages", fix)
-            page = self._fetch(request)
+            page = page or self._fetch(request, previous)
+            if page is None:
+                break
+            self.is_consistent = False
+            self.bookmark = {"request": asdict(request), "position": asdict(self._position), "digest": page.digest}
             self._check_not_repeated(request, page)
             if previous and self._is_numbered:
                 self._check_no_overlap(previous, page)
-            self._page_count += 1
-            self._item_count += len(page.items)
-            if self._page_count == 1 and settings.type == "page" and settings.first_page is None:
+            self._advance(page)
+            if self.page_count == 1 and settings.type == "page" and settings.first_page is None:
                 self._check_no_page_zero(page)
+            request = self._next_request(page)
+            self.is_consistent = True
             yield page
 
             previous = page
-            request = self._next_request(page)
-        self._check_complete(page)
+            page = None
+        assert previous is not None
+        self.is_consistent = False
+        self._check_complete(previous)
+
+    def _resume(self, bookmark: dict[str, Any]) -> tuple[RestRequest, ResponsePage] | None:
+        """Ask for the bookmark's page again. Records may have moved since, and a token may have expired."""
+        stored = bookmark["request"]
+        request = RestRequest(stored["url"], [(name, value) for name, value in stored["params"]], stored["body"])
+        position = Position(**bookmark["position"])
+        response = self._client.send(request)
+        if response.status_code in (401, 403):
+            self._client.raise_for_status(response)
+        if not response.ok:
+            return None
+        try:
+            page = self._parse(response, position.path)
+        except SourceError:
+            return None
+        if page.digest != bookmark["digest"]:
+            return None
+        self._position = position
+        return request, page
+
+    def _advance(self, page: ResponsePage) -> None:
+        before = self._position
+        outline = page.outline() if self._settings.type != "none" else {}
+        self._position = replace(
+            before,
+            path=page.path if page.document else before.path,
+            page_count=before.page_count + 1,
+            item_count=before.item_count + len(page.items),
+            largest_page=max(before.largest_page, len(page.items)),
+            outline=before.outline
+            | {key: value if before.outline.get(key, value) == value else "" for key, value in outline.items()},
+        )
+        records, pages = 0, 0
+        if self._settings.check_total and self._settings.type != "none":
+            records, pages = page.stated_totals()
+        if not self._is_numbered:  # tokens are stable under inserts, so a total may grow by records that never come
+            records = before.total_records or records
+            pages = before.total_pages or pages
+        if self._settings.total_path:
+            records = self._read_integer(page, "total_path") or 0
+        if self._settings.total_pages_path:
+            pages = self._read_integer(page, "total_pages_path") or 0
+        self._position = replace(
+            self._position, total_records=max(before.total_records, records), total_pages=max(before.total_pages, pages)
+        )
 
     @property
     def _is_numbered(self) -> bool:
@@ -89,10 +182,10 @@ class Paginator:
             return None
         match self._settings.type:
             case "page":
-                return self._request_at(self._first_page + self._page_count) if self._has_next_number(page) else None
+                return self._request_at(self._first_page + self.page_count) if self._has_next_number(page) else None
             case "offset":  # count what came, because a server may cap the page size
                 is_last = not page.items or self._has_reached_total(page)
-                return None if is_last else self._request_at(self._settings.first_offset + self._item_count)
+                return None if is_last else self._request_at(self._settings.first_offset + self._position.item_count)
             case "cursor":
                 token = self._next_token(page)
                 return None if token is None else self._request_at(token)
@@ -133,44 +226,87 @@ class Paginator:
 
     # Responses
 
-    def _fetch(self, request: RestRequest) -> ResponsePage:
+    def _fetch(self, request: RestRequest, previous: ResponsePage | None) -> ResponsePage | None:
+        """None if the response is the API's way to say that `previous` was the last page."""
         try:
             response = self._client.send(request)
+            status = response.status_code
+            may_end = previous is not None and self._may_end_with(status, previous)
+            if may_end and (status in _PAST_THE_END_STATUSES or status == self._settings.end_status != 200):
+                return None
+            self.is_not_found = previous is None and status in _NOT_FOUND_STATUSES
             self._client.raise_for_status(response)
-            page = self._parse(response)
-            was_announced = self._page_count and (self._server_tells_end or not self._is_numbered)
-            if was_announced and (page.document == {} or paginated_items(page.document, self._path or "$") is None):
-                raise self._context.error("a page that was announced has no list of records")
+            page = self._parse(response, self._position.path)
+            if previous and not page.items and (difference := self._difference_from_earlier_pages(page)):
+                if may_end:
+                    return None
+                fix = f"If that is how the API ends its pages, set {_SETTING}.end_status: {status}."
+                raise self._context.error(
+                    f"an empty page {difference}, so it may not be the end", fix, body_text(response)
+                )
         except SourceError as error:
-            page_number = f" That was page {self._page_count + 1}." if self._page_count else ""
-            raise SourceError(error.reason + page_number, error.detail) from None
+            if previous:
+                raise SourceError(f"{error.reason} That was page {self.page_count + 1}.", error.detail) from None
+            raise
         return page
 
-    def _parse(self, response: requests.Response) -> ResponsePage:
+    def _parse(self, response: requests.Response, path: str | None) -> ResponsePage:
         context = self._context
         if response.status_code == 202:
             raise context.error("the server has only accepted the request (202), and has no records yet")
         document = None if response.status_code == 204 else parse_json(response, context)
-        if error := error_in_body(document, self._path):
+        if error := error_in_body(document, path):
             raise context.error("a response reports an error, although its status does not", detail=error)
-        if not self._path and document:
-            self._path = default_records_path(document, context)
-        path = self._path or "$"
+        path = path or (default_records_path(document, context) if document else "$")
         records = extract_records(document, path, context)
-        return ResponsePage(response, document, records, paginated_items(document or None, path) or [])
+        return ResponsePage(response, document, records, paginated_items(document or None, path) or [], path)
+
+    def _may_end_with(self, status: int, previous: ResponsePage) -> bool:
+        """Whether the request was past the last page, by the settings or by what the earlier pages showed."""
+        if status == self._settings.end_status:
+            return True
+        position = self._position
+        if position.total_records and position.item_count >= position.total_records:
+            return True
+        if not self._is_numbered or self._server_tells_end or previous.has_more_flag():
+            return False
+        has_all_pages = position.total_pages > 0 and position.page_count >= position.total_pages
+        return has_all_pages or self._is_short(previous) or previous.says_it_is_last()
+
+    def _is_short(self, page: ResponsePage) -> bool:
+        """A server may cap the page size, so the earlier pages tell best how long a full one is."""
+        position = self._position
+        full_size = position.largest_page if position.page_count > 1 else self._settings.page_size or 0
+        return len(page.items) < full_size
+
+    def _difference_from_earlier_pages(self, page: ResponsePage) -> str | None:
+        if page.document in (None, {}) or paginated_items(page.document, page.path) is None:
+            return "has no list of records"
+        if not self._is_numbered and self._next_request(page):  # it does not claim to be the end
+            return None
+        earlier = self._position.outline
+        for key, value in page.outline().items():
+            if key not in earlier:
+                return "has a field that the pages before it lack"
+            if earlier[key] not in ("", value):
+                return "has another status or message than the pages before it"
+        return None
 
     def _has_next_number(self, page: ResponsePage) -> bool:
         total_pages = self._read_integer(page, "total_pages_path")
         if total_pages is not None:
-            return self._page_count < total_pages
+            return self.page_count < total_pages
         return self._has_more(page) or (bool(page.items) and not self._has_reached_total(page))
 
     def _has_reached_total(self, page: ResponsePage) -> bool:
         total = self._read_integer(page, "total_path")
-        return total is not None and self._item_count >= total
+        return total is not None and self._position.item_count >= total
 
     def _next_token(self, page: ResponsePage) -> Any:
-        """The token or link at next_path. Null, false and "" mean that there is none, but 0 is a token."""
+        """The token or link at next_path or in next_header. Null, false and "" mean none, but 0 is a token."""
+        if self._settings.next_header:
+            text = page.response.headers.get(self._settings.next_header, "").strip()
+            return None if text in ("", "null") else text
         matches = page.values_at(self._settings.next_path or "$")
         token = matches[0] if matches else None
         if len(matches) > 1 or isinstance(token, dict | list):
@@ -197,36 +333,38 @@ class Paginator:
     def _read_text(self, page: ResponsePage, key: str) -> str | None:
         """The value at the path that the setting `key` holds. None if it is not set, or the only response is empty."""
         path = getattr(self._settings, key)
-        if path is None or (not page.document and self._page_count == 1):
+        if path is None or (not page.document and self.page_count == 1):
             return None
         matches = page.values_at(path)
         if len(matches) != 1 or matches[0] is None:
-            reason = f"page {self._page_count} has no single value at {path}"
+            reason = f"page {self.page_count} has no single value at {path}"
             raise self._context.error(reason, f"Check {_SETTING}.{key}.")
         return (json_as_text(matches[0]) or "").lower()
 
     # Checks that the pull is complete
 
     def _check_not_repeated(self, request: RestRequest, page: ResponsePage) -> None:
-        digests = {_digest(repr(request))}
+        digests = {hashlib.sha256(ascii(request).encode()).hexdigest()[:32]}
         if page.items:
-            digests.add(_digest(encode_json(page.items)))
+            digests.add(page.digest)
         if digests & self._seen_digests:
             raise self._context.error("it repeats an earlier page, so paging goes in a loop", _CHECK_SETTING)
         self._seen_digests |= digests
 
     def _check_no_page_zero(self, page_one: ResponsePage) -> None:
         """Fail if the API counts from 0. One that counts from 1 answers page 0 with an error, nothing, or page 1."""
-        response = self._client.probe(self._request_at(0))
-        if not response.ok:
+        if self._counts_from_one.is_set():
             return
-        try:
-            records = self._parse(response).records
-        except SourceError:
-            return
+        response = self._client.send(self._request_at(0), answers=(500,))
+        records = []
+        if response.ok:
+            with suppress(SourceError):
+                records = self._parse(response, self._position.path).records
         if records and records != page_one.records:
             fix = f"Set {_SETTING}.first_page to 0 or 1."
             raise self._context.error("its page 0 has other records than its page 1", fix)
+        if page_one.records:
+            self._counts_from_one.set()
 
     def _check_no_overlap(self, previous: ResponsePage, page: ResponsePage) -> None:
         """Fail if a record with an id ends one page and starts the next. Records without an id may really be equal."""
@@ -234,7 +372,7 @@ class Paginator:
             return
         last = previous.items[-1]
         if isinstance(last, dict) and "id" in last and last == page.items[0]:
-            reason = f"page {self._page_count + 1} starts with the last record of the page before"
+            reason = f"page {self.page_count + 1} starts with the last record of the page before"
             fix = f"If its offsets start at 1, set {_SETTING}.first_offset. Otherwise its records moved meanwhile."
             raise self._context.transient_error(reason, fix)
 
@@ -244,22 +382,31 @@ class Paginator:
         settings = self._settings
         ended_at_empty_page = self._is_numbered and not last_page.items and not self._server_tells_end
         if self._has_more(last_page) or (ended_at_empty_page and last_page.has_more_flag()):
-            reason = f"page {self._page_count} says that more follows, and gives no way to it"
+            reason = f"page {self.page_count} says that more follows, and gives no way to it"
             raise context.error(reason, _CHECK_SETTING)
 
-        total = self._read_integer(last_page, "total_path")
-        if total is not None and self._item_count < total:
-            raise context.error(f"its pages end after {self._item_count:,} of {total:,} records", _CHECK_SETTING)
+        if settings.total_path:
+            self._check_totals(last_page)
 
         # A wrong next_path or type looks just like an API that has only one page.
         follows_server = not self._is_numbered and settings.type != "none"
-        may_be_misconfigured = follows_server and not settings.has_more_path and self._page_count == 1
-        if self._is_configured and not may_be_misconfigured:
-            return
-        if hint := last_page.hint_of_more_pages(include_body=self._path != "$"):
+        may_be_misconfigured = follows_server and not settings.has_more_path and self.page_count == 1
+        needs_hints = may_be_misconfigured or not self._is_configured
+        if needs_hints and (hint := last_page.hint_of_more_pages(include_body=last_page.path != "$")):
             fix = _CHECK_SETTING if self._is_configured else f"Set {_SETTING}; type: none if this response is all."
             raise context.error("the response is one page of several", fix, hint)
+        self._check_totals(last_page)
 
-
-def _digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:16]
+    def _check_totals(self, last_page: ResponsePage) -> None:
+        position = self._position
+        fix = _CHECK_SETTING
+        if not self._settings.total_path:
+            fix += " If the API's total is an estimate, or counts something else, set check_total: false there."
+        if position.item_count < position.total_records:
+            reason = f"its pages end after {position.item_count:,} of {position.total_records:,} records"
+            raise self._context.error(reason, fix)
+        page_count = position.page_count
+        if self._is_numbered and not last_page.items and not self._settings.total_pages_path:
+            page_count = max(page_count - 1, 1)
+        if page_count < position.total_pages:
+            raise self._context.error(f"its pages end after {page_count:,} of {position.total_pages:,}", fix)

@@ -13,17 +13,6 @@ RECORDS = [{"id": n} for n in range(1, 29)]
 EVERYTHING = [(n,) for n in range(1, 29)]
 
 
-@pytest.fixture
-def api(project, serve, pauses):
-    def start(answer, connection=None, dataset=None, **source):
-        server = serve(answer)
-        project.connect(**{"type": "rest", "base_url": f"{server.url}/v1"} | (connection or {}))
-        project.pulls("rest", dataset, **{"endpoint": "/orders"} | source)
-        return server
-
-    return start
-
-
 def paged(call, first=1):
     """Three records a page, whatever is asked for, in every style at once."""
     query = call.query | (call.json.get("paging", {}) if call.body else {})
@@ -162,7 +151,7 @@ def test_a_failure_on_page_7_of_10_leaves_table_and_cursor_untouched(project, ap
         start = int(call.query["offset"]) // 3
         return failure if start == 6 == pages["good"] else paged(call) if start < pages["good"] else {"results": []}
 
-    api(answer, cursor="id", look_back=0, pagination={"type": "offset"})
+    api(answer, cursor="id", look_back=0, pagination={"type": "offset", "check_total": False})
     project.refreshes()
     pages["good"] = 6
     assert "That was page 7" in project.refresh_fails()
