@@ -103,7 +103,7 @@ def test_the_docs_list_every_key_as_the_models_have_it():
         if os.environ.get("UPDATE_DOCS"):
             page.write_text(current)
         assert page.read_text() == current, "Run: UPDATE_DOCS=1 uv run pytest -k docs"
-    assert {name for page in PAGES for name in re.findall(r"keys: (\w+)", page.read_text())} == sections().keys()
+    assert {name for page in PAGES for name in re.findall(r"<!-- keys: (\w+)", page.read_text())} == sections().keys()
 
 
 def anchors(text: str) -> list[str]:
