@@ -26,6 +26,7 @@ from dataset_platform.config.environment import expand_variables
 from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument, read_document
 from dataset_platform.config.loader.environments import chosen_environment, platform_in
 from dataset_platform.config.loader.fixed_width_layout import with_layout
+from dataset_platform.config.loader.sql_file import sql_files_of, validate_with_sql_file
 from dataset_platform.config.loader.validation import validate_document
 from dataset_platform.config.models.base import Violations
 from dataset_platform.config.models.connections import Connection
@@ -361,8 +362,10 @@ class ProjectConfig:
         return {name: config for name in self.ids if (config := self._parsed_config(name))}
 
     def edited_at(self, dataset_id: str) -> float:
-        """When the dataset's file or platform.yaml was last modified. It parses no YAML."""
-        return max(path.stat().st_mtime for path in (self.root / PLATFORM_FILE, *self._files[dataset_id.lower()]))
+        """When the dataset's file, its .sql file or platform.yaml was last modified. It validates nothing."""
+        files = self._files[dataset_id.lower()]
+        sql_files = [sql_file for file in files for sql_file in sql_files_of(file, self.root)]
+        return max(path.stat().st_mtime for path in (self.root / PLATFORM_FILE, *files, *sql_files))
 
     def _build_spec(self, path: Path) -> DatasetSpec:
         dataset_id = path.stem
@@ -388,7 +391,7 @@ class ProjectConfig:
         document = read_document(path, self.relative_path(path), text)
         if self._platform is not None:
             document = document.with_defaults(self._platform_document, "defaults")
-        config, mistakes = validate_document(DatasetConfig, document)
+        config, mistakes = validate_with_sql_file(document, self.root)
         if config is not None:
             config, layout_mistakes = with_layout(config, self.root, document)
             mistakes += layout_mistakes

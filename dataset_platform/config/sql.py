@@ -3,6 +3,8 @@
 sqlglot is imported inside the functions, so that a dataset without SQL does not pay for it.
 """
 
+import re
+import textwrap
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,45 +20,71 @@ _ALLOWED_TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "explode", "js
 """They generate rows from their arguments. Others, such as read_csv, could read files."""
 
 
+class InvalidSql(ValueError):
+    """A mistake at a line of the SQL. Its message reads on from the YAML key."""
+
+    def __init__(self, message: str, line: int = 1) -> None:
+        super().__init__(message)
+        self.line = line
+
+
 def parse_statements(text: str, dialect: str) -> list["exp.Expr"]:
-    """Raises ValueError, with a message that reads on from the YAML key, if the text is not valid SQL."""
+    """Raises InvalidSql if the text is not valid SQL."""
     import sqlglot
     from sqlglot.errors import ParseError, SqlglotError
 
     try:
         return [statement for statement in sqlglot.parse(text, dialect) if statement and statement.key != "semicolon"]
     except ParseError as error:
-        near = f' near "{error.errors[0]["highlight"]}"' if error.errors else ""
-        raise ValueError(f"is not valid SQL{near}") from None
-    except (SqlglotError, RecursionError):
-        raise ValueError("is not valid SQL: look for a quote or a bracket that is not closed") from None
+        if not error.errors:
+            raise InvalidSql("is not valid SQL") from None
+        first = error.errors[0]
+        raise InvalidSql(f'is not valid SQL near "{first["highlight"]}"', first["line"] or 1) from None
+    except (SqlglotError, RecursionError) as error:
+        opened = re.search(r"from \d+:(\d+)$", str(error.__cause__))  # the offset of a quote that is not closed
+        line = _line_at(text, int(opened[1])) if opened else 1
+        raise InvalidSql("is not valid SQL: look for a quote or a bracket that is not closed", line) from None
+
+
+def _line_at(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1
+
+
+def _line_of(node: "exp.Expr", text: str) -> int:
+    """The line of the node's first name or literal. Only those have a position."""
+    return _line_at(text, min((part.meta["start"] for part in node.walk() if "start" in part.meta), default=0))
 
 
 def parse_sql(text: str) -> "exp.Expr":
     """Parses exactly one DuckDB statement or expression. Raises ValueError."""
     statements = parse_statements(text, DIALECT)
     if len(statements) != 1:
-        raise ValueError("must be one statement")
+        raise InvalidSql("must be one statement", _line_of(statements[1], text) if statements else 1)
     return statements[0]
 
 
 @lru_cache(maxsize=4096)
 def datasets_in(text: str) -> tuple[str, ...]:
     """The ids that a query reads, in lower case. Raises ValueError unless it is one SELECT over datasets only."""
+    return tuple(dataset_lines(text))
+
+
+def dataset_lines(text: str) -> dict[str, int]:
+    """Like `datasets_in`, with a line where each id is read."""
     from sqlglot import exp
 
     query = parse_sql(text)
     if not isinstance(query, exp.Query | exp.Pivot | exp.Values) or query.find(exp.Into, exp.DML, exp.DDL):
-        raise ValueError("must be a SELECT")
-    names = []
+        raise InvalidSql("must be a SELECT", _line_of(query, text))
+    lines: dict[str, int] = {}
     for table in query.find_all(exp.Table):
         if not isinstance(table.this, exp.Identifier):
             function = table.this.sql(DIALECT).partition("(")[0].lower() if table.this else ""
             if function not in _ALLOWED_TABLE_FUNCTIONS:
-                raise ValueError(f"reads {function}(…). It can read only datasets, by their ids")
+                raise InvalidSql(f"reads {function}(…). It can read only datasets, by their ids", _line_of(table, text))
         elif table.db or not _names_a_cte(table):
-            names.append(".".join(part.name for part in table.parts).lower())
-    return tuple(dict.fromkeys(names))
+            lines.setdefault(".".join(part.name for part in table.parts).lower(), _line_of(table, text))
+    return lines
 
 
 def _names_a_cte(table: "exp.Table") -> bool:
@@ -75,6 +103,8 @@ def _names_a_cte(table: "exp.Table") -> bool:
 
 
 def _query(text: str) -> str:
+    if text.lower().endswith(".sql") and len(text.split()) == 1:
+        raise ValueError(f"must be a SELECT. To name a file, use sql_file: {text}")
     datasets_in(text)
     return text
 
@@ -103,6 +133,43 @@ def strip_terminator(statement: str) -> str:
     semicolons = [token.start for token in tokenize(statement, DIALECT) if token.token_type == TokenType.SEMICOLON]
     end = semicolons[0] if semicolons else len(statement)
     return statement[:end] + "\n"
+
+
+def _token_spans(query: str) -> list[tuple[int, int]]:
+    """Where each token but a semicolon starts and ends. Between them are only white space and comments."""
+    from sqlglot import TokenType, tokenize
+
+    tokens = tokenize(query, DIALECT)
+    return [(token.start, token.end + 1) for token in tokens if token.token_type != TokenType.SEMICOLON]
+
+
+@lru_cache(maxsize=4096)
+def normalized_query(query: str) -> str:
+    """The query on one line, without comments and its semicolon. It is hashed in stored fingerprints."""
+    parts: list[str] = []
+    previous_end = 0
+    for start, end in _token_spans(query):
+        if parts and start > previous_end:
+            parts.append(" ")
+        parts.append(query[max(start, previous_end) : end])
+        previous_end = end
+    return "".join(parts)
+
+
+@lru_cache(maxsize=4096)
+def equivalent_queries(query: str) -> frozenset[str]:
+    """The texts that this query may have had as a YAML scalar, before it was moved to a file or back.
+
+    A file may have gained indentation, comments around the query, and a semicolon. YAML may have folded its lines.
+    """
+    normalized = normalized_query(query)
+    texts = {normalized}
+    for text in (query, textwrap.dedent(query)):
+        if normalized_query(text) == normalized:  # dedenting may change a string of several lines
+            spans = _token_spans(text)
+            start, end = spans[0][0], spans[-1][1]
+            texts |= {text.strip(), text[start:].strip(), text[:end].strip(), text[start:end]}
+    return frozenset({query} | {text + ending for text in texts for ending in ("", "\n", ";", ";\n")})
 
 
 def parenthesized(expression: str) -> str:

@@ -28,15 +28,20 @@ _TYPES_STORED_AS_TEXT = {
     *("interval", "time", "time with time zone", "time_ns"),
     *("uuid", "enum", "bit", "union", "bignum", "variant"),
 }
+_STATEMENT_ERRORS = (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException)
+"""Those that are raised before any row is read."""
 _NESTED_TYPES = ("list", "array", "struct", "map")
 _UNSTORABLE_INNER_TYPE = re.compile(r"\b(?:INTERVAL|TIME|UUID|BIT|UNION)\b(?! ZONE)")
 
 
 @contextmanager
 def open_sandbox(
-    scratch: Path | None, timezone: str, subject: str, memory: str | None = None
+    scratch: Path | None, timezone: str, subject: str, memory: str | None = None, file: str | None = None
 ) -> Iterator[DuckDbConnection]:
-    """Open a sandbox that spills to `scratch`. A DuckDB error inside the block becomes "`subject` failed"."""
+    """Open a sandbox that spills to `scratch`. A DuckDB error inside the block becomes "`subject` failed".
+
+    If the SQL comes from a `file`, the error names it, with the line that DuckDB gives.
+    """
     with tempfile.TemporaryDirectory(dir=scratch) as spill_folder:
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
@@ -53,6 +58,10 @@ def open_sandbox(
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             if is_disk_full(error) or getattr(error, "errno", None):
                 raise
+            if file:
+                # Once a query runs, DuckDB counts the lines of a statement that it has generated.
+                line = isinstance(error, _STATEMENT_ERRORS) and re.search(r"\n\nLINE (\d+):", str(error))
+                subject += f" at {file}:{line[1]}" if line else f" in {file}"
             raise _translate_error(error, subject) from None
 
 
@@ -79,7 +88,11 @@ def storable_relation(database: DuckDbConnection, sql: str) -> duckdb.DuckDBPyRe
     statements = database.extract_statements(sql)
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
         raise SourceError("The SQL must be one SELECT. For PIVOT, list the values with IN.")
-    relation = database.sql(strip_terminator(sql))
+    try:
+        relation = database.sql(strip_terminator(sql))
+    except _STATEMENT_ERRORS:
+        database.execute(f"DESCRIBE {sql}")  # it raises the same error, but with its line
+        raise
     columns = [
         f"#{position}{_storage_cast(column_type)} AS {quote_identifier(name)}"
         for position, (name, column_type) in enumerate(zip(relation.columns, relation.types, strict=True), start=1)
@@ -103,6 +116,6 @@ def _translate_error(error: Exception, subject: str) -> BaseException:
     text = " ".join(str(error).partition("\n\nLINE ")[0].split())
     if "INTERRUPT" in text[:20].upper():
         return KeyboardInterrupt()
-    if isinstance(error, duckdb.BinderException | duckdb.ParserException | duckdb.CatalogException):
+    if isinstance(error, _STATEMENT_ERRORS):
         return SourceError(f"{subject} failed: {text}")
     return SourceError(f"{subject} failed.", text)

@@ -68,6 +68,8 @@ class LoadContext:
         """Whether the entry was loaded under the settings of this load."""
         if entry.config == self.fingerprint:
             return True
+        if any(entry.config == settings_fingerprint(same, self.request.mapped) for same in self.config.equivalents()):
+            return True
         # A stored fingerprint may also cover the columns' tags. The entry has the columns as they were declared then.
         columns = DatasetConfig.model_validate_json(entry.settings).columns
         earlier = self.config.model_copy(update={"columns": columns})

@@ -9,10 +9,12 @@ import dagster as dg
 
 from dataset_platform.config.models.derived import QuerySource
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec
+from dataset_platform.config.sql import normalized_query
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading.schema_evolution import evolved_columns
 from dataset_platform.orchestration.metadata import table_schema
 from dataset_platform.orchestration.runs import external_assets
+from dataset_platform.store.ledger.fingerprints import digest
 
 _FORBIDDEN_IN_TAGS = "[^A-Za-z0-9_.-]"
 _FORBIDDEN_IN_GROUPS = "[^A-Za-z0-9_]"
@@ -31,6 +33,7 @@ def asset_spec(dataset: DatasetSpec) -> dg.AssetSpec:
         kinds={"deltalake", source_kind},
         tags=_tags(dataset),
         metadata=_definition_metadata(dataset),
+        code_version=digest(normalized_query(config.source.sql)) if isinstance(config.source, QuerySource) else None,
         skippable=True,
     )
 
@@ -60,10 +63,12 @@ def _tags(dataset: DatasetSpec) -> dict[str, str]:
 def _definition_metadata(dataset: DatasetSpec) -> dict[str, Any]:
     config = dataset.config
     yaml_path = dataset.project.relative_path(dataset.file)
+    sql_file = config.source.sql_file if isinstance(config.source, QuerySource) else None
+    links = [_link_to(dataset, path) for path in (yaml_path, sql_file) if path]
     metadata: dict[str, Any] = {
         "name": dg.MetadataValue.text(config.name or dataset.id),
         "yaml": dg.MetadataValue.text(yaml_path),
-        "dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[_link_to(dataset, yaml_path)]),
+        "dagster/code_references": dg.CodeReferencesMetadataValue(code_references=links),
     }
     if config.takes_files and dataset.project.platform.dropzones:
         metadata["dropzone"] = dg.MetadataValue.path(str(dataset.dropzone))
@@ -76,11 +81,11 @@ def _definition_metadata(dataset: DatasetSpec) -> dict[str, Any]:
     return metadata
 
 
-def _link_to(dataset: DatasetSpec, yaml_path: str) -> dg.UrlCodeReference | dg.LocalFileCodeReference:
+def _link_to(dataset: DatasetSpec, path: str) -> dg.UrlCodeReference | dg.LocalFileCodeReference:
     repository_url = dataset.project.platform.repository_url
     if repository_url:
-        return dg.UrlCodeReference(url=f"{repository_url.rstrip('/')}/{quote(yaml_path)}", label=yaml_path)
-    return dg.LocalFileCodeReference(file_path=str(dataset.file), line_number=1, label=yaml_path)
+        return dg.UrlCodeReference(url=f"{repository_url.rstrip('/')}/{quote(path)}", label=path)
+    return dg.LocalFileCodeReference(file_path=str(dataset.project.root / path), line_number=1, label=path)
 
 
 def _dagster_name(text: str, forbidden: str = _FORBIDDEN_IN_TAGS) -> str:

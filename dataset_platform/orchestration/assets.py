@@ -98,7 +98,11 @@ def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, option
     use_launchpad_advice(report)
     _log_report(dataset, report, context.log)
     if report.changed:
-        yield dg.MaterializeResult(asset_key=dataset.id, metadata=metadata.load_metadata(dataset, report))
+        yield dg.MaterializeResult(
+            asset_key=dataset.id,
+            metadata=metadata.load_metadata(dataset, report),
+            data_version=dg.DataVersion(report.id),  # Dagster's own would repeat while the code version is the same
+        )
     yield from checks_in_run(dataset, report, context)
     ReportStore(dataset.table_folder).mark_published(report.id)
     if report.status == "failure":

@@ -21,6 +21,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from dataset_platform.alerts.content import DAGSTER_URL_VARIABLE
+from dataset_platform.config.loader.sql_file import sql_files_of
 from dataset_platform.config.models.grants import GRANTS_FILE
 from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig, dataset_files
 from dataset_platform.errors import ConfigError, PlatformError
@@ -98,7 +99,7 @@ def _run_dagster(root: Path, port: int) -> None:
 
 
 def _reload_on_change(root: Path, url: str, echo: Callable[[str], None]) -> None:
-    """Say when the UI is up, then reload the definitions whenever the YAML changes."""
+    """Say when the UI is up, then reload the definitions whenever the YAML or a query's file changes."""
     known = _yaml_modification_times(root)
     while not _post_graphql(url, "{ version }"):
         time.sleep(0.5)
@@ -117,7 +118,9 @@ def _reload_on_change(root: Path, url: str, echo: Callable[[str], None]) -> None
 
 def _yaml_modification_times(root: Path) -> dict[Path, int]:
     state = {}
-    for path in (root / PLATFORM_FILE, root / GRANTS_FILE, *dataset_files(root)):
+    datasets = dataset_files(root)
+    sql_files = [sql_file for path in datasets for sql_file in sql_files_of(path, root)]
+    for path in (root / PLATFORM_FILE, root / GRANTS_FILE, *datasets, *sql_files):
         with suppress(FileNotFoundError):
             state[path] = path.stat().st_mtime_ns
     return state

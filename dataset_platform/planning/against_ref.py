@@ -12,6 +12,7 @@ from typing import Any
 
 from dataset_platform import log
 from dataset_platform.config.loader.documents import read_document
+from dataset_platform.config.loader.sql_file import sql_files_of
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.grants import GRANTS_FILE, GrantsConfig
 from dataset_platform.config.models.platform import PlatformConfig
@@ -56,7 +57,8 @@ def plan_against_ref(project: ProjectConfig, ref: str) -> Plan:
         base = ProjectConfig(base_root) if (base_root / PLATFORM_FILE).is_file() else None
         base_files = {path.stem: path for path in dataset_files(base_root)} if base else {}
         removed_files = {name: path for name, path in base_files.items() if name not in project.ids}
-        old_ids = _detect_renames(removed_files, [dataset for dataset in datasets if dataset.id not in base_files])
+        new_datasets = [dataset for dataset in datasets if dataset.id not in base_files]
+        old_ids = _detect_renames(removed_files, base_root, new_datasets)
 
         planned = {}
         for dataset in datasets:
@@ -177,14 +179,14 @@ def _project_changes(base: ProjectConfig | None, project: ProjectConfig) -> Chan
 # Renames
 
 
-def _detect_renames(removed_files: dict[str, Path], new_datasets: list[DatasetSpec]) -> dict[str, str]:
+def _detect_renames(removed_files: dict[str, Path], base_root: Path, new_datasets: list[DatasetSpec]) -> dict[str, str]:
     """The old id by new id, for each pair of files that are more similar to each other than to any other file."""
     if not removed_files:
         return {}
-    words_by_old_id = {old_id: _words(path) for old_id, path in removed_files.items()}
+    words_by_old_id = {old_id: _words(path, base_root) for old_id, path in removed_files.items()}
     scores: dict[tuple[str, str], float] = {}
     for dataset in new_datasets:
-        new_words = _words(dataset.file)
+        new_words = _words(dataset.file, dataset.project.root)
         for old_id, old_words in words_by_old_id.items():
             matcher = SequenceMatcher(None, old_words, new_words)
             if old_id.lower() == dataset.id.lower():
@@ -202,8 +204,8 @@ def _detect_renames(removed_files: dict[str, Path], new_datasets: list[DatasetSp
     return old_ids
 
 
-def _words(path: Path) -> list[bytes]:
-    lines = path.read_bytes().splitlines()
+def _words(path: Path, root: Path) -> list[bytes]:
+    lines = [line for file in (path, *sql_files_of(path, root)) for line in file.read_bytes().splitlines()]
     return [word for line in lines if not line.lstrip().startswith(b"#") for word in line.split()]
 
 
@@ -212,7 +214,7 @@ def _words(path: Path) -> list[bytes]:
 
 @contextmanager
 def _checkout_project(root: Path, ref: str) -> Iterator[Path]:
-    """A temporary copy of the project's YAML, Python and layout files at the ref. Empty if the ref has none."""
+    """A temporary copy of the project's YAML, Python, SQL and layout files at the ref. Empty if the ref has none."""
     prefix = os.fsdecode(_git(root, "rev-parse", "--show-prefix")).removesuffix("\n")
     commit = _resolve_commit(root, ref)
     listing = os.fsdecode(_git(root, "ls-tree", "-r", "-z", "--full-tree", "--name-only", commit)).split("\0")
@@ -225,8 +227,8 @@ def _checkout_project(root: Path, ref: str) -> Iterator[Path]:
         (target / prefix).mkdir(parents=True, exist_ok=True)
         _extract_files(root, commit, project_files, target)
         documents = (read_document(target / name, name).data for name in project_files if not name.endswith(".py"))
-        layout_files = {posixpath.normpath(prefix + layout) for data in documents for layout in _layout_paths(data)}
-        _extract_files(root, commit, layout_files & tracked, target)
+        named_files = {posixpath.normpath(prefix + path) for data in documents for path in _named_paths(data)}
+        _extract_files(root, commit, named_files & tracked, target)
         yield target / prefix
 
 
@@ -243,15 +245,15 @@ def _resolve_commit(root: Path, ref: str) -> str:
         raise unknown_ref from None
 
 
-def _layout_paths(data: Any) -> Iterator[str]:
-    """The value of every `layout` key, at any depth."""
+def _named_paths(data: Any) -> Iterator[str]:
+    """The value of every `layout` and `sql_file` key, at any depth."""
     if not isinstance(data, dict):
         return
     for key, value in data.items():
-        if key == "layout" and isinstance(value, str):
+        if key in ("layout", "sql_file") and isinstance(value, str):
             yield value
         else:
-            yield from _layout_paths(value)
+            yield from _named_paths(value)
 
 
 def _extract_files(root: Path, commit: str, names: Iterable[str], target: Path) -> None:

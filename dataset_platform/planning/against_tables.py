@@ -28,7 +28,7 @@ from dataset_platform.planning.plan import (
     split_invalid,
 )
 from dataset_platform.planning.predicted_schema import PredictedSchema
-from dataset_platform.planning.settings_diff import dataset_settings, diff_settings
+from dataset_platform.planning.settings_diff import dataset_settings, diff_settings, equivalent_settings
 from dataset_platform.planning.table_effects import as_reported, last_load_config
 from dataset_platform.planning.trial import TrialLoad
 from dataset_platform.sinks.planning import overwrite_notes
@@ -157,7 +157,8 @@ class _TablePlanner:
 
 
 def _changed_settings(old_config: DatasetConfig, config: DatasetConfig) -> list[SettingChange]:
-    return diff_settings(dataset_settings(old_config), dataset_settings(as_reported(config)))
+    reported = dataset_settings(as_reported(config)) | equivalent_settings(config)
+    return diff_settings(dataset_settings(old_config), reported)
 
 
 def _orphan(project: ProjectConfig, name: str, new_datasets: list[DatasetSpec]) -> DatasetChanges | None:

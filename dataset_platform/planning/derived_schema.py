@@ -179,7 +179,7 @@ def _bind(dataset: DatasetSpec, source: _BindableSource, inputs: SchemasById) ->
 def _query_dtypes(
     dataset: DatasetSpec, source: QuerySource, tables: list[InputTable], scratch: Path
 ) -> list[tuple[str, pl.DataType]]:
-    with open_sandbox(scratch, dataset.timezone, "The query") as database:
+    with open_sandbox(scratch, dataset.timezone, "The query", file=source.sql_file) as database:
         for table in tables:
             table.create_view(database, table.id, with_batch=mentions_batch_column(source.sql))
         schema = storable_relation(database, source.sql).limit(0).to_arrow_table().schema

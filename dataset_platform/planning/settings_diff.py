@@ -14,10 +14,11 @@ from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.models.columns import DeclaredColumn
 from dataset_platform.config.models.connections.base import SECRET_KEYS
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.derived import PythonSource
+from dataset_platform.config.models.derived import PythonSource, QuerySource
 from dataset_platform.config.models.fields import HOURS_PER_UNIT
 from dataset_platform.config.models.masking import MaskedSource
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.config.sql import equivalent_queries
 from dataset_platform.planning.plan import SettingChange
 from dataset_platform.sources.derived.fingerprint import code_files
 
@@ -39,9 +40,13 @@ class FlatSettings:
     values: dict[str, Any] = field(default_factory=dict)
     explicit_keys: frozenset[str] = frozenset()
     """The keys that are not at their default. A diff looks only at these."""
+    equivalents: dict[str, frozenset[str]] = field(default_factory=dict)
+    """By key, the earlier values that count as unchanged."""
 
     def __or__(self, other: "FlatSettings") -> "FlatSettings":
-        return FlatSettings(self.values | other.values, self.explicit_keys | other.explicit_keys)
+        return FlatSettings(
+            self.values | other.values, self.explicit_keys | other.explicit_keys, self.equivalents | other.equivalents
+        )
 
 
 def explicit_settings(values: Mapping[str, Any]) -> FlatSettings:
@@ -71,7 +76,15 @@ def dataset_settings(config: DatasetConfig) -> FlatSettings:
     for name, column in config.columns.items():
         if column == DeclaredColumn():
             effective[f"columns.{name}"] = "declared"
-    return flatten_settings(config.model_copy(update={"checks": ()})) | explicit_settings(effective)
+    settings = flatten_settings(config.model_copy(update={"checks": ()})) | explicit_settings(effective)
+    return settings | equivalent_settings(config)
+
+
+def equivalent_settings(config: DatasetConfig) -> FlatSettings:
+    """The other texts of a query, so that moving it to a file is no change."""
+    if not isinstance(config.source, QuerySource):
+        return FlatSettings()
+    return FlatSettings(equivalents={"source.sql": equivalent_queries(config.source.sql)})
 
 
 def settings_in_project(dataset: DatasetSpec) -> FlatSettings:
@@ -112,6 +125,8 @@ def diff_settings(before: FlatSettings, after: FlatSettings) -> list[SettingChan
         old_value = before.values.get(key)
         new_value = after.values.get(key)
         if old_value == new_value or _is_redundant_column_key(key, before, after):
+            continue
+        if key in after.equivalents and old_value in after.equivalents[key]:
             continue
         change = SettingChange(key=key, before=_display_value(key, old_value), after=_display_value(key, new_value))
         if change.before or change.after:

@@ -1,7 +1,7 @@
 """The top level of a dataset's YAML file, and the entry point to the rules of all its sections."""
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -43,6 +43,7 @@ from dataset_platform.config.models.pulls import (
 from dataset_platform.config.models.rest import RestSource, validate_rest_source
 from dataset_platform.config.models.sinks import SinkConfig, SinkName, validate_sinks
 from dataset_platform.config.models.source import FilesSource, validate_files_source, validate_format
+from dataset_platform.config.sql import equivalent_queries
 from dataset_platform.schema.columns import VALIDITY_COLUMNS
 from dataset_platform.schema.names import column_name
 from dataset_platform.text import did_you_mean
@@ -220,6 +221,14 @@ class DatasetConfig(Section):
 
     def _columns_tagged(self, tags: set[str]) -> set[str]:
         return {name for name, column in self.columns.items() if tags & set(map(column_name, column.tags))}
+
+    def equivalents(self) -> list[Self]:
+        """The other forms of these settings whose fingerprints count as theirs: the same query, written differently."""
+        if not isinstance(self.source, QuerySource):
+            return []
+        texts = equivalent_queries(self.source.sql)
+        sources = (self.source.model_copy(update={"sql": sql, "sql_file": None}) for sql in texts)
+        return [self.model_copy(update={"source": source}) for source in sources]
 
     def with_pgp(self, pgp: PgpSettings | None) -> "DatasetConfig":
         """A copy with another `source.format.pgp`."""

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, model_validator
 
 from dataset_platform.config.incremental_sql import cross_row_constructs
 from dataset_platform.config.models.base import KeyPath, Section, Violations
 from dataset_platform.config.models.fields import ONE_OR_MANY, Scalar, matching, one_or_many, parse_batch_numbers
 from dataset_platform.config.models.modes import LoadMode
 from dataset_platform.config.models.source import AddedColumn, Format
-from dataset_platform.config.sql import SqlQuery, datasets_in
+from dataset_platform.config.sql import SqlQuery, datasets_in, normalized_query
 from dataset_platform.text import did_you_mean
 
 if TYPE_CHECKING:
@@ -48,12 +48,14 @@ class RowSelection(Section):
     """Read only these batches: numbers, or ranges such as 3-7."""
     latest: int | None = Field(None, ge=1)
     """Read only this many of the latest batches."""
+    sample: int | None = Field(None, ge=1)
+    """Read only this many batches, spread at random. The same batches always give the same sample."""
 
     @model_validator(mode="after")
     def _has_one_selector(self) -> Self:
-        selectors = [self.rows == "new", bool(self.batches), bool(self.latest)]
+        selectors = [self.rows == "new", bool(self.batches), bool(self.latest), bool(self.sample)]
         if selectors.count(True) > 1:
-            raise ValueError("takes one of rows: new, batches and latest")
+            raise ValueError("takes one of rows: new, batches, latest and sample")
         return self
 
 
@@ -120,14 +122,15 @@ def validate_inputs(
     `ids` maps each dataset id in lower case to the id as written. `config_of` returns None for an invalid dataset.
     """
     path = inputs_key(config)
-    for name, selection in config.selections.items():
+    for position, (name, selection) in enumerate(config.selections.items()):
+        input_path = (*path, position) if isinstance(config.source, QuerySource) else path  # a line of a .sql file
         if name not in ids:
-            yield path, f'there is no dataset "{name}".{did_you_mean(name, ids.values())}'
+            yield input_path, f'there is no dataset "{name}".{did_you_mean(name, ids.values())}'
             continue
         input_config = config_of(name)
         if input_config and input_config.keep.until_processed and selection.rows != "new":
             outcome = "can be read only with rows: new" if config.is_derived else "cannot be a parent"
-            yield path, f"{ids[name]} deletes its batches once they are processed, so it {outcome}"
+            yield input_path, f"{ids[name]} deletes its batches once they are processed, so it {outcome}"
     if isinstance(config.source, PythonSource):
         for asset in config.source.assets:
             if asset.lower() in ids:
@@ -158,8 +161,10 @@ class QuerySource(DerivedSource):
 
     type: Literal["query"]
     """The source type."""
-    sql: SqlQuery
+    sql: SqlQuery = ""
     """One SELECT in DuckDB's SQL. Its table names are dataset ids."""
+    sql_file: str | None = Field(None, exclude=True)
+    """Instead of `sql`, a .sql file that holds it, relative to the project."""
     inputs: Inputs = Field(default_factory=dict)
     """Which rows to read from those datasets. By default all."""
 
@@ -168,8 +173,15 @@ class QuerySource(DerivedSource):
         configured = {name.lower(): selection for name, selection in self.inputs.items()}
         return {name: configured.get(name) or DerivedInput() for name in datasets_in(self.sql)}
 
+    @field_serializer("sql")
+    def _stored_sql(self, sql: str) -> str:
+        """Fingerprints, reports and plans see a file's query, and neither its name, its layout nor its comments."""
+        return normalized_query(sql) if self.sql_file else sql
+
     @model_validator(mode="after")
     def _reads_its_inputs(self) -> Self:
+        if not self.sql:
+            raise ValueError("needs sql or sql_file")
         if unread := [name for name in self.inputs if name.lower() not in datasets_in(self.sql)]:
             raise ValueError(f"inputs has {unread[0]}, which the SQL does not read")
         return self

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -13,8 +14,12 @@ from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.store.delta.data_files import DataFile, arrow_dataset
+from dataset_platform.store.ledger.fingerprints import digest
 from dataset_platform.store.ledger.state import to_batch_ranges
 from dataset_platform.store.snapshot import Snapshot, scan_files
+
+if TYPE_CHECKING:
+    import pyarrow.dataset as ds
 
 
 @dataclass
@@ -57,6 +62,8 @@ class InputTable:
             return sorted(set(live) & set(parse_batch_numbers(self.selection.batches)))
         if self.selection.latest:
             return live[-self.selection.latest :]
+        if self.selection.sample:  # ranked by a hash, so that a new batch displaces at most one of the sample
+            return sorted(sorted(live, key=lambda batch: digest(str(batch)))[: self.selection.sample])
         if self.after_batch:
             return [batch for batch in live if batch > self.after_batch]
         return None
@@ -73,22 +80,26 @@ class InputTable:
         untyped = [pl.lit(None).alias(name) for name, column in self.columns.items() if not column.type]
         return rows.with_columns(untyped).select(list(self.columns))
 
+    @cached_property
+    def arrow_files(self) -> "ds.Dataset":
+        """The files that may hold selected rows, with `_batch` and the columns that have a type."""
+        dtypes = {name: dtype_of(column.type) for name, column in self.columns.items() if column.type}
+        schema = pl.DataFrame(schema=dtypes | {BATCH: pl.Int64()}).to_arrow().schema
+        return arrow_dataset(self.snapshot.folder, [file.name for file in self._data_files()], schema)
+
     def create_view(self, database: DuckDbConnection, name: str, *, with_batch: bool = False) -> None:
         """Make the rows a view in the sandbox. It reads through Arrow, because the sandbox cannot open files."""
-        dtypes = {column_name: dtype_of(column.type) for column_name, column in self.columns.items() if column.type}
-        schema = pl.DataFrame(schema=dtypes | {BATCH: pl.Int64()}).to_arrow().schema
         arrow_table = f"_rows_of_{name}"
-        file_names = [file.name for file in self._data_files()]
-        database.register(arrow_table, arrow_dataset(self.snapshot.folder, file_names, schema))
+        database.register(arrow_table, self.arrow_files)
 
         selected = [
-            quote_identifier(column_name) if column_name in dtypes else f"NULL AS {quote_identifier(column_name)}"
-            for column_name in self.columns
+            quote_identifier(column_name) if column.type else f"NULL AS {quote_identifier(column_name)}"
+            for column_name, column in self.columns.items()
         ]
         if with_batch or not selected:
             selected.append(BATCH)
         database.execute(
-            f"CREATE VIEW {quote_identifier(name)} AS "
+            f"CREATE OR REPLACE TEMPORARY VIEW {quote_identifier(name)} AS "
             f"SELECT {', '.join(selected)} FROM {quote_identifier(arrow_table)} WHERE {self._batch_condition()}"
         )
 
@@ -101,7 +112,7 @@ class InputTable:
     def _data_files(self) -> list[DataFile]:
         """The files that may hold selected rows, in the order of their batches."""
         files = self.snapshot.files
-        batches = self.batches
-        if batches is not None:
-            files = [file for file in files if batches and file.may_contain(BATCH, batches[0], batches[-1])]
+        if self.batches is not None:
+            ranges = to_batch_ranges(set(self.batches))
+            files = [file for file in files if any(file.may_contain(BATCH, first, last) for first, last in ranges)]
         return sorted(files, key=lambda file: (file.bounds.get(BATCH, (0, 0)), file.name))

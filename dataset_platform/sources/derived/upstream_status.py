@@ -5,6 +5,7 @@ also records the triggers that runs have handled. This module compares both with
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import polars as pl
@@ -62,7 +63,7 @@ class UpstreamStatus:
     @property
     def has_changed_source(self) -> bool:
         """Whether the table was built by another query, combination, code or masking rule."""
-        return self._last_run is not None and self._last_run.scope not in self._accepted_fingerprints
+        return self._last_run is not None and self._last_run.scope not in self._accepted_settings
 
     # Whether to run
 
@@ -83,7 +84,7 @@ class UpstreamStatus:
         """
         watched_inputs = self._incremental_inputs or self.inputs
         triggers = {table.id: str(table.snapshot.ledger.state.signal) for table in watched_inputs}
-        return {**triggers, **assets, SETTINGS_TRIGGER: self._settings_trigger(self.fingerprint)}
+        return {**triggers, **assets, SETTINGS_TRIGGER: _settings_trigger(self.fingerprint, self._dataset)}
 
     def is_due(self, assets: Mapping[str, str]) -> bool:
         """Whether the sensor should run it. `assets` is as for `triggers`."""
@@ -91,7 +92,10 @@ class UpstreamStatus:
             return False
         handled = self._snapshot.ledger.state.handled_triggers
         pending = {name for name, value in self.triggers(assets).items() if handled.get(name) != value}
-        if handled.get(SETTINGS_TRIGGER) in set(map(self._settings_trigger, self._accepted_fingerprints)):
+        handled_settings = handled.get(SETTINGS_TRIGGER, "")
+        fingerprint = handled_settings.partition(" ")[0]
+        accepted = self._accepted_settings.get(fingerprint)
+        if accepted and handled_settings == _settings_trigger(fingerprint, accepted):
             pending.discard(SETTINGS_TRIGGER)
         if not pending:
             return False
@@ -225,14 +229,16 @@ class UpstreamStatus:
         return DerivedState(scope=self.fingerprint, positions=positions, has_diverged=has_diverged, masked_by=masking)
 
     @cached_property
-    def _accepted_fingerprints(self) -> set[str]:
-        """The stored fingerprints that count as current. Older tables have one without a function's imports."""
-        if isinstance(self._dataset.config.source, PythonSource):
-            return {self.fingerprint, source_fingerprint(self._dataset, with_imports=False)}
-        return {self.fingerprint}
+    def _accepted_settings(self) -> dict[str, DatasetSpec]:
+        """The stored fingerprints that count as current, each with the settings that it stands for.
 
-    def _settings_trigger(self, fingerprint: str) -> str:
-        return f"{fingerprint} {config_fingerprint(self._dataset.config)}"
+        Older tables have one without a function's imports. A query may have been moved to or from a file.
+        """
+        dataset = self._dataset
+        if isinstance(dataset.config.source, PythonSource):
+            return {self.fingerprint: dataset, source_fingerprint(dataset, with_imports=False): dataset}
+        equivalents = (replace(dataset, config=config) for config in dataset.config.equivalents())
+        return {source_fingerprint(same): same for same in equivalents} | {self.fingerprint: dataset}
 
     @property
     def _input_expired_before_undo(self) -> str | None:
@@ -278,6 +284,10 @@ class UpstreamStatus:
     def _has_changed_content(self, table: InputTable) -> bool:
         position = self._position_in(table)
         return position is None or position.content != table.snapshot.ledger.state.content
+
+
+def _settings_trigger(fingerprint: str, dataset: DatasetSpec) -> str:
+    return f"{fingerprint} {config_fingerprint(dataset.config)}"
 
 
 def applied_masking(dataset: DatasetSpec, snapshot: Snapshot) -> tuple[str, ...]:

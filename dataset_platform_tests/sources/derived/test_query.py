@@ -165,3 +165,23 @@ def test_a_python_function_turns_lazy_frames_into_a_dataset(project, derive):
     assert "returned a NoneType" in project.dsp("refresh", calling("forgets").id, status=1)
     with pytest.raises(ConfigError, match=r'no function "biuld". Did you mean "build"'):
         calling("biuld").refresh()
+
+
+def test_a_sample_of_batches_is_repeatable_and_a_new_batch_displaces_at_most_one(project, derive):
+    project.loads({f"{n:02}.csv": f"id\n{n}\n{n + 100}\n" for n in range(1, 4)})
+    e = derive({"type": "query", "sql": "select * from d", "inputs": {"d": {"sample": 4}}})
+    e.refreshes()
+    assert len(e.rows()) == 6
+    for n in range(4, 11):
+        before = set(e.column("id"))
+        project.loads(f"id\n{n}\n{n + 100}\n")
+        e.refreshes()
+        assert len(before - set(e.column("id"))) <= 2
+    assert sorted(e.column("id")) == [4, 8, 9, 10, 104, 108, 109, 110]  # the four lowest SHA-256 of "1" to "10"
+
+    project.write("f.py", "def build(d):\n    return d\n")
+    f = derive({"type": "python", "function": "f.py:build", "inputs": {"d": {"sample": 4}}}, "f")
+    f.refreshes()
+    assert f.rows() == e.rows()
+    with pytest.raises(ConfigError, match="takes one of"):
+        derive({"type": "query", "sql": "from d", "inputs": {"d": {"sample": 4, "rows": "new"}}}).refresh()
