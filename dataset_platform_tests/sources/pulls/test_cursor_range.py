@@ -113,7 +113,7 @@ def test_without_a_key_equal_rows_count_and_consumers_follow_a_replacement(proje
     assert project.rows() == [(1, "c"), (2, "b"), (9000, "a")]
     project.loads("n,v\n2,file\n")
     database.run("update t set v = 'c' where n = 2")
-    assert "that a file brought" in project.refresh_fails(to=2)
+    assert "that a file brought" in project.refresh_fails(to="2025-01-02")
 
 
 @pytest.mark.slow
@@ -199,7 +199,7 @@ def test_a_range_that_cannot_be_right_is_refused(project, database):
     database.run("alter table t add extra int")
     assert "columns have changed" in project.refresh_fails(to="2025-01-02")
     project.pulls("sql", table="t", cursor="id")
-    assert "source has changed" in project.refresh_fails(to=2)
+    assert "source has changed" in project.refresh_fails(to="2025-01-02")
     project.other("e").pulls("sql", table="t", cursor="id")
     with pytest.raises(ConfigError, match="no position yet"):
         project.other("e").refresh(to=2)
