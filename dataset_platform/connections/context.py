@@ -55,6 +55,8 @@ class ConnectionContext(Generic[C]):
         self.name = name
         self.connection = connection
         self.root = root
+        self.project: ProjectConfig | None = None
+        """Its lake keeps refresh tokens. `connection_context` sets it."""
         self.retries: int = getattr(connection, "retries", 0)
         self.timeout: float = getattr(connection, "timeout_seconds", 60)
         self._replacements: dict[str, str] = {}
@@ -215,7 +217,9 @@ class ConnectionContext(Generic[C]):
 
 def connection_context(project: ProjectConfig, name: str) -> ConnectionContext[Any]:
     """A new context for the project's connection of this name."""
-    return ConnectionContext(name, project.connection(name), project.root, project.environment)
+    context = ConnectionContext(name, project.connection(name), project.root, project.environment)
+    context.project = project
+    return context
 
 
 def location_fingerprint(parts: list[object]) -> str:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Collection
-from functools import lru_cache
+from functools import lru_cache, partial
 from http.client import responses as status_phrases
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -20,6 +20,7 @@ from dataset_platform.connections.certificates import configured_ca_file, https_
 from dataset_platform.connections.context import ConnectionContext
 from dataset_platform.errors import SourceError
 from dataset_platform.readers.json.codec import JSON_DECODER
+from dataset_platform.sources.rate_limit import wait_for_turn
 
 MAX_RESPONSE_BYTES = 128 * 2**20
 MAX_REDIRECTS = 10
@@ -52,14 +53,21 @@ class HttpSession(requests.Session):
             self.mount(f"{scheme}://", HTTPAdapter(pool_maxsize=MAX_IDLE_CONNECTIONS))
 
     def request(
-        self, method: Any, url: Any, *arguments: Any, answers: Collection[int] = (), **options: Any
+        self,
+        method: Any,
+        url: Any,
+        *arguments: Any,
+        answers: Collection[int] = (),
+        retries: bool = True,
+        **options: Any,
     ) -> requests.Response:
-        """`answers` are statuses that are not retried for this request."""
+        """`answers` are statuses that are not retried. Without `retries`, the caller gets the TransientError."""
         options |= {"timeout": self.context.timeout, "allow_redirects": False, "stream": True, "verify": self._ca_file}
         origin = url_origin(url)
         if origin.startswith("http://") and not is_remote_http(origin):
             options["proxies"] = {"no_proxy": urlsplit(url).hostname}  # a proxy would get local traffic unencrypted
-        return self.context.retry(lambda: self._request_once(method, url, answers, *arguments, **options))
+        attempt = partial(self._request_once, method, url, answers, *arguments, **options)
+        return self.context.retry(attempt) if retries else attempt()
 
     def merge_environment_settings(self, url: Any, *arguments: Any, **options: Any) -> Any:
         """Once for each server, since looking up the proxies takes as long as the rest of a request."""
@@ -76,6 +84,7 @@ class HttpSession(requests.Session):
     ) -> requests.Response:
         context = self.context
         server = urlsplit(url).netloc
+        wait_for_turn(context)
         try:
             with super().request(method, url, *arguments, **options) as response:
                 response._content = self._read_body(response)

@@ -1,15 +1,13 @@
 """Builds, authenticates and sends a REST source's requests. Credentials go only to the connection's own server."""
 
-import base64
 import json
-import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from threading import Lock
 from typing import Any, Self
-from urllib.parse import parse_qsl, quote, quote_plus, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import requests
 from requests.structures import CaseInsensitiveDict
@@ -30,15 +28,13 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.sources.http_session import (
     HttpSession,
     follow_redirects,
-    parse_json,
     require_same_origin,
     status_error,
     url_origin,
 )
+from dataset_platform.sources.rest.oauth import OAuth2Login, basic_authorization
 from dataset_platform.sources.rest.templates import PlaceholderValue, RequestTemplate
 
-TOKEN_RENEWAL_MARGIN_SECONDS = 30
-DEFAULT_TOKEN_LIFETIME_SECONDS = 86_400
 _ACCEPT_JSON = {"Accept": "application/json"}
 
 QueryParams = list[tuple[str, str]]
@@ -52,6 +48,11 @@ class RestRequest:
     params: QueryParams = field(default_factory=list)
     """Appended to the URL's own query, which is left as it is."""
     body: dict[str, Any] | None = None
+    method: str | None = None
+    """Instead of the source's. Only a Python function sets this and the next two."""
+    headers: dict[str, str] = field(default_factory=dict)
+    data: Any = None
+    """A body that is not JSON."""
 
 
 class RestClient:
@@ -79,8 +80,8 @@ class RestClient:
         )
         self._session = HttpSession(context)
         self._token_lock = Lock()
-        self._token = ""
-        self._renew_token_at = 0.0
+        auth = connection.auth
+        self._login = OAuth2Login(context, auth, self._session) if isinstance(auth, OAuth2Auth) else None
 
     def __enter__(self) -> Self:
         return self
@@ -107,16 +108,17 @@ class RestClient:
         `answers` are the statuses that are not retried, for a request that the API may reject.
         """
         response = self._send_with_redirects(request, answers)
-        if response.status_code == 401 and isinstance(self.context.connection.auth, OAuth2Auth):
-            with self._token_lock:  # another thread may have renewed it meanwhile
-                if response.request.headers.get("Authorization") == f"Bearer {self._token}":
-                    self._renew_token_at = 0
+        if response.status_code == 401 and self._login:
+            with self._token_lock:
+                self._login.refuse(response.request.headers.get("Authorization"))
             response = self._send_with_redirects(request, answers)
         return response
 
     def settings_secret(self) -> bytes:
         """All settings that shape a request, with the value of each ${NAME}. Never store or show it."""
-        settings = self.context.connection.model_dump(mode="json", exclude={"retries", "timeout_seconds"})
+        settings = self.context.connection.model_dump(
+            mode="json", exclude={"retries", "timeout_seconds", "requests_per_second"}
+        )
         source = self._source.model_dump(mode="json", exclude={"concurrency": True, "pagination": {"max_pages"}})
         text = json.dumps([settings, source])
         values = []
@@ -142,9 +144,9 @@ class RestClient:
         if request.params and self._source.sends_secrets:
             self.context.refuse_remote_http(url_origin(request.url))
         first_url = _with_query(request.url, request.params)
-        return follow_redirects(first_url, lambda url: self._send_to(url, request.body, answers), self.context)
+        return follow_redirects(first_url, lambda url: self._send_to(url, request, answers), self.context)
 
-    def _send_to(self, url: str, body: dict[str, Any] | None, answers: Collection[int]) -> requests.Response:
+    def _send_to(self, url: str, request: RestRequest, answers: Collection[int]) -> requests.Response:
         """One request: with credentials to the connection's server, without them to `other_hosts`, and nowhere else."""
         context = self.context
         origin = url_origin(url)
@@ -167,10 +169,11 @@ class RestClient:
         present = {name for name, _ in parse_qsl(parts.query, keep_blank_values=True)}  # a next link may have some
         missing = [(name, value) for name, value in [*self._connection_params, *auth_params] if name not in present]
         return self._session.request(
-            self._source.method,
+            request.method or self._source.method,
             _with_query(url, missing),
-            headers=self._headers | auth_headers,
-            json=body,
+            headers=CaseInsensitiveDict([*self._headers.items(), *request.headers.items(), *auth_headers.items()]),
+            json=request.body,
+            data=request.data,
             answers=answers,
         )
 
@@ -183,51 +186,14 @@ class RestClient:
             case ApiKeyAuth():
                 return {auth.name: resolve(auth.key)}, []
             case BasicAuth():
-                return {"Authorization": self._basic_auth(resolve(auth.user), resolve(auth.password))}, []
+                return {
+                    "Authorization": basic_authorization(self.context, resolve(auth.user), resolve(auth.password))
+                }, []
             case BearerAuth():
                 return {"Authorization": f"Bearer {resolve(auth.token)}"}, []
-            case OAuth2Auth():
-                if time.time() >= self._renew_token_at:
-                    self._fetch_token(auth)
-                return {"Authorization": f"Bearer {self._token}"}, []
+            case OAuth2Auth() if self._login:
+                return {"Authorization": self._login.authorization()}, []
         return {}, []
-
-    def _basic_auth(self, user: str, password: str) -> str:
-        credentials = f"{user}:{password}"
-        self.context.add_secret(credentials)
-        return f"Basic {base64.b64encode(credentials.encode()).decode()}"
-
-    def _fetch_token(self, auth: OAuth2Auth) -> None:
-        """Get an access token by the OAuth2 client credentials flow."""
-        context = self.context
-        client_id = context.resolve(auth.client_id)
-        client_secret = context.resolve(auth.client_secret)
-        headers = dict(_ACCEPT_JSON)
-        form = {
-            "grant_type": "client_credentials",
-            "scope": context.resolve_optional(auth.scope),
-            "audience": context.resolve_optional(auth.audience),
-        }
-        if auth.send_in == "header":
-            headers["Authorization"] = self._basic_auth(quote_plus(client_id), quote_plus(client_secret))
-        else:
-            form |= {"client_id": client_id, "client_secret": client_secret}
-
-        token_url = context.resolve(auth.token_url)
-        context.refuse_remote_http(url_origin(token_url))
-        response = self._session.request("POST", token_url, data=form, headers=headers)
-        fix = f"Check the token_url, client_id, client_secret, scope and send_in of {context.setting_name('auth')}."
-        if response.status_code >= 300:
-            raise status_error(response, context, f"No token was given. {fix}")
-        grant = parse_json(response, context, holds_token=True)
-        if not isinstance(grant, dict) or not isinstance(grant.get("access_token"), str):
-            raise context.error("the response of its token_url has no access_token", fix)
-
-        self._token = str(grant["access_token"])
-        context.add_secret(self._token)
-        expires_in = str(grant.get("expires_in"))
-        lifetime = int(expires_in) if expires_in.isdecimal() else DEFAULT_TOKEN_LIFETIME_SECONDS
-        self._renew_token_at = time.time() + max(lifetime - TOKEN_RENEWAL_MARGIN_SECONDS, lifetime / 2)
 
 
 def _with_query(url: str, params: QueryParams) -> str:

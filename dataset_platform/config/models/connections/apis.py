@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from dataset_platform.config.environment import validate_secret_reference
 from dataset_platform.config.models.base import ByType, Section
 from dataset_platform.config.models.connections.base import ServerConnection
 from dataset_platform.config.models.fields import Headers, Parameters, Scalar, Url
@@ -44,22 +45,30 @@ class BearerAuth(Section):
 
 
 class OAuth2Auth(Section):
-    """Authentication with the OAuth2 client credentials flow."""
+    """Authentication with OAuth2: by a refresh token if there is one, and otherwise by client credentials."""
 
     type: Literal["oauth2"]
-    """The authentication method: OAuth2 client credentials. The token is renewed when it expires or is refused."""
+    """The authentication method: OAuth2. The access token is renewed when it expires or is refused."""
     token_url: Url
     """The token endpoint."""
     client_id: Scalar
     """The application's id."""
-    client_secret: Scalar
-    """The application's secret."""
+    client_secret: Scalar | None = None
+    """The application's secret. With a refresh token, a public client needs none."""
+    refresh_token: Annotated[str, AfterValidator(validate_secret_reference)] | None = None
+    """A refresh token, as ${NAME}. If the server rotates it, the lake keeps its successors."""
     scope: Scalar | None = None
     """The scopes to request, separated by spaces."""
     audience: Scalar | None = None
     """The API that the token is for, if the server needs it."""
     send_in: Literal["body", "header"] = "body"
     """Whether the id and secret are sent in the form body or in a Basic header."""
+
+    @model_validator(mode="after")
+    def _has_a_secret(self) -> Self:
+        if self.client_secret is None and self.refresh_token is None:
+            raise ValueError("needs a client_secret, a refresh_token or both")
+        return self
 
 
 RestAuth = ApiKeyAuth | BasicAuth | BearerAuth | OAuth2Auth
@@ -70,6 +79,8 @@ class HttpConnection(ServerConnection):
 
     ca_file: str | None = None
     """The certificates to trust, instead of the system's authorities."""
+    requests_per_second: float | None = Field(None, ge=0.001, allow_inf_nan=False)
+    """The most requests that one process sends, over all of its threads and datasets. By default no limit."""
 
 
 class RestConnection(HttpConnection):

@@ -11,6 +11,7 @@ SECRET_KEYS = {
     "private_key",
     "client_secret",
     "token",
+    "refresh_token",
     "key",
     "secret_access_key",
     "session_token",
