@@ -50,7 +50,7 @@ class ChildVerifier(Verifier):
         assert options.parents is not None
         if self._child.follows_parent:
             return self._record_parents(self._pull_changed_parents(options, options.parents), options)
-        parents = self._with_new_marked(options.parents) if options.since else options.parents
+        parents = self.with_new_marked(options.parents) if options.since else options.parents
         pull = super().pull(replace(options, parents=parents))
         self.positions = pl.concat([self.positions, pull.required_positions]).unique().sort()
         return pull
@@ -94,7 +94,8 @@ class ChildVerifier(Verifier):
             self._load_only(pull, differences.positions)
         return pull
 
-    def _with_new_marked(self, parents: Parents) -> Parents:
+    def with_new_marked(self, parents: Parents) -> Parents:
+        """Sets IS_NEW for the parents that have no stored rows."""
         stored = self._stored_rows(parents)
         is_new: pl.Series | pl.Expr = pl.lit(True)
         if stored is not None:

@@ -16,6 +16,7 @@ from dataset_platform import log
 from dataset_platform.config.models.rest import RestSource
 from dataset_platform.errors import Advice, ConfigError, PlatformError, Rejected
 from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.deliveries.children import ChildVerifier
 from dataset_platform.loading.deliveries.pulls import Fetch, PullDeliveries, all_rows_options, read_source
 from dataset_platform.loading.deliveries.reconciliation import compare
 from dataset_platform.loading.deliveries.source_schema import (
@@ -33,6 +34,7 @@ from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.increment import cursor_points, row_hashes
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
+from dataset_platform.sources.pulls.parents import IS_NEW
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import CHUNK_ROWS, RowWriter
 from dataset_platform.store.ledger.ledger import IS_PULL
@@ -101,12 +103,13 @@ class RangeDeliveries(PullDeliveries):
         source = self._source
         timezone = source.format.timezone
         low, high = cursors.range_points(request.cursor_from, request.cursor_to, kind, timezone)
-        if isinstance(source, RestSource) and source.first_cursor and self._context.config.removes_deleted_rows:
-            with suppress(ConfigError):  # it may be in a form of the API's own
-                if -math.inf < low < cursors.range_points(source.first_cursor, None, kind, timezone)[0]:
+        if isinstance(source, RestSource) and self._context.config.removes_deleted_rows:
+            starts = {"first_cursor": source.first_cursor, "window.start": source.window and source.window.start}
+            for key, start in starts.items():
+                if start and -math.inf < low < _first_point(start, kind, timezone):
                     raise PlatformError(
-                        "The range starts before source.first_cursor, so verification would take its rows for "
-                        "deleted. Lower that setting, or set source.deletes: keep."
+                        f"The range may start before source.{key}, and verification takes such rows for deleted. "
+                        "Lower that setting, or set source.deletes: keep."
                     )
         return low, high
 
@@ -117,7 +120,11 @@ class RangeDeliveries(PullDeliveries):
         def read(fetch: Fetch, table: "SqlTable | None") -> RowWriter:
             if table and find_schema_change(context, table, keeps_rows=True):
                 raise PlatformError("The source's columns have changed. Refresh it without a range first.")
-            return fetch(options)
+            if options.parents is None:
+                return fetch(options)
+            # A parent without stored rows must stay so, or the next pull would not call it from the start.
+            parents = ChildVerifier(context, cursor, fetch).with_new_marked(options.parents)
+            return fetch(replace(options, parents=parents.only(parents.rows.filter(~pl.col(IS_NEW)))))
 
         with log.step("pull a range"):
             pull = read_source(context, read)
@@ -134,16 +141,20 @@ class RangeDeliveries(PullDeliveries):
         since = None
         until = None
         if least < low < greatest:
-            start = math.floor(low) - margin
-            if kind == "number":
+            if kind == "number":  # it may be a date such as 20250101, so it goes back as any pull does
                 look_back = self._source.look_back if isinstance(self._source, RestSource) else "0"
                 start = cursors.next_start(low, kind, look_back, 0)
+            else:
+                start = math.ceil(low) - margin
             since = Watermark(cursors.value_at(start, kind), cursor.pulled_at)
         if least < high < greatest:
             rounding_error = 2 * math.ulp(high) if abs(high) > 2**52 else 0
             until = cursors.value_at(math.ceil(high + rounding_error) + margin, kind)
-        options = all_rows_options(self._context)
-        return replace(options, since=since, until=until, include_null_cursors=False, include_tombstones=False)
+        options = replace(all_rows_options(self._context), since=since, until=until, is_range=True)
+        checkpoint = options.checkpoint and replace(
+            options.checkpoint, scope=f"{options.checkpoint.scope} {low} {high}"
+        )
+        return replace(options, checkpoint=checkpoint, include_null_cursors=False, include_tombstones=False)
 
     # What to load
 
@@ -199,6 +210,13 @@ class RangeDeliveries(PullDeliveries):
         item = LoadItem.from_rows(PulledRows(path, f"{self._source.label} (replaced)", f"{self._source.connection}:"))
         item.is_tombstones = True
         return [item]
+
+
+def _first_point(start: str, kind: CursorKind, timezone: str) -> float:
+    """Where a REST source's full pull starts. If that is not written as a cursor value, any range may be before it."""
+    with suppress(ConfigError):
+        return cursors.range_points(start, None, kind, timezone)[0]
+    return math.inf
 
 
 def _match_rows(

@@ -34,6 +34,8 @@ class ExtractOptions:
     """Without it, `keys` and `ranges`, all rows are wanted. Otherwise those that any of the three selects."""
     until: int | date | datetime | None = None
     """The greatest cursor value that is wanted. A connector may give later rows too."""
+    is_range: bool = False
+    """Whether the user chose `since`. It then applies even before a REST source's first window."""
     keys: pl.DataFrame | None = None
     """For a database: keys, under the source's names for their columns. Other rows may come too."""
     ranges: KeyRanges | None = None

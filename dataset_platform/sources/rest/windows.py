@@ -21,11 +21,11 @@ def window_bounds(window: Window, options: ExtractOptions, timezone: str) -> Ite
     first = datetime.fromisoformat(window.start)
     start = first if first.tzinfo else first.replace(tzinfo=zone)
     if options.since and (since := _as_time(options.since.value, window, zone)):
-        start = max(start, since)
+        start = since if options.is_range else max(start, since)
     last = datetime.now(UTC)
     if options.until is not None and (until := _as_time(options.until, window, zone)):
         is_day = not isinstance(options.until, datetime | int)
-        last = until + _DAY - timedelta(seconds=1) if is_day else until
+        last = min(last, until + _DAY - timedelta(seconds=1) if is_day else until)
 
     if window.has_dates:  # arithmetic on local days, whatever their length
         start = datetime.combine(start.astimezone(zone).date(), time(), zone)

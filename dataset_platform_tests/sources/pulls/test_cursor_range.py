@@ -2,9 +2,10 @@
 
 from datetime import UTC, date, datetime, timedelta
 
+import dagster as dg
 import pytest
 
-from dataset_platform import ConfigError
+from dataset_platform import ConfigError, build_definitions
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.servers.business_central import BusinessCentral
 from dataset_platform_tests.servers.salesforce import CLIENT_ID, CLIENT_SECRET, FakeOrg
@@ -113,7 +114,7 @@ def test_without_a_key_equal_rows_count_and_consumers_follow_a_replacement(proje
     assert project.rows() == [(1, "c"), (2, "b"), (9000, "a")]
     project.loads("n,v\n2,file\n")
     database.run("update t set v = 'c' where n = 2")
-    assert "that a file brought" in project.refresh_fails(to="2025-01-02")
+    assert "that a file brought" in project.refresh_fails(to=2)
 
 
 @pytest.mark.slow
@@ -144,6 +145,50 @@ def test_rows_before_first_cursor_are_refused_where_verification_would_remove_th
     project.refreshes(from_=2, to=3)
     project.refreshes(force=True)
     assert project.rows() == [(2,), (3,), (6,), (7,), (8,)]
+
+
+def test_windows_cover_the_range_even_before_their_start(project, serve):
+    records = [{"id": n, "day": f"2025-01-{n:02}"} for n in range(1, 29)]
+    server = serve(lambda call: [each for each in records if call.query["a"] <= each["day"] < call.query["b"]])
+    project.connect(type="rest", base_url=server.url)
+    window = {"start": "2025-01-27", "step": "52w"}
+    project.pulls("rest", cursor="day", params={"a": "{start}", "b": "{end}"}, window=window)
+    project.refreshes()
+    server.calls.clear()
+    project.refreshes(from_="2025-01-10", to="2025-01-12")
+    assert len(server.calls) == 1
+    project.refreshes()
+    assert project.rows("id") == [(10,), (11,), (12,), (27,), (28,)]
+
+
+def test_a_range_leaves_a_new_parent_to_the_next_pull(project, serve):
+    def comments(call):
+        rows = [{"id": f"{call.path}{n}", "n": n, "text": text} for n in (1, 2, 3)]
+        return [row for row in rows if row["n"] >= int(call.query.get("min", 0))]
+
+    project.connect(type="rest", base_url=serve(comments).url)
+    issues = project.other("issues")
+    issues.declare()
+    issues.loads("number\n1\n")
+    source = {"endpoint": "/{parent.number}", "parent": "issues", "params": {"min": "{cursor}"}}
+    project.pulls("rest", KEYED, cursor="n", look_back=0, verify=False, **source)
+    text = "a"
+    project.refreshes()
+    issues.loads({"b.csv": "number\n2\n"})
+    text = "b"
+    project.refreshes(from_=2, to=2)
+    assert project.rows("id", "text") == [("/11", "a"), ("/12", "b"), ("/13", "a")]
+    project.refreshes()
+    assert len(project.rows()) == 6
+
+
+@pytest.mark.slow
+def test_the_launchpad_takes_a_range(project, database):
+    five_days(project, database, KEYED)
+    database.run("update t set v = 'b'")
+    config = {"ops": {"load_d": {"config": {"cursor_from": "2025-01-02", "cursor_to": "2025-01-02"}}}}
+    assert dg.materialize(build_definitions(project.root).assets, run_config=config).success
+    assert project.rows("v") == [("a",)] * 4 + [("b",)]
 
 
 @pytest.mark.parametrize("mode", ["upsert", "history", "append"])
